@@ -72,22 +72,21 @@ func (s *session) hostedKubeconfig(hosted target.Hosted, server string) (clientc
 	return config, nil
 }
 
-// hostedVersion is the one that a pool should run, or with none given the cluster.
-func (s *session) hostedVersion(pool spec.Pool) string {
-	asked := cmp.Or(pool.Kubernetes, s.File.Kubernetes)
+// hostedVersion is the one that a pool should run, or with "" the cluster.
+func (s *session) hostedVersion(pool string) string {
+	own := s.File.Pools[pool].Kubernetes
+	asked := cmp.Or(own, s.File.Kubernetes)
 	if !s.plane.Patches {
 		asked = component.Series(asked)
 	}
 	// A minor version is pinned to the patch that is there, or else to the newest.
-	candidates := []string{s.record.Versions.Kubernetes}
-	for _, name := range slices.Sorted(maps.Keys(s.record.Pools)) {
-		for _, known := range s.knownVersions(name) {
-			if pool.Kubernetes != "" {
-				candidates = append(candidates, known.Kubernetes)
-			}
+	var candidates []string
+	if own != "" {
+		for _, known := range s.knownVersions(pool) {
+			candidates = append(candidates, known.Kubernetes)
 		}
 	}
-	candidates = append(candidates, s.plane.Running, s.plane.Default)
+	candidates = append(candidates, s.record.Versions.Kubernetes, s.plane.Running, s.plane.Default)
 	for _, offered := range slices.Backward(s.plane.Offered) {
 		candidates = append(candidates, offered)
 	}
@@ -109,7 +108,7 @@ func (s *session) consultHost(ctx context.Context, hosted target.Hosted) (err er
 	maps.Copy(c.images, s.record.Images)
 	for _, name := range slices.Sorted(maps.Keys(s.File.Pools)) {
 		pool := s.File.Pools[name]
-		line, err := hosted.Line(ctx, pool, s.hostedVersion(pool))
+		line, err := hosted.Line(ctx, pool, s.hostedVersion(name))
 		if c.lines[name] = line; err == nil && pool.Image == "" && line.Name != "" && c.images[line.Name] == "" {
 			c.images[line.Name], err = hosted.NewestImage(ctx, line.Name, "")
 		}
@@ -122,7 +121,7 @@ func (s *session) consultHost(ctx context.Context, hosted target.Hosted) (err er
 }
 
 func (s *session) checkOffered() error {
-	want := s.hostedVersion(spec.Pool{})
+	want := s.hostedVersion("")
 	if s.File.Attached() && s.plane.Running != "" && component.Compare(want, s.plane.Running) > 0 {
 		return s.File.Problem("kubernetes", "the cluster runs Kubernetes %s, and drover does not upgrade one that it is attached to; its pools cannot run %s", s.plane.Running, want)
 	}
@@ -141,7 +140,7 @@ func (s *session) newerHostedImages(ctx context.Context, hosted target.Hosted) (
 		pool := s.File.Pools[name]
 		image := pool.Image
 		pool.Image = ""
-		line, err := hosted.Line(ctx, pool, s.hostedVersion(pool))
+		line, err := hosted.Line(ctx, pool, s.hostedVersion(name))
 		if err != nil {
 			return nil, s.blame("pools."+name, err)
 		}
@@ -168,7 +167,7 @@ func (c *Cluster) newestHostedPatch(ctx context.Context) (string, error) {
 	if s.plane, err = hosted.ControlPlane(ctx); err != nil || !s.plane.Patches {
 		return c.File.Kubernetes, err
 	}
-	newest := s.hostedVersion(spec.Pool{})
+	newest := s.hostedVersion("")
 	for _, offered := range s.plane.Offered {
 		if component.Series(offered) == component.Series(newest) && component.Compare(offered, newest) > 0 && (!c.File.Attached() || component.Compare(offered, s.plane.Running) <= 0) {
 			newest = offered
@@ -185,7 +184,7 @@ func (s *session) onHost(p pool) pool {
 	if given.Managed {
 		p.template.FixedTags, p.tags = p.tags, nil
 	}
-	return p.running(component.Versions{Kubernetes: s.hostedVersion(given)})
+	return p.running(component.Versions{Kubernetes: s.hostedVersion(p.name)})
 }
 
 // hostedUserData has the pool's present labels and taints, since nothing in the cluster would apply them later.

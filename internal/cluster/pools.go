@@ -93,7 +93,7 @@ func (s *session) workerGroup(name string, versions component.Versions) pool {
 // readPools lists the control plane, etcd if it has machines, the file's pools, and then those that only exist.
 func (w *work) readPools(resolve resolver) (err error) {
 	if w.isHosted() {
-		w.versions = component.Versions{Kubernetes: w.hostedVersion(spec.Pool{})}
+		w.versions = component.Versions{Kubernetes: w.hostedVersion("")}
 	} else if w.versions, err = w.clusterVersions(resolve); err != nil {
 		return err
 	} else {

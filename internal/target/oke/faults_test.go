@@ -79,6 +79,22 @@ func TestImagesSuitTheShapeAndTheExactVersionAndArePinned(t *testing.T) {
 	})
 }
 
+func TestAPoolKeepsItsPatchReleaseWhateverOthersRun(t *testing.T) {
+	virtually(t, func(r *rig) {
+		file := func(cluster, a, b string) string {
+			return "\nkubernetes: " + cluster + "\npools: {a: {kubernetes: " + a + "}, b: {kubernetes: " + b + "}}"
+		}
+		r.up(file("1.33.1", "1.33.1", "1.33.1"))
+		for _, next := range []string{file("1.33.10", "1.33.1", "1.33"), file("1.34.1", "1.33.1", "1.33"), file("1.34.1", "1.33.10", "1.33")} {
+			r.up(next)
+			r.plans(next)
+			if image := r.imageName(r.instances("b")[0]); !strings.Contains(image, "OKE-1.33.1-") {
+				t.Fatalf("b has %s after %s", image, next)
+			}
+		}
+	})
+}
+
 // cloudInit is the text of a machine's parts in order, with the files that they write decoded.
 func (r *rig) cloudInit(i ocidouble.Instance) (text string) {
 	document := got(mail.ReadMessage(got(gzip.NewReader(base64.NewDecoder(base64.StdEncoding, strings.NewReader(i.Metadata["user_data"]))))(r)))(r)
