@@ -22,8 +22,12 @@ func TestTheKubeletIsHeldBackUnlessCloudInitSucceeded(t *testing.T) {
 	if err := run("mkdir -p /run/\n" + string(gateScript)); err != nil {
 		t.Fatal(err)
 	}
-	if boot(`"scripts-user failed"`) == nil {
-		t.Error("a failed script let the kubelet start")
+	// To systemd, a condition's 1 skips the start, and its 255 fails it.
+	if err := run("sh /etc/drover/gate; [ $? = 1 ]"); err != nil {
+		t.Error("a start from within cloudInit was not skipped")
+	}
+	if exit, _ := errors.AsType[*exec.ExitError](boot(`"scripts-user failed"`)); exit == nil || exit.ExitCode() != 255 {
+		t.Errorf("a failed script did not fail the kubelet's start: %v", exit)
 	}
 	// cloud-init runs scripts once, and reports no error on a later boot.
 	if run("rm /run/drover-first-boot") != nil || boot("") == nil {
