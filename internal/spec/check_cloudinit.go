@@ -35,11 +35,12 @@ func (k *checker) checkCloudInit(e entry) {
 }
 
 func (k *checker) checkCloudConfig(e entry) {
-	failure, known := k.cloudConfigs[e.value.text]
+	config, known := k.cloudConfigs[e.value.text]
 	if !known {
-		failure = parseCloudConfig(e.value.text)
-		k.cloudConfigs[e.value.text] = failure
+		config.failure = config.parse(e.value.text)
+		k.cloudConfigs[e.value.text] = config
 	}
+	failure := config.failure
 	if failure == nil {
 		return
 	}
@@ -50,7 +51,14 @@ func (k *checker) checkCloudConfig(e entry) {
 	k.refuseAt(at, e, "in line %d of cloudInit: %s", failure.at.line, failure.cause)
 }
 
-func parseCloudConfig(text string) *syntaxError {
+// cloudConfig is the verdict on a #cloud-config.
+type cloudConfig struct {
+	failure *syntaxError
+	// packages is a key of it that installs or upgrades some.
+	packages string
+}
+
+func (c *cloudConfig) parse(text string) *syntaxError {
 	if i := strings.IndexFunc(text, invisible); i >= 0 {
 		return &syntaxError{endOf(text[:i]), "an invisible character is not allowed"}
 	}
@@ -69,6 +77,9 @@ func parseCloudConfig(text string) *syntaxError {
 			return &syntaxError{position{key.Line, key.Column}, "duplicate key"}
 		}
 		seen[key.Value] = true
+		if value := top.Content[i+1]; key.Value == "packages" && len(value.Content) > 0 || key.Value == "package_upgrade" && value.Value == "true" {
+			c.packages = key.Value
+		}
 	}
 	return nil
 }

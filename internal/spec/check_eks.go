@@ -110,6 +110,10 @@ func (k *checker) checkEKSPool(c *Cluster, p Pool, n *node) {
 		}
 	} else {
 		without("al2023: it is for os: bottlerocket", n.get("settings"))
+		// An image of the user's own may have cloud-init's module for them.
+		if key := k.cloudConfigs[p.CloudInit].packages; key != "" && (p.Managed || p.Image == "") {
+			k.refuse(n.get("cloudInit"), "EKS's images ignore %s in a #cloud-config: run dnf under runcmd", key)
+		}
 	}
 
 	switch image := n.get("image"); {

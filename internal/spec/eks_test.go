@@ -25,6 +25,7 @@ func TestWhatEKSCannotHonourIsRefusedWhereItIsWritten(t *testing.T) {
 		"labels: {node-role.kubernetes.io/worker: a}":                            "6:22: cannot register with the label",
 		"labels: {a.k8s.io/b: c}":                                                "6:22: cannot register with the label",
 		"managed: true, labels: {node.kubernetes.io/a: b}":                       "6:37: cannot register with the label",
+		`cloudInit: "#cloud-config\npackages: [git]"`:                            "6:24: ignore packages",
 		`os: bottlerocket, cloudInit: "#!/bin/sh"`:                               "6:31: runs no scripts",
 		"os: bottlerocket, kubelet: {featureGates: {A: true}}":                   "6:41: no such setting",
 		"os: bottlerocket, kubelet: {evictionHard: {containerfs.available: 5%}}": "6:56: no such signal",

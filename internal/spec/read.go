@@ -26,7 +26,7 @@ func Read(name string, r io.Reader) (*Cluster, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", name, err)
 	}
-	k := &checker{report: report{file: name}, refused: map[*node]bool{}, cloudConfigs: map[string]*syntaxError{}}
+	k := &checker{report: report{file: name}, refused: map[*node]bool{}, cloudConfigs: map[string]cloudConfig{}}
 	doc := load(source, &k.report)
 	if doc == nil {
 		return nil, k.err()
@@ -58,7 +58,7 @@ type checker struct {
 	// refused holds the values that already have a problem, so that one fault gives one message.
 	refused map[*node]bool
 	// cloudConfigs holds the verdict on each #cloud-config, which many pools may share.
-	cloudConfigs map[string]*syntaxError
+	cloudConfigs map[string]cloudConfig
 }
 
 // refuse reports a problem with an entry's value.
