@@ -104,22 +104,36 @@ func interfacesOf(info ec2types.InstanceTypeInfo) (interfaces, addresses int) {
 	return int(value(count)), int(value(network.Ipv4AddressesPerInterface))
 }
 
-// podsOn is how many pods a type has addresses for, two of which are on the host's network.
-func podsOn(info ec2types.InstanceTypeInfo, prefixes bool) int {
+// addressedPods is how many pods a type has addresses for, two of which are on the host's network.
+func addressedPods(info ec2types.InstanceTypeInfo, prefixes bool) int {
 	interfaces, addresses := interfacesOf(info)
-	if !prefixes || info.Hypervisor == ec2types.InstanceTypeHypervisorXen {
-		return interfaces*(addresses-1) + 2
+	return interfaces*(addresses-1)*either(prefixes && info.Hypervisor != ec2types.InstanceTypeHypervisorXen, 16, 1) + 2
+}
+
+// podsOn is how many pods a type should take.
+func podsOn(info ec2types.InstanceTypeInfo, prefixes, managed bool) int {
+	pods := addressedPods(info, prefixes)
+	if prefixes || managed {
+		pods = min(pods, either(value(value(info.VCpuInfo).DefaultVCpus) > 30, 250, 110))
 	}
-	return min(interfaces*(addresses-1)*16+2, either(value(value(info.VCpuInfo).DefaultVCpus) > 30, 250, 110))
+	// A node reserves 255 MiB and 11 for each pod, whatever it has. Prefixes may raise that to two fifths of it.
+	room := (int(value(value(info.MemoryInfo).SizeInMiB))*2/5 - 255) / 11
+	return min(pods, max(room, addressedPods(info, false)))
 }
 
 // density works out maxPods. Left alone, both systems derive it from the machine's own type, but know nothing of prefixes.
 func density(pool spec.Pool, types []ec2types.InstanceTypeInfo, prefixes bool) (all int, byType, warning string) {
-	counts := each(types, func(info ec2types.InstanceTypeInfo) int { return podsOn(info, prefixes) })
+	pods := func(info ec2types.InstanceTypeInfo) int {
+		if pool.MaxPods > 0 {
+			return addressedPods(info, prefixes)
+		}
+		return podsOn(info, prefixes, pool.Managed)
+	}
+	counts := each(types, pods)
 	fewest, most := slices.Min(counts), slices.Max(counts)
 	smallest := types[slices.Index(counts, fewest)].InstanceType
 	switch {
-	case pool.MaxPods > fewest && fewest < 110:
+	case pool.MaxPods > fewest:
 		return pool.MaxPods, "", fmt.Sprintf("maxPods is %d, and %s has addresses for only %d pods; see eks.prefixDelegation", pool.MaxPods, smallest, fewest)
 	case pool.MaxPods > 0:
 		return pool.MaxPods, "", ""
@@ -127,10 +141,10 @@ func density(pool spec.Pool, types []ec2types.InstanceTypeInfo, prefixes bool) (
 		warning = fmt.Sprintf("its machines share one maxPods, so all get the %d of %s although some could hold %d; split the pool", fewest, smallest, most)
 	case fewest != most && prefixes:
 		// nodeadm's expression cannot see the type, so of two with the same interfaces the smaller comes first.
-		slices.SortStableFunc(types, func(a, b ec2types.InstanceTypeInfo) int { return podsOn(a, true) - podsOn(b, true) })
+		slices.SortStableFunc(types, func(a, b ec2types.InstanceTypeInfo) int { return pods(a) - pods(b) })
 		for _, info := range types {
 			interfaces, addresses := interfacesOf(info)
-			byType += fmt.Sprintf("default_enis == %d && ips_per_eni == %d ? %d : ", interfaces, addresses, podsOn(info, true))
+			byType += fmt.Sprintf("default_enis == %d && ips_per_eni == %d ? %d : ", interfaces, addresses, pods(info))
 		}
 		return 0, byType + "max_pods", ""
 	}

@@ -158,5 +158,11 @@ func TestMaxPodsFollowsEachTypeAndTheNetworkMode(t *testing.T) {
 			!strings.Contains(unpack(e.rig, e.instances("rocket")[0].UserData), "max-pods = 110") || !slices.Equal(given, ids(e.instances("given"))) {
 			t.Errorf("got %s and %s", maxPods("web"), maxPods("managed"))
 		}
+
+		// The 34 that their prefixes have room for would reserve more memory than the nano has.
+		e.up("cluster: prod, prefixDelegation: true\npools: {micro: {machine: t4g.micro}, nano: {machine: t4g.nano}}")
+		if maxPods("micro") != "14|14" || maxPods("nano") != "4|4" {
+			t.Errorf("got %s and %s", maxPods("micro"), maxPods("nano"))
+		}
 	})
 }
