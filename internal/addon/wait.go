@@ -12,6 +12,8 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/drover-project/drover/internal/sleep"
 )
 
 const (
@@ -50,10 +52,8 @@ func (o *operation) await(refs []ref, judge func(context.Context, ref) (conditio
 			told, found.detail = found.state, ""
 			o.report(found.String(), false)
 		}
-		select {
-		case <-o.ctx.Done():
+		if !sleep.For(o.ctx, pause.NextBackOff()) {
 			return context.Cause(o.ctx)
-		case <-time.After(pause.NextBackOff()):
 		}
 	}
 	return nil

@@ -20,6 +20,7 @@ import (
 	"github.com/drover-project/drover/internal/etcd"
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/pki"
+	"github.com/drover-project/drover/internal/sleep"
 	"github.com/drover-project/drover/internal/store"
 	"github.com/drover-project/drover/internal/target"
 )
@@ -88,10 +89,8 @@ func (a *agent) keepCertificates(ctx context.Context) error {
 				delay = 20 * time.Second
 			}
 		}
-		select {
-		case <-ctx.Done():
+		if !sleep.For(ctx, delay) {
 			return nil
-		case <-time.After(delay):
 		}
 	}
 }

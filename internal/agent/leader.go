@@ -17,6 +17,7 @@ import (
 	"github.com/drover-project/drover/internal/etcd"
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/repair"
+	"github.com/drover-project/drover/internal/sleep"
 	"github.com/drover-project/drover/internal/store"
 	"github.com/drover-project/drover/internal/target"
 )
@@ -180,10 +181,8 @@ func (k *keeper) replace(ctx context.Context, view *kube.View, machine target.Ma
 		if machines[machine.Node].Balancing != target.Draining && !time.Now().Before(stopped) {
 			break
 		}
-		select {
-		case <-ctx.Done():
+		if !sleep.For(ctx, time.Second) {
 			return ctx.Err()
-		case <-time.After(time.Second):
 		}
 	}
 	if err := k.retire(ctx, machine.Node); err != nil {

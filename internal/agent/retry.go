@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"log"
 	"time"
+
+	"github.com/drover-project/drover/internal/sleep"
 )
 
 // fatal marks an error that trying again will not mend.
@@ -41,10 +43,8 @@ func retry(ctx context.Context, waitingFor string, delay time.Duration, attempt 
 			step(waitingFor + " (" + err.Error() + ")")
 			reported = time.Now()
 		}
-		select {
-		case <-ctx.Done():
+		if !sleep.For(ctx, min(delay+waited/100, 10*time.Second)) {
 			return fmt.Errorf("waiting for %s: %w (%w)", waitingFor, context.Cause(ctx), err)
-		case <-time.After(min(delay+waited/100, 10*time.Second)):
 		}
 	}
 }
@@ -64,10 +64,8 @@ func every(interval time.Duration, check func() error) func() error {
 // repeat does a chore at intervals until ctx ends or it fails fatally. It logs a lasting failure once.
 func repeat(ctx context.Context, doing string, interval time.Duration, chore func() error) error {
 	for reported := ""; ; {
-		select {
-		case <-ctx.Done():
+		if !sleep.For(ctx, interval) {
 			return nil
-		case <-time.After(interval):
 		}
 		err := chore()
 		if _, stop := errors.AsType[fatal](err); stop {

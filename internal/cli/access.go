@@ -6,15 +6,12 @@ import (
 	"maps"
 	"net"
 	"os"
-	"runtime"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
-	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/target"
 )
 
@@ -113,73 +110,6 @@ func (a *app) tunnelCommand() *cobra.Command {
 		return c.Tunnel(cmd.Context(), listener, func() {
 			fmt.Printf("The tunnel is open. For kubectl: drover kubeconfig --merge --server https://%s\n", listener.Addr())
 		})
-	}
-	return cmd
-}
-
-func (a *app) loadCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "load IMAGE.tar", Short: "Put an image on every node, present and future", Args: cobra.ExactArgs(1),
-		Long: "Put the images of an archive, as from `docker save`, on every node of the\ncluster. Nodes that join later get them before they take pods.",
-		RunE: func(cmd *cobra.Command, args []string) error {
-			c, err := a.cluster()
-			if err != nil {
-				return err
-			}
-			names, err := c.Load(cmd.Context(), args[0])
-			if a.progress.stop(); err == nil {
-				fmt.Printf("Loaded %s.\n", strings.Join(names, ", "))
-			}
-			return err
-		},
-	}
-}
-
-func (a *app) bundleCommand() *cobra.Command {
-	var kubernetes, arch, out string
-	cmd := &cobra.Command{
-		Use: "bundle [FILE]", Short: "Save node software for offline use", Args: cobra.MaximumNArgs(1),
-		Long: "Save the node software for the file's versions as one archive, which --source\ncan then name. It works without a cluster file too.",
-	}
-	cmd.Flags().StringVar(&kubernetes, "kubernetes", "", "this `version`, whatever the file says")
-	cmd.Flags().StringVar(&arch, "arch", runtime.GOARCH, "the machines' architecture: amd64 or arm64")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		var want component.Versions
-		cloudController := false
-		if file, err := a.readFile(); err == nil {
-			given := file.Versions
-			cloudController = file.CloudController()
-			want = component.Versions{
-				Kubernetes: file.Kubernetes, Etcd: given.Etcd, Containerd: given.Containerd,
-				Runc: given.Runc, CNIPlugins: given.CNIPlugins, CoreDNS: given.CoreDNS,
-			}
-		} else if !errors.Is(err, errNoFile) {
-			return err
-		}
-		if kubernetes != "" {
-			want.Kubernetes = strings.TrimPrefix(kubernetes, "v")
-		}
-		source, err := a.openSource()
-		if err != nil {
-			return err
-		}
-		versions, err := source.Resolve(cmd.Context(), want)
-		if err != nil {
-			return err
-		}
-		if cloudController {
-			versions = versions.WithCloudController()
-		}
-		fetched, err := source.Fetch(cmd.Context(), versions, arch)
-		if a.progress.stop(); err != nil {
-			return err
-		}
-		out = append(args, fmt.Sprintf("drover-bundle-%s-%s.tar", versions.Kubernetes, arch))[0]
-		if err := fetched.Save(out); err != nil {
-			return err
-		}
-		fmt.Println(out)
-		return nil
 	}
 	return cmd
 }

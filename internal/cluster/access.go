@@ -13,6 +13,7 @@ import (
 
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/pki"
+	"github.com/drover-project/drover/internal/sleep"
 	"github.com/drover-project/drover/internal/store"
 	"github.com/drover-project/drover/internal/target"
 )
@@ -124,10 +125,8 @@ func (c *Cluster) Pause(ctx context.Context) error {
 	}
 	// A holder that is not rolling keeps the lock, and will not start to.
 	for deadline := time.Now().Add(pauseWait); store.CheckUnlocked(ctx, c.Target.Store()) != nil && time.Now().Before(deadline); {
-		select {
-		case <-ctx.Done():
+		if !sleep.For(ctx, 200*time.Millisecond) {
 			return nil
-		case <-time.After(200 * time.Millisecond):
 		}
 	}
 	return nil

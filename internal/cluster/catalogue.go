@@ -21,10 +21,10 @@ type catalogue struct {
 	usual string
 	// byGroup has the architectures of servers, which are not chosen but found.
 	byGroup map[string]string
-	// architectures are by choiceOf, and images by architecture.
+	// architectures are by choiceOf. images are by architecture, or on a hosted cluster by line.
 	architectures, images map[string]string
 	bastion               Revision
-	// lines are by pool, on a hosted cluster. Its images are by line.
+	// lines are by pool, on a hosted cluster.
 	lines map[string]target.Line
 }
 
@@ -133,40 +133,4 @@ func (s *session) blame(path string, err error) error {
 		return s.File.Problem(path+"."+refusal.Field, "%s", refusal.Message)
 	}
 	return err
-}
-
-// Update is a field of the file that has a newer value.
-type Update struct{ Path, From, To string }
-
-// NewerImages lists the machines for which the cloud has a newer image than they are pinned to.
-func (c *Cluster) NewerImages(ctx context.Context) (updates []Update, err error) {
-	s, err := c.open(ctx)
-	if errors.Is(err, ErrNoCluster) {
-		s.site = c.Target.Open(target.Identity{})
-	} else if err != nil {
-		return nil, err
-	}
-	if hosted, is := s.hosted(); is {
-		return s.newerHostedImages(ctx, hosted)
-	}
-	cloud, onCloud := s.site.(target.Cloud)
-	if !onCloud {
-		return nil, nil
-	}
-	if err := s.consultCatalogue(ctx); err != nil {
-		return nil, err
-	}
-	wanted, newest := instances(c.File), map[string]string{}
-	for _, path := range slices.Sorted(maps.Keys(wanted)) {
-		instance, arch := s.catalogue.resolve(wanted[path])
-		if newest[instance.Image] == "" {
-			if newest[instance.Image], err = cloud.NewestImage(ctx, arch, instance.Image); err != nil {
-				return nil, err
-			}
-		}
-		if newest[instance.Image] != instance.Image {
-			updates = append(updates, Update{path + ".image", instance.Image, newest[instance.Image]})
-		}
-	}
-	return updates, nil
 }

@@ -131,51 +131,6 @@ func (s *session) checkOffered() error {
 	return s.File.Problem("kubernetes", "%s does not offer Kubernetes %s; it has %s", s.File.Target(), want, strings.Join(s.plane.Offered, ", "))
 }
 
-func (s *session) newerHostedImages(ctx context.Context, hosted target.Hosted) (updates []Update, err error) {
-	if s.plane, err = hosted.ControlPlane(ctx); err != nil {
-		return nil, err
-	}
-	for _, name := range slices.Sorted(maps.Keys(s.File.Pools)) {
-		// Its image may be of the version before, which is what an update mends.
-		pool := s.File.Pools[name]
-		image := pool.Image
-		pool.Image = ""
-		line, err := hosted.Line(ctx, pool, s.hostedVersion(name))
-		if err != nil {
-			return nil, s.blame("pools."+name, err)
-		}
-		image = cmp.Or(image, s.record.Images[line.Name])
-		newest, err := hosted.NewestImage(ctx, line.Name, image)
-		if err != nil {
-			return nil, s.blame("pools."+name, err)
-		}
-		if newest != image {
-			updates = append(updates, Update{"pools." + name + ".image", image, newest})
-		}
-	}
-	return updates, nil
-}
-
-func (c *Cluster) newestHostedPatch(ctx context.Context) (string, error) {
-	s, err := c.open(ctx)
-	if errors.Is(err, ErrNoCluster) {
-		s.site = c.Target.Open(target.Identity{})
-	} else if err != nil {
-		return "", err
-	}
-	hosted, _ := s.hosted()
-	if s.plane, err = hosted.ControlPlane(ctx); err != nil || !s.plane.Patches {
-		return c.File.Kubernetes, err
-	}
-	newest := s.hostedVersion("")
-	for _, offered := range s.plane.Offered {
-		if component.Series(offered) == component.Series(newest) && component.Compare(offered, newest) > 0 && (!c.File.Attached() || component.Compare(offered, s.plane.Running) <= 0) {
-			newest = offered
-		}
-	}
-	return newest, nil
-}
-
 // onHost completes a pool with its line.
 func (s *session) onHost(p pool) pool {
 	given, line := s.File.Pools[p.name], s.catalogue.lines[p.name]

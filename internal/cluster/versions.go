@@ -2,8 +2,6 @@ package cluster
 
 import (
 	"cmp"
-	"context"
-	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -88,28 +86,4 @@ func (r Record) bundles() map[flavour]string {
 		bundles[flavour{r.Versions, arch}] = sum
 	}
 	return bundles
-}
-
-// NewestPatch is the latest patch of the release that the file names, or else that the cluster
-// runs. It is never older than either.
-func (c *Cluster) NewestPatch(ctx context.Context) (string, error) {
-	if c.File.Target().Hosted() {
-		return c.newestHostedPatch(ctx)
-	}
-	s, err := c.open(ctx)
-	if err != nil && !errors.Is(err, ErrNoCluster) {
-		return "", err
-	}
-	want, err := s.clusterVersions(s.offline)
-	if want.Kubernetes == "" {
-		want, err = c.Source.Resolve(ctx, want)
-	}
-	if err != nil {
-		return "", err
-	}
-	newest, err := c.Source.Newest(ctx, component.Series(want.Kubernetes))
-	if err == nil && component.Compare(newest.Kubernetes, want.Kubernetes) < 0 {
-		return want.Kubernetes, nil
-	}
-	return newest.Kubernetes, err
 }

@@ -12,6 +12,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/sleep"
 )
 
 const (
@@ -66,10 +67,7 @@ func (v *View) followControllers(ctx context.Context) {
 		if apierrors.IsForbidden(err) {
 			pause = time.Minute
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(pause):
-		}
+		sleep.For(ctx, pause)
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/sleep"
 )
 
 // outage is how long Vacate goes on without an answer from the API.
@@ -32,10 +33,8 @@ func Vacate(ctx context.Context, client kubernetes.Interface, node string) error
 		case time.Since(answered) > outage:
 			return err
 		}
-		select {
-		case <-ctx.Done():
+		if !sleep.For(ctx, time.Second) {
 			return err
-		case <-time.After(time.Second):
 		}
 	}
 }

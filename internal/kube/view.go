@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/sleep"
 )
 
 // View is a live, compact copy of what a roll needs from a cluster. It implements roll.Kubernetes.
@@ -65,10 +66,7 @@ func (v *View) keepFollowing(ctx context.Context, attempted func()) {
 		v.unknown = err
 		v.mu.Unlock()
 		attempted()
-		select {
-		case <-ctx.Done():
-		case <-time.After(min(200*time.Millisecond+time.Since(failingSince)/100, 5*time.Second)):
-		}
+		sleep.For(ctx, min(200*time.Millisecond+time.Since(failingSince)/100, 5*time.Second))
 	}
 	attempted()
 }

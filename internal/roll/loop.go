@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/drover-project/drover/internal/sleep"
 	"github.com/drover-project/drover/internal/target"
 )
 
@@ -177,10 +178,7 @@ func (l *Loop) sleepUntil(ctx context.Context, until time.Time) {
 	case l.Sleep != nil:
 		l.Sleep(ctx, duration)
 	default:
-		select {
-		case <-ctx.Done():
-		case <-time.After(duration):
-		}
+		sleep.For(ctx, duration)
 	}
 }
 

@@ -52,12 +52,12 @@ func (d Dir) Get(ctx context.Context, key string) ([]byte, Version, error) {
 	}
 	defer file.Close()
 	data, err := io.ReadAll(file)
-	return data, versionOf(data), err
+	return data, VersionOf(data), err
 }
 
 // Put implements Backend.
 func (d Dir) Put(ctx context.Context, key string, data []byte, when Version) (Version, error) {
-	return versionOf(data), d.change(ctx, key, when, func(path string) error {
+	return VersionOf(data), d.change(ctx, key, when, func(path string) error {
 		if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 			return err
 		}
@@ -154,7 +154,8 @@ func (d Dir) change(ctx context.Context, key string, when Version, write func(pa
 	return write(path)
 }
 
-func versionOf(data []byte) Version {
+// VersionOf names an object by its content, for a store that keeps no versions of its own.
+func VersionOf(data []byte) Version {
 	sum := sha256.Sum256(data)
 	return Version(hex.EncodeToString(sum[:]))
 }

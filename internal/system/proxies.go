@@ -10,6 +10,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
+
+	"github.com/drover-project/drover/internal/sleep"
 )
 
 // proxyPatience is how long a rollout may stand still, as it does at a node that is down.
@@ -35,10 +37,8 @@ func AwaitProxies(ctx context.Context, client kubernetes.Interface) error {
 		if time.Since(moved) > proxyPatience {
 			return errors.Join(fmt.Errorf("kube-proxy is up to date on %d of %d nodes, and ready on %d", last.UpdatedNumberScheduled, last.DesiredNumberScheduled, last.NumberAvailable), err)
 		}
-		select {
-		case <-ctx.Done():
+		if !sleep.For(ctx, time.Second) {
 			return context.Cause(ctx)
-		case <-time.After(time.Second):
 		}
 	}
 }

@@ -22,8 +22,8 @@ import (
 //go:embed manifests
 var manifests embed.FS
 
-// NetworkManifest returns the pod network's objects as YAML for kubectl apply. It reads only
-// APIServer, Pods, Services and ProxyImage.
+// NetworkManifest returns the pod network's objects as YAML for kubectl apply, which the
+// benchmark's plain kubeadm cluster needs. It reads only APIServer, Pods, Services and ProxyImage.
 func NetworkManifest(c Config) ([]byte, error) {
 	if err := c.validateNetwork(); err != nil {
 		return nil, err

@@ -3,6 +3,8 @@ package target
 import (
 	"encoding/binary"
 	"net/netip"
+
+	"github.com/drover-project/drover/internal/spec"
 )
 
 // Subnet is the nth of the 2^bits equal parts of an IPv4 range. The zero range gives itself.
@@ -13,4 +15,17 @@ func Subnet(whole netip.Prefix, bits, n int) netip.Prefix {
 	bits += whole.Bits()
 	first := binary.BigEndian.Uint32(whole.Addr().AsSlice()) + uint32(n)<<(32-bits)
 	return netip.PrefixFrom(netip.AddrFrom4([4]byte(binary.BigEndian.AppendUint32(nil, first))), bits)
+}
+
+// NodeRange is the file's, or else the first usual one that is clear of its pods and services.
+func NodeRange(network spec.Network) netip.Prefix {
+	if network.Nodes.IsValid() {
+		return network.Nodes
+	}
+	for _, candidate := range []string{"10.0.0.0/16", "172.20.0.0/16", "192.168.0.0/16"} {
+		if nodes := netip.MustParsePrefix(candidate); !nodes.Overlaps(network.Pods) && !nodes.Overlaps(network.Services) {
+			return nodes
+		}
+	}
+	return netip.Prefix{}
 }

@@ -40,7 +40,7 @@ func FuzzTextStaysText(f *testing.F) {
 		document, _ := json.Marshal(map[string][]string{text: {text}})
 		var file File
 		file.Comment(text)
-		file.Resource("thing", text).Comment(text).Set("plain", String(text)).Set("lines", Heredoc(text)).Set("listed", Call("one", Heredoc(text))).
+		file.Resource("thing", text).Comment(text).Set("plain", String(text)).Set("listed", Call("one", String(text))).
 			Set("joined", Join(String(text), Expression("middle"), String(text))).Set("keyed", Map(map[string]string{text: text})).Set("encoded", JSON(document, String))
 		blocks := parse(t, &file).Blocks
 		if len(blocks) != 1 {
@@ -52,7 +52,7 @@ func FuzzTextStaysText(f *testing.F) {
 		}
 		same := cty.StringVal(text)
 		for name, want := range map[string]cty.Value{
-			"plain": same, "lines": same, "listed": same, "joined": cty.StringVal(text + "-" + text),
+			"plain": same, "listed": same, "joined": cty.StringVal(text + "-" + text),
 			"keyed": cty.ObjectVal(map[string]cty.Value{text: same}), "encoded": cty.StringVal(string(document)),
 		} {
 			if got, problems := blocks[0].Body.Attributes[name].Expr.Value(scope); problems.HasErrors() || !got.RawEquals(want) {

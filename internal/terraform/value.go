@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -31,9 +30,6 @@ func String[T ~string](text T) Value {
 
 // Int is a whole number.
 func Int[T ~int | ~int32 | ~int64](n T) Value { return Value{source: strconv.FormatInt(int64(n), 10)} }
-
-// Float is a number.
-func Float[T ~float32 | ~float64](n T) Value { return Value{source: fmt.Sprint(n)} }
 
 // Bool is true or false.
 func Bool(is bool) Value { return Value{source: strconv.FormatBool(is)} }
@@ -148,21 +144,6 @@ func Join(parts ...Value) Value {
 		}
 	}
 	return Value{`"` + joined.String() + `"`, err}
-}
-
-// plainLines are those that a heredoc keeps, and that no editor or formatter would alter.
-var plainLines = regexp.MustCompile(`^([\t -~]*\n)+$`)
-
-// Heredoc is String for text of many lines. It is an ordinary string if a heredoc would alter it.
-func Heredoc(text string) Value {
-	if !plainLines.MatchString(text) {
-		return String(text)
-	}
-	end := "EOT"
-	for strings.Contains(text, end) {
-		end += "T"
-	}
-	return Value{source: "<<" + end + "\n" + strings.NewReplacer("${", "$${", "%{", "%%{").Replace(text) + end + "\n"}
 }
 
 // JSON is a call of jsonencode that gives a document. Each string in it goes through text, which

@@ -3,8 +3,6 @@ package quorum
 import (
 	"bytes"
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -23,14 +21,9 @@ import (
 // Location implements store.Backend.
 func (s *Store) Location() string { return "the control-plane hosts" }
 
-func versionOf(data []byte) store.Version {
-	sum := sha256.Sum256(data)
-	return store.Version(hex.EncodeToString(sum[:]))
-}
-
 func (d Document) version(key string) store.Version {
 	if data, small := d.Objects[key]; small {
-		return versionOf(data)
+		return store.VersionOf(data)
 	} else if sum, large := d.Files[key]; large {
 		return store.Version(sum)
 	}
@@ -43,7 +36,7 @@ func (d Document) Get(_ context.Context, key string) ([]byte, store.Version, err
 	if !found {
 		return nil, "", store.ErrNotFound
 	}
-	return data, versionOf(data), nil
+	return data, store.VersionOf(data), nil
 }
 
 // Open implements store.Reader in the same way.
@@ -60,7 +53,7 @@ func (s *Store) Get(ctx context.Context, key string) ([]byte, store.Version, err
 	}
 	defer content.Close()
 	data, err := io.ReadAll(content)
-	return data, versionOf(data), err
+	return data, store.VersionOf(data), err
 }
 
 // Open implements store.Backend.
@@ -120,7 +113,7 @@ func (s *Store) edit(ctx context.Context, key string, when store.Version, change
 
 // Put implements store.Backend.
 func (s *Store) Put(ctx context.Context, key string, data []byte, when store.Version) (store.Version, error) {
-	return versionOf(data), s.edit(ctx, key, when, func(d *Document) error {
+	return store.VersionOf(data), s.edit(ctx, key, when, func(d *Document) error {
 		delete(d.Files, key)
 		d.Objects[key] = bytes.Clone(data)
 		return nil

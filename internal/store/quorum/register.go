@@ -21,6 +21,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/drover-project/drover/internal/sleep"
 )
 
 // Member is a replica that has a vote.
@@ -283,10 +285,8 @@ func (s *Store) update(ctx context.Context, change func(*Document) error) (Docum
 			return next, err
 		}
 		known = next
-		select {
-		case <-ctx.Done():
+		if !sleep.For(ctx, random.N(time.Duration(attempt)*40*time.Millisecond)) {
 			return known, context.Cause(ctx)
-		case <-time.After(random.N(time.Duration(attempt) * 40 * time.Millisecond)):
 		}
 	}
 }

@@ -13,6 +13,7 @@ import (
 	scalingtypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
+	"github.com/drover-project/drover/internal/sleep"
 	"github.com/drover-project/drover/internal/target"
 )
 
@@ -52,10 +53,7 @@ const (
 )
 
 func sleepUntil(ctx context.Context, until time.Time) error {
-	select {
-	case <-ctx.Done():
-	case <-time.After(time.Until(until)):
-	}
+	sleep.For(ctx, time.Until(until))
 	return ctx.Err()
 }
 
@@ -169,10 +167,7 @@ func (f *fleet) match(l *listing) {
 		}
 	}
 	slices.SortFunc(l.Machines, func(a, b target.Machine) int {
-		if order := a.Started.Compare(b.Started); order != 0 {
-			return order
-		}
-		return strings.Compare(a.ID, b.ID)
+		return cmp.Or(a.Started.Compare(b.Started), cmp.Compare(a.ID, b.ID))
 	})
 }
 

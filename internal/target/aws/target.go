@@ -76,12 +76,7 @@ func (p *place) Choose(ctx context.Context) (target.Placement, error) {
 	if p.amazon.VPC != nil {
 		return p.chooseBorrowed(ctx)
 	}
-	placement := target.Placement{Nodes: p.file.Network.Nodes, Zones: p.amazon.Zones}
-	for _, candidate := range []string{"10.0.0.0/16", "172.20.0.0/16", "192.168.0.0/16"} {
-		if nodes := netip.MustParsePrefix(candidate); !placement.Nodes.IsValid() && p.overlap(nodes) == "" {
-			placement.Nodes = nodes
-		}
-	}
+	placement := target.Placement{Nodes: target.NodeRange(p.file.Network), Zones: p.amazon.Zones}
 	out, err := p.ec2.DescribeAvailabilityZones(ctx, &ec2.DescribeAvailabilityZonesInput{
 		Filters: []ec2types.Filter{filter("zone-type", "availability-zone"), filter("state", "available")},
 	})

@@ -9,6 +9,8 @@ import (
 	"github.com/drover-project/drover/internal/once"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/drover-project/drover/internal/sleep"
 )
 
 const (
@@ -32,10 +34,8 @@ func poll(ctx context.Context, limit time.Duration, passing func(error) bool, at
 		if waited > limit {
 			return fmt.Errorf("after %s: %w", limit, err)
 		}
-		select {
-		case <-ctx.Done():
+		if !sleep.For(ctx, min(250*time.Millisecond+waited/4, 10*time.Second)) {
 			return context.Cause(ctx)
-		case <-time.After(min(250*time.Millisecond+waited/4, 10*time.Second)):
 		}
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/drover-project/drover/internal/sleep"
 	"github.com/drover-project/drover/internal/target"
 	"github.com/drover-project/drover/internal/target/local/guest"
 	"github.com/drover-project/drover/internal/target/local/machine"
@@ -55,10 +56,7 @@ func (s *site) Await(ctx context.Context, seen target.Inventory) error {
 		return ctx.Err()
 	}
 	// With no supervisor there is nothing to watch.
-	select {
-	case <-ctx.Done():
-	case <-time.After(time.Second):
-	}
+	sleep.For(ctx, time.Second)
 	return ctx.Err()
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/drover-project/drover/internal/boot"
 	"github.com/drover-project/drover/internal/remote"
 	"github.com/drover-project/drover/internal/resource"
+	"github.com/drover-project/drover/internal/sleep"
 	"github.com/drover-project/drover/internal/target"
 	"github.com/drover-project/drover/internal/target/metal/guest"
 )
@@ -85,10 +86,8 @@ func (s *site) Observe(ctx context.Context) (target.Inventory, error) {
 
 func (s *site) Await(ctx context.Context, seen target.Inventory) error {
 	for {
-		select {
-		case <-ctx.Done():
+		if !sleep.For(ctx, time.Second) {
 			return ctx.Err()
-		case <-time.After(time.Second):
 		}
 		if now, err := s.Observe(ctx); err != nil || now.Cursor != seen.Cursor {
 			return err
@@ -133,7 +132,10 @@ func (s *site) DialAPI(ctx context.Context) (net.Conn, error) {
 		return nil, errors.New("no control-plane host answers")
 	}
 	busy := func(h host) int {
-		return slices.Index([]bool{h.boot.Done && h.member.Marks.Leaving.IsZero(), true}, true)
+		if h.boot.Done && h.member.Marks.Leaving.IsZero() {
+			return 0
+		}
+		return 1
 	}
 	slices.SortStableFunc(hosts, func(a, b host) int { return busy(a) - busy(b) })
 	args := []string{at(boot.AgentPath), PipeCommand, s.identity.Endpoint}

@@ -48,7 +48,10 @@ func (f *fleet) resize(ctx context.Context, g group, size int, t tags) error {
 func (f *fleet) awaitEffect(ctx context.Context, pool string, shows func(group) bool) error {
 	return await(ctx, 10*time.Minute, func() (string, error) {
 		now, err := f.group(ctx, pool)
-		return strings.Join(unless(shows(now), "OCI has not begun the change"), ""), err
+		if shows(now) {
+			return "", err
+		}
+		return "OCI has not begun the change", err
 	})
 }
 

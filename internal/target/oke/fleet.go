@@ -15,6 +15,7 @@ import (
 	"github.com/oracle/oci-go-sdk/v65/core"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/drover-project/drover/internal/sleep"
 	"github.com/drover-project/drover/internal/spec"
 	"github.com/drover-project/drover/internal/target"
 )
@@ -279,9 +280,6 @@ func (f *fleet) addressOf(ctx context.Context, i core.Instance, m target.Machine
 
 // Await polls, since OCI has no watch.
 func (f *fleet) Await(ctx context.Context, seen target.Inventory) error {
-	select {
-	case <-ctx.Done():
-	case <-time.After(time.Until(seen.At.Add(5 * time.Second))):
-	}
+	sleep.For(ctx, time.Until(seen.At.Add(5*time.Second)))
 	return ctx.Err()
 }

@@ -3,7 +3,6 @@ package oke
 import (
 	"context"
 	"net/netip"
-	"slices"
 	"strings"
 
 	"github.com/drover-project/drover/internal/target"
@@ -168,16 +167,4 @@ func (l *layout) addBastion() {
 			return unless(sameSet(listed, allow), "allow "+strings.Join(allow, ", "))
 		},
 	}, l.subnets[workerNet])
-}
-
-func sameSet(a, b []string) bool {
-	return slices.Equal(slices.Sorted(slices.Values(a)), slices.Sorted(slices.Values(b)))
-}
-
-// unless is a reason for a change, if one is needed.
-func unless(right bool, reason string) []string {
-	if right {
-		return nil
-	}
-	return []string{reason}
 }

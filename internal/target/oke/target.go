@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"net/netip"
 	"slices"
 	"strings"
 
@@ -68,13 +67,7 @@ func (p *place) Strays(ctx context.Context) (ids []string, err error) {
 
 func (p *place) Choose(ctx context.Context) (placement target.Placement, err error) {
 	if !p.file.Attached() {
-		placement.Nodes = p.file.Network.Nodes
-		for _, candidate := range []string{"10.0.0.0/16", "172.20.0.0/16", "192.168.0.0/16"} {
-			if nodes := netip.MustParsePrefix(candidate); !placement.Nodes.IsValid() && !nodes.Overlaps(p.file.Network.Pods) && !nodes.Overlaps(p.file.Network.Services) {
-				placement.Nodes = nodes
-			}
-		}
-		return placement, nil
+		return target.Placement{Nodes: target.NodeRange(p.file.Network)}, nil
 	}
 	placement.Hosting = target.Hosting{Name: p.file.OKE.Cluster, Attached: true}
 	placement, cluster, err := p.locate(ctx, placement)

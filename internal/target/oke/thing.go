@@ -11,6 +11,7 @@ import (
 	"github.com/drover-project/drover/internal/once"
 
 	"github.com/drover-project/drover/internal/resource"
+	"github.com/drover-project/drover/internal/sleep"
 	"github.com/drover-project/drover/internal/target"
 )
 
@@ -194,7 +195,8 @@ func (t *thing[S]) takeEffect(ctx context.Context) error {
 	if err := t.settle(ctx); err != nil {
 		return err
 	}
-	return pause(ctx, t.holdsAfter)
+	sleep.For(ctx, t.holdsAfter)
+	return context.Cause(ctx)
 }
 
 func (t *thing[S]) Delete(ctx context.Context, one found[S]) error {

@@ -1,6 +1,8 @@
 package oke
 
 import (
+	"slices"
+
 	"k8s.io/utils/ptr"
 )
 
@@ -20,4 +22,16 @@ func each[From, To any](from []From, convert func(From) To) []To {
 		to[i] = convert(item)
 	}
 	return to
+}
+
+func sameSet(a, b []string) bool {
+	return slices.Equal(slices.Sorted(slices.Values(a)), slices.Sorted(slices.Values(b)))
+}
+
+// unless is a reason for a change, if one is needed.
+func unless(right bool, reason string) []string {
+	if right {
+		return nil
+	}
+	return []string{reason}
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"time"
+
+	"github.com/drover-project/drover/internal/sleep"
 )
 
 // patience bounds the slow things. A cluster network can take two hours, and has a roll's own deadlines.
@@ -22,18 +24,9 @@ func await(ctx context.Context, limit time.Duration, check func() (awaited strin
 		if waited > limit {
 			return fmt.Errorf("after %s: %s", limit, awaited)
 		}
-		if err := pause(ctx, min(500*time.Millisecond+waited/4, 10*time.Second)); err != nil {
-			return err
+		if !sleep.For(ctx, min(500*time.Millisecond+waited/4, 10*time.Second)) {
+			return context.Cause(ctx)
 		}
-	}
-}
-
-func pause(ctx context.Context, length time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-time.After(length):
-		return nil
 	}
 }
 

@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/drover-project/drover/internal/sleep"
 )
 
 const (
@@ -41,10 +43,8 @@ func removeCgroups(ctx context.Context, prefix string) error {
 		if busy == nil {
 			return nil
 		}
-		select {
-		case <-ctx.Done():
+		if !sleep.For(ctx, delay) {
 			return busy
-		case <-time.After(delay):
 		}
 	}
 }

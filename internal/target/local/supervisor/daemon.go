@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/drover-project/drover/internal/process"
+	"github.com/drover-project/drover/internal/sleep"
 	"github.com/drover-project/drover/internal/target/local/machine"
 )
 
@@ -99,10 +100,8 @@ func Stop(ctx context.Context, host machine.Host) error {
 		ended = append(ended, m.Process)
 	}
 	for deadline := time.Now().Add(reapWait); slices.ContainsFunc(ended, process.ID.Lingers) && time.Now().Before(deadline); {
-		select {
-		case <-ctx.Done():
+		if !sleep.For(ctx, 20*time.Millisecond) {
 			return context.Cause(ctx)
-		case <-time.After(20 * time.Millisecond):
 		}
 	}
 	return nil
@@ -123,10 +122,8 @@ func seize(ctx context.Context, host machine.Host) (*os.File, error) {
 			_ = unix.Kill(-id.PID, unix.SIGKILL)
 			_ = id.Wait(ctx)
 		}
-		select {
-		case <-ctx.Done():
+		if !sleep.For(ctx, 10*time.Millisecond) {
 			return nil, errors.Join(fmt.Errorf("waiting for the supervisor to stop: %w", context.Cause(ctx)), lock.Close())
-		case <-time.After(10 * time.Millisecond):
 		}
 	}
 	return lock, nil

@@ -18,6 +18,7 @@ import (
 
 	"github.com/drover-project/drover/internal/boot"
 	"github.com/drover-project/drover/internal/process"
+	"github.com/drover-project/drover/internal/sleep"
 	"github.com/drover-project/drover/internal/target"
 	"github.com/drover-project/drover/internal/target/local/guest"
 	"github.com/drover-project/drover/internal/target/local/machine"
@@ -164,10 +165,7 @@ func (s *supervisor) start(m *instance) (process.ID, error) {
 // awaitEnd falls back on looking, since a failure to watch a machine is not its death.
 func awaitEnd(ctx context.Context, init process.ID) {
 	for init.Wait(ctx) != nil && ctx.Err() == nil && !init.Ended() {
-		select {
-		case <-ctx.Done():
-		case <-time.After(time.Second):
-		}
+		sleep.For(ctx, time.Second)
 	}
 }
 
@@ -200,10 +198,8 @@ func (s *supervisor) retire(m *instance, crashed bool) {
 			break
 		}
 		log.Printf("removing %s: %v", m.Node, err)
-		select {
-		case <-s.ctx.Done():
+		if !sleep.For(s.ctx, shortestLife) {
 			return
-		case <-time.After(shortestLife):
 		}
 	}
 	if init.PID != 0 && !crashed {

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/drover-project/drover/internal/boot"
+	"github.com/drover-project/drover/internal/sleep"
 	"github.com/drover-project/drover/internal/store/quorum"
 )
 
@@ -59,10 +60,8 @@ func Keep(ctx context.Context) error {
 // awaitSuccessor ends a keeper whose program has been replaced, once no connection depends on it.
 func (k *keeper) awaitSuccessor(ctx context.Context) error {
 	for {
-		select {
-		case <-ctx.Done():
+		if !sleep.For(ctx, healEvery) {
 			return nil
-		case <-time.After(healEvery):
 		}
 		if program, _ := os.Readlink("/proc/self/exe"); strings.HasSuffix(program, " (deleted)") && k.holding.Load() == 0 {
 			return errors.New("making way for a new drover")
@@ -97,9 +96,6 @@ func every(ctx context.Context, doing string, interval time.Duration, chore func
 			reported = err.Error()
 			log.Printf("%s: %v", doing, err)
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(interval):
-		}
+		sleep.For(ctx, interval)
 	}
 }

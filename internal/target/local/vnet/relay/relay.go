@@ -10,6 +10,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/drover-project/drover/internal/sleep"
 )
 
 // acceptPause gives other connections time to end when descriptors have run out.
@@ -33,10 +35,7 @@ func Serve(ctx context.Context, l net.Listener, handle func(context.Context, net
 		case errors.Is(err, net.ErrClosed):
 			return nil
 		case errors.Is(err, syscall.EMFILE), errors.Is(err, syscall.ENFILE):
-			select {
-			case <-ctx.Done():
-			case <-time.After(acceptPause):
-			}
+			sleep.For(ctx, acceptPause)
 		default:
 			return fmt.Errorf("accept on %s: %w", l.Addr(), err)
 		}

@@ -1,0 +1,49 @@
+package cli
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/drover-project/drover/internal/cluster"
+)
+
+func (a *app) downCommand() *cobra.Command {
+	var options cluster.DownOptions
+	cmd := &cobra.Command{
+		Use: "down", Short: "Destroy the cluster", Args: cobra.NoArgs,
+		Long: "Destroy the cluster. A last snapshot is kept, with the keys that open it, and\n`drover restore FILE` creates the cluster again from that.",
+	}
+	cmd.Flags().StringVar(&options.Confirm, "confirm", "", "the cluster's `name`, which a protected cluster needs")
+	cmd.Flags().BoolVar(&options.NoBackup, "no-backup", false, "keep no last snapshot")
+	cmd.Flags().BoolVar(&options.NoDrain, "no-drain", false, "end an attached cluster's pools without moving their pods")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		c, err := a.cluster()
+		if err != nil {
+			return err
+		}
+		outcome := "does not exist"
+		kept, err := c.Down(cmd.Context(), options, func(plan *cluster.Plan) error {
+			if len(plan.Changes) == 0 {
+				return nil
+			}
+			if outcome = "is destroyed"; c.File.Attached() {
+				outcome = "has none of this file's pools any more"
+			}
+			if c.File.External() {
+				outcome = "has no machines and no store any more. `terraform destroy` removes its infrastructure"
+			}
+			writePlan(os.Stdout, plan)
+			return a.ask(cmd.Context(), "Destroy it?")
+		})
+		if a.progress.stop(); err == nil {
+			fmt.Printf("Cluster %s %s.\n", c.File.Name, outcome)
+		}
+		if kept != "" {
+			fmt.Println(kept)
+		}
+		return err
+	}
+	return cmd
+}

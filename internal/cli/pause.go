@@ -1,0 +1,49 @@
+package cli
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/drover-project/drover/internal/cluster"
+)
+
+func (a *app) pauseCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "pause", Short: "Stop rolls at a safe step, from any terminal", Args: cobra.NoArgs,
+		Long: "Make a running roll stop and free the lock, even with the API down. Until\n`drover resume`, no machine is removed or replaced, and `drover up` only adds.",
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			c, err := a.cluster()
+			if err != nil {
+				return err
+			}
+			if err := c.Pause(cmd.Context()); err != nil {
+				return err
+			}
+			a.progress.stop()
+			fmt.Printf("Cluster %s is paused. `drover resume` goes on.\n", c.File.Name)
+			return nil
+		},
+	}
+}
+
+func (a *app) resumeCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "resume", Short: "End a pause, and go on", Args: cobra.NoArgs,
+		Long: "End a pause. In a terminal, or with --yes, it then goes on as `drover up` does.",
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			c, err := a.cluster()
+			if err != nil {
+				return err
+			}
+			if err := c.Resume(cmd.Context()); err != nil {
+				return err
+			}
+			if !a.yes && !a.canAsk() {
+				fmt.Printf("Cluster %s is no longer paused. `drover up` goes on with any roll.\n", c.File.Name)
+				return nil
+			}
+			return a.up(cmd.Context(), c, cluster.Options{}, &format{chosen: textFormat}, nil)
+		},
+	}
+}

@@ -1,0 +1,48 @@
+package cli
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/drover-project/drover/internal/cluster"
+)
+
+func (a *app) rollCommand() *cobra.Command {
+	options := cluster.Options{Replace: true}
+	cmd := &cobra.Command{
+		Use: "roll POOL | --asg NAME...", Short: "Replace a pool's machines, or an Auto Scaling group's",
+		Long: "Replace a pool's machines although nothing changed.\n\nWith --asg or --asg-tag, replace the instances that are behind their group's\n" +
+			"launch template. That needs no cluster file, only your own kubeconfig.",
+		ValidArgsFunction: a.completePools,
+	}
+	output := addFormat(cmd, jsonFormat)
+	addForce(cmd, &options)
+	cmd.Flags().StringVar(&options.Node, "node", "", "replace only the node of this `name`")
+	groups := addForeignFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if groups.chosen() {
+			return a.rollForeign(cmd.Context(), groups, args, options.Force, output)
+		}
+		if err := groups.checkUnused(); err != nil {
+			return err
+		}
+		if len(args) != 1 {
+			return usageError(cmd)
+		}
+		c, err := a.cluster()
+		if err != nil {
+			return err
+		}
+		options.Pools = args
+		return a.up(cmd.Context(), c, options, output, nil)
+	}
+	return cmd
+}
+
+func (a *app) completePools(*cobra.Command, []string, string) (names []string, _ cobra.ShellCompDirective) {
+	if file, err := a.readFile(); err == nil {
+		for name := range file.Pools {
+			names = append(names, name)
+		}
+	}
+	return names, cobra.ShellCompDirectiveNoFileComp
+}
