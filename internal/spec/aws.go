@@ -11,7 +11,7 @@ type Amazon struct {
 	Account string `json:"account,omitempty" jsonschema_description:"The 12-digit account id. Credentials for another account are refused."`
 
 	Zones []string `json:"zones,omitempty" jsonschema_description:"One to three zones for a new VPC, and on eks at least two. The default is the region's first three. They cannot change later."`
-	NAT   NAT      `json:"nat,omitempty" jsonschema:"enum=per-zone,enum=single,enum=none" jsonschema_description:"How private machines reach the internet. The default is per-zone. With none they reach only AWS, through six interface endpoints, and pull images only from ECR."`
+	NAT   NAT      `json:"nat,omitempty" jsonschema:"enum=per-zone,enum=single,enum=none" jsonschema_description:"How private machines reach the internet. The default is per-zone. With none they reach only AWS, through six interface endpoints (eight on eks), and pull images only from ECR."`
 	VPC   *VPC     `json:"vpc,omitempty" jsonschema_description:"An existing network, which drover never changes or deletes."`
 
 	OIDC            bool                      `json:"oidc,omitempty" jsonschema_description:"Publish the cluster's token issuer to IAM, so that service accounts can assume roles."`

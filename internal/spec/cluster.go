@@ -74,7 +74,7 @@ type API struct {
 // Network holds the cluster's IPv4 ranges. Nodes is the zero Prefix if drover is to pick it.
 type Network struct {
 	Pods     netip.Prefix  `json:"pods,omitzero" targets:"local,aws,oke,metal" instead:"pods take addresses of the VPC" jsonschema_description:"The range for pods, at most a /8. Each node takes a /24, so it must hold the control plane and each pool's largest size plus its surge. The default is 10.244.0.0/16."`
-	Services netip.Prefix  `json:"services,omitzero" jsonschema_description:"The range for Services, from a /12 to a /28. The default is 10.96.0.0/16."`
+	Services netip.Prefix  `json:"services,omitzero" jsonschema_description:"The range for Services, from a /12 to a /28, and on eks a private one up to a /24. The default is 10.96.0.0/16."`
 	Nodes    netip.Prefix  `json:"nodes,omitzero" targets:"local,aws,eks,oke" instead:"hosts keep the addresses that they have" jsonschema_description:"The range for machines, from a /16 to a /28. On local it must hold every machine, with surge. By default drover picks one."`
 	Plugin   NetworkPlugin `json:"plugin,omitempty" jsonschema:"enum=cilium,enum=calico" targets:"local,aws,metal" instead:"the cloud supplies the pod network" jsonschema_description:"A pod network in place of drover's own flannel. It cannot change later."`
 }

@@ -54,10 +54,8 @@ func (k *checker) checkMetal(c *Cluster, root *node) {
 		if script := pool.value.get("cloudInit"); k.given(script) && strings.HasPrefix(script.value.text, "#cloud-config") {
 			k.refuseKey(script, "on metal, cloudInit must be a script that starts with #!, since the hosts have booted already")
 		}
-		for _, key := range []string{"repair", "repairAfter"} {
-			if e := pool.value.get(key); k.given(e) && e.value.text != "false" {
-				k.refuseKey(e, "%s cannot be used on metal, where there is no other machine to put in a host's place", key)
-			}
+		if e := pool.value.get("repair"); k.given(e) && e.value.text != "false" {
+			k.refuseKey(e, "repair cannot be used on metal, where there is no other machine to put in a host's place")
 		}
 	}
 }

@@ -19,7 +19,7 @@ type Pool struct {
 	GPU         bool          `json:"gpu,omitempty" targets:"aws,eks,metal" instead:"drover has no way to NVIDIA's GPUs there" jsonschema_description:"The machines have NVIDIA GPUs. It labels the nodes drover/gpu=true, and installs the preset nvidia."`
 	Kubernetes  string        `json:"kubernetes,omitempty" jsonschema_description:"Holds the pool at a Kubernetes version up to three minors older than the cluster's. Leave out to follow the cluster."`
 	Repair      bool          `json:"repair" targets:"local,aws,eks,metal" instead:"only drover up replaces a broken node there" jsonschema_description:"Whether a machine whose node stays NotReady is replaced. The default is true, but on metal it can only be false."`
-	RepairAfter time.Duration `json:"repairAfter" targets:"local,aws,metal" instead:"drover has no agent there to do it" jsonschema_description:"How long a node must stay NotReady before its machine is replaced, at least 10s. The default is 5m."`
+	RepairAfter time.Duration `json:"repairAfter" targets:"local,aws" instead:"drover replaces no machine there by itself" jsonschema_description:"How long a node must stay NotReady before its machine is replaced, at least 10s. The default is 5m."`
 
 	Enabled  bool   `json:"enabled" jsonschema_description:"With false, it is as if the pool were not in the file, so its machines are drained and removed. The default is true."`
 	Drain    bool   `json:"drain,omitempty" jsonschema_description:"Move the pool's pods elsewhere, within budgets, and keep others off by a taint, while its machines stay."`
