@@ -5,6 +5,7 @@ package metal
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -125,6 +126,23 @@ func TestUpgradeInPlace(t *testing.T) {
 		}
 		k.AwaitPods(t, "app=web", 4)
 	})
+}
+
+func TestADroppedHostThatStillRunsGivesUpTheVirtualIP(t *testing.T) {
+	needLong(t)
+	r := newRack(t, "cp1", "cp2", "cp3")
+	r.Write(t, "controlPlane: {hosts: [cp1, cp2, cp3]}")
+	r.Up(t)
+	holder := r.holders(t)[0]
+	r.console(t, holder, "systemctl stop ssh; pkill sshd; true")
+	kept := "cp3"
+	if holder == kept {
+		kept = "cp2"
+	}
+	r.Write(t, "controlPlane: {hosts: [%s]}", kept)
+	r.Up(t)
+	bed.Eventually(t, "one holder", func() error { return bed.Expect(slices.Equal(r.holders(t), []string{kept}), "%v", r.holders(t)) })
+	r.awaitAPI(t, r.kube(t))
 }
 
 func TestOneHostAtATime(t *testing.T) {

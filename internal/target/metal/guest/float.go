@@ -63,7 +63,7 @@ func (k *keeper) float(ctx context.Context, address netip.Addr) error {
 		if vacantSince = cmp.Or(vacantSince, now); !vacant {
 			vacantSince = time.Time{}
 		}
-		return f.set(hold && self.address.IsValid())
+		return f.set(hold && self.address.IsValid() && !f.dropped())
 	})
 	return release(address)
 }

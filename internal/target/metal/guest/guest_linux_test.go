@@ -162,6 +162,18 @@ func TestAProofIsForOneClaimAndEndsWithItsMembership(t *testing.T) {
 	}
 }
 
+func TestAKeeperLearnsThatItWasDroppedInItsAbsence(t *testing.T) {
+	r, ctx := newRack(t), t.Context()
+	reachable := r.operator.Peers(nil)[:2]
+	operator := &quorum.Store{Cluster: "shop", Peers: func([]quorum.Member) []quorum.Peer { return reachable }}
+	must(t, operator.SetMembers(ctx, r.operator.Latest().Members[:2]))
+	for i, k := range r.keepers {
+		if must(t, k.whole.Heal(ctx, k.own.Load().disk)); k.dropped() != (i == 2) {
+			t.Errorf("cp%d: dropped is %t", i, k.dropped())
+		}
+	}
+}
+
 func TestElection(t *testing.T) {
 	now := time.Now()
 	low, self, high := netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("192.0.2.2"), netip.MustParseAddr("192.0.2.3")

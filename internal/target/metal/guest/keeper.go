@@ -7,6 +7,7 @@ import (
 	"log"
 	"net"
 	"os"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -85,6 +86,13 @@ func (k *keeper) replica(ctx context.Context) replica {
 	own, _ := k.own.Load().refreshed(ctx) // healing reports it
 	k.own.Store(&own)
 	return own
+}
+
+// dropped is true once healing has shown that the others go on without this host. Its own replica
+// never shows that, if SSH could not reach it at the time.
+func (k *keeper) dropped() bool {
+	members, id := k.whole.Latest().Members, k.own.Load().id
+	return len(members) > 0 && !slices.ContainsFunc(members, func(m quorum.Member) bool { return m.ID == id })
 }
 
 // every does a chore until ctx ends, and logs a lasting failure once.
