@@ -103,6 +103,21 @@ func (s *shared) people(t *testing.T) {
 	}
 }
 
+// shutOut follows docs/security.md.
+func (s *shared) shutOut(t *testing.T) {
+	s.kube.Ctl(t, "delete", "clusterrolebinding", "drover:admins")
+	bed.Eventually(t, "a refusal", func() error {
+		result := s.kube.Try("", "get", "pods")
+		return bed.Expect(strings.Contains(result.Stderr, "Forbidden"), "%s", result)
+	})
+	status := s.Status(t)
+	if !status.Machines[0].Ready {
+		t.Errorf("drover is shut out too: %+v", status)
+	}
+	s.On(t, s.Nodes(t, "control-plane")[0], "kubectl --kubeconfig /etc/kubernetes/admin.conf create clusterrolebinding drover:admins --clusterrole cluster-admin --group drover:admins")
+	bed.Eventually(t, "the rights again", func() error { return s.kube.Try("", "get", "pods").Err })
+}
+
 // age gives a machine certificates with the same names that have this long left.
 func (s *shared) age(t *testing.T, node string, left time.Duration) {
 	keys, err := pki.Load(t.Context(), s.Store())

@@ -79,6 +79,7 @@ func TestLifecycle(t *testing.T) {
 		{"a pod's host port answers other nodes", (*shared).hostPort},
 		{"machines cannot reach the host's own ports", (*shared).noEgress},
 		{"a worker gets no identity but its own", (*shared).workerIdentity},
+		{"kubeconfigs are shut out, and let in again", (*shared).shutOut},
 		{"secrets are encrypted", (*shared).secrets},
 		{"ssh passes words and statuses as they are", (*shared).ssh},
 		{"what cannot change is refused", (*shared).refusals},
