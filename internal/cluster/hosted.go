@@ -82,16 +82,21 @@ func (s *session) hostedVersion(pool string) string {
 	// A minor version is pinned to the patch that is there, or else to the newest.
 	var candidates []string
 	if own != "" {
-		for _, known := range s.knownVersions(pool) {
-			candidates = append(candidates, known.Kubernetes)
+		for _, known := range s.knownRevisions(pool) {
+			candidates = append(candidates, known.Versions.Kubernetes)
 		}
+		candidates = append(candidates, s.hostedVersion(""))
+	}
+	if component.Compare(s.plane.Running, s.record.Versions.Kubernetes) < 0 {
+		// An upgrade that was only asked for can be taken back.
+		candidates = append(candidates, s.plane.Running)
 	}
 	candidates = append(candidates, s.record.Versions.Kubernetes, s.plane.Running, s.plane.Default)
 	for _, offered := range slices.Backward(s.plane.Offered) {
 		candidates = append(candidates, offered)
 	}
 	for _, version := range candidates {
-		if version != "" && (asked == "" || strings.HasPrefix(version+".", asked+".")) {
+		if satisfies(version, asked) {
 			return version
 		}
 	}

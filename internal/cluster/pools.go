@@ -105,7 +105,7 @@ func (w *work) readPools(resolve resolver) (err error) {
 	for _, name := range slices.Sorted(maps.Keys(w.File.Pools)) {
 		versions := w.versions
 		if pinned := w.File.Pools[name].Kubernetes; pinned != "" && !w.isHosted() {
-			if versions, err = w.pin(pinned, append(w.knownVersions(name), w.versions), resolve); err != nil {
+			if versions, err = w.pin(pinned, append(w.knownRevisions(name), Revision{Versions: w.versions}), resolve); err != nil {
 				return err
 			}
 		}

@@ -75,6 +75,8 @@ type Revision struct {
 	Versions component.Versions `json:"versions"`
 	Arch     string             `json:"arch"`
 	Bundle   string             `json:"bundle"`
+	// Overrides is what the file said of Versions when it last asked for this revision.
+	Overrides spec.Versions `json:"overrides,omitzero"`
 }
 
 func readRecord(ctx context.Context, from store.Backend) (Record, store.Version, error) {

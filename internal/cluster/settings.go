@@ -79,9 +79,12 @@ func (w *work) writeRecords(ctx context.Context) error {
 		r.SystemStale = r.SystemStale || w.agentsDiffer() && !w.isHosted()
 		for _, p := range pools {
 			r.editPool(p.name, func(stored *PoolRecord) {
-				if _, known := stored.Revisions[p.revision]; !known {
-					stored.Revisions[p.revision] = Revision{p.template, p.versions, p.arch, w.bundles[p.flavour()]}
+				revision, known := stored.Revisions[p.revision]
+				if !known {
+					revision = Revision{Template: p.template, Versions: p.versions, Arch: p.arch, Bundle: w.bundles[p.flavour()]}
 				}
+				revision.Overrides = w.File.Versions
+				stored.Revisions[p.revision] = revision
 				stored.Drained = stored.Drained && w.File.Pools[p.name].Drain
 				if group, _ := w.fleet.Group(p.name); w.File.External() && group.Strategy == target.Delegated && group.Revision == p.revision {
 					// The cloud has rolled it for Terraform, so there is no canary to try, and no way back.

@@ -73,7 +73,7 @@ func (w *work) beforeUpgrade() bool {
 	kubernetes, _ := w.running(controlPlane)
 	_, etcd := w.running(w.etcdPool())
 	etcdIsDone := w.record.DedicatedEtcd && etcd.only(w.versions.Etcd) && kubernetes.oldest != w.versions.Kubernetes &&
-		slices.ContainsFunc(w.knownVersions(etcdPool), func(v component.Versions) bool { return v.Etcd != w.versions.Etcd })
+		slices.ContainsFunc(w.knownRevisions(etcdPool), func(r Revision) bool { return r.Versions.Etcd != w.versions.Etcd })
 	begun := slices.ContainsFunc(w.fleet.Groups, func(g target.Group) bool {
 		return g.Role != target.Worker && g.Revision != w.record.Pools[g.Name].Good
 	})

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/drover-project/drover/internal/component"
+	"github.com/drover-project/drover/internal/spec"
 )
 
 // resolver fills in the versions that a request leaves open.
@@ -14,13 +15,11 @@ type resolver func(want component.Versions) (component.Versions, error)
 
 // pin returns the versions for a request such as "", "1.34" or "1.34.3". The first of known that
 // fits is kept, but for what the file's overrides change, so resolve is asked only about something new.
-func (s *session) pin(kubernetes string, known []component.Versions, resolve resolver) (component.Versions, error) {
-	pinned := component.Versions{Kubernetes: kubernetes}
-	fits := slices.IndexFunc(known, func(v component.Versions) bool {
-		return v.Kubernetes != "" && (kubernetes == "" || strings.HasPrefix(v.Kubernetes+".", kubernetes+"."))
-	})
+func (s *session) pin(kubernetes string, known []Revision, resolve resolver) (component.Versions, error) {
+	pinned, now, then := component.Versions{Kubernetes: kubernetes}, s.File.Versions, spec.Versions{}
+	fits := slices.IndexFunc(known, func(r Revision) bool { return satisfies(r.Versions.Kubernetes, kubernetes) })
 	if fits >= 0 {
-		pinned = known[fits]
+		pinned, then = known[fits].Versions, known[fits].Overrides
 	}
 	pick := func(override, formerOverride, pin string) string {
 		if formerOverride == pin {
@@ -28,7 +27,6 @@ func (s *session) pin(kubernetes string, known []component.Versions, resolve res
 		}
 		return cmp.Or(override, pin)
 	}
-	now, then := s.File.Versions, s.record.Overrides
 	want := component.Versions{
 		Kubernetes: pinned.Kubernetes,
 		Etcd:       pick(now.Etcd, then.Etcd, pinned.Etcd),
@@ -43,18 +41,35 @@ func (s *session) pin(kubernetes string, known []component.Versions, resolve res
 	return resolve(want)
 }
 
-// knownVersions are those of a pool's revisions, the newest first.
-func (s *session) knownVersions(pool string) (known []component.Versions) {
-	revisions := s.record.Pools[pool].Revisions
-	for _, name := range slices.Sorted(maps.Keys(revisions)) {
-		known = append(known, revisions[name].Versions)
+func satisfies(version, request string) bool {
+	return version != "" && (request == "" || strings.HasPrefix(version+".", request+"."))
+}
+
+// knownRevisions are a pool's, in the order to pin from. What it has settled on comes before what
+// was only asked for, so that taking an edit back takes its versions back too.
+func (s *session) knownRevisions(pool string) (known []Revision) {
+	stored := s.record.Pools[pool]
+	names := slices.SortedFunc(maps.Keys(stored.Revisions), func(a, b string) int {
+		return cmp.Or(component.Compare(stored.Revisions[b].Versions.Kubernetes, stored.Revisions[a].Versions.Kubernetes), cmp.Compare(a, b))
+	})
+	for _, name := range append([]string{stored.Joined, stored.Good}, names...) {
+		if revision, exists := stored.Revisions[name]; exists {
+			known = append(known, revision)
+		}
 	}
-	slices.SortStableFunc(known, func(a, b component.Versions) int { return component.Compare(b.Kubernetes, a.Kubernetes) })
 	return known
 }
 
 func (s *session) clusterVersions(resolve resolver) (component.Versions, error) {
-	v, err := s.pin(s.File.Kubernetes, append([]component.Versions{s.record.Versions}, s.knownVersions(controlPlane)...), resolve)
+	known, last := s.knownRevisions(controlPlane), Revision{Versions: s.record.Versions, Overrides: s.record.Overrides}
+	for i := range known {
+		// These two can change with no new revision of the control plane.
+		if r := &known[i]; r.Versions.Kubernetes == last.Versions.Kubernetes {
+			r.Versions.Etcd, r.Overrides.Etcd = last.Versions.Etcd, last.Overrides.Etcd
+			r.Versions.CoreDNS, r.Overrides.CoreDNS = last.Versions.CoreDNS, last.Overrides.CoreDNS
+		}
+	}
+	v, err := s.pin(s.File.Kubernetes, append(known, last), resolve)
 	if !s.File.CloudController() {
 		v.CloudController = ""
 		return v, err

@@ -77,7 +77,8 @@ func (c *cloudConfig) parse(text string) *syntaxError {
 			return &syntaxError{position{key.Line, key.Column}, "duplicate key"}
 		}
 		seen[key.Value] = true
-		if value := top.Content[i+1]; key.Value == "packages" && len(value.Content) > 0 || key.Value == "package_upgrade" && value.Value == "true" {
+		value, on := top.Content[i+1], false
+		if key.Value == "packages" && len(value.Content) > 0 || key.Value == "package_upgrade" && value.Decode(&on) == nil && on {
 			c.packages = key.Value
 		}
 	}

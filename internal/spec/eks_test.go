@@ -26,6 +26,7 @@ func TestWhatEKSCannotHonourIsRefusedWhereItIsWritten(t *testing.T) {
 		"labels: {a.k8s.io/b: c}":                                                "6:22: cannot register with the label",
 		"managed: true, labels: {node.kubernetes.io/a: b}":                       "6:37: cannot register with the label",
 		`cloudInit: "#cloud-config\npackages: [git]"`:                            "6:24: ignore packages",
+		`cloudInit: "#cloud-config\npackage_upgrade: yes"`:                       "6:24: ignore package_upgrade",
 		`os: bottlerocket, cloudInit: "#!/bin/sh"`:                               "6:31: runs no scripts",
 		"os: bottlerocket, kubelet: {featureGates: {A: true}}":                   "6:41: no such setting",
 		"os: bottlerocket, kubelet: {evictionHard: {containerfs.available: 5%}}": "6:56: no such signal",

@@ -95,6 +95,18 @@ func TestAPoolKeepsItsPatchReleaseWhateverOthersRun(t *testing.T) {
 	})
 }
 
+func TestAMinorVersionMeansThePatchReleaseThatTheControlPlaneRuns(t *testing.T) {
+	virtually(t, func(r *rig) {
+		const pools = "\npools: {web: {kubernetes: '1.33'}}"
+		r.up("\nkubernetes: 1.33.1" + pools)
+		r.must(r.cluster("\nkubernetes: 1.33.10"+pools).Up(r.ctx, cluster.Options{NoRoll: true}, func(*cluster.Plan) error { return nil }))
+		r.up("\nkubernetes: '1.33'" + pools)
+		if status := r.status("\nkubernetes: '1.33'" + pools); status.Kubernetes != "1.33.1" {
+			t.Errorf("an upgrade that was taken back led to %s", status.Kubernetes)
+		}
+	})
+}
+
 // cloudInit is the text of a machine's parts in order, with the files that they write decoded.
 func (r *rig) cloudInit(i ocidouble.Instance) (text string) {
 	document := got(mail.ReadMessage(got(gzip.NewReader(base64.NewDecoder(base64.StdEncoding, strings.NewReader(i.Metadata["user_data"]))))(r)))(r)
