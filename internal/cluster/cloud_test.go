@@ -137,8 +137,10 @@ func (c *cloud) Exec(ctx context.Context, id string, command target.Command) err
 			if err := errors.Join(err, os.WriteFile(path, []byte(id), 0o600)); err != nil {
 				return err
 			}
+			machine, _ := target.Inventory{Machines: c.machines}.Machine(id)
+			runs := record.Pools[machine.Group].Revisions[machine.Revision].Versions
 			snapshot, err := backup.Save(ctx, c.dir, keys.Snapshots, path, backup.Snapshot{
-				Reason: backup.Reason(argument), Taken: time.Now(), Kubernetes: record.Versions.Kubernetes, Etcd: record.Versions.Etcd,
+				Reason: backup.Reason(argument), Taken: time.Now(), Kubernetes: runs.Kubernetes, Etcd: runs.Etcd,
 			})
 			return errors.Join(err, out.Encode(snapshot))
 		})

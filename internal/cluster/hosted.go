@@ -198,7 +198,7 @@ func (w *work) checkHosted(refuse refusal) {
 		refuse("kubernetes", "the cluster runs Kubernetes %s, and cannot skip a minor version: run `drover up` with 1.%d first", running, minorOf(running)+1)
 	case ahead < -spec.MaxSkew:
 		refuse("kubernetes", "the control plane runs Kubernetes %s, and pools of %s are too far behind it", running, want)
-	case component.Compare(want, running) < 0 && w.File.Kubernetes != "" && !w.File.Attached():
+	case component.Compare(want, running) < 0 && !satisfies(running, w.File.Kubernetes) && !w.File.Attached():
 		refuse("kubernetes", "the cluster runs Kubernetes %s, which only goes forward, and not to %s: set it to %[1]s or later", running, want)
 	}
 	for _, p := range w.pools {

@@ -92,9 +92,13 @@ func (s *session) workerGroup(name string, versions component.Versions) pool {
 
 // readPools lists the control plane, etcd if it has machines, the file's pools, and then those that only exist.
 func (w *work) readPools(resolve resolver) (err error) {
+	var restored string
+	if w.restore != nil {
+		restored = w.restore.snapshot.Kubernetes
+	}
 	if w.isHosted() {
 		w.versions = component.Versions{Kubernetes: w.hostedVersion("")}
-	} else if w.versions, err = w.clusterVersions(resolve); err != nil {
+	} else if w.versions, err = w.clusterVersions(restored, resolve); err != nil {
 		return err
 	} else {
 		w.pools = []pool{w.controlGroup(target.ControlPlane, w.File.ControlPlane.Size, w.File.ControlPlane.Hardware, w.versions)}

@@ -83,7 +83,12 @@ func (w *work) writeRecords(ctx context.Context) error {
 				if !known {
 					revision = Revision{Template: p.template, Versions: p.versions, Arch: p.arch, Bundle: w.bundles[p.flavour()]}
 				}
-				revision.Overrides = w.File.Versions
+				overrides := w.File.Versions
+				if p.role == target.ControlPlane && revision.Versions.CoreDNS != p.versions.CoreDNS {
+					// Versions names the bundle, and so keeps the CoreDNS that it began with.
+					overrides.CoreDNS = revision.Overrides.CoreDNS
+				}
+				revision.Overrides = overrides
 				stored.Revisions[p.revision] = revision
 				stored.Drained = stored.Drained && w.File.Pools[p.name].Drain
 				if group, _ := w.fleet.Group(p.name); w.File.External() && group.Strategy == target.Delegated && group.Revision == p.revision {

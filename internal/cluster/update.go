@@ -107,7 +107,7 @@ func (c *Cluster) NewestPatch(ctx context.Context) (string, error) {
 	if err != nil && !errors.Is(err, ErrNoCluster) {
 		return "", err
 	}
-	want, err := s.clusterVersions(s.offline)
+	want, err := s.clusterVersions("", s.offline)
 	if want.Kubernetes == "" {
 		want, err = c.Source.Resolve(ctx, want)
 	}

@@ -21,19 +21,20 @@ func (s *session) pin(kubernetes string, known []Revision, resolve resolver) (co
 	if fits >= 0 {
 		pinned, then = known[fits].Versions, known[fits].Overrides
 	}
-	pick := func(override, formerOverride, pin string) string {
-		if formerOverride == pin {
+	pick := func(override, pin string, formerOverrides ...string) string {
+		if slices.Contains(formerOverrides, pin) {
 			pin = ""
 		}
 		return cmp.Or(override, pin)
 	}
+	last := s.record.Overrides
 	want := component.Versions{
 		Kubernetes: pinned.Kubernetes,
-		Etcd:       pick(now.Etcd, then.Etcd, pinned.Etcd),
-		Containerd: pick(now.Containerd, then.Containerd, pinned.Containerd),
-		Runc:       pick(now.Runc, then.Runc, pinned.Runc),
-		CNIPlugins: pick(now.CNIPlugins, then.CNIPlugins, pinned.CNIPlugins),
-		CoreDNS:    pick(now.CoreDNS, then.CoreDNS, pinned.CoreDNS),
+		Etcd:       pick(now.Etcd, pinned.Etcd, then.Etcd, last.Etcd),
+		Containerd: pick(now.Containerd, pinned.Containerd, then.Containerd, last.Containerd),
+		Runc:       pick(now.Runc, pinned.Runc, then.Runc, last.Runc),
+		CNIPlugins: pick(now.CNIPlugins, pinned.CNIPlugins, then.CNIPlugins, last.CNIPlugins),
+		CoreDNS:    pick(now.CoreDNS, pinned.CoreDNS, then.CoreDNS, last.CoreDNS),
 	}
 	if pinned.CloudController = ""; fits >= 0 && want == pinned {
 		return want, nil
@@ -60,16 +61,31 @@ func (s *session) knownRevisions(pool string) (known []Revision) {
 	return known
 }
 
-func (s *session) clusterVersions(resolve resolver) (component.Versions, error) {
+// clusterPins lists what the cluster's versions may be pinned from, in order.
+func (s *session) clusterPins() []Revision {
 	known, last := s.knownRevisions(controlPlane), Revision{Versions: s.record.Versions, Overrides: s.record.Overrides}
+	if history := s.record.Pools[controlPlane].History; history.Good == "" && history.Joined == "" {
+		return append([]Revision{last}, known...)
+	}
+	// CoreDNS, and etcd on machines of its own, change with no new revision of the control plane.
 	for i := range known {
-		// These two can change with no new revision of the control plane.
 		if r := &known[i]; r.Versions.Kubernetes == last.Versions.Kubernetes {
-			r.Versions.Etcd, r.Overrides.Etcd = last.Versions.Etcd, last.Overrides.Etcd
 			r.Versions.CoreDNS, r.Overrides.CoreDNS = last.Versions.CoreDNS, last.Overrides.CoreDNS
 		}
 	}
-	v, err := s.pin(s.File.Kubernetes, append(known, last), resolve)
+	if etcd := s.knownRevisions(etcdPool); len(etcd) > 0 && len(known) > 0 {
+		known[0].Versions.Etcd, known[0].Overrides.Etcd = etcd[0].Versions.Etcd, etcd[0].Overrides.Etcd
+	}
+	return append(known, last)
+}
+
+// clusterVersions prefers a known version of Kubernetes, if one is given: that of a snapshot being restored.
+func (s *session) clusterVersions(preferred string, resolve resolver) (component.Versions, error) {
+	known := s.clusterPins()
+	if i := slices.IndexFunc(known, func(r Revision) bool { return r.Versions.Kubernetes == preferred }); i >= 0 {
+		known = slices.Insert(known, 0, known[i])
+	}
+	v, err := s.pin(s.File.Kubernetes, known, resolve)
 	if !s.File.CloudController() {
 		v.CloudController = ""
 		return v, err

@@ -10,15 +10,16 @@ func TestTakingAnEditBackTakesItsVersionsBack(t *testing.T) {
 	t.Parallel()
 	const held = "pools: {web: {kubernetes: '1.33'}}"
 	for name, c := range map[string]struct{ before, edit, broken string }{
-		"an upgrade that was left for later": {before: clusterAt("'1.34'", twoWorkers), edit: clusterAt("1.34.9", twoWorkers)},
-		"an upgrade that failed":             {clusterAt("'1.34'", twoWorkers), clusterAt("1.34.9", twoWorkers), controlPlane},
-		"a pool's patch release":             {clusterAt("1.34.3", held), clusterAt("1.34.3", "pools: {web: {kubernetes: 1.33.9}}"), "web"},
-		"an override":                        {clusterAt("1.34.3", held), clusterAt("1.34.3", "versions: {runc: 1.4.99}\n"+held), controlPlane},
+		"an override of etcd that was left for later": {before: clusterAt("1.34.3", held), edit: clusterAt("1.34.3", "versions: {etcd: 3.6.99}\n"+held)},
+		"an upgrade that was left for later":          {before: clusterAt("'1.34'", twoWorkers), edit: clusterAt("1.34.9", twoWorkers)},
+		"an upgrade that failed":                      {clusterAt("'1.34'", twoWorkers), clusterAt("1.34.9", twoWorkers), controlPlane},
+		"a pool's patch release":                      {clusterAt("1.34.3", held), clusterAt("1.34.3", "pools: {web: {kubernetes: 1.33.9}}"), "web"},
+		"an override":                                 {clusterAt("1.34.3", held), clusterAt("1.34.3", "versions: {runc: 1.4.99}\n"+held), controlPlane},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			// As if the drover that created it had an older default.
-			r := created(t, clusterAt("1.34.3", "versions: {runc: 1.4.0}\npools: {web: {kubernetes: 1.33.1}}"))
+			// As if the drover that created it had older defaults.
+			r := created(t, clusterAt("1.34.3", "versions: {runc: 1.4.0, etcd: 3.6.1}\npools: {web: {kubernetes: 1.33.1}}"))
 			r.forgetOverrides()
 			r.must(r.up(c.before, Options{}))
 			pinned := r.record().Versions
@@ -69,4 +70,41 @@ func TestAHeldPoolDropsAnOverrideHoweverManyRunsThatTakes(t *testing.T) {
 			t.Errorf("after %+v it runs runc %s, and not %s", first, got.Runc, usual.Runc)
 		}
 	}
+}
+
+func TestDroppedOverridesStayDroppedWhenAnUpgradeIsTakenBack(t *testing.T) {
+	t.Parallel()
+	const rest = "etcd: {size: 1}\npools: {web: {}}"
+	r := created(t, clusterAt("1.34.3", "versions: {coreDNS: 1.14.0, etcd: 3.6.1}\n"+rest))
+	r.must(r.up(clusterAt("1.34.3", rest), Options{}))
+	pinned := r.record().Versions
+	r.must(r.up(clusterAt("1.34.9", rest), Options{NoRoll: true}))
+	if r.must(r.up(clusterAt("1.34.3", rest), Options{})); r.record().Versions != pinned || pinned.CoreDNS == "1.14.0" || pinned.Etcd == "3.6.1" {
+		t.Errorf("pinned %+v, and before %+v", r.record().Versions, pinned)
+	}
+}
+
+func TestARestoreGoesBackOnAHalfDoneUpgradeHoweverItIsInterrupted(t *testing.T) {
+	t.Parallel()
+	before := clusterAt("'1.34'", twoWorkers)
+	atEveryWrite(t, func(t *testing.T, writes int) bool {
+		r := created(t, clusterAt("1.34.3", twoWorkers))
+		r.cloud.watch = func(string) {
+			if record, _, _ := readRecord(r.ctx, r.cloud.dir); record.Pools[controlPlane].Joined != "" {
+				r.cloud.killAfter = 0
+			}
+		}
+		r.killed(1000, func(r rig) error { return r.up(clusterAt("1.34.9", twoWorkers), Options{}) })
+		if r.cloud.watch = nil; r.record().Pools[controlPlane].Joined == "" {
+			t.Fatal("no machine has joined with the upgrade")
+		}
+		killed := r.killed(writes, func(r rig) error { return r.restore(before, "") })
+		if killed {
+			r.must(r.restore(before, ""))
+		}
+		if r.plans(before, Options{}); !r.runs(controlPlane, "1.34.3") {
+			t.Errorf("the machines are %v", r.cloud.machines)
+		}
+		return killed
+	})
 }
