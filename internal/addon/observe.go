@@ -92,6 +92,16 @@ func (c *Client) describe(ctx context.Context, r *Release, revision int) error {
 	case last.Info.Status != common.StatusDeployed:
 		r.Fault = "its last change did not finish"
 	}
+	if r.Mark.Preset && last.Info.Status != common.StatusDeployed {
+		// A preset stays pinned to the version that last worked.
+		revisions, err := readHistory(c.storageIn(r.Home), r.Name)
+		if err != nil {
+			return err
+		}
+		if good := revisions.good(); good >= 0 && markOf(revisions[good]).Preset {
+			r.Mark.Version = markOf(revisions[good]).Version
+		}
+	}
 	refs, err := c.refsIn(last)
 	if err != nil {
 		return err

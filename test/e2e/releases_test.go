@@ -46,6 +46,7 @@ func (s *shared) releases(t *testing.T) {
 		"killed": releases.killedAtEveryWrite, "data": releases.dataStays, "theirs": releases.othersAreLeftAlone,
 		"failed": releases.failures, "drift": releases.drift, "stuck": releases.stuckStatefulSet, "hooks": releases.hooks,
 		"moved": releases.apiVersionMoves, "gone": releases.removedWhileRead, "again": releases.uninstalledWithHistory,
+		spec.MetricsServer: releases.presetTakenBack,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -80,14 +81,18 @@ func (r releases) run(settings string, apply bool) (plan string, _ error) {
 	client, err := addon.Connect(ctx, config, r.owner)
 	bed.Must(r, err)
 	text := "apiVersion: drover/v1\nkind: Cluster\nname: a\nlocal: {}\n"
-	if settings != "" {
+	switch {
+	case settings == "":
+	case r.name == spec.MetricsServer:
+		text += fmt.Sprintf("addons: {%s: {%s}}", r.name, settings) // a preset has its own namespace
+	default:
 		text += fmt.Sprintf("addons: {%s: {namespace: %[1]s, %s}}", r.name, settings)
 	}
 	file, err := spec.Read(filepath.Join(r.dir, "cluster.yaml"), strings.NewReader(text))
 	bed.Must(r, err)
-	addons, err := addon.Load(file, addon.Setting{Owner: r.owner})
-	bed.Must(r, err)
 	live, err := client.Observe(ctx, func(name string) bool { return name == r.name })
+	bed.Must(r, err)
+	addons, err := addon.Load(file, addon.Setting{Owner: r.owner, Installed: addon.Marks(live)})
 	bed.Must(r, err)
 	steps, err := addon.Compare(addons, live)
 	if err != nil || len(steps) == 0 {
@@ -189,6 +194,27 @@ func (r releases) killedAtEveryWrite() {
 			r.Fatalf("no run had more than %d writes", writes)
 		}
 	}
+}
+
+func (r releases) presetTakenBack() {
+	for _, version := range []string{"1.0.0", "2.0.0"} {
+		r.repository.Publish(r, r.name, version, configMap("preset-"+version))
+	}
+	unversioned := fmt.Sprintf("repository: %q", r.repository.URL)
+	r.up(unversioned + ", version: 1.0.0")
+	// Far enough for Helm to have recorded the upgrade, and no further.
+	for doomed := r; ; {
+		doomed.writes++
+		if _, err := doomed.run(unversioned+", version: 2.0.0", true); !errors.Is(err, errKilled) {
+			r.Fatalf("the upgrade ended with %v", err)
+		}
+		if plan, _ := r.run(unversioned+", version: 1.0.0", false); plan != "" {
+			break
+		}
+	}
+	r.up(unversioned)
+	r.plans(unversioned+", version: 1.0.0", "")
+	r.up("")
 }
 
 func (r releases) dataStays() {

@@ -65,7 +65,7 @@ func (l *layout) addAddons(identities needed) {
 				return addonState{}, unless(err, inUse)
 			},
 			fixes: func(state addonState) []fix {
-				if state.Status == ekstypes.AddonStatusCreateFailed && state.Tags[clusterTag] == l.ID {
+				if doomed := state.Status == ekstypes.AddonStatusCreateFailed || state.Status == ekstypes.AddonStatusDeleting; doomed && state.Tags[clusterTag] == l.ID {
 					// No update mends that.
 					return when(true, "install it anew"+addonIssues(state.Addon), func(ctx context.Context) error {
 						if err := l.deleteAddon(ctx, name); err != nil {

@@ -41,6 +41,18 @@ poolDefaults: {labels: {tier: web}, taints: ["a=b:NoSchedule"]}
 pools: {web: {size: 2}, rocket: {os: bottlerocket, machine: m7g.large}, managed: {managed: true, size: 2}}`
 }
 
+func TestAnAddonThatIsWantedAgainWhileItIsDeletedComesBack(t *testing.T) {
+	onEKS(t, func(e *eksRig) {
+		const file = "addons: {metrics-server: {}}\npools: {web: {}}"
+		e.up(file)
+		name := new("metrics-server")
+		got(e.eks.DeleteAddon(e.ctx, &eks.DeleteAddonInput{ClusterName: &e.name, AddonName: name}))(e.rig)
+		e.must(e.tryUp(file, cluster.Options{}))
+		time.Sleep(time.Hour)
+		got(e.eks.DescribeAddon(e.ctx, &eks.DescribeAddonInput{ClusterName: &e.name, AddonName: name}))(e.rig)
+	})
+}
+
 func TestAnEKSClusterWithEverythingComesAndGoes(t *testing.T) {
 	onEKS(t, func(e *eksRig) {
 		file := e.everything()
