@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
-	"helm.sh/helm/v4/pkg/kube"
+	helmkube "helm.sh/helm/v4/pkg/kube"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -27,6 +27,8 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/klog/v2"
+
+	"github.com/drover-project/drover/internal/kube"
 )
 
 const (
@@ -51,7 +53,7 @@ type Client struct {
 
 // tameHelm is for the whole process. Helm's warnings go to the standard log, and quote values.
 var tameHelm = sync.OnceFunc(func() {
-	kube.ManagedFieldsManager = fieldManager
+	helmkube.ManagedFieldsManager = fieldManager
 	log.SetOutput(io.Discard)
 	klog.SetLogger(klog.Logger{})
 })
@@ -76,7 +78,7 @@ func Connect(ctx context.Context, config *rest.Config, owner Owner) (*Client, er
 // AwaitAPI waits until the server is ready, and takes this client for an administrator.
 func (c *Client) AwaitAPI(ctx context.Context, limit time.Duration) error {
 	_, err := backoff.Retry(ctx, func() (*corev1.Namespace, error) {
-		if err := c.typed.CoreV1().RESTClient().Get().AbsPath("/readyz").Do(ctx).Error(); err != nil {
+		if err := kube.Ready(ctx, c.typed); err != nil {
 			return nil, err
 		}
 		return c.typed.CoreV1().Namespaces().Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{})

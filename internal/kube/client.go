@@ -3,6 +3,8 @@ package kube
 
 import (
 	"context"
+	"errors"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime"
@@ -54,5 +56,17 @@ func Kubeconfig(name, server, authority string, user clientcmd.AuthInfo) clientc
 func Ready(ctx context.Context, client kubernetes.Interface) error {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	return client.CoreV1().RESTClient().Get().AbsPath("/readyz").MaxRetries(0).Do(ctx).Error()
+	report, err := client.CoreV1().RESTClient().Get().AbsPath("/readyz").MaxRetries(0).DoRaw(ctx)
+	// The error quotes the report, in which dozens of passing checks bury those that fail.
+	var failing []string
+	for line := range strings.Lines(string(report)) {
+		if check, failed := strings.CutPrefix(line, "[-]"); failed {
+			name, _, _ := strings.Cut(check, " ")
+			failing = append(failing, name)
+		}
+	}
+	if err != nil && len(failing) > 0 {
+		return errors.New("these checks fail: " + strings.Join(failing, ", "))
+	}
+	return err
 }
