@@ -40,6 +40,9 @@ const (
 	containerPath = "run/systemd/container"
 	cgroup2Path   = "sys/fs/cgroup/cgroup.controllers"
 	firewalldPath = "run/firewalld"
+	hostsPath     = "etc/hosts"
+	resolverPath  = "etc/resolv.conf"
+	resolvedPath  = "run/systemd/resolve/resolv.conf"
 )
 
 const (
@@ -49,7 +52,7 @@ const (
 
 // probeScript changes nothing. It starts few programs, since fifty hosts may share a hypervisor.
 var probeScript = `set +e; exec 2>/dev/null
-for path in ` + strings.Join([]string{systemdPath, containerPath, cgroup2Path, firewalldPath}, " ") + `; do [ -e $path ] && echo "present:$path"; done
+for path in ` + strings.Join([]string{systemdPath, containerPath, cgroup2Path, firewalldPath, hostsPath, resolverPath, resolvedPath}, " ") + `; do [ -e $path ] && echo "present:$path"; done
 for dir in ` + strings.Join(boot.NodeDirs, " ") + `; do for path in .$dir/*; do
 	[ -e "$path" ] && [ "${path##*/}" != lost+found ] && echo "installed:$dir" && break
 done; done
@@ -123,7 +126,7 @@ func (f *facts) readFile(path, line string) {
 		} else if key == "ID" || key == "ID_LIKE" {
 			f.family = append(f.family, strings.Fields(value)...)
 		}
-	case "etc/resolv.conf", "run/systemd/resolve/resolv.conf":
+	case resolverPath, resolvedPath:
 		resolver, err := netip.ParseAddr(words[1])
 		f.resolves = f.resolves || words[0] == "nameserver" && err == nil && !resolver.IsLoopback()
 	case "etc/ufw/ufw.conf":

@@ -206,6 +206,12 @@ func checkSystem(in inspection) {
 	if strings.HasPrefix(f.node, "localhost") || len(validation.IsDNS1123Subdomain(f.node)) > 0 || len(f.node) > 63 {
 		in.refuse("its host name %q cannot be a node's; change it with `hostnamectl set-hostname`", f.node)
 	}
+	if !has(hostsPath) {
+		in.refuse("it has no /etc/hosts, without which etcd and the pod network cannot start; create one")
+	}
+	if !has(resolverPath) && !has(resolvedPath) {
+		in.refuse("its /etc/resolv.conf is missing or a broken link, and no pod can start without it; an empty one will do")
+	}
 	if len(f.machineID) != 32 {
 		in.refuse("it has no /etc/machine-id; run `systemd-machine-id-setup`")
 	}

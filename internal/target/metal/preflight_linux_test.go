@@ -31,6 +31,8 @@ func TestEveryProblemOfEveryHostIsReportedAtOnce(t *testing.T) {
 		{"down", func(name string) { r.servers[name].SetDown(true) }, ""},
 		{"sysv", remove(systemdPath), "it does not run systemd"},
 		{"cgroups", remove(cgroup2Path), "it uses cgroup v1"},
+		{"hostless", remove(hostsPath), "it has no /etc/hosts"},
+		{"resolverless", remove(resolverPath), "its /etc/resolv.conf is missing"},
 		{"swap", write("proc/swaps", "Filename Type\n/dev/sda2 partition\n"), "swap is on"},
 		{"clock", program("date", "echo 1000000000"), "its clock is"},
 		{"disk", program("df", "echo /dev/sda 9 9 1048576 99% /"), "it has 1.0 GiB free"},

@@ -44,7 +44,7 @@ func (r *rig) add(names ...string) {
 		r.servers[name] = s
 		for path, text := range map[string]string{
 			"etc/machine-id": fmt.Sprintf("%x", rand.Text()[:16]), "etc/os-release": "PRETTY_NAME=\"Debian 13\"\nID=debian",
-			"etc/resolv.conf": "nameserver 192.0.2.1", "etc/systemd/system/ssh.service": "", "var/lib/dpkg/status": "", "opt/theirs": "",
+			hostsPath: "127.0.0.1 localhost", resolverPath: "nameserver 192.0.2.1", "etc/systemd/system/ssh.service": "", "var/lib/dpkg/status": "", "opt/theirs": "",
 			"proc/sys/kernel/hostname": name, "proc/sys/kernel/osrelease": "6.12.48+deb13-amd64", "proc/meminfo": "MemTotal:  8000000 kB",
 			"proc/swaps": "Filename Type Size", "proc/net/tcp": "   0: 00000000:0016 00000000:0000 0A 00000000:00000000",
 			systemdPath + "/unit": "", cgroup2Path: "cpu",
