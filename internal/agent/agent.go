@@ -153,6 +153,7 @@ func (a *agent) boot(ctx context.Context, duties *errgroup.Group) error {
 	if err := a.startKubelet(ctx); err != nil {
 		return err
 	}
+	start(reportStuckPods)
 	if a.volume != "" || a.controls() && a.settings.DedicatedEtcd {
 		start(a.followEtcdHosts)
 	}

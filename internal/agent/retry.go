@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"strings"
 	"time"
 
 	"github.com/drover-project/drover/internal/sleep"
@@ -40,7 +41,7 @@ func retry(ctx context.Context, waitingFor string, delay time.Duration, attempt 
 			step(waitingFor)
 			reported = time.Now()
 		case time.Since(reported) > max(20*time.Second, waited/4):
-			step(waitingFor + " (" + err.Error() + ")")
+			step(fmt.Sprintf("%s (%.300s)", waitingFor, strings.ReplaceAll(err.Error(), "\n", "; ")))
 			reported = time.Now()
 		}
 		if !sleep.For(ctx, min(delay+waited/100, 10*time.Second)) {
