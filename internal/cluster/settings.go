@@ -84,9 +84,12 @@ func (w *work) writeRecords(ctx context.Context) error {
 					revision = Revision{Template: p.template, Versions: p.versions, Arch: p.arch, Bundle: w.bundles[p.flavour()]}
 				}
 				overrides := w.File.Versions
+				// Versions names the bundle, and so keeps the CoreDNS and dedicated etcd that it began with.
 				if p.role == target.ControlPlane && revision.Versions.CoreDNS != p.versions.CoreDNS {
-					// Versions names the bundle, and so keeps the CoreDNS that it began with.
 					overrides.CoreDNS = revision.Overrides.CoreDNS
+				}
+				if p.role == target.ControlPlane && revision.Versions.Etcd != p.versions.Etcd {
+					overrides.Etcd = revision.Overrides.Etcd
 				}
 				revision.Overrides = overrides
 				stored.Revisions[p.revision] = revision

@@ -84,6 +84,17 @@ func TestDroppedOverridesStayDroppedWhenAnUpgradeIsTakenBack(t *testing.T) {
 	}
 }
 
+func TestAnOverrideOfEtcdThatNeverRanStaysDropped(t *testing.T) {
+	t.Parallel()
+	const rest = "etcd: {size: 1}\npools: {web: {}}"
+	r := created(t, clusterAt("1.34.3", rest))
+	r.must(r.up(clusterAt("1.34.9", "versions: {etcd: 3.6.99}\n"+rest), Options{NoRoll: true}))
+	r.must(r.up(clusterAt("1.34.9", rest), Options{NoRoll: true}))
+	if r.must(r.up(clusterAt("1.34.9", rest), Options{})); r.record().Versions.Etcd == "3.6.99" {
+		t.Errorf("pinned %+v", r.record().Versions)
+	}
+}
+
 func TestARestoreGoesBackOnAHalfDoneUpgradeHoweverItIsInterrupted(t *testing.T) {
 	t.Parallel()
 	before := clusterAt("'1.34'", twoWorkers)
