@@ -133,6 +133,8 @@ func (p *pool) whoseTurn() *member {
 		return cmp.Or(
 			trueFirst(a.silent(), b.silent()),
 			trueFirst(!a.voting(), !b.voting()),
+			// The hosts that stay must be able to carry the store.
+			trueFirst(a.Unreached, b.Unreached),
 			trueFirst(a.leaving(), b.leaving()),
 			trueFirst(a.sick(), b.sick()),
 			trueFirst(a.surplus(), b.surplus()))

@@ -48,6 +48,23 @@ func TestAHostThatBrokeTheOnlyAPIServerIsTakenBackWithoutIt(t *testing.T) {
 	s.want(fmt.Sprint(actions) == "[reconfigure "+host.Node+"]", "the actions are %v", actions)
 }
 
+func TestOfTwoDroppedControlPlaneHostsTheOneOutOfReachGoesFirst(t *testing.T) {
+	for unreached := range 2 {
+		s := begin(t)
+		s.Establish(sim.Pool{Name: controlPlane, Role: target.ControlPlane, Strategy: target.InPlace, Min: 3, Max: 3, Revision: v1, Roll: sim.DefaultRoll()}, 3)
+		snapshot := s.Snapshot(roll.Options{})
+		snapshot.Pools[0].Min, snapshot.Pools[0].Max = 1, 1
+		hosts := snapshot.Fleet.Machines
+		for i := range 2 {
+			hosts[i].Unlisted, hosts[i].Marks.Surplus, hosts[i].Unreached = true, target.Unwanted, i == unreached
+		}
+
+		actions := fmt.Sprint(actionsOf(roll.Decide(snapshot)))
+
+		s.want(strings.Contains(actions, hosts[unreached].Node) && !strings.Contains(actions, hosts[1-unreached].Node), "the actions are %v", actions)
+	}
+}
+
 func TestASwappedHostIsReplacedFirstEvenDuringACanary(t *testing.T) {
 	s := begin(t)
 	s.poolWith(target.InPlace, "metal", 3).Revision = v2

@@ -205,6 +205,20 @@ func TestTheLastSurvivorCarriesOnOnceTheRestAreKnownToBeGone(t *testing.T) {
 	r.want(r.client(true, "a", "c", "d"), "key", "one")
 }
 
+func TestTheStoreIsNotHandedToHostsThatDoNotAnswer(t *testing.T) {
+	r := newRack(t)
+	s := r.client(true, abc...)
+	r.put(s, "one")
+	rest := r.enlist("a", "c")
+	r.down.Store("c", true)
+	if err := s.SetMembers(t.Context(), rest); !errors.Is(err, quorum.ErrNoQuorum) {
+		t.Errorf("got %v", err)
+	}
+	r.put(r.client(true, abc...), "two")
+	r.must(s.SetMembers(t.Context(), r.enlist("a", "b")))
+	r.want(r.client(true, "a"), "key", "two")
+}
+
 func TestReadingChangesNothing(t *testing.T) {
 	r := newRack(t)
 	r.put(r.client(true, abc...), "one")

@@ -367,6 +367,13 @@ func (s *Store) SetMembers(ctx context.Context, members []Member) error {
 	if err != nil || slices.Equal(document.Members, members) && len(document.Former) == 0 {
 		return err
 	}
+	// Once the document names them, nothing can be read or taken back without most of them.
+	able := func(p *poll) bool { return p.carried(Document{Members: members}, answered) }
+	if p, err := s.ask(ctx, Request{}, members, 0, able); err != nil {
+		return err
+	} else if !able(p) {
+		return fmt.Errorf("the store stays where it is, since after the change: %w", p.failure())
+	}
 	if err := s.spread(ctx, document, members); err != nil {
 		return err
 	}
