@@ -99,7 +99,8 @@ func (c *Client) describe(ctx context.Context, r *Release, revision int) error {
 			return err
 		}
 		if good := revisions.good(); good >= 0 && markOf(revisions[good]).Preset {
-			r.Mark.Version = markOf(revisions[good]).Version
+			worked := markOf(revisions[good])
+			r.Mark.Version, r.Mark.Archive = worked.Version, worked.Archive
 		}
 	}
 	refs, err := c.refsIn(last)

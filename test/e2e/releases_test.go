@@ -212,7 +212,10 @@ func (r releases) presetTakenBack() {
 			break
 		}
 	}
-	r.up(unversioned)
+	if plan, err := r.run(unversioned, true); err != nil || plan == "" || strings.Contains(plan, "another chart") {
+		r.Errorf("the plan is %q, %v", plan, err)
+	}
+	r.plans(unversioned, "")
 	r.plans(unversioned+", version: 1.0.0", "")
 	r.up("")
 }
