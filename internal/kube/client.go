@@ -7,8 +7,10 @@ import (
 	"strings"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	clientcmd "k8s.io/client-go/tools/clientcmd/api"
 
@@ -57,6 +59,12 @@ func Ready(ctx context.Context, client kubernetes.Interface) error {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
 	report, err := client.CoreV1().RESTClient().Get().AbsPath("/readyz").MaxRetries(0).DoRaw(ctx)
+	if err == nil {
+		return nil
+	}
+	if status, undecodable := runtime.Decode(scheme.Codecs.UniversalDeserializer(), report); undecodable == nil {
+		return apierrors.FromObject(status)
+	}
 	// The error quotes the report, in which dozens of passing checks bury those that fail.
 	var failing []string
 	for line := range strings.Lines(string(report)) {
@@ -65,7 +73,7 @@ func Ready(ctx context.Context, client kubernetes.Interface) error {
 			failing = append(failing, name)
 		}
 	}
-	if err != nil && len(failing) > 0 {
+	if len(failing) > 0 {
 		return errors.New("these checks fail: " + strings.Join(failing, ", "))
 	}
 	return err

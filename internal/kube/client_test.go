@@ -18,6 +18,7 @@ func TestAnUnreadyAPIServerIsKnownByTheChecksThatFail(t *testing.T) {
 	}{
 		{200, "ok", "<nil>"},
 		{500, "[-]etcd failed: reason withheld\n" + passing + "[-]shutdown failed: reason withheld\nreadyz check failed", "these checks fail: etcd, shutdown"},
+		{403, `{"kind": "Status", "apiVersion": "v1", "status": "Failure", "code": 403, "message": "no such role"}`, "no such role"},
 		{502, "no backend", "no backend"},
 	} {
 		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { http.Error(w, test.report, test.status) }))
@@ -26,7 +27,7 @@ func TestAnUnreadyAPIServerIsKnownByTheChecksThatFail(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if got := fmt.Sprint(Ready(t.Context(), client)); !strings.Contains(got, test.want) || strings.Contains(got, "[+]") {
+		if got := fmt.Sprint(Ready(t.Context(), client)); !strings.Contains(got, test.want) || strings.ContainsAny(got, "[{") {
 			t.Errorf("want %q, got %s", test.want, got)
 		}
 	}
