@@ -122,6 +122,7 @@ func podsOn(info ec2types.InstanceTypeInfo, prefixes, managed bool) int {
 }
 
 // density works out maxPods. Left alone, both systems derive it from the machine's own type, but know nothing of prefixes.
+// The result is part of a revision, so to change one is to roll every pool that has it.
 func density(pool spec.Pool, types []ec2types.InstanceTypeInfo, prefixes bool) (all int, byType, warning string) {
 	pods := func(info ec2types.InstanceTypeInfo) int {
 		if pool.MaxPods > 0 {
