@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"github.com/gofrs/flock"
 
 	"github.com/drover-project/drover/internal/backup"
@@ -28,7 +29,14 @@ func (a *agent) takeSnapshot(ctx context.Context, reason backup.Reason) (s backu
 	defer lock.Close()
 	defer os.RemoveAll(snapshotDir)
 
-	view, err := a.viewEtcd(ctx)
+	// A member that is slow to answer is a reason for a snapshot, and none against it.
+	view, err := backoff.Retry(ctx, func() (etcdView, error) {
+		view, err := a.viewEtcd(ctx)
+		if err != nil && !errors.Is(err, context.DeadlineExceeded) {
+			err = backoff.Permanent(err)
+		}
+		return view, err
+	}, backoff.WithMaxElapsedTime(30*time.Second))
 	if err != nil {
 		return s, err
 	}

@@ -26,6 +26,8 @@ func TestRecovery(t *testing.T) {
 	s.kube = s.Kube(t)
 	s.DeployWeb(t, s.kube)
 	s.kube.Ctl(t, "create", "secret", "generic", "treasure", "--from-literal=text="+treasure)
+	// A backup outlasts an etcd that is too busy to answer.
+	s.On(t, s.Nodes(t, "control-plane")[0], "pkill -STOP -x etcd && systemd-run --quiet sh -c 'sleep 5; pkill -CONT -x etcd'")
 	s.Run(t, "backup", "--out", "before-rotation.tar")
 
 	s.takeTurns(t, []step{
