@@ -41,6 +41,8 @@ func Reset(ctx context.Context) error {
 		func() error { return stopUnit(ctx, "kubelet") },
 		func() error { return stopUnit(ctx, "containerd") },
 		func() error { return persist(ctx, "containers to stop", killContainers) },
+		// Its cgroups would keep their limits until a reboot.
+		func() error { return run(ctx, "systemctl", "stop", "kubepods.slice") },
 		unmountAll, resetNetwork, removeFiles,
 		func() error { return run(ctx, "systemctl", "daemon-reload") },
 	} {
