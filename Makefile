@@ -49,6 +49,7 @@ bench: tools build
 	$(REAL_TEST) -timeout 90m -v ./test/bench ./test/scale ./test/metal -run '^$$' -bench . -benchtime 1x
 
 soak: tools build
+	$(AS_ROOT) scripts/install-tools qemu-system-x86 e2fsprogs
 	go test -timeout 2h ./internal/roll -run Simulation -seeds 50000
 	$(REAL_TEST) -timeout 1h ./internal/bundle -run TestGoBuildsKubeadm
 	$(REAL_TEST) -timeout 1h -v ./test/e2e -run Killed -kill-rounds 10 -kill-seed 2
@@ -57,6 +58,7 @@ soak: tools build
 	$(REAL_TEST) -timeout 1h -v ./test/aws -long
 	$(REAL_TEST) -timeout 1h -v ./test/metal -long
 	$(REAL_TEST) -timeout 1h -v ./test/oke -long
+	$(REAL_TEST) -timeout 90m -v ./test/vm
 
 $(GORELEASER):
 	micromamba create --yes --quiet --prefix $(CURDIR)/bin/goreleaser-$(GORELEASER_VERSION) --channel conda-forge goreleaser=$(GORELEASER_VERSION)

@@ -1,0 +1,134 @@
+//go:build e2e && linux
+
+package vm
+
+import (
+	"context"
+	"crypto/sha256"
+	_ "embed"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/drover-project/drover/test/bed"
+)
+
+//go:embed disk.sh
+var diskScript string
+
+func diskDir() string {
+	return filepath.Join(bed.CacheDir(), "tests", fmt.Sprintf("vm-%.4x", sha256.Sum256([]byte(diskScript))))
+}
+
+func buildDisk(ctx context.Context) error {
+	if _, err := os.Stat(diskDir()); err == nil {
+		return nil
+	}
+	partial := diskDir() + ".partial"
+	build := exec.CommandContext(ctx, "sh", "-c", `rm -rf "$1"; mkdir -p "${1%/*}"`+"\n"+diskScript, "sh", partial)
+	build.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
+	if out, err := build.CombinedOutput(); err != nil {
+		return fmt.Errorf("building the guests' disk: %w\n%s", err, out)
+	}
+	return os.Rename(partial, diskDir())
+}
+
+// room is a bridge with no way out, and an operator's folder with a key for the guests on it.
+type room struct {
+	*bed.Cluster
+	addresses map[string]string
+}
+
+const sshConfig = `Host *
+  User root
+  IdentityFile vm-key
+  IdentitiesOnly yes
+  UserKnownHostsFile known_hosts
+  StrictHostKeyChecking accept-new
+  KexAlgorithms curve25519-sha256
+  LogLevel ERROR
+`
+
+func newRoom(t *testing.T, guests ...string) *room {
+	r := &room{&bed.Cluster{Name: "vm", Dir: t.TempDir(), Binary: filepath.Join(bed.Root(), "bin", "drover"), Source: bed.Source()}, map[string]string{}}
+	r.Run(t, "init", "metal", "--name", r.Name, "--key")
+	r.here(t, "ip link add guests up type bridge && ip address add 172.30.0.1/24 dev guests")
+	t.Cleanup(func() { r.here(t, "ip link delete guests") })
+	var config string
+	for n, name := range guests {
+		r.addresses[name] = fmt.Sprint("172.30.0.", 10+n)
+		config += fmt.Sprintf("Host %s\n  HostName %s\n", name, r.addresses[name])
+		r.boot(t, name, n)
+	}
+	bed.Must(t, os.WriteFile(filepath.Join(r.Dir, "ssh_config"), []byte(config+sshConfig), 0o600))
+	for _, name := range guests {
+		bed.Eventually(t, "sshd on "+name, func() error {
+			_, err := r.try(name, "true")
+			return err
+		})
+	}
+	return r
+}
+
+// boot starts a guest, whose writes to the disk last until the test ends.
+func (r *room) boot(t *testing.T, name string, n int) {
+	r.here(t, fmt.Sprintf("ip tuntap add %[1]s mode tap && ip link set %[1]s up master guests", name))
+	console := filepath.Join(r.Dir, name+".console")
+	// With cx16, a guest's kernel can panic under QEMU 7.2.
+	qemu := exec.Command("qemu-system-x86_64", "-nodefaults", "-display", "none", "-serial", "file:"+console,
+		"-accel", "tcg", "-cpu", "Westmere,-cx16", "-smp", "2", "-m", "4G", "-device", "virtio-rng",
+		"-drive", "file=disk,format=raw,if=virtio,snapshot=on",
+		"-nic", fmt.Sprintf("tap,ifname=%s,script=no,downscript=no,model=virtio,mac=52:54:00:00:00:%02x", name, n+1),
+		"-fw_cfg", "opt/io.systemd.credentials/ssh.authorized_keys.root,file="+filepath.Join(r.Dir, "vm-key.pub"),
+		"-kernel", "vmlinuz", "-initrd", "initrd.img",
+		"-append", fmt.Sprintf("root=/dev/vda rw console=ttyS0 quiet audit=0 mitigations=off net.ifnames=0 systemd.firstboot=no systemd.hostname=%s ip=%s::172.30.0.1:255.255.255.0::eth0:none", name, r.addresses[name]))
+	qemu.Dir, qemu.Stderr = diskDir(), os.Stderr
+	// A test that times out runs no clean-up. The death signal follows the thread.
+	runtime.LockOSThread()
+	qemu.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	bed.Must(t, qemu.Start())
+	t.Cleanup(func() {
+		if t.Failed() {
+			text, _ := os.ReadFile(console)
+			logs, _ := r.try(name, "tail -n 30 /var/log/drover.log; journalctl -n 25 --no-pager -o cat | cut -c-300")
+			t.Logf("%s:\n%s\n%s", name, text[max(0, len(text)-2000):], logs)
+		}
+		bed.Must(t, qemu.Process.Kill())
+		_ = qemu.Wait() // it was killed
+		r.here(t, "ip link delete "+name)
+	})
+}
+
+func (r *room) run(args ...string) (string, error) {
+	command := exec.Command(args[0], args[1:]...)
+	command.Dir = r.Dir
+	out, err := command.CombinedOutput()
+	if err != nil {
+		return string(out), fmt.Errorf("%q: %w: %s", args, err, out)
+	}
+	return strings.TrimSpace(string(out)), nil
+}
+
+// here runs a script in the operator's folder.
+func (r *room) here(t *testing.T, script string, args ...string) {
+	t.Helper()
+	_, err := r.run(append([]string{"sh", "-c", script, "sh"}, args...)...)
+	bed.Must(t, err)
+}
+
+func (r *room) try(guest, script string) (string, error) {
+	return r.run("ssh", "-F", "ssh_config", "-o", "ConnectTimeout=30", guest, script)
+}
+
+// on runs a script on a guest.
+func (r *room) on(t *testing.T, guest, script string) string {
+	t.Helper()
+	out, err := r.try(guest, script)
+	bed.Must(t, err)
+	return out
+}
