@@ -63,7 +63,7 @@ done; done
 for tool in systemctl ip flock sha256sum modprobe; do command -v $tool >/dev/null || echo "missing:$tool"; done
 command -v iptables >/dev/null || command -v nft >/dev/null || echo "present:` + noHostPorts + `"
 [ -e ` + containerPath + ` ] || for module in ` + kernelModules + `; do [ -d sys/module/$module ] || modprobe -qn $module || echo "module:$module"; done
-grep -HE '^[^#]' etc/machine-id etc/os-release etc/resolv.conf run/systemd/resolve/resolv.conf etc/ufw/ufw.conf proc/swaps etc/ssh/ssh_host_*_key.pub proc/sys/kernel/hostname proc/sys/kernel/osrelease
+grep -HE '^[^#]' etc/machine-id etc/os-release ` + resolverPath + ` ` + resolvedPath + ` etc/ufw/ufw.conf proc/swaps etc/ssh/ssh_host_*_key.pub proc/sys/kernel/hostname proc/sys/kernel/osrelease
 grep -HE '^MemTotal| 0A 0|:2118 0+:0000 ' proc/meminfo proc/net/tcp proc/net/tcp6 proc/net/udp
 echo address:; ip -o -4 address
 echo route:; ip -4 route
