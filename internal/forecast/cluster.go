@@ -68,7 +68,12 @@ type Ref struct {
 	Name      string `json:"name"`
 }
 
-func (r Ref) String() string { return r.Kind + " " + r.Namespace + "/" + r.Name }
+func (r Ref) String() string {
+	if r.Namespace == "" {
+		return r.Kind + " " + r.Name
+	}
+	return r.Kind + " " + r.Namespace + "/" + r.Name
+}
 
 // PodKind says what happens when a pod is evicted.
 type PodKind int
@@ -163,6 +168,8 @@ type Finding struct {
 	Harm Harm `json:"allow,omitempty"`
 	// Total is set if accepting it could leave the workload with no ready pod.
 	Total bool `json:"-"`
+	// Among is set if all that is Certain is that one of these workloads has a Pending pod. Findings share it.
+	Among []Ref `json:"-"`
 }
 
 // Result is a forecast.

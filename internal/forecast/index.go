@@ -1,0 +1,116 @@
+package forecast
+
+import (
+	"iter"
+
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/selection"
+)
+
+type label struct{ key, value string }
+
+// requiredLabels are those that everything the selector matches must have.
+func requiredLabels(selector labels.Selector) []label {
+	var required []label
+	requirements, _ := selector.Requirements()
+	for _, requirement := range requirements {
+		switch requirement.Operator() {
+		case selection.Equals, selection.DoubleEquals, selection.In:
+			values := requirement.ValuesUnsorted()
+			if len(values) == 1 {
+				required = append(required, label{requirement.Key(), values[0]})
+			}
+		}
+	}
+	return required
+}
+
+// selectorIndex finds the selectors that may match some labels without trying every one. Each is
+// filed under a label that it requires, or under the empty label if it requires none.
+type selectorIndex[T any] map[label][]T
+
+func (index selectorIndex[T]) add(selector labels.Selector, item T) {
+	// The rarest label, since all the selectors may have another in common.
+	var rarest label
+	for i, l := range requiredLabels(selector) {
+		if i == 0 || len(index[l]) < len(index[rarest]) {
+			rarest = l
+		}
+	}
+	index[rarest] = append(index[rarest], item)
+}
+
+func (index selectorIndex[T]) candidates(set labels.Set) iter.Seq[T] {
+	return func(yield func(T) bool) {
+		if len(index) == 0 {
+			return
+		}
+		yieldAll := func(l label) bool {
+			for _, item := range index[l] {
+				if !yield(item) {
+					return false
+				}
+			}
+			return true
+		}
+		for key, value := range set {
+			if !yieldAll(label{key, value}) {
+				return
+			}
+		}
+		yieldAll(label{})
+	}
+}
+
+// podIndex finds the pods that a selector matches. It indexes a label when it is first asked for.
+type podIndex struct {
+	byNamespace map[string][]*pod
+	byLabel     map[namespacedKey]map[string][]*pod
+}
+
+type namespacedKey struct{ namespace, key string }
+
+func newPodIndex(pods []*pod) *podIndex {
+	index := &podIndex{byNamespace: map[string][]*pod{}, byLabel: map[namespacedKey]map[string][]*pod{}}
+	for _, p := range pods {
+		index.byNamespace[p.Namespace] = append(index.byNamespace[p.Namespace], p)
+	}
+	return index
+}
+
+func (index *podIndex) matching(selector podSelector) []*pod {
+	var matching []*pod
+	required := requiredLabels(selector.labels)
+	for namespace, candidates := range index.byNamespace {
+		if !selector.covers(namespace) {
+			continue
+		}
+		for _, l := range required {
+			labelled := index.labelled(namespace, l)
+			if len(labelled) < len(candidates) {
+				candidates = labelled
+			}
+		}
+		for _, p := range candidates {
+			if selector.labels.Matches(p.Labels) {
+				matching = append(matching, p)
+			}
+		}
+	}
+	return matching
+}
+
+func (index *podIndex) labelled(namespace string, l label) []*pod {
+	byValue, built := index.byLabel[namespacedKey{namespace, l.key}]
+	if !built {
+		byValue = map[string][]*pod{}
+		for _, p := range index.byNamespace[namespace] {
+			value, found := p.Labels[l.key]
+			if found {
+				byValue[value] = append(byValue[value], p)
+			}
+		}
+		index.byLabel[namespacedKey{namespace, l.key}] = byValue
+	}
+	return byValue[l.value]
+}

@@ -1,0 +1,136 @@
+package forecast
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+)
+
+// report collects findings, and keeps the first for each workload, effect and harm.
+type report struct {
+	findings map[findingKey]Finding
+	// serving has each workload's ready pods.
+	serving map[Ref][]*Pod
+}
+
+type findingKey struct {
+	ref    Ref
+	effect Effect
+	harm   Harm
+}
+
+func newReport(pods []*Pod) *report {
+	r := &report{findings: map[findingKey]Finding{}, serving: map[Ref][]*Pod{}}
+	for _, p := range pods {
+		if p.serving() {
+			r.serving[p.Owner] = append(r.serving[p.Owner], p)
+		}
+	}
+	return r
+}
+
+func (r *report) has(ref Ref, effect Effect, harm Harm) bool {
+	_, found := r.findings[findingKey{ref, effect, harm}]
+	return found
+}
+
+func (r *report) add(f Finding) {
+	if !r.has(f.Ref, f.Effect, f.Harm) {
+		r.findings[findingKey{f.Ref, f.Effect, f.Harm}] = f
+	}
+}
+
+func (r *report) sorted() []Finding {
+	return slices.SortedFunc(maps.Values(r.findings), func(a, b Finding) int {
+		return cmp.Or(compareRefs(a.Ref, b.Ref), cmp.Compare(a.Effect, b.Effect), cmp.Compare(a.Harm, b.Harm))
+	})
+}
+
+func compareRefs(a, b Ref) int {
+	return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Kind, b.Kind))
+}
+
+// addEvictions reports what follows from evicting the pods, wherever their successors go.
+func (r *report) addEvictions(moving []*Pod, budgets *Budgets) {
+	for _, p := range moving {
+		serving := r.serving[p.Owner]
+		switch {
+		case p.Kind == Bare:
+			reason := fmt.Sprintf("it has no controller to create it again when node %s is drained", p.Node)
+			r.add(Finding{Ref: p.Owner, Effect: LosesData, Harm: BarePods, Certain: true, Total: p.serving(), Reason: reason})
+		case p.Kind == FinalTask:
+			reason := fmt.Sprintf("it has no retry left, so node %s waits for pod %s to finish", p.Node, p.Name)
+			r.add(Finding{Ref: p.Owner, Effect: Blocks, Harm: FailJobs, Total: len(serving) > 0, Reason: reason})
+		case p.Kind == Replica && p.serving() && len(serving) == 1:
+			reason := fmt.Sprintf("its only ready pod, %s, moves from node %s", p.Name, p.Node)
+			r.add(Finding{Ref: p.Owner, Effect: Outage, Certain: true, Total: true, Reason: reason})
+		}
+		if p.serving() && !r.has(p.Owner, Blocks, BreakBudgets) {
+			r.addBudgets(p, budgets.For(p.Namespace, p.Labels))
+		}
+	}
+}
+
+func (r *report) addBudgets(p *Pod, covering []*Budget) {
+	f := Finding{Ref: p.Owner, Effect: Blocks, Harm: BreakBudgets}
+	switch {
+	case len(covering) > 1:
+		f.Reason = fmt.Sprintf("pod %s cannot be evicted, because it has more than one PodDisruptionBudget: %s and %s", p.Name, covering[0].Name, covering[1].Name)
+	case len(covering) == 1 && covering[0].Allowed <= 0:
+		f.Reason = fmt.Sprintf("PodDisruptionBudget %s allows no disruption now", covering[0].Name)
+	default:
+		return
+	}
+	// One drain takes them all if they are on one node.
+	f.Total = !slices.ContainsFunc(r.serving[p.Owner], func(other *Pod) bool { return other.Node != p.Node })
+	r.add(f)
+}
+
+// addLostVolumes reports the local volumes on Removed nodes, and returns their names.
+func (r *report) addLostVolumes(c Cluster) map[string]bool {
+	index := NewLocalVolumes(c.Volumes, c.Pods)
+	users := map[string][]*Pod{}
+	for _, p := range c.Pods {
+		for _, claim := range p.Claims {
+			users[claim] = append(users[claim], p)
+		}
+	}
+	lost := map[string]bool{}
+	affected := map[*Pod]bool{}
+	reasons := map[Ref][]string{}
+	for _, n := range c.Nodes {
+		if n.Change != Removed {
+			continue
+		}
+		for _, v := range index.On(n.Name, n.Labels) {
+			if lost[v.Name] {
+				continue
+			}
+			lost[v.Name] = true
+			owners := map[Ref]bool{}
+			for _, p := range users[v.Claim] {
+				if !v.released {
+					affected[p] = true
+					owners[p.Owner] = true
+				}
+			}
+			if len(owners) == 0 {
+				owners[Ref{Kind: "PersistentVolume", Name: v.Name}] = true
+			}
+			for owner := range owners {
+				reasons[owner] = append(reasons[owner], fmt.Sprintf("local volume %s (claim %s) is destroyed with node %s", v.Name, v.Claim, n.Name))
+			}
+		}
+	}
+	for owner, all := range reasons {
+		f := Finding{Ref: owner, Effect: LosesData, Harm: LocalVolumes, Certain: true, Reason: all[0]}
+		if len(all) > 1 {
+			f.Reason += ", and " + plural(len(all)-1, "more volume") + " too"
+		}
+		serving := r.serving[owner]
+		f.Total = len(serving) > 0 && !slices.ContainsFunc(serving, func(p *Pod) bool { return !affected[p] })
+		r.add(f)
+	}
+	return lost
+}
