@@ -99,7 +99,7 @@ func (k *keeper) seeNode(n *corev1.Node, gone bool) {
 	ready, silent := is(corev1.ConditionTrue), is(corev1.ConditionUnknown)
 	n = &corev1.Node{ObjectMeta: n.ObjectMeta, Spec: n.Spec}
 	n.ManagedFields, k.nodes[n.Name] = nil, watchedNode{n, ready, silent}
-	if machine, known := k.machines[n.Name]; !seen || known && !kube.HasTraits(n, machine.Group, k.pools[machine.Group]) {
+	if machine, known := k.machines[n.Name]; !seen || known && !kube.HasTraits(n, machine.Group, k.pools[machine.Group].For(machine.Revision)) {
 		k.poke()
 	}
 }
@@ -154,8 +154,10 @@ func (k *keeper) sweep(ctx context.Context) error {
 	var errs []error
 	for name, n := range nodes {
 		pool := machines[name].Group
-		if traits, known := settings.Pools[pool]; known && !kube.HasTraits(n.Node, pool, traits) {
-			_, err := kube.EditNode(ctx, k.client, n.Node, func(n *corev1.Node) { kube.SetTraits(n, pool, traits) })
+		traits, known := settings.Pools[pool]
+		traits = traits.For(machines[name].Revision)
+		if known && !kube.HasTraits(n.Node, pool, traits) {
+			_, err := kube.EditNode(ctx, k.client, n.Node, func(n *corev1.Node) { kube.KeepTraits(n, pool, traits) })
 			errs = append(errs, err)
 		}
 	}

@@ -120,7 +120,7 @@ func (k *keeper) mend(ctx context.Context, downSince map[string]time.Time) error
 	if state.Unknown != nil {
 		return state.Unknown
 	}
-	situation.Nodes = state.Nodes
+	situation.Cluster = state
 	due, spared := repair.Choose(situation)
 	for _, machine := range due {
 		err := k.replace(ctx, view, machine)
@@ -149,7 +149,7 @@ func (k *keeper) holdsBack(ctx context.Context) (bool, error) {
 func (k *keeper) replace(ctx context.Context, view *kube.View, machine target.Machine) error {
 	var stopped time.Time
 	for _, pod := range view.State().Nodes[machine.Node].Pods {
-		if !pod.Terminating() {
+		if !pod.Terminating {
 			if err := view.Evict(ctx, pod, false); err != nil {
 				return fmt.Errorf("evicting %s: %w", pod, err)
 			}

@@ -3,12 +3,10 @@
 package boot
 
 import (
-	"maps"
 	"net"
 	"net/netip"
 	"slices"
 	"strconv"
-	"time"
 
 	"github.com/drover-project/drover/internal/bundle"
 	"github.com/drover-project/drover/internal/spec"
@@ -89,44 +87,6 @@ type Software struct {
 // Images lists the images that there are.
 func (s Software) Images() []bundle.File {
 	return slices.DeleteFunc([]bundle.File{s.Proxy, s.DNS, s.CloudController}, func(image bundle.File) bool { return image.SHA256 == "" })
-}
-
-// Traits are how agents treat a pool's nodes.
-type Traits struct {
-	Labels map[string]string `json:"labels,omitempty"`
-	Taints []Taint           `json:"taints,omitempty"`
-	// Former has the label keys, and the taints as key:effect, that the pool has had and has no more.
-	Former []string `json:"former,omitempty"`
-	// Registered is set if nodes come with these by themselves, and so with no note that they are drover's.
-	Registered bool `json:"registered,omitempty"`
-	// RepairAfter is how long a node may stay NotReady. Zero is for good.
-	RepairAfter time.Duration `json:"repairAfter,omitempty"`
-	// DrainTimeout bounds the drain of a machine that the cloud ends.
-	DrainTimeout time.Duration `json:"drainTimeout,omitempty"`
-}
-
-// Keys names the labels and taints, in the form of Former.
-func (t Traits) Keys() []string {
-	keys := slices.Sorted(maps.Keys(t.Labels))
-	for _, taint := range t.Taints {
-		keys = append(keys, taint.Key+":"+taint.Effect)
-	}
-	return keys
-}
-
-// After returns the traits as the successor of earlier ones.
-func (t Traits) After(earlier Traits) Traits {
-	present := t.Keys()
-	t.Former = slices.DeleteFunc(slices.Concat(earlier.Former, earlier.Keys()), func(key string) bool { return slices.Contains(present, key) })
-	slices.Sort(t.Former)
-	return t
-}
-
-// Taint is a node's taint.
-type Taint struct {
-	Key    string `json:"key"`
-	Value  string `json:"value,omitempty"`
-	Effect string `json:"effect"`
 }
 
 // ImagesKey lists the image archives that `drover load` has put on every node, oldest first.

@@ -16,6 +16,7 @@ import (
 	"github.com/drover-project/drover/internal/cluster"
 	"github.com/drover-project/drover/internal/foreign"
 	"github.com/drover-project/drover/internal/kube"
+	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/spec"
 	"github.com/drover-project/drover/internal/store"
 )
@@ -93,7 +94,7 @@ func (f *foreignFlags) restConfig() (config *rest.Config, name string, err error
 	return config, cmp.Or(f.context, raw.CurrentContext, config.Host), err
 }
 
-func (a *app) rollForeign(ctx context.Context, f *foreignFlags, moreNames []string, force bool, output *format) error {
+func (a *app) rollForeign(ctx context.Context, f *foreignFlags, moreNames []string, options cluster.Options, output *format) error {
 	tags, err := f.check(moreNames)
 	if err != nil {
 		return err
@@ -104,7 +105,7 @@ func (a *app) rollForeign(ctx context.Context, f *foreignFlags, moreNames []stri
 	}
 	self := store.ThisProcess("roll")
 	holder := fmt.Sprintf("%s@%s (pid %d, since %s)", self.User, self.Host, self.Process.PID, self.Since.UTC().Format(time.RFC3339Nano))
-	run := foreign.Roll{Cluster: name, Holder: holder, Settings: f.settings, Force: force, Progress: a.progress}
+	run := foreign.Roll{Cluster: name, Holder: holder, Settings: f.settings, Options: roll.Options{Allow: options.Allow, Force: options.Force}, Progress: a.progress}
 	if run.Client, err = kube.Connect(config); err != nil {
 		return err
 	}

@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/drover-project/drover/internal/cluster"
+	"github.com/drover-project/drover/internal/forecast"
 	"github.com/drover-project/drover/internal/resource"
 	"github.com/drover-project/drover/internal/target"
 )
@@ -48,7 +50,7 @@ func (a *app) planCommand() *cobra.Command {
 		default:
 			writePlan(os.Stdout, plan)
 		}
-		if err == nil && detailed && len(plan.Changes)+len(plan.Failed)+len(plan.Behind) > 0 {
+		if err == nil && detailed && plan.Differs() {
 			return &target.ExitError{Status: 2}
 		}
 		return err
@@ -64,13 +66,8 @@ func addNarrowing(cmd *cobra.Command, options *cluster.Options) *bool {
 	flags.BoolVar(&options.SkipAddons, "skip-addons", false, "leave add-ons as they are")
 	flags.BoolVar(&options.Retry, "retry", false, "try a change that was rolled back again")
 	flags.BoolVar(&options.IgnoreAdvice, "ignore-advice", false, "upgrade although the cloud advises against it")
-	addForce(cmd, options)
+	addAllow(cmd, options)
 	return flags.Bool("wait", true, "wait for machines; if false, remove none either")
-}
-
-func addForce(cmd *cobra.Command, options *cluster.Options) {
-	cmd.Flags().BoolVar(&options.Force, "force", false,
-		"destroy local volumes and pods without a controller,\nand override budgets once drainTimeout has passed")
 }
 
 func savePlan(path string, plan *cluster.Plan) error {
@@ -113,6 +110,19 @@ func writePlan(w *os.File, plan *cluster.Plan) {
 		action := look.colour.paint(w, fmt.Sprintf("%s %-7s", look.sign, change.Action))
 		fmt.Fprintln(w, strings.TrimRight(fmt.Sprintf("%s %-*s  %s", action, width, change.Kind+" "+change.Name, change.Reason), " "))
 	}
+	for _, workload := range plan.Workloads {
+		label := yellow.paint(w, workloadLabel(workload)+":")
+		if workload.Refused {
+			label = red.paint(w, workloadLabel(workload)+":")
+		}
+		fmt.Fprintf(w, "%s %s: %s\n", label, workload.Ref, workload.Reason)
+	}
+	for _, pending := range plan.Pending {
+		fmt.Fprintln(w, yellow.paint(w, "paused:"), pending)
+	}
+	for _, problem := range plan.Problems {
+		fmt.Fprintln(w, red.paint(w, "not healthy:"), problem)
+	}
 	for _, failed := range plan.Failed {
 		fmt.Fprintln(w, red.paint(w, "failed:"), failed.Error())
 	}
@@ -120,6 +130,18 @@ func writePlan(w *os.File, plan *cluster.Plan) {
 		fmt.Fprintln(w, yellow.paint(w, "warning:"), warning)
 	}
 	fmt.Fprintln(w, summarise(plan))
+}
+
+// workloadLabel is the effect, and how sure that is.
+func workloadLabel(workload cluster.Workload) string {
+	label := string(workload.Effect)
+	switch {
+	case workload.Refused:
+		return "refused, " + label
+	case !workload.Certain && workload.Effect == forecast.Pending:
+		return "maybe " + label
+	}
+	return label
 }
 
 func describeBehind(change resource.Change) string {
@@ -142,7 +164,14 @@ func summarise(plan *cluster.Plan) string {
 	if len(plan.Behind) > 0 {
 		parts = append(parts, fmt.Sprintf("%d for Terraform, which goes first: run `drover export terraform` and apply that", len(plan.Behind)))
 	}
-	return fmt.Sprintf("Cluster %s: %s.", plan.Cluster, cmp.Or(strings.Join(parts, ", "), "no changes"))
+	if len(plan.Pending) > 0 {
+		parts = append(parts, "a paused roll to finish")
+	}
+	summary := fmt.Sprintf("Cluster %s: %s.", plan.Cluster, cmp.Or(strings.Join(parts, ", "), "no changes"))
+	if slices.ContainsFunc(plan.Workloads, func(workload cluster.Workload) bool { return workload.Refused }) {
+		summary += " `drover up` refuses this, since it would harm workloads."
+	}
+	return summary
 }
 
 // markdownText keeps a label's value from becoming markup, a mention or a new cell.
@@ -156,6 +185,18 @@ func writeMarkdownPlan(w io.Writer, plan *cluster.Plan) {
 	}
 	for _, change := range plan.Changes {
 		fmt.Fprintf(w, "| %s | %s | %s | %s |\n", change.Action, change.Kind, markdownText(change.Name), markdownText(change.Reason))
+	}
+	if len(plan.Workloads) > 0 {
+		fmt.Fprint(w, "\n| Effect | Workload | Reason |\n| --- | --- | --- |\n")
+	}
+	for _, workload := range plan.Workloads {
+		fmt.Fprintf(w, "| %s | %s | %s |\n", workloadLabel(workload), markdownText(workload.Ref.String()), markdownText(workload.Reason))
+	}
+	for _, pending := range plan.Pending {
+		fmt.Fprintf(w, "\n> **Paused:** %s\n", markdownText(pending))
+	}
+	for _, problem := range plan.Problems {
+		fmt.Fprintf(w, "\n> **Not healthy:** %s\n", markdownText(problem))
 	}
 	for _, change := range plan.Behind {
 		fmt.Fprintf(w, "\n> **Terraform:** %s\n", markdownText(describeBehind(change)))

@@ -7,7 +7,7 @@ import (
 )
 
 func (a *app) rollCommand() *cobra.Command {
-	options := cluster.Options{Replace: true}
+	var options cluster.Options
 	cmd := &cobra.Command{
 		Use: "roll POOL | --asg NAME...", Short: "Replace a pool's machines, or an Auto Scaling group's",
 		Long: "Replace a pool's machines although nothing changed.\n\nWith --asg or --asg-tag, replace the instances that are behind their group's\n" +
@@ -15,12 +15,16 @@ func (a *app) rollCommand() *cobra.Command {
 		ValidArgsFunction: a.completePools,
 	}
 	output := addFormat(cmd, jsonFormat)
-	addForce(cmd, &options)
+	addAllow(cmd, &options)
 	cmd.Flags().StringVar(&options.Node, "node", "", "replace only the node of this `name`")
+	cmd.Flags().BoolVar(&options.Cancel, "cancel", false, "withdraw an unfinished roll, and keep its old machines")
 	groups := addForeignFlags(cmd)
+	for _, other := range []string{"node", "asg", "asg-tag"} {
+		cmd.MarkFlagsMutuallyExclusive("cancel", other)
+	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if groups.chosen() {
-			return a.rollForeign(cmd.Context(), groups, args, options.Force, output)
+			return a.rollForeign(cmd.Context(), groups, args, options, output)
 		}
 		if err := groups.checkUnused(); err != nil {
 			return err
@@ -32,7 +36,7 @@ func (a *app) rollCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		options.Pools = args
+		options.Pools, options.Replace = args, !options.Cancel
 		return a.up(cmd.Context(), c, options, output, nil)
 	}
 	return cmd

@@ -63,14 +63,10 @@ func (w *work) convergeAll(ctx context.Context) error {
 	if err := w.converge(ctx, w.pools...); err != nil || w.options.NoWait {
 		return err
 	}
-	// Nodes that were out of sight before, as after a reboot, are in sight now.
-	if err := w.applyTraits(ctx); err != nil {
-		return err
-	}
 	return w.await(ctx, "cluster DNS", w.dnsTrouble)
 }
 
-// converge sets up groups, relabels nodes, and runs the roll engine until the pools are as wanted.
+// converge sets up groups, and runs the roll engine until the pools are as wanted.
 func (w *work) converge(ctx context.Context, pools ...pool) error {
 	if err := w.putGroups(ctx, pools); err != nil {
 		return err
@@ -79,9 +75,6 @@ func (w *work) converge(ctx context.Context, pools ...pool) error {
 		if err := w.watch(ctx); err != nil {
 			return err
 		}
-	}
-	if err := w.applyTraits(ctx); err != nil {
-		return err
 	}
 	err := w.runEngine(ctx, pools)
 	if failure, failed := errors.AsType[*roll.Failure](err); failed && ctx.Err() == nil {
@@ -92,7 +85,7 @@ func (w *work) converge(ctx context.Context, pools ...pool) error {
 }
 
 func (w *work) runEngine(ctx context.Context, pools []pool) error {
-	hooks := newHooks(w)
+	hooks := newHooks(w, pools)
 	defer hooks.stop()
 	loop := roll.Loop{
 		Fleet: w.site, Kubernetes: w.nodes(), Ledger: &ledger{turn: make(chan struct{}, 1), work: w, pools: pools}, Hooks: hooks,
@@ -132,34 +125,30 @@ func (w *work) concludeFailure(ctx context.Context, failure *roll.Failure) error
 	return nil
 }
 
-func (w *work) applyTraits(ctx context.Context) error {
-	if w.view.State().Unknown != nil {
-		return nil //nolint:nilerr // it is called again once the API answers
-	}
-	edits, ctx := errgroup.WithContext(ctx)
-	edits.SetLimit(parallel)
-	for _, p := range w.pools {
-		for _, name := range w.nodesLackingTraits(p) {
-			edits.Go(func() error { return w.view.ApplyTraits(ctx, name, p.name, p.traits) })
-		}
-	}
-	return edits.Wait()
-}
-
+// markForReplacement marks the machines that a roll or a repair replaces, and unmarks those of a cancelled roll.
 func (w *work) markForReplacement(ctx context.Context) error {
+	if w.scope.Scope != roll.Everything {
+		return nil
+	}
 	marks, ctx := errgroup.WithContext(ctx)
 	marks.SetLimit(parallel)
-	for _, machine := range w.replace {
-		if machine.Marks.Replace || w.scope.Scope != roll.Everything {
-			continue
+	mark := func(machine target.Machine, replace bool) {
+		if machine.Marks.Replace == replace {
+			return
 		}
-		machine.Marks.Replace = true
+		machine.Marks.Replace = replace
 		marks.Go(func() error {
 			if err := w.site.Mark(ctx, machine.ID, machine.Marks); !errors.Is(err, target.ErrNotFound) {
 				return err
 			}
 			return nil
 		})
+	}
+	for _, machine := range w.replace {
+		mark(machine, true)
+	}
+	for _, machine := range w.cancelled {
+		mark(machine, false)
 	}
 	return marks.Wait()
 }
@@ -209,6 +198,8 @@ func (w *work) finish(ctx context.Context) error {
 				return fmt.Errorf("deleting pool %s: %w", p.name, err)
 			}
 			delete(settings.Pools, p.name)
+		} else if w.record.Pools[p.name].Good == p.revision {
+			settings.Pools[p.name] = p.traits.For(p.revision)
 		}
 	}
 	if err := w.writeSettings(ctx, settings); err != nil {

@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/spec"
 	"github.com/drover-project/drover/internal/target"
 )
 
@@ -22,16 +23,22 @@ import (
 type hooks struct {
 	// cluster is a copy, which the ledger's writes do not touch.
 	cluster session
-	changed chan struct{}
-	running sync.WaitGroup
+	// settings are by pool, and are the last that a deleted one had.
+	settings map[string]spec.Roll
+	changed  chan struct{}
+	running  sync.WaitGroup
 
 	mu      sync.Mutex
 	results map[roll.Hook]roll.HookResult
 	cancels []context.CancelFunc
 }
 
-func newHooks(w *work) *hooks {
-	return &hooks{cluster: *w.session, changed: make(chan struct{}, 1), results: map[roll.Hook]roll.HookResult{}}
+func newHooks(w *work, pools []pool) *hooks {
+	h := &hooks{cluster: *w.session, settings: map[string]spec.Roll{}, changed: make(chan struct{}, 1), results: map[roll.Hook]roll.HookResult{}}
+	for _, p := range pools {
+		h.settings[p.name] = p.roll
+	}
+	return h
 }
 
 func (h *hooks) Results() map[roll.Hook]roll.HookResult {
@@ -41,9 +48,9 @@ func (h *hooks) Results() map[roll.Hook]roll.HookResult {
 }
 
 func (h *hooks) Start(ctx context.Context, hook roll.Hook) {
-	settings := h.cluster.File.Pools[hook.Pool].Roll
+	settings := h.settings[hook.Pool]
 	command, limit := settings.BeforeDrain, settings.DrainTimeout
-	if hook.Kind == roll.HealthGate {
+	if hook.Kind != roll.BeforeDrain {
 		command, limit = settings.HealthGate, settings.JoinTimeout
 	}
 	ctx, cancel := context.WithTimeout(ctx, limit)
@@ -63,6 +70,9 @@ func (h *hooks) Start(ctx context.Context, hook roll.Hook) {
 }
 
 func (h *hooks) run(ctx context.Context, hook roll.Hook, command []string, limit time.Duration) error {
+	if hook.Kind == roll.NetworkProbe {
+		return h.cluster.probeNewMachine(ctx, hook.Machine)
+	}
 	var server string
 	if tunnel, possible := h.cluster.site.(target.Tunnel); possible && h.cluster.record.Private {
 		listener, err := net.Listen("tcp", "127.0.0.1:0")

@@ -148,13 +148,13 @@ func (s *session) onHost(p pool) pool {
 }
 
 // hostedUserData has the pool's present labels and taints, since nothing in the cluster would apply them later.
-func (w *work) hostedUserData(hosted target.Hosted, p pool, stored Revision) (string, error) {
+func (w *work) hostedUserData(hosted target.Hosted, pool string, traits boot.Traits, stored Revision) (string, error) {
 	t := stored.Template
 	node := target.Node{
-		Pool: p.name, Make: t.Make, Labels: p.traits.Labels, MaxPods: t.MaxPods, PodsByType: t.PodsByType,
+		Pool: pool, Make: t.Make, Labels: traits.Labels, MaxPods: t.MaxPods, PodsByType: t.PodsByType,
 		Kubelet: t.Kubelet, CloudInit: t.CloudInit, Agent: w.agents[stored.Arch].File,
 	}
-	for _, taint := range p.traits.Taints {
+	for _, taint := range traits.Taints {
 		node.Taints = append(node.Taints, spec.Taint(taint))
 	}
 	return hosted.UserData(node)
@@ -260,7 +260,7 @@ func (s *session) drainAttached(ctx context.Context) (err error) {
 		return fmt.Errorf("the API does not answer: %w", err)
 	}
 	for _, group := range w.fleet.Groups {
-		w.pools = append(w.pools, deletedPool(group.Name, group, boot.Traits{}))
+		w.pools = append(w.pools, w.deletedPool(group.Name, group))
 	}
 	return w.runEngine(ctx, w.pools)
 }

@@ -28,7 +28,7 @@ func (l *ledger) Pools() []roll.Pool {
 	if l.goals == nil {
 		for _, p := range l.pools {
 			if _, exists := l.fleet.Group(p.name); exists || !p.deleted {
-				l.goals = append(l.goals, p.goal(l.record.Pools[p.name]))
+				l.goals = append(l.goals, l.goal(p))
 			}
 		}
 	}
@@ -42,6 +42,14 @@ func (l *ledger) Remember(ctx context.Context, histories map[string]roll.History
 		for name, history := range histories {
 			r.editPool(name, func(p *PoolRecord) { p.History = history })
 		}
+	})
+}
+
+func (l *ledger) SetAwaited(ctx context.Context, name string, workloads roll.Baselines) error {
+	defer l.lock()()
+	l.goals = nil
+	return l.save(ctx, func(r *Record) {
+		r.editPool(name, func(p *PoolRecord) { p.Awaited = workloads })
 	})
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/drover-project/drover/internal/bundle"
 	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/etcd"
+	"github.com/drover-project/drover/internal/forecast"
 	"github.com/drover-project/drover/internal/resource"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/store"
@@ -30,11 +31,23 @@ type Plan struct {
 	Changes []resource.Change `json:"changes"`
 	// Behind is what Terraform must do first, if the infrastructure is external.
 	Behind []resource.Change `json:"behind,omitempty"`
+	// Workloads are what the changes would do to the cluster's workloads.
+	Workloads []Workload `json:"workloads"`
+	// Pending is what a paused roll has still to do.
+	Pending []string `json:"pending,omitempty"`
+	// Problems are what makes the cluster unhealthy, as in Status.
+	Problems []string `json:"problems,omitempty"`
 	// Warnings name what may hold up a drain, and what is left as it is.
 	Warnings []string `json:"warnings,omitempty"`
 	// Failed are changes that the file asks for, and that were rolled back.
 	Failed []FailedChange `json:"failed,omitempty"`
+
+	// guarded are the changes, other than deletions, that `protect` asks to have confirmed.
+	guarded []string
 }
+
+// Differs reports whether the cluster is not yet what the file asks for.
+func (p *Plan) Differs() bool { return len(p.Changes)+len(p.Failed)+len(p.Behind)+len(p.Pending) > 0 }
 
 // FailedChange is a pool's change that is not tried again until the operator asks.
 type FailedChange struct {
@@ -56,7 +69,8 @@ type Options struct {
 	SkipAddons     bool
 	// Retry tries a failed change again.
 	Retry bool
-	// Force is as in roll.Options.
+	// Allow and Force are as in roll.Options.
+	Allow []forecast.Harm
 	Force bool
 	// IgnoreAdvice is as in target.Needs.
 	IgnoreAdvice bool
@@ -65,6 +79,8 @@ type Options struct {
 	// Replace asks for new machines in the one pool of Pools: for Node alone, if that is set.
 	Replace bool
 	Node    string
+	// Cancel withdraws what Replace asked for.
+	Cancel bool
 	// Saved refuses any change that is not in it.
 	Saved *Plan
 
@@ -91,6 +107,8 @@ type work struct {
 	pools     []pool
 	// replace are the machines to replace although their revision is right.
 	replace []target.Machine
+	// cancelled are the machines that need not be replaced after all.
+	cancelled []target.Machine
 	// forced is the whole pool that `drover roll` asked for.
 	forced  []string
 	paused  *store.Holder
@@ -127,7 +145,7 @@ func (c *Cluster) resolve(ctx context.Context, options Options, earlier *Plan) (
 	}
 	w := &work{
 		session: s, options: options, restore: options.restore, bundles: s.record.bundles(), manifests: map[string]bundle.Manifest{},
-		Plan: Plan{Cluster: c.File.Name, ID: s.record.ID, Changes: []resource.Change{}},
+		Plan: Plan{Cluster: c.File.Name, ID: s.record.ID, Changes: []resource.Change{}, Workloads: []Workload{}},
 	}
 	if w.exists() {
 		err = w.observe(ctx)
@@ -147,6 +165,7 @@ func (c *Cluster) resolve(ctx context.Context, options Options, earlier *Plan) (
 		return nil, err
 	}
 	w.chooseScope(earlier)
+	w.stageTraits()
 	return w, w.checkPossible()
 }
 
@@ -163,7 +182,9 @@ func (c *Cluster) plan(ctx context.Context, options Options, earlier *Plan) (*wo
 	}
 	w.Changes, w.Warnings = append(w.Changes, infrastructure.Changes()...), append(w.Warnings, infrastructure.Notes...)
 	w.planUpgrade(ctx)
-	return w, errors.Join(w.planExternal(ctx), w.planRestore(), w.planPools(), w.planTakeovers(ctx), w.planAddons(ctx))
+	err = errors.Join(w.planExternal(ctx), w.planRestore(), w.findTakeovers(ctx), w.planPools())
+	w.planTakeovers()
+	return w, errors.Join(err, w.planAddons(ctx))
 }
 
 // observe reads everything at once, since each answer from a cloud takes its time.
@@ -233,7 +254,7 @@ func (w *work) choosePools() error {
 }
 
 func (w *work) chooseScope(earlier *Plan) {
-	w.scope = roll.Options{NoWait: w.options.NoWait, Force: w.options.Force, Planned: map[string]bool{}}
+	w.scope = roll.Options{NoWait: w.options.NoWait, Allow: w.options.Allow, Force: w.options.Force, Cancel: w.options.Cancel, Planned: map[string]bool{}}
 	switch {
 	case w.options.NoWait, w.paused != nil, w.restore != nil:
 		w.scope.Scope = roll.Grow

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -20,6 +21,8 @@ const (
 	nodeKind     = "node"
 	snapshotKind = "snapshot"
 	dataKind     = "data"
+	rollKind     = "roll"
+	podsKind     = "pods"
 )
 
 // tidyUp is the reason for a change that only clears marks, and nodes without a machine.
@@ -30,6 +33,10 @@ func (w *work) planPools() error {
 		return err
 	}
 	snapshot, stuck := w.snapshot(), w.upgradeIsStuck()
+	if !stuck {
+		w.planWorkloads(snapshot)
+		snapshot.Options = w.scope
+	}
 	for i, outlook := range roll.Preview(snapshot) {
 		p, goal := w.pools[i], snapshot.Pools[i]
 		if stuck && p.role == target.Worker {
@@ -46,7 +53,7 @@ func (w *work) planPools() error {
 			}
 		}
 	}
-	w.planDrains()
+	w.planPaused(snapshot)
 	decision := roll.Decide(snapshot)
 	for _, task := range decision.Tasks {
 		if orphan, ok := task.Actions[0].(roll.DeleteNode); ok {
@@ -56,9 +63,39 @@ func (w *work) planPools() error {
 	if unknown := snapshot.Cluster.Unknown; unknown != nil && w.exists() && w.restore == nil {
 		w.Warnings = append(w.Warnings, fmt.Sprintf("this plan knows nothing of nodes and pods, because the API does not answer: %v", unknown))
 	} else if w.exists() {
-		w.idle = !decision.Busy && len(decision.Stalls) == 0 && w.dnsTrouble() == ""
+		w.idle = !decision.Busy && len(decision.Stalls) == 0 && w.dnsTrouble() == "" && !w.rollSettingsChanged()
+		w.Warnings = append(w.Warnings, brokenDaemonWarnings(decision)...)
 	}
 	return nil
+}
+
+// planPaused lists what `drover resume` would go on with.
+func (w *work) planPaused(snapshot roll.Snapshot) {
+	if w.paused == nil || w.restore != nil {
+		return
+	}
+	snapshot.Options.Scope = roll.Everything
+	for _, outlook := range roll.Preview(snapshot) {
+		if left := len(outlook.Replace) + len(outlook.Remove) + len(outlook.Vacate); left > 0 {
+			w.Pending = append(w.Pending, fmt.Sprintf("pool %s: machines still to replace, remove or drain: %d", outlook.Pool, left))
+		} else if outlook.Unfinished || outlook.Borrows {
+			w.Pending = append(w.Pending, fmt.Sprintf("pool %s: its roll is not finished", outlook.Pool))
+		}
+	}
+}
+
+// rollSettingsChanged is true if the record is behind the file. That changes nothing in the cluster, so no plan lists it.
+func (w *work) rollSettingsChanged() bool {
+	return slices.ContainsFunc(w.pools, func(p pool) bool {
+		stored := w.record.Pools[p.name].Roll
+		if p.role != target.Worker || p.deleted {
+			return false
+		}
+		if stored == nil {
+			return len(p.roll.BeforeDrain) > 0
+		}
+		return len(differences(*stored, p.roll)) > 0
+	})
 }
 
 // snapshot is the cluster as the roll engine would first see it.
@@ -66,8 +103,8 @@ func (w *work) snapshot() roll.Snapshot {
 	now := time.Now()
 	snapshot := roll.Snapshot{Now: now, Fleet: w.fleet, Cluster: w.kubernetes(), Options: w.scope, Run: roll.Run{Started: now}}
 	for _, p := range w.pools {
-		goal := p.goal(w.record.Pools[p.name])
-		if w.options.Retry {
+		goal := w.goal(p)
+		if p.retry {
 			goal.History.Failed, goal.History.Cause = "", ""
 		}
 		snapshot.Pools = append(snapshot.Pools, goal)
@@ -77,8 +114,13 @@ func (w *work) snapshot() roll.Snapshot {
 	for _, machine := range w.replace {
 		asked[machine.ID] = true
 	}
+	for _, machine := range w.cancelled {
+		asked[machine.ID] = false
+	}
 	for i, machine := range snapshot.Fleet.Machines {
-		snapshot.Fleet.Machines[i].Marks.Replace = machine.Marks.Replace || asked[machine.ID]
+		if replace, changed := asked[machine.ID]; changed {
+			snapshot.Fleet.Machines[i].Marks.Replace = replace
+		}
 	}
 	return snapshot
 }
@@ -94,6 +136,12 @@ func (w *work) chooseForced() error {
 					unfinished = append(unfinished, machine)
 				}
 			}
+		}
+		if w.options.Cancel && slices.Contains(w.options.Pools, p.name) {
+			if err := w.cancelRoll(p, all); err != nil {
+				return err
+			}
+			continue
 		}
 		w.replace = append(w.replace, unfinished...)
 		switch group, _ := w.fleet.Group(p.name); {
@@ -112,6 +160,30 @@ func (w *work) chooseForced() error {
 				w.forced = append(w.forced, machine.ID)
 			}
 		}
+	}
+	return nil
+}
+
+// cancelRoll withdraws the replacements that `drover roll` asked for.
+func (w *work) cancelRoll(p pool, machines []target.Machine) error {
+	stored := w.record.Pools[p.name]
+	if stored.Good != p.revision && stored.Failed != p.revision {
+		return fmt.Errorf("pool %s is rolling because the file changed (%s): put the old file back, and run `drover up`", p.name, w.whyReplaced(p, stored.Good))
+	}
+	if w.scope.Scope != roll.Everything {
+		return errors.New("the cluster is paused, and cancelling removes the machines that the roll added: run `drover resume` first")
+	}
+	asked, added := len(stored.Forced) > 0, 0
+	for _, machine := range machines {
+		if machine.Marks.Replace {
+			w.cancelled, asked = append(w.cancelled, machine), true
+		}
+		if machine.Marks.Surplus == target.Replaced {
+			added++
+		}
+	}
+	if asked || added > 0 {
+		w.add(resource.Update, rollKind, "of "+p.name, fmt.Sprintf("cancel it: the old machines stay, and those added for them (%d) are removed", added), "")
 	}
 	return nil
 }
@@ -153,7 +225,11 @@ func (w *work) planGroup(p pool, goal roll.Pool, outlook roll.Outlook) error {
 		w.Warnings = append(w.Warnings, fmt.Sprintf("pool %s is not in the file, and stays for now", p.name))
 		return nil
 	case p.deleted:
-		w.add(resource.Delete, poolKind, p.name, "it is not in the file", "")
+		reason := "it is not in the file"
+		if len(p.roll.BeforeDrain) > 0 && len(outlook.Remove) > 0 {
+			reason += "; its last beforeDrain hook runs for each machine"
+		}
+		w.add(resource.Delete, poolKind, p.name, reason, "")
 		return nil
 	case !exists, w.neverUsed(group):
 		w.add(resource.Create, poolKind, p.name, "size "+wanted.Size, digest)
@@ -168,8 +244,8 @@ func (w *work) planGroup(p pool, goal roll.Pool, outlook roll.Outlook) error {
 	}
 	had := inPlaceOf(group.Min, group.Max, group.Tags, w.settings.Pools[p.name])
 	reasons := differences(had, wanted)
-	if lacking := w.nodesLackingTraits(p); len(lacking) > 0 && len(differences(w.settings.Pools[p.name], p.traits)) == 0 {
-		reasons = append(reasons, "labels or taints are not as in the file on "+strings.Join(lacking, ", "))
+	if len(outlook.Relabel) > 0 && w.settings.Pools[p.name].SameAs(p.traits) && w.scope.Scope != roll.Grow {
+		reasons = append(reasons, "labels or taints are not as in the file on "+strings.Join(outlook.Relabel, ", "))
 	}
 	spec, err := w.groupSpec(p, group.Revision, 0)
 	if err != nil {
@@ -184,7 +260,7 @@ func (w *work) planGroup(p pool, goal roll.Pool, outlook roll.Outlook) error {
 	}
 	switch history := goal.History; {
 	case history.Failed == p.revision:
-		w.Failed = append(w.Failed, FailedChange{p.name, w.whyReplaced(p, history.Good), history.Cause})
+		w.Failed = append(w.Failed, w.failedChange(p))
 		if group.Revision != history.Good {
 			reasons = append(reasons, "go back to the last good revision")
 		}
@@ -202,13 +278,12 @@ func (w *work) planGroup(p pool, goal roll.Pool, outlook roll.Outlook) error {
 	return nil
 }
 
-func (w *work) nodesLackingTraits(p pool) (names []string) {
-	for _, machine := range w.fleet.Machines {
-		if machine.Group == p.name && !p.deleted && w.view != nil && w.view.LacksTraits(machine.Node, p.name, p.traits) {
-			names = append(names, machine.Node)
-		}
-	}
-	return names
+// failedChange describes a pool's change that was rolled back.
+func (w *work) failedChange(p pool) FailedChange {
+	history := w.record.Pools[p.name].History
+	before, after := inPlaceOf(0, 0, nil, p.traits.For(history.Good)), inPlaceOf(0, 0, nil, p.traits)
+	change := strings.Join(append([]string{w.whyReplaced(p, history.Good)}, differences(before, after)...), "; ")
+	return FailedChange{p.name, change, history.Cause}
 }
 
 func (w *work) planMachines(p pool, goal roll.Pool, outlook roll.Outlook) {
@@ -217,7 +292,22 @@ func (w *work) planMachines(p pool, goal roll.Pool, outlook roll.Outlook) {
 		revision = goal.History.Good
 	}
 	for n := outlook.Size + 1; n <= outlook.Want; n++ {
-		w.add(resource.Create, machineKind, fmt.Sprintf("%s #%d", p.name, n), fmt.Sprintf("size: %d → %d", outlook.Size, outlook.Want), revision)
+		reason := fmt.Sprintf("size: %d → %d", outlook.Size, outlook.Want)
+		if n > p.min {
+			reason += ", for the pods that move there"
+		}
+		w.add(resource.Create, machineKind, fmt.Sprintf("%s #%d", p.name, n), reason, revision)
+	}
+	group, _ := w.fleet.Group(p.name)
+	switch {
+	case len(outlook.Remove) == 0 || p.deleted:
+	case p.role != target.Worker && p.min < group.Min:
+		w.guarded = append(w.guarded, fmt.Sprintf("shrink %s from %d to %d machines", p.name, group.Min, p.min))
+	case p.max == 0 && group.Max > 0:
+		w.guarded = append(w.guarded, "empty pool "+p.name)
+	}
+	if len(outlook.Vacate) > 0 {
+		w.add(resource.Update, podsKind, "of "+p.name, fmt.Sprintf("those that do not tolerate its taints move off its nodes (%d), and the machines stay", len(outlook.Vacate)), "")
 	}
 	if outlook.Borrows {
 		w.add(resource.Create, machineKind, p.name+" canary", "tries the change, and is then removed", revision)

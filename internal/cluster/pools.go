@@ -2,12 +2,15 @@ package cluster
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
 
 	"github.com/drover-project/drover/internal/boot"
 	"github.com/drover-project/drover/internal/component"
+	"github.com/drover-project/drover/internal/kube"
+	"github.com/drover-project/drover/internal/resource"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/spec"
 	"github.com/drover-project/drover/internal/target"
@@ -26,6 +29,8 @@ type pool struct {
 	revision string
 	roll     spec.Roll
 	deleted  bool
+	// retry is set if a change of it that failed is to be tried again.
+	retry bool
 }
 
 // defaultRoll serves the groups that the file gives no settings for.
@@ -120,28 +125,65 @@ func (w *work) readPools(resolve resolver) (err error) {
 	for _, name := range slices.Sorted(maps.Keys(w.record.Pools)) {
 		if !slices.ContainsFunc(w.pools, func(p pool) bool { return p.name == name }) {
 			group, _ := w.fleet.Group(name)
-			w.pools = append(w.pools, deletedPool(name, group, w.settings.Pools[name]))
+			w.pools = append(w.pools, w.deletedPool(name, group))
 		}
 	}
 	return nil
 }
 
-// deletedPool keeps its traits, for a machine that its group launches meanwhile.
-func deletedPool(name string, group target.Group, traits boot.Traits) pool {
-	return pool{name: name, role: target.Worker, tags: group.Tags, traits: traits, revision: group.Revision, roll: defaultRoll, deleted: true}
+// deletedPool keeps its traits, for a machine that its group launches meanwhile, and its last roll settings.
+func (w *work) deletedPool(name string, group target.Group) pool {
+	settings := cmp.Or(w.record.Pools[name].Roll, &defaultRoll)
+	return pool{name: name, role: target.Worker, tags: group.Tags, traits: w.settings.Pools[name], revision: group.Revision, roll: *settings, deleted: true}
 }
 
 // goal is the pool as the roll engine sees it.
-func (p pool) goal(record PoolRecord) roll.Pool {
-	goal := roll.Pool{Name: p.name, Min: p.min, Max: p.max, Revision: p.revision, History: record.History, Roll: p.roll}
-	goal.Quorum = p.template.Etcd != ""
+func (w *work) goal(p pool) roll.Pool {
+	record := w.record.Pools[p.name]
+	goal := roll.Pool{
+		Name: p.name, Min: p.min, Max: p.max, Revision: p.revision, History: record.History, Roll: p.roll, Awaited: record.Awaited,
+		Quorum: p.template.Etcd != "", Probe: p.role == target.Worker && !w.isHosted(), Shapes: map[string]roll.Shape{},
+	}
+	for name, revision := range record.Revisions {
+		goal.Shapes[name] = w.shapeOf(revision.Template)
+	}
 	if p.deleted {
 		goal.History = roll.History{Good: p.revision}
-	} else if good, known := record.Revisions[record.Good]; known {
+		return goal
+	}
+	goal.Shapes[p.revision] = w.shapeOf(p.template)
+	goal.Traits = new(kube.TraitsOf(p.traits))
+	if p.traits.Previous != nil {
+		goal.PreviousTraits = new(kube.TraitsOf(p.traits.For(record.Good)))
+	}
+	if good, known := record.Revisions[record.Good]; known {
 		goal.Changes = changeKeys(good.Template, p.template)
 		goal.ForwardOnly = p.role != target.Worker && (good.Template.Kubernetes != p.template.Kubernetes || good.Template.Etcd != p.template.Etcd)
 	}
 	return goal
+}
+
+// kubeletMaxPods is the kubelet's own default.
+const kubeletMaxPods = 110
+
+// shapeOf says which templates' nodes have the same room for pods.
+func (w *work) shapeOf(t Template) roll.Shape {
+	instance := t.Instance
+	instance.Image = ""
+	shape := roll.Shape{
+		Hardware: resource.Digest(instance), MaxPods: t.MaxPods,
+		Settings: resource.Digest(Template{Kubelet: t.Kubelet, CloudInit: t.CloudInit}),
+	}
+	if _, listed := w.site.(target.Servers); listed || len(t.Alternatives) > 0 {
+		shape.Hardware = ""
+	}
+	if w.isHosted() {
+		// The memory that a node reserves depends on its pods.
+		shape.Settings += fmt.Sprint(t.MaxPods, t.PodsByType)
+	} else {
+		shape.MaxPods = cmp.Or(t.MaxPods, kubeletMaxPods)
+	}
+	return shape
 }
 
 // groupSpec is the pool's group with one of its revisions. The bounds stretch to the group's
@@ -156,7 +198,7 @@ func (w *work) groupSpec(p pool, revision string, size int) (_ target.GroupSpec,
 	}
 	if hosted, is := w.hosted(); is {
 		group.Make.Version = stored.Template.Kubernetes
-		group.UserData, err = w.hostedUserData(hosted, p, stored)
+		group.UserData, err = w.hostedUserData(hosted, p.name, p.traits.For(revision), stored)
 		return group, err
 	}
 	access := w.site.Access()

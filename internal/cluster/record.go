@@ -63,8 +63,10 @@ type PoolRecord struct {
 	roll.History
 	// Revisions has every revision that the pool uses, or could go back to.
 	Revisions map[string]Revision `json:"revisions"`
-	// Drained is set once the pods of a pool with `drain` have been moved.
-	Drained bool `json:"drained,omitempty"`
+	// Roll is as the file last had it, for when the pool has been taken out of the file.
+	Roll *spec.Roll `json:"roll,omitempty"`
+	// Awaited is as in roll.Pool.
+	Awaited roll.Baselines `json:"awaited,omitempty"`
 	// Forced are the machines that an unfinished `drover roll` is replacing.
 	Forced []string `json:"forced,omitempty"`
 }

@@ -175,12 +175,19 @@ func (c *Cluster) checkConfirmed(plan *Plan, confirm string) error {
 	if confirm != "" && confirm != c.File.Name {
 		return fmt.Errorf("--confirm says %q, but the file is for cluster %s", confirm, c.File.Name)
 	}
-	var errs []error
+	if !c.File.Protect || confirm != "" {
+		return nil
+	}
+	guarded := slices.Clone(plan.guarded)
 	for _, change := range plan.Changes {
 		deletes := change.Action == resource.Delete && (change.Kind == poolKind || change.Kind == clusterKind)
-		if c.File.Protect && confirm == "" && (deletes || change.Action == resource.Replace && change.Kind == dataKind) {
-			errs = append(errs, fmt.Errorf("to %s needs --confirm %s, or `protect: false` in the file", change, c.File.Name))
+		if deletes || change.Action == resource.Replace && change.Kind == dataKind {
+			guarded = append(guarded, change.String())
 		}
+	}
+	var errs []error
+	for _, change := range guarded {
+		errs = append(errs, fmt.Errorf("to %s needs --confirm %s, or `protect: false` in the file", change, c.File.Name))
 	}
 	return errors.Join(errs...)
 }

@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"context"
-	"maps"
 	"slices"
 
 	"github.com/drover-project/drover/internal/boot"
@@ -29,12 +28,9 @@ func (w *work) agentSettings() boot.Settings {
 		software.Agent = agent.File
 		settings.Software[arch] = software
 	}
-	settings.Backup, settings.Pools = w.File.Backup, map[string]boot.Traits{}
-	maps.Copy(settings.Pools, w.settings.Pools)
-	for _, p := range w.pools {
-		if !p.deleted {
-			settings.Pools[p.name] = p.traits
-		}
+	settings.Backup = w.File.Backup
+	if !w.exists() {
+		settings = w.withTraits(settings)
 	}
 	return settings
 }
@@ -93,15 +89,17 @@ func (w *work) writeRecords(ctx context.Context) error {
 				}
 				revision.Overrides = overrides
 				stored.Revisions[p.revision] = revision
-				stored.Drained = stored.Drained && w.File.Pools[p.name].Drain
+				if p.role == target.Worker {
+					stored.Roll = &p.roll
+				}
 				if group, _ := w.fleet.Group(p.name); w.File.External() && group.Strategy == target.Delegated && group.Revision == p.revision {
 					// The cloud has rolled it for Terraform, so there is no canary to try, and no way back.
 					stored.History = roll.History{Good: p.revision}
 				}
-				if w.options.Retry {
+				if p.retry {
 					stored.Failed, stored.Cause = "", ""
 				}
-				if len(w.forced) > 0 && slices.Contains(w.options.Pools, p.name) {
+				if (len(w.forced) > 0 || w.options.Cancel) && slices.Contains(w.options.Pools, p.name) {
 					stored.Forced = w.forced
 				}
 			})

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/drover-project/drover/internal/backup"
+	"github.com/drover-project/drover/internal/boot"
 	"github.com/drover-project/drover/internal/etcd"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/store"
@@ -123,18 +124,23 @@ func (s *session) status(ctx context.Context, fleet target.Inventory) (Status, e
 	}
 
 	w := &work{session: s, fleet: fleet}
+	w.settings, _, err = store.Read[boot.Settings](ctx, s.store, store.SettingsKey)
+	if err != nil {
+		return status, err
+	}
 	if err := w.readPools(s.offline); err != nil {
 		return status, err
 	}
+	w.stageTraits()
 	for _, p := range w.pools {
-		if history := s.record.Pools[p.name].History; history.Failed == p.revision && !p.deleted {
-			status.Failed = append(status.Failed, FailedChange{p.name, w.whyReplaced(p, history.Good), history.Cause})
+		if w.rolledBack(p) && !p.deleted {
+			status.Failed = append(status.Failed, w.failedChange(p))
 		}
 	}
 	snapshot := w.snapshot()
 	snapshot.Run.Started = began
 	decision := roll.Decide(snapshot)
-	status.Pools = decision.Pools
+	status.Pools, status.Warnings = decision.Pools, brokenDaemonWarnings(decision)
 
 	if unknown := snapshot.Cluster.Unknown; unknown != nil {
 		status.Problems = append(status.Problems, "the API does not answer: "+unknown.Error())

@@ -11,6 +11,7 @@ import (
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/resource"
 	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/spec"
 	"github.com/drover-project/drover/internal/target"
 )
 
@@ -22,6 +23,7 @@ type takeover struct {
 	view *kube.View
 	// group is as it was planned.
 	group target.Group
+	found target.Inventory
 	// size is what the group is being brought down to.
 	size int
 }
@@ -47,7 +49,7 @@ func CheckForeign(found target.Inventory, nodes map[string]kube.Hosted, cluster 
 // ErrOtherCluster is CheckForeign's verdict on a group whose machines are not nodes.
 var ErrOtherCluster = errors.New("so that is another cluster's")
 
-func (w *work) planTakeovers(ctx context.Context) error {
+func (w *work) findTakeovers(ctx context.Context) error {
 	for _, p := range w.pools {
 		name, path := w.File.Pools[p.name].Replaces, "pools."+p.name+".replaces"
 		hosted, _ := w.hosted()
@@ -78,18 +80,25 @@ func (w *work) planTakeovers(ctx context.Context) error {
 				return w.File.Problem(path, "%v", err)
 			}
 		}
+		t.found = found
+		w.takeovers = append(w.takeovers, t)
+	}
+	return nil
+}
+
+func (w *work) planTakeovers() {
+	for _, t := range w.takeovers {
+		p, name := t.pool, t.group.Name
 		w.add(resource.Update, "group", name, "scale it to zero, and keep it there: pool "+p.name+" replaces it", "")
-		for _, machine := range found.Members(name) {
+		for _, machine := range t.found.Members(name) {
 			w.add(resource.Delete, machineKind, machine.ID, "its pods move to pool "+p.name, "")
 		}
 		if p.max < t.group.Desired {
 			w.Warnings = append(w.Warnings, fmt.Sprintf("pool %s has at most %d machines for the pods of %d", p.name, p.max, t.group.Desired))
 		}
-		snapshot := roll.Snapshot{Now: time.Now(), Pools: t.Pools(), Fleet: found, Cluster: w.kubernetes(), Options: w.scope}
+		snapshot := roll.Snapshot{Now: time.Now(), Pools: t.Pools(), Fleet: t.found, Cluster: w.kubernetes(), Options: w.scope}
 		w.Warnings = append(w.Warnings, roll.Preview(snapshot)[0].Warnings...)
-		w.takeovers = append(w.takeovers, t)
 	}
-	return nil
 }
 
 // takeOver runs once the pools are healthy.
@@ -128,7 +137,14 @@ func (t *takeover) run(ctx context.Context, w *work) error {
 		if err != nil {
 			return err
 		}
-		ready := t.view.State().Nodes
+		if err := w.awaitAPI(ctx); err != nil {
+			return err
+		}
+		state := t.view.State()
+		if state.Unknown != nil {
+			continue
+		}
+		ready := state.Nodes
 		serving := slices.DeleteFunc(own.Members(t.pool.name), func(m target.Machine) bool { return !ready[m.Node].Ready })
 		if len(serving) == 0 {
 			return errors.New("the pool has no Ready node to take them; give it a size, or a minimum, of at least 1")
@@ -136,7 +152,7 @@ func (t *takeover) run(ctx context.Context, w *work) error {
 		t.size = max(0, group.Desired-min(step, len(serving)))
 		nodes := shunned{kube.Unowned{View: t.view}}
 		for _, machine := range found.Members(name) {
-			if node, joined := t.view.State().Nodes[machine.Node]; joined && !node.Marks.Outdated {
+			if node, joined := ready[machine.Node]; joined && !node.Marks.Outdated {
 				if err := nodes.MarkNode(ctx, machine.Node, node.Marks); err != nil {
 					return err
 				}
@@ -144,7 +160,7 @@ func (t *takeover) run(ctx context.Context, w *work) error {
 		}
 		loop := roll.Loop{
 			Fleet: t, Kubernetes: nodes, Ledger: takeoverLedger{t, w.session}, Hooks: roll.NoHooks{}, Clock: Clock{Fleet: t, Cluster: t.view.Changed()},
-			Options: roll.Options{Scope: roll.Resize, Force: w.options.Force}, Parallel: parallel, Report: w.Progress.Roll,
+			Options: roll.Options{Scope: roll.Resize, Allow: w.options.Allow, Force: w.options.Force}, Parallel: parallel, Report: w.Progress.Roll,
 		}
 		if err := loop.Run(ctx); err != nil {
 			return err
@@ -170,6 +186,8 @@ func (t *takeover) Observe(ctx context.Context) (target.Inventory, error) {
 
 func (t *takeover) Pools() []roll.Pool {
 	settings := t.pool.roll
+	// run sets the pace.
+	settings.Surge = spec.Percent(100)
 	settings.BeforeDrain, settings.HealthGate = nil, nil
 	return []roll.Pool{{Name: t.group.Name, Max: t.size, Revision: t.pool.revision, History: roll.History{Good: t.pool.revision}, Roll: settings}}
 }
@@ -180,9 +198,10 @@ type takeoverLedger struct {
 	own *session
 }
 
-func (takeoverLedger) Remember(context.Context, map[string]roll.History) error { return nil }
-func (takeoverLedger) UseRevision(context.Context, string, string) error       { return nil }
-func (l takeoverLedger) Paused(ctx context.Context) (bool, error)              { return l.own.isPaused(ctx) }
+func (takeoverLedger) Remember(context.Context, map[string]roll.History) error  { return nil }
+func (takeoverLedger) SetAwaited(context.Context, string, roll.Baselines) error { return nil }
+func (takeoverLedger) UseRevision(context.Context, string, string) error        { return nil }
+func (l takeoverLedger) Paused(ctx context.Context) (bool, error)               { return l.own.isPaused(ctx) }
 
 // shunned keeps the soft taint on every node that it marks, so that a pod moves once.
 type shunned struct{ kube.Unowned }

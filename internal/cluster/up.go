@@ -34,7 +34,7 @@ func (c *Cluster) Up(ctx context.Context, options Options, approve Approval) (er
 	}
 
 	command := "up"
-	if options.Replace {
+	if options.Replace || options.Cancel {
 		command = "roll"
 	} else if options.restore != nil {
 		command = "restore"
@@ -50,7 +50,7 @@ func (c *Cluster) Up(ctx context.Context, options Options, approve Approval) (er
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(w.within(&proposed.Plan), w.checkNotBehind()); err != nil {
+	if err := errors.Join(w.within(&proposed.Plan), w.checkNotBehind(), w.checkHarmless()); err != nil {
 		return err
 	}
 	if err := w.apply(ctx); err != nil {
@@ -66,7 +66,7 @@ func (c *Cluster) propose(ctx context.Context, options Options, approve Approval
 	if err != nil {
 		return nil, err
 	}
-	if options.Replace && !w.exists() {
+	if (options.Replace || options.Cancel) && !w.exists() {
 		return nil, fmt.Errorf("cluster %s %w; `drover up` creates it", c.File.Name, ErrNoCluster)
 	}
 	if err := w.checkNotBehind(); err != nil {
@@ -76,6 +76,9 @@ func (c *Cluster) propose(ctx context.Context, options Options, approve Approval
 		if err := w.within(options.Saved); err != nil {
 			return nil, err
 		}
+	}
+	if err := w.checkHarmless(); err != nil {
+		return nil, err
 	}
 	if err := c.checkConfirmed(&w.Plan, options.Confirm); err != nil {
 		return nil, err
@@ -87,6 +90,7 @@ func (w *work) apply(ctx context.Context) error {
 	for _, step := range []func(context.Context) error{
 		w.publishSoftware,
 		w.writeRecords,
+		w.writeTraits,
 		w.applyResources,
 		w.locate,
 		w.awaitTemplates(w.unborn()),
@@ -96,7 +100,6 @@ func (w *work) apply(ctx context.Context) error {
 		w.updateSystem,
 		w.withPodNetwork(w.convergeAll),
 		w.takeOver,
-		w.drainPools,
 		w.finish,
 		w.applyAddons,
 	} {
@@ -177,14 +180,8 @@ func (w *work) unmet() error {
 	for _, failed := range w.Failed {
 		errs = append(errs, failed)
 	}
-	if w.paused != nil {
-		snapshot := w.snapshot()
-		snapshot.Options.Scope = roll.Everything
-		for _, outlook := range roll.Preview(snapshot) {
-			if len(outlook.Replace)+len(outlook.Remove) > 0 {
-				return errors.Join(append(errs, errPaused)...)
-			}
-		}
+	if len(w.Pending) > 0 {
+		errs = append(errs, errPaused)
 	}
 	return errors.Join(errs...)
 }

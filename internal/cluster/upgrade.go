@@ -82,7 +82,7 @@ func (w *work) beforeUpgrade() bool {
 
 // rolledBack is true of a change that has failed, and that this run does not try again.
 func (w *work) rolledBack(p pool) bool {
-	return !w.options.Retry && w.record.Pools[p.name].Failed == p.revision
+	return !w.options.Retry && !p.retry && w.record.Pools[p.name].Failed == p.revision
 }
 
 // upgradeIsStuck is true of a run that will stop at the control plane, and never reach the pools.
@@ -165,8 +165,8 @@ func (w *work) rollControlPlane(ctx context.Context) (err error) {
 			return err
 		}
 		// The engine is content with the last good revision, but what follows would get ahead of it.
-		if stored := w.record.Pools[p.name]; w.rolledBack(p) && w.upgrading() {
-			return FailedChange{p.name, w.whyReplaced(p, stored.Good), stored.Cause}
+		if w.rolledBack(p) && w.upgrading() {
+			return w.failedChange(p)
 		}
 	}
 	return nil

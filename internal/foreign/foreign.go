@@ -35,8 +35,8 @@ type Roll struct {
 	// Holder is unique to this run, and tells others who has the lease.
 	Holder   string
 	Settings spec.Roll
-	// Force is as in roll.Options.
-	Force    bool
+	// Options has what the operator allows.
+	Options  roll.Options
 	Progress cluster.Progress
 }
 
@@ -59,6 +59,9 @@ func (r Roll) Run(ctx context.Context, agree func(*cluster.Plan) error) error {
 	}
 	groups := newGroups(r.Groups, found, view, r.Settings, stop)
 	plan := r.plan(groups, found, view)
+	if err := plan.Refusal(r.Options); err != nil {
+		return err
+	}
 	if err := agree(plan); err != nil || len(plan.Changes) == 0 {
 		return err
 	}
@@ -84,7 +87,8 @@ func (r Roll) plan(groups *groups, found target.Inventory, view *kube.View) *clu
 	add := func(action resource.Action, kind, name, reason string) {
 		plan.Changes = append(plan.Changes, resource.Change{Action: action, Kind: kind, Name: name, Reason: reason})
 	}
-	snapshot := roll.Snapshot{Now: time.Now(), Pools: groups.Pools(), Fleet: groups.present(found), Cluster: kube.Unowned{View: view}.State(), Options: roll.Options{Force: r.Force}}
+	snapshot := roll.Snapshot{Now: time.Now(), Pools: groups.Pools(), Fleet: groups.present(found), Cluster: kube.Unowned{View: view}.State(), Options: r.Options}
+	plan.Workloads = cluster.WorkloadsOf(roll.Forecast(snapshot), r.Options)
 	for _, outlook := range roll.Preview(snapshot) {
 		group, _ := found.Group(outlook.Pool)
 		before := len(plan.Changes)
@@ -114,7 +118,7 @@ func (r Roll) plan(groups *groups, found target.Inventory, view *kube.View) *clu
 func (r Roll) loop(groups *groups, view *kube.View) *roll.Loop {
 	return &roll.Loop{
 		Fleet: groups, Kubernetes: kube.Unowned{View: view}, Ledger: groups, Hooks: roll.NoHooks{}, Clock: cluster.Clock{Fleet: groups, Cluster: view.Changed()},
-		Options: roll.Options{Force: r.Force}, Parallel: 16,
+		Options: r.Options, Parallel: 16,
 		Report: func(decision roll.Decision) {
 			groups.hear(decision)
 			r.Progress.Roll(decision)

@@ -171,6 +171,13 @@ func (g *groups) chooseStaying(pool *roll.Pool) {
 	}
 }
 
+func (g *groups) SetAwaited(_ context.Context, name string, workloads roll.Baselines) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.pool(name).Awaited = workloads
+	return nil
+}
+
 // UseRevision only changes what the engine is shown.
 func (g *groups) UseRevision(_ context.Context, group, revision string) error {
 	g.mu.Lock()

@@ -10,8 +10,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	"k8s.io/utils/ptr"
 
+	"github.com/drover-project/drover/internal/forecast"
 	"github.com/drover-project/drover/internal/roll"
 )
 
@@ -31,8 +32,9 @@ var startupTaints = []string{
 
 func nodeOf(n *corev1.Node, before *node) *node {
 	compact := roll.Node{
-		Name: n.Name, Pool: n.Labels[PoolLabel], Created: n.CreationTimestamp.Time,
+		Name: n.Name, Pool: n.Labels[roll.PoolLabel], Created: n.CreationTimestamp.Time,
 		Unschedulable: n.Spec.Unschedulable, Marks: readMarks(n).NodeMarks, Attached: len(n.Status.VolumesAttached),
+		Labels: n.Labels, Taints: n.Spec.Taints, Owned: readOwned(n), Allocatable: n.Status.Allocatable,
 	}
 	for _, condition := range n.Status.Conditions {
 		if condition.Type != corev1.NodeReady {
@@ -49,6 +51,7 @@ func nodeOf(n *corev1.Node, before *node) *node {
 		}
 	}
 	for _, taint := range n.Spec.Taints {
+		compact.Joining = compact.Joining || taint.Key == JoiningTaint
 		if compact.Ready && slices.Contains(startupTaints, taint.Key) {
 			compact.Ready, compact.Trouble = false, "taint "+taint.Key+" to be lifted"
 		}
@@ -58,118 +61,117 @@ func nodeOf(n *corev1.Node, before *node) *node {
 	return &node{Node: compact, object: object}
 }
 
-type pod struct {
-	roll.Pod
-	// daemon and static pods stay on their node to the end.
-	daemon, static bool
-	claims         []string
-	grace          time.Duration
-}
-
 // criticalPriority is the lowest priority of the system-critical classes.
 const criticalPriority = 2_000_000_000
 
-func podOf(p *corev1.Pod) *pod {
-	compact := &pod{Pod: roll.Pod{
-		Namespace: p.Namespace, Name: p.Name, UID: string(p.UID), Node: p.Spec.NodeName,
-		Labels: p.Labels, Created: p.CreationTimestamp.Time, ReadyChanged: p.CreationTimestamp.Time,
+// transientReasons are those for which a container waits when nothing is wrong.
+var transientReasons = []string{"ContainerCreating", "PodInitializing"}
+
+func podOf(p *corev1.Pod) *roll.Pod {
+	compact := &roll.Pod{
+		Pod: forecast.Pod{
+			Namespace: p.Namespace, Name: p.Name, Node: p.Spec.NodeName, Labels: p.Labels, Spec: forecast.SpecOf(&p.Spec),
+			Owner: forecast.Ref{Namespace: p.Namespace, Kind: "Pod", Name: p.Name}, Kind: kindOf(p),
+		},
+		UID: string(p.UID), Created: p.CreationTimestamp.Time, ReadyChanged: p.CreationTimestamp.Time,
 		Critical: p.Spec.Priority != nil && *p.Spec.Priority >= criticalPriority,
-	}}
-	_, compact.static = p.Annotations[corev1.MirrorPodAnnotationKey]
+		Grace:    time.Duration(ptr.Deref(p.Spec.TerminationGracePeriodSeconds, 0)) * time.Second,
+	}
 	if owner := metav1.GetControllerOf(p); owner != nil {
-		compact.Workload, compact.daemon = string(owner.UID), owner.Kind == "DaemonSet"
+		compact.Workload = workloadID(p.Namespace, owner)
+		compact.Owner.Kind, compact.Owner.Name = owner.Kind, owner.Name
+		deployment, hashed := strings.CutSuffix(owner.Name, "-"+p.Labels[appsv1.DefaultDeploymentUniqueLabelKey])
+		if owner.Kind == "ReplicaSet" && hashed {
+			compact.Owner.Kind, compact.Owner.Name = "Deployment", deployment
+		}
 	}
 	if p.DeletionTimestamp != nil {
-		compact.Deadline = p.DeletionTimestamp.Time
+		compact.Terminating, compact.Deadline = true, p.DeletionTimestamp.Time
 	}
-	if seconds := p.Spec.TerminationGracePeriodSeconds; seconds != nil {
-		compact.grace = time.Duration(*seconds) * time.Second
-	}
-	for _, condition := range p.Status.Conditions {
-		if condition.Type == corev1.PodReady {
-			compact.Ready, compact.ReadyChanged = condition.Status == corev1.ConditionTrue, condition.LastTransitionTime.Time
-		}
-		if condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionFalse {
-			compact.Trouble = condition.Message
-		}
-	}
-	for _, container := range slices.Concat(p.Status.InitContainerStatuses, p.Status.ContainerStatuses) {
-		if waiting := container.State.Waiting; waiting != nil {
-			compact.Trouble = cmp.Or(compact.Trouble, waiting.Reason)
-		}
-	}
+	readStatus(compact, p.Status)
 	for _, volume := range p.Spec.Volumes {
 		if claim := volume.PersistentVolumeClaim; claim != nil {
-			compact.claims, compact.Claims = append(compact.claims, p.Namespace+"/"+claim.ClaimName), true
+			compact.Claims = append(compact.Claims, p.Namespace+"/"+claim.ClaimName)
 		}
 	}
 	return compact
 }
 
-func budgetOf(b *policyv1.PodDisruptionBudget) (roll.Budget, bool) {
-	selector, err := metav1.LabelSelectorAsSelector(b.Spec.Selector)
-	return roll.Budget{Namespace: b.Namespace, Name: b.Name, Selector: selector, Allowed: int(b.Status.DisruptionsAllowed)}, err == nil
+func kindOf(p *corev1.Pod) forecast.PodKind {
+	owner := metav1.GetControllerOf(p)
+	switch {
+	case metav1.HasAnnotation(p.ObjectMeta, corev1.MirrorPodAnnotationKey):
+		return forecast.Static
+	case owner == nil:
+		return forecast.Bare
+	case owner.Kind == "DaemonSet":
+		return forecast.Daemon
+	case p.Spec.RestartPolicy == corev1.RestartPolicyNever, p.Spec.RestartPolicy == corev1.RestartPolicyOnFailure:
+		return forecast.Task
+	}
+	return forecast.Replica
 }
 
+// resident pods stay on their node to the end.
+func resident(p *roll.Pod) bool { return p.Kind == forecast.Daemon || p.Kind == forecast.Static }
+
+func readStatus(compact *roll.Pod, status corev1.PodStatus) {
+	for _, condition := range status.Conditions {
+		if condition.Type == corev1.PodReady {
+			compact.Ready, compact.ReadyChanged = condition.Status == corev1.ConditionTrue, condition.LastTransitionTime.Time
+		}
+		if condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionFalse {
+			compact.Trouble, compact.Failing = condition.Message, true
+			compact.Skewed = strings.Contains(condition.Message, "topology spread constraints")
+		}
+	}
+	for _, container := range slices.Concat(status.InitContainerStatuses, status.ContainerStatuses) {
+		if waiting := container.State.Waiting; waiting != nil {
+			compact.Trouble = cmp.Or(compact.Trouble, waiting.Reason)
+			compact.Failing = compact.Failing || !slices.Contains(transientReasons, waiting.Reason)
+		}
+		// Between its waits, a container that keeps crashing is running or has just ended.
+		if !container.Ready && container.RestartCount > 1 {
+			compact.Failing = true
+		}
+	}
+}
+
+func budgetOf(b *policyv1.PodDisruptionBudget) (forecast.Budget, bool) {
+	selector, err := metav1.LabelSelectorAsSelector(b.Spec.Selector)
+	return forecast.Budget{Namespace: b.Namespace, Name: b.Name, Selector: selector, Allowed: int(b.Status.DisruptionsAllowed)}, err == nil
+}
+
+// templateGeneration is the label that ties a DaemonSet's pod to a generation of its template.
+const templateGeneration = "pod-template-generation"
+
 type daemonSet struct {
+	forecast.DaemonSet
 	name, onlyNode string
 	created        time.Time
-	affinity       nodeaffinity.RequiredNodeAffinity
-	tolerations    []corev1.Toleration
+	generation     string
 }
 
 func daemonSetOf(d *appsv1.DaemonSet) (daemonSet, bool) {
-	template := d.Spec.Template.Spec
+	template := d.Spec.Template
 	return daemonSet{
-		name: d.Namespace + "/" + d.Name, onlyNode: template.NodeName, created: d.CreationTimestamp.Time,
-		affinity:    nodeaffinity.NewRequiredNodeAffinity(template.NodeSelector, template.Affinity),
-		tolerations: template.Tolerations,
+		DaemonSet: forecast.DaemonSet{
+			Ref: forecast.Ref{Namespace: d.Namespace, Kind: "DaemonSet", Name: d.Name}, Labels: template.Labels, Spec: forecast.SpecOf(&template.Spec),
+		},
+		name: d.Namespace + "/" + d.Name, onlyNode: template.Spec.NodeName, created: d.CreationTimestamp.Time,
+		generation: d.Annotations[appsv1.DeprecatedTemplateGeneration],
 	}, d.DeletionTimestamp == nil
 }
 
 // belongsOn mirrors the DaemonSet controller, so that a node is not taken for healthy in the
 // moment before its pods are created.
-func (d daemonSet) belongsOn(n *corev1.Node) bool {
-	if matches, _ := d.affinity.Match(n); !matches || d.onlyNode != "" && d.onlyNode != n.Name {
+func (d daemonSet) belongsOn(n *roll.Node) bool {
+	if d.onlyNode != "" && d.onlyNode != n.Name {
 		return false
 	}
-	return !slices.ContainsFunc(n.Spec.Taints, func(taint corev1.Taint) bool {
-		passing := taint.Effect == corev1.TaintEffectPreferNoSchedule || taint.Key == corev1.TaintNodeUnschedulable
-		return !passing && !slices.ContainsFunc(d.tolerations, func(t corev1.Toleration) bool { return tolerates(t, taint) })
-	})
-}
-
-func tolerates(t corev1.Toleration, taint corev1.Taint) bool {
-	return (t.Effect == "" || t.Effect == taint.Effect) && (t.Key == "" || t.Key == taint.Key) &&
-		(t.Operator == corev1.TolerationOpExists || t.Value == taint.Value)
-}
-
-// localVolume is a PersistentVolume whose data may live on one machine.
-type localVolume struct {
-	name string
-	// pins are the values that its node affinity insists on. Local storage drivers each use a
-	// label of their own, and all of them give it the node's name.
-	pins []string
-	// claim is set for a host path with no affinity, whose data is wherever its pod runs.
-	claim string
-}
-
-func localVolumeOf(v *corev1.PersistentVolume) (localVolume, bool) {
-	volume := localVolume{name: v.Name}
-	if v.Spec.ClaimRef == nil {
-		return volume, false
+	taints := n.Taints
+	if n.Unschedulable {
+		taints = slices.DeleteFunc(slices.Clone(taints), func(taint corev1.Taint) bool { return taint.Key == corev1.TaintNodeUnschedulable })
 	}
-	if affinity := v.Spec.NodeAffinity; affinity != nil && affinity.Required != nil {
-		for _, term := range affinity.Required.NodeSelectorTerms {
-			for _, rule := range slices.Concat(term.MatchExpressions, term.MatchFields) {
-				if rule.Operator == corev1.NodeSelectorOpIn {
-					volume.pins = append(volume.pins, rule.Values...)
-				}
-			}
-		}
-	}
-	if v.Spec.HostPath != nil && len(volume.pins) == 0 {
-		volume.claim = v.Spec.ClaimRef.Namespace + "/" + v.Spec.ClaimRef.Name
-	}
-	return volume, len(volume.pins) > 0 || volume.claim != ""
+	return d.Spec.Suits(n.Name, n.Labels, taints)
 }

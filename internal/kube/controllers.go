@@ -7,8 +7,6 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/watch"
-	typed "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/utils/ptr"
 
 	"github.com/drover-project/drover/internal/roll"
@@ -52,7 +50,7 @@ func (p *pulse) beat(holder string, now time.Time) (news bool) {
 func (v *View) followControllers(ctx context.Context) {
 	version := ""
 	for ctx.Err() == nil {
-		err := Follow(ctx, oneLease{v.client.CoordinationV1().Leases(metav1.NamespaceSystem)}, func(lease *coordinationv1.Lease, _ bool) {
+		err := Follow(ctx, selected(v.client.CoordinationV1().Leases(metav1.NamespaceSystem), "metadata.name="+controllersLease), func(lease *coordinationv1.Lease, _ bool) {
 			v.mu.Lock()
 			defer v.mu.Unlock()
 			// A list after a break may show it unchanged.
@@ -69,17 +67,4 @@ func (v *View) followControllers(ctx context.Context) {
 		}
 		sleep.For(ctx, pause)
 	}
-}
-
-// oneLease narrows lists and watches to the controller manager's.
-type oneLease struct{ leases typed.LeaseInterface }
-
-func (l oneLease) List(ctx context.Context, options metav1.ListOptions) (*coordinationv1.LeaseList, error) {
-	options.FieldSelector = "metadata.name=" + controllersLease
-	return l.leases.List(ctx, options)
-}
-
-func (l oneLease) Watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-	options.FieldSelector = "metadata.name=" + controllersLease
-	return l.leases.Watch(ctx, options)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -98,8 +99,10 @@ func (v *View) Evict(ctx context.Context, p roll.Pod, force bool) error {
 		return err
 	}
 	v.update(func() {
-		if evicted := v.objects.pods[p.UID]; evicted != nil && !evicted.Terminating() {
-			evicted.Deadline = time.Now().Add(evicted.grace)
+		if seen := v.objects.pods[p.UID]; seen != nil && !seen.Terminating {
+			evicted := *seen
+			evicted.Terminating, evicted.Deadline = true, time.Now().Add(evicted.Grace)
+			v.objects.pods[p.UID] = &evicted
 		}
 	})
 	return nil
@@ -119,14 +122,27 @@ func evict(ctx context.Context, client kubernetes.Interface, p roll.Pod, force b
 		err = client.CoreV1().RESTClient().Post().Namespace(p.Namespace).Resource("pods").Name(p.Name).
 			SubResource("eviction").Body(eviction).MaxRetries(0).Do(ctx).Error()
 	}
+	return classifyEviction(err)
+}
+
+// classifyEviction tells a refusal, which may pass, from a failure. Both keep the server's own words.
+func classifyEviction(err error) error {
 	switch {
-	case apierrors.IsTooManyRequests(err), apierrors.IsConflict(err), apierrors.IsInternalError(err), apierrors.IsForbidden(err):
-		// Budgets, admission webhooks and terminating namespaces all refuse in these ways.
-		return fmt.Errorf("%w: %w", roll.ErrRefused, err)
-	case err != nil && !apierrors.IsNotFound(err):
+	case err == nil, apierrors.IsNotFound(err):
+		return nil
+	case apierrors.IsTooManyRequests(err):
+		if cause, named := apierrors.StatusCause(err, policyv1.DisruptionBudgetCause); named {
+			return fmt.Errorf("%w: %s", roll.ErrRefused, cause.Message)
+		}
+	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), " resource \"pods"):
+		// The authorizer's wording. Admission webhooks and terminating namespaces give the same status.
+		return fmt.Errorf("%w: %w", target.ErrDenied, err)
+	case apierrors.IsForbidden(err), apierrors.IsBadRequest(err), apierrors.IsConflict(err), apierrors.IsInternalError(err):
+		// The last is the answer for a pod under two budgets.
+	default:
 		return classify(err)
 	}
-	return nil
+	return fmt.Errorf("%w: %w", roll.ErrRefused, err)
 }
 
 // DeleteNode implements roll.Kubernetes.

@@ -18,6 +18,26 @@ type Source[L runtime.Object] interface {
 	Watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error)
 }
 
+// selected narrows a source's lists and watches by a field selector.
+func selected[L runtime.Object](source Source[L], fields string) Source[L] {
+	return selection[L]{source, fields}
+}
+
+type selection[L runtime.Object] struct {
+	source Source[L]
+	fields string
+}
+
+func (s selection[L]) List(ctx context.Context, options metav1.ListOptions) (L, error) {
+	options.FieldSelector = s.fields
+	return s.source.List(ctx, options)
+}
+
+func (s selection[L]) Watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+	options.FieldSelector = s.fields
+	return s.source.Watch(ctx, options)
+}
+
 // Follow tells see of every object, calls listed, and then tells see of every change until
 // ctx ends or the watch breaks. An informer would hide the break and back off for up to a minute,
 // and a roll must know at once that what it sees is stale.

@@ -20,9 +20,9 @@ const (
 // marks are a roll's marks, and which of their effects drover made and so may undo.
 type marks struct {
 	roll.NodeMarks
-	Cordoned  bool `json:"cordoned,omitempty"`
-	Excluded  bool `json:"excluded,omitempty"`
-	Annotated bool `json:"annotated,omitempty"`
+	Unschedulable bool `json:"cordoned,omitempty"`
+	Excluded      bool `json:"excluded,omitempty"`
+	Annotated     bool `json:"annotated,omitempty"`
 }
 
 func readMarks(n *corev1.Node) (m marks) {
@@ -45,10 +45,10 @@ func setMarks(n *corev1.Node, wanted roll.NodeMarks) {
 	if wanted.Outdated {
 		n.Spec.Taints = append(n.Spec.Taints, corev1.Taint{Key: outdatedTaint, Effect: corev1.TaintEffectPreferNoSchedule})
 	}
-	if wanted.Closed {
-		m.Cordoned, n.Spec.Unschedulable = m.Cordoned || !n.Spec.Unschedulable, true
-	} else if m.Cordoned {
-		m.Cordoned, n.Spec.Unschedulable = false, false
+	if wanted.Cordoned() {
+		m.Unschedulable, n.Spec.Unschedulable = m.Unschedulable || !n.Spec.Unschedulable, true
+	} else if m.Unschedulable {
+		m.Unschedulable, n.Spec.Unschedulable = false, false
 	}
 	m.Excluded = holdKey(&n.Labels, corev1.LabelNodeExcludeBalancers, wanted.Closed, m.Excluded)
 	m.Annotated = holdKey(&n.Annotations, scaleDownDisabled, wanted.Protected, m.Annotated)

@@ -6,9 +6,9 @@ import (
 	"path"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/drover-project/drover/internal/forecast"
 	"github.com/drover-project/drover/internal/roll"
 )
 
@@ -21,79 +21,65 @@ func (v *View) State() roll.Cluster {
 	}
 	o := v.objects
 	state := roll.Cluster{
-		Nodes: make(map[string]roll.Node, len(o.nodes)), Workloads: map[string]roll.Workload{}, Budgets: map[string][]roll.Budget{},
-		Controllers: v.controllers.Shift,
+		Nodes: make(map[string]roll.Node, len(o.nodes)), Workloads: v.workloads(), Controllers: v.controllers.Shift,
+		Budgets: slices.Collect(maps.Values(o.budgets)), Volumes: slices.Collect(maps.Values(o.volumes)),
 	}
-	podsOn := make(map[string][]*pod, len(o.nodes))
+	podsOn := make(map[string][]*roll.Pod, len(o.nodes))
 	for _, p := range o.pods {
 		podsOn[p.Node] = append(podsOn[p.Node], p)
-		if p.Workload == "" || p.daemon || p.static {
-			continue
-		}
-		workload := state.Workloads[p.Workload]
-		switch {
-		case p.Terminating():
-			workload.Terminating++
-		case p.Ready:
-			workload.Ready++
-		default:
-			workload.Unready = append(workload.Unready, p.Pod)
-		}
-		state.Workloads[p.Workload] = workload
-	}
-	for _, budget := range o.budgets {
-		state.Budgets[budget.Namespace] = append(state.Budgets[budget.Namespace], budget)
-	}
-	// Keyed by node name, host name or claim, which has a slash and so cannot be either.
-	volumes := map[string][]string{}
-	for _, volume := range o.volumes {
-		for _, key := range append([]string{volume.claim}, volume.pins...) {
-			volumes[key] = append(volumes[key], volume.name)
+		if p.Kind == forecast.Replica {
+			workload := state.Workloads[p.Workload]
+			workload.Add(*p)
+			state.Workloads[p.Workload] = workload
+			state.Provisioner = state.Provisioner || p.Labels["app.kubernetes.io/name"] == "karpenter"
 		}
 	}
-	delete(volumes, "")
 	daemons := slices.SortedFunc(maps.Keys(o.daemons), func(a, b string) int { return cmp.Compare(o.daemons[a].name, o.daemons[b].name) })
+	for _, uid := range daemons {
+		if o.daemons[uid].onlyNode == "" {
+			state.DaemonSets = append(state.DaemonSets, o.daemons[uid].DaemonSet)
+		}
+	}
 	for name, n := range o.nodes {
 		if !n.deleted {
-			state.Nodes[name] = o.describe(n, podsOn[name], daemons, volumes)
+			state.Nodes[name] = o.describe(n, podsOn[name], daemons)
 		}
 	}
 	return state
 }
 
-func (o *objects) describe(n *node, pods []*pod, daemons []string, volumes map[string][]string) roll.Node {
+func (o *objects) describe(n *node, pods []*roll.Pod, daemons []string) roll.Node {
 	described := n.Node
-	local := slices.Concat(volumes[n.Name], volumes[n.object.Labels[corev1.LabelHostname]])
-	slices.SortFunc(pods, func(a, b *pod) int { return cmp.Compare(a.UID, b.UID) })
+	slices.SortFunc(pods, func(a, b *roll.Pod) int { return cmp.Compare(a.UID, b.UID) })
 	described.Pods = make([]roll.Pod, 0, len(pods))
 	for _, p := range pods {
-		for _, claim := range p.claims {
-			local = append(local, volumes[claim]...)
-		}
-		if p.daemon || p.static {
-			described.Attached = max(0, described.Attached-len(p.claims))
-			// A control plane is as much a part of its node's health as any DaemonSet.
-			if p.static && p.Labels["tier"] == "control-plane" {
-				name := p.Namespace + "/" + p.Labels["component"]
-				described.Daemons = append(described.Daemons, roll.Daemon{Name: name, Ready: p.Ready, Since: p.ReadyChanged, Trouble: p.Trouble})
+		if !resident(p) {
+			moving := *p
+			if p.Kind == forecast.Task && o.owners[p.Workload].lastTry {
+				moving.Kind = forecast.FinalTask
 			}
-		} else {
-			described.Pods = append(described.Pods, p.Pod)
+			described.Pods = append(described.Pods, moving)
+			continue
+		}
+		described.Resident = append(described.Resident, &p.Pod)
+		described.Attached = max(0, described.Attached-len(p.Claims))
+		// A control plane is as much a part of its node's health as any DaemonSet.
+		if p.Kind == forecast.Static && p.Labels["tier"] == "control-plane" {
+			name := p.Namespace + "/" + p.Labels["component"]
+			described.Daemons = append(described.Daemons, roll.Daemon{Name: name, Ready: p.Ready, Since: p.ReadyChanged, Trouble: p.Trouble})
 		}
 	}
-	slices.Sort(local)
-	described.LocalVolumes = slices.Compact(local)
-
 	for _, uid := range daemons {
 		set := o.daemons[uid]
 		daemon := roll.Daemon{Name: set.name, Since: set.created, Trouble: "no pod yet"}
 		found := false
 		for _, p := range pods {
-			if p.Workload == uid && !p.Terminating() && !daemon.Ready {
+			if p.Workload == uid && !p.Terminating && !daemon.Ready {
 				daemon.Ready, daemon.Since, daemon.Trouble, found = p.Ready, p.ReadyChanged, p.Trouble, true
+				daemon.Outdated = p.Labels[templateGeneration] != set.generation
 			}
 		}
-		if found || set.belongsOn(n.object) {
+		if found || set.belongsOn(&described) {
 			described.Daemons = append(described.Daemons, daemon)
 		}
 	}
@@ -109,7 +95,7 @@ func (v *View) DNSTrouble() string {
 	}
 	trouble := ""
 	for _, p := range v.objects.pods {
-		if p.Namespace != metav1.NamespaceSystem || p.Labels["k8s-app"] != "kube-dns" || p.Terminating() {
+		if p.Namespace != metav1.NamespaceSystem || p.Labels["k8s-app"] != "kube-dns" || p.Terminating {
 			continue
 		}
 		if p.Ready {

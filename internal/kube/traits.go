@@ -8,14 +8,14 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/drover-project/drover/internal/boot"
+	"github.com/drover-project/drover/internal/roll"
 )
 
 const (
 	// PoolLabel names a node's pool.
-	PoolLabel = "drover/pool"
+	PoolLabel = roll.PoolLabel
 	// JoiningTaint keeps pods off a new node until it has its pool's labels and taints. A kubelet
 	// may not set every label, and could not take one back.
 	JoiningTaint     = "drover/joining"
@@ -28,58 +28,55 @@ type ownedTraits struct {
 	Taints []string `json:"taints,omitempty"`
 }
 
-// SetTraits gives a node its pool's labels and taints, and lifts the joining taint.
-func SetTraits(n *corev1.Node, pool string, traits boot.Traits) {
+func readOwned(n *corev1.Node) []string {
 	var owned ownedTraits
 	_ = json.Unmarshal([]byte(n.Annotations[traitsAnnotation]), &owned) // absent on a new node
-
-	// A kubelet can write its own annotations, so it is believed only of what the pool really had.
-	notFormer := func(key string) bool { return !slices.Contains(traits.Former, key) }
-	owned.Labels, owned.Taints = slices.DeleteFunc(owned.Labels, notFormer), slices.DeleteFunc(owned.Taints, notFormer)
-
-	if traits.Registered {
-		owned = ownedTraits{traits.Former, traits.Former}
-	}
-	for _, key := range owned.Labels {
-		delete(n.Labels, key)
-	}
-	metav1.SetMetaDataLabel(&n.ObjectMeta, PoolLabel, pool)
-	maps.Copy(n.Labels, traits.Labels)
-
-	id := func(t corev1.Taint) string { return t.Key + ":" + string(t.Effect) }
-	now := ownedTraits{Labels: slices.Sorted(maps.Keys(traits.Labels))}
-	for _, wanted := range traits.Taints {
-		taint := corev1.Taint{Key: wanted.Key, Value: wanted.Value, Effect: corev1.TaintEffect(wanted.Effect)}
-		now.Taints = append(now.Taints, id(taint))
-		if i := slices.IndexFunc(n.Spec.Taints, func(t corev1.Taint) bool { return id(t) == id(taint) }); i >= 0 {
-			n.Spec.Taints[i].Value = taint.Value
-		} else {
-			n.Spec.Taints = append(n.Spec.Taints, taint)
-		}
-	}
-	n.Spec.Taints = slices.DeleteFunc(n.Spec.Taints, func(t corev1.Taint) bool {
-		return t.Key == JoiningTaint || slices.Contains(owned.Taints, id(t)) && !slices.Contains(now.Taints, id(t))
-	})
-	if slices.Sort(now.Taints); !traits.Registered {
-		annotate(n, traitsAnnotation, now)
-	}
+	return slices.Concat(owned.Labels, owned.Taints)
 }
 
-// HasTraits reports whether SetTraits would change nothing.
+// TraitsOf converts stored traits for the engine.
+func TraitsOf(stored boot.Traits) roll.Traits {
+	traits := roll.Traits{Labels: stored.Labels, Former: stored.Former, Registered: stored.Registered}
+	for _, taint := range stored.Taints {
+		traits.Taints = append(traits.Taints, corev1.Taint{Key: taint.Key, Value: taint.Value, Effect: corev1.TaintEffect(taint.Effect)})
+	}
+	return traits
+}
+
+func isJoining(taint corev1.Taint) bool { return taint.Key == JoiningTaint }
+
+// KeepTraits gives a node its pool's labels and taints, and lifts the joining taint. A node that
+// may have pods gets no new NoExecute taint: only the roll engine adds one, after a drain.
+func KeepTraits(n *corev1.Node, pool string, stored boot.Traits) {
+	traits := TraitsOf(stored)
+	if !slices.ContainsFunc(n.Spec.Taints, isJoining) {
+		traits = traits.WithoutEvictions(roll.Node{Taints: n.Spec.Taints})
+	}
+	setTraits(n, pool, traits)
+}
+
+// HasTraits reports whether KeepTraits would change nothing.
 func HasTraits(n *corev1.Node, pool string, traits boot.Traits) bool {
 	edited := n.DeepCopy()
-	SetTraits(edited, pool, traits)
+	KeepTraits(edited, pool, traits)
 	return equality.Semantic.DeepEqual(n, edited)
 }
 
-// LacksTraits reports whether a node that has finished joining differs from its pool.
-func (v *View) LacksTraits(name, pool string, traits boot.Traits) bool {
-	n := v.nodeObject(name)
-	joining := func(t corev1.Taint) bool { return t.Key == JoiningTaint }
-	return n != nil && !slices.ContainsFunc(n.Spec.Taints, joining) && !HasTraits(n, pool, traits)
+// SetTraits implements roll.Kubernetes.
+func (v *View) SetTraits(ctx context.Context, name, pool string, traits roll.Traits) error {
+	return v.editNode(ctx, name, func(n *corev1.Node) { setTraits(n, pool, traits) })
 }
 
-// ApplyTraits makes a node's labels and taints those of its pool.
-func (v *View) ApplyTraits(ctx context.Context, name, pool string, traits boot.Traits) error {
-	return v.editNode(ctx, name, func(n *corev1.Node) { SetTraits(n, pool, traits) })
+func setTraits(n *corev1.Node, pool string, traits roll.Traits) {
+	n.Labels, n.Spec.Taints = traits.On(roll.Node{Labels: n.Labels, Taints: n.Spec.Taints, Owned: readOwned(n)}, pool)
+	n.Spec.Taints = slices.DeleteFunc(n.Spec.Taints, isJoining)
+	if traits.Registered {
+		return
+	}
+	owned := ownedTraits{Labels: slices.Sorted(maps.Keys(traits.Labels))}
+	for _, taint := range traits.Taints {
+		owned.Taints = append(owned.Taints, roll.TaintKey(taint))
+	}
+	slices.Sort(owned.Taints)
+	annotate(n, traitsAnnotation, owned)
 }

@@ -52,13 +52,13 @@ func evictFrom(ctx context.Context, client kubernetes.Interface, node string) (l
 		return nil, err
 	}
 	for _, p := range pods.Items {
-		if compact := podOf(&p); !compact.daemon && !compact.static && !finished(&p) {
-			left = append(left, compact.Pod)
+		if compact := podOf(&p); !resident(compact) && !finished(&p) {
+			left = append(left, *compact)
 		}
 	}
 	ordinary := slices.ContainsFunc(left, func(p roll.Pod) bool { return !p.Critical })
 	for _, p := range left {
-		if !p.Terminating() && (!p.Critical || !ordinary) {
+		if !p.Terminating && (!p.Critical || !ordinary) {
 			if err := evict(ctx, client, p, false); err != nil && !errors.Is(err, roll.ErrRefused) {
 				return nil, err
 			}

@@ -9,12 +9,14 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/drover-project/drover/internal/forecast"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/sleep"
 )
@@ -29,24 +31,42 @@ type View struct {
 	unknown     error
 	objects     *objects
 	controllers pulse
+	// custom has the controllers of kinds that are not watched, and createErrors the latest
+	// FailedCreate event of any, both by roll.Pod.Workload.
+	custom       map[string]customOwner
+	createErrors map[string]createError
 }
 
 // objects is one unbroken watch of the cluster. All but nodes are keyed by UID.
 type objects struct {
-	nodes   map[string]*node
-	pods    map[string]*pod
-	budgets map[string]roll.Budget
+	nodes map[string]*node
+	// pods are replaced, and never changed, so that State can share them.
+	pods    map[string]*roll.Pod
+	budgets map[string]forecast.Budget
 	daemons map[string]daemonSet
-	volumes map[string]localVolume
+	volumes map[string]forecast.Volume
+	owners  map[string]owner
+	// specs has the latest of each workload's pods, for the next one to share.
+	specs map[string]*forecast.Spec
+}
+
+func newObjects() *objects {
+	return &objects{
+		nodes: map[string]*node{}, pods: map[string]*roll.Pod{}, budgets: map[string]forecast.Budget{},
+		daemons: map[string]daemonSet{}, volumes: map[string]forecast.Volume{}, owners: map[string]owner{}, specs: map[string]*forecast.Spec{},
+	}
 }
 
 // Watch follows a cluster until ctx ends, through any outage. It returns once the view is
 // complete, or the first attempt has failed.
 func Watch(ctx context.Context, client kubernetes.Interface) *View {
-	v := &View{client: client, changed: make(chan struct{}, 1), unknown: errors.New("not read yet"), objects: &objects{}}
+	v := &View{client: client, changed: make(chan struct{}, 1), unknown: errors.New("not read yet"), objects: newObjects()}
+	v.custom, v.createErrors = map[string]customOwner{}, map[string]createError{}
 	attempted := make(chan struct{})
 	go v.keepFollowing(ctx, sync.OnceFunc(func() { close(attempted) }))
 	go v.followControllers(ctx)
+	go v.followCreateErrors(ctx)
+	go v.followCustomOwners(ctx)
 	<-attempted
 	return v
 }
@@ -75,12 +95,10 @@ func (v *View) follow(ctx context.Context, complete func()) error {
 	if err := Ready(ctx, v.client); err != nil {
 		return err
 	}
-	o := &objects{
-		nodes: map[string]*node{}, pods: map[string]*pod{}, budgets: map[string]roll.Budget{},
-		daemons: map[string]daemonSet{}, volumes: map[string]localVolume{},
-	}
+	const kinds = 8
+	o := newObjects()
 	var unlisted atomic.Int32
-	unlisted.Store(5)
+	unlisted.Store(kinds)
 	listed := func() {
 		if unlisted.Add(-1) == 0 {
 			v.update(func() { v.objects, v.unknown = o, nil })
@@ -105,7 +123,16 @@ func (v *View) follow(ctx context.Context, complete func()) error {
 		return Follow(ctx, v.client.AppsV1().DaemonSets(""), mirror[*appsv1.DaemonSet](v, o.daemons, daemonSetOf), listed)
 	})
 	watches.Go(func() error {
-		return Follow(ctx, v.client.CoreV1().PersistentVolumes(), mirror[*corev1.PersistentVolume](v, o.volumes, localVolumeOf), listed)
+		return Follow(ctx, v.client.CoreV1().PersistentVolumes(), mirror[*corev1.PersistentVolume](v, o.volumes, forecast.VolumeOf), listed)
+	})
+	watches.Go(func() error {
+		return Follow(ctx, v.client.AppsV1().ReplicaSets(""), mirror[*appsv1.ReplicaSet](v, o.owners, replicaSetOf), listed)
+	})
+	watches.Go(func() error {
+		return Follow(ctx, v.client.AppsV1().StatefulSets(""), mirror[*appsv1.StatefulSet](v, o.owners, statefulSetOf), listed)
+	})
+	watches.Go(func() error {
+		return Follow(ctx, v.client.BatchV1().Jobs(""), mirror[*batchv1.Job](v, o.owners, jobOf), listed)
 	})
 	return watches.Wait()
 }
@@ -163,8 +190,14 @@ func (o *objects) seePod(p *corev1.Pod, gone bool) {
 		return
 	}
 	compact := podOf(p)
-	if before := o.pods[uid]; before != nil && !compact.Terminating() {
-		compact.Deadline = before.Deadline // an eviction that the watch has yet to show
+	if before := o.pods[uid]; before != nil && !compact.Terminating {
+		// An eviction that the watch has yet to show.
+		compact.Terminating, compact.Deadline = before.Terminating, before.Deadline
+	}
+	if shared := o.specs[compact.Workload]; shared != nil && shared.Equal(compact.Spec) {
+		compact.Spec = shared
+	} else {
+		o.specs[compact.Workload] = compact.Spec
 	}
 	o.pods[uid] = compact
 }

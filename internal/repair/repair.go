@@ -14,7 +14,7 @@ import (
 type Situation struct {
 	Now      time.Time
 	Machines []target.Machine
-	Nodes    map[string]roll.Node
+	Cluster  roll.Cluster
 	// DownSince is since when this agent itself has seen each node not Ready. Kubernetes' own
 	// times would count an outage of the API, or the age of a restored snapshot, against a node.
 	DownSince map[string]time.Time
@@ -34,25 +34,26 @@ func Choose(s Situation) (replace []target.Machine, spared []error) {
 	size, down := map[string]int{}, map[string]int{}
 	for _, machine := range s.Machines {
 		size[machine.Group]++
-		if !s.Nodes[machine.Node].Ready {
+		if !s.Cluster.Nodes[machine.Node].Ready {
 			down[machine.Group]++
 		}
 	}
+	volumes := s.Cluster.LocalVolumes()
 	for _, machine := range s.Machines {
-		node := s.Nodes[machine.Node]
+		node := s.Cluster.Nodes[machine.Node]
 		if !s.Due(machine) || node.Ready {
 			continue
 		}
 		spare := func(format string, args ...any) {
 			spared = append(spared, fmt.Errorf("%s is not replaced: %s", machine.Node, fmt.Sprintf(format, args...)))
 		}
-		bare := slices.IndexFunc(node.Pods, func(pod roll.Pod) bool { return pod.Workload == "" && !pod.Terminating() })
+		bare := slices.IndexFunc(node.Pods, func(pod roll.Pod) bool { return pod.Workload == "" && !pod.Terminating })
 		switch count := down[machine.Group]; {
 		case count > 1 && count*5 > size[machine.Group]:
 			// So many at once point to a cause that new machines would share.
 			spare("%d of the %d machines of pool %s are down", count, size[machine.Group], machine.Group)
-		case len(node.LocalVolumes) > 0:
-			spare("it holds local PersistentVolume %s", node.LocalVolumes[0])
+		case len(volumes.On(machine)) > 0:
+			spare("it holds local PersistentVolume %s", volumes.On(machine)[0])
 		case bare >= 0:
 			spare("it holds pod %s, which has no controller", node.Pods[bare])
 		case machine.Marks.Surplus != "" || !machine.Marks.Leaving.IsZero():

@@ -30,6 +30,7 @@ func (r *round) queueCanaries() {
 		return cmp.Or(
 			trueFirst(a.group.Revision == a.goal, b.group.Revision == b.goal),
 			trueFirst(!held[a], !held[b]),
+			trueFirst(a.size <= a.want, b.size <= b.want),
 			trueFirst(a.group.Strategy != target.Delegated, b.group.Strategy != target.Delegated),
 			trueFirst(a.want > 0, b.want > 0),
 			cmp.Compare(len(b.Changes), len(a.Changes)),
@@ -104,15 +105,14 @@ func (p *pool) needsPartner() bool {
 	return p.has(func(m *member) bool { return m.outdated && !m.surplus() && p.holdings(m) == nil })
 }
 
-// judgeCanary passes a revision once its first machine has taken over one old machine's pods,
-// and has stayed healthy for the soak.
+// judgeCanary passes a revision once its first machine has passed its checks, has run pods of
+// the pool, and has stayed healthy for the soak.
 func (p *pool) judgeCanary() {
-	first := slices.IndexFunc(p.members, func(m *member) bool { return !m.outdated && m.serving() })
-	draining := p.has(func(m *member) bool { return m.outdated && m.underway() && !m.cleared })
-	if p.queued || p.run.GaveUp || first < 0 || draining || p.needsPartner() {
+	canary := p.canary()
+	draining := p.has(func(m *member) bool { return m.outdated && (m.underway() || m.node.Marks.Vacating) && !m.cleared })
+	if canary == nil || !p.canaryChecked || draining || p.needsPartner() || p.fillCanary(canary) {
 		return
 	}
-	canary := p.members[first]
 	if end := p.soakStart(canary).Add(p.soak); p.soak > 0 && !p.passed(end) {
 		p.wait(canary, Soaking, "it must stay healthy for "+p.soak.String(), end)
 		p.status.Short = true
@@ -132,7 +132,7 @@ func (p *pool) soakStart(canary *member) time.Time {
 			start = latest(start, daemon.Since)
 		}
 	}
-	for _, old := range p.those((*member).underway) {
+	for _, old := range p.those(func(m *member) bool { return m.underway() || m.node.Marks.Vacating }) {
 		for _, pod := range canary.node.Pods {
 			if _, moved := old.node.Marks.Moved[pod.Workload]; moved && pod.Ready && pod.Created.Before(p.since(spell{drained, old.ID})) {
 				start = latest(start, pod.ReadyChanged)
@@ -157,8 +157,7 @@ func (p *pool) runHealthGates() bool {
 	due := len(newcomers) - p.count(func(m *member) bool { return m.Marks.Surplus == target.Replaced && !m.cleared })
 	passed := true
 	for i, m := range newcomers {
-		hook := Hook{HealthGate, p.Name, m.ID, m.Node}
-		result, started := p.Run.Hooks[hook]
+		hook, result, started := p.hook(HealthGate, m)
 		switch {
 		case result.Err != nil:
 			p.fail(m, fmt.Sprintf("healthGate failed for %s: %v", m.Node, result.Err))
@@ -216,7 +215,7 @@ func (p *pool) sharesChangeWith(other *pool) bool {
 
 // settled is true of a pool with nothing left to do.
 func (p *pool) settled() bool {
-	return !p.busy && !p.stalled && !p.trial && !p.run.GaveUp && p.Cluster.Unknown == nil &&
+	return !p.busy && !p.stalled && !p.trial && !p.run.GaveUp && p.Cluster.Unknown == nil && len(p.Awaited) == 0 &&
 		p.group.Desired == p.want && len(p.members) == p.want &&
 		!p.has(func(m *member) bool { return m.going() || !m.serving() })
 }

@@ -3,7 +3,10 @@ package roll
 import (
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/drover-project/drover/internal/forecast"
 )
 
 // Cluster is what a roll needs to know of Kubernetes.
@@ -11,10 +14,15 @@ type Cluster struct {
 	// Unknown says why the API cannot be read now. Nothing is removed while it is set.
 	Unknown error
 	Nodes   map[string]Node
-	// Workloads are keyed by the UID of their pods' controller.
-	Workloads map[string]Workload
-	// Budgets are keyed by namespace.
-	Budgets map[string][]Budget
+	// Workloads are keyed by Pod.Workload. One that is absent has been deleted.
+	Workloads  map[string]Workload
+	Budgets    []forecast.Budget
+	DaemonSets []forecast.DaemonSet
+	Volumes    []forecast.Volume
+	// Provisioner is set if something in the cluster creates nodes outside any group.
+	Provisioner bool
+	// Partial is set if only one node and its pods can be read.
+	Partial bool
 	// Controllers is zero if there is no sign of them to go by.
 	Controllers Shift
 }
@@ -43,6 +51,8 @@ type Node struct {
 	// Ready nodes can be given pods. ReadyChanged is when that last changed.
 	Ready        bool
 	ReadyChanged time.Time
+	// Joining is set until it has been given its pool's labels and taints.
+	Joining bool
 	// Lapsed is set on a node that is not Ready, and was.
 	Lapsed bool
 	// Heartbeat is the kubelet's last full report, which it makes whenever it starts.
@@ -51,14 +61,19 @@ type Node struct {
 	Trouble       string
 	Unschedulable bool
 	Marks         NodeMarks
+	Labels        labels.Set
+	Taints        []corev1.Taint
+	// Owned has the label keys, and the taints as key:effect, that the node says drover put on it.
+	Owned       []string
+	Allocatable corev1.ResourceList
 	// Pods are those that a drain must move: not DaemonSet, static or finished pods.
 	Pods []Pod
+	// Resident are the DaemonSet and static pods.
+	Resident []*forecast.Pod
 	// Daemons are the DaemonSets that should run here.
 	Daemons []Daemon
 	// Attached counts attached volumes, other than those of pods that stay to the end.
 	Attached int
-	// LocalVolumes are the PersistentVolumes whose data is on this machine.
-	LocalVolumes []string
 }
 
 // NodeMarks are a roll's changes to a node. Each is undone only if the roll made it.
@@ -69,11 +84,18 @@ type NodeMarks struct {
 	Protected bool `json:"protected,omitempty"`
 	// Closed nodes are cordoned, and excluded from the balancers of Services.
 	Closed bool `json:"closed,omitempty"`
+	// Vacating nodes are cordoned while some of their pods move, and stay in their balancers.
+	Vacating bool `json:"vacating,omitempty"`
 	// KeptOut notes that someone else had deregistered the machine, so the roll never registers it.
 	KeptOut bool `json:"keptOut,omitempty"`
 	// Moved has the ready pods that each of the node's workloads had in all when it was closed.
 	Moved map[string]int `json:"moved,omitempty"`
+	// MovedAfter is as Baseline.After, for all of Moved.
+	MovedAfter time.Time `json:"movedAfter,omitzero"`
 }
+
+// Cordoned reports whether the roll keeps new pods off the node.
+func (m NodeMarks) Cordoned() bool { return m.Closed || m.Vacating }
 
 // Daemon is one DaemonSet's standing on one node.
 type Daemon struct {
@@ -81,46 +103,82 @@ type Daemon struct {
 	Ready   bool
 	Since   time.Time
 	Trouble string
+	// Outdated is set if its pod is from an earlier template than a new node would get.
+	Outdated bool
 }
 
 // Pod is a pod that has not finished.
 type Pod struct {
-	Namespace, Name, UID string
-	// Node is empty until it is scheduled.
-	Node string
-	// Workload is empty for a pod without a controller.
+	forecast.Pod
+	UID string
+	// Workload identifies its controller, and is empty if it has none.
 	Workload string
-	Labels   labels.Set
 	Created  time.Time
-	Ready    bool
 	// ReadyChanged is when Ready last changed.
 	ReadyChanged time.Time
 	Trouble      string
+	// Failing is set while it crashes, cannot get its image or cannot be scheduled.
+	Failing bool
+	// Skewed is set while a topology spread constraint keeps it from being scheduled.
+	Skewed bool
 	// Deadline is when its grace period ends, once it is terminating.
 	Deadline time.Time
+	Grace    time.Duration
 	Critical bool
-	// Claims is set if it has a persistent volume, which may tie it to its zone.
-	Claims bool
 }
 
-func (p Pod) String() string { return p.Namespace + "/" + p.Name }
+func (p Pod) String() string { return p.Pod.String() }
 
-// Terminating reports whether the pod has been told to stop.
-func (p Pod) Terminating() bool { return !p.Deadline.IsZero() }
+// Serving reports whether the pod is ready, and has not been told to stop.
+func (p Pod) Serving() bool { return p.Ready && !p.Terminating }
 
-// Workload is the pods of one controller.
+// Workload is one controller and its pods.
 type Workload struct {
-	// Ready does not count terminating pods.
+	Owner forecast.Ref
+	// Desired is how many pods the controller wants. It is valid only if Sized is set.
+	Desired int
+	Sized   bool
+	// Updating is set while its owner is giving it another pod template.
+	Updating bool
+	// Failure is the controller's latest error in creating a pod.
+	Failure string
+
+	// Ready and Unready do not count terminating pods.
 	Ready       int
 	Terminating int
 	Unready     []Pod
+	// NewestReady is when the newest of its ready pods was created.
+	NewestReady time.Time
 }
 
-// Budget is a PodDisruptionBudget.
-type Budget struct {
-	Namespace, Name string
-	Selector        labels.Selector
-	Allowed         int
+// Add counts one of the workload's pods.
+func (w *Workload) Add(pod Pod) {
+	w.Owner = pod.Owner
+	switch {
+	case pod.Terminating:
+		w.Terminating++
+	case pod.Ready:
+		w.Ready++
+		w.NewestReady = latest(w.NewestReady, pod.Created)
+	default:
+		w.Unready = append(w.Unready, pod)
+	}
 }
 
-func (b Budget) String() string { return b.Namespace + "/" + b.Name }
+// Baseline is how a workload stood before its pods were moved.
+type Baseline struct {
+	Ready int `json:"ready"`
+	// After is from when, by the cluster's clock, a new pod may be the successor of one that moved.
+	After time.Time `json:"after"`
+}
+
+// Baselines are keyed by Pod.Workload.
+type Baselines map[string]Baseline
+
+// include keeps the stricter of two baselines.
+func (all Baselines) include(workload string, b Baseline) {
+	if had, known := all[workload]; known {
+		b = Baseline{Ready: max(had.Ready, b.Ready), After: earliest(had.After, b.After)}
+	}
+	all[workload] = b
+}

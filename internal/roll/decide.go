@@ -30,7 +30,10 @@ func Decide(s Snapshot) Decision {
 		r.explainLeftovers()
 	}
 
-	d.next = Run{Started: r.Run.Started, Halted: r.Run.Halted, Pools: make(map[string]PoolRun, len(r.pools)), brokenDaemons: r.brokenDaemons}
+	d.BrokenDaemons = sortedKeys(r.brokenDaemons)
+	d.next = r.Run
+	d.next.Pools = make(map[string]PoolRun, len(r.pools))
+	d.next.brokenDaemons = r.brokenDaemons
 	for _, p := range r.pools {
 		p.report()
 		p.run.since, p.run.Rolled = p.spells, p.run.Rolled || p.status.Outdated > 0
@@ -40,8 +43,12 @@ func Decide(s Snapshot) Decision {
 }
 
 func (p *pool) decide() {
+	if p.Options.only != nil {
+		p.drainOnly()
+		return
+	}
 	// Each of these changes what the later ones count on, so they take a round each.
-	for _, step := range []func(){p.noteCommitment, p.heedRefusals, p.adoptRevision, p.setTemplate, p.finishMarks, p.resize, p.reclaim} {
+	for _, step := range []func(){p.noteCommitment, p.heedRefusals, p.adoptRevision, p.setTemplate, p.finishMarks, p.relabel, p.resize, p.reclaim} {
 		if step(); p.acted {
 			p.spells = p.run.since
 			return
@@ -74,10 +81,15 @@ func (p *pool) replace() {
 		p.continueLeaving()
 		p.gatesPassed = p.runHealthGates()
 	}
-	if p.trial && p.gatesPassed {
+	p.checkCanary()
+	p.vacate()
+	recovered := p.awaitWorkloads()
+	if p.trial && p.gatesPassed && recovered {
 		p.judgeCanary()
 	}
-	mayBegin := p.gatesPassed && !p.halted() && !p.queued && p.size == p.want
+	// Other pools may wait for this canary, while this pool's shrinking waits for them.
+	sized := p.size == p.want || p.trial && p.deferred != ""
+	mayBegin := p.gatesPassed && recovered && sized && !p.halted() && !p.queued
 	if mayBegin {
 		p.startReplacing()
 	}
@@ -126,13 +138,29 @@ func (p *pool) awaitTermination() {
 func (p *pool) markNodes() {
 	rolling := p.has((*member).underway) ||
 		!p.halted() && (p.trial && !p.queued && p.hasCanary() || p.has(func(m *member) bool { return m.outdated && p.holdings(m) == nil }))
+	emptying := !p.run.GaveUp && p.has(func(m *member) bool {
+		return m.node.Marks.Vacating || m.leaving() && m.Marks.Surplus == target.Unwanted
+	})
 	for _, m := range p.members {
 		if !m.joined || m.acted || m.leaving() {
 			continue
 		}
 		had := m.node.Marks
+		if had.Vacating && p.keepsVacating(m) {
+			continue
+		}
 		marks := NodeMarks{Outdated: rolling && m.outdated, Protected: rolling && m.staying() && p.Min != p.Max}
-		if had.Closed || p.mayReplace() && (had.Outdated != marks.Outdated || had.Protected != marks.Protected) {
+		if !p.mayReplace() && !had.Cordoned() {
+			marks.Outdated, marks.Protected = had.Outdated && m.outdated, had.Protected
+		}
+		if m.Marks.Surplus == target.Unwanted || len(m.displaced) > 0 {
+			marks.Outdated = marks.Outdated || emptying
+		}
+		if p.keepsBaselines(m) {
+			marks.Moved, marks.MovedAfter = had.Moved, had.MovedAfter
+		}
+		changed := had.Outdated != marks.Outdated || had.Protected != marks.Protected || len(had.Moved) != len(marks.Moved)
+		if had.Cordoned() || changed {
 			p.act(m, MarkNode{m.Node, marks})
 		}
 	}
@@ -141,7 +169,7 @@ func (p *pool) markNodes() {
 // orphanNodes lists drover's nodes whose machine is gone.
 func (r *round) orphanNodes() []string {
 	// A fleet with no group at all has not been found, which says nothing about its machines.
-	if r.Cluster.Unknown != nil || r.Options.NoWait || len(r.Fleet.Groups) == 0 {
+	if r.Cluster.Unknown != nil || r.Options.NoWait || r.Options.only != nil || len(r.Fleet.Groups) == 0 {
 		return nil
 	}
 	live := make(map[string]bool, len(r.Fleet.Machines))
@@ -161,12 +189,16 @@ func (r *round) orphanNodes() []string {
 
 // explainLeftovers makes sure that a run which leaves its work undone never ends as a success.
 func (r *round) explainLeftovers() {
-	if r.Run.Halted || len(r.decision.Stalls) > 0 || r.Options.NoWait || r.Options.Scope == Grow {
+	if r.Run.Halted || len(r.decision.Stalls) > 0 || r.Options.only != nil || r.Options.NoWait || r.Options.Scope == Grow {
 		return
 	}
 	for _, p := range r.pools {
+		if p.deferred != "" {
+			r.decision.Stalls = append(r.decision.Stalls, fmt.Errorf("pool %s keeps its machines: it waits for %s, which this run cannot bring about", p.Name, p.deferred))
+			continue
+		}
 		for _, m := range p.members {
-			if m.Marks.Surplus == target.Unwanted || m.going() && r.mayReplace() {
+			if m.Marks.Surplus == target.Unwanted || m.going() && r.mayReplace() || len(m.displaced) > 0 {
 				p.stall(m, fmt.Errorf("it waits for %s, which this run cannot bring about", cmp.Or(m.status.Waiting, "its turn")))
 			}
 		}
@@ -197,6 +229,7 @@ func (p *pool) report() {
 	for _, m := range p.terminating {
 		p.decision.Machines = append(p.decision.Machines, MachineStatus{ID: m.ID, Node: m.Node, Pool: p.Name, Phase: Terminating})
 	}
+	p.status.Waiting = cmp.Or(p.status.Waiting, p.deferred)
 	p.status.Name, p.status.Size = p.Name, p.want
 	p.status.Serving = p.count((*member).serving)
 	p.status.Outdated = p.count(func(m *member) bool { return m.outdated })

@@ -21,6 +21,8 @@ type Decision struct {
 	Wake     time.Time
 	Pools    []PoolStatus
 	Machines []MachineStatus
+	// BrokenDaemons are the DaemonSets that work on no node, and so say nothing about any.
+	BrokenDaemons []string
 
 	// next is the loop's memory for the next decision.
 	next Run
@@ -42,6 +44,11 @@ type (
 	UseRevision struct{ Pool, Revision string }
 	// Remember writes the history of some pools, all or none.
 	Remember map[string]History
+	// Await writes a pool's Awaited.
+	Await struct {
+		Pool      string
+		Workloads Baselines
+	}
 	// Launch adds a machine.
 	Launch struct{ Pool, Zone, Token string }
 	// Withdraw cancels a machine that is not launched yet.
@@ -72,6 +79,11 @@ type (
 		Node  string
 		Marks NodeMarks
 	}
+	// SetTraits gives a node its pool's labels and taints.
+	SetTraits struct {
+		Node, Pool string
+		Traits     Traits
+	}
 	// Evict asks a pod to leave within its budget or, with Force, regardless of it.
 	Evict struct {
 		Pod   Pod
@@ -85,6 +97,8 @@ type (
 
 func (a UseRevision) String() string { return "give pool " + a.Pool + " revision " + a.Revision }
 func (a Remember) String() string    { return "record the pools' revisions" }
+func (a Await) String() string       { return "record the workloads that pool " + a.Pool + " waits for" }
+func (a SetTraits) String() string   { return "set the labels and taints of node " + a.Node }
 func (a Launch) String() string      { return "add a machine to pool " + a.Pool }
 func (a Withdraw) String() string    { return "cancel a launch in pool " + a.Pool }
 func (a Retire) String() string      { return "take " + a.Machine.Node + " out of etcd" }

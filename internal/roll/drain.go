@@ -1,80 +1,139 @@
 package roll
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
+	"github.com/drover-project/drover/internal/forecast"
 	"github.com/drover-project/drover/internal/target"
 )
 
-// recreation is how long a controller is given to show the pod that replaces an evicted one.
-const recreation = 30 * time.Second
-
-// drain evicts what can go now, until the deadline.
+// drain evicts what can go now, until the deadline. It is the only code that evicts.
 func (p *pool) drain(m *member, deadline time.Time) bool {
 	pods := p.nextToGo(m)
 	if len(pods) == 0 {
 		return true
 	}
 	late := p.passed(deadline)
-	// A budget may be closed only because a moved pod does not work where it landed. That is for
-	// the pod's own deadline to show, and no reason to blame the budget or to override it.
-	if pod, found := p.straggler(m, deadline, true); found && (late || p.passed(p.deadlineOf(pod))) {
-		return p.awaitPod(m, pod)
+	// A pod may be held only because an earlier one's successor does not work. That is for the
+	// successor's own deadline to show, and no reason to blame a budget or to override it.
+	lack, found := p.firstShortfall(m, time.Time{})
+	if found && (late || p.passed(lack.deadline)) && !p.awaitShortfall(m, lack) {
+		return false
 	}
-	var obstacle error
+	var obstacle *heldError
 	var graceEnds time.Time
+	overridden := true
 	for _, pod := range pods {
-		switch {
-		case pod.Terminating():
+		if pod.Terminating {
 			graceEnds = latest(graceEnds, pod.Deadline)
-		case late && p.Options.Force:
-			p.act(m, Evict{pod, true})
-		default:
-			err := p.mayEvict(m, pod)
-			if err == nil && pod.Ready && p.unattended(m, deadline) {
-				err = fmt.Errorf("pod %s stays until the controller manager has a leader", pod)
-			}
-			if err == nil && !late {
-				p.spend(pod)
-				p.act(m, Evict{Pod: pod})
-			} else if obstacle == nil {
-				obstacle = cmp.Or(err, p.refusalOf(pod))
+			continue
+		}
+		if held := p.evict(m, pod, deadline); held != nil {
+			overridden = false
+			if obstacle == nil || held.noRoom && !obstacle.noRoom {
+				obstacle = held
 			}
 		}
 	}
 	if obstacle == nil {
-		obstacle = fmt.Errorf("pod %s is still stopping", pods[0])
+		obstacle = &heldError{text: fmt.Sprintf("pod %s is still stopping", pods[0])}
 	}
+	// Pods that were deleted at the deadline get their grace period.
+	overridden = overridden && p.Options.Allows(forecast.BreakBudgets)
 	switch {
+	case obstacle.noRoom && !m.acted:
+		p.awaitRoom(m, obstacle, deadline)
 	case !late:
 		p.wait(m, Draining, obstacle.Error(), deadline)
-	case !p.Options.Force:
-		p.overdue(m, obstacle)
-	case m.acted || !p.passed(graceEnds):
+	case m.acted, overridden && !p.passed(graceEnds.Add(p.stopMargin())):
 		p.wait(m, Draining, obstacle.Error(), graceEnds)
 	default:
-		return true
+		return p.overdue(m, obstacle)
 	}
 	return false
 }
 
-// unattended reports whether to hold m's ready pods for the controller manager. That is never for
-// long, since the drain may be what mends it, and never so near the deadline as to miss it.
-func (p *pool) unattended(m *member, deadline time.Time) bool {
-	return !p.passed(p.Cluster.Controllers.Resumes(p.Now)) &&
-		!p.passed(p.since(spell{leaderless, m.ID}).Add(Election)) && !p.passed(deadline.Add(-Election))
+// stopMargin is how long a kubelet gets, past a pod's grace period, to confirm that it has stopped.
+func (p *pool) stopMargin() time.Duration {
+	if p.Options.Force {
+		return 0
+	}
+	return patience
+}
+
+// evict asks one pod to leave if it may, and otherwise says what holds it.
+func (p *pool) evict(m *member, pod Pod, deadline time.Time) *heldError {
+	late := p.passed(deadline)
+	if late && p.Options.Force {
+		p.act(m, Evict{pod, true})
+		return nil
+	}
+	if held := p.mayEvict(m, pod, deadline); held != nil {
+		return held
+	}
+	held := p.refusalOf(pod)
+	switch {
+	case held != nil && p.mayOverrideBudget(m, pod, late):
+		p.spend(pod)
+		p.act(m, Evict{pod, true})
+		return nil
+	case late && held == nil && !p.Options.Allows(forecast.BreakBudgets):
+		return &heldError{text: fmt.Sprintf("pod %s has not moved", pod)}
+	case late && held != nil, p.overBudget(pod):
+		return held
+	}
+	if pod.Ready {
+		if err := p.reserveRoom(m, pod, deadline); err != nil {
+			held = p.held(pod, forecast.PendingPods, fmt.Sprintf("pod %s has no other node to run on (%v)", pod, err))
+			held.noRoom = true
+			return held
+		}
+	}
+	p.spend(pod)
+	p.act(m, Evict{Pod: pod})
+	return held
+}
+
+// overBudget is true of a ready pod whose budget has nothing left for this round.
+func (r *round) overBudget(pod Pod) bool {
+	budget := r.budgetOf(pod)
+	return pod.Ready && budget != nil && r.spent[budget] >= budget.Allowed
+}
+
+// refusalOf names the budget or the API server's answer that holds a pod, if any does.
+func (r *round) refusalOf(pod Pod) *heldError {
+	answer, refused := r.Run.refusals[pod.UID]
+	switch {
+	case r.overBudget(pod):
+		return r.heldBy(r.budgetOf(pod), pod)
+	case refused:
+		return r.held(pod, forecast.BreakBudgets, fmt.Sprintf("pod %s stays (%s)", pod, answer))
+	}
+	return nil
+}
+
+// mayOverrideBudget is true where the operator has said so, and of a pod that has long served
+// nobody. Kubernetes refuses to evict that one for as long as its workload stays broken.
+func (p *pool) mayOverrideBudget(m *member, pod Pod, late bool) bool {
+	if late && p.Options.Allows(forecast.BreakBudgets) {
+		return true
+	}
+	// On a node that is down, a pod that is not Ready may still be serving.
+	steady := m.up() && p.passed(m.node.ReadyChanged.Add(patience))
+	return !pod.Ready && steady && p.tightBudget(pod) != nil && p.isBroken(pod)
 }
 
 // nextToGo lists the ordinary pods or, once those are gone, the critical ones that they may depend on.
 func (p *pool) nextToGo(m *member) []Pod {
-	pods := slices.DeleteFunc(slices.Clone(m.node.Pods), func(pod Pod) bool {
+	pods := m.node.Pods
+	if m.node.Marks.Vacating && p.Options.only == nil {
+		pods = m.displaced
+	}
+	pods = slices.DeleteFunc(slices.Clone(pods), func(pod Pod) bool {
 		// No kubelet will confirm these, and terminating the machine is what stops them.
-		return pod.Terminating() && !m.up() && p.passed(pod.Deadline)
+		return pod.Terminating && !m.up() && p.passed(pod.Deadline)
 	})
 	if slices.ContainsFunc(pods, func(pod Pod) bool { return !pod.Critical }) {
 		pods = slices.DeleteFunc(pods, func(pod Pod) bool { return pod.Critical })
@@ -82,35 +141,36 @@ func (p *pool) nextToGo(m *member) []Pod {
 	return pods
 }
 
-// refusalOf names what holds a pod when only the API server's refusals have shown it.
-func (r *round) refusalOf(pod Pod) error {
-	if budget := r.budgetOf(pod); budget != nil {
-		return heldBy(budget, pod)
+// awaitRoom waits for a node that a pod can move to, for as long as one may take to join.
+func (p *pool) awaitRoom(m *member, obstacle *heldError, deadline time.Time) {
+	if m.Marks.Surplus == target.Replaced && m.hasClaims() && p.zoneLost(m) {
+		p.replaceAgain(m)
+		return
 	}
-	return fmt.Errorf("pod %s could not be evicted", pod)
+	deadline = earliest(deadline, p.since(spell{noRoom, m.ID}).Add(p.Roll.JoinTimeout))
+	if !p.passed(deadline) {
+		p.wait(m, Draining, obstacle.Error(), deadline)
+		return
+	}
+	cause := obstacle.Error()
+	if obstacle.harm != "" {
+		cause += "; make room for it, or accept that with --allow " + string(obstacle.harm)
+	}
+	p.stopDrain(m, cause, true)
 }
 
-// mayEvict says why a pod cannot go now.
-func (p *pool) mayEvict(m *member, pod Pod) error {
-	if pod.Workload == "" && !p.Options.Force {
-		return fmt.Errorf("pod %s has no controller to recreate it", pod)
+// stopDrain ends a drain whose pods do not work elsewhere. If the nodes may be the reason, a
+// revision on trial is rolled back. A machine that nothing replaces goes back into service.
+func (p *pool) stopDrain(m *member, cause string, blameNodes bool) {
+	replacing := m.outdated && m.Marks.Surplus != target.Unwanted
+	switch {
+	case p.Options.only != nil:
+	case replacing && blameNodes && p.changing():
+		p.fail(nil, cause)
+	case !replacing:
+		p.giveUp(nil, cause)
 	}
-	if !pod.Ready {
-		return nil
-	}
-	if budget := p.budgetOf(pod); budget != nil {
-		if p.spent[budget] >= budget.Allowed {
-			return heldBy(budget, pod)
-		}
-		return nil
-	}
-	workload := p.Cluster.Workloads[pod.Workload]
-	replicated := workload.Ready+len(workload.Unready)+workload.Terminating > 1 ||
-		m.node.Marks.Moved[pod.Workload] > 1 && !p.passed(p.lastEviction().Add(recreation))
-	if replicated && workload.Ready-p.evicting[pod.Workload] <= 1 {
-		return fmt.Errorf("pod %s is the last ready one of its workload", pod)
-	}
-	return nil
+	p.stall(m, &heldError{text: cause})
 }
 
 // spend counts a pod as gone for the rest of this round.
@@ -121,36 +181,4 @@ func (r *round) spend(pod Pod) {
 	}
 }
 
-func (r *round) lastEviction() time.Time {
-	last := r.Run.Started
-	for _, run := range r.Run.Pools {
-		last = latest(last, run.Evicted)
-	}
-	return last
-}
-
-// holdings says what would be destroyed with a machine, unless that is nothing or is allowed.
-func (p *pool) holdings(m *member) error {
-	if p.Options.Force {
-		return nil
-	}
-	if lost := p.losses(m); len(lost) > 0 {
-		return errors.New("it holds " + strings.Join(lost, " and ") + "; move that, or destroy it with --force")
-	}
-	return nil
-}
-
-func (p *pool) losses(m *member) []string {
-	var lost []string
-	for i := range m.node.Pods {
-		if pod := &m.node.Pods[i]; pod.Workload == "" && !pod.Terminating() && !m.dead() {
-			lost = append(lost, "pod "+pod.String()+" (no controller)")
-		}
-	}
-	if p.group.Strategy != target.InPlace || !m.outdated || m.surplus() {
-		for _, volume := range m.node.LocalVolumes {
-			lost = append(lost, "local PersistentVolume "+volume)
-		}
-	}
-	return lost
-}
+func (m *member) hasReadyPods() bool { return slices.ContainsFunc(m.node.Pods, Pod.Serving) }

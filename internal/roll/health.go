@@ -31,7 +31,7 @@ func (p *pool) diagnose(m *member) string {
 		return explain("pod "+pod.Name, pod.Trouble)
 	}
 	for _, daemon := range m.node.Daemons {
-		if !daemon.Ready && !p.brokenDaemons[daemon.Name] && (m.going() || p.fresh(m)) {
+		if !daemon.Ready && !p.brokenDaemons[daemon.Name] && p.answersFor(m, daemon) {
 			return explain("DaemonSet "+daemon.Name, daemon.Trouble)
 		}
 	}
@@ -60,10 +60,15 @@ func (m *member) lapsed() bool {
 	return m.node.Lapsed && m.reported() && m.node.ReadyChanged.After(m.Started) && (!m.leaving() || m.going())
 }
 
-// fresh machines have yet to show that their DaemonSets work. On older ones that stay, a failing
-// DaemonSet is no reason to hold up a run.
-func (p *pool) fresh(m *member) bool {
-	return p.isNew(m) || !p.passed(m.Started.Add(p.Roll.JoinTimeout))
+// answersFor is true of a machine that has yet to show that a DaemonSet works on it. One that was
+// added or that broke after the machine joined is its owner's business.
+func (p *pool) answersFor(m *member, daemon Daemon) bool {
+	const podCreation = 10 * time.Second
+	if p.isNew(m) {
+		return true
+	}
+	sinceJoining := !daemon.Since.After(m.node.ReadyChanged.Add(podCreation))
+	return sinceJoining && !p.passed(m.Started.Add(p.Roll.JoinTimeout))
 }
 
 func (p *pool) isNew(m *member) bool {
@@ -84,7 +89,8 @@ func (r *round) findBrokenDaemons() {
 			trusted := !p.isNew(m) && m.Revision != p.History.Failed || m.Revision == p.History.Passed
 			for _, daemon := range m.node.Daemons {
 				if daemon.Ready {
-					working[daemon.Name] = true
+					// A pod of an earlier template says nothing about the one that new nodes get.
+					working[daemon.Name] = working[daemon.Name] || !daemon.Outdated
 				} else if trusted && r.passed(latest(daemon.Since, m.node.ReadyChanged).Add(patience)) {
 					r.brokenDaemons[daemon.Name] = true
 				}
@@ -156,7 +162,13 @@ func (p *pool) awaitHealth() {
 
 func (p *pool) awaitMachine(m *member) {
 	p.status.Short = true
-	if m.Boot.Failure != "" && !m.voting() {
+	switch {
+	case m.Boot.Failure == "" || m.voting():
+	case p.bootedInOutage(m) && p.Cluster.Unknown != nil:
+	case p.bootedInOutage(m) && !m.joined && p.holdings(m) == nil:
+		// Its group launches another, which gets a fair try.
+		p.act(m, p.removal(m, false)...)
+	default:
 		p.fail(m, fmt.Sprintf("%s failed to boot: %s", m.Node, m.Boot.Failure))
 	}
 	if p.Cluster.Unknown != nil {
@@ -172,12 +184,16 @@ func (p *pool) awaitMachine(m *member) {
 	if p.isNew(m) && !m.lapsed() {
 		phase = Booting
 		if !m.reported() {
-			// Its time runs from its start, but it gets a moment after an outage of the API.
-			deadline = latest(m.Started.Add(p.Roll.JoinTimeout), since.Add(min(patience, p.Roll.JoinTimeout)))
+			// Its time runs from its start or the end of an outage, and a new run gives it a moment.
+			deadline = latest(latest(m.Started, p.Run.lastOutage).Add(p.Roll.JoinTimeout), since.Add(min(patience, p.Roll.JoinTimeout)))
 		}
 	}
 	switch {
-	case m.lapsed() && p.unproven[m.Node] != nil && (p.trial || p.passed(since.Add(patience))):
+	case m.lapsed() && p.lapsedWithOthers(m):
+		if p.passed(deadline) {
+			p.giveUp(m, explain(m.Node+" stopped being Ready, as did nodes that this run has not changed", m.node.Trouble))
+		}
+	case m.lapsed() && p.unproven[m.Node] != nil && p.passed(since.Add(p.lapseGrace(m))):
 		p.fail(m, explain(m.Node+" stopped being Ready", m.node.Trouble))
 	case p.passed(deadline):
 		p.fail(m, fmt.Sprintf("%s was not healthy within %s; still waiting for: %s", m.Node, p.Roll.JoinTimeout, m.ailment))

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/drover-project/drover/internal/forecast"
 	"github.com/drover-project/drover/internal/target"
 )
 
@@ -19,32 +20,45 @@ func (p *pool) depart(m *member) {
 		marks.Leaving = p.Now
 		actions = append(actions, Mark{m.Machine, marks})
 	}
-	hook := Hook{BeforeDrain, p.Name, m.ID, m.Node}
-	switch result, started := p.Run.Hooks[hook]; {
-	case !m.joined:
-	case len(p.Roll.BeforeDrain) == 0 || m.dead() || result.Finished && result.Err == nil:
-		actions = append(actions, p.closing(m))
-	case result.Err != nil:
-		p.stall(m, fmt.Errorf("beforeDrain failed: %w", result.Err))
-	default:
-		if !started {
-			actions = append(actions, StartHook{hook})
-		}
-		p.wait(m, Draining, "the beforeDrain hook", time.Time{})
+	if m.joined {
+		actions = append(actions, p.afterHook(m, p.closing(m, NodeMarks{Closed: true, KeptOut: m.keptOut()}))...)
 	}
 	if len(actions) > 0 {
 		p.act(m, actions...)
 	}
 }
 
+// afterHook returns next once the beforeDrain hook has passed, and until then what runs the hook.
+func (p *pool) afterHook(m *member, next Action) []Action {
+	hook, result, started := p.hook(BeforeDrain, m)
+	switch {
+	case len(p.Roll.BeforeDrain) == 0 || m.dead() || result.Finished && result.Err == nil:
+		return []Action{next}
+	case result.Err != nil:
+		p.stall(m, fmt.Errorf("beforeDrain failed: %w", result.Err))
+		return nil
+	}
+	p.wait(m, Draining, "the beforeDrain hook", time.Time{})
+	if started {
+		return nil
+	}
+	return []Action{StartHook{hook}}
+}
+
 // closing cordons a node, and notes what it takes to judge or to undo the drain.
-func (p *pool) closing(m *member) Action {
-	marks := NodeMarks{Closed: true, Protected: p.Min != p.Max, KeptOut: m.keptOut(), Moved: map[string]int{}}
-	maps.Copy(marks.Moved, m.node.Marks.Moved)
+func (p *pool) closing(m *member, marks NodeMarks) Action {
+	had := m.node.Marks
+	marks.Protected = p.Min != p.Max
+	marks.Moved = map[string]int{}
+	maps.Copy(marks.Moved, had.Moved)
 	for _, pod := range m.node.Pods {
 		if m.unnoted(pod) {
 			marks.Moved[pod.Workload] = p.Cluster.Workloads[pod.Workload].Ready
+			marks.MovedAfter = latest(marks.MovedAfter, p.nextCreation(pod.Workload))
 		}
+	}
+	if len(had.Moved) > 0 {
+		marks.MovedAfter = had.MovedAfter
 	}
 	return MarkNode{m.Node, marks}
 }
@@ -52,7 +66,7 @@ func (p *pool) closing(m *member) Action {
 // unnoted is true of a pod that should be ready elsewhere once it has moved, and is not yet in Moved.
 func (m *member) unnoted(pod Pod) bool {
 	_, noted := m.node.Marks.Moved[pod.Workload]
-	return pod.Ready && !pod.Terminating() && pod.Workload != "" && !noted
+	return pod.Serving() && pod.Kind == forecast.Replica && !noted
 }
 
 // continueLeaving moves each closed machine on by a step.
@@ -64,6 +78,18 @@ func (p *pool) continueLeaving() {
 	}
 }
 
+// step is one part of a drain. It reports whether it is done.
+type step func(m *member, deadline time.Time) (done bool)
+
+func takeSteps(m *member, deadline time.Time, steps ...step) (done bool) {
+	for _, next := range steps {
+		if !next(m, deadline) {
+			return false
+		}
+	}
+	return true
+}
+
 // leave is the rest of the way out, in order.
 func (p *pool) leave(m *member) {
 	inPlace := p.group.Strategy == target.InPlace && !m.surplus()
@@ -72,18 +98,15 @@ func (p *pool) leave(m *member) {
 		p.act(m, Mark{m.Machine, target.Marks{Leaving: m.Marks.Leaving}})
 		return
 	}
-	steps := []func(*member, time.Time) (done bool){p.cordon, p.deregister, p.drain, p.detach, p.settle}
+	steps := []step{p.cordon, p.deregister, p.drain, p.detach, p.settle}
 	if m.dead() {
 		// It has nothing to drain, but a canary is still judged by the pods that did leave it.
 		if steps = nil; p.trial {
 			steps = append(steps, p.settle)
 		}
 	}
-	deadline := latest(m.Marks.Leaving, p.Run.Started).Add(p.Roll.DrainTimeout)
-	for _, step := range steps {
-		if !step(m, deadline) {
-			return
-		}
+	if !takeSteps(m, latest(m.Marks.Leaving, p.resumed()).Add(p.Roll.DrainTimeout), steps...) {
+		return
 	}
 	if err := p.holdings(m); err != nil {
 		p.stall(m, err)
@@ -94,6 +117,7 @@ func (p *pool) leave(m *member) {
 	case p.trial && m.Marks.Surplus == target.Replaced && !m.dead() && p.hasCanary() && (!p.control() || !p.run.GaveUp && m.voting()):
 		// Kept until the canary passes, it makes a rollback immediate.
 		m.status = MachineStatus{Phase: Drained, Waiting: "the canary"}
+	case !p.handOverWorkloads(m):
 	case inPlace && p.Quorum && len(p.members) > 1:
 		p.act(m, Spare{m.Machine}, Reconfigure{m.Machine})
 	case inPlace:
@@ -108,7 +132,7 @@ func (p *pool) leave(m *member) {
 // pods have become ready that were not when it was closed.
 func (p *pool) cordon(m *member, _ time.Time) bool {
 	if m.joined && (!m.node.Unschedulable || slices.ContainsFunc(m.node.Pods, m.unnoted)) {
-		p.act(m, p.closing(m))
+		p.act(m, p.closing(m, m.node.Marks))
 	}
 	return !m.acted
 }
@@ -144,8 +168,20 @@ func (p *pool) detach(m *member, deadline time.Time) bool {
 
 // overdue reports whether to go on although a step has run out of time.
 func (p *pool) overdue(m *member, err error) bool {
-	if !p.Options.Force {
-		p.stall(m, fmt.Errorf("%w after %s; mend that and run again, or use --force", err, p.Roll.DrainTimeout))
+	if p.Options.Force {
+		return true
 	}
-	return p.Options.Force
+	advice := "fix that and run again"
+	held, _ := errors.AsType[*heldError](err)
+	switch {
+	case held != nil && held.harm != "":
+		advice += ", or accept it with --allow " + string(held.harm)
+	case !m.hasReadyPods():
+		advice += ", or use --force"
+	}
+	if m.Marks.Replace && m.Revision == p.goal && !m.sick() {
+		advice += "; `drover roll " + p.Name + " --cancel` withdraws the roll"
+	}
+	p.stall(m, fmt.Errorf("%w after %s; %s", err, p.Roll.DrainTimeout, advice))
+	return false
 }

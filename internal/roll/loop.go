@@ -13,8 +13,10 @@ import (
 var (
 	// ErrPaused ends a run when someone has asked for a pause.
 	ErrPaused = errors.New("paused")
-	// ErrRefused is an eviction that a budget does not allow yet.
-	ErrRefused = errors.New("refused by a disruption budget")
+	// ErrRefused is an eviction that the API server does not allow yet.
+	ErrRefused = errors.New("eviction refused")
+	// ErrInconclusive is a hook that could not be run, which says nothing about its machine.
+	ErrInconclusive = errors.New("it could not be run")
 )
 
 // Kubernetes is the cluster as a roll uses it. State reflects every call that has returned, and
@@ -22,15 +24,17 @@ var (
 type Kubernetes interface {
 	State() Cluster
 	MarkNode(ctx context.Context, name string, marks NodeMarks) error
+	SetTraits(ctx context.Context, name, pool string, traits Traits) error
 	Evict(ctx context.Context, pod Pod, force bool) error
 	DeleteNode(ctx context.Context, name string) error
 }
 
 // Ledger is where the pools, their templates and their history are kept.
 type Ledger interface {
-	// Pools reflects every call to Remember that has returned.
+	// Pools reflects every call to Remember and SetAwaited that has returned.
 	Pools() []Pool
 	Remember(ctx context.Context, histories map[string]History) error
+	SetAwaited(ctx context.Context, pool string, workloads Baselines) error
 	UseRevision(ctx context.Context, pool, revision string) error
 	Paused(ctx context.Context) (bool, error)
 }
@@ -108,6 +112,9 @@ func (l *Loop) step(ctx context.Context) (finished bool, err error) {
 	var snapshot Snapshot
 	err = l.insist(ctx, "look at the cluster", func() (err error) {
 		snapshot, err = l.observe(ctx)
+		if err != nil {
+			l.run.noteOutage(l.Clock.Now())
+		}
 		return err
 	})
 	if err != nil {

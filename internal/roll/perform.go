@@ -32,6 +32,9 @@ func (l *Loop) perform(ctx context.Context, tasks []Task) error {
 	streaks := make(map[string]int, len(tasks))
 	for i, task := range tasks {
 		key, result := task.key(), outcomes[i]
+		if eviction, is := result.action.(Evict); is {
+			l.noteEviction(eviction.Pod, result.err)
+		}
 		if result.err == nil {
 			l.noteDone(task)
 			if streaks[key] = l.streaks[key] + 1; streaks[key] > longestStreak {
@@ -69,14 +72,24 @@ func (l *Loop) attempt(ctx context.Context, task Task) (result outcome) {
 func (l *Loop) noteDone(task Task) {
 	run := l.run.Pools[task.Pool]
 	switch task.Actions[len(task.Actions)-1].(type) {
-	case Evict:
-		run.Evicted = l.Clock.Now()
 	case Terminate, Reconfigure:
 		run.Removed = l.Clock.Now()
 	default:
 		return
 	}
 	l.run.Pools[task.Pool] = run
+}
+
+// noteEviction keeps the API server's own words for a refusal.
+func (l *Loop) noteEviction(pod Pod, err error) {
+	if !errors.Is(err, ErrRefused) {
+		delete(l.run.refusals, pod.UID)
+		return
+	}
+	if l.run.refusals == nil {
+		l.run.refusals = map[string]string{}
+	}
+	l.run.refusals[pod.UID] = err.Error()
 }
 
 func (l *Loop) noteRefusal(launch Launch, err error) {
@@ -94,6 +107,10 @@ func (l *Loop) call(ctx context.Context, action Action) error {
 		return l.Ledger.UseRevision(ctx, a.Pool, a.Revision)
 	case Remember:
 		return l.Ledger.Remember(ctx, a)
+	case Await:
+		return l.Ledger.SetAwaited(ctx, a.Pool, a.Workloads)
+	case SetTraits:
+		return l.Kubernetes.SetTraits(ctx, a.Node, a.Pool, a.Traits)
 	case Launch:
 		return l.Fleet.Launch(ctx, a.Pool, a.Zone, a.Token)
 	case Withdraw:

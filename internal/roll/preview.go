@@ -15,7 +15,11 @@ type Outlook struct {
 	Borrows bool
 	// Remove and Replace are the machines that go. Unready are those that stay and are awaited.
 	Remove, Replace, Unready []Fate
-	// Warnings name what would hold up a drain, or be destroyed by one.
+	// Relabel are the nodes whose labels or taints are not their pool's.
+	Relabel []string
+	// Vacate are the machines that stay, and whose pods must move.
+	Vacate []Fate
+	// Warnings name what would keep a machine that the forecast does not cover.
 	Warnings []string
 	// Unfinished is set if an earlier run left something that no other change here accounts for:
 	// marks, a node without a machine, or a revision that is not yet recorded as good.
@@ -51,7 +55,7 @@ func (p *pool) preview() Outlook {
 	if owed := p.count(func(m *member) bool { return m.Marks.Launch != "" || m.Marks.Relieves != "" }); p.size < p.want {
 		p.size = min(p.want, p.size+owed)
 	}
-	if p.History.Borrowed && p.size == 1 && p.Min == 0 {
+	if p.History.Borrowed && p.size == 1 && p.fewest() == 0 {
 		p.want = 0
 	}
 	if p.Options.Scope == Grow {
@@ -64,6 +68,9 @@ func (p *pool) preview() Outlook {
 	}
 	for _, m := range p.members {
 		fate := Fate{m.Machine, p.damage(m)}
+		if p.lacksTraits(m) {
+			o.Relabel = append(o.Relabel, m.Node)
+		}
 		switch {
 		case p.Options.Scope != Grow && (unwanted[m] || m.Marks.Surplus == target.Unwanted):
 			o.Remove = append(o.Remove, fate)
@@ -73,15 +80,20 @@ func (p *pool) preview() Outlook {
 			if m.sick() {
 				o.Unready = append(o.Unready, Fate{m.Machine, m.ailment})
 			}
-			marked := m.Marks != target.Marks{} || m.node.Marks.Outdated || m.node.Marks.Protected || m.node.Marks.Closed
+			if p.Options.Scope != Grow && len(p.displacedPods(m)) > 0 {
+				o.Vacate = append(o.Vacate, fate)
+			}
+			marked := m.Marks != target.Marks{} || m.node.Marks.Outdated || m.node.Marks.Protected || m.node.Marks.Cordoned()
 			o.Unfinished = o.Unfinished || marked && p.mayReplace()
 			continue
 		}
-		o.Warnings = append(o.Warnings, p.warnings(m)...)
+		if p.isRepair(m) {
+			o.Warnings = append(o.Warnings, p.warnings(m)...)
+		}
 	}
 	// The machines may all be done, and the revision not yet recorded as good.
 	unrecorded := (p.changing() || p.History.Borrowed) && len(o.Replace) == 0 && !o.Borrows
-	o.Unfinished = o.Unfinished || unrecorded && p.mayReplace()
+	o.Unfinished = o.Unfinished || (unrecorded || len(p.Awaited) > 0) && p.mayReplace()
 	return o
 }
 
@@ -94,18 +106,19 @@ func (p *pool) repairable(m *member) bool {
 	return p.disposable() && p.unproven[m.Node] == nil
 }
 
+// isRepair is true of a machine that goes because it is broken or has a failed revision, and not
+// because of an edit. What it holds keeps only that machine, and is no reason to refuse a run.
+func (p *pool) isRepair(m *member) bool {
+	return !m.joined || p.damage(m) != "" || p.rolledBack() && m.Revision != p.goal
+}
+
 func (p *pool) warnings(m *member) []string {
 	var warnings []string
 	for _, lost := range p.losses(m) {
-		if p.Options.Force {
-			warnings = append(warnings, fmt.Sprintf("%s: %s will be destroyed", m.Node, lost))
+		if p.Options.Allows(lost.harm) {
+			warnings = append(warnings, fmt.Sprintf("%s: %s will be destroyed", m.Node, lost.what))
 		} else {
-			warnings = append(warnings, fmt.Sprintf("%s will stay: it holds %s, which only --force destroys", m.Node, lost))
-		}
-	}
-	for _, pod := range m.node.Pods {
-		if budget := p.tightBudget(pod); budget != nil && !m.dead() {
-			warnings = append(warnings, fmt.Sprintf("%s: %v, which allows no disruption now", m.Node, heldBy(budget, pod)))
+			warnings = append(warnings, fmt.Sprintf("%s will stay: it holds %s, which only --allow %s destroys", m.Node, lost.what, lost.harm))
 		}
 	}
 	return warnings

@@ -62,6 +62,9 @@ func (p *pool) reclaim() {
 			marks := m.Marks
 			marks.Replace = false
 			p.act(m, Mark{m.Machine, marks})
+		case p.run.GaveUp && !p.control() && m.Marks.Surplus == target.Unwanted && m.closed() && p.isCapacity(m) && !m.Unlisted:
+			// Its pods did not work elsewhere, so they may need it again.
+			p.act(m, keep(m))
 		case m.staying() && m.leaving() && (m.up() || p.group.Strategy != target.InPlace):
 			p.returnToService(m)
 		case m.staying() && m.leaving() && p.Quorum && p.passed(m.Started.Add(p.Roll.JoinTimeout/2)):
@@ -72,7 +75,8 @@ func (p *pool) reclaim() {
 }
 
 // handOver moves the surplus marks of machines that can stay to those that are less use. If there
-// is none, the replacement is sound or yet to appear, and in the first case the machine goes as planned.
+// is none, the replacement is sound or yet to appear, and in the first case the machine goes as planned
+// unless the roll was cancelled.
 func (p *pool) handOver(kept []*member) {
 	if len(kept) == 0 {
 		return
@@ -93,10 +97,13 @@ func (p *pool) handOver(kept []*member) {
 	unlaunched := p.unlaunched()
 	for _, m := range kept {
 		if len(heirs) == 0 {
-			if unlaunched > 0 && p.run.GaveUp {
+			switch {
+			case unlaunched > 0 && (p.run.GaveUp || p.Options.Cancel):
 				// In this order, being cut off leaves a machine too many rather than too few.
 				p.act(m, keep(m), Withdraw{p.Name})
 				unlaunched--
+			case unlaunched == 0 && !m.sick():
+				p.removeReplacement(m)
 			}
 			continue
 		}
@@ -112,6 +119,23 @@ func (p *pool) handOver(kept []*member) {
 		}
 		p.swap(m, heir)
 	}
+}
+
+// removeReplacement lets another machine go in place of one that the operator wants kept, or
+// that cannot be drained.
+func (p *pool) removeReplacement(m *member) {
+	if !p.Options.Cancel && p.holdings(m) == nil {
+		return
+	}
+	free := p.those(func(other *member) bool {
+		return !other.surplus() && !other.acted && p.holdings(other) == nil && other.Started.After(m.Started)
+	})
+	if len(free) == 0 {
+		return
+	}
+	p.swap(m, slices.MinFunc(free, func(a, b *member) int {
+		return cmp.Or(trueFirst(!p.budgeted(a), !p.budgeted(b)), trueFirst(a.Zone == m.Zone, b.Zone == m.Zone), b.Started.Compare(a.Started))
+	}))
 }
 
 // swap moves a surplus mark, in steps that leave the pool's size known wherever they are cut off.

@@ -19,7 +19,20 @@ type setback struct {
 }
 
 // key tells a task from the others, from one round to the next.
-func (t Task) key() string { return t.Actions[0].String() }
+func (t Task) key() string {
+	switch a := t.Actions[0].(type) {
+	case Launch:
+		return a.String() + " " + tokenSubject(a.Token)
+	case Evict:
+		return a.String() + " " + a.Pod.UID
+	case Remember:
+		return fmt.Sprint(a, sortedKeys(a))
+	case StartHook:
+		return fmt.Sprint(a, a.Hook.Attempt)
+	default:
+		return a.String()
+	}
+}
 
 // noteOutcome schedules a retry, and returns the error only when there should be no more.
 func (l *Loop) noteOutcome(key string, err error) error {

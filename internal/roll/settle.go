@@ -2,35 +2,60 @@ package roll
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
 
+	"github.com/drover-project/drover/internal/forecast"
 	"github.com/drover-project/drover/internal/target"
 )
 
+// creationRetries is how long a controller that reports an error gets to create a pod. The error
+// may be a quota that the evicted pod was using, or a webhook that is itself moving.
+const creationRetries = 90 * time.Second
+
+// shortfall is what keeps a workload from having the ready pods that it had.
+type shortfall struct {
+	workload string
+	// pod is nil if the controller has not created it.
+	pod      *Pod
+	deadline time.Time
+}
+
 // settle holds a drained machine until the pods that left it are ready elsewhere.
 func (p *pool) settle(m *member, _ time.Time) bool {
-	// Later pods are the business of other drains, and waiting for them would make the window a batch.
-	until := p.since(spell{drained, m.ID})
-	if p.trial {
-		until = until.Add(recreation)
-	}
-	// Without a replacement, pods may have no room until this machine is back.
-	pod, found := p.straggler(m, until, !m.surplus())
+	p.since(spell{drained, m.ID})
+	lack, found := p.firstShortfall(m, p.lastSuccessor(m))
 	switch {
-	case found && pod.Node == "" && pod.Claims && p.zoneLost(m):
+	case !found:
+		return true
+	case lack.pod != nil && lack.pod.Node == "" && len(lack.pod.Claims) > 0 && m.Marks.Surplus == target.Replaced && p.zoneLost(m):
 		p.replaceAgain(m)
 		return false
-	case found:
-		p.status.Short = p.status.Short || p.trial && !p.passed(p.deadlineOf(pod))
-		return p.awaitPod(m, pod)
-	case p.trial && m.surplus() && len(p.shortWorkloads(m)) > 0 && !p.passed(until):
-		p.wait(m, Drained, "its pods to be recreated", until)
-		return false
 	}
-	return true
+	p.status.Short = p.status.Short || p.trial && !p.passed(lack.deadline)
+	return p.awaitShortfall(m, lack)
+}
+
+// lastSuccessor is when the last pod was created that may stand in for one of a drained machine's.
+// Later ones are the business of other drains, and waiting for them would make the window a batch.
+// It is zero until all have been created.
+func (p *pool) lastSuccessor(m *member) time.Time {
+	key := spell{successors, m.ID}
+	last, known := p.run.since[key]
+	if p.trial {
+		return time.Time{}
+	}
+	if !known {
+		for id, baseline := range m.baselines() {
+			if p.lacksPods(id, baseline) {
+				return time.Time{}
+			}
+			last = latest(last, p.newestCreation(id))
+		}
+	}
+	p.keep(key, last)
+	return last
 }
 
 // zoneLost is true if m's replacement is gone, and no machine of the pool is in its zone or on the way.
@@ -38,84 +63,108 @@ func (p *pool) zoneLost(m *member) bool {
 	return p.unlaunched() == 0 && !p.has(func(other *member) bool { return other.Zone == m.Zone && !other.closed() })
 }
 
-// shortWorkloads lists the workloads that have fewer ready pods than when m was closed. Those that
-// leave a machine that is just not wanted, or is of a failed revision, are not waited for.
-func (p *pool) shortWorkloads(m *member) []string {
-	if m.Marks.Surplus == target.Unwanted || m.Revision == p.History.Failed {
-		return nil
+// firstShortfall finds the most overdue of what m's workloads wait for. With until set, that is
+// only pods which were created by then.
+func (p *pool) firstShortfall(m *member, until time.Time) (first shortfall, found bool) {
+	if p.Cluster.Partial {
+		return first, false
 	}
-	var short []string
-	for id, had := range m.node.Marks.Moved {
-		if p.Cluster.Workloads[id].Ready < had {
-			short = append(short, id)
+	for id, baseline := range m.baselines() {
+		lack, short := p.shortfallOf(m, id, baseline, until)
+		if short && (!found || cmp.Or(lack.deadline.Compare(first.deadline), cmp.Compare(id, first.workload)) < 0) {
+			first, found = lack, true
 		}
 	}
-	return short
+	return first, found
 }
 
-// straggler finds the oldest pod that may stand in for one of m's, was created by the given time
-// and is not ready.
-func (p *pool) straggler(m *member, until time.Time, onUnprovenOnly bool) (oldest Pod, found bool) {
-	// Kubernetes keeps times to the second.
-	from := m.Marks.Leaving.Truncate(time.Second)
-	for _, id := range p.shortWorkloads(m) {
-		unready := p.unreadyOf(id)
-		pods := unready.all
-		if onUnprovenOnly {
-			pods = unready.onUnproven
-		}
-		i, _ := slices.BinarySearchFunc(pods, from, func(pod *Pod, t time.Time) int { return pod.Created.Compare(t) })
-		if i < len(pods) && !pods[i].Created.After(until) && (!found || byAge(pods[i], &oldest) < 0) {
-			oldest, found = *pods[i], true
+// shortfallOf says what a workload waits for. m is the machine that its pods left, if that is still there.
+func (p *pool) shortfallOf(m *member, id string, baseline Baseline, until time.Time) (shortfall, bool) {
+	workload := p.Cluster.Workloads[id]
+	for _, pod := range p.successorsOf(id, baseline) {
+		inTime := until.IsZero() || !pod.Created.After(until)
+		// A pod of the owner's new template is the owner's to get working.
+		if inTime && !workload.Updating && p.isAwaited(m, pod) {
+			return shortfall{id, pod, latest(pod.Created, pod.ReadyChanged, p.resumed()).Add(p.Roll.JoinTimeout)}, true
 		}
 	}
-	return oldest, found
+	if !until.IsZero() || !p.lacksPods(id, baseline) {
+		return shortfall{}, false
+	}
+	limit := p.Roll.JoinTimeout
+	if workload.Failure != "" {
+		limit = min(limit, creationRetries)
+	}
+	if m != nil && slices.ContainsFunc(m.node.Pods, func(pod Pod) bool { return pod.Workload == id && pod.Terminating }) {
+		// Some controllers wait until the old pod is gone, and the drain's deadline bounds that.
+		return shortfall{}, false
+	}
+	if workload.Terminating > 0 {
+		limit = max(limit, p.Roll.DrainTimeout)
+	}
+	return shortfall{id, nil, p.since(spell{uncreated, id}).Add(limit)}, true
 }
 
-// unreadyPods are those of one workload, the oldest first.
-type unreadyPods struct{ all, onUnproven []*Pod }
-
-func (r *round) unreadyOf(workload string) unreadyPods {
-	unready, known := r.unready[workload]
-	if known {
-		return unready
+// isAwaited is false of a successor that cannot become ready while m's drain is held for it.
+func (p *pool) isAwaited(m *member, successor *Pod) bool {
+	if successor.Node != "" {
+		// On a machine whose revision was given up, it is evicted in its turn.
+		host := p.byNode[successor.Node]
+		return host == nil || !host.outdated || !host.pool.failsPods(host)
 	}
-	pods := r.Cluster.Workloads[workload].Unready
-	for i := range pods {
-		unready.all = append(unready.all, &pods[i])
-	}
-	slices.SortFunc(unready.all, byAge)
-	for _, pod := range unready.all {
-		if r.unproven[pod.Node] != nil {
-			unready.onUnproven = append(unready.onUnproven, pod)
-		}
-	}
-	r.unready[workload] = unready
-	return unready
-}
-
-func byAge(a, b *Pod) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.UID, b.UID)) }
-
-func (p *pool) deadlineOf(pod Pod) time.Time {
-	return latest(pod.Created, pod.ReadyChanged, p.Run.Started).Add(p.Roll.JoinTimeout)
-}
-
-// awaitPod waits for a straggler, and reports whether to go on without it. In the end it blames
-// the new revision, if the pod is on it or found no room on it.
-func (p *pool) awaitPod(m *member, pod Pod) bool {
-	if deadline := p.deadlineOf(pod); !p.passed(deadline) {
-		p.wait(m, Drained, explain("pod "+pod.String()+" to be ready", pod.Trouble), deadline)
+	switch {
+	case !successor.Failing:
+		return true
+	case p.Options.Allows(forecast.PendingPods):
 		return false
-	}
-	cause := explain(fmt.Sprintf("pod %s, which moved off %s, was not ready within %s", pod, m.Node, p.Roll.JoinTimeout), pod.Trouble)
-	switch host := p.unproven[pod.Node]; {
-	case host != nil:
-		host.pool.fail(host, cause)
-	case pod.Node == "" && p.changing():
-		p.fail(nil, cause)
-	case p.Options.Force:
+	case m == nil || !m.leaving():
 		return true
 	}
-	p.stall(m, errors.New(cause))
+	// Without a replacement, it may have no room until this machine is back. And the scheduler
+	// counts an empty node towards a spread constraint until that node is gone.
+	return m.surplus() && (!successor.Skewed || p.currentRoom().Reserve(&successor.Pod) != nil)
+}
+
+// awaitShortfall waits, and reports whether to go on regardless. In the end it blames the new
+// revision, if the pod is on it or found no room on it.
+func (p *pool) awaitShortfall(m *member, lack shortfall) bool {
+	if !p.passed(lack.deadline) {
+		p.wait(m, Drained, p.describeWait(lack), lack.deadline)
+		return false
+	}
+	cause := p.describeFailure(lack, ", which moved off "+m.Node+",")
+	unscheduled := lack.pod != nil && lack.pod.Node == ""
+	if host := p.unprovenHost(lack); host != nil {
+		host.pool.fail(host, cause)
+	} else if p.Options.Force && (!unscheduled || !p.changing()) {
+		return true
+	}
+	p.stopDrain(m, cause, unscheduled)
 	return false
+}
+
+func (r *round) unprovenHost(lack shortfall) *member {
+	if lack.pod == nil {
+		return nil
+	}
+	return r.unproven[lack.pod.Node]
+}
+
+func (p *pool) describeWait(lack shortfall) string {
+	workload := p.Cluster.Workloads[lack.workload]
+	if lack.pod == nil {
+		return explain(workload.Owner.String()+" to create a pod", workload.Failure)
+	}
+	return explain("pod "+lack.pod.String()+" to be ready", lack.pod.Trouble)
+}
+
+func (p *pool) describeFailure(lack shortfall, origin string) string {
+	workload := p.Cluster.Workloads[lack.workload]
+	switch {
+	case lack.pod != nil:
+		return explain(fmt.Sprintf("pod %s%s was not ready within %s", lack.pod, origin, p.Roll.JoinTimeout), lack.pod.Trouble)
+	case workload.Failure != "":
+		return fmt.Sprintf("%s cannot replace its evicted pod: %s", workload.Owner, workload.Failure)
+	}
+	return fmt.Sprintf("%s did not replace its evicted pod within %s", workload.Owner, p.Roll.JoinTimeout)
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/drover-project/drover/internal/target"
 )
@@ -27,7 +28,7 @@ func (p *pool) resize() {
 	case p.History.Borrowed && !p.trial:
 		// An autoscaler that has added machines meanwhile counts on the borrowed one too.
 		// Otherwise the loan ends once that one is marked to go.
-		if p.size != 1 || p.Min > 0 || p.has(func(m *member) bool { return m.Marks.Surplus == target.Unwanted }) {
+		if p.size != 1 || p.fewest() > 0 || p.has(func(m *member) bool { return m.Marks.Surplus == target.Unwanted }) {
 			p.setBorrowed(false)
 			return
 		}
@@ -63,8 +64,14 @@ func (p *pool) grow(by int) {
 // token is unique to this round.
 func (r *round) token(subject string) string { return fmt.Sprintf("%s-%x", subject, r.Now.UnixNano()) }
 
+// tokenSubject is the part of a token that is the same in every round.
+func tokenSubject(token string) string { return token[:max(0, strings.LastIndex(token, "-"))] }
+
 func (p *pool) shrink(by int) {
 	if n := min(by, p.unlaunched()); n > 0 || p.group.Faceless {
+		if n == 0 && !p.mayGiveUpCapacity() {
+			return
+		}
 		if n == 0 {
 			// The cloud chooses which goes, so none may hold anything.
 			held := p.those(func(m *member) bool { return p.holdings(m) != nil })
@@ -81,6 +88,9 @@ func (p *pool) shrink(by int) {
 	for _, m := range p.leastNeeded(by) {
 		if err := p.holdings(m); err != nil {
 			p.stall(m, err)
+			continue
+		}
+		if p.isCapacity(m) && !p.mayGiveUpCapacity() {
 			continue
 		}
 		marks := m.Marks
@@ -137,5 +147,5 @@ func (p *pool) leastNeeded(n int) []*member {
 }
 
 func (m *member) hasClaims() bool {
-	return slices.ContainsFunc(m.node.Pods, func(pod Pod) bool { return pod.Claims })
+	return slices.ContainsFunc(m.node.Pods, func(pod Pod) bool { return len(pod.Claims) > 0 })
 }

@@ -7,8 +7,10 @@
 package roll
 
 import (
+	"slices"
 	"time"
 
+	"github.com/drover-project/drover/internal/forecast"
 	"github.com/drover-project/drover/internal/spec"
 	"github.com/drover-project/drover/internal/target"
 )
@@ -38,6 +40,31 @@ type Pool struct {
 	Quorum bool
 	// ForwardOnly is set if the change cannot be undone once a machine has joined with it.
 	ForwardOnly bool
+
+	// Traits are for the nodes of Revision. With none, the nodes' labels and taints are left alone.
+	Traits *Traits
+	// PreviousTraits, if set, are for the nodes of any other revision, so that a rollback has them too.
+	PreviousTraits *Traits
+	// Shapes has what is known of each revision's nodes.
+	Shapes map[string]Shape
+	// Probe is set if the NetworkProbe hook can be run on its machines.
+	Probe bool
+	// Awaited are the workloads whose pods had no room until a machine was gone, or back.
+	Awaited Baselines
+}
+
+// Shape is what is known of a revision's nodes before one exists.
+type Shape struct {
+	// Hardware is equal for revisions with the same kind of machine, and empty if their machines vary.
+	Hardware string
+	// Settings is equal for revisions that leave the same share of a machine for pods.
+	Settings string
+	// MaxPods is zero if it is unknown.
+	MaxPods int
+}
+
+func (s Shape) sameHardware(other Shape) bool {
+	return s.Hardware != "" && s.Hardware == other.Hardware
 }
 
 // History is what the store remembers of a pool's revisions.
@@ -73,12 +100,23 @@ type Options struct {
 	// NoWait ends the run once the machines are asked for. Nobody would watch a canary or a
 	// drain, so it begins neither.
 	NoWait bool
-	// Force destroys pods without a controller and local volumes, and overrides budgets once
-	// the drain timeout has passed.
+	// Allow accepts some kinds of harm.
+	Allow []forecast.Harm
+	// Force accepts all, and goes on past any step of a drain that runs out of time.
 	Force bool
+	// Cancel keeps the machines that were being replaced and no longer need to be.
+	Cancel bool
+	// Sizes are the least that autoscaled pools need, to take the pods of others.
+	Sizes map[string]int
 	// Planned are the nodes that the plan said would go. A shrinking pool loses these first.
 	Planned map[string]bool
+
+	// only is set if the run does nothing but this one drain.
+	only *Drain
 }
+
+// Allows reports whether the operator has accepted a kind of harm.
+func (o Options) Allows(harm forecast.Harm) bool { return o.Force || slices.Contains(o.Allow, harm) }
 
 // Run is what the loop remembers between decisions. Losing it only restarts timeouts and
 // repeats hooks.
@@ -91,6 +129,16 @@ type Run struct {
 
 	// brokenDaemons outlasts the old machines that showed them to be broken.
 	brokenDaemons map[string]bool
+	// outages counts the times that the cluster could not be read, and lastOutage is the latest such moment.
+	outages    int
+	lastOutage time.Time
+	inOutage   bool
+	// refusals has the API server's latest answer to each refused eviction, by the pod's UID.
+	refusals map[string]string
+	// sizes adds to Options.Sizes what new nodes have shown to be needed.
+	sizes map[string]int
+	// receiversChecked is set once the pools that stay have been found able to take the pods of those that shrink.
+	receiversChecked bool
 }
 
 // PoolRun is the loop's memory of one pool.
@@ -99,20 +147,26 @@ type PoolRun struct {
 	GaveUp bool
 	// Rolled is set once the pool has had a machine to replace.
 	Rolled bool
-	// Evicted and Removed are when it last lost a pod and a machine.
-	Evicted, Removed time.Time
+	// Removed is when it last lost a machine.
+	Removed time.Time
 
 	// refused has the reason for each launch that the target had no capacity for, by token.
 	refused map[string]string
 	// since has the start of each spell that is still going on.
 	since map[spell]time.Time
+	// largest is the most machines that it has had.
+	largest int
+	// canaryFits is set once the forecast has passed with the canary's real resources.
+	canaryFits bool
+	// moved has the workloads of the machines that this run has emptied.
+	moved Baselines
 }
 
 // spell is a stretch of time whose start neither the fleet nor Kubernetes records.
 type spell struct {
 	kind spellKind
-	// machine is empty for a spell of the whole pool.
-	machine string
+	// subject is a machine or a workload, and is empty for a spell of the whole pool.
+	subject string
 }
 
 type spellKind int
@@ -125,21 +179,31 @@ const (
 	short
 	blind
 	leaderless
+	vacating
+	noRoom
+	uncreated
+	recovering
+	// successors is not a start, but the creation time of a drained machine's last successor pod.
+	successors
 )
 
-// HookKind is one of the file's hooks.
+// HookKind is a check or a command that runs in the background.
 type HookKind string
 
 // The hooks.
 const (
 	BeforeDrain HookKind = "beforeDrain"
 	HealthGate  HookKind = "healthGate"
+	// NetworkProbe is drover's own check of DNS, a Service and another node's pod, from a pod on the machine.
+	NetworkProbe HookKind = "the network probe"
 )
 
 // Hook is one run of a hook, for one machine.
 type Hook struct {
 	Kind                HookKind
 	Pool, Machine, Node string
+	// Attempt rises with each outage of the API, during which a failure proves nothing.
+	Attempt int
 }
 
 // HookResult is how a hook that was started stands.

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/drover-project/drover/internal/forecast"
 	"github.com/drover-project/drover/internal/target"
 )
 
@@ -18,11 +19,19 @@ type round struct {
 	// brokenDaemons were failing before the run, so they say nothing about a new machine.
 	brokenDaemons map[string]bool
 	// spent and evicting count this round's evictions, by budget and by workload.
-	spent    map[*Budget]int
+	spent    map[*forecast.Budget]int
 	evicting map[string]int
-	// budgets and unready are indexes, built as they are needed.
-	budgets map[string]budgetIndex
-	unready map[string]unreadyPods
+	// byNode has the members of every pool.
+	byNode map[string]*member
+
+	// The rest are indexes, built as they are needed.
+	budgets   *forecast.Budgets
+	unready   map[string][]*Pod
+	baselines Baselines
+	siblings  map[forecast.Ref][]string
+	room      *forecast.Room
+	volumes   *Volumes
+	unbounded *bool
 }
 
 // pool is a Pool with its group and machines.
@@ -39,6 +48,12 @@ type pool struct {
 	trial, queued bool
 	// gatesPassed is set if no healthGate hook is awaited.
 	gatesPassed bool
+	// canaryChecked is set once the canary has passed the checks that come before it is given pods.
+	canaryChecked bool
+	// deferred says what the pool waits for before it loses a machine, if anything.
+	deferred string
+	// unplaced has the workloads that this round adds to Awaited.
+	unplaced Baselines
 	// soak is zero when other pools have already tried every one of the changes.
 	soak time.Duration
 	// members are the machines that count towards the group's desired size, oldest first.
@@ -68,7 +83,11 @@ type member struct {
 	departing bool
 	// cleared is set on a closed machine whose pods have all moved and are ready.
 	cleared bool
-	status  MachineStatus
+	// probing is set once this round has started its network probe.
+	probing bool
+	// displaced are the pods that must move although the machine stays.
+	displaced []Pod
+	status    MachineStatus
 }
 
 func (m *member) surplus() bool { return m.Marks.Surplus != "" }
@@ -107,9 +126,14 @@ func survey(s Snapshot) *round {
 	if s.Run.Started.IsZero() {
 		s.Run.Started = s.Now
 	}
+	if s.Cluster.Unknown != nil {
+		s.Run.noteOutage(s.Now)
+	} else {
+		s.Run.inOutage = false
+	}
 	r := &round{
-		Snapshot: s, unproven: map[string]*member{}, spent: map[*Budget]int{}, evicting: map[string]int{},
-		budgets: map[string]budgetIndex{}, unready: map[string]unreadyPods{},
+		Snapshot: s, unproven: map[string]*member{}, spent: map[*forecast.Budget]int{}, evicting: map[string]int{},
+		byNode: make(map[string]*member, len(s.Fleet.Machines)), unready: map[string][]*Pod{},
 	}
 	byName := make(map[string]*pool, len(s.Pools))
 	for _, wanted := range s.Pools {
@@ -136,7 +160,8 @@ func survey(s Snapshot) *round {
 			m.ailment = p.diagnose(m)
 		}
 		p.size = p.group.Desired - p.count((*member).surplus)
-		p.want = min(max(p.size, p.Min), p.Max)
+		p.want = min(max(p.size, p.fewest()), p.Max)
+		p.run.largest = max(p.run.largest, len(p.members))
 	}
 	r.queueCanaries()
 	return r
@@ -154,6 +179,12 @@ func (p *pool) add(machine target.Machine) {
 		p.unproven[m.Node] = m
 	}
 	p.members = append(p.members, m)
+	p.byNode[m.Node] = m
+}
+
+// fewest is the smallest that the pool may be in this run.
+func (p *pool) fewest() int {
+	return min(max(p.Min, p.Options.Sizes[p.Name], p.Run.sizes[p.Name]), p.Max)
 }
 
 // disposable is true of a pool whose broken machines are simply replaced.
@@ -223,11 +254,16 @@ func (p *pool) since(s spell) time.Time {
 	if !known {
 		began = p.Now
 	}
+	p.keep(s, began)
+	return began
+}
+
+// keep passes a spell's time on to the next round.
+func (p *pool) keep(s spell, at time.Time) {
 	if p.spells == nil {
 		p.spells = map[spell]time.Time{}
 	}
-	p.spells[s] = began
-	return began
+	p.spells[s] = at
 }
 
 // wait notes what a machine is waiting for, and keeps the run going meanwhile.

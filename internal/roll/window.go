@@ -35,7 +35,7 @@ func (p *pool) byUrgency(machines []*member) {
 			if rank[m] = 6; slices.ContainsFunc(m.node.Pods, func(pod Pod) bool { return !pod.Ready && p.tightBudget(pod) != nil }) {
 				rank[m] = 5
 			}
-		case p.trial && len(m.node.Pods) == 0:
+		case p.trial && !m.hasReadyPods():
 			rank[m] = 4 // a canary should be tried with pods
 		default:
 			rank[m] = 3
@@ -95,6 +95,10 @@ func (p *pool) startLeaving(mayBegin bool) {
 		unavailable = 0
 	}
 	c := p.measure()
+	removals := p.count(func(m *member) bool {
+		return m.closed() && m.Marks.Surplus == target.Unwanted && len(m.node.Marks.Moved) > 0
+	})
+	growing := p.growingPool()
 	for _, m := range p.nextToLeave(c, mayBegin, unavailable) {
 		floor := p.want - unavailable
 		if m.Marks.Surplus == target.Unwanted {
@@ -115,6 +119,14 @@ func (p *pool) startLeaving(mayBegin bool) {
 			if m.surplus() {
 				m.status = MachineStatus{Phase: Outdated, Waiting: "its replacement"}
 			}
+		case m.Marks.Surplus == target.Unwanted && p.isCapacity(m) && !p.mayGiveUpCapacity():
+			m.status = MachineStatus{Phase: Outdated, Waiting: p.deferred}
+		case m.Marks.Surplus == target.Unwanted && m.hasReadyPods() && removals >= p.removalWindow():
+			m.status = MachineStatus{Phase: Outdated, Waiting: "its turn"}
+		case growing != nil && p.isCapacity(m):
+			m.status = MachineStatus{Phase: Outdated, Waiting: "the new machines of pool " + growing.Name}
+		case m.Marks.Surplus == target.Replaced && p.awaitsCanaryCheck():
+			m.status = MachineStatus{Phase: Outdated, Waiting: "the canary's checks"}
 		case anchor && (!m.surplus() || c.coming[m.Zone] > 0 || p.unlaunched() > 0):
 			m.status = MachineStatus{Phase: Outdated, Waiting: "a replacement in its zone"}
 		case anchor && m.Marks.Surplus == target.Replaced && m.hasClaims():
@@ -122,6 +134,9 @@ func (p *pool) startLeaving(mayBegin bool) {
 		case m.Marks.Surplus != target.Unwanted && !m.leaving() && !p.rolledBack() && !p.passed(rested):
 			p.wait(m, Outdated, "the pause between machines", rested)
 		default:
+			if m.Marks.Surplus == target.Unwanted && m.hasReadyPods() {
+				removals++
+			}
 			c.remove(m)
 			p.depart(m)
 		}

@@ -136,7 +136,8 @@ func (a *API) lock() (unlock func()) {
 				Type: corev1.NodeReady, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now(), LastHeartbeatTime: metav1.NewTime(time.Now().Add(time.Second)),
 			}}
 			settings, _, _ := store.Read[boot.Settings](ctx, a.store, store.SettingsKey)
-			kube.SetTraits(n, m.Group, settings.Pools[m.Group])
+			n.Spec.Taints = []corev1.Taint{{Key: kube.JoiningTaint, Effect: corev1.TaintEffectNoSchedule}}
+			kube.KeepTraits(n, m.Group, settings.Pools[m.Group].For(m.Revision))
 			a.record("ADDED", n)
 			if len(etcd.HostsOf([]target.Machine{m}, settings.DedicatedEtcd)) > 0 {
 				a.pods[m.Node] = etcdPodOn(m.Node)

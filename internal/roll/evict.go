@@ -1,0 +1,130 @@
+package roll
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/drover-project/drover/internal/forecast"
+)
+
+// heldError says why a pod cannot go now.
+type heldError struct {
+	text string
+	// harm is the narrowest flag that would let it go. It is empty if that would end an app's last pod.
+	harm   forecast.Harm
+	noRoom bool
+}
+
+func (e *heldError) Error() string { return e.text }
+
+func (r *round) held(pod Pod, harm forecast.Harm, text string) *heldError {
+	if pod.Kind == forecast.Replica && pod.Ready && r.readyPods(pod) <= 1 {
+		harm = ""
+	}
+	return &heldError{text: text, harm: harm}
+}
+
+// mayEvict says what in a pod's own workload keeps it from going now.
+func (p *pool) mayEvict(m *member, pod Pod, deadline time.Time) *heldError {
+	hold := func(format string) *heldError { return &heldError{text: fmt.Sprintf(format, pod)} }
+	switch {
+	case pod.Kind == forecast.Bare && !p.Options.Allows(forecast.BarePods):
+		return p.held(pod, forecast.BarePods, fmt.Sprintf("pod %s has no controller to recreate it", pod))
+	case p.lastChance(pod, deadline):
+		return nil
+	case pod.Kind == forecast.FinalTask && !p.Options.Allows(forecast.FailJobs):
+		return p.held(pod, forecast.FailJobs, fmt.Sprintf("pod %s is still running, and %s cannot retry it", pod, pod.Owner))
+	case !pod.Ready || pod.Kind != forecast.Replica:
+		return nil
+	case p.Cluster.Partial:
+		// Its successor cannot be seen, so the pods of a workload go one after another.
+		if p.evicting[pod.Workload]+p.Cluster.Workloads[pod.Workload].Terminating > 0 {
+			return hold("pod %s waits for another of its workload to stop")
+		}
+	case p.isLastReady(pod):
+		return hold("pod %s is the last ready one of its workload")
+	case p.awaitsFirstSuccessor(m, pod):
+		return hold("pod %s waits for the successor of the last one that moved")
+	}
+	if p.unattended(m, deadline) {
+		return hold("pod %s stays until the controller manager has a leader")
+	}
+	return nil
+}
+
+// unattended reports whether to hold m's ready pods for the controller manager. That is never for
+// long, since the drain may be what fixes it, and never so near the deadline as to miss it.
+func (p *pool) unattended(m *member, deadline time.Time) bool {
+	return !p.passed(p.Cluster.Controllers.Resumes(p.Now)) &&
+		!p.passed(p.since(spell{leaderless, m.ID}).Add(Election)) && !p.passed(deadline.Add(-Election))
+}
+
+// siblingsOf lists the workloads of a pod's owner, such as a Deployment's ReplicaSets.
+func (r *round) siblingsOf(pod Pod) []string {
+	if r.siblings == nil {
+		r.siblings = make(map[forecast.Ref][]string, len(r.Cluster.Workloads))
+		for id, workload := range r.Cluster.Workloads {
+			r.siblings[workload.Owner] = append(r.siblings[workload.Owner], id)
+		}
+	}
+	return r.siblings[pod.Owner]
+}
+
+// readyPods counts those of a pod's owner that this round has not evicted.
+func (r *round) readyPods(pod Pod) int {
+	ready := 0
+	for _, id := range r.siblingsOf(pod) {
+		ready += r.Cluster.Workloads[id].Ready - r.evicting[id]
+	}
+	return ready
+}
+
+// isLastReady is true of an owner's only ready pod, while another can be expected.
+func (p *pool) isLastReady(pod Pod) bool {
+	if p.readyPods(pod) > 1 {
+		return false
+	}
+	expected := func(other Pod) bool {
+		accepted := other.Node == "" && other.Failing && p.Options.Allows(forecast.PendingPods)
+		return !accepted && (!p.isBroken(other) || p.isSuccessor(other))
+	}
+	return slices.ContainsFunc(p.siblingsOf(pod), func(id string) bool {
+		workload := p.Cluster.Workloads[id]
+		return p.evicting[id] > 0 || p.lacksPods(id, p.baselineOf(id)) || slices.ContainsFunc(workload.Unready, expected)
+	})
+}
+
+// isSuccessor is true of a pod that stands in for one that was ready, and was moved.
+func (p *pool) isSuccessor(pod Pod) bool {
+	baseline := p.baselineOf(pod.Workload)
+	return p.isShort(pod.Workload, baseline) && !pod.Created.Before(baseline.After) && !p.brokeByItself(pod.Workload, baseline)
+}
+
+// isBroken is true of a pod that has not been ready for so long that it is not just starting.
+func (p *pool) isBroken(pod Pod) bool {
+	limit := p.Roll.JoinTimeout
+	if pod.Failing {
+		limit = min(limit, patience)
+	}
+	return !pod.Ready && p.passed(latest(pod.Created, pod.ReadyChanged).Add(limit))
+}
+
+// awaitsFirstSuccessor holds a workload's pods until a successor has been created in this drain
+// and one has become ready in this run, and again whenever one is in trouble.
+func (p *pool) awaitsFirstSuccessor(m *member, pod Pod) bool {
+	id := pod.Workload
+	workload, baseline := p.Cluster.Workloads[id], p.baselineOf(id)
+	created := p.newestCreation(id).After(baseline.After)
+	earlier, movedBefore := p.run.moved[id]
+	started := workload.NewestReady.After(baseline.After) || movedBefore && workload.NewestReady.After(earlier.After)
+	if p.evicting[id] > 0 && (!created || !started) {
+		return true
+	}
+	if p.lacksPods(id, baseline) && (!created || !started || workload.Failure != "") {
+		return true
+	}
+	return slices.ContainsFunc(p.successorsOf(id, baseline), func(successor *Pod) bool {
+		return (!started || successor.Failing) && p.isAwaited(m, successor)
+	})
+}

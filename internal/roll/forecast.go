@@ -1,0 +1,183 @@
+package roll
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/drover-project/drover/internal/forecast"
+	"github.com/drover-project/drover/internal/target"
+)
+
+// Prediction is what a run would do to the workloads.
+type Prediction struct {
+	Findings []forecast.Finding
+	// Sizes is for Options.Sizes.
+	Sizes map[string]int
+}
+
+// Forecast predicts what running from this snapshot would do to each workload.
+func Forecast(s Snapshot) Prediction { return survey(s).predict(nil) }
+
+// Refusal says why the run must not begin: what it would certainly harm, unless that is allowed.
+func Refusal(findings []forecast.Finding, options Options) error {
+	var lines, flags []string
+	total := false
+	for _, finding := range findings {
+		if Refuses(finding, options) {
+			lines = append(lines, fmt.Sprintf("  %s: %s", finding.Ref, finding.Reason))
+			flags = append(flags, string(finding.Harm))
+			total = total || finding.Effect == forecast.Pending && finding.Total
+		}
+	}
+	if len(lines) == 0 {
+		return nil
+	}
+	advice := "Change the file or those workloads"
+	if !total {
+		slices.Sort(flags)
+		advice += ", or accept it with --allow " + strings.Join(slices.Compact(flags), ",")
+	}
+	return fmt.Errorf("%w, so nothing was done:\n%s\n%s", ErrHarmful, strings.Join(lines, "\n"), advice)
+}
+
+// ErrHarmful is a run that was refused before it began.
+var ErrHarmful = errors.New("this would harm workloads")
+
+// Refuses reports whether a finding keeps a run from beginning.
+func Refuses(finding forecast.Finding, options Options) bool {
+	harmful := finding.Effect == forecast.Pending || finding.Effect == forecast.LosesData
+	return harmful && finding.Certain && !options.Allows(finding.Harm)
+}
+
+// pendingPods names the first workload that would certainly have no room.
+func (p Prediction) pendingPods(options Options) error {
+	for _, finding := range p.Findings {
+		if finding.Effect == forecast.Pending && Refuses(finding, options) {
+			return fmt.Errorf("%s would have no room: %s", finding.Ref, finding.Reason)
+		}
+	}
+	return nil
+}
+
+// predict forecasts the whole run or, if only is set, the part of it that takes that pool's nodes away.
+func (r *round) predict(only *pool) Prediction {
+	if r.Cluster.Unknown != nil {
+		return Prediction{}
+	}
+	future := r.futureNodes(only)
+	var prediction Prediction
+	if future.movesPods {
+		result := forecast.Predict(forecast.Cluster{
+			Nodes: future.nodes, Pods: r.Cluster.pods(), DaemonSets: r.Cluster.DaemonSets, Budgets: r.Cluster.Budgets, Volumes: r.Cluster.Volumes,
+		})
+		prediction.Findings = result.Findings
+		for name, needed := range result.Needed {
+			if size, known := future.sizes[name]; known && needed > 0 && future.crossesPools {
+				if prediction.Sizes == nil {
+					prediction.Sizes = map[string]int{}
+				}
+				prediction.Sizes[name] = size + needed
+			}
+		}
+	}
+	for i, finding := range prediction.Findings {
+		if finding.Effect == forecast.Pending && finding.Certain && r.hasOtherNodeSources() {
+			prediction.Findings[i].Certain = false
+			prediction.Findings[i].Reason += ", unless something other than drover adds a node"
+		}
+	}
+	prediction.Findings = append(prediction.Findings, r.strandedByLabels(future, prediction.Findings)...)
+	return prediction
+}
+
+// strandedByLabels finds the workloads that keep running, but would suit no node if they were restarted.
+func (r *round) strandedByLabels(future *futureNodes, known []forecast.Finding) []forecast.Finding {
+	seen := map[forecast.Ref]bool{}
+	for _, finding := range known {
+		seen[finding.Ref] = seen[finding.Ref] || finding.Effect == forecast.Pending
+	}
+	var findings []forecast.Finding
+	for _, node := range future.relabelled {
+		for _, pod := range node.Pods {
+			if seen[pod.Owner] || !pod.Serving() || pod.Kind != forecast.Replica {
+				continue
+			}
+			seen[pod.Owner] = true
+			suits := func(n forecast.Node) bool {
+				return n.Change != forecast.Removed && pod.Spec.Suits(n.Name, n.Labels, n.Taints)
+			}
+			if !slices.ContainsFunc(future.nodes, suits) {
+				findings = append(findings, forecast.Finding{
+					Ref: pod.Owner, Effect: forecast.Pending, Reason: "its pods keep running, but no node's labels and taints would suit a new one",
+				})
+			}
+		}
+	}
+	slices.SortFunc(findings, func(a, b forecast.Finding) int { return cmp.Compare(a.String(), b.String()) })
+	return findings
+}
+
+// hasOtherNodeSources is true of a cluster with nodes of which the fleet knows nothing. Whatever
+// made them may add more for a Pending pod.
+func (r *round) hasOtherNodeSources() bool {
+	if r.unbounded != nil {
+		return *r.unbounded
+	}
+	machines := make(map[string]bool, len(r.Fleet.Machines))
+	for _, machine := range r.Fleet.Machines {
+		machines[machine.Node] = true
+	}
+	found := r.Cluster.Provisioner
+	for name, node := range r.Cluster.Nodes {
+		found = found || !machines[name] && node.Pool == "" && node.Ready
+	}
+	r.unbounded = &found
+	return found
+}
+
+// currentRoom is the room on the nodes as they are, and on those that an autoscaler may add.
+// Nodes that are about to go for good are left out, since their pods and domains will be too.
+func (r *round) currentRoom() *forecast.Room {
+	if r.room != nil {
+		return r.room
+	}
+	cluster := forecast.Cluster{DaemonSets: r.Cluster.DaemonSets, Volumes: r.Cluster.Volumes}
+	for _, name := range sortedKeys(r.Cluster.Nodes) {
+		node := r.Cluster.Nodes[name]
+		if m := r.byNode[name]; m != nil && m.closed() && m.surplus() || node.Lapsed {
+			continue
+		}
+		cluster.Pods = appendPods(cluster.Pods, node)
+		cluster.Nodes = append(cluster.Nodes, forecast.Node{
+			Name: name, Pool: node.Pool, Labels: node.Labels, Taints: node.Taints, Allocatable: node.Allocatable,
+			Unschedulable: node.Unschedulable || !node.Ready,
+		})
+	}
+	future := &futureNodes{round: r}
+	for _, p := range r.pools {
+		if p.Min != p.Max {
+			future.addOptional(p, p.Max-p.size)
+		}
+	}
+	future.addOtherGroups()
+	cluster.Nodes = append(cluster.Nodes, future.nodes...)
+	r.room = forecast.NewRoom(cluster)
+	return r.room
+}
+
+// reserveRoom books a place for a pod's successor, or says why there is none.
+func (p *pool) reserveRoom(m *member, pod Pod, deadline time.Time) error {
+	// A machine that is not replaced beforehand is itself the room, once it is back.
+	returns := m.leaving() && !m.surplus()
+	// A Drain cannot tell what the groups may add.
+	unknown := p.Options.only != nil && !p.Options.only.Inevitable || p.Cluster.Partial || p.Options.only == nil && p.hasOtherNodeSources()
+	accepted := p.Options.Allows(forecast.PendingPods) || p.lastChance(pod, deadline)
+	if returns || unknown || accepted || pod.Kind == forecast.Bare || p.group.Role != target.Worker && p.group.Role != "" {
+		return nil
+	}
+	return p.currentRoom().Reserve(&pod.Pod)
+}

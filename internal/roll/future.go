@@ -1,0 +1,305 @@
+package roll
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/drover-project/drover/internal/forecast"
+	"github.com/drover-project/drover/internal/target"
+)
+
+// futureNodes are the nodes as they would be after a run.
+type futureNodes struct {
+	*round
+	nodes []forecast.Node
+	// relabelled are the nodes that stay, and get other labels or taints.
+	relabelled []Node
+	// sizes has the size of each autoscaled pool before any Optional node.
+	sizes map[string]int
+	// movesPods is set if a node is drained, and crossesPools if one is drained and not replaced.
+	movesPods, crossesPools bool
+
+	possible  map[string][]string
+	resources map[*pool]corev1.ResourceList
+}
+
+func (r *round) futureNodes(only *pool) *futureNodes {
+	f := &futureNodes{round: r, sizes: map[string]int{}}
+	for _, p := range r.pools {
+		f.addPool(p, only == nil || only == p)
+	}
+	for _, name := range sortedKeys(r.Cluster.Nodes) {
+		if r.byNode[name] == nil {
+			node := r.Cluster.Nodes[name]
+			kept := asItIs(node)
+			kept.Unschedulable = node.Unschedulable || !node.Ready
+			f.nodes = append(f.nodes, kept)
+		}
+	}
+	f.addOtherGroups()
+	return f
+}
+
+// asItIs is a node without what a roll or a passing condition has put on it.
+func asItIs(node Node) forecast.Node {
+	taints := slices.DeleteFunc(slices.Clone(node.Taints), func(taint corev1.Taint) bool {
+		return strings.HasPrefix(taint.Key, "node.kubernetes.io/")
+	})
+	return forecast.Node{
+		Name: node.Name, Pool: node.Labels[PoolLabel], Labels: node.Labels, Taints: taints, Allocatable: node.Allocatable,
+		Unschedulable: node.Unschedulable && !node.Marks.Cordoned(),
+	}
+}
+
+// addPool adds a pool's nodes. Unless it drains, it only gains some.
+func (f *futureNodes) addPool(p *pool, drains bool) {
+	// The preview adjusts the pool's sizes, which the round still needs.
+	copied := *p
+	copied.want = min(max(p.size, p.fewest()), p.Max)
+	outlook := copied.preview()
+	changes := map[string]forecast.Change{}
+	for change, fates := range map[forecast.Change][]Fate{forecast.Removed: outlook.Remove, forecast.Restarted: outlook.Replace, forecast.Emptied: outlook.Vacate} {
+		for _, fate := range fates {
+			changes[fate.Machine.ID] = change
+		}
+	}
+	staying := 0
+	for _, m := range p.members {
+		change := changes[m.ID]
+		replaced := change == forecast.Restarted && (p.group.Strategy != target.InPlace || m.surplus())
+		if replaced && !m.surplus() && m.joined {
+			f.nodes = append(f.nodes, f.newNode(p, m))
+			staying++
+		}
+		switch {
+		case !m.joined || m.node.Joining:
+		case change == forecast.Removed || replaced:
+			f.addRemoved(m, drains)
+			f.crossesPools = f.crossesPools || drains && !replaced && p.isCapacity(m)
+		default:
+			f.addStaying(m, change, drains)
+			staying++
+		}
+	}
+	for range outlook.Want - staying {
+		f.nodes = append(f.nodes, f.newNode(p, nil))
+	}
+	if p.Min != p.Max {
+		f.sizes[p.Name] = outlook.Want
+		f.addOptional(p, p.Max-outlook.Want)
+	}
+}
+
+func (f *futureNodes) addRemoved(m *member, drains bool) {
+	node := asItIs(m.node)
+	switch {
+	case m.pool.isRepair(m):
+		node.Unschedulable = true
+	case drains:
+		node.Change, f.movesPods = forecast.Removed, true
+	}
+	f.nodes = append(f.nodes, node)
+}
+
+func (f *futureNodes) addStaying(m *member, change forecast.Change, drains bool) {
+	p, node, revision := m.pool, m.node, m.Revision
+	if change == forecast.Restarted {
+		revision = p.goal
+	}
+	traits := p.traitsOf(revision)
+	if traits != nil && !traits.AreOn(node, p.Name) {
+		applied := *traits
+		if !drains || change == forecast.Kept {
+			applied = traits.WithoutEvictions(node)
+		}
+		if change == forecast.Kept {
+			f.relabelled = append(f.relabelled, node)
+		}
+		node.Labels, node.Taints = applied.On(node, p.Name)
+	}
+	future := asItIs(node)
+	if revision != m.Revision {
+		// A host keeps its hardware, but other settings may leave more of it for pods.
+		future.MaxPods = p.Shapes[revision].MaxPods
+		future.Allocatable = nil
+		if shape := p.Shapes[revision]; shape.Settings == p.Shapes[m.Revision].Settings {
+			future.Allocatable = withoutPodLimit(node.Allocatable)
+		}
+	}
+	if drains && change != forecast.Kept && !p.isRepair(m) {
+		f.movesPods = true
+		f.crossesPools = f.crossesPools || change == forecast.Emptied
+		// A NoExecute taint moves only the pods that do not tolerate it.
+		if change == forecast.Restarted || len(traits.drainTaint()) > 0 {
+			future.Change = change
+		}
+	}
+	f.nodes = append(f.nodes, future)
+}
+
+func (f *futureNodes) addOptional(p *pool, count int) {
+	if count > 0 {
+		node := f.newNode(p, nil)
+		node.Change, node.Count = forecast.Optional, count
+		f.nodes = append(f.nodes, node)
+	}
+}
+
+// addOtherGroups adds the autoscaler's room in the groups that this run leaves out.
+func (f *futureNodes) addOtherGroups() {
+	for _, group := range f.Fleet.Groups {
+		inRun := slices.ContainsFunc(f.pools, func(p *pool) bool { return p.Name == group.Name })
+		if !inRun && group.Min != group.Max && group.Max > group.Desired {
+			f.nodes = append(f.nodes, forecast.Node{
+				Name: "a new node of pool " + group.Name, Pool: group.Name, Change: forecast.Optional, Count: group.Max - group.Desired,
+				Labels: labels.Set{PoolLabel: group.Name}, PossibleLabels: f.labelValues(func(string) bool { return true }),
+			})
+		}
+	}
+}
+
+// newNode is a node that a pool would launch: in the zone of the one that it replaces, if any.
+func (f *futureNodes) newNode(p *pool, replaces *member) forecast.Node {
+	revision := p.goal
+	if !p.mayReplace() && p.group.Revision != "" {
+		revision = p.group.Revision
+	}
+	node := forecast.Node{
+		Name: fmt.Sprintf("new node %d of pool %s", len(f.nodes), p.Name), Pool: p.Name, Change: forecast.Added,
+		Labels: labels.Set{}, MaxPods: p.Shapes[revision].MaxPods, Allocatable: f.resourcesOf(p, revision),
+	}
+	if traits := p.traitsOf(revision); traits != nil {
+		node.Labels, node.Taints = traits.On(Node{}, p.Name)
+		node.PossibleLabels = f.possibleLabels()
+	} else {
+		node.PossibleLabels = f.labelValues(func(string) bool { return true })
+	}
+	if replaces != nil && p.Shapes[revision].sameHardware(p.Shapes[replaces.Revision]) {
+		for _, key := range []string{corev1.LabelTopologyZone, corev1.LabelTopologyRegion, corev1.LabelArchStable, corev1.LabelOSStable} {
+			if value, present := replaces.node.Labels[key]; present {
+				node.Labels[key] = value
+			}
+		}
+	}
+	if overlaps(node.PossibleLabels, node.Labels) {
+		node.PossibleLabels = maps.Clone(node.PossibleLabels)
+		maps.DeleteFunc(node.PossibleLabels, func(key string, _ []string) bool { return node.Labels.Has(key) })
+	}
+	return node
+}
+
+func overlaps(possible map[string][]string, certain labels.Set) bool {
+	for key := range certain {
+		if _, present := possible[key]; present {
+			return true
+		}
+	}
+	return false
+}
+
+// resourcesOf takes a revision's resources from a node with the same hardware and settings, if there is one.
+func (f *futureNodes) resourcesOf(p *pool, revision string) corev1.ResourceList {
+	resources, known := f.resources[p]
+	if known {
+		return resources
+	}
+	shape := p.Shapes[revision]
+	for _, other := range f.pools {
+		for _, m := range other.members {
+			like := other.Shapes[m.Revision]
+			if m.up() && shape.sameHardware(like) && shape.Settings == like.Settings {
+				resources = largest(resources, m.node.Allocatable)
+			}
+		}
+	}
+	resources = withoutPodLimit(resources)
+	if f.resources == nil {
+		f.resources = map[*pool]corev1.ResourceList{}
+	}
+	f.resources[p] = resources
+	return resources
+}
+
+// largest has the most of each resource, since a device may not have been registered on a young node.
+func largest(most, other corev1.ResourceList) corev1.ResourceList {
+	if most == nil {
+		return maps.Clone(other)
+	}
+	for name, quantity := range other {
+		if quantity.Cmp(most[name]) > 0 {
+			most[name] = quantity
+		}
+	}
+	return most
+}
+
+// withoutPodLimit leaves the number of pods to forecast.Node.MaxPods.
+func withoutPodLimit(resources corev1.ResourceList) corev1.ResourceList {
+	const unlimited = 1 << 20
+	if resources == nil {
+		return nil
+	}
+	resources = maps.Clone(resources)
+	resources[corev1.ResourcePods] = *resource.NewQuantity(unlimited, resource.DecimalSI)
+	return resources
+}
+
+// possibleLabels has the labels that others have put on nodes, and so may put on a new one.
+func (f *futureNodes) possibleLabels() map[string][]string {
+	if f.possible != nil {
+		return f.possible
+	}
+	owned := map[string]bool{PoolLabel: true}
+	for _, p := range f.pools {
+		for _, traits := range []*Traits{p.Traits, p.PreviousTraits} {
+			if traits != nil {
+				for _, key := range slices.AppendSeq(slices.Clone(traits.Former), maps.Keys(traits.Labels)) {
+					owned[key] = true
+				}
+			}
+		}
+	}
+	for _, node := range f.Cluster.Nodes {
+		for _, key := range node.Owned {
+			owned[key] = true
+		}
+	}
+	f.possible = f.labelValues(func(key string) bool { return !owned[key] })
+	return f.possible
+}
+
+// labelValues has the values that some label keys have in the cluster. A key with no prefix is
+// usually set by hand, and gets none, which makes the forecast warn of pods that need it.
+func (f *futureNodes) labelValues(wanted func(key string) bool) map[string][]string {
+	seen := map[string]map[string]bool{}
+	for _, node := range f.Cluster.Nodes {
+		for key, value := range node.Labels {
+			if key == corev1.LabelHostname || !wanted(key) {
+				continue
+			}
+			if seen[key] == nil {
+				seen[key] = map[string]bool{}
+			}
+			seen[key][value] = true
+		}
+	}
+	values := make(map[string][]string, len(seen))
+	for key := range seen {
+		values[key] = nil
+		if strings.Contains(key, "/") || f.isOwnedLabel(key) {
+			values[key] = sortedKeys(seen[key])
+		}
+	}
+	return values
+}
+
+// isOwnedLabel is true of a label that new nodes get from their group, although its traits are not known here.
+func (f *futureNodes) isOwnedLabel(key string) bool {
+	return !slices.ContainsFunc(f.pools, func(p *pool) bool { return p.Traits != nil && !p.Traits.Labels.Has(key) })
+}

@@ -1,0 +1,120 @@
+package roll
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/drover-project/drover/internal/target"
+)
+
+// This file orders the pools: what a run adds is healthy before any pool gives up capacity.
+
+// isCapacity is true of a worker that may be serving the cluster's workloads. Removing any other
+// machine takes nothing away, and a rollback waits for no other pool.
+func (p *pool) isCapacity(m *member) bool {
+	undone := p.History.Borrowed || p.rolledBack() && m.Revision != p.goal
+	return !p.control() && !m.sick() && !undone
+}
+
+// removalWindow is how many of a pool's machines give up their pods at once, where none is replaced.
+func (p *pool) removalWindow() int { return max(1, p.Roll.Surge.Up(p.run.largest)) }
+
+func (p *pool) otherWorkerPools() []*pool {
+	return slices.DeleteFunc(slices.Clone(p.pools), func(other *pool) bool { return other == p || other.control() })
+}
+
+// adding is true of a pool that lacks machines, or has some that do not serve yet.
+func (p *pool) adding() bool {
+	return p.size < p.fewest() || p.unlaunched() > 0 && p.size <= p.Max ||
+		p.has(func(m *member) bool { return m.staying() && m.sick() && p.size <= p.Max })
+}
+
+func (p *pool) shrinking() bool {
+	return p.size > p.Max || p.has(func(m *member) bool { return m.Marks.Surplus == target.Unwanted })
+}
+
+func (p *pool) rolling() bool {
+	return p.mayReplace() && (p.trial || p.has(func(m *member) bool { return m.outdated && p.holdings(m) == nil }))
+}
+
+// growingPool finds another pool whose new machines a roll should wait for.
+func (p *pool) growingPool() *pool {
+	if !p.has((*member).going) {
+		return nil
+	}
+	for _, other := range p.otherWorkerPools() {
+		// The machines that a roll launches only replace others, and two rolls must not wait for each other.
+		if !other.run.Rolled && !other.rolling() && other.adding() {
+			return other
+		}
+	}
+	return nil
+}
+
+// mayGiveUpCapacity reports whether the pool may send pods to other pools now, and otherwise
+// notes what it waits for.
+func (p *pool) mayGiveUpCapacity() bool {
+	if p.deferred == "" && !p.control() {
+		p.deferred = p.awaitedCapacity()
+	}
+	return p.deferred == ""
+}
+
+func (p *pool) awaitedCapacity() string {
+	if p.Run.Halted && !p.rolledBack() || p.run.GaveUp {
+		return "the failure to be fixed"
+	}
+	for _, other := range p.otherWorkerPools() {
+		switch {
+		case other.adding():
+			return "the new machines of pool " + other.Name
+		case other.rolling() && !other.shrinking() && !other.queued:
+			// Its pods may need what the roll brings, and a rollback would take that away.
+			return "the roll of pool " + other.Name
+		}
+	}
+	if p.Run.receiversChecked {
+		return ""
+	}
+	return p.checkReceivers()
+}
+
+// checkReceivers repeats the plan's forecast now that the new nodes exist, and probes them.
+func (p *pool) checkReceivers() string {
+	passed := true
+	for _, other := range p.otherWorkerPools() {
+		newest := other.newestServing()
+		isNewer := newest != nil && len(p.members) > 0 && newest.Started.After(p.members[0].Started)
+		if isNewer && !other.shrinking() && !other.probe(newest) {
+			passed = false
+		}
+	}
+	if !passed {
+		return string(NetworkProbe)
+	}
+	prediction := p.predict(nil)
+	if len(prediction.Sizes) > 0 {
+		sizes := map[string]int{}
+		maps.Copy(sizes, p.Run.sizes)
+		maps.Copy(sizes, prediction.Sizes)
+		p.Run.sizes = sizes
+		// The next round launches them.
+		p.busy, p.decision.Wake = true, p.Now
+		return "more machines in pool " + sortedKeys(prediction.Sizes)[0]
+	}
+	if err := prediction.pendingPods(p.Options); err != nil {
+		p.giveUp(nil, "it keeps its machines, because "+err.Error())
+		return "room for its pods"
+	}
+	p.Run.receiversChecked = true
+	return ""
+}
+
+func (p *pool) newestServing() *member {
+	for _, m := range slices.Backward(p.members) {
+		if m.staying() && m.serving() {
+			return m
+		}
+	}
+	return nil
+}

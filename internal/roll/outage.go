@@ -1,0 +1,60 @@
+package roll
+
+import "time"
+
+// An outage of the API or of the target stops nodes from reporting, boots from finishing and
+// hooks from passing. None of that is a verdict on a revision.
+
+func (run *Run) noteOutage(now time.Time) {
+	if !run.inOutage {
+		run.outages++
+	}
+	run.inOutage, run.lastOutage = true, now
+}
+
+// resumed is since when the run has been able to see the cluster. Deadlines run from then.
+func (r *round) resumed() time.Time { return latest(r.Run.Started, r.Run.lastOutage) }
+
+// bootedInOutage is true of a worker on trial that was booting while the cluster could not be read.
+func (p *pool) bootedInOutage(m *member) bool {
+	return p.changing() && p.disposable() && p.mayReplace() && !m.Started.After(p.Run.lastOutage)
+}
+
+// lapsedWithOthers is true of a node on trial that stopped being Ready together with a proven one.
+func (r *round) lapsedWithOthers(m *member) bool {
+	if r.unproven[m.Node] == nil {
+		return false
+	}
+	for name, other := range r.byNode {
+		together := other.node.ReadyChanged.Sub(m.node.ReadyChanged).Abs() <= patience
+		if r.unproven[name] == nil && other.lapsed() && !other.dead() && together {
+			return true
+		}
+	}
+	return false
+}
+
+// lapseGrace is how long a node on trial may stay NotReady. A canary gets no time, unless the
+// cause may be an outage, which a run that has just begun would not have seen.
+func (p *pool) lapseGrace(m *member) time.Duration {
+	switch {
+	case m.node.ReadyChanged.Before(p.resumed().Add(patience)):
+		return min(2*patience, p.Roll.JoinTimeout)
+	case p.trial:
+		return 0
+	}
+	return patience
+}
+
+// hook returns a machine's hook and how that stands. One that failed before the latest outage
+// counts as not started.
+func (p *pool) hook(kind HookKind, m *member) (hook Hook, result HookResult, started bool) {
+	hook = Hook{Kind: kind, Pool: p.Name, Machine: m.ID, Node: m.Node}
+	for ; hook.Attempt < p.Run.outages; hook.Attempt++ {
+		if result, started = p.Run.Hooks[hook]; started && result.Err == nil {
+			return hook, result, true
+		}
+	}
+	result, started = p.Run.Hooks[hook]
+	return hook, result, started
+}

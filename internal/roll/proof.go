@@ -1,0 +1,115 @@
+package roll
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/drover-project/drover/internal/forecast"
+	"github.com/drover-project/drover/internal/target"
+)
+
+// canary is the first machine that serves on the revision on trial, if one does.
+func (p *pool) canary() *member {
+	first := slices.IndexFunc(p.members, func(m *member) bool { return !m.outdated && m.serving() })
+	if !p.trial || p.queued || p.run.GaveUp || first < 0 {
+		return nil
+	}
+	return p.members[first]
+}
+
+// checkCanary runs the checks that come before any pod is moved: that the pool's pods would fit on
+// nodes like the canary, and that pods on it can reach the cluster.
+func (p *pool) checkCanary() {
+	canary := p.canary()
+	if canary == nil {
+		return
+	}
+	if p.group.Role != target.Worker {
+		p.canaryChecked = true
+		return
+	}
+	if !p.run.canaryFits {
+		if err := p.predict(p).pendingPods(p.Options); err != nil {
+			p.fail(nil, fmt.Sprintf("on nodes like %s, %v", canary.Node, err))
+			return
+		}
+		p.run.canaryFits = true
+	}
+	p.canaryChecked = p.probe(canary)
+}
+
+func (p *pool) awaitsCanaryCheck() bool { return !p.canaryChecked && p.canary() != nil }
+
+// probe reports whether a machine has passed the network probe, and fails its pool if it does not.
+func (p *pool) probe(m *member) bool {
+	if !p.Probe {
+		return true
+	}
+	hook, result, started := p.hook(NetworkProbe, m)
+	cause := fmt.Sprintf("%s failed on %s: %v", NetworkProbe, m.Node, result.Err)
+	switch {
+	case errors.Is(result.Err, ErrInconclusive):
+		p.giveUp(nil, cause)
+	case result.Err != nil:
+		p.fail(m, cause)
+	case result.Finished:
+		return true
+	case !started && !m.probing:
+		m.probing = true
+		p.decision.Tasks = append(p.decision.Tasks, Task{Pool: p.Name, Actions: []Action{StartHook{hook}}})
+	}
+	p.wait(m, Soaking, string(NetworkProbe), time.Time{})
+	return false
+}
+
+// fillCanary reports whether the canary still has to run a pod of the pool. If the pods of the
+// first drain all went elsewhere, it takes one from the next old machine.
+func (p *pool) fillCanary(canary *member) bool {
+	if p.group.Role != target.Worker || p.canaryHasPods() {
+		return false
+	}
+	sources := p.those(func(m *member) bool {
+		return p.feedsCanary(m) && !m.leaving() && m.serving() && p.holdings(m) == nil && len(p.samplePods(m)) > 0
+	})
+	if len(sources) == 0 {
+		return false
+	}
+	p.byUrgency(sources)
+	p.startVacating(sources[0])
+	canary.status = MachineStatus{Phase: Soaking, Waiting: "a pod of the pool"}
+	return true
+}
+
+func (p *pool) canaryHasPods() bool {
+	return p.has(func(m *member) bool { return !m.outdated && m.hasReadyPods() })
+}
+
+func (p *pool) feedsCanary(m *member) bool { return p.trial && m.outdated && !p.halted() && !p.queued }
+
+// samplePods is the one pod that m gives up next so that the canary may get it, or none.
+func (p *pool) samplePods(m *member) []Pod {
+	canary := p.canary()
+	if canary == nil || canary.node.Unschedulable || p.canaryHasPods() {
+		return nil
+	}
+	if _, moving := p.firstShortfall(m, time.Time{}); moving {
+		return nil
+	}
+	var held []Pod
+	for i, pod := range m.node.Pods {
+		_, moved := m.node.Marks.Moved[pod.Workload]
+		switch {
+		case pod.Terminating && moved:
+			return []Pod{pod}
+		case !pod.Serving() || pod.Kind != forecast.Replica:
+		case !p.currentRoom().FitsOn(&m.node.Pods[i].Pod, canary.Node):
+		case p.tightBudget(pod) == nil:
+			return []Pod{pod}
+		default:
+			held = []Pod{pod}
+		}
+	}
+	return held
+}

@@ -1,0 +1,159 @@
+package roll
+
+import (
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/drover-project/drover/internal/spec"
+)
+
+// PoolLabel names a node's pool.
+const PoolLabel = "drover/pool"
+
+// Traits are the labels and taints that a pool gives its nodes.
+type Traits struct {
+	Labels labels.Set
+	Taints []corev1.Taint
+	// Former has the label keys, and the taints as key:effect, that the pool has had and has no more.
+	Former []string
+	// Registered is set if nodes come with these by themselves, and so do not list them as Owned.
+	Registered bool
+}
+
+// TaintKey names a taint in Former and Owned.
+func TaintKey(taint corev1.Taint) string { return taint.Key + ":" + string(taint.Effect) }
+
+// removes is true of a label or taint that drover put on the node, and that the pool has no more.
+// A kubelet can write its own Owned, so that is believed only of what the pool really had.
+func (t Traits) removes(node Node, key string) bool {
+	return slices.Contains(t.Former, key) && (t.Registered || slices.Contains(node.Owned, key))
+}
+
+// On returns the labels and taints that a node has with these traits.
+func (t Traits) On(node Node, pool string) (labels.Set, []corev1.Taint) {
+	set := labels.Set{}
+	maps.Copy(set, node.Labels)
+	maps.DeleteFunc(set, func(key, _ string) bool { return t.removes(node, key) })
+	set[PoolLabel] = pool
+	maps.Copy(set, t.Labels)
+
+	taints := slices.DeleteFunc(slices.Clone(node.Taints), func(taint corev1.Taint) bool { return t.removes(node, TaintKey(taint)) })
+	for _, wanted := range t.Taints {
+		if i := indexOfTaint(taints, wanted); i >= 0 {
+			taints[i].Value = wanted.Value
+		} else {
+			taints = append(taints, wanted)
+		}
+	}
+	return set, taints
+}
+
+func indexOfTaint(taints []corev1.Taint, like corev1.Taint) int {
+	return slices.IndexFunc(taints, func(taint corev1.Taint) bool { return like.MatchTaint(&taint) })
+}
+
+func hasTaint(taints []corev1.Taint, wanted corev1.Taint) bool {
+	i := indexOfTaint(taints, wanted)
+	return i >= 0 && taints[i].Value == wanted.Value
+}
+
+// AreOn reports whether On would change nothing.
+func (t Traits) AreOn(node Node, pool string) bool {
+	for key, value := range t.Labels {
+		if had, present := node.Labels[key]; !present || had != value {
+			return false
+		}
+	}
+	lacks := func(taint corev1.Taint) bool { return !hasTaint(node.Taints, taint) }
+	lingers := func(key string) bool {
+		tainted := slices.ContainsFunc(node.Taints, func(taint corev1.Taint) bool { return TaintKey(taint) == key })
+		return (tainted || node.Labels.Has(key)) && t.removes(node, key)
+	}
+	return node.Labels[PoolLabel] == pool && !slices.ContainsFunc(t.Taints, lacks) && !slices.ContainsFunc(t.Former, lingers)
+}
+
+// evicting lists the NoExecute taints that a node does not have yet.
+func (t Traits) evicting(node Node) []corev1.Taint {
+	var taints []corev1.Taint
+	for _, taint := range t.Taints {
+		if taint.Effect == corev1.TaintEffectNoExecute && !hasTaint(node.Taints, taint) {
+			taints = append(taints, taint)
+		}
+	}
+	return taints
+}
+
+// WithoutEvictions leaves a node's NoExecute taints as they are. Kubernetes would delete its pods
+// at once for a new one, whatever their budgets.
+func (t Traits) WithoutEvictions(node Node) Traits {
+	evicting := t.evicting(node)
+	t.Taints = slices.DeleteFunc(slices.Clone(t.Taints), func(taint corev1.Taint) bool { return hasTaint(evicting, taint) })
+	for _, taint := range evicting {
+		if i := indexOfTaint(node.Taints, taint); i >= 0 {
+			t.Taints = append(t.Taints, node.Taints[i])
+		}
+	}
+	return t
+}
+
+// drainTaint is the taint of a pool with `drain: true`, or none.
+func (t Traits) drainTaint() []corev1.Taint {
+	i := slices.IndexFunc(t.Taints, func(taint corev1.Taint) bool { return taint.Key == spec.DrainTaint.Key })
+	if i < 0 {
+		return nil
+	}
+	return t.Taints[i : i+1]
+}
+
+// traitsOf returns those of a revision's nodes, or nil if they are left alone.
+func (p *pool) traitsOf(revision string) *Traits {
+	if p.PreviousTraits != nil && revision != p.Revision {
+		return p.PreviousTraits
+	}
+	return p.Traits
+}
+
+// lacksTraits leaves a node that is still joining to the agents.
+func (p *pool) lacksTraits(m *member) bool {
+	traits := p.traitsOf(m.Revision)
+	return traits != nil && m.joined && !m.node.Joining && !traits.AreOn(m.node, p.Name)
+}
+
+// relabel gives nodes their labels and taints, apart from any taint that would evict a pod.
+func (p *pool) relabel() {
+	for _, m := range p.members {
+		if !p.lacksTraits(m) {
+			continue
+		}
+		traits := p.traitsOf(m.Revision)
+		evicting := traits.evicting(m.node)
+		harmful := slices.ContainsFunc(m.node.Pods, func(pod Pod) bool { return pod.Spec.EvictedBy(evicting) })
+		// While a drain is under way, its pods' successors may yet turn out to need the node.
+		if harmful || m.node.Marks.Vacating || p.Options.Scope == Grow {
+			harmless := traits.WithoutEvictions(m.node)
+			traits = &harmless
+		}
+		if !traits.AreOn(m.node, p.Name) {
+			p.act(m, SetTraits{m.Node, p.Name, *traits})
+		}
+	}
+}
+
+// displacedPods lists the pods that a staying machine's taints do not let stay.
+func (p *pool) displacedPods(m *member) []Pod {
+	traits := p.traitsOf(m.Revision)
+	if traits == nil || m.leaving() || m.surplus() || m.outdated && p.mayReplace() {
+		return nil
+	}
+	evicting, drain := traits.evicting(m.node), traits.drainTaint()
+	if len(evicting)+len(drain) == 0 {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(m.node.Pods), func(pod Pod) bool {
+		drained := len(drain) > 0 && !pod.Spec.Suits(m.Node, m.node.Labels, drain)
+		return !drained && !pod.Spec.EvictedBy(evicting)
+	})
+}

@@ -1,0 +1,69 @@
+package roll
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/drover-project/drover/internal/forecast"
+)
+
+// vacate moves pods off machines that stay: for a new NoExecute taint, for `drain: true`, and to
+// give a canary pods. It takes the same steps as a machine that leaves, but keeps its balancers.
+func (p *pool) vacate() {
+	var waiting []*member
+	slots := p.removalWindow()
+	for _, m := range p.members {
+		m.displaced = p.displacedPods(m)
+		switch {
+		case m.acted || m.leaving():
+		case m.node.Marks.Vacating && !p.run.GaveUp:
+			slots--
+			p.continueVacating(m)
+		case len(m.displaced) > 0:
+			waiting = append(waiting, m)
+		}
+	}
+	if len(waiting) == 0 || !p.mayGiveUpCapacity() {
+		return
+	}
+	for _, m := range waiting {
+		bare := slices.IndexFunc(m.displaced, func(pod Pod) bool { return pod.Kind == forecast.Bare && !pod.Terminating })
+		switch {
+		case bare >= 0 && !p.Options.Allows(forecast.BarePods):
+			p.stall(m, fmt.Errorf("pod %s has no controller to recreate it; move it, or destroy it with --allow %s", m.displaced[bare], forecast.BarePods))
+		case slots > 0:
+			slots--
+			p.startVacating(m)
+		}
+	}
+}
+
+func (p *pool) startVacating(m *member) {
+	if actions := p.afterHook(m, p.closing(m, NodeMarks{Vacating: true})); len(actions) > 0 {
+		p.act(m, actions...)
+	}
+}
+
+func (p *pool) continueVacating(m *member) {
+	if p.feedsCanary(m) {
+		m.displaced = p.samplePods(m)
+	}
+	deadline := latest(p.since(spell{vacating, m.ID}), p.resumed()).Add(p.Roll.DrainTimeout)
+	if !takeSteps(m, deadline, p.cordon, p.drain, p.settle) {
+		return
+	}
+	m.cleared = true
+	traits := p.traitsOf(m.Revision)
+	switch {
+	case !p.handOverWorkloads(m):
+		m.cleared = false
+	case m.staying() && traits != nil && !traits.AreOn(m.node, p.Name):
+		p.act(m, SetTraits{m.Node, p.Name, *traits})
+	}
+}
+
+// keepsVacating is true of a node that must stay cordoned. One that has given up pods for a
+// canary does, so that the next pod cannot move there instead.
+func (p *pool) keepsVacating(m *member) bool {
+	return !p.run.GaveUp && (!m.cleared || p.feedsCanary(m))
+}

@@ -1,0 +1,217 @@
+package roll
+
+import (
+	"cmp"
+	"iter"
+	"maps"
+	"slices"
+	"time"
+)
+
+// baselines are those of the workloads that had a ready pod on the node when it was cordoned.
+func (m *member) baselines() iter.Seq2[string, Baseline] {
+	return func(yield func(string, Baseline) bool) {
+		for id, ready := range m.node.Marks.Moved {
+			if !yield(id, Baseline{ready, m.node.Marks.MovedAfter}) {
+				return
+			}
+		}
+	}
+}
+
+// baselineOf is how a workload stood before any of the drains that are under way.
+func (r *round) baselineOf(id string) Baseline {
+	if r.baselines == nil {
+		r.baselines = Baselines{}
+		for _, node := range r.Cluster.Nodes {
+			for id, ready := range node.Marks.Moved {
+				r.baselines.include(id, Baseline{ready, node.Marks.MovedAfter})
+			}
+		}
+		for _, p := range r.pools {
+			for id, baseline := range p.Awaited {
+				r.baselines.include(id, baseline)
+			}
+		}
+	}
+	return r.baselines[id]
+}
+
+// isShort is true of a workload with fewer ready pods than it had, unless its owner wants no more.
+func (r *round) isShort(id string, baseline Baseline) bool {
+	workload, exists := r.Cluster.Workloads[id]
+	wanted := baseline.Ready
+	if workload.Sized {
+		wanted = min(wanted, workload.Desired)
+	}
+	return exists && workload.Ready < wanted
+}
+
+// lacksPods is true of a short workload whose controller has pods still to create.
+func (r *round) lacksPods(id string, baseline Baseline) bool {
+	workload := r.Cluster.Workloads[id]
+	wanted := baseline.Ready
+	if workload.Sized {
+		wanted = workload.Desired
+	}
+	return r.isShort(id, baseline) && workload.Ready+len(workload.Unready) < wanted && !r.brokeByItself(id, baseline)
+}
+
+// successorsOf lists a short workload's pods that are new and not ready, the oldest first.
+func (r *round) successorsOf(id string, baseline Baseline) []*Pod {
+	if !r.isShort(id, baseline) || r.brokeByItself(id, baseline) {
+		return nil
+	}
+	_, newer := r.splitUnready(id, baseline.After)
+	return newer
+}
+
+// brokeByItself is true of a workload whose pods all stopped being ready, some where they have
+// always run, on a node that nothing was done to.
+func (r *round) brokeByItself(id string, baseline Baseline) bool {
+	if r.Cluster.Workloads[id].Ready > 0 {
+		return false
+	}
+	older, _ := r.splitUnready(id, baseline.After.Add(time.Second))
+	return slices.ContainsFunc(older, func(pod *Pod) bool {
+		node := r.Cluster.Nodes[pod.Node]
+		wasReady := pod.ReadyChanged.After(baseline.After)
+		untouched := node.Ready && node.ReadyChanged.Before(pod.ReadyChanged) && r.unproven[pod.Node] == nil
+		return wasReady && untouched && r.passed(pod.ReadyChanged.Add(patience))
+	})
+}
+
+// splitUnready divides a workload's unready pods into those created before a time, and the rest.
+func (r *round) splitUnready(id string, at time.Time) (older, newer []*Pod) {
+	sorted, known := r.unready[id]
+	if !known {
+		pods := r.Cluster.Workloads[id].Unready
+		for i := range pods {
+			sorted = append(sorted, &pods[i])
+		}
+		slices.SortFunc(sorted, func(a, b *Pod) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.UID, b.UID)) })
+		r.unready[id] = sorted
+	}
+	i, _ := slices.BinarySearchFunc(sorted, at, func(pod *Pod, t time.Time) int { return pod.Created.Compare(t) })
+	return sorted[:i], sorted[i:]
+}
+
+// newestCreation is when a workload's newest pod was created.
+func (r *round) newestCreation(id string) time.Time {
+	newest := r.Cluster.Workloads[id].NewestReady
+	if _, unready := r.splitUnready(id, newest); len(unready) > 0 {
+		newest = unready[len(unready)-1].Created
+	}
+	return newest
+}
+
+// nextCreation is the earliest creation time that a workload's next pod can have. It goes by the
+// cluster's clock, which keeps whole seconds and may differ from this machine's.
+func (r *round) nextCreation(id string) time.Time {
+	newest := r.newestCreation(id)
+	if r.Now.Sub(newest) > patience {
+		return newest.Add(time.Second)
+	}
+	return newest
+}
+
+// keepsBaselines is true of a node whose drain was given up, while its workloads stay short.
+// Without the note, each new run would cost them another pod.
+func (p *pool) keepsBaselines(m *member) bool {
+	if m.node.Marks.Cordoned() && !p.run.GaveUp {
+		return false
+	}
+	for id, baseline := range m.baselines() {
+		if p.isShort(id, baseline) {
+			return true
+		}
+	}
+	return false
+}
+
+// handOverWorkloads reports whether the pool has taken note of the workloads of a machine that is
+// about to end. Those with a pod that waits for that end are stored, so that a later run knows too.
+func (p *pool) handOverWorkloads(m *member) bool {
+	stored := true
+	moved := Baselines{}
+	maps.Copy(moved, p.run.moved)
+	for id, baseline := range m.baselines() {
+		moved.include(id, baseline)
+		unplaced := slices.ContainsFunc(p.successorsOf(id, baseline), func(pod *Pod) bool {
+			return pod.Node == "" && pod.Failing && p.isAwaited(nil, pod)
+		})
+		if unplaced && p.Awaited[id].Ready < baseline.Ready {
+			if p.unplaced == nil {
+				p.unplaced = Baselines{}
+			}
+			p.unplaced.include(id, baseline)
+			stored = false
+		}
+	}
+	p.run.moved = moved
+	return stored
+}
+
+// awaitWorkloads waits for the workloads of machines that have ended: between machines for those in
+// Awaited, and at the end for all. It reports whether the roll may go on.
+func (p *pool) awaitWorkloads() bool {
+	stillShort := Baselines{}
+	for id, baseline := range p.Awaited {
+		if _, short := p.shortfallOf(nil, id, baseline, time.Time{}); short && !p.run.GaveUp {
+			stillShort[id] = baseline
+		}
+	}
+	moving := p.unlaunched() > 0 || len(p.terminating) > 0 || p.has(func(m *member) bool {
+		return m.leaving() && !m.cleared || m.node.Marks.Vacating && !m.cleared || m.staying() && !m.serving()
+	})
+	switch {
+	case len(p.unplaced) > 0:
+		for id, baseline := range p.Awaited {
+			p.unplaced.include(id, baseline)
+		}
+		p.do(Await{p.Name, p.unplaced})
+		return false
+	case len(stillShort) < len(p.Awaited) && !p.has((*member).closed):
+		p.do(Await{p.Name, stillShort})
+		return false
+	case p.run.GaveUp:
+		return true
+	case moving:
+		return !p.trial || len(stillShort) == 0
+	case len(stillShort) == 0 && !p.has((*member).going):
+		stillShort = p.run.moved
+	}
+	recovered := true
+	for _, id := range sortedKeys(stillShort) {
+		if lack, short := p.shortfallOf(nil, id, stillShort[id], time.Time{}); short && !p.awaitRecovery(lack) {
+			recovered = false
+		}
+	}
+	return recovered
+}
+
+// awaitRecovery reports whether to go on without a workload's pod.
+func (p *pool) awaitRecovery(lack shortfall) bool {
+	// The machine that it needs may only just have come.
+	deadline := p.since(spell{recovering, lack.workload}).Add(p.Roll.JoinTimeout)
+	if lack.pod == nil {
+		deadline = lack.deadline
+	}
+	if !p.passed(deadline) {
+		p.busy, p.status.Waiting = true, p.describeWait(lack)
+		return false
+	}
+	cause := p.describeFailure(lack, "")
+	host := p.unprovenHost(lack)
+	switch {
+	case host != nil:
+		host.pool.fail(host, cause)
+	case p.Options.Force:
+		return true
+	case lack.pod != nil && lack.pod.Node == "":
+		p.fail(nil, cause)
+	default:
+		p.giveUp(nil, cause)
+	}
+	return false
+}
