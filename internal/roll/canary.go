@@ -110,12 +110,18 @@ func (p *pool) needsPartner() bool {
 func (p *pool) judgeCanary() {
 	canary := p.canary()
 	draining := p.has(func(m *member) bool { return m.outdated && (m.underway() || m.node.Marks.Vacating) && !m.cleared })
-	if canary == nil || !p.canaryChecked || draining || p.needsPartner() || p.fillCanary(canary) {
+	if canary == nil || draining || p.needsPartner() {
+		return
+	}
+	if p.canaryChecked && p.fillCanary(canary) {
 		return
 	}
 	if end := p.soakStart(canary).Add(p.soak); p.soak > 0 && !p.passed(end) {
 		p.wait(canary, Soaking, "it must stay healthy for "+p.soak.String(), end)
 		p.status.Short = true
+		return
+	}
+	if !p.canaryChecked {
 		return
 	}
 	history := p.History

@@ -17,6 +17,8 @@ func Decide(s Snapshot) Decision {
 	d := &r.decision
 	for _, p := range r.pools {
 		p.decide()
+	}
+	for _, p := range r.pools {
 		d.Busy = d.Busy || p.busy && !s.Options.NoWait
 	}
 	r.recordGoodRevisions()
@@ -88,7 +90,7 @@ func (p *pool) replace() {
 		p.judgeCanary()
 	}
 	// Other pools may wait for this canary, while this pool's shrinking waits for them.
-	sized := p.size == p.want || p.trial && p.deferred != ""
+	sized := p.size == p.want || p.trial && p.deferred != "" && p.holdsUpCanaries()
 	mayBegin := p.gatesPassed && recovered && sized && !p.halted() && !p.queued
 	if mayBegin {
 		p.startReplacing()

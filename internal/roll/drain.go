@@ -3,6 +3,7 @@ package roll
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/drover-project/drover/internal/forecast"
@@ -105,9 +106,10 @@ func (r *round) overBudget(pod Pod) bool {
 // refusalOf names the budget or the API server's answer that holds a pod, if any does.
 func (r *round) refusalOf(pod Pod) *heldError {
 	answer, refused := r.Run.refusals[pod.UID]
+	budget := r.budgetOf(pod)
 	switch {
-	case r.overBudget(pod):
-		return r.heldBy(r.budgetOf(pod), pod)
+	case r.overBudget(pod), budget != nil && strings.Contains(answer, "disruption budget "+budget.Name):
+		return r.heldBy(budget, pod)
 	case refused:
 		return r.held(pod, forecast.BreakBudgets, fmt.Sprintf("pod %s stays (%s)", pod, answer))
 	}

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/drover-project/drover/internal/forecast"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/sim"
 	"github.com/drover-project/drover/internal/spec"
@@ -66,26 +67,37 @@ func TestAWorkloadWithoutABudgetAlwaysKeepsAReadyReplica(t *testing.T) {
 	}
 }
 
-func TestBlockersAreKnownBeforeStartingAndOnlyForceDestroysThem(t *testing.T) {
+func TestWhatWouldBeDestroyedIsRefusedUntilEachKindIsAllowed(t *testing.T) {
 	s := begin(t)
 	web := s.pool("web", 4)
 	ids := s.ids("web")
 	s.Deploy(sim.App{Name: "debug", Replicas: 1, Bare: true, Node: ids[0]})
-	s.AddLocalVolume(ids[1], "data")
+	s.AddLocalVolume(ids[1], "data", sim.ByHostname)
 
 	web.Revision = v2
-	warnings := strings.Join(s.outlook("web").Warnings, "\n")
-	for _, blocker := range []string{ids[0] + " will stay: it holds pod default/debug-", ids[1] + " will stay: it holds local PersistentVolume data"} {
-		s.want(strings.Contains(warnings, blocker), "the plan does not say %q:\n%s", blocker, warnings)
-	}
+	s.want(strings.Contains(s.finding("debug", forecast.LosesData).Reason, ids[0]), "the pod's node is not named")
+	s.want(strings.Contains(s.finding("data", forecast.LosesData).Reason, ids[1]), "the volume's node is not named")
 
-	s.upFails("(no controller)", "local PersistentVolume data", "--force")
-	s.want(slices.Equal(s.ids("web")[:2], ids[:2]) && !s.node(ids[0]).Unschedulable, "a blocked machine was disturbed")
-	s.wantCalls(2, sim.Terminate)
+	s.wantRefused("default/debug-", "PersistentVolume data", "--allow bare-pods,local-volumes")
+	s.wantError(s.Up(allowing(forecast.BarePods)), "PersistentVolume data", "--allow local-volumes")
+	s.wantKept("web", ids)
 
-	s.run(sim.Command{Options: roll.Options{Force: true}})
+	s.run(allowing(forecast.BarePods, forecast.LocalVolumes))
 	s.wantPool("web", 4, v2)
 	s.wantFinished()
+}
+
+func TestWhatArrivesAfterThePlanKeepsOnlyItsOwnMachine(t *testing.T) {
+	s := begin(t)
+	web := s.pool("web", 4)
+	ids := s.ids("web")
+	s.at(sim.Launch, 1, func(sim.Call) { s.AddLocalVolume(ids[3], "data", sim.ByHostname) })
+
+	web.Revision = v2
+	s.upFails(ids[3]+" stays", "local PersistentVolume data", "--allow local-volumes")
+
+	s.want(!s.node(ids[3]).Unschedulable, "the machine was disturbed")
+	s.wantCalls(3, sim.Terminate)
 }
 
 func TestThePlanNamesABudgetThatAllowsNoDisruption(t *testing.T) {
@@ -94,9 +106,11 @@ func TestThePlanNamesABudgetThatAllowsNoDisruption(t *testing.T) {
 	s.Deploy(sim.App{Name: "db", Replicas: 1, MinAvailable: 1}, sim.App{Name: "shop", Replicas: 2, MinAvailable: 1})
 
 	web.Revision = v2
-	warnings := s.outlook("web").Warnings
 
-	s.want(len(warnings) == 1 && strings.Contains(warnings[0], "disruption budget default/db"), "the warnings are %q", warnings)
+	s.want(strings.Contains(s.finding("db", forecast.Blocks).Reason, "db"), "the budget is not named")
+	for _, finding := range s.Forecast(roll.Options{}).Findings {
+		s.want(finding.Name == "db", "the forecast has %+v", finding)
+	}
 }
 
 func TestSelfRepairNeverDestroysALocalVolume(t *testing.T) {
@@ -104,7 +118,7 @@ func TestSelfRepairNeverDestroysALocalVolume(t *testing.T) {
 	s.pool("web", 2)
 	s.Timing.Reap = 24 * time.Hour
 	dead := s.ids("web")[0]
-	s.AddLocalVolume(dead, "data")
+	s.AddLocalVolume(dead, "data", sim.ByHostname)
 	s.Crash(dead)
 
 	s.upFails(dead+" stays", "local PersistentVolume data")
@@ -116,8 +130,9 @@ func TestABrokenMachineThatMustStayDoesNotHoldUpTheOthers(t *testing.T) {
 	s := begin(t)
 	web := s.pool("web", 4)
 	stuck := s.ids("web")[0]
-	s.AddLocalVolume(stuck, "data")
+	s.AddLocalVolume(stuck, "data", sim.ByHostname)
 	s.CutOff(stuck, 24*time.Hour)
+	s.Pass(2 * time.Minute)
 
 	web.Revision = v2
 	s.upFails(stuck + " stays")

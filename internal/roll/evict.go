@@ -42,7 +42,7 @@ func (p *pool) mayEvict(m *member, pod Pod, deadline time.Time) *heldError {
 		if p.evicting[pod.Workload]+p.Cluster.Workloads[pod.Workload].Terminating > 0 {
 			return hold("pod %s waits for another of its workload to stop")
 		}
-	case p.isLastReady(pod):
+	case p.isLastReady(m, pod):
 		return hold("pod %s is the last ready one of its workload")
 	case p.awaitsFirstSuccessor(m, pod):
 		return hold("pod %s waits for the successor of the last one that moved")
@@ -81,18 +81,24 @@ func (r *round) readyPods(pod Pod) int {
 }
 
 // isLastReady is true of an owner's only ready pod, while another can be expected.
-func (p *pool) isLastReady(pod Pod) bool {
+func (p *pool) isLastReady(m *member, pod Pod) bool {
 	if p.readyPods(pod) > 1 {
 		return false
 	}
 	expected := func(other Pod) bool {
-		accepted := other.Node == "" && other.Failing && p.Options.Allows(forecast.PendingPods)
+		accepted := other.Node == "" && other.Failing && p.acceptsPending(m)
 		return !accepted && (!p.isBroken(other) || p.isSuccessor(other))
 	}
 	return slices.ContainsFunc(p.siblingsOf(pod), func(id string) bool {
 		workload := p.Cluster.Workloads[id]
 		return p.evicting[id] > 0 || p.lacksPods(id, p.baselineOf(id)) || slices.ContainsFunc(workload.Unready, expected)
 	})
+}
+
+// acceptsPending is true where the operator has said so, and for a temporary machine, whose pods
+// had no node before it either.
+func (p *pool) acceptsPending(m *member) bool {
+	return p.Options.Allows(forecast.PendingPods) || m != nil && p.isTemporary(m)
 }
 
 // isSuccessor is true of a pod that stands in for one that was ready, and was moved.

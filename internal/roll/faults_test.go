@@ -4,9 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/drover-project/drover/internal/forecast"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/sim"
 	"github.com/drover-project/drover/internal/spec"
@@ -90,13 +92,15 @@ func TestADrainEndsAtItsDeadlineAndNamesThePodAndTheBudget(t *testing.T) {
 			old := s.ids("web")[0]
 
 			web.Revision = v2
-			s.upFails(old+" stays", "pod default/db-", "disruption budget default/db", "--force")
+			err := s.Up(sim.Command{})
+			s.wantError(err, old+" stays", "pod default/db-", "disruption budget default/db")
+			s.want(!strings.Contains(err.Error(), "--"), "a flag that would end the app's last pod is advised: %v", err)
 
 			took := s.Now().Sub(s.when(sim.Close, old))
 			s.want(took >= 10*time.Second && took < 11*time.Second, "the drain took %s", took)
 			s.want(s.Ready("db") == 1 && slices.Contains(s.ids("web"), old), "the machine or its pod is gone")
 
-			s.run(sim.Command{Options: roll.Options{Force: true}})
+			s.run(allowing(forecast.BreakBudgets))
 			s.wantPool("web", 1, v2)
 			s.wantCalls(1, sim.DeletePod)
 			s.wantFinished()

@@ -175,7 +175,7 @@ func (p *pool) reserveRoom(m *member, pod Pod, deadline time.Time) error {
 	returns := m.leaving() && !m.surplus()
 	// A Drain cannot tell what the groups may add.
 	unknown := p.Options.only != nil && !p.Options.only.Inevitable || p.Cluster.Partial || p.Options.only == nil && p.hasOtherNodeSources()
-	accepted := p.Options.Allows(forecast.PendingPods) || p.lastChance(pod, deadline)
+	accepted := p.acceptsPending(m) || p.lastChance(pod, deadline)
 	if returns || unknown || accepted || pod.Kind == forecast.Bare || p.group.Role != target.Worker && p.group.Role != "" {
 		return nil
 	}

@@ -64,7 +64,7 @@ func (m *member) lapsed() bool {
 // added or that broke after the machine joined is its owner's business.
 func (p *pool) answersFor(m *member, daemon Daemon) bool {
 	const podCreation = 10 * time.Second
-	if p.isNew(m) {
+	if p.isNew(m) || m.going() {
 		return true
 	}
 	sinceJoining := !daemon.Since.After(m.node.ReadyChanged.Add(podCreation))

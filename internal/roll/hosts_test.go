@@ -82,7 +82,7 @@ func TestTheCloudDoesNotChooseAmongNodesIfOneHoldsData(t *testing.T) {
 	s := begin(t)
 	pool := s.poolWith(target.Delegated, "virtual", 3)
 	pool.Min, pool.Max = 2, 2
-	s.AddLocalVolume(s.ids("virtual")[0], "data")
+	s.AddLocalVolume(s.ids("virtual")[0], "data", sim.ByHostname)
 	for _, force := range []bool{false, true} {
 		snapshot := s.Snapshot(roll.Options{Force: force})
 		snapshot.Fleet.Groups[0].Faceless = true

@@ -47,11 +47,12 @@ func (p *pool) losses(m *member) []loss {
 	if p.volumes == nil {
 		p.volumes = p.Cluster.LocalVolumes()
 	}
+	volumes := p.volumes.On(m.Machine)
 	neverJoined := p.isNew(m) || m.Revision == p.History.Failed || m.Boot.Failure != ""
 	if !m.joined && neverJoined {
-		return lost
+		volumes = p.volumes.namedFor(m.Node)
 	}
-	for _, volume := range p.volumes.On(m.Machine) {
+	for _, volume := range volumes {
 		lost = append(lost, loss{"local PersistentVolume " + volume, forecast.LocalVolumes})
 	}
 	return lost
@@ -68,7 +69,7 @@ type Volumes struct {
 // LocalVolumes indexes the cluster's volumes.
 func (c Cluster) LocalVolumes() *Volumes {
 	v := &Volumes{cluster: c, found: map[string][]string{}}
-	if slices.ContainsFunc(c.Volumes, forecast.Volume.Local) {
+	if len(c.Volumes) > 0 {
 		v.index = forecast.NewLocalVolumes(c.Volumes, c.pods())
 	}
 	return v
@@ -92,6 +93,17 @@ func (v *Volumes) On(machine target.Machine) []string {
 	slices.Sort(names)
 	names = slices.Compact(names)
 	v.found[machine.Node] = names
+	return names
+}
+
+// namedFor lists the volumes that are tied to this very node, and not to any like it.
+func (v *Volumes) namedFor(node string) []string {
+	var names []string
+	for _, volume := range v.index.On(node, labels.Set{corev1.LabelHostname: node}) {
+		if !volume.MayLiveOn("", nil) {
+			names = append(names, volume.Name)
+		}
+	}
 	return names
 }
 

@@ -12,8 +12,13 @@ import (
 // isCapacity is true of a worker that may be serving the cluster's workloads. Removing any other
 // machine takes nothing away, and a rollback waits for no other pool.
 func (p *pool) isCapacity(m *member) bool {
-	undone := p.History.Borrowed || p.rolledBack() && m.Revision != p.goal
-	return !p.control() && !m.sick() && !undone
+	return !p.control() && !p.isRepair(m)
+}
+
+// isTemporary is true of the machine that an empty pool has only as its canary.
+func (p *pool) isTemporary(m *member) bool {
+	empty := p.History.Borrowed || p.Max == 0
+	return empty && (p.changing() || p.rolledBack()) && m.Revision == p.Revision
 }
 
 // removalWindow is how many of a pool's machines give up their pods at once, where none is replaced.
@@ -108,6 +113,11 @@ func (p *pool) checkReceivers() string {
 	}
 	p.Run.receiversChecked = true
 	return ""
+}
+
+// holdsUpCanaries is true while some pool cannot grow until another's canary has passed.
+func (p *pool) holdsUpCanaries() bool {
+	return slices.ContainsFunc(p.otherWorkerPools(), func(other *pool) bool { return other.queued && other.adding() })
 }
 
 func (p *pool) newestServing() *member {

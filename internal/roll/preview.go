@@ -106,10 +106,10 @@ func (p *pool) repairable(m *member) bool {
 	return p.disposable() && p.unproven[m.Node] == nil
 }
 
-// isRepair is true of a machine that goes because it is broken or has a failed revision, and not
+// isRepair is true of a machine that goes because it is broken, temporary or of a failed revision, and not
 // because of an edit. What it holds keeps only that machine, and is no reason to refuse a run.
 func (p *pool) isRepair(m *member) bool {
-	return !m.joined || p.damage(m) != "" || p.rolledBack() && m.Revision != p.goal
+	return !m.joined || p.damage(m) != "" || p.rolledBack() && m.Revision != p.goal || p.isTemporary(m)
 }
 
 func (p *pool) warnings(m *member) []string {

@@ -60,7 +60,8 @@ func (p *pool) probe(m *member) bool {
 		m.probing = true
 		p.decision.Tasks = append(p.decision.Tasks, Task{Pool: p.Name, Actions: []Action{StartHook{hook}}})
 	}
-	p.wait(m, Soaking, string(NetworkProbe), time.Time{})
+	// The hook has its own limit.
+	p.wait(m, Booting, string(NetworkProbe), p.Now.Add(p.Roll.JoinTimeout))
 	return false
 }
 

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/drover-project/drover/internal/forecast"
 	"github.com/drover-project/drover/internal/target"
 )
 
@@ -115,7 +114,7 @@ func (p *pool) isAwaited(m *member, successor *Pod) bool {
 	switch {
 	case !successor.Failing:
 		return true
-	case p.Options.Allows(forecast.PendingPods):
+	case p.acceptsPending(m):
 		return false
 	case m == nil || !m.leaving():
 		return true

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/drover-project/drover/internal/forecast"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/sim"
 	"github.com/drover-project/drover/internal/spec"
@@ -75,6 +76,8 @@ type trial struct {
 	stormy, restless bool
 	// calm is set once nothing more is to go wrong.
 	calm bool
+	// zonal is set if a pod is tied to a zone of the first pool.
+	zonal bool
 
 	story      []sim.Call
 	runs       int
@@ -135,6 +138,7 @@ func newTrial(seed uint64) *trial {
 	}
 	if p := t.pools[0]; p.Strategy == target.Surge && p.Roll.Surge.Up(1) > 0 && t.chance(40) {
 		t.Deploy(sim.App{Name: "db", Replicas: 1, Pool: p.Name, Zonal: true})
+		t.zonal = true
 		t.tell("a zonal pod in %s", p.Name)
 	}
 	for _, p := range t.pools {
@@ -202,7 +206,7 @@ func (t *trial) edit() (command sim.Command) {
 	if t.chance(35) {
 		t.flaw = sim.Flaw{Spared: pick(t, 0, 0, 1, 3), After: t.upTo(50 * time.Second), Kind: pick(t,
 			sim.Refused, sim.NoCapacity, sim.NeverLaunches, sim.BootFails, sim.BootFails, sim.NeverJoins,
-			sim.BreaksDaemons, sim.FailsBalancer, sim.BreaksPods, sim.Lapses, sim.Crashes)}
+			sim.BreaksDaemons, sim.FailsBalancer, sim.BreaksPods, sim.BreaksDNS, sim.Lapses, sim.Crashes)}
 		t.Flaws[newImage] = t.flaw
 		t.tell("the new image has the flaw %+v", t.flaw)
 	}
@@ -289,6 +293,10 @@ func (t *trial) interference() func(sim.Call) sim.Fault {
 func repeats(call sim.Call) bool { return call.Verb == sim.Relaunch || call.Verb == sim.RetireAgain }
 
 func (t *trial) up(command sim.Command) error {
+	// The zonal pod has nowhere else to run once its pool, or its zone, has no machine.
+	if t.shrinksUnderDB() {
+		command.Allow = []forecast.Harm{forecast.PendingPods}
+	}
 	runs, err := t.UpUntilDone(command, func() time.Duration {
 		if t.chance(3) {
 			return t.upTo(2 * time.Minute)
@@ -301,6 +309,11 @@ func (t *trial) up(command sim.Command) error {
 		t.rolledBack = true
 	}
 	return err
+}
+
+func (t *trial) shrinksUnderDB() bool {
+	p := t.pools[0]
+	return t.zonal && (p.Deleted || p.Max < len(t.Machines(p.Name)))
 }
 
 func (t *trial) play() {

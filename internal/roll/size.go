@@ -106,12 +106,12 @@ func (p *pool) leastNeeded(n int) []*member {
 	}
 	type candidate struct {
 		*member
-		planned, held, budgeted, anchored bool
+		planned, held, pinned, budgeted, anchored bool
 	}
 	zones := map[string][]candidate{}
 	for _, m := range p.members {
 		if !m.surplus() {
-			c := candidate{m, p.Options.Planned[m.Node], p.holdings(m) != nil, p.budgeted(m), m.hasClaims()}
+			c := candidate{m, p.Options.Planned[m.Node], p.holdings(m) != nil, p.hasPinnedPods(m), p.budgeted(m), m.hasClaims()}
 			zones[m.Zone] = append(zones[m.Zone], c)
 		}
 	}
@@ -123,6 +123,7 @@ func (p *pool) leastNeeded(n int) []*member {
 			trueFirst(!a.held, !b.held),
 			trueFirst(a.leaving(), b.leaving()),
 			trueFirst(a.sick(), b.sick()),
+			trueFirst(!a.pinned, !b.pinned),
 			trueFirst(!strands(a), !strands(b)),
 			trueFirst(!a.budgeted, !b.budgeted),
 			cmp.Compare(len(zones[b.Zone]), len(zones[a.Zone])),
@@ -144,6 +145,18 @@ func (p *pool) leastNeeded(n int) []*member {
 		}
 	}
 	return chosen
+}
+
+// hasPinnedPods is true of a node with a pod whose selector and tolerations suit no other.
+func (r *round) hasPinnedPods(m *member) bool {
+	return slices.ContainsFunc(m.node.Pods, func(pod Pod) bool {
+		for name, other := range r.Cluster.Nodes {
+			if name != m.Node && pod.Spec.Suits(name, other.Labels, other.Taints) {
+				return false
+			}
+		}
+		return pod.Serving()
+	})
 }
 
 func (m *member) hasClaims() bool {

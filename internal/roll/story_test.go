@@ -1,11 +1,13 @@
 package roll_test
 
 import (
+	"errors"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/drover-project/drover/internal/forecast"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/sim"
 	"github.com/drover-project/drover/internal/target"
@@ -56,6 +58,31 @@ func (s story) up() {
 	s.t.Helper()
 	s.run(sim.Command{})
 	s.wantFinished()
+}
+
+func allowing(harms ...forecast.Harm) sim.Command {
+	return sim.Command{Options: roll.Options{Allow: harms}}
+}
+
+// finding is what the forecast says of a workload, for one effect.
+func (s story) finding(name string, effect forecast.Effect) forecast.Finding {
+	s.t.Helper()
+	findings := s.Forecast(roll.Options{}).Findings
+	i := slices.IndexFunc(findings, func(f forecast.Finding) bool { return strings.HasPrefix(f.Name, name) && f.Effect == effect })
+	if i < 0 {
+		s.t.Fatalf("the forecast does not say %q of %s: %+v", effect, name, findings)
+	}
+	return findings[i]
+}
+
+// wantRefused runs a plain up, which must be refused before it changes anything.
+func (s story) wantRefused(mentions ...string) error {
+	s.t.Helper()
+	calls := len(s.Log)
+	err := s.Up(sim.Command{})
+	s.wantError(err, mentions...)
+	s.want(errors.Is(err, roll.ErrHarmful) && len(s.Log) == calls, "it was not refused at once: %v", err)
+	return err
 }
 
 func (s story) run(command sim.Command) {

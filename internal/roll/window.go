@@ -119,13 +119,13 @@ func (p *pool) startLeaving(mayBegin bool) {
 			if m.surplus() {
 				m.status = MachineStatus{Phase: Outdated, Waiting: "its replacement"}
 			}
-		case m.Marks.Surplus == target.Unwanted && p.isCapacity(m) && !p.mayGiveUpCapacity():
+		case m.Marks.Surplus == target.Unwanted && !m.leaving() && p.isCapacity(m) && !p.mayGiveUpCapacity():
 			m.status = MachineStatus{Phase: Outdated, Waiting: p.deferred}
 		case m.Marks.Surplus == target.Unwanted && m.hasReadyPods() && removals >= p.removalWindow():
 			m.status = MachineStatus{Phase: Outdated, Waiting: "its turn"}
 		case growing != nil && p.isCapacity(m):
 			m.status = MachineStatus{Phase: Outdated, Waiting: "the new machines of pool " + growing.Name}
-		case m.Marks.Surplus == target.Replaced && p.awaitsCanaryCheck():
+		case m.Marks.Surplus == target.Replaced && !m.leaving() && p.awaitsCanaryCheck():
 			m.status = MachineStatus{Phase: Outdated, Waiting: "the canary's checks"}
 		case anchor && (!m.surplus() || c.coming[m.Zone] > 0 || p.unlaunched() > 0):
 			m.status = MachineStatus{Phase: Outdated, Waiting: "a replacement in its zone"}

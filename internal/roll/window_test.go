@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/drover-project/drover/internal/forecast"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/sim"
 	"github.com/drover-project/drover/internal/spec"
@@ -45,7 +46,7 @@ func TestASlotIsRefilledTheMomentItFreesWhileAnotherIsHeldUp(t *testing.T) {
 	s.StaleBudgets = true // so that the slow machine is not put last
 
 	web.Revision = v2
-	s.upFails(slow + " stays")
+	s.wantError(s.Up(allowing(forecast.PendingPods)), slow+" stays")
 
 	ends, launches := s.Calls(sim.Terminate), s.Calls(sim.Launch)
 	s.want(len(ends) == 5, "%d machines got past the slow one", len(ends))
@@ -88,7 +89,7 @@ func TestAPoolRollsInPlaceOneMachineAtATime(t *testing.T) {
 	metal := s.poolWith(target.InPlace, "metal", 3)
 	s.Deploy(sim.App{Name: "shop", Replicas: 3, MinAvailable: 2})
 	hosts, seen := s.ids("metal"), s.watch("metal")
-	s.AddLocalVolume(hosts[0], "data") // which is safe, since the disks are kept
+	s.AddLocalVolume(hosts[0], "data", sim.ByHostname) // which is safe, since the disks are kept
 
 	metal.Revision = v2
 	s.up()
@@ -218,7 +219,7 @@ func TestShrinkingRemovesWhatDisturbsLeast(t *testing.T) {
 		web.Min, web.Max = 5-i, 5-i
 		plan := s.outlook("web")
 		s.want(len(plan.Remove) == 1 && plan.Remove[0].Machine.ID == next, "the plan removes %+v, want %s", plan.Remove, next)
-		s.up()
+		s.run(allowing(forecast.PendingPods))
 		s.want(!slices.Contains(s.ids("web"), next), "%s is still there", next)
 	}
 	s.wantKept("web", []string{busy, budgeted, bare})

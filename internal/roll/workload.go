@@ -132,6 +132,9 @@ func (p *pool) keepsBaselines(m *member) bool {
 // handOverWorkloads reports whether the pool has taken note of the workloads of a machine that is
 // about to end. Those with a pod that waits for that end are stored, so that a later run knows too.
 func (p *pool) handOverWorkloads(m *member) bool {
+	if p.isTemporary(m) {
+		return true
+	}
 	stored := true
 	moved := Baselines{}
 	maps.Copy(moved, p.run.moved)

@@ -12,7 +12,7 @@ type Verb string
 
 // The calls. Observe changes nothing, nor does Relaunch, which repeats a launch's token,
 // nor RetireAgain, for a machine that has no member.
-// Close, Open and MarkNode are all roll.Kubernetes.MarkNode.
+// Close, Open, Cordon and MarkNode are all roll.Kubernetes.MarkNode.
 const (
 	Observe     Verb = "observe"
 	PutGroup    Verb = "put group"
@@ -30,6 +30,9 @@ const (
 	Close       Verb = "close"
 	Open        Verb = "open"
 	MarkNode    Verb = "mark node"
+	Cordon      Verb = "cordon"
+	SetTraits   Verb = "set traits"
+	Await       Verb = "await"
 	Evict       Verb = "evict"
 	DeletePod   Verb = "delete pod"
 	DeleteNode  Verb = "delete node"

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/drover-project/drover/internal/forecast"
 	"github.com/drover-project/drover/internal/target"
 )
 
@@ -123,7 +124,7 @@ func (m *machine) due() bool {
 
 // anchored is true of a machine with something that can be nowhere else, or in no other zone.
 func (m *machine) anchored() bool {
-	return m.node != nil && (len(m.node.LocalVolumes) > 0 || slices.ContainsFunc(m.node.pods, func(p *pod) bool { return p.app.Bare || p.app.Zonal }))
+	return m.holdsData() || m.node != nil && (slices.ContainsFunc(m.node.pods, func(p *pod) bool { return p.app.Bare || p.app.Zonal }))
 }
 
 // stranded is true while a pod waits for a machine in its volume's zone.
@@ -167,7 +168,7 @@ func (m *machine) checkCapacity() {
 }
 
 func (m *machine) checkClosed(action string) {
-	if m.group.watched() && m.node != nil && !m.closed() && m.State != target.Dead && m.State != target.Terminating {
+	if m.group.watched() && m.node != nil && !m.node.deleted && !m.closed() && m.State != target.Dead && m.State != target.Terminating {
 		m.w.broke("%s was %s before its node was closed", m.ID, action)
 	}
 }
@@ -187,7 +188,7 @@ func (m *machine) checkEmptied(destroys bool) {
 	if w.run.blind {
 		w.broke("%s was stopped while the API was down", m.ID)
 	}
-	if destroys && n != nil && len(n.LocalVolumes) > 0 && !w.run.Force {
+	if destroys && m.holdsData() && !w.run.Allows(forecast.LocalVolumes) {
 		w.broke("%s was terminated with local volumes", m.ID)
 	}
 	if m.State == target.Dead {
@@ -198,7 +199,7 @@ func (m *machine) checkEmptied(destroys bool) {
 	case w.run.Force:
 	case m.balanced():
 		w.broke("%s was stopped while %s in its balancer", m.ID, m.Balancing)
-	case n == nil:
+	case n == nil || n.deleted:
 	case slices.ContainsFunc(n.pods, func(p *pod) bool { return !p.stopped }):
 		w.broke("%s was stopped with pods running", m.ID)
 	case n.Attached > 0 && n.Ready && m.booted:
@@ -208,17 +209,21 @@ func (m *machine) checkEmptied(destroys bool) {
 
 func (p *pod) checkEviction(force bool) {
 	a, m, w := p.app, p.node.machine, p.app.w
-	m.checkClosed("drained")
+	vacating := p.node.Marks.Vacating
+	if !vacating {
+		m.checkClosed("drained")
+	}
+	accepted := w.run.Allows(forecast.PendingPods) && len(a.pending) > 0
 	mishaps := slices.ContainsFunc(w.groups, func(g *group) bool { return g.lost > 0 })
 	switch {
 	case w.run.Force:
-	case force, a.Bare:
-		w.broke("pod %s was destroyed without --force", p.Name)
-	case m.balanced():
+	case force && p.Ready && !w.run.Allows(forecast.BreakBudgets), a.Bare && !w.run.Allows(forecast.BarePods), a.Final && !w.run.Allows(forecast.FailJobs):
+		w.broke("pod %s was destroyed without its flag", p.Name)
+	case m.balanced() && !vacating:
 		w.broke("pod %s was evicted while %s is %s in its balancer", p.Name, m.ID, m.Balancing)
-	case a.Critical && slices.ContainsFunc(p.node.pods, func(other *pod) bool { return !other.Critical && !other.stopped }):
+	case a.Critical && !vacating && slices.ContainsFunc(p.node.pods, func(other *pod) bool { return !other.Critical && !other.stopped }):
 		w.broke("critical pod %s was evicted before the ordinary ones", p.Name)
-	case p.Ready && a.MinAvailable == 0 && a.Replicas > 1 && a.ready() == 1 && !mishaps:
+	case p.Ready && p.Kind == forecast.Replica && a.most > 1 && a.ready() == 1 && !mishaps && !accepted:
 		w.broke("the last ready pod of %s was evicted", a.Name)
 	}
 }
@@ -236,6 +241,7 @@ func (w *World) Leftovers() []string {
 	}
 	for _, g := range w.groups {
 		history := w.pool(g.Name).history
+		note(len(w.pool(g.Name).awaited) > 0, g.Name, "still waits for workloads")
 		note(len(g.orders) > 0, g.Name, "has machines to launch")
 		note(g.Desired != g.within(g.Desired), g.Name, "is out of its bounds")
 		note(g.Revision != history.Good, g.Name, "launches "+g.Revision+", which is not its good revision")
@@ -249,7 +255,8 @@ func (w *World) Leftovers() []string {
 		note(out && !m.keptOut, m.ID, "is out of its balancer")
 		note(!out && m.keptOut, m.ID, "was registered against the operator's wish")
 		if n := m.node; n != nil {
-			note(n.Marks.Outdated || n.Marks.Protected || n.Marks.Closed || n.Marks.KeptOut || len(n.Marks.Moved) > 0, m.ID, fmt.Sprintf("has the node marks %+v", n.Marks))
+			note(n.Marks.Outdated || n.Marks.Protected || n.Marks.Cordoned() || n.Marks.KeptOut || len(n.Marks.Moved) > 0, m.ID, fmt.Sprintf("has the node marks %+v", n.Marks))
+			note(!w.pool(m.Group).traits.of(m.Revision).AreOn(n.Node, m.Group), m.ID, fmt.Sprintf("has the labels %v and the taints %v", n.Labels, n.Taints))
 			note(n.Unschedulable != n.cordonedByHand, m.ID, "is cordoned")
 		}
 	}

@@ -78,6 +78,10 @@ func (w *World) Launch(ctx context.Context, name, zone, token string) error {
 		}
 		w.tokens[token] = true
 		g.add(zone)
+		if zone == "" && g.Min != g.Max && w.takesOver() {
+			// It grows for the pods of another pool.
+			g.most = max(g.most, min(g.Max, g.Desired))
+		}
 		g.checkSurge(zone == "")
 		return nil
 	})

@@ -34,13 +34,17 @@ const (
 	FailsBalancer   FlawKind = "fails the balancer"
 	BreaksAPIServer FlawKind = "breaks the API server"
 	BreaksPods      FlawKind = "breaks pods"
-	Lapses          FlawKind = "lapses"
-	Crashes         FlawKind = "crashes"
+	BreaksDNS       FlawKind = "breaks DNS"
+	// NoRoom machines are healthy, and have nothing left for pods.
+	NoRoom  FlawKind = "no room"
+	Lapses  FlawKind = "lapses"
+	Crashes FlawKind = "crashes"
 )
 
 // What the world says of its failures.
 const (
 	NoSpot      = "there is no spot capacity"
+	NoDNS       = "no answer from DNS"
 	BootFailure = "cloudInit exited with status 1"
 )
 

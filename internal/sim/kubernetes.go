@@ -2,9 +2,11 @@ package sim
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 
+	"github.com/drover-project/drover/internal/forecast"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/target"
 )
@@ -19,34 +21,29 @@ func (w *World) State() roll.Cluster {
 	c := roll.Cluster{
 		Nodes:       make(map[string]roll.Node, len(w.machines)),
 		Workloads:   make(map[string]roll.Workload, len(w.apps)),
-		Budgets:     map[string][]roll.Budget{},
 		Controllers: w.Controllers,
 	}
 	daemons := slices.Sorted(maps.Keys(w.Daemons))
 	for _, n := range w.nodes() {
 		c.Nodes[n.Name] = n.describe(daemons)
 	}
+	for _, v := range w.volumes {
+		c.Volumes = append(c.Volumes, v.Volume)
+	}
 	for _, a := range w.apps {
-		var workload roll.Workload
+		workload := roll.Workload{Owner: a.owner(), Sized: true, Desired: a.Replicas, Failure: a.refusal}
 		for _, p := range a.pods {
-			switch {
-			case p.Terminating():
-				workload.Terminating++
-			case p.Ready:
-				workload.Ready++
-			default:
-				workload.Unready = append(workload.Unready, p.Pod)
-			}
+			workload.Add(p.Pod)
 		}
-		if !a.Bare {
+		if !a.Bare && !a.Final && !a.deleted {
 			c.Workloads[a.Name] = workload
 		}
 		if a.MinAvailable > 0 {
-			budget := roll.Budget{Namespace: namespace, Name: a.Name, Selector: a.budget, Allowed: max(0, workload.Ready-a.MinAvailable)}
+			budget := forecast.Budget{Namespace: namespace, Name: a.Name, Selector: a.budget, Allowed: max(0, workload.Ready-a.MinAvailable)}
 			if w.StaleBudgets {
 				budget.Allowed = a.Replicas
 			}
-			c.Budgets[namespace] = append(c.Budgets[namespace], budget)
+			c.Budgets = append(c.Budgets, budget)
 		}
 	}
 	return c
@@ -66,7 +63,7 @@ func (w *World) apiAnswers() bool {
 func (w *World) nodes() []*node {
 	nodes := append(make([]*node, 0, len(w.machines)+len(w.orphans)), w.orphans...)
 	for _, m := range w.machines {
-		if m.node != nil {
+		if m.node != nil && !m.node.deleted {
 			nodes = append(nodes, m.node)
 		}
 	}
@@ -118,12 +115,23 @@ func (w *World) MarkNode(ctx context.Context, name string, marks roll.NodeMarks)
 			verb = Close
 		}
 	}
+	if n := w.node(name); n != nil && marks.Vacating && !n.Marks.Vacating {
+		verb = Cordon
+	}
 	return w.onNode(ctx, Call{Verb: verb, Subject: name}, func(n *node) error {
 		if verb == Close {
 			n.machine.checkCapacity()
 		}
-		n.Marks, n.Unschedulable = marks, marks.Closed || n.cordonedByHand
+		n.Marks, n.Unschedulable = marks, marks.Cordoned() || n.cordonedByHand
 		w.schedule()
+		return nil
+	})
+}
+
+// SetTraits implements roll.Kubernetes.
+func (w *World) SetTraits(ctx context.Context, name, _ string, traits roll.Traits) error {
+	return w.onNode(ctx, Call{Verb: SetTraits, Subject: name, Detail: fmt.Sprint(traits.Labels, traits.Taints)}, func(n *node) error {
+		n.setTraits(traits)
 		return nil
 	})
 }
@@ -136,11 +144,11 @@ func (w *World) Evict(ctx context.Context, evicted roll.Pod, force bool) error {
 	}
 	return w.onNode(ctx, Call{Verb: verb, Subject: evicted.Node, Detail: evicted.Name}, func(n *node) error {
 		p := find(n.pods, func(p *pod) bool { return p.UID == evicted.UID })
-		if p == nil || p.Terminating() {
+		if p == nil || p.Terminating {
 			return nil
 		}
 		if !force && p.app.MinAvailable > 0 && !p.app.mayLose(p) {
-			return roll.ErrRefused
+			return fmt.Errorf("%w: disruption budget %s needs more healthy pods", roll.ErrRefused, p.app.Name)
 		}
 		p.checkEviction(force)
 		p.stop()

@@ -3,11 +3,14 @@ package sim
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/spec"
@@ -19,6 +22,7 @@ type Pool struct {
 	Name     string
 	Min, Max int
 	// Revision is its fields, such as "image=2,init=1". Each that differs is a change.
+	// The fields "cpu" and "pods" limit what its nodes take.
 	Revision string
 	Roll     spec.Roll
 	// Role and Strategy are those of a worker that surges, unless they are set.
@@ -27,6 +31,8 @@ type Pool struct {
 	Unbalanced bool
 	// Quorum is set on the one pool that runs etcd. A change of its field "version" is forward only.
 	Quorum bool
+	Labels map[string]string
+	Taints []corev1.Taint
 	// Deleted pools are no longer in the file.
 	Deleted bool
 }
@@ -39,6 +45,8 @@ func DefaultRoll() spec.Roll {
 type pool struct {
 	Pool
 	history roll.History
+	awaited roll.Baselines
+	traits  storedTraits
 }
 
 // Declare adds a pool to the file. It returns the pool, to be edited between runs.
@@ -54,6 +62,7 @@ func (w *World) Establish(declared Pool, size int) *Pool {
 	edited := w.Declare(declared)
 	p := w.pool(declared.Name)
 	p.history.Good = p.Revision
+	p.storeTraits()
 	g := w.putGroup(p.groupSpec(p.Revision))
 	for g.Desired < size {
 		g.add("")
@@ -87,6 +96,11 @@ func (w *World) Pools() []roll.Pool {
 	pools := make([]roll.Pool, 0, len(w.pools))
 	for _, p := range w.pools {
 		wanted := roll.Pool{Name: p.Name, Revision: p.Revision, History: p.history, Roll: p.Roll, Quorum: p.Quorum}
+		wanted.Awaited, wanted.Probe, wanted.Shapes = p.awaited, p.Role == target.Worker, w.shapesOf(p)
+		if !p.Deleted {
+			traits := p.nextTraits()
+			wanted.Traits, wanted.PreviousTraits = &traits.Traits, traits.previous
+		}
 		if wanted.Min, wanted.Max = p.bounds(); p.Deleted {
 			wanted.Revision = cmp.Or(p.history.Good, p.Revision)
 		}
@@ -114,6 +128,14 @@ func (w *World) Remember(ctx context.Context, histories map[string]roll.History)
 	})
 }
 
+// SetAwaited implements roll.Ledger.
+func (w *World) SetAwaited(ctx context.Context, pool string, workloads roll.Baselines) error {
+	return w.call(ctx, Call{Verb: Await, Subject: pool, Detail: fmt.Sprint(slices.Sorted(maps.Keys(workloads)))}, func() error {
+		w.pool(pool).awaited = workloads
+		return nil
+	})
+}
+
 // UseRevision implements roll.Ledger.
 func (w *World) UseRevision(ctx context.Context, pool, revision string) error {
 	return w.call(ctx, Call{Verb: UseRevision, Subject: pool, Detail: revision}, func() error {
@@ -133,9 +155,13 @@ func (w *World) Start(ctx context.Context, hook roll.Hook) {
 	if ctx.Err() != nil {
 		return
 	}
-	w.Log = append(w.Log, Call{w.now, RunHook, hook.Node, string(hook.Kind)})
 	results := w.run.hooks
 	results[hook] = roll.HookResult{}
+	if hook.Kind == roll.NetworkProbe {
+		w.takes(w.Timing.Probe, func() { results[hook] = roll.HookResult{Finished: true, Err: w.probe(hook.Machine)} })
+		return
+	}
+	w.Log = append(w.Log, Call{w.now, RunHook, hook.Node, string(hook.Kind)})
 	w.takes(w.Timing.Hook, func() {
 		result := roll.HookResult{Finished: true}
 		if w.Hook != nil {
@@ -143,6 +169,14 @@ func (w *World) Start(ctx context.Context, hook roll.Hook) {
 		}
 		results[hook] = result
 	})
+}
+
+func (w *World) probe(id string) error {
+	m := w.machine(id)
+	if m != nil && m.flaw.Kind == BreaksDNS || !w.apiAnswers() {
+		return errors.New(NoDNS)
+	}
+	return nil
 }
 
 // Results implements roll.Hooks.

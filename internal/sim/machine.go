@@ -41,6 +41,10 @@ type node struct {
 	daemonsUp time.Time
 	// cordonedByHand is the operator's cordon, and Unschedulable the sum of that and a roll's.
 	cordonedByHand bool
+	// deleted is set while its machine runs on with no Node.
+	deleted bool
+	// cpu and maxPods are its room for pods.
+	cpu, maxPods int
 }
 
 // then schedules the next thing in this life of the machine.
@@ -91,6 +95,7 @@ func (m *machine) join() {
 		m.node = &node{machine: m, Node: roll.Node{Name: m.Node, Pool: m.Group, Created: w.stamp(), ReadyChanged: w.stamp()}}
 	}
 	n := m.node
+	n.register()
 	n.setReady(false)
 	n.Heartbeat, n.Trouble, n.daemonsUp = w.stamp(), "the network is not ready", time.Time{}
 	m.then(w.Timing.Boot/3, func() {
@@ -137,7 +142,7 @@ func (n *node) setReady(ready bool) {
 		since := n.ReadyChanged
 		w.After(toleration, func() {
 			for _, p := range n.pods {
-				if !n.Ready && n.ReadyChanged.Equal(since) && !p.Terminating() {
+				if !n.Ready && n.ReadyChanged.Equal(since) && !p.Terminating {
 					p.stop()
 				}
 			}
@@ -184,6 +189,7 @@ func (m *machine) crash() {
 func (m *machine) terminate(shrink bool) {
 	w, g := m.w, m.group
 	m.stop()
+	w.loseVolumes(m)
 	m.State, g.members = target.Terminating, without(g.members, m)
 	if g.quorum {
 		w.etcd.tidy()
@@ -198,7 +204,7 @@ func (m *machine) terminate(shrink bool) {
 	}
 	m.then(w.Timing.Terminate, func() {
 		w.machines = without(w.machines, m)
-		if m.node != nil {
+		if m.node != nil && !m.node.deleted {
 			w.orphans = append(w.orphans, m.node)
 			w.After(nodeGrace, m.node.collectPods)
 		}

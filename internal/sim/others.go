@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"slices"
 	"time"
 
 	"github.com/drover-project/drover/internal/target"
@@ -103,8 +102,18 @@ func (w *World) TakeOut(id string) {
 }
 
 // AddLocalVolume puts a PersistentVolume's data on a machine.
-func (w *World) AddLocalVolume(id, name string) {
-	w.touch(id, func(m *machine) { m.node.LocalVolumes = append(slices.Clone(m.node.LocalVolumes), name) })
+func (w *World) AddLocalVolume(id, name string, pin Pin) {
+	w.touch(id, func(m *machine) { w.addVolume(name, pin, m) })
+}
+
+// DeleteNodeByHand is the operator deleting the Node of a machine that runs on, with a kubelet that
+// does not register again.
+func (w *World) DeleteNodeByHand(id string) {
+	w.touch(id, func(m *machine) {
+		m.node.deleted, m.node.Ready = true, false
+		m.cut(1)
+		m.node.collectPods()
+	})
 }
 
 func (w *World) touch(id string, change func(*machine)) {

@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/drover-project/drover/internal/forecast"
 	"github.com/drover-project/drover/internal/roll"
 )
 
@@ -27,6 +28,17 @@ type App struct {
 	Bare bool
 	// Broken pods never become ready.
 	Broken bool
+	// CPU is what each pod requests, and HostPort what it binds, unless they are zero.
+	CPU, HostPort int
+	// Selector has the labels that its nodes need, and Tolerates the keys of the taints that they may have.
+	Selector  map[string]string
+	Tolerates []string
+	// Apart pods need a node each.
+	Apart bool
+	// Local pods keep data on the machine where they first run, in a volume that is pinned in this way.
+	Local Pin
+	// Final pods belong to a Job that cannot retry.
+	Final bool
 }
 
 type app struct {
@@ -37,13 +49,22 @@ type app struct {
 	pods   []*pod
 	// pending are those of pods that have no node.
 	pending []*pod
+	spec    *forecast.Spec
+	// refusal is why its controller cannot create pods, if it cannot.
+	refusal string
+	deleted bool
+	// volumes are its claims that no pod has at the moment.
+	volumes []*volume
+	// most is the most ready pods that it has had.
+	most int
 }
 
 type pod struct {
 	roll.Pod
 	app  *app
 	node *node
-	zone string
+	// volume is nil until a pod that needs one has been placed.
+	volume *volume
 	// started is set once it would be ready on a Ready node, and stopped once its processes have ended.
 	started, stopped bool
 }
@@ -51,65 +72,53 @@ type pod struct {
 // Deploy adds a workload, and waits for its pods to start.
 func (w *World) Deploy(apps ...App) {
 	for _, spec := range apps {
-		a := &app{App: spec, w: w, labels: labels.Set{"app": spec.Name}}
+		a := &app{App: spec, w: w, labels: labels.Set{"app": spec.Name}, spec: forecast.SpecOf(spec.podSpec())}
 		a.budget = labels.SelectorFromValidatedSet(a.labels)
 		w.apps = append(w.apps, a)
 		for range spec.Replicas {
-			a.create("")
+			a.create()
 		}
 	}
 	w.Pass(3 * w.Timing.PodStart)
 }
 
-func (a *app) create(zone string) {
+func (a *app) owner() forecast.Ref {
+	return forecast.Ref{Namespace: namespace, Kind: "Deployment", Name: a.Name}
+}
+
+// stateful pods are recreated only once their predecessor is gone.
+func (a *app) stateful() bool { return a.Zonal || a.Local != "" }
+
+func (a *app) create() {
 	w := a.w
 	name := w.name(a.Name)
-	p := &pod{app: a, zone: zone, Pod: roll.Pod{
-		Namespace: namespace, Name: name, UID: name, Labels: a.labels, Created: w.stamp(),
-		Trouble: "no node fits", Critical: a.Critical, Claims: a.Zonal,
+	p := &pod{app: a, Pod: roll.Pod{
+		Pod: forecast.Pod{Namespace: namespace, Name: name, Labels: a.labels, Owner: a.owner(), Spec: a.spec},
+		UID: name, Workload: a.Name, Created: w.stamp(), Trouble: "no node fits", Failing: true, Critical: a.Critical, Grace: 3 * w.Timing.PodStop,
 	}}
-	if !a.Bare {
-		p.Workload = a.Name
+	switch {
+	case a.Bare:
+		p.Kind, p.Workload, p.Owner.Kind, p.Owner.Name = forecast.Bare, "", "Pod", name
+	case a.Final:
+		p.Kind, p.Owner.Kind = forecast.FinalTask, "Job"
+	}
+	if len(a.volumes) > 0 {
+		p.use(a.volumes[0])
+		a.volumes = a.volumes[1:]
 	}
 	if a.pods = append(a.pods, p); !p.place() {
 		a.pending = append(a.pending, p)
 	}
 }
 
-// schedule tries the pending pods again.
-func (w *World) schedule() {
-	for _, a := range w.apps {
-		a.pending = slices.DeleteFunc(a.pending, (*pod).place)
+// reconcile is the app's controller.
+func (a *app) reconcile() {
+	if a.Bare || a.Final || a.refusal != "" {
+		return
 	}
-}
-
-// place binds a pod to the emptiest node that fits, of those without a soft taint if there are any.
-func (p *pod) place() bool {
-	a, w := p.app, p.app.w
-	var best *node
-	for _, m := range w.machines {
-		n := m.node
-		if n == nil || !n.Ready || n.Unschedulable ||
-			a.Pool != "" && a.Pool != m.Group || a.Node != "" && a.Node != m.Node || p.zone != "" && p.zone != m.Zone {
-			continue
-		}
-		if best == nil || best.Marks.Outdated && !n.Marks.Outdated || best.Marks.Outdated == n.Marks.Outdated && len(n.pods) < len(best.pods) {
-			best = n
-		}
+	for range a.Replicas - count(a.pods, func(p *pod) bool { return !p.Terminating || a.stateful() }) {
+		a.create()
 	}
-	if best == nil {
-		return false
-	}
-	p.node, p.Node, p.Trouble, best.pods = best, best.Name, "its readiness probe fails", append(best.pods, p)
-	if a.Zonal {
-		p.zone = best.machine.Zone
-		best.Attached++
-	}
-	w.takes(w.Timing.PodStart, func() {
-		p.started = true
-		p.update()
-	})
-	return true
 }
 
 // update brings a pod's status into line with its node's.
@@ -121,25 +130,25 @@ func (p *pod) update() {
 	ready := n.Ready && p.started && !p.app.Broken && n.machine.flaw.Kind != BreaksPods
 	if ready != p.Ready {
 		p.Ready, p.ReadyChanged = ready, p.app.w.stamp()
+		p.app.most = max(p.app.most, p.app.ready())
 	}
+	p.Failing = p.started && n.Ready && !ready
 	if p.stopped && n.Ready && n.machine.booted {
 		p.remove()
 	}
 }
 
-func (p *pod) serving() bool { return p.Ready && !p.Terminating() }
+func (p *pod) serving() bool { return p.Ready && !p.Terminating }
 
 // stop deletes a pod gracefully.
 func (p *pod) stop() {
 	a, w := p.app, p.app.w
-	p.Deadline = w.stamp().Add(3 * w.Timing.PodStop)
+	p.Terminating, p.Deadline = true, w.stamp().Add(3*w.Timing.PodStop)
 	w.takes(w.Timing.PodStop, func() {
 		p.stopped = true
 		p.update()
 	})
-	if !a.Bare && !a.Zonal {
-		a.create("")
-	}
+	a.reconcile()
 }
 
 func (p *pod) remove() {
@@ -148,9 +157,11 @@ func (p *pod) remove() {
 	if a.Zonal {
 		w.takes(w.Timing.Detach, func() { n.Attached-- })
 	}
-	if !a.Bare && (a.Zonal || !p.Terminating()) {
-		a.create(p.zone)
+	if p.volume != nil {
+		a.volumes = append(a.volumes, p.volume)
 	}
+	a.reconcile()
+	w.schedule()
 }
 
 // collectPods removes the pods of a node that is gone.
@@ -178,5 +189,50 @@ func (w *World) Overdrawn() bool {
 
 // Ready counts an app's ready pods.
 func (w *World) Ready(name string) int {
-	return cmp.Or(find(w.apps, func(a *app) bool { return a.Name == name }), &app{}).ready()
+	return cmp.Or(w.app(name), &app{}).ready()
+}
+
+func (w *World) app(name string) *app {
+	return find(w.apps, func(a *app) bool { return a.Name == name })
+}
+
+// RefusePods makes an app's controller unable to create pods, or with no reason able again.
+func (w *World) RefusePods(name, reason string) {
+	a := w.app(name)
+	a.refusal = reason
+	a.reconcile()
+	w.version++
+}
+
+// Scale is the owner changing an app's replicas.
+func (w *World) Scale(name string, replicas int) {
+	a := w.app(name)
+	a.Replicas, a.most = replicas, min(a.most, replicas)
+	a.MinAvailable = min(a.MinAvailable, max(0, replicas-1))
+	live := slices.DeleteFunc(slices.Clone(a.pods), func(p *pod) bool { return p.Terminating })
+	for _, p := range live[min(replicas, len(live)):] {
+		if p.node == nil {
+			a.pods, a.pending = without(a.pods, p), without(a.pending, p)
+		} else {
+			p.stop()
+		}
+	}
+	a.reconcile()
+	w.version++
+}
+
+// Delete is the owner deleting an app.
+func (w *World) Delete(name string) {
+	w.Scale(name, 0)
+	w.app(name).deleted = true
+}
+
+// Break is the owner making all of an app's pods fail, wherever they run.
+func (w *World) Break(name string) {
+	a := w.app(name)
+	a.Broken = true
+	for _, p := range slices.Clone(a.pods) {
+		p.update()
+	}
+	w.version++
 }

@@ -21,6 +21,10 @@ type Command struct {
 	Replace []string
 }
 
+func (c Command) replaces(m target.Machine) bool {
+	return slices.Contains(c.Replace, m.Group) || slices.Contains(c.Replace, m.Node)
+}
+
 // run is the process that is running the loop. Outside one, kill is nil.
 type run struct {
 	roll.Options
@@ -41,9 +45,30 @@ func (w *World) Snapshot(options roll.Options) roll.Snapshot {
 // Plan is what a run would do.
 func (w *World) Plan(options roll.Options) []roll.Outlook { return roll.Preview(w.Snapshot(options)) }
 
+// Forecast is what a run would do to the workloads.
+func (w *World) Forecast(options roll.Options) roll.Prediction {
+	return roll.Forecast(w.Snapshot(options))
+}
+
 // Up does what package cluster does around the loop, and runs it once.
 func (w *World) Up(command Command) error {
+	options := command.Options
+	snapshot := w.Snapshot(options)
+	for i, m := range snapshot.Fleet.Machines {
+		snapshot.Fleet.Machines[i].Marks.Replace = !command.Cancel && m.Marks.Replace || command.replaces(m)
+	}
+	for i := range snapshot.Pools {
+		if command.Retry {
+			snapshot.Pools[i].History.Failed = ""
+		}
+	}
+	prediction := roll.Forecast(snapshot)
+	if err := roll.Refusal(prediction.Findings, options); err != nil {
+		return err
+	}
+	options.Sizes = prediction.Sizes
 	for _, p := range w.pools {
+		p.storeTraits()
 		revision := p.Revision
 		if g := w.group(p.Name); g != nil {
 			revision = g.Revision
@@ -54,11 +79,8 @@ func (w *World) Up(command Command) error {
 		}
 	}
 	for _, m := range w.machines {
-		if slices.Contains(command.Replace, m.Group) || slices.Contains(command.Replace, m.Node) {
-			m.Marks.Replace = true
-		}
+		m.Marks.Replace = !command.Cancel && m.Marks.Replace || command.replaces(m.Machine)
 	}
-	options := command.Options
 	options.Planned = map[string]bool{}
 	for _, outlook := range w.Plan(options) {
 		for _, fate := range outlook.Remove {

@@ -24,8 +24,8 @@ type Timing struct {
 	PodStart, PodStop   time.Duration
 	Detach, Terminate   time.Duration
 	// Reap is how long a group takes to replace a dead machine.
-	Reap time.Duration
-	Hook time.Duration
+	Reap        time.Duration
+	Hook, Probe time.Duration
 	// Jitter stretches each of these by a random share, of at most this much.
 	Jitter float64
 }
@@ -40,6 +40,8 @@ type World struct {
 	Daemons map[string]bool
 	// StaleBudgets makes every budget look open, so that only an eviction shows the truth.
 	StaleBudgets bool
+	// Favoured is a pool whose nodes the scheduler prefers to all others.
+	Favoured string
 	// Controllers is what their lease shows.
 	Controllers roll.Shift
 	// Hook, if set, gives a hook's result.
@@ -68,6 +70,7 @@ type World struct {
 	// orphans are the nodes of machines that are gone.
 	orphans []*node
 	apps    []*app
+	volumes []*volume
 	tokens  map[string]bool
 	apiDown bool
 	etcd    *raft
@@ -83,7 +86,7 @@ func New(seed uint64) *World {
 		Timing: Timing{
 			Launch: 2 * time.Second, Boot: 30 * time.Second, Daemon: 3 * time.Second, HealthCheck: 5 * time.Second,
 			Deregister: 10 * time.Second, PodStart: 4 * time.Second, PodStop: 5 * time.Second, Detach: 6 * time.Second,
-			Terminate: 7 * time.Second, Reap: time.Minute, Hook: 3 * time.Second,
+			Terminate: 7 * time.Second, Reap: time.Minute, Hook: 3 * time.Second, Probe: time.Second / 2,
 		},
 		Zones:   []string{"a"},
 		Flaws:   map[string]Flaw{},
