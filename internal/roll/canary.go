@@ -30,7 +30,6 @@ func (r *round) queueCanaries() {
 		return cmp.Or(
 			trueFirst(a.group.Revision == a.goal, b.group.Revision == b.goal),
 			trueFirst(!held[a], !held[b]),
-			trueFirst(a.size <= a.want, b.size <= b.want),
 			trueFirst(a.group.Strategy != target.Delegated, b.group.Strategy != target.Delegated),
 			trueFirst(a.want > 0, b.want > 0),
 			cmp.Compare(len(b.Changes), len(a.Changes)),
@@ -109,7 +108,9 @@ func (p *pool) needsPartner() bool {
 // the pool, and has stayed healthy for the soak.
 func (p *pool) judgeCanary() {
 	canary := p.canary()
-	draining := p.has(func(m *member) bool { return m.outdated && (m.underway() || m.node.Marks.Vacating) && !m.cleared })
+	draining := p.has(func(m *member) bool {
+		return m.outdated && (m.underway() || m.node.Marks.Vacating) && !m.cleared && !m.needsGrowth
+	})
 	if canary == nil || draining || p.needsPartner() {
 		return
 	}

@@ -18,7 +18,11 @@ type capacity struct {
 
 func (p *pool) measure() *capacity {
 	c := &capacity{open: map[string]int{}, coming: map[string]int{}}
-	for _, m := range p.members {
+	members := p.members
+	if p.rolling() {
+		members = p.those(func(m *member) bool { return !p.removalWaits(m) })
+	}
+	for _, m := range members {
 		switch {
 		case m.serving():
 			c.serving++
@@ -32,7 +36,7 @@ func (p *pool) measure() *capacity {
 	c.quiet = len(c.coming) == 0 && p.unlaunched() == 0 && !p.has(func(m *member) bool { return m.closed() && !m.surplus() })
 	// Until a canary has passed, one machine at most is replaced.
 	oneAtATime := p.trial && p.has(func(m *member) bool { return !m.outdated && m.serving() })
-	for _, m := range p.members {
+	for _, m := range members {
 		if !m.going() || !m.sick() || m.closed() || m.node.Marks.Closed {
 			continue
 		}

@@ -89,9 +89,7 @@ func (p *pool) replace() {
 	if p.trial && p.gatesPassed && recovered {
 		p.judgeCanary()
 	}
-	// Other pools may wait for this canary, while this pool's shrinking waits for them.
-	sized := p.size == p.want || p.trial && p.deferred != "" && p.holdsUpCanaries()
-	mayBegin := p.gatesPassed && recovered && sized && !p.halted() && !p.queued
+	mayBegin := p.gatesPassed && recovered && p.size == p.want && !p.halted() && !p.queued
 	if mayBegin {
 		p.startReplacing()
 	}

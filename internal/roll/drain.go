@@ -87,7 +87,7 @@ func (p *pool) evict(m *member, pod Pod, deadline time.Time) *heldError {
 	}
 	if pod.Ready {
 		if err := p.reserveRoom(m, pod, deadline); err != nil {
-			held = p.held(pod, forecast.PendingPods, fmt.Sprintf("pod %s has no other node to run on (%v)", pod, err))
+			held = p.held(pod, forecast.PendingPods, err.Error())
 			held.noRoom = true
 			return held
 		}
@@ -147,6 +147,11 @@ func (p *pool) nextToGo(m *member) []Pod {
 func (p *pool) awaitRoom(m *member, obstacle *heldError, deadline time.Time) {
 	if m.Marks.Surplus == target.Replaced && m.hasClaims() && p.zoneLost(m) {
 		p.replaceAgain(m)
+		return
+	}
+	if _, moving := p.firstShortfall(m, time.Time{}); p.trial && p.size < p.fewest() && !moving {
+		m.needsGrowth = true
+		p.wait(m, Draining, "the machines that the pool adds after its canary", time.Time{})
 		return
 	}
 	deadline = earliest(deadline, p.since(spell{noRoom, m.ID}).Add(p.Roll.JoinTimeout))

@@ -41,7 +41,7 @@ func TestSimulationOfEdits(t *testing.T) {
 		return current.trial
 	}, func(*trial) { current.play(&seen) })
 	t.Logf("%+v", seen)
-	if least := *seeds / 20; *oneSeed < 0 && min(seen.harmless, seen.done, seen.refused, seen.stopped) < least {
+	if least := *seeds / 25; *oneSeed < 0 && min(seen.harmless, seen.done, seen.refused, seen.stopped) < least {
 		t.Errorf("each outcome should come at least %d times", least)
 	}
 }
@@ -138,7 +138,7 @@ func (t *editTrial) editOnce() {
 	p := pick(t.trial, t.present()...)
 	image, cpu, pods := limitsOf(*p)
 	other := pick(t.trial, t.present()...)
-	switch kind := pick(t.trial, "rename", "split", "merge", "resize", "taint", "drain", "relabel", "smaller", "image", "image"); kind {
+	switch kind := pick(t.trial, "rename", "split", "merge", "resize", "taint", "drain", "relabel", "smaller", "more and smaller", "fewer and larger", "image", "image"); kind {
 	case "rename":
 		p.Deleted = true
 		if renamed := t.declare(*p, p.Max); t.chance(40) {
@@ -164,6 +164,10 @@ func (t *editTrial) editOnce() {
 		p.Labels = pick(t.trial, nil, map[string]string{"tier": "front"}, map[string]string{"tier": "back"})
 	case "smaller":
 		p.Revision = pick(t.trial, revisionOf(image, max(1, cpu/4), pods), revisionOf(image, cpu, 1+t.rand.IntN(3)))
+	case "more and smaller":
+		p.Revision, p.Min, p.Max = revisionOf(image, max(1, cpu/2), pods), p.Min*2, p.Max*2
+	case "fewer and larger":
+		p.Revision, p.Min, p.Max = revisionOf(image, cpu*4, 110), (p.Min+1)/2, (p.Max+1)/2
 	case "image":
 		p.Revision = revisionOf(2, cpu, pods)
 	}

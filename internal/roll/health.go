@@ -167,7 +167,10 @@ func (p *pool) awaitMachine(m *member) {
 	case p.bootedInOutage(m) && p.Cluster.Unknown != nil:
 	case p.bootedInOutage(m) && !m.joined && p.holdings(m) == nil:
 		// Its group launches another, which gets a fair try.
-		p.act(m, p.removal(m, false)...)
+		if p.deregister(m, p.Now.Add(p.Roll.DrainTimeout)) {
+			p.act(m, p.removal(m, false)...)
+		}
+		return
 	default:
 		p.fail(m, fmt.Sprintf("%s failed to boot: %s", m.Node, m.Boot.Failure))
 	}

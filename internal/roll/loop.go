@@ -112,7 +112,7 @@ func (l *Loop) step(ctx context.Context) (finished bool, err error) {
 	var snapshot Snapshot
 	err = l.insist(ctx, "look at the cluster", func() (err error) {
 		snapshot, err = l.observe(ctx)
-		if err != nil {
+		if err != nil && l.Kubernetes.State().Unknown != nil {
 			l.run.noteOutage(l.Clock.Now())
 		}
 		return err
@@ -195,7 +195,7 @@ func (l *Loop) halt(ctx context.Context, failure *Failure) error {
 		failure.Console = l.Console(ctx, failure.Machine)
 	}
 	l.failures = append(l.failures, failure)
-	l.run.Halted = true
+	l.run.Halted, l.run.receiversChecked = true, false
 	if len(failure.Rollback) == 0 {
 		run := l.run.Pools[failure.Pool]
 		run.GaveUp = true

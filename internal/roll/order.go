@@ -39,7 +39,14 @@ func (p *pool) shrinking() bool {
 }
 
 func (p *pool) rolling() bool {
-	return p.mayReplace() && (p.trial || p.has(func(m *member) bool { return m.outdated && p.holdings(m) == nil }))
+	replaced := func(m *member) bool { return m.outdated && m.Marks.Surplus != target.Unwanted && p.holdings(m) == nil }
+	return p.mayReplace() && (p.trial || p.has(replaced))
+}
+
+// removalWaits is true of a machine that a shrink has yet to take out of service. It goes last, so
+// until then it counts neither as the pool's capacity nor as its surge.
+func (p *pool) removalWaits(m *member) bool {
+	return m.Marks.Surplus == target.Unwanted && !m.leaving() && p.isCapacity(m)
 }
 
 // growingPool finds another pool whose new machines a roll should wait for.
@@ -69,11 +76,12 @@ func (p *pool) awaitedCapacity() string {
 	if p.Run.Halted && !p.rolledBack() || p.run.GaveUp {
 		return "the failure to be fixed"
 	}
-	for _, other := range p.otherWorkerPools() {
+	for _, other := range p.pools {
 		switch {
-		case other.adding():
+		case other.control():
+		case other != p && other.adding():
 			return "the new machines of pool " + other.Name
-		case other.rolling() && !other.shrinking() && !other.queued:
+		case other.rolling():
 			// Its pods may need what the roll brings, and a rollback would take that away.
 			return "the roll of pool " + other.Name
 		}
@@ -113,11 +121,6 @@ func (p *pool) checkReceivers() string {
 	}
 	p.Run.receiversChecked = true
 	return ""
-}
-
-// holdsUpCanaries is true while some pool cannot grow until another's canary has passed.
-func (p *pool) holdsUpCanaries() bool {
-	return slices.ContainsFunc(p.otherWorkerPools(), func(other *pool) bool { return other.queued && other.adding() })
 }
 
 func (p *pool) newestServing() *member {

@@ -90,7 +90,8 @@ func (p *pool) shrink(by int) {
 			p.stall(m, err)
 			continue
 		}
-		if p.isCapacity(m) && !p.mayGiveUpCapacity() {
+		// A roll must know which machines it need not replace. The mark alone takes none out of service.
+		if p.isCapacity(m) && !p.rolling() && !p.mayGiveUpCapacity() {
 			continue
 		}
 		marks := m.Marks

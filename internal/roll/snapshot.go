@@ -129,6 +129,8 @@ type Run struct {
 
 	// brokenDaemons outlasts the old machines that showed them to be broken.
 	brokenDaemons map[string]bool
+	// brokenWorkloads has since when each has been seen broken, and outlasts the pods that showed it.
+	brokenWorkloads map[string]time.Time
 	// outages counts the times that the cluster could not be read, and lastOutage is the latest such moment.
 	outages    int
 	lastOutage time.Time

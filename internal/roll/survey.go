@@ -83,6 +83,8 @@ type member struct {
 	departing bool
 	// cleared is set on a closed machine whose pods have all moved and are ready.
 	cleared bool
+	// needsGrowth is set on a canary's predecessor whose other pods need the machines that the pool adds after the canary.
+	needsGrowth bool
 	// probing is set once this round has started its network probe.
 	probing bool
 	// displaced are the pods that must move although the machine stays.
@@ -134,6 +136,12 @@ func survey(s Snapshot) *round {
 	r := &round{
 		Snapshot: s, unproven: map[string]*member{}, spent: map[*forecast.Budget]int{}, evicting: map[string]int{},
 		byNode: make(map[string]*member, len(s.Fleet.Machines)), unready: map[string][]*Pod{},
+	}
+	r.Run.brokenWorkloads = map[string]time.Time{}
+	for id, since := range s.Run.brokenWorkloads {
+		if s.Cluster.Workloads[id].Ready == 0 {
+			r.Run.brokenWorkloads[id] = since
+		}
 	}
 	byName := make(map[string]*pool, len(s.Pools))
 	for _, wanted := range s.Pools {

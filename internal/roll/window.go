@@ -62,7 +62,7 @@ func (p *pool) startReplacing() {
 		}
 	}
 	surge, _ := p.window()
-	slots := surge - p.count((*member).surplus)
+	slots := surge - p.count(func(m *member) bool { return m.surplus() && !p.removalWaits(m) })
 	if p.trial {
 		if slots = min(slots, 1); !p.needsPartner() {
 			return
@@ -111,6 +111,8 @@ func (p *pool) startLeaving(mayBegin bool) {
 			p.stall(m, err)
 		case m.scrap() && m.surplus():
 			p.act(m, p.removal(m, true)...)
+		case p.removalWaits(m) && !p.mayGiveUpCapacity():
+			m.status = MachineStatus{Phase: Outdated, Waiting: p.deferred}
 		case !m.surplus() && c.quiet && p.abandoned(m):
 			// The window may be held by drains that wait for this very machine to be replaced.
 			c.remove(m)
@@ -119,8 +121,6 @@ func (p *pool) startLeaving(mayBegin bool) {
 			if m.surplus() {
 				m.status = MachineStatus{Phase: Outdated, Waiting: "its replacement"}
 			}
-		case m.Marks.Surplus == target.Unwanted && !m.leaving() && p.isCapacity(m) && !p.mayGiveUpCapacity():
-			m.status = MachineStatus{Phase: Outdated, Waiting: p.deferred}
 		case m.Marks.Surplus == target.Unwanted && m.hasReadyPods() && removals >= p.removalWindow():
 			m.status = MachineStatus{Phase: Outdated, Waiting: "its turn"}
 		case growing != nil && p.isCapacity(m):

@@ -72,13 +72,19 @@ func (r *round) brokeByItself(id string, baseline Baseline) bool {
 	if r.Cluster.Workloads[id].Ready > 0 {
 		return false
 	}
+	since, known := r.Run.brokenWorkloads[id]
 	older, _ := r.splitUnready(id, baseline.After.Add(time.Second))
-	return slices.ContainsFunc(older, func(pod *Pod) bool {
+	for _, pod := range older {
 		node := r.Cluster.Nodes[pod.Node]
-		wasReady := pod.ReadyChanged.After(baseline.After)
+		wasReady := pod.ReadyChanged.After(baseline.After) && pod.ReadyChanged.After(pod.Created)
 		untouched := node.Ready && node.ReadyChanged.Before(pod.ReadyChanged) && r.unproven[pod.Node] == nil
-		return wasReady && untouched && r.passed(pod.ReadyChanged.Add(patience))
-	})
+		if !known && wasReady && untouched {
+			since, known = r.Now, true
+			r.Run.brokenWorkloads[id] = since
+		}
+	}
+	// It may only be waiting for something that it depends on to move.
+	return known && r.passed(since.Add(patience))
 }
 
 // splitUnready divides a workload's unready pods into those created before a time, and the rest.
@@ -115,14 +121,11 @@ func (r *round) nextCreation(id string) time.Time {
 	return newest
 }
 
-// keepsBaselines is true of a node whose drain was given up, while its workloads stay short.
-// Without the note, each new run would cost them another pod.
+// keepsBaselines is true of a node that is back in service while a pod that left it has no ready
+// successor. Without the note, each new run would cost that workload another pod.
 func (p *pool) keepsBaselines(m *member) bool {
-	if m.node.Marks.Cordoned() && !p.run.GaveUp {
-		return false
-	}
 	for id, baseline := range m.baselines() {
-		if p.isShort(id, baseline) {
+		if p.lacksPods(id, baseline) || len(p.successorsOf(id, baseline)) > 0 {
 			return true
 		}
 	}

@@ -48,6 +48,9 @@ func (m *machine) reckonMarks(marks target.Marks) {
 	case marks.Relieves != "" && !slices.ContainsFunc(g.members, func(other *machine) bool { return other.ID == marks.Relieves }):
 		// Likewise the machine whose mark it takes over.
 		g.fewest = max(0, g.fewest-1)
+	case m.Marks.Surplus == target.Unwanted && marks.Surplus == "" && m.anchored() && g.Min != g.Max:
+		// Its pods have no other node, and the autoscaler would only add it again.
+		g.most++
 	case kept && (m.anchored() || m.closed() && m.group.w.stranded() || len(g.orders) > 0):
 		// Its volumes need their zone, or the loop is about to withdraw a launch.
 		g.most++

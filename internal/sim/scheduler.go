@@ -56,7 +56,9 @@ func (a App) Suits(pool string, labels map[string]string, taints []corev1.Taint)
 			return false
 		}
 	}
-	repels := func(taint corev1.Taint) bool { return !slices.Contains(a.Tolerates, taint.Key) }
+	repels := func(taint corev1.Taint) bool {
+		return taint.Effect != corev1.TaintEffectPreferNoSchedule && !slices.Contains(a.Tolerates, taint.Key)
+	}
 	return (a.Pool == "" || a.Pool == pool) && !slices.ContainsFunc(taints, repels)
 }
 

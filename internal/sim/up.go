@@ -129,6 +129,7 @@ func (w *World) Kill() {
 // UpUntilDone runs a command, and a plain up after each kill and some downtime. It returns how
 // many runs that took, and all their errors but the kills.
 func (w *World) UpUntilDone(command Command, downtime func() time.Duration) (runs int, err error) {
+	givenUp := 0
 	for limit := w.now.Add(longestRun); ; command = (Command{Options: command.Options}) {
 		runs++
 		latest := w.Up(command)
@@ -137,6 +138,13 @@ func (w *World) UpUntilDone(command Command, downtime func() time.Duration) (run
 		}
 		if failure := new(roll.Failure); errors.As(latest, &failure) {
 			err = errors.Join(err, failure)
+			if len(failure.Rollback) == 0 {
+				givenUp++
+			}
+		}
+		// Each new run would try the same again, so an operator would stop.
+		if givenUp > 10 {
+			return runs, err
 		}
 		if runs > 2000 || w.now.After(limit) {
 			w.broke("%d runs have not finished the work", runs)
