@@ -22,13 +22,20 @@ func (c *Cluster) StartNode(ctx context.Context, name, providerID string, labels
 		corev1.ResourceCPU: resource.MustParse("8"), corev1.ResourceMemory: resource.MustParse("32Gi"), corev1.ResourcePods: resource.MustParse("110"),
 	}
 	node := &corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{runningLabel: "true", corev1.LabelHostname: name, corev1.LabelOSStable: "linux"}},
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{corev1.LabelHostname: name, corev1.LabelOSStable: "linux"}},
 		Spec:       corev1.NodeSpec{ProviderID: providerID, Taints: taints},
 		Status:     corev1.NodeStatus{Capacity: room, Allocatable: room},
 	}
 	maps.Copy(node.Labels, labels)
+	return c.Register(ctx, node)
+}
+
+// Register is StartNode for a node of any size.
+func (c *Cluster) Register(ctx context.Context, node *corev1.Node) error {
+	node = node.DeepCopy()
+	metav1.SetMetaDataLabel(&node.ObjectMeta, runningLabel, "true")
 	if _, err := c.Client.CoreV1().Nodes().Create(ctx, node, metav1.CreateOptions{}); err != nil {
-		return fmt.Errorf("starting node %s: %w", name, err)
+		return fmt.Errorf("starting node %s: %w", node.Name, err)
 	}
 	return nil
 }
