@@ -91,8 +91,8 @@ func (p *prover) spreadCapacity(c *candidate, rule spreadRule, slots []int) (int
 	if counter.scope.unknown || !rule.selectsItself {
 		return 0, false
 	}
-	room := map[domain]int{}
-	certain := map[domain]bool{}
+	room := make(map[domain]int, len(counter.byValue))
+	certain := make([]bool, len(counter.byValue))
 	for i, n := range p.nodes {
 		if !counter.scope.eligible[i] {
 			continue
@@ -120,10 +120,12 @@ func (p *prover) spreadCapacity(c *candidate, rule spreadRule, slots []int) (int
 		}
 	}
 	emptiest := len(counter.members)
-	for d := range certain {
-		emptiest = min(emptiest, counter.counts[d]+leaving[d]+room[d]+others)
+	for d, count := range room {
+		if certain[d] {
+			emptiest = min(emptiest, counter.counts[d]+leaving[d]+count+others)
+		}
 	}
-	if len(room)+p.vanishingDomains(counter.topology, room) < rule.minDomains {
+	if len(room) < rule.minDomains && len(room)+p.vanishingDomains(counter.topology, room) < rule.minDomains {
 		emptiest = 0
 	}
 	total := 0

@@ -15,7 +15,7 @@ const maxCauses = 3
 
 // explain says why a pod has no node. If some nodes suit it, only those are worth describing.
 func (s *state) explain(r *rules, check func(*node) obstacle) string {
-	nodes := filterNodes(s.nodes, func(n *node) bool { return r.checkNode(n).kind == noObstacle })
+	nodes := only(s.nodes, func(n *node) bool { return r.checkNode(n).kind == noObstacle })
 	if len(nodes) == 0 {
 		nodes = s.nodes
 	}
@@ -23,13 +23,15 @@ func (s *state) explain(r *rules, check func(*node) obstacle) string {
 		return "no node is left"
 	}
 	counts := map[string]int{}
-	phrases := map[obstacle]string{}
+	var previous obstacle
+	phrase := ""
 	for _, n := range nodes {
 		found := check(n)
-		if phrases[found] == "" || found.kind == nodeUnsuitable {
-			phrases[found] = s.describe(r, found, n)
+		if phrase == "" || found != previous || found.kind == nodeUnsuitable {
+			previous = found
+			phrase = s.describe(r, found, n)
 		}
-		counts[phrases[found]]++
+		counts[phrase]++
 	}
 	causes := slices.SortedFunc(maps.Keys(counts), func(a, b string) int { return cmp.Or(cmp.Compare(counts[b], counts[a]), cmp.Compare(a, b)) })
 	causes = causes[:min(len(causes), maxCauses)]
@@ -37,16 +39,6 @@ func (s *state) explain(r *rules, check func(*node) obstacle) string {
 		causes[i] += " on " + shareOfNodes(counts[cause], len(nodes))
 	}
 	return strings.Join(causes, "; ")
-}
-
-func filterNodes(nodes []*node, keep func(*node) bool) []*node {
-	var kept []*node
-	for _, n := range nodes {
-		if keep(n) {
-			kept = append(kept, n)
-		}
-	}
-	return kept
 }
 
 func shareOfNodes(count, total int) string {
@@ -63,7 +55,7 @@ func shareOfNodes(count, total int) string {
 func (s *state) describe(r *rules, o obstacle, n *node) string {
 	switch o.kind {
 	case nodeUnsuitable:
-		return describeUnsuitable(r.pod.spec, n)
+		return r.filter.describe(r.pod.spec, n)
 	case volumeElsewhere:
 		return "volume " + r.volumes[o.which].Name + " cannot be mounted"
 	case spreadKeyMissing:
@@ -86,6 +78,17 @@ func (s *state) describe(r *rules, o obstacle, n *node) string {
 	default:
 		return "scheduling is disabled"
 	}
+}
+
+// describe remembers its answers, since thousands of workloads may share the filter.
+func (f *filter) describe(spec *Spec, n *node) string {
+	if f.reasons == nil {
+		f.reasons = make([]string, len(f.matches))
+	}
+	if f.reasons[n.index] == "" {
+		f.reasons[n.index] = describeUnsuitable(spec, n)
+	}
+	return f.reasons[n.index]
 }
 
 func describeUnsuitable(spec *Spec, n *node) string {

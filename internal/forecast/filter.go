@@ -12,6 +12,7 @@ var zoneAliases = []string{"topology.ebs.csi.aws.com/zone", corev1.LabelFailureD
 // filter remembers how a rule that does not depend on other pods fares on each node.
 type filter struct {
 	matches []match
+	reasons []string
 	decide  func(*node) match
 }
 

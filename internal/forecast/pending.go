@@ -16,7 +16,7 @@ func (r *report) addPending(classes []*class, proofs map[*class]*proof) {
 	for owner, own := range byOwner {
 		f, found := pendingFinding(own, proofs, len(r.serving[owner]))
 		if found {
-			f.Ref, f.Effect, f.Harm = owner, Pending, PendingPods
+			f.Ref = owner
 			r.add(f)
 		}
 	}
@@ -49,7 +49,7 @@ func pendingFinding(classes []*class, proofs map[*class]*proof, serving int) (Fi
 			doubted = cmp.Or(doubted, c)
 		}
 	}
-	f := Finding{Total: max(atRisk, proven) >= serving}
+	f := Finding{Effect: Pending, Harm: PendingPods, Total: max(atRisk, proven) >= serving}
 	switch {
 	case own != nil:
 		verb := "have"

@@ -131,7 +131,7 @@ func (p *prover) consider(c *class) {
 // fixedCheck finds the obstacles that no order of scheduling avoids.
 func fixedCheck(r *rules) func(*node) obstacle {
 	// Affinity is one only if none of the pods that it selects can turn up elsewhere.
-	mayMove := func(p *pod) bool { return p.node == nil || p.node.isNew() }
+	mayMove := func(p *pod) bool { return p.node == nil || p.Kind == Daemon }
 	if len(r.affinity.terms) == 0 || slices.ContainsFunc(r.affinity.terms[0].members, mayMove) {
 		return r.checkRoom
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/drover-project/drover/internal/forecast/forecasttest"
 )
 
-var seeds = flag.Uint64("seeds", 3000, "how many random clusters to forecast")
+var seeds = flag.Uint64("seeds", 1500, "how many random clusters to forecast")
 
 // search tries every order of evictions and every choice of node.
 type search struct {

@@ -14,7 +14,7 @@ type attempt struct {
 	exclusion exclusion
 }
 
-func (p *prover) isNew(a attempt) bool {
+func (p *prover) firstTry(a attempt) bool {
 	tried := p.tried[a]
 	p.tried[a] = true
 	return !tried
@@ -24,7 +24,7 @@ func (p *prover) isNew(a attempt) bool {
 func (p *prover) proveShared(c *candidate, nodes nodeSet) {
 	group, found := p.groups[nodes]
 	if !found {
-		group = filterCandidates(p.candidates, func(other *candidate) bool { return other.usable.within(nodes) })
+		group = only(p.candidates, func(other *candidate) bool { return other.usable.within(nodes) })
 		p.groups[nodes] = group
 	}
 	if len(group) < 2 {
@@ -32,7 +32,7 @@ func (p *prover) proveShared(c *candidate, nodes nodeSet) {
 	}
 	worthTrying := func(a attempt) bool {
 		a.nodes = nodes
-		return p.proofs[c.class] == nil && p.isNew(a)
+		return p.proofs[c.class] == nil && p.firstTry(a)
 	}
 	for _, port := range c.pod.spec.ports {
 		if worthTrying(attempt{port: port}) {
@@ -56,11 +56,11 @@ func (p *prover) proveShared(c *candidate, nodes nodeSet) {
 	}
 }
 
-func filterCandidates(group []*candidate, keep func(*candidate) bool) []*candidate {
-	var kept []*candidate
-	for _, c := range group {
-		if keep(c) {
-			kept = append(kept, c)
+func only[T any](items []T, keep func(T) bool) []T {
+	var kept []T
+	for _, item := range items {
+		if keep(item) {
+			kept = append(kept, item)
 		}
 	}
 	return kept
@@ -80,7 +80,7 @@ func (p *prover) extent(group []*candidate) (int, nodeSet) {
 func (p *prover) countPort(group []*candidate, port hostPort) {
 	// Pods on two other addresses would not conflict with each other.
 	everywhere := hostPort{port.Port, port.Protocol, anyAddress}
-	group = filterCandidates(group, func(c *candidate) bool {
+	group = only(group, func(c *candidate) bool {
 		return slices.Contains(c.pod.spec.ports, port) || slices.Contains(c.pod.spec.ports, everywhere)
 	})
 	pods, nodes := p.extent(group)
@@ -113,7 +113,7 @@ func (p *prover) countExclusion(group []*candidate, e exclusion) {
 }
 
 func (p *prover) sumRequests(group []*candidate, resource int) {
-	group = filterCandidates(group, func(c *candidate) bool { return c.pod.requests[resource] > 0 })
+	group = only(group, func(c *candidate) bool { return c.pod.requests[resource] > 0 })
 	_, nodes := p.extent(group)
 	var requested, free, largest int64
 	for _, c := range group {
@@ -136,7 +136,7 @@ func (p *prover) sumRequests(group []*candidate, resource int) {
 
 // countLargePods allows for the room that is left on each node and is too small to use.
 func (p *prover) countLargePods(group []*candidate, resource int, size int64) {
-	group = filterCandidates(group, func(c *candidate) bool { return c.pod.requests[resource] >= size })
+	group = only(group, func(c *candidate) bool { return c.pod.requests[resource] >= size })
 	pods, nodes := p.extent(group)
 	slots := 0
 	for n := range p.nodesIn(nodes) {

@@ -77,7 +77,7 @@ func Random(seed uint64) Scenario {
 	d := dice{rand.New(rand.NewPCG(seed, 1))}
 	s := Scenario{Name: fmt.Sprint("s", seed)}
 	existing := 2 + d.IntN(3)
-	for i := range existing + d.IntN(3) {
+	for i := range existing + pick(d, 0, 1, 2, 2, 2) {
 		n := d.node(i < existing)
 		n.Name = fmt.Sprint(s.Name, "-n", i)
 		s.Nodes = append(s.Nodes, n)
@@ -85,9 +85,12 @@ func Random(seed uint64) Scenario {
 	s.Nodes[0].Change = forecast.Removed
 	count := 2 + d.IntN(3)
 	for i := range count {
-		w := d.workload(fmt.Sprint("w", i), count)
-		s.Workloads = append(s.Workloads, w)
-		for range 1 + d.IntN(3) {
+		s.Workloads = append(s.Workloads, d.workload(fmt.Sprint("w", i), count))
+		// Otherwise most scenarios would be decided by the simplest rules.
+		for s.choices(i) < 2 && !d.oneIn(12) {
+			s.Workloads[i] = d.workload(fmt.Sprint("w", i), count)
+		}
+		for range pick(d, 1, 2, 2, 3) {
 			s.addPod(i, d.IntN(existing))
 		}
 	}
@@ -99,9 +102,9 @@ func Random(seed uint64) Scenario {
 
 func (d dice) node(exists bool) Node {
 	n := Node{
-		Zone: pick(d, "a", "a", "a", "b", "b", "b", "c", ""), Tier: pick(d, "x", "x", "y", ""),
-		CPU: pick[int64](d, 1000, 2000, 2000, 4000), Memory: pick[int64](d, 2048, 4096), Pods: pick[int64](d, 3, 110, 110, 110),
-		Tainted: d.oneIn(8),
+		Zone: pick(d, "a", "a", "a", "a", "b", "b", "b", "c", ""), Tier: pick(d, "x", "x", "y", ""),
+		CPU: pick[int64](d, 1000, 2000, 4000, 4000), Memory: pick[int64](d, 2048, 4096), Pods: pick[int64](d, 3, 110, 110, 110),
+		Tainted: d.oneIn(10),
 	}
 	if exists {
 		n.Change = pick(d, forecast.Kept, forecast.Kept, forecast.Kept, forecast.Removed, forecast.Emptied, forecast.Restarted)
@@ -119,15 +122,15 @@ func (d dice) node(exists bool) Node {
 func (d dice) workload(name string, workloads int) Workload {
 	w := Workload{
 		Name: name, CPU: pick[int64](d, 0, 100, 300, 500, 700, 1100), Memory: pick[int64](d, 0, 256, 512, 1200),
-		Port: pick[int32](d, 0, 0, 0, 0, 0, 8080, 8080, 8081), Tier: pick(d, "", "", "", "", "", "x"),
+		Port: pick[int32](d, 0, 0, 0, 0, 0, 0, 0, 8080, 8080, 8081), Tier: pick(d, "", "", "", "", "", "x"),
 		Tolerates: d.oneIn(3), Priority: pick[int32](d, 0, 0, 0, 0, 0, HighPriority),
 		VolumeZone: pick(d, "", "", "", "", "", "", "", "a"),
 	}
 	target := fmt.Sprint("w", d.IntN(workloads))
-	if d.oneIn(4) {
-		w.AntiAffinity = &Term{pick(d, name, target), d.oneIn(3)}
+	if d.oneIn(5) {
+		w.AntiAffinity = &Term{pick(d, name, target), d.oneIn(4)}
 	}
-	if d.oneIn(10) {
+	if d.oneIn(7) {
 		w.Affinity = &Term{target, d.oneIn(2)}
 	}
 	if d.oneIn(4) {
@@ -136,6 +139,17 @@ func (d dice) workload(name string, workloads int) Workload {
 		w.Spread.IgnoreAffinity = w.Spread.ByZone && d.oneIn(3)
 	}
 	return w
+}
+
+// choices is how many of the remaining nodes could take a pod of the workload.
+func (s Scenario) choices(workload int) int {
+	count := 0
+	for i, n := range s.Nodes {
+		if n.Change != forecast.Removed && s.Allows(s.Placement(), workload, i) {
+			count++
+		}
+	}
+	return count
 }
 
 // addPod puts a pod on the node if it could run there, and otherwise on the first, which is removed.
