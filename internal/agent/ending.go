@@ -5,11 +5,15 @@ import (
 	"context"
 	"errors"
 	"log"
+	"maps"
 	"time"
 
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/drover-project/drover/internal/kube"
+	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/sleep"
+	"github.com/drover-project/drover/internal/spec"
 	"github.com/drover-project/drover/internal/target"
 )
 
@@ -18,6 +22,10 @@ const (
 	noticeEvery = 2 * time.Second
 	// extendEvery is well within the shortest hookTimeout.
 	extendEvery = 20 * time.Second
+	// reclaimNotice is how long a spot machine has.
+	reclaimNotice = 2 * time.Minute
+	// leaderStart is how long the leading agent gets to begin a drain, and ownDrainTime what a node keeps for its own.
+	leaderStart, ownDrainTime = 15 * time.Second, 45 * time.Second
 )
 
 // awaitEnd drains the node when the cloud is about to end its machine.
@@ -36,7 +44,7 @@ func (a *agent) heedNotice(ctx context.Context) error {
 	if notice == target.Held {
 		go repeat(draining, "asking for more time", extendEvery, func() error { return a.cloud.Extend(draining) }) //nolint:errcheck // no error of it is fatal
 	}
-	if err := a.drainSelf(ctx); err != nil {
+	if err := a.drainSelf(ctx, notice); err != nil {
 		log.Printf("the drain did not finish: %v", err)
 	}
 	drained()
@@ -51,7 +59,7 @@ func (a *agent) heedNotice(ctx context.Context) error {
 }
 
 // drainSelf needs only the kubelet's own rights, and nothing that a boot sets up.
-func (a *agent) drainSelf(ctx context.Context) error {
+func (a *agent) drainSelf(ctx context.Context, notice target.Notice) error {
 	if !exists(cmp.Or(a.Kubeconfig, installedPath)) {
 		return nil
 	}
@@ -68,7 +76,68 @@ func (a *agent) drainSelf(ctx context.Context) error {
 		return err
 	}
 	settings, _ := a.readSettings(ctx) // the default will do
-	ctx, cancel := context.WithTimeout(ctx, cmp.Or(settings.Pools[a.Pool].DrainTimeout, 15*time.Minute))
+	timeout := cmp.Or(settings.Pools[a.Pool].DrainTimeout, spec.DefaultRoll.DrainTimeout)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	return kube.Vacate(ctx, client, self.Node)
+	ends := time.Now().Add(timeout)
+	if notice == target.Reclaimed {
+		ends = time.Now().Add(min(timeout, reclaimNotice))
+	}
+	own := kube.OwnNode{Client: client, Name: self.Node}
+	announcing, stop := context.WithTimeout(ctx, reclaimNotice)
+	defer stop()
+	if err := retry(announcing, "the API to cordon the node", time.Second, func() error { return own.AnnounceEnd(announcing, ends) }); err != nil {
+		return err
+	}
+	if a.Kubeconfig == "" {
+		awaitLeadersDrain(ctx, own, ends)
+	}
+	return roll.Drain{Kubernetes: own, Nodes: func() []string { return []string{self.Node} }, Timeout: timeout}.Run(ctx)
+}
+
+// awaitLeadersDrain leaves the drain to the leading agent, which can see whether the pods' successors
+// are ready. It returns when the node is empty, or if the leader does not begin or time runs short.
+func awaitLeadersDrain(ctx context.Context, own kube.OwnNode, ends time.Time) {
+	began := time.Now()
+	for time.Until(ends) > ownDrainTime && sleep.For(ctx, time.Second) {
+		state := own.State()
+		node := state.Nodes[own.Name]
+		empty := state.Unknown == nil && len(node.Pods) == 0
+		ignored := !node.Marks.Closed && time.Since(began) > leaderStart
+		if empty || ignored {
+			return
+		}
+	}
+}
+
+// drainEnding is the leading agent's side: it drains every node that has announced its end.
+func (k *keeper) drainEnding(ctx context.Context) error {
+	var seen []string
+	ending := func() []string {
+		k.mu.Lock()
+		defer k.mu.Unlock()
+		seen = nil
+		for name, n := range k.nodes {
+			if time.Now().Before(kube.Ends(n.Node)) && !k.drained[name] {
+				seen = append(seen, name)
+			}
+		}
+		return seen
+	}
+	if len(ending()) == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	drain := roll.Drain{Kubernetes: kube.Watch(ctx, k.client), Nodes: ending, Timeout: spec.DefaultRoll.DrainTimeout}
+	if err := drain.Run(ctx); err != nil {
+		return err
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	maps.DeleteFunc(k.drained, func(name string, _ bool) bool { return k.nodes[name].Node == nil })
+	for _, name := range seen {
+		k.drained[name] = true
+	}
+	return nil
 }

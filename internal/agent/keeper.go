@@ -35,6 +35,8 @@ type keeper struct {
 	// pools and machines are as last read. They only tell whether a node needs a closer look.
 	pools    map[string]boot.Traits
 	machines map[string]target.Machine
+	// drained has the nodes whose machines the cloud ends, once they are empty.
+	drained map[string]bool
 }
 
 // watchedNode is a node without its status.
@@ -58,6 +60,7 @@ func (a *agent) keepForADay(ctx context.Context) error {
 		return err
 	}
 	k := &keeper{agent: a, wake: make(chan struct{}, 1), nodes: map[string]watchedNode{}, requests: map[string]*certificatesv1.CertificateSigningRequest{}}
+	k.drained = map[string]bool{}
 	if k.client, err = kube.Connect(config); err != nil {
 		return err
 	}
@@ -113,6 +116,12 @@ func (k *keeper) seeRequest(request *certificatesv1.CertificateSigningRequest, g
 	}
 	k.requests[request.Name] = request
 	k.poke()
+}
+
+func (k *keeper) watchedNodes() map[string]watchedNode {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return maps.Clone(k.nodes)
 }
 
 func (k *keeper) poke() {

@@ -17,17 +17,13 @@ import (
 	"github.com/drover-project/drover/internal/etcd"
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/repair"
-	"github.com/drover-project/drover/internal/sleep"
 	"github.com/drover-project/drover/internal/store"
-	"github.com/drover-project/drover/internal/target"
 )
 
 const (
 	leaderEvery = 5 * time.Second
 	// bootGrace is how long a machine that has never been Ready is taken to be booting.
 	bootGrace = 15 * time.Minute
-	// repairKey names the machine that a repair has taken out of its balancers.
-	repairKey = store.ControlPrefix + "repair.json"
 )
 
 // campaign does what only one agent at a time should, for as long as it holds a Kubernetes lease.
@@ -54,6 +50,9 @@ func (k *keeper) lead(ctx context.Context) {
 		return repeat(ctx, "repairing", leaderEvery, func() error { return k.mend(ctx, downSince) })
 	})
 	duties.Go(func() error {
+		return repeat(ctx, "draining the machines that the cloud ends", time.Second, func() error { return k.drainEnding(ctx) })
+	})
+	duties.Go(func() error {
 		return repeat(ctx, "tidying etcd", 6*leaderEvery, func() error { return errors.Join(k.tidyEtcd(ctx), k.forgetRetiredVolumes(ctx)) })
 	})
 	duties.Go(func() error {
@@ -71,9 +70,7 @@ func (k *keeper) lead(ctx context.Context) {
 // mend deletes the nodes of machines that are gone, and replaces one machine that stays down.
 func (k *keeper) mend(ctx context.Context, downSince map[string]time.Time) error {
 	// Nodes first: one that the target then lacks is really gone, and not just new.
-	k.mu.Lock()
-	nodes := maps.Clone(k.nodes)
-	k.mu.Unlock()
+	nodes := k.watchedNodes()
 	machines, settings, err := k.refresh(ctx)
 	if err != nil {
 		return err
@@ -142,66 +139,4 @@ func (k *keeper) holdsBack(ctx context.Context) (bool, error) {
 		return true, nil
 	}
 	return paused != nil || lineage.Snapshot != "", errors.Join(pauseErr, lineageErr, lockErr)
-}
-
-// replace drains a machine within its budgets, takes it out of its balancers and of etcd, and
-// has its group launch another. It stops if the node comes back, or an operator steps in.
-func (k *keeper) replace(ctx context.Context, view *kube.View, machine target.Machine) error {
-	var stopped time.Time
-	for _, pod := range view.State().Nodes[machine.Node].Pods {
-		if !pod.Terminating {
-			if err := view.Evict(ctx, pod, false); err != nil {
-				return fmt.Errorf("evicting %s: %w", pod, err)
-			}
-		}
-	}
-	for _, pod := range view.State().Nodes[machine.Node].Pods {
-		if pod.Deadline.After(stopped) {
-			stopped = pod.Deadline
-		}
-	}
-
-	if machine.Balancing != target.Out {
-		if _, err := store.Write(ctx, k.platform.Store(), repairKey, machine.ID, store.Always); err != nil {
-			return err
-		}
-		if err := k.platform.SetBalanced(ctx, machine.ID, false); err != nil {
-			return err
-		}
-	}
-	for {
-		machines, _, err := k.refresh(ctx)
-		if err != nil {
-			return err
-		}
-		state := view.State()
-		if hold, err := k.holdsBack(ctx); hold || err != nil || state.Unknown != nil || state.Nodes[machine.Node].Ready {
-			return errors.Join(errors.New("it has recovered, or someone else is at work"), err)
-		}
-		if machines[machine.Node].Balancing != target.Draining && !time.Now().Before(stopped) {
-			break
-		}
-		if !sleep.For(ctx, time.Second) {
-			return ctx.Err()
-		}
-	}
-	if err := k.retire(ctx, machine.Node); err != nil {
-		return err
-	}
-	log.Printf("replacing %s, which has stayed NotReady", machine.Node)
-	return k.platform.Replace(ctx, machine.ID)
-}
-
-// undoRepair puts back a machine that a repair, perhaps another leader's, began on and left.
-func (k *keeper) undoRepair(ctx context.Context) error {
-	id, _, err := store.Read[string](ctx, k.platform.Store(), repairKey)
-	if errors.Is(err, store.ErrNotFound) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	if err := k.platform.SetBalanced(ctx, id, true); err != nil && !errors.Is(err, target.ErrNotFound) {
-		return err
-	}
-	return k.platform.Store().Delete(ctx, repairKey, store.Always)
 }

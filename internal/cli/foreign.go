@@ -18,7 +18,6 @@ import (
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/spec"
-	"github.com/drover-project/drover/internal/store"
 )
 
 // foreignFlags are what `roll` takes in place of a cluster file.
@@ -103,9 +102,7 @@ func (a *app) rollForeign(ctx context.Context, f *foreignFlags, moreNames []stri
 	if err != nil {
 		return err
 	}
-	self := store.ThisProcess("roll")
-	holder := fmt.Sprintf("%s@%s (pid %d, since %s)", self.User, self.Host, self.Process.PID, self.Since.UTC().Format(time.RFC3339Nano))
-	run := foreign.Roll{Cluster: name, Holder: holder, Settings: f.settings, Options: roll.Options{Allow: options.Allow, Force: options.Force}, Progress: a.progress}
+	run := foreign.Roll{Cluster: name, Holder: cluster.LeaseHolder("roll"), Settings: f.settings, Options: roll.Options{Allow: options.Allow, Force: options.Force}, Progress: a.progress}
 	if run.Client, err = kube.Connect(config); err != nil {
 		return err
 	}

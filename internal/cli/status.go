@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"os"
 	"slices"
@@ -15,6 +16,7 @@ import (
 	"github.com/drover-project/drover/internal/cluster"
 	"github.com/drover-project/drover/internal/resource"
 	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/spec"
 )
 
 func (a *app) statusCommand() *cobra.Command {
@@ -23,14 +25,10 @@ func (a *app) statusCommand() *cobra.Command {
 	output := addFormat(cmd, jsonFormat)
 	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "keep showing changes, until interrupted")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		c, err := a.cluster()
-		if err != nil {
-			return err
-		}
 		live := &screen{out: os.Stdout}
 		var shown string
 		var writeErr error
-		err = c.Status(cmd.Context(), func(status cluster.Status) bool {
+		err := a.followStatus(cmd.Context(), func(status cluster.Status) bool {
 			switch gist := gistOf(status); {
 			case watch && output.chosen == textFormat && isLive(os.Stdout):
 				live.draw(statusLines(status))
@@ -51,6 +49,46 @@ func (a *app) statusCommand() *cobra.Command {
 	return cmd
 }
 
+// followStatus starts again from the file whenever that is edited. One that cannot be read, as in
+// the middle of an edit, leaves the last in force.
+func (a *app) followStatus(ctx context.Context, show func(cluster.Status) (more bool)) error {
+	c, err := a.cluster()
+	if err != nil {
+		return err
+	}
+	for {
+		var edited *spec.Cluster
+		err := c.Status(ctx, func(status cluster.Status) bool {
+			file, err := a.rereadFile(c.File)
+			if err != nil {
+				status.Warnings = append(status.Warnings, "this goes by the file as it was before: "+err.Error())
+			}
+			edited = file
+			return edited == nil && show(status)
+		})
+		if err != nil || edited == nil {
+			return err
+		}
+		c, err = a.clusterOf(edited)
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// rereadFile returns nil unless the file now says something else.
+func (a *app) rereadFile(last *spec.Cluster) (*spec.Cluster, error) {
+	info, err := os.Stat(a.filePath())
+	if a.path == "-" || err == nil && !info.Mode().IsRegular() {
+		return nil, nil
+	}
+	file, err := a.readFile()
+	if err != nil || resource.Digest(file) == resource.Digest(last) {
+		return nil, err
+	}
+	return file, nil
+}
+
 // gistOf leaves out what changes with the clock alone.
 func gistOf(status cluster.Status) string {
 	status.Machines = slices.Clone(status.Machines)
@@ -69,7 +107,7 @@ func nextStep(status cluster.Status) string {
 	case len(status.Problems) == 0 && len(status.Failed) == 0 && slices.ContainsFunc(status.Pools, func(pool roll.PoolStatus) bool { return pool.Outdated > 0 }):
 		return "No roll is running. `drover up` replaces the outdated machines."
 	case !status.Healthy:
-		return "`drover plan` shows what `up` would mend; `drover diagnose` gathers the logs."
+		return "`drover plan` shows what `up` would fix; `drover diagnose` gathers the logs."
 	}
 	return ""
 }

@@ -190,6 +190,7 @@ func (w *work) finish(ctx context.Context) error {
 	if err := w.putGroups(ctx, w.pools); err != nil || w.scope.Scope == roll.Grow {
 		return err
 	}
+	w.converging = false
 	settings := w.settings
 	settings.Pools = maps.Clone(settings.Pools)
 	for _, p := range w.pools {

@@ -117,6 +117,8 @@ type work struct {
 	bundles   map[flavour]string
 	takeovers []*takeover
 	addons    []addon.Step
+	// converging is set from when a plan is applied until its pools are done.
+	converging bool
 	// idle is set if the cluster is healthy and the roll engine has nothing to do.
 	idle bool
 }
@@ -315,8 +317,8 @@ func (w *work) planCluster() {
 	}
 }
 
-// within returns an error that lists the changes which approved does not have.
-func (p *Plan) within(approved *Plan) error {
+// Within returns an error that lists the changes which approved does not have.
+func (p *Plan) Within(approved *Plan) error {
 	if p.Cluster != approved.Cluster || approved.ID != "" && p.ID != approved.ID {
 		return fmt.Errorf("the plan was made for another cluster than this %s", p.Cluster)
 	}
@@ -334,7 +336,7 @@ func (p *Plan) within(approved *Plan) error {
 	for _, change := range p.Changes {
 		line := strings.TrimSuffix(fmt.Sprintf("  %s: %s", change, change.Reason), ": ")
 		// Tidying only ever follows some other change, which may have been the cloud's.
-		tidies := change.Kind == nodeKind || change.Reason == tidyUp
+		tidies := change.Kind == nodeKind || change.Reason == TidyUp
 		if change.Reason = ""; !allowed[change] && !tidies && !approved.approvesAddon(change) {
 			extra = append(extra, line)
 		}

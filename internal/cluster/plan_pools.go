@@ -25,8 +25,8 @@ const (
 	podsKind     = "pods"
 )
 
-// tidyUp is the reason for a change that only clears marks, and nodes without a machine.
-const tidyUp = "tidy up what an interrupted run or a lost machine left"
+// TidyUp is the reason for a change that only clears marks, and nodes without a machine.
+const TidyUp = "tidy up what an interrupted run or a lost machine left"
 
 func (w *work) planPools() error {
 	if err := w.chooseForced(); err != nil {
@@ -271,7 +271,7 @@ func (w *work) planGroup(p pool, goal roll.Pool, outlook roll.Outlook) error {
 		w.Warnings = append(w.Warnings, fmt.Sprintf("pool %s: left for a later roll: %s", p.name, w.whyReplaced(p, group.Revision)))
 	}
 	if outlook.Unfinished && len(reasons)+len(outlook.Replace)+len(outlook.Remove) == 0 {
-		w.add(resource.Update, poolKind, p.name, tidyUp, digest)
+		w.add(resource.Update, poolKind, p.name, TidyUp, digest)
 	} else if len(reasons) > 0 {
 		w.add(resource.Update, poolKind, p.name, strings.Join(reasons, "; "), digest)
 	}

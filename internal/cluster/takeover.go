@@ -12,6 +12,7 @@ import (
 	"github.com/drover-project/drover/internal/resource"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/spec"
+	"github.com/drover-project/drover/internal/store"
 	"github.com/drover-project/drover/internal/target"
 )
 
@@ -101,8 +102,30 @@ func (w *work) planTakeovers() {
 	}
 }
 
-// takeOver runs once the pools are healthy.
+// LeaseHolder names this process as the holder of kube.RollLease.
+func LeaseHolder(command string) string {
+	self := store.ThisProcess(command)
+	return fmt.Sprintf("%s@%s (pid %d, since %s)", self.User, self.Host, self.Process.PID, self.Since.UTC().Format(time.RFC3339Nano))
+}
+
+// takeOver runs once the pools are healthy. It shares a lease with `drover roll --asg`, which
+// knows nothing of the store's lock.
 func (w *work) takeOver(ctx context.Context) error {
+	if len(w.takeovers) == 0 {
+		return nil
+	}
+	config, err := w.adminConfig()
+	if err != nil {
+		return err
+	}
+	client, err := kube.Connect(config)
+	if err != nil {
+		return err
+	}
+	return kube.WithLease(ctx, client, kube.RollLease, LeaseHolder("up"), w.emptyPredecessors)
+}
+
+func (w *work) emptyPredecessors(ctx context.Context) error {
 	for _, t := range w.takeovers {
 		t.view = w.view
 		if err := t.run(ctx, w); errors.Is(err, roll.ErrPaused) {
@@ -119,6 +142,9 @@ func (w *work) takeOver(ctx context.Context) error {
 func (t *takeover) run(ctx context.Context, w *work) error {
 	name, step := t.group.Name, max(1, t.pool.roll.Surge.Up(t.group.Desired))
 	for {
+		if err := w.awaitAPI(ctx); err != nil {
+			return err
+		}
 		found, err := t.Observe(ctx)
 		if err == nil {
 			err = CheckForeign(found, t.view.ByMachine(), w.record.Hosting.Name)
@@ -135,9 +161,6 @@ func (t *takeover) run(ctx context.Context, w *work) error {
 		}
 		own, err := w.site.Observe(ctx)
 		if err != nil {
-			return err
-		}
-		if err := w.awaitAPI(ctx); err != nil {
 			return err
 		}
 		state := t.view.State()

@@ -3,6 +3,9 @@ package cluster
 import (
 	"context"
 	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/drover-project/drover/internal/boot"
 	"github.com/drover-project/drover/internal/roll"
@@ -29,6 +32,19 @@ func (w *work) stageTraits() {
 			p.traits.Previous, p.traits.Revision = &previous, p.revision
 		}
 	}
+}
+
+// holdsTraits is true while only the roll engine may change a pool's labels and taints, node by node.
+func (w *work) holdsTraits(p pool) bool {
+	staged := p.traits.Previous != nil && w.record.Pools[p.name].Good != p.revision
+	evicts := slices.ContainsFunc(p.traits.Taints, func(taint boot.Taint) bool { return taint.Effect == string(corev1.TaintEffectNoExecute) })
+	switch {
+	case w.converging, w.scope.Scope == roll.Grow:
+		return staged || evicts
+	case w.scope.Scope == roll.Everything:
+		return staged && w.rolledBack(p)
+	}
+	return staged
 }
 
 func (w *work) withTraits(settings boot.Settings) boot.Settings {

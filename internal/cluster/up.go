@@ -50,7 +50,7 @@ func (c *Cluster) Up(ctx context.Context, options Options, approve Approval) (er
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(w.within(&proposed.Plan), w.checkNotBehind(), w.checkHarmless()); err != nil {
+	if err := errors.Join(w.Within(&proposed.Plan), w.checkNotBehind(), w.checkHarmless()); err != nil {
 		return err
 	}
 	if err := w.apply(ctx); err != nil {
@@ -73,7 +73,7 @@ func (c *Cluster) propose(ctx context.Context, options Options, approve Approval
 		return nil, err
 	}
 	if options.Saved != nil {
-		if err := w.within(options.Saved); err != nil {
+		if err := w.Within(options.Saved); err != nil {
 			return nil, err
 		}
 	}
@@ -87,6 +87,7 @@ func (c *Cluster) propose(ctx context.Context, options Options, approve Approval
 }
 
 func (w *work) apply(ctx context.Context) error {
+	w.converging = true
 	for _, step := range []func(context.Context) error{
 		w.publishSoftware,
 		w.writeRecords,
@@ -122,16 +123,20 @@ func (w *work) applyResources(ctx context.Context) error {
 }
 
 func (w *work) needs() target.Needs {
-	var pools []string
+	var pools, held []string
 	former := map[string][]string{}
 	for _, p := range w.pools {
 		if !p.deleted {
 			pools, former[p.name] = append(pools, p.name), p.traits.Former
 		}
+		if w.holdsTraits(p) {
+			held = append(held, p.name)
+		}
 	}
 	return target.Needs{
 		Agent: w.agents[w.record.Arch].File, Bundle: w.manifests[w.record.Arch], Keys: w.record.Keys,
 		TagKeys: w.tagKeys(w.record.TagKeys), BastionImage: w.catalogue.bastion.Template.Image, Pools: pools, Kubernetes: w.planeVersion(), IgnoreAdvice: w.options.IgnoreAdvice, Former: former,
+		TraitsHeld: held,
 	}
 }
 

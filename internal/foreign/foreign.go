@@ -22,7 +22,6 @@ import (
 )
 
 const (
-	leaseName  = "drover-roll"
 	unfinished = "Finish the roll before Terraform or CloudFormation sets a group's size back, which would end a machine with no drain."
 )
 
@@ -45,40 +44,56 @@ func (r Roll) Run(ctx context.Context, agree func(*cluster.Plan) error) error {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	view := kube.Watch(ctx, r.Client)
-	if err := view.State().Unknown; err != nil {
-		return fmt.Errorf("reading cluster %s: %w", r.Cluster, err)
-	}
-	found, err := r.Groups.Observe(ctx)
+	_, proposed, err := r.look(ctx, view, stop)
 	if err != nil {
 		return err
 	}
-	if err := cluster.CheckForeign(found, view.ByMachine(), r.Cluster); errors.Is(err, cluster.ErrOtherCluster) {
-		return fmt.Errorf("%w: choose its cluster with --context", err)
-	} else if err != nil {
-		return err
-	}
-	groups := newGroups(r.Groups, found, view, r.Settings, stop)
-	plan := r.plan(groups, found, view)
-	if err := plan.Refusal(r.Options); err != nil {
-		return err
-	}
-	if err := agree(plan); err != nil || len(plan.Changes) == 0 {
+	if err := agree(proposed); err != nil || len(proposed.Changes) == 0 {
 		return err
 	}
 	r.Progress.Step("lease", "wait", false)
-	return kube.WithLease(ctx, r.Client, leaseName, r.Holder, func(ctx context.Context) error {
+	return kube.WithLease(ctx, r.Client, kube.RollLease, r.Holder, func(ctx context.Context) error {
 		r.Progress.Step("lease", "wait", true)
+		// The question may have stood for a long time, and another roll may have had the lease.
+		groups, plan, err := r.look(ctx, view, stop)
+		if err != nil {
+			return err
+		}
+		if err := plan.Within(proposed); err != nil {
+			return err
+		}
 		for _, pool := range groups.Pools() {
 			if err := r.Groups.Hold(ctx, pool.Name); err != nil {
 				return fmt.Errorf("preparing group %s: %w", pool.Name, err)
 			}
 		}
-		err := r.loop(groups, view).Run(ctx)
+		err = r.loop(groups, view).Run(ctx)
 		if ctx.Err() != nil {
 			return fmt.Errorf("%w\n%s", err, unfinished)
 		}
 		return errors.Join(err, groups.advice(), r.release(ctx, groups.Pools()))
 	})
+}
+
+// look reads the groups and the cluster, and refuses what must not be done to them.
+func (r Roll) look(ctx context.Context, view *kube.View, stop context.CancelCauseFunc) (*groups, *cluster.Plan, error) {
+	if err := view.State().Unknown; err != nil {
+		return nil, nil, fmt.Errorf("reading cluster %s: %w", r.Cluster, err)
+	}
+	found, err := r.Groups.Observe(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	err = cluster.CheckForeign(found, view.ByMachine(), r.Cluster)
+	if errors.Is(err, cluster.ErrOtherCluster) {
+		return nil, nil, fmt.Errorf("%w: choose its cluster with --context", err)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	groups := newGroups(r.Groups, found, view, r.Settings, stop)
+	plan := r.plan(groups, found, view)
+	return groups, plan, plan.Refusal(r.Options)
 }
 
 // plan also drops the groups that need nothing.
@@ -95,13 +110,14 @@ func (r Roll) plan(groups *groups, found target.Inventory, view *kube.View) *clu
 		for _, fate := range outlook.Replace {
 			if m := fate.Machine; m.Revision != group.Revision {
 				add(resource.Replace, "machine", m.Node, m.Revision+" → "+group.Revision)
+				plan.Changes[len(plan.Changes)-1].Goal = resource.Digest(group.Revision)
 			}
 		}
 		for _, fate := range outlook.Remove {
 			add(resource.Delete, "machine", fate.Machine.Node, "an interrupted run left one too many")
 		}
 		if len(plan.Changes) == before && (outlook.Unfinished || group.Held) {
-			add(resource.Update, "group", group.Name, "tidy up what an interrupted run left")
+			add(resource.Update, "group", group.Name, cluster.TidyUp)
 		}
 		if len(plan.Changes) == before {
 			groups.drop(group.Name)

@@ -13,7 +13,10 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
@@ -149,6 +152,22 @@ func TestEvictTellsARefusalFromAFailure(t *testing.T) {
 			t.Errorf("status %d: got %v, want %v", status, err, want)
 		}
 		same(t, fmt.Sprint("terminating after status ", status), v.State().Workloads["r"].Terminating == 1, want == nil)
+	}
+}
+
+func TestAnEvictionErrorKeepsItsCause(t *testing.T) {
+	pods := schema.GroupResource{Resource: "pods"}
+	budget := apierrors.NewTooManyRequests("Cannot evict pod", 10)
+	budget.ErrStatus.Details.Causes = []metav1.StatusCause{{Type: policyv1.DisruptionBudgetCause, Message: "The disruption budget web needs 2 healthy pods"}}
+	for text, c := range map[string]struct{ given, want error }{
+		"budget web needs 2":                {budget, roll.ErrRefused},
+		"more than one PodDisruptionBudget": {apierrors.NewInternalError(errors.New("This pod has more than one PodDisruptionBudget")), roll.ErrRefused},
+		"webhook":                           {apierrors.NewForbidden(pods, "a", errors.New("admission webhook denied the request")), roll.ErrRefused},
+		"cannot create":                     {apierrors.NewForbidden(pods, "a", errors.New(`User "x" cannot create resource "pods/eviction"`)), target.ErrDenied},
+	} {
+		if err := classifyEviction(c.given); !errors.Is(err, c.want) || !strings.Contains(err.Error(), text) {
+			t.Errorf("%s: got %v, want %v", text, err, c.want)
+		}
 	}
 }
 

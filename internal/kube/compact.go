@@ -34,7 +34,7 @@ func nodeOf(n *corev1.Node, before *node) *node {
 	compact := roll.Node{
 		Name: n.Name, Pool: n.Labels[roll.PoolLabel], Created: n.CreationTimestamp.Time,
 		Unschedulable: n.Spec.Unschedulable, Marks: readMarks(n).NodeMarks, Attached: len(n.Status.VolumesAttached),
-		Labels: n.Labels, Taints: n.Spec.Taints, Owned: readOwned(n), Allocatable: n.Status.Allocatable,
+		Labels: n.Labels, Taints: n.Spec.Taints, Owned: readOwned(n), Ends: Ends(n), Allocatable: n.Status.Allocatable,
 	}
 	for _, condition := range n.Status.Conditions {
 		if condition.Type != corev1.NodeReady {

@@ -13,6 +13,9 @@ import (
 	"k8s.io/klog/v2"
 )
 
+// RollLease is held by whoever moves the pods of a group that drover did not create.
+const RollLease = "drover-roll"
+
 const leaseLife = 30 * time.Second
 
 // WithLease runs work while it holds a lease in kube-system, and cancels it if that is lost. It

@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
 
 	"github.com/drover-project/drover/internal/roll"
 )
@@ -35,6 +36,15 @@ func readMarks(n *corev1.Node) (m marks) {
 // MarkNode implements roll.Kubernetes.
 func (v *View) MarkNode(ctx context.Context, name string, wanted roll.NodeMarks) error {
 	return v.editNode(ctx, name, func(n *corev1.Node) { setMarks(n, wanted) })
+}
+
+// IsClosed reports whether a drain has closed the node.
+func IsClosed(n *corev1.Node) bool { return readMarks(n).Closed }
+
+// Reopen undoes what a drain did to a node.
+func Reopen(ctx context.Context, client kubernetes.Interface, n *corev1.Node) error {
+	_, err := EditNode(ctx, client, n, func(n *corev1.Node) { setMarks(n, roll.NodeMarks{}) })
+	return err
 }
 
 func setMarks(n *corev1.Node, wanted roll.NodeMarks) {

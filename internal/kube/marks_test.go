@@ -77,7 +77,7 @@ func TestTraitsChangeInPlaceAndSpareWhatWasSetByHand(t *testing.T) {
 		c.traits = c.traits.After(earlier)
 		earlier = c.traits
 		same(t, "has them before", HasTraits(n, "web", c.traits), false)
-		SetTraits(n, "web", c.traits)
+		KeepTraits(n, "web", c.traits)
 		same(t, "has them after", HasTraits(n, "web", c.traits), true)
 		same(t, "labels", n.Labels, c.labels)
 		same(t, "taints", n.Spec.Taints, c.taints)
@@ -90,8 +90,17 @@ func TestANodeCannotHaveAnOperatorsTaintOrLabelRemoved(t *testing.T) {
 	const label = "node-restriction.kubernetes.io/quarantined"
 	n := readyNode("a", map[string]string{label: "true"}, handTaint)
 	n.Annotations = map[string]string{traitsAnnotation: `{"labels":["` + label + `"],"taints":["by-hand:NoSchedule"]}`}
-	SetTraits(n, "web", boot.Traits{})
+	KeepTraits(n, "web", boot.Traits{})
 	if len(n.Spec.Taints) != 1 || n.Labels[label] == "" {
 		t.Errorf("left taints %v and labels %v", n.Spec.Taints, n.Labels)
 	}
+}
+
+func TestAgentsGiveNoNewNoExecuteTaintToANodeThatMayHavePods(t *testing.T) {
+	old := corev1.Taint{Key: "changed", Value: "1", Effect: corev1.TaintEffectNoExecute}
+	n := readyNode("a", nil, old)
+	KeepTraits(n, "web", boot.Traits{Taints: []boot.Taint{
+		{Key: "new", Effect: "NoExecute"}, {Key: "changed", Value: "2", Effect: "NoExecute"}, {Key: "mild", Effect: "NoSchedule"},
+	}})
+	same(t, "taints", n.Spec.Taints, []corev1.Taint{old, {Key: "mild", Effect: corev1.TaintEffectNoSchedule}})
 }

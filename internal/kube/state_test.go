@@ -7,10 +7,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/drover-project/drover/internal/forecast"
+	"github.com/drover-project/drover/internal/target"
 )
 
 func viewOf(nodes ...*corev1.Node) *View {
-	v := &View{objects: &objects{nodes: map[string]*node{}, pods: map[string]*pod{}, daemons: map[string]daemonSet{}, volumes: map[string]localVolume{}}}
+	v := &View{objects: newObjects()}
 	for _, n := range nodes {
 		v.objects.seeNode(n, false)
 	}
@@ -32,7 +35,7 @@ func podOn(node, name, ownerKind, owner string) *corev1.Pod {
 	p := &corev1.Pod{ObjectMeta: named(name), Spec: corev1.PodSpec{NodeName: node}}
 	p.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
 	if owner != "" {
-		p.OwnerReferences = []metav1.OwnerReference{{Kind: ownerKind, UID: types.UID(owner), Controller: new(true)}}
+		p.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: ownerKind, UID: types.UID(owner), Controller: new(true)}}
 	}
 	return p
 }
@@ -46,21 +49,23 @@ func TestLocalVolumesAreFoundOnTheirNodes(t *testing.T) {
 		}}
 	}
 	claim := &corev1.ObjectReference{Namespace: "shop", Name: "data"}
+	local := corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{}}
+	driver := corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: "example.com"}}
 	for name, spec := range map[string]corev1.PersistentVolumeSpec{
-		"by-host-name": {ClaimRef: claim, NodeAffinity: pinned(corev1.LabelHostname, "host-a")},
-		"by-driver":    {ClaimRef: claim, NodeAffinity: pinned("topology.example.com/node", "a")},
+		"by-host-name": {ClaimRef: claim, PersistentVolumeSource: local, NodeAffinity: pinned(corev1.LabelHostname, "host-a")},
+		"by-driver":    {ClaimRef: claim, PersistentVolumeSource: driver, NodeAffinity: pinned("topology.example.com/node", "a")},
 		"host-path":    {ClaimRef: claim, PersistentVolumeSource: corev1.PersistentVolumeSource{HostPath: &corev1.HostPathVolumeSource{}}},
-		"zonal":        {ClaimRef: claim, NodeAffinity: pinned(corev1.LabelTopologyZone, "zone-1")},
+		"zonal":        {ClaimRef: claim, PersistentVolumeSource: driver, NodeAffinity: pinned(corev1.LabelTopologyZone, "zone-1")},
 		"unclaimed":    {NodeAffinity: pinned(corev1.LabelHostname, "c")},
 	} {
-		mirror[*corev1.PersistentVolume](v, v.objects.volumes, localVolumeOf)(&corev1.PersistentVolume{ObjectMeta: named(name), Spec: spec}, false)
+		mirror[*corev1.PersistentVolume](v, v.objects.volumes, forecast.VolumeOf)(&corev1.PersistentVolume{ObjectMeta: named(name), Spec: spec}, false)
 	}
 	user := podOn("b", "db", "StatefulSet", "db")
 	user.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data"}}}}
 	v.objects.seePod(user, false)
 
 	for name, want := range map[string][]string{"a": {"by-driver", "by-host-name"}, "b": {"host-path"}, "c": nil} {
-		same(t, "volumes on "+name, v.State().Nodes[name].LocalVolumes, want)
+		same(t, "volumes on "+name, v.State().LocalVolumes().On(target.Machine{Node: name}), want)
 	}
 }
 

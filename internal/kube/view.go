@@ -183,6 +183,10 @@ func (o *objects) seeNode(n *corev1.Node, gone bool) {
 	o.nodes[n.Name] = nodeOf(n, before)
 }
 
+func finished(p *corev1.Pod) bool {
+	return p.Status.Phase == corev1.PodSucceeded || p.Status.Phase == corev1.PodFailed
+}
+
 func (o *objects) seePod(p *corev1.Pod, gone bool) {
 	uid := string(p.UID)
 	if gone || finished(p) {

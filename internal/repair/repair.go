@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/drover-project/drover/internal/forecast"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/target"
 )
@@ -47,15 +48,17 @@ func Choose(s Situation) (replace []target.Machine, spared []error) {
 		spare := func(format string, args ...any) {
 			spared = append(spared, fmt.Errorf("%s is not replaced: %s", machine.Node, fmt.Sprintf(format, args...)))
 		}
-		bare := slices.IndexFunc(node.Pods, func(pod roll.Pod) bool { return pod.Workload == "" && !pod.Terminating })
+		irreplaceable := slices.IndexFunc(node.Pods, func(pod roll.Pod) bool {
+			return (pod.Kind == forecast.Bare || pod.Kind == forecast.FinalTask) && !pod.Terminating
+		})
 		switch count := down[machine.Group]; {
 		case count > 1 && count*5 > size[machine.Group]:
 			// So many at once point to a cause that new machines would share.
 			spare("%d of the %d machines of pool %s are down", count, size[machine.Group], machine.Group)
 		case len(volumes.On(machine)) > 0:
 			spare("it holds local PersistentVolume %s", volumes.On(machine)[0])
-		case bare >= 0:
-			spare("it holds pod %s, which has no controller", node.Pods[bare])
+		case irreplaceable >= 0:
+			spare("it holds pod %s, which no controller would run again", node.Pods[irreplaceable])
 		case machine.Marks.Surplus != "" || !machine.Marks.Leaving.IsZero():
 			spare("an unfinished roll is removing it")
 		default:

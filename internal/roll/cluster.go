@@ -51,6 +51,8 @@ type Node struct {
 	// Ready nodes can be given pods. ReadyChanged is when that last changed.
 	Ready        bool
 	ReadyChanged time.Time
+	// Ends is when the cloud will end its machine, if it has given notice.
+	Ends time.Time
 	// Joining is set until it has been given its pool's labels and taints.
 	Joining bool
 	// Lapsed is set on a node that is not Ready, and was.

@@ -45,7 +45,7 @@ func Decide(s Snapshot) Decision {
 }
 
 func (p *pool) decide() {
-	if p.Options.only != nil {
+	if p.Options.drainOnly {
 		p.drainOnly()
 		return
 	}
@@ -142,7 +142,7 @@ func (p *pool) markNodes() {
 		return m.node.Marks.Vacating || m.leaving() && m.Marks.Surplus == target.Unwanted
 	})
 	for _, m := range p.members {
-		if !m.joined || m.acted || m.leaving() {
+		if !m.joined || m.acted || m.leaving() || m.ending() {
 			continue
 		}
 		had := m.node.Marks
@@ -169,7 +169,7 @@ func (p *pool) markNodes() {
 // orphanNodes lists drover's nodes whose machine is gone.
 func (r *round) orphanNodes() []string {
 	// A fleet with no group at all has not been found, which says nothing about its machines.
-	if r.Cluster.Unknown != nil || r.Options.NoWait || r.Options.only != nil || len(r.Fleet.Groups) == 0 {
+	if r.Cluster.Unknown != nil || r.Options.NoWait || r.Options.drainOnly || len(r.Fleet.Groups) == 0 {
 		return nil
 	}
 	live := make(map[string]bool, len(r.Fleet.Machines))
@@ -189,7 +189,7 @@ func (r *round) orphanNodes() []string {
 
 // explainLeftovers makes sure that a run which leaves its work undone never ends as a success.
 func (r *round) explainLeftovers() {
-	if r.Run.Halted || len(r.decision.Stalls) > 0 || r.Options.only != nil || r.Options.NoWait || r.Options.Scope == Grow {
+	if r.Run.Halted || len(r.decision.Stalls) > 0 || r.Options.drainOnly || r.Options.NoWait || r.Options.Scope == Grow {
 		return
 	}
 	for _, p := range r.pools {

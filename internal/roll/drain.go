@@ -20,7 +20,7 @@ func (p *pool) drain(m *member, deadline time.Time) bool {
 	// A pod may be held only because an earlier one's successor does not work. That is for the
 	// successor's own deadline to show, and no reason to blame a budget or to override it.
 	lack, found := p.firstShortfall(m, time.Time{})
-	if found && (late || p.passed(lack.deadline)) && !p.awaitShortfall(m, lack) {
+	if found && !m.ending() && (late || p.passed(lack.deadline)) && !p.awaitShortfall(m, lack) {
 		return false
 	}
 	var obstacle *heldError
@@ -44,7 +44,7 @@ func (p *pool) drain(m *member, deadline time.Time) bool {
 	// Pods that were deleted at the deadline get their grace period.
 	overridden = overridden && p.Options.Allows(forecast.BreakBudgets)
 	switch {
-	case obstacle.noRoom && !m.acted:
+	case obstacle.noRoom && !m.acted && !m.ending():
 		p.awaitRoom(m, obstacle, deadline)
 	case !late:
 		p.wait(m, Draining, obstacle.Error(), deadline)
@@ -86,7 +86,7 @@ func (p *pool) evict(m *member, pod Pod, deadline time.Time) *heldError {
 		return held
 	}
 	if pod.Ready {
-		if err := p.reserveRoom(m, pod, deadline); err != nil {
+		if err := p.reserveRoom(m, pod); err != nil {
 			held = p.held(pod, forecast.PendingPods, err.Error())
 			held.noRoom = true
 			return held
@@ -130,7 +130,7 @@ func (p *pool) mayOverrideBudget(m *member, pod Pod, late bool) bool {
 // nextToGo lists the ordinary pods or, once those are gone, the critical ones that they may depend on.
 func (p *pool) nextToGo(m *member) []Pod {
 	pods := m.node.Pods
-	if m.node.Marks.Vacating && p.Options.only == nil {
+	if m.node.Marks.Vacating {
 		pods = m.displaced
 	}
 	pods = slices.DeleteFunc(slices.Clone(pods), func(pod Pod) bool {
@@ -171,7 +171,7 @@ func (p *pool) awaitRoom(m *member, obstacle *heldError, deadline time.Time) {
 func (p *pool) stopDrain(m *member, cause string, blameNodes bool) {
 	replacing := m.outdated && m.Marks.Surplus != target.Unwanted
 	switch {
-	case p.Options.only != nil:
+	case p.Options.drainOnly:
 	case replacing && blameNodes && p.changing():
 		p.fail(nil, cause)
 	case !replacing:

@@ -29,10 +29,10 @@ func (r *round) held(pod Pod, harm forecast.Harm, text string) *heldError {
 func (p *pool) mayEvict(m *member, pod Pod, deadline time.Time) *heldError {
 	hold := func(format string) *heldError { return &heldError{text: fmt.Sprintf(format, pod)} }
 	switch {
-	case pod.Kind == forecast.Bare && !p.Options.Allows(forecast.BarePods):
-		return p.held(pod, forecast.BarePods, fmt.Sprintf("pod %s has no controller to recreate it", pod))
-	case p.lastChance(pod, deadline):
+	case p.lastChance(m, pod):
 		return nil
+	case pod.Kind == forecast.Bare && !p.Options.Allows(forecast.BarePods) && !m.ending():
+		return p.held(pod, forecast.BarePods, fmt.Sprintf("pod %s has no controller to recreate it", pod))
 	case pod.Kind == forecast.FinalTask && !p.Options.Allows(forecast.FailJobs):
 		return p.held(pod, forecast.FailJobs, fmt.Sprintf("pod %s is still running, and %s cannot retry it", pod, pod.Owner))
 	case !pod.Ready || pod.Kind != forecast.Replica:

@@ -6,10 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/drover-project/drover/internal/forecast"
-	"github.com/drover-project/drover/internal/target"
 )
 
 // Prediction is what a run would do to the workloads.
@@ -170,13 +168,11 @@ func (r *round) currentRoom() *forecast.Room {
 }
 
 // reserveRoom books a place for a pod's successor, or says why there is none.
-func (p *pool) reserveRoom(m *member, pod Pod, deadline time.Time) error {
+func (p *pool) reserveRoom(m *member, pod Pod) error {
 	// A machine that is not replaced beforehand is itself the room, once it is back.
 	returns := m.leaving() && !m.surplus()
-	// A Drain cannot tell what the groups may add.
-	unknown := p.Options.only != nil && !p.Options.only.Inevitable || p.Cluster.Partial || p.Options.only == nil && p.hasOtherNodeSources()
-	accepted := p.acceptsPending(m) || p.lastChance(pod, deadline)
-	if returns || unknown || accepted || pod.Kind == forecast.Bare || p.group.Role != target.Worker && p.group.Role != "" {
+	accepted := p.acceptsPending(m) || p.lastChance(m, pod) || pod.Kind == forecast.Bare
+	if returns || accepted || p.control() || p.Cluster.Partial || p.hasOtherNodeSources() {
 		return nil
 	}
 	return p.currentRoom().Reserve(&pod.Pod)

@@ -84,7 +84,7 @@ func (p *pool) preview() Outlook {
 				o.Vacate = append(o.Vacate, fate)
 			}
 			marked := m.Marks != target.Marks{} || m.node.Marks.Outdated || m.node.Marks.Protected || m.node.Marks.Cordoned()
-			o.Unfinished = o.Unfinished || marked && p.mayReplace()
+			o.Unfinished = o.Unfinished || marked && p.mayReplace() && !m.ending()
 			continue
 		}
 		if p.isRepair(m) {

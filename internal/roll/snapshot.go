@@ -111,8 +111,8 @@ type Options struct {
 	// Planned are the nodes that the plan said would go. A shrinking pool loses these first.
 	Planned map[string]bool
 
-	// only is set if the run does nothing but this one drain.
-	only *Drain
+	// drainOnly is set for a Drain.
+	drainOnly bool
 }
 
 // Allows reports whether the operator has accepted a kind of harm.

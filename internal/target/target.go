@@ -100,6 +100,9 @@ type Needs struct {
 	IgnoreAdvice bool
 	// Former has, by pool, the labels and taints that it has had and has no more, as in boot.Traits.
 	Former map[string][]string
+	// TraitsHeld are the pools whose labels and taints a cloud must not change now, since it would
+	// do so on every node at once.
+	TraitsHeld []string
 	// Destroy is set, and nothing else is, if the graph is only to be destroyed.
 	Destroy bool
 }

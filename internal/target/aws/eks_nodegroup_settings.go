@@ -77,10 +77,14 @@ func (l *layout) addNodegroupSettings(name string) {
 				return when(state.empty, "make it anew, with new machines, since it is "+string(state.Status), func(ctx context.Context) error { return l.deleteNodegroup(ctx, *state.NodegroupName) })
 			}
 			s := l.nodegroupSettingsOf(name)
+			former := l.needs.Former[name]
+			if slices.Contains(l.needs.TraitsHeld, name) {
+				s.labels, s.taints, former = nil, nil, nil
+			}
 			hint := func(key string) bool {
 				return strings.HasPrefix(key, autoscaler+"node-template/label/") || strings.HasPrefix(key, autoscaler+"node-template/taint/")
 			}
-			return slices.Concat(l.nodegroupFixes(state.Nodegroup, s, l.needs.Former[name]), l.eksTagFixes(state.NodegroupArn, s.tags, state.Tags), l.groupTagFixes(state.group, l.autoscalerHints(name), hint))
+			return slices.Concat(l.nodegroupFixes(state.Nodegroup, s, former), l.eksTagFixes(state.NodegroupArn, s.tags, state.Tags), l.groupTagFixes(state.group, l.autoscalerHints(name), hint))
 		},
 	}, l.cluster)
 }

@@ -1,0 +1,94 @@
+package kube
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/drover-project/drover/internal/roll"
+)
+
+// endsAnnotation has the time at which the cloud ends a node's machine.
+const endsAnnotation = "drover/ends"
+
+// Ends is when the cloud ends a node's machine, or zero.
+func Ends(n *corev1.Node) time.Time {
+	at, _ := time.Parse(time.RFC3339, n.Annotations[endsAnnotation]) // absent on most
+	return at
+}
+
+// OwnNode is the cluster as a kubelet's credentials show it: one node, and its pods. Those may
+// not watch it. It implements the part of roll.Kubernetes that a roll.Drain uses.
+type OwnNode struct {
+	roll.Kubernetes
+	Client kubernetes.Interface
+	Name   string
+}
+
+// AnnounceEnd cordons the node, and tells the control plane's agents when its machine ends.
+func (o OwnNode) AnnounceEnd(ctx context.Context, at time.Time) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	patch := fmt.Appendf(nil, `{"metadata": {"labels": {%q: "true"}, "annotations": {%q: %q}}, "spec": {"unschedulable": true}}`,
+		corev1.LabelNodeExcludeBalancers, endsAnnotation, at.UTC().Format(time.RFC3339))
+	_, err := o.Client.CoreV1().Nodes().Patch(ctx, o.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: fieldManager})
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
+}
+
+// State implements roll.Kubernetes.
+func (o OwnNode) State() roll.Cluster {
+	ctx, cancel := context.WithTimeout(context.Background(), requestTimeout)
+	defer cancel()
+	n, err := o.Client.CoreV1().Nodes().Get(ctx, o.Name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return roll.Cluster{Partial: true}
+	}
+	if err != nil {
+		return roll.Cluster{Unknown: err}
+	}
+	pods, err := o.Client.CoreV1().Pods("").List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=" + o.Name})
+	if err != nil {
+		return roll.Cluster{Unknown: err}
+	}
+	view := View{objects: newObjects()}
+	view.objects.seeNode(n, false)
+	for i := range pods.Items {
+		view.objects.seePod(&pods.Items[i], false)
+	}
+	state := view.State()
+	state.Partial = true
+	return state
+}
+
+// MarkNode implements roll.Kubernetes.
+func (o OwnNode) MarkNode(ctx context.Context, name string, wanted roll.NodeMarks) error {
+	n, err := o.Client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	_, err = EditNode(ctx, o.Client, n, func(n *corev1.Node) {
+		// A kubelet may not change its taints.
+		taints := n.Spec.Taints
+		n.Spec.Taints = nil
+		setMarks(n, wanted)
+		n.Spec.Taints = taints
+	})
+	return err
+}
+
+// Evict implements roll.Kubernetes. A kubelet's deletion would ignore the budget, so it never forces.
+func (o OwnNode) Evict(ctx context.Context, pod roll.Pod, _ bool) error {
+	return evict(ctx, o.Client, pod, false)
+}

@@ -1,0 +1,100 @@
+package roll
+
+import (
+	"context"
+	"time"
+
+	"github.com/drover-project/drover/internal/sleep"
+	"github.com/drover-project/drover/internal/spec"
+	"github.com/drover-project/drover/internal/target"
+)
+
+// Drain empties nodes by the rules of a roll, for a caller that ends their machines itself or
+// knows that the cloud will. It leaves them cordoned, and MarkNode with no marks undoes that.
+type Drain struct {
+	Kubernetes Kubernetes
+	// Nodes is asked in every round, so that drains which overlap count each other's evictions.
+	Nodes   func() []string
+	Timeout time.Duration
+	// Clock and Sleep are as in Loop. With no Clock, the cluster is polled.
+	Clock Clock
+	Sleep func(ctx context.Context, duration time.Duration)
+}
+
+// drainPool is the one pool of a Drain.
+const drainPool = "drain"
+
+// Run returns nil once the nodes' pods are gone, and ready elsewhere.
+func (d Drain) Run(ctx context.Context) error {
+	loop := Loop{
+		Fleet: drainFleet{nodes: d.Nodes}, Kubernetes: d.Kubernetes, Ledger: drainLedger{timeout: d.Timeout}, Hooks: NoHooks{},
+		Clock: d.Clock, Sleep: d.Sleep, Options: Options{drainOnly: true}, Parallel: 1,
+	}
+	if d.Clock == nil {
+		loop.Clock = pollingClock{}
+	}
+	return loop.Run(ctx)
+}
+
+// drainOnly is the whole decision of a Drain.
+func (p *pool) drainOnly() {
+	const longestOutage = 2 * time.Minute
+	for _, m := range p.members {
+		switch {
+		case p.Cluster.Unknown != nil && p.passed(p.since(spell{kind: blind}).Add(longestOutage)):
+			p.stall(m, p.Cluster.Unknown)
+		case p.Cluster.Unknown != nil:
+			p.busy = true
+		case !m.joined:
+		case !m.node.Marks.Closed:
+			p.act(m, p.closing(m, NodeMarks{Closed: true}))
+		default:
+			takeSteps(m, p.since(spell{vacating, m.ID}).Add(p.Roll.DrainTimeout), p.cordon, p.drain, p.settle)
+		}
+	}
+}
+
+// ending is true of a machine that the cloud will end whatever drover does.
+func (m *member) ending() bool { return !m.node.Ends.IsZero() }
+
+// lastChance is true once a pod on such a machine must go, to get its grace period. Only its
+// budget holds it then.
+func (p *pool) lastChance(m *member, pod Pod) bool {
+	const margin = 15 * time.Second
+	return m.ending() && p.passed(m.node.Ends.Add(-pod.Grace-margin))
+}
+
+// drainFleet has a machine for each node. A Drain makes no other call of it.
+type drainFleet struct {
+	target.Machines
+	nodes func() []string
+}
+
+func (f drainFleet) Observe(context.Context) (inventory target.Inventory, _ error) {
+	for _, name := range f.nodes() {
+		inventory.Machines = append(inventory.Machines, target.Machine{ID: name, Node: name, Group: drainPool, State: target.Running})
+	}
+	return inventory, nil
+}
+
+// drainLedger has the one pool. A Drain records nothing.
+type drainLedger struct {
+	Ledger
+	timeout time.Duration
+}
+
+func (l drainLedger) Pools() []Pool {
+	settings := spec.Roll{JoinTimeout: min(spec.DefaultRoll.JoinTimeout, l.timeout), DrainTimeout: l.timeout}
+	return []Pool{{Name: drainPool, Roll: settings}}
+}
+
+func (drainLedger) Paused(context.Context) (bool, error) { return false, nil }
+
+// pollingClock is for a caller that cannot watch the cluster, or shares its watch.
+type pollingClock struct{}
+
+func (pollingClock) Now() time.Time { return time.Now() }
+
+func (pollingClock) Wait(ctx context.Context, until time.Time, _ target.Inventory) {
+	sleep.For(ctx, min(time.Second, time.Until(until)))
+}
