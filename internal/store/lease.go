@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/user"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"github.com/drover-project/drover/internal/process"
@@ -76,28 +76,27 @@ func vacancy(ctx context.Context, from Reader) (Version, error) {
 // Lock takes the lease and renews it until release is called. The returned context ends with
 // ErrLeaseLost if the lease is taken away or cannot be renewed: use it for every write.
 func Lock(ctx context.Context, backend Backend, command string) (held context.Context, release func(), err error) {
-	l := lease{backend: backend, holder: ThisProcess(command)}
-	for {
-		if l.version, err = vacancy(ctx, backend); err != nil {
-			return nil, nil, err
-		}
-		if err = l.renew(ctx); err == nil {
-			break
-		} else if !errors.Is(err, ErrConflict) {
-			return nil, nil, err
-		}
+	return lockByClock(ctx, backend, command, time.Now)
+}
+
+func lockByClock(ctx context.Context, backend Backend, command string, wallClock func() time.Time) (context.Context, func(), error) {
+	l := lease{backend: backend, holder: ThisProcess(command), wallClock: wallClock}
+	err := l.acquire(ctx)
+	if err != nil {
+		return nil, nil, err
 	}
 
-	held, lose := context.WithCancelCause(ctx)
-	stop, stopped := make(chan struct{}), make(chan struct{})
-	go func() {
-		defer close(stopped)
-		l.keep(context.WithoutCancel(ctx), stop, lose)
-	}()
+	held := &heldContext{wallClock: wallClock, backend: backend, token: l.holder.Token}
+	held.Context, held.lose = context.WithCancelCause(ctx)
+	held.renewedUntil(l.holder.Expires)
+	stop := make(chan struct{})
+	var keeping sync.WaitGroup
+	keeping.Go(func() { l.keep(context.WithoutCancel(ctx), stop, held) })
+	go held.watchClock()
 	return held, func() {
 		close(stop)
-		<-stopped
-		lose(nil)
+		keeping.Wait()
+		held.lose(nil)
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), renewEvery)
 		defer cancel()
 		// If this fails, the lease runs out by itself.
@@ -106,20 +105,28 @@ func Lock(ctx context.Context, backend Backend, command string) (held context.Co
 }
 
 type lease struct {
-	backend Backend
-	holder  Holder
-	version Version
+	backend   Backend
+	holder    Holder
+	version   Version
+	wallClock func() time.Time
 }
 
-func (l *lease) keep(ctx context.Context, stop <-chan struct{}, lose context.CancelCauseFunc) {
-	var failure atomic.Pointer[error]
-	overdue := time.AfterFunc(leaseTerm-leaseMargin, func() {
-		cause := errors.New("this machine was asleep, or the store did not answer")
-		if last := failure.Load(); last != nil {
-			cause = *last
+func (l *lease) acquire(ctx context.Context) (err error) {
+	for {
+		l.version, err = vacancy(ctx, l.backend)
+		if err != nil {
+			return err
 		}
-		lose(fmt.Errorf("%w: it could not be renewed for %s: %w; mend that, and run the same command again", ErrLeaseLost, leaseTerm-leaseMargin, cause))
-	})
+		err = l.renew(ctx)
+		if !errors.Is(err, ErrConflict) {
+			return err
+		}
+	}
+}
+
+func (l *lease) keep(ctx context.Context, stop <-chan struct{}, held *heldContext) {
+	// The wall clock alone would not do, since it can be set back.
+	overdue := time.AfterFunc(leaseTerm-leaseMargin, func() { held.lose(held.overdueError()) })
 	defer overdue.Stop()
 	ticker := time.NewTicker(renewEvery)
 	defer ticker.Stop()
@@ -129,25 +136,30 @@ func (l *lease) keep(ctx context.Context, stop <-chan struct{}, lose context.Can
 			return
 		case <-ticker.C:
 		}
-		switch err := l.renew(ctx); {
-		case err == nil:
-			failure.Store(nil)
+		err := l.renew(ctx)
+		if err == nil {
+			held.renewedUntil(l.holder.Expires)
 			overdue.Reset(time.Until(l.holder.Expires) - leaseMargin)
-		case errors.Is(err, ErrConflict):
-			if err := l.recognise(ctx); err != nil {
-				lose(fmt.Errorf("%w: %w; see `drover status`, and then run the same command again", ErrLeaseLost, err))
-				return
-			}
-		default:
-			failure.Store(&err)
+			continue
 		}
+		if !errors.Is(err, ErrConflict) {
+			held.failure.Store(new(err))
+			continue
+		}
+		// A renewal may have been stored although its answer was lost.
+		version, err := ownLease(ctx, l.backend, l.holder.Token)
+		if err != nil {
+			held.lose(err)
+			return
+		}
+		l.version = version
 	}
 }
 
 func (l *lease) renew(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, renewEvery)
 	defer cancel()
-	l.holder.Expires = time.Now().Add(leaseTerm)
+	l.holder.Expires = l.wallClock().Add(leaseTerm)
 	version, err := Write(ctx, l.backend, leaseKey, l.holder, l.version)
 	if err == nil {
 		l.version = version
@@ -155,19 +167,18 @@ func (l *lease) renew(ctx context.Context) error {
 	return err
 }
 
-// recognise recovers from a renewal that was stored although its answer was lost.
-func (l *lease) recognise(ctx context.Context) error {
-	holder, version, err := Read[Holder](ctx, l.backend, leaseKey)
+// ownLease returns the version of the stored lease, or ErrLeaseLost unless it has that token.
+func ownLease(ctx context.Context, from Reader, token string) (Version, error) {
+	holder, version, err := Read[Holder](ctx, from, leaseKey)
 	switch {
 	case errors.Is(err, ErrNotFound):
-		return errors.New("someone else has removed it")
-	case err != nil:
-		return err
-	case holder.Token != l.holder.Token:
-		return fmt.Errorf("it was taken by %s", holder)
+		err = errors.New("someone else has removed it")
+	case err == nil && holder.Token == token:
+		return version, nil
+	case err == nil:
+		err = fmt.Errorf("it was taken by %s", holder)
 	}
-	l.version = version
-	return nil
+	return "", fmt.Errorf("%w: %w; see `drover status`, and then run the same command again", ErrLeaseLost, err)
 }
 
 // Blame replaces an error with the loss of the lease, if that is what cut the work short.

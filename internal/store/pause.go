@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"errors"
+	"time"
 )
 
 // Pause asks whoever is rolling the cluster to stop. It needs no lease, since the roll holds that.
@@ -21,6 +22,10 @@ func PausedBy(ctx context.Context, from Reader) (*Holder, error) {
 	holder, _, err := Read[Holder](ctx, from, pauseKey)
 	if errors.Is(err, ErrNotFound) {
 		return nil, nil
+	}
+	if errors.Is(err, ErrDamaged) {
+		// Somebody asked for it, and `resume` removes it like any other.
+		return &Holder{User: "unknown", Host: "unknown", Command: "pause", Since: time.Now()}, nil
 	}
 	return &holder, err
 }

@@ -181,6 +181,10 @@ func (b *bucket) List(ctx context.Context, prefix string) ([]string, error) {
 
 // forget empties the store. The bucket and its key go too, unless they hold a last backup.
 func (b *bucket) forget(ctx context.Context, keyInUse bool) error {
+	err := store.CheckErasable(ctx, b)
+	if err != nil {
+		return err
+	}
 	keys, err := b.List(ctx, "")
 	if err != nil {
 		return err

@@ -130,7 +130,11 @@ func checkFree(port uint16) error {
 }
 
 // Forget renames the store first, so that it is either whole or gone.
-func (t *localTarget) Forget(context.Context) error {
+func (t *localTarget) Forget(ctx context.Context) error {
+	err := store.CheckErasable(ctx, t.Store())
+	if err != nil {
+		return err
+	}
 	trash := filepath.Join(t.dir, "trash")
 	if err := os.RemoveAll(trash); err != nil {
 		return err

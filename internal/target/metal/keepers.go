@@ -208,6 +208,10 @@ func (t *Target) erase(ctx context.Context, server *server, replica string) erro
 
 // Forget implements target.Target.
 func (t *Target) Forget(ctx context.Context) error {
+	err := store.CheckErasable(ctx, t.Store())
+	if err != nil {
+		return err
+	}
 	document, err := t.store.Read(ctx)
 	if err != nil {
 		return err

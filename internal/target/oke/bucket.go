@@ -147,6 +147,10 @@ func (b *bucket) List(ctx context.Context, prefix string) ([]string, error) {
 
 // forget takes the record away late, so that nothing is built on what is left, and the lease last.
 func (b *bucket) forget(ctx context.Context) error {
+	err := store.CheckErasable(ctx, b)
+	if err != nil {
+		return err
+	}
 	keys, err := b.List(ctx, "")
 	turn := func(key string) int {
 		switch {

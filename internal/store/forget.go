@@ -1,0 +1,30 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+)
+
+// CheckErasable refuses a store that has the record of a cluster which `down` has not begun on.
+// Every target calls it before it erases a store, since the keys and snapshots cannot be made again.
+func CheckErasable(ctx context.Context, backend Backend) error {
+	err := context.Cause(ctx)
+	if err != nil {
+		return err
+	}
+	type record struct {
+		ID       string `json:"id"`
+		Deleting bool   `json:"deleting"`
+	}
+	found, _, err := Read[record](ctx, backend, RecordKey)
+	switch {
+	case errors.Is(err, ErrNotFound):
+		return nil
+	case err != nil:
+		return err
+	case !found.Deleting:
+		return fmt.Errorf("the store at %s was not erased: it holds a cluster (id %s) that is not being destroyed", backend.Location(), found.ID)
+	}
+	return nil
+}
