@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -55,10 +57,11 @@ func restartPod(ctx context.Context, pod string) error {
 // checkPod fails once a static pod has been restarted twice, with the end of its log.
 func checkPod(pod string) error {
 	logs, _ := filepath.Glob("/var/log/pods/kube-system_" + pod + "-*/" + pod + "/*.log")
-	if len(logs) == 0 || filepath.Base(slices.Max(logs)) < "2.log" {
+	oldest, restarts := restartsOf(logs)
+	if restarts < 2 {
 		return nil
 	}
-	text, _ := os.ReadFile(slices.Min(logs))
+	text, _ := os.ReadFile(oldest)
 	var lines []string
 	for line := range strings.Lines(string(text)) {
 		// Each starts with a time, a stream and a flag.
@@ -67,6 +70,23 @@ func checkPod(pod string) error {
 		}
 	}
 	return errors.New(pod + " keeps stopping\n" + strings.Join(lines[max(0, len(lines)-8):], ""))
+}
+
+// restartsOf reads the names of a container's logs, which the kubelet numbers by restart. It also
+// returns the oldest, which is complete.
+func restartsOf(logs []string) (oldest string, restarts int) {
+	lowest := math.MaxInt
+	for _, path := range logs {
+		number, err := strconv.Atoi(strings.TrimSuffix(filepath.Base(path), ".log"))
+		if err != nil {
+			continue
+		}
+		if number < lowest {
+			oldest, lowest = path, number
+		}
+		restarts = max(restarts, number)
+	}
+	return oldest, restarts
 }
 
 // awaitMirrorPods waits until the API shows this machine's static pods, by which its health is
