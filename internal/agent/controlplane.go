@@ -20,6 +20,7 @@ import (
 	"github.com/drover-project/drover/internal/etcd"
 	"github.com/drover-project/drover/internal/join"
 	"github.com/drover-project/drover/internal/kube"
+	"github.com/drover-project/drover/internal/people"
 	"github.com/drover-project/drover/internal/pki"
 	"github.com/drover-project/drover/internal/system"
 )
@@ -122,8 +123,17 @@ func (a *agent) applySystem(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	client, err := kube.Connect(config)
+	if err != nil {
+		return err
+	}
 	err = persist(ctx, "system workloads to be created", func() error {
 		settings, err := a.readSettings(ctx)
+		if err != nil {
+			return err
+		}
+		loadKeys := func() (pki.Keys, error) { return pki.Load(ctx, a.platform.Store()) }
+		err = people.SetUpAdmins(ctx, client.RbacV1().ClusterRoleBindings(), loadKeys)
 		if err != nil {
 			return err
 		}

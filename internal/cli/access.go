@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -12,18 +13,20 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
+	"github.com/drover-project/drover/internal/cluster"
 	"github.com/drover-project/drover/internal/target"
 )
 
 func (a *app) kubeconfigCommand() *cobra.Command {
-	var merge bool
+	var merge, revoke bool
 	var life time.Duration
 	var server string
 	cmd := &cobra.Command{
 		Use: "kubeconfig", Short: "Print an administrator's kubeconfig", Args: cobra.NoArgs,
-		Long: "Print a kubeconfig with new administrator's credentials. They are short-lived,\nbecause a certificate cannot be revoked.",
+		Long: "Print a kubeconfig with new administrator's credentials. They are short-lived,\nbecause one certificate cannot be revoked. --revoke shuts out all of them.",
 	}
 	cmd.Flags().BoolVar(&merge, "merge", false, "add it to your own kubeconfig, and switch to it")
+	cmd.Flags().BoolVar(&revoke, "revoke", false, "first shut out every administrator's kubeconfig issued so far")
 	cmd.Flags().DurationVar(&life, "ttl", 24*time.Hour, "how long the credentials last")
 	cmd.Flags().StringVar(&server, "server", "", "reach the API at this `URL`, such as that of drover tunnel")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -33,6 +36,12 @@ func (a *app) kubeconfigCommand() *cobra.Command {
 		c, err := a.cluster()
 		if err != nil {
 			return err
+		}
+		if revoke {
+			err = a.revokeKubeconfigs(cmd.Context(), c)
+			if err != nil {
+				return err
+			}
 		}
 		config, err := c.Kubeconfig(cmd.Context(), life, server)
 		if err != nil {
@@ -48,6 +57,18 @@ func (a *app) kubeconfigCommand() *cobra.Command {
 		return err
 	}
 	return cmd
+}
+
+func (a *app) revokeKubeconfigs(ctx context.Context, c *cluster.Cluster) error {
+	err := a.ask(ctx, "Every administrator's kubeconfig of "+c.File.Name+" will stop working. Go ahead?")
+	if err != nil {
+		return err
+	}
+	err = c.RevokeKubeconfigs(ctx)
+	if err == nil {
+		fmt.Fprintln(os.Stderr, "Earlier kubeconfigs are shut out. Each administrator needs a new one.")
+	}
+	return err
 }
 
 func mergeKubeconfig(issued clientcmdapi.Config) error {

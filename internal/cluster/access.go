@@ -12,6 +12,7 @@ import (
 	clientcmd "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/drover-project/drover/internal/kube"
+	"github.com/drover-project/drover/internal/people"
 	"github.com/drover-project/drover/internal/pki"
 	"github.com/drover-project/drover/internal/sleep"
 	"github.com/drover-project/drover/internal/store"
@@ -36,7 +37,7 @@ func (s *session) kubeconfig(life time.Duration, server string) (clientcmd.Confi
 	if me, err := user.Current(); err == nil {
 		name += ":" + me.Username
 	}
-	pair, err := s.keys.Kubernetes.Issue(pki.Leaf{Name: name, Groups: []string{kube.AdminGroup}, Life: life})
+	pair, err := s.keys.Kubernetes.Issue(pki.Leaf{Name: name, Groups: []string{people.AdminGroup(s.keys)}, Life: life})
 	credentials := clientcmd.AuthInfo{ClientCertificateData: []byte(pair.Certificate), ClientKeyData: []byte(pair.Key)}
 	config := kube.Kubeconfig("drover-"+s.record.Name, cmp.Or(server, s.publicServer()), s.keys.Kubernetes.Certificate, credentials)
 	if server != "" {

@@ -2,8 +2,10 @@ package cluster
 
 import (
 	"context"
+	"slices"
 	"time"
 
+	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/people"
 )
 
@@ -15,6 +17,12 @@ func (c *Cluster) Grant(ctx context.Context, request people.Request, life time.D
 	s, err := c.open(ctx)
 	if err != nil {
 		return people.Grant{}, err
+	}
+	// A person asks for the administrators' group by its first name, whatever has been revoked since.
+	request.Groups = slices.Clone(request.Groups)
+	i := slices.Index(request.Groups, kube.AdminGroup)
+	if i >= 0 {
+		request.Groups[i] = people.AdminGroup(s.keys)
 	}
 	return request.Sign(s.record.Name, s.publicServer(), s.keys.Kubernetes, life)
 }

@@ -10,8 +10,6 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
-
-	"github.com/drover-project/drover/internal/kube"
 )
 
 const (
@@ -30,7 +28,7 @@ type Identity struct {
 // AdminGroups returns those of the groups that make the person an administrator.
 func (id Identity) AdminGroups() []string {
 	return slices.DeleteFunc(slices.Clone(id.Groups), func(group string) bool {
-		return group != kube.AdminGroup && group != "kubeadm:cluster-admins"
+		return !isAdminGroup(group) && group != "kubeadm:cluster-admins"
 	})
 }
 

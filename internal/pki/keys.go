@@ -30,6 +30,9 @@ type Keys struct {
 	SSH string `json:"ssh"`
 	// Encryption protects Secrets in etcd.
 	Encryption EncryptionKeys `json:"encryption"`
+	// AdminGroup is set once administrators' certificates have been revoked, and is the group of later
+	// ones. It is kept with the authority that signs them, and so is in a backup file.
+	AdminGroup string `json:"adminGroup,omitempty"`
 	EtcdKeys
 }
 

@@ -1,4 +1,5 @@
 # A node may renew the client certificate that it already holds. Nothing here grants a first one.
+# people.SetUpAdmins takes a cluster without this binding for a new one.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
@@ -11,20 +12,6 @@ subjects:
   - apiGroup: rbac.authorization.k8s.io
     kind: Group
     name: system:nodes
----
-# The group of the certificates that `drover kubeconfig` issues.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: drover:admins
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: cluster-admin
-subjects:
-  - apiGroup: rbac.authorization.k8s.io
-    kind: Group
-    name: drover:admins
 ---
 # For logs, exec and port-forward. kubeadm makes this binding in a phase that drover skips.
 apiVersion: rbac.authorization.k8s.io/v1
