@@ -87,7 +87,7 @@ func writeStream(dir, path string, write func(io.Writer) error) error {
 
 // snapshotIfDue goes by the store, so that the schedule survives a change of leader.
 func (a *agent) snapshotIfDue(ctx context.Context, interval time.Duration) error {
-	snapshots, err := backup.List(ctx, a.platform.Store())
+	snapshots, _, err := backup.List(ctx, a.platform.Store())
 	if err != nil || interval == 0 {
 		return err
 	}

@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"strings"
 
 	"github.com/drover-project/drover/internal/pki"
 	"github.com/drover-project/drover/internal/store"
@@ -41,12 +42,14 @@ type Archive struct {
 // Write copies the snapshot out of the store. The file appears only once it is whole and has
 // been read back.
 func (a Archive) Write(ctx context.Context, from store.Reader, path string) error {
-	a.Format, a.path = ArchiveFormat, path+".partial"
-	defer os.Remove(a.path)
-	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.RemoveAll(a.path)); err != nil {
+	file, err := createPartial(path)
+	if err != nil {
 		return err
 	}
-	if err := a.write(ctx, from); err != nil {
+	a.Format, a.path = ArchiveFormat, file.Name()
+	defer os.Remove(a.path)
+	err = errors.Join(a.write(ctx, from, file), file.Close())
+	if err != nil {
 		return fmt.Errorf("writing %s: %w", path, err)
 	}
 	if _, err := OpenArchive(a.path); err != nil {
@@ -55,7 +58,25 @@ func (a Archive) Write(ctx context.Context, from store.Reader, path string) erro
 	return os.Rename(a.path, path)
 }
 
-func (a Archive) write(ctx context.Context, from store.Reader) error {
+// createPartial makes a file with a name of its own, so that no run can rename another's into
+// place. It first removes those that killed runs left.
+func createPartial(path string) (*os.File, error) {
+	dir, partial := filepath.Dir(path), filepath.Base(path)+".partial"
+	err := os.MkdirAll(dir, 0o700)
+	if err != nil {
+		return nil, err
+	}
+	entries, _ := os.ReadDir(dir) // a folder may allow writing and no listing
+	for _, entry := range entries {
+		suffix, found := strings.CutPrefix(entry.Name(), partial)
+		if found && strings.Trim(suffix, "0123456789") == "" {
+			_ = os.Remove(filepath.Join(dir, entry.Name()))
+		}
+	}
+	return os.CreateTemp(dir, partial+"*")
+}
+
+func (a Archive) write(ctx context.Context, from store.Reader, file *os.File) error {
 	header, err := json.MarshalIndent(a, "", "  ")
 	if err != nil {
 		return err
@@ -65,11 +86,6 @@ func (a Archive) write(ctx context.Context, from store.Reader) error {
 	if err := a.copySealed(ctx, from, func(r io.Reader) (err error) { size, err = io.Copy(io.Discard, r); return err }); err != nil {
 		return err
 	}
-	file, err := os.OpenFile(a.path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
 	out := tar.NewWriter(file)
 	begin := func(name string, size int64) error {
 		return out.WriteHeader(&tar.Header{Name: name, Size: size, Mode: 0o600, ModTime: a.Snapshot.Taken})
@@ -136,6 +152,13 @@ func (a Archive) Import(ctx context.Context, to store.Backend, scratch string) e
 	})
 	if err != nil {
 		return err
+	}
+	// An upload need not replace what is there, which may be a damaged copy.
+	if a.Snapshot.Read(ctx, to, a.Keys.Snapshots, io.Discard) != nil {
+		err = to.Delete(ctx, a.Snapshot.dataKey(), store.Always)
+		if err != nil {
+			return err
+		}
 	}
 	return a.Snapshot.put(ctx, to, a.Keys.Snapshots, scratch)
 }

@@ -9,8 +9,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"slices"
-	"strings"
 	"time"
 
 	"filippo.io/age"
@@ -54,10 +52,14 @@ type Snapshot struct {
 func (s Snapshot) dataKey() string { return prefix + s.Name + dataSuffix }
 func (s Snapshot) noteKey() string { return prefix + s.Name + noteSuffix }
 
+func (s Snapshot) storedName() string {
+	return s.Taken.UTC().Format("20060102-150405.000") + "-" + string(s.Reason)
+}
+
 // Save encrypts the database at path into the store, and checks that it reads back. key is an
 // age identity. It fills in the snapshot's name, size and checksum.
 func Save(ctx context.Context, to store.Backend, key, path string, s Snapshot) (Snapshot, error) {
-	s.Name = s.Taken.UTC().Format("20060102-150405.000") + "-" + string(s.Reason)
+	s.Name = s.storedName()
 	sealed := path + dataSuffix
 	defer os.Remove(sealed)
 	var err error
@@ -129,58 +131,4 @@ func (s Snapshot) unseal(sealed io.Reader, key string, to io.Writer) error {
 		return fmt.Errorf("snapshot %s cannot be read: %w", s.Name, err)
 	}
 	return nil
-}
-
-// Find reads one snapshot's description.
-func Find(ctx context.Context, from store.Reader, name string) (Snapshot, error) {
-	s, _, err := store.Read[Snapshot](ctx, from, Snapshot{Name: name}.noteKey())
-	return s, err
-}
-
-// List returns the snapshots, oldest first.
-func List(ctx context.Context, from store.Backend) ([]Snapshot, error) {
-	keys, err := from.List(ctx, prefix)
-	if err != nil {
-		return nil, err
-	}
-	snapshots := []Snapshot{}
-	for _, key := range keys {
-		if !strings.HasSuffix(key, noteSuffix) {
-			continue
-		}
-		if s, _, err := store.Read[Snapshot](ctx, from, key); err == nil {
-			snapshots = append(snapshots, s)
-		} else if !errors.Is(err, store.ErrNotFound) {
-			return nil, err
-		}
-	}
-	slices.SortFunc(snapshots, func(a, b Snapshot) int { return a.Taken.Compare(b.Taken) })
-	return snapshots, nil
-}
-
-// Prune keeps the newest snapshots of the same reason as latest.
-func Prune(ctx context.Context, in store.Backend, latest Snapshot, keep int) error {
-	snapshots, err := List(ctx, in)
-	if err != nil {
-		return err
-	}
-	kept := map[string]bool{}
-	for _, s := range slices.Backward(snapshots) {
-		if s.Reason == latest.Reason {
-			keep--
-		}
-		if keep >= 0 || s.Reason != latest.Reason || s.Name == latest.Name {
-			kept[s.dataKey()] = true
-		} else if err := in.Delete(ctx, s.noteKey(), store.Always); err != nil {
-			return err
-		}
-	}
-	// This also clears what an interrupted save left. A later name may be one that is under way.
-	keys, err := in.List(ctx, prefix)
-	for _, key := range keys {
-		if err == nil && strings.HasSuffix(key, "-"+string(latest.Reason)+dataSuffix) && !kept[key] && key < latest.dataKey() {
-			err = in.Delete(ctx, key, store.Always)
-		}
-	}
-	return err
 }

@@ -37,7 +37,7 @@ func (c *Cluster) Backup(ctx context.Context, path string) (backup.Snapshot, err
 	return snapshot, s.export(ctx, snapshot, path)
 }
 
-// Snapshots lists those in the store, oldest first.
+// Snapshots lists the good ones in the store, oldest first, and tells Progress of damaged ones.
 func (c *Cluster) Snapshots(ctx context.Context) ([]backup.Snapshot, error) {
 	if err := c.checkOwnPlane(); err != nil {
 		return nil, err
@@ -46,7 +46,18 @@ func (c *Cluster) Snapshots(ctx context.Context) ([]backup.Snapshot, error) {
 	if err != nil {
 		return nil, err
 	}
-	return backup.List(ctx, s.store)
+	snapshots, damaged, err := backup.List(ctx, s.store)
+	for _, warning := range damageWarnings(damaged) {
+		c.Progress.Note(warning)
+	}
+	return snapshots, err
+}
+
+func damageWarnings(damaged []backup.Damaged) (warnings []string) {
+	for _, snapshot := range damaged {
+		warnings = append(warnings, snapshot.Error())
+	}
+	return warnings
 }
 
 func (s *session) takeSnapshot(ctx context.Context, reason backup.Reason) (snapshot backup.Snapshot, err error) {
@@ -81,28 +92,28 @@ func (s *session) lastBackupPlace() string {
 	return filepath.Join(s.Home, "backups", s.lastBackupName())
 }
 
-// fetchKept copies a last backup out of the store, if from names one.
-func (c *Cluster) fetchKept(ctx context.Context, from string) (path string, err error) {
-	backend := c.Target.Store()
-	key, kept := strings.CutPrefix(from, backend.Location()+"/")
-	if _, err := os.Stat(from); err == nil || !kept {
-		return "", nil
+// keptKey returns the key of a last backup in the store, if from names one.
+func (c *Cluster) keptKey(from string) (key string, kept bool) {
+	_, err := os.Stat(from)
+	if err == nil {
+		return "", false
 	}
-	archive, err := backend.Open(ctx, key)
+	return strings.CutPrefix(from, c.Target.Store().Location()+"/")
+}
+
+// download copies an object out of the store.
+func (c *Cluster) download(ctx context.Context, key, path string) error {
+	object, err := c.Target.Store().Open(ctx, key)
 	if err != nil {
-		return "", fmt.Errorf("reading %s: %w", from, err)
+		return err
 	}
-	defer archive.Close()
-	if err := os.MkdirAll(c.Home, 0o700); err != nil {
-		return "", err
-	}
-	path = filepath.Join(c.Home, "download-"+c.File.Name)
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	defer object.Close()
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
-		return "", err
+		return err
 	}
-	_, err = io.Copy(file, archive)
-	return path, errors.Join(err, file.Close())
+	_, err = io.Copy(file, object)
+	return errors.Join(err, file.Close())
 }
 
 // keepLastBackup falls back on the newest stored snapshot only if etcd is down, and says so.
@@ -114,7 +125,7 @@ func (s *session) keepLastBackup(ctx context.Context) (note string, err error) {
 		if err != nil || slices.ContainsFunc(s.inspect(ctx, liveMachines(fleet, controlPlane, etcdPool)), alive) {
 			return "", takeErr
 		}
-		snapshots, err := backup.List(ctx, s.store)
+		snapshots, _, err := backup.List(ctx, s.store)
 		if err != nil || ctx.Err() != nil || len(snapshots) == 0 {
 			return "", errors.Join(takeErr, err)
 		}
@@ -125,10 +136,15 @@ func (s *session) keepLastBackup(ctx context.Context) (note string, err error) {
 	if _, onCloud := s.site.(target.Cloud); !onCloud {
 		return note, s.export(ctx, snapshot, place)
 	}
-	defer os.Remove(s.scratchPath())
-	if err := errors.Join(os.RemoveAll(s.scratchPath()), s.export(ctx, snapshot, s.scratchPath())); err != nil {
+	staged, remove, err := s.scratchFile()
+	if err != nil {
+		return "", err
+	}
+	defer remove()
+	err = s.export(ctx, snapshot, staged)
+	if err != nil {
 		return "", err
 	}
 	note += " That bucket and its key stay until you delete them."
-	return note, s.store.Upload(ctx, store.KeptPrefix+s.lastBackupName(), s.scratchPath())
+	return note, s.store.Upload(ctx, store.KeptPrefix+s.lastBackupName(), staged)
 }

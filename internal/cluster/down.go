@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 
@@ -44,11 +43,12 @@ func (c *Cluster) Down(ctx context.Context, options DownOptions, approve Approva
 		return "", err
 	}
 
-	ctx, release, err := store.Lock(ctx, backend, "down")
+	lock := &downLock{backend: backend, optional: options.NoBackup}
+	defer lock.release()
+	ctx, err = lock.acquire(ctx)
 	if err != nil {
 		return "", err
 	}
-	defer release()
 	defer func() { err = store.Blame(ctx, err) }()
 	d, err := c.planDown(ctx, options)
 	if err != nil {
@@ -69,12 +69,18 @@ func (c *Cluster) Down(ctx context.Context, options DownOptions, approve Approva
 		}
 	}
 	if d.recorded {
-		if err := d.save(ctx, func(r *Record) { r.Deleting = true }); err != nil {
+		err := d.save(ctx, func(r *Record) { r.Deleting = true })
+		if err != nil && !lock.tolerates(err) {
 			return kept, err
 		}
 	}
 	for i, resources := range d.resources {
 		if err := resources.Apply(ctx, c.reportChange); err != nil {
+			return kept, err
+		}
+		// There may be room for the lock now, and so for another run to take it.
+		ctx, err = lock.acquire(ctx)
+		if err != nil {
 			return kept, err
 		}
 		// The store is what a later run finds its way by, so it stays while anything else does.
@@ -87,10 +93,24 @@ func (c *Cluster) Down(ctx context.Context, options DownOptions, approve Approva
 		}
 		kept = strings.TrimSpace(strings.Join(append([]string{kept}, rest.Notes...), "\n"))
 	}
-	if err := os.RemoveAll(d.scratchPath()); err != nil {
+	c.removeAbandonedScratch()
+	err = lock.confirm(ctx)
+	if err != nil {
 		return kept, err
 	}
-	return kept, c.Target.Forget(ctx)
+	return kept, d.forget(ctx)
+}
+
+// forget erases the store. A target refuses that while there is a record that is not marked as
+// deleting, so one that is damaged, or could not be marked on a full disk, is deleted first.
+func (d *demolition) forget(ctx context.Context) error {
+	if d.recordVersion != "" && !d.record.Deleting {
+		err := d.store.Delete(ctx, store.RecordKey, d.recordVersion)
+		if err != nil {
+			return fmt.Errorf("deleting %s: %w", store.RecordKey, err)
+		}
+	}
+	return d.Target.Forget(ctx)
 }
 
 type demolition struct {
@@ -105,6 +125,10 @@ func (c *Cluster) planDown(ctx context.Context, options DownOptions) (d *demolit
 	d = &demolition{session: &session{Cluster: c, store: c.Target.Store()}, Plan: Plan{Cluster: c.File.Name, Changes: []resource.Change{}}}
 	var ids []string
 	d.record, d.recordVersion, err = readRecord(ctx, d.store)
+	if errors.Is(err, store.ErrDamaged) {
+		// If this fails, so does forget, and the next run tries again.
+		_, d.recordVersion, _ = d.store.Get(ctx, store.RecordKey)
+	}
 	if d.recorded = err == nil; d.recorded {
 		if err := c.checkTarget(d.record); err != nil {
 			return nil, err
@@ -120,14 +144,16 @@ func (c *Cluster) planDown(ctx context.Context, options DownOptions) (d *demolit
 
 	if d.recorded && !d.record.Deleting && !options.NoBackup {
 		// A cluster whose control plane never served has nothing to keep.
-		snapshots, err := backup.List(ctx, d.store)
+		snapshots, damaged, err := backup.List(ctx, d.store)
 		if err != nil {
 			return nil, err
 		}
 		d.site = c.Target.Open(d.record.Identity)
 		fleet, _ := d.site.Observe(ctx) // reported below
 		served := slices.ContainsFunc(liveMachines(fleet, controlPlane), func(m target.Machine) bool { return m.Boot.Done })
-		if d.backsUp = served || len(snapshots) > 0 || d.record.Pools[controlPlane].Good != ""; d.backsUp {
+		d.backsUp = served || len(snapshots)+len(damaged) > 0 || d.record.Pools[controlPlane].Good != ""
+		d.Warnings = append(d.Warnings, damageWarnings(damaged)...)
+		if d.backsUp {
 			d.Changes = append(d.Changes, resource.Change{Action: resource.Create, Kind: snapshotKind, Name: "last", Reason: "kept, with its keys, in " + d.lastBackupPlace()})
 		}
 	}

@@ -30,6 +30,8 @@ type restoration struct {
 	snapshot backup.Snapshot
 	// archive is set if the snapshot comes from a file.
 	archive *backup.Archive
+	// skipped are damaged snapshots, one of which may be newer than the one chosen.
+	skipped []backup.Damaged
 }
 
 // Restore gives the cluster a new control plane with the data of a snapshot, while its workers
@@ -42,13 +44,18 @@ func (c *Cluster) Restore(ctx context.Context, from, confirm string, approve App
 	if err := c.Target.Check(ctx); err != nil {
 		return err
 	}
-	fetched, err := c.fetchKept(ctx, from)
-	if fetched != "" {
-		defer os.Remove(fetched)
-		from = fetched
-	}
-	if err != nil {
-		return err
+	key, kept := c.keptKey(from)
+	if kept {
+		path, remove, err := c.scratchFile()
+		if err != nil {
+			return err
+		}
+		defer remove()
+		err = c.download(ctx, key, path)
+		if err != nil {
+			return fmt.Errorf("reading %s: %w", from, err)
+		}
+		from = path
 	}
 	source, err := c.findSnapshot(ctx, from)
 	if err != nil {
@@ -62,7 +69,7 @@ func (c *Cluster) Restore(ctx context.Context, from, confirm string, approve App
 func (c *Cluster) findSnapshot(ctx context.Context, from string) (*restoration, error) {
 	if _, err := os.Stat(from); err == nil {
 		archive, err := backup.OpenArchive(from)
-		return &restoration{archive.Snapshot, &archive}, err
+		return &restoration{snapshot: archive.Snapshot, archive: &archive}, err
 	}
 	s, err := c.open(ctx)
 	if errors.Is(err, ErrNoCluster) {
@@ -70,12 +77,20 @@ func (c *Cluster) findSnapshot(ctx context.Context, from string) (*restoration, 
 	} else if err != nil {
 		return nil, err
 	}
-	snapshots, err := backup.List(ctx, s.store)
+	snapshots, damaged, err := backup.List(ctx, s.store)
 	if err != nil {
 		return nil, err
 	}
 	if from == "" && s.record.Restoring != nil {
 		from = s.record.Restoring.Snapshot
+	}
+	for _, snapshot := range damaged {
+		if snapshot.Name == from {
+			return nil, fmt.Errorf("%w; `drover backup --list` lists those that can be restored", snapshot)
+		}
+	}
+	if from != "" {
+		damaged = nil
 	}
 	// A final snapshot is of the very state that a restore was asked to be rid of.
 	snapshots = slices.DeleteFunc(snapshots, func(snapshot backup.Snapshot) bool {
@@ -85,7 +100,7 @@ func (c *Cluster) findSnapshot(ctx context.Context, from string) (*restoration, 
 		return nil, fmt.Errorf("cluster %s has no such snapshot, and there is no such file; `drover backup --list` lists those that it has", c.File.Name)
 	}
 	newest := snapshots[len(snapshots)-1]
-	return &restoration{snapshot: newest}, newest.Read(ctx, s.store, s.keys.Snapshots, io.Discard)
+	return &restoration{snapshot: newest, skipped: damaged}, newest.Read(ctx, s.store, s.keys.Snapshots, io.Discard)
 }
 
 // resuming is true if an interrupted restore of the same snapshot has got past the old machines.
@@ -109,6 +124,7 @@ func (w *work) planRestore() error {
 	case w.exists() && archive.Keys.Kubernetes != w.keys.Kubernetes:
 		return fmt.Errorf("the backup is of another cluster (%s) than this %s; it can only create a new one", archive.Cluster, w.File.Name)
 	}
+	w.Warnings = append(w.Warnings, damageWarnings(w.restore.skipped)...)
 	action, reason := resource.Replace, "everything written since is lost"
 	if !w.exists() {
 		action, reason = resource.Create, "the cluster takes its keys"
@@ -116,7 +132,7 @@ func (w *work) planRestore() error {
 	w.add(action, dataKind, w.File.Name, fmt.Sprintf("from snapshot %s; %s", snapshot.Name, reason), snapshot.SHA256[:12])
 	for _, machine := range w.controlMachines() {
 		if machine.Unreached && !machine.Unlisted {
-			return fmt.Errorf("a restore must reset %s, and waits for %s; mend that, or take it out of the file", machine.Node, machine.Boot.Step)
+			return fmt.Errorf("a restore must reset %s, and waits for %s; fix that, or take it out of the file", machine.Node, machine.Boot.Step)
 		}
 		if !w.resuming() {
 			w.add(resource.Replace, machineKind, machine.Node, "it must not come back with other data", "")
@@ -167,7 +183,8 @@ func (w *work) prepareRestore(ctx context.Context) error {
 	keys.Encryption = keys.Encryption.Revive(nil)
 	if archive := w.restore.archive; archive != nil {
 		keys.Encryption = keys.Encryption.Revive(archive.Keys.Encryption)
-		if err := archive.Import(ctx, w.store, w.scratchPath()); err != nil {
+		err := w.importArchive(ctx, archive)
+		if err != nil {
 			return err
 		}
 	}
@@ -200,6 +217,15 @@ func (w *work) prepareRestore(ctx context.Context) error {
 			r.editPool(p.name, func(stored *PoolRecord) { stored.History, stored.Forced = roll.History{}, nil })
 		}
 	})
+}
+
+func (w *work) importArchive(ctx context.Context, archive *backup.Archive) error {
+	staged, remove, err := w.scratchFile()
+	if err != nil {
+		return err
+	}
+	defer remove()
+	return archive.Import(ctx, w.store, staged)
 }
 
 // fence empties the control plane's groups, and waits until the target says that their machines are gone.

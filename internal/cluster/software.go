@@ -7,7 +7,6 @@ import (
 	"io"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -43,14 +42,17 @@ func (w *work) publishSoftware(ctx context.Context) error {
 		return nil
 	})
 	if err := fetches.Wait(); err != nil {
-		if !w.exists() {
-			// Nothing has been made but the lock, and a source that failed should leave no trace.
-			return errors.Join(err, w.Target.Forget(context.WithoutCancel(ctx)))
-		}
-		return err
+		return errors.Join(err, w.forgetUncreated(ctx))
 	}
 	if len(fetched) > 0 || w.agentsDiffer() {
 		if err := w.step("node software", "upload", func() error { return w.upload(ctx, fetched) }); err != nil {
+			return err
+		}
+	}
+	if !w.exists() {
+		// The download takes long, and the keys that are written next would replace another run's.
+		err := store.ConfirmLease(ctx)
+		if err != nil {
 			return err
 		}
 	}
@@ -65,6 +67,21 @@ func (w *work) publishSoftware(ctx context.Context) error {
 		w.manifests[arch] = manifest
 	}
 	return nil
+}
+
+// forgetUncreated erases a store that has only this run's lock, so that a failed or interrupted
+// first download leaves nothing behind.
+func (w *work) forgetUncreated(ctx context.Context) error {
+	if w.exists() {
+		return nil
+	}
+	ctx = context.WithoutCancel(ctx)
+	// Without the lock, someone else may have created the cluster since this run looked.
+	err := store.ConfirmLease(ctx)
+	if err != nil {
+		return err
+	}
+	return w.Target.Forget(ctx)
 }
 
 // flavour tells one bundle from another.
@@ -166,16 +183,8 @@ func (w *work) upload(ctx context.Context, fetched []*bundle.Bundle) error {
 	agents := slices.DeleteFunc(slices.Collect(maps.Values(w.agents)), func(agent agentFile) bool { return slices.Contains(present, store.BlobKey(agent.SHA256)) })
 	for _, agent := range agents {
 		present = append(present, store.BlobKey(agent.SHA256))
+		uploads.Go(func() error { return w.uploadCopy(uploadCtx, agent.File, agent.path) })
 	}
-	uploads.Go(func() (err error) {
-		// In turn, since they share the scratch file.
-		for _, agent := range agents {
-			if err == nil {
-				err = w.uploadCopy(uploadCtx, agent.File, agent.path)
-			}
-		}
-		return err
-	})
 	for _, software := range fetched {
 		for _, file := range software.Manifest.Files {
 			if key := store.BlobKey(file.SHA256); !slices.Contains(present, key) {
@@ -193,19 +202,13 @@ func (w *work) upload(ctx context.Context, fetched []*bundle.Bundle) error {
 	return err
 }
 
-// scratchPath is one name for each cluster, which the lock makes safe, so that interrupted runs leave no pile.
-func (s *session) scratchPath() string { return filepath.Join(s.Home, "upload-"+s.File.Name) }
-
 // uploadCopy stores a file that its owner may change later, or is changing now.
 func (s *session) uploadCopy(ctx context.Context, file bundle.File, path string) error {
-	if err := os.MkdirAll(s.Home, 0o700); err != nil {
+	staged, remove, err := s.scratchFile()
+	if err != nil {
 		return err
 	}
-	staged := s.scratchPath()
-	if err := os.RemoveAll(staged); err != nil {
-		return err
-	}
-	defer os.Remove(staged)
+	defer remove()
 	in, err := os.Open(path)
 	if err != nil {
 		return err
