@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -66,6 +67,7 @@ type etcdConfig struct {
 	InitialState     string       `json:"initial-cluster-state"`
 	InitialToken     string       `json:"initial-cluster-token"`
 	SnapshotCount    int          `json:"snapshot-count"`
+	Quota            int64        `json:"quota-backend-bytes"`
 	Clients          etcdSecurity `json:"client-transport-security"`
 	Peers            etcdSecurity `json:"peer-transport-security"`
 	// etcd 3.6 renamed it. Kubernetes' watch cache relies on hearing of progress this often.
@@ -94,7 +96,15 @@ func (a *agent) writeEtcdConfig(found bool, peers etcd.Members) error {
 	if found {
 		config.InitialState = "new"
 	}
+	// A member that has started keeps its quota, which only maintenance changes.
+	config.Quota = a.wantedEtcdQuota()
+	written, err := readEtcdConfig()
+	if err == nil {
+		config.Quota = written.Quota
+	}
 	for _, peer := range peers {
+		// With a smaller quota than its peers, their data could make it raise the alarm.
+		config.Quota = max(config.Quota, peer.Quota)
 		if peer.PeerURL() != self.PeerURL() {
 			config.InitialCluster += "," + peer.String() + "=" + peer.PeerURL()
 		}
@@ -104,6 +114,26 @@ func (a *agent) writeEtcdConfig(found bool, peers etcd.Members) error {
 	} else {
 		config.ProgressNotify = 5 * time.Second
 	}
+	return writeJSON(etcdConfigPath, config)
+}
+
+func readEtcdConfig() (etcdConfig, error) {
+	config := etcdConfig{Quota: etcd.DefaultQuota}
+	data, err := os.ReadFile(etcdConfigPath)
+	if err != nil {
+		return config, err
+	}
+	err = json.Unmarshal(data, &config)
+	return config, err
+}
+
+// setEtcdQuota takes effect when etcd next starts.
+func setEtcdQuota(quota int64) error {
+	config, err := readEtcdConfig()
+	if err != nil {
+		return err
+	}
+	config.Quota = quota
 	return writeJSON(etcdConfigPath, config)
 }
 

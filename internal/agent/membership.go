@@ -130,8 +130,8 @@ func (a *agent) foundEtcd(ctx context.Context, snapshot string) error {
 		}
 	}
 	if !exists(etcdPodPath) {
-		// The API server takes longer to start than etcd does, so it need not wait.
-		if err := errors.Join(a.writeEtcdConfig(!hasEtcdData(), nil), a.startEtcd(), movePods(heldDir, manifestDir)); err != nil {
+		err := a.startFounder(snapshot != "")
+		if err != nil {
 			return fatal{err}
 		}
 	}
@@ -142,7 +142,33 @@ func (a *agent) foundEtcd(ctx context.Context, snapshot string) error {
 		}
 		return errors.Join(errors.New("it is starting"), err)
 	}
+	if snapshot != "" {
+		err = a.resetRestoredEtcd(ctx, view)
+		if err != nil {
+			return err
+		}
+	}
 	return a.writeEtcdConfig(false, nil)
+}
+
+func (a *agent) startFounder(restored bool) error {
+	err := a.writeEtcdConfig(!hasEtcdData(), nil)
+	if err != nil {
+		return err
+	}
+	if restored {
+		err = a.makeRoomForRestore()
+		if err != nil {
+			return err
+		}
+	}
+	err = a.startEtcd()
+	if err != nil || restored {
+		// An API server cannot start on an etcd that has an alarm.
+		return err
+	}
+	// The API server takes longer to start than etcd does, so it need not wait.
+	return movePods(heldDir, manifestDir)
 }
 
 // stepIntoEtcd takes one step towards membership, and returns nil if there is none left.
@@ -202,21 +228,36 @@ func (a *agent) changeEtcd(ctx context.Context, next func(etcdView) (etcd.Step, 
 		if err != nil || step.Verb == etcd.Done {
 			return err
 		}
-		// etcd fails the requests that it has in hand as its leader changes.
-		resume := func() {}
-		if inPlace, is := a.platform.(InPlace); is && step.Verb == etcd.MoveLeader {
-			resume = inPlace.Hush(ctx)
-		}
-		err = view.Take(ctx, view.members, step, etcd.Host{})
-		if resume(); err != nil {
+		err = a.takeEtcdStep(ctx, view, step)
+		if err != nil {
 			return err
 		}
-		log.Printf("etcd: %s %s", step.Verb, step.Member)
 	}
+}
+
+func (a *agent) takeEtcdStep(ctx context.Context, view etcdView, step etcd.Step) error {
+	inPlace, isInPlace := a.platform.(InPlace)
+	if isInPlace && step.Verb == etcd.MoveLeader {
+		// etcd fails the requests that it has in hand as its leader changes.
+		resume := inPlace.Hush(ctx)
+		defer resume()
+	}
+	err := view.Take(ctx, view.members, step, etcd.Host{})
+	if err == nil {
+		log.Printf("etcd: %s", step)
+	}
+	return err
 }
 
 // retire takes a node's member out of etcd, if the rest would have a quorum.
 func (a *agent) retire(ctx context.Context, node string) error {
+	turn, err := a.takeTurnForRoll(ctx, node)
+	if err != nil {
+		return err
+	}
+	if turn != nil {
+		defer turn.Release(ctx, a.platform.Store()) //nolint:errcheck // it runs out by itself
+	}
 	return a.changeEtcd(ctx, func(view etcdView) (etcd.Step, error) {
 		if i := slices.IndexFunc(view.hosts, func(h etcd.Host) bool { return h.Name == node }); i >= 0 {
 			return etcd.NextToRetire(view.members, view.hosts[i])

@@ -78,25 +78,36 @@ func (c *Client) with(ctx context.Context, address netip.Addr, limit time.Durati
 type answer struct {
 	status  *clientv3.StatusResponse
 	members *clientv3.MemberListResponse
+	quota   int64
 	err     error
 }
 
 func (a answer) leads() bool { return a.status.Leader == a.status.Header.MemberId }
+
+func (c *Client) probe(ctx context.Context, host Host) (a answer) {
+	a.err = c.with(ctx, host.Address, probeTimeout, func(ctx context.Context, client *clientv3.Client) (err error) {
+		a.status, err = client.Status(ctx, ClientURL(host.Address))
+		if err != nil {
+			return err
+		}
+		if !a.status.IsLearner {
+			a.members, err = client.MemberList(ctx, clientv3.WithSerializable())
+		}
+		a.quota = a.status.DbSizeQuota
+		if a.quota == 0 {
+			a.quota = c.quotaMetric(ctx, host.Address)
+		}
+		return err
+	})
+	return a
+}
 
 // Members asks every host, and believes the leader's list where there is a leader.
 func (c *Client) Members(ctx context.Context, hosts []Host) (Members, error) {
 	answers := make([]answer, len(hosts))
 	var probes sync.WaitGroup
 	for i, host := range hosts {
-		probes.Go(func() {
-			a := &answers[i]
-			a.err = c.with(ctx, host.Address, probeTimeout, func(ctx context.Context, client *clientv3.Client) (err error) {
-				if a.status, err = client.Status(ctx, ClientURL(host.Address)); err == nil && !a.status.IsLearner {
-					a.members, err = client.MemberList(ctx, clientv3.WithSerializable())
-				}
-				return err
-			})
-		})
+		probes.Go(func() { answers[i] = c.probe(ctx, host) })
 	}
 	probes.Wait()
 
@@ -128,6 +139,8 @@ func (c *Client) Members(ctx context.Context, hosts []Host) (Members, error) {
 			if a.err == nil && a.status.Header.MemberId == listed.ID {
 				member.Healthy = best.leads() && a.status.Leader == best.status.Leader
 				member.Leader, member.Version = member.Healthy && a.leads(), a.status.Version
+				member.Size, member.SizeInUse, member.Quota = a.status.DbSize, a.status.DbSizeInUse, a.quota
+				member.Alarms, member.Revision = alarmsIn(a.status.Errors), a.status.Header.Revision
 			}
 		}
 		members = append(members, member)
@@ -136,13 +149,21 @@ func (c *Client) Members(ctx context.Context, hosts []Host) (Members, error) {
 	return members, nil
 }
 
-// Take carries out a step through the leader. self is the host that an AddLearner is for.
+// Take carries out a step through the leader, or a Defragment on its own member. self is the host
+// that an AddLearner is for.
 func (c *Client) Take(ctx context.Context, members Members, step Step, self Host) error {
 	i := slices.IndexFunc(members, func(m Member) bool { return m.Leader })
 	if i < 0 {
 		return errors.New("etcd has no leader")
 	}
-	err := c.with(ctx, members[i].Address, changeTimeout, func(ctx context.Context, client *clientv3.Client) (err error) {
+	address, limit := members[i].Address, changeTimeout
+	switch step.Verb {
+	case Compact:
+		limit = ReclaimTimeout
+	case Defragment:
+		address, limit = step.Member.Address, ReclaimTimeout
+	}
+	err := c.with(ctx, address, limit, func(ctx context.Context, client *clientv3.Client) (err error) {
 		switch step.Verb {
 		case AddLearner:
 			_, err = client.MemberAddAsLearner(ctx, []string{self.PeerURL()})
@@ -152,6 +173,12 @@ func (c *Client) Take(ctx context.Context, members Members, step Step, self Host
 			_, err = client.MoveLeader(ctx, step.Member.ID)
 		case Remove:
 			_, err = client.MemberRemove(ctx, step.Member.ID)
+		case Compact:
+			err = compact(ctx, client)
+		case Defragment:
+			_, err = client.Defragment(ctx, ClientURL(address))
+		case Disarm:
+			err = disarm(ctx, client, NoSpace)
 		}
 		return err
 	})

@@ -1,5 +1,5 @@
-// Package etcd looks after a cluster's etcd: who may join and leave, and snapshots. The decisions
-// are pure functions of the membership; Client carries them out.
+// Package etcd looks after a cluster's etcd: who may join and leave, its space, and snapshots. The
+// decisions are pure functions of the membership; Client carries them out.
 package etcd
 
 import (
@@ -23,6 +23,13 @@ type Member struct {
 	Healthy bool   `json:"healthy"`
 	Leader  bool   `json:"leader,omitempty"`
 	Version string `json:"version,omitempty"`
+	// Size is that of its database file in bytes, which is what Quota limits. Defragmenting shrinks it
+	// to about SizeInUse. All three are 0 if it did not say.
+	Size      int64   `json:"size,omitempty"`
+	SizeInUse int64   `json:"sizeInUse,omitempty"`
+	Quota     int64   `json:"quota,omitempty"`
+	Alarms    []Alarm `json:"alarms,omitempty"`
+	Revision  int64   `json:"-"`
 }
 
 func (m Member) String() string {
@@ -113,12 +120,24 @@ const (
 	Promote    Verb = "promote"
 	MoveLeader Verb = "move leadership"
 	Remove     Verb = "remove"
+	Compact    Verb = "compact"
+	Defragment Verb = "defragment"
+	Disarm     Verb = "clear the alarm NOSPACE"
+	// Restart runs the host's etcd again, with the wanted quota.
+	Restart Verb = "restart"
 )
 
-// Step is the next thing to do. Member is the one to promote, to remove, or to make the leader.
+// Step is the next thing to do. Member is the one to do it to, or to make the leader.
 type Step struct {
 	Verb   Verb
 	Member Member
+}
+
+func (s Step) String() string {
+	if s.Member.ID == 0 {
+		return string(s.Verb)
+	}
+	return fmt.Sprint(s.Verb, " ", s.Member)
 }
 
 // NextToRetire is the next step in taking a host's member out.
@@ -136,26 +155,37 @@ func remove(members Members, member Member) (Step, error) {
 		healthy, all := rest.votes()
 		return Step{}, fmt.Errorf("removing %s is %w: %d of the other %d members are healthy", member, ErrUnsafe, healthy, all)
 	}
-	if member.Leader {
-		for _, heir := range rest {
-			if heir.Healthy && !heir.Learner {
-				return Step{MoveLeader, heir}, nil
-			}
-		}
+	successor, found := members.successorOf(member)
+	if member.Leader && found {
+		return Step{MoveLeader, successor}, nil
 	}
 	return Step{Remove, member}, nil
+}
+
+// successorOf finds another member that can lead.
+func (ms Members) successorOf(member Member) (Member, bool) {
+	for _, other := range ms.without(member) {
+		if other.Healthy && !other.Learner {
+			return other, true
+		}
+	}
+	return Member{}, false
 }
 
 // CheckSpare says whether a host's member may be stopped for a while, and keep its place. A sole
 // voter may, since there is no other way to restart it.
 func CheckSpare(members Members, host Host) error {
 	member, _ := members.On(host)
-	healthy, all := members.votes()
+	return members.checkSpare(member, host.Name)
+}
+
+func (ms Members) checkSpare(member Member, name string) error {
+	healthy, all := ms.votes()
 	if member.Healthy && !member.Learner {
 		healthy--
 	}
 	if all > 1 && healthy <= all/2 {
-		return fmt.Errorf("stopping %s is %w: %d of %d members would be healthy", host.Name, ErrUnsafe, healthy, all)
+		return fmt.Errorf("stopping %s is %w: %d of %d members would be healthy", name, ErrUnsafe, healthy, all)
 	}
 	return nil
 }

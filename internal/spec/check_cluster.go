@@ -38,6 +38,7 @@ func (k *checker) checkCluster(c *Cluster, root *node) {
 	}
 	if plane := root.get("controlPlane"); k.given(plane) {
 		k.checkAPIServer(&c.ControlPlane.APIServer, plane.value.get("apiServer"))
+		k.checkEtcdQuota(plane.value.get("etcdQuota"))
 	}
 	if every := root.get("backup").value.get("every"); k.given(every) && c.Backup.Every != 0 && c.Backup.Every < minInterval {
 		k.refuse(every, "every must be at least %s, or 0s for no scheduled snapshots", minInterval)

@@ -87,6 +87,7 @@ type ControlPlane struct {
 	Hardware
 
 	APIServer APIServer `json:"apiServer,omitzero" jsonschema_description:"Settings of the Kubernetes API server."`
+	EtcdQuota string    `json:"etcdQuota,omitempty" jsonschema_description:"The most that etcd's database may grow to, stacked or dedicated: from 32Mi to 64Gi. The default is 2Gi, and etcd advises at most 8Gi. A change restarts each member in turn, and replaces no machine."`
 }
 
 // Backup schedules snapshots of etcd. It is zero where the cloud runs etcd.

@@ -37,3 +37,11 @@ func TestBackup(t *testing.T) {
 	refused(t, onLocal+"backup: {every: 9s, keep: 0}", "5:17: at least 10s", "5:27: the least is 1")
 	refused(t, onEKS+"backup: {every: 1s}\n"+private, "5:1: the cloud runs etcd")
 }
+
+func TestEtcdQuota(t *testing.T) {
+	same(t, mustRead(t, onLocal).ControlPlane.EtcdQuotaBytes(), 0)
+	same(t, mustRead(t, onLocal+"controlPlane: {etcdQuota: 1.5Gi}\netcd: {}").ControlPlane.EtcdQuotaBytes(), 3<<29)
+	for _, quota := range []string{"4", "4GB", "31Mi", "65Gi", "-4Gi", "9e99"} {
+		refused(t, onLocal+"controlPlane: {etcdQuota: "+quota+"}", "5:27: from 32Mi to 64Gi")
+	}
+}

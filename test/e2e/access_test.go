@@ -16,6 +16,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/netip"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -116,6 +117,25 @@ func (s *shared) shutOut(t *testing.T) {
 	}
 	s.On(t, s.Nodes(t, "control-plane")[0], "kubectl --kubeconfig /etc/kubernetes/admin.conf create clusterrolebinding drover:admins --clusterrole cluster-admin --group drover:admins")
 	bed.Eventually(t, "the rights again", func() error { return s.kube.Try("", "get", "pods").Err })
+}
+
+// revokeAfterShutOut is for a cluster whose binding was deleted before its machine was made.
+func (s *shared) revokeAfterShutOut(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "lost")
+	bed.Must(t, os.WriteFile(path, []byte(s.Run(t, "kubeconfig")), 0o600))
+	lost := bed.Connect(t, path)
+	checkShutOut := func() {
+		t.Helper()
+		result := lost.Try("", "get", "pods")
+		if !strings.Contains(result.Stderr, "Forbidden") {
+			t.Errorf("the lost kubeconfig is let in: %s", result)
+		}
+	}
+	checkShutOut()
+	s.Run(t, "kubeconfig", "--revoke", "--yes")
+	s.kube = s.Kube(t)
+	bed.Eventually(t, "a new kubeconfig's rights", func() error { return s.kube.Try("", "get", "pods").Err })
+	checkShutOut()
 }
 
 // age gives a machine certificates with the same names that have this long left.

@@ -35,14 +35,23 @@ func TestRecovery(t *testing.T) {
 		{"the key that encrypts Secrets is rotated", (*shared).rotate},
 		{"snapshots are scheduled, pruned and encrypted", (*shared).snapshots},
 		{"certificates renew before they expire, and after", (*shared).certificates},
+		{"a damaged snapshot is reported, and blocks no other", (*shared).damagedSnapshot},
 		{"restore rebuilds a control plane that is gone", (*shared).restore},
-		{"down keeps a backup that creates the cluster again", (*shared).resurrect},
+		{"a full etcd is reported, and recovers by itself", (*shared).fullEtcd},
+		{"the quota of a full etcd is raised in place", (*shared).raiseQuota},
+		{"down keeps a backup that creates the cluster again, with no alarm", (*shared).resurrect},
 	})
 }
 
 func (s *shared) recoverable(t *testing.T, workers int, every string) {
 	t.Helper()
-	s.Write(t, "local: {egress: false, ports: {%d: 30080}}\nbackup: {every: %s, keep: 2}\npools: {web: {size: %d}}", s.port, every, workers)
+	s.recoverableWithQuota(t, workers, every, "32Mi")
+}
+
+func (s *shared) recoverableWithQuota(t *testing.T, workers int, every, quota string) {
+	t.Helper()
+	s.Write(t, "local: {egress: false, ports: {%d: 30080}}\ncontrolPlane: {etcdQuota: %s}\nbackup: {every: %s, keep: 2}\npools: {web: {size: %d}}",
+		s.port, quota, every, workers)
 }
 
 func (s *shared) checkTreasure(t *testing.T) {
@@ -89,6 +98,24 @@ func (s *shared) snapshots(t *testing.T) {
 	}
 }
 
+// damagedSnapshot leaves the damage in the store, for the restore and the down that follow.
+func (s *shared) damagedSnapshot(t *testing.T) {
+	var taken []backup.Snapshot
+	bed.Must(t, json.Unmarshal([]byte(s.Run(t, "backup", "-o", "json")), &taken))
+	name := taken[0].Name
+	bed.Must(t, os.Truncate(filepath.Join(s.Store().Location(), "control", "snapshots", name+".json"), 40))
+	status := s.Status(t)
+	if !status.Healthy || !strings.Contains(strings.Join(status.Warnings, "\n"), name+" is damaged") {
+		t.Errorf("status is %+v", status)
+	}
+	s.Fails(t, "restore --yes "+name, "is damaged")
+	bed.Eventually(t, "a later scheduled snapshot", func() error {
+		last := s.Status(t).LastSnapshot
+		return bed.Expect(last.Taken.After(taken[0].Taken), "the last is %+v", last)
+	})
+	s.Run(t, "backup")
+}
+
 func (s *shared) restore(t *testing.T) {
 	s.checkTreasure(t)
 	// Everything here is after the snapshot, which is also from before the key was rotated.
@@ -133,15 +160,24 @@ func (s *shared) restore(t *testing.T) {
 
 func (s *shared) resurrect(t *testing.T) {
 	s.kube.Ctl(t, "create", "configmap", "last-words")
-	s.recoverable(t, 0, "0s")
+	// The last snapshot has an alarm, more data than its quota is meant for, and no administrators.
+	s.On(t, s.Nodes(t, "control-plane")[0], "systemctl stop drover")
+	s.fillEtcd(t, "more-", distinctObjects)
+	s.kube.Ctl(t, "delete", "clusterrolebinding", "drover:admins", "--wait=false")
+	s.recoverableWithQuota(t, 0, "0s", "48Mi")
 	s.Run(t, "down", "--yes")
 	kept, err := filepath.Glob(filepath.Join(s.Home(), "backups", "*"))
 	if err != nil || len(kept) != 1 {
 		t.Fatalf("kept %v, %v", kept, err)
 	}
 	s.Run(t, "restore", kept[0], "--yes")
-	s.kube = s.Kube(t)
+	s.revokeAfterShutOut(t)
 	s.checkTreasure(t)
-	s.kube.Ctl(t, "get", "configmap/last-words")
+	s.kube.Ctl(t, "delete", "configmap/last-words")
+	s.kube.Ctl(t, "create", "configmap", "first-words")
+	status := s.Status(t)
+	if !status.Healthy || !strings.Contains(strings.Join(status.Warnings, "\n"), "too much for the file's 48Mi") {
+		t.Errorf("status is %+v", status)
+	}
 	s.expectPlan(t)
 }
