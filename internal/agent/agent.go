@@ -162,6 +162,7 @@ func (a *agent) boot(ctx context.Context, duties *errgroup.Group) error {
 			return err
 		}
 		start(a.keepMembership)
+		start(a.maintainEtcd)
 	}
 	switch a.Role {
 	case target.ControlPlane:

@@ -73,6 +73,8 @@ type Settings struct {
 	// DedicatedEtcd is set if etcd has machines of its own.
 	DedicatedEtcd bool        `json:"dedicatedEtcd,omitempty"`
 	Backup        spec.Backup `json:"backup"`
+	// EtcdQuota is in bytes, or 0 for the default.
+	EtcdQuota int64 `json:"etcdQuota,omitempty"`
 	// Pools has each group's traits.
 	Pools map[string]Traits `json:"pools"`
 }

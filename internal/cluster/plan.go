@@ -163,7 +163,7 @@ func (c *Cluster) plan(ctx context.Context, options Options, earlier *Plan) (*wo
 	}
 	w.Changes, w.Warnings = append(w.Changes, infrastructure.Changes()...), append(w.Warnings, infrastructure.Notes...)
 	w.planUpgrade(ctx)
-	return w, errors.Join(w.planExternal(ctx), w.planRestore(), w.planPools(), w.planTakeovers(ctx), w.planAddons(ctx))
+	return w, errors.Join(w.planExternal(ctx), w.planRestore(), w.planEtcdQuota(ctx), w.planPools(), w.planTakeovers(ctx), w.planAddons(ctx))
 }
 
 // observe reads everything at once, since each answer from a cloud takes its time.

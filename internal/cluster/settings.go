@@ -20,6 +20,7 @@ func (w *work) agentSettings() boot.Settings {
 	settings.Name, settings.Placement, settings.DedicatedEtcd = w.record.Name, w.record.Placement, w.record.DedicatedEtcd
 	settings.Pods, settings.Services, settings.AgentVersion = w.record.Pods, w.record.Services, version.String()
 	settings.NetworkPlugin = w.record.NetworkPlugin
+	settings.EtcdQuota = w.File.ControlPlane.EtcdQuotaBytes()
 	settings.Software = map[string]boot.Software{}
 	for arch, agent := range w.agents {
 		software, known := w.settings.Software[arch]

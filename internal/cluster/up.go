@@ -89,6 +89,7 @@ func (w *work) apply(ctx context.Context) error {
 		w.writeRecords,
 		w.applyResources,
 		w.locate,
+		w.awaitEtcdQuota,
 		w.awaitTemplates(w.unborn()),
 		w.markForReplacement,
 		w.rebuildControlPlane,
