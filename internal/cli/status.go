@@ -58,6 +58,7 @@ func gistOf(status cluster.Status) string {
 		status.Machines[i].Until = time.Time{}
 	}
 	status.LockedBy, status.PausedBy = fmt.Sprint(status.LockedBy != ""), fmt.Sprint(status.PausedBy != "")
+	status.Etcd = withoutEtcdUsage(status.Etcd)
 	return resource.Digest(status)
 }
 
@@ -90,11 +91,7 @@ func statusLines(status cluster.Status) []string {
 	for _, warning := range status.Warnings {
 		fmt.Fprintln(&text, "Warning:", warning)
 	}
-	for _, member := range status.Etcd {
-		if member.Leader {
-			fmt.Fprintf(&text, "etcd %s, members: %d, leader: %s\n", member.Version, len(status.Etcd), member)
-		}
-	}
+	writeEtcd(&text, status.Etcd)
 	snapshot := "none"
 	if status.LastSnapshot != nil {
 		snapshot = duration.ShortHumanDuration(time.Since(status.LastSnapshot.Taken)) + " ago"

@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"net/netip"
-	"path"
 	"slices"
 	"time"
 
@@ -187,32 +185,3 @@ func (s *session) status(ctx context.Context, fleet target.Inventory) (Status, e
 
 // inspectEvery is how often a watch asks the machines, which costs more than looking at the rest.
 const inspectEvery = 10 * time.Second
-
-// addControlPlane adds what only the machines and the store know.
-func (s *session) addControlPlane(ctx context.Context, status *Status, inspections []inspection) error {
-	for _, inspection := range inspections {
-		if inspection.Etcd.Quorate() || status.Etcd == nil {
-			status.Etcd = inspection.Etcd
-		}
-	}
-	for _, member := range status.Etcd {
-		if !member.Healthy {
-			status.Problems, status.Healthy = append(status.Problems, fmt.Sprintf("etcd member %s is not healthy", member)), false
-		}
-	}
-
-	status.NextExpiry = slices.MinFunc(s.certificatesOf(inspections), func(a, b Certificate) int { return a.Expires.Compare(b.Expires) })
-	if next := status.NextExpiry; time.Until(next.Expires) < ExpiryWarning {
-		status.Warnings = append(status.Warnings, fmt.Sprintf("certificate %s expires on %s; see `drover certs`, and `drover certs renew`",
-			path.Join(next.Node, next.Name), next.Expires.Format(time.DateOnly)))
-	}
-
-	snapshots, err := backup.List(ctx, s.store)
-	if len(snapshots) > 0 {
-		status.LastSnapshot = &snapshots[len(snapshots)-1]
-		if every := s.File.Backup.Every; every > 0 && time.Since(status.LastSnapshot.Taken) > 2*every+time.Minute {
-			status.Warnings = append(status.Warnings, "scheduled snapshots are overdue; `drover backup` takes one, or says why it cannot")
-		}
-	}
-	return err
-}
