@@ -110,7 +110,7 @@ func (a *agent) renewInTurn(ctx context.Context) error {
 	taken, version, err := store.Read[turn](ctx, backend, turnKey)
 	if errors.Is(err, store.ErrNotFound) {
 		version = store.IfAbsent
-	} else if err != nil {
+	} else if err != nil && !errors.Is(err, store.ErrDamaged) {
 		return err
 	} else if taken.Node != a.self.Node && time.Now().Before(taken.Expires) {
 		return fmt.Errorf("%s is renewing its own", taken.Node)

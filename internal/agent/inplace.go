@@ -198,6 +198,11 @@ func (a *agent) confirmStart(ctx context.Context) error {
 // spare refuses unless etcd can do without a node's member for a while. It also moves the
 // leadership off it, so that its stopping costs no election.
 func (a *agent) spare(ctx context.Context, node string) error {
+	// The turn is left to run out, since the member stops only after this returns.
+	_, err := a.takeTurnForRoll(ctx, node)
+	if err != nil {
+		return err
+	}
 	return a.changeEtcd(ctx, func(view etcdView) (etcd.Step, error) {
 		for _, host := range view.hosts {
 			if host.Name != node {
