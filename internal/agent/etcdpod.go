@@ -22,9 +22,10 @@ import (
 )
 
 const (
-	etcdDataDir = "/var/lib/etcd"
-	etcdDir     = pkiDir + "/etcd"
-	etcdCAPath  = etcdDir + "/ca.crt"
+	etcdDataDir      = "/var/lib/etcd"
+	etcdDatabasePath = etcdDataDir + "/member/snap/db"
+	etcdDir          = pkiDir + "/etcd"
+	etcdCAPath       = etcdDir + "/ca.crt"
 	// etcd reads its certificate for each connection, so renewing it takes no restart.
 	etcdMemberPath = etcdDir + "/member.pem"
 	etcdClientPath = pkiDir + "/apiserver-etcd-client.pem"
@@ -92,15 +93,10 @@ func (a *agent) writeEtcdConfig(found bool, peers etcd.Members) error {
 		ListenClients: fmt.Sprintf("https://127.0.0.1:%d,%s", etcd.ClientPort, etcd.ClientURL(address)), AdvertiseClients: etcd.ClientURL(address),
 		ListenPeers: etcd.ListenPeerURL(address), AdvertisePeers: self.PeerURL(), ListenMetrics: fmt.Sprint("http://127.0.0.1:", etcdHealthPort),
 		InitialCluster: a.self.Node + "=" + self.PeerURL(), InitialState: "existing", InitialToken: a.self.ID,
+		Quota: a.startingEtcdQuota(),
 	}
 	if found {
 		config.InitialState = "new"
-	}
-	// A member that has started keeps its quota, which only maintenance changes.
-	config.Quota = a.wantedEtcdQuota()
-	written, err := readEtcdConfig()
-	if err == nil {
-		config.Quota = written.Quota
 	}
 	for _, peer := range peers {
 		// With a smaller quota than its peers, their data could make it raise the alarm.
@@ -115,6 +111,20 @@ func (a *agent) writeEtcdConfig(found bool, peers etcd.Members) error {
 		config.ProgressNotify = 5 * time.Second
 	}
 	return writeJSON(etcdConfigPath, config)
+}
+
+// startingEtcdQuota keeps the quota of a member that has started, which only maintenance changes.
+func (a *agent) startingEtcdQuota() int64 {
+	written, err := readEtcdConfig()
+	if err == nil {
+		return written.Quota
+	}
+	// A volume may come from a machine that a restore had given a larger quota.
+	database, err := os.Stat(etcdDatabasePath)
+	if err == nil && database.Size() > a.wantedEtcdQuota() {
+		return 2 * database.Size()
+	}
+	return a.wantedEtcdQuota()
 }
 
 func readEtcdConfig() (etcdConfig, error) {

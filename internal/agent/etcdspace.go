@@ -147,7 +147,7 @@ func (a *agent) wantedEtcdQuota() int64 { return cmp.Or(a.settings.EtcdQuota, et
 
 // makeRoomForRestore lets a snapshot of a full database start, with a quota that it fits in.
 func (a *agent) makeRoomForRestore() error {
-	database, err := os.Stat(etcdDataDir + "/member/snap/db")
+	database, err := os.Stat(etcdDatabasePath)
 	if err != nil {
 		return err
 	}

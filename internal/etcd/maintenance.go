@@ -32,9 +32,10 @@ func (p *Maintenance) Took(step Step) {
 // Reclaimed reports whether the pass has compacted or defragmented.
 func (p *Maintenance) Reclaimed() bool { return p.compacted || len(p.defragmented) > 0 }
 
-// Concerns reports whether a member's own state calls for a look at the whole cluster.
+// Concerns reports whether a member's own state calls for a look at the whole cluster. It ignores
+// Healthy, which only a view with the leader in it can tell.
 func (p *Maintenance) Concerns(m Member) bool {
-	return slices.Contains(m.Alarms, NoSpace) || p.needsRestart(m) || p.worthDefragmenting(m)
+	return slices.Contains(m.Alarms, NoSpace) || p.quotaIsDue(m) || p.worthDefragmenting(m)
 }
 
 // Next is the next step. It is Done if there is nothing that this agent can do now.
@@ -100,9 +101,11 @@ func (p *Maintenance) nextToDefragment(members Members, due func(Member) bool) (
 	return next, found
 }
 
-// needsRestart is false for a smaller quota until the database fits in it, and any alarm is cleared.
-func (p *Maintenance) needsRestart(m Member) bool {
-	if !m.Healthy || m.Learner || m.Quota == 0 {
+func (p *Maintenance) needsRestart(m Member) bool { return m.Healthy && !m.Learner && p.quotaIsDue(m) }
+
+// quotaIsDue is false for a smaller quota until the database fits in it, and any alarm is cleared.
+func (p *Maintenance) quotaIsDue(m Member) bool {
+	if m.Quota == 0 {
 		return false
 	}
 	canShrink := Fits(m.Size, p.Quota) && len(m.Alarms) == 0

@@ -39,6 +39,8 @@ func maintain(t *testing.T, all etcd.Members, u usage, quota int64) (steps []str
 	reclaimed := false
 	for round := range 2 * len(all) {
 		self := all[round%len(all)]
+		// Asked alone, a follower cannot be seen to follow a leader.
+		self.Healthy = self.Leader
 		pass := etcd.Maintenance{Quota: quota, Self: host(byte(self.ID)), SkipReclaim: reclaimed}
 		for pass.Concerns(self) {
 			step, err := pass.Next(all)
