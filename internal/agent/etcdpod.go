@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -21,9 +22,10 @@ import (
 )
 
 const (
-	etcdDataDir = "/var/lib/etcd"
-	etcdDir     = pkiDir + "/etcd"
-	etcdCAPath  = etcdDir + "/ca.crt"
+	etcdDataDir      = "/var/lib/etcd"
+	etcdDatabasePath = etcdDataDir + "/member/snap/db"
+	etcdDir          = pkiDir + "/etcd"
+	etcdCAPath       = etcdDir + "/ca.crt"
 	// etcd reads its certificate for each connection, so renewing it takes no restart.
 	etcdMemberPath = etcdDir + "/member.pem"
 	etcdClientPath = pkiDir + "/apiserver-etcd-client.pem"
@@ -66,6 +68,7 @@ type etcdConfig struct {
 	InitialState     string       `json:"initial-cluster-state"`
 	InitialToken     string       `json:"initial-cluster-token"`
 	SnapshotCount    int          `json:"snapshot-count"`
+	Quota            int64        `json:"quota-backend-bytes"`
 	Clients          etcdSecurity `json:"client-transport-security"`
 	Peers            etcdSecurity `json:"peer-transport-security"`
 	// etcd 3.6 renamed it. Kubernetes' watch cache relies on hearing of progress this often.
@@ -90,11 +93,14 @@ func (a *agent) writeEtcdConfig(found bool, peers etcd.Members) error {
 		ListenClients: fmt.Sprintf("https://127.0.0.1:%d,%s", etcd.ClientPort, etcd.ClientURL(address)), AdvertiseClients: etcd.ClientURL(address),
 		ListenPeers: etcd.ListenPeerURL(address), AdvertisePeers: self.PeerURL(), ListenMetrics: fmt.Sprint("http://127.0.0.1:", etcdHealthPort),
 		InitialCluster: a.self.Node + "=" + self.PeerURL(), InitialState: "existing", InitialToken: a.self.ID,
+		Quota: a.startingEtcdQuota(),
 	}
 	if found {
 		config.InitialState = "new"
 	}
 	for _, peer := range peers {
+		// With a smaller quota than its peers, their data could make it raise the alarm.
+		config.Quota = max(config.Quota, peer.Quota)
 		if peer.PeerURL() != self.PeerURL() {
 			config.InitialCluster += "," + peer.String() + "=" + peer.PeerURL()
 		}
@@ -104,6 +110,40 @@ func (a *agent) writeEtcdConfig(found bool, peers etcd.Members) error {
 	} else {
 		config.ProgressNotify = 5 * time.Second
 	}
+	return writeJSON(etcdConfigPath, config)
+}
+
+// startingEtcdQuota keeps the quota of a member that has started, which only maintenance changes.
+func (a *agent) startingEtcdQuota() int64 {
+	written, err := readEtcdConfig()
+	if err == nil {
+		return written.Quota
+	}
+	// A volume may come from a machine that a restore had given a larger quota.
+	database, err := os.Stat(etcdDatabasePath)
+	if err == nil && database.Size() > a.wantedEtcdQuota() {
+		return 2 * database.Size()
+	}
+	return a.wantedEtcdQuota()
+}
+
+func readEtcdConfig() (etcdConfig, error) {
+	config := etcdConfig{Quota: etcd.DefaultQuota}
+	data, err := os.ReadFile(etcdConfigPath)
+	if err != nil {
+		return config, err
+	}
+	err = json.Unmarshal(data, &config)
+	return config, err
+}
+
+// setEtcdQuota takes effect when etcd next starts.
+func setEtcdQuota(quota int64) error {
+	config, err := readEtcdConfig()
+	if err != nil {
+		return err
+	}
+	config.Quota = quota
 	return writeJSON(etcdConfigPath, config)
 }
 

@@ -184,7 +184,7 @@ func (c *Cluster) plan(ctx context.Context, options Options, earlier *Plan) (*wo
 	}
 	w.Changes, w.Warnings = append(w.Changes, infrastructure.Changes()...), append(w.Warnings, infrastructure.Notes...)
 	w.planUpgrade(ctx)
-	err = errors.Join(w.planExternal(ctx), w.planRestore(), w.findTakeovers(ctx), w.planPools())
+	err = errors.Join(w.planExternal(ctx), w.planRestore(), w.planEtcdQuota(ctx), w.findTakeovers(ctx), w.planPools())
 	w.planTakeovers()
 	return w, errors.Join(err, w.planAddons(ctx))
 }

@@ -94,6 +94,7 @@ func (w *work) apply(ctx context.Context) error {
 		w.writeTraits,
 		w.applyResources,
 		w.locate,
+		w.awaitEtcdQuota,
 		w.awaitTemplates(w.unborn()),
 		w.markForReplacement,
 		w.rebuildControlPlane,
