@@ -40,6 +40,10 @@ func Obey(ctx context.Context, platforms Platforms, order, argument string) ([]b
 	defer cancel()
 	// Standard error is for the failure alone.
 	log.SetOutput(io.Discard)
+	// The probe needs nothing from the store, so it neither waits for that nor fails with it.
+	if order == string(boot.ProbeNetwork) {
+		return answerProbe(ctx, argument)
+	}
 	a, err := newAgent(ctx, platforms)
 	if err != nil {
 		return nil, err
@@ -72,7 +76,7 @@ func Obey(ctx context.Context, platforms Platforms, order, argument string) ([]b
 	if obey, known := orders[order]; known {
 		return obey()
 	}
-	return nil, fmt.Errorf("the agent of a %s machine does not know the order %q", a.Role, order)
+	return nil, fmt.Errorf("the agent of a %s machine %s %q", a.Role, boot.UnknownOrder, order)
 }
 
 func (a *agent) inspect(ctx context.Context) boot.Report {

@@ -14,6 +14,9 @@ type Order[Out any] string
 // Nothing is the answer to an order that has none.
 type Nothing struct{}
 
+// UnknownOrder is in the error of an agent of any release that does not have an order.
+const UnknownOrder = "does not know the order"
+
 // The orders.
 const (
 	// SyncImages imports the images that the node lacks.
@@ -26,6 +29,8 @@ const (
 	Renew Order[Nothing] = "renew"
 	// Reregister restarts the kubelet, which registers its node only as it starts.
 	Reregister Order[Nothing] = "reregister"
+	// ProbeNetwork tries once what a Probe, in JSON, names.
+	ProbeNetwork Order[ProbeResult] = "probe-network"
 
 	// The rest are for control-plane machines.
 

@@ -3,17 +3,24 @@
 package podnet
 
 import (
+	"encoding/binary"
+	"encoding/json"
 	"fmt"
 	"net/netip"
+	"os"
 
 	"github.com/moby/sys/atomicwriter"
 )
 
-const cniConfigPath = "/etc/cni/net.d/10-drover.conflist"
+const (
+	cniConfigPath = "/etc/cni/net.d/10-drover.conflist"
+	// allocationsDir has a file for each pod, named for its address.
+	allocationsDir = "/run/cni/networks/drover"
+)
 
-// cniConfig takes the MTU and the node's subnet. Addresses are recorded under /run, so that a
-// reboot frees those of the pods that it ended. portmap takes iptables or nft, whichever the
-// machine has: Debian's cloud images lack the latter.
+// cniConfig takes the MTU, the node's subnet and the last address for pods, which leaves one for
+// the probe. Addresses are recorded under /run, so that a reboot frees those of the pods that it
+// ended. portmap takes iptables or nft, whichever the machine has: Debian's cloud images lack the latter.
 const cniConfig = `{
   "cniVersion": "1.0.0",
   "name": "drover",
@@ -28,7 +35,7 @@ const cniConfig = `{
       "ipam": {
         "type": "host-local",
         "dataDir": "/run/cni/networks",
-        "ranges": [[{"subnet": %q}]]
+        "ranges": [[{"subnet": %q, "rangeEnd": %q}]]
       }
     },
     {
@@ -41,8 +48,41 @@ const cniConfig = `{
 
 // writeCNIConfig tells the container runtime how to connect a pod.
 func writeCNIConfig(path string, subnet netip.Prefix, mtu int) error {
-	if err := atomicwriter.WriteFile(path, fmt.Appendf(nil, cniConfig, mtu, subnet), 0o644); err != nil {
+	if err := atomicwriter.WriteFile(path, fmt.Appendf(nil, cniConfig, mtu, subnet, lastAddress(subnet).Prev()), 0o644); err != nil {
 		return fmt.Errorf("writing the CNI configuration: %w", err)
 	}
 	return nil
+}
+
+// readCNIConfig returns what writeCNIConfig was given.
+func readCNIConfig(path string) (subnet netip.Prefix, mtu int, err error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return subnet, 0, err
+	}
+	var config struct {
+		Plugins []struct {
+			MTU  int
+			IPAM struct {
+				Ranges [][]struct{ Subnet netip.Prefix }
+			}
+		}
+	}
+	if err := json.Unmarshal(data, &config); err != nil {
+		return subnet, 0, fmt.Errorf("reading %s: %w", path, err)
+	}
+	for _, plugin := range config.Plugins {
+		if ranges := plugin.IPAM.Ranges; len(ranges) > 0 && len(ranges[0]) > 0 {
+			return ranges[0][0].Subnet, plugin.MTU, nil
+		}
+	}
+	return subnet, 0, fmt.Errorf("%s has no subnet", path)
+}
+
+// lastAddress is the one before the subnet's broadcast address.
+func lastAddress(subnet netip.Prefix) netip.Addr {
+	address := subnet.Masked().Addr().As4()
+	hostBits := ^uint32(0) >> subnet.Bits()
+	binary.BigEndian.PutUint32(address[:], binary.BigEndian.Uint32(address[:])|hostBits)
+	return netip.AddrFrom4(address).Prev()
 }

@@ -40,9 +40,9 @@ func memberOf(node *corev1.Node, pods netip.Prefix) (member, bool) {
 	return member{}, false
 }
 
-// mac is the address of the member's VXLAN device: a locally administered prefix, then its subnet.
+// mac is the address of the member's VXLAN device.
 func (m member) mac() net.HardwareAddr {
-	return append(net.HardwareAddr{0x02, 0xd7}, m.subnet.Addr().AsSlice()...)
+	return macOf(m.subnet.Addr())
 }
 
 // nodeWatch follows the cluster's members.

@@ -105,6 +105,10 @@ func start(ctx context.Context, client kubernetes.Interface, c Config, status *h
 		return err
 	}
 
+	if _, err := ensureBridge(self.subnet, mtu); err != nil {
+		return err
+	}
+
 	// This file makes the node Ready, so it comes last.
 	if err := writeCNIConfig(cniConfigPath, self.subnet, mtu); err != nil {
 		return err
