@@ -55,6 +55,7 @@ require (
 	helm.sh/helm/v4 v4.3.2
 	k8s.io/cli-runtime v0.37.2
 	k8s.io/client-go v0.37.2
+	mvdan.cc/sh/v3 v3.13.1
 	oras.land/oras-go/v2 v2.6.2
 )
 
