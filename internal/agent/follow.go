@@ -14,35 +14,39 @@ import (
 // settingsEvery is how often the store is read, since a bucket cannot be watched.
 const settingsEvery = 10 * time.Second
 
-// errReplaced ends an agent so that systemd starts the new one.
-var errReplaced = errors.New("a new agent is in place")
-
 // followSettings keeps the machine's images and keys, and the agent itself, as the store says.
 func (a *agent) followSettings(ctx context.Context) error {
-	running, err := boot.Describe(boot.AgentPath, "drover", bundle.Program)
+	// The file at boot.AgentPath may be another agent already.
+	running, err := boot.Describe("/proc/self/exe", "drover", bundle.Program)
 	if err != nil {
 		return err
 	}
+	started := time.Now()
 	rest := every(time.Minute/2, func() error { debug.FreeOSMemory(); releaseCode(); return nil })
 	return repeat(ctx, "following the store", settingsEvery, func() error {
-		return errors.Join(a.catchUp(ctx, running), rest())
+		return errors.Join(a.catchUp(ctx, running, time.Since(started)), rest())
 	})
 }
 
-func (a *agent) catchUp(ctx context.Context, running bundle.File) error {
+func (a *agent) catchUp(ctx context.Context, running bundle.File, uptime time.Duration) error {
 	settings, err := a.readSettings(ctx)
 	if err != nil {
 		return err
 	}
-	wanted, known := settings.Software[runtime.GOARCH]
-	if !known || wanted.Agent.SHA256 == running.SHA256 {
-		if a.controls() {
-			err = a.syncEncryptionKeys(ctx)
+	software := settings.Software[runtime.GOARCH]
+	var errs []error
+	if uptime > trialLength {
+		errs = append(errs, endTrial(ctx, running == software.Agent))
+	}
+	if needsUpdate(software, running.SHA256, rejectedAgent(boot.RejectedAgentPath)) {
+		err := updateSelf(ctx, software.Agent)
+		if errors.Is(err, errReplaced) {
+			return fatal{err}
 		}
-		return errors.Join(err, a.syncImages(ctx, settings))
+		errs = append(errs, err)
 	}
-	if err := a.download(ctx, wanted.Agent, boot.AgentPath); err != nil {
-		return err
+	if a.controls() {
+		errs = append(errs, a.syncEncryptionKeys(ctx))
 	}
-	return fatal{errReplaced}
+	return errors.Join(append(errs, a.syncImages(ctx, settings))...)
 }

@@ -57,6 +57,9 @@ func Obey(ctx context.Context, platforms Platforms, order, argument string) ([]b
 	on(orders, boot.ImportImage, func() ([]string, error) {
 		return a.importArchive(ctx, bundle.File{Name: "the archive", Kind: bundle.Image, SHA256: argument}, imageDir+"/trial.tar")
 	})
+	on(orders, boot.FetchAgent, silently(func() error {
+		return a.download(ctx, bundle.File{Name: "the agent", Kind: bundle.Program, SHA256: argument}, boot.StagedAgentPath)
+	}))
 	on(orders, boot.Inspect, func() (boot.Report, error) { return a.inspect(ctx), nil })
 	on(orders, boot.Renew, silently(func() error { return a.renewInTurn(ctx) }))
 	on(orders, boot.Reregister, silently(func() error { return run(ctx, "systemctl", "restart", "kubelet") }))

@@ -80,6 +80,8 @@ type Settings struct {
 // Software is what machines run whichever bundle they were made from.
 type Software struct {
 	Agent bundle.File `json:"agent"`
+	// NextAgent is set while `up` moves machines to another agent. One that runs it stays on it.
+	NextAgent bundle.File `json:"nextAgent,omitzero"`
 	// The rest are the images of the system's pods.
 	Proxy           bundle.File `json:"proxy"`
 	DNS             bundle.File `json:"dns"`

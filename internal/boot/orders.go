@@ -29,6 +29,8 @@ const (
 	Renew Order[Nothing] = "renew"
 	// Reregister restarts the kubelet, which registers its node only as it starts.
 	Reregister Order[Nothing] = "reregister"
+	// FetchAgent downloads the blob with a checksum to StagedAgentPath.
+	FetchAgent Order[Nothing] = "fetch-agent"
 	// ProbeNetwork tries once what a Probe, in JSON, names.
 	ProbeNetwork Order[ProbeResult] = "probe-network"
 
