@@ -13,7 +13,6 @@ import (
 	"text/template"
 
 	"github.com/drover-project/drover/internal/bundle"
-	"github.com/drover-project/drover/internal/store"
 )
 
 //go:embed bootstrap.sh.tmpl
@@ -48,6 +47,13 @@ func UserData(config Config, agent bundle.File, fetch []string, cloudInit string
 	if err != nil {
 		return "", fmt.Errorf("rendering user data: %w", err)
 	}
+	// A machine that joins by itself would do so all the same, with the later entries skipped.
+	if config.Kubeconfig == "" {
+		cloudInit, err = checkRuncmd(cloudInit)
+		if err != nil {
+			return "", fmt.Errorf("rendering cloudInit: %w", err)
+		}
+	}
 	return Document(cloudInit, append(more, Part{Name: "zz-drover", Kind: ScriptKind, Body: script})...)
 }
 
@@ -75,7 +81,7 @@ func Document(cloudInit string, own ...Part) (string, error) {
 // UsersPart is a script or a #cloud-config from the file.
 func UsersPart(name, text string) Part {
 	part := Part{Name: name, Kind: ScriptKind, encoded: true}
-	if strings.HasPrefix(text, "#cloud-config") {
+	if strings.HasPrefix(text, configHeader) {
 		part.Kind = configKind
 	}
 	for line := range slices.Chunk(base64.StdEncoding.AppendEncode(nil, []byte(text)), 76) {
@@ -106,8 +112,6 @@ func renderScript(config Config, agent bundle.File, fetch []string) ([]byte, err
 	if err != nil {
 		return nil, err
 	}
-	fetch = slices.Clone(fetch)
-	fetch[len(fetch)-1] += store.BlobKey(agent.SHA256)
 	script, err := template.New("").Funcs(template.FuncMap{"quote": ShellQuote}).Parse(bootstrapScript)
 	if err != nil {
 		return nil, err
@@ -124,7 +128,7 @@ func renderScript(config Config, agent bundle.File, fetch []string) ([]byte, err
 		Fetch                                 []string
 		Agent, ConfigPath, FirstBoot, Failure string
 	}{
-		Config: base64.StdEncoding.EncodeToString(encoded), Checksum: agent.SHA256, Fetch: fetch, Login: login,
+		Config: base64.StdEncoding.EncodeToString(encoded), Checksum: agent.SHA256, Fetch: FetchCommand(fetch, agent.SHA256), Login: login,
 		Agent: AgentPath, ConfigPath: ConfigPath, FirstBoot: FirstBootPath, Failure: failurePrefix,
 	})
 	return out.Bytes(), err
