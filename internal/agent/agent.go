@@ -154,6 +154,10 @@ func (a *agent) boot(ctx context.Context, duties *errgroup.Group) error {
 		return err
 	}
 	start(reportStuckPods)
+	start(a.keepRegistered)
+	if a.settings.NetworkPlugin == "" {
+		start(replaceStaleSandboxes)
+	}
 	if a.volume != "" || a.controls() && a.settings.DedicatedEtcd {
 		start(a.followEtcdHosts)
 	}

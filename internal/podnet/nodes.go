@@ -49,6 +49,7 @@ func (m member) mac() net.HardwareAddr {
 type nodeWatch struct {
 	config  Config
 	store   cache.Store
+	events  cache.SharedInformer
 	synced  cache.DoneChecker
 	changed chan struct{} // holds a value if the members may have changed; has one reader at a time
 }
@@ -58,7 +59,7 @@ func watchNodes(ctx context.Context, client kubernetes.Interface, c Config) (*no
 	if err := informer.SetTransform(trimNode); err != nil {
 		return nil, fmt.Errorf("watching nodes: %w", err)
 	}
-	w := &nodeWatch{config: c, store: informer.GetStore(), synced: informer.HasSyncedChecker(), changed: make(chan struct{}, 1)}
+	w := &nodeWatch{config: c, store: informer.GetStore(), events: informer, synced: informer.HasSyncedChecker(), changed: make(chan struct{}, 1)}
 	_, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
 		AddFunc:    func(any) { w.notify() },
 		DeleteFunc: func(any) { w.notify() },
@@ -146,5 +147,32 @@ func (w *nodeWatch) waitForSelf(ctx context.Context) (member, error) {
 		case <-ctx.Done():
 			return member{}, fmt.Errorf("%s: %w", awaited, ctx.Err())
 		}
+	}
+}
+
+// waitForNewSubnet waits until this node has another subnet, as it does once it has registered again.
+func (w *nodeWatch) waitForNewSubnet(ctx context.Context, present netip.Prefix) (netip.Prefix, error) {
+	subnets := make(chan netip.Prefix, 1)
+	see := func(object any) {
+		node := object.(*corev1.Node)
+		if node.Name != w.config.Node {
+			return
+		}
+		if self, ok := memberOf(node, w.config.Pods); ok && self.subnet != present {
+			select {
+			case subnets <- self.subnet:
+			default:
+			}
+		}
+	}
+	_, err := w.events.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: see, UpdateFunc: func(_, after any) { see(after) }})
+	if err != nil {
+		return netip.Prefix{}, fmt.Errorf("watching this node: %w", err)
+	}
+	select {
+	case subnet := <-subnets:
+		return subnet, nil
+	case <-ctx.Done():
+		return netip.Prefix{}, ctx.Err()
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"os"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -60,7 +61,7 @@ func Run(ctx context.Context, c Config) error {
 	if c.Other != "" {
 		group.Go(func() error { return awaitOther(running, client, c, status) })
 	} else {
-		group.Go(func() error { return start(running, client, c, status) })
+		group.Go(func() error { return runNetwork(running, client, c, status) })
 	}
 	if err := group.Wait(); ctx.Err() == nil {
 		return err
@@ -68,8 +69,8 @@ func Run(ctx context.Context, c Config) error {
 	return nil
 }
 
-// start returns once the node can take pods. What it started runs on until ctx ends.
-func start(ctx context.Context, client kubernetes.Interface, c Config, status *health) error {
+// runNetwork makes the node ready for pods, and returns when ctx ends or the node's subnet changes.
+func runNetwork(ctx context.Context, client kubernetes.Interface, c Config, status *health) error {
 	starting, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 
@@ -115,7 +116,13 @@ func start(ctx context.Context, client kubernetes.Interface, c Config, status *h
 	}
 	status.markStarted()
 	slog.Info("the pod network is ready", "subnet", self.subnet, "mtu", mtu)
-	return nil
+
+	subnet, err := nodes.waitForNewSubnet(ctx, self.subnet)
+	if err != nil {
+		return err
+	}
+	// No pod may be given an address of the old subnet. The next start sets everything up for the new one.
+	return errors.Join(fmt.Errorf("restarting, since the node's podCIDR is now %s", subnet), os.Remove(cniConfigPath))
 }
 
 func (c Config) validate() error {

@@ -11,3 +11,6 @@ import (
 func Run(context.Context, Config) error {
 	return errors.New("the pod network runs only on Linux")
 }
+
+// StaleSandboxes finds none.
+func StaleSandboxes() ([]string, error) { return nil, nil }
