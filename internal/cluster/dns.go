@@ -1,0 +1,26 @@
+package cluster
+
+import (
+	"context"
+
+	"github.com/drover-project/drover/internal/kube"
+	"github.com/drover-project/drover/internal/system"
+)
+
+// spreadDNS leaves CoreDNS's replicas on different nodes, once the pools are as they will stay.
+// DNS works without that, so a failure does not stop the run.
+func (w *work) spreadDNS(ctx context.Context) error {
+	if w.isHosted() || w.options.NoWait || w.paused != nil {
+		return nil
+	}
+	config, err := w.adminConfig()
+	if err != nil {
+		return err
+	}
+	client, err := kube.Connect(config)
+	if err != nil {
+		return err
+	}
+	w.tolerate(system.SpreadDNS(ctx, client))
+	return context.Cause(ctx)
+}
