@@ -126,7 +126,7 @@ func (w *work) architectures() []string {
 
 func (w *work) agentsDiffer() bool {
 	for arch, agent := range w.agents {
-		if agent.File != w.settings.Software[arch].Agent {
+		if software := w.settings.Software[arch]; agent.File != software.Agent || software.NextAgent.SHA256 != "" {
 			return true
 		}
 	}

@@ -86,6 +86,7 @@ func (c *Cluster) propose(ctx context.Context, options Options, approve Approval
 func (w *work) apply(ctx context.Context) error {
 	for _, step := range []func(context.Context) error{
 		w.publishSoftware,
+		w.updateAgents,
 		w.writeRecords,
 		w.applyResources,
 		w.locate,
@@ -97,6 +98,7 @@ func (w *work) apply(ctx context.Context) error {
 		w.withPodNetwork(w.convergeAll),
 		w.takeOver,
 		w.drainPools,
+		w.spreadDNS,
 		w.finish,
 		w.applyAddons,
 	} {
