@@ -43,7 +43,7 @@ func Reset(ctx context.Context) error {
 		func() error { return persist(ctx, "containers to stop", killContainers) },
 		// Its cgroups would keep their limits until a reboot.
 		func() error { return run(ctx, "systemctl", "stop", "kubepods.slice") },
-		unmountAll, resetNetwork, removeFiles,
+		unmountAll, resetNetwork, removeTrial, removeFiles,
 		func() error { return run(ctx, "systemctl", "daemon-reload") },
 	} {
 		if err := undo(); err != nil {
