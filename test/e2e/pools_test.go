@@ -121,8 +121,8 @@ func (s *shared) addPool(t *testing.T) {
 }
 
 func (s *shared) failedBoot(t *testing.T) {
-	s.pools(t, `web: {size: 2}, bad: {cloudInit: "#!/bin/sh\necho no such disk >&2\nexit 1\n"}`)
-	s.Fails(t, "up --yes", "pool bad", "cloudInit failed", "last log lines", "no such disk")
+	s.pools(t, `web: {size: 2}, bad: {cloudInit: "#cloud-config\nruncmd: [echo no such disk >&2, [test, -b, /nothing], echo done]\n"}`)
+	s.Fails(t, "up --yes", "pool bad", "cloudInit failed", "last log lines", "no such disk", "runcmd entry 2 failed")
 	if name := s.Nodes(t, "bad")[0]; s.kube.Try("", "get", "node", name).Err == nil {
 		t.Errorf("%s joined", name)
 	}
