@@ -76,6 +76,8 @@ func TestLifecycle(t *testing.T) {
 		{"a chart is installed, upgraded, rolled back and removed", (*shared).addons},
 		{"releases survive kills, and spare data and what is not theirs", (*shared).releases},
 		{"a pod reaches another node by Service name until a policy stops it", (*shared).podNetwork},
+		{"DNS runs on two nodes", (*shared).dnsIsSpread},
+		{"the probe finds each fault of the network, and takes no policy for one", (*shared).probe},
 		{"a pod's host port answers other nodes", (*shared).hostPort},
 		{"machines cannot reach the host's own ports", (*shared).noEgress},
 		{"a worker gets no identity but its own", (*shared).workerIdentity},
@@ -91,6 +93,8 @@ func TestLifecycle(t *testing.T) {
 		{"a diagnosis has the logs, and nothing shows a secret", (*shared).diagnose},
 		{"a dead worker is replaced", (*shared).deadWorker},
 		{"a second site conforms beside the first", (*shared).conformance},
+		{"deleted nodes register again", (*shared).deletedNodes},
+		{"an agent that crashes stops at a canary", (*shared).crashingAgent},
 		{"a newer drover updates agents and replaces nothing", (*shared).newAgent},
 		{"up restarts machines with their data after a reboot", (*shared).reboot},
 		{"machines without a store stop up", (*shared).missingStore},
@@ -198,26 +202,6 @@ func (s *shared) conformance(t *testing.T) {
 	other.Run(t, "down", "--yes")
 	s.checkApp(t)
 	s.expectPlan(t)
-}
-
-func (s *shared) newAgent(t *testing.T) {
-	program, err := os.ReadFile(s.Binary)
-	bed.Must(t, err)
-	s.Binary = filepath.Join(s.Dir, "drover")
-	bed.Must(t, os.WriteFile(s.Binary, append(program, "newer"...), 0o755))
-	s.expectPlan(t, "update cluster life", "update supervisor life", "update pool control-plane", "update pool web")
-	nodes := s.Nodes(t, "web")
-	s.Up(t)
-	if now := s.Nodes(t, "web"); !slices.Equal(now, nodes) {
-		t.Errorf("machines %v became %v", nodes, now)
-	}
-	for _, m := range s.Status(t).Machines {
-		bed.Eventually(t, "the new agent on "+m.Node, func() error {
-			result := s.Try("ssh", m.Node, "--", "tail -c 5 /proc/$(systemctl show --value -p MainPID drover)/exe")
-			return bed.Expect(result.Stdout == "newer", "%s", result)
-		})
-	}
-	s.checkApp(t)
 }
 
 func (s *shared) reboot(t *testing.T) {
