@@ -21,8 +21,8 @@ var errexit = regexp.MustCompile(`^\s*set\s+(-[a-z]*e|.*-o\s+errexit)`)
 // them, and they still share variables and the working directory. `set -e` would instead miss
 // `a && b`, and change what an entry of several lines means.
 //
-// Any other text is returned as it is.
-func checkRuncmd(cloudInit string) (string, error) {
+// followed is set if another part adds entries after these. Any other text is returned as it is.
+func checkRuncmd(cloudInit string, followed bool) (string, error) {
 	var document yaml.Node
 	if !strings.HasPrefix(cloudInit, configHeader) || yaml.Unmarshal([]byte(cloudInit), &document) != nil {
 		return cloudInit, nil //nolint:nilerr // cloud-init reports what it cannot read
@@ -31,7 +31,7 @@ func checkRuncmd(cloudInit string) (string, error) {
 	if entries == nil {
 		return cloudInit, nil
 	}
-	checked := withChecks(entries.Content)
+	checked := withChecks(entries.Content, followed)
 	if len(checked) == len(entries.Content) {
 		return cloudInit, nil
 	}
@@ -47,13 +47,14 @@ func checkRuncmd(cloudInit string) (string, error) {
 	return out.String(), err
 }
 
-func withChecks(entries []*yaml.Node) (checked []*yaml.Node) {
+func withChecks(entries []*yaml.Node, followed bool) (checked []*yaml.Node) {
 	// statement is the entries since the last whole one. An `if` or a here-document can span several.
 	statement := ""
 	for i, entry := range entries {
 		checked = append(checked, entry)
 		statement += shellText(entry) + "\n"
-		if i == len(entries)-1 || !isWhole(statement) {
+		last := i == len(entries)-1
+		if last && !followed || !isWhole(statement) {
 			continue
 		}
 		// Whoever says `set -e` has chosen what counts as a failure.
@@ -62,7 +63,7 @@ func withChecks(entries []*yaml.Node) (checked []*yaml.Node) {
 		}
 		statement = ""
 		// The next entry deals with this one's status itself.
-		if strings.Contains(shellText(entries[i+1]), "$?") {
+		if !last && strings.Contains(shellText(entries[i+1]), "$?") {
 			continue
 		}
 		check := fmt.Sprintf("test $? = 0 || { echo runcmd entry %d failed; exit 1; }", i+1)

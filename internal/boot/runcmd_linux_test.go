@@ -50,7 +50,7 @@ func TestAnyRuncmdEntryThatFailsFailsCloudInit(t *testing.T) {
 		{`[cat <<END, text, END, "false", echo late]`, "text\nruncmd entry 4 failed", true},
 		{`["if false; then", echo a, else, echo b, fi, 'echo c \', d, "echo e |", cat]`, "b\nc d\ne", false},
 	} {
-		checked, err := checkRuncmd("#cloud-config\nruncmd: " + c.runcmd)
+		checked, err := checkRuncmd("#cloud-config\nruncmd: "+c.runcmd, false)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -62,7 +62,7 @@ func TestAnyRuncmdEntryThatFailsFailsCloudInit(t *testing.T) {
 
 func TestCheckingRuncmdChangesNothingElse(t *testing.T) {
 	for _, text := range []string{"", "#!/bin/sh\nfalse\ntrue", "#cloud-config\n", "#cloud-config\n[", "#cloud-config\nruncmd: [one] # only\nbootcmd: [a, b]"} {
-		if got, err := checkRuncmd(text); got != text {
+		if got, err := checkRuncmd(text, false); got != text {
 			t.Errorf("%q became %q, %v", text, got, err)
 		}
 	}
@@ -82,7 +82,7 @@ write_files:
   - content: !!binary aGVsbG8=
 runcmd: [a, b]
 `
-	checked, err := checkRuncmd(text)
+	checked, err := checkRuncmd(text, false)
 	var before, after map[string]any
 	if err != nil || yaml.Unmarshal([]byte(text), &before) != nil || yaml.Unmarshal([]byte(checked), &after) != nil {
 		t.Fatalf("%v: %s", err, checked)
@@ -91,5 +91,14 @@ runcmd: [a, b]
 	// To cloud-init, which reads YAML 1.1, the quotes matter.
 	if diff := cmp.Diff(before, after); diff != "" || !strings.Contains(checked, `permissions: 0644, append: yes, owner: "no"`) {
 		t.Errorf("%s\n%s", diff, checked)
+	}
+}
+
+func TestTheLastEntryOfAPartIsCheckedIfAnotherPartHasMore(t *testing.T) {
+	const first, second = "#cloud-config\nruncmd: [a]\n", "#cloud-config\nruncmd: [b]\n"
+	got, err := CheckedDocument(first, UsersPart("second", second))
+	want, _ := Document("#cloud-config\nruncmd: [a, 'test $? = 0 || { echo runcmd entry 1 failed; exit 1; }']\n", UsersPart("second", second))
+	if got != want {
+		t.Errorf("got %s, %v", got, err)
 	}
 }

@@ -47,17 +47,33 @@ func UserData(config Config, agent bundle.File, fetch []string, cloudInit string
 	if err != nil {
 		return "", fmt.Errorf("rendering user data: %w", err)
 	}
-	// A machine that joins by itself would do so all the same, with the later entries skipped.
-	if config.Kubeconfig == "" {
-		cloudInit, err = checkRuncmd(cloudInit)
-		if err != nil {
-			return "", fmt.Errorf("rendering cloudInit: %w", err)
-		}
-	}
-	return Document(cloudInit, append(more, Part{Name: "zz-drover", Kind: ScriptKind, Body: script})...)
+	return CheckedDocument(cloudInit, append(more, Part{Name: "zz-drover", Kind: ScriptKind, Body: script})...)
 }
 
-// Document joins a pool's cloudInit with other parts.
+// CheckedDocument is a Document in which any runcmd entry that fails is an error of cloud-init.
+func CheckedDocument(cloudInit string, own ...Part) (string, error) {
+	parts := slices.Clone(own)
+	if cloudInit != "" {
+		parts = slices.Insert(parts, 0, UsersPart("cloudInit", cloudInit))
+	}
+	// cloud-init appends the entries of each part to those of the parts before it.
+	followed := false
+	for i, part := range slices.Backward(parts) {
+		if part.Kind != configKind {
+			continue
+		}
+		text, err := checkRuncmd(string(part.Body), followed)
+		if err != nil {
+			return "", fmt.Errorf("rendering %s: %w", part.Name, err)
+		}
+		parts[i].Body = []byte(text)
+		followed = followed || strings.Contains(text, "runcmd")
+	}
+	return Document("", parts...)
+}
+
+// Document joins a pool's cloudInit, as it is, with other parts. It is for a group that its cloud
+// would roll if a newer drover changed the user data.
 func Document(cloudInit string, own ...Part) (string, error) {
 	var document bytes.Buffer
 	fmt.Fprintf(&document, "MIME-Version: 1.0\r\nContent-Type: multipart/mixed; boundary=%q\r\n\r\n", boundary)
@@ -80,14 +96,18 @@ func Document(cloudInit string, own ...Part) (string, error) {
 
 // UsersPart is a script or a #cloud-config from the file.
 func UsersPart(name, text string) Part {
-	part := Part{Name: name, Kind: ScriptKind, encoded: true}
+	part := Part{Name: name, Kind: ScriptKind, Body: []byte(text), encoded: true}
 	if strings.HasPrefix(text, configHeader) {
 		part.Kind = configKind
 	}
-	for line := range slices.Chunk(base64.StdEncoding.AppendEncode(nil, []byte(text)), 76) {
-		part.Body = append(append(part.Body, line...), '\r', '\n')
-	}
 	return part
+}
+
+func base64Lines(data []byte) (lines []byte) {
+	for line := range slices.Chunk(base64.StdEncoding.AppendEncode(nil, data), 76) {
+		lines = append(append(lines, line...), '\r', '\n')
+	}
+	return lines
 }
 
 func addPart(parts *multipart.Writer, part Part) error {
@@ -99,6 +119,9 @@ func addPart(parts *multipart.Writer, part Part) error {
 	if part.Kind == configKind {
 		// Otherwise a later part's runcmd would replace an earlier one's.
 		header.Set("Merge-Type", "list(append)+dict(recurse_array)+str()")
+	}
+	if part.encoded {
+		part.Body = base64Lines(part.Body)
 	}
 	body, err := parts.CreatePart(header)
 	if err == nil {
