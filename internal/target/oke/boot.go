@@ -58,7 +58,7 @@ func (s *site) UserData(node target.Node) (string, error) {
 	}
 	var err error
 	if node.Mode != spec.VirtualNodePool {
-		start.CloudInit, err = boot.Document(node.CloudInit, parts...)
+		start.CloudInit, err = boot.CheckedDocument(node.CloudInit, parts...)
 	}
 	text, _ := json.Marshal(start) // plain data
 	return string(text), err
