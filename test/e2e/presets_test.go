@@ -132,7 +132,7 @@ func TestMetalLBAndMetricsServerWorkAsPresets(t *testing.T) {
 	}
 }
 
-// standIn plays Cilium as far as drover can tell. It connects each node's pods to their own node, with the node's own shell.
+// standIn plays Cilium as far as drover can tell. It routes each node's pods through their node, with the node's own programs.
 const standIn = `
 apiVersion: apps/v1
 kind: DaemonSet
@@ -148,12 +148,16 @@ spec:
       containers:
         - name: network
           image: %q
+          securityContext: {capabilities: {add: [NET_ADMIN]}}
           volumeMounts: [{name: usr, mountPath: /usr, readOnly: true}, {name: cni, mountPath: /cni}]
           env: [{name: NODE, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}]
           command:
             - /usr/bin/sh
             - -c
             - |
+              for n in 2 3 4 5; do
+                [ $n = ${NODE##*.} ] || /usr/bin/ip route replace 10.244.$n.0/24 via ${NODE%%.*}.$n
+              done
               echo '{"cniVersion": "1.0.0", "name": "other", "plugins": [{"type": "bridge", "isDefaultGateway": true, "ipMasq": true, "ipMasqBackend": "nftables",
                 "ipam": {"type": "host-local", "subnet": "10.244.'${NODE##*.}'.0/24"}}]}' >/cni/other.conflist
               exec /usr/bin/sleep infinity
