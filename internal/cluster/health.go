@@ -2,9 +2,166 @@ package cluster
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
 
+	"github.com/drover-project/drover/internal/boot"
 	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/sleep"
+	"github.com/drover-project/drover/internal/target"
 )
+
+// This file says what makes a cluster unhealthy, apart from single machines. `up`, `plan` and
+// `status` all go by it.
+
+// apiProblems are those that the view of the cluster shows.
+func (s *session) apiProblems() []string {
+	if unknown := s.kubernetes().Unknown; unknown != nil {
+		return []string{"the API does not answer: " + unknown.Error()}
+	}
+	if trouble := s.dnsTrouble(); trouble != "" {
+		return []string{"DNS is down: " + trouble}
+	}
+	return nil
+}
+
+// probeFunc is probeNetwork, or a quicker form of it.
+type probeFunc func(context.Context, target.Machine) ([]boot.FailedCheck, error)
+
+// probeTwice is quick, and takes no single lost packet for a fault.
+func (s *session) probeTwice(ctx context.Context, machine target.Machine) ([]boot.FailedCheck, error) {
+	failed, err := s.probeNetworkOnce(ctx, machine)
+	if len(failed) == 0 {
+		return nil, err
+	}
+	return s.probeNetworkOnce(ctx, machine)
+}
+
+// networkProblems probes the newest Ready node of each pool, or of the control plane if there is no other.
+func (s *session) networkProblems(ctx context.Context, fleet target.Inventory, probe probeFunc) []string {
+	if s.isHosted() || len(s.apiProblems()) > 0 {
+		return nil
+	}
+	var machines []target.Machine
+	for _, machine := range slices.Backward(s.readyMachines(fleet)) {
+		probed := slices.ContainsFunc(machines, func(other target.Machine) bool { return other.Group == machine.Group })
+		if !probed && machine.Group != etcdPool {
+			machines = append(machines, machine)
+		}
+	}
+	if len(machines) > 1 {
+		machines = slices.DeleteFunc(machines, func(m target.Machine) bool { return m.Group == controlPlane })
+	}
+	found := make([][]string, len(machines))
+	var probes sync.WaitGroup
+	for i, machine := range machines {
+		probes.Go(func() {
+			// Credentials that may only read cannot run it, which is no fault of the cluster's.
+			failed, _ := probe(ctx, machine)
+			for _, check := range failed {
+				found[i] = append(found[i], fmt.Sprintf("on %s, %s", machine.Node, check))
+			}
+		})
+	}
+	probes.Wait()
+	return slices.Concat(found...)
+}
+
+// readyMachines lists those whose nodes are Ready and in service, the oldest first.
+func (s *session) readyMachines(fleet target.Inventory) []target.Machine {
+	nodes := s.kubernetes().Nodes
+	machines := slices.DeleteFunc(liveMachines(fleet), func(m target.Machine) bool {
+		node := nodes[m.Node]
+		starting := slices.ContainsFunc(node.Daemons, func(daemon roll.Daemon) bool { return !daemon.Ready && strings.HasPrefix(daemon.Name, "kube-system/") })
+		return !node.Ready || starting || !m.Marks.Leaving.IsZero()
+	})
+	slices.SortStableFunc(machines, func(a, b target.Machine) int { return a.Started.Compare(b.Started) })
+	return machines
+}
+
+// problems asks the API, etcd and the pod network at once.
+func (s *session) problems(ctx context.Context, fleet target.Inventory, probe probeFunc) []string {
+	var etcd []string
+	var asking sync.WaitGroup
+	asking.Go(func() { etcd = s.controlPlaneProblems(ctx) })
+	network := s.networkProblems(ctx, fleet, probe)
+	asking.Wait()
+	return slices.Concat(s.apiProblems(), network, etcd)
+}
+
+// planHealth is left out of an `up` that has work to do, since that ends with checkHealth.
+func (w *work) planHealth(ctx context.Context) {
+	idle := w.idle && len(w.Changes) == 0
+	if w.exists() && w.blind == nil && w.restore == nil && (idle || w.options.looking) {
+		w.Problems = w.problems(ctx, w.fleet, w.probeTwice)
+		w.idle = w.idle && len(w.Problems) == 0
+	}
+}
+
+// recoveryTime lets the agents clear an alarm of etcd's, or a new member catch up.
+const recoveryTime = time.Minute
+
+// checkHealth ends a run, so that it succeeds only if `status` would say healthy.
+func (w *work) checkHealth(ctx context.Context) error {
+	if w.options.NoWait {
+		return nil
+	}
+	for deadline := time.Now().Add(recoveryTime); ; {
+		fleet, err := w.site.Observe(ctx)
+		if err != nil {
+			return err
+		}
+		problems := w.problems(ctx, fleet, w.probeNetwork)
+		if len(problems) == 0 {
+			return nil
+		}
+		w.Progress.Step("the cluster to be healthy: "+problems[0], "wait", false)
+		if time.Now().After(deadline) {
+			return errors.New("the cluster is not healthy: " + strings.Join(problems, "; "))
+		}
+		if !sleep.For(ctx, 2*time.Second) {
+			return context.Cause(ctx)
+		}
+		w.Progress.Step("the cluster to be healthy: "+problems[0], "wait", true)
+	}
+}
+
+// probeNewMachine is the engine's NetworkProbe. A check that also fails on the oldest node is no
+// verdict on this one, and the run may be what fixes it.
+func (s *session) probeNewMachine(ctx context.Context, id string) error {
+	fleet, err := s.site.Observe(ctx)
+	if err != nil {
+		return fmt.Errorf("%w: %w", roll.ErrInconclusive, err)
+	}
+	machine, _ := fleet.Machine(id)
+	failed, err := s.probeNetwork(ctx, machine)
+	switch {
+	case errors.Is(err, errors.ErrUnsupported):
+		return err
+	case err != nil:
+		return fmt.Errorf("%w: %w", roll.ErrInconclusive, err)
+	case len(failed) == 0:
+		return nil
+	}
+	others := slices.DeleteFunc(s.readyMachines(fleet), func(m target.Machine) bool {
+		return m.Group == etcdPool || m.Revision == machine.Revision
+	})
+	var before []boot.FailedCheck
+	if len(others) > 0 {
+		before, _ = s.probeTwice(ctx, others[0]) // without an answer, the new machine's stands
+	}
+	var errs []error
+	for _, check := range failed {
+		if !slices.ContainsFunc(before, func(other boot.FailedCheck) bool { return other.Check == check.Check }) {
+			errs = append(errs, errors.New(check.String()))
+		}
+	}
+	return errors.Join(errs...)
+}
 
 func brokenDaemonWarnings(decision roll.Decision) []string {
 	var warnings []string
@@ -13,5 +170,3 @@ func brokenDaemonWarnings(decision roll.Decision) []string {
 	}
 	return warnings
 }
-
-func (s *session) probeNewMachine(ctx context.Context, id string) error { return nil }

@@ -70,7 +70,7 @@ func (h *hooks) Start(ctx context.Context, hook roll.Hook) {
 }
 
 func (h *hooks) run(ctx context.Context, hook roll.Hook, command []string, limit time.Duration) error {
-	if hook.Kind == roll.NetworkProbe {
+	if hook.Kind == roll.NetworkProbe || hook.Kind == roll.PodProbe {
 		return h.cluster.probeNewMachine(ctx, hook.Machine)
 	}
 	var server string

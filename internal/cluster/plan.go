@@ -186,7 +186,11 @@ func (c *Cluster) plan(ctx context.Context, options Options, earlier *Plan) (*wo
 	w.planUpgrade(ctx)
 	err = errors.Join(w.planExternal(ctx), w.planRestore(), w.planEtcdQuota(ctx), w.findTakeovers(ctx), w.planPools())
 	w.planTakeovers()
-	return w, errors.Join(err, w.planAddons(ctx))
+	if err := errors.Join(err, w.planAddons(ctx)); err != nil {
+		return w, err
+	}
+	w.planHealth(ctx)
+	return w, nil
 }
 
 // observe reads everything at once, since each answer from a cloud takes its time.

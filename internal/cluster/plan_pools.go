@@ -63,7 +63,7 @@ func (w *work) planPools() error {
 	if unknown := snapshot.Cluster.Unknown; unknown != nil && w.exists() && w.restore == nil {
 		w.Warnings = append(w.Warnings, fmt.Sprintf("this plan knows nothing of nodes and pods, because the API does not answer: %v", unknown))
 	} else if w.exists() {
-		w.idle = !decision.Busy && len(decision.Stalls) == 0 && w.dnsTrouble() == "" && !w.rollSettingsChanged()
+		w.idle = !decision.Busy && len(decision.Stalls) == 0 && !w.rollSettingsChanged()
 		w.Warnings = append(w.Warnings, brokenDaemonWarnings(decision)...)
 	}
 	return nil

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net/netip"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/drover-project/drover/internal/backup"
@@ -76,6 +77,7 @@ func (c *Cluster) Status(ctx context.Context, show func(Status) (more bool)) err
 		}
 	}
 	var inspections []inspection
+	var network []string
 	var inspected time.Time
 	var addons []AddonStatus
 	var addonsErr error
@@ -86,10 +88,13 @@ func (c *Cluster) Status(ctx context.Context, show func(Status) (more bool)) err
 		}
 		if time.Since(inspected) > inspectEvery {
 			booted := slices.DeleteFunc(liveMachines(fleet, controlPlane, etcdPool), func(m target.Machine) bool { return m.Boot == target.Boot{} })
+			var asking sync.WaitGroup
+			asking.Go(func() { network = s.networkProblems(ctx, fleet, s.probeTwice) })
 			inspections, inspected = s.inspect(ctx, booted), time.Now()
+			asking.Wait()
 			addons, addonsErr = s.addonStatuses(ctx)
 		}
-		status, err := s.status(ctx, fleet)
+		status, err := s.status(ctx, fleet, network)
 		if status.Cloud = outputs; err == nil && !s.isHosted() {
 			err = s.addControlPlane(ctx, &status, inspections)
 		}
@@ -108,7 +113,7 @@ func (c *Cluster) Status(ctx context.Context, show func(Status) (more bool)) err
 	return nil
 }
 
-func (s *session) status(ctx context.Context, fleet target.Inventory) (Status, error) {
+func (s *session) status(ctx context.Context, fleet target.Inventory, network []string) (Status, error) {
 	status := Status{Name: s.record.Name, ID: s.record.ID, Kubernetes: cmp.Or(s.plane.Running, s.record.Versions.Kubernetes), Server: s.publicServer(), Machines: []MachineStatus{}}
 	began := time.Now()
 	if locked, ok := errors.AsType[*store.LockedError](store.CheckUnlocked(ctx, s.store)); ok {
@@ -140,11 +145,7 @@ func (s *session) status(ctx context.Context, fleet target.Inventory) (Status, e
 	decision := roll.Decide(snapshot)
 	status.Pools, status.Warnings = decision.Pools, brokenDaemonWarnings(decision)
 
-	if unknown := snapshot.Cluster.Unknown; unknown != nil {
-		status.Problems = append(status.Problems, "the API does not answer: "+unknown.Error())
-	} else if trouble := s.dnsTrouble(); trouble != "" {
-		status.Problems = append(status.Problems, "DNS is down: "+trouble)
-	}
+	status.Problems = slices.Concat(s.apiProblems(), network)
 	if s.record.Deleting {
 		status.Problems = append(status.Problems, "the cluster is half destroyed; `drover down` finishes")
 	}

@@ -90,6 +90,7 @@ func (w *work) apply(ctx context.Context) error {
 	w.converging = true
 	for _, step := range []func(context.Context) error{
 		w.publishSoftware,
+		w.updateAgents,
 		w.writeRecords,
 		w.writeTraits,
 		w.applyResources,
@@ -102,8 +103,10 @@ func (w *work) apply(ctx context.Context) error {
 		w.updateSystem,
 		w.withPodNetwork(w.convergeAll),
 		w.takeOver,
+		w.spreadDNS,
 		w.finish,
 		w.applyAddons,
+		w.checkHealth,
 	} {
 		if err := step(ctx); err != nil {
 			if ctx.Err() != nil {

@@ -101,7 +101,7 @@ func (p *pool) needsPartner() bool {
 	if surge, _ := p.window(); p.has((*member).underway) || surge == 0 && p.hasCanary() {
 		return false
 	}
-	return p.has(func(m *member) bool { return m.outdated && !m.surplus() && p.holdings(m) == nil })
+	return p.Max > 0 && p.has(func(m *member) bool { return m.outdated && !m.surplus() && p.holdings(m) == nil })
 }
 
 // judgeCanary passes a revision once its first machine has passed its checks, has run pods of
@@ -222,7 +222,7 @@ func (p *pool) sharesChangeWith(other *pool) bool {
 
 // settled is true of a pool with nothing left to do.
 func (p *pool) settled() bool {
-	return !p.busy && !p.stalled && !p.trial && !p.run.GaveUp && p.Cluster.Unknown == nil && len(p.Awaited) == 0 &&
+	return !p.busy && !p.stalled && !p.hostsSuccessor && !p.trial && !p.run.GaveUp && p.Cluster.Unknown == nil && len(p.Awaited) == 0 &&
 		p.group.Desired == p.want && len(p.members) == p.want &&
 		!p.has(func(m *member) bool { return m.going() || !m.serving() })
 }

@@ -17,7 +17,7 @@ func (p *pool) isCapacity(m *member) bool {
 
 // isTemporary is true of the machine that an empty pool has only as its canary.
 func (p *pool) isTemporary(m *member) bool {
-	empty := p.History.Borrowed || p.Max == 0
+	empty := p.History.Borrowed || p.Max == 0 || p.size == 0 && p.fewest() == 0
 	return empty && (p.changing() || p.rolledBack()) && m.Revision == p.Revision
 }
 
@@ -40,7 +40,7 @@ func (p *pool) shrinking() bool {
 
 func (p *pool) rolling() bool {
 	replaced := func(m *member) bool { return m.outdated && m.Marks.Surplus != target.Unwanted && p.holdings(m) == nil }
-	return p.mayReplace() && (p.trial || p.has(replaced))
+	return p.mayReplace() && p.Max > 0 && (p.trial || p.has(replaced))
 }
 
 // removalWaits is true of a machine that a shrink has yet to take out of service. It goes last, so

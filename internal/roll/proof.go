@@ -48,8 +48,13 @@ func (p *pool) probe(m *member) bool {
 		return true
 	}
 	hook, result, started := p.hook(NetworkProbe, m)
+	if errors.Is(result.Err, errors.ErrUnsupported) && m.hasReadyPods() {
+		hook, result, started = p.hook(PodProbe, m)
+	}
 	cause := fmt.Sprintf("%s failed on %s: %v", NetworkProbe, m.Node, result.Err)
 	switch {
+	case errors.Is(result.Err, errors.ErrUnsupported):
+		return true
 	case errors.Is(result.Err, ErrInconclusive):
 		p.giveUp(nil, cause)
 	case result.Err != nil:

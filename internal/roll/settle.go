@@ -84,6 +84,9 @@ func (p *pool) shortfallOf(m *member, id string, baseline Baseline, until time.T
 		inTime := until.IsZero() || !pod.Created.After(until)
 		// A pod of the owner's new template is the owner's to get working.
 		if inTime && !workload.Updating && p.isAwaited(m, pod) {
+			if host := p.unproven[pod.Node]; host != nil {
+				host.pool.hostsSuccessor = true
+			}
 			return shortfall{id, pod, latest(pod.Created, pod.ReadyChanged, p.resumed()).Add(p.Roll.JoinTimeout)}, true
 		}
 	}

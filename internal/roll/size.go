@@ -22,7 +22,9 @@ func (p *pool) resize() {
 		// Growth waits for the canary, so that an untried revision reaches one machine only.
 		// A host that takes another's place is no growth.
 		p.want = min(p.want, p.size+len(p.those(func(m *member) bool { return m.Unlisted && m.surplus() })))
-		if !p.queued {
+		// A pool that is being emptied gets its canary afterwards, so that no pod moves there.
+		emptying := p.Max == 0 && !p.hasCanary() && p.has(func(m *member) bool { return m.outdated })
+		if !p.queued && !emptying {
 			p.want = max(p.want, 1)
 		}
 	case p.History.Borrowed && !p.trial:

@@ -198,6 +198,8 @@ const (
 	HealthGate  HookKind = "healthGate"
 	// NetworkProbe is drover's own check of DNS, a Service and another node's pod, from a pod on the machine.
 	NetworkProbe HookKind = "the network probe"
+	// PodProbe is the same once the canary has pods, where NetworkProbe was errors.ErrUnsupported without one.
+	PodProbe HookKind = "the network probe from a pod"
 )
 
 // Hook is one run of a hook, for one machine.

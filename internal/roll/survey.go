@@ -50,6 +50,8 @@ type pool struct {
 	gatesPassed bool
 	// canaryChecked is set once the canary has passed the checks that come before it is given pods.
 	canaryChecked bool
+	// hostsSuccessor is set while some drain waits for a pod on its new machines, which may yet fail them.
+	hostsSuccessor bool
 	// deferred says what the pool waits for before it loses a machine, if anything.
 	deferred string
 	// unplaced has the workloads that this round adds to Awaited.
