@@ -51,6 +51,7 @@ bench: tools build
 soak: tools build
 	$(AS_ROOT) scripts/install-tools qemu-system-x86 e2fsprogs
 	go test -timeout 2h ./internal/roll -run Simulation -seeds 50000
+	go test -timeout 2h ./internal/target/aws ./internal/target/oke -kill-one-in 1
 	$(REAL_TEST) -timeout 1h ./internal/bundle -run TestGoBuildsKubeadm
 	$(REAL_TEST) -timeout 1h -v ./test/e2e -run Killed -kill-rounds 10 -kill-seed 2
 	$(REAL_TEST) -timeout 2h -v ./test/e2e -run 'ControlPlane|DedicatedEtcd|FromSource|MetalLB|AnotherPodNetwork' -long

@@ -123,4 +123,11 @@ func (c *Cloud) Reclaim(id string) {
 }
 
 // SetConsole sets an instance's console output, in place of its machine's.
-func (c *Cloud) SetConsole(id, text string) { c.onInstance(id, func(i *instance) { i.console = text }) }
+func (c *Cloud) SetConsole(id, text string) {
+	// Nothing follows from it, so the groups need not be looked at.
+	c.read(func() {
+		if i := c.instances.byID[id]; i != nil {
+			i.console = text
+		}
+	})
+}

@@ -172,7 +172,12 @@ func (p *policy) public() bool {
 var narrowingKey = regexp.MustCompile(`(?i)^aws:(Principal|Source|userid)`)
 
 func (s statement) coversAction(action string) bool {
-	named := func(pattern string) bool { return glob(strings.ToLower(pattern), strings.ToLower(action)) }
+	named := func(pattern string) bool {
+		if !strings.ContainsAny(pattern, "*?") {
+			return strings.EqualFold(pattern, action)
+		}
+		return glob(strings.ToLower(pattern), strings.ToLower(action))
+	}
 	return slices.ContainsFunc(s.Action, named) || len(s.NotAction) > 0 && !slices.ContainsFunc(s.NotAction, named)
 }
 

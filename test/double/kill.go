@@ -24,11 +24,29 @@ const (
 // Chooser decides the fate of a call, which has the same name from run to run.
 type Chooser func(call string, mutating bool) Cut
 
-// KillEverywhere runs a command again and again until it ends by itself. Each run is killed just
-// before or just after the first write at which none has been. inject puts a Chooser into the cloud.
-func KillEverywhere(ctx context.Context, command func(context.Context) error, inject func(Chooser)) (kills int, err error) {
+// Sample chooses among the places at which a command can be killed: just before each write, and just after it.
+type Sample struct {
+	// OneIn should be odd, so that kills before a write and after one take turns.
+	OneIn int
+	// Seed shifts the choice. OneIn seeds in a row cover every place.
+	Seed int
+}
+
+// Fewest scales the least number of kills that a test expects when it kills at every place. A sample
+// meets fewer places too, since each further run adds some of its own.
+func (s Sample) Fewest(everywhere int) int {
+	if s.OneIn == 1 {
+		return everywhere
+	}
+	return max(1, everywhere/s.OneIn/2)
+}
+
+// KillAroundWrites runs a command again and again until it ends by itself. Each run is killed at the
+// first place of the sample at which none has been. inject puts a Chooser into the cloud.
+func KillAroundWrites(ctx context.Context, sample Sample, command func(context.Context) error, inject func(Chooser)) (kills int, err error) {
 	var mu sync.Mutex
 	cuts := map[string]Cut{}
+	places := sample.Seed
 	for ; ; kills++ {
 		ctx, kill := context.WithCancel(ctx)
 		made := map[string]int{}
@@ -46,12 +64,18 @@ func KillEverywhere(ctx context.Context, command func(context.Context) error, in
 				return Whole
 			case ctx.Err() != nil:
 				return Before
-			case !mutating || cuts[call] == After:
+			case !mutating:
 				return Whole
 			}
-			cuts[call]++
-			kill()
-			return cuts[call]
+			for cuts[call] != After {
+				cuts[call]++
+				places++
+				if places%sample.OneIn == 0 {
+					kill()
+					return cuts[call]
+				}
+			}
+			return Whole
 		})
 		err := command(ctx)
 		killed := ctx.Err() != nil

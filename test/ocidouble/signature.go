@@ -39,7 +39,11 @@ type user struct {
 func (u user) PrivateRSAKey() (*rsa.PrivateKey, error) { return u.key, nil }
 
 var theUser = sync.OnceValue(func() user {
-	key := must(rsa.GenerateKey(rand.Reader, 1024)) // half of OCI's least, since signing is most of a test's time
+	// Signing is most of a test's time, so the key is the shortest that Go's settings allow. OCI's least is 2048 bits.
+	key, err := rsa.GenerateKey(rand.Reader, 512)
+	if err != nil {
+		key = must(rsa.GenerateKey(rand.Reader, 1024))
+	}
 	fingerprint := strings.ReplaceAll(fmt.Sprintf("% x", md5.Sum(must(x509.MarshalPKIXPublicKey(&key.PublicKey)))), " ", ":")
 	return user{common.NewRawConfigurationProvider(Tenancy, userID, Region, fingerprint, "", nil), key, fingerprint}
 })

@@ -56,18 +56,18 @@ func onEKS(t *testing.T, test func(*eksRig)) {
 }
 
 func newEKSRig(t testing.TB, options awsdouble.Options) *eksRig {
-	keys, err := pki.NewKeys()
+	authority, err := pki.NewAuthority("kubernetes")
 	if err != nil {
 		t.Fatal(err)
 	}
 	options.EKS = awsdouble.EKSOptions{Cluster: 3 * time.Minute, Update: time.Minute, Addon: 20 * time.Second, Nodegroup: 20 * time.Second}
 	options.EKS.Start = func(awsdouble.EKSCluster) (string, []byte, error) {
-		return "https://127.0.0.1:1", []byte(keys.Kubernetes.Certificate), nil
+		return "https://127.0.0.1:1", []byte(authority.Certificate), nil
 	}
 	e := &eksRig{name: "shop", objects: map[string][]byte{}, tokens: map[string]bool{}}
 	e.rig = startRig(t, options, func(r *rig) (*kubetest.API, http.Handler, *tls.Config) {
 		e.rig = r
-		pair := got(keys.Kubernetes.Issue(pki.Leaf{Addresses: []netip.Addr{netip.MustParseAddr("127.0.0.1")}, Life: pki.Year}))(r)
+		pair := got(authority.Issue(pki.Leaf{Addresses: []netip.Addr{netip.MustParseAddr("127.0.0.1")}, Life: pki.Year}))(r)
 		api := kubetest.New(objects{r.Cloud}, e.nodes)
 		return api, e.serve(api), &tls.Config{Certificates: []tls.Certificate{got(pair.TLS())(r)}}
 	})

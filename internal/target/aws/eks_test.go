@@ -101,7 +101,7 @@ func TestAnEKSClusterWithEverythingComesAndGoes(t *testing.T) {
 	})
 }
 
-func TestEKSKilledAroundEveryWriteLeavesNothingDoubled(t *testing.T) {
+func TestEKSKilledAroundWritesLeavesNothingDoubled(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		options := awkward
@@ -113,17 +113,17 @@ func TestEKSKilledAroundEveryWriteLeavesNothingDoubled(t *testing.T) {
 		for _, version := range []string{"1.33", "1.34"} {
 			file := file + "\nkubernetes: " + version
 			clean.up(file)
-			kills += e.killEverywhere(func(ctx context.Context) error { return e.cluster(file).Up(ctx, cluster.Options{}, agree) })
+			kills += e.killAtSample(func(ctx context.Context) error { return e.cluster(file).Up(ctx, cluster.Options{}, agree) })
 			if have, want := e.census(), clean.census(); fmt.Sprint(have) != fmt.Sprint(want) {
 				t.Errorf("there are %v, and a run that is left alone makes %v", have, want)
 			}
 			e.plans(file)
 		}
-		kills += e.killEverywhere(func(ctx context.Context) error {
+		kills += e.killAtSample(func(ctx context.Context) error {
 			_, err := e.cluster(file).Down(ctx, cluster.DownOptions{}, agree)
 			return err
 		})
-		if e.down(file, before...); kills < 200 {
+		if e.down(file, before...); kills < killSample.Fewest(200) {
 			t.Errorf("only %d runs were killed", kills)
 		}
 		t.Log(kills, "runs were killed")
@@ -320,7 +320,7 @@ func TestAClusterWithOnlyTheConfigMapKeepsItsOtherRows(t *testing.T) {
 		e.objects[authPath], _ = json.Marshal(corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "aws-auth"}, Data: map[string]string{"mapRoles": row, "mapUsers": "[]"}})
 		before := e.Remains()
 		const file = "cluster: prod\npools: {web: {}, rocket: {os: bottlerocket}}"
-		e.killEverywhere(func(ctx context.Context) error { return e.cluster(file).Up(ctx, cluster.Options{}, agree) })
+		e.killAtSample(func(ctx context.Context) error { return e.cluster(file).Up(ctx, cluster.Options{}, agree) })
 		if rows := e.mapRoles(); !strings.HasPrefix(rows, row) || strings.Count(rows, "system:node:{{EC2PrivateDNSName}}") != 1 || strings.Contains(rows, "role/drover/") {
 			t.Errorf("got %s", rows)
 		}
@@ -341,7 +341,7 @@ func TestAPoolTakesOverFromAGroupAndLeavesItEmpty(t *testing.T) {
 		got(e.eks.CreateAccessEntry(e.ctx, &eks.CreateAccessEntryInput{ClusterName: &e.name, PrincipalArn: &arn, Type: new("EC2_LINUX")}))(e.rig)
 		e.must(e.tryUp(file, cluster.Options{NoRoll: true}))
 		e.plans(file, append([]string{"update group old: scale it to zero"}, slices.Repeat([]string{"its pods move to pool web"}, 5)...)...)
-		e.killEverywhere(func(ctx context.Context) error { return e.cluster(file).Up(ctx, cluster.Options{}, agree) })
+		e.killAtSample(func(ctx context.Context) error { return e.cluster(file).Up(ctx, cluster.Options{}, agree) })
 		e.plans(file)
 		got(e.tryDown(file))(e.rig)
 		old := got(e.scaling.DescribeAutoScalingGroups(e.ctx, nil))(e.rig).AutoScalingGroups

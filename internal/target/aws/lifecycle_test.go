@@ -108,9 +108,23 @@ func TestALifecycleWithEveryResourceLeavesNothing(t *testing.T) {
 	})
 }
 
+// killEverywhere is for commands with few writes.
 func (r *rig) killEverywhere(command func(context.Context) error) (kills int) {
+	return r.killAt(double.Sample{OneIn: 1}, command)
+}
+
+func (r *rig) killAtSample(command func(context.Context) error) (kills int) {
+	r.Helper()
+	kills = r.killAt(*killSample, command)
+	if kills == 0 {
+		r.Error("no run was killed")
+	}
+	return kills
+}
+
+func (r *rig) killAt(sample double.Sample, command func(context.Context) error) (kills int) {
 	defer r.Inject(nil)
-	return got(double.KillEverywhere(r.ctx, command, func(choose double.Chooser) {
+	return got(double.KillAroundWrites(r.ctx, sample, command, func(choose double.Chooser) {
 		r.Inject(func(c awsdouble.Call) awsdouble.Fault {
 			return []awsdouble.Fault{awsdouble.None, awsdouble.DropBefore, awsdouble.DropAfter}[choose(c.Action+" "+c.Subject, c.Mutating)]
 		})
@@ -127,7 +141,7 @@ func (r *rig) census() map[string]int {
 	return kinds
 }
 
-func TestUpAndDownKilledAroundEveryWriteLeaveNothingDoubled(t *testing.T) {
+func TestUpAndDownKilledAroundWritesLeaveNothingDoubled(t *testing.T) {
 	options := awkward
 	options.PageSize = 0
 	virtually(t, options, func(r *rig) {
@@ -135,28 +149,28 @@ func TestUpAndDownKilledAroundEveryWriteLeaveNothingDoubled(t *testing.T) {
 		clean.up(everything(clean.hostedZone()))
 		file := everything(r.hostedZone())
 		before := r.Remains()
-		kills := r.killEverywhere(func(ctx context.Context) error { return r.cluster(file).Up(ctx, cluster.Options{}, agree) })
+		kills := r.killAtSample(func(ctx context.Context) error { return r.cluster(file).Up(ctx, cluster.Options{}, agree) })
 		if have, want := r.census(), clean.census(); fmt.Sprint(have) != fmt.Sprint(want) {
 			t.Errorf("there are %v, and a run that is left alone makes %v", have, want)
 		}
 		r.plans(file)
-		kills += r.killEverywhere(func(ctx context.Context) error {
+		kills += r.killAtSample(func(ctx context.Context) error {
 			_, err := r.cluster(file).Down(ctx, cluster.DownOptions{NoBackup: true}, agree)
 			return err
 		})
-		if r.down(file, before...); kills < 300 {
+		if r.down(file, before...); kills < killSample.Fewest(300) {
 			t.Errorf("only %d runs were killed", kills)
 		}
 		t.Log(kills, "runs were killed")
 	})
 }
 
-func TestARollKilledAroundEveryWriteEndsAtItsSizeAndBounds(t *testing.T) {
+func TestARollKilledAroundWritesEndsAtItsSizeAndBounds(t *testing.T) {
 	virtually(t, awkward, func(r *rig) {
 		const pools = "nat: single\ncontrolPlane: {size: 1}\npoolDefaults: {size: 2, machine: %s, tags: {type: %[1]s}}\npools: {web: {}, mixed: {spot: {onDemandBase: 1}}}"
 		r.up(fmt.Sprintf(pools, "m6i.large"))
 		before, file := r.census(), fmt.Sprintf(pools, "m7i.large")
-		r.killEverywhere(func(ctx context.Context) error { return r.cluster(file).Up(ctx, cluster.Options{}, agree) })
+		r.killAtSample(func(ctx context.Context) error { return r.cluster(file).Up(ctx, cluster.Options{}, agree) })
 		if after := r.census(); fmt.Sprint(after) != fmt.Sprint(before) {
 			t.Errorf("there were %v, and are %v", before, after)
 		}

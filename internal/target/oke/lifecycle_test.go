@@ -109,9 +109,9 @@ func TestEachModeIsMadeResizedRolledAndRemoved(t *testing.T) {
 	})
 }
 
-func (r *rig) killEverywhere(command func(context.Context) error) int {
+func (r *rig) killAtSample(command func(context.Context) error) int {
 	defer r.Inject(nil)
-	return got(double.KillEverywhere(r.ctx, command, func(choose double.Chooser) {
+	return got(double.KillAroundWrites(r.ctx, *killSample, command, func(choose double.Chooser) {
 		r.Inject(func(c ocidouble.Call) ocidouble.Fault {
 			return []ocidouble.Fault{ocidouble.None, ocidouble.DropBefore, ocidouble.DropAfter}[choose(c.Action+" "+c.Subject, c.Mutating)]
 		})
@@ -130,7 +130,7 @@ func (r *rig) census() string {
 	return fmt.Sprint(kinds, len(slices.DeleteFunc(r.Instances(), func(i ocidouble.Instance) bool { return i.State != "RUNNING" })))
 }
 
-func TestKilledAroundEveryWriteLeavesNothingDoubled(t *testing.T) {
+func TestKilledAroundWritesLeavesNothingDoubled(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		options := awkward
@@ -143,17 +143,17 @@ func TestKilledAroundEveryWriteLeavesNothingDoubled(t *testing.T) {
 				file += fmt.Sprintf("\n  %s: {%s}", mode, modes[mode])
 			}
 			clean.up(file)
-			kills += r.killEverywhere(func(ctx context.Context) error { return r.cluster(file).Up(ctx, cluster.Options{}, agree) })
+			kills += r.killAtSample(func(ctx context.Context) error { return r.cluster(file).Up(ctx, cluster.Options{}, agree) })
 			if have, want := r.census(), clean.census(); have != want {
 				t.Errorf("there are %s, and a run that is left alone makes %s", have, want)
 			}
 			r.plans(file)
 		}
-		kills += r.killEverywhere(func(ctx context.Context) error {
+		kills += r.killAtSample(func(ctx context.Context) error {
 			_, err := r.cluster(file).Down(ctx, cluster.DownOptions{}, agree)
 			return err
 		})
-		if r.down(file); kills < 200 {
+		if r.down(file); kills < killSample.Fewest(200) {
 			t.Errorf("only %d runs were killed", kills)
 		}
 		t.Log(kills, "runs were killed")

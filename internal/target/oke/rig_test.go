@@ -59,7 +59,7 @@ func virtually(t *testing.T, test func(*rig)) {
 
 func newRig(t *testing.T, options ocidouble.Options) *rig {
 	r, pipes := &rig{T: t}, double.NewPipes()
-	authority := got(pki.NewKeys())(r).Kubernetes
+	authority := got(pki.NewAuthority("kubernetes"))(r)
 	options.Start = func(string) (string, []byte) { return "127.0.0.1:1", []byte(authority.Certificate) }
 	r.Cloud = ocidouble.New(options)
 	client, stop := r.Client()
