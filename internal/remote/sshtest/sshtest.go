@@ -224,7 +224,7 @@ func (s *Server) session(channel ssh.Channel, requests <-chan *ssh.Request) {
 			return
 		}
 		run := exec.Command("sh", "-c", before+after)
-		run.Dir, run.Env = s.Root, []string{"HOME=" + s.Root, "PATH=" + s.Root + "/bin:/usr/bin:/bin"}
+		run.Dir, run.Env = s.Root, []string{"HOME=" + s.Root, "PATH=" + s.Root + "/bin:" + os.Getenv("PATH")}
 		run.Stdout, run.Stderr = channel, channel.Stderr()
 		if in, err := run.StdinPipe(); err == nil {
 			go func() { _, _ = io.Copy(in, channel); _ = in.Close() }()
