@@ -8,11 +8,21 @@ permissions:
   contents: read
 
 jobs:
+  test:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+        with: {persist-credentials: false}
+      - uses: actions/setup-go@v5
+        with: {go-version-file: go.mod}
+      - run: scripts/with-base-programs make test
+
   make:
     strategy:
       fail-fast: false
       matrix:
-        target: [lint, test, e2e]
+        target: [lint, e2e]
     runs-on: ubuntu-24.04
     timeout-minutes: 120
     steps:
@@ -25,7 +35,7 @@ jobs:
 
   release:
     if: github.ref_type == 'tag'
-    needs: make
+    needs: [test, make]
     runs-on: ubuntu-24.04
     timeout-minutes: 120
     permissions:

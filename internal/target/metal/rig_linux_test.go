@@ -54,8 +54,10 @@ func (r *rig) add(names ...string) {
 		r.network(name, fmt.Sprintf("192.0.2.%d/24", 10+len(r.servers)))
 		s.Program("df", "echo Filesystem 1024-blocks Used Available; echo /dev/sda 99000000 1 50000000 1% /")
 		s.Program("uname", "echo x86_64")
-		s.Program("systemctl", "")
-		s.Program("modprobe", "")
+		// drover's scripts also look in /usr/sbin, where the machine that runs the tests may have these, or not.
+		for _, program := range []string{"systemctl", "modprobe", "iptables", "nft"} {
+			s.Program(program, "")
+		}
 	}
 }
 
