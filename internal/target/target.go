@@ -50,6 +50,9 @@ type Placement struct {
 
 	// The rest is for clouds, which know Endpoint and Server only once their resources exist.
 
+	// Region is the cloud's, and Account is an AWS account or an OCI compartment. Older records have neither.
+	Region  string `json:"region,omitempty"`
+	Account string `json:"account,omitempty"`
 	// Zones are those of a network that drover made, and Subnets those of one that it borrowed.
 	Zones   []string `json:"zones,omitempty"`
 	Subnets []string `json:"subnets,omitempty"`

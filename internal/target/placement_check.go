@@ -1,0 +1,41 @@
+package target
+
+import (
+	"context"
+	"encoding/json"
+
+	"github.com/drover-project/drover/internal/spec"
+	"github.com/drover-project/drover/internal/store"
+)
+
+// CheckPlacement returns a store whose record can be read only if check accepts its placement. Every
+// command reads the record before it changes anything, so none needs a check or a call of its own.
+func CheckPlacement(backend store.Backend, check func(context.Context, Placement) error) store.Backend {
+	return placementChecker{backend, check}
+}
+
+type placementChecker struct {
+	store.Backend
+	check func(context.Context, Placement) error
+}
+
+func (c placementChecker) Get(ctx context.Context, key string) ([]byte, store.Version, error) {
+	data, version, err := c.Backend.Get(ctx, key)
+	if err != nil || key != store.RecordKey {
+		return data, version, err
+	}
+	// The caller reports a damaged record. Whatever decodes of it is still checked.
+	var recorded Placement
+	_ = json.Unmarshal(data, &recorded)
+	err = c.check(ctx, recorded)
+	if err != nil {
+		return nil, "", err
+	}
+	return data, version, nil
+}
+
+// WrongRegion refuses a file that names another region than its cluster is in.
+func WrongRegion(file *spec.Cluster, recorded, wanted string) error {
+	return file.Problem(string(file.Target())+".region",
+		"cluster %s is in %s, and the file says %s; a cluster cannot move, so put the region back, or use another name", file.Name, recorded, wanted)
+}
