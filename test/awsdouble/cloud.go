@@ -44,6 +44,9 @@ type Options struct {
 	// Provision is how long NAT gateways, load balancers and endpoints take to create and to
 	// delete. Their network interfaces linger as long again.
 	Provision time.Duration
+	// IgnoreFilters has EC2, Auto Scaling and IAM list everything, whatever filter or prefix is asked for.
+	// IgnoreRegions has S3 serve a bucket to any region. Some servers that imitate AWS do both.
+	IgnoreFilters, IgnoreRegions bool
 	// Machines runs the instances. Without it they run nothing and pass every health check.
 	Machines Machines
 	// EKS is how long EKS takes, and what runs its control planes.

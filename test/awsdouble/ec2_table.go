@@ -141,7 +141,7 @@ func describe[T row](r *request, t *table[T], l listing, view func(T) doc) doc {
 
 // list filters and pages any rows.
 func list[T any](r *request, l listing, rows []T, key func(T) string, view func(T) doc) doc {
-	if wanted := r.filter(l.filters); r.in.has("Filter") {
+	if wanted := r.filter(l.filters); r.in.has("Filter") && !r.opts.IgnoreFilters {
 		rows = keep(rows, func(row T) bool { return wanted(view(row)) })
 	}
 	if l.most == 0 { // it does not page

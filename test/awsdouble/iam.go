@@ -169,6 +169,9 @@ func (r *request) underPath(e iamEntity) bool {
 	if !strings.HasPrefix(prefix, "/") {
 		invalidValue.refuse("PathPrefix must begin with /")
 	}
+	if r.opts.IgnoreFilters {
+		prefix = "/"
+	}
 	return strings.HasPrefix(e.path, prefix)
 }
 

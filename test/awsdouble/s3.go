@@ -104,7 +104,7 @@ func authorizeS3(r *request) {
 	if b == nil {
 		code{404, "NoSuchBucket"}.refuse("The bucket %s does not exist", r.container)
 	}
-	if r.signed != nil && r.signed.region != Region {
+	if r.signed != nil && r.signed.region != Region && !r.opts.IgnoreRegions {
 		r.header.Set("X-Amz-Bucket-Region", Region)
 		// A client that signs for another region has also gone there, unless its endpoint is pinned.
 		if strings.Contains(r.wire.Host, Region) {

@@ -219,7 +219,7 @@ func describeGroups(r *request) doc {
 			invalidValue.refuse("The filter '%s' is invalid", name)
 		}
 		groups = keep(groups, func(g *group) bool {
-			return slices.ContainsFunc(sortedKeys(g.tags), func(k string) bool {
+			return r.opts.IgnoreFilters || slices.ContainsFunc(sortedKeys(g.tags), func(k string) bool {
 				if name == "tag-key" {
 					return oneOf(k, wanted...)
 				}

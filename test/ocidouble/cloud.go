@@ -29,6 +29,8 @@ const (
 	Tenancy          = "ocid1.tenancy.oc1..aaaaaaaatenancy"
 	Compartment      = "ocid1.compartment.oc1..aaaaaaaacompartment"
 	OtherCompartment = "ocid1.compartment.oc1..aaaaaaaaother"
+	// OtherRegion is subscribed to, and is only listed. A second Cloud can play it.
+	OtherRegion = "eu-amsterdam-1"
 	// Namespace is the tenancy's namespace in Object Storage.
 	Namespace = "doubletenancy"
 )
@@ -47,6 +49,8 @@ type Options struct {
 	// Provision is how long a work request takes, and a network's parts to come and go. Boot is how
 	// long an instance is provisioning, and Shutdown how long it is terminating.
 	Provision, Boot, Shutdown time.Duration
+	// IgnoreFilters has listings of resources leave nothing out, whatever compartment, name or parent is asked for.
+	IgnoreFilters bool
 	// Start, if set, gives a new cluster's public and private endpoint. It runs without the lock.
 	Start func(clusterID string) (hostPort string, caPEM []byte)
 }

@@ -31,7 +31,10 @@ func (c *Cloud) serveIdentity() {
 		r.reply(domains)
 	})
 	c.handle("ListRegionSubscriptions", "GET "+coreAPI+"/tenancies/"+Tenancy+"/regionSubscriptions", func(r *request) {
-		r.reply([]identity.RegionSubscription{{RegionKey: new("FRA"), RegionName: new(Region), Status: "READY", IsHomeRegion: new(true)}})
+		r.reply([]identity.RegionSubscription{
+			{RegionKey: new("FRA"), RegionName: new(Region), Status: "READY", IsHomeRegion: new(true)},
+			{RegionKey: new("AMS"), RegionName: new(OtherRegion), Status: "READY", IsHomeRegion: new(false)},
+		})
 	})
 	erase := func(r *request, res *resource) { r.erase(res) }
 	c.serve(dynamicGroups, behaviour{

@@ -154,7 +154,7 @@ func (r *request) replyWith(res *resource) {
 // replyList answers with a page of the resources that pass the request's filters.
 func (r *request) replyList(rows []*resource) {
 	for _, field := range []string{"compartmentId", "vcnId", "clusterId", "instanceId", "volumeId", "availabilityDomain", "displayName", "name"} {
-		if wanted := r.query.Get(field); wanted != "" {
+		if wanted := r.query.Get(field); wanted != "" && !r.opts.IgnoreFilters {
 			rows = keep(rows, func(res *resource) bool { return wanted == res.text(field) || field == "name" && wanted == res.name() })
 		}
 	}
