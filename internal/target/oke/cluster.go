@@ -201,6 +201,10 @@ func (l *layout) putAddon(ctx context.Context, name string, wanted spec.OKEAddon
 func (l *layout) removeAddon(ctx context.Context, name string, disable bool) error {
 	if disable {
 		err := insist(ctx, func() error {
+			err := l.cluster.checkOwned(ctx, l.site, l.cluster.known().ID)
+			if err != nil {
+				return err
+			}
 			return done(l.engine.DisableAddon(ctx, engine.DisableAddonRequest{ClusterId: l.cluster.id(), AddonName: &name, IsRemoveExistingAddOn: new(true)}))
 		})
 		if err != nil {

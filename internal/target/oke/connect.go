@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/oracle/oci-go-sdk/v65/bastion"
@@ -27,7 +28,8 @@ import (
 type Config struct {
 	Credentials common.ConfigurationProvider
 	Region      string
-	// Endpoint, if set, stands for every service. HTTP and Dial, if set, replace the usual ways to OCI and to the API.
+	// Endpoint, if set, stands for every service. A {region} in it is filled in.
+	// HTTP and Dial, if set, replace the usual ways to OCI and to the API.
 	Endpoint string
 	HTTP     *http.Client
 	Dial     func(ctx context.Context, network, address string) (net.Conn, error)
@@ -107,7 +109,7 @@ func connect(c Config) (*services, error) {
 		&s.bastions.BaseClient: s.bastions.SetRegion, &s.work.BaseClient: s.work.SetRegion,
 	} {
 		setRegion(c.Region)
-		s.aim(base)
+		s.aim(base, c.Region)
 	}
 	s.engine, s.compute, s.pools = calls.NewEngine(&clusters), calls.NewCompute(&compute), calls.NewPools(&pools)
 	s.network, s.volumes, s.objects = calls.NewNetwork(&network), calls.NewVolumes(&volumes), calls.NewObjects(&objects)
@@ -120,12 +122,13 @@ func (s *services) identityIn(region string) (*calls.Identity, error) {
 		return nil, err
 	}
 	client.SetRegion(region)
-	s.aim(&client.BaseClient)
+	s.aim(&client.BaseClient, region)
 	return calls.NewIdentity(&client), nil
 }
 
-func (s *services) aim(base *common.BaseClient) {
-	base.Host, base.Interceptor = cmp.Or(s.Endpoint, base.Host), holdBack
+func (s *services) aim(base *common.BaseClient, region string) {
+	base.Host = cmp.Or(strings.ReplaceAll(s.Endpoint, "{region}", region), base.Host)
+	base.Interceptor = holdBack
 	if s.HTTP != nil {
 		base.HTTPClient = s.HTTP
 	}

@@ -106,7 +106,7 @@ func (l *layout) findStaleAddons(ctx context.Context) (tasks []task, err error) 
 // part is a pool's group or instance configuration.
 type part struct {
 	header
-	CompartmentID, Name, DisplayName string
+	ClusterID, Name, DisplayName string
 
 	kind string
 }
@@ -189,10 +189,22 @@ func (l *layout) findMachines(ctx context.Context) ([]task, error) {
 				g := group{id: id}
 				err := groups.read(ctx, &g)
 				if err == nil && g.size > 0 {
-					err = groups.resize(ctx, g, 0, g.tags)
+					err = l.emptyGroup(ctx, groups, g)
 				}
 				return strings.Join(unless(g.size+len(g.machines) == 0, fmt.Sprintf("%s has %d machines", id, len(g.machines))), ""), err
 			})
 		}, nil
 	})
+}
+
+// emptyGroup lists the cluster's groups again first, since a tag may have changed meanwhile.
+func (l *layout) emptyGroup(ctx context.Context, groups mode, g group) error {
+	own, err := groups.all(ctx)
+	if err != nil {
+		return err
+	}
+	if !slices.Contains(own, g.id) {
+		return l.notOwned(g.id)
+	}
+	return groups.resize(ctx, g, 0, g.tags)
 }

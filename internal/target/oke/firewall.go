@@ -112,7 +112,11 @@ func (l *layout) ruleTasks(ctx context.Context, name string) (tasks []task, err 
 			lacking = slices.Delete(lacking, at, at+1)
 		} else if own {
 			tasks = append(tasks, task{"no longer allow " + text, func(ctx context.Context) error {
-				err := done(l.network.RemoveNetworkSecurityGroupSecurityRules(ctx, core.RemoveNetworkSecurityGroupSecurityRulesRequest{
+				err := l.firewalls[name].checkOwned(ctx, l.site, group.ID)
+				if err != nil {
+					return err
+				}
+				err = done(l.network.RemoveNetworkSecurityGroupSecurityRules(ctx, core.RemoveNetworkSecurityGroupSecurityRulesRequest{
 					NetworkSecurityGroupId: &group.ID, RemoveNetworkSecurityGroupSecurityRulesDetails: core.RemoveNetworkSecurityGroupSecurityRulesDetails{SecurityRuleIds: []string{value(r.Id)}},
 				}))
 				if err != nil {

@@ -265,7 +265,9 @@ func (f *fleet) addressOf(ctx context.Context, i core.Instance, m target.Machine
 		out, err := f.site.compute.ListVnicAttachments(ctx, core.ListVnicAttachmentsRequest{CompartmentId: i.CompartmentId, InstanceId: i.Id, Page: page})
 		return out.Items, out.OpcNextPage, err
 	})
-	for _, attachment := range slices.DeleteFunc(attachments, func(a core.VnicAttachment) bool { return a.VnicId == nil }) {
+	// Another machine's address would have another node drained.
+	attachments = slices.DeleteFunc(attachments, func(a core.VnicAttachment) bool { return a.VnicId == nil || value(a.InstanceId) != value(i.Id) })
+	for _, attachment := range attachments {
 		out, err := f.site.network.GetVnic(ctx, core.GetVnicRequest{VnicId: attachment.VnicId})
 		if err != nil && !unseen(err) {
 			return address, explain(err)

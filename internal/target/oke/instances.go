@@ -103,6 +103,11 @@ func (p looseInstances) dismiss(ctx context.Context, g group, machine string, sh
 		if err := p.launch(ctx, g, g.machines[at].Zone, digest(machine, 7)); err != nil {
 			return err
 		}
+		// The launch may have taken minutes.
+		err := p.kind().checkOwned(ctx, p.site, machine)
+		if err != nil {
+			return err
+		}
 	}
 	return p.kind().remove(ctx, &machine)
 }

@@ -169,6 +169,7 @@ func (s *site) isOrphan(ctx context.Context, compartment string, v core.Volume) 
 		out, err := s.compute.ListVolumeAttachments(ctx, core.ListVolumeAttachmentsRequest{CompartmentId: &compartment, VolumeId: v.Id, Page: page})
 		return out.Items, out.OpcNextPage, err
 	})
+	attachments = slices.DeleteFunc(attachments, func(a core.VolumeAttachment) bool { return value(a.GetVolumeId()) != value(v.Id) })
 	if len(attachments) != 1 || attachments[0].GetLifecycleState() != core.VolumeAttachmentLifecycleStateDetached {
 		return false, err
 	}
@@ -189,6 +190,7 @@ func (l *layout) checkVacant(ctx context.Context) error {
 		out, err := l.network.ListPrivateIps(ctx, core.ListPrivateIpsRequest{SubnetId: &subnet.ID, Page: page})
 		return out.Items, out.OpcNextPage, err
 	})
+	held = slices.DeleteFunc(held, func(ip core.PrivateIp) bool { return value(ip.SubnetId) != subnet.ID })
 	if len(held) > 0 {
 		names := each(held, func(ip core.PrivateIp) string { return value(ip.DisplayName) })
 		return fmt.Errorf("the balancers' subnet still has %s: delete the Services of type LoadBalancer, or those balancers, first", strings.Join(names, ", "))

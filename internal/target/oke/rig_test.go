@@ -90,7 +90,8 @@ func newRig(t *testing.T, options ocidouble.Options) *rig {
 func (r *rig) nodes() []target.Machine {
 	machines := []target.Machine{{Group: string(target.ControlPlane)}}
 	for _, i := range r.Instances() {
-		if i.State == "RUNNING" && r.broken.Load() != i.Shape {
+		isNeighbor := strings.HasSuffix(i.Tags["drover-cluster"], neighborID)
+		if i.State == "RUNNING" && !isNeighbor && r.broken.Load() != i.Shape {
 			machines = append(machines, target.Machine{ID: i.ID, Node: i.Address.String(), Group: i.Tags["drover-resource"], Boot: target.Boot{Done: true}})
 		}
 	}
@@ -138,7 +139,7 @@ func (r *rig) cluster(text string) *cluster.Cluster {
 	if !strings.Contains(rest, "api: {") && !strings.HasPrefix(settings, "cluster:") {
 		rest += "\napi: {allow: [203.0.113.0/24]}"
 	}
-	text = fmt.Sprintf("apiVersion: drover/v1\nkind: Cluster\nname: shop\nprotect: false\noke: {region: %s, compartment: %s, %s}\n%s", ocidouble.Region, ocidouble.Compartment, settings, rest)
+	text = fmt.Sprintf("apiVersion: drover/v1\nkind: Cluster\nname: shop\nprotect: false\noke: {region: %s, compartment: %s, %s}\n%s", r.config.Region, ocidouble.Compartment, settings, rest)
 	file := got(spec.Read("cluster.yaml", strings.NewReader(text)))(r)
 	return &cluster.Cluster{File: file, Target: got(oke.New(file, r.config))(r), Home: r.TempDir(), Progress: quiet{}}
 }

@@ -78,6 +78,7 @@ func digest(text string, length int) string {
 // header is what every resource has, though the SDK has no type for that.
 type header struct {
 	ID               string
+	CompartmentID    string
 	LifecycleState   string
 	LifecycleDetails string
 	FreeformTags     map[string]string

@@ -5,13 +5,11 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 
 	"github.com/drover-project/drover/internal/once"
 
 	engine "github.com/oracle/oci-go-sdk/v65/containerengine"
-	"github.com/oracle/oci-go-sdk/v65/core"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/drover-project/drover/internal/spec"
@@ -29,45 +27,24 @@ type place struct {
 }
 
 // New returns the place of the cluster in file.
-func New(file *spec.Cluster, config Config) (target.Target, error) {
+func New(file *spec.Cluster, config Config) (target.Target, error) { return newPlace(file, config) }
+
+func newPlace(file *spec.Cluster, config Config) (*place, error) {
 	s, err := connect(config)
 	home := file.OKE.Compartment
 	return &place{s, file, &home, &bucket{s, "drover-" + file.Name + "-" + digest(home, 8), home, once.New[string]()}}, err
 }
 
 func (p *place) Check(ctx context.Context) error             { return done(p.store.space(ctx)) }
-func (p *place) Store() store.Backend                        { return p.store }
+func (p *place) Store() store.Backend                        { return target.CheckPlacement(p.store, p.checkPlacement) }
 func (p *place) Prepare(context.Context, func(string)) error { return nil }
 func (p *place) Forget(ctx context.Context) error            { return p.store.forget(ctx) }
 
-// Strays also covers a store that these credentials may not see, which OCI says is not there.
-func (p *place) Strays(ctx context.Context) (ids []string, err error) {
-	note := func(free map[string]string, state string) {
-		if id, ours := strings.CutPrefix(free[clusterTag], p.file.Name+"/"); ours && !(header{LifecycleState: state}).gone() {
-			ids = append(ids, id)
-		}
-	}
-	networks, err := pages(func(page *string) ([]core.Vcn, *string, error) { return p.vcns(p.home).list(ctx, page) })
-	for _, vcn := range networks {
-		note(vcn.FreeformTags, string(vcn.LifecycleState))
-	}
-	for _, compartment := range slices.Compact(slices.Sorted(slices.Values(append(p.Open(target.Identity{}).(*site).poolsWhere(func(spec.Pool) bool { return true }), *p.home)))) {
-		machines, listErr := p.listInstances(ctx, compartment)
-		for _, i := range machines {
-			note(i.FreeformTags, string(i.LifecycleState))
-		}
-		parts, partsErr := p.listParts(ctx, compartment)
-		for _, part := range parts {
-			note(part.FreeformTags, part.LifecycleState)
-		}
-		err = cmp.Or(err, listErr, partsErr)
-	}
-	return slices.Compact(slices.Sorted(slices.Values(ids))), err
-}
-
 func (p *place) Choose(ctx context.Context) (placement target.Placement, err error) {
+	placement = target.Placement{Region: regionName(p.Region), Account: *p.home}
 	if !p.file.Attached() {
-		return target.Placement{Nodes: target.NodeRange(p.file.Network)}, nil
+		placement.Nodes = target.NodeRange(p.file.Network)
+		return placement, nil
 	}
 	placement.Hosting = target.Hosting{Name: p.file.OKE.Cluster, Attached: true}
 	placement, cluster, err := p.locate(ctx, placement)

@@ -75,6 +75,22 @@ func (k kind[S]) owned(ctx context.Context, s *site) (own []found[S], err error)
 	return own, err
 }
 
+// checkOwned comes just before a removal that does not go through destroy.
+func (k kind[S]) checkOwned(ctx context.Context, s *site, id string) error {
+	own, err := k.ids(ctx, s)
+	if err != nil {
+		return err
+	}
+	if !slices.Contains(own, id) {
+		return s.notOwned(id)
+	}
+	return nil
+}
+
+func (s *site) notOwned(id string) error {
+	return fmt.Errorf("%s is no longer listed with the tag %s=%s, so drover leaves it", id, clusterTag, s.owner())
+}
+
 func (k kind[S]) named(ctx context.Context, s *site, name string) (one found[S], err error) {
 	own, err := k.owned(ctx, s)
 	for _, candidate := range own {
@@ -85,7 +101,8 @@ func (k kind[S]) named(ctx context.Context, s *site, name string) (one found[S],
 	return one, err
 }
 
-// destroy waits until a listing no longer shows it, since a 404 proves nothing.
+// destroy waits until a listing no longer shows it, since a 404 proves nothing. Each attempt
+// follows a listing that shows it as the cluster's.
 func (k kind[S]) destroy(ctx context.Context, s *site, id string, lingers bool) error {
 	denied := 0
 	return await(ctx, patience, func() (string, error) {
