@@ -90,9 +90,21 @@ type services struct {
 func connect(c sdk.Config) *services {
 	c = c.Copy()
 	c.Retryer = func() sdk.Retryer { return retryer(true) }
-	c.APIOptions = append(c.APIOptions, func(stack *middleware.Stack) error {
-		return stack.Initialize.Add(middleware.InitializeMiddlewareFunc("drover", markDenials(c.Credentials)), middleware.Before)
+	c = withMiddleware(c, "drover", markDenials(c.Credentials))
+	return newServices(withMiddleware(c, "drover-filters", applyFilters))
+}
+
+// aroundCall runs once for each call, outside its retries.
+type aroundCall = func(context.Context, middleware.InitializeInput, middleware.InitializeHandler) (middleware.InitializeOutput, middleware.Metadata, error)
+
+func withMiddleware(c sdk.Config, name string, around aroundCall) sdk.Config {
+	c.APIOptions = append(slices.Clone(c.APIOptions), func(stack *middleware.Stack) error {
+		return stack.Initialize.Add(middleware.InitializeMiddlewareFunc(name, around), middleware.Before)
 	})
+	return c
+}
+
+func newServices(c sdk.Config) *services {
 	return &services{
 		config: c, sts: sts.NewFromConfig(c), ec2: calls.NewEC2(ec2.NewFromConfig(c)), scaling: calls.NewScaling(autoscaling.NewFromConfig(c)),
 		elb: calls.NewELB(elb.NewFromConfig(c)), classic: calls.NewClassic(classic.NewFromConfig(c)), route53: calls.NewRoute53(route53.NewFromConfig(c)),

@@ -53,7 +53,7 @@ func (s *services) describeGroups(ctx context.Context, in autoscaling.DescribeAu
 			return page.AutoScalingGroups
 		})
 	groups := each(found, func(g scalingtypes.AutoScalingGroup) group {
-		return group{g, tagsFrom(g.Tags, func(tag scalingtypes.TagDescription) (_, _ *string) { return tag.Key, tag.Value })}
+		return group{g, scalingTags(g.Tags)}
 	})
 	slices.SortFunc(groups, func(a, b group) int { return strings.Compare(a.name(), b.name()) })
 	return groups, err

@@ -74,6 +74,10 @@ func (p eksPlace) Choose(ctx context.Context) (placement target.Placement, err e
 		return placement, p.file.Problem("eks.cluster", "the EKS cluster %s uses IPv6, and drover supports only IPv4", name)
 	}
 	network := value(found.ResourcesVpcConfig)
+	placement, err = p.newPlacement(ctx)
+	if err != nil {
+		return placement, err
+	}
 	placement.Hosting = target.Hosting{Name: name, Attached: true, Network: value(network.VpcId)}
 	subnets, err := p.listSubnets(ctx, filter("subnet-id", network.SubnetIds...))
 	for _, subnet := range subnets {
@@ -263,7 +267,7 @@ func (s eksSite) Predecessor(ctx context.Context, pool spec.Pool) (target.Predec
 	}); len(lost) > 0 && g.desired() > 0 {
 		return nil, fieldError("replaces", "group %s serves %s, which the pool would not: add that to its targetGroups or classicBalancers, or detach it from the group", g.name(), lost[0])
 	}
-	f := newFleet(s.services, names{Region: s.Region})
+	f := newFleet(s.unguarded, names{Region: s.Region})
 	f.holding = foreignGroups{g.name()}
 	return foreignFleet{f}, s.checkNoRefresh(ctx, g.name())
 }

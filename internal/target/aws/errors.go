@@ -84,7 +84,7 @@ var (
 )
 
 // markDenials tells the rest of drover which failures it is useless to try again.
-func markDenials(credentials sdk.CredentialsProvider) func(context.Context, middleware.InitializeInput, middleware.InitializeHandler) (middleware.InitializeOutput, middleware.Metadata, error) {
+func markDenials(credentials sdk.CredentialsProvider) aroundCall {
 	return func(ctx context.Context, in middleware.InitializeInput, next middleware.InitializeHandler) (middleware.InitializeOutput, middleware.Metadata, error) {
 		out, metadata, err := next.HandleInitialize(ctx, in)
 		switch {

@@ -57,8 +57,8 @@ type rig struct {
 	scaling *autoscaling.Client
 	api     *double.Pipes
 	home    string
-	// kind is the files' target.
-	kind string
+	// kind is the files' target, and region theirs and the clients'.
+	kind, region string
 }
 
 // virtually runs a test in virtual time.
@@ -75,7 +75,7 @@ func newRig(t testing.TB, options awsdouble.Options) *rig {
 }
 
 func startRig(t testing.TB, options awsdouble.Options, kubernetes func(*rig) (*kubetest.API, http.Handler, *tls.Config)) *rig {
-	r := &rig{TB: t, kind: "aws", Cloud: awsdouble.New(options), home: t.TempDir(), api: double.NewPipes()}
+	r := &rig{TB: t, kind: "aws", region: awsdouble.Region, Cloud: awsdouble.New(options), home: t.TempDir(), api: double.NewPipes()}
 	client, stop := r.Client()
 	ctx, cancel := context.WithTimeout(context.Background(), 24*time.Hour)
 	r.client, r.ctx = client, ctx
@@ -123,7 +123,7 @@ func (r *rig) fails(err error, says ...string) {
 
 func (r *rig) config(as awsdouble.Credentials) sdk.Config {
 	return sdk.Config{
-		Region: awsdouble.Region, BaseEndpoint: new("http://127.0.0.1:1"), HTTPClient: r.client,
+		Region: r.region, BaseEndpoint: new("http://127.0.0.1:1"), HTTPClient: r.client,
 		Credentials: credentials.NewStaticCredentialsProvider(as.AccessKeyID, as.SecretAccessKey, as.SessionToken),
 	}
 }
@@ -137,7 +137,7 @@ func (r *rig) file(text string) *spec.Cluster {
 	if !strings.Contains(rest, "api: {") && !strings.HasPrefix(settings, "cluster:") {
 		rest += "\napi: {allow: [203.0.113.0/24]}"
 	}
-	header := fmt.Sprintf("apiVersion: drover/v1\nkind: Cluster\nname: shop\nprotect: false\n%s: {region: %s, %s}\n", r.kind, awsdouble.Region, settings)
+	header := fmt.Sprintf("apiVersion: drover/v1\nkind: Cluster\nname: shop\nprotect: false\n%s: {region: %s, %s}\n", r.kind, r.region, settings)
 	return got(spec.Read("cluster.yaml", strings.NewReader(header+rest)))(r)
 }
 
@@ -264,6 +264,9 @@ func (r *rig) record() cluster.Record {
 // nodes also has each machine's console say that it has booted.
 func (r *rig) nodes() (machines []target.Machine) {
 	for _, i := range r.Instances() {
+		if strings.HasPrefix(i.Tags[ownerTag], neighborPrefix) {
+			continue
+		}
 		if i.State == "running" && i.Tags["drover/role"] != "bastion" && i.Tags["drover/pool"]+i.Tags[joinsTag] != "" {
 			r.SetConsole(i.ID, boot.DoneLine+"\n")
 			machines = append(machines, target.Machine{ID: i.ID, Node: i.ID, Group: i.Tags["drover/pool"], Boot: target.Boot{Done: true}})

@@ -26,19 +26,24 @@ type identities struct {
 	profiles map[string]iamtypes.InstanceProfile
 }
 
+// ownsIdentity leaves out what an operator has put under the cluster's path.
+func (n names) ownsIdentity(path, name *string) bool {
+	return value(path) == n.iamPath() && strings.HasPrefix(value(name), n.iamName(""))
+}
+
 func (f *fleet) listIdentities(ctx context.Context) (identities, error) {
 	found := identities{profiles: map[string]iamtypes.InstanceProfile{}}
 	err := together(func() error {
 		roles, err := collect(ctx, iam.NewListRolesPaginator(f.iam, &iam.ListRolesInput{PathPrefix: new(f.iamPath())}),
 			func(page *iam.ListRolesOutput) []iamtypes.Role { return page.Roles })
-		roles = keep(roles, func(r iamtypes.Role) bool { return value(r.Path) == f.iamPath() })
+		roles = keep(roles, func(r iamtypes.Role) bool { return f.ownsIdentity(r.Path, r.RoleName) })
 		found.roles = each(roles, func(r iamtypes.Role) string { return value(r.RoleName) })
 		return err
 	}, func() error {
 		profiles, err := collect(ctx, iam.NewListInstanceProfilesPaginator(f.iam, &iam.ListInstanceProfilesInput{PathPrefix: new(f.iamPath())}),
 			func(page *iam.ListInstanceProfilesOutput) []iamtypes.InstanceProfile { return page.InstanceProfiles })
 		for _, profile := range profiles {
-			if value(profile.Path) == f.iamPath() {
+			if f.ownsIdentity(profile.Path, profile.InstanceProfileName) {
 				found.profiles[value(profile.InstanceProfileName)] = profile
 			}
 		}
@@ -158,10 +163,14 @@ func (s *services) attachedPolicies(ctx context.Context, role string) ([]string,
 	})
 }
 
+func (s *services) roleTags(ctx context.Context, role string) (tags, error) {
+	found, err := collect(ctx, iam.NewListRoleTagsPaginator(s.iam, &iam.ListRoleTagsInput{RoleName: &role}), func(page *iam.ListRoleTagsOutput) []iamtypes.Tag { return page.Tags })
+	return iamTags(found), err
+}
+
 func (l *layout) readRole(ctx context.Context, d roleDesign) (state roleState, err error) {
-	err = together(func() (err error) { state.attached, err = l.attachedPolicies(ctx, d.name); return err }, func() error {
-		found, err := collect(ctx, iam.NewListRoleTagsPaginator(l.iam, &iam.ListRoleTagsInput{RoleName: &d.name}), func(page *iam.ListRoleTagsOutput) []iamtypes.Tag { return page.Tags })
-		state.tags = iamTags(found)
+	err = together(func() (err error) { state.attached, err = l.attachedPolicies(ctx, d.name); return err }, func() (err error) {
+		state.tags, err = l.roleTags(ctx, d.name)
 		return err
 	}, func() error {
 		if d.inline == nil {

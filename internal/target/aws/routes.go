@@ -33,15 +33,16 @@ func wayThrough[S any](gateway *part[S]) func() way {
 	return func() way { return way{gateway.id(), gateway.wanted, gateway.Description} }
 }
 
+func (s *services) routeTables(ctx context.Context, filters ...ec2types.Filter) ([]ec2types.RouteTable, error) {
+	return collect(ctx, ec2.NewDescribeRouteTablesPaginator(s.ec2, &ec2.DescribeRouteTablesInput{Filters: filters}),
+		func(page *ec2.DescribeRouteTablesOutput) []ec2types.RouteTable { return page.RouteTables })
+}
+
 func (l *layout) addRoutes() (r routing) {
 	r.gateway = l.addGateway()
 	tables := &kind[ec2types.RouteTable]{
-		name: "route table", tagType: ec2types.ResourceTypeRouteTable,
+		name: "route table", tagType: ec2types.ResourceTypeRouteTable, list: l.routeTables,
 		about: func(t ec2types.RouteTable) (*string, []ec2types.Tag) { return t.RouteTableId, t.Tags },
-		list: func(ctx context.Context, filters ...ec2types.Filter) ([]ec2types.RouteTable, error) {
-			return collect(ctx, ec2.NewDescribeRouteTablesPaginator(l.ec2, &ec2.DescribeRouteTablesInput{Filters: filters}),
-				func(page *ec2.DescribeRouteTablesOutput) []ec2types.RouteTable { return page.RouteTables })
-		},
 	}
 	r.tables = append(r.tables, l.addTable(tables, "public", l.public, r.gateway, wayThrough(r.gateway)))
 	nats := l.addNATs(r.gateway)

@@ -25,6 +25,8 @@ const Platform = "aws"
 // site is one cluster's infrastructure and machines.
 type site struct {
 	*fleet
+	// unguarded clients can end the machines of a group that a pool replaces, which are not the cluster's.
+	unguarded *services
 	file      *spec.Cluster
 	amazon    spec.AWS
 	store     *bucket
@@ -45,7 +47,10 @@ func (p *place) Open(cluster target.Identity) target.Site { return p.open(cluste
 func (p *place) open(cluster target.Identity) *site {
 	n, _ := p.caller.get(context.Background()) // the next call reports it
 	n.ID, n.Hosted = cluster.ID, cluster.Hosting.Name
-	s := &site{fleet: newFleet(p.services, n), file: p.file, amazon: p.amazon, store: p.store, placement: cluster.Placement, types: map[string]ec2types.InstanceTypeInfo{}}
+	s := &site{
+		fleet: newFleet(p.ownedBy(n), n), unguarded: p.services,
+		file: p.file, amazon: p.amazon, store: p.store, placement: cluster.Placement, types: map[string]ec2types.InstanceTypeInfo{},
+	}
 	s.access = newAccess(s)
 	return s
 }

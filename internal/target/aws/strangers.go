@@ -81,7 +81,7 @@ func (l *layout) findClassicStrangers(ctx context.Context, within func(vpc *stri
 			return nil, err
 		}
 		for _, described := range out.TagDescriptions {
-			if l.madeByController(tagsFrom(described.Tags, func(tag classictypes.Tag) (_, _ *string) { return tag.Key, tag.Value })) {
+			if l.madeByController(classicTags(described.Tags)) {
 				names = append(names, value(described.LoadBalancerName))
 			}
 		}
@@ -122,7 +122,7 @@ func (l *layout) removeStrangers(ctx context.Context, found strangers) error {
 	for _, step := range []func() error{
 		func() error {
 			return inParallel(found.classic, func(name string) error {
-				return errorOf(l.classic.DeleteLoadBalancer(ctx, &classic.DeleteLoadBalancerInput{LoadBalancerName: &name}))
+				return unlessAbsent(errorOf(l.classic.DeleteLoadBalancer(ctx, &classic.DeleteLoadBalancerInput{LoadBalancerName: &name})))
 			})
 		},
 		func() error {

@@ -46,7 +46,7 @@ func newPlace(file *spec.Cluster, config sdk.Config) *place {
 func keyOf(file *spec.Cluster, setting string) string { return string(file.Target()) + "." + setting }
 
 func (p *place) Check(ctx context.Context) error             { return errorOf(p.caller.get(ctx)) }
-func (p *place) Store() store.Backend                        { return p.store }
+func (p *place) Store() store.Backend                        { return target.CheckPlacement(p.store, p.checkPlacement) }
 func (p *place) Prepare(context.Context, func(string)) error { return nil }
 func (p *place) Forget(ctx context.Context) error            { return p.store.forget(ctx, false) }
 
@@ -72,11 +72,20 @@ func (p *place) Strays(ctx context.Context) ([]string, error) {
 	return slices.Compact(ids), err
 }
 
+func (p *place) newPlacement(ctx context.Context) (target.Placement, error) {
+	caller, err := p.caller.get(ctx)
+	return target.Placement{Region: caller.Region, Account: caller.Account}, err
+}
+
 func (p *place) Choose(ctx context.Context) (target.Placement, error) {
-	if p.amazon.VPC != nil {
-		return p.chooseBorrowed(ctx)
+	placement, err := p.newPlacement(ctx)
+	if err != nil {
+		return placement, err
 	}
-	placement := target.Placement{Nodes: target.NodeRange(p.file.Network), Zones: p.amazon.Zones}
+	if p.amazon.VPC != nil {
+		return p.chooseBorrowed(ctx, placement)
+	}
+	placement.Nodes, placement.Zones = target.NodeRange(p.file.Network), p.amazon.Zones
 	out, err := p.ec2.DescribeAvailabilityZones(ctx, &ec2.DescribeAvailabilityZonesInput{
 		Filters: []ec2types.Filter{filter("zone-type", "availability-zone"), filter("state", "available")},
 	})
@@ -117,7 +126,7 @@ func (p *place) overlap(other netip.Prefix) (path string) {
 	return ""
 }
 
-func (p *place) chooseBorrowed(ctx context.Context) (placement target.Placement, err error) {
+func (p *place) chooseBorrowed(ctx context.Context, placement target.Placement) (target.Placement, error) {
 	borrowed := p.amazon.VPC
 	found, err := p.vpcs(ctx, filter("vpc-id", borrowed.ID))
 	if err != nil {
