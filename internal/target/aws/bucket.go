@@ -51,7 +51,7 @@ func (b *bucket) explain(err error) error {
 	case absent(err):
 		return store.ErrNotFound
 	case hasCode(err, "PermanentRedirect", "AuthorizationHeaderMalformed", "IllegalLocationConstraintException"):
-		return fmt.Errorf("%s is in another region than %s, and a cluster cannot move: put the region back, or use another name", b.Location(), b.config.Region)
+		return b.wrongRegion(err)
 	case hasCode(err, "AccessDenied"):
 		return fmt.Errorf("%s is another account's, or these credentials lack a right that `drover iam-policy` lists: %w", b.Location(), err)
 	}
