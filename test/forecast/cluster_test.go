@@ -51,18 +51,22 @@ func schedule(t *testing.T, cluster *kwok.Cluster, scenarios []forecasttest.Scen
 			last = states
 			changed = time.Now()
 		}
-		bed.Must(t, forEach(scenarios, func(s forecasttest.Scenario) error { return createMissingPods(ctx, cluster.Client, s, states) }))
-		if slices.Contains(slices.Collect(maps.Values(states)), undecided) || time.Since(changed) < quietPeriod {
-			return errors.New("pods are still being scheduled")
+		if time.Since(changed) > quietPeriod && !slices.Contains(slices.Collect(maps.Values(states)), undecided) {
+			return nil
 		}
-		return nil
+		bed.Must(t, forEach(scenarios, func(s forecasttest.Scenario) error { return createMissingPods(ctx, cluster.Client, s, states) }))
+		return errors.New("pods are still being scheduled")
 	})
 
 	pending := map[forecast.Ref]bool{}
 	for _, s := range scenarios {
 		for _, w := range s.Workloads {
 			for i := range w.On {
-				if last[nameOf(s.Pod(w, i))] == unschedulable {
+				name := nameOf(s.Pod(w, i))
+				if last[name] == missing && !w.Daemon {
+					t.Fatalf("pod %s was never created", name)
+				}
+				if last[name] == unschedulable {
 					pending[s.Ref(w)] = true
 				}
 			}
