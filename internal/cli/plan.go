@@ -135,11 +135,11 @@ func writePlan(w *os.File, plan *cluster.Plan) {
 // workloadLabel is the effect, and how sure that is.
 func workloadLabel(workload cluster.Workload) string {
 	label := string(workload.Effect)
-	switch {
-	case workload.Refused:
-		return "refused, " + label
-	case !workload.Certain && workload.Effect == forecast.Pending:
-		return "maybe " + label
+	if !workload.Sure && workload.Effect == forecast.Pending {
+		label = "maybe " + label
+	}
+	if workload.Refused {
+		label = "refused, " + label
 	}
 	return label
 }

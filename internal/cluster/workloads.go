@@ -10,6 +10,8 @@ import (
 // Workload is what a plan would do to one workload.
 type Workload struct {
 	forecast.Finding
+	// Sure is false also where only some one of several workloads is certain to be Pending.
+	Sure bool `json:"certain"`
 	// Refused is set if this keeps `up` from beginning.
 	Refused bool `json:"refused"`
 }
@@ -18,7 +20,7 @@ type Workload struct {
 func WorkloadsOf(prediction roll.Prediction, options roll.Options) []Workload {
 	workloads := []Workload{}
 	for _, finding := range prediction.Findings {
-		workloads = append(workloads, Workload{finding, roll.Refuses(finding, options)})
+		workloads = append(workloads, Workload{finding, finding.Certain && len(finding.Among) < 2, roll.Refuses(finding, options)})
 	}
 	return workloads
 }

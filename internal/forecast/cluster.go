@@ -163,7 +163,7 @@ type Finding struct {
 	Effect Effect `json:"effect"`
 	Reason string `json:"reason"`
 	// Certain is false where something unknown may still prevent it.
-	Certain bool `json:"certain"`
+	Certain bool `json:"-"`
 	// Harm is what accepts it, and is empty for an Outage.
 	Harm Harm `json:"allow,omitempty"`
 	// Total is set if accepting it could leave the workload with no ready pod.

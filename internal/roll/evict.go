@@ -86,7 +86,7 @@ func (p *pool) isLastReady(m *member, pod Pod) bool {
 		return false
 	}
 	expected := func(other Pod) bool {
-		accepted := other.Node == "" && other.Failing && p.acceptsPending(m)
+		accepted := other.Node == "" && other.Failing && p.acceptsPending(m, &other)
 		return !accepted && (!p.isBroken(other) || p.isSuccessor(other))
 	}
 	return slices.ContainsFunc(p.siblingsOf(pod), func(id string) bool {
@@ -95,10 +95,14 @@ func (p *pool) isLastReady(m *member, pod Pod) bool {
 	})
 }
 
-// acceptsPending is true where the operator has said so, and for a temporary machine, whose pods
-// had no node before it either.
-func (p *pool) acceptsPending(m *member) bool {
-	return p.Options.Allows(forecast.PendingPods) || m != nil && p.isTemporary(m)
+// acceptsPending is true where the operator has said so, or has given up the local volume that ties
+// the pod to its node. It is also true for a temporary machine, whose pods had no node before it either.
+func (p *pool) acceptsPending(m *member, pod *Pod) bool {
+	if p.Options.Allows(forecast.PendingPods) || m != nil && p.isTemporary(m) {
+		return true
+	}
+	isLocal := func(v forecast.Volume) bool { return v.Local() && slices.Contains(pod.Claims, v.Claim) }
+	return p.Options.Allows(forecast.LocalVolumes) && len(pod.Claims) > 0 && slices.ContainsFunc(p.Cluster.Volumes, isLocal)
 }
 
 // isSuccessor is true of a pod that stands in for one that was ready, and was moved.

@@ -171,7 +171,7 @@ func (r *round) currentRoom() *forecast.Room {
 func (p *pool) reserveRoom(m *member, pod Pod) error {
 	// A machine that is not replaced beforehand is itself the room, once it is back.
 	returns := m.leaving() && !m.surplus()
-	accepted := p.acceptsPending(m) || p.lastChance(m, pod) || pod.Kind == forecast.Bare
+	accepted := p.acceptsPending(m, &pod) || p.lastChance(m, pod) || pod.Kind == forecast.Bare
 	if returns || accepted || p.control() || p.Cluster.Partial || p.hasOtherNodeSources() {
 		return nil
 	}

@@ -117,7 +117,7 @@ func (p *pool) isAwaited(m *member, successor *Pod) bool {
 	switch {
 	case !successor.Failing:
 		return true
-	case p.acceptsPending(m):
+	case p.acceptsPending(m, successor):
 		return false
 	case m == nil || !m.leaving():
 		return true

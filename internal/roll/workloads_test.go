@@ -319,6 +319,9 @@ func TestALocalVolumeKeepsItsMachineHoweverItIsPinned(t *testing.T) {
 
 		db.Revision = v2
 		s.wantRefused("default/postgres", "--allow local-volumes")
+
+		s.run(allowing(forecast.LocalVolumes))
+		s.wantPool("db", 2, v2)
 	}
 }
 

@@ -138,7 +138,7 @@ func (w *World) stranded() bool {
 // checkCapacity comes before a machine's node is closed.
 func (m *machine) checkCapacity() {
 	w, g := m.w, m.group
-	if m.State == target.Dead || m.State == target.Terminating {
+	if m.State == target.Dead || m.State == target.Terminating || !g.watched() {
 		return
 	}
 	if g.Role != target.Worker && !m.healthy() {
@@ -219,7 +219,7 @@ func (p *pod) checkEviction(force bool) {
 	accepted := w.run.Allows(forecast.PendingPods) && len(a.pending) > 0
 	mishaps := slices.ContainsFunc(w.groups, func(g *group) bool { return g.lost > 0 })
 	switch {
-	case w.run.Force:
+	case w.run.Force, !p.node.Ends.IsZero():
 	case force && p.Ready && !w.run.Allows(forecast.BreakBudgets), a.Bare && !w.run.Allows(forecast.BarePods), a.Final && !w.run.Allows(forecast.FailJobs):
 		w.broke("pod %s was destroyed without its flag", p.Name)
 	case m.balanced() && !vacating:

@@ -88,6 +88,14 @@ func (w *World) SetAPIDown(down bool) {
 	w.version++
 }
 
+// GiveNotice is the cloud saying that it will end a machine.
+func (w *World) GiveNotice(id string, notice time.Duration) {
+	w.touch(id, func(m *machine) {
+		m.node.Ends, m.node.cordonedByHand, m.node.Unschedulable = w.now.Add(notice), true, true
+		m.group.lost++
+	})
+}
+
 // Cordon is the operator cordoning a node.
 func (w *World) Cordon(id string) {
 	w.touch(id, func(m *machine) { m.node.cordonedByHand, m.node.Unschedulable = true, true })

@@ -4,6 +4,7 @@ package bed
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"io/fs"
 	"net"
@@ -13,11 +14,13 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/drover-project/drover/internal/process"
 	"github.com/drover-project/drover/internal/target/local/supervisor"
 	"github.com/drover-project/drover/internal/target/local/vnet"
 )
@@ -116,6 +119,16 @@ func (c *Cluster) RebootHost(t testing.TB) {
 	Must(t, supervisor.Stop(context.Background(), host))
 	Must(t, vnet.Remove(supervisor.NetworkPin(host)))
 	Must(t, os.RemoveAll(host.RunDir))
+}
+
+// KillSupervisor ends the program that plays the cloud, and so the API's balancer. The machines run on.
+func (c *Cluster) KillSupervisor(t testing.TB) {
+	t.Helper()
+	data, err := os.ReadFile(filepath.Join(c.Host(t).RunDir, "supervisor.json"))
+	Must(t, err)
+	var id process.ID
+	Must(t, json.Unmarshal(data, &id))
+	Must(t, syscall.Kill(id.PID, syscall.SIGKILL))
 }
 
 // FreePort finds a port for a file's `ports`, below those that outgoing connections take.

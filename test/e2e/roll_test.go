@@ -27,7 +27,7 @@ func TestRolls(t *testing.T) {
 		{"nor does one that is killed, interrupted, paused and resumed", (*shared).interruptedRoll},
 		{"nor does a cloudInit that fails, which is rolled back", (*shared).badChange},
 		{"putting the old file back keeps the machines that are on it", (*shared).revert},
-		{"a budget stops a drain at its deadline, until force", (*shared).stuckBudget},
+		{"a budget stops a drain at its deadline, until that is allowed", (*shared).stuckBudget},
 		{"terminating without a drain does fail requests", (*shared).noDrain},
 	})
 }
@@ -132,6 +132,9 @@ func (s *shared) interruptedRoll(t *testing.T) {
 	if status := s.Status(t); status.LockedBy != "" || status.PausedBy == "" {
 		t.Fatalf("got %+v", status)
 	}
+	if result := s.Try("plan", "--detailed-exitcode"); result.Status() != 2 {
+		t.Errorf("a paused roll is not pending: %s", result)
+	}
 	s.Run(t, "up", "--yes", "--no-roll")
 	s.Fails(t, "up --yes", "paused")
 	s.Run(t, "resume", "--yes")
@@ -182,11 +185,11 @@ spec: {minAvailable: 4, selector: {matchLabels: {app: web}}}`)()
 	s.web(t, "maxPods: 60, roll: {drainTimeout: 5s}")
 	node := pod.Spec.NodeName
 	result := s.Fails(t, "roll web --yes --node "+node, node+" stays", "pod default/web-", "disruption budget default/all-of-them")
-	if !strings.Contains(result.Stdout, "default/all-of-them") {
+	if !strings.Contains(result.Stdout, "blocks: Deployment default/web") {
 		t.Errorf("the plan did not warn: %s", result)
 	}
 	s.kube.Ctl(t, "get", "pod", pod.Name)
-	s.Up(t, "--force")
+	s.Up(t, "--allow", "budgets")
 	s.checkTidy(t, before, 3)
 }
 
