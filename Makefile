@@ -42,7 +42,7 @@ tools:
 
 e2e: tools build
 	$(REAL_TEST) -timeout 20m ./internal/bundle ./internal/target/local/vnet -skip TestGoBuildsKubeadm
-	$(REAL_TEST) -timeout 60m ./test/e2e ./test/aws ./test/metal ./test/oke
+	$(REAL_TEST) -timeout 60m ./test/forecast ./test/e2e ./test/aws ./test/metal ./test/oke
 
 bench: tools build
 	go test -run '^$$' -bench . ./internal/...

@@ -22,7 +22,7 @@ type Pool struct {
 	RepairAfter time.Duration `json:"repairAfter" targets:"local,aws" instead:"drover replaces no machine there by itself" jsonschema_description:"How long a node must stay NotReady before its machine is replaced, at least 10s. The default is 5m."`
 
 	Enabled  bool   `json:"enabled" jsonschema_description:"With false, it is as if the pool were not in the file, so its machines are drained and removed. The default is true."`
-	Drain    bool   `json:"drain,omitempty" jsonschema_description:"Move the pool's pods elsewhere, within budgets, and keep others off by a taint, while its machines stay."`
+	Drain    bool   `json:"drain,omitempty" jsonschema_description:"Taint the pool's nodes with drover/drained, and move the pods that do not tolerate that, while its machines stay."`
 	Replaces string `json:"replaces,omitempty" targets:"eks,oke" instead:"only an attached cluster has groups to take over from" jsonschema_description:"On an attached cluster, an existing group whose pods move to this pool. It is scaled to zero, and never deleted."`
 
 	Instance
