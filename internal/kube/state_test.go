@@ -54,14 +54,14 @@ func TestLocalVolumesAreFoundOnTheirNodes(t *testing.T) {
 	for name, spec := range map[string]corev1.PersistentVolumeSpec{
 		"by-host-name": {ClaimRef: claim, PersistentVolumeSource: local, NodeAffinity: pinned(corev1.LabelHostname, "host-a")},
 		"by-driver":    {ClaimRef: claim, PersistentVolumeSource: driver, NodeAffinity: pinned("topology.example.com/node", "a")},
-		"host-path":    {ClaimRef: claim, PersistentVolumeSource: corev1.PersistentVolumeSource{HostPath: &corev1.HostPathVolumeSource{}}},
+		"host-path":    {ClaimRef: &corev1.ObjectReference{Namespace: "shop", Name: "used"}, PersistentVolumeSource: corev1.PersistentVolumeSource{HostPath: &corev1.HostPathVolumeSource{}}},
 		"zonal":        {ClaimRef: claim, PersistentVolumeSource: driver, NodeAffinity: pinned(corev1.LabelTopologyZone, "zone-1")},
 		"unclaimed":    {NodeAffinity: pinned(corev1.LabelHostname, "c")},
 	} {
 		mirror[*corev1.PersistentVolume](v, v.objects.volumes, forecast.VolumeOf)(&corev1.PersistentVolume{ObjectMeta: named(name), Spec: spec}, false)
 	}
 	user := podOn("b", "db", "StatefulSet", "db")
-	user.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data"}}}}
+	user.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "used"}}}}
 	v.objects.seePod(user, false)
 
 	for name, want := range map[string][]string{"a": {"by-driver", "by-host-name"}, "b": {"host-path"}, "c": nil} {
