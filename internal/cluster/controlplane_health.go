@@ -13,25 +13,17 @@ import (
 )
 
 // controlPlaneProblems says why etcd is not healthy, in the words of `status`.
-func (s *session) controlPlaneProblems(ctx context.Context) []string {
+func (s *session) controlPlaneProblems(ctx context.Context, fleet target.Inventory) []string {
 	if s.isHosted() || !s.exists() {
 		return nil
 	}
-	inspections, err := s.inspectControlPlane(ctx)
-	if err != nil {
-		return []string{"the control plane's machines cannot be listed: " + err.Error()}
-	}
-	return etcdProblems(inspections)
+	return etcdProblems(s.inspectControlPlane(ctx, fleet))
 }
 
 // inspectControlPlane asks the control-plane and etcd machines that have begun to boot.
-func (s *session) inspectControlPlane(ctx context.Context) ([]inspection, error) {
-	fleet, err := s.site.Observe(ctx)
-	if err != nil {
-		return nil, err
-	}
+func (s *session) inspectControlPlane(ctx context.Context, fleet target.Inventory) []inspection {
 	booted := slices.DeleteFunc(liveMachines(fleet, controlPlane, etcdPool), func(m target.Machine) bool { return m.Boot == target.Boot{} })
-	return s.inspect(ctx, booted), nil
+	return s.inspect(ctx, booted)
 }
 
 // etcdMembers prefers the report of a machine that sees a quorum.

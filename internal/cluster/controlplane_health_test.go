@@ -78,9 +78,9 @@ func TestStatusAndUpAgreeOnEtcdsHealth(t *testing.T) {
 		if status.Healthy != (c.problem == "") || !mentions(status.Problems, c.problem) || !mentions(status.Warnings, c.warning) {
 			t.Errorf("%+v: healthy is %t, with problems %q and warnings %q", c.report, status.Healthy, status.Problems, status.Warnings)
 		}
-		s, err := cluster.open(r.ctx)
+		plan, err := cluster.Plan(r.ctx, Options{})
 		r.must(err)
-		if problems := s.controlPlaneProblems(r.ctx); !slices.Equal(problems, status.Problems) {
+		if problems := plan.Problems; !slices.Equal(problems, status.Problems) {
 			t.Errorf("%+v: the problems are %q", c.report, problems)
 		}
 	}

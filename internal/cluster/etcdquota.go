@@ -35,10 +35,7 @@ func (w *work) planEtcdQuota(ctx context.Context) error {
 	if !w.exists() || from == to || w.restore != nil {
 		return nil
 	}
-	inspections, err := w.inspectControlPlane(ctx)
-	if err != nil {
-		return err
-	}
+	inspections := w.inspectControlPlane(ctx, w.fleet)
 	// If none answers, the agents still keep a larger quota for as long as the data needs it.
 	members := etcdMembers(inspections)
 	effect := "each member restarts in turn"
@@ -70,11 +67,11 @@ func (w *work) awaitEtcdQuota(ctx context.Context) error {
 	return w.step(etcdQuotaKind, "update", func() error {
 		deadline := time.Now().Add(etcdQuotaTimeout)
 		for {
-			inspections, err := w.inspectControlPlane(ctx)
+			fleet, err := w.site.Observe(ctx)
 			if err != nil {
 				return err
 			}
-			pending := etcdQuotaPending(etcdMembers(inspections), w.wantedEtcdQuota())
+			pending := etcdQuotaPending(etcdMembers(w.inspectControlPlane(ctx, fleet)), w.wantedEtcdQuota())
 			if pending == "" {
 				return nil
 			}

@@ -87,18 +87,28 @@ func (s *session) readyMachines(fleet target.Inventory) []target.Machine {
 func (s *session) problems(ctx context.Context, fleet target.Inventory, probe probeFunc) []string {
 	var etcd []string
 	var asking sync.WaitGroup
-	asking.Go(func() { etcd = s.controlPlaneProblems(ctx) })
+	asking.Go(func() { etcd = s.controlPlaneProblems(ctx, fleet) })
 	network := s.networkProblems(ctx, fleet, probe)
 	asking.Wait()
 	return slices.Concat(s.apiProblems(), network, etcd)
 }
 
-// planHealth is left out of an `up` that has work to do, since that ends with checkHealth.
-func (w *work) planHealth(ctx context.Context) {
-	idle := w.idle && len(w.Changes) == 0
-	if w.exists() && w.blind == nil && w.restore == nil && (idle || w.options.looking) {
-		w.Problems = w.problems(ctx, w.fleet, w.probeTwice)
-		w.idle = w.idle && len(w.Problems) == 0
+// askHealth starts to ask what problems does, beside the rest of a plan. The answer is left out of an
+// `up` that has work to do, since that ends with checkHealth.
+func (w *work) askHealth(ctx context.Context) (collect func()) {
+	if !w.exists() || w.blind != nil || w.restore != nil {
+		return func() {}
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	found := make(chan []string, 1)
+	cluster, fleet := *w.session, w.fleet
+	go func() { found <- cluster.problems(ctx, fleet, cluster.probeTwice) }()
+	return func() {
+		defer cancel()
+		if w.options.looking || w.idle && len(w.Changes) == 0 {
+			w.Problems = <-found
+			w.idle = w.idle && len(w.Problems) == 0
+		}
 	}
 }
 

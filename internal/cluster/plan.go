@@ -177,6 +177,7 @@ func (c *Cluster) plan(ctx context.Context, options Options, earlier *Plan) (*wo
 	if err != nil {
 		return nil, err
 	}
+	collectHealth := w.askHealth(ctx)
 	w.planCluster()
 	infrastructure, err := w.site.Resources(w.needs()).Plan(ctx)
 	if err != nil {
@@ -189,7 +190,7 @@ func (c *Cluster) plan(ctx context.Context, options Options, earlier *Plan) (*wo
 	if err := errors.Join(err, w.planAddons(ctx)); err != nil {
 		return w, err
 	}
-	w.planHealth(ctx)
+	collectHealth()
 	return w, nil
 }
 

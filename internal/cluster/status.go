@@ -87,10 +87,9 @@ func (c *Cluster) Status(ctx context.Context, show func(Status) (more bool)) err
 			return err
 		}
 		if time.Since(inspected) > inspectEvery {
-			booted := slices.DeleteFunc(liveMachines(fleet, controlPlane, etcdPool), func(m target.Machine) bool { return m.Boot == target.Boot{} })
 			var asking sync.WaitGroup
 			asking.Go(func() { network = s.networkProblems(ctx, fleet, s.probeTwice) })
-			inspections, inspected = s.inspect(ctx, booted), time.Now()
+			inspections, inspected = s.inspectControlPlane(ctx, fleet), time.Now()
 			asking.Wait()
 			addons, addonsErr = s.addonStatuses(ctx)
 		}

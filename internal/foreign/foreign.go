@@ -59,6 +59,8 @@ func (r Roll) Run(ctx context.Context, agree func(*cluster.Plan) error) error {
 		if err != nil {
 			return err
 		}
+		// What else it finds only tidies up.
+		plan.Changes = slices.DeleteFunc(plan.Changes, func(change resource.Change) bool { return change.Action != resource.Replace })
 		if err := plan.Within(proposed); err != nil {
 			return err
 		}

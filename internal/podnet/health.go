@@ -22,6 +22,8 @@ const (
 type health struct {
 	started  chan struct{}
 	lastSync atomic.Pointer[time.Time]
+	// unregistered is set while the Node is deleted. Other nodes then have no route back to this one.
+	unregistered atomic.Bool
 }
 
 func newHealth() *health {

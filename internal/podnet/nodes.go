@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -148,6 +149,16 @@ func (w *nodeWatch) waitForSelf(ctx context.Context) (member, error) {
 			return member{}, fmt.Errorf("%s: %w", awaited, ctx.Err())
 		}
 	}
+}
+
+// followSelf keeps a flag set for as long as this node is deleted.
+func (w *nodeWatch) followSelf(deleted *atomic.Bool) error {
+	update := func(any) {
+		_, exists, _ := w.store.GetByKey(w.config.Node) // an informer's store has no errors
+		deleted.Store(!exists)
+	}
+	_, err := w.events.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: update, DeleteFunc: update})
+	return err
 }
 
 // waitForNewSubnet waits until this node has another subnet, as it does once it has registered again.

@@ -219,6 +219,16 @@ func TestANodeServesOnlyWithRoutesAndRules(t *testing.T) {
 	}
 }
 
+func TestANodeThatWasDeletedTakesNoTraffic(t *testing.T) {
+	network, response := newHealth(), httptest.NewRecorder()
+	network.markStarted()
+	network.unregistered.Store(true)
+	(&serving{network: network}).ServeHTTP(response, httptest.NewRequest(http.MethodGet, ServingPath, nil))
+	if response.Code != http.StatusServiceUnavailable || !strings.Contains(response.Body.String(), "deleted") {
+		t.Errorf("status %d: %s", response.Code, response.Body)
+	}
+}
+
 func TestCNIConfig(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "10-drover.conflist")
 	if err := writeCNIConfig(path, netip.MustParsePrefix("10.244.7.0/24"), 8951); err != nil {

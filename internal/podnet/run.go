@@ -117,6 +117,9 @@ func runNetwork(ctx context.Context, client kubernetes.Interface, c Config, stat
 	status.markStarted()
 	slog.Info("the pod network is ready", "subnet", self.subnet, "mtu", mtu)
 
+	if err := nodes.followSelf(&status.unregistered); err != nil {
+		return err
+	}
 	subnet, err := nodes.waitForNewSubnet(ctx, self.subnet)
 	if err != nil {
 		return err

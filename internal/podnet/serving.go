@@ -30,6 +30,10 @@ func (s *serving) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "the pod network is starting", http.StatusServiceUnavailable)
 		return
 	}
+	if s.network.unregistered.Load() {
+		http.Error(w, "the node has been deleted", http.StatusServiceUnavailable)
+		return
+	}
 	if err := s.checkProxy(r.Context()); err != nil {
 		http.Error(w, "kube-proxy: "+err.Error(), http.StatusServiceUnavailable)
 	}

@@ -28,6 +28,8 @@ func (r *round) queueCanaries() {
 	}
 	slices.SortFunc(trials, func(a, b *pool) int {
 		return cmp.Or(
+			// A pool that is being emptied waits for the others, so they must not wait for it.
+			trueFirst(!a.emptying(), !b.emptying()),
 			trueFirst(a.group.Revision == a.goal, b.group.Revision == b.goal),
 			trueFirst(!held[a], !held[b]),
 			trueFirst(a.group.Strategy != target.Delegated, b.group.Strategy != target.Delegated),

@@ -22,9 +22,7 @@ func (p *pool) resize() {
 		// Growth waits for the canary, so that an untried revision reaches one machine only.
 		// A host that takes another's place is no growth.
 		p.want = min(p.want, p.size+len(p.those(func(m *member) bool { return m.Unlisted && m.surplus() })))
-		// A pool that is being emptied gets its canary afterwards, so that no pod moves there.
-		emptying := p.Max == 0 && !p.hasCanary() && p.has(func(m *member) bool { return m.outdated })
-		if !p.queued && !emptying {
+		if !p.queued && !p.emptying() {
 			p.want = max(p.want, 1)
 		}
 	case p.History.Borrowed && !p.trial:
@@ -42,6 +40,11 @@ func (p *pool) resize() {
 	case p.size > p.want && p.Options.Scope != Grow && p.Cluster.Unknown == nil:
 		p.shrink(p.size - p.want)
 	}
+}
+
+// emptying is true of a pool whose old machines all go. It gets its canary afterwards, so that no pod moves there.
+func (p *pool) emptying() bool {
+	return p.Max == 0 && !p.hasCanary() && p.has(func(m *member) bool { return m.outdated })
 }
 
 func (p *pool) setBorrowed(borrowed bool) {

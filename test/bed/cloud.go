@@ -38,6 +38,12 @@ func (c *Cluster) Terminate(t testing.TB, id string) {
 	Must(t, supervisor.Terminate.Send(context.Background(), c.Supervisor(t), supervisor.TerminateRequest{ID: id}))
 }
 
+// Deregister takes a machine out of its balancers.
+func (c *Cluster) Deregister(t testing.TB, id string) {
+	t.Helper()
+	Must(t, supervisor.SetBalanced.Send(context.Background(), c.Supervisor(t), supervisor.BalanceRequest{ID: id}))
+}
+
 // Crash kills a machine's first process, and with that all others. Stopping the machine could hit
 // the one that the supervisor starts in its place.
 func (c *Cluster) Crash(t testing.TB, id string) {

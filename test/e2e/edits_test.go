@@ -225,6 +225,8 @@ spec:
 	s.Fails(t, "roll db --yes", "--allow local-volumes")
 	wantData()
 
+	// Deleting a Node cuts the connections that pass through it, whatever drover does.
+	s.Deregister(t, machine.ID)
 	// With its agent stopped, the node stays away for long enough that self-repair comes to it.
 	s.On(t, machine.Node, "systemctl stop drover kubelet")
 	s.kube.Ctl(t, "patch", "node", machine.Node, "--subresource=status", "--patch", `{"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}`)

@@ -40,7 +40,8 @@ type API struct {
 	// pods are by their node's name.
 	pods map[string]*corev1.Pod
 	// lease is the only one, as it was last written.
-	lease []byte
+	lease     []byte
+	leaseType string
 	// events are by resource. An event's index is the version before it.
 	events map[string][]metav1.WatchEvent
 }
@@ -186,9 +187,12 @@ func (a *API) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case strings.Contains(r.URL.Path, "/leases"):
 		if r.Method != http.MethodGet {
 			a.lease, _ = io.ReadAll(r.Body)
+			a.leaseType = r.Header.Get("Content-Type")
 		} else if a.lease == nil {
 			w.WriteHeader(http.StatusNotFound)
+			return
 		}
+		w.Header().Set("Content-Type", a.leaseType)
 		_, _ = w.Write(a.lease)
 	case n == nil:
 		fmt.Fprint(w, "{}")
