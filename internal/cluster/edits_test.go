@@ -114,7 +114,12 @@ func TestCancellingARollKeepsItsOldMachinesWhereverItStopped(t *testing.T) {
 		}
 		before := launches()
 		r.must(r.up(twoWorkers, Options{Cancel: true, Pools: web}))
-		r.plans(twoWorkers, Options{})
+		// The node of a machine that is taken back as it joins may be left for the next run.
+		for _, change := range r.plan(twoWorkers, Options{}).Changes {
+			if change.Kind != nodeKind && change.Reason != TidyUp {
+				t.Errorf("the plan still has %v: %s", change, change.Reason)
+			}
+		}
 		// A launch that was already marked is finished, and then taken back.
 		if launches() > before+1 || len(r.cloud.members("web")) != 2 {
 			t.Errorf("it wrote %q, and the pool has %v", r.cloud.writes, r.cloud.members("web"))

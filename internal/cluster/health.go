@@ -42,9 +42,10 @@ func (s *session) probeTwice(ctx context.Context, machine target.Machine) ([]boo
 }
 
 // networkProblems probes the newest Ready node of each pool, or of the control plane if there is no other.
-func (s *session) networkProblems(ctx context.Context, fleet target.Inventory, probe probeFunc) []string {
+// What it could not probe is a warning, since drover's way to a machine is not the pods'.
+func (s *session) networkProblems(ctx context.Context, fleet target.Inventory, probe probeFunc) (problems, warnings []string) {
 	if s.isHosted() || len(s.apiProblems()) > 0 {
-		return nil
+		return nil, nil
 	}
 	var machines []target.Machine
 	for _, machine := range slices.Backward(s.readyMachines(fleet)) {
@@ -56,19 +57,21 @@ func (s *session) networkProblems(ctx context.Context, fleet target.Inventory, p
 	if len(machines) > 1 {
 		machines = slices.DeleteFunc(machines, func(m target.Machine) bool { return m.Group == controlPlane })
 	}
-	found := make([][]string, len(machines))
+	found, unprobed := make([][]string, len(machines)), make([][]string, len(machines))
 	var probes sync.WaitGroup
 	for i, machine := range machines {
 		probes.Go(func() {
-			// Credentials that may only read cannot run it, which is no fault of the cluster's.
-			failed, _ := probe(ctx, machine)
+			failed, err := probe(ctx, machine)
+			if err != nil && !errors.Is(err, errors.ErrUnsupported) {
+				unprobed[i] = []string{"the pod network could not be probed: " + err.Error()}
+			}
 			for _, check := range failed {
 				found[i] = append(found[i], fmt.Sprintf("on %s, %s", machine.Node, check))
 			}
 		})
 	}
 	probes.Wait()
-	return slices.Concat(found...)
+	return slices.Concat(found...), slices.Concat(unprobed...)
 }
 
 // readyMachines lists those whose nodes are Ready and in service, the oldest first.
@@ -76,7 +79,8 @@ func (s *session) readyMachines(fleet target.Inventory) []target.Machine {
 	nodes := s.kubernetes().Nodes
 	machines := slices.DeleteFunc(liveMachines(fleet), func(m target.Machine) bool {
 		node := nodes[m.Node]
-		starting := slices.ContainsFunc(node.Daemons, func(daemon roll.Daemon) bool { return !daemon.Ready && strings.HasPrefix(daemon.Name, "kube-system/") })
+		// A node's routes and rules come a moment after it is Ready.
+		starting := time.Since(node.ReadyChanged) < time.Minute && slices.ContainsFunc(node.Daemons, func(daemon roll.Daemon) bool { return !daemon.Ready })
 		return !node.Ready || starting || !m.Marks.Leaving.IsZero()
 	})
 	slices.SortStableFunc(machines, func(a, b target.Machine) int { return a.Started.Compare(b.Started) })
@@ -84,13 +88,13 @@ func (s *session) readyMachines(fleet target.Inventory) []target.Machine {
 }
 
 // problems asks the API, etcd and the pod network at once.
-func (s *session) problems(ctx context.Context, fleet target.Inventory, probe probeFunc) []string {
+func (s *session) problems(ctx context.Context, fleet target.Inventory, probe probeFunc) (problems, warnings []string) {
 	var etcd []string
 	var asking sync.WaitGroup
 	asking.Go(func() { etcd = s.controlPlaneProblems(ctx, fleet) })
-	network := s.networkProblems(ctx, fleet, probe)
+	network, warnings := s.networkProblems(ctx, fleet, probe)
 	asking.Wait()
-	return slices.Concat(s.apiProblems(), network, etcd)
+	return slices.Concat(s.apiProblems(), network, etcd), warnings
 }
 
 // askHealth starts to ask what problems does, beside the rest of a plan. The answer is left out of an
@@ -102,7 +106,11 @@ func (w *work) askHealth(ctx context.Context) (collect func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	found := make(chan []string, 1)
 	cluster, fleet := *w.session, w.fleet
-	go func() { found <- cluster.problems(ctx, fleet, cluster.probeTwice) }()
+	go func() {
+		// A plan may be made with credentials that can run nothing on a machine.
+		problems, _ := cluster.problems(ctx, fleet, cluster.probeTwice)
+		found <- problems
+	}()
 	return func() {
 		defer cancel()
 		if w.options.looking || w.idle && len(w.Changes) == 0 {
@@ -125,8 +133,11 @@ func (w *work) checkHealth(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		problems := w.problems(ctx, fleet, w.probeNetwork)
+		problems, warnings := w.problems(ctx, fleet, w.probeNetwork)
 		if len(problems) == 0 {
+			for _, warning := range warnings {
+				w.Progress.Note(warning)
+			}
 			return nil
 		}
 		w.Progress.Step("the cluster to be healthy: "+problems[0], "wait", false)

@@ -77,7 +77,7 @@ func (c *Cluster) Status(ctx context.Context, show func(Status) (more bool)) err
 		}
 	}
 	var inspections []inspection
-	var network []string
+	var network, unprobed []string
 	var inspected time.Time
 	var addons []AddonStatus
 	var addonsErr error
@@ -88,12 +88,13 @@ func (c *Cluster) Status(ctx context.Context, show func(Status) (more bool)) err
 		}
 		if time.Since(inspected) > inspectEvery {
 			var asking sync.WaitGroup
-			asking.Go(func() { network = s.networkProblems(ctx, fleet, s.probeTwice) })
+			asking.Go(func() { network, unprobed = s.networkProblems(ctx, fleet, s.probeTwice) })
 			inspections, inspected = s.inspectControlPlane(ctx, fleet), time.Now()
 			asking.Wait()
 			addons, addonsErr = s.addonStatuses(ctx)
 		}
 		status, err := s.status(ctx, fleet, network)
+		status.Warnings = append(status.Warnings, unprobed...)
 		if status.Cloud = outputs; err == nil && !s.isHosted() {
 			err = s.addControlPlane(ctx, &status, inspections)
 		}

@@ -182,7 +182,7 @@ func (t *takeover) run(ctx context.Context, w *work) error {
 			}
 		}
 		loop := roll.Loop{
-			Fleet: t, Kubernetes: nodes, Ledger: takeoverLedger{t, w.session}, Hooks: roll.NoHooks{}, Clock: Clock{Fleet: t, Cluster: t.view.Changed()},
+			Fleet: withOwn{t, own}, Kubernetes: nodes, Ledger: takeoverLedger{t, w.session}, Hooks: roll.NoHooks{}, Clock: Clock{Fleet: withOwn{t, own}, Cluster: t.view.Changed()},
 			Options: roll.Options{Scope: roll.Resize, Allow: w.options.Allow, Force: w.options.Force}, Parallel: parallel, Report: w.Progress.Roll,
 		}
 		if err := loop.Run(ctx); err != nil {
@@ -213,6 +213,24 @@ func (t *takeover) Pools() []roll.Pool {
 	settings.Surge = spec.Percent(100)
 	settings.BeforeDrain, settings.HealthGate = nil, nil
 	return []roll.Pool{{Name: t.group.Name, Max: t.size, Revision: t.pool.revision, History: roll.History{Good: t.pool.revision}, Roll: settings}}
+}
+
+// withOwn also shows drover's own machines, so that the engine knows the room that they have.
+type withOwn struct {
+	*takeover
+	own target.Inventory
+}
+
+func (f withOwn) Observe(ctx context.Context) (target.Inventory, error) {
+	found, err := f.takeover.Observe(ctx)
+	found.Groups, found.Machines = slices.Concat(found.Groups, f.own.Groups), slices.Concat(found.Machines, f.own.Machines)
+	return found, err
+}
+
+func (f withOwn) Await(ctx context.Context, seen target.Inventory) error {
+	seen.Groups = seen.Groups[:len(seen.Groups)-len(f.own.Groups)]
+	seen.Machines = seen.Machines[:len(seen.Machines)-len(f.own.Machines)]
+	return f.takeover.Await(ctx, seen)
 }
 
 // takeoverLedger has nothing to record, and heeds the cluster's pause.

@@ -5,9 +5,8 @@ import (
 	"maps"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/drover-project/drover/internal/boot"
+	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/roll"
 )
 
@@ -37,7 +36,7 @@ func (w *work) stageTraits() {
 // holdsTraits is true while only the roll engine may change a pool's labels and taints, node by node.
 func (w *work) holdsTraits(p pool) bool {
 	staged := p.traits.Previous != nil && w.record.Pools[p.name].Good != p.revision
-	evicts := slices.ContainsFunc(p.traits.Taints, func(taint boot.Taint) bool { return taint.Effect == string(corev1.TaintEffectNoExecute) })
+	evicts := slices.ContainsFunc(kube.TraitsOf(p.traits).Taints, roll.MovesPods)
 	switch {
 	case w.converging, w.scope.Scope == roll.Grow:
 		return staged || evicts

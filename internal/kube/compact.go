@@ -130,8 +130,10 @@ func readStatus(compact *roll.Pod, status corev1.PodStatus) {
 			compact.Trouble = cmp.Or(compact.Trouble, waiting.Reason)
 			compact.Failing = compact.Failing || !slices.Contains(transientReasons, waiting.Reason)
 		}
-		// Between its waits, a container that keeps crashing is running or has just ended.
-		if !container.Ready && container.RestartCount > 1 {
+		if crash := container.LastTerminationState.Terminated; crash != nil && crash.FinishedAt.After(compact.Crashed) {
+			compact.Crashed = crash.FinishedAt.Time
+		}
+		if crash := container.State.Terminated; crash != nil && crash.ExitCode != 0 {
 			compact.Failing = true
 		}
 	}

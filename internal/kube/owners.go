@@ -1,9 +1,12 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"maps"
 	"path"
+	"slices"
 	"strings"
 	"time"
 
@@ -22,8 +25,10 @@ import (
 // owner is a controller of pods, without its pods.
 type owner struct {
 	roll.Workload
-	// lastTry is set on a Job that an eviction would fail.
-	lastTry bool
+	// retries is how many evictions a Job survives, and is nil if it survives any number.
+	retries *int
+	// template is a StatefulSet's newest revision.
+	template string
 }
 
 func sized(object metav1.Object, kind string, replicas *int32) owner {
@@ -51,27 +56,79 @@ func replicaSetOf(set *appsv1.ReplicaSet) (owner, bool) {
 	return compact, compact.Desired > 0 || set.Status.Replicas > 0
 }
 
-func statefulSetOf(set *appsv1.StatefulSet) (owner, bool) {
+func statefulSetOf(set *appsv1.StatefulSet) owner {
 	compact := sized(set, "StatefulSet", set.Spec.Replicas)
-	// With OnDelete, the revisions may differ for good.
-	rolling := set.Spec.UpdateStrategy.Type != appsv1.OnDeleteStatefulSetStrategyType
-	compact.Updating = rolling && set.Status.CurrentRevision != set.Status.UpdateRevision && set.Status.UpdatedReplicas > 0
-	return compact, true
+	compact.Ordered = set.Spec.PodManagementPolicy != appsv1.ParallelPodManagement
+	compact.template = set.Status.UpdateRevision
+	// Below a partition, pods come back as they were.
+	update := set.Spec.UpdateStrategy.RollingUpdate
+	partitioned := update != nil && ptr.Deref(update.Partition, 0) > 0
+	compact.Updating = !partitioned && set.Status.UpdatedReplicas > 0 && set.Status.UpdatedReplicas < set.Status.Replicas
+	return compact
+}
+
+// seeStatefulSet also notes when its template changes.
+func (o *objects) seeStatefulSet(set *appsv1.StatefulSet, gone bool) {
+	uid := string(set.UID)
+	before, known := o.owners[uid]
+	compact := statefulSetOf(set)
+	compact.Changed = before.Changed
+	if known && before.template != "" && before.template != compact.template {
+		compact.Changed = time.Now()
+	}
+	o.owners[uid] = compact
+	if gone {
+		delete(o.owners, uid)
+	}
 }
 
 func jobOf(job *batchv1.Job) (owner, bool) {
 	const defaultBackoffLimit = 6
-	lastTry := job.Status.Failed >= ptr.Deref(job.Spec.BackoffLimit, defaultBackoffLimit) || ptr.Deref(job.Spec.BackoffLimitPerIndex, 1) == 0
-	if policy := job.Spec.PodFailurePolicy; policy != nil {
-		for _, rule := range policy.Rules {
-			for _, pattern := range rule.OnPodConditions {
-				if pattern.Type == corev1.DisruptionTarget && rule.Action != batchv1.PodFailurePolicyActionCount {
-					return owner{lastTry: rule.Action != batchv1.PodFailurePolicyActionIgnore}, true
-				}
-			}
+	retries := int(ptr.Deref(job.Spec.BackoffLimit, defaultBackoffLimit) - job.Status.Failed)
+	if ptr.Deref(job.Spec.BackoffLimitPerIndex, 1) == 0 {
+		retries = 0
+	}
+	for _, rule := range ptr.Deref(job.Spec.PodFailurePolicy, batchv1.PodFailurePolicy{}).Rules {
+		onEviction := slices.ContainsFunc(rule.OnPodConditions, func(pattern batchv1.PodFailurePolicyOnPodConditionsPattern) bool {
+			return pattern.Type == corev1.DisruptionTarget
+		})
+		switch {
+		case !onEviction:
+		case rule.Action == batchv1.PodFailurePolicyActionIgnore:
+			return owner{}, false
+		case rule.Action == batchv1.PodFailurePolicyActionCount:
+			return owner{retries: &retries}, true
+		default:
+			return owner{retries: new(0)}, true
 		}
 	}
-	return owner{lastTry: lastTry}, lastTry
+	return owner{retries: &retries}, job.Status.CompletionTime == nil
+}
+
+// finalTasks has, by UID, the pods whose eviction may lose their work: those beyond a Job's
+// retries, and those of a controller of which there is no telling whether it retries.
+func (o *objects) finalTasks() map[string]bool {
+	final := map[string]bool{}
+	draining := map[string][]*roll.Pod{}
+	for uid, p := range o.pods {
+		if p.Kind != forecast.Task {
+			continue
+		}
+		_, custom := parseCustom(p.Workload)
+		retries := o.owners[p.Workload].retries
+		final[uid] = custom || retries != nil && *retries <= 0
+		if n := o.nodes[p.Node]; retries != nil && n != nil && (p.Terminating || n.Marks.Cordoned()) {
+			draining[p.Workload] = append(draining[p.Workload], p)
+		}
+	}
+	for job, pods := range draining {
+		// Those that are stopping have used a retry already.
+		slices.SortFunc(pods, func(a, b *roll.Pod) int { return cmp.Or(b.Deadline.Compare(a.Deadline), cmp.Compare(a.UID, b.UID)) })
+		for _, p := range pods[min(len(pods), max(0, *o.owners[job].retries)):] {
+			final[p.UID] = true
+		}
+	}
+	return final
 }
 
 // workloadID is the controller's UID if its kind is watched. Any other's has all that is needed
@@ -91,10 +148,10 @@ type customRef struct {
 }
 
 func parseCustom(id string) (customRef, bool) {
-	parts := strings.Split(id, " ")
-	if len(parts) != 5 {
+	if strings.Count(id, " ") != 4 {
 		return customRef{}, false
 	}
+	parts := strings.Split(id, " ")
 	return customRef{forecast.Ref{Kind: parts[1], Namespace: parts[2], Name: parts[3]}, parts[0], parts[4]}, true
 }
 
@@ -109,15 +166,27 @@ func (v *View) workloads() map[string]roll.Workload {
 			all[id] = o.Workload
 		}
 	}
-	for _, n := range v.objects.nodes {
-		for id := range n.Marks.Moved {
-			if ref, custom := parseCustom(id); custom {
-				read := v.custom[id]
-				all[id] = roll.Workload{Owner: ref.Ref, Sized: read.sized, Desired: read.desired, Failure: v.createErrors[ref.uid].message}
-			}
-		}
+	for id, ref := range v.movedCustomOwners() {
+		read := v.custom[id]
+		all[id] = roll.Workload{Owner: ref.Ref, Sized: read.sized, Desired: read.desired, Failure: v.createErrors[ref.uid].message}
 	}
 	return all
+}
+
+// movedCustomOwners has the controllers of other kinds whose pods have been moved while this view
+// lasted. The caller holds the lock.
+func (v *View) movedCustomOwners() map[string]customRef {
+	ids := slices.Collect(maps.Keys(v.custom))
+	for _, n := range v.objects.nodes {
+		ids = slices.AppendSeq(ids, maps.Keys(n.Marks.Moved))
+	}
+	refs := map[string]customRef{}
+	for _, id := range ids {
+		if ref, custom := parseCustom(id); custom {
+			refs[id] = ref
+		}
+	}
+	return refs
 }
 
 // customOwner is what could be read of a controller whose kind is not watched.
@@ -129,15 +198,8 @@ type customOwner struct {
 // followCustomOwners reads such controllers while their pods are being moved.
 func (v *View) followCustomOwners(ctx context.Context) {
 	for sleep.For(ctx, 2*time.Second) {
-		wanted := map[string]customRef{}
 		v.mu.Lock()
-		for _, n := range v.objects.nodes {
-			for id := range n.Marks.Moved {
-				if ref, custom := parseCustom(id); custom {
-					wanted[id] = ref
-				}
-			}
-		}
+		wanted := v.movedCustomOwners()
 		v.mu.Unlock()
 		for id, ref := range wanted {
 			read := v.readCustomOwner(ctx, ref)

@@ -5,12 +5,16 @@ import (
 	"maps"
 	"path"
 	"slices"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/drover-project/drover/internal/forecast"
 	"github.com/drover-project/drover/internal/roll"
 )
+
+// A pod with no readiness probe is Ready between its crashes. A young one counts only once it has run for a while.
+const steadyAfter, youngFor = 30 * time.Second, 30 * time.Minute
 
 // State returns the cluster as it is now. It shares nothing that will change.
 func (v *View) State() roll.Cluster {
@@ -24,12 +28,15 @@ func (v *View) State() roll.Cluster {
 		Nodes: make(map[string]roll.Node, len(o.nodes)), Workloads: v.workloads(), Controllers: v.controllers.Shift,
 		Budgets: slices.Collect(maps.Values(o.budgets)), Volumes: slices.Collect(maps.Values(o.volumes)),
 	}
+	now := time.Now()
 	podsOn := make(map[string][]*roll.Pod, len(o.nodes))
 	for _, p := range o.pods {
 		podsOn[p.Node] = append(podsOn[p.Node], p)
 		if p.Kind == forecast.Replica {
 			workload := state.Workloads[p.Workload]
-			workload.Add(*p)
+			counted := *p
+			counted.Unsteady = now.Sub(p.Crashed) < steadyAfter && p.Crashed.Sub(p.Created) < youngFor
+			workload.Add(counted)
 			state.Workloads[p.Workload] = workload
 			state.Provisioner = state.Provisioner || p.Labels["app.kubernetes.io/name"] == "karpenter"
 		}
@@ -40,22 +47,23 @@ func (v *View) State() roll.Cluster {
 			state.DaemonSets = append(state.DaemonSets, o.daemons[uid].DaemonSet)
 		}
 	}
+	final := o.finalTasks()
 	for name, n := range o.nodes {
 		if !n.deleted {
-			state.Nodes[name] = o.describe(n, podsOn[name], daemons)
+			state.Nodes[name] = o.describe(n, podsOn[name], daemons, final)
 		}
 	}
 	return state
 }
 
-func (o *objects) describe(n *node, pods []*roll.Pod, daemons []string) roll.Node {
+func (o *objects) describe(n *node, pods []*roll.Pod, daemons []string, final map[string]bool) roll.Node {
 	described := n.Node
 	slices.SortFunc(pods, func(a, b *roll.Pod) int { return cmp.Compare(a.UID, b.UID) })
 	described.Pods = make([]roll.Pod, 0, len(pods))
 	for _, p := range pods {
 		if !resident(p) {
 			moving := *p
-			if p.Kind == forecast.Task && o.owners[p.Workload].lastTry {
+			if final[p.UID] {
 				moving.Kind = forecast.FinalTask
 			}
 			described.Pods = append(described.Pods, moving)

@@ -2,13 +2,16 @@ package kube
 
 import (
 	"testing"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/drover-project/drover/internal/forecast"
+	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/target"
 )
 
@@ -124,4 +127,41 @@ func TestALateEventDoesNotUndoAWrite(t *testing.T) {
 	written, late := readyNode("a", nil), readyNode("a", nil)
 	written.ResourceVersion, written.Spec.Unschedulable, late.ResourceVersion = "10", true, "9"
 	same(t, "cordoned", viewOf(written, late).State().Nodes["a"].Unschedulable, true)
+}
+
+func TestOnlyAsManyOfAJobsPodsMayGoAsItHasRetries(t *testing.T) {
+	cordoned := readyNode("a", nil)
+	setMarks(cordoned, roll.NodeMarks{Closed: true})
+	v := viewOf(cordoned)
+	job := &batchv1.Job{ObjectMeta: named("job"), Spec: batchv1.JobSpec{BackoffLimit: new(int32(3))}, Status: batchv1.JobStatus{Failed: 1}}
+	mirror[*batchv1.Job](v, v.objects.owners, jobOf)(job, false)
+	for name, owner := range map[string][2]string{
+		"job-1": {"batch/v1", "Job"}, "job-2": {"batch/v1", "Job"}, "job-3": {"batch/v1", "Job"}, "step": {"argoproj.io/v1alpha1", "Workflow"},
+	} {
+		p := podOn("a", name, owner[1], "job")
+		p.OwnerReferences[0].APIVersion, p.Spec.RestartPolicy = owner[0], corev1.RestartPolicyNever
+		v.objects.seePod(p, false)
+	}
+	kinds := map[string]forecast.PodKind{}
+	for _, p := range v.State().Nodes["a"].Pods {
+		kinds[p.Name] = p.Kind
+	}
+	same(t, "kinds", kinds, map[string]forecast.PodKind{"job-1": forecast.Task, "job-2": forecast.Task, "job-3": forecast.FinalTask, "step": forecast.FinalTask})
+}
+
+func TestAYoungPodThatHasJustCrashedDoesNotCountAsReady(t *testing.T) {
+	v := viewOf(readyNode("a", nil))
+	for name, c := range map[string]struct{ age, sinceCrash time.Duration }{
+		"crashing": {time.Minute, 0}, "recovered": {10 * time.Minute, 5 * time.Minute}, "old": {24 * time.Hour, 0},
+	} {
+		p := podOn("a", name, "ReplicaSet", "r")
+		p.CreationTimestamp = metav1.NewTime(time.Now().Add(-c.age))
+		crash := &corev1.ContainerStateTerminated{FinishedAt: metav1.NewTime(time.Now().Add(-c.sinceCrash))}
+		p.Status.ContainerStatuses = []corev1.ContainerStatus{{RestartCount: 5, LastTerminationState: corev1.ContainerState{Terminated: crash}}}
+		v.objects.seePod(p, false)
+	}
+	workload := v.State().Workloads["r"]
+	if workload.Ready != 2 || workload.Unready[0].Name != "crashing" || workload.Unready[0].Failing {
+		t.Errorf("got %+v", workload)
+	}
 }

@@ -129,7 +129,9 @@ func (v *View) follow(ctx context.Context, complete func()) error {
 		return Follow(ctx, v.client.AppsV1().ReplicaSets(""), mirror[*appsv1.ReplicaSet](v, o.owners, replicaSetOf), listed)
 	})
 	watches.Go(func() error {
-		return Follow(ctx, v.client.AppsV1().StatefulSets(""), mirror[*appsv1.StatefulSet](v, o.owners, statefulSetOf), listed)
+		return Follow(ctx, v.client.AppsV1().StatefulSets(""), func(set *appsv1.StatefulSet, gone bool) {
+			v.update(func() { o.seeStatefulSet(set, gone) })
+		}, listed)
 	})
 	watches.Go(func() error {
 		return Follow(ctx, v.client.BatchV1().Jobs(""), mirror[*batchv1.Job](v, o.owners, jobOf), listed)

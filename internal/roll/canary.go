@@ -80,9 +80,16 @@ func (p *pool) setTemplate() {
 	held := p.group.Strategy == target.Delegated && !p.mayReplace()
 	// A group of virtual nodes goes with its last one, and a template would bring it back.
 	gone := p.group.Name == "" && p.Max == 0
-	if p.group.Revision != revision && !held && !gone {
-		p.do(UseRevision{p.Name, revision})
+	if p.group.Revision == revision || held || gone {
+		return
 	}
+	if p.group.Strategy == target.Delegated && p.trial && revision == p.goal {
+		if baselines := p.cloudBaselines(); len(baselines) > len(p.Awaited) {
+			p.do(Await{p.Name, baselines})
+			return
+		}
+	}
+	p.do(UseRevision{p.Name, revision})
 }
 
 // adoptRevision gives a new pool its first good revision, as soon as a machine serves on it.

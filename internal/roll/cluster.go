@@ -94,6 +94,12 @@ type NodeMarks struct {
 	Moved map[string]int `json:"moved,omitempty"`
 	// MovedAfter is as Baseline.After, for all of Moved.
 	MovedAfter time.Time `json:"movedAfter,omitzero"`
+	// MovedAt is as Baseline.At.
+	MovedAt time.Time `json:"movedAt,omitzero"`
+}
+
+func (m NodeMarks) baseline(workload string) Baseline {
+	return Baseline{Ready: m.Moved[workload], After: m.MovedAfter, At: m.MovedAt}
 }
 
 // Cordoned reports whether the roll keeps new pods off the node.
@@ -121,6 +127,9 @@ type Pod struct {
 	Trouble      string
 	// Failing is set while it crashes, cannot get its image or cannot be scheduled.
 	Failing bool
+	// Crashed is when one of its containers last ended, and Unsteady is set on a young pod for a while after that.
+	Crashed  time.Time
+	Unsteady bool
 	// Skewed is set while a topology spread constraint keeps it from being scheduled.
 	Skewed bool
 	// Deadline is when its grace period ends, once it is terminating.
@@ -140,8 +149,12 @@ type Workload struct {
 	// Desired is how many pods the controller wants. It is valid only if Sized is set.
 	Desired int
 	Sized   bool
-	// Updating is set while its owner is giving it another pod template.
+	// Updating is set while some pods are of an earlier template, and would come back with the new one.
+	// Changed is when this run saw its owner change that template, if it has.
 	Updating bool
+	Changed  time.Time
+	// Ordered is set if a pod is created only once those with lower ordinals are ready.
+	Ordered bool
 	// Failure is the controller's latest error in creating a pod.
 	Failure string
 
@@ -159,7 +172,7 @@ func (w *Workload) Add(pod Pod) {
 	switch {
 	case pod.Terminating:
 		w.Terminating++
-	case pod.Ready:
+	case pod.Ready && !pod.Unsteady:
 		w.Ready++
 		w.NewestReady = latest(w.NewestReady, pod.Created)
 	default:
@@ -172,6 +185,8 @@ type Baseline struct {
 	Ready int `json:"ready"`
 	// After is from when, by the cluster's clock, a new pod may be the successor of one that moved.
 	After time.Time `json:"after"`
+	// At is when that was, by drover's clock.
+	At time.Time `json:"at"`
 }
 
 // Baselines are keyed by Pod.Workload.
@@ -180,7 +195,7 @@ type Baselines map[string]Baseline
 // include keeps the stricter of two baselines.
 func (all Baselines) include(workload string, b Baseline) {
 	if had, known := all[workload]; known {
-		b = Baseline{Ready: max(had.Ready, b.Ready), After: earliest(had.After, b.After)}
+		b = Baseline{Ready: max(had.Ready, b.Ready), After: earliest(had.After, b.After), At: earliest(had.At, b.At)}
 	}
 	all[workload] = b
 }

@@ -151,13 +151,13 @@ func (p *pool) markNodes() {
 		}
 		marks := NodeMarks{Outdated: rolling && m.outdated, Protected: rolling && m.staying() && p.Min != p.Max}
 		if !p.mayReplace() && !had.Cordoned() {
-			marks.Outdated, marks.Protected = had.Outdated && m.outdated, had.Protected
+			marks.Outdated, marks.Protected = had.Outdated, had.Protected
 		}
 		if m.Marks.Surplus == target.Unwanted || len(m.displaced) > 0 {
 			marks.Outdated = marks.Outdated || emptying
 		}
 		if p.keepsBaselines(m) {
-			marks.Moved, marks.MovedAfter = had.Moved, had.MovedAfter
+			marks.Moved, marks.MovedAfter, marks.MovedAt = had.Moved, had.MovedAfter, had.MovedAt
 		}
 		changed := had.Outdated != marks.Outdated || had.Protected != marks.Protected || len(had.Moved) != len(marks.Moved)
 		if had.Cordoned() || changed {

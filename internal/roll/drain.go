@@ -20,6 +20,9 @@ func (p *pool) drain(m *member, deadline time.Time) bool {
 	// A pod may be held only because an earlier one's successor does not work. That is for the
 	// successor's own deadline to show, and no reason to blame a budget or to override it.
 	lack, found := p.firstShortfall(m, time.Time{})
+	if found {
+		lack = p.bounded(m, lack, deadline)
+	}
 	if found && !m.ending() && (late || p.passed(lack.deadline)) && !p.awaitShortfall(m, lack) {
 		return false
 	}
@@ -124,7 +127,9 @@ func (p *pool) mayOverrideBudget(m *member, pod Pod, late bool) bool {
 	}
 	// On a node that is down, a pod that is not Ready may still be serving.
 	steady := m.up() && p.passed(m.node.ReadyChanged.Add(patience))
-	return !pod.Ready && steady && p.tightBudget(pod) != nil && p.isBroken(pod)
+	// It may be unready only for want of the pod that has moved.
+	awaitsSuccessor := len(p.successorsOf(pod.Workload, p.baselineOf(pod.Workload))) > 0 && !p.failsPods(m)
+	return !pod.Ready && steady && !awaitsSuccessor && p.tightBudget(pod) != nil && p.isBroken(pod)
 }
 
 // nextToGo lists the ordinary pods or, once those are gone, the critical ones that they may depend on.

@@ -1,6 +1,7 @@
 package roll
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -34,7 +35,7 @@ func (p *pool) mayEvict(m *member, pod Pod, deadline time.Time) *heldError {
 	case pod.Kind == forecast.Bare && !p.Options.Allows(forecast.BarePods) && !m.ending():
 		return p.held(pod, forecast.BarePods, fmt.Sprintf("pod %s has no controller to recreate it", pod))
 	case pod.Kind == forecast.FinalTask && !p.Options.Allows(forecast.FailJobs):
-		return p.held(pod, forecast.FailJobs, fmt.Sprintf("pod %s is still running, and %s cannot retry it", pod, pod.Owner))
+		return p.held(pod, forecast.FailJobs, fmt.Sprintf("pod %s is still running, and %s may not retry it", pod, pod.Owner))
 	case !pod.Ready || pod.Kind != forecast.Replica:
 		return nil
 	case p.Cluster.Partial:
@@ -42,6 +43,8 @@ func (p *pool) mayEvict(m *member, pod Pod, deadline time.Time) *heldError {
 		if p.evicting[pod.Workload]+p.Cluster.Workloads[pod.Workload].Terminating > 0 {
 			return hold("pod %s waits for another of its workload to stop")
 		}
+	case p.wouldNotReturn(pod):
+		return hold("pod %s would not become ready again while another pod of its StatefulSet is not")
 	case p.isLastReady(m, pod):
 		return hold("pod %s is the last ready one of its workload")
 	case p.awaitsFirstSuccessor(m, pod):
@@ -78,6 +81,17 @@ func (r *round) readyPods(pod Pod) int {
 		ready += r.Cluster.Workloads[id].Ready - r.evicting[id]
 	}
 	return ready
+}
+
+// wouldNotReturn is true of a StatefulSet's pod that waits for a lower ordinal, or that would come
+// back with a template whose pods are not ready.
+func (r *round) wouldNotReturn(pod Pod) bool {
+	workload := r.Cluster.Workloads[pod.Workload]
+	return slices.ContainsFunc(workload.Unready, func(other Pod) bool {
+		lower := cmp.Or(cmp.Compare(len(other.Name), len(pod.Name)), cmp.Compare(other.Name, pod.Name)) < 0
+		accepted := other.Node == "" && r.Options.Allows(forecast.PendingPods)
+		return !accepted && other.UID != pod.UID && (workload.Updating || workload.Ordered && lower)
+	})
 }
 
 // isLastReady is true of an owner's only ready pod, while another can be expected.

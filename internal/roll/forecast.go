@@ -83,58 +83,45 @@ func (r *round) predict(only *pool) Prediction {
 		}
 	}
 	for i, finding := range prediction.Findings {
-		if finding.Effect == forecast.Pending && finding.Certain && r.hasOtherNodeSources() {
+		if finding.Effect == forecast.Pending && finding.Certain && r.othersMayAddNode(r.podOf(finding.Ref)) {
 			prediction.Findings[i].Certain = false
 			prediction.Findings[i].Reason += ", unless something other than drover adds a node"
 		}
 	}
 	prediction.Findings = append(prediction.Findings, r.strandedByLabels(future, prediction.Findings)...)
+	prediction.Findings = slices.Concat(prediction.Findings, r.strandedDaemonSets(future), r.strandedByRestarts(future))
 	return prediction
 }
 
-// strandedByLabels finds the workloads that keep running, but would suit no node if they were restarted.
-func (r *round) strandedByLabels(future *futureNodes, known []forecast.Finding) []forecast.Finding {
-	seen := map[forecast.Ref]bool{}
-	for _, finding := range known {
-		seen[finding.Ref] = seen[finding.Ref] || finding.Effect == forecast.Pending
-	}
-	var findings []forecast.Finding
-	for _, node := range future.relabelled {
-		for _, pod := range node.Pods {
-			if seen[pod.Owner] || !pod.Serving() || pod.Kind != forecast.Replica {
-				continue
-			}
-			seen[pod.Owner] = true
-			suits := func(n forecast.Node) bool {
-				return n.Change != forecast.Removed && pod.Spec.Suits(n.Name, n.Labels, n.Taints)
-			}
-			if !slices.ContainsFunc(future.nodes, suits) {
-				findings = append(findings, forecast.Finding{
-					Ref: pod.Owner, Effect: forecast.Pending, Reason: "its pods keep running, but no node's labels and taints would suit a new one",
-				})
+// othersMayAddNode is true if a node of which the fleet knows nothing suits a pod. Whatever made
+// that node may add another for it.
+func (r *round) othersMayAddNode(pod Pod) bool {
+	if r.foreign == nil {
+		r.foreign = []Node{}
+		machines := make(map[string]bool, len(r.Fleet.Machines))
+		for _, machine := range r.Fleet.Machines {
+			machines[machine.Node] = true
+		}
+		for name, node := range r.Cluster.Nodes {
+			if !machines[name] && node.Pool == "" && node.Ready {
+				r.foreign = append(r.foreign, node)
 			}
 		}
 	}
-	slices.SortFunc(findings, func(a, b forecast.Finding) int { return cmp.Compare(a.String(), b.String()) })
-	return findings
+	return r.Cluster.Provisioner || slices.ContainsFunc(r.foreign, func(node Node) bool { return pod.Spec.Suits(node.Name, node.Labels, node.Taints) })
 }
 
-// hasOtherNodeSources is true of a cluster with nodes of which the fleet knows nothing. Whatever
-// made them may add more for a Pending pod.
-func (r *round) hasOtherNodeSources() bool {
-	if r.unbounded != nil {
-		return *r.unbounded
+// podOf finds one of a workload's pods.
+func (r *round) podOf(owner forecast.Ref) Pod {
+	if r.samples == nil {
+		r.samples = map[forecast.Ref]*Pod{}
+		for _, name := range sortedKeys(r.Cluster.Nodes) {
+			for i, pod := range r.Cluster.Nodes[name].Pods {
+				r.samples[pod.Owner] = &r.Cluster.Nodes[name].Pods[i]
+			}
+		}
 	}
-	machines := make(map[string]bool, len(r.Fleet.Machines))
-	for _, machine := range r.Fleet.Machines {
-		machines[machine.Node] = true
-	}
-	found := r.Cluster.Provisioner
-	for name, node := range r.Cluster.Nodes {
-		found = found || !machines[name] && node.Pool == "" && node.Ready
-	}
-	r.unbounded = &found
-	return found
+	return *cmp.Or(r.samples[owner], &Pod{})
 }
 
 // currentRoom is the room on the nodes as they are, and on those that an autoscaler may add.
@@ -172,7 +159,7 @@ func (p *pool) reserveRoom(m *member, pod Pod) error {
 	// A machine that is not replaced beforehand is itself the room, once it is back.
 	returns := m.leaving() && !m.surplus()
 	accepted := p.acceptsPending(m, &pod) || p.lastChance(m, pod) || pod.Kind == forecast.Bare
-	if returns || accepted || p.control() || p.Cluster.Partial || p.hasOtherNodeSources() {
+	if returns || accepted || p.control() || p.Cluster.Partial || p.othersMayAddNode(pod) {
 		return nil
 	}
 	return p.currentRoom().Reserve(&pod.Pod)

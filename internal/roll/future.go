@@ -24,6 +24,10 @@ type futureNodes struct {
 	sizes map[string]int
 	// movesPods is set if a node is drained, and crossesPools if one is drained and not replaced.
 	movesPods, crossesPools bool
+	// retraits is set if a node gets other labels or taints.
+	retraits bool
+	// unreplaced are the machines that are drained before anything takes their place.
+	unreplaced []*member
 
 	possible  map[string][]string
 	resources map[*pool]corev1.ResourceList
@@ -73,6 +77,9 @@ func (f *futureNodes) addPool(p *pool, drains bool) {
 	for _, m := range p.members {
 		change := changes[m.ID]
 		replaced := change == forecast.Restarted && (p.group.Strategy != target.InPlace || m.surplus())
+		if surge, _ := copied.window(); change == forecast.Restarted && surge == 0 && drains && !p.isRepair(m) && !p.control() {
+			f.unreplaced = append(f.unreplaced, m)
+		}
 		if replaced && !m.surplus() && m.joined {
 			f.nodes = append(f.nodes, f.newNode(p, m))
 			staying++
@@ -115,9 +122,10 @@ func (f *futureNodes) addStaying(m *member, change forecast.Change, drains bool)
 	traits := p.traitsOf(revision)
 	if traits != nil && !traits.AreOn(node, p.Name) {
 		applied := *traits
-		if !drains || change == forecast.Kept {
+		if !drains || p.Options.Scope == Grow {
 			applied = traits.WithoutEvictions(node)
 		}
+		f.retraits = true
 		if change == forecast.Kept {
 			f.relabelled = append(f.relabelled, node)
 		}

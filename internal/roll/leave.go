@@ -57,8 +57,11 @@ func (p *pool) closing(m *member, marks NodeMarks) Action {
 			marks.MovedAfter = latest(marks.MovedAfter, p.nextCreation(pod.Workload))
 		}
 	}
-	if len(had.Moved) > 0 {
-		marks.MovedAfter = had.MovedAfter
+	switch {
+	case len(had.Moved) > 0:
+		marks.MovedAfter, marks.MovedAt = had.MovedAfter, had.MovedAt
+	case len(marks.Moved) > 0:
+		marks.MovedAt = p.Now
 	}
 	return MarkNode{m.Node, marks}
 }
@@ -98,7 +101,7 @@ func (p *pool) leave(m *member) {
 		p.act(m, Mark{m.Machine, target.Marks{Leaving: m.Marks.Leaving}})
 		return
 	}
-	steps := []step{p.cordon, p.deregister, p.drain, p.detach, p.settle}
+	steps := []step{p.cordon, p.deregister, p.drain, p.detach, p.settle, p.soakReceivers}
 	if m.dead() {
 		// It has nothing to drain, but a canary is still judged by the pods that did leave it.
 		if steps = nil; p.trial {

@@ -64,6 +64,8 @@ type Volumes struct {
 	index   *forecast.LocalVolumeIndex
 	// found has the answers so far, by node.
 	found map[string][]string
+	// unplaced are the local volumes that match no node.
+	unplaced []forecast.Volume
 }
 
 // LocalVolumes indexes the cluster's volumes.
@@ -71,6 +73,11 @@ func (c Cluster) LocalVolumes() *Volumes {
 	v := &Volumes{cluster: c, found: map[string][]string{}}
 	if len(c.Volumes) > 0 {
 		v.index = forecast.NewLocalVolumes(c.Volumes, c.pods())
+		var nodes []forecast.Node
+		for name, node := range c.Nodes {
+			nodes = append(nodes, forecast.Node{Name: name, Labels: node.Labels})
+		}
+		v.unplaced = v.index.Unplaced(nodes)
 	}
 	return v
 }
@@ -87,6 +94,9 @@ func (v *Volumes) On(machine target.Machine) []string {
 	if !joined {
 		volumes = v.mayHaveHad(machine)
 	}
+	if !node.Labels.Has(controlPlaneLabel) {
+		volumes = slices.Concat(volumes, v.withoutLabel())
+	}
 	for _, volume := range volumes {
 		names = append(names, volume.Name)
 	}
@@ -94,6 +104,13 @@ func (v *Volumes) On(machine target.Machine) []string {
 	names = slices.Compact(names)
 	v.found[machine.Node] = names
 	return names
+}
+
+const controlPlaneLabel = "node-role.kubernetes.io/control-plane"
+
+// withoutLabel lists the volumes whose label no node has any more. Their data may be on any worker.
+func (v *Volumes) withoutLabel() []forecast.Volume {
+	return slices.DeleteFunc(slices.Clone(v.unplaced), func(volume forecast.Volume) bool { return !volume.PinnedByLabel() })
 }
 
 // namedFor lists the volumes that are tied to this very node, and not to any like it.
@@ -109,16 +126,14 @@ func (v *Volumes) namedFor(node string) []string {
 
 func (v *Volumes) mayHaveHad(machine target.Machine) []forecast.Volume {
 	presumed := labels.Set{}
-	var present []forecast.Node
 	for _, name := range sortedKeys(v.cluster.Nodes) {
 		node := v.cluster.Nodes[name]
-		present = append(present, forecast.Node{Name: name, Labels: node.Labels})
 		if node.Labels[PoolLabel] == machine.Group {
 			maps.Copy(presumed, node.Labels)
 		}
 	}
 	presumed[PoolLabel], presumed[corev1.LabelHostname] = machine.Group, machine.Node
-	return slices.Concat(v.index.On(machine.Node, presumed), v.index.Unplaced(present))
+	return slices.Concat(v.index.On(machine.Node, presumed), v.unplaced)
 }
 
 // pods lists every pod that is on a node.

@@ -3,7 +3,9 @@ package roll
 import (
 	"maps"
 	"slices"
+	"time"
 
+	"github.com/drover-project/drover/internal/forecast"
 	"github.com/drover-project/drover/internal/target"
 )
 
@@ -22,7 +24,31 @@ func (p *pool) isTemporary(m *member) bool {
 }
 
 // removalWindow is how many of a pool's machines give up their pods at once, where none is replaced.
-func (p *pool) removalWindow() int { return max(1, p.Roll.Surge.Up(p.run.largest)) }
+func (p *pool) removalWindow() int {
+	if p.Run.receiverSoak > 0 {
+		return 1
+	}
+	return max(1, p.Roll.Surge.Up(p.run.largest))
+}
+
+// soakReceivers keeps the first machine whose pods have moved to new pools, as a canary's predecessor is kept.
+func (p *pool) soakReceivers(m *member, deadline time.Time) bool {
+	soak := p.Run.receiverSoak
+	if soak == 0 || m.outdated && m.Marks.Surplus != target.Unwanted || len(m.node.Marks.Moved) == 0 {
+		return true
+	}
+	end := p.since(spell{soaking, m.ID}).Add(soak)
+	switch {
+	case p.passed(end):
+		p.Run.receiverSoak = 0
+		return true
+	case p.passed(deadline.Add(p.Roll.JoinTimeout + soak)):
+		p.stopDrain(m, "the pods that moved off "+m.Node+" do not stay ready", false)
+	default:
+		p.wait(m, Drained, "its pods to stay ready for "+soak.String(), end)
+	}
+	return false
+}
 
 func (p *pool) otherWorkerPools() []*pool {
 	return slices.DeleteFunc(slices.Clone(p.pools), func(other *pool) bool { return other == p || other.control() })
@@ -98,15 +124,28 @@ func (p *pool) checkReceivers() string {
 	for _, other := range p.otherWorkerPools() {
 		newest := other.newestServing()
 		isNewer := newest != nil && len(p.members) > 0 && newest.Started.After(p.members[0].Started)
-		if isNewer && !other.shrinking() && !other.probe(newest) {
-			passed = false
+		if !isNewer || other.shrinking() {
+			continue
+		}
+		passed = other.probe(newest) && passed
+		// A pool that has rolled has had its soak.
+		if p.Now.Sub(newest.Started) < time.Hour && !other.run.Rolled {
+			p.Run.receiverSoak = max(p.Run.receiverSoak, other.Roll.Soak)
 		}
 	}
 	if !passed {
 		return string(NetworkProbe)
 	}
 	prediction := p.predict(nil)
-	if len(prediction.Sizes) > 0 {
+	// The first nodes show what a machine holds. If more of them do not help either, no number would.
+	const mostGrowths = 2
+	switch {
+	case len(prediction.Sizes) == 0:
+	case p.Run.growths == mostGrowths && !p.Options.Allows(forecast.PendingPods):
+		p.giveUp(nil, "it keeps its machines, because some of its pods suit none of the nodes that were added to pool "+sortedKeys(prediction.Sizes)[0])
+		return "room for its pods"
+	case p.Run.growths < mostGrowths:
+		p.Run.growths++
 		sizes := map[string]int{}
 		maps.Copy(sizes, p.Run.sizes)
 		maps.Copy(sizes, prediction.Sizes)

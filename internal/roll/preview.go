@@ -87,8 +87,9 @@ func (p *pool) preview() Outlook {
 			o.Unfinished = o.Unfinished || marked && p.mayReplace() && !m.ending()
 			continue
 		}
-		if p.isRepair(m) {
-			o.Warnings = append(o.Warnings, p.warnings(m)...)
+		warnings := p.warnings(m)
+		if p.isRepair(m) || p.volumes != nil && len(p.volumes.withoutLabel()) > 0 {
+			o.Warnings = append(o.Warnings, warnings...)
 		}
 	}
 	// The machines may all be done, and the revision not yet recorded as good.

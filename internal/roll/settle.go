@@ -22,7 +22,7 @@ type shortfall struct {
 }
 
 // settle holds a drained machine until the pods that left it are ready elsewhere.
-func (p *pool) settle(m *member, _ time.Time) bool {
+func (p *pool) settle(m *member, deadline time.Time) bool {
 	p.since(spell{drained, m.ID})
 	lack, found := p.firstShortfall(m, p.lastSuccessor(m))
 	switch {
@@ -32,8 +32,17 @@ func (p *pool) settle(m *member, _ time.Time) bool {
 		p.replaceAgain(m)
 		return false
 	}
+	lack = p.bounded(m, lack, deadline)
 	p.status.Short = p.status.Short || p.trial && !p.passed(lack.deadline)
 	return p.awaitShortfall(m, lack)
+}
+
+// bounded keeps a shortfall's deadline from sliding for ever, as it would with a successor that is
+// made again and again, or is ready for a moment now and then.
+func (p *pool) bounded(m *member, lack shortfall, drainDeadline time.Time) shortfall {
+	since := latest(drainDeadline, p.since(spell{unsettled, m.ID}))
+	lack.deadline = earliest(lack.deadline, since.Add(p.Roll.JoinTimeout))
+	return lack
 }
 
 // lastSuccessor is when the last pod was created that may stand in for one of a drained machine's.
@@ -82,8 +91,9 @@ func (p *pool) shortfallOf(m *member, id string, baseline Baseline, until time.T
 	workload := p.Cluster.Workloads[id]
 	for _, pod := range p.successorsOf(id, baseline) {
 		inTime := until.IsZero() || !pod.Created.After(until)
-		// A pod of the owner's new template is the owner's to get working.
-		if inTime && !workload.Updating && p.isAwaited(m, pod) {
+		// A pod of a template that the owner has changed since is the owner's to get working.
+		ownersNew := workload.Changed.After(baseline.At) && pod.Node != ""
+		if inTime && !ownersNew && p.isAwaited(m, pod) {
 			if host := p.unproven[pod.Node]; host != nil {
 				host.pool.hostsSuccessor = true
 			}
@@ -163,6 +173,8 @@ func (p *pool) describeWait(lack shortfall) string {
 func (p *pool) describeFailure(lack shortfall, origin string) string {
 	workload := p.Cluster.Workloads[lack.workload]
 	switch {
+	case lack.pod != nil && lack.pod.Unsteady:
+		return fmt.Sprintf("pod %s%s keeps crashing", lack.pod, origin)
 	case lack.pod != nil:
 		return explain(fmt.Sprintf("pod %s%s was not ready within %s", lack.pod, origin, p.Roll.JoinTimeout), lack.pod.Trouble)
 	case workload.Failure != "":

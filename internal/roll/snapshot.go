@@ -139,6 +139,10 @@ type Run struct {
 	refusals map[string]string
 	// sizes adds to Options.Sizes what new nodes have shown to be needed.
 	sizes map[string]int
+	// growths counts the times that sizes has been raised.
+	growths int
+	// receiverSoak is how long the first pods that move to other pools' new machines have yet to stay ready.
+	receiverSoak time.Duration
 	// receiversChecked is set once the pools that stay have been found able to take the pods of those that shrink.
 	receiversChecked bool
 }
@@ -184,6 +188,7 @@ const (
 	vacating
 	noRoom
 	uncreated
+	unsettled
 	recovering
 	// successors is not a start, but the creation time of a drained machine's last successor pod.
 	successors

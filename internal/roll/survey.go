@@ -31,7 +31,8 @@ type round struct {
 	siblings  map[forecast.Ref][]string
 	room      *forecast.Room
 	volumes   *Volumes
-	unbounded *bool
+	foreign   []Node
+	samples   map[forecast.Ref]*Pod
 }
 
 // pool is a Pool with its group and machines.

@@ -75,19 +75,24 @@ func (t Traits) AreOn(node Node, pool string) bool {
 	return node.Labels[PoolLabel] == pool && !slices.ContainsFunc(t.Taints, lacks) && !slices.ContainsFunc(t.Former, lingers)
 }
 
-// evicting lists the NoExecute taints that a node does not have yet.
+// MovesPods is true of the taints that take a node's capacity away: NoExecute ones, and that of `drain: true`.
+func MovesPods(taint corev1.Taint) bool {
+	return taint.Effect == corev1.TaintEffectNoExecute || taint.Key == spec.DrainTaint.Key
+}
+
+// evicting lists those of them that a node does not have yet.
 func (t Traits) evicting(node Node) []corev1.Taint {
 	var taints []corev1.Taint
 	for _, taint := range t.Taints {
-		if taint.Effect == corev1.TaintEffectNoExecute && !hasTaint(node.Taints, taint) {
+		if MovesPods(taint) && !hasTaint(node.Taints, taint) {
 			taints = append(taints, taint)
 		}
 	}
 	return taints
 }
 
-// WithoutEvictions leaves a node's NoExecute taints as they are. Kubernetes would delete its pods
-// at once for a new one, whatever their budgets.
+// WithoutEvictions leaves out the taints that must wait for a drain. For a new NoExecute one,
+// Kubernetes would delete a node's pods at once, whatever their budgets.
 func (t Traits) WithoutEvictions(node Node) Traits {
 	evicting := t.evicting(node)
 	t.Taints = slices.DeleteFunc(slices.Clone(t.Taints), func(taint corev1.Taint) bool { return hasTaint(evicting, taint) })
@@ -129,10 +134,8 @@ func (p *pool) relabel() {
 			continue
 		}
 		traits := p.traitsOf(m.Revision)
-		evicting := traits.evicting(m.node)
-		harmful := slices.ContainsFunc(m.node.Pods, func(pod Pod) bool { return pod.Spec.EvictedBy(evicting) })
-		// While a drain is under way, its pods' successors may yet turn out to need the node.
-		if harmful || m.node.Marks.Vacating || p.Options.Scope == Grow {
+		// A machine that is back from a change in place is still empty.
+		if empty := m.closed() && !m.hasReadyPods(); !empty {
 			harmless := traits.WithoutEvictions(m.node)
 			traits = &harmless
 		}
@@ -142,10 +145,15 @@ func (p *pool) relabel() {
 	}
 }
 
+// keepsMachine is true of one that this run neither replaces nor removes.
+func (p *pool) keepsMachine(m *member) bool {
+	return !m.leaving() && !m.surplus() && (!m.outdated || !p.mayReplace())
+}
+
 // displacedPods lists the pods that a staying machine's taints do not let stay.
 func (p *pool) displacedPods(m *member) []Pod {
 	traits := p.traitsOf(m.Revision)
-	if traits == nil || m.leaving() || m.surplus() || m.outdated && p.mayReplace() {
+	if traits == nil || !p.keepsMachine(m) {
 		return nil
 	}
 	evicting, drain := traits.evicting(m.node), traits.drainTaint()

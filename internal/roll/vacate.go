@@ -19,7 +19,7 @@ func (p *pool) vacate() {
 		case m.node.Marks.Vacating && !p.run.GaveUp:
 			slots--
 			p.continueVacating(m)
-		case len(m.displaced) > 0:
+		case len(m.displaced) > 0, p.lacksTraits(m) && p.keepsMachine(m):
 			waiting = append(waiting, m)
 		}
 	}
@@ -29,6 +29,8 @@ func (p *pool) vacate() {
 	for _, m := range waiting {
 		bare := slices.IndexFunc(m.displaced, func(pod Pod) bool { return pod.Kind == forecast.Bare && !pod.Terminating })
 		switch {
+		case len(m.displaced) == 0:
+			p.act(m, SetTraits{m.Node, p.Name, *p.traitsOf(m.Revision)})
 		case bare >= 0 && !p.Options.Allows(forecast.BarePods):
 			p.stall(m, fmt.Errorf("pod %s has no controller to recreate it; move it, or destroy it with --allow %s", m.displaced[bare], forecast.BarePods))
 		case slots > 0:
@@ -49,7 +51,7 @@ func (p *pool) continueVacating(m *member) {
 		m.displaced = p.samplePods(m)
 	}
 	deadline := latest(p.since(spell{vacating, m.ID}), p.resumed()).Add(p.Roll.DrainTimeout)
-	if !takeSteps(m, deadline, p.cordon, p.drain, p.settle) {
+	if !takeSteps(m, deadline, p.cordon, p.drain, p.settle, p.soakReceivers) {
 		return
 	}
 	m.cleared = true
@@ -57,7 +59,7 @@ func (p *pool) continueVacating(m *member) {
 	switch {
 	case !p.handOverWorkloads(m):
 		m.cleared = false
-	case m.staying() && traits != nil && !traits.AreOn(m.node, p.Name):
+	case p.keepsMachine(m) && traits != nil && !traits.AreOn(m.node, p.Name):
 		p.act(m, SetTraits{m.Node, p.Name, *traits})
 	}
 }

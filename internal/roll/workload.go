@@ -6,13 +6,15 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/drover-project/drover/internal/forecast"
 )
 
 // baselines are those of the workloads that had a ready pod on the node when it was cordoned.
 func (m *member) baselines() iter.Seq2[string, Baseline] {
 	return func(yield func(string, Baseline) bool) {
-		for id, ready := range m.node.Marks.Moved {
-			if !yield(id, Baseline{ready, m.node.Marks.MovedAfter}) {
+		for id := range m.node.Marks.Moved {
+			if !yield(id, m.node.Marks.baseline(id)) {
 				return
 			}
 		}
@@ -24,8 +26,8 @@ func (r *round) baselineOf(id string) Baseline {
 	if r.baselines == nil {
 		r.baselines = Baselines{}
 		for _, node := range r.Cluster.Nodes {
-			for id, ready := range node.Marks.Moved {
-				r.baselines.include(id, Baseline{ready, node.Marks.MovedAfter})
+			for id := range node.Marks.Moved {
+				r.baselines.include(id, node.Marks.baseline(id))
 			}
 		}
 		for _, p := range r.pools {
@@ -66,22 +68,26 @@ func (r *round) successorsOf(id string, baseline Baseline) []*Pod {
 	return newer
 }
 
-// brokeByItself is true of a workload whose pods all stopped being ready, some where they have
-// always run, on a node that nothing was done to.
+// brokeByItself is true of a workload that has no ready pod, since most of its pods stopped being
+// ready where they had always run. Had fewer done so, the cause might be a quorum that a drain took.
 func (r *round) brokeByItself(id string, baseline Baseline) bool {
 	if r.Cluster.Workloads[id].Ready > 0 {
 		return false
 	}
 	since, known := r.Run.brokenWorkloads[id]
+	broken := 0
 	older, _ := r.splitUnready(id, baseline.After.Add(time.Second))
 	for _, pod := range older {
 		node := r.Cluster.Nodes[pod.Node]
-		wasReady := pod.ReadyChanged.After(baseline.After) && pod.ReadyChanged.After(pod.Created)
+		wasReady := pod.ReadyChanged.After(baseline.At.Add(-skew)) && pod.ReadyChanged.After(pod.Created)
 		untouched := node.Ready && node.ReadyChanged.Before(pod.ReadyChanged) && r.unproven[pod.Node] == nil
-		if !known && wasReady && untouched {
-			since, known = r.Now, true
-			r.Run.brokenWorkloads[id] = since
+		if wasReady && untouched {
+			broken++
 		}
+	}
+	if !known && broken*2 > baseline.Ready {
+		since, known = r.Now, true
+		r.Run.brokenWorkloads[id] = since
 	}
 	// It may only be waiting for something that it depends on to move.
 	return known && r.passed(since.Add(patience))
@@ -130,6 +136,20 @@ func (p *pool) keepsBaselines(m *member) bool {
 		}
 	}
 	return false
+}
+
+// cloudBaselines are those of a delegated pool's workloads, whose drains drover does not see.
+func (p *pool) cloudBaselines() Baselines {
+	all := Baselines{}
+	maps.Copy(all, p.Awaited)
+	for _, m := range p.members {
+		for _, pod := range m.node.Pods {
+			if pod.Serving() && pod.Kind == forecast.Replica {
+				all.include(pod.Workload, Baseline{p.Cluster.Workloads[pod.Workload].Ready, p.nextCreation(pod.Workload), p.Now})
+			}
+		}
+	}
+	return all
 }
 
 // handOverWorkloads reports whether the pool has taken note of the workloads of a machine that is

@@ -347,7 +347,7 @@ func TestAJobThatCannotRetryKeepsItsMachineUntilThatIsAllowed(t *testing.T) {
 
 	web.Revision = v2
 	s.finding("report", forecast.Blocks)
-	s.upFails("Job default/report cannot retry", "--allow jobs")
+	s.upFails("Job default/report may not retry", "--allow jobs")
 
 	s.run(allowing(forecast.FailJobs))
 	s.wantPool("web", 1, v2)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/drover-project/drover/internal/forecast"
 	"github.com/drover-project/drover/internal/roll"
@@ -27,13 +28,18 @@ func (w *World) State() roll.Cluster {
 	for _, n := range w.nodes() {
 		c.Nodes[n.Name] = n.describe(daemons)
 	}
+	for _, n := range w.Foreign {
+		c.Nodes[n.Name] = n
+	}
 	for _, v := range w.volumes {
 		c.Volumes = append(c.Volumes, v.Volume)
 	}
 	for _, a := range w.apps {
 		workload := roll.Workload{Owner: a.owner(), Sized: true, Desired: a.Replicas, Failure: a.refusal}
 		for _, p := range a.pods {
-			workload.Add(p.Pod)
+			counted := p.Pod
+			counted.Unsteady = w.now.Sub(p.Crashed) < 30*time.Second
+			workload.Add(counted)
 		}
 		if !a.Bare && !a.Final && !a.deleted {
 			c.Workloads[a.Name] = workload

@@ -3,6 +3,8 @@ package sim
 import (
 	"time"
 
+	"k8s.io/apimachinery/pkg/labels"
+
 	"github.com/drover-project/drover/internal/target"
 )
 
@@ -94,6 +96,11 @@ func (w *World) GiveNotice(id string, notice time.Duration) {
 		m.node.Ends, m.node.cordonedByHand, m.node.Unschedulable = w.now.Add(notice), true, true
 		m.group.lost++
 	})
+}
+
+// Label is the operator labelling a node.
+func (w *World) Label(id, key, value string) {
+	w.touch(id, func(m *machine) { m.node.Labels = labels.Merge(m.node.Labels, labels.Set{key: value}) })
 }
 
 // Cordon is the operator cordoning a node.

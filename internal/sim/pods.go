@@ -3,6 +3,7 @@ package sim
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -128,6 +129,13 @@ func (p *pod) update() {
 		return
 	}
 	ready := n.Ready && p.started && !p.app.Broken && n.machine.flaw.Kind != BreaksPods
+	if probe := p.app.w.Readiness; ready && probe != nil {
+		ready = probe(p.app.Name, p.Name, n.machine.Revision)
+	}
+	if p.Ready && !ready && n.Ready {
+		p.Crashed = p.app.w.now
+		p.app.most = min(p.app.most, p.app.ready()-1)
+	}
 	if ready != p.Ready {
 		p.Ready, p.ReadyChanged = ready, p.app.w.stamp()
 		p.app.most = max(p.app.most, p.app.ready())
@@ -225,6 +233,33 @@ func (w *World) Scale(name string, replicas int) {
 func (w *World) Delete(name string) {
 	w.Scale(name, 0)
 	w.app(name).deleted = true
+}
+
+// Reprobe asks Readiness about every pod, now and then at intervals.
+func (w *World) Reprobe(every time.Duration) {
+	for _, a := range w.apps {
+		for _, p := range slices.Clone(a.pods) {
+			p.update()
+		}
+	}
+	w.After(every, func() { w.Reprobe(every) })
+}
+
+// Pods names an app's pods.
+func (w *World) Pods(app string) (names []string) {
+	for _, p := range w.app(app).pods {
+		names = append(names, p.Name)
+	}
+	return names
+}
+
+// EvictByKubelet ends an app's pods on the machines of a revision, as for a full disk.
+func (w *World) EvictByKubelet(app, revision string) {
+	for _, p := range slices.Clone(w.app(app).pods) {
+		if p.node != nil && !p.Terminating && p.node.machine.Revision == revision {
+			p.stop()
+		}
+	}
 }
 
 // Break is the owner making all of an app's pods fail, wherever they run.

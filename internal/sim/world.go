@@ -44,6 +44,10 @@ type World struct {
 	Favoured string
 	// Controllers is what their lease shows.
 	Controllers roll.Shift
+	// Readiness, if set, is the probe of a pod that has started. Reprobe asks it again.
+	Readiness func(app, pod, revision string) bool
+	// Foreign are nodes of no group.
+	Foreign []roll.Node
 	// Hook, if set, gives a hook's result.
 	Hook func(roll.Hook) error
 	// Interfere, if set, is asked before each call of the loop what goes wrong with it.
