@@ -190,7 +190,7 @@ func writeMarkdownPlan(w io.Writer, plan *cluster.Plan) {
 		fmt.Fprint(w, "\n| Effect | Workload | Reason |\n| --- | --- | --- |\n")
 	}
 	for _, workload := range plan.Workloads {
-		fmt.Fprintf(w, "| %s | %s | %s |\n", workloadLabel(workload), markdownText(workload.Ref.String()), markdownText(workload.Reason))
+		fmt.Fprintf(w, "| %s | %s | %s |\n", workloadLabel(workload), markdownText(workload.String()), markdownText(workload.Reason))
 	}
 	for _, pending := range plan.Pending {
 		fmt.Fprintf(w, "\n> **Paused:** %s\n", markdownText(pending))

@@ -53,7 +53,8 @@ func (p *pool) closing(m *member, marks NodeMarks) Action {
 	maps.Copy(marks.Moved, had.Moved)
 	for _, pod := range m.node.Pods {
 		if m.unnoted(pod) {
-			marks.Moved[pod.Workload] = p.Cluster.Workloads[pod.Workload].Ready
+			// Another drain may have one of its pods on the move, and its own note goes with its node.
+			marks.Moved[pod.Workload] = max(p.Cluster.Workloads[pod.Workload].Ready, p.baselineOf(pod.Workload).Ready)
 			marks.MovedAfter = latest(marks.MovedAfter, p.nextCreation(pod.Workload))
 		}
 	}

@@ -76,13 +76,13 @@ func (s story) finding(name string, effect forecast.Effect) forecast.Finding {
 }
 
 // wantRefused runs a plain up, which must be refused before it changes anything.
-func (s story) wantRefused(mentions ...string) error {
+func (s story) wantRefused(mentions ...string) (message string) {
 	s.t.Helper()
 	calls := len(s.Log)
 	err := s.Up(sim.Command{})
 	s.wantError(err, mentions...)
 	s.want(errors.Is(err, roll.ErrHarmful) && len(s.Log) == calls, "it was not refused at once: %v", err)
-	return err
+	return err.Error()
 }
 
 func (s story) run(command sim.Command) {

@@ -222,7 +222,7 @@ func TestANoExecuteTaintGoesNodeByNodeWithinBudgets(t *testing.T) {
 
 	web.Taints = []corev1.Taint{dedicated}
 	refusal := s.wantRefused("Deployment default/shop")
-	s.want(!strings.Contains(refusal.Error(), "--"), "a flag that would end the app is advised: %v", refusal)
+	s.want(!strings.Contains(refusal, "--"), "a flag that would end the app is advised: %v", refusal)
 
 	s.Declare(sim.Pool{Name: "other", Min: 1, Max: 1, Revision: v1, Roll: sim.DefaultRoll()})
 	least := s.leastReady("shop")

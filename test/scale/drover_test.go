@@ -143,6 +143,10 @@ func (l *ledger) Remember(_ context.Context, histories map[string]roll.History) 
 	return nil
 }
 
+func (l *ledger) SetAwaited(context.Context, string, roll.Baselines) error {
+	return errors.New("with surge and room to spare, no pod should wait for a machine")
+}
+
 func (l *ledger) UseRevision(ctx context.Context, pool, revision string) error {
 	inventory, err := l.fleet.Observe(ctx)
 	if err != nil {
