@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
 	"github.com/drover-project/drover/internal/addon"
@@ -162,6 +163,14 @@ func (s *session) adminConfig() (*rest.Config, error) {
 	return config, err
 }
 
+func (s *session) adminClient() (kubernetes.Interface, error) {
+	config, err := s.adminConfig()
+	if err != nil {
+		return nil, err
+	}
+	return kube.Connect(config)
+}
+
 // apiName is in every API server's certificate, so that a cloud's address can change without a roll.
 const apiName = "kubernetes"
 
@@ -170,11 +179,7 @@ func (s *session) watch(ctx context.Context) error {
 	if s.record.Server == "" {
 		return nil
 	}
-	config, err := s.adminConfig()
-	if err != nil {
-		return err
-	}
-	client, err := kube.Connect(config)
+	client, err := s.adminClient()
 	if err == nil {
 		s.view = kube.Watch(ctx, client)
 	}

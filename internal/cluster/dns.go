@@ -3,7 +3,6 @@ package cluster
 import (
 	"context"
 
-	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/system"
 )
 
@@ -13,11 +12,7 @@ func (w *work) spreadDNS(ctx context.Context) error {
 	if w.isHosted() || w.options.NoWait || w.paused != nil {
 		return nil
 	}
-	config, err := w.adminConfig()
-	if err != nil {
-		return err
-	}
-	client, err := kube.Connect(config)
+	client, err := w.adminClient()
 	if err != nil {
 		return err
 	}

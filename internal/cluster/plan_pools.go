@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -69,21 +68,6 @@ func (w *work) planPools() error {
 	return nil
 }
 
-// planPaused lists what `drover resume` would go on with.
-func (w *work) planPaused(snapshot roll.Snapshot) {
-	if w.paused == nil || w.restore != nil {
-		return
-	}
-	snapshot.Options.Scope = roll.Everything
-	for _, outlook := range roll.Preview(snapshot) {
-		if left := len(outlook.Replace) + len(outlook.Remove) + len(outlook.Vacate); left > 0 {
-			w.Pending = append(w.Pending, fmt.Sprintf("pool %s: machines still to replace, remove or drain: %d", outlook.Pool, left))
-		} else if outlook.Unfinished || outlook.Borrows {
-			w.Pending = append(w.Pending, fmt.Sprintf("pool %s: its roll is not finished", outlook.Pool))
-		}
-	}
-}
-
 // rollSettingsChanged is true if the record is behind the file. That changes nothing in the cluster, so no plan lists it.
 func (w *work) rollSettingsChanged() bool {
 	return slices.ContainsFunc(w.pools, func(p pool) bool {
@@ -123,69 +107,6 @@ func (w *work) snapshot() roll.Snapshot {
 		}
 	}
 	return snapshot
-}
-
-// chooseForced finds the machines that `drover roll` asks for, now or in an unfinished run.
-func (w *work) chooseForced() error {
-	for _, p := range w.pools {
-		var all, unfinished []target.Machine
-		for _, machine := range w.fleet.Machines {
-			if machine.Group == p.name && machine.State != target.Terminating {
-				all = append(all, machine)
-				if slices.Contains(w.record.Pools[p.name].Forced, machine.ID) {
-					unfinished = append(unfinished, machine)
-				}
-			}
-		}
-		if w.options.Cancel && slices.Contains(w.options.Pools, p.name) {
-			if err := w.cancelRoll(p, all); err != nil {
-				return err
-			}
-			continue
-		}
-		w.replace = append(w.replace, unfinished...)
-		switch group, _ := w.fleet.Group(p.name); {
-		case !w.options.Replace || !slices.Contains(w.options.Pools, p.name):
-		case group.Faceless:
-			return fmt.Errorf("pool %s has no machines that drover could replace: the cloud runs its nodes", p.name)
-		case w.options.Node != "":
-			machine, found := target.Inventory{Machines: all}.Machine(w.options.Node)
-			if !found {
-				return fmt.Errorf("pool %s has no node %q; `drover status` lists them", p.name, w.options.Node)
-			}
-			w.replace = append(w.replace, machine)
-		case len(unfinished) == 0:
-			w.replace = append(w.replace, all...)
-			for _, machine := range all {
-				w.forced = append(w.forced, machine.ID)
-			}
-		}
-	}
-	return nil
-}
-
-// cancelRoll withdraws the replacements that `drover roll` asked for.
-func (w *work) cancelRoll(p pool, machines []target.Machine) error {
-	stored := w.record.Pools[p.name]
-	if stored.Good != p.revision && stored.Failed != p.revision {
-		return fmt.Errorf("pool %s is rolling because the file changed (%s): put the old file back, and run `drover up`", p.name, w.whyReplaced(p, stored.Good))
-	}
-	if w.scope.Scope != roll.Everything {
-		return errors.New("the cluster is paused, and cancelling removes the machines that the roll added: run `drover resume` first")
-	}
-	asked, added := len(stored.Forced) > 0, 0
-	for _, machine := range machines {
-		if machine.Marks.Replace {
-			w.cancelled, asked = append(w.cancelled, machine), true
-		}
-		if machine.Marks.Surplus == target.Replaced {
-			added++
-		}
-	}
-	if asked || added > 0 {
-		w.add(resource.Update, rollKind, "of "+p.name, fmt.Sprintf("cancel it: the old machines stay, and those added for them (%d) are removed", added), "")
-	}
-	return nil
 }
 
 func (w *work) add(action resource.Action, kind, name, reason, goal string) {

@@ -11,7 +11,6 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/drover-project/drover/internal/boot"
-	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/sleep"
 	"github.com/drover-project/drover/internal/target"
 )
@@ -61,11 +60,7 @@ func (s *session) probeClient() (kubernetes.Interface, error) {
 	if s.blind != nil {
 		return nil, s.blind
 	}
-	config, err := s.adminConfig()
-	if err != nil {
-		return nil, err
-	}
-	return kube.Connect(config)
+	return s.adminClient()
 }
 
 // attemptProbe chooses the targets anew, since pods come and go during a roll.

@@ -114,11 +114,7 @@ func (w *work) takeOver(ctx context.Context) error {
 	if len(w.takeovers) == 0 {
 		return nil
 	}
-	config, err := w.adminConfig()
-	if err != nil {
-		return err
-	}
-	client, err := kube.Connect(config)
+	client, err := w.adminClient()
 	if err != nil {
 		return err
 	}

@@ -62,7 +62,7 @@ func (p *pool) controlDamage(m *member) string {
 		return ""
 	case m.Boot.Failure != "":
 		return "its boot failed: " + m.Boot.Failure
-	case p.passed(latest(started, pod.Since.Add(patience), m.node.ReadyChanged.Add(patience))):
+	case p.passed(latest(started, pod.Since.Add(transientGrace), m.node.ReadyChanged.Add(transientGrace))):
 		return explain("pod "+pod.Name+" is not ready", pod.Trouble)
 	}
 	return ""

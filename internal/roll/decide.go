@@ -126,7 +126,7 @@ var errStillTerminating = errors.New("it was told to terminate, and has not")
 
 func (p *pool) awaitTermination() {
 	for _, m := range p.terminating {
-		if p.passed(p.since(spell{terminating, m.ID}).Add(p.Roll.DrainTimeout + patience)) {
+		if p.passed(p.since(spell{terminating, m.ID}).Add(p.Roll.DrainTimeout + transientGrace)) {
 			p.stall(&member{Machine: m}, errStillTerminating)
 		} else {
 			p.busy = true

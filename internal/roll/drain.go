@@ -64,7 +64,7 @@ func (p *pool) stopMargin() time.Duration {
 	if p.Options.Force {
 		return 0
 	}
-	return patience
+	return transientGrace
 }
 
 // evict asks one pod to leave if it may, and otherwise says what holds it.
@@ -126,7 +126,7 @@ func (p *pool) mayOverrideBudget(m *member, pod Pod, late bool) bool {
 		return true
 	}
 	// On a node that is down, a pod that is not Ready may still be serving.
-	steady := m.up() && p.passed(m.node.ReadyChanged.Add(patience))
+	steady := m.up() && p.passed(m.node.ReadyChanged.Add(transientGrace))
 	// It may be unready only for want of the pod that has moved.
 	awaitsSuccessor := len(p.successorsOf(pod.Workload, p.baselineOf(pod.Workload))) > 0 && !p.failsPods(m)
 	return !pod.Ready && steady && !awaitsSuccessor && p.tightBudget(pod) != nil && p.isBroken(pod)

@@ -129,7 +129,7 @@ func (p *pool) isSuccessor(pod Pod) bool {
 func (p *pool) isBroken(pod Pod) bool {
 	limit := p.Roll.JoinTimeout
 	if pod.Failing {
-		limit = min(limit, patience)
+		limit = min(limit, transientGrace)
 	}
 	return !pod.Ready && p.passed(latest(pod.Created, pod.ReadyChanged).Add(limit))
 }

@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// patience is how long something must have been down before it counts as broken, not as a blip.
-	patience = time.Minute
+	// transientGrace is how long something must have been down before it counts as broken, not as a blip.
+	transientGrace = time.Minute
 	// skew allows for the clocks of the target and of Kubernetes, which keeps whole seconds.
 	skew = 2 * time.Second
 )
@@ -91,7 +91,7 @@ func (r *round) findBrokenDaemons() {
 				if daemon.Ready {
 					// A pod of an earlier template says nothing about the one that new nodes get.
 					working[daemon.Name] = working[daemon.Name] || !daemon.Outdated
-				} else if trusted && r.passed(latest(daemon.Since, m.node.ReadyChanged).Add(patience)) {
+				} else if trusted && r.passed(latest(daemon.Since, m.node.ReadyChanged).Add(transientGrace)) {
 					r.brokenDaemons[daemon.Name] = true
 				}
 			}
@@ -116,7 +116,7 @@ func (p *pool) damage(m *member) string {
 		return ""
 	case m.Boot.Failure != "":
 		return "its boot failed: " + m.Boot.Failure
-	case m.lapsed() && p.passed(since.Add(patience)):
+	case m.lapsed() && p.passed(since.Add(transientGrace)):
 		return explain("it is not Ready", m.node.Trouble)
 	case !m.lapsed() && p.passed(since.Add(p.Roll.JoinTimeout)):
 		return explain("it did not become Ready", m.ailment)
@@ -188,7 +188,7 @@ func (p *pool) awaitMachine(m *member) {
 		phase = Booting
 		if !m.reported() {
 			// Its time runs from its start or the end of an outage, and a new run gives it a moment.
-			deadline = latest(latest(m.Started, p.Run.lastOutage).Add(p.Roll.JoinTimeout), since.Add(min(patience, p.Roll.JoinTimeout)))
+			deadline = latest(latest(m.Started, p.Run.lastOutage).Add(p.Roll.JoinTimeout), since.Add(min(transientGrace, p.Roll.JoinTimeout)))
 		}
 	}
 	switch {
@@ -225,7 +225,7 @@ func (p *pool) checkProgress() {
 	}
 	since := p.since(spell{kind: short})
 	// A machine's own deadline gives the better message, so let that come first.
-	limit := p.Roll.JoinTimeout + min(p.Roll.JoinTimeout/10, patience)
+	limit := p.Roll.JoinTimeout + min(p.Roll.JoinTimeout/10, transientGrace)
 	if p.trial {
 		limit += p.Roll.JoinTimeout + p.soak
 	}

@@ -163,7 +163,7 @@ func (p *pool) detach(m *member, deadline time.Time) bool {
 		return true
 	}
 	// They could not begin to detach before their pods were gone.
-	if deadline = latest(deadline, p.since(spell{drained, m.ID}).Add(patience)); p.passed(deadline) {
+	if deadline = latest(deadline, p.since(spell{drained, m.ID}).Add(transientGrace)); p.passed(deadline) {
 		return p.overdue(m, errors.New("it still has volumes attached"))
 	}
 	p.wait(m, Draining, "volumes to detach", deadline)

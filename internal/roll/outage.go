@@ -26,7 +26,7 @@ func (r *round) lapsedWithOthers(m *member) bool {
 		return false
 	}
 	for name, other := range r.byNode {
-		together := other.node.ReadyChanged.Sub(m.node.ReadyChanged).Abs() <= patience
+		together := other.node.ReadyChanged.Sub(m.node.ReadyChanged).Abs() <= transientGrace
 		if r.unproven[name] == nil && other.lapsed() && !other.dead() && together {
 			return true
 		}
@@ -38,12 +38,12 @@ func (r *round) lapsedWithOthers(m *member) bool {
 // cause may be an outage, which a run that has just begun would not have seen.
 func (p *pool) lapseGrace(m *member) time.Duration {
 	switch {
-	case m.node.ReadyChanged.Before(p.resumed().Add(patience)):
-		return min(2*patience, p.Roll.JoinTimeout)
+	case m.node.ReadyChanged.Before(p.resumed().Add(transientGrace)):
+		return min(2*transientGrace, p.Roll.JoinTimeout)
 	case p.trial:
 		return 0
 	}
-	return patience
+	return transientGrace
 }
 
 // hook returns a machine's hook and how that stands. One that failed before the latest outage

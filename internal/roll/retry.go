@@ -42,7 +42,7 @@ func (l *Loop) noteOutcome(key string, err error) error {
 	}
 	now := l.Clock.Now()
 	s, failing := l.setbacks[key]
-	if refused := errors.Is(err, ErrRefused); !failing || refused != s.refused || now.Sub(s.next) > patience {
+	if refused := errors.Is(err, ErrRefused); !failing || refused != s.refused || now.Sub(s.next) > transientGrace {
 		s = setback{since: now, refused: refused}
 	}
 	delay := min(200*time.Millisecond+now.Sub(s.since)/2, 15*time.Second)

@@ -90,7 +90,7 @@ func (r *round) brokeByItself(id string, baseline Baseline) bool {
 		r.Run.brokenWorkloads[id] = since
 	}
 	// It may only be waiting for something that it depends on to move.
-	return known && r.passed(since.Add(patience))
+	return known && r.passed(since.Add(transientGrace))
 }
 
 // splitUnready divides a workload's unready pods into those created before a time, and the rest.
@@ -121,7 +121,7 @@ func (r *round) newestCreation(id string) time.Time {
 // cluster's clock, which keeps whole seconds and may differ from this machine's.
 func (r *round) nextCreation(id string) time.Time {
 	newest := r.newestCreation(id)
-	if r.Now.Sub(newest) > patience {
+	if r.Now.Sub(newest) > transientGrace {
 		return newest.Add(time.Second)
 	}
 	return newest
