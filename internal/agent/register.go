@@ -10,7 +10,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/drover-project/drover/internal/kube"
@@ -134,7 +133,8 @@ func (r *registration) awaitMissing(ctx context.Context, nodes nodeSource) (dele
 			stop(missing)
 		}
 	}
-	err = kube.Follow(ctx, oneNode{nodes, r.node}, see, func() {
+	// That is all that a kubelet's identity may list and watch.
+	err = kube.Follow(ctx, kube.Selected(nodes, "metadata.name="+r.node), see, func() {
 		if !listed {
 			stop(missing)
 		}
@@ -143,20 +143,4 @@ func (r *registration) awaitMissing(ctx context.Context, nodes nodeSource) (dele
 		return deleted, nil
 	}
 	return false, err
-}
-
-// oneNode is all that a kubelet's identity may list and watch.
-type oneNode struct {
-	nodes nodeSource
-	name  string
-}
-
-func (o oneNode) List(ctx context.Context, options metav1.ListOptions) (*corev1.NodeList, error) {
-	options.FieldSelector = "metadata.name=" + o.name
-	return o.nodes.List(ctx, options)
-}
-
-func (o oneNode) Watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-	options.FieldSelector = "metadata.name=" + o.name
-	return o.nodes.Watch(ctx, options)
 }

@@ -18,8 +18,8 @@ type Source[L runtime.Object] interface {
 	Watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error)
 }
 
-// selected narrows a source's lists and watches by a field selector.
-func selected[L runtime.Object](source Source[L], fields string) Source[L] {
+// Selected narrows a source's lists and watches by a field selector.
+func Selected[L runtime.Object](source Source[L], fields string) Source[L] {
 	return selection[L]{source, fields}
 }
 

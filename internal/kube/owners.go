@@ -270,7 +270,7 @@ func (v *View) followCreateErrors(ctx context.Context) {
 	// Listing events is slow in a large cluster, and they matter only once pods have been moved.
 	for sleep.For(ctx, 2*time.Second) {
 		if v.isDraining() {
-			_ = Follow(ctx, selected(v.client.CoreV1().Events(""), "reason=FailedCreate"), see, func() {}) // it is tried again
+			_ = Follow(ctx, Selected(v.client.CoreV1().Events(""), "reason=FailedCreate"), see, func() {}) // it is tried again
 			sleep.For(ctx, 10*time.Second)
 		}
 	}

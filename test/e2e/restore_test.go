@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"encoding/base64"
 	"encoding/json"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -149,8 +150,22 @@ func (s *shared) restore(t *testing.T) {
 		t.Errorf("etcd's revision is only %s", revision)
 	}
 	bed.Eventually(t, "the Deployment as it was, on every machine", func() error {
-		running := s.On(t, workers[0], "pgrep -cx web || true") + "+" + s.On(t, workers[1], "pgrep -cx web || true")
-		return bed.Expect(running == "4+0" && len(s.kube.ReadyPods("default", "app=web")) == 4, "%s are running", running)
+		// A pod that had been deleted since is made again, on either worker.
+		pods := s.kube.ReadyPods("default", "app=web")
+		for _, worker := range workers {
+			var want []string
+			for _, pod := range pods {
+				if pod.Spec.NodeName == worker {
+					want = append(want, "POD="+pod.Name)
+				}
+			}
+			running := strings.Fields(s.On(t, worker, `for pid in $(pgrep -x web); do tr '\0' '\n' </proc/$pid/environ | grep -E '^(POD|LATER)='; done; true`))
+			slices.Sort(running)
+			if !slices.Equal(running, want) {
+				return fmt.Errorf("%s runs %q, and should run %q", worker, running, want)
+			}
+		}
+		return bed.Expect(len(pods) == 4, "%d pods are ready", len(pods))
 	})
 	defer s.kube.Apply(t, barePod("late", workers[1]))()
 	s.kube.AwaitPods(t, "app=late", 1)
