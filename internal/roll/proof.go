@@ -57,8 +57,10 @@ func (p *pool) probe(m *member) bool {
 		return true
 	case errors.Is(result.Err, ErrInconclusive):
 		p.giveUp(nil, cause)
+		return false
 	case result.Err != nil:
 		p.fail(m, cause)
+		return false
 	case result.Finished:
 		return true
 	case !started && !m.probing:

@@ -131,6 +131,9 @@ func (p *pool) isAwaited(m *member, successor *Pod) bool {
 		return false
 	case m == nil || !m.leaving():
 		return true
+	case p.trial && p.size < p.fewest():
+		// The pool grows only after its canary.
+		return false
 	}
 	// Without a replacement, it may have no room until this machine is back. And the scheduler
 	// counts an empty node towards a spread constraint until that node is gone.
@@ -140,7 +143,9 @@ func (p *pool) isAwaited(m *member, successor *Pod) bool {
 // awaitShortfall waits, and reports whether to go on regardless. In the end it blames the new
 // revision, if the pod is on it or found no room on it.
 func (p *pool) awaitShortfall(m *member, lack shortfall) bool {
-	if !p.passed(lack.deadline) {
+	// The machines that it may be waiting for have their own deadlines.
+	awaitsMachine := lack.pod != nil && lack.pod.Node == "" && p.adding() && !p.trial && !p.run.GaveUp
+	if !p.passed(lack.deadline) || awaitsMachine {
 		p.wait(m, Drained, p.describeWait(lack), lack.deadline)
 		return false
 	}
