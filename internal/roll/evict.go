@@ -125,10 +125,19 @@ func (p *pool) isSuccessor(pod Pod) bool {
 	return p.isShort(pod.Workload, baseline) && !pod.Created.Before(baseline.After) && !p.brokeByItself(pod.Workload, baseline)
 }
 
+// hostsFailingSuccessor is true of a machine whose drain may free others, by giving such a pod another try.
+func (p *pool) hostsFailingSuccessor(m *member) bool {
+	return slices.ContainsFunc(m.node.Pods, func(pod Pod) bool { return pod.Failing && p.isSuccessor(pod) })
+}
+
 // isBroken is true of a pod that has not been ready for so long that it is not just starting.
 func (p *pool) isBroken(pod Pod) bool {
 	limit := p.Roll.JoinTimeout
-	if pod.Failing {
+	switch {
+	case p.Cluster.Nodes[pod.Node].Lapsed:
+		// Kubernetes is about to move it.
+		limit = max(limit, toleration+transientGrace)
+	case pod.Failing:
 		limit = min(limit, transientGrace)
 	}
 	return !pod.Ready && p.passed(latest(pod.Created, pod.ReadyChanged).Add(limit))

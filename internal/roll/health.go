@@ -13,6 +13,8 @@ import (
 const (
 	// transientGrace is how long something must have been down before it counts as broken, not as a blip.
 	transientGrace = time.Minute
+	// toleration is how long Kubernetes leaves the pods of a node that is down.
+	toleration = 5 * time.Minute
 	// skew allows for the clocks of the target and of Kubernetes, which keeps whole seconds.
 	skew = 2 * time.Second
 )
@@ -133,7 +135,6 @@ func (p *pool) failsPods(m *member) bool {
 
 // abandoned is true of a machine that has been down for so long that Kubernetes has moved its pods.
 func (p *pool) abandoned(m *member) bool {
-	const toleration = 5 * time.Minute
 	return !m.up() && p.passed(latest(m.Started, m.node.ReadyChanged).Add(toleration))
 }
 

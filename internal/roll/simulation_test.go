@@ -339,11 +339,13 @@ func (t *trial) play() {
 	// Once the trouble is over, up must converge: on the old file, if the new one is flawed.
 	t.calm = true
 	t.Pass(storm)
+	passedAsGood := slices.ContainsFunc(t.Pools(), func(p roll.Pool) bool { return strings.Contains(p.History.Good, newImage) })
 	if t.flaw.Kind != "" {
 		t.putBack()
 	}
-	// Only an operator may decide to override a budget that the flaw has broken.
-	force := t.flaw.Kind == sim.BreaksPods && t.Overdrawn()
+	// Only an operator may decide to override a budget that the flaw has broken, or to move more
+	// pods of an app that it broke on machines which had passed as good before any pod reached them.
+	force := t.flaw.Kind == sim.BreaksPods && (t.Overdrawn() || passedAsGood && err != nil)
 	if err := t.up(sim.Command{Retry: true, Options: roll.Options{Force: force}}); err != nil {
 		t.fail("up did not converge: %v", err)
 		return

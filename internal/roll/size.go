@@ -44,7 +44,7 @@ func (p *pool) resize() {
 
 // emptying is true of a pool whose old machines all go. It gets its canary afterwards, so that no pod moves there.
 func (p *pool) emptying() bool {
-	return p.Max == 0 && !p.hasCanary() && p.has(func(m *member) bool { return m.outdated })
+	return p.Max == 0 && !p.hasCanary() && p.has(func(m *member) bool { return m.Revision != p.goal })
 }
 
 func (p *pool) setBorrowed(borrowed bool) {

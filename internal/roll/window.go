@@ -3,7 +3,6 @@ package roll
 import (
 	"cmp"
 	"slices"
-	"time"
 
 	"github.com/drover-project/drover/internal/target"
 )
@@ -28,7 +27,7 @@ func (p *pool) byUrgency(machines []*member) {
 		case m.leaving():
 		case p.damage(m) != "":
 			rank[m] = 1
-		case m.sick(), p.failsPods(m):
+		case m.sick(), p.failsPods(m), p.hostsFailingSuccessor(m):
 			rank[m] = 2
 		case p.budgeted(m):
 			// Moving a pod that is not ready may open the budget for the others.
@@ -143,9 +142,7 @@ func (p *pool) startLeaving(mayBegin bool) {
 	}
 	for _, m := range p.members {
 		if m.going() && m.leaving() && !m.closed() && !m.acted && !m.departing {
-			marks := m.Marks
-			marks.Leaving = time.Time{}
-			p.act(m, Mark{m.Machine, marks})
+			p.standDown(m)
 		}
 	}
 }

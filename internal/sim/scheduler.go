@@ -140,6 +140,7 @@ func (w *World) RunAutoscaler() {
 // takesOver is true while some pool is giving up machines or pods.
 func (w *World) takesOver() bool {
 	return slices.ContainsFunc(w.groups, func(g *group) bool {
-		return g.Role == target.Worker && (g.Desired > g.Max || len(w.pool(g.Name).Taints) > 0)
+		shrinking := slices.ContainsFunc(g.members, func(m *machine) bool { return m.Marks.Surplus == target.Unwanted })
+		return g.Role == target.Worker && (g.Desired > g.Max || shrinking || len(w.pool(g.Name).Taints) > 0)
 	})
 }
