@@ -79,7 +79,7 @@ func (o *objects) describe(n *node, pods []*roll.Pod, daemons []string, final ma
 	}
 	for _, uid := range daemons {
 		set := o.daemons[uid]
-		daemon := roll.Daemon{Name: set.name, Since: set.created, Trouble: "no pod yet"}
+		daemon := roll.Daemon{Name: set.name, Since: set.created, Created: set.created, Trouble: "no pod yet"}
 		found := false
 		for _, p := range pods {
 			if p.Workload == uid && !p.Terminating && !daemon.Ready {

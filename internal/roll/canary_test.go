@@ -72,7 +72,7 @@ func TestACanaryCatchesEveryKindOfFlaw(t *testing.T) {
 		sim.NeverLaunches: "no progress",
 		sim.BootFails:     sim.BootFailure,
 		sim.NeverJoins:    "was not healthy",
-		sim.BreaksDaemons: "DaemonSet network (CrashLoopBackOff)",
+		sim.BreaksDaemons: "DaemonSet kube-system/drover-network (CrashLoopBackOff)",
 		sim.FailsBalancer: "health check",
 		sim.BreaksPods:    "its readiness probe fails",
 		sim.Lapses:        "stopped being Ready",
@@ -234,6 +234,7 @@ func TestADaemonSetThatWorksNowhereBlocksNothing(t *testing.T) {
 		}
 		s.run(sim.Command{})
 		s.wantPool("web", 2, v2)
+		s.want(len(s.outlook("web").Unready) == 0, "up has succeeded, and the plan calls %+v unhealthy", s.outlook("web").Unready)
 
 		s.run(sim.Command{Replace: []string{"web"}})
 		s.wantCalls(4, sim.Launch)

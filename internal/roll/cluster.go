@@ -111,6 +111,8 @@ type Daemon struct {
 	Ready   bool
 	Since   time.Time
 	Trouble string
+	// Created is when the DaemonSet was.
+	Created time.Time
 	// Outdated is set if its pod is from an earlier template than a new node would get.
 	Outdated bool
 }

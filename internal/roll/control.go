@@ -3,6 +3,7 @@ package roll
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/drover-project/drover/internal/target"
@@ -18,6 +19,11 @@ func (d Daemon) vital() bool {
 		return true
 	}
 	return false
+}
+
+// system is true of the pods that a node needs for its network.
+func (d Daemon) system() bool {
+	return d.Name == "kube-system/kube-proxy" || strings.HasPrefix(d.Name, "kube-system/drover-") || d.vital()
 }
 
 // control is true of the control plane and of etcd, whose machines leave one at a time.

@@ -69,7 +69,11 @@ func (p *pool) answersFor(m *member, daemon Daemon) bool {
 	if p.isNew(m) || m.going() {
 		return true
 	}
-	sinceJoining := !daemon.Since.After(m.node.ReadyChanged.Add(podCreation))
+	// The run that added the machine may have known from older ones that this DaemonSet was broken.
+	if !p.workingDaemons[daemon.Name] && !daemon.system() {
+		return false
+	}
+	sinceJoining := !daemon.Created.After(m.node.ReadyChanged) && !daemon.Since.After(m.node.ReadyChanged.Add(podCreation))
 	return sinceJoining && !p.passed(m.Started.Add(p.Roll.JoinTimeout))
 }
 
@@ -83,6 +87,7 @@ func (r *round) findBrokenDaemons() {
 	r.brokenDaemons = map[string]bool{}
 	maps.Copy(r.brokenDaemons, r.Run.brokenDaemons)
 	working := map[string]bool{}
+	r.workingDaemons = working
 	for _, p := range r.pools {
 		for _, m := range p.members {
 			if !m.up() {

@@ -18,6 +18,8 @@ type round struct {
 	unproven map[string]*member
 	// brokenDaemons were failing before the run, so they say nothing about a new machine.
 	brokenDaemons map[string]bool
+	// workingDaemons are ready on some node.
+	workingDaemons map[string]bool
 	// spent and evicting count this round's evictions, by budget and by workload.
 	spent    map[*forecast.Budget]int
 	evicting map[string]int

@@ -94,7 +94,7 @@ func New(seed uint64) *World {
 		},
 		Zones:   []string{"a"},
 		Flaws:   map[string]Flaw{},
-		Daemons: map[string]bool{"network": true},
+		Daemons: map[string]bool{"kube-system/drover-network": true},
 		rand:    rand.New(rand.NewPCG(seed, 0)),
 		now:     time.Date(2030, time.January, 1, 0, 0, 0, 0, time.UTC),
 		tokens:  map[string]bool{},
