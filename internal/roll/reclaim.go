@@ -62,8 +62,7 @@ func (p *pool) reclaim() {
 			marks := m.Marks
 			marks.Replace = false
 			p.act(m, Mark{m.Machine, marks})
-		case p.run.GaveUp && !p.control() && m.Marks.Surplus == target.Unwanted && m.closed() && p.isCapacity(m) && !m.Unlisted:
-			// Its pods did not work elsewhere, so they may need it again.
+		case p.run.GaveUp && !p.control() && p.mayBeNeededAgain(m):
 			p.act(m, keep(m))
 		case m.staying() && m.leaving() && (m.up() || p.group.Strategy != target.InPlace):
 			p.returnToService(m)
@@ -72,6 +71,13 @@ func (p *pool) reclaim() {
 			p.returnToService(m)
 		}
 	}
+}
+
+// mayBeNeededAgain is true of a sound machine that a shrink has closed. If its pods did not work
+// elsewhere, they can come back. One that this run launched was never part of the pool's old size.
+func (p *pool) mayBeNeededAgain(m *member) bool {
+	shrinking := m.Marks.Surplus == target.Unwanted && m.closed() && !m.Unlisted
+	return shrinking && p.isCapacity(m) && !p.isNew(m)
 }
 
 // handOver moves the surplus marks of machines that can stay to those that are less use. If there
