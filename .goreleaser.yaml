@@ -14,7 +14,7 @@ builds:
     main: ./cmd/drover
     flags: &flags [-trimpath, -buildvcs=false]
     # A snapshot has no version, or a cluster would take two of them for the same agent.
-    ldflags: &ldflags ["-s -w -X github.com/drover-project/drover/internal/version.stamped={{ if not .IsSnapshot }}{{ .Tag }}{{ end }}"]
+    ldflags: &ldflags ["-s -w -X github.com/drover-project/drover/internal/component.stamped={{ if not .IsSnapshot }}{{ .Tag }}{{ end }}"]
     hooks:
       post:
         - mkdir -p dist/agents

@@ -7,7 +7,7 @@ GOLANGCI_LINT := bin/golangci-lint-$(GOLANGCI_LINT_VERSION)
 GORELEASER_VERSION := 2.11.2
 GORELEASER := bin/goreleaser-$(GORELEASER_VERSION)/bin/goreleaser
 VERSION ?= $(shell git describe --tags --match 'v*' --exact-match --dirty 2>/dev/null)
-BUILD := go build -ldflags '-s -w -X github.com/drover-project/drover/internal/version.stamped=$(VERSION)'
+BUILD := go build -ldflags '-s -w -X github.com/drover-project/drover/internal/component.stamped=$(VERSION)'
 AS_ROOT := scripts/as-root
 # One package at a time, so that there is one real cluster at a time.
 REAL_TEST := $(AS_ROOT) go test -tags e2e -count=1 -p 1
@@ -41,7 +41,7 @@ tools:
 	$(AS_ROOT) scripts/install-tools mmdebstrap debian-archive-keyring iproute2 nftables openssh-client gcc pkg-config libseccomp-dev
 
 e2e: tools build
-	$(REAL_TEST) -timeout 20m ./internal/bundle ./internal/target/local/vnet -skip TestGoBuildsKubeadm
+	$(REAL_TEST) -timeout 20m ./internal/bundle ./internal/provider/local/vnet -skip TestGoBuildsKubeadm
 	$(REAL_TEST) -timeout 60m ./test/forecast ./test/e2e ./test/aws ./test/metal ./test/oke
 
 bench: tools build
@@ -51,7 +51,7 @@ bench: tools build
 soak: tools build
 	$(AS_ROOT) scripts/install-tools qemu-system-x86 e2fsprogs
 	go test -timeout 2h ./internal/roll -run Simulation -seeds 50000
-	go test -timeout 2h ./internal/target/aws ./internal/target/oke -kill-one-in 1
+	go test -timeout 2h ./internal/provider/aws ./internal/provider/oke -kill-one-in 1
 	$(REAL_TEST) -timeout 1h ./internal/bundle -run TestGoBuildsKubeadm
 	$(REAL_TEST) -timeout 1h -v ./test/e2e -run Killed -kill-rounds 10 -kill-seed 2
 	$(REAL_TEST) -timeout 2h -v ./test/e2e -run 'ControlPlane|DedicatedEtcd|FromSource|MetalLB|AnotherPodNetwork' -long

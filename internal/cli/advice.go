@@ -4,8 +4,8 @@ import (
 	"errors"
 	"strings"
 
+	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/roll"
-	"github.com/drover-project/drover/internal/target"
 )
 
 // withAdvice adds the next step to failures that could come from anywhere.

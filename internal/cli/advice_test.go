@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/drover-project/drover/internal/cluster"
+	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/roll"
-	"github.com/drover-project/drover/internal/target"
 )
 
 func TestFailuresThatCouldComeFromAnywhereGetANextStep(t *testing.T) {

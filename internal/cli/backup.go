@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/drover-project/drover/internal/backup"
 	"github.com/drover-project/drover/internal/cluster"
+	"github.com/drover-project/drover/internal/etcd/backup"
 )
 
 func (a *app) backupCommand() *cobra.Command {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/drover-project/drover/internal/addon"
+	"github.com/drover-project/drover/internal/cluster/addon"
 	"github.com/drover-project/drover/internal/spec"
 )
 

@@ -14,7 +14,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/drover-project/drover/internal/cluster"
-	"github.com/drover-project/drover/internal/foreign"
+	"github.com/drover-project/drover/internal/cluster/unmanaged"
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/spec"
@@ -102,7 +102,7 @@ func (a *app) rollForeign(ctx context.Context, f *foreignFlags, moreNames []stri
 	if err != nil {
 		return err
 	}
-	run := foreign.Roll{Cluster: name, Holder: cluster.LeaseHolder("roll"), Settings: f.settings, Options: roll.Options{Allow: options.Allow, Force: options.Force}, Progress: a.progress}
+	run := unmanaged.Roll{Cluster: name, Holder: cluster.LeaseHolder("roll"), Settings: f.settings, Options: roll.Options{Allow: options.Allow, Force: options.Force}, Progress: a.progress}
 	if run.Client, err = kube.Connect(config); err != nil {
 		return err
 	}

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/drover-project/drover/internal/agent"
-	"github.com/drover-project/drover/internal/podnet"
+	"github.com/drover-project/drover/internal/node/agent"
+	"github.com/drover-project/drover/internal/node/podnet"
 )
 
 // The commands here are run by drover itself, and not by people.

@@ -13,9 +13,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/drover-project/drover/internal/cluster"
-	"github.com/drover-project/drover/internal/forecast"
-	"github.com/drover-project/drover/internal/resource"
-	"github.com/drover-project/drover/internal/target"
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/resource"
+	"github.com/drover-project/drover/internal/roll/forecast"
 )
 
 func (a *app) planCommand() *cobra.Command {

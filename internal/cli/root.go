@@ -12,9 +12,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/drover-project/drover/internal/component"
+	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/spec"
-	"github.com/drover-project/drover/internal/target"
-	"github.com/drover-project/drover/internal/version"
 )
 
 var errInterrupted = errors.New("interrupted; run the same command again to carry on")
@@ -65,7 +65,7 @@ func (a *app) command() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "drover",
 		Short:         "Create, resize, roll and destroy Kubernetes clusters from one file",
-		Version:       version.String(),
+		Version:       component.DroverVersion(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
@@ -103,6 +103,6 @@ func (a *app) command() *cobra.Command {
 func versionCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "version", Short: "Print drover's version", Args: cobra.NoArgs,
-		Run: func(*cobra.Command, []string) { fmt.Println("drover", version.String()) },
+		Run: func(*cobra.Command, []string) { fmt.Println("drover", component.DroverVersion()) },
 	}
 }

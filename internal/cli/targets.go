@@ -10,16 +10,16 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/drover-project/drover/internal/agent"
-	"github.com/drover-project/drover/internal/boot"
+	"github.com/drover-project/drover/internal/node/agent"
+	"github.com/drover-project/drover/internal/node/boot"
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/aws"
+	"github.com/drover-project/drover/internal/provider/local"
+	"github.com/drover-project/drover/internal/provider/local/localnode"
+	"github.com/drover-project/drover/internal/provider/metal"
+	"github.com/drover-project/drover/internal/provider/metal/metalnode"
+	"github.com/drover-project/drover/internal/provider/oke"
 	"github.com/drover-project/drover/internal/spec"
-	"github.com/drover-project/drover/internal/target"
-	"github.com/drover-project/drover/internal/target/aws"
-	"github.com/drover-project/drover/internal/target/local"
-	"github.com/drover-project/drover/internal/target/local/guest"
-	"github.com/drover-project/drover/internal/target/metal"
-	host "github.com/drover-project/drover/internal/target/metal/guest"
-	"github.com/drover-project/drover/internal/target/oke"
 )
 
 // This is the one place that knows the targets by name.
@@ -47,13 +47,13 @@ func openTarget(file *spec.Cluster, home, cache string) (target.Target, error) {
 
 func openPlatform(ctx context.Context, machine boot.Config) (agent.Platform, error) {
 	switch machine.Platform {
-	case guest.Name:
-		return guest.New(path.Join(guest.SocketDir, guest.SocketName)), nil
-	case host.Name:
-		platform, err := host.Open(ctx, machine)
+	case localnode.Name:
+		return localnode.New(path.Join(localnode.SocketDir, localnode.SocketName)), nil
+	case metalnode.Name:
+		platform, err := metalnode.Open(ctx, machine)
 		return agent.InPlace(platform), err
 	case aws.Platform:
-		config, err := aws.LoadConfig(ctx, machine.Whereabouts.Region)
+		config, err := aws.LoadConfig(ctx, machine.ClusterRef.Region)
 		return agent.Cloud(aws.NewGuest(machine, config)), err
 	}
 	return nil, fmt.Errorf("this agent does not know platform %q", machine.Platform)
@@ -131,7 +131,7 @@ func superviseCommand() *cobra.Command {
 func keepCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: metal.KeepCommand, Short: "Serve this host's copy of the store, and the virtual IP", Hidden: true, Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return host.Keep(cmd.Context()) },
+		RunE: func(cmd *cobra.Command, _ []string) error { return metalnode.Keep(cmd.Context()) },
 	}
 }
 
@@ -139,7 +139,7 @@ func pipeCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: metal.PipeCommand + " HOST...", Short: "Connect standard input and output to the API", Hidden: true, Args: cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return host.Pipe(cmd.Context(), args, os.Stdin, os.Stdout)
+			return metalnode.Pipe(cmd.Context(), args, os.Stdin, os.Stdout)
 		},
 	}
 }

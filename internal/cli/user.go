@@ -15,7 +15,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/drover-project/drover/internal/kube"
-	"github.com/drover-project/drover/internal/people"
+	"github.com/drover-project/drover/internal/pki/usercert"
 )
 
 func (a *app) userCommand() *cobra.Command {
@@ -42,7 +42,7 @@ func userRequestCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		request, err := keyring.NewRequest(people.Identity{Name: args[0], Groups: groups})
+		request, err := keyring.NewRequest(usercert.Identity{Name: args[0], Groups: groups})
 		if err != nil {
 			return err
 		}
@@ -66,10 +66,10 @@ func (a *app) userSignCommand() *cobra.Command {
 	cmd.Flags().DurationVar(&life, "ttl", 24*time.Hour, "how long the certificate lasts, at most a year (8760h)")
 	cmd.Flags().StringVar(&out, "out", "", "the `file` to write, or - for standard output (default NAME.grant)")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if err := people.CheckLife(life); err != nil {
+		if err := usercert.CheckLife(life); err != nil {
 			return fmt.Errorf("--ttl: %w", err)
 		}
-		request, err := readMessage(args[0], people.ReadRequest)
+		request, err := readMessage(args[0], usercert.ReadRequest)
 		if err != nil {
 			return err
 		}
@@ -98,7 +98,7 @@ func (a *app) userSignCommand() *cobra.Command {
 	return cmd
 }
 
-func showRequest(request people.Request, cluster string, life time.Duration) {
+func showRequest(request usercert.Request, cluster string, life time.Duration) {
 	fmt.Fprintf(os.Stderr, "Cluster   %s\nName      %q\nGroups    %s\nLifetime  %s\nKey       %s\n\n",
 		cluster, request.Name, quoteGroups(request.Groups), life, request.Fingerprint)
 	if admin := request.AdminGroups(); len(admin) > 0 {
@@ -123,7 +123,7 @@ func userInstallCommand() *cobra.Command {
 	}
 	cmd.Flags().StringVar(&name, "context", "", "the context's `name` (default NAME@drover-CLUSTER)")
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		grant, err := readMessage(args[0], people.ReadGrant)
+		grant, err := readMessage(args[0], usercert.ReadGrant)
 		if err != nil {
 			return err
 		}
@@ -148,13 +148,13 @@ func userInstallCommand() *cobra.Command {
 	return cmd
 }
 
-func openKeyring() (people.Keyring, error) {
+func openKeyring() (usercert.Keyring, error) {
 	home, err := homeDir()
-	return people.Keyring{Dir: filepath.Join(home, "people")}, err
+	return usercert.Keyring{Dir: filepath.Join(home, "people")}, err
 }
 
 // readMessage reads a request or a grant from a file, or for "-" from standard input.
-func readMessage[T people.Request | people.Grant](path string, read func(io.Reader) (T, error)) (message T, err error) {
+func readMessage[T usercert.Request | usercert.Grant](path string, read func(io.Reader) (T, error)) (message T, err error) {
 	file := os.Stdin
 	if path != "-" {
 		if file, err = os.Open(path); err != nil {

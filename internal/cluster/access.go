@@ -12,11 +12,11 @@ import (
 	clientcmd "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/drover-project/drover/internal/kube"
-	"github.com/drover-project/drover/internal/people"
 	"github.com/drover-project/drover/internal/pki"
-	"github.com/drover-project/drover/internal/sleep"
+	"github.com/drover-project/drover/internal/pki/usercert"
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/retry"
 	"github.com/drover-project/drover/internal/store"
-	"github.com/drover-project/drover/internal/target"
 )
 
 // Kubeconfig issues an administrator's credentials that last for life. server, if it is given,
@@ -37,7 +37,7 @@ func (s *session) kubeconfig(life time.Duration, server string) (clientcmd.Confi
 	if me, err := user.Current(); err == nil {
 		name += ":" + me.Username
 	}
-	pair, err := s.keys.Kubernetes.Issue(pki.Leaf{Name: name, Groups: []string{people.AdminGroup(s.keys)}, Life: life})
+	pair, err := s.keys.Kubernetes.Issue(pki.Leaf{Name: name, Groups: []string{usercert.AdminGroup(s.keys)}, Life: life})
 	credentials := clientcmd.AuthInfo{ClientCertificateData: []byte(pair.Certificate), ClientKeyData: []byte(pair.Key)}
 	config := kube.Kubeconfig("drover-"+s.record.Name, cmp.Or(server, s.publicServer()), s.keys.Kubernetes.Certificate, credentials)
 	if server != "" {
@@ -98,7 +98,7 @@ func (c *Cluster) Exec(ctx context.Context, name string, command target.Command)
 	if err != nil {
 		return err
 	}
-	fleet, err := s.site.Observe(ctx)
+	fleet, err := s.site.List(ctx)
 	if err != nil {
 		return err
 	}
@@ -126,7 +126,7 @@ func (c *Cluster) Pause(ctx context.Context) error {
 	}
 	// A holder that is not rolling keeps the lock, and will not start to.
 	for deadline := time.Now().Add(pauseWait); store.CheckUnlocked(ctx, c.Target.Store()) != nil && time.Now().Before(deadline); {
-		if !sleep.For(ctx, 200*time.Millisecond) {
+		if !retry.Sleep(ctx, 200*time.Millisecond) {
 			return nil
 		}
 	}

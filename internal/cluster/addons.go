@@ -12,11 +12,11 @@ import (
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/drover-project/drover/internal/addon"
-	"github.com/drover-project/drover/internal/resource"
+	"github.com/drover-project/drover/internal/cluster/addon"
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/spec"
-	"github.com/drover-project/drover/internal/target"
 )
 
 func (s *session) hasAddons() bool { return len(s.File.Addons)+len(s.record.Addons) > 0 }
@@ -156,7 +156,7 @@ func (s *session) addonClouds(ctx context.Context) (map[string]addon.Cloud, erro
 	outputs, err := cloud.Outputs(ctx)
 	for name, account := range accounts {
 		found := addon.Cloud{ID: s.record.ID}
-		if at := slices.IndexFunc(outputs.Roles, func(role target.Named) bool { return role.Name == account }); at >= 0 {
+		if at := slices.IndexFunc(outputs.Roles, func(role target.NamedID) bool { return role.Name == account }); at >= 0 {
 			found.Role = outputs.Roles[at].ID
 		}
 		clouds[name] = found

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/drover-project/drover/internal/addon"
+	"github.com/drover-project/drover/internal/cluster/addon"
 )
 
 // withPodNetwork adds the change of the pod network's add-on to a step that waits for nodes. In a

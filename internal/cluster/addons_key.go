@@ -7,8 +7,8 @@ import (
 	"os"
 	"path/filepath"
 
+	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/store"
-	"github.com/drover-project/drover/internal/target"
 )
 
 // hostedAddonKey is where a cluster with no other keys has it. An attached one has no KMS key to put it under.

@@ -8,9 +8,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/drover-project/drover/internal/addon"
+	"github.com/drover-project/drover/internal/cluster/addon"
+	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/spec"
-	"github.com/drover-project/drover/internal/target"
 )
 
 func TestThePodNetworkCannotChange(t *testing.T) {

@@ -15,11 +15,11 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/drover-project/drover/internal/boot"
 	"github.com/drover-project/drover/internal/bundle"
+	"github.com/drover-project/drover/internal/component"
+	"github.com/drover-project/drover/internal/node/boot"
+	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/store"
-	"github.com/drover-project/drover/internal/target"
-	"github.com/drover-project/drover/internal/version"
 )
 
 const (
@@ -85,7 +85,7 @@ func (u *agentUpdate) run(ctx context.Context) error {
 	if err := u.save(ctx, func(r *Record) { r.SystemStale = true }); err != nil {
 		return err
 	}
-	return u.storeAgents(ctx, version.String(), u.to, nil)
+	return u.storeAgents(ctx, component.DroverVersion(), u.to, nil)
 }
 
 func (u *agentUpdate) storeAgents(ctx context.Context, release string, current, next map[string]agentFile) error {
@@ -103,7 +103,7 @@ func (u *agentUpdate) storeAgents(ctx context.Context, release string, current, 
 }
 
 func (u *agentUpdate) updateUntried(ctx context.Context) error {
-	fleet, err := u.site.Observe(ctx)
+	fleet, err := u.site.List(ctx)
 	if err != nil {
 		return err
 	}
@@ -195,7 +195,7 @@ func (u *agentUpdate) update(ctx context.Context, machine target.Machine, ready 
 		return false, context.Cause(ctx)
 	}
 	if booted && (status == boot.AgentStopped || status == boot.AgentStuck) {
-		return false, agentFailure{fmt.Errorf("the agent of drover %s failed on %s: %w", version.String(), machine.Node, err)}
+		return false, agentFailure{fmt.Errorf("the agent of drover %s failed on %s: %w", component.DroverVersion(), machine.Node, err)}
 	}
 	u.Progress.Note(fmt.Sprintf("The agent on %s was not updated, and will update itself when it can: %v", machine.Node, err))
 	return false, nil
@@ -240,7 +240,7 @@ func (u *agentUpdate) install(ctx context.Context, machine target.Machine, agent
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	update.Checksum, update.Fetch = agent.SHA256, boot.FetchCommand(u.site.Access().Fetch, agent.SHA256)
+	update.Checksum, update.Fetch = agent.SHA256, boot.FetchCommand(u.site.BootAccess().Fetch, agent.SHA256)
 	status, err = u.runUpdate(ctx, machine, update, nil)
 	if status != boot.AgentNotFetched {
 		return status, err

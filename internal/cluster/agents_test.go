@@ -12,10 +12,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/drover-project/drover/internal/boot"
 	"github.com/drover-project/drover/internal/bundle"
+	"github.com/drover-project/drover/internal/node/boot"
+	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/store"
-	"github.com/drover-project/drover/internal/target"
 )
 
 // agentCloud is a cloud that knows which agent each machine runs.

@@ -10,11 +10,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/drover-project/drover/internal/backup"
-	"github.com/drover-project/drover/internal/boot"
+	"github.com/drover-project/drover/internal/etcd/backup"
+	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/pki"
+	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/store"
-	"github.com/drover-project/drover/internal/target"
 )
 
 // Backup takes a snapshot now. With a path, it also copies it there with the keys that open it.
@@ -120,7 +120,7 @@ func (c *Cluster) download(ctx context.Context, key, path string) error {
 func (s *session) keepLastBackup(ctx context.Context) (note string, err error) {
 	snapshot, takeErr := s.takeSnapshot(ctx, backup.Final)
 	if takeErr != nil {
-		fleet, err := s.site.Observe(ctx)
+		fleet, err := s.site.List(ctx)
 		alive := func(i inspection) bool { return len(i.Etcd) > 0 }
 		if err != nil || slices.ContainsFunc(s.inspect(ctx, liveMachines(fleet, controlPlane, etcdPool)), alive) {
 			return "", takeErr

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/spec"
-	"github.com/drover-project/drover/internal/target"
 )
 
 // catalogue is what a cloud has said of machine types and images. What the record knows is not
@@ -25,7 +25,7 @@ type catalogue struct {
 	architectures, images map[string]string
 	bastion               Revision
 	// lines are by pool, on a hosted cluster.
-	lines map[string]target.Line
+	lines map[string]target.ImageFamily
 }
 
 // choiceOf names what an architecture follows from.

@@ -9,9 +9,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/drover-project/drover/internal/boot"
+	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/pki"
-	"github.com/drover-project/drover/internal/target"
+	target "github.com/drover-project/drover/internal/provider"
 )
 
 // Certificate is one certificate of one machine, or with no node an authority.
@@ -75,7 +75,7 @@ func (c *Cluster) Certificates(ctx context.Context) ([]Certificate, error) {
 	if err != nil {
 		return nil, err
 	}
-	fleet, err := s.site.Observe(ctx)
+	fleet, err := s.site.List(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -91,7 +91,7 @@ func (c *Cluster) Certificates(ctx context.Context) ([]Certificate, error) {
 // whose kubelet has failed to. It needs neither the API nor a certificate that is still valid.
 func (c *Cluster) RenewCertificates(ctx context.Context) error {
 	return c.locked(ctx, "certs renew", func(ctx context.Context, s *session) error {
-		fleet, err := s.site.Observe(ctx)
+		fleet, err := s.site.List(ctx)
 		if err != nil {
 			return err
 		}

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/drover-project/drover/internal/target"
+	target "github.com/drover-project/drover/internal/provider"
 )
 
 // Clock is real time, cut short by changes. It implements roll.Clock.
@@ -25,7 +25,7 @@ func (c Clock) Wait(ctx context.Context, until time.Time, seen target.Inventory)
 	gathered := time.After(min(20*time.Millisecond+time.Duration(len(seen.Machines))*400*time.Microsecond, 400*time.Millisecond))
 	fleet := make(chan struct{})
 	go func() {
-		if c.Fleet.Await(ctx, seen) == nil {
+		if c.Fleet.Watch(ctx, seen) == nil {
 			close(fleet)
 		}
 	}()

@@ -16,14 +16,14 @@ import (
 	"testing"
 	"time"
 
-	"github.com/drover-project/drover/internal/backup"
-	"github.com/drover-project/drover/internal/boot"
 	"github.com/drover-project/drover/internal/etcd"
+	"github.com/drover-project/drover/internal/etcd/backup"
 	"github.com/drover-project/drover/internal/kube/kubetest"
+	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/pki"
-	"github.com/drover-project/drover/internal/resource"
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/store"
-	"github.com/drover-project/drover/internal/target"
 )
 
 var errKilled = errors.New("killed")
@@ -163,31 +163,33 @@ func (c *cloud) Check(context.Context) error                 { return nil }
 func (c *cloud) Prepare(context.Context, func(string)) error { return nil }
 func (c *cloud) Store() store.Backend                        { return loggedStore{c.dir, c} }
 func (c *cloud) Open(id target.Identity) target.Site         { return site{c, id.ID} }
-func (c *cloud) Access() target.Access                       { return target.Access{Fetch: []string{"fetch", ""}} }
+func (c *cloud) BootAccess() target.BootAccess {
+	return target.BootAccess{Fetch: []string{"fetch", ""}}
+}
 
-func (c *cloud) Choose(context.Context) (target.Placement, error) {
+func (c *cloud) Place(context.Context) (target.Placement, error) {
 	return target.Placement{Arch: "amd64", Nodes: netip.MustParsePrefix("192.0.2.0/24"), Endpoint: "192.0.2.1", Server: c.server}, nil
 }
 
-func (c *cloud) Strays(context.Context) ([]string, error) {
+func (c *cloud) OrphanedClusterIDs(context.Context) ([]string, error) {
 	if c.network == "" {
 		return nil, nil
 	}
 	return []string{c.network}, nil
 }
 
-func (c *cloud) Forget(context.Context) error {
+func (c *cloud) DeleteStore(context.Context) error {
 	return c.write("forget", func() error { return os.RemoveAll(string(c.dir)) })
 }
 
-func (c *cloud) Observe(context.Context) (target.Inventory, error) {
+func (c *cloud) List(context.Context) (target.Inventory, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return target.Inventory{Groups: slices.Clone(c.groups), Machines: slices.Clone(c.machines), At: time.Now()}, nil
 }
 
 func (c *cloud) Console(context.Context, string) (string, error) { return "", nil }
-func (c *cloud) Await(context.Context, target.Inventory) error   { return nil }
+func (c *cloud) Watch(context.Context, target.Inventory) error   { return nil }
 
 func (c *cloud) PutGroup(_ context.Context, spec target.GroupSpec) error {
 	return c.change("put group "+spec.Name, func() {
@@ -205,7 +207,7 @@ func (c *cloud) DeleteGroup(_ context.Context, name string) error {
 	})
 }
 
-func (c *cloud) Launch(_ context.Context, group, _, token string) error {
+func (c *cloud) Add(_ context.Context, group, _, token string) error {
 	return c.change("launch in "+group, func() {
 		if !slices.Contains(c.tokens, token) {
 			c.tokens = append(c.tokens, token)
@@ -214,10 +216,10 @@ func (c *cloud) Launch(_ context.Context, group, _, token string) error {
 	})
 }
 
-// Withdraw has nothing to do, since every machine is launched at once.
-func (c *cloud) Withdraw(context.Context, string) error { return nil }
+// CancelAdd has nothing to do, since every machine is launched at once.
+func (c *cloud) CancelAdd(context.Context, string) error { return nil }
 
-func (c *cloud) Terminate(_ context.Context, id string, shrink bool) error {
+func (c *cloud) Remove(_ context.Context, id string, shrink bool) error {
 	return c.change("terminate "+id, func() {
 		c.machines = slices.DeleteFunc(c.machines, func(m target.Machine) bool {
 			if m.ID == id && shrink {
@@ -228,7 +230,7 @@ func (c *cloud) Terminate(_ context.Context, id string, shrink bool) error {
 	})
 }
 
-func (c *cloud) Mark(_ context.Context, id string, marks target.Marks) error {
+func (c *cloud) SetMarks(_ context.Context, id string, marks target.Marks) error {
 	return c.change("mark "+id, func() {
 		if i := slices.IndexFunc(c.machines, func(m target.Machine) bool { return m.ID == id }); i >= 0 {
 			c.machines[i].Marks = marks
@@ -242,7 +244,7 @@ type site struct {
 	id string
 }
 
-func (s site) Resources(target.Needs) *resource.Graph {
+func (s site) Resources(target.InfraInputs) *resource.Graph {
 	var graph resource.Graph
 	resource.Add(&graph, network(s))
 	return &graph
@@ -289,7 +291,7 @@ func (s loggedStore) Upload(ctx context.Context, key, path string) error {
 // serveAPI gives the cloud a Kubernetes.
 func (c *cloud) serveAPI(t *testing.T) {
 	c.api = kubetest.New(c.dir, func() []target.Machine {
-		fleet, _ := c.Observe(context.Background())
+		fleet, _ := c.List(context.Background())
 		return fleet.Machines
 	})
 	server := httptest.NewUnstartedServer(c.api)

@@ -16,15 +16,15 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
-	"github.com/drover-project/drover/internal/addon"
 	"github.com/drover-project/drover/internal/bundle"
+	"github.com/drover-project/drover/internal/cluster/addon"
 	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/pki"
+	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/spec"
 	"github.com/drover-project/drover/internal/store"
-	"github.com/drover-project/drover/internal/target"
 )
 
 // The groups that are not the file's pools are named for their role.
@@ -76,7 +76,7 @@ type session struct {
 	site          target.Site
 	catalogue     catalogue
 	// plane is read with the catalogue, if the cloud runs the control plane.
-	plane target.HostedPlane
+	plane target.ManagedVersions
 	// view is nil until watch is called, and blind says why it cannot be.
 	view  *kube.View
 	blind error
@@ -128,7 +128,7 @@ func (c *Cluster) open(ctx context.Context) (*session, error) {
 }
 
 func (c *Cluster) checkNoStrays(ctx context.Context) error {
-	strays, err := c.Target.Strays(ctx)
+	strays, err := c.Target.OrphanedClusterIDs(ctx)
 	if err != nil {
 		return err
 	}
@@ -149,7 +149,7 @@ const adminLife = 7 * 24 * time.Hour
 
 func (s *session) adminConfig() (*rest.Config, error) {
 	if hosted, is := s.hosted(); is {
-		return hosted.Connect(), nil
+		return hosted.RESTConfig(), nil
 	}
 	pair, err := s.keys.Kubernetes.Issue(pki.Admin("drover", adminLife))
 	config := kube.Config(s.record.Server, s.keys.Kubernetes.Certificate, pair)

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/drover-project/drover/internal/backup"
 	"github.com/drover-project/drover/internal/etcd"
-	"github.com/drover-project/drover/internal/target"
+	"github.com/drover-project/drover/internal/etcd/backup"
+	target "github.com/drover-project/drover/internal/provider"
 )
 
 // controlPlaneProblems says why etcd is not healthy, in the words of `status`.
@@ -22,7 +22,7 @@ func (s *session) controlPlaneProblems(ctx context.Context, fleet target.Invento
 
 // inspectControlPlane asks the control-plane and etcd machines that have begun to boot.
 func (s *session) inspectControlPlane(ctx context.Context, fleet target.Inventory) []inspection {
-	booted := slices.DeleteFunc(liveMachines(fleet, controlPlane, etcdPool), func(m target.Machine) bool { return m.Boot == target.Boot{} })
+	booted := slices.DeleteFunc(liveMachines(fleet, controlPlane, etcdPool), func(m target.Machine) bool { return m.Boot == target.BootStatus{} })
 	return s.inspect(ctx, booted)
 }
 

@@ -7,10 +7,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/drover-project/drover/internal/boot"
 	"github.com/drover-project/drover/internal/etcd"
+	"github.com/drover-project/drover/internal/node/boot"
+	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/store"
-	"github.com/drover-project/drover/internal/target"
 )
 
 // inspected is a cloud whose machines give a report.

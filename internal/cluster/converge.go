@@ -11,9 +11,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/drover-project/drover/internal/boot"
+	"github.com/drover-project/drover/internal/node/boot"
+	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/roll"
-	"github.com/drover-project/drover/internal/target"
 )
 
 // parallel is how many calls are made at once.
@@ -22,7 +22,7 @@ const parallel = 16
 // putGroups creates groups and changes them in place. Only the roll engine gives an existing
 // group another revision.
 func (w *work) putGroups(ctx context.Context, pools []pool) (err error) {
-	if w.fleet, err = w.site.Observe(ctx); err != nil {
+	if w.fleet, err = w.site.List(ctx); err != nil {
 		return err
 	}
 	for _, p := range pools {
@@ -53,7 +53,7 @@ func (w *work) putGroups(ctx context.Context, pools []pool) (err error) {
 
 // asFarAsItCanChange leaves out the user data of a delegated group, which the cloud would roll for.
 func asFarAsItCanChange(group target.Group, wanted target.GroupSpec) target.GroupSpec {
-	if group.Strategy == target.Delegated && !group.Faceless {
+	if group.Strategy == target.Delegated && !group.ProviderPicksMachine {
 		group.UserData = wanted.UserData
 	}
 	return group.GroupSpec
@@ -138,7 +138,7 @@ func (w *work) markForReplacement(ctx context.Context) error {
 		}
 		machine.Marks.Replace = replace
 		marks.Go(func() error {
-			if err := w.site.Mark(ctx, machine.ID, machine.Marks); !errors.Is(err, target.ErrNotFound) {
+			if err := w.site.SetMarks(ctx, machine.ID, machine.Marks); !errors.Is(err, target.ErrNotFound) {
 				return err
 			}
 			return nil

@@ -119,12 +119,12 @@ type fullDisk struct {
 
 func (f fullDisk) Store() store.Backend { return fullStore{f.cloud.Store(), f.full} }
 
-func (f fullDisk) Forget(ctx context.Context) error {
+func (f fullDisk) DeleteStore(ctx context.Context) error {
 	err := store.CheckErasable(ctx, f.Store())
 	if err != nil {
 		return err
 	}
-	return f.cloud.Forget(ctx)
+	return f.cloud.DeleteStore(ctx)
 }
 
 type fullStore struct {

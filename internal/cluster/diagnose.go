@@ -13,13 +13,13 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/drover-project/drover/internal/addon"
-	"github.com/drover-project/drover/internal/diagnose"
+	"github.com/drover-project/drover/internal/cluster/addon"
+	"github.com/drover-project/drover/internal/cluster/diagnose"
+	"github.com/drover-project/drover/internal/cluster/redact"
+	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/kube"
-	"github.com/drover-project/drover/internal/redact"
+	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/spec"
-	"github.com/drover-project/drover/internal/target"
-	"github.com/drover-project/drover/internal/version"
 )
 
 // DiagnoseOptions narrow a diagnosis.
@@ -99,7 +99,7 @@ func (r Record) withoutScripts() Record {
 
 func (s *session) gatherState(ctx context.Context, archive *diagnose.Archive) {
 	archive.Text(ctx, "version.txt", func(context.Context) (string, error) {
-		return fmt.Sprintf("drover %s on %s/%s\n", version.String(), runtime.GOOS, runtime.GOARCH), nil
+		return fmt.Sprintf("drover %s on %s/%s\n", component.DroverVersion(), runtime.GOOS, runtime.GOARCH), nil
 	})
 	diagnose.JSON(ctx, archive, "record.json", func(context.Context) (Record, error) { return s.record.withoutScripts(), nil })
 	if logged, has := s.site.(target.Logged); has {
@@ -135,7 +135,7 @@ func (s *session) gatherKubernetes(ctx context.Context, archive *diagnose.Archiv
 }
 
 func (s *session) gatherMachines(ctx context.Context, archive *diagnose.Archive, named []string) error {
-	fleet, err := diagnose.Ask(ctx, s.site.Observe)
+	fleet, err := diagnose.Ask(ctx, s.site.List)
 	if err != nil {
 		archive.Lacks("machines", err)
 		return nil

@@ -3,7 +3,7 @@ package cluster
 import (
 	"context"
 
-	"github.com/drover-project/drover/internal/system"
+	"github.com/drover-project/drover/internal/kube/system"
 )
 
 // spreadDNS leaves CoreDNS's replicas on different nodes, once the pools are as they will stay.

@@ -7,10 +7,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/drover-project/drover/internal/backup"
-	"github.com/drover-project/drover/internal/resource"
+	"github.com/drover-project/drover/internal/etcd/backup"
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/store"
-	"github.com/drover-project/drover/internal/target"
 )
 
 // DownOptions are the operator's choices for Down.
@@ -84,7 +84,7 @@ func (c *Cluster) Down(ctx context.Context, options DownOptions, approve Approva
 			return kept, err
 		}
 		// The store is what a later run finds its way by, so it stays while anything else does.
-		rest, err := d.sites[i].Resources(target.Needs{Destroy: true}).PlanDestroy(ctx)
+		rest, err := d.sites[i].Resources(target.InfraInputs{Destroy: true}).PlanDestroy(ctx)
 		if err != nil {
 			return kept, err
 		}
@@ -110,7 +110,7 @@ func (d *demolition) forget(ctx context.Context) error {
 			return fmt.Errorf("deleting %s: %w", store.RecordKey, err)
 		}
 	}
-	return d.Target.Forget(ctx)
+	return d.Target.DeleteStore(ctx)
 }
 
 type demolition struct {
@@ -138,7 +138,7 @@ func (c *Cluster) planDown(ctx context.Context, options DownOptions) (d *demolit
 		return nil, fmt.Errorf("%w, so no last snapshot can be kept; --no-backup destroys the cluster all the same", err)
 	} else if !errors.Is(err, store.ErrNotFound) && !errors.Is(err, store.ErrDamaged) {
 		return nil, err
-	} else if ids, err = c.Target.Strays(ctx); err != nil {
+	} else if ids, err = c.Target.OrphanedClusterIDs(ctx); err != nil {
 		return nil, err
 	}
 
@@ -149,7 +149,7 @@ func (c *Cluster) planDown(ctx context.Context, options DownOptions) (d *demolit
 			return nil, err
 		}
 		d.site = c.Target.Open(d.record.Identity)
-		fleet, _ := d.site.Observe(ctx) // reported below
+		fleet, _ := d.site.List(ctx) // reported below
 		served := slices.ContainsFunc(liveMachines(fleet, controlPlane), func(m target.Machine) bool { return m.Boot.Done })
 		d.backsUp = served || len(snapshots)+len(damaged) > 0 || d.record.Pools[controlPlane].Good != ""
 		d.Warnings = append(d.Warnings, damageWarnings(damaged)...)
@@ -159,7 +159,7 @@ func (c *Cluster) planDown(ctx context.Context, options DownOptions) (d *demolit
 	}
 	for _, id := range ids {
 		site := c.Target.Open(target.Identity{ID: id, Placement: d.record.Placement})
-		fleet, err := site.Observe(ctx)
+		fleet, err := site.List(ctx)
 		if err != nil {
 			d.Warnings = append(d.Warnings, "the machines cannot be listed: "+err.Error())
 		}
@@ -170,7 +170,7 @@ func (c *Cluster) planDown(ctx context.Context, options DownOptions) (d *demolit
 		for _, machine := range fleet.Machines {
 			d.Changes = append(d.Changes, resource.Change{Action: resource.Delete, Kind: machineKind, Name: machine.Node, Reason: fate})
 		}
-		resources, err := site.Resources(target.Needs{Destroy: true}).PlanDestroy(ctx)
+		resources, err := site.Resources(target.InfraInputs{Destroy: true}).PlanDestroy(ctx)
 		if err != nil {
 			return nil, err
 		}

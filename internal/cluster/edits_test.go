@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/drover-project/drover/internal/boot"
+	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/store"
 )

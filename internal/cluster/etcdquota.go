@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/drover-project/drover/internal/etcd"
-	"github.com/drover-project/drover/internal/resource"
-	"github.com/drover-project/drover/internal/sleep"
+	"github.com/drover-project/drover/internal/provider/resource"
+	"github.com/drover-project/drover/internal/retry"
 )
 
 const (
@@ -67,7 +67,7 @@ func (w *work) awaitEtcdQuota(ctx context.Context) error {
 	return w.step(etcdQuotaKind, "update", func() error {
 		deadline := time.Now().Add(etcdQuotaTimeout)
 		for {
-			fleet, err := w.site.Observe(ctx)
+			fleet, err := w.site.List(ctx)
 			if err != nil {
 				return err
 			}
@@ -78,7 +78,7 @@ func (w *work) awaitEtcdQuota(ctx context.Context) error {
 			if time.Now().After(deadline) {
 				return fmt.Errorf("etcd's new quota was not in effect within %s: %s; the agents keep trying, and say why in /var/log/drover.log", etcdQuotaTimeout, pending)
 			}
-			if !sleep.For(ctx, etcdQuotaPoll) {
+			if !retry.Sleep(ctx, etcdQuotaPoll) {
 				return context.Cause(ctx)
 			}
 		}

@@ -12,8 +12,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/drover-project/drover/internal/component"
+	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/spec"
-	"github.com/drover-project/drover/internal/target"
 )
 
 // exampleRevisions change only when an example does. Any other change would replace the machines
@@ -85,10 +85,10 @@ type steadyHost struct {
 
 func (steadyHost) NewestImage(context.Context, string, string) (string, error) { return "image", nil }
 
-func (h steadyHost) ControlPlane(context.Context) (target.HostedPlane, error) {
-	return target.HostedPlane{Patches: h.patches}, nil
+func (h steadyHost) Versions(context.Context) (target.ManagedVersions, error) {
+	return target.ManagedVersions{HasPatches: h.patches}, nil
 }
 
-func (steadyHost) Line(_ context.Context, pool spec.Pool, _ string) (target.Line, error) {
-	return target.Line{Name: "line", MaxPods: pool.MaxPods}, nil
+func (steadyHost) ImageFamily(_ context.Context, pool spec.Pool, _ string) (target.ImageFamily, error) {
+	return target.ImageFamily{Name: "line", MaxPods: pool.MaxPods}, nil
 }

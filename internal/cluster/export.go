@@ -8,10 +8,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/drover-project/drover/internal/boot"
-	"github.com/drover-project/drover/internal/resource"
+	"github.com/drover-project/drover/internal/node/boot"
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/spec"
-	"github.com/drover-project/drover/internal/target"
 )
 
 // externalStep is what brings external infrastructure in line with the file.
@@ -58,7 +58,7 @@ func (c *Cluster) adoptable(ctx context.Context, strays strayError, exporting bo
 	if !exports || len(strays.ids) > 1 {
 		return "", strays
 	}
-	switch unborn, err := exporter.Unborn(ctx); {
+	switch unborn, err := exporter.OnlyPlaceholders(ctx); {
 	case err != nil || !unborn:
 		return "", errors.Join(strays, err)
 	case !c.File.External() && !exporting:
@@ -72,14 +72,14 @@ func (w *work) unborn() bool { return !w.exists() || w.record.Server == "" }
 
 const unbornUserData = "#!/bin/sh\necho 'this template was exported before its cluster existed; drover up says what to do' >&2\nexit 1\n"
 
-func (w *work) blueprint(ctx context.Context) (_ target.Exporter, blueprint target.Blueprint, err error) {
+func (w *work) blueprint(ctx context.Context) (_ target.Exporter, blueprint target.ExportSpec, err error) {
 	exporter, exports := w.site.(target.Exporter)
 	if !exports {
 		return nil, blueprint, fmt.Errorf("the infrastructure of %s cannot be left to Terraform", w.File.Target())
 	}
-	blueprint = target.Blueprint{Needs: w.needs(), Unborn: w.unborn()}
+	blueprint = target.ExportSpec{InfraInputs: w.needs(), Placeholder: w.unborn()}
 	ahead := *w
-	if !blueprint.Unborn {
+	if !blueprint.Placeholder {
 		if ahead.bundles, err = w.foreseeBundles(ctx); err != nil {
 			return nil, blueprint, err
 		}
@@ -112,8 +112,8 @@ func (w *work) foreseeBundles(ctx context.Context) (map[flavour]string, error) {
 	return bundles, nil
 }
 
-func (w *work) groupDesign(p pool) (design target.GroupDesign, err error) {
-	design.Labels, design.Leaving = p.traits.Labels, p.deleted
+func (w *work) groupDesign(p pool) (design target.ExportGroup, err error) {
+	design.Labels, design.Removed = p.traits.Labels, p.deleted
 	for _, taint := range p.traits.Taints {
 		design.Taints = append(design.Taints, spec.Taint(taint))
 	}
@@ -121,7 +121,7 @@ func (w *work) groupDesign(p pool) (design target.GroupDesign, err error) {
 		return design, err
 	}
 	if w.unborn() {
-		design.Revision, design.UserData = target.Unborn, unbornUserData
+		design.Revision, design.UserData = target.PlaceholderRevision, unbornUserData
 		return design, nil
 	}
 	others := map[string]pool{}
@@ -141,7 +141,7 @@ func (w *work) groupDesign(p pool) (design target.GroupDesign, err error) {
 		if err != nil {
 			return design, err
 		}
-		design.Others = append(design.Others, other)
+		design.OtherTemplates = append(design.OtherTemplates, other)
 	}
 	return design, nil
 }
@@ -155,7 +155,7 @@ func (w *work) planExternal(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	changes, err := exporter.Behind(ctx, blueprint)
+	changes, err := exporter.Diff(ctx, blueprint)
 	for _, change := range changes {
 		if change.Goal = ""; change.Action != resource.Delete {
 			w.Behind = append(w.Behind, change)
@@ -197,5 +197,5 @@ func (w *work) awaitTemplates(unborn bool) func(context.Context) error {
 // neverUsed is true of an external group whose template no run has recorded, so that no machine has it.
 func (w *work) neverUsed(group target.Group) bool {
 	_, known := w.record.Pools[group.Name].Revisions[group.Revision]
-	return !known && (w.File.External() || group.Revision == target.Unborn) && group.Strategy != target.Delegated
+	return !known && (w.File.External() || group.Revision == target.PlaceholderRevision) && group.Strategy != target.Delegated
 }

@@ -9,10 +9,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/drover-project/drover/internal/boot"
+	"github.com/drover-project/drover/internal/node/boot"
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/retry"
 	"github.com/drover-project/drover/internal/roll"
-	"github.com/drover-project/drover/internal/sleep"
-	"github.com/drover-project/drover/internal/target"
 )
 
 // This file says what makes a cluster unhealthy, apart from single machines. `up`, `plan` and
@@ -81,7 +81,7 @@ func (s *session) readyMachines(fleet target.Inventory) []target.Machine {
 		node := nodes[m.Node]
 		// A node's routes and rules come a moment after it is Ready.
 		starting := time.Since(node.ReadyChanged) < time.Minute && slices.ContainsFunc(node.Daemons, func(daemon roll.Daemon) bool { return !daemon.Ready })
-		return !node.Ready || starting || !m.Marks.Leaving.IsZero()
+		return !node.Ready || starting || !m.Marks.RemovalStarted.IsZero()
 	})
 	slices.SortStableFunc(machines, func(a, b target.Machine) int { return a.Started.Compare(b.Started) })
 	return machines
@@ -129,7 +129,7 @@ func (w *work) checkHealth(ctx context.Context) error {
 		return nil
 	}
 	for deadline := time.Now().Add(recoveryTime); ; {
-		fleet, err := w.site.Observe(ctx)
+		fleet, err := w.site.List(ctx)
 		if err != nil {
 			return err
 		}
@@ -144,7 +144,7 @@ func (w *work) checkHealth(ctx context.Context) error {
 		if time.Now().After(deadline) {
 			return errors.New("the cluster is not healthy: " + strings.Join(problems, "; "))
 		}
-		if !sleep.For(ctx, 2*time.Second) {
+		if !retry.Sleep(ctx, 2*time.Second) {
 			return context.Cause(ctx)
 		}
 		w.Progress.Step("the cluster to be healthy: "+problems[0], "wait", true)
@@ -154,7 +154,7 @@ func (w *work) checkHealth(ctx context.Context) error {
 // probeNewMachine is the engine's NetworkProbe. A check that also fails on the oldest node is no
 // verdict on this one, and the run may be what fixes it.
 func (s *session) probeNewMachine(ctx context.Context, id string) error {
-	fleet, err := s.site.Observe(ctx)
+	fleet, err := s.site.List(ctx)
 	if err != nil {
 		return fmt.Errorf("%w: %w", roll.ErrInconclusive, err)
 	}

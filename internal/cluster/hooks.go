@@ -14,9 +14,9 @@ import (
 
 	"k8s.io/client-go/tools/clientcmd"
 
+	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/spec"
-	"github.com/drover-project/drover/internal/target"
 )
 
 // hooks runs the file's commands on the operator's machine. It implements roll.Hooks.

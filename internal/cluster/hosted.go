@@ -14,12 +14,12 @@ import (
 
 	clientcmd "k8s.io/client-go/tools/clientcmd/api"
 
-	"github.com/drover-project/drover/internal/boot"
 	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/kube"
+	"github.com/drover-project/drover/internal/node/boot"
+	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/spec"
-	"github.com/drover-project/drover/internal/target"
 )
 
 // This file has what differs when the cloud runs the control plane.
@@ -65,7 +65,7 @@ func (s *session) hostedKubeconfig(hosted target.Hosted, server string) (clientc
 	plugin := &clientcmd.ExecConfig{
 		APIVersion: "client.authentication.k8s.io/v1", Command: program, Args: hosted.TokenCommand(), InteractiveMode: clientcmd.NeverExecInteractiveMode,
 	}
-	config := kube.Kubeconfig("drover-"+s.record.Name, cmp.Or(server, s.record.Server), s.record.Hosting.Authority, clientcmd.AuthInfo{Exec: plugin})
+	config := kube.Kubeconfig("drover-"+s.record.Name, cmp.Or(server, s.record.Server), s.record.Hosting.CACertificate, clientcmd.AuthInfo{Exec: plugin})
 	if own, err := url.Parse(s.record.Server); err == nil && server != "" {
 		config.Clusters[config.CurrentContext].TLSServerName = own.Hostname()
 	}
@@ -76,7 +76,7 @@ func (s *session) hostedKubeconfig(hosted target.Hosted, server string) (clientc
 func (s *session) hostedVersion(pool string) string {
 	own := s.File.Pools[pool].Kubernetes
 	asked := cmp.Or(own, s.File.Kubernetes)
-	if !s.plane.Patches {
+	if !s.plane.HasPatches {
 		asked = component.Series(asked)
 	}
 	// A minor version is pinned to the patch that is there, or else to the newest.
@@ -105,15 +105,15 @@ func (s *session) hostedVersion(pool string) string {
 
 // consultHost finds each pool's line of images, and pins one of any line that is new.
 func (s *session) consultHost(ctx context.Context, hosted target.Hosted) (err error) {
-	if s.plane, err = hosted.ControlPlane(ctx); err != nil {
+	if s.plane, err = hosted.Versions(ctx); err != nil {
 		return err
 	}
 	c := &s.catalogue
-	c.lines, c.images = map[string]target.Line{}, map[string]string{}
+	c.lines, c.images = map[string]target.ImageFamily{}, map[string]string{}
 	maps.Copy(c.images, s.record.Images)
 	for _, name := range slices.Sorted(maps.Keys(s.File.Pools)) {
 		pool := s.File.Pools[name]
-		line, err := hosted.Line(ctx, pool, s.hostedVersion(name))
+		line, err := hosted.ImageFamily(ctx, pool, s.hostedVersion(name))
 		if c.lines[name] = line; err == nil && pool.Image == "" && line.Name != "" && c.images[line.Name] == "" {
 			c.images[line.Name], err = hosted.NewestImage(ctx, line.Name, "")
 		}
@@ -150,8 +150,8 @@ func (s *session) onHost(p pool) pool {
 // hostedUserData has the pool's present labels and taints, since nothing in the cluster would apply them later.
 func (w *work) hostedUserData(hosted target.Hosted, pool string, traits boot.Traits, stored Revision) (string, error) {
 	t := stored.Template
-	node := target.Node{
-		Pool: pool, Make: t.Make, Labels: traits.Labels, MaxPods: t.MaxPods, PodsByType: t.PodsByType,
+	node := target.ManagedNode{
+		Pool: pool, MachineTemplate: t.MachineTemplate, Labels: traits.Labels, MaxPods: t.MaxPods, PodsByType: t.PodsByType,
 		Kubelet: t.Kubelet, CloudInit: t.CloudInit, Agent: w.agents[stored.Arch].File,
 	}
 	for _, taint := range traits.Taints {
@@ -163,7 +163,7 @@ func (w *work) hostedUserData(hosted target.Hosted, pool string, traits boot.Tra
 // attendedArchitectures are those that need an agent: of pools that run one, or could go back to one.
 func (w *work) attendedArchitectures() (architectures []string) {
 	for _, line := range w.catalogue.lines {
-		if line.Attended {
+		if line.RunsAgent {
 			architectures = append(architectures, line.Arch)
 		}
 	}
@@ -221,7 +221,7 @@ func (w *work) checkHosted(refuse refusal) {
 		if p.deleted {
 			continue
 		}
-		if refusal, is := errors.AsType[*target.FieldError](hosted.Fixed(had.Template.Make, p.template.Make)); is {
+		if refusal, is := errors.AsType[*target.FieldError](hosted.ValidateChange(had.Template.MachineTemplate, p.template.MachineTemplate)); is {
 			refuse("pools."+p.name+"."+refusal.Field, "%s: rename the pool, and its pods move to the new one", refusal.Message)
 		} else if had.Template.Managed && had.Arch != p.arch {
 			refuse("pools."+p.name+".machine", "a managed pool cannot change its architecture, or whether it has GPUs: rename the pool, and its pods move to the new one")
@@ -230,7 +230,7 @@ func (w *work) checkHosted(refuse refusal) {
 }
 
 func (w *work) warnOfHost() {
-	if asked := w.File.Kubernetes; !w.plane.Patches && asked != component.Series(asked) {
+	if asked := w.File.Kubernetes; !w.plane.HasPatches && asked != component.Series(asked) {
 		w.Warnings = append(w.Warnings, fmt.Sprintf("the cloud chooses the patch release, so kubernetes %s means %s", asked, component.Series(asked)))
 	}
 	if running := w.plane.Running; component.Compare(running, w.versions.Kubernetes) > 0 {
@@ -247,10 +247,10 @@ func (w *work) warnOfHost() {
 func (s *session) drainAttached(ctx context.Context) (err error) {
 	hosted, _ := s.hosted()
 	w := &work{session: s}
-	if s.plane, err = hosted.ControlPlane(ctx); err != nil || s.plane.Running == "" {
+	if s.plane, err = hosted.Versions(ctx); err != nil || s.plane.Running == "" {
 		return err
 	}
-	if w.fleet, err = s.site.Observe(ctx); err != nil || len(liveMachines(w.fleet)) == 0 {
+	if w.fleet, err = s.site.List(ctx); err != nil || len(liveMachines(w.fleet)) == 0 {
 		return err
 	}
 	if err := s.watch(ctx); err != nil {

@@ -7,9 +7,9 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/drover-project/drover/internal/backup"
-	"github.com/drover-project/drover/internal/boot"
 	"github.com/drover-project/drover/internal/bundle"
+	"github.com/drover-project/drover/internal/etcd/backup"
+	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/store"
 )
 

@@ -54,7 +54,7 @@ func (l *ledger) SetAwaited(ctx context.Context, name string, workloads roll.Bas
 }
 
 func (l *ledger) UseRevision(ctx context.Context, name, revision string) error {
-	fleet, err := l.site.Observe(ctx)
+	fleet, err := l.site.List(ctx)
 	if err != nil {
 		return err
 	}

@@ -7,10 +7,10 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/drover-project/drover/internal/boot"
 	"github.com/drover-project/drover/internal/bundle"
+	"github.com/drover-project/drover/internal/node/boot"
+	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/store"
-	"github.com/drover-project/drover/internal/target"
 )
 
 // Load puts an image archive on every node, present and future, and returns the names in it.
@@ -69,7 +69,7 @@ func (s *session) loadedImages(ctx context.Context) ([]boot.LoadedImage, store.V
 
 // syncImages has every running machine import what it lacks, without waiting for its next look.
 func (s *session) syncImages(ctx context.Context) error {
-	fleet, err := s.site.Observe(ctx)
+	fleet, err := s.site.List(ctx)
 	if err != nil {
 		return err
 	}

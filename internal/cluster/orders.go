@@ -11,9 +11,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/drover-project/drover/internal/boot"
+	"github.com/drover-project/drover/internal/node/boot"
+	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/store"
-	"github.com/drover-project/drover/internal/target"
 )
 
 // order has a machine's agent do something.
@@ -34,7 +34,7 @@ func order[Out any](ctx context.Context, s *session, machine target.Machine, wha
 // orderControlPlane tries each control-plane machine until one succeeds, the machine named by
 // the argument last.
 func orderControlPlane[Out any](ctx context.Context, s *session, what boot.Order[Out], argument string) (answer Out, err error) {
-	fleet, err := s.site.Observe(ctx)
+	fleet, err := s.site.List(ctx)
 	if err != nil {
 		return answer, err
 	}

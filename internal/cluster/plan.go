@@ -10,17 +10,16 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/drover-project/drover/internal/addon"
-	"github.com/drover-project/drover/internal/boot"
 	"github.com/drover-project/drover/internal/bundle"
+	"github.com/drover-project/drover/internal/cluster/addon"
 	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/etcd"
-	"github.com/drover-project/drover/internal/forecast"
-	"github.com/drover-project/drover/internal/resource"
+	"github.com/drover-project/drover/internal/node/boot"
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/roll/forecast"
 	"github.com/drover-project/drover/internal/store"
-	"github.com/drover-project/drover/internal/target"
-	"github.com/drover-project/drover/internal/version"
 )
 
 // Plan is what a command would do. Its JSON is what `plan` prints and saves.
@@ -215,7 +214,7 @@ func (w *work) observe(ctx context.Context) error {
 			return err
 		})
 	}
-	reads.Go(func() (err error) { w.fleet, err = w.site.Observe(ctx); return err })
+	reads.Go(func() (err error) { w.fleet, err = w.site.List(ctx); return err })
 	if w.blind == nil {
 		reads.Go(func() error { return w.watch(ctx) })
 	}
@@ -224,7 +223,7 @@ func (w *work) observe(ctx context.Context) error {
 
 // imagine makes up the record of a cluster that does not exist yet.
 func (w *work) imagine(ctx context.Context, id string) error {
-	placement, err := w.Target.Choose(ctx)
+	placement, err := w.Target.Place(ctx)
 	if err != nil {
 		return err
 	}
@@ -302,11 +301,11 @@ func (w *work) planCluster() {
 		reasons = append(reasons, "versions: record which are pinned by the file")
 	}
 	if w.agentsDiffer() && w.isHosted() {
-		reasons = append(reasons, "store this drover, "+version.String()+", for new machines")
+		reasons = append(reasons, "store this drover, "+component.DroverVersion()+", for new machines")
 	} else if w.agentsDiffer() {
-		reasons = append(reasons, "agents update in place to this drover, "+version.String())
+		reasons = append(reasons, "agents update in place to this drover, "+component.DroverVersion())
 	}
-	if cloud, onCloud := w.site.(target.Cloud); onCloud && cloud.Moved() {
+	if cloud, onCloud := w.site.(target.Cloud); onCloud && cloud.PlacementChanged() {
 		reasons = append(reasons, "record the API's address")
 	}
 	if w.settings.Backup != w.File.Backup {

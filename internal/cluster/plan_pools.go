@@ -6,10 +6,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/drover-project/drover/internal/boot"
-	"github.com/drover-project/drover/internal/resource"
+	"github.com/drover-project/drover/internal/node/boot"
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/roll"
-	"github.com/drover-project/drover/internal/target"
 )
 
 // The kinds of change that are not a target's own.

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/drover-project/drover/internal/resource"
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/roll"
-	"github.com/drover-project/drover/internal/target"
 )
 
 // This file plans what the operator does to a roll: asking for one, cancelling it and pausing it.
@@ -33,7 +33,7 @@ func (w *work) chooseForced() error {
 		w.replace = append(w.replace, unfinished...)
 		switch group, _ := w.fleet.Group(p.name); {
 		case !w.options.Replace || !slices.Contains(w.options.Pools, p.name):
-		case group.Faceless:
+		case group.ProviderPicksMachine:
 			return fmt.Errorf("pool %s has no machines that drover could replace: the cloud runs its nodes", p.name)
 		case w.options.Node != "":
 			machine, found := target.Inventory{Machines: all}.Machine(w.options.Node)

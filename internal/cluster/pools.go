@@ -7,13 +7,13 @@ import (
 	"slices"
 	"time"
 
-	"github.com/drover-project/drover/internal/boot"
 	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/kube"
-	"github.com/drover-project/drover/internal/resource"
+	"github.com/drover-project/drover/internal/node/boot"
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/spec"
-	"github.com/drover-project/drover/internal/target"
 )
 
 // pool is a group as the file wants it: the control plane, a pool, or one that is to be deleted.
@@ -194,16 +194,16 @@ func (w *work) groupSpec(p pool, revision string, size int) (_ target.GroupSpec,
 		stored = Revision{Template: p.template, Arch: p.arch, Bundle: w.bundles[p.flavour()]}
 	}
 	group := target.GroupSpec{
-		Name: p.name, Role: p.role, Min: min(p.min, size), Max: max(p.max, size), Tags: p.tags, Revision: revision, Make: stored.Template.Make,
+		Name: p.name, Role: p.role, Min: min(p.min, size), Max: max(p.max, size), Tags: p.tags, Revision: revision, Template: stored.Template.MachineTemplate,
 	}
 	if hosted, is := w.hosted(); is {
-		group.Make.Version = stored.Template.Kubernetes
+		group.Template.Version = stored.Template.Kubernetes
 		group.UserData, err = w.hostedUserData(hosted, p.name, p.traits.For(revision), stored)
 		return group, err
 	}
-	access := w.site.Access()
+	access := w.site.BootAccess()
 	config := boot.Config{
-		Platform: access.Platform, Whereabouts: access.Whereabouts, Pool: p.name, Role: p.role, Bundle: stored.Bundle,
+		Platform: access.Platform, ClusterRef: access.ClusterRef, Pool: p.name, Role: p.role, Bundle: stored.Bundle,
 		JoinAuthority: w.record.Keys.Join, MaxPods: stored.Template.MaxPods, Kubelet: stored.Template.Kubelet, APIServer: stored.Template.APIServer,
 	}
 	if access.SSH {

@@ -10,9 +10,9 @@ import (
 
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/drover-project/drover/internal/boot"
-	"github.com/drover-project/drover/internal/sleep"
-	"github.com/drover-project/drover/internal/target"
+	"github.com/drover-project/drover/internal/node/boot"
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/retry"
 )
 
 const (
@@ -38,7 +38,7 @@ func (s *session) probeNetwork(ctx context.Context, machine target.Machine) (fai
 		if passed || errors.Is(err, errors.ErrUnsupported) || time.Now().After(deadline) {
 			return failed, err
 		}
-		if !sleep.For(ctx, probeInterval) {
+		if !retry.Sleep(ctx, probeInterval) {
 			return nil, context.Cause(ctx)
 		}
 	}

@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/drover-project/drover/internal/boot"
+	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/spec"
 )
 

@@ -9,14 +9,13 @@ import (
 
 	"golang.org/x/mod/semver"
 
-	"github.com/drover-project/drover/internal/addon"
+	"github.com/drover-project/drover/internal/cluster/addon"
 	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/pki"
+	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/spec"
 	"github.com/drover-project/drover/internal/store"
-	"github.com/drover-project/drover/internal/target"
-	"github.com/drover-project/drover/internal/version"
 )
 
 // Format is the version of the store's layout and contents that this drover reads and writes.
@@ -100,7 +99,7 @@ func readRecord(ctx context.Context, from store.Backend) (Record, store.Version,
 
 // checkWritable keeps an older drover from undoing what a newer one has done.
 func (r Record) checkWritable() error {
-	if mine := version.String(); semver.IsValid(mine) && semver.Compare(mine, r.Drover) < 0 {
+	if mine := component.DroverVersion(); semver.IsValid(mine) && semver.Compare(mine, r.Drover) < 0 {
 		return fmt.Errorf("cluster %s was last changed by drover %s, and this is %s: use that version or a newer one", r.Name, r.Drover, mine)
 	}
 	return nil

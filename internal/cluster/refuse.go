@@ -12,10 +12,10 @@ import (
 
 	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/etcd"
-	"github.com/drover-project/drover/internal/resource"
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/spec"
-	"github.com/drover-project/drover/internal/target"
 )
 
 type refusal func(path, format string, args ...any)
@@ -66,7 +66,7 @@ func (w *work) vet() error {
 		}
 		groups = append(groups, group)
 	}
-	return cloud.Vet(groups)
+	return cloud.Validate(groups)
 }
 
 // checkTarget matters where two targets keep their stores in one place.

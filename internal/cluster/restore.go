@@ -9,13 +9,13 @@ import (
 	"slices"
 	"time"
 
-	"github.com/drover-project/drover/internal/backup"
-	"github.com/drover-project/drover/internal/boot"
 	"github.com/drover-project/drover/internal/etcd"
-	"github.com/drover-project/drover/internal/resource"
+	"github.com/drover-project/drover/internal/etcd/backup"
+	"github.com/drover-project/drover/internal/node/boot"
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/store"
-	"github.com/drover-project/drover/internal/target"
 )
 
 // Restoring is a restore that has begun. It stops `up` until it is finished.
@@ -131,7 +131,7 @@ func (w *work) planRestore() error {
 	}
 	w.add(action, dataKind, w.File.Name, fmt.Sprintf("from snapshot %s; %s", snapshot.Name, reason), snapshot.SHA256[:12])
 	for _, machine := range w.controlMachines() {
-		if machine.Unreached && !machine.Unlisted {
+		if machine.Unreachable && !machine.Unlisted {
 			return fmt.Errorf("a restore must reset %s, and waits for %s; fix that, or take it out of the file", machine.Node, machine.Boot.Step)
 		}
 		if !w.resuming() {
@@ -233,18 +233,18 @@ func (w *work) fence(ctx context.Context) (err error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, defaultRoll.DrainTimeout, errors.New("the old control plane's machines did not terminate"))
 	defer cancel()
 	for ctx.Err() == nil {
-		if w.fleet, err = w.site.Observe(ctx); err != nil {
+		if w.fleet, err = w.site.List(ctx); err != nil {
 			return err
 		}
 		var errs []error
 		for _, machine := range w.controlMachines() {
 			if errs = append(errs, nil); machine.State != target.Terminating {
-				errs = append(errs, w.site.Terminate(ctx, machine.ID, true))
+				errs = append(errs, w.site.Remove(ctx, machine.ID, true))
 			}
 		}
 		for _, group := range w.fleet.Groups {
 			if group.Role != target.Worker && group.Desired > 0 {
-				errs = append(errs, w.site.Withdraw(ctx, group.Name))
+				errs = append(errs, w.site.CancelAdd(ctx, group.Name))
 			}
 		}
 		if len(errs) == 0 {

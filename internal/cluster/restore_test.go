@@ -27,7 +27,7 @@ func TestUpPointsToRestoreWhenEtcdIsLost(t *testing.T) {
 	r := created(t, twoWorkers)
 	snapshot, err := r.cluster(twoWorkers).Backup(r.ctx, "")
 	r.must(err)
-	r.must(r.cloud.Terminate(r.ctx, r.cloud.members(controlPlane)[0].ID, true))
+	r.must(r.cloud.Remove(r.ctx, r.cloud.members(controlPlane)[0].ID, true))
 	r.cloud.writes = nil
 	r.refused(r.up(twoWorkers, Options{}), "drover restore")
 	r.must(r.restore(twoWorkers, ""))

@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/drover-project/drover/internal/kube"
-	"github.com/drover-project/drover/internal/people"
+	"github.com/drover-project/drover/internal/pki/usercert"
 )
 
 // RevokeKubeconfigs shuts out every administrator's certificate that has been issued. Later ones
@@ -25,12 +25,12 @@ func (c *Cluster) RevokeKubeconfigs(ctx context.Context) error {
 			return fmt.Errorf("nothing was revoked, because the API does not answer: %w", err)
 		}
 		// The keys come first, since new control-plane machines set the binding by them.
-		s.keys.AdminGroup = people.NewAdminGroup()
+		s.keys.AdminGroup = usercert.NewAdminGroup()
 		err = s.keys.Save(ctx, s.store)
 		if err != nil {
 			return err
 		}
-		err = people.BindAdmins(ctx, client.RbacV1().ClusterRoleBindings(), s.keys.AdminGroup)
+		err = usercert.BindAdmins(ctx, client.RbacV1().ClusterRoleBindings(), s.keys.AdminGroup)
 		if err != nil {
 			return fmt.Errorf("the old kubeconfigs may still work, so run this again: %w", err)
 		}

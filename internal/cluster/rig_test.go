@@ -26,7 +26,7 @@ import (
 
 // stampedVersion is what the linker sets in a release.
 //
-//go:linkname stampedVersion github.com/drover-project/drover/internal/version.stamped
+//go:linkname stampedVersion github.com/drover-project/drover/internal/component.stamped
 var stampedVersion string
 
 var emptySum = fmt.Sprintf("%x", sha256.Sum256(nil))

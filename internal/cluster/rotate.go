@@ -6,10 +6,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/drover-project/drover/internal/boot"
 	"github.com/drover-project/drover/internal/kube"
+	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/pki"
-	"github.com/drover-project/drover/internal/target"
+	target "github.com/drover-project/drover/internal/provider"
 )
 
 // RotateEncryptionKey puts every Secret under a new key, and returns how many there were. No API
@@ -59,7 +59,7 @@ func (s *session) spreadKeys(ctx context.Context, doing string, keys pki.Encrypt
 		if err := s.keys.Save(ctx, s.store); err != nil {
 			return err
 		}
-		fleet, err := s.site.Observe(ctx)
+		fleet, err := s.site.List(ctx)
 		if err != nil {
 			return err
 		}

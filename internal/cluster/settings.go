@@ -4,20 +4,20 @@ import (
 	"context"
 	"slices"
 
-	"github.com/drover-project/drover/internal/boot"
 	"github.com/drover-project/drover/internal/bundle"
+	"github.com/drover-project/drover/internal/component"
+	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/pki"
+	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/store"
-	"github.com/drover-project/drover/internal/target"
-	"github.com/drover-project/drover/internal/version"
 )
 
 // agentSettings are the stored settings with all that may change at once.
 func (w *work) agentSettings() boot.Settings {
 	settings := w.settings
 	settings.Name, settings.Placement, settings.DedicatedEtcd = w.record.Name, w.record.Placement, w.record.DedicatedEtcd
-	settings.Pods, settings.Services, settings.AgentVersion = w.record.Pods, w.record.Services, version.String()
+	settings.Pods, settings.Services, settings.AgentVersion = w.record.Pods, w.record.Services, component.DroverVersion()
 	settings.NetworkPlugin = w.record.NetworkPlugin
 	settings.EtcdQuota = w.File.ControlPlane.EtcdQuotaBytes()
 	settings.Software = map[string]boot.Software{}
@@ -42,7 +42,7 @@ func (w *work) systemSettings() boot.Settings {
 	if w.isHosted() {
 		return settings
 	}
-	settings.Upstream = w.site.Access().Upstream
+	settings.Upstream = w.site.BootAccess().UpstreamDNS
 	for arch, manifest := range w.manifests {
 		settings.Software[arch] = withImages(settings.Software[arch], manifest)
 	}
@@ -65,7 +65,7 @@ func (w *work) writeRecords(ctx context.Context) error {
 	}
 	pools := w.allPools()
 	err := w.save(ctx, func(r *Record) {
-		r.Drover, r.Versions, r.Overrides, r.Bundles = version.String(), w.versions, w.File.Versions, map[string]string{}
+		r.Drover, r.Versions, r.Overrides, r.Bundles = component.DroverVersion(), w.versions, w.File.Versions, map[string]string{}
 		for arch := range w.agents {
 			if sum := w.bundles[flavour{w.versions, arch}]; sum != "" {
 				r.Bundles[arch] = sum

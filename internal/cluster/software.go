@@ -12,11 +12,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/drover-project/drover/internal/boot"
 	"github.com/drover-project/drover/internal/bundle"
 	"github.com/drover-project/drover/internal/component"
+	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/store"
-	"github.com/drover-project/drover/internal/version"
 )
 
 // publishSoftware puts the bundle and the agent in the store, so that machines need nothing else.
@@ -81,7 +80,7 @@ func (w *work) forgetUncreated(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return w.Target.Forget(ctx)
+	return w.Target.DeleteStore(ctx)
 }
 
 // flavour tells one bundle from another.
@@ -105,8 +104,8 @@ func (w *work) findAgents() error {
 		w.agents[arch] = agentFile{}
 	}
 	// Two builds of one release are as good as each other, so colleagues do not undo each other's.
-	release := version.String()
-	sameRelease := w.settings.AgentVersion == release && release != version.Development && !strings.HasSuffix(release, "dirty")
+	release := component.DroverVersion()
+	sameRelease := w.settings.AgentVersion == release && release != component.DevelopmentVersion && !strings.HasSuffix(release, "dirty")
 	for arch := range w.agents {
 		if stored, known := w.settings.Software[arch]; known && sameRelease {
 			w.agents[arch] = agentFile{File: stored.Agent}

@@ -9,12 +9,12 @@ import (
 	"sync"
 	"time"
 
-	"github.com/drover-project/drover/internal/backup"
-	"github.com/drover-project/drover/internal/boot"
 	"github.com/drover-project/drover/internal/etcd"
+	"github.com/drover-project/drover/internal/etcd/backup"
+	"github.com/drover-project/drover/internal/node/boot"
+	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/store"
-	"github.com/drover-project/drover/internal/target"
 )
 
 // Status is how a cluster stands. Its JSON is what `status` prints.
@@ -82,7 +82,7 @@ func (c *Cluster) Status(ctx context.Context, show func(Status) (more bool)) err
 	var addons []AddonStatus
 	var addonsErr error
 	for ctx.Err() == nil {
-		fleet, err := s.site.Observe(ctx)
+		fleet, err := s.site.List(ctx)
 		if err != nil {
 			return err
 		}
@@ -161,7 +161,7 @@ func (s *session) status(ctx context.Context, fleet target.Inventory, network []
 		machine := machines[m.ID]
 		group, _ := fleet.Group(machine.Group)
 		// To the engine, a node that it cannot see has yet to join.
-		if booted := machine.Boot.Done || machine.Boot == (target.Boot{}); snapshot.Cluster.Unknown != nil && m.Phase == roll.Booting && machine.State == target.Running && booted {
+		if booted := machine.Boot.Done || machine.Boot == (target.BootStatus{}); snapshot.Cluster.Unknown != nil && m.Phase == roll.Booting && machine.State == target.Running && booted {
 			m.Phase, m.Waiting, m.Until = unknownPhase, "it runs, but the API does not answer", time.Time{}
 		}
 		status.Machines = append(status.Machines, MachineStatus{m, group.Role, machine.Address, machine.Zone, machine.Revision, machine.Started})

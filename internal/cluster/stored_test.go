@@ -13,10 +13,10 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/drover-project/drover/internal/backup"
-	"github.com/drover-project/drover/internal/boot"
 	"github.com/drover-project/drover/internal/bundle"
 	"github.com/drover-project/drover/internal/etcd"
+	"github.com/drover-project/drover/internal/etcd/backup"
+	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/pki"
 	"github.com/drover-project/drover/internal/store"
 	"github.com/drover-project/drover/internal/store/storetest"

@@ -4,8 +4,8 @@ import (
 	"context"
 
 	"github.com/drover-project/drover/internal/kube"
-	"github.com/drover-project/drover/internal/system"
-	"github.com/drover-project/drover/internal/target"
+	"github.com/drover-project/drover/internal/kube/system"
+	target "github.com/drover-project/drover/internal/provider"
 )
 
 // updateSystem brings the system's workloads in line with the file, once the control plane is. A

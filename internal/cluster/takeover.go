@@ -9,11 +9,11 @@ import (
 	"time"
 
 	"github.com/drover-project/drover/internal/kube"
-	"github.com/drover-project/drover/internal/resource"
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/spec"
 	"github.com/drover-project/drover/internal/store"
-	"github.com/drover-project/drover/internal/target"
 )
 
 // takeover is a foreign group that a pool replaces. It is the roll engine's fleet and ledger while
@@ -57,7 +57,7 @@ func (w *work) findTakeovers(ctx context.Context) error {
 		if name == "" || hosted == nil {
 			continue
 		}
-		predecessor, err := hosted.Predecessor(ctx, w.File.Pools[p.name])
+		predecessor, err := hosted.OpenReplaced(ctx, w.File.Pools[p.name])
 		if errors.Is(err, target.ErrNotFound) {
 			w.Warnings = append(w.Warnings, fmt.Sprintf("pool %s replaces the group %s, which does not exist", p.name, name))
 			continue
@@ -65,7 +65,7 @@ func (w *work) findTakeovers(ctx context.Context) error {
 			return w.blame("pools."+p.name, err)
 		}
 		t := &takeover{Predecessor: predecessor, pool: p, view: w.view}
-		found, err := t.Observe(ctx)
+		found, err := t.List(ctx)
 		if err != nil {
 			return err
 		}
@@ -141,7 +141,7 @@ func (t *takeover) run(ctx context.Context, w *work) error {
 		if err := w.awaitAPI(ctx); err != nil {
 			return err
 		}
-		found, err := t.Observe(ctx)
+		found, err := t.List(ctx)
 		if err == nil {
 			err = CheckForeign(found, t.view.ByMachine(), w.record.Hosting.Name)
 		}
@@ -155,7 +155,7 @@ func (t *takeover) run(ctx context.Context, w *work) error {
 		if group.Desired == 0 && len(found.Members(name)) == 0 {
 			return t.Release(ctx, name)
 		}
-		own, err := w.site.Observe(ctx)
+		own, err := w.site.List(ctx)
 		if err != nil {
 			return err
 		}
@@ -187,9 +187,9 @@ func (t *takeover) run(ctx context.Context, w *work) error {
 	}
 }
 
-// Observe names machines for their nodes, and shows all as alike, since none is to be replaced.
-func (t *takeover) Observe(ctx context.Context) (target.Inventory, error) {
-	found, err := t.Predecessor.Observe(ctx)
+// List names machines for their nodes, and shows all as alike, since none is to be replaced.
+func (t *takeover) List(ctx context.Context) (target.Inventory, error) {
+	found, err := t.Predecessor.List(ctx)
 	var nodes map[string]kube.Hosted
 	if t.view != nil {
 		nodes = t.view.ByMachine()
@@ -217,16 +217,16 @@ type withOwn struct {
 	own target.Inventory
 }
 
-func (f withOwn) Observe(ctx context.Context) (target.Inventory, error) {
-	found, err := f.takeover.Observe(ctx)
+func (f withOwn) List(ctx context.Context) (target.Inventory, error) {
+	found, err := f.takeover.List(ctx)
 	found.Groups, found.Machines = slices.Concat(found.Groups, f.own.Groups), slices.Concat(found.Machines, f.own.Machines)
 	return found, err
 }
 
-func (f withOwn) Await(ctx context.Context, seen target.Inventory) error {
+func (f withOwn) Watch(ctx context.Context, seen target.Inventory) error {
 	seen.Groups = seen.Groups[:len(seen.Groups)-len(f.own.Groups)]
 	seen.Machines = seen.Machines[:len(seen.Machines)-len(f.own.Machines)]
-	return f.takeover.Await(ctx, seen)
+	return f.takeover.Watch(ctx, seen)
 }
 
 // takeoverLedger has nothing to record, and heeds the cluster's pause.

@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/drover-project/drover/internal/resource"
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/spec"
-	"github.com/drover-project/drover/internal/target"
 )
 
 // Template is the resolved fields whose change needs a new machine. Its JSON is hashed into the
@@ -26,7 +26,7 @@ type Template struct {
 	Kubelet    spec.Kubelet   `json:"kubelet,omitzero"`
 	CloudInit  string         `json:"cloudInit,omitempty"`
 	APIServer  spec.APIServer `json:"controlPlane.apiServer,omitzero"`
-	target.Make
+	target.MachineTemplate
 }
 
 // Revision names the template. It does not depend on the order of the fields.

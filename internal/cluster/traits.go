@@ -5,8 +5,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/drover-project/drover/internal/boot"
 	"github.com/drover-project/drover/internal/kube"
+	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/roll"
 )
 

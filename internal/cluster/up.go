@@ -7,10 +7,10 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/drover-project/drover/internal/resource"
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/store"
-	"github.com/drover-project/drover/internal/target"
 )
 
 // Approval shows a plan to the operator, and returns an error unless it may go ahead.
@@ -126,7 +126,7 @@ func (w *work) applyResources(ctx context.Context) error {
 	return plan.Apply(ctx, w.reportChange)
 }
 
-func (w *work) needs() target.Needs {
+func (w *work) needs() target.InfraInputs {
 	var pools, held []string
 	former := map[string][]string{}
 	for _, p := range w.pools {
@@ -137,9 +137,9 @@ func (w *work) needs() target.Needs {
 			held = append(held, p.name)
 		}
 	}
-	return target.Needs{
+	return target.InfraInputs{
 		Agent: w.agents[w.record.Arch].File, Bundle: w.manifests[w.record.Arch], Keys: w.record.Keys,
-		TagKeys: w.tagKeys(w.record.TagKeys), BastionImage: w.catalogue.bastion.Template.Image, Pools: pools, Kubernetes: w.planeVersion(), IgnoreAdvice: w.options.IgnoreAdvice, Former: former,
+		TagKeys: w.tagKeys(w.record.TagKeys), BastionImage: w.catalogue.bastion.Template.Image, Pools: pools, Kubernetes: w.planeVersion(), IgnoreAdvice: w.options.IgnoreAdvice, RemovedTraits: former,
 		TraitsHeld: held,
 	}
 }

@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/drover-project/drover/internal/component"
-	"github.com/drover-project/drover/internal/target"
+	target "github.com/drover-project/drover/internal/provider"
 )
 
 // Update is a field of the file that has a newer value.
@@ -46,7 +46,7 @@ func (c *Cluster) NewerImages(ctx context.Context) (updates []Update, err error)
 }
 
 func (s *session) newerHostedImages(ctx context.Context, hosted target.Hosted) (updates []Update, err error) {
-	if s.plane, err = hosted.ControlPlane(ctx); err != nil {
+	if s.plane, err = hosted.Versions(ctx); err != nil {
 		return nil, err
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.File.Pools)) {
@@ -54,7 +54,7 @@ func (s *session) newerHostedImages(ctx context.Context, hosted target.Hosted) (
 		pool := s.File.Pools[name]
 		image := pool.Image
 		pool.Image = ""
-		line, err := hosted.Line(ctx, pool, s.hostedVersion(name))
+		line, err := hosted.ImageFamily(ctx, pool, s.hostedVersion(name))
 		if err != nil {
 			return nil, s.blame("pools."+name, err)
 		}
@@ -76,7 +76,7 @@ func (c *Cluster) newestHostedPatch(ctx context.Context) (string, error) {
 		return "", err
 	}
 	hosted, _ := s.hosted()
-	if s.plane, err = hosted.ControlPlane(ctx); err != nil || !s.plane.Patches {
+	if s.plane, err = hosted.Versions(ctx); err != nil || !s.plane.HasPatches {
 		return c.File.Kubernetes, err
 	}
 	newest := s.hostedVersion("")

@@ -6,12 +6,12 @@ import (
 	"slices"
 	"time"
 
-	"github.com/drover-project/drover/internal/backup"
-	"github.com/drover-project/drover/internal/boot"
 	"github.com/drover-project/drover/internal/component"
-	"github.com/drover-project/drover/internal/resource"
+	"github.com/drover-project/drover/internal/etcd/backup"
+	"github.com/drover-project/drover/internal/node/boot"
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/roll"
-	"github.com/drover-project/drover/internal/target"
 )
 
 // span is the oldest and the newest of some versions. Both are empty if there are none.
@@ -142,7 +142,7 @@ func (w *work) rollControlPlane(ctx context.Context) (err error) {
 	if w.scope.Scope != roll.Everything || w.view == nil || w.isHosted() {
 		return nil
 	}
-	if w.fleet, err = w.site.Observe(ctx); err != nil {
+	if w.fleet, err = w.site.List(ctx); err != nil {
 		return err
 	}
 	if w.beforeUpgrade() {
@@ -161,7 +161,7 @@ func (w *work) rollControlPlane(ctx context.Context) (err error) {
 		if err := w.converge(ctx, p); err != nil {
 			return err
 		}
-		if w.fleet, err = w.site.Observe(ctx); err != nil {
+		if w.fleet, err = w.site.List(ctx); err != nil {
 			return err
 		}
 		// The engine is content with the last good revision, but what follows would get ahead of it.

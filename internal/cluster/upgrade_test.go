@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/drover-project/drover/internal/boot"
 	"github.com/drover-project/drover/internal/component"
+	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/store"
 )
 

@@ -3,8 +3,8 @@ package cluster
 import (
 	"slices"
 
-	"github.com/drover-project/drover/internal/forecast"
 	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/roll/forecast"
 )
 
 // Workload is what a plan would do to one workload.

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"slices"
 
+	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/store"
-	"github.com/drover-project/drover/internal/target"
 )
 
 // ReadLineage returns the zero Lineage, at IfAbsent, for a cluster that has not begun.

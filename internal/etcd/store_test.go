@@ -3,7 +3,7 @@ package etcd
 import (
 	"testing"
 
-	"github.com/drover-project/drover/internal/target"
+	target "github.com/drover-project/drover/internal/provider"
 )
 
 func TestAVolumeIsHandedOverUntilItsNextMachineHasIt(t *testing.T) {

@@ -12,8 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
-	"github.com/drover-project/drover/internal/forecast"
 	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/roll/forecast"
 )
 
 type node struct {

@@ -9,8 +9,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/drover-project/drover/internal/retry"
 	"github.com/drover-project/drover/internal/roll"
-	"github.com/drover-project/drover/internal/sleep"
 )
 
 const (
@@ -65,6 +65,6 @@ func (v *View) followControllers(ctx context.Context) {
 		if apierrors.IsForbidden(err) {
 			pause = time.Minute
 		}
-		sleep.For(ctx, pause)
+		retry.Sleep(ctx, pause)
 	}
 }

@@ -11,7 +11,7 @@ import (
 
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/drover-project/drover/internal/boot"
+	"github.com/drover-project/drover/internal/node/boot"
 )
 
 // sample is one line of an API server's metrics.

@@ -9,7 +9,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
-	"github.com/drover-project/drover/internal/boot"
+	"github.com/drover-project/drover/internal/node/boot"
 )
 
 func serveMetrics(t *testing.T, status int, text string) kubernetes.Interface {

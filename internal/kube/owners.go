@@ -17,9 +17,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
-	"github.com/drover-project/drover/internal/forecast"
+	"github.com/drover-project/drover/internal/retry"
 	"github.com/drover-project/drover/internal/roll"
-	"github.com/drover-project/drover/internal/sleep"
+	"github.com/drover-project/drover/internal/roll/forecast"
 )
 
 // owner is a controller of pods, without its pods.
@@ -197,7 +197,7 @@ type customOwner struct {
 
 // followCustomOwners reads such controllers while their pods are being moved.
 func (v *View) followCustomOwners(ctx context.Context) {
-	for sleep.For(ctx, 2*time.Second) {
+	for retry.Sleep(ctx, 2*time.Second) {
 		v.mu.Lock()
 		wanted := v.movedCustomOwners()
 		v.mu.Unlock()
@@ -268,10 +268,10 @@ func (v *View) followCreateErrors(ctx context.Context) {
 		})
 	}
 	// Listing events is slow in a large cluster, and they matter only once pods have been moved.
-	for sleep.For(ctx, 2*time.Second) {
+	for retry.Sleep(ctx, 2*time.Second) {
 		if v.isDraining() {
 			_ = Follow(ctx, Selected(v.client.CoreV1().Events(""), "reason=FailedCreate"), see, func() {}) // it is tried again
-			sleep.For(ctx, 10*time.Second)
+			retry.Sleep(ctx, 10*time.Second)
 		}
 	}
 }

@@ -9,8 +9,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/drover-project/drover/internal/forecast"
 	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/roll/forecast"
 )
 
 // A pod with no readiness probe is Ready between its crashes. A young one counts only once it has run for a while.

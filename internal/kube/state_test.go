@@ -10,9 +10,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/drover-project/drover/internal/forecast"
+	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/roll"
-	"github.com/drover-project/drover/internal/target"
+	"github.com/drover-project/drover/internal/roll/forecast"
 )
 
 func viewOf(nodes ...*corev1.Node) *View {

@@ -16,9 +16,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/drover-project/drover/internal/forecast"
+	"github.com/drover-project/drover/internal/retry"
 	"github.com/drover-project/drover/internal/roll"
-	"github.com/drover-project/drover/internal/sleep"
+	"github.com/drover-project/drover/internal/roll/forecast"
 )
 
 // View is a live, compact copy of what a roll needs from a cluster. It implements roll.Kubernetes.
@@ -86,7 +86,7 @@ func (v *View) keepFollowing(ctx context.Context, attempted func()) {
 		v.unknown = err
 		v.mu.Unlock()
 		attempted()
-		sleep.For(ctx, min(200*time.Millisecond+time.Since(failingSince)/100, 5*time.Second))
+		retry.Sleep(ctx, min(200*time.Millisecond+time.Since(failingSince)/100, 5*time.Second))
 	}
 	attempted()
 }

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/drover-project/drover/internal/forecast"
+	"github.com/drover-project/drover/internal/roll/forecast"
 )
 
 // budgetOf finds the budget that covers a pod, or the tightest if several do.

@@ -7,10 +7,10 @@ import (
 	"testing"
 	"time"
 
+	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/roll"
-	"github.com/drover-project/drover/internal/sim"
+	"github.com/drover-project/drover/internal/roll/sim"
 	"github.com/drover-project/drover/internal/spec"
-	"github.com/drover-project/drover/internal/target"
 )
 
 func TestPoolsThatShareAChangeShareOneSoakAndThenRollTogether(t *testing.T) {

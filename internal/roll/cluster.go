@@ -6,7 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/drover-project/drover/internal/forecast"
+	"github.com/drover-project/drover/internal/roll/forecast"
 )
 
 // Cluster is what a roll needs to know of Kubernetes.

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/drover-project/drover/internal/target"
+	target "github.com/drover-project/drover/internal/provider"
 )
 
 // etcdPod is among a node's Daemons, and is ready while its member follows a leader.
@@ -140,7 +140,7 @@ func (p *pool) whoseTurn() *member {
 			trueFirst(a.silent(), b.silent()),
 			trueFirst(!a.voting(), !b.voting()),
 			// The hosts that stay must be able to carry the store.
-			trueFirst(a.Unreached, b.Unreached),
+			trueFirst(a.Unreachable, b.Unreachable),
 			trueFirst(a.leaving(), b.leaving()),
 			trueFirst(a.sick(), b.sick()),
 			trueFirst(a.surplus(), b.surplus()))
@@ -193,7 +193,7 @@ func (p *pool) standDown(m *member) {
 		actions = append(actions, Balance{m.Machine, true})
 	}
 	marks := m.Marks
-	marks.Leaving = time.Time{}
+	marks.RemovalStarted = time.Time{}
 	p.act(m, append(actions, Mark{m.Machine, marks})...)
 }
 

@@ -4,10 +4,10 @@ import (
 	"math/rand/v2"
 	"time"
 
+	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/roll"
-	"github.com/drover-project/drover/internal/sim"
+	"github.com/drover-project/drover/internal/roll/sim"
 	"github.com/drover-project/drover/internal/spec"
-	"github.com/drover-project/drover/internal/target"
 )
 
 const (

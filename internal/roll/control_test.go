@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/drover-project/drover/internal/etcd"
+	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/roll"
-	"github.com/drover-project/drover/internal/sim"
-	"github.com/drover-project/drover/internal/target"
+	"github.com/drover-project/drover/internal/roll/sim"
 )
 
 const controlPlane = string(target.ControlPlane)

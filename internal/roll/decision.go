@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/drover-project/drover/internal/target"
+	target "github.com/drover-project/drover/internal/provider"
 )
 
 // Decision is what to do now, and how things stand.

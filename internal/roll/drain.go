@@ -6,8 +6,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/drover-project/drover/internal/forecast"
-	"github.com/drover-project/drover/internal/target"
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/roll/forecast"
 )
 
 // drain evicts what can go now, until the deadline. It is the only code that evicts.

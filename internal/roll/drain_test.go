@@ -7,9 +7,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/drover-project/drover/internal/forecast"
 	"github.com/drover-project/drover/internal/roll"
-	"github.com/drover-project/drover/internal/sim"
+	"github.com/drover-project/drover/internal/roll/forecast"
+	"github.com/drover-project/drover/internal/roll/sim"
 	"github.com/drover-project/drover/internal/spec"
 )
 

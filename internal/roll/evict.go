@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/drover-project/drover/internal/forecast"
+	"github.com/drover-project/drover/internal/roll/forecast"
 )
 
 // heldError says why a pod cannot go now.

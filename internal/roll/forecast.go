@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/drover-project/drover/internal/forecast"
+	"github.com/drover-project/drover/internal/roll/forecast"
 )
 
 // Prediction is what a run would do to the workloads.

@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/drover-project/drover/internal/forecast"
-	"github.com/drover-project/drover/internal/target"
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/roll/forecast"
 )
 
 // futureNodes are the nodes as they would be after a run.

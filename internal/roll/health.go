@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/drover-project/drover/internal/target"
+	target "github.com/drover-project/drover/internal/provider"
 )
 
 const (

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"testing"
 
+	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/roll"
-	"github.com/drover-project/drover/internal/sim"
-	"github.com/drover-project/drover/internal/target"
+	"github.com/drover-project/drover/internal/roll/sim"
 )
 
 func actionsOf(decision roll.Decision) (actions []roll.Action) {
@@ -42,7 +42,7 @@ func TestAHostThatBrokeTheOnlyAPIServerIsTakenBackWithoutIt(t *testing.T) {
 	host.Revision = v2
 	s.want(len(actionsOf(roll.Decide(snapshot))) == 0, "a host that may be serving was restarted with no drain")
 
-	host.Boot = target.Boot{Failure: "kube-apiserver keeps stopping"}
+	host.Boot = target.BootStatus{Failure: "kube-apiserver keeps stopping"}
 	actions := actionsOf(roll.Decide(snapshot))
 
 	s.want(fmt.Sprint(actions) == "[reconfigure "+host.Node+"]", "the actions are %v", actions)
@@ -56,7 +56,7 @@ func TestOfTwoDroppedControlPlaneHostsTheOneOutOfReachGoesFirst(t *testing.T) {
 		snapshot.Pools[0].Min, snapshot.Pools[0].Max = 1, 1
 		hosts := snapshot.Fleet.Machines
 		for i := range 2 {
-			hosts[i].Unlisted, hosts[i].Marks.Surplus, hosts[i].Unreached = true, target.Unwanted, i == unreached
+			hosts[i].Unlisted, hosts[i].Marks.Surplus, hosts[i].Unreachable = true, target.Unwanted, i == unreached
 		}
 
 		actions := fmt.Sprint(actionsOf(roll.Decide(snapshot)))
@@ -85,7 +85,7 @@ func TestTheCloudDoesNotChooseAmongNodesIfOneHoldsData(t *testing.T) {
 	s.AddLocalVolume(s.ids("virtual")[0], "data", sim.ByHostname)
 	for _, force := range []bool{false, true} {
 		snapshot := s.Snapshot(roll.Options{Force: force})
-		snapshot.Fleet.Groups[0].Faceless = true
+		snapshot.Fleet.Groups[0].ProviderPicksMachine = true
 		actions := actionsOf(roll.Decide(snapshot))
 		s.want(slices.Contains(actions, roll.Action(roll.Withdraw{Pool: "virtual"})) == force, "the actions are %v", actions)
 	}

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/drover-project/drover/internal/forecast"
-	"github.com/drover-project/drover/internal/target"
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/roll/forecast"
 )
 
 // depart begins the way out of a machine whose turn has come: the hook, and closing its node.
@@ -17,7 +17,7 @@ func (p *pool) depart(m *member) {
 	var actions []Action
 	if !m.leaving() {
 		marks := m.Marks
-		marks.Leaving = p.Now
+		marks.RemovalStarted = p.Now
 		actions = append(actions, Mark{m.Machine, marks})
 	}
 	if m.joined {
@@ -97,9 +97,9 @@ func takeSteps(m *member, deadline time.Time, steps ...step) (done bool) {
 // leave is the rest of the way out, in order.
 func (p *pool) leave(m *member) {
 	inPlace := p.group.Strategy == target.InPlace && !m.surplus()
-	if inPlace && m.Revision == p.goal && m.Started.After(m.Marks.Leaving) {
+	if inPlace && m.Revision == p.goal && m.Started.After(m.Marks.RemovalStarted) {
 		// It has been reconfigured, as it was marked to be.
-		p.act(m, Mark{m.Machine, target.Marks{Leaving: m.Marks.Leaving}})
+		p.act(m, Mark{m.Machine, target.Marks{RemovalStarted: m.Marks.RemovalStarted}})
 		return
 	}
 	steps := []step{p.cordon, p.deregister, p.drain, p.detach, p.settle, p.soakReceivers}
@@ -109,7 +109,7 @@ func (p *pool) leave(m *member) {
 			steps = append(steps, p.settle)
 		}
 	}
-	if !takeSteps(m, latest(m.Marks.Leaving, p.resumed()).Add(p.Roll.DrainTimeout), steps...) {
+	if !takeSteps(m, latest(m.Marks.RemovalStarted, p.resumed()).Add(p.Roll.DrainTimeout), steps...) {
 		return
 	}
 	if err := p.holdings(m); err != nil {
@@ -143,7 +143,7 @@ func (p *pool) cordon(m *member, _ time.Time) bool {
 
 func (p *pool) deregister(m *member, deadline time.Time) bool {
 	switch {
-	case m.Balancing == target.NoBalancer, m.Balancing == target.Out:
+	case m.Balancing == target.NoBalancer, m.Balancing == target.Deregistered:
 		return true
 	case p.group.Role == target.ControlPlane && !p.has((*member).serving):
 		// The drain needs the API, and its clients have nowhere else to go.

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/drover-project/drover/internal/sleep"
-	"github.com/drover-project/drover/internal/target"
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/retry"
 )
 
 // Errors that cross the loop's seams.
@@ -153,7 +153,7 @@ func (l *Loop) observe(ctx context.Context) (Snapshot, error) {
 	} else if paused {
 		return Snapshot{}, ErrPaused
 	}
-	fleet, err := l.Fleet.Observe(ctx)
+	fleet, err := l.Fleet.List(ctx)
 	if err != nil {
 		return Snapshot{}, err
 	}
@@ -185,7 +185,7 @@ func (l *Loop) sleepUntil(ctx context.Context, until time.Time) {
 	case l.Sleep != nil:
 		l.Sleep(ctx, duration)
 	default:
-		sleep.For(ctx, duration)
+		retry.Sleep(ctx, duration)
 	}
 }
 

@@ -9,10 +9,10 @@ import (
 	"testing"
 	"time"
 
+	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/roll"
-	"github.com/drover-project/drover/internal/sim"
+	"github.com/drover-project/drover/internal/roll/sim"
 	"github.com/drover-project/drover/internal/spec"
-	"github.com/drover-project/drover/internal/target"
 )
 
 func TestAPauseStopsARollEvenWithTheAPIDownAndCapacityCanBeAddedMeanwhile(t *testing.T) {
@@ -155,7 +155,7 @@ type deaf struct {
 	calls int
 }
 
-func (d *deaf) Mark(context.Context, string, target.Marks) error {
+func (d *deaf) SetMarks(context.Context, string, target.Marks) error {
 	d.calls++
 	return nil
 }

@@ -9,8 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/drover-project/drover/internal/forecast"
-	"github.com/drover-project/drover/internal/target"
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/roll/forecast"
 )
 
 // loss is something that would be destroyed with a machine.

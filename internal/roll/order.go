@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/drover-project/drover/internal/forecast"
-	"github.com/drover-project/drover/internal/target"
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/roll/forecast"
 )
 
 // This file orders the pools: what a run adds is healthy before any pool gives up capacity.

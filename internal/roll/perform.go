@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/drover-project/drover/internal/target"
+	target "github.com/drover-project/drover/internal/provider"
 )
 
 // outcome is how a task ended, and at which action.
@@ -112,9 +112,9 @@ func (l *Loop) call(ctx context.Context, action Action) error {
 	case SetTraits:
 		return l.Kubernetes.SetTraits(ctx, a.Node, a.Pool, a.Traits)
 	case Launch:
-		return l.Fleet.Launch(ctx, a.Pool, a.Zone, a.Token)
+		return l.Fleet.Add(ctx, a.Pool, a.Zone, a.Token)
 	case Withdraw:
-		return l.Fleet.Withdraw(ctx, a.Pool)
+		return l.Fleet.CancelAdd(ctx, a.Pool)
 	case Retire:
 		return l.Retire(ctx, a.Machine)
 	case Spare:
@@ -123,14 +123,14 @@ func (l *Loop) call(ctx context.Context, action Action) error {
 		}
 		return l.Spare(ctx, a.Machine)
 	case Terminate:
-		return l.Fleet.Terminate(ctx, a.Machine.ID, a.Shrink)
+		return l.Fleet.Remove(ctx, a.Machine.ID, a.Shrink)
 	case Reconfigure:
 		if fleet, able := l.Fleet.(target.Reconfigurer); able {
 			return fleet.Reconfigure(ctx, a.Machine.ID)
 		}
 		return errors.ErrUnsupported
 	case Mark:
-		return l.Fleet.Mark(ctx, a.Machine.ID, a.Marks)
+		return l.Fleet.SetMarks(ctx, a.Machine.ID, a.Marks)
 	case Balance:
 		return l.Fleet.SetBalanced(ctx, a.Machine.ID, a.Member)
 	case MarkNode:

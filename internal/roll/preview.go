@@ -3,7 +3,7 @@ package roll
 import (
 	"fmt"
 
-	"github.com/drover-project/drover/internal/target"
+	target "github.com/drover-project/drover/internal/provider"
 )
 
 // Outlook is what a run would do to one pool's machines.
@@ -52,7 +52,7 @@ func Preview(s Snapshot) []Outlook {
 
 func (p *pool) preview() Outlook {
 	// A launch that was cut off will be made, and its surplus machine counted on that.
-	if owed := p.count(func(m *member) bool { return m.Marks.Launch != "" || m.Marks.Relieves != "" }); p.size < p.want {
+	if owed := p.count(func(m *member) bool { return m.Marks.LaunchToken != "" || m.Marks.TakesSurplusFrom != "" }); p.size < p.want {
 		p.size = min(p.want, p.size+owed)
 	}
 	if p.History.Borrowed && p.size == 1 && p.fewest() == 0 {

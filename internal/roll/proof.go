@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/drover-project/drover/internal/forecast"
-	"github.com/drover-project/drover/internal/target"
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/roll/forecast"
 )
 
 // canary is the first machine that serves on the revision on trial, if one does.

@@ -5,20 +5,20 @@ import (
 	"slices"
 	"time"
 
-	"github.com/drover-project/drover/internal/target"
+	target "github.com/drover-project/drover/internal/provider"
 )
 
 // finishMarks completes tasks that were cut off half way. Until then the pool's size is in doubt.
 func (p *pool) finishMarks() {
 	for _, m := range p.members {
 		switch marks := m.Marks; {
-		case p.run.refused[marks.Launch] != "":
-			marks.Surplus, marks.Launch = "", ""
+		case p.run.refused[marks.LaunchToken] != "":
+			marks.Surplus, marks.LaunchToken = "", ""
 			p.act(m, Mark{m.Machine, marks})
-		case marks.Launch != "":
+		case marks.LaunchToken != "":
 			p.act(m, p.launchFor(m, marks)...)
-		case marks.Relieves != "":
-			relieved := p.those(func(old *member) bool { return old.ID == marks.Relieves && old.surplus() })
+		case marks.TakesSurplusFrom != "":
+			relieved := p.those(func(old *member) bool { return old.ID == marks.TakesSurplusFrom && old.surplus() })
 			p.act(m, relieve(m, marks, relieved...)...)
 		}
 	}
@@ -30,7 +30,7 @@ func relieve(m *member, marks target.Marks, relieved ...*member) []Action {
 	for _, old := range relieved {
 		actions = append(actions, keep(old))
 	}
-	marks.Relieves = ""
+	marks.TakesSurplusFrom = ""
 	return append(actions, Mark{m.Machine, marks})
 }
 
@@ -147,7 +147,7 @@ func (p *pool) removeReplacement(m *member) {
 // swap moves a surplus mark, in steps that leave the pool's size known wherever they are cut off.
 func (p *pool) swap(kept, heir *member) {
 	marks := heir.Marks
-	marks.Surplus, marks.Relieves = target.Unwanted, kept.ID
+	marks.Surplus, marks.TakesSurplusFrom = target.Unwanted, kept.ID
 	if heir.outdated {
 		marks.Surplus = target.Replaced
 	}
@@ -183,5 +183,5 @@ func (m *member) keptOut() bool {
 	if m.node.Marks.Closed {
 		return m.node.Marks.KeptOut
 	}
-	return m.deregistered() && m.joined && (!m.leaving() || m.node.Created.Before(m.Marks.Leaving.Add(-skew)))
+	return m.deregistered() && m.joined && (!m.leaving() || m.node.Created.Before(m.Marks.RemovalStarted.Add(-skew)))
 }

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/drover-project/drover/internal/target"
+	target "github.com/drover-project/drover/internal/provider"
 )
 
 // resize brings the pool's size within its bounds.
@@ -73,7 +73,7 @@ func (r *round) token(subject string) string { return fmt.Sprintf("%s-%x", subje
 func tokenSubject(token string) string { return token[:max(0, strings.LastIndex(token, "-"))] }
 
 func (p *pool) shrink(by int) {
-	if n := min(by, p.unlaunched()); n > 0 || p.group.Faceless {
+	if n := min(by, p.unlaunched()); n > 0 || p.group.ProviderPicksMachine {
 		if n == 0 && !p.mayGiveUpCapacity() {
 			return
 		}

@@ -4,9 +4,9 @@ import (
 	"context"
 	"time"
 
-	"github.com/drover-project/drover/internal/sleep"
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/retry"
 	"github.com/drover-project/drover/internal/spec"
-	"github.com/drover-project/drover/internal/target"
 )
 
 // Drain empties nodes by the rules of a roll, for a caller that ends their machines itself or
@@ -70,7 +70,7 @@ type drainFleet struct {
 	nodes func() []string
 }
 
-func (f drainFleet) Observe(context.Context) (inventory target.Inventory, _ error) {
+func (f drainFleet) List(context.Context) (inventory target.Inventory, _ error) {
 	for _, name := range f.nodes() {
 		inventory.Machines = append(inventory.Machines, target.Machine{ID: name, Node: name, Group: drainPool, State: target.Running})
 	}
@@ -96,5 +96,5 @@ type pollingClock struct{}
 func (pollingClock) Now() time.Time { return time.Now() }
 
 func (pollingClock) Wait(ctx context.Context, until time.Time, _ target.Inventory) {
-	sleep.For(ctx, min(time.Second, time.Until(until)))
+	retry.Sleep(ctx, min(time.Second, time.Until(until)))
 }

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/drover-project/drover/internal/roll"
-	"github.com/drover-project/drover/internal/sim"
+	"github.com/drover-project/drover/internal/roll/sim"
 )
 
 func (s story) drain(timeout time.Duration, ids ...string) error {

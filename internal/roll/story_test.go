@@ -7,10 +7,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/drover-project/drover/internal/forecast"
+	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/roll"
-	"github.com/drover-project/drover/internal/sim"
-	"github.com/drover-project/drover/internal/target"
+	"github.com/drover-project/drover/internal/roll/forecast"
+	"github.com/drover-project/drover/internal/roll/sim"
 )
 
 // story is a world in the hands of one test, which fails if the loop breaks a promise in it.

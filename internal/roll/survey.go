@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/drover-project/drover/internal/forecast"
-	"github.com/drover-project/drover/internal/target"
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/roll/forecast"
 )
 
 // round is the working state of one call to Decide.
@@ -109,7 +109,7 @@ func (m *member) going() bool   { return m.outdated || m.surplus() }
 func (m *member) staying() bool { return !m.going() }
 
 // leaving is true from when a machine's turn comes until it is gone, or back in service.
-func (m *member) leaving() bool { return !m.Marks.Leaving.IsZero() }
+func (m *member) leaving() bool { return !m.Marks.RemovalStarted.IsZero() }
 
 // closed is true of a leaving machine that can be given no more pods.
 func (m *member) closed() bool { return m.leaving() && (m.node.Marks.Closed || !m.joined) }
@@ -126,7 +126,7 @@ func (m *member) underway() bool {
 
 // deregistered is true of a machine that its balancers give no new connection.
 func (m *member) deregistered() bool {
-	return m.Balancing == target.Draining || m.Balancing == target.Out
+	return m.Balancing == target.Draining || m.Balancing == target.Deregistered
 }
 
 func survey(s Snapshot) *round {

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/drover-project/drover/internal/forecast"
+	"github.com/drover-project/drover/internal/roll/forecast"
 )
 
 // vacate moves pods off machines that stay: for a new NoExecute taint, for `drain: true`, and to

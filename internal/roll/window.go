@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/drover-project/drover/internal/target"
+	target "github.com/drover-project/drover/internal/provider"
 )
 
 // window is how many machines the pool may have too many, and too few.
@@ -75,14 +75,14 @@ func (p *pool) startReplacing() {
 	p.byUrgency(waiting)
 	for _, m := range waiting[:min(slots, len(waiting))] {
 		marks := m.Marks
-		marks.Surplus, marks.Launch = target.Replaced, p.token(m.ID)
+		marks.Surplus, marks.LaunchToken = target.Replaced, p.token(m.ID)
 		p.act(m, append([]Action{Mark{m.Machine, marks}}, p.launchFor(m, marks)...)...)
 	}
 }
 
 func (p *pool) launchFor(m *member, marks target.Marks) []Action {
-	launch := Launch{p.Name, m.Zone, marks.Launch}
-	marks.Launch = ""
+	launch := Launch{p.Name, m.Zone, marks.LaunchToken}
+	marks.LaunchToken = ""
 	return []Action{launch, Mark{m.Machine, marks}}
 }
 

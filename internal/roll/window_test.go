@@ -6,11 +6,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/drover-project/drover/internal/forecast"
+	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/roll"
-	"github.com/drover-project/drover/internal/sim"
+	"github.com/drover-project/drover/internal/roll/forecast"
+	"github.com/drover-project/drover/internal/roll/sim"
 	"github.com/drover-project/drover/internal/spec"
-	"github.com/drover-project/drover/internal/target"
 )
 
 func TestTheWindowIsUsedInFullAndNeverExceeded(t *testing.T) {
@@ -199,7 +199,7 @@ func TestAnOperatorsCordonAndDeregistrationSurviveARollback(t *testing.T) {
 	s.upFails("stopped being Ready")
 
 	s.when(sim.Close, id)
-	s.want(s.node(id).Unschedulable && s.Machines("web")[0].Balancing == target.Out, "the operator's marks are gone")
+	s.want(s.node(id).Unschedulable && s.Machines("web")[0].Balancing == target.Deregistered, "the operator's marks are gone")
 	s.wantFinished()
 }
 

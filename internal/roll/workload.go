@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/drover-project/drover/internal/forecast"
+	"github.com/drover-project/drover/internal/roll/forecast"
 )
 
 // baselines are those of the workloads that had a ready pod on the node when it was cordoned.

@@ -9,9 +9,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/drover-project/drover/internal/forecast"
 	"github.com/drover-project/drover/internal/roll"
-	"github.com/drover-project/drover/internal/sim"
+	"github.com/drover-project/drover/internal/roll/forecast"
+	"github.com/drover-project/drover/internal/roll/sim"
 	"github.com/drover-project/drover/internal/spec"
 )
 

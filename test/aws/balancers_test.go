@@ -15,7 +15,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/drover-project/drover/internal/podnet"
+	"github.com/drover-project/drover/internal/node/podnet"
 	"github.com/drover-project/drover/test/awsdouble"
 )
 

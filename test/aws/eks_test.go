@@ -34,13 +34,13 @@ import (
 	"github.com/drover-project/drover/internal/cluster"
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/test/awsdouble"
-	"github.com/drover-project/drover/test/bed"
 	"github.com/drover-project/drover/test/scale/kwok"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 // hosted is a cluster on the double's EKS, whose control plane is a real one with kwok's nodes.
 type hosted struct {
-	*bed.Cluster
+	*testenv.Cluster
 	cloud    *awsdouble.Cloud
 	plane    *kwok.Cluster
 	endpoint string
@@ -71,12 +71,12 @@ func TestEKS(t *testing.T) {
 	t.Cleanup(services.Close)
 	t.Cleanup(webhook.Close)
 	reviews := filepath.Join(t.TempDir(), "webhook")
-	bed.Must(t, clientcmd.WriteToFile(kube.Kubeconfig("eks", webhook.URL, "", clientapi.AuthInfo{}), reviews))
+	testenv.Must(t, clientcmd.WriteToFile(kube.Kubeconfig("eks", webhook.URL, "", clientapi.AuthInfo{}), reviews))
 	h.endpoint, h.plane = services.URL, kwok.Start(t, "--authentication-token-webhook-config-file="+reviews, "--authentication-token-webhook-version=v1",
 		"--authorization-mode=Node", "--enable-admission-plugins=NodeRestriction")
 	follow(t, h.cloud, h.plane, h.register)
 
-	h.Cluster = &bed.Cluster{Name: "shop", Dir: t.TempDir(), Binary: filepath.Join(bed.Root(), "bin", "drover")}
+	h.Cluster = &testenv.Cluster{Name: "shop", Dir: t.TempDir(), Binary: filepath.Join(testenv.Root(), "bin", "drover")}
 	h.Target = "protect: false\napi: {allow: [203.0.113.0/24]}\neks: {region: " + awsdouble.Region + ", nat: single}"
 	h.write(t, "1.33", "m5.large", "3m")
 	h.Env = h.as(h.cloud.User("operator", h.Run(t, "iam-policy")))
@@ -128,8 +128,8 @@ func (h *hosted) create(t *testing.T) {
 		t.Setenv(name, value)
 	}
 	path := filepath.Join(h.Dir, "kubeconfig")
-	bed.Must(t, os.WriteFile(path, []byte(h.Run(t, "kubeconfig")), 0o600))
-	own := bed.Connect(t, path)
+	testenv.Must(t, os.WriteFile(path, []byte(h.Run(t, "kubeconfig")), 0o600))
+	own := testenv.Connect(t, path)
 	if nodes := own.Ctl(t, "get", "nodes", "-l=tier=web", "-o=name"); strings.Count(nodes, "node/ip-") != 5 {
 		t.Errorf("got %s", nodes)
 	}
@@ -137,11 +137,11 @@ func (h *hosted) create(t *testing.T) {
 
 	token := func(cluster string) string {
 		var answer struct{ Status struct{ Token string } }
-		bed.Must(t, json.Unmarshal([]byte(h.Run(t, "token", "--cluster", cluster, "--region", awsdouble.Region)), &answer))
+		testenv.Must(t, json.Unmarshal([]byte(h.Run(t, "token", "--cluster", cluster, "--region", awsdouble.Region)), &answer))
 		return answer.Status.Token
 	}
 	signed, err := base64.RawURLEncoding.DecodeString(strings.TrimPrefix(token("shop"), "k8s-aws-v1."))
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	altered := "k8s-aws-v1." + base64.RawURLEncoding.EncodeToString(regexp.MustCompile(`Signature=\w{8}`).ReplaceAll(signed, []byte("Signature=00000000")))
 	for text, accepted := range map[string]bool{token("shop"): true, token("other"): false, altered: false} {
 		if result := own.Try("", "get", "nodes", "--token", text); (result.Err == nil) != accepted {
@@ -151,7 +151,7 @@ func (h *hosted) create(t *testing.T) {
 }
 
 func (h *hosted) roll(t *testing.T) {
-	api := bed.Connect(t, h.plane.Kubeconfig)
+	api := testenv.Connect(t, h.plane.Kubeconfig)
 	api.Ctl(t, "create", "deployment", "web", "--image=example.invalid/web", "--replicas=8")
 	api.Ctl(t, "create", "poddisruptionbudget", "web", "--selector=app=web", "--min-available=8")
 	api.AwaitPods(t, "app=web", 8)
@@ -186,7 +186,7 @@ func (h *hosted) roll(t *testing.T) {
 
 // attend runs the agent as user data sets it up, in a mount namespace that has only its files.
 func (h *hosted) attend(t *testing.T) {
-	api := bed.Connect(t, h.plane.Kubeconfig)
+	api := testenv.Connect(t, h.plane.Kubeconfig)
 	pods, machines := api.AwaitPods(t, "app=web", 8), h.cloud.Instances()
 	victim := machines[slices.IndexFunc(machines, func(i awsdouble.Instance) bool {
 		return i.Tags["drover/pool"] == "web" && slices.ContainsFunc(pods, func(p corev1.Pod) bool { return p.Spec.NodeName == i.PrivateDNSName })
@@ -198,34 +198,36 @@ func (h *hosted) attend(t *testing.T) {
 	defer metadata.Close()
 	plugin := &clientapi.ExecConfig{APIVersion: "client.authentication.k8s.io/v1", Command: h.Binary, Args: []string{"token", "--cluster=shop", "--region=" + awsdouble.Region}, InteractiveMode: "Never"}
 	kubeconfig, err := clientcmd.Write(kube.Kubeconfig("node", h.plane.Access.Server, h.plane.Access.Authority, clientapi.AuthInfo{Exec: plugin}))
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	const script = `for dir in /etc /var/lib /var/log; do mount -t tmpfs none $dir; done; mkdir /etc/drover /var/lib/kubelet
 		echo "$1" | base64 -d >/etc/drover/boot.json; echo "$2" >/var/lib/kubelet/kubeconfig; exec "$0" agent`
 	agent := exec.CommandContext(t.Context(), "sh", "-ec", script, h.Binary, regexp.MustCompile(`echo (\S+) \| base64`).FindStringSubmatch(userData(victim))[1], string(kubeconfig))
 	agent.Env = []string{"PATH=" + os.Getenv("PATH"), "AWS_ENDPOINT_URL=" + h.endpoint, "AWS_EC2_METADATA_SERVICE_ENDPOINT=" + metadata.URL}
 	agent.Stderr, agent.SysProcAttr = t.Output(), &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
-	bed.Must(t, agent.Start())
+	testenv.Must(t, agent.Start())
 	defer func() { _ = agent.Process.Kill(); _ = agent.Wait() }()
 
 	budget := func(least int) {
 		_, err := h.plane.Client.PolicyV1().PodDisruptionBudgets("default").Patch(t.Context(), "web", types.MergePatchType, fmt.Appendf(nil, `{"spec": {"minAvailable": %d}}`, least), metav1.PatchOptions{})
-		bed.Must(t, err)
+		testenv.Must(t, err)
 	}
 	budget(8)
 	admin := h.cloud.User("autoscaler")
 	_, err = autoscaling.NewFromConfig(sdk.Config{
 		Region: awsdouble.Region, BaseEndpoint: &h.endpoint, Credentials: credentials.NewStaticCredentialsProvider(admin.AccessKeyID, admin.SecretAccessKey, ""),
 	}).TerminateInstanceInAutoScalingGroup(t.Context(), &autoscaling.TerminateInstanceInAutoScalingGroupInput{InstanceId: &victim.ID, ShouldDecrementDesiredCapacity: new(false)})
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	alive := func() bool {
 		return slices.ContainsFunc(h.cloud.Instances(), func(i awsdouble.Instance) bool { return i.ID == victim.ID })
 	}
-	bed.Eventually(t, "the node to close", func() error { return bed.Expect(api.Node(t, victim.PrivateDNSName).Spec.Unschedulable, "it is open") })
+	testenv.Eventually(t, "the node to close", func() error {
+		return testenv.Expect(api.Node(t, victim.PrivateDNSName).Spec.Unschedulable, "it is open")
+	})
 	if !alive() {
 		t.Fatal("it ended with its pods on it")
 	}
 	budget(7)
-	bed.Eventually(t, "the machine to end", func() error { return bed.Expect(!alive(), "its hook is not answered") })
+	testenv.Eventually(t, "the machine to end", func() error { return testenv.Expect(!alive(), "its hook is not answered") })
 	if ready := api.ReadyPods("default", "app=web"); len(ready) < 7 || slices.ContainsFunc(ready, func(p corev1.Pod) bool { return p.Spec.NodeName == victim.PrivateDNSName }) {
 		t.Errorf("%d pods are ready, or one was never evicted", len(ready))
 	}

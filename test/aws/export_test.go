@@ -21,7 +21,7 @@ import (
 
 	"github.com/drover-project/drover/internal/pki"
 	"github.com/drover-project/drover/test/awsdouble"
-	"github.com/drover-project/drover/test/bed"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 const readOnly = "arn:aws:iam::aws:policy/AmazonS3ReadOnlyAccess"
@@ -32,7 +32,7 @@ func skipUnlessLong(t *testing.T) {
 	}
 }
 
-func workspace(t *testing.T, c *bed.Cluster, endpoint string) bed.Workspace {
+func workspace(t *testing.T, c *testenv.Cluster, endpoint string) testenv.Workspace {
 	// For a bucket's tags it puts the account before the endpoint's name, which only a proxy can answer for.
 	return openTofu.Workspace(t, c, fmt.Sprintf("skip_metadata_api_check = true\ns3_use_path_style = true\nmax_retries = 2\nhttp_proxy = %q", endpoint))
 }
@@ -42,7 +42,7 @@ func hostedZone(t *testing.T, endpoint, id, secret string) string {
 	// AWS's ids start with a Z, and moto's only now and then.
 	for n := 0; ; n++ {
 		zone, err := client.CreateHostedZone(t.Context(), &route53.CreateHostedZoneInput{Name: new("example.com"), CallerReference: new(fmt.Sprint(n))})
-		bed.Must(t, err)
+		testenv.Must(t, err)
 		if id := strings.TrimPrefix(*zone.HostedZone.Id, "/hostedzone/"); strings.HasPrefix(id, "Z") {
 			return id
 		}
@@ -67,7 +67,7 @@ func TestExportsAreValidForTheRealProvider(t *testing.T) {
 	cloud := awsdouble.New(awsdouble.Options{})
 	services := httptest.NewServer(cloud)
 	t.Cleanup(services.Close)
-	user, c := cloud.User("owner"), bed.New(t, "shop")
+	user, c := cloud.User("owner"), testenv.New(t, "shop")
 	c.Env = []string{"AWS_ACCESS_KEY_ID=" + user.AccessKeyID, "AWS_SECRET_ACCESS_KEY=" + user.SecretAccessKey, "AWS_ENDPOINT_URL=" + services.URL, "AWS_CONFIG_FILE=" + os.DevNull}
 	w := workspace(t, c, services.URL)
 	settings, pools := allOfAWS(hostedZone(t, services.URL, user.AccessKeyID, user.SecretAccessKey))
@@ -90,17 +90,17 @@ pools:
 	}
 }
 
-func onMoto(t *testing.T) (c *bed.Cluster, w bed.Workspace, pools string) {
+func onMoto(t *testing.T) (c *testenv.Cluster, w testenv.Workspace, pools string) {
 	skipUnlessLong(t)
 	startMoto(t)
-	c = bed.New(t, "shop")
+	c = testenv.New(t, "shop")
 	c.Env = motoEnv("http://" + motoAddress)
 	w = workspace(t, c, "http://"+motoAddress)
 	c.Target, pools = allOfAWS(hostedZone(t, "http://"+motoAddress, "test", "test"))
 	return c, w, pools
 }
 
-func checkNotBehind(t *testing.T, c *bed.Cluster) {
+func checkNotBehind(t *testing.T, c *testenv.Cluster) {
 	t.Helper()
 	if behind := c.Plan(t, "--wait=false").Behind; len(behind) > 0 {
 		t.Errorf("Terraform is still to %+v", behind)
@@ -108,7 +108,7 @@ func checkNotBehind(t *testing.T, c *bed.Cluster) {
 }
 
 // checkOnly checks that Terraform has nothing to do but for what matches.
-func checkOnly(t *testing.T, w bed.Workspace, allowed string) {
+func checkOnly(t *testing.T, w testenv.Workspace, allowed string) {
 	t.Helper()
 	if rest := slices.DeleteFunc(w.Changes(t), regexp.MustCompile(allowed).MatchString); len(rest) > 0 {
 		t.Errorf("Terraform would\n%s", strings.Join(rest, "\n"))
@@ -176,23 +176,23 @@ func TestTheExportOfALiveClusterOnlyImportsOnMoto(t *testing.T) {
 func TestAttachedPoolsAreImportedAndChangedOnTheDouble(t *testing.T) {
 	skipUnlessLong(t)
 	keys, err := pki.NewKeys()
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	cloud := awsdouble.New(awsdouble.Options{EKS: awsdouble.EKSOptions{Start: func(awsdouble.EKSCluster) (string, []byte, error) {
 		return "https://127.0.0.1:1", []byte(keys.Kubernetes.Certificate), nil
 	}}})
 	services := httptest.NewServer(cloud)
 	t.Cleanup(services.Close)
-	user, c := cloud.User("owner"), bed.New(t, "shop")
+	user, c := cloud.User("owner"), testenv.New(t, "shop")
 	c.Env = []string{"AWS_ACCESS_KEY_ID=" + user.AccessKeyID, "AWS_SECRET_ACCESS_KEY=" + user.SecretAccessKey, "AWS_ENDPOINT_URL=" + services.URL, "AWS_CONFIG_FILE=" + os.DevNull}
 	config := sdk.Config{Region: awsdouble.Region, BaseEndpoint: &services.URL, Credentials: credentials.NewStaticCredentialsProvider(user.AccessKeyID, user.SecretAccessKey, "")}
 	role, err := iam.NewFromConfig(config).CreateRole(t.Context(), &iam.CreateRoleInput{RoleName: new("theirs"), AssumeRolePolicyDocument: new(
 		`{"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Principal": {"Service": "eks.amazonaws.com"}, "Action": "sts:AssumeRole"}]}`)})
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	_, err = eks.NewFromConfig(config).CreateCluster(t.Context(), &eks.CreateClusterInput{
 		Name: new("prod"), RoleArn: role.Role.Arn, ResourcesVpcConfig: &ekstypes.VpcConfigRequest{SubnetIds: subnetsIn(t, ec2.NewFromConfig(config))},
 		AccessConfig: &ekstypes.CreateAccessConfigRequest{AuthenticationMode: ekstypes.AuthenticationModeApi},
 	})
-	bed.Must(t, err)
+	testenv.Must(t, err)
 
 	const pools = `pools:
   web: {size: 1, disk: {size: %d}}

@@ -22,14 +22,14 @@ import (
 
 	"github.com/drover-project/drover/internal/cluster"
 	"github.com/drover-project/drover/test/awsdouble"
-	"github.com/drover-project/drover/test/bed"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 // shop is one cluster that the steps take turns with.
 type shop struct {
-	*bed.Cluster
+	*testenv.Cluster
 	aws     *region
-	kube    bed.Kube
+	kube    testenv.Kube
 	scaling *autoscaling.Client
 	// more is what earlier steps have added to the file.
 	api, controlPlane, web string
@@ -41,10 +41,10 @@ func (s *shop) write(t *testing.T) {
 }
 
 func TestRealMachines(t *testing.T) {
-	before := bed.ObserveHost(t)
+	before := testenv.ObserveHost(t)
 	t.Run("lifecycle", func(t *testing.T) {
 		s := &shop{aws: newRegion(t), api: "allow: [203.0.113.0/24]"}
-		s.Cluster = bed.New(t, "shop")
+		s.Cluster = testenv.New(t, "shop")
 		s.write(t)
 		s.Env = s.aws.as(s.Run(t, "iam-policy"))
 		client, stop := s.aws.Client()
@@ -78,7 +78,7 @@ func TestRealMachines(t *testing.T) {
 			}
 		}
 	})
-	bed.CheckHost(t, before)
+	testenv.CheckHost(t, before)
 }
 
 func (s *shop) create(t *testing.T) {
@@ -90,7 +90,7 @@ func (s *shop) create(t *testing.T) {
 			t.Errorf("%+v has %s and %v", i, node.Spec.ProviderID, node.Labels)
 		}
 		unpacked, err := gzip.NewReader(bytes.NewReader(i.UserData))
-		bed.Must(t, err)
+		testenv.Must(t, err)
 		if text, _ := io.ReadAll(unpacked); bytes.Contains(text, []byte("PRIVATE KEY")) {
 			t.Errorf("the user data of %s has a key", i.ID)
 		}
@@ -114,8 +114,8 @@ func (s *shop) rollImage(t *testing.T) {
 	image := s.aws.PublishImage("136693071363", "debian-13-amd64-20270101-2100", "x86_64")
 	s.web = ", image: " + image
 	s.write(t)
-	bed.Eventually(t, "the app", func() error { return bed.Request(http.DefaultClient, "http://127.0.0.1/") })
-	traffic := bed.StartRenewedTraffic(t, 80, 2*time.Second)
+	testenv.Eventually(t, "the app", func() error { return testenv.Request(http.DefaultClient, "http://127.0.0.1/") })
+	traffic := testenv.StartRenewedTraffic(t, 80, 2*time.Second)
 	s.Up(t)
 	traffic.Check(t)
 	for _, i := range s.aws.Instances() {
@@ -127,33 +127,33 @@ func (s *shop) rollImage(t *testing.T) {
 
 func (s *shop) awaitHealthy(t *testing.T, machines int) (status cluster.Status) {
 	t.Helper()
-	bed.Eventually(t, "the cluster to be healthy", func() error {
+	testenv.Eventually(t, "the cluster to be healthy", func() error {
 		status = s.Status(t)
-		return bed.Expect(status.Healthy && len(status.Machines) == machines && len(status.Etcd) == 3, "got %+v", status)
+		return testenv.Expect(status.Healthy && len(status.Machines) == machines && len(status.Etcd) == 3, "got %+v", status)
 	})
 	return status
 }
 
 func (s *shop) terminate(t *testing.T, id string, shrink bool) {
 	_, err := s.scaling.TerminateInstanceInAutoScalingGroup(context.Background(), &autoscaling.TerminateInstanceInAutoScalingGroupInput{InstanceId: &id, ShouldDecrementDesiredCapacity: &shrink})
-	bed.Must(t, err)
+	testenv.Must(t, err)
 }
 
 func (s *shop) awaitGone(t *testing.T, id string) {
 	t.Helper()
-	bed.Eventually(t, id+" to end", func() error {
-		return bed.Expect(!slices.ContainsFunc(s.aws.Instances(), func(i awsdouble.Instance) bool { return i.ID == id }), "its hook is not answered")
+	testenv.Eventually(t, id+" to end", func() error {
+		return testenv.Expect(!slices.ContainsFunc(s.aws.Instances(), func(i awsdouble.Instance) bool { return i.ID == id }), "its hook is not answered")
 	})
 }
 
 func (s *shop) autoscale(t *testing.T) {
 	groups := s.Status(t).Cloud.Groups
 	_, err := s.scaling.SetDesiredCapacity(context.Background(), &autoscaling.SetDesiredCapacityInput{AutoScalingGroupName: &groups[len(groups)-1].ID, DesiredCapacity: new(int32(3))})
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	s.awaitHealthy(t, 6)
 
 	victim := s.kube.AwaitPods(t, "app=web", 4)[0].Spec.NodeName
-	traffic := bed.StartRenewedTraffic(t, 80, 2*time.Second)
+	traffic := testenv.StartRenewedTraffic(t, 80, 2*time.Second)
 	s.terminate(t, victim, true)
 	s.awaitGone(t, victim)
 	traffic.Check(t)
@@ -163,7 +163,7 @@ func (s *shop) autoscale(t *testing.T) {
 			t.Errorf("%s was still on it", pod.Name)
 		}
 	}
-	bed.Eventually(t, "its node to be deleted", func() error { return bed.Expect(s.kube.Try("", "get", "node", victim).Err != nil, "it is there") })
+	testenv.Eventually(t, "its node to be deleted", func() error { return testenv.Expect(s.kube.Try("", "get", "node", victim).Err != nil, "it is there") })
 }
 
 func memberIDs(status cluster.Status) (ids []uint64) {
@@ -179,7 +179,7 @@ func (s *shop) volumes() int {
 }
 
 func (s *shop) loseOne(t *testing.T) {
-	writer, victim := bed.StartWriter(t, s.kube), s.Nodes(t, "control-plane")[0]
+	writer, victim := testenv.StartWriter(t, s.kube), s.Nodes(t, "control-plane")[0]
 	s.terminate(t, victim, false)
 	s.awaitGone(t, victim)
 	s.awaitHealthy(t, 5)
@@ -209,11 +209,11 @@ func (s *shop) controller(t *testing.T) {
 		t.Skip("building cloud-provider-aws takes minutes; `make soak` runs it")
 	}
 	s.kube.Ctl(t, "expose", "deployment/web", "--name=public", "--type=LoadBalancer", "--port=80", "--target-port=8080")
-	bed.Eventually(t, "the Service's balancer", func() error {
+	testenv.Eventually(t, "the Service's balancer", func() error {
 		host := s.kube.Ctl(t, "get", "service/public", "-o=jsonpath={.status.loadBalancer.ingress[0].hostname}")
-		return bed.Expect(host != "", "%s\n%s", s.kube.Try("", "describe", "service/public"), s.kube.Try("", "logs", "-n=kube-system", "-l=k8s-app=cloud-controller-manager"))
+		return testenv.Expect(host != "", "%s\n%s", s.kube.Try("", "describe", "service/public"), s.kube.Try("", "logs", "-n=kube-system", "-l=k8s-app=cloud-controller-manager"))
 	})
-	writer := bed.StartWriter(t, s.kube)
+	writer := testenv.StartWriter(t, s.kube)
 	s.Run(t, "roll", "control-plane", "--node", s.Nodes(t, "control-plane")[0], "--yes")
 	s.awaitHealthy(t, 5)
 	writer.Check(t)
@@ -232,8 +232,8 @@ func (s *shop) goPrivate(t *testing.T) {
 	defer tunnel.Kill()
 	tunnel.AwaitOutput(t, "is open")
 	path := filepath.Join(s.Dir, "tunnelled")
-	bed.Must(t, os.WriteFile(path, []byte(s.Run(t, "kubeconfig", "--server", "https://127.0.0.1:16443")), 0o600))
-	bed.Connect(t, path).Ctl(t, "logs", "deployment/web")
+	testenv.Must(t, os.WriteFile(path, []byte(s.Run(t, "kubeconfig", "--server", "https://127.0.0.1:16443")), 0o600))
+	testenv.Connect(t, path).Ctl(t, "logs", "deployment/web")
 }
 
 func (s *shop) destroy(t *testing.T) {

@@ -14,8 +14,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/drover-project/drover/internal/target"
-	"github.com/drover-project/drover/internal/target/local/machine"
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/local/machine"
 	"github.com/drover-project/drover/test/awsdouble"
 )
 

@@ -15,23 +15,23 @@ import (
 
 	"github.com/drover-project/drover/internal/bundle"
 	"github.com/drover-project/drover/internal/component"
-	"github.com/drover-project/drover/internal/target/local/image"
-	"github.com/drover-project/drover/test/bed"
+	"github.com/drover-project/drover/internal/provider/local/image"
 	"github.com/drover-project/drover/test/scale/kwok"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 var long = flag.Bool("long", false, "also build and run the cloud controller, roll the control plane, and run OpenTofu")
 
 // TestMain sees to it that no call can reach AWS, and that no name that moto makes up is looked up.
-func TestMain(m *testing.M) { bed.RunIsolated(m, prepare, "AWS_EC2_METADATA_DISABLED=true") }
+func TestMain(m *testing.M) { testenv.RunIsolated(m, prepare, "AWS_EC2_METADATA_DISABLED=true") }
 
-func motoDir() string { return filepath.Join(bed.CacheDir(), "tests", "moto-5.1.22") }
+func motoDir() string { return filepath.Join(testenv.CacheDir(), "tests", "moto-5.1.22") }
 
-var openTofu = bed.Tofu{Provider: "aws", Version: "6.46.0"}
+var openTofu = testenv.Tofu{Provider: "aws", Version: "6.46.0"}
 
 func prepare() error {
 	ctx := context.Background()
-	source, err := bundle.Open(bed.Source(), bundle.Options{Cache: bed.CacheDir()})
+	source, err := bundle.Open(testenv.Source(), bundle.Options{Cache: testenv.CacheDir()})
 	if err != nil {
 		return err
 	}
@@ -45,10 +45,10 @@ func prepare() error {
 	if _, err := source.Fetch(ctx, versions, runtime.GOARCH); err != nil {
 		return err
 	}
-	if err := image.Build(ctx, bed.CacheDir()); err != nil {
+	if err := image.Build(ctx, testenv.CacheDir()); err != nil {
 		return err
 	}
-	if err := bed.FromConda(ctx, motoDir(), "moto_server", "moto=5.1.22", "flask", "flask-cors", "jsonpath-ng"); err != nil {
+	if err := testenv.FromConda(ctx, motoDir(), "moto_server", "moto=5.1.22", "flask", "flask-cors", "jsonpath-ng"); err != nil {
 		return err
 	}
 	if *long {
@@ -60,6 +60,6 @@ func prepare() error {
 		return err
 	}
 	web := exec.Command("go", "build", "-o", os.DevNull, "./examples/web/...")
-	web.Dir, web.Stderr = bed.Root(), os.Stderr
+	web.Dir, web.Stderr = testenv.Root(), os.Stderr
 	return web.Run()
 }

@@ -18,7 +18,7 @@ import (
 	"testing"
 
 	"github.com/drover-project/drover/internal/pki"
-	"github.com/drover-project/drover/test/bed"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 // motoGaps stands before moto, and answers for what that lacks of EKS: versions, add-ons, access
@@ -32,7 +32,7 @@ type motoGaps struct {
 
 func newMotoGaps(t *testing.T) *motoGaps {
 	keys, err := pki.NewKeys()
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	g := &motoGaps{moto: httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: motoAddress}), made: map[string][]byte{}}
 	g.moto.ModifyResponse = func(response *http.Response) error {
 		if !strings.HasSuffix(response.Request.URL.Path, "/clusters/shop") {
@@ -81,7 +81,7 @@ func TestMotosEKS(t *testing.T) {
 	startMoto(t)
 	front := httptest.NewServer(newMotoGaps(t))
 	t.Cleanup(front.Close)
-	c := bed.New(t, "shop")
+	c := testenv.New(t, "shop")
 	c.Env = motoEnv(front.URL)
 	c.Target = "protect: false\napi: {allow: [203.0.113.0/24]}\neks: {region: eu-west-1, nat: single}"
 	for size, tags := range []string{"{}", "{team: payments}"} {

@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/drover-project/drover/test/bed"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 const motoImages = `[{"ami_id": "ami-0123456789abcdef0", "name": "debian-13-amd64-20261101-2001", "owner_id": "136693071363", "architecture": "x86_64",
@@ -26,12 +26,12 @@ func motoEnv(endpoint string) []string {
 
 func startMoto(t *testing.T) {
 	images := filepath.Join(t.TempDir(), "images.json")
-	bed.Must(t, os.WriteFile(images, []byte(motoImages), 0o600))
+	testenv.Must(t, os.WriteFile(images, []byte(motoImages), 0o600))
 	var output strings.Builder
 	moto := exec.Command(filepath.Join(motoDir(), "bin", "moto_server"), "-H", "127.0.0.1", "-p", "5000")
 	moto.Env = append(os.Environ(), "MOTO_IAM_LOAD_MANAGED_POLICIES=true", "MOTO_AMIS_PATH="+images)
 	moto.Stderr, moto.SysProcAttr = &output, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	bed.Must(t, moto.Start())
+	testenv.Must(t, moto.Start())
 	t.Cleanup(func() {
 		_ = moto.Process.Kill()
 		if _ = moto.Wait(); t.Failed() {
@@ -42,7 +42,7 @@ func startMoto(t *testing.T) {
 			}
 		}
 	})
-	bed.Eventually(t, "moto", func() error {
+	testenv.Eventually(t, "moto", func() error {
 		response, err := http.Get("http://" + motoAddress + "/moto-api/")
 		if err != nil {
 			return err
@@ -55,7 +55,7 @@ func startMoto(t *testing.T) {
 // run nothing, so no command here waits for them.
 func TestMoto(t *testing.T) {
 	startMoto(t)
-	c := bed.New(t, "shop")
+	c := testenv.New(t, "shop")
 	c.Env = motoEnv("http://" + motoAddress)
 	c.Target = "protect: false\napi: {allow: [203.0.113.0/24]}\naws: {region: eu-west-1, cloudController: false, ingress: {}}"
 	up := func(pools string, machines int) {

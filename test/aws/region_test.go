@@ -22,11 +22,11 @@ import (
 	"time"
 
 	"github.com/drover-project/drover/internal/bundle"
-	"github.com/drover-project/drover/internal/target/local/image"
-	"github.com/drover-project/drover/internal/target/local/machine"
-	"github.com/drover-project/drover/internal/target/local/vnet"
+	"github.com/drover-project/drover/internal/provider/local/image"
+	"github.com/drover-project/drover/internal/provider/local/machine"
+	"github.com/drover-project/drover/internal/provider/local/vnet"
 	"github.com/drover-project/drover/test/awsdouble"
-	"github.com/drover-project/drover/test/bed"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 // The VPC is one bridge. Its gateway has AWS's services, the metadata service and the internal balancer.
@@ -54,24 +54,24 @@ type region struct {
 
 func newRegion(t *testing.T) *region {
 	dir, err := os.MkdirTemp("/var/tmp", "drover-aws-")
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	r := &region{
 		t: t, host: machine.Host{Cluster: filepath.Base(dir), Dir: dir, RunDir: filepath.Join(dir, "run")},
 		running: map[string]*instance{}, loops: map[string]string{},
 	}
-	bed.Root() // it is found from the working directory, which machines need for themselves
+	testenv.Root() // it is found from the working directory, which machines need for themselves
 	t.Chdir(dir)
 	r.Cloud = awsdouble.New(awsdouble.Options{Machines: r, Lag: time.Second, PageSize: 20})
 	r.prepareImage()
 	pin := filepath.Join(r.host.RunDir, "network")
-	bed.Must(t, vnet.Create(pin, vpc))
+	testenv.Must(t, vnet.Create(pin, vpc))
 	r.network, err = vnet.Open(pin)
-	bed.Must(t, err)
+	testenv.Must(t, err)
 
 	ctx, stop := context.WithCancel(context.Background())
 	for port, handler := range map[uint16]http.Handler{servicesPort: r.Cloud, metadataPort: r.Metadata()} {
 		listener, err := r.network.Listen(port)
-		bed.Must(t, err)
+		testenv.Must(t, err)
 		server := &http.Server{Handler: handler, ReadHeaderTimeout: time.Minute}
 		go server.Serve(listener) //nolint:errcheck // it ends when it is closed
 		context.AfterFunc(ctx, func() { _ = server.Close() })
@@ -81,7 +81,7 @@ func newRegion(t *testing.T) *region {
 	tunnels.StartTLS()
 	r.SetTunnelHost(tunnels.Listener.Addr().String())
 	authority := filepath.Join(dir, "authority.pem")
-	bed.Must(t, os.WriteFile(authority, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: tunnels.Certificate().Raw}), 0o600))
+	testenv.Must(t, os.WriteFile(authority, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: tunnels.Certificate().Raw}), 0o600))
 	r.env = []string{"AWS_ENDPOINT_URL=" + services.URL, "AWS_CA_BUNDLE=" + authority, "AWS_CONFIG_FILE=" + os.DevNull, "AWS_SHARED_CREDENTIALS_FILE=" + os.DevNull}
 
 	var enforcing sync.WaitGroup
@@ -101,11 +101,11 @@ func newRegion(t *testing.T) *region {
 		for _, i := range r.Instances() {
 			r.Stop(i.ID)
 		}
-		bed.Must(t, r.host.StopAll(context.Background()))
+		testenv.Must(t, r.host.StopAll(context.Background()))
 		for _, device := range r.loops {
 			r.run("", "losetup", "--detach", device)
 		}
-		bed.Must(t, errors.Join(r.network.Close(), vnet.Remove(pin), os.RemoveAll(dir)))
+		testenv.Must(t, errors.Join(r.network.Close(), vnet.Remove(pin), os.RemoveAll(dir)))
 	})
 	return r
 }
@@ -119,14 +119,14 @@ func (r *region) as(policy string) []string {
 // prepareImage makes the AMI: the local target's Debian, with sshd and the SDKs' usual settings for endpoints.
 func (r *region) prepareImage() {
 	root := r.host.Image()
-	bed.Must(r.t, image.Clone(context.Background(), bed.CacheDir(), root))
+	testenv.Must(r.t, image.Clone(context.Background(), testenv.CacheDir(), root))
 	env := []string{
 		fmt.Sprintf("AWS_ENDPOINT_URL=http://%s:%d", gateway, servicesPort), fmt.Sprintf("AWS_EC2_METADATA_SERVICE_ENDPOINT=http://%s:%d", gateway, metadataPort),
 	}
-	software := bed.Bundle(r.t)
+	software := testenv.Bundle(r.t)
 	runc, _ := software.Manifest.Find(bundle.Program, "runc")
 	program, err := os.ReadFile(software.Path(runc))
-	bed.Must(r.t, err)
+	testenv.Must(r.t, err)
 	for path, text := range map[string]string{
 		root + "/etc/systemd/system.conf.d/aws.conf": "[Manager]\nDefaultEnvironment=" + strings.Join(env, " ") + "\n",
 		root + "/etc/aws.env":                        strings.Join(env, "\n") + "\n",
@@ -134,9 +134,9 @@ func (r *region) prepareImage() {
 		r.host.Runc():                                string(program),
 	} {
 		mode := map[bool]os.FileMode{true: 0o700, false: 0o440}[path == r.host.Runc()]
-		bed.Must(r.t, errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(text), mode)))
+		testenv.Must(r.t, errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(text), mode)))
 	}
-	bed.Must(r.t, os.Symlink("/usr/lib/systemd/system/ssh.service", root+"/etc/systemd/system/multi-user.target.wants/ssh.service"))
+	testenv.Must(r.t, os.Symlink("/usr/lib/systemd/system/ssh.service", root+"/etc/systemd/system/multi-user.target.wants/ssh.service"))
 }
 
 // run reports a failure, and goes on, since it is called in the background.

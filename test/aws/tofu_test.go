@@ -22,17 +22,17 @@ import (
 
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/test/awsdouble"
-	"github.com/drover-project/drover/test/bed"
 	"github.com/drover-project/drover/test/scale/kwok"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 func subnetsIn(t *testing.T, client *ec2.Client) (ids []string) {
 	vpc, err := client.CreateVpc(t.Context(), &ec2.CreateVpcInput{CidrBlock: new("10.0.0.0/16")})
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	for i, zone := range []string{"a", "b"} {
 		in := &ec2.CreateSubnetInput{VpcId: vpc.Vpc.VpcId, CidrBlock: new(fmt.Sprintf("10.0.%d.0/24", i)), AvailabilityZone: new(awsdouble.Region + zone)}
 		subnet, err := client.CreateSubnet(t.Context(), in)
-		bed.Must(t, err)
+		testenv.Must(t, err)
 		ids = append(ids, *subnet.Subnet.SubnetId)
 	}
 	return ids
@@ -48,7 +48,7 @@ func TestAGroupOfOpenTofusRollsWithinBudgetsAndShowsNoDrift(t *testing.T) {
 	follow(t, cloud, cluster, func(awsdouble.Instance) (map[string]string, []corev1.Taint, bool) { return nil, nil, true })
 	kubeconfig, access := filepath.Join(dir, "kubeconfig"), cluster.Access
 	admin := clientapi.AuthInfo{ClientCertificateData: []byte(access.Admin.Certificate), ClientKeyData: []byte(access.Admin.Key)}
-	bed.Must(t, clientcmd.WriteToFile(kube.Kubeconfig("theirs", access.Server, access.Authority, admin), kubeconfig))
+	testenv.Must(t, clientcmd.WriteToFile(kube.Kubeconfig("theirs", access.Server, access.Authority, admin), kubeconfig))
 	as := func(user awsdouble.Credentials) []string {
 		return []string{
 			"AWS_ACCESS_KEY_ID=" + user.AccessKeyID, "AWS_SECRET_ACCESS_KEY=" + user.SecretAccessKey, "AWS_REGION=" + awsdouble.Region,
@@ -60,7 +60,7 @@ func TestAGroupOfOpenTofusRollsWithinBudgetsAndShowsNoDrift(t *testing.T) {
 	subnets := subnetsIn(t, ec2.NewFromConfig(sdk.Config{
 		Region: awsdouble.Region, BaseEndpoint: &services.URL, Credentials: credentials.NewStaticCredentialsProvider(owner.AccessKeyID, owner.SecretAccessKey, ""),
 	}))
-	bed.Must(t, os.CopyFS(dir, os.DirFS("testdata")))
+	testenv.Must(t, os.CopyFS(dir, os.DirFS("testdata")))
 	image := cloud.PublishImage(awsdouble.Account, "nodes-1", "x86_64")
 	tofu := func(args ...string) {
 		t.Helper()
@@ -69,7 +69,7 @@ func TestAGroupOfOpenTofusRollsWithinBudgetsAndShowsNoDrift(t *testing.T) {
 	}
 	openTofu.Init(t, dir)
 	tofu("apply", "-auto-approve")
-	api := bed.Connect(t, kubeconfig)
+	api := testenv.Connect(t, kubeconfig)
 	api.Ctl(t, "create", "deployment", "web", "--image=example.invalid/web", "--replicas=6")
 	api.Ctl(t, "create", "poddisruptionbudget", "web", "--selector=app=web", "--min-available=6")
 	api.AwaitPods(t, "app=web", 6)
@@ -79,7 +79,7 @@ func TestAGroupOfOpenTofusRollsWithinBudgetsAndShowsNoDrift(t *testing.T) {
 		return len(slices.DeleteFunc(cloud.Instances(), func(i awsdouble.Instance) bool { return i.Image == image || i.State != "running" }))
 	}
 
-	drover := &bed.Cluster{Dir: dir, Binary: filepath.Join(bed.Root(), "bin", "drover")}
+	drover := &testenv.Cluster{Dir: dir, Binary: filepath.Join(testenv.Root(), "bin", "drover")}
 	drover.Env = as(cloud.User("roller", drover.Run(t, "iam-policy", "asg")))
 	drover.Fails(t, "roll --asg nodes", "add --yes")
 	if drover.Fails(t, "roll --asg nodes --yes --soak 1s --drain-timeout 10s", "default/web"); behind() != 3 {

@@ -6,18 +6,18 @@ import (
 	"testing"
 	"time"
 
-	"github.com/drover-project/drover/test/bed"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 // BenchmarkControlPlaneRoll finds the longest gap between two writes while three machines are
 // replaced by an upgrade, beside that of a quiet half minute.
 func BenchmarkControlPlaneRoll(b *testing.B) {
-	c := bed.New(b, "gap")
+	c := testenv.New(b, "gap")
 	const file = "kubernetes: \"%s\"\ncontrolPlane: {size: 3}"
-	bed.Bundle(b)
+	testenv.Bundle(b)
 	c.Write(b, file, "1.33")
 	c.Up(b)
-	writer := bed.StartWriter(b, c.Kube(b))
+	writer := testenv.StartWriter(b, c.Kube(b))
 	time.Sleep(30 * time.Second)
 	quiet, began := writer.Check(b), time.Now()
 	c.Write(b, file, "1.34")

@@ -24,19 +24,19 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/drover-project/drover/internal/boot"
 	"github.com/drover-project/drover/internal/bundle"
 	"github.com/drover-project/drover/internal/component"
-	"github.com/drover-project/drover/internal/system"
-	"github.com/drover-project/drover/internal/target"
-	"github.com/drover-project/drover/internal/target/local/image"
-	"github.com/drover-project/drover/test/bed"
+	"github.com/drover-project/drover/internal/kube/system"
+	"github.com/drover-project/drover/internal/node/boot"
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/local/image"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 // BenchmarkCreate goes from a warm cache to three Ready nodes and every DNS pod Ready.
 func BenchmarkCreate(b *testing.B) {
-	bed.Bundle(b)
-	bed.Must(b, image.Build(context.Background(), bed.CacheDir()))
+	testenv.Bundle(b)
+	testenv.Must(b, image.Build(context.Background(), testenv.CacheDir()))
 	var ours, plain []float64
 	for range 5 {
 		ours = append(ours, timeCreation(b, createWithDrover))
@@ -63,21 +63,21 @@ func percentile(values []float64, percent int) float64 {
 	return slices.Sorted(slices.Values(values))[(len(values)*percent+99)/100-1]
 }
 
-func timeCreation(b *testing.B, create func(*testing.B, *bed.Cluster) bed.Kube) float64 {
-	c := bed.New(b, "create")
+func timeCreation(b *testing.B, create func(*testing.B, *testenv.Cluster) testenv.Kube) float64 {
+	c := testenv.New(b, "create")
 	c.Write(b, "pools: {web: {size: 2}}")
 	syscall.Sync()
 	began := time.Now()
 	api := create(b, c)
-	bed.Eventually(b, "the cluster", func() error {
-		return bed.Expect(len(api.ReadyPods("kube-system", "k8s-app=kube-dns")) == 2 && readyNodes(api) == 3, "not ready")
+	testenv.Eventually(b, "the cluster", func() error {
+		return testenv.Expect(len(api.ReadyPods("kube-system", "k8s-app=kube-dns")) == 2 && readyNodes(api) == 3, "not ready")
 	})
 	took := time.Since(began)
 	c.Run(b, "down", "--yes", "--no-backup")
 	return took.Seconds()
 }
 
-func readyNodes(api bed.Kube) (ready int) {
+func readyNodes(api testenv.Kube) (ready int) {
 	nodes, err := api.CoreV1().Nodes().List(context.Background(), metav1.ListOptions{})
 	if err != nil {
 		return 0
@@ -92,7 +92,7 @@ func readyNodes(api bed.Kube) (ready int) {
 	return ready
 }
 
-func createWithDrover(b *testing.B, c *bed.Cluster) bed.Kube {
+func createWithDrover(b *testing.B, c *testenv.Cluster) testenv.Kube {
 	c.Run(b, "up", "--yes")
 	return c.Kube(b)
 }
@@ -100,42 +100,42 @@ func createWithDrover(b *testing.B, c *bed.Cluster) bed.Kube {
 var joinCommand = regexp.MustCompile(`kubeadm join \S+ --token \S+ \\\s+--discovery-token-ca-cert-hash \S+`)
 
 // createThePlainWay boots a machine, runs `kubeadm init`, then boots and joins the workers together.
-func createThePlainWay(b *testing.B, c *bed.Cluster) bed.Kube {
+func createThePlainWay(b *testing.B, c *testenv.Cluster) testenv.Kube {
 	ctx, site := context.Background(), c.Site(b)
-	bed.Must(b, site.PutGroup(ctx, target.GroupSpec{Name: "control", Role: target.ControlPlane, Min: 1, UserData: plainUserData(b, site, "")}))
-	fleet, err := site.Observe(ctx)
-	bed.Must(b, err)
+	testenv.Must(b, site.PutGroup(ctx, target.GroupSpec{Name: "control", Role: target.ControlPlane, Min: 1, UserData: plainUserData(b, site, "")}))
+	fleet, err := site.List(ctx)
+	testenv.Must(b, err)
 	control := site.Host.Machine(fleet.Machines[0].ID)
-	bed.Eventually(b, "kubeadm init", func() error {
-		return bed.Expect(strings.Contains(control.Console(), "\ninitialised\n"), "%s", control.Console())
+	testenv.Eventually(b, "kubeadm init", func() error {
+		return testenv.Expect(strings.Contains(control.Console(), "\ninitialised\n"), "%s", control.Console())
 	})
 	join := joinCommand.FindString(control.Console())
-	bed.Must(b, site.PutGroup(ctx, target.GroupSpec{Name: "web", Role: target.Worker, Min: 2, UserData: plainUserData(b, site, join)}))
+	testenv.Must(b, site.PutGroup(ctx, target.GroupSpec{Name: "web", Role: target.Worker, Min: 2, UserData: plainUserData(b, site, join)}))
 
 	var admin strings.Builder
-	bed.Must(b, control.Exec(ctx, target.Command{Args: []string{"cat", "/etc/kubernetes/admin.conf"}, Stdout: &admin}))
+	testenv.Must(b, control.Exec(ctx, target.Command{Args: []string{"cat", "/etc/kubernetes/admin.conf"}, Stdout: &admin}))
 	path := filepath.Join(c.Dir, "kubeconfig")
-	bed.Must(b, os.WriteFile(path, []byte(strings.Replace(admin.String(), "https://"+site.Endpoint+":6443", site.Server, 1)), 0o600))
-	return bed.Connect(b, path)
+	testenv.Must(b, os.WriteFile(path, []byte(strings.Replace(admin.String(), "https://"+site.Endpoint+":6443", site.Server, 1)), 0o600))
+	return testenv.Connect(b, path)
 }
 
 //go:embed plain.sh.tmpl
 var plainScript string
 
-func plainUserData(b *testing.B, site bed.Site, join string) string {
+func plainUserData(b *testing.B, site testenv.Site, join string) string {
 	pause, _ := site.Bundle.Find(bundle.Image, "pause")
 	proxy, _ := site.Bundle.Find(bundle.Image, "kube-proxy")
 	network, err := system.NetworkManifest(system.Config{
 		APIServer: "https://" + site.Endpoint + ":6443", ProxyImage: proxy.Reference,
 		Pods: netip.MustParsePrefix("10.244.0.0/16"), Services: netip.MustParsePrefix("10.96.0.0/16"),
 	})
-	bed.Must(b, err)
+	testenv.Must(b, err)
 	values := struct {
 		Fetch, Pause, Join, Endpoint, Network string
 		Programs, Images                      []string
 		Versions                              component.Versions
 	}{
-		Fetch: "'" + strings.Join(site.Access().Fetch, "' '") + "'", Pause: pause.Reference, Join: join, Endpoint: site.Endpoint,
+		Fetch: "'" + strings.Join(site.BootAccess().Fetch, "' '") + "'", Pause: pause.Reference, Join: join, Endpoint: site.Endpoint,
 		Network: base64.StdEncoding.EncodeToString(network), Versions: site.Bundle.Versions,
 	}
 	for _, file := range append(slices.Clone(site.Bundle.Files), site.Agent) {
@@ -150,20 +150,20 @@ func plainUserData(b *testing.B, site bed.Site, join string) string {
 		}
 	}
 	var script strings.Builder
-	bed.Must(b, template.Must(template.New("").Parse(plainScript)).Execute(&script, values))
+	testenv.Must(b, template.Must(template.New("").Parse(plainScript)).Execute(&script, values))
 	return script.String()
 }
 
 // BenchmarkIdleAgent measures resident memory after a minute's rest, beside the kubelet's.
 func BenchmarkIdleAgent(b *testing.B) {
-	c := bed.New(b, "idle")
+	c := testenv.New(b, "idle")
 	c.Write(b, "pools: {web: {size: 2}}")
 	c.Up(b)
 	time.Sleep(time.Minute)
 	resident := func(pool, unit string) float64 {
 		script := fmt.Sprintf("ps -o rss= -p $(systemctl show --value -p MainPID %s)", unit)
 		kibibytes, err := strconv.ParseFloat(c.On(b, c.Nodes(b, pool)[0], script), 64)
-		bed.Must(b, err)
+		testenv.Must(b, err)
 		return kibibytes * 1024 / 1e6
 	}
 	worker, control := resident("web", "drover"), resident("control-plane", "drover")

@@ -9,32 +9,32 @@ import (
 	"time"
 
 	"github.com/drover-project/drover/internal/kube"
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/local/supervisor"
+	"github.com/drover-project/drover/internal/provider/local/wire"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/spec"
-	"github.com/drover-project/drover/internal/target"
-	"github.com/drover-project/drover/internal/target/local/supervisor"
-	"github.com/drover-project/drover/internal/target/local/wire"
-	"github.com/drover-project/drover/test/bed"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 // onlooker watches a cluster on its own, beside whatever is changing it.
 type onlooker struct {
-	*bed.Cluster
+	*testenv.Cluster
 	b      *testing.B
-	api    bed.Kube
+	api    testenv.Kube
 	view   *kube.View
 	client wire.Client
 }
 
 func (o onlooker) fleet() target.Inventory {
 	fleet, err := supervisor.Observe.Do(context.Background(), o.client, wire.None{})
-	bed.Must(o.b, err)
+	testenv.Must(o.b, err)
 	return fleet
 }
 
 // BenchmarkRoll replaces eight workers with a script, one at a time, and then with drover.
 func BenchmarkRoll(b *testing.B) {
-	c, port := bed.New(b, "roll"), bed.FreePort(b)
+	c, port := testenv.New(b, "roll"), testenv.FreePort(b)
 	const file = "local: {egress: false, ports: {%d: 30080}}\npools: {web: {size: 8, maxPods: %d, roll: {surge: 4}}}"
 	c.Write(b, file, port, 50)
 	c.Up(b)
@@ -70,17 +70,17 @@ func (o onlooker) rollByScript() {
 	ctx := context.Background()
 	for _, old := range o.Machines(o.b, "web") {
 		o.Launch(o.b, "web")
-		bed.Eventually(o.b, "the new node", func() error {
+		testenv.Eventually(o.b, "the new node", func() error {
 			machines := o.fleet().Machines
 			added := machines[len(machines)-1]
 			node := o.view.State().Nodes[added.Node]
 			unready := slices.ContainsFunc(node.Daemons, func(d roll.Daemon) bool { return !d.Ready })
-			return bed.Expect(node.Ready && !unready && added.Balancing == target.Healthy, "%+v", added)
+			return testenv.Expect(node.Ready && !unready && added.Balancing == target.Healthy, "%+v", added)
 		})
-		bed.Must(o.b, supervisor.SetBalanced.Send(ctx, o.client, supervisor.BalanceRequest{ID: old.ID}))
+		testenv.Must(o.b, supervisor.SetBalanced.Send(ctx, o.client, supervisor.BalanceRequest{ID: old.ID}))
 		o.api.Ctl(o.b, "drain", old.Node, "--ignore-daemonsets", "--delete-emptydir-data")
 		o.api.AwaitPods(o.b, "app=web", 8)
-		bed.Must(o.b, supervisor.Terminate.Send(ctx, o.client, supervisor.TerminateRequest{ID: old.ID, Shrink: true}))
+		testenv.Must(o.b, supervisor.Terminate.Send(ctx, o.client, supervisor.TerminateRequest{ID: old.ID, Shrink: true}))
 		o.api.Ctl(o.b, "delete", "node", old.Node, "--ignore-not-found")
 	}
 }

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/drover-project/drover/internal/bundle"
-	"github.com/drover-project/drover/test/bed"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 // kOpsMiB is the size of kOps's released binary.
@@ -18,23 +18,23 @@ const kOpsMiB = 196
 
 // BenchmarkStart runs the commands that need no cluster, in turn with kubectl's own.
 func BenchmarkStart(b *testing.B) {
-	drover, software := filepath.Join(bed.Root(), "bin", "drover"), bed.Bundle(b)
+	drover, software := filepath.Join(testenv.Root(), "bin", "drover"), testenv.Bundle(b)
 	kubectl, _ := software.Manifest.Find(bundle.Program, "kubectl")
 	commands := map[string][]string{
 		"version-ms":  {drover, "version"},
-		"validate-ms": {drover, "validate", "-f", filepath.Join(bed.Root(), "examples", "aws", "public.yaml")},
+		"validate-ms": {drover, "validate", "-f", filepath.Join(testenv.Root(), "examples", "aws", "public.yaml")},
 		"kubectl-ms":  {software.Path(kubectl), "version", "--client"},
 	}
 	times := map[string][]float64{}
 	for range 30 {
 		for unit, command := range commands {
 			began := time.Now()
-			bed.Must(b, exec.Command(command[0], command[1:]...).Run())
+			testenv.Must(b, exec.Command(command[0], command[1:]...).Run())
 			times[unit] = append(times[unit], time.Since(began).Seconds()*1000)
 		}
 	}
 	binary, err := os.Stat(drover)
-	bed.Must(b, err)
+	testenv.Must(b, err)
 	figures := map[string]float64{"MiB": float64(binary.Size()) / (1 << 20)}
 	for unit := range commands {
 		figures[unit] = percentile(times[unit], 50)

@@ -24,9 +24,9 @@ import (
 
 	"github.com/drover-project/drover/internal/cluster"
 	"github.com/drover-project/drover/internal/pki"
-	"github.com/drover-project/drover/internal/target/local/supervisor"
-	"github.com/drover-project/drover/internal/target/local/vnet"
-	"github.com/drover-project/drover/test/bed"
+	"github.com/drover-project/drover/internal/provider/local/supervisor"
+	"github.com/drover-project/drover/internal/provider/local/vnet"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 // serveIdentities runs an OpenID provider on the cluster's gateway, and returns a token for a
@@ -35,20 +35,20 @@ func (s *shared) serveIdentities(t *testing.T) (issuer, authority, token string)
 	gateway := netip.MustParseAddr(s.Record(t).Endpoint)
 	issuer = fmt.Sprintf("https://%s:8443", gateway)
 	ca, err := pki.NewAuthority("provider")
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	pair, err := ca.Issue(pki.Leaf{Name: "provider", Addresses: []netip.Addr{gateway}, Life: time.Hour})
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	certificate, err := pair.TLS()
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	key, err := rsa.GenerateKey(rand.Reader, 2048)
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	encode := base64.RawURLEncoding.EncodeToString
 
 	network, err := vnet.Open(supervisor.NetworkPin(s.Host(t)))
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	defer network.Close()
 	listener, err := network.Listen(8443)
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	// One document does for both discovery and the keys.
 	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
@@ -61,7 +61,7 @@ func (s *shared) serveIdentities(t *testing.T) (issuer, authority, token string)
 	signed := encode([]byte(`{"alg":"RS256"}`)) + "." + encode([]byte(claims))
 	digest := sha256.Sum256([]byte(signed))
 	signature, err := rsa.SignPKCS1v15(rand.Reader, key, crypto.SHA256, digest[:])
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	return issuer, ca.Certificate, signed + "." + encode(signature)
 }
 
@@ -83,9 +83,9 @@ func (s *shared) apiServerSettings(t *testing.T) {
 
 	s.kube.Ctl(t, "--tls-server-name=api.drover.example", "get", "--raw=/version")
 	node := s.Nodes(t, "control-plane")[0]
-	bed.Eventually(t, "the token to be accepted", func() error {
+	testenv.Eventually(t, "the token to be accepted", func() error {
 		result := s.Try("ssh", node, "--", "kubectl", "--server=https://127.0.0.1:6443", "--certificate-authority=/etc/kubernetes/pki/ca.crt", "--token="+token, "auth", "whoami")
-		return bed.Expect(strings.Contains(result.Stdout, "#tester") && strings.Contains(result.Stdout, "oidc:ops"), "%s", result)
+		return testenv.Expect(strings.Contains(result.Stdout, "#tester") && strings.Contains(result.Stdout, "oidc:ops"), "%s", result)
 	})
 	s.On(t, node, "grep -q '#tester' /var/log/kubernetes/audit.log")
 }
@@ -97,8 +97,8 @@ func (s *shared) people(t *testing.T) {
 	s.Run(t, "user", "sign", "tester.csr", "--ttl", "1h", "--yes")
 	s.Run(t, "user", "install", "tester.grant")
 	s.kube.Ctl(t, "create", "clusterrolebinding", "readers", "--clusterrole=view", "--group=readers")
-	person := bed.Connect(t, own)
-	bed.Eventually(t, "the person's rights", func() error { return person.Try("", "get", "pods").Err })
+	person := testenv.Connect(t, own)
+	testenv.Eventually(t, "the person's rights", func() error { return person.Try("", "get", "pods").Err })
 	if result := person.Try("", "get", "secrets"); !strings.Contains(result.Stderr, `User "tester" cannot list`) {
 		t.Error(result)
 	}
@@ -107,23 +107,23 @@ func (s *shared) people(t *testing.T) {
 // shutOut follows docs/security.md.
 func (s *shared) shutOut(t *testing.T) {
 	s.kube.Ctl(t, "delete", "clusterrolebinding", "drover:admins")
-	bed.Eventually(t, "a refusal", func() error {
+	testenv.Eventually(t, "a refusal", func() error {
 		result := s.kube.Try("", "get", "pods")
-		return bed.Expect(strings.Contains(result.Stderr, "Forbidden"), "%s", result)
+		return testenv.Expect(strings.Contains(result.Stderr, "Forbidden"), "%s", result)
 	})
 	status := s.Status(t)
 	if !status.Machines[0].Ready {
 		t.Errorf("drover is shut out too: %+v", status)
 	}
 	s.On(t, s.Nodes(t, "control-plane")[0], "kubectl --kubeconfig /etc/kubernetes/admin.conf create clusterrolebinding drover:admins --clusterrole cluster-admin --group drover:admins")
-	bed.Eventually(t, "the rights again", func() error { return s.kube.Try("", "get", "pods").Err })
+	testenv.Eventually(t, "the rights again", func() error { return s.kube.Try("", "get", "pods").Err })
 }
 
 // revokeAfterShutOut is for a cluster whose binding was deleted before its machine was made.
 func (s *shared) revokeAfterShutOut(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "lost")
-	bed.Must(t, os.WriteFile(path, []byte(s.Run(t, "kubeconfig")), 0o600))
-	lost := bed.Connect(t, path)
+	testenv.Must(t, os.WriteFile(path, []byte(s.Run(t, "kubeconfig")), 0o600))
+	lost := testenv.Connect(t, path)
 	checkShutOut := func() {
 		t.Helper()
 		result := lost.Try("", "get", "pods")
@@ -134,22 +134,22 @@ func (s *shared) revokeAfterShutOut(t *testing.T) {
 	checkShutOut()
 	s.Run(t, "kubeconfig", "--revoke", "--yes")
 	s.kube = s.Kube(t)
-	bed.Eventually(t, "a new kubeconfig's rights", func() error { return s.kube.Try("", "get", "pods").Err })
+	testenv.Eventually(t, "a new kubeconfig's rights", func() error { return s.kube.Try("", "get", "pods").Err })
 	checkShutOut()
 }
 
 // age gives a machine certificates with the same names that have this long left.
 func (s *shared) age(t *testing.T, node string, left time.Duration) {
 	keys, err := pki.Load(t.Context(), s.Store())
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	replace := func(authority pki.Authority, certificatePath, keyPath string) {
 		pair, err := pki.Pair{Certificate: s.On(t, node, "cat "+certificatePath), Key: s.On(t, node, "cat "+keyPath)}.TLS()
-		bed.Must(t, err)
+		testenv.Must(t, err)
 		signer, err := authority.TLS()
-		bed.Must(t, err)
+		testenv.Must(t, err)
 		pair.Leaf.NotBefore, pair.Leaf.NotAfter = time.Now().Add(left-pki.Year), time.Now().Add(left)
 		der, err := x509.CreateCertificate(rand.Reader, pair.Leaf, signer.Leaf, pair.Leaf.PublicKey, signer.PrivateKey)
-		bed.Must(t, err)
+		testenv.Must(t, err)
 		text := string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}))
 		s.Run(t, "ssh", node, "--", "sh", "-c", `key=$(sed -n '/BEGIN.*KEY/,/END.*KEY/p' "$1"); printf '%s%s\n' "$2" "$key" >"$1"`, "sh", certificatePath, text)
 	}
@@ -164,13 +164,13 @@ func (s *shared) age(t *testing.T, node string, left time.Duration) {
 
 func (s *shared) allRenewed(t *testing.T) error {
 	var certificates []cluster.Certificate
-	bed.Must(t, json.Unmarshal([]byte(s.Run(t, "certs", "-o", "json")), &certificates))
+	testenv.Must(t, json.Unmarshal([]byte(s.Run(t, "certs", "-o", "json")), &certificates))
 	for _, certificate := range certificates {
 		if time.Until(certificate.Expires) < 360*24*time.Hour {
 			return fmt.Errorf("%+v", certificate)
 		}
 	}
-	return bed.Expect(len(certificates) > 12 && s.Status(t).Healthy, "%+v", s.Status(t))
+	return testenv.Expect(len(certificates) > 12 && s.Status(t).Healthy, "%+v", s.Status(t))
 }
 
 func (s *shared) certificates(t *testing.T) {
@@ -181,8 +181,8 @@ func (s *shared) certificates(t *testing.T) {
 	}
 	// The agent looks when it starts, and then every hour.
 	s.On(t, control, "systemctl restart drover")
-	bed.Eventually(t, "the agent to renew them", func() error {
-		return errors.Join(s.allRenewed(t), bed.Expect(s.Try("ssh", control, "--", "flock -n /var/lib/drover/renew.lock true").Err == nil, "it is at work"))
+	testenv.Eventually(t, "the agent to renew them", func() error {
+		return errors.Join(s.allRenewed(t), testenv.Expect(s.Try("ssh", control, "--", "flock -n /var/lib/drover/renew.lock true").Err == nil, "it is at work"))
 	})
 
 	s.age(t, control, -24*time.Hour)
@@ -192,5 +192,5 @@ func (s *shared) certificates(t *testing.T) {
 		t.Fatalf("on day 366 the API still works: %s", result)
 	}
 	s.Run(t, "certs", "renew", "--yes")
-	bed.Eventually(t, "a healthy cluster", func() error { return s.allRenewed(t) })
+	testenv.Eventually(t, "a healthy cluster", func() error { return s.allRenewed(t) })
 }

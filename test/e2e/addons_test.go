@@ -9,20 +9,20 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/drover-project/drover/internal/addon/addontest"
-	"github.com/drover-project/drover/test/bed"
+	"github.com/drover-project/drover/internal/cluster/addon/addontest"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 func (s *shared) addons(t *testing.T) {
 	repository := addontest.Serve(t)
 	publish := func(version string) {
-		repository.PublishDir(t, filepath.Join(bed.Root(), "examples", "addons", "web"), version)
+		repository.PublishDir(t, filepath.Join(testenv.Root(), "examples", "addons", "web"), version)
 	}
 	write := func(settings string) {
 		s.pools(t, `web: {size: 2}}
 addons: {limits: {manifest: %q, namespace: shop},
   shop: {chart: web, repository: %q, needs: [limits], valuesFromEnv: {token: TOKEN}, %s}`,
-			filepath.Join(bed.Root(), "examples", "addons", "limits"), repository.URL, settings)
+			filepath.Join(testenv.Root(), "examples", "addons", "limits"), repository.URL, settings)
 	}
 	runs := func(version string) {
 		t.Helper()
@@ -65,7 +65,7 @@ addons: {limits: {manifest: %q, namespace: shop},
 	}
 
 	// The app prints the address that it cannot get, and then ends.
-	bed.Must(t, os.WriteFile(filepath.Join(s.Dir, "bad.yaml"), []byte("args: [get, 'http://127.0.0.1:1/private-path']"), 0o600))
+	testenv.Must(t, os.WriteFile(filepath.Join(s.Dir, "bad.yaml"), []byte("args: [get, 'http://127.0.0.1:1/private-path']"), 0o600))
 	write("version: 1.1.0, valuesFiles: [bad.yaml], timeout: 20s")
 	result := s.Fails(t, "up --yes", "Deployment shop/shop is not ready: pod shop-", "container web: it ended with status 1", "connection refused", "rolled back to revision 2")
 	if output := result.Stdout + result.Stderr; strings.Contains(output, "private-path") || strings.Contains(output, "-secret") {

@@ -9,20 +9,20 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/drover-project/drover/internal/boot"
 	"github.com/drover-project/drover/internal/bundle"
+	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/store"
-	"github.com/drover-project/drover/test/bed"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 // rebuild makes later commands those of another build of drover, whose program ends with a word.
 func (s *shared) rebuild(t *testing.T, word string) bundle.File {
 	program, err := os.ReadFile(s.Binary)
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	s.Binary = filepath.Join(s.Dir, "drover-"+word)
-	bed.Must(t, os.WriteFile(s.Binary, append(program, word...), 0o755))
+	testenv.Must(t, os.WriteFile(s.Binary, append(program, word...), 0o755))
 	file, err := boot.Describe(s.Binary, "drover", bundle.Program)
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	return file
 }
 
@@ -65,16 +65,16 @@ func (s *shared) crashingAgent(t *testing.T) {
 
 	// This is how a machine that `up` could not reach learns of an agent. The next step updates them all.
 	settings, _, err := store.Read[boot.Settings](t.Context(), s.Store(), store.SettingsKey)
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	software := settings.Software[settings.Arch]
 	software.Agent = crashing
 	settings.Software[settings.Arch] = software
 	_, err = store.Write(t.Context(), s.Store(), store.SettingsKey, settings, store.Always)
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	for node := range before {
-		bed.Eventually(t, node+" to go back by itself", func() error {
+		testenv.Eventually(t, node+" to go back by itself", func() error {
 			log := s.On(t, node, "sed -n '/the previous one is back/,$p' "+boot.LogPath)
-			return bed.Expect(strings.Contains(log, boot.DoneLine), "got %q", log)
+			return testenv.Expect(strings.Contains(log, boot.DoneLine), "got %q", log)
 		})
 	}
 }

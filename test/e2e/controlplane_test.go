@@ -11,7 +11,7 @@ import (
 
 	"github.com/drover-project/drover/internal/cluster"
 	"github.com/drover-project/drover/internal/etcd"
-	"github.com/drover-project/drover/test/bed"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 var long = flag.Bool("long", false, "also run what takes too long for every change")
@@ -30,14 +30,14 @@ func TestControlPlane(t *testing.T) {
 	if !*long {
 		t.Skip("it takes a quarter of an hour; `make soak` runs it")
 	}
-	s := &shared{Cluster: bed.New(t, "survivor"), port: bed.FreePort(t)}
+	s := &shared{Cluster: testenv.New(t, "survivor"), port: testenv.FreePort(t)}
 	s.control(t, "1.33", "{size: 1}")
 	s.Up(t)
 	s.kube = s.Kube(t)
 	s.DeployWeb(t, s.kube)
 	s.checkApp(t)
-	s.writer = bed.StartWriter(t, s.kube)
-	traffic := bed.StartTraffic(t, s.port)
+	s.writer = testenv.StartWriter(t, s.kube)
+	traffic := testenv.StartTraffic(t, s.port)
 
 	s.takeTurns(t, []step{
 		{"it grows from one machine to three", (*shared).growControlPlane},
@@ -56,7 +56,7 @@ func TestControlPlane(t *testing.T) {
 // awaitMembers waits, with no help from drover's commands, until etcd and the cluster are whole.
 func (s *shared) awaitMembers(t *testing.T, pool string, count int) (status cluster.Status) {
 	t.Helper()
-	bed.Eventually(t, "etcd's members", func() error {
+	testenv.Eventually(t, "etcd's members", func() error {
 		status = s.Status(t)
 		var members, machines []string
 		for _, member := range status.Etcd {
@@ -71,14 +71,14 @@ func (s *shared) awaitMembers(t *testing.T, pool string, count int) (status clus
 			}
 		}
 		slices.Sort(machines)
-		return bed.Expect(ready && len(status.Etcd) == count && slices.Equal(members, machines), "%+v", status)
+		return testenv.Expect(ready && len(status.Etcd) == count && slices.Equal(members, machines), "%+v", status)
 	})
 	return status
 }
 
 func (s *shared) leader(t *testing.T) (leader cluster.MachineStatus) {
 	t.Helper()
-	bed.Eventually(t, "etcd to have a leader", func() error {
+	testenv.Eventually(t, "etcd to have a leader", func() error {
 		status := s.Status(t)
 		for _, leader = range status.Machines {
 			if slices.ContainsFunc(status.Etcd, func(m etcd.Member) bool { return m.Leader && m.Name == leader.Node }) {
@@ -119,16 +119,18 @@ func (s *shared) loseLeader(t *testing.T) {
 	s.Terminate(t, leader.ID)
 	s.writer.Check(t)
 	s.awaitMembers(t, leader.Pool, 3)
-	bed.Eventually(t, "its node to go", func() error { return bed.Expect(s.kube.Try("", "get", "node", leader.Node).Err != nil, "it is there") })
+	testenv.Eventually(t, "its node to go", func() error {
+		return testenv.Expect(s.kube.Try("", "get", "node", leader.Node).Err != nil, "it is there")
+	})
 	s.writer.Check(t)
 }
 
 func (s *shared) partition(t *testing.T) {
 	leader := s.leader(t)
 	heal := s.Partition(t, leader)
-	bed.Eventually(t, "another leader", func() error {
+	testenv.Eventually(t, "another leader", func() error {
 		members := s.Status(t).Etcd
-		return bed.Expect(slices.ContainsFunc(members, func(m etcd.Member) bool { return m.Leader && m.Name != leader.Node }), "%+v", members)
+		return testenv.Expect(slices.ContainsFunc(members, func(m etcd.Member) bool { return m.Leader && m.Name != leader.Node }), "%+v", members)
 	})
 	s.writer.Check(t)
 	heal()
@@ -141,18 +143,18 @@ func (s *shared) partition(t *testing.T) {
 func (s *shared) wipe(t *testing.T) {
 	before := s.Status(t).Etcd[0]
 	s.On(t, before.Name, "rm -rf /var/lib/etcd/* && pkill -KILL -x etcd")
-	bed.Eventually(t, "a new member in its place", func() error {
+	testenv.Eventually(t, "a new member in its place", func() error {
 		now, _ := s.Status(t).Etcd.On(etcd.Host{Name: before.Name, Address: before.Address})
-		return bed.Expect(now.Healthy && now.ID != before.ID, "%+v", now)
+		return testenv.Expect(now.Healthy && now.ID != before.ID, "%+v", now)
 	})
 	s.awaitMembers(t, "control-plane", 3)
 	s.writer.Check(t)
 }
 
 func (s *shared) selfRepair(t *testing.T) {
-	bed.Eventually(t, "a new machine", func() error {
+	testenv.Eventually(t, "a new machine", func() error {
 		spare := s.Machines(t, "spare")
-		return bed.Expect(len(spare) == 1 && spare[0].Node != s.broken && spare[0].Ready, "%+v", spare)
+		return testenv.Expect(len(spare) == 1 && spare[0].Node != s.broken && spare[0].Ready, "%+v", spare)
 	})
 }
 
@@ -166,7 +168,7 @@ func (s *shared) upgrade(t *testing.T) {
 	up := s.Start("up", "--yes")
 	up.AwaitOutput(t, ": booting")
 	s.Launch(t, "spare")
-	bed.Eventually(t, "the autoscaler's machine", func() error { return bed.Expect(s.Machines(t, "spare")[1].Ready, "not ready") })
+	testenv.Eventually(t, "the autoscaler's machine", func() error { return testenv.Expect(s.Machines(t, "spare")[1].Ready, "not ready") })
 	if version := s.kubelet(t, s.Nodes(t, "spare")[1]); !strings.HasPrefix(version, "v1.33.") {
 		t.Errorf("a worker started on %s while an API server ran 1.33", version)
 	}
@@ -211,12 +213,12 @@ func (s *shared) shrinkControlPlane(t *testing.T) {
 }
 
 func TestDedicatedEtcd(t *testing.T) {
-	s := &shared{Cluster: bed.New(t, "apart")}
+	s := &shared{Cluster: testenv.New(t, "apart")}
 	const file = "kubernetes: \"%s\"\netcd: {size: 3}"
 	s.Write(t, file, "1.33")
 	s.Up(t)
 	s.kube = s.Kube(t)
-	s.writer = bed.StartWriter(t, s.kube)
+	s.writer = testenv.StartWriter(t, s.kube)
 	s.awaitMembers(t, "etcd", 3)
 	if keys := s.On(t, s.Nodes(t, "etcd")[0], "find /etc/kubernetes -name '*.key'"); keys != "" {
 		t.Errorf("an etcd machine holds %s", keys)

@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"github.com/drover-project/drover/internal/pki"
-	"github.com/drover-project/drover/test/bed"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 func (s *shared) diagnose(t *testing.T) {
@@ -20,10 +20,10 @@ func (s *shared) diagnose(t *testing.T) {
 	// A machine leaks one secret of each kind, in forms that have no telling shape.
 	const inScript, inAddon = "0ur-scr1pts-own", "our add-on's own"
 	keys, err := pki.Load(t.Context(), s.Store())
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	s.Env = []string{"TOKEN=" + inAddon}
 	s.pools(t, `web: {size: 2, cloudInit: "#!/bin/sh\nenrol %s\n"}}
-addons: {shop: {chart: %q, valuesFromEnv: {token: TOKEN}}`, inScript, filepath.Join(bed.Root(), "examples", "addons", "web"))
+addons: {shop: {chart: %q, valuesFromEnv: {token: TOKEN}}`, inScript, filepath.Join(testenv.Root(), "examples", "addons", "web"))
 	defer func() { s.Env = nil; s.pools(t, "web: {size: 2}") }()
 	secrets := s.Secrets(t)
 	secrets.Add("cloudInit", []byte(inScript))

@@ -12,13 +12,13 @@ import (
 	"time"
 
 	"github.com/drover-project/drover/internal/cluster"
-	"github.com/drover-project/drover/internal/forecast"
-	"github.com/drover-project/drover/test/bed"
+	"github.com/drover-project/drover/internal/roll/forecast"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 // TestEdits makes ordinary edits of the file while the example app serves. Every step has its own traffic.
 func TestEdits(t *testing.T) {
-	s := &shared{Cluster: bed.New(t, "edits"), port: bed.FreePort(t)}
+	s := &shared{Cluster: testenv.New(t, "edits"), port: testenv.FreePort(t)}
 	s.pools(t, `old: {size: 2, labels: {tier: web}, roll: {beforeDrain: 'echo "$DROVER_NODE" >>drained.log'}}`)
 	s.Up(t)
 	s.kube = s.Kube(t)
@@ -38,7 +38,7 @@ func TestEdits(t *testing.T) {
 		{"a NoExecute taint is refused, or goes node by node", (*shared).noExecute},
 	} {
 		steps = append(steps, step{next.name, func(s *shared, t *testing.T) {
-			traffic := bed.StartTraffic(t, s.port)
+			traffic := testenv.StartTraffic(t, s.port)
 			next.run(s, t)
 			s.wantWeb(t)
 			traffic.Check(t)
@@ -99,7 +99,7 @@ spec:
   template:
     metadata: {labels: {app: %[2]s}}
     spec: {containers: [{name: app, image: %[4]q, imagePullPolicy: Never, env: [{name: SHUTDOWN_DELAY, value: 0s}], %[6]s}], %[5]s}
-`, namespace, name, replicas, bed.WebImage, pod, container)
+`, namespace, name, replicas, testenv.WebImage, pod, container)
 }
 
 func (s *shared) rename(t *testing.T) {
@@ -107,7 +107,7 @@ func (s *shared) rename(t *testing.T) {
 	s.front(t, "")
 	s.Up(t)
 	drained, err := os.ReadFile(filepath.Join(s.Dir, "drained.log"))
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	if !slices.Equal(strings.Fields(string(drained)), old) || len(s.Nodes(t, "old")) > 0 {
 		t.Errorf("the hook of the pool with %v ran for %q", old, drained)
 	}
@@ -233,9 +233,9 @@ spec:
 	controlPlane := s.Nodes(t, "control-plane")[0]
 	spared := func(times int) {
 		t.Helper()
-		bed.Eventually(t, "self-repair to spare it", func() error {
+		testenv.Eventually(t, "self-repair to spare it", func() error {
 			log := s.On(t, controlPlane, "cat /var/log/drover.log")
-			return bed.Expect(strings.Count(log, machine.Node+" is not replaced: it holds local PersistentVolume db") >= times, "the log is %s", log)
+			return testenv.Expect(strings.Count(log, machine.Node+" is not replaced: it holds local PersistentVolume db") >= times, "the log is %s", log)
 		})
 	}
 	spared(1)
@@ -244,13 +244,13 @@ spec:
 		wantData()
 	}
 	s.On(t, machine.Node, "systemctl start drover kubelet")
-	bed.Eventually(t, "the node to be back", func() error { return bed.Expect(s.Machines(t, "db")[0].Ready, "not ready") })
+	testenv.Eventually(t, "the node to be back", func() error { return testenv.Expect(s.Machines(t, "db")[0].Ready, "not ready") })
 
 	uid := s.kube.Node(t, machine.Node).UID
 	s.kube.Ctl(t, "delete", "node", machine.Node)
-	bed.Eventually(t, "the node to register again", func() error {
+	testenv.Eventually(t, "the node to register again", func() error {
 		result := s.kube.Try("", "get", "node", machine.Node, "--output=jsonpath={.metadata.uid}")
-		return bed.Expect(result.Err == nil && result.Stdout != string(uid), "%s", result)
+		return testenv.Expect(result.Err == nil && result.Stdout != string(uid), "%s", result)
 	})
 	wantData()
 	remove()

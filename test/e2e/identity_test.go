@@ -18,27 +18,27 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/cert"
 
-	"github.com/drover-project/drover/internal/boot"
-	"github.com/drover-project/drover/internal/join"
 	"github.com/drover-project/drover/internal/kube"
+	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/internal/node/join"
 	"github.com/drover-project/drover/internal/pki"
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/local/localnode"
+	"github.com/drover-project/drover/internal/provider/local/supervisor"
+	"github.com/drover-project/drover/internal/provider/local/vnet"
 	"github.com/drover-project/drover/internal/store"
-	"github.com/drover-project/drover/internal/target"
-	"github.com/drover-project/drover/internal/target/local/guest"
-	"github.com/drover-project/drover/internal/target/local/supervisor"
-	"github.com/drover-project/drover/internal/target/local/vnet"
-	"github.com/drover-project/drover/test/bed"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 // posing signs with one machine's credential under another's id.
 type posing struct {
-	guest.Platform
+	localnode.Platform
 	as string
 }
 
 func (p posing) Prove(ctx context.Context, claim join.Claim) ([]byte, error) {
 	own, err := p.Platform.Prove(ctx, claim)
-	var proof guest.Proof
+	var proof localnode.Proof
 	if err := errors.Join(err, json.Unmarshal(own, &proof)); err != nil {
 		return nil, err
 	}
@@ -52,9 +52,9 @@ func (s *shared) workerIdentity(t *testing.T) {
 	workers := s.Machines(t, "web")
 	self, other := workers[0], workers[1]
 	keys, err := pki.Load(ctx, s.Store())
-	bed.Must(t, err)
+	testenv.Must(t, err)
 
-	platform := guest.New(filepath.Join(host.Machine(self.ID).SocketDir(), guest.SocketName))
+	platform := localnode.New(filepath.Join(host.Machine(self.ID).SocketDir(), localnode.SocketName))
 	for _, key := range []string{"keys/cluster.json", "public/../keys/cluster.json", store.RecordKey, store.LineageKey, store.EtcdKeysKey} {
 		if _, _, err := platform.Store().Get(ctx, key); !errors.Is(err, target.ErrDenied) {
 			t.Errorf("reading %s: %v", key, err)
@@ -68,13 +68,13 @@ func (s *shared) workerIdentity(t *testing.T) {
 	}
 
 	network, err := vnet.Open(supervisor.NetworkPin(host))
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	defer network.Close()
 	dial := func(ctx context.Context) (net.Conn, error) {
 		return network.Dial(ctx, netip.AddrPortFrom(netip.MustParseAddr(record.Endpoint), boot.JoinPort))
 	}
 	key, _, err := pki.NewKey()
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	for what, attempt := range map[string]struct {
 		prover join.Prover
 		node   string
@@ -91,14 +91,14 @@ func (s *shared) workerIdentity(t *testing.T) {
 
 	identity := s.On(t, self.Node, "cat /var/lib/kubelet/pki/kubelet-client-current.pem")
 	kubelet, err := kube.Connect(kube.Config(record.Server, keys.Kubernetes.Certificate, pki.Pair{Certificate: identity, Key: identity}))
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	_, err = kubelet.CoreV1().Nodes().Patch(ctx, other.Node, types.MergePatchType, []byte(`{"spec":{"unschedulable":true}}`), metav1.PatchOptions{})
 	if !apierrors.IsForbidden(err) {
 		t.Errorf("changing the other node: %v", err)
 	}
 	ask := func(name, signer, node string, usage certificatesv1.KeyUsage, addresses ...net.IP) error {
 		request, err := cert.MakeCSR(key, &pkix.Name{CommonName: "system:node:" + node, Organization: []string{"system:nodes"}}, nil, addresses)
-		bed.Must(t, err)
+		testenv.Must(t, err)
 		_, err = kubelet.CertificatesV1().CertificateSigningRequests().Create(ctx, &certificatesv1.CertificateSigningRequest{
 			ObjectMeta: metav1.ObjectMeta{Name: name},
 			Spec:       certificatesv1.CertificateSigningRequestSpec{Request: request, SignerName: signer, Usages: []certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature, usage}},
@@ -108,8 +108,8 @@ func (s *shared) workerIdentity(t *testing.T) {
 	if err := ask("theirs", certificatesv1.KubeAPIServerClientKubeletSignerName, other.Node, certificatesv1.UsageClientAuth); !apierrors.IsForbidden(err) {
 		t.Errorf("asking for the other node's certificate: %v", err)
 	}
-	bed.Must(t, ask("their-address", certificatesv1.KubeletServingSignerName, self.Node, certificatesv1.UsageServerAuth, other.Address.AsSlice()))
-	bed.Must(t, ask("renewal", certificatesv1.KubeAPIServerClientKubeletSignerName, self.Node, certificatesv1.UsageClientAuth))
+	testenv.Must(t, ask("their-address", certificatesv1.KubeletServingSignerName, self.Node, certificatesv1.UsageServerAuth, other.Address.AsSlice()))
+	testenv.Must(t, ask("renewal", certificatesv1.KubeAPIServerClientKubeletSignerName, self.Node, certificatesv1.UsageClientAuth))
 	s.kube.Ctl(t, "wait", "csr/their-address", "--for=condition=Denied", "--timeout=2m")
 	s.kube.Ctl(t, "wait", "csr/renewal", "--for=condition=Approved", "--timeout=2m")
 	if tokens := s.kube.Ctl(t, "get", "secrets", "-A", "--field-selector=type=bootstrap.kubernetes.io/token", "-o=name"); tokens != "" {

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/drover-project/drover/test/bed"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 var (
@@ -19,7 +19,7 @@ var (
 
 // killRepeatedly kills a command a number of times, unless it finishes first. Most of what it
 // writes is in its first moments, so the delays are spread evenly over their logarithm.
-func killRepeatedly(t *testing.T, c *bed.Cluster, random *rand.Rand, times int, longest time.Duration, args ...string) {
+func killRepeatedly(t *testing.T, c *testenv.Cluster, random *rand.Rand, times int, longest time.Duration, args ...string) {
 	t.Helper()
 	const shortest = 30 * time.Millisecond
 	for i := range times {
@@ -40,8 +40,8 @@ func killRepeatedly(t *testing.T, c *bed.Cluster, random *rand.Rand, times int, 
 }
 
 func TestUpAndDownFinishAfterBeingKilled(t *testing.T) {
-	before := bed.ObserveHost(t)
-	c := bed.New(t, "killed")
+	before := testenv.ObserveHost(t)
+	c := testenv.New(t, "killed")
 	c.Write(t, "pools: {web: {size: 1}}")
 	for round := range *killRounds {
 		random := rand.New(rand.NewPCG(*killSeed, uint64(round)))
@@ -49,7 +49,7 @@ func TestUpAndDownFinishAfterBeingKilled(t *testing.T) {
 		// What a half-made cluster leaves must go too.
 		killRepeatedly(t, c, random, 8, 600*time.Millisecond, "up", "--yes")
 		c.Run(t, "down", "--yes")
-		bed.CheckHost(t, before)
+		testenv.CheckHost(t, before)
 
 		killRepeatedly(t, c, random, 30, 3*time.Second, "up", "--yes")
 		c.Up(t)
@@ -59,7 +59,7 @@ func TestUpAndDownFinishAfterBeingKilled(t *testing.T) {
 
 		killRepeatedly(t, c, random, 20, 2*time.Second, "down", "--yes")
 		c.Run(t, "down", "--yes")
-		bed.CheckHost(t, before)
+		testenv.CheckHost(t, before)
 		if left := filesIn(t, c.Home()); len(left) > 0 {
 			t.Fatalf("round %d left %q", round, left)
 		}

@@ -16,18 +16,18 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/drover-project/drover/internal/cluster"
-	"github.com/drover-project/drover/internal/target"
-	"github.com/drover-project/drover/internal/target/targettest"
-	"github.com/drover-project/drover/test/bed"
+	"github.com/drover-project/drover/internal/nodegroup/conformance"
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 // shared is one cluster that many steps take turns with. Each leaves it as it found it.
 type shared struct {
-	*bed.Cluster
-	kube bed.Kube
+	*testenv.Cluster
+	kube testenv.Kube
 	port int
 	// What one step leaves for a later one.
-	writer            *bed.Writer
+	writer            *testenv.Writer
 	broken, apiServer string
 }
 
@@ -39,7 +39,7 @@ func (s *shared) pools(t *testing.T, pools string, args ...any) {
 
 func (s *shared) checkApp(t *testing.T) {
 	t.Helper()
-	bed.Eventually(t, "the app", func() error { return bed.Request(http.DefaultClient, fmt.Sprintf("http://127.0.0.1:%d/", s.port)) })
+	testenv.Eventually(t, "the app", func() error { return testenv.Request(http.DefaultClient, fmt.Sprintf("http://127.0.0.1:%d/", s.port)) })
 }
 
 type step struct {
@@ -57,8 +57,8 @@ func (s *shared) takeTurns(t *testing.T, steps []step) {
 }
 
 func TestLifecycle(t *testing.T) {
-	before := bed.ObserveHost(t)
-	s := &shared{Cluster: bed.New(t, "life"), port: bed.FreePort(t)}
+	before := testenv.ObserveHost(t)
+	s := &shared{Cluster: testenv.New(t, "life"), port: testenv.FreePort(t)}
 	s.pools(t, "web: {size: 2}")
 
 	first := s.Start("up", "--yes")
@@ -102,7 +102,7 @@ func TestLifecycle(t *testing.T) {
 
 	s.Fails(t, "down", "--yes")
 	s.Run(t, "down", "--yes", "--no-backup")
-	bed.CheckHost(t, before)
+	testenv.CheckHost(t, before)
 	if left := filesIn(t, s.Home()); len(left) > 0 {
 		t.Errorf("left behind: %q", left)
 	}
@@ -110,7 +110,7 @@ func TestLifecycle(t *testing.T) {
 
 // filesIn lists files with when they were last written.
 func filesIn(t *testing.T, dir string) (files []string) {
-	bed.Must(t, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+	testenv.Must(t, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil {
 			return err
 		}
@@ -127,9 +127,9 @@ func filesIn(t *testing.T, dir string) (files []string) {
 
 func (s *shared) secondUp(t *testing.T) {
 	// On a cluster that is ailing, as a probe on busy cores can make it, `up` takes the lock to see it well.
-	bed.Eventually(t, "a healthy cluster", func() error {
+	testenv.Eventually(t, "a healthy cluster", func() error {
 		status := s.Status(t)
-		return bed.Expect(status.Healthy, "%+v", status)
+		return testenv.Expect(status.Healthy, "%+v", status)
 	})
 	before, result := filesIn(t, s.Home()), s.Try("up")
 	if result.Err != nil || !strings.Contains(result.Stdout, "no changes") {
@@ -165,7 +165,7 @@ func (s *shared) refusals(t *testing.T) {
 	s.Write(t, "network: {pods: 10.100.0.0/16}\npools: {web: {size: 2}}")
 	s.Fails(t, "up --yes", "cluster.yaml:5:", "network.pods is 10.244.0.0/16, and cannot change")
 	s.pools(t, "web: {size: 2}")
-	bed.Must(t, os.WriteFile(filepath.Join(s.Dir, "junk.tar"), []byte("not an archive"), 0o644))
+	testenv.Must(t, os.WriteFile(filepath.Join(s.Dir, "junk.tar"), []byte("not an archive"), 0o644))
 	s.Fails(t, "load junk.tar", "junk.tar could not be imported")
 }
 
@@ -187,17 +187,17 @@ func (s *shared) expectPlan(t *testing.T, want ...string) cluster.Plan {
 }
 
 func (s *shared) conformance(t *testing.T) {
-	other := bed.New(t, "other")
+	other := testenv.New(t, "other")
 	site := other.Site(t)
 	if mine := s.Record(t); site.Nodes.Overlaps(mine.Nodes) || site.Server == mine.Server {
 		t.Errorf("%+v clashes with %+v", site.Placement, mine.Placement)
 	}
-	targettest.Run(t, targettest.Bed{
+	conformance.Run(t, conformance.Bed{
 		Fleet: site,
 		Group: func(name, revision string, fewest, most int) target.GroupSpec {
 			return target.GroupSpec{Name: name, Role: target.Worker, Min: fewest, Max: most, Revision: revision, UserData: "#!/bin/sh\n"}
 		},
-		Kill: func(id string) { bed.Must(t, site.Host.Machine(id).Stop(t.Context())) },
+		Kill: func(id string) { testenv.Must(t, site.Host.Machine(id).Stop(t.Context())) },
 	})
 	other.Run(t, "down", "--yes")
 	s.checkApp(t)
@@ -225,8 +225,8 @@ func (s *shared) reboot(t *testing.T) {
 
 func (s *shared) missingStore(t *testing.T) {
 	aside := filepath.Join(s.Dir, "aside")
-	bed.Must(t, os.Rename(s.Store().Location(), aside))
+	testenv.Must(t, os.Rename(s.Store().Location(), aside))
 	s.Fails(t, "up --yes", "has machines", "is missing")
-	bed.Must(t, os.Rename(aside, s.Store().Location()))
+	testenv.Must(t, os.Rename(aside, s.Store().Location()))
 	s.expectPlan(t)
 }

@@ -14,8 +14,8 @@ import (
 
 	"github.com/vishvananda/netns"
 
-	"github.com/drover-project/drover/internal/target/local/image"
-	"github.com/drover-project/drover/test/bed"
+	"github.com/drover-project/drover/internal/provider/local/image"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 // barePod is the example app on a given node, with no controller.
@@ -31,7 +31,7 @@ spec:
       image: %[3]s
       imagePullPolicy: Never
       env: [{name: POD, value: %[1]s}, {name: SHUTDOWN_DELAY, value: 0s}]
-`, name, node, bed.WebImage)
+`, name, node, testenv.WebImage)
 }
 
 func (s *shared) podNetwork(t *testing.T) {
@@ -42,14 +42,14 @@ kind: Service
 metadata: {name: server}
 spec: {selector: {app: server}, ports: [{port: 80, targetPort: 8080}]}`)()
 	s.kube.AwaitPods(t, "app in (client, server)", 2)
-	get := func(service string) bed.Result {
+	get := func(service string) testenv.Result {
 		return s.kube.Try("", "exec", "client", "--", "/web", "get", "http://"+service)
 	}
 	reaches := func() error {
 		result := get("server")
-		return bed.Expect(strings.Contains(result.Stdout, "hello from server"), "%s", result)
+		return testenv.Expect(strings.Contains(result.Stdout, "hello from server"), "%s", result)
 	}
-	bed.Eventually(t, "an answer", reaches)
+	testenv.Eventually(t, "an answer", reaches)
 	if log := s.kube.Ctl(t, "logs", "server"); !strings.Contains(log, "8080") {
 		t.Errorf("kubectl logs gave %q", log)
 	}
@@ -63,21 +63,21 @@ apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata: {name: closed}
 spec: {podSelector: {matchLabels: {app: server}}, policyTypes: [Ingress]}`)
-	bed.Eventually(t, "the policy", func() error { return bed.Expect(get("server").Err != nil, "the server still answers") })
+	testenv.Eventually(t, "the policy", func() error { return testenv.Expect(get("server").Err != nil, "the server still answers") })
 	if result := get("web"); result.Err != nil {
 		t.Errorf("the policy stops other traffic too: %s", result)
 	}
 	allow()
-	bed.Eventually(t, "an answer without the policy", reaches)
+	testenv.Eventually(t, "an answer without the policy", reaches)
 }
 
 func (s *shared) hostPort(t *testing.T) {
 	machines := s.Machines(t, "web")
 	defer s.kube.Apply(t, barePod("ported", machines[0].Node)+"      ports: [{containerPort: 8080, hostPort: 8081}]")()
 	address := s.kube.AwaitPods(t, "app=ported", 1)[0].Status.HostIP
-	bed.Eventually(t, "an answer", func() error {
+	testenv.Eventually(t, "an answer", func() error {
 		result := s.Try("ssh", machines[1].Node, "--", "curl", "-sS", "-m", "5", address+":8081")
-		return bed.Expect(strings.Contains(result.Stdout, "hello from ported"), "%s", result)
+		return testenv.Expect(strings.Contains(result.Stdout, "hello from ported"), "%s", result)
 	})
 }
 
@@ -96,16 +96,16 @@ func (s *shared) noEgress(t *testing.T) {
 func namespace(t *testing.T) string {
 	holder := exec.Command("unshare", "--net", "sh", "-c", "ip link set lo up; echo; exec cat")
 	hold, err := holder.StdinPipe()
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	ready, err := holder.StdoutPipe()
-	bed.Must(t, err)
-	bed.Must(t, holder.Start())
+	testenv.Must(t, err)
+	testenv.Must(t, holder.Start())
 	t.Cleanup(func() {
-		bed.Must(t, hold.Close())
-		bed.Must(t, holder.Wait())
+		testenv.Must(t, hold.Close())
+		testenv.Must(t, holder.Wait())
 	})
 	_, err = ready.Read(make([]byte, 1))
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	return fmt.Sprintf("/proc/%d/ns/net", holder.Process.Pid)
 }
 
@@ -124,7 +124,7 @@ func listenIn(t *testing.T, path, address string) net.Listener {
 		}
 		done <- err
 	}()
-	bed.Must(t, <-done)
+	testenv.Must(t, <-done)
 	t.Cleanup(func() { _ = listener.Close() })
 	return listener
 }
@@ -132,8 +132,8 @@ func listenIn(t *testing.T, path, address string) net.Listener {
 // drover runs in a namespace whose only neighbour is the test host, so nothing can leave this machine.
 func TestEgressIsOnByDefaultAndCanBeTurnedOff(t *testing.T) {
 	// The cache cannot be filled from in there.
-	bed.Bundle(t)
-	bed.Must(t, image.Build(t.Context(), bed.CacheDir()))
+	testenv.Bundle(t)
+	testenv.Must(t, image.Build(t.Context(), testenv.CacheDir()))
 	host, outside := namespace(t), namespace(t)
 	const wire = `ip link add near type veth peer name far netns "$1" && ip address add 198.18.0.1/24 dev near &&
 		ip link set near up && nsenter --net="$1" sh -c "ip address add $2/24 dev far && ip link set far up"`
@@ -144,7 +144,7 @@ func TestEgressIsOnByDefaultAndCanBeTurnedOff(t *testing.T) {
 		_, _ = io.WriteString(w, "outside")
 	}))
 
-	c := bed.New(t, "egress")
+	c := testenv.New(t, "egress")
 	c.Wrap = []string{"nsenter", "--net=" + host}
 	c.Write(t, "local: {}")
 	c.Up(t)

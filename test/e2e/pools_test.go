@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/drover-project/drover/test/bed"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 func (s *shared) taints(t *testing.T, node string) (taints []string) {
@@ -73,7 +73,7 @@ func (s *shared) shrink(t *testing.T) {
 	if !slices.Contains(nodes[:2], victim) {
 		t.Fatalf("got %q", changesOf(plan))
 	}
-	traffic := bed.StartTraffic(t, s.port)
+	traffic := testenv.StartTraffic(t, s.port)
 	s.Up(t)
 	traffic.Check(t)
 	if now := s.Nodes(t, "web"); len(now) != 2 || slices.Contains(now, victim) || s.kube.Try("", "get", "node", victim).Err == nil {
@@ -85,7 +85,7 @@ func (s *shared) shrink(t *testing.T) {
 func (s *shared) addPool(t *testing.T) {
 	const awkward = `it's "$(id)" {{ x }} --==drover== é`
 	cloudConfig, err := json.Marshal("#cloud-config\nwrite_files:\n- path: /srv/note\n  content: |\n    " + awkward + "\n")
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	const pools = `web: {size: 2}, batch: {autoscale: {min: 0, max: %d}, maxPods: 17, labels: {node-role.kubernetes.io/batch: ""},
   taints: ["batch=true:NoSchedule"], kubelet: {systemReserved: {cpu: 300m}}, cloudInit: %s}`
 	s.pools(t, pools, 2, cloudConfig)
@@ -94,7 +94,7 @@ func (s *shared) addPool(t *testing.T) {
 
 	// An autoscaler's machine joins with no drover running, and a later up leaves it alone.
 	s.Launch(t, "batch")
-	bed.Eventually(t, "the autoscaler's machine", func() error { return bed.Expect(s.Machines(t, "batch")[0].Ready, "not ready") })
+	testenv.Eventually(t, "the autoscaler's machine", func() error { return testenv.Expect(s.Machines(t, "batch")[0].Ready, "not ready") })
 	s.pools(t, pools, 3, cloudConfig)
 	s.expectPlan(t, "update pool batch")
 	s.Up(t)
@@ -135,7 +135,7 @@ func (s *shared) failedBoot(t *testing.T) {
 func (s *shared) deadWorker(t *testing.T) {
 	dead := s.Machines(t, "web")[0]
 	s.Crash(t, dead.ID)
-	bed.Eventually(t, "the group to notice", func() error { return bed.Expect(!s.Status(t).Healthy, "still healthy") })
+	testenv.Eventually(t, "the group to notice", func() error { return testenv.Expect(!s.Status(t).Healthy, "still healthy") })
 	s.Up(t)
 	if now := s.Nodes(t, "web"); len(now) != 2 || slices.Contains(now, dead.Node) || s.kube.Try("", "get", "node", dead.Node).Err == nil {
 		t.Errorf("%s should be gone, and the pool is %v", dead.Node, now)

@@ -28,11 +28,11 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
-	"github.com/drover-project/drover/internal/addon/addontest"
 	"github.com/drover-project/drover/internal/bundle"
-	"github.com/drover-project/drover/internal/target/local/supervisor"
-	"github.com/drover-project/drover/internal/target/local/vnet"
-	"github.com/drover-project/drover/test/bed"
+	"github.com/drover-project/drover/internal/cluster/addon/addontest"
+	"github.com/drover-project/drover/internal/provider/local/supervisor"
+	"github.com/drover-project/drover/internal/provider/local/vnet"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 // goIn runs the go command outside this module.
@@ -40,7 +40,7 @@ func goIn(t *testing.T, dir string, args ...string) []byte {
 	cmd := exec.CommandContext(t.Context(), "go", args...)
 	cmd.Dir, cmd.Env, cmd.Stderr = dir, append(os.Environ(), "CGO_ENABLED=0", "GOBIN="+dir), os.Stderr
 	out, err := cmd.Output()
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	return out
 }
 
@@ -49,29 +49,29 @@ func imageOf(t *testing.T, program, version, reference string) string {
 	dir := t.TempDir()
 	goIn(t, dir, "install", program+"@"+version)
 	binary, err := os.ReadFile(filepath.Join(dir, path.Base(program)))
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	var files bytes.Buffer
 	layer := tar.NewWriter(&files)
-	bed.Must(t, layer.WriteHeader(&tar.Header{Name: "program", Mode: 0o755, Size: int64(len(binary))}))
+	testenv.Must(t, layer.WriteHeader(&tar.Header{Name: "program", Mode: 0o755, Size: int64(len(binary))}))
 	_, err = layer.Write(binary)
-	bed.Must(t, errors.Join(err, layer.Close()))
+	testenv.Must(t, errors.Join(err, layer.Close()))
 	image, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{
 		OS: "linux", Architecture: runtime.GOARCH, RootFS: v1.RootFS{Type: "layers"}, Config: v1.Config{Entrypoint: []string{"/program"}},
 	})
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	image, err = mutate.AppendLayers(image, static.NewLayer(files.Bytes(), types.DockerUncompressedLayer))
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	tag, err := name.NewTag(reference + ":" + version)
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	archive := filepath.Join(dir, "image.tar")
-	bed.Must(t, tarball.WriteToFile(archive, tag, image))
+	testenv.Must(t, tarball.WriteToFile(archive, tag, image))
 	return archive
 }
 
 // chartOf is the folder of the chart that comes with a Go module.
 func chartOf(t *testing.T, module, version string) string {
 	var downloaded struct{ Dir string }
-	bed.Must(t, json.Unmarshal(goIn(t, t.TempDir(), "mod", "download", "-json", module+"@"+version), &downloaded))
+	testenv.Must(t, json.Unmarshal(goIn(t, t.TempDir(), "mod", "download", "-json", module+"@"+version), &downloaded))
 	return filepath.Join(downloaded.Dir, "charts", path.Base(module))
 }
 
@@ -88,7 +88,7 @@ func TestMetalLBAndMetricsServerWorkAsPresets(t *testing.T) {
 	repository.PublishDir(t, chartOf(t, metalLB, "v0.16.2"), "0.16.2")
 	// A release's chart is published after it, so the module has the one before.
 	repository.PublishDir(t, chartOf(t, metrics, "v0.8.1"), "3.13.0")
-	c := bed.New(t, "metallb")
+	c := testenv.New(t, "metallb")
 	c.Write(t, "pools: {web: {size: 2}}")
 	c.Up(t)
 	kube := c.Kube(t)
@@ -102,14 +102,14 @@ func TestMetalLBAndMetricsServerWorkAsPresets(t *testing.T) {
 	c.Write(t, "pools: {web: {size: 2}}\naddons:\n  metallb: {addresses: [%s], repository: %q}\n"+
 		"  metrics-server: {repository: %[2]q, version: 3.13.0, values: {image: {tag: v0.8.1}}}", block, repository.URL)
 	c.Up(t)
-	bed.Eventually(t, "every node's metrics", func() error {
+	testenv.Eventually(t, "every node's metrics", func() error {
 		result := kube.Try("", "top", "nodes", "--no-headers")
-		return bed.Expect(strings.Count(result.Stdout, "Mi") == 3, "%s", result)
+		return testenv.Expect(strings.Count(result.Stdout, "Mi") == 3, "%s", result)
 	})
 
 	kube.Ctl(t, "expose", "deployment/web", "--name=outside", "--type=LoadBalancer", "--port=80", "--target-port=8080")
 	var address netip.Addr
-	bed.Eventually(t, "an address", func() (err error) {
+	testenv.Eventually(t, "an address", func() (err error) {
 		address, err = netip.ParseAddr(kube.Ctl(t, "get", "service/outside", "-o=jsonpath={.status.loadBalancer.ingress[0].ip}"))
 		return err
 	})
@@ -118,12 +118,12 @@ func TestMetalLBAndMetricsServerWorkAsPresets(t *testing.T) {
 	}
 	// The gateway is no node, so it has only ARP to find the address by.
 	network, err := vnet.Open(supervisor.NetworkPin(c.Host(t)))
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	defer network.Close()
 	client := &http.Client{Transport: &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 		return network.Dial(ctx, netip.AddrPortFrom(address, 80))
 	}}}
-	bed.Eventually(t, "an answer from "+address.String(), func() error { return bed.Request(client, "http://outside/") })
+	testenv.Eventually(t, "an answer from "+address.String(), func() error { return testenv.Request(client, "http://outside/") })
 
 	c.Write(t, "pools: {web: {size: 2}}")
 	c.Up(t)
@@ -167,10 +167,10 @@ func TestAnotherPodNetworkComesBeforeNodesAreReady(t *testing.T) {
 	if !*long {
 		t.Skip("it needs a cluster of its own; make soak runs it")
 	}
-	s := &shared{Cluster: bed.New(t, "plugin"), port: bed.FreePort(t)}
-	image, _ := bed.Bundle(t).Manifest.Find(bundle.Image, "kube-proxy")
+	s := &shared{Cluster: testenv.New(t, "plugin"), port: testenv.FreePort(t)}
+	image, _ := testenv.Bundle(t).Manifest.Find(bundle.Image, "kube-proxy")
 	write := func(manifest string) {
-		bed.Must(t, os.WriteFile(filepath.Join(s.Dir, "network.yaml"), []byte(manifest), 0o644))
+		testenv.Must(t, os.WriteFile(filepath.Join(s.Dir, "network.yaml"), []byte(manifest), 0o644))
 		s.pools(t, "web: {size: 1}}\nnetwork: {plugin: cilium}\naddons: {cilium: {manifest: network.yaml}")
 	}
 	write(strings.Replace(fmt.Sprintf(standIn, image.Reference), "hostNetwork", "hostNetwrok", 1))

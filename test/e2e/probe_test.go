@@ -11,8 +11,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/drover-project/drover/internal/boot"
-	"github.com/drover-project/drover/test/bed"
+	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 func (s *shared) dnsPods() []corev1.Pod { return s.kube.ReadyPods("kube-system", "k8s-app=kube-dns") }
@@ -38,7 +38,7 @@ func (s *shared) probeOf(t *testing.T, node string) boot.Probe {
 
 func probeCommand(t *testing.T, probe boot.Probe) string {
 	argument, err := json.Marshal(probe)
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	return fmt.Sprintf("%s agent %s %s", boot.AgentPath, boot.ProbeNetwork, boot.ShellQuote(string(argument)))
 }
 
@@ -48,7 +48,7 @@ func (s *shared) checkProbe(t *testing.T, node string, probe boot.Probe, want ..
 	var answer boot.ProbeResult
 	err := json.Unmarshal([]byte(result.Stdout), &answer)
 	same := slices.EqualFunc(answer.Failed, want, func(f boot.FailedCheck, check string) bool { return f.Check == check })
-	return bed.Expect(err == nil && same, "want %v to fail, got %s", want, result)
+	return testenv.Expect(err == nil && same, "want %v to fail, got %s", want, result)
 }
 
 func (s *shared) probe(t *testing.T) {
@@ -56,7 +56,7 @@ func (s *shared) probe(t *testing.T) {
 	probe := s.probeOf(t, node)
 	expect := func(probe boot.Probe, want ...string) {
 		t.Helper()
-		bed.Eventually(t, "the probe", func() error { return s.checkProbe(t, node, probe, want...) })
+		testenv.Eventually(t, "the probe", func() error { return s.checkProbe(t, node, probe, want...) })
 	}
 	addRule := func(hook, rule string) {
 		s.On(t, node, fmt.Sprintf("nft 'add table inet fault; add chain inet fault c { type filter hook %s priority 0; }; add rule inet fault c %s'", hook, rule))
@@ -69,9 +69,9 @@ func (s *shared) probe(t *testing.T) {
 	addRule("forward", "udp dport 53 drop")
 	expect(probe, boot.DNSCheck)
 	s.On(t, node, probeCommand(t, probe)+" & while kill -0 $! && ! ip link show vethdrover; do :; done; kill -9 $!; "+removeRule)
-	bed.Eventually(t, "a killed probe to leave nothing", func() error {
+	testenv.Eventually(t, "a killed probe to leave nothing", func() error {
 		after := s.On(t, node, state)
-		return bed.Expect(after == before, "%s became %s", before, after)
+		return testenv.Expect(after == before, "%s became %s", before, after)
 	})
 
 	addRule("output", "udp dport 8472 drop")
@@ -110,13 +110,13 @@ func (s *shared) deletedNodes(t *testing.T) {
 	s.kube.Ctl(t, "delete", "node", worker, before[1].Name)
 
 	for i, was := range before {
-		bed.Eventually(t, was.Name+" to register", func() error { return s.kube.Try("", "get", "node", was.Name).Err })
-		bed.Eventually(t, was.Name+" to be as it was", func() error {
+		testenv.Eventually(t, was.Name+" to register", func() error { return s.kube.Try("", "get", "node", was.Name).Err })
+		testenv.Eventually(t, was.Name+" to be as it was", func() error {
 			labels, now := s.kube.Node(t, was.Name).Labels, s.taints(t, was.Name)
-			return bed.Expect(fmt.Sprint(labels) == fmt.Sprint(was.Labels) && slices.Equal(now, taints[i]), "it has %v and %v", labels, now)
+			return testenv.Expect(fmt.Sprint(labels) == fmt.Sprint(was.Labels) && slices.Equal(now, taints[i]), "it has %v and %v", labels, now)
 		})
 	}
-	bed.Eventually(t, "pods to have addresses in their nodes' ranges", func() error {
+	testenv.Eventually(t, "pods to have addresses in their nodes' ranges", func() error {
 		pods := append(s.kube.ReadyPods("default", "app=web"), s.dnsPods()...)
 		for _, pod := range pods {
 			subnet, _ := netip.ParsePrefix(s.kube.Node(t, pod.Spec.NodeName).Spec.PodCIDR)
@@ -124,10 +124,10 @@ func (s *shared) deletedNodes(t *testing.T) {
 				return fmt.Errorf("%s has %s, outside %s", pod.Name, pod.Status.PodIP, subnet)
 			}
 		}
-		return bed.Expect(len(pods) == 6, "%d are ready", len(pods))
+		return testenv.Expect(len(pods) == 6, "%d are ready", len(pods))
 	})
 	for _, node := range before {
-		bed.Eventually(t, "the pod network on "+node.Name, func() error { return s.checkProbe(t, node.Name, s.probeOf(t, node.Name)) })
+		testenv.Eventually(t, "the pod network on "+node.Name, func() error { return s.checkProbe(t, node.Name, s.probeOf(t, node.Name)) })
 	}
 	s.pools(t, "web: {size: 2}")
 	s.Up(t)

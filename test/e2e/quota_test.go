@@ -13,7 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/drover-project/drover/internal/etcd"
-	"github.com/drover-project/drover/test/bed"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 // How many objects fillEtcd writes to: one leaves history that can be compacted, and many do not.
@@ -38,7 +38,7 @@ func (s *shared) fillEtcd(t *testing.T, prefix string, objects int) {
 		if err != nil && strings.Contains(err.Error(), "database space exceeded") {
 			return
 		}
-		bed.Must(t, err)
+		testenv.Must(t, err)
 	}
 	t.Fatal("etcd never filled")
 }
@@ -58,9 +58,9 @@ func (s *shared) fullEtcd(t *testing.T) {
 	}
 
 	s.On(t, control, "systemctl start drover")
-	bed.Eventually(t, "the agent to make room", func() error {
+	testenv.Eventually(t, "the agent to make room", func() error {
 		status := s.Status(t)
-		return bed.Expect(status.Healthy && !status.Etcd[0].NearQuota(), "%+v", status)
+		return testenv.Expect(status.Healthy && !status.Etcd[0].NearQuota(), "%+v", status)
 	})
 	s.kube.Ctl(t, "create", "configmap", "after-the-alarm")
 }

@@ -20,17 +20,17 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/drover-project/drover/internal/addon"
-	"github.com/drover-project/drover/internal/addon/addontest"
+	"github.com/drover-project/drover/internal/cluster/addon"
+	"github.com/drover-project/drover/internal/cluster/addon/addontest"
 	"github.com/drover-project/drover/internal/spec"
-	"github.com/drover-project/drover/test/bed"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 // releases changes one add-on through a real API server, in a namespace of the add-on's name.
 type releases struct {
 	*testing.T
 	config     *rest.Config
-	kube       bed.Kube
+	kube       testenv.Kube
 	repository *addontest.Repository
 	name, dir  string
 	owner      addon.Owner
@@ -41,7 +41,7 @@ type releases struct {
 
 func (s *shared) releases(t *testing.T) {
 	config, err := clientcmd.BuildConfigFromFlags("", s.kube.Config)
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	for name, check := range map[string]func(releases){
 		"killed": releases.killedAtEveryWrite, "data": releases.dataStays, "theirs": releases.othersAreLeftAlone,
 		"failed": releases.failures, "drift": releases.drift, "stuck": releases.stuckStatefulSet, "hooks": releases.hooks,
@@ -79,7 +79,7 @@ func (r releases) run(settings string, apply bool) (plan string, _ error) {
 		})
 	})
 	client, err := addon.Connect(ctx, config, r.owner)
-	bed.Must(r, err)
+	testenv.Must(r, err)
 	text := "apiVersion: drover/v1\nkind: Cluster\nname: a\nlocal: {}\n"
 	switch {
 	case settings == "":
@@ -89,11 +89,11 @@ func (r releases) run(settings string, apply bool) (plan string, _ error) {
 		text += fmt.Sprintf("addons: {%s: {namespace: %[1]s, %s}}", r.name, settings)
 	}
 	file, err := spec.Read(filepath.Join(r.dir, "cluster.yaml"), strings.NewReader(text))
-	bed.Must(r, err)
+	testenv.Must(r, err)
 	live, err := client.Observe(ctx, func(name string) bool { return name == r.name })
-	bed.Must(r, err)
+	testenv.Must(r, err)
 	addons, err := addon.Load(file, addon.Setting{Owner: r.owner, Installed: addon.Marks(live)})
-	bed.Must(r, err)
+	testenv.Must(r, err)
 	steps, err := addon.Compare(addons, live)
 	if err != nil || len(steps) == 0 {
 		return "", err
@@ -104,7 +104,7 @@ func (r releases) run(settings string, apply bool) (plan string, _ error) {
 	case step.Addon == nil:
 		err = client.Remove(ctx, step.Release, report)
 	default:
-		bed.Must(r, new(addon.Downloads).Fetch(ctx, step.Addon))
+		testenv.Must(r, new(addon.Downloads).Fetch(ctx, step.Addon))
 		err = client.Install(ctx, step.Addon, addon.Cloud{}, report)
 	}
 	return steps[0].Change().Reason, errors.Join(err, context.Cause(ctx))
@@ -113,7 +113,7 @@ func (r releases) run(settings string, apply bool) (plan string, _ error) {
 func (r releases) up(settings string) {
 	r.Helper()
 	_, err := r.run(settings, true)
-	bed.Must(r, err)
+	testenv.Must(r, err)
 	r.plans(settings, "")
 }
 
@@ -143,7 +143,7 @@ func (r releases) has(kinds, want string) {
 }
 
 func (r releases) write(name, text string) {
-	bed.Must(r, os.WriteFile(filepath.Join(r.dir, name), []byte(text), 0o600))
+	testenv.Must(r, os.WriteFile(filepath.Join(r.dir, name), []byte(text), 0o600))
 }
 
 func (r releases) manifest(documents ...string) string {
@@ -185,7 +185,7 @@ func (r releases) killedAtEveryWrite() {
 			if _, err := doomed.run(c.cutOff, true); errors.Is(err, errKilled) {
 				killed = true
 			} else {
-				bed.Must(r, err)
+				testenv.Must(r, err)
 			}
 			r.up(c.next)
 			r.has("configmaps", c.want)
@@ -343,8 +343,8 @@ func (r releases) stuckStatefulSet() {
   template: {metadata: {labels: {app: db}}, spec: {terminationGracePeriodSeconds: 0, containers: [{name: db, imagePullPolicy: Never, image: %q}]}}}}`, image))
 	}
 	r.fails(running("absent")+", timeout: 1s", "StatefulSet stuck/db is not ready")
-	bed.Eventually(r, "the broken pod", func() error { return r.kube.Try("", "get", "-n", r.name, "pod/db-0").Err })
-	r.up(running(bed.WebImage))
+	testenv.Eventually(r, "the broken pod", func() error { return r.kube.Try("", "get", "-n", r.name, "pod/db-0").Err })
+	r.up(running(testenv.WebImage))
 	r.up("")
 }
 
@@ -389,9 +389,9 @@ func (r releases) uninstalledWithHistory() {
 	stored := driver.NewSecrets(r.kube.CoreV1().Secrets(r.name))
 	const key = "sh.helm.release.v1.again.v2"
 	last, err := stored.Get(key)
-	bed.Must(r, err)
+	testenv.Must(r, err)
 	last.(*release.Release).SetStatus(status.StatusUninstalled, "")
-	bed.Must(r, stored.Update(key, last))
+	testenv.Must(r, stored.Update(key, last))
 	r.kube.Ctl(r, "delete", "-n", r.name, "configmap/upgraded")
 	r.up(settings)
 	r.has("configmaps", "installed")

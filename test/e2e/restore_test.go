@@ -13,15 +13,15 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/drover-project/drover/internal/backup"
+	"github.com/drover-project/drover/internal/etcd/backup"
 	"github.com/drover-project/drover/internal/pki"
-	"github.com/drover-project/drover/test/bed"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 const treasure = "the-secret-in-plain-text"
 
 func TestRecovery(t *testing.T) {
-	s := &shared{Cluster: bed.New(t, "phoenix"), port: bed.FreePort(t)}
+	s := &shared{Cluster: testenv.New(t, "phoenix"), port: testenv.FreePort(t)}
 	s.recoverable(t, 1, "10s")
 	s.Up(t)
 	s.kube = s.Kube(t)
@@ -68,7 +68,7 @@ func (s *shared) checkTreasure(t *testing.T) {
 func (s *shared) rotate(t *testing.T) {
 	s.Run(t, "secrets", "rotate", "--yes")
 	keys, err := pki.Load(t.Context(), s.Store())
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	old, active := keys.Encryption[0], keys.Encryption.InUse()
 	if old.State != pki.Retired || len(active) != 1 {
 		t.Fatalf("the old key is %s, and %d are in use", old.State, len(active))
@@ -76,23 +76,23 @@ func (s *shared) rotate(t *testing.T) {
 	control := s.Nodes(t, "control-plane")[0]
 	s.On(t, control, "grep -rqa k8s:enc:secretbox:v1:"+active[0].Name+" /var/lib/etcd")
 	// The next steps restart the API server, and read the Secret with the new key alone.
-	bed.Eventually(t, "the old key to go", func() error {
-		return bed.Expect(!strings.Contains(s.On(t, control, "cat /etc/kubernetes/pki/encryption.json"), old.Name), "it is there")
+	testenv.Eventually(t, "the old key to go", func() error {
+		return testenv.Expect(!strings.Contains(s.On(t, control, "cat /etc/kubernetes/pki/encryption.json"), old.Name), "it is there")
 	})
 }
 
 func (s *shared) snapshots(t *testing.T) {
 	var stored []backup.Snapshot
-	bed.Eventually(t, "one manual and two scheduled snapshots", func() error {
-		bed.Must(t, json.Unmarshal([]byte(s.Run(t, "backup", "--list", "-o", "json")), &stored))
-		return bed.Expect(len(stored) == 3 && stored[0].Reason == backup.Manual && stored[1].Reason == backup.Scheduled, "%+v", stored)
+	testenv.Eventually(t, "one manual and two scheduled snapshots", func() error {
+		testenv.Must(t, json.Unmarshal([]byte(s.Run(t, "backup", "--list", "-o", "json")), &stored))
+		return testenv.Expect(len(stored) == 3 && stored[0].Reason == backup.Manual && stored[1].Reason == backup.Scheduled, "%+v", stored)
 	})
 	keys, err := pki.Load(t.Context(), s.Store())
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	var database bytes.Buffer
-	bed.Must(t, stored[0].Read(t.Context(), s.Store(), keys.Snapshots, &database))
+	testenv.Must(t, stored[0].Read(t.Context(), s.Store(), keys.Snapshots, &database))
 	file, err := os.ReadFile(filepath.Join(s.Dir, "before-rotation.tar"))
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	const key = "/registry/secrets/default/treasure"
 	if !bytes.Contains(database.Bytes(), []byte(key)) || bytes.Contains(database.Bytes(), []byte(treasure)) || bytes.Contains(file, []byte(key)) {
 		t.Error("the database should have the Secret encrypted, and the file should have the database encrypted")
@@ -102,17 +102,17 @@ func (s *shared) snapshots(t *testing.T) {
 // damagedSnapshot leaves the damage in the store, for the restore and the down that follow.
 func (s *shared) damagedSnapshot(t *testing.T) {
 	var taken []backup.Snapshot
-	bed.Must(t, json.Unmarshal([]byte(s.Run(t, "backup", "-o", "json")), &taken))
+	testenv.Must(t, json.Unmarshal([]byte(s.Run(t, "backup", "-o", "json")), &taken))
 	name := taken[0].Name
-	bed.Must(t, os.Truncate(filepath.Join(s.Store().Location(), "control", "snapshots", name+".json"), 40))
+	testenv.Must(t, os.Truncate(filepath.Join(s.Store().Location(), "control", "snapshots", name+".json"), 40))
 	status := s.Status(t)
 	if !status.Healthy || !strings.Contains(strings.Join(status.Warnings, "\n"), name+" is damaged") {
 		t.Errorf("status is %+v", status)
 	}
 	s.Fails(t, "restore --yes "+name, "is damaged")
-	bed.Eventually(t, "a later scheduled snapshot", func() error {
+	testenv.Eventually(t, "a later scheduled snapshot", func() error {
 		last := s.Status(t).LastSnapshot
-		return bed.Expect(last.Taken.After(taken[0].Taken), "the last is %+v", last)
+		return testenv.Expect(last.Taken.After(taken[0].Taken), "the last is %+v", last)
 	})
 	s.Run(t, "backup")
 }
@@ -128,9 +128,9 @@ func (s *shared) restore(t *testing.T) {
 	workers, server := s.Nodes(t, "web"), s.Record(t).Server
 
 	s.Terminate(t, s.Machines(t, "control-plane")[0].ID)
-	bed.Eventually(t, "the new machine to refuse", func() error {
+	testenv.Eventually(t, "the new machine to refuse", func() error {
 		control := s.Machines(t, "control-plane")
-		return bed.Expect(len(control) == 1 && strings.Contains(control[0].Waiting, "drover restore"), "%+v", control)
+		return testenv.Expect(len(control) == 1 && strings.Contains(control[0].Waiting, "drover restore"), "%+v", control)
 	})
 	s.Fails(t, "up --yes", "drover restore")
 	s.checkApp(t)
@@ -149,7 +149,7 @@ func (s *shared) restore(t *testing.T) {
 	if revision := s.kube.Node(t, workers[0]).ResourceVersion; len(revision) < 13 {
 		t.Errorf("etcd's revision is only %s", revision)
 	}
-	bed.Eventually(t, "the Deployment as it was, on every machine", func() error {
+	testenv.Eventually(t, "the Deployment as it was, on every machine", func() error {
 		// A pod that had been deleted since is made again, on either worker.
 		pods := s.kube.ReadyPods("default", "app=web")
 		for _, worker := range workers {
@@ -165,11 +165,11 @@ func (s *shared) restore(t *testing.T) {
 				return fmt.Errorf("%s runs %q, and should run %q", worker, running, want)
 			}
 		}
-		return bed.Expect(len(pods) == 4, "%d pods are ready", len(pods))
+		return testenv.Expect(len(pods) == 4, "%d pods are ready", len(pods))
 	})
 	defer s.kube.Apply(t, barePod("late", workers[1]))()
 	s.kube.AwaitPods(t, "app=late", 1)
-	bed.Eventually(t, "the late worker's network", func() error { return s.kube.Try("", "exec", "late", "--", "/web", "get", "http://web").Err })
+	testenv.Eventually(t, "the late worker's network", func() error { return s.kube.Try("", "exec", "late", "--", "/web", "get", "http://web").Err })
 	s.checkApp(t)
 }
 

@@ -11,11 +11,11 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/drover-project/drover/test/bed"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 func TestRolls(t *testing.T) {
-	s := &shared{Cluster: bed.New(t, "rolls"), port: bed.FreePort(t)}
+	s := &shared{Cluster: testenv.New(t, "rolls"), port: testenv.FreePort(t)}
 	s.web(t, "")
 	s.Up(t)
 	s.kube = s.Kube(t)
@@ -74,7 +74,7 @@ func (s *shared) rollUnderTraffic(t *testing.T) {
 
 	watcher := s.Start("status", "--watch")
 	defer watcher.Kill()
-	traffic := bed.StartTraffic(t, s.port)
+	traffic := testenv.StartTraffic(t, s.port)
 	events := s.Run(t, "up", "--yes", "-o", "json")
 	traffic.Check(t)
 	s.checkTidy(t, before, 0)
@@ -86,7 +86,7 @@ func (s *shared) rollUnderTraffic(t *testing.T) {
 			Event   string
 			Machine struct{ Phase string }
 		}
-		bed.Must(t, json.Unmarshal([]byte(line), &event))
+		testenv.Must(t, json.Unmarshal([]byte(line), &event))
 		phases[event.Event], phases[event.Machine.Phase] = true, true
 	}
 	for _, want := range []string{"plan", "booting", "draining", "gone", "done"} {
@@ -98,7 +98,7 @@ func (s *shared) rollUnderTraffic(t *testing.T) {
 		t.Errorf("status --watch showed:\n%s", seen)
 	}
 	log, err := os.ReadFile(filepath.Join(s.Dir, "hooks.log"))
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	for i, node := range s.Nodes(t, "web") {
 		if strings.Count(string(log), "gate "+node) != 1 || strings.Count(string(log), "drain "+before[i]) != 1 {
 			t.Fatalf("the hooks ran as:\n%s", log)
@@ -109,7 +109,7 @@ func (s *shared) rollUnderTraffic(t *testing.T) {
 func (s *shared) interruptedRoll(t *testing.T) {
 	before := s.Nodes(t, "web")
 	s.web(t, "maxPods: 60, roll: {surge: 2}")
-	traffic := bed.StartTraffic(t, s.port)
+	traffic := testenv.StartTraffic(t, s.port)
 	for _, moment := range []string{"booting", "deregistering", "draining", "gone"} {
 		up := s.Start("up", "--yes")
 		up.AwaitOutput(t, ": "+moment)
@@ -118,7 +118,7 @@ func (s *shared) interruptedRoll(t *testing.T) {
 
 	up := s.Start("up", "--yes")
 	up.AwaitOutput(t, ": booting")
-	bed.Must(t, up.Process.Signal(syscall.SIGINT))
+	testenv.Must(t, up.Process.Signal(syscall.SIGINT))
 	if result := up.Result(); result.Status() != 1 || !strings.Contains(result.Stderr, "interrupted") {
 		t.Fatal(result)
 	}
@@ -147,7 +147,7 @@ func (s *shared) badChange(t *testing.T) {
 	before := s.Nodes(t, "web")
 	// If drover waited for this timeout, the test's own would come first.
 	s.web(t, `maxPods: 60, roll: {joinTimeout: 5h}, cloudInit: "#!/bin/sh\necho bad mirror\nexit 1\n"`)
-	traffic := bed.StartTraffic(t, s.port)
+	traffic := testenv.StartTraffic(t, s.port)
 	s.Fails(t, "up --yes", "cloudInit failed", "bad mirror", "rolled back")
 	s.checkTidy(t, before, 4)
 	if plan := s.Plan(t); len(plan.Changes) > 0 || len(plan.Failed) != 1 || plan.Failed[0].Change != "cloudInit changed" {
@@ -164,7 +164,7 @@ func (s *shared) badChange(t *testing.T) {
 func (s *shared) revert(t *testing.T) {
 	before := s.Nodes(t, "web")
 	s.web(t, "maxPods: 70, roll: {soak: 1h}")
-	traffic := bed.StartTraffic(t, s.port)
+	traffic := testenv.StartTraffic(t, s.port)
 	up := s.Start("up", "--yes")
 	up.AwaitOutput(t, ": soaking")
 	up.Kill()
@@ -196,7 +196,7 @@ spec: {minAvailable: 4, selector: {matchLabels: {app: web}}}`)()
 // noDrain shows that the traffic of the other steps would have noticed.
 func (s *shared) noDrain(t *testing.T) {
 	node := s.kube.AwaitPods(t, "app=web", 4)[0].Spec.NodeName
-	traffic := bed.StartTraffic(t, s.port)
+	traffic := testenv.StartTraffic(t, s.port)
 	for _, m := range s.Machines(t, "web") {
 		if m.Node == node {
 			s.Terminate(t, m.ID)

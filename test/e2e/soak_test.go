@@ -20,7 +20,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/drover-project/drover/internal/cluster"
-	"github.com/drover-project/drover/test/bed"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 var (
@@ -72,9 +72,9 @@ func TestSoak(t *testing.T) {
 	if *soakFor == 0 {
 		t.Skip("it needs -soak DURATION; `make soak` runs it for an hour")
 	}
-	before := bed.ObserveHost(t)
+	before := testenv.ObserveHost(t)
 	s := &soak{
-		shared: &shared{Cluster: bed.New(t, "soak"), port: bed.FreePort(t)}, random: rand.New(rand.NewPCG(*soakSeed, 0)),
+		shared: &shared{Cluster: testenv.New(t, "soak"), port: testenv.FreePort(t)}, random: rand.New(rand.NewPCG(*soakSeed, 0)),
 		size: 3, maxPods: 50, done: map[string]int{}, seen: map[string]bool{},
 	}
 	s.write(t)
@@ -83,8 +83,8 @@ func TestSoak(t *testing.T) {
 	s.DeployWeb(t, s.kube)
 	s.checkApp(t)
 	s.settle(t)
-	s.writer = bed.StartWriter(t, s.kube)
-	traffic := bed.StartTraffic(t, s.port)
+	s.writer = testenv.StartWriter(t, s.kube)
+	traffic := testenv.StartTraffic(t, s.port)
 
 	began, searched := time.Now(), 0
 	for time.Since(began) < *soakFor && !t.Failed() {
@@ -107,7 +107,7 @@ func TestSoak(t *testing.T) {
 	s.writer.Stop()
 	if !t.Failed() {
 		s.Run(t, "down", "--yes", "--no-backup")
-		bed.CheckHost(t, before)
+		testenv.CheckHost(t, before)
 		if left := filesIn(t, s.Home()); len(left) > 0 {
 			t.Errorf("left behind: %q", left)
 		}
@@ -139,7 +139,7 @@ func (s *soak) act(t *testing.T, name string, run func(*soak, *testing.T)) {
 	})
 }
 
-func (s *soak) excused(f bed.Failure) bool {
+func (s *soak) excused(f testenv.Failure) bool {
 	return slices.ContainsFunc(s.outages, func(o outage) bool { return f.Ended.After(o.from) && f.Began.Before(o.to) })
 }
 
@@ -215,7 +215,7 @@ func (s *soak) crashDuringRoll(t *testing.T) {
 func (s *soak) evictedAround(t *testing.T, crash time.Time) (evicted bool) {
 	const unnoticed = 2 * time.Second
 	time.Sleep(unnoticed)
-	bed.Eventually(t, "the app's pods", func() error {
+	testenv.Eventually(t, "the app's pods", func() error {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		pods, err := s.kube.CoreV1().Pods("default").List(ctx, metav1.ListOptions{LabelSelector: "app=web"})
@@ -245,7 +245,7 @@ func (s *soak) crashWorker(t *testing.T) {
 
 // awaitEndpoints waits until the app's Service has a ready pod, and none on a dead node. All four may have been on it.
 func (s *soak) awaitEndpoints(t *testing.T, dead string) {
-	bed.Eventually(t, "traffic to go to live pods", func() error {
+	testenv.Eventually(t, "traffic to go to live pods", func() error {
 		list, err := s.kube.DiscoveryV1().EndpointSlices("default").List(t.Context(), metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName + "=web"})
 		var nodes []string
 		for _, slice := range list.Items {
@@ -255,7 +255,7 @@ func (s *soak) awaitEndpoints(t *testing.T, dead string) {
 				}
 			}
 		}
-		return bed.Expect(len(nodes) > 0 && !slices.Contains(nodes, dead), "the ready ones are on %v: %v", nodes, err)
+		return testenv.Expect(len(nodes) > 0 && !slices.Contains(nodes, dead), "the ready ones are on %v: %v", nodes, err)
 	})
 }
 
@@ -278,7 +278,7 @@ func (s *soak) partitionWorker(t *testing.T) {
 // settle waits, with no help from drover's commands, until the cluster is whole and has nothing to spare.
 func (s *soak) settle(t *testing.T) {
 	t.Helper()
-	bed.Eventually(t, "the cluster to settle", func() error {
+	testenv.Eventually(t, "the cluster to settle", func() error {
 		status := s.Status(t)
 		var ids, names, control, members []string
 		for _, m := range status.Machines {
@@ -311,7 +311,7 @@ func (s *soak) settle(t *testing.T) {
 			}
 		}
 		ready := len(s.kube.ReadyPods("default", "app=web"))
-		return bed.Expect(ready == 4, "%d of the app's pods are ready", ready)
+		return testenv.Expect(ready == 4, "%d of the app's pods are ready", ready)
 	})
 	s.expectPlan(t)
 }

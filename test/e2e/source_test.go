@@ -6,14 +6,14 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/drover-project/drover/test/bed"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 func TestAClusterBuiltFromSourceRolls(t *testing.T) {
 	if !*long {
 		t.Skip("it compiles Kubernetes; `make soak` runs it")
 	}
-	s := &shared{Cluster: bed.New(t, "source"), port: bed.FreePort(t)}
+	s := &shared{Cluster: testenv.New(t, "source"), port: testenv.FreePort(t)}
 	s.Source = "go"
 	s.Write(t, "kubernetes: \"1.37\"\nlocal: {egress: false, ports: {%d: 30080}}\npools: {web: {size: 2}}", s.port)
 	s.Up(t)
@@ -23,7 +23,7 @@ func TestAClusterBuiltFromSourceRolls(t *testing.T) {
 	s.checkApp(t)
 	s.podNetwork(t)
 
-	writer, traffic := bed.StartWriter(t, s.kube), bed.StartTraffic(t, s.port)
+	writer, traffic := testenv.StartWriter(t, s.kube), testenv.StartTraffic(t, s.port)
 	s.Run(t, "roll", "web", "--yes")
 	s.Run(t, "roll", "control-plane", "--yes")
 	s.Run(t, "backup")

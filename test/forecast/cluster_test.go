@@ -18,10 +18,10 @@ import (
 	"k8s.io/client-go/kubernetes"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 
-	"github.com/drover-project/drover/internal/forecast"
-	"github.com/drover-project/drover/internal/forecast/forecasttest"
-	"github.com/drover-project/drover/test/bed"
+	"github.com/drover-project/drover/internal/roll/forecast"
+	"github.com/drover-project/drover/internal/roll/forecast/forecasttest"
 	"github.com/drover-project/drover/test/scale/kwok"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 const (
@@ -35,9 +35,9 @@ func schedule(t *testing.T, cluster *kwok.Cluster, scenarios []forecasttest.Scen
 	t.Helper()
 	class := &schedulingv1.PriorityClass{ObjectMeta: metav1.ObjectMeta{Name: forecasttest.HighPriorityClass}, Value: forecasttest.HighPriority}
 	_, err := cluster.Client.SchedulingV1().PriorityClasses().Create(cluster.Context(), class, metav1.CreateOptions{})
-	bed.Must(t, err)
-	bed.Must(t, forEach(scenarios, func(s forecasttest.Scenario) error { return createNodes(cluster, s) }))
-	bed.Must(t, forEach(scenarios, func(s forecasttest.Scenario) error { return createStayingPods(cluster.Context(), cluster.Client, s) }))
+	testenv.Must(t, err)
+	testenv.Must(t, forEach(scenarios, func(s forecasttest.Scenario) error { return createNodes(cluster, s) }))
+	testenv.Must(t, forEach(scenarios, func(s forecasttest.Scenario) error { return createStayingPods(cluster.Context(), cluster.Client, s) }))
 	cluster.Await(t, "the nodes", timeout, func(ctx context.Context) error { return checkNodes(ctx, cluster.Client) })
 
 	var last map[string]podState
@@ -54,7 +54,7 @@ func schedule(t *testing.T, cluster *kwok.Cluster, scenarios []forecasttest.Scen
 		if time.Since(changed) > quietPeriod && !slices.Contains(slices.Collect(maps.Values(states)), undecided) {
 			return nil
 		}
-		bed.Must(t, forEach(scenarios, func(s forecasttest.Scenario) error { return createMissingPods(ctx, cluster.Client, s, states) }))
+		testenv.Must(t, forEach(scenarios, func(s forecasttest.Scenario) error { return createMissingPods(ctx, cluster.Client, s, states) }))
 		return errors.New("pods are still being scheduled")
 	})
 

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/drover-project/drover/internal/forecast"
-	"github.com/drover-project/drover/internal/forecast/forecasttest"
+	"github.com/drover-project/drover/internal/roll/forecast"
+	"github.com/drover-project/drover/internal/roll/forecast/forecasttest"
 	"github.com/drover-project/drover/test/scale/kwok"
 )
 

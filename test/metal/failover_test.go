@@ -10,13 +10,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/drover-project/drover/test/bed"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 // awaitAPI says how long it took to get an answer over a new connection to the virtual IP.
-func (r *rack) awaitAPI(t testing.TB, k bed.Kube) time.Duration {
+func (r *rack) awaitAPI(t testing.TB, k testenv.Kube) time.Duration {
 	config, began := r.direct(t, k), time.Now()
-	bed.Eventually(t, "the API", func() error {
+	testenv.Eventually(t, "the API", func() error {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		_, err := kubernetes.NewForConfigOrDie(config).CoreV1().Namespaces().Get(ctx, "default", metav1.GetOptions{})
@@ -26,7 +26,7 @@ func (r *rack) awaitAPI(t testing.TB, k bed.Kube) time.Duration {
 }
 
 // failOver cuts the power of the host that has the virtual IP.
-func (r *rack) failOver(t testing.TB, k bed.Kube) (holder string, silence time.Duration) {
+func (r *rack) failOver(t testing.TB, k testenv.Kube) (holder string, silence time.Duration) {
 	holders := r.holders(t)
 	if len(holders) != 1 {
 		t.Fatalf("the virtual IP is on %v", holders)

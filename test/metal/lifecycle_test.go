@@ -18,8 +18,8 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/drover-project/drover/internal/boot"
-	"github.com/drover-project/drover/test/bed"
+	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 const threeAndTwo = `controlPlane: {hosts: [cp1, cp2, cp3]}
@@ -40,9 +40,9 @@ func step(t *testing.T, name string, do func()) {
 }
 
 // direct is a client with connections of its own to the virtual IP.
-func (r *rack) direct(t testing.TB, k bed.Kube) *rest.Config {
+func (r *rack) direct(t testing.TB, k testenv.Kube) *rest.Config {
 	config, err := clientcmd.BuildConfigFromFlags("", k.Config)
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	config.QPS, config.Dial = -1, func(ctx context.Context, _, _ string) (net.Conn, error) {
 		return r.network.Dial(ctx, netip.AddrPortFrom(virtualIP, boot.APIPort))
 	}
@@ -51,9 +51,9 @@ func (r *rack) direct(t testing.TB, k bed.Kube) *rest.Config {
 
 func (r *rack) wantHealthy(t *testing.T, machines, members int) {
 	t.Helper()
-	bed.Eventually(t, "a healthy cluster", func() error {
+	testenv.Eventually(t, "a healthy cluster", func() error {
 		status := r.Status(t)
-		return bed.Expect(status.Healthy && len(status.Machines) == machines && len(status.Etcd) == members, "%+v", status)
+		return testenv.Expect(status.Healthy && len(status.Machines) == machines && len(status.Etcd) == members, "%+v", status)
 	})
 }
 
@@ -81,7 +81,7 @@ func TestLifecycle(t *testing.T) {
 		wantStock("cp1")
 	})
 
-	var k bed.Kube
+	var k testenv.Kube
 	step(t, "create", func() { r.Up(t) })
 	step(t, "run pods", func() {
 		k = r.kube(t)
@@ -108,7 +108,7 @@ func TestLifecycle(t *testing.T) {
 	})
 
 	step(t, "a colleague with only the file removes a host", func() {
-		bed.Must(t, os.RemoveAll(r.Home()))
+		testenv.Must(t, os.RemoveAll(r.Home()))
 		r.Write(t, threeAndTwo, "w1", "")
 		r.Up(t)
 		if nodes := strings.Fields(k.Ctl(t, "get", "nodes", "-o", "name")); slices.Contains(nodes, "node/w2") || len(nodes) != 4 {

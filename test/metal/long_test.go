@@ -19,9 +19,9 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
-	"github.com/drover-project/drover/internal/boot"
-	"github.com/drover-project/drover/internal/target/local/vnet"
-	"github.com/drover-project/drover/test/bed"
+	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/internal/provider/local/vnet"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 func needLong(t *testing.T) {
@@ -87,7 +87,7 @@ func TestUpgradeInPlace(t *testing.T) {
 	r := newRack(t, "cp1", "cp2", "cp3", "w1", "w2")
 	r.Write(t, "kubernetes: \"1.33\"\n"+threeAndTwo, "w1, w2", "")
 	stock := r.traces(t, "cp1")
-	var k bed.Kube
+	var k testenv.Kube
 	step(t, "create", func() {
 		r.Up(t)
 		k = r.kube(t)
@@ -96,7 +96,7 @@ func TestUpgradeInPlace(t *testing.T) {
 	uids := k.Ctl(t, "get", "nodes", "-o", "jsonpath={.items[*].metadata.uid}")
 
 	step(t, "upgrade under traffic, killed once on the way", func() {
-		traffic := bed.StartTraffic(t, r.forward(t, 30080, addressOf("w1"), addressOf("w2")))
+		traffic := testenv.StartTraffic(t, r.forward(t, 30080, addressOf("w1"), addressOf("w2")))
 		checkAPI := loadAPI(t, r.direct(t, k))
 		r.Write(t, "kubernetes: \"1.34\"\n"+threeAndTwo, "w1, w2", "")
 		up := r.Start("up", "--yes")
@@ -141,7 +141,7 @@ func TestADroppedHostThatStillRunsGivesUpTheVirtualIP(t *testing.T) {
 	}
 	r.Write(t, "controlPlane: {hosts: [%s]}", kept)
 	r.Up(t)
-	bed.Eventually(t, "one holder", func() error { return bed.Expect(slices.Equal(r.holders(t), []string{kept}), "%v", r.holders(t)) })
+	testenv.Eventually(t, "one holder", func() error { return testenv.Expect(slices.Equal(r.holders(t), []string{kept}), "%v", r.holders(t)) })
 	r.awaitAPI(t, r.kube(t))
 }
 
@@ -152,7 +152,7 @@ func TestOneHostAtATime(t *testing.T) {
 	r.Write(t, file, "", "")
 	step(t, "create, killed once on the way", func() {
 		up := r.Start("up", "--yes")
-		bed.Eventually(t, "a claim", func() error { _, err := r.try("cp1", "test -e /etc/drover/claim"); return err })
+		testenv.Eventually(t, "a claim", func() error { _, err := r.try("cp1", "test -e /etc/drover/claim"); return err })
 		up.Kill()
 		r.Up(t)
 	})
@@ -180,7 +180,7 @@ func TestOneHostAtATime(t *testing.T) {
 		before := k.Node(t, "w1").Status.NodeInfo.BootID
 		roll := r.Start("roll", "web", "--node", "w1", "--yes")
 		// A container's reboot is its end.
-		bed.Eventually(t, "the reboot", func() error { return bed.Expect(r.running["w1"].Ended(), "it runs: %s", roll.Output()) })
+		testenv.Eventually(t, "the reboot", func() error { return testenv.Expect(r.running["w1"].Ended(), "it runs: %s", roll.Output()) })
 		r.start(t, "w1")
 		if result := roll.Result(); result.Err != nil {
 			t.Fatal(result)
@@ -206,7 +206,7 @@ func TestOwnBalancerAndDedicatedEtcd(t *testing.T) {
 	needLong(t)
 	r := newRack(t, "cp1", "cp2", "w1")
 	balancer, err := r.network.Listen(boot.APIPort)
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	r.balance(t, balancer, boot.APIPort, addressOf("cp1"))
 	r.Target = strings.Replace(r.Target, "virtualIP: "+virtualIP.String(), "endpoint: "+vnet.Gateway(subnet).String(), 1)
 	r.Write(t, "controlPlane: {hosts: [cp1]}\netcd: {hosts: [cp2]}\npoolDefaults: {roll: {soak: 0s}}\npools: {web: {hosts: [w1]}}")

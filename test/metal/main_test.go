@@ -11,13 +11,13 @@ import (
 	"os/exec"
 	"testing"
 
-	"github.com/drover-project/drover/internal/target/local/image"
-	"github.com/drover-project/drover/test/bed"
+	"github.com/drover-project/drover/internal/provider/local/image"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 var long = flag.Bool("long", false, "also upgrade under traffic, roll back, reboot and restore")
 
-func TestMain(m *testing.M) { bed.RunIsolated(m, prepare) }
+func TestMain(m *testing.M) { testenv.RunIsolated(m, prepare) }
 
 func prepare() error {
 	ctx := context.Background()
@@ -26,14 +26,14 @@ func prepare() error {
 		releases = append(releases, "1.33", "1.34")
 	}
 	for _, release := range releases {
-		if err := bed.FetchBundle(ctx, release); err != nil {
+		if err := testenv.FetchBundle(ctx, release); err != nil {
 			return err
 		}
 	}
 	web := exec.Command("go", "build", "-o", os.DevNull, "./examples/web/...")
-	web.Dir, web.Stderr = bed.Root(), os.Stderr
+	web.Dir, web.Stderr = testenv.Root(), os.Stderr
 	if err := web.Run(); err != nil {
 		return err
 	}
-	return image.Build(ctx, bed.CacheDir())
+	return image.Build(ctx, testenv.CacheDir())
 }

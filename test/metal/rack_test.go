@@ -16,14 +16,14 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/drover-project/drover/internal/boot"
 	"github.com/drover-project/drover/internal/bundle"
+	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/process"
-	"github.com/drover-project/drover/internal/target"
-	"github.com/drover-project/drover/internal/target/local/image"
-	"github.com/drover-project/drover/internal/target/local/machine"
-	"github.com/drover-project/drover/internal/target/local/vnet"
-	"github.com/drover-project/drover/test/bed"
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/local/image"
+	"github.com/drover-project/drover/internal/provider/local/machine"
+	"github.com/drover-project/drover/internal/provider/local/vnet"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 var (
@@ -38,7 +38,7 @@ func addressOf(name string) netip.Addr {
 
 // rack is servers on a network with no way out. The operator can reach only the jump host's sshd.
 type rack struct {
-	*bed.Cluster
+	*testenv.Cluster
 	host    machine.Host
 	network *vnet.Network
 	running map[string]process.ID
@@ -70,30 +70,30 @@ Host *
 
 func newRack(t testing.TB, servers ...string) *rack {
 	dir, err := os.MkdirTemp("/var/tmp", "drover-rack")
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	r := &rack{running: map[string]process.ID{}, host: machine.Host{Cluster: strings.ToLower(rand.Text()[:12]), Dir: dir, RunDir: filepath.Join(dir, "run")}}
 	pin := filepath.Join(r.host.RunDir, "net")
 	t.Cleanup(func() {
-		bed.Must(t, errors.Join(r.host.StopAll(context.Background()), vnet.Remove(pin), os.RemoveAll(dir)))
+		testenv.Must(t, errors.Join(r.host.StopAll(context.Background()), vnet.Remove(pin), os.RemoveAll(dir)))
 	})
 	t.Chdir(dir)
-	software := bed.Bundle(t)
+	software := testenv.Bundle(t)
 	runc, _ := software.Manifest.Find(bundle.Program, "runc")
 	program, err := os.ReadFile(software.Path(runc))
-	bed.Must(t, errors.Join(err, os.Mkdir("bin", 0o700), os.WriteFile(r.host.Runc(), program, 0o700), image.Clone(t.Context(), bed.CacheDir(), r.host.Image()), vnet.Create(pin, subnet)))
+	testenv.Must(t, errors.Join(err, os.Mkdir("bin", 0o700), os.WriteFile(r.host.Runc(), program, 0o700), image.Clone(t.Context(), testenv.CacheDir(), r.host.Image()), vnet.Create(pin, subnet)))
 	r.network, err = vnet.Open(pin)
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	t.Cleanup(func() { _ = r.network.Close() })
 
-	r.Cluster = &bed.Cluster{Name: "rack", Dir: filepath.Join(dir, "a person's folder"), Binary: filepath.Join(root, "bin", "drover"), Source: bed.Source()}
-	bed.Must(t, os.Mkdir(r.Dir, 0o700))
+	r.Cluster = &testenv.Cluster{Name: "rack", Dir: filepath.Join(dir, "a person's folder"), Binary: filepath.Join(root, "bin", "drover"), Source: testenv.Source()}
+	testenv.Must(t, os.Mkdir(r.Dir, 0o700))
 	r.Run(t, "init", "metal", "--name", r.Name, "--key")
 	r.Target = fmt.Sprintf("metal: {virtualIP: %s, sshConfig: ssh_config, identityFile: rack-key}\nprotect: false", virtualIP)
 	config := fmt.Sprintf(sshConfig, r.forward(t, 22, addressOf("jump")), dir)
 	for _, name := range names[1:] {
 		config += fmt.Sprintf("Host %s\n  HostName %s\n", name, addressOf(name))
 	}
-	bed.Must(t, os.WriteFile(filepath.Join(r.Dir, "ssh_config"), []byte(config), 0o600))
+	testenv.Must(t, os.WriteFile(filepath.Join(r.Dir, "ssh_config"), []byte(config), 0o600))
 	t.Cleanup(func() {
 		for _, name := range servers {
 			if _, runs := r.running[name]; runs && t.Failed() {
@@ -113,26 +113,26 @@ func newRack(t testing.TB, servers ...string) *rack {
 }
 
 // root is found before a test leaves the project's folder.
-var root = bed.Root()
+var root = testenv.Root()
 
 func (r *rack) machine(name string) machine.Machine { return r.host.Machine("m-" + name) }
 
 // start boots a server, from a new disk if it has none.
 func (r *rack) start(t testing.TB, name string) {
 	key, err := os.ReadFile(filepath.Join(r.Dir, "rack-key.pub"))
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	seed := machine.Seed{Hostname: name, Address: addressOf(name), Resolver: vnet.Gateway(subnet), UserData: fmt.Sprintf(provision, boot.ShellQuote(string(key)))}
-	bed.Must(t, r.machine(name).Format(seed))
+	testenv.Must(t, r.machine(name).Format(seed))
 	role := target.Worker
 	if strings.HasPrefix(name, "cp") {
 		role = target.ControlPlane
 	}
 	r.running[name], err = r.machine(name).Start(t.Context(), name, role, func(pid int) error { return r.network.Attach(pid, "v"+name, addressOf(name)) })
-	bed.Must(t, err)
+	testenv.Must(t, err)
 }
 
 func (r *rack) awaitSSH(t testing.TB, name string) {
-	bed.Eventually(t, "sshd on "+name, func() error {
+	testenv.Eventually(t, "sshd on "+name, func() error {
 		_, err := r.try(name, "systemctl is-active ssh && test -e /etc/sudoers.d/ops")
 		return err
 	})
@@ -141,13 +141,13 @@ func (r *rack) awaitSSH(t testing.TB, name string) {
 // cut is a power cut: the link goes first, so that no connection is told.
 func (r *rack) cut(t testing.TB, name string) {
 	delete(r.running, name)
-	bed.Must(t, errors.Join(r.network.Detach("v"+name), r.machine(name).Stop(t.Context())))
+	testenv.Must(t, errors.Join(r.network.Detach("v"+name), r.machine(name).Stop(t.Context())))
 }
 
 // reinstall gives a server an empty disk, and so a new host key and machine id.
 func (r *rack) reinstall(t testing.TB, name string) {
 	r.cut(t, name)
-	bed.Must(t, r.machine(name).Destroy(t.Context()))
+	testenv.Must(t, r.machine(name).Destroy(t.Context()))
 	r.start(t, name)
 	r.awaitSSH(t, name)
 }
@@ -172,13 +172,13 @@ func (r *rack) console(t testing.TB, name, script string) string {
 func (r *rack) trust(t testing.TB, name string) {
 	line := addressOf(name).String() + " " + r.console(t, name, "cat "+boot.HostKeyPath) + "\n"
 	known, _ := os.ReadFile(filepath.Join(r.host.Dir, "known_hosts"))
-	bed.Must(t, os.WriteFile(filepath.Join(r.host.Dir, "known_hosts"), append(known, line...), 0o600))
+	testenv.Must(t, os.WriteFile(filepath.Join(r.host.Dir, "known_hosts"), append(known, line...), 0o600))
 }
 
 // forward returns a port of loopback that leads to a port of each address in turn.
 func (r *rack) forward(t testing.TB, port uint16, to ...netip.Addr) int {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	r.balance(t, listener, port, to...)
 	return listener.Addr().(*net.TCPAddr).Port
 }
@@ -205,11 +205,11 @@ func (r *rack) balance(t testing.TB, listener net.Listener, port uint16, to ...n
 }
 
 // kube reaches the API at the virtual IP.
-func (r *rack) kube(t testing.TB) bed.Kube {
+func (r *rack) kube(t testing.TB) testenv.Kube {
 	path := filepath.Join(r.Dir, "kubeconfig")
 	server := fmt.Sprint("https://127.0.0.1:", r.forward(t, boot.APIPort, virtualIP))
-	bed.Must(t, os.WriteFile(path, []byte(r.Run(t, "kubeconfig", "--server", server)), 0o600))
-	return bed.Connect(t, path)
+	testenv.Must(t, os.WriteFile(path, []byte(r.Run(t, "kubeconfig", "--server", server)), 0o600))
+	return testenv.Connect(t, path)
 }
 
 // holders are the servers that have the virtual IP.

@@ -15,14 +15,14 @@ import (
 
 	"github.com/drover-project/drover/internal/cluster"
 	"github.com/drover-project/drover/internal/spec"
-	"github.com/drover-project/drover/test/bed"
 	"github.com/drover-project/drover/test/ocidouble"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 const external = "infrastructure: external\n"
 
 // exported is a cluster with every mode and option, and a folder for its export.
-func exported(t *testing.T) (*hosted, bed.Workspace) {
+func exported(t *testing.T) (*hosted, testenv.Workspace) {
 	if !*long {
 		t.Skip("it needs OpenTofu's provider; `make soak` runs it")
 	}
@@ -55,7 +55,7 @@ func TestTheExportOfAClusterThatExistsOnlyImports(t *testing.T) {
 
 	// The provider's own account of the resources gives the pools that their source does.
 	imported := func(name, content string) map[string]spec.Pool {
-		bed.Must(t, os.WriteFile(filepath.Join(h.Dir, name), []byte(content), 0o600))
+		testenv.Must(t, os.WriteFile(filepath.Join(h.Dir, name), []byte(content), 0o600))
 		text := h.Run(t, "import", name)
 		file, err := spec.Read(name, strings.NewReader(text))
 		if err != nil || len(file.Pools) != 6 {

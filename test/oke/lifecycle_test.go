@@ -18,16 +18,16 @@ import (
 
 	"github.com/drover-project/drover/internal/cluster"
 	"github.com/drover-project/drover/internal/kube"
-	"github.com/drover-project/drover/test/bed"
 	"github.com/drover-project/drover/test/ocidouble"
 	"github.com/drover-project/drover/test/scale/kwok"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 const replicas = 8
 
 // hosted is a cluster on the double's OKE, whose control plane is a real one with kwok's nodes.
 type hosted struct {
-	*bed.Cluster
+	*testenv.Cluster
 	cloud *ocidouble.Cloud
 	plane *kwok.Cluster
 	// taints has the key of the one that a pool's nodes register with.
@@ -55,32 +55,32 @@ func host(t *testing.T, taints map[string]string) *hosted {
 	t.Cleanup(services.Close)
 	t.Cleanup(webhook.Close)
 	reviews := filepath.Join(t.TempDir(), "webhook")
-	bed.Must(t, clientcmd.WriteToFile(kube.Kubeconfig("oke", webhook.URL, "", clientapi.AuthInfo{}), reviews))
+	testenv.Must(t, clientcmd.WriteToFile(kube.Kubeconfig("oke", webhook.URL, "", clientapi.AuthInfo{}), reviews))
 	h.plane = kwok.Start(t, "--authentication-token-webhook-config-file="+reviews, "--authentication-token-webhook-version=v1")
 	h.plane.Follow(t, h.nodes)
 
 	credentials, err := h.cloud.WriteConfig(t.TempDir())
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	t.Setenv("OCI_CLI_CONFIG_FILE", credentials)
 	t.Setenv("OCI_CLI_ENDPOINT", services.URL)
-	h.Cluster = &bed.Cluster{Name: "shop", Dir: t.TempDir(), Binary: filepath.Join(bed.Root(), "bin", "drover")}
+	h.Cluster = &testenv.Cluster{Name: "shop", Dir: t.TempDir(), Binary: filepath.Join(testenv.Root(), "bin", "drover")}
 	return h
 }
 
 func TestEveryMode(t *testing.T) {
 	h := host(t, map[string]string{"virtual": "virtual"})
 	h.Target = fmt.Sprintf("protect: false\napi: {allow: [203.0.113.0/24]}\noke: {region: %s, compartment: %s, podNetwork: native}", ocidouble.Region, ocidouble.Compartment)
-	bed.Must(t, os.WriteFile(filepath.Join(h.Dir, "settings.yaml"), []byte("{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}}"), 0o600))
+	testenv.Must(t, os.WriteFile(filepath.Join(h.Dir, "settings.yaml"), []byte("{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}}"), 0o600))
 
 	h.write(t, 1, 50, "")
 	h.Up(t)
 	path := filepath.Join(h.Dir, "kubeconfig")
-	bed.Must(t, os.WriteFile(path, []byte(h.Run(t, "kubeconfig")), 0o600))
-	if found := bed.Connect(t, path).Ctl(t, "get", "nodes,configmaps", "-o=name"); strings.Count(found, "node/10.") != 5 || !strings.Contains(found, "configmap/settings") {
+	testenv.Must(t, os.WriteFile(path, []byte(h.Run(t, "kubeconfig")), 0o600))
+	if found := testenv.Connect(t, path).Ctl(t, "get", "nodes,configmaps", "-o=name"); strings.Count(found, "node/10.") != 5 || !strings.Contains(found, "configmap/settings") {
 		t.Fatalf("with drover's token, kubectl got %s", found)
 	}
 
-	api := bed.Connect(t, h.plane.Kubeconfig)
+	api := testenv.Connect(t, h.plane.Kubeconfig)
 	h.write(t, 2, 50, "")
 	h.Up(t)
 	api.Ctl(t, "create", "deployment", "web", "--image=example.invalid/web", fmt.Sprint("--replicas=", replicas))
@@ -112,7 +112,7 @@ func TestEveryMode(t *testing.T) {
 	}
 }
 
-func (h *hosted) upWithinBudget(t *testing.T, api bed.Kube) cluster.Status {
+func (h *hosted) upWithinBudget(t *testing.T, api testenv.Kube) cluster.Status {
 	t.Helper()
 	api.AwaitPods(t, "app=web", replicas)
 	running, fewest := h.Start("up", "--yes"), replicas

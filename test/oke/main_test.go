@@ -9,20 +9,20 @@ import (
 	"flag"
 	"testing"
 
-	"github.com/drover-project/drover/test/bed"
 	"github.com/drover-project/drover/test/scale/kwok"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 var long = flag.Bool("long", false, "also run OpenTofu")
 
-var openTofu = bed.Tofu{Provider: "oci", Version: "8.3.0"}
+var openTofu = testenv.Tofu{Provider: "oci", Version: "8.3.0"}
 
 // TestMain leaves the tests only loopback, so that no call can reach Oracle.
-func TestMain(m *testing.M) { bed.RunIsolated(m, prepare) }
+func TestMain(m *testing.M) { testenv.RunIsolated(m, prepare) }
 
 func prepare() error {
 	ctx := context.Background()
-	if err := bed.FetchBundle(ctx, ""); err != nil {
+	if err := testenv.FetchBundle(ctx, ""); err != nil {
 		return err
 	}
 	if _, err := kwok.Build(ctx); err != nil || !*long {

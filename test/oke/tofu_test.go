@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/drover-project/drover/test/bed"
 	"github.com/drover-project/drover/test/ocidouble"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 // The double and the target have one author, and so could share a mistake. Oracle's provider does not.
@@ -29,7 +29,7 @@ func TestOpenTofuCreatesReadsAndDestroysAClusterOnTheDouble(t *testing.T) {
 			}
 		}
 	})
-	bed.Must(t, os.CopyFS(dir, os.DirFS("testdata/tofu")))
+	testenv.Must(t, os.CopyFS(dir, os.DirFS("testdata/tofu")))
 	env := append(providerEnv(t, cloud, server.URL), "TF_VAR_tenancy="+ocidouble.Tenancy, "TF_VAR_compartment="+ocidouble.Compartment)
 	converge := func(size string, want int) {
 		t.Helper()
@@ -67,7 +67,7 @@ func TestOpenTofuCreatesReadsAndDestroysAClusterOnTheDouble(t *testing.T) {
 func providerEnv(t *testing.T, cloud *ocidouble.Cloud, address string) []string {
 	home := t.TempDir()
 	_, err := cloud.WriteConfig(filepath.Join(home, ".oci"))
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	var hosts []string
 	for _, client := range []string{
 		"core.VirtualNetworkClient", "core.ComputeClient", "core.ComputeManagementClient", "containerengine.ContainerEngineClient", "identity.IdentityClient",

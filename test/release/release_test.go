@@ -15,7 +15,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/drover-project/drover/test/bed"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 var other = map[string]string{"amd64": "arm64", "arm64": "amd64"}
@@ -42,13 +42,13 @@ func only(t *testing.T, pattern ...string) string {
 
 func artifact(t *testing.T, ending string) string {
 	t.Helper()
-	return only(t, bed.Root(), "dist", "drover_*_"+ending)
+	return only(t, testenv.Root(), "dist", "drover_*_"+ending)
 }
 
 func checkBuild(t *testing.T, path string, settings ...string) {
 	t.Helper()
 	info, err := buildinfo.ReadFile(path)
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	for _, setting := range settings {
 		if !strings.Contains(info.String(), "build\t"+setting+"\n") {
 			t.Errorf("%s was not built with %s: %v", path, setting, info.Settings)
@@ -77,9 +77,9 @@ func TestEachArchiveHasTheAgentsThatItNeeds(t *testing.T) {
 			dir, program := t.TempDir(), "drover"
 			if system == "windows" {
 				archive, err := zip.OpenReader(artifact(t, platform+".zip"))
-				bed.Must(t, err)
+				testenv.Must(t, err)
 				defer archive.Close()
-				bed.Must(t, os.CopyFS(dir, archive))
+				testenv.Must(t, os.CopyFS(dir, archive))
 				program += ".exe"
 			} else {
 				run(t, dir, "tar", "-xzf", artifact(t, platform+".tar.gz"))
@@ -103,7 +103,7 @@ func TestEachPackageHasItsAgentManPagesAndCompletions(t *testing.T) {
 					run(t, dir, "bsdtar", "-xf", path)
 				}
 				program, err := filepath.EvalSymlinks(filepath.Join(dir, "usr/bin/drover"))
-				bed.Must(t, err)
+				testenv.Must(t, err)
 				checkPrograms(t, program, "linux", arch)
 				for _, name := range []string{"man/man1/drover-up.1.gz", "bash-completion/completions/drover", "zsh/*/_drover", "fish/*/drover.fish"} {
 					only(t, dir, "usr/share", name)
@@ -115,7 +115,7 @@ func TestEachPackageHasItsAgentManPagesAndCompletions(t *testing.T) {
 
 // runsACluster brings one up and takes it down, in a folder outside the checkout.
 func runsACluster(t *testing.T, program string) {
-	c := bed.New(t, "installed")
+	c := testenv.New(t, "installed")
 	c.Binary = program
 	c.Write(t, "pools: {web: {size: 1}}")
 	c.Up(t)
@@ -139,7 +139,7 @@ func TestTheDebRunsACluster(t *testing.T) {
 
 func TestAPlainGoInstallRunsACluster(t *testing.T) {
 	clone, bin := t.TempDir(), t.TempDir()
-	run(t, "/", "git", "clone", "--quiet", "file://"+bed.Root(), clone)
+	run(t, "/", "git", "clone", "--quiet", "file://"+testenv.Root(), clone)
 	plain := []string{"env", "-u", "CGO_ENABLED", "-u", "GOFLAGS", "GOBIN=" + bin}
 	run(t, clone, slices.Concat(plain, []string{"go", "install", "./cmd/drover"})...)
 	program := filepath.Join(bin, "drover")

@@ -16,11 +16,11 @@ import (
 	"time"
 
 	"github.com/drover-project/drover/internal/kube"
-	"github.com/drover-project/drover/internal/target"
-	"github.com/drover-project/drover/internal/target/local/supervisor"
-	"github.com/drover-project/drover/internal/target/local/wire"
-	"github.com/drover-project/drover/test/bed"
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/local/supervisor"
+	"github.com/drover-project/drover/internal/provider/local/wire"
 	"github.com/drover-project/drover/test/scale/kwok"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 const bootTime = 2 * time.Second
@@ -55,7 +55,7 @@ func startCloud(b *testing.B, cluster *kwok.Cluster, spec target.GroupSpec) *clo
 		address: netip.MustParseAddr("10.0.0.0"), changed: make(chan struct{}),
 	}
 	listener, err := net.Listen("unix", c.socket)
-	bed.Must(b, err)
+	testenv.Must(b, err)
 	server := &http.Server{Handler: c.routes(), ReadHeaderTimeout: time.Minute}
 	go func() { _ = server.Serve(listener) }() // until it is closed
 	b.Cleanup(func() {

@@ -19,12 +19,12 @@ import (
 
 	"github.com/drover-project/drover/internal/cluster"
 	"github.com/drover-project/drover/internal/kube"
+	"github.com/drover-project/drover/internal/provider/local/wire"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/spec"
 	"github.com/drover-project/drover/internal/store"
-	"github.com/drover-project/drover/internal/target/local/wire"
-	"github.com/drover-project/drover/test/bed"
 	"github.com/drover-project/drover/test/scale/kwok"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 // droverVariable makes the test binary act as drover, so that the process's costs are drover's alone.
@@ -51,9 +51,9 @@ func TestMain(m *testing.M) {
 // runDrover rolls the pool in a process of its own.
 func runDrover(ctx context.Context, b *testing.B, j job) (spent cost) {
 	self, err := os.Executable()
-	bed.Must(b, err)
+	testenv.Must(b, err)
 	input, err := json.Marshal(j)
-	bed.Must(b, err)
+	testenv.Must(b, err)
 	var complaints strings.Builder
 	cmd := exec.CommandContext(ctx, self)
 	cmd.Env, cmd.Stdin, cmd.Stderr = []string{droverVariable + "=1"}, bytes.NewReader(input), &complaints
@@ -63,7 +63,7 @@ func runDrover(ctx context.Context, b *testing.B, j job) (spent cost) {
 	if err != nil {
 		b.Fatalf("rolling %d nodes: %v\n%s", j.Nodes, errors.Join(err, context.Cause(ctx)), &complaints)
 	}
-	bed.Must(b, json.Unmarshal(output, &spent))
+	testenv.Must(b, json.Unmarshal(output, &spent))
 	spent.Wall, spent.Processor = time.Since(began), cmd.ProcessState.UserTime()+cmd.ProcessState.SystemTime()
 	return spent
 }
@@ -148,7 +148,7 @@ func (l *ledger) SetAwaited(context.Context, string, roll.Baselines) error {
 }
 
 func (l *ledger) UseRevision(ctx context.Context, pool, revision string) error {
-	inventory, err := l.fleet.Observe(ctx)
+	inventory, err := l.fleet.List(ctx)
 	if err != nil {
 		return err
 	}

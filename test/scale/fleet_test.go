@@ -6,9 +6,9 @@ import (
 	"context"
 	"errors"
 
-	"github.com/drover-project/drover/internal/target"
-	"github.com/drover-project/drover/internal/target/local/supervisor"
-	"github.com/drover-project/drover/internal/target/local/wire"
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/local/supervisor"
+	"github.com/drover-project/drover/internal/provider/local/wire"
 )
 
 // fleet is drover's end of the cloud's socket. It implements target.Fleet.
@@ -27,11 +27,11 @@ func send[In any](ctx context.Context, f fleet, name wire.Call[In, wire.None], i
 	return err
 }
 
-func (f fleet) Observe(ctx context.Context) (target.Inventory, error) {
+func (f fleet) List(ctx context.Context) (target.Inventory, error) {
 	return call(ctx, f, supervisor.Observe, wire.None{})
 }
 
-func (f fleet) Await(ctx context.Context, seen target.Inventory) error {
+func (f fleet) Watch(ctx context.Context, seen target.Inventory) error {
 	return send(ctx, f, supervisor.Await, seen.Cursor)
 }
 
@@ -39,20 +39,20 @@ func (f fleet) PutGroup(ctx context.Context, spec target.GroupSpec) error {
 	return send(ctx, f, supervisor.PutGroup, spec)
 }
 
-func (f fleet) Launch(ctx context.Context, group, _, token string) error {
+func (f fleet) Add(ctx context.Context, group, _, token string) error {
 	return send(ctx, f, supervisor.Launch, supervisor.LaunchRequest{Group: group, Token: token})
 }
 
-func (f fleet) Terminate(ctx context.Context, id string, shrink bool) error {
+func (f fleet) Remove(ctx context.Context, id string, shrink bool) error {
 	return send(ctx, f, supervisor.Terminate, supervisor.TerminateRequest{ID: id, Shrink: shrink})
 }
 
-func (f fleet) Mark(ctx context.Context, id string, marks target.Marks) error {
+func (f fleet) SetMarks(ctx context.Context, id string, marks target.Marks) error {
 	return send(ctx, f, supervisor.Mark, supervisor.MarkRequest{ID: id, Marks: marks})
 }
 
-// Withdraw has nothing to do, since this cloud launches at once.
-func (fleet) Withdraw(context.Context, string) error { return nil }
+// CancelAdd has nothing to do, since this cloud launches at once.
+func (fleet) CancelAdd(context.Context, string) error { return nil }
 
 // This cloud has one lasting group, and no balancer.
 func (fleet) DeleteGroup(context.Context, string) error       { return errors.ErrUnsupported }

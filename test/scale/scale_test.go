@@ -11,9 +11,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/drover-project/drover/internal/target"
-	"github.com/drover-project/drover/test/bed"
+	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/test/scale/kwok"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 var (
@@ -71,7 +71,7 @@ func measureRoll(b *testing.B, nodes int) cost {
 	cluster := kwok.Start(b)
 	machines := startCloud(b, cluster, target.GroupSpec{Name: poolName, Role: target.Worker, Min: nodes, Max: nodes, Revision: oldRevision})
 	cluster.Await(b, "the nodes", patience, func(ctx context.Context) error { return checkNodes(ctx, cluster.Client, machines.observe()) })
-	bed.Must(b, deploy(cluster.Context(), cluster.Client, nodes))
+	testenv.Must(b, deploy(cluster.Context(), cluster.Client, nodes))
 	cluster.Await(b, "the pods", patience, func(ctx context.Context) error { return checkPods(ctx, cluster.Client, machines.observe()) })
 
 	j := job{Access: cluster.Access, Cloud: machines.socket, Store: b.TempDir(), Nodes: nodes}
@@ -92,7 +92,7 @@ func measureRoll(b *testing.B, nodes int) cost {
 			b.Fatalf("a machine was not replaced, or is still marked: %+v", m)
 		}
 	}
-	bed.Must(b, checkNodes(ctx, cluster.Client, after))
+	testenv.Must(b, checkNodes(ctx, cluster.Client, after))
 	cluster.Await(b, "the pods to be ready again", time.Minute, func(ctx context.Context) error { return checkPods(ctx, cluster.Client, after) })
 
 	b.ReportMetric(0, "ns/op")

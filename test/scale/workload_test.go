@@ -15,8 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/drover-project/drover/internal/target"
-	"github.com/drover-project/drover/test/bed"
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 // A larger cluster has more apps and more teams, of the same size.
@@ -86,7 +86,7 @@ func checkNodes(ctx context.Context, client kubernetes.Interface, inventory targ
 			return fmt.Errorf("node %s: has a machine: %t, ready: %t, cordoned: %t, taints: %v", node.Name, known, ready, node.Spec.Unschedulable, node.Spec.Taints)
 		}
 	}
-	return bed.Expect(len(nodes.Items) == len(inventory.Machines), "%d nodes for %d machines", len(nodes.Items), len(inventory.Machines))
+	return testenv.Expect(len(nodes.Items) == len(inventory.Machines), "%d nodes for %d machines", len(nodes.Items), len(inventory.Machines))
 }
 
 // checkPods wants all the pods and no more, each Ready on a machine that exists.
@@ -114,5 +114,5 @@ func checkPods(ctx context.Context, client kubernetes.Interface, inventory targe
 			return fmt.Errorf("pod %s is not serving, on node %q", pod.Name, pod.Spec.NodeName)
 		}
 	}
-	return bed.Expect(len(pods.Items) == podsPerNode*len(inventory.Machines), "%d pods on %d machines", len(pods.Items), len(inventory.Machines))
+	return testenv.Expect(len(pods.Items) == podsPerNode*len(inventory.Machines), "%d pods on %d machines", len(pods.Items), len(inventory.Machines))
 }

@@ -15,14 +15,14 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/drover-project/drover/test/bed"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 //go:embed disk.sh
 var diskScript string
 
 func diskDir() string {
-	return filepath.Join(bed.CacheDir(), "tests", fmt.Sprintf("vm-%.4x", sha256.Sum256([]byte(diskScript))))
+	return filepath.Join(testenv.CacheDir(), "tests", fmt.Sprintf("vm-%.4x", sha256.Sum256([]byte(diskScript))))
 }
 
 func buildDisk(ctx context.Context) error {
@@ -40,7 +40,7 @@ func buildDisk(ctx context.Context) error {
 
 // room is a bridge with no way out, and an operator's folder with a key for the guests on it.
 type room struct {
-	*bed.Cluster
+	*testenv.Cluster
 	addresses map[string]string
 }
 
@@ -55,7 +55,7 @@ const sshConfig = `Host *
 `
 
 func newRoom(t *testing.T, guests ...string) *room {
-	r := &room{&bed.Cluster{Name: "vm", Dir: t.TempDir(), Binary: filepath.Join(bed.Root(), "bin", "drover"), Source: bed.Source()}, map[string]string{}}
+	r := &room{&testenv.Cluster{Name: "vm", Dir: t.TempDir(), Binary: filepath.Join(testenv.Root(), "bin", "drover"), Source: testenv.Source()}, map[string]string{}}
 	r.Run(t, "init", "metal", "--name", r.Name, "--key")
 	r.here(t, "ip link add guests up type bridge && ip address add 172.30.0.1/24 dev guests")
 	t.Cleanup(func() { r.here(t, "ip link delete guests") })
@@ -65,9 +65,9 @@ func newRoom(t *testing.T, guests ...string) *room {
 		config += fmt.Sprintf("Host %s\n  HostName %s\n", name, r.addresses[name])
 		r.boot(t, name, n)
 	}
-	bed.Must(t, os.WriteFile(filepath.Join(r.Dir, "ssh_config"), []byte(config+sshConfig), 0o600))
+	testenv.Must(t, os.WriteFile(filepath.Join(r.Dir, "ssh_config"), []byte(config+sshConfig), 0o600))
 	for _, name := range guests {
-		bed.Eventually(t, "sshd on "+name, func() error {
+		testenv.Eventually(t, "sshd on "+name, func() error {
 			_, err := r.try(name, "true")
 			return err
 		})
@@ -91,14 +91,14 @@ func (r *room) boot(t *testing.T, name string, n int) {
 	// A test that times out runs no clean-up. The death signal follows the thread.
 	runtime.LockOSThread()
 	qemu.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	bed.Must(t, qemu.Start())
+	testenv.Must(t, qemu.Start())
 	t.Cleanup(func() {
 		if t.Failed() {
 			text, _ := os.ReadFile(console)
 			logs, _ := r.try(name, "tail -n 30 /var/log/drover.log; journalctl -n 25 --no-pager -o cat | cut -c-300")
 			t.Logf("%s:\n%s\n%s", name, text[max(0, len(text)-2000):], logs)
 		}
-		bed.Must(t, qemu.Process.Kill())
+		testenv.Must(t, qemu.Process.Kill())
 		_ = qemu.Wait() // it was killed
 		r.here(t, "ip link delete "+name)
 	})
@@ -118,7 +118,7 @@ func (r *room) run(args ...string) (string, error) {
 func (r *room) here(t *testing.T, script string, args ...string) {
 	t.Helper()
 	_, err := r.run(append([]string{"sh", "-c", script, "sh"}, args...)...)
-	bed.Must(t, err)
+	testenv.Must(t, err)
 }
 
 func (r *room) try(guest, script string) (string, error) {
@@ -129,6 +129,6 @@ func (r *room) try(guest, script string) (string, error) {
 func (r *room) on(t *testing.T, guest, script string) string {
 	t.Helper()
 	out, err := r.try(guest, script)
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	return out
 }

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/drover-project/drover/internal/target/local/image"
-	"github.com/drover-project/drover/test/bed"
+	"github.com/drover-project/drover/internal/provider/local/image"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 func TestLocalOnCgroupV2(t *testing.T) {
@@ -16,11 +16,11 @@ func TestLocalOnCgroupV2(t *testing.T) {
 	r.Target = "local: {egress: false, ports: {8080: 30080}}"
 	r.Write(t, "pools: {web: {size: 1}}")
 	r.Run(t, "bundle", "nodes.tar")
-	r.here(t, `cd "$1" && go run ./examples/web/image "$OLDPWD/web.tar"`, bed.Root())
-	machines, err := filepath.Rel(bed.CacheDir(), image.Path(bed.CacheDir()))
-	bed.Must(t, err)
+	r.here(t, `cd "$1" && go run ./examples/web/image "$OLDPWD/web.tar"`, testenv.Root())
+	machines, err := filepath.Rel(testenv.CacheDir(), image.Path(testenv.CacheDir()))
+	testenv.Must(t, err)
 	r.here(t, `tar -c cluster.yaml nodes.tar web.tar -C "$1/bin" drover -C "$1/examples/web" web.yaml -C "$2" "$3" |
-ssh -F ssh_config host 'tar -x --numeric-owner && mkdir -p .cache/drover && mv machines .cache/drover'`, bed.Root(), bed.CacheDir(), machines)
+ssh -F ssh_config host 'tar -x --numeric-owner && mkdir -p .cache/drover && mv machines .cache/drover'`, testenv.Root(), testenv.CacheDir(), machines)
 
 	const state = `find /sys/fs/cgroup -type d -name '*drover*' -o -type d -name '*kube*'; ip -o link; ip route; nft list ruleset
 cat /proc/sys/net/ipv4/ip_forward /proc/sys/vm/overcommit_memory /proc/sys/kernel/panic; grep -c . /proc/1/mounts; pgrep -l 'drover|kube'; true`
@@ -38,7 +38,7 @@ cat /proc/sys/net/ipv4/ip_forward /proc/sys/vm/overcommit_memory /proc/sys/kerne
 	kubectl := "ssh " + node + " -- kubectl --kubeconfig /etc/kubernetes/admin.conf "
 	r.on(t, "host", "sed -i 's/requests: .*/limits: {memory: 123Mi}/; s/replicas: 4/replicas: 1/' web.yaml")
 	drover(kubectl + "apply -f - <web.yaml")
-	bed.Eventually(t, "the app's answer", func() error {
+	testenv.Eventually(t, "the app's answer", func() error {
 		_, err := r.try("host", "curl -fsS -m 10 127.0.0.1:8080")
 		return err
 	})

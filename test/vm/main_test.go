@@ -11,15 +11,15 @@ import (
 	"os/exec"
 	"testing"
 
-	"github.com/drover-project/drover/internal/target/local/image"
-	"github.com/drover-project/drover/test/bed"
+	"github.com/drover-project/drover/internal/provider/local/image"
+	"github.com/drover-project/drover/test/testenv"
 )
 
-func TestMain(m *testing.M) { bed.RunIsolated(m, prepare) }
+func TestMain(m *testing.M) { testenv.RunIsolated(m, prepare) }
 
 func prepare() error {
 	ctx := context.Background()
 	web := exec.Command("go", "build", "-o", os.DevNull, "./examples/web/...")
-	web.Dir, web.Stderr = bed.Root(), os.Stderr
-	return errors.Join(web.Run(), bed.FetchBundle(ctx, ""), image.Build(ctx, bed.CacheDir()), buildDisk(ctx))
+	web.Dir, web.Stderr = testenv.Root(), os.Stderr
+	return errors.Join(web.Run(), testenv.FetchBundle(ctx, ""), image.Build(ctx, testenv.CacheDir()), buildDisk(ctx))
 }

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/drover-project/drover/test/bed"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 // ported is the example app on a node, with a host port and a memory limit.
@@ -19,7 +19,7 @@ spec:
   tolerations: [{operator: Exists}]
   containers:
     - name: web
-      image: ` + bed.WebImage + `
+      image: ` + testenv.WebImage + `
       imagePullPolicy: Never
       env: [{name: POD, value: ported}, {name: SHUTDOWN_DELAY, value: 0s}]
       ports: [{containerPort: 8080, hostPort: 8081}]
@@ -51,13 +51,13 @@ find /sys/fs/cgroup -maxdepth 1 -name 'kube*'; true`
 
 	// By way of DNS, a Service and VXLAN.
 	get := func() error { return k.Try("", "exec", "ported", "--", "/web", "get", "http://web").Err }
-	bed.Eventually(t, "an answer from the other host", get)
-	bed.Eventually(t, "an answer on the host port", func() error {
+	testenv.Eventually(t, "an answer from the other host", get)
+	testenv.Eventually(t, "an answer on the host port", func() error {
 		_, err := r.try("worker", "curl -fsS -m 10 "+r.addresses["cp"]+":8081")
 		return err
 	})
 	allow := k.Apply(t, closed)
-	bed.Eventually(t, "the policy", func() error { return bed.Expect(get() != nil, "the app still answers") })
+	testenv.Eventually(t, "the policy", func() error { return testenv.Expect(get() != nil, "the app still answers") })
 	allow()
 
 	// Modules and sysctls must come back, and udev must leave the new VXLAN device's address alone.
@@ -69,7 +69,7 @@ find /sys/fs/cgroup -maxdepth 1 -name 'kube*'; true`
 		t.Error("the host did not reboot")
 	}
 	k.Ctl(t, "scale", "deployment/web", "--replicas", "1")
-	bed.Eventually(t, "an answer after the reboot", get)
+	testenv.Eventually(t, "an answer after the reboot", get)
 
 	removePod()
 	r.Run(t, "down", "--yes")

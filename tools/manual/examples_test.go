@@ -14,7 +14,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/drover-project/drover/internal/addon"
+	"github.com/drover-project/drover/internal/cluster/addon"
 	"github.com/drover-project/drover/internal/spec"
 )
 

@@ -23,7 +23,7 @@ import (
 
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/pki"
-	"github.com/drover-project/drover/test/bed"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 var (
@@ -105,11 +105,11 @@ func (c *Cluster) Await(t testing.TB, what string, limit time.Duration, check fu
 func (c *Cluster) writeCredentials(t testing.TB, server string) {
 	t.Helper()
 	keys, err := pki.NewKeys()
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	serving, err := keys.Kubernetes.Issue(pki.Leaf{Name: "kube-apiserver", Addresses: []netip.Addr{netip.MustParseAddr("127.0.0.1")}, Life: pki.Year})
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	admin, err := keys.Kubernetes.Issue(pki.Admin("admin", pki.Year))
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	c.write(t, "ca.crt", keys.Kubernetes.Certificate)
 	c.write(t, "server.crt", serving.Certificate)
 	c.write(t, "server.key", serving.Key)
@@ -118,14 +118,14 @@ func (c *Cluster) writeCredentials(t testing.TB, server string) {
 	c.Access = Access{Server: server, Authority: keys.Kubernetes.Certificate, Admin: admin}
 	c.Kubeconfig = filepath.Join(c.dir, "kubeconfig")
 	user := clientcmdapi.AuthInfo{ClientCertificateData: []byte(admin.Certificate), ClientKeyData: []byte(admin.Key)}
-	bed.Must(t, clientcmd.WriteToFile(kube.Kubeconfig("kwok", server, c.Access.Authority, user), c.Kubeconfig))
+	testenv.Must(t, clientcmd.WriteToFile(kube.Kubeconfig("kwok", server, c.Access.Authority, user), c.Kubeconfig))
 	c.Client, err = kube.Connect(c.Access.Config())
-	bed.Must(t, err)
+	testenv.Must(t, err)
 }
 
 func (c *Cluster) write(t testing.TB, name, text string) {
 	t.Helper()
-	bed.Must(t, os.WriteFile(filepath.Join(c.dir, name), []byte(text), 0o600))
+	testenv.Must(t, os.WriteFile(filepath.Join(c.dir, name), []byte(text), 0o600))
 }
 
 // freePorts holds each port until it has them all, so that they differ.
@@ -133,7 +133,7 @@ func freePorts(t testing.TB, count int) (ports []string) {
 	t.Helper()
 	for range count {
 		listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
-		bed.Must(t, err)
+		testenv.Must(t, err)
 		defer listener.Close()
 		ports = append(ports, strconv.Itoa(listener.Addr().(*net.TCPAddr).Port))
 	}

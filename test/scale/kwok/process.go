@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/drover-project/drover/test/bed"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 // logTail is how many bytes of a program's log explain its end.
@@ -21,7 +21,7 @@ func (c *Cluster) run(t testing.TB, program string, args ...string) {
 	t.Helper()
 	name := filepath.Base(program)
 	log, err := os.Create(filepath.Join(c.dir, name+".log"))
-	bed.Must(t, err)
+	testenv.Must(t, err)
 	defer log.Close()
 	cmd := exec.CommandContext(c.ctx, program, args...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = c.dir, log, log
@@ -29,7 +29,7 @@ func (c *Cluster) run(t testing.TB, program string, args ...string) {
 	cmd.Env = []string{"HOME=" + c.dir, "GOGC=300"}
 	// A test that times out or is interrupted runs no cleanup.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	bed.Must(t, cmd.Start())
+	testenv.Must(t, cmd.Start())
 
 	ended := make(chan struct{})
 	go func() {

@@ -18,7 +18,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 
 	"github.com/drover-project/drover/internal/bundle"
-	"github.com/drover-project/drover/test/bed"
+	"github.com/drover-project/drover/test/testenv"
 )
 
 const kwokVersion = "v0.8.0"
@@ -30,8 +30,8 @@ type programs struct{ etcd, apiServer, controllerManager, scheduler, kwok string
 func install(t testing.TB, dir string) programs {
 	t.Helper()
 	kwok, err := Build(t.Context())
-	bed.Must(t, err)
-	software := bed.Bundle(t)
+	testenv.Must(t, err)
+	software := testenv.Bundle(t)
 	unpack := func(name string) string {
 		image, found := software.Manifest.Find(bundle.Image, name)
 		if !found {
@@ -75,7 +75,7 @@ func extract(archive, name, to string) error {
 
 // Build returns the path of kwok. It installs by version, which leaves drover's go.mod alone.
 func Build(ctx context.Context) (string, error) {
-	dir, err := filepath.Abs(filepath.Join(bed.CacheDir(), "tools"))
+	dir, err := filepath.Abs(filepath.Join(testenv.CacheDir(), "tools"))
 	if err != nil {
 		return "", err
 	}

@@ -1,0 +1,202 @@
+// Package addon installs the file's charts and manifests. Each is one Helm release, and the
+// releases in the cluster are the record of what is installed.
+package addon
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+
+	chart "helm.sh/helm/v4/pkg/chart/v2"
+	"helm.sh/helm/v4/pkg/chart/v2/loader"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/drover-project/drover/internal/provider/resource"
+	"github.com/drover-project/drover/internal/spec"
+)
+
+// Addon is one as the file wants it.
+type Addon struct {
+	// Addon has a preset's chart, repository, version and namespace filled in.
+	spec.Addon
+	Name string
+	Mark Mark
+
+	file       *spec.Cluster
+	kubernetes string
+	preset     *preset
+	// private are the values from files and the environment.
+	private spec.Values
+	// secrets are the Secrets of a manifest at a path.
+	secrets string
+	// objects are a manifest's, and remote its files that are yet to be fetched.
+	objects []object
+	remote  []remoteFile
+	// archive is a repository's chart, once it is fetched.
+	archive []byte
+}
+
+// Setting is what add-ons depend on beside the file.
+type Setting struct {
+	Owner Owner
+	// Kubernetes is the control plane's version.
+	Kubernetes string
+	// Installed keeps each preset at the version that it has.
+	Installed map[string]Mark
+}
+
+// Check reads all that the file's add-ons name on this machine, except the environment.
+func Check(file *spec.Cluster) error {
+	_, err := load(file, Setting{}, func(string) (string, bool) { return "", true })
+	return err
+}
+
+// Load reads the file's add-ons, and downloads nothing. Each comes after those that it needs.
+func Load(file *spec.Cluster, setting Setting) ([]*Addon, error) {
+	return load(file, setting, lookupEnv)
+}
+
+func load(file *spec.Cluster, setting Setting, env func(string) (string, bool)) (addons []*Addon, _ error) {
+	var problems spec.Problems
+	for _, name := range inOrder(slices.Sorted(maps.Keys(file.Addons)), func(name string) []string { return needsOf(file, name) }) {
+		a := resolve(file, name, setting)
+		for _, err := range []error{a.readSource(), a.readPrivate(env)} {
+			if fault, found := errors.AsType[*fieldError](err); found {
+				problems = append(problems, file.Problem("addons."+name+"."+fault.field, "add-on %s: %v", name, fault.error))
+			}
+		}
+		a.secrets = secretsIn(a.objects)
+		a.Seal(setting.Owner)
+		addons = append(addons, a)
+	}
+	if len(problems) > 0 {
+		slices.SortStableFunc(problems, func(a, b spec.Problem) int { return a.Line - b.Line })
+		return nil, problems
+	}
+	return addons, nil
+}
+
+// fieldError is a fault in what one of an add-on's keys names.
+type fieldError struct {
+	field string
+	error
+}
+
+func needsOf(file *spec.Cluster, name string) []string {
+	needs := slices.Clone(file.Addons[name].Needs)
+	if plugin := string(file.Network.Plugin); plugin != "" && plugin != name {
+		needs = append(needs, plugin)
+	}
+	slices.Sort(needs)
+	return slices.Compact(needs)
+}
+
+// inOrder puts each name after those of the names that it needs.
+func inOrder(names []string, needs func(string) []string) (ordered []string) {
+	seen := map[string]bool{}
+	var visit func(string)
+	visit = func(name string) {
+		if seen[name] || !slices.Contains(names, name) {
+			return
+		}
+		seen[name] = true
+		for _, needed := range needs(name) {
+			visit(needed)
+		}
+		ordered = append(ordered, name)
+	}
+	for _, name := range names {
+		visit(name)
+	}
+	return ordered
+}
+
+func resolve(file *spec.Cluster, name string, setting Setting) *Addon {
+	a := &Addon{Addon: file.Addons[name], Name: name, file: file, kubernetes: setting.Kubernetes}
+	if a.Needs = needsOf(file, name); a.IsPreset() {
+		p := presetFor(file, name)
+		a.preset, a.Chart, a.Namespace, a.remote = &p, p.chart, p.namespace, p.remote
+		if installed := setting.Installed[name]; installed.Preset {
+			a.Version = cmp.Or(a.Version, installed.Version)
+		}
+		a.Repository, a.Version = cmp.Or(a.Repository, p.repository), cmp.Or(a.Version, p.version)
+	}
+	if a.Chart == "" {
+		a.Namespace = cmp.Or(a.Namespace, metav1.NamespaceDefault)
+	}
+	a.Namespace = cmp.Or(a.Namespace, name)
+	a.Mark = Mark{
+		Source: cmp.Or(a.Chart, a.Manifest, "preset"), Repository: a.Repository, Version: a.Version, Preset: a.preset != nil,
+		Namespace: a.Namespace, Home: a.home(), Needs: a.Needs,
+	}
+	return a
+}
+
+// home is the namespace of the release. A manifest's holds a copy of Secrets that may be meant for
+// any namespace, so it is kept where only administrators look.
+func (a *Addon) home() string {
+	if a.Chart == "" {
+		return metav1.NamespaceSystem
+	}
+	return a.Namespace
+}
+
+// readSource fills in the digests that need no download.
+func (a *Addon) readSource() (err error) {
+	switch {
+	case a.SHA256 != "":
+		a.remote = []remoteFile{{a.Manifest, a.SHA256}}
+	case a.Manifest != "":
+		if a.objects, err = readManifest(a.file.Beside(a.Manifest), a.Namespace); err != nil {
+			return &fieldError{"manifest", err}
+		}
+	case a.Chart == "" && a.remote == nil:
+		if a.objects, err = parseManifest(a.Name, a.renderPreset(Cloud{}), a.Namespace); err != nil {
+			panic(err) // the template is drover's own, and its data has been checked
+		}
+	case a.Chart != "" && a.Repository == "":
+		local, err := a.loadChart()
+		if err != nil {
+			return &fieldError{"chart", err}
+		}
+		files := map[string][]byte{}
+		for _, file := range local.Raw {
+			files[file.Name] = file.Data
+		}
+		a.Mark.Version, a.Mark.Content = local.Metadata.Version, resource.Digest(files)
+	}
+	if a.Chart != "" {
+		// A new cluster has no id or roles when it is planned, so they stay out of the digest.
+		a.Mark.Values = resource.Digest(a.publicValues(Cloud{}))
+	} else if a.remote != nil {
+		a.Mark.Content = resource.Digest(a.remote)
+	} else {
+		a.Mark.Content = resource.Digest(withoutSecrets(a.objects))
+	}
+	return nil
+}
+
+func (a *Addon) loadChart() (loaded *chart.Chart, err error) {
+	if a.Repository != "" {
+		loaded, err = unpack(a.archive)
+	} else if _, err = os.Stat(a.file.Beside(a.Chart)); err != nil {
+		return nil, fmt.Errorf("%w; a chart from a repository needs repository and version", err)
+	} else {
+		loaded, err = loader.Load(a.file.Beside(a.Chart))
+	}
+	if err != nil {
+		return nil, err
+	}
+	if loaded.Metadata.Type == "library" {
+		return nil, errors.New("it is a library chart, which cannot be installed")
+	}
+	for _, wanted := range loaded.Metadata.Dependencies {
+		if !slices.ContainsFunc(loaded.Dependencies(), func(c *chart.Chart) bool { return c.Name() == wanted.Name }) {
+			return nil, fmt.Errorf("its dependency %s is not in its charts folder; `helm dependency build` puts it there", wanted.Name)
+		}
+	}
+	return loaded, nil
+}

@@ -1,0 +1,82 @@
+package addon
+
+import (
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/drover-project/drover/internal/cluster/redact"
+	"github.com/drover-project/drover/internal/spec"
+)
+
+// A number shorter than pin is not hidden, or no message could be read.
+const pin = 4
+
+// AddSecrets adds the private values of the file's add-ons. The error names those that cannot be read here.
+func AddSecrets(to *redact.Secrets, file *spec.Cluster) (err error) {
+	for _, name := range slices.Sorted(maps.Keys(file.Addons)) {
+		a := resolve(file, name, Setting{})
+		// One variable that is missing must not keep the others from being hidden.
+		unread := errors.Join(a.readSource(), a.readPrivate(func(variable string) (string, bool) {
+			text, set := lookupEnv(variable)
+			if !set {
+				err = errors.Join(err, fmt.Errorf("add-on %s: %s is not set", name, variable))
+			}
+			return text, true
+		}))
+		if a.addSecrets(to); unread != nil {
+			err = errors.Join(err, fmt.Errorf("add-on %s: %w", name, unread))
+		}
+	}
+	return err
+}
+
+// redactor takes private values out of what Helm, the API or a container says.
+func (a *Addon) redactor() (secrets redact.Secrets) {
+	a.addSecrets(&secrets)
+	return secrets
+}
+
+func (a *Addon) addSecrets(to *redact.Secrets) {
+	var values any
+	decoder := json.NewDecoder(strings.NewReader(string(a.private)))
+	if decoder.UseNumber(); decoder.Decode(&values) == nil {
+		collect(to, values)
+	}
+	for _, o := range a.objects {
+		if isSecret(o) {
+			collect(to, o.Object["stringData"])
+			encoded, _ := o.Object["data"].(map[string]any)
+			for _, value := range encoded {
+				text, _ := value.(string)
+				plain, _ := base64.StdEncoding.DecodeString(text)
+				collect(to, []any{text, string(plain)})
+			}
+		}
+	}
+}
+
+func collect(to *redact.Secrets, value any) {
+	switch value := value.(type) {
+	case map[string]any:
+		for _, inner := range value {
+			collect(to, inner)
+		}
+	case []any:
+		for _, inner := range value {
+			collect(to, inner)
+		}
+	case json.Number:
+		if number, _ := value.Float64(); len(value) >= pin {
+			to.Add(string(value))
+			to.Add(strconv.FormatFloat(number, 'g', -1, 64))
+		}
+	case string:
+		to.Add(value)
+	}
+}

@@ -1,0 +1,109 @@
+package diagnose
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"path"
+	"strings"
+	"sync"
+
+	"github.com/drover-project/drover/internal/node/boot"
+	target "github.com/drover-project/drover/internal/provider"
+)
+
+// fileLimit is how much of its end is kept of anything on a machine.
+const fileLimit = 512 << 10
+
+// probe is a file of the archive, and the command that prints it on a machine.
+type probe struct{ file, command string }
+
+func journal(selection string) string {
+	return "journalctl --no-pager --output=short-iso-precise --lines=3000 " + selection
+}
+
+// podLog includes a container's earlier runs, oldest first, and needs no API and no runtime.
+func podLog(name string) probe {
+	return probe{"pods/" + name + ".log", fmt.Sprintf(`ls -tr /var/log/pods/kube-system_%s-*/*/*.log 2>/dev/null | xargs -r tail -v -n 2000`, name)}
+}
+
+// No configuration, environment or command line is read, nor the log of any pod that is not drover's.
+var probes = []probe{
+	{"system.txt", "date -u; uptime; uname -a; cat /etc/os-release; free -m; df -h --output / /var/log /var/lib/containerd /var/lib/kubelet /var/lib/etcd 2>/dev/null; ps -eo pid,stat,pcpu,rss,etime,comm --sort=-rss | head -40"},
+	{"services.txt", "systemctl --no-pager --failed; systemctl show -p Id,ActiveState,SubState,Result,NRestarts drover containerd kubelet; cloud-init status --long"},
+	{"network.txt", "ip address; ip route; cat /etc/resolv.conf"},
+	{"drover.log", "tail -n 5000 " + boot.LogPath},
+	{"drover-services.log", journal("--unit='drover*'")},
+	{"cloud-init.log", "tail -n 2000 /var/log/cloud-init-output.log 2>/dev/null"},
+	{"kubelet.log", journal("--unit=kubelet")},
+	{"containerd.log", journal("--unit=containerd")},
+	{"kernel.log", journal("--dmesg --priority=warning")},
+	podLog("etcd"), podLog("kube-apiserver"), podLog("kube-controller-manager"), podLog("kube-scheduler"),
+	podLog("cloud-controller-manager"), podLog("kube-proxy"), podLog("coredns"), podLog("drover-network"),
+}
+
+// Machines is how machines are reached.
+type Machines interface {
+	Console(ctx context.Context, id string) (string, error)
+	Exec(ctx context.Context, id string, command target.Command) error
+}
+
+// Machine adds what a machine's shell shows, and if that fails its console too.
+func (a *Archive) Machine(ctx context.Context, site Machines, m target.Machine) {
+	folder, divider := path.Join("machines", path.Base(m.Node)), rand.Text()+"\n"
+	// One script, since each command would cost a login. It writes nothing, so a full disk does not stop it.
+	var script strings.Builder
+	for _, p := range probes {
+		fmt.Fprintf(&script, "timeout 10 sh -c '%s' 2>&1 </dev/null | tail -c %d; echo %s", strings.ReplaceAll(p.command, "'", `'\''`), fileLimit, divider)
+	}
+	out, complaint := &capped{room: len(probes) * (fileLimit + len(divider))}, &capped{room: 1 << 10}
+	_, err := Ask(ctx, func(ctx context.Context) (struct{}, error) {
+		return struct{}{}, site.Exec(ctx, m.ID, target.Command{Args: []string{"sh", "-c", script.String()}, Stdout: out, Stderr: complaint})
+	})
+	// What came before a failure is kept, but no part that was cut short, since it may end in half a secret.
+	parts := strings.Split(out.String(), divider)
+	for i, text := range parts[:min(len(parts)-1, len(probes))] {
+		if len(text) >= fileLimit {
+			_, text, _ = strings.Cut(text, "\n")
+		}
+		if text != "" {
+			a.add(path.Join(folder, probes[i].file), text)
+		}
+	}
+	if err == nil {
+		return
+	}
+	if said := strings.TrimSpace(complaint.String()); said != "" {
+		err = fmt.Errorf("%w: %s", err, said)
+	}
+	a.Lacks(folder, err)
+	a.Console(ctx, site, m)
+}
+
+// Console adds a machine's console.
+func (a *Archive) Console(ctx context.Context, site Machines, m target.Machine) {
+	a.Text(ctx, path.Join("machines", path.Base(m.Node), "console.log"), func(ctx context.Context) (string, error) { return site.Console(ctx, m.ID) })
+}
+
+// capped is a buffer that takes only so much, and can be read while a command that hangs still has it.
+type capped struct {
+	mu   sync.Mutex
+	text strings.Builder
+	room int
+}
+
+func (c *capped) Write(data []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.text.Len()+len(data) > c.room {
+		return 0, errors.New("it said too much")
+	}
+	return c.text.Write(data)
+}
+
+func (c *capped) String() string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.text.String()
+}

@@ -1,0 +1,91 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/drover-project/drover/internal/node/boot"
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/store"
+)
+
+// balancingPlatform logs changes to its balancers, and answers them with err.
+type balancingPlatform struct {
+	stubPlatform
+	calls []string
+	err   error
+}
+
+func (p *balancingPlatform) SetBalanced(_ context.Context, id string, in bool) error {
+	p.calls = append(p.calls, fmt.Sprint(id, " ", in))
+	return p.err
+}
+
+// keeperOf has one worker, which is due for repair after an hour, and no API to call.
+func keeperOf(t *testing.T, started time.Time) (*keeper, *balancingPlatform) {
+	t.Helper()
+	control, machine := target.Machine{ID: "m-0", Node: "control", Started: time.Now()}, worker
+	machine.State, machine.Started = target.Running, started
+	platform := &balancingPlatform{stubPlatform: stubPlatform{store: store.Dir(t.TempDir()), machines: []target.Machine{control, machine}}}
+	settings := boot.Settings{Pools: map[string]boot.Traits{"web": {RepairAfter: time.Hour}}}
+	_, err := store.Write(t.Context(), platform.store, store.SettingsKey, settings, store.Always)
+	must(t, err)
+	return &keeper{agent: &agent{platform: platform, self: control}, nodes: map[string]watchedNode{}}, platform
+}
+
+func TestAMachineThatIsBootingDoesNotCountAsDown(t *testing.T) {
+	for name, c := range map[string]struct {
+		age   time.Duration
+		ready corev1.ConditionStatus // empty without a node
+		down  bool
+	}{
+		"new, without a node": {time.Minute, "", false},
+		"new, not yet ready":  {time.Minute, corev1.ConditionFalse, false},
+		"new, gone silent":    {time.Minute, corev1.ConditionUnknown, true},
+		"old, without a node": {2 * bootGrace, "", true},
+		"old, not ready":      {2 * bootGrace, corev1.ConditionFalse, true},
+		"old, ready":          {2 * bootGrace, corev1.ConditionTrue, false},
+	} {
+		k, _ := keeperOf(t, time.Now().Add(-c.age))
+		if c.ready != "" {
+			k.seeNode(&corev1.Node{
+				ObjectMeta: metav1.ObjectMeta{Name: worker.Node},
+				Status:     corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: c.ready}}},
+			}, false)
+		}
+		downSince := map[string]time.Time{}
+		must(t, k.mend(t.Context(), downSince))
+		if _, down := downSince[worker.Node]; down != c.down {
+			t.Errorf("%s: down is %t, want %t", name, down, c.down)
+		}
+	}
+}
+
+func TestAnAbandonedRepairIsUndoneOnce(t *testing.T) {
+	for name, answer := range map[string]error{"the machine is there": nil, "the machine is gone": target.ErrNotFound} {
+		t.Run(name, func(t *testing.T) {
+			k, platform := keeperOf(t, time.Now())
+			mend := func() error { return k.mend(t.Context(), map[string]time.Time{}) }
+			_, err := store.Write(t.Context(), platform.store, repairKey, worker.ID, store.Always)
+			must(t, err)
+
+			platform.err = errors.New("throttled")
+			if err := mend(); !errors.Is(err, platform.err) {
+				t.Fatalf("got %v, want the target's error", err)
+			}
+			platform.calls, platform.err = nil, answer
+			must(t, mend())
+			must(t, mend())
+			if want := []string{worker.ID + " true"}; !slices.Equal(platform.calls, want) {
+				t.Errorf("got %q, want %q", platform.calls, want)
+			}
+		})
+	}
+}

@@ -1,0 +1,142 @@
+package agent
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/drover-project/drover/internal/node/boot"
+)
+
+// ownDirs hold only what the node put there: a host that has anything in them is never taken.
+var ownDirs = append([]string{"/run/containerd", "/run/cni"}, boot.NodeDirs...)
+
+// Reset takes the node off a host, and leaves the rest of the host as it is: that includes the
+// data of local PersistentVolumes. This program and the host's copy of the store are for the
+// caller to remove. It needs no cluster, and is safe to repeat.
+func Reset(ctx context.Context) error {
+	if !exists(boot.ClaimPath) {
+		return errors.New("this is not a host that drover has claimed")
+	}
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
+	defer cancel()
+	if err := stopUnit(ctx, "drover"); err != nil {
+		return err
+	}
+	// An API server's clients get the same notice as in a roll.
+	orderly, stop := context.WithTimeout(ctx, 15*time.Second)
+	_ = stopStaticPods(orderly) // whatever is left is killed
+	stop()
+	for _, undo := range []func() error{
+		func() error { return stopUnit(ctx, "kubelet") },
+		func() error { return stopUnit(ctx, "containerd") },
+		func() error { return persist(ctx, "containers to stop", killContainers) },
+		// Its cgroups would keep their limits until a reboot.
+		func() error { return run(ctx, "systemctl", "stop", "kubepods.slice") },
+		unmountAll, resetNetwork, removeTrial, removeFiles,
+		func() error { return run(ctx, "systemctl", "daemon-reload") },
+	} {
+		if err := undo(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func stopUnit(ctx context.Context, name string) error {
+	path := filepath.Join(unitDir, name+".service")
+	if !exists(path) {
+		return nil
+	}
+	if err := run(ctx, "systemctl", "disable", "--now", name); err != nil {
+		return err
+	}
+	return os.Remove(path)
+}
+
+// killContainers returns an error for as long as it finds a pod's process, or a shim of drover's containerd.
+func killContainers() error {
+	processes, _ := filepath.Glob("/proc/[0-9]*")
+	var found error
+	for _, dir := range processes {
+		groups, _ := os.ReadFile(dir + "/cgroup")
+		// That of a process that has ended cannot be read.
+		program, err := os.Readlink(dir + "/exe")
+		if pid, _ := strconv.Atoi(filepath.Base(dir)); err == nil && (bytes.Contains(groups, []byte("/kubepods")) || strings.HasPrefix(program, boot.BinDir+"/containerd-shim")) {
+			_ = unix.Kill(pid, unix.SIGKILL) // it may have just ended
+			found = fmt.Errorf("%s is still running", program)
+		}
+	}
+	return found
+}
+
+// mountsIn lists what is mounted inside the node's folders, the latest first. A disk that is
+// mounted on one of those folders is the host's.
+func mountsIn(table string, dirs []string) (points []string) {
+	for line := range strings.Lines(table) {
+		fields := strings.Fields(line)
+		if len(fields) < 5 {
+			continue
+		}
+		point := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`).Replace(fields[4])
+		inside := slices.ContainsFunc(dirs, func(dir string) bool {
+			dir, err := filepath.EvalSymlinks(dir)
+			return err == nil && strings.HasPrefix(point, dir+"/")
+		})
+		if inside || strings.HasPrefix(point, "/run/netns/cni-") {
+			points = append(points, point)
+		}
+	}
+	slices.Reverse(points)
+	return points
+}
+
+// unmountAll must succeed before anything is deleted, since a volume's data is behind these mounts.
+func unmountAll() (err error) {
+	for range 10 {
+		table, readErr := os.ReadFile("/proc/self/mountinfo")
+		points := mountsIn(string(table), ownDirs)
+		if readErr != nil || len(points) == 0 {
+			return readErr
+		}
+		for _, point := range points {
+			err = fmt.Errorf("%s stays mounted: %w", point, errors.Join(unix.Unmount(point, unix.MNT_DETACH), fs.ErrExist))
+		}
+	}
+	return err
+}
+
+func removeFiles() error {
+	plugins, _ := os.ReadFile(pluginsPath)
+	paths := append(strings.Fields(string(plugins)), "/etc/containerd/drover.toml", "/etc/cni/net.d/10-drover.conflist", boot.LogPath, boot.LogPath+".1")
+	for _, pattern := range []string{"/run/netns/cni-*", auditDir + "/audit*.log", boot.BinDir + "/*", stateDir + "/*"} {
+		found, _ := filepath.Glob(pattern)
+		paths = append(paths, found...)
+	}
+	for _, dir := range ownDirs {
+		entries, _ := os.ReadDir(dir)
+		for _, entry := range entries {
+			paths = append(paths, filepath.Join(dir, entry.Name()))
+		}
+	}
+	var errs []error
+	for _, path := range paths {
+		if path != boot.AgentPath && path != boot.StoreDir && filepath.Base(path) != "lost+found" {
+			errs = append(errs, os.RemoveAll(path))
+		}
+	}
+	for _, dir := range slices.Concat(ownDirs, []string{cniDir, "/opt/cni", "/etc/cni/net.d", "/etc/cni", "/etc/containerd", "/opt/containerd/bin", "/opt/containerd/lib", "/opt/containerd", auditDir}) {
+		_ = unix.Rmdir(dir) // one that has other files, or is a disk or a link, stays
+	}
+	return errors.Join(errs...)
+}

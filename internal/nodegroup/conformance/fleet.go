@@ -1,0 +1,314 @@
+// Package conformance checks that a target keeps the promises of its interfaces.
+package conformance
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"testing"
+	"time"
+
+	target "github.com/drover-project/drover/internal/provider"
+)
+
+// Bed is a fleet to test. Its machines need not join a cluster or pass a balancer's health check.
+type Bed struct {
+	Fleet target.Fleet
+	// Group returns a group of workers that the fleet can launch.
+	Group func(name, revision string, fewest, most int) target.GroupSpec
+	// Kill crashes a machine behind the fleet's back.
+	Kill func(id string)
+	// Revive starts it again, in a group whose strategy is InPlace.
+	Revive func(id string)
+	// Zoneless is set for a group that the fleet cannot launch into a chosen zone.
+	Zoneless bool
+}
+
+// Run checks every promise of target.Fleet. It takes one group through its life, with at most
+// three machines at a time, and stops at the first step that fails.
+func Run(t *testing.T, bed Bed) {
+	t.Helper()
+	t.Cleanup(func() { rig{t, bed}.removeGroup() })
+	for _, step := range []struct {
+		name  string
+		check func(rig)
+	}{
+		{"what does not exist is not found", notFound},
+		{"a new group launches its minimum", createGroup},
+		{"observing changes nothing", observeTwice},
+		{"marks are replaced whole", markMachine},
+		{"Await returns on a change and on cancellation", awaitChange},
+		{"a machine leaves its balancers and returns", balance},
+		{"a launch passes the maximum, once for each token", launchPastMax},
+		{"PutGroup leaves the size and the machines alone", updateGroup},
+		{"a terminated machine is replaced from the new template", terminateAndReplace},
+		{"shrinking happens once", terminateAndShrink},
+		{"a host takes the new template in place", reconfigure},
+		{"a dead machine is replaced, and a dead host is not", replaceDead},
+		{"Withdraw takes back only what is not launched", withdraw},
+		{"only an empty group is deleted", deleteGroup},
+	} {
+		// Subtests would keep it out of virtual time.
+		t.Log(step.name)
+		if step.check(rig{t, bed}); t.Failed() {
+			return
+		}
+	}
+}
+
+func notFound(r rig) {
+	ctx := r.context()
+	if _, found := r.observe().Group(groupName); found {
+		r.Fatalf("group %s exists before it is made", groupName)
+	}
+	const machine = "no-such-machine"
+	for call, err := range map[string]error{
+		"Launch":      r.Fleet.Add(ctx, groupName, "", "too-early"),
+		"Withdraw":    r.Fleet.CancelAdd(ctx, groupName),
+		"DeleteGroup": r.Fleet.DeleteGroup(ctx, groupName),
+		"Terminate":   r.Fleet.Remove(ctx, machine, true),
+		"Mark":        r.Fleet.SetMarks(ctx, machine, target.Marks{Replace: true}),
+		"SetBalanced": r.Fleet.SetBalanced(ctx, machine, false),
+	} {
+		if !errors.Is(err, target.ErrNotFound) {
+			r.Errorf("%s returned %v, want ErrNotFound", call, err)
+		}
+	}
+}
+
+func createGroup(r rig) {
+	spec := r.Group(groupName, "one", 1, 1)
+	r.must("PutGroup", r.Fleet.PutGroup(r.context(), spec))
+	r.wantGroup(spec, 1)
+	m := r.awaitRunning(1)[0]
+	if m.ID == "" || m.Node == "" || m.Started.IsZero() || !m.Address.IsValid() {
+		r.Errorf("a running machine lacks its id, node name, start time or address: %+v", m)
+	}
+	if m.Revision != "one" || m.Marks != (target.Marks{}) {
+		r.Errorf("a new machine has revision %q and marks %+v, want revision one and no marks", m.Revision, m.Marks)
+	}
+}
+
+func observeTwice(r rig) {
+	first, second := r.observe(), r.observe()
+	if first.At.IsZero() || second.At.Before(first.At) {
+		r.Errorf("two observations began at %v and %v", first.At, second.At)
+	}
+	r.wantMachines(members(first))
+	r.wantDesired(1)
+}
+
+func markMachine(r rig) {
+	id := r.awaitRunning(1)[0].ID
+	// A roll compares Leaving with Kubernetes' times, which are whole seconds.
+	leaving := time.Date(2031, time.March, 4, 5, 6, 7, 0, time.UTC)
+	for _, marks := range []target.Marks{
+		{Replace: true, Surplus: target.Replaced, LaunchToken: "token-1", TakesSurplusFrom: "another", RemovalStarted: leaving},
+		{Surplus: target.Unwanted},
+		{},
+	} {
+		r.must("Mark", r.Fleet.SetMarks(r.context(), id, marks))
+		got := r.machine(id).Marks
+		if got.RemovalStarted.Equal(marks.RemovalStarted) {
+			got.RemovalStarted = marks.RemovalStarted
+		}
+		if got != marks {
+			r.Errorf("marks %+v read back as %+v", marks, got)
+		}
+	}
+	r.wantDesired(1)
+}
+
+func awaitChange(r rig) {
+	seen := r.observe()
+	id := members(seen)[0].ID
+	r.must("Mark", r.Fleet.SetMarks(r.context(), id, target.Marks{Replace: true}))
+	ctx := r.context()
+	if err := r.Fleet.Watch(ctx, seen); err != nil || ctx.Err() != nil {
+		r.Errorf("Await slept through a change made since the inventory: %v", errors.Join(err, ctx.Err()))
+	}
+	r.must("Mark", r.Fleet.SetMarks(r.context(), id, target.Marks{}))
+
+	seen = r.observe()
+	cancelled, cancel := context.WithCancel(r.context())
+	cancel()
+	returned := make(chan error, 1)
+	go func() { returned <- r.Fleet.Watch(cancelled, seen) }()
+	select {
+	case err := <-returned:
+		if err != nil && !errors.Is(err, context.Canceled) {
+			r.Errorf("a cancelled Await returned %v", err)
+		}
+	case <-r.context().Done():
+		r.Error("Await outlived its context")
+	}
+}
+
+func balance(r rig) {
+	m := r.awaitRunning(1)[0]
+	standing := func(call string, allowed ...target.Balancing) {
+		r.Helper()
+		if m.Balancing == target.NoBalancer {
+			allowed = []target.Balancing{target.NoBalancer}
+		}
+		got := r.machine(m.ID).Balancing
+		for _, balancing := range allowed {
+			if got == balancing {
+				return
+			}
+		}
+		r.Fatalf("after %s the machine is %q in its balancers, want one of %q", call, got, allowed)
+	}
+	standing("its launch", target.Unhealthy, target.Healthy)
+	for range 2 {
+		r.must("SetBalanced", r.Fleet.SetBalanced(r.context(), m.ID, false))
+		standing("deregistering", target.Draining, target.Deregistered)
+	}
+	r.await("an idle machine to leave its balancers", func(inv target.Inventory) bool {
+		now, _ := inv.Machine(m.ID)
+		return now.Balancing != target.Draining
+	})
+	standing("its connections have finished", target.Deregistered)
+	for range 2 {
+		r.must("SetBalanced", r.Fleet.SetBalanced(r.context(), m.ID, true))
+		standing("registering", target.Unhealthy, target.Healthy)
+	}
+	r.wantMachines([]target.Machine{m})
+}
+
+func launchPastMax(r rig) {
+	first := r.awaitRunning(1)[0]
+	for range 2 {
+		r.must("Launch", r.Fleet.Add(r.context(), groupName, first.Zone, "second"))
+		r.wantDesired(2)
+	}
+	machines := r.awaitRunning(2)
+	if a, b := machines[0], machines[1]; a.Zone != b.Zone && !r.Zoneless || a.Node == b.Node || a.Address == b.Address {
+		r.Errorf("want two machines in zone %q, each with its own name and address: %+v", first.Zone, machines)
+	}
+	r.must("Launch", r.Fleet.Add(r.context(), groupName, first.Zone, "second"))
+	r.wantDesired(2)
+}
+
+func updateGroup(r rig) {
+	before := r.awaitRunning(2)
+	// The size is first below the bounds, then above them.
+	for _, spec := range []target.GroupSpec{r.Group(groupName, "two", 3, 4), r.Group(groupName, "two", 0, 1)} {
+		spec.Tags = maps.Clone(spec.Tags)
+		if spec.Tags == nil {
+			spec.Tags = map[string]string{}
+		}
+		spec.Tags["team"] = "payments"
+		r.must("PutGroup", r.Fleet.PutGroup(r.context(), spec))
+		r.wantGroup(spec, 2)
+		r.wantMachines(before)
+	}
+}
+
+func terminateAndReplace(r rig) {
+	before := r.awaitRunning(2)
+	gone, kept := before[0], before[1]
+	r.must("Mark", r.Fleet.SetMarks(r.context(), gone.ID, target.Marks{Replace: true}))
+	r.terminate(gone.ID, false, 2)
+	for _, m := range r.awaitRunning(2) {
+		switch {
+		case m.ID == kept.ID && m.Revision != "one":
+			r.Errorf("a machine changed from revision one to %q", m.Revision)
+		case m.ID != kept.ID && (m.Revision != "two" || m.Marks != target.Marks{}):
+			r.Errorf("the replacement has revision %q and marks %+v, want revision two and no marks", m.Revision, m.Marks)
+		}
+	}
+	r.machine(kept.ID)
+}
+
+func terminateAndShrink(r rig) {
+	before := r.awaitRunning(2)
+	r.terminate(before[0].ID, true, 1)
+	r.awaitRunning(1)
+	r.wantMachines(before[1:])
+	// A late repeat must not undo the shrink.
+	r.must("Launch", r.Fleet.Add(r.context(), groupName, before[0].Zone, "second"))
+	r.wantDesired(1)
+}
+
+func (r rig) inPlace() bool {
+	group, _ := r.observe().Group(groupName)
+	return group.Strategy == target.InPlace
+}
+
+func reconfigure(r rig) {
+	if !r.inPlace() {
+		return
+	}
+	fleet, able := r.Fleet.(target.Reconfigurer)
+	if !able {
+		r.Fatal("a group is in place, and its fleet cannot reconfigure")
+	}
+	if err := fleet.Reconfigure(r.context(), "no-such-machine"); !errors.Is(err, target.ErrNotFound) {
+		r.Errorf("Reconfigure returned %v, want ErrNotFound", err)
+	}
+	before, marks := r.awaitRunning(1)[0], target.Marks{Replace: true}
+	r.must("Mark", r.Fleet.SetMarks(r.context(), before.ID, marks))
+	r.must("PutGroup", r.Fleet.PutGroup(r.context(), r.Group(groupName, "three", 0, 1)))
+	r.must("Reconfigure", fleet.Reconfigure(r.context(), before.ID))
+	if m := r.machine(before.ID); m.Revision != "three" || !m.Started.After(before.Started) || m.Node != before.Node || m.Marks != marks {
+		r.Errorf("want the same node with its marks, started anew on revision three: %+v", m)
+	}
+	r.must("Mark", r.Fleet.SetMarks(r.context(), before.ID, target.Marks{}))
+}
+
+func replaceDead(r rig) {
+	victim := r.awaitRunning(1)[0]
+	r.Kill(victim.ID)
+	if r.inPlace() {
+		r.await("the host's silence to show", func(inv target.Inventory) bool {
+			now, _ := inv.Machine(victim.ID)
+			return now.Boot != victim.Boot || now.State != victim.State
+		})
+		r.machine(victim.ID)
+		r.wantDesired(1)
+		r.Revive(victim.ID)
+		r.await("the host to answer again", func(inv target.Inventory) bool {
+			now, _ := inv.Machine(victim.ID)
+			return now.Boot == victim.Boot
+		})
+		return
+	}
+	r.await("the dead machine to be taken away", func(inv target.Inventory) bool {
+		_, found := inv.Machine(victim.ID)
+		return !found
+	})
+	r.awaitRunning(1)
+	r.wantDesired(1)
+}
+
+func withdraw(r rig) {
+	before := r.awaitRunning(1)
+	r.must("Withdraw", r.Fleet.CancelAdd(r.context(), groupName))
+	r.wantDesired(1)
+	r.wantMachines(before)
+
+	// The group may win this race, and then it keeps what it launched.
+	r.must("Launch", r.Fleet.Add(r.context(), groupName, "", "third"))
+	r.must("Withdraw", r.Fleet.CancelAdd(r.context(), groupName))
+	inv := r.observe()
+	group, _ := inv.Group(groupName)
+	if launched := len(members(inv)); group.Desired != launched || launched > 2 {
+		r.Fatalf("after a launch and a withdrawal the group has %d machines and wants %d", launched, group.Desired)
+	}
+	r.awaitRunning(group.Desired)
+	r.machine(before[0].ID)
+}
+
+func deleteGroup(r rig) {
+	before := members(r.observe())
+	if err := r.Fleet.DeleteGroup(r.context(), groupName); err == nil {
+		r.Fatal("DeleteGroup accepted a group with machines")
+	}
+	r.wantMachines(before)
+	r.removeGroup()
+	inv := r.observe()
+	if _, found := inv.Group(groupName); found || len(members(inv)) > 0 {
+		r.Errorf("the deleted group is still there: %+v", inv)
+	}
+}

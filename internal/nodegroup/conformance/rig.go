@@ -1,0 +1,174 @@
+package conformance
+
+import (
+	"context"
+	"errors"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	target "github.com/drover-project/drover/internal/provider"
+)
+
+const (
+	groupName = "conformance"
+	// deadline bounds each call and each wait.
+	deadline = 2 * time.Minute
+)
+
+// rig is a Bed in the hands of one test.
+type rig struct {
+	*testing.T
+	Bed
+}
+
+// context does not end with the test, since cleaning up needs one too.
+func (r rig) context() context.Context {
+	ctx, cancel := context.WithTimeout(context.Background(), deadline)
+	r.Cleanup(cancel)
+	return ctx
+}
+
+func (r rig) must(call string, err error) {
+	r.Helper()
+	if err != nil {
+		r.Fatalf("%s: %v", call, err)
+	}
+}
+
+func (r rig) observe() target.Inventory {
+	r.Helper()
+	inv, err := r.Fleet.List(r.context())
+	r.must("Observe", err)
+	return inv
+}
+
+// await sleeps only in Await, so that a fleet which fails to wake it runs into the deadline.
+func (r rig) await(what string, done func(target.Inventory) bool) target.Inventory {
+	r.Helper()
+	ctx := r.context()
+	for {
+		inv := r.observe()
+		if done(inv) {
+			return inv
+		}
+		if err := errors.Join(r.Fleet.Watch(ctx, inv), ctx.Err()); err != nil {
+			r.Fatalf("waiting for %s: %v\nlast seen: %+v", what, err, inv)
+		}
+	}
+}
+
+// awaitRunning waits until the group has n machines, all running, and returns them.
+func (r rig) awaitRunning(n int) []target.Machine {
+	r.Helper()
+	return members(r.await("the group's machines to run", func(inv target.Inventory) bool {
+		machines := members(inv)
+		return len(machines) == n && !slices.ContainsFunc(machines, func(m target.Machine) bool { return m.State != target.Running })
+	}))
+}
+
+// members lists the group's machines, the oldest first.
+func members(inv target.Inventory) []target.Machine {
+	machines := slices.DeleteFunc(slices.Clone(inv.Machines), func(m target.Machine) bool { return m.Group != groupName })
+	slices.SortFunc(machines, func(a, b target.Machine) int {
+		if order := a.Started.Compare(b.Started); order != 0 {
+			return order
+		}
+		return strings.Compare(a.ID, b.ID)
+	})
+	return machines
+}
+
+func (r rig) machine(id string) target.Machine {
+	r.Helper()
+	m, found := r.observe().Machine(id)
+	if !found {
+		r.Fatalf("machine %s is gone", id)
+	}
+	return m
+}
+
+func (r rig) wantDesired(n int) {
+	r.Helper()
+	if group, _ := r.observe().Group(groupName); group.Desired != n {
+		r.Fatalf("the group wants %d machines, not %d", group.Desired, n)
+	}
+}
+
+func (r rig) wantGroup(spec target.GroupSpec, desired int) {
+	r.Helper()
+	group, _ := r.observe().Group(groupName)
+	if len(spec.Tags) == 0 && len(group.Tags) == 0 {
+		group.Tags = spec.Tags
+	}
+	if spec.Template = (target.MachineTemplate{}); !reflect.DeepEqual(group.GroupSpec, spec) {
+		r.Errorf("the group was put as\n%+v\nand reads back as\n%+v", spec, group.GroupSpec)
+	}
+	if group.Strategy == "" || group.Failure != "" {
+		r.Errorf("the group has strategy %q and failure %q", group.Strategy, group.Failure)
+	}
+	r.wantDesired(desired)
+}
+
+// wantMachines checks that the group has these machines and no others, none of them disturbed.
+func (r rig) wantMachines(want []target.Machine) {
+	r.Helper()
+	same := func(a, b target.Machine) bool {
+		return a.ID == b.ID && a.Revision == b.Revision && a.State == b.State && a.Started.Equal(b.Started)
+	}
+	if got := members(r.observe()); !slices.EqualFunc(got, want, same) {
+		r.Fatalf("the group's machines are\n%+v\nwant\n%+v", got, want)
+	}
+}
+
+// terminate ends a machine, and repeats the call both at once and after the machine has gone.
+func (r rig) terminate(id string, shrink bool, desired int) {
+	r.Helper()
+	r.must("Terminate", r.Fleet.Remove(r.context(), id, shrink))
+	if m, found := r.observe().Machine(id); found && m.State != target.Terminating {
+		r.Fatalf("a terminated machine is %s", m.State)
+	}
+	r.wantDesired(desired)
+	repeat := func() {
+		r.Helper()
+		if err := r.Fleet.Remove(r.context(), id, true); !errors.Is(err, target.ErrNotFound) {
+			r.must("Terminate, repeated", err)
+		}
+		r.wantDesired(desired)
+	}
+	repeat()
+	r.await("the terminated machine to go", func(inv target.Inventory) bool {
+		_, found := inv.Machine(id)
+		return !found
+	})
+	repeat()
+}
+
+// removeGroup empties and deletes the group, whatever state a test left it in.
+func (r rig) removeGroup() {
+	r.Helper()
+	if _, found := r.observe().Group(groupName); !found {
+		return
+	}
+	r.await("the group to empty", func(inv target.Inventory) bool {
+		group, _ := inv.Group(groupName)
+		machines := members(inv)
+		unlaunched := group.Desired
+		for _, m := range machines {
+			if m.State == target.Terminating {
+				continue
+			}
+			unlaunched--
+			if err := r.Fleet.Remove(r.context(), m.ID, true); !errors.Is(err, target.ErrNotFound) {
+				r.must("Terminate", err)
+			}
+		}
+		for range unlaunched {
+			r.must("Withdraw", r.Fleet.CancelAdd(r.context(), groupName))
+		}
+		return group.Desired == 0 && len(machines) == 0
+	})
+	r.must("DeleteGroup", r.Fleet.DeleteGroup(r.context(), groupName))
+}

@@ -1,0 +1,205 @@
+package aws_test
+
+import (
+	"bytes"
+	"crypto/tls"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"net/netip"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/eks"
+	ekstypes "github.com/aws/aws-sdk-go-v2/service/eks/types"
+	"github.com/aws/aws-sdk-go-v2/service/iam"
+	authenticationv1 "k8s.io/api/authentication/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/kubernetes/scheme"
+
+	"github.com/drover-project/drover/internal/kube/kubetest"
+	"github.com/drover-project/drover/internal/pki"
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/test/awsdouble"
+)
+
+// eksRig is a rig whose files are for eks. Its API takes only the tokens that EKS would, and only
+// machines whose role has access join it.
+type eksRig struct {
+	*rig
+	eks *eks.Client
+	// name is that of the EKS cluster.
+	name string
+
+	mu sync.Mutex
+	// objects are what the API has beside nodes and pods, by path.
+	objects map[string][]byte
+	tokens  map[string]bool
+	// shut keeps new machines from joining.
+	shut atomic.Bool
+	// barred is a machine type that cannot join.
+	barred atomic.Value
+}
+
+func onEKS(t *testing.T, test func(*eksRig)) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) { test(newEKSRig(t, awkward)) })
+}
+
+func newEKSRig(t testing.TB, options awsdouble.Options) *eksRig {
+	authority, err := pki.NewAuthority("kubernetes")
+	if err != nil {
+		t.Fatal(err)
+	}
+	options.EKS = awsdouble.EKSOptions{Cluster: 3 * time.Minute, Update: time.Minute, Addon: 20 * time.Second, Nodegroup: 20 * time.Second}
+	options.EKS.Start = func(awsdouble.EKSCluster) (string, []byte, error) {
+		return "https://127.0.0.1:1", []byte(authority.Certificate), nil
+	}
+	e := &eksRig{name: "shop", objects: map[string][]byte{}, tokens: map[string]bool{}}
+	e.rig = startRig(t, options, func(r *rig) (*kubetest.API, http.Handler, *tls.Config) {
+		e.rig = r
+		pair := got(authority.Issue(pki.Leaf{Addresses: []netip.Addr{netip.MustParseAddr("127.0.0.1")}, Life: pki.Year}))(r)
+		api := kubetest.New(objects{r.Cloud}, e.nodes)
+		return api, e.serve(api), &tls.Config{Certificates: []tls.Certificate{got(pair.TLS())(r)}}
+	})
+	e.kind, e.eks = "eks", eks.NewFromConfig(e.admin())
+	return e
+}
+
+const authPath = "/api/v1/namespaces/kube-system/configmaps/aws-auth"
+
+func (e *eksRig) nodes() []target.Machine {
+	machines := []target.Machine{{Group: string(target.ControlPlane)}}
+	for _, i := range e.Instances() {
+		if i.State == "running" && !e.shut.Load() && e.barred.Load() != i.Type && (e.HasNodeAccess(e.name, i.ID) || strings.Contains(e.mapRoles(), ":role/"+i.Role+"\n") || i.Tags[joinsTag] != "") {
+			machines = append(machines, target.Machine{ID: i.ID, Node: i.PrivateDNSName, Group: i.Tags["drover/pool"], Boot: target.BootStatus{Done: true}})
+		}
+	}
+	return machines
+}
+
+func (e *eksRig) object(path string) []byte {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.objects[path]
+}
+
+func (e *eksRig) mapRoles() string {
+	var auth corev1.ConfigMap
+	_ = json.Unmarshal(e.object(authPath), &auth) // there may be none
+	return auth.Data["mapRoles"]
+}
+
+func (e *eksRig) accepts(token string) bool {
+	request, _ := json.Marshal(authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token}})
+	answer := httptest.NewRecorder()
+	e.TokenWebhook(e.name).ServeHTTP(answer, httptest.NewRequest(http.MethodPost, "/", bytes.NewReader(request)))
+	var review authenticationv1.TokenReview
+	return json.Unmarshal(answer.Body.Bytes(), &review) == nil && review.Status.Authenticated
+}
+
+func (e *eksRig) serve(api http.Handler) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		token := strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")
+		if !e.accepts(token) {
+			w.WriteHeader(http.StatusUnauthorized)
+			return
+		}
+		e.mu.Lock()
+		if e.tokens[token] = true; !strings.Contains(r.URL.Path, "/configmaps") && !strings.HasSuffix(r.URL.Path, "-termination") {
+			e.mu.Unlock()
+			api.ServeHTTP(w, r)
+			return
+		}
+		defer e.mu.Unlock()
+		w.Header().Set("Content-Type", "application/json")
+		path := strings.Replace(r.URL.Path+"$", "/configmaps$", "/configmaps/aws-auth", 1)
+		path = strings.TrimSuffix(path, "$")
+		if body, _ := io.ReadAll(r.Body); r.Method != http.MethodGet && r.Method != http.MethodDelete {
+			object, _, err := scheme.Codecs.UniversalDeserializer().Decode(body, nil, nil)
+			if err != nil {
+				e.Error(err)
+			}
+			e.objects[path], _ = json.Marshal(object)
+		}
+		if e.objects[path] == nil {
+			w.WriteHeader(http.StatusNotFound)
+		}
+		if _, _ = w.Write(e.objects[path]); r.Method == http.MethodDelete {
+			delete(e.objects, path)
+		}
+	}
+}
+
+func (e *eksRig) state() awsdouble.EKSCluster {
+	e.Helper()
+	found, exists := e.EKSCluster(e.name)
+	if !exists {
+		e.Fatalf("there is no cluster %s", e.name)
+	}
+	return found
+}
+
+// nodeRoles lists the names of those that have an access entry for nodes.
+func (e *eksRig) nodeRoles() (names []string) {
+	for arn, entry := range e.state().AccessEntries {
+		if entry.Type == "EC2_LINUX" {
+			names = append(names, path.Base(arn))
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+func (e *eksRig) role(name, service string) (arn string) {
+	e.Helper()
+	trust := fmt.Sprintf(`{"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Principal": {"Service": %q}, "Action": "sts:AssumeRole"}]}`, service)
+	client := iam.NewFromConfig(e.admin())
+	arn = *got(client.CreateRole(e.ctx, &iam.CreateRoleInput{RoleName: &name, AssumeRolePolicyDocument: &trust}))(e.rig).Role.Arn
+	if strings.HasPrefix(service, "ec2") {
+		got(client.CreateInstanceProfile(e.ctx, &iam.CreateInstanceProfileInput{InstanceProfileName: &name}))(e.rig)
+		time.Sleep(awkward.Lag)
+		got(client.AddRoleToInstanceProfile(e.ctx, &iam.AddRoleToInstanceProfileInput{InstanceProfileName: &name, RoleName: &name}))(e.rig)
+	}
+	time.Sleep(awkward.Lag)
+	return arn
+}
+
+// theirs makes the cluster "prod" as its owners would have, who are also those who run drover.
+func (e *eksRig) theirs(mode ekstypes.AuthenticationMode) (subnets []string) {
+	e.Helper()
+	vpc := got(e.ec2.CreateVpc(e.ctx, &ec2.CreateVpcInput{CidrBlock: new("10.0.0.0/16")}))(e.rig).Vpc.VpcId
+	time.Sleep(awkward.Lag)
+	for i, zone := range []string{"a", "b"} {
+		in := &ec2.CreateSubnetInput{VpcId: vpc, CidrBlock: new(fmt.Sprintf("10.0.%d.0/24", i)), AvailabilityZone: new(awsdouble.Region + zone)}
+		subnets = append(subnets, *got(e.ec2.CreateSubnet(e.ctx, in))(e.rig).Subnet.SubnetId)
+	}
+	e.name = "prod"
+	got(eks.NewFromConfig(e.config(e.User("operator"))).CreateCluster(e.ctx, &eks.CreateClusterInput{
+		Name: &e.name, Version: new("1.33"), RoleArn: new(e.role("their-cluster", "eks.amazonaws.com")), ResourcesVpcConfig: &ekstypes.VpcConfigRequest{SubnetIds: subnets},
+		AccessConfig: &ekstypes.CreateAccessConfigRequest{AuthenticationMode: mode},
+	}))(e.rig)
+	for e.state().Status != "ACTIVE" {
+		time.Sleep(time.Minute)
+	}
+	return subnets
+}
+
+func (e *eksRig) warns(text string, want ...string) {
+	e.Helper()
+	warnings := strings.Join(e.plan(text).Warnings, "\n")
+	for _, part := range want {
+		if !strings.Contains(warnings, part) {
+			e.Errorf("want a warning with %q, got %q", part, warnings)
+		}
+	}
+}

@@ -1,0 +1,47 @@
+package target
+
+import (
+	"context"
+
+	"github.com/drover-project/drover/internal/provider/resource"
+	"github.com/drover-project/drover/internal/provider/terraform"
+	"github.com/drover-project/drover/internal/spec"
+)
+
+// Exporter is a Cloud whose infrastructure can be written as Terraform, and left to it.
+//
+// If its file says `infrastructure: external`, Resources has only what stays drover's, and
+// destroying that only ends machines. PutGroup creates nothing: it sets a group's bounds, and
+// chooses among the templates that were exported. DeleteGroup does nothing.
+type Exporter interface {
+	Cloud
+	// Export changes nothing. A group that does not exist yet is declared with no machine.
+	Export(ctx context.Context, blueprint ExportSpec) (*terraform.File, error)
+	// Diff lists what applying that export would change. A deletion holds nothing up.
+	Diff(ctx context.Context, blueprint ExportSpec) ([]resource.Change, error)
+	// OnlyPlaceholders reports whether all that exists came from the export of a cluster that never ran.
+	OnlyPlaceholders(ctx context.Context) (bool, error)
+}
+
+// PlaceholderRevision is the revision of a template that was exported before its cluster had a store. It
+// cannot boot a node.
+const PlaceholderRevision = "unborn"
+
+// ExportSpec is all that a cluster's infrastructure must be for `up` to run.
+type ExportSpec struct {
+	InfraInputs
+	Groups []ExportGroup
+	// Placeholder is set if every revision is.
+	Placeholder bool
+}
+
+// ExportGroup is a group as the file wants it.
+type ExportGroup struct {
+	GroupSpec
+	// OtherTemplates are the further templates that a roll may pass through, or go back to.
+	OtherTemplates []GroupSpec
+	Labels         map[string]string
+	Taints         []spec.Taint
+	// Removed is set if the file has dropped the pool. It stays as it is, until `up` has drained it.
+	Removed bool
+}

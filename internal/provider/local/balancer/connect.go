@@ -1,0 +1,151 @@
+package balancer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/drover-project/drover/internal/provider/local/vnet/relay"
+)
+
+const dialTimeout = 10 * time.Second
+
+var errNoMember = errors.New("no member is registered")
+
+// lease is one connection's claim on a member. It is taken together with the
+// choice of member, before the dial, so that the member cannot be Out meanwhile.
+type lease struct {
+	member       *member
+	healthy      bool // the member was known to be healthy for the port
+	deregistered <-chan struct{}
+	ctx          context.Context // ends when the connection must
+	cut          context.CancelFunc
+}
+
+// upstream is a connection to a member. Closing it gives up its lease.
+type upstream struct {
+	relay.Conn
+	*lease
+	balancer *Balancer
+}
+
+func (u *upstream) Close() error {
+	defer u.balancer.release(u.lease)
+	return u.Conn.Close()
+}
+
+// connect opens a connection to the next member. Where health is unknown or
+// ignored it looks for one that accepts. A healthy member's failure is passed
+// on, as a cloud's would be, so that a rehearsal hides no lost request.
+func (b *Balancer) connect(s *service) (*upstream, error) {
+	var tried []*member
+	err := errNoMember
+	for s.ctx.Err() == nil {
+		l := b.acquire(s, tried)
+		if l == nil {
+			break
+		}
+		var u *upstream
+		if u, err = b.dial(s, l); err == nil {
+			return u, nil
+		}
+		if l.healthy {
+			break
+		}
+		tried = append(tried, l.member)
+	}
+	return nil, fmt.Errorf("connect to port %d: %w", s.Number, err)
+}
+
+func (b *Balancer) dial(s *service, l *lease) (*upstream, error) {
+	ctx, cancel := context.WithTimeout(l.ctx, dialTimeout)
+	defer cancel()
+	conn, err := b.config.Dial(ctx, netip.AddrPortFrom(l.member.addr, s.Number))
+	if err != nil || !l.healthy {
+		b.recheck(s, l)
+	}
+	if err != nil {
+		b.release(l)
+		return nil, err
+	}
+	u := &upstream{Conn: relay.Conn{Conn: conn}, lease: l, balancer: b}
+	context.AfterFunc(l.ctx, func() { _ = u.Close() })
+	return u, nil
+}
+
+// recheck follows a dial whose outcome may be news.
+func (b *Balancer) recheck(s *service, l *lease) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if h := l.member.portHealth(s); h != nil {
+		h.recheck.raise()
+		if l.healthy {
+			l.member.registration.base.recheck.raise()
+		}
+	}
+}
+
+// acquire leases the next member that was not tried, or returns nil.
+func (b *Balancer) acquire(s *service, tried []*member) *lease {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	candidates, rank := b.fittest(s, tried)
+	if len(candidates) == 0 {
+		return nil
+	}
+	m := candidates[s.turn%uint(len(candidates))]
+	s.turn++
+	l := &lease{member: m, healthy: rank == healthyForPort, deregistered: m.registration.ctx.Done()}
+	l.ctx, l.cut = context.WithCancel(s.ctx)
+	m.leases[l] = struct{}{}
+	return l
+}
+
+func (b *Balancer) release(l *lease) {
+	l.cut()
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	delete(l.member.leases, l)
+	if l.member.state == Draining {
+		b.updateStates()
+	}
+}
+
+// fitness ranks a registered member for one port.
+type fitness int
+
+const (
+	onlyRegistered fitness = iota
+	passesCheck
+	healthyForPort
+)
+
+// fittest returns the members of the best rank, less those that were tried.
+func (b *Balancer) fittest(s *service, tried []*member) (members []*member, best fitness) {
+	for _, m := range b.members {
+		if m.registration == nil {
+			continue
+		}
+		switch rank := m.registration.fitness(s); {
+		case rank > best:
+			members, best = []*member{m}, rank
+		case rank == best:
+			members = append(members, m)
+		}
+	}
+	return slices.DeleteFunc(members, func(m *member) bool { return slices.Contains(tried, m) }), best
+}
+
+func (r *registration) fitness(s *service) fitness {
+	port, checked := r.ports[s]
+	switch {
+	case !checked || !r.base.passing:
+		return onlyRegistered
+	case !port.passing:
+		return passesCheck
+	}
+	return healthyForPort
+}

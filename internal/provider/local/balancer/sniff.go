@@ -1,0 +1,124 @@
+package balancer
+
+import (
+	"errors"
+	"net"
+	"os"
+	"regexp"
+	"time"
+
+	"github.com/drover-project/drover/internal/provider/local/vnet/relay"
+)
+
+const (
+	// patience is how long a client may be silent before it is taken to be
+	// waiting for the server.
+	patience       = 250 * time.Millisecond
+	maxRequestLine = 64 << 10
+	readSize       = 4 << 10
+)
+
+var (
+	requestLine      = regexp.MustCompile(`^[A-Z][A-Z_-]* [^\x00-\x20]+ HTTP/1\.\d\r?\n`)
+	requestLineStart = regexp.MustCompile(`^[A-Z][A-Z_-]*( [^\x00-\x20]*( [HTP/.\d]{0,8}\r?)?)?$`)
+)
+
+// route sends a connection to proxy if it opens with an HTTP/1.x request line,
+// and splices it otherwise.
+func (b *Balancer) route(s *service, conn net.Conn, proxy *httpProxy) {
+	client := readAhead(conn)
+	// Silence decides nothing: HTTP clients open connections ahead of need. So a
+	// member is given the chance to speak first, but is not yet committed to.
+	for !client.speaksWithin(patience) {
+		u, err := b.connect(s)
+		if err != nil {
+			if client.speaksWithin(patience) {
+				break
+			}
+			relay.Reset(client)
+			return
+		}
+		server := readAhead(u)
+		select {
+		case <-u.deregistered:
+			_ = u.Close()
+			continue
+		case <-server.spoke:
+		case <-client.spoke:
+			if client.opensWithHTTP() {
+				_ = u.Close()
+				proxy.adopt(client)
+				return
+			}
+		}
+		relay.Splice(u.ctx, client, server)
+		return
+	}
+	if client.opensWithHTTP() {
+		proxy.adopt(client)
+		return
+	}
+	b.splice(s, client)
+}
+
+// peekedConn is a connection whose opening can be looked at, and is still read.
+type peekedConn struct {
+	relay.Conn
+	spoke chan struct{} // closed once head or err is set
+	head  []byte
+	err   error // what follows head
+}
+
+func readAhead(conn net.Conn) *peekedConn {
+	c := &peekedConn{Conn: relay.Conn{Conn: conn}, spoke: make(chan struct{})}
+	go func() {
+		defer close(c.spoke)
+		c.err = c.readMore()
+	}()
+	return c
+}
+
+func (c *peekedConn) readMore() error {
+	buffer := make([]byte, readSize)
+	n, err := c.Conn.Read(buffer)
+	c.head = append(c.head, buffer[:n]...)
+	return err
+}
+
+func (c *peekedConn) Read(p []byte) (int, error) {
+	<-c.spoke
+	if len(c.head) > 0 {
+		n := copy(p, c.head)
+		c.head = c.head[n:]
+		return n, nil
+	}
+	if c.err != nil {
+		return 0, c.err
+	}
+	return c.Conn.Read(p)
+}
+
+func (c *peekedConn) speaksWithin(limit time.Duration) bool {
+	select {
+	case <-c.spoke:
+		return true
+	case <-time.After(limit):
+		return false
+	}
+}
+
+// opensWithHTTP reads on for as long as the bytes so far could begin a request
+// line and more keep coming. The peer must have spoken.
+func (c *peekedConn) opensWithHTTP() bool {
+	for c.err == nil && len(c.head) < maxRequestLine && requestLineStart.Match(c.head) {
+		// These fail only on a closed connection, as the read then does.
+		_ = c.SetReadDeadline(time.Now().Add(patience))
+		err := c.readMore()
+		_ = c.SetReadDeadline(time.Time{})
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			break
+		}
+		c.err = err
+	}
+	return requestLine.Match(c.head)
+}

@@ -1,0 +1,147 @@
+//go:build linux
+
+// Package local runs a cluster's machines on this Linux host. It changes none of the host's
+// links, routes, firewall rules or sysctls: the network lives in a namespace, and traffic crosses
+// to the host through the cluster's supervisor.
+package local
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/local/image"
+	"github.com/drover-project/drover/internal/provider/local/supervisor"
+	"github.com/drover-project/drover/internal/provider/local/vnet"
+	"github.com/drover-project/drover/internal/spec"
+	"github.com/drover-project/drover/internal/store"
+)
+
+type localTarget struct {
+	file *spec.Cluster
+	// dir has the cluster's store and machines.
+	dir, cache string
+}
+
+// New returns the place of the cluster in file, under drover's home.
+func New(file *spec.Cluster, home, cache string) (target.Target, error) {
+	dir, err := filepath.Abs(filepath.Join(home, "local", file.Name))
+	return &localTarget{file: file, dir: dir, cache: cache}, err
+}
+
+// Supervise is the body of a cluster's supervisor process.
+func Supervise(ctx context.Context, dir string) error { return supervisor.Run(ctx, dir) }
+
+func (t *localTarget) cloudDir() string { return filepath.Join(t.dir, "cloud") }
+
+func (t *localTarget) Store() store.Backend { return store.Dir(filepath.Join(t.dir, "store")) }
+
+func (t *localTarget) Check(context.Context) error {
+	if os.Geteuid() != 0 {
+		return errors.New("a local cluster needs root, to make its machines' namespaces and mounts: run drover with sudo")
+	}
+	return nil
+}
+
+func (t *localTarget) Prepare(ctx context.Context, progress func(string)) error {
+	if _, err := os.Stat(filepath.Join(t.cloudDir(), "image")); err == nil || image.Built(t.cache) {
+		return nil
+	}
+	progress("building with mmdebstrap")
+	return image.Build(ctx, t.cache)
+}
+
+// OrphanedClusterIDs also finds a cluster whose whole folder was deleted while it ran.
+func (t *localTarget) OrphanedClusterIDs(context.Context) ([]string, error) {
+	config, err := supervisor.ReadConfig(t.cloudDir())
+	if err != nil {
+		return nil, err
+	}
+	ids := []string{config.Cluster}
+	running, _ := os.ReadDir(supervisor.RunRoot) // absent when nothing runs
+	for _, entry := range running {
+		if dir, _ := os.Readlink(ownerLink(supervisor.HostOf(entry.Name(), ""))); dir == t.cloudDir() {
+			ids = append(ids, entry.Name())
+		}
+	}
+	slices.Sort(ids)
+	return slices.DeleteFunc(slices.Compact(ids), func(id string) bool { return id == "" }), nil
+}
+
+func (t *localTarget) Place(context.Context) (target.Placement, error) {
+	subnets, ports := []netip.Prefix{t.file.Network.Pods, t.file.Network.Services}, []uint16{}
+	// Neighbours that are stopped will want their ports back.
+	neighbours, _ := filepath.Glob(filepath.Join(supervisor.RunRoot, "*", "owner"))
+	siblings, _ := os.ReadDir(filepath.Dir(t.dir))
+	for _, sibling := range siblings {
+		neighbours = append(neighbours, filepath.Join(filepath.Dir(t.dir), sibling.Name(), "cloud"))
+	}
+	for _, dir := range neighbours {
+		if config, err := supervisor.ReadConfig(dir); err == nil && config.Cluster != "" {
+			subnets, ports = append(subnets, config.Subnet), append(ports, config.APIPort)
+		}
+	}
+	for port := range t.file.Local.Ports {
+		if err := checkFree(port); err != nil {
+			return target.Placement{}, t.file.Problem(fmt.Sprint("local.ports.", port), "%v", err)
+		}
+		ports = append(ports, port)
+	}
+
+	subnet := t.file.Network.Nodes
+	if !subnet.IsValid() {
+		var err error
+		if subnet, err = vnet.FreeSubnet(subnets); err != nil {
+			return target.Placement{}, err
+		}
+	}
+	port, err := freePort(ports)
+	return target.Placement{
+		Arch: runtime.GOARCH, Nodes: subnet, Endpoint: vnet.Gateway(subnet).String(), Server: fmt.Sprintf("https://127.0.0.1:%d", port),
+	}, err
+}
+
+// freePort stays below the ports that the kernel hands to outgoing connections, so that the
+// cluster gets the same one back after a reboot.
+func freePort(taken []uint16) (uint16, error) {
+	for range 100 {
+		if port := uint16(20000 + rand.N(10000)); !slices.Contains(taken, port) && checkFree(port) == nil {
+			return port, nil
+		}
+	}
+	return 0, errors.New("found no free port for the API between 20000 and 29999")
+}
+
+func checkFree(port uint16) error {
+	listener, err := supervisor.ListenLoopback(port)
+	if errors.Is(err, os.ErrPermission) {
+		return nil // a plan is being made without root
+	} else if err != nil {
+		return err
+	}
+	return listener.Close()
+}
+
+// DeleteStore renames the store first, so that it is either whole or gone.
+func (t *localTarget) DeleteStore(ctx context.Context) error {
+	err := store.CheckErasable(ctx, t.Store())
+	if err != nil {
+		return err
+	}
+	trash := filepath.Join(t.dir, "trash")
+	if err := os.RemoveAll(trash); err != nil {
+		return err
+	}
+	if err := os.Rename(t.Store().Location(), trash); err != nil && !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	_ = os.Remove(supervisor.RunRoot) // only if no other cluster is using it
+	return os.RemoveAll(t.dir)
+}

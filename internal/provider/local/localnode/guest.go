@@ -1,0 +1,161 @@
+// Package localnode is the local target as seen from inside a machine.
+//
+// Each machine has a socket of its own to the supervisor. That stands in for a cloud's metadata
+// service and instance role: no pod can reach it, and no other machine can pose as this one on it.
+package localnode
+
+import (
+	"context"
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/json"
+	"io"
+	"os"
+	"slices"
+
+	"github.com/drover-project/drover/internal/node/join"
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/local/wire"
+	"github.com/drover-project/drover/internal/store"
+)
+
+// Name is the platform's name in user data.
+const Name = "local"
+
+// Where a machine finds its socket, and the store on it.
+const (
+	SocketDir  = "/.drover"
+	SocketName = "cloud.sock"
+	StorePath  = "store/"
+)
+
+// The calls that a machine can make.
+const (
+	Self       wire.Call[wire.None, target.Machine]   = "self"
+	Credential wire.Call[wire.None, []byte]           = "credential"
+	Get        wire.Call[string, Object]              = "get"
+	Put        wire.Call[Object, store.Version]       = "put"
+	Delete     wire.Call[Object, wire.None]           = "delete"
+	List       wire.Call[string, []string]            = "list"
+	Replace    wire.Call[string, wire.None]           = "replace"
+	Balance    wire.Call[Membership, wire.None]       = "balance"
+	Verify     wire.Call[Evidence, target.Machine]    = "verify"
+	Machines   wire.Call[wire.None, []target.Machine] = "machines"
+)
+
+// Object is a small object of the store. In a Put, Version is the condition.
+type Object struct {
+	Key     string        `json:"key"`
+	Data    []byte        `json:"data"`
+	Version store.Version `json:"version"`
+}
+
+// Membership is whether a machine is in its balancers.
+type Membership struct {
+	Machine string `json:"machine"`
+	Member  bool   `json:"member"`
+}
+
+// Proof shows that a machine holds its single-use credential, without giving that away.
+type Proof struct {
+	Machine string `json:"machine"`
+	MAC     []byte `json:"mac"`
+}
+
+// Evidence is a proof, and the claim that the join service needs it to vouch for.
+type Evidence struct {
+	Claim join.Claim `json:"claim"`
+	Proof Proof      `json:"proof"`
+}
+
+// Sign is how a credential vouches for a claim.
+func Sign(credential []byte, claim join.Claim) []byte {
+	mac := hmac.New(sha256.New, credential)
+	mac.Write(slices.Concat(claim.Binding, claim.Key))
+	return mac.Sum(nil)
+}
+
+// Platform implements agent.Platform.
+type Platform struct{ client wire.Client }
+
+// New returns the platform behind a socket.
+func New(socket string) Platform { return Platform{wire.Dial(socket)} }
+
+// Self implements agent.Platform.
+func (p Platform) Self(ctx context.Context) (target.Machine, error) {
+	return Self.Do(ctx, p.client, wire.None{})
+}
+
+// Machines implements agent.Platform.
+func (p Platform) Machines(ctx context.Context) ([]target.Machine, error) {
+	return Machines.Do(ctx, p.client, wire.None{})
+}
+
+// Replace implements agent.Platform.
+func (p Platform) Replace(ctx context.Context, id string) error {
+	return Replace.Send(ctx, p.client, id)
+}
+
+// SetBalanced implements agent.Platform.
+func (p Platform) SetBalanced(ctx context.Context, id string, member bool) error {
+	return Balance.Send(ctx, p.client, Membership{id, member})
+}
+
+// Prove implements join.Prover.
+func (p Platform) Prove(ctx context.Context, claim join.Claim) ([]byte, error) {
+	self, err := p.Self(ctx)
+	if err != nil {
+		return nil, err
+	}
+	credential, err := Credential.Do(ctx, p.client, wire.None{})
+	if err != nil {
+		return nil, err
+	}
+	return json.Marshal(Proof{Machine: self.ID, MAC: Sign(credential, claim)})
+}
+
+// Verify implements join.Verifier.
+func (p Platform) Verify(ctx context.Context, claim join.Claim, proof []byte) (target.Machine, error) {
+	evidence := Evidence{Claim: claim}
+	if json.Unmarshal(proof, &evidence.Proof) != nil {
+		return target.Machine{}, join.ErrRefused
+	}
+	return Verify.Do(ctx, p.client, evidence)
+}
+
+// Store implements agent.Platform.
+func (p Platform) Store() store.Backend { return remoteStore(p) }
+
+type remoteStore struct{ client wire.Client }
+
+func (s remoteStore) Get(ctx context.Context, key string) ([]byte, store.Version, error) {
+	object, err := Get.Do(ctx, s.client, key)
+	return object.Data, object.Version, err
+}
+
+func (s remoteStore) Open(ctx context.Context, key string) (io.ReadCloser, error) {
+	return s.client.Stream(ctx, StorePath+key)
+}
+
+func (s remoteStore) Put(ctx context.Context, key string, data []byte, when store.Version) (store.Version, error) {
+	return Put.Do(ctx, s.client, Object{key, data, when})
+}
+
+func (s remoteStore) Upload(ctx context.Context, key, path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return s.client.Upload(ctx, StorePath+key, file)
+}
+
+func (s remoteStore) Delete(ctx context.Context, key string, when store.Version) error {
+	return Delete.Send(ctx, s.client, Object{Key: key, Version: when})
+}
+
+func (s remoteStore) List(ctx context.Context, prefix string) ([]string, error) {
+	return List.Do(ctx, s.client, prefix)
+}
+
+func (remoteStore) Location() string { return "the supervisor" }

@@ -1,0 +1,122 @@
+//go:build linux
+
+package local
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"strings"
+	"time"
+
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/local/localnode"
+	"github.com/drover-project/drover/internal/provider/local/machine"
+	"github.com/drover-project/drover/internal/provider/local/supervisor"
+	"github.com/drover-project/drover/internal/provider/local/wire"
+	"github.com/drover-project/drover/internal/retry"
+)
+
+// site is a cluster's machines, by way of its supervisor.
+type site struct {
+	*localTarget
+	identity target.Identity
+	host     machine.Host
+	client   wire.Client
+}
+
+func (t *localTarget) Open(cluster target.Identity) target.Site {
+	host := supervisor.HostOf(cluster.ID, t.cloudDir())
+	return &site{localTarget: t, identity: cluster, host: host, client: wire.Dial(supervisor.Socket(host))}
+}
+
+func (s *site) BootAccess() target.BootAccess {
+	return target.BootAccess{
+		Platform: localnode.Name, UpstreamDNS: s.file.Local.Egress,
+		Fetch: []string{
+			"curl", "--fail", "--silent", "--show-error", "--noproxy", "*",
+			"--unix-socket", path.Join(localnode.SocketDir, localnode.SocketName), "http://supervisor/" + localnode.StorePath,
+		},
+	}
+}
+
+func (s *site) List(ctx context.Context) (target.Inventory, error) {
+	inventory, err := supervisor.Observe.Do(ctx, s.client, wire.None{})
+	if errors.Is(err, wire.ErrDown) || errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
+		return supervisor.Recall(s.host)
+	}
+	return inventory, err
+}
+
+func (s *site) Watch(ctx context.Context, seen target.Inventory) error {
+	err := supervisor.Await.Send(ctx, s.client, seen.Cursor)
+	if err == nil || ctx.Err() != nil || errors.Is(err, context.DeadlineExceeded) {
+		return ctx.Err()
+	}
+	// With no supervisor there is nothing to watch.
+	retry.Sleep(ctx, time.Second)
+	return ctx.Err()
+}
+
+func (s *site) PutGroup(ctx context.Context, spec target.GroupSpec) error {
+	return supervisor.PutGroup.Send(ctx, s.client, spec)
+}
+
+func (s *site) DeleteGroup(ctx context.Context, name string) error {
+	return supervisor.DeleteGroup.Send(ctx, s.client, name)
+}
+
+func (s *site) Add(ctx context.Context, group, _, token string) error {
+	return supervisor.Launch.Send(ctx, s.client, supervisor.LaunchRequest{Group: group, Token: token})
+}
+
+func (s *site) CancelAdd(ctx context.Context, group string) error {
+	return supervisor.Withdraw.Send(ctx, s.client, group)
+}
+
+func (s *site) Remove(ctx context.Context, id string, shrink bool) error {
+	return supervisor.Terminate.Send(ctx, s.client, supervisor.TerminateRequest{ID: id, Shrink: shrink})
+}
+
+func (s *site) SetMarks(ctx context.Context, id string, marks target.Marks) error {
+	return supervisor.Mark.Send(ctx, s.client, supervisor.MarkRequest{ID: id, Marks: marks})
+}
+
+func (s *site) SetBalanced(ctx context.Context, id string, member bool) error {
+	return supervisor.SetBalanced.Send(ctx, s.client, supervisor.BalanceRequest{ID: id, Member: member})
+}
+
+func (s *site) Console(ctx context.Context, id string) (string, error) {
+	if _, err := s.find(ctx, id); err != nil {
+		return "", err
+	}
+	return s.host.Machine(id).Console(), nil
+}
+
+func (s *site) Log(context.Context) (string, error) {
+	text, err := os.ReadFile(supervisor.LogPath(s.host))
+	lines := strings.SplitAfter(string(text), "\n")
+	return strings.Join(lines[max(0, len(lines)-5000):], ""), err
+}
+
+func (s *site) Exec(ctx context.Context, id string, command target.Command) error {
+	found, err := s.find(ctx, id)
+	if err != nil {
+		return err
+	}
+	if found.State != target.Running {
+		return fmt.Errorf("%s is not running; `drover up` starts it", found.Node)
+	}
+	return s.host.Machine(id).Exec(ctx, command)
+}
+
+func (s *site) find(ctx context.Context, id string) (target.Machine, error) {
+	inventory, err := s.List(ctx)
+	found, exists := inventory.Machine(id)
+	if err == nil && !exists {
+		err = fmt.Errorf("machine %s: %w", id, target.ErrNotFound)
+	}
+	return found, err
+}

@@ -1,0 +1,167 @@
+//go:build linux
+
+package supervisor
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/local/wire"
+)
+
+// The calls that drover can make. But for the first two, they mirror target.Fleet.
+const (
+	Running     wire.Call[wire.None, Config]           = "running"
+	Configure   wire.Call[Config, wire.None]           = "configure"
+	Observe     wire.Call[wire.None, target.Inventory] = "observe"
+	Await       wire.Call[string, wire.None]           = "await"
+	PutGroup    wire.Call[target.GroupSpec, wire.None] = "put-group"
+	DeleteGroup wire.Call[string, wire.None]           = "delete-group"
+	Launch      wire.Call[LaunchRequest, wire.None]    = "launch"
+	Withdraw    wire.Call[string, wire.None]           = "withdraw"
+	Terminate   wire.Call[TerminateRequest, wire.None] = "terminate"
+	Mark        wire.Call[MarkRequest, wire.None]      = "mark"
+	SetBalanced wire.Call[BalanceRequest, wire.None]   = "set-balanced"
+)
+
+// The arguments of calls that have several.
+type (
+	// LaunchRequest has no zone, since a host has only one.
+	LaunchRequest struct{ Group, Token string }
+	// TerminateRequest is for Terminate.
+	TerminateRequest struct {
+		ID     string
+		Shrink bool
+	}
+	// MarkRequest is for Mark.
+	MarkRequest struct {
+		ID    string
+		Marks target.Marks
+	}
+	// BalanceRequest is for SetBalanced.
+	BalanceRequest struct {
+		ID     string
+		Member bool
+	}
+)
+
+// tokensKept is more launches than can be in doubt at once.
+const tokensKept = 1000
+
+func (s *supervisor) fleetRoutes() http.Handler {
+	mux := http.NewServeMux()
+	Running.Handle(mux, func(context.Context, wire.None) (Config, error) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		return s.config, nil
+	})
+	Configure.Handle(mux, func(_ context.Context, config Config) (wire.None, error) { return wire.None{}, s.configure(config) })
+	Observe.Handle(mux, func(context.Context, wire.None) (target.Inventory, error) { return s.observe(), nil })
+	Await.Handle(mux, s.await)
+	handleChange(s, mux, PutGroup, s.putGroup)
+	handleChange(s, mux, DeleteGroup, s.deleteGroup)
+	handleChange(s, mux, Launch, s.launch)
+	handleChange(s, mux, Withdraw, s.withdraw)
+	handleChange(s, mux, Terminate, s.terminate)
+	handleChange(s, mux, Mark, func(r MarkRequest) error {
+		m, err := s.machine(r.ID)
+		if err == nil {
+			m.Marks = r.Marks
+		}
+		return err
+	})
+	handleChange(s, mux, SetBalanced, s.setBalanced)
+	return mux
+}
+
+func (s *supervisor) setBalanced(r BalanceRequest) error {
+	m, err := s.machine(r.ID)
+	if err == nil {
+		m.Deregistered = !r.Member
+	}
+	return err
+}
+
+func handleChange[In any](s *supervisor, mux *http.ServeMux, call wire.Call[In, wire.None], edit func(In) error) {
+	call.Handle(mux, func(_ context.Context, in In) (wire.None, error) {
+		return wire.None{}, s.change(func() error { return edit(in) })
+	})
+}
+
+func (s *supervisor) observe() target.Inventory {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	inventory := s.inventory()
+	inventory.Cursor = s.cursor()
+	for i, m := range s.Machines {
+		inventory.Machines[i].Balancing = s.balancing(m)
+	}
+	return inventory
+}
+
+func (s *supervisor) await(ctx context.Context, cursor string) (wire.None, error) {
+	s.mu.Lock()
+	changed, unchanged := s.changed, cursor == s.cursor()
+	s.mu.Unlock()
+	if unchanged {
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		}
+	}
+	return wire.None{}, ctx.Err()
+}
+
+func (s *supervisor) putGroup(spec target.GroupSpec) error {
+	if g, err := s.group(spec.Name); err == nil {
+		g.GroupSpec, g.Failure = spec, ""
+	} else {
+		s.Groups = append(s.Groups, &group{Group: target.Group{GroupSpec: spec, Strategy: target.Surge, Desired: spec.Min}})
+	}
+	return nil
+}
+
+func (s *supervisor) deleteGroup(name string) error {
+	g, err := s.group(name)
+	if err != nil {
+		return err
+	}
+	if g.Desired > 0 {
+		return fmt.Errorf("group %s still has machines", name)
+	}
+	s.Groups = slices.DeleteFunc(s.Groups, func(other *group) bool { return other == g })
+	return nil
+}
+
+func (s *supervisor) launch(r LaunchRequest) error {
+	g, err := s.group(r.Group)
+	if err == nil && !slices.Contains(g.Tokens, r.Token) {
+		g.Desired++
+		g.Tokens = append(g.Tokens[max(0, len(g.Tokens)-tokensKept):], r.Token)
+	}
+	return err
+}
+
+func (s *supervisor) withdraw(name string) error {
+	g, err := s.group(name)
+	if err == nil && g.Desired > s.members(g) {
+		g.Desired--
+	}
+	return err
+}
+
+func (s *supervisor) terminate(r TerminateRequest) error {
+	m, err := s.machine(r.ID)
+	if err != nil || m.State == target.Terminating {
+		return err
+	}
+	if g, err := s.group(m.Group); err == nil && r.Shrink {
+		g.Desired--
+	}
+	m.State = target.Terminating
+	m.stop()
+	return nil
+}

@@ -1,0 +1,239 @@
+//go:build linux
+
+package supervisor
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log"
+	"net/netip"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/internal/process"
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/local/localnode"
+	"github.com/drover-project/drover/internal/provider/local/machine"
+	"github.com/drover-project/drover/internal/provider/local/vnet"
+	"github.com/drover-project/drover/internal/retry"
+)
+
+const (
+	// A machine lives at least this long, so that one that dies at once does not make the host spin.
+	shortestLife = 5 * time.Second
+	consoleEvery = 200 * time.Millisecond
+)
+
+// fillGroups launches the machines that groups lack. The caller holds mu.
+func (s *supervisor) fillGroups() {
+	for _, g := range s.Groups {
+		for g.Failure = ""; s.members(g) < g.Desired; {
+			address, free := s.nextAddress()
+			if !free {
+				g.Failure = fmt.Sprintf("every address of %s is in use", s.config.Subnet)
+				break
+			}
+			id := strings.ToLower(rand.Text()[:10])
+			m := &instance{
+				Machine: target.Machine{
+					ID: "m-" + id, Node: g.Name + "-" + id[:6], Group: g.Name, Address: address,
+					Revision: g.Revision, State: target.Pending, Started: time.Now(),
+				},
+				Role: g.Role, UserData: g.UserData, Credential: []byte(rand.Text()),
+			}
+			s.Machines, s.LastAddress = append(s.Machines, m), address
+			s.adopt(m)
+		}
+	}
+}
+
+func (s *supervisor) nextAddress() (netip.Addr, bool) {
+	subnet, address := s.config.Subnet, s.LastAddress
+	for range 1 << (32 - subnet.Bits()) {
+		// The last address is the broadcast one.
+		if address = address.Next(); !subnet.Contains(address.Next()) {
+			address = vnet.Gateway(subnet).Next()
+		}
+		if !slices.ContainsFunc(s.Machines, func(m *instance) bool { return m.Address == address }) {
+			return address, true
+		}
+	}
+	return netip.Addr{}, false
+}
+
+// adopt starts to look after a machine. The caller holds mu, and stores the state before letting go.
+func (s *supervisor) adopt(m *instance) {
+	ctx, stop := context.WithCancel(s.ctx)
+	m.stop = stop
+	if m.State == target.Terminating {
+		stop()
+	}
+	go func() {
+		defer stop()
+		crashed := s.keepRunning(ctx, m)
+		if s.ctx.Err() == nil {
+			s.retire(m, crashed)
+		}
+	}()
+}
+
+// keepRunning returns when the machine is terminated, or has died and should be replaced.
+func (s *supervisor) keepRunning(ctx context.Context, m *instance) (crashed bool) {
+	s.mu.Lock()
+	running, dead, init := m.State == target.Running, m.State == target.Dead, m.Process
+	s.mu.Unlock()
+	if dead {
+		return true
+	}
+	if socket, err := listenUnix(filepath.Join(s.host.Machine(m.ID).SocketDir(), localnode.SocketName)); err == nil {
+		go serve(ctx, socket, s.guestRoutes(m)) //nolint:errcheck // the machine's agent reports it
+	} else {
+		log.Printf("%s: %v", m.Node, err)
+	}
+
+	for ; ctx.Err() == nil; running = false {
+		soonest := time.After(shortestLife)
+		var err error
+		if !running {
+			init, err = s.start(m)
+		}
+		if err == nil {
+			awaitEnd(ctx, init)
+		}
+		if ctx.Err() != nil {
+			break
+		}
+		// In doubt it keeps its disk, and always if that may hold the only copy of etcd.
+		restart := !reapCrashed(init) || err != nil || m.Role != target.Worker
+		log.Printf("%s has stopped (restarting: %t, error: %v)", m.Node, restart, err)
+		s.edit(m, func() {
+			if m.State, m.Boot = target.Dead, (target.BootStatus{}); restart {
+				m.State = target.Pending
+			}
+			if err != nil {
+				m.Boot.Failure = err.Error()
+			}
+		})
+		select {
+		case <-soonest:
+		case <-ctx.Done():
+		}
+		if !restart {
+			return true
+		}
+	}
+	return false
+}
+
+// edit changes a machine, unless it has been terminated meanwhile.
+func (s *supervisor) edit(m *instance, edit func()) {
+	// A failure to store is logged, and the next change stores everything.
+	_ = s.change(func() error {
+		if m.State != target.Terminating {
+			edit()
+		}
+		return nil
+	})
+}
+
+func (s *supervisor) start(m *instance) (process.ID, error) {
+	vm := s.host.Machine(m.ID)
+	s.mu.Lock()
+	seed := machine.Seed{Hostname: m.Node, Address: m.Address, Resolver: vnet.Gateway(s.config.Subnet), UserData: m.UserData}
+	s.mu.Unlock()
+	if err := vm.Format(seed); err != nil {
+		return process.ID{}, err
+	}
+	started := time.Now()
+	init, err := vm.Start(s.ctx, m.Node, m.Role, func(pid int) error { return s.network.Attach(pid, m.link(), m.Address) })
+	if err != nil {
+		return init, errors.Join(err, vm.Stop(s.ctx))
+	}
+	s.edit(m, func() {
+		m.State, m.Process, m.Started, m.Boot = target.Running, init, started, target.BootStatus{}
+	})
+	return init, nil
+}
+
+// awaitEnd falls back on looking, since a failure to watch a machine is not its death.
+func awaitEnd(ctx context.Context, init process.ID) {
+	for init.Wait(ctx) != nil && ctx.Err() == nil && !init.Ended() {
+		retry.Sleep(ctx, time.Second)
+	}
+}
+
+// reapCrashed collects a machine's first process, and reports whether it is known not to have
+// asked for a reboot, which the kernel shows as SIGHUP. Only its own supervisor can know.
+func reapCrashed(init process.ID) bool {
+	if !init.Lingers() {
+		return false
+	}
+	var status unix.WaitStatus
+	pid, _ := unix.Wait4(init.PID, &status, unix.WNOHANG, nil)
+	return pid == init.PID && status.Signal() != unix.SIGHUP
+}
+
+// retire removes every trace of a machine, and only then its record.
+func (s *supervisor) retire(m *instance, crashed bool) {
+	vm := s.host.Machine(m.ID)
+	s.mu.Lock()
+	init := m.Process
+	s.mu.Unlock()
+	for {
+		err := vm.Stop(s.ctx)
+		if crashed && err == nil {
+			err = vm.Salvage(m.Node)
+		}
+		if err == nil {
+			err = errors.Join(s.network.Detach(m.link()), vm.Destroy(s.ctx))
+		}
+		if err == nil {
+			break
+		}
+		log.Printf("removing %s: %v", m.Node, err)
+		if !retry.Sleep(s.ctx, shortestLife) {
+			return
+		}
+	}
+	if init.PID != 0 && !crashed {
+		awaitEnd(s.ctx, init)
+		reapCrashed(init)
+	}
+	_ = s.change(func() error {
+		s.Machines = slices.DeleteFunc(s.Machines, func(other *instance) bool { return other == m })
+		return nil
+	})
+}
+
+// followConsoles reads the consoles of machines that are booting, and sleeps while none is.
+func (s *supervisor) followConsoles() {
+	for {
+		var tick <-chan time.Time
+		s.mu.Lock()
+		for _, m := range s.Machines {
+			if m.State != target.Running || m.Boot.Done {
+				continue
+			}
+			before := m.Boot
+			if m.Boot = boot.ReadConsole(s.host.Machine(m.ID).Console()); m.Boot != before {
+				s.announce()
+			}
+			tick = time.After(consoleEvery)
+		}
+		changed := s.changed
+		s.mu.Unlock()
+		select {
+		case <-s.ctx.Done():
+			return
+		case <-tick:
+		case <-changed:
+		}
+	}
+}

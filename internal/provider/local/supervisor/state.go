@@ -1,0 +1,146 @@
+//go:build linux
+
+package supervisor
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/moby/sys/atomicwriter"
+
+	"github.com/drover-project/drover/internal/process"
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/local/machine"
+)
+
+// Config is what a supervisor is told to provide.
+type Config struct {
+	Cluster string       `json:"cluster"`
+	Subnet  netip.Prefix `json:"subnet"`
+	// APIPort is where the API answers on the host's loopback.
+	APIPort uint16            `json:"apiPort"`
+	Egress  bool              `json:"egress"`
+	Ports   map[uint16]uint16 `json:"ports,omitempty"`
+	// Store is the directory that machines are served from.
+	Store string `json:"store"`
+	// Program is the checksum of the drover that the supervisor is.
+	Program string `json:"program"`
+}
+
+// state is everything that a cloud would remember. Only the supervisor writes it.
+type state struct {
+	Groups   []*group    `json:"groups"`
+	Machines []*instance `json:"machines"`
+	// LastAddress makes addresses go round, so that none is reused soon.
+	LastAddress netip.Addr `json:"lastAddress,omitzero"`
+}
+
+type group struct {
+	target.Group
+	// Tokens are those of the latest launches.
+	Tokens []string `json:"tokens,omitempty"`
+}
+
+type instance struct {
+	target.Machine
+	Role         target.Role `json:"role"`
+	UserData     string      `json:"userData"`
+	Process      process.ID  `json:"process"`
+	Deregistered bool        `json:"deregistered,omitempty"`
+	// Credential proves the machine's identity, and SpentOn is the one key that it has vouched for.
+	Credential []byte `json:"credential"`
+	SpentOn    []byte `json:"spentOn,omitempty"`
+
+	stop func()
+}
+
+// trustedLinks starts the names of the links of the machines that may reach etcd.
+const trustedLinks = "c"
+
+// link is the name of the machine's port on the bridge, which it can do nothing to change.
+func (m *instance) link() string {
+	if m.Role == target.Worker {
+		return m.ID
+	}
+	return trustedLinks + m.ID
+}
+
+func (s *state) group(name string) (*group, error) {
+	if i := slices.IndexFunc(s.Groups, func(g *group) bool { return g.Name == name }); i >= 0 {
+		return s.Groups[i], nil
+	}
+	return nil, fmt.Errorf("group %s: %w", name, target.ErrNotFound)
+}
+
+func (s *state) machine(id string) (*instance, error) {
+	if i := slices.IndexFunc(s.Machines, func(m *instance) bool { return m.ID == id }); i >= 0 {
+		return s.Machines[i], nil
+	}
+	return nil, fmt.Errorf("machine %s: %w", id, target.ErrNotFound)
+}
+
+func (s *state) members(g *group) int {
+	count := 0
+	for _, m := range s.Machines {
+		if m.Group == g.Name && m.State != target.Terminating {
+			count++
+		}
+	}
+	return count
+}
+
+func (s *state) inventory() target.Inventory {
+	inventory := target.Inventory{At: time.Now()}
+	for _, g := range s.Groups {
+		inventory.Groups = append(inventory.Groups, g.Group)
+	}
+	for _, m := range s.Machines {
+		inventory.Machines = append(inventory.Machines, m.Machine)
+	}
+	return inventory
+}
+
+// Recall reads the fleet from disk, for when no supervisor is running to ask.
+func Recall(host machine.Host) (target.Inventory, error) {
+	s, err := readJSON[state](statePath(host))
+	for _, m := range s.Machines {
+		m.Boot, m.Balancing = target.BootStatus{}, target.Unhealthy
+		if m.State == target.Running && m.Process.Ended() {
+			m.State = target.Pending
+		}
+	}
+	return s.inventory(), err
+}
+
+// ReadConfig returns the zero Config if there is none.
+func ReadConfig(dir string) (Config, error) { return readJSON[Config](configPath(dir)) }
+
+func configPath(dir string) string       { return filepath.Join(dir, "config.json") }
+func statePath(host machine.Host) string { return filepath.Join(host.Dir, "state.json") }
+
+func readJSON[T any](path string) (value T, err error) {
+	data, err := os.ReadFile(path)
+	if errors.Is(err, os.ErrNotExist) {
+		return value, nil
+	} else if err != nil {
+		return value, err
+	}
+	if err := json.Unmarshal(data, &value); err != nil {
+		return value, fmt.Errorf("reading %s: %w", path, err)
+	}
+	return value, nil
+}
+
+func writeJSON[T any](path string, value T) error {
+	data, err := json.MarshalIndent(value, "", "  ")
+	if err != nil {
+		return err
+	}
+	return atomicwriter.WriteFile(path, data, 0o600)
+}

@@ -1,0 +1,149 @@
+// Package wire carries calls to a local cluster's supervisor, as JSON over HTTP on a Unix socket.
+package wire
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/drover-project/drover/internal/node/join"
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/store"
+)
+
+// ErrDown means that nothing listens on the socket.
+var ErrDown = errors.New("the cluster's supervisor is not running")
+
+// callLimit keeps a stuck supervisor from hanging its callers.
+const callLimit = 30 * time.Second
+
+// Errors that keep their identity across the socket.
+var statuses = map[error]int{
+	target.ErrNotFound: http.StatusGone, target.ErrNoCapacity: http.StatusInsufficientStorage, target.ErrDenied: http.StatusForbidden,
+	store.ErrNotFound: http.StatusNotFound, store.ErrConflict: http.StatusConflict, join.ErrRefused: http.StatusUnauthorized,
+}
+
+// Client calls one socket.
+type Client struct{ http *http.Client }
+
+// Dial makes a client, without connecting yet.
+func Dial(socket string) Client {
+	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, "unix", socket)
+		if errors.Is(err, os.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED) {
+			return nil, ErrDown
+		}
+		return conn, err
+	}
+	return Client{&http.Client{Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}}
+}
+
+// Call names a call, with the types that go in and come out.
+type Call[In, Out any] string
+
+// None is the input or output of a call that has none.
+type None struct{}
+
+// Do makes the call.
+func (call Call[In, Out]) Do(ctx context.Context, c Client, in In) (out Out, err error) {
+	ctx, cancel := context.WithTimeout(ctx, callLimit)
+	defer cancel()
+	body, err := json.Marshal(in)
+	if err != nil {
+		return out, err
+	}
+	answer, err := c.request(ctx, http.MethodPost, string(call), bytes.NewReader(body))
+	if err != nil {
+		return out, err
+	}
+	defer answer.Close()
+	err = json.NewDecoder(answer).Decode(&out)
+	return out, err
+}
+
+// Send makes a call whose output does not matter.
+func (call Call[In, Out]) Send(ctx context.Context, c Client, in In) error {
+	_, err := call.Do(ctx, c, in)
+	return err
+}
+
+// Handle answers the call on a mux.
+func (call Call[In, Out]) Handle(mux *http.ServeMux, answer func(context.Context, In) (Out, error)) {
+	mux.HandleFunc("POST /"+string(call), func(w http.ResponseWriter, r *http.Request) {
+		var in In
+		if err := json.NewDecoder(r.Body).Decode(&in); err != nil {
+			http.Error(w, err.Error(), http.StatusBadRequest)
+		} else if out, err := answer(r.Context(), in); err != nil {
+			Fail(w, err)
+		} else {
+			_ = json.NewEncoder(w).Encode(out) // the caller has gone
+		}
+	})
+}
+
+// Fail answers with an error that Client will recognise.
+func Fail(w http.ResponseWriter, err error) {
+	status := http.StatusInternalServerError
+	for known, code := range statuses {
+		if errors.Is(err, known) {
+			status = code
+		}
+	}
+	http.Error(w, err.Error(), status)
+}
+
+// Stream reads a file.
+func (c Client) Stream(ctx context.Context, path string) (io.ReadCloser, error) {
+	return c.request(ctx, http.MethodGet, path, nil)
+}
+
+// Upload writes a file.
+func (c Client) Upload(ctx context.Context, path string, content io.Reader) error {
+	answer, err := c.request(ctx, http.MethodPut, path, content)
+	if err != nil {
+		return err
+	}
+	return answer.Close()
+}
+
+func (c Client) request(ctx context.Context, method, path string, body io.Reader) (io.ReadCloser, error) {
+	request, err := http.NewRequestWithContext(ctx, method, "http://supervisor/"+path, body)
+	if err != nil {
+		return nil, err
+	}
+	response, err := c.http.Do(request)
+	if errors.Is(err, ErrDown) {
+		return nil, ErrDown
+	} else if err != nil {
+		return nil, fmt.Errorf("calling the supervisor: %w", err)
+	}
+	if response.StatusCode == http.StatusOK {
+		return response.Body, nil
+	}
+	defer response.Body.Close()
+	text, _ := io.ReadAll(response.Body)
+	failure := remoteError{text: strings.TrimSpace(string(text))}
+	for known, code := range statuses {
+		if code == response.StatusCode {
+			failure.kind = known
+		}
+	}
+	return nil, failure
+}
+
+type remoteError struct {
+	text string
+	kind error
+}
+
+func (e remoteError) Error() string { return e.text }
+func (e remoteError) Unwrap() error { return e.kind }

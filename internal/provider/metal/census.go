@@ -1,0 +1,157 @@
+package metal
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"golang.org/x/crypto/ssh"
+
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/metal/metalnode"
+	"github.com/drover-project/drover/internal/provider/sshclient"
+	"github.com/drover-project/drover/internal/store"
+)
+
+// host is a server that the file lists, or that the roster has, or both.
+type host struct {
+	*server
+	sight
+	// listing is zero if the file does not have it, and member nil if the roster does not.
+	listing
+	member *metalnode.Member
+}
+
+func (h host) listed() bool { return h.pool != "" }
+
+// installed is true of a member that has what it was given.
+func (h host) installed() bool { return h.member != nil && h.whole && h.claim.machine == h.member.ID }
+
+// census is the roster, matched with the file and with what the hosts say.
+type census struct {
+	metalnode.Roster
+	hosts []host
+}
+
+// survey looks at the file's hosts.
+func (t *Target) survey(ctx context.Context) []host {
+	hosts := make([]host, len(t.listings))
+	_ = atOnce(t.listings, func(i int, l listing) error { // each sight has its own
+		server := t.server(l.name)
+		hosts[i] = host{server: server, sight: server.look(ctx, server.lookAgain()), listing: l}
+		return nil
+	})
+	return hosts
+}
+
+func (t *Target) census(ctx context.Context) (c census, err error) {
+	if c.Roster, _, err = metalnode.ReadRoster(ctx, t.Store()); err != nil {
+		return c, err
+	}
+	c.hosts = t.survey(ctx)
+	taken := map[string]bool{}
+	// A host's own word comes first, so that listing it by another name changes nothing.
+	for _, same := range []func(host, metalnode.Member) bool{
+		func(h host, m metalnode.Member) bool { return h.claim.machine == m.ID },
+		func(h host, m metalnode.Member) bool { return h.name == m.Host && c.Member(h.claim.machine) == nil },
+		func(h host, m metalnode.Member) bool {
+			return h.claim.name == "" && t.isAt(ctx, h, m.Address.String())
+		},
+	} {
+		for i, h := range c.hosts {
+			for j, m := range c.Members {
+				if c.hosts[i].member == nil && !taken[m.ID] && same(h, m) {
+					c.hosts[i].member, taken[m.ID] = &c.Members[j], true
+				}
+			}
+		}
+	}
+	for i, m := range c.Members {
+		if !taken[m.ID] {
+			c.hosts = append(c.hosts, host{server: t.server(m.Host), member: &c.Members[i]})
+		}
+	}
+	_ = atOnce(c.hosts, func(i int, h host) error { // each sight has its own
+		switch {
+		case h.listed():
+		case slices.Contains(t.file.Metal.Lost, h.Name):
+			c.hosts[i].err = errors.New("the file says that it is lost")
+		default:
+			c.hosts[i].sight = h.look(ctx, h.lookAgain())
+		}
+		if answers := c.hosts[i].claim.machine; h.member != nil && h.impostor() {
+			c.hosts[i].sight = sight{err: sshclient.ErrHostKey}
+		} else if !h.listed() && answers != "" && answers != h.member.ID {
+			c.hosts[i].sight = sight{err: errElsewhere}
+		}
+		return nil
+	})
+	return c, ctx.Err()
+}
+
+var errElsewhere = errors.New("that name now leads to another machine")
+
+// impostor is true of a member whose key neither this operator nor the cluster has seen before.
+func (h host) impostor() bool {
+	key := h.NewKey()
+	return key != nil && len(h.member.HostKeys) > 0 && !slices.Contains(h.member.HostKeys, ssh.FingerprintSHA256(key))
+}
+
+// machine is a member as the roll engine sees it. A host that does not answer may well be
+// running, so it is left to Kubernetes to say whether it works.
+func (h host) machine() target.Machine {
+	m := h.member.Machine
+	if !h.listed() {
+		m.Unlisted, m.Marks.Surplus = true, target.Unwanted
+	}
+	switch {
+	case h.err != nil:
+		m.Unreachable, m.Boot.Step = true, "an answer by SSH ("+h.err.Error()+")"
+	case !h.installed():
+		m.State, m.Boot.Step = target.Pending, "`drover up` to install it"
+	default:
+		// The host is told first, so it may be ahead of the roster.
+		m.Revision, m.Started, m.Boot = h.start.Revision, h.start.At, h.boot
+		if h.start.Again && !h.boot.Done {
+			m.State = target.Pending
+		}
+	}
+	return m
+}
+
+// find returns a member by its id.
+func (t *Target) find(ctx context.Context, id string) (host, metalnode.Roster, error) {
+	c, err := t.census(ctx)
+	if i := slices.IndexFunc(c.hosts, func(h host) bool { return h.member != nil && h.member.ID == id }); err == nil && i >= 0 {
+		return c.hosts[i], c.Roster, nil
+	} else if err == nil {
+		err = fmt.Errorf("machine %s: %w", id, target.ErrNotFound)
+	}
+	return host{}, c.Roster, err
+}
+
+// edit changes the roster.
+func (t *Target) edit(ctx context.Context, change func(*metalnode.Roster) error) error {
+	t.editing.Lock()
+	defer t.editing.Unlock()
+	roster, version, err := metalnode.ReadRoster(ctx, t.store)
+	if err == nil {
+		err = change(&roster)
+	}
+	if err == nil {
+		_, err = store.Write(ctx, t.store, metalnode.RosterKey, roster, version)
+	}
+	return err
+}
+
+func (t *Target) editMember(ctx context.Context, id string, change func(*metalnode.Member)) error {
+	return t.edit(ctx, func(roster *metalnode.Roster) error {
+		member := roster.Member(id)
+		if member == nil {
+			return fmt.Errorf("machine %s: %w", id, target.ErrNotFound)
+		}
+		change(member)
+		return nil
+	})
+}

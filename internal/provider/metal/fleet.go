@@ -1,0 +1,190 @@
+package metal
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/metal/metalnode"
+)
+
+var errNoHost = fmt.Errorf("the file lists no other host: %w", target.ErrNoCapacity)
+
+func noGroup(name string) error { return fmt.Errorf("pool %s: %w", name, target.ErrNotFound) }
+
+func (s *site) PutGroup(ctx context.Context, spec target.GroupSpec) error {
+	architectures, err := s.Architectures(ctx)
+	if err != nil {
+		return err
+	}
+	c, err := s.census(ctx)
+	if err != nil {
+		return err
+	}
+	var taken []host
+	err = s.edit(ctx, func(roster *metalnode.Roster) (err error) {
+		if group := roster.Group(spec.Name); group != nil {
+			group.GroupSpec = spec
+			return nil
+		}
+		roster.VirtualIP, _ = netip.ParseAddr(s.file.Metal.VirtualIP)
+		roster.Groups = append(roster.Groups, metalnode.Group{GroupSpec: spec, Arch: cmp.Or(architectures[spec.Name], s.identity.Arch)})
+		taken, err = s.take(ctx, roster, c.hosts, spec.Name, spec.Min)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return atOnce(taken, func(_ int, h host) error { return s.install(ctx, h, false) })
+}
+
+// take adds some of a pool's listed hosts to the roster.
+func (s *site) take(ctx context.Context, roster *metalnode.Roster, hosts []host, pool string, n int) (taken []host, err error) {
+	for _, h := range hosts {
+		if len(taken) == n || h.pool != pool || h.member != nil || slices.ContainsFunc(roster.Members, func(m metalnode.Member) bool { return m.Host == h.name }) {
+			continue
+		}
+		facts, err := h.facts(ctx)
+		if err != nil {
+			return nil, on(h.name, err)
+		}
+		group := roster.Group(pool)
+		h.member = &metalnode.Member{Role: group.Role, Host: h.name, Machine: target.Machine{
+			ID: "h-" + strings.ToLower(rand.Text()[:10]), Node: facts.node, Group: pool, Address: s.addressOf(facts),
+			Revision: group.Revision, State: target.Running, Started: time.Now(),
+		}}
+		roster.Members, taken = append(roster.Members, *h.member), append(taken, h)
+	}
+	if len(taken) < n {
+		return nil, errNoHost
+	}
+	return taken, nil
+}
+
+func (s *site) DeleteGroup(ctx context.Context, name string) error {
+	return s.edit(ctx, func(roster *metalnode.Roster) error {
+		if roster.Group(name) == nil {
+			return noGroup(name)
+		} else if slices.ContainsFunc(roster.Members, func(m metalnode.Member) bool { return m.Group == name }) {
+			return fmt.Errorf("pool %s still has hosts", name)
+		}
+		roster.Groups = slices.DeleteFunc(roster.Groups, func(g metalnode.Group) bool { return g.Name == name })
+		return nil
+	})
+}
+
+// Add returns once the host's agent runs. If it is cut off, the next plan finds the host half installed.
+func (s *site) Add(ctx context.Context, pool, _, token string) error {
+	c, err := s.census(ctx)
+	if err != nil {
+		return err
+	}
+	var taken []host
+	err = s.edit(ctx, func(roster *metalnode.Roster) (err error) {
+		group := roster.Group(pool)
+		if group == nil {
+			return noGroup(pool)
+		} else if slices.Contains(group.Tokens, token) {
+			return nil
+		}
+		const remembered = 64
+		group.Tokens = append(group.Tokens[max(0, len(group.Tokens)-remembered):], token)
+		taken, err = s.take(ctx, roster, c.hosts, pool, 1)
+		return err
+	})
+	if err != nil || len(taken) == 0 {
+		return err
+	}
+	if err := s.install(ctx, taken[0], false); err != nil {
+		// Calling again would not try again, so the run is told to give up.
+		return fmt.Errorf("%w (%w)", err, target.ErrNoCapacity)
+	}
+	return nil
+}
+
+// CancelAdd has nothing to take back, since a launch is over when it returns.
+func (s *site) CancelAdd(ctx context.Context, pool string) error {
+	roster, _, err := metalnode.ReadRoster(ctx, s.store)
+	if err == nil && roster.Group(pool) == nil {
+		return noGroup(pool)
+	}
+	return err
+}
+
+func (s *site) Remove(ctx context.Context, id string, shrink bool) error {
+	h, _, err := s.find(ctx, id)
+	if err != nil {
+		return err
+	}
+	// A control-plane host that is still listed, as in a restore, goes on keeping the store.
+	keeps := h.member.Role == target.ControlPlane && h.listed()
+	// One that the file has dropped may be beyond reach for good.
+	reachable := h.err == nil || h.listed()
+	if reachable {
+		if err := s.reset(ctx, h.server); err != nil {
+			return err
+		}
+	}
+	if h.member.Role == target.ControlPlane && !keeps {
+		if err := s.dismiss(ctx, *h.member); err != nil {
+			return err
+		}
+	}
+	if reachable && !keeps {
+		if err := s.uninstall(ctx, h.server); err != nil {
+			return err
+		}
+	}
+	err = s.edit(ctx, func(roster *metalnode.Roster) error {
+		roster.Members = slices.DeleteFunc(roster.Members, func(m metalnode.Member) bool { return m.ID == id })
+		return nil
+	})
+	if err != nil || shrink || !h.listed() {
+		return err
+	}
+	return s.Add(ctx, h.member.Group, "", "after-"+id)
+}
+
+func (s *site) SetMarks(ctx context.Context, id string, marks target.Marks) error {
+	h, _, err := s.find(ctx, id)
+	if err != nil {
+		return err
+	}
+	if !h.listed() {
+		// Observe makes this one up, so that listing the host again is enough to keep it.
+		marks.Surplus = ""
+	}
+	return s.editMember(ctx, id, func(m *metalnode.Member) { m.Marks = marks })
+}
+
+// SetBalanced has nothing to do: the virtual IP's proxy goes by each API server's readiness.
+func (s *site) SetBalanced(ctx context.Context, id string, _ bool) error {
+	_, _, err := s.find(ctx, id)
+	return err
+}
+
+func (s *site) Reconfigure(ctx context.Context, id string) error {
+	h, roster, err := s.find(ctx, id)
+	if err != nil {
+		return err
+	}
+	if h.err != nil || !h.installed() {
+		return on(h.Name, cmp.Or(h.err, errors.New("it has been wiped; run `drover up` again")))
+	}
+	config, err := configOf(roster.Group(h.member.Group))
+	if err != nil {
+		return err
+	}
+	config.Start.Again, config.Start.Reboot = true, s.file.Metal.Reboot
+	if err := h.change(ctx, guard(s.claimOf(*h.member))+startScript(config)); err != nil {
+		return on(h.Name, err)
+	}
+	return s.editMember(ctx, id, func(m *metalnode.Member) { m.Revision, m.Started = config.Start.Revision, config.Start.At })
+}

@@ -1,0 +1,142 @@
+// Package metal runs a cluster on servers that are reached by SSH. The control-plane hosts keep
+// its store, so the file and SSH access are all that an operator needs.
+//
+// Scripts run in a host's root folder, and name its files relative to that.
+package metal
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"sync"
+
+	"github.com/drover-project/drover/internal/node/boot"
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/metal/quorum"
+	"github.com/drover-project/drover/internal/provider/sshclient"
+	"github.com/drover-project/drover/internal/spec"
+	"github.com/drover-project/drover/internal/store"
+)
+
+// Target implements target.Target.
+type Target struct {
+	file  *spec.Cluster
+	ssh   *sshclient.OpenSSH
+	store *quorum.Store
+	// listings are the file's hosts, the control plane's first.
+	listings []listing
+
+	// editing orders this process's changes to the roster, and keeping those to the store's members.
+	editing, keeping sync.Mutex
+
+	// uploads limits how many hosts share this machine's link.
+	uploads chan struct{}
+
+	mu      sync.Mutex
+	servers map[string]*server
+	// vetted are the hosts whose new keys a plan has shown.
+	vetted []*server
+	// agents are copies of the store's agents on this machine, by checksum.
+	agents  map[string]func() (string, error)
+	scratch string
+}
+
+// listing is one host of the file, and its path there.
+type listing struct{ name, pool, path string }
+
+const controlPlane = string(target.ControlPlane)
+
+// New returns the hosts of the cluster in file. ask lets ssh prompt a person. The caller must Close it.
+func New(file *spec.Cluster, home string, ask bool) *Target {
+	t := &Target{file: file, uploads: make(chan struct{}, 8), servers: map[string]*server{}, agents: map[string]func() (string, error){}}
+	t.ssh = &sshclient.OpenSSH{
+		Config: file.Beside(file.Metal.SSHConfig), Identity: file.Beside(file.Metal.IdentityFile),
+		KnownHosts: filepath.Join(home, "known_hosts"), Ask: ask,
+	}
+	t.store = &quorum.Store{Cluster: file.Name, Peers: t.peers, Found: t.foundStore, Lost: file.Metal.Lost}
+	list := func(pool, path string, hosts []string) {
+		for i, name := range hosts {
+			t.listings = append(t.listings, listing{name, pool, fmt.Sprintf("%s.hosts.%d", path, i)})
+		}
+	}
+	list(controlPlane, "controlPlane", file.ControlPlane.Hosts)
+	if file.Etcd != nil {
+		list(string(target.Etcd), "etcd", file.Etcd.Hosts)
+	}
+	for _, pool := range slices.Sorted(maps.Keys(file.Pools)) {
+		list(pool, "pools."+pool, file.Pools[pool].Hosts)
+	}
+	return t
+}
+
+// Close logs out of the hosts.
+func (t *Target) Close() error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return errors.Join(t.ssh.Close(), os.RemoveAll(t.scratch))
+}
+
+// Check leaves the hosts to the plan, since most commands work with some of them down.
+func (t *Target) Check(context.Context) error {
+	if _, err := exec.LookPath("ssh"); err != nil {
+		return fmt.Errorf("a metal cluster needs OpenSSH's client: %w", err)
+	}
+	return nil
+}
+
+// Prepare implements target.Target.
+func (t *Target) Prepare(context.Context, func(string)) error { return nil }
+
+// Store implements target.Target.
+func (t *Target) Store() store.Backend { return vault{t.store, t} }
+
+// OrphanedClusterIDs implements target.Target.
+func (t *Target) OrphanedClusterIDs(ctx context.Context) (ids []string, err error) {
+	for _, h := range t.survey(ctx) {
+		if h.claim.name == t.file.Name {
+			ids = append(ids, h.claim.cluster)
+		}
+	}
+	slices.Sort(ids)
+	return slices.Compact(ids), ctx.Err()
+}
+
+// Place checks every host, since the addresses are theirs.
+func (t *Target) Place(ctx context.Context) (target.Placement, error) {
+	hosts := t.survey(ctx)
+	if _, err := t.preflight(ctx, census{hosts: hosts}, ""); err != nil {
+		return target.Placement{}, err
+	}
+	first, err := hosts[0].facts(ctx)
+	if err != nil {
+		return target.Placement{}, err
+	}
+	endpoint := cmp.Or(t.file.Metal.VirtualIP, t.file.Metal.Endpoint, t.addressOf(first).String())
+	server := "https://" + net.JoinHostPort(endpoint, strconv.Itoa(boot.APIPort))
+	// drover goes by SSH, which works also where the operator has no route to the hosts.
+	return target.Placement{Arch: first.arch, Endpoint: endpoint, Server: server, Private: true}, nil
+}
+
+// Open implements target.Target.
+func (t *Target) Open(cluster target.Identity) target.Site {
+	return &site{Target: t, identity: cluster}
+}
+
+// atOnce calls do for all items at once, and returns all the errors.
+func atOnce[T any](items []T, do func(i int, item T) error) error {
+	errs := make([]error, len(items))
+	var calls sync.WaitGroup
+	for i, item := range items {
+		calls.Go(func() { errs[i] = do(i, item) })
+	}
+	calls.Wait()
+	return errors.Join(errs...)
+}

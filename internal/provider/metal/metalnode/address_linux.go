@@ -1,0 +1,73 @@
+package metalnode
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"syscall"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// listenUnbound listens on an address that this host may not have yet.
+func listenUnbound(ctx context.Context, at netip.AddrPort) (net.Listener, error) {
+	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) (err error) {
+		reached := raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.SOL_IP, unix.IP_FREEBIND, 1) })
+		return errors.Join(reached, err)
+	}}
+	config.SetMultipathTCP(false)
+	return config.Listen(ctx, "tcp4", at.String())
+}
+
+// linkOf finds the link whose subnet has an address.
+func linkOf(address netip.Addr) (netlink.Link, error) {
+	own, err := netlink.AddrList(nil, netlink.FAMILY_V4)
+	for _, other := range own {
+		if other.Contains(address.AsSlice()) {
+			return netlink.LinkByIndex(other.LinkIndex)
+		}
+	}
+	return nil, errors.Join(fmt.Errorf("no link has a subnet with %s in it", address), err)
+}
+
+func alone(address netip.Addr) *netlink.Addr {
+	seconds := int(lifetime.Seconds())
+	return &netlink.Addr{IPNet: netlink.NewIPNet(address.AsSlice()), ValidLft: seconds, PreferedLft: seconds}
+}
+
+// claim gives this host an address for a lifetime, and tells its neighbours.
+func claim(address netip.Addr) error {
+	link, err := linkOf(address)
+	if err != nil {
+		return err
+	}
+	if err := netlink.AddrReplace(link, alone(address)); err != nil {
+		return fmt.Errorf("adding %s to %s: %w", address, link.Attrs().Name, err)
+	}
+	socket, err := unix.Socket(unix.AF_PACKET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(socket)
+	// A request for one's own address, over Ethernet, is how RFC 5227 announces it.
+	announcement := slices.Concat([]byte{0, 1, 8, 0, 6, 4, 0, 1}, link.Attrs().HardwareAddr, address.AsSlice(), make([]byte, 6), address.AsSlice())
+	return unix.Sendto(socket, announcement, 0, &unix.SockaddrLinklayer{
+		Protocol: binary.NativeEndian.Uint16([]byte{8, 6}), Ifindex: link.Attrs().Index, Halen: 6, Addr: [8]byte{255, 255, 255, 255, 255, 255},
+	})
+}
+
+func release(address netip.Addr) error {
+	link, err := linkOf(address)
+	if err != nil {
+		return nil //nolint:nilerr // then it does not have it
+	}
+	if err := netlink.AddrDel(link, alone(address)); !errors.Is(err, unix.EADDRNOTAVAIL) {
+		return err
+	}
+	return nil
+}

@@ -1,0 +1,16 @@
+//go:build !linux
+
+package metalnode
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+)
+
+func listenUnbound(context.Context, netip.AddrPort) (net.Listener, error) {
+	return nil, errors.ErrUnsupported
+}
+func claim(netip.Addr) error   { return errors.ErrUnsupported }
+func release(netip.Addr) error { return errors.ErrUnsupported }

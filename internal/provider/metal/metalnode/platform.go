@@ -1,0 +1,141 @@
+package metalnode
+
+import (
+	"context"
+	"crypto/ed25519"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+
+	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/internal/node/join"
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/metal/quorum"
+	"github.com/drover-project/drover/internal/store"
+)
+
+// Platform implements agent.InPlace.
+type Platform struct {
+	role       target.Role
+	credential Credential
+	store      store.Backend
+	// served is the store again, on a host that is not of the control plane.
+	served *served
+	// disk and peers are for a host that is.
+	disk  quorum.Disk
+	peers caller
+}
+
+// Open returns this host's platform.
+func Open(ctx context.Context, config boot.Config) (*Platform, error) {
+	text, err := os.ReadFile(CredentialPath)
+	if err != nil {
+		return nil, err
+	}
+	var credential Credential
+	if err := json.Unmarshal(text, &credential); err != nil || len(credential.Key) != ed25519.PrivateKeySize {
+		return nil, fmt.Errorf("%s is damaged", CredentialPath)
+	}
+	return newPlatform(ctx, config, credential, boot.StoreDir, keepersPath, Port)
+}
+
+func newPlatform(ctx context.Context, config boot.Config, credential Credential, disk quorum.Disk, memory string, port uint16) (*Platform, error) {
+	p := &Platform{role: config.Role, credential: credential, disk: disk}
+	if config.Role == target.ControlPlane {
+		own, err := replica{disk: disk}.refreshed(ctx)
+		if err == nil {
+			p.store, p.peers, err = own.open(port)
+		}
+		return p, err
+	}
+	c, err := newCaller(config.JoinAuthority, port, credential.Machine.ID, hex.EncodeToString(credential.Key.Seed()))
+	p.served = &served{caller: c, memory: memory, fallback: credential.Keepers}
+	p.store = p.served
+	return p, err
+}
+
+// Store implements agent.Platform.
+func (p *Platform) Store() store.Backend { return p.store }
+
+// Self implements agent.Platform.
+func (p *Platform) Self(ctx context.Context) (target.Machine, error) {
+	if p.role == target.Worker {
+		return p.credential.Machine, nil
+	}
+	machines, err := p.Machines(ctx)
+	self, listed := target.Inventory{Machines: machines}.Machine(p.credential.Machine.ID)
+	if err == nil && !listed {
+		err = errors.New("this host has been taken out of the cluster")
+	}
+	return self, err
+}
+
+// Machines implements agent.Platform.
+func (p *Platform) Machines(ctx context.Context) ([]target.Machine, error) {
+	if p.served != nil {
+		return p.served.machines(ctx)
+	}
+	roster, _, err := ReadRoster(ctx, p.store)
+	return roster.machines(), err
+}
+
+// Replace implements agent.Platform.
+func (*Platform) Replace(context.Context, string) error { return errors.ErrUnsupported }
+
+// SetBalanced implements agent.Platform. Hosts are in no balancer of drover's.
+func (*Platform) SetBalanced(context.Context, string, bool) error { return nil }
+
+type proof struct {
+	Machine   string `json:"machine"`
+	Signature []byte `json:"signature"`
+}
+
+func signed(claim join.Claim) []byte {
+	return slices.Concat([]byte("drover join"), claim.Binding, claim.Key)
+}
+
+// Prove implements join.Prover.
+func (p *Platform) Prove(_ context.Context, claim join.Claim) ([]byte, error) {
+	return json.Marshal(proof{p.credential.Machine.ID, ed25519.Sign(p.credential.Key, signed(claim))})
+}
+
+// Verify implements join.Verifier.
+func (p *Platform) Verify(ctx context.Context, claim join.Claim, text []byte) (target.Machine, error) {
+	var given proof
+	if json.Unmarshal(text, &given) != nil {
+		return target.Machine{}, join.ErrRefused
+	}
+	roster, _, err := ReadRoster(ctx, p.store)
+	if err != nil {
+		return target.Machine{}, err
+	}
+	member := roster.Member(given.Machine)
+	if member == nil || len(member.Key) != ed25519.PublicKeySize || !ed25519.Verify(member.Key, signed(claim), given.Signature) {
+		return target.Machine{}, join.ErrRefused
+	}
+	return member.Machine, nil
+}
+
+// DialJoin implements agent.InPlace.
+func (p *Platform) DialJoin(ctx context.Context) (net.Conn, error) {
+	if p.served == nil {
+		return nil, errors.ErrUnsupported
+	}
+	return dialFirst(ctx, p.served.addresses(), boot.JoinPort)
+}
+
+// dialFirst connects to the first of the addresses that answers.
+func dialFirst(ctx context.Context, addresses []netip.Addr, port uint16) (conn net.Conn, err error) {
+	err = errors.New("there is no control-plane host")
+	for _, address := range addresses {
+		if conn, err = (&net.Dialer{Timeout: dialLimit}).DialContext(ctx, "tcp", netip.AddrPortFrom(address, port).String()); err == nil {
+			break
+		}
+	}
+	return conn, err
+}

@@ -1,0 +1,96 @@
+// Package metalnode is the metal target as seen from its hosts: the agent's platform, and the keeper
+// that serves the store and holds the virtual IP on each control-plane host.
+package metalnode
+
+import (
+	"context"
+	"crypto/ed25519"
+	"errors"
+	"net/netip"
+	"slices"
+
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/store"
+)
+
+// Name is the platform's name in a host's settings.
+const Name = "metal"
+
+// Places on a host, and the keeper's port.
+const (
+	// CredentialPath holds the host's Credential.
+	CredentialPath = "/etc/drover/credential.json"
+	keepersPath    = "/var/lib/drover/keepers.json"
+	Port           = 6445
+)
+
+// RosterKey is where the roster is in the store. Of hosts, only the control plane's can read it.
+const RosterKey = "metal/roster.json"
+
+// Roster is what a cloud would know: the groups, and which host is which machine.
+type Roster struct {
+	VirtualIP netip.Addr `json:"virtualIP,omitzero"`
+	Groups    []Group    `json:"groups"`
+	Members   []Member   `json:"members"`
+}
+
+// Group is a pool of hosts.
+type Group struct {
+	target.GroupSpec
+	// Arch is that of the bundle in its template.
+	Arch string `json:"arch"`
+	// Tokens are those of its latest launches.
+	Tokens []string `json:"tokens,omitempty"`
+}
+
+// Member is a host that has been taken into use.
+type Member struct {
+	target.Machine
+	Role target.Role `json:"role"`
+	// Host is its name in the file, and HostKeys the fingerprints of its SSH keys.
+	Host     string   `json:"host"`
+	HostKeys []string `json:"hostKeys"`
+	// Key verifies its credential.
+	Key ed25519.PublicKey `json:"key"`
+}
+
+// Credential is what a host is given over SSH. It is that host's alone, and is void once the host
+// has left the roster.
+type Credential struct {
+	Machine target.Machine     `json:"machine"`
+	Key     ed25519.PrivateKey `json:"key"`
+	// Keepers are the control plane's addresses at the time, and the virtual IP.
+	Keepers []netip.Addr `json:"keepers"`
+}
+
+// ReadRoster returns an empty one, at IfAbsent, if there is none.
+func ReadRoster(ctx context.Context, from store.Reader) (Roster, store.Version, error) {
+	roster, version, err := store.Read[Roster](ctx, from, RosterKey)
+	if errors.Is(err, store.ErrNotFound) {
+		return roster, store.IfAbsent, nil
+	}
+	return roster, version, err
+}
+
+// Member finds one by its id, or returns nil.
+func (r *Roster) Member(id string) *Member {
+	if i := slices.IndexFunc(r.Members, func(m Member) bool { return m.ID == id }); i >= 0 {
+		return &r.Members[i]
+	}
+	return nil
+}
+
+// Group finds one by its name, or returns nil.
+func (r *Roster) Group(name string) *Group {
+	if i := slices.IndexFunc(r.Groups, func(g Group) bool { return g.Name == name }); i >= 0 {
+		return &r.Groups[i]
+	}
+	return nil
+}
+
+func (r *Roster) machines() (machines []target.Machine) {
+	for _, member := range r.Members {
+		machines = append(machines, member.Machine)
+	}
+	return machines
+}

@@ -1,0 +1,307 @@
+package quorum_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/drover-project/drover/internal/provider/metal/quorum"
+	"github.com/drover-project/drover/internal/provider/sshclient"
+	"github.com/drover-project/drover/internal/store"
+	"github.com/drover-project/drover/internal/store/storetest"
+)
+
+// sh runs scripts on this machine.
+type sh struct{}
+
+func (sh) Run(ctx context.Context, script string) (string, error) {
+	var out strings.Builder
+	err := sh{}.Stream(context.WithoutCancel(ctx), script, nil, &out)
+	return strings.TrimSpace(out.String()), err
+}
+
+func (sh) Stream(ctx context.Context, script string, in io.Reader, out io.Writer) error {
+	run := exec.CommandContext(ctx, "sh", "-c", sshclient.Prelude+script)
+	run.Stdin, run.Stdout = in, out
+	return run.Run()
+}
+
+// rack is hosts that can be down, and lose messages.
+type rack struct {
+	t     *testing.T
+	dir   string
+	down  sync.Map
+	lossy atomic.Bool
+	// calls is held by each vote, since one may outlast the call that asked for it.
+	calls sync.RWMutex
+}
+
+func newRack(t *testing.T) *rack {
+	r := &rack{t: t, dir: t.TempDir()}
+	t.Cleanup(r.calls.Lock)
+	return r
+}
+
+var errDown = errors.New("down")
+
+type link struct {
+	quorum.Replica
+	*rack
+	host string
+}
+
+func (l link) Vote(ctx context.Context, request quorum.Request) (quorum.State, error) {
+	l.calls.RLock()
+	defer l.calls.RUnlock()
+	lost := func() bool { return l.lossy.Load() && rand.N(8) == 0 }
+	if _, down := l.down.Load(l.host); down || lost() {
+		return quorum.State{}, errDown
+	}
+	if state, err := l.Replica.Vote(ctx, request); !lost() {
+		return state, err
+	}
+	return quorum.State{}, errDown
+}
+
+func (r *rack) shell(host string) quorum.Shell {
+	return quorum.Shell{Host: sh{}, Dir: filepath.Join(r.dir, host)}
+}
+
+func (r *rack) enlist(hosts ...string) (members []quorum.Member) {
+	for _, host := range hosts {
+		id, err := r.shell(host).Enlist(context.Background(), "shop")
+		r.must(err)
+		members = append(members, quorum.Member{ID: id, Host: host})
+	}
+	return members
+}
+
+// client is an operator, who goes by the shell, or else an agent.
+func (r *rack) client(operator bool, hosts ...string) *quorum.Store {
+	return &quorum.Store{
+		Cluster: "shop",
+		Found:   func(context.Context) ([]quorum.Member, error) { return r.enlist(hosts...), nil },
+		Peers: func(voters []quorum.Member) (peers []quorum.Peer) {
+			names := slices.Clone(hosts)
+			for _, voter := range voters {
+				if !slices.Contains(names, voter.Host) {
+					names = append(names, voter.Host)
+				}
+			}
+			for _, host := range names {
+				var replica quorum.Replica = quorum.Disk(r.shell(host).Dir)
+				if operator {
+					replica = r.shell(host)
+				}
+				peers = append(peers, quorum.Peer{Host: host, Replica: link{replica, r, host}})
+			}
+			return peers
+		},
+	}
+}
+
+func (r *rack) must(err error) {
+	r.t.Helper()
+	if err != nil {
+		r.t.Fatal(err)
+	}
+}
+
+func (r *rack) put(s *quorum.Store, text string) {
+	r.t.Helper()
+	_, err := s.Put(context.Background(), "key", []byte(text), store.Always)
+	r.must(err)
+}
+
+func (r *rack) want(s *quorum.Store, key, text string) {
+	r.t.Helper()
+	if data, _, err := s.Get(context.Background(), key); err != nil || string(data) != text {
+		r.t.Fatalf("%s is %q, %v; want %q", key, data, err, text)
+	}
+}
+
+func (r *rack) wantNoQuorum(s *quorum.Store) {
+	r.t.Helper()
+	_, _, getErr := s.Get(context.Background(), "key")
+	_, putErr := s.Put(context.Background(), "other", nil, store.IfAbsent)
+	if !errors.Is(getErr, quorum.ErrNoQuorum) || !errors.Is(putErr, quorum.ErrNoQuorum) {
+		r.t.Fatalf("a read returned %v, and a write %v", getErr, putErr)
+	}
+}
+
+var abc = []string{"a", "b", "c"}
+
+func TestConformance(t *testing.T) {
+	for name, operator := range map[string]bool{"shell": true, "disk": false} {
+		t.Run(name, func(t *testing.T) {
+			storetest.Run(t, func(t *testing.T) store.Backend { return newRack(t).client(operator, abc...) })
+		})
+	}
+}
+
+func TestAnyOneHostCanBeLostOrWiped(t *testing.T) {
+	for _, victim := range abc {
+		r := newRack(t)
+		r.put(r.client(true, abc...), "one")
+		r.down.Store(victim, true)
+		r.put(r.client(true, abc...), "two")
+		r.must(r.shell(victim).Erase(t.Context()))
+		r.down.Clear()
+		r.want(r.client(true, abc...), "key", "two")
+	}
+}
+
+func TestAWipedHostAndSilentSurvivorsFoundNothing(t *testing.T) {
+	r := newRack(t)
+	r.put(r.client(true, abc...), "one")
+	r.must(r.shell("a").Erase(t.Context()))
+	r.down.Store("b", true)
+	r.wantNoQuorum(r.client(true, abc...))
+	r.down.Store("c", true)
+	r.wantNoQuorum(r.client(true, abc...))
+	if _, err := os.Stat(r.shell("a").Dir); err == nil {
+		t.Error("the wiped host was given a store")
+	}
+}
+
+// With b's copy of "two" gone, a and a b that could vote would be a majority for "one".
+func TestAWipedHostHasNoVoteUntilItIsAMemberAgain(t *testing.T) {
+	r := newRack(t)
+	r.put(r.client(true, abc...), "one")
+	r.down.Store("a", true)
+	r.put(r.client(true, abc...), "two")
+	r.must(r.shell("b").Erase(t.Context()))
+	members := r.enlist(abc...)
+	r.down.Clear()
+	r.down.Store("c", true)
+	r.wantNoQuorum(r.client(true, abc...))
+	r.down.Clear()
+	r.must(r.client(true, abc...).SetMembers(t.Context(), members))
+	r.down.Store("c", true)
+	r.want(r.client(true, abc...), "key", "two")
+}
+
+func TestTheLastSurvivorCarriesOnOnceTheRestAreKnownToBeGone(t *testing.T) {
+	r := newRack(t)
+	r.put(r.client(true, abc...), "one")
+	r.must(r.shell("a").Erase(t.Context()))
+	r.down.Store("b", true)
+	s := r.client(true, "a", "c")
+	r.wantNoQuorum(s)
+	s.Lost = []string{"b"}
+	r.must(s.SetMembers(t.Context(), r.enlist("a", "c", "d")))
+	r.down.Store("c", true)
+	r.want(r.client(true, "a", "c", "d"), "key", "one")
+}
+
+func TestTheStoreIsNotHandedToHostsThatDoNotAnswer(t *testing.T) {
+	r := newRack(t)
+	s := r.client(true, abc...)
+	r.put(s, "one")
+	rest := r.enlist("a", "c")
+	r.down.Store("c", true)
+	if err := s.SetMembers(t.Context(), rest); !errors.Is(err, quorum.ErrNoQuorum) {
+		t.Errorf("got %v", err)
+	}
+	r.put(r.client(true, abc...), "two")
+	r.must(s.SetMembers(t.Context(), r.enlist("a", "b")))
+	r.want(r.client(true, "a"), "key", "two")
+}
+
+func TestReadingChangesNothing(t *testing.T) {
+	r := newRack(t)
+	r.put(r.client(true, abc...), "one")
+	r.down.Store("a", true)
+	r.put(r.client(true, abc...), "two")
+	r.down.Clear()
+	r.down.Store("c", true)
+	r.want(r.client(true, abc...), "key", "two")
+	a, _ := r.shell("a").Vote(t.Context(), quorum.Request{})
+	if b, _ := r.shell("b").Vote(t.Context(), quorum.Request{}); a.Promised >= b.Accepted {
+		t.Error("a read wrote to the host that was behind")
+	}
+}
+
+func TestAnotherClustersHostIsNeverWrittenTo(t *testing.T) {
+	r := newRack(t)
+	theirs := r.client(true, "x")
+	theirs.Cluster = "theirs"
+	r.put(theirs, "their own")
+	r.wantNoQuorum(r.client(true, "a", "b", "x"))
+	r.put(r.client(true, abc...), "one")
+	r.put(r.client(true, "a", "b", "x"), "two")
+	r.want(theirs, "key", "their own")
+}
+
+func TestFilesFollowTheMembers(t *testing.T) {
+	r := newRack(t)
+	path := filepath.Join(r.dir, "upload")
+	r.must(os.WriteFile(path, []byte("program"), 0o600))
+	s := r.client(true, abc...)
+	r.must(s.Upload(t.Context(), "blob", path))
+	r.must(s.SetMembers(t.Context(), r.enlist("d", "e", "f")))
+	for _, host := range abc {
+		r.must(r.shell(host).Erase(t.Context()))
+	}
+	for _, host := range []string{"d", "e", "f"} {
+		r.must(r.client(false, host).Heal(t.Context(), quorum.Disk(r.shell(host).Dir)))
+		if files, err := r.shell(host).Files(t.Context()); len(files) != 1 {
+			t.Errorf("%s has %v, %v", host, files, err)
+		}
+	}
+	r.want(r.client(true, "f"), "blob", "program")
+	if err := r.shell("d").Receive(t.Context(), strings.Repeat("0", 64), strings.NewReader("cut short")); err == nil {
+		t.Error("a damaged file was taken")
+	}
+}
+
+// Writers count up by conditional writes, while messages are lost and the members change.
+func TestNoTwoConditionalWritesSucceedOnOneVersion(t *testing.T) {
+	r := newRack(t)
+	r.put(r.client(true, abc...), "0")
+	sets := [][]quorum.Member{r.enlist("c", "d", "e"), r.enlist("a"), r.enlist("a", "b", "c", "d", "e")}
+	all := []string{"a", "b", "c", "d", "e"}
+	r.lossy.Store(true)
+	var winners sync.Map
+	var writers sync.WaitGroup
+	for writer := range 4 {
+		s := r.client(writer == 0, all...)
+		s.Settles.Store(true)
+		writers.Go(func() {
+			for won, seen := 0, 0; won < 6; {
+				data, version, err := s.Get(t.Context(), "key")
+				if err != nil {
+					continue
+				}
+				count, _ := strconv.Atoi(strings.Fields(string(data))[0])
+				if count < seen {
+					t.Errorf("read %d after %d", count, seen)
+				}
+				seen = count
+				if _, err := s.Put(t.Context(), "key", fmt.Append(nil, count+1, writer), version); err == nil {
+					if other, taken := winners.LoadOrStore(count+1, writer); taken {
+						t.Errorf("writers %d and %d both wrote %d", writer, other, count+1)
+					}
+					won, seen = won+1, count+1
+				}
+			}
+		})
+	}
+	for _, members := range sets {
+		for s := r.client(false, all...); s.SetMembers(t.Context(), members) != nil; {
+			t.Log("changing the members again")
+		}
+	}
+	writers.Wait()
+}

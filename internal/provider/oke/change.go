@@ -1,0 +1,158 @@
+package oke
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/drover-project/drover/internal/provider/cloudkit"
+
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/spec"
+)
+
+// change reads a group just before it is changed, and again whenever OCI is busy with it or someone else was first.
+func (f *fleet) change(ctx context.Context, pool string, do func(group) error) error {
+	var turn cloudkit.Gate
+	f.remember(func() {
+		if f.turns[pool] == nil {
+			f.turns[pool] = cloudkit.NewGate()
+		}
+		turn = f.turns[pool]
+	})
+	leave, err := turn.Enter(ctx)
+	if err != nil {
+		return err
+	}
+	defer leave()
+	return insist(ctx, func() error {
+		g, err := f.group(ctx, pool)
+		if err != nil {
+			return err
+		}
+		return do(g)
+	})
+}
+
+// resize returns once the size shows, since the next listing must have it.
+func (f *fleet) resize(ctx context.Context, g group, size int, t tags) error {
+	if err := g.mode.resize(ctx, g, size, t); err != nil {
+		return err
+	}
+	return f.awaitEffect(ctx, g.Name, func(now group) bool { return now.size != g.size })
+}
+
+func (f *fleet) awaitEffect(ctx context.Context, pool string, shows func(group) bool) error {
+	return await(ctx, 10*time.Minute, func() (string, error) {
+		now, err := f.group(ctx, pool)
+		if shows(now) {
+			return "", err
+		}
+		return "OCI has not begun the change", err
+	})
+}
+
+// tokensPerTag is how many digests a tag's value holds.
+const tokensPerTag = 30
+
+// Add raises the size once for all the tokens that are waiting, since OCI takes one change at a time.
+func (f *fleet) Add(ctx context.Context, pool, zone, token string) error {
+	token = digest(token, 7)
+	f.remember(func() { f.waiting[pool] = append(f.waiting[pool], token) })
+	defer f.remember(func() {
+		f.waiting[pool] = slices.DeleteFunc(f.waiting[pool], func(other string) bool { return other == token })
+	})
+	return f.change(ctx, pool, func(g group) error {
+		if loose, is := g.mode.(looseInstances); is {
+			return loose.launch(ctx, g, zone, token)
+		}
+		grown := strings.Fields(g.tags[grownTag])
+		if slices.Contains(grown, token) {
+			return nil
+		}
+		batch := []string{token}
+		f.remember(func() {
+			for _, other := range f.waiting[pool] {
+				if len(batch) < tokensPerTag && !slices.Contains(batch, other) && !slices.Contains(grown, other) {
+					batch = append(batch, other)
+				}
+			}
+		})
+		grown = append(grown, batch...)
+		return f.resize(ctx, g, g.size+len(batch), g.tags.with(tags{grownTag: strings.Join(grown[max(0, len(grown)-tokensPerTag):], " ")}))
+	})
+}
+
+func (f *fleet) CancelAdd(ctx context.Context, pool string) error {
+	size := -1
+	return f.change(ctx, pool, func(g group) error {
+		switch virtual := g.Instance.Mode == spec.VirtualNodePool; {
+		case size > g.size:
+			// The call before took effect, although its answer was lost.
+			return nil
+		case virtual && g.size == 1 && f.site.file.External():
+			// The last one goes with its pool, which the next export leaves out.
+			return f.site.editState(ctx, func(state *fleetState) { delete(state.Groups, pool) })
+		case virtual && g.size == 1:
+			// OKE has no empty pool of them.
+			return g.mode.remove(ctx, g.id)
+		case virtual || g.size > len(g.members()):
+			size = g.size
+			return f.resize(ctx, g, g.size-1, g.tags)
+		}
+		return nil
+	})
+}
+
+func (f *fleet) poolOf(ctx context.Context, id string) (pool string, err error) {
+	look := func() { pool = f.seen[id] }
+	if f.remember(look); pool == "" {
+		_, err = f.List(ctx)
+	}
+	if f.remember(look); pool == "" && err == nil {
+		err = fmt.Errorf("machine %s: %w", id, target.ErrNotFound)
+	}
+	return pool, err
+}
+
+func (f *fleet) Remove(ctx context.Context, id string, shrink bool) error {
+	pool, err := f.poolOf(ctx, id)
+	if err != nil {
+		return err
+	}
+	return f.change(ctx, pool, func(g group) error {
+		if !slices.ContainsFunc(g.members(), func(m target.Machine) bool { return m.ID == id }) {
+			return nil
+		}
+		if err := g.mode.dismiss(ctx, g, id, shrink); err != nil {
+			return err
+		}
+		// Until the size shows it too, the pool would seem to have a machine too many.
+		f.remember(func() { f.dismissed[id] = true })
+		return f.awaitEffect(ctx, pool, func(now group) bool { return !shrink || now.size != g.size })
+	})
+}
+
+func (f *fleet) SetMarks(ctx context.Context, id string, marks target.Marks) error {
+	if _, err := f.poolOf(ctx, id); err != nil {
+		return err
+	}
+	return f.site.editState(ctx, func(state *fleetState) {
+		state.Marks[id] = marks
+		f.remember(func() {
+			maps.DeleteFunc(state.Marks, func(id string, marks target.Marks) bool {
+				// A machine that this fleet does not list may be another's, so only age shows that an earlier run ended it.
+				stale := !marks.RemovalStarted.IsZero() && time.Since(marks.RemovalStarted) > 30*24*time.Hour
+				return marks == target.Marks{} || (f.dismissed[id] || stale) && f.seen[id] == ""
+			})
+		})
+	})
+}
+
+// SetBalanced has nothing to do: OKE takes a node out of its balancers by the node's label.
+func (f *fleet) SetBalanced(ctx context.Context, id string, _ bool) error {
+	return done(f.poolOf(ctx, id))
+}

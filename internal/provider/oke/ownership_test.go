@@ -1,0 +1,110 @@
+package oke_test
+
+import (
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/oracle/oci-go-sdk/v65/core"
+
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/oke"
+	"github.com/drover-project/drover/internal/provider/resource"
+	"github.com/drover-project/drover/internal/spec"
+	"github.com/drover-project/drover/test/ocidouble"
+)
+
+// neighborID is that of a cluster whose machines do not join the rig's API.
+const neighborID = "neighbor0001"
+
+var neighborNeeds = target.InfraInputs{Kubernetes: "1.33.1"}
+
+func ignoreChange(resource.Change, bool) {}
+
+// addNamesake makes a cluster of the same name whose home and store are in the other compartment,
+// and whose pools are in the rig's.
+func (r *rig) addNamesake() target.Hosted {
+	r.Helper()
+	file := got(spec.Read("other.yaml", strings.NewReader(fmt.Sprintf(`{apiVersion: drover/v1, kind: Cluster, name: shop, api: {allow: [203.0.113.0/24]},
+oke: {region: %s, compartment: %s}, poolDefaults: {compartment: %s}, pools: {managed: {}, own: {mode: instance-pool, blockVolumes: [{}]}}}`,
+		ocidouble.Region, ocidouble.OtherCompartment, ocidouble.Compartment))))(r)
+	place := got(oke.New(file, r.config))(r)
+	site := place.Open(target.Identity{ID: neighborID, Placement: got(place.Place(r.ctx))(r)}).(target.Hosted)
+	r.must(got(site.Resources(neighborNeeds).Plan(r.ctx))(r).Apply(r.ctx, ignoreChange))
+	got(site.Locate(r.ctx))(r)
+	for name, pool := range file.Pools {
+		pool.Image = got(site.NewestImage(r.ctx, got(site.ImageFamily(r.ctx, pool, "1.33.1"))(r).Name, ""))(r)
+		machines := target.MachineTemplate{Instance: pool.Instance, Version: "1.33.1"}
+		r.must(site.PutGroup(r.ctx, target.GroupSpec{Name: name, Role: target.Worker, Min: 1, Max: 1, Revision: "one", UserData: "{}", Template: machines}))
+	}
+	time.Sleep(5 * time.Minute)
+	return site
+}
+
+func TestANamesakeInAnotherStoreSurvivesAServerThatIgnoresFilters(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		options := awkward
+		options.IgnoreFilters, options.PageSize = true, 0
+		r := newRig(t, options)
+		namesake := r.addNamesake()
+		before, machines := r.Remains(), r.Instances()
+
+		r.up("\npools: {managed: {}, own: {mode: instance, blockVolumes: [{}]}}")
+		const changed = "\ntags: {team: payments}\npools: {own: {mode: instance, machine: VM.Standard.E4.Flex}}"
+		r.up(changed)
+		for _, m := range machines {
+			site := r.cluster(changed).Target.Open(target.Identity{ID: "abcdefghijkl"})
+			r.fails(site.Remove(r.ctx, m.ID, true), target.ErrNotFound.Error())
+		}
+		r.down(changed, before...)
+		// With no store, `down` goes by the name.
+		r.down(changed, before...)
+
+		now := r.Instances()[:len(machines)]
+		if len(machines) != 2 || !reflect.DeepEqual(now, machines) {
+			t.Errorf("its machines were %+v, and are %+v", machines, now)
+		}
+		changes := got(namesake.Resources(neighborNeeds).Plan(r.ctx))(r).Changes()
+		if len(changes) > 0 {
+			t.Errorf("its plan is %v", changes)
+		}
+	})
+}
+
+func TestAnAttachedClusterLeavesTheNodePoolsOfANamesake(t *testing.T) {
+	virtually(t, func(r *rig) {
+		b := r.theirs()
+		r.addNamesake()
+		r.down(fmt.Sprintf("cluster: %s\npools: {web: {subnets: [%s], podSubnet: %s}}", b.cluster, b.subnet, b.podSubnet), r.Remains()...)
+	})
+}
+
+func TestWhatChangesOwnerAfterThePlanIsNotDeleted(t *testing.T) {
+	virtually(t, func(r *rig) {
+		site := r.addNamesake()
+		plan := got(site.Resources(target.InfraInputs{Destroy: true}).PlanDestroy(r.ctx))(r)
+		outputs := got(site.Outputs(r.ctx))(r)
+		theirs := map[string]string{"drover-cluster": "shop/someoneelse1"}
+		pool := r.instances("own")[0].Pool
+		details := core.UpdateInstancePoolDetails{FreeformTags: theirs}
+		got(r.pools.UpdateInstancePool(r.ctx, core.UpdateInstancePoolRequest{InstancePoolId: &pool, UpdateInstancePoolDetails: details}))(r)
+		group := outputs.SecurityGroups[0].ID
+		got(r.network.UpdateNetworkSecurityGroup(r.ctx, core.UpdateNetworkSecurityGroupRequest{
+			NetworkSecurityGroupId: &group, UpdateNetworkSecurityGroupDetails: core.UpdateNetworkSecurityGroupDetails{FreeformTags: theirs},
+		}))(r)
+
+		// It fails at what these stand on.
+		err := plan.Apply(r.ctx, ignoreChange)
+		r.has("own", 1, nil)
+		rules := got(r.network.ListNetworkSecurityGroupSecurityRules(r.ctx, core.ListNetworkSecurityGroupSecurityRulesRequest{NetworkSecurityGroupId: &group}))(r)
+		hasRules := len(rules.Items) > 0 || rules.OpcNextPage != nil
+		if !hasRules || !slices.Contains(r.Remains(), "InstancePool shop-own") {
+			t.Errorf("there are only %q, after %v", r.Remains(), err)
+		}
+	})
+}

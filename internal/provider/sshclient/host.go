@@ -1,0 +1,241 @@
+package sshclient
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+
+	"github.com/drover-project/drover/internal/node/boot"
+	target "github.com/drover-project/drover/internal/provider"
+)
+
+// Host is one server. Scripts take turns in one root shell, so that each costs a round trip and
+// no line in the host's log of sudo. That shell's connection also carries commands that stream.
+type Host struct {
+	Name string
+	ssh  *OpenSSH
+
+	// turn guards the next three.
+	turn     chan struct{}
+	settings *settings
+	failure  error
+	failedAt time.Time
+
+	mu    sync.Mutex
+	shell *shell
+	// learnt is the file in which ssh notes a key that it had not seen. It holds for later logins.
+	learnt   string
+	recorded bool
+}
+
+const (
+	scriptLimit = time.Minute
+	// answerLimit leaves a person time to type.
+	answerLimit = 3 * time.Minute
+	// asRoot runs its arguments in the root folder.
+	asRoot = `cd / && if [ "$(id -u)" = 0 ]; then exec "$@"; else exec sudo -n -H -- "$@"; fi`
+	// Prelude starts every script.
+	Prelude = "set -eu; umask 077; PATH=$PATH:/usr/sbin:/sbin; export LC_ALL=C\n"
+)
+
+// Run runs a short script as root, in the root folder, and returns what it printed. The script is
+// in no process's arguments. Once sent, it runs to its end whatever becomes of ctx or of drover.
+func (h *Host) Run(ctx context.Context, script string) (string, error) {
+	select {
+	case h.turn <- struct{}{}:
+	case <-ctx.Done():
+		return "", context.Cause(ctx)
+	}
+	var out string
+	done := make(chan error, 1)
+	go func() {
+		defer func() { <-h.turn }()
+		s, err := h.open()
+		if err == nil {
+			out, err = s.run(script, scriptLimit)
+		}
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return out, err
+	case <-ctx.Done():
+		return "", context.Cause(ctx)
+	}
+}
+
+// Exec runs a command as root, in the root folder.
+func (h *Host) Exec(ctx context.Context, command target.Command) error {
+	if _, err := h.Run(ctx, ":"); err != nil {
+		return err
+	}
+	h.mu.Lock()
+	options := h.shell.options
+	h.mu.Unlock()
+	terminal := "-T"
+	if command.Terminal {
+		terminal = "-t"
+	}
+	args := slices.Concat([]string{terminal, "-oControlMaster=no", "-oStrictHostKeyChecking=yes"}, options, destination(h.Name), rootCommand(command.Args...))
+	run := exec.CommandContext(ctx, "ssh", args...)
+	run.Stdin, run.Stdout, run.Stderr, run.WaitDelay = command.Stdin, command.Stdout, command.Stderr, time.Second
+	err := run.Run()
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	} else if exit, failed := errors.AsType[*exec.ExitError](err); failed {
+		return &target.ExitError{Status: exit.ExitCode()}
+	}
+	return err
+}
+
+// Stream runs a script that may take long, or move much. Unlike Run's, it must hold no secret.
+func (h *Host) Stream(ctx context.Context, script string, in io.Reader, out io.Writer) error {
+	var complaint strings.Builder
+	err := h.Exec(ctx, target.Command{Args: []string{"sh", "-c", Prelude + script}, Stdin: in, Stdout: out, Stderr: &complaint})
+	if _, failed := errors.AsType[*target.ExitError](err); failed && complaint.Len() > 0 {
+		return errors.New(lastLines(complaint.String()))
+	}
+	return err
+}
+
+func rootCommand(args ...string) []string {
+	words := []string{"sh", "-c", boot.ShellQuote(asRoot), "sh"}
+	for _, word := range args {
+		words = append(words, boot.ShellQuote(word))
+	}
+	return []string{strings.Join(words, " ")}
+}
+
+// NewKey is the host's key if no file of known hosts has it, and otherwise nil.
+func (h *Host) NewKey() ssh.PublicKey {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	line, _ := os.ReadFile(h.learnt)
+	if _, _, key, _, _, err := ssh.ParseKnownHosts(line); err == nil && !h.recorded {
+		return key
+	}
+	return nil
+}
+
+// Record adds a new key to KnownHosts, so that any other is refused from now on.
+func (h *Host) Record() error {
+	if h.NewKey() == nil {
+		return nil
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	line, err := os.ReadFile(h.learnt)
+	if err := errors.Join(err, os.MkdirAll(filepath.Dir(h.ssh.KnownHosts), 0o700)); err != nil {
+		return err
+	}
+	file, err := os.OpenFile(h.ssh.KnownHosts, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(line)
+	err = errors.Join(err, file.Close())
+	h.recorded = err == nil
+	return err
+}
+
+// open returns the shell, and logs in if there is none.
+func (h *Host) open() (*shell, error) {
+	h.mu.Lock()
+	s := h.shell
+	h.mu.Unlock()
+	if s != nil && !s.ended() {
+		return s, nil
+	} else if time.Since(h.failedAt) < retryAfter {
+		return nil, h.failure
+	}
+	options, err := h.loginOptions()
+	if err == nil {
+		s, err = h.logIn(options, "-oBatchMode=yes", scriptLimit)
+		if errors.Is(err, ErrLogin) && h.ssh.Ask {
+			h.ssh.asking.Lock()
+			s, err = h.logIn(options, "-oBatchMode=no", answerLimit)
+			h.ssh.asking.Unlock()
+		}
+	}
+	if err != nil {
+		h.failure, h.failedAt = err, time.Now()
+	}
+	return s, err
+}
+
+func (h *Host) loginOptions() ([]string, error) {
+	socket, err := h.ssh.scratch()
+	if err != nil {
+		return nil, err
+	}
+	if h.settings == nil {
+		resolved, err := h.ssh.resolve(h.Name)
+		if err != nil {
+			return nil, err
+		}
+		h.mu.Lock()
+		h.settings, h.learnt = &resolved, socket+".key"
+		h.mu.Unlock()
+	}
+	// ssh adds a new key to the first file.
+	files := optionPath(h.learnt)
+	for _, path := range append([]string{h.ssh.KnownHosts}, h.settings.knownHosts...) {
+		files += " " + optionPath(path)
+	}
+	options := []string{"UserKnownHostsFile=" + files, "HashKnownHosts=no", "UpdateHostKeys=no", "CheckHostIP=no", "ControlPersist=no"}
+	if !h.settings.strict {
+		options = append(options, "StrictHostKeyChecking=accept-new")
+	}
+	if !h.settings.hasTimeout {
+		options = append(options, connectTimeout)
+	}
+	if multiplexes {
+		options = append(options, "ControlPath="+optionPath(socket))
+	}
+	if multiplexes && h.settings.jump != "" {
+		proxy, err := h.ssh.through(h.settings.jump)
+		if err != nil {
+			return nil, err
+		}
+		options = append(options, proxy)
+	}
+	return h.ssh.options(options...), nil
+}
+
+func (h *Host) logIn(options []string, batch string, limit time.Duration) (*shell, error) {
+	args := []string{"-T", batch}
+	if multiplexes {
+		args = append(args, "-oControlMaster=yes")
+	}
+	s := &shell{options: options, mark: rand.Text(), done: make(chan struct{})}
+	s.ssh = exec.Command("ssh", slices.Concat(args, options, destination(h.Name), rootCommand("sh"))...)
+	if err := s.start(); err != nil {
+		return nil, err
+	}
+	// This also skips whatever the login printed.
+	if _, err := s.run(":", limit); err != nil {
+		return nil, err
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.shell = s
+	return s, nil
+}
+
+func (h *Host) logOut() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.shell != nil {
+		_ = h.shell.ssh.Process.Kill() // it may have ended
+	}
+}

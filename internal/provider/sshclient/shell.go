@@ -1,0 +1,92 @@
+package sshclient
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"strings"
+	"time"
+
+	"github.com/drover-project/drover/internal/node/boot"
+)
+
+// shell is a running ssh. It ends by itself when drover does, since its input closes.
+type shell struct {
+	ssh     *exec.Cmd
+	options []string
+	in      io.Writer
+	out     *bufio.Reader
+	// mark ends each script's output.
+	mark string
+	// answered is set once the login is over, so that what it printed is not taken for a later cause.
+	answered bool
+	// said and exit can be read once done is closed.
+	done chan struct{}
+	said bytes.Buffer
+	exit error
+}
+
+func (s *shell) start() (err error) {
+	if s.in, err = s.ssh.StdinPipe(); err != nil {
+		return err
+	}
+	out, far, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	defer far.Close()
+	s.out, s.ssh.Stdout, s.ssh.Stderr, s.ssh.WaitDelay = bufio.NewReader(out), far, &s.said, time.Second
+	if err := s.ssh.Start(); err != nil {
+		return errors.Join(err, out.Close())
+	}
+	go func() {
+		s.exit = s.ssh.Wait()
+		_ = out.Close()
+		close(s.done)
+	}()
+	return nil
+}
+
+func (s *shell) ended() bool {
+	select {
+	case <-s.done:
+		return true
+	default:
+		return false
+	}
+}
+
+func (s *shell) run(script string, limit time.Duration) (string, error) {
+	overdue := time.AfterFunc(limit, func() { _ = s.ssh.Process.Kill() })
+	defer overdue.Stop()
+	// The output is held back, so that a reader who has left cannot end the script half way. A failure to write shows below.
+	_, _ = fmt.Fprintf(s.in, "out=$(exec 2>&1 </dev/null; eval %s); printf '%%s\\n%s %%d\\n' \"$out\" $?\n", boot.ShellQuote(Prelude+script), s.mark)
+	var out strings.Builder
+	for {
+		line, err := s.out.ReadString('\n')
+		if err != nil {
+			<-s.done
+			if !overdue.Stop() {
+				return "", fmt.Errorf("no answer within %s", limit)
+			}
+			if s.answered {
+				return "", fmt.Errorf("the connection was lost: %s", cmp.Or(lastLines(s.said.String()), "it was closed"))
+			}
+			return "", diagnose(s.said.String(), errors.Join(s.exit, err))
+		}
+		switch status, ends := strings.CutPrefix(line, s.mark+" "); {
+		case !ends:
+			out.WriteString(line)
+		case status == "0\n":
+			s.answered = true
+			return strings.TrimSuffix(out.String(), "\n"), nil
+		default:
+			return "", fmt.Errorf("%s (exit status %s)", lastLines(out.String()), strings.TrimSpace(status))
+		}
+	}
+}

@@ -1,0 +1,192 @@
+package sim
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/drover-project/drover/internal/etcd"
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/roll"
+)
+
+const (
+	// lag is between an agent's look and its act, and retry between its attempts.
+	lag   = 300 * time.Millisecond
+	retry = 3 * time.Second
+)
+
+// keepMembership has a machine's agent work until it is a voting member.
+func (m *machine) keepMembership() {
+	if !m.joining {
+		m.joining = true
+		m.lookToJoin()
+	}
+}
+
+func (m *machine) lookToJoin() {
+	act := m.nextToJoin()
+	if act == nil {
+		m.then(retry, m.lookToJoin)
+		return
+	}
+	m.then(lag, func() {
+		if act(); m.joining {
+			m.then(lag, m.lookToJoin)
+		}
+	})
+}
+
+// nextToJoin decides as the agent does, and returns the act, or nil to wait.
+func (m *machine) nextToJoin() func() {
+	r, self := m.w.etcd, m.host()
+	lineage, version, hosts := r.lineage, r.writes, r.hosts()
+	record := func(edited etcd.Lineage) func() {
+		return func() {
+			if r.writes == version {
+				r.lineage, r.used = edited, r.used || edited.Founded
+				r.writes++
+			}
+		}
+	}
+	switch lineage.Begin(self, hosts) {
+	case etcd.Wait:
+		return nil
+	case etcd.Claim:
+		lineage.Founder = self.Name
+		return record(lineage)
+	case etcd.Found:
+		if m.disk == nil {
+			return m.found
+		}
+		lineage.Founded = true
+		return record(lineage.Holding(self, true, hosts))
+	}
+	if hasData := m.disk != nil; hasData != slices.Contains(lineage.Holders, self.Name) {
+		return record(lineage.Holding(self, hasData, hosts))
+	}
+	members, err := r.members()
+	if err != nil && lineage.Lost(hosts) {
+		return func() { m.Boot.Failure, m.joining = etcd.ErrLost.Error(), false }
+	}
+	if err != nil || m.partitions > 0 {
+		return nil
+	}
+	step, err := etcd.NextToJoin(members, hosts, self, m.disk != nil)
+	if err != nil || step.Verb == etcd.AddLearner && !m.Marks.RemovalStarted.IsZero() {
+		return nil
+	}
+	looked := r.mishaps
+	return func() { m.stepIn(step, looked) }
+}
+
+func (m *machine) found() {
+	r := m.w.etcd
+	if r.used || slices.ContainsFunc(r.seats, (*seat).reachable) {
+		m.w.broke("%s started an empty etcd over one that existed", m.ID)
+	}
+	r.seats = nil
+	m.disk, m.running = r.add(m.Address, false), true
+	m.disk.host = m
+}
+
+func (m *machine) stepIn(step etcd.Step, looked int) {
+	r := m.w.etcd
+	switch s := r.seat(step.Member.ID); step.Verb {
+	case etcd.Done:
+		if m.joining = !m.running; !m.admitted && m.group.Role == target.ControlPlane {
+			m.admitted = true
+			m.then(m.w.Timing.Boot/3, m.join)
+		}
+	case etcd.Start:
+		if s != nil && (m.disk == s || m.disk == nil && s.host == nil) {
+			s.host, m.disk, m.running = m, s, true
+		}
+	default:
+		r.guard(m.ID+"'s "+string(step.Verb), looked, func() {
+			if step.Verb == etcd.AddLearner {
+				m.disk, m.running = nil, false
+			}
+			_ = r.take(step, m.host()) // the next look shows a refusal
+		})
+	}
+}
+
+// tidy is the leading agent clearing the members whose machines are gone.
+func (r *raft) tidy() {
+	if r.tidying {
+		return
+	}
+	r.tidying = true
+	r.w.After(30*time.Second, func() {
+		r.tidying = false
+		members, err := r.members()
+		step, refusal := etcd.NextToTidy(members, r.hosts())
+		looked := r.mishaps
+		if err == nil && step.Verb == etcd.Done {
+			return
+		}
+		if r.tidy(); err == nil && refusal == nil {
+			r.w.After(lag, func() { r.guard("tidying", looked, func() { _ = r.take(step, etcd.Host{}) }) })
+		}
+	})
+}
+
+// Retire is roll.Loop's: an agent takes steps until the machine has no member.
+func (w *World) Retire(ctx context.Context, leaving target.Machine) error {
+	verb := Retire
+	if !slices.ContainsFunc(w.etcd.seats, func(s *seat) bool { return s.address == leaving.Address }) {
+		verb = RetireAgain
+	}
+	return w.call(ctx, Call{Verb: verb, Subject: leaving.ID}, func() error {
+		for r := w.etcd; ; {
+			members, err := r.members()
+			if err != nil {
+				return err
+			}
+			step, err := etcd.NextToRetire(members, etcd.Host{Name: leaving.Node, Address: leaving.Address})
+			if err != nil || step.Verb == etcd.Done {
+				return err
+			}
+			looked := r.mishaps
+			w.Pass(lag)
+			r.guard("retiring "+leaving.ID, looked, func() { err = r.take(step, etcd.Host{}) })
+			if err = errors.Join(err, ctx.Err()); err != nil {
+				return err
+			}
+		}
+	})
+}
+
+// Spare is roll.Loop's: an agent says whether etcd can do without a member for a while.
+func (w *World) Spare(ctx context.Context, m target.Machine) error {
+	members, err := w.etcd.members()
+	w.run.looked = w.etcd.mishaps
+	return cmp.Or(ctx.Err(), err, etcd.CheckSpare(members, etcd.Host{Name: m.Node, Address: m.Address}))
+}
+
+// staticPods are those of a machine of the control plane or of etcd.
+func (m *machine) staticPods() (pods []roll.Daemon) {
+	since := m.followingSince
+	if m.group.quorum && (m.disk != nil || m.admitted) {
+		pods = append(pods, roll.Daemon{Name: "kube-system/etcd", Ready: m.looksWell(), Since: since})
+	}
+	if m.group.Role == target.ControlPlane {
+		pods = append(pods, roll.Daemon{Name: "kube-system/kube-apiserver", Ready: m.podsWork(), Since: since})
+	}
+	return pods
+}
+
+func (m *machine) podsWork() bool {
+	return (m.looksWell() || !m.group.quorum) && (m.flaw.Kind != BreaksAPIServer || m.group.Role != target.ControlPlane)
+}
+
+// checkTurn comes before a machine is marked as leaving.
+func (m *machine) checkTurn() {
+	other := find(m.group.members, func(other *machine) bool { return other != m && !other.Marks.RemovalStarted.IsZero() })
+	if m.group.Role != target.Worker && other != nil {
+		m.w.broke("%s began to leave while %s was leaving", m.ID, other.ID)
+	}
+}

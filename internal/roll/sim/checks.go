@@ -1,0 +1,267 @@
+package sim
+
+import (
+	"fmt"
+	"slices"
+
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/roll/forecast"
+)
+
+// reckoning is the world's own account of how large a pool is meant to be. It is a range while
+// the size is changing, or after a race whose outcome the loop cannot know.
+type reckoning struct {
+	fewest, most int
+	// peak is the largest that it was meant to be before an autoscaler shrank it.
+	peak int
+	// lost counts what others have done since the loop last looked, which it cannot have allowed for.
+	lost int
+}
+
+// reckonLoss accounts for a machine that someone other than the loop takes away.
+func (g *group) reckonLoss(m *machine, shrink bool) {
+	g.lost++
+	halfDone := m.Marks.LaunchToken != "" || slices.ContainsFunc(g.members, func(other *machine) bool {
+		return other.Marks.TakesSurplusFrom != "" && (other == m || other.Marks.TakesSurplusFrom == m.ID)
+	})
+	switch surplus := m.Marks.Surplus != ""; {
+	case !shrink && surplus:
+		// Its group replaces it, and the mark is lost.
+		g.most++
+	case shrink && halfDone:
+		g.fewest = max(0, g.fewest-1)
+	case shrink && !surplus:
+		g.peak = max(g.peak, g.most)
+		g.fewest, g.most = max(0, g.fewest-1), max(g.Min, g.most-1)
+	}
+}
+
+// reckonMarks allows for the cases in which the loop cannot keep an autoscaled pool's size exact.
+func (m *machine) reckonMarks(marks target.Marks) {
+	g := m.group
+	relieved := slices.ContainsFunc(g.members, func(other *machine) bool { return other.Marks.TakesSurplusFrom == m.ID })
+	kept := m.Marks.Surplus == target.Replaced && m.Marks.LaunchToken == "" && marks.Surplus == "" && !relieved
+	switch {
+	case m.State == target.Terminating && m.Marks.Surplus == "" && marks.Surplus != "":
+		// It was taken away between the loop's look and its call, so the mark counts for nothing.
+		g.most++
+	case marks.TakesSurplusFrom != "" && !slices.ContainsFunc(g.members, func(other *machine) bool { return other.ID == marks.TakesSurplusFrom }):
+		// Likewise the machine whose mark it takes over.
+		g.fewest = max(0, g.fewest-1)
+	case m.Marks.Surplus == target.Unwanted && marks.Surplus == "" && m.anchored() && g.Min != g.Max:
+		// Its pods have no other node, and the autoscaler would only add it again.
+		g.most++
+	case kept && (m.anchored() || m.closed() && m.group.w.stranded() || len(g.orders) > 0):
+		// Its volumes need their zone, or the loop is about to withdraw a launch.
+		g.most++
+	}
+}
+
+// reckonLoan accounts for an empty pool's canary, which stays only if an autoscaler has built on it.
+func (g *group) reckonLoan(was, is bool) {
+	switch {
+	case is && !was:
+		// A machine that an autoscaler has only just added cannot be told from the borrowed one.
+		g.fewest, g.most = 0, g.most+1
+	case was && !is && g.most == 1:
+		g.most = g.Min
+	}
+}
+
+// closeBooks starts the reckoning afresh after a finished run, if the sizes are as they should be.
+func (w *World) closeBooks() {
+	for _, g := range w.groups {
+		if fewest, most := g.within(g.fewest), g.within(g.most); g.Desired < fewest || g.Desired > most {
+			w.broke("pool %s ends with %d machines, and should have %d to %d", g.Name, g.Desired, fewest, most)
+		}
+		g.reckoning = reckoning{fewest: g.Desired, most: g.Desired}
+	}
+}
+
+func (g *group) within(size int) int { return min(max(size, g.Min), g.Max) }
+
+func (w *World) broke(format string, args ...any) {
+	w.Broken = append(w.Broken, w.now.Format("15:04:05.000 ")+fmt.Sprintf(format, args...))
+}
+
+// watched is true of a group that the loop is working on.
+func (g *group) watched() bool { return g.w.run.kill != nil }
+
+// allowance is how many machines the file lets a pool have too many, and too few.
+func (g *group) allowance() (surge, unavailable int) {
+	file, size := g.w.pool(g.Name).Roll, max(1, g.most)
+	if g.Strategy != target.InPlace {
+		surge = file.Surge.Up(size)
+	}
+	if unavailable = file.Unavailable.Down(size); surge == 0 {
+		unavailable = max(1, unavailable)
+	}
+	return surge, unavailable
+}
+
+// checkSurge follows a launch. Machines that a shrink is removing are not surge.
+func (g *group) checkSurge(growth bool) {
+	if !g.watched() {
+		return
+	}
+	surge, _ := g.allowance()
+	if growth {
+		// The surge that is there already was measured by the pool as it was then.
+		surge = max(surge, g.w.pool(g.Name).Roll.Surge.Up(g.peak))
+	}
+	size := g.Desired - count(g.members, func(m *machine) bool { return m.Marks.Surplus == target.Unwanted })
+	if size > max(1, g.most)+surge+g.lost {
+		g.w.broke("pool %s has %d machines, which is more than %d and a surge of %d", g.Name, size, g.most, surge)
+	}
+}
+
+// due is true of a machine that is to be replaced or removed.
+func (m *machine) due() bool {
+	p := m.w.pool(m.Group)
+	goal := p.Revision
+	if p.history.Failed == goal {
+		goal = p.history.Good
+	}
+	return m.Revision != goal || m.Marks.Replace || m.Marks.Surplus != "" || m.State == target.Dead
+}
+
+// anchored is true of a machine with something that can be nowhere else, or in no other zone.
+func (m *machine) anchored() bool {
+	return m.holdsData() || m.node != nil && (slices.ContainsFunc(m.node.pods, func(p *pod) bool { return p.app.Bare || p.app.Zonal }))
+}
+
+// stranded is true while a pod waits for a machine in its volume's zone.
+func (w *World) stranded() bool {
+	return slices.ContainsFunc(w.apps, func(a *app) bool { return a.Zonal && len(a.pending) > 0 })
+}
+
+// checkCapacity comes before a machine's node is closed.
+func (m *machine) checkCapacity() {
+	w, g := m.w, m.group
+	if m.State == target.Dead || m.State == target.Terminating || !g.watched() {
+		return
+	}
+	if g.Role != target.Worker && !m.healthy() {
+		// It must go before its replacement can join. checkTurn and etcd's guard watch over that.
+		return
+	}
+	history := w.pool(g.Name).history
+	onTrial := history.Passed != g.Revision && history.Good != g.Revision
+	// Capacity that is lost already is not the roll's doing, if the roll cannot mend that first.
+	remaining := count(g.members, func(other *machine) bool {
+		excused := other.due() && (!m.healthy() || onTrial || other.anchored())
+		return other != m && !other.closed() && (other.healthy() || excused)
+	})
+	surge, unavailable := g.allowance()
+	// One machine whose pods Kubernetes has long since moved may go beyond the window.
+	abandoned := !m.node.Ready && w.now.Sub(m.node.ReadyChanged) >= toleration
+	if abandoned {
+		unavailable++
+	}
+	if floor := g.fewest - unavailable; remaining+g.lost < floor {
+		w.broke("closing %s leaves pool %s with %d machines in service, and it needs %d", m.ID, g.Name, remaining, floor)
+	}
+	zonal := slices.ContainsFunc(m.node.pods, func(p *pod) bool { return p.app.Zonal })
+	covered := slices.ContainsFunc(g.members, func(other *machine) bool {
+		return other != m && other.Zone == m.Zone && other.healthy() && !other.node.Unschedulable
+	})
+	if zonal && !covered && !abandoned && surge > 0 && g.lost == 0 && m.Marks.Surplus != target.Unwanted {
+		w.broke("closing %s leaves its volumes with no machine in zone %s", m.ID, m.Zone)
+	}
+}
+
+func (m *machine) checkClosed(action string) {
+	if m.group.watched() && m.node != nil && !m.node.deleted && !m.closed() && m.State != target.Dead && m.State != target.Terminating {
+		m.w.broke("%s was %s before its node was closed", m.ID, action)
+	}
+}
+
+// balanced is true of a machine that may have connections, unless it is all that the API has.
+func (m *machine) balanced() bool {
+	sole := m.group.Role == target.ControlPlane && (len(m.group.members) == 1 || count(m.group.members, (*machine).healthy) == 1)
+	return m.Balancing != target.NoBalancer && m.Balancing != target.Deregistered && !sole
+}
+
+// checkEmptied comes before a machine is terminated, which destroys its disks, or reconfigured.
+func (m *machine) checkEmptied(destroys bool) {
+	w, n := m.w, m.node
+	if !m.group.watched() {
+		return
+	}
+	if w.run.blind {
+		w.broke("%s was stopped while the API was down", m.ID)
+	}
+	if destroys && m.holdsData() && !w.run.Allows(forecast.LocalVolumes) {
+		w.broke("%s was terminated with local volumes", m.ID)
+	}
+	if m.State == target.Dead {
+		return
+	}
+	m.checkClosed("stopped")
+	switch {
+	case w.run.Force:
+	case m.balanced():
+		w.broke("%s was stopped while %s in its balancer", m.ID, m.Balancing)
+	case n == nil || n.deleted:
+	case slices.ContainsFunc(n.pods, func(p *pod) bool { return !p.stopped }):
+		w.broke("%s was stopped with pods running", m.ID)
+	case n.Attached > 0 && n.Ready && m.booted:
+		w.broke("%s was stopped with volumes attached", m.ID)
+	}
+}
+
+func (p *pod) checkEviction(force bool) {
+	a, m, w := p.app, p.node.machine, p.app.w
+	vacating := p.node.Marks.Vacating
+	if !vacating {
+		m.checkClosed("drained")
+	}
+	accepted := w.run.Allows(forecast.PendingPods) && len(a.pending) > 0
+	mishaps := slices.ContainsFunc(w.groups, func(g *group) bool { return g.lost > 0 })
+	switch {
+	case w.run.Force, !p.node.Ends.IsZero():
+	case force && p.Ready && !w.run.Allows(forecast.BreakBudgets), a.Bare && !w.run.Allows(forecast.BarePods), a.Final && !w.run.Allows(forecast.FailJobs):
+		w.broke("pod %s was destroyed without its flag", p.Name)
+	case m.balanced() && !vacating:
+		w.broke("pod %s was evicted while %s is %s in its balancer", p.Name, m.ID, m.Balancing)
+	case a.Critical && !vacating && slices.ContainsFunc(p.node.pods, func(other *pod) bool { return !other.Critical && !other.stopped }):
+		w.broke("critical pod %s was evicted before the ordinary ones", p.Name)
+	case p.Ready && p.Kind == forecast.Replica && a.most > 1 && a.ready() == 1 && !mishaps && !accepted:
+		w.broke("the last ready pod of %s was evicted", a.Name)
+	}
+}
+
+// Leftovers lists what a finished run should not leave, and what of the operator's it has undone.
+func (w *World) Leftovers() []string {
+	found := w.etcd.leftovers()
+	note := func(wrong bool, subject, what string) {
+		if wrong {
+			found = append(found, subject+" "+what)
+		}
+	}
+	for _, n := range w.orphans {
+		note(true, n.Name, "is a node without a machine")
+	}
+	for _, g := range w.groups {
+		history := w.pool(g.Name).history
+		note(len(w.pool(g.Name).awaited) > 0, g.Name, "still waits for workloads")
+		note(len(g.orders) > 0, g.Name, "has machines to launch")
+		note(g.Desired != g.within(g.Desired), g.Name, "is out of its bounds")
+		note(g.Revision != history.Good, g.Name, "launches "+g.Revision+", which is not its good revision")
+		note(history.Passed != "" || history.Joined != "" || history.Borrowed, g.Name, fmt.Sprintf("has the history %+v", history))
+	}
+	for _, m := range w.machines {
+		note(m.State != target.Running, m.ID, "is "+string(m.State))
+		note(m.Revision != m.group.Revision, m.ID, "has revision "+m.Revision)
+		note(m.Marks != target.Marks{}, m.ID, fmt.Sprintf("has the marks %+v", m.Marks))
+		out := m.Balancing == target.Deregistered || m.Balancing == target.Draining
+		note(out && !m.keptOut, m.ID, "is out of its balancer")
+		note(!out && m.keptOut, m.ID, "was registered against the operator's wish")
+		if n := m.node; n != nil {
+			note(n.Marks.Outdated || n.Marks.Protected || n.Marks.Cordoned() || n.Marks.KeptOut || len(n.Marks.Moved) > 0, m.ID, fmt.Sprintf("has the node marks %+v", n.Marks))
+			note(!w.pool(m.Group).traits.of(m.Revision).AreOn(n.Node, m.Group), m.ID, fmt.Sprintf("has the labels %v and the taints %v", n.Labels, n.Taints))
+			note(n.Unschedulable != n.cordonedByHand, m.ID, "is cordoned")
+		}
+	}
+	return found
+}

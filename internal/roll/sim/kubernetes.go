@@ -1,0 +1,176 @@
+package sim
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/roll/forecast"
+)
+
+// State implements roll.Kubernetes.
+func (w *World) State() roll.Cluster {
+	w.Rounds++
+	w.seen = w.version
+	if w.run.blind = !w.apiAnswers(); w.run.blind {
+		return roll.Cluster{Unknown: errAPIDown}
+	}
+	c := roll.Cluster{
+		Nodes:       make(map[string]roll.Node, len(w.machines)),
+		Workloads:   make(map[string]roll.Workload, len(w.apps)),
+		Controllers: w.Controllers,
+	}
+	daemons := slices.Sorted(maps.Keys(w.Daemons))
+	for _, n := range w.nodes() {
+		c.Nodes[n.Name] = n.describe(daemons)
+	}
+	for _, n := range w.Foreign {
+		c.Nodes[n.Name] = n
+	}
+	for _, v := range w.volumes {
+		c.Volumes = append(c.Volumes, v.Volume)
+	}
+	for _, a := range w.apps {
+		workload := roll.Workload{Owner: a.owner(), Sized: true, Desired: a.Replicas, Failure: a.refusal}
+		for _, p := range a.pods {
+			counted := p.Pod
+			counted.Unsteady = w.now.Sub(p.Crashed) < 30*time.Second
+			workload.Add(counted)
+		}
+		if !a.Bare && !a.Final && !a.deleted {
+			c.Workloads[a.Name] = workload
+		}
+		if a.MinAvailable > 0 {
+			budget := forecast.Budget{Namespace: namespace, Name: a.Name, Selector: a.budget, Allowed: max(0, workload.Ready-a.MinAvailable)}
+			if w.StaleBudgets {
+				budget.Allowed = a.Replicas
+			}
+			c.Budgets = append(c.Budgets, budget)
+		}
+	}
+	return c
+}
+
+// apiAnswers is false during an outage, and if there is a control plane with no machine in service.
+func (w *World) apiAnswers() bool {
+	g := find(w.groups, func(g *group) bool { return g.Role == target.ControlPlane })
+	if slices.ContainsFunc(w.groups, func(g *group) bool { return g.quorum }) && !w.etcd.quorate() {
+		return false
+	}
+	return !w.apiDown && (g == nil || slices.ContainsFunc(g.members, func(m *machine) bool {
+		return m.booted && m.podsWork() && (m.Balancing == target.Healthy || m.Balancing == target.NoBalancer)
+	}))
+}
+
+func (w *World) nodes() []*node {
+	nodes := append(make([]*node, 0, len(w.machines)+len(w.orphans)), w.orphans...)
+	for _, m := range w.machines {
+		if m.node != nil && !m.node.deleted {
+			nodes = append(nodes, m.node)
+		}
+	}
+	return nodes
+}
+
+func (w *World) node(name string) *node {
+	if m := w.machine(name); m != nil {
+		return m.node
+	}
+	return find(w.orphans, func(n *node) bool { return n.Name == name })
+}
+
+func (n *node) describe(daemons []string) roll.Node {
+	described := n.Node
+	described.Pods = make([]roll.Pod, len(n.pods))
+	for i, p := range n.pods {
+		described.Pods[i] = p.Pod
+	}
+	for _, name := range daemons {
+		daemon := roll.Daemon{Name: name, Since: n.Created, Trouble: "CrashLoopBackOff"}
+		if n.machine.w.Daemons[name] && n.Ready && !n.daemonsUp.IsZero() {
+			daemon = roll.Daemon{Name: name, Ready: true, Since: n.daemonsUp}
+		}
+		described.Daemons = append(described.Daemons, daemon)
+	}
+	described.Daemons = append(described.Daemons, n.machine.staticPods()...)
+	return described
+}
+
+// onNode is a call to Kubernetes, in which an object that is gone is no error.
+func (w *World) onNode(ctx context.Context, c Call, effect func(*node) error) error {
+	return w.call(ctx, c, func() error {
+		if !w.apiAnswers() {
+			return errAPIDown
+		}
+		if n := w.node(c.Subject); n != nil {
+			return effect(n)
+		}
+		return nil
+	})
+}
+
+// MarkNode implements roll.Kubernetes.
+func (w *World) MarkNode(ctx context.Context, name string, marks roll.NodeMarks) error {
+	verb := MarkNode
+	if n := w.node(name); n != nil && n.Marks.Closed != marks.Closed {
+		if verb = Open; marks.Closed {
+			verb = Close
+		}
+	}
+	if n := w.node(name); n != nil && marks.Vacating && !n.Marks.Vacating {
+		verb = Cordon
+	}
+	return w.onNode(ctx, Call{Verb: verb, Subject: name}, func(n *node) error {
+		if verb == Close {
+			n.machine.checkCapacity()
+		}
+		n.Marks, n.Unschedulable = marks, marks.Cordoned() || n.cordonedByHand
+		w.schedule()
+		return nil
+	})
+}
+
+// SetTraits implements roll.Kubernetes.
+func (w *World) SetTraits(ctx context.Context, name, _ string, traits roll.Traits) error {
+	return w.onNode(ctx, Call{Verb: SetTraits, Subject: name, Detail: fmt.Sprint(traits.Labels, traits.Taints)}, func(n *node) error {
+		n.setTraits(traits)
+		return nil
+	})
+}
+
+// Evict implements roll.Kubernetes.
+func (w *World) Evict(ctx context.Context, evicted roll.Pod, force bool) error {
+	verb := Evict
+	if force {
+		verb = DeletePod
+	}
+	return w.onNode(ctx, Call{Verb: verb, Subject: evicted.Node, Detail: evicted.Name}, func(n *node) error {
+		p := find(n.pods, func(p *pod) bool { return p.UID == evicted.UID })
+		if p == nil || p.Terminating {
+			return nil
+		}
+		if !force && p.app.MinAvailable > 0 && !p.app.mayLose(p) {
+			return fmt.Errorf("%w: disruption budget %s needs more healthy pods", roll.ErrRefused, p.app.Name)
+		}
+		p.checkEviction(force)
+		p.stop()
+		return nil
+	})
+}
+
+// DeleteNode implements roll.Kubernetes.
+func (w *World) DeleteNode(ctx context.Context, name string) error {
+	return w.onNode(ctx, Call{Verb: DeleteNode, Subject: name}, func(n *node) error {
+		if !slices.Contains(w.orphans, n) {
+			w.broke("node %s was deleted while its machine exists", name)
+			return nil
+		}
+		w.orphans = without(w.orphans, n)
+		n.collectPods()
+		return nil
+	})
+}

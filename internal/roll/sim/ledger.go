@@ -1,0 +1,183 @@
+package sim
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/spec"
+)
+
+// Pool is a pool as the file has it.
+type Pool struct {
+	Name     string
+	Min, Max int
+	// Revision is its fields, such as "image=2,init=1". Each that differs is a change.
+	// The fields "cpu" and "pods" limit what its nodes take.
+	Revision string
+	Roll     spec.Roll
+	// Role and Strategy are those of a worker that surges, unless they are set.
+	Role       target.Role
+	Strategy   target.Strategy
+	Unbalanced bool
+	// Quorum is set on the one pool that runs etcd. A change of its field "version" is forward only.
+	Quorum bool
+	Labels map[string]string
+	Taints []corev1.Taint
+	// Deleted pools are no longer in the file.
+	Deleted bool
+}
+
+// DefaultRoll is the file's defaults on a cloud.
+func DefaultRoll() spec.Roll {
+	return spec.Roll{Surge: spec.Percent(25), Soak: 2 * time.Minute, JoinTimeout: 10 * time.Minute, DrainTimeout: 15 * time.Minute}
+}
+
+type pool struct {
+	Pool
+	history roll.History
+	awaited roll.Baselines
+	traits  storedTraits
+}
+
+// Declare adds a pool to the file. It returns the pool, to be edited between runs.
+func (w *World) Declare(declared Pool) *Pool {
+	p := &pool{Pool: declared}
+	p.Role, p.Strategy = cmp.Or(p.Role, target.Worker), cmp.Or(p.Strategy, target.Surge)
+	w.pools = append(w.pools, p)
+	return &p.Pool
+}
+
+// Establish declares a pool that has long had size healthy machines.
+func (w *World) Establish(declared Pool, size int) *Pool {
+	edited := w.Declare(declared)
+	p := w.pool(declared.Name)
+	p.history.Good = p.Revision
+	p.storeTraits()
+	g := w.putGroup(p.groupSpec(p.Revision))
+	for g.Desired < size {
+		g.add("")
+	}
+	g.reckoning = reckoning{fewest: size, most: size}
+	w.Pass(time.Hour)
+	return edited
+}
+
+func (p *pool) bounds() (fewest, most int) {
+	if p.Deleted {
+		return 0, 0
+	}
+	return p.Min, p.Max
+}
+
+func (p *pool) groupSpec(revision string) target.GroupSpec {
+	fewest, most := p.bounds()
+	return target.GroupSpec{Name: p.Name, Role: p.Role, Min: fewest, Max: most, Revision: revision}
+}
+
+func (w *World) pool(name string) *pool {
+	return find(w.pools, func(p *pool) bool { return p.Name == name })
+}
+
+// History is what the store has of a pool.
+func (w *World) History(pool string) roll.History { return w.pool(pool).history }
+
+// Pools implements roll.Ledger.
+func (w *World) Pools() []roll.Pool {
+	pools := make([]roll.Pool, 0, len(w.pools))
+	for _, p := range w.pools {
+		wanted := roll.Pool{Name: p.Name, Revision: p.Revision, History: p.history, Roll: p.Roll, Quorum: p.Quorum}
+		wanted.Awaited, wanted.Probe, wanted.Shapes = p.awaited, p.Role == target.Worker, w.shapesOf(p)
+		if !p.Deleted {
+			traits := p.nextTraits()
+			wanted.Traits, wanted.PreviousTraits = &traits.Traits, traits.previous
+		}
+		if wanted.Min, wanted.Max = p.bounds(); p.Deleted {
+			wanted.Revision = cmp.Or(p.history.Good, p.Revision)
+		}
+		if wanted.Revision != p.history.Good {
+			good := strings.Split(p.history.Good, ",")
+			wanted.Changes = slices.DeleteFunc(strings.Split(p.Revision, ","), func(field string) bool { return slices.Contains(good, field) })
+		}
+		wanted.ForwardOnly = p.Role != target.Worker && slices.ContainsFunc(wanted.Changes, func(change string) bool { return strings.HasPrefix(change, "version=") })
+		pools = append(pools, wanted)
+	}
+	return pools
+}
+
+// Remember implements roll.Ledger.
+func (w *World) Remember(ctx context.Context, histories map[string]roll.History) error {
+	return w.call(ctx, Call{Verb: Remember, Detail: fmt.Sprintf("%+v", histories)}, func() error {
+		for name, history := range histories {
+			w.group(name).reckonLoan(w.pool(name).history.Borrowed, history.Borrowed)
+			if p := w.pool(name); history.Failed != p.history.Failed && history.Failed != "" && p.history.Joined != "" {
+				w.broke("pool %s was rolled back from %s, which cannot be undone", name, history.Failed)
+			}
+			w.pool(name).history = history
+		}
+		return nil
+	})
+}
+
+// SetAwaited implements roll.Ledger.
+func (w *World) SetAwaited(ctx context.Context, pool string, workloads roll.Baselines) error {
+	return w.call(ctx, Call{Verb: Await, Subject: pool, Detail: fmt.Sprint(slices.Sorted(maps.Keys(workloads)))}, func() error {
+		w.pool(pool).awaited = workloads
+		return nil
+	})
+}
+
+// UseRevision implements roll.Ledger.
+func (w *World) UseRevision(ctx context.Context, pool, revision string) error {
+	return w.call(ctx, Call{Verb: UseRevision, Subject: pool, Detail: revision}, func() error {
+		w.putGroup(w.pool(pool).groupSpec(revision))
+		return nil
+	})
+}
+
+// Paused implements roll.Ledger.
+func (w *World) Paused(context.Context) (bool, error) { return w.paused, nil }
+
+// SetPaused pauses or resumes, as from another terminal.
+func (w *World) SetPaused(paused bool) { w.paused = paused }
+
+// Start implements roll.Hooks. The result is lost with the run that started the hook.
+func (w *World) Start(ctx context.Context, hook roll.Hook) {
+	if ctx.Err() != nil {
+		return
+	}
+	results := w.run.hooks
+	results[hook] = roll.HookResult{}
+	if hook.Kind == roll.NetworkProbe {
+		w.takes(w.Timing.Probe, func() { results[hook] = roll.HookResult{Finished: true, Err: w.probe(hook.Machine)} })
+		return
+	}
+	w.Log = append(w.Log, Call{w.now, RunHook, hook.Node, string(hook.Kind)})
+	w.takes(w.Timing.Hook, func() {
+		result := roll.HookResult{Finished: true}
+		if w.Hook != nil {
+			result.Err = w.Hook(hook)
+		}
+		results[hook] = result
+	})
+}
+
+func (w *World) probe(id string) error {
+	m := w.machine(id)
+	if m != nil && m.flaw.Kind == BreaksDNS || !w.apiAnswers() {
+		return errors.New(NoDNS)
+	}
+	return nil
+}
+
+// Results implements roll.Hooks.
+func (w *World) Results() map[roll.Hook]roll.HookResult { return maps.Clone(w.run.hooks) }

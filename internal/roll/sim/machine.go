@@ -1,0 +1,249 @@
+package sim
+
+import (
+	"slices"
+	"time"
+
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/roll"
+)
+
+const (
+	// nodeGrace is how long Kubernetes takes to notice that a kubelet has gone quiet.
+	nodeGrace = 40 * time.Second
+	// toleration is how long it then leaves the node's pods alone.
+	toleration = 5 * time.Minute
+)
+
+type machine struct {
+	target.Machine
+	w     *World
+	group *group
+	flaw  Flaw
+	// node is nil until it has joined.
+	node *node
+	// life counts its boots and deaths, and membership its changes of balancer membership. What
+	// was scheduled before the latest of them does not happen.
+	life, membership int
+	// booted is set while its kubelet runs, and cutOff counts the reasons why that cannot report.
+	booted bool
+	cutOff int
+	// keptOut is set if the operator deregistered it.
+	keptOut bool
+	replica
+}
+
+type node struct {
+	roll.Node
+	machine *machine
+	pods    []*pod
+	// daemonsUp is since when its DaemonSet pods have been ready, if they are.
+	daemonsUp time.Time
+	// cordonedByHand is the operator's cordon, and Unschedulable the sum of that and a roll's.
+	cordonedByHand bool
+	// deleted is set while its machine runs on with no Node.
+	deleted bool
+	// cpu and maxPods are its room for pods.
+	cpu, maxPods int
+}
+
+// then schedules the next thing in this life of the machine.
+func (m *machine) then(delay time.Duration, happen func()) {
+	life := m.life
+	m.w.takes(delay, func() {
+		if m.life == life {
+			happen()
+		}
+	})
+}
+
+// boot starts a machine, or starts it again, from its group's template.
+func (m *machine) boot() {
+	m.stop()
+	m.Revision, m.flaw = m.group.Revision, m.group.nextFlaw()
+	m.start()
+}
+
+// start starts a machine as it is.
+func (m *machine) start() {
+	w := m.w
+	m.stop()
+	m.State, m.Started, m.Boot = target.Pending, w.now, target.BootStatus{}
+	m.then(w.Timing.Boot/10, func() { m.State, m.Boot.Step = target.Running, "installing" })
+	switch m.flaw.Kind {
+	case NeverJoins:
+	case BootFails:
+		m.then(w.Timing.Boot/3, func() { m.Boot.Failure = BootFailure })
+	default:
+		if m.group.quorum {
+			m.then(w.Timing.Boot/3, func() {
+				m.running = slices.Contains(w.etcd.seats, m.disk)
+				m.keepMembership()
+			})
+		}
+		// Beside an API server, the node registers only once its member votes.
+		if !m.group.quorum || m.group.Role != target.ControlPlane {
+			m.then(w.Timing.Boot*2/3, m.join)
+		}
+	}
+}
+
+// join registers the node, which keeps its start-up taints for the rest of the boot.
+func (m *machine) join() {
+	w := m.w
+	if m.node == nil {
+		m.node = &node{machine: m, Node: roll.Node{Name: m.Node, Pool: m.Group, Created: w.stamp(), ReadyChanged: w.stamp()}}
+	}
+	n := m.node
+	n.register()
+	n.setReady(false)
+	n.Heartbeat, n.Trouble, n.daemonsUp = w.stamp(), "the network is not ready", time.Time{}
+	m.then(w.Timing.Boot/3, func() {
+		m.booted, m.Boot = true, target.BootStatus{}
+		m.report()
+		m.checkHealth()
+		if m.flaw.Kind != BreaksDaemons {
+			m.then(w.Timing.Daemon, func() { n.daemonsUp = w.stamp() })
+		}
+		switch m.flaw.Kind {
+		case Lapses:
+			m.then(m.flaw.After, func() { m.cut(1) })
+		case Crashes:
+			m.then(m.flaw.After, m.crash)
+		}
+	})
+}
+
+// report makes the node say whether its kubelet can be heard.
+func (m *machine) report() {
+	if m.node != nil {
+		m.node.setReady(m.booted && m.cutOff == 0)
+	}
+}
+
+func (m *machine) cut(by int) {
+	m.cutOff += by
+	m.group.lost++
+	if m.booted {
+		m.report()
+	}
+}
+
+func (n *node) setReady(ready bool) {
+	if n.Ready == ready {
+		return
+	}
+	w := n.machine.w
+	n.Ready, n.Lapsed, n.ReadyChanged, n.Trouble = ready, !ready, w.stamp(), ""
+	if ready {
+		n.Heartbeat = w.stamp()
+	} else {
+		n.Trouble = "the kubelet stopped posting its status"
+		since := n.ReadyChanged
+		w.After(toleration, func() {
+			for _, p := range n.pods {
+				if !n.Ready && n.ReadyChanged.Equal(since) && !p.Terminating {
+					p.stop()
+				}
+			}
+		})
+	}
+	for _, p := range slices.Clone(n.pods) {
+		p.update()
+	}
+	w.schedule()
+}
+
+// stop ends everything on a machine. Kubernetes learns of it later.
+func (m *machine) stop() {
+	m.life++
+	m.running, m.joining, m.admitted = false, false, false
+	if m.flaw.Kind == Lapses {
+		m.cutOff = 0
+	}
+	if m.Balancing == target.Healthy {
+		m.Balancing = target.Unhealthy
+	}
+	if m.booted {
+		m.booted = false
+		m.w.After(nodeGrace, m.report)
+	}
+}
+
+func (m *machine) crash() {
+	if m.State == target.Dead || m.State == target.Terminating {
+		return
+	}
+	m.stop()
+	m.State = target.Dead
+	m.w.etcd.mishaps++
+	m.group.lost++
+	if m.group.Strategy != target.InPlace {
+		m.then(m.w.Timing.Reap, func() {
+			m.group.reckonLoss(m, false)
+			m.terminate(false)
+		})
+	}
+}
+
+func (m *machine) terminate(shrink bool) {
+	w, g := m.w, m.group
+	m.stop()
+	w.loseVolumes(m)
+	m.State, g.members = target.Terminating, without(g.members, m)
+	if g.quorum {
+		w.etcd.tidy()
+	}
+	if shrink {
+		g.Desired--
+	} else {
+		g.order("")
+	}
+	if g.Strategy == target.Delegated {
+		g.rollByCloud()
+	}
+	m.then(w.Timing.Terminate, func() {
+		w.machines = without(w.machines, m)
+		if m.node != nil && !m.node.deleted {
+			w.orphans = append(w.orphans, m.node)
+			w.After(nodeGrace, m.node.collectPods)
+		}
+	})
+}
+
+func (m *machine) register() {
+	if m.Balancing == target.Draining || m.Balancing == target.Deregistered {
+		m.membership++
+		m.Balancing = target.Unhealthy
+		m.checkHealth()
+	}
+}
+
+func (m *machine) checkHealth() {
+	m.then(m.w.Timing.HealthCheck, func() {
+		if m.Balancing == target.Unhealthy && m.booted && m.flaw.Kind != FailsBalancer {
+			m.Balancing = target.Healthy
+		}
+	})
+}
+
+func (m *machine) deregister() {
+	if m.Balancing != target.Healthy && m.Balancing != target.Unhealthy {
+		return
+	}
+	m.membership++
+	m.Balancing = target.Draining
+	membership := m.membership
+	m.w.takes(m.w.Timing.Deregister, func() {
+		if m.membership == membership {
+			m.Balancing = target.Deregistered
+		}
+	})
+}
+
+// healthy is whether a machine works, whatever has been done to take it out of service.
+func (m *machine) healthy() bool {
+	return m.booted && m.node.Ready && m.Balancing != target.Unhealthy && !m.node.daemonsUp.IsZero() && m.podsWork()
+}
+
+func (m *machine) closed() bool { return m.node != nil && m.node.Marks.Closed }

@@ -1,0 +1,140 @@
+package sim
+
+import (
+	"time"
+
+	"k8s.io/apimachinery/pkg/labels"
+
+	target "github.com/drover-project/drover/internal/provider"
+)
+
+// Machines lists a pool's machines, the oldest first.
+func (w *World) Machines(pool string) []target.Machine {
+	var machines []target.Machine
+	for _, m := range w.machines {
+		if m.Group == pool {
+			machines = append(machines, m.Machine)
+		}
+	}
+	return machines
+}
+
+// Group returns a pool's group.
+func (w *World) Group(pool string) target.Group { return w.group(pool).Group }
+
+// ScaleUp is an autoscaler adding a machine, if the group's maximum allows it.
+func (w *World) ScaleUp(pool string) bool {
+	g := w.group(pool)
+	if g == nil || g.Desired >= g.Max {
+		return false
+	}
+	// The first machine of a pool that is about to borrow one cannot be told from that one.
+	if g.Desired > 0 || !w.History(pool).Borrowed {
+		g.fewest++
+	}
+	g.most++
+	g.lost++
+	g.add("")
+	w.version++
+	return true
+}
+
+// ScaleDown is an autoscaler removing a machine, if the group's minimum and the node's marks allow it.
+func (w *World) ScaleDown(id string) bool {
+	m := w.machine(id)
+	if m == nil || m.State != target.Running || m.node == nil || m.node.Marks.Protected || m.group.Desired <= m.group.Min {
+		return false
+	}
+	m.node.Unschedulable, m.node.cordonedByHand = true, true
+	m.node.collectPods()
+	m.group.reckonLoss(m, true)
+	m.terminate(true)
+	w.version++
+	return true
+}
+
+// Resize is someone setting a group's size by hand, past its bounds. It only grows.
+func (w *World) Resize(pool string, size int) {
+	g := w.group(pool)
+	for g.Desired < size {
+		g.add("")
+	}
+	g.most = max(g.most, size)
+}
+
+// Crash stops a machine for good.
+func (w *World) Crash(id string) { w.touch(id, (*machine).crash) }
+
+// CutOff keeps a machine's kubelet from being heard for a time, while the machine runs on.
+func (w *World) CutOff(id string, duration time.Duration) {
+	w.touch(id, func(m *machine) {
+		m.cut(1)
+		w.After(duration, func() { m.cut(-min(1, m.cutOff)) })
+	})
+}
+
+// FailHealthCheck makes a machine unhealthy in its balancer for a time.
+func (w *World) FailHealthCheck(id string, duration time.Duration) {
+	w.touch(id, func(m *machine) {
+		if m.Balancing == target.Healthy {
+			m.Balancing = target.Unhealthy
+			m.group.lost++
+			w.After(duration, m.checkHealth)
+		}
+	})
+}
+
+// SetAPIDown begins or ends an outage of the Kubernetes API.
+func (w *World) SetAPIDown(down bool) {
+	w.apiDown = down
+	w.version++
+}
+
+// GiveNotice is the cloud saying that it will end a machine.
+func (w *World) GiveNotice(id string, notice time.Duration) {
+	w.touch(id, func(m *machine) {
+		m.node.Ends, m.node.cordonedByHand, m.node.Unschedulable = w.now.Add(notice), true, true
+		m.group.lost++
+	})
+}
+
+// Label is the operator labelling a node.
+func (w *World) Label(id, key, value string) {
+	w.touch(id, func(m *machine) { m.node.Labels = labels.Merge(m.node.Labels, labels.Set{key: value}) })
+}
+
+// Cordon is the operator cordoning a node.
+func (w *World) Cordon(id string) {
+	w.touch(id, func(m *machine) { m.node.cordonedByHand, m.node.Unschedulable = true, true })
+}
+
+// TakeOut is the operator deregistering a machine.
+func (w *World) TakeOut(id string) {
+	w.touch(id, func(m *machine) {
+		m.keptOut = m.group.balanced
+		m.deregister()
+	})
+}
+
+// AddLocalVolume puts a PersistentVolume's data on a machine.
+func (w *World) AddLocalVolume(id, name string, pin Pin) {
+	w.touch(id, func(m *machine) { w.addVolume(name, pin, m) })
+}
+
+// DeleteNodeByHand is the operator deleting the Node of a machine that runs on, with a kubelet that
+// does not register again.
+func (w *World) DeleteNodeByHand(id string) {
+	w.touch(id, func(m *machine) {
+		m.node.deleted, m.node.Ready = true, false
+		m.cut(1)
+		m.node.collectPods()
+	})
+}
+
+func (w *World) touch(id string, change func(*machine)) {
+	if m := w.machine(id); m != nil {
+		change(m)
+		w.etcd.elect()
+		w.version++
+	}
+}

@@ -1,0 +1,133 @@
+package sim
+
+import (
+	"maps"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/roll"
+)
+
+// plenty is the limit of a node whose revision sets none.
+const plenty = 1000
+
+// field reads a limit from a revision.
+func field(revision, name string) int {
+	for setting := range strings.SplitSeq(revision, ",") {
+		if value, found := strings.CutPrefix(setting, name+"="); found {
+			limit, _ := strconv.Atoi(value)
+			return limit
+		}
+	}
+	return plenty
+}
+
+func (w *World) shapesOf(p *pool) map[string]roll.Shape {
+	revisions := []string{p.Revision, p.history.Good}
+	if g := w.group(p.Name); g != nil {
+		for _, m := range g.members {
+			if !slices.Contains(revisions, m.Revision) {
+				revisions = append(revisions, m.Revision)
+			}
+		}
+	}
+	shapes := map[string]roll.Shape{}
+	for _, revision := range revisions {
+		// As with a cloudInit, the file does not say what an image leaves for pods.
+		shapes[revision] = roll.Shape{
+			Hardware: strconv.Itoa(field(revision, "cpu")), Settings: strconv.Itoa(field(revision, "image")), MaxPods: field(revision, "pods"),
+		}
+	}
+	return shapes
+}
+
+// storedTraits are a pool's labels and taints as the store has them.
+type storedTraits struct {
+	roll.Traits
+	revision string
+	// previous, if set, are for the machines of other revisions.
+	previous *roll.Traits
+}
+
+func (s storedTraits) of(revision string) roll.Traits {
+	if s.previous != nil && revision != s.revision {
+		return *s.previous
+	}
+	return s.Traits
+}
+
+func keysOf(traits roll.Traits) []string {
+	keys := slices.Sorted(maps.Keys(traits.Labels))
+	for _, taint := range traits.Taints {
+		keys = append(keys, roll.TaintKey(taint))
+	}
+	return keys
+}
+
+func after(traits, earlier roll.Traits) roll.Traits {
+	present := keysOf(traits)
+	traits.Former = slices.DeleteFunc(slices.Concat(earlier.Former, keysOf(earlier)), func(key string) bool { return slices.Contains(present, key) })
+	slices.Sort(traits.Former)
+	traits.Former = slices.Compact(traits.Former)
+	return traits
+}
+
+// nextTraits are what a run of the present file stores.
+func (p *pool) nextTraits() storedTraits {
+	next := storedTraits{Traits: after(roll.Traits{Labels: maps.Clone(p.Labels), Taints: slices.Clone(p.Taints)}, p.traits.Traits), revision: p.Revision}
+	good := p.traits.of(p.history.Good)
+	differ := !maps.Equal(good.Labels, next.Labels) || !reflect.DeepEqual(good.Taints, next.Taints)
+	if p.history.Good != "" && p.history.Good != p.Revision && differ {
+		next.previous = new(after(good, next.Traits))
+	}
+	return next
+}
+
+func (p *pool) storeTraits() {
+	if !p.Deleted {
+		p.traits = p.nextTraits()
+	}
+}
+
+// register is a kubelet's start, and an agent giving the node its pool's traits.
+func (n *node) register() {
+	m := n.machine
+	n.cpu, n.maxPods = field(m.Revision, "cpu"), field(m.Revision, "pods")
+	if m.flaw.Kind == NoRoom {
+		n.cpu = 0
+	}
+	n.Allocatable = corev1.ResourceList{corev1.ResourceCPU: quantity(n.cpu), corev1.ResourcePods: quantity(n.maxPods)}
+	if n.Labels != nil {
+		return
+	}
+	n.Labels = labels.Set{corev1.LabelHostname: m.Node, corev1.LabelTopologyZone: m.Zone, roll.PoolLabel: m.Group}
+	if p := m.w.pool(m.Group); p != nil {
+		n.setTraits(p.traits.of(m.Revision))
+	}
+}
+
+// setTraits also does what Kubernetes does about a NoExecute taint.
+func (n *node) setTraits(traits roll.Traits) {
+	w := n.machine.w
+	n.Labels, n.Taints = traits.On(n.Node, n.Pool)
+	n.Owned = keysOf(traits)
+	for _, p := range n.pods {
+		evicted := slices.ContainsFunc(n.Taints, func(taint corev1.Taint) bool {
+			return taint.Effect == corev1.TaintEffectNoExecute && !slices.Contains(p.app.Tolerates, taint.Key)
+		})
+		if !evicted || p.Terminating {
+			continue
+		}
+		if p.Ready && n.machine.State == target.Running {
+			w.broke("a taint on %s evicted pod %s, whatever its budget", n.Name, p.Name)
+		}
+		p.stop()
+	}
+	w.schedule()
+}

@@ -1,0 +1,155 @@
+package sim
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/roll"
+)
+
+// longestRun is when a run counts as stuck.
+const longestRun = 48 * time.Hour
+
+// Command is one use of up or roll.
+type Command struct {
+	roll.Options
+	Retry bool
+	// Replace has the pools and nodes of a forced roll.
+	Replace []string
+}
+
+func (c Command) replaces(m target.Machine) bool {
+	return slices.Contains(c.Replace, m.Group) || slices.Contains(c.Replace, m.Node)
+}
+
+// run is the process that is running the loop. Outside one, kill is nil.
+type run struct {
+	roll.Options
+	kill  context.CancelCauseFunc
+	limit time.Time
+	hooks map[roll.Hook]roll.HookResult
+	// blind is set if the loop's latest look at the cluster failed.
+	blind bool
+	// looked is how many mishaps etcd had had when it was last asked.
+	looked int
+}
+
+// Snapshot is what a new run would see.
+func (w *World) Snapshot(options roll.Options) roll.Snapshot {
+	return roll.Snapshot{Now: w.now, Pools: w.Pools(), Fleet: w.inventory(), Cluster: w.State(), Options: options, Run: roll.Run{Started: w.now}}
+}
+
+// Plan is what a run would do.
+func (w *World) Plan(options roll.Options) []roll.Outlook { return roll.Preview(w.Snapshot(options)) }
+
+// Forecast is what a run would do to the workloads.
+func (w *World) Forecast(options roll.Options) roll.Prediction {
+	return roll.Forecast(w.Snapshot(options))
+}
+
+// Up does what package cluster does around the loop, and runs it once.
+func (w *World) Up(command Command) error {
+	options := command.Options
+	snapshot := w.Snapshot(options)
+	for i, m := range snapshot.Fleet.Machines {
+		snapshot.Fleet.Machines[i].Marks.Replace = !command.Cancel && m.Marks.Replace || command.replaces(m)
+	}
+	for i := range snapshot.Pools {
+		if command.Retry {
+			snapshot.Pools[i].History.Failed = ""
+		}
+	}
+	prediction := roll.Forecast(snapshot)
+	if err := roll.Refusal(prediction.Findings, options); err != nil {
+		return err
+	}
+	options.Sizes = prediction.Sizes
+	for _, p := range w.pools {
+		p.storeTraits()
+		revision := p.Revision
+		if g := w.group(p.Name); g != nil {
+			revision = g.Revision
+		}
+		w.putGroup(p.groupSpec(revision))
+		if command.Retry {
+			p.history.Failed, p.history.Cause = "", ""
+		}
+	}
+	for _, m := range w.machines {
+		m.Marks.Replace = !command.Cancel && m.Marks.Replace || command.replaces(m.Machine)
+	}
+	options.Planned = map[string]bool{}
+	for _, outlook := range w.Plan(options) {
+		for _, fate := range outlook.Remove {
+			options.Planned[fate.Machine.Node] = true
+		}
+		for _, fate := range outlook.Replace {
+			if fate.Damage != "" {
+				w.machine(fate.Machine.ID).Marks.Replace = true
+			}
+		}
+	}
+	if err := w.loop(options); err != nil {
+		return err
+	}
+	w.pools = slices.DeleteFunc(w.pools, func(p *pool) bool {
+		return p.Deleted && w.DeleteGroup(context.Background(), p.Name) == nil
+	})
+	if options.Scope == roll.Everything && !options.NoWait {
+		w.closeBooks()
+	}
+	return nil
+}
+
+func (w *World) loop(options roll.Options) error {
+	ctx, kill := context.WithCancelCause(context.Background())
+	w.run = &run{Options: options, kill: kill, limit: w.now.Add(longestRun), hooks: map[roll.Hook]roll.HookResult{}}
+	defer func() {
+		kill(nil)
+		w.run = &run{}
+	}()
+	loop := roll.Loop{
+		Fleet: w, Kubernetes: w, Ledger: w, Hooks: w, Clock: w, Options: options, Report: w.Report, Retire: w.Retire, Spare: w.Spare,
+		Console: func(_ context.Context, m target.Machine) string { return "console of " + m.Node },
+		Sleep:   func(_ context.Context, duration time.Duration) { w.Pass(duration) },
+	}
+	return loop.Run(ctx)
+}
+
+// Kill ends the present run, at any moment.
+func (w *World) Kill() {
+	if w.run.kill != nil {
+		w.run.kill(ErrKilled)
+	}
+}
+
+// UpUntilDone runs a command, and a plain up after each kill and some downtime. It returns how
+// many runs that took, and all their errors but the kills.
+func (w *World) UpUntilDone(command Command, downtime func() time.Duration) (runs int, err error) {
+	givenUp := 0
+	for limit := w.now.Add(longestRun); ; command = (Command{Options: command.Options}) {
+		runs++
+		latest := w.Up(command)
+		if !errors.Is(latest, ErrKilled) {
+			return runs, errors.Join(err, latest)
+		}
+		if failure := new(roll.Failure); errors.As(latest, &failure) {
+			err = errors.Join(err, failure)
+			if len(failure.Rollback) == 0 {
+				givenUp++
+			}
+		}
+		// Each new run would try the same again, so an operator would stop.
+		if givenUp > 10 {
+			return runs, err
+		}
+		if runs > 2000 || w.now.After(limit) {
+			w.broke("%d runs have not finished the work", runs)
+			return runs, latest
+		}
+		w.Pass(downtime())
+	}
+}

@@ -1,0 +1,145 @@
+//go:build linux
+
+package testenv
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/drover-project/drover/internal/process"
+	"github.com/drover-project/drover/internal/provider/local/supervisor"
+	"github.com/drover-project/drover/internal/provider/local/vnet"
+)
+
+// HostState is everything on the host that a cluster must leave as it found it.
+type HostState struct {
+	Processes, Namespaces, Mounts, Links, Routes, Firewall, Cgroups, Sysctls, Run []string
+}
+
+// counters are sysctls that the kernel changes by itself.
+var counters = regexp.MustCompile(`^/proc/sys/(kernel/(ns_last_pid|perf_event_max_sample_rate|random/.*)|vm/stat_refresh)$`)
+
+// awaitReaping gives the host's init time to collect ended processes, which hold their namespace of pids until then.
+func awaitReaping() {
+	own, _ := os.Readlink("/proc/self/ns/pid")
+	unreaped := func(dir string) bool {
+		status, _ := os.ReadFile(dir + "/status")
+		pids, err := os.Readlink(dir + "/ns/pid")
+		return err == nil && pids != own && strings.Contains(string(status), "\nState:\tZ")
+	}
+	for deadline := time.Now().Add(10 * time.Second); time.Now().Before(deadline); time.Sleep(100 * time.Millisecond) {
+		if processes, _ := filepath.Glob("/proc/[0-9]*"); !slices.ContainsFunc(processes, unreaped) {
+			return
+		}
+	}
+}
+
+// ObserveHost records the host's state.
+func ObserveHost(t testing.TB) HostState {
+	t.Helper()
+	awaitReaping()
+	lines := func(name string, args ...string) []string {
+		out, err := exec.Command(name, args...).Output()
+		Must(t, err)
+		return strings.Split(string(out), "\n")
+	}
+	state := HostState{
+		Mounts: lines("cat", "/proc/self/mounts"), Routes: lines("ip", "route", "show", "table", "all"),
+		Firewall: lines("nft", "--stateless", "list", "ruleset"),
+	}
+	state.Run, _ = filepath.Glob(supervisor.RunRoot + "*")
+	links, err := net.Interfaces()
+	Must(t, err)
+	for _, link := range links {
+		state.Links = append(state.Links, link.Name)
+	}
+
+	// Other programs come and go. A cluster's all have namespaces of their own, or are drover.
+	own, _ := os.Readlink("/proc/self/ns/mnt")
+	processes, _ := filepath.Glob("/proc/[0-9]*")
+	first, _ := os.Readlink(fmt.Sprintf("/proc/%d/ns/mnt", os.Getppid())) // a test may run in a namespace of its own
+	for _, dir := range processes {
+		name, _ := os.ReadFile(dir + "/comm")
+		if mounts, err := os.Readlink(dir + "/ns/mnt"); err == nil && (mounts != own && mounts != first || string(name) == "drover\n") {
+			state.Processes = append(state.Processes, dir+" "+string(name))
+		}
+		for _, kind := range []string{"net", "mnt", "pid", "ipc", "uts", "cgroup"} {
+			if namespace, err := os.Readlink(dir + "/ns/" + kind); err == nil {
+				state.Namespaces = append(state.Namespaces, namespace)
+			}
+		}
+	}
+	slices.Sort(state.Namespaces)
+	state.Namespaces = slices.Compact(state.Namespaces)
+
+	// Likewise their cgroups. A cluster's are named for it or for Kubernetes, or are new hierarchies.
+	_ = filepath.WalkDir("/sys/fs/cgroup", func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() && (strings.Count(path, "/") <= 4 || strings.Contains(path, "drover") || strings.Contains(path, "kube")) {
+			state.Cgroups = append(state.Cgroups, path)
+		}
+		return nil
+	})
+	state.Cgroups = append(state.Cgroups, lines("cut", "-f1,2", "/proc/cgroups")...)
+	_ = filepath.WalkDir("/proc/sys", func(path string, _ fs.DirEntry, _ error) error {
+		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Mode()&0o200 != 0 && !counters.MatchString(path) {
+			value, _ := os.ReadFile(path)
+			state.Sysctls = append(state.Sysctls, path+" = "+string(value))
+		}
+		return nil
+	})
+	return state
+}
+
+// CheckHost fails the test unless the host is as it was.
+func CheckHost(t testing.TB, before HostState) {
+	t.Helper()
+	if diff := cmp.Diff(before, ObserveHost(t)); diff != "" {
+		t.Errorf("the host has changed (-before +after):\n%s", diff)
+	}
+}
+
+// RebootHost does to a cluster what a reboot of the host would.
+func (c *Cluster) RebootHost(t testing.TB) {
+	t.Helper()
+	host := c.Host(t)
+	Must(t, supervisor.Stop(context.Background(), host))
+	Must(t, vnet.Remove(supervisor.NetworkPin(host)))
+	Must(t, os.RemoveAll(host.RunDir))
+}
+
+// KillSupervisor ends the program that plays the cloud, and so the API's balancer. The machines run on.
+func (c *Cluster) KillSupervisor(t testing.TB) {
+	t.Helper()
+	data, err := os.ReadFile(filepath.Join(c.Host(t).RunDir, "supervisor.json"))
+	Must(t, err)
+	var id process.ID
+	Must(t, json.Unmarshal(data, &id))
+	Must(t, syscall.Kill(id.PID, syscall.SIGKILL))
+}
+
+// FreePort finds a port for a file's `ports`, below those that outgoing connections take.
+func FreePort(t testing.TB) int {
+	t.Helper()
+	for port := 18100; port < 18200; port++ {
+		if listener, err := supervisor.ListenLoopback(uint16(port)); err == nil {
+			Must(t, listener.Close())
+			return port
+		}
+	}
+	t.Fatal("no free port")
+	return 0
+}

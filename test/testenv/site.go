@@ -1,0 +1,61 @@
+//go:build linux
+
+package testenv
+
+import (
+	"context"
+	"crypto/rand"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/drover-project/drover/internal/bundle"
+	"github.com/drover-project/drover/internal/node/boot"
+	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/local"
+	"github.com/drover-project/drover/internal/provider/local/machine"
+	"github.com/drover-project/drover/internal/provider/local/supervisor"
+	"github.com/drover-project/drover/internal/provider/resource"
+	"github.com/drover-project/drover/internal/spec"
+	"github.com/drover-project/drover/internal/store"
+)
+
+// Site is the local target with no cluster on it: machines boot whatever they are given, and
+// can read the bundle.
+type Site struct {
+	target.Site
+	target.Identity
+	target.InfraInputs
+	Host machine.Host
+}
+
+// Site sets up the file's infrastructure, which `down` destroys.
+func (c *Cluster) Site(t testing.TB) Site {
+	t.Helper()
+	ctx := context.Background()
+	text, err := os.Open(filepath.Join(c.Dir, "cluster.yaml"))
+	Must(t, err)
+	defer text.Close()
+	file, err := spec.Read("cluster.yaml", text)
+	Must(t, err)
+	place, err := local.New(file, c.Home(), CacheDir())
+	Must(t, err)
+	Must(t, place.Prepare(ctx, func(string) {}))
+
+	software := Bundle(t)
+	s := Site{Identity: target.Identity{ID: strings.ToLower(rand.Text()[:12])}, InfraInputs: target.InfraInputs{Bundle: software.Manifest}}
+	s.Agent, err = boot.Describe(c.Binary, "drover", bundle.Program)
+	Must(t, err)
+	Must(t, place.Store().Upload(ctx, store.BlobKey(s.Agent.SHA256), c.Binary))
+	for _, file := range software.Manifest.Files {
+		Must(t, place.Store().Upload(ctx, store.BlobKey(file.SHA256), software.Path(file)))
+	}
+	s.Placement, err = place.Place(ctx)
+	Must(t, err)
+	s.Site, s.Host = place.Open(s.Identity), supervisor.HostOf(s.ID, filepath.Join(c.Home(), "local", c.Name, "cloud"))
+	plan, err := s.Resources(s.InfraInputs).Plan(ctx)
+	Must(t, err)
+	Must(t, plan.Apply(ctx, func(resource.Change, bool) {}))
+	return s
+}
