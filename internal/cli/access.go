@@ -14,7 +14,7 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/drover-project/drover/internal/cluster"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider"
 )
 
 func (a *app) kubeconfigCommand() *cobra.Command {
@@ -99,7 +99,7 @@ func (a *app) sshCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			command := target.Command{Args: args[1:], Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}
+			command := provider.Command{Args: args[1:], Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}
 			switch len(command.Args) {
 			case 0:
 				command.Args, command.Terminal = []string{"bash"}, isTerminal(os.Stdin) && isTerminal(os.Stdout)

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"strings"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
 )
 
@@ -20,7 +20,7 @@ func withAdvice(err error) string {
 		return text + "\nThat machine's disk is too small. Give its pool a larger one, or on local and\nmetal make room on the host."
 	case full:
 		return text + "\nA disk is full. Make room on it, and run the same command again. If it is this\nmachine's, DROVER_CACHE can be emptied, or set to a folder on another disk."
-	case errors.Is(err, target.ErrDenied) && !strings.Contains(lower, "expired"):
+	case errors.Is(err, nodegroup.ErrDenied) && !strings.Contains(lower, "expired"):
 		return text + "\nCheck whose credentials are in use, and that they are current and have this\nright. Then run the same command again."
 	}
 	return text

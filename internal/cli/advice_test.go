@@ -10,16 +10,16 @@ import (
 	"time"
 
 	"github.com/drover-project/drover/internal/cluster"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
 )
 
 func TestFailuresThatCouldComeFromAnywhereGetANextStep(t *testing.T) {
 	for err, want := range map[error]string{
-		&fs.PathError{Op: "write", Path: "/store", Err: syscall.ENOSPC}:                  "A disk is full",
-		errors.New("curl: (23) No space left on device"):                                 "A disk is full",
-		errors.Join(&roll.Failure{Pool: "web", Cause: "ctr: no space left on device"}):   "That machine's disk is too small",
-		fmt.Errorf("%w: GetObject: NotAuthenticated: the information", target.ErrDenied): "Check whose credentials",
+		&fs.PathError{Op: "write", Path: "/store", Err: syscall.ENOSPC}:                     "A disk is full",
+		errors.New("curl: (23) No space left on device"):                                    "A disk is full",
+		errors.Join(&roll.Failure{Pool: "web", Cause: "ctr: no space left on device"}):      "That machine's disk is too small",
+		fmt.Errorf("%w: GetObject: NotAuthenticated: the information", nodegroup.ErrDenied): "Check whose credentials",
 	} {
 		if got := withAdvice(err); !strings.HasPrefix(got, err.Error()+"\n"+want) {
 			t.Errorf("got %q", got)

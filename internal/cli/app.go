@@ -57,9 +57,7 @@ func (a *app) clusterOf(file *spec.Cluster) (*cluster.Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	if connections, holds := place.(io.Closer); holds {
-		a.open = append(a.open, connections)
-	}
+	a.open = append(a.open, place)
 	return &cluster.Cluster{File: file, Target: place, Source: lazySource(sync.OnceValues(a.openSource)), Agent: findAgent, Home: home, Progress: a.progress}, nil
 }
 

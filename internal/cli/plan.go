@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/drover-project/drover/internal/cluster"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/roll/forecast"
 )
@@ -51,7 +51,7 @@ func (a *app) planCommand() *cobra.Command {
 			writePlan(os.Stdout, plan)
 		}
 		if err == nil && detailed && plan.Differs() {
-			return &target.ExitError{Status: 2}
+			return &provider.ExitError{Status: 2}
 		}
 		return err
 	}

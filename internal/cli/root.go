@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/drover-project/drover/internal/component"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/spec"
 )
 
@@ -42,7 +42,7 @@ func Main() int {
 	if errors.Is(err, context.Canceled) && ctx.Err() != nil {
 		err = errInterrupted
 	}
-	if exit, quiet := errors.AsType[*target.ExitError](err); quiet && err == error(exit) { //nolint:errorlint // a wrapped one has more to say
+	if exit, quiet := errors.AsType[*provider.ExitError](err); quiet && err == error(exit) { //nolint:errorlint // a wrapped one has more to say
 		return exit.Status
 	}
 	if err == nil {

@@ -12,7 +12,8 @@ import (
 
 	"github.com/drover-project/drover/internal/node/agent"
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/aws"
 	"github.com/drover-project/drover/internal/provider/local"
 	"github.com/drover-project/drover/internal/provider/local/localnode"
@@ -24,7 +25,7 @@ import (
 
 // This is the one place that knows the targets by name.
 
-func openTarget(file *spec.Cluster, home, cache string) (target.Target, error) {
+func openTarget(file *spec.Cluster, home, cache string) (provider.Provider, error) {
 	switch file.Target() {
 	case spec.TargetLocal:
 		return local.New(file, home, cache)
@@ -59,10 +60,10 @@ func openPlatform(ctx context.Context, machine boot.Config) (agent.Platform, err
 	return nil, fmt.Errorf("this agent does not know platform %q", machine.Platform)
 }
 
-func openForeign(ctx context.Context, region string, names []string, tags map[string]string) (target.Foreign, error) {
+func openForeign(ctx context.Context, region string, names []string, tags map[string]string) (nodegroup.Driver, error) {
 	config, err := aws.LoadConfig(ctx, region)
 	if err != nil {
-		return nil, err
+		return nodegroup.Driver{}, err
 	}
 	return aws.OpenForeign(ctx, config, names, tags)
 }

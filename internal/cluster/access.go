@@ -14,7 +14,7 @@ import (
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/pki"
 	"github.com/drover-project/drover/internal/pki/usercert"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/retry"
 	"github.com/drover-project/drover/internal/store"
 )
@@ -55,21 +55,21 @@ func (c *Cluster) Tunnel(ctx context.Context, listener net.Listener, ready func(
 	if err != nil {
 		return err
 	}
-	tunnel, possible := s.site.(target.Tunnel)
-	if !possible {
+	dial := s.site.DialAPI
+	if dial == nil {
 		return fmt.Errorf("cluster %s needs no tunnel: its API is at %s", c.File.Name, s.publicServer())
 	}
-	first, err := tunnel.DialAPI(ctx)
+	first, err := dial(ctx)
 	if err != nil {
 		return err
 	}
 	_ = first.Close()
 	ready()
-	c.forward(ctx, listener, tunnel)
+	c.forward(ctx, listener, dial)
 	return nil
 }
 
-func (c *Cluster) forward(ctx context.Context, listener net.Listener, tunnel target.Tunnel) {
+func (c *Cluster) forward(ctx context.Context, listener net.Listener, dial func(context.Context) (net.Conn, error)) {
 	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
 	for {
 		near, err := listener.Accept()
@@ -78,7 +78,7 @@ func (c *Cluster) forward(ctx context.Context, listener net.Listener, tunnel tar
 		}
 		go func() {
 			defer near.Close()
-			far, err := tunnel.DialAPI(ctx)
+			far, err := dial(ctx)
 			if c.tolerate(err); err != nil {
 				return
 			}
@@ -90,7 +90,7 @@ func (c *Cluster) forward(ctx context.Context, listener net.Listener, tunnel tar
 }
 
 // Exec runs a command on a machine, named by its node or its id.
-func (c *Cluster) Exec(ctx context.Context, name string, command target.Command) error {
+func (c *Cluster) Exec(ctx context.Context, name string, command provider.Command) error {
 	if err := c.Target.Check(ctx); err != nil {
 		return err
 	}
@@ -98,7 +98,7 @@ func (c *Cluster) Exec(ctx context.Context, name string, command target.Command)
 	if err != nil {
 		return err
 	}
-	fleet, err := s.site.List(ctx)
+	fleet, err := s.site.Nodes.List(ctx)
 	if err != nil {
 		return err
 	}

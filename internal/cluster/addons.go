@@ -13,7 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/drover-project/drover/internal/cluster/addon"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/spec"
@@ -149,14 +149,13 @@ func (p *Plan) approvesAddon(change resource.Change) bool {
 
 func (s *session) addonClouds(ctx context.Context) (map[string]addon.Cloud, error) {
 	clouds, accounts := map[string]addon.Cloud{}, s.File.PresetAccounts()
-	cloud, onCloud := s.site.(target.Cloud)
-	if !onCloud || len(accounts) == 0 {
+	if s.site.Outputs == nil || len(accounts) == 0 {
 		return clouds, nil
 	}
-	outputs, err := cloud.Outputs(ctx)
+	outputs, err := s.site.Outputs(ctx)
 	for name, account := range accounts {
 		found := addon.Cloud{ID: s.record.ID}
-		if at := slices.IndexFunc(outputs.Roles, func(role target.NamedID) bool { return role.Name == account }); at >= 0 {
+		if at := slices.IndexFunc(outputs.Roles, func(role provider.NamedID) bool { return role.Name == account }); at >= 0 {
 			found.Role = outputs.Roles[at].ID
 		}
 		clouds[name] = found
@@ -178,7 +177,7 @@ func (w *work) checkCephHosts(ctx context.Context) error {
 			ctx, cancel := context.WithTimeout(ctx, time.Minute)
 			defer cancel()
 			var said strings.Builder
-			if err := w.site.Exec(ctx, machine.ID, target.Command{Args: []string{"modprobe", "rbd"}, Stderr: &said}); err != nil {
+			if err := w.site.Exec(ctx, machine.ID, provider.Command{Args: []string{"modprobe", "rbd"}, Stderr: &said}); err != nil {
 				errs[i] = fmt.Errorf("add-on %s: %s cannot load the kernel module rbd, which on Ubuntu may be in linux-modules-extra: %w: %s",
 					spec.RookCeph, machine.Node, err, strings.TrimSpace(said.String()))
 			}

@@ -7,7 +7,7 @@ import (
 	"os"
 	"path/filepath"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/store"
 )
 
@@ -29,7 +29,7 @@ func (s *session) addonKey(ctx context.Context) (string, error) {
 		return s.keys.SSH, nil
 	}
 	key, _, err := store.Read[string](ctx, s.store, s.hostedAddonKey())
-	if errors.Is(err, store.ErrNotFound) || errors.Is(err, target.ErrDenied) {
+	if errors.Is(err, store.ErrNotFound) || errors.Is(err, nodegroup.ErrDenied) {
 		return "", nil
 	}
 	return key, err

@@ -9,7 +9,8 @@ import (
 	"testing"
 
 	"github.com/drover-project/drover/internal/cluster/addon"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/spec"
 )
 
@@ -63,21 +64,21 @@ func TestWithoutTheAPIAddonsAreComparedWithTheRecord(t *testing.T) {
 }
 
 // withoutRBD is a site where only the machine "good" has that module.
-type withoutRBD struct{ target.Site }
+type withoutRBD struct{}
 
-func (withoutRBD) Exec(_ context.Context, id string, command target.Command) error {
+func (withoutRBD) Exec(_ context.Context, id string, command provider.Command) error {
 	if id == "good" && fmt.Sprint(command.Args) == "[modprobe rbd]" {
 		return nil
 	}
 	fmt.Fprintln(command.Stderr, "Module rbd not found")
-	return &target.ExitError{Status: 1}
+	return &provider.ExitError{Status: 1}
 }
 
 func TestCephNamesEveryWorkerThatLacksItsModule(t *testing.T) {
-	w := &work{session: &session{Cluster: newRig(t).cluster("pools: {web: {}}"), site: withoutRBD{}}}
+	w := &work{session: &session{Cluster: newRig(t).cluster("pools: {web: {}}"), site: provider.Cluster{Exec: withoutRBD{}.Exec}}}
 	w.addons = []addon.Step{{Addon: &addon.Addon{Name: spec.RookCeph, Mark: addon.Mark{Preset: true}}}}
 	for id, group := range map[string]string{"good": "web", "bad": "web", "worse": "web", "plane": controlPlane} {
-		w.fleet.Machines = append(w.fleet.Machines, target.Machine{ID: id, Node: id, Group: group, State: target.Running})
+		w.fleet.Machines = append(w.fleet.Machines, nodegroup.Machine{ID: id, Node: id, Group: group, State: nodegroup.Running})
 	}
 	text := errorText(w.applyAddons(t.Context()))
 	if strings.Count(text, "Module rbd not found") != 2 || !strings.Contains(text, "bad cannot load") || !strings.Contains(text, "worse cannot load") {

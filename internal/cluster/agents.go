@@ -18,7 +18,8 @@ import (
 	"github.com/drover-project/drover/internal/bundle"
 	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/store"
 )
 
@@ -43,7 +44,7 @@ func (w *work) updateAgents(ctx context.Context) error {
 	if !w.exists() || w.isHosted() || !w.agentsDiffer() {
 		return nil
 	}
-	u := &agentUpdate{work: w, from: map[string]agentFile{}, to: map[string]agentFile{}, tried: map[string]target.Machine{}}
+	u := &agentUpdate{work: w, from: map[string]agentFile{}, to: map[string]agentFile{}, tried: map[string]nodegroup.Machine{}}
 	for arch, agent := range w.agents {
 		// No machine has an architecture that the settings lack.
 		if software, known := w.settings.Software[arch]; known {
@@ -61,7 +62,7 @@ type agentUpdate struct {
 
 	mu sync.Mutex
 	// tried has, by id, the machines that may have been changed.
-	tried map[string]target.Machine
+	tried map[string]nodegroup.Machine
 }
 
 // agentFailure is a verdict on the new agent, and not on the machine.
@@ -103,17 +104,17 @@ func (u *agentUpdate) storeAgents(ctx context.Context, release string, current, 
 }
 
 func (u *agentUpdate) updateUntried(ctx context.Context) error {
-	fleet, err := u.site.List(ctx)
+	fleet, err := u.site.Nodes.List(ctx)
 	if err != nil {
 		return err
 	}
-	machines := slices.DeleteFunc(liveMachines(fleet), func(m target.Machine) bool {
+	machines := slices.DeleteFunc(liveMachines(fleet), func(m nodegroup.Machine) bool {
 		_, tried := u.tried[m.ID]
 		return tried
 	})
 	nodes := u.kubernetes().Nodes
-	ready := func(m target.Machine) bool { return nodes[m.Node].Ready }
-	var workers, control, unready []target.Machine
+	ready := func(m nodegroup.Machine) bool { return nodes[m.Node].Ready }
+	var workers, control, unready []nodegroup.Machine
 	for _, machine := range machines {
 		switch {
 		case machine.Group == controlPlane || machine.Group == etcdPool:
@@ -127,7 +128,7 @@ func (u *agentUpdate) updateUntried(ctx context.Context) error {
 
 	// Each architecture has its own program, and so its own canary.
 	proven := map[string]bool{}
-	alone := func(machine target.Machine) error {
+	alone := func(machine nodegroup.Machine) error {
 		watch := agentWatch
 		if !proven[u.archOf(machine)] {
 			watch = canaryAgentWatch
@@ -138,7 +139,7 @@ func (u *agentUpdate) updateUntried(ctx context.Context) error {
 		}
 		return err
 	}
-	var rest []target.Machine
+	var rest []nodegroup.Machine
 	unreadyCanaries := 0
 	for _, machine := range slices.Concat(workers, unready) {
 		// Few of those, since each may take until its timeout.
@@ -178,7 +179,7 @@ func (u *agentUpdate) updateUntried(ctx context.Context) error {
 
 // update fails only for a fault of the new agent. A machine that is unreachable or broken is
 // skipped, since this run may be what replaces it.
-func (u *agentUpdate) update(ctx context.Context, machine target.Machine, ready bool, watch time.Duration) (updated bool, err error) {
+func (u *agentUpdate) update(ctx context.Context, machine nodegroup.Machine, ready bool, watch time.Duration) (updated bool, err error) {
 	u.mu.Lock()
 	u.tried[machine.ID] = machine
 	u.mu.Unlock()
@@ -202,7 +203,7 @@ func (u *agentUpdate) update(ctx context.Context, machine target.Machine, ready 
 }
 
 // previousAgentBoots tells an agent that hangs from one that waits for something broken, such as etcd.
-func (u *agentUpdate) previousAgentBoots(ctx context.Context, machine target.Machine) bool {
+func (u *agentUpdate) previousAgentBoots(ctx context.Context, machine nodegroup.Machine) bool {
 	_, err := u.install(ctx, machine, u.from[u.archOf(machine)], true, boot.AgentUpdate{Watch: agentWatch})
 	return err == nil
 }
@@ -230,7 +231,7 @@ func (u *agentUpdate) goBack(ctx context.Context) error {
 }
 
 // install returns the exit status of an update that ran and failed.
-func (u *agentUpdate) install(ctx context.Context, machine target.Machine, agent agentFile, ready bool, update boot.AgentUpdate) (status int, err error) {
+func (u *agentUpdate) install(ctx context.Context, machine nodegroup.Machine, agent agentFile, ready bool, update boot.AgentUpdate) (status int, err error) {
 	timeout := unreadyAgentUpdateTimeout
 	if ready {
 		timeout = agentUpdateTimeout
@@ -255,10 +256,10 @@ func (u *agentUpdate) install(ctx context.Context, machine target.Machine, agent
 	return u.runUpdate(ctx, machine, update, program)
 }
 
-func (u *agentUpdate) runUpdate(ctx context.Context, machine target.Machine, update boot.AgentUpdate, input io.Reader) (status int, err error) {
+func (u *agentUpdate) runUpdate(ctx context.Context, machine nodegroup.Machine, update boot.AgentUpdate, input io.Reader) (status int, err error) {
 	var stderr strings.Builder
-	err = u.site.Exec(ctx, machine.ID, target.Command{Args: update.Command(), Stdin: input, Stdout: io.Discard, Stderr: &stderr})
-	exit, ran := errors.AsType[*target.ExitError](err)
+	err = u.site.Exec(ctx, machine.ID, provider.Command{Args: update.Command(), Stdin: input, Stdout: io.Discard, Stderr: &stderr})
+	exit, ran := errors.AsType[*provider.ExitError](err)
 	if !ran {
 		return 0, err
 	}
@@ -272,6 +273,6 @@ func (u *agentUpdate) openAgent(ctx context.Context, file bundle.File, path stri
 	return u.store.Open(ctx, store.BlobKey(file.SHA256))
 }
 
-func (u *agentUpdate) archOf(machine target.Machine) string {
+func (u *agentUpdate) archOf(machine nodegroup.Machine) string {
 	return cmp.Or(u.record.Pools[machine.Group].Revisions[machine.Revision].Arch, u.record.Arch)
 }

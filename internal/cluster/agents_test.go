@@ -14,7 +14,7 @@ import (
 
 	"github.com/drover-project/drover/internal/bundle"
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/store"
 )
 
@@ -28,18 +28,22 @@ type agentCloud struct {
 }
 
 type agentSite struct {
-	target.Site
+	provider.Cluster
 	cloud *agentCloud
 }
 
-func (c *agentCloud) Open(id target.Identity) target.Site { return agentSite{c.cloud.Open(id), c} }
+func (c *agentCloud) Open(id provider.Identity) provider.Cluster {
+	site := c.cloud.Open(id)
+	site.Exec = agentSite{site, c}.Exec
+	return site
+}
 
 var updateChecksum = regexp.MustCompile(`(?m)^checksum='(\w+)'$`)
 
-func (s agentSite) Exec(ctx context.Context, id string, command target.Command) error {
+func (s agentSite) Exec(ctx context.Context, id string, command provider.Command) error {
 	match := updateChecksum.FindStringSubmatch(command.Args[2])
 	if match == nil || id == s.cloud.deaf {
-		return s.Site.Exec(ctx, id, command)
+		return s.Cluster.Exec(ctx, id, command)
 	}
 	return s.cloud.write("agent "+id, func() error {
 		status := s.cloud.fails(id, match[1], command.Stdin != nil)
@@ -50,7 +54,7 @@ func (s agentSite) Exec(ctx context.Context, id string, command target.Command) 
 			return nil
 		}
 		_, err := io.WriteString(command.Stderr, "panic: oops")
-		return errors.Join(err, &target.ExitError{Status: status})
+		return errors.Join(err, &provider.ExitError{Status: status})
 	})
 }
 

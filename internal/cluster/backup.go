@@ -13,7 +13,6 @@ import (
 	"github.com/drover-project/drover/internal/etcd/backup"
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/pki"
-	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/store"
 )
 
@@ -86,7 +85,7 @@ func (s *session) lastBackupName() string { return s.record.Name + "-" + s.recor
 // lastBackupPlace is where `down` keeps a cluster's last snapshot. A cloud's store is a safer
 // place than this machine.
 func (s *session) lastBackupPlace() string {
-	if _, onCloud := s.site.(target.Cloud); onCloud {
+	if s.site.Features.DurableStore {
 		return s.store.Location() + "/" + store.KeptPrefix + s.lastBackupName()
 	}
 	return filepath.Join(s.Home, "backups", s.lastBackupName())
@@ -120,7 +119,7 @@ func (c *Cluster) download(ctx context.Context, key, path string) error {
 func (s *session) keepLastBackup(ctx context.Context) (note string, err error) {
 	snapshot, takeErr := s.takeSnapshot(ctx, backup.Final)
 	if takeErr != nil {
-		fleet, err := s.site.List(ctx)
+		fleet, err := s.site.Nodes.List(ctx)
 		alive := func(i inspection) bool { return len(i.Etcd) > 0 }
 		if err != nil || slices.ContainsFunc(s.inspect(ctx, liveMachines(fleet, controlPlane, etcdPool)), alive) {
 			return "", takeErr
@@ -133,7 +132,7 @@ func (s *session) keepLastBackup(ctx context.Context) (note string, err error) {
 	}
 	place := s.lastBackupPlace()
 	note = fmt.Sprintf("Snapshot %s is kept, with its keys, in %s.%s", snapshot.Name, place, note)
-	if _, onCloud := s.site.(target.Cloud); !onCloud {
+	if !s.site.Features.DurableStore {
 		return note, s.export(ctx, snapshot, place)
 	}
 	staged, remove, err := s.scratchFile()

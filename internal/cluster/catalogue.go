@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/spec"
 )
 
@@ -25,7 +25,7 @@ type catalogue struct {
 	architectures, images map[string]string
 	bastion               Revision
 	// lines are by pool, on a hosted cluster.
-	lines map[string]target.ImageFamily
+	lines map[string]provider.ImageFamily
 }
 
 // choiceOf names what an architecture follows from.
@@ -66,13 +66,12 @@ func (s *session) consultCatalogue(ctx context.Context) error {
 	if hosted, is := s.hosted(); is {
 		return s.consultHost(ctx, hosted)
 	}
-	if servers, listed := s.site.(target.Servers); listed {
+	if s.site.Architectures != nil {
 		var err error
-		c.byGroup, err = servers.Architectures(ctx)
+		c.byGroup, err = s.site.Architectures(ctx)
 		return err
 	}
-	cloud, onCloud := s.site.(target.Cloud)
-	if !onCloud {
+	if s.site.Catalog == nil {
 		return nil
 	}
 	c.architectures, c.images = map[string]string{}, map[string]string{}
@@ -100,7 +99,7 @@ func (s *session) consultCatalogue(ctx context.Context) error {
 	asking.SetLimit(parallel)
 	for choice, path := range unknown {
 		asking.Go(func() error {
-			arch, err := cloud.Architecture(ctx, wanted[path])
+			arch, err := s.site.Catalog.Architecture(ctx, wanted[path])
 			mu.Lock()
 			defer mu.Unlock()
 			c.architectures[choice] = arch
@@ -112,7 +111,7 @@ func (s *session) consultCatalogue(ctx context.Context) error {
 	}
 	for path, instance := range wanted {
 		if arch := c.architectures[choiceOf(instance)]; instance.Image == "" && c.images[arch] == "" {
-			image, err := cloud.NewestImage(ctx, arch, "")
+			image, err := s.site.Catalog.NewestImage(ctx, arch, "")
 			if c.images[arch] = image; err != nil {
 				return s.blame(path, err)
 			}
@@ -129,7 +128,7 @@ func (s *session) consultCatalogue(ctx context.Context) error {
 
 // blame places a cloud's refusal of something in the file.
 func (s *session) blame(path string, err error) error {
-	if refusal, is := errors.AsType[*target.FieldError](err); is {
+	if refusal, is := errors.AsType[*provider.FieldError](err); is {
 		return s.File.Problem(path+"."+refusal.Field, "%s", refusal.Message)
 	}
 	return err

@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/pki"
-	target "github.com/drover-project/drover/internal/provider"
 )
 
 // Certificate is one certificate of one machine, or with no node an authority.
@@ -25,12 +25,12 @@ const ExpiryWarning = 30 * 24 * time.Hour
 
 // inspection is what machines say of themselves.
 type inspection struct {
-	machine target.Machine
+	machine nodegroup.Machine
 	boot.Report
 	err error
 }
 
-func (s *session) inspect(ctx context.Context, machines []target.Machine) []inspection {
+func (s *session) inspect(ctx context.Context, machines []nodegroup.Machine) []inspection {
 	inspections := make([]inspection, len(machines))
 	var asking errgroup.Group
 	asking.SetLimit(parallel)
@@ -75,7 +75,7 @@ func (c *Cluster) Certificates(ctx context.Context) ([]Certificate, error) {
 	if err != nil {
 		return nil, err
 	}
-	fleet, err := s.site.List(ctx)
+	fleet, err := s.site.Nodes.List(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -91,7 +91,7 @@ func (c *Cluster) Certificates(ctx context.Context) ([]Certificate, error) {
 // whose kubelet has failed to. It needs neither the API nor a certificate that is still valid.
 func (c *Cluster) RenewCertificates(ctx context.Context) error {
 	return c.locked(ctx, "certs renew", func(ctx context.Context, s *session) error {
-		fleet, err := s.site.List(ctx)
+		fleet, err := s.site.Nodes.List(ctx)
 		if err != nil {
 			return err
 		}

@@ -4,12 +4,12 @@ import (
 	"context"
 	"time"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 )
 
 // Clock is real time, cut short by changes. It implements roll.Clock.
 type Clock struct {
-	Fleet          target.Machines
+	Fleet          nodegroup.Driver
 	Cluster, Hooks <-chan struct{}
 }
 
@@ -17,7 +17,7 @@ type Clock struct {
 func (Clock) Now() time.Time { return time.Now() }
 
 // Wait implements roll.Clock.
-func (c Clock) Wait(ctx context.Context, until time.Time, seen target.Inventory) {
+func (c Clock) Wait(ctx context.Context, until time.Time, seen nodegroup.Inventory) {
 	ctx, cancel := context.WithDeadline(ctx, until)
 	defer cancel()
 	// A decision costs more in a larger cluster, where changes also come faster. Letting them

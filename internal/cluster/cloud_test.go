@@ -20,8 +20,9 @@ import (
 	"github.com/drover-project/drover/internal/etcd/backup"
 	"github.com/drover-project/drover/internal/kube/kubetest"
 	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/pki"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/store"
 )
@@ -30,15 +31,14 @@ var errKilled = errors.New("killed")
 
 // cloud is a target whose machines boot at once. It logs every write, and can end a command at one.
 type cloud struct {
-	target.Site // for the calls that these tests never lead to
-	dir         store.Dir
-	server      string
-	api         *kubetest.API
+	dir    store.Dir
+	server string
+	api    *kubetest.API
 
 	mu       sync.Mutex
 	network  string // the id of the cluster that has it
-	groups   []target.Group
-	machines []target.Machine
+	groups   []nodegroup.Group
+	machines []nodegroup.Machine
 	launched int
 	tokens   []string
 	writes   []string
@@ -79,8 +79,8 @@ func (c *cloud) change(what string, do func()) error {
 			for len(c.members(g.Name)) < g.Desired {
 				c.launched++
 				id := fmt.Sprint(g.Name, "-", c.launched)
-				c.machines = append(c.machines, target.Machine{
-					ID: id, Node: id, Group: g.Name, Revision: g.Revision, State: target.Running, Started: time.Now(),
+				c.machines = append(c.machines, nodegroup.Machine{
+					ID: id, Node: id, Group: g.Name, Revision: g.Revision, State: nodegroup.Running, Started: time.Now(),
 				})
 				m := &c.machines[len(c.machines)-1]
 				if m.Boot.Done = g.Name != c.broken; !m.Boot.Done {
@@ -95,7 +95,7 @@ func (c *cloud) change(what string, do func()) error {
 }
 
 // joinEtcd keeps the lineage as a new machine's agent would.
-func (c *cloud) joinEtcd(m target.Machine) error {
+func (c *cloud) joinEtcd(m nodegroup.Machine) error {
 	ctx := context.Background()
 	record, _, recordErr := readRecord(ctx, c.dir)
 	lineage, version, err := etcd.ReadLineage(ctx, c.dir)
@@ -111,7 +111,7 @@ func (c *cloud) joinEtcd(m target.Machine) error {
 }
 
 // Exec obeys orders. Those that change the cluster count as writes.
-func (c *cloud) Exec(ctx context.Context, id string, command target.Command) error {
+func (c *cloud) Exec(ctx context.Context, id string, command provider.Command) error {
 	if id == c.deaf {
 		return errors.New("it does not answer")
 	}
@@ -137,7 +137,7 @@ func (c *cloud) Exec(ctx context.Context, id string, command target.Command) err
 			if err := errors.Join(err, os.WriteFile(path, []byte(id), 0o600)); err != nil {
 				return err
 			}
-			machine, _ := target.Inventory{Machines: c.machines}.Machine(id)
+			machine, _ := nodegroup.Inventory{Machines: c.machines}.Machine(id)
 			runs := record.Pools[machine.Group].Revisions[machine.Revision].Versions
 			snapshot, err := backup.Save(ctx, c.dir, keys.Snapshots, path, backup.Snapshot{
 				Reason: backup.Reason(argument), Taken: time.Now(), Kubernetes: runs.Kubernetes, Etcd: runs.Etcd,
@@ -148,27 +148,26 @@ func (c *cloud) Exec(ctx context.Context, id string, command target.Command) err
 	return out.Encode(boot.Nothing{})
 }
 
-func (c *cloud) members(group string) []target.Machine {
-	return slices.DeleteFunc(slices.Clone(c.machines), func(m target.Machine) bool { return m.Group != group })
+func (c *cloud) members(group string) []nodegroup.Machine {
+	return slices.DeleteFunc(slices.Clone(c.machines), func(m nodegroup.Machine) bool { return m.Group != group })
 }
 
-func (c *cloud) group(name string) *target.Group {
-	if i := slices.IndexFunc(c.groups, func(g target.Group) bool { return g.Name == name }); i >= 0 {
+func (c *cloud) group(name string) *nodegroup.Group {
+	if i := slices.IndexFunc(c.groups, func(g nodegroup.Group) bool { return g.Name == name }); i >= 0 {
 		return &c.groups[i]
 	}
 	return nil
 }
 
-func (c *cloud) Check(context.Context) error                 { return nil }
-func (c *cloud) Prepare(context.Context, func(string)) error { return nil }
-func (c *cloud) Store() store.Backend                        { return loggedStore{c.dir, c} }
-func (c *cloud) Open(id target.Identity) target.Site         { return site{c, id.ID} }
-func (c *cloud) BootAccess() target.BootAccess {
-	return target.BootAccess{Fetch: []string{"fetch", ""}}
+func (c *cloud) Check(context.Context) error { return nil }
+func (c *cloud) Close() error                { return nil }
+func (c *cloud) Store() store.Backend        { return loggedStore{c.dir, c} }
+func (c *cloud) BootAccess() provider.BootAccess {
+	return provider.BootAccess{Fetch: []string{"fetch", ""}}
 }
 
-func (c *cloud) Place(context.Context) (target.Placement, error) {
-	return target.Placement{Arch: "amd64", Nodes: netip.MustParsePrefix("192.0.2.0/24"), Endpoint: "192.0.2.1", Server: c.server}, nil
+func (c *cloud) Place(context.Context) (boot.Placement, error) {
+	return boot.Placement{Arch: "amd64", Nodes: netip.MustParsePrefix("192.0.2.0/24"), Endpoint: "192.0.2.1", Server: c.server}, nil
 }
 
 func (c *cloud) OrphanedClusterIDs(context.Context) ([]string, error) {
@@ -182,28 +181,28 @@ func (c *cloud) DeleteStore(context.Context) error {
 	return c.write("forget", func() error { return os.RemoveAll(string(c.dir)) })
 }
 
-func (c *cloud) List(context.Context) (target.Inventory, error) {
+func (c *cloud) List(context.Context) (nodegroup.Inventory, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return target.Inventory{Groups: slices.Clone(c.groups), Machines: slices.Clone(c.machines), At: time.Now()}, nil
+	return nodegroup.Inventory{Groups: slices.Clone(c.groups), Machines: slices.Clone(c.machines), At: time.Now()}, nil
 }
 
-func (c *cloud) Console(context.Context, string) (string, error) { return "", nil }
-func (c *cloud) Watch(context.Context, target.Inventory) error   { return nil }
+func (c *cloud) Console(context.Context, string) (string, error)  { return "", nil }
+func (c *cloud) Watch(context.Context, nodegroup.Inventory) error { return nil }
 
-func (c *cloud) PutGroup(_ context.Context, spec target.GroupSpec) error {
+func (c *cloud) PutGroup(_ context.Context, spec provider.GroupConfig) error {
 	return c.change("put group "+spec.Name, func() {
 		if g := c.group(spec.Name); g != nil {
-			g.GroupSpec = spec
+			g.GroupSpec = spec.GroupSpec
 		} else {
-			c.groups = append(c.groups, target.Group{GroupSpec: spec, Strategy: target.Surge, Desired: spec.Min})
+			c.groups = append(c.groups, nodegroup.Group{GroupSpec: spec.GroupSpec, Strategy: nodegroup.Surge, Desired: spec.Min})
 		}
 	})
 }
 
 func (c *cloud) DeleteGroup(_ context.Context, name string) error {
 	return c.change("delete group "+name, func() {
-		c.groups = slices.DeleteFunc(c.groups, func(g target.Group) bool { return g.Name == name })
+		c.groups = slices.DeleteFunc(c.groups, func(g nodegroup.Group) bool { return g.Name == name })
 	})
 }
 
@@ -221,7 +220,7 @@ func (c *cloud) CancelAdd(context.Context, string) error { return nil }
 
 func (c *cloud) Remove(_ context.Context, id string, shrink bool) error {
 	return c.change("terminate "+id, func() {
-		c.machines = slices.DeleteFunc(c.machines, func(m target.Machine) bool {
+		c.machines = slices.DeleteFunc(c.machines, func(m nodegroup.Machine) bool {
 			if m.ID == id && shrink {
 				c.group(m.Group).Desired--
 			}
@@ -230,9 +229,9 @@ func (c *cloud) Remove(_ context.Context, id string, shrink bool) error {
 	})
 }
 
-func (c *cloud) SetMarks(_ context.Context, id string, marks target.Marks) error {
+func (c *cloud) SetMarks(_ context.Context, id string, marks nodegroup.Marks) error {
 	return c.change("mark "+id, func() {
-		if i := slices.IndexFunc(c.machines, func(m target.Machine) bool { return m.ID == id }); i >= 0 {
+		if i := slices.IndexFunc(c.machines, func(m nodegroup.Machine) bool { return m.ID == id }); i >= 0 {
 			c.machines[i].Marks = marks
 		}
 	})
@@ -244,7 +243,7 @@ type site struct {
 	id string
 }
 
-func (s site) Resources(target.InfraInputs) *resource.Graph {
+func (s site) Resources(provider.InfraInputs) *resource.Graph {
 	var graph resource.Graph
 	resource.Add(&graph, network(s))
 	return &graph
@@ -290,7 +289,7 @@ func (s loggedStore) Upload(ctx context.Context, key, path string) error {
 
 // serveAPI gives the cloud a Kubernetes.
 func (c *cloud) serveAPI(t *testing.T) {
-	c.api = kubetest.New(c.dir, func() []target.Machine {
+	c.api = kubetest.New(c.dir, func() []nodegroup.Machine {
 		fleet, _ := c.List(context.Background())
 		return fleet.Machines
 	})
@@ -299,4 +298,11 @@ func (c *cloud) serveAPI(t *testing.T) {
 	server.StartTLS()
 	t.Cleanup(server.Close)
 	c.server = server.URL
+}
+
+func (c *cloud) Open(id provider.Identity) provider.Cluster {
+	return provider.Cluster{
+		Nodes:  nodegroup.Driver{Groups: c, SetMarks: c.SetMarks, Watch: c.Watch, Console: c.Console},
+		Groups: c, Resources: site{c, id.ID}.Resources, BootAccess: c.BootAccess, Exec: c.Exec,
+	}
 }

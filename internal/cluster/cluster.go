@@ -20,8 +20,9 @@ import (
 	"github.com/drover-project/drover/internal/cluster/addon"
 	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/kube"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/pki"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/spec"
 	"github.com/drover-project/drover/internal/store"
@@ -29,14 +30,14 @@ import (
 
 // The groups that are not the file's pools are named for their role.
 const (
-	controlPlane = string(target.ControlPlane)
-	etcdPool     = string(target.Etcd)
+	controlPlane = string(nodegroup.ControlPlane)
+	etcdPool     = string(nodegroup.Etcd)
 )
 
 // Cluster is a cluster file, and the means to act on it.
 type Cluster struct {
 	File   *spec.Cluster
-	Target target.Target
+	Target provider.Provider
 	Source Source
 	// Agent returns the path of a drover that runs on Linux machines of an architecture.
 	Agent func(arch string) (string, error)
@@ -73,10 +74,10 @@ type session struct {
 	// recordVersion is IfAbsent for a cluster that is yet to be created.
 	recordVersion store.Version
 	keys          pki.Keys
-	site          target.Site
+	site          provider.Cluster
 	catalogue     catalogue
 	// plane is read with the catalogue, if the cloud runs the control plane.
-	plane target.ManagedVersions
+	plane provider.ManagedVersions
 	// view is nil until watch is called, and blind says why it cannot be.
 	view  *kube.View
 	blind error
@@ -113,12 +114,12 @@ func (c *Cluster) open(ctx context.Context) (*session, error) {
 	if record.Target.Hosted() {
 		return s, nil
 	}
-	if public, _ := s.keys.Public(); public != record.Keys && !errors.Is(keysErr, target.ErrDenied) {
+	if public, _ := s.keys.Public(); public != record.Keys && !errors.Is(keysErr, nodegroup.ErrDenied) {
 		// They were read in the moment before the cluster was created.
 		s.keys, keysErr = pki.Load(ctx, s.store)
 	}
 	switch {
-	case errors.Is(keysErr, target.ErrDenied):
+	case errors.Is(keysErr, nodegroup.ErrDenied):
 		s.blind = errKeysDenied
 		return s, fmt.Errorf("%w: %w", errKeysDenied, keysErr)
 	case keysErr != nil:
@@ -153,10 +154,10 @@ func (s *session) adminConfig() (*rest.Config, error) {
 	}
 	pair, err := s.keys.Kubernetes.Issue(pki.Admin("drover", adminLife))
 	config := kube.Config(s.record.Server, s.keys.Kubernetes.Certificate, pair)
-	if tunnel, possible := s.site.(target.Tunnel); possible {
+	if s.site.DialAPI != nil {
 		config.ServerName = apiName
 		if s.record.Private {
-			config.Dial = func(ctx context.Context, _, _ string) (net.Conn, error) { return tunnel.DialAPI(ctx) }
+			config.Dial = func(ctx context.Context, _, _ string) (net.Conn, error) { return s.site.DialAPI(ctx) }
 			config.Proxy = func(*http.Request) (*url.URL, error) { return nil, nil }
 		}
 	}

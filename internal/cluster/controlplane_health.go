@@ -9,11 +9,11 @@ import (
 
 	"github.com/drover-project/drover/internal/etcd"
 	"github.com/drover-project/drover/internal/etcd/backup"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 )
 
 // controlPlaneProblems says why etcd is not healthy, in the words of `status`.
-func (s *session) controlPlaneProblems(ctx context.Context, fleet target.Inventory) []string {
+func (s *session) controlPlaneProblems(ctx context.Context, fleet nodegroup.Inventory) []string {
 	if s.isHosted() || !s.exists() {
 		return nil
 	}
@@ -21,8 +21,8 @@ func (s *session) controlPlaneProblems(ctx context.Context, fleet target.Invento
 }
 
 // inspectControlPlane asks the control-plane and etcd machines that have begun to boot.
-func (s *session) inspectControlPlane(ctx context.Context, fleet target.Inventory) []inspection {
-	booted := slices.DeleteFunc(liveMachines(fleet, controlPlane, etcdPool), func(m target.Machine) bool { return m.Boot == target.BootStatus{} })
+func (s *session) inspectControlPlane(ctx context.Context, fleet nodegroup.Inventory) []inspection {
+	booted := slices.DeleteFunc(liveMachines(fleet, controlPlane, etcdPool), func(m nodegroup.Machine) bool { return m.Boot == nodegroup.BootStatus{} })
 	return s.inspect(ctx, booted)
 }
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/drover-project/drover/internal/etcd"
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/store"
 )
 
@@ -19,20 +19,22 @@ type inspected struct {
 	report func() boot.Report
 }
 
-func (i inspected) Open(id target.Identity) target.Site {
-	return inspectedSite{i.cloud.Open(id), i.report}
+func (i inspected) Open(id provider.Identity) provider.Cluster {
+	site := i.cloud.Open(id)
+	site.Exec = inspectedSite{site, i.report}.Exec
+	return site
 }
 
 type inspectedSite struct {
-	target.Site
+	provider.Cluster
 	report func() boot.Report
 }
 
-func (s inspectedSite) Exec(ctx context.Context, id string, command target.Command) error {
+func (s inspectedSite) Exec(ctx context.Context, id string, command provider.Command) error {
 	if command.Args[3] == string(boot.Inspect) {
 		return json.NewEncoder(command.Stdout).Encode(s.report())
 	}
-	return s.Site.Exec(ctx, id, command)
+	return s.Cluster.Exec(ctx, id, command)
 }
 
 func (r rig) reporting(file string, report func() boot.Report) *Cluster {

@@ -12,7 +12,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/roll"
 )
 
@@ -22,7 +23,7 @@ const parallel = 16
 // putGroups creates groups and changes them in place. Only the roll engine gives an existing
 // group another revision.
 func (w *work) putGroups(ctx context.Context, pools []pool) (err error) {
-	if w.fleet, err = w.site.List(ctx); err != nil {
+	if w.fleet, err = w.site.Nodes.List(ctx); err != nil {
 		return err
 	}
 	for _, p := range pools {
@@ -35,7 +36,7 @@ func (w *work) putGroups(ctx context.Context, pools []pool) (err error) {
 			revision = p.revision
 		}
 		// A delegated group that is between revisions is for the engine to put right.
-		if _, known := w.record.Pools[p.name].Revisions[group.Revision]; p.deleted && !exists || group.Strategy == target.Delegated && !known {
+		if _, known := w.record.Pools[p.name].Revisions[group.Revision]; p.deleted && !exists || group.Strategy == nodegroup.Delegated && !known {
 			continue
 		}
 		spec, err := w.groupSpec(p, revision, group.Desired)
@@ -43,7 +44,7 @@ func (w *work) putGroups(ctx context.Context, pools []pool) (err error) {
 			return err
 		}
 		if len(differences(asFarAsItCanChange(group, spec), spec)) > 0 {
-			if err := w.site.PutGroup(ctx, spec); err != nil {
+			if err := w.site.Groups.PutGroup(ctx, spec); err != nil {
 				return fmt.Errorf("setting up pool %s: %w", p.name, err)
 			}
 		}
@@ -52,11 +53,11 @@ func (w *work) putGroups(ctx context.Context, pools []pool) (err error) {
 }
 
 // asFarAsItCanChange leaves out the user data of a delegated group, which the cloud would roll for.
-func asFarAsItCanChange(group target.Group, wanted target.GroupSpec) target.GroupSpec {
-	if group.Strategy == target.Delegated && !group.ProviderPicksMachine {
+func asFarAsItCanChange(group nodegroup.Group, wanted provider.GroupConfig) provider.GroupConfig {
+	if group.Strategy == nodegroup.Delegated && !group.ProviderPicksMachine {
 		group.UserData = wanted.UserData
 	}
-	return group.GroupSpec
+	return provider.GroupConfig{GroupSpec: group.GroupSpec}
 }
 
 func (w *work) convergeAll(ctx context.Context) error {
@@ -88,14 +89,14 @@ func (w *work) runEngine(ctx context.Context, pools []pool) error {
 	hooks := newHooks(w, pools)
 	defer hooks.stop()
 	loop := roll.Loop{
-		Fleet: w.site, Kubernetes: w.nodes(), Ledger: &ledger{turn: make(chan struct{}, 1), work: w, pools: pools}, Hooks: hooks,
-		Clock:   Clock{Fleet: w.site, Cluster: w.view.Changed(), Hooks: hooks.changed},
+		Fleet: w.site.Nodes, Kubernetes: w.nodes(), Ledger: &ledger{turn: make(chan struct{}, 1), work: w, pools: pools}, Hooks: hooks,
+		Clock:   Clock{Fleet: w.site.Nodes, Cluster: w.view.Changed(), Hooks: hooks.changed},
 		Options: w.scope, Parallel: parallel, Console: w.lastLogLines, Report: w.Progress.Roll,
-		Spare: func(ctx context.Context, machine target.Machine) error {
+		Spare: func(ctx context.Context, machine nodegroup.Machine) error {
 			_, err := orderControlPlane(ctx, w.session, boot.Spare, machine.Node)
 			return err
 		},
-		Retire: func(ctx context.Context, machine target.Machine) error {
+		Retire: func(ctx context.Context, machine nodegroup.Machine) error {
 			_, err := orderControlPlane(ctx, w.session, boot.Retire, machine.Node)
 			return err
 		},
@@ -132,13 +133,13 @@ func (w *work) markForReplacement(ctx context.Context) error {
 	}
 	marks, ctx := errgroup.WithContext(ctx)
 	marks.SetLimit(parallel)
-	mark := func(machine target.Machine, replace bool) {
+	mark := func(machine nodegroup.Machine, replace bool) {
 		if machine.Marks.Replace == replace {
 			return
 		}
 		machine.Marks.Replace = replace
 		marks.Go(func() error {
-			if err := w.site.SetMarks(ctx, machine.ID, machine.Marks); !errors.Is(err, target.ErrNotFound) {
+			if err := w.site.Nodes.SetMarks(ctx, machine.ID, machine.Marks); !errors.Is(err, nodegroup.ErrNotFound) {
 				return err
 			}
 			return nil
@@ -177,8 +178,8 @@ func (s *session) await(ctx context.Context, what string, trouble func() string)
 	})
 }
 
-func (s *session) lastLogLines(ctx context.Context, machine target.Machine) string {
-	console, err := s.site.Console(ctx, machine.ID)
+func (s *session) lastLogLines(ctx context.Context, machine nodegroup.Machine) string {
+	console, err := s.site.Nodes.Console(ctx, machine.ID)
 	if err != nil {
 		return "  (the console cannot be read: " + err.Error() + ")"
 	}
@@ -195,7 +196,7 @@ func (w *work) finish(ctx context.Context) error {
 	settings.Pools = maps.Clone(settings.Pools)
 	for _, p := range w.pools {
 		if p.deleted {
-			if err := w.site.DeleteGroup(ctx, p.name); err != nil && !errors.Is(err, target.ErrNotFound) {
+			if err := w.site.Groups.DeleteGroup(ctx, p.name); err != nil && !errors.Is(err, nodegroup.ErrNotFound) {
 				return fmt.Errorf("deleting pool %s: %w", p.name, err)
 			}
 			delete(settings.Pools, p.name)
@@ -206,7 +207,7 @@ func (w *work) finish(ctx context.Context) error {
 	if err := w.writeSettings(ctx, settings); err != nil {
 		return err
 	}
-	if _, onCloud := w.site.(target.Cloud); onCloud {
+	if w.site.Features.MachineRoles {
 		// Some resources, such as a deleted pool's role, had to outlive machines.
 		if err := w.applyResources(ctx); err != nil {
 			return err

@@ -18,7 +18,7 @@ import (
 	"github.com/drover-project/drover/internal/cluster/redact"
 	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/kube"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/spec"
 )
 
@@ -102,8 +102,8 @@ func (s *session) gatherState(ctx context.Context, archive *diagnose.Archive) {
 		return fmt.Sprintf("drover %s on %s/%s\n", component.DroverVersion(), runtime.GOOS, runtime.GOARCH), nil
 	})
 	diagnose.JSON(ctx, archive, "record.json", func(context.Context) (Record, error) { return s.record.withoutScripts(), nil })
-	if logged, has := s.site.(target.Logged); has {
-		archive.Text(ctx, "target.log", logged.Log)
+	if s.site.Log != nil {
+		archive.Text(ctx, "target.log", s.site.Log)
 	}
 	diagnose.JSON(ctx, archive, "status.json", func(ctx context.Context) (status Status, _ error) {
 		err := s.Status(ctx, func(first Status) bool { status = first; return false })
@@ -135,12 +135,12 @@ func (s *session) gatherKubernetes(ctx context.Context, archive *diagnose.Archiv
 }
 
 func (s *session) gatherMachines(ctx context.Context, archive *diagnose.Archive, named []string) error {
-	fleet, err := diagnose.Ask(ctx, s.site.List)
+	fleet, err := diagnose.Ask(ctx, s.site.Nodes.List)
 	if err != nil {
 		archive.Lacks("machines", err)
 		return nil
 	}
-	var machines []target.Machine
+	var machines []nodegroup.Machine
 	for _, name := range named {
 		machine, found := fleet.Machine(name)
 		if !found {
@@ -154,13 +154,13 @@ func (s *session) gatherMachines(ctx context.Context, archive *diagnose.Archive,
 	for i := range fleet.Groups {
 		fleet.Groups[i].UserData = ""
 	}
-	diagnose.JSON(ctx, archive, "fleet.json", func(context.Context) (target.Inventory, error) { return fleet, nil })
+	diagnose.JSON(ctx, archive, "fleet.json", func(context.Context) (nodegroup.Inventory, error) { return fleet, nil })
 
 	// Time may run out in a large cluster, so those that explain most come first.
-	rank := func(m target.Machine) int {
-		return slices.Index([]bool{m.Group == controlPlane || m.Group == etcdPool, m.Boot.Failure != "" || m.Balancing == target.Unhealthy, true}, true)
+	rank := func(m nodegroup.Machine) int {
+		return slices.Index([]bool{m.Group == controlPlane || m.Group == etcdPool, m.Boot.Failure != "" || m.Balancing == nodegroup.Unhealthy, true}, true)
 	}
-	slices.SortStableFunc(machines, func(a, b target.Machine) int { return rank(a) - rank(b) })
+	slices.SortStableFunc(machines, func(a, b nodegroup.Machine) int { return rank(a) - rank(b) })
 	gather := archive.Machine
 	if s.isHosted() {
 		gather = archive.Console

@@ -8,7 +8,8 @@ import (
 	"strings"
 
 	"github.com/drover-project/drover/internal/etcd/backup"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/store"
 )
@@ -84,7 +85,7 @@ func (c *Cluster) Down(ctx context.Context, options DownOptions, approve Approva
 			return kept, err
 		}
 		// The store is what a later run finds its way by, so it stays while anything else does.
-		rest, err := d.sites[i].Resources(target.InfraInputs{Destroy: true}).PlanDestroy(ctx)
+		rest, err := d.sites[i].Resources(provider.InfraInputs{Destroy: true}).PlanDestroy(ctx)
 		if err != nil {
 			return kept, err
 		}
@@ -117,7 +118,7 @@ type demolition struct {
 	*session
 	Plan
 	recorded, backsUp bool
-	sites             []target.Site
+	sites             []provider.Cluster
 	resources         []*resource.Plan
 }
 
@@ -149,8 +150,8 @@ func (c *Cluster) planDown(ctx context.Context, options DownOptions) (d *demolit
 			return nil, err
 		}
 		d.site = c.Target.Open(d.record.Identity)
-		fleet, _ := d.site.List(ctx) // reported below
-		served := slices.ContainsFunc(liveMachines(fleet, controlPlane), func(m target.Machine) bool { return m.Boot.Done })
+		fleet, _ := d.site.Nodes.List(ctx) // reported below
+		served := slices.ContainsFunc(liveMachines(fleet, controlPlane), func(m nodegroup.Machine) bool { return m.Boot.Done })
 		d.backsUp = served || len(snapshots)+len(damaged) > 0 || d.record.Pools[controlPlane].Good != ""
 		d.Warnings = append(d.Warnings, damageWarnings(damaged)...)
 		if d.backsUp {
@@ -158,19 +159,19 @@ func (c *Cluster) planDown(ctx context.Context, options DownOptions) (d *demolit
 		}
 	}
 	for _, id := range ids {
-		site := c.Target.Open(target.Identity{ID: id, Placement: d.record.Placement})
-		fleet, err := site.List(ctx)
+		site := c.Target.Open(provider.Identity{ID: id, Placement: d.record.Placement})
+		fleet, err := site.Nodes.List(ctx)
 		if err != nil {
 			d.Warnings = append(d.Warnings, "the machines cannot be listed: "+err.Error())
 		}
 		fate := "with all its data"
-		if _, listed := site.(target.Servers); listed {
+		if site.Features.ReusesHosts {
 			fate = "its host is reset, and keeps the data of local PersistentVolumes"
 		}
 		for _, machine := range fleet.Machines {
 			d.Changes = append(d.Changes, resource.Change{Action: resource.Delete, Kind: machineKind, Name: machine.Node, Reason: fate})
 		}
-		resources, err := site.Resources(target.InfraInputs{Destroy: true}).PlanDestroy(ctx)
+		resources, err := site.Resources(provider.InfraInputs{Destroy: true}).PlanDestroy(ctx)
 		if err != nil {
 			return nil, err
 		}

@@ -67,7 +67,7 @@ func (w *work) awaitEtcdQuota(ctx context.Context) error {
 	return w.step(etcdQuotaKind, "update", func() error {
 		deadline := time.Now().Add(etcdQuotaTimeout)
 		for {
-			fleet, err := w.site.List(ctx)
+			fleet, err := w.site.Nodes.List(ctx)
 			if err != nil {
 				return err
 			}

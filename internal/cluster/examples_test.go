@@ -12,7 +12,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/drover-project/drover/internal/component"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/spec"
 )
 
@@ -56,10 +56,11 @@ func (r rig) revisions(text io.Reader, record Record) map[string]string {
 	r.must(err)
 	w := &work{session: &session{Cluster: &Cluster{File: file}, record: record}}
 	if file.Target().Hosted() {
-		w.site = steadyHost{patches: file.OKE != nil}
+		w.site = provider.Cluster{Catalog: steadyCloud{}, Managed: steadyHost{patches: file.OKE != nil}}
 	} else if file.Target().Cloud() {
-		w.site = steadyCloud{}
+		w.site = provider.Cluster{Catalog: steadyCloud{}}
 	}
+	w.site.Features.TerminationNotices = file.Target().Cloud()
 	r.must(w.consultCatalogue(r.ctx))
 	r.must(w.readPools(func(want component.Versions) (component.Versions, error) {
 		return want, errors.New("the pinned versions were not kept")
@@ -72,23 +73,21 @@ func (r rig) revisions(text io.Reader, record Record) map[string]string {
 }
 
 // steadyCloud and steadyHost have a catalogue that never changes, and nothing else.
-type steadyCloud struct{ target.Cloud }
+type steadyCloud struct{}
 
 func (steadyCloud) Architecture(context.Context, spec.Instance) (string, error) { return "amd64", nil }
 
 func (steadyCloud) NewestImage(context.Context, string, string) (string, error) { return "image", nil }
 
 type steadyHost struct {
-	target.Hosted
+	provider.ManagedControlPlane
 	patches bool
 }
 
-func (steadyHost) NewestImage(context.Context, string, string) (string, error) { return "image", nil }
-
-func (h steadyHost) Versions(context.Context) (target.ManagedVersions, error) {
-	return target.ManagedVersions{HasPatches: h.patches}, nil
+func (h steadyHost) Versions(context.Context) (provider.ManagedVersions, error) {
+	return provider.ManagedVersions{HasPatches: h.patches}, nil
 }
 
-func (steadyHost) ImageFamily(_ context.Context, pool spec.Pool, _ string) (target.ImageFamily, error) {
-	return target.ImageFamily{Name: "line", MaxPods: pool.MaxPods}, nil
+func (steadyHost) ImageFamily(_ context.Context, pool spec.Pool, _ string) (provider.ImageFamily, error) {
+	return provider.ImageFamily{Name: "line", MaxPods: pool.MaxPods}, nil
 }

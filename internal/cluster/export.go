@@ -9,7 +9,8 @@ import (
 	"strings"
 
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/spec"
 )
@@ -54,7 +55,8 @@ type strayError struct {
 // adoptable returns the id of infrastructure that was exported and applied before its cluster
 // existed. Any that has ever run has lost its store instead.
 func (c *Cluster) adoptable(ctx context.Context, strays strayError, exporting bool) (string, error) {
-	exporter, exports := c.Target.Open(target.Identity{ID: strays.ids[0]}).(target.Exporter)
+	exporter := c.Target.Open(provider.Identity{ID: strays.ids[0]}).Export
+	exports := exporter != nil
 	if !exports || len(strays.ids) > 1 {
 		return "", strays
 	}
@@ -72,12 +74,13 @@ func (w *work) unborn() bool { return !w.exists() || w.record.Server == "" }
 
 const unbornUserData = "#!/bin/sh\necho 'this template was exported before its cluster existed; drover up says what to do' >&2\nexit 1\n"
 
-func (w *work) blueprint(ctx context.Context) (_ target.Exporter, blueprint target.ExportSpec, err error) {
-	exporter, exports := w.site.(target.Exporter)
+func (w *work) blueprint(ctx context.Context) (_ provider.Exporter, blueprint provider.ExportSpec, err error) {
+	exporter := w.site.Export
+	exports := exporter != nil
 	if !exports {
 		return nil, blueprint, fmt.Errorf("the infrastructure of %s cannot be left to Terraform", w.File.Target())
 	}
-	blueprint = target.ExportSpec{InfraInputs: w.needs(), Placeholder: w.unborn()}
+	blueprint = provider.ExportSpec{InfraInputs: w.needs(), Placeholder: w.unborn()}
 	ahead := *w
 	if !blueprint.Placeholder {
 		if ahead.bundles, err = w.foreseeBundles(ctx); err != nil {
@@ -112,16 +115,16 @@ func (w *work) foreseeBundles(ctx context.Context) (map[flavour]string, error) {
 	return bundles, nil
 }
 
-func (w *work) groupDesign(p pool) (design target.ExportGroup, err error) {
+func (w *work) groupDesign(p pool) (design provider.ExportGroup, err error) {
 	design.Labels, design.Removed = p.traits.Labels, p.deleted
 	for _, taint := range p.traits.Taints {
 		design.Taints = append(design.Taints, spec.Taint(taint))
 	}
-	if design.GroupSpec, err = w.groupSpec(p, p.revision, p.min); err != nil {
+	if design.GroupConfig, err = w.groupSpec(p, p.revision, p.min); err != nil {
 		return design, err
 	}
 	if w.unborn() {
-		design.Revision, design.UserData = target.PlaceholderRevision, unbornUserData
+		design.Revision, design.UserData = provider.PlaceholderRevision, unbornUserData
 		return design, nil
 	}
 	others := map[string]pool{}
@@ -195,7 +198,7 @@ func (w *work) awaitTemplates(unborn bool) func(context.Context) error {
 }
 
 // neverUsed is true of an external group whose template no run has recorded, so that no machine has it.
-func (w *work) neverUsed(group target.Group) bool {
+func (w *work) neverUsed(group nodegroup.Group) bool {
 	_, known := w.record.Pools[group.Name].Revisions[group.Revision]
-	return !known && (w.File.External() || group.Revision == target.PlaceholderRevision) && group.Strategy != target.Delegated
+	return !known && (w.File.External() || group.Revision == provider.PlaceholderRevision) && group.Strategy != nodegroup.Delegated
 }

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/retry"
 	"github.com/drover-project/drover/internal/roll"
 )
@@ -30,10 +30,10 @@ func (s *session) apiProblems() []string {
 }
 
 // probeFunc is probeNetwork, or a quicker form of it.
-type probeFunc func(context.Context, target.Machine) ([]boot.FailedCheck, error)
+type probeFunc func(context.Context, nodegroup.Machine) ([]boot.FailedCheck, error)
 
 // probeTwice is quick, and takes no single lost packet for a fault.
-func (s *session) probeTwice(ctx context.Context, machine target.Machine) ([]boot.FailedCheck, error) {
+func (s *session) probeTwice(ctx context.Context, machine nodegroup.Machine) ([]boot.FailedCheck, error) {
 	failed, err := s.probeNetworkOnce(ctx, machine)
 	if len(failed) == 0 {
 		return nil, err
@@ -43,19 +43,19 @@ func (s *session) probeTwice(ctx context.Context, machine target.Machine) ([]boo
 
 // networkProblems probes the newest Ready node of each pool, or of the control plane if there is no other.
 // What it could not probe is a warning, since drover's way to a machine is not the pods'.
-func (s *session) networkProblems(ctx context.Context, fleet target.Inventory, probe probeFunc) (problems, warnings []string) {
+func (s *session) networkProblems(ctx context.Context, fleet nodegroup.Inventory, probe probeFunc) (problems, warnings []string) {
 	if s.isHosted() || len(s.apiProblems()) > 0 {
 		return nil, nil
 	}
-	var machines []target.Machine
+	var machines []nodegroup.Machine
 	for _, machine := range slices.Backward(s.readyMachines(fleet)) {
-		probed := slices.ContainsFunc(machines, func(other target.Machine) bool { return other.Group == machine.Group })
+		probed := slices.ContainsFunc(machines, func(other nodegroup.Machine) bool { return other.Group == machine.Group })
 		if !probed && machine.Group != etcdPool {
 			machines = append(machines, machine)
 		}
 	}
 	if len(machines) > 1 {
-		machines = slices.DeleteFunc(machines, func(m target.Machine) bool { return m.Group == controlPlane })
+		machines = slices.DeleteFunc(machines, func(m nodegroup.Machine) bool { return m.Group == controlPlane })
 	}
 	found, unprobed := make([][]string, len(machines)), make([][]string, len(machines))
 	var probes sync.WaitGroup
@@ -75,20 +75,20 @@ func (s *session) networkProblems(ctx context.Context, fleet target.Inventory, p
 }
 
 // readyMachines lists those whose nodes are Ready and in service, the oldest first.
-func (s *session) readyMachines(fleet target.Inventory) []target.Machine {
+func (s *session) readyMachines(fleet nodegroup.Inventory) []nodegroup.Machine {
 	nodes := s.kubernetes().Nodes
-	machines := slices.DeleteFunc(liveMachines(fleet), func(m target.Machine) bool {
+	machines := slices.DeleteFunc(liveMachines(fleet), func(m nodegroup.Machine) bool {
 		node := nodes[m.Node]
 		// A node's routes and rules come a moment after it is Ready.
 		starting := time.Since(node.ReadyChanged) < time.Minute && slices.ContainsFunc(node.Daemons, func(daemon roll.Daemon) bool { return !daemon.Ready })
 		return !node.Ready || starting || !m.Marks.RemovalStarted.IsZero()
 	})
-	slices.SortStableFunc(machines, func(a, b target.Machine) int { return a.Started.Compare(b.Started) })
+	slices.SortStableFunc(machines, func(a, b nodegroup.Machine) int { return a.Started.Compare(b.Started) })
 	return machines
 }
 
 // problems asks the API, etcd and the pod network at once.
-func (s *session) problems(ctx context.Context, fleet target.Inventory, probe probeFunc) (problems, warnings []string) {
+func (s *session) problems(ctx context.Context, fleet nodegroup.Inventory, probe probeFunc) (problems, warnings []string) {
 	var etcd []string
 	var asking sync.WaitGroup
 	asking.Go(func() { etcd = s.controlPlaneProblems(ctx, fleet) })
@@ -129,7 +129,7 @@ func (w *work) checkHealth(ctx context.Context) error {
 		return nil
 	}
 	for deadline := time.Now().Add(recoveryTime); ; {
-		fleet, err := w.site.List(ctx)
+		fleet, err := w.site.Nodes.List(ctx)
 		if err != nil {
 			return err
 		}
@@ -154,7 +154,7 @@ func (w *work) checkHealth(ctx context.Context) error {
 // probeNewMachine is the engine's NetworkProbe. A check that also fails on the oldest node is no
 // verdict on this one, and the run may be what fixes it.
 func (s *session) probeNewMachine(ctx context.Context, id string) error {
-	fleet, err := s.site.List(ctx)
+	fleet, err := s.site.Nodes.List(ctx)
 	if err != nil {
 		return fmt.Errorf("%w: %w", roll.ErrInconclusive, err)
 	}
@@ -168,7 +168,7 @@ func (s *session) probeNewMachine(ctx context.Context, id string) error {
 	case len(failed) == 0:
 		return nil
 	}
-	others := slices.DeleteFunc(s.readyMachines(fleet), func(m target.Machine) bool {
+	others := slices.DeleteFunc(s.readyMachines(fleet), func(m nodegroup.Machine) bool {
 		return m.Group == etcdPool || m.Revision == machine.Revision
 	})
 	var before []boot.FailedCheck

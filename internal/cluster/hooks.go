@@ -14,7 +14,6 @@ import (
 
 	"k8s.io/client-go/tools/clientcmd"
 
-	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/spec"
 )
@@ -74,13 +73,13 @@ func (h *hooks) run(ctx context.Context, hook roll.Hook, command []string, limit
 		return h.cluster.probeNewMachine(ctx, hook.Machine)
 	}
 	var server string
-	if tunnel, possible := h.cluster.site.(target.Tunnel); possible && h.cluster.record.Private {
+	if h.cluster.site.DialAPI != nil && h.cluster.record.Private {
 		listener, err := net.Listen("tcp", "127.0.0.1:0")
 		if err != nil {
 			return err
 		}
 		defer listener.Close()
-		go h.cluster.forward(ctx, listener, tunnel)
+		go h.cluster.forward(ctx, listener, h.cluster.site.DialAPI)
 		server = "https://" + listener.Addr().String()
 	}
 	config, err := h.cluster.kubeconfig(limit+time.Minute, server)

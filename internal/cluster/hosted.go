@@ -17,16 +17,15 @@ import (
 	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/spec"
 )
 
 // This file has what differs when the cloud runs the control plane.
 
-func (s *session) hosted() (target.Hosted, bool) {
-	hosted, is := s.site.(target.Hosted)
-	return hosted, is
+func (s *session) hosted() (provider.ManagedControlPlane, bool) {
+	return s.site.Managed, s.site.Managed != nil
 }
 
 func (s *session) isHosted() bool {
@@ -51,7 +50,7 @@ func (s *session) nodes() roll.Kubernetes {
 	return s.view
 }
 
-func (s *session) hostedKubeconfig(hosted target.Hosted, server string) (clientcmd.Config, error) {
+func (s *session) hostedKubeconfig(hosted provider.ManagedControlPlane, server string) (clientcmd.Config, error) {
 	if s.record.Server == "" {
 		return clientcmd.Config{}, fmt.Errorf("cluster %s has no API yet; `drover up` finishes creating it", s.record.Name)
 	}
@@ -104,18 +103,18 @@ func (s *session) hostedVersion(pool string) string {
 }
 
 // consultHost finds each pool's line of images, and pins one of any line that is new.
-func (s *session) consultHost(ctx context.Context, hosted target.Hosted) (err error) {
+func (s *session) consultHost(ctx context.Context, hosted provider.ManagedControlPlane) (err error) {
 	if s.plane, err = hosted.Versions(ctx); err != nil {
 		return err
 	}
 	c := &s.catalogue
-	c.lines, c.images = map[string]target.ImageFamily{}, map[string]string{}
+	c.lines, c.images = map[string]provider.ImageFamily{}, map[string]string{}
 	maps.Copy(c.images, s.record.Images)
 	for _, name := range slices.Sorted(maps.Keys(s.File.Pools)) {
 		pool := s.File.Pools[name]
 		line, err := hosted.ImageFamily(ctx, pool, s.hostedVersion(name))
 		if c.lines[name] = line; err == nil && pool.Image == "" && line.Name != "" && c.images[line.Name] == "" {
-			c.images[line.Name], err = hosted.NewestImage(ctx, line.Name, "")
+			c.images[line.Name], err = s.site.Catalog.NewestImage(ctx, line.Name, "")
 		}
 		if err != nil {
 			// There are no images for a version that the cloud does not offer, and that is the better message.
@@ -148,9 +147,9 @@ func (s *session) onHost(p pool) pool {
 }
 
 // hostedUserData has the pool's present labels and taints, since nothing in the cluster would apply them later.
-func (w *work) hostedUserData(hosted target.Hosted, pool string, traits boot.Traits, stored Revision) (string, error) {
+func (w *work) hostedUserData(hosted provider.ManagedControlPlane, pool string, traits boot.Traits, stored Revision) (string, error) {
 	t := stored.Template
-	node := target.ManagedNode{
+	node := provider.ManagedNode{
 		Pool: pool, MachineTemplate: t.MachineTemplate, Labels: traits.Labels, MaxPods: t.MaxPods, PodsByType: t.PodsByType,
 		Kubelet: t.Kubelet, CloudInit: t.CloudInit, Agent: w.agents[stored.Arch].File,
 	}
@@ -221,7 +220,7 @@ func (w *work) checkHosted(refuse refusal) {
 		if p.deleted {
 			continue
 		}
-		if refusal, is := errors.AsType[*target.FieldError](hosted.ValidateChange(had.Template.MachineTemplate, p.template.MachineTemplate)); is {
+		if refusal, is := errors.AsType[*provider.FieldError](hosted.ValidateChange(had.Template.MachineTemplate, p.template.MachineTemplate)); is {
 			refuse("pools."+p.name+"."+refusal.Field, "%s: rename the pool, and its pods move to the new one", refusal.Message)
 		} else if had.Template.Managed && had.Arch != p.arch {
 			refuse("pools."+p.name+".machine", "a managed pool cannot change its architecture, or whether it has GPUs: rename the pool, and its pods move to the new one")
@@ -250,7 +249,7 @@ func (s *session) drainAttached(ctx context.Context) (err error) {
 	if s.plane, err = hosted.Versions(ctx); err != nil || s.plane.Running == "" {
 		return err
 	}
-	if w.fleet, err = s.site.List(ctx); err != nil || len(liveMachines(w.fleet)) == 0 {
+	if w.fleet, err = s.site.Nodes.List(ctx); err != nil || len(liveMachines(w.fleet)) == 0 {
 		return err
 	}
 	if err := s.watch(ctx); err != nil {

@@ -54,7 +54,7 @@ func (l *ledger) SetAwaited(ctx context.Context, name string, workloads roll.Bas
 }
 
 func (l *ledger) UseRevision(ctx context.Context, name, revision string) error {
-	fleet, err := l.site.List(ctx)
+	fleet, err := l.site.Nodes.List(ctx)
 	if err != nil {
 		return err
 	}
@@ -66,7 +66,7 @@ func (l *ledger) UseRevision(ctx context.Context, name, revision string) error {
 	if err != nil {
 		return err
 	}
-	return l.site.PutGroup(ctx, spec)
+	return l.site.Groups.PutGroup(ctx, spec)
 }
 
 func (l *ledger) Paused(ctx context.Context) (bool, error) { return l.isPaused(ctx) }

@@ -9,7 +9,7 @@ import (
 
 	"github.com/drover-project/drover/internal/bundle"
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/store"
 )
 
@@ -69,10 +69,10 @@ func (s *session) loadedImages(ctx context.Context) ([]boot.LoadedImage, store.V
 
 // syncImages has every running machine import what it lacks, without waiting for its next look.
 func (s *session) syncImages(ctx context.Context) error {
-	fleet, err := s.site.List(ctx)
+	fleet, err := s.site.Nodes.List(ctx)
 	if err != nil {
 		return err
 	}
 	// One that is still booting imports them before it joins.
-	return s.orderAll(ctx, slices.DeleteFunc(liveMachines(fleet), func(m target.Machine) bool { return !m.Boot.Done }), boot.SyncImages)
+	return s.orderAll(ctx, slices.DeleteFunc(liveMachines(fleet), func(m nodegroup.Machine) bool { return !m.Boot.Done }), boot.SyncImages)
 }

@@ -12,14 +12,15 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/store"
 )
 
 // order has a machine's agent do something.
-func order[Out any](ctx context.Context, s *session, machine target.Machine, what boot.Order[Out], argument string) (answer Out, err error) {
+func order[Out any](ctx context.Context, s *session, machine nodegroup.Machine, what boot.Order[Out], argument string) (answer Out, err error) {
 	var out, complaint strings.Builder
-	command := target.Command{Args: []string{boot.AgentPath, "agent", "--", string(what), argument}, Stdout: &out, Stderr: &complaint}
+	command := provider.Command{Args: []string{boot.AgentPath, "agent", "--", string(what), argument}, Stdout: &out, Stderr: &complaint}
 	if err = s.site.Exec(ctx, machine.ID, command); err == nil {
 		err = json.Unmarshal([]byte(out.String()), &answer)
 	} else if said := strings.TrimSpace(complaint.String()); said != "" {
@@ -34,15 +35,15 @@ func order[Out any](ctx context.Context, s *session, machine target.Machine, wha
 // orderControlPlane tries each control-plane machine until one succeeds, the machine named by
 // the argument last.
 func orderControlPlane[Out any](ctx context.Context, s *session, what boot.Order[Out], argument string) (answer Out, err error) {
-	fleet, err := s.site.List(ctx)
+	fleet, err := s.site.Nodes.List(ctx)
 	if err != nil {
 		return answer, err
 	}
 	machines := liveMachines(fleet, controlPlane)
-	rank := func(m target.Machine) int {
-		return slices.Index([]bool{m.Node != argument && m.Balancing == target.Healthy, m.Node != argument, true}, true)
+	rank := func(m nodegroup.Machine) int {
+		return slices.Index([]bool{m.Node != argument && m.Balancing == nodegroup.Healthy, m.Node != argument, true}, true)
 	}
-	slices.SortStableFunc(machines, func(a, b target.Machine) int { return rank(a) - rank(b) })
+	slices.SortStableFunc(machines, func(a, b nodegroup.Machine) int { return rank(a) - rank(b) })
 	var errs []error
 	for _, machine := range machines {
 		if answer, err = order(ctx, s, machine, what, argument); err == nil {
@@ -60,7 +61,7 @@ func orderControlPlane[Out any](ctx context.Context, s *session, what boot.Order
 const errandLimit = 5 * time.Minute
 
 // orderAll asks every machine, whatever the others answer.
-func (s *session) orderAll(ctx context.Context, machines []target.Machine, what boot.Order[boot.Nothing]) error {
+func (s *session) orderAll(ctx context.Context, machines []nodegroup.Machine, what boot.Order[boot.Nothing]) error {
 	errs := make([]error, len(machines))
 	var orders errgroup.Group
 	orders.SetLimit(parallel)
@@ -84,9 +85,9 @@ func (c *Cluster) tolerate(err error) {
 }
 
 // liveMachines are the running machines of some groups, or with none named of all.
-func liveMachines(fleet target.Inventory, groups ...string) (machines []target.Machine) {
+func liveMachines(fleet nodegroup.Inventory, groups ...string) (machines []nodegroup.Machine) {
 	for _, machine := range fleet.Machines {
-		if machine.State == target.Running && (len(groups) == 0 || slices.Contains(groups, machine.Group)) {
+		if machine.State == nodegroup.Running && (len(groups) == 0 || slices.Contains(groups, machine.Group)) {
 			machines = append(machines, machine)
 		}
 	}

@@ -15,7 +15,8 @@ import (
 	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/etcd"
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/roll/forecast"
@@ -102,12 +103,12 @@ type work struct {
 	manifests map[string]bundle.Manifest
 	settings  boot.Settings
 	lineage   etcd.Lineage
-	fleet     target.Inventory
+	fleet     nodegroup.Inventory
 	pools     []pool
 	// replace are the machines to replace although their revision is right.
-	replace []target.Machine
+	replace []nodegroup.Machine
 	// cancelled are the machines that need not be replaced after all.
-	cancelled []target.Machine
+	cancelled []nodegroup.Machine
 	// forced is the whole pool that `drover roll` asked for.
 	forced  []string
 	paused  *store.Holder
@@ -214,7 +215,7 @@ func (w *work) observe(ctx context.Context) error {
 			return err
 		})
 	}
-	reads.Go(func() (err error) { w.fleet, err = w.site.List(ctx); return err })
+	reads.Go(func() (err error) { w.fleet, err = w.site.Nodes.List(ctx); return err })
 	if w.blind == nil {
 		reads.Go(func() error { return w.watch(ctx) })
 	}
@@ -229,7 +230,7 @@ func (w *work) imagine(ctx context.Context, id string) error {
 	}
 	w.record = Record{
 		Format: Format, Name: w.File.Name, Target: w.File.Target(), Pods: w.File.Network.Pods, Services: w.File.Network.Services,
-		Identity: target.Identity{ID: id, Placement: placement}, Pools: map[string]PoolRecord{},
+		Identity: provider.Identity{ID: id, Placement: placement}, Pools: map[string]PoolRecord{},
 		DedicatedEtcd: w.File.Etcd != nil, NetworkPlugin: w.File.Network.Plugin,
 	}
 	w.site = w.Target.Open(w.record.Identity)
@@ -240,7 +241,7 @@ func (w *work) imagine(ctx context.Context, id string) error {
 		// A cluster that is being attached to has nodes already.
 		return w.watch(ctx)
 	}
-	if _, onCloud := w.site.(target.Cloud); onCloud {
+	if w.site.Validate != nil {
 		// A cloud limits the size of user data, and these are part of it.
 		return w.makeKeys()
 	}
@@ -254,7 +255,7 @@ func (w *work) choosePools() error {
 		}
 	}
 	if len(w.options.Pools) > 0 {
-		w.pools = slices.DeleteFunc(w.pools, func(p pool) bool { return p.role == target.Worker && !slices.Contains(w.options.Pools, p.name) })
+		w.pools = slices.DeleteFunc(w.pools, func(p pool) bool { return p.role == nodegroup.Worker && !slices.Contains(w.options.Pools, p.name) })
 	}
 	return nil
 }
@@ -305,7 +306,7 @@ func (w *work) planCluster() {
 	} else if w.agentsDiffer() {
 		reasons = append(reasons, "agents update in place to this drover, "+component.DroverVersion())
 	}
-	if cloud, onCloud := w.site.(target.Cloud); onCloud && cloud.PlacementChanged() {
+	if w.site.Locator != nil && w.site.Locator.PlacementChanged() {
 		reasons = append(reasons, "record the API's address")
 	}
 	if w.settings.Backup != w.File.Backup {

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/roll"
 )
@@ -38,7 +38,7 @@ func (w *work) planPools() error {
 	}
 	for i, outlook := range roll.Preview(snapshot) {
 		p, goal := w.pools[i], snapshot.Pools[i]
-		if stuck && p.role == target.Worker {
+		if stuck && p.role == nodegroup.Worker {
 			w.Warnings = append(w.Warnings, fmt.Sprintf("pool %s is left as it is until the upgrade is tried again or taken back", p.name))
 			continue
 		}
@@ -72,7 +72,7 @@ func (w *work) planPools() error {
 func (w *work) rollSettingsChanged() bool {
 	return slices.ContainsFunc(w.pools, func(p pool) bool {
 		stored := w.record.Pools[p.name].Roll
-		if p.role != target.Worker || p.deleted {
+		if p.role != nodegroup.Worker || p.deleted {
 			return false
 		}
 		if stored == nil {
@@ -222,7 +222,7 @@ func (w *work) planMachines(p pool, goal roll.Pool, outlook roll.Outlook) {
 	group, _ := w.fleet.Group(p.name)
 	switch {
 	case len(outlook.Remove) == 0 || p.deleted:
-	case p.role != target.Worker && p.min < group.Min:
+	case p.role != nodegroup.Worker && p.min < group.Min:
 		w.guarded = append(w.guarded, fmt.Sprintf("shrink %s from %d to %d machines", p.name, group.Min, p.min))
 	case p.max == 0 && group.Max > 0:
 		w.guarded = append(w.guarded, "empty pool "+p.name)
@@ -262,7 +262,7 @@ func (w *work) planMachines(p pool, goal roll.Pool, outlook roll.Outlook) {
 }
 
 // lostWith names the scratch volumes that go with a machine, by its own revision and not the file's.
-func (w *work) lostWith(p pool, m target.Machine) string {
+func (w *work) lostWith(p pool, m nodegroup.Machine) string {
 	if count := len(w.record.Pools[p.name].Revisions[m.Revision].Template.BlockVolumes); count > 0 {
 		return fmt.Sprintf("; its block volumes (%d) are deleted", count)
 	}

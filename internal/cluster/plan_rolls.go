@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/roll"
 )
@@ -15,9 +15,9 @@ import (
 // chooseForced finds the machines that `drover roll` asks for, now or in an unfinished run.
 func (w *work) chooseForced() error {
 	for _, p := range w.pools {
-		var all, unfinished []target.Machine
+		var all, unfinished []nodegroup.Machine
 		for _, machine := range w.fleet.Machines {
-			if machine.Group == p.name && machine.State != target.Terminating {
+			if machine.Group == p.name && machine.State != nodegroup.Terminating {
 				all = append(all, machine)
 				if slices.Contains(w.record.Pools[p.name].Forced, machine.ID) {
 					unfinished = append(unfinished, machine)
@@ -36,7 +36,7 @@ func (w *work) chooseForced() error {
 		case group.ProviderPicksMachine:
 			return fmt.Errorf("pool %s has no machines that drover could replace: the cloud runs its nodes", p.name)
 		case w.options.Node != "":
-			machine, found := target.Inventory{Machines: all}.Machine(w.options.Node)
+			machine, found := nodegroup.Inventory{Machines: all}.Machine(w.options.Node)
 			if !found {
 				return fmt.Errorf("pool %s has no node %q; `drover status` lists them", p.name, w.options.Node)
 			}
@@ -52,7 +52,7 @@ func (w *work) chooseForced() error {
 }
 
 // cancelRoll withdraws the replacements that `drover roll` asked for.
-func (w *work) cancelRoll(p pool, machines []target.Machine) error {
+func (w *work) cancelRoll(p pool, machines []nodegroup.Machine) error {
 	stored := w.record.Pools[p.name]
 	if stored.Good != p.revision && stored.Failed != p.revision {
 		return fmt.Errorf("pool %s is rolling because the file changed (%s): put the old file back, and run `drover up`", p.name, w.whyReplaced(p, stored.Good))
@@ -65,7 +65,7 @@ func (w *work) cancelRoll(p pool, machines []target.Machine) error {
 		if machine.Marks.Replace {
 			w.cancelled, asked = append(w.cancelled, machine), true
 		}
-		if machine.Marks.Surplus == target.Replaced {
+		if machine.Marks.Surplus == nodegroup.Replaced {
 			added++
 		}
 	}

@@ -10,7 +10,8 @@ import (
 	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/spec"
@@ -19,7 +20,7 @@ import (
 // pool is a group as the file wants it: the control plane, a pool, or one that is to be deleted.
 type pool struct {
 	name     string
-	role     target.Role
+	role     nodegroup.Role
 	min, max int
 	tags     map[string]string
 	traits   boot.Traits
@@ -37,7 +38,7 @@ type pool struct {
 var defaultRoll = spec.Roll{Surge: spec.Count(1), JoinTimeout: 10 * time.Minute, DrainTimeout: 15 * time.Minute}
 
 // controlGroup is the control plane or etcd, before its template is filled in.
-func (s *session) controlGroup(role target.Role, size int, hardware spec.Hardware, versions component.Versions) pool {
+func (s *session) controlGroup(role nodegroup.Role, size int, hardware spec.Hardware, versions component.Versions) pool {
 	key := "node-role.kubernetes.io/" + string(role)
 	p := pool{name: string(role), role: role, min: size, max: size, tags: s.File.Tags, roll: defaultRoll}
 	p.roll.Soak = s.File.PoolDefaults.Roll.Soak
@@ -48,10 +49,10 @@ func (s *session) controlGroup(role target.Role, size int, hardware spec.Hardwar
 	}
 	p.template.Instance, p.arch = s.catalogue.resolve(spec.Instance{Hardware: hardware})
 	p.arch = cmp.Or(s.catalogue.byGroup[p.name], p.arch)
-	if role == target.ControlPlane {
+	if role == nodegroup.ControlPlane {
 		p.template.APIServer = s.File.ControlPlane.APIServer
 	}
-	if role == target.Etcd || s.File.Etcd == nil {
+	if role == nodegroup.Etcd || s.File.Etcd == nil {
 		p.template.Etcd = versions.Etcd
 	}
 	return p.running(versions)
@@ -60,7 +61,7 @@ func (s *session) controlGroup(role target.Role, size int, hardware spec.Hardwar
 const controlRepairAfter = 5 * time.Minute
 
 func (s *session) etcdGroup(versions component.Versions) pool {
-	return s.controlGroup(target.Etcd, s.File.Etcd.Size, s.File.Etcd.Hardware, versions)
+	return s.controlGroup(nodegroup.Etcd, s.File.Etcd.Size, s.File.Etcd.Hardware, versions)
 }
 
 // running completes the template with versions, and so fixes the revision.
@@ -72,7 +73,7 @@ func (p pool) running(v component.Versions) pool {
 
 func (s *session) workerGroup(name string, versions component.Versions) pool {
 	given := s.File.Pools[name]
-	p := pool{name: name, role: target.Worker, tags: map[string]string{}, roll: given.Roll}
+	p := pool{name: name, role: nodegroup.Worker, tags: map[string]string{}, roll: given.Roll}
 	p.min, p.max = given.Bounds()
 	maps.Copy(p.tags, s.File.Tags)
 	maps.Copy(p.tags, given.Tags)
@@ -86,7 +87,7 @@ func (s *session) workerGroup(name string, versions component.Versions) pool {
 	p.template = Template{MaxPods: given.MaxPods, Kubelet: given.Kubelet, CloudInit: given.CloudInit}
 	p.template.Instance, p.arch = s.catalogue.resolve(given.Instance)
 	p.arch = cmp.Or(s.catalogue.byGroup[name], p.arch)
-	if _, onCloud := s.site.(target.Cloud); onCloud {
+	if s.site.Features.TerminationNotices {
 		p.template.OwnRole, p.traits.DrainTimeout = len(given.Policies) > 0, given.Roll.DrainTimeout
 	}
 	if s.isHosted() {
@@ -106,7 +107,7 @@ func (w *work) readPools(resolve resolver) (err error) {
 	} else if w.versions, err = w.clusterVersions(restored, resolve); err != nil {
 		return err
 	} else {
-		w.pools = []pool{w.controlGroup(target.ControlPlane, w.File.ControlPlane.Size, w.File.ControlPlane.Hardware, w.versions)}
+		w.pools = []pool{w.controlGroup(nodegroup.ControlPlane, w.File.ControlPlane.Size, w.File.ControlPlane.Hardware, w.versions)}
 	}
 	if w.File.Etcd != nil {
 		w.pools = append(w.pools, w.etcdGroup(w.versions))
@@ -132,9 +133,9 @@ func (w *work) readPools(resolve resolver) (err error) {
 }
 
 // deletedPool keeps its traits, for a machine that its group launches meanwhile, and its last roll settings.
-func (w *work) deletedPool(name string, group target.Group) pool {
+func (w *work) deletedPool(name string, group nodegroup.Group) pool {
 	settings := cmp.Or(w.record.Pools[name].Roll, &defaultRoll)
-	return pool{name: name, role: target.Worker, tags: group.Tags, traits: w.settings.Pools[name], revision: group.Revision, roll: *settings, deleted: true}
+	return pool{name: name, role: nodegroup.Worker, tags: group.Tags, traits: w.settings.Pools[name], revision: group.Revision, roll: *settings, deleted: true}
 }
 
 // goal is the pool as the roll engine sees it.
@@ -142,7 +143,7 @@ func (w *work) goal(p pool) roll.Pool {
 	record := w.record.Pools[p.name]
 	goal := roll.Pool{
 		Name: p.name, Min: p.min, Max: p.max, Revision: p.revision, History: record.History, Roll: p.roll, Awaited: record.Awaited,
-		Quorum: p.template.Etcd != "", Probe: p.role == target.Worker && !w.isHosted(), Shapes: map[string]roll.Shape{},
+		Quorum: p.template.Etcd != "", Probe: p.role == nodegroup.Worker && !w.isHosted(), Shapes: map[string]roll.Shape{},
 	}
 	for name, revision := range record.Revisions {
 		goal.Shapes[name] = w.shapeOf(revision.Template)
@@ -158,7 +159,7 @@ func (w *work) goal(p pool) roll.Pool {
 	}
 	if good, known := record.Revisions[record.Good]; known {
 		goal.Changes = changeKeys(good.Template, p.template)
-		goal.ForwardOnly = p.role != target.Worker && (good.Template.Kubernetes != p.template.Kubernetes || good.Template.Etcd != p.template.Etcd)
+		goal.ForwardOnly = p.role != nodegroup.Worker && (good.Template.Kubernetes != p.template.Kubernetes || good.Template.Etcd != p.template.Etcd)
 	}
 	return goal
 }
@@ -174,7 +175,7 @@ func (w *work) shapeOf(t Template) roll.Shape {
 		Hardware: resource.Digest(instance), MaxPods: t.MaxPods,
 		Settings: resource.Digest(Template{Kubelet: t.Kubelet, CloudInit: t.CloudInit}),
 	}
-	if _, listed := w.site.(target.Servers); listed || len(t.Alternatives) > 0 {
+	if w.site.Features.ReusesHosts || len(t.Alternatives) > 0 {
 		shape.Hardware = ""
 	}
 	if w.isHosted() {
@@ -188,13 +189,14 @@ func (w *work) shapeOf(t Template) roll.Shape {
 
 // groupSpec is the pool's group with one of its revisions. The bounds stretch to the group's
 // present size: narrowing them would let a cloud remove machines without a drain.
-func (w *work) groupSpec(p pool, revision string, size int) (_ target.GroupSpec, err error) {
+func (w *work) groupSpec(p pool, revision string, size int) (_ provider.GroupConfig, err error) {
 	stored, known := w.record.Pools[p.name].Revisions[revision]
 	if !known && revision == p.revision {
 		stored = Revision{Template: p.template, Arch: p.arch, Bundle: w.bundles[p.flavour()]}
 	}
-	group := target.GroupSpec{
-		Name: p.name, Role: p.role, Min: min(p.min, size), Max: max(p.max, size), Tags: p.tags, Revision: revision, Template: stored.Template.MachineTemplate,
+	group := provider.GroupConfig{
+		GroupSpec: nodegroup.GroupSpec{Name: p.name, Role: p.role, Min: min(p.min, size), Max: max(p.max, size), Tags: p.tags, Revision: revision},
+		Template:  stored.Template.MachineTemplate,
 	}
 	if hosted, is := w.hosted(); is {
 		group.Template.Version = stored.Template.Kubernetes

@@ -11,7 +11,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/retry"
 )
 
@@ -26,7 +26,7 @@ const (
 // probeNetwork checks from a pod's network namespace on a machine that cluster DNS, a Service and a
 // pod on another node answer. It tries again until all do, for probeRetryFor. An error means that
 // the probe could not be run, and is errors.ErrUnsupported if trying later would not help.
-func (s *session) probeNetwork(ctx context.Context, machine target.Machine) (failed []boot.FailedCheck, err error) {
+func (s *session) probeNetwork(ctx context.Context, machine nodegroup.Machine) (failed []boot.FailedCheck, err error) {
 	client, err := s.probeClient()
 	if err != nil {
 		return nil, err
@@ -45,7 +45,7 @@ func (s *session) probeNetwork(ctx context.Context, machine target.Machine) (fai
 }
 
 // probeNetworkOnce is probeNetwork with one attempt. Neither writes to the API or the store.
-func (s *session) probeNetworkOnce(ctx context.Context, machine target.Machine) (failed []boot.FailedCheck, err error) {
+func (s *session) probeNetworkOnce(ctx context.Context, machine nodegroup.Machine) (failed []boot.FailedCheck, err error) {
 	client, err := s.probeClient()
 	if err != nil {
 		return nil, err
@@ -64,7 +64,7 @@ func (s *session) probeClient() (kubernetes.Interface, error) {
 }
 
 // attemptProbe chooses the targets anew, since pods come and go during a roll.
-func (s *session) attemptProbe(ctx context.Context, machine target.Machine, targets probeTargets) ([]boot.FailedCheck, error) {
+func (s *session) attemptProbe(ctx context.Context, machine nodegroup.Machine, targets probeTargets) ([]boot.FailedCheck, error) {
 	ctx, cancel := context.WithTimeout(ctx, probeAttemptTimeout)
 	defer cancel()
 	targets.node, targets.services, targets.plugin = machine.Node, s.record.Services, s.record.NetworkPlugin

@@ -19,7 +19,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/spec"
 )
 
@@ -97,16 +97,15 @@ func TestTheProbeChoosesTargetsThatNoPolicyHides(t *testing.T) {
 
 // answeringSite gives its answers in turn. One that is not JSON is an error.
 type answeringSite struct {
-	target.Site
 	answers *[]string
 }
 
-func (s answeringSite) Exec(_ context.Context, _ string, command target.Command) error {
+func (s answeringSite) Exec(_ context.Context, _ string, command provider.Command) error {
 	answer := (*s.answers)[0]
 	*s.answers = (*s.answers)[1:]
 	if !strings.HasPrefix(answer, "{") {
 		fmt.Fprint(command.Stderr, answer)
-		return &target.ExitError{Status: 1}
+		return &provider.ExitError{Status: 1}
 	}
 	fmt.Fprint(command.Stdout, answer)
 	return nil
@@ -119,7 +118,7 @@ func TestTheProbeIsTriedAgainUnlessTheAgentIsTooOld(t *testing.T) {
 	r.must(err)
 	const noDNS = `{"failed": [{"check": "dns", "cause": "no answer"}]}`
 	answers := []string{noDNS, noDNS, "connection lost", "{}", `drover: the agent of a worker machine does not know the order "probe-network"`}
-	s.site = answeringSite{s.site, &answers}
+	s.site.Exec = answeringSite{&answers}.Exec
 	machine := r.cloud.machines[0]
 
 	if failed, err := s.probeNetworkOnce(r.ctx, machine); !slices.Equal(failed, []boot.FailedCheck{{Check: boot.DNSCheck, Cause: "no answer"}}) {

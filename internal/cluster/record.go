@@ -12,7 +12,7 @@ import (
 	"github.com/drover-project/drover/internal/cluster/addon"
 	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/pki"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/spec"
 	"github.com/drover-project/drover/internal/store"
@@ -29,7 +29,7 @@ type Record struct {
 	Drover string          `json:"drover"`
 	Name   string          `json:"name"`
 	Target spec.TargetName `json:"target"`
-	target.Identity
+	provider.Identity
 	Pods          netip.Prefix       `json:"pods"`
 	Services      netip.Prefix       `json:"services"`
 	DedicatedEtcd bool               `json:"dedicatedEtcd,omitempty"`

@@ -12,7 +12,8 @@ import (
 
 	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/etcd"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/spec"
@@ -54,11 +55,10 @@ func (w *work) checkPossible() error {
 
 // vet asks a cloud whether it could make the groups.
 func (w *work) vet() error {
-	cloud, onCloud := w.site.(target.Cloud)
-	if !onCloud {
+	if w.site.Validate == nil {
 		return nil
 	}
-	var groups []target.GroupSpec
+	var groups []provider.GroupConfig
 	for _, p := range w.allPools() {
 		group, err := w.groupSpec(p, p.revision, p.min)
 		if err != nil {
@@ -66,7 +66,7 @@ func (w *work) vet() error {
 		}
 		groups = append(groups, group)
 	}
-	return cloud.Validate(groups)
+	return w.site.Validate(groups)
 }
 
 // checkTarget matters where two targets keep their stores in one place.
@@ -103,7 +103,7 @@ func (w *work) checkMarkets(refuse refusal) {
 	for _, p := range w.pools {
 		group, _ := w.fleet.Group(p.name)
 		had, known := w.record.Pools[p.name].Revisions[group.Revision]
-		hasMachines := slices.ContainsFunc(w.fleet.Machines, func(m target.Machine) bool { return m.Group == p.name })
+		hasMachines := slices.ContainsFunc(w.fleet.Machines, func(m nodegroup.Machine) bool { return m.Group == p.name })
 		if known && hasMachines && !p.deleted && !reflect.DeepEqual(had.Template.Spot, w.File.Pools[p.name].Spot) {
 			refuse("pools."+p.name+".spot", "spot cannot change while pool %s has machines, since AWS would replace them outside a roll: rename the pool, and its pods move to the new one", p.name)
 		}
@@ -150,7 +150,7 @@ func (w *work) checkSkew(refuse refusal) {
 	for _, p := range w.pools {
 		path, version := "pools."+p.name+".kubernetes", p.versions.Kubernetes
 		switch {
-		case p.role != target.Worker || p.deleted:
+		case p.role != nodegroup.Worker || p.deleted:
 		case component.Compare(version, api) > 0:
 			refuse(path, "pool %s would run Kubernetes %s, which is newer than the control plane's %s", p.name, version, api)
 		case minorOf(api)-minorOf(version) > spec.MaxSkew:

@@ -12,7 +12,7 @@ import (
 	"github.com/drover-project/drover/internal/etcd"
 	"github.com/drover-project/drover/internal/etcd/backup"
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/store"
@@ -141,8 +141,8 @@ func (w *work) planRestore() error {
 	return nil
 }
 
-func (w *work) controlMachines() []target.Machine {
-	return slices.DeleteFunc(slices.Clone(w.fleet.Machines), func(m target.Machine) bool { return m.Group != controlPlane && m.Group != etcdPool })
+func (w *work) controlMachines() []nodegroup.Machine {
+	return slices.DeleteFunc(slices.Clone(w.fleet.Machines), func(m nodegroup.Machine) bool { return m.Group != controlPlane && m.Group != etcdPool })
 }
 
 // rebuildControlPlane is the restore itself.
@@ -160,7 +160,7 @@ func (w *work) rebuildControlPlane(ctx context.Context) error {
 	}
 	// The snapshot knows nothing of a worker that joined after it.
 	nodes := w.view.State().Nodes
-	unknown := slices.DeleteFunc(liveMachines(w.fleet), func(m target.Machine) bool {
+	unknown := slices.DeleteFunc(liveMachines(w.fleet), func(m nodegroup.Machine) bool {
 		_, known := nodes[m.Node]
 		return known || !m.Boot.Done
 	})
@@ -233,27 +233,27 @@ func (w *work) fence(ctx context.Context) (err error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, defaultRoll.DrainTimeout, errors.New("the old control plane's machines did not terminate"))
 	defer cancel()
 	for ctx.Err() == nil {
-		if w.fleet, err = w.site.List(ctx); err != nil {
+		if w.fleet, err = w.site.Nodes.List(ctx); err != nil {
 			return err
 		}
 		var errs []error
 		for _, machine := range w.controlMachines() {
-			if errs = append(errs, nil); machine.State != target.Terminating {
-				errs = append(errs, w.site.Remove(ctx, machine.ID, true))
+			if errs = append(errs, nil); machine.State != nodegroup.Terminating {
+				errs = append(errs, w.site.Nodes.Remove(ctx, machine.ID, true))
 			}
 		}
 		for _, group := range w.fleet.Groups {
-			if group.Role != target.Worker && group.Desired > 0 {
-				errs = append(errs, w.site.CancelAdd(ctx, group.Name))
+			if group.Role != nodegroup.Worker && group.Desired > 0 {
+				errs = append(errs, w.site.Nodes.CancelAdd(ctx, group.Name))
 			}
 		}
 		if len(errs) == 0 {
 			return nil
 		}
-		if err := errors.Join(slices.DeleteFunc(errs, func(err error) bool { return errors.Is(err, target.ErrNotFound) })...); err != nil {
+		if err := errors.Join(slices.DeleteFunc(errs, func(err error) bool { return errors.Is(err, nodegroup.ErrNotFound) })...); err != nil {
 			return err
 		}
-		Clock{Fleet: w.site}.Wait(ctx, time.Now().Add(5*time.Second), w.fleet)
+		Clock{Fleet: w.site.Nodes}.Wait(ctx, time.Now().Add(5*time.Second), w.fleet)
 	}
 	return context.Cause(ctx)
 }

@@ -8,8 +8,8 @@ import (
 
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/pki"
-	target "github.com/drover-project/drover/internal/provider"
 )
 
 // RotateEncryptionKey puts every Secret under a new key, and returns how many there were. No API
@@ -59,13 +59,13 @@ func (s *session) spreadKeys(ctx context.Context, doing string, keys pki.Encrypt
 		if err := s.keys.Save(ctx, s.store); err != nil {
 			return err
 		}
-		fleet, err := s.site.List(ctx)
+		fleet, err := s.site.Nodes.List(ctx)
 		if err != nil {
 			return err
 		}
 		reloads, ctx := errgroup.WithContext(ctx)
 		for _, machine := range fleet.Machines {
-			if machine.Group == controlPlane && machine.State != target.Terminating {
+			if machine.Group == controlPlane && machine.State != nodegroup.Terminating {
 				reloads.Go(func() error {
 					_, err := order(ctx, s, machine, boot.ReloadKeys, "")
 					return err

@@ -7,8 +7,8 @@ import (
 	"github.com/drover-project/drover/internal/bundle"
 	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/pki"
-	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/store"
 )
@@ -82,18 +82,18 @@ func (w *work) writeRecords(ctx context.Context) error {
 				}
 				overrides := w.File.Versions
 				// Versions names the bundle, and so keeps the CoreDNS and dedicated etcd that it began with.
-				if p.role == target.ControlPlane && revision.Versions.CoreDNS != p.versions.CoreDNS {
+				if p.role == nodegroup.ControlPlane && revision.Versions.CoreDNS != p.versions.CoreDNS {
 					overrides.CoreDNS = revision.Overrides.CoreDNS
 				}
-				if p.role == target.ControlPlane && revision.Versions.Etcd != p.versions.Etcd {
+				if p.role == nodegroup.ControlPlane && revision.Versions.Etcd != p.versions.Etcd {
 					overrides.Etcd = revision.Overrides.Etcd
 				}
 				revision.Overrides = overrides
 				stored.Revisions[p.revision] = revision
-				if p.role == target.Worker {
+				if p.role == nodegroup.Worker {
 					stored.Roll = &p.roll
 				}
-				if group, _ := w.fleet.Group(p.name); w.File.External() && group.Strategy == target.Delegated && group.Revision == p.revision {
+				if group, _ := w.fleet.Group(p.name); w.File.External() && group.Strategy == nodegroup.Delegated && group.Revision == p.revision {
 					// The cloud has rolled it for Terraform, so there is no canary to try, and no way back.
 					stored.History = roll.History{Good: p.revision}
 				}

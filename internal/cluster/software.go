@@ -24,7 +24,10 @@ func (w *work) publishSoftware(ctx context.Context) error {
 	fetches, fetchCtx := errgroup.WithContext(ctx)
 	fetches.Go(func() error {
 		slow := ""
-		err := w.Target.Prepare(fetchCtx, func(doing string) { slow = doing; w.Progress.Step("machine image", doing, false) })
+		if w.site.PrepareImage == nil {
+			return nil
+		}
+		err := w.site.PrepareImage(fetchCtx, func(doing string) { slow = doing; w.Progress.Step("machine image", doing, false) })
 		if slow != "" && err == nil {
 			w.Progress.Step("machine image", slow, true)
 		}

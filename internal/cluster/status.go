@@ -12,7 +12,8 @@ import (
 	"github.com/drover-project/drover/internal/etcd"
 	"github.com/drover-project/drover/internal/etcd/backup"
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/store"
 )
@@ -38,9 +39,9 @@ type Status struct {
 	Addons   []AddonStatus   `json:"addons,omitempty"`
 	Etcd     etcd.Members    `json:"etcd,omitempty"`
 	// NextExpiry is the authority's or control-plane certificate that expires first.
-	NextExpiry   Certificate      `json:"nextExpiry,omitzero"`
-	LastSnapshot *backup.Snapshot `json:"lastSnapshot,omitempty"`
-	Cloud        *target.Outputs  `json:"cloud,omitempty"`
+	NextExpiry   Certificate       `json:"nextExpiry,omitzero"`
+	LastSnapshot *backup.Snapshot  `json:"lastSnapshot,omitempty"`
+	Cloud        *provider.Outputs `json:"cloud,omitempty"`
 	// Warnings need attention, and do not make the cluster unhealthy yet.
 	Warnings []string `json:"warnings,omitempty"`
 }
@@ -48,11 +49,11 @@ type Status struct {
 // MachineStatus is one machine.
 type MachineStatus struct {
 	roll.MachineStatus
-	Role     target.Role `json:"role"`
-	Address  netip.Addr  `json:"address"`
-	Zone     string      `json:"zone,omitempty"`
-	Revision string      `json:"revision"`
-	Started  time.Time   `json:"started"`
+	Role     nodegroup.Role `json:"role"`
+	Address  netip.Addr     `json:"address"`
+	Zone     string         `json:"zone,omitempty"`
+	Revision string         `json:"revision"`
+	Started  time.Time      `json:"started"`
 }
 
 const unknownPhase roll.Phase = "unknown"
@@ -69,9 +70,9 @@ func (c *Cluster) Status(ctx context.Context, show func(Status) (more bool)) err
 	if err := errors.Join(s.watch(ctx), s.consultCatalogue(ctx)); err != nil {
 		return err
 	}
-	var outputs *target.Outputs
-	if cloud, onCloud := s.site.(target.Cloud); onCloud {
-		found, err := cloud.Outputs(ctx)
+	var outputs *provider.Outputs
+	if s.site.Outputs != nil {
+		found, err := s.site.Outputs(ctx)
 		if outputs = &found; err != nil {
 			return err
 		}
@@ -82,7 +83,7 @@ func (c *Cluster) Status(ctx context.Context, show func(Status) (more bool)) err
 	var addons []AddonStatus
 	var addonsErr error
 	for ctx.Err() == nil {
-		fleet, err := s.site.List(ctx)
+		fleet, err := s.site.Nodes.List(ctx)
 		if err != nil {
 			return err
 		}
@@ -101,7 +102,7 @@ func (c *Cluster) Status(ctx context.Context, show func(Status) (more bool)) err
 		if status.addAddons(addons, addonsErr); err != nil || !show(status) {
 			return err
 		}
-		clock := Clock{Fleet: s.site}
+		clock := Clock{Fleet: s.site.Nodes}
 		if s.view != nil {
 			clock.Cluster = s.view.Changed()
 		}
@@ -113,7 +114,7 @@ func (c *Cluster) Status(ctx context.Context, show func(Status) (more bool)) err
 	return nil
 }
 
-func (s *session) status(ctx context.Context, fleet target.Inventory, network []string) (Status, error) {
+func (s *session) status(ctx context.Context, fleet nodegroup.Inventory, network []string) (Status, error) {
 	status := Status{Name: s.record.Name, ID: s.record.ID, Kubernetes: cmp.Or(s.plane.Running, s.record.Versions.Kubernetes), Server: s.publicServer(), Machines: []MachineStatus{}}
 	began := time.Now()
 	if locked, ok := errors.AsType[*store.LockedError](store.CheckUnlocked(ctx, s.store)); ok {
@@ -153,7 +154,7 @@ func (s *session) status(ctx context.Context, fleet target.Inventory, network []
 		status.Problems = append(status.Problems, "the cluster is half restored; `drover restore` finishes")
 	}
 	status.Healthy = len(status.Problems) == 0 && (len(fleet.Machines) > 0 || s.isHosted())
-	machines := make(map[string]target.Machine, len(fleet.Machines))
+	machines := make(map[string]nodegroup.Machine, len(fleet.Machines))
 	for _, machine := range fleet.Machines {
 		machines[machine.ID] = machine
 	}
@@ -161,18 +162,18 @@ func (s *session) status(ctx context.Context, fleet target.Inventory, network []
 		machine := machines[m.ID]
 		group, _ := fleet.Group(machine.Group)
 		// To the engine, a node that it cannot see has yet to join.
-		if booted := machine.Boot.Done || machine.Boot == (target.BootStatus{}); snapshot.Cluster.Unknown != nil && m.Phase == roll.Booting && machine.State == target.Running && booted {
+		if booted := machine.Boot.Done || machine.Boot == (nodegroup.BootStatus{}); snapshot.Cluster.Unknown != nil && m.Phase == roll.Booting && machine.State == nodegroup.Running && booted {
 			m.Phase, m.Waiting, m.Until = unknownPhase, "it runs, but the API does not answer", time.Time{}
 		}
 		status.Machines = append(status.Machines, MachineStatus{m, group.Role, machine.Address, machine.Zone, machine.Revision, machine.Started})
 		status.Healthy = status.Healthy && m.Ready
 	}
 	for _, m := range fleet.Bastions {
-		bastion := roll.MachineStatus{ID: m.ID, Node: m.Node, Pool: string(target.Bastion), Current: true, Ready: m.State == target.Running, Phase: roll.Booting}
+		bastion := roll.MachineStatus{ID: m.ID, Node: m.Node, Pool: string(nodegroup.Bastion), Current: true, Ready: m.State == nodegroup.Running, Phase: roll.Booting}
 		if bastion.Ready {
 			bastion.Phase = roll.Serving
 		}
-		status.Machines = append(status.Machines, MachineStatus{bastion, target.Bastion, m.Address, m.Zone, m.Revision, m.Started})
+		status.Machines = append(status.Machines, MachineStatus{bastion, nodegroup.Bastion, m.Address, m.Zone, m.Revision, m.Started})
 	}
 	for _, pool := range decision.Pools {
 		status.Healthy = status.Healthy && pool.Serving >= pool.Size

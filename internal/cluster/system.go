@@ -5,7 +5,6 @@ import (
 
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/kube/system"
-	target "github.com/drover-project/drover/internal/provider"
 )
 
 // updateSystem brings the system's workloads in line with the file, once the control plane is. A
@@ -39,7 +38,7 @@ func (w *work) updateSystem(ctx context.Context) error {
 			return err
 		}
 		client, err := kube.Connect(config)
-		if _, onCloud := w.site.(target.Cloud); err == nil && onCloud && !w.File.CloudController() {
+		if err == nil && w.site.Features.CloudController && !w.File.CloudController() {
 			err = system.RemoveCloudController(ctx, client)
 		}
 		if err != nil {

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/drover-project/drover/internal/kube"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/spec"
@@ -19,28 +19,28 @@ import (
 // takeover is a foreign group that a pool replaces. It is the roll engine's fleet and ledger while
 // the group is emptied.
 type takeover struct {
-	target.Predecessor
-	pool pool
-	view *kube.View
+	driver nodegroup.Driver
+	pool   pool
+	view   *kube.View
 	// group is as it was planned.
-	group target.Group
-	found target.Inventory
+	group nodegroup.Group
+	found nodegroup.Inventory
 	// size is what the group is being brought down to.
 	size int
 }
 
 // CheckForeign refuses groups that the engine must not touch. In the wrong cluster, every machine
 // would look broken and go undrained.
-func CheckForeign(found target.Inventory, nodes map[string]kube.Hosted, cluster string) error {
+func CheckForeign(found nodegroup.Inventory, nodes map[string]kube.Hosted, cluster string) error {
 	var problems []error
 	for _, group := range found.Groups {
 		members := found.Members(group.Name)
-		switch stopped := slices.IndexFunc(members, func(m target.Machine) bool { return m.State == target.Dead }); {
+		switch stopped := slices.IndexFunc(members, func(m nodegroup.Machine) bool { return m.State == nodegroup.Dead }); {
 		case stopped >= 0:
 			problems = append(problems, fmt.Errorf("instance %s of %s is stopped, and a roll would terminate it: start, detach or terminate it first", members[stopped].ID, group.Name))
-		case slices.ContainsFunc(members, func(m target.Machine) bool { return nodes[m.ID].ControlPlane }):
+		case slices.ContainsFunc(members, func(m nodegroup.Machine) bool { return nodes[m.ID].ControlPlane }):
 			problems = append(problems, fmt.Errorf("group %s has control-plane nodes, and a roll could cost their etcd its quorum", group.Name))
-		case len(members) > 0 && !slices.ContainsFunc(members, func(m target.Machine) bool { return nodes[m.ID].Node != "" }):
+		case len(members) > 0 && !slices.ContainsFunc(members, func(m nodegroup.Machine) bool { return nodes[m.ID].Node != "" }):
 			problems = append(problems, fmt.Errorf("no node of cluster %s has the provider id of an instance of %s, %w", cluster, group.Name, ErrOtherCluster))
 		}
 	}
@@ -58,13 +58,13 @@ func (w *work) findTakeovers(ctx context.Context) error {
 			continue
 		}
 		predecessor, err := hosted.OpenReplaced(ctx, w.File.Pools[p.name])
-		if errors.Is(err, target.ErrNotFound) {
+		if errors.Is(err, nodegroup.ErrNotFound) {
 			w.Warnings = append(w.Warnings, fmt.Sprintf("pool %s replaces the group %s, which does not exist", p.name, name))
 			continue
 		} else if err != nil {
 			return w.blame("pools."+p.name, err)
 		}
-		t := &takeover{Predecessor: predecessor, pool: p, view: w.view}
+		t := &takeover{driver: predecessor, pool: p, view: w.view}
 		found, err := t.List(ctx)
 		if err != nil {
 			return err
@@ -145,17 +145,21 @@ func (t *takeover) run(ctx context.Context, w *work) error {
 		if err == nil {
 			err = CheckForeign(found, t.view.ByMachine(), w.record.Hosting.Name)
 		}
-		if err == nil {
-			err = errors.Join(t.Hold(ctx, name), t.Cap(ctx, name))
+		guard := t.driver.Guard
+		if err == nil && guard != nil {
+			err = errors.Join(guard.Hold(ctx, name), guard.Cap(ctx, name))
 		}
 		if err != nil {
 			return err
 		}
 		group, _ := found.Group(name)
 		if group.Desired == 0 && len(found.Members(name)) == 0 {
-			return t.Release(ctx, name)
+			if guard == nil {
+				return nil
+			}
+			return guard.Release(ctx, name)
 		}
-		own, err := w.site.List(ctx)
+		own, err := w.site.Nodes.List(ctx)
 		if err != nil {
 			return err
 		}
@@ -164,7 +168,7 @@ func (t *takeover) run(ctx context.Context, w *work) error {
 			continue
 		}
 		ready := state.Nodes
-		serving := slices.DeleteFunc(own.Members(t.pool.name), func(m target.Machine) bool { return !ready[m.Node].Ready })
+		serving := slices.DeleteFunc(own.Members(t.pool.name), func(m nodegroup.Machine) bool { return !ready[m.Node].Ready })
 		if len(serving) == 0 {
 			return errors.New("the pool has no Ready node to take them; give it a size, or a minimum, of at least 1")
 		}
@@ -177,8 +181,10 @@ func (t *takeover) run(ctx context.Context, w *work) error {
 				}
 			}
 		}
+		driver, both := t.driver, withOwn{t.driver.Groups, t, own}
+		driver.Groups, driver.Watch = both, both.Watch
 		loop := roll.Loop{
-			Fleet: withOwn{t, own}, Kubernetes: nodes, Ledger: takeoverLedger{t, w.session}, Hooks: roll.NoHooks{}, Clock: Clock{Fleet: withOwn{t, own}, Cluster: t.view.Changed()},
+			Fleet: driver, Kubernetes: nodes, Ledger: takeoverLedger{t, w.session}, Hooks: roll.NoHooks{}, Clock: Clock{Fleet: driver, Cluster: t.view.Changed()},
 			Options: roll.Options{Scope: roll.Resize, Allow: w.options.Allow, Force: w.options.Force}, Parallel: parallel, Report: w.Progress.Roll,
 		}
 		if err := loop.Run(ctx); err != nil {
@@ -188,8 +194,8 @@ func (t *takeover) run(ctx context.Context, w *work) error {
 }
 
 // List names machines for their nodes, and shows all as alike, since none is to be replaced.
-func (t *takeover) List(ctx context.Context) (target.Inventory, error) {
-	found, err := t.Predecessor.List(ctx)
+func (t *takeover) List(ctx context.Context) (nodegroup.Inventory, error) {
+	found, err := t.driver.List(ctx)
 	var nodes map[string]kube.Hosted
 	if t.view != nil {
 		nodes = t.view.ByMachine()
@@ -213,20 +219,21 @@ func (t *takeover) Pools() []roll.Pool {
 
 // withOwn also shows drover's own machines, so that the engine knows the room that they have.
 type withOwn struct {
+	nodegroup.Groups
 	*takeover
-	own target.Inventory
+	own nodegroup.Inventory
 }
 
-func (f withOwn) List(ctx context.Context) (target.Inventory, error) {
+func (f withOwn) List(ctx context.Context) (nodegroup.Inventory, error) {
 	found, err := f.takeover.List(ctx)
 	found.Groups, found.Machines = slices.Concat(found.Groups, f.own.Groups), slices.Concat(found.Machines, f.own.Machines)
 	return found, err
 }
 
-func (f withOwn) Watch(ctx context.Context, seen target.Inventory) error {
+func (f withOwn) Watch(ctx context.Context, seen nodegroup.Inventory) error {
 	seen.Groups = seen.Groups[:len(seen.Groups)-len(f.own.Groups)]
 	seen.Machines = seen.Machines[:len(seen.Machines)-len(f.own.Machines)]
-	return f.takeover.Watch(ctx, seen)
+	return f.driver.Watch(ctx, seen)
 }
 
 // takeoverLedger has nothing to record, and heeds the cluster's pause.

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/spec"
 )
@@ -26,7 +26,7 @@ type Template struct {
 	Kubelet    spec.Kubelet   `json:"kubelet,omitzero"`
 	CloudInit  string         `json:"cloudInit,omitempty"`
 	APIServer  spec.APIServer `json:"controlPlane.apiServer,omitzero"`
-	target.MachineTemplate
+	provider.MachineTemplate
 }
 
 // Revision names the template. It does not depend on the order of the fields.

@@ -7,7 +7,7 @@ import (
 	"maps"
 	"slices"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/store"
@@ -126,7 +126,7 @@ func (w *work) applyResources(ctx context.Context) error {
 	return plan.Apply(ctx, w.reportChange)
 }
 
-func (w *work) needs() target.InfraInputs {
+func (w *work) needs() provider.InfraInputs {
 	var pools, held []string
 	former := map[string][]string{}
 	for _, p := range w.pools {
@@ -137,7 +137,7 @@ func (w *work) needs() target.InfraInputs {
 			held = append(held, p.name)
 		}
 	}
-	return target.InfraInputs{
+	return provider.InfraInputs{
 		Agent: w.agents[w.record.Arch].File, Bundle: w.manifests[w.record.Arch], Keys: w.record.Keys,
 		TagKeys: w.tagKeys(w.record.TagKeys), BastionImage: w.catalogue.bastion.Template.Image, Pools: pools, Kubernetes: w.planeVersion(), IgnoreAdvice: w.options.IgnoreAdvice, RemovedTraits: former,
 		TraitsHeld: held,
@@ -156,11 +156,10 @@ func (w *work) tagKeys(others []string) []string {
 
 // locate records the addresses that a cloud has given the cluster, before any machine needs them.
 func (w *work) locate(ctx context.Context) error {
-	cloud, onCloud := w.site.(target.Cloud)
-	if !onCloud {
+	if w.site.Locator == nil {
 		return nil
 	}
-	placement, err := cloud.Locate(ctx)
+	placement, err := w.site.Locator.Locate(ctx)
 	if placement.Arch = w.record.Arch; err != nil || len(differences(w.record.Placement, placement)) == 0 {
 		return err
 	}

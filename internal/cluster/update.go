@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/drover-project/drover/internal/component"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider"
 )
 
 // Update is a field of the file that has a newer value.
@@ -23,8 +23,7 @@ func (c *Cluster) NewerImages(ctx context.Context) (updates []Update, err error)
 	if hosted, is := s.hosted(); is {
 		return s.newerHostedImages(ctx, hosted)
 	}
-	cloud, onCloud := s.site.(target.Cloud)
-	if !onCloud {
+	if s.site.Catalog == nil {
 		return nil, nil
 	}
 	if err := s.consultCatalogue(ctx); err != nil {
@@ -34,7 +33,7 @@ func (c *Cluster) NewerImages(ctx context.Context) (updates []Update, err error)
 	for _, path := range slices.Sorted(maps.Keys(wanted)) {
 		instance, arch := s.catalogue.resolve(wanted[path])
 		if newest[instance.Image] == "" {
-			if newest[instance.Image], err = cloud.NewestImage(ctx, arch, instance.Image); err != nil {
+			if newest[instance.Image], err = s.site.Catalog.NewestImage(ctx, arch, instance.Image); err != nil {
 				return nil, err
 			}
 		}
@@ -45,7 +44,7 @@ func (c *Cluster) NewerImages(ctx context.Context) (updates []Update, err error)
 	return updates, nil
 }
 
-func (s *session) newerHostedImages(ctx context.Context, hosted target.Hosted) (updates []Update, err error) {
+func (s *session) newerHostedImages(ctx context.Context, hosted provider.ManagedControlPlane) (updates []Update, err error) {
 	if s.plane, err = hosted.Versions(ctx); err != nil {
 		return nil, err
 	}
@@ -59,7 +58,7 @@ func (s *session) newerHostedImages(ctx context.Context, hosted target.Hosted) (
 			return nil, s.blame("pools."+name, err)
 		}
 		image = cmp.Or(image, s.record.Images[line.Name])
-		newest, err := hosted.NewestImage(ctx, line.Name, image)
+		newest, err := s.site.Catalog.NewestImage(ctx, line.Name, image)
 		if err != nil {
 			return nil, s.blame("pools."+name, err)
 		}
@@ -92,7 +91,7 @@ func (c *Cluster) newestHostedPatch(ctx context.Context) (string, error) {
 func (c *Cluster) openOrEmpty(ctx context.Context) (*session, error) {
 	s, err := c.open(ctx)
 	if errors.Is(err, ErrNoCluster) {
-		s.site, err = c.Target.Open(target.Identity{}), nil
+		s.site, err = c.Target.Open(provider.Identity{}), nil
 	}
 	return s, err
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/etcd/backup"
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/roll"
 )
@@ -40,7 +40,7 @@ func (w *work) running(pool string) (kubernetes, etcd span) {
 	}
 	for _, machine := range w.fleet.Machines {
 		_, joined := cluster.Nodes[machine.Node]
-		if machine.Group == pool && machine.State != target.Terminating && (joined || cluster.Unknown != nil && machine.Boot.Failure == "") {
+		if machine.Group == pool && machine.State != nodegroup.Terminating && (joined || cluster.Unknown != nil && machine.Boot.Failure == "") {
 			include(machine.Revision)
 		}
 	}
@@ -74,8 +74,8 @@ func (w *work) beforeUpgrade() bool {
 	_, etcd := w.running(w.etcdPool())
 	etcdIsDone := w.record.DedicatedEtcd && etcd.only(w.versions.Etcd) && kubernetes.oldest != w.versions.Kubernetes &&
 		slices.ContainsFunc(w.knownRevisions(etcdPool), func(r Revision) bool { return r.Versions.Etcd != w.versions.Etcd })
-	begun := slices.ContainsFunc(w.fleet.Groups, func(g target.Group) bool {
-		return g.Role != target.Worker && g.Revision != w.record.Pools[g.Name].Good
+	begun := slices.ContainsFunc(w.fleet.Groups, func(g nodegroup.Group) bool {
+		return g.Role != nodegroup.Worker && g.Revision != w.record.Pools[g.Name].Good
 	})
 	return w.upgrading() && !begun && !etcdIsDone && !slices.ContainsFunc(w.controlStages(), w.rolledBack)
 }
@@ -142,7 +142,7 @@ func (w *work) rollControlPlane(ctx context.Context) (err error) {
 	if w.scope.Scope != roll.Everything || w.view == nil || w.isHosted() {
 		return nil
 	}
-	if w.fleet, err = w.site.List(ctx); err != nil {
+	if w.fleet, err = w.site.Nodes.List(ctx); err != nil {
 		return err
 	}
 	if w.beforeUpgrade() {
@@ -154,14 +154,14 @@ func (w *work) rollControlPlane(ctx context.Context) (err error) {
 		}
 	}
 	for _, p := range w.controlStages() {
-		outdated := func(m target.Machine) bool { return m.Group == p.name && m.Revision != p.revision }
-		if !slices.ContainsFunc(w.fleet.Machines, outdated) && !slices.ContainsFunc(w.replace, func(m target.Machine) bool { return m.Group == p.name }) {
+		outdated := func(m nodegroup.Machine) bool { return m.Group == p.name && m.Revision != p.revision }
+		if !slices.ContainsFunc(w.fleet.Machines, outdated) && !slices.ContainsFunc(w.replace, func(m nodegroup.Machine) bool { return m.Group == p.name }) {
 			continue
 		}
 		if err := w.converge(ctx, p); err != nil {
 			return err
 		}
-		if w.fleet, err = w.site.List(ctx); err != nil {
+		if w.fleet, err = w.site.Nodes.List(ctx); err != nil {
 			return err
 		}
 		// The engine is content with the last good revision, but what follows would get ahead of it.
@@ -185,5 +185,5 @@ func (w *work) controlStages() []pool {
 
 // controlPools are the control plane and, if it has machines of its own, etcd.
 func (w *work) controlPools() []pool {
-	return slices.DeleteFunc(slices.Clone(w.pools), func(p pool) bool { return p.role == target.Worker })
+	return slices.DeleteFunc(slices.Clone(w.pools), func(p pool) bool { return p.role == nodegroup.Worker })
 }

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"slices"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/store"
 )
 
@@ -19,13 +19,15 @@ func ReadLineage(ctx context.Context, from store.Reader) (Lineage, store.Version
 }
 
 // HostOf is a machine as etcd knows it.
-func HostOf(machine target.Machine) Host { return Host{machine.Node, machine.Address, machine.Volume} }
+func HostOf(machine nodegroup.Machine) Host {
+	return Host{machine.Node, machine.Address, machine.Volume}
+}
 
 // HostsOf picks the machines that run etcd. One that has stopped counts, since it may come back
 // with its disk.
-func HostsOf(machines []target.Machine, dedicated bool) (hosts []Host) {
+func HostsOf(machines []nodegroup.Machine, dedicated bool) (hosts []Host) {
 	for _, machine := range machines {
-		if machine.Group == groupOf(dedicated) && machine.State != target.Terminating {
+		if machine.Group == groupOf(dedicated) && machine.State != nodegroup.Terminating {
 			hosts = append(hosts, HostOf(machine))
 		}
 	}
@@ -34,21 +36,21 @@ func HostsOf(machines []target.Machine, dedicated bool) (hosts []Host) {
 
 func groupOf(dedicated bool) string {
 	if dedicated {
-		return string(target.Etcd)
+		return string(nodegroup.Etcd)
 	}
-	return string(target.ControlPlane)
+	return string(nodegroup.ControlPlane)
 }
 
 // HandingOver reports whether a volume may be on its way from one machine to the next. Its member
 // has no host meanwhile, and must not be cleared.
-func HandingOver(machines []target.Machine, dedicated bool) bool {
-	return slices.ContainsFunc(machines, func(m target.Machine) bool {
-		return m.Group == groupOf(dedicated) && (m.State == target.Terminating || m.Volume == "")
+func HandingOver(machines []nodegroup.Machine, dedicated bool) bool {
+	return slices.ContainsFunc(machines, func(m nodegroup.Machine) bool {
+		return m.Group == groupOf(dedicated) && (m.State == nodegroup.Terminating || m.Volume == "")
 	})
 }
 
 // WithVolumes adds whatever else may hold data for a Lineage: volumes that await a machine.
-func WithVolumes(hosts []Host, volumes []target.Volume) []Host {
+func WithVolumes(hosts []Host, volumes []nodegroup.Volume) []Host {
 	hosts = slices.Clone(hosts)
 	for _, volume := range volumes {
 		hosts = append(hosts, Host{Volume: volume.ID})

@@ -20,7 +20,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
 )
 
@@ -140,7 +140,7 @@ func TestEditNodeStartsAgainFromAnothersChange(t *testing.T) {
 
 func TestEvictTellsARefusalFromAFailure(t *testing.T) {
 	for status, want := range map[int]error{
-		http.StatusCreated: nil, http.StatusNotFound: nil, http.StatusTooManyRequests: roll.ErrRefused, http.StatusUnauthorized: target.ErrDenied,
+		http.StatusCreated: nil, http.StatusNotFound: nil, http.StatusTooManyRequests: roll.ErrRefused, http.StatusUnauthorized: nodegroup.ErrDenied,
 	} {
 		v := viewOf(readyNode("a", nil))
 		v.objects.seePod(podOn("a", "app", "ReplicaSet", "r"), false)
@@ -163,7 +163,7 @@ func TestAnEvictionErrorKeepsItsCause(t *testing.T) {
 		"budget web needs 2":                {budget, roll.ErrRefused},
 		"more than one PodDisruptionBudget": {apierrors.NewInternalError(errors.New("This pod has more than one PodDisruptionBudget")), roll.ErrRefused},
 		"webhook":                           {apierrors.NewForbidden(pods, "a", errors.New("admission webhook denied the request")), roll.ErrRefused},
-		"cannot create":                     {apierrors.NewForbidden(pods, "a", errors.New(`User "x" cannot create resource "pods/eviction"`)), target.ErrDenied},
+		"cannot create":                     {apierrors.NewForbidden(pods, "a", errors.New(`User "x" cannot create resource "pods/eviction"`)), nodegroup.ErrDenied},
 	} {
 		if err := classifyEviction(c.given); !errors.Is(err, c.want) || !strings.Contains(err.Error(), text) {
 			t.Errorf("%s: got %v, want %v", text, err, c.want)

@@ -16,7 +16,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/util/retry"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
 )
 
@@ -136,7 +136,7 @@ func classifyEviction(err error) error {
 		}
 	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), " resource \"pods"):
 		// The authorizer's wording. Admission webhooks and terminating namespaces give the same status.
-		return fmt.Errorf("%w: %w", target.ErrDenied, err)
+		return fmt.Errorf("%w: %w", nodegroup.ErrDenied, err)
 	case apierrors.IsForbidden(err), apierrors.IsBadRequest(err), apierrors.IsConflict(err), apierrors.IsInternalError(err):
 		// The last is the answer for a pod under two budgets.
 	default:
@@ -181,7 +181,7 @@ func DeleteNode(ctx context.Context, client kubernetes.Interface, name string) e
 
 func classify(err error) error {
 	if apierrors.IsUnauthorized(err) {
-		return fmt.Errorf("%w: %w", target.ErrDenied, err)
+		return fmt.Errorf("%w: %w", nodegroup.ErrDenied, err)
 	}
 	return err
 }

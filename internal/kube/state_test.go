@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/roll/forecast"
 )
@@ -68,7 +68,7 @@ func TestLocalVolumesAreFoundOnTheirNodes(t *testing.T) {
 	v.objects.seePod(user, false)
 
 	for name, want := range map[string][]string{"a": {"by-driver", "by-host-name"}, "b": {"host-path"}, "c": nil} {
-		same(t, "volumes on "+name, v.State().LocalVolumes().On(target.Machine{Node: name}), want)
+		same(t, "volumes on "+name, v.State().LocalVolumes().On(nodegroup.Machine{Node: name}), want)
 	}
 }
 

@@ -1,4 +1,4 @@
-package target
+package provider
 
 import (
 	"context"
@@ -8,13 +8,12 @@ import (
 	"github.com/drover-project/drover/internal/spec"
 )
 
-// Exporter is a Cloud whose infrastructure can be written as Terraform, and left to it.
+// Exporter writes a cluster's infrastructure as Terraform.
 //
 // If its file says `infrastructure: external`, Resources has only what stays drover's, and
 // destroying that only ends machines. PutGroup creates nothing: it sets a group's bounds, and
 // chooses among the templates that were exported. DeleteGroup does nothing.
 type Exporter interface {
-	Cloud
 	// Export changes nothing. A group that does not exist yet is declared with no machine.
 	Export(ctx context.Context, blueprint ExportSpec) (*terraform.File, error)
 	// Diff lists what applying that export would change. A deletion holds nothing up.
@@ -37,9 +36,9 @@ type ExportSpec struct {
 
 // ExportGroup is a group as the file wants it.
 type ExportGroup struct {
-	GroupSpec
+	GroupConfig
 	// OtherTemplates are the further templates that a roll may pass through, or go back to.
-	OtherTemplates []GroupSpec
+	OtherTemplates []GroupConfig
 	Labels         map[string]string
 	Taints         []spec.Taint
 	// Removed is set if the file has dropped the pool. It stays as it is, until `up` has drained it.

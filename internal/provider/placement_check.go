@@ -1,22 +1,31 @@
-package target
+package provider
 
 import (
 	"context"
 	"encoding/json"
 
+	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/spec"
 	"github.com/drover-project/drover/internal/store"
 )
 
+// Locator finds the addresses that a cloud gives a cluster.
+type Locator interface {
+	// PlacementChanged reports whether the recorded placement is out of date.
+	PlacementChanged() bool
+	// Locate returns the placement that the cluster's resources now have.
+	Locate(ctx context.Context) (boot.Placement, error)
+}
+
 // CheckPlacement returns a store whose record can be read only if check accepts its placement. Every
 // command reads the record before it changes anything, so none needs a check or a call of its own.
-func CheckPlacement(backend store.Backend, check func(context.Context, Placement) error) store.Backend {
+func CheckPlacement(backend store.Backend, check func(context.Context, boot.Placement) error) store.Backend {
 	return placementChecker{backend, check}
 }
 
 type placementChecker struct {
 	store.Backend
-	check func(context.Context, Placement) error
+	check func(context.Context, boot.Placement) error
 }
 
 func (c placementChecker) Get(ctx context.Context, key string) ([]byte, store.Version, error) {
@@ -25,7 +34,7 @@ func (c placementChecker) Get(ctx context.Context, key string) ([]byte, store.Ve
 		return data, version, err
 	}
 	// The caller reports a damaged record. Whatever decodes of it is still checked.
-	var recorded Placement
+	var recorded boot.Placement
 	_ = json.Unmarshal(data, &recorded)
 	err = c.check(ctx, recorded)
 	if err != nil {

@@ -1,4 +1,4 @@
-package target
+package provider
 
 import (
 	"encoding/binary"

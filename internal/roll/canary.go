@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 )
 
 // queueCanaries lets each untried change be tried by one pool, and makes the others wait.
@@ -32,7 +32,7 @@ func (r *round) queueCanaries() {
 			trueFirst(!a.emptying(), !b.emptying()),
 			trueFirst(a.group.Revision == a.goal, b.group.Revision == b.goal),
 			trueFirst(!held[a], !held[b]),
-			trueFirst(a.group.Strategy != target.Delegated, b.group.Strategy != target.Delegated),
+			trueFirst(a.group.Strategy != nodegroup.Delegated, b.group.Strategy != nodegroup.Delegated),
 			trueFirst(a.want > 0, b.want > 0),
 			cmp.Compare(len(b.Changes), len(a.Changes)),
 			cmp.Compare(a.Name, b.Name))
@@ -42,11 +42,11 @@ func (r *round) queueCanaries() {
 		if len(untried) > 0 || len(p.Changes) == 0 {
 			p.soak = p.Roll.Soak
 		}
-		begun := p.group.Revision == p.goal && (p.hasCanary() || p.has((*member).underway) || p.group.Strategy == target.Delegated)
+		begun := p.group.Revision == p.goal && (p.hasCanary() || p.has((*member).underway) || p.group.Strategy == nodegroup.Delegated)
 		switch {
 		case !r.mayReplace(), !begun && (r.Run.Halted || r.Cluster.Unknown != nil):
 			p.queued = true
-		case !begun && p.group.Strategy == target.Delegated && p.has(func(m *member) bool { return p.holdings(m) != nil }):
+		case !begun && p.group.Strategy == nodegroup.Delegated && p.has(func(m *member) bool { return p.holdings(m) != nil }):
 			// The cloud would replace every machine, whatever it holds.
 			p.queued = true
 			for _, m := range p.members {
@@ -77,13 +77,13 @@ func (p *pool) setTemplate() {
 		revision = p.History.Good
 	}
 	// The cloud would take a new template as an order to roll.
-	held := p.group.Strategy == target.Delegated && !p.mayReplace()
+	held := p.group.Strategy == nodegroup.Delegated && !p.mayReplace()
 	// A group of virtual nodes goes with its last one, and a template would bring it back.
 	gone := p.group.Name == "" && p.Max == 0
 	if p.group.Revision == revision || held || gone {
 		return
 	}
-	if p.group.Strategy == target.Delegated && p.trial && revision == p.goal {
+	if p.group.Strategy == nodegroup.Delegated && p.trial && revision == p.goal {
 		if baselines := p.cloudBaselines(); len(baselines) > len(p.Awaited) {
 			p.do(Await{p.Name, baselines})
 			return
@@ -101,7 +101,7 @@ func (p *pool) adoptRevision() {
 
 // hasCanary is true once a machine of the goal exists, or has been asked for.
 func (p *pool) hasCanary() bool {
-	return p.unlaunched() > 0 || p.has(func(m *member) bool { return !m.outdated && m.Marks.Surplus != target.Unwanted })
+	return p.unlaunched() > 0 || p.has(func(m *member) bool { return !m.outdated && m.Marks.Surplus != nodegroup.Unwanted })
 }
 
 // needsPartner is true of a pool in trial that should begin one replacement. With surge, that
@@ -170,7 +170,7 @@ func (p *pool) runHealthGates() bool {
 	}
 	newcomers := p.those(func(m *member) bool { return p.isNew(m) && m.staying() && m.serving() })
 	// A replacement is not finished until the machine it replaces has been drained.
-	due := len(newcomers) - p.count(func(m *member) bool { return m.Marks.Surplus == target.Replaced && !m.cleared })
+	due := len(newcomers) - p.count(func(m *member) bool { return m.Marks.Surplus == nodegroup.Replaced && !m.cleared })
 	passed := true
 	for i, m := range newcomers {
 		hook, result, started := p.hook(HealthGate, m)

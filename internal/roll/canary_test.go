@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/roll/sim"
 	"github.com/drover-project/drover/internal/spec"
@@ -192,7 +192,7 @@ func TestPuttingTheOldFileBackKeepsTheMachinesThatAreStillOnIt(t *testing.T) {
 	s.Deploy(sim.App{Name: "shop", Replicas: 8, MinAvailable: 6})
 	web.Revision = v2
 	s.upKilledAfter(sim.Evict, 3) // one is gone, and two are being drained
-	stillOld := slices.DeleteFunc(s.Machines("web"), func(m target.Machine) bool { return m.Revision != v1 })
+	stillOld := slices.DeleteFunc(s.Machines("web"), func(m nodegroup.Machine) bool { return m.Revision != v1 })
 
 	web.Revision = v1
 	s.up()

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 )
 
 // etcdPod is among a node's Daemons, and is ready while its member follows a leader.
@@ -28,7 +28,7 @@ func (d Daemon) system() bool {
 
 // control is true of the control plane and of etcd, whose machines leave one at a time.
 func (p *pool) control() bool {
-	return p.Quorum || p.group.Role == target.ControlPlane || p.group.Role == target.Etcd
+	return p.Quorum || p.group.Role == nodegroup.ControlPlane || p.group.Role == nodegroup.Etcd
 }
 
 // etcd is a machine's etcd pod. A node can be Ready before it has one.
@@ -54,14 +54,14 @@ func (m *member) failingPod() (Daemon, bool) {
 // kubelet cannot be heard is neither.
 func (m *member) voting() bool { return m.up() && (!m.pool.Quorum || m.etcd().Ready) }
 func (m *member) silent() bool {
-	return m.State != target.Running || !m.joined || m.up() && !m.voting()
+	return m.State != nodegroup.Running || !m.joined || m.up() && !m.voting()
 }
 
 // controlDamage is the damage that only a machine of the control plane or of etcd can have.
 func (p *pool) controlDamage(m *member) string {
 	pod, failing := m.failingPod()
 	switch started := m.Started.Add(p.Roll.JoinTimeout); {
-	case m.State == target.Pending && p.passed(started):
+	case m.State == nodegroup.Pending && p.passed(started):
 		return "it did not start"
 	case !m.up() || !failing || m.leaving() && !m.outdated:
 		// One that was retired rejoins when it returns to service.
@@ -153,7 +153,7 @@ func (p *pool) canSpare(m *member) bool {
 		return p.count(func(other *member) bool { return other != m && match(other) })
 	}
 	voters, seats := others((*member).voting), len(p.members)-1
-	if p.group.Strategy == target.InPlace && !m.surplus() {
+	if p.group.Strategy == nodegroup.InPlace && !m.surplus() {
 		// It keeps its seat while it is down. A sole member has no choice but an outage.
 		if seats++; p.Quorum && seats > 1 && voters <= seats/2 && !m.silent() {
 			return false
@@ -180,7 +180,7 @@ func (p *pool) canSpare(m *member) bool {
 // by. Nothing could bring that API back otherwise, since no machine can be launched beside it.
 func (p *pool) revive() {
 	for _, m := range p.members {
-		if p.control() && p.group.Strategy == target.InPlace && p.mayReplace() && !p.run.GaveUp && m.Revision != p.goal && p.group.Revision == p.goal && m.Boot.Failure != "" {
+		if p.control() && p.group.Strategy == nodegroup.InPlace && p.mayReplace() && !p.run.GaveUp && m.Revision != p.goal && p.group.Revision == p.goal && m.Boot.Failure != "" {
 			p.act(m, Reconfigure{m.Machine})
 		}
 	}
@@ -200,7 +200,7 @@ func (p *pool) standDown(m *member) {
 // dropFailed brings a pool that has given up back to its size: a replacement that does not work
 // goes instead of the machine that it was for.
 func (p *pool) dropFailed() {
-	kept := p.those(func(m *member) bool { return m.Marks.Surplus == target.Replaced && !m.sick() })
+	kept := p.those(func(m *member) bool { return m.Marks.Surplus == nodegroup.Replaced && !m.sick() })
 	failed := p.those(func(m *member) bool { return m.staying() && m.sick() && p.holdings(m) == nil })
 	switch {
 	case len(kept) == 0:

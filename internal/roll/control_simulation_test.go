@@ -4,7 +4,7 @@ import (
 	"math/rand/v2"
 	"time"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/roll/sim"
 	"github.com/drover-project/drover/internal/spec"
@@ -16,9 +16,9 @@ const (
 	newFlags     = "version=1,flags=2"
 )
 
-func controlPool(role target.Role, size int, quorum bool) sim.Pool {
+func controlPool(role nodegroup.Role, size int, quorum bool) sim.Pool {
 	return sim.Pool{
-		Name: string(role), Role: role, Min: size, Max: size, Revision: firstRelease, Quorum: quorum, Unbalanced: role == target.Etcd,
+		Name: string(role), Role: role, Min: size, Max: size, Revision: firstRelease, Quorum: quorum, Unbalanced: role == nodegroup.Etcd,
 		Roll: spec.Roll{Surge: spec.Count(1), Soak: 20 * time.Second, JoinTimeout: 5 * time.Minute, DrainTimeout: 8 * time.Minute},
 	}
 }
@@ -27,10 +27,10 @@ func controlPool(role target.Role, size int, quorum bool) sim.Pool {
 func newControlTrial(seed uint64) *trial {
 	t := &trial{World: sim.New(seed), rand: rand.New(rand.NewPCG(seed, 2))}
 	t.Timing.Jitter, t.Timing.Launch = t.rand.Float64(), t.upTo(5*time.Second)
-	dedicated, strategy := t.chance(30), pick(t, target.Surge, target.Surge, target.Surge, target.InPlace)
-	pools := []sim.Pool{controlPool(target.ControlPlane, pick(t, 1, 3, 3, 5), !dedicated)}
+	dedicated, strategy := t.chance(30), pick(t, nodegroup.Surge, nodegroup.Surge, nodegroup.Surge, nodegroup.InPlace)
+	pools := []sim.Pool{controlPool(nodegroup.ControlPlane, pick(t, 1, 3, 3, 5), !dedicated)}
 	if dedicated {
-		pools = append(pools, controlPool(target.Etcd, pick(t, 1, 3, 3, 5), true))
+		pools = append(pools, controlPool(nodegroup.Etcd, pick(t, 1, 3, 3, 5), true))
 	}
 	for _, p := range pools {
 		p.Strategy = strategy
@@ -49,7 +49,7 @@ func (t *trial) controlMishap(p *sim.Pool) {
 	id, duration := pick(t, machines...).ID, t.upTo(3*time.Minute)
 	expendable := t.Expendable(id) && (p.Quorum || len(machines) > 1)
 	switch kind := t.rand.IntN(4); {
-	case kind == 0 && expendable && p.Strategy == target.Surge:
+	case kind == 0 && expendable && p.Strategy == nodegroup.Surge:
 		t.tell("%s dies", id)
 		t.Crash(id)
 	case kind == 1 && expendable:
@@ -69,7 +69,7 @@ func (t *trial) killFounder() {
 	switch lineage := t.Lineage(); {
 	case lineage.Founder == "":
 		t.After(100*time.Millisecond, t.killFounder)
-	case t.pools[0].Strategy == target.Surge:
+	case t.pools[0].Strategy == nodegroup.Surge:
 		t.tell("the founder %s dies", lineage.Founder)
 		t.After(t.upTo(800*time.Millisecond), func() { t.Crash(lineage.Founder) })
 	}
@@ -119,7 +119,7 @@ func (t *trial) playControl() {
 	}
 	t.tell("the file has %s at %d on %s, and replaces %v", p.Name, p.Min, p.Revision, command.Replace)
 	// A sole machine that is broken in place leaves no API to mend it through.
-	if p.Revision != firstRelease && p.Strategy == target.Surge && t.chance(35) {
+	if p.Revision != firstRelease && p.Strategy == nodegroup.Surge && t.chance(35) {
 		t.flaw = sim.Flaw{Spared: pick(t, 0, 0, 1), Kind: pick(t, sim.NoCapacity, sim.BootFails, sim.NeverJoins, sim.BreaksDaemons, sim.BreaksAPIServer)}
 		t.Flaws["version=2"], t.Flaws["flags=2"] = t.flaw, t.flaw
 		t.tell("the change has the flaw %+v", t.flaw)

@@ -7,16 +7,16 @@ import (
 	"time"
 
 	"github.com/drover-project/drover/internal/etcd"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/roll/sim"
 )
 
-const controlPlane = string(target.ControlPlane)
+const controlPlane = string(nodegroup.ControlPlane)
 
 // stacked gives the world a control plane with etcd on it.
 func (s story) stacked(size int) *sim.Pool {
-	return s.Establish(controlPool(target.ControlPlane, size, true), size)
+	return s.Establish(controlPool(nodegroup.ControlPlane, size, true), size)
 }
 
 func (s story) wantVoters(n int) {

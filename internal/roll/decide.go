@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 )
 
 // Decide works out the next actions. It does no I/O and reads no clock.
@@ -102,7 +102,7 @@ func (p *pool) replace() {
 // cloudIsRolling is true while a delegated pool's machines, and its size, are the cloud's business.
 func (p *pool) cloudIsRolling() bool {
 	switch {
-	case p.group.Strategy != target.Delegated:
+	case p.group.Strategy != nodegroup.Delegated:
 		return false
 	case p.group.Updating, p.Max == 0:
 		// What a failed update has left must not keep a pool from being emptied.
@@ -139,7 +139,7 @@ func (p *pool) markNodes() {
 	rolling := p.has((*member).underway) ||
 		!p.halted() && (p.trial && !p.queued && p.hasCanary() || p.has(func(m *member) bool { return m.outdated && p.holdings(m) == nil }))
 	emptying := !p.run.GaveUp && p.has(func(m *member) bool {
-		return m.node.Marks.Vacating || m.leaving() && m.Marks.Surplus == target.Unwanted
+		return m.node.Marks.Vacating || m.leaving() && m.Marks.Surplus == nodegroup.Unwanted
 	})
 	for _, m := range p.members {
 		if !m.joined || m.acted || m.leaving() || m.ending() {
@@ -153,7 +153,7 @@ func (p *pool) markNodes() {
 		if !p.mayReplace() && !had.Cordoned() {
 			marks.Outdated, marks.Protected = had.Outdated, had.Protected
 		}
-		if m.Marks.Surplus == target.Unwanted || len(m.displaced) > 0 {
+		if m.Marks.Surplus == nodegroup.Unwanted || len(m.displaced) > 0 {
 			marks.Outdated = marks.Outdated || emptying
 		}
 		if p.keepsBaselines(m) {
@@ -198,7 +198,7 @@ func (r *round) explainLeftovers() {
 			continue
 		}
 		for _, m := range p.members {
-			if m.Marks.Surplus == target.Unwanted || m.going() && r.mayReplace() || len(m.displaced) > 0 {
+			if m.Marks.Surplus == nodegroup.Unwanted || m.going() && r.mayReplace() || len(m.displaced) > 0 {
 				p.stall(m, fmt.Errorf("it waits for %s, which this run cannot bring about", cmp.Or(m.status.Waiting, "its turn")))
 			}
 		}
@@ -225,7 +225,7 @@ func (p *pool) report() {
 		status.Ready, status.Current = m.serving(), m.Revision == p.Revision && !m.Marks.Replace
 		p.decision.Machines = append(p.decision.Machines, status)
 	}
-	slices.SortFunc(p.terminating, func(a, b target.Machine) int { return strings.Compare(a.ID, b.ID) })
+	slices.SortFunc(p.terminating, func(a, b nodegroup.Machine) int { return strings.Compare(a.ID, b.ID) })
 	for _, m := range p.terminating {
 		p.decision.Machines = append(p.decision.Machines, MachineStatus{ID: m.ID, Node: m.Node, Pool: p.Name, Phase: Terminating})
 	}

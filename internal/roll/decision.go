@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 )
 
 // Decision is what to do now, and how things stand.
@@ -54,24 +54,24 @@ type (
 	// Withdraw cancels a machine that is not launched yet.
 	Withdraw struct{ Pool string }
 	// Retire takes a machine's member out of etcd, and fails if that would cost the quorum.
-	Retire struct{ Machine target.Machine }
+	Retire struct{ Machine nodegroup.Machine }
 	// Spare fails unless etcd has a quorum while a machine is down.
-	Spare struct{ Machine target.Machine }
+	Spare struct{ Machine nodegroup.Machine }
 	// Terminate ends a machine.
 	Terminate struct {
-		Machine target.Machine
+		Machine nodegroup.Machine
 		Shrink  bool
 	}
 	// Reconfigure brings a machine to its group's template in place.
-	Reconfigure struct{ Machine target.Machine }
+	Reconfigure struct{ Machine nodegroup.Machine }
 	// Mark sets a machine's marks.
 	Mark struct {
-		Machine target.Machine
-		Marks   target.Marks
+		Machine nodegroup.Machine
+		Marks   nodegroup.Marks
 	}
 	// Balance puts a machine into its balancers, or takes it out.
 	Balance struct {
-		Machine target.Machine
+		Machine nodegroup.Machine
 		Member  bool
 	}
 	// MarkNode sets a node's marks.
@@ -122,7 +122,7 @@ func (a Balance) String() string {
 type Failure struct {
 	Pool string
 	// Machine is the one at fault, if one is.
-	Machine target.Machine
+	Machine nodegroup.Machine
 	Cause   string
 	// Rollback is the new history of the pools that go back to their last good revision.
 	Rollback Remember

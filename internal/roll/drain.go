@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll/forecast"
 )
 
@@ -150,7 +150,7 @@ func (p *pool) nextToGo(m *member) []Pod {
 
 // awaitRoom waits for a node that a pod can move to, for as long as one may take to join.
 func (p *pool) awaitRoom(m *member, obstacle *heldError, deadline time.Time) {
-	if m.Marks.Surplus == target.Replaced && m.hasClaims() && p.zoneLost(m) {
+	if m.Marks.Surplus == nodegroup.Replaced && m.hasClaims() && p.zoneLost(m) {
 		p.replaceAgain(m)
 		return
 	}
@@ -174,7 +174,7 @@ func (p *pool) awaitRoom(m *member, obstacle *heldError, deadline time.Time) {
 // stopDrain ends a drain whose pods do not work elsewhere. If the nodes may be the reason, a
 // revision on trial is rolled back. A machine that nothing replaces goes back into service.
 func (p *pool) stopDrain(m *member, cause string, blameNodes bool) {
-	replacing := m.outdated && m.Marks.Surplus != target.Unwanted
+	replacing := m.outdated && m.Marks.Surplus != nodegroup.Unwanted
 	switch {
 	case p.Options.drainOnly:
 	case replacing && blameNodes && p.changing():

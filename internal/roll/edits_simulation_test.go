@@ -13,7 +13,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/roll/forecast"
 	"github.com/drover-project/drover/internal/roll/sim"
@@ -241,7 +241,7 @@ func (t *editTrial) checkCapacityFirst(call sim.Call) {
 		if _, existed := t.was(p.Name); existed {
 			continue
 		}
-		healthy := slices.DeleteFunc(t.Machines(p.Name), func(m target.Machine) bool { return m.Balancing != target.Healthy })
+		healthy := slices.DeleteFunc(t.Machines(p.Name), func(m nodegroup.Machine) bool { return m.Balancing != nodegroup.Healthy })
 		if len(healthy) < p.Min {
 			t.fail("%s was cordoned while the new pool %s had %d of its %d machines", call.Subject, p.Name, len(healthy), p.Min)
 		}

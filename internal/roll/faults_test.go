@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/roll/forecast"
 	"github.com/drover-project/drover/internal/roll/sim"
@@ -50,7 +50,7 @@ func TestConnectionsFinishBeforeAMachineIsDrained(t *testing.T) {
 func TestASoleAPIServerIsDrainedWhileItCanStillBeReached(t *testing.T) {
 	s := begin(t)
 	controlPlane := s.Establish(sim.Pool{
-		Name: "control-plane", Role: target.ControlPlane, Strategy: target.InPlace, Min: 1, Max: 1, Revision: v1, Roll: sim.DefaultRoll(),
+		Name: "control-plane", Role: nodegroup.ControlPlane, Strategy: nodegroup.InPlace, Min: 1, Max: 1, Revision: v1, Roll: sim.DefaultRoll(),
 	}, 1)
 	s.Deploy(sim.App{Name: "dns", Replicas: 1})
 	s.pool("web", 1)
@@ -69,8 +69,8 @@ func TestAPodMovesOnceAndOnlyTheWindowIsCordoned(t *testing.T) {
 	web.Roll.Surge = spec.Count(1)
 	s.Deploy(sim.App{Name: "shop", Replicas: 15, MinAvailable: 12})
 	s.Report = func(roll.Decision) {
-		cordoned := slices.DeleteFunc(s.Machines("web"), func(m target.Machine) bool {
-			return m.State == target.Terminating || !s.node(m.Node).Unschedulable
+		cordoned := slices.DeleteFunc(s.Machines("web"), func(m nodegroup.Machine) bool {
+			return m.State == nodegroup.Terminating || !s.node(m.Node).Unschedulable
 		})
 		s.want(len(cordoned) <= 1, "%d nodes are cordoned at once", len(cordoned))
 	}
@@ -220,7 +220,7 @@ func TestExpiredCredentialsEndTheRunAtOnceAndItResumes(t *testing.T) {
 	expiry := s.Now().Add(4 * time.Minute)
 	s.Interfere = func(call sim.Call) sim.Fault {
 		if call.At.After(expiry) {
-			return sim.Fault{Err: target.ErrDenied}
+			return sim.Fault{Err: nodegroup.ErrDenied}
 		}
 		return sim.Fault{}
 	}
@@ -228,7 +228,7 @@ func TestExpiredCredentialsEndTheRunAtOnceAndItResumes(t *testing.T) {
 	web.Revision = v2
 	err := s.Up(sim.Command{})
 
-	s.want(errors.Is(err, target.ErrDenied) && s.Now().Sub(expiry) < 30*time.Second, "%s after the expiry the run ended with %v", s.Now().Sub(expiry), err)
+	s.want(errors.Is(err, nodegroup.ErrDenied) && s.Now().Sub(expiry) < 30*time.Second, "%s after the expiry the run ended with %v", s.Now().Sub(expiry), err)
 	s.want(s.History("web").Failed == "", "the change was blamed")
 	s.Interfere = nil
 	s.up()

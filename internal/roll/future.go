@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/labels"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll/forecast"
 )
 
@@ -76,7 +76,7 @@ func (f *futureNodes) addPool(p *pool, drains bool) {
 	staying := 0
 	for _, m := range p.members {
 		change := changes[m.ID]
-		replaced := change == forecast.Restarted && (p.group.Strategy != target.InPlace || m.surplus())
+		replaced := change == forecast.Restarted && (p.group.Strategy != nodegroup.InPlace || m.surplus())
 		if surge, _ := copied.window(); change == forecast.Restarted && surge == 0 && drains && !p.isRepair(m) && !p.control() {
 			f.unreplaced = append(f.unreplaced, m)
 		}

@@ -7,7 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/roll/forecast"
 	"github.com/drover-project/drover/internal/roll/sim"
@@ -107,7 +107,7 @@ func TestAVolumeWhoseLabelHasGoneMayBeOnAnyWorker(t *testing.T) {
 
 func TestACloudsOwnRollSucceedsOnlyIfTheWorkloadsAreBack(t *testing.T) {
 	s := begin(t)
-	web := s.poolWith(target.Delegated, "web", 2)
+	web := s.poolWith(nodegroup.Delegated, "web", 2)
 	s.Deploy(sim.App{Name: "shop", Replicas: 4})
 	s.RefusePods("shop", "violates PodSecurity")
 
@@ -129,7 +129,7 @@ func TestOnlyAForeignNodeThatSuitsAPodLeavesItsFateOpen(t *testing.T) {
 }
 
 func TestReplicasThatCanRunOnlyOnTheHostThatRestartsAreRefusedUntouched(t *testing.T) {
-	for _, strategy := range []target.Strategy{target.InPlace, target.Surge} {
+	for _, strategy := range []nodegroup.Strategy{nodegroup.InPlace, nodegroup.Surge} {
 		s := begin(t)
 		web := s.poolWith(strategy, "web", 1)
 		web.Roll.Surge = spec.Count(0)

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 )
 
 const (
@@ -24,7 +24,7 @@ func (p *pool) diagnose(m *member) string {
 	switch {
 	case m.dead():
 		return "the machine has stopped"
-	case m.State == target.Pending:
+	case m.State == nodegroup.Pending:
 		return cmp.Or(m.Boot.Failure, m.Boot.Step, "the machine to start")
 	case !m.up():
 		return cmp.Or(m.Boot.Failure, m.node.Trouble, m.Boot.Step, "the machine to boot")
@@ -38,7 +38,7 @@ func (p *pool) diagnose(m *member) string {
 		}
 	}
 	switch {
-	case m.Balancing == target.Unhealthy:
+	case m.Balancing == nodegroup.Unhealthy:
 		return "the balancer's health check"
 	case m.deregistered() && !m.leaving() && p.isNew(m) && m.firstBoot():
 		// On a machine that has served before, this is the operator's doing.
@@ -55,7 +55,7 @@ func (m *member) firstBoot() bool { return m.joined && !m.node.Created.Before(m.
 func (m *member) reported() bool { return m.firstBoot() || m.node.Heartbeat.After(m.Started) }
 
 // up is true of a Ready node, unless that is left over from before its machine restarted.
-func (m *member) up() bool { return m.State == target.Running && m.node.Ready && m.reported() }
+func (m *member) up() bool { return m.State == nodegroup.Running && m.node.Ready && m.reported() }
 
 // lapsed is true of a node that stopped being Ready for another reason than a restart.
 func (m *member) lapsed() bool {
@@ -116,7 +116,7 @@ func (p *pool) damage(m *member) string {
 		return "it has stopped"
 	case p.Cluster.Unknown != nil:
 		return ""
-	case m.State == target.Pending, m.up():
+	case m.State == nodegroup.Pending, m.up():
 		if p.control() {
 			return p.controlDamage(m)
 		}
@@ -235,11 +235,11 @@ func (p *pool) checkProgress() {
 	if p.trial {
 		limit += p.Roll.JoinTimeout + p.soak
 	}
-	if p.group.Strategy == target.Delegated {
+	if p.group.Strategy == nodegroup.Delegated {
 		limit += p.Roll.DrainTimeout
 	}
 	// A machine that has come up shows that launches work, unless it is one canary after another.
-	if !p.trial || p.group.Strategy == target.Delegated {
+	if !p.trial || p.group.Strategy == nodegroup.Delegated {
 		for _, m := range p.members {
 			if m.staying() && m.serving() && p.isNew(m) {
 				since = latest(since, m.Started.Add(p.Roll.JoinTimeout))

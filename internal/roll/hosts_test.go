@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/roll/sim"
 )
@@ -21,10 +21,10 @@ func actionsOf(decision roll.Decision) (actions []roll.Action) {
 
 func TestAHostThatIsSwappedForAnotherIsNotKeptInItsPlace(t *testing.T) {
 	s := begin(t)
-	s.poolWith(target.InPlace, "metal", 2)
+	s.poolWith(nodegroup.InPlace, "metal", 2)
 	snapshot := s.Snapshot(roll.Options{})
 	dropped := &snapshot.Fleet.Machines[0]
-	dropped.Unlisted, dropped.Marks.Surplus = true, target.Unwanted
+	dropped.Unlisted, dropped.Marks.Surplus = true, nodegroup.Unwanted
 
 	actions, outlook := actionsOf(roll.Decide(snapshot)), roll.Preview(snapshot)[0]
 
@@ -34,7 +34,7 @@ func TestAHostThatIsSwappedForAnotherIsNotKeptInItsPlace(t *testing.T) {
 
 func TestAHostThatBrokeTheOnlyAPIServerIsTakenBackWithoutIt(t *testing.T) {
 	s := begin(t)
-	s.Establish(sim.Pool{Name: controlPlane, Role: target.ControlPlane, Strategy: target.InPlace, Min: 1, Max: 1, Revision: v1, Roll: sim.DefaultRoll()}, 1)
+	s.Establish(sim.Pool{Name: controlPlane, Role: nodegroup.ControlPlane, Strategy: nodegroup.InPlace, Min: 1, Max: 1, Revision: v1, Roll: sim.DefaultRoll()}, 1)
 	snapshot := s.Snapshot(roll.Options{})
 	snapshot.Cluster = roll.Cluster{Unknown: errors.New("connection refused")}
 	snapshot.Pools[0].Revision, snapshot.Pools[0].History.Failed = v2, v2
@@ -42,7 +42,7 @@ func TestAHostThatBrokeTheOnlyAPIServerIsTakenBackWithoutIt(t *testing.T) {
 	host.Revision = v2
 	s.want(len(actionsOf(roll.Decide(snapshot))) == 0, "a host that may be serving was restarted with no drain")
 
-	host.Boot = target.BootStatus{Failure: "kube-apiserver keeps stopping"}
+	host.Boot = nodegroup.BootStatus{Failure: "kube-apiserver keeps stopping"}
 	actions := actionsOf(roll.Decide(snapshot))
 
 	s.want(fmt.Sprint(actions) == "[reconfigure "+host.Node+"]", "the actions are %v", actions)
@@ -51,12 +51,12 @@ func TestAHostThatBrokeTheOnlyAPIServerIsTakenBackWithoutIt(t *testing.T) {
 func TestOfTwoDroppedControlPlaneHostsTheOneOutOfReachGoesFirst(t *testing.T) {
 	for unreached := range 2 {
 		s := begin(t)
-		s.Establish(sim.Pool{Name: controlPlane, Role: target.ControlPlane, Strategy: target.InPlace, Min: 3, Max: 3, Revision: v1, Roll: sim.DefaultRoll()}, 3)
+		s.Establish(sim.Pool{Name: controlPlane, Role: nodegroup.ControlPlane, Strategy: nodegroup.InPlace, Min: 3, Max: 3, Revision: v1, Roll: sim.DefaultRoll()}, 3)
 		snapshot := s.Snapshot(roll.Options{})
 		snapshot.Pools[0].Min, snapshot.Pools[0].Max = 1, 1
 		hosts := snapshot.Fleet.Machines
 		for i := range 2 {
-			hosts[i].Unlisted, hosts[i].Marks.Surplus, hosts[i].Unreachable = true, target.Unwanted, i == unreached
+			hosts[i].Unlisted, hosts[i].Marks.Surplus, hosts[i].Unreachable = true, nodegroup.Unwanted, i == unreached
 		}
 
 		actions := fmt.Sprint(actionsOf(roll.Decide(snapshot)))
@@ -67,11 +67,11 @@ func TestOfTwoDroppedControlPlaneHostsTheOneOutOfReachGoesFirst(t *testing.T) {
 
 func TestASwappedHostIsReplacedFirstEvenDuringACanary(t *testing.T) {
 	s := begin(t)
-	s.poolWith(target.InPlace, "metal", 3).Revision = v2
+	s.poolWith(nodegroup.InPlace, "metal", 3).Revision = v2
 	snapshot := s.Snapshot(roll.Options{})
 	snapshot.Fleet.Groups[0].Revision = v2
 	dropped := &snapshot.Fleet.Machines[0]
-	dropped.Unlisted, dropped.Marks.Surplus = true, target.Unwanted
+	dropped.Unlisted, dropped.Marks.Surplus = true, nodegroup.Unwanted
 
 	actions := actionsOf(roll.Decide(snapshot))
 
@@ -80,7 +80,7 @@ func TestASwappedHostIsReplacedFirstEvenDuringACanary(t *testing.T) {
 
 func TestTheCloudDoesNotChooseAmongNodesIfOneHoldsData(t *testing.T) {
 	s := begin(t)
-	pool := s.poolWith(target.Delegated, "virtual", 3)
+	pool := s.poolWith(nodegroup.Delegated, "virtual", 3)
 	pool.Min, pool.Max = 2, 2
 	s.AddLocalVolume(s.ids("virtual")[0], "data", sim.ByHostname)
 	for _, force := range []bool{false, true} {

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll/forecast"
 )
 
@@ -96,10 +96,10 @@ func takeSteps(m *member, deadline time.Time, steps ...step) (done bool) {
 
 // leave is the rest of the way out, in order.
 func (p *pool) leave(m *member) {
-	inPlace := p.group.Strategy == target.InPlace && !m.surplus()
+	inPlace := p.group.Strategy == nodegroup.InPlace && !m.surplus()
 	if inPlace && m.Revision == p.goal && m.Started.After(m.Marks.RemovalStarted) {
 		// It has been reconfigured, as it was marked to be.
-		p.act(m, Mark{m.Machine, target.Marks{RemovalStarted: m.Marks.RemovalStarted}})
+		p.act(m, Mark{m.Machine, nodegroup.Marks{RemovalStarted: m.Marks.RemovalStarted}})
 		return
 	}
 	steps := []step{p.cordon, p.deregister, p.drain, p.detach, p.settle, p.soakReceivers}
@@ -118,7 +118,7 @@ func (p *pool) leave(m *member) {
 	}
 	m.cleared = true
 	switch {
-	case p.trial && m.Marks.Surplus == target.Replaced && !m.dead() && p.hasCanary() && (!p.control() || !p.run.GaveUp && m.voting()):
+	case p.trial && m.Marks.Surplus == nodegroup.Replaced && !m.dead() && p.hasCanary() && (!p.control() || !p.run.GaveUp && m.voting()):
 		// Kept until the canary passes, it makes a rollback immediate.
 		m.status = MachineStatus{Phase: Drained, Waiting: "the canary"}
 	case !p.handOverWorkloads(m):
@@ -143,12 +143,12 @@ func (p *pool) cordon(m *member, _ time.Time) bool {
 
 func (p *pool) deregister(m *member, deadline time.Time) bool {
 	switch {
-	case m.Balancing == target.NoBalancer, m.Balancing == target.Deregistered:
+	case m.Balancing == nodegroup.NoBalancer, m.Balancing == nodegroup.Deregistered:
 		return true
-	case p.group.Role == target.ControlPlane && !p.has((*member).serving):
+	case p.group.Role == nodegroup.ControlPlane && !p.has((*member).serving):
 		// The drain needs the API, and its clients have nowhere else to go.
 		return true
-	case m.Balancing != target.Draining:
+	case m.Balancing != nodegroup.Draining:
 		p.act(m, Balance{m.Machine, false})
 	case p.passed(deadline):
 		return p.overdue(m, errors.New("its balancer still has connections to it"))

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/retry"
 )
 
@@ -50,12 +50,12 @@ type Clock interface {
 	Now() time.Time
 	// Wait returns at the given time, or sooner if the fleet may differ from seen, or the cluster
 	// or a hook may have changed since the loop last looked.
-	Wait(ctx context.Context, until time.Time, seen target.Inventory)
+	Wait(ctx context.Context, until time.Time, seen nodegroup.Inventory)
 }
 
 // Loop observes, decides and acts until the pools are as wanted.
 type Loop struct {
-	Fleet      target.Machines
+	Fleet      nodegroup.Driver
 	Kubernetes Kubernetes
 	Ledger     Ledger
 	Hooks      Hooks
@@ -64,12 +64,12 @@ type Loop struct {
 	// Parallel is how many tasks may run at once.
 	Parallel int
 	// Retire takes a machine's member out of etcd, or refuses if that would cost the quorum.
-	Retire func(ctx context.Context, machine target.Machine) error
+	Retire func(ctx context.Context, machine nodegroup.Machine) error
 	// Spare, if set, refuses unless etcd has a quorum while a machine restarts. Without it, only the
 	// status of pods says so, which is some seconds old.
-	Spare func(ctx context.Context, machine target.Machine) error
+	Spare func(ctx context.Context, machine nodegroup.Machine) error
 	// Console, if set, returns a machine's last log lines, for a failure.
-	Console func(ctx context.Context, machine target.Machine) string
+	Console func(ctx context.Context, machine nodegroup.Machine) string
 	// Report, if set, hears of every decision.
 	Report func(Decision)
 	// Sleep, if set, stands in for a timer. Unlike Clock.Wait, no change cuts it short.

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/roll/sim"
 	"github.com/drover-project/drover/internal/spec"
@@ -149,22 +149,15 @@ func TestOneErrorAfterManyRefusedEvictionsIsStillRetried(t *testing.T) {
 	s.upFails("disruption budget default/db after 15m0s")
 }
 
-// deaf is a fleet that accepts marks and forgets them.
-type deaf struct {
-	target.Fleet
-	calls int
-}
-
-func (d *deaf) SetMarks(context.Context, string, target.Marks) error {
-	d.calls++
-	return nil
-}
-
 func TestACallWithNoEffectIsNotRepeatedForEver(t *testing.T) {
 	s := begin(t)
 	web := s.pool("web", 2)
 	web.Min, web.Max = 1, 1
-	fleet := &deaf{Fleet: s.World}
+	fleet, calls := s.Driver(), 0
+	fleet.SetMarks = func(context.Context, string, nodegroup.Marks) error {
+		calls++
+		return nil
+	}
 	loop := roll.Loop{
 		Fleet: fleet, Kubernetes: s.World, Ledger: s.World, Hooks: s.World, Clock: s.World,
 		Sleep: func(_ context.Context, duration time.Duration) { s.Pass(duration) },
@@ -172,14 +165,14 @@ func TestACallWithNoEffectIsNotRepeatedForEver(t *testing.T) {
 
 	s.wantError(loop.Run(t.Context()), "has no effect")
 
-	s.want(fleet.calls < 50, "it made %d calls", fleet.calls)
+	s.want(calls < 50, "it made %d calls", calls)
 }
 
 func TestAFleetThatCannotBeFoundCostsNoNode(t *testing.T) {
 	s := begin(t)
 	s.pool("web", 2)
 	snapshot := s.Snapshot(roll.Options{})
-	snapshot.Pools, snapshot.Fleet = nil, target.Inventory{At: s.Now()}
+	snapshot.Pools, snapshot.Fleet = nil, nodegroup.Inventory{At: s.Now()}
 
 	tasks := roll.Decide(snapshot).Tasks
 

@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll/forecast"
 )
 
@@ -40,7 +40,7 @@ func (p *pool) losses(m *member) []loss {
 			lost = append(lost, loss{"pod " + pod.String() + " (no controller)", forecast.BarePods})
 		}
 	}
-	keepsDisks := p.group.Strategy == target.InPlace && m.outdated && !m.surplus()
+	keepsDisks := p.group.Strategy == nodegroup.InPlace && m.outdated && !m.surplus()
 	if keepsDisks || len(p.Cluster.Volumes) == 0 {
 		return lost
 	}
@@ -84,7 +84,7 @@ func (c Cluster) LocalVolumes() *Volumes {
 
 // On names the volumes of a machine. If its Node is gone, so are the labels that tied volumes to
 // it, and every volume counts that it may have had.
-func (v *Volumes) On(machine target.Machine) []string {
+func (v *Volumes) On(machine nodegroup.Machine) []string {
 	names, known := v.found[machine.Node]
 	if known || v.index == nil {
 		return names
@@ -124,7 +124,7 @@ func (v *Volumes) namedFor(node string) []string {
 	return names
 }
 
-func (v *Volumes) mayHaveHad(machine target.Machine) []forecast.Volume {
+func (v *Volumes) mayHaveHad(machine nodegroup.Machine) []forecast.Volume {
 	presumed := labels.Set{}
 	for _, name := range sortedKeys(v.cluster.Nodes) {
 		node := v.cluster.Nodes[name]

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll/forecast"
 )
 
@@ -34,7 +34,7 @@ func (p *pool) removalWindow() int {
 // soakReceivers keeps the first machine whose pods have moved to new pools, as a canary's predecessor is kept.
 func (p *pool) soakReceivers(m *member, deadline time.Time) bool {
 	soak := p.Run.receiverSoak
-	if soak == 0 || m.outdated && m.Marks.Surplus != target.Unwanted || len(m.node.Marks.Moved) == 0 {
+	if soak == 0 || m.outdated && m.Marks.Surplus != nodegroup.Unwanted || len(m.node.Marks.Moved) == 0 {
 		return true
 	}
 	end := p.since(spell{soaking, m.ID}).Add(soak)
@@ -61,18 +61,20 @@ func (p *pool) adding() bool {
 }
 
 func (p *pool) shrinking() bool {
-	return p.size > p.Max || p.has(func(m *member) bool { return m.Marks.Surplus == target.Unwanted })
+	return p.size > p.Max || p.has(func(m *member) bool { return m.Marks.Surplus == nodegroup.Unwanted })
 }
 
 func (p *pool) rolling() bool {
-	replaced := func(m *member) bool { return m.outdated && m.Marks.Surplus != target.Unwanted && p.holdings(m) == nil }
+	replaced := func(m *member) bool {
+		return m.outdated && m.Marks.Surplus != nodegroup.Unwanted && p.holdings(m) == nil
+	}
 	return p.mayReplace() && p.Max > 0 && (p.trial || p.has(replaced))
 }
 
 // removalWaits is true of a machine that a shrink has yet to take out of service. It goes last, so
 // until then it counts neither as the pool's capacity nor as its surge.
 func (p *pool) removalWaits(m *member) bool {
-	return m.Marks.Surplus == target.Unwanted && !m.leaving() && p.isCapacity(m)
+	return m.Marks.Surplus == nodegroup.Unwanted && !m.leaving() && p.isCapacity(m)
 }
 
 // growingPool finds another pool whose new machines a roll should wait for.

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 )
 
 // outcome is how a task ended, and at which action.
@@ -41,7 +41,7 @@ func (l *Loop) perform(ctx context.Context, tasks []Task) error {
 				result.err = errNoEffect
 			}
 		}
-		if launch, is := result.action.(Launch); is && errors.Is(result.err, target.ErrNoCapacity) {
+		if launch, is := result.action.(Launch); is && errors.Is(result.err, nodegroup.ErrNoCapacity) {
 			l.noteRefusal(launch, result.err)
 		} else if err := l.noteOutcome(key, result.err); err != nil {
 			return fmt.Errorf("could not %s: %w", result.action, err)
@@ -125,10 +125,10 @@ func (l *Loop) call(ctx context.Context, action Action) error {
 	case Terminate:
 		return l.Fleet.Remove(ctx, a.Machine.ID, a.Shrink)
 	case Reconfigure:
-		if fleet, able := l.Fleet.(target.Reconfigurer); able {
-			return fleet.Reconfigure(ctx, a.Machine.ID)
+		if l.Fleet.Reconfigure == nil {
+			return errors.ErrUnsupported
 		}
-		return errors.ErrUnsupported
+		return l.Fleet.Reconfigure(ctx, a.Machine.ID)
 	case Mark:
 		return l.Fleet.SetMarks(ctx, a.Machine.ID, a.Marks)
 	case Balance:

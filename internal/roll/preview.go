@@ -3,7 +3,7 @@ package roll
 import (
 	"fmt"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 )
 
 // Outlook is what a run would do to one pool's machines.
@@ -28,7 +28,7 @@ type Outlook struct {
 
 // Fate is one machine in an Outlook.
 type Fate struct {
-	Machine target.Machine
+	Machine nodegroup.Machine
 	// Damage says what is wrong with it, if anything.
 	Damage string
 }
@@ -72,7 +72,7 @@ func (p *pool) preview() Outlook {
 			o.Relabel = append(o.Relabel, m.Node)
 		}
 		switch {
-		case p.Options.Scope != Grow && (unwanted[m] || m.Marks.Surplus == target.Unwanted):
+		case p.Options.Scope != Grow && (unwanted[m] || m.Marks.Surplus == nodegroup.Unwanted):
 			o.Remove = append(o.Remove, fate)
 		case p.mayReplace() && (m.outdated || fate.Damage != "" && p.repairable(m)):
 			o.Replace = append(o.Replace, fate)
@@ -83,7 +83,7 @@ func (p *pool) preview() Outlook {
 			if p.Options.Scope != Grow && len(p.displacedPods(m)) > 0 {
 				o.Vacate = append(o.Vacate, fate)
 			}
-			marked := m.Marks != target.Marks{} || m.node.Marks.Outdated || m.node.Marks.Protected || m.node.Marks.Cordoned()
+			marked := m.Marks != nodegroup.Marks{} || m.node.Marks.Outdated || m.node.Marks.Protected || m.node.Marks.Cordoned()
 			o.Unfinished = o.Unfinished || marked && p.mayReplace() && !m.ending()
 			continue
 		}
@@ -102,7 +102,7 @@ func (p *pool) preview() Outlook {
 func (p *pool) repairable(m *member) bool {
 	if p.control() {
 		// Nothing can be reconfigured on a host that is down.
-		return (p.group.Strategy == target.Surge || !m.dead()) && (p.unproven[m.Node] == nil || p.committed())
+		return (p.group.Strategy == nodegroup.Surge || !m.dead()) && (p.unproven[m.Node] == nil || p.committed())
 	}
 	return p.disposable() && p.unproven[m.Node] == nil
 }

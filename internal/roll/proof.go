@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll/forecast"
 )
 
@@ -26,7 +26,7 @@ func (p *pool) checkCanary() {
 	if canary == nil {
 		return
 	}
-	if p.group.Role != target.Worker {
+	if p.group.Role != nodegroup.Worker {
 		p.canaryChecked = true
 		return
 	}
@@ -75,7 +75,7 @@ func (p *pool) probe(m *member) bool {
 // fillCanary reports whether the canary still has to run a pod of the pool. If the pods of the
 // first drain all went elsewhere, it takes one from the next old machine.
 func (p *pool) fillCanary(canary *member) bool {
-	if p.group.Role != target.Worker || p.canaryHasPods() {
+	if p.group.Role != nodegroup.Worker || p.canaryHasPods() {
 		return false
 	}
 	sources := p.those(func(m *member) bool {

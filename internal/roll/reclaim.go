@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 )
 
 // finishMarks completes tasks that were cut off half way. Until then the pool's size is in doubt.
@@ -25,7 +25,7 @@ func (p *pool) finishMarks() {
 }
 
 // relieve finishes moving a surplus mark to m.
-func relieve(m *member, marks target.Marks, relieved ...*member) []Action {
+func relieve(m *member, marks nodegroup.Marks, relieved ...*member) []Action {
 	var actions []Action
 	for _, old := range relieved {
 		actions = append(actions, keep(old))
@@ -48,7 +48,7 @@ func (p *pool) reclaim() {
 		return
 	}
 	if p.mayReplace() {
-		p.handOver(p.those(func(m *member) bool { return !m.outdated && m.Marks.Surplus == target.Replaced }))
+		p.handOver(p.those(func(m *member) bool { return !m.outdated && m.Marks.Surplus == nodegroup.Replaced }))
 	}
 	if p.control() && p.run.GaveUp && !p.acted {
 		p.dropFailed()
@@ -64,7 +64,7 @@ func (p *pool) reclaim() {
 			p.act(m, Mark{m.Machine, marks})
 		case p.run.GaveUp && !p.control() && p.mayBeNeededAgain(m):
 			p.act(m, keep(m))
-		case m.staying() && m.leaving() && (m.up() || p.group.Strategy != target.InPlace):
+		case m.staying() && m.leaving() && (m.up() || p.group.Strategy != nodegroup.InPlace):
 			p.returnToService(m)
 		case m.staying() && m.leaving() && p.Quorum && p.passed(m.Started.Add(p.Roll.JoinTimeout/2)):
 			// If it has lost its member, it cannot come up until the mark is gone.
@@ -76,7 +76,7 @@ func (p *pool) reclaim() {
 // mayBeNeededAgain is true of a sound machine that a shrink has closed. If its pods did not work
 // elsewhere, they can come back. One that this run launched was never part of the pool's old size.
 func (p *pool) mayBeNeededAgain(m *member) bool {
-	shrinking := m.Marks.Surplus == target.Unwanted && m.closed() && !m.Unlisted
+	shrinking := m.Marks.Surplus == nodegroup.Unwanted && m.closed() && !m.Unlisted
 	return shrinking && p.isCapacity(m) && !p.isNew(m)
 }
 
@@ -147,9 +147,9 @@ func (p *pool) removeReplacement(m *member) {
 // swap moves a surplus mark, in steps that leave the pool's size known wherever they are cut off.
 func (p *pool) swap(kept, heir *member) {
 	marks := heir.Marks
-	marks.Surplus, marks.TakesSurplusFrom = target.Unwanted, kept.ID
+	marks.Surplus, marks.TakesSurplusFrom = nodegroup.Unwanted, kept.ID
 	if heir.outdated {
-		marks.Surplus = target.Replaced
+		marks.Surplus = nodegroup.Replaced
 	}
 	kept.acted = true
 	p.act(heir, append([]Action{Mark{heir.Machine, marks}}, relieve(heir, marks, kept)...)...)

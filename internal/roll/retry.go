@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 )
 
 // persistence is how long a failing call is retried.
@@ -50,7 +50,7 @@ func (l *Loop) noteOutcome(key string, err error) error {
 	case s.refused:
 		// The drain's own deadline bounds this.
 		delay = min(delay, 5*time.Second)
-	case errors.Is(err, target.ErrDenied), now.Sub(s.since) > persistence:
+	case errors.Is(err, nodegroup.ErrDenied), now.Sub(s.since) > persistence:
 		return err
 	}
 	s.next = now.Add(delay)

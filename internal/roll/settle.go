@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 )
 
 // creationRetries is how long a controller that reports an error gets to create a pod. The error
@@ -28,7 +28,7 @@ func (p *pool) settle(m *member, deadline time.Time) bool {
 	switch {
 	case !found:
 		return true
-	case lack.pod != nil && lack.pod.Node == "" && len(lack.pod.Claims) > 0 && m.Marks.Surplus == target.Replaced && p.zoneLost(m):
+	case lack.pod != nil && lack.pod.Node == "" && len(lack.pod.Claims) > 0 && m.Marks.Surplus == nodegroup.Replaced && p.zoneLost(m):
 		p.replaceAgain(m)
 		return false
 	}

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/roll/forecast"
 	"github.com/drover-project/drover/internal/roll/sim"
@@ -136,7 +136,7 @@ func newTrial(seed uint64) *trial {
 		t.Deploy(app)
 		t.tell("%+v", app)
 	}
-	if p := t.pools[0]; p.Strategy == target.Surge && p.Roll.Surge.Up(1) > 0 && t.chance(40) {
+	if p := t.pools[0]; p.Strategy == nodegroup.Surge && p.Roll.Surge.Up(1) > 0 && t.chance(40) {
 		t.Deploy(sim.App{Name: "db", Replicas: 1, Pool: p.Name, Zonal: true})
 		t.zonal = true
 		t.tell("a zonal pod in %s", p.Name)
@@ -175,8 +175,8 @@ func (t *trial) randomRoll() spec.Roll {
 func (t *trial) addPool(name string) {
 	size := t.rand.IntN(7)
 	p := sim.Pool{Name: name, Min: size, Max: size, Revision: oldRevision, Roll: t.randomRoll(), Unbalanced: t.chance(30)}
-	p.Strategy = pick(t, target.Surge, target.Surge, target.Surge, target.Surge, target.InPlace, target.Delegated)
-	if p.Strategy != target.InPlace && t.chance(40) {
+	p.Strategy = pick(t, nodegroup.Surge, nodegroup.Surge, nodegroup.Surge, nodegroup.Surge, nodegroup.InPlace, nodegroup.Delegated)
+	if p.Strategy != nodegroup.InPlace && t.chance(40) {
 		p.Min, p.Max = t.rand.IntN(size+1), size+1+t.rand.IntN(4)
 	}
 	t.pools = append(t.pools, t.Establish(p, size))
@@ -194,7 +194,7 @@ func (t *trial) edit() (command sim.Command) {
 			command.Replace = append(command.Replace, p.Name)
 		}
 		switch {
-		case p.Strategy == target.InPlace:
+		case p.Strategy == nodegroup.InPlace:
 		case t.chance(5):
 			p.Deleted = true
 		case t.chance(20):
@@ -216,7 +216,7 @@ func (t *trial) edit() (command sim.Command) {
 // mishap makes one thing happen to a pool that the loop did not ask for.
 func (t *trial) mishap() {
 	p := pick(t, t.pools...)
-	if p.Role != target.Worker {
+	if p.Role != nodegroup.Worker {
 		t.controlMishap(p)
 		return
 	}
@@ -235,11 +235,11 @@ func (t *trial) mishap() {
 	}
 }
 
-func (t *trial) damage(p *sim.Pool, machines []target.Machine) {
+func (t *trial) damage(p *sim.Pool, machines []nodegroup.Machine) {
 	id, duration := pick(t, machines...).ID, t.upTo(3*time.Minute)
 	switch t.rand.IntN(5) {
 	case 0:
-		if p.Strategy != target.InPlace {
+		if p.Strategy != nodegroup.InPlace {
 			t.tell("%s crashes", id)
 			t.Crash(id)
 		}
@@ -376,7 +376,7 @@ func (t *trial) interrupt(command sim.Command) {
 		}
 	case 2:
 		p := pick(t, t.pools...)
-		if p.Strategy != target.InPlace {
+		if p.Strategy != nodegroup.InPlace {
 			p.Min, p.Max = p.Min+1, p.Max+1
 		}
 		scope := pick(t, roll.Resize, roll.Grow)

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 )
 
 // resize brings the pool's size within its bounds.
@@ -28,7 +28,7 @@ func (p *pool) resize() {
 	case p.History.Borrowed && !p.trial:
 		// An autoscaler that has added machines meanwhile counts on the borrowed one too.
 		// Otherwise the loan ends once that one is marked to go.
-		if p.size != 1 || p.fewest() > 0 || p.has(func(m *member) bool { return m.Marks.Surplus == target.Unwanted }) {
+		if p.size != 1 || p.fewest() > 0 || p.has(func(m *member) bool { return m.Marks.Surplus == nodegroup.Unwanted }) {
 			p.setBorrowed(false)
 			return
 		}
@@ -56,7 +56,7 @@ func (p *pool) setBorrowed(borrowed bool) {
 // grow keeps machines that were about to go, before it launches any.
 func (p *pool) grow(by int) {
 	for _, m := range p.members {
-		if by > 0 && m.Marks.Surplus == target.Unwanted && !m.Unlisted && !m.outdated && !m.sick() && p.Options.Scope != Grow {
+		if by > 0 && m.Marks.Surplus == nodegroup.Unwanted && !m.Unlisted && !m.outdated && !m.sick() && p.Options.Scope != Grow {
 			p.act(m, keep(m))
 			by--
 		}
@@ -100,7 +100,7 @@ func (p *pool) shrink(by int) {
 			continue
 		}
 		marks := m.Marks
-		marks.Surplus = target.Unwanted
+		marks.Surplus = nodegroup.Unwanted
 		p.act(m, Mark{m.Machine, marks})
 	}
 }

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"time"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll/forecast"
 	"github.com/drover-project/drover/internal/spec"
 )
@@ -19,7 +19,7 @@ import (
 type Snapshot struct {
 	Now     time.Time
 	Pools   []Pool
-	Fleet   target.Inventory
+	Fleet   nodegroup.Inventory
 	Cluster Cluster
 	Options Options
 	Run     Run

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/retry"
 	"github.com/drover-project/drover/internal/spec"
 )
@@ -27,7 +27,7 @@ const drainPool = "drain"
 // Run returns nil once the nodes' pods are gone, and ready elsewhere.
 func (d Drain) Run(ctx context.Context) error {
 	loop := Loop{
-		Fleet: drainFleet{nodes: d.Nodes}, Kubernetes: d.Kubernetes, Ledger: drainLedger{timeout: d.Timeout}, Hooks: NoHooks{},
+		Fleet: nodegroup.Driver{Groups: drainFleet{nodes: d.Nodes}}, Kubernetes: d.Kubernetes, Ledger: drainLedger{timeout: d.Timeout}, Hooks: NoHooks{},
 		Clock: d.Clock, Sleep: d.Sleep, Options: Options{drainOnly: true}, Parallel: 1,
 	}
 	if d.Clock == nil {
@@ -66,13 +66,13 @@ func (p *pool) lastChance(m *member, pod Pod) bool {
 
 // drainFleet has a machine for each node. A Drain makes no other call of it.
 type drainFleet struct {
-	target.Machines
+	nodegroup.Groups
 	nodes func() []string
 }
 
-func (f drainFleet) List(context.Context) (inventory target.Inventory, _ error) {
+func (f drainFleet) List(context.Context) (inventory nodegroup.Inventory, _ error) {
 	for _, name := range f.nodes() {
-		inventory.Machines = append(inventory.Machines, target.Machine{ID: name, Node: name, Group: drainPool, State: target.Running})
+		inventory.Machines = append(inventory.Machines, nodegroup.Machine{ID: name, Node: name, Group: drainPool, State: nodegroup.Running})
 	}
 	return inventory, nil
 }
@@ -95,6 +95,6 @@ type pollingClock struct{}
 
 func (pollingClock) Now() time.Time { return time.Now() }
 
-func (pollingClock) Wait(ctx context.Context, until time.Time, _ target.Inventory) {
+func (pollingClock) Wait(ctx context.Context, until time.Time, _ nodegroup.Inventory) {
 	retry.Sleep(ctx, min(time.Second, time.Until(until)))
 }

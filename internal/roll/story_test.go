@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/roll/forecast"
 	"github.com/drover-project/drover/internal/roll/sim"
@@ -49,7 +49,7 @@ func (s story) autoscaled(name string, fewest, size, most int) *sim.Pool {
 	return s.Establish(sim.Pool{Name: name, Min: fewest, Max: most, Revision: v1, Roll: sim.DefaultRoll()}, size)
 }
 
-func (s story) poolWith(strategy target.Strategy, name string, size int) *sim.Pool {
+func (s story) poolWith(strategy nodegroup.Strategy, name string, size int) *sim.Pool {
 	return s.Establish(sim.Pool{Name: name, Min: size, Max: size, Revision: v1, Roll: sim.DefaultRoll(), Strategy: strategy}, size)
 }
 
@@ -155,7 +155,7 @@ func (s story) wantFinished() {
 func (s story) wantPool(name string, n int, revision string) {
 	s.t.Helper()
 	machines := s.Machines(name)
-	other := slices.ContainsFunc(machines, func(m target.Machine) bool { return m.Revision != revision })
+	other := slices.ContainsFunc(machines, func(m nodegroup.Machine) bool { return m.Revision != revision })
 	s.want(len(machines) == n && !other, "pool %s should have %d machines on %s: %+v", name, n, revision, machines)
 }
 
@@ -203,7 +203,7 @@ func (s story) watch(pool string) *extremes {
 	s.Report = func(roll.Decision) {
 		serving := 0
 		for _, m := range s.Machines(pool) {
-			if m.State == target.Running && m.Balancing == target.Healthy {
+			if m.State == nodegroup.Running && m.Balancing == nodegroup.Healthy {
 				serving++
 			}
 		}

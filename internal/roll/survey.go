@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll/forecast"
 )
 
@@ -41,7 +41,7 @@ type round struct {
 type pool struct {
 	Pool
 	*round
-	group target.Group
+	group nodegroup.Group
 	run   PoolRun
 	// spells are those of run.since that this round has found to be still going on.
 	spells map[spell]time.Time
@@ -63,7 +63,7 @@ type pool struct {
 	soak time.Duration
 	// members are the machines that count towards the group's desired size, oldest first.
 	members     []*member
-	terminating []target.Machine
+	terminating []nodegroup.Machine
 	// size is the group's desired count without the surplus, and want is what it should be.
 	size, want int
 	status     PoolStatus
@@ -74,7 +74,7 @@ type pool struct {
 
 // member is a machine with its node.
 type member struct {
-	target.Machine
+	nodegroup.Machine
 	pool   *pool
 	node   Node
 	joined bool
@@ -98,7 +98,7 @@ type member struct {
 }
 
 func (m *member) surplus() bool { return m.Marks.Surplus != "" }
-func (m *member) dead() bool    { return m.State == target.Dead }
+func (m *member) dead() bool    { return m.State == nodegroup.Dead }
 func (m *member) sick() bool    { return m.ailment != "" }
 
 // scrap is true of a dead machine that its group will simply replace.
@@ -121,12 +121,12 @@ func (m *member) serving() bool {
 
 // underway is true of a machine whose replacement has begun.
 func (m *member) underway() bool {
-	return m.Marks.Surplus == target.Replaced || m.leaving() && !m.surplus()
+	return m.Marks.Surplus == nodegroup.Replaced || m.leaving() && !m.surplus()
 }
 
 // deregistered is true of a machine that its balancers give no new connection.
 func (m *member) deregistered() bool {
-	return m.Balancing == target.Draining || m.Balancing == target.Deregistered
+	return m.Balancing == nodegroup.Draining || m.Balancing == nodegroup.Deregistered
 }
 
 func survey(s Snapshot) *round {
@@ -180,8 +180,8 @@ func survey(s Snapshot) *round {
 	return r
 }
 
-func (p *pool) add(machine target.Machine) {
-	if machine.State == target.Terminating {
+func (p *pool) add(machine nodegroup.Machine) {
+	if machine.State == nodegroup.Terminating {
 		p.terminating = append(p.terminating, machine)
 		return
 	}
@@ -202,7 +202,7 @@ func (p *pool) fewest() int {
 
 // disposable is true of a pool whose broken machines are simply replaced.
 func (p *pool) disposable() bool {
-	return !p.control() && p.group.Role == target.Worker && p.group.Strategy == target.Surge
+	return !p.control() && p.group.Role == nodegroup.Worker && p.group.Strategy == nodegroup.Surge
 }
 
 // mayReplace is true of a run that replaces machines.

@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"slices"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 )
 
 // window is how many machines the pool may have too many, and too few.
 func (p *pool) window() (surge, unavailable int) {
 	unavailable = p.Roll.Unavailable.Down(p.want)
-	if p.group.Strategy != target.InPlace {
+	if p.group.Strategy != nodegroup.InPlace {
 		surge = p.Roll.Surge.Up(max(p.want, 1))
 	}
 	if surge == 0 {
@@ -75,12 +75,12 @@ func (p *pool) startReplacing() {
 	p.byUrgency(waiting)
 	for _, m := range waiting[:min(slots, len(waiting))] {
 		marks := m.Marks
-		marks.Surplus, marks.LaunchToken = target.Replaced, p.token(m.ID)
+		marks.Surplus, marks.LaunchToken = nodegroup.Replaced, p.token(m.ID)
 		p.act(m, append([]Action{Mark{m.Machine, marks}}, p.launchFor(m, marks)...)...)
 	}
 }
 
-func (p *pool) launchFor(m *member, marks target.Marks) []Action {
+func (p *pool) launchFor(m *member, marks nodegroup.Marks) []Action {
 	launch := Launch{p.Name, m.Zone, marks.LaunchToken}
 	marks.LaunchToken = ""
 	return []Action{launch, Mark{m.Machine, marks}}
@@ -95,12 +95,12 @@ func (p *pool) startLeaving(mayBegin bool) {
 	}
 	c := p.measure()
 	removals := p.count(func(m *member) bool {
-		return m.closed() && m.Marks.Surplus == target.Unwanted && len(m.node.Marks.Moved) > 0
+		return m.closed() && m.Marks.Surplus == nodegroup.Unwanted && len(m.node.Marks.Moved) > 0
 	})
 	growing := p.growingPool()
 	for _, m := range p.nextToLeave(c, mayBegin, unavailable) {
 		floor := p.want - unavailable
-		if m.Marks.Surplus == target.Unwanted {
+		if m.Marks.Surplus == nodegroup.Unwanted {
 			floor = p.want
 		}
 		anchor := p.anchorsZone(m, c)
@@ -120,20 +120,20 @@ func (p *pool) startLeaving(mayBegin bool) {
 			if m.surplus() {
 				m.status = MachineStatus{Phase: Outdated, Waiting: "its replacement"}
 			}
-		case m.Marks.Surplus == target.Unwanted && m.hasReadyPods() && removals >= p.removalWindow():
+		case m.Marks.Surplus == nodegroup.Unwanted && m.hasReadyPods() && removals >= p.removalWindow():
 			m.status = MachineStatus{Phase: Outdated, Waiting: "its turn"}
 		case growing != nil && p.isCapacity(m):
 			m.status = MachineStatus{Phase: Outdated, Waiting: "the new machines of pool " + growing.Name}
-		case m.Marks.Surplus == target.Replaced && !m.leaving() && p.awaitsCanaryCheck():
+		case m.Marks.Surplus == nodegroup.Replaced && !m.leaving() && p.awaitsCanaryCheck():
 			m.status = MachineStatus{Phase: Outdated, Waiting: "the canary's checks"}
 		case anchor && (!m.surplus() || c.coming[m.Zone] > 0 || p.unlaunched() > 0):
 			m.status = MachineStatus{Phase: Outdated, Waiting: "a replacement in its zone"}
-		case anchor && m.Marks.Surplus == target.Replaced && m.hasClaims():
+		case anchor && m.Marks.Surplus == nodegroup.Replaced && m.hasClaims():
 			p.replaceAgain(m)
-		case m.Marks.Surplus != target.Unwanted && !m.leaving() && !p.rolledBack() && !p.passed(rested):
+		case m.Marks.Surplus != nodegroup.Unwanted && !m.leaving() && !p.rolledBack() && !p.passed(rested):
 			p.wait(m, Outdated, "the pause between machines", rested)
 		default:
-			if m.Marks.Surplus == target.Unwanted && m.hasReadyPods() {
+			if m.Marks.Surplus == nodegroup.Unwanted && m.hasReadyPods() {
 				removals++
 			}
 			c.remove(m)
@@ -183,5 +183,5 @@ func (p *pool) mayMakeRoom() bool {
 
 // mayLeave is false of a machine whose roll this run leaves as it is.
 func (p *pool) mayLeave(m *member) bool {
-	return m.Marks.Surplus == target.Unwanted || p.mayReplace() && !p.queued
+	return m.Marks.Surplus == nodegroup.Unwanted || p.mayReplace() && !p.queued
 }

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/roll/forecast"
 	"github.com/drover-project/drover/internal/roll/sim"
@@ -69,7 +69,7 @@ func TestThePauseSeparatesReplacements(t *testing.T) {
 }
 
 func TestAForcedRollReplacesAPoolOrOneNode(t *testing.T) {
-	for _, strategy := range []target.Strategy{target.Surge, target.Delegated} {
+	for _, strategy := range []nodegroup.Strategy{nodegroup.Surge, nodegroup.Delegated} {
 		s := begin(t)
 		s.poolWith(strategy, "web", 3)
 		s.pool("api", 1)
@@ -86,7 +86,7 @@ func TestAForcedRollReplacesAPoolOrOneNode(t *testing.T) {
 
 func TestAPoolRollsInPlaceOneMachineAtATime(t *testing.T) {
 	s := begin(t)
-	metal := s.poolWith(target.InPlace, "metal", 3)
+	metal := s.poolWith(nodegroup.InPlace, "metal", 3)
 	s.Deploy(sim.App{Name: "shop", Replicas: 3, MinAvailable: 2})
 	hosts, seen := s.ids("metal"), s.watch("metal")
 	s.AddLocalVolume(hosts[0], "data", sim.ByHostname) // which is safe, since the disks are kept
@@ -110,7 +110,7 @@ func TestAPoolRollsInPlaceOneMachineAtATime(t *testing.T) {
 
 func TestADelegatedPoolIsLeftToTheCloudAndRolledBackIfThatFails(t *testing.T) {
 	s := begin(t)
-	managed := s.poolWith(target.Delegated, "managed", 3)
+	managed := s.poolWith(nodegroup.Delegated, "managed", 3)
 
 	managed.Revision = v2
 	s.up()
@@ -199,7 +199,7 @@ func TestAnOperatorsCordonAndDeregistrationSurviveARollback(t *testing.T) {
 	s.upFails("stopped being Ready")
 
 	s.when(sim.Close, id)
-	s.want(s.node(id).Unschedulable && s.Machines("web")[0].Balancing == target.Deregistered, "the operator's marks are gone")
+	s.want(s.node(id).Unschedulable && s.Machines("web")[0].Balancing == nodegroup.Deregistered, "the operator's marks are gone")
 	s.wantFinished()
 }
 
@@ -285,7 +285,7 @@ func TestADrainThatWaitsForABrokenReplacementDoesNotBlockItsRepair(t *testing.T)
 
 func TestAReportFromJustBeforeARestartIsNotTakenForHealth(t *testing.T) {
 	s := begin(t)
-	metal := s.poolWith(target.InPlace, "metal", 1)
+	metal := s.poolWith(nodegroup.InPlace, "metal", 1)
 	s.Timing.Deregister, s.Timing.Boot = time.Second, time.Minute
 	s.at(sim.Close, 1, func(call sim.Call) { s.CutOff(call.Subject, time.Millisecond) }) // which makes the kubelet report
 

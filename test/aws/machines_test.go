@@ -14,7 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/local/machine"
 	"github.com/drover-project/drover/test/awsdouble"
 )
@@ -33,7 +33,7 @@ func (r *region) Start(i awsdouble.Instance) {
 	vm := r.host.Machine(i.ID)
 	err := vm.Format(machine.Seed{Hostname: i.ID, Address: i.Address, Resolver: gateway, UserData: string(i.UserData)})
 	if err == nil {
-		_, err = vm.Start(context.Background(), i.ID, target.Role(i.Tags["drover/role"]), func(pid int) error {
+		_, err = vm.Start(context.Background(), i.ID, nodegroup.Role(i.Tags["drover/role"]), func(pid int) error {
 			r.mu.Lock()
 			defer r.mu.Unlock()
 			r.running[i.ID] = &instance{pid: pid}

@@ -28,7 +28,8 @@ import (
 	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/kube/system"
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/local/image"
 	"github.com/drover-project/drover/test/testenv"
 )
@@ -102,18 +103,18 @@ var joinCommand = regexp.MustCompile(`kubeadm join \S+ --token \S+ \\\s+--discov
 // createThePlainWay boots a machine, runs `kubeadm init`, then boots and joins the workers together.
 func createThePlainWay(b *testing.B, c *testenv.Cluster) testenv.Kube {
 	ctx, site := context.Background(), c.Site(b)
-	testenv.Must(b, site.PutGroup(ctx, target.GroupSpec{Name: "control", Role: target.ControlPlane, Min: 1, UserData: plainUserData(b, site, "")}))
-	fleet, err := site.List(ctx)
+	testenv.Must(b, site.Groups.PutGroup(ctx, provider.GroupConfig{GroupSpec: nodegroup.GroupSpec{Name: "control", Role: nodegroup.ControlPlane, Min: 1, UserData: plainUserData(b, site, "")}}))
+	fleet, err := site.Nodes.List(ctx)
 	testenv.Must(b, err)
 	control := site.Host.Machine(fleet.Machines[0].ID)
 	testenv.Eventually(b, "kubeadm init", func() error {
 		return testenv.Expect(strings.Contains(control.Console(), "\ninitialised\n"), "%s", control.Console())
 	})
 	join := joinCommand.FindString(control.Console())
-	testenv.Must(b, site.PutGroup(ctx, target.GroupSpec{Name: "web", Role: target.Worker, Min: 2, UserData: plainUserData(b, site, join)}))
+	testenv.Must(b, site.Groups.PutGroup(ctx, provider.GroupConfig{GroupSpec: nodegroup.GroupSpec{Name: "web", Role: nodegroup.Worker, Min: 2, UserData: plainUserData(b, site, join)}}))
 
 	var admin strings.Builder
-	testenv.Must(b, control.Exec(ctx, target.Command{Args: []string{"cat", "/etc/kubernetes/admin.conf"}, Stdout: &admin}))
+	testenv.Must(b, control.Exec(ctx, provider.Command{Args: []string{"cat", "/etc/kubernetes/admin.conf"}, Stdout: &admin}))
 	path := filepath.Join(c.Dir, "kubeconfig")
 	testenv.Must(b, os.WriteFile(path, []byte(strings.Replace(admin.String(), "https://"+site.Endpoint+":6443", site.Server, 1)), 0o600))
 	return testenv.Connect(b, path)

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/drover-project/drover/internal/kube"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/local/supervisor"
 	"github.com/drover-project/drover/internal/provider/local/wire"
 	"github.com/drover-project/drover/internal/roll"
@@ -26,7 +26,7 @@ type onlooker struct {
 	client wire.Client
 }
 
-func (o onlooker) fleet() target.Inventory {
+func (o onlooker) fleet() nodegroup.Inventory {
 	fleet, err := supervisor.Observe.Do(context.Background(), o.client, wire.None{})
 	testenv.Must(o.b, err)
 	return fleet
@@ -75,7 +75,7 @@ func (o onlooker) rollByScript() {
 			added := machines[len(machines)-1]
 			node := o.view.State().Nodes[added.Node]
 			unready := slices.ContainsFunc(node.Daemons, func(d roll.Daemon) bool { return !d.Ready })
-			return testenv.Expect(node.Ready && !unready && added.Balancing == target.Healthy, "%+v", added)
+			return testenv.Expect(node.Ready && !unready && added.Balancing == nodegroup.Healthy, "%+v", added)
 		})
 		testenv.Must(o.b, supervisor.SetBalanced.Send(ctx, o.client, supervisor.BalanceRequest{ID: old.ID}))
 		o.api.Ctl(o.b, "drain", old.Node, "--ignore-daemonsets", "--delete-emptydir-data")

@@ -21,8 +21,8 @@ import (
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/node/join"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/pki"
-	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/local/localnode"
 	"github.com/drover-project/drover/internal/provider/local/supervisor"
 	"github.com/drover-project/drover/internal/provider/local/vnet"
@@ -56,14 +56,14 @@ func (s *shared) workerIdentity(t *testing.T) {
 
 	platform := localnode.New(filepath.Join(host.Machine(self.ID).SocketDir(), localnode.SocketName))
 	for _, key := range []string{"keys/cluster.json", "public/../keys/cluster.json", store.RecordKey, store.LineageKey, store.EtcdKeysKey} {
-		if _, _, err := platform.Store().Get(ctx, key); !errors.Is(err, target.ErrDenied) {
+		if _, _, err := platform.Store().Get(ctx, key); !errors.Is(err, nodegroup.ErrDenied) {
 			t.Errorf("reading %s: %v", key, err)
 		}
-		if _, err := platform.Store().Open(ctx, key); !errors.Is(err, target.ErrDenied) {
+		if _, err := platform.Store().Open(ctx, key); !errors.Is(err, nodegroup.ErrDenied) {
 			t.Errorf("streaming %s: %v", key, err)
 		}
 	}
-	if _, err := platform.Store().Put(ctx, store.SettingsKey, nil, store.Always); !errors.Is(err, target.ErrDenied) {
+	if _, err := platform.Store().Put(ctx, store.SettingsKey, nil, store.Always); !errors.Is(err, nodegroup.ErrDenied) {
 		t.Errorf("writing the settings: %v", err)
 	}
 

@@ -16,8 +16,9 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/drover-project/drover/internal/cluster"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/nodegroup/conformance"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/test/testenv"
 )
 
@@ -139,13 +140,13 @@ func (s *shared) secondUp(t *testing.T) {
 		t.Errorf("%s\nfiles were written:\n%s", result, diff)
 	}
 	status := s.Status(t)
-	var roles []target.Role
+	var roles []nodegroup.Role
 	for _, m := range status.Machines {
 		if roles = append(roles, m.Role); !m.Ready || !m.Current || s.kube.Node(t, m.Node).Labels["drover/pool"] != m.Pool {
 			t.Errorf("got %+v", m)
 		}
 	}
-	if !status.Healthy || !slices.Equal(roles, []target.Role{"control-plane", "worker", "worker"}) {
+	if !status.Healthy || !slices.Equal(roles, []nodegroup.Role{"control-plane", "worker", "worker"}) {
 		t.Errorf("got %+v", status)
 	}
 }
@@ -189,13 +190,13 @@ func (s *shared) expectPlan(t *testing.T, want ...string) cluster.Plan {
 func (s *shared) conformance(t *testing.T) {
 	other := testenv.New(t, "other")
 	site := other.Site(t)
-	if mine := s.Record(t); site.Nodes.Overlaps(mine.Nodes) || site.Server == mine.Server {
+	if mine := s.Record(t); site.Placement.Nodes.Overlaps(mine.Nodes) || site.Server == mine.Server {
 		t.Errorf("%+v clashes with %+v", site.Placement, mine.Placement)
 	}
 	conformance.Run(t, conformance.Bed{
-		Fleet: site,
-		Group: func(name, revision string, fewest, most int) target.GroupSpec {
-			return target.GroupSpec{Name: name, Role: target.Worker, Min: fewest, Max: most, Revision: revision, UserData: "#!/bin/sh\n"}
+		Fleet: site.Nodes, Groups: site.Groups,
+		Group: func(name, revision string, fewest, most int) provider.GroupConfig {
+			return provider.GroupConfig{GroupSpec: nodegroup.GroupSpec{Name: name, Role: nodegroup.Worker, Min: fewest, Max: most, Revision: revision, UserData: "#!/bin/sh\n"}}
 		},
 		Kill: func(id string) { testenv.Must(t, site.Host.Machine(id).Stop(t.Context())) },
 	})

@@ -18,8 +18,9 @@ import (
 
 	"github.com/drover-project/drover/internal/bundle"
 	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/process"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/local/image"
 	"github.com/drover-project/drover/internal/provider/local/machine"
 	"github.com/drover-project/drover/internal/provider/local/vnet"
@@ -123,9 +124,9 @@ func (r *rack) start(t testing.TB, name string) {
 	testenv.Must(t, err)
 	seed := machine.Seed{Hostname: name, Address: addressOf(name), Resolver: vnet.Gateway(subnet), UserData: fmt.Sprintf(provision, boot.ShellQuote(string(key)))}
 	testenv.Must(t, r.machine(name).Format(seed))
-	role := target.Worker
+	role := nodegroup.Worker
 	if strings.HasPrefix(name, "cp") {
-		role = target.ControlPlane
+		role = nodegroup.ControlPlane
 	}
 	r.running[name], err = r.machine(name).Start(t.Context(), name, role, func(pid int) error { return r.network.Attach(pid, "v"+name, addressOf(name)) })
 	testenv.Must(t, err)
@@ -155,7 +156,7 @@ func (r *rack) reinstall(t testing.TB, name string) {
 // try runs a script at a server's console.
 func (r *rack) try(name, script string) (string, error) {
 	var out strings.Builder
-	err := r.machine(name).Exec(context.Background(), target.Command{Args: []string{"sh", "-c", script}, Stdout: &out, Stderr: &out})
+	err := r.machine(name).Exec(context.Background(), provider.Command{Args: []string{"sh", "-c", script}, Stdout: &out, Stderr: &out})
 	return strings.TrimSpace(out.String()), err
 }
 

@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/drover-project/drover/internal/kube"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/local/supervisor"
 	"github.com/drover-project/drover/internal/provider/local/wire"
 	"github.com/drover-project/drover/test/scale/kwok"
@@ -33,7 +33,7 @@ type cloud struct {
 	lives   sync.WaitGroup
 
 	mu       sync.Mutex
-	group    target.Group
+	group    nodegroup.Group
 	machines []*machine
 	tokens   map[string]bool
 	// members counts the machines that are not terminating.
@@ -44,14 +44,14 @@ type cloud struct {
 }
 
 type machine struct {
-	target.Machine
+	nodegroup.Machine
 	terminated chan struct{}
 }
 
-func startCloud(b *testing.B, cluster *kwok.Cluster, spec target.GroupSpec) *cloud {
+func startCloud(b *testing.B, cluster *kwok.Cluster, spec nodegroup.GroupSpec) *cloud {
 	c := &cloud{
 		socket: filepath.Join(b.TempDir(), "cloud"), cluster: cluster, b: b, tokens: map[string]bool{},
-		group:   target.Group{GroupSpec: spec, Strategy: target.Surge, Desired: spec.Min},
+		group:   nodegroup.Group{GroupSpec: spec, Strategy: nodegroup.Surge, Desired: spec.Min},
 		address: netip.MustParseAddr("10.0.0.0"), changed: make(chan struct{}),
 	}
 	listener, err := net.Listen("unix", c.socket)
@@ -68,9 +68,9 @@ func startCloud(b *testing.B, cluster *kwok.Cluster, spec target.GroupSpec) *clo
 
 func (c *cloud) routes() http.Handler {
 	mux := http.NewServeMux()
-	supervisor.Observe.Handle(mux, func(context.Context, wire.None) (target.Inventory, error) { return c.observe(), nil })
+	supervisor.Observe.Handle(mux, func(context.Context, wire.None) (nodegroup.Inventory, error) { return c.observe(), nil })
 	supervisor.Await.Handle(mux, c.await)
-	supervisor.PutGroup.Handle(mux, func(_ context.Context, spec target.GroupSpec) (wire.None, error) {
+	supervisor.PutGroup.Handle(mux, func(_ context.Context, spec nodegroup.GroupSpec) (wire.None, error) {
 		c.change(func() { c.group.GroupSpec = spec })
 		return wire.None{}, nil
 	})
@@ -92,10 +92,10 @@ func (c *cloud) routes() http.Handler {
 	return mux
 }
 
-func (c *cloud) observe() target.Inventory {
+func (c *cloud) observe() nodegroup.Inventory {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	inventory := target.Inventory{Groups: []target.Group{c.group}, At: time.Now(), Cursor: strconv.Itoa(c.version)}
+	inventory := nodegroup.Inventory{Groups: []nodegroup.Group{c.group}, At: time.Now(), Cursor: strconv.Itoa(c.version)}
 	for _, m := range c.machines {
 		inventory.Machines = append(inventory.Machines, m.Machine)
 	}
@@ -128,7 +128,7 @@ func (c *cloud) change(edit func()) {
 }
 
 func (c *cloud) changeMachine(id string, edit func(*machine)) error {
-	err := target.ErrNotFound
+	err := nodegroup.ErrNotFound
 	c.change(func() {
 		if i := slices.IndexFunc(c.machines, func(m *machine) bool { return m.ID == id }); i >= 0 {
 			edit(c.machines[i])
@@ -140,9 +140,9 @@ func (c *cloud) changeMachine(id string, edit func(*machine)) error {
 
 func (c *cloud) launch() {
 	c.members, c.launched, c.address = c.members+1, c.launched+1, c.address.Next()
-	m := &machine{terminated: make(chan struct{}), Machine: target.Machine{
+	m := &machine{terminated: make(chan struct{}), Machine: nodegroup.Machine{
 		ID: fmt.Sprintf("m-%08d", c.launched), Node: fmt.Sprintf("%s-%08d", c.group.Name, c.launched), Group: c.group.Name,
-		Address: c.address, Revision: c.group.Revision, State: target.Running, Started: time.Now(),
+		Address: c.address, Revision: c.group.Revision, State: nodegroup.Running, Started: time.Now(),
 	}}
 	c.machines = append(c.machines, m)
 	c.lives.Go(func() {
@@ -154,13 +154,13 @@ func (c *cloud) launch() {
 }
 
 func (c *cloud) terminate(m *machine, shrink bool) {
-	if m.State == target.Terminating {
+	if m.State == nodegroup.Terminating {
 		return
 	}
 	if c.members--; shrink {
 		c.group.Desired--
 	}
-	m.State = target.Terminating
+	m.State = nodegroup.Terminating
 	close(m.terminated)
 }
 

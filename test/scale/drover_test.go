@@ -19,6 +19,7 @@ import (
 
 	"github.com/drover-project/drover/internal/cluster"
 	"github.com/drover-project/drover/internal/kube"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/local/wire"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/spec"
@@ -109,9 +110,10 @@ func (j job) roll(ctx context.Context) (spent cost, err error) {
 		Name: poolName, Min: j.Nodes, Max: j.Nodes, Revision: newRevision, Changes: []string{"image"},
 		History: roll.History{Good: oldRevision}, Roll: defaults.PoolDefaults.Roll,
 	}
+	driver := nodegroup.Driver{Groups: machines, SetMarks: machines.SetMarks, Watch: machines.Watch}
 	loop := roll.Loop{
-		Fleet: machines, Kubernetes: view, Ledger: &ledger{fleet: machines, store: store.Dir(j.Store), pool: pool}, Hooks: roll.NoHooks{},
-		Clock: cluster.Clock{Fleet: machines, Cluster: view.Changed()}, Parallel: 16,
+		Fleet: driver, Kubernetes: view, Ledger: &ledger{fleet: machines, store: store.Dir(j.Store), pool: pool}, Hooks: roll.NoHooks{},
+		Clock: cluster.Clock{Fleet: driver, Cluster: view.Changed()}, Parallel: 16,
 		Report: func(roll.Decision) { spent.Rounds++ },
 	}
 	if err := loop.Run(ctx); err != nil {

@@ -6,7 +6,7 @@ import (
 	"context"
 	"errors"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/local/supervisor"
 	"github.com/drover-project/drover/internal/provider/local/wire"
 )
@@ -27,15 +27,15 @@ func send[In any](ctx context.Context, f fleet, name wire.Call[In, wire.None], i
 	return err
 }
 
-func (f fleet) List(ctx context.Context) (target.Inventory, error) {
+func (f fleet) List(ctx context.Context) (nodegroup.Inventory, error) {
 	return call(ctx, f, supervisor.Observe, wire.None{})
 }
 
-func (f fleet) Watch(ctx context.Context, seen target.Inventory) error {
+func (f fleet) Watch(ctx context.Context, seen nodegroup.Inventory) error {
 	return send(ctx, f, supervisor.Await, seen.Cursor)
 }
 
-func (f fleet) PutGroup(ctx context.Context, spec target.GroupSpec) error {
+func (f fleet) PutGroup(ctx context.Context, spec nodegroup.GroupSpec) error {
 	return send(ctx, f, supervisor.PutGroup, spec)
 }
 
@@ -47,7 +47,7 @@ func (f fleet) Remove(ctx context.Context, id string, shrink bool) error {
 	return send(ctx, f, supervisor.Terminate, supervisor.TerminateRequest{ID: id, Shrink: shrink})
 }
 
-func (f fleet) SetMarks(ctx context.Context, id string, marks target.Marks) error {
+func (f fleet) SetMarks(ctx context.Context, id string, marks nodegroup.Marks) error {
 	return send(ctx, f, supervisor.Mark, supervisor.MarkRequest{ID: id, Marks: marks})
 }
 

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/test/scale/kwok"
 	"github.com/drover-project/drover/test/testenv"
 )
@@ -69,7 +69,7 @@ func BenchmarkScale(b *testing.B) {
 
 func measureRoll(b *testing.B, nodes int) cost {
 	cluster := kwok.Start(b)
-	machines := startCloud(b, cluster, target.GroupSpec{Name: poolName, Role: target.Worker, Min: nodes, Max: nodes, Revision: oldRevision})
+	machines := startCloud(b, cluster, nodegroup.GroupSpec{Name: poolName, Role: nodegroup.Worker, Min: nodes, Max: nodes, Revision: oldRevision})
 	cluster.Await(b, "the nodes", patience, func(ctx context.Context) error { return checkNodes(ctx, cluster.Client, machines.observe()) })
 	testenv.Must(b, deploy(cluster.Context(), cluster.Client, nodes))
 	cluster.Await(b, "the pods", patience, func(ctx context.Context) error { return checkPods(ctx, cluster.Client, machines.observe()) })
@@ -88,7 +88,7 @@ func measureRoll(b *testing.B, nodes int) cost {
 		b.Fatalf("the group has %d machines and wants %d, not %d", len(after.Machines), after.Groups[0].Desired, nodes)
 	}
 	for _, m := range after.Machines {
-		if m.Revision != newRevision || m.Marks != (target.Marks{}) {
+		if m.Revision != newRevision || m.Marks != (nodegroup.Marks{}) {
 			b.Fatalf("a machine was not replaced, or is still marked: %+v", m)
 		}
 	}

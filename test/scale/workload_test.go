@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/client-go/kubernetes"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/test/testenv"
 )
 
@@ -72,7 +72,7 @@ func deployment(name string) *appsv1.Deployment {
 }
 
 // checkNodes wants one node for each machine and no other, all Ready and with no taint or cordon.
-func checkNodes(ctx context.Context, client kubernetes.Interface, inventory target.Inventory) error {
+func checkNodes(ctx context.Context, client kubernetes.Interface, inventory nodegroup.Inventory) error {
 	nodes, err := client.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return err
@@ -90,7 +90,7 @@ func checkNodes(ctx context.Context, client kubernetes.Interface, inventory targ
 }
 
 // checkPods wants all the pods and no more, each Ready on a machine that exists.
-func checkPods(ctx context.Context, client kubernetes.Interface, inventory target.Inventory) error {
+func checkPods(ctx context.Context, client kubernetes.Interface, inventory nodegroup.Inventory) error {
 	// The Deployments are far cheaper to poll.
 	apps, err := client.AppsV1().Deployments("").List(ctx, metav1.ListOptions{})
 	if err != nil {

@@ -13,8 +13,8 @@ import (
 	"testing"
 
 	"github.com/drover-project/drover/internal/cluster"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/process"
-	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/local/supervisor"
 	"github.com/drover-project/drover/internal/provider/local/wire"
 )
@@ -62,7 +62,7 @@ func (c *Cluster) Crash(t testing.TB, id string) {
 func (c *Cluster) Partition(t testing.TB, m cluster.MachineStatus) (heal func()) {
 	t.Helper()
 	link := m.ID
-	if m.Role != target.Worker {
+	if m.Role != nodegroup.Worker {
 		link = "c" + link
 	}
 	set := func(state string) {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/drover-project/drover/internal/bundle"
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/local"
 	"github.com/drover-project/drover/internal/provider/local/machine"
 	"github.com/drover-project/drover/internal/provider/local/supervisor"
@@ -24,9 +24,9 @@ import (
 // Site is the local target with no cluster on it: machines boot whatever they are given, and
 // can read the bundle.
 type Site struct {
-	target.Site
-	target.Identity
-	target.InfraInputs
+	provider.Cluster
+	provider.Identity
+	provider.InfraInputs
 	Host machine.Host
 }
 
@@ -41,10 +41,9 @@ func (c *Cluster) Site(t testing.TB) Site {
 	Must(t, err)
 	place, err := local.New(file, c.Home(), CacheDir())
 	Must(t, err)
-	Must(t, place.Prepare(ctx, func(string) {}))
 
 	software := Bundle(t)
-	s := Site{Identity: target.Identity{ID: strings.ToLower(rand.Text()[:12])}, InfraInputs: target.InfraInputs{Bundle: software.Manifest}}
+	s := Site{Identity: provider.Identity{ID: strings.ToLower(rand.Text()[:12])}, InfraInputs: provider.InfraInputs{Bundle: software.Manifest}}
 	s.Agent, err = boot.Describe(c.Binary, "drover", bundle.Program)
 	Must(t, err)
 	Must(t, place.Store().Upload(ctx, store.BlobKey(s.Agent.SHA256), c.Binary))
@@ -53,7 +52,8 @@ func (c *Cluster) Site(t testing.TB) Site {
 	}
 	s.Placement, err = place.Place(ctx)
 	Must(t, err)
-	s.Site, s.Host = place.Open(s.Identity), supervisor.HostOf(s.ID, filepath.Join(c.Home(), "local", c.Name, "cloud"))
+	s.Cluster, s.Host = place.Open(s.Identity), supervisor.HostOf(s.ID, filepath.Join(c.Home(), "local", c.Name, "cloud"))
+	Must(t, s.PrepareImage(ctx, func(string) {}))
 	plan, err := s.Resources(s.InfraInputs).Plan(ctx)
 	Must(t, err)
 	Must(t, plan.Apply(ctx, func(resource.Change, bool) {}))

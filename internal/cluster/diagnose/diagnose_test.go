@@ -14,7 +14,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/drover-project/drover/internal/cluster/redact"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider"
 )
 
 // ailing machines each fail in the way that their id says.
@@ -22,12 +23,12 @@ type ailing struct{ thaw chan struct{} }
 
 func (ailing) Console(_ context.Context, id string) (string, error) {
 	if id == "gone" {
-		return "", target.ErrNotFound
+		return "", nodegroup.ErrNotFound
 	}
 	return "the console, with our-secret", nil
 }
 
-func (m ailing) Exec(_ context.Context, id string, command target.Command) error {
+func (m ailing) Exec(_ context.Context, id string, command provider.Command) error {
 	script := command.Args[2]
 	divider := script[strings.LastIndex(script, " ")+1:]
 	switch id {
@@ -51,7 +52,7 @@ func TestMachinesThatFailAreNotedAndShowTheirConsoles(t *testing.T) {
 		var file bytes.Buffer
 		archive := New(&file, "d", redact.Secrets{"our-secret"})
 		for _, id := range []string{"frozen", "endless", "gone"} {
-			archive.Machine(t.Context(), site, target.Machine{ID: id, Node: id})
+			archive.Machine(t.Context(), provider.Cluster{Exec: site.Exec, Nodes: nodegroup.Driver{Console: site.Console}}, nodegroup.Machine{ID: id, Node: id})
 		}
 		if missing, err := archive.Close(); err != nil || len(missing) != 4 {
 			t.Fatalf("got %q, %v", missing, err)

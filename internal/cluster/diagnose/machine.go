@@ -10,7 +10,8 @@ import (
 	"sync"
 
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider"
 )
 
 // fileLimit is how much of its end is kept of anything on a machine.
@@ -43,14 +44,8 @@ var probes = []probe{
 	podLog("cloud-controller-manager"), podLog("kube-proxy"), podLog("coredns"), podLog("drover-network"),
 }
 
-// Machines is how machines are reached.
-type Machines interface {
-	Console(ctx context.Context, id string) (string, error)
-	Exec(ctx context.Context, id string, command target.Command) error
-}
-
 // Machine adds what a machine's shell shows, and if that fails its console too.
-func (a *Archive) Machine(ctx context.Context, site Machines, m target.Machine) {
+func (a *Archive) Machine(ctx context.Context, site provider.Cluster, m nodegroup.Machine) {
 	folder, divider := path.Join("machines", path.Base(m.Node)), rand.Text()+"\n"
 	// One script, since each command would cost a login. It writes nothing, so a full disk does not stop it.
 	var script strings.Builder
@@ -59,7 +54,7 @@ func (a *Archive) Machine(ctx context.Context, site Machines, m target.Machine) 
 	}
 	out, complaint := &capped{room: len(probes) * (fileLimit + len(divider))}, &capped{room: 1 << 10}
 	_, err := Ask(ctx, func(ctx context.Context) (struct{}, error) {
-		return struct{}{}, site.Exec(ctx, m.ID, target.Command{Args: []string{"sh", "-c", script.String()}, Stdout: out, Stderr: complaint})
+		return struct{}{}, site.Exec(ctx, m.ID, provider.Command{Args: []string{"sh", "-c", script.String()}, Stdout: out, Stderr: complaint})
 	})
 	// What came before a failure is kept, but no part that was cut short, since it may end in half a secret.
 	parts := strings.Split(out.String(), divider)
@@ -82,8 +77,8 @@ func (a *Archive) Machine(ctx context.Context, site Machines, m target.Machine) 
 }
 
 // Console adds a machine's console.
-func (a *Archive) Console(ctx context.Context, site Machines, m target.Machine) {
-	a.Text(ctx, path.Join("machines", path.Base(m.Node), "console.log"), func(ctx context.Context) (string, error) { return site.Console(ctx, m.ID) })
+func (a *Archive) Console(ctx context.Context, site provider.Cluster, m nodegroup.Machine) {
+	a.Text(ctx, path.Join("machines", path.Base(m.Node), "console.log"), func(ctx context.Context) (string, error) { return site.Nodes.Console(ctx, m.ID) })
 }
 
 // capped is a buffer that takes only so much, and can be read while a command that hangs still has it.

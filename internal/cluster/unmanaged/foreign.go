@@ -15,7 +15,7 @@ import (
 	"github.com/drover-project/drover/internal/cluster"
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/spec"
@@ -27,7 +27,7 @@ const (
 
 // Roll replaces the machines that are behind their group's template.
 type Roll struct {
-	Groups target.Foreign
+	Groups nodegroup.Driver
 	// Cluster is the name of Client's, for messages.
 	Cluster string
 	Client  kubernetes.Interface
@@ -65,7 +65,7 @@ func (r Roll) Run(ctx context.Context, agree func(*cluster.Plan) error) error {
 			return err
 		}
 		for _, pool := range groups.Pools() {
-			if err := r.Groups.Hold(ctx, pool.Name); err != nil {
+			if err := r.Groups.Guard.Hold(ctx, pool.Name); err != nil {
 				return fmt.Errorf("preparing group %s: %w", pool.Name, err)
 			}
 		}
@@ -93,13 +93,13 @@ func (r Roll) look(ctx context.Context, view *kube.View, stop context.CancelCaus
 	if err != nil {
 		return nil, nil, err
 	}
-	groups := newGroups(r.Groups, found, view, r.Settings, stop)
+	groups := newGroups(r.Groups.Groups, found, view, r.Settings, stop)
 	plan := r.plan(groups, found, view)
 	return groups, plan, plan.Refusal(r.Options)
 }
 
 // plan also drops the groups that need nothing.
-func (r Roll) plan(groups *groups, found target.Inventory, view *kube.View) *cluster.Plan {
+func (r Roll) plan(groups *groups, found nodegroup.Inventory, view *kube.View) *cluster.Plan {
 	plan := &cluster.Plan{Cluster: r.Cluster, Changes: []resource.Change{}}
 	add := func(action resource.Action, kind, name, reason string) {
 		plan.Changes = append(plan.Changes, resource.Change{Action: action, Kind: kind, Name: name, Reason: reason})
@@ -134,14 +134,16 @@ func (r Roll) plan(groups *groups, found target.Inventory, view *kube.View) *clu
 }
 
 func (r Roll) loop(groups *groups, view *kube.View) *roll.Loop {
+	driver := r.Groups
+	driver.Groups = groups
 	return &roll.Loop{
-		Fleet: groups, Kubernetes: kube.Unowned{View: view}, Ledger: groups, Hooks: roll.NoHooks{}, Clock: cluster.Clock{Fleet: groups, Cluster: view.Changed()},
+		Fleet: driver, Kubernetes: kube.Unowned{View: view}, Ledger: groups, Hooks: roll.NoHooks{}, Clock: cluster.Clock{Fleet: driver, Cluster: view.Changed()},
 		Options: r.Options, Parallel: 16,
 		Report: func(decision roll.Decision) {
 			groups.hear(decision)
 			r.Progress.Roll(decision)
 		},
-		Console: func(ctx context.Context, m target.Machine) string {
+		Console: func(ctx context.Context, m nodegroup.Machine) string {
 			console, err := r.Groups.Console(ctx, m.ID)
 			if err != nil {
 				return "  (the console cannot be read: " + err.Error() + ")"
@@ -158,9 +160,9 @@ func (r Roll) release(ctx context.Context, pools []roll.Pool) error {
 		return err
 	}
 	for _, pool := range pools {
-		if slices.ContainsFunc(found.Members(pool.Name), func(m target.Machine) bool { return m.Marks.Surplus != "" }) {
+		if slices.ContainsFunc(found.Members(pool.Name), func(m nodegroup.Machine) bool { return m.Marks.Surplus != "" }) {
 			err = cmp.Or(err, fmt.Errorf("group %s keeps a machine too many until the same command is run again\n%s", pool.Name, unfinished))
-		} else if failed := r.Groups.Release(ctx, pool.Name); failed != nil {
+		} else if failed := r.Groups.Guard.Release(ctx, pool.Name); failed != nil {
 			err = errors.Join(err, fmt.Errorf("giving group %s its settings back: %w", pool.Name, failed))
 		}
 	}

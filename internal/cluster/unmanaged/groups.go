@@ -9,7 +9,7 @@ import (
 	"sync"
 
 	"github.com/drover-project/drover/internal/kube"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/spec"
 )
@@ -18,9 +18,9 @@ import (
 // is the revision of every machine that is to stay, and the engine's rollback takes away the rest.
 const kept = "as it was"
 
-// groups shows foreign groups to the engine as pools. It implements target.Machines and roll.Ledger.
+// groups shows foreign groups to the engine as pools. It implements nodegroup.Driver and roll.Ledger.
 type groups struct {
-	target.Machines
+	nodegroup.Groups
 	view *kube.View
 	stop context.CancelCauseFunc
 	// planned are the machines that the plan saw. Any other was launched from the present template.
@@ -30,14 +30,14 @@ type groups struct {
 	pools []roll.Pool
 	// By group, former is a revision that its machines had before, and using the one that the engine has asked for.
 	former, using map[string]string
-	latest        target.Inventory
+	latest        nodegroup.Inventory
 	// blamed is the machine of the last failure, and staying are those that are kept after one.
 	blamed  string
 	staying map[string]bool
 }
 
-func newGroups(machines target.Machines, found target.Inventory, view *kube.View, settings spec.Roll, stop context.CancelCauseFunc) *groups {
-	g := &groups{Machines: machines, view: view, stop: stop, planned: map[string]bool{}, former: map[string]string{}, using: map[string]string{}, staying: map[string]bool{}}
+func newGroups(machines nodegroup.Groups, found nodegroup.Inventory, view *kube.View, settings spec.Roll, stop context.CancelCauseFunc) *groups {
+	g := &groups{Groups: machines, view: view, stop: stop, planned: map[string]bool{}, former: map[string]string{}, using: map[string]string{}, staying: map[string]bool{}}
 	for _, m := range found.Machines {
 		g.planned[m.ID] = true
 	}
@@ -71,8 +71,8 @@ func (g *groups) drop(name string) {
 	g.pools = slices.DeleteFunc(g.pools, func(p roll.Pool) bool { return p.Name == name })
 }
 
-func (g *groups) List(ctx context.Context) (target.Inventory, error) {
-	found, err := g.Machines.List(ctx)
+func (g *groups) List(ctx context.Context) (nodegroup.Inventory, error) {
+	found, err := g.Groups.List(ctx)
 	if err != nil {
 		return found, err
 	}
@@ -87,7 +87,7 @@ func (g *groups) List(ctx context.Context) (target.Inventory, error) {
 }
 
 // present gives machines their nodes' names, and the revisions that the engine should see.
-func (g *groups) present(found target.Inventory) target.Inventory {
+func (g *groups) present(found nodegroup.Inventory) nodegroup.Inventory {
 	nodes := g.view.ByMachine()
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -116,9 +116,9 @@ func (g *groups) Add(ctx context.Context, group, zone, token string) error {
 	refused := failed(g.pool(group))
 	g.mu.Unlock()
 	if refused {
-		return fmt.Errorf("%w: the group still has the template that failed", target.ErrNoCapacity)
+		return fmt.Errorf("%w: the group still has the template that failed", nodegroup.ErrNoCapacity)
 	}
-	return g.Machines.Add(ctx, group, zone, token)
+	return g.Groups.Add(ctx, group, zone, token)
 }
 
 func (g *groups) Pools() []roll.Pool {
@@ -153,17 +153,17 @@ func (g *groups) chooseStaying(pool *roll.Pool) {
 	members := g.latest.Members(pool.Name)
 	group, _ := g.latest.Group(pool.Name)
 	spare := min(0, len(members)-group.Desired)
-	var fresh []target.Machine
+	var fresh []nodegroup.Machine
 	for _, m := range members {
 		g.staying[m.ID] = true
 		if m.Revision == pool.Revision {
 			fresh = append(fresh, m)
-		} else if m.Marks.Surplus == target.Replaced {
+		} else if m.Marks.Surplus == nodegroup.Replaced {
 			spare++
 		}
 	}
-	slices.SortFunc(fresh, func(a, b target.Machine) int { return b.Started.Compare(a.Started) })
-	if i := slices.IndexFunc(fresh, func(m target.Machine) bool { return m.ID == g.blamed }); i > 0 {
+	slices.SortFunc(fresh, func(a, b nodegroup.Machine) int { return b.Started.Compare(a.Started) })
+	if i := slices.IndexFunc(fresh, func(m nodegroup.Machine) bool { return m.ID == g.blamed }); i > 0 {
 		fresh[0], fresh[i] = fresh[i], fresh[0]
 	}
 	for _, m := range fresh[:min(max(spare, 0), len(fresh))] {

@@ -23,15 +23,15 @@ import (
 	"github.com/drover-project/drover/internal/etcd"
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/pki"
-	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/store"
 )
 
 // API is an http.Handler. Its only pods are etcd's.
 type API struct {
 	store    store.Reader
-	machines func() []target.Machine
+	machines func() []nodegroup.Machine
 	changes  broadcast
 
 	mu sync.Mutex
@@ -47,7 +47,7 @@ type API struct {
 }
 
 // New returns the API of the cluster in a store. Those of the machines that have booted are its nodes.
-func New(from store.Reader, machines func() []target.Machine) *API {
+func New(from store.Reader, machines func() []nodegroup.Machine) *API {
 	return &API{store: from, machines: machines, nodes: map[string]*corev1.Node{}, pods: map[string]*corev1.Pod{}, events: map[string][]metav1.WatchEvent{}}
 }
 
@@ -140,7 +140,7 @@ func (a *API) lock() (unlock func()) {
 			n.Spec.Taints = []corev1.Taint{{Key: kube.JoiningTaint, Effect: corev1.TaintEffectNoSchedule}}
 			kube.KeepTraits(n, m.Group, settings.Pools[m.Group].For(m.Revision))
 			a.record("ADDED", n)
-			if len(etcd.HostsOf([]target.Machine{m}, settings.DedicatedEtcd)) > 0 {
+			if len(etcd.HostsOf([]nodegroup.Machine{m}, settings.DedicatedEtcd)) > 0 {
 				a.pods[m.Node] = etcdPodOn(m.Node)
 				a.announce("pods", "ADDED", a.pods[m.Node])
 			}
@@ -151,7 +151,7 @@ func (a *API) lock() (unlock func()) {
 
 func (a *API) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "application/json")
-	if !slices.ContainsFunc(a.machines(), func(m target.Machine) bool { return m.Group == string(target.ControlPlane) }) {
+	if !slices.ContainsFunc(a.machines(), func(m nodegroup.Machine) bool { return m.Group == string(nodegroup.ControlPlane) }) {
 		w.WriteHeader(http.StatusServiceUnavailable)
 		return
 	}

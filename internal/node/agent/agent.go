@@ -17,8 +17,8 @@ import (
 	"github.com/drover-project/drover/internal/bundle"
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/node/join"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/pki"
-	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/store"
 )
 
@@ -26,11 +26,11 @@ import (
 // role allows, which for a worker is only the first three.
 type Platform interface {
 	// Self is this machine.
-	Self(ctx context.Context) (target.Machine, error)
+	Self(ctx context.Context) (nodegroup.Machine, error)
 	Store() store.Backend
 	join.Prover
 
-	Machines(ctx context.Context) ([]target.Machine, error)
+	Machines(ctx context.Context) ([]nodegroup.Machine, error)
 	join.Verifier
 	// Replace terminates a machine, so that its group launches another.
 	Replace(ctx context.Context, id string) error
@@ -45,7 +45,7 @@ type agent struct {
 	platform Platform
 	// cloud is the platform again, if it is one.
 	cloud Cloud
-	self  target.Machine
+	self  nodegroup.Machine
 	// volume holds this machine's etcd data, on a cloud.
 	volume       string
 	sharedKernel bool
@@ -72,10 +72,10 @@ func newAgent(ctx context.Context, platforms Platforms) (*agent, error) {
 	return a, err
 }
 
-func (a *agent) controls() bool { return a.Role == target.ControlPlane }
+func (a *agent) controls() bool { return a.Role == nodegroup.ControlPlane }
 
 func (a *agent) runsEtcd() bool {
-	return a.Role == target.Etcd || a.controls() && !a.settings.DedicatedEtcd
+	return a.Role == nodegroup.Etcd || a.controls() && !a.settings.DedicatedEtcd
 }
 
 // Run boots the machine and watches over it until ctx ends, or a new agent is ready to take over.
@@ -169,7 +169,7 @@ func (a *agent) boot(ctx context.Context, duties *errgroup.Group) error {
 		start(a.maintainEtcd)
 	}
 	switch a.Role {
-	case target.ControlPlane:
+	case nodegroup.ControlPlane:
 		if err := a.startControlPlane(ctx); err != nil {
 			return err
 		}
@@ -177,7 +177,7 @@ func (a *agent) boot(ctx context.Context, duties *errgroup.Group) error {
 		if err := a.applySystem(ctx); err != nil {
 			return err
 		}
-	case target.Etcd:
+	case nodegroup.Etcd:
 		if err := a.awaitAPI(ctx, nil); err != nil {
 			return err
 		}
@@ -200,9 +200,9 @@ func (a *agent) orient(ctx context.Context) (err error) {
 		return err
 	}
 	switch a.Role {
-	case target.ControlPlane:
+	case nodegroup.ControlPlane:
 		a.keys, err = pki.Load(ctx, a.platform.Store())
-	case target.Etcd:
+	case nodegroup.Etcd:
 		a.keys, err = pki.LoadEtcd(ctx, a.platform.Store())
 	}
 	return err
@@ -235,7 +235,7 @@ func (a *agent) install(ctx context.Context) error {
 	if err := steps.Wait(); err != nil {
 		return err
 	}
-	if a.Role == target.Worker {
+	if a.Role == nodegroup.Worker {
 		// A kubelet that started before the API server would spend seconds backing off.
 		if err := a.awaitAPI(ctx, nil); err != nil {
 			return err

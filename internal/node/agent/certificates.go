@@ -19,8 +19,8 @@ import (
 	"github.com/drover-project/drover/internal/etcd"
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/pki"
-	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/retry"
 	"github.com/drover-project/drover/internal/store"
 )
@@ -103,7 +103,7 @@ type turn struct {
 func (a *agent) renewInTurn(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, renewLimit)
 	defer cancel()
-	if a.Role == target.Worker {
+	if a.Role == nodegroup.Worker {
 		return a.renew(ctx)
 	}
 	backend := a.platform.Store()

@@ -12,23 +12,24 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/node/platform"
+	"github.com/drover-project/drover/internal/nodegroup"
 )
 
 // Cloud is a Platform that ends machines of its own accord, and has disks and a registry.
 type Cloud interface {
 	Platform
-	Facts(ctx context.Context) (target.NodeInfo, error)
-	RegistryLogin(ctx context.Context, image string) (target.RegistryLogin, error)
+	Facts(ctx context.Context) (platform.NodeInfo, error)
+	RegistryLogin(ctx context.Context, image string) (platform.RegistryLogin, error)
 
-	Notice(ctx context.Context) (target.Notice, error)
+	Notice(ctx context.Context) (platform.Notice, error)
 	// Extend asks for more time for a held machine, and Release lets it go.
 	Extend(ctx context.Context) error
 	Release(ctx context.Context) error
 
 	// The rest is for machines that run etcd.
 
-	Volumes(ctx context.Context) ([]target.Volume, error)
+	Volumes(ctx context.Context) ([]nodegroup.Volume, error)
 	// CreateVolume makes this machine's zone a volume. Repeating it with the same token makes no other.
 	CreateVolume(ctx context.Context, token string) error
 	// Attach fails if another machine was first.
@@ -58,7 +59,7 @@ func (a *agent) cloudFlags(ctx context.Context) (flags string, err error) {
 	if a.cloud == nil {
 		return "", nil
 	}
-	var facts target.NodeInfo
+	var facts platform.NodeInfo
 	if err := persist(ctx, "the machine's metadata", func() (err error) { facts, err = a.cloud.Facts(ctx); return err }); err != nil {
 		return "", err
 	}
@@ -107,7 +108,7 @@ type credentialsResponse struct {
 	Auth          map[string]registryAuth `json:"auth"`
 }
 
-func credentialsFor(image string, login target.RegistryLogin) credentialsResponse {
+func credentialsFor(image string, login platform.RegistryLogin) credentialsResponse {
 	registry, _, _ := strings.Cut(image, "/")
 	return credentialsResponse{
 		typeMeta{credentialsAPI, "CredentialProviderResponse"}, "Registry",

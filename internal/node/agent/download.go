@@ -14,13 +14,13 @@ import (
 
 	"github.com/drover-project/drover/internal/bundle"
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/store"
 )
 
 // needs is false of what only other roles run.
 func (a *agent) needs(file bundle.File) bool {
-	return !file.ControlPlane || a.controls() || a.Role == target.Etcd && file.Name == "etcd"
+	return !file.ControlPlane || a.controls() || a.Role == nodegroup.Etcd && file.Name == "etcd"
 }
 
 func (a *agent) installPrograms(ctx context.Context) error {

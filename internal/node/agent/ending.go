@@ -11,7 +11,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/drover-project/drover/internal/kube"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/node/platform"
 	"github.com/drover-project/drover/internal/retry"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/spec"
@@ -36,19 +36,19 @@ func (a *agent) awaitEnd(ctx context.Context) error {
 // heedNotice returns at once if there is none, and otherwise when the agent is stopped.
 func (a *agent) heedNotice(ctx context.Context) error {
 	notice, err := a.cloud.Notice(ctx)
-	if err != nil || notice == target.NoNotice {
+	if err != nil || notice == platform.NoNotice {
 		return err
 	}
 	log.Print("the cloud is ending this machine, so its node is being drained")
 	draining, drained := context.WithCancel(ctx)
-	if notice == target.LifecycleHook {
+	if notice == platform.LifecycleHook {
 		go repeat(draining, "asking for more time", extendEvery, func() error { return a.cloud.Extend(draining) }) //nolint:errcheck // no error of it is fatal
 	}
 	if err := a.drainSelf(ctx, notice); err != nil {
 		log.Printf("the drain did not finish: %v", err)
 	}
 	drained()
-	if notice == target.LifecycleHook {
+	if notice == platform.LifecycleHook {
 		// The cloud takes no answer until the machine has left its balancers.
 		if err := retryUntilDone(ctx, "the cloud to take the machine", time.Second, func() error { return a.cloud.Release(ctx) }); err != nil {
 			return err
@@ -59,7 +59,7 @@ func (a *agent) heedNotice(ctx context.Context) error {
 }
 
 // drainSelf needs only the kubelet's own rights, and nothing that a boot sets up.
-func (a *agent) drainSelf(ctx context.Context, notice target.Notice) error {
+func (a *agent) drainSelf(ctx context.Context, notice platform.Notice) error {
 	if !exists(cmp.Or(a.Kubeconfig, installedPath)) {
 		return nil
 	}
@@ -80,7 +80,7 @@ func (a *agent) drainSelf(ctx context.Context, notice target.Notice) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	ends := time.Now().Add(timeout)
-	if notice == target.SpotInterruption {
+	if notice == platform.SpotInterruption {
 		ends = time.Now().Add(min(timeout, reclaimNotice))
 	}
 	own := kube.OwnNode{Client: client, Name: self.Node}

@@ -16,7 +16,7 @@ import (
 
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 )
 
 // sweepEvery is how often the keeper looks at the target, which cannot be watched from a machine.
@@ -34,7 +34,7 @@ type keeper struct {
 	requests map[string]*certificatesv1.CertificateSigningRequest
 	// pools and machines are as last read. They only tell whether a node needs a closer look.
 	pools    map[string]boot.Traits
-	machines map[string]target.Machine
+	machines map[string]nodegroup.Machine
 	// drained has the nodes whose machines the cloud ends, once they are empty.
 	drained map[string]bool
 }
@@ -132,13 +132,13 @@ func (k *keeper) poke() {
 }
 
 // refresh reads the machines, by node name, and the settings.
-func (k *keeper) refresh(ctx context.Context) (map[string]target.Machine, boot.Settings, error) {
+func (k *keeper) refresh(ctx context.Context) (map[string]nodegroup.Machine, boot.Settings, error) {
 	list, listErr := k.platform.Machines(ctx)
 	settings, err := k.readSettings(ctx)
 	if err := errors.Join(listErr, err); err != nil {
 		return nil, settings, err
 	}
-	machines := make(map[string]target.Machine, len(list))
+	machines := make(map[string]nodegroup.Machine, len(list))
 	for _, machine := range list {
 		machines[machine.Node] = machine
 	}

@@ -27,8 +27,8 @@ import (
 	"github.com/drover-project/drover/internal/etcd"
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/pki"
-	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/store"
 )
 
@@ -36,11 +36,11 @@ import (
 type stubPlatform struct {
 	Platform
 	store    store.Backend
-	machines []target.Machine
+	machines []nodegroup.Machine
 }
 
-func (p stubPlatform) Store() store.Backend                               { return p.store }
-func (p stubPlatform) Machines(context.Context) ([]target.Machine, error) { return p.machines, nil }
+func (p stubPlatform) Store() store.Backend                                  { return p.store }
+func (p stubPlatform) Machines(context.Context) ([]nodegroup.Machine, error) { return p.machines, nil }
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -49,7 +49,7 @@ func must(t *testing.T, err error) {
 	}
 }
 
-var worker = target.Machine{ID: "m-1", Node: "web-1", Group: "web", Address: netip.MustParseAddr("192.0.2.7")}
+var worker = nodegroup.Machine{ID: "m-1", Node: "web-1", Group: "web", Address: netip.MustParseAddr("192.0.2.7")}
 
 func servingRequest(t *testing.T, edit func(*x509.CertificateRequest)) []byte {
 	t.Helper()
@@ -88,7 +88,7 @@ func TestAServingCertificateMayNameOnlyItsMachine(t *testing.T) {
 }
 
 // sweepOnce has a keeper look at a few nodes and requests, and returns what it wrote to the API.
-func sweepOnce(t *testing.T, lineage etcd.Lineage, machines ...target.Machine) (writes []string, err error) {
+func sweepOnce(t *testing.T, lineage etcd.Lineage, machines ...nodegroup.Machine) (writes []string, err error) {
 	t.Helper()
 	api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
@@ -111,7 +111,7 @@ func sweepOnce(t *testing.T, lineage etcd.Lineage, machines ...target.Machine) (
 	_, err = store.Write(t.Context(), backend, store.LineageKey, lineage, store.Always)
 	must(t, err)
 	k := &keeper{
-		agent: &agent{platform: stubPlatform{store: backend, machines: machines}, self: target.Machine{Node: "control"}},
+		agent: &agent{platform: stubPlatform{store: backend, machines: machines}, self: nodegroup.Machine{Node: "control"}},
 		nodes: map[string]watchedNode{}, requests: map[string]*certificatesv1.CertificateSigningRequest{},
 	}
 	k.client, err = kube.Connect(&rest.Config{Host: api.URL, QPS: -1})
@@ -133,7 +133,7 @@ func sweepOnce(t *testing.T, lineage etcd.Lineage, machines ...target.Machine) (
 }
 
 func TestTheKeeperGoesByTheTargetAndLeavesStrangersAlone(t *testing.T) {
-	writes, err := sweepOnce(t, etcd.Lineage{}, worker, target.Machine{Node: "control"})
+	writes, err := sweepOnce(t, etcd.Lineage{}, worker, nodegroup.Machine{Node: "control"})
 	must(t, err)
 	want := []string{
 		"DELETE nodes/web-gone", `PATCH nodes/web-1 "tier":"front"`,
@@ -151,7 +151,7 @@ func TestAListWithoutTheKeepersOwnMachineDeletesNoNode(t *testing.T) {
 }
 
 func TestNoNodeIsDeletedDuringARestore(t *testing.T) {
-	writes, err := sweepOnce(t, etcd.Lineage{Snapshot: "1"}, worker, target.Machine{Node: "control"})
+	writes, err := sweepOnce(t, etcd.Lineage{Snapshot: "1"}, worker, nodegroup.Machine{Node: "control"})
 	if must(t, err); slices.Contains(writes, "DELETE nodes/web-gone") {
 		t.Errorf("wrote %q", writes)
 	}

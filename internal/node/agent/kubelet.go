@@ -12,7 +12,7 @@ import (
 
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/spec"
 )
 
@@ -88,7 +88,7 @@ func (a *agent) configureKubelet(ctx context.Context) error {
 		return err
 	}
 	labels := kube.PoolLabel + "=" + a.Pool
-	if a.Role != target.Worker {
+	if a.Role != nodegroup.Worker {
 		// A controller would put the node into Services' balancers before its other labels come.
 		labels += "," + corev1.LabelNodeExcludeBalancers + "="
 	}

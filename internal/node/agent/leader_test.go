@@ -12,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/store"
 )
 
@@ -31,9 +31,9 @@ func (p *balancingPlatform) SetBalanced(_ context.Context, id string, in bool) e
 // keeperOf has one worker, which is due for repair after an hour, and no API to call.
 func keeperOf(t *testing.T, started time.Time) (*keeper, *balancingPlatform) {
 	t.Helper()
-	control, machine := target.Machine{ID: "m-0", Node: "control", Started: time.Now()}, worker
-	machine.State, machine.Started = target.Running, started
-	platform := &balancingPlatform{stubPlatform: stubPlatform{store: store.Dir(t.TempDir()), machines: []target.Machine{control, machine}}}
+	control, machine := nodegroup.Machine{ID: "m-0", Node: "control", Started: time.Now()}, worker
+	machine.State, machine.Started = nodegroup.Running, started
+	platform := &balancingPlatform{stubPlatform: stubPlatform{store: store.Dir(t.TempDir()), machines: []nodegroup.Machine{control, machine}}}
 	settings := boot.Settings{Pools: map[string]boot.Traits{"web": {RepairAfter: time.Hour}}}
 	_, err := store.Write(t.Context(), platform.store, store.SettingsKey, settings, store.Always)
 	must(t, err)
@@ -69,7 +69,7 @@ func TestAMachineThatIsBootingDoesNotCountAsDown(t *testing.T) {
 }
 
 func TestAnAbandonedRepairIsUndoneOnce(t *testing.T) {
-	for name, answer := range map[string]error{"the machine is there": nil, "the machine is gone": target.ErrNotFound} {
+	for name, answer := range map[string]error{"the machine is there": nil, "the machine is gone": nodegroup.ErrNotFound} {
 		t.Run(name, func(t *testing.T) {
 			k, platform := keeperOf(t, time.Now())
 			mend := func() error { return k.mend(t.Context(), map[string]time.Time{}) }

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/drover-project/drover/internal/etcd"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/store"
 )
 
@@ -33,7 +33,7 @@ type etcdView struct {
 	handingOver bool
 }
 
-func (v *etcdView) setMachines(machines []target.Machine, dedicated, volumes bool) {
+func (v *etcdView) setMachines(machines []nodegroup.Machine, dedicated, volumes bool) {
 	v.hosts, v.handingOver = etcd.HostsOf(machines, dedicated), volumes && etcd.HandingOver(machines, dedicated)
 }
 

@@ -12,7 +12,7 @@ import (
 	"github.com/drover-project/drover/internal/etcd/backup"
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 )
 
 // orderLimit bounds the slowest order, a snapshot of a full database.
@@ -84,7 +84,7 @@ func Obey(ctx context.Context, platforms Platforms, order, argument string) ([]b
 
 func (a *agent) inspect(ctx context.Context) boot.Report {
 	report := boot.Report{Certificates: a.certificates()}
-	if a.Role != target.Worker {
+	if a.Role != nodegroup.Worker {
 		view, err := a.viewEtcd(ctx)
 		if report.Etcd = view.members; err != nil {
 			report.EtcdError = err.Error()

@@ -13,7 +13,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/drover-project/drover/internal/kube"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/node/platform"
 	"github.com/drover-project/drover/internal/retry"
 )
 
@@ -80,7 +80,7 @@ func (a *agent) leaving(ctx context.Context) (bool, error) {
 		return false, nil
 	}
 	notice, err := a.cloud.Notice(ctx)
-	return notice != target.NoNotice, err
+	return notice != platform.NoNotice, err
 }
 
 // restartOnceMissing acts only on the API's own word that the node does not exist, so never during an outage.

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/drover-project/drover/internal/kube"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/retry"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/store"
@@ -25,7 +25,7 @@ var errRepairNotNeeded = errors.New("it has recovered, or someone else is at wor
 
 // replace takes a machine out of its balancers, drains it as a roll would, takes it out of etcd,
 // and has its group launch another. It stops if the node comes back, or an operator steps in.
-func (k *keeper) replace(ctx context.Context, view *kube.View, machine target.Machine) (err error) {
+func (k *keeper) replace(ctx context.Context, view *kube.View, machine nodegroup.Machine) (err error) {
 	if _, err := store.Write(ctx, k.platform.Store(), repairKey, repairNote(machine), store.Always); err != nil {
 		return err
 	}
@@ -65,7 +65,7 @@ func (k *keeper) replace(ctx context.Context, view *kube.View, machine target.Ma
 }
 
 // checkStillDown says why a repair must stop, if it must.
-func (k *keeper) checkStillDown(ctx context.Context, view *kube.View, machine target.Machine) error {
+func (k *keeper) checkStillDown(ctx context.Context, view *kube.View, machine nodegroup.Machine) error {
 	hold, err := k.holdsBack(ctx)
 	if err != nil {
 		return err
@@ -84,8 +84,8 @@ func (k *keeper) checkStillDown(ctx context.Context, view *kube.View, machine ta
 }
 
 // deregister returns once a machine's balancers have no connection to it.
-func (k *keeper) deregister(ctx context.Context, machine target.Machine) error {
-	if machine.Balancing == target.Deregistered {
+func (k *keeper) deregister(ctx context.Context, machine nodegroup.Machine) error {
+	if machine.Balancing == nodegroup.Deregistered {
 		return nil
 	}
 	if err := k.platform.SetBalanced(ctx, machine.ID, false); err != nil {
@@ -93,7 +93,7 @@ func (k *keeper) deregister(ctx context.Context, machine target.Machine) error {
 	}
 	for {
 		machines, _, err := k.refresh(ctx)
-		if err != nil || machines[machine.Node].Balancing != target.Draining {
+		if err != nil || machines[machine.Node].Balancing != nodegroup.Draining {
 			return err
 		}
 		if !retry.Sleep(ctx, time.Second) {
@@ -103,8 +103,8 @@ func (k *keeper) deregister(ctx context.Context, machine target.Machine) error {
 }
 
 // repairNote is the machine's id, or is empty if someone else has taken it out of its balancers.
-func repairNote(machine target.Machine) string {
-	if machine.Balancing == target.Deregistered {
+func repairNote(machine nodegroup.Machine) string {
+	if machine.Balancing == nodegroup.Deregistered {
 		return ""
 	}
 	return machine.ID
@@ -120,7 +120,7 @@ func (k *keeper) undoRepair(ctx context.Context) error {
 		return err
 	}
 	if id != "" {
-		if err := k.platform.SetBalanced(ctx, id, true); err != nil && !errors.Is(err, target.ErrNotFound) {
+		if err := k.platform.SetBalanced(ctx, id, true); err != nil && !errors.Is(err, nodegroup.ErrNotFound) {
 			return err
 		}
 	}

@@ -16,13 +16,13 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/pki"
-	target "github.com/drover-project/drover/internal/provider"
 )
 
 // answer approves or denies a kubelet's request for a serving certificate. Requests from
 // anything that is not one of the cluster's machines are left to the operator.
-func (k *keeper) answer(ctx context.Context, request *certificatesv1.CertificateSigningRequest, machines map[string]target.Machine) error {
+func (k *keeper) answer(ctx context.Context, request *certificatesv1.CertificateSigningRequest, machines map[string]nodegroup.Machine) error {
 	name, isNode := strings.CutPrefix(request.Spec.Username, "system:node:")
 	machine, ours := machines[name]
 	if !isNode || !ours {
@@ -46,7 +46,7 @@ func (k *keeper) answer(ctx context.Context, request *certificatesv1.Certificate
 }
 
 // checkServingRequest trusts only the target, since a node can report any address it likes.
-func checkServingRequest(requestPEM []byte, machine target.Machine) error {
+func checkServingRequest(requestPEM []byte, machine nodegroup.Machine) error {
 	block, _ := pem.Decode(requestPEM)
 	if block == nil {
 		return errors.New("the request is not PEM")

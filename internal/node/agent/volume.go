@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/drover-project/drover/internal/etcd"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/store"
 )
 
@@ -26,7 +26,7 @@ const (
 // machine carries on as that member, so that etcd outlives the loss of all its machines.
 func (a *agent) takeVolume(ctx context.Context) error {
 	began := time.Now()
-	var self target.Machine
+	var self nodegroup.Machine
 	err := retryUntilDone(ctx, "etcd's volume", time.Second, func() (err error) {
 		if self, err = a.platform.Self(ctx); err != nil || self.Volume != "" {
 			return err
@@ -61,8 +61,8 @@ func (a *agent) seekVolume(ctx context.Context, patient bool) error {
 	if err := errors.Join(lineageErr, volumesErr, err); err != nil {
 		return err
 	}
-	volumes = slices.DeleteFunc(volumes, func(v target.Volume) bool { return v.Zone != a.self.Zone })
-	if slices.ContainsFunc(volumes, func(v target.Volume) bool { return v.Machine == a.self.ID }) {
+	volumes = slices.DeleteFunc(volumes, func(v nodegroup.Volume) bool { return v.Zone != a.self.Zone })
+	if slices.ContainsFunc(volumes, func(v nodegroup.Volume) bool { return v.Machine == a.self.ID }) {
 		return nil
 	}
 	take, await := chooseVolume(volumes, machines, lineage.Holders)
@@ -80,10 +80,10 @@ func (a *agent) seekVolume(ctx context.Context, patient bool) error {
 }
 
 // chooseVolume picks among a zone's volumes: a free one to take, and one that would be worth waiting for.
-func chooseVolume(volumes []target.Volume, machines []target.Machine, holders []string) (take, await string) {
+func chooseVolume(volumes []nodegroup.Volume, machines []nodegroup.Machine, holders []string) (take, await string) {
 	for _, volume := range volumes {
-		inUse := slices.ContainsFunc(machines, func(m target.Machine) bool {
-			return m.ID == volume.Machine && m.State != target.Terminating && m.State != target.Dead
+		inUse := slices.ContainsFunc(machines, func(m nodegroup.Machine) bool {
+			return m.ID == volume.Machine && m.State != nodegroup.Terminating && m.State != nodegroup.Dead
 		})
 		switch holds := slices.Contains(holders, volume.ID); {
 		case volume.Machine == "" && holds:

@@ -10,7 +10,7 @@ import (
 
 	"github.com/drover-project/drover/internal/bundle"
 	"github.com/drover-project/drover/internal/kube/system"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/spec"
 	"github.com/drover-project/drover/internal/store"
 )
@@ -33,11 +33,11 @@ const (
 
 // Config is what user data tells the agent. It holds no secret, and nothing that expires.
 type Config struct {
-	Platform string      `json:"platform"`
-	Pool     string      `json:"pool"`
-	Role     target.Role `json:"role"`
+	Platform string         `json:"platform"`
+	Pool     string         `json:"pool"`
+	Role     nodegroup.Role `json:"role"`
 	// ClusterRef are for the platform.
-	ClusterRef target.ClusterRef `json:"whereabouts,omitzero"`
+	ClusterRef ClusterRef `json:"whereabouts,omitzero"`
 	// SSHAuthority signs the logins of operators, on a target that reaches machines by SSH.
 	SSHAuthority string `json:"sshAuthority,omitempty"`
 	// Bundle is the checksum of the bundle's manifest, which has the checksums of the rest.
@@ -58,7 +58,7 @@ type Config struct {
 // Settings are what can change on running machines. Every machine can read them, at store.SettingsKey.
 type Settings struct {
 	Name string `json:"name"`
-	target.Placement
+	Placement
 	Pods     netip.Prefix `json:"pods"`
 	Services netip.Prefix `json:"services"`
 	// NetworkPlugin is empty for drover's own pod network.

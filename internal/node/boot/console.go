@@ -6,7 +6,7 @@ import (
 	"sync"
 	"unicode"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 )
 
 // A worker may write nothing to the store, and one that failed cannot reach the API. Its console
@@ -30,7 +30,7 @@ func firstLine(text string) string {
 }
 
 // ReadConsole finds how a boot stands. A failure holds until a later attempt succeeds.
-func ReadConsole(console string) (status target.BootStatus) {
+func ReadConsole(console string) (status nodegroup.BootStatus) {
 	for line := range strings.Lines(console) {
 		line = strings.TrimSpace(strings.Map(printable, line))
 		if _, step, found := strings.Cut(line, stepPrefix); found {
@@ -38,7 +38,7 @@ func ReadConsole(console string) (status target.BootStatus) {
 		} else if _, cause, found := strings.Cut(line, failurePrefix); found {
 			status.Failure, status.Done = cause, false
 		} else if strings.HasSuffix(line, DoneLine) {
-			status = target.BootStatus{Step: "the node to be Ready", Done: true}
+			status = nodegroup.BootStatus{Step: "the node to be Ready", Done: true}
 		}
 	}
 	return status

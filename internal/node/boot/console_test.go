@@ -4,21 +4,21 @@ import (
 	"strings"
 	"testing"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 )
 
 func TestConsoleTellsHowABootStands(t *testing.T) {
-	done := target.BootStatus{Step: "the node to be Ready", Done: true}
+	done := nodegroup.BootStatus{Step: "the node to be Ready", Done: true}
 	for name, c := range map[string]struct {
 		lines []string
-		want  target.BootStatus
+		want  nodegroup.BootStatus
 	}{
-		"noise":                   {[]string{"Booting", ""}, target.BootStatus{}},
-		"the latest step":         {[]string{StepLine("one"), "[ 1.5] drover[7]: " + StepLine("two\nmore")}, target.BootStatus{Step: "two"}},
-		"a failure holds":         {[]string{FailureLine("no disk\ndetail"), StepLine("again")}, target.BootStatus{Step: "again", Failure: "no disk"}},
+		"noise":                   {[]string{"Booting", ""}, nodegroup.BootStatus{}},
+		"the latest step":         {[]string{StepLine("one"), "[ 1.5] drover[7]: " + StepLine("two\nmore")}, nodegroup.BootStatus{Step: "two"}},
+		"a failure holds":         {[]string{FailureLine("no disk\ndetail"), StepLine("again")}, nodegroup.BootStatus{Step: "again", Failure: "no disk"}},
 		"success ends a failure":  {[]string{FailureLine("no disk"), "12:00:00 " + DoneLine}, done},
-		"a failure ends success":  {[]string{DoneLine, FailureLine("late")}, target.BootStatus{Step: done.Step, Failure: "late"}},
-		"no terminal codes enter": {[]string{FailureLine("a\x1b[2Jb")}, target.BootStatus{Failure: "a [2Jb"}},
+		"a failure ends success":  {[]string{DoneLine, FailureLine("late")}, nodegroup.BootStatus{Step: done.Step, Failure: "late"}},
+		"no terminal codes enter": {[]string{FailureLine("a\x1b[2Jb")}, nodegroup.BootStatus{Failure: "a [2Jb"}},
 	} {
 		if got := ReadConsole(strings.Join(c.lines, "\r\n") + "\r\n"); got != c.want {
 			t.Errorf("%s: got %+v, want %+v", name, got, c.want)

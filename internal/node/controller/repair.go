@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/roll/forecast"
 )
@@ -14,7 +14,7 @@ import (
 // Situation is everything that the choice depends on.
 type Situation struct {
 	Now      time.Time
-	Machines []target.Machine
+	Machines []nodegroup.Machine
 	Cluster  roll.Cluster
 	// DownSince is since when this agent itself has seen each node not Ready. Kubernetes' own
 	// times would count an outage of the API, or the age of a restored snapshot, against a node.
@@ -24,14 +24,14 @@ type Situation struct {
 }
 
 // Due reports whether a node has been down for long enough.
-func (s Situation) Due(machine target.Machine) bool {
+func (s Situation) Due(machine nodegroup.Machine) bool {
 	since, down := s.DownSince[machine.Node]
 	after := s.After[machine.Group]
-	return down && after > 0 && s.Now.Sub(since) >= after && machine.State != target.Terminating
+	return down && after > 0 && s.Now.Sub(since) >= after && machine.State != nodegroup.Terminating
 }
 
 // Choose returns the machines to replace, oldest trouble first, and why others that are due stay.
-func Choose(s Situation) (replace []target.Machine, spared []error) {
+func Choose(s Situation) (replace []nodegroup.Machine, spared []error) {
 	size, down := map[string]int{}, map[string]int{}
 	for _, machine := range s.Machines {
 		size[machine.Group]++
@@ -65,6 +65,6 @@ func Choose(s Situation) (replace []target.Machine, spared []error) {
 			replace = append(replace, machine)
 		}
 	}
-	slices.SortStableFunc(replace, func(a, b target.Machine) int { return s.DownSince[a.Node].Compare(s.DownSince[b.Node]) })
+	slices.SortStableFunc(replace, func(a, b nodegroup.Machine) int { return s.DownSince[a.Node].Compare(s.DownSince[b.Node]) })
 	return replace, spared
 }

@@ -10,7 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/roll/forecast"
 )
@@ -20,7 +20,7 @@ func pool(size, down int) Situation {
 	s := Situation{Now: time.Now(), Cluster: roll.Cluster{Nodes: map[string]roll.Node{}}, DownSince: map[string]time.Time{}, After: map[string]time.Duration{"web": time.Hour}}
 	for i := range size {
 		name := fmt.Sprint(i)
-		s.Machines = append(s.Machines, target.Machine{Node: name, Group: "web", State: target.Running})
+		s.Machines = append(s.Machines, nodegroup.Machine{Node: name, Group: "web", State: nodegroup.Running})
 		if s.Cluster.Nodes[name] = (roll.Node{Ready: i >= down}); i < down {
 			s.DownSince[name] = s.Now.Add(-time.Duration(i+1) * time.Hour)
 		}
@@ -81,7 +81,7 @@ func TestRepairSparesWhatItWouldDestroyOrWasNotAskedToRepair(t *testing.T) {
 		"repair off":              {edit: func(s *Situation) { s.After["web"] = 0 }},
 		"too soon":                {edit: func(s *Situation) { s.After["web"]++ }},
 		"recovered":               {edit: func(s *Situation) { s.Cluster.Nodes["0"] = roll.Node{Ready: true} }},
-		"terminating":             {edit: func(s *Situation) { s.Machines[0].State = target.Terminating }},
+		"terminating":             {edit: func(s *Situation) { s.Machines[0].State = nodegroup.Terminating }},
 	} {
 		s := pool(5, 1)
 		c.edit(&s)

@@ -24,14 +24,14 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/pki"
-	target "github.com/drover-project/drover/internal/provider"
 )
 
 // platform has one machine, which proves itself with a secret.
 type platform struct {
 	secret string
-	state  target.State
+	state  nodegroup.State
 	outage error
 	proofs *atomic.Int32
 }
@@ -47,15 +47,15 @@ func (p platform) Prove(_ context.Context, claim Claim) ([]byte, error) {
 	return p.sign(claim), nil
 }
 
-func (p platform) Verify(_ context.Context, claim Claim, proof []byte) (target.Machine, error) {
+func (p platform) Verify(_ context.Context, claim Claim, proof []byte) (nodegroup.Machine, error) {
 	if !hmac.Equal(proof, p.sign(claim)) {
-		return target.Machine{}, ErrRefused
+		return nodegroup.Machine{}, ErrRefused
 	}
-	return target.Machine{ID: "m-1", Node: "web-1", State: p.state}, p.outage
+	return nodegroup.Machine{ID: "m-1", Node: "web-1", State: p.state}, p.outage
 }
 
 func healthy() platform {
-	return platform{secret: "right", state: target.Running, proofs: new(atomic.Int32)}
+	return platform{secret: "right", state: nodegroup.Running, proofs: new(atomic.Int32)}
 }
 
 type service struct {
@@ -206,7 +206,7 @@ func TestAnUnpinnedServerIsShownNoProof(t *testing.T) {
 
 func TestPassingTroubleIsNoRefusalAndGivesNothingAway(t *testing.T) {
 	pending, down := healthy(), healthy()
-	pending.state, down.outage = target.Pending, errors.New("private detail")
+	pending.state, down.outage = nodegroup.Pending, errors.New("private detail")
 	for _, p := range []platform{pending, down} {
 		s := serve(t, p)
 		if _, err := s.Join(t.Context(), "web-1", s.key); err == nil || errors.Is(err, ErrRefused) || strings.Contains(err.Error(), "private") {

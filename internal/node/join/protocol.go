@@ -12,7 +12,7 @@ import (
 	"crypto/tls"
 	"errors"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 )
 
 // ServerName is the name in the service's certificate, whatever address it is reached at.
@@ -42,7 +42,7 @@ type Prover interface {
 
 // Verifier is the control plane's side. It returns the machine that made the proof.
 type Verifier interface {
-	Verify(ctx context.Context, claim Claim, proof []byte) (target.Machine, error)
+	Verify(ctx context.Context, claim Claim, proof []byte) (nodegroup.Machine, error)
 }
 
 // Credentials are what a machine gets, in PEM.

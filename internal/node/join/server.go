@@ -11,8 +11,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/pki"
-	target "github.com/drover-project/drover/internal/provider"
 )
 
 // Handler answers joins. It must be served with ServerTLS.
@@ -84,7 +84,7 @@ func (h Handler) admit(w http.ResponseWriter, r *http.Request) (Credentials, err
 	if err != nil {
 		return Credentials{}, err
 	}
-	if machine.State != target.Running {
+	if machine.State != nodegroup.Running {
 		return Credentials{}, fmt.Errorf("machine %s is %s", machine.ID, machine.State)
 	}
 	leaf := pki.Node(machine.Node)

@@ -8,14 +8,16 @@ import (
 	"testing"
 	"time"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider"
 )
 
 // Bed is a fleet to test. Its machines need not join a cluster or pass a balancer's health check.
 type Bed struct {
-	Fleet target.Fleet
+	Fleet  nodegroup.Driver
+	Groups provider.Groups
 	// Group returns a group of workers that the fleet can launch.
-	Group func(name, revision string, fewest, most int) target.GroupSpec
+	Group func(name, revision string, fewest, most int) provider.GroupConfig
 	// Kill crashes a machine behind the fleet's back.
 	Kill func(id string)
 	// Revive starts it again, in a group whose strategy is InPlace.
@@ -65,12 +67,12 @@ func notFound(r rig) {
 	for call, err := range map[string]error{
 		"Launch":      r.Fleet.Add(ctx, groupName, "", "too-early"),
 		"Withdraw":    r.Fleet.CancelAdd(ctx, groupName),
-		"DeleteGroup": r.Fleet.DeleteGroup(ctx, groupName),
+		"DeleteGroup": r.Groups.DeleteGroup(ctx, groupName),
 		"Terminate":   r.Fleet.Remove(ctx, machine, true),
-		"Mark":        r.Fleet.SetMarks(ctx, machine, target.Marks{Replace: true}),
+		"Mark":        r.Fleet.SetMarks(ctx, machine, nodegroup.Marks{Replace: true}),
 		"SetBalanced": r.Fleet.SetBalanced(ctx, machine, false),
 	} {
-		if !errors.Is(err, target.ErrNotFound) {
+		if !errors.Is(err, nodegroup.ErrNotFound) {
 			r.Errorf("%s returned %v, want ErrNotFound", call, err)
 		}
 	}
@@ -78,13 +80,13 @@ func notFound(r rig) {
 
 func createGroup(r rig) {
 	spec := r.Group(groupName, "one", 1, 1)
-	r.must("PutGroup", r.Fleet.PutGroup(r.context(), spec))
+	r.must("PutGroup", r.Groups.PutGroup(r.context(), spec))
 	r.wantGroup(spec, 1)
 	m := r.awaitRunning(1)[0]
 	if m.ID == "" || m.Node == "" || m.Started.IsZero() || !m.Address.IsValid() {
 		r.Errorf("a running machine lacks its id, node name, start time or address: %+v", m)
 	}
-	if m.Revision != "one" || m.Marks != (target.Marks{}) {
+	if m.Revision != "one" || m.Marks != (nodegroup.Marks{}) {
 		r.Errorf("a new machine has revision %q and marks %+v, want revision one and no marks", m.Revision, m.Marks)
 	}
 }
@@ -102,9 +104,9 @@ func markMachine(r rig) {
 	id := r.awaitRunning(1)[0].ID
 	// A roll compares Leaving with Kubernetes' times, which are whole seconds.
 	leaving := time.Date(2031, time.March, 4, 5, 6, 7, 0, time.UTC)
-	for _, marks := range []target.Marks{
-		{Replace: true, Surplus: target.Replaced, LaunchToken: "token-1", TakesSurplusFrom: "another", RemovalStarted: leaving},
-		{Surplus: target.Unwanted},
+	for _, marks := range []nodegroup.Marks{
+		{Replace: true, Surplus: nodegroup.Replaced, LaunchToken: "token-1", TakesSurplusFrom: "another", RemovalStarted: leaving},
+		{Surplus: nodegroup.Unwanted},
 		{},
 	} {
 		r.must("Mark", r.Fleet.SetMarks(r.context(), id, marks))
@@ -122,12 +124,12 @@ func markMachine(r rig) {
 func awaitChange(r rig) {
 	seen := r.observe()
 	id := members(seen)[0].ID
-	r.must("Mark", r.Fleet.SetMarks(r.context(), id, target.Marks{Replace: true}))
+	r.must("Mark", r.Fleet.SetMarks(r.context(), id, nodegroup.Marks{Replace: true}))
 	ctx := r.context()
 	if err := r.Fleet.Watch(ctx, seen); err != nil || ctx.Err() != nil {
 		r.Errorf("Await slept through a change made since the inventory: %v", errors.Join(err, ctx.Err()))
 	}
-	r.must("Mark", r.Fleet.SetMarks(r.context(), id, target.Marks{}))
+	r.must("Mark", r.Fleet.SetMarks(r.context(), id, nodegroup.Marks{}))
 
 	seen = r.observe()
 	cancelled, cancel := context.WithCancel(r.context())
@@ -146,10 +148,10 @@ func awaitChange(r rig) {
 
 func balance(r rig) {
 	m := r.awaitRunning(1)[0]
-	standing := func(call string, allowed ...target.Balancing) {
+	standing := func(call string, allowed ...nodegroup.Balancing) {
 		r.Helper()
-		if m.Balancing == target.NoBalancer {
-			allowed = []target.Balancing{target.NoBalancer}
+		if m.Balancing == nodegroup.NoBalancer {
+			allowed = []nodegroup.Balancing{nodegroup.NoBalancer}
 		}
 		got := r.machine(m.ID).Balancing
 		for _, balancing := range allowed {
@@ -159,21 +161,21 @@ func balance(r rig) {
 		}
 		r.Fatalf("after %s the machine is %q in its balancers, want one of %q", call, got, allowed)
 	}
-	standing("its launch", target.Unhealthy, target.Healthy)
+	standing("its launch", nodegroup.Unhealthy, nodegroup.Healthy)
 	for range 2 {
 		r.must("SetBalanced", r.Fleet.SetBalanced(r.context(), m.ID, false))
-		standing("deregistering", target.Draining, target.Deregistered)
+		standing("deregistering", nodegroup.Draining, nodegroup.Deregistered)
 	}
-	r.await("an idle machine to leave its balancers", func(inv target.Inventory) bool {
+	r.await("an idle machine to leave its balancers", func(inv nodegroup.Inventory) bool {
 		now, _ := inv.Machine(m.ID)
-		return now.Balancing != target.Draining
+		return now.Balancing != nodegroup.Draining
 	})
-	standing("its connections have finished", target.Deregistered)
+	standing("its connections have finished", nodegroup.Deregistered)
 	for range 2 {
 		r.must("SetBalanced", r.Fleet.SetBalanced(r.context(), m.ID, true))
-		standing("registering", target.Unhealthy, target.Healthy)
+		standing("registering", nodegroup.Unhealthy, nodegroup.Healthy)
 	}
-	r.wantMachines([]target.Machine{m})
+	r.wantMachines([]nodegroup.Machine{m})
 }
 
 func launchPastMax(r rig) {
@@ -193,13 +195,13 @@ func launchPastMax(r rig) {
 func updateGroup(r rig) {
 	before := r.awaitRunning(2)
 	// The size is first below the bounds, then above them.
-	for _, spec := range []target.GroupSpec{r.Group(groupName, "two", 3, 4), r.Group(groupName, "two", 0, 1)} {
+	for _, spec := range []provider.GroupConfig{r.Group(groupName, "two", 3, 4), r.Group(groupName, "two", 0, 1)} {
 		spec.Tags = maps.Clone(spec.Tags)
 		if spec.Tags == nil {
 			spec.Tags = map[string]string{}
 		}
 		spec.Tags["team"] = "payments"
-		r.must("PutGroup", r.Fleet.PutGroup(r.context(), spec))
+		r.must("PutGroup", r.Groups.PutGroup(r.context(), spec))
 		r.wantGroup(spec, 2)
 		r.wantMachines(before)
 	}
@@ -208,13 +210,13 @@ func updateGroup(r rig) {
 func terminateAndReplace(r rig) {
 	before := r.awaitRunning(2)
 	gone, kept := before[0], before[1]
-	r.must("Mark", r.Fleet.SetMarks(r.context(), gone.ID, target.Marks{Replace: true}))
+	r.must("Mark", r.Fleet.SetMarks(r.context(), gone.ID, nodegroup.Marks{Replace: true}))
 	r.terminate(gone.ID, false, 2)
 	for _, m := range r.awaitRunning(2) {
 		switch {
 		case m.ID == kept.ID && m.Revision != "one":
 			r.Errorf("a machine changed from revision one to %q", m.Revision)
-		case m.ID != kept.ID && (m.Revision != "two" || m.Marks != target.Marks{}):
+		case m.ID != kept.ID && (m.Revision != "two" || m.Marks != nodegroup.Marks{}):
 			r.Errorf("the replacement has revision %q and marks %+v, want revision two and no marks", m.Revision, m.Marks)
 		}
 	}
@@ -233,48 +235,48 @@ func terminateAndShrink(r rig) {
 
 func (r rig) inPlace() bool {
 	group, _ := r.observe().Group(groupName)
-	return group.Strategy == target.InPlace
+	return group.Strategy == nodegroup.InPlace
 }
 
 func reconfigure(r rig) {
 	if !r.inPlace() {
 		return
 	}
-	fleet, able := r.Fleet.(target.Reconfigurer)
-	if !able {
+	fleet := r.Fleet
+	if fleet.Reconfigure == nil {
 		r.Fatal("a group is in place, and its fleet cannot reconfigure")
 	}
-	if err := fleet.Reconfigure(r.context(), "no-such-machine"); !errors.Is(err, target.ErrNotFound) {
+	if err := fleet.Reconfigure(r.context(), "no-such-machine"); !errors.Is(err, nodegroup.ErrNotFound) {
 		r.Errorf("Reconfigure returned %v, want ErrNotFound", err)
 	}
-	before, marks := r.awaitRunning(1)[0], target.Marks{Replace: true}
+	before, marks := r.awaitRunning(1)[0], nodegroup.Marks{Replace: true}
 	r.must("Mark", r.Fleet.SetMarks(r.context(), before.ID, marks))
-	r.must("PutGroup", r.Fleet.PutGroup(r.context(), r.Group(groupName, "three", 0, 1)))
+	r.must("PutGroup", r.Groups.PutGroup(r.context(), r.Group(groupName, "three", 0, 1)))
 	r.must("Reconfigure", fleet.Reconfigure(r.context(), before.ID))
 	if m := r.machine(before.ID); m.Revision != "three" || !m.Started.After(before.Started) || m.Node != before.Node || m.Marks != marks {
 		r.Errorf("want the same node with its marks, started anew on revision three: %+v", m)
 	}
-	r.must("Mark", r.Fleet.SetMarks(r.context(), before.ID, target.Marks{}))
+	r.must("Mark", r.Fleet.SetMarks(r.context(), before.ID, nodegroup.Marks{}))
 }
 
 func replaceDead(r rig) {
 	victim := r.awaitRunning(1)[0]
 	r.Kill(victim.ID)
 	if r.inPlace() {
-		r.await("the host's silence to show", func(inv target.Inventory) bool {
+		r.await("the host's silence to show", func(inv nodegroup.Inventory) bool {
 			now, _ := inv.Machine(victim.ID)
 			return now.Boot != victim.Boot || now.State != victim.State
 		})
 		r.machine(victim.ID)
 		r.wantDesired(1)
 		r.Revive(victim.ID)
-		r.await("the host to answer again", func(inv target.Inventory) bool {
+		r.await("the host to answer again", func(inv nodegroup.Inventory) bool {
 			now, _ := inv.Machine(victim.ID)
 			return now.Boot == victim.Boot
 		})
 		return
 	}
-	r.await("the dead machine to be taken away", func(inv target.Inventory) bool {
+	r.await("the dead machine to be taken away", func(inv nodegroup.Inventory) bool {
 		_, found := inv.Machine(victim.ID)
 		return !found
 	})
@@ -302,7 +304,7 @@ func withdraw(r rig) {
 
 func deleteGroup(r rig) {
 	before := members(r.observe())
-	if err := r.Fleet.DeleteGroup(r.context(), groupName); err == nil {
+	if err := r.Groups.DeleteGroup(r.context(), groupName); err == nil {
 		r.Fatal("DeleteGroup accepted a group with machines")
 	}
 	r.wantMachines(before)

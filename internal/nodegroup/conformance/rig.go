@@ -9,7 +9,8 @@ import (
 	"testing"
 	"time"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider"
 )
 
 const (
@@ -38,7 +39,7 @@ func (r rig) must(call string, err error) {
 	}
 }
 
-func (r rig) observe() target.Inventory {
+func (r rig) observe() nodegroup.Inventory {
 	r.Helper()
 	inv, err := r.Fleet.List(r.context())
 	r.must("Observe", err)
@@ -46,7 +47,7 @@ func (r rig) observe() target.Inventory {
 }
 
 // await sleeps only in Await, so that a fleet which fails to wake it runs into the deadline.
-func (r rig) await(what string, done func(target.Inventory) bool) target.Inventory {
+func (r rig) await(what string, done func(nodegroup.Inventory) bool) nodegroup.Inventory {
 	r.Helper()
 	ctx := r.context()
 	for {
@@ -61,18 +62,18 @@ func (r rig) await(what string, done func(target.Inventory) bool) target.Invento
 }
 
 // awaitRunning waits until the group has n machines, all running, and returns them.
-func (r rig) awaitRunning(n int) []target.Machine {
+func (r rig) awaitRunning(n int) []nodegroup.Machine {
 	r.Helper()
-	return members(r.await("the group's machines to run", func(inv target.Inventory) bool {
+	return members(r.await("the group's machines to run", func(inv nodegroup.Inventory) bool {
 		machines := members(inv)
-		return len(machines) == n && !slices.ContainsFunc(machines, func(m target.Machine) bool { return m.State != target.Running })
+		return len(machines) == n && !slices.ContainsFunc(machines, func(m nodegroup.Machine) bool { return m.State != nodegroup.Running })
 	}))
 }
 
 // members lists the group's machines, the oldest first.
-func members(inv target.Inventory) []target.Machine {
-	machines := slices.DeleteFunc(slices.Clone(inv.Machines), func(m target.Machine) bool { return m.Group != groupName })
-	slices.SortFunc(machines, func(a, b target.Machine) int {
+func members(inv nodegroup.Inventory) []nodegroup.Machine {
+	machines := slices.DeleteFunc(slices.Clone(inv.Machines), func(m nodegroup.Machine) bool { return m.Group != groupName })
+	slices.SortFunc(machines, func(a, b nodegroup.Machine) int {
 		if order := a.Started.Compare(b.Started); order != 0 {
 			return order
 		}
@@ -81,7 +82,7 @@ func members(inv target.Inventory) []target.Machine {
 	return machines
 }
 
-func (r rig) machine(id string) target.Machine {
+func (r rig) machine(id string) nodegroup.Machine {
 	r.Helper()
 	m, found := r.observe().Machine(id)
 	if !found {
@@ -97,13 +98,13 @@ func (r rig) wantDesired(n int) {
 	}
 }
 
-func (r rig) wantGroup(spec target.GroupSpec, desired int) {
+func (r rig) wantGroup(spec provider.GroupConfig, desired int) {
 	r.Helper()
 	group, _ := r.observe().Group(groupName)
 	if len(spec.Tags) == 0 && len(group.Tags) == 0 {
 		group.Tags = spec.Tags
 	}
-	if spec.Template = (target.MachineTemplate{}); !reflect.DeepEqual(group.GroupSpec, spec) {
+	if !reflect.DeepEqual(group.GroupSpec, spec.GroupSpec) {
 		r.Errorf("the group was put as\n%+v\nand reads back as\n%+v", spec, group.GroupSpec)
 	}
 	if group.Strategy == "" || group.Failure != "" {
@@ -113,9 +114,9 @@ func (r rig) wantGroup(spec target.GroupSpec, desired int) {
 }
 
 // wantMachines checks that the group has these machines and no others, none of them disturbed.
-func (r rig) wantMachines(want []target.Machine) {
+func (r rig) wantMachines(want []nodegroup.Machine) {
 	r.Helper()
-	same := func(a, b target.Machine) bool {
+	same := func(a, b nodegroup.Machine) bool {
 		return a.ID == b.ID && a.Revision == b.Revision && a.State == b.State && a.Started.Equal(b.Started)
 	}
 	if got := members(r.observe()); !slices.EqualFunc(got, want, same) {
@@ -127,19 +128,19 @@ func (r rig) wantMachines(want []target.Machine) {
 func (r rig) terminate(id string, shrink bool, desired int) {
 	r.Helper()
 	r.must("Terminate", r.Fleet.Remove(r.context(), id, shrink))
-	if m, found := r.observe().Machine(id); found && m.State != target.Terminating {
+	if m, found := r.observe().Machine(id); found && m.State != nodegroup.Terminating {
 		r.Fatalf("a terminated machine is %s", m.State)
 	}
 	r.wantDesired(desired)
 	repeat := func() {
 		r.Helper()
-		if err := r.Fleet.Remove(r.context(), id, true); !errors.Is(err, target.ErrNotFound) {
+		if err := r.Fleet.Remove(r.context(), id, true); !errors.Is(err, nodegroup.ErrNotFound) {
 			r.must("Terminate, repeated", err)
 		}
 		r.wantDesired(desired)
 	}
 	repeat()
-	r.await("the terminated machine to go", func(inv target.Inventory) bool {
+	r.await("the terminated machine to go", func(inv nodegroup.Inventory) bool {
 		_, found := inv.Machine(id)
 		return !found
 	})
@@ -152,16 +153,16 @@ func (r rig) removeGroup() {
 	if _, found := r.observe().Group(groupName); !found {
 		return
 	}
-	r.await("the group to empty", func(inv target.Inventory) bool {
+	r.await("the group to empty", func(inv nodegroup.Inventory) bool {
 		group, _ := inv.Group(groupName)
 		machines := members(inv)
 		unlaunched := group.Desired
 		for _, m := range machines {
-			if m.State == target.Terminating {
+			if m.State == nodegroup.Terminating {
 				continue
 			}
 			unlaunched--
-			if err := r.Fleet.Remove(r.context(), m.ID, true); !errors.Is(err, target.ErrNotFound) {
+			if err := r.Fleet.Remove(r.context(), m.ID, true); !errors.Is(err, nodegroup.ErrNotFound) {
 				r.must("Terminate", err)
 			}
 		}
@@ -170,5 +171,5 @@ func (r rig) removeGroup() {
 		}
 		return group.Desired == 0 && len(machines) == 0
 	})
-	r.must("DeleteGroup", r.Fleet.DeleteGroup(r.context(), groupName))
+	r.must("DeleteGroup", r.Groups.DeleteGroup(r.context(), groupName))
 }

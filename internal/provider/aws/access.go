@@ -13,8 +13,6 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/drover-project/drover/internal/provider/cloudkit"
-
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
@@ -22,8 +20,10 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/pki"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/cloudkit"
 	"github.com/drover-project/drover/internal/provider/sshclient"
 )
 
@@ -80,7 +80,7 @@ func (s *session) current(ctx context.Context, failed *ssh.Client) (*ssh.Client,
 	return s.client, err
 }
 
-func (s *site) Exec(ctx context.Context, id string, command target.Command) error {
+func (s *site) Exec(ctx context.Context, id string, command provider.Command) error {
 	i, err := s.instance(ctx, id)
 	if err != nil {
 		return err
@@ -97,7 +97,7 @@ func (s *site) DialAPI(ctx context.Context) (net.Conn, error) {
 	return s.access.relay.dial(ctx, net.JoinHostPort(s.endpoint(), strconv.Itoa(boot.APIPort)))
 }
 
-func (s *site) login(ctx context.Context, m target.Machine) (*ssh.Client, error) {
+func (s *site) login(ctx context.Context, m nodegroup.Machine) (*ssh.Client, error) {
 	client, err := s.loginOver(ctx, m, func() (net.Conn, error) {
 		if s.amazon.Bastion != nil {
 			return s.access.bastion.dial(ctx, netip.AddrPortFrom(m.Address, sshPort).String())
@@ -111,8 +111,8 @@ func (s *site) login(ctx context.Context, m target.Machine) (*ssh.Client, error)
 }
 
 // loginOver trusts only the key on the machine's console, which AWS vouches for.
-func (s *site) loginOver(ctx context.Context, m target.Machine, dial func() (net.Conn, error)) (*ssh.Client, error) {
-	if m.State != target.Running {
+func (s *site) loginOver(ctx context.Context, m nodegroup.Machine, dial func() (net.Conn, error)) (*ssh.Client, error) {
+	if m.State != nodegroup.Running {
 		return nil, fmt.Errorf("it is %s", m.State)
 	}
 	console, err := s.Console(ctx, m.ID)
@@ -139,13 +139,13 @@ func (s *site) loginOver(ctx context.Context, m target.Machine, dial func() (net
 }
 
 // firstOf logs in to the newest of a role's machines that lets it, since a roll ends that one last.
-func (s *site) firstOf(ctx context.Context, role target.Role, login func(target.Machine) (*ssh.Client, error)) (*ssh.Client, error) {
+func (s *site) firstOf(ctx context.Context, role nodegroup.Role, login func(nodegroup.Machine) (*ssh.Client, error)) (*ssh.Client, error) {
 	found, err := s.instances(ctx, s.owned(), filter("tag:"+roleTag, string(role)), filter("instance-state-name", "running"))
 	if err != nil {
 		return nil, err
 	}
 	machines := each(found, instance.machine)
-	slices.SortFunc(machines, func(a, b target.Machine) int { return b.Started.Compare(a.Started) })
+	slices.SortFunc(machines, func(a, b nodegroup.Machine) int { return b.Started.Compare(a.Started) })
 	err = fmt.Errorf("no %s machine is running", role)
 	for _, m := range machines {
 		var client *ssh.Client
@@ -157,7 +157,7 @@ func (s *site) firstOf(ctx context.Context, role target.Role, login func(target.
 }
 
 func (s *site) openRelay(ctx context.Context) (*ssh.Client, error) {
-	return s.firstOf(ctx, target.ControlPlane, func(m target.Machine) (*ssh.Client, error) { return s.login(ctx, m) })
+	return s.firstOf(ctx, nodegroup.ControlPlane, func(m nodegroup.Machine) (*ssh.Client, error) { return s.login(ctx, m) })
 }
 
 func (s *site) openBastion(ctx context.Context) (*ssh.Client, error) {
@@ -165,7 +165,7 @@ func (s *site) openBastion(ctx context.Context) (*ssh.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	client, err := s.firstOf(ctx, target.Bastion, func(m target.Machine) (*ssh.Client, error) {
+	client, err := s.firstOf(ctx, nodegroup.Bastion, func(m nodegroup.Machine) (*ssh.Client, error) {
 		return s.loginOver(ctx, m, func() (net.Conn, error) {
 			return (&net.Dialer{Timeout: 10 * time.Second}).DialContext(ctx, "tcp", net.JoinHostPort(front.host, strconv.Itoa(sshPort)))
 		})

@@ -11,7 +11,7 @@ import (
 
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/node/podnet"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/resource"
 )
 
@@ -43,37 +43,37 @@ func (l *layout) apiBalancer() *part[balancer] {
 }
 
 // balancerFor is the balancers whose listeners a role's machines are behind.
-func (l *layout) balancerFor(role target.Role) several {
-	return map[target.Role]several{
-		target.ControlPlane: {l.internalBalancer, l.publicBalancer}, target.Worker: {l.ingressBalancer}, target.Bastion: {l.bastionBalancer},
+func (l *layout) balancerFor(role nodegroup.Role) several {
+	return map[nodegroup.Role]several{
+		nodegroup.ControlPlane: {l.internalBalancer, l.publicBalancer}, nodegroup.Worker: {l.ingressBalancer}, nodegroup.Bastion: {l.bastionBalancer},
 	}[role]
 }
 
 func (l *layout) addBalancers(internet needed) several {
-	l.targetGroups = map[target.Role][]*part[targetGroup]{}
+	l.targetGroups = map[nodegroup.Role][]*part[targetGroup]{}
 	public, ingress, bastion := !l.file.API.Private, l.amazon.Ingress, l.amazon.Bastion != nil
 	drain := int(l.amazon.APIDrain.Seconds())
 	api := func(name string, wanted bool) *part[targetGroup] {
 		// Watches never end by themselves.
-		return l.addTargetGroup(target.ControlPlane, targetDesign{name: name, wanted: wanted, port: boot.APIPort, check: "HTTPS", path: "/readyz", drain: drain, cut: true})
+		return l.addTargetGroup(nodegroup.ControlPlane, targetDesign{name: name, wanted: wanted, port: boot.APIPort, check: "HTTPS", path: "/readyz", drain: drain, cut: true})
 	}
 	web := func(name string, port int) *part[targetGroup] {
 		// The node's network is judged, since the node port is closed until an ingress controller is installed.
-		return l.addTargetGroup(target.Worker, targetDesign{
+		return l.addTargetGroup(nodegroup.Worker, targetDesign{
 			name: fmt.Sprint(name, port), wanted: ingress != nil, port: port, check: "HTTP", checkPort: podnet.HealthPort, path: podnet.ServingPath,
 			drain: int(value(ingress).Drain.Seconds()), keepSource: true,
 		})
 	}
 	l.internalBalancer = l.addBalancer("internal", "machines' way to the API", internalFirewall, nil, map[int]*part[targetGroup]{
 		boot.APIPort:  api("api", true),
-		boot.JoinPort: l.addTargetGroup(target.ControlPlane, targetDesign{name: "join", wanted: true, port: boot.JoinPort, check: "TCP", drain: drain, cut: true}),
+		boot.JoinPort: l.addTargetGroup(nodegroup.ControlPlane, targetDesign{name: "join", wanted: true, port: boot.JoinPort, check: "TCP", drain: drain, cut: true}),
 	})
 	l.publicBalancer = l.addBalancer("public", "operators' way to the API", publicFirewall, internet, map[int]*part[targetGroup]{boot.APIPort: api("public", public)})
 	l.ingressBalancer = l.addBalancer("ingress", "ports 80 and 443", ingressFirewall, internet, map[int]*part[targetGroup]{
 		80: web("http", value(ingress).HTTP), 443: web("tls", value(ingress).HTTPS),
 	})
 	l.bastionBalancer = l.addBalancer("bastion", "a fixed name for the bastion", sshFirewall, internet, map[int]*part[targetGroup]{
-		sshPort: l.addTargetGroup(target.Bastion, targetDesign{name: "ssh", wanted: bastion, port: sshPort, check: "TCP", drain: 10, cut: true}),
+		sshPort: l.addTargetGroup(nodegroup.Bastion, targetDesign{name: "ssh", wanted: bastion, port: sshPort, check: "TCP", drain: 10, cut: true}),
 	})
 	return several{l.internalBalancer, l.publicBalancer, l.ingressBalancer, l.bastionBalancer}
 }

@@ -13,11 +13,11 @@ import (
 	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
 	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 )
 
 // balancerHealth has each member's standing, by target group or classic balancer and then by instance.
-type balancerHealth map[string]map[string]target.Balancing
+type balancerHealth map[string]map[string]nodegroup.Balancing
 
 // balancers lists the ARNs of a group's target groups, and the names of its classic balancers.
 func (g group) balancers() []string { return slices.Concat(g.TargetGroupARNs, g.LoadBalancerNames) }
@@ -50,38 +50,38 @@ func (f *fleet) readHealth(ctx context.Context, groups []group) (balancerHealth,
 	return health, err
 }
 
-func (f *fleet) readTargetHealth(ctx context.Context, arn string) (map[string]target.Balancing, error) {
+func (f *fleet) readTargetHealth(ctx context.Context, arn string) (map[string]nodegroup.Balancing, error) {
 	out, err := f.elb.DescribeTargetHealth(ctx, &elb.DescribeTargetHealthInput{TargetGroupArn: &arn})
-	members := map[string]target.Balancing{}
+	members := map[string]nodegroup.Balancing{}
 	for _, described := range value(out).TargetHealthDescriptions {
-		standing := target.Unhealthy
+		standing := nodegroup.Unhealthy
 		switch health := value(described.TargetHealth); {
 		case health.Reason == elbtypes.TargetHealthReasonEnumNotRegistered:
-			standing = target.Deregistered
+			standing = nodegroup.Deregistered
 		case health.Reason == elbtypes.TargetHealthReasonEnumNotInUse:
-			standing = target.NoBalancer
+			standing = nodegroup.NoBalancer
 		case health.State == elbtypes.TargetHealthStateEnumHealthy, health.Reason == elbtypes.TargetHealthReasonEnumHealthCheckDisabled:
-			standing = target.Healthy
+			standing = nodegroup.Healthy
 		case health.State == elbtypes.TargetHealthStateEnumDraining:
-			standing = target.Draining
+			standing = nodegroup.Draining
 		}
 		members[value(value(described.Target).Id)] = standing
 	}
 	return members, err
 }
 
-func (f *fleet) readClassicHealth(ctx context.Context, name string) (map[string]target.Balancing, error) {
+func (f *fleet) readClassicHealth(ctx context.Context, name string) (map[string]nodegroup.Balancing, error) {
 	out, err := f.classic.DescribeInstanceHealth(ctx, &classic.DescribeInstanceHealthInput{LoadBalancerName: &name})
-	members := map[string]target.Balancing{}
+	members := map[string]nodegroup.Balancing{}
 	for _, state := range value(out).InstanceStates {
-		standing := target.Unhealthy
+		standing := nodegroup.Unhealthy
 		switch description := value(state.Description); {
 		case strings.Contains(description, "deregistration"):
-			standing = target.Draining
+			standing = nodegroup.Draining
 		case strings.Contains(description, "not currently registered"):
-			standing = target.Deregistered
+			standing = nodegroup.Deregistered
 		case value(state.State) == "InService":
-			standing = target.Healthy
+			standing = nodegroup.Healthy
 		}
 		members[value(state.InstanceId)] = standing
 	}
@@ -90,30 +90,30 @@ func (f *fleet) readClassicHealth(ctx context.Context, name string) (map[string]
 
 // of is a machine's standing in all its group's balancers. One that is half in or half out is
 // unhealthy, so that the change is made again.
-func (h balancerHealth) of(m target.Machine, g group) target.Balancing {
-	count := map[target.Balancing]int{}
+func (h balancerHealth) of(m nodegroup.Machine, g group) nodegroup.Balancing {
+	count := map[nodegroup.Balancing]int{}
 	for _, balancer := range g.balancers() {
 		if standing, member := h[balancer][m.ID]; member {
 			count[standing]++
 		} else if h[balancer] != nil {
-			count[target.Deregistered]++
+			count[nodegroup.Deregistered]++
 		}
 	}
-	in, out := count[target.Healthy]+count[target.Unhealthy], count[target.Draining]+count[target.Deregistered]
+	in, out := count[nodegroup.Healthy]+count[nodegroup.Unhealthy], count[nodegroup.Draining]+count[nodegroup.Deregistered]
 	joining := slices.ContainsFunc(g.Instances, func(i scalingtypes.Instance) bool {
 		return out > 0 && strings.HasPrefix(string(i.LifecycleState), "Pending") && value(i.InstanceId) == m.ID
 	})
 	switch {
 	case in+out == 0:
-		return target.NoBalancer
-	case count[target.Unhealthy] > 0, in > 0 && out > 0, joining:
-		return target.Unhealthy
+		return nodegroup.NoBalancer
+	case count[nodegroup.Unhealthy] > 0, in > 0 && out > 0, joining:
+		return nodegroup.Unhealthy
 	case in > 0:
-		return target.Healthy
-	case count[target.Draining] > 0:
-		return target.Draining
+		return nodegroup.Healthy
+	case count[nodegroup.Draining] > 0:
+		return nodegroup.Draining
 	}
-	return target.Deregistered
+	return nodegroup.Deregistered
 }
 
 // SetBalanced registers a machine with its group's balancers, or deregisters it.

@@ -7,7 +7,8 @@ import (
 	"slices"
 
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/spec"
 )
@@ -18,28 +19,31 @@ type bastionState struct {
 	machines []instance
 }
 
-func (s bastionState) differsFrom(design target.GroupSpec) bool {
+func (s bastionState) differsFrom(design provider.GroupConfig) bool {
 	return s.template.tags[revisionTag] != design.Revision || !maps.Equal(s.template.userTags(), design.Tags)
 }
 
-func (l *layout) bastionSpec() (target.GroupSpec, error) {
-	const name = string(target.Bastion)
+func (l *layout) bastionSpec() (provider.GroupConfig, error) {
+	const name = string(nodegroup.Bastion)
 	_, hardware, _ := l.file.Bastion()
 	hardware.Image = l.needs.BastionImage
 	userData, renderErr := boot.BastionUserData(l.needs.Keys.SSH)
-	design := target.GroupSpec{
-		Name: name, Role: target.Bastion, Min: 1, Max: 1, Tags: l.file.Tags, UserData: userData,
-		Revision: digest(resource.Digest(hardware)+userData, 12), Template: target.MachineTemplate{Instance: spec.Instance{Hardware: hardware}},
+	design := provider.GroupConfig{
+		GroupSpec: nodegroup.GroupSpec{
+			Name: name, Role: nodegroup.Bastion, Min: 1, Max: 1, Tags: l.file.Tags, UserData: userData,
+			Revision: digest(resource.Digest(hardware)+userData, 12),
+		},
+		Template: provider.MachineTemplate{Instance: spec.Instance{Hardware: hardware}},
 	}
 	if l.unborn {
-		design.Revision, design.UserData = target.PlaceholderRevision, "#!/bin/sh\nexit 1\n"
+		design.Revision, design.UserData = provider.PlaceholderRevision, "#!/bin/sh\nexit 1\n"
 	}
 	return design, renderErr
 }
 
-func (l *layout) replaceBastion(state bastionState, design target.GroupSpec) []fix {
+func (l *layout) replaceBastion(state bastionState, design provider.GroupConfig) []fix {
 	outdated := keep(state.machines, func(i instance) bool {
-		return i.tags[roleTag] == design.Name && i.tags[revisionTag] != design.Revision && i.machine().State != target.Terminating
+		return i.tags[roleTag] == design.Name && i.tags[revisionTag] != design.Revision && i.machine().State != nodegroup.Terminating
 	})
 	return when(len(outdated) > 0, "replace its machine, which ends open sessions", func(ctx context.Context) error {
 		return inParallel(outdated, func(i instance) error { return l.Remove(ctx, i.id(), false) })
@@ -48,16 +52,16 @@ func (l *layout) replaceBastion(state bastionState, design target.GroupSpec) []f
 
 // addBastion adds a group of one machine. It is no node, so it is replaced here and not by a roll.
 func (l *layout) addBastion(needs ...needed) {
-	const name = string(target.Bastion)
+	const name = string(nodegroup.Bastion)
 	_, _, wanted := l.file.Bastion()
 	design, renderErr := l.bastionSpec()
-	settings := l.settingsOf(name, target.Bastion)
+	settings := l.settingsOf(name, nodegroup.Bastion)
 	l.bastion = add(l, &part[bastionState]{
 		Description: resource.Description{Kind: "group", Name: name, Purpose: "drover's way to private machines"}, wanted: wanted,
 		handover: l.bastionHandover(design, settings),
 		find: func(ctx context.Context) (state bastionState, exists bool, err error) {
 			groups, err := l.groups.get(ctx)
-			if groups = keep(groups, func(g group) bool { return g.role() == target.Bastion }); len(groups) == 0 {
+			if groups = keep(groups, func(g group) bool { return g.role() == nodegroup.Bastion }); len(groups) == 0 {
 				return state, false, errors.Join(err, renderErr)
 			}
 			err = together(
@@ -77,5 +81,5 @@ func (l *layout) addBastion(needs ...needed) {
 				l.settingsFixes(state.groupState, settings))
 		},
 		remove: func(ctx context.Context, state bastionState) error { return l.destroyGroup(ctx, state.group) },
-	}, several(needs), l.subnetList(), l.firewallOf(target.Bastion), allOf(l.targetGroups[target.Bastion]), l.bastionBalancer)
+	}, several(needs), l.subnetList(), l.firewallOf(nodegroup.Bastion), allOf(l.targetGroups[nodegroup.Bastion]), l.bastionBalancer)
 }

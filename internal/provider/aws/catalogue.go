@@ -10,7 +10,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/spec"
 )
 
@@ -23,7 +23,7 @@ var debianImage = regexp.MustCompile(`^(debian-\d+-(?:amd64|arm64)-)\d{8}-\d+$`)
 var architectures = map[string]string{"x86_64": "amd64", "arm64": "arm64"}
 
 func fieldError(field, format string, args ...any) error {
-	return &target.FieldError{Field: field, Message: fmt.Sprintf(format, args...)}
+	return &provider.FieldError{Field: field, Message: fmt.Sprintf(format, args...)}
 }
 
 func typeField(i int) string { return either(i == 0, "machine", fmt.Sprint("alternatives.", i-1)) }

@@ -9,7 +9,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 )
 
 const (
@@ -21,7 +21,7 @@ const (
 )
 
 type consoleReading struct {
-	target.BootStatus
+	nodegroup.BootStatus
 	at time.Time
 }
 
@@ -39,15 +39,15 @@ func (f *fleet) Console(ctx context.Context, id string) (string, error) {
 	return string(text), err
 }
 
-func (f *fleet) readBoots(ctx context.Context, machines []target.Machine) map[string]target.BootStatus {
+func (f *fleet) readBoots(ctx context.Context, machines []nodegroup.Machine) map[string]nodegroup.BootStatus {
 	f.memory.Lock()
-	due := keep(machines, func(m target.Machine) bool {
+	due := keep(machines, func(m nodegroup.Machine) bool {
 		last := f.boots[m.ID]
-		return m.State == target.Running && time.Since(m.Started) < bootWindow && !last.Done && time.Since(last.at) >= consoleEvery
+		return m.State == nodegroup.Running && time.Since(m.Started) < bootWindow && !last.Done && time.Since(last.at) >= consoleEvery
 	})
-	slices.SortStableFunc(due, func(a, b target.Machine) int { return f.boots[a.ID].at.Compare(f.boots[b.ID].at) })
+	slices.SortStableFunc(due, func(a, b nodegroup.Machine) int { return f.boots[a.ID].at.Compare(f.boots[b.ID].at) })
 	f.memory.Unlock()
-	_ = inParallel(due[:min(len(due), consolesAtOnce)], func(m target.Machine) error {
+	_ = inParallel(due[:min(len(due), consolesAtOnce)], func(m nodegroup.Machine) error {
 		// It only adds detail, and read-only rights do not include it.
 		console, _ := f.Console(ctx, m.ID)
 		f.memory.Lock()
@@ -58,10 +58,10 @@ func (f *fleet) readBoots(ctx context.Context, machines []target.Machine) map[st
 
 	f.memory.Lock()
 	defer f.memory.Unlock()
-	boots := make(map[string]target.BootStatus, len(machines))
+	boots := make(map[string]nodegroup.BootStatus, len(machines))
 	for _, m := range machines {
 		if boots[m.ID] = f.boots[m.ID].BootStatus; time.Since(m.Started) >= bootWindow && boots[m.ID].Failure == "" {
-			boots[m.ID] = target.BootStatus{Step: "the node to be Ready", Done: true}
+			boots[m.ID] = nodegroup.BootStatus{Step: "the node to be Ready", Done: true}
 		}
 	}
 	return boots

@@ -14,7 +14,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 )
 
 // group is an Auto Scaling group.
@@ -23,12 +23,12 @@ type group struct {
 	tags tags
 }
 
-func (g group) name() string      { return value(g.AutoScalingGroupName) }
-func (g group) pool() string      { return cmp.Or(g.tags[poolTag], g.name()) }
-func (g group) foreign() bool     { return g.tags[clusterTag] == "" }
-func (g group) role() target.Role { return target.Role(g.tags[roleTag]) }
-func (g group) desired() int      { return int(value(g.DesiredCapacity)) }
-func (g group) deleting() bool    { return g.Status != nil && strings.HasPrefix(*g.Status, "Delet") }
+func (g group) name() string         { return value(g.AutoScalingGroupName) }
+func (g group) pool() string         { return cmp.Or(g.tags[poolTag], g.name()) }
+func (g group) foreign() bool        { return g.tags[clusterTag] == "" }
+func (g group) role() nodegroup.Role { return nodegroup.Role(g.tags[roleTag]) }
+func (g group) desired() int         { return int(value(g.DesiredCapacity)) }
+func (g group) deleting() bool       { return g.Status != nil && strings.HasPrefix(*g.Status, "Delet") }
 
 func (g group) template() scalingtypes.LaunchTemplateSpecification {
 	if g.MixedInstancesPolicy != nil {
@@ -94,7 +94,7 @@ func (f *fleet) group(ctx context.Context, pool string) (group, error) {
 		return group{}, err
 	}
 	if len(found) == 0 || found[0].tags[clusterTag] != f.ID || found[0].deleting() {
-		return group{}, fmt.Errorf("group %s: %w", f.groupOf(pool), target.ErrNotFound)
+		return group{}, fmt.Errorf("group %s: %w", f.groupOf(pool), nodegroup.ErrNotFound)
 	}
 	return found[0], nil
 }
@@ -112,24 +112,24 @@ func (i instance) state() ec2types.InstanceStateName { return value(i.State).Nam
 const etcdDevice = "/dev/sdz"
 
 // machine is what EC2 knows of it.
-func (i instance) machine() target.Machine {
-	m := target.Machine{
+func (i instance) machine() nodegroup.Machine {
+	m := nodegroup.Machine{
 		ID: i.id(), Node: i.id(), Zone: value(value(i.Placement).AvailabilityZone), Revision: i.tags[revisionTag], Started: value(i.LaunchTime),
 	}
 	m.Address, _ = netip.ParseAddr(value(i.PrivateIpAddress))
 	_ = json.Unmarshal([]byte(i.tags[marksTag]), &m.Marks) // unreadable marks are as good as none
 	switch i.state() {
 	case ec2types.InstanceStateNamePending:
-		m.State = target.Pending
+		m.State = nodegroup.Pending
 	case ec2types.InstanceStateNameRunning, ec2types.InstanceStateNameStopping:
-		m.State = target.Running
+		m.State = nodegroup.Running
 	case ec2types.InstanceStateNameStopped:
-		m.State = target.Dead
+		m.State = nodegroup.Dead
 	default:
-		m.State = target.Terminating
+		m.State = nodegroup.Terminating
 	}
 	for _, device := range i.BlockDeviceMappings {
-		if value(device.DeviceName) == etcdDevice && i.tags[roleTag] != string(target.Worker) {
+		if value(device.DeviceName) == etcdDevice && i.tags[roleTag] != string(nodegroup.Worker) {
 			m.Volume = value(value(device.Ebs).VolumeId)
 		}
 	}
@@ -155,7 +155,7 @@ func (f *fleet) instance(ctx context.Context, id string) (instance, error) {
 		return instance{}, err
 	}
 	if len(found) == 0 {
-		return instance{}, fmt.Errorf("instance %s: %w", id, target.ErrNotFound)
+		return instance{}, fmt.Errorf("instance %s: %w", id, nodegroup.ErrNotFound)
 	}
 	return found[0], nil
 }
@@ -171,7 +171,7 @@ func (f *fleet) membership(ctx context.Context, id string) (pool, lifecycle stri
 			return pool, value(member.LifecycleState), nil
 		}
 	}
-	return "", "", fmt.Errorf("instance %s: %w", id, target.ErrNotFound)
+	return "", "", fmt.Errorf("instance %s: %w", id, nodegroup.ErrNotFound)
 }
 
 func (s *services) volumes(ctx context.Context, filters ...ec2types.Filter) ([]ec2types.Volume, error) {
@@ -184,11 +184,11 @@ func (s *services) volumes(ctx context.Context, filters ...ec2types.Filter) ([]e
 const etcdVolume = "etcd-data"
 
 // Volumes lists those of etcd.
-func (f *fleet) Volumes(ctx context.Context) ([]target.Volume, error) {
+func (f *fleet) Volumes(ctx context.Context) ([]nodegroup.Volume, error) {
 	found, err := f.volumes(ctx, f.owned(), filter("tag:"+resourceTag, etcdVolume))
 	found = keep(found, func(v ec2types.Volume) bool { return v.State != ec2types.VolumeStateError })
-	return each(found, func(v ec2types.Volume) target.Volume {
-		volume := target.Volume{ID: value(v.VolumeId), Zone: value(v.AvailabilityZone)}
+	return each(found, func(v ec2types.Volume) nodegroup.Volume {
+		volume := nodegroup.Volume{ID: value(v.VolumeId), Zone: value(v.AvailabilityZone)}
 		for _, attachment := range v.Attachments {
 			if attachment.State != ec2types.VolumeAttachmentStateDetached {
 				volume.Machine = value(attachment.InstanceId)

@@ -15,7 +15,9 @@ import (
 	ekstypes "github.com/aws/aws-sdk-go-v2/service/eks/types"
 
 	"github.com/drover-project/drover/internal/component"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/spec"
 )
 
@@ -29,7 +31,7 @@ type eksPlace struct {
 }
 
 // NewEKS returns the place of the cluster in file.
-func NewEKS(file *spec.Cluster, config sdk.Config, dial Dial) target.Target {
+func NewEKS(file *spec.Cluster, config sdk.Config, dial Dial) provider.Provider {
 	return eksPlace{newPlace(file, config), dial}
 }
 
@@ -53,7 +55,7 @@ func (p eksPlace) DeleteStore(ctx context.Context) (err error) {
 	return p.store.forget(ctx, left.Name != nil)
 }
 
-func (p eksPlace) Place(ctx context.Context) (placement target.Placement, err error) {
+func (p eksPlace) Place(ctx context.Context) (placement boot.Placement, err error) {
 	name := eksName(p.file)
 	found, err := p.describeCluster(ctx, name)
 	switch {
@@ -78,7 +80,7 @@ func (p eksPlace) Place(ctx context.Context) (placement target.Placement, err er
 	if err != nil {
 		return placement, err
 	}
-	placement.Hosting = target.Hosting{Name: name, Attached: true, Network: value(network.VpcId)}
+	placement.Hosting = boot.Hosting{Name: name, Attached: true, Network: value(network.VpcId)}
 	subnets, err := p.listSubnets(ctx, filter("subnet-id", network.SubnetIds...))
 	for _, subnet := range subnets {
 		if value(subnet.MapPublicIpOnLaunch) || ec2Tags(subnet.Tags)["kubernetes.io/role/elb"] != "" {
@@ -94,40 +96,46 @@ func usable(c ekstypes.Cluster) bool {
 	return c.Status == ekstypes.ClusterStatusActive || c.Status == ekstypes.ClusterStatusUpdating
 }
 
-func located(placement target.Placement, c ekstypes.Cluster) target.Placement {
+func located(placement boot.Placement, c ekstypes.Cluster) boot.Placement {
 	authority, _ := base64.StdEncoding.DecodeString(value(value(c.CertificateAuthority).Data)) // a bad one shows when it is used
 	placement.Server, placement.Issuer = value(c.Endpoint), value(value(value(c.Identity).Oidc).Issuer)
 	placement.Hosting.CACertificate, placement.Hosting.ServiceCIDR = string(authority), value(value(c.KubernetesNetworkConfig).ServiceIpv4Cidr)
 	return placement
 }
 
-// eksSite is a site whose control plane is EKS's. It is a target.Hosted.
+// eksSite is a site whose control plane is EKS's. It is a provider.ManagedControlPlane.
 type eksSite struct{ *site }
 
-func (p eksPlace) Open(cluster target.Identity) target.Site {
+func (p eksPlace) Open(cluster provider.Identity) provider.Cluster {
 	if cluster.Hosting.Name == "" {
 		// Its record is lost, or yet to be made.
-		cluster.Hosting = target.Hosting{Name: eksName(p.file), Attached: p.file.Attached()}
+		cluster.Hosting = boot.Hosting{Name: eksName(p.file), Attached: p.file.Attached()}
 	}
 	s := p.open(cluster)
 	if s.dial = p.dial; cluster.Hosting.Attached {
 		s.amazon.VPC = &spec.VPC{ID: cluster.Hosting.Network, Private: cluster.Subnets, Public: cluster.Hosting.PublicSubnets}
 	}
 	s.holding = &eksGroups{ownGroups: ownGroups{s.names}, managed: map[string]string{}}
-	return eksSite{s}
+	e := eksSite{s}
+	return provider.Cluster{
+		Nodes:  nodegroup.Driver{Groups: e, SetMarks: e.SetMarks, Watch: e.Watch, SetBalanced: e.SetBalanced, Console: e.Console},
+		Groups: e, Resources: e.Resources, BootAccess: e.BootAccess, Exec: e.Exec, Validate: e.Validate, Catalog: e, Locator: e,
+		DialAPI: e.DialAPI, Outputs: e.Outputs, Managed: e, Export: e,
+		Features: provider.Features{DurableStore: true, TerminationNotices: true, MachineRoles: true},
+	}
 }
 
 func (s *site) attached() bool { return s.placement.Hosting.Attached }
 
-func (s eksSite) BootAccess() target.BootAccess {
+func (s eksSite) BootAccess() provider.BootAccess {
 	// The kubelet needs that program too, so every image has it.
 	fetch := []string{"sh", "-c", `aws s3 cp --quiet --region "$0" "$1" -`, s.Region, "s3://" + s.bucket() + "/"}
-	return target.BootAccess{Platform: Platform, ClusterRef: target.ClusterRef(s.names), Fetch: fetch}
+	return provider.BootAccess{Platform: Platform, ClusterRef: boot.ClusterRef(s.names), Fetch: fetch}
 }
 
 var errNoLogin = errors.New("drover has no way in to machines on EKS: use a pool's keyPair, Systems Manager, or `kubectl debug node/NAME`")
 
-func (eksSite) Exec(context.Context, string, target.Command) error { return errNoLogin }
+func (eksSite) Exec(context.Context, string, provider.Command) error { return errNoLogin }
 
 func (eksSite) DialAPI(context.Context) (net.Conn, error) {
 	return nil, errors.New("EKS's control plane has no machine to pass through; reach a private API from its network")
@@ -135,16 +143,16 @@ func (eksSite) DialAPI(context.Context) (net.Conn, error) {
 
 func (s eksSite) PlacementChanged() bool { return s.located().Server == "" }
 
-func (s *site) located() target.Placement {
+func (s *site) located() boot.Placement {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.placement
 }
 
-func (s eksSite) Locate(ctx context.Context) (target.Placement, error) {
+func (s eksSite) Locate(ctx context.Context) (boot.Placement, error) {
 	found, err := s.layout().cluster.need(ctx)
 	if err != nil {
-		return target.Placement{}, err
+		return boot.Placement{}, err
 	}
 	placement := located(s.located(), found)
 	s.mu.Lock()
@@ -154,7 +162,7 @@ func (s eksSite) Locate(ctx context.Context) (target.Placement, error) {
 	return placement, nil
 }
 
-func (s eksSite) Versions(ctx context.Context) (plane target.ManagedVersions, err error) {
+func (s eksSite) Versions(ctx context.Context) (plane provider.ManagedVersions, err error) {
 	err = together(func() error {
 		found, err := s.describeCluster(ctx, s.HostedName)
 		if s.isOurs(found) {
@@ -190,7 +198,7 @@ func (s *site) isOurs(c ekstypes.Cluster) bool {
 	return c.Name != nil && c.Tags[clusterTag] == s.ID
 }
 
-func (s eksSite) Validate(groups []target.GroupSpec) error {
+func (s eksSite) Validate(groups []provider.GroupConfig) error {
 	if s.HostedName != eksName(s.file) || s.attached() != s.file.Attached() {
 		return s.file.Problem("eks.cluster", "these pools are in the EKS cluster %s, and cannot move; nor can a cluster change between drover's and attached", s.HostedName)
 	}
@@ -202,11 +210,11 @@ func (s eksSite) Validate(groups []target.GroupSpec) error {
 	return s.site.Validate(groups)
 }
 
-func (s eksSite) Outputs(ctx context.Context) (target.Outputs, error) {
+func (s eksSite) Outputs(ctx context.Context) (provider.Outputs, error) {
 	l := s.layout()
 	out, err := s.outputs(ctx, l.cluster)
 	if id := l.clusterFirewall(); id != "" {
-		out.SecurityGroups = append(out.SecurityGroups, target.NamedID{Name: "cluster", ID: id})
+		out.SecurityGroups = append(out.SecurityGroups, provider.NamedID{Name: "cluster", ID: id})
 	}
 	return out, err
 }
@@ -245,34 +253,34 @@ func (l *layout) addEKS(routes routing, endpoints needed) {
 		if l.file.Pools[name].Managed {
 			l.addNodegroupSettings(name)
 		} else {
-			l.addSettings(name, target.Worker)
+			l.addSettings(name, nodegroup.Worker)
 		}
 	}
 }
 
 // OpenReplaced also refuses a group whose balancers would be left with no machine.
-func (s eksSite) OpenReplaced(ctx context.Context, pool spec.Pool) (target.Predecessor, error) {
+func (s eksSite) OpenReplaced(ctx context.Context, pool spec.Pool) (nodegroup.Driver, error) {
 	found, err := s.describeGroups(ctx, foreignGroups{pool.Replaces}.groupQuery())
 	if err != nil {
-		return nil, err
+		return nodegroup.Driver{}, err
 	} else if len(found) == 0 || found[0].deleting() {
-		return nil, target.ErrNotFound
+		return nodegroup.Driver{}, nodegroup.ErrNotFound
 	}
 	g := found[0]
 	if obstacle := g.obstacle(); obstacle != "" {
-		return nil, fieldError("replaces", "group %s %s", g.name(), obstacle)
+		return nodegroup.Driver{}, fieldError("replaces", "group %s %s", g.name(), obstacle)
 	}
 	if lost := keep(g.balancers(), func(b string) bool {
 		return !slices.Contains(slices.Concat(pool.TargetGroups, pool.ClassicBalancers), b)
 	}); len(lost) > 0 && g.desired() > 0 {
-		return nil, fieldError("replaces", "group %s serves %s, which the pool would not: add that to its targetGroups or classicBalancers, or detach it from the group", g.name(), lost[0])
+		return nodegroup.Driver{}, fieldError("replaces", "group %s serves %s, which the pool would not: add that to its targetGroups or classicBalancers, or detach it from the group", g.name(), lost[0])
 	}
 	f := newFleet(s.unguarded, names{Region: s.Region})
 	f.holding = foreignGroups{g.name()}
-	return foreignFleet{f}, s.checkNoRefresh(ctx, g.name())
+	return foreignFleet{f}.driver(), s.checkNoRefresh(ctx, g.name())
 }
 
-// Cap implements target.Predecessor.
+// Cap implements nodegroup.Driver.
 func (f foreignFleet) Cap(ctx context.Context, name string) error {
 	return f.withGroup(ctx, name, func(g group) error {
 		return errorOf(f.scaling.UpdateAutoScalingGroup(ctx, &autoscaling.UpdateAutoScalingGroupInput{AutoScalingGroupName: &name, MinSize: new(int32(0)), MaxSize: g.DesiredCapacity}))

@@ -11,7 +11,8 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider"
 )
 
 // systemTag has the OS of a group on EKS.
@@ -79,15 +80,15 @@ func (e *eksGroups) poolOf(group string) (string, bool) {
 
 func (s *site) eksGroups() *eksGroups { return s.holding.(*eksGroups) }
 
-func (s eksSite) List(ctx context.Context) (target.Inventory, error) {
-	l, err := s.observe(ctx, func(ctx context.Context, g group) (target.Group, error) {
+func (s eksSite) List(ctx context.Context) (nodegroup.Inventory, error) {
+	l, err := s.observe(ctx, func(ctx context.Context, g group) (nodegroup.Group, error) {
 		if g.managed() {
 			return s.reportManaged(ctx, g)
 		}
 		return s.report(ctx, g)
 	})
 	if err != nil {
-		return target.Inventory{}, err
+		return nodegroup.Inventory{}, err
 	}
 	s.eksGroups().learn(l.groups)
 	nodes := make(map[string]string, len(l.instances))
@@ -96,9 +97,9 @@ func (s eksSite) List(ctx context.Context) (target.Inventory, error) {
 	}
 	for i, m := range l.Machines {
 		if l.Machines[i].Node = cmp.Or(nodes[m.ID], m.ID); m.Boot.Failure == "" {
-			l.Machines[i].Boot = target.BootStatus{Step: "its node to join", Done: true}
+			l.Machines[i].Boot = nodegroup.BootStatus{Step: "its node to join", Done: true}
 		}
-		if g, _ := l.Group(m.Group); g.Strategy == target.Delegated && m.Revision == "" {
+		if g, _ := l.Group(m.Group); g.Strategy == nodegroup.Delegated && m.Revision == "" {
 			// EC2 does not list it yet.
 			l.Machines[i].Revision = g.Revision
 		}
@@ -106,7 +107,7 @@ func (s eksSite) List(ctx context.Context) (target.Inventory, error) {
 	return l.Inventory, nil
 }
 
-func (s eksSite) PutGroup(ctx context.Context, wanted target.GroupSpec) error {
+func (s eksSite) PutGroup(ctx context.Context, wanted provider.GroupConfig) error {
 	if wanted.Template.Managed && !s.file.External() {
 		return s.layout().putNodegroup(ctx, wanted)
 	}
@@ -130,7 +131,7 @@ func (s eksSite) DeleteGroup(ctx context.Context, pool string) error {
 	// One that never got as far as its tags has had no machine that drover could see.
 	if g, err := s.group(ctx, pool); err == nil && g.desired()+len(g.members()) > 0 {
 		return fmt.Errorf("group %s still has machines", g.name())
-	} else if err != nil && !errors.Is(err, target.ErrNotFound) {
+	} else if err != nil && !errors.Is(err, nodegroup.ErrNotFound) {
 		return err
 	}
 	if err := s.deleteNodegroup(ctx, *found.NodegroupName); err != nil {
@@ -158,7 +159,7 @@ func (s eksSite) Remove(ctx context.Context, id string, shrink bool) error {
 		// Its agent may have been first.
 		return "", unless(err, "ValidationError")
 	})
-	if errors.Is(err, target.ErrNotFound) {
+	if errors.Is(err, nodegroup.ErrNotFound) {
 		return nil
 	} else if notYet(err) {
 		// Its group is slow to call the hook, and would then wait out the timeout.

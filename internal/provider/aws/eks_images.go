@@ -12,7 +12,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ssm"
 
 	"github.com/drover-project/drover/internal/component"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/spec"
 )
 
@@ -24,7 +24,7 @@ func hasNVIDIA(info ec2types.InstanceTypeInfo) bool {
 }
 
 // ImageFamily is named for the public parameter that has its newest image.
-func (s eksSite) ImageFamily(ctx context.Context, pool spec.Pool, kubernetes string) (line target.ImageFamily, err error) {
+func (s eksSite) ImageFamily(ctx context.Context, pool spec.Pool, kubernetes string) (line provider.ImageFamily, err error) {
 	instance := pool.Instance
 	if pool.Managed {
 		instance.Image = ""
@@ -79,7 +79,7 @@ func (s eksSite) NewestImage(ctx context.Context, line, like string) (string, er
 	if strings.HasPrefix(like, "ami-") {
 		// One that has been withdrawn needs a successor all the more.
 		image, err := s.image(ctx, like)
-		if _, gone := errors.AsType[*target.FieldError](err); !gone && (err != nil || value(image.ImageOwnerAlias) != "amazon" || !publicImage.MatchString(value(image.Name))) {
+		if _, gone := errors.AsType[*provider.FieldError](err); !gone && (err != nil || value(image.ImageOwnerAlias) != "amazon" || !publicImage.MatchString(value(image.Name))) {
 			return like, err
 		}
 	}

@@ -14,7 +14,8 @@ import (
 	ekstypes "github.com/aws/aws-sdk-go-v2/service/eks/types"
 
 	"github.com/drover-project/drover/internal/component"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/spec"
 )
 
@@ -69,8 +70,8 @@ func nodegroupIssues(n ekstypes.Nodegroup) string {
 	return strings.Join(each(value(n.Health).Issues, func(i ekstypes.Issue) string { return string(i.Code) + ": " + value(i.Message) }), "; ")
 }
 
-func (s *site) reportManaged(ctx context.Context, g group) (target.Group, error) {
-	reported := target.Group{GroupSpec: target.GroupSpec{Name: g.pool(), Role: target.Worker}, Strategy: target.Delegated, Desired: g.desired()}
+func (s *site) reportManaged(ctx context.Context, g group) (nodegroup.Group, error) {
+	reported := nodegroup.Group{GroupSpec: nodegroup.GroupSpec{Name: g.pool(), Role: nodegroup.Worker}, Strategy: nodegroup.Delegated, Desired: g.desired()}
 	n, err := s.describeNodegroup(ctx, g.tags[nodegroupTag])
 	if err != nil {
 		return reported, err
@@ -114,7 +115,7 @@ func (s *site) reportManaged(ctx context.Context, g group) (target.Group, error)
 
 const asking = "asking"
 
-func (l *layout) putNodegroup(ctx context.Context, wanted target.GroupSpec) error {
+func (l *layout) putNodegroup(ctx context.Context, wanted provider.GroupConfig) error {
 	defer l.changed()
 	d, err := l.design(ctx, wanted)
 	if err != nil {
@@ -187,7 +188,7 @@ func (l *layout) managedData(d design) (*ec2types.RequestLaunchTemplateData, tag
 }
 
 func (l *layout) managedGroupTags(d design) tags {
-	return l.poolTags(d.Name, target.Worker).with(l.autoscalerHints(d.Name)).with(tags{iamRoleTag: d.InstanceTags[iamRoleTag], boundsTag: d.groupTags()[boundsTag]})
+	return l.poolTags(d.Name, nodegroup.Worker).with(l.autoscalerHints(d.Name)).with(tags{iamRoleTag: d.InstanceTags[iamRoleTag], boundsTag: d.groupTags()[boundsTag]})
 }
 
 func capacityOf(i spec.Instance) ekstypes.CapacityTypes {
@@ -343,12 +344,12 @@ func olderRelease(i spec.Instance, than string) bool {
 	return component.Compare(i.Image, than) < 0
 }
 
-func (eksSite) ValidateChange(had, want target.MachineTemplate) error {
+func (eksSite) ValidateChange(had, want provider.MachineTemplate) error {
 	managed := had.Managed
 	if managed && want.Managed && had.OS == want.OS && olderRelease(want.Instance, had.Image) {
 		return fieldError("image", "EKS does not take a managed pool from %s back to %s", had.Image, want.Image)
 	}
-	return target.CheckUnchanged(map[string]bool{
+	return provider.CheckUnchanged(map[string]bool{
 		"managed": had.Managed == want.Managed,
 		"os":      !managed || had.OS == want.OS, "policies": !managed || had.OwnRole == want.OwnRole, "spot": !managed || (had.Spot == nil) == (want.Spot == nil),
 		"alternatives": !managed || len(had.Alternatives)+len(want.Alternatives) == 0 || slices.Equal(had.Types(), want.Types()),

@@ -4,14 +4,14 @@ import (
 	"cmp"
 	"slices"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/spec"
 )
 
 // nodePolicy is what a self-managed node needs beside AWS's own policies: the agent, or the
 // termination handler's queue, and its hook. Without an id it suits any cluster of that name.
 func (n names) nodePolicy() policy {
-	p := n.machinePolicy(target.Worker, false)
+	p := n.machinePolicy(nodegroup.Worker, false)
 	n.ID = cmp.Or(n.ID, "*")
 	p.Statement = append(p.Statement, allow("sqs", "DeleteMessage", "ReceiveMessage").on(n.queueARN()), allow("autoscaling", "DescribeLifecycleHooks"))
 	return p

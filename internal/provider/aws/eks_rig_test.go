@@ -27,8 +27,8 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/drover-project/drover/internal/kube/kubetest"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/pki"
-	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/test/awsdouble"
 )
 
@@ -77,11 +77,11 @@ func newEKSRig(t testing.TB, options awsdouble.Options) *eksRig {
 
 const authPath = "/api/v1/namespaces/kube-system/configmaps/aws-auth"
 
-func (e *eksRig) nodes() []target.Machine {
-	machines := []target.Machine{{Group: string(target.ControlPlane)}}
+func (e *eksRig) nodes() []nodegroup.Machine {
+	machines := []nodegroup.Machine{{Group: string(nodegroup.ControlPlane)}}
 	for _, i := range e.Instances() {
 		if i.State == "running" && !e.shut.Load() && e.barred.Load() != i.Type && (e.HasNodeAccess(e.name, i.ID) || strings.Contains(e.mapRoles(), ":role/"+i.Role+"\n") || i.Tags[joinsTag] != "") {
-			machines = append(machines, target.Machine{ID: i.ID, Node: i.PrivateDNSName, Group: i.Tags["drover/pool"], Boot: target.BootStatus{Done: true}})
+			machines = append(machines, nodegroup.Machine{ID: i.ID, Node: i.PrivateDNSName, Group: i.Tags["drover/pool"], Boot: nodegroup.BootStatus{Done: true}})
 		}
 	}
 	return machines

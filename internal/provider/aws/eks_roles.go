@@ -10,7 +10,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/eks"
 	ekstypes "github.com/aws/aws-sdk-go-v2/service/eks/types"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/resource"
 )
 
@@ -54,14 +56,14 @@ func (l *layout) addClusterRole() (r roles) {
 }
 
 // nodeRole is the name of a pool's role, if that is drover's.
-func (n names) nodeRole(pool string, m target.MachineTemplate) string {
+func (n names) nodeRole(pool string, m provider.MachineTemplate) string {
 	switch {
 	case m.OwnRole:
 		return n.poolRole(pool)
 	case m.Managed:
 		return n.iamName(managedRole)
 	}
-	return n.iamName(string(target.Worker))
+	return n.iamName(string(nodegroup.Worker))
 }
 
 func (l *layout) addNodeRoles() (r roles) {
@@ -71,7 +73,7 @@ func (l *layout) addNodeRoles() (r roles) {
 			continue
 		}
 		d := roleDesign{
-			name: l.nodeRole(name, target.MachineTemplate{Instance: pool.Instance, OwnRole: len(pool.Policies) > 0}), trust: l.trustMachines,
+			name: l.nodeRole(name, provider.MachineTemplate{Instance: pool.Instance, OwnRole: len(pool.Policies) > 0}), trust: l.trustMachines,
 			attached: append(l.awsPolicies("AmazonEKSWorkerNodePolicy", "AmazonEKS_CNI_Policy", "AmazonEC2ContainerRegistryPullOnly"), pool.Policies...),
 		}
 		if !pool.Managed {
@@ -92,7 +94,7 @@ func (l *layout) addEKSProvider() needed {
 	}, l.cluster)
 }
 
-func (l *layout) eksIssuer() string { return located(target.Placement{}, l.cluster.known()).Issuer }
+func (l *layout) eksIssuer() string { return located(boot.Placement{}, l.cluster.known()).Issuer }
 
 // accountRoleOf differs by how the role is assumed, since a role's trust is set only as it is made.
 func (s *site) accountRoleOf(account string) string {

@@ -25,8 +25,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/drover-project/drover/internal/cluster"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/nodegroup/conformance"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/aws"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/test/awsdouble"
@@ -135,12 +136,12 @@ func TestTheFleetConformsOnEKS(t *testing.T) {
 		e.theirs(ekstypes.AuthenticationModeApi)
 		file := e.file("cluster: prod\npools: {conformance: {}}")
 		place := aws.NewEKS(file, e.config(e.holderOf("operator", file)), e.api.Dial)
-		site := place.Open(target.Identity{ID: "abcdefghijkl", Placement: got(place.Place(e.ctx))(e.rig)}).(target.Hosted)
-		e.must(got(site.Resources(target.InfraInputs{}).Plan(e.ctx))(e.rig).Apply(e.ctx, func(resource.Change, bool) {}))
+		site := place.Open(provider.Identity{ID: "abcdefghijkl", Placement: got(place.Place(e.ctx))(e.rig)})
+		e.must(got(site.Resources(provider.InfraInputs{}).Plan(e.ctx))(e.rig).Apply(e.ctx, func(resource.Change, bool) {}))
 		pool := file.Pools["conformance"]
-		pool.Image = got(site.NewestImage(e.ctx, got(site.ImageFamily(e.ctx, pool, "1.33"))(e.rig).Name, ""))(e.rig)
-		conformance.Run(e.TB.(*testing.T), conformance.Bed{Fleet: site, Kill: e.Crash, Group: func(name, revision string, fewest, most int) target.GroupSpec {
-			return target.GroupSpec{Name: name, Role: target.Worker, Min: fewest, Max: most, Revision: revision, UserData: "#!/bin/sh\n", Template: target.MachineTemplate{Instance: pool.Instance}}
+		pool.Image = got(site.Catalog.NewestImage(e.ctx, got(site.Managed.ImageFamily(e.ctx, pool, "1.33"))(e.rig).Name, ""))(e.rig)
+		conformance.Run(e.TB.(*testing.T), conformance.Bed{Fleet: site.Nodes, Groups: site.Groups, Kill: e.Crash, Group: func(name, revision string, fewest, most int) provider.GroupConfig {
+			return provider.GroupConfig{GroupSpec: nodegroup.GroupSpec{Name: name, Role: nodegroup.Worker, Min: fewest, Max: most, Revision: revision, UserData: "#!/bin/sh\n"}, Template: provider.MachineTemplate{Instance: pool.Instance}}
 		}})
 	})
 }
@@ -361,7 +362,7 @@ func TestANamesakeIsNeverTouched(t *testing.T) {
 		c := &cluster.Cluster{File: file, Target: aws.NewEKS(file, e.admin(), e.api.Dial), Home: e.home, Progress: quiet{}}
 		e.fails(c.Up(e.ctx, cluster.Options{}, agree), "exists already", "`cluster: prod`")
 		// Even a cluster that had begun to be made under that name finds nothing of the other's to destroy.
-		if changes := got(c.Target.Open(target.Identity{ID: "abcdefghijkl"}).Resources(target.InfraInputs{Destroy: true}).PlanDestroy(e.ctx))(e.rig).Changes(); len(changes) > 0 {
+		if changes := got(c.Target.Open(provider.Identity{ID: "abcdefghijkl"}).Resources(provider.InfraInputs{Destroy: true}).PlanDestroy(e.ctx))(e.rig).Changes(); len(changes) > 0 {
 			t.Errorf("got %v", changes)
 		}
 		if _, err := c.Backup(e.ctx, ""); !slices.Equal(e.Remains(), before) || !strings.Contains(fmt.Sprint(err), "does not apply on eks") {

@@ -15,7 +15,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/drover-project/drover/internal/kube"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/node/boot"
 )
 
 // tokenLife is a minute short of the 15 that EKS allows, for the sake of clocks.
@@ -40,7 +40,7 @@ func Token(ctx context.Context, config sdk.Config, cluster string) (token string
 
 func (s eksSite) RESTConfig() *rest.Config { return s.connectTo(s.located()) }
 
-func (s *site) connectTo(placement target.Placement) *rest.Config {
+func (s *site) connectTo(placement boot.Placement) *rest.Config {
 	return kube.TokenConfig(placement.Server, placement.Hosting.CACertificate, s.dial, func() (string, time.Time, error) {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 		defer cancel()
@@ -59,7 +59,7 @@ func (s eksSite) TokenCommand() []string {
 
 // kubernetes is the API of a cluster that has been looked for.
 func (l *layout) kubernetes() (kubernetes.Interface, error) {
-	return kube.Connect(l.connectTo(located(target.Placement{}, l.cluster.known())))
+	return kube.Connect(l.connectTo(located(boot.Placement{}, l.cluster.known())))
 }
 
 // inKubernetes makes a call that may come before the API knows its new caller, or its new firewall.

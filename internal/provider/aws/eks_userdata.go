@@ -12,7 +12,8 @@ import (
 
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/spec"
 )
 
@@ -20,7 +21,7 @@ import (
 var gateScript []byte
 
 // UserData of a managed pool leaves out what EKS adds: the cluster, labels and taints.
-func (s eksSite) UserData(node target.ManagedNode) (string, error) {
+func (s eksSite) UserData(node provider.ManagedNode) (string, error) {
 	node.Labels = tags(node.Labels).with(tags{kube.PoolLabel: node.Pool})
 	if node.OS == spec.Bottlerocket {
 		return s.bottlerocketSettings(node)
@@ -34,7 +35,7 @@ func (s eksSite) UserData(node target.ManagedNode) (string, error) {
 		return boot.Document(node.CloudInit, parts...)
 	}
 	access := s.BootAccess()
-	agent := boot.Config{Platform: Platform, ClusterRef: access.ClusterRef, Pool: node.Pool, Role: target.Worker, Kubeconfig: "/var/lib/kubelet/kubeconfig"}
+	agent := boot.Config{Platform: Platform, ClusterRef: access.ClusterRef, Pool: node.Pool, Role: nodegroup.Worker, Kubeconfig: "/var/lib/kubelet/kubeconfig"}
 	return boot.UserData(agent, node.Agent, access.Fetch, node.CloudInit, parts...)
 }
 
@@ -66,7 +67,7 @@ type nodeCluster struct {
 // nodeadmCriticalGrace is nodeadm's default for shutdownGracePeriodCriticalPods.
 const nodeadmCriticalGrace = spec.Duration(30 * time.Second)
 
-func (s eksSite) nodeConfig(node target.ManagedNode) nodeConfig {
+func (s eksSite) nodeConfig(node provider.ManagedNode) nodeConfig {
 	config, at := nodeConfig{APIVersion: "node.eks.aws/v1alpha1", Kind: "NodeConfig"}, s.located()
 	kubelet := &config.Spec.Kubelet
 	kubelet.Config.Kubelet, kubelet.Config.MaxPods, kubelet.MaxPodsExpression = node.Kubelet, node.MaxPods, node.PodsByType
@@ -97,7 +98,7 @@ func valuesOf[T any](data T) spec.Values {
 	return spec.Values(text)
 }
 
-func (s eksSite) bottlerocketSettings(node target.ManagedNode) (string, error) {
+func (s eksSite) bottlerocketSettings(node provider.ManagedNode) (string, error) {
 	var given map[string]spec.Values
 	if err := json.Unmarshal([]byte(valuesOf(node.Kubelet)), &given); err != nil {
 		return "", err

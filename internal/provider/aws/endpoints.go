@@ -10,7 +10,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/aws/calls"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/spec"
@@ -175,7 +175,7 @@ func (l *layout) addAccessPoint() needed {
 					TagSpecifications: l.tagsFor(name).on(ec2types.ResourceTypeInstanceConnectEndpoint),
 				}, ec2Once))
 			})
-			if err != nil && !errors.Is(err, target.ErrDenied) && !inDoubt(err) {
+			if err != nil && !errors.Is(err, nodegroup.ErrDenied) && !inDoubt(err) {
 				err = fmt.Errorf("%w; aws.bastion does without one", err)
 			}
 			return state, err

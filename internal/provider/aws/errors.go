@@ -12,7 +12,7 @@ import (
 	"github.com/aws/smithy-go"
 	"github.com/aws/smithy-go/middleware"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 )
 
 // hasCode reports whether AWS answered with one of those codes.
@@ -72,7 +72,7 @@ func serverFault(err error) bool { return status(err) == http.StatusInternalServ
 // inDoubt reports whether a call that failed may have taken effect all the same.
 func inDoubt(err error) bool {
 	_, refused := errors.AsType[refusal](err)
-	return err != nil && !refused && !errors.Is(err, target.ErrDenied) && status(err)/100 != 4
+	return err != nil && !refused && !errors.Is(err, nodegroup.ErrDenied) && status(err)/100 != 4
 }
 
 var (
@@ -92,9 +92,9 @@ func markDenials(credentials sdk.CredentialsProvider) aroundCall {
 			if cache, is := credentials.(*sdk.CredentialsCache); is {
 				cache.Invalidate()
 			}
-			err = fmt.Errorf("%w: the credentials have expired; renew them and run the same command again: %w", target.ErrDenied, err)
+			err = fmt.Errorf("%w: the credentials have expired; renew them and run the same command again: %w", nodegroup.ErrDenied, err)
 		case hasCode(err, deniedCodes...):
-			err = fmt.Errorf("%w: %w", target.ErrDenied, err)
+			err = fmt.Errorf("%w: %w", nodegroup.ErrDenied, err)
 		}
 		return out, metadata, err
 	}

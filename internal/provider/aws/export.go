@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"strings"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/resource"
 	tf "github.com/drover-project/drover/internal/provider/terraform"
 	"github.com/drover-project/drover/internal/spec"
@@ -82,7 +82,7 @@ func (p *part[S]) standIn(state S) {
 type export struct {
 	*layout
 	ctx       context.Context //nolint:containedctx // it lasts for one call
-	blueprint target.ExportSpec
+	blueprint provider.ExportSpec
 	out       tf.File
 	err       error
 	templates map[string]liveTemplate
@@ -99,7 +99,7 @@ type export struct {
 }
 
 // survey looks at every part.
-func (s *site) survey(ctx context.Context, blueprint target.ExportSpec) (*export, error) {
+func (s *site) survey(ctx context.Context, blueprint provider.ExportSpec) (*export, error) {
 	x := &export{
 		layout: layOut(s, blueprint.InfraInputs, blueprint.Placeholder), ctx: ctx, blueprint: blueprint,
 		blocks: map[[2]string]*tf.Block{}, references: map[string]tf.Value{}, roles: map[string]declaredRole{},
@@ -111,8 +111,8 @@ func (s *site) survey(ctx context.Context, blueprint target.ExportSpec) (*export
 		func() (err error) { x.templates, err = s.liveTemplates(ctx); return err })
 }
 
-// Export implements target.Exporter.
-func (s *site) Export(ctx context.Context, blueprint target.ExportSpec) (*tf.File, error) {
+// Export implements provider.Exporter.
+func (s *site) Export(ctx context.Context, blueprint provider.ExportSpec) (*tf.File, error) {
 	x, err := s.survey(ctx, blueprint)
 	if err != nil {
 		return nil, err

@@ -15,7 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/store"
 )
@@ -35,7 +35,7 @@ func (l *layout) addChore(kind, name string, find func(context.Context) ([]fix, 
 func (l *layout) addChores() {
 	l.addChore("notes", "in the store", l.findUnnoted)
 	if l.HostedName == "" {
-		l.addChore("group", string(target.Bastion), func(ctx context.Context) ([]fix, error) {
+		l.addChore("group", string(nodegroup.Bastion), func(ctx context.Context) ([]fix, error) {
 			found, err := l.bastion.found.get(ctx)
 			wanted, _ := l.bastionSpec() // the part reports it
 			return either(l.bastion.wanted && found.exists && !found.state.differsFrom(wanted), l.replaceBastion(found.state, wanted), nil), err

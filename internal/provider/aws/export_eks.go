@@ -10,7 +10,7 @@ import (
 
 	ekstypes "github.com/aws/aws-sdk-go-v2/service/eks/types"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	tf "github.com/drover-project/drover/internal/provider/terraform"
 	"github.com/drover-project/drover/internal/spec"
 )
@@ -57,7 +57,7 @@ func (x *export) secretsKey(had ekstypes.Cluster) tf.Value {
 	if len(had.EncryptionConfig) > 0 {
 		// One that an export made stays in it although the file now names it, or the apply would delete it.
 		key, err := x.store.describeKey(x.ctx, arn)
-		if x.file.EKS.SecretsKey == "" || !errors.Is(err, target.ErrDenied) {
+		if x.file.EKS.SecretsKey == "" || !errors.Is(err, nodegroup.ErrDenied) {
 			x.fail(err)
 		}
 		id = idIf(value(value(key).Description) == description, "", value(value(key).KeyId))
@@ -188,7 +188,7 @@ func declareNodegroup(name string) func(*export, nodegroupState) {
 	return func(x *export, had nodegroupState) {
 		x.last = append(x.last, func() {
 			x.out.Comment("The machines of " + name + ", which EKS rolls as this is applied.")
-			d, s := x.designOf(x.groupDesign(name).GroupSpec), x.nodegroupSettingsOf(name)
+			d, s := x.designOf(x.groupDesign(name).GroupConfig), x.nodegroupSettingsOf(name)
 			present, err := x.describeNodegroup(x.ctx, x.nodegroupOf(name))
 			subnets, subnetsErr := x.subnetsFor(x.ctx, d, group{})
 			amiType, typeErr := x.amiType(x.ctx, d.Instance)
@@ -233,7 +233,7 @@ func (x *export) keepNodegroup(g group) {
 	x.fail(err)
 	own := tags{}
 	for key, text := range g.tags {
-		if _, ours := x.poolTags("", target.Worker)[key]; ours || key == iamRoleTag || key == boundsTag {
+		if _, ours := x.poolTags("", nodegroup.Worker)[key]; ours || key == iamRoleTag || key == boundsTag {
 			own[key] = text
 		}
 	}

@@ -8,14 +8,13 @@ import (
 
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/resource"
 )
 
-var _, _ target.Exporter = (*site)(nil), eksSite{}
-
-// Diff implements target.Exporter.
-func (s *site) Diff(ctx context.Context, blueprint target.ExportSpec) (changes []resource.Change, err error) {
+// Diff implements provider.Exporter.
+func (s *site) Diff(ctx context.Context, blueprint provider.ExportSpec) (changes []resource.Change, err error) {
 	x, err := s.survey(ctx, blueprint)
 	if err != nil {
 		return nil, err
@@ -26,7 +25,7 @@ func (s *site) Diff(ctx context.Context, blueprint target.ExportSpec) (changes [
 			changes = append(changes, change)
 		}
 	}
-	for _, g := range keep(x.groups.Peek(), func(g group) bool { return !g.deleting() && g.role() != target.Bastion }) {
+	for _, g := range keep(x.groups.Peek(), func(g group) bool { return !g.deleting() && g.role() != nodegroup.Bastion }) {
 		wanted := x.groupDesign(g.pool())
 		if _, inFile := x.file.Pools[g.pool()]; wanted.Name == "" && !inFile {
 			changes = append(changes, resource.Change{Action: resource.Delete, Kind: "group", Name: g.pool()})
@@ -38,8 +37,8 @@ func (s *site) Diff(ctx context.Context, blueprint target.ExportSpec) (changes [
 }
 
 // groupBehind covers what PutGroup would have changed, and now may not.
-func (x *export) groupBehind(g group, wanted target.ExportGroup) (changes []resource.Change) {
-	d := x.designOf(wanted.GroupSpec)
+func (x *export) groupBehind(g group, wanted provider.ExportGroup) (changes []resource.Change) {
+	d := x.designOf(wanted.GroupConfig)
 	for _, f := range tagFixes(either(g.managed(), x.managedGroupTags(d), d.groupTags()), g.tags, func(string) bool { return false }, nil, nil) {
 		reason := f.reason
 		if had, want := g.tags[boundsTag], d.groupTags()[boundsTag]; had != want {
@@ -56,7 +55,7 @@ func (x *export) groupBehind(g group, wanted target.ExportGroup) (changes []reso
 		}
 		return changes
 	}
-	for _, needed := range append([]target.GroupSpec{wanted.GroupSpec}, wanted.OtherTemplates...) {
+	for _, needed := range append([]provider.GroupConfig{wanted.GroupConfig}, wanted.OtherTemplates...) {
 		if _, exists := x.templates[x.designOf(needed).exportedName(x.names)]; !exists {
 			changes = append(changes, resource.Change{Action: resource.Create, Kind: "launch template", Name: d.Name, Reason: "revision " + needed.Revision})
 		}
@@ -64,7 +63,7 @@ func (x *export) groupBehind(g group, wanted target.ExportGroup) (changes []reso
 	return changes
 }
 
-// OnlyPlaceholders implements target.Exporter.
+// OnlyPlaceholders implements provider.Exporter.
 func (s *site) OnlyPlaceholders(ctx context.Context) (bool, error) {
 	templates, err := s.liveTemplates(ctx)
 	machines, machinesErr := s.instances(ctx, s.owned(), notTerminated)
@@ -79,7 +78,7 @@ func (s *site) OnlyPlaceholders(ctx context.Context) (bool, error) {
 	// EKS copies the cluster's tags to its own security group, so one mark among these is enough.
 	marked := slices.Contains(marks, true) || len(marks) == 0 && len(templates) > 0
 	for _, t := range templates {
-		marked = marked && t.tags[revisionTag] == target.PlaceholderRevision
+		marked = marked && t.tags[revisionTag] == provider.PlaceholderRevision
 	}
 	return marked, nil
 }
@@ -87,13 +86,13 @@ func (s *site) OnlyPlaceholders(ctx context.Context) (bool, error) {
 var errNotExported = errors.New("it does not exist, and the infrastructure is external: run `drover export terraform`, and apply that")
 
 // steerGroup is putGroup for one that is Terraform's. It changes only what an export leaves to rolls.
-func (l *layout) steerGroup(ctx context.Context, wanted target.GroupSpec) error {
+func (l *layout) steerGroup(ctx context.Context, wanted provider.GroupConfig) error {
 	d, err := l.design(ctx, wanted)
 	if err != nil {
 		return err
 	}
 	g, err := l.group(ctx, d.Name)
-	if errors.Is(err, target.ErrNotFound) {
+	if errors.Is(err, nodegroup.ErrNotFound) {
 		return fmt.Errorf("group %s: %w", d.Name, errNotExported)
 	} else if err != nil {
 		return err
@@ -112,7 +111,7 @@ func (l *layout) steerGroup(ctx context.Context, wanted target.GroupSpec) error 
 	}
 	name := d.templateName(l.names)
 	if _, exported := templates[name]; !exported {
-		if _, inFile := l.file.Pools[d.Name]; inFile || d.Role != target.Worker {
+		if _, inFile := l.file.Pools[d.Name]; inFile || d.Role != nodegroup.Worker {
 			return fmt.Errorf("launch template %s: %w", name, errNotExported)
 		}
 		// A pool that is being emptied keeps the one that it has.

@@ -10,7 +10,8 @@ import (
 
 	scalingtypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider"
 	tf "github.com/drover-project/drover/internal/provider/terraform"
 	"github.com/drover-project/drover/internal/spec"
 )
@@ -22,11 +23,11 @@ var rolled = []string{"min_size", "max_size", "desired_capacity", "launch_templa
 // unread are settings that drover never makes, and for which an import would plan an update.
 var unread = []string{"capacity_reservation_specification", "force_delete", "force_delete_warm_pool", "ignore_failed_scaling_activities", "wait_for_capacity_timeout"}
 
-func (x *export) groupDesign(name string) target.ExportGroup {
-	return append(keep(x.blueprint.Groups, func(g target.ExportGroup) bool { return g.Name == name }), target.ExportGroup{})[0]
+func (x *export) groupDesign(name string) provider.ExportGroup {
+	return append(keep(x.blueprint.Groups, func(g provider.ExportGroup) bool { return g.Name == name }), provider.ExportGroup{})[0]
 }
 
-func (x *export) designOf(wanted target.GroupSpec) design {
+func (x *export) designOf(wanted provider.GroupConfig) design {
 	d, err := x.design(x.ctx, wanted)
 	x.fail(err)
 	return d
@@ -46,7 +47,7 @@ func declarePool(name string, s settings) func(*export, groupState) {
 		x.last = append(x.last, func() {
 			wanted := x.groupDesign(name)
 			x.out.Comment("The machines of " + name + ".")
-			d := x.designOf(wanted.GroupSpec)
+			d := x.designOf(wanted.GroupConfig)
 			template := x.template(d)
 			for _, other := range wanted.OtherTemplates {
 				x.template(x.designOf(other))
@@ -59,7 +60,7 @@ func declarePool(name string, s settings) func(*export, groupState) {
 	}
 }
 
-func (l *layout) bastionHandover(wanted target.GroupSpec, s settings) handover[bastionState] {
+func (l *layout) bastionHandover(wanted provider.GroupConfig, s settings) handover[bastionState] {
 	return handover[bastionState]{
 		declare: func(x *export, had bastionState) {
 			x.last = append(x.last, func() {
@@ -125,7 +126,7 @@ func (x *export) writeGroup(pool string, g groupShape, had groupState, s setting
 	for _, key := range sortedKeys(g.tags) {
 		writeGroupTag(b, key, g.tags[key])
 	}
-	if s.role != target.Bastion {
+	if s.role != nodegroup.Bastion {
 		x.resource("aws_autoscaling_lifecycle_hook", pool, idIf(had.hook.LifecycleHookName != nil, "/", had.name(), hookName)).Set("name", tf.String(hookName)).
 			Set("autoscaling_group_name", b.Ref("name")).Set("lifecycle_transition", tf.String(hookTransition)).
 			Set("heartbeat_timeout", tf.Int(int(s.HookTimeout.Seconds()))).Set("default_result", tf.String("CONTINUE"))
@@ -146,7 +147,7 @@ func writeGroupTag(b *tf.Block, key, text string) {
 // keepLeavingGroups declares those of dropped pools as they are. Terraform would not drain them.
 func (x *export) keepLeavingGroups() {
 	for _, g := range x.groups.Peek() {
-		if g.role() == target.Worker && x.groupDesign(g.pool()).Name == "" && !g.deleting() && g.checkEmpty() != nil {
+		if g.role() == nodegroup.Worker && x.groupDesign(g.pool()).Name == "" && !g.deleting() && g.checkEmpty() != nil {
 			x.fail(fmt.Errorf("pool %s has machines that Terraform would end undrained: put it back in the file, run `drover up`, and then drop it", g.pool()))
 		}
 	}
@@ -158,13 +159,13 @@ func (x *export) keepLeavingGroups() {
 		}
 		had, err := x.readSettings(x.ctx, g, settings{})
 		x.fail(err)
-		s := settings{role: target.Worker, cpu: had.cpu, Group: spec.Group{
+		s := settings{role: nodegroup.Worker, cpu: had.cpu, Group: spec.Group{
 			TerminationPolicies: g.TerminationPolicies, HookTimeout: cmp.Or(time.Duration(value(had.hook.HeartbeatTimeout))*time.Second, spec.DefaultGroup.HookTimeout),
 			Health: spec.Health{Check: either(value(g.HealthCheckType) == "ELB", "balancer", "ec2"), Grace: time.Duration(value(g.HealthCheckGracePeriod)) * time.Second},
 		}}
 		template, own := x.inUse(g), maps.Clone(g.tags)
 		if template == nil {
-			template = x.template(x.designOf(x.groupDesign(g.pool()).GroupSpec))
+			template = x.template(x.designOf(x.groupDesign(g.pool()).GroupConfig))
 		}
 		maps.DeleteFunc(own, func(key, _ string) bool { return key == growingTag || key == grownTag })
 		// A target group that goes with this apply must first let go of it.

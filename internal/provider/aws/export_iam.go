@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	tf "github.com/drover-project/drover/internal/provider/terraform"
 )
 
@@ -44,7 +44,7 @@ func (x *export) rolesOfMachines() []string {
 	used := slices.Concat(each(x.groups.Peek(), func(g group) string { return g.tags[iamRoleTag] }), each(x.machines.Peek(), func(i instance) string { return i.tags[iamRoleTag] }))
 	for _, g := range x.blueprint.Groups {
 		for _, other := range g.OtherTemplates {
-			used = append(used, either(other.Role == target.Worker && other.Template.InstanceProfile == "", x.nodeRole(other.Name, other.Template), ""))
+			used = append(used, either(other.Role == nodegroup.Worker && other.Template.InstanceProfile == "", x.nodeRole(other.Name, other.Template), ""))
 		}
 	}
 	return slices.Compact(slices.Sorted(slices.Values(used)))
@@ -60,7 +60,7 @@ func (x *export) keepRolesInUse() {
 		d := roleDesign{name: name, trust: x.trustMachines}
 		profile, hasProfile := all.profiles[name]
 		if hasProfile {
-			d.inline = new(either(x.HostedName != "", x.nodePolicy(), x.machinePolicy(target.Worker, false)))
+			d.inline = new(either(x.HostedName != "", x.nodePolicy(), x.machinePolicy(nodegroup.Worker, false)))
 		}
 		had, err := x.readRole(x.ctx, d)
 		had.profile = either(hasProfile, &profile, nil)

@@ -11,7 +11,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider"
 	tf "github.com/drover-project/drover/internal/provider/terraform"
 )
 
@@ -35,7 +36,7 @@ func (f *fleet) liveTemplates(ctx context.Context) (map[string]liveTemplate, err
 
 // exportedName leaves out the security groups where those may not exist until the export is applied.
 func (d design) exportedName(n names) string {
-	if d.Revision == target.PlaceholderRevision || d.Role == target.Bastion {
+	if d.Revision == provider.PlaceholderRevision || d.Role == nodegroup.Bastion {
 		d.SecurityGroups = nil
 	}
 	return d.templateName(n)

@@ -22,7 +22,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/drover-project/drover/internal/cluster"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/aws"
 	"github.com/drover-project/drover/internal/spec"
 	"github.com/drover-project/drover/internal/store"
@@ -211,8 +211,8 @@ func tagged(kind ec2types.ResourceType, tags map[string]string) []ec2types.TagSp
 	return []ec2types.TagSpecification{specification}
 }
 
-func (r *rig) firewall(out *target.Outputs, name string) string {
-	return out.SecurityGroups[slices.IndexFunc(out.SecurityGroups, func(g target.NamedID) bool { return g.Name == name })].ID
+func (r *rig) firewall(out *provider.Outputs, name string) string {
+	return out.SecurityGroups[slices.IndexFunc(out.SecurityGroups, func(g provider.NamedID) bool { return g.Name == name })].ID
 }
 
 func TestDownRemovesTheBalancersOfServicesWithoutTheAPI(t *testing.T) {

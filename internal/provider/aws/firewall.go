@@ -8,15 +8,15 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 )
 
 // The security groups. Those of machines are named for their role.
 const (
-	controlFirewall   = string(target.ControlPlane)
-	etcdFirewall      = string(target.Etcd)
-	workerFirewall    = string(target.Worker)
-	bastionFirewall   = string(target.Bastion)
+	controlFirewall   = string(nodegroup.ControlPlane)
+	etcdFirewall      = string(nodegroup.Etcd)
+	workerFirewall    = string(nodegroup.Worker)
+	bastionFirewall   = string(nodegroup.Bastion)
 	internalFirewall  = "internal-lb"
 	publicFirewall    = "api-lb"
 	ingressFirewall   = "ingress-lb"
@@ -46,7 +46,7 @@ func (s *services) securityGroups(ctx context.Context, filters ...ec2types.Filte
 		func(page *ec2.DescribeSecurityGroupsOutput) []ec2types.SecurityGroup { return page.SecurityGroups })
 }
 
-func (l *layout) firewallOf(role target.Role) *part[ec2types.SecurityGroup] {
+func (l *layout) firewallOf(role nodegroup.Role) *part[ec2types.SecurityGroup] {
 	return l.firewalls[string(role)]
 }
 

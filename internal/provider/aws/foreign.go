@@ -15,7 +15,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 )
 
 const (
@@ -45,13 +45,13 @@ func (g foreignGroups) poolOf(group string) (string, bool) { return group, slice
 type foreignFleet struct{ *fleet }
 
 // OpenForeign finds the groups that have one of the names, or all of the tags.
-func OpenForeign(ctx context.Context, config sdk.Config, groupNames []string, wantedTags map[string]string) (target.Foreign, error) {
+func OpenForeign(ctx context.Context, config sdk.Config, groupNames []string, wantedTags map[string]string) (nodegroup.Driver, error) {
 	if config.Region == "" {
-		return nil, errors.New("no region is set: add --region, or set AWS_REGION")
+		return nodegroup.Driver{}, errors.New("no region is set: add --region, or set AWS_REGION")
 	}
 	s := connect(config)
 	if _, err := s.account(ctx); err != nil {
-		return nil, err
+		return nodegroup.Driver{}, err
 	}
 	chosen := slices.Clone(groupNames)
 	if len(wantedTags) > 0 {
@@ -61,22 +61,22 @@ func OpenForeign(ctx context.Context, config sdk.Config, groupNames []string, wa
 		}
 		tagged, err := s.describeGroups(ctx, query)
 		if err != nil {
-			return nil, err
+			return nodegroup.Driver{}, err
 		}
 		if len(tagged) == 0 {
-			return nil, fmt.Errorf("no Auto Scaling group in %s has those tags", config.Region)
+			return nodegroup.Driver{}, fmt.Errorf("no Auto Scaling group in %s has those tags", config.Region)
 		}
 		chosen = append(chosen, each(tagged, group.name)...)
 	}
 	slices.Sort(chosen)
 	if chosen = slices.Compact(chosen); len(chosen) == 0 || len(chosen) > maxForeignGroups {
-		return nil, fmt.Errorf("a roll takes 1 to %d groups, not %d", maxForeignGroups, len(chosen))
+		return nodegroup.Driver{}, fmt.Errorf("a roll takes 1 to %d groups, not %d", maxForeignGroups, len(chosen))
 	}
 	f := newFleet(s, names{Region: config.Region})
 	f.holding = foreignGroups(chosen)
 	found, err := s.describeGroups(ctx, f.groupQuery())
 	if err != nil {
-		return nil, err
+		return nodegroup.Driver{}, err
 	}
 	var problems []error
 	for _, name := range chosen {
@@ -88,7 +88,7 @@ func OpenForeign(ctx context.Context, config sdk.Config, groupNames []string, wa
 			problems = append(problems, s.checkNoRefresh(ctx, name))
 		}
 	}
-	return foreignFleet{f}, errors.Join(problems...)
+	return foreignFleet{f}.driver(), errors.Join(problems...)
 }
 
 func (s *services) checkNoRefresh(ctx context.Context, name string) error {
@@ -218,10 +218,10 @@ func (f foreignFleet) Remove(ctx context.Context, id string, shrink bool) error 
 	return f.withGroup(ctx, pool, func(g group) error { return f.narrow(ctx, g) })
 }
 
-func (f foreignFleet) List(ctx context.Context) (target.Inventory, error) {
+func (f foreignFleet) List(ctx context.Context) (nodegroup.Inventory, error) {
 	l, err := f.list(ctx)
 	if err != nil {
-		return target.Inventory{}, err
+		return nodegroup.Inventory{}, err
 	}
 	launched := make(map[string]tags, len(l.instances))
 	for _, i := range l.instances {
@@ -231,15 +231,15 @@ func (f foreignFleet) List(ctx context.Context) (target.Inventory, error) {
 	for _, g := range l.groups {
 		sources, newest, err := f.sources(ctx, g)
 		if err != nil {
-			return target.Inventory{}, fmt.Errorf("reading the launch template of %s: %w", g.name(), err)
+			return nodegroup.Inventory{}, fmt.Errorf("reading the launch template of %s: %w", g.name(), err)
 		}
-		reported := target.Group{
-			GroupSpec: target.GroupSpec{Name: g.name(), Role: target.Worker, Min: int(value(g.MinSize)), Max: g.ownMax(), Revision: strings.Join(sources, " and ")},
-			Strategy:  target.Surge, Desired: g.desired(), Held: len(g.leftByRoll()) > 0,
+		reported := nodegroup.Group{
+			GroupSpec: nodegroup.GroupSpec{Name: g.name(), Role: nodegroup.Worker, Min: int(value(g.MinSize)), Max: g.ownMax(), Revision: strings.Join(sources, " and ")},
+			Strategy:  nodegroup.Surge, Desired: g.desired(), Held: len(g.leftByRoll()) > 0,
 		}
 		if len(g.members()) < g.desired() {
 			if reported.Failure, err = f.launchFailure(ctx, g, newest); err != nil {
-				return target.Inventory{}, err
+				return nodegroup.Inventory{}, err
 			}
 		}
 		l.Groups = append(l.Groups, reported)
@@ -251,7 +251,7 @@ func (f foreignFleet) List(ctx context.Context) (target.Inventory, error) {
 		}
 	}
 	for i, m := range l.Machines {
-		l.Machines[i].Revision, l.Machines[i].Boot = revisions[m.ID], target.BootStatus{Step: "its node to join", Done: true}
+		l.Machines[i].Revision, l.Machines[i].Boot = revisions[m.ID], nodegroup.BootStatus{Step: "its node to join", Done: true}
 	}
 	return l.Inventory, nil
 }
@@ -300,4 +300,8 @@ func sourceOf(member scalingtypes.Instance, t tags) string {
 		return templateSource(id, cmp.Or(t["aws:ec2launchtemplate:version"], value(said.Version)))
 	}
 	return "a launch configuration or template that is gone"
+}
+
+func (f foreignFleet) driver() nodegroup.Driver {
+	return nodegroup.Driver{Groups: f, SetMarks: f.SetMarks, Watch: f.Watch, SetBalanced: f.SetBalanced, Console: f.Console, Guard: f}
 }

@@ -48,7 +48,7 @@ func withTheirs(t *testing.T, test func(*theirs)) {
 		r.up(bare)
 		config := &rest.Config{
 			Host: "https://127.0.0.1", QPS: -1, TLSClientConfig: rest.TLSClientConfig{Insecure: true}, ContentConfig: rest.ContentConfig{ContentType: "application/json"},
-			Dial: func(ctx context.Context, _, _ string) (net.Conn, error) { return nearbySite{rig: r}.DialAPI(ctx) },
+			Dial: func(ctx context.Context, _, _ string) (net.Conn, error) { return r.api.Dial(ctx, "", "") },
 		}
 		client := got(rest.HTTPClientFor(config))(r)
 		t.Cleanup(func() { (&http.Client{Transport: client.Transport}).CloseIdleConnections() })

@@ -13,10 +13,11 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider"
 )
 
-func (s *site) PutGroup(ctx context.Context, wanted target.GroupSpec) error {
+func (s *site) PutGroup(ctx context.Context, wanted provider.GroupConfig) error {
 	if s.file.External() {
 		return s.layout().steerGroup(ctx, wanted)
 	}
@@ -30,13 +31,13 @@ func (s *site) DeleteGroup(ctx context.Context, pool string) error {
 	return s.fleet.DeleteGroup(ctx, pool)
 }
 
-func (l *layout) putGroup(ctx context.Context, wanted target.GroupSpec) error {
+func (l *layout) putGroup(ctx context.Context, wanted provider.GroupConfig) error {
 	d, err := l.design(ctx, wanted)
 	if err != nil {
 		return err
 	}
 	g, err := l.group(ctx, d.Name)
-	if errors.Is(err, target.ErrNotFound) {
+	if errors.Is(err, nodegroup.ErrNotFound) {
 		return l.createGroup(ctx, d)
 	} else if err != nil {
 		return err
@@ -155,8 +156,8 @@ func (d design) source(name string) (*scalingtypes.LaunchTemplateSpecification, 
 	}}
 }
 
-func (l *layout) design(ctx context.Context, wanted target.GroupSpec) (design, error) {
-	d := design{GroupSpec: wanted, Instance: wanted.Template.Instance}
+func (l *layout) design(ctx context.Context, wanted provider.GroupConfig) (design, error) {
+	d := design{GroupConfig: wanted, Instance: wanted.Template.Instance}
 	firewall, err := l.firewallFor(ctx, wanted.Role)
 	if err != nil {
 		return d, err
@@ -180,7 +181,7 @@ func (l *layout) design(ctx context.Context, wanted target.GroupSpec) (design, e
 		d.InstanceTags["Name"], d.InstanceTags[namedTag] = l.Name+"-"+wanted.Name, "true"
 	}
 	switch {
-	case wanted.Role == target.Bastion:
+	case wanted.Role == nodegroup.Bastion:
 		delete(d.InstanceTags, l.kubernetesTag())
 	case d.Instance.InstanceProfile != "":
 		role, err := l.profileRole(ctx, d.Instance.InstanceProfile)
@@ -199,7 +200,7 @@ func (l *layout) design(ctx context.Context, wanted target.GroupSpec) (design, e
 	return d, nil
 }
 
-func (l *layout) firewallFor(ctx context.Context, role target.Role) (string, error) {
+func (l *layout) firewallFor(ctx context.Context, role nodegroup.Role) (string, error) {
 	if l.HostedName != "" {
 		_, err := l.cluster.need(ctx)
 		return l.clusterFirewall(), err
@@ -208,7 +209,7 @@ func (l *layout) firewallFor(ctx context.Context, role target.Role) (string, err
 	return value(firewall.GroupId), err
 }
 
-func (n names) poolTags(pool string, role target.Role) tags {
+func (n names) poolTags(pool string, role nodegroup.Role) tags {
 	return tags{clusterTag: n.ID, nameTag: n.Name, poolTag: pool, roleTag: string(role), n.kubernetesTag(): "owned"}
 }
 
@@ -221,7 +222,7 @@ func (l *layout) subnetsFor(ctx context.Context, d design, g group) ([]string, e
 		return nil, err
 	}
 	subnets, zones := l.subnets(d.Instance.PublicAddress), d.Instance.Zones
-	if len(subnets) > 0 && (d.Role == target.ControlPlane && l.file.ControlPlane.Size == 1 || d.Role == target.Etcd && value(l.file.Etcd).Size == 1) {
+	if len(subnets) > 0 && (d.Role == nodegroup.ControlPlane && l.file.ControlPlane.Size == 1 || d.Role == nodegroup.Etcd && value(l.file.Etcd).Size == 1) {
 		// A sole machine's successor must be in the zone of its volume.
 		if zones = each(g.members(), func(i scalingtypes.Instance) string { return value(i.AvailabilityZone) }); len(zones) == 0 {
 			zones = g.AvailabilityZones

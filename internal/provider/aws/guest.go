@@ -22,7 +22,8 @@ import (
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/node/platform"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/store"
 )
 
@@ -30,7 +31,7 @@ import (
 type Guest struct {
 	*fleet
 	pool     string
-	role     target.Role
+	role     nodegroup.Role
 	metadata *imds.Client
 	identity *lazy[imds.InstanceIdentityDocument]
 	store    *bucket
@@ -54,23 +55,23 @@ func NewGuest(machine boot.Config, config sdk.Config) *Guest {
 func (g *Guest) Store() store.Backend { return g.store }
 
 // Self implements agent.Platform. A worker may ask only the metadata service.
-func (g *Guest) Self(ctx context.Context) (target.Machine, error) {
+func (g *Guest) Self(ctx context.Context) (nodegroup.Machine, error) {
 	self, err := g.identity.get(ctx)
 	if err != nil {
-		return target.Machine{}, err
+		return nodegroup.Machine{}, err
 	}
-	if g.role != target.Worker {
+	if g.role != nodegroup.Worker {
 		i, err := g.instance(ctx, self.InstanceID)
 		m := i.machine()
 		m.Group = g.pool
 		return m, err
 	}
 	address, err := netip.ParseAddr(self.PrivateIP)
-	return target.Machine{ID: self.InstanceID, Node: self.InstanceID, Group: g.pool, Zone: self.AvailabilityZone, Address: address, State: target.Running}, err
+	return nodegroup.Machine{ID: self.InstanceID, Node: self.InstanceID, Group: g.pool, Zone: self.AvailabilityZone, Address: address, State: nodegroup.Running}, err
 }
 
 // Machines implements agent.Platform.
-func (g *Guest) Machines(ctx context.Context) ([]target.Machine, error) {
+func (g *Guest) Machines(ctx context.Context) ([]nodegroup.Machine, error) {
 	l, err := g.list(ctx)
 	return value(l).Machines, err
 }
@@ -79,7 +80,7 @@ func (g *Guest) Machines(ctx context.Context) ([]target.Machine, error) {
 func (g *Guest) Replace(ctx context.Context, id string) error { return g.Remove(ctx, id, false) }
 
 // Facts implements agent.Cloud.
-func (g *Guest) Facts(ctx context.Context) (target.NodeInfo, error) {
+func (g *Guest) Facts(ctx context.Context) (platform.NodeInfo, error) {
 	self, err := g.identity.get(ctx)
 	settings := "[default]\nregion = " + g.Region + "\n"
 	// The machine's controllers reach AWS the way that it does.
@@ -89,7 +90,7 @@ func (g *Guest) Facts(ctx context.Context) (target.NodeInfo, error) {
 	if endpoint := os.Getenv("AWS_EC2_METADATA_SERVICE_ENDPOINT"); endpoint != "" {
 		settings += "ec2_metadata_service_endpoint = " + endpoint + "\n"
 	}
-	return target.NodeInfo{
+	return platform.NodeInfo{
 		ProviderID: "aws:///" + self.AvailabilityZone + "/" + self.InstanceID, Region: g.Region, Zone: self.AvailabilityZone, MachineType: self.InstanceType,
 		Registries: []string{"*.dkr.ecr.*." + g.domain(), "*.dkr.ecr-fips.*." + g.domain()}, Settings: settings,
 	}, err
@@ -98,7 +99,7 @@ func (g *Guest) Facts(ctx context.Context) (target.NodeInfo, error) {
 var registryHost = regexp.MustCompile(`^\d{12}\.dkr\.ecr(?:-fips)?\.([a-z0-9-]+)\.amazonaws\.com(?:\.cn)?/`)
 
 // RegistryLogin implements agent.Cloud.
-func (g *Guest) RegistryLogin(ctx context.Context, image string) (login target.RegistryLogin, err error) {
+func (g *Guest) RegistryLogin(ctx context.Context, image string) (login platform.RegistryLogin, err error) {
 	host := registryHost.FindStringSubmatch(image)
 	if host == nil {
 		return login, fmt.Errorf("%q is not in ECR", image)
@@ -127,16 +128,16 @@ func (g *Guest) read(ctx context.Context, path string) (string, error) {
 }
 
 // Notice implements agent.Cloud.
-func (g *Guest) Notice(ctx context.Context) (target.Notice, error) {
+func (g *Guest) Notice(ctx context.Context) (platform.Notice, error) {
 	if state, err := g.read(ctx, "autoscaling/target-lifecycle-state"); err != nil {
-		return target.NoNotice, err
+		return platform.NoNotice, err
 	} else if state == "Terminated" {
-		return target.LifecycleHook, nil
+		return platform.LifecycleHook, nil
 	}
 	if action, err := g.read(ctx, "spot/instance-action"); err != nil || action == "" {
-		return target.NoNotice, err
+		return platform.NoNotice, err
 	}
-	return target.SpotInterruption, nil
+	return platform.SpotInterruption, nil
 }
 
 // Extend implements agent.Cloud.

@@ -19,7 +19,8 @@ import (
 
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/node/join"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/node/platform"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/aws"
 	"github.com/drover-project/drover/internal/store"
 	"github.com/drover-project/drover/test/awsdouble"
@@ -47,8 +48,8 @@ func (r *rig) guest(i awsdouble.Instance) *aws.Guest {
 	settings := r.config(awsdouble.Credentials{})
 	settings.HTTPClient, settings.ConfigSources = fromMachine{r, i.Address.String()}, []any{config.LoadOptions{EC2IMDSEndpoint: metadataEndpoint, EC2IMDSClientEnableState: imds.ClientEnabled}}
 	return aws.NewGuest(boot.Config{
-		Pool: i.Tags["drover/pool"], Role: target.Role(i.Tags["drover/role"]),
-		ClusterRef: target.ClusterRef{Region: awsdouble.Region, Account: awsdouble.Account, Name: "shop", ID: r.record().ID},
+		Pool: i.Tags["drover/pool"], Role: nodegroup.Role(i.Tags["drover/role"]),
+		ClusterRef: boot.ClusterRef{Region: awsdouble.Region, Account: awsdouble.Account, Name: "shop", ID: r.record().ID},
 	}, settings)
 }
 
@@ -73,7 +74,7 @@ func TestOnlyAnInstanceWithItsOwnRoleAndAFreshProofJoins(t *testing.T) {
 		proof := got(r.guest(workers[0]).Prove(r.ctx, claim))(r)
 		for _, honest := range [][]byte{proof, r.signed(r.InstanceCredentials(workers[0].ID), "0102")} {
 			// The join service gives it this name, and refuses a request for any other.
-			if m := got(verifier.Verify(r.ctx, claim, honest))(r); m.Node != workers[0].ID || m.Group != "web" || m.State != target.Running {
+			if m := got(verifier.Verify(r.ctx, claim, honest))(r); m.Node != workers[0].ID || m.Group != "web" || m.State != nodegroup.Running {
 				t.Errorf("got %+v", m)
 			}
 		}
@@ -122,7 +123,7 @@ func TestEachRoleHasItsOwnPartOfTheStoreAndNoMore(t *testing.T) {
 			}
 		}
 		worker := r.guest(r.instances("web")[0])
-		if _, err := worker.Machines(r.ctx); !errors.Is(err, target.ErrDenied) {
+		if _, err := worker.Machines(r.ctx); !errors.Is(err, nodegroup.ErrDenied) {
 			t.Errorf("a worker listed the machines: %v", err)
 		}
 		if login := got(worker.RegistryLogin(r.ctx, awsdouble.Account+".dkr.ecr.eu-west-1.amazonaws.com/app:1"))(r); login.User != "AWS" || login.Password == "" {
@@ -137,13 +138,13 @@ func TestAMachineHearsOfItsEndAndHoldsItOffUntilItIsDrained(t *testing.T) {
 		r.HoldHooks(true)
 		web, cheap := r.instances("web")[0], r.instances("cheap")[0]
 		worker := r.guest(web)
-		if notice := got(worker.Notice(r.ctx))(r); notice != target.NoNotice {
+		if notice := got(worker.Notice(r.ctx))(r); notice != platform.NoNotice {
 			t.Fatalf("got %v", notice)
 		}
 		got(r.scaling.TerminateInstanceInAutoScalingGroup(r.ctx, &autoscaling.TerminateInstanceInAutoScalingGroupInput{InstanceId: &web.ID, ShouldDecrementDesiredCapacity: new(false)}))(r)
 		r.Reclaim(cheap.ID)
 		time.Sleep(time.Second)
-		if held, reclaimed := got(worker.Notice(r.ctx))(r), got(r.guest(cheap).Notice(r.ctx))(r); held != target.LifecycleHook || reclaimed != target.SpotInterruption {
+		if held, reclaimed := got(worker.Notice(r.ctx))(r), got(r.guest(cheap).Notice(r.ctx))(r); held != platform.LifecycleHook || reclaimed != platform.SpotInterruption {
 			t.Fatalf("got %v and %v", held, reclaimed)
 		}
 		for range 10 {

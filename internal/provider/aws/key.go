@@ -7,7 +7,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/kms"
 	kmstypes "github.com/aws/aws-sdk-go-v2/service/kms/types"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/store"
 )
 
@@ -33,7 +33,7 @@ func (b *bucket) findUnnamedKey(ctx context.Context, n names) (*kmstypes.KeyMeta
 	}
 	for _, entry := range all {
 		key, err := b.describeKey(ctx, value(entry.KeyId))
-		if err != nil && !errors.Is(err, target.ErrDenied) {
+		if err != nil && !errors.Is(err, nodegroup.ErrDenied) {
 			return nil, err
 		}
 		if key != nil && value(key.Description) == keyDescription(n) {

@@ -4,12 +4,12 @@ import (
 	"context"
 	"slices"
 
-	ekstypes "github.com/aws/aws-sdk-go-v2/service/eks/types"
-
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	ekstypes "github.com/aws/aws-sdk-go-v2/service/eks/types"
 	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/resource"
 )
 
@@ -17,7 +17,7 @@ import (
 // cluster's id alone, so that it can be destroyed whatever the file says by then.
 type layout struct {
 	*site
-	needs target.InfraInputs
+	needs provider.InfraInputs
 	graph *resource.Graph
 	// goal stands for all that the file says of the infrastructure.
 	goal string
@@ -47,11 +47,11 @@ type layout struct {
 	firewalls       map[string]*part[ec2types.SecurityGroup]
 
 	internalBalancer, publicBalancer, ingressBalancer, bastionBalancer *part[balancer]
-	targetGroups                                                       map[target.Role][]*part[targetGroup]
+	targetGroups                                                       map[nodegroup.Role][]*part[targetGroup]
 	formerTargets                                                      needed
 }
 
-func newLayout(s *site, needs target.InfraInputs) *layout {
+func newLayout(s *site, needs provider.InfraInputs) *layout {
 	l := layOut(s, needs, false)
 	switch {
 	case !s.file.External():
@@ -64,7 +64,7 @@ func newLayout(s *site, needs target.InfraInputs) *layout {
 	return l
 }
 
-func layOut(s *site, needs target.InfraInputs, unborn bool) *layout {
+func layOut(s *site, needs provider.InfraInputs, unborn bool) *layout {
 	l := &layout{site: s, needs: needs, graph: &resource.Graph{}, unborn: unborn}
 	l.goal = resource.Digest([]string{resource.Digest(s.file.AWS), resource.Digest(s.file.EKS), resource.Digest(s.file.API), resource.Digest(s.file.Tags)})
 	l.groups = newLazy(func(ctx context.Context) ([]group, error) { return s.groupsTagged(ctx, clusterTag, s.ID) })
@@ -99,9 +99,9 @@ func layOut(s *site, needs target.InfraInputs, unborn bool) *layout {
 	l.addStoreTags()
 	l.addRoles(provider)
 	for _, name := range needs.Pools {
-		role := target.Worker
+		role := nodegroup.Worker
 		if _, isPool := s.file.Pools[name]; !isPool {
-			role = target.Role(name)
+			role = nodegroup.Role(name)
 		}
 		l.addSettings(name, role, allOf(l.targetGroups[role]), l.balancerFor(role), l.formerTargets)
 	}

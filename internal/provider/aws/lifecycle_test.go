@@ -13,8 +13,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/route53"
 
 	"github.com/drover-project/drover/internal/cluster"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/nodegroup/conformance"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/aws"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/spec"
@@ -57,12 +58,12 @@ func TestTheFleetConforms(t *testing.T) {
 			virtually(t, awkward, func(r *rig) {
 				file := r.file("ingress: {drain: 30s}\npools: {conformance: " + text + "}")
 				place := aws.New(file, r.config(r.holderOf("operator", file)))
-				site := place.Open(target.Identity{ID: "abcdefghijkl", Placement: got(place.Place(r.ctx))(r)})
-				r.must(got(site.Resources(target.InfraInputs{}).Plan(r.ctx))(r).Apply(r.ctx, func(resource.Change, bool) {}))
-				machines := target.MachineTemplate{Instance: file.Pools["conformance"].Instance}
-				machines.Image = got(site.(target.Cloud).NewestImage(r.ctx, "amd64", ""))(r)
-				conformance.Run(r.TB.(*testing.T), conformance.Bed{Fleet: site, Kill: r.Crash, Zoneless: machines.Spot != nil, Group: func(name, revision string, fewest, most int) target.GroupSpec {
-					return target.GroupSpec{Name: name, Role: target.Worker, Min: fewest, Max: most, Revision: revision, UserData: "#!/bin/sh\n", Template: machines}
+				site := place.Open(provider.Identity{ID: "abcdefghijkl", Placement: got(place.Place(r.ctx))(r)})
+				r.must(got(site.Resources(provider.InfraInputs{}).Plan(r.ctx))(r).Apply(r.ctx, func(resource.Change, bool) {}))
+				machines := provider.MachineTemplate{Instance: file.Pools["conformance"].Instance}
+				machines.Image = got(site.Catalog.NewestImage(r.ctx, "amd64", ""))(r)
+				conformance.Run(r.TB.(*testing.T), conformance.Bed{Fleet: site.Nodes, Groups: site.Groups, Kill: r.Crash, Zoneless: machines.Spot != nil, Group: func(name, revision string, fewest, most int) provider.GroupConfig {
+					return provider.GroupConfig{GroupSpec: nodegroup.GroupSpec{Name: name, Role: nodegroup.Worker, Min: fewest, Max: most, Revision: revision, UserData: "#!/bin/sh\n"}, Template: machines}
 				}})
 			})
 		})

@@ -10,7 +10,7 @@ import (
 
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/node/boot"
 )
 
 // drover's tags. What users have stored is found by these, so they never change.
@@ -32,7 +32,7 @@ const (
 )
 
 // names are those of one cluster. Each has its id, so no other cluster's can be mistaken for it.
-type names target.ClusterRef
+type names boot.ClusterRef
 
 func (n names) partition() string {
 	switch {

@@ -7,11 +7,10 @@ import (
 	"slices"
 	"strings"
 
-	target "github.com/drover-project/drover/internal/provider"
-
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/resource"
 )
 
@@ -146,4 +145,4 @@ func (l *layout) subnetIDs(public bool) []string {
 	return each(l.subnets(public), func(s ec2types.Subnet) string { return value(s.SubnetId) })
 }
 
-func quarter(whole netip.Prefix, n int) netip.Prefix { return target.Subnet(whole, 2, n) }
+func quarter(whole netip.Prefix, n int) netip.Prefix { return provider.Subnet(whole, 2, n) }

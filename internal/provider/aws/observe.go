@@ -13,7 +13,7 @@ import (
 	scalingtypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/retry"
 )
 
@@ -35,7 +35,7 @@ type fleet struct {
 
 // written is marks that AWS may not show yet.
 type written struct {
-	target.Marks
+	nodegroup.Marks
 	at time.Time
 }
 
@@ -57,7 +57,7 @@ func sleepUntil(ctx context.Context, until time.Time) error {
 	return ctx.Err()
 }
 
-func (f *fleet) Watch(ctx context.Context, seen target.Inventory) error {
+func (f *fleet) Watch(ctx context.Context, seen nodegroup.Inventory) error {
 	return sleepUntil(ctx, seen.At.Add(pollEvery))
 }
 
@@ -70,7 +70,7 @@ func (f *fleet) changed() {
 
 // listing is the fleet as Auto Scaling and EC2 have it.
 type listing struct {
-	target.Inventory
+	nodegroup.Inventory
 	groups    []group
 	instances []instance
 }
@@ -83,7 +83,7 @@ func (f *fleet) list(ctx context.Context, meanwhile ...func(*listing) error) (*l
 	if err := sleepUntil(ctx, due); err != nil {
 		return nil, err
 	}
-	l := &listing{Inventory: target.Inventory{At: time.Now()}}
+	l := &listing{Inventory: nodegroup.Inventory{At: time.Now()}}
 	f.memory.Lock()
 	f.observed = l.At
 	f.memory.Unlock()
@@ -122,11 +122,11 @@ func (f *fleet) match(l *listing) {
 	}
 	f.memory.Lock()
 	defer f.memory.Unlock()
-	add := func(m target.Machine, role string) {
+	add := func(m nodegroup.Machine, role string) {
 		if recent := f.marks[m.ID]; time.Since(recent.at) < propagation {
 			m.Marks = recent.Marks
 		}
-		if role == string(target.Bastion) {
+		if role == string(nodegroup.Bastion) {
 			l.Bastions = append(l.Bastions, m)
 		} else {
 			l.Machines = append(l.Machines, m)
@@ -142,14 +142,14 @@ func (f *fleet) match(l *listing) {
 			case i.state() == ec2types.InstanceStateNameTerminated, !known && ending(lifecycle):
 				continue
 			case !known:
-				m = target.Machine{
-					ID: id, Node: id, Zone: value(member.AvailabilityZone), State: target.Pending, Started: l.At,
+				m = nodegroup.Machine{
+					ID: id, Node: id, Zone: value(member.AvailabilityZone), State: nodegroup.Pending, Started: l.At,
 					Revision: revisionOf(value(value(member.LaunchTemplate).LaunchTemplateName)),
 				}
 			}
 			switch m.Group = g.pool(); {
 			case ending(lifecycle), g.deleting():
-				m.State = target.Terminating
+				m.State = nodegroup.Terminating
 			case strings.Contains(lifecycle, "Standby"), strings.HasPrefix(lifecycle, "Detach"):
 				m.Group = ""
 			}
@@ -158,7 +158,7 @@ func (f *fleet) match(l *listing) {
 	}
 	for _, i := range unmatched {
 		m := i.machine()
-		if m.State == target.Terminating {
+		if m.State == nodegroup.Terminating {
 			m.Group = cmp.Or(i.tags[poolTag], i.tags[memberTag])
 		}
 		// One that an operator has detached is in no pool, and keeps its node.
@@ -166,18 +166,18 @@ func (f *fleet) match(l *listing) {
 			add(m, i.tags[roleTag])
 		}
 	}
-	slices.SortFunc(l.Machines, func(a, b target.Machine) int {
+	slices.SortFunc(l.Machines, func(a, b nodegroup.Machine) int {
 		return cmp.Or(a.Started.Compare(b.Started), cmp.Compare(a.ID, b.ID))
 	})
 }
 
-func (f *fleet) List(ctx context.Context) (target.Inventory, error) {
+func (f *fleet) List(ctx context.Context) (nodegroup.Inventory, error) {
 	l, err := f.observe(ctx, f.report)
 	return value(l).Inventory, err
 }
 
-func (f *fleet) observe(ctx context.Context, report func(context.Context, group) (target.Group, error)) (*listing, error) {
-	var boots map[string]target.BootStatus
+func (f *fleet) observe(ctx context.Context, report func(context.Context, group) (nodegroup.Group, error)) (*listing, error) {
+	var boots map[string]nodegroup.BootStatus
 	l, err := f.list(ctx,
 		func(l *listing) (err error) {
 			if f.HostedName == "" {
@@ -187,8 +187,8 @@ func (f *fleet) observe(ctx context.Context, report func(context.Context, group)
 		},
 		func(l *listing) error { boots = f.readBoots(ctx, l.Machines); return nil },
 		func(l *listing) error {
-			pools := keep(l.groups, func(g group) bool { return !g.deleting() && g.role() != target.Bastion })
-			l.Groups = make([]target.Group, len(pools))
+			pools := keep(l.groups, func(g group) bool { return !g.deleting() && g.role() != nodegroup.Bastion })
+			l.Groups = make([]nodegroup.Group, len(pools))
 			var calls []func() error
 			for i, g := range pools {
 				calls = append(calls, func() (err error) { l.Groups[i], err = report(ctx, g); return err })
@@ -205,14 +205,14 @@ func (f *fleet) observe(ctx context.Context, report func(context.Context, group)
 }
 
 // report is a group as the seam has it.
-func (f *fleet) report(ctx context.Context, g group) (target.Group, error) {
+func (f *fleet) report(ctx context.Context, g group) (nodegroup.Group, error) {
 	t, err := f.readTemplate(ctx, g)
 	if err != nil {
-		return target.Group{}, fmt.Errorf("reading the launch template of %s: %w", g.name(), err)
+		return nodegroup.Group{}, fmt.Errorf("reading the launch template of %s: %w", g.name(), err)
 	}
-	reported := target.Group{
-		GroupSpec: target.GroupSpec{Name: g.pool(), Role: g.role(), Tags: t.userTags(), Revision: t.tags[revisionTag], UserData: t.userData},
-		Strategy:  target.Surge, Desired: g.desired(),
+	reported := nodegroup.Group{
+		GroupSpec: nodegroup.GroupSpec{Name: g.pool(), Role: g.role(), Tags: t.userTags(), Revision: t.tags[revisionTag], UserData: t.userData},
+		Strategy:  nodegroup.Surge, Desired: g.desired(),
 	}
 	reported.Min, reported.Max = g.bounds()
 	if len(g.members()) < g.desired() {

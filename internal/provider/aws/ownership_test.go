@@ -18,7 +18,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/iam"
 	iamtypes "github.com/aws/aws-sdk-go-v2/service/iam/types"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/aws"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/test/awsdouble"
@@ -34,13 +35,13 @@ const (
 type neighbor struct {
 	*rig
 	id   string
-	site target.Site
+	site provider.Cluster
 	// had and machines are what it was made of.
 	had      []string
 	machines []awsdouble.Instance
 }
 
-var neighborNeeds = target.InfraInputs{Kubernetes: "1.34"}
+var neighborNeeds = provider.InfraInputs{Kubernetes: "1.34"}
 
 func ignoreChange(resource.Change, bool) {}
 
@@ -54,11 +55,11 @@ func (r *rig) addNeighbor(name, suffix string) *neighbor {
 		place = aws.NewEKS(file, r.admin(), r.api.Dial)
 	}
 	n := &neighbor{rig: r, id: neighborPrefix + suffix}
-	n.site = place.Open(target.Identity{ID: n.id, Placement: got(place.Place(r.ctx))(r)})
+	n.site = place.Open(provider.Identity{ID: n.id, Placement: got(place.Place(r.ctx))(r)})
 	r.must(got(n.site.Resources(neighborNeeds).Plan(r.ctx))(r).Apply(r.ctx, ignoreChange))
-	machines := target.MachineTemplate{Instance: file.Pools["web"].Instance}
+	machines := provider.MachineTemplate{Instance: file.Pools["web"].Instance}
 	machines.Image = r.PublishImage(awsdouble.Account, n.id, "x86_64")
-	r.must(n.site.PutGroup(r.ctx, target.GroupSpec{Name: "web", Role: target.Worker, Min: 1, Max: 1, Revision: "one", UserData: "#!/bin/sh\n", Template: machines}))
+	r.must(n.site.Groups.PutGroup(r.ctx, provider.GroupConfig{GroupSpec: nodegroup.GroupSpec{Name: "web", Role: nodegroup.Worker, Min: 1, Max: 1, Revision: "one", UserData: "#!/bin/sh\n"}, Template: machines}))
 	volumeTags := tagged("volume", map[string]string{ownerTag: n.id, "drover/resource": "etcd-data"})
 	got(r.ec2.CreateVolume(r.ctx, &ec2.CreateVolumeInput{AvailabilityZone: new(awsdouble.Region + "a"), Size: new(int32(20)), TagSpecifications: volumeTags}))(r)
 	time.Sleep(time.Minute)
@@ -109,7 +110,7 @@ func TestOtherClustersSurviveAServerThatIgnoresFilters(t *testing.T) {
 		namesake := r.addNeighbor("shop", "0002")
 		const changed = "nat: none\ncontrolPlane: {size: 1}\ntags: {team: payments}\npools: {web: {machine: m6i.large}}"
 		r.up(changed)
-		r.fails(other.site.Remove(r.ctx, namesake.machines[0].ID, true), target.ErrNotFound.Error())
+		r.fails(other.site.Nodes.Remove(r.ctx, namesake.machines[0].ID, true), nodegroup.ErrNotFound.Error())
 		got(r.tryDown(changed))(r)
 		other.isUntouched()
 		namesake.isUntouched()
@@ -161,7 +162,7 @@ func TestWhatChangesOwnerAfterThePlanIsNotDeleted(t *testing.T) {
 		t.Run(kind, func(t *testing.T) {
 			virtually(t, awsdouble.Options{}, func(r *rig) {
 				n := r.addNeighbor("other", "0001")
-				plan := got(n.site.Resources(target.InfraInputs{Destroy: true}).PlanDestroy(r.ctx))(r)
+				plan := got(n.site.Resources(provider.InfraInputs{Destroy: true}).PlanDestroy(r.ctx))(r)
 				at := slices.IndexFunc(n.had, func(line string) bool {
 					isBootDisk := kind == "volume" && strings.HasSuffix(line, "-web")
 					return strings.HasPrefix(line, kind+" ") && !isBootDisk
@@ -188,7 +189,7 @@ func TestARoleOfTheOperatorsUnderTheClustersPathSurvives(t *testing.T) {
 		const trust = `{"Statement": {"Effect": "Allow", "Principal": {"Service": "ec2.amazonaws.com"}, "Action": "sts:AssumeRole"}}`
 		in := &iam.CreateRoleInput{RoleName: new("theirs"), Path: new("/drover/" + n.id + "/"), AssumeRolePolicyDocument: new(trust)}
 		arn := *got(iam.NewFromConfig(r.admin()).CreateRole(r.ctx, in))(r).Role.Arn
-		r.must(got(n.site.Resources(target.InfraInputs{Destroy: true}).PlanDestroy(r.ctx))(r).Apply(r.ctx, ignoreChange))
+		r.must(got(n.site.Resources(provider.InfraInputs{Destroy: true}).PlanDestroy(r.ctx))(r).Apply(r.ctx, ignoreChange))
 		if !strings.Contains(fmt.Sprint(r.Remains()), arn) {
 			t.Errorf("there are only %q", r.Remains())
 		}

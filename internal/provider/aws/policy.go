@@ -1,7 +1,7 @@
 package aws
 
 import (
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/store"
 )
 
@@ -26,7 +26,7 @@ func enrol() statement {
 }
 
 // machinePolicy is all that a role's machines may do. Without an id it suits any cluster of that name.
-func (n names) machinePolicy(role target.Role, cloudController bool) policy {
+func (n names) machinePolicy(role nodegroup.Role, cloudController bool) policy {
 	key, owner := clusterTag, n.ID
 	if n.ID == "" {
 		key, owner = nameTag, n.Name
@@ -38,11 +38,11 @@ func (n names) machinePolicy(role target.Role, cloudController bool) policy {
 		allow("autoscaling", "CompleteLifecycleAction", "RecordLifecycleActionHeartbeat").tagged(key, owner).tagged(roleTag, string(role)),
 		allow("ecr", "GetAuthorizationToken", "BatchCheckLayerAvailability", "BatchGetImage", "GetDownloadUrlForLayer"),
 	}
-	if role == target.Worker {
+	if role == nodegroup.Worker {
 		return policyOf(statements...)
 	}
 	readable := []string{store.EtcdKeysKey}
-	if role == target.ControlPlane {
+	if role == nodegroup.ControlPlane {
 		readable = []string{store.KeysPrefix, store.LocksPrefix}
 	}
 	statements = append(statements,
@@ -55,7 +55,7 @@ func (n names) machinePolicy(role target.Role, cloudController bool) policy {
 		allow("ec2", "CreateTags").only("StringEquals", "ec2:CreateAction", "CreateVolume"),
 		allow("ec2", "AttachVolume").tagged(key, owner).tagged(roleTag, string(role)),
 	)
-	if role == target.ControlPlane {
+	if role == nodegroup.ControlPlane {
 		statements = append(statements,
 			allow("autoscaling", "TerminateInstanceInAutoScalingGroup").and(allow("ec2", "TerminateInstances")).and(enrol()).tagged(key, owner))
 		if cloudController {

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"slices"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/spec"
 )
 
@@ -118,7 +118,7 @@ const ForeignAudience = "asg"
 
 // Audiences lists those whom there is a policy for.
 func Audiences() []string {
-	return []string{"operator", "reader", string(target.Worker), ForeignAudience}
+	return []string{"operator", "reader", string(nodegroup.Worker), ForeignAudience}
 }
 
 // Policy is the IAM policy that someone needs for the file's cluster. It calls nobody.
@@ -137,8 +137,8 @@ func Policy(file *spec.Cluster, audience string) ([]byte, error) {
 		p = policyOf(n.eksReaderPolicy()...)
 	case audience == "reader":
 		p = policyOf(n.readerPolicy(file)...)
-	case audience == string(target.Worker):
-		p = either(onEKS, n.nodePolicy(), n.machinePolicy(target.Worker, false))
+	case audience == string(nodegroup.Worker):
+		p = either(onEKS, n.nodePolicy(), n.machinePolicy(nodegroup.Worker, false))
 	default:
 		return nil, fmt.Errorf("there is no policy for %q; choose one of %v", audience, Audiences())
 	}

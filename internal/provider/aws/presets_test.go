@@ -11,7 +11,7 @@ import (
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
 	"github.com/drover-project/drover/internal/cluster"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/test/awsdouble"
 )
 
@@ -27,12 +27,12 @@ func TestPresetsGetRightsOverTheirOwnClusterAlone(t *testing.T) {
 			t.Errorf("still to do: %v", plan.Changes)
 		}
 		roles := r.status(pools).Cloud.Roles
-		if slices.ContainsFunc(roles, func(role target.NamedID) bool { return path.Dir(role.Name) == "kube-system" }) {
+		if slices.ContainsFunc(roles, func(role provider.NamedID) bool { return path.Dir(role.Name) == "kube-system" }) {
 			t.Errorf("a file without presets has their roles: %v", roles)
 		}
 		roles = r.status(file).Cloud.Roles
 		as := func(account string) awsdouble.Credentials {
-			return r.Session(path.Base(roles[slices.IndexFunc(roles, func(role target.NamedID) bool { return role.Name == "kube-system/"+account })].ID), "pod")
+			return r.Session(path.Base(roles[slices.IndexFunc(roles, func(role provider.NamedID) bool { return role.Name == "kube-system/"+account })].ID), "pod")
 		}
 
 		scaler := autoscaling.NewFromConfig(r.config(as("cluster-autoscaler")))
@@ -78,7 +78,7 @@ func TestEveryNodeAdmitsThePodNetworkThatItRuns(t *testing.T) {
 						admitted[fmt.Sprintln(*rule.GroupId, *rule.ReferencedGroupInfo.GroupId, *rule.IpProtocol, *rule.FromPort)] = true
 					}
 				}
-				nodes := slices.DeleteFunc(r.status(file).Cloud.SecurityGroups, func(g target.NamedID) bool {
+				nodes := slices.DeleteFunc(r.status(file).Cloud.SecurityGroups, func(g provider.NamedID) bool {
 					return !slices.Contains([]string{"control-plane", "etcd", "worker"}, g.Name)
 				})
 				if len(nodes) != 3 {

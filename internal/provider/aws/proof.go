@@ -18,7 +18,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sts"
 
 	"github.com/drover-project/drover/internal/node/join"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 )
 
 // A machine proves who it is by signing a call to STS that has the claim in a header. The control
@@ -75,7 +75,7 @@ var (
 )
 
 // Verify implements join.Verifier.
-func (g *Guest) Verify(ctx context.Context, claim join.Claim, data []byte) (m target.Machine, err error) {
+func (g *Guest) Verify(ctx context.Context, claim join.Claim, data []byte) (m nodegroup.Machine, err error) {
 	var p proof
 	if json.Unmarshal(data, &p) != nil || !wellFormed.MatchString(p.Authorization) || !printable.MatchString(p.Date) || !printable.MatchString(p.Token) {
 		return m, fmt.Errorf("%w: it is not a signed call that covers this request", join.ErrRefused)
@@ -99,7 +99,7 @@ func (g *Guest) Verify(ctx context.Context, claim join.Claim, data []byte) (m ta
 	}
 	pool, lifecycle, err := g.membership(ctx, id)
 	if m = i.machine(); ending(lifecycle) {
-		m.State = target.Terminating
+		m.State = nodegroup.Terminating
 	}
 	m.Group = pool
 	return m, err

@@ -9,15 +9,16 @@ import (
 
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/internal/provider"
 )
 
 // checkPlacement refuses a file that would look for the recorded cluster where it is not. S3 usually
 // refuses first, but an endpoint of the user's own may not, and a store can be copied.
-func (p *place) checkPlacement(ctx context.Context, recorded target.Placement) error {
+func (p *place) checkPlacement(ctx context.Context, recorded boot.Placement) error {
 	region := regionOf(recorded)
 	if region != "" && region != p.amazon.Region {
-		return target.WrongRegion(p.file, region, p.amazon.Region)
+		return provider.WrongRegion(p.file, region, p.amazon.Region)
 	}
 	caller, err := p.caller.get(ctx)
 	if err != nil {
@@ -37,7 +38,7 @@ var (
 )
 
 // regionOf falls back on the zones and host names of a record that has no region. It is empty if none of them tells.
-func regionOf(recorded target.Placement) string {
+func regionOf(recorded boot.Placement) string {
 	if recorded.Region != "" {
 		return recorded.Region
 	}

@@ -11,14 +11,13 @@ import (
 	"strings"
 	"time"
 
-	"github.com/drover-project/drover/internal/provider/cloudkit"
-
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 	scalingtypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider/cloudkit"
 )
 
 const (
@@ -140,7 +139,7 @@ func (f *fleet) Add(ctx context.Context, pool, zone, token string) error {
 			if direct = g.launchesDirectly() && slices.Contains(g.AvailabilityZones, zone); !direct {
 				return nil
 			}
-			anywhere = (g.role() == target.Worker || g.foreign()) && len(g.AvailabilityZones) > 1
+			anywhere = (g.role() == nodegroup.Worker || g.foreign()) && len(g.AvailabilityZones) > 1
 			launching := 0
 			f.remember(pool, func(p *poolState) { p.launching++; launching = p.launching })
 			return f.makeRoom(ctx, g, g.desired()+launching, false)
@@ -170,7 +169,7 @@ func (f *fleet) Add(ctx context.Context, pool, zone, token string) error {
 		// Another zone may have room. The roll keeps the old machine if its volumes need this one.
 		return f.grow(ctx, pool, digest(token, 7))
 	}
-	return fmt.Errorf("%w in %s: %s", target.ErrNoCapacity, zone, cause)
+	return fmt.Errorf("%w in %s: %s", nodegroup.ErrNoCapacity, zone, cause)
 }
 
 // grow raises the desired capacity, once for all the tokens that are waiting. The tags let a later
@@ -246,7 +245,7 @@ func (f *fleet) Remove(ctx context.Context, id string, shrink bool) error {
 	}
 	// A machine that was drained has an agent to answer the hook. Any other would wait out its timeout.
 	i, err := f.instance(ctx, id)
-	if errors.Is(err, target.ErrNotFound) {
+	if errors.Is(err, nodegroup.ErrNotFound) {
 		return nil
 	} else if err != nil {
 		return err
@@ -255,25 +254,25 @@ func (f *fleet) Remove(ctx context.Context, id string, shrink bool) error {
 	m, booted := i.machine(), f.boots[id].Done || time.Since(value(i.LaunchTime)) >= bootWindow
 	drained := !m.Marks.RemovalStarted.IsZero() || !f.marks[id].RemovalStarted.IsZero()
 	f.memory.Unlock()
-	if m.State == target.Terminating || m.State == target.Running && booted && drained {
+	if m.State == nodegroup.Terminating || m.State == nodegroup.Running && booted && drained {
 		return nil
 	}
 	return unlessAbsent(errorOf(f.ec2.TerminateInstances(ctx, &ec2.TerminateInstancesInput{InstanceIds: []string{id}})))
 }
 
-func (f *fleet) SetMarks(ctx context.Context, id string, marks target.Marks) error {
+func (f *fleet) SetMarks(ctx context.Context, id string, marks nodegroup.Marks) error {
 	defer f.changed()
 	text, err := json.Marshal(marks)
 	if err != nil {
 		return err
 	}
-	if marks == (target.Marks{}) {
+	if marks == (nodegroup.Marks{}) {
 		_, err = f.ec2.DeleteTags(ctx, &ec2.DeleteTagsInput{Resources: []string{id}, Tags: []ec2types.Tag{{Key: new(marksTag)}}})
 	} else {
 		_, err = f.ec2.CreateTags(ctx, &ec2.CreateTagsInput{Resources: []string{id}, Tags: tags{marksTag: string(text)}.forEC2()})
 	}
 	if absent(err) || hasCode(err, "InvalidID", "InvalidInstanceID.Malformed") {
-		return fmt.Errorf("instance %s: %w", id, target.ErrNotFound)
+		return fmt.Errorf("instance %s: %w", id, nodegroup.ErrNotFound)
 	} else if err != nil {
 		return err
 	}

@@ -30,7 +30,8 @@ import (
 	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/kube/kubetest"
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/aws"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/roll"
@@ -152,7 +153,7 @@ func (r *rig) cluster(text string) *cluster.Cluster {
 		user = r.holderOf("operator", file)
 	}
 	agent := func(arch string) (string, error) { return filepath.Join(r.home, arch), nil }
-	var place target.Target = nearby{aws.New(file, r.config(user)), r}
+	var place provider.Provider = nearby{aws.New(file, r.config(user)), r}
 	if file.EKS != nil {
 		place = aws.NewEKS(file, r.config(user), r.api.Dial)
 	}
@@ -262,14 +263,14 @@ func (r *rig) record() cluster.Record {
 }
 
 // nodes also has each machine's console say that it has booted.
-func (r *rig) nodes() (machines []target.Machine) {
+func (r *rig) nodes() (machines []nodegroup.Machine) {
 	for _, i := range r.Instances() {
 		if strings.HasPrefix(i.Tags[ownerTag], neighborPrefix) {
 			continue
 		}
 		if i.State == "running" && i.Tags["drover/role"] != "bastion" && i.Tags["drover/pool"]+i.Tags[joinsTag] != "" {
 			r.SetConsole(i.ID, boot.DoneLine+"\n")
-			machines = append(machines, target.Machine{ID: i.ID, Node: i.ID, Group: i.Tags["drover/pool"], Boot: target.BootStatus{Done: true}})
+			machines = append(machines, nodegroup.Machine{ID: i.ID, Node: i.ID, Group: i.Tags["drover/pool"], Boot: nodegroup.BootStatus{Done: true}})
 		}
 	}
 	return machines
@@ -293,33 +294,28 @@ func (o objects) Open(ctx context.Context, key string) (io.ReadCloser, error) {
 
 // nearby is the real target, but for what needs real machines: their API and their agents.
 type nearby struct {
-	target.Target
+	provider.Provider
 	rig *rig
 }
 
-func (n nearby) Open(id target.Identity) target.Site {
+func (n nearby) Open(id provider.Identity) provider.Cluster {
 	id.Private = id.Endpoint != "" && strings.Contains(id.Server, "//"+id.Endpoint+":")
-	return nearbySite{n.Target.Open(id).(target.Exporter), n.rig}
+	site := n.Provider.Open(id)
+	site.Locator = privateLocator{site.Locator}
+	site.DialAPI = func(ctx context.Context) (net.Conn, error) { return n.rig.api.Dial(ctx, "", "") }
+	site.Exec = func(_ context.Context, _ string, command provider.Command) error {
+		_, err := io.WriteString(command.Stdout, "{}")
+		return err
+	}
+	return site
 }
 
-type nearbySite struct {
-	target.Exporter
-	rig *rig
-}
+type privateLocator struct{ provider.Locator }
 
-func (s nearbySite) Locate(ctx context.Context) (target.Placement, error) {
-	placement, err := s.Exporter.Locate(ctx)
+func (l privateLocator) Locate(ctx context.Context) (boot.Placement, error) {
+	placement, err := l.Locator.Locate(ctx)
 	placement.Private = true
 	return placement, err
-}
-
-func (s nearbySite) DialAPI(ctx context.Context) (net.Conn, error) {
-	return s.rig.api.Dial(ctx, "", "")
-}
-
-func (s nearbySite) Exec(_ context.Context, _ string, command target.Command) error {
-	_, err := io.WriteString(command.Stdout, "{}")
-	return err
 }
 
 // source has bundles that name their images, and hold nothing.

@@ -10,7 +10,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/iam"
 	iamtypes "github.com/aws/aws-sdk-go-v2/service/iam/types"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/resource"
 )
 
@@ -89,17 +89,17 @@ func (n names) trustToken(issuer, account string) statement {
 
 func (l *layout) addRoles(provider needed) {
 	wanted := l.addAccountRoles(provider)
-	machines := func(title, name string, role target.Role, attached []string) {
+	machines := func(title, name string, role nodegroup.Role, attached []string) {
 		wanted.add(l, title, "for those machines", roleDesign{name, l.trustMachines, new(l.machinePolicy(role, l.amazon.CloudController)), attached, false})
 	}
-	for _, role := range []target.Role{target.ControlPlane, target.Etcd, target.Worker} {
-		if role != target.Etcd || l.file.Etcd != nil {
+	for _, role := range []nodegroup.Role{nodegroup.ControlPlane, nodegroup.Etcd, nodegroup.Worker} {
+		if role != nodegroup.Etcd || l.file.Etcd != nil {
 			machines(string(role), l.iamName(string(role)), role, nil)
 		}
 	}
 	for _, pool := range sortedKeys(l.file.Pools) {
 		if attached := l.file.Pools[pool].Policies; len(attached) > 0 {
-			machines("pool "+pool, l.poolRole(pool), target.Worker, attached)
+			machines("pool "+pool, l.poolRole(pool), nodegroup.Worker, attached)
 		}
 	}
 	l.addUnusedRoles(wanted.names)

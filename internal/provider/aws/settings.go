@@ -10,7 +10,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 	scalingtypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/spec"
 )
@@ -28,12 +28,12 @@ const (
 // settings are how a group should behave, apart from what it launches.
 type settings struct {
 	spec.Group
-	role target.Role
+	role nodegroup.Role
 	cpu  int
 	tags tags
 }
 
-func (l *layout) settingsOf(name string, role target.Role) settings {
+func (l *layout) settingsOf(name string, role nodegroup.Role) settings {
 	s := settings{Group: spec.DefaultGroup, role: role}
 	pool, inFile := l.file.Pools[name]
 	if inFile {
@@ -90,7 +90,7 @@ func (s settings) added(balancers []string) string {
 
 // ownTargetGroups are those of drover's balancers that a group is behind.
 func (l *layout) ownTargetGroups(s settings) []*part[targetGroup] {
-	return keep(l.targetGroups[s.role], func(p *part[targetGroup]) bool { return p.wanted && (s.role != target.Worker || s.Ingress) })
+	return keep(l.targetGroups[s.role], func(p *part[targetGroup]) bool { return p.wanted && (s.role != nodegroup.Worker || s.Ingress) })
 }
 
 func (l *layout) balancersOf(ctx context.Context, s settings) ([]string, error) {
@@ -135,7 +135,7 @@ func (l *layout) readSettings(ctx context.Context, g group, s settings) (state g
 func (g group) wasGiven(name string) bool { return strings.Contains(g.tags[addedTag], digest(name, 7)) }
 
 // addSettings keeps an existing group as the file says. PutGroup makes the group itself.
-func (l *layout) addSettings(name string, role target.Role, needs ...needed) {
+func (l *layout) addSettings(name string, role nodegroup.Role, needs ...needed) {
 	s := l.settingsOf(name, role)
 	add(l, &part[groupState]{
 		Description: resource.Description{Kind: "group", Name: name, Purpose: "an Auto Scaling group", Goal: l.goal + resource.Digest(l.file.Pools[name])},
@@ -168,7 +168,7 @@ func (l *layout) settingsFixes(g groupState, s settings) (fixes []fix) {
 		return errorOf(l.scaling.SuspendProcesses(ctx, &autoscaling.SuspendProcessesInput{AutoScalingGroupName: name, ScalingProcesses: []string{"AZRebalance"}}))
 	})
 	timeout := int32(s.HookTimeout.Seconds())
-	need(s.role != target.Bastion && value(g.hook.HeartbeatTimeout) != timeout, "hold machines for a drain, with hookTimeout "+s.HookTimeout.String(), func(ctx context.Context) error {
+	need(s.role != nodegroup.Bastion && value(g.hook.HeartbeatTimeout) != timeout, "hold machines for a drain, with hookTimeout "+s.HookTimeout.String(), func(ctx context.Context) error {
 		return errorOf(l.scaling.PutLifecycleHook(ctx, &autoscaling.PutLifecycleHookInput{
 			AutoScalingGroupName: name, LifecycleHookName: new(hookName), LifecycleTransition: new(hookTransition),
 			HeartbeatTimeout: &timeout, DefaultResult: new("CONTINUE"),

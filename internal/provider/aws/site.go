@@ -14,7 +14,8 @@ import (
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/spec"
 )
@@ -30,7 +31,7 @@ type site struct {
 	file      *spec.Cluster
 	amazon    spec.AWS
 	store     *bucket
-	placement target.Placement
+	placement boot.Placement
 	access    access
 	dial      Dial
 	// types are the machine types that have been asked about, and the fleet's memory guards them.
@@ -41,10 +42,18 @@ type site struct {
 	latest *layout
 }
 
-func (p *place) Open(cluster target.Identity) target.Site { return p.open(cluster) }
+func (p *place) Open(cluster provider.Identity) provider.Cluster {
+	s := p.open(cluster)
+	return provider.Cluster{
+		Nodes:  nodegroup.Driver{Groups: s, SetMarks: s.SetMarks, Watch: s.Watch, SetBalanced: s.SetBalanced, Console: s.Console},
+		Groups: s, Resources: s.Resources, BootAccess: s.BootAccess, Exec: s.Exec, Validate: s.Validate, Catalog: s, Locator: s,
+		DialAPI: s.DialAPI, Outputs: s.Outputs, Export: s,
+		Features: provider.Features{DurableStore: true, TerminationNotices: true, MachineRoles: true, CloudController: true},
+	}
+}
 
 // open needs the account, which any command has asked for by now.
-func (p *place) open(cluster target.Identity) *site {
+func (p *place) open(cluster provider.Identity) *site {
 	n, _ := p.caller.get(context.Background()) // the next call reports it
 	n.ID, n.HostedName = cluster.ID, cluster.Hosting.Name
 	s := &site{
@@ -55,7 +64,7 @@ func (p *place) open(cluster target.Identity) *site {
 	return s
 }
 
-func (s *site) Resources(needs target.InfraInputs) *resource.Graph {
+func (s *site) Resources(needs provider.InfraInputs) *resource.Graph {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.latest = newLayout(s, needs)
@@ -66,7 +75,7 @@ func (s *site) layout() *layout {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.latest == nil {
-		s.latest = newLayout(s, target.InfraInputs{})
+		s.latest = newLayout(s, provider.InfraInputs{})
 	}
 	return s.latest
 }
@@ -74,9 +83,9 @@ func (s *site) layout() *layout {
 //go:embed fetch.sh
 var fetchScript string
 
-func (s *site) BootAccess() target.BootAccess {
-	return target.BootAccess{
-		Platform: Platform, ClusterRef: target.ClusterRef(s.names), UpstreamDNS: true, SSH: true,
+func (s *site) BootAccess() provider.BootAccess {
+	return provider.BootAccess{
+		Platform: Platform, ClusterRef: boot.ClusterRef(s.names), UpstreamDNS: true, SSH: true,
 		Fetch: []string{"sh", "-c", fetchScript, "fetch", s.Region, s.Account, s.bucket(), s.bucketHost(s.bucket()), ""},
 	}
 }
@@ -94,7 +103,7 @@ func (s *site) PlacementChanged() bool {
 	return s.placement.Server == "" || s.placement.Private != s.file.API.Private || s.placement.Alias != s.alias()
 }
 
-func (s *site) Locate(ctx context.Context) (target.Placement, error) {
+func (s *site) Locate(ctx context.Context) (boot.Placement, error) {
 	l, placement := s.layout(), s.placement
 	inner, err := l.internalBalancer.need(ctx)
 	if err != nil {
@@ -121,7 +130,7 @@ func (s *site) endpoint() string {
 	return s.placement.Endpoint
 }
 
-func (s *site) Validate(groups []target.GroupSpec) error {
+func (s *site) Validate(groups []provider.GroupConfig) error {
 	var problems spec.Problems
 	refuse := func(path, format string, args ...any) {
 		problems = append(problems, s.file.Problem(path, format, args...))
@@ -134,7 +143,7 @@ func (s *site) Validate(groups []target.GroupSpec) error {
 	}
 	for _, group := range groups {
 		path := "pools." + group.Name + ".cloudInit"
-		if group.Role != target.Worker {
+		if group.Role != nodegroup.Worker {
 			path = "controlPlane.apiServer"
 		}
 		// A new cluster's checksums are not known yet.
@@ -161,7 +170,7 @@ func (s *site) Validate(groups []target.GroupSpec) error {
 	return nil
 }
 
-func (s *site) Outputs(ctx context.Context) (target.Outputs, error) {
+func (s *site) Outputs(ctx context.Context) (provider.Outputs, error) {
 	l := s.layout()
 	out, err := s.outputs(ctx, l.ingressBalancer, l.bastionBalancer)
 	out.Ingress, out.Bastion = l.ingressBalancer.known().host, l.bastionBalancer.known().host
@@ -169,9 +178,9 @@ func (s *site) Outputs(ctx context.Context) (target.Outputs, error) {
 }
 
 // outputs are those that aws and eks share. It also looks for more parts.
-func (s *site) outputs(ctx context.Context, more ...needed) (target.Outputs, error) {
+func (s *site) outputs(ctx context.Context, more ...needed) (provider.Outputs, error) {
 	l := s.layout()
-	out := target.Outputs{Store: s.store.Location(), Endpoint: s.placement.Server}
+	out := provider.Outputs{Store: s.store.Location(), Endpoint: s.placement.Server}
 	var groups []group
 	// Each of these fills the layout, which is then read.
 	parts := append(more, l.vpc, l.subnetList())
@@ -187,20 +196,20 @@ func (s *site) outputs(ctx context.Context, more ...needed) (target.Outputs, err
 	out.PrivateSubnets, out.PublicSubnets = l.subnetIDs(false), l.subnetIDs(true)
 	for _, name := range l.firewallNames() {
 		if id := l.firewalls[name].id(); id != "" {
-			out.SecurityGroups = append(out.SecurityGroups, target.NamedID{Name: name, ID: id})
+			out.SecurityGroups = append(out.SecurityGroups, provider.NamedID{Name: name, ID: id})
 		}
 	}
 	for _, g := range groups {
-		out.Groups = append(out.Groups, target.NamedID{Name: g.pool(), ID: g.name()})
+		out.Groups = append(out.Groups, provider.NamedID{Name: g.pool(), ID: g.name()})
 		if role := g.tags[iamRoleTag]; role != "" {
-			out.Roles = append(out.Roles, target.NamedID{Name: g.pool(), ID: role})
+			out.Roles = append(out.Roles, provider.NamedID{Name: g.pool(), ID: role})
 		}
 	}
 	if s.amazon.OIDC {
 		out.Issuer = s.placement.Issuer
 	}
 	for _, account := range sortedKeys(s.amazon.ServiceAccounts) {
-		out.Roles = append(out.Roles, target.NamedID{Name: account, ID: s.roleARN(s.accountRoleOf(account))})
+		out.Roles = append(out.Roles, provider.NamedID{Name: account, ID: s.roleARN(s.accountRoleOf(account))})
 	}
 	return out, nil
 }

@@ -11,7 +11,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/spec"
 	"github.com/drover-project/drover/internal/store"
 )
@@ -27,7 +28,7 @@ type place struct {
 }
 
 // New returns the place of the cluster in file.
-func New(file *spec.Cluster, config sdk.Config) target.Target { return newPlace(file, config) }
+func New(file *spec.Cluster, config sdk.Config) provider.Provider { return newPlace(file, config) }
 
 func newPlace(file *spec.Cluster, config sdk.Config) *place {
 	p := &place{services: connect(config), file: file, amazon: file.OnAWS()}
@@ -45,10 +46,10 @@ func newPlace(file *spec.Cluster, config sdk.Config) *place {
 // keyOf is the path of a setting that aws and eks share.
 func keyOf(file *spec.Cluster, setting string) string { return string(file.Target()) + "." + setting }
 
-func (p *place) Check(ctx context.Context) error             { return errorOf(p.caller.get(ctx)) }
-func (p *place) Store() store.Backend                        { return target.CheckPlacement(p.store, p.checkPlacement) }
-func (p *place) Prepare(context.Context, func(string)) error { return nil }
-func (p *place) DeleteStore(ctx context.Context) error       { return p.store.forget(ctx, false) }
+func (p *place) Check(ctx context.Context) error       { return errorOf(p.caller.get(ctx)) }
+func (p *place) Store() store.Backend                  { return provider.CheckPlacement(p.store, p.checkPlacement) }
+func (p *place) Close() error                          { return nil }
+func (p *place) DeleteStore(ctx context.Context) error { return p.store.forget(ctx, false) }
 
 // OrphanedClusterIDs looks at what a cluster makes first and deletes last, as well as at its groups.
 func (p *place) OrphanedClusterIDs(ctx context.Context) ([]string, error) {
@@ -72,12 +73,12 @@ func (p *place) OrphanedClusterIDs(ctx context.Context) ([]string, error) {
 	return slices.Compact(ids), err
 }
 
-func (p *place) newPlacement(ctx context.Context) (target.Placement, error) {
+func (p *place) newPlacement(ctx context.Context) (boot.Placement, error) {
 	caller, err := p.caller.get(ctx)
-	return target.Placement{Region: caller.Region, Account: caller.Account}, err
+	return boot.Placement{Region: caller.Region, Account: caller.Account}, err
 }
 
-func (p *place) Place(ctx context.Context) (target.Placement, error) {
+func (p *place) Place(ctx context.Context) (boot.Placement, error) {
 	placement, err := p.newPlacement(ctx)
 	if err != nil {
 		return placement, err
@@ -85,7 +86,7 @@ func (p *place) Place(ctx context.Context) (target.Placement, error) {
 	if p.amazon.VPC != nil {
 		return p.chooseBorrowed(ctx, placement)
 	}
-	placement.Nodes, placement.Zones = target.NodeRange(p.file.Network), p.amazon.Zones
+	placement.Nodes, placement.Zones = provider.NodeRange(p.file.Network), p.amazon.Zones
 	out, err := p.ec2.DescribeAvailabilityZones(ctx, &ec2.DescribeAvailabilityZonesInput{
 		Filters: []ec2types.Filter{filter("zone-type", "availability-zone"), filter("state", "available")},
 	})
@@ -126,7 +127,7 @@ func (p *place) overlap(other netip.Prefix) (path string) {
 	return ""
 }
 
-func (p *place) chooseBorrowed(ctx context.Context, placement target.Placement) (target.Placement, error) {
+func (p *place) chooseBorrowed(ctx context.Context, placement boot.Placement) (boot.Placement, error) {
 	borrowed := p.amazon.VPC
 	found, err := p.vpcs(ctx, filter("vpc-id", borrowed.ID))
 	if err != nil {

@@ -9,7 +9,7 @@ import (
 	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
 	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/resource"
 )
 
@@ -51,7 +51,7 @@ func (s *services) listTargetGroups(ctx context.Context) ([]elbtypes.TargetGroup
 		func(page *elb.DescribeTargetGroupsOutput) []elbtypes.TargetGroup { return page.TargetGroups })
 }
 
-func (l *layout) addTargetGroup(role target.Role, d targetDesign) *part[targetGroup] {
+func (l *layout) addTargetGroup(role nodegroup.Role, d targetDesign) *part[targetGroup] {
 	p := add(l, &part[targetGroup]{
 		Description: resource.Description{Kind: "target group", Name: d.name, Purpose: fmt.Sprint("port ", d.port, " of the ", role, " machines")}, wanted: d.wanted,
 		identify: func(g targetGroup) string { return g.arn }, handover: handover[targetGroup]{declare: d.declare},

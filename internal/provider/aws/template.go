@@ -15,7 +15,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/spec"
 )
@@ -99,7 +100,7 @@ func (f *fleet) readTemplate(ctx context.Context, g group) (template, error) {
 
 // design is everything that goes into a launch template.
 type design struct {
-	target.GroupSpec
+	provider.GroupConfig
 	Instance       spec.Instance
 	Profile        string
 	SecurityGroups []string
@@ -108,7 +109,7 @@ type design struct {
 
 func (d design) templateName(n names) string {
 	return n.of(d.Name) + "." + d.Revision + "." + resource.Digest(design{
-		target.GroupSpec{UserData: d.UserData}, d.Instance, d.Profile, d.SecurityGroups, d.InstanceTags,
+		provider.GroupConfig{GroupSpec: nodegroup.GroupSpec{UserData: d.UserData}}, d.Instance, d.Profile, d.SecurityGroups, d.InstanceTags,
 	})
 }
 

@@ -16,7 +16,8 @@ import (
 	"runtime"
 	"slices"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/local/image"
 	"github.com/drover-project/drover/internal/provider/local/supervisor"
 	"github.com/drover-project/drover/internal/provider/local/vnet"
@@ -31,7 +32,7 @@ type localTarget struct {
 }
 
 // New returns the place of the cluster in file, under drover's home.
-func New(file *spec.Cluster, home, cache string) (target.Target, error) {
+func New(file *spec.Cluster, home, cache string) (provider.Provider, error) {
 	dir, err := filepath.Abs(filepath.Join(home, "local", file.Name))
 	return &localTarget{file: file, dir: dir, cache: cache}, err
 }
@@ -75,7 +76,7 @@ func (t *localTarget) OrphanedClusterIDs(context.Context) ([]string, error) {
 	return slices.DeleteFunc(slices.Compact(ids), func(id string) bool { return id == "" }), nil
 }
 
-func (t *localTarget) Place(context.Context) (target.Placement, error) {
+func (t *localTarget) Place(context.Context) (boot.Placement, error) {
 	subnets, ports := []netip.Prefix{t.file.Network.Pods, t.file.Network.Services}, []uint16{}
 	// Neighbours that are stopped will want their ports back.
 	neighbours, _ := filepath.Glob(filepath.Join(supervisor.RunRoot, "*", "owner"))
@@ -90,7 +91,7 @@ func (t *localTarget) Place(context.Context) (target.Placement, error) {
 	}
 	for port := range t.file.Local.Ports {
 		if err := checkFree(port); err != nil {
-			return target.Placement{}, t.file.Problem(fmt.Sprint("local.ports.", port), "%v", err)
+			return boot.Placement{}, t.file.Problem(fmt.Sprint("local.ports.", port), "%v", err)
 		}
 		ports = append(ports, port)
 	}
@@ -99,11 +100,11 @@ func (t *localTarget) Place(context.Context) (target.Placement, error) {
 	if !subnet.IsValid() {
 		var err error
 		if subnet, err = vnet.FreeSubnet(subnets); err != nil {
-			return target.Placement{}, err
+			return boot.Placement{}, err
 		}
 	}
 	port, err := freePort(ports)
-	return target.Placement{
+	return boot.Placement{
 		Arch: runtime.GOARCH, Nodes: subnet, Endpoint: vnet.Gateway(subnet).String(), Server: fmt.Sprintf("https://127.0.0.1:%d", port),
 	}, err
 }
@@ -145,3 +146,5 @@ func (t *localTarget) DeleteStore(ctx context.Context) error {
 	_ = os.Remove(supervisor.RunRoot) // only if no other cluster is using it
 	return os.RemoveAll(t.dir)
 }
+
+func (t *localTarget) Close() error { return nil }

@@ -7,14 +7,14 @@ import (
 	"context"
 	"errors"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/spec"
 )
 
 var errNotLinux = errors.New("a local cluster needs Linux; use a Linux virtual machine")
 
 // New explains that this host cannot run machines.
-func New(*spec.Cluster, string, string) (target.Target, error) { return nil, errNotLinux }
+func New(*spec.Cluster, string, string) (provider.Provider, error) { return nil, errNotLinux }
 
 // Supervise explains that this host cannot run machines.
 func Supervise(context.Context, string) error { return errNotLinux }

@@ -16,7 +16,7 @@ import (
 
 	"github.com/drover-project/drover/internal/bundle"
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/local/image"
 	"github.com/drover-project/drover/internal/provider/local/machine"
 	"github.com/drover-project/drover/internal/provider/local/supervisor"
@@ -26,7 +26,7 @@ import (
 	"github.com/drover-project/drover/internal/store"
 )
 
-func (s *site) Resources(needs target.InfraInputs) *resource.Graph {
+func (s *site) Resources(needs provider.InfraInputs) *resource.Graph {
 	var graph resource.Graph
 	resource.Add(&graph, supervisorProcess{s, needs}, resource.Add(&graph, disks{s}), resource.Add(&graph, network{s}))
 	return &graph
@@ -118,7 +118,7 @@ func (n network) Delete(context.Context, bool) error {
 // configuration that it is running with, which is zero if it is not running.
 type supervisorProcess struct {
 	*site
-	needs target.InfraInputs
+	needs provider.InfraInputs
 }
 
 func (p supervisorProcess) wanted() supervisor.Config {

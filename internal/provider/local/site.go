@@ -11,7 +11,8 @@ import (
 	"strings"
 	"time"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/local/localnode"
 	"github.com/drover-project/drover/internal/provider/local/machine"
 	"github.com/drover-project/drover/internal/provider/local/supervisor"
@@ -22,18 +23,22 @@ import (
 // site is a cluster's machines, by way of its supervisor.
 type site struct {
 	*localTarget
-	identity target.Identity
+	identity provider.Identity
 	host     machine.Host
 	client   wire.Client
 }
 
-func (t *localTarget) Open(cluster target.Identity) target.Site {
+func (t *localTarget) Open(cluster provider.Identity) provider.Cluster {
 	host := supervisor.HostOf(cluster.ID, t.cloudDir())
-	return &site{localTarget: t, identity: cluster, host: host, client: wire.Dial(supervisor.Socket(host))}
+	s := &site{localTarget: t, identity: cluster, host: host, client: wire.Dial(supervisor.Socket(host))}
+	return provider.Cluster{
+		Nodes:  nodegroup.Driver{Groups: s, SetMarks: s.SetMarks, Watch: s.Watch, SetBalanced: s.SetBalanced, Console: s.Console},
+		Groups: s, Resources: s.Resources, BootAccess: s.BootAccess, Exec: s.Exec, PrepareImage: t.Prepare, Log: s.Log,
+	}
 }
 
-func (s *site) BootAccess() target.BootAccess {
-	return target.BootAccess{
+func (s *site) BootAccess() provider.BootAccess {
+	return provider.BootAccess{
 		Platform: localnode.Name, UpstreamDNS: s.file.Local.Egress,
 		Fetch: []string{
 			"curl", "--fail", "--silent", "--show-error", "--noproxy", "*",
@@ -42,7 +47,7 @@ func (s *site) BootAccess() target.BootAccess {
 	}
 }
 
-func (s *site) List(ctx context.Context) (target.Inventory, error) {
+func (s *site) List(ctx context.Context) (nodegroup.Inventory, error) {
 	inventory, err := supervisor.Observe.Do(ctx, s.client, wire.None{})
 	if errors.Is(err, wire.ErrDown) || errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
 		return supervisor.Recall(s.host)
@@ -50,7 +55,7 @@ func (s *site) List(ctx context.Context) (target.Inventory, error) {
 	return inventory, err
 }
 
-func (s *site) Watch(ctx context.Context, seen target.Inventory) error {
+func (s *site) Watch(ctx context.Context, seen nodegroup.Inventory) error {
 	err := supervisor.Await.Send(ctx, s.client, seen.Cursor)
 	if err == nil || ctx.Err() != nil || errors.Is(err, context.DeadlineExceeded) {
 		return ctx.Err()
@@ -60,8 +65,8 @@ func (s *site) Watch(ctx context.Context, seen target.Inventory) error {
 	return ctx.Err()
 }
 
-func (s *site) PutGroup(ctx context.Context, spec target.GroupSpec) error {
-	return supervisor.PutGroup.Send(ctx, s.client, spec)
+func (s *site) PutGroup(ctx context.Context, spec provider.GroupConfig) error {
+	return supervisor.PutGroup.Send(ctx, s.client, spec.GroupSpec)
 }
 
 func (s *site) DeleteGroup(ctx context.Context, name string) error {
@@ -80,7 +85,7 @@ func (s *site) Remove(ctx context.Context, id string, shrink bool) error {
 	return supervisor.Terminate.Send(ctx, s.client, supervisor.TerminateRequest{ID: id, Shrink: shrink})
 }
 
-func (s *site) SetMarks(ctx context.Context, id string, marks target.Marks) error {
+func (s *site) SetMarks(ctx context.Context, id string, marks nodegroup.Marks) error {
 	return supervisor.Mark.Send(ctx, s.client, supervisor.MarkRequest{ID: id, Marks: marks})
 }
 
@@ -101,22 +106,22 @@ func (s *site) Log(context.Context) (string, error) {
 	return strings.Join(lines[max(0, len(lines)-5000):], ""), err
 }
 
-func (s *site) Exec(ctx context.Context, id string, command target.Command) error {
+func (s *site) Exec(ctx context.Context, id string, command provider.Command) error {
 	found, err := s.find(ctx, id)
 	if err != nil {
 		return err
 	}
-	if found.State != target.Running {
+	if found.State != nodegroup.Running {
 		return fmt.Errorf("%s is not running; `drover up` starts it", found.Node)
 	}
 	return s.host.Machine(id).Exec(ctx, command)
 }
 
-func (s *site) find(ctx context.Context, id string) (target.Machine, error) {
+func (s *site) find(ctx context.Context, id string) (nodegroup.Machine, error) {
 	inventory, err := s.List(ctx)
 	found, exists := inventory.Machine(id)
 	if err == nil && !exists {
-		err = fmt.Errorf("machine %s: %w", id, target.ErrNotFound)
+		err = fmt.Errorf("machine %s: %w", id, nodegroup.ErrNotFound)
 	}
 	return found, err
 }

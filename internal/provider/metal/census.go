@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/metal/metalnode"
 	"github.com/drover-project/drover/internal/provider/sshclient"
 	"github.com/drover-project/drover/internal/store"
@@ -100,21 +100,21 @@ func (h host) impostor() bool {
 
 // machine is a member as the roll engine sees it. A host that does not answer may well be
 // running, so it is left to Kubernetes to say whether it works.
-func (h host) machine() target.Machine {
+func (h host) machine() nodegroup.Machine {
 	m := h.member.Machine
 	if !h.listed() {
-		m.Unlisted, m.Marks.Surplus = true, target.Unwanted
+		m.Unlisted, m.Marks.Surplus = true, nodegroup.Unwanted
 	}
 	switch {
 	case h.err != nil:
 		m.Unreachable, m.Boot.Step = true, "an answer by SSH ("+h.err.Error()+")"
 	case !h.installed():
-		m.State, m.Boot.Step = target.Pending, "`drover up` to install it"
+		m.State, m.Boot.Step = nodegroup.Pending, "`drover up` to install it"
 	default:
 		// The host is told first, so it may be ahead of the roster.
 		m.Revision, m.Started, m.Boot = h.start.Revision, h.start.At, h.boot
 		if h.start.Again && !h.boot.Done {
-			m.State = target.Pending
+			m.State = nodegroup.Pending
 		}
 	}
 	return m
@@ -126,7 +126,7 @@ func (t *Target) find(ctx context.Context, id string) (host, metalnode.Roster, e
 	if i := slices.IndexFunc(c.hosts, func(h host) bool { return h.member != nil && h.member.ID == id }); err == nil && i >= 0 {
 		return c.hosts[i], c.Roster, nil
 	} else if err == nil {
-		err = fmt.Errorf("machine %s: %w", id, target.ErrNotFound)
+		err = fmt.Errorf("machine %s: %w", id, nodegroup.ErrNotFound)
 	}
 	return host{}, c.Roster, err
 }
@@ -149,7 +149,7 @@ func (t *Target) editMember(ctx context.Context, id string, change func(*metalno
 	return t.edit(ctx, func(roster *metalnode.Roster) error {
 		member := roster.Member(id)
 		if member == nil {
-			return fmt.Errorf("machine %s: %w", id, target.ErrNotFound)
+			return fmt.Errorf("machine %s: %w", id, nodegroup.ErrNotFound)
 		}
 		change(member)
 		return nil

@@ -11,15 +11,16 @@ import (
 	"strings"
 	"time"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/metal/metalnode"
 )
 
-var errNoHost = fmt.Errorf("the file lists no other host: %w", target.ErrNoCapacity)
+var errNoHost = fmt.Errorf("the file lists no other host: %w", nodegroup.ErrNoCapacity)
 
-func noGroup(name string) error { return fmt.Errorf("pool %s: %w", name, target.ErrNotFound) }
+func noGroup(name string) error { return fmt.Errorf("pool %s: %w", name, nodegroup.ErrNotFound) }
 
-func (s *site) PutGroup(ctx context.Context, spec target.GroupSpec) error {
+func (s *site) PutGroup(ctx context.Context, spec provider.GroupConfig) error {
 	architectures, err := s.Architectures(ctx)
 	if err != nil {
 		return err
@@ -31,11 +32,11 @@ func (s *site) PutGroup(ctx context.Context, spec target.GroupSpec) error {
 	var taken []host
 	err = s.edit(ctx, func(roster *metalnode.Roster) (err error) {
 		if group := roster.Group(spec.Name); group != nil {
-			group.GroupSpec = spec
+			group.GroupSpec = spec.GroupSpec
 			return nil
 		}
 		roster.VirtualIP, _ = netip.ParseAddr(s.file.Metal.VirtualIP)
-		roster.Groups = append(roster.Groups, metalnode.Group{GroupSpec: spec, Arch: cmp.Or(architectures[spec.Name], s.identity.Arch)})
+		roster.Groups = append(roster.Groups, metalnode.Group{GroupSpec: spec.GroupSpec, Arch: cmp.Or(architectures[spec.Name], s.identity.Arch)})
 		taken, err = s.take(ctx, roster, c.hosts, spec.Name, spec.Min)
 		return err
 	})
@@ -56,9 +57,9 @@ func (s *site) take(ctx context.Context, roster *metalnode.Roster, hosts []host,
 			return nil, on(h.name, err)
 		}
 		group := roster.Group(pool)
-		h.member = &metalnode.Member{Role: group.Role, Host: h.name, Machine: target.Machine{
+		h.member = &metalnode.Member{Role: group.Role, Host: h.name, Machine: nodegroup.Machine{
 			ID: "h-" + strings.ToLower(rand.Text()[:10]), Node: facts.node, Group: pool, Address: s.addressOf(facts),
-			Revision: group.Revision, State: target.Running, Started: time.Now(),
+			Revision: group.Revision, State: nodegroup.Running, Started: time.Now(),
 		}}
 		roster.Members, taken = append(roster.Members, *h.member), append(taken, h)
 	}
@@ -104,7 +105,7 @@ func (s *site) Add(ctx context.Context, pool, _, token string) error {
 	}
 	if err := s.install(ctx, taken[0], false); err != nil {
 		// Calling again would not try again, so the run is told to give up.
-		return fmt.Errorf("%w (%w)", err, target.ErrNoCapacity)
+		return fmt.Errorf("%w (%w)", err, nodegroup.ErrNoCapacity)
 	}
 	return nil
 }
@@ -124,7 +125,7 @@ func (s *site) Remove(ctx context.Context, id string, shrink bool) error {
 		return err
 	}
 	// A control-plane host that is still listed, as in a restore, goes on keeping the store.
-	keeps := h.member.Role == target.ControlPlane && h.listed()
+	keeps := h.member.Role == nodegroup.ControlPlane && h.listed()
 	// One that the file has dropped may be beyond reach for good.
 	reachable := h.err == nil || h.listed()
 	if reachable {
@@ -132,7 +133,7 @@ func (s *site) Remove(ctx context.Context, id string, shrink bool) error {
 			return err
 		}
 	}
-	if h.member.Role == target.ControlPlane && !keeps {
+	if h.member.Role == nodegroup.ControlPlane && !keeps {
 		if err := s.dismiss(ctx, *h.member); err != nil {
 			return err
 		}
@@ -152,7 +153,7 @@ func (s *site) Remove(ctx context.Context, id string, shrink bool) error {
 	return s.Add(ctx, h.member.Group, "", "after-"+id)
 }
 
-func (s *site) SetMarks(ctx context.Context, id string, marks target.Marks) error {
+func (s *site) SetMarks(ctx context.Context, id string, marks nodegroup.Marks) error {
 	h, _, err := s.find(ctx, id)
 	if err != nil {
 		return err

@@ -12,8 +12,9 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/nodegroup/conformance"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/metal/quorum"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/provider/sshclient"
@@ -26,7 +27,7 @@ func TestConformance(t *testing.T) {
 	r := newRig(t, "a", "w1", "w2", "w3")
 	site := r.publish(r.command("a", "w1, w2, w3"))
 	conformance.Run(t, conformance.Bed{
-		Fleet: site, Group: group,
+		Fleet: site.Nodes, Groups: site.Groups, Group: group,
 		Kill:   func(id string) { r.servers[r.machine(site, id).Node].SetDown(true) },
 		Revive: func(id string) { r.servers[r.machine(site, id).Node].SetDown(false) },
 	})
@@ -90,7 +91,7 @@ func TestHostKeysAreShownRecordedAndKept(t *testing.T) {
 		_, err := r.plan(command)
 		r.wantError(err, "host w: its SSH host key has changed")
 		site := command.Open(r.identity)
-		if err := site.Exec(t.Context(), r.machine(site, "w").ID, target.Command{Args: []string{"true"}}); !errors.Is(err, sshclient.ErrHostKey) {
+		if err := site.Exec(t.Context(), r.machine(site, "w").ID, provider.Command{Args: []string{"true"}}); !errors.Is(err, sshclient.ErrHostKey) {
 			t.Errorf("a command on it returned %v", err)
 		}
 	}
@@ -123,21 +124,21 @@ func TestAHostThatIsDownCanLeaveAndComeBack(t *testing.T) {
 	command := r.command("a, b, d", "w")
 	site := command.Open(r.identity)
 	gone := r.machine(site, "c")
-	if !gone.Unlisted || gone.Marks.Surplus != target.Unwanted {
+	if !gone.Unlisted || gone.Marks.Surplus != nodegroup.Unwanted {
 		t.Errorf("a host that the file has dropped is %+v", gone)
 	}
-	r.must(site.SetMarks(t.Context(), gone.ID, gone.Marks))
-	if kept := r.machine(r.command("a, b, c", "w").Open(r.identity), "c"); kept.Marks != (target.Marks{}) {
+	r.must(site.Nodes.SetMarks(t.Context(), gone.ID, gone.Marks))
+	if kept := r.machine(r.command("a, b, c", "w").Open(r.identity), "c"); kept.Marks != (nodegroup.Marks{}) {
 		t.Errorf("listed again, it has marks %+v", kept.Marks)
 	}
-	r.must(site.Add(t.Context(), controlPlane, "", "d"))
-	r.must(site.Remove(t.Context(), gone.ID, true))
+	r.must(site.Nodes.Add(t.Context(), controlPlane, "", "d"))
+	r.must(site.Nodes.Remove(t.Context(), gone.ID, true))
 	r.servers["a"].SetDown(true)
 	r.machine(r.command("a, b, d", "w").Open(r.identity), "d")
 
 	r.servers["c"].SetDown(false)
 	site = r.command("a, b, d", "w, c").Open(r.identity)
-	r.must(site.Add(t.Context(), pool, "", "c"))
+	r.must(site.Nodes.Add(t.Context(), pool, "", "c"))
 	for path := range r.disk("c") {
 		if strings.Contains(path, "store") || strings.Contains(path, "keeper") {
 			t.Errorf("as a worker it still has %s", path)
@@ -154,7 +155,7 @@ func TestDownLeavesEachHostAsItWas(t *testing.T) {
 	}
 	r.create("a, b, c", "w1, w2")
 	down := func(command *Target) error {
-		plan, err := command.Open(r.identity).Resources(target.InfraInputs{Destroy: true}).PlanDestroy(t.Context())
+		plan, err := command.Open(r.identity).Resources(provider.InfraInputs{Destroy: true}).PlanDestroy(t.Context())
 		if err != nil {
 			return err
 		}
@@ -223,7 +224,7 @@ func TestTheLastControlPlaneHostCarriesTheStoreToNewOnes(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, "a", "b", "c", "d", "e")
 	// The keeper on c would do this.
-	r.must(r.create("a, b, c", "").(*site).store.Heal(t.Context(), quorum.Disk(r.servers["c"].Root+boot.StoreDir)))
+	r.must(r.create("a, b, c", "").Groups.(*site).store.Heal(t.Context(), quorum.Disk(r.servers["c"].Root+boot.StoreDir)))
 	r.servers["a"].SetDown(true)
 	r.servers["b"].SetDown(true)
 	_, err := r.plan(r.command("c, d, e", ""))
@@ -233,9 +234,9 @@ func TestTheLastControlPlaneHostCarriesTheStoreToNewOnes(t *testing.T) {
 	r.lost = "a, b"
 	site := r.command("c, d, e", "").Open(r.identity)
 	for _, node := range []string{"a", "b", "c"} {
-		r.must(site.Remove(t.Context(), r.machine(site, node).ID, true))
+		r.must(site.Nodes.Remove(t.Context(), r.machine(site, node).ID, true))
 	}
-	r.must(atOnce([]string{"1", "2", "3"}, func(_ int, token string) error { return site.Add(t.Context(), controlPlane, "", token) }))
+	r.must(atOnce([]string{"1", "2", "3"}, func(_ int, token string) error { return site.Nodes.Add(t.Context(), controlPlane, "", token) }))
 	r.lost = ""
 	r.servers["c"].SetDown(true)
 	if m := r.machine(r.command("c, d, e", "").Open(r.identity), "e"); !m.Boot.Done {
@@ -252,7 +253,7 @@ func TestANameThatNowLeadsToAnotherMemberResetsNothing(t *testing.T) {
 	r.must(os.WriteFile(r.Config, fmt.Appendf(nil, "Host w1\n  Port %d\nHost *\n%s", r.servers["w2"].Port, config), 0o600))
 	before, site := r.disk("w2"), r.command("a", "w1").Open(r.identity)
 	if dropped := r.machine(site, "w1"); dropped.Unlisted {
-		r.must(site.Remove(t.Context(), dropped.ID, true))
+		r.must(site.Nodes.Remove(t.Context(), dropped.ID, true))
 	}
 	if diff := cmp.Diff(before, r.disk("w2")); diff != "" || r.machine(site, "w1").ID != "" {
 		t.Errorf("want w1 forgotten and w2 untouched:\n%s", diff)

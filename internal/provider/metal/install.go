@@ -18,7 +18,7 @@ import (
 
 	"github.com/drover-project/drover/internal/bundle"
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/metal/metalnode"
 	"github.com/drover-project/drover/internal/store"
 )
@@ -107,10 +107,10 @@ func (s *site) install(ctx context.Context, h host, again bool) (err error) {
 		if key := h.NewKey(); key != nil && !slices.Contains(m.HostKeys, ssh.FingerprintSHA256(key)) {
 			m.HostKeys = append(m.HostKeys, ssh.FingerprintSHA256(key))
 		}
-		m.Revision, m.Started, m.Marks = config.Start.Revision, config.Start.At, target.Marks{}
+		m.Revision, m.Started, m.Marks = config.Start.Revision, config.Start.At, nodegroup.Marks{}
 		member, credential.Machine, config.Start.Again = *m, m.Machine, again
 		for _, other := range roster.Members {
-			if other.Role == target.ControlPlane {
+			if other.Role == nodegroup.ControlPlane {
 				credential.Keepers = append(credential.Keepers, other.Address)
 			}
 		}
@@ -127,7 +127,7 @@ func (s *site) install(ctx context.Context, h host, again bool) (err error) {
 		if err := s.reset(ctx, h.server); err != nil {
 			return err
 		}
-		if member.Role != target.ControlPlane && seen.claim.store == s.file.Name {
+		if member.Role != nodegroup.ControlPlane && seen.claim.store == s.file.Name {
 			if err := s.uninstall(ctx, h.server); err != nil {
 				return err
 			}
@@ -140,7 +140,7 @@ func (s *site) install(ctx context.Context, h host, again bool) (err error) {
 		err = s.sendAgent(ctx, h.server, facts.arch)
 	}
 	script := guard(claim) + putJSON(at(metalnode.CredentialPath), credential)
-	if err == nil && member.Role == target.ControlPlane {
+	if err == nil && member.Role == nodegroup.ControlPlane {
 		err = s.keep(ctx, h.server, member)
 		script += "(umask 022; " + put(keeperPath, keeperUnit) + ")\nsystemctl enable --quiet " + keeperName + "\nsystemctl restart " + keeperName + "\n"
 	}

@@ -10,12 +10,11 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"github.com/drover-project/drover/internal/provider/sshclient"
-
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/metal/metalnode"
 	"github.com/drover-project/drover/internal/provider/metal/quorum"
+	"github.com/drover-project/drover/internal/provider/sshclient"
 	"github.com/drover-project/drover/internal/store"
 )
 
@@ -159,7 +158,7 @@ func (t *Target) keep(ctx context.Context, server *server, member metalnode.Memb
 		if m.ID == self.ID || m.Host == self.Host || m.Address == self.Address {
 			return true
 		}
-		inUse := slices.ContainsFunc(roster.Members, func(r metalnode.Member) bool { return r.Role == target.ControlPlane && r.Address == m.Address })
+		inUse := slices.ContainsFunc(roster.Members, func(r metalnode.Member) bool { return r.Role == nodegroup.ControlPlane && r.Address == m.Address })
 		if !inUse && !slices.Contains(t.file.ControlPlane.Hosts, m.Host) {
 			strays = append(strays, m)
 			return true
@@ -206,7 +205,7 @@ func (t *Target) erase(ctx context.Context, server *server, replica string) erro
 	return server.change(ctx, uninstallScript)
 }
 
-// DeleteStore implements target.Target.
+// DeleteStore implements provider.Provider.
 func (t *Target) DeleteStore(ctx context.Context) error {
 	err := store.CheckErasable(ctx, t.Store())
 	if err != nil {

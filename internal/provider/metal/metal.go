@@ -19,14 +19,15 @@ import (
 	"sync"
 
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/metal/quorum"
 	"github.com/drover-project/drover/internal/provider/sshclient"
 	"github.com/drover-project/drover/internal/spec"
 	"github.com/drover-project/drover/internal/store"
 )
 
-// Target implements target.Target.
+// Target implements provider.Provider.
 type Target struct {
 	file  *spec.Cluster
 	ssh   *sshclient.OpenSSH
@@ -52,7 +53,7 @@ type Target struct {
 // listing is one host of the file, and its path there.
 type listing struct{ name, pool, path string }
 
-const controlPlane = string(target.ControlPlane)
+const controlPlane = string(nodegroup.ControlPlane)
 
 // New returns the hosts of the cluster in file. ask lets ssh prompt a person. The caller must Close it.
 func New(file *spec.Cluster, home string, ask bool) *Target {
@@ -69,7 +70,7 @@ func New(file *spec.Cluster, home string, ask bool) *Target {
 	}
 	list(controlPlane, "controlPlane", file.ControlPlane.Hosts)
 	if file.Etcd != nil {
-		list(string(target.Etcd), "etcd", file.Etcd.Hosts)
+		list(string(nodegroup.Etcd), "etcd", file.Etcd.Hosts)
 	}
 	for _, pool := range slices.Sorted(maps.Keys(file.Pools)) {
 		list(pool, "pools."+pool, file.Pools[pool].Hosts)
@@ -92,13 +93,10 @@ func (t *Target) Check(context.Context) error {
 	return nil
 }
 
-// Prepare implements target.Target.
-func (t *Target) Prepare(context.Context, func(string)) error { return nil }
-
-// Store implements target.Target.
+// Store implements provider.Provider.
 func (t *Target) Store() store.Backend { return vault{t.store, t} }
 
-// OrphanedClusterIDs implements target.Target.
+// OrphanedClusterIDs implements provider.Provider.
 func (t *Target) OrphanedClusterIDs(ctx context.Context) (ids []string, err error) {
 	for _, h := range t.survey(ctx) {
 		if h.claim.name == t.file.Name {
@@ -110,24 +108,29 @@ func (t *Target) OrphanedClusterIDs(ctx context.Context) (ids []string, err erro
 }
 
 // Place checks every host, since the addresses are theirs.
-func (t *Target) Place(ctx context.Context) (target.Placement, error) {
+func (t *Target) Place(ctx context.Context) (boot.Placement, error) {
 	hosts := t.survey(ctx)
 	if _, err := t.preflight(ctx, census{hosts: hosts}, ""); err != nil {
-		return target.Placement{}, err
+		return boot.Placement{}, err
 	}
 	first, err := hosts[0].facts(ctx)
 	if err != nil {
-		return target.Placement{}, err
+		return boot.Placement{}, err
 	}
 	endpoint := cmp.Or(t.file.Metal.VirtualIP, t.file.Metal.Endpoint, t.addressOf(first).String())
 	server := "https://" + net.JoinHostPort(endpoint, strconv.Itoa(boot.APIPort))
 	// drover goes by SSH, which works also where the operator has no route to the hosts.
-	return target.Placement{Arch: first.arch, Endpoint: endpoint, Server: server, Private: true}, nil
+	return boot.Placement{Arch: first.arch, Endpoint: endpoint, Server: server, Private: true}, nil
 }
 
-// Open implements target.Target.
-func (t *Target) Open(cluster target.Identity) target.Site {
-	return &site{Target: t, identity: cluster}
+// Open implements provider.Provider.
+func (t *Target) Open(cluster provider.Identity) provider.Cluster {
+	s := &site{Target: t, identity: cluster}
+	return provider.Cluster{
+		Nodes:  nodegroup.Driver{Groups: s, SetMarks: s.SetMarks, Watch: s.Watch, SetBalanced: s.SetBalanced, Reconfigure: s.Reconfigure, Console: s.Console},
+		Groups: s, Resources: s.Resources, BootAccess: s.BootAccess, Exec: s.Exec, Architectures: s.Architectures, DialAPI: s.DialAPI,
+		Features: provider.Features{ReusesHosts: true},
+	}
 }
 
 // atOnce calls do for all items at once, and returns all the errors.

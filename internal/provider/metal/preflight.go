@@ -14,7 +14,7 @@ import (
 
 	"github.com/drover-project/drover/internal/etcd"
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/metal/metalnode"
 	"github.com/drover-project/drover/internal/provider/sshclient"
 	"github.com/drover-project/drover/internal/spec"
@@ -261,7 +261,7 @@ func (t *Target) checkUnused(in inspection) {
 	if in.pool == controlPlane {
 		ports = append(ports, boot.APIPort, boot.JoinPort, metalnode.Port, 10257, 10259)
 	}
-	if in.pool == string(target.Etcd) || in.pool == controlPlane && t.file.Etcd == nil {
+	if in.pool == string(nodegroup.Etcd) || in.pool == controlPlane && t.file.Etcd == nil {
 		ports = append(ports, etcd.ClientPort, etcd.PeerPort, 2381)
 	}
 	if ports = slices.DeleteFunc(ports, func(port uint64) bool { return !slices.Contains(in.facts.ports, port) }); len(ports) > 0 {

@@ -9,14 +9,15 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/metal/metalnode"
 	"github.com/drover-project/drover/internal/provider/resource"
 )
 
 // Resources are what a cloud would do by itself: finishing an installation, and ending machines
 // when the cluster goes. Planning them checks every host.
-func (s *site) Resources(needs target.InfraInputs) *resource.Graph {
+func (s *site) Resources(needs provider.InfraInputs) *resource.Graph {
 	var graph resource.Graph
 	var once sync.Once
 	var c census
@@ -163,7 +164,7 @@ func (i installation) Update(ctx context.Context, hosts []host) error {
 	if !h.installed() {
 		return i.install(ctx, h, true)
 	}
-	if h.member.Role == target.ControlPlane {
+	if h.member.Role == nodegroup.ControlPlane {
 		if err := i.keep(ctx, h.server, *h.member); err != nil {
 			return err
 		}

@@ -13,7 +13,8 @@ import (
 
 	"github.com/drover-project/drover/internal/bundle"
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/provider/sshclient/sshtest"
 	"github.com/drover-project/drover/internal/spec"
@@ -28,12 +29,12 @@ type rig struct {
 	servers map[string]*sshtest.Server
 	// home is the operator's, name the cluster's, and lost is metal.lost.
 	home, name, lost string
-	identity         target.Identity
+	identity         provider.Identity
 }
 
 func newRig(t testing.TB, names ...string) *rig {
 	r := &rig{TB: t, Lab: sshtest.New(t), servers: map[string]*sshtest.Server{}, home: t.TempDir(), name: "shop"}
-	r.identity = target.Identity{ID: "id1", Placement: target.Placement{Arch: "amd64", Endpoint: "192.0.2.200"}}
+	r.identity = provider.Identity{ID: "id1", Placement: boot.Placement{Arch: "amd64", Endpoint: "192.0.2.200"}}
 	r.add(names...)
 	return r
 }
@@ -97,7 +98,7 @@ esac
 `
 
 // publish does what `up` does before it makes groups.
-func (r *rig) publish(t *Target) target.Site {
+func (r *rig) publish(t *Target) provider.Cluster {
 	r.Helper()
 	ctx, path := context.Background(), filepath.Join(r.TempDir(), "agent")
 	r.must(os.WriteFile(path, []byte(agentScript), 0o600))
@@ -111,17 +112,17 @@ func (r *rig) publish(t *Target) target.Site {
 
 const pool = "conformance"
 
-func group(name, revision string, fewest, most int) target.GroupSpec {
-	role := target.Worker
+func group(name, revision string, fewest, most int) provider.GroupConfig {
+	role := nodegroup.Worker
 	if name == controlPlane {
-		role = target.ControlPlane
+		role = nodegroup.ControlPlane
 	}
 	config, _ := json.Marshal(boot.Config{Pool: name, Role: role, Start: boot.Start{Script: "#!/bin/sh\necho it's secret"}})
-	return target.GroupSpec{Name: name, Role: role, Min: fewest, Max: most, Revision: revision, UserData: string(config)}
+	return provider.GroupConfig{GroupSpec: nodegroup.GroupSpec{Name: name, Role: role, Min: fewest, Max: most, Revision: revision, UserData: string(config)}}
 }
 
 // create makes a cluster of these hosts.
-func (r *rig) create(control, web string) target.Site {
+func (r *rig) create(control, web string) provider.Cluster {
 	r.Helper()
 	t := r.command(control, web)
 	_, err := r.plan(t)
@@ -129,13 +130,13 @@ func (r *rig) create(control, web string) target.Site {
 	site := r.publish(t)
 	for name, hosts := range map[string]string{controlPlane: control, pool: web} {
 		size := len(strings.Fields(hosts))
-		r.must(site.PutGroup(context.Background(), group(name, "one", size, size)))
+		r.must(site.Groups.PutGroup(context.Background(), group(name, "one", size, size)))
 	}
 	return site
 }
 
 func (r *rig) plan(t *Target) (*resource.Plan, error) {
-	return t.Open(r.identity).Resources(target.InfraInputs{Pools: []string{controlPlane, pool}}).Plan(context.Background())
+	return t.Open(r.identity).Resources(provider.InfraInputs{Pools: []string{controlPlane, pool}}).Plan(context.Background())
 }
 
 // converge applies the plan, and checks what it was and that it leaves none.
@@ -151,9 +152,9 @@ func (r *rig) converge(t *Target, want ...string) {
 	}
 }
 
-func (r *rig) machine(site target.Site, node string) target.Machine {
+func (r *rig) machine(site provider.Cluster, node string) nodegroup.Machine {
 	r.Helper()
-	inventory, err := site.List(context.Background())
+	inventory, err := site.Nodes.List(context.Background())
 	r.must(err)
 	m, _ := inventory.Machine(node)
 	return m

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/sshclient"
 )
 
@@ -60,7 +60,7 @@ type sight struct {
 	claim claim
 	whole bool
 	start boot.Start
-	boot  target.BootStatus
+	boot  nodegroup.BootStatus
 }
 
 var lookScript = `first() { line=; [ ! -s "$1" ] || read -r line <"$1" || true; printf '%s\n' "$line"; }
@@ -104,7 +104,7 @@ func (s *server) see(ctx context.Context) sight {
 	if seen.whole = json.Unmarshal([]byte(start), &seen.start) == nil; seen.whole && token == lines[3] {
 		seen.boot = boot.ReadConsole(boot.DoneLine)
 	} else if seen.boot = boot.ReadConsole(lines[4]); seen.boot.Done {
-		seen.boot = target.BootStatus{} // that was an earlier start
+		seen.boot = nodegroup.BootStatus{} // that was an earlier start
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -13,7 +13,8 @@ import (
 	"time"
 
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/metal/metalnode"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/provider/sshclient"
@@ -23,12 +24,10 @@ import (
 // site implements target.Servers.
 type site struct {
 	*Target
-	identity target.Identity
+	identity provider.Identity
 	// isolated is set if some host has no resolver for CoreDNS to forward to.
 	isolated atomic.Bool
 }
-
-var _ target.Servers = (*site)(nil)
 
 // PipeCommand and KeepCommand are what drover is run as on a host, for a tunnel and for the keeper.
 const (
@@ -36,8 +35,8 @@ const (
 	KeepCommand = "keep"
 )
 
-func (s *site) BootAccess() target.BootAccess {
-	return target.BootAccess{Platform: metalnode.Name, UpstreamDNS: !s.isolated.Load()}
+func (s *site) BootAccess() provider.BootAccess {
+	return provider.BootAccess{Platform: metalnode.Name, UpstreamDNS: !s.isolated.Load()}
 }
 
 func (s *site) Architectures(ctx context.Context) (map[string]string, error) {
@@ -64,8 +63,8 @@ func (s *site) Architectures(ctx context.Context) (map[string]string, error) {
 	return architectures, nil
 }
 
-func (s *site) List(ctx context.Context) (target.Inventory, error) {
-	inventory := target.Inventory{At: time.Now()}
+func (s *site) List(ctx context.Context) (nodegroup.Inventory, error) {
+	inventory := nodegroup.Inventory{At: time.Now()}
 	c, err := s.census(ctx)
 	if err != nil {
 		return inventory, err
@@ -78,13 +77,13 @@ func (s *site) List(ctx context.Context) (target.Inventory, error) {
 		}
 	}
 	for _, group := range c.Groups {
-		inventory.Groups = append(inventory.Groups, target.Group{GroupSpec: group.GroupSpec, Strategy: target.InPlace, Desired: sizes[group.Name]})
+		inventory.Groups = append(inventory.Groups, nodegroup.Group{GroupSpec: group.GroupSpec, Strategy: nodegroup.InPlace, Desired: sizes[group.Name]})
 	}
 	inventory.Cursor = resource.Digest(inventory.Groups) + resource.Digest(inventory.Machines)
 	return inventory, nil
 }
 
-func (s *site) Watch(ctx context.Context, seen target.Inventory) error {
+func (s *site) Watch(ctx context.Context, seen nodegroup.Inventory) error {
 	for {
 		if !retry.Sleep(ctx, time.Second) {
 			return ctx.Err()
@@ -112,7 +111,7 @@ func (s *site) Console(ctx context.Context, id string) (string, error) {
 	return server.Run(ctx, "tail -c 16384 "+at(boot.LogPath))
 }
 
-func (s *site) Exec(ctx context.Context, id string, command target.Command) error {
+func (s *site) Exec(ctx context.Context, id string, command provider.Command) error {
 	server, err := s.reach(ctx, id)
 	if err != nil {
 		return err
@@ -127,7 +126,7 @@ func (s *site) DialAPI(ctx context.Context) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	hosts := slices.DeleteFunc(c.hosts, func(h host) bool { return h.err != nil || !h.installed() || h.member.Role != target.ControlPlane })
+	hosts := slices.DeleteFunc(c.hosts, func(h host) bool { return h.err != nil || !h.installed() || h.member.Role != nodegroup.ControlPlane })
 	if len(hosts) == 0 {
 		return nil, errors.New("no control-plane host answers")
 	}
@@ -149,7 +148,7 @@ func (s *site) DialAPI(ctx context.Context) (net.Conn, error) {
 	go func() {
 		defer stop()
 		defer far.Close()
-		ended <- hosts[0].Exec(piping, target.Command{Args: args, Stdin: endsWith{far, stop}, Stdout: far, Stderr: &complaint})
+		ended <- hosts[0].Exec(piping, provider.Command{Args: args, Stdin: endsWith{far, stop}, Stdout: far, Stderr: &complaint})
 	}()
 	defer context.AfterFunc(ctx, stop)()
 	if _, err := near.Read(make([]byte, 1)); err != nil {

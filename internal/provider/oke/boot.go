@@ -13,7 +13,7 @@ import (
 
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/spec"
 )
 
@@ -25,7 +25,7 @@ type startup struct {
 	MaxPods   int          `json:"maxPods,omitempty"`
 }
 
-func bootOf(g target.GroupSpec) (s startup, err error) {
+func bootOf(g provider.GroupConfig) (s startup, err error) {
 	err = json.Unmarshal([]byte(g.UserData), &s)
 	return s, err
 }
@@ -38,7 +38,7 @@ func (s startup) encoded() string {
 	return base64.StdEncoding.EncodeToString(packed.Bytes())
 }
 
-func (s *site) UserData(node target.ManagedNode) (string, error) {
+func (s *site) UserData(node provider.ManagedNode) (string, error) {
 	start := startup{
 		Labels: tags(node.Labels).with(tags{kube.PoolLabel: node.Pool}), MaxPods: node.MaxPods,
 		Taints: each(node.Taints, func(t spec.Taint) boot.Taint { return boot.Taint(t) }),
@@ -65,7 +65,7 @@ func (s *site) UserData(node target.ManagedNode) (string, error) {
 }
 
 // joinScript runs OKE's own bootstrap once cloud-init has finished, and only if all of that succeeded.
-func (s *site) joinScript(node target.ManagedNode) string {
+func (s *site) joinScript(node provider.ManagedNode) string {
 	var flags []string
 	if len(node.Taints) > 0 {
 		flags = append(flags, "--register-with-taints="+strings.Join(each(node.Taints, func(t spec.Taint) string { return t.Key + "=" + t.Value + ":" + t.Effect }), ","))
@@ -100,7 +100,7 @@ const revisionKey = "drover-revision"
 
 // design is a group with all that it refers to looked up.
 type design struct {
-	target.GroupSpec
+	provider.GroupConfig
 	spec.Instance
 	startup
 	compartment       *string
@@ -111,8 +111,8 @@ type design struct {
 	machineTags       tags
 }
 
-func (s *site) design(ctx context.Context, g target.GroupSpec) (d design, err error) {
-	d = design{GroupSpec: g, Instance: g.Template.Instance, compartment: new(s.compartmentOf(g.Template.Compute)), groups: g.Template.SecurityGroups, podGroups: g.Template.PodSecurityGroups}
+func (s *site) design(ctx context.Context, g provider.GroupConfig) (d design, err error) {
+	d = design{GroupConfig: g, Instance: g.Template.Instance, compartment: new(s.compartmentOf(g.Template.Compute)), groups: g.Template.SecurityGroups, podGroups: g.Template.PodSecurityGroups}
 	d.machineTags = s.tagsFor(g.Name, g.Tags).with(s.memberTag(d.Compute))
 	var errs [3]error
 	d.startup, errs[0] = bootOf(g)

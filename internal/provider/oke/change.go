@@ -8,9 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/cloudkit"
-
-	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/spec"
 )
 
@@ -113,7 +112,7 @@ func (f *fleet) poolOf(ctx context.Context, id string) (pool string, err error) 
 		_, err = f.List(ctx)
 	}
 	if f.remember(look); pool == "" && err == nil {
-		err = fmt.Errorf("machine %s: %w", id, target.ErrNotFound)
+		err = fmt.Errorf("machine %s: %w", id, nodegroup.ErrNotFound)
 	}
 	return pool, err
 }
@@ -124,7 +123,7 @@ func (f *fleet) Remove(ctx context.Context, id string, shrink bool) error {
 		return err
 	}
 	return f.change(ctx, pool, func(g group) error {
-		if !slices.ContainsFunc(g.members(), func(m target.Machine) bool { return m.ID == id }) {
+		if !slices.ContainsFunc(g.members(), func(m nodegroup.Machine) bool { return m.ID == id }) {
 			return nil
 		}
 		if err := g.mode.dismiss(ctx, g, id, shrink); err != nil {
@@ -136,17 +135,17 @@ func (f *fleet) Remove(ctx context.Context, id string, shrink bool) error {
 	})
 }
 
-func (f *fleet) SetMarks(ctx context.Context, id string, marks target.Marks) error {
+func (f *fleet) SetMarks(ctx context.Context, id string, marks nodegroup.Marks) error {
 	if _, err := f.poolOf(ctx, id); err != nil {
 		return err
 	}
 	return f.site.editState(ctx, func(state *fleetState) {
 		state.Marks[id] = marks
 		f.remember(func() {
-			maps.DeleteFunc(state.Marks, func(id string, marks target.Marks) bool {
+			maps.DeleteFunc(state.Marks, func(id string, marks nodegroup.Marks) bool {
 				// A machine that this fleet does not list may be another's, so only age shows that an earlier run ended it.
 				stale := !marks.RemovalStarted.IsZero() && time.Since(marks.RemovalStarted) > 30*24*time.Hour
-				return marks == target.Marks{} || (f.dismissed[id] || stale) && f.seen[id] == ""
+				return marks == nodegroup.Marks{} || (f.dismissed[id] || stale) && f.seen[id] == ""
 			})
 		})
 	})

@@ -13,7 +13,7 @@ import (
 	"github.com/oracle/oci-go-sdk/v65/core"
 	"k8s.io/utils/ptr"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/spec"
 )
@@ -35,8 +35,8 @@ func (s *site) configurations(compartment string) kind[core.InstanceConfiguratio
 func (s *site) configurationOf(ctx context.Context, d design) (core.CreateInstanceConfigurationDetails, error) {
 	details, err := s.instanceDetails(ctx, d)
 	content, t := resource.Digest(details), s.tagsFor(d.Name, d.Tags)
-	if d.Revision == target.PlaceholderRevision {
-		content = target.PlaceholderRevision
+	if d.Revision == provider.PlaceholderRevision {
+		content = provider.PlaceholderRevision
 	}
 	return core.CreateInstanceConfigurationDetails{
 		CompartmentId: d.compartment, DisplayName: s.title(d.Name + "-" + content), InstanceDetails: details, FreeformTags: t.free(), DefinedTags: t.defined(),
@@ -172,7 +172,7 @@ func (s *site) withPlatform(ctx context.Context, d design) (launch core.Instance
 		}
 	}
 	if err == nil && !reflect.DeepEqual(kept, wanted) {
-		err = &target.FieldError{Field: "platform", Message: d.Machine + " does not offer all of those settings"}
+		err = &provider.FieldError{Field: "platform", Message: d.Machine + " does not offer all of those settings"}
 	}
 	return launch, err
 }

@@ -11,7 +11,7 @@ import (
 
 	"github.com/oracle/oci-go-sdk/v65/common"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 )
 
 // status is that of OCI's answer, or 0 if there was none.
@@ -50,9 +50,9 @@ func explain(err error) error {
 	brief := &refusal{answer.GetHTTPStatusCode(), fmt.Sprintf("%s: %s: %s (request %s)", answer.GetOperationName(), answer.GetCode(), answer.GetMessage(), answer.GetOpcRequestID())}
 	switch brief.status {
 	case http.StatusUnauthorized:
-		return fmt.Errorf("%w: the session has expired, the key is unknown, or this machine's clock is 5 minutes off; mend that and run the same command again: %w", target.ErrDenied, brief)
+		return fmt.Errorf("%w: the session has expired, the key is unknown, or this machine's clock is 5 minutes off; mend that and run the same command again: %w", nodegroup.ErrDenied, brief)
 	case http.StatusForbidden:
-		return fmt.Errorf("%w: %w", target.ErrDenied, brief)
+		return fmt.Errorf("%w: %w", nodegroup.ErrDenied, brief)
 	}
 	return brief
 }

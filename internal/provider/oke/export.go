@@ -8,9 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/cloudkit"
-
-	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/provider/terraform"
 )
@@ -60,9 +59,9 @@ var forms = map[string]form{
 
 const clusterType, policyType, namespaceType = "oci_containerengine_cluster", "oci_identity_policy", "oci_identity_tag_namespace"
 
-// Export implements target.Exporter.
-func (s *site) Export(ctx context.Context, blueprint target.ExportSpec) (*terraform.File, error) {
-	own := s.Open(target.Identity{ID: s.id, Placement: s.located()}).(*site)
+// Export implements provider.Exporter.
+func (s *site) Export(ctx context.Context, blueprint provider.ExportSpec) (*terraform.File, error) {
+	own := s.newSite(provider.Identity{ID: s.id, Placement: s.located()})
 	e := &export{out: &terraform.File{}, references: map[string]terraform.Value{}, wanted: map[string]bool{}, iamProvider: cloudkit.NewLazy[terraform.Value]()}
 	for _, t := range newLayout(own, blueprint.InfraInputs).things {
 		e.wanted[t.Describe().Kind+t.Describe().Name] = t.isWanted()

@@ -11,7 +11,7 @@ import (
 	engine "github.com/oracle/oci-go-sdk/v65/containerengine"
 
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/spec"
 )
@@ -20,8 +20,8 @@ import (
 
 const configurationKind = "instance configuration"
 
-// Diff implements target.Exporter.
-func (s *site) Diff(ctx context.Context, blueprint target.ExportSpec) ([]resource.Change, error) {
+// Diff implements provider.Exporter.
+func (s *site) Diff(ctx context.Context, blueprint provider.ExportSpec) ([]resource.Change, error) {
 	plan, err := newLayout(s, blueprint.InfraInputs).exported.Plan(ctx)
 	if err != nil {
 		return nil, err
@@ -147,7 +147,7 @@ func (s *site) ownParts(ctx context.Context) (own []part, err error) {
 	return own, err
 }
 
-// OnlyPlaceholders implements target.Exporter.
+// OnlyPlaceholders implements provider.Exporter.
 func (s *site) OnlyPlaceholders(ctx context.Context) (bool, error) {
 	parts, err := s.ownParts(ctx)
 	// Virtual nodes and a network look the same either way, so then the file decides.
@@ -156,11 +156,11 @@ func (s *site) OnlyPlaceholders(ctx context.Context) (bool, error) {
 		switch {
 		case err != nil:
 		case p.kind == configurationKind:
-			unborn = strings.HasSuffix(p.title(), "-"+target.PlaceholderRevision)
+			unborn = strings.HasSuffix(p.title(), "-"+provider.PlaceholderRevision)
 		case p.kind == string(spec.NodePool):
 			var now engine.GetNodePoolResponse
 			now, err = s.engine.GetNodePool(ctx, engine.GetNodePoolRequest{NodePoolId: &p.ID})
-			unborn = now.NodeMetadata[revisionKey] == target.PlaceholderRevision
+			unborn = now.NodeMetadata[revisionKey] == provider.PlaceholderRevision
 		default:
 			continue
 		}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/oracle/oci-go-sdk/v65/core"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/terraform"
 	"github.com/drover-project/drover/internal/spec"
 )
@@ -36,17 +36,17 @@ type draft struct {
 	configurations []core.CreateInstanceConfigurationDetails
 }
 
-func (s *site) draftOf(ctx context.Context, g target.ExportGroup) (d draft, err error) {
+func (s *site) draftOf(ctx context.Context, g provider.ExportGroup) (d draft, err error) {
 	unborn := g.UserData
-	if g.Revision == target.PlaceholderRevision {
+	if g.Revision == provider.PlaceholderRevision {
 		// Its labels and taints are true even so.
-		if g.UserData, err = s.UserData(target.ManagedNode{Pool: g.Name, MachineTemplate: g.Template, Labels: g.Labels, Taints: g.Taints, MaxPods: s.file.Pools[g.Name].MaxPods}); err != nil {
+		if g.UserData, err = s.UserData(provider.ManagedNode{Pool: g.Name, MachineTemplate: g.Template, Labels: g.Labels, Taints: g.Taints, MaxPods: s.file.Pools[g.Name].MaxPods}); err != nil {
 			return d, err
 		}
 	}
-	for i, wanted := range append([]target.GroupSpec{g.GroupSpec}, g.OtherTemplates...) {
+	for i, wanted := range append([]provider.GroupConfig{g.GroupConfig}, g.OtherTemplates...) {
 		one, err := s.design(ctx, wanted)
-		if g.Revision == target.PlaceholderRevision {
+		if g.Revision == provider.PlaceholderRevision {
 			one.CloudInit = unborn
 		}
 		if err == nil && one.Mode.SelfManaged() {
@@ -66,7 +66,7 @@ func (s *site) draftOf(ctx context.Context, g target.ExportGroup) (d draft, err 
 	record, known := state.Groups[g.Name]
 	if !known {
 		// Terraform may have made it since the last run.
-		record = groupRecord{GroupSpec: g.GroupSpec, Instance: d.Instance}
+		record = groupRecord{GroupConfig: g.GroupConfig, Instance: d.Instance}
 	}
 	d.now, err = s.open(ctx, record)
 	return d, err
@@ -77,7 +77,7 @@ func (s *site) tagsOfDraft(d draft) tags {
 	return s.groupTags(group{groupRecord: d.now.groupRecord, tags: d.now.tags}, d.design)
 }
 
-func (e *export) allPools(ctx context.Context, groups []target.ExportGroup) error {
+func (e *export) allPools(ctx context.Context, groups []provider.ExportGroup) error {
 	settings := map[string]terraform.Value{}
 	for _, g := range groups {
 		e.out.Comment("Pool " + g.Name + strings.Join(unless(g.Template.Mode != spec.Instances, ". With no group to hold them, its machines stay drover's."), ""))

@@ -10,12 +10,12 @@ import (
 	"sync"
 	"time"
 
-	"github.com/drover-project/drover/internal/provider/cloudkit"
-
 	"github.com/oracle/oci-go-sdk/v65/core"
 	"golang.org/x/sync/errgroup"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/cloudkit"
 	"github.com/drover-project/drover/internal/retry"
 	"github.com/drover-project/drover/internal/spec"
 )
@@ -56,7 +56,7 @@ type group struct {
 	etag     *string
 	tags     tags
 	size     int
-	machines []target.Machine
+	machines []nodegroup.Machine
 	updating bool
 	// launches is the instance configuration that OCI has for it.
 	launches string
@@ -65,8 +65,8 @@ type group struct {
 	stale   bool
 }
 
-func (g group) members() []target.Machine {
-	return target.Inventory{Machines: g.machines}.Members(g.Name)
+func (g group) members() []nodegroup.Machine {
+	return nodegroup.Inventory{Machines: g.machines}.Members(g.Name)
 }
 
 // fleet is a cluster's groups, or one of someone else's.
@@ -111,7 +111,7 @@ func (f *fleet) open(ctx context.Context, record groupRecord) (g group, err erro
 	if f.foreign != nil {
 		g = *f.foreign
 	} else {
-		record.Template = target.MachineTemplate{Instance: record.Instance, Version: record.Version}
+		record.Template = provider.MachineTemplate{Instance: record.Instance, Version: record.Version}
 		g = group{groupRecord: record, mode: f.site.modeOf(record.Instance.Mode, f.site.compartmentOf(record.Instance.Compute))}
 		g.id, err = g.mode.find(ctx, g.Name)
 	}
@@ -127,7 +127,7 @@ func (f *fleet) open(ctx context.Context, record groupRecord) (g group, err erro
 	f.remember(func() {
 		for i, m := range g.machines {
 			if g.machines[i].Group = g.Name; f.dismissed[m.ID] {
-				g.machines[i].State = target.Terminating
+				g.machines[i].State = nodegroup.Terminating
 			}
 		}
 	})
@@ -161,13 +161,13 @@ func (f *fleet) group(ctx context.Context, pool string) (group, error) {
 		g, err = f.open(ctx, record)
 	}
 	if err == nil && g.id == "" {
-		err = fmt.Errorf("pool %s: %w", pool, target.ErrNotFound)
+		err = fmt.Errorf("pool %s: %w", pool, nodegroup.ErrNotFound)
 	}
 	return g, err
 }
 
-func (f *fleet) List(ctx context.Context) (target.Inventory, error) {
-	inventory := target.Inventory{At: time.Now()}
+func (f *fleet) List(ctx context.Context) (nodegroup.Inventory, error) {
+	inventory := nodegroup.Inventory{At: time.Now()}
 	groups, state, err := f.groups(ctx)
 	if err != nil {
 		return inventory, fmt.Errorf("listing the pools: %w", err)
@@ -175,9 +175,9 @@ func (f *fleet) List(ctx context.Context) (target.Inventory, error) {
 	listed, seen := map[string][]core.Instance{}, map[string]string{}
 	for _, g := range groups {
 		virtual := g.Instance.Mode == spec.VirtualNodePool
-		reported := target.Group{GroupSpec: g.GroupSpec, Strategy: target.Surge, Desired: g.size, Failure: g.failure, ProviderPicksMachine: virtual, Updating: virtual && g.updating}
-		if reported.Template = (target.MachineTemplate{}); virtual {
-			reported.Strategy = target.Delegated
+		reported := nodegroup.Group{GroupSpec: g.GroupSpec, Strategy: nodegroup.Surge, Desired: g.size, Failure: g.failure, ProviderPicksMachine: virtual, Updating: virtual && g.updating}
+		if virtual {
+			reported.Strategy = nodegroup.Delegated
 		}
 		if g.Changing || g.stale {
 			// So it is put again.
@@ -206,14 +206,14 @@ func (f *fleet) List(ctx context.Context) (target.Inventory, error) {
 			inventory.Machines = append(inventory.Machines, m)
 		}
 	}
-	slices.SortFunc(inventory.Machines, func(a, b target.Machine) int { return cmp.Or(a.Started.Compare(b.Started), cmp.Compare(a.ID, b.ID)) })
+	slices.SortFunc(inventory.Machines, func(a, b nodegroup.Machine) int { return cmp.Or(a.Started.Compare(b.Started), cmp.Compare(a.ID, b.ID)) })
 	f.remember(func() { f.seen = seen })
 	return inventory, nil
 }
 
 // complete adds what Compute knows of a group's machines, and those that have left the group to be terminated.
-func (f *fleet) complete(ctx context.Context, g group, instances []core.Instance) (machines []target.Machine, err error) {
-	members := map[string]target.Machine{}
+func (f *fleet) complete(ctx context.Context, g group, instances []core.Instance) (machines []nodegroup.Machine, err error) {
+	members := map[string]nodegroup.Machine{}
 	for _, m := range g.machines {
 		members[m.ID] = m
 	}
@@ -228,14 +228,14 @@ func (f *fleet) complete(ctx context.Context, g group, instances []core.Instance
 		}
 		m.ID, m.Group, m.Zone, m.Revision, m.Started = value(i.Id), g.Name, value(i.AvailabilityDomain), i.Metadata[revisionKey], value(i.TimeCreated).Time
 		switch {
-		case ending, m.State == target.Terminating:
-			m.State = target.Terminating
+		case ending, m.State == nodegroup.Terminating:
+			m.State = nodegroup.Terminating
 		case i.LifecycleState == core.InstanceLifecycleStateStopped:
-			m.State = target.Dead
+			m.State = nodegroup.Dead
 		case i.LifecycleState == core.InstanceLifecycleStateProvisioning, i.LifecycleState == core.InstanceLifecycleStateStarting:
-			m.State = target.Pending
+			m.State = nodegroup.Pending
 		default:
-			m.State = target.Running
+			m.State = nodegroup.Running
 		}
 		if m.Address, err = f.addressOf(ctx, i, m); err != nil {
 			return nil, err
@@ -243,9 +243,9 @@ func (f *fleet) complete(ctx context.Context, g group, instances []core.Instance
 		machines = append(machines, m)
 	}
 	for _, m := range members {
-		if m.State != target.Terminating {
+		if m.State != nodegroup.Terminating {
 			// Compute does not list it yet.
-			m.State, m.Revision, m.Started = target.Pending, g.Revision, time.Now()
+			m.State, m.Revision, m.Started = nodegroup.Pending, g.Revision, time.Now()
 			machines = append(machines, m)
 		}
 	}
@@ -253,12 +253,12 @@ func (f *fleet) complete(ctx context.Context, g group, instances []core.Instance
 }
 
 // addressOf takes two calls, and so is remembered.
-func (f *fleet) addressOf(ctx context.Context, i core.Instance, m target.Machine) (address netip.Addr, err error) {
+func (f *fleet) addressOf(ctx context.Context, i core.Instance, m nodegroup.Machine) (address netip.Addr, err error) {
 	f.remember(func() {
 		address = cmp.Or(m.Address, f.addresses[m.ID])
 		f.addresses[m.ID] = address
 	})
-	if address.IsValid() || m.State == target.Terminating || i.LifecycleState == core.InstanceLifecycleStateProvisioning {
+	if address.IsValid() || m.State == nodegroup.Terminating || i.LifecycleState == core.InstanceLifecycleStateProvisioning {
 		return address, nil
 	}
 	attachments, err := pages(func(page *string) ([]core.VnicAttachment, *string, error) {
@@ -281,7 +281,7 @@ func (f *fleet) addressOf(ctx context.Context, i core.Instance, m target.Machine
 }
 
 // Watch polls, since OCI has no watch.
-func (f *fleet) Watch(ctx context.Context, seen target.Inventory) error {
+func (f *fleet) Watch(ctx context.Context, seen nodegroup.Inventory) error {
 	retry.Sleep(ctx, time.Until(seen.At.Add(5*time.Second)))
 	return ctx.Err()
 }

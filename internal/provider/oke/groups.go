@@ -13,19 +13,20 @@ import (
 	"github.com/oracle/oci-go-sdk/v65/core"
 	"golang.org/x/sync/errgroup"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/spec"
 )
 
-func (s *site) PutGroup(ctx context.Context, wanted target.GroupSpec) error {
+func (s *site) PutGroup(ctx context.Context, wanted provider.GroupConfig) error {
 	d, err := s.design(ctx, wanted)
 	if err != nil {
 		return err
 	}
-	record := groupRecord{GroupSpec: wanted, Instance: d.Instance, Version: wanted.Template.Version, Member: s.memberTag(d.Compute)}
+	record := groupRecord{GroupConfig: wanted, Instance: d.Instance, Version: wanted.Template.Version, Member: s.memberTag(d.Compute)}
 	had, err := s.group(ctx, wanted.Name)
 	switch same := had.Revision == wanted.Revision && had.UserData == wanted.UserData && maps.Equal(had.Tags, wanted.Tags); {
-	case errors.Is(err, target.ErrNotFound):
+	case errors.Is(err, nodegroup.ErrNotFound):
 		had = group{groupRecord: record, mode: s.modeOf(d.Mode, *d.compartment)}
 	case err != nil:
 		return err
@@ -96,7 +97,7 @@ func (s *site) groupTags(g group, d design) tags {
 
 func (s *site) DeleteGroup(ctx context.Context, pool string) error {
 	g, err := s.group(ctx, pool)
-	missing := errors.Is(err, target.ErrNotFound)
+	missing := errors.Is(err, nodegroup.ErrNotFound)
 	switch {
 	case missing && g.Name == "", err != nil && !missing:
 		return err

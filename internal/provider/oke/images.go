@@ -12,7 +12,7 @@ import (
 	"github.com/oracle/oci-go-sdk/v65/core"
 	"github.com/oracle/oci-go-sdk/v65/identity"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/spec"
 )
 
@@ -60,7 +60,7 @@ func (s *site) Architecture(ctx context.Context, instance spec.Instance) (string
 	return variantOf(arm, value(shape.Gpus) > 0), err
 }
 
-func (s *site) ImageFamily(ctx context.Context, pool spec.Pool, kubernetes string) (found target.ImageFamily, err error) {
+func (s *site) ImageFamily(ctx context.Context, pool spec.Pool, kubernetes string) (found provider.ImageFamily, err error) {
 	if err := cmp.Or(s.checkPlacement(ctx, pool), s.checkMembers(ctx)); err != nil || pool.Mode == spec.VirtualNodePool {
 		return found, err
 	}
@@ -83,7 +83,7 @@ func (s *site) ImageFamily(ctx context.Context, pool spec.Pool, kubernetes strin
 	sources, err := s.listSources(ctx)
 	for _, image := range sources {
 		if image.id == pool.Image && (image.variant != wanted.variant || image.version != "" && image.version != kubernetes) {
-			return found, &target.FieldError{Field: "image", Message: fmt.Sprintf("that image is %s, and the pool needs %s %s; `drover update` finds the right one", image.line, found.Arch, kubernetes)}
+			return found, &provider.FieldError{Field: "image", Message: fmt.Sprintf("that image is %s, and the pool needs %s %s; `drover update` finds the right one", image.line, found.Arch, kubernetes)}
 		}
 	}
 	return found, err
@@ -106,7 +106,7 @@ func (s *site) NewestImage(ctx context.Context, name, like string) (string, erro
 		return !strings.HasPrefix(image.system+".", system+".") || image.String() != image.system+" "+rest
 	})
 	if len(sources) == 0 {
-		return "", &target.FieldError{Field: "image", Message: "OKE has no image that is " + name + "; see imageOS and imageType, or name an image"}
+		return "", &provider.FieldError{Field: "image", Message: "OKE has no image that is " + name + "; see imageOS and imageType, or name an image"}
 	}
 	return slices.MaxFunc(sources, func(a, b source) int { return cmp.Or(cmp.Compare(a.age, b.age), cmp.Compare(a.id, b.id)) }).id, nil
 }
@@ -119,7 +119,7 @@ func (s *site) zonesOf(ctx context.Context, numbers []string) ([]string, error) 
 	})
 	chosen := slices.DeleteFunc(slices.Clone(all), func(name string) bool { return len(numbers) > 0 && !slices.Contains(numbers, name[len(name)-1:]) })
 	if err == nil && len(chosen) < len(numbers) {
-		err = &target.FieldError{Field: "zones", Message: s.Region + " has only " + strings.Join(all, ", ")}
+		err = &provider.FieldError{Field: "zones", Message: s.Region + " has only " + strings.Join(all, ", ")}
 	}
 	return chosen, err
 }
@@ -130,7 +130,7 @@ func (s *site) checkPlacement(ctx context.Context, pool spec.Pool) error {
 		return err
 	}
 	cluster, err := s.plane(ctx)
-	refuse := func(field, message string) error { return &target.FieldError{Field: field, Message: message} }
+	refuse := func(field, message string) error { return &provider.FieldError{Field: field, Message: message} }
 	switch native := isNative(cluster.ClusterPodNetworkOptions); {
 	case err != nil, cluster.Id == nil:
 		return err
@@ -145,9 +145,9 @@ func (s *site) checkPlacement(ctx context.Context, pool spec.Pool) error {
 }
 
 // ValidateChange covers what OCI refuses, and what would make it replace machines outside a roll.
-func (*site) ValidateChange(had, want target.MachineTemplate) error {
+func (*site) ValidateChange(had, want provider.MachineTemplate) error {
 	free, rolls := had.Mode == spec.Instances, had.Mode != spec.VirtualNodePool
-	return target.CheckUnchanged(map[string]bool{
+	return provider.CheckUnchanged(map[string]bool{
 		// These would reach only new virtual nodes.
 		"machine": rolls || had.Machine == want.Machine, "podSubnet": rolls || had.PodSubnet == want.PodSubnet,
 		"securityGroups": rolls || sameSet(had.SecurityGroups, want.SecurityGroups), "podSecurityGroups": rolls || sameSet(had.PodSecurityGroups, want.PodSecurityGroups),

@@ -9,7 +9,7 @@ import (
 	"github.com/oracle/oci-go-sdk/v65/core"
 	"github.com/oracle/oci-go-sdk/v65/workrequests"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 )
 
 // instancePools are plain ones, or those that cluster networks are made of.
@@ -98,10 +98,10 @@ func (p instancePools) read(ctx context.Context, g *group) error {
 		out, err := p.pools.ListInstancePoolInstances(ctx, core.ListInstancePoolInstancesRequest{CompartmentId: p.compartment, InstancePoolId: &g.id, Page: page})
 		return out.Items, out.OpcNextPage, err
 	})
-	g.machines = each(members, func(i core.InstanceSummary) target.Machine {
-		m := target.Machine{ID: value(i.Id), Zone: value(i.AvailabilityDomain)}
+	g.machines = each(members, func(i core.InstanceSummary) nodegroup.Machine {
+		m := nodegroup.Machine{ID: value(i.Id), Zone: value(i.AvailabilityDomain)}
 		if strings.HasPrefix(strings.ToUpper(value(i.State)), "TERMINAT") {
-			m.State = target.Terminating
+			m.State = nodegroup.Terminating
 		}
 		return m
 	})

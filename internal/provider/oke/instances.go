@@ -8,7 +8,7 @@ import (
 
 	"github.com/oracle/oci-go-sdk/v65/core"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 )
 
 // looseInstances have no group in OCI. A pool's size is how many there are, and only drover launches one.
@@ -50,9 +50,9 @@ func (p looseInstances) read(ctx context.Context, g *group) error {
 		}
 		g.tags[grownTag] += " " + i.FreeformTags[grownTag]
 		if h := (header{LifecycleState: string(i.LifecycleState)}); h.going() && !h.gone() {
-			g.machines = append(g.machines, target.Machine{ID: value(i.Id), State: target.Terminating})
+			g.machines = append(g.machines, nodegroup.Machine{ID: value(i.Id), State: nodegroup.Terminating})
 		} else if !h.gone() {
-			g.size, g.machines = g.size+1, append(g.machines, target.Machine{ID: value(i.Id), Zone: value(i.AvailabilityDomain)})
+			g.size, g.machines = g.size+1, append(g.machines, nodegroup.Machine{ID: value(i.Id), Zone: value(i.AvailabilityDomain)})
 		}
 	}
 	return err
@@ -68,7 +68,7 @@ func (p looseInstances) launch(ctx context.Context, g group, zone, token string)
 	if strings.Contains(g.tags[grownTag], token) {
 		return nil
 	}
-	d, err := p.design(ctx, g.GroupSpec)
+	d, err := p.design(ctx, g.GroupConfig)
 	if err != nil {
 		return err
 	}
@@ -90,7 +90,7 @@ func (p looseInstances) launch(ctx context.Context, g group, zone, token string)
 		}))
 	})
 	if text := strings.ToLower(fmt.Sprint(err)); strings.Contains(text, "out of host capacity") || strings.Contains(text, "limitexceeded") || strings.Contains(text, "quotaexceeded") {
-		return fmt.Errorf("%w in %s: %s", target.ErrNoCapacity, zone, err.Error())
+		return fmt.Errorf("%w in %s: %s", nodegroup.ErrNoCapacity, zone, err.Error())
 	} else if err != nil {
 		return err
 	}
@@ -99,7 +99,7 @@ func (p looseInstances) launch(ctx context.Context, g group, zone, token string)
 
 func (p looseInstances) dismiss(ctx context.Context, g group, machine string, shrink bool) error {
 	if !shrink {
-		at := slices.IndexFunc(g.machines, func(m target.Machine) bool { return m.ID == machine })
+		at := slices.IndexFunc(g.machines, func(m nodegroup.Machine) bool { return m.ID == machine })
 		if err := p.launch(ctx, g, g.machines[at].Zone, digest(machine, 7)); err != nil {
 			return err
 		}

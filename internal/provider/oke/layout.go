@@ -12,7 +12,7 @@ import (
 	"github.com/oracle/oci-go-sdk/v65/core"
 	"golang.org/x/sync/errgroup"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/spec"
 )
@@ -20,7 +20,7 @@ import (
 // layout is every resource that a cluster can have.
 type layout struct {
 	*site
-	needs target.InfraInputs
+	needs provider.InfraInputs
 	// graph is drover's. If the infrastructure is external, the rest is in exported.
 	graph, exported *resource.Graph
 	// things come after those that they need.
@@ -38,7 +38,7 @@ type layout struct {
 	bastion   *thing[bastion.BastionSummary]
 }
 
-func newLayout(s *site, needs target.InfraInputs) *layout {
+func newLayout(s *site, needs provider.InfraInputs) *layout {
 	l := &layout{site: s, needs: needs, graph: &resource.Graph{}}
 	l.goal = resource.Digest([]string{resource.Digest(s.file.OKE), resource.Digest(s.file.API), resource.Digest(s.file.Tags), needs.Kubernetes})
 	var beneath []needed

@@ -11,8 +11,9 @@ import (
 	"time"
 
 	"github.com/drover-project/drover/internal/cluster"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/nodegroup/conformance"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/spec"
 	"github.com/drover-project/drover/internal/store"
@@ -52,12 +53,12 @@ func TestTheFleetConforms(t *testing.T) {
 	inModes(t, []spec.Mode{spec.VirtualNodePool, spec.Instances}, func(r *rig, mode spec.Mode) {
 		b := r.theirs()
 		c := r.cluster(fmt.Sprintf("cluster: %s\npools: {conformance: {%s, subnets: [%s], podSubnet: %s}}", b.cluster, modes[mode], b.subnet, b.podSubnet))
-		site := c.Target.Open(target.Identity{ID: "abcdefghijkl", Placement: got(c.Target.Place(r.ctx))(r)}).(target.Hosted)
-		r.must(got(site.Resources(target.InfraInputs{}).Plan(r.ctx))(r).Apply(r.ctx, func(resource.Change, bool) {}))
+		site := c.Target.Open(provider.Identity{ID: "abcdefghijkl", Placement: got(c.Target.Place(r.ctx))(r)})
+		r.must(got(site.Resources(provider.InfraInputs{}).Plan(r.ctx))(r).Apply(r.ctx, func(resource.Change, bool) {}))
 		pool := c.File.Pools["conformance"]
-		pool.Image = got(site.NewestImage(r.ctx, got(site.ImageFamily(r.ctx, pool, "1.33.1"))(r).Name, ""))(r)
-		conformance.Run(r.T, conformance.Bed{Fleet: site, Kill: r.Crash, Zoneless: true, Group: func(name, revision string, fewest, most int) target.GroupSpec {
-			return target.GroupSpec{Name: name, Role: target.Worker, Min: fewest, Max: most, Revision: revision, UserData: "{}", Template: target.MachineTemplate{Instance: pool.Instance, Version: "1.33.1"}}
+		pool.Image = got(site.Catalog.NewestImage(r.ctx, got(site.Managed.ImageFamily(r.ctx, pool, "1.33.1"))(r).Name, ""))(r)
+		conformance.Run(r.T, conformance.Bed{Fleet: site.Nodes, Groups: site.Groups, Kill: r.Crash, Zoneless: true, Group: func(name, revision string, fewest, most int) provider.GroupConfig {
+			return provider.GroupConfig{GroupSpec: nodegroup.GroupSpec{Name: name, Role: nodegroup.Worker, Min: fewest, Max: most, Revision: revision, UserData: "{}"}, Template: provider.MachineTemplate{Instance: pool.Instance, Version: "1.33.1"}}
 		}})
 	})
 }

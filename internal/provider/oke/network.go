@@ -5,10 +5,10 @@ import (
 	"net/netip"
 	"strings"
 
-	target "github.com/drover-project/drover/internal/provider"
-
 	"github.com/oracle/oci-go-sdk/v65/bastion"
 	"github.com/oracle/oci-go-sdk/v65/core"
+
+	"github.com/drover-project/drover/internal/provider"
 )
 
 // The subnets. Each but the public workers' and the balancers' has a security group of that name.
@@ -26,7 +26,7 @@ func slice(whole netip.Prefix, bits, n int) string {
 	if !whole.IsValid() {
 		return ""
 	}
-	return target.Subnet(whole, bits, n).String()
+	return provider.Subnet(whole, bits, n).String()
 }
 
 func (l *layout) blockOf(subnet string) string {

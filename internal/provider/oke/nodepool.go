@@ -12,7 +12,7 @@ import (
 
 	engine "github.com/oracle/oci-go-sdk/v65/containerengine"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/resource"
 )
 
@@ -85,13 +85,13 @@ func (p nodePools) read(ctx context.Context, g *group) error {
 		if node.Id == nil || node.LifecycleState == engine.NodeLifecycleStateDeleted {
 			continue
 		}
-		m := target.Machine{ID: *node.Id, Zone: value(node.AvailabilityDomain)}
+		m := nodegroup.Machine{ID: *node.Id, Zone: value(node.AvailabilityDomain)}
 		if m.Address, _ = netip.ParseAddr(value(node.PrivateIp)); node.NodeError != nil {
 			m.Boot.Failure = value(node.NodeError.Code) + ": " + value(node.NodeError.Message)
 		}
 		switch node.LifecycleState {
 		case engine.NodeLifecycleStateDeleting:
-			m.State = target.Terminating
+			m.State = nodegroup.Terminating
 		case engine.NodeLifecycleStateActive:
 			active++
 		}

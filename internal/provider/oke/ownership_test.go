@@ -11,7 +11,8 @@ import (
 
 	"github.com/oracle/oci-go-sdk/v65/core"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/oke"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/spec"
@@ -21,25 +22,25 @@ import (
 // neighborID is that of a cluster whose machines do not join the rig's API.
 const neighborID = "neighbor0001"
 
-var neighborNeeds = target.InfraInputs{Kubernetes: "1.33.1"}
+var neighborNeeds = provider.InfraInputs{Kubernetes: "1.33.1"}
 
 func ignoreChange(resource.Change, bool) {}
 
 // addNamesake makes a cluster of the same name whose home and store are in the other compartment,
 // and whose pools are in the rig's.
-func (r *rig) addNamesake() target.Hosted {
+func (r *rig) addNamesake() provider.Cluster {
 	r.Helper()
 	file := got(spec.Read("other.yaml", strings.NewReader(fmt.Sprintf(`{apiVersion: drover/v1, kind: Cluster, name: shop, api: {allow: [203.0.113.0/24]},
 oke: {region: %s, compartment: %s}, poolDefaults: {compartment: %s}, pools: {managed: {}, own: {mode: instance-pool, blockVolumes: [{}]}}}`,
 		ocidouble.Region, ocidouble.OtherCompartment, ocidouble.Compartment))))(r)
 	place := got(oke.New(file, r.config))(r)
-	site := place.Open(target.Identity{ID: neighborID, Placement: got(place.Place(r.ctx))(r)}).(target.Hosted)
+	site := place.Open(provider.Identity{ID: neighborID, Placement: got(place.Place(r.ctx))(r)})
 	r.must(got(site.Resources(neighborNeeds).Plan(r.ctx))(r).Apply(r.ctx, ignoreChange))
-	got(site.Locate(r.ctx))(r)
+	got(site.Locator.Locate(r.ctx))(r)
 	for name, pool := range file.Pools {
-		pool.Image = got(site.NewestImage(r.ctx, got(site.ImageFamily(r.ctx, pool, "1.33.1"))(r).Name, ""))(r)
-		machines := target.MachineTemplate{Instance: pool.Instance, Version: "1.33.1"}
-		r.must(site.PutGroup(r.ctx, target.GroupSpec{Name: name, Role: target.Worker, Min: 1, Max: 1, Revision: "one", UserData: "{}", Template: machines}))
+		pool.Image = got(site.Catalog.NewestImage(r.ctx, got(site.Managed.ImageFamily(r.ctx, pool, "1.33.1"))(r).Name, ""))(r)
+		machines := provider.MachineTemplate{Instance: pool.Instance, Version: "1.33.1"}
+		r.must(site.Groups.PutGroup(r.ctx, provider.GroupConfig{GroupSpec: nodegroup.GroupSpec{Name: name, Role: nodegroup.Worker, Min: 1, Max: 1, Revision: "one", UserData: "{}"}, Template: machines}))
 	}
 	time.Sleep(5 * time.Minute)
 	return site
@@ -58,8 +59,8 @@ func TestANamesakeInAnotherStoreSurvivesAServerThatIgnoresFilters(t *testing.T) 
 		const changed = "\ntags: {team: payments}\npools: {own: {mode: instance, machine: VM.Standard.E4.Flex}}"
 		r.up(changed)
 		for _, m := range machines {
-			site := r.cluster(changed).Target.Open(target.Identity{ID: "abcdefghijkl"})
-			r.fails(site.Remove(r.ctx, m.ID, true), target.ErrNotFound.Error())
+			site := r.cluster(changed).Target.Open(provider.Identity{ID: "abcdefghijkl"})
+			r.fails(site.Nodes.Remove(r.ctx, m.ID, true), nodegroup.ErrNotFound.Error())
 		}
 		r.down(changed, before...)
 		// With no store, `down` goes by the name.
@@ -87,7 +88,7 @@ func TestAnAttachedClusterLeavesTheNodePoolsOfANamesake(t *testing.T) {
 func TestWhatChangesOwnerAfterThePlanIsNotDeleted(t *testing.T) {
 	virtually(t, func(r *rig) {
 		site := r.addNamesake()
-		plan := got(site.Resources(target.InfraInputs{Destroy: true}).PlanDestroy(r.ctx))(r)
+		plan := got(site.Resources(provider.InfraInputs{Destroy: true}).PlanDestroy(r.ctx))(r)
 		outputs := got(site.Outputs(r.ctx))(r)
 		theirs := map[string]string{"drover-cluster": "shop/someoneelse1"}
 		pool := r.instances("own")[0].Pool

@@ -10,7 +10,8 @@ import (
 	"github.com/oracle/oci-go-sdk/v65/common"
 	"github.com/oracle/oci-go-sdk/v65/identity"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/store"
 )
 
@@ -18,7 +19,7 @@ import (
 func regionName(text string) string { return string(common.StringToRegion(text)) }
 
 // regionOf falls back on the OCID of the cluster, for a record that has no region. It is empty if there is none yet.
-func regionOf(recorded target.Placement) string {
+func regionOf(recorded boot.Placement) string {
 	if recorded.Region != "" {
 		return recorded.Region
 	}
@@ -37,10 +38,10 @@ func regionOf(recorded target.Placement) string {
 }
 
 // checkPlacement refuses a file that would look for the recorded cluster where it is not, as with a copied store.
-func (p *place) checkPlacement(_ context.Context, recorded target.Placement) error {
+func (p *place) checkPlacement(_ context.Context, recorded boot.Placement) error {
 	region := regionOf(recorded)
 	if region != "" && region != regionName(p.Region) {
-		return target.WrongRegion(p.file, region, p.Region)
+		return provider.WrongRegion(p.file, region, p.Region)
 	}
 	if recorded.Account != "" && recorded.Account != *p.home {
 		return p.file.Problem("oke.compartment", "cluster %s is in the compartment %s, and the file says %s; a cluster cannot move", p.file.Name, recorded.Account, *p.home)
@@ -69,7 +70,7 @@ func (p *place) checkOtherRegions(ctx context.Context) error {
 	reads.Wait()
 	for i, region := range subscribed.Items {
 		if hasRecord[i] {
-			return target.WrongRegion(p.file, value(region.RegionName), p.Region)
+			return provider.WrongRegion(p.file, value(region.RegionName), p.Region)
 		}
 	}
 	return context.Cause(ctx)

@@ -24,8 +24,9 @@ import (
 
 	"github.com/drover-project/drover/internal/cluster"
 	"github.com/drover-project/drover/internal/kube/kubetest"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/pki"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/oke"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/spec"
@@ -87,12 +88,12 @@ func newRig(t *testing.T, options ocidouble.Options) *rig {
 	return r
 }
 
-func (r *rig) nodes() []target.Machine {
-	machines := []target.Machine{{Group: string(target.ControlPlane)}}
+func (r *rig) nodes() []nodegroup.Machine {
+	machines := []nodegroup.Machine{{Group: string(nodegroup.ControlPlane)}}
 	for _, i := range r.Instances() {
 		isNeighbor := strings.HasSuffix(i.Tags["drover-cluster"], neighborID)
 		if i.State == "RUNNING" && !isNeighbor && r.broken.Load() != i.Shape {
-			machines = append(machines, target.Machine{ID: i.ID, Node: i.Address.String(), Group: i.Tags["drover-resource"], Boot: target.BootStatus{Done: true}})
+			machines = append(machines, nodegroup.Machine{ID: i.ID, Node: i.Address.String(), Group: i.Tags["drover-resource"], Boot: nodegroup.BootStatus{Done: true}})
 		}
 	}
 	return machines
@@ -197,7 +198,7 @@ func (r *rig) status(text string) (status cluster.Status) {
 
 func (r *rig) poolID(text, pool string) *string {
 	groups := r.status(text).Cloud.Groups
-	return &groups[slices.IndexFunc(groups, func(g target.NamedID) bool { return g.Name == pool })].ID
+	return &groups[slices.IndexFunc(groups, func(g provider.NamedID) bool { return g.Name == pool })].ID
 }
 
 // instances lists a pool's, without those that are ending.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/oracle/oci-go-sdk/v65/core"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/spec"
 )
 
@@ -36,7 +36,7 @@ func (s *site) offersOf(ctx context.Context, name string) ([]offer, error) {
 	})
 	offers := slices.DeleteFunc(slices.Clone(all), func(o offer) bool { return value(o.Shape.Shape) != name })
 	if len(offers) == 0 {
-		return nil, cmp.Or(err, error(&target.FieldError{Field: "machine", Message: "this tenancy has no shape " + name + " in " + s.Region}))
+		return nil, cmp.Or(err, error(&provider.FieldError{Field: "machine", Message: "this tenancy has no shape " + name + " in " + s.Region}))
 	}
 	return offers, nil
 }
@@ -60,7 +60,7 @@ func (s *site) checkOffered(ctx context.Context, pool spec.Pool) error {
 	for _, zone := range zones {
 		if !slices.Contains(offered, zone) {
 			numbers := each(offered, func(name string) string { return name[len(name)-1:] })
-			return &target.FieldError{Field: "zones", Message: fmt.Sprintf("%s is not offered in %s; write zones: [%s]", pool.Machine, zone, strings.Join(numbers, ", "))}
+			return &provider.FieldError{Field: "zones", Message: fmt.Sprintf("%s is not offered in %s; write zones: [%s]", pool.Machine, zone, strings.Join(numbers, ", "))}
 		}
 	}
 	return nil
@@ -80,7 +80,7 @@ func (s *site) checkPodAddresses(ctx context.Context, pool spec.Pool) error {
 		interfaces = min(max(int(*ocpus*value(options.DefaultPerOcpu)), value(options.Min)), int(value(options.Max)))
 	}
 	if most := (interfaces - 1) * podsPerInterface; interfaces > 0 && pool.MaxPods > most {
-		return &target.FieldError{Field: "maxPods", Message: fmt.Sprintf("this machine has addresses for %d native pods; each further OCPU adds %d", most, podsPerInterface)}
+		return &provider.FieldError{Field: "maxPods", Message: fmt.Sprintf("this machine has addresses for %d native pods; each further OCPU adds %d", most, podsPerInterface)}
 	}
 	return err
 }

@@ -11,18 +11,19 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/drover-project/drover/internal/provider/cloudkit"
-
 	engine "github.com/oracle/oci-go-sdk/v65/containerengine"
 
 	"github.com/drover-project/drover/internal/component"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/cloudkit"
 	"github.com/drover-project/drover/internal/provider/oke/calls"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/spec"
 )
 
-// site is one cluster's infrastructure and machines. It is a target.Hosted.
+// site is one cluster's infrastructure and machines. It is a provider.ManagedControlPlane.
 type site struct {
 	*place
 	*fleet
@@ -35,15 +36,15 @@ type site struct {
 	existing *cloudkit.Lazy[engine.Cluster]
 
 	mu        sync.Mutex
-	placement target.Placement
+	placement boot.Placement
 	// latest has the ids that the last plan found, and that applying it made.
 	latest *layout
 }
 
-func (p *place) Open(cluster target.Identity) target.Site {
+func (p *place) newSite(cluster provider.Identity) *site {
 	if cluster.Hosting.Name == "" && p.file.Attached() && !cluster.Nodes.IsValid() {
 		// Its record is lost.
-		cluster.Hosting = target.Hosting{Name: p.file.OKE.Cluster, Attached: true}
+		cluster.Hosting = boot.Hosting{Name: p.file.OKE.Cluster, Attached: true}
 	}
 	s := &site{
 		place: p, id: cluster.ID, placement: cluster.Placement, iam: cloudkit.NewLazy[*calls.Identity](), domains: cloudkit.NewLazy[[]string](),
@@ -51,6 +52,16 @@ func (p *place) Open(cluster target.Identity) target.Site {
 	}
 	s.fleet = newFleet(s, nil)
 	return s
+}
+
+func (p *place) Open(cluster provider.Identity) provider.Cluster {
+	s := p.newSite(cluster)
+	return provider.Cluster{
+		Nodes:  nodegroup.Driver{Groups: s, SetMarks: s.SetMarks, Watch: s.Watch, SetBalanced: s.SetBalanced, Console: s.Console},
+		Groups: s, Resources: s.Resources, BootAccess: s.BootAccess, Exec: s.Exec, Validate: s.Validate, Catalog: s, Locator: s,
+		DialAPI: s.DialAPI, Outputs: s.Outputs, Managed: s, Export: s,
+		Features: provider.Features{DurableStore: true, TerminationNotices: true, MachineRoles: true},
+	}
 }
 
 func (s *site) owner() string { return s.file.Name + "/" + s.id }
@@ -61,7 +72,7 @@ func (s *site) attached() bool { return s.located().Hosting.Attached }
 
 func (s *site) PlacementChanged() bool { return s.located().Server == "" }
 
-func (s *site) BootAccess() target.BootAccess { return target.BootAccess{} }
+func (s *site) BootAccess() provider.BootAccess { return provider.BootAccess{} }
 
 func (s *site) tagsFor(name string, own tags) tags {
 	return own.with(tags{clusterTag: s.owner(), resourceTag: name})
@@ -69,13 +80,13 @@ func (s *site) tagsFor(name string, own tags) tags {
 
 func (s *site) compartmentOf(c spec.Compute) string { return cmp.Or(c.Compartment, *s.home) }
 
-func (s *site) located() target.Placement {
+func (s *site) located() boot.Placement {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.placement
 }
 
-func (s *site) Resources(needs target.InfraInputs) *resource.Graph {
+func (s *site) Resources(needs provider.InfraInputs) *resource.Graph {
 	l := newLayout(s, needs)
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -88,13 +99,13 @@ func (s *site) layout() *layout {
 	l := s.latest
 	s.mu.Unlock()
 	if l == nil {
-		s.Resources(target.InfraInputs{})
+		s.Resources(provider.InfraInputs{})
 		return s.layout()
 	}
 	return l
 }
 
-func (s *site) Locate(ctx context.Context) (target.Placement, error) {
+func (s *site) Locate(ctx context.Context) (boot.Placement, error) {
 	placement := s.located()
 	if placement.Server != "" {
 		return placement, nil
@@ -131,13 +142,13 @@ func (s *site) plane(ctx context.Context) (engine.Cluster, error) {
 	})
 }
 
-func (s *site) Versions(ctx context.Context) (target.ManagedVersions, error) {
+func (s *site) Versions(ctx context.Context) (provider.ManagedVersions, error) {
 	cluster, err := s.plane(ctx)
 	if err != nil {
-		return target.ManagedVersions{}, err
+		return provider.ManagedVersions{}, err
 	}
 	out, err := s.engine.GetClusterOptions(ctx, engine.GetClusterOptionsRequest{ClusterOptionId: new("all"), CompartmentId: s.home, ShouldListAllPatchVersions: new(true)})
-	plane := target.ManagedVersions{Running: plain(cluster.KubernetesVersion), HasPatches: true, Offered: each(out.KubernetesVersions, func(v string) string { return plain(&v) })}
+	plane := provider.ManagedVersions{Running: plain(cluster.KubernetesVersion), HasPatches: true, Offered: each(out.KubernetesVersions, func(v string) string { return plain(&v) })}
 	slices.SortFunc(plane.Offered, component.Compare)
 	for _, version := range plane.Offered {
 		// Oracle offers a .0 as a preview.
@@ -160,7 +171,7 @@ func (s *site) native(ctx context.Context) (bool, error) {
 // maxMetadata is what OCI allows an instance, less what OKE and drover add.
 const maxMetadata = 32000 - 4000
 
-func (s *site) Validate(groups []target.GroupSpec) error {
+func (s *site) Validate(groups []provider.GroupConfig) error {
 	settings := s.file.OKE
 	if s.attached() != s.file.Attached() || s.attached() && s.located().Hosting.Name != settings.Cluster {
 		return s.file.Problem("oke.cluster", "these pools are in another cluster, and cannot move; nor can a cluster change between drover's and attached")
@@ -186,12 +197,12 @@ func (s *site) Validate(groups []target.GroupSpec) error {
 	return nil
 }
 
-func (s *site) Outputs(ctx context.Context) (target.Outputs, error) {
+func (s *site) Outputs(ctx context.Context) (provider.Outputs, error) {
 	at, l := s.located(), s.layout()
-	out := target.Outputs{Store: s.store.Location(), Endpoint: at.Server, Network: at.Hosting.Network, Cluster: at.Hosting.Name}
+	out := provider.Outputs{Store: s.store.Location(), Endpoint: at.Server, Network: at.Hosting.Network, Cluster: at.Hosting.Name}
 	groups, _, err := s.groups(ctx)
 	for _, g := range groups {
-		out.Groups = append(out.Groups, target.NamedID{Name: g.Name, ID: g.id})
+		out.Groups = append(out.Groups, provider.NamedID{Name: g.Name, ID: g.id})
 	}
 	if l.attached() || err != nil {
 		return out, err
@@ -208,14 +219,14 @@ func (s *site) Outputs(ctx context.Context) (target.Outputs, error) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(l.firewalls)) {
 		err = cmp.Or(err, l.firewalls[name].look(ctx))
-		out.SecurityGroups = append(out.SecurityGroups, target.NamedID{Name: name, ID: l.firewalls[name].known().ID})
+		out.SecurityGroups = append(out.SecurityGroups, provider.NamedID{Name: name, ID: l.firewalls[name].known().ID})
 	}
 	err = cmp.Or(err, l.bastion.look(ctx))
 	out.Bastion = l.bastion.known().ID
 	return out, err
 }
 
-func (*site) Exec(context.Context, string, target.Command) error {
+func (*site) Exec(context.Context, string, provider.Command) error {
 	return errors.New("drover has no way in to machines on OKE: use a pool's sshKey with oke.bastion, or `kubectl debug node/NAME`")
 }
 

@@ -5,7 +5,8 @@ import (
 	"errors"
 	"slices"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/spec"
 	"github.com/drover-project/drover/internal/store"
 )
@@ -14,15 +15,15 @@ import (
 const stateKey = "oke/fleet.json"
 
 type fleetState struct {
-	Groups map[string]groupRecord  `json:"groups"`
-	Marks  map[string]target.Marks `json:"marks"`
-	Addons map[string]addonRecord  `json:"addons"`
+	Groups map[string]groupRecord     `json:"groups"`
+	Marks  map[string]nodegroup.Marks `json:"marks"`
+	Addons map[string]addonRecord     `json:"addons"`
 	// Compartments are all that a pool has been in.
 	Compartments []string `json:"compartments"`
 }
 
 type groupRecord struct {
-	target.GroupSpec
+	provider.GroupConfig
 	// Instance and Version are the spec's Make, which its JSON leaves out.
 	Instance spec.Instance `json:"instance"`
 	Version  string        `json:"version"`
@@ -37,7 +38,7 @@ type groupRecord struct {
 func (s *site) readState(ctx context.Context) (fleetState, store.Version, error) {
 	state, version, err := store.Read[fleetState](ctx, s.store, stateKey)
 	if errors.Is(err, store.ErrNotFound) {
-		return fleetState{Groups: map[string]groupRecord{}, Marks: map[string]target.Marks{}, Addons: map[string]addonRecord{}}, store.IfAbsent, nil
+		return fleetState{Groups: map[string]groupRecord{}, Marks: map[string]nodegroup.Marks{}, Addons: map[string]addonRecord{}}, store.IfAbsent, nil
 	}
 	return state, version, err
 }

@@ -3,7 +3,7 @@ package oke
 import (
 	"testing"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/store/storetest"
 )
 
@@ -11,7 +11,7 @@ func TestARecordWithoutARegionStillTellsIt(t *testing.T) {
 	for ocid, want := range map[string]string{
 		"ocid1.cluster.oc1.eu-frankfurt-1.aaaa": "eu-frankfurt-1", "ocid1.cluster.oc1.iad.aaaa": "us-ashburn-1", "ocid1.cluster.oc1.zzz.aaaa": "", "": "",
 	} {
-		region := regionOf(target.Placement{Hosting: target.Hosting{Name: ocid}})
+		region := regionOf(boot.Placement{Hosting: boot.Hosting{Name: ocid}})
 		if region != want {
 			t.Errorf("%s is in %q, want %q", ocid, region, want)
 		}

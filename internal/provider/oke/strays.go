@@ -8,7 +8,7 @@ import (
 
 	"github.com/oracle/oci-go-sdk/v65/core"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/spec"
 )
 
@@ -54,7 +54,7 @@ func (p *place) strayNetworks(ctx context.Context) (map[string]bool, error) {
 }
 
 func (p *place) strayPools(ctx context.Context) (map[string]bool, error) {
-	compartments := append(p.Open(target.Identity{}).(*site).poolsWhere(func(spec.Pool) bool { return true }), *p.home)
+	compartments := append(p.newSite(provider.Identity{}).poolsWhere(func(spec.Pool) bool { return true }), *p.home)
 	ids, elsewhere := map[string]bool{}, map[string]bool{}
 	for _, compartment := range slices.Compact(slices.Sorted(slices.Values(compartments))) {
 		machines, err := p.listInstances(ctx, compartment)

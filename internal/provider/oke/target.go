@@ -7,12 +7,12 @@ import (
 	"io"
 	"strings"
 
-	"github.com/drover-project/drover/internal/provider/cloudkit"
-
 	engine "github.com/oracle/oci-go-sdk/v65/containerengine"
 	"k8s.io/client-go/tools/clientcmd"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/cloudkit"
 	"github.com/drover-project/drover/internal/spec"
 	"github.com/drover-project/drover/internal/store"
 )
@@ -27,7 +27,7 @@ type place struct {
 }
 
 // New returns the place of the cluster in file.
-func New(file *spec.Cluster, config Config) (target.Target, error) { return newPlace(file, config) }
+func New(file *spec.Cluster, config Config) (provider.Provider, error) { return newPlace(file, config) }
 
 func newPlace(file *spec.Cluster, config Config) (*place, error) {
 	s, err := connect(config)
@@ -35,18 +35,18 @@ func newPlace(file *spec.Cluster, config Config) (*place, error) {
 	return &place{s, file, &home, &bucket{s, "drover-" + file.Name + "-" + digest(home, 8), home, cloudkit.NewLazy[string]()}}, err
 }
 
-func (p *place) Check(ctx context.Context) error             { return done(p.store.space(ctx)) }
-func (p *place) Store() store.Backend                        { return target.CheckPlacement(p.store, p.checkPlacement) }
-func (p *place) Prepare(context.Context, func(string)) error { return nil }
-func (p *place) DeleteStore(ctx context.Context) error       { return p.store.forget(ctx) }
+func (p *place) Check(ctx context.Context) error       { return done(p.store.space(ctx)) }
+func (p *place) Store() store.Backend                  { return provider.CheckPlacement(p.store, p.checkPlacement) }
+func (p *place) Close() error                          { return nil }
+func (p *place) DeleteStore(ctx context.Context) error { return p.store.forget(ctx) }
 
-func (p *place) Place(ctx context.Context) (placement target.Placement, err error) {
-	placement = target.Placement{Region: regionName(p.Region), Account: *p.home}
+func (p *place) Place(ctx context.Context) (placement boot.Placement, err error) {
+	placement = boot.Placement{Region: regionName(p.Region), Account: *p.home}
 	if !p.file.Attached() {
-		placement.Nodes = target.NodeRange(p.file.Network)
+		placement.Nodes = provider.NodeRange(p.file.Network)
 		return placement, nil
 	}
-	placement.Hosting = target.Hosting{Name: p.file.OKE.Cluster, Attached: true}
+	placement.Hosting = boot.Hosting{Name: p.file.OKE.Cluster, Attached: true}
 	placement, cluster, err := p.locate(ctx, placement)
 	if unseen(err) || err == nil && headerOf(cluster).going() {
 		return placement, p.file.Problem("oke.cluster", "that cluster does not exist in %s, or these credentials may not see it", p.Region)
@@ -57,7 +57,7 @@ func (p *place) Place(ctx context.Context) (placement target.Placement, err erro
 }
 
 // locate fills in the addresses and the certificate of the cluster that a placement names.
-func (p *place) locate(ctx context.Context, placement target.Placement) (target.Placement, engine.Cluster, error) {
+func (p *place) locate(ctx context.Context, placement boot.Placement) (boot.Placement, engine.Cluster, error) {
 	found, err := p.engine.GetCluster(ctx, engine.GetClusterRequest{ClusterId: &placement.Hosting.Name})
 	if err != nil || headerOf(found.Cluster).going() {
 		return placement, found.Cluster, explain(err)

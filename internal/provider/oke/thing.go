@@ -8,9 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/cloudkit"
-
-	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/retry"
 )
@@ -119,7 +118,7 @@ func (k kind[S]) destroy(ctx context.Context, s *site, id string, lingers bool) 
 		}
 		if err = k.remove(ctx, &id); unseen(err) {
 			if denied++; denied > 3 {
-				return "", fmt.Errorf("%w: it is still there: %w", target.ErrDenied, err)
+				return "", fmt.Errorf("%w: it is still there: %w", nodegroup.ErrDenied, err)
 			}
 			err = nil
 		}

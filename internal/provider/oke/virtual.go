@@ -10,7 +10,7 @@ import (
 	engine "github.com/oracle/oci-go-sdk/v65/containerengine"
 
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 )
 
 // virtualPools have no machines to roll: OKE changes them in place, and chooses which node goes.
@@ -52,15 +52,15 @@ func (p virtualPools) read(ctx context.Context, g *group) error {
 		return out.Items, out.OpcNextPage, err
 	})
 	for _, node := range nodes {
-		m := target.Machine{ID: value(node.Id), Zone: value(node.AvailabilityDomain), Revision: g.Revision, State: target.Running, Started: value(node.TimeCreated).Time}
+		m := nodegroup.Machine{ID: value(node.Id), Zone: value(node.AvailabilityDomain), Revision: g.Revision, State: nodegroup.Running, Started: value(node.TimeCreated).Time}
 		m.Address, _ = netip.ParseAddr(value(node.PrivateIp))
 		switch m.Boot.Failure = value(node.VirtualNodeError); node.LifecycleState {
 		case engine.VirtualNodeLifecycleStateDeleted:
 			continue
 		case engine.VirtualNodeLifecycleStateDeleting:
-			m.State = target.Terminating
+			m.State = nodegroup.Terminating
 		case engine.VirtualNodeLifecycleStateCreating:
-			m.State = target.Pending
+			m.State = nodegroup.Pending
 		}
 		g.machines = append(g.machines, m)
 	}
@@ -111,5 +111,5 @@ func (p virtualPools) resize(ctx context.Context, g group, size int, t tags) err
 }
 
 func (virtualPools) dismiss(context.Context, group, string, bool) error {
-	return fmt.Errorf("%w: OKE does not remove one virtual node by its id", target.ErrDenied)
+	return fmt.Errorf("%w: OKE does not remove one virtual node by its id", nodegroup.ErrDenied)
 }

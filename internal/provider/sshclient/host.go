@@ -16,7 +16,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider"
 )
 
 // Host is one server. Scripts take turns in one root shell, so that each costs a round trip and
@@ -75,7 +75,7 @@ func (h *Host) Run(ctx context.Context, script string) (string, error) {
 }
 
 // Exec runs a command as root, in the root folder.
-func (h *Host) Exec(ctx context.Context, command target.Command) error {
+func (h *Host) Exec(ctx context.Context, command provider.Command) error {
 	if _, err := h.Run(ctx, ":"); err != nil {
 		return err
 	}
@@ -93,7 +93,7 @@ func (h *Host) Exec(ctx context.Context, command target.Command) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	} else if exit, failed := errors.AsType[*exec.ExitError](err); failed {
-		return &target.ExitError{Status: exit.ExitCode()}
+		return &provider.ExitError{Status: exit.ExitCode()}
 	}
 	return err
 }
@@ -101,8 +101,8 @@ func (h *Host) Exec(ctx context.Context, command target.Command) error {
 // Stream runs a script that may take long, or move much. Unlike Run's, it must hold no secret.
 func (h *Host) Stream(ctx context.Context, script string, in io.Reader, out io.Writer) error {
 	var complaint strings.Builder
-	err := h.Exec(ctx, target.Command{Args: []string{"sh", "-c", Prelude + script}, Stdin: in, Stdout: out, Stderr: &complaint})
-	if _, failed := errors.AsType[*target.ExitError](err); failed && complaint.Len() > 0 {
+	err := h.Exec(ctx, provider.Command{Args: []string{"sh", "-c", Prelude + script}, Stdin: in, Stdout: out, Stderr: &complaint})
+	if _, failed := errors.AsType[*provider.ExitError](err); failed && complaint.Len() > 0 {
 		return errors.New(lastLines(complaint.String()))
 	}
 	return err

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/sshclient"
 	"github.com/drover-project/drover/internal/provider/sshclient/sshtest"
 )
@@ -44,8 +44,8 @@ func TestScriptsAndStreamsShareOneLogin(t *testing.T) {
 		t.Errorf("a failing script returned %v", err)
 	}
 	var out strings.Builder
-	err := host.Exec(t.Context(), target.Command{Args: []string{"sh", "-c", `cat; printf %s "$0"; exit 7`, awkward}, Stdin: strings.NewReader("in "), Stdout: &out})
-	if exit, is := errors.AsType[*target.ExitError](err); !is || exit.Status != 7 || out.String() != "in "+awkward {
+	err := host.Exec(t.Context(), provider.Command{Args: []string{"sh", "-c", `cat; printf %s "$0"; exit 7`, awkward}, Stdin: strings.NewReader("in "), Stdout: &out})
+	if exit, is := errors.AsType[*provider.ExitError](err); !is || exit.Status != 7 || out.String() != "in "+awkward {
 		t.Errorf("got %q, %v", out.String(), err)
 	}
 	if _, err := os.Stat(filepath.Join(server.Root, "oops")); err == nil || server.Logins.Load() != 1 {

@@ -17,7 +17,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider"
 )
 
 // Login returns a key that the authority has certified for a short while. Only logging in must
@@ -93,7 +93,7 @@ func keepAlive(client *ssh.Client) {
 }
 
 // Exec runs a command as root.
-func Exec(ctx context.Context, client *ssh.Client, command target.Command) error {
+func Exec(ctx context.Context, client *ssh.Client, command provider.Command) error {
 	session, err := client.NewSession()
 	if err != nil {
 		return err
@@ -114,7 +114,7 @@ func Exec(ctx context.Context, client *ssh.Client, command target.Command) error
 	}
 	err = session.Run(strings.Join(line, " "))
 	if exit, failed := errors.AsType[*ssh.ExitError](err); failed {
-		return &target.ExitError{Status: exit.ExitStatus()}
+		return &provider.ExitError{Status: exit.ExitStatus()}
 	}
 	if ctx.Err() != nil {
 		return context.Cause(ctx)

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/drover-project/drover/internal/etcd"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
 )
 
@@ -96,7 +96,7 @@ func (m *machine) stepIn(step etcd.Step, looked int) {
 	r := m.w.etcd
 	switch s := r.seat(step.Member.ID); step.Verb {
 	case etcd.Done:
-		if m.joining = !m.running; !m.admitted && m.group.Role == target.ControlPlane {
+		if m.joining = !m.running; !m.admitted && m.group.Role == nodegroup.ControlPlane {
 			m.admitted = true
 			m.then(m.w.Timing.Boot/3, m.join)
 		}
@@ -135,7 +135,7 @@ func (r *raft) tidy() {
 }
 
 // Retire is roll.Loop's: an agent takes steps until the machine has no member.
-func (w *World) Retire(ctx context.Context, leaving target.Machine) error {
+func (w *World) Retire(ctx context.Context, leaving nodegroup.Machine) error {
 	verb := Retire
 	if !slices.ContainsFunc(w.etcd.seats, func(s *seat) bool { return s.address == leaving.Address }) {
 		verb = RetireAgain
@@ -161,7 +161,7 @@ func (w *World) Retire(ctx context.Context, leaving target.Machine) error {
 }
 
 // Spare is roll.Loop's: an agent says whether etcd can do without a member for a while.
-func (w *World) Spare(ctx context.Context, m target.Machine) error {
+func (w *World) Spare(ctx context.Context, m nodegroup.Machine) error {
 	members, err := w.etcd.members()
 	w.run.looked = w.etcd.mishaps
 	return cmp.Or(ctx.Err(), err, etcd.CheckSpare(members, etcd.Host{Name: m.Node, Address: m.Address}))
@@ -173,20 +173,20 @@ func (m *machine) staticPods() (pods []roll.Daemon) {
 	if m.group.quorum && (m.disk != nil || m.admitted) {
 		pods = append(pods, roll.Daemon{Name: "kube-system/etcd", Ready: m.looksWell(), Since: since})
 	}
-	if m.group.Role == target.ControlPlane {
+	if m.group.Role == nodegroup.ControlPlane {
 		pods = append(pods, roll.Daemon{Name: "kube-system/kube-apiserver", Ready: m.podsWork(), Since: since})
 	}
 	return pods
 }
 
 func (m *machine) podsWork() bool {
-	return (m.looksWell() || !m.group.quorum) && (m.flaw.Kind != BreaksAPIServer || m.group.Role != target.ControlPlane)
+	return (m.looksWell() || !m.group.quorum) && (m.flaw.Kind != BreaksAPIServer || m.group.Role != nodegroup.ControlPlane)
 }
 
 // checkTurn comes before a machine is marked as leaving.
 func (m *machine) checkTurn() {
 	other := find(m.group.members, func(other *machine) bool { return other != m && !other.Marks.RemovalStarted.IsZero() })
-	if m.group.Role != target.Worker && other != nil {
+	if m.group.Role != nodegroup.Worker && other != nil {
 		m.w.broke("%s began to leave while %s was leaving", m.ID, other.ID)
 	}
 }

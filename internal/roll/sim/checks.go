@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"slices"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll/forecast"
 )
 
@@ -37,18 +37,18 @@ func (g *group) reckonLoss(m *machine, shrink bool) {
 }
 
 // reckonMarks allows for the cases in which the loop cannot keep an autoscaled pool's size exact.
-func (m *machine) reckonMarks(marks target.Marks) {
+func (m *machine) reckonMarks(marks nodegroup.Marks) {
 	g := m.group
 	relieved := slices.ContainsFunc(g.members, func(other *machine) bool { return other.Marks.TakesSurplusFrom == m.ID })
-	kept := m.Marks.Surplus == target.Replaced && m.Marks.LaunchToken == "" && marks.Surplus == "" && !relieved
+	kept := m.Marks.Surplus == nodegroup.Replaced && m.Marks.LaunchToken == "" && marks.Surplus == "" && !relieved
 	switch {
-	case m.State == target.Terminating && m.Marks.Surplus == "" && marks.Surplus != "":
+	case m.State == nodegroup.Terminating && m.Marks.Surplus == "" && marks.Surplus != "":
 		// It was taken away between the loop's look and its call, so the mark counts for nothing.
 		g.most++
 	case marks.TakesSurplusFrom != "" && !slices.ContainsFunc(g.members, func(other *machine) bool { return other.ID == marks.TakesSurplusFrom }):
 		// Likewise the machine whose mark it takes over.
 		g.fewest = max(0, g.fewest-1)
-	case m.Marks.Surplus == target.Unwanted && marks.Surplus == "" && m.anchored() && g.Min != g.Max:
+	case m.Marks.Surplus == nodegroup.Unwanted && marks.Surplus == "" && m.anchored() && g.Min != g.Max:
 		// Its pods have no other node, and the autoscaler would only add it again.
 		g.most++
 	case kept && (m.anchored() || m.closed() && m.group.w.stranded() || len(g.orders) > 0):
@@ -90,7 +90,7 @@ func (g *group) watched() bool { return g.w.run.kill != nil }
 // allowance is how many machines the file lets a pool have too many, and too few.
 func (g *group) allowance() (surge, unavailable int) {
 	file, size := g.w.pool(g.Name).Roll, max(1, g.most)
-	if g.Strategy != target.InPlace {
+	if g.Strategy != nodegroup.InPlace {
 		surge = file.Surge.Up(size)
 	}
 	if unavailable = file.Unavailable.Down(size); surge == 0 {
@@ -109,7 +109,7 @@ func (g *group) checkSurge(growth bool) {
 		// The surge that is there already was measured by the pool as it was then.
 		surge = max(surge, g.w.pool(g.Name).Roll.Surge.Up(g.peak))
 	}
-	size := g.Desired - count(g.members, func(m *machine) bool { return m.Marks.Surplus == target.Unwanted })
+	size := g.Desired - count(g.members, func(m *machine) bool { return m.Marks.Surplus == nodegroup.Unwanted })
 	if size > max(1, g.most)+surge+g.lost {
 		g.w.broke("pool %s has %d machines, which is more than %d and a surge of %d", g.Name, size, g.most, surge)
 	}
@@ -122,7 +122,7 @@ func (m *machine) due() bool {
 	if p.history.Failed == goal {
 		goal = p.history.Good
 	}
-	return m.Revision != goal || m.Marks.Replace || m.Marks.Surplus != "" || m.State == target.Dead
+	return m.Revision != goal || m.Marks.Replace || m.Marks.Surplus != "" || m.State == nodegroup.Dead
 }
 
 // anchored is true of a machine with something that can be nowhere else, or in no other zone.
@@ -138,10 +138,10 @@ func (w *World) stranded() bool {
 // checkCapacity comes before a machine's node is closed.
 func (m *machine) checkCapacity() {
 	w, g := m.w, m.group
-	if m.State == target.Dead || m.State == target.Terminating || !g.watched() {
+	if m.State == nodegroup.Dead || m.State == nodegroup.Terminating || !g.watched() {
 		return
 	}
-	if g.Role != target.Worker && !m.healthy() {
+	if g.Role != nodegroup.Worker && !m.healthy() {
 		// It must go before its replacement can join. checkTurn and etcd's guard watch over that.
 		return
 	}
@@ -165,21 +165,21 @@ func (m *machine) checkCapacity() {
 	covered := slices.ContainsFunc(g.members, func(other *machine) bool {
 		return other != m && other.Zone == m.Zone && other.healthy() && !other.node.Unschedulable
 	})
-	if zonal && !covered && !abandoned && surge > 0 && g.lost == 0 && m.Marks.Surplus != target.Unwanted {
+	if zonal && !covered && !abandoned && surge > 0 && g.lost == 0 && m.Marks.Surplus != nodegroup.Unwanted {
 		w.broke("closing %s leaves its volumes with no machine in zone %s", m.ID, m.Zone)
 	}
 }
 
 func (m *machine) checkClosed(action string) {
-	if m.group.watched() && m.node != nil && !m.node.deleted && !m.closed() && m.State != target.Dead && m.State != target.Terminating {
+	if m.group.watched() && m.node != nil && !m.node.deleted && !m.closed() && m.State != nodegroup.Dead && m.State != nodegroup.Terminating {
 		m.w.broke("%s was %s before its node was closed", m.ID, action)
 	}
 }
 
 // balanced is true of a machine that may have connections, unless it is all that the API has.
 func (m *machine) balanced() bool {
-	sole := m.group.Role == target.ControlPlane && (len(m.group.members) == 1 || count(m.group.members, (*machine).healthy) == 1)
-	return m.Balancing != target.NoBalancer && m.Balancing != target.Deregistered && !sole
+	sole := m.group.Role == nodegroup.ControlPlane && (len(m.group.members) == 1 || count(m.group.members, (*machine).healthy) == 1)
+	return m.Balancing != nodegroup.NoBalancer && m.Balancing != nodegroup.Deregistered && !sole
 }
 
 // checkEmptied comes before a machine is terminated, which destroys its disks, or reconfigured.
@@ -194,7 +194,7 @@ func (m *machine) checkEmptied(destroys bool) {
 	if destroys && m.holdsData() && !w.run.Allows(forecast.LocalVolumes) {
 		w.broke("%s was terminated with local volumes", m.ID)
 	}
-	if m.State == target.Dead {
+	if m.State == nodegroup.Dead {
 		return
 	}
 	m.checkClosed("stopped")
@@ -251,10 +251,10 @@ func (w *World) Leftovers() []string {
 		note(history.Passed != "" || history.Joined != "" || history.Borrowed, g.Name, fmt.Sprintf("has the history %+v", history))
 	}
 	for _, m := range w.machines {
-		note(m.State != target.Running, m.ID, "is "+string(m.State))
+		note(m.State != nodegroup.Running, m.ID, "is "+string(m.State))
 		note(m.Revision != m.group.Revision, m.ID, "has revision "+m.Revision)
-		note(m.Marks != target.Marks{}, m.ID, fmt.Sprintf("has the marks %+v", m.Marks))
-		out := m.Balancing == target.Deregistered || m.Balancing == target.Draining
+		note(m.Marks != nodegroup.Marks{}, m.ID, fmt.Sprintf("has the marks %+v", m.Marks))
+		out := m.Balancing == nodegroup.Deregistered || m.Balancing == nodegroup.Draining
 		note(out && !m.keptOut, m.ID, "is out of its balancer")
 		note(!out && m.keptOut, m.ID, "was registered against the operator's wish")
 		if n := m.node; n != nil {

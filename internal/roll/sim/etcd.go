@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/drover-project/drover/internal/etcd"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 )
 
 // calmPeriod is how long after a change of membership etcd refuses to add a member.
@@ -106,7 +106,7 @@ func (m *machine) host() etcd.Host { return etcd.Host{Name: m.Node, Address: m.A
 
 func (r *raft) hosts() (hosts []etcd.Host) {
 	for _, m := range r.w.machines {
-		if m.group.quorum && m.State != target.Terminating {
+		if m.group.quorum && m.State != nodegroup.Terminating {
 			hosts = append(hosts, m.host())
 		}
 	}
@@ -196,7 +196,7 @@ func (w *World) Expendable(id string) bool {
 		return !s.learner && s.reachable() && s.host.ID != id && s.host.Marks.RemovalStarted.IsZero()
 	})
 	return others > voters/2 && slices.ContainsFunc(w.machines, func(m *machine) bool {
-		return m.group.Role == target.ControlPlane && m.ID != id && m.healthy() && m.Marks.RemovalStarted.IsZero()
+		return m.group.Role == nodegroup.ControlPlane && m.ID != id && m.healthy() && m.Marks.RemovalStarted.IsZero()
 	})
 }
 
@@ -222,7 +222,7 @@ func (w *World) Partition(id string, duration time.Duration) {
 
 func (w *World) harm(id string, change func(*machine)) {
 	w.touch(id, func(m *machine) {
-		if m.State != target.Dead && m.State != target.Terminating {
+		if m.State != nodegroup.Dead && m.State != nodegroup.Terminating {
 			w.etcd.mishaps++
 			change(m)
 		}

@@ -8,11 +8,12 @@ import (
 	"strconv"
 	"time"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider"
 )
 
 // List implements target.Fleet.
-func (w *World) List(ctx context.Context) (inv target.Inventory, err error) {
+func (w *World) List(ctx context.Context) (inv nodegroup.Inventory, err error) {
 	w.Pass(time.Millisecond)
 	if w.run.kill != nil && w.now.After(w.run.limit) {
 		w.broke("the run has not ended after %s", longestRun)
@@ -25,8 +26,8 @@ func (w *World) List(ctx context.Context) (inv target.Inventory, err error) {
 	return inv, err
 }
 
-func (w *World) inventory() target.Inventory {
-	inv := target.Inventory{At: w.now, Cursor: strconv.Itoa(w.version), Machines: make([]target.Machine, 0, len(w.machines))}
+func (w *World) inventory() nodegroup.Inventory {
+	inv := nodegroup.Inventory{At: w.now, Cursor: strconv.Itoa(w.version), Machines: make([]nodegroup.Machine, 0, len(w.machines))}
 	for _, g := range w.groups {
 		inv.Groups = append(inv.Groups, g.Group)
 		g.lost = 0
@@ -38,7 +39,7 @@ func (w *World) inventory() target.Inventory {
 }
 
 // Watch implements target.Fleet. It fails if nothing is ever going to happen.
-func (w *World) Watch(ctx context.Context, seen target.Inventory) error {
+func (w *World) Watch(ctx context.Context, seen nodegroup.Inventory) error {
 	for ctx.Err() == nil && seen.Cursor == strconv.Itoa(w.version) {
 		if len(w.events) == 0 {
 			return context.DeadlineExceeded
@@ -49,9 +50,9 @@ func (w *World) Watch(ctx context.Context, seen target.Inventory) error {
 }
 
 // PutGroup implements target.Fleet.
-func (w *World) PutGroup(ctx context.Context, spec target.GroupSpec) error {
+func (w *World) PutGroup(ctx context.Context, spec provider.GroupConfig) error {
 	return w.call(ctx, Call{Verb: PutGroup, Subject: spec.Name}, func() error {
-		w.putGroup(spec)
+		w.putGroup(spec.GroupSpec)
 		return nil
 	})
 }
@@ -74,7 +75,7 @@ func (w *World) Add(ctx context.Context, name, zone, token string) error {
 	}
 	return w.onGroup(ctx, Call{Verb: Launch, Subject: name, Detail: zone}, func(g *group) error {
 		if g.flaw().Kind == Refused {
-			return fmt.Errorf("%w: %s", target.ErrNoCapacity, NoSpot)
+			return fmt.Errorf("%w: %s", nodegroup.ErrNoCapacity, NoSpot)
 		}
 		w.tokens[token] = true
 		g.add(zone)
@@ -98,10 +99,10 @@ func (w *World) CancelAdd(ctx context.Context, name string) error {
 // Remove implements target.Fleet.
 func (w *World) Remove(ctx context.Context, id string, shrink bool) error {
 	return w.onMachine(ctx, Call{Verb: Terminate, Subject: id}, func(m *machine) {
-		if m.State == target.Terminating {
+		if m.State == nodegroup.Terminating {
 			return
 		}
-		if m.group.Strategy != target.Delegated {
+		if m.group.Strategy != nodegroup.Delegated {
 			m.checkEmptied(true)
 		}
 		if m.group.quorum && slices.ContainsFunc(w.etcd.seats, func(s *seat) bool { return s.host == m }) {
@@ -126,7 +127,7 @@ func (w *World) Reconfigure(ctx context.Context, id string) error {
 }
 
 // SetMarks implements target.Fleet.
-func (w *World) SetMarks(ctx context.Context, id string, marks target.Marks) error {
+func (w *World) SetMarks(ctx context.Context, id string, marks nodegroup.Marks) error {
 	detail := fmt.Sprintf("replace=%t surplus=%s leaving=%t relieves=%s", marks.Replace, marks.Surplus, !marks.RemovalStarted.IsZero(), marks.TakesSurplusFrom)
 	return w.onMachine(ctx, Call{Verb: Mark, Subject: id, Detail: detail}, func(m *machine) {
 		if m.Marks.RemovalStarted.IsZero() && !marks.RemovalStarted.IsZero() {
@@ -153,7 +154,7 @@ func (w *World) onGroup(ctx context.Context, c Call, effect func(*group) error) 
 		if g := w.group(c.Subject); g != nil {
 			return effect(g)
 		}
-		return fmt.Errorf("group %s: %w", c.Subject, target.ErrNotFound)
+		return fmt.Errorf("group %s: %w", c.Subject, nodegroup.ErrNotFound)
 	})
 }
 
@@ -161,7 +162,7 @@ func (w *World) onMachine(ctx context.Context, c Call, effect func(*machine)) er
 	return w.call(ctx, c, func() error {
 		m := w.machine(c.Subject)
 		if m == nil {
-			return fmt.Errorf("machine %s: %w", c.Subject, target.ErrNotFound)
+			return fmt.Errorf("machine %s: %w", c.Subject, nodegroup.ErrNotFound)
 		}
 		effect(m)
 		return nil
@@ -195,4 +196,9 @@ func count[T any](all []T, match func(T) bool) int {
 		}
 	}
 	return n
+}
+
+// Driver returns the world's groups as the engine takes them.
+func (w *World) Driver() nodegroup.Driver {
+	return nodegroup.Driver{Groups: w, SetMarks: w.SetMarks, Watch: w.Watch, SetBalanced: w.SetBalanced, Reconfigure: w.Reconfigure}
 }

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 )
 
 // Flaw is what is wrong with a change.
@@ -50,7 +50,7 @@ const (
 
 // group keeps Desired machines: its members, and the orders for those that it has yet to launch.
 type group struct {
-	target.Group
+	nodegroup.Group
 	w        *World
 	members  []*machine
 	orders   []*order
@@ -67,10 +67,10 @@ type order struct {
 	stuck bool
 }
 
-func (w *World) putGroup(spec target.GroupSpec) *group {
+func (w *World) putGroup(spec nodegroup.GroupSpec) *group {
 	g := w.group(spec.Name)
 	if g == nil {
-		g = &group{w: w, Group: target.Group{GroupSpec: spec, Strategy: target.Surge}, balanced: true}
+		g = &group{w: w, Group: nodegroup.Group{GroupSpec: spec, Strategy: nodegroup.Surge}, balanced: true}
 		g.reckoning = reckoning{fewest: spec.Min, most: spec.Min}
 		if p := w.pool(spec.Name); p != nil {
 			g.Strategy, g.balanced, g.quorum = p.Strategy, !p.Unbalanced, p.Quorum
@@ -90,7 +90,7 @@ func (w *World) putGroup(spec target.GroupSpec) *group {
 	}
 	g.GroupSpec = spec
 	g.most, g.fewest = max(g.most, spec.Min), min(g.fewest, spec.Max)
-	if g.Strategy == target.Delegated {
+	if g.Strategy == nodegroup.Delegated {
 		g.rollByCloud()
 	}
 	return g
@@ -134,7 +134,7 @@ func (g *group) withdraw() bool {
 		return false
 	}
 	g.Desired--
-	if g.orders = g.orders[:len(g.orders)-1]; len(g.orders) == 0 && g.Strategy != target.Delegated {
+	if g.orders = g.orders[:len(g.orders)-1]; len(g.orders) == 0 && g.Strategy != nodegroup.Delegated {
 		g.Failure = ""
 	}
 	return true
@@ -167,9 +167,9 @@ func (g *group) launch(zone string) {
 	w := g.w
 	id := w.name(g.Name)
 	address := netip.AddrFrom4([4]byte{10, byte(w.serial >> 16), byte(w.serial >> 8), byte(w.serial)})
-	m := &machine{w: w, group: g, Machine: target.Machine{ID: id, Node: id, Group: g.Name, Zone: zone, Address: address}}
+	m := &machine{w: w, group: g, Machine: nodegroup.Machine{ID: id, Node: id, Group: g.Name, Zone: zone, Address: address}}
 	if g.balanced {
-		m.Balancing = target.Unhealthy
+		m.Balancing = nodegroup.Unhealthy
 	}
 	g.members, w.machines = append(g.members, m), append(w.machines, m)
 	m.boot()

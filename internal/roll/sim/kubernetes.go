@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/roll/forecast"
 )
@@ -57,12 +57,12 @@ func (w *World) State() roll.Cluster {
 
 // apiAnswers is false during an outage, and if there is a control plane with no machine in service.
 func (w *World) apiAnswers() bool {
-	g := find(w.groups, func(g *group) bool { return g.Role == target.ControlPlane })
+	g := find(w.groups, func(g *group) bool { return g.Role == nodegroup.ControlPlane })
 	if slices.ContainsFunc(w.groups, func(g *group) bool { return g.quorum }) && !w.etcd.quorate() {
 		return false
 	}
 	return !w.apiDown && (g == nil || slices.ContainsFunc(g.members, func(m *machine) bool {
-		return m.booted && m.podsWork() && (m.Balancing == target.Healthy || m.Balancing == target.NoBalancer)
+		return m.booted && m.podsWork() && (m.Balancing == nodegroup.Healthy || m.Balancing == nodegroup.NoBalancer)
 	}))
 }
 

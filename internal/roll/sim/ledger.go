@@ -12,7 +12,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/spec"
 )
@@ -26,8 +26,8 @@ type Pool struct {
 	Revision string
 	Roll     spec.Roll
 	// Role and Strategy are those of a worker that surges, unless they are set.
-	Role       target.Role
-	Strategy   target.Strategy
+	Role       nodegroup.Role
+	Strategy   nodegroup.Strategy
 	Unbalanced bool
 	// Quorum is set on the one pool that runs etcd. A change of its field "version" is forward only.
 	Quorum bool
@@ -52,7 +52,7 @@ type pool struct {
 // Declare adds a pool to the file. It returns the pool, to be edited between runs.
 func (w *World) Declare(declared Pool) *Pool {
 	p := &pool{Pool: declared}
-	p.Role, p.Strategy = cmp.Or(p.Role, target.Worker), cmp.Or(p.Strategy, target.Surge)
+	p.Role, p.Strategy = cmp.Or(p.Role, nodegroup.Worker), cmp.Or(p.Strategy, nodegroup.Surge)
 	w.pools = append(w.pools, p)
 	return &p.Pool
 }
@@ -79,9 +79,9 @@ func (p *pool) bounds() (fewest, most int) {
 	return p.Min, p.Max
 }
 
-func (p *pool) groupSpec(revision string) target.GroupSpec {
+func (p *pool) groupSpec(revision string) nodegroup.GroupSpec {
 	fewest, most := p.bounds()
-	return target.GroupSpec{Name: p.Name, Role: p.Role, Min: fewest, Max: most, Revision: revision}
+	return nodegroup.GroupSpec{Name: p.Name, Role: p.Role, Min: fewest, Max: most, Revision: revision}
 }
 
 func (w *World) pool(name string) *pool {
@@ -96,7 +96,7 @@ func (w *World) Pools() []roll.Pool {
 	pools := make([]roll.Pool, 0, len(w.pools))
 	for _, p := range w.pools {
 		wanted := roll.Pool{Name: p.Name, Revision: p.Revision, History: p.history, Roll: p.Roll, Quorum: p.Quorum}
-		wanted.Awaited, wanted.Probe, wanted.Shapes = p.awaited, p.Role == target.Worker, w.shapesOf(p)
+		wanted.Awaited, wanted.Probe, wanted.Shapes = p.awaited, p.Role == nodegroup.Worker, w.shapesOf(p)
 		if !p.Deleted {
 			traits := p.nextTraits()
 			wanted.Traits, wanted.PreviousTraits = &traits.Traits, traits.previous
@@ -108,7 +108,7 @@ func (w *World) Pools() []roll.Pool {
 			good := strings.Split(p.history.Good, ",")
 			wanted.Changes = slices.DeleteFunc(strings.Split(p.Revision, ","), func(field string) bool { return slices.Contains(good, field) })
 		}
-		wanted.ForwardOnly = p.Role != target.Worker && slices.ContainsFunc(wanted.Changes, func(change string) bool { return strings.HasPrefix(change, "version=") })
+		wanted.ForwardOnly = p.Role != nodegroup.Worker && slices.ContainsFunc(wanted.Changes, func(change string) bool { return strings.HasPrefix(change, "version=") })
 		pools = append(pools, wanted)
 	}
 	return pools

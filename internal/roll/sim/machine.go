@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
 )
 
@@ -16,7 +16,7 @@ const (
 )
 
 type machine struct {
-	target.Machine
+	nodegroup.Machine
 	w     *World
 	group *group
 	flaw  Flaw
@@ -68,8 +68,8 @@ func (m *machine) boot() {
 func (m *machine) start() {
 	w := m.w
 	m.stop()
-	m.State, m.Started, m.Boot = target.Pending, w.now, target.BootStatus{}
-	m.then(w.Timing.Boot/10, func() { m.State, m.Boot.Step = target.Running, "installing" })
+	m.State, m.Started, m.Boot = nodegroup.Pending, w.now, nodegroup.BootStatus{}
+	m.then(w.Timing.Boot/10, func() { m.State, m.Boot.Step = nodegroup.Running, "installing" })
 	switch m.flaw.Kind {
 	case NeverJoins:
 	case BootFails:
@@ -82,7 +82,7 @@ func (m *machine) start() {
 			})
 		}
 		// Beside an API server, the node registers only once its member votes.
-		if !m.group.quorum || m.group.Role != target.ControlPlane {
+		if !m.group.quorum || m.group.Role != nodegroup.ControlPlane {
 			m.then(w.Timing.Boot*2/3, m.join)
 		}
 	}
@@ -99,7 +99,7 @@ func (m *machine) join() {
 	n.setReady(false)
 	n.Heartbeat, n.Trouble, n.daemonsUp = w.stamp(), "the network is not ready", time.Time{}
 	m.then(w.Timing.Boot/3, func() {
-		m.booted, m.Boot = true, target.BootStatus{}
+		m.booted, m.Boot = true, nodegroup.BootStatus{}
 		m.report()
 		m.checkHealth()
 		if m.flaw.Kind != BreaksDaemons {
@@ -161,8 +161,8 @@ func (m *machine) stop() {
 	if m.flaw.Kind == Lapses {
 		m.cutOff = 0
 	}
-	if m.Balancing == target.Healthy {
-		m.Balancing = target.Unhealthy
+	if m.Balancing == nodegroup.Healthy {
+		m.Balancing = nodegroup.Unhealthy
 	}
 	if m.booted {
 		m.booted = false
@@ -171,14 +171,14 @@ func (m *machine) stop() {
 }
 
 func (m *machine) crash() {
-	if m.State == target.Dead || m.State == target.Terminating {
+	if m.State == nodegroup.Dead || m.State == nodegroup.Terminating {
 		return
 	}
 	m.stop()
-	m.State = target.Dead
+	m.State = nodegroup.Dead
 	m.w.etcd.mishaps++
 	m.group.lost++
-	if m.group.Strategy != target.InPlace {
+	if m.group.Strategy != nodegroup.InPlace {
 		m.then(m.w.Timing.Reap, func() {
 			m.group.reckonLoss(m, false)
 			m.terminate(false)
@@ -190,7 +190,7 @@ func (m *machine) terminate(shrink bool) {
 	w, g := m.w, m.group
 	m.stop()
 	w.loseVolumes(m)
-	m.State, g.members = target.Terminating, without(g.members, m)
+	m.State, g.members = nodegroup.Terminating, without(g.members, m)
 	if g.quorum {
 		w.etcd.tidy()
 	}
@@ -199,7 +199,7 @@ func (m *machine) terminate(shrink bool) {
 	} else {
 		g.order("")
 	}
-	if g.Strategy == target.Delegated {
+	if g.Strategy == nodegroup.Delegated {
 		g.rollByCloud()
 	}
 	m.then(w.Timing.Terminate, func() {
@@ -212,38 +212,38 @@ func (m *machine) terminate(shrink bool) {
 }
 
 func (m *machine) register() {
-	if m.Balancing == target.Draining || m.Balancing == target.Deregistered {
+	if m.Balancing == nodegroup.Draining || m.Balancing == nodegroup.Deregistered {
 		m.membership++
-		m.Balancing = target.Unhealthy
+		m.Balancing = nodegroup.Unhealthy
 		m.checkHealth()
 	}
 }
 
 func (m *machine) checkHealth() {
 	m.then(m.w.Timing.HealthCheck, func() {
-		if m.Balancing == target.Unhealthy && m.booted && m.flaw.Kind != FailsBalancer {
-			m.Balancing = target.Healthy
+		if m.Balancing == nodegroup.Unhealthy && m.booted && m.flaw.Kind != FailsBalancer {
+			m.Balancing = nodegroup.Healthy
 		}
 	})
 }
 
 func (m *machine) deregister() {
-	if m.Balancing != target.Healthy && m.Balancing != target.Unhealthy {
+	if m.Balancing != nodegroup.Healthy && m.Balancing != nodegroup.Unhealthy {
 		return
 	}
 	m.membership++
-	m.Balancing = target.Draining
+	m.Balancing = nodegroup.Draining
 	membership := m.membership
 	m.w.takes(m.w.Timing.Deregister, func() {
 		if m.membership == membership {
-			m.Balancing = target.Deregistered
+			m.Balancing = nodegroup.Deregistered
 		}
 	})
 }
 
 // healthy is whether a machine works, whatever has been done to take it out of service.
 func (m *machine) healthy() bool {
-	return m.booted && m.node.Ready && m.Balancing != target.Unhealthy && !m.node.daemonsUp.IsZero() && m.podsWork()
+	return m.booted && m.node.Ready && m.Balancing != nodegroup.Unhealthy && !m.node.daemonsUp.IsZero() && m.podsWork()
 }
 
 func (m *machine) closed() bool { return m.node != nil && m.node.Marks.Closed }

@@ -5,12 +5,12 @@ import (
 
 	"k8s.io/apimachinery/pkg/labels"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 )
 
 // Machines lists a pool's machines, the oldest first.
-func (w *World) Machines(pool string) []target.Machine {
-	var machines []target.Machine
+func (w *World) Machines(pool string) []nodegroup.Machine {
+	var machines []nodegroup.Machine
 	for _, m := range w.machines {
 		if m.Group == pool {
 			machines = append(machines, m.Machine)
@@ -20,7 +20,7 @@ func (w *World) Machines(pool string) []target.Machine {
 }
 
 // Group returns a pool's group.
-func (w *World) Group(pool string) target.Group { return w.group(pool).Group }
+func (w *World) Group(pool string) nodegroup.Group { return w.group(pool).Group }
 
 // ScaleUp is an autoscaler adding a machine, if the group's maximum allows it.
 func (w *World) ScaleUp(pool string) bool {
@@ -42,7 +42,7 @@ func (w *World) ScaleUp(pool string) bool {
 // ScaleDown is an autoscaler removing a machine, if the group's minimum and the node's marks allow it.
 func (w *World) ScaleDown(id string) bool {
 	m := w.machine(id)
-	if m == nil || m.State != target.Running || m.node == nil || m.node.Marks.Protected || m.group.Desired <= m.group.Min {
+	if m == nil || m.State != nodegroup.Running || m.node == nil || m.node.Marks.Protected || m.group.Desired <= m.group.Min {
 		return false
 	}
 	m.node.Unschedulable, m.node.cordonedByHand = true, true
@@ -76,8 +76,8 @@ func (w *World) CutOff(id string, duration time.Duration) {
 // FailHealthCheck makes a machine unhealthy in its balancer for a time.
 func (w *World) FailHealthCheck(id string, duration time.Duration) {
 	w.touch(id, func(m *machine) {
-		if m.Balancing == target.Healthy {
-			m.Balancing = target.Unhealthy
+		if m.Balancing == nodegroup.Healthy {
+			m.Balancing = nodegroup.Unhealthy
 			m.group.lost++
 			w.After(duration, m.checkHealth)
 		}

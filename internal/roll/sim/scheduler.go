@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
 )
 
@@ -140,7 +140,7 @@ func (w *World) RunAutoscaler() {
 // takesOver is true while some pool is giving up machines or pods.
 func (w *World) takesOver() bool {
 	return slices.ContainsFunc(w.groups, func(g *group) bool {
-		shrinking := slices.ContainsFunc(g.members, func(m *machine) bool { return m.Marks.Surplus == target.Unwanted })
-		return g.Role == target.Worker && (g.Desired > g.Max || shrinking || len(w.pool(g.Name).Taints) > 0)
+		shrinking := slices.ContainsFunc(g.members, func(m *machine) bool { return m.Marks.Surplus == nodegroup.Unwanted })
+		return g.Role == nodegroup.Worker && (g.Desired > g.Max || shrinking || len(w.pool(g.Name).Taints) > 0)
 	})
 }

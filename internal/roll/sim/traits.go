@@ -10,7 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
 )
 
@@ -124,7 +124,7 @@ func (n *node) setTraits(traits roll.Traits) {
 		if !evicted || p.Terminating {
 			continue
 		}
-		if p.Ready && n.machine.State == target.Running {
+		if p.Ready && n.machine.State == nodegroup.Running {
 			w.broke("a taint on %s evicted pod %s, whatever its budget", n.Name, p.Name)
 		}
 		p.stop()

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
 )
 
@@ -21,7 +21,7 @@ type Command struct {
 	Replace []string
 }
 
-func (c Command) replaces(m target.Machine) bool {
+func (c Command) replaces(m nodegroup.Machine) bool {
 	return slices.Contains(c.Replace, m.Group) || slices.Contains(c.Replace, m.Node)
 }
 
@@ -112,8 +112,8 @@ func (w *World) loop(options roll.Options) error {
 		w.run = &run{}
 	}()
 	loop := roll.Loop{
-		Fleet: w, Kubernetes: w, Ledger: w, Hooks: w, Clock: w, Options: options, Report: w.Report, Retire: w.Retire, Spare: w.Spare,
-		Console: func(_ context.Context, m target.Machine) string { return "console of " + m.Node },
+		Fleet: w.Driver(), Kubernetes: w, Ledger: w, Hooks: w, Clock: w, Options: options, Report: w.Report, Retire: w.Retire, Spare: w.Spare,
+		Console: func(_ context.Context, m nodegroup.Machine) string { return "console of " + m.Node },
 		Sleep:   func(_ context.Context, duration time.Duration) { w.Pass(duration) },
 	}
 	return loop.Run(ctx)

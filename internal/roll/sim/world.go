@@ -10,7 +10,7 @@ import (
 	"math/rand/v2"
 	"time"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
 )
 
@@ -108,7 +108,7 @@ func New(seed uint64) *World {
 func (w *World) Now() time.Time { return w.now }
 
 // Wait implements roll.Clock.
-func (w *World) Wait(ctx context.Context, until time.Time, _ target.Inventory) {
+func (w *World) Wait(ctx context.Context, until time.Time, _ nodegroup.Inventory) {
 	for ctx.Err() == nil && w.version == w.seen {
 		if !w.step(until) {
 			return

@@ -14,7 +14,7 @@ import (
 	"slices"
 
 	"github.com/drover-project/drover/internal/node/join"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/local/wire"
 	"github.com/drover-project/drover/internal/store"
 )
@@ -31,16 +31,16 @@ const (
 
 // The calls that a machine can make.
 const (
-	Self       wire.Call[wire.None, target.Machine]   = "self"
-	Credential wire.Call[wire.None, []byte]           = "credential"
-	Get        wire.Call[string, Object]              = "get"
-	Put        wire.Call[Object, store.Version]       = "put"
-	Delete     wire.Call[Object, wire.None]           = "delete"
-	List       wire.Call[string, []string]            = "list"
-	Replace    wire.Call[string, wire.None]           = "replace"
-	Balance    wire.Call[Membership, wire.None]       = "balance"
-	Verify     wire.Call[Evidence, target.Machine]    = "verify"
-	Machines   wire.Call[wire.None, []target.Machine] = "machines"
+	Self       wire.Call[wire.None, nodegroup.Machine]   = "self"
+	Credential wire.Call[wire.None, []byte]              = "credential"
+	Get        wire.Call[string, Object]                 = "get"
+	Put        wire.Call[Object, store.Version]          = "put"
+	Delete     wire.Call[Object, wire.None]              = "delete"
+	List       wire.Call[string, []string]               = "list"
+	Replace    wire.Call[string, wire.None]              = "replace"
+	Balance    wire.Call[Membership, wire.None]          = "balance"
+	Verify     wire.Call[Evidence, nodegroup.Machine]    = "verify"
+	Machines   wire.Call[wire.None, []nodegroup.Machine] = "machines"
 )
 
 // Object is a small object of the store. In a Put, Version is the condition.
@@ -82,12 +82,12 @@ type Platform struct{ client wire.Client }
 func New(socket string) Platform { return Platform{wire.Dial(socket)} }
 
 // Self implements agent.Platform.
-func (p Platform) Self(ctx context.Context) (target.Machine, error) {
+func (p Platform) Self(ctx context.Context) (nodegroup.Machine, error) {
 	return Self.Do(ctx, p.client, wire.None{})
 }
 
 // Machines implements agent.Platform.
-func (p Platform) Machines(ctx context.Context) ([]target.Machine, error) {
+func (p Platform) Machines(ctx context.Context) ([]nodegroup.Machine, error) {
 	return Machines.Do(ctx, p.client, wire.None{})
 }
 
@@ -115,10 +115,10 @@ func (p Platform) Prove(ctx context.Context, claim join.Claim) ([]byte, error) {
 }
 
 // Verify implements join.Verifier.
-func (p Platform) Verify(ctx context.Context, claim join.Claim, proof []byte) (target.Machine, error) {
+func (p Platform) Verify(ctx context.Context, claim join.Claim, proof []byte) (nodegroup.Machine, error) {
 	evidence := Evidence{Claim: claim}
 	if json.Unmarshal(proof, &evidence.Proof) != nil {
-		return target.Machine{}, join.ErrRefused
+		return nodegroup.Machine{}, join.ErrRefused
 	}
 	return Verify.Do(ctx, p.client, evidence)
 }

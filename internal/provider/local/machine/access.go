@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider"
 )
 
 // consoleFiles are what a real machine would have sent to its serial port, in order.
@@ -44,7 +44,7 @@ func (m Machine) Console() string {
 }
 
 // Exec runs a command in the machine.
-func (m Machine) Exec(ctx context.Context, command target.Command) error {
+func (m Machine) Exec(ctx context.Context, command provider.Command) error {
 	args := []string{"exec", "--cwd=/root", "--env=HOME=/root"}
 	if command.Terminal {
 		args = append(args, "--tty", "--env=TERM="+os.Getenv("TERM"))
@@ -55,7 +55,7 @@ func (m Machine) Exec(ctx context.Context, command target.Command) error {
 	run.Cancel = func() error { return run.Process.Signal(unix.SIGTERM) }
 	err := run.Run()
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
-		return &target.ExitError{Status: exit.ExitCode()}
+		return &provider.ExitError{Status: exit.ExitCode()}
 	}
 	return err
 }

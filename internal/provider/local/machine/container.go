@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/local/localnode"
 )
 
@@ -51,10 +51,10 @@ func (m Machine) prepare(container specs.Spec) error {
 	return errors.Join(append(errs, err, os.WriteFile(m.path("config.json"), config, 0o600))...)
 }
 
-func (m Machine) container(hostname string, role target.Role) specs.Spec {
+func (m Machine) container(hostname string, role nodegroup.Role) specs.Spec {
 	// Privileged pods do not start unless every device is allowed.
 	resources := &specs.LinuxResources{Devices: []specs.LinuxDeviceCgroup{{Allow: true, Access: "rwm"}}}
-	if role != target.Worker {
+	if role != nodegroup.Worker {
 		// On a busy host, booting workers must not starve what they are all waiting for.
 		resources.CPU = &specs.LinuxCPU{Shares: new(uint64(4096))}
 	}

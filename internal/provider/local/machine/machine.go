@@ -17,8 +17,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/process"
-	target "github.com/drover-project/drover/internal/provider"
 )
 
 // Host is what one cluster's machines share.
@@ -89,7 +89,7 @@ func (m Machine) Format(seed Seed) error {
 
 // Start boots the machine. connect gives it its network, before anything in it runs. The caller
 // must be in a mount namespace of its own, with Host.Dir as its working directory.
-func (m Machine) Start(ctx context.Context, hostname string, role target.Role, connect func(pid int) error) (process.ID, error) {
+func (m Machine) Start(ctx context.Context, hostname string, role nodegroup.Role, connect func(pid int) error) (process.ID, error) {
 	if err := m.Stop(ctx); err != nil {
 		return process.ID{}, err
 	}

@@ -8,23 +8,23 @@ import (
 	"net/http"
 	"slices"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/local/wire"
 )
 
 // The calls that drover can make. But for the first two, they mirror target.Fleet.
 const (
-	Running     wire.Call[wire.None, Config]           = "running"
-	Configure   wire.Call[Config, wire.None]           = "configure"
-	Observe     wire.Call[wire.None, target.Inventory] = "observe"
-	Await       wire.Call[string, wire.None]           = "await"
-	PutGroup    wire.Call[target.GroupSpec, wire.None] = "put-group"
-	DeleteGroup wire.Call[string, wire.None]           = "delete-group"
-	Launch      wire.Call[LaunchRequest, wire.None]    = "launch"
-	Withdraw    wire.Call[string, wire.None]           = "withdraw"
-	Terminate   wire.Call[TerminateRequest, wire.None] = "terminate"
-	Mark        wire.Call[MarkRequest, wire.None]      = "mark"
-	SetBalanced wire.Call[BalanceRequest, wire.None]   = "set-balanced"
+	Running     wire.Call[wire.None, Config]              = "running"
+	Configure   wire.Call[Config, wire.None]              = "configure"
+	Observe     wire.Call[wire.None, nodegroup.Inventory] = "observe"
+	Await       wire.Call[string, wire.None]              = "await"
+	PutGroup    wire.Call[nodegroup.GroupSpec, wire.None] = "put-group"
+	DeleteGroup wire.Call[string, wire.None]              = "delete-group"
+	Launch      wire.Call[LaunchRequest, wire.None]       = "launch"
+	Withdraw    wire.Call[string, wire.None]              = "withdraw"
+	Terminate   wire.Call[TerminateRequest, wire.None]    = "terminate"
+	Mark        wire.Call[MarkRequest, wire.None]         = "mark"
+	SetBalanced wire.Call[BalanceRequest, wire.None]      = "set-balanced"
 )
 
 // The arguments of calls that have several.
@@ -39,7 +39,7 @@ type (
 	// MarkRequest is for Mark.
 	MarkRequest struct {
 		ID    string
-		Marks target.Marks
+		Marks nodegroup.Marks
 	}
 	// BalanceRequest is for SetBalanced.
 	BalanceRequest struct {
@@ -59,7 +59,7 @@ func (s *supervisor) fleetRoutes() http.Handler {
 		return s.config, nil
 	})
 	Configure.Handle(mux, func(_ context.Context, config Config) (wire.None, error) { return wire.None{}, s.configure(config) })
-	Observe.Handle(mux, func(context.Context, wire.None) (target.Inventory, error) { return s.observe(), nil })
+	Observe.Handle(mux, func(context.Context, wire.None) (nodegroup.Inventory, error) { return s.observe(), nil })
 	Await.Handle(mux, s.await)
 	handleChange(s, mux, PutGroup, s.putGroup)
 	handleChange(s, mux, DeleteGroup, s.deleteGroup)
@@ -91,7 +91,7 @@ func handleChange[In any](s *supervisor, mux *http.ServeMux, call wire.Call[In, 
 	})
 }
 
-func (s *supervisor) observe() target.Inventory {
+func (s *supervisor) observe() nodegroup.Inventory {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	inventory := s.inventory()
@@ -115,11 +115,11 @@ func (s *supervisor) await(ctx context.Context, cursor string) (wire.None, error
 	return wire.None{}, ctx.Err()
 }
 
-func (s *supervisor) putGroup(spec target.GroupSpec) error {
+func (s *supervisor) putGroup(spec nodegroup.GroupSpec) error {
 	if g, err := s.group(spec.Name); err == nil {
 		g.GroupSpec, g.Failure = spec, ""
 	} else {
-		s.Groups = append(s.Groups, &group{Group: target.Group{GroupSpec: spec, Strategy: target.Surge, Desired: spec.Min}})
+		s.Groups = append(s.Groups, &group{Group: nodegroup.Group{GroupSpec: spec, Strategy: nodegroup.Surge, Desired: spec.Min}})
 	}
 	return nil
 }
@@ -155,13 +155,13 @@ func (s *supervisor) withdraw(name string) error {
 
 func (s *supervisor) terminate(r TerminateRequest) error {
 	m, err := s.machine(r.ID)
-	if err != nil || m.State == target.Terminating {
+	if err != nil || m.State == nodegroup.Terminating {
 		return err
 	}
 	if g, err := s.group(m.Group); err == nil && r.Shrink {
 		g.Desired--
 	}
-	m.State = target.Terminating
+	m.State = nodegroup.Terminating
 	m.stop()
 	return nil
 }

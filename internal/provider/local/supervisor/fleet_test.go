@@ -7,7 +7,7 @@ import (
 	"slices"
 	"testing"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/spec"
 )
 
@@ -17,7 +17,7 @@ func TestAddressesGoRoundAndRunOut(t *testing.T) {
 	take := func() bool {
 		address, free := s.nextAddress()
 		if free {
-			s.Machines, s.LastAddress = append(s.Machines, &instance{Machine: target.Machine{Address: address}}), address
+			s.Machines, s.LastAddress = append(s.Machines, &instance{Machine: nodegroup.Machine{Address: address}}), address
 			given = append(given, address.As4()[3])
 		}
 		return free
@@ -36,9 +36,9 @@ func TestAddressesGoRoundAndRunOut(t *testing.T) {
 
 func TestRepeatedCallsResizeAGroupOnce(t *testing.T) {
 	s := &supervisor{}
-	web := target.GroupSpec{Name: "web", Min: 2, Max: 2}
+	web := nodegroup.GroupSpec{Name: "web", Min: 2, Max: 2}
 	s.Machines = []*instance{
-		{Machine: target.Machine{ID: "a", Group: "web"}, stop: func() {}}, {Machine: target.Machine{ID: "b", Group: "web"}},
+		{Machine: nodegroup.Machine{ID: "a", Group: "web"}, stop: func() {}}, {Machine: nodegroup.Machine{ID: "b", Group: "web"}},
 	}
 	for _, step := range []struct {
 		name string

@@ -10,15 +10,15 @@ import (
 	"net/http"
 
 	"github.com/drover-project/drover/internal/node/join"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/local/localnode"
 	"github.com/drover-project/drover/internal/provider/local/wire"
 	"github.com/drover-project/drover/internal/store"
 )
 
-func allow(role target.Role, allowed bool) error {
+func allow(role nodegroup.Role, allowed bool) error {
 	if !allowed {
-		return fmt.Errorf("%w to a %s machine", target.ErrDenied, role)
+		return fmt.Errorf("%w to a %s machine", nodegroup.ErrDenied, role)
 	}
 	return nil
 }
@@ -29,20 +29,20 @@ func (s *supervisor) guestRoutes(m *instance) http.Handler {
 	s.mu.Lock()
 	serveStore(mux, store.Dir(s.config.Store), m.Role)
 	s.mu.Unlock()
-	localnode.Self.Handle(mux, func(context.Context, wire.None) (target.Machine, error) {
+	localnode.Self.Handle(mux, func(context.Context, wire.None) (nodegroup.Machine, error) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		return m.Machine, nil
 	})
 	localnode.Credential.Handle(mux, func(context.Context, wire.None) ([]byte, error) { return m.Credential, nil })
-	localnode.Machines.Handle(mux, func(context.Context, wire.None) ([]target.Machine, error) {
-		return s.observe().Machines, allow(m.Role, m.Role != target.Worker)
+	localnode.Machines.Handle(mux, func(context.Context, wire.None) ([]nodegroup.Machine, error) {
+		return s.observe().Machines, allow(m.Role, m.Role != nodegroup.Worker)
 	})
 
-	controls := allow(m.Role, m.Role == target.ControlPlane)
-	localnode.Verify.Handle(mux, func(_ context.Context, evidence localnode.Evidence) (target.Machine, error) {
+	controls := allow(m.Role, m.Role == nodegroup.ControlPlane)
+	localnode.Verify.Handle(mux, func(_ context.Context, evidence localnode.Evidence) (nodegroup.Machine, error) {
 		if controls != nil {
-			return target.Machine{}, controls
+			return nodegroup.Machine{}, controls
 		}
 		return s.verify(evidence)
 	})
@@ -62,10 +62,10 @@ func (s *supervisor) guestRoutes(m *instance) http.Handler {
 }
 
 // verify checks a proof, and spends the credential on the claim's key.
-func (s *supervisor) verify(evidence localnode.Evidence) (proven target.Machine, err error) {
+func (s *supervisor) verify(evidence localnode.Evidence) (proven nodegroup.Machine, err error) {
 	err = s.change(func() error {
 		m, err := s.machine(evidence.Proof.Machine)
-		if err != nil || m.State == target.Terminating || !hmac.Equal(evidence.Proof.MAC, localnode.Sign(m.Credential, evidence.Claim)) {
+		if err != nil || m.State == nodegroup.Terminating || !hmac.Equal(evidence.Proof.MAC, localnode.Sign(m.Credential, evidence.Claim)) {
 			return join.ErrRefused
 		}
 		if m.SpentOn != nil && !bytes.Equal(m.SpentOn, evidence.Claim.Key) {

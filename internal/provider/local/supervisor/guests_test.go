@@ -13,7 +13,7 @@ import (
 	"testing"
 
 	"github.com/drover-project/drover/internal/node/join"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/local/localnode"
 	"github.com/drover-project/drover/internal/provider/local/machine"
 	"github.com/drover-project/drover/internal/store"
@@ -40,9 +40,9 @@ func idle(t *testing.T) *supervisor {
 }
 
 // guestOf records a machine, and returns its side of its socket.
-func guestOf(t *testing.T, s *supervisor, id string, role target.Role) localnode.Platform {
+func guestOf(t *testing.T, s *supervisor, id string, role nodegroup.Role) localnode.Platform {
 	t.Helper()
-	m := &instance{Machine: target.Machine{ID: id, Node: id, State: target.Running}, Role: role, Credential: []byte("secret of " + id)}
+	m := &instance{Machine: nodegroup.Machine{ID: id, Node: id, State: nodegroup.Running}, Role: role, Credential: []byte("secret of " + id)}
 	s.Machines = append(s.Machines, m)
 	socket := filepath.Join(s.host.RunDir, id)
 	listener, err := listenUnix(socket)
@@ -53,8 +53,8 @@ func guestOf(t *testing.T, s *supervisor, id string, role target.Role) localnode
 
 func TestAMachineHasTheRightsOfItsRole(t *testing.T) {
 	s, ctx := idle(t), t.Context()
-	worker, control := guestOf(t, s, "worker", target.Worker), guestOf(t, s, "control", target.ControlPlane)
-	etcd := guestOf(t, s, "etcd", target.Etcd)
+	worker, control := guestOf(t, s, "worker", nodegroup.Worker), guestOf(t, s, "control", nodegroup.ControlPlane)
+	etcd := guestOf(t, s, "etcd", nodegroup.Etcd)
 	upload := filepath.Join(t.TempDir(), "upload")
 	must(t, os.WriteFile(upload, []byte("text"), 0o600))
 	for _, key := range []string{"public/a", "keys/a", "locks/a", "control/a", store.EtcdKeysKey, store.RecordKey} {
@@ -80,7 +80,7 @@ func TestAMachineHasTheRightsOfItsRole(t *testing.T) {
 		if p.Store().Upload(ctx, key, upload) == nil {
 			rights += "upload "
 		}
-		if _, err := p.Store().Put(ctx, key, []byte("text"), store.Always); !errors.Is(err, target.ErrDenied) {
+		if _, err := p.Store().Put(ctx, key, []byte("text"), store.Always); !errors.Is(err, nodegroup.ErrDenied) {
 			rights += "put"
 		}
 		return rights
@@ -96,13 +96,13 @@ func TestAMachineHasTheRightsOfItsRole(t *testing.T) {
 		}
 	}
 
-	if machines, err := worker.Machines(ctx); !errors.Is(err, target.ErrDenied) || len(machines) > 0 {
+	if machines, err := worker.Machines(ctx); !errors.Is(err, nodegroup.ErrDenied) || len(machines) > 0 {
 		t.Errorf("a worker listed %v: %v", machines, err)
 	}
 	for role, p := range map[string]localnode.Platform{"worker": worker, "etcd": etcd} {
 		_, verify := p.Verify(ctx, join.Claim{}, []byte("{}"))
 		for call, err := range map[string]error{"verify": verify, "replace": p.Replace(ctx, "control"), "balance": p.SetBalanced(ctx, "control", false)} {
-			if !errors.Is(err, target.ErrDenied) {
+			if !errors.Is(err, nodegroup.ErrDenied) {
 				t.Errorf("%s by %s: %v", call, role, err)
 			}
 		}
@@ -119,7 +119,7 @@ func TestAMachineHasTheRightsOfItsRole(t *testing.T) {
 
 func TestACredentialIsSpentOnOneKey(t *testing.T) {
 	s, ctx := idle(t), t.Context()
-	worker, control := guestOf(t, s, "worker", target.Worker), guestOf(t, s, "control", target.ControlPlane)
+	worker, control := guestOf(t, s, "worker", nodegroup.Worker), guestOf(t, s, "control", nodegroup.ControlPlane)
 	claim := func(binding, key string) join.Claim { return join.Claim{Binding: []byte(binding), Key: []byte(key)} }
 	admitted := func(proven, shown join.Claim) bool {
 		proof, err := worker.Prove(ctx, proven)
@@ -153,7 +153,7 @@ func TestACredentialIsSpentOnOneKey(t *testing.T) {
 	if _, err := s.verify(localnode.Evidence{Claim: claim("4", "a"), Proof: posing}); !errors.Is(err, join.ErrRefused) {
 		t.Errorf("posing as another machine: %v", err)
 	}
-	s.edit(s.Machines[0], func() { s.Machines[0].State = target.Terminating })
+	s.edit(s.Machines[0], func() { s.Machines[0].State = nodegroup.Terminating })
 	if admitted(claim("5", "a"), claim("5", "a")) {
 		t.Error("admitted a terminated machine")
 	}
@@ -194,6 +194,6 @@ func TestTheStoreConformsAsAMachineSeesIt(t *testing.T) {
 	storetest.Run(t, func(t *testing.T) store.Backend {
 		s := idle(t)
 		must(t, os.Mkdir(s.config.Store, 0o700))
-		return controlStore{guestOf(t, s, "control", target.ControlPlane).Store()}
+		return controlStore{guestOf(t, s, "control", nodegroup.ControlPlane).Store()}
 	})
 }

@@ -17,8 +17,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/process"
-	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/local/localnode"
 	"github.com/drover-project/drover/internal/provider/local/machine"
 	"github.com/drover-project/drover/internal/provider/local/vnet"
@@ -42,9 +42,9 @@ func (s *supervisor) fillGroups() {
 			}
 			id := strings.ToLower(rand.Text()[:10])
 			m := &instance{
-				Machine: target.Machine{
+				Machine: nodegroup.Machine{
 					ID: "m-" + id, Node: g.Name + "-" + id[:6], Group: g.Name, Address: address,
-					Revision: g.Revision, State: target.Pending, Started: time.Now(),
+					Revision: g.Revision, State: nodegroup.Pending, Started: time.Now(),
 				},
 				Role: g.Role, UserData: g.UserData, Credential: []byte(rand.Text()),
 			}
@@ -72,7 +72,7 @@ func (s *supervisor) nextAddress() (netip.Addr, bool) {
 func (s *supervisor) adopt(m *instance) {
 	ctx, stop := context.WithCancel(s.ctx)
 	m.stop = stop
-	if m.State == target.Terminating {
+	if m.State == nodegroup.Terminating {
 		stop()
 	}
 	go func() {
@@ -87,7 +87,7 @@ func (s *supervisor) adopt(m *instance) {
 // keepRunning returns when the machine is terminated, or has died and should be replaced.
 func (s *supervisor) keepRunning(ctx context.Context, m *instance) (crashed bool) {
 	s.mu.Lock()
-	running, dead, init := m.State == target.Running, m.State == target.Dead, m.Process
+	running, dead, init := m.State == nodegroup.Running, m.State == nodegroup.Dead, m.Process
 	s.mu.Unlock()
 	if dead {
 		return true
@@ -111,11 +111,11 @@ func (s *supervisor) keepRunning(ctx context.Context, m *instance) (crashed bool
 			break
 		}
 		// In doubt it keeps its disk, and always if that may hold the only copy of etcd.
-		restart := !reapCrashed(init) || err != nil || m.Role != target.Worker
+		restart := !reapCrashed(init) || err != nil || m.Role != nodegroup.Worker
 		log.Printf("%s has stopped (restarting: %t, error: %v)", m.Node, restart, err)
 		s.edit(m, func() {
-			if m.State, m.Boot = target.Dead, (target.BootStatus{}); restart {
-				m.State = target.Pending
+			if m.State, m.Boot = nodegroup.Dead, (nodegroup.BootStatus{}); restart {
+				m.State = nodegroup.Pending
 			}
 			if err != nil {
 				m.Boot.Failure = err.Error()
@@ -136,7 +136,7 @@ func (s *supervisor) keepRunning(ctx context.Context, m *instance) (crashed bool
 func (s *supervisor) edit(m *instance, edit func()) {
 	// A failure to store is logged, and the next change stores everything.
 	_ = s.change(func() error {
-		if m.State != target.Terminating {
+		if m.State != nodegroup.Terminating {
 			edit()
 		}
 		return nil
@@ -157,7 +157,7 @@ func (s *supervisor) start(m *instance) (process.ID, error) {
 		return init, errors.Join(err, vm.Stop(s.ctx))
 	}
 	s.edit(m, func() {
-		m.State, m.Process, m.Started, m.Boot = target.Running, init, started, target.BootStatus{}
+		m.State, m.Process, m.Started, m.Boot = nodegroup.Running, init, started, nodegroup.BootStatus{}
 	})
 	return init, nil
 }
@@ -218,7 +218,7 @@ func (s *supervisor) followConsoles() {
 		var tick <-chan time.Time
 		s.mu.Lock()
 		for _, m := range s.Machines {
-			if m.State != target.Running || m.Boot.Done {
+			if m.State != nodegroup.Running || m.Boot.Done {
 				continue
 			}
 			before := m.Boot

@@ -14,8 +14,8 @@ import (
 
 	"github.com/moby/sys/atomicwriter"
 
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/process"
-	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/local/machine"
 )
 
@@ -42,17 +42,17 @@ type state struct {
 }
 
 type group struct {
-	target.Group
+	nodegroup.Group
 	// Tokens are those of the latest launches.
 	Tokens []string `json:"tokens,omitempty"`
 }
 
 type instance struct {
-	target.Machine
-	Role         target.Role `json:"role"`
-	UserData     string      `json:"userData"`
-	Process      process.ID  `json:"process"`
-	Deregistered bool        `json:"deregistered,omitempty"`
+	nodegroup.Machine
+	Role         nodegroup.Role `json:"role"`
+	UserData     string         `json:"userData"`
+	Process      process.ID     `json:"process"`
+	Deregistered bool           `json:"deregistered,omitempty"`
 	// Credential proves the machine's identity, and SpentOn is the one key that it has vouched for.
 	Credential []byte `json:"credential"`
 	SpentOn    []byte `json:"spentOn,omitempty"`
@@ -65,7 +65,7 @@ const trustedLinks = "c"
 
 // link is the name of the machine's port on the bridge, which it can do nothing to change.
 func (m *instance) link() string {
-	if m.Role == target.Worker {
+	if m.Role == nodegroup.Worker {
 		return m.ID
 	}
 	return trustedLinks + m.ID
@@ -75,28 +75,28 @@ func (s *state) group(name string) (*group, error) {
 	if i := slices.IndexFunc(s.Groups, func(g *group) bool { return g.Name == name }); i >= 0 {
 		return s.Groups[i], nil
 	}
-	return nil, fmt.Errorf("group %s: %w", name, target.ErrNotFound)
+	return nil, fmt.Errorf("group %s: %w", name, nodegroup.ErrNotFound)
 }
 
 func (s *state) machine(id string) (*instance, error) {
 	if i := slices.IndexFunc(s.Machines, func(m *instance) bool { return m.ID == id }); i >= 0 {
 		return s.Machines[i], nil
 	}
-	return nil, fmt.Errorf("machine %s: %w", id, target.ErrNotFound)
+	return nil, fmt.Errorf("machine %s: %w", id, nodegroup.ErrNotFound)
 }
 
 func (s *state) members(g *group) int {
 	count := 0
 	for _, m := range s.Machines {
-		if m.Group == g.Name && m.State != target.Terminating {
+		if m.Group == g.Name && m.State != nodegroup.Terminating {
 			count++
 		}
 	}
 	return count
 }
 
-func (s *state) inventory() target.Inventory {
-	inventory := target.Inventory{At: time.Now()}
+func (s *state) inventory() nodegroup.Inventory {
+	inventory := nodegroup.Inventory{At: time.Now()}
 	for _, g := range s.Groups {
 		inventory.Groups = append(inventory.Groups, g.Group)
 	}
@@ -107,12 +107,12 @@ func (s *state) inventory() target.Inventory {
 }
 
 // Recall reads the fleet from disk, for when no supervisor is running to ask.
-func Recall(host machine.Host) (target.Inventory, error) {
+func Recall(host machine.Host) (nodegroup.Inventory, error) {
 	s, err := readJSON[state](statePath(host))
 	for _, m := range s.Machines {
-		m.Boot, m.Balancing = target.BootStatus{}, target.Unhealthy
-		if m.State == target.Running && m.Process.Ended() {
-			m.State = target.Pending
+		m.Boot, m.Balancing = nodegroup.BootStatus{}, nodegroup.Unhealthy
+		if m.State == nodegroup.Running && m.Process.Ended() {
+			m.State = nodegroup.Pending
 		}
 	}
 	return s.inventory(), err

@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/local/localnode"
 	"github.com/drover-project/drover/internal/provider/local/wire"
 	"github.com/drover-project/drover/internal/store"
@@ -19,17 +19,17 @@ import (
 
 func under(key, prefix string) bool { return fs.ValidPath(key) && strings.HasPrefix(key, prefix) }
 
-func mayRead(role target.Role, key string) bool {
-	return under(key, store.PublicPrefix) || mayWrite(role, key) || role == target.Etcd && key == store.EtcdKeysKey ||
-		role == target.ControlPlane && (under(key, store.KeysPrefix) || under(key, store.LocksPrefix))
+func mayRead(role nodegroup.Role, key string) bool {
+	return under(key, store.PublicPrefix) || mayWrite(role, key) || role == nodegroup.Etcd && key == store.EtcdKeysKey ||
+		role == nodegroup.ControlPlane && (under(key, store.KeysPrefix) || under(key, store.LocksPrefix))
 }
 
-func mayWrite(role target.Role, key string) bool {
-	return (role == target.ControlPlane || role == target.Etcd) && under(key, store.ControlPrefix)
+func mayWrite(role nodegroup.Role, key string) bool {
+	return (role == nodegroup.ControlPlane || role == nodegroup.Etcd) && under(key, store.ControlPrefix)
 }
 
 // serveStore gives a machine the part of the store that its role may have.
-func serveStore(mux *http.ServeMux, backend store.Dir, role target.Role) {
+func serveStore(mux *http.ServeMux, backend store.Dir, role nodegroup.Role) {
 	localnode.Get.Handle(mux, func(ctx context.Context, key string) (object localnode.Object, err error) {
 		if err = allow(role, mayRead(role, key)); err == nil {
 			object.Data, object.Version, err = backend.Get(ctx, key)

@@ -20,8 +20,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/drover-project/drover/internal/etcd"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/process"
-	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/local/balancer"
 	"github.com/drover-project/drover/internal/provider/local/machine"
 	"github.com/drover-project/drover/internal/provider/local/vnet"
@@ -46,7 +46,7 @@ type supervisor struct {
 	ctx       context.Context
 	host      machine.Host
 	network   *vnet.Network
-	balancers map[target.Role]*balancer.Balancer
+	balancers map[nodegroup.Role]*balancer.Balancer
 
 	// services guards what Configure changes.
 	services   sync.Mutex
@@ -121,8 +121,8 @@ func open(ctx context.Context, dir string) (*supervisor, net.Listener, error) {
 	return s, listener, s.change(func() error {
 		for _, m := range s.Machines {
 			// Its host went down, or nobody was watching: either way it comes back with its disk.
-			if m.State == target.Running && m.Process.Ended() {
-				m.State, m.Started, m.Boot = target.Pending, time.Now(), target.BootStatus{}
+			if m.State == nodegroup.Running && m.Process.Ended() {
+				m.State, m.Started, m.Boot = nodegroup.Pending, time.Now(), nodegroup.BootStatus{}
 			}
 			s.adopt(m)
 		}

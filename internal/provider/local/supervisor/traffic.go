@@ -11,7 +11,7 @@ import (
 
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/node/podnet"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/local/balancer"
 )
 
@@ -44,7 +44,7 @@ func (s *supervisor) startBalancers() error {
 		Dial: dial, Changed: changed, DrainLimit: workerDrainLimit,
 		Check: balancer.HTTPCheck(dial, "http", podnet.HealthPort, podnet.ServingPath),
 	})
-	s.balancers = map[target.Role]*balancer.Balancer{target.ControlPlane: api, target.Worker: workers}
+	s.balancers = map[nodegroup.Role]*balancer.Balancer{nodegroup.ControlPlane: api, nodegroup.Worker: workers}
 
 	outside, err := ListenLoopback(s.config.APIPort)
 	if err != nil {
@@ -81,7 +81,7 @@ func (s *supervisor) updateBalancers() {
 	for role, b := range s.balancers {
 		var members []balancer.Member
 		for _, m := range s.Machines {
-			if m.Role == role && m.State == target.Running {
+			if m.Role == role && m.State == nodegroup.Running {
 				members = append(members, balancer.Member{ID: m.ID, Addr: m.Address, Registered: !m.Deregistered})
 			}
 		}
@@ -89,20 +89,20 @@ func (s *supervisor) updateBalancers() {
 	}
 }
 
-func (s *supervisor) balancing(m *instance) target.Balancing {
+func (s *supervisor) balancing(m *instance) nodegroup.Balancing {
 	b := s.balancers[m.Role]
 	if b == nil {
-		return target.NoBalancer
+		return nodegroup.NoBalancer
 	}
 	switch state := b.State(m.ID); {
 	case state == balancer.Healthy:
-		return target.Healthy
+		return nodegroup.Healthy
 	case !m.Deregistered:
-		return target.Unhealthy
+		return nodegroup.Unhealthy
 	case state == balancer.Draining:
-		return target.Draining
+		return nodegroup.Draining
 	}
-	return target.Deregistered
+	return nodegroup.Deregistered
 }
 
 // configure opens and closes ports and egress, disturbing nothing that stays the same.
@@ -142,7 +142,7 @@ func (s *supervisor) configure(config Config) error {
 	}
 	for hostPort, listener := range opened {
 		s.ports[hostPort] = openPort{listener, config.Ports[hostPort]}
-		go balance(s.balancers[target.Worker], listener, balancer.Port{Number: config.Ports[hostPort], HTTP: true})
+		go balance(s.balancers[nodegroup.Worker], listener, balancer.Port{Number: config.Ports[hostPort], HTTP: true})
 	}
 	s.setEgress(config.Egress)
 

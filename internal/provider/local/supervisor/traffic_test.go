@@ -8,13 +8,13 @@ import (
 	"net/netip"
 	"testing"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/local/balancer"
 )
 
 func TestAFailedChangeOfPortsLeavesWhatTheSupervisorReports(t *testing.T) {
 	s := idle(t)
-	s.balancers = map[target.Role]*balancer.Balancer{target.Worker: balancer.New(balancer.Config{
+	s.balancers = map[nodegroup.Role]*balancer.Balancer{nodegroup.Worker: balancer.New(balancer.Config{
 		Check: func(context.Context, netip.Addr) error { return errors.New("no member") }, Changed: func() {},
 	})}
 	working, err := ListenLoopback(0)

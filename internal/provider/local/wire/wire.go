@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/drover-project/drover/internal/node/join"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/store"
 )
 
@@ -28,7 +28,7 @@ const callLimit = 30 * time.Second
 
 // Errors that keep their identity across the socket.
 var statuses = map[error]int{
-	target.ErrNotFound: http.StatusGone, target.ErrNoCapacity: http.StatusInsufficientStorage, target.ErrDenied: http.StatusForbidden,
+	nodegroup.ErrNotFound: http.StatusGone, nodegroup.ErrNoCapacity: http.StatusInsufficientStorage, nodegroup.ErrDenied: http.StatusForbidden,
 	store.ErrNotFound: http.StatusNotFound, store.ErrConflict: http.StatusConflict, join.ErrRefused: http.StatusUnauthorized,
 }
 

@@ -18,8 +18,8 @@ import (
 	"time"
 
 	"github.com/drover-project/drover/internal/node/join"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/pki"
-	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/metal/quorum"
 	"github.com/drover-project/drover/internal/store"
 )
@@ -28,7 +28,7 @@ const dialLimit = 2 * time.Second
 
 // The errors that cross the wire, by their status.
 var statuses = map[int]error{
-	http.StatusNotFound: store.ErrNotFound, http.StatusPreconditionFailed: store.ErrConflict, http.StatusForbidden: target.ErrDenied,
+	http.StatusNotFound: store.ErrNotFound, http.StatusPreconditionFailed: store.ErrConflict, http.StatusForbidden: nodegroup.ErrDenied,
 }
 
 // caller talks to keepers, whose certificates only the join authority can have signed.

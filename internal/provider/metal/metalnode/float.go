@@ -20,7 +20,7 @@ import (
 	"time"
 
 	"github.com/drover-project/drover/internal/node/boot"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 )
 
 // floater holds the virtual IP in its turn, and passes its connections to API servers that are
@@ -105,7 +105,7 @@ func (f *floater) survey(ctx context.Context) (self rival, rivals []rival) {
 		f.ask(ctx, "holding "+member.Address.String(), func(ctx context.Context) { f.hear(ctx, member.Address) })
 	}
 	for _, member := range own.roster.Members {
-		if member.Role == target.ControlPlane {
+		if member.Role == nodegroup.ControlPlane {
 			f.ask(ctx, "ready "+member.Address.String(), func(ctx context.Context) { f.check(ctx, member.Address) })
 		}
 	}
@@ -161,7 +161,7 @@ func (f *floater) servers() (addresses []netip.Addr, ready int) {
 	defer f.mu.Unlock()
 	for _, member := range f.own.Load().roster.Members {
 		switch {
-		case member.Role != target.ControlPlane:
+		case member.Role != nodegroup.ControlPlane:
 		case !f.ready[member.Address]:
 			rest = append(rest, member.Address)
 		case member.Marks.RemovalStarted.IsZero():

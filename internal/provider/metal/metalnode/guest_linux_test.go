@@ -18,8 +18,8 @@ import (
 
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/node/join"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/pki"
-	target "github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/metal/quorum"
 	"github.com/drover-project/drover/internal/store"
 )
@@ -34,14 +34,14 @@ func must(t *testing.T, err error) {
 // rack is three keepers on loopback, and the platform of a host of each role.
 type rack struct {
 	operator  *quorum.Store
-	platforms map[target.Role]*Platform
+	platforms map[nodegroup.Role]*Platform
 	keepers   []*keeper
 	stops     []context.CancelFunc
 }
 
 func newRack(t *testing.T) *rack {
 	ctx, dir := t.Context(), t.TempDir()
-	r := &rack{platforms: map[target.Role]*Platform{}}
+	r := &rack{platforms: map[nodegroup.Role]*Platform{}}
 	var members []quorum.Member
 	var peers []quorum.Peer
 	var listeners []net.Listener
@@ -61,10 +61,10 @@ func newRack(t *testing.T) *rack {
 	keys, err := pki.NewKeys()
 	must(t, errors.Join(err, keys.Save(ctx, r.operator)))
 	roster := Roster{VirtualIP: netip.MustParseAddr("192.0.2.10")}
-	credentials := map[target.Role]Credential{}
-	for _, role := range []target.Role{target.ControlPlane, target.Etcd, target.Worker} {
+	credentials := map[nodegroup.Role]Credential{}
+	for _, role := range []nodegroup.Role{nodegroup.ControlPlane, nodegroup.Etcd, nodegroup.Worker} {
 		public, private, _ := ed25519.GenerateKey(nil)
-		machine := target.Machine{ID: "h-" + string(role), Node: string(role), State: target.Running}
+		machine := nodegroup.Machine{ID: "h-" + string(role), Node: string(role), State: nodegroup.Running}
 		roster.Members = append(roster.Members, Member{Machine: machine, Role: role, Key: public})
 		credentials[role] = Credential{machine, private, []netip.Addr{members[0].Address}}
 	}
@@ -93,7 +93,7 @@ func newRack(t *testing.T) *rack {
 
 func TestEachRoleReachesOnlyItsPartOfTheStore(t *testing.T) {
 	r, ctx := newRack(t), t.Context()
-	_, err := r.platforms[target.ControlPlane].Store().Put(ctx, store.LineageKey, []byte("{}"), store.IfAbsent)
+	_, err := r.platforms[nodegroup.ControlPlane].Store().Put(ctx, store.LineageKey, []byte("{}"), store.IfAbsent)
 	must(t, err)
 	for _, c := range []struct {
 		key                   string
@@ -102,7 +102,7 @@ func TestEachRoleReachesOnlyItsPartOfTheStore(t *testing.T) {
 		{store.BlobKey("1"), true, true, false}, {store.EtcdKeysKey, false, true, false}, {store.LineageKey, false, true, true},
 		{key: "keys/cluster.json"}, {key: "public/../keys/cluster.json"}, {key: RosterKey},
 	} {
-		for role, reads := range map[target.Role]bool{target.Worker: c.worker, target.Etcd: c.etcd} {
+		for role, reads := range map[nodegroup.Role]bool{nodegroup.Worker: c.worker, nodegroup.Etcd: c.etcd} {
 			backend := r.platforms[role].Store()
 			data, version, getErr := backend.Get(ctx, c.key)
 			stream, openErr := backend.Open(ctx, c.key)
@@ -110,19 +110,19 @@ func TestEachRoleReachesOnlyItsPartOfTheStore(t *testing.T) {
 				must(t, stream.Close())
 			}
 			_, putErr := backend.Put(ctx, c.key, data, version)
-			if (getErr == nil) != reads || (openErr == nil) != reads || (putErr == nil) != (c.changes && role == target.Etcd) {
+			if (getErr == nil) != reads || (openErr == nil) != reads || (putErr == nil) != (c.changes && role == nodegroup.Etcd) {
 				t.Errorf("%s, %s: get %v, open %v, put %v", role, c.key, getErr, openErr, putErr)
 			}
 		}
 	}
-	if _, err := r.platforms[target.Etcd].Store().Put(ctx, store.LineageKey, nil, store.IfAbsent); !errors.Is(err, store.ErrConflict) {
+	if _, err := r.platforms[nodegroup.Etcd].Store().Put(ctx, store.LineageKey, nil, store.IfAbsent); !errors.Is(err, store.ErrConflict) {
 		t.Errorf("a second creation returned %v", err)
 	}
-	worker := r.platforms[target.Worker].served
-	if _, err := (peer{worker.caller, worker.fallback[0]}).Vote(ctx, quorum.Request{}); !errors.Is(err, target.ErrDenied) {
+	worker := r.platforms[nodegroup.Worker].served
+	if _, err := (peer{worker.caller, worker.fallback[0]}).Vote(ctx, quorum.Request{}); !errors.Is(err, nodegroup.ErrDenied) {
 		t.Errorf("a worker that asks for a replica gets %v", err)
 	}
-	if _, err := worker.machines(ctx); !errors.Is(err, target.ErrDenied) {
+	if _, err := worker.machines(ctx); !errors.Is(err, nodegroup.ErrDenied) {
 		t.Errorf("a worker that asks for the machines gets %v", err)
 	}
 }
@@ -130,7 +130,7 @@ func TestEachRoleReachesOnlyItsPartOfTheStore(t *testing.T) {
 func TestAWorkerOutlivesTheOnlyKeeperThatItWasToldOf(t *testing.T) {
 	r := newRack(t)
 	for range 2 {
-		stream, err := r.platforms[target.Worker].Store().Open(t.Context(), store.BlobKey("1"))
+		stream, err := r.platforms[nodegroup.Worker].Store().Open(t.Context(), store.BlobKey("1"))
 		must(t, err)
 		if data, err := io.ReadAll(stream); string(data) != "program" || errors.Join(err, stream.Close()) != nil {
 			t.Errorf("read %q, %v", data, err)
@@ -141,7 +141,7 @@ func TestAWorkerOutlivesTheOnlyKeeperThatItWasToldOf(t *testing.T) {
 
 func TestAProofIsForOneClaimAndEndsWithItsMembership(t *testing.T) {
 	r, ctx := newRack(t), t.Context()
-	control, worker, claim := r.platforms[target.ControlPlane], r.platforms[target.Worker], join.Claim{Binding: []byte("session"), Key: []byte("key")}
+	control, worker, claim := r.platforms[nodegroup.ControlPlane], r.platforms[nodegroup.Worker], join.Claim{Binding: []byte("session"), Key: []byte("key")}
 	proof, err := worker.Prove(ctx, claim)
 	must(t, err)
 	if machine, err := control.Verify(ctx, claim, proof); err != nil || machine.Node != "worker" {
@@ -205,14 +205,14 @@ func TestElection(t *testing.T) {
 
 func TestAHushReachesEveryKeeper(t *testing.T) {
 	r := newRack(t)
-	resume := r.platforms[target.ControlPlane].Hush(t.Context())
+	resume := r.platforms[nodegroup.ControlPlane].Hush(t.Context())
 	for _, on := range []bool{true, false} {
 		// On a busy machine a call can outlast its caller's patience.
 		for tries := 0; slices.ContainsFunc(r.keepers, func(k *keeper) bool { return (k.hush.Load() != 0) != on }); tries++ {
 			if tries == 10 {
 				t.Fatalf("the hush is not %t everywhere", on)
 			} else if on {
-				r.platforms[target.ControlPlane].Hush(t.Context())
+				r.platforms[nodegroup.ControlPlane].Hush(t.Context())
 			} else {
 				resume()
 			}

@@ -14,14 +14,14 @@ import (
 
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/node/join"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/metal/quorum"
 	"github.com/drover-project/drover/internal/store"
 )
 
 // Platform implements agent.InPlace.
 type Platform struct {
-	role       target.Role
+	role       nodegroup.Role
 	credential Credential
 	store      store.Backend
 	// served is the store again, on a host that is not of the control plane.
@@ -46,7 +46,7 @@ func Open(ctx context.Context, config boot.Config) (*Platform, error) {
 
 func newPlatform(ctx context.Context, config boot.Config, credential Credential, disk quorum.Disk, memory string, port uint16) (*Platform, error) {
 	p := &Platform{role: config.Role, credential: credential, disk: disk}
-	if config.Role == target.ControlPlane {
+	if config.Role == nodegroup.ControlPlane {
 		own, err := replica{disk: disk}.refreshed(ctx)
 		if err == nil {
 			p.store, p.peers, err = own.open(port)
@@ -63,12 +63,12 @@ func newPlatform(ctx context.Context, config boot.Config, credential Credential,
 func (p *Platform) Store() store.Backend { return p.store }
 
 // Self implements agent.Platform.
-func (p *Platform) Self(ctx context.Context) (target.Machine, error) {
-	if p.role == target.Worker {
+func (p *Platform) Self(ctx context.Context) (nodegroup.Machine, error) {
+	if p.role == nodegroup.Worker {
 		return p.credential.Machine, nil
 	}
 	machines, err := p.Machines(ctx)
-	self, listed := target.Inventory{Machines: machines}.Machine(p.credential.Machine.ID)
+	self, listed := nodegroup.Inventory{Machines: machines}.Machine(p.credential.Machine.ID)
 	if err == nil && !listed {
 		err = errors.New("this host has been taken out of the cluster")
 	}
@@ -76,7 +76,7 @@ func (p *Platform) Self(ctx context.Context) (target.Machine, error) {
 }
 
 // Machines implements agent.Platform.
-func (p *Platform) Machines(ctx context.Context) ([]target.Machine, error) {
+func (p *Platform) Machines(ctx context.Context) ([]nodegroup.Machine, error) {
 	if p.served != nil {
 		return p.served.machines(ctx)
 	}
@@ -105,18 +105,18 @@ func (p *Platform) Prove(_ context.Context, claim join.Claim) ([]byte, error) {
 }
 
 // Verify implements join.Verifier.
-func (p *Platform) Verify(ctx context.Context, claim join.Claim, text []byte) (target.Machine, error) {
+func (p *Platform) Verify(ctx context.Context, claim join.Claim, text []byte) (nodegroup.Machine, error) {
 	var given proof
 	if json.Unmarshal(text, &given) != nil {
-		return target.Machine{}, join.ErrRefused
+		return nodegroup.Machine{}, join.ErrRefused
 	}
 	roster, _, err := ReadRoster(ctx, p.store)
 	if err != nil {
-		return target.Machine{}, err
+		return nodegroup.Machine{}, err
 	}
 	member := roster.Member(given.Machine)
 	if member == nil || len(member.Key) != ed25519.PublicKeySize || !ed25519.Verify(member.Key, signed(claim), given.Signature) {
-		return target.Machine{}, join.ErrRefused
+		return nodegroup.Machine{}, join.ErrRefused
 	}
 	return member.Machine, nil
 }

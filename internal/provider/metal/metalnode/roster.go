@@ -9,7 +9,7 @@ import (
 	"net/netip"
 	"slices"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/store"
 )
 
@@ -36,7 +36,7 @@ type Roster struct {
 
 // Group is a pool of hosts.
 type Group struct {
-	target.GroupSpec
+	nodegroup.GroupSpec
 	// Arch is that of the bundle in its template.
 	Arch string `json:"arch"`
 	// Tokens are those of its latest launches.
@@ -45,8 +45,8 @@ type Group struct {
 
 // Member is a host that has been taken into use.
 type Member struct {
-	target.Machine
-	Role target.Role `json:"role"`
+	nodegroup.Machine
+	Role nodegroup.Role `json:"role"`
 	// Host is its name in the file, and HostKeys the fingerprints of its SSH keys.
 	Host     string   `json:"host"`
 	HostKeys []string `json:"hostKeys"`
@@ -57,7 +57,7 @@ type Member struct {
 // Credential is what a host is given over SSH. It is that host's alone, and is void once the host
 // has left the roster.
 type Credential struct {
-	Machine target.Machine     `json:"machine"`
+	Machine nodegroup.Machine  `json:"machine"`
 	Key     ed25519.PrivateKey `json:"key"`
 	// Keepers are the control plane's addresses at the time, and the virtual IP.
 	Keepers []netip.Addr `json:"keepers"`
@@ -88,7 +88,7 @@ func (r *Roster) Group(name string) *Group {
 	return nil
 }
 
-func (r *Roster) machines() (machines []target.Machine) {
+func (r *Roster) machines() (machines []nodegroup.Machine) {
 	for _, member := range r.Members {
 		machines = append(machines, member.Machine)
 	}

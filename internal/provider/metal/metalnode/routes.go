@@ -18,7 +18,7 @@ import (
 	"time"
 
 	"github.com/drover-project/drover/internal/node/join"
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/metal/quorum"
 	"github.com/drover-project/drover/internal/store"
 )
@@ -114,7 +114,7 @@ func (k *keeper) routes() http.Handler {
 		"DELETE /v1/objects/{key...}": answer(func(r *http.Request) (struct{}, error) {
 			return struct{}{}, k.whole.Delete(r.Context(), r.PathValue("key"), when(r))
 		}),
-		"GET /v1/machines": answer(func(r *http.Request) ([]target.Machine, error) {
+		"GET /v1/machines": answer(func(r *http.Request) ([]nodegroup.Machine, error) {
 			roster, _, err := ReadRoster(r.Context(), k.whole)
 			return roster.machines(), err
 		}),
@@ -127,7 +127,7 @@ func (k *keeper) routes() http.Handler {
 func (k *keeper) forPeers(serve handler) handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		if _, secret, _ := r.BasicAuth(); subtle.ConstantTimeCompare([]byte(secret), []byte(k.peers.secret)) != 1 {
-			return target.ErrDenied
+			return nodegroup.ErrDenied
 		}
 		return serve(w, r)
 	}
@@ -142,7 +142,7 @@ func (k *keeper) forMembers(serve handler) handler {
 		seed, _ := hex.DecodeString(secret)
 		member := own.roster.Member(id)
 		if member == nil || len(seed) != ed25519.SeedSize || !member.Key.Equal(ed25519.NewKeyFromSeed(seed).Public()) || !allows(member.Role, r) {
-			return target.ErrDenied
+			return nodegroup.ErrDenied
 		}
 		var keepers []netip.Addr
 		for _, keeper := range own.Members {
@@ -158,15 +158,15 @@ func (k *keeper) forMembers(serve handler) handler {
 }
 
 // allows is the store's layout as rights.
-func allows(role target.Role, r *http.Request) bool {
+func allows(role nodegroup.Role, r *http.Request) bool {
 	key, reads := r.PathValue("key"), r.Method == http.MethodGet
 	switch {
 	case r.URL.Path == "/v1/machines":
-		return role == target.Etcd
+		return role == nodegroup.Etcd
 	case !fs.ValidPath(key):
 		return false
 	case reads && strings.HasPrefix(key, store.PublicPrefix):
 		return true
 	}
-	return role == target.Etcd && (strings.HasPrefix(key, store.ControlPrefix) || reads && key == store.EtcdKeysKey)
+	return role == nodegroup.Etcd && (strings.HasPrefix(key, store.ControlPrefix) || reads && key == store.EtcdKeysKey)
 }

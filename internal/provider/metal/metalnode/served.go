@@ -16,7 +16,7 @@ import (
 
 	"github.com/moby/sys/atomicwriter"
 
-	target "github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/store"
 )
 
@@ -105,10 +105,10 @@ func (s *served) Delete(ctx context.Context, key string, when store.Version) err
 	return err
 }
 
-func (s *served) machines(ctx context.Context) ([]target.Machine, error) {
-	return decode[[]target.Machine](s.ask(ctx, http.MethodGet, "/v1/machines", "", nil)) //nolint:bodyclose // decode closes it
+func (s *served) machines(ctx context.Context) ([]nodegroup.Machine, error) {
+	return decode[[]nodegroup.Machine](s.ask(ctx, http.MethodGet, "/v1/machines", "", nil)) //nolint:bodyclose // decode closes it
 }
 
-func (*served) Upload(context.Context, string, string) error   { return target.ErrDenied }
-func (*served) List(context.Context, string) ([]string, error) { return nil, target.ErrDenied }
+func (*served) Upload(context.Context, string, string) error   { return nodegroup.ErrDenied }
+func (*served) List(context.Context, string) ([]string, error) { return nil, nodegroup.ErrDenied }
 func (*served) Location() string                               { return "the control-plane hosts" }

@@ -1,0 +1,54 @@
+package boot
+
+import "net/netip"
+
+// Placement is where a cluster is on the network.
+type Placement struct {
+	Arch  string       `json:"arch"`
+	Nodes netip.Prefix `json:"nodes"`
+	// Endpoint is the host at which machines reach the API and the join service.
+	Endpoint string `json:"endpoint"`
+	// Server is the URL at which operators reach the API.
+	Server string `json:"server"`
+
+	// The rest is for clouds, which know Endpoint and Server only once their resources exist.
+
+	// Region is the cloud's, and Account is an AWS account or an OCI compartment. Older records have neither.
+	Region  string `json:"region,omitempty"`
+	Account string `json:"account,omitempty"`
+	// Zones are those of a network that drover made, and Subnets those of one that it borrowed.
+	Zones   []string `json:"zones,omitempty"`
+	Subnets []string `json:"subnets,omitempty"`
+	// Private is set if drover reaches the API through a Tunnel.
+	Private bool `json:"private,omitempty"`
+	// Alias is the URL that people are given in place of Server.
+	Alias string `json:"alias,omitempty"`
+	// Issuer names the cluster in service account tokens.
+	Issuer string `json:"issuer,omitempty"`
+
+	// Hosting is for a control plane that the cloud runs.
+	Hosting Hosting `json:"hosting,omitzero"`
+}
+
+// Hosting is what nodes must be told of a control plane that the cloud runs.
+type Hosting struct {
+	// Name is the cloud's for the cluster, and Attached is set if that is someone else's.
+	Name     string `json:"name"`
+	Attached bool   `json:"attached,omitempty"`
+	// CACertificate is a certificate, as PEM. Services is the range for those.
+	CACertificate string `json:"authority,omitempty"`
+	ServiceCIDR   string `json:"services,omitempty"`
+	// Network and PublicSubnets are an attached cluster's.
+	Network       string   `json:"network,omitempty"`
+	PublicSubnets []string `json:"publicSubnets,omitempty"`
+}
+
+// ClusterRef is what a machine must be told to find its cluster on a cloud.
+type ClusterRef struct {
+	Region  string `json:"region"`
+	Account string `json:"account"`
+	Name    string `json:"name"`
+	ID      string `json:"id"`
+	// HostedName is the cloud's own name for the cluster, if it runs the control plane.
+	HostedName string `json:"hosted,omitempty"`
+}

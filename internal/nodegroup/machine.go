@@ -1,0 +1,94 @@
+package nodegroup
+
+import (
+	"net/netip"
+	"time"
+)
+
+// State is where a machine is in its life.
+type State string
+
+// The states.
+const (
+	// Pending machines are being started, or started again after their host was.
+	Pending State = "pending"
+	Running State = "running"
+	// Dead machines are confirmed by the target to run nothing.
+	Dead        State = "dead"
+	Terminating State = "terminating"
+)
+
+// Balancing is a machine's standing in its balancers, taken together.
+type Balancing string
+
+// The standings.
+const (
+	NoBalancer Balancing = ""
+	Unhealthy  Balancing = "unhealthy"
+	Healthy    Balancing = "healthy"
+	// Draining machines get no new connection, and still have some.
+	Draining     Balancing = "draining"
+	Deregistered Balancing = "out"
+)
+
+// Machine is one machine.
+type Machine struct {
+	ID string `json:"id"`
+	// Node is the name that the machine has, or will have, in Kubernetes.
+	Node     string     `json:"node"`
+	Group    string     `json:"group"`
+	Zone     string     `json:"zone,omitempty"`
+	Address  netip.Addr `json:"address"`
+	Revision string     `json:"revision"`
+	State    State      `json:"state"`
+	// Started is when it last booted.
+	Started   time.Time  `json:"started"`
+	Boot      BootStatus `json:"boot,omitzero"`
+	Balancing Balancing  `json:"balancing,omitempty"`
+	Marks     Marks      `json:"marks,omitzero"`
+	// Unlisted is set on a host that the file has dropped. It is Unwanted, whatever it is marked as.
+	Unlisted bool `json:"unlisted,omitempty"`
+	// Unreachable is set for a host that does not answer.
+	Unreachable bool `json:"-"`
+	// Volume holds its etcd data, on a target where that outlives the machine.
+	Volume string `json:"volume,omitempty"`
+}
+
+// BootStatus is what a machine's console says of its latest boot.
+type BootStatus struct {
+	Step    string `json:"step,omitempty"`
+	Failure string `json:"failure,omitempty"`
+	Done    bool   `json:"done,omitempty"`
+}
+
+// Marks are a roll's notes on a machine. They are kept with the machine, as tags, so that they
+// vanish with it and any later run can carry on from them.
+type Marks struct {
+	// Replace asks for a replacement although the revision is right.
+	Replace bool `json:"replace,omitempty"`
+	// Surplus machines do not count towards their pool's size, and shrink the group as they go.
+	Surplus Surplus `json:"surplus,omitempty"`
+	// LaunchToken is the token of a replacement that may not have been asked for yet.
+	LaunchToken string `json:"launch,omitempty"`
+	// TakesSurplusFrom is the machine whose Surplus mark this one is taking over.
+	TakesSurplusFrom string `json:"relieves,omitempty"`
+	// RemovalStarted is when the machine began to be taken out of service.
+	RemovalStarted time.Time `json:"leaving,omitzero"`
+}
+
+// Surplus is why a machine is one too many.
+type Surplus string
+
+// The reasons.
+const (
+	Replaced Surplus = "replaced"
+	Unwanted Surplus = "unwanted"
+)
+
+// Volume is a disk for one member of etcd.
+type Volume struct {
+	ID   string `json:"id"`
+	Zone string `json:"zone"`
+	// Machine has it attached, if any has.
+	Machine string `json:"machine,omitempty"`
+}

@@ -1,0 +1,64 @@
+package provider
+
+import (
+	"context"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/drover-project/drover/internal/bundle"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/spec"
+)
+
+// ManagedControlPlane is a control plane that the cloud runs, with the cloud's own way of joining
+// machines to it. The cluster's Resources include the control plane and its upgrade.
+type ManagedControlPlane interface {
+	Versions(ctx context.Context) (ManagedVersions, error)
+	// RESTConfig reaches the API with credentials that renew themselves.
+	RESTConfig() *rest.Config
+	// TokenCommand is the arguments with which drover gives kubectl such credentials.
+	TokenCommand() []string
+	// ImageFamily checks that a pool's machines can be made as asked, and says what they run.
+	ImageFamily(ctx context.Context, pool spec.Pool, kubernetes string) (ImageFamily, error)
+	// ValidateChange refuses, with a *FieldError, a change that an existing pool cannot take.
+	ValidateChange(had, want MachineTemplate) error
+	UserData(node ManagedNode) (string, error)
+	// OpenReplaced opens the group that a pool replaces. It returns nodegroup.ErrNotFound once that is deleted.
+	OpenReplaced(ctx context.Context, pool spec.Pool) (nodegroup.Driver, error)
+}
+
+// ManagedVersions is a control plane that the cloud runs.
+type ManagedVersions struct {
+	// Running is empty if it does not exist.
+	Running string
+	// HasPatches is set if its versions have one.
+	HasPatches bool
+	// Offered are the versions that it can be given, oldest first, and Default is one of them.
+	Offered []string
+	Default string
+}
+
+// ImageFamily is the images that suit a pool, and what follows from its machine types.
+type ImageFamily struct {
+	// Name stands for an architecture in Cloud.NewestImage.
+	Name, Arch string
+	// RunsAgent is set if the machines run drover's agent, to drain themselves.
+	RunsAgent bool
+	// MaxPods is for every machine, unless PodsByType says otherwise. With neither, each works out its own.
+	MaxPods    int
+	PodsByType string
+	Warning    string
+}
+
+// ManagedNode is how a machine of a Hosted cluster is set up.
+type ManagedNode struct {
+	Pool string
+	MachineTemplate
+	Labels     map[string]string
+	Taints     []spec.Taint
+	MaxPods    int
+	PodsByType string
+	Kubelet    spec.Kubelet
+	CloudInit  string
+	Agent      bundle.File
+}

@@ -1,0 +1,144 @@
+// Package provider is the interface between drover's commands and the places where machines run.
+package provider
+
+import (
+	"context"
+	"io"
+	"net"
+	"strconv"
+
+	"github.com/drover-project/drover/internal/bundle"
+	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/pki"
+	"github.com/drover-project/drover/internal/provider/resource"
+	"github.com/drover-project/drover/internal/store"
+)
+
+// Provider is one cluster file's access to a cloud or a host. Creating one changes nothing.
+type Provider interface {
+	// Check reports whether this user could change the cluster from here. It changes nothing.
+	Check(ctx context.Context) error
+	// Store is the cluster's store, whether or not that exists yet.
+	Store() store.Backend
+	// OrphanedClusterIDs returns the ids of clusters of this name that have resources here, whatever the store says.
+	OrphanedClusterIDs(ctx context.Context) ([]string, error)
+	// Place picks a new cluster's addresses. It reserves nothing.
+	Place(ctx context.Context) (boot.Placement, error)
+	// Open returns the cluster that has this identity, which need not exist yet.
+	Open(cluster Identity) Cluster
+	// DeleteStore removes the store and whatever else is left, once the resources are gone. Keys
+	// under store.KeptPrefix stay.
+	DeleteStore(ctx context.Context) error
+	// Close ends the provider's connections.
+	Close() error
+}
+
+// Identity is what never changes about a cluster.
+type Identity struct {
+	// ID is unique, and marks everything that drover owns.
+	ID string `json:"id"`
+	boot.Placement
+}
+
+// Cluster is one cluster's infrastructure and machines, as a set of parts. A provider leaves out the
+// optional parts that it does not have.
+type Cluster struct {
+	Nodes  nodegroup.Driver
+	Groups Groups
+	// Resources is everything that must exist before groups can. Destroying it terminates every machine.
+	Resources func(inputs InfraInputs) *resource.Graph
+	// BootAccess says how a new machine reaches the store.
+	BootAccess func() BootAccess
+	// Exec runs a command on a machine as root. A status other than 0 is an *ExitError.
+	Exec     func(ctx context.Context, id string, command Command) error
+	Features Features
+
+	// The remaining parts are optional.
+
+	// PrepareImage does slow work that changes only caches, such as building a machine image.
+	PrepareImage func(ctx context.Context, progress func(step string)) error
+	// Validate refuses what the file asks of this cluster and the provider cannot do. It makes no calls.
+	Validate func(groups []GroupConfig) error
+	// Catalog is for providers with a choice of machine types and images.
+	Catalog Catalog
+	// Architectures reports each group's architecture, for providers that find it on existing hosts.
+	Architectures func(ctx context.Context) (map[string]string, error)
+	// Locator is for providers that learn the API's address only once their resources exist.
+	Locator Locator
+	// DialAPI opens a tunnel to the API.
+	DialAPI func(ctx context.Context) (net.Conn, error)
+	Outputs func(ctx context.Context) (Outputs, error)
+	// Log returns the end of the log of a daemon that drover runs for the provider.
+	Log func(ctx context.Context) (string, error)
+	// Managed is the control plane if the cloud runs it, and nil if drover does.
+	Managed ManagedControlPlane
+	Export  Exporter
+}
+
+// Features are the facts about a provider that change what a command does.
+type Features struct {
+	// DurableStore is set if the store outlives the cluster, and so keeps its final backup.
+	DurableStore bool
+	// ReusesHosts is set if machines are servers that outlive the cluster, and may differ from each other.
+	ReusesHosts bool
+	// TerminationNotices is set if machines are warned of their termination, and drain themselves.
+	TerminationNotices bool
+	// MachineRoles is set if machines have cloud identities, which must outlive them.
+	MachineRoles bool
+	// CloudController is set if drover can run a cloud-controller-manager for the provider.
+	CloudController bool
+}
+
+// InfraInputs is what a target's resources may need of the store.
+type InfraInputs struct {
+	Agent  bundle.File
+	Bundle bundle.Manifest
+	Keys   pki.Public
+	// TagKeys are the tags that the file has had. Any other is not drover's to remove.
+	TagKeys []string
+	// BastionImage is the resolved image of the bastion, if there is one.
+	BastionImage string
+	// Pools are those whose groups may be changed.
+	Pools []string
+	// Kubernetes is the version that a Hosted control plane should have after this run.
+	Kubernetes string
+	// IgnoreAdvice upgrades it although the cloud advises against that.
+	IgnoreAdvice bool
+	// RemovedTraits has, by pool, the labels and taints that it has had and has no more, as in boot.Traits.
+	RemovedTraits map[string][]string
+	// TraitsHeld are the pools whose labels and taints a cloud must not change now, since it would
+	// do so on every node at once.
+	TraitsHeld []string
+	// Destroy is set, and nothing else is, if the graph is only to be destroyed.
+	Destroy bool
+}
+
+// BootAccess is what user data needs to know of a target.
+type BootAccess struct {
+	// Platform names the agent's counterpart of the target.
+	Platform string
+	// Fetch is a command of a stock machine that prints an object of the store, once the key is
+	// appended to its last word.
+	Fetch []string
+	// UpstreamDNS is set if machines can resolve names outside the cluster.
+	UpstreamDNS bool
+	// ClusterRef is for the Platform, and is zero if it needs none.
+	ClusterRef boot.ClusterRef
+	// SSH is set if drover reaches machines that way.
+	SSH bool
+}
+
+// Command is a program to run on a machine.
+type Command struct {
+	Args           []string
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+	// Terminal gives it a terminal, for which Stdin must be one.
+	Terminal bool
+}
+
+// ExitError is a command's failure on a machine.
+type ExitError struct{ Status int }
+
+func (e *ExitError) Error() string { return "exit status " + strconv.Itoa(e.Status) }
