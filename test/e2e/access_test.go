@@ -29,9 +29,9 @@ import (
 	"github.com/drover-project/drover/test/testenv"
 )
 
-// serveIdentities runs an OpenID provider on the cluster's gateway, and returns a token for a
+// serveOIDC runs an OpenID provider on the cluster's gateway, and returns a token for a
 // member of the group "ops".
-func (s *shared) serveIdentities(t *testing.T) (issuer, authority, token string) {
+func (s *shared) serveOIDC(t *testing.T) (issuer, authority, token string) {
 	gateway := netip.MustParseAddr(s.Record(t).Endpoint)
 	issuer = fmt.Sprintf("https://%s:8443", gateway)
 	ca, err := pki.NewAuthority("provider")
@@ -49,12 +49,13 @@ func (s *shared) serveIdentities(t *testing.T) (issuer, authority, token string)
 	defer network.Close()
 	listener, err := network.Listen(8443)
 	testenv.Must(t, err)
-	// One document does for both discovery and the keys.
+	// One document serves as both discovery and the keys.
 	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		fmt.Fprintf(w, `{"issuer":%[1]q,"jwks_uri":%[1]q,"keys":[{"kty":"RSA","alg":"RS256","e":"AQAB","n":%q}]}`, issuer, encode(key.N.Bytes()))
 	})}
-	go server.Serve(tls.NewListener(listener, &tls.Config{Certificates: []tls.Certificate{certificate}})) //nolint:errcheck // ends with the test
+	secured := tls.NewListener(listener, &tls.Config{Certificates: []tls.Certificate{certificate}})
+	go server.Serve(secured) //nolint:errcheck // ends with the test
 	t.Cleanup(func() { _ = server.Close() })
 
 	claims := fmt.Sprintf(`{"iss":%q,"aud":"drover","sub":"tester","groups":["ops"],"exp":%d}`, issuer, time.Now().Add(time.Hour).Unix())
@@ -67,7 +68,7 @@ func (s *shared) serveIdentities(t *testing.T) (issuer, authority, token string)
 
 func (s *shared) apiServerSettings(t *testing.T) {
 	before := s.Nodes(t, "control-plane")
-	s.control(t, "1.34", "{size: 3, apiServer: {args: {no-such-flag: x}}}")
+	s.writeControlPlane(t, "1.34", "{size: 3, apiServer: {args: {no-such-flag: x}}}")
 	s.Fails(t, "up --yes", "kube-apiserver keeps stopping", "no-such-flag", "rolled back")
 	s.awaitMembers(t, "control-plane", 3)
 	if now := s.Nodes(t, "control-plane"); strings.Join(now, " ") != strings.Join(before, " ") {
@@ -75,9 +76,9 @@ func (s *shared) apiServerSettings(t *testing.T) {
 	}
 	s.writer.Check(t)
 
-	issuer, authority, token := s.serveIdentities(t)
+	issuer, authority, token := s.serveOIDC(t)
 	s.apiServer = fmt.Sprintf("{names: [api.drover.example], audit: {}, oidc: {issuer: %q, clientID: drover, groupsClaim: groups, ca: %q}}", issuer, authority)
-	s.control(t, "1.34", "{size: 3, apiServer: "+s.apiServer+"}")
+	s.writeControlPlane(t, "1.34", "{size: 3, apiServer: "+s.apiServer+"}")
 	s.Up(t)
 	s.writer.Check(t)
 
@@ -90,7 +91,7 @@ func (s *shared) apiServerSettings(t *testing.T) {
 	s.On(t, node, "grep -q '#tester' /var/log/kubernetes/audit.log")
 }
 
-func (s *shared) people(t *testing.T) {
+func (s *shared) userCredentials(t *testing.T) {
 	own := filepath.Join(t.TempDir(), "kubeconfig")
 	t.Setenv("KUBECONFIG", own)
 	s.Run(t, "user", "request", "tester", "--group", "readers")
@@ -98,14 +99,14 @@ func (s *shared) people(t *testing.T) {
 	s.Run(t, "user", "install", "tester.grant")
 	s.kube.Ctl(t, "create", "clusterrolebinding", "readers", "--clusterrole=view", "--group=readers")
 	person := testenv.Connect(t, own)
-	testenv.Eventually(t, "the person's rights", func() error { return person.Try("", "get", "pods").Err })
+	testenv.Eventually(t, "the user's permissions", func() error { return person.Try("", "get", "pods").Err })
 	if result := person.Try("", "get", "secrets"); !strings.Contains(result.Stderr, `User "tester" cannot list`) {
 		t.Error(result)
 	}
 }
 
-// shutOut follows docs/security.md.
-func (s *shared) shutOut(t *testing.T) {
+// lockOutAdmins follows docs/security.md.
+func (s *shared) lockOutAdmins(t *testing.T) {
 	s.kube.Ctl(t, "delete", "clusterrolebinding", "drover:admins")
 	testenv.Eventually(t, "a refusal", func() error {
 		result := s.kube.Try("", "get", "pods")
@@ -113,33 +114,33 @@ func (s *shared) shutOut(t *testing.T) {
 	})
 	status := s.Status(t)
 	if !status.Machines[0].Ready {
-		t.Errorf("drover is shut out too: %+v", status)
+		t.Errorf("drover is locked out too: %+v", status)
 	}
 	s.On(t, s.Nodes(t, "control-plane")[0], "kubectl --kubeconfig /etc/kubernetes/admin.conf create clusterrolebinding drover:admins --clusterrole cluster-admin --group drover:admins")
-	testenv.Eventually(t, "the rights again", func() error { return s.kube.Try("", "get", "pods").Err })
+	testenv.Eventually(t, "the permissions to return", func() error { return s.kube.Try("", "get", "pods").Err })
 }
 
-// revokeAfterShutOut is for a cluster whose binding was deleted before its machine was made.
-func (s *shared) revokeAfterShutOut(t *testing.T) {
+// revokeAfterLockOut is for a cluster whose binding was deleted before its machine was made.
+func (s *shared) revokeAfterLockOut(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "lost")
 	testenv.Must(t, os.WriteFile(path, []byte(s.Run(t, "kubeconfig")), 0o600))
 	lost := testenv.Connect(t, path)
-	checkShutOut := func() {
+	checkLockedOut := func() {
 		t.Helper()
 		result := lost.Try("", "get", "pods")
 		if !strings.Contains(result.Stderr, "Forbidden") {
-			t.Errorf("the lost kubeconfig is let in: %s", result)
+			t.Errorf("the lost kubeconfig still works: %s", result)
 		}
 	}
-	checkShutOut()
+	checkLockedOut()
 	s.Run(t, "kubeconfig", "--revoke", "--yes")
 	s.kube = s.Kube(t)
-	testenv.Eventually(t, "a new kubeconfig's rights", func() error { return s.kube.Try("", "get", "pods").Err })
-	checkShutOut()
+	testenv.Eventually(t, "a new kubeconfig's permissions", func() error { return s.kube.Try("", "get", "pods").Err })
+	checkLockedOut()
 }
 
-// age gives a machine certificates with the same names that have this long left.
-func (s *shared) age(t *testing.T, node string, left time.Duration) {
+// ageCertificates gives a machine certificates with the same names that have this long left.
+func (s *shared) ageCertificates(t *testing.T, node string, left time.Duration) {
 	keys, err := pki.Load(t.Context(), s.Store())
 	testenv.Must(t, err)
 	replace := func(authority pki.Authority, certificatePath, keyPath string) {
@@ -175,18 +176,18 @@ func (s *shared) allRenewed(t *testing.T) error {
 
 func (s *shared) certificates(t *testing.T) {
 	control, worker := s.Nodes(t, "control-plane")[0], s.Nodes(t, "web")[0]
-	s.age(t, control, 15*24*time.Hour)
+	s.ageCertificates(t, control, 15*24*time.Hour)
 	if warnings := s.Status(t).Warnings; len(warnings) != 1 || !strings.Contains(warnings[0], "certs renew") {
 		t.Errorf("on day 350, status warns %q", warnings)
 	}
 	// The agent looks when it starts, and then every hour.
 	s.On(t, control, "systemctl restart drover")
 	testenv.Eventually(t, "the agent to renew them", func() error {
-		return errors.Join(s.allRenewed(t), testenv.Expect(s.Try("ssh", control, "--", "flock -n /var/lib/drover/renew.lock true").Err == nil, "it is at work"))
+		return errors.Join(s.allRenewed(t), testenv.Expect(s.Try("ssh", control, "--", "flock -n /var/lib/drover/renew.lock true").Err == nil, "it is still renewing"))
 	})
 
-	s.age(t, control, -24*time.Hour)
-	s.age(t, worker, -24*time.Hour)
+	s.ageCertificates(t, control, -24*time.Hour)
+	s.ageCertificates(t, worker, -24*time.Hour)
 	s.On(t, control, "pkill -KILL kube-apiserver")
 	if result := s.kube.Try("", "get", "nodes", "--request-timeout=3s"); result.Err == nil || !strings.Contains(s.Run(t, "certs"), "expired") {
 		t.Fatalf("on day 366 the API still works: %s", result)

@@ -19,14 +19,15 @@ func (s *shared) addons(t *testing.T) {
 		repository.PublishDir(t, filepath.Join(testenv.Root(), "examples", "addons", "web"), version)
 	}
 	write := func(settings string) {
-		s.pools(t, `web: {size: 2}}
+		s.writePools(t, `web: {size: 2}}
 addons: {limits: {manifest: %q, namespace: shop},
   shop: {chart: web, repository: %q, needs: [limits], valuesFromEnv: {token: TOKEN}, %s}`,
 			filepath.Join(testenv.Root(), "examples", "addons", "limits"), repository.URL, settings)
 	}
 	runs := func(version string) {
 		t.Helper()
-		if pods := s.kube.ReadyPods("shop", "app=shop"); len(pods) != 1 || pods[0].Labels["version"] != version || pods[0].Spec.Containers[0].Resources.Requests.Cpu().IsZero() {
+		pods := s.kube.ReadyPods("shop", "app=shop")
+		if len(pods) != 1 || pods[0].Labels["version"] != version || pods[0].Spec.Containers[0].Resources.Requests.Cpu().IsZero() {
 			t.Fatalf("want one pod of %s, made after its limits, and got %+v", version, pods)
 		}
 	}
@@ -37,7 +38,7 @@ addons: {limits: {manifest: %q, namespace: shop},
 	write("version: 1.0.0")
 	s.expectPlan(t, "create add-on limits", "create add-on shop")
 	if plan := s.Plan(t, "--skip-addons"); len(plan.Changes) > 0 {
-		t.Errorf("got %q", changesOf(plan))
+		t.Errorf("got %q", planLines(plan))
 	}
 	s.Run(t, "plan", "--out", "plan.json")
 	s.Env = []string{"TOKEN=other-secret"}
@@ -75,7 +76,7 @@ addons: {limits: {manifest: %q, namespace: shop},
 	write("version: 1.1.0")
 	s.expectPlan(t)
 
-	s.pools(t, "web: {size: 2}")
+	s.writePools(t, "web: {size: 2}")
 	s.expectPlan(t, "delete add-on shop", "delete add-on limits")
 	s.Up(t)
 	if left := s.kube.Ctl(t, "get", "-n", "shop", "deployments,services,secrets,limitranges", "-o", "name"); left != "" {

@@ -16,9 +16,9 @@ import (
 
 var long = flag.Bool("long", false, "also run what takes too long for every change")
 
-// control writes the file with a version, a control plane and the usual pools. Nothing runs on
+// writeControlPlane writes the file with a version, a control plane and the usual pools. Nothing runs on
 // the spare pool, so its machine can be broken.
-func (s *shared) control(t *testing.T, version, plane string) {
+func (s *shared) writeControlPlane(t *testing.T, version, plane string) {
 	t.Helper()
 	s.Write(t, `kubernetes: "%s"
 local: {egress: false, ports: {%d: 30080}}
@@ -31,7 +31,7 @@ func TestControlPlane(t *testing.T) {
 		t.Skip("it takes a quarter of an hour; `make soak` runs it")
 	}
 	s := &shared{Cluster: testenv.New(t, "survivor"), port: testenv.FreePort(t)}
-	s.control(t, "1.33", "{size: 1}")
+	s.writeControlPlane(t, "1.33", "{size: 1}")
 	s.Up(t)
 	s.kube = s.Kube(t)
 	s.DeployWeb(t, s.kube)
@@ -39,21 +39,21 @@ func TestControlPlane(t *testing.T) {
 	s.writer = testenv.StartWriter(t, s.kube)
 	traffic := testenv.StartTraffic(t, s.port)
 
-	s.takeTurns(t, []step{
+	s.runSteps(t, []step{
 		{"it grows from one machine to three", (*shared).growControlPlane},
 		{"workers cannot reach etcd", (*shared).etcdIsPrivate},
 		{"it survives the loss of the leader's machine", (*shared).loseLeader},
 		{"it survives a partition", (*shared).partition},
 		{"a wiped member rejoins", (*shared).wipe},
 		{"a worker that stays NotReady is replaced with no drover running", (*shared).selfRepair},
-		{"it upgrades in order, with an autoscaler at work", (*shared).upgrade},
+		{"it upgrades in order, while an autoscaler adds a machine", (*shared).upgrade},
 		{"it rolls to new API server settings", (*shared).apiServerSettings},
 		{"it shrinks back to one", (*shared).shrinkControlPlane},
 	})
 	traffic.Check(t)
 }
 
-// awaitMembers waits, with no help from drover's commands, until etcd and the cluster are whole.
+// awaitMembers waits, with no help from drover's commands, until every member and machine is healthy.
 func (s *shared) awaitMembers(t *testing.T, pool string, count int) (status cluster.Status) {
 	t.Helper()
 	testenv.Eventually(t, "etcd's members", func() error {
@@ -67,7 +67,8 @@ func (s *shared) awaitMembers(t *testing.T, pool string, count int) (status clus
 		ready := true
 		for _, m := range status.Machines {
 			if m.Pool == pool {
-				machines, ready = append(machines, m.Node), ready && m.Ready
+				machines = append(machines, m.Node)
+				ready = ready && m.Ready
 			}
 		}
 		slices.Sort(machines)
@@ -91,7 +92,7 @@ func (s *shared) leader(t *testing.T) (leader cluster.MachineStatus) {
 }
 
 func (s *shared) growControlPlane(t *testing.T) {
-	s.control(t, "1.33", "{size: 3}")
+	s.writeControlPlane(t, "1.33", "{size: 3}")
 	s.Launch(t, "spare")
 	s.Up(t)
 	s.awaitMembers(t, "control-plane", 3)
@@ -130,12 +131,14 @@ func (s *shared) partition(t *testing.T) {
 	heal := s.Partition(t, leader)
 	testenv.Eventually(t, "another leader", func() error {
 		members := s.Status(t).Etcd
-		return testenv.Expect(slices.ContainsFunc(members, func(m etcd.Member) bool { return m.Leader && m.Name != leader.Node }), "%+v", members)
+		elected := slices.ContainsFunc(members, func(m etcd.Member) bool { return m.Leader && m.Name != leader.Node })
+		return testenv.Expect(elected, "%+v", members)
 	})
 	s.writer.Check(t)
 	heal()
-	if status := s.awaitMembers(t, leader.Pool, 3); !slices.ContainsFunc(status.Etcd, func(m etcd.Member) bool { return m.Name == leader.Node }) {
-		t.Errorf("%s lost its place", leader.Node)
+	status := s.awaitMembers(t, leader.Pool, 3)
+	if !slices.ContainsFunc(status.Etcd, func(m etcd.Member) bool { return m.Name == leader.Node }) {
+		t.Errorf("%s is no longer a member", leader.Node)
 	}
 	s.writer.Check(t)
 }
@@ -163,7 +166,7 @@ func (s *shared) kubelet(t *testing.T, node string) string {
 }
 
 func (s *shared) upgrade(t *testing.T) {
-	s.control(t, "1.34", "{size: 3}")
+	s.writeControlPlane(t, "1.34", "{size: 3}")
 	s.writer.Check(t)
 	up := s.Start("up", "--yes")
 	up.AwaitOutput(t, ": booting")
@@ -180,7 +183,7 @@ func (s *shared) upgrade(t *testing.T) {
 	s.checkUpgraded(t, "control-plane")
 	s.kube.Ctl(t, "logs", "deployment/web")
 
-	s.control(t, "1.33", "{size: 3}")
+	s.writeControlPlane(t, "1.33", "{size: 3}")
 	s.Fails(t, "up --yes", "only goes forward")
 }
 
@@ -206,7 +209,7 @@ func (s *shared) checkUpgraded(t *testing.T, etcdPool string) {
 }
 
 func (s *shared) shrinkControlPlane(t *testing.T) {
-	s.control(t, "1.34", "{size: 1, apiServer: "+s.apiServer+"}")
+	s.writeControlPlane(t, "1.34", "{size: 1, apiServer: "+s.apiServer+"}")
 	s.Up(t)
 	s.awaitMembers(t, "control-plane", 1)
 	s.writer.Check(t)
@@ -224,7 +227,7 @@ func TestDedicatedEtcd(t *testing.T) {
 		t.Errorf("an etcd machine holds %s", keys)
 	}
 
-	s.takeTurns(t, []step{
+	s.runSteps(t, []step{
 		{"it survives the loss of the leader's machine", (*shared).loseLeader},
 		{"the leader's machine is rolled", func(s *shared, t *testing.T) {
 			s.Run(t, "roll", "etcd", "--node", s.leader(t).Node, "--yes")

@@ -17,14 +17,17 @@ import (
 func (s *shared) diagnose(t *testing.T) {
 	t.Logf("searched %d bytes", s.CheckSecrets(t))
 
-	// A machine leaks one secret of each kind, in forms that have no telling shape.
+	// A machine leaks one secret of each kind, in forms that no pattern would recognise.
 	const inScript, inAddon = "0ur-scr1pts-own", "our add-on's own"
 	keys, err := pki.Load(t.Context(), s.Store())
 	testenv.Must(t, err)
 	s.Env = []string{"TOKEN=" + inAddon}
-	s.pools(t, `web: {size: 2, cloudInit: "#!/bin/sh\nenrol %s\n"}}
+	s.writePools(t, `web: {size: 2, cloudInit: "#!/bin/sh\nenrol %s\n"}}
 addons: {shop: {chart: %q, valuesFromEnv: {token: TOKEN}}`, inScript, filepath.Join(testenv.Root(), "examples", "addons", "web"))
-	defer func() { s.Env = nil; s.pools(t, "web: {size: 2}") }()
+	defer func() {
+		s.Env = nil
+		s.writePools(t, "web: {size: 2}")
+	}()
 	secrets := s.Secrets(t)
 	secrets.Add("cloudInit", []byte(inScript))
 	leak := strings.Join([]string{
@@ -38,10 +41,11 @@ addons: {shop: {chart: %q, valuesFromEnv: {token: TOKEN}}`, inScript, filepath.J
 	s.Run(t, "ssh", workers[0].Node, "--", "sh", "-c", `echo "$0" >>/var/log/drover.log`, leak)
 
 	// The other's shell never answers.
-	mute := workers[1].Node
-	s.On(t, mute, `printf '#!/bin/sh\nexec sleep 30\n' >/usr/local/bin/timeout && chmod +x /usr/local/bin/timeout`)
-	files := s.Diagnose(t, "--node", mute, "--timeout", "3s")
-	if s.On(t, mute, "rm /usr/local/bin/timeout"); !strings.Contains(files["missing.txt"], mute+": --timeout has passed") {
+	unresponsive := workers[1].Node
+	s.On(t, unresponsive, `printf '#!/bin/sh\nexec sleep 30\n' >/usr/local/bin/timeout && chmod +x /usr/local/bin/timeout`)
+	files := s.Diagnose(t, "--node", unresponsive, "--timeout", "3s")
+	s.On(t, unresponsive, "rm /usr/local/bin/timeout")
+	if !strings.Contains(files["missing.txt"], unresponsive+": --timeout has passed") {
 		t.Errorf("missing.txt is %q", files["missing.txt"])
 	}
 
@@ -52,7 +56,7 @@ addons: {shop: {chart: %q, valuesFromEnv: {token: TOKEN}}`, inScript, filepath.J
 		"kubernetes/node-events.log": "RegisteredNode", "kubernetes/system-events.log": "Pod/coredns-",
 		"machines/" + control + "/pods/etcd.log":      "elected leader",
 		"machines/" + control + "/system.txt":         "Debian",
-		"machines/" + mute + "/kubelet.log":           "registered node",
+		"machines/" + unresponsive + "/kubelet.log":   "registered node",
 		"machines/" + workers[0].Node + "/drover.log": "leaked:" + strings.Repeat(" [hidden]", 5) + "\n",
 	} {
 		if !strings.Contains(files[name], want) {

@@ -19,7 +19,7 @@ import (
 // TestEdits makes ordinary edits of the file while the example app serves. Every step has its own traffic.
 func TestEdits(t *testing.T) {
 	s := &shared{Cluster: testenv.New(t, "edits"), port: testenv.FreePort(t)}
-	s.pools(t, `old: {size: 2, labels: {tier: web}, roll: {beforeDrain: 'echo "$DROVER_NODE" >>drained.log'}}`)
+	s.writePools(t, `old: {size: 2, labels: {tier: web}, roll: {beforeDrain: 'echo "$DROVER_NODE" >>drained.log'}}`)
 	s.Up(t)
 	s.kube = s.Kube(t)
 	s.DeployWeb(t, s.kube)
@@ -27,7 +27,7 @@ func TestEdits(t *testing.T) {
 
 	var steps []step
 	for _, next := range []step{
-		{"a renamed pool serves before the old one closes", (*shared).rename},
+		{"a renamed pool serves before the old one is cordoned", (*shared).rename},
 		{"the old pool is untouched if the new one cannot boot", (*shared).renameToBroken},
 		{"a roll stops after the first pod that cannot be created, and can be cancelled", (*shared).podSecurity},
 		{"a pod limit that leaves no room is refused", (*shared).tooFewPods},
@@ -44,13 +44,13 @@ func TestEdits(t *testing.T) {
 			traffic.Check(t)
 		}})
 	}
-	s.takeTurns(t, append(steps, step{"an outage of the API during a canary is no verdict", (*shared).outageInCanary}))
+	s.runSteps(t, append(steps, step{"an outage of the API does not fail the canary", (*shared).outageInCanary}))
 }
 
-// front writes the file with the pool that most steps share, and more of its fields.
-func (s *shared) front(t *testing.T, fields string, args ...any) {
+// writeFrontPool writes the file with the pool that most steps share, and more of its fields.
+func (s *shared) writeFrontPool(t *testing.T, fields string, args ...any) {
 	t.Helper()
-	s.pools(t, "front: {size: 2, labels: {tier: web}, "+fields+"}", args...)
+	s.writePools(t, "front: {size: 2, labels: {tier: web}, "+fields+"}", args...)
 }
 
 func (s *shared) wantWeb(t *testing.T) {
@@ -104,7 +104,7 @@ spec:
 
 func (s *shared) rename(t *testing.T) {
 	old := s.Nodes(t, "old")
-	s.front(t, "")
+	s.writeFrontPool(t, "")
 	s.Up(t)
 	drained, err := os.ReadFile(filepath.Join(s.Dir, "drained.log"))
 	testenv.Must(t, err)
@@ -115,10 +115,10 @@ func (s *shared) rename(t *testing.T) {
 
 func (s *shared) renameToBroken(t *testing.T) {
 	before := s.Nodes(t, "front")
-	s.pools(t, `broken: {cloudInit: "#!/bin/sh\nexit 1\n"}`)
+	s.writePools(t, `broken: {cloudInit: "#!/bin/sh\nexit 1\n"}`)
 	s.Fails(t, "up --yes", "pool broken", "cloudInit failed")
 	s.wantUntouched(t, "front", before)
-	s.front(t, "")
+	s.writeFrontPool(t, "")
 	s.Up(t)
 	s.wantUntouched(t, "front", before)
 }
@@ -145,21 +145,21 @@ func (s *shared) podSecurity(t *testing.T) {
 }
 
 func (s *shared) tooFewPods(t *testing.T) {
-	s.front(t, "maxPods: 2")
+	s.writeFrontPool(t, "maxPods: 2")
 	s.wantRefused(t, "web", forecast.Pending)
 	if result := s.Try("up", "--yes"); strings.Contains(result.Stderr, "--force") || strings.Contains(result.Stderr, "--allow") {
 		t.Errorf("a flag that would end the app is advised: %s", result)
 	}
-	s.front(t, "")
+	s.writeFrontPool(t, "")
 }
 
 func (s *shared) dnsFirewall(t *testing.T) {
 	before := s.Nodes(t, "front")
 	const rule = "add table inet corp; add chain inet corp out { type filter hook forward priority 0; }; add rule inet corp out udp dport 53 drop"
-	s.front(t, `cloudInit: "#!/bin/sh\nnft '%s'\n"`, rule)
+	s.writeFrontPool(t, `cloudInit: "#!/bin/sh\nnft '%s'\n"`, rule)
 	s.Fails(t, "up --yes", "cluster DNS", "rolled back")
 	s.wantUntouched(t, "front", before)
-	s.front(t, "")
+	s.writeFrontPool(t, "")
 	s.Up(t)
 }
 
@@ -167,16 +167,16 @@ func (s *shared) labelsWithRoll(t *testing.T) {
 	defer s.kube.Apply(t, deployment("default", "picky", 2, "nodeSelector: {tier: web}", ""))()
 	s.kube.AwaitPods(t, "app=picky", 2)
 	before := s.Nodes(t, "front")
-	s.pools(t, "front: {size: 2, maxPods: 50}")
+	s.writePools(t, "front: {size: 2, maxPods: 50}")
 	s.wantRefused(t, "picky", forecast.Pending, "tier")
 
-	s.pools(t, `front: {size: 2, labels: {other: x}, taints: ["new=1:NoExecute"], cloudInit: "#!/bin/sh\nexit 1\n"}`)
+	s.writePools(t, `front: {size: 2, labels: {other: x}, taints: ["new=1:NoExecute"], cloudInit: "#!/bin/sh\nexit 1\n"}`)
 	s.Fails(t, "up --yes --allow pending-pods", "rolled back")
 	s.wantUntouched(t, "front", before)
 	if plan := s.Plan(t); len(plan.Changes) > 0 || len(plan.Failed) != 1 || !strings.Contains(plan.Failed[0].Change, "labels.tier") {
 		t.Errorf("got %+v", plan)
 	}
-	s.front(t, "")
+	s.writeFrontPool(t, "")
 	s.Up(t)
 	s.wantUntouched(t, "front", before)
 }
@@ -185,7 +185,7 @@ func (s *shared) sharedHostPort(t *testing.T) {
 	const port = "ports: [{containerPort: 8080, hostPort: 8099}]"
 	defer s.kube.Apply(t, deployment("default", "first", 1, "", port)+"---"+deployment("default", "second", 1, "", port))()
 	pods := s.kube.AwaitPods(t, "app in (first, second)", 2)
-	s.pools(t, "front: {size: 1, labels: {tier: web}}")
+	s.writePools(t, "front: {size: 1, labels: {tier: web}}")
 	changes := s.Plan(t).Changes
 	for _, pod := range pods {
 		if pod.Spec.NodeName == changes[len(changes)-1].Name {
@@ -193,12 +193,12 @@ func (s *shared) sharedHostPort(t *testing.T) {
 		}
 	}
 	s.Fails(t, "up --yes", "host port 8099")
-	s.front(t, "")
+	s.writeFrontPool(t, "")
 }
 
 func (s *shared) localVolume(t *testing.T) {
 	const db = `front: {size: 2, labels: {tier: web}}, db: {repairAfter: 10s, taints: ["db=1:NoSchedule"], %s}`
-	s.pools(t, db, "")
+	s.writePools(t, db, "")
 	s.Up(t)
 	machine := s.Machines(t, "db")[0]
 	s.On(t, machine.Node, "mkdir /srv/db && echo precious >/srv/db/data")
@@ -219,15 +219,15 @@ spec:
 			t.Fatalf("the data is gone, and the pool is %+v", now)
 		}
 	}
-	s.pools(t, db, "maxPods: 50")
+	s.writePools(t, db, "maxPods: 50")
 	s.wantRefused(t, "db", forecast.LosesData, "--allow local-volumes")
-	s.pools(t, db, "")
+	s.writePools(t, db, "")
 	s.Fails(t, "roll db --yes", "--allow local-volumes")
 	wantData()
 
 	// Deleting a Node cuts the connections that pass through it, whatever drover does.
 	s.Deregister(t, machine.ID)
-	// With its agent stopped, the node stays away for long enough that self-repair comes to it.
+	// With its agent stopped, the node stays away for long enough that self-repair considers it.
 	s.On(t, machine.Node, "systemctl stop drover kubelet")
 	s.kube.Ctl(t, "patch", "node", machine.Node, "--subresource=status", "--patch", `{"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}`)
 	controlPlane := s.Nodes(t, "control-plane")[0]
@@ -265,10 +265,10 @@ kind: PodDisruptionBudget
 metadata: {name: web}
 spec: {minAvailable: 3, selector: {matchLabels: {app: web}}}`)()
 	before := s.Nodes(t, "front")
-	s.pools(t, pools, `taints: ["db=1:NoSchedule"]`)
+	s.writePools(t, pools, `taints: ["db=1:NoSchedule"]`)
 	s.wantRefused(t, "web", forecast.Pending)
 
-	s.pools(t, pools, "")
+	s.writePools(t, pools, "")
 	up, fewest := s.Start("up", "--yes"), 4
 	for done := false; !done; {
 		select {
@@ -290,13 +290,13 @@ spec: {minAvailable: 3, selector: {matchLabels: {app: web}}}`)()
 }
 
 func (s *shared) outageInCanary(t *testing.T) {
-	s.pools(t, `front: {size: 1, labels: {tier: web}, taints: ["away=1:NoExecute"]}, db: {repairAfter: 10s}`)
+	s.writePools(t, `front: {size: 1, labels: {tier: web}, taints: ["away=1:NoExecute"]}, db: {repairAfter: 10s}`)
 	s.Up(t)
-	s.pools(t, `front: {size: 1, labels: {tier: web}, taints: ["away=1:NoExecute"]}, db: {maxPods: 50, roll: {soak: 10s}}`)
+	s.writePools(t, `front: {size: 1, labels: {tier: web}, taints: ["away=1:NoExecute"]}, db: {maxPods: 50, roll: {soak: 10s}}`)
 	up := s.Start("up", "--yes")
 	up.AwaitOutput(t, ": soaking")
 	s.KillSupervisor(t)
-	// Long enough for Kubernetes to take the nodes for lost.
+	// Long enough for Kubernetes to mark the nodes unreachable.
 	select {
 	case <-up.Done():
 	case <-time.After(70 * time.Second):

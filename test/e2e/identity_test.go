@@ -30,13 +30,13 @@ import (
 	"github.com/drover-project/drover/test/testenv"
 )
 
-// posing signs with one machine's credential under another's id.
-type posing struct {
+// impersonator signs with one machine's credential under another's id.
+type impersonator struct {
 	localnode.Platform
 	as string
 }
 
-func (p posing) Prove(ctx context.Context, claim join.Claim) ([]byte, error) {
+func (p impersonator) Prove(ctx context.Context, claim join.Claim) ([]byte, error) {
 	own, err := p.Platform.Prove(ctx, claim)
 	var proof localnode.Proof
 	if err := errors.Join(err, json.Unmarshal(own, &proof)); err != nil {
@@ -48,7 +48,9 @@ func (p posing) Prove(ctx context.Context, claim join.Claim) ([]byte, error) {
 
 // workerIdentity tries everything that one worker holds, to become the other.
 func (s *shared) workerIdentity(t *testing.T) {
-	ctx, host, record := t.Context(), s.Host(t), s.Record(t)
+	ctx := t.Context()
+	host := s.Host(t)
+	record := s.Record(t)
 	workers := s.Machines(t, "web")
 	self, other := workers[0], workers[1]
 	keys, err := pki.Load(ctx, s.Store())
@@ -80,7 +82,7 @@ func (s *shared) workerIdentity(t *testing.T) {
 		node   string
 	}{
 		"another node's name":       {platform, other.Node},
-		"another machine's id":      {posing{platform, other.ID}, other.Node},
+		"another machine's id":      {impersonator{platform, other.ID}, other.Node},
 		"a credential already used": {platform, self.Node},
 	} {
 		client := join.Client{Dial: dial, Authority: keys.Join.Certificate, Prover: attempt.prover}
@@ -101,11 +103,14 @@ func (s *shared) workerIdentity(t *testing.T) {
 		testenv.Must(t, err)
 		_, err = kubelet.CertificatesV1().CertificateSigningRequests().Create(ctx, &certificatesv1.CertificateSigningRequest{
 			ObjectMeta: metav1.ObjectMeta{Name: name},
-			Spec:       certificatesv1.CertificateSigningRequestSpec{Request: request, SignerName: signer, Usages: []certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature, usage}},
+			Spec: certificatesv1.CertificateSigningRequestSpec{
+				Request: request, SignerName: signer, Usages: []certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature, usage},
+			},
 		}, metav1.CreateOptions{})
 		return err
 	}
-	if err := ask("theirs", certificatesv1.KubeAPIServerClientKubeletSignerName, other.Node, certificatesv1.UsageClientAuth); !apierrors.IsForbidden(err) {
+	err = ask("theirs", certificatesv1.KubeAPIServerClientKubeletSignerName, other.Node, certificatesv1.UsageClientAuth)
+	if !apierrors.IsForbidden(err) {
 		t.Errorf("asking for the other node's certificate: %v", err)
 	}
 	testenv.Must(t, ask("their-address", certificatesv1.KubeletServingSignerName, self.Node, certificatesv1.UsageServerAuth, other.Address.AsSlice()))
@@ -129,6 +134,6 @@ func (s *shared) secrets(t *testing.T) {
 		t.Errorf("etcd's files have the ConfigMap: %t, the Secret: %t", inEtcd(plain), inEtcd(secret))
 	}
 	if count := s.On(t, control, "cd /etc/kubernetes/pki && for ca in ca etcd/ca front-proxy-ca; do sha256sum <$ca.crt; done | sort -u | wc -l"); count != "3" {
-		t.Errorf("there are %s different authorities", count)
+		t.Errorf("there are %s different CAs", count)
 	}
 }

@@ -60,7 +60,7 @@ func TestUpAndDownFinishAfterBeingKilled(t *testing.T) {
 		killRepeatedly(t, c, random, 20, 2*time.Second, "down", "--yes")
 		c.Run(t, "down", "--yes")
 		testenv.CheckHost(t, before)
-		if left := filesIn(t, c.Home()); len(left) > 0 {
+		if left := listFiles(t, c.Home()); len(left) > 0 {
 			t.Fatalf("round %d left %q", round, left)
 		}
 	}

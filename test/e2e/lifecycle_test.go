@@ -22,7 +22,7 @@ import (
 	"github.com/drover-project/drover/test/testenv"
 )
 
-// shared is one cluster that many steps take turns with. Each leaves it as it found it.
+// shared is one cluster that many steps use in turn. Each leaves it as it found it.
 type shared struct {
 	*testenv.Cluster
 	kube testenv.Kube
@@ -32,8 +32,8 @@ type shared struct {
 	broken, apiServer string
 }
 
-// pools writes the file with these pools, in YAML's flow style.
-func (s *shared) pools(t *testing.T, pools string, args ...any) {
+// writePools writes the file with these pools, in YAML's flow style.
+func (s *shared) writePools(t *testing.T, pools string, args ...any) {
 	t.Helper()
 	s.Write(t, "local: {egress: false, ports: {%d: 30080}}\npools: {%s}", s.port, fmt.Sprintf(pools, args...))
 }
@@ -48,8 +48,8 @@ type step struct {
 	run  func(*shared, *testing.T)
 }
 
-// takeTurns stops at the first failure, since the cluster is then in no known state.
-func (s *shared) takeTurns(t *testing.T, steps []step) {
+// runSteps stops at the first failure, since the cluster is then in no known state.
+func (s *shared) runSteps(t *testing.T, steps []step) {
 	for _, step := range steps {
 		if !t.Run(step.name, func(t *testing.T) { step.run(s, t) }) {
 			t.FailNow()
@@ -60,7 +60,7 @@ func (s *shared) takeTurns(t *testing.T, steps []step) {
 func TestLifecycle(t *testing.T) {
 	before := testenv.ObserveHost(t)
 	s := &shared{Cluster: testenv.New(t, "life"), port: testenv.FreePort(t)}
-	s.pools(t, "web: {size: 2}")
+	s.writePools(t, "web: {size: 2}")
 
 	first := s.Start("up", "--yes")
 	first.AwaitOutput(t, "booting")
@@ -72,28 +72,28 @@ func TestLifecycle(t *testing.T) {
 	s.kube = s.Kube(t)
 	s.DeployWeb(t, s.kube)
 
-	s.takeTurns(t, []step{
+	s.runSteps(t, []step{
 		{"a second up plans nothing and writes nothing", (*shared).secondUp},
 		{"a chart is installed, upgraded, rolled back and removed", (*shared).addons},
-		{"releases survive kills, and spare data and what is not theirs", (*shared).releases},
+		{"releases survive kills, and keep data and others' objects", (*shared).releases},
 		{"a pod reaches another node by Service name until a policy stops it", (*shared).podNetwork},
 		{"DNS runs on two nodes", (*shared).dnsIsSpread},
-		{"the probe finds each fault of the network, and takes no policy for one", (*shared).probe},
+		{"the probe finds each fault of the network, and does not count a NetworkPolicy as one", (*shared).probe},
 		{"a pod's host port answers other nodes", (*shared).hostPort},
 		{"machines cannot reach the host's own ports", (*shared).noEgress},
 		{"a worker gets no identity but its own", (*shared).workerIdentity},
-		{"kubeconfigs are shut out, and let in again", (*shared).shutOut},
+		{"kubeconfigs are locked out, and work again", (*shared).lockOutAdmins},
 		{"secrets are encrypted", (*shared).secrets},
 		{"ssh passes words and statuses as they are", (*shared).ssh},
 		{"what cannot change is refused", (*shared).refusals},
 		{"labels, taints and tags change in place", (*shared).relabel},
 		{"a saved plan grows a pool, and allows nothing else", (*shared).grow},
-		{"shrinking drains the machine that matters least", (*shared).shrink},
+		{"shrinking drains the machine that is cheapest to drain", (*shared).shrink},
 		{"a pool with every setting is added, autoscaled and deleted", (*shared).addPool},
 		{"a failed boot shows its last log lines", (*shared).failedBoot},
 		{"a diagnosis has the logs, and nothing shows a secret", (*shared).diagnose},
 		{"a dead worker is replaced", (*shared).deadWorker},
-		{"a second site conforms beside the first", (*shared).conformance},
+		{"a second cluster passes the conformance suite beside the first", (*shared).conformance},
 		{"deleted nodes register again", (*shared).deletedNodes},
 		{"an agent that crashes stops at a canary", (*shared).crashingAgent},
 		{"a newer drover updates agents and replaces nothing", (*shared).newAgent},
@@ -104,21 +104,22 @@ func TestLifecycle(t *testing.T) {
 	s.Fails(t, "down", "--yes")
 	s.Run(t, "down", "--yes", "--no-backup")
 	testenv.CheckHost(t, before)
-	if left := filesIn(t, s.Home()); len(left) > 0 {
+	if left := listFiles(t, s.Home()); len(left) > 0 {
 		t.Errorf("left behind: %q", left)
 	}
 }
 
-// filesIn lists files with when they were last written.
-func filesIn(t *testing.T, dir string) (files []string) {
+// listFiles lists files with when they were last written.
+func listFiles(t *testing.T, dir string) (files []string) {
 	testenv.Must(t, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil {
 			return err
 		}
-		if name := entry.Name(); name == "machines" || name == "image" || name == "snapshots" || name == "backups" {
+		if slices.Contains([]string{"machines", "image", "snapshots", "backups"}, entry.Name()) {
 			return fs.SkipDir
 		}
-		if info, err := entry.Info(); err == nil && path != dir && (!entry.IsDir() || entry.Name() == "store") {
+		listed := path != dir && (!entry.IsDir() || entry.Name() == "store")
+		if info, err := entry.Info(); err == nil && listed {
 			files = append(files, fmt.Sprint(path, info.ModTime()))
 		}
 		return nil
@@ -127,22 +128,23 @@ func filesIn(t *testing.T, dir string) (files []string) {
 }
 
 func (s *shared) secondUp(t *testing.T) {
-	// On a cluster that is ailing, as a probe on busy cores can make it, `up` takes the lock to see it well.
+	// A probe can fail on busy cores, and on an unhealthy cluster `up` takes the lock and waits.
 	testenv.Eventually(t, "a healthy cluster", func() error {
 		status := s.Status(t)
 		return testenv.Expect(status.Healthy, "%+v", status)
 	})
-	before, result := filesIn(t, s.Home()), s.Try("up")
+	before, result := listFiles(t, s.Home()), s.Try("up")
 	if result.Err != nil || !strings.Contains(result.Stdout, "no changes") {
 		t.Error(result)
 	}
-	if diff := cmp.Diff(before, filesIn(t, s.Home())); diff != "" {
+	if diff := cmp.Diff(before, listFiles(t, s.Home())); diff != "" {
 		t.Errorf("%s\nfiles were written:\n%s", result, diff)
 	}
 	status := s.Status(t)
 	var roles []nodegroup.Role
 	for _, m := range status.Machines {
-		if roles = append(roles, m.Role); !m.Ready || !m.Current || s.kube.Node(t, m.Node).Labels["drover/pool"] != m.Pool {
+		roles = append(roles, m.Role)
+		if !m.Ready || !m.Current || s.kube.Node(t, m.Node).Labels["drover/pool"] != m.Pool {
 			t.Errorf("got %+v", m)
 		}
 	}
@@ -165,13 +167,13 @@ func (s *shared) ssh(t *testing.T) {
 func (s *shared) refusals(t *testing.T) {
 	s.Write(t, "network: {pods: 10.100.0.0/16}\npools: {web: {size: 2}}")
 	s.Fails(t, "up --yes", "cluster.yaml:5:", "network.pods is 10.244.0.0/16, and cannot change")
-	s.pools(t, "web: {size: 2}")
+	s.writePools(t, "web: {size: 2}")
 	testenv.Must(t, os.WriteFile(filepath.Join(s.Dir, "junk.tar"), []byte("not an archive"), 0o644))
 	s.Fails(t, "load junk.tar", "junk.tar could not be imported")
 }
 
-// changesOf lists a plan as "action kind name".
-func changesOf(plan cluster.Plan) (lines []string) {
+// planLines lists a plan as "action kind name".
+func planLines(plan cluster.Plan) (lines []string) {
 	for _, change := range plan.Changes {
 		lines = append(lines, change.String())
 	}
@@ -181,7 +183,7 @@ func changesOf(plan cluster.Plan) (lines []string) {
 func (s *shared) expectPlan(t *testing.T, want ...string) cluster.Plan {
 	t.Helper()
 	plan := s.Plan(t)
-	if diff := cmp.Diff(want, changesOf(plan)); diff != "" {
+	if diff := cmp.Diff(want, planLines(plan)); diff != "" {
 		t.Fatalf("plan (-want +got):\n%s", diff)
 	}
 	return plan
@@ -196,7 +198,9 @@ func (s *shared) conformance(t *testing.T) {
 	conformance.Run(t, conformance.Bed{
 		Fleet: site.Nodes, Groups: site.Groups,
 		Group: func(name, revision string, fewest, most int) provider.GroupConfig {
-			return provider.GroupConfig{GroupSpec: nodegroup.GroupSpec{Name: name, Role: nodegroup.Worker, Min: fewest, Max: most, Revision: revision, UserData: "#!/bin/sh\n"}}
+			return provider.GroupConfig{GroupSpec: nodegroup.GroupSpec{
+				Name: name, Role: nodegroup.Worker, Min: fewest, Max: most, Revision: revision, UserData: "#!/bin/sh\n",
+			}}
 		},
 		Kill: func(id string) { testenv.Must(t, site.Host.Machine(id).Stop(t.Context())) },
 	})

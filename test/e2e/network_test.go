@@ -140,9 +140,8 @@ func TestEgressIsOnByDefaultAndCanBeTurnedOff(t *testing.T) {
 	if out, err := exec.Command("nsenter", "--net="+host, "sh", "-c", wire, "sh", outside, testHost).CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
-	go http.Serve(listenIn(t, outside, testHost+":80"), http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { //nolint:errcheck // ends with the listener
-		_, _ = io.WriteString(w, "outside")
-	}))
+	handler := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "outside") })
+	go http.Serve(listenIn(t, outside, testHost+":80"), handler) //nolint:errcheck // ends with the listener
 
 	c := testenv.New(t, "egress")
 	c.Wrap = []string{"nsenter", "--net=" + host}

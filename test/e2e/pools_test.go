@@ -23,7 +23,7 @@ func (s *shared) relabel(t *testing.T) {
 	nodes := s.Nodes(t, "web")
 	s.kube.Ctl(t, "label", "node", nodes[0], "by=hand")
 	s.kube.Ctl(t, "taint", "node", nodes[0], "by=hand:PreferNoSchedule")
-	s.pools(t, `web: {size: 2, tags: {team: a}, labels: {code: 007, node-role.kubernetes.io/web: true}, taints: ["soft=1:PreferNoSchedule"]}`)
+	s.writePools(t, `web: {size: 2, tags: {team: a}, labels: {code: 007, node-role.kubernetes.io/web: true}, taints: ["soft=1:PreferNoSchedule"]}`)
 	if plan := s.expectPlan(t, "update pool web"); !strings.Contains(plan.Changes[0].Reason, "labels.code: unset → 007") {
 		t.Errorf("got %q", plan.Changes[0].Reason)
 	}
@@ -34,7 +34,7 @@ func (s *shared) relabel(t *testing.T) {
 		}
 	}
 
-	s.pools(t, "web: {size: 2}")
+	s.writePools(t, "web: {size: 2}")
 	s.Up(t)
 	if labels := s.kube.Node(t, nodes[0]).Labels; labels["code"] != "" || labels["by"] != "hand" || !slices.Equal(s.taints(t, nodes[0]), []string{"by=hand:PreferNoSchedule"}) {
 		t.Errorf("got %v and %v", labels, s.taints(t, nodes[0]))
@@ -46,14 +46,14 @@ func (s *shared) relabel(t *testing.T) {
 }
 
 func (s *shared) grow(t *testing.T) {
-	s.pools(t, "web: {size: 3}")
+	s.writePools(t, "web: {size: 3}")
 	s.expectPlan(t, "update pool web", "create machine web #3")
 	if result := s.Try("plan", "--out", "plan.json", "--detailed-exitcode"); result.Status() != 2 {
 		t.Fatal(result)
 	}
-	s.pools(t, "web: {size: 3, labels: {late: edit}}")
+	s.writePools(t, "web: {size: 3, labels: {late: edit}}")
 	s.Fails(t, "up --yes --plan plan.json", "not in the plan", "update pool web")
-	s.pools(t, "web: {size: 3}")
+	s.writePools(t, "web: {size: 3}")
 	s.Up(t, "--plan", "plan.json")
 	if machines := s.Machines(t, "web"); len(machines) != 3 || !machines[2].Ready {
 		t.Fatalf("got %+v", machines)
@@ -67,11 +67,11 @@ func (s *shared) shrink(t *testing.T) {
 	defer s.kube.Apply(t, barePod("bare", nodes[2]))()
 	s.kube.AwaitPods(t, "app=bare", 1)
 
-	s.pools(t, "web: {size: 2}")
+	s.writePools(t, "web: {size: 2}")
 	plan := s.Plan(t)
 	victim := plan.Changes[len(plan.Changes)-1].Name
 	if !slices.Contains(nodes[:2], victim) {
-		t.Fatalf("got %q", changesOf(plan))
+		t.Fatalf("got %q", planLines(plan))
 	}
 	traffic := testenv.StartTraffic(t, s.port)
 	s.Up(t)
@@ -88,21 +88,22 @@ func (s *shared) addPool(t *testing.T) {
 	testenv.Must(t, err)
 	const pools = `web: {size: 2}, batch: {autoscale: {min: 0, max: %d}, maxPods: 17, labels: {node-role.kubernetes.io/batch: ""},
   taints: ["batch=true:NoSchedule"], kubelet: {systemReserved: {cpu: 300m}}, cloudInit: %s}`
-	s.pools(t, pools, 2, cloudConfig)
+	s.writePools(t, pools, 2, cloudConfig)
 	s.expectPlan(t, "create pool batch")
 	s.Up(t)
 
 	// An autoscaler's machine joins with no drover running, and a later up leaves it alone.
 	s.Launch(t, "batch")
 	testenv.Eventually(t, "the autoscaler's machine", func() error { return testenv.Expect(s.Machines(t, "batch")[0].Ready, "not ready") })
-	s.pools(t, pools, 3, cloudConfig)
+	s.writePools(t, pools, 3, cloudConfig)
 	s.expectPlan(t, "update pool batch")
 	s.Up(t)
 	name := s.Nodes(t, "batch")[0]
 	node := s.kube.Node(t, name)
 	_, labelled := node.Labels["node-role.kubernetes.io/batch"]
 	reserved := node.Status.Capacity.Cpu().MilliValue() - node.Status.Allocatable.Cpu().MilliValue()
-	if !labelled || node.Status.Capacity.Pods().Value() != 17 || reserved != 300 || !slices.Equal(s.taints(t, name), []string{"batch=true:NoSchedule"}) {
+	kubeletConfigured := node.Status.Capacity.Pods().Value() == 17 && reserved == 300
+	if !labelled || !kubeletConfigured || !slices.Equal(s.taints(t, name), []string{"batch=true:NoSchedule"}) {
 		t.Errorf("got %v, %v, %v", node.Labels, node.Spec.Taints, node.Status.Allocatable)
 	}
 	if note := s.On(t, name, "cat /srv/note"); note != awkward {
@@ -117,18 +118,18 @@ func (s *shared) addPool(t *testing.T) {
 	if s.kube.Try("", "get", "node", name).Err == nil {
 		t.Errorf("node %s is still there", name)
 	}
-	s.pools(t, "web: {size: 2}")
+	s.writePools(t, "web: {size: 2}")
 }
 
 func (s *shared) failedBoot(t *testing.T) {
-	s.pools(t, `web: {size: 2}, bad: {cloudInit: "#cloud-config\nruncmd: [echo no such disk >&2, [test, -b, /nothing], echo done]\n"}`)
+	s.writePools(t, `web: {size: 2}, bad: {cloudInit: "#cloud-config\nruncmd: [echo no such disk >&2, [test, -b, /nothing], echo done]\n"}`)
 	s.Fails(t, "up --yes", "pool bad", "cloudInit failed", "last log lines", "no such disk", "runcmd entry 2 failed")
 	if name := s.Nodes(t, "bad")[0]; s.kube.Try("", "get", "node", name).Err == nil {
 		t.Errorf("%s joined", name)
 	}
-	s.pools(t, `web: {size: 2}, bad: {kubelet: {featureGates: {NoSuchGate: true}}}`)
+	s.writePools(t, `web: {size: 2}, bad: {kubelet: {featureGates: {NoSuchGate: true}}}`)
 	s.Fails(t, "up --yes", "kubelet keeps stopping", "NoSuchGate")
-	s.pools(t, "web: {size: 2}")
+	s.writePools(t, "web: {size: 2}")
 	s.Up(t)
 }
 

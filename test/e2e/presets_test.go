@@ -35,19 +35,21 @@ import (
 	"github.com/drover-project/drover/test/testenv"
 )
 
-// goIn runs the go command outside this module.
-func goIn(t *testing.T, dir string, args ...string) []byte {
+// runGo runs the go command outside this module.
+func runGo(t *testing.T, dir string, args ...string) []byte {
 	cmd := exec.CommandContext(t.Context(), "go", args...)
-	cmd.Dir, cmd.Env, cmd.Stderr = dir, append(os.Environ(), "CGO_ENABLED=0", "GOBIN="+dir), os.Stderr
+	cmd.Dir = dir
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOBIN="+dir)
+	cmd.Stderr = os.Stderr
 	out, err := cmd.Output()
 	testenv.Must(t, err)
 	return out
 }
 
-// imageOf builds a Go program into the archive of an image with that name.
-func imageOf(t *testing.T, program, version, reference string) string {
+// buildImage builds a Go program into the archive of an image with that name.
+func buildImage(t *testing.T, program, version, reference string) string {
 	dir := t.TempDir()
-	goIn(t, dir, "install", program+"@"+version)
+	runGo(t, dir, "install", program+"@"+version)
 	binary, err := os.ReadFile(filepath.Join(dir, path.Base(program)))
 	testenv.Must(t, err)
 	var files bytes.Buffer
@@ -68,10 +70,10 @@ func imageOf(t *testing.T, program, version, reference string) string {
 	return archive
 }
 
-// chartOf is the folder of the chart that comes with a Go module.
-func chartOf(t *testing.T, module, version string) string {
+// downloadChart is the folder of the chart that comes with a Go module.
+func downloadChart(t *testing.T, module, version string) string {
 	var downloaded struct{ Dir string }
-	testenv.Must(t, json.Unmarshal(goIn(t, t.TempDir(), "mod", "download", "-json", module+"@"+version), &downloaded))
+	testenv.Must(t, json.Unmarshal(runGo(t, t.TempDir(), "mod", "download", "-json", module+"@"+version), &downloaded))
 	return filepath.Join(downloaded.Dir, "charts", path.Base(module))
 }
 
@@ -81,13 +83,13 @@ func TestMetalLBAndMetricsServerWorkAsPresets(t *testing.T) {
 	}
 	const metalLB, metrics = "go.universe.tf/metallb", "sigs.k8s.io/metrics-server"
 	archives := []string{
-		imageOf(t, metalLB+"/controller", "v0.16.2", "quay.io/metallb/controller"), imageOf(t, metalLB+"/speaker", "v0.16.2", "quay.io/metallb/speaker"),
-		imageOf(t, metrics+"/cmd/metrics-server", "v0.8.1", "registry.k8s.io/metrics-server/metrics-server"),
+		buildImage(t, metalLB+"/controller", "v0.16.2", "quay.io/metallb/controller"), buildImage(t, metalLB+"/speaker", "v0.16.2", "quay.io/metallb/speaker"),
+		buildImage(t, metrics+"/cmd/metrics-server", "v0.8.1", "registry.k8s.io/metrics-server/metrics-server"),
 	}
 	repository := addontest.Serve(t)
-	repository.PublishDir(t, chartOf(t, metalLB, "v0.16.2"), "0.16.2")
+	repository.PublishDir(t, downloadChart(t, metalLB, "v0.16.2"), "0.16.2")
 	// A release's chart is published after it, so the module has the one before.
-	repository.PublishDir(t, chartOf(t, metrics, "v0.8.1"), "3.13.0")
+	repository.PublishDir(t, downloadChart(t, metrics, "v0.8.1"), "3.13.0")
 	c := testenv.New(t, "metallb")
 	c.Write(t, "pools: {web: {size: 2}}")
 	c.Up(t)
@@ -116,13 +118,14 @@ func TestMetalLBAndMetricsServerWorkAsPresets(t *testing.T) {
 	if !block.Contains(address) {
 		t.Fatalf("%s is not in %s", address, block)
 	}
-	// The gateway is no node, so it has only ARP to find the address by.
+	// The gateway is not a node, so it can find the address only by ARP.
 	network, err := vnet.Open(supervisor.NetworkPin(c.Host(t)))
 	testenv.Must(t, err)
 	defer network.Close()
-	client := &http.Client{Transport: &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
 		return network.Dial(ctx, netip.AddrPortFrom(address, 80))
-	}}}
+	}
+	client := &http.Client{Transport: &http.Transport{DisableKeepAlives: true, DialContext: dial}}
 	testenv.Eventually(t, "an answer from "+address.String(), func() error { return testenv.Request(client, "http://outside/") })
 
 	c.Write(t, "pools: {web: {size: 2}}")
@@ -132,8 +135,8 @@ func TestMetalLBAndMetricsServerWorkAsPresets(t *testing.T) {
 	}
 }
 
-// standIn plays Cilium as far as drover can tell. It routes each node's pods through their node, with the node's own programs.
-const standIn = `
+// fakeCilium looks like Cilium to drover. It routes each node's pods through their node, with the node's own programs.
+const fakeCilium = `
 apiVersion: apps/v1
 kind: DaemonSet
 metadata: {name: cilium, namespace: kube-system}
@@ -171,12 +174,12 @@ func TestAnotherPodNetworkComesBeforeNodesAreReady(t *testing.T) {
 	image, _ := testenv.Bundle(t).Manifest.Find(bundle.Image, "kube-proxy")
 	write := func(manifest string) {
 		testenv.Must(t, os.WriteFile(filepath.Join(s.Dir, "network.yaml"), []byte(manifest), 0o644))
-		s.pools(t, "web: {size: 1}}\nnetwork: {plugin: cilium}\naddons: {cilium: {manifest: network.yaml}")
+		s.writePools(t, "web: {size: 1}}\nnetwork: {plugin: cilium}\naddons: {cilium: {manifest: network.yaml}")
 	}
-	write(strings.Replace(fmt.Sprintf(standIn, image.Reference), "hostNetwork", "hostNetwrok", 1))
+	write(strings.Replace(fmt.Sprintf(fakeCilium, image.Reference), "hostNetwork", "hostNetwrok", 1))
 	s.Fails(t, "up --yes --skip-addons", "no node can be Ready")
 	s.Fails(t, "up --yes", "add-on cilium", "hostNetwrok")
-	write(fmt.Sprintf(standIn, image.Reference))
+	write(fmt.Sprintf(fakeCilium, image.Reference))
 	s.Up(t)
 
 	s.kube = s.Kube(t)
@@ -185,6 +188,6 @@ func TestAnotherPodNetworkComesBeforeNodesAreReady(t *testing.T) {
 	}
 	s.DeployWeb(t, s.kube)
 	s.checkApp(t)
-	s.pools(t, "web: {size: 1}")
+	s.writePools(t, "web: {size: 1}")
 	s.Fails(t, "up --yes", "the pod network is cilium, and cannot change")
 }

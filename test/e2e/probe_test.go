@@ -24,8 +24,8 @@ func (s *shared) dnsIsSpread(t *testing.T) {
 	}
 }
 
-// probeOf has the targets for a node, of which the pod is one of DNS.
-func (s *shared) probeOf(t *testing.T, node string) boot.Probe {
+// probeFor has the targets for a node, of which the pod is one of DNS.
+func (s *shared) probeFor(t *testing.T, node string) boot.Probe {
 	settings := boot.Settings{Services: s.Record(t).Services}
 	probe := boot.Probe{DNS: netip.AddrPortFrom(settings.DNSAddress(), 53), Service: netip.AddrPortFrom(settings.Services.Addr().Next(), 443)}
 	for _, pod := range s.dnsPods() {
@@ -53,7 +53,7 @@ func (s *shared) checkProbe(t *testing.T, node string, probe boot.Probe, want ..
 
 func (s *shared) probe(t *testing.T) {
 	node := s.Nodes(t, "web")[0]
-	probe := s.probeOf(t, node)
+	probe := s.probeFor(t, node)
 	expect := func(probe boot.Probe, want ...string) {
 		t.Helper()
 		testenv.Eventually(t, "the probe", func() error { return s.checkProbe(t, node, probe, want...) })
@@ -95,14 +95,14 @@ spec: {podSelector: {}, policyTypes: [Ingress]}`)
 	// With another plugin, the probe is made from a pod that is there.
 	pod := s.kube.AwaitPods(t, "app=web", 4)[0]
 	node = pod.Spec.NodeName
-	probe = s.probeOf(t, node)
+	probe = s.probeFor(t, node)
 	probe.From = []netip.Addr{netip.MustParseAddr(pod.Status.PodIP)}
 	expect(probe)
 }
 
 func (s *shared) deletedNodes(t *testing.T) {
 	const traits = `web: {size: 2, labels: {tier: front}, taints: ["soft=1:PreferNoSchedule"]}`
-	s.pools(t, traits)
+	s.writePools(t, traits)
 	s.Up(t)
 	worker := s.kube.AwaitPods(t, "app=web", 4)[0].Spec.NodeName
 	before := []*corev1.Node{s.kube.Node(t, worker), s.kube.Node(t, s.Nodes(t, "control-plane")[0])}
@@ -127,9 +127,9 @@ func (s *shared) deletedNodes(t *testing.T) {
 		return testenv.Expect(len(pods) == 6, "%d are ready", len(pods))
 	})
 	for _, node := range before {
-		testenv.Eventually(t, "the pod network on "+node.Name, func() error { return s.checkProbe(t, node.Name, s.probeOf(t, node.Name)) })
+		testenv.Eventually(t, "the pod network on "+node.Name, func() error { return s.checkProbe(t, node.Name, s.probeFor(t, node.Name)) })
 	}
-	s.pools(t, "web: {size: 2}")
+	s.writePools(t, "web: {size: 2}")
 	s.Up(t)
 	s.checkApp(t)
 }

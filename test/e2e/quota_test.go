@@ -68,13 +68,13 @@ func (s *shared) fullEtcd(t *testing.T) {
 func (s *shared) raiseQuota(t *testing.T) {
 	before := s.Nodes(t, "control-plane")
 	s.fillEtcd(t, "data-", distinctObjects)
-	s.recoverableWithQuota(t, 2, "0s", "48Mi")
+	s.writeWithBackupsAndQuota(t, 2, "0s", "48Mi")
 	s.Up(t)
 	s.kube.Ctl(t, "create", "configmap", "after-the-raise")
 	members := s.Status(t).Etcd
 	if members[0].Quota != 48<<20 || len(members.Alarms()) > 0 || !slices.Equal(before, s.Nodes(t, "control-plane")) {
 		t.Errorf("etcd is %+v, and was on %v", members, before)
 	}
-	s.recoverable(t, 2, "0s")
+	s.writeWithBackups(t, 2, "0s")
 	s.Fails(t, "plan", "cannot go from 48Mi to 32Mi")
 }

@@ -43,14 +43,14 @@ func (s *shared) releases(t *testing.T) {
 	config, err := clientcmd.BuildConfigFromFlags("", s.kube.Config)
 	testenv.Must(t, err)
 	for name, check := range map[string]func(releases){
-		"killed": releases.killedAtEveryWrite, "data": releases.dataStays, "theirs": releases.othersAreLeftAlone,
+		"killed": releases.killedAtEveryWrite, "data": releases.dataIsKept, "theirs": releases.othersAreLeftAlone,
 		"failed": releases.failures, "drift": releases.drift, "stuck": releases.stuckStatefulSet, "hooks": releases.hooks,
 		"moved": releases.apiVersionMoves, "gone": releases.removedWhileRead, "again": releases.uninstalledWithHistory,
-		spec.MetricsServer: releases.presetTakenBack,
+		spec.MetricsServer: releases.presetUpgradeReverted,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			// Each plays a cluster of its own, and so must not see the others' releases.
+			// Each acts as a separate cluster, and so must not see the others' releases.
 			check(releases{t, config, s.kube, addontest.Serve(t), name, t.TempDir(), addon.Owner{ID: name, Key: name}, -1, &strings.Builder{}})
 		})
 	}
@@ -180,9 +180,9 @@ func (r releases) killedAtEveryWrite() {
 		for _, c := range []struct{ cutOff, next, want string }{
 			{with("a, x"), with("a, b"), "a b"}, {with("a, z"), with("a, c"), "a c"}, {"", with("a, c"), "a c"}, {with("a, d"), with("a, d"), "a d"}, {with("z"), "", ""},
 		} {
-			doomed := r
-			doomed.writes = writes
-			if _, err := doomed.run(c.cutOff, true); errors.Is(err, errKilled) {
+			interrupted := r
+			interrupted.writes = writes
+			if _, err := interrupted.run(c.cutOff, true); errors.Is(err, errKilled) {
 				killed = true
 			} else {
 				testenv.Must(r, err)
@@ -190,22 +190,23 @@ func (r releases) killedAtEveryWrite() {
 			r.up(c.next)
 			r.has("configmaps", c.want)
 		}
-		if r.has("secrets", ""); !killed && writes < 4 {
+		r.has("secrets", "")
+		if !killed && writes < 4 {
 			r.Fatalf("no run had more than %d writes", writes)
 		}
 	}
 }
 
-func (r releases) presetTakenBack() {
+func (r releases) presetUpgradeReverted() {
 	for _, version := range []string{"1.0.0", "2.0.0"} {
 		r.repository.Publish(r, r.name, version, configMap("preset-"+version))
 	}
 	unversioned := fmt.Sprintf("repository: %q", r.repository.URL)
 	r.up(unversioned + ", version: 1.0.0")
 	// Far enough for Helm to have recorded the upgrade, and no further.
-	for doomed := r; ; {
-		doomed.writes++
-		if _, err := doomed.run(unversioned+", version: 2.0.0", true); !errors.Is(err, errKilled) {
+	for interrupted := r; ; {
+		interrupted.writes++
+		if _, err := interrupted.run(unversioned+", version: 2.0.0", true); !errors.Is(err, errKilled) {
 			r.Fatalf("the upgrade ended with %v", err)
 		}
 		if plan, _ := r.run(unversioned+", version: 1.0.0", false); plan != "" {
@@ -220,7 +221,7 @@ func (r releases) presetTakenBack() {
 	r.up("")
 }
 
-func (r releases) dataStays() {
+func (r releases) dataIsKept() {
 	precious := []string{
 		"{apiVersion: v1, kind: Namespace, metadata: {name: data}}", crd("CephCluster", "ceph.rook.io", "a"), crd("Database", "data.example", "a"), claim("claim", ""),
 		"{apiVersion: ceph.rook.io/v1, kind: CephCluster, metadata: {name: ceph}}", "{apiVersion: data.example/v1, kind: Database, metadata: {name: full}}",
@@ -336,7 +337,7 @@ func (r releases) drift() {
 	r.up("")
 }
 
-// stuckStatefulSet is mended only if someone deletes its broken pod, which its own controller never does.
+// stuckStatefulSet recovers only if someone deletes its broken pod, which its own controller never does.
 func (r releases) stuckStatefulSet() {
 	running := func(image string) string {
 		return r.manifest(fmt.Sprintf(`{apiVersion: apps/v1, kind: StatefulSet, metadata: {name: db}, spec: {selector: {matchLabels: {app: db}},

@@ -18,21 +18,24 @@ import (
 	"github.com/drover-project/drover/test/testenv"
 )
 
-const treasure = "the-secret-in-plain-text"
+const (
+	secretName = "sample"
+	secretText = "the-secret-in-plain-text"
+)
 
 func TestRecovery(t *testing.T) {
-	s := &shared{Cluster: testenv.New(t, "phoenix"), port: testenv.FreePort(t)}
-	s.recoverable(t, 1, "10s")
+	s := &shared{Cluster: testenv.New(t, "recovery"), port: testenv.FreePort(t)}
+	s.writeWithBackups(t, 1, "10s")
 	s.Up(t)
 	s.kube = s.Kube(t)
 	s.DeployWeb(t, s.kube)
-	s.kube.Ctl(t, "create", "secret", "generic", "treasure", "--from-literal=text="+treasure)
-	// A backup outlasts an etcd that is too busy to answer.
+	s.kube.Ctl(t, "create", "secret", "generic", secretName, "--from-literal=text="+secretText)
+	// A backup waits for an etcd that is too busy to answer.
 	s.On(t, s.Nodes(t, "control-plane")[0], "pkill -STOP -x etcd && systemd-run --quiet sh -c 'sleep 5; pkill -CONT -x etcd'")
 	s.Run(t, "backup", "--out", "before-rotation.tar")
 
-	s.takeTurns(t, []step{
-		{"a person gets credentials without giving up a key", (*shared).people},
+	s.runSteps(t, []step{
+		{"a user gets credentials without sharing a private key", (*shared).userCredentials},
 		{"the key that encrypts Secrets is rotated", (*shared).rotate},
 		{"snapshots are scheduled, pruned and encrypted", (*shared).snapshots},
 		{"certificates renew before they expire, and after", (*shared).certificates},
@@ -40,27 +43,27 @@ func TestRecovery(t *testing.T) {
 		{"restore rebuilds a control plane that is gone", (*shared).restore},
 		{"a full etcd is reported, and recovers by itself", (*shared).fullEtcd},
 		{"the quota of a full etcd is raised in place", (*shared).raiseQuota},
-		{"down keeps a backup that creates the cluster again, with no alarm", (*shared).resurrect},
+		{"down keeps a backup that creates the cluster again, with no alarm", (*shared).restoreAfterDown},
 	})
 }
 
-func (s *shared) recoverable(t *testing.T, workers int, every string) {
+func (s *shared) writeWithBackups(t *testing.T, workers int, every string) {
 	t.Helper()
-	s.recoverableWithQuota(t, workers, every, "32Mi")
+	s.writeWithBackupsAndQuota(t, workers, every, "32Mi")
 }
 
-func (s *shared) recoverableWithQuota(t *testing.T, workers int, every, quota string) {
+func (s *shared) writeWithBackupsAndQuota(t *testing.T, workers int, every, quota string) {
 	t.Helper()
 	s.Write(t, "local: {egress: false, ports: {%d: 30080}}\ncontrolPlane: {etcdQuota: %s}\nbackup: {every: %s, keep: 2}\npools: {web: {size: %d}}",
 		s.port, quota, every, workers)
 }
 
-func (s *shared) checkTreasure(t *testing.T) {
+func (s *shared) checkSecret(t *testing.T) {
 	t.Helper()
-	if got := s.kube.Ctl(t, "get", "secret/treasure", "-o=jsonpath={.data.text}"); got != base64.StdEncoding.EncodeToString([]byte(treasure)) {
+	if got := s.kube.Ctl(t, "get", "secret", secretName, "-o=jsonpath={.data.text}"); got != base64.StdEncoding.EncodeToString([]byte(secretText)) {
 		t.Errorf("the Secret reads %q", got)
 	}
-	if s.Try("ssh", s.Nodes(t, "control-plane")[0], "--", "grep", "-rqa", treasure, "/var/lib/etcd").Status() != 1 {
+	if s.Try("ssh", s.Nodes(t, "control-plane")[0], "--", "grep", "-rqa", secretText, "/var/lib/etcd").Status() != 1 {
 		t.Error("etcd's files have the Secret in plain text")
 	}
 }
@@ -93,8 +96,9 @@ func (s *shared) snapshots(t *testing.T) {
 	testenv.Must(t, stored[0].Read(t.Context(), s.Store(), keys.Snapshots, &database))
 	file, err := os.ReadFile(filepath.Join(s.Dir, "before-rotation.tar"))
 	testenv.Must(t, err)
-	const key = "/registry/secrets/default/treasure"
-	if !bytes.Contains(database.Bytes(), []byte(key)) || bytes.Contains(database.Bytes(), []byte(treasure)) || bytes.Contains(file, []byte(key)) {
+	const key = "/registry/secrets/default/" + secretName
+	secretEncrypted := bytes.Contains(database.Bytes(), []byte(key)) && !bytes.Contains(database.Bytes(), []byte(secretText))
+	if !secretEncrypted || bytes.Contains(file, []byte(key)) {
 		t.Error("the database should have the Secret encrypted, and the file should have the database encrypted")
 	}
 }
@@ -118,9 +122,9 @@ func (s *shared) damagedSnapshot(t *testing.T) {
 }
 
 func (s *shared) restore(t *testing.T) {
-	s.checkTreasure(t)
+	s.checkSecret(t)
 	// Everything here is after the snapshot, which is also from before the key was rotated.
-	s.recoverable(t, 2, "0s")
+	s.writeWithBackups(t, 2, "0s")
 	s.Up(t)
 	s.kube.Ctl(t, "scale", "deployment/web", "--replicas=6")
 	s.kube.Ctl(t, "set", "env", "deployment/web", "LATER=yes")
@@ -145,7 +149,7 @@ func (s *shared) restore(t *testing.T) {
 		t.Fatalf("workers %v became %v: %+v", workers, now, s.Status(t))
 	}
 	// With the credentials from before.
-	s.checkTreasure(t)
+	s.checkSecret(t)
 	if revision := s.kube.Node(t, workers[0]).ResourceVersion; len(revision) < 13 {
 		t.Errorf("etcd's revision is only %s", revision)
 	}
@@ -173,23 +177,23 @@ func (s *shared) restore(t *testing.T) {
 	s.checkApp(t)
 }
 
-func (s *shared) resurrect(t *testing.T) {
-	s.kube.Ctl(t, "create", "configmap", "last-words")
+func (s *shared) restoreAfterDown(t *testing.T) {
+	s.kube.Ctl(t, "create", "configmap", "before-down")
 	// The last snapshot has an alarm, more data than its quota is meant for, and no administrators.
 	s.On(t, s.Nodes(t, "control-plane")[0], "systemctl stop drover")
 	s.fillEtcd(t, "more-", distinctObjects)
 	s.kube.Ctl(t, "delete", "clusterrolebinding", "drover:admins", "--wait=false")
-	s.recoverableWithQuota(t, 0, "0s", "48Mi")
+	s.writeWithBackupsAndQuota(t, 0, "0s", "48Mi")
 	s.Run(t, "down", "--yes")
 	kept, err := filepath.Glob(filepath.Join(s.Home(), "backups", "*"))
 	if err != nil || len(kept) != 1 {
 		t.Fatalf("kept %v, %v", kept, err)
 	}
 	s.Run(t, "restore", kept[0], "--yes")
-	s.revokeAfterShutOut(t)
-	s.checkTreasure(t)
-	s.kube.Ctl(t, "delete", "configmap/last-words")
-	s.kube.Ctl(t, "create", "configmap", "first-words")
+	s.revokeAfterLockOut(t)
+	s.checkSecret(t)
+	s.kube.Ctl(t, "delete", "configmap/before-down")
+	s.kube.Ctl(t, "create", "configmap", "after-restore")
 	status := s.Status(t)
 	if !status.Healthy || !strings.Contains(strings.Join(status.Warnings, "\n"), "too much for the file's 48Mi") {
 		t.Errorf("status is %+v", status)

@@ -16,36 +16,37 @@ import (
 
 func TestRolls(t *testing.T) {
 	s := &shared{Cluster: testenv.New(t, "rolls"), port: testenv.FreePort(t)}
-	s.web(t, "")
+	s.writeWebPool(t, "")
 	s.Up(t)
 	s.kube = s.Kube(t)
 	s.DeployWeb(t, s.kube)
 	s.checkApp(t)
 
-	s.takeTurns(t, []step{
+	s.runSteps(t, []step{
 		{"a roll of four workers fails no request", (*shared).rollUnderTraffic},
-		{"nor does one that is killed, interrupted, paused and resumed", (*shared).interruptedRoll},
-		{"nor does a cloudInit that fails, which is rolled back", (*shared).badChange},
+		{"a roll that is killed, interrupted, paused and resumed fails no request", (*shared).interruptedRoll},
+		{"a failing cloudInit is rolled back, and fails no request", (*shared).badChange},
 		{"putting the old file back keeps the machines that are on it", (*shared).revert},
 		{"a budget stops a drain at its deadline, until that is allowed", (*shared).stuckBudget},
 		{"terminating without a drain does fail requests", (*shared).noDrain},
 	})
 }
 
-// web writes the file with one pool of four, and more of its fields.
-func (s *shared) web(t *testing.T, fields string, args ...any) {
+// writeWebPool writes the file with one pool of four, and more of its fields.
+func (s *shared) writeWebPool(t *testing.T, fields string, args ...any) {
 	t.Helper()
-	s.pools(t, "web: {size: 4, "+fields+"}", args...)
+	s.writePools(t, "web: {size: 4, "+fields+"}", args...)
 }
 
-// checkTidy checks that the pool has four healthy machines of which kept are from before, and no mark.
-func (s *shared) checkTidy(t *testing.T, before []string, kept int) {
+// checkRolled checks that the pool has four healthy machines of which kept are from before, and no mark.
+func (s *shared) checkRolled(t *testing.T, before []string, kept int) {
 	t.Helper()
 	status, survivors := s.Status(t), 0
 	for _, m := range status.Machines[1:] {
 		node := s.kube.Node(t, m.Node)
 		_, excluded := node.Labels["node.kubernetes.io/exclude-from-external-load-balancers"]
-		if len(node.Spec.Taints) > 0 || node.Spec.Unschedulable || excluded || node.Annotations["drover/roll"] != "" {
+		cordoned := len(node.Spec.Taints) > 0 || node.Spec.Unschedulable
+		if cordoned || excluded || node.Annotations["drover/roll"] != "" {
 			t.Errorf("%s is still marked: %v %v", m.Node, node.Spec, node.Annotations)
 		}
 		if slices.Contains(before, m.Node) {
@@ -53,14 +54,15 @@ func (s *shared) checkTidy(t *testing.T, before []string, kept int) {
 		}
 	}
 	nodes := s.kube.Ctl(t, "get", "nodes", "-o=go-template={{len .items}}")
-	if !status.Healthy || len(status.Machines) != 5 || nodes != "5" || survivors != kept {
+	rightSize := len(status.Machines) == 5 && nodes == "5"
+	if !status.Healthy || !rightSize || survivors != kept {
 		t.Fatalf("%s nodes, %d from before: %+v", nodes, survivors, status)
 	}
 }
 
 func (s *shared) rollUnderTraffic(t *testing.T) {
 	before := s.Nodes(t, "web")
-	s.web(t, `maxPods: 50, roll: {surge: 2, soak: 3s,
+	s.writeWebPool(t, `maxPods: 50, roll: {surge: 2, soak: 3s,
   beforeDrain: 'echo "drain $DROVER_NODE" >>hooks.log', healthGate: 'test -s "$KUBECONFIG" && echo "gate $DROVER_NODE" >>hooks.log'}`)
 	var replaced []string
 	for _, change := range s.Plan(t).Changes {
@@ -77,7 +79,7 @@ func (s *shared) rollUnderTraffic(t *testing.T) {
 	traffic := testenv.StartTraffic(t, s.port)
 	events := s.Run(t, "up", "--yes", "-o", "json")
 	traffic.Check(t)
-	s.checkTidy(t, before, 0)
+	s.checkRolled(t, before, 0)
 	s.expectPlan(t)
 
 	phases := map[string]bool{}
@@ -108,7 +110,7 @@ func (s *shared) rollUnderTraffic(t *testing.T) {
 
 func (s *shared) interruptedRoll(t *testing.T) {
 	before := s.Nodes(t, "web")
-	s.web(t, "maxPods: 60, roll: {surge: 2}")
+	s.writeWebPool(t, "maxPods: 60, roll: {surge: 2}")
 	traffic := testenv.StartTraffic(t, s.port)
 	for _, moment := range []string{"booting", "deregistering", "draining", "gone"} {
 		up := s.Start("up", "--yes")
@@ -139,17 +141,17 @@ func (s *shared) interruptedRoll(t *testing.T) {
 	s.Fails(t, "up --yes", "paused")
 	s.Run(t, "resume", "--yes")
 	traffic.Check(t)
-	s.checkTidy(t, before, 0)
+	s.checkRolled(t, before, 0)
 	s.expectPlan(t)
 }
 
 func (s *shared) badChange(t *testing.T) {
 	before := s.Nodes(t, "web")
 	// If drover waited for this timeout, the test's own would come first.
-	s.web(t, `maxPods: 60, roll: {joinTimeout: 5h}, cloudInit: "#!/bin/sh\necho bad mirror\nexit 1\n"`)
+	s.writeWebPool(t, `maxPods: 60, roll: {joinTimeout: 5h}, cloudInit: "#!/bin/sh\necho bad mirror\nexit 1\n"`)
 	traffic := testenv.StartTraffic(t, s.port)
 	s.Fails(t, "up --yes", "cloudInit failed", "bad mirror", "rolled back")
-	s.checkTidy(t, before, 4)
+	s.checkRolled(t, before, 4)
 	if plan := s.Plan(t); len(plan.Changes) > 0 || len(plan.Failed) != 1 || plan.Failed[0].Change != "cloudInit changed" {
 		t.Fatalf("got %+v", plan)
 	}
@@ -158,20 +160,20 @@ func (s *shared) badChange(t *testing.T) {
 	}
 	s.Fails(t, "up --yes --retry", "booting", "rolled back")
 	traffic.Check(t)
-	s.checkTidy(t, before, 4)
+	s.checkRolled(t, before, 4)
 }
 
 func (s *shared) revert(t *testing.T) {
 	before := s.Nodes(t, "web")
-	s.web(t, "maxPods: 70, roll: {soak: 1h}")
+	s.writeWebPool(t, "maxPods: 70, roll: {soak: 1h}")
 	traffic := testenv.StartTraffic(t, s.port)
 	up := s.Start("up", "--yes")
 	up.AwaitOutput(t, ": soaking")
 	up.Kill()
-	s.web(t, "maxPods: 60")
+	s.writeWebPool(t, "maxPods: 60")
 	s.Up(t)
 	traffic.Check(t)
-	s.checkTidy(t, before, 4)
+	s.checkRolled(t, before, 4)
 }
 
 func (s *shared) stuckBudget(t *testing.T) {
@@ -182,7 +184,7 @@ apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata: {name: all-of-them}
 spec: {minAvailable: 4, selector: {matchLabels: {app: web}}}`)()
-	s.web(t, "maxPods: 60, roll: {drainTimeout: 5s}")
+	s.writeWebPool(t, "maxPods: 60, roll: {drainTimeout: 5s}")
 	node := pod.Spec.NodeName
 	result := s.Fails(t, "roll web --yes --node "+node, node+" stays", "pod default/web-", "disruption budget default/all-of-them")
 	if !strings.Contains(result.Stdout, "blocks: Deployment default/web") {
@@ -190,7 +192,7 @@ spec: {minAvailable: 4, selector: {matchLabels: {app: web}}}`)()
 	}
 	s.kube.Ctl(t, "get", "pod", pod.Name)
 	s.Up(t, "--allow", "budgets")
-	s.checkTidy(t, before, 3)
+	s.checkRolled(t, before, 3)
 }
 
 // noDrain shows that the traffic of the other steps would have noticed.

@@ -34,38 +34,50 @@ type soak struct {
 	random        *rand.Rand
 	size, maxPods int
 	// outages are the only times at which a request may fail.
-	outages        []outage
-	done           map[string]int
-	seen           map[string]bool
-	kills          int
-	longestSilence time.Duration
+	outages         []outage
+	done            map[string]int
+	seen            map[string]bool
+	kills           int
+	longestWriteGap time.Duration
 }
 
 // outage is a time in which traffic is sent to a worker that is dead or cut off, or to a pod that
 // was evicted just as a control-plane machine crashed. No other fault of the control plane or of drover is one.
 type outage struct{ from, to time.Time }
 
-// catchUp is how long every node takes to learn of new endpoints, or to find a neighbour again.
-const catchUp = 3 * time.Second
+// endpointDelay is how long every node takes to learn of new endpoints, or to find a neighbour again.
+const endpointDelay = 3 * time.Second
 
-// election is how long the controller manager may be without a leader.
-const election = 20 * time.Second
+// electionTimeout is how long the controller manager may be without a leader.
+const electionTimeout = 20 * time.Second
 
-var soakActs = []struct {
+var soakActions = []struct {
 	name string
 	run  func(*soak, *testing.T)
 }{
-	{"resize", func(s *soak, t *testing.T) { s.resize(t); s.Run(t, "up", "--yes") }},
-	{"resize, killing drover", func(s *soak, t *testing.T) { s.resize(t); s.killing(t, 4*time.Second, "up", "--yes") }},
-	{"roll the workers", func(s *soak, t *testing.T) { s.revise(t); s.Run(t, "up", "--yes") }},
-	{"roll the workers, killing drover", func(s *soak, t *testing.T) { s.revise(t); s.killing(t, 20*time.Second, "up", "--yes") }},
+	{"resize", func(s *soak, t *testing.T) {
+		s.resize(t)
+		s.Run(t, "up", "--yes")
+	}},
+	{"resize, killing drover", func(s *soak, t *testing.T) {
+		s.resize(t)
+		s.runWithKills(t, 4*time.Second, "up", "--yes")
+	}},
+	{"roll the workers", func(s *soak, t *testing.T) {
+		s.changeMaxPods(t)
+		s.Run(t, "up", "--yes")
+	}},
+	{"roll the workers, killing drover", func(s *soak, t *testing.T) {
+		s.changeMaxPods(t)
+		s.runWithKills(t, 20*time.Second, "up", "--yes")
+	}},
 	{"roll a control-plane machine", func(s *soak, t *testing.T) { s.Run(t, s.rollOne(t, "control-plane")...) }},
-	{"roll a control-plane machine, killing drover", func(s *soak, t *testing.T) { s.killing(t, 15*time.Second, s.rollOne(t, "control-plane")...) }},
+	{"roll a control-plane machine, killing drover", func(s *soak, t *testing.T) { s.runWithKills(t, 15*time.Second, s.rollOne(t, "control-plane")...) }},
 	{"roll a worker while a control-plane machine crashes", (*soak).crashDuringRoll},
 	{"crash a worker", (*soak).crashWorker},
 	{"destroy a control-plane machine", func(s *soak, t *testing.T) { s.Terminate(t, s.pick(t, "control-plane").ID) }},
 	{"partition a worker", (*soak).partitionWorker},
-	{"partition a control-plane machine", func(s *soak, t *testing.T) { s.cutOff(t, s.pick(t, "control-plane")) }},
+	{"partition a control-plane machine", func(s *soak, t *testing.T) { s.partitionMachine(t, s.pick(t, "control-plane")) }},
 }
 
 func TestSoak(t *testing.T) {
@@ -89,9 +101,9 @@ func TestSoak(t *testing.T) {
 	began, searched := time.Now(), 0
 	for time.Since(began) < *soakFor && !t.Failed() {
 		// Each round has every act once, so that a short run is varied too.
-		for _, i := range s.random.Perm(len(soakActs)) {
+		for _, i := range s.random.Perm(len(soakActions)) {
 			if time.Since(began) < *soakFor && !t.Failed() {
-				s.act(t, soakActs[i].name, soakActs[i].run)
+				s.act(t, soakActions[i].name, soakActions[i].run)
 			}
 		}
 		if !t.Failed() {
@@ -99,8 +111,8 @@ func TestSoak(t *testing.T) {
 		}
 	}
 	failures, took := traffic.Stop(), time.Since(began)
-	unexcused := slices.DeleteFunc(slices.Clone(failures), s.excused)
-	for _, failure := range unexcused[:min(len(unexcused), 50)] {
+	unexpected := slices.DeleteFunc(slices.Clone(failures), s.inOutage)
+	for _, failure := range unexpected[:min(len(unexpected), 50)] {
 		t.Errorf("outside any outage: %s", failure)
 	}
 	s.writer.Check(t)
@@ -108,22 +120,22 @@ func TestSoak(t *testing.T) {
 	if !t.Failed() {
 		s.Run(t, "down", "--yes", "--no-backup")
 		testenv.CheckHost(t, before)
-		if left := filesIn(t, s.Home()); len(left) > 0 {
+		if left := listFiles(t, s.Home()); len(left) > 0 {
 			t.Errorf("left behind: %q", left)
 		}
 	}
 
-	var excusedFor time.Duration
+	var outageTotal time.Duration
 	for _, o := range s.outages {
-		excusedFor += o.to.Sub(o.from)
+		outageTotal += o.to.Sub(o.from)
 	}
 	t.Logf("seed %d, for %s, with %d machines in all and %d kills of drover:", *soakSeed, took.Round(time.Second), len(s.seen), s.kills)
 	for _, name := range slices.Sorted(maps.Keys(s.done)) {
 		t.Logf("%4d × %s", s.done[name], name)
 	}
-	t.Logf("writes: %d acknowledged, none lost; the longest gap was %.1f s", s.writer.Acknowledged(), s.longestSilence.Seconds())
+	t.Logf("writes: %d acknowledged, none lost; the longest gap was %.1f s", s.writer.Acknowledged(), s.longestWriteGap.Seconds())
 	t.Logf("requests: %d answered; %d failed in the %s of outages, and %d at any other time",
-		traffic.Answered(), len(failures)-len(unexcused), excusedFor.Round(time.Second), len(unexcused))
+		traffic.Answered(), len(failures)-len(unexpected), outageTotal.Round(time.Second), len(unexpected))
 	if !t.Failed() {
 		t.Logf("no secret in %d MB of output, logs and user data; nothing leaked", searched/1e6)
 	}
@@ -134,12 +146,12 @@ func (s *soak) act(t *testing.T, name string, run func(*soak, *testing.T)) {
 		t.Log("at", time.Now().Format(time.TimeOnly), "with pods on", s.kube.Ctl(t, "get", "pods", "-l", "app=web", "-o=jsonpath={..nodeName}"))
 		run(s, t)
 		s.settle(t)
-		s.longestSilence = max(s.longestSilence, s.writer.Check(t))
+		s.longestWriteGap = max(s.longestWriteGap, s.writer.Check(t))
 		s.done[name]++
 	})
 }
 
-func (s *soak) excused(f testenv.Failure) bool {
+func (s *soak) inOutage(f testenv.Failure) bool {
 	return slices.ContainsFunc(s.outages, func(o outage) bool { return f.Ended.After(o.from) && f.Began.Before(o.to) })
 }
 
@@ -154,7 +166,7 @@ func (s *soak) resize(t *testing.T) {
 	s.write(t)
 }
 
-func (s *soak) revise(t *testing.T) {
+func (s *soak) changeMaxPods(t *testing.T) {
 	s.maxPods = 50 + (s.maxPods+1)%50
 	s.write(t)
 }
@@ -174,8 +186,8 @@ func (s *soak) upTo(longest time.Duration) time.Duration {
 	return time.Duration(s.random.Int64N(int64(longest)))
 }
 
-// killing kills a command, and then twice the `up` that carries on from it.
-func (s *soak) killing(t *testing.T, within time.Duration, args ...string) {
+// runWithKills kills a command, and then twice the `up` that carries on from it.
+func (s *soak) runWithKills(t *testing.T, within time.Duration, args ...string) {
 	for _, delay := range []time.Duration{s.upTo(within), s.upTo(within), s.upTo(within)} {
 		process := s.Start(args...)
 		select {
@@ -203,7 +215,7 @@ func (s *soak) crashDuringRoll(t *testing.T) {
 	s.Crash(t, victim.ID)
 	if s.evictedAround(t, crashed) {
 		t.Log("a pod was evicted just then")
-		s.outages = append(s.outages, outage{crashed, crashed.Add(election + catchUp)})
+		s.outages = append(s.outages, outage{crashed, crashed.Add(electionTimeout + endpointDelay)})
 	}
 	if result := roll.Result(); result.Err != nil {
 		t.Fatal(result)
@@ -220,7 +232,11 @@ func (s *soak) evictedAround(t *testing.T, crash time.Time) (evicted bool) {
 		defer cancel()
 		pods, err := s.kube.CoreV1().Pods("default").List(ctx, metav1.ListOptions{LabelSelector: "app=web"})
 		evicted = slices.ContainsFunc(pods.Items, func(p corev1.Pod) bool {
-			return p.DeletionTimestamp != nil && p.DeletionTimestamp.Add(-time.Duration(*p.DeletionGracePeriodSeconds)*time.Second).Sub(crash).Abs() <= unnoticed
+			if p.DeletionTimestamp == nil {
+				return false
+			}
+			deleted := p.DeletionTimestamp.Add(-time.Duration(*p.DeletionGracePeriodSeconds) * time.Second)
+			return deleted.Sub(crash).Abs() <= unnoticed
 		})
 		return err
 	})
@@ -232,7 +248,7 @@ func (s *soak) during(fault func()) {
 	from := time.Now()
 	defer func() { s.outages = append(s.outages, outage{from, time.Now()}) }()
 	fault()
-	time.Sleep(catchUp)
+	time.Sleep(endpointDelay)
 }
 
 func (s *soak) crashWorker(t *testing.T) {
@@ -259,8 +275,8 @@ func (s *soak) awaitEndpoints(t *testing.T, dead string) {
 	})
 }
 
-// cutOff lasts from a blip to more than it takes for a node to be called unreachable.
-func (s *soak) cutOff(t *testing.T, m cluster.MachineStatus) {
+// partitionMachine lasts from 2 s to longer than Kubernetes takes to mark a node unreachable.
+func (s *soak) partitionMachine(t *testing.T, m cluster.MachineStatus) {
 	length := 2*time.Second + s.upTo(time.Minute)
 	t.Log("for", length.Round(time.Second))
 	defer s.Partition(t, m)()
@@ -270,19 +286,21 @@ func (s *soak) cutOff(t *testing.T, m cluster.MachineStatus) {
 func (s *soak) partitionWorker(t *testing.T) {
 	victim := s.pick(t, "web")
 	s.during(func() {
-		s.cutOff(t, victim)
+		s.partitionMachine(t, victim)
 		s.awaitEndpoints(t, "")
 	})
 }
 
-// settle waits, with no help from drover's commands, until the cluster is whole and has nothing to spare.
+// settle waits, with no help from drover's commands, until the cluster is healthy and has no surplus machine.
 func (s *soak) settle(t *testing.T) {
 	t.Helper()
 	testenv.Eventually(t, "the cluster to settle", func() error {
 		status := s.Status(t)
 		var ids, names, control, members []string
 		for _, m := range status.Machines {
-			ids, names, s.seen[m.ID] = append(ids, m.ID), append(names, m.Node), true
+			ids = append(ids, m.ID)
+			names = append(names, m.Node)
+			s.seen[m.ID] = true
 			if m.Pool == "control-plane" {
 				control = append(control, m.Node)
 			}
@@ -290,14 +308,16 @@ func (s *soak) settle(t *testing.T) {
 		for _, member := range status.Etcd {
 			members = append(members, member.Name)
 		}
-		if !status.Healthy || status.LockedBy != "" || len(control) != 3 || len(ids) != 3+s.size || !sameSet(members, control) {
+		rightMachines := len(control) == 3 && len(ids) == 3+s.size && sameSet(members, control)
+		if !status.Healthy || status.LockedBy != "" || !rightMachines {
 			return fmt.Errorf("got %+v", status)
 		}
 		nodes, err := s.kube.CoreV1().Nodes().List(t.Context(), metav1.ListOptions{})
 		var registered []string
 		for _, node := range nodes.Items {
 			registered = append(registered, node.Name)
-			if node.Spec.Unschedulable || node.Annotations["drover/roll"] != "" || strings.HasPrefix(node.Name, "web-") && len(node.Spec.Taints) > 0 {
+			taintedWorker := strings.HasPrefix(node.Name, "web-") && len(node.Spec.Taints) > 0
+			if node.Spec.Unschedulable || node.Annotations["drover/roll"] != "" || taintedWorker {
 				return fmt.Errorf("%s is still marked: %v %v", node.Name, node.Spec, node.Annotations)
 			}
 		}
