@@ -92,7 +92,7 @@ func (w *work) planAddons(ctx context.Context) error {
 }
 
 func (w *work) installedAddons(ctx context.Context, key string) ([]addon.Release, error) {
-	if w.kubernetes().Unknown == nil {
+	if w.kubernetes().APIError == nil {
 		releases, err := w.observeAddons(ctx, key)
 		// Someone who may only view a cluster cannot list its Secrets, which releases are.
 		if !w.options.looking || !apierrors.IsForbidden(err) {

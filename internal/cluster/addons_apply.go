@@ -27,7 +27,7 @@ func (w *work) withPodNetwork(step func(context.Context) error) func(context.Con
 		if err != nil {
 			return err
 		}
-		if w.kubernetes().Unknown == nil && w.record.Pools[controlPlane].Good != "" {
+		if w.kubernetes().APIError == nil && w.record.Pools[controlPlane].Good != "" {
 			if err := w.endAddons(ctx, run, run.apply(ctx)); err != nil {
 				return err
 			}

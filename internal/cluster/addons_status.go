@@ -22,7 +22,7 @@ type AddonStatus struct {
 
 // addonStatuses has none while the API does not answer, which is a problem of its own.
 func (s *session) addonStatuses(ctx context.Context) (statuses []AddonStatus, _ error) {
-	if !s.hasAddons() || s.kubernetes().Unknown != nil {
+	if !s.hasAddons() || s.kubernetes().APIError != nil {
 		return nil, nil //nolint:nilerr // as above
 	}
 	key, err := s.addonKey(ctx)

@@ -189,7 +189,7 @@ func (s *session) watch(ctx context.Context) error {
 
 func (s *session) kubernetes() roll.Cluster {
 	if s.view == nil {
-		return roll.Cluster{Unknown: cmp.Or(s.blind, ErrNoCluster)}
+		return roll.Cluster{APIError: cmp.Or(s.blind, ErrNoCluster)}
 	}
 	return s.nodes().State()
 }

@@ -89,14 +89,14 @@ func (w *work) runEngine(ctx context.Context, pools []pool) error {
 	hooks := newHooks(w, pools)
 	defer hooks.stop()
 	loop := roll.Loop{
-		Fleet: w.site.Nodes, Kubernetes: w.nodes(), Ledger: &ledger{turn: make(chan struct{}, 1), work: w, pools: pools}, Hooks: hooks,
+		Driver: w.site.Nodes, Kubernetes: w.nodes(), Pools: &ledger{turn: make(chan struct{}, 1), work: w, pools: pools}, Hooks: hooks,
 		Clock:   Clock{Fleet: w.site.Nodes, Cluster: w.view.Changed(), Hooks: hooks.changed},
 		Options: w.scope, Parallel: parallel, Console: w.lastLogLines, Report: w.Progress.Roll,
-		Spare: func(ctx context.Context, machine nodegroup.Machine) error {
+		CheckQuorum: func(ctx context.Context, machine nodegroup.Machine) error {
 			_, err := orderControlPlane(ctx, w.session, boot.Spare, machine.Node)
 			return err
 		},
-		Retire: func(ctx context.Context, machine nodegroup.Machine) error {
+		RemoveEtcdMember: func(ctx context.Context, machine nodegroup.Machine) error {
 			_, err := orderControlPlane(ctx, w.session, boot.Retire, machine.Node)
 			return err
 		},
@@ -116,7 +116,7 @@ func (w *work) concludeFailure(ctx context.Context, failure *roll.Failure) error
 			return err
 		}
 	}
-	if w.kubernetes().Unknown != nil && w.record.Pools[controlPlane].Good != "" {
+	if w.kubernetes().APIError != nil && w.record.Pools[controlPlane].Good != "" {
 		return errors.New("if most of etcd's machines are gone for good, `drover restore` rebuilds the control plane")
 	}
 	if len(failure.Rollback) > 0 {
@@ -155,7 +155,7 @@ func (w *work) markForReplacement(ctx context.Context) error {
 }
 
 func (s *session) awaitAPI(ctx context.Context) error {
-	return s.await(ctx, "the Kubernetes API", func() string { return errorText(s.view.State().Unknown) })
+	return s.await(ctx, "the Kubernetes API", func() string { return errorText(s.view.State().APIError) })
 }
 
 // await watches the cluster until there is no trouble.

@@ -158,7 +158,7 @@ func (s *session) gatherMachines(ctx context.Context, archive *diagnose.Archive,
 
 	// Time may run out in a large cluster, so those that explain most come first.
 	rank := func(m nodegroup.Machine) int {
-		return slices.Index([]bool{m.Group == controlPlane || m.Group == etcdPool, m.Boot.Failure != "" || m.Balancing == nodegroup.Unhealthy, true}, true)
+		return slices.Index([]bool{m.Group == controlPlane || m.Group == etcdPool, m.Boot.Failure != "" || m.LoadBalancer == nodegroup.Unhealthy, true}, true)
 	}
 	slices.SortStableFunc(machines, func(a, b nodegroup.Machine) int { return rank(a) - rank(b) })
 	gather := archive.Machine

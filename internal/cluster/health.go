@@ -20,7 +20,7 @@ import (
 
 // apiProblems are those that the view of the cluster shows.
 func (s *session) apiProblems() []string {
-	if unknown := s.kubernetes().Unknown; unknown != nil {
+	if unknown := s.kubernetes().APIError; unknown != nil {
 		return []string{"the API does not answer: " + unknown.Error()}
 	}
 	if trouble := s.dnsTrouble(); trouble != "" {

@@ -255,7 +255,7 @@ func (s *session) drainAttached(ctx context.Context) (err error) {
 	if err := s.watch(ctx); err != nil {
 		return err
 	}
-	if err := s.kubernetes().Unknown; err != nil {
+	if err := s.kubernetes().APIError; err != nil {
 		return fmt.Errorf("the API does not answer: %w", err)
 	}
 	for _, group := range w.fleet.Groups {

@@ -35,7 +35,7 @@ func (l *ledger) Pools() []roll.Pool {
 	return l.goals
 }
 
-func (l *ledger) Remember(ctx context.Context, histories map[string]roll.History) error {
+func (l *ledger) SaveHistory(ctx context.Context, histories map[string]roll.History) error {
 	defer l.lock()()
 	l.goals = nil
 	return l.save(ctx, func(r *Record) {

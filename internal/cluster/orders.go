@@ -41,7 +41,7 @@ func orderControlPlane[Out any](ctx context.Context, s *session, what boot.Order
 	}
 	machines := liveMachines(fleet, controlPlane)
 	rank := func(m nodegroup.Machine) int {
-		return slices.Index([]bool{m.Node != argument && m.Balancing == nodegroup.Healthy, m.Node != argument, true}, true)
+		return slices.Index([]bool{m.Node != argument && m.LoadBalancer == nodegroup.Healthy, m.Node != argument, true}, true)
 	}
 	slices.SortStableFunc(machines, func(a, b nodegroup.Machine) int { return rank(a) - rank(b) })
 	var errs []error

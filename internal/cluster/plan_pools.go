@@ -47,8 +47,8 @@ func (w *work) planPools() error {
 		}
 		w.planMachines(p, goal, outlook)
 		for _, fate := range outlook.Unready {
-			if snapshot.Cluster.Unknown == nil && w.restore == nil {
-				w.Warnings = append(w.Warnings, fmt.Sprintf("%s is not healthy; it is waiting for: %s", fate.Machine.Node, fate.Damage))
+			if snapshot.Cluster.APIError == nil && w.restore == nil {
+				w.Warnings = append(w.Warnings, fmt.Sprintf("%s is not healthy; it is waiting for: %s", fate.Machine.Node, fate.Problem))
 			}
 		}
 	}
@@ -59,10 +59,10 @@ func (w *work) planPools() error {
 			w.add(resource.Delete, nodeKind, orphan.Node, "its machine is gone", "")
 		}
 	}
-	if unknown := snapshot.Cluster.Unknown; unknown != nil && w.exists() && w.restore == nil {
+	if unknown := snapshot.Cluster.APIError; unknown != nil && w.exists() && w.restore == nil {
 		w.Warnings = append(w.Warnings, fmt.Sprintf("this plan knows nothing of nodes and pods, because the API does not answer: %v", unknown))
 	} else if w.exists() {
-		w.idle = !decision.Busy && len(decision.Stalls) == 0 && !w.rollSettingsChanged()
+		w.idle = !decision.Busy && len(decision.Blocked) == 0 && !w.rollSettingsChanged()
 		w.Warnings = append(w.Warnings, brokenDaemonWarnings(decision)...)
 	}
 	return nil
@@ -85,7 +85,7 @@ func (w *work) rollSettingsChanged() bool {
 // snapshot is the cluster as the roll engine would first see it.
 func (w *work) snapshot() roll.Snapshot {
 	now := time.Now()
-	snapshot := roll.Snapshot{Now: now, Fleet: w.fleet, Cluster: w.kubernetes(), Options: w.scope, Run: roll.Run{Started: now}}
+	snapshot := roll.Snapshot{Now: now, Inventory: w.fleet, Cluster: w.kubernetes(), Options: w.scope, State: roll.State{Started: now}}
 	for _, p := range w.pools {
 		goal := w.goal(p)
 		if p.retry {
@@ -93,7 +93,7 @@ func (w *work) snapshot() roll.Snapshot {
 		}
 		snapshot.Pools = append(snapshot.Pools, goal)
 	}
-	snapshot.Fleet.Machines = slices.Clone(w.fleet.Machines)
+	snapshot.Inventory.Machines = slices.Clone(w.fleet.Machines)
 	asked := map[string]bool{}
 	for _, machine := range w.replace {
 		asked[machine.ID] = true
@@ -101,9 +101,9 @@ func (w *work) snapshot() roll.Snapshot {
 	for _, machine := range w.cancelled {
 		asked[machine.ID] = false
 	}
-	for i, machine := range snapshot.Fleet.Machines {
+	for i, machine := range snapshot.Inventory.Machines {
 		if replace, changed := asked[machine.ID]; changed {
-			snapshot.Fleet.Machines[i].Marks.Replace = replace
+			snapshot.Inventory.Machines[i].Marks.Replace = replace
 		}
 	}
 	return snapshot
@@ -137,7 +137,7 @@ func inPlaceOf(fewest, most int, tags map[string]string, traits boot.Traits) inP
 	return settings
 }
 
-func (w *work) planGroup(p pool, goal roll.Pool, outlook roll.Outlook) error {
+func (w *work) planGroup(p pool, goal roll.Pool, outlook roll.PoolPreview) error {
 	wanted := inPlaceOf(p.min, p.max, p.tags, p.traits)
 	digest := resource.Digest(wanted) + "-" + p.revision
 	group, exists := w.fleet.Group(p.name)
@@ -207,7 +207,7 @@ func (w *work) failedChange(p pool) FailedChange {
 	return FailedChange{p.name, change, history.Cause}
 }
 
-func (w *work) planMachines(p pool, goal roll.Pool, outlook roll.Outlook) {
+func (w *work) planMachines(p pool, goal roll.Pool, outlook roll.PoolPreview) {
 	revision := p.revision
 	if goal.History.Failed == revision {
 		revision = goal.History.Good
@@ -230,7 +230,7 @@ func (w *work) planMachines(p pool, goal roll.Pool, outlook roll.Outlook) {
 	if len(outlook.Vacate) > 0 {
 		w.add(resource.Update, podsKind, "of "+p.name, fmt.Sprintf("those that do not tolerate its taints move off its nodes (%d), and the machines stay", len(outlook.Vacate)), "")
 	}
-	if outlook.Borrows {
+	if outlook.TemporaryCanary {
 		w.add(resource.Create, machineKind, p.name+" canary", "tries the change, and is then removed", revision)
 	}
 	for _, fate := range outlook.Remove {
@@ -252,8 +252,8 @@ func (w *work) planMachines(p pool, goal roll.Pool, outlook roll.Outlook) {
 			reason = "it has the change that failed"
 		case fate.Machine.Revision != revision:
 			reason = w.whyReplaced(p, fate.Machine.Revision)
-		case fate.Damage != "":
-			reason = fate.Damage
+		case fate.Problem != "":
+			reason = fate.Problem
 			w.replace = append(w.replace, fate.Machine)
 		}
 		w.add(resource.Replace, machineKind, fate.Machine.Node, reason+w.lostWith(p, fate.Machine), revision)

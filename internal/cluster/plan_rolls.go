@@ -84,7 +84,7 @@ func (w *work) planPaused(snapshot roll.Snapshot) {
 	for _, outlook := range roll.Preview(snapshot) {
 		if left := len(outlook.Replace) + len(outlook.Remove) + len(outlook.Vacate); left > 0 {
 			w.Pending = append(w.Pending, fmt.Sprintf("pool %s: machines still to replace, remove or drain: %d", outlook.Pool, left))
-		} else if outlook.Unfinished || outlook.Borrows {
+		} else if outlook.Unfinished || outlook.TemporaryCanary {
 			w.Pending = append(w.Pending, fmt.Sprintf("pool %s: its roll is not finished", outlook.Pool))
 		}
 	}

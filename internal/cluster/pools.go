@@ -153,9 +153,9 @@ func (w *work) goal(p pool) roll.Pool {
 		return goal
 	}
 	goal.Shapes[p.revision] = w.shapeOf(p.template)
-	goal.Traits = new(kube.TraitsOf(p.traits))
+	goal.Labeling = new(kube.LabelingOf(p.traits))
 	if p.traits.Previous != nil {
-		goal.PreviousTraits = new(kube.TraitsOf(p.traits.For(record.Good)))
+		goal.PreviousLabeling = new(kube.LabelingOf(p.traits.For(record.Good)))
 	}
 	if good, known := record.Revisions[record.Good]; known {
 		goal.Changes = changeKeys(good.Template, p.template)

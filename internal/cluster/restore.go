@@ -192,7 +192,7 @@ func (w *work) prepareRestore(ctx context.Context) error {
 		return err
 	}
 	// What is about to be lost is kept if it can be, in case this was the wrong snapshot.
-	if w.kubernetes().Unknown == nil {
+	if w.kubernetes().APIError == nil {
 		if _, err := w.takeSnapshot(ctx, backup.Final); err != nil {
 			w.tolerate(err)
 		}

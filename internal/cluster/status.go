@@ -142,7 +142,7 @@ func (s *session) status(ctx context.Context, fleet nodegroup.Inventory, network
 		}
 	}
 	snapshot := w.snapshot()
-	snapshot.Run.Started = began
+	snapshot.State.Started = began
 	decision := roll.Decide(snapshot)
 	status.Pools, status.Warnings = decision.Pools, brokenDaemonWarnings(decision)
 
@@ -162,7 +162,7 @@ func (s *session) status(ctx context.Context, fleet nodegroup.Inventory, network
 		machine := machines[m.ID]
 		group, _ := fleet.Group(machine.Group)
 		// To the engine, a node that it cannot see has yet to join.
-		if booted := machine.Boot.Done || machine.Boot == (nodegroup.BootStatus{}); snapshot.Cluster.Unknown != nil && m.Phase == roll.Booting && machine.State == nodegroup.Running && booted {
+		if booted := machine.Boot.Done || machine.Boot == (nodegroup.BootStatus{}); snapshot.Cluster.APIError != nil && m.Phase == roll.Booting && machine.State == nodegroup.Running && booted {
 			m.Phase, m.Waiting, m.Until = unknownPhase, "it runs, but the API does not answer", time.Time{}
 		}
 		status.Machines = append(status.Machines, MachineStatus{m, group.Role, machine.Address, machine.Zone, machine.Revision, machine.Started})

@@ -54,5 +54,5 @@ func (s *session) dnsTrouble() string {
 	if s.File.Attached() || s.isHosted() && len(s.kubernetes().Nodes) == 0 {
 		return ""
 	}
-	return s.view.DNSTrouble()
+	return s.view.DNSProblem()
 }

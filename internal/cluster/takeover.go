@@ -31,7 +31,7 @@ type takeover struct {
 
 // CheckForeign refuses groups that the engine must not touch. In the wrong cluster, every machine
 // would look broken and go undrained.
-func CheckForeign(found nodegroup.Inventory, nodes map[string]kube.Hosted, cluster string) error {
+func CheckForeign(found nodegroup.Inventory, nodes map[string]kube.MachineNode, cluster string) error {
 	var problems []error
 	for _, group := range found.Groups {
 		members := found.Members(group.Name)
@@ -76,8 +76,8 @@ func (w *work) findTakeovers(ctx context.Context) error {
 		case w.scope.Scope != roll.Everything:
 			w.Warnings = append(w.Warnings, fmt.Sprintf("group %s keeps its machines for now", name))
 			continue
-		case w.kubernetes().Unknown == nil:
-			if err := CheckForeign(found, w.view.ByMachine(), w.record.Hosting.Name); err != nil {
+		case w.kubernetes().APIError == nil:
+			if err := CheckForeign(found, w.view.NodesByMachineID(), w.record.Hosting.Name); err != nil {
 				return w.File.Problem(path, "%v", err)
 			}
 		}
@@ -97,7 +97,7 @@ func (w *work) planTakeovers() {
 		if p.max < t.group.Desired {
 			w.Warnings = append(w.Warnings, fmt.Sprintf("pool %s has at most %d machines for the pods of %d", p.name, p.max, t.group.Desired))
 		}
-		snapshot := roll.Snapshot{Now: time.Now(), Pools: t.Pools(), Fleet: t.found, Cluster: w.kubernetes(), Options: w.scope}
+		snapshot := roll.Snapshot{Now: time.Now(), Pools: t.Pools(), Inventory: t.found, Cluster: w.kubernetes(), Options: w.scope}
 		w.Warnings = append(w.Warnings, roll.Preview(snapshot)[0].Warnings...)
 	}
 }
@@ -143,7 +143,7 @@ func (t *takeover) run(ctx context.Context, w *work) error {
 		}
 		found, err := t.List(ctx)
 		if err == nil {
-			err = CheckForeign(found, t.view.ByMachine(), w.record.Hosting.Name)
+			err = CheckForeign(found, t.view.NodesByMachineID(), w.record.Hosting.Name)
 		}
 		guard := t.driver.Guard
 		if err == nil && guard != nil {
@@ -164,7 +164,7 @@ func (t *takeover) run(ctx context.Context, w *work) error {
 			return err
 		}
 		state := t.view.State()
-		if state.Unknown != nil {
+		if state.APIError != nil {
 			continue
 		}
 		ready := state.Nodes
@@ -184,7 +184,7 @@ func (t *takeover) run(ctx context.Context, w *work) error {
 		driver, both := t.driver, withOwn{t.driver.Groups, t, own}
 		driver.Groups, driver.Watch = both, both.Watch
 		loop := roll.Loop{
-			Fleet: driver, Kubernetes: nodes, Ledger: takeoverLedger{t, w.session}, Hooks: roll.NoHooks{}, Clock: Clock{Fleet: driver, Cluster: t.view.Changed()},
+			Driver: driver, Kubernetes: nodes, Pools: takeoverLedger{t, w.session}, Hooks: roll.NoHooks{}, Clock: Clock{Fleet: driver, Cluster: t.view.Changed()},
 			Options: roll.Options{Scope: roll.Resize, Allow: w.options.Allow, Force: w.options.Force}, Parallel: parallel, Report: w.Progress.Roll,
 		}
 		if err := loop.Run(ctx); err != nil {
@@ -196,9 +196,9 @@ func (t *takeover) run(ctx context.Context, w *work) error {
 // List names machines for their nodes, and shows all as alike, since none is to be replaced.
 func (t *takeover) List(ctx context.Context) (nodegroup.Inventory, error) {
 	found, err := t.driver.List(ctx)
-	var nodes map[string]kube.Hosted
+	var nodes map[string]kube.MachineNode
 	if t.view != nil {
-		nodes = t.view.ByMachine()
+		nodes = t.view.NodesByMachineID()
 	}
 	for i := range found.Groups {
 		found.Groups[i].Revision = t.pool.revision
@@ -242,10 +242,10 @@ type takeoverLedger struct {
 	own *session
 }
 
-func (takeoverLedger) Remember(context.Context, map[string]roll.History) error  { return nil }
-func (takeoverLedger) SetAwaited(context.Context, string, roll.Baselines) error { return nil }
-func (takeoverLedger) UseRevision(context.Context, string, string) error        { return nil }
-func (l takeoverLedger) Paused(ctx context.Context) (bool, error)               { return l.own.isPaused(ctx) }
+func (takeoverLedger) SaveHistory(context.Context, map[string]roll.History) error { return nil }
+func (takeoverLedger) SetAwaited(context.Context, string, roll.Baselines) error   { return nil }
+func (takeoverLedger) UseRevision(context.Context, string, string) error          { return nil }
+func (l takeoverLedger) Paused(ctx context.Context) (bool, error)                 { return l.own.isPaused(ctx) }
 
 // shunned keeps the soft taint on every node that it marks, so that a pod moves once.
 type shunned struct{ kube.Unowned }

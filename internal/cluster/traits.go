@@ -36,7 +36,7 @@ func (w *work) stageTraits() {
 // holdsTraits is true while only the roll engine may change a pool's labels and taints, node by node.
 func (w *work) holdsTraits(p pool) bool {
 	staged := p.traits.Previous != nil && w.record.Pools[p.name].Good != p.revision
-	evicts := slices.ContainsFunc(kube.TraitsOf(p.traits).Taints, roll.MovesPods)
+	evicts := slices.ContainsFunc(kube.LabelingOf(p.traits).Taints, roll.MovesPods)
 	switch {
 	case w.converging, w.scope.Scope == roll.Grow:
 		return staged || evicts

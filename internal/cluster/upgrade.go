@@ -40,7 +40,7 @@ func (w *work) running(pool string) (kubernetes, etcd span) {
 	}
 	for _, machine := range w.fleet.Machines {
 		_, joined := cluster.Nodes[machine.Node]
-		if machine.Group == pool && machine.State != nodegroup.Terminating && (joined || cluster.Unknown != nil && machine.Boot.Failure == "") {
+		if machine.Group == pool && machine.State != nodegroup.Terminating && (joined || cluster.APIError != nil && machine.Boot.Failure == "") {
 			include(machine.Revision)
 		}
 	}

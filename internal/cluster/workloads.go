@@ -20,7 +20,7 @@ type Workload struct {
 func WorkloadsOf(prediction roll.Prediction, options roll.Options) []Workload {
 	workloads := []Workload{}
 	for _, finding := range prediction.Findings {
-		workloads = append(workloads, Workload{finding, finding.Certain && len(finding.Among) < 2, roll.Refuses(finding, options)})
+		workloads = append(workloads, Workload{finding, finding.Certain && len(finding.Among) < 2, roll.IsRefused(finding, options)})
 	}
 	return workloads
 }
@@ -31,7 +31,7 @@ func (p *Plan) Refusal(options roll.Options) error {
 	for _, workload := range p.Workloads {
 		findings = append(findings, workload.Finding)
 	}
-	return roll.Refusal(findings, options)
+	return roll.CheckFindings(findings, options)
 }
 
 func (w *work) checkHarmless() error { return w.Refusal(w.scope) }
@@ -40,8 +40,8 @@ func (w *work) checkHarmless() error { return w.Refusal(w.scope) }
 func (w *work) planWorkloads(snapshot roll.Snapshot) {
 	for _, t := range w.takeovers {
 		snapshot.Pools = slices.Concat(snapshot.Pools, t.Pools())
-		snapshot.Fleet.Groups = slices.Concat(snapshot.Fleet.Groups, t.found.Groups)
-		snapshot.Fleet.Machines = slices.Concat(snapshot.Fleet.Machines, t.found.Machines)
+		snapshot.Inventory.Groups = slices.Concat(snapshot.Inventory.Groups, t.found.Groups)
+		snapshot.Inventory.Machines = slices.Concat(snapshot.Inventory.Machines, t.found.Machines)
 	}
 	prediction := roll.Forecast(snapshot)
 	w.Workloads, w.scope.Sizes = WorkloadsOf(prediction, w.scope), prediction.Sizes

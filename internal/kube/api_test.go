@@ -59,7 +59,7 @@ func TestFollowReadsEveryPageThenWatchesUntilABreak(t *testing.T) {
 		}
 	})
 	var seen []string
-	err := Follow(t.Context(), client.CoreV1().Nodes(),
+	err := ListAndWatch(t.Context(), client.CoreV1().Nodes(),
 		func(n *corev1.Node, gone bool) { seen = append(seen, fmt.Sprint(n.Name, " ", gone)) }, func() { seen = append(seen, "listed") })
 	same(t, "events", seen, []string{"a false", "b false", "listed", "c false", "a true"})
 	if !apierrors.IsResourceExpired(err) {
@@ -75,7 +75,7 @@ func TestFollowNeverTakesHalfAListForTheWhole(t *testing.T) {
 		}
 		fmt.Fprint(w, `{"metadata":{"continue":"more"}}`)
 	})
-	if Follow(t.Context(), client.CoreV1().Nodes(), func(*corev1.Node, bool) {}, func() { t.Error("called it listed") }) == nil {
+	if ListAndWatch(t.Context(), client.CoreV1().Nodes(), func(*corev1.Node, bool) {}, func() { t.Error("called it listed") }) == nil {
 		t.Error("no error")
 	}
 }
@@ -109,11 +109,11 @@ func TestAViewIsUnknownDuringAnOutageAndFreshAfterIt(t *testing.T) {
 	same(t, "first node", v.State().Nodes["before"].Name, "before")
 	down.Store(true)
 	close(cut)
-	for v.State().Unknown == nil {
+	for v.State().APIError == nil {
 		<-v.Changed()
 	}
 	down.Store(false)
-	for v.State().Unknown != nil {
+	for v.State().APIError != nil {
 		<-v.Changed()
 	}
 	if nodes := v.State().Nodes; len(nodes) != 1 || nodes["after"].Name == "" {
@@ -140,7 +140,7 @@ func TestEditNodeStartsAgainFromAnothersChange(t *testing.T) {
 
 func TestEvictTellsARefusalFromAFailure(t *testing.T) {
 	for status, want := range map[int]error{
-		http.StatusCreated: nil, http.StatusNotFound: nil, http.StatusTooManyRequests: roll.ErrRefused, http.StatusUnauthorized: nodegroup.ErrDenied,
+		http.StatusCreated: nil, http.StatusNotFound: nil, http.StatusTooManyRequests: roll.ErrEvictionRefused, http.StatusUnauthorized: nodegroup.ErrDenied,
 	} {
 		v := viewOf(readyNode("a", nil))
 		v.objects.seePod(podOn("a", "app", "ReplicaSet", "r"), false)
@@ -160,9 +160,9 @@ func TestAnEvictionErrorKeepsItsCause(t *testing.T) {
 	budget := apierrors.NewTooManyRequests("Cannot evict pod", 10)
 	budget.ErrStatus.Details.Causes = []metav1.StatusCause{{Type: policyv1.DisruptionBudgetCause, Message: "The disruption budget web needs 2 healthy pods"}}
 	for text, c := range map[string]struct{ given, want error }{
-		"budget web needs 2":                {budget, roll.ErrRefused},
-		"more than one PodDisruptionBudget": {apierrors.NewInternalError(errors.New("This pod has more than one PodDisruptionBudget")), roll.ErrRefused},
-		"webhook":                           {apierrors.NewForbidden(pods, "a", errors.New("admission webhook denied the request")), roll.ErrRefused},
+		"budget web needs 2":                {budget, roll.ErrEvictionRefused},
+		"more than one PodDisruptionBudget": {apierrors.NewInternalError(errors.New("This pod has more than one PodDisruptionBudget")), roll.ErrEvictionRefused},
+		"webhook":                           {apierrors.NewForbidden(pods, "a", errors.New("admission webhook denied the request")), roll.ErrEvictionRefused},
 		"cannot create":                     {apierrors.NewForbidden(pods, "a", errors.New(`User "x" cannot create resource "pods/eviction"`)), nodegroup.ErrDenied},
 	} {
 		if err := classifyEviction(c.given); !errors.Is(err, c.want) || !strings.Contains(err.Error(), text) {
@@ -181,7 +181,7 @@ func TestFollowEndsBehindAProxyThatHasNoServerLeft(t *testing.T) {
 	})
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	defer cancel()
-	if err := Follow(ctx, client.CoreV1().Nodes(), func(*corev1.Node, bool) {}, func() {}); err == nil || ctx.Err() != nil {
+	if err := ListAndWatch(ctx, client.CoreV1().Nodes(), func(*corev1.Node, bool) {}, func() {}); err == nil || ctx.Err() != nil {
 		t.Errorf("ended with %v", err)
 	}
 }

@@ -33,8 +33,8 @@ var startupTaints = []string{
 func nodeOf(n *corev1.Node, before *node) *node {
 	compact := roll.Node{
 		Name: n.Name, Pool: n.Labels[roll.PoolLabel], Created: n.CreationTimestamp.Time,
-		Unschedulable: n.Spec.Unschedulable, Marks: readMarks(n).NodeMarks, Attached: len(n.Status.VolumesAttached),
-		Labels: n.Labels, Taints: n.Spec.Taints, Owned: readOwned(n), Ends: Ends(n), Allocatable: n.Status.Allocatable,
+		Unschedulable: n.Spec.Unschedulable, Marks: readMarks(n).NodeMarks, AttachedVolumes: len(n.Status.VolumesAttached),
+		Labels: n.Labels, Taints: n.Spec.Taints, OwnedKeys: readOwned(n), TerminatesAt: TerminationTime(n), Allocatable: n.Status.Allocatable,
 	}
 	for _, condition := range n.Status.Conditions {
 		if condition.Type != corev1.NodeReady {
@@ -43,17 +43,17 @@ func nodeOf(n *corev1.Node, before *node) *node {
 		compact.Ready = condition.Status == corev1.ConditionTrue
 		compact.ReadyChanged, compact.Heartbeat = condition.LastTransitionTime.Time, condition.LastHeartbeatTime.Time
 		if !compact.Ready {
-			compact.Trouble = condition.Message
+			compact.NotReadyReason = condition.Message
 			if strings.Contains(condition.Message, "cni plugin not initialized") {
-				compact.Trouble = "the pod network"
+				compact.NotReadyReason = "the pod network"
 			}
-			compact.Lapsed = condition.Status == corev1.ConditionUnknown || before != nil && (before.Ready || before.Lapsed)
+			compact.LostReady = condition.Status == corev1.ConditionUnknown || before != nil && (before.Ready || before.LostReady)
 		}
 	}
 	for _, taint := range n.Spec.Taints {
 		compact.Joining = compact.Joining || taint.Key == JoiningTaint
 		if compact.Ready && slices.Contains(startupTaints, taint.Key) {
-			compact.Ready, compact.Trouble = false, "taint "+taint.Key+" to be lifted"
+			compact.Ready, compact.NotReadyReason = false, "taint "+taint.Key+" to be lifted"
 		}
 	}
 	object := &corev1.Node{ObjectMeta: n.ObjectMeta, Spec: n.Spec}
@@ -107,7 +107,7 @@ func kindOf(p *corev1.Pod) forecast.PodKind {
 	case owner.Kind == "DaemonSet":
 		return forecast.Daemon
 	case p.Spec.RestartPolicy == corev1.RestartPolicyNever, p.Spec.RestartPolicy == corev1.RestartPolicyOnFailure:
-		return forecast.Task
+		return forecast.JobPod
 	}
 	return forecast.Replica
 }
@@ -121,13 +121,13 @@ func readStatus(compact *roll.Pod, status corev1.PodStatus) {
 			compact.Ready, compact.ReadyChanged = condition.Status == corev1.ConditionTrue, condition.LastTransitionTime.Time
 		}
 		if condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionFalse {
-			compact.Trouble, compact.Failing = condition.Message, true
-			compact.Skewed = strings.Contains(condition.Message, "topology spread constraints")
+			compact.NotReadyReason, compact.Failing = condition.Message, true
+			compact.SpreadBlocked = strings.Contains(condition.Message, "topology spread constraints")
 		}
 	}
 	for _, container := range slices.Concat(status.InitContainerStatuses, status.ContainerStatuses) {
 		if waiting := container.State.Waiting; waiting != nil {
-			compact.Trouble = cmp.Or(compact.Trouble, waiting.Reason)
+			compact.NotReadyReason = cmp.Or(compact.NotReadyReason, waiting.Reason)
 			compact.Failing = compact.Failing || !slices.Contains(transientReasons, waiting.Reason)
 		}
 		if crash := container.LastTerminationState.Terminated; crash != nil && crash.FinishedAt.After(compact.Crashed) {
@@ -175,5 +175,5 @@ func (d daemonSet) belongsOn(n *roll.Node) bool {
 	if n.Unschedulable {
 		taints = slices.DeleteFunc(slices.Clone(taints), func(taint corev1.Taint) bool { return taint.Key == corev1.TaintNodeUnschedulable })
 	}
-	return d.Spec.Suits(n.Name, n.Labels, taints)
+	return d.Spec.Matches(n.Name, n.Labels, taints)
 }

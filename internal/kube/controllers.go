@@ -23,7 +23,7 @@ const (
 
 // pulse follows the renewals of the controller manager's lease, by this machine's clock.
 type pulse struct {
-	roll.Shift
+	roll.LeaderLease
 	holder  string
 	renewed time.Time
 }
@@ -50,7 +50,7 @@ func (p *pulse) beat(holder string, now time.Time) (news bool) {
 func (v *View) followControllers(ctx context.Context) {
 	version := ""
 	for ctx.Err() == nil {
-		err := Follow(ctx, Selected(v.client.CoordinationV1().Leases(metav1.NamespaceSystem), "metadata.name="+controllersLease), func(lease *coordinationv1.Lease, _ bool) {
+		err := ListAndWatch(ctx, WithFieldSelector(v.client.CoordinationV1().Leases(metav1.NamespaceSystem), "metadata.name="+controllersLease), func(lease *coordinationv1.Lease, _ bool) {
 			v.mu.Lock()
 			defer v.mu.Unlock()
 			// A list after a break may show it unchanged.

@@ -17,17 +17,17 @@ func TestTheControllersAreAtWorkUntilARenewalIsLate(t *testing.T) {
 		holder string
 		now    float64
 		news   bool
-		want   roll.Shift
+		want   roll.LeaderLease
 	}{
-		{"a", 0, true, roll.Shift{From: at(3), Until: at(3)}},
-		{"a", 0.5, true, roll.Shift{From: at(0.5), Until: at(2)}},
-		{"a", 1, false, roll.Shift{From: at(0.5), Until: at(2.5)}},
-		{"a", 4, true, roll.Shift{From: at(0.5), Until: at(7)}},
-		{"b", 20, true, roll.Shift{From: at(25), Until: at(23)}},
-		{"b", 22, false, roll.Shift{From: at(25), Until: at(25)}},
+		{"a", 0, true, roll.LeaderLease{From: at(3), Until: at(3)}},
+		{"a", 0.5, true, roll.LeaderLease{From: at(0.5), Until: at(2)}},
+		{"a", 1, false, roll.LeaderLease{From: at(0.5), Until: at(2.5)}},
+		{"a", 4, true, roll.LeaderLease{From: at(0.5), Until: at(7)}},
+		{"b", 20, true, roll.LeaderLease{From: at(25), Until: at(23)}},
+		{"b", 22, false, roll.LeaderLease{From: at(25), Until: at(25)}},
 	} {
-		if news := p.beat(step.holder, at(step.now)); news != step.news || p.Shift != step.want {
-			t.Errorf("%+v gave %v and %+v", step, news, p.Shift)
+		if news := p.beat(step.holder, at(step.now)); news != step.news || p.LeaderLease != step.want {
+			t.Errorf("%+v gave %v and %+v", step, news, p.LeaderLease)
 		}
 	}
 }
@@ -44,7 +44,7 @@ func TestAViewSeesTheControllersLease(t *testing.T) {
 			fmt.Fprint(w, "{}")
 		}
 	}))
-	for v.State().Controllers.Until.IsZero() {
+	for v.State().ControllerLease.Until.IsZero() {
 		select {
 		case <-v.Changed():
 		case <-time.After(time.Minute):

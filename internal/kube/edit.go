@@ -132,7 +132,7 @@ func classifyEviction(err error) error {
 		return nil
 	case apierrors.IsTooManyRequests(err):
 		if cause, named := apierrors.StatusCause(err, policyv1.DisruptionBudgetCause); named {
-			return fmt.Errorf("%w: %s", roll.ErrRefused, cause.Message)
+			return fmt.Errorf("%w: %s", roll.ErrEvictionRefused, cause.Message)
 		}
 	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), " resource \"pods"):
 		// The authorizer's wording. Admission webhooks and terminating namespaces give the same status.
@@ -142,7 +142,7 @@ func classifyEviction(err error) error {
 	default:
 		return classify(err)
 	}
-	return fmt.Errorf("%w: %w", roll.ErrRefused, err)
+	return fmt.Errorf("%w: %w", roll.ErrEvictionRefused, err)
 }
 
 // DeleteNode implements roll.Kubernetes.

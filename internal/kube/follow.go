@@ -18,8 +18,8 @@ type Source[L runtime.Object] interface {
 	Watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error)
 }
 
-// Selected narrows a source's lists and watches by a field selector.
-func Selected[L runtime.Object](source Source[L], fields string) Source[L] {
+// WithFieldSelector narrows a source's lists and watches by a field selector.
+func WithFieldSelector[L runtime.Object](source Source[L], fields string) Source[L] {
 	return selection[L]{source, fields}
 }
 
@@ -38,10 +38,10 @@ func (s selection[L]) Watch(ctx context.Context, options metav1.ListOptions) (wa
 	return s.source.Watch(ctx, options)
 }
 
-// Follow tells see of every object, calls listed, and then tells see of every change until
+// ListAndWatch tells see of every object, calls listed, and then tells see of every change until
 // ctx ends or the watch breaks. An informer would hide the break and back off for up to a minute,
 // and a roll must know at once that what it sees is stale.
-func Follow[T metav1.Object, L runtime.Object](ctx context.Context, source Source[L], see func(object T, gone bool), listed func()) error {
+func ListAndWatch[T metav1.Object, L runtime.Object](ctx context.Context, source Source[L], see func(object T, gone bool), listed func()) error {
 	version, err := listAll(ctx, source, see)
 	if err != nil {
 		return err

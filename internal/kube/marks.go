@@ -38,11 +38,11 @@ func (v *View) MarkNode(ctx context.Context, name string, wanted roll.NodeMarks)
 	return v.editNode(ctx, name, func(n *corev1.Node) { setMarks(n, wanted) })
 }
 
-// IsClosed reports whether a drain has closed the node.
-func IsClosed(n *corev1.Node) bool { return readMarks(n).Closed }
+// IsCordonedByDrain reports whether a drain has closed the node.
+func IsCordonedByDrain(n *corev1.Node) bool { return readMarks(n).Cordoned }
 
-// Reopen undoes what a drain did to a node.
-func Reopen(ctx context.Context, client kubernetes.Interface, n *corev1.Node) error {
+// Uncordon undoes what a drain did to a node.
+func Uncordon(ctx context.Context, client kubernetes.Interface, n *corev1.Node) error {
 	_, err := EditNode(ctx, client, n, func(n *corev1.Node) { setMarks(n, roll.NodeMarks{}) })
 	return err
 }
@@ -55,12 +55,12 @@ func setMarks(n *corev1.Node, wanted roll.NodeMarks) {
 	if wanted.Outdated {
 		n.Spec.Taints = append(n.Spec.Taints, corev1.Taint{Key: outdatedTaint, Effect: corev1.TaintEffectPreferNoSchedule})
 	}
-	if wanted.Cordoned() {
+	if wanted.BlocksScheduling() {
 		m.Unschedulable, n.Spec.Unschedulable = m.Unschedulable || !n.Spec.Unschedulable, true
 	} else if m.Unschedulable {
 		m.Unschedulable, n.Spec.Unschedulable = false, false
 	}
-	m.Excluded = holdKey(&n.Labels, corev1.LabelNodeExcludeBalancers, wanted.Closed, m.Excluded)
+	m.Excluded = holdKey(&n.Labels, corev1.LabelNodeExcludeBalancers, wanted.Cordoned, m.Excluded)
 	m.Annotated = holdKey(&n.Annotations, scaleDownDisabled, wanted.Protected, m.Annotated)
 	annotate(n, marksAnnotation, m)
 }

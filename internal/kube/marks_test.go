@@ -32,7 +32,7 @@ func TestMarksUndoOnlyTheirOwnEffects(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			n, all := before.DeepCopy(), roll.NodeMarks{Outdated: true, Protected: true, Closed: true, Moved: map[string]int{"app": 2}}
+			n, all := before.DeepCopy(), roll.NodeMarks{Outdated: true, Protected: true, Cordoned: true, Moved: map[string]int{"app": 2}}
 			setMarks(n, all)
 			once := n.DeepCopy()
 			setMarks(n, all)
@@ -76,9 +76,9 @@ func TestTraitsChangeInPlaceAndSpareWhatWasSetByHand(t *testing.T) {
 	} {
 		c.traits = c.traits.After(earlier)
 		earlier = c.traits
-		same(t, "has them before", HasTraits(n, "web", c.traits), false)
-		KeepTraits(n, "web", c.traits)
-		same(t, "has them after", HasTraits(n, "web", c.traits), true)
+		same(t, "has them before", HasLabeling(n, "web", c.traits), false)
+		ApplyLabeling(n, "web", c.traits)
+		same(t, "has them after", HasLabeling(n, "web", c.traits), true)
 		same(t, "labels", n.Labels, c.labels)
 		same(t, "taints", n.Spec.Taints, c.taints)
 	}
@@ -90,7 +90,7 @@ func TestANodeCannotHaveAnOperatorsTaintOrLabelRemoved(t *testing.T) {
 	const label = "node-restriction.kubernetes.io/quarantined"
 	n := readyNode("a", map[string]string{label: "true"}, handTaint)
 	n.Annotations = map[string]string{traitsAnnotation: `{"labels":["` + label + `"],"taints":["by-hand:NoSchedule"]}`}
-	KeepTraits(n, "web", boot.Traits{})
+	ApplyLabeling(n, "web", boot.Traits{})
 	if len(n.Spec.Taints) != 1 || n.Labels[label] == "" {
 		t.Errorf("left taints %v and labels %v", n.Spec.Taints, n.Labels)
 	}
@@ -99,7 +99,7 @@ func TestANodeCannotHaveAnOperatorsTaintOrLabelRemoved(t *testing.T) {
 func TestAgentsGiveNoNewNoExecuteTaintToANodeThatMayHavePods(t *testing.T) {
 	old := corev1.Taint{Key: "changed", Value: "1", Effect: corev1.TaintEffectNoExecute}
 	n := readyNode("a", nil, old)
-	KeepTraits(n, "web", boot.Traits{Taints: []boot.Taint{
+	ApplyLabeling(n, "web", boot.Traits{Taints: []boot.Taint{
 		{Key: "new", Effect: "NoExecute"}, {Key: "changed", Value: "2", Effect: "NoExecute"}, {Key: "mild", Effect: "NoSchedule"},
 	}})
 	same(t, "taints", n.Spec.Taints, []corev1.Taint{old, {Key: "mild", Effect: corev1.TaintEffectNoSchedule}})

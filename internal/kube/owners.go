@@ -33,8 +33,8 @@ type owner struct {
 
 func sized(object metav1.Object, kind string, replicas *int32) owner {
 	workload := roll.Workload{
-		Owner: forecast.Ref{Namespace: object.GetNamespace(), Kind: kind, Name: object.GetName()},
-		Sized: true, Desired: int(ptr.Deref(replicas, 1)),
+		Owner:      forecast.Ref{Namespace: object.GetNamespace(), Kind: kind, Name: object.GetName()},
+		HasDesired: true, Desired: int(ptr.Deref(replicas, 1)),
 	}
 	if object.GetDeletionTimestamp() != nil {
 		workload.Desired = 0
@@ -111,13 +111,13 @@ func (o *objects) finalTasks() map[string]bool {
 	final := map[string]bool{}
 	draining := map[string][]*roll.Pod{}
 	for uid, p := range o.pods {
-		if p.Kind != forecast.Task {
+		if p.Kind != forecast.JobPod {
 			continue
 		}
 		_, custom := parseCustom(p.Workload)
 		retries := o.owners[p.Workload].retries
 		final[uid] = custom || retries != nil && *retries <= 0
-		if n := o.nodes[p.Node]; retries != nil && n != nil && (p.Terminating || n.Marks.Cordoned()) {
+		if n := o.nodes[p.Node]; retries != nil && n != nil && (p.Terminating || n.Marks.BlocksScheduling()) {
 			draining[p.Workload] = append(draining[p.Workload], p)
 		}
 	}
@@ -159,7 +159,7 @@ func parseCustom(id string) (customRef, bool) {
 func (v *View) workloads() map[string]roll.Workload {
 	all := make(map[string]roll.Workload, len(v.objects.owners))
 	for id, o := range v.objects.owners {
-		if o.Sized {
+		if o.HasDesired {
 			if o.Owner.Kind == "StatefulSet" {
 				o.Failure = v.createErrors[id].message
 			}
@@ -168,7 +168,7 @@ func (v *View) workloads() map[string]roll.Workload {
 	}
 	for id, ref := range v.movedCustomOwners() {
 		read := v.custom[id]
-		all[id] = roll.Workload{Owner: ref.Ref, Sized: read.sized, Desired: read.desired, Failure: v.createErrors[ref.uid].message}
+		all[id] = roll.Workload{Owner: ref.Ref, HasDesired: read.sized, Desired: read.desired, Failure: v.createErrors[ref.uid].message}
 	}
 	return all
 }
@@ -270,7 +270,7 @@ func (v *View) followCreateErrors(ctx context.Context) {
 	// Listing events is slow in a large cluster, and they matter only once pods have been moved.
 	for retry.Sleep(ctx, 2*time.Second) {
 		if v.isDraining() {
-			_ = Follow(ctx, Selected(v.client.CoreV1().Events(""), "reason=FailedCreate"), see, func() {}) // it is tried again
+			_ = ListAndWatch(ctx, WithFieldSelector(v.client.CoreV1().Events(""), "reason=FailedCreate"), see, func() {}) // it is tried again
 			retry.Sleep(ctx, 10*time.Second)
 		}
 	}

@@ -17,8 +17,8 @@ import (
 // endsAnnotation has the time at which the cloud ends a node's machine.
 const endsAnnotation = "drover/ends"
 
-// Ends is when the cloud ends a node's machine, or zero.
-func Ends(n *corev1.Node) time.Time {
+// TerminationTime is when the cloud ends a node's machine, or zero.
+func TerminationTime(n *corev1.Node) time.Time {
 	at, _ := time.Parse(time.RFC3339, n.Annotations[endsAnnotation]) // absent on most
 	return at
 }
@@ -31,8 +31,8 @@ type OwnNode struct {
 	Name   string
 }
 
-// AnnounceEnd cordons the node, and tells the control plane's agents when its machine ends.
-func (o OwnNode) AnnounceEnd(ctx context.Context, at time.Time) error {
+// AnnounceTermination cordons the node, and tells the control plane's agents when its machine ends.
+func (o OwnNode) AnnounceTermination(ctx context.Context, at time.Time) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	patch := fmt.Appendf(nil, `{"metadata": {"labels": {%q: "true"}, "annotations": {%q: %q}}, "spec": {"unschedulable": true}}`,
@@ -50,14 +50,14 @@ func (o OwnNode) State() roll.Cluster {
 	defer cancel()
 	n, err := o.Client.CoreV1().Nodes().Get(ctx, o.Name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		return roll.Cluster{Partial: true}
+		return roll.Cluster{SingleNode: true}
 	}
 	if err != nil {
-		return roll.Cluster{Unknown: err}
+		return roll.Cluster{APIError: err}
 	}
 	pods, err := o.Client.CoreV1().Pods("").List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=" + o.Name})
 	if err != nil {
-		return roll.Cluster{Unknown: err}
+		return roll.Cluster{APIError: err}
 	}
 	view := View{objects: newObjects()}
 	view.objects.seeNode(n, false)
@@ -65,7 +65,7 @@ func (o OwnNode) State() roll.Cluster {
 		view.objects.seePod(&pods.Items[i], false)
 	}
 	state := view.State()
-	state.Partial = true
+	state.SingleNode = true
 	return state
 }
 

@@ -21,11 +21,11 @@ func (v *View) State() roll.Cluster {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if v.unknown != nil {
-		return roll.Cluster{Unknown: v.unknown}
+		return roll.Cluster{APIError: v.unknown}
 	}
 	o := v.objects
 	state := roll.Cluster{
-		Nodes: make(map[string]roll.Node, len(o.nodes)), Workloads: v.workloads(), Controllers: v.controllers.Shift,
+		Nodes: make(map[string]roll.Node, len(o.nodes)), Workloads: v.workloads(), ControllerLease: v.controllers.LeaderLease,
 		Budgets: slices.Collect(maps.Values(o.budgets)), Volumes: slices.Collect(maps.Values(o.volumes)),
 	}
 	now := time.Now()
@@ -35,10 +35,10 @@ func (v *View) State() roll.Cluster {
 		if p.Kind == forecast.Replica {
 			workload := state.Workloads[p.Workload]
 			counted := *p
-			counted.Unsteady = now.Sub(p.Crashed) < steadyAfter && p.Crashed.Sub(p.Created) < youngFor
+			counted.RecentlyCrashed = now.Sub(p.Crashed) < steadyAfter && p.Crashed.Sub(p.Created) < youngFor
 			workload.Add(counted)
 			state.Workloads[p.Workload] = workload
-			state.Provisioner = state.Provisioner || p.Labels["app.kubernetes.io/name"] == "karpenter"
+			state.HasProvisioner = state.HasProvisioner || p.Labels["app.kubernetes.io/name"] == "karpenter"
 		}
 	}
 	daemons := slices.SortedFunc(maps.Keys(o.daemons), func(a, b string) int { return cmp.Compare(o.daemons[a].name, o.daemons[b].name) })
@@ -64,26 +64,26 @@ func (o *objects) describe(n *node, pods []*roll.Pod, daemons []string, final ma
 		if !resident(p) {
 			moving := *p
 			if final[p.UID] {
-				moving.Kind = forecast.FinalTask
+				moving.Kind = forecast.LastJobAttempt
 			}
 			described.Pods = append(described.Pods, moving)
 			continue
 		}
-		described.Resident = append(described.Resident, &p.Pod)
-		described.Attached = max(0, described.Attached-len(p.Claims))
+		described.DaemonPods = append(described.DaemonPods, &p.Pod)
+		described.AttachedVolumes = max(0, described.AttachedVolumes-len(p.Claims))
 		// A control plane is as much a part of its node's health as any DaemonSet.
 		if p.Kind == forecast.Static && p.Labels["tier"] == "control-plane" {
 			name := p.Namespace + "/" + p.Labels["component"]
-			described.Daemons = append(described.Daemons, roll.Daemon{Name: name, Ready: p.Ready, Since: p.ReadyChanged, Trouble: p.Trouble})
+			described.Daemons = append(described.Daemons, roll.Daemon{Name: name, Ready: p.Ready, Since: p.ReadyChanged, NotReadyReason: p.NotReadyReason})
 		}
 	}
 	for _, uid := range daemons {
 		set := o.daemons[uid]
-		daemon := roll.Daemon{Name: set.name, Since: set.created, Created: set.created, Trouble: "no pod yet"}
+		daemon := roll.Daemon{Name: set.name, Since: set.created, Created: set.created, NotReadyReason: "no pod yet"}
 		found := false
 		for _, p := range pods {
 			if p.Workload == uid && !p.Terminating && !daemon.Ready {
-				daemon.Ready, daemon.Since, daemon.Trouble, found = p.Ready, p.ReadyChanged, p.Trouble, true
+				daemon.Ready, daemon.Since, daemon.NotReadyReason, found = p.Ready, p.ReadyChanged, p.NotReadyReason, true
 				daemon.Outdated = p.Labels[templateGeneration] != set.generation
 			}
 		}
@@ -94,8 +94,8 @@ func (o *objects) describe(n *node, pods []*roll.Pod, daemons []string, final ma
 	return described
 }
 
-// DNSTrouble says why the cluster's DNS is not up, or nothing if it is or has been removed.
-func (v *View) DNSTrouble() string {
+// DNSProblem says why the cluster's DNS is not up, or nothing if it is or has been removed.
+func (v *View) DNSProblem() string {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if v.unknown != nil {
@@ -109,27 +109,27 @@ func (v *View) DNSTrouble() string {
 		if p.Ready {
 			return ""
 		}
-		trouble = max(trouble, "pod "+p.String()+": "+cmp.Or(p.Trouble, "not ready"))
+		trouble = max(trouble, "pod "+p.String()+": "+cmp.Or(p.NotReadyReason, "not ready"))
 	}
 	return trouble
 }
 
-// Hosted is a node, known by its machine.
-type Hosted struct {
+// MachineNode is a node, known by its machine.
+type MachineNode struct {
 	Node         string
 	ControlPlane bool
 }
 
-// ByMachine has the nodes by the last part of their provider ids, which is the cloud's id for the machine.
-func (v *View) ByMachine() map[string]Hosted {
+// NodesByMachineID has the nodes by the last part of their provider ids, which is the cloud's id for the machine.
+func (v *View) NodesByMachineID() map[string]MachineNode {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	hosted := make(map[string]Hosted, len(v.objects.nodes))
+	hosted := make(map[string]MachineNode, len(v.objects.nodes))
 	for name, n := range v.objects.nodes {
 		if id := n.object.Spec.ProviderID; id != "" && !n.deleted {
 			_, control := n.object.Labels["node-role.kubernetes.io/control-plane"]
 			_, master := n.object.Labels["node-role.kubernetes.io/master"]
-			hosted[path.Base(id)] = Hosted{name, control || master}
+			hosted[path.Base(id)] = MachineNode{name, control || master}
 		}
 	}
 	return hosted

@@ -131,7 +131,7 @@ func TestALateEventDoesNotUndoAWrite(t *testing.T) {
 
 func TestOnlyAsManyOfAJobsPodsMayGoAsItHasRetries(t *testing.T) {
 	cordoned := readyNode("a", nil)
-	setMarks(cordoned, roll.NodeMarks{Closed: true})
+	setMarks(cordoned, roll.NodeMarks{Cordoned: true})
 	v := viewOf(cordoned)
 	job := &batchv1.Job{ObjectMeta: named("job"), Spec: batchv1.JobSpec{BackoffLimit: new(int32(3))}, Status: batchv1.JobStatus{Failed: 1}}
 	mirror[*batchv1.Job](v, v.objects.owners, jobOf)(job, false)
@@ -146,7 +146,7 @@ func TestOnlyAsManyOfAJobsPodsMayGoAsItHasRetries(t *testing.T) {
 	for _, p := range v.State().Nodes["a"].Pods {
 		kinds[p.Name] = p.Kind
 	}
-	same(t, "kinds", kinds, map[string]forecast.PodKind{"job-1": forecast.Task, "job-2": forecast.Task, "job-3": forecast.FinalTask, "step": forecast.FinalTask})
+	same(t, "kinds", kinds, map[string]forecast.PodKind{"job-1": forecast.JobPod, "job-2": forecast.JobPod, "job-3": forecast.LastJobAttempt, "step": forecast.LastJobAttempt})
 }
 
 func TestAYoungPodThatHasJustCrashedDoesNotCountAsReady(t *testing.T) {

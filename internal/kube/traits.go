@@ -34,9 +34,9 @@ func readOwned(n *corev1.Node) []string {
 	return slices.Concat(owned.Labels, owned.Taints)
 }
 
-// TraitsOf converts stored traits for the engine.
-func TraitsOf(stored boot.Traits) roll.Traits {
-	traits := roll.Traits{Labels: stored.Labels, Former: stored.Former, Registered: stored.Registered}
+// LabelingOf converts stored traits for the engine.
+func LabelingOf(stored boot.Traits) roll.Labeling {
+	traits := roll.Labeling{Labels: stored.Labels, RemovedKeys: stored.Former, Registered: stored.Registered}
 	for _, taint := range stored.Taints {
 		traits.Taints = append(traits.Taints, corev1.Taint{Key: taint.Key, Value: taint.Value, Effect: corev1.TaintEffect(taint.Effect)})
 	}
@@ -45,30 +45,30 @@ func TraitsOf(stored boot.Traits) roll.Traits {
 
 func isJoining(taint corev1.Taint) bool { return taint.Key == JoiningTaint }
 
-// KeepTraits gives a node its pool's labels and taints, and lifts the joining taint. A node that
+// ApplyLabeling gives a node its pool's labels and taints, and lifts the joining taint. A node that
 // may have pods gets no new NoExecute taint: only the roll engine adds one, after a drain.
-func KeepTraits(n *corev1.Node, pool string, stored boot.Traits) {
-	traits := TraitsOf(stored)
+func ApplyLabeling(n *corev1.Node, pool string, stored boot.Traits) {
+	traits := LabelingOf(stored)
 	if !slices.ContainsFunc(n.Spec.Taints, isJoining) {
 		traits = traits.WithoutEvictions(roll.Node{Taints: n.Spec.Taints})
 	}
 	setTraits(n, pool, traits)
 }
 
-// HasTraits reports whether KeepTraits would change nothing.
-func HasTraits(n *corev1.Node, pool string, traits boot.Traits) bool {
+// HasLabeling reports whether KeepTraits would change nothing.
+func HasLabeling(n *corev1.Node, pool string, traits boot.Traits) bool {
 	edited := n.DeepCopy()
-	KeepTraits(edited, pool, traits)
+	ApplyLabeling(edited, pool, traits)
 	return equality.Semantic.DeepEqual(n, edited)
 }
 
-// SetTraits implements roll.Kubernetes.
-func (v *View) SetTraits(ctx context.Context, name, pool string, traits roll.Traits) error {
+// SetLabeling implements roll.Kubernetes.
+func (v *View) SetLabeling(ctx context.Context, name, pool string, traits roll.Labeling) error {
 	return v.editNode(ctx, name, func(n *corev1.Node) { setTraits(n, pool, traits) })
 }
 
-func setTraits(n *corev1.Node, pool string, traits roll.Traits) {
-	n.Labels, n.Spec.Taints = traits.On(roll.Node{Labels: n.Labels, Taints: n.Spec.Taints, Owned: readOwned(n)}, pool)
+func setTraits(n *corev1.Node, pool string, traits roll.Labeling) {
+	n.Labels, n.Spec.Taints = traits.Apply(roll.Node{Labels: n.Labels, Taints: n.Spec.Taints, OwnedKeys: readOwned(n)}, pool)
 	n.Spec.Taints = slices.DeleteFunc(n.Spec.Taints, isJoining)
 	if traits.Registered {
 		return

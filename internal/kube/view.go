@@ -107,34 +107,34 @@ func (v *View) follow(ctx context.Context, complete func()) error {
 	}
 	watches, ctx := errgroup.WithContext(ctx)
 	watches.Go(func() error {
-		return Follow(ctx, v.client.CoreV1().Nodes(), func(n *corev1.Node, gone bool) {
+		return ListAndWatch(ctx, v.client.CoreV1().Nodes(), func(n *corev1.Node, gone bool) {
 			v.update(func() { o.seeNode(n, gone) })
 		}, listed)
 	})
 	watches.Go(func() error {
-		return Follow(ctx, v.client.CoreV1().Pods(""), func(p *corev1.Pod, gone bool) {
+		return ListAndWatch(ctx, v.client.CoreV1().Pods(""), func(p *corev1.Pod, gone bool) {
 			v.update(func() { o.seePod(p, gone) })
 		}, listed)
 	})
 	watches.Go(func() error {
-		return Follow(ctx, v.client.PolicyV1().PodDisruptionBudgets(""), mirror[*policyv1.PodDisruptionBudget](v, o.budgets, budgetOf), listed)
+		return ListAndWatch(ctx, v.client.PolicyV1().PodDisruptionBudgets(""), mirror[*policyv1.PodDisruptionBudget](v, o.budgets, budgetOf), listed)
 	})
 	watches.Go(func() error {
-		return Follow(ctx, v.client.AppsV1().DaemonSets(""), mirror[*appsv1.DaemonSet](v, o.daemons, daemonSetOf), listed)
+		return ListAndWatch(ctx, v.client.AppsV1().DaemonSets(""), mirror[*appsv1.DaemonSet](v, o.daemons, daemonSetOf), listed)
 	})
 	watches.Go(func() error {
-		return Follow(ctx, v.client.CoreV1().PersistentVolumes(), mirror[*corev1.PersistentVolume](v, o.volumes, forecast.VolumeOf), listed)
+		return ListAndWatch(ctx, v.client.CoreV1().PersistentVolumes(), mirror[*corev1.PersistentVolume](v, o.volumes, forecast.VolumeOf), listed)
 	})
 	watches.Go(func() error {
-		return Follow(ctx, v.client.AppsV1().ReplicaSets(""), mirror[*appsv1.ReplicaSet](v, o.owners, replicaSetOf), listed)
+		return ListAndWatch(ctx, v.client.AppsV1().ReplicaSets(""), mirror[*appsv1.ReplicaSet](v, o.owners, replicaSetOf), listed)
 	})
 	watches.Go(func() error {
-		return Follow(ctx, v.client.AppsV1().StatefulSets(""), func(set *appsv1.StatefulSet, gone bool) {
+		return ListAndWatch(ctx, v.client.AppsV1().StatefulSets(""), func(set *appsv1.StatefulSet, gone bool) {
 			v.update(func() { o.seeStatefulSet(set, gone) })
 		}, listed)
 	})
 	watches.Go(func() error {
-		return Follow(ctx, v.client.BatchV1().Jobs(""), mirror[*batchv1.Job](v, o.owners, jobOf), listed)
+		return ListAndWatch(ctx, v.client.BatchV1().Jobs(""), mirror[*batchv1.Job](v, o.owners, jobOf), listed)
 	})
 	return watches.Wait()
 }

@@ -18,17 +18,17 @@ const (
 	Terminating State = "terminating"
 )
 
-// Balancing is a machine's standing in its balancers, taken together.
-type Balancing string
+// LoadBalancerState is a machine's standing in its balancers, taken together.
+type LoadBalancerState string
 
 // The standings.
 const (
-	NoBalancer Balancing = ""
-	Unhealthy  Balancing = "unhealthy"
-	Healthy    Balancing = "healthy"
+	NoLoadBalancer LoadBalancerState = ""
+	Unhealthy      LoadBalancerState = "unhealthy"
+	Healthy        LoadBalancerState = "healthy"
 	// Draining machines get no new connection, and still have some.
-	Draining     Balancing = "draining"
-	Deregistered Balancing = "out"
+	Draining     LoadBalancerState = "draining"
+	Deregistered LoadBalancerState = "out"
 )
 
 // Machine is one machine.
@@ -42,10 +42,10 @@ type Machine struct {
 	Revision string     `json:"revision"`
 	State    State      `json:"state"`
 	// Started is when it last booted.
-	Started   time.Time  `json:"started"`
-	Boot      BootStatus `json:"boot,omitzero"`
-	Balancing Balancing  `json:"balancing,omitempty"`
-	Marks     Marks      `json:"marks,omitzero"`
+	Started      time.Time         `json:"started"`
+	Boot         BootStatus        `json:"boot,omitzero"`
+	LoadBalancer LoadBalancerState `json:"balancing,omitempty"`
+	Marks        Marks             `json:"marks,omitzero"`
 	// Unlisted is set on a host that the file has dropped. It is Unwanted, whatever it is marked as.
 	Unlisted bool `json:"unlisted,omitempty"`
 	// Unreachable is set for a host that does not answer.

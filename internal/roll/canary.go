@@ -44,7 +44,7 @@ func (r *round) queueCanaries() {
 		}
 		begun := p.group.Revision == p.goal && (p.hasCanary() || p.has((*member).underway) || p.group.Strategy == nodegroup.Delegated)
 		switch {
-		case !r.mayReplace(), !begun && (r.Run.Halted || r.Cluster.Unknown != nil):
+		case !r.mayReplace(), !begun && (r.State.Halted || r.Cluster.APIError != nil):
 			p.queued = true
 		case !begun && p.group.Strategy == nodegroup.Delegated && p.has(func(m *member) bool { return p.holdings(m) != nil }):
 			// The cloud would replace every machine, whatever it holds.
@@ -67,7 +67,7 @@ func (r *round) queueCanaries() {
 // halted pools finish what is under way and begin nothing. A rollback is never halted by the
 // failure that caused it.
 func (p *pool) halted() bool {
-	return !p.mayReplace() || p.run.GaveUp || p.Run.Halted && !p.rolledBack()
+	return !p.mayReplace() || p.run.GaveUp || p.State.Halted && !p.rolledBack()
 }
 
 // setTemplate makes the group launch the goal or, until its canary may start, the last good revision.
@@ -85,7 +85,7 @@ func (p *pool) setTemplate() {
 	}
 	if p.group.Strategy == nodegroup.Delegated && p.trial && revision == p.goal {
 		if baselines := p.cloudBaselines(); len(baselines) > len(p.Awaited) {
-			p.do(Await{p.Name, baselines})
+			p.do(SetAwaited{p.Name, baselines})
 			return
 		}
 	}
@@ -95,7 +95,7 @@ func (p *pool) setTemplate() {
 // adoptRevision gives a new pool its first good revision, as soon as a machine serves on it.
 func (p *pool) adoptRevision() {
 	if p.History.Good == "" && p.has(func(m *member) bool { return m.serving() && m.Revision == p.group.Revision }) {
-		p.do(Remember{p.Name: {Good: p.group.Revision}})
+		p.do(SaveHistory{p.Name: {Good: p.group.Revision}})
 	}
 }
 
@@ -128,7 +128,7 @@ func (p *pool) judgeCanary() {
 	}
 	if end := p.soakStart(canary).Add(p.soak); p.soak > 0 && !p.passed(end) {
 		p.wait(canary, Soaking, "it must stay healthy for "+p.soak.String(), end)
-		p.status.Short = true
+		p.status.AwaitsMachines = true
 		return
 	}
 	if !p.canaryChecked {
@@ -136,7 +136,7 @@ func (p *pool) judgeCanary() {
 	}
 	history := p.History
 	history.Passed = p.goal
-	p.do(Remember{p.Name: history})
+	p.do(SaveHistory{p.Name: history})
 }
 
 // soakStart is since when a canary has been healthy. Kubernetes' times cover what happened
@@ -156,7 +156,7 @@ func (p *pool) soakStart(canary *member) time.Time {
 		}
 	}
 	key := spell{soaking, canary.ID}
-	if _, underWay := p.Run.Pools[p.Name]; !underWay {
+	if _, underWay := p.State.Pools[p.Name]; !underWay {
 		p.run.since = map[spell]time.Time{key: start}
 	}
 	return latest(start, p.since(key))
@@ -194,7 +194,7 @@ func (p *pool) fail(m *member, cause string) {
 	if !p.giveUp(m, cause) || !p.changing() || p.queued || !p.mayReplace() || !p.mayRollBack() {
 		return
 	}
-	p.decision.Failure.Rollback, p.decision.Failure.final = Remember{}, false
+	p.decision.Failure.Rollback, p.decision.Failure.final = SaveHistory{}, false
 	for _, other := range p.pools {
 		if other == p || other.changing() && other.sharesChangeWith(p) && other.mayRollBack() {
 			history := other.History
@@ -217,7 +217,7 @@ func (p *pool) giveUp(m *member, cause string) bool {
 		return false
 	}
 	// With no control plane there is nothing that the other pools could finish.
-	final := p.control() && (p.Cluster.Unknown != nil || !p.has((*member).voting))
+	final := p.control() && (p.Cluster.APIError != nil || !p.has((*member).voting))
 	p.decision.Failure = &Failure{Pool: p.Name, Cause: cause, final: final}
 	if m != nil {
 		p.decision.Failure.Machine = m.Machine
@@ -231,7 +231,7 @@ func (p *pool) sharesChangeWith(other *pool) bool {
 
 // settled is true of a pool with nothing left to do.
 func (p *pool) settled() bool {
-	return !p.busy && !p.stalled && !p.hostsSuccessor && !p.trial && !p.run.GaveUp && p.Cluster.Unknown == nil && len(p.Awaited) == 0 &&
+	return !p.busy && !p.stalled && !p.hostsSuccessor && !p.trial && !p.run.GaveUp && p.Cluster.APIError == nil && len(p.Awaited) == 0 &&
 		p.group.Desired == p.want && len(p.members) == p.want &&
 		!p.has(func(m *member) bool { return m.going() || !m.serving() })
 }
@@ -243,7 +243,7 @@ func (r *round) recordGoodRevisions() {
 	for _, p := range r.pools {
 		settled[p] = p.settled()
 	}
-	good := Remember{}
+	good := SaveHistory{}
 	for _, p := range r.pools {
 		waits := func(other *pool) bool { return other.changing() && !settled[other] && other.sharesChangeWith(p) }
 		done := History{Good: p.goal}

@@ -51,7 +51,7 @@ func TestAnEmptyPoolBorrowsAMachineAsItsCanary(t *testing.T) {
 		batch := s.autoscaled("batch", 0, 0, most)
 
 		batch.Revision = v2
-		s.want(s.outlook("batch").Borrows, "the plan does not mention the canary")
+		s.want(s.outlook("batch").TemporaryCanary, "the plan does not mention the canary")
 		s.up()
 		s.wantCalls(1, sim.Launch)
 		s.wantPool("batch", 0, v2)

@@ -37,7 +37,7 @@ func (p *pool) measure() *capacity {
 	// Until a canary has passed, one machine at most is replaced.
 	oneAtATime := p.trial && p.has(func(m *member) bool { return !m.outdated && m.serving() })
 	for _, m := range members {
-		if !m.going() || !m.sick() || m.closed() || m.node.Marks.Closed {
+		if !m.going() || !m.sick() || m.closed() || m.node.Marks.Cordoned {
 			continue
 		}
 		// Scrap goes at once, whatever else there is.

@@ -11,35 +11,35 @@ import (
 
 // Cluster is what a roll needs to know of Kubernetes.
 type Cluster struct {
-	// Unknown says why the API cannot be read now. Nothing is removed while it is set.
-	Unknown error
-	Nodes   map[string]Node
+	// APIError says why the API cannot be read now. Nothing is removed while it is set.
+	APIError error
+	Nodes    map[string]Node
 	// Workloads are keyed by Pod.Workload. One that is absent has been deleted.
 	Workloads  map[string]Workload
 	Budgets    []forecast.Budget
 	DaemonSets []forecast.DaemonSet
 	Volumes    []forecast.Volume
-	// Provisioner is set if something in the cluster creates nodes outside any group.
-	Provisioner bool
-	// Partial is set if only one node and its pods can be read.
-	Partial bool
-	// Controllers is zero if there is no sign of them to go by.
-	Controllers Shift
+	// HasProvisioner is set if something in the cluster creates nodes outside any group.
+	HasProvisioner bool
+	// SingleNode is set if only one node and its pods can be read.
+	SingleNode bool
+	// ControllerLease is zero if there is no sign of them to go by.
+	ControllerLease LeaderLease
 }
 
-// Shift is the time for which the controller manager is known to be at work. Without it a pod
+// LeaderLease is the time for which the controller manager is known to be at work. Without it a pod
 // that stops stays in its Services, and nothing replaces it.
-type Shift struct{ From, Until time.Time }
+type LeaderLease struct{ From, Until time.Time }
 
-// Election is twice what the controller manager needs for a new leader.
-const Election = 30 * time.Second
+// ElectionTimeout is twice what the controller manager needs for a new leader.
+const ElectionTimeout = 30 * time.Second
 
-// Resumes is when it is at work again, or no longer worth waiting for. That is past if it is at work.
-func (s Shift) Resumes(now time.Time) time.Time {
+// ResumesAt is when it is at work again, or no longer worth waiting for. That is past if it is at work.
+func (s LeaderLease) ResumesAt(now time.Time) time.Time {
 	if now.Before(s.Until) {
 		return s.From
 	}
-	return s.Until.Add(Election)
+	return s.Until.Add(ElectionTimeout)
 }
 
 // Node is a Kubernetes node.
@@ -51,31 +51,31 @@ type Node struct {
 	// Ready nodes can be given pods. ReadyChanged is when that last changed.
 	Ready        bool
 	ReadyChanged time.Time
-	// Ends is when the cloud will end its machine, if it has given notice.
-	Ends time.Time
+	// TerminatesAt is when the cloud will end its machine, if it has given notice.
+	TerminatesAt time.Time
 	// Joining is set until it has been given its pool's labels and taints.
 	Joining bool
-	// Lapsed is set on a node that is not Ready, and was.
-	Lapsed bool
+	// LostReady is set on a node that is not Ready, and was.
+	LostReady bool
 	// Heartbeat is the kubelet's last full report, which it makes whenever it starts.
 	Heartbeat time.Time
-	// Trouble says why it is not Ready.
-	Trouble       string
-	Unschedulable bool
-	Marks         NodeMarks
-	Labels        labels.Set
-	Taints        []corev1.Taint
-	// Owned has the label keys, and the taints as key:effect, that the node says drover put on it.
-	Owned       []string
+	// NotReadyReason says why it is not Ready.
+	NotReadyReason string
+	Unschedulable  bool
+	Marks          NodeMarks
+	Labels         labels.Set
+	Taints         []corev1.Taint
+	// OwnedKeys has the label keys, and the taints as key:effect, that the node says drover put on it.
+	OwnedKeys   []string
 	Allocatable corev1.ResourceList
 	// Pods are those that a drain must move: not DaemonSet, static or finished pods.
 	Pods []Pod
-	// Resident are the DaemonSet and static pods.
-	Resident []*forecast.Pod
+	// DaemonPods are the DaemonSet and static pods.
+	DaemonPods []*forecast.Pod
 	// Daemons are the DaemonSets that should run here.
 	Daemons []Daemon
-	// Attached counts attached volumes, other than those of pods that stay to the end.
-	Attached int
+	// AttachedVolumes counts attached volumes, other than those of pods that stay to the end.
+	AttachedVolumes int
 }
 
 // NodeMarks are a roll's changes to a node. Each is undone only if the roll made it.
@@ -84,12 +84,12 @@ type NodeMarks struct {
 	Outdated bool `json:"outdated,omitempty"`
 	// Protected keeps an autoscaler from removing the node.
 	Protected bool `json:"protected,omitempty"`
-	// Closed nodes are cordoned, and excluded from the balancers of Services.
-	Closed bool `json:"closed,omitempty"`
+	// Cordoned nodes are cordoned, and excluded from the balancers of Services.
+	Cordoned bool `json:"closed,omitempty"`
 	// Vacating nodes are cordoned while some of their pods move, and stay in their balancers.
 	Vacating bool `json:"vacating,omitempty"`
-	// KeptOut notes that someone else had deregistered the machine, so the roll never registers it.
-	KeptOut bool `json:"keptOut,omitempty"`
+	// ExternallyDeregistered notes that someone else had deregistered the machine, so the roll never registers it.
+	ExternallyDeregistered bool `json:"keptOut,omitempty"`
 	// Moved has the ready pods that each of the node's workloads had in all when it was closed.
 	Moved map[string]int `json:"moved,omitempty"`
 	// MovedAfter is as Baseline.After, for all of Moved.
@@ -102,15 +102,15 @@ func (m NodeMarks) baseline(workload string) Baseline {
 	return Baseline{Ready: m.Moved[workload], After: m.MovedAfter, At: m.MovedAt}
 }
 
-// Cordoned reports whether the roll keeps new pods off the node.
-func (m NodeMarks) Cordoned() bool { return m.Closed || m.Vacating }
+// BlocksScheduling reports whether the roll keeps new pods off the node.
+func (m NodeMarks) BlocksScheduling() bool { return m.Cordoned || m.Vacating }
 
 // Daemon is one DaemonSet's standing on one node.
 type Daemon struct {
-	Name    string
-	Ready   bool
-	Since   time.Time
-	Trouble string
+	Name           string
+	Ready          bool
+	Since          time.Time
+	NotReadyReason string
 	// Created is when the DaemonSet was.
 	Created time.Time
 	// Outdated is set if its pod is from an earlier template than a new node would get.
@@ -125,15 +125,15 @@ type Pod struct {
 	Workload string
 	Created  time.Time
 	// ReadyChanged is when Ready last changed.
-	ReadyChanged time.Time
-	Trouble      string
+	ReadyChanged   time.Time
+	NotReadyReason string
 	// Failing is set while it crashes, cannot get its image or cannot be scheduled.
 	Failing bool
 	// Crashed is when one of its containers last ended, and Unsteady is set on a young pod for a while after that.
-	Crashed  time.Time
-	Unsteady bool
-	// Skewed is set while a topology spread constraint keeps it from being scheduled.
-	Skewed bool
+	Crashed         time.Time
+	RecentlyCrashed bool
+	// SpreadBlocked is set while a topology spread constraint keeps it from being scheduled.
+	SpreadBlocked bool
 	// Deadline is when its grace period ends, once it is terminating.
 	Deadline time.Time
 	Grace    time.Duration
@@ -149,8 +149,8 @@ func (p Pod) Serving() bool { return p.Ready && !p.Terminating }
 type Workload struct {
 	Owner forecast.Ref
 	// Desired is how many pods the controller wants. It is valid only if Sized is set.
-	Desired int
-	Sized   bool
+	Desired    int
+	HasDesired bool
 	// Updating is set while some pods are of an earlier template, and would come back with the new one.
 	// Changed is when this run saw its owner change that template, if it has.
 	Updating bool
@@ -174,7 +174,7 @@ func (w *Workload) Add(pod Pod) {
 	switch {
 	case pod.Terminating:
 		w.Terminating++
-	case pod.Ready && !pod.Unsteady:
+	case pod.Ready && !pod.RecentlyCrashed:
 		w.Ready++
 		w.NewestReady = latest(w.NewestReady, pod.Created)
 	default:

@@ -36,7 +36,7 @@ func (m *member) etcd() Daemon {
 	if i := slices.IndexFunc(m.node.Daemons, func(d Daemon) bool { return d.Name == etcdPod }); i >= 0 {
 		return m.node.Daemons[i]
 	}
-	return Daemon{Name: etcdPod, Trouble: "no pod yet"}
+	return Daemon{Name: etcdPod, NotReadyReason: "no pod yet"}
 }
 
 // failingPod finds a static pod that a machine needs, and that is not ready.
@@ -69,7 +69,7 @@ func (p *pool) controlDamage(m *member) string {
 	case m.Boot.Failure != "":
 		return "its boot failed: " + m.Boot.Failure
 	case p.passed(latest(started, pod.Since.Add(transientGrace), m.node.ReadyChanged.Add(transientGrace))):
-		return explain("pod "+pod.Name+" is not ready", pod.Trouble)
+		return explain("pod "+pod.Name+" is not ready", pod.NotReadyReason)
 	}
 	return ""
 }
@@ -86,7 +86,7 @@ func (p *pool) broken(m *member) bool {
 // removal ends a machine. Its member goes first, so that a refusal leaves it standing.
 func (p *pool) removal(m *member, shrink bool) []Action {
 	if p.Quorum {
-		return []Action{Retire{m.Machine}, Terminate{m.Machine, shrink}}
+		return []Action{RemoveEtcdMember{m.Machine}, Terminate{m.Machine, shrink}}
 	}
 	return []Action{Terminate{m.Machine, shrink}}
 }
@@ -105,7 +105,7 @@ func (p *pool) takeTurns() {
 	case next == nil || next.acted || len(others) > 0:
 	case next.closed():
 		p.leave(next)
-	case !next.node.Marks.Closed:
+	case !next.node.Marks.Cordoned:
 		p.depart(next)
 	}
 }
@@ -128,7 +128,7 @@ func (p *pool) whoseTurn() *member {
 		default:
 			m.status = MachineStatus{Phase: Outdated, Waiting: "the pool's other machines to be healthy"}
 			if !p.run.GaveUp {
-				p.busy, p.status.Short = true, true
+				p.busy, p.status.AwaitsMachines = true, true
 			}
 		}
 	}
@@ -190,11 +190,11 @@ func (p *pool) revive() {
 func (p *pool) standDown(m *member) {
 	var actions []Action
 	if m.deregistered() && !m.keptOut() {
-		actions = append(actions, Balance{m.Machine, true})
+		actions = append(actions, SetBalanced{m.Machine, true})
 	}
 	marks := m.Marks
 	marks.RemovalStarted = time.Time{}
-	p.act(m, append(actions, Mark{m.Machine, marks})...)
+	p.act(m, append(actions, MarkMachine{m.Machine, marks})...)
 }
 
 // dropFailed brings a pool that has given up back to its size: a replacement that does not work
@@ -205,7 +205,7 @@ func (p *pool) dropFailed() {
 	switch {
 	case len(kept) == 0:
 	case p.unlaunched() > 0:
-		p.act(kept[0], keep(kept[0]), Withdraw{p.Name})
+		p.act(kept[0], keep(kept[0]), CancelLaunch{p.Name})
 	case len(failed) > 0:
 		// The newest, unless it is only held up by one that is dead.
 		p.swap(kept[0], slices.MinFunc(failed, func(a, b *member) int {
@@ -222,7 +222,7 @@ func (p *pool) committed() bool {
 
 // mayRollBack is false also when there is no telling whether a change is committed.
 func (p *pool) mayRollBack() bool {
-	unseen := p.Cluster.Unknown != nil && p.has(func(m *member) bool { return m.Revision == p.goal })
+	unseen := p.Cluster.APIError != nil && p.has(func(m *member) bool { return m.Revision == p.goal })
 	return !p.committed() && (!p.ForwardOnly || !unseen)
 }
 
@@ -230,6 +230,6 @@ func (p *pool) mayRollBack() bool {
 func (p *pool) noteCommitment() {
 	if history := p.History; p.committed() && history.Joined == "" {
 		history.Joined = p.goal
-		p.do(Remember{p.Name: history})
+		p.do(SaveHistory{p.Name: history})
 	}
 }

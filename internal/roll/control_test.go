@@ -91,7 +91,7 @@ func TestAWipedFounderRejoinsAndNeverFoundsAgain(t *testing.T) {
 
 	s.Restart(founder, true)
 	s.Pass(15 * time.Minute)
-	s.want(s.State().Unknown != nil, "there is an API while the survivors cannot be reached")
+	s.want(s.State().APIError != nil, "there is an API while the survivors cannot be reached")
 	s.Pass(15 * time.Minute)
 
 	s.up()

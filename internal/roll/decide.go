@@ -33,8 +33,8 @@ func Decide(s Snapshot) Decision {
 	}
 
 	d.BrokenDaemons = sortedKeys(r.brokenDaemons)
-	d.next = r.Run
-	d.next.Pools = make(map[string]PoolRun, len(r.pools))
+	d.next = r.State
+	d.next.Pools = make(map[string]PoolState, len(r.pools))
 	d.next.brokenDaemons = r.brokenDaemons
 	for _, p := range r.pools {
 		p.report()
@@ -61,7 +61,7 @@ func (p *pool) decide() {
 	}
 	p.awaitHealth()
 	switch {
-	case p.Cluster.Unknown != nil:
+	case p.Cluster.APIError != nil:
 		p.revive()
 		p.awaitAPI()
 		return
@@ -118,7 +118,7 @@ func (p *pool) followCloud() {
 	case p.group.Failure != "":
 		p.fail(nil, "the cloud reports: "+p.group.Failure)
 	default:
-		p.busy, p.status.Short, p.status.Waiting = true, true, "the cloud to replace machines"
+		p.busy, p.status.AwaitsMachines, p.status.Waiting = true, true, "the cloud to replace machines"
 	}
 }
 
@@ -150,7 +150,7 @@ func (p *pool) markNodes() {
 			continue
 		}
 		marks := NodeMarks{Outdated: rolling && m.outdated, Protected: rolling && m.staying() && p.Min != p.Max}
-		if !p.mayReplace() && !had.Cordoned() {
+		if !p.mayReplace() && !had.BlocksScheduling() {
 			marks.Outdated, marks.Protected = had.Outdated, had.Protected
 		}
 		if m.Marks.Surplus == nodegroup.Unwanted || len(m.displaced) > 0 {
@@ -160,7 +160,7 @@ func (p *pool) markNodes() {
 			marks.Moved, marks.MovedAfter, marks.MovedAt = had.Moved, had.MovedAfter, had.MovedAt
 		}
 		changed := had.Outdated != marks.Outdated || had.Protected != marks.Protected || len(had.Moved) != len(marks.Moved)
-		if had.Cordoned() || changed {
+		if had.BlocksScheduling() || changed {
 			p.act(m, MarkNode{m.Node, marks})
 		}
 	}
@@ -169,17 +169,17 @@ func (p *pool) markNodes() {
 // orphanNodes lists drover's nodes whose machine is gone.
 func (r *round) orphanNodes() []string {
 	// A fleet with no group at all has not been found, which says nothing about its machines.
-	if r.Cluster.Unknown != nil || r.Options.NoWait || r.Options.drainOnly || len(r.Fleet.Groups) == 0 {
+	if r.Cluster.APIError != nil || r.Options.NoWait || r.Options.drainOnly || len(r.Inventory.Groups) == 0 {
 		return nil
 	}
-	live := make(map[string]bool, len(r.Fleet.Machines))
-	for _, machine := range r.Fleet.Machines {
+	live := make(map[string]bool, len(r.Inventory.Machines))
+	for _, machine := range r.Inventory.Machines {
 		live[machine.Node] = true
 	}
 	var orphans []string
 	for name, node := range r.Cluster.Nodes {
 		// A node that is newer than the inventory may have a machine that is too.
-		if node.Pool != "" && !live[name] && node.Created.Before(r.Fleet.At) {
+		if node.Pool != "" && !live[name] && node.Created.Before(r.Inventory.At) {
 			orphans = append(orphans, name)
 		}
 	}
@@ -189,12 +189,12 @@ func (r *round) orphanNodes() []string {
 
 // explainLeftovers makes sure that a run which leaves its work undone never ends as a success.
 func (r *round) explainLeftovers() {
-	if r.Run.Halted || len(r.decision.Stalls) > 0 || r.Options.drainOnly || r.Options.NoWait || r.Options.Scope == Grow {
+	if r.State.Halted || len(r.decision.Blocked) > 0 || r.Options.drainOnly || r.Options.NoWait || r.Options.Scope == Grow {
 		return
 	}
 	for _, p := range r.pools {
 		if p.deferred != "" {
-			r.decision.Stalls = append(r.decision.Stalls, fmt.Errorf("pool %s keeps its machines: it waits for %s, which this run cannot bring about", p.Name, p.deferred))
+			r.decision.Blocked = append(r.decision.Blocked, fmt.Errorf("pool %s keeps its machines: it waits for %s, which this run cannot bring about", p.Name, p.deferred))
 			continue
 		}
 		for _, m := range p.members {

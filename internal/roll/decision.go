@@ -15,8 +15,8 @@ type Decision struct {
 	Failure *Failure
 	// Busy is false when there is nothing left to do or to wait for.
 	Busy bool
-	// Stalls say why the run, if it ended now, would be incomplete.
-	Stalls []error
+	// Blocked say why the run, if it ended now, would be incomplete.
+	Blocked []error
 	// Wake is the next time at which the same snapshot would give another decision.
 	Wake     time.Time
 	Pools    []PoolStatus
@@ -25,7 +25,7 @@ type Decision struct {
 	BrokenDaemons []string
 
 	// next is the loop's memory for the next decision.
-	next Run
+	next State
 }
 
 // Task is a few actions to take in order, stopping at the first error.
@@ -42,21 +42,21 @@ type Action interface{ fmt.Stringer }
 type (
 	// UseRevision points a group's template at a revision.
 	UseRevision struct{ Pool, Revision string }
-	// Remember writes the history of some pools, all or none.
-	Remember map[string]History
-	// Await writes a pool's Awaited.
-	Await struct {
+	// SaveHistory writes the history of some pools, all or none.
+	SaveHistory map[string]History
+	// SetAwaited writes a pool's Awaited.
+	SetAwaited struct {
 		Pool      string
 		Workloads Baselines
 	}
 	// Launch adds a machine.
 	Launch struct{ Pool, Zone, Token string }
-	// Withdraw cancels a machine that is not launched yet.
-	Withdraw struct{ Pool string }
-	// Retire takes a machine's member out of etcd, and fails if that would cost the quorum.
-	Retire struct{ Machine nodegroup.Machine }
-	// Spare fails unless etcd has a quorum while a machine is down.
-	Spare struct{ Machine nodegroup.Machine }
+	// CancelLaunch cancels a machine that is not launched yet.
+	CancelLaunch struct{ Pool string }
+	// RemoveEtcdMember takes a machine's member out of etcd, and fails if that would cost the quorum.
+	RemoveEtcdMember struct{ Machine nodegroup.Machine }
+	// CheckQuorum fails unless etcd has a quorum while a machine is down.
+	CheckQuorum struct{ Machine nodegroup.Machine }
 	// Terminate ends a machine.
 	Terminate struct {
 		Machine nodegroup.Machine
@@ -64,25 +64,25 @@ type (
 	}
 	// Reconfigure brings a machine to its group's template in place.
 	Reconfigure struct{ Machine nodegroup.Machine }
-	// Mark sets a machine's marks.
-	Mark struct {
+	// MarkMachine sets a machine's marks.
+	MarkMachine struct {
 		Machine nodegroup.Machine
 		Marks   nodegroup.Marks
 	}
-	// Balance puts a machine into its balancers, or takes it out.
-	Balance struct {
-		Machine nodegroup.Machine
-		Member  bool
+	// SetBalanced puts a machine into its balancers, or takes it out.
+	SetBalanced struct {
+		Machine    nodegroup.Machine
+		Registered bool
 	}
 	// MarkNode sets a node's marks.
 	MarkNode struct {
 		Node  string
 		Marks NodeMarks
 	}
-	// SetTraits gives a node its pool's labels and taints.
-	SetTraits struct {
+	// SetLabeling gives a node its pool's labels and taints.
+	SetLabeling struct {
 		Node, Pool string
-		Traits     Traits
+		Labeling   Labeling
 	}
 	// Evict asks a pod to leave within its budget or, with Force, regardless of it.
 	Evict struct {
@@ -95,24 +95,24 @@ type (
 	StartHook struct{ Hook Hook }
 )
 
-func (a UseRevision) String() string { return "give pool " + a.Pool + " revision " + a.Revision }
-func (a Remember) String() string    { return "record the pools' revisions" }
-func (a Await) String() string       { return "record the workloads that pool " + a.Pool + " waits for" }
-func (a SetTraits) String() string   { return "set the labels and taints of node " + a.Node }
-func (a Launch) String() string      { return "add a machine to pool " + a.Pool }
-func (a Withdraw) String() string    { return "cancel a launch in pool " + a.Pool }
-func (a Retire) String() string      { return "take " + a.Machine.Node + " out of etcd" }
-func (a Spare) String() string       { return "stop the etcd of " + a.Machine.Node }
-func (a Terminate) String() string   { return "terminate " + a.Machine.Node }
-func (a Reconfigure) String() string { return "reconfigure " + a.Machine.Node }
-func (a Mark) String() string        { return "tag " + a.Machine.Node }
-func (a MarkNode) String() string    { return "update node " + a.Node }
-func (a Evict) String() string       { return "evict " + a.Pod.String() }
-func (a DeleteNode) String() string  { return "delete node " + a.Node }
-func (a StartHook) String() string   { return "run " + string(a.Hook.Kind) + " for " + a.Hook.Node }
+func (a UseRevision) String() string      { return "give pool " + a.Pool + " revision " + a.Revision }
+func (a SaveHistory) String() string      { return "record the pools' revisions" }
+func (a SetAwaited) String() string       { return "record the workloads that pool " + a.Pool + " waits for" }
+func (a SetLabeling) String() string      { return "set the labels and taints of node " + a.Node }
+func (a Launch) String() string           { return "add a machine to pool " + a.Pool }
+func (a CancelLaunch) String() string     { return "cancel a launch in pool " + a.Pool }
+func (a RemoveEtcdMember) String() string { return "take " + a.Machine.Node + " out of etcd" }
+func (a CheckQuorum) String() string      { return "stop the etcd of " + a.Machine.Node }
+func (a Terminate) String() string        { return "terminate " + a.Machine.Node }
+func (a Reconfigure) String() string      { return "reconfigure " + a.Machine.Node }
+func (a MarkMachine) String() string      { return "tag " + a.Machine.Node }
+func (a MarkNode) String() string         { return "update node " + a.Node }
+func (a Evict) String() string            { return "evict " + a.Pod.String() }
+func (a DeleteNode) String() string       { return "delete node " + a.Node }
+func (a StartHook) String() string        { return "run " + string(a.Hook.Kind) + " for " + a.Hook.Node }
 
-func (a Balance) String() string {
-	if a.Member {
+func (a SetBalanced) String() string {
+	if a.Registered {
 		return "register " + a.Machine.Node
 	}
 	return "deregister " + a.Machine.Node
@@ -125,7 +125,7 @@ type Failure struct {
 	Machine nodegroup.Machine
 	Cause   string
 	// Rollback is the new history of the pools that go back to their last good revision.
-	Rollback Remember
+	Rollback SaveHistory
 	// Console is the machine's last log lines, filled in by the loop.
 	Console string
 
@@ -148,9 +148,9 @@ type PoolStatus struct {
 	Size     int `json:"size"`
 	Serving  int `json:"serving"`
 	Outdated int `json:"outdated"`
-	// Short is set while it waits for machines to become healthy.
-	Short   bool   `json:"-"`
-	Waiting string `json:"waiting,omitempty"`
+	// AwaitsMachines is set while it waits for machines to become healthy.
+	AwaitsMachines bool   `json:"-"`
+	Waiting        string `json:"waiting,omitempty"`
 }
 
 // Phase is a machine's place in a roll.

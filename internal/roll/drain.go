@@ -108,7 +108,7 @@ func (r *round) overBudget(pod Pod) bool {
 
 // refusalOf names the budget or the API server's answer that holds a pod, if any does.
 func (r *round) refusalOf(pod Pod) *heldError {
-	answer, refused := r.Run.refusals[pod.UID]
+	answer, refused := r.State.refusals[pod.UID]
 	budget := r.budgetOf(pod)
 	switch {
 	case r.overBudget(pod), budget != nil && strings.Contains(answer, "disruption budget "+budget.Name):

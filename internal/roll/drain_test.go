@@ -189,7 +189,7 @@ func TestNoReadyPodIsEvictedWhileTheControllersAreBetweenLeaders(t *testing.T) {
 	for name, c := range map[string]struct{ from, until, timeout, evicted time.Duration }{
 		"a new leader is warming up":     {20 * time.Second, time.Hour, time.Hour, 20 * time.Second},
 		"none comes, and it goes anyway": {0, -10 * time.Second, time.Hour, 20 * time.Second},
-		"leaders keep dying":             {time.Hour, time.Hour, time.Hour, roll.Election},
+		"leaders keep dying":             {time.Hour, time.Hour, time.Hour, roll.ElectionTimeout},
 		"the deadline is near":           {time.Hour, time.Hour, 25 * time.Second, 0},
 	} {
 		s := begin(t)
@@ -201,7 +201,7 @@ func TestNoReadyPodIsEvictedWhileTheControllersAreBetweenLeaders(t *testing.T) {
 		s.Report = func(roll.Decision) {
 			if closed.IsZero() && len(s.Calls(sim.Close)) > 0 {
 				closed = s.Now()
-				s.Controllers = roll.Shift{From: closed.Add(c.from), Until: closed.Add(c.until)}
+				s.Controllers = roll.LeaderLease{From: closed.Add(c.from), Until: closed.Add(c.until)}
 			}
 		}
 		web.Revision = v2

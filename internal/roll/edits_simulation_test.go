@@ -241,7 +241,7 @@ func (t *editTrial) checkCapacityFirst(call sim.Call) {
 		if _, existed := t.was(p.Name); existed {
 			continue
 		}
-		healthy := slices.DeleteFunc(t.Machines(p.Name), func(m nodegroup.Machine) bool { return m.Balancing != nodegroup.Healthy })
+		healthy := slices.DeleteFunc(t.Machines(p.Name), func(m nodegroup.Machine) bool { return m.LoadBalancer != nodegroup.Healthy })
 		if len(healthy) < p.Min {
 			t.fail("%s was cordoned while the new pool %s had %d of its %d machines", call.Subject, p.Name, len(healthy), p.Min)
 		}

@@ -34,11 +34,11 @@ func (p *pool) mayEvict(m *member, pod Pod, deadline time.Time) *heldError {
 		return nil
 	case pod.Kind == forecast.Bare && !p.Options.Allows(forecast.BarePods) && !m.ending():
 		return p.held(pod, forecast.BarePods, fmt.Sprintf("pod %s has no controller to recreate it", pod))
-	case pod.Kind == forecast.FinalTask && !p.Options.Allows(forecast.FailJobs):
+	case pod.Kind == forecast.LastJobAttempt && !p.Options.Allows(forecast.FailJobs):
 		return p.held(pod, forecast.FailJobs, fmt.Sprintf("pod %s is still running, and %s may not retry it", pod, pod.Owner))
 	case !pod.Ready || pod.Kind != forecast.Replica:
 		return nil
-	case p.Cluster.Partial:
+	case p.Cluster.SingleNode:
 		// Its successor cannot be seen, so the pods of a workload go one after another.
 		if p.evicting[pod.Workload]+p.Cluster.Workloads[pod.Workload].Terminating > 0 {
 			return hold("pod %s waits for another of its workload to stop")
@@ -59,8 +59,8 @@ func (p *pool) mayEvict(m *member, pod Pod, deadline time.Time) *heldError {
 // unattended reports whether to hold m's ready pods for the controller manager. That is never for
 // long, since the drain may be what fixes it, and never so near the deadline as to miss it.
 func (p *pool) unattended(m *member, deadline time.Time) bool {
-	return !p.passed(p.Cluster.Controllers.Resumes(p.Now)) &&
-		!p.passed(p.since(spell{leaderless, m.ID}).Add(Election)) && !p.passed(deadline.Add(-Election))
+	return !p.passed(p.Cluster.ControllerLease.ResumesAt(p.Now)) &&
+		!p.passed(p.since(spell{leaderless, m.ID}).Add(ElectionTimeout)) && !p.passed(deadline.Add(-ElectionTimeout))
 }
 
 // siblingsOf lists the workloads of a pod's owner, such as a Deployment's ReplicaSets.
@@ -134,7 +134,7 @@ func (p *pool) hostsFailingSuccessor(m *member) bool {
 func (p *pool) isBroken(pod Pod) bool {
 	limit := p.Roll.JoinTimeout
 	switch {
-	case p.Cluster.Nodes[pod.Node].Lapsed:
+	case p.Cluster.Nodes[pod.Node].LostReady:
 		// Kubernetes is about to move it.
 		limit = max(limit, toleration+transientGrace)
 	case pod.Failing:

@@ -20,15 +20,15 @@ type Prediction struct {
 // Forecast predicts what running from this snapshot would do to each workload.
 func Forecast(s Snapshot) Prediction { return survey(s).predict(nil) }
 
-// Refusal says why the run must not begin: what it would certainly harm, unless that is allowed.
-func Refusal(findings []forecast.Finding, options Options) error {
+// CheckFindings says why the run must not begin: what it would certainly harm, unless that is allowed.
+func CheckFindings(findings []forecast.Finding, options Options) error {
 	var lines, flags []string
 	total := false
 	for _, finding := range findings {
-		if Refuses(finding, options) {
+		if IsRefused(finding, options) {
 			lines = append(lines, fmt.Sprintf("  %s: %s", finding.Ref, finding.Reason))
 			flags = append(flags, string(finding.Harm))
-			total = total || finding.Effect == forecast.Pending && finding.Total
+			total = total || finding.Effect == forecast.Pending && finding.AllPods
 		}
 	}
 	if len(lines) == 0 {
@@ -45,8 +45,8 @@ func Refusal(findings []forecast.Finding, options Options) error {
 // ErrHarmful is a run that was refused before it began.
 var ErrHarmful = errors.New("this would harm workloads")
 
-// Refuses reports whether a finding keeps a run from beginning.
-func Refuses(finding forecast.Finding, options Options) bool {
+// IsRefused reports whether a finding keeps a run from beginning.
+func IsRefused(finding forecast.Finding, options Options) bool {
 	harmful := finding.Effect == forecast.Pending || finding.Effect == forecast.LosesData
 	return harmful && finding.Certain && !options.Allows(finding.Harm)
 }
@@ -54,7 +54,7 @@ func Refuses(finding forecast.Finding, options Options) bool {
 // pendingPods names the first workload that would certainly have no room.
 func (p Prediction) pendingPods(options Options) error {
 	for _, finding := range p.Findings {
-		if finding.Effect == forecast.Pending && Refuses(finding, options) {
+		if finding.Effect == forecast.Pending && IsRefused(finding, options) {
 			return fmt.Errorf("%s would have no room: %s", finding.Ref, finding.Reason)
 		}
 	}
@@ -63,7 +63,7 @@ func (p Prediction) pendingPods(options Options) error {
 
 // predict forecasts the whole run or, if only is set, the part of it that takes that pool's nodes away.
 func (r *round) predict(only *pool) Prediction {
-	if r.Cluster.Unknown != nil {
+	if r.Cluster.APIError != nil {
 		return Prediction{}
 	}
 	future := r.futureNodes(only)
@@ -98,8 +98,8 @@ func (r *round) predict(only *pool) Prediction {
 func (r *round) othersMayAddNode(pod Pod) bool {
 	if r.foreign == nil {
 		r.foreign = []Node{}
-		machines := make(map[string]bool, len(r.Fleet.Machines))
-		for _, machine := range r.Fleet.Machines {
+		machines := make(map[string]bool, len(r.Inventory.Machines))
+		for _, machine := range r.Inventory.Machines {
 			machines[machine.Node] = true
 		}
 		for name, node := range r.Cluster.Nodes {
@@ -108,7 +108,7 @@ func (r *round) othersMayAddNode(pod Pod) bool {
 			}
 		}
 	}
-	return r.Cluster.Provisioner || slices.ContainsFunc(r.foreign, func(node Node) bool { return pod.Spec.Suits(node.Name, node.Labels, node.Taints) })
+	return r.Cluster.HasProvisioner || slices.ContainsFunc(r.foreign, func(node Node) bool { return pod.Spec.Matches(node.Name, node.Labels, node.Taints) })
 }
 
 // podOf finds one of a workload's pods.
@@ -126,14 +126,14 @@ func (r *round) podOf(owner forecast.Ref) Pod {
 
 // currentRoom is the room on the nodes as they are, and on those that an autoscaler may add.
 // Nodes that are about to go for good are left out, since their pods and domains will be too.
-func (r *round) currentRoom() *forecast.Room {
+func (r *round) currentRoom() *forecast.FreeCapacity {
 	if r.room != nil {
 		return r.room
 	}
 	cluster := forecast.Cluster{DaemonSets: r.Cluster.DaemonSets, Volumes: r.Cluster.Volumes}
 	for _, name := range sortedKeys(r.Cluster.Nodes) {
 		node := r.Cluster.Nodes[name]
-		if m := r.byNode[name]; m != nil && m.closed() && m.surplus() || node.Lapsed {
+		if m := r.byNode[name]; m != nil && m.closed() && m.surplus() || node.LostReady {
 			continue
 		}
 		cluster.Pods = appendPods(cluster.Pods, node)
@@ -150,7 +150,7 @@ func (r *round) currentRoom() *forecast.Room {
 	}
 	future.addOtherGroups()
 	cluster.Nodes = append(cluster.Nodes, future.nodes...)
-	r.room = forecast.NewRoom(cluster)
+	r.room = forecast.NewFreeCapacity(cluster)
 	return r.room
 }
 
@@ -159,7 +159,7 @@ func (p *pool) reserveRoom(m *member, pod Pod) error {
 	// A machine that is not replaced beforehand is itself the room, once it is back.
 	returns := m.leaving() && !m.surplus()
 	accepted := p.acceptsPending(m, &pod) || p.lastChance(m, pod) || pod.Kind == forecast.Bare
-	if returns || accepted || p.control() || p.Cluster.Partial || p.othersMayAddNode(pod) {
+	if returns || accepted || p.control() || p.Cluster.SingleNode || p.othersMayAddNode(pod) {
 		return nil
 	}
 	return p.currentRoom().Reserve(&pod.Pod)

@@ -57,7 +57,7 @@ func asItIs(node Node) forecast.Node {
 	})
 	return forecast.Node{
 		Name: node.Name, Pool: node.Labels[PoolLabel], Labels: node.Labels, Taints: taints, Allocatable: node.Allocatable,
-		Unschedulable: node.Unschedulable && !node.Marks.Cordoned(),
+		Unschedulable: node.Unschedulable && !node.Marks.BlocksScheduling(),
 	}
 }
 
@@ -68,7 +68,7 @@ func (f *futureNodes) addPool(p *pool, drains bool) {
 	copied.want = min(max(p.size, p.fewest()), p.Max)
 	outlook := copied.preview()
 	changes := map[string]forecast.Change{}
-	for change, fates := range map[forecast.Change][]Fate{forecast.Removed: outlook.Remove, forecast.Restarted: outlook.Replace, forecast.Emptied: outlook.Vacate} {
+	for change, fates := range map[forecast.Change][]MachineChange{forecast.Removed: outlook.Remove, forecast.Restarted: outlook.Replace, forecast.Emptied: outlook.Vacate} {
 		for _, fate := range fates {
 			changes[fate.Machine.ID] = change
 		}
@@ -120,7 +120,7 @@ func (f *futureNodes) addStaying(m *member, change forecast.Change, drains bool)
 		revision = p.goal
 	}
 	traits := p.traitsOf(revision)
-	if traits != nil && !traits.AreOn(node, p.Name) {
+	if traits != nil && !traits.AppliedTo(node, p.Name) {
 		applied := *traits
 		if !drains || p.Options.Scope == Grow {
 			applied = traits.WithoutEvictions(node)
@@ -129,7 +129,7 @@ func (f *futureNodes) addStaying(m *member, change forecast.Change, drains bool)
 		if change == forecast.Kept {
 			f.relabelled = append(f.relabelled, node)
 		}
-		node.Labels, node.Taints = applied.On(node, p.Name)
+		node.Labels, node.Taints = applied.Apply(node, p.Name)
 	}
 	future := asItIs(node)
 	if revision != m.Revision {
@@ -161,7 +161,7 @@ func (f *futureNodes) addOptional(p *pool, count int) {
 
 // addOtherGroups adds the autoscaler's room in the groups that this run leaves out.
 func (f *futureNodes) addOtherGroups() {
-	for _, group := range f.Fleet.Groups {
+	for _, group := range f.Inventory.Groups {
 		inRun := slices.ContainsFunc(f.pools, func(p *pool) bool { return p.Name == group.Name })
 		if !inRun && group.Min != group.Max && group.Max > group.Desired {
 			f.nodes = append(f.nodes, forecast.Node{
@@ -183,7 +183,7 @@ func (f *futureNodes) newNode(p *pool, replaces *member) forecast.Node {
 		Labels: labels.Set{}, MaxPods: p.Shapes[revision].MaxPods, Allocatable: f.resourcesOf(p, revision),
 	}
 	if traits := p.traitsOf(revision); traits != nil {
-		node.Labels, node.Taints = traits.On(Node{}, p.Name)
+		node.Labels, node.Taints = traits.Apply(Node{}, p.Name)
 		node.PossibleLabels = f.possibleLabels()
 	} else {
 		node.PossibleLabels = f.labelValues(func(string) bool { return true })
@@ -265,16 +265,16 @@ func (f *futureNodes) possibleLabels() map[string][]string {
 	}
 	owned := map[string]bool{PoolLabel: true}
 	for _, p := range f.pools {
-		for _, traits := range []*Traits{p.Traits, p.PreviousTraits} {
+		for _, traits := range []*Labeling{p.Labeling, p.PreviousLabeling} {
 			if traits != nil {
-				for _, key := range slices.AppendSeq(slices.Clone(traits.Former), maps.Keys(traits.Labels)) {
+				for _, key := range slices.AppendSeq(slices.Clone(traits.RemovedKeys), maps.Keys(traits.Labels)) {
 					owned[key] = true
 				}
 			}
 		}
 	}
 	for _, node := range f.Cluster.Nodes {
-		for _, key := range node.Owned {
+		for _, key := range node.OwnedKeys {
 			owned[key] = true
 		}
 	}
@@ -309,5 +309,5 @@ func (f *futureNodes) labelValues(wanted func(key string) bool) map[string][]str
 
 // isOwnedLabel is true of a label that new nodes get from their group, although its traits are not known here.
 func (f *futureNodes) isOwnedLabel(key string) bool {
-	return !slices.ContainsFunc(f.pools, func(p *pool) bool { return p.Traits != nil && !p.Traits.Labels.Has(key) })
+	return !slices.ContainsFunc(f.pools, func(p *pool) bool { return p.Labeling != nil && !p.Labeling.Labels.Has(key) })
 }

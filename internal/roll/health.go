@@ -27,18 +27,18 @@ func (p *pool) diagnose(m *member) string {
 	case m.State == nodegroup.Pending:
 		return cmp.Or(m.Boot.Failure, m.Boot.Step, "the machine to start")
 	case !m.up():
-		return cmp.Or(m.Boot.Failure, m.node.Trouble, m.Boot.Step, "the machine to boot")
+		return cmp.Or(m.Boot.Failure, m.node.NotReadyReason, m.Boot.Step, "the machine to boot")
 	}
 	if pod, failing := m.failingPod(); failing {
-		return explain("pod "+pod.Name, pod.Trouble)
+		return explain("pod "+pod.Name, pod.NotReadyReason)
 	}
 	for _, daemon := range m.node.Daemons {
 		if !daemon.Ready && !p.brokenDaemons[daemon.Name] && p.answersFor(m, daemon) {
-			return explain("DaemonSet "+daemon.Name, daemon.Trouble)
+			return explain("DaemonSet "+daemon.Name, daemon.NotReadyReason)
 		}
 	}
 	switch {
-	case m.Balancing == nodegroup.Unhealthy:
+	case m.LoadBalancer == nodegroup.Unhealthy:
 		return "the balancer's health check"
 	case m.deregistered() && !m.leaving() && p.isNew(m) && m.firstBoot():
 		// On a machine that has served before, this is the operator's doing.
@@ -59,7 +59,7 @@ func (m *member) up() bool { return m.State == nodegroup.Running && m.node.Ready
 
 // lapsed is true of a node that stopped being Ready for another reason than a restart.
 func (m *member) lapsed() bool {
-	return m.node.Lapsed && m.reported() && m.node.ReadyChanged.After(m.Started) && (!m.leaving() || m.going())
+	return m.node.LostReady && m.reported() && m.node.ReadyChanged.After(m.Started) && (!m.leaving() || m.going())
 }
 
 // answersFor is true of a machine that has yet to show that a DaemonSet works on it. One that was
@@ -78,14 +78,14 @@ func (p *pool) answersFor(m *member, daemon Daemon) bool {
 }
 
 func (p *pool) isNew(m *member) bool {
-	return p.unproven[m.Node] != nil || !m.Started.Before(p.Run.Started)
+	return p.unproven[m.Node] != nil || !m.Started.Before(p.State.Started)
 }
 
 // findBrokenDaemons looks for DaemonSets that work nowhere, by the word of machines that are not
 // themselves in doubt: those from before the run, and those whose revision has passed its canary.
 func (r *round) findBrokenDaemons() {
 	r.brokenDaemons = map[string]bool{}
-	maps.Copy(r.brokenDaemons, r.Run.brokenDaemons)
+	maps.Copy(r.brokenDaemons, r.State.brokenDaemons)
 	working := map[string]bool{}
 	r.workingDaemons = working
 	for _, p := range r.pools {
@@ -114,7 +114,7 @@ func (p *pool) damage(m *member) string {
 	switch {
 	case m.dead():
 		return "it has stopped"
-	case p.Cluster.Unknown != nil:
+	case p.Cluster.APIError != nil:
 		return ""
 	case m.State == nodegroup.Pending, m.up():
 		if p.control() {
@@ -124,7 +124,7 @@ func (p *pool) damage(m *member) string {
 	case m.Boot.Failure != "":
 		return "its boot failed: " + m.Boot.Failure
 	case m.lapsed() && p.passed(since.Add(transientGrace)):
-		return explain("it is not Ready", m.node.Trouble)
+		return explain("it is not Ready", m.node.NotReadyReason)
 	case !m.lapsed() && p.passed(since.Add(p.Roll.JoinTimeout)):
 		return explain("it did not become Ready", m.ailment)
 	}
@@ -162,15 +162,15 @@ func (p *pool) awaitHealth() {
 		if p.group.Failure != "" {
 			p.fail(nil, "cannot launch a machine: "+p.group.Failure)
 		}
-		p.busy, p.status.Short, p.status.Waiting = true, true, "machines to launch"
+		p.busy, p.status.AwaitsMachines, p.status.Waiting = true, true, "machines to launch"
 	}
 }
 
 func (p *pool) awaitMachine(m *member) {
-	p.status.Short = true
+	p.status.AwaitsMachines = true
 	switch {
 	case m.Boot.Failure == "" || m.voting():
-	case p.bootedInOutage(m) && p.Cluster.Unknown != nil:
+	case p.bootedInOutage(m) && p.Cluster.APIError != nil:
 	case p.bootedInOutage(m) && !m.joined && p.holdings(m) == nil:
 		// Its group launches another, which gets a fair try.
 		if p.deregister(m, p.Now.Add(p.Roll.DrainTimeout)) {
@@ -180,7 +180,7 @@ func (p *pool) awaitMachine(m *member) {
 	default:
 		p.fail(m, fmt.Sprintf("%s failed to boot: %s", m.Node, m.Boot.Failure))
 	}
-	if p.Cluster.Unknown != nil {
+	if p.Cluster.APIError != nil {
 		// Its health cannot be judged, and awaitAPI bounds the wait.
 		p.wait(m, Booting, m.ailment, time.Time{})
 		return
@@ -194,16 +194,16 @@ func (p *pool) awaitMachine(m *member) {
 		phase = Booting
 		if !m.reported() {
 			// Its time runs from its start or the end of an outage, and a new run gives it a moment.
-			deadline = latest(latest(m.Started, p.Run.lastOutage).Add(p.Roll.JoinTimeout), since.Add(min(transientGrace, p.Roll.JoinTimeout)))
+			deadline = latest(latest(m.Started, p.State.lastOutage).Add(p.Roll.JoinTimeout), since.Add(min(transientGrace, p.Roll.JoinTimeout)))
 		}
 	}
 	switch {
 	case m.lapsed() && p.lapsedWithOthers(m):
 		if p.passed(deadline) {
-			p.giveUp(m, explain(m.Node+" stopped being Ready, as did nodes that this run has not changed", m.node.Trouble))
+			p.giveUp(m, explain(m.Node+" stopped being Ready, as did nodes that this run has not changed", m.node.NotReadyReason))
 		}
 	case m.lapsed() && p.unproven[m.Node] != nil && p.passed(since.Add(p.lapseGrace(m))):
-		p.fail(m, explain(m.Node+" stopped being Ready", m.node.Trouble))
+		p.fail(m, explain(m.Node+" stopped being Ready", m.node.NotReadyReason))
 	case p.passed(deadline):
 		p.fail(m, fmt.Sprintf("%s was not healthy within %s; still waiting for: %s", m.Node, p.Roll.JoinTimeout, m.ailment))
 	}
@@ -216,8 +216,8 @@ func (p *pool) awaitAPI() {
 	if p.run.GaveUp {
 		return
 	}
-	p.busy, p.status.Short = true, true
-	cause := fmt.Sprintf("the Kubernetes API did not answer within %s: %v", p.Roll.JoinTimeout, p.Cluster.Unknown)
+	p.busy, p.status.AwaitsMachines = true, true
+	cause := fmt.Sprintf("the Kubernetes API did not answer within %s: %v", p.Roll.JoinTimeout, p.Cluster.APIError)
 	if p.passed(p.since(spell{kind: blind}).Add(p.Roll.JoinTimeout)) && p.giveUp(p.suspect(), cause) {
 		p.decision.Failure.final = true
 	}
@@ -226,7 +226,7 @@ func (p *pool) awaitAPI() {
 // checkProgress bounds waits that no one machine's deadline does: for machines that never
 // appear, or that keep being replaced by their group.
 func (p *pool) checkProgress() {
-	if !p.status.Short {
+	if !p.status.AwaitsMachines {
 		return
 	}
 	since := p.since(spell{kind: short})

@@ -23,7 +23,7 @@ func TestAHostThatIsSwappedForAnotherIsNotKeptInItsPlace(t *testing.T) {
 	s := begin(t)
 	s.poolWith(nodegroup.InPlace, "metal", 2)
 	snapshot := s.Snapshot(roll.Options{})
-	dropped := &snapshot.Fleet.Machines[0]
+	dropped := &snapshot.Inventory.Machines[0]
 	dropped.Unlisted, dropped.Marks.Surplus = true, nodegroup.Unwanted
 
 	actions, outlook := actionsOf(roll.Decide(snapshot)), roll.Preview(snapshot)[0]
@@ -36,9 +36,9 @@ func TestAHostThatBrokeTheOnlyAPIServerIsTakenBackWithoutIt(t *testing.T) {
 	s := begin(t)
 	s.Establish(sim.Pool{Name: controlPlane, Role: nodegroup.ControlPlane, Strategy: nodegroup.InPlace, Min: 1, Max: 1, Revision: v1, Roll: sim.DefaultRoll()}, 1)
 	snapshot := s.Snapshot(roll.Options{})
-	snapshot.Cluster = roll.Cluster{Unknown: errors.New("connection refused")}
+	snapshot.Cluster = roll.Cluster{APIError: errors.New("connection refused")}
 	snapshot.Pools[0].Revision, snapshot.Pools[0].History.Failed = v2, v2
-	host := &snapshot.Fleet.Machines[0]
+	host := &snapshot.Inventory.Machines[0]
 	host.Revision = v2
 	s.want(len(actionsOf(roll.Decide(snapshot))) == 0, "a host that may be serving was restarted with no drain")
 
@@ -54,7 +54,7 @@ func TestOfTwoDroppedControlPlaneHostsTheOneOutOfReachGoesFirst(t *testing.T) {
 		s.Establish(sim.Pool{Name: controlPlane, Role: nodegroup.ControlPlane, Strategy: nodegroup.InPlace, Min: 3, Max: 3, Revision: v1, Roll: sim.DefaultRoll()}, 3)
 		snapshot := s.Snapshot(roll.Options{})
 		snapshot.Pools[0].Min, snapshot.Pools[0].Max = 1, 1
-		hosts := snapshot.Fleet.Machines
+		hosts := snapshot.Inventory.Machines
 		for i := range 2 {
 			hosts[i].Unlisted, hosts[i].Marks.Surplus, hosts[i].Unreachable = true, nodegroup.Unwanted, i == unreached
 		}
@@ -69,8 +69,8 @@ func TestASwappedHostIsReplacedFirstEvenDuringACanary(t *testing.T) {
 	s := begin(t)
 	s.poolWith(nodegroup.InPlace, "metal", 3).Revision = v2
 	snapshot := s.Snapshot(roll.Options{})
-	snapshot.Fleet.Groups[0].Revision = v2
-	dropped := &snapshot.Fleet.Machines[0]
+	snapshot.Inventory.Groups[0].Revision = v2
+	dropped := &snapshot.Inventory.Machines[0]
 	dropped.Unlisted, dropped.Marks.Surplus = true, nodegroup.Unwanted
 
 	actions := actionsOf(roll.Decide(snapshot))
@@ -85,8 +85,8 @@ func TestTheCloudDoesNotChooseAmongNodesIfOneHoldsData(t *testing.T) {
 	s.AddLocalVolume(s.ids("virtual")[0], "data", sim.ByHostname)
 	for _, force := range []bool{false, true} {
 		snapshot := s.Snapshot(roll.Options{Force: force})
-		snapshot.Fleet.Groups[0].ProviderPicksMachine = true
+		snapshot.Inventory.Groups[0].ProviderPicksMachine = true
 		actions := actionsOf(roll.Decide(snapshot))
-		s.want(slices.Contains(actions, roll.Action(roll.Withdraw{Pool: "virtual"})) == force, "the actions are %v", actions)
+		s.want(slices.Contains(actions, roll.Action(roll.CancelLaunch{Pool: "virtual"})) == force, "the actions are %v", actions)
 	}
 }

@@ -18,10 +18,10 @@ func (p *pool) depart(m *member) {
 	if !m.leaving() {
 		marks := m.Marks
 		marks.RemovalStarted = p.Now
-		actions = append(actions, Mark{m.Machine, marks})
+		actions = append(actions, MarkMachine{m.Machine, marks})
 	}
 	if m.joined {
-		actions = append(actions, p.afterHook(m, p.closing(m, NodeMarks{Closed: true, KeptOut: m.keptOut()}))...)
+		actions = append(actions, p.afterHook(m, p.closing(m, NodeMarks{Cordoned: true, ExternallyDeregistered: m.keptOut()}))...)
 	}
 	if len(actions) > 0 {
 		p.act(m, actions...)
@@ -99,7 +99,7 @@ func (p *pool) leave(m *member) {
 	inPlace := p.group.Strategy == nodegroup.InPlace && !m.surplus()
 	if inPlace && m.Revision == p.goal && m.Started.After(m.Marks.RemovalStarted) {
 		// It has been reconfigured, as it was marked to be.
-		p.act(m, Mark{m.Machine, nodegroup.Marks{RemovalStarted: m.Marks.RemovalStarted}})
+		p.act(m, MarkMachine{m.Machine, nodegroup.Marks{RemovalStarted: m.Marks.RemovalStarted}})
 		return
 	}
 	steps := []step{p.cordon, p.deregister, p.drain, p.detach, p.settle, p.soakReceivers}
@@ -123,7 +123,7 @@ func (p *pool) leave(m *member) {
 		m.status = MachineStatus{Phase: Drained, Waiting: "the canary"}
 	case !p.handOverWorkloads(m):
 	case inPlace && p.Quorum && len(p.members) > 1:
-		p.act(m, Spare{m.Machine}, Reconfigure{m.Machine})
+		p.act(m, CheckQuorum{m.Machine}, Reconfigure{m.Machine})
 	case inPlace:
 		p.act(m, Reconfigure{m.Machine})
 	default:
@@ -143,13 +143,13 @@ func (p *pool) cordon(m *member, _ time.Time) bool {
 
 func (p *pool) deregister(m *member, deadline time.Time) bool {
 	switch {
-	case m.Balancing == nodegroup.NoBalancer, m.Balancing == nodegroup.Deregistered:
+	case m.LoadBalancer == nodegroup.NoLoadBalancer, m.LoadBalancer == nodegroup.Deregistered:
 		return true
 	case p.group.Role == nodegroup.ControlPlane && !p.has((*member).serving):
 		// The drain needs the API, and its clients have nowhere else to go.
 		return true
-	case m.Balancing != nodegroup.Draining:
-		p.act(m, Balance{m.Machine, false})
+	case m.LoadBalancer != nodegroup.Draining:
+		p.act(m, SetBalanced{m.Machine, false})
 	case p.passed(deadline):
 		return p.overdue(m, errors.New("its balancer still has connections to it"))
 	}
@@ -159,7 +159,7 @@ func (p *pool) deregister(m *member, deadline time.Time) bool {
 
 // detach waits for volumes, which a node that is down cannot release.
 func (p *pool) detach(m *member, deadline time.Time) bool {
-	if m.node.Attached == 0 || !m.up() {
+	if m.node.AttachedVolumes == 0 || !m.up() {
 		return true
 	}
 	// They could not begin to detach before their pods were gone.

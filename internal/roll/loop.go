@@ -13,8 +13,8 @@ import (
 var (
 	// ErrPaused ends a run when someone has asked for a pause.
 	ErrPaused = errors.New("paused")
-	// ErrRefused is an eviction that the API server does not allow yet.
-	ErrRefused = errors.New("eviction refused")
+	// ErrEvictionRefused is an eviction that the API server does not allow yet.
+	ErrEvictionRefused = errors.New("eviction refused")
 	// ErrInconclusive is a hook that could not be run, which says nothing about its machine.
 	ErrInconclusive = errors.New("it could not be run")
 )
@@ -24,16 +24,16 @@ var (
 type Kubernetes interface {
 	State() Cluster
 	MarkNode(ctx context.Context, name string, marks NodeMarks) error
-	SetTraits(ctx context.Context, name, pool string, traits Traits) error
+	SetLabeling(ctx context.Context, name, pool string, traits Labeling) error
 	Evict(ctx context.Context, pod Pod, force bool) error
 	DeleteNode(ctx context.Context, name string) error
 }
 
-// Ledger is where the pools, their templates and their history are kept.
-type Ledger interface {
+// PoolStore is where the pools, their templates and their history are kept.
+type PoolStore interface {
 	// Pools reflects every call to Remember and SetAwaited that has returned.
 	Pools() []Pool
-	Remember(ctx context.Context, histories map[string]History) error
+	SaveHistory(ctx context.Context, histories map[string]History) error
 	SetAwaited(ctx context.Context, pool string, workloads Baselines) error
 	UseRevision(ctx context.Context, pool, revision string) error
 	Paused(ctx context.Context) (bool, error)
@@ -55,19 +55,19 @@ type Clock interface {
 
 // Loop observes, decides and acts until the pools are as wanted.
 type Loop struct {
-	Fleet      nodegroup.Driver
+	Driver     nodegroup.Driver
 	Kubernetes Kubernetes
-	Ledger     Ledger
+	Pools      PoolStore
 	Hooks      Hooks
 	Clock      Clock
 	Options    Options
 	// Parallel is how many tasks may run at once.
 	Parallel int
-	// Retire takes a machine's member out of etcd, or refuses if that would cost the quorum.
-	Retire func(ctx context.Context, machine nodegroup.Machine) error
+	// RemoveEtcdMember takes a machine's member out of etcd, or refuses if that would cost the quorum.
+	RemoveEtcdMember func(ctx context.Context, machine nodegroup.Machine) error
 	// Spare, if set, refuses unless etcd has a quorum while a machine restarts. Without it, only the
 	// status of pods says so, which is some seconds old.
-	Spare func(ctx context.Context, machine nodegroup.Machine) error
+	CheckQuorum func(ctx context.Context, machine nodegroup.Machine) error
 	// Console, if set, returns a machine's last log lines, for a failure.
 	Console func(ctx context.Context, machine nodegroup.Machine) string
 	// Report, if set, hears of every decision.
@@ -75,7 +75,7 @@ type Loop struct {
 	// Sleep, if set, stands in for a timer. Unlike Clock.Wait, no change cuts it short.
 	Sleep func(ctx context.Context, duration time.Duration)
 
-	run      Run
+	run      State
 	setbacks map[string]setback
 	streaks  map[string]int
 	failures []error
@@ -95,7 +95,7 @@ const (
 // whose History.Failed is that revision is its last good one. It can be cut off at any instant,
 // and a new Loop carries on.
 func (l *Loop) Run(ctx context.Context) error {
-	l.run = Run{Started: l.Clock.Now()}
+	l.run = State{Started: l.Clock.Now()}
 	l.setbacks, l.streaks, l.failures = map[string]setback{}, nil, nil
 	for {
 		finished, err := l.step(ctx)
@@ -112,7 +112,7 @@ func (l *Loop) step(ctx context.Context) (finished bool, err error) {
 	var snapshot Snapshot
 	err = l.insist(ctx, "look at the cluster", func() (err error) {
 		snapshot, err = l.observe(ctx)
-		if err != nil && l.Kubernetes.State().Unknown != nil {
+		if err != nil && l.Kubernetes.State().APIError != nil {
 			l.run.noteOutage(l.Clock.Now())
 		}
 		return err
@@ -130,7 +130,7 @@ func (l *Loop) step(ctx context.Context) (finished bool, err error) {
 	case decision.Failure != nil:
 		return decision.Failure.final, l.halt(ctx, decision.Failure)
 	case !decision.Busy:
-		return true, errors.Join(decision.Stalls...)
+		return true, errors.Join(decision.Blocked...)
 	}
 	tasks, wake := l.due(decision, snapshot.Now)
 	if len(tasks) == 0 {
@@ -144,7 +144,7 @@ func (l *Loop) paused(ctx context.Context) (bool, error) {
 	if l.Options.Scope == Grow {
 		return false, nil
 	}
-	return l.Ledger.Paused(ctx)
+	return l.Pools.Paused(ctx)
 }
 
 func (l *Loop) observe(ctx context.Context) (Snapshot, error) {
@@ -153,14 +153,14 @@ func (l *Loop) observe(ctx context.Context) (Snapshot, error) {
 	} else if paused {
 		return Snapshot{}, ErrPaused
 	}
-	fleet, err := l.Fleet.List(ctx)
+	fleet, err := l.Driver.List(ctx)
 	if err != nil {
 		return Snapshot{}, err
 	}
 	l.run.Hooks = l.Hooks.Results()
 	return Snapshot{
-		Now: l.Clock.Now(), Pools: l.Ledger.Pools(), Fleet: fleet,
-		Cluster: l.Kubernetes.State(), Options: l.Options, Run: l.run,
+		Now: l.Clock.Now(), Pools: l.Pools.Pools(), Inventory: fleet,
+		Cluster: l.Kubernetes.State(), Options: l.Options, State: l.run,
 	}, nil
 }
 
@@ -168,7 +168,7 @@ func (l *Loop) observe(ctx context.Context) (Snapshot, error) {
 func (l *Loop) idle(ctx context.Context, seen Snapshot, wake time.Time) {
 	for ctx.Err() == nil {
 		until := earliest(wake, l.Clock.Now().Add(pauseCheck))
-		l.Clock.Wait(ctx, until, seen.Fleet)
+		l.Clock.Wait(ctx, until, seen.Inventory)
 		if now := l.Clock.Now(); now.Before(until) || !now.Before(wake) {
 			break
 		}
@@ -203,7 +203,7 @@ func (l *Loop) halt(ctx context.Context, failure *Failure) error {
 		return nil
 	}
 	for name := range failure.Rollback {
-		l.run.Pools[name] = PoolRun{}
+		l.run.Pools[name] = PoolState{}
 	}
-	return l.insist(ctx, "record the failure", func() error { return l.Ledger.Remember(ctx, failure.Rollback) })
+	return l.insist(ctx, "record the failure", func() error { return l.Pools.SaveHistory(ctx, failure.Rollback) })
 }

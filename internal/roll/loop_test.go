@@ -159,7 +159,7 @@ func TestACallWithNoEffectIsNotRepeatedForEver(t *testing.T) {
 		return nil
 	}
 	loop := roll.Loop{
-		Fleet: fleet, Kubernetes: s.World, Ledger: s.World, Hooks: s.World, Clock: s.World,
+		Driver: fleet, Kubernetes: s.World, Pools: s.World, Hooks: s.World, Clock: s.World,
 		Sleep: func(_ context.Context, duration time.Duration) { s.Pass(duration) },
 	}
 
@@ -172,7 +172,7 @@ func TestAFleetThatCannotBeFoundCostsNoNode(t *testing.T) {
 	s := begin(t)
 	s.pool("web", 2)
 	snapshot := s.Snapshot(roll.Options{})
-	snapshot.Pools, snapshot.Fleet = nil, nodegroup.Inventory{At: s.Now()}
+	snapshot.Pools, snapshot.Inventory = nil, nodegroup.Inventory{At: s.Now()}
 
 	tasks := roll.Decide(snapshot).Tasks
 

@@ -77,7 +77,7 @@ func (c Cluster) LocalVolumes() *Volumes {
 		for name, node := range c.Nodes {
 			nodes = append(nodes, forecast.Node{Name: name, Labels: node.Labels})
 		}
-		v.unplaced = v.index.Unplaced(nodes)
+		v.unplaced = v.index.Unmatched(nodes)
 	}
 	return v
 }
@@ -149,5 +149,5 @@ func appendPods(pods []*forecast.Pod, node Node) []*forecast.Pod {
 	for i := range node.Pods {
 		pods = append(pods, &node.Pods[i].Pod)
 	}
-	return append(pods, node.Resident...)
+	return append(pods, node.DaemonPods...)
 }

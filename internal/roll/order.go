@@ -19,13 +19,13 @@ func (p *pool) isCapacity(m *member) bool {
 
 // isTemporary is true of the machine that an empty pool has only as its canary.
 func (p *pool) isTemporary(m *member) bool {
-	empty := p.History.Borrowed || p.Max == 0 || p.size == 0 && p.fewest() == 0
+	empty := p.History.TemporaryCanary || p.Max == 0 || p.size == 0 && p.fewest() == 0
 	return empty && (p.changing() || p.rolledBack()) && m.Revision == p.Revision
 }
 
 // removalWindow is how many of a pool's machines give up their pods at once, where none is replaced.
 func (p *pool) removalWindow() int {
-	if p.Run.receiverSoak > 0 {
+	if p.State.receiverSoak > 0 {
 		return 1
 	}
 	return max(1, p.Roll.Surge.Up(p.run.largest))
@@ -33,14 +33,14 @@ func (p *pool) removalWindow() int {
 
 // soakReceivers keeps the first machine whose pods have moved to new pools, as a canary's predecessor is kept.
 func (p *pool) soakReceivers(m *member, deadline time.Time) bool {
-	soak := p.Run.receiverSoak
+	soak := p.State.receiverSoak
 	if soak == 0 || m.outdated && m.Marks.Surplus != nodegroup.Unwanted || len(m.node.Marks.Moved) == 0 {
 		return true
 	}
 	end := p.since(spell{soaking, m.ID}).Add(soak)
 	switch {
 	case p.passed(end):
-		p.Run.receiverSoak = 0
+		p.State.receiverSoak = 0
 		return true
 	case p.passed(deadline.Add(p.Roll.JoinTimeout + soak)):
 		p.stopDrain(m, "the pods that moved off "+m.Node+" do not stay ready", false)
@@ -101,7 +101,7 @@ func (p *pool) mayGiveUpCapacity() bool {
 }
 
 func (p *pool) awaitedCapacity() string {
-	if p.Run.Halted && !p.rolledBack() || p.run.GaveUp {
+	if p.State.Halted && !p.rolledBack() || p.run.GaveUp {
 		return "the failure to be fixed"
 	}
 	for _, other := range p.pools {
@@ -114,7 +114,7 @@ func (p *pool) awaitedCapacity() string {
 			return "the roll of pool " + other.Name
 		}
 	}
-	if p.Run.receiversChecked {
+	if p.State.receiversChecked {
 		return ""
 	}
 	return p.checkReceivers()
@@ -132,7 +132,7 @@ func (p *pool) checkReceivers() string {
 		passed = other.probe(newest) && passed
 		// A pool that has rolled has had its soak.
 		if p.Now.Sub(newest.Started) < time.Hour && !other.run.Rolled {
-			p.Run.receiverSoak = max(p.Run.receiverSoak, other.Roll.Soak)
+			p.State.receiverSoak = max(p.State.receiverSoak, other.Roll.Soak)
 		}
 	}
 	if !passed {
@@ -143,15 +143,15 @@ func (p *pool) checkReceivers() string {
 	const mostGrowths = 2
 	switch {
 	case len(prediction.Sizes) == 0:
-	case p.Run.growths == mostGrowths && !p.Options.Allows(forecast.PendingPods):
+	case p.State.growths == mostGrowths && !p.Options.Allows(forecast.PendingPods):
 		p.giveUp(nil, "it keeps its machines, because some of its pods suit none of the nodes that were added to pool "+sortedKeys(prediction.Sizes)[0])
 		return "room for its pods"
-	case p.Run.growths < mostGrowths:
-		p.Run.growths++
+	case p.State.growths < mostGrowths:
+		p.State.growths++
 		sizes := map[string]int{}
-		maps.Copy(sizes, p.Run.sizes)
+		maps.Copy(sizes, p.State.sizes)
 		maps.Copy(sizes, prediction.Sizes)
-		p.Run.sizes = sizes
+		p.State.sizes = sizes
 		// The next round launches them.
 		p.busy, p.decision.Wake = true, p.Now
 		return "more machines in pool " + sortedKeys(prediction.Sizes)[0]
@@ -160,7 +160,7 @@ func (p *pool) checkReceivers() string {
 		p.giveUp(nil, "it keeps its machines, because "+err.Error())
 		return "room for its pods"
 	}
-	p.Run.receiversChecked = true
+	p.State.receiversChecked = true
 	return ""
 }
 

@@ -5,7 +5,7 @@ import "time"
 // An outage of the API or of the target stops nodes from reporting, boots from finishing and
 // hooks from passing. None of that is a verdict on a revision.
 
-func (run *Run) noteOutage(now time.Time) {
+func (run *State) noteOutage(now time.Time) {
 	if !run.inOutage {
 		run.outages++
 	}
@@ -13,11 +13,11 @@ func (run *Run) noteOutage(now time.Time) {
 }
 
 // resumed is since when the run has been able to see the cluster. Deadlines run from then.
-func (r *round) resumed() time.Time { return latest(r.Run.Started, r.Run.lastOutage) }
+func (r *round) resumed() time.Time { return latest(r.State.Started, r.State.lastOutage) }
 
 // bootedInOutage is true of a worker on trial that was booting while the cluster could not be read.
 func (p *pool) bootedInOutage(m *member) bool {
-	return p.changing() && p.disposable() && p.mayReplace() && !m.Started.After(p.Run.lastOutage)
+	return p.changing() && p.disposable() && p.mayReplace() && !m.Started.After(p.State.lastOutage)
 }
 
 // lapsedWithOthers is true of a node on trial that stopped being Ready together with a proven one.
@@ -50,11 +50,11 @@ func (p *pool) lapseGrace(m *member) time.Duration {
 // counts as not started.
 func (p *pool) hook(kind HookKind, m *member) (hook Hook, result HookResult, started bool) {
 	hook = Hook{Kind: kind, Pool: p.Name, Machine: m.ID, Node: m.Node}
-	for ; hook.Attempt < p.Run.outages; hook.Attempt++ {
-		if result, started = p.Run.Hooks[hook]; started && result.Err == nil {
+	for ; hook.Attempt < p.State.outages; hook.Attempt++ {
+		if result, started = p.State.Hooks[hook]; started && result.Err == nil {
 			return hook, result, true
 		}
 	}
-	result, started = p.Run.Hooks[hook]
+	result, started = p.State.Hooks[hook]
 	return hook, result, started
 }

@@ -82,7 +82,7 @@ func (l *Loop) noteDone(task Task) {
 
 // noteEviction keeps the API server's own words for a refusal.
 func (l *Loop) noteEviction(pod Pod, err error) {
-	if !errors.Is(err, ErrRefused) {
+	if !errors.Is(err, ErrEvictionRefused) {
 		delete(l.run.refusals, pod.UID)
 		return
 	}
@@ -104,35 +104,35 @@ func (l *Loop) noteRefusal(launch Launch, err error) {
 func (l *Loop) call(ctx context.Context, action Action) error {
 	switch a := action.(type) {
 	case UseRevision:
-		return l.Ledger.UseRevision(ctx, a.Pool, a.Revision)
-	case Remember:
-		return l.Ledger.Remember(ctx, a)
-	case Await:
-		return l.Ledger.SetAwaited(ctx, a.Pool, a.Workloads)
-	case SetTraits:
-		return l.Kubernetes.SetTraits(ctx, a.Node, a.Pool, a.Traits)
+		return l.Pools.UseRevision(ctx, a.Pool, a.Revision)
+	case SaveHistory:
+		return l.Pools.SaveHistory(ctx, a)
+	case SetAwaited:
+		return l.Pools.SetAwaited(ctx, a.Pool, a.Workloads)
+	case SetLabeling:
+		return l.Kubernetes.SetLabeling(ctx, a.Node, a.Pool, a.Labeling)
 	case Launch:
-		return l.Fleet.Add(ctx, a.Pool, a.Zone, a.Token)
-	case Withdraw:
-		return l.Fleet.CancelAdd(ctx, a.Pool)
-	case Retire:
-		return l.Retire(ctx, a.Machine)
-	case Spare:
-		if l.Spare == nil {
+		return l.Driver.Add(ctx, a.Pool, a.Zone, a.Token)
+	case CancelLaunch:
+		return l.Driver.CancelAdd(ctx, a.Pool)
+	case RemoveEtcdMember:
+		return l.RemoveEtcdMember(ctx, a.Machine)
+	case CheckQuorum:
+		if l.CheckQuorum == nil {
 			return nil
 		}
-		return l.Spare(ctx, a.Machine)
+		return l.CheckQuorum(ctx, a.Machine)
 	case Terminate:
-		return l.Fleet.Remove(ctx, a.Machine.ID, a.Shrink)
+		return l.Driver.Remove(ctx, a.Machine.ID, a.Shrink)
 	case Reconfigure:
-		if l.Fleet.Reconfigure == nil {
+		if l.Driver.Reconfigure == nil {
 			return errors.ErrUnsupported
 		}
-		return l.Fleet.Reconfigure(ctx, a.Machine.ID)
-	case Mark:
-		return l.Fleet.SetMarks(ctx, a.Machine.ID, a.Marks)
-	case Balance:
-		return l.Fleet.SetBalanced(ctx, a.Machine.ID, a.Member)
+		return l.Driver.Reconfigure(ctx, a.Machine.ID)
+	case MarkMachine:
+		return l.Driver.SetMarks(ctx, a.Machine.ID, a.Marks)
+	case SetBalanced:
+		return l.Driver.SetBalanced(ctx, a.Machine.ID, a.Registered)
 	case MarkNode:
 		return l.Kubernetes.MarkNode(ctx, a.Node, a.Marks)
 	case Evict:

@@ -6,19 +6,19 @@ import (
 	"github.com/drover-project/drover/internal/nodegroup"
 )
 
-// Outlook is what a run would do to one pool's machines.
-type Outlook struct {
+// PoolPreview is what a run would do to one pool's machines.
+type PoolPreview struct {
 	Pool string
 	// Size is how many machines the pool has now, and Want how many it will have.
 	Size, Want int
-	// Borrows is set if an empty pool gets a temporary machine as its canary.
-	Borrows bool
+	// TemporaryCanary is set if an empty pool gets a temporary machine as its canary.
+	TemporaryCanary bool
 	// Remove and Replace are the machines that go. Unready are those that stay and are awaited.
-	Remove, Replace, Unready []Fate
+	Remove, Replace, Unready []MachineChange
 	// Relabel are the nodes whose labels or taints are not their pool's.
 	Relabel []string
 	// Vacate are the machines that stay, and whose pods must move.
-	Vacate []Fate
+	Vacate []MachineChange
 	// Warnings name what would keep a machine that the forecast does not cover.
 	Warnings []string
 	// Unfinished is set if an earlier run left something that no other change here accounts for:
@@ -26,22 +26,22 @@ type Outlook struct {
 	Unfinished bool
 }
 
-// Fate is one machine in an Outlook.
-type Fate struct {
+// MachineChange is one machine in an Outlook.
+type MachineChange struct {
 	Machine nodegroup.Machine
-	// Damage says what is wrong with it, if anything.
-	Damage string
+	// Problem says what is wrong with it, if anything.
+	Problem string
 }
 
 // Preview says what running from this snapshot would do, by the same rules as Decide. A broken
 // machine is listed for replacement, which happens only if the caller marks it.
-func Preview(s Snapshot) []Outlook {
+func Preview(s Snapshot) []PoolPreview {
 	r := survey(s)
 	littered := map[string]bool{}
 	for _, name := range r.orphanNodes() {
 		littered[s.Cluster.Nodes[name].Pool] = true
 	}
-	var outlooks []Outlook
+	var outlooks []PoolPreview
 	for _, p := range r.pools {
 		outlook := p.preview()
 		outlook.Unfinished = outlook.Unfinished || littered[p.Name]
@@ -50,40 +50,40 @@ func Preview(s Snapshot) []Outlook {
 	return outlooks
 }
 
-func (p *pool) preview() Outlook {
+func (p *pool) preview() PoolPreview {
 	// A launch that was cut off will be made, and its surplus machine counted on that.
 	if owed := p.count(func(m *member) bool { return m.Marks.LaunchToken != "" || m.Marks.TakesSurplusFrom != "" }); p.size < p.want {
 		p.size = min(p.want, p.size+owed)
 	}
-	if p.History.Borrowed && p.size == 1 && p.fewest() == 0 {
+	if p.History.TemporaryCanary && p.size == 1 && p.fewest() == 0 {
 		p.want = 0
 	}
 	if p.Options.Scope == Grow {
 		p.want = max(p.want, p.size)
 	}
-	o := Outlook{Pool: p.Name, Size: p.size, Want: p.want, Borrows: p.trial && p.want == 0 && p.mayReplace()}
+	o := PoolPreview{Pool: p.Name, Size: p.size, Want: p.want, TemporaryCanary: p.trial && p.want == 0 && p.mayReplace()}
 	unwanted := map[*member]bool{}
 	for _, m := range p.leastNeeded(p.size - p.want - p.unlaunched()) {
 		unwanted[m] = true
 	}
 	for _, m := range p.members {
-		fate := Fate{m.Machine, p.damage(m)}
+		fate := MachineChange{m.Machine, p.damage(m)}
 		if p.lacksTraits(m) {
 			o.Relabel = append(o.Relabel, m.Node)
 		}
 		switch {
 		case p.Options.Scope != Grow && (unwanted[m] || m.Marks.Surplus == nodegroup.Unwanted):
 			o.Remove = append(o.Remove, fate)
-		case p.mayReplace() && (m.outdated || fate.Damage != "" && p.repairable(m)):
+		case p.mayReplace() && (m.outdated || fate.Problem != "" && p.repairable(m)):
 			o.Replace = append(o.Replace, fate)
 		default:
 			if m.sick() {
-				o.Unready = append(o.Unready, Fate{m.Machine, m.ailment})
+				o.Unready = append(o.Unready, MachineChange{m.Machine, m.ailment})
 			}
 			if p.Options.Scope != Grow && len(p.displacedPods(m)) > 0 {
 				o.Vacate = append(o.Vacate, fate)
 			}
-			marked := m.Marks != nodegroup.Marks{} || m.node.Marks.Outdated || m.node.Marks.Protected || m.node.Marks.Cordoned()
+			marked := m.Marks != nodegroup.Marks{} || m.node.Marks.Outdated || m.node.Marks.Protected || m.node.Marks.BlocksScheduling()
 			o.Unfinished = o.Unfinished || marked && p.mayReplace() && !m.ending()
 			continue
 		}
@@ -93,7 +93,7 @@ func (p *pool) preview() Outlook {
 		}
 	}
 	// The machines may all be done, and the revision not yet recorded as good.
-	unrecorded := (p.changing() || p.History.Borrowed) && len(o.Replace) == 0 && !o.Borrows
+	unrecorded := (p.changing() || p.History.TemporaryCanary) && len(o.Replace) == 0 && !o.TemporaryCanary
 	o.Unfinished = o.Unfinished || (unrecorded || len(p.Awaited) > 0) && p.mayReplace()
 	return o
 }

@@ -14,7 +14,7 @@ func (p *pool) finishMarks() {
 		switch marks := m.Marks; {
 		case p.run.refused[marks.LaunchToken] != "":
 			marks.Surplus, marks.LaunchToken = "", ""
-			p.act(m, Mark{m.Machine, marks})
+			p.act(m, MarkMachine{m.Machine, marks})
 		case marks.LaunchToken != "":
 			p.act(m, p.launchFor(m, marks)...)
 		case marks.TakesSurplusFrom != "":
@@ -31,20 +31,20 @@ func relieve(m *member, marks nodegroup.Marks, relieved ...*member) []Action {
 		actions = append(actions, keep(old))
 	}
 	marks.TakesSurplusFrom = ""
-	return append(actions, Mark{m.Machine, marks})
+	return append(actions, MarkMachine{m.Machine, marks})
 }
 
 // keep makes a surplus machine count towards its pool's size again.
 func keep(m *member) Action {
 	marks := m.Marks
 	marks.Surplus = ""
-	return Mark{m.Machine, marks}
+	return MarkMachine{m.Machine, marks}
 }
 
 // reclaim keeps machines that were on their way out and need not be any more, because the change
 // failed or the file went back. What was launched for them goes instead.
 func (p *pool) reclaim() {
-	if p.Options.Scope == Grow || p.Options.NoWait || p.Cluster.Unknown != nil {
+	if p.Options.Scope == Grow || p.Options.NoWait || p.Cluster.APIError != nil {
 		return
 	}
 	if p.mayReplace() {
@@ -61,7 +61,7 @@ func (p *pool) reclaim() {
 		case m.Marks.Replace && (p.run.GaveUp || urgent && m.underway()) && p.damage(m) == "":
 			marks := m.Marks
 			marks.Replace = false
-			p.act(m, Mark{m.Machine, marks})
+			p.act(m, MarkMachine{m.Machine, marks})
 		case p.run.GaveUp && !p.control() && p.mayBeNeededAgain(m):
 			p.act(m, keep(m))
 		case m.staying() && m.leaving() && (m.up() || p.group.Strategy != nodegroup.InPlace):
@@ -106,7 +106,7 @@ func (p *pool) handOver(kept []*member) {
 			switch {
 			case unlaunched > 0 && (p.run.GaveUp || p.Options.Cancel):
 				// In this order, being cut off leaves a machine too many rather than too few.
-				p.act(m, keep(m), Withdraw{p.Name})
+				p.act(m, keep(m), CancelLaunch{p.Name})
 				unlaunched--
 			case unlaunched == 0 && !m.sick():
 				p.removeReplacement(m)
@@ -152,7 +152,7 @@ func (p *pool) swap(kept, heir *member) {
 		marks.Surplus = nodegroup.Replaced
 	}
 	kept.acted = true
-	p.act(heir, append([]Action{Mark{heir.Machine, marks}}, relieve(heir, marks, kept)...)...)
+	p.act(heir, append([]Action{MarkMachine{heir.Machine, marks}}, relieve(heir, marks, kept)...)...)
 }
 
 // replaceAgain is for a machine whose volumes need a replacement in its zone, when that one has
@@ -171,17 +171,17 @@ func (p *pool) replaceAgain(m *member) {
 func (p *pool) returnToService(m *member) {
 	var actions []Action
 	if m.deregistered() && !m.keptOut() {
-		actions = append(actions, Balance{m.Machine, true})
+		actions = append(actions, SetBalanced{m.Machine, true})
 	}
-	p.act(m, append(actions, Mark{Machine: m.Machine})...)
+	p.act(m, append(actions, MarkMachine{Machine: m.Machine})...)
 	p.wait(m, Returning, "", time.Time{})
 }
 
 // keptOut is true of a machine that someone else has deregistered. A roll does that only after
 // closing the node, unless there was no node to close.
 func (m *member) keptOut() bool {
-	if m.node.Marks.Closed {
-		return m.node.Marks.KeptOut
+	if m.node.Marks.Cordoned {
+		return m.node.Marks.ExternallyDeregistered
 	}
 	return m.deregistered() && m.joined && (!m.leaving() || m.node.Created.Before(m.Marks.RemovalStarted.Add(-skew)))
 }

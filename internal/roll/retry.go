@@ -25,7 +25,7 @@ func (t Task) key() string {
 		return a.String() + " " + tokenSubject(a.Token)
 	case Evict:
 		return a.String() + " " + a.Pod.UID
-	case Remember:
+	case SaveHistory:
 		return fmt.Sprint(a, sortedKeys(a))
 	case StartHook:
 		return fmt.Sprint(a, a.Hook.Attempt)
@@ -42,7 +42,7 @@ func (l *Loop) noteOutcome(key string, err error) error {
 	}
 	now := l.Clock.Now()
 	s, failing := l.setbacks[key]
-	if refused := errors.Is(err, ErrRefused); !failing || refused != s.refused || now.Sub(s.next) > transientGrace {
+	if refused := errors.Is(err, ErrEvictionRefused); !failing || refused != s.refused || now.Sub(s.next) > transientGrace {
 		s = setback{since: now, refused: refused}
 	}
 	delay := min(200*time.Millisecond+now.Sub(s.since)/2, 15*time.Second)

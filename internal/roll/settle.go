@@ -33,7 +33,7 @@ func (p *pool) settle(m *member, deadline time.Time) bool {
 		return false
 	}
 	lack = p.bounded(m, lack, deadline)
-	p.status.Short = p.status.Short || p.trial && !p.passed(lack.deadline)
+	p.status.AwaitsMachines = p.status.AwaitsMachines || p.trial && !p.passed(lack.deadline)
 	return p.awaitShortfall(m, lack)
 }
 
@@ -74,7 +74,7 @@ func (p *pool) zoneLost(m *member) bool {
 // firstShortfall finds the most overdue of what m's workloads wait for. With until set, that is
 // only pods which were created by then.
 func (p *pool) firstShortfall(m *member, until time.Time) (first shortfall, found bool) {
-	if p.Cluster.Partial {
+	if p.Cluster.SingleNode {
 		return first, false
 	}
 	for id, baseline := range m.baselines() {
@@ -137,7 +137,7 @@ func (p *pool) isAwaited(m *member, successor *Pod) bool {
 	}
 	// Without a replacement, it may have no room until this machine is back. And the scheduler
 	// counts an empty node towards a spread constraint until that node is gone.
-	return m.surplus() && (!successor.Skewed || p.currentRoom().Reserve(&successor.Pod) != nil)
+	return m.surplus() && (!successor.SpreadBlocked || p.currentRoom().Reserve(&successor.Pod) != nil)
 }
 
 // awaitShortfall waits, and reports whether to go on regardless. In the end it blames the new
@@ -172,16 +172,16 @@ func (p *pool) describeWait(lack shortfall) string {
 	if lack.pod == nil {
 		return explain(workload.Owner.String()+" to create a pod", workload.Failure)
 	}
-	return explain("pod "+lack.pod.String()+" to be ready", lack.pod.Trouble)
+	return explain("pod "+lack.pod.String()+" to be ready", lack.pod.NotReadyReason)
 }
 
 func (p *pool) describeFailure(lack shortfall, origin string) string {
 	workload := p.Cluster.Workloads[lack.workload]
 	switch {
-	case lack.pod != nil && lack.pod.Unsteady:
+	case lack.pod != nil && lack.pod.RecentlyCrashed:
 		return fmt.Sprintf("pod %s%s keeps crashing", lack.pod, origin)
 	case lack.pod != nil:
-		return explain(fmt.Sprintf("pod %s%s was not ready within %s", lack.pod, origin, p.Roll.JoinTimeout), lack.pod.Trouble)
+		return explain(fmt.Sprintf("pod %s%s was not ready within %s", lack.pod, origin, p.Roll.JoinTimeout), lack.pod.NotReadyReason)
 	case workload.Failure != "":
 		return fmt.Sprintf("%s cannot replace its evicted pod: %s", workload.Owner, workload.Failure)
 	}

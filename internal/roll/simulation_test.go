@@ -416,7 +416,7 @@ func (t *trial) checkCanary() {
 func unfinished(w *sim.World) []string {
 	complaints := w.Leftovers()
 	for _, o := range w.Plan(roll.Options{}) {
-		if o.Size != o.Want || o.Borrows || o.Unfinished || len(o.Remove)+len(o.Replace)+len(o.Unready)+len(o.Warnings) > 0 {
+		if o.Size != o.Want || o.TemporaryCanary || o.Unfinished || len(o.Remove)+len(o.Replace)+len(o.Unready)+len(o.Warnings) > 0 {
 			complaints = append(complaints, fmt.Sprintf("the plan is not empty: %+v", o))
 		}
 	}

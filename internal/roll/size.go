@@ -15,7 +15,7 @@ func (p *pool) resize() {
 	case p.cloudIsRolling():
 		return
 	case p.trial && p.mayReplace():
-		if p.want == 0 && !p.queued && p.Min != p.Max && !p.History.Borrowed {
+		if p.want == 0 && !p.queued && p.Min != p.Max && !p.History.TemporaryCanary {
 			p.setBorrowed(true)
 			return
 		}
@@ -25,7 +25,7 @@ func (p *pool) resize() {
 		if !p.queued && !p.emptying() {
 			p.want = max(p.want, 1)
 		}
-	case p.History.Borrowed && !p.trial:
+	case p.History.TemporaryCanary && !p.trial:
 		// An autoscaler that has added machines meanwhile counts on the borrowed one too.
 		// Otherwise the loan ends once that one is marked to go.
 		if p.size != 1 || p.fewest() > 0 || p.has(func(m *member) bool { return m.Marks.Surplus == nodegroup.Unwanted }) {
@@ -37,7 +37,7 @@ func (p *pool) resize() {
 	switch {
 	case p.size < p.want && !p.run.GaveUp:
 		p.grow(p.want - p.size)
-	case p.size > p.want && p.Options.Scope != Grow && p.Cluster.Unknown == nil:
+	case p.size > p.want && p.Options.Scope != Grow && p.Cluster.APIError == nil:
 		p.shrink(p.size - p.want)
 	}
 }
@@ -49,8 +49,8 @@ func (p *pool) emptying() bool {
 
 func (p *pool) setBorrowed(borrowed bool) {
 	history := p.History
-	history.Borrowed = borrowed
-	p.do(Remember{p.Name: history})
+	history.TemporaryCanary = borrowed
+	p.do(SaveHistory{p.Name: history})
 }
 
 // grow keeps machines that were about to go, before it launches any.
@@ -87,7 +87,7 @@ func (p *pool) shrink(by int) {
 				n = by
 			}
 		}
-		p.do(slices.Repeat([]Action{Withdraw{p.Name}}, n)...)
+		p.do(slices.Repeat([]Action{CancelLaunch{p.Name}}, n)...)
 		return
 	}
 	for _, m := range p.leastNeeded(by) {
@@ -101,7 +101,7 @@ func (p *pool) shrink(by int) {
 		}
 		marks := m.Marks
 		marks.Surplus = nodegroup.Unwanted
-		p.act(m, Mark{m.Machine, marks})
+		p.act(m, MarkMachine{m.Machine, marks})
 	}
 }
 
@@ -157,7 +157,7 @@ func (p *pool) leastNeeded(n int) []*member {
 func (r *round) hasPinnedPods(m *member) bool {
 	return slices.ContainsFunc(m.node.Pods, func(pod Pod) bool {
 		for name, other := range r.Cluster.Nodes {
-			if name != m.Node && pod.Spec.Suits(name, other.Labels, other.Taints) {
+			if name != m.Node && pod.Spec.Matches(name, other.Labels, other.Taints) {
 				return false
 			}
 		}

@@ -17,12 +17,12 @@ import (
 
 // Snapshot is everything that a decision depends on.
 type Snapshot struct {
-	Now     time.Time
-	Pools   []Pool
-	Fleet   nodegroup.Inventory
-	Cluster Cluster
-	Options Options
-	Run     Run
+	Now       time.Time
+	Pools     []Pool
+	Inventory nodegroup.Inventory
+	Cluster   Cluster
+	Options   Options
+	State     State
 }
 
 // Pool is what is wanted of one group.
@@ -41,10 +41,10 @@ type Pool struct {
 	// ForwardOnly is set if the change cannot be undone once a machine has joined with it.
 	ForwardOnly bool
 
-	// Traits are for the nodes of Revision. With none, the nodes' labels and taints are left alone.
-	Traits *Traits
+	// Labeling are for the nodes of Revision. With none, the nodes' labels and taints are left alone.
+	Labeling *Labeling
 	// PreviousTraits, if set, are for the nodes of any other revision, so that a rollback has them too.
-	PreviousTraits *Traits
+	PreviousLabeling *Labeling
 	// Shapes has what is known of each revision's nodes.
 	Shapes map[string]Shape
 	// Probe is set if the NetworkProbe hook can be run on its machines.
@@ -78,8 +78,8 @@ type History struct {
 	// Failed is a revision that was rolled back, and Cause is why.
 	Failed string `json:"failed,omitempty"`
 	Cause  string `json:"cause,omitempty"`
-	// Borrowed is set while an empty pool has a machine only to try a revision.
-	Borrowed bool `json:"borrowed,omitempty"`
+	// TemporaryCanary is set while an empty pool has a machine only to try a revision.
+	TemporaryCanary bool `json:"borrowed,omitempty"`
 }
 
 // Scope is how much a run may do.
@@ -118,13 +118,13 @@ type Options struct {
 // Allows reports whether the operator has accepted a kind of harm.
 func (o Options) Allows(harm forecast.Harm) bool { return o.Force || slices.Contains(o.Allow, harm) }
 
-// Run is what the loop remembers between decisions. Losing it only restarts timeouts and
+// State is what the loop remembers between decisions. Losing it only restarts timeouts and
 // repeats hooks.
-type Run struct {
+type State struct {
 	Started time.Time
 	// Halted is set after any failure: work under way is finished, and no more is begun.
 	Halted bool
-	Pools  map[string]PoolRun
+	Pools  map[string]PoolState
 	Hooks  map[Hook]HookResult
 
 	// brokenDaemons outlasts the old machines that showed them to be broken.
@@ -147,8 +147,8 @@ type Run struct {
 	receiversChecked bool
 }
 
-// PoolRun is the loop's memory of one pool.
-type PoolRun struct {
+// PoolState is the loop's memory of one pool.
+type PoolState struct {
 	// GaveUp is set when the pool failed with no revision to go back to.
 	GaveUp bool
 	// Rolled is set once the pool has had a machine to replace.

@@ -27,7 +27,7 @@ const drainPool = "drain"
 // Run returns nil once the nodes' pods are gone, and ready elsewhere.
 func (d Drain) Run(ctx context.Context) error {
 	loop := Loop{
-		Fleet: nodegroup.Driver{Groups: drainFleet{nodes: d.Nodes}}, Kubernetes: d.Kubernetes, Ledger: drainLedger{timeout: d.Timeout}, Hooks: NoHooks{},
+		Driver: nodegroup.Driver{Groups: drainFleet{nodes: d.Nodes}}, Kubernetes: d.Kubernetes, Pools: drainLedger{timeout: d.Timeout}, Hooks: NoHooks{},
 		Clock: d.Clock, Sleep: d.Sleep, Options: Options{drainOnly: true}, Parallel: 1,
 	}
 	if d.Clock == nil {
@@ -41,13 +41,13 @@ func (p *pool) drainOnly() {
 	const longestOutage = 2 * time.Minute
 	for _, m := range p.members {
 		switch {
-		case p.Cluster.Unknown != nil && p.passed(p.since(spell{kind: blind}).Add(longestOutage)):
-			p.stall(m, p.Cluster.Unknown)
-		case p.Cluster.Unknown != nil:
+		case p.Cluster.APIError != nil && p.passed(p.since(spell{kind: blind}).Add(longestOutage)):
+			p.stall(m, p.Cluster.APIError)
+		case p.Cluster.APIError != nil:
 			p.busy = true
 		case !m.joined:
-		case !m.node.Marks.Closed:
-			p.act(m, p.closing(m, NodeMarks{Closed: true}))
+		case !m.node.Marks.Cordoned:
+			p.act(m, p.closing(m, NodeMarks{Cordoned: true}))
 		default:
 			takeSteps(m, p.since(spell{vacating, m.ID}).Add(p.Roll.DrainTimeout), p.cordon, p.drain, p.settle)
 		}
@@ -55,13 +55,13 @@ func (p *pool) drainOnly() {
 }
 
 // ending is true of a machine that the cloud will end whatever drover does.
-func (m *member) ending() bool { return !m.node.Ends.IsZero() }
+func (m *member) ending() bool { return !m.node.TerminatesAt.IsZero() }
 
 // lastChance is true once a pod on such a machine must go, to get its grace period. Only its
 // budget holds it then.
 func (p *pool) lastChance(m *member, pod Pod) bool {
 	const margin = 15 * time.Second
-	return m.ending() && p.passed(m.node.Ends.Add(-pod.Grace-margin))
+	return m.ending() && p.passed(m.node.TerminatesAt.Add(-pod.Grace-margin))
 }
 
 // drainFleet has a machine for each node. A Drain makes no other call of it.
@@ -79,7 +79,7 @@ func (f drainFleet) List(context.Context) (inventory nodegroup.Inventory, _ erro
 
 // drainLedger has the one pool. A Drain records nothing.
 type drainLedger struct {
-	Ledger
+	PoolStore
 	timeout time.Duration
 }
 

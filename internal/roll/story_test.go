@@ -203,7 +203,7 @@ func (s story) watch(pool string) *extremes {
 	s.Report = func(roll.Decision) {
 		serving := 0
 		for _, m := range s.Machines(pool) {
-			if m.State == nodegroup.Running && m.Balancing == nodegroup.Healthy {
+			if m.State == nodegroup.Running && m.LoadBalancer == nodegroup.Healthy {
 				serving++
 			}
 		}
@@ -214,9 +214,9 @@ func (s story) watch(pool string) *extremes {
 
 type extremes struct{ fewestServing, mostMachines int }
 
-func (s story) outlook(pool string) roll.Outlook {
+func (s story) outlook(pool string) roll.PoolPreview {
 	plan := s.Plan(roll.Options{})
-	return plan[slices.IndexFunc(plan, func(o roll.Outlook) bool { return o.Pool == pool })]
+	return plan[slices.IndexFunc(plan, func(o roll.PoolPreview) bool { return o.Pool == pool })]
 }
 
 func (s story) node(name string) roll.Node { return s.State().Nodes[name] }

@@ -11,7 +11,7 @@ import (
 
 func (f *futureNodes) hasNodeFor(spec *forecast.Spec) bool {
 	return slices.ContainsFunc(f.nodes, func(n forecast.Node) bool {
-		return n.Change != forecast.Removed && spec.Suits(n.Name, n.Labels, n.Taints)
+		return n.Change != forecast.Removed && spec.Matches(n.Name, n.Labels, n.Taints)
 	})
 }
 
@@ -46,12 +46,12 @@ func (r *round) strandedByLabels(future *futureNodes, known []forecast.Finding) 
 // strandedDaemonSets finds those that would lose all their pods. That is only a warning, since it is
 // what should happen to one that is there for the nodes, such as a GPU driver.
 func (r *round) strandedDaemonSets(future *futureNodes) []forecast.Finding {
-	if !future.retraits && !future.crossesPools && !slices.ContainsFunc(r.pools, func(p *pool) bool { return p.PreviousTraits != nil }) {
+	if !future.retraits && !future.crossesPools && !slices.ContainsFunc(r.pools, func(p *pool) bool { return p.PreviousLabeling != nil }) {
 		return nil
 	}
 	running := map[forecast.Ref]bool{}
 	for _, node := range r.Cluster.Nodes {
-		for _, pod := range node.Resident {
+		for _, pod := range node.DaemonPods {
 			running[pod.Owner] = running[pod.Owner] || pod.Ready
 		}
 	}
@@ -83,11 +83,11 @@ func (r *round) strandedByRestarts(future *futureNodes) []forecast.Finding {
 					return n.Name != m.Node && r.currentRoom().FitsOn(&m.node.Pods[i].Pod, n.Name)
 				}
 				grows := slices.ContainsFunc(r.pools, func(p *pool) bool { return p.Name == n.Pool && p.size < p.Max })
-				return grows && pod.Spec.Suits(n.Name, n.Labels, n.Taints)
+				return grows && pod.Spec.Matches(n.Name, n.Labels, n.Taints)
 			}
 			if !slices.ContainsFunc(future.nodes, takes) {
 				findings = append(findings, forecast.Finding{
-					Ref: pod.Owner, Effect: forecast.Pending, Certain: true, Harm: forecast.PendingPods, Total: true,
+					Ref: pod.Owner, Effect: forecast.Pending, Certain: true, Harm: forecast.PendingPods, AllPods: true,
 					Reason: "all its pods are on " + m.Node + ", and have no other node while that is out of service",
 				})
 			}

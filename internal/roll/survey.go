@@ -31,7 +31,7 @@ type round struct {
 	unready   map[string][]*Pod
 	baselines Baselines
 	siblings  map[forecast.Ref][]string
-	room      *forecast.Room
+	room      *forecast.FreeCapacity
 	volumes   *Volumes
 	foreign   []Node
 	samples   map[forecast.Ref]*Pod
@@ -42,7 +42,7 @@ type pool struct {
 	Pool
 	*round
 	group nodegroup.Group
-	run   PoolRun
+	run   PoolState
 	// spells are those of run.since that this round has found to be still going on.
 	spells map[spell]time.Time
 	// goal is the revision that its machines should have: the last good one after a failure.
@@ -112,11 +112,11 @@ func (m *member) staying() bool { return !m.going() }
 func (m *member) leaving() bool { return !m.Marks.RemovalStarted.IsZero() }
 
 // closed is true of a leaving machine that can be given no more pods.
-func (m *member) closed() bool { return m.leaving() && (m.node.Marks.Closed || !m.joined) }
+func (m *member) closed() bool { return m.leaving() && (m.node.Marks.Cordoned || !m.joined) }
 
 // serving machines are the pool's capacity.
 func (m *member) serving() bool {
-	return !m.sick() && !m.node.Marks.Closed && (!m.leaving() || m.going())
+	return !m.sick() && !m.node.Marks.Cordoned && (!m.leaving() || m.going())
 }
 
 // underway is true of a machine whose replacement has begun.
@@ -126,32 +126,32 @@ func (m *member) underway() bool {
 
 // deregistered is true of a machine that its balancers give no new connection.
 func (m *member) deregistered() bool {
-	return m.Balancing == nodegroup.Draining || m.Balancing == nodegroup.Deregistered
+	return m.LoadBalancer == nodegroup.Draining || m.LoadBalancer == nodegroup.Deregistered
 }
 
 func survey(s Snapshot) *round {
-	if s.Run.Started.IsZero() {
-		s.Run.Started = s.Now
+	if s.State.Started.IsZero() {
+		s.State.Started = s.Now
 	}
-	if s.Cluster.Unknown != nil {
-		s.Run.noteOutage(s.Now)
+	if s.Cluster.APIError != nil {
+		s.State.noteOutage(s.Now)
 	} else {
-		s.Run.inOutage = false
+		s.State.inOutage = false
 	}
 	r := &round{
 		Snapshot: s, unproven: map[string]*member{}, spent: map[*forecast.Budget]int{}, evicting: map[string]int{},
-		byNode: make(map[string]*member, len(s.Fleet.Machines)), unready: map[string][]*Pod{},
+		byNode: make(map[string]*member, len(s.Inventory.Machines)), unready: map[string][]*Pod{},
 	}
-	r.Run.brokenWorkloads = map[string]time.Time{}
-	for id, since := range s.Run.brokenWorkloads {
+	r.State.brokenWorkloads = map[string]time.Time{}
+	for id, since := range s.State.brokenWorkloads {
 		if s.Cluster.Workloads[id].Ready == 0 {
-			r.Run.brokenWorkloads[id] = since
+			r.State.brokenWorkloads[id] = since
 		}
 	}
 	byName := make(map[string]*pool, len(s.Pools))
 	for _, wanted := range s.Pools {
-		p := &pool{Pool: wanted, round: r, run: s.Run.Pools[wanted.Name], goal: wanted.Revision}
-		p.group, _ = s.Fleet.Group(p.Name)
+		p := &pool{Pool: wanted, round: r, run: s.State.Pools[wanted.Name], goal: wanted.Revision}
+		p.group, _ = s.Inventory.Group(p.Name)
 		if p.rolledBack() {
 			p.goal = p.History.Good
 		}
@@ -159,7 +159,7 @@ func survey(s Snapshot) *round {
 		r.pools = append(r.pools, p)
 		byName[p.Name] = p
 	}
-	for _, machine := range s.Fleet.Machines {
+	for _, machine := range s.Inventory.Machines {
 		if p := byName[machine.Group]; p != nil {
 			p.add(machine)
 		}
@@ -197,7 +197,7 @@ func (p *pool) add(machine nodegroup.Machine) {
 
 // fewest is the smallest that the pool may be in this run.
 func (p *pool) fewest() int {
-	return min(max(p.Min, p.Options.Sizes[p.Name], p.Run.sizes[p.Name]), p.Max)
+	return min(max(p.Min, p.Options.Sizes[p.Name], p.State.sizes[p.Name]), p.Max)
 }
 
 // disposable is true of a pool whose broken machines are simply replaced.
@@ -289,17 +289,17 @@ func (p *pool) wait(m *member, phase Phase, what string, until time.Time) {
 func (p *pool) stall(m *member, err error) {
 	p.stalled = true
 	m.status = MachineStatus{Phase: Blocked, Waiting: err.Error()}
-	p.decision.Stalls = append(p.decision.Stalls, &StallError{Node: m.Node, Err: err})
+	p.decision.Blocked = append(p.decision.Blocked, &BlockedError{Node: m.Node, Err: err})
 }
 
-// StallError says why a machine that should go has stayed.
-type StallError struct {
+// BlockedError says why a machine that should go has stayed.
+type BlockedError struct {
 	Node string
 	Err  error
 }
 
-func (e *StallError) Error() string { return e.Node + " stays: " + e.Err.Error() }
-func (e *StallError) Unwrap() error { return e.Err }
+func (e *BlockedError) Error() string { return e.Node + " stays: " + e.Err.Error() }
+func (e *BlockedError) Unwrap() error { return e.Err }
 
 func earliest(times ...time.Time) time.Time { return slices.MinFunc(times, time.Time.Compare) }
 func latest(times ...time.Time) time.Time   { return slices.MaxFunc(times, time.Time.Compare) }

@@ -13,12 +13,12 @@ import (
 // PoolLabel names a node's pool.
 const PoolLabel = "drover/pool"
 
-// Traits are the labels and taints that a pool gives its nodes.
-type Traits struct {
+// Labeling are the labels and taints that a pool gives its nodes.
+type Labeling struct {
 	Labels labels.Set
 	Taints []corev1.Taint
-	// Former has the label keys, and the taints as key:effect, that the pool has had and has no more.
-	Former []string
+	// RemovedKeys has the label keys, and the taints as key:effect, that the pool has had and has no more.
+	RemovedKeys []string
 	// Registered is set if nodes come with these by themselves, and so do not list them as Owned.
 	Registered bool
 }
@@ -28,12 +28,12 @@ func TaintKey(taint corev1.Taint) string { return taint.Key + ":" + string(taint
 
 // removes is true of a label or taint that drover put on the node, and that the pool has no more.
 // A kubelet can write its own Owned, so that is believed only of what the pool really had.
-func (t Traits) removes(node Node, key string) bool {
-	return slices.Contains(t.Former, key) && (t.Registered || slices.Contains(node.Owned, key))
+func (t Labeling) removes(node Node, key string) bool {
+	return slices.Contains(t.RemovedKeys, key) && (t.Registered || slices.Contains(node.OwnedKeys, key))
 }
 
-// On returns the labels and taints that a node has with these traits.
-func (t Traits) On(node Node, pool string) (labels.Set, []corev1.Taint) {
+// Apply returns the labels and taints that a node has with these traits.
+func (t Labeling) Apply(node Node, pool string) (labels.Set, []corev1.Taint) {
 	set := labels.Set{}
 	maps.Copy(set, node.Labels)
 	maps.DeleteFunc(set, func(key, _ string) bool { return t.removes(node, key) })
@@ -60,8 +60,8 @@ func hasTaint(taints []corev1.Taint, wanted corev1.Taint) bool {
 	return i >= 0 && taints[i].Value == wanted.Value
 }
 
-// AreOn reports whether On would change nothing.
-func (t Traits) AreOn(node Node, pool string) bool {
+// AppliedTo reports whether On would change nothing.
+func (t Labeling) AppliedTo(node Node, pool string) bool {
 	for key, value := range t.Labels {
 		if had, present := node.Labels[key]; !present || had != value {
 			return false
@@ -72,7 +72,7 @@ func (t Traits) AreOn(node Node, pool string) bool {
 		tainted := slices.ContainsFunc(node.Taints, func(taint corev1.Taint) bool { return TaintKey(taint) == key })
 		return (tainted || node.Labels.Has(key)) && t.removes(node, key)
 	}
-	return node.Labels[PoolLabel] == pool && !slices.ContainsFunc(t.Taints, lacks) && !slices.ContainsFunc(t.Former, lingers)
+	return node.Labels[PoolLabel] == pool && !slices.ContainsFunc(t.Taints, lacks) && !slices.ContainsFunc(t.RemovedKeys, lingers)
 }
 
 // MovesPods is true of the taints that take a node's capacity away: NoExecute ones, and that of `drain: true`.
@@ -81,7 +81,7 @@ func MovesPods(taint corev1.Taint) bool {
 }
 
 // evicting lists those of them that a node does not have yet.
-func (t Traits) evicting(node Node) []corev1.Taint {
+func (t Labeling) evicting(node Node) []corev1.Taint {
 	var taints []corev1.Taint
 	for _, taint := range t.Taints {
 		if MovesPods(taint) && !hasTaint(node.Taints, taint) {
@@ -93,7 +93,7 @@ func (t Traits) evicting(node Node) []corev1.Taint {
 
 // WithoutEvictions leaves out the taints that must wait for a drain. For a new NoExecute one,
 // Kubernetes would delete a node's pods at once, whatever their budgets.
-func (t Traits) WithoutEvictions(node Node) Traits {
+func (t Labeling) WithoutEvictions(node Node) Labeling {
 	evicting := t.evicting(node)
 	t.Taints = slices.DeleteFunc(slices.Clone(t.Taints), func(taint corev1.Taint) bool { return hasTaint(evicting, taint) })
 	for _, taint := range evicting {
@@ -105,7 +105,7 @@ func (t Traits) WithoutEvictions(node Node) Traits {
 }
 
 // drainTaint is the taint of a pool with `drain: true`, or none.
-func (t Traits) drainTaint() []corev1.Taint {
+func (t Labeling) drainTaint() []corev1.Taint {
 	i := slices.IndexFunc(t.Taints, func(taint corev1.Taint) bool { return taint.Key == spec.DrainTaint.Key })
 	if i < 0 {
 		return nil
@@ -114,17 +114,17 @@ func (t Traits) drainTaint() []corev1.Taint {
 }
 
 // traitsOf returns those of a revision's nodes, or nil if they are left alone.
-func (p *pool) traitsOf(revision string) *Traits {
-	if p.PreviousTraits != nil && revision != p.Revision {
-		return p.PreviousTraits
+func (p *pool) traitsOf(revision string) *Labeling {
+	if p.PreviousLabeling != nil && revision != p.Revision {
+		return p.PreviousLabeling
 	}
-	return p.Traits
+	return p.Labeling
 }
 
 // lacksTraits leaves a node that is still joining to the agents.
 func (p *pool) lacksTraits(m *member) bool {
 	traits := p.traitsOf(m.Revision)
-	return traits != nil && m.joined && !m.node.Joining && !traits.AreOn(m.node, p.Name)
+	return traits != nil && m.joined && !m.node.Joining && !traits.AppliedTo(m.node, p.Name)
 }
 
 // relabel gives nodes their labels and taints, apart from any taint that would evict a pod.
@@ -139,8 +139,8 @@ func (p *pool) relabel() {
 			harmless := traits.WithoutEvictions(m.node)
 			traits = &harmless
 		}
-		if !traits.AreOn(m.node, p.Name) {
-			p.act(m, SetTraits{m.Node, p.Name, *traits})
+		if !traits.AppliedTo(m.node, p.Name) {
+			p.act(m, SetLabeling{m.Node, p.Name, *traits})
 		}
 	}
 }
@@ -161,7 +161,7 @@ func (p *pool) displacedPods(m *member) []Pod {
 		return nil
 	}
 	return slices.DeleteFunc(slices.Clone(m.node.Pods), func(pod Pod) bool {
-		drained := len(drain) > 0 && !pod.Spec.Suits(m.Node, m.node.Labels, drain)
+		drained := len(drain) > 0 && !pod.Spec.Matches(m.Node, m.node.Labels, drain)
 		return !drained && !pod.Spec.EvictedBy(evicting)
 	})
 }

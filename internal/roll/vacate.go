@@ -30,7 +30,7 @@ func (p *pool) vacate() {
 		bare := slices.IndexFunc(m.displaced, func(pod Pod) bool { return pod.Kind == forecast.Bare && !pod.Terminating })
 		switch {
 		case len(m.displaced) == 0:
-			p.act(m, SetTraits{m.Node, p.Name, *p.traitsOf(m.Revision)})
+			p.act(m, SetLabeling{m.Node, p.Name, *p.traitsOf(m.Revision)})
 		case bare >= 0 && !p.Options.Allows(forecast.BarePods):
 			p.stall(m, fmt.Errorf("pod %s has no controller to recreate it; move it, or destroy it with --allow %s", m.displaced[bare], forecast.BarePods))
 		case slots > 0:
@@ -59,8 +59,8 @@ func (p *pool) continueVacating(m *member) {
 	switch {
 	case !p.handOverWorkloads(m):
 		m.cleared = false
-	case p.keepsMachine(m) && traits != nil && !traits.AreOn(m.node, p.Name):
-		p.act(m, SetTraits{m.Node, p.Name, *traits})
+	case p.keepsMachine(m) && traits != nil && !traits.AppliedTo(m.node, p.Name):
+		p.act(m, SetLabeling{m.Node, p.Name, *traits})
 	}
 }
 

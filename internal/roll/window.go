@@ -76,14 +76,14 @@ func (p *pool) startReplacing() {
 	for _, m := range waiting[:min(slots, len(waiting))] {
 		marks := m.Marks
 		marks.Surplus, marks.LaunchToken = nodegroup.Replaced, p.token(m.ID)
-		p.act(m, append([]Action{Mark{m.Machine, marks}}, p.launchFor(m, marks)...)...)
+		p.act(m, append([]Action{MarkMachine{m.Machine, marks}}, p.launchFor(m, marks)...)...)
 	}
 }
 
 func (p *pool) launchFor(m *member, marks nodegroup.Marks) []Action {
 	launch := Launch{p.Name, m.Zone, marks.LaunchToken}
 	marks.LaunchToken = ""
-	return []Action{launch, Mark{m.Machine, marks}}
+	return []Action{launch, MarkMachine{m.Machine, marks}}
 }
 
 // startLeaving takes machines out of service, as far as capacity allows. A machine's turn is
@@ -149,7 +149,7 @@ func (p *pool) startLeaving(mayBegin bool) {
 
 // nextToLeave lists the machines that may go if there is capacity, the most urgent first.
 func (p *pool) nextToLeave(c *capacity, mayBegin bool, unavailable int) []*member {
-	open := func(m *member) bool { return !m.closed() && !m.node.Marks.Closed && !m.acted }
+	open := func(m *member) bool { return !m.closed() && !m.node.Marks.Cordoned && !m.acted }
 	// These go before they are replaced, and their group then launches another.
 	var unreplaced []*member
 	if !p.halted() && !p.queued && (!p.trial || p.mayMakeRoom()) && (c.sick > 0 || c.serving+c.stuck > p.want-unavailable) {

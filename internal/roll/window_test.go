@@ -199,7 +199,7 @@ func TestAnOperatorsCordonAndDeregistrationSurviveARollback(t *testing.T) {
 	s.upFails("stopped being Ready")
 
 	s.when(sim.Close, id)
-	s.want(s.node(id).Unschedulable && s.Machines("web")[0].Balancing == nodegroup.Deregistered, "the operator's marks are gone")
+	s.want(s.node(id).Unschedulable && s.Machines("web")[0].LoadBalancer == nodegroup.Deregistered, "the operator's marks are gone")
 	s.wantFinished()
 }
 
@@ -263,7 +263,7 @@ func TestABrokenWorkerIsReplacedAlthoughNothingChanged(t *testing.T) {
 	s.CutOff(ids[1], 30*time.Second)
 
 	plan := s.outlook("web")
-	s.want(len(plan.Replace) == 1 && plan.Replace[0].Damage != "" && len(plan.Unready) == 1, "the plan is %+v", plan)
+	s.want(len(plan.Replace) == 1 && plan.Replace[0].Problem != "" && len(plan.Unready) == 1, "the plan is %+v", plan)
 	s.up()
 
 	s.wantKept("web", []string{ids[1], ids[2], s.ids("web")[2]})

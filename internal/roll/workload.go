@@ -43,7 +43,7 @@ func (r *round) baselineOf(id string) Baseline {
 func (r *round) isShort(id string, baseline Baseline) bool {
 	workload, exists := r.Cluster.Workloads[id]
 	wanted := baseline.Ready
-	if workload.Sized {
+	if workload.HasDesired {
 		wanted = min(wanted, workload.Desired)
 	}
 	return exists && workload.Ready < wanted
@@ -53,7 +53,7 @@ func (r *round) isShort(id string, baseline Baseline) bool {
 func (r *round) lacksPods(id string, baseline Baseline) bool {
 	workload := r.Cluster.Workloads[id]
 	wanted := baseline.Ready
-	if workload.Sized {
+	if workload.HasDesired {
 		wanted = workload.Desired
 	}
 	return r.isShort(id, baseline) && workload.Ready+len(workload.Unready) < wanted && !r.brokeByItself(id, baseline)
@@ -74,7 +74,7 @@ func (r *round) brokeByItself(id string, baseline Baseline) bool {
 	if r.Cluster.Workloads[id].Ready > 0 {
 		return false
 	}
-	since, known := r.Run.brokenWorkloads[id]
+	since, known := r.State.brokenWorkloads[id]
 	broken := 0
 	older, _ := r.splitUnready(id, baseline.After.Add(time.Second))
 	for _, pod := range older {
@@ -87,7 +87,7 @@ func (r *round) brokeByItself(id string, baseline Baseline) bool {
 	}
 	if !known && broken*2 > baseline.Ready {
 		since, known = r.Now, true
-		r.Run.brokenWorkloads[id] = since
+		r.State.brokenWorkloads[id] = since
 	}
 	// It may only be waiting for something that it depends on to move.
 	return known && r.passed(since.Add(transientGrace))
@@ -195,10 +195,10 @@ func (p *pool) awaitWorkloads() bool {
 		for id, baseline := range p.Awaited {
 			p.unplaced.include(id, baseline)
 		}
-		p.do(Await{p.Name, p.unplaced})
+		p.do(SetAwaited{p.Name, p.unplaced})
 		return false
 	case len(stillShort) < len(p.Awaited) && !p.has((*member).closed):
-		p.do(Await{p.Name, stillShort})
+		p.do(SetAwaited{p.Name, stillShort})
 		return false
 	case p.run.GaveUp:
 		return true

@@ -75,7 +75,7 @@ func (o onlooker) rollByScript() {
 			added := machines[len(machines)-1]
 			node := o.view.State().Nodes[added.Node]
 			unready := slices.ContainsFunc(node.Daemons, func(d roll.Daemon) bool { return !d.Ready })
-			return testenv.Expect(node.Ready && !unready && added.Balancing == nodegroup.Healthy, "%+v", added)
+			return testenv.Expect(node.Ready && !unready && added.LoadBalancer == nodegroup.Healthy, "%+v", added)
 		})
 		testenv.Must(o.b, supervisor.SetBalanced.Send(ctx, o.client, supervisor.BalanceRequest{ID: old.ID}))
 		o.api.Ctl(o.b, "drain", old.Node, "--ignore-daemonsets", "--delete-emptydir-data")
@@ -101,7 +101,7 @@ func (o onlooker) timeSteps(done <-chan struct{}) (delays []float64) {
 		group, _ := fleet.Group("web")
 		pool := roll.Pool{Name: "web", Min: 8, Max: 8, Revision: group.Revision, History: o.Record(o.b).Pools["web"].History, Roll: settings}
 		possible := map[string]time.Time{}
-		for _, task := range roll.Decide(roll.Snapshot{Now: now, Pools: []roll.Pool{pool}, Fleet: fleet, Cluster: o.view.State(), Run: roll.Run{Started: began}}).Tasks {
+		for _, task := range roll.Decide(roll.Snapshot{Now: now, Pools: []roll.Pool{pool}, Inventory: fleet, Cluster: o.view.State(), State: roll.State{Started: began}}).Tasks {
 			step := task.Actions[0].String()
 			if possible[step] = now; !possibleSince[step].IsZero() {
 				possible[step] = possibleSince[step]

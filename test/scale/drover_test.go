@@ -112,7 +112,7 @@ func (j job) roll(ctx context.Context) (spent cost, err error) {
 	}
 	driver := nodegroup.Driver{Groups: machines, SetMarks: machines.SetMarks, Watch: machines.Watch}
 	loop := roll.Loop{
-		Fleet: driver, Kubernetes: view, Ledger: &ledger{fleet: machines, store: store.Dir(j.Store), pool: pool}, Hooks: roll.NoHooks{},
+		Driver: driver, Kubernetes: view, Pools: &ledger{fleet: machines, store: store.Dir(j.Store), pool: pool}, Hooks: roll.NoHooks{},
 		Clock: cluster.Clock{Fleet: driver, Cluster: view.Changed()}, Parallel: 16,
 		Report: func(roll.Decision) { spent.Rounds++ },
 	}
@@ -138,7 +138,7 @@ func (l *ledger) Pools() []roll.Pool {
 	return []roll.Pool{l.pool}
 }
 
-func (l *ledger) Remember(_ context.Context, histories map[string]roll.History) error {
+func (l *ledger) SaveHistory(_ context.Context, histories map[string]roll.History) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.pool.History = histories[poolName]

@@ -79,14 +79,14 @@ func (r Roll) Run(ctx context.Context, agree func(*cluster.Plan) error) error {
 
 // look reads the groups and the cluster, and refuses what must not be done to them.
 func (r Roll) look(ctx context.Context, view *kube.View, stop context.CancelCauseFunc) (*groups, *cluster.Plan, error) {
-	if err := view.State().Unknown; err != nil {
+	if err := view.State().APIError; err != nil {
 		return nil, nil, fmt.Errorf("reading cluster %s: %w", r.Cluster, err)
 	}
 	found, err := r.Groups.List(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
-	err = cluster.CheckForeign(found, view.ByMachine(), r.Cluster)
+	err = cluster.CheckForeign(found, view.NodesByMachineID(), r.Cluster)
 	if errors.Is(err, cluster.ErrOtherCluster) {
 		return nil, nil, fmt.Errorf("%w: choose its cluster with --context", err)
 	}
@@ -104,7 +104,7 @@ func (r Roll) plan(groups *groups, found nodegroup.Inventory, view *kube.View) *
 	add := func(action resource.Action, kind, name, reason string) {
 		plan.Changes = append(plan.Changes, resource.Change{Action: action, Kind: kind, Name: name, Reason: reason})
 	}
-	snapshot := roll.Snapshot{Now: time.Now(), Pools: groups.Pools(), Fleet: groups.present(found), Cluster: kube.Unowned{View: view}.State(), Options: r.Options}
+	snapshot := roll.Snapshot{Now: time.Now(), Pools: groups.Pools(), Inventory: groups.present(found), Cluster: kube.Unowned{View: view}.State(), Options: r.Options}
 	plan.Workloads = cluster.WorkloadsOf(roll.Forecast(snapshot), r.Options)
 	for _, outlook := range roll.Preview(snapshot) {
 		group, _ := found.Group(outlook.Pool)
@@ -127,7 +127,7 @@ func (r Roll) plan(groups *groups, found nodegroup.Inventory, view *kube.View) *
 		}
 		plan.Warnings = append(plan.Warnings, outlook.Warnings...)
 		for _, fate := range outlook.Unready {
-			plan.Warnings = append(plan.Warnings, fmt.Sprintf("%s is not healthy; it is waiting for: %s", fate.Machine.Node, fate.Damage))
+			plan.Warnings = append(plan.Warnings, fmt.Sprintf("%s is not healthy; it is waiting for: %s", fate.Machine.Node, fate.Problem))
 		}
 	}
 	return plan
@@ -137,7 +137,7 @@ func (r Roll) loop(groups *groups, view *kube.View) *roll.Loop {
 	driver := r.Groups
 	driver.Groups = groups
 	return &roll.Loop{
-		Fleet: driver, Kubernetes: kube.Unowned{View: view}, Ledger: groups, Hooks: roll.NoHooks{}, Clock: cluster.Clock{Fleet: driver, Cluster: view.Changed()},
+		Driver: driver, Kubernetes: kube.Unowned{View: view}, Pools: groups, Hooks: roll.NoHooks{}, Clock: cluster.Clock{Fleet: driver, Cluster: view.Changed()},
 		Options: r.Options, Parallel: 16,
 		Report: func(decision roll.Decision) {
 			groups.hear(decision)

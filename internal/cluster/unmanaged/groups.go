@@ -88,7 +88,7 @@ func (g *groups) List(ctx context.Context) (nodegroup.Inventory, error) {
 
 // present gives machines their nodes' names, and the revisions that the engine should see.
 func (g *groups) present(found nodegroup.Inventory) nodegroup.Inventory {
-	nodes := g.view.ByMachine()
+	nodes := g.view.NodesByMachineID()
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	found.Groups, found.Machines = slices.Clone(found.Groups), slices.Clone(found.Machines)
@@ -135,7 +135,7 @@ func (g *groups) hear(decision roll.Decision) {
 	}
 }
 
-func (g *groups) Remember(_ context.Context, histories map[string]roll.History) error {
+func (g *groups) SaveHistory(_ context.Context, histories map[string]roll.History) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for name, history := range histories {

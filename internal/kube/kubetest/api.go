@@ -138,7 +138,7 @@ func (a *API) lock() (unlock func()) {
 			}}
 			settings, _, _ := store.Read[boot.Settings](ctx, a.store, store.SettingsKey)
 			n.Spec.Taints = []corev1.Taint{{Key: kube.JoiningTaint, Effect: corev1.TaintEffectNoSchedule}}
-			kube.KeepTraits(n, m.Group, settings.Pools[m.Group].For(m.Revision))
+			kube.ApplyLabeling(n, m.Group, settings.Pools[m.Group].For(m.Revision))
 			a.record("ADDED", n)
 			if len(etcd.HostsOf([]nodegroup.Machine{m}, settings.DedicatedEtcd)) > 0 {
 				a.pods[m.Node] = etcdPodOn(m.Node)

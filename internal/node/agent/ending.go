@@ -86,7 +86,7 @@ func (a *agent) drainSelf(ctx context.Context, notice platform.Notice) error {
 	own := kube.OwnNode{Client: client, Name: self.Node}
 	announcing, stop := context.WithTimeout(ctx, reclaimNotice)
 	defer stop()
-	if err := retryUntilDone(announcing, "the API to cordon the node", time.Second, func() error { return own.AnnounceEnd(announcing, ends) }); err != nil {
+	if err := retryUntilDone(announcing, "the API to cordon the node", time.Second, func() error { return own.AnnounceTermination(announcing, ends) }); err != nil {
 		return err
 	}
 	if a.Kubeconfig == "" {
@@ -102,8 +102,8 @@ func awaitLeadersDrain(ctx context.Context, own kube.OwnNode, ends time.Time) {
 	for time.Until(ends) > ownDrainTime && retry.Sleep(ctx, time.Second) {
 		state := own.State()
 		node := state.Nodes[own.Name]
-		empty := state.Unknown == nil && len(node.Pods) == 0
-		ignored := !node.Marks.Closed && time.Since(began) > leaderStart
+		empty := state.APIError == nil && len(node.Pods) == 0
+		ignored := !node.Marks.Cordoned && time.Since(began) > leaderStart
 		if empty || ignored {
 			return
 		}
@@ -118,7 +118,7 @@ func (k *keeper) drainEnding(ctx context.Context) error {
 		defer k.mu.Unlock()
 		seen = nil
 		for name, n := range k.nodes {
-			if time.Now().Before(kube.Ends(n.Node)) && !k.drained[name] {
+			if time.Now().Before(kube.TerminationTime(n.Node)) && !k.drained[name] {
 				seen = append(seen, name)
 			}
 		}

@@ -65,9 +65,9 @@ func (a *agent) keepForADay(ctx context.Context) error {
 		return err
 	}
 	work, ctx := errgroup.WithContext(ctx)
-	work.Go(func() error { return kube.Follow(ctx, k.client.CoreV1().Nodes(), k.seeNode, func() {}) })
+	work.Go(func() error { return kube.ListAndWatch(ctx, k.client.CoreV1().Nodes(), k.seeNode, func() {}) })
 	work.Go(func() error {
-		return kube.Follow(ctx, k.client.CertificatesV1().CertificateSigningRequests(), k.seeRequest, func() {})
+		return kube.ListAndWatch(ctx, k.client.CertificatesV1().CertificateSigningRequests(), k.seeRequest, func() {})
 	})
 	work.Go(func() error { return k.campaign(ctx) })
 	work.Go(func() error {
@@ -102,7 +102,7 @@ func (k *keeper) seeNode(n *corev1.Node, gone bool) {
 	ready, silent := is(corev1.ConditionTrue), is(corev1.ConditionUnknown)
 	n = &corev1.Node{ObjectMeta: n.ObjectMeta, Spec: n.Spec}
 	n.ManagedFields, k.nodes[n.Name] = nil, watchedNode{n, ready, silent}
-	if machine, known := k.machines[n.Name]; !seen || known && !kube.HasTraits(n, machine.Group, k.pools[machine.Group].For(machine.Revision)) {
+	if machine, known := k.machines[n.Name]; !seen || known && !kube.HasLabeling(n, machine.Group, k.pools[machine.Group].For(machine.Revision)) {
 		k.poke()
 	}
 }
@@ -165,8 +165,8 @@ func (k *keeper) sweep(ctx context.Context) error {
 		pool := machines[name].Group
 		traits, known := settings.Pools[pool]
 		traits = traits.For(machines[name].Revision)
-		if known && !kube.HasTraits(n.Node, pool, traits) {
-			_, err := kube.EditNode(ctx, k.client, n.Node, func(n *corev1.Node) { kube.KeepTraits(n, pool, traits) })
+		if known && !kube.HasLabeling(n.Node, pool, traits) {
+			_, err := kube.EditNode(ctx, k.client, n.Node, func(n *corev1.Node) { kube.ApplyLabeling(n, pool, traits) })
 			errs = append(errs, err)
 		}
 	}

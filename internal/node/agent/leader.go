@@ -114,8 +114,8 @@ func (k *keeper) mend(ctx context.Context, downSince map[string]time.Time) error
 	defer cancel()
 	view := kube.Watch(ctx, k.client)
 	state := view.State()
-	if state.Unknown != nil {
-		return state.Unknown
+	if state.APIError != nil {
+		return state.APIError
 	}
 	situation.Cluster = state
 	due, spared := controller.Choose(situation)

@@ -134,7 +134,7 @@ func (r *registration) awaitMissing(ctx context.Context, nodes nodeSource) (dele
 		}
 	}
 	// That is all that a kubelet's identity may list and watch.
-	err = kube.Follow(ctx, kube.Selected(nodes, "metadata.name="+r.node), see, func() {
+	err = kube.ListAndWatch(ctx, kube.WithFieldSelector(nodes, "metadata.name="+r.node), see, func() {
 		if !listed {
 			stop(missing)
 		}

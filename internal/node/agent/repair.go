@@ -72,8 +72,8 @@ func (k *keeper) checkStillDown(ctx context.Context, view *kube.View, machine no
 	}
 	state := view.State()
 	switch {
-	case state.Unknown != nil:
-		return state.Unknown
+	case state.APIError != nil:
+		return state.APIError
 	case hold, state.Nodes[machine.Node].Ready:
 		return errRepairNotNeeded
 	}
@@ -85,7 +85,7 @@ func (k *keeper) checkStillDown(ctx context.Context, view *kube.View, machine no
 
 // deregister returns once a machine's balancers have no connection to it.
 func (k *keeper) deregister(ctx context.Context, machine nodegroup.Machine) error {
-	if machine.Balancing == nodegroup.Deregistered {
+	if machine.LoadBalancer == nodegroup.Deregistered {
 		return nil
 	}
 	if err := k.platform.SetBalanced(ctx, machine.ID, false); err != nil {
@@ -93,7 +93,7 @@ func (k *keeper) deregister(ctx context.Context, machine nodegroup.Machine) erro
 	}
 	for {
 		machines, _, err := k.refresh(ctx)
-		if err != nil || machines[machine.Node].Balancing != nodegroup.Draining {
+		if err != nil || machines[machine.Node].LoadBalancer != nodegroup.Draining {
 			return err
 		}
 		if !retry.Sleep(ctx, time.Second) {
@@ -104,7 +104,7 @@ func (k *keeper) deregister(ctx context.Context, machine nodegroup.Machine) erro
 
 // repairNote is the machine's id, or is empty if someone else has taken it out of its balancers.
 func repairNote(machine nodegroup.Machine) string {
-	if machine.Balancing == nodegroup.Deregistered {
+	if machine.LoadBalancer == nodegroup.Deregistered {
 		return ""
 	}
 	return machine.ID
@@ -138,10 +138,10 @@ func (k *keeper) uncordonRepaired(ctx context.Context) error {
 	}
 	for name, n := range k.watchedNodes() {
 		machine, live := machines[name]
-		if !live || !machine.Marks.RemovalStarted.IsZero() || !kube.IsClosed(n.Node) || !kube.Ends(n.Node).IsZero() {
+		if !live || !machine.Marks.RemovalStarted.IsZero() || !kube.IsCordonedByDrain(n.Node) || !kube.TerminationTime(n.Node).IsZero() {
 			continue
 		}
-		if err := kube.Reopen(ctx, k.client, n.Node); err != nil {
+		if err := kube.Uncordon(ctx, k.client, n.Node); err != nil {
 			return err
 		}
 	}

@@ -49,7 +49,7 @@ func Choose(s Situation) (replace []nodegroup.Machine, spared []error) {
 			spared = append(spared, fmt.Errorf("%s is not replaced: %s", machine.Node, fmt.Sprintf(format, args...)))
 		}
 		irreplaceable := slices.IndexFunc(node.Pods, func(pod roll.Pod) bool {
-			return (pod.Kind == forecast.Bare || pod.Kind == forecast.FinalTask) && !pod.Terminating
+			return (pod.Kind == forecast.Bare || pod.Kind == forecast.LastJobAttempt) && !pod.Terminating
 		})
 		switch count := down[machine.Group]; {
 		case count > 1 && count*5 > size[machine.Group]:

@@ -76,7 +76,7 @@ func TestRepairSparesWhatItWouldDestroyOrWasNotAskedToRepair(t *testing.T) {
 			delete(s.Cluster.Nodes, "0")
 		}, "PersistentVolume data"},
 		"a bare pod":              {func(s *Situation) { addPod(s, forecast.Bare) }, "no controller"},
-		"a Job that cannot retry": {func(s *Situation) { addPod(s, forecast.FinalTask) }, "no controller"},
+		"a Job that cannot retry": {func(s *Situation) { addPod(s, forecast.LastJobAttempt) }, "no controller"},
 		"a roll's":                {func(s *Situation) { s.Machines[0].Marks.RemovalStarted = s.Now }, "unfinished roll"},
 		"repair off":              {edit: func(s *Situation) { s.After["web"] = 0 }},
 		"too soon":                {edit: func(s *Situation) { s.After["web"]++ }},

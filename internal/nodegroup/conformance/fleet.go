@@ -148,12 +148,12 @@ func awaitChange(r rig) {
 
 func balance(r rig) {
 	m := r.awaitRunning(1)[0]
-	standing := func(call string, allowed ...nodegroup.Balancing) {
+	standing := func(call string, allowed ...nodegroup.LoadBalancerState) {
 		r.Helper()
-		if m.Balancing == nodegroup.NoBalancer {
-			allowed = []nodegroup.Balancing{nodegroup.NoBalancer}
+		if m.LoadBalancer == nodegroup.NoLoadBalancer {
+			allowed = []nodegroup.LoadBalancerState{nodegroup.NoLoadBalancer}
 		}
-		got := r.machine(m.ID).Balancing
+		got := r.machine(m.ID).LoadBalancer
 		for _, balancing := range allowed {
 			if got == balancing {
 				return
@@ -168,7 +168,7 @@ func balance(r rig) {
 	}
 	r.await("an idle machine to leave its balancers", func(inv nodegroup.Inventory) bool {
 		now, _ := inv.Machine(m.ID)
-		return now.Balancing != nodegroup.Draining
+		return now.LoadBalancer != nodegroup.Draining
 	})
 	standing("its connections have finished", nodegroup.Deregistered)
 	for range 2 {

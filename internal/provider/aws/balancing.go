@@ -17,7 +17,7 @@ import (
 )
 
 // balancerHealth has each member's standing, by target group or classic balancer and then by instance.
-type balancerHealth map[string]map[string]nodegroup.Balancing
+type balancerHealth map[string]map[string]nodegroup.LoadBalancerState
 
 // balancers lists the ARNs of a group's target groups, and the names of its classic balancers.
 func (g group) balancers() []string { return slices.Concat(g.TargetGroupARNs, g.LoadBalancerNames) }
@@ -50,16 +50,16 @@ func (f *fleet) readHealth(ctx context.Context, groups []group) (balancerHealth,
 	return health, err
 }
 
-func (f *fleet) readTargetHealth(ctx context.Context, arn string) (map[string]nodegroup.Balancing, error) {
+func (f *fleet) readTargetHealth(ctx context.Context, arn string) (map[string]nodegroup.LoadBalancerState, error) {
 	out, err := f.elb.DescribeTargetHealth(ctx, &elb.DescribeTargetHealthInput{TargetGroupArn: &arn})
-	members := map[string]nodegroup.Balancing{}
+	members := map[string]nodegroup.LoadBalancerState{}
 	for _, described := range value(out).TargetHealthDescriptions {
 		standing := nodegroup.Unhealthy
 		switch health := value(described.TargetHealth); {
 		case health.Reason == elbtypes.TargetHealthReasonEnumNotRegistered:
 			standing = nodegroup.Deregistered
 		case health.Reason == elbtypes.TargetHealthReasonEnumNotInUse:
-			standing = nodegroup.NoBalancer
+			standing = nodegroup.NoLoadBalancer
 		case health.State == elbtypes.TargetHealthStateEnumHealthy, health.Reason == elbtypes.TargetHealthReasonEnumHealthCheckDisabled:
 			standing = nodegroup.Healthy
 		case health.State == elbtypes.TargetHealthStateEnumDraining:
@@ -70,9 +70,9 @@ func (f *fleet) readTargetHealth(ctx context.Context, arn string) (map[string]no
 	return members, err
 }
 
-func (f *fleet) readClassicHealth(ctx context.Context, name string) (map[string]nodegroup.Balancing, error) {
+func (f *fleet) readClassicHealth(ctx context.Context, name string) (map[string]nodegroup.LoadBalancerState, error) {
 	out, err := f.classic.DescribeInstanceHealth(ctx, &classic.DescribeInstanceHealthInput{LoadBalancerName: &name})
-	members := map[string]nodegroup.Balancing{}
+	members := map[string]nodegroup.LoadBalancerState{}
 	for _, state := range value(out).InstanceStates {
 		standing := nodegroup.Unhealthy
 		switch description := value(state.Description); {
@@ -90,8 +90,8 @@ func (f *fleet) readClassicHealth(ctx context.Context, name string) (map[string]
 
 // of is a machine's standing in all its group's balancers. One that is half in or half out is
 // unhealthy, so that the change is made again.
-func (h balancerHealth) of(m nodegroup.Machine, g group) nodegroup.Balancing {
-	count := map[nodegroup.Balancing]int{}
+func (h balancerHealth) of(m nodegroup.Machine, g group) nodegroup.LoadBalancerState {
+	count := map[nodegroup.LoadBalancerState]int{}
 	for _, balancer := range g.balancers() {
 		if standing, member := h[balancer][m.ID]; member {
 			count[standing]++
@@ -105,7 +105,7 @@ func (h balancerHealth) of(m nodegroup.Machine, g group) nodegroup.Balancing {
 	})
 	switch {
 	case in+out == 0:
-		return nodegroup.NoBalancer
+		return nodegroup.NoLoadBalancer
 	case count[nodegroup.Unhealthy] > 0, in > 0 && out > 0, joining:
 		return nodegroup.Unhealthy
 	case in > 0:

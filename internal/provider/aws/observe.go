@@ -109,7 +109,7 @@ func (f *fleet) list(ctx context.Context, meanwhile ...func(*listing) error) (*l
 		groups[g.pool()] = g
 	}
 	for i, m := range l.Machines {
-		l.Machines[i].Balancing = health.of(m, groups[m.Group])
+		l.Machines[i].LoadBalancer = health.of(m, groups[m.Group])
 	}
 	return l, nil
 }

@@ -88,7 +88,7 @@ func BenchmarkPredict(b *testing.B) {
 func BenchmarkRoom(b *testing.B) {
 	cluster := largeCluster(largeNodes(10, Kept))
 	for b.Loop() {
-		room := NewRoom(cluster)
+		room := NewFreeCapacity(cluster)
 		for i := 0; i < benchPods; i += benchNodes {
 			_ = room.Reserve(cluster.Pods[i])
 		}

@@ -82,10 +82,10 @@ type PodKind int
 const (
 	// Replica pods are created again by their controller.
 	Replica PodKind = iota
-	// Task pods run to completion, and their controller may retry them.
-	Task
-	// FinalTask pods belong to a Job that has no retry left.
-	FinalTask
+	// JobPod pods run to completion, and their controller may retry them.
+	JobPod
+	// LastJobAttempt pods belong to a Job that has no retry left.
+	LastJobAttempt
 	// Bare pods have no controller.
 	Bare
 	// Daemon pods belong to a DaemonSet, and stay on their node to the end.
@@ -166,8 +166,8 @@ type Finding struct {
 	Certain bool `json:"-"`
 	// Harm is what accepts it, and is empty for an Outage.
 	Harm Harm `json:"allow,omitempty"`
-	// Total is set if accepting it could leave the workload with no ready pod.
-	Total bool `json:"-"`
+	// AllPods is set if accepting it could leave the workload with no ready pod.
+	AllPods bool `json:"-"`
 	// Among is set if all that is Certain is that one of these workloads has a Pending pod. Findings share it.
 	Among []Ref `json:"-"`
 }

@@ -102,9 +102,9 @@ func (index *LocalVolumeIndex) on(name string, nodeLabels labels.Set) []int {
 	return slices.Compact(found)
 }
 
-// Unplaced returns the local volumes that are on none of the nodes, sorted by name. A node that
+// Unmatched returns the local volumes that are on none of the nodes, sorted by name. A node that
 // does not exist yet holds none.
-func (index *LocalVolumeIndex) Unplaced(nodes []Node) []Volume {
+func (index *LocalVolumeIndex) Unmatched(nodes []Node) []Volume {
 	if index == nil {
 		return nil
 	}

@@ -49,7 +49,7 @@ func pendingFinding(classes []*class, proofs map[*class]*proof, serving int) (Fi
 			doubted = cmp.Or(doubted, c)
 		}
 	}
-	f := Finding{Effect: Pending, Harm: PendingPods, Total: max(atRisk, proven) >= serving}
+	f := Finding{Effect: Pending, Harm: PendingPods, AllPods: max(atRisk, proven) >= serving}
 	switch {
 	case own != nil:
 		verb := "have"

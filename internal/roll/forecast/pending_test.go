@@ -47,7 +47,7 @@ func marks(f Finding) string {
 	if !f.Certain {
 		text += "?"
 	}
-	if f.Total {
+	if f.AllPods {
 		text += "!"
 	}
 	return text
@@ -102,9 +102,9 @@ func TestPendingDependsOnTheKindOfPod(t *testing.T) {
 		{name: "static", pods: each(app("web", "old"), ofKind(Static))},
 		{name: "a terminating pod frees its room", nodes: kept, pods: all(app("web", "old", large), each(app("db", "a", large), terminating))},
 		{name: "a broken pod that stays keeps its room", nodes: kept, pods: all(app("web", "old", large), each(app("db", "a", large), unready)), want: "web!"},
-		{name: "a Job may finish", nodes: kept, pods: all(app("web", "old", large), each(app("job", "a", large), ofKind(Task))), want: "web?!"},
-		{name: "Jobs may run in turn", nodes: kept, pods: each(app("job", "old old", large), ofKind(Task)), want: "job?"},
-		{name: "a Job too large for any node", nodes: kept, pods: each(app("job", "old", requesting("cpu=3")), ofKind(Task)), want: "job!"},
+		{name: "a Job may finish", nodes: kept, pods: all(app("web", "old", large), each(app("job", "a", large), ofKind(JobPod))), want: "web?!"},
+		{name: "Jobs may run in turn", nodes: kept, pods: each(app("job", "old old", large), ofKind(JobPod)), want: "job?"},
+		{name: "a Job too large for any node", nodes: kept, pods: each(app("job", "old", requesting("cpu=3")), ofKind(JobPod)), want: "job!"},
 		{name: "a custom scheduler", nodes: kept, pods: app("web", "old a", large, customScheduler), want: "web?"},
 		{name: "preemption", nodes: kept, pods: all(app("web", "old", large, priority(10)), app("spare", "a", large)),
 			want: "spare?!", reason: "its only pod may be preempted and find no node: too little cpu is free on the only node left"},

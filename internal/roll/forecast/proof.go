@@ -60,7 +60,7 @@ func (c *class) provable() bool {
 }
 
 // finishes is true of a pod that may end by itself, and so leave its room to the next.
-func (p *pod) finishes() bool { return p.Kind == Task || p.Kind == FinalTask || p.spec.finishes }
+func (p *pod) finishes() bool { return p.Kind == JobPod || p.Kind == LastJobAttempt || p.spec.finishes }
 
 // undo takes back all that the simulation did to the pods.
 func (sim *simulation) undo() {

@@ -177,7 +177,7 @@ func TestRoomAgreesWithTheFilters(t *testing.T) {
 			continue
 		}
 		c := s.Cluster()
-		room := forecast.NewRoom(c)
+		room := forecast.NewFreeCapacity(c)
 		for i, w := range s.Workloads {
 			if w.Daemon {
 				continue

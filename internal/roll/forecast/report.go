@@ -58,13 +58,13 @@ func (r *report) addEvictions(moving []*Pod, budgets *Budgets) {
 		switch {
 		case p.Kind == Bare:
 			reason := fmt.Sprintf("it has no controller to create it again when node %s is drained", p.Node)
-			r.add(Finding{Ref: p.Owner, Effect: LosesData, Harm: BarePods, Certain: true, Total: p.serving(), Reason: reason})
-		case p.Kind == FinalTask:
+			r.add(Finding{Ref: p.Owner, Effect: LosesData, Harm: BarePods, Certain: true, AllPods: p.serving(), Reason: reason})
+		case p.Kind == LastJobAttempt:
 			reason := fmt.Sprintf("it has no retry left, so node %s waits for pod %s to finish", p.Node, p.Name)
-			r.add(Finding{Ref: p.Owner, Effect: Blocks, Harm: FailJobs, Total: len(serving) > 0, Reason: reason})
+			r.add(Finding{Ref: p.Owner, Effect: Blocks, Harm: FailJobs, AllPods: len(serving) > 0, Reason: reason})
 		case p.Kind == Replica && p.serving() && len(serving) == 1:
 			reason := fmt.Sprintf("its only ready pod, %s, moves from node %s", p.Name, p.Node)
-			r.add(Finding{Ref: p.Owner, Effect: Outage, Certain: true, Total: true, Reason: reason})
+			r.add(Finding{Ref: p.Owner, Effect: Outage, Certain: true, AllPods: true, Reason: reason})
 		}
 		if p.serving() && !r.has(p.Owner, Blocks, BreakBudgets) {
 			r.addBudgets(p, budgets.For(p.Namespace, p.Labels))
@@ -83,7 +83,7 @@ func (r *report) addBudgets(p *Pod, covering []*Budget) {
 		return
 	}
 	// One drain takes them all if they are on one node.
-	f.Total = !slices.ContainsFunc(r.serving[p.Owner], func(other *Pod) bool { return other.Node != p.Node })
+	f.AllPods = !slices.ContainsFunc(r.serving[p.Owner], func(other *Pod) bool { return other.Node != p.Node })
 	r.add(f)
 }
 
@@ -129,7 +129,7 @@ func (r *report) addLostVolumes(c Cluster) map[string]bool {
 			f.Reason += ", and " + plural(len(all)-1, "more volume") + " too"
 		}
 		serving := r.serving[owner]
-		f.Total = len(serving) > 0 && !slices.ContainsFunc(serving, func(p *Pod) bool { return !affected[p] })
+		f.AllPods = len(serving) > 0 && !slices.ContainsFunc(serving, func(p *Pod) bool { return !affected[p] })
 		r.add(f)
 	}
 	return lost

@@ -5,10 +5,10 @@ import (
 	"slices"
 )
 
-// Room is what the nodes can take now. It is not safe for concurrent use.
+// FreeCapacity is what the nodes can take now. It is not safe for concurrent use.
 //
 // Pods that are Terminating or not yet scheduled take no room.
-type Room struct {
+type FreeCapacity struct {
 	cluster Cluster
 	// state is nil until the first question.
 	state *state
@@ -18,13 +18,15 @@ type Room struct {
 
 type podName struct{ namespace, name string }
 
-// NewRoom takes the nodes as they are, whatever their Change, and those that are Added or Optional.
+// NewFreeCapacity takes the nodes as they are, whatever their Change, and those that are Added or Optional.
 // It keeps the cluster's slices, which must not change.
-func NewRoom(c Cluster) *Room { return &Room{cluster: c, reserved: map[podName]*pod{}} }
+func NewFreeCapacity(c Cluster) *FreeCapacity {
+	return &FreeCapacity{cluster: c, reserved: map[podName]*pod{}}
+}
 
 // Reserve books a place for the successor of a running pod, as if the pod itself were gone. The
 // error says why there is none. What cannot be known is taken to work.
-func (r *Room) Reserve(given *Pod) error {
+func (r *FreeCapacity) Reserve(given *Pod) error {
 	if !given.hasSuccessor() {
 		return nil
 	}
@@ -52,7 +54,7 @@ func (r *Room) Reserve(given *Pod) error {
 }
 
 // FitsOn is true if the pod's successor could be scheduled on the node now, without preemption. It books nothing.
-func (r *Room) FitsOn(given *Pod, name string) bool {
+func (r *FreeCapacity) FitsOn(given *Pod, name string) bool {
 	p := r.find(given)
 	s := r.state
 	n := s.byName[name]
@@ -66,14 +68,14 @@ func (r *Room) FitsOn(given *Pod, name string) bool {
 
 func schedulable(n *node) bool { return !n.Unschedulable }
 
-func (r *Room) restore(p *pod, n *node) {
+func (r *FreeCapacity) restore(p *pod, n *node) {
 	if n != nil {
 		r.state.bind(p, n)
 	}
 }
 
 // find returns the state's form of a pod, and adds it if the cluster did not have it.
-func (r *Room) find(given *Pod) *pod {
+func (r *FreeCapacity) find(given *Pod) *pod {
 	if r.state == nil {
 		r.build()
 	}
@@ -97,7 +99,7 @@ func (r *Room) find(given *Pod) *pod {
 	return s.add(given)
 }
 
-func (r *Room) build() {
+func (r *FreeCapacity) build() {
 	s := newState(r.cluster, len(r.cluster.Pods)+1, func(*Node) bool { return true })
 	for _, given := range r.cluster.Pods {
 		p := s.add(given)

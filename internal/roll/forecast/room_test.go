@@ -30,7 +30,7 @@ func TestReserve(t *testing.T) {
 		{"a custom scheduler", []Node{kept}, app("web", "old old", large, customScheduler), "yy"},
 		{"no successor", nil, each(app("shell", "old"), ofKind(Bare)), "y"},
 	} {
-		room := NewRoom(Cluster{Nodes: append(c.nodes, aNode("old", Kept, cordoned, inZone("a"))), Pods: c.pods})
+		room := NewFreeCapacity(Cluster{Nodes: append(c.nodes, aNode("old", Kept, cordoned, inZone("a"))), Pods: c.pods})
 		var got strings.Builder
 		for _, p := range c.pods {
 			if p.Node == "old" {
@@ -45,7 +45,7 @@ func TestReserve(t *testing.T) {
 
 func TestReserveNamesTheCauseAndBooksAPodOnce(t *testing.T) {
 	pods := app("web", "old old", onPort(8080))
-	room := NewRoom(Cluster{Nodes: []Node{aNode("old", Kept, cordoned), aNode("a", Kept)}, Pods: pods})
+	room := NewFreeCapacity(Cluster{Nodes: []Node{aNode("old", Kept, cordoned), aNode("a", Kept)}, Pods: pods})
 	for range 2 {
 		err := room.Reserve(pods[0])
 		if err != nil {
@@ -60,7 +60,7 @@ func TestReserveNamesTheCauseAndBooksAPodOnce(t *testing.T) {
 
 func TestFitsOnBooksNothing(t *testing.T) {
 	pods := app("web", "old b", avoiding("web", hostname))
-	room := NewRoom(Cluster{Nodes: []Node{aNode("old", Kept, cordoned), aNode("a", Kept), aNode("b", Kept)}, Pods: pods})
+	room := NewFreeCapacity(Cluster{Nodes: []Node{aNode("old", Kept, cordoned), aNode("a", Kept), aNode("b", Kept)}, Pods: pods})
 	for node, want := range map[string]bool{"a": true, "b": false, "old": false, "missing": false} {
 		if room.FitsOn(pods[0], node) != want {
 			t.Errorf("FitsOn(%s) should be %t", node, want)

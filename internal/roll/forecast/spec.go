@@ -109,8 +109,8 @@ func (s *Spec) EvictedBy(taints []corev1.Taint) bool {
 	return slices.ContainsFunc(taints, s.orEmpty().evictedBy)
 }
 
-// Suits is true if a DaemonSet with this template would put a pod on the node.
-func (s *Spec) Suits(name string, nodeLabels labels.Set, taints []corev1.Taint) bool {
+// Matches is true if a DaemonSet with this template would put a pod on the node.
+func (s *Spec) Matches(name string, nodeLabels labels.Set, taints []corev1.Taint) bool {
 	s = s.orEmpty()
 	return s.daemonTolerates(taints) && s.nodeSelector.matches(nodeObject(name, nodeLabels))
 }

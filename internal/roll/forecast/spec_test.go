@@ -83,7 +83,7 @@ func TestASpecKeepsNothingOfItsSource(t *testing.T) {
 	source.NodeSelector["a"] = "changed"
 	source.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms[0].MatchExpressions[0].Values[0] = "changed"
 	source.Tolerations[0].Key = "changed"
-	if !spec.Suits("a", set("a=b,c=d"), []corev1.Taint{{Key: "gpu", Effect: corev1.TaintEffectNoSchedule}}) {
+	if !spec.Matches("a", set("a=b,c=d"), []corev1.Taint{{Key: "gpu", Effect: corev1.TaintEffectNoSchedule}}) {
 		t.Error("the Spec changed with its source")
 	}
 }
@@ -107,7 +107,7 @@ func TestTaints(t *testing.T) {
 		{"other nodes", aSpec(selecting("a=b")), "gpu", "PreferNoSchedule", false, false},
 	} {
 		taints := []corev1.Taint{{Key: c.key, Effect: c.effect}}
-		evicted, suits := c.spec.EvictedBy(taints), c.spec.Suits("a", nil, taints)
+		evicted, suits := c.spec.EvictedBy(taints), c.spec.Matches("a", nil, taints)
 		if evicted != c.evicted || suits != c.suits {
 			t.Errorf("%s: evicted is %t and suits is %t", c.name, evicted, suits)
 		}

@@ -107,7 +107,7 @@ func TestLocalVolumeIndex(t *testing.T) {
 			t.Errorf("%s has %q, want %q", name, got, want)
 		}
 	}
-	got := volumeNames(index.Unplaced(append(slices.Clone(volumeNodes), aNode("gone", Added))))
+	got := volumeNames(index.Unmatched(append(slices.Clone(volumeNodes), aNode("gone", Added))))
 	if got != "deleted orphan" {
 		t.Errorf("the unplaced volumes are %q", got)
 	}

@@ -179,7 +179,7 @@ func (m *machine) checkClosed(action string) {
 // balanced is true of a machine that may have connections, unless it is all that the API has.
 func (m *machine) balanced() bool {
 	sole := m.group.Role == nodegroup.ControlPlane && (len(m.group.members) == 1 || count(m.group.members, (*machine).healthy) == 1)
-	return m.Balancing != nodegroup.NoBalancer && m.Balancing != nodegroup.Deregistered && !sole
+	return m.LoadBalancer != nodegroup.NoLoadBalancer && m.LoadBalancer != nodegroup.Deregistered && !sole
 }
 
 // checkEmptied comes before a machine is terminated, which destroys its disks, or reconfigured.
@@ -201,11 +201,11 @@ func (m *machine) checkEmptied(destroys bool) {
 	switch {
 	case w.run.Force:
 	case m.balanced():
-		w.broke("%s was stopped while %s in its balancer", m.ID, m.Balancing)
+		w.broke("%s was stopped while %s in its balancer", m.ID, m.LoadBalancer)
 	case n == nil || n.deleted:
 	case slices.ContainsFunc(n.pods, func(p *pod) bool { return !p.stopped }):
 		w.broke("%s was stopped with pods running", m.ID)
-	case n.Attached > 0 && n.Ready && m.booted:
+	case n.AttachedVolumes > 0 && n.Ready && m.booted:
 		w.broke("%s was stopped with volumes attached", m.ID)
 	}
 }
@@ -219,11 +219,11 @@ func (p *pod) checkEviction(force bool) {
 	accepted := w.run.Allows(forecast.PendingPods) && len(a.pending) > 0
 	mishaps := slices.ContainsFunc(w.groups, func(g *group) bool { return g.lost > 0 })
 	switch {
-	case w.run.Force, !p.node.Ends.IsZero():
+	case w.run.Force, !p.node.TerminatesAt.IsZero():
 	case force && p.Ready && !w.run.Allows(forecast.BreakBudgets), a.Bare && !w.run.Allows(forecast.BarePods), a.Final && !w.run.Allows(forecast.FailJobs):
 		w.broke("pod %s was destroyed without its flag", p.Name)
 	case m.balanced() && !vacating:
-		w.broke("pod %s was evicted while %s is %s in its balancer", p.Name, m.ID, m.Balancing)
+		w.broke("pod %s was evicted while %s is %s in its balancer", p.Name, m.ID, m.LoadBalancer)
 	case a.Critical && !vacating && slices.ContainsFunc(p.node.pods, func(other *pod) bool { return !other.Critical && !other.stopped }):
 		w.broke("critical pod %s was evicted before the ordinary ones", p.Name)
 	case p.Ready && p.Kind == forecast.Replica && a.most > 1 && a.ready() == 1 && !mishaps && !accepted:
@@ -248,18 +248,18 @@ func (w *World) Leftovers() []string {
 		note(len(g.orders) > 0, g.Name, "has machines to launch")
 		note(g.Desired != g.within(g.Desired), g.Name, "is out of its bounds")
 		note(g.Revision != history.Good, g.Name, "launches "+g.Revision+", which is not its good revision")
-		note(history.Passed != "" || history.Joined != "" || history.Borrowed, g.Name, fmt.Sprintf("has the history %+v", history))
+		note(history.Passed != "" || history.Joined != "" || history.TemporaryCanary, g.Name, fmt.Sprintf("has the history %+v", history))
 	}
 	for _, m := range w.machines {
 		note(m.State != nodegroup.Running, m.ID, "is "+string(m.State))
 		note(m.Revision != m.group.Revision, m.ID, "has revision "+m.Revision)
 		note(m.Marks != nodegroup.Marks{}, m.ID, fmt.Sprintf("has the marks %+v", m.Marks))
-		out := m.Balancing == nodegroup.Deregistered || m.Balancing == nodegroup.Draining
+		out := m.LoadBalancer == nodegroup.Deregistered || m.LoadBalancer == nodegroup.Draining
 		note(out && !m.keptOut, m.ID, "is out of its balancer")
 		note(!out && m.keptOut, m.ID, "was registered against the operator's wish")
 		if n := m.node; n != nil {
-			note(n.Marks.Outdated || n.Marks.Protected || n.Marks.Cordoned() || n.Marks.KeptOut || len(n.Marks.Moved) > 0, m.ID, fmt.Sprintf("has the node marks %+v", n.Marks))
-			note(!w.pool(m.Group).traits.of(m.Revision).AreOn(n.Node, m.Group), m.ID, fmt.Sprintf("has the labels %v and the taints %v", n.Labels, n.Taints))
+			note(n.Marks.Outdated || n.Marks.Protected || n.Marks.BlocksScheduling() || n.Marks.ExternallyDeregistered || len(n.Marks.Moved) > 0, m.ID, fmt.Sprintf("has the node marks %+v", n.Marks))
+			note(!w.pool(m.Group).traits.of(m.Revision).AppliedTo(n.Node, m.Group), m.ID, fmt.Sprintf("has the labels %v and the taints %v", n.Labels, n.Taints))
 			note(n.Unschedulable != n.cordonedByHand, m.ID, "is cordoned")
 		}
 	}

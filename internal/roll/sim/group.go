@@ -169,7 +169,7 @@ func (g *group) launch(zone string) {
 	address := netip.AddrFrom4([4]byte{10, byte(w.serial >> 16), byte(w.serial >> 8), byte(w.serial)})
 	m := &machine{w: w, group: g, Machine: nodegroup.Machine{ID: id, Node: id, Group: g.Name, Zone: zone, Address: address}}
 	if g.balanced {
-		m.Balancing = nodegroup.Unhealthy
+		m.LoadBalancer = nodegroup.Unhealthy
 	}
 	g.members, w.machines = append(g.members, m), append(w.machines, m)
 	m.boot()

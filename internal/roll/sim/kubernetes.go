@@ -17,12 +17,12 @@ func (w *World) State() roll.Cluster {
 	w.Rounds++
 	w.seen = w.version
 	if w.run.blind = !w.apiAnswers(); w.run.blind {
-		return roll.Cluster{Unknown: errAPIDown}
+		return roll.Cluster{APIError: errAPIDown}
 	}
 	c := roll.Cluster{
-		Nodes:       make(map[string]roll.Node, len(w.machines)),
-		Workloads:   make(map[string]roll.Workload, len(w.apps)),
-		Controllers: w.Controllers,
+		Nodes:           make(map[string]roll.Node, len(w.machines)),
+		Workloads:       make(map[string]roll.Workload, len(w.apps)),
+		ControllerLease: w.Controllers,
 	}
 	daemons := slices.Sorted(maps.Keys(w.Daemons))
 	for _, n := range w.nodes() {
@@ -35,10 +35,10 @@ func (w *World) State() roll.Cluster {
 		c.Volumes = append(c.Volumes, v.Volume)
 	}
 	for _, a := range w.apps {
-		workload := roll.Workload{Owner: a.owner(), Sized: true, Desired: a.Replicas, Failure: a.refusal}
+		workload := roll.Workload{Owner: a.owner(), HasDesired: true, Desired: a.Replicas, Failure: a.refusal}
 		for _, p := range a.pods {
 			counted := p.Pod
-			counted.Unsteady = w.now.Sub(p.Crashed) < 30*time.Second
+			counted.RecentlyCrashed = w.now.Sub(p.Crashed) < 30*time.Second
 			workload.Add(counted)
 		}
 		if !a.Bare && !a.Final && !a.deleted {
@@ -62,7 +62,7 @@ func (w *World) apiAnswers() bool {
 		return false
 	}
 	return !w.apiDown && (g == nil || slices.ContainsFunc(g.members, func(m *machine) bool {
-		return m.booted && m.podsWork() && (m.Balancing == nodegroup.Healthy || m.Balancing == nodegroup.NoBalancer)
+		return m.booted && m.podsWork() && (m.LoadBalancer == nodegroup.Healthy || m.LoadBalancer == nodegroup.NoLoadBalancer)
 	}))
 }
 
@@ -90,7 +90,7 @@ func (n *node) describe(daemons []string) roll.Node {
 		described.Pods[i] = p.Pod
 	}
 	for _, name := range daemons {
-		daemon := roll.Daemon{Name: name, Since: n.Created, Trouble: "CrashLoopBackOff"}
+		daemon := roll.Daemon{Name: name, Since: n.Created, NotReadyReason: "CrashLoopBackOff"}
 		if n.machine.w.Daemons[name] && n.Ready && !n.daemonsUp.IsZero() {
 			daemon = roll.Daemon{Name: name, Ready: true, Since: n.daemonsUp}
 		}
@@ -116,8 +116,8 @@ func (w *World) onNode(ctx context.Context, c Call, effect func(*node) error) er
 // MarkNode implements roll.Kubernetes.
 func (w *World) MarkNode(ctx context.Context, name string, marks roll.NodeMarks) error {
 	verb := MarkNode
-	if n := w.node(name); n != nil && n.Marks.Closed != marks.Closed {
-		if verb = Open; marks.Closed {
+	if n := w.node(name); n != nil && n.Marks.Cordoned != marks.Cordoned {
+		if verb = Open; marks.Cordoned {
 			verb = Close
 		}
 	}
@@ -128,14 +128,14 @@ func (w *World) MarkNode(ctx context.Context, name string, marks roll.NodeMarks)
 		if verb == Close {
 			n.machine.checkCapacity()
 		}
-		n.Marks, n.Unschedulable = marks, marks.Cordoned() || n.cordonedByHand
+		n.Marks, n.Unschedulable = marks, marks.BlocksScheduling() || n.cordonedByHand
 		w.schedule()
 		return nil
 	})
 }
 
-// SetTraits implements roll.Kubernetes.
-func (w *World) SetTraits(ctx context.Context, name, _ string, traits roll.Traits) error {
+// SetLabeling implements roll.Kubernetes.
+func (w *World) SetLabeling(ctx context.Context, name, _ string, traits roll.Labeling) error {
 	return w.onNode(ctx, Call{Verb: SetTraits, Subject: name, Detail: fmt.Sprint(traits.Labels, traits.Taints)}, func(n *node) error {
 		n.setTraits(traits)
 		return nil
@@ -154,7 +154,7 @@ func (w *World) Evict(ctx context.Context, evicted roll.Pod, force bool) error {
 			return nil
 		}
 		if !force && p.app.MinAvailable > 0 && !p.app.mayLose(p) {
-			return fmt.Errorf("%w: disruption budget %s needs more healthy pods", roll.ErrRefused, p.app.Name)
+			return fmt.Errorf("%w: disruption budget %s needs more healthy pods", roll.ErrEvictionRefused, p.app.Name)
 		}
 		p.checkEviction(force)
 		p.stop()

@@ -99,7 +99,7 @@ func (w *World) Pools() []roll.Pool {
 		wanted.Awaited, wanted.Probe, wanted.Shapes = p.awaited, p.Role == nodegroup.Worker, w.shapesOf(p)
 		if !p.Deleted {
 			traits := p.nextTraits()
-			wanted.Traits, wanted.PreviousTraits = &traits.Traits, traits.previous
+			wanted.Labeling, wanted.PreviousLabeling = &traits.Labeling, traits.previous
 		}
 		if wanted.Min, wanted.Max = p.bounds(); p.Deleted {
 			wanted.Revision = cmp.Or(p.history.Good, p.Revision)
@@ -114,11 +114,11 @@ func (w *World) Pools() []roll.Pool {
 	return pools
 }
 
-// Remember implements roll.Ledger.
-func (w *World) Remember(ctx context.Context, histories map[string]roll.History) error {
+// SaveHistory implements roll.Ledger.
+func (w *World) SaveHistory(ctx context.Context, histories map[string]roll.History) error {
 	return w.call(ctx, Call{Verb: Remember, Detail: fmt.Sprintf("%+v", histories)}, func() error {
 		for name, history := range histories {
-			w.group(name).reckonLoan(w.pool(name).history.Borrowed, history.Borrowed)
+			w.group(name).reckonLoan(w.pool(name).history.TemporaryCanary, history.TemporaryCanary)
 			if p := w.pool(name); history.Failed != p.history.Failed && history.Failed != "" && p.history.Joined != "" {
 				w.broke("pool %s was rolled back from %s, which cannot be undone", name, history.Failed)
 			}

@@ -97,7 +97,7 @@ func (m *machine) join() {
 	n := m.node
 	n.register()
 	n.setReady(false)
-	n.Heartbeat, n.Trouble, n.daemonsUp = w.stamp(), "the network is not ready", time.Time{}
+	n.Heartbeat, n.NotReadyReason, n.daemonsUp = w.stamp(), "the network is not ready", time.Time{}
 	m.then(w.Timing.Boot/3, func() {
 		m.booted, m.Boot = true, nodegroup.BootStatus{}
 		m.report()
@@ -134,11 +134,11 @@ func (n *node) setReady(ready bool) {
 		return
 	}
 	w := n.machine.w
-	n.Ready, n.Lapsed, n.ReadyChanged, n.Trouble = ready, !ready, w.stamp(), ""
+	n.Ready, n.LostReady, n.ReadyChanged, n.NotReadyReason = ready, !ready, w.stamp(), ""
 	if ready {
 		n.Heartbeat = w.stamp()
 	} else {
-		n.Trouble = "the kubelet stopped posting its status"
+		n.NotReadyReason = "the kubelet stopped posting its status"
 		since := n.ReadyChanged
 		w.After(toleration, func() {
 			for _, p := range n.pods {
@@ -161,8 +161,8 @@ func (m *machine) stop() {
 	if m.flaw.Kind == Lapses {
 		m.cutOff = 0
 	}
-	if m.Balancing == nodegroup.Healthy {
-		m.Balancing = nodegroup.Unhealthy
+	if m.LoadBalancer == nodegroup.Healthy {
+		m.LoadBalancer = nodegroup.Unhealthy
 	}
 	if m.booted {
 		m.booted = false
@@ -212,38 +212,38 @@ func (m *machine) terminate(shrink bool) {
 }
 
 func (m *machine) register() {
-	if m.Balancing == nodegroup.Draining || m.Balancing == nodegroup.Deregistered {
+	if m.LoadBalancer == nodegroup.Draining || m.LoadBalancer == nodegroup.Deregistered {
 		m.membership++
-		m.Balancing = nodegroup.Unhealthy
+		m.LoadBalancer = nodegroup.Unhealthy
 		m.checkHealth()
 	}
 }
 
 func (m *machine) checkHealth() {
 	m.then(m.w.Timing.HealthCheck, func() {
-		if m.Balancing == nodegroup.Unhealthy && m.booted && m.flaw.Kind != FailsBalancer {
-			m.Balancing = nodegroup.Healthy
+		if m.LoadBalancer == nodegroup.Unhealthy && m.booted && m.flaw.Kind != FailsBalancer {
+			m.LoadBalancer = nodegroup.Healthy
 		}
 	})
 }
 
 func (m *machine) deregister() {
-	if m.Balancing != nodegroup.Healthy && m.Balancing != nodegroup.Unhealthy {
+	if m.LoadBalancer != nodegroup.Healthy && m.LoadBalancer != nodegroup.Unhealthy {
 		return
 	}
 	m.membership++
-	m.Balancing = nodegroup.Draining
+	m.LoadBalancer = nodegroup.Draining
 	membership := m.membership
 	m.w.takes(m.w.Timing.Deregister, func() {
 		if m.membership == membership {
-			m.Balancing = nodegroup.Deregistered
+			m.LoadBalancer = nodegroup.Deregistered
 		}
 	})
 }
 
 // healthy is whether a machine works, whatever has been done to take it out of service.
 func (m *machine) healthy() bool {
-	return m.booted && m.node.Ready && m.Balancing != nodegroup.Unhealthy && !m.node.daemonsUp.IsZero() && m.podsWork()
+	return m.booted && m.node.Ready && m.LoadBalancer != nodegroup.Unhealthy && !m.node.daemonsUp.IsZero() && m.podsWork()
 }
 
-func (m *machine) closed() bool { return m.node != nil && m.node.Marks.Closed }
+func (m *machine) closed() bool { return m.node != nil && m.node.Marks.Cordoned }

@@ -29,7 +29,7 @@ func (w *World) ScaleUp(pool string) bool {
 		return false
 	}
 	// The first machine of a pool that is about to borrow one cannot be told from that one.
-	if g.Desired > 0 || !w.History(pool).Borrowed {
+	if g.Desired > 0 || !w.History(pool).TemporaryCanary {
 		g.fewest++
 	}
 	g.most++
@@ -76,8 +76,8 @@ func (w *World) CutOff(id string, duration time.Duration) {
 // FailHealthCheck makes a machine unhealthy in its balancer for a time.
 func (w *World) FailHealthCheck(id string, duration time.Duration) {
 	w.touch(id, func(m *machine) {
-		if m.Balancing == nodegroup.Healthy {
-			m.Balancing = nodegroup.Unhealthy
+		if m.LoadBalancer == nodegroup.Healthy {
+			m.LoadBalancer = nodegroup.Unhealthy
 			m.group.lost++
 			w.After(duration, m.checkHealth)
 		}
@@ -93,7 +93,7 @@ func (w *World) SetAPIDown(down bool) {
 // GiveNotice is the cloud saying that it will end a machine.
 func (w *World) GiveNotice(id string, notice time.Duration) {
 	w.touch(id, func(m *machine) {
-		m.node.Ends, m.node.cordonedByHand, m.node.Unschedulable = w.now.Add(notice), true, true
+		m.node.TerminatesAt, m.node.cordonedByHand, m.node.Unschedulable = w.now.Add(notice), true, true
 		m.group.lost++
 	})
 }

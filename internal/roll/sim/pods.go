@@ -95,13 +95,13 @@ func (a *app) create() {
 	name := w.name(a.Name)
 	p := &pod{app: a, Pod: roll.Pod{
 		Pod: forecast.Pod{Namespace: namespace, Name: name, Labels: a.labels, Owner: a.owner(), Spec: a.spec},
-		UID: name, Workload: a.Name, Created: w.stamp(), Trouble: "no node fits", Failing: true, Critical: a.Critical, Grace: 3 * w.Timing.PodStop,
+		UID: name, Workload: a.Name, Created: w.stamp(), NotReadyReason: "no node fits", Failing: true, Critical: a.Critical, Grace: 3 * w.Timing.PodStop,
 	}}
 	switch {
 	case a.Bare:
 		p.Kind, p.Workload, p.Owner.Kind, p.Owner.Name = forecast.Bare, "", "Pod", name
 	case a.Final:
-		p.Kind, p.Owner.Kind = forecast.FinalTask, "Job"
+		p.Kind, p.Owner.Kind = forecast.LastJobAttempt, "Job"
 	}
 	if len(a.volumes) > 0 {
 		p.use(a.volumes[0])
@@ -163,7 +163,7 @@ func (p *pod) remove() {
 	a, n, w := p.app, p.node, p.app.w
 	p.node, n.pods, a.pods = nil, without(n.pods, p), without(a.pods, p)
 	if a.Zonal {
-		w.takes(w.Timing.Detach, func() { n.Attached-- })
+		w.takes(w.Timing.Detach, func() { n.AttachedVolumes-- })
 	}
 	if p.volume != nil {
 		a.volumes = append(a.volumes, p.volume)

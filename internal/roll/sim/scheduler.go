@@ -104,13 +104,13 @@ func (p *pod) place() bool {
 	if best == nil {
 		return false
 	}
-	p.node, p.Node, p.Trouble, p.Failing = best, best.Name, "its readiness probe fails", false
+	p.node, p.Node, p.NotReadyReason, p.Failing = best, best.Name, "its readiness probe fails", false
 	best.pods = append(best.pods, p)
 	if a.stateful() && p.volume == nil {
 		p.use(w.addVolume(w.name(a.Name+"-data"), a.Local, best.machine))
 	}
 	if a.Zonal {
-		best.Attached++
+		best.AttachedVolumes++
 	}
 	w.takes(w.Timing.PodStart, func() {
 		p.started = true

@@ -49,20 +49,20 @@ func (w *World) shapesOf(p *pool) map[string]roll.Shape {
 
 // storedTraits are a pool's labels and taints as the store has them.
 type storedTraits struct {
-	roll.Traits
+	roll.Labeling
 	revision string
 	// previous, if set, are for the machines of other revisions.
-	previous *roll.Traits
+	previous *roll.Labeling
 }
 
-func (s storedTraits) of(revision string) roll.Traits {
+func (s storedTraits) of(revision string) roll.Labeling {
 	if s.previous != nil && revision != s.revision {
 		return *s.previous
 	}
-	return s.Traits
+	return s.Labeling
 }
 
-func keysOf(traits roll.Traits) []string {
+func keysOf(traits roll.Labeling) []string {
 	keys := slices.Sorted(maps.Keys(traits.Labels))
 	for _, taint := range traits.Taints {
 		keys = append(keys, roll.TaintKey(taint))
@@ -70,21 +70,21 @@ func keysOf(traits roll.Traits) []string {
 	return keys
 }
 
-func after(traits, earlier roll.Traits) roll.Traits {
+func after(traits, earlier roll.Labeling) roll.Labeling {
 	present := keysOf(traits)
-	traits.Former = slices.DeleteFunc(slices.Concat(earlier.Former, keysOf(earlier)), func(key string) bool { return slices.Contains(present, key) })
-	slices.Sort(traits.Former)
-	traits.Former = slices.Compact(traits.Former)
+	traits.RemovedKeys = slices.DeleteFunc(slices.Concat(earlier.RemovedKeys, keysOf(earlier)), func(key string) bool { return slices.Contains(present, key) })
+	slices.Sort(traits.RemovedKeys)
+	traits.RemovedKeys = slices.Compact(traits.RemovedKeys)
 	return traits
 }
 
 // nextTraits are what a run of the present file stores.
 func (p *pool) nextTraits() storedTraits {
-	next := storedTraits{Traits: after(roll.Traits{Labels: maps.Clone(p.Labels), Taints: slices.Clone(p.Taints)}, p.traits.Traits), revision: p.Revision}
+	next := storedTraits{Labeling: after(roll.Labeling{Labels: maps.Clone(p.Labels), Taints: slices.Clone(p.Taints)}, p.traits.Labeling), revision: p.Revision}
 	good := p.traits.of(p.history.Good)
 	differ := !maps.Equal(good.Labels, next.Labels) || !reflect.DeepEqual(good.Taints, next.Taints)
 	if p.history.Good != "" && p.history.Good != p.Revision && differ {
-		next.previous = new(after(good, next.Traits))
+		next.previous = new(after(good, next.Labeling))
 	}
 	return next
 }
@@ -113,10 +113,10 @@ func (n *node) register() {
 }
 
 // setTraits also does what Kubernetes does about a NoExecute taint.
-func (n *node) setTraits(traits roll.Traits) {
+func (n *node) setTraits(traits roll.Labeling) {
 	w := n.machine.w
-	n.Labels, n.Taints = traits.On(n.Node, n.Pool)
-	n.Owned = keysOf(traits)
+	n.Labels, n.Taints = traits.Apply(n.Node, n.Pool)
+	n.OwnedKeys = keysOf(traits)
 	for _, p := range n.pods {
 		evicted := slices.ContainsFunc(n.Taints, func(taint corev1.Taint) bool {
 			return taint.Effect == corev1.TaintEffectNoExecute && !slices.Contains(p.app.Tolerates, taint.Key)

@@ -39,11 +39,13 @@ type run struct {
 
 // Snapshot is what a new run would see.
 func (w *World) Snapshot(options roll.Options) roll.Snapshot {
-	return roll.Snapshot{Now: w.now, Pools: w.Pools(), Fleet: w.inventory(), Cluster: w.State(), Options: options, Run: roll.Run{Started: w.now}}
+	return roll.Snapshot{Now: w.now, Pools: w.Pools(), Inventory: w.inventory(), Cluster: w.State(), Options: options, State: roll.State{Started: w.now}}
 }
 
 // Plan is what a run would do.
-func (w *World) Plan(options roll.Options) []roll.Outlook { return roll.Preview(w.Snapshot(options)) }
+func (w *World) Plan(options roll.Options) []roll.PoolPreview {
+	return roll.Preview(w.Snapshot(options))
+}
 
 // Forecast is what a run would do to the workloads.
 func (w *World) Forecast(options roll.Options) roll.Prediction {
@@ -54,8 +56,8 @@ func (w *World) Forecast(options roll.Options) roll.Prediction {
 func (w *World) Up(command Command) error {
 	options := command.Options
 	snapshot := w.Snapshot(options)
-	for i, m := range snapshot.Fleet.Machines {
-		snapshot.Fleet.Machines[i].Marks.Replace = !command.Cancel && m.Marks.Replace || command.replaces(m)
+	for i, m := range snapshot.Inventory.Machines {
+		snapshot.Inventory.Machines[i].Marks.Replace = !command.Cancel && m.Marks.Replace || command.replaces(m)
 	}
 	for i := range snapshot.Pools {
 		if command.Retry {
@@ -63,7 +65,7 @@ func (w *World) Up(command Command) error {
 		}
 	}
 	prediction := roll.Forecast(snapshot)
-	if err := roll.Refusal(prediction.Findings, options); err != nil {
+	if err := roll.CheckFindings(prediction.Findings, options); err != nil {
 		return err
 	}
 	options.Sizes = prediction.Sizes
@@ -87,7 +89,7 @@ func (w *World) Up(command Command) error {
 			options.Planned[fate.Machine.Node] = true
 		}
 		for _, fate := range outlook.Replace {
-			if fate.Damage != "" {
+			if fate.Problem != "" {
 				w.machine(fate.Machine.ID).Marks.Replace = true
 			}
 		}
@@ -112,7 +114,7 @@ func (w *World) loop(options roll.Options) error {
 		w.run = &run{}
 	}()
 	loop := roll.Loop{
-		Fleet: w.Driver(), Kubernetes: w, Ledger: w, Hooks: w, Clock: w, Options: options, Report: w.Report, Retire: w.Retire, Spare: w.Spare,
+		Driver: w.Driver(), Kubernetes: w, Pools: w, Hooks: w, Clock: w, Options: options, Report: w.Report, RemoveEtcdMember: w.Retire, CheckQuorum: w.Spare,
 		Console: func(_ context.Context, m nodegroup.Machine) string { return "console of " + m.Node },
 		Sleep:   func(_ context.Context, duration time.Duration) { w.Pass(duration) },
 	}

@@ -43,7 +43,7 @@ type World struct {
 	// Favoured is a pool whose nodes the scheduler prefers to all others.
 	Favoured string
 	// Controllers is what their lease shows.
-	Controllers roll.Shift
+	Controllers roll.LeaderLease
 	// Readiness, if set, is the probe of a pod that has started. Reprobe asks it again.
 	Readiness func(app, pod, revision string) bool
 	// Foreign are nodes of no group.

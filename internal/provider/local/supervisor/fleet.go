@@ -97,7 +97,7 @@ func (s *supervisor) observe() nodegroup.Inventory {
 	inventory := s.inventory()
 	inventory.Cursor = s.cursor()
 	for i, m := range s.Machines {
-		inventory.Machines[i].Balancing = s.balancing(m)
+		inventory.Machines[i].LoadBalancer = s.balancing(m)
 	}
 	return inventory
 }

@@ -110,7 +110,7 @@ func (s *state) inventory() nodegroup.Inventory {
 func Recall(host machine.Host) (nodegroup.Inventory, error) {
 	s, err := readJSON[state](statePath(host))
 	for _, m := range s.Machines {
-		m.Boot, m.Balancing = nodegroup.BootStatus{}, nodegroup.Unhealthy
+		m.Boot, m.LoadBalancer = nodegroup.BootStatus{}, nodegroup.Unhealthy
 		if m.State == nodegroup.Running && m.Process.Ended() {
 			m.State = nodegroup.Pending
 		}

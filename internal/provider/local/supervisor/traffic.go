@@ -89,10 +89,10 @@ func (s *supervisor) updateBalancers() {
 	}
 }
 
-func (s *supervisor) balancing(m *instance) nodegroup.Balancing {
+func (s *supervisor) balancing(m *instance) nodegroup.LoadBalancerState {
 	b := s.balancers[m.Role]
 	if b == nil {
-		return nodegroup.NoBalancer
+		return nodegroup.NoLoadBalancer
 	}
 	switch state := b.State(m.ID); {
 	case state == balancer.Healthy:
