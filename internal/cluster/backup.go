@@ -86,7 +86,7 @@ func (s *session) lastBackupName() string { return s.record.Name + "-" + s.recor
 // place than this machine.
 func (s *session) lastBackupPlace() string {
 	if s.site.Features.DurableStore {
-		return s.store.Location() + "/" + store.KeptPrefix + s.lastBackupName()
+		return s.store.Location() + "/" + store.FinalBackupPrefix + s.lastBackupName()
 	}
 	return filepath.Join(s.Home, "backups", s.lastBackupName())
 }
@@ -145,5 +145,5 @@ func (s *session) keepLastBackup(ctx context.Context) (note string, err error) {
 		return "", err
 	}
 	note += " That bucket and its key stay until you delete them."
-	return note, s.store.Upload(ctx, store.KeptPrefix+s.lastBackupName(), staged)
+	return note, s.store.Upload(ctx, store.FinalBackupPrefix+s.lastBackupName(), staged)
 }

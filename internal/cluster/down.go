@@ -50,7 +50,7 @@ func (c *Cluster) Down(ctx context.Context, options DownOptions, approve Approva
 	if err != nil {
 		return "", err
 	}
-	defer func() { err = store.Blame(ctx, err) }()
+	defer func() { err = store.ExplainLeaseLoss(ctx, err) }()
 	d, err := c.planDown(ctx, options)
 	if err != nil {
 		return "", err

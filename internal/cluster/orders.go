@@ -110,7 +110,7 @@ func (c *Cluster) locked(ctx context.Context, command string, act func(context.C
 		return err
 	}
 	defer release()
-	defer func() { err = store.Blame(ctx, err) }()
+	defer func() { err = store.ExplainLeaseLoss(ctx, err) }()
 	s, err := c.open(ctx)
 	if err != nil {
 		return err

@@ -28,7 +28,7 @@ func TestStoresOfFormat1OpenWhole(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				// Every certificate has expired by now, so the real date cannot matter.
 				time.Sleep(100 * pki.Year)
-				r, dir := rig{T: t, ctx: t.Context()}, storetest.Written(t, "format1/"+name)
+				r, dir := rig{T: t, ctx: t.Context()}, storetest.Fixture(t, "format1/"+name)
 				record, _, err := readRecord(r.ctx, dir)
 				r.must(err)
 				keys, err := dir.List(r.ctx, "")
@@ -46,32 +46,32 @@ func TestStoresOfFormat1OpenWhole(t *testing.T) {
 func (r rig) opens(dir store.Dir, key string, record Record) {
 	switch folder := path.Dir(key); {
 	case key == store.RecordKey:
-		storetest.Keeps[Record](r, dir, key)
+		storetest.ReadLossless[Record](r, dir, key)
 	case key == store.SettingsKey:
-		storetest.Keeps[boot.Settings](r, dir, key)
+		storetest.ReadLossless[boot.Settings](r, dir, key)
 	case key == store.LineageKey:
-		storetest.Keeps[etcd.Lineage](r, dir, key)
+		storetest.ReadLossless[etcd.Lineage](r, dir, key)
 	case key == boot.ImagesKey:
-		storetest.Keeps[[]boot.LoadedImage](r, dir, key)
+		storetest.ReadLossless[[]boot.LoadedImage](r, dir, key)
 	case key == "keys/cluster.json":
-		r.keysWork(dir, storetest.Keeps[pki.Keys](r, dir, key), record.Keys)
+		r.keysWork(dir, storetest.ReadLossless[pki.Keys](r, dir, key), record.Keys)
 	case key == store.EtcdKeysKey:
-		storetest.Keeps[pki.EtcdKeys](r, dir, key)
+		storetest.ReadLossless[pki.EtcdKeys](r, dir, key)
 	case key == "locks/pause.json":
-		holder := storetest.Keeps[store.Holder](r, dir, key)
+		holder := storetest.ReadLossless[store.Holder](r, dir, key)
 		if found, err := store.PausedBy(r.ctx, dir); found == nil || found.User != holder.User {
 			r.Errorf("the pause reads as %v: %v", found, err)
 		}
 	case folder == "control/snapshots":
 		name := strings.TrimSuffix(strings.TrimSuffix(path.Base(key), ".json"), ".db.age")
-		storetest.Keeps[backup.Snapshot](r, dir, folder+"/"+name+".json")
+		storetest.ReadLossless[backup.Snapshot](r, dir, folder+"/"+name+".json")
 		snapshot, err := backup.Find(r.ctx, dir, name)
 		r.must(err)
 		keys, err := pki.LoadEtcd(r.ctx, dir)
 		r.must(err)
 		r.must(snapshot.Read(r.ctx, dir, keys.Snapshots, io.Discard))
 	case folder+"/" == store.BlobPrefix:
-		storetest.Keeps[bundle.Manifest](r, dir, key)
+		storetest.ReadLossless[bundle.Manifest](r, dir, key)
 	case folder == "aws", folder == "oke":
 		// The target's own tests read these.
 	default:
@@ -117,7 +117,7 @@ func (r rig) keepsRevisions(dir store.Dir, record Record) {
 	if record.Target.Hosted() {
 		return // their pools also follow from what the cloud says
 	}
-	file, _, err := storetest.Written(r, "format1/files").Get(r.ctx, string(record.Target)+".yaml")
+	file, _, err := storetest.Fixture(r, "format1/files").Get(r.ctx, string(record.Target)+".yaml")
 	r.must(err)
 	for name, revision := range r.revisions(bytes.NewReader(file), record) {
 		if good := record.Pools[name].Good; revision != good {
@@ -128,7 +128,7 @@ func (r rig) keepsRevisions(dir store.Dir, record Record) {
 
 func TestABackupOfFormat1Opens(t *testing.T) {
 	r, to := rig{T: t, ctx: t.Context()}, store.Dir(t.TempDir())
-	archive, err := backup.OpenArchive(filepath.Join(storetest.Written(t, "format1/archive").Location(), "backup.tar"))
+	archive, err := backup.OpenArchive(filepath.Join(storetest.Fixture(t, "format1/archive").Location(), "backup.tar"))
 	r.must(err)
 	r.must(archive.Import(r.ctx, to, filepath.Join(t.TempDir(), "scratch")))
 	var database strings.Builder

@@ -44,7 +44,7 @@ func (c *Cluster) Up(ctx context.Context, options Options, approve Approval) (er
 		return err
 	}
 	defer release()
-	defer func() { err = store.Blame(ctx, err) }()
+	defer func() { err = store.ExplainLeaseLoss(ctx, err) }()
 	// The question may have stood for a long time, and with no lock held.
 	w, err := c.plan(ctx, options, &proposed.Plan)
 	if err != nil {

@@ -31,7 +31,7 @@ func TestAHolderThatHasSleptWritesNothingMore(t *testing.T) {
 		}
 		sleep(time.Hour)
 		_, err := dir.Put(held, RecordKey, nil, Always)
-		if !errors.Is(Blame(held, err), ErrLeaseLost) {
+		if !errors.Is(ExplainLeaseLoss(held, err), ErrLeaseLost) {
 			t.Errorf("got %v", err)
 		}
 	})

@@ -11,8 +11,8 @@ const (
 	// ControlPrefix is readable and writable by control-plane and etcd machines.
 	ControlPrefix = "control/"
 
-	// KeptPrefix holds last backups, with their keys. It outlives the cluster.
-	KeptPrefix = "kept/"
+	// FinalBackupPrefix holds last backups, with their keys. It outlives the cluster.
+	FinalBackupPrefix = "kept/"
 
 	// RecordKey holds the id, the pinned versions and the revisions, under a format version.
 	RecordKey = "cluster.json"

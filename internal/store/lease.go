@@ -181,8 +181,8 @@ func ownLease(ctx context.Context, from Reader, token string) (Version, error) {
 	return "", fmt.Errorf("%w: %w; see `drover status`, and then run the same command again", ErrLeaseLost, err)
 }
 
-// Blame replaces an error with the loss of the lease, if that is what cut the work short.
-func Blame(held context.Context, err error) error {
+// ExplainLeaseLoss replaces an error with the loss of the lease, if that is what cut the work short.
+func ExplainLeaseLoss(held context.Context, err error) error {
 	if cause := context.Cause(held); err != nil && errors.Is(cause, ErrLeaseLost) {
 		return cause
 	}

@@ -139,7 +139,7 @@ func TestHolderThatCannotRenewStopsBeforeAnotherCanStart(t *testing.T) {
 		if store.CheckUnlocked(t.Context(), backend) == nil {
 			t.Error("the lease ran out before its holder stopped")
 		}
-		if err := store.Blame(held, held.Err()); !errors.Is(err, store.ErrLeaseLost) || !strings.Contains(err.Error(), "unreachable") {
+		if err := store.ExplainLeaseLoss(held, held.Err()); !errors.Is(err, store.ErrLeaseLost) || !strings.Contains(err.Error(), "unreachable") {
 			t.Errorf("the cause is hidden: %v", err)
 		}
 	})

@@ -118,7 +118,7 @@ func (b *bucket) put(ctx context.Context, key string, body io.ReadSeeker, when s
 	default:
 		in.IfMatch = new(string(when))
 	}
-	if strings.HasPrefix(key, store.KeysPrefix) || strings.HasPrefix(key, store.KeptPrefix) {
+	if strings.HasPrefix(key, store.KeysPrefix) || strings.HasPrefix(key, store.FinalBackupPrefix) {
 		arn, err := b.key.get(ctx)
 		if err != nil {
 			return "", fmt.Errorf("setting up the cluster's KMS key: %w", err)
@@ -193,7 +193,7 @@ func (b *bucket) forget(ctx context.Context, keyInUse bool) error {
 	var kept, early, late, last []string
 	for _, key := range keys {
 		switch {
-		case strings.HasPrefix(key, store.KeptPrefix):
+		case strings.HasPrefix(key, store.FinalBackupPrefix):
 			kept = append(kept, key)
 		case key == store.RecordKey, key == askedPrefix+keyRequest:
 			late = append(late, key)

@@ -100,7 +100,7 @@ func TestEachRoleHasItsOwnPartOfTheStoreAndNoMore(t *testing.T) {
 	virtually(t, awkward, func(r *rig) {
 		const file = "\netcd: {size: 1}" + plain
 		r.up(file)
-		keys := []string{store.SettingsKey, "keys/cluster.json", store.EtcdKeysKey, "control/snapshots/a", "locks/pause.json", store.RecordKey, store.KeptPrefix + "a.tar"}
+		keys := []string{store.SettingsKey, "keys/cluster.json", store.EtcdKeysKey, "control/snapshots/a", "locks/pause.json", store.RecordKey, store.FinalBackupPrefix + "a.tar"}
 		for _, key := range keys[3:] {
 			_, _ = r.cluster(file).Target.Store().Put(r.ctx, key, []byte("{}"), store.IfAbsent) // the record is there already
 		}

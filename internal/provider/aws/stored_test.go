@@ -11,7 +11,7 @@ import (
 
 func TestARecordWithoutARegionStillTellsIt(t *testing.T) {
 	for _, name := range []string{"format1/aws", "format1/eks"} {
-		recorded, _, err := store.Read[boot.Placement](t.Context(), storetest.Written(t, name), store.RecordKey)
+		recorded, _, err := store.Read[boot.Placement](t.Context(), storetest.Fixture(t, name), store.RecordKey)
 		if err != nil || regionOf(recorded) != "eu-west-1" {
 			t.Errorf("%s is in %q: %v", name, regionOf(recorded), err)
 		}
@@ -33,12 +33,12 @@ func TestARecordWithoutARegionStillTellsIt(t *testing.T) {
 }
 
 func TestTheOwnObjectsOfFormat1Open(t *testing.T) {
-	self, hosted := storetest.Written(t, "format1/aws"), storetest.Written(t, "format1/eks")
-	if records := storetest.Keeps[[]record](t, self, recordsKey); len(records) != 3 {
+	self, hosted := storetest.Fixture(t, "format1/aws"), storetest.Fixture(t, "format1/eks")
+	if records := storetest.ReadLossless[[]record](t, self, recordsKey); len(records) != 3 {
 		t.Errorf("the DNS records are %v", records)
 	}
 	for _, key := range []string{peopleKey, nodesKey} {
-		if arns := storetest.Keeps[[]string](t, hosted, key); len(arns) == 0 || !strings.HasPrefix(arns[0], "arn:") {
+		if arns := storetest.ReadLossless[[]string](t, hosted, key); len(arns) == 0 || !strings.HasPrefix(arns[0], "arn:") {
 			t.Errorf("%s lists %q", key, arns)
 		}
 	}

@@ -9,12 +9,12 @@ import (
 )
 
 func TestAReplicaOfFormat1Opens(t *testing.T) {
-	replica := quorum.Disk(storetest.Written(t, "format1/metal"))
+	replica := quorum.Disk(storetest.Fixture(t, "format1/metal"))
 	state, err := replica.Vote(t.Context(), quorum.Request{})
 	if err != nil || state.Accepted == 0 {
 		t.Fatalf("the replica is at %d: %v", state.Accepted, err)
 	}
-	document := storetest.Decodes[quorum.Document](t, state.Document)
+	document := storetest.DecodeLossless[quorum.Document](t, state.Document)
 	if len(document.Members) != 1 || document.Members[0].ID != state.ID || len(document.Files) == 0 {
 		t.Errorf("replica %s has the members %v and the files %v", state.ID, document.Members, document.Files)
 	}
@@ -25,7 +25,7 @@ func TestAReplicaOfFormat1Opens(t *testing.T) {
 		}
 		defer file.Close()
 	}
-	if roster := storetest.Keeps[metalnode.Roster](t, document, metalnode.RosterKey); len(roster.Groups) != 2 || len(roster.Members) != 2 {
+	if roster := storetest.ReadLossless[metalnode.Roster](t, document, metalnode.RosterKey); len(roster.Groups) != 2 || len(roster.Members) != 2 {
 		t.Errorf("the roster is %+v", roster)
 	}
 }

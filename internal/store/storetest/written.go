@@ -15,8 +15,8 @@ import (
 //go:embed testdata
 var written embed.FS
 
-// Written returns a copy of something that a release wrote, by its folder in testdata.
-func Written(t testing.TB, name string) store.Dir {
+// Fixture returns a copy of something that a release wrote, by its folder in testdata.
+func Fixture(t testing.TB, name string) store.Dir {
 	t.Helper()
 	dir := t.TempDir()
 	files, err := fs.Sub(written, "testdata/"+name)
@@ -29,18 +29,18 @@ func Written(t testing.TB, name string) store.Dir {
 	return store.Dir(dir)
 }
 
-// Keeps reads an object, and fails the test if writing it back would lose or change any of it.
-func Keeps[T any](t testing.TB, from store.Reader, key string) T {
+// ReadLossless reads an object, and fails the test if writing it back would lose or change any of it.
+func ReadLossless[T any](t testing.TB, from store.Reader, key string) T {
 	t.Helper()
 	data, _, err := from.Get(t.Context(), key)
 	if err != nil {
 		t.Fatalf("%s: %v", key, err)
 	}
-	return Decodes[T](t, data)
+	return DecodeLossless[T](t, data)
 }
 
-// Decodes is Keeps for JSON from anywhere.
-func Decodes[T any](t testing.TB, data []byte) (value T) {
+// DecodeLossless is Keeps for JSON from anywhere.
+func DecodeLossless[T any](t testing.TB, data []byte) (value T) {
 	t.Helper()
 	var before, after any
 	if err := json.Unmarshal(data, &value); err != nil {
