@@ -28,7 +28,7 @@ type Provider interface {
 	// Open returns the cluster that has this identity, which need not exist yet.
 	Open(cluster Identity) Cluster
 	// DeleteStore removes the store and whatever else is left, once the resources are gone. Keys
-	// under store.KeptPrefix stay.
+	// under store.FinalBackupPrefix stay.
 	DeleteStore(ctx context.Context) error
 	// Close ends the provider's connections.
 	Close() error

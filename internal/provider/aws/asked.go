@@ -14,7 +14,7 @@ const askedPrefix = "asked/"
 
 // createOnce makes a call that must not be made twice. found looks for its result.
 func (b *bucket) createOnce(ctx context.Context, request string, found func() (bool, error), create func() error) error {
-	_, err := b.put(ctx, askedPrefix+request, strings.NewReader(""), store.IfAbsent)
+	_, err := b.PutObject(ctx, askedPrefix+request, strings.NewReader(""), store.IfAbsent)
 	doubt := errors.Is(err, store.ErrConflict)
 	if err != nil && !doubt {
 		return err
