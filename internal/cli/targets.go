@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/drover-project/drover/internal/node/agent"
 	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/internal/node/platform"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/aws"
@@ -46,18 +46,17 @@ func openTarget(file *spec.Cluster, home, cache string) (provider.Provider, erro
 	}
 }
 
-func openPlatform(ctx context.Context, machine boot.Config) (agent.Platform, error) {
+func openPlatform(ctx context.Context, machine boot.Config) (platform.Platform, error) {
 	switch machine.Platform {
 	case localnode.Name:
 		return localnode.New(path.Join(localnode.SocketDir, localnode.SocketName)), nil
 	case metalnode.Name:
-		platform, err := metalnode.Open(ctx, machine)
-		return agent.InPlace(platform), err
+		return metalnode.Open(ctx, machine)
 	case aws.Platform:
 		config, err := aws.LoadConfig(ctx, machine.ClusterRef.Region)
-		return agent.Cloud(aws.NewGuest(machine, config)), err
+		return aws.NewGuest(machine, config).Platform(), err
 	}
-	return nil, fmt.Errorf("this agent does not know platform %q", machine.Platform)
+	return platform.Platform{}, fmt.Errorf("this agent does not know platform %q", machine.Platform)
 }
 
 func openForeign(ctx context.Context, region string, names []string, tags map[string]string) (nodegroup.Driver, error) {

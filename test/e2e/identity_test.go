@@ -32,12 +32,12 @@ import (
 
 // impersonator signs with one machine's credential under another's id.
 type impersonator struct {
-	localnode.Platform
+	join.Prover
 	as string
 }
 
 func (p impersonator) Prove(ctx context.Context, claim join.Claim) ([]byte, error) {
-	own, err := p.Platform.Prove(ctx, claim)
+	own, err := p.Prover.Prove(ctx, claim)
 	var proof localnode.Proof
 	if err := errors.Join(err, json.Unmarshal(own, &proof)); err != nil {
 		return nil, err
@@ -58,14 +58,14 @@ func (s *shared) workerIdentity(t *testing.T) {
 
 	platform := localnode.New(filepath.Join(host.Machine(self.ID).SocketDir(), localnode.SocketName))
 	for _, key := range []string{"keys/cluster.json", "public/../keys/cluster.json", store.RecordKey, store.LineageKey, store.EtcdKeysKey} {
-		if _, _, err := platform.Store().Get(ctx, key); !errors.Is(err, nodegroup.ErrDenied) {
+		if _, _, err := platform.Store.Get(ctx, key); !errors.Is(err, nodegroup.ErrDenied) {
 			t.Errorf("reading %s: %v", key, err)
 		}
-		if _, err := platform.Store().Open(ctx, key); !errors.Is(err, nodegroup.ErrDenied) {
+		if _, err := platform.Store.Open(ctx, key); !errors.Is(err, nodegroup.ErrDenied) {
 			t.Errorf("streaming %s: %v", key, err)
 		}
 	}
-	if _, err := platform.Store().Put(ctx, store.SettingsKey, nil, store.Always); !errors.Is(err, nodegroup.ErrDenied) {
+	if _, err := platform.Store.Put(ctx, store.SettingsKey, nil, store.Always); !errors.Is(err, nodegroup.ErrDenied) {
 		t.Errorf("writing the settings: %v", err)
 	}
 
@@ -81,9 +81,9 @@ func (s *shared) workerIdentity(t *testing.T) {
 		prover join.Prover
 		node   string
 	}{
-		"another node's name":       {platform, other.Node},
-		"another machine's id":      {impersonator{platform, other.ID}, other.Node},
-		"a credential already used": {platform, self.Node},
+		"another node's name":       {platform.Prover, other.Node},
+		"another machine's id":      {impersonator{platform.Prover, other.ID}, other.Node},
+		"a credential already used": {platform.Prover, self.Node},
 	} {
 		client := join.Client{Dial: dial, Authority: keys.Join.Certificate, Prover: attempt.prover}
 		if _, err := client.Join(ctx, attempt.node, key); !errors.Is(err, join.ErrRefused) {

@@ -16,36 +16,16 @@ import (
 
 	"github.com/drover-project/drover/internal/bundle"
 	"github.com/drover-project/drover/internal/node/boot"
-	"github.com/drover-project/drover/internal/node/join"
+	"github.com/drover-project/drover/internal/node/platform"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/pki"
 	"github.com/drover-project/drover/internal/store"
 )
 
-// Platform is a target as seen from inside one of its machines. It allows what that machine's
-// role allows, which for a worker is only the first three.
-type Platform interface {
-	// Self is this machine.
-	Self(ctx context.Context) (nodegroup.Machine, error)
-	Store() store.Backend
-	join.Prover
-
-	Machines(ctx context.Context) ([]nodegroup.Machine, error)
-	join.Verifier
-	// Replace terminates a machine, so that its group launches another.
-	Replace(ctx context.Context, id string) error
-	SetBalanced(ctx context.Context, id string, member bool) error
-}
-
-// Platforms finds the platform that user data names.
-type Platforms func(ctx context.Context, config boot.Config) (Platform, error)
-
 type agent struct {
 	boot.Config
-	platform Platform
-	// cloud is the platform again, if it is one.
-	cloud Cloud
-	self  nodegroup.Machine
+	platform platform.Platform
+	self     nodegroup.Machine
 	// volume holds this machine's etcd data, on a cloud.
 	volume       string
 	sharedKernel bool
@@ -58,7 +38,7 @@ type agent struct {
 	kubeletStarted time.Time
 }
 
-func newAgent(ctx context.Context, platforms Platforms) (*agent, error) {
+func newAgent(ctx context.Context, open platform.Opener) (*agent, error) {
 	data, err := os.ReadFile(boot.ConfigPath)
 	if err != nil {
 		return nil, fmt.Errorf("this is not one of drover's machines: %w", err)
@@ -67,8 +47,7 @@ func newAgent(ctx context.Context, platforms Platforms) (*agent, error) {
 	if err := json.Unmarshal(data, &a.Config); err != nil {
 		return nil, fmt.Errorf("reading %s: %w", boot.ConfigPath, err)
 	}
-	a.platform, err = platforms(ctx, a.Config)
-	a.cloud, _ = a.platform.(Cloud)
+	a.platform, err = open(ctx, a.Config)
 	return a, err
 }
 
@@ -79,8 +58,8 @@ func (a *agent) runsEtcd() bool {
 }
 
 // Run boots the machine and watches over it until ctx ends, or a new agent is ready to take over.
-func Run(ctx context.Context, platforms Platforms) error {
-	a, err := newAgent(ctx, platforms)
+func Run(ctx context.Context, open platform.Opener) error {
+	a, err := newAgent(ctx, open)
 	if err != nil {
 		return err
 	}
@@ -94,7 +73,7 @@ func Run(ctx context.Context, platforms Platforms) error {
 	if a.SSHAuthority != "" {
 		duties.Go(func() error { return announceHostKey(dutyCtx) })
 	}
-	if a.cloud != nil {
+	if a.platform.Notice != nil {
 		// First, since a boot that fails at once would leave no time for it. The duty reports errors.
 		_ = a.heedNotice(ctx)
 		duties.Go(func() error { return a.awaitEnd(dutyCtx) })
@@ -139,7 +118,7 @@ func (a *agent) boot(ctx context.Context, duties *errgroup.Group) error {
 		return err
 	}
 	preparations, preparing := errgroup.WithContext(ctx)
-	if a.cloud != nil && a.runsEtcd() {
+	if a.platform.Volumes != nil && a.runsEtcd() {
 		preparations.Go(func() error { return a.takeVolume(preparing) })
 	}
 	if !exists(installedPath) {
@@ -196,20 +175,20 @@ func (a *agent) orient(ctx context.Context) (err error) {
 	if a.settings, err = a.readSettings(ctx); err != nil {
 		return err
 	}
-	if a.manifest, err = boot.ReadManifest(ctx, a.platform.Store(), a.Bundle); err != nil {
+	if a.manifest, err = boot.ReadManifest(ctx, a.platform.Store, a.Bundle); err != nil {
 		return err
 	}
 	switch a.Role {
 	case nodegroup.ControlPlane:
-		a.keys, err = pki.Load(ctx, a.platform.Store())
+		a.keys, err = pki.Load(ctx, a.platform.Store)
 	case nodegroup.Etcd:
-		a.keys, err = pki.LoadEtcd(ctx, a.platform.Store())
+		a.keys, err = pki.LoadEtcd(ctx, a.platform.Store)
 	}
 	return err
 }
 
 func (a *agent) readSettings(ctx context.Context) (boot.Settings, error) {
-	settings, _, err := store.Read[boot.Settings](ctx, a.platform.Store(), store.SettingsKey)
+	settings, _, err := store.Read[boot.Settings](ctx, a.platform.Store, store.SettingsKey)
 	return settings, err
 }
 

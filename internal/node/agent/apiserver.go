@@ -32,8 +32,7 @@ func (a *agent) apiServerArguments() (arguments []argument) {
 		// A stopping server gives the balancer time to notice, and does not wait a minute for watches.
 		"shutdown-delay-duration": "5s", "shutdown-watch-termination-grace-period": "1s",
 	}
-	if _, inPlace := a.platform.(InPlace); inPlace {
-		// The same port of the virtual IP is a proxy's.
+	if a.platform.BindAPIToNodeAddress {
 		flags["bind-address"] = a.self.Address.String()
 	}
 	if oidc := a.APIServer.OIDC; oidc != nil {

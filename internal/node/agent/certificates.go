@@ -106,7 +106,7 @@ func (a *agent) renewInTurn(ctx context.Context) error {
 	if a.Role == nodegroup.Worker {
 		return a.renew(ctx)
 	}
-	backend := a.platform.Store()
+	backend := a.platform.Store
 	taken, version, err := store.Read[turn](ctx, backend, turnKey)
 	if errors.Is(err, store.ErrNotFound) {
 		version = store.IfAbsent

@@ -13,30 +13,7 @@ import (
 
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/node/platform"
-	"github.com/drover-project/drover/internal/nodegroup"
 )
-
-// Cloud is a Platform that ends machines of its own accord, and has disks and a registry.
-type Cloud interface {
-	Platform
-	Facts(ctx context.Context) (platform.NodeInfo, error)
-	RegistryLogin(ctx context.Context, image string) (platform.RegistryLogin, error)
-
-	Notice(ctx context.Context) (platform.Notice, error)
-	// Extend asks for more time for a held machine, and Release lets it go.
-	Extend(ctx context.Context) error
-	Release(ctx context.Context) error
-
-	// The rest is for machines that run etcd.
-
-	Volumes(ctx context.Context) ([]nodegroup.Volume, error)
-	// CreateVolume makes this machine's zone a volume. Repeating it with the same token makes no other.
-	CreateVolume(ctx context.Context, token string) error
-	// Attach fails if another machine was first.
-	Attach(ctx context.Context, volume string) error
-	// Devices lists the paths at which an attached volume may appear.
-	Devices(volume string) []string
-}
 
 const (
 	cloudSettingsPath     = "/etc/drover/cloud/config"
@@ -54,42 +31,55 @@ type credentialProvider struct {
 	Args          []string `json:"args"`
 }
 
-// cloudFlags sets up what the kubelet needs of a cloud, and returns its flags for that.
-func (a *agent) cloudFlags(ctx context.Context) (flags string, err error) {
-	if a.cloud == nil {
+// nodeInfoFlags writes the cloud SDK's configuration, and returns the kubelet's flags for the machine's identity.
+func (a *agent) nodeInfoFlags(ctx context.Context) (string, error) {
+	if a.platform.NodeInfo == nil {
 		return "", nil
 	}
-	var facts platform.NodeInfo
-	if err := persist(ctx, "the machine's metadata", func() (err error) { facts, err = a.cloud.Facts(ctx); return err }); err != nil {
+	var info platform.NodeInfo
+	err := persist(ctx, "the machine's metadata", func() (err error) {
+		info, err = a.platform.NodeInfo(ctx)
+		return err
+	})
+	if err != nil {
 		return "", err
+	}
+	flags := fmt.Sprintf(" --provider-id=%s --node-labels=%s=%s,%s=%s,%s=%s", info.ProviderID,
+		corev1.LabelTopologyRegion, info.Region, corev1.LabelTopologyZone, info.Zone,
+		corev1.LabelInstanceTypeStable, info.MachineType)
+	return flags, writeFile(cloudSettingsPath, []byte(info.SDKConfig), 0o644)
+}
+
+// registryFlags configures drover as the kubelet's credential provider, and returns the flags for that.
+func (a *agent) registryFlags() (string, error) {
+	if a.platform.Registry == nil {
+		return "", nil
 	}
 	providers := struct {
 		typeMeta
 		Providers []credentialProvider `json:"providers"`
 	}{
 		typeMeta{"kubelet.config.k8s.io/v1", "CredentialProviderConfig"},
-		[]credentialProvider{{"drover", credentialsAPI, facts.Registries, "1h", []string{CredentialsCommand}}},
+		[]credentialProvider{{"drover", credentialsAPI, a.platform.Registry.MatchImages, "1h", []string{CredentialsCommand}}},
 	}
-	flags = fmt.Sprintf(" --provider-id=%s --node-labels=%s=%s,%s=%s,%s=%s --image-credential-provider-config=%s --image-credential-provider-bin-dir=%s",
-		facts.ProviderID, corev1.LabelTopologyRegion, facts.Region, corev1.LabelTopologyZone, facts.Zone,
-		corev1.LabelInstanceTypeStable, facts.MachineType, credentialsConfigPath, boot.BinDir)
-	return flags, errors.Join(writeJSON(credentialsConfigPath, providers), writeFile(cloudSettingsPath, []byte(facts.Settings), 0o644))
+	flags := " --image-credential-provider-config=" + credentialsConfigPath + " --image-credential-provider-bin-dir=" + boot.BinDir
+	return flags, writeJSON(credentialsConfigPath, providers)
 }
 
 // RegistryCredentials answers one request of the kubelet for an image's credentials.
-func RegistryCredentials(ctx context.Context, platforms Platforms, in io.Reader, out io.Writer) error {
-	a, err := newAgent(ctx, platforms)
+func RegistryCredentials(ctx context.Context, open platform.Opener, in io.Reader, out io.Writer) error {
+	a, err := newAgent(ctx, open)
 	if err != nil {
 		return err
 	}
-	if a.cloud == nil {
+	if a.platform.Registry == nil {
 		return errors.New("this machine's target has no registry")
 	}
 	var request struct{ Image string }
 	if err := json.NewDecoder(in).Decode(&request); err != nil {
 		return fmt.Errorf("reading the kubelet's request: %w", err)
 	}
-	login, err := a.cloud.RegistryLogin(ctx, request.Image)
+	login, err := a.platform.Registry.Login(ctx, request.Image)
 	if err != nil {
 		return err
 	}

@@ -89,7 +89,7 @@ func (a *agent) syncImages(ctx context.Context, settings boot.Settings, own ...b
 	}
 	var loaded []boot.LoadedImage
 	err := persist(ctx, "the list of images", func() (err error) {
-		if loaded, _, err = store.Read[[]boot.LoadedImage](ctx, a.platform.Store(), boot.ImagesKey); errors.Is(err, store.ErrNotFound) {
+		if loaded, _, err = store.Read[[]boot.LoadedImage](ctx, a.platform.Store, boot.ImagesKey); errors.Is(err, store.ErrNotFound) {
 			return nil
 		}
 		return err

@@ -69,7 +69,7 @@ func movePods(from, to string) error {
 func (a *agent) startControlPlane(ctx context.Context) error {
 	if a.settings.DedicatedEtcd && !exists(appliedPath) {
 		err := persist(ctx, "etcd", func() error {
-			lineage, _, err := etcd.ReadLineage(ctx, a.platform.Store())
+			lineage, _, err := etcd.ReadLineage(ctx, a.platform.Store)
 			if err == nil && !lineage.Founded {
 				return errors.New("no machine has started it yet")
 			}
@@ -132,7 +132,7 @@ func (a *agent) applySystem(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		loadKeys := func() (pki.Keys, error) { return pki.Load(ctx, a.platform.Store()) }
+		loadKeys := func() (pki.Keys, error) { return pki.Load(ctx, a.platform.Store) }
 		err = usercert.SetUpAdmins(ctx, client.RbacV1().ClusterRoleBindings(), loadKeys)
 		if err != nil {
 			return err
@@ -154,7 +154,7 @@ func (a *agent) serveJoins(ctx context.Context) error {
 		return err
 	}
 	routes := http.NewServeMux()
-	routes.Handle("POST "+join.Path, join.Handler{Authority: a.keys.Kubernetes, Verifier: a.platform})
+	routes.Handle("POST "+join.Path, join.Handler{Authority: a.keys.Kubernetes, Verifier: a.platform.Verifier})
 	server := &http.Server{
 		Addr: netip.AddrPortFrom(a.self.Address, boot.JoinPort).String(), Handler: routes, TLSConfig: config,
 		ReadTimeout: 30 * time.Second, WriteTimeout: time.Minute,

@@ -51,7 +51,7 @@ func (a *agent) download(ctx context.Context, file bundle.File, path string) err
 		return err
 	}
 	return persist(ctx, file.Name+" to download", func() error {
-		blob, err := a.platform.Store().Open(ctx, store.BlobKey(file.SHA256))
+		blob, err := a.platform.Store.Open(ctx, store.BlobKey(file.SHA256))
 		if errors.Is(err, store.ErrNotFound) {
 			return fatal{fmt.Errorf("downloading %s: %w", file.Name, err)}
 		} else if err != nil {

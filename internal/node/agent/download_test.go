@@ -43,7 +43,7 @@ func TestOnlyAVerifiedDownloadReplacesAProgram(t *testing.T) {
 	} {
 		path := filepath.Join(t.TempDir(), "kubelet")
 		must(t, os.WriteFile(path, []byte("old"), 0o600))
-		a := &agent{platform: stubPlatform{store: &answers{left: c.answers}}}
+		a := &agent{platform: stubPlatform(&answers{left: c.answers})}
 		if err := a.download(t.Context(), file, path); !strings.Contains(fmt.Sprint(err), c.cause) {
 			t.Errorf("%s: got %v, want %s", name, err, c.cause)
 		}

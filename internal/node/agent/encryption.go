@@ -49,7 +49,7 @@ func encryptionConfig(keys pki.EncryptionKeys) encryptionConfiguration {
 
 // syncEncryptionKeys leaves the file alone unless the store's keys have changed.
 func (a *agent) syncEncryptionKeys(ctx context.Context) error {
-	keys, err := pki.Load(ctx, a.platform.Store())
+	keys, err := pki.Load(ctx, a.platform.Store)
 	if err != nil {
 		return err
 	}

@@ -35,14 +35,14 @@ func (a *agent) awaitEnd(ctx context.Context) error {
 
 // heedNotice returns at once if there is none, and otherwise when the agent is stopped.
 func (a *agent) heedNotice(ctx context.Context) error {
-	notice, err := a.cloud.Notice(ctx)
+	notice, err := a.platform.Notice(ctx)
 	if err != nil || notice == platform.NoNotice {
 		return err
 	}
 	log.Print("the cloud is ending this machine, so its node is being drained")
 	draining, drained := context.WithCancel(ctx)
 	if notice == platform.LifecycleHook {
-		go repeat(draining, "asking for more time", extendEvery, func() error { return a.cloud.Extend(draining) }) //nolint:errcheck // no error of it is fatal
+		go repeat(draining, "asking for more time", extendEvery, func() error { return a.platform.Hook.Extend(draining) }) //nolint:errcheck // no error of it is fatal
 	}
 	if err := a.drainSelf(ctx, notice); err != nil {
 		log.Printf("the drain did not finish: %v", err)
@@ -50,7 +50,7 @@ func (a *agent) heedNotice(ctx context.Context) error {
 	drained()
 	if notice == platform.LifecycleHook {
 		// The cloud takes no answer until the machine has left its balancers.
-		if err := retryUntilDone(ctx, "the cloud to take the machine", time.Second, func() error { return a.cloud.Release(ctx) }); err != nil {
+		if err := retryUntilDone(ctx, "the cloud to take the machine", time.Second, func() error { return a.platform.Hook.Release(ctx) }); err != nil {
 			return err
 		}
 	}

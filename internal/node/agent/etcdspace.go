@@ -46,7 +46,7 @@ func (a *agent) maintainEtcdOnce(ctx context.Context) error {
 	if err != nil || !pass.Concerns(own) {
 		return err
 	}
-	turn, err := etcd.ReadTurn(ctx, a.platform.Store())
+	turn, err := etcd.ReadTurn(ctx, a.platform.Store)
 	if err != nil {
 		return err
 	}
@@ -72,7 +72,7 @@ func (a *agent) maintainEtcdOnce(ctx context.Context) error {
 	} else if pass.Reclaimed() {
 		turn.ReclaimedAt, turn.NextReclaim = own.Revision, time.Now().Add(rest)
 	}
-	return errors.Join(err, turn.Release(ctx, a.platform.Store()))
+	return errors.Join(err, turn.Release(ctx, a.platform.Store))
 }
 
 func (a *agent) ownEtcdMember(ctx context.Context) (etcd.Member, error) {
@@ -97,7 +97,7 @@ func (a *agent) nextMaintenance(ctx context.Context, pass *etcd.Maintenance) (et
 // runMaintenance looks at etcd again before each step, and only once it has the turn.
 func (a *agent) runMaintenance(ctx context.Context, pass *etcd.Maintenance, turn *etcd.Turn) error {
 	for {
-		err := turn.Take(ctx, a.platform.Store(), a.self.Node, etcdStepTerm)
+		err := turn.Take(ctx, a.platform.Store, a.self.Node, etcdStepTerm)
 		if err != nil {
 			return err
 		}

@@ -29,7 +29,7 @@ func (a *agent) takeTurnForRoll(ctx context.Context, node string) (*etcd.Turn, e
 	defer cancel()
 	var turn *etcd.Turn
 	err = retryUntilDone(ctx, "etcd's maintenance", time.Second, func() (err error) {
-		turn, err = etcd.ReadTurn(ctx, a.platform.Store())
+		turn, err = etcd.ReadTurn(ctx, a.platform.Store)
 		if err != nil {
 			return err
 		}
@@ -37,7 +37,7 @@ func (a *agent) takeTurnForRoll(ctx context.Context, node string) (*etcd.Turn, e
 			// Its machine may be the very one to replace. The quorum check counts it as down.
 			turn.Expires = time.Time{}
 		}
-		return turn.Take(ctx, a.platform.Store(), rollHolder, rollTerm)
+		return turn.Take(ctx, a.platform.Store, rollHolder, rollTerm)
 	})
 	return turn, err
 }

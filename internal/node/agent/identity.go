@@ -41,10 +41,10 @@ func (a *agent) issueKubeletIdentity(ctx context.Context) error {
 	dial := func(ctx context.Context) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "tcp", a.settings.JoinService())
 	}
-	if inPlace, is := a.platform.(InPlace); is {
-		dial = inPlace.DialJoin
+	if a.platform.DialJoin != nil {
+		dial = a.platform.DialJoin
 	}
-	client := join.Client{Dial: dial, Authority: a.JoinAuthority, Prover: a.platform}
+	client := join.Client{Dial: dial, Authority: a.JoinAuthority, Prover: a.platform.Prover}
 	var credentials join.Credentials
 	err = persist(ctx, "the join service", func() (err error) {
 		if credentials, err = client.Join(ctx, a.self.Node, key); errors.Is(err, join.ErrRefused) {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -17,15 +16,6 @@ import (
 	"github.com/drover-project/drover/internal/etcd"
 	"github.com/drover-project/drover/internal/node/boot"
 )
-
-// InPlace is a Platform whose machines are reconfigured in place, and never replaced.
-type InPlace interface {
-	Platform
-	// DialJoin reaches the join service without the API's endpoint, which may be somebody's balancer.
-	DialJoin(ctx context.Context) (net.Conn, error)
-	// Hush holds back requests to the API for a few seconds at most, and lets those under way finish.
-	Hush(ctx context.Context) (resume func())
-}
 
 // Each of these has the token of the last start to get that far.
 const (

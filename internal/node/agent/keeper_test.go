@@ -27,20 +27,20 @@ import (
 	"github.com/drover-project/drover/internal/etcd"
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/internal/node/platform"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/pki"
 	"github.com/drover-project/drover/internal/store"
 )
 
 // stubPlatform has a store and a list of machines.
-type stubPlatform struct {
-	Platform
-	store    store.Backend
-	machines []nodegroup.Machine
+func stubPlatform(backend store.Backend, machines ...nodegroup.Machine) platform.Platform {
+	return platform.Platform{
+		Store:    backend,
+		Machines: func(context.Context) ([]nodegroup.Machine, error) { return machines, nil },
+		Replace:  func(context.Context, string) error { return errors.New("no machine should be replaced") },
+	}
 }
-
-func (p stubPlatform) Store() store.Backend                                  { return p.store }
-func (p stubPlatform) Machines(context.Context) ([]nodegroup.Machine, error) { return p.machines, nil }
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -111,7 +111,7 @@ func sweepOnce(t *testing.T, lineage etcd.Lineage, machines ...nodegroup.Machine
 	_, err = store.Write(t.Context(), backend, store.LineageKey, lineage, store.Always)
 	must(t, err)
 	k := &keeper{
-		agent: &agent{platform: stubPlatform{store: backend, machines: machines}, self: nodegroup.Machine{Node: "control"}},
+		agent: &agent{platform: stubPlatform(backend, machines...), self: nodegroup.Machine{Node: "control"}},
 		nodes: map[string]watchedNode{}, requests: map[string]*certificatesv1.CertificateSigningRequest{},
 	}
 	k.client, err = kube.Connect(&rest.Config{Host: api.URL, QPS: -1})

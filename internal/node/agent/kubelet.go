@@ -83,7 +83,11 @@ func (a *agent) configureKubelet(ctx context.Context) error {
 	if err := os.MkdirAll(manifestDir, 0o700); err != nil {
 		return err
 	}
-	cloudFlags, err := a.cloudFlags(ctx)
+	nodeInfoFlags, err := a.nodeInfoFlags(ctx)
+	if err != nil {
+		return err
+	}
+	registryFlags, err := a.registryFlags()
 	if err != nil {
 		return err
 	}
@@ -93,7 +97,7 @@ func (a *agent) configureKubelet(ctx context.Context) error {
 		labels += "," + corev1.LabelNodeExcludeBalancers + "="
 	}
 	// The unit does not start until this file exists. No value in it is free text.
-	env := fmt.Sprintf("KUBELET_ARGS=--hostname-override=%s --node-ip=%s --node-labels=%s%s\n", a.self.Node, a.self.Address, labels, cloudFlags)
+	env := fmt.Sprintf("KUBELET_ARGS=--hostname-override=%s --node-ip=%s --node-labels=%s%s\n", a.self.Node, a.self.Address, labels, nodeInfoFlags+registryFlags)
 	return writeFile(kubeDir+"/kubelet.env", []byte(env), 0o644)
 }
 

@@ -95,7 +95,7 @@ func (k *keeper) mend(ctx context.Context, downSince map[string]time.Time) error
 			}
 		}
 	}
-	if _, inPlace := k.platform.(InPlace); inPlace {
+	if k.platform.Replace == nil {
 		return nil
 	}
 	maps.DeleteFunc(downSince, func(name string, _ time.Time) bool { return machines[name].ID == "" || nodes[name].ready })
@@ -131,7 +131,7 @@ func (k *keeper) mend(ctx context.Context, downSince map[string]time.Time) error
 
 // holdsBack is true while an operator has paused the cluster, is changing it or is restoring it.
 func (k *keeper) holdsBack(ctx context.Context) (bool, error) {
-	backend := k.platform.Store()
+	backend := k.platform.Store
 	paused, pauseErr := store.PausedBy(ctx, backend)
 	lineage, _, lineageErr := etcd.ReadLineage(ctx, backend)
 	lockErr := store.CheckUnlocked(ctx, backend)

@@ -18,7 +18,7 @@ import (
 
 // balancingPlatform logs changes to its balancers, and answers them with err.
 type balancingPlatform struct {
-	stubPlatform
+	store store.Backend
 	calls []string
 	err   error
 }
@@ -33,11 +33,13 @@ func keeperOf(t *testing.T, started time.Time) (*keeper, *balancingPlatform) {
 	t.Helper()
 	control, machine := nodegroup.Machine{ID: "m-0", Node: "control", Started: time.Now()}, worker
 	machine.State, machine.Started = nodegroup.Running, started
-	platform := &balancingPlatform{stubPlatform: stubPlatform{store: store.Dir(t.TempDir()), machines: []nodegroup.Machine{control, machine}}}
+	platform := &balancingPlatform{store: store.Dir(t.TempDir())}
+	parts := stubPlatform(platform.store, control, machine)
+	parts.SetBalanced = platform.SetBalanced
 	settings := boot.Settings{Pools: map[string]boot.Traits{"web": {RepairAfter: time.Hour}}}
 	_, err := store.Write(t.Context(), platform.store, store.SettingsKey, settings, store.Always)
 	must(t, err)
-	return &keeper{agent: &agent{platform: platform, self: control}, nodes: map[string]watchedNode{}}, platform
+	return &keeper{agent: &agent{platform: parts, self: control}, nodes: map[string]watchedNode{}}, platform
 }
 
 func TestAMachineThatIsBootingDoesNotCountAsDown(t *testing.T) {

@@ -56,7 +56,7 @@ func (a *agent) viewEtcd(ctx context.Context) (view etcdView, err error) {
 		return view, err
 	}
 	machines, err := a.platform.Machines(ctx)
-	view.setMachines(machines, a.settings.DedicatedEtcd, a.cloud != nil)
+	view.setMachines(machines, a.settings.DedicatedEtcd, a.platform.Volumes != nil)
 	return view, err
 }
 
@@ -69,7 +69,7 @@ var errProgress = errors.New("under way")
 func (a *agent) joinEtcd(ctx context.Context) error {
 	self := a.etcdHost()
 	return persist(ctx, "etcd", func() error {
-		lineage, version, err := etcd.ReadLineage(ctx, a.platform.Store())
+		lineage, version, err := etcd.ReadLineage(ctx, a.platform.Store)
 		if err != nil {
 			return err
 		}
@@ -85,7 +85,7 @@ func (a *agent) joinEtcd(ctx context.Context) error {
 			return err
 		}
 		record := func(edited etcd.Lineage) error {
-			_, err := store.Write(ctx, a.platform.Store(), store.LineageKey, edited, version)
+			_, err := store.Write(ctx, a.platform.Store, store.LineageKey, edited, version)
 			return err
 		}
 		switch lineage.Begin(self, hosts) {
@@ -236,10 +236,9 @@ func (a *agent) changeEtcd(ctx context.Context, next func(etcdView) (etcd.Step, 
 }
 
 func (a *agent) takeEtcdStep(ctx context.Context, view etcdView, step etcd.Step) error {
-	inPlace, isInPlace := a.platform.(InPlace)
-	if isInPlace && step.Verb == etcd.MoveLeader {
+	if a.platform.PauseAPITraffic != nil && step.Verb == etcd.MoveLeader {
 		// etcd fails the requests that it has in hand as its leader changes.
-		resume := inPlace.Hush(ctx)
+		resume := a.platform.PauseAPITraffic(ctx)
 		defer resume()
 	}
 	err := view.Take(ctx, view.members, step, etcd.Host{})
@@ -256,7 +255,7 @@ func (a *agent) retire(ctx context.Context, node string) error {
 		return err
 	}
 	if turn != nil {
-		defer turn.Release(ctx, a.platform.Store()) //nolint:errcheck // it runs out by itself
+		defer turn.Release(ctx, a.platform.Store) //nolint:errcheck // it runs out by itself
 	}
 	return a.changeEtcd(ctx, func(view etcdView) (etcd.Step, error) {
 		if i := slices.IndexFunc(view.hosts, func(h etcd.Host) bool { return h.Name == node }); i >= 0 {

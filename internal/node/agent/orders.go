@@ -12,6 +12,7 @@ import (
 	"github.com/drover-project/drover/internal/etcd/backup"
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/internal/node/platform"
 	"github.com/drover-project/drover/internal/nodegroup"
 )
 
@@ -35,7 +36,7 @@ func silently(do func() error) func() (boot.Nothing, error) {
 }
 
 // Obey carries out one of the orders of package boot, and returns its answer.
-func Obey(ctx context.Context, platforms Platforms, order, argument string) ([]byte, error) {
+func Obey(ctx context.Context, open platform.Opener, order, argument string) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, orderLimit)
 	defer cancel()
 	// Standard error is for the failure alone.
@@ -44,7 +45,7 @@ func Obey(ctx context.Context, platforms Platforms, order, argument string) ([]b
 	if order == string(boot.ProbeNetwork) {
 		return answerProbe(ctx, argument)
 	}
-	a, err := newAgent(ctx, platforms)
+	a, err := newAgent(ctx, open)
 	if err != nil {
 		return nil, err
 	}

@@ -76,10 +76,10 @@ func (a *agent) leaving(ctx context.Context) (bool, error) {
 	if _, err := a.platform.Self(ctx); err != nil {
 		return false, err
 	}
-	if a.cloud == nil {
+	if a.platform.Notice == nil {
 		return false, nil
 	}
-	notice, err := a.cloud.Notice(ctx)
+	notice, err := a.platform.Notice(ctx)
 	return notice != platform.NoNotice, err
 }
 

@@ -26,7 +26,7 @@ var errRepairNotNeeded = errors.New("it has recovered, or someone else is at wor
 // replace takes a machine out of its balancers, drains it as a roll would, takes it out of etcd,
 // and has its group launch another. It stops if the node comes back, or an operator steps in.
 func (k *keeper) replace(ctx context.Context, view *kube.View, machine nodegroup.Machine) (err error) {
-	if _, err := store.Write(ctx, k.platform.Store(), repairKey, repairNote(machine), store.Always); err != nil {
+	if _, err := store.Write(ctx, k.platform.Store, repairKey, repairNote(machine), store.Always); err != nil {
 		return err
 	}
 	defer func() {
@@ -61,7 +61,7 @@ func (k *keeper) replace(ctx context.Context, view *kube.View, machine nodegroup
 	if err := k.platform.Replace(ctx, machine.ID); err != nil {
 		return err
 	}
-	return k.platform.Store().Delete(ctx, repairKey, store.Always)
+	return k.platform.Store.Delete(ctx, repairKey, store.Always)
 }
 
 // checkStillDown says why a repair must stop, if it must.
@@ -85,7 +85,7 @@ func (k *keeper) checkStillDown(ctx context.Context, view *kube.View, machine no
 
 // deregister returns once a machine's balancers have no connection to it.
 func (k *keeper) deregister(ctx context.Context, machine nodegroup.Machine) error {
-	if machine.LoadBalancer == nodegroup.Deregistered {
+	if k.platform.SetBalanced == nil || machine.LoadBalancer == nodegroup.Deregistered {
 		return nil
 	}
 	if err := k.platform.SetBalanced(ctx, machine.ID, false); err != nil {
@@ -112,14 +112,14 @@ func repairNote(machine nodegroup.Machine) string {
 
 // undoRepair puts back a machine that a repair, perhaps another leader's, began on and left.
 func (k *keeper) undoRepair(ctx context.Context) error {
-	id, _, err := store.Read[string](ctx, k.platform.Store(), repairKey)
+	id, _, err := store.Read[string](ctx, k.platform.Store, repairKey)
 	if errors.Is(err, store.ErrNotFound) {
 		return nil
 	}
 	if err != nil && !errors.Is(err, store.ErrDamaged) {
 		return err
 	}
-	if id != "" {
+	if id != "" && k.platform.SetBalanced != nil {
 		if err := k.platform.SetBalanced(ctx, id, true); err != nil && !errors.Is(err, nodegroup.ErrNotFound) {
 			return err
 		}
@@ -127,7 +127,7 @@ func (k *keeper) undoRepair(ctx context.Context) error {
 	if err := k.uncordonRepaired(ctx); err != nil {
 		return err
 	}
-	return k.platform.Store().Delete(ctx, repairKey, store.Always)
+	return k.platform.Store.Delete(ctx, repairKey, store.Always)
 }
 
 // uncordonRepaired opens the nodes that only a repair can have closed: a roll marks their machines too.

@@ -58,7 +58,7 @@ func (a *agent) takeSnapshot(ctx context.Context, reason backup.Reason) (s backu
 		return s, fmt.Errorf("checking the snapshot: %w: %s", err, out)
 	}
 	s.Revision = status.Revision
-	if s, err = backup.Save(ctx, a.platform.Store(), a.keys.Snapshots, path, s); err != nil {
+	if s, err = backup.Save(ctx, a.platform.Store, a.keys.Snapshots, path, s); err != nil {
 		return s, err
 	}
 
@@ -67,10 +67,10 @@ func (a *agent) takeSnapshot(ctx context.Context, reason backup.Reason) (s backu
 		return s, err
 	}
 	// A restore must find the snapshot that it has chosen.
-	if locked, ok := errors.AsType[*store.LockedError](store.CheckUnlocked(ctx, a.platform.Store())); ok && locked.Holder.Command == "restore" {
+	if locked, ok := errors.AsType[*store.LockedError](store.CheckUnlocked(ctx, a.platform.Store)); ok && locked.Holder.Command == "restore" {
 		return s, nil
 	}
-	return s, backup.Prune(ctx, a.platform.Store(), s, settings.Backup.Keep)
+	return s, backup.Prune(ctx, a.platform.Store, s, settings.Backup.Keep)
 }
 
 // writeStream writes a file in an emptied folder.
@@ -87,7 +87,7 @@ func writeStream(dir, path string, write func(io.Writer) error) error {
 
 // snapshotIfDue goes by the store, so that the schedule survives a change of leader.
 func (a *agent) snapshotIfDue(ctx context.Context, interval time.Duration) error {
-	snapshots, _, err := backup.List(ctx, a.platform.Store())
+	snapshots, _, err := backup.List(ctx, a.platform.Store)
 	if err != nil || interval == 0 {
 		return err
 	}
@@ -111,13 +111,13 @@ func revisionBump(revision int64, now time.Time) int64 { return max(now.UnixMicr
 // before counts as compacted, so every watcher has to list again and none keeps a stale cache.
 func (a *agent) restoreEtcd(ctx context.Context, name string) error {
 	step("snapshot " + name + " to be restored")
-	s, err := backup.Find(ctx, a.platform.Store(), name)
+	s, err := backup.Find(ctx, a.platform.Store, name)
 	if err != nil {
 		return err
 	}
 	dir := etcdDataDir + "/restore"
 	defer os.RemoveAll(dir)
-	if err := writeStream(dir, dir+"/db", func(file io.Writer) error { return s.Read(ctx, a.platform.Store(), a.keys.Snapshots, file) }); err != nil {
+	if err := writeStream(dir, dir+"/db", func(file io.Writer) error { return s.Read(ctx, a.platform.Store, a.keys.Snapshots, file) }); err != nil {
 		return err
 	}
 	peer := a.etcdHost().PeerURL()

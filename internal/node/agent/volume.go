@@ -37,11 +37,11 @@ func (a *agent) takeVolume(ctx context.Context) error {
 		return err
 	}
 	a.volume = self.Volume
-	if err := persist(ctx, "etcd's volume to mount", func() error { return mountVolume(ctx, a.cloud.Devices(a.volume)) }); err != nil || exists(adoptedPath) {
+	if err := persist(ctx, "etcd's volume to mount", func() error { return mountVolume(ctx, a.platform.Volumes.Devices(a.volume)) }); err != nil || exists(adoptedPath) {
 		return err
 	}
 	err = persist(ctx, "the store", func() error {
-		lineage, _, err := etcd.ReadLineage(ctx, a.platform.Store())
+		lineage, _, err := etcd.ReadLineage(ctx, a.platform.Store)
 		if err == nil && (lineage.Founded || lineage.Founder != a.volume) && !slices.Contains(lineage.Holders, a.volume) {
 			// It is from before a restore, or of a member that has left.
 			return setEtcdDataAside()
@@ -55,8 +55,8 @@ func (a *agent) takeVolume(ctx context.Context) error {
 }
 
 func (a *agent) seekVolume(ctx context.Context, patient bool) error {
-	lineage, _, lineageErr := etcd.ReadLineage(ctx, a.platform.Store())
-	volumes, volumesErr := a.cloud.Volumes(ctx)
+	lineage, _, lineageErr := etcd.ReadLineage(ctx, a.platform.Store)
+	volumes, volumesErr := a.platform.Volumes.Volumes(ctx)
 	machines, err := a.platform.Machines(ctx)
 	if err := errors.Join(lineageErr, volumesErr, err); err != nil {
 		return err
@@ -73,10 +73,10 @@ func (a *agent) seekVolume(ctx context.Context, patient bool) error {
 		}
 	}
 	if take == "" {
-		return a.cloud.CreateVolume(ctx, fmt.Sprint(a.self.ID, "-", len(volumes)))
+		return a.platform.Volumes.CreateVolume(ctx, fmt.Sprint(a.self.ID, "-", len(volumes)))
 	}
 	log.Printf("attaching volume %s", take)
-	return a.cloud.Attach(ctx, take)
+	return a.platform.Volumes.Attach(ctx, take)
 }
 
 // chooseVolume picks among a zone's volumes: a free one to take, and one that would be worth waiting for.
@@ -131,19 +131,19 @@ func mountVolume(ctx context.Context, devices []string) error {
 
 // possibleHolders are the hosts, and the volumes that await one.
 func (a *agent) possibleHolders(ctx context.Context, hosts []etcd.Host) ([]etcd.Host, error) {
-	if a.cloud == nil {
+	if a.platform.Volumes == nil {
 		return hosts, nil
 	}
-	volumes, err := a.cloud.Volumes(ctx)
+	volumes, err := a.platform.Volumes.Volumes(ctx)
 	return etcd.WithVolumes(hosts, volumes), err
 }
 
 // forgetRetiredVolumes keeps a volume whose member has left from being taken for one that is needed.
 func (a *agent) forgetRetiredVolumes(ctx context.Context) error {
-	if a.cloud == nil {
+	if a.platform.Volumes == nil {
 		return nil
 	}
-	lineage, version, err := etcd.ReadLineage(ctx, a.platform.Store())
+	lineage, version, err := etcd.ReadLineage(ctx, a.platform.Store)
 	if err != nil {
 		return err
 	}
@@ -157,7 +157,7 @@ func (a *agent) forgetRetiredVolumes(ctx context.Context) error {
 		return !member && !slices.ContainsFunc(view.hosts, func(h etcd.Host) bool { return h.Volume == volume })
 	})
 	if len(lineage.Holders) < had {
-		_, err = store.Write(ctx, a.platform.Store(), store.LineageKey, lineage, version)
+		_, err = store.Write(ctx, a.platform.Store, store.LineageKey, lineage, version)
 	}
 	return err
 }

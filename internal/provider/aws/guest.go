@@ -27,7 +27,7 @@ import (
 	"github.com/drover-project/drover/internal/store"
 )
 
-// Guest is AWS as seen from one of a cluster's machines, with that machine's rights. It is an agent.Cloud.
+// Guest is AWS as seen from one of a cluster's machines, with that machine's rights.
 type Guest struct {
 	*fleet
 	pool     string
@@ -51,10 +51,21 @@ func NewGuest(machine boot.Config, config sdk.Config) *Guest {
 	return g
 }
 
-// Store implements agent.Platform.
+// Platform returns what the agent uses.
+func (g *Guest) Platform() platform.Platform {
+	return platform.Platform{
+		Self: g.Self, Store: g.store, Prover: g, Machines: g.Machines, Verifier: g,
+		Replace: g.Replace, SetBalanced: g.SetBalanced, NodeInfo: g.Facts, Notice: g.Notice, Hook: g, Volumes: g,
+		Registry: &platform.Registry{
+			MatchImages: []string{"*.dkr.ecr.*." + g.domain(), "*.dkr.ecr-fips.*." + g.domain()}, Login: g.RegistryLogin,
+		},
+	}
+}
+
+// Store is part of the Platform.
 func (g *Guest) Store() store.Backend { return g.store }
 
-// Self implements agent.Platform. A worker may ask only the metadata service.
+// Self is part of the Platform. A worker may ask only the metadata service.
 func (g *Guest) Self(ctx context.Context) (nodegroup.Machine, error) {
 	self, err := g.identity.get(ctx)
 	if err != nil {
@@ -70,16 +81,16 @@ func (g *Guest) Self(ctx context.Context) (nodegroup.Machine, error) {
 	return nodegroup.Machine{ID: self.InstanceID, Node: self.InstanceID, Group: g.pool, Zone: self.AvailabilityZone, Address: address, State: nodegroup.Running}, err
 }
 
-// Machines implements agent.Platform.
+// Machines is part of the Platform.
 func (g *Guest) Machines(ctx context.Context) ([]nodegroup.Machine, error) {
 	l, err := g.list(ctx)
 	return value(l).Machines, err
 }
 
-// Replace implements agent.Platform.
+// Replace is part of the Platform.
 func (g *Guest) Replace(ctx context.Context, id string) error { return g.Remove(ctx, id, false) }
 
-// Facts implements agent.Cloud.
+// Facts is part of the Platform.
 func (g *Guest) Facts(ctx context.Context) (platform.NodeInfo, error) {
 	self, err := g.identity.get(ctx)
 	settings := "[default]\nregion = " + g.Region + "\n"
@@ -92,13 +103,13 @@ func (g *Guest) Facts(ctx context.Context) (platform.NodeInfo, error) {
 	}
 	return platform.NodeInfo{
 		ProviderID: "aws:///" + self.AvailabilityZone + "/" + self.InstanceID, Region: g.Region, Zone: self.AvailabilityZone, MachineType: self.InstanceType,
-		Registries: []string{"*.dkr.ecr.*." + g.domain(), "*.dkr.ecr-fips.*." + g.domain()}, Settings: settings,
+		SDKConfig: settings,
 	}, err
 }
 
 var registryHost = regexp.MustCompile(`^\d{12}\.dkr\.ecr(?:-fips)?\.([a-z0-9-]+)\.amazonaws\.com(?:\.cn)?/`)
 
-// RegistryLogin implements agent.Cloud.
+// RegistryLogin is part of the Platform.
 func (g *Guest) RegistryLogin(ctx context.Context, image string) (login platform.RegistryLogin, err error) {
 	host := registryHost.FindStringSubmatch(image)
 	if host == nil {
@@ -127,7 +138,7 @@ func (g *Guest) read(ctx context.Context, path string) (string, error) {
 	return string(text), err
 }
 
-// Notice implements agent.Cloud.
+// Notice is part of the Platform.
 func (g *Guest) Notice(ctx context.Context) (platform.Notice, error) {
 	if state, err := g.read(ctx, "autoscaling/target-lifecycle-state"); err != nil {
 		return platform.NoNotice, err
@@ -140,7 +151,7 @@ func (g *Guest) Notice(ctx context.Context) (platform.Notice, error) {
 	return platform.SpotInterruption, nil
 }
 
-// Extend implements agent.Cloud.
+// Extend is part of the Platform.
 func (g *Guest) Extend(ctx context.Context) error {
 	self, err := g.identity.get(ctx)
 	if err != nil {
@@ -151,7 +162,7 @@ func (g *Guest) Extend(ctx context.Context) error {
 	}))
 }
 
-// Release implements agent.Cloud.
+// Release is part of the Platform.
 func (g *Guest) Release(ctx context.Context) error {
 	self, err := g.identity.get(ctx)
 	if err != nil {
@@ -171,7 +182,7 @@ func (g *Guest) SetBalanced(ctx context.Context, id string, member bool) error {
 // etcdVolumeSize has room for etcd's largest database, its log and one that was set aside.
 const etcdVolumeSize = 20
 
-// CreateVolume implements agent.Cloud.
+// CreateVolume is part of the Platform.
 func (g *Guest) CreateVolume(ctx context.Context, token string) error {
 	self, err := g.identity.get(ctx)
 	if err != nil {
@@ -191,7 +202,7 @@ func (g *Guest) CreateVolume(ctx context.Context, token string) error {
 	}))
 }
 
-// Attach implements agent.Cloud.
+// Attach is part of the Platform.
 func (g *Guest) Attach(ctx context.Context, volume string) error {
 	self, err := g.identity.get(ctx)
 	if err != nil {
@@ -200,7 +211,7 @@ func (g *Guest) Attach(ctx context.Context, volume string) error {
 	return errorOf(g.ec2.AttachVolume(ctx, &ec2.AttachVolumeInput{InstanceId: &self.InstanceID, VolumeId: &volume, Device: new(etcdDevice)}))
 }
 
-// Devices implements agent.Cloud, for Nitro and then for Xen.
+// Devices is part of the Platform, for Nitro and then for Xen.
 func (g *Guest) Devices(volume string) []string {
 	return []string{"/dev/disk/by-id/nvme-Amazon_Elastic_Block_Store_" + strings.Replace(volume, "-", "", 1), strings.Replace(etcdDevice, "/sd", "/xvd", 1)}
 }

@@ -14,6 +14,7 @@ import (
 	"slices"
 
 	"github.com/drover-project/drover/internal/node/join"
+	"github.com/drover-project/drover/internal/node/platform"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/local/wire"
 	"github.com/drover-project/drover/internal/store"
@@ -75,35 +76,26 @@ func Sign(credential []byte, claim join.Claim) []byte {
 	return mac.Sum(nil)
 }
 
-// Platform implements agent.Platform.
-type Platform struct{ client wire.Client }
-
 // New returns the platform behind a socket.
-func New(socket string) Platform { return Platform{wire.Dial(socket)} }
-
-// Self implements agent.Platform.
-func (p Platform) Self(ctx context.Context) (nodegroup.Machine, error) {
-	return Self.Do(ctx, p.client, wire.None{})
+func New(socket string) platform.Platform {
+	client := wire.Dial(socket)
+	return platform.Platform{
+		Store: remoteStore{client}, Prover: identity{client}, Verifier: identity{client},
+		Self:     func(ctx context.Context) (nodegroup.Machine, error) { return Self.Do(ctx, client, wire.None{}) },
+		Machines: func(ctx context.Context) ([]nodegroup.Machine, error) { return Machines.Do(ctx, client, wire.None{}) },
+		Replace:  func(ctx context.Context, id string) error { return Replace.Send(ctx, client, id) },
+		SetBalanced: func(ctx context.Context, id string, member bool) error {
+			return Balance.Send(ctx, client, Membership{id, member})
+		},
+	}
 }
 
-// Machines implements agent.Platform.
-func (p Platform) Machines(ctx context.Context) ([]nodegroup.Machine, error) {
-	return Machines.Do(ctx, p.client, wire.None{})
-}
-
-// Replace implements agent.Platform.
-func (p Platform) Replace(ctx context.Context, id string) error {
-	return Replace.Send(ctx, p.client, id)
-}
-
-// SetBalanced implements agent.Platform.
-func (p Platform) SetBalanced(ctx context.Context, id string, member bool) error {
-	return Balance.Send(ctx, p.client, Membership{id, member})
-}
+// identity proves and verifies a machine's identity for the join service.
+type identity struct{ client wire.Client }
 
 // Prove implements join.Prover.
-func (p Platform) Prove(ctx context.Context, claim join.Claim) ([]byte, error) {
-	self, err := p.Self(ctx)
+func (p identity) Prove(ctx context.Context, claim join.Claim) ([]byte, error) {
+	self, err := Self.Do(ctx, p.client, wire.None{})
 	if err != nil {
 		return nil, err
 	}
@@ -115,16 +107,13 @@ func (p Platform) Prove(ctx context.Context, claim join.Claim) ([]byte, error) {
 }
 
 // Verify implements join.Verifier.
-func (p Platform) Verify(ctx context.Context, claim join.Claim, proof []byte) (nodegroup.Machine, error) {
+func (p identity) Verify(ctx context.Context, claim join.Claim, proof []byte) (nodegroup.Machine, error) {
 	evidence := Evidence{Claim: claim}
 	if json.Unmarshal(proof, &evidence.Proof) != nil {
 		return nodegroup.Machine{}, join.ErrRefused
 	}
 	return Verify.Do(ctx, p.client, evidence)
 }
-
-// Store implements agent.Platform.
-func (p Platform) Store() store.Backend { return remoteStore(p) }
 
 type remoteStore struct{ client wire.Client }
 

@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/drover-project/drover/internal/node/join"
+	"github.com/drover-project/drover/internal/node/platform"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/local/localnode"
 	"github.com/drover-project/drover/internal/provider/local/machine"
@@ -40,7 +41,7 @@ func idle(t *testing.T) *supervisor {
 }
 
 // guestOf records a machine, and returns its side of its socket.
-func guestOf(t *testing.T, s *supervisor, id string, role nodegroup.Role) localnode.Platform {
+func guestOf(t *testing.T, s *supervisor, id string, role nodegroup.Role) platform.Platform {
 	t.Helper()
 	m := &instance{Machine: nodegroup.Machine{ID: id, Node: id, State: nodegroup.Running}, Role: role, Credential: []byte("secret of " + id)}
 	s.Machines = append(s.Machines, m)
@@ -61,26 +62,26 @@ func TestAMachineHasTheRightsOfItsRole(t *testing.T) {
 		_, err := store.Dir(s.config.Store).Put(ctx, key, []byte("text"), store.Always)
 		must(t, err)
 	}
-	rights := func(p localnode.Platform, key string) (rights string) {
-		if _, _, err := p.Store().Get(ctx, key); err == nil {
+	rights := func(p platform.Platform, key string) (rights string) {
+		if _, _, err := p.Store.Get(ctx, key); err == nil {
 			rights += "get "
 		}
-		if stream, err := p.Store().Open(ctx, key); err == nil {
+		if stream, err := p.Store.Open(ctx, key); err == nil {
 			if text, _ := io.ReadAll(stream); string(text) == "text" {
 				rights += "open "
 			}
 			must(t, stream.Close())
 		}
-		if keys, _ := p.Store().List(ctx, ""); slices.Contains(keys, key) {
+		if keys, _ := p.Store.List(ctx, ""); slices.Contains(keys, key) {
 			rights += "list "
 		}
-		if p.Store().Delete(ctx, key, store.Always) == nil {
+		if p.Store.Delete(ctx, key, store.Always) == nil {
 			rights += "delete "
 		}
-		if p.Store().Upload(ctx, key, upload) == nil {
+		if p.Store.Upload(ctx, key, upload) == nil {
 			rights += "upload "
 		}
-		if _, err := p.Store().Put(ctx, key, []byte("text"), store.Always); !errors.Is(err, nodegroup.ErrDenied) {
+		if _, err := p.Store.Put(ctx, key, []byte("text"), store.Always); !errors.Is(err, nodegroup.ErrDenied) {
 			rights += "put"
 		}
 		return rights
@@ -99,20 +100,20 @@ func TestAMachineHasTheRightsOfItsRole(t *testing.T) {
 	if machines, err := worker.Machines(ctx); !errors.Is(err, nodegroup.ErrDenied) || len(machines) > 0 {
 		t.Errorf("a worker listed %v: %v", machines, err)
 	}
-	for role, p := range map[string]localnode.Platform{"worker": worker, "etcd": etcd} {
-		_, verify := p.Verify(ctx, join.Claim{}, []byte("{}"))
+	for role, p := range map[string]platform.Platform{"worker": worker, "etcd": etcd} {
+		_, verify := p.Verifier.Verify(ctx, join.Claim{}, []byte("{}"))
 		for call, err := range map[string]error{"verify": verify, "replace": p.Replace(ctx, "control"), "balance": p.SetBalanced(ctx, "control", false)} {
 			if !errors.Is(err, nodegroup.ErrDenied) {
 				t.Errorf("%s by %s: %v", call, role, err)
 			}
 		}
 	}
-	for role, p := range map[string]localnode.Platform{"control-plane": control, "etcd": etcd} {
+	for role, p := range map[string]platform.Platform{"control-plane": control, "etcd": etcd} {
 		if machines, err := p.Machines(ctx); err != nil || len(machines) != 3 {
 			t.Errorf("%s listed %v: %v", role, machines, err)
 		}
 	}
-	if _, err := control.Store().Put(ctx, "control/a", nil, store.IfAbsent); !errors.Is(err, store.ErrConflict) {
+	if _, err := control.Store.Put(ctx, "control/a", nil, store.IfAbsent); !errors.Is(err, store.ErrConflict) {
 		t.Errorf("a create-only write of what exists: %v", err)
 	}
 }
@@ -122,9 +123,9 @@ func TestACredentialIsSpentOnOneKey(t *testing.T) {
 	worker, control := guestOf(t, s, "worker", nodegroup.Worker), guestOf(t, s, "control", nodegroup.ControlPlane)
 	claim := func(binding, key string) join.Claim { return join.Claim{Binding: []byte(binding), Key: []byte(key)} }
 	admitted := func(proven, shown join.Claim) bool {
-		proof, err := worker.Prove(ctx, proven)
+		proof, err := worker.Prover.Prove(ctx, proven)
 		must(t, err)
-		m, err := control.Verify(ctx, shown, proof)
+		m, err := control.Verifier.Verify(ctx, shown, proof)
 		if err != nil && !errors.Is(err, join.ErrRefused) {
 			t.Fatal(err)
 		}
@@ -194,6 +195,6 @@ func TestTheStoreConformsAsAMachineSeesIt(t *testing.T) {
 	storetest.Run(t, func(t *testing.T) store.Backend {
 		s := idle(t)
 		must(t, os.Mkdir(s.config.Store, 0o700))
-		return controlStore{guestOf(t, s, "control", nodegroup.ControlPlane).Store()}
+		return controlStore{guestOf(t, s, "control", nodegroup.ControlPlane).Store}
 	})
 }

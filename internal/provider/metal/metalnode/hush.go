@@ -39,7 +39,7 @@ func (h hushed) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// Hush implements agent.InPlace. A keeper that does not answer is not holding the virtual IP either.
+// Hush is part of platform.Platform. A keeper that does not answer is not holding the virtual IP either.
 func (p *Platform) Hush(ctx context.Context) (resume func()) {
 	own, err := replica{disk: p.disk}.refreshed(ctx)
 	if err != nil || !own.roster.VirtualIP.IsValid() {

@@ -14,12 +14,13 @@ import (
 
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/node/join"
+	"github.com/drover-project/drover/internal/node/platform"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/metal/quorum"
 	"github.com/drover-project/drover/internal/store"
 )
 
-// Platform implements agent.InPlace.
+// Platform is the metal provider as seen from one of its hosts.
 type Platform struct {
 	role       nodegroup.Role
 	credential Credential
@@ -32,16 +33,23 @@ type Platform struct {
 }
 
 // Open returns this host's platform.
-func Open(ctx context.Context, config boot.Config) (*Platform, error) {
+func Open(ctx context.Context, config boot.Config) (platform.Platform, error) {
 	text, err := os.ReadFile(CredentialPath)
 	if err != nil {
-		return nil, err
+		return platform.Platform{}, err
 	}
 	var credential Credential
 	if err := json.Unmarshal(text, &credential); err != nil || len(credential.Key) != ed25519.PrivateKeySize {
-		return nil, fmt.Errorf("%s is damaged", CredentialPath)
+		return platform.Platform{}, fmt.Errorf("%s is damaged", CredentialPath)
 	}
-	return newPlatform(ctx, config, credential, boot.StoreDir, keepersPath, Port)
+	p, err := newPlatform(ctx, config, credential, boot.StoreDir, keepersPath, Port)
+	if err != nil {
+		return platform.Platform{}, err
+	}
+	return platform.Platform{
+		Self: p.Self, Store: p.Store(), Prover: p, Machines: p.Machines, Verifier: p,
+		DialJoin: p.DialJoin, PauseAPITraffic: p.Hush, BindAPIToNodeAddress: true,
+	}, nil
 }
 
 func newPlatform(ctx context.Context, config boot.Config, credential Credential, disk quorum.Disk, memory string, port uint16) (*Platform, error) {
@@ -59,10 +67,10 @@ func newPlatform(ctx context.Context, config boot.Config, credential Credential,
 	return p, err
 }
 
-// Store implements agent.Platform.
+// Store is part of platform.Platform.
 func (p *Platform) Store() store.Backend { return p.store }
 
-// Self implements agent.Platform.
+// Self is part of platform.Platform.
 func (p *Platform) Self(ctx context.Context) (nodegroup.Machine, error) {
 	if p.role == nodegroup.Worker {
 		return p.credential.Machine, nil
@@ -75,7 +83,7 @@ func (p *Platform) Self(ctx context.Context) (nodegroup.Machine, error) {
 	return self, err
 }
 
-// Machines implements agent.Platform.
+// Machines is part of platform.Platform.
 func (p *Platform) Machines(ctx context.Context) ([]nodegroup.Machine, error) {
 	if p.served != nil {
 		return p.served.machines(ctx)
@@ -83,12 +91,6 @@ func (p *Platform) Machines(ctx context.Context) ([]nodegroup.Machine, error) {
 	roster, _, err := ReadRoster(ctx, p.store)
 	return roster.machines(), err
 }
-
-// Replace implements agent.Platform.
-func (*Platform) Replace(context.Context, string) error { return errors.ErrUnsupported }
-
-// SetBalanced implements agent.Platform. Hosts are in no balancer of drover's.
-func (*Platform) SetBalanced(context.Context, string, bool) error { return nil }
 
 type proof struct {
 	Machine   string `json:"machine"`
@@ -121,7 +123,7 @@ func (p *Platform) Verify(ctx context.Context, claim join.Claim, text []byte) (n
 	return member.Machine, nil
 }
 
-// DialJoin implements agent.InPlace.
+// DialJoin is part of platform.Platform.
 func (p *Platform) DialJoin(ctx context.Context) (net.Conn, error) {
 	if p.served == nil {
 		return nil, errors.ErrUnsupported
