@@ -22,7 +22,7 @@ func agentCommand() *cobra.Command {
 			if len(args) == 0 {
 				return agent.Run(cmd.Context(), openPlatform)
 			}
-			answer, err := agent.Obey(cmd.Context(), openPlatform, args[0], strings.Join(args[1:], ""))
+			answer, err := agent.RunCommand(cmd.Context(), openPlatform, args[0], strings.Join(args[1:], ""))
 			if err == nil {
 				fmt.Printf("%s\n", answer)
 			}

@@ -66,7 +66,7 @@ func (a *app) userSignCommand() *cobra.Command {
 	cmd.Flags().DurationVar(&life, "ttl", 24*time.Hour, "how long the certificate lasts, at most a year (8760h)")
 	cmd.Flags().StringVar(&out, "out", "", "the `file` to write, or - for standard output (default NAME.grant)")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if err := usercert.CheckLife(life); err != nil {
+		if err := usercert.CheckLifetime(life); err != nil {
 			return fmt.Errorf("--ttl: %w", err)
 		}
 		request, err := readMessage(args[0], usercert.ReadRequest)

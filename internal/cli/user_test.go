@@ -78,7 +78,7 @@ func signersDesk(t *testing.T) desk {
 	keys, err := pki.NewKeys()
 	d.check(err)
 	d.check(keys.Save(t.Context(), backend))
-	pair, err := keys.Kubernetes.Issue(pki.Leaf{Name: "api", Addresses: []netip.Addr{netip.MustParseAddr("127.0.0.1")}, Life: time.Hour})
+	pair, err := keys.Kubernetes.Issue(pki.Leaf{Name: "api", Addresses: []netip.Addr{netip.MustParseAddr("127.0.0.1")}, Lifetime: time.Hour})
 	d.check(err)
 	serving, err := pair.TLS()
 	d.check(err)

@@ -37,7 +37,7 @@ func (s *session) kubeconfig(life time.Duration, server string) (clientcmd.Confi
 	if me, err := user.Current(); err == nil {
 		name += ":" + me.Username
 	}
-	pair, err := s.keys.Kubernetes.Issue(pki.Leaf{Name: name, Groups: []string{usercert.AdminGroup(s.keys)}, Life: life})
+	pair, err := s.keys.Kubernetes.Issue(pki.Leaf{Name: name, Groups: []string{usercert.AdminGroup(s.keys)}, Lifetime: life})
 	credentials := clientcmd.AuthInfo{ClientCertificateData: []byte(pair.Certificate), ClientKeyData: []byte(pair.Key)}
 	config := kube.Kubeconfig("drover-"+s.record.Name, cmp.Or(server, s.publicServer()), s.keys.Kubernetes.Certificate, credentials)
 	if server != "" {

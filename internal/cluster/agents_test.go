@@ -77,7 +77,7 @@ func newAgentRig(t *testing.T) agentRig {
 func (r agentRig) build(text string) (checksum string) {
 	path := filepath.Join(r.home, "drover")
 	r.must(os.WriteFile(path, []byte(text), 0o600))
-	file, err := boot.Describe(path, "drover", bundle.Program)
+	file, err := boot.DescribeFile(path, "drover", bundle.Program)
 	r.must(err)
 	return file.SHA256
 }

@@ -50,7 +50,7 @@ func (s *session) inspect(ctx context.Context, machines []nodegroup.Machine) []i
 func (s *session) certificatesOf(inspections []inspection) (certificates []Certificate) {
 	for _, authority := range []struct {
 		name string
-		pki.Authority
+		pki.CA
 	}{{"kubernetes-ca", s.keys.Kubernetes}, {"etcd-ca", s.keys.Etcd}, {"front-proxy-ca", s.keys.FrontProxy}, {"join-ca", s.keys.Join}} {
 		expires, _ := pki.Expiry([]byte(authority.Certificate)) // one that cannot be read shows as long expired
 		certificates = append(certificates, Certificate{Certificate: boot.Certificate{Name: authority.name, Expires: expires}})
@@ -107,7 +107,7 @@ func (c *Cluster) RenewCertificates(ctx context.Context) error {
 		}
 		for _, machine := range machines {
 			err := s.step(machine.Node, "renew", func() error {
-				_, err := order(ctx, s, machine, boot.Renew, "")
+				_, err := order(ctx, s, machine, boot.RenewCertificates, "")
 				return err
 			})
 			if err != nil {

@@ -98,15 +98,15 @@ func (c *cloud) change(what string, do func()) error {
 func (c *cloud) joinEtcd(m nodegroup.Machine) error {
 	ctx := context.Background()
 	record, _, recordErr := readRecord(ctx, c.dir)
-	lineage, version, err := etcd.ReadLineage(ctx, c.dir)
+	lineage, version, err := etcd.ReadBootstrap(ctx, c.dir)
 	hosts := etcd.HostsOf(c.machines, record.DedicatedEtcd)
-	if err = errors.Join(recordErr, err); err != nil || !slices.Contains(hosts, etcd.HostOf(m)) || lineage.Lost(hosts) {
+	if err = errors.Join(recordErr, err); err != nil || !slices.Contains(hosts, etcd.HostOf(m)) || lineage.DataLost(hosts) {
 		return err
 	}
-	if !lineage.Founded {
-		lineage.Founder, lineage.Founded, c.restored = m.Node, true, lineage.Snapshot
+	if !lineage.Initialized {
+		lineage.FirstMember, lineage.Initialized, c.restored = m.Node, true, lineage.Snapshot
 	}
-	_, err = store.Write(ctx, c.dir, store.LineageKey, lineage.Holding(etcd.HostOf(m), true, hosts), version)
+	_, err = store.Write(ctx, c.dir, store.EtcdBootstrapKey, lineage.WithDataHolder(etcd.HostOf(m), true, hosts), version)
 	return err
 }
 
@@ -123,12 +123,12 @@ func (c *cloud) Exec(ctx context.Context, id string, command provider.Command) e
 	switch order {
 	case string(boot.Deprecations):
 		return out.Encode([]boot.Deprecation{{API: "widgets of old/v1beta1", Removed: "1.35"}, {API: "gadgets of old/v1beta1", Removed: "1.36"}})
-	case string(boot.Retire):
-		return c.write("retire "+argument, func() error { return out.Encode(boot.Nothing{}) })
+	case string(boot.RemoveEtcdMember):
+		return c.write("retire "+argument, func() error { return out.Encode(boot.NoResult{}) })
 	case string(boot.ReloadKeys):
 		return c.write("reload "+id, func() error {
 			c.loaded[id] = keys.Encryption.InUse()
-			return out.Encode(boot.Nothing{})
+			return out.Encode(boot.NoResult{})
 		})
 	case string(boot.TakeSnapshot):
 		return c.write("snapshot "+argument, func() error {
@@ -145,7 +145,7 @@ func (c *cloud) Exec(ctx context.Context, id string, command provider.Command) e
 			return errors.Join(err, out.Encode(snapshot))
 		})
 	}
-	return out.Encode(boot.Nothing{})
+	return out.Encode(boot.NoResult{})
 }
 
 func (c *cloud) members(group string) []nodegroup.Machine {

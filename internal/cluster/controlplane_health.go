@@ -29,7 +29,7 @@ func (s *session) inspectControlPlane(ctx context.Context, fleet nodegroup.Inven
 // etcdMembers prefers the report of a machine that sees a quorum.
 func etcdMembers(inspections []inspection) (members etcd.Members) {
 	for _, inspection := range inspections {
-		if inspection.Etcd.Quorate() || members == nil {
+		if inspection.Etcd.HasQuorum() || members == nil {
 			members = inspection.Etcd
 		}
 	}
@@ -77,7 +77,7 @@ func (s *session) etcdWarnings(inspections []inspection) (warnings []string) {
 			etcd.FormatSize(fullest.Size), etcd.FormatSize(fullest.Quota), etcdSpaceAdvice))
 	}
 	wanted := s.wantedEtcdQuota()
-	if fullest.Quota > wanted && !etcd.Fits(fullest.SizeInUse, wanted) {
+	if fullest.Quota > wanted && !etcd.FitsQuota(fullest.SizeInUse, wanted) {
 		warnings = append(warnings, fmt.Sprintf("etcd keeps a quota of %s, because its %s of data is too much for the file's %s: %s",
 			etcd.FormatSize(fullest.Quota), etcd.FormatSize(fullest.SizeInUse), etcd.FormatSize(wanted), etcdSpaceAdvice))
 	}

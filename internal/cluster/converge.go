@@ -93,11 +93,11 @@ func (w *work) runEngine(ctx context.Context, pools []pool) error {
 		Clock:   Clock{Fleet: w.site.Nodes, Cluster: w.view.Changed(), Hooks: hooks.changed},
 		Options: w.scope, Parallel: parallel, Console: w.lastLogLines, Report: w.Progress.Roll,
 		CheckQuorum: func(ctx context.Context, machine nodegroup.Machine) error {
-			_, err := orderControlPlane(ctx, w.session, boot.Spare, machine.Node)
+			_, err := orderControlPlane(ctx, w.session, boot.CheckQuorum, machine.Node)
 			return err
 		},
 		RemoveEtcdMember: func(ctx context.Context, machine nodegroup.Machine) error {
-			_, err := orderControlPlane(ctx, w.session, boot.Retire, machine.Node)
+			_, err := orderControlPlane(ctx, w.session, boot.RemoveEtcdMember, machine.Node)
 			return err
 		},
 	}
@@ -201,7 +201,7 @@ func (w *work) finish(ctx context.Context) error {
 			}
 			delete(settings.Pools, p.name)
 		} else if w.record.Pools[p.name].Good == p.revision {
-			settings.Pools[p.name] = p.traits.For(p.revision)
+			settings.Pools[p.name] = p.traits.ForRevision(p.revision)
 		}
 	}
 	if err := w.writeSettings(ctx, settings); err != nil {

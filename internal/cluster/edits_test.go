@@ -12,7 +12,7 @@ import (
 	"github.com/drover-project/drover/internal/store"
 )
 
-func (r rig) traits(pool string) boot.Traits {
+func (r rig) traits(pool string) boot.PoolSettings {
 	r.Helper()
 	settings, _, err := store.Read[boot.Settings](r.ctx, r.cloud.dir, store.SettingsKey)
 	r.must(err)
@@ -69,12 +69,12 @@ func TestLabelsThatComeWithARollAreOnlyForItsMachines(t *testing.T) {
 		r := created(t, before)
 		good := r.record().Pools["web"].Good
 		killed := r.killed(writes, func(r rig) error { return r.up(after, Options{}) })
-		if r.record().Pools["web"].Good == good && r.traits("web").For(good).Labels["tier"] != "a" {
-			t.Errorf("the old machines would get %+v", r.traits("web").For(good))
+		if r.record().Pools["web"].Good == good && r.traits("web").ForRevision(good).Labels["tier"] != "a" {
+			t.Errorf("the old machines would get %+v", r.traits("web").ForRevision(good))
 		}
 		r.must(r.up(after, Options{}))
 		r.plans(after, Options{})
-		if now := r.traits("web").For(r.record().Pools["web"].Good); now.Labels["tier"] != "b" {
+		if now := r.traits("web").ForRevision(r.record().Pools["web"].Good); now.Labels["tier"] != "b" {
 			t.Errorf("in the end the pool has %+v", now)
 		}
 		return killed

@@ -43,7 +43,7 @@ func (w *work) planEtcdQuota(ctx context.Context) error {
 		effect = "the only member restarts, and the API is down meanwhile"
 	}
 	for _, member := range members {
-		if to < from && !etcd.Fits(member.SizeInUse, to) {
+		if to < from && !etcd.FitsQuota(member.SizeInUse, to) {
 			return w.File.Problem("controlPlane.etcdQuota", "etcd holds %s, which must be under 80%% of its quota, so that cannot go from %s to %s",
 				etcd.FormatSize(member.SizeInUse), etcd.FormatSize(from), etcd.FormatSize(to))
 		}

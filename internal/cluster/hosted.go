@@ -138,7 +138,7 @@ func (s *session) checkOffered() error {
 // onHost completes a pool with its line.
 func (s *session) onHost(p pool) pool {
 	given, line := s.File.Pools[p.name], s.catalogue.lines[p.name]
-	p.arch, p.traits.Registered, p.traits.RepairAfter = line.Arch, true, 0
+	p.arch, p.traits.SetByKubelet, p.traits.RepairAfter = line.Arch, true, 0
 	p.template.Image, p.template.MaxPods, p.template.PodsByType = cmp.Or(given.Image, s.catalogue.images[line.Name]), line.MaxPods, line.PodsByType
 	if given.Managed {
 		p.template.FixedTags, p.tags = p.tags, nil
@@ -147,7 +147,7 @@ func (s *session) onHost(p pool) pool {
 }
 
 // hostedUserData has the pool's present labels and taints, since nothing in the cluster would apply them later.
-func (w *work) hostedUserData(hosted provider.ManagedControlPlane, pool string, traits boot.Traits, stored Revision) (string, error) {
+func (w *work) hostedUserData(hosted provider.ManagedControlPlane, pool string, traits boot.PoolSettings, stored Revision) (string, error) {
 	t := stored.Template
 	node := provider.ManagedNode{
 		Pool: pool, MachineTemplate: t.MachineTemplate, Labels: traits.Labels, MaxPods: t.MaxPods, PodsByType: t.PodsByType,

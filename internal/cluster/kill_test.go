@@ -86,7 +86,7 @@ func TestAnAgentUpdateKilledAtAnyWriteFinishes(t *testing.T) {
 		r.release("v0.2.0")
 		killed := r.killed(writes, func(r rig) error { return r.up("", Options{}) })
 		r.must(r.up("", Options{}))
-		want, err := boot.Describe(filepath.Join(r.home, "drover"), "drover", bundle.Program)
+		want, err := boot.DescribeFile(filepath.Join(r.home, "drover"), "drover", bundle.Program)
 		r.must(err)
 		settings, _, err := store.Read[boot.Settings](r.ctx, r.cloud.dir, store.SettingsKey)
 		if r.must(err); settings.Software["amd64"].Agent != want {

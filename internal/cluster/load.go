@@ -23,7 +23,7 @@ func (c *Cluster) Load(ctx context.Context, path string) (tags []string, err err
 }
 
 func (s *session) load(ctx context.Context, path string) ([]string, error) {
-	file, err := boot.Describe(path, filepath.Base(path), bundle.Image)
+	file, err := boot.DescribeFile(path, filepath.Base(path), bundle.Image)
 	if err != nil {
 		return nil, err
 	}

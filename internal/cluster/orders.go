@@ -18,7 +18,7 @@ import (
 )
 
 // order has a machine's agent do something.
-func order[Out any](ctx context.Context, s *session, machine nodegroup.Machine, what boot.Order[Out], argument string) (answer Out, err error) {
+func order[Out any](ctx context.Context, s *session, machine nodegroup.Machine, what boot.Command[Out], argument string) (answer Out, err error) {
 	var out, complaint strings.Builder
 	command := provider.Command{Args: []string{boot.AgentPath, "agent", "--", string(what), argument}, Stdout: &out, Stderr: &complaint}
 	if err = s.site.Exec(ctx, machine.ID, command); err == nil {
@@ -34,7 +34,7 @@ func order[Out any](ctx context.Context, s *session, machine nodegroup.Machine, 
 
 // orderControlPlane tries each control-plane machine until one succeeds, the machine named by
 // the argument last.
-func orderControlPlane[Out any](ctx context.Context, s *session, what boot.Order[Out], argument string) (answer Out, err error) {
+func orderControlPlane[Out any](ctx context.Context, s *session, what boot.Command[Out], argument string) (answer Out, err error) {
 	fleet, err := s.site.Nodes.List(ctx)
 	if err != nil {
 		return answer, err
@@ -61,7 +61,7 @@ func orderControlPlane[Out any](ctx context.Context, s *session, what boot.Order
 const errandLimit = 5 * time.Minute
 
 // orderAll asks every machine, whatever the others answer.
-func (s *session) orderAll(ctx context.Context, machines []nodegroup.Machine, what boot.Order[boot.Nothing]) error {
+func (s *session) orderAll(ctx context.Context, machines []nodegroup.Machine, what boot.Command[boot.NoResult]) error {
 	errs := make([]error, len(machines))
 	var orders errgroup.Group
 	orders.SetLimit(parallel)

@@ -102,7 +102,7 @@ type work struct {
 	agents    map[string]agentFile
 	manifests map[string]bundle.Manifest
 	settings  boot.Settings
-	lineage   etcd.Lineage
+	lineage   etcd.Bootstrap
 	fleet     nodegroup.Inventory
 	pools     []pool
 	// replace are the machines to replace although their revision is right.
@@ -207,7 +207,7 @@ func (w *work) observe(ctx context.Context) error {
 		w.settings, _, err = store.Read[boot.Settings](ctx, w.store, store.SettingsKey)
 		return err
 	})
-	reads.Go(func() (err error) { w.lineage, _, err = etcd.ReadLineage(ctx, w.store); return err })
+	reads.Go(func() (err error) { w.lineage, _, err = etcd.ReadBootstrap(ctx, w.store); return err })
 	reads.Go(func() (err error) { w.paused, err = store.PausedBy(ctx, w.store); return err })
 	if !w.isHosted() {
 		reads.Go(func() (err error) {

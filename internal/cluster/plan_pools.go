@@ -123,7 +123,7 @@ type inPlace struct {
 	Drain  string            `json:"roll.drainTimeout"`
 }
 
-func inPlaceOf(fewest, most int, tags map[string]string, traits boot.Traits) inPlace {
+func inPlaceOf(fewest, most int, tags map[string]string, traits boot.PoolSettings) inPlace {
 	settings := inPlace{Size: fmt.Sprint(fewest), Tags: tags, Labels: traits.Labels, Taints: map[string]string{}, Drain: traits.DrainTimeout.String()}
 	if settings.Repair = "after " + traits.RepairAfter.String(); traits.RepairAfter == 0 {
 		settings.Repair = "false"
@@ -165,14 +165,14 @@ func (w *work) planGroup(p pool, goal roll.Pool, outlook roll.PoolPreview) error
 	}
 	had := inPlaceOf(group.Min, group.Max, group.Tags, w.settings.Pools[p.name])
 	reasons := differences(had, wanted)
-	if len(outlook.Relabel) > 0 && w.settings.Pools[p.name].SameAs(p.traits) && w.scope.Scope != roll.Grow {
+	if len(outlook.Relabel) > 0 && w.settings.Pools[p.name].SameLabelsAndTaints(p.traits) && w.scope.Scope != roll.Grow {
 		reasons = append(reasons, "labels or taints are not as in the file on "+strings.Join(outlook.Relabel, ", "))
 	}
 	spec, err := w.groupSpec(p, group.Revision, 0)
 	if err != nil {
 		return err
 	}
-	if asFarAsItCanChange(group, spec).UserData != spec.UserData && (len(reasons) == 0 || !p.traits.Registered) {
+	if asFarAsItCanChange(group, spec).UserData != spec.UserData && (len(reasons) == 0 || !p.traits.SetByKubelet) {
 		if group.Failure != "" && group.UserData == "" {
 			reasons = append(reasons, "try again, after: "+group.Failure)
 		} else {
@@ -202,7 +202,7 @@ func (w *work) planGroup(p pool, goal roll.Pool, outlook roll.PoolPreview) error
 // failedChange describes a pool's change that was rolled back.
 func (w *work) failedChange(p pool) FailedChange {
 	history := w.record.Pools[p.name].History
-	before, after := inPlaceOf(0, 0, nil, p.traits.For(history.Good)), inPlaceOf(0, 0, nil, p.traits)
+	before, after := inPlaceOf(0, 0, nil, p.traits.ForRevision(history.Good)), inPlaceOf(0, 0, nil, p.traits)
 	change := strings.Join(append([]string{w.whyReplaced(p, history.Good)}, differences(before, after)...), "; ")
 	return FailedChange{p.name, change, history.Cause}
 }

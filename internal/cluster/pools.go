@@ -23,7 +23,7 @@ type pool struct {
 	role     nodegroup.Role
 	min, max int
 	tags     map[string]string
-	traits   boot.Traits
+	traits   boot.PoolSettings
 	versions component.Versions
 	arch     string
 	template Template
@@ -42,7 +42,7 @@ func (s *session) controlGroup(role nodegroup.Role, size int, hardware spec.Hard
 	key := "node-role.kubernetes.io/" + string(role)
 	p := pool{name: string(role), role: role, min: size, max: size, tags: s.File.Tags, roll: defaultRoll}
 	p.roll.Soak = s.File.PoolDefaults.Roll.Soak
-	p.traits = boot.Traits{
+	p.traits = boot.PoolSettings{
 		Labels:      map[string]string{key: "", "node.kubernetes.io/exclude-from-external-load-balancers": ""},
 		Taints:      []boot.Taint{{Key: key, Effect: "NoSchedule"}},
 		RepairAfter: controlRepairAfter,
@@ -120,7 +120,7 @@ func (w *work) readPools(resolve resolver) (err error) {
 			}
 		}
 		p := w.workerGroup(name, versions)
-		p.traits = p.traits.After(w.settings.Pools[name])
+		p.traits = p.traits.WithRemovedKeys(w.settings.Pools[name])
 		w.pools = append(w.pools, p)
 	}
 	for _, name := range slices.Sorted(maps.Keys(w.record.Pools)) {
@@ -155,7 +155,7 @@ func (w *work) goal(p pool) roll.Pool {
 	goal.Shapes[p.revision] = w.shapeOf(p.template)
 	goal.Labeling = new(kube.LabelingOf(p.traits))
 	if p.traits.Previous != nil {
-		goal.PreviousLabeling = new(kube.LabelingOf(p.traits.For(record.Good)))
+		goal.PreviousLabeling = new(kube.LabelingOf(p.traits.ForRevision(record.Good)))
 	}
 	if good, known := record.Revisions[record.Good]; known {
 		goal.Changes = changeKeys(good.Template, p.template)
@@ -200,16 +200,16 @@ func (w *work) groupSpec(p pool, revision string, size int) (_ provider.GroupCon
 	}
 	if hosted, is := w.hosted(); is {
 		group.Template.Version = stored.Template.Kubernetes
-		group.UserData, err = w.hostedUserData(hosted, p.name, p.traits.For(revision), stored)
+		group.UserData, err = w.hostedUserData(hosted, p.name, p.traits.ForRevision(revision), stored)
 		return group, err
 	}
 	access := w.site.BootAccess()
 	config := boot.Config{
 		Platform: access.Platform, ClusterRef: access.ClusterRef, Pool: p.name, Role: p.role, Bundle: stored.Bundle,
-		JoinAuthority: w.record.Keys.Join, MaxPods: stored.Template.MaxPods, Kubelet: stored.Template.Kubelet, APIServer: stored.Template.APIServer,
+		JoinCA: w.record.Keys.Join, MaxPods: stored.Template.MaxPods, Kubelet: stored.Template.Kubelet, APIServer: stored.Template.APIServer,
 	}
 	if access.SSH {
-		config.SSHAuthority = w.record.Keys.SSH
+		config.SSHCA = w.record.Keys.SSH
 	}
 	group.UserData, err = boot.UserData(config, w.agents[stored.Arch].File, access.Fetch, stored.Template.CloudInit)
 	return group, err

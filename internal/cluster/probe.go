@@ -77,7 +77,7 @@ func (s *session) attemptProbe(ctx context.Context, machine nodegroup.Machine, t
 		return nil, err
 	}
 	result, err := order(ctx, s, machine, boot.ProbeNetwork, string(argument))
-	if err != nil && strings.Contains(err.Error(), boot.UnknownOrder) {
+	if err != nil && strings.Contains(err.Error(), boot.UnknownCommand) {
 		return nil, fmt.Errorf("the agent on %s is too old to probe the network: %w", machine.Node, errors.ErrUnsupported)
 	}
 	return result.Failed, err

@@ -47,7 +47,7 @@ func (w *work) checkPossible() error {
 	if w.record.Restoring != nil {
 		return fmt.Errorf("cluster %s is half restored: run `drover restore` to finish", w.File.Name)
 	}
-	if w.kubernetes().APIError != nil && w.lineage.Lost(etcd.WithVolumes(etcd.HostsOf(w.fleet.Machines, w.record.DedicatedEtcd), w.fleet.Volumes)) {
+	if w.kubernetes().APIError != nil && w.lineage.DataLost(etcd.WithVolumes(etcd.HostsOf(w.fleet.Machines, w.record.DedicatedEtcd), w.fleet.Volumes)) {
 		return etcd.ErrLost
 	}
 	return nil

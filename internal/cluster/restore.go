@@ -165,13 +165,13 @@ func (w *work) rebuildControlPlane(ctx context.Context) error {
 		return known || !m.Boot.Done
 	})
 	w.tolerate(w.orderAll(ctx, unknown, boot.Reregister))
-	lineage, version, err := etcd.ReadLineage(ctx, w.store)
+	lineage, version, err := etcd.ReadBootstrap(ctx, w.store)
 	if err != nil {
 		return err
 	}
 	// That lets the agents repair again.
 	lineage.Snapshot = ""
-	if _, err := store.Write(ctx, w.store, store.LineageKey, lineage, version); err != nil {
+	if _, err := store.Write(ctx, w.store, store.EtcdBootstrapKey, lineage, version); err != nil {
 		return err
 	}
 	return w.save(ctx, func(r *Record) { r.Restoring = nil })
@@ -180,9 +180,9 @@ func (w *work) rebuildControlPlane(ctx context.Context) error {
 func (w *work) prepareRestore(ctx context.Context) error {
 	name := w.restore.snapshot.Name
 	keys := w.keys
-	keys.Encryption = keys.Encryption.Revive(nil)
+	keys.Encryption = keys.Encryption.Unretire(nil)
 	if archive := w.restore.archive; archive != nil {
-		keys.Encryption = keys.Encryption.Revive(archive.Keys.Encryption)
+		keys.Encryption = keys.Encryption.Unretire(archive.Keys.Encryption)
 		err := w.importArchive(ctx, archive)
 		if err != nil {
 			return err
@@ -207,7 +207,7 @@ func (w *work) prepareRestore(ctx context.Context) error {
 	if err := w.step("old control plane", "terminate", func() error { return w.fence(ctx) }); err != nil {
 		return err
 	}
-	if _, err := store.Write(ctx, w.store, store.LineageKey, etcd.Lineage{Snapshot: name}, store.Always); err != nil {
+	if _, err := store.Write(ctx, w.store, store.EtcdBootstrapKey, etcd.Bootstrap{Snapshot: name}, store.Always); err != nil {
 		return err
 	}
 	return w.save(ctx, func(r *Record) {

@@ -15,7 +15,7 @@ func (r rig) restore(file, from string) error { return r.cluster(file).Restore(r
 // restoredFrom checks that a restore is over, and has left a cluster that repairs itself.
 func (r rig) restoredFrom(snapshot string) {
 	r.Helper()
-	lineage, _, err := etcd.ReadLineage(r.ctx, r.cloud.dir)
+	lineage, _, err := etcd.ReadBootstrap(r.ctx, r.cloud.dir)
 	if r.must(err); r.cloud.restored != snapshot || lineage.Snapshot != "" || r.record().Restoring != nil {
 		r.Errorf("etcd began from %q, want %q; the lineage is %+v", r.cloud.restored, snapshot, lineage)
 	}

@@ -42,7 +42,7 @@ func (w *work) systemSettings() boot.Settings {
 	if w.isHosted() {
 		return settings
 	}
-	settings.Upstream = w.site.BootAccess().UpstreamDNS
+	settings.UpstreamDNS = w.site.BootAccess().UpstreamDNS
 	for arch, manifest := range w.manifests {
 		settings.Software[arch] = withImages(settings.Software[arch], manifest)
 	}

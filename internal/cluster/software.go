@@ -118,7 +118,7 @@ func (w *work) findAgents() error {
 		if err != nil {
 			return err
 		}
-		file, err := boot.Describe(path, "drover", bundle.Program)
+		file, err := boot.DescribeFile(path, "drover", bundle.Program)
 		if err != nil {
 			return err
 		}
@@ -224,7 +224,7 @@ func (s *session) uploadCopy(ctx context.Context, file bundle.File, path string)
 	if err := errors.Join(err, out.Sync(), out.Close()); err != nil {
 		return err
 	}
-	if copied, err := boot.Describe(staged, file.Name, file.Kind); err != nil || copied.SHA256 != file.SHA256 {
+	if copied, err := boot.DescribeFile(staged, file.Name, file.Kind); err != nil || copied.SHA256 != file.SHA256 {
 		return errors.Join(fmt.Errorf("%s changed while it was being read", path), err)
 	}
 	return s.store.Upload(ctx, store.BlobKey(file.SHA256), staged)

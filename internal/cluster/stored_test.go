@@ -49,8 +49,8 @@ func (r rig) opens(dir store.Dir, key string, record Record) {
 		storetest.ReadLossless[Record](r, dir, key)
 	case key == store.SettingsKey:
 		storetest.ReadLossless[boot.Settings](r, dir, key)
-	case key == store.LineageKey:
-		storetest.ReadLossless[etcd.Lineage](r, dir, key)
+	case key == store.EtcdBootstrapKey:
+		storetest.ReadLossless[etcd.Bootstrap](r, dir, key)
 	case key == boot.ImagesKey:
 		storetest.ReadLossless[[]boot.LoadedImage](r, dir, key)
 	case key == "keys/cluster.json":
@@ -85,7 +85,7 @@ func (r rig) keysWork(dir store.Dir, keys pki.Keys, want pki.Public) {
 	if public, err := loaded.Public(); public != want {
 		r.Errorf("the keys are not the record's: %v", err)
 	}
-	for _, authority := range []pki.Authority{keys.Kubernetes, keys.Etcd, keys.FrontProxy, keys.Join} {
+	for _, authority := range []pki.CA{keys.Kubernetes, keys.Etcd, keys.FrontProxy, keys.Join} {
 		signer, err := authority.TLS()
 		r.must(err)
 		signed, err := authority.Sign(pki.Node("web"), make(ed25519.PublicKey, ed25519.PublicKeySize))

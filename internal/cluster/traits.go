@@ -23,11 +23,11 @@ func (w *work) stageTraits() {
 		}
 		rolls := w.scope.Scope == roll.Everything
 		// The labels or taints may be why it failed.
-		p.retry = p.retry || rolls && history.Failed == p.revision && !p.traits.SameAs(stored)
+		p.retry = p.retry || rolls && history.Failed == p.revision && !p.traits.SameLabelsAndTaints(stored)
 		staged := stored.Previous != nil && stored.Revision != history.Good
-		good := stored.For(history.Good)
-		if (rolls || staged) && !p.traits.SameAs(good) {
-			previous := boot.Traits{Labels: good.Labels, Taints: good.Taints}.After(p.traits)
+		good := stored.ForRevision(history.Good)
+		if (rolls || staged) && !p.traits.SameLabelsAndTaints(good) {
+			previous := boot.PoolSettings{Labels: good.Labels, Taints: good.Taints}.WithRemovedKeys(p.traits)
 			p.traits.Previous, p.traits.Revision = &previous, p.revision
 		}
 	}
@@ -47,7 +47,7 @@ func (w *work) holdsTraits(p pool) bool {
 }
 
 func (w *work) withTraits(settings boot.Settings) boot.Settings {
-	pools := map[string]boot.Traits{}
+	pools := map[string]boot.PoolSettings{}
 	maps.Copy(pools, settings.Pools)
 	for _, p := range w.pools {
 		if !p.deleted {

@@ -131,7 +131,7 @@ func (w *work) needs() provider.InfraInputs {
 	former := map[string][]string{}
 	for _, p := range w.pools {
 		if !p.deleted {
-			pools, former[p.name] = append(pools, p.name), p.traits.Former
+			pools, former[p.name] = append(pools, p.name), p.traits.RemovedKeys
 		}
 		if w.holdsTraits(p) {
 			held = append(held, p.name)

@@ -46,8 +46,8 @@ func ListenPeerURL(address netip.Addr) string {
 type Client struct{ tls *tls.Config }
 
 // NewClient issues itself a certificate that is good for a day.
-func NewClient(authority pki.Authority) (*Client, error) {
-	pair, err := authority.Issue(pki.Leaf{Name: "drover", Life: 24 * time.Hour})
+func NewClient(authority pki.CA) (*Client, error) {
+	pair, err := authority.Issue(pki.Leaf{Name: "drover", Lifetime: 24 * time.Hour})
 	if err != nil {
 		return nil, err
 	}
@@ -149,22 +149,22 @@ func (c *Client) Members(ctx context.Context, hosts []Host) (Members, error) {
 	return members, nil
 }
 
-// Take carries out a step through the leader, or a Defragment on its own member. self is the host
+// Apply carries out a step through the leader, or a Defragment on its own member. self is the host
 // that an AddLearner is for.
-func (c *Client) Take(ctx context.Context, members Members, step Step, self Host) error {
+func (c *Client) Apply(ctx context.Context, members Members, step Step, self Host) error {
 	i := slices.IndexFunc(members, func(m Member) bool { return m.Leader })
 	if i < 0 {
 		return errors.New("etcd has no leader")
 	}
 	address, limit := members[i].Address, changeTimeout
-	switch step.Verb {
+	switch step.Action {
 	case Compact:
 		limit = ReclaimTimeout
 	case Defragment:
 		address, limit = step.Member.Address, ReclaimTimeout
 	}
 	err := c.with(ctx, address, limit, func(ctx context.Context, client *clientv3.Client) (err error) {
-		switch step.Verb {
+		switch step.Action {
 		case AddLearner:
 			_, err = client.MemberAddAsLearner(ctx, []string{self.PeerURL()})
 		case Promote:
@@ -183,7 +183,7 @@ func (c *Client) Take(ctx context.Context, members Members, step Step, self Host
 		return err
 	})
 	if err != nil {
-		return fmt.Errorf("etcd would not %s: %w", step.Verb, err)
+		return fmt.Errorf("etcd would not %s: %w", step.Action, err)
 	}
 	return nil
 }

@@ -19,9 +19,9 @@ type Maintenance struct {
 	defragmented []uint64
 }
 
-// Took records a step that has been carried out, so that a pass takes none twice.
-func (p *Maintenance) Took(step Step) {
-	switch step.Verb {
+// Record records a step that has been carried out, so that a pass takes none twice.
+func (p *Maintenance) Record(step Step) {
+	switch step.Action {
 	case Compact:
 		p.compacted = true
 	case Defragment:
@@ -32,9 +32,9 @@ func (p *Maintenance) Took(step Step) {
 // Reclaimed reports whether the pass has compacted or defragmented.
 func (p *Maintenance) Reclaimed() bool { return p.compacted || len(p.defragmented) > 0 }
 
-// Concerns reports whether a member's own state calls for a look at the whole cluster. It ignores
+// NeedsAttention reports whether a member's own state calls for a look at the whole cluster. It ignores
 // Healthy, which only a view with the leader in it can tell.
-func (p *Maintenance) Concerns(m Member) bool {
+func (p *Maintenance) NeedsAttention(m Member) bool {
 	return slices.Contains(m.Alarms, NoSpace) || p.quotaIsDue(m) || p.worthDefragmenting(m)
 }
 
@@ -44,7 +44,7 @@ func (p *Maintenance) Next(members Members) (Step, error) {
 	if slices.Contains(alarms, Corrupt) {
 		return Step{}, errors.New("etcd has the alarm CORRUPT, so its files are left as they are")
 	}
-	if !members.Quorate() {
+	if !members.HasQuorum() {
 		return Step{}, errors.New("etcd has no quorum")
 	}
 	self, _ := members.On(p.Self)
@@ -58,34 +58,34 @@ func (p *Maintenance) Next(members Members) (Step, error) {
 	// Nothing is failing yet, so this can wait until no member is down or joining.
 	unsettled := slices.ContainsFunc(members, func(m Member) bool { return !m.Healthy || m.Learner })
 	if unsettled || p.SkipReclaim {
-		return Step{Verb: Done}, nil
+		return Step{Action: Done}, nil
 	}
 	member, found := p.nextToDefragment(members, p.worthDefragmenting)
 	if !found {
-		return Step{Verb: Done}, nil
+		return Step{Action: Done}, nil
 	}
 	return interrupt(members, Step{Defragment, member})
 }
 
 func (p *Maintenance) nextToClearAlarm(members Members) (Step, error) {
 	// A larger quota that is on its way will do, and costs no history.
-	if slices.ContainsFunc(members, func(m Member) bool { return p.needsRestart(m) && Fits(m.Size, p.Quota) }) {
-		return Step{Verb: Done}, nil
+	if slices.ContainsFunc(members, func(m Member) bool { return p.needsRestart(m) && FitsQuota(m.Size, p.Quota) }) {
+		return Step{Action: Done}, nil
 	}
 	// SizeInUse is no guide here: it is updated by writes, and there are none.
 	member, found := p.nextToDefragment(members, Member.NearQuota)
 	if found && !p.SkipReclaim {
 		if !p.compacted {
 			// The API server cannot, since it starts each compaction with a write.
-			return Step{Verb: Compact}, nil
+			return Step{Action: Compact}, nil
 		}
 		return interrupt(members, Step{Defragment, member})
 	}
 	// With less than 5% free, the next few writes would raise the alarm again.
 	if slices.ContainsFunc(members, func(m Member) bool { return m.Quota > 0 && m.Size > m.Quota/20*19 }) {
-		return Step{Verb: Done}, nil
+		return Step{Action: Done}, nil
 	}
-	return Step{Verb: Disarm}, nil
+	return Step{Action: Disarm}, nil
 }
 
 // nextToDefragment puts the leader last.
@@ -108,7 +108,7 @@ func (p *Maintenance) quotaIsDue(m Member) bool {
 	if m.Quota == 0 {
 		return false
 	}
-	canShrink := Fits(m.Size, p.Quota) && len(m.Alarms) == 0
+	canShrink := FitsQuota(m.Size, p.Quota) && len(m.Alarms) == 0
 	return m.Quota < p.Quota || m.Quota > p.Quota && canShrink
 }
 
@@ -117,7 +117,7 @@ func (p *Maintenance) worthDefragmenting(m Member) bool {
 		return false
 	}
 	free := m.Size - m.SizeInUse
-	blocksSmallerQuota := m.Quota > p.Quota && !Fits(m.Size, p.Quota) && Fits(m.SizeInUse, p.Quota)
+	blocksSmallerQuota := m.Quota > p.Quota && !FitsQuota(m.Size, p.Quota) && FitsQuota(m.SizeInUse, p.Quota)
 	mostlyFree := m.Size >= m.Quota/2 && free >= m.Quota/4
 	nearlyFull := m.NearQuota() && free >= m.Quota/10
 	return blocksSmallerQuota || mostlyFree || nearlyFull

@@ -42,9 +42,9 @@ func maintain(t *testing.T, all etcd.Members, u usage, quota int64) (steps []str
 		// Asked alone, a follower cannot be seen to follow a leader.
 		self.Healthy = self.Leader
 		pass := etcd.Maintenance{Quota: quota, Self: host(byte(self.ID)), SkipReclaim: reclaimed}
-		for pass.Concerns(self) {
+		for pass.NeedsAttention(self) {
 			step, err := pass.Next(all)
-			if err != nil || step.Verb == etcd.Done {
+			if err != nil || step.Action == etcd.Done {
 				break
 			}
 			steps = append(steps, describe(step, nil))
@@ -53,7 +53,7 @@ func maintain(t *testing.T, all etcd.Members, u usage, quota int64) (steps []str
 			}
 			checkSafe(t, all, step)
 			carryOut(all, step, u, quota)
-			pass.Took(step)
+			pass.Record(step)
 		}
 		reclaimed = reclaimed || pass.Reclaimed()
 	}
@@ -63,14 +63,14 @@ func maintain(t *testing.T, all etcd.Members, u usage, quota int64) (steps []str
 func checkSafe(t *testing.T, all etcd.Members, step etcd.Step) {
 	t.Helper()
 	voters := slices.DeleteFunc(slices.Clone(all), func(m etcd.Member) bool { return m.Learner })
-	pauses := step.Verb == etcd.Defragment || step.Verb == etcd.Restart
+	pauses := step.Action == etcd.Defragment || step.Action == etcd.Restart
 	if !pauses || len(voters) == 1 {
 		return
 	}
 	for i := range voters {
 		voters[i].Healthy = voters[i].Healthy && voters[i].ID != step.Member.ID
 	}
-	if !voters.Quorate() || step.Member.Leader {
+	if !voters.HasQuorum() || step.Member.Leader {
 		t.Errorf("%s, of %+v", step, all)
 	}
 }
@@ -79,16 +79,16 @@ func carryOut(all etcd.Members, step etcd.Step, u usage, quota int64) {
 	for i := range all {
 		m := &all[i]
 		switch {
-		case step.Verb == etcd.MoveLeader:
+		case step.Action == etcd.MoveLeader:
 			m.Leader = m.ID == step.Member.ID
-		case step.Verb == etcd.Disarm:
+		case step.Action == etcd.Disarm:
 			m.Alarms = nil
-		case step.Verb == etcd.Compact:
+		case step.Action == etcd.Compact:
 			m.SizeInUse = min(m.SizeInUse, u.data)
 		case m.ID != step.Member.ID:
-		case step.Verb == etcd.Defragment:
+		case step.Action == etcd.Defragment:
 			m.Size = m.SizeInUse
-		case step.Verb == etcd.Restart:
+		case step.Action == etcd.Restart:
 			m.Quota = quota
 		}
 	}
@@ -150,28 +150,28 @@ func TestMaintenanceNeverCostsTheQuorumAndClearsAnAlarmThatItCan(t *testing.T) {
 func TestOneHolderHasTheTurnUntilItReleasesItOrItRunsOut(t *testing.T) {
 	dir := store.Dir(t.TempDir())
 	synctest.Test(t, func(t *testing.T) {
-		read := func() *etcd.Turn {
-			turn, err := etcd.ReadTurn(t.Context(), dir)
+		read := func() *etcd.MaintenanceLock {
+			turn, err := etcd.ReadMaintenanceLock(t.Context(), dir)
 			if err != nil {
 				t.Fatal(err)
 			}
 			return turn
 		}
-		take := func(turn *etcd.Turn, holder string, want error) {
+		take := func(turn *etcd.MaintenanceLock, holder string, want error) {
 			t.Helper()
-			err := turn.Take(t.Context(), dir, holder, time.Minute)
+			err := turn.Acquire(t.Context(), dir, holder, time.Minute)
 			if !errors.Is(err, want) {
 				t.Fatalf("%s got %v, want %v", holder, err, want)
 			}
 		}
 		first, rival := read(), read()
 		take(first, "a", nil)
-		take(rival, "b", etcd.ErrBusy)
-		take(read(), "b", etcd.ErrBusy)
+		take(rival, "b", etcd.ErrLocked)
+		take(read(), "b", etcd.ErrLocked)
 		time.Sleep(time.Minute)
 		second := read()
 		take(second, "b", nil)
-		take(first, "a", etcd.ErrBusy)
+		take(first, "a", etcd.ErrLocked)
 		if err := second.Release(t.Context(), dir); err != nil {
 			t.Fatal(err)
 		}

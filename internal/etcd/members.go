@@ -99,8 +99,8 @@ func (ms Members) votes() (healthy, all int) {
 	return healthy, all
 }
 
-// Quorate reports whether a majority of the voters is healthy.
-func (ms Members) Quorate() bool {
+// HasQuorum reports whether a majority of the voters is healthy.
+func (ms Members) HasQuorum() bool {
 	healthy, all := ms.votes()
 	return healthy > all/2
 }
@@ -108,50 +108,50 @@ func (ms Members) Quorate() bool {
 // ErrUnsafe means that a change of membership must wait.
 var ErrUnsafe = errors.New("not safe for etcd's quorum")
 
-// Verb is what a Step does.
-type Verb string
+// Action is what a Step does.
+type Action string
 
 // The verbs.
 const (
-	Done       Verb = "done"
-	AddLearner Verb = "add learner"
+	Done       Action = "done"
+	AddLearner Action = "add learner"
 	// Start runs the host's etcd, with the present members as its initial cluster.
-	Start      Verb = "start"
-	Promote    Verb = "promote"
-	MoveLeader Verb = "move leadership"
-	Remove     Verb = "remove"
-	Compact    Verb = "compact"
-	Defragment Verb = "defragment"
-	Disarm     Verb = "clear the alarm NOSPACE"
+	Start      Action = "start"
+	Promote    Action = "promote"
+	MoveLeader Action = "move leadership"
+	Remove     Action = "remove"
+	Compact    Action = "compact"
+	Defragment Action = "defragment"
+	Disarm     Action = "clear the alarm NOSPACE"
 	// Restart runs the host's etcd again, with the wanted quota.
-	Restart Verb = "restart"
+	Restart Action = "restart"
 )
 
 // Step is the next thing to do. Member is the one to do it to, or to make the leader.
 type Step struct {
-	Verb   Verb
+	Action Action
 	Member Member
 }
 
 func (s Step) String() string {
 	if s.Member.ID == 0 {
-		return string(s.Verb)
+		return string(s.Action)
 	}
-	return fmt.Sprint(s.Verb, " ", s.Member)
+	return fmt.Sprint(s.Action, " ", s.Member)
 }
 
-// NextToRetire is the next step in taking a host's member out.
-func NextToRetire(members Members, host Host) (Step, error) {
+// NextToRemove is the next step in taking a host's member out.
+func NextToRemove(members Members, host Host) (Step, error) {
 	member, found := members.On(host)
 	if !found {
-		return Step{Verb: Done}, nil
+		return Step{Action: Done}, nil
 	}
 	return remove(members, member)
 }
 
 func remove(members Members, member Member) (Step, error) {
 	rest := members.without(member)
-	if !members.Quorate() || !rest.Quorate() {
+	if !members.HasQuorum() || !rest.HasQuorum() {
 		healthy, all := rest.votes()
 		return Step{}, fmt.Errorf("removing %s is %w: %d of the other %d members are healthy", member, ErrUnsafe, healthy, all)
 	}
@@ -172,9 +172,9 @@ func (ms Members) successorOf(member Member) (Member, bool) {
 	return Member{}, false
 }
 
-// CheckSpare says whether a host's member may be stopped for a while, and keep its place. A sole
+// CheckCanStop says whether a host's member may be stopped for a while, and keep its place. A sole
 // voter may, since there is no other way to restart it.
-func CheckSpare(members Members, host Host) error {
+func CheckCanStop(members Members, host Host) error {
 	member, _ := members.On(host)
 	return members.checkSpare(member, host.Name)
 }
@@ -190,15 +190,15 @@ func (ms Members) checkSpare(member Member, name string) error {
 	return nil
 }
 
-// NextToTidy is the next step in clearing members whose machines are gone. hosts must have been
+// NextToPrune is the next step in clearing members whose machines are gone. hosts must have been
 // listed after members, or a machine that has only just joined would look gone.
-func NextToTidy(members Members, hosts []Host) (Step, error) {
+func NextToPrune(members Members, hosts []Host) (Step, error) {
 	for _, member := range members {
 		if !member.Healthy && !slices.ContainsFunc(hosts, func(h Host) bool { return h.runs(member) }) {
 			return remove(members, member)
 		}
 	}
-	return Step{Verb: Done}, nil
+	return Step{Action: Done}, nil
 }
 
 // NextToJoin is the next step in making self a voting member. It joins as a learner, which has no
@@ -208,9 +208,9 @@ func NextToJoin(members Members, hosts []Host, self Host, hasData bool) (Step, e
 	member, listed := members.On(self)
 	if listed && !member.Learner && hasData {
 		// Nothing must hold it up: the quorum that tidying needs may depend on it.
-		return Step{Verb: Done}, nil
+		return Step{Action: Done}, nil
 	}
-	if step, err := NextToTidy(members, hosts); step.Verb != Done {
+	if step, err := NextToPrune(members, hosts); step.Action != Done {
 		return step, err
 	}
 	switch {
@@ -223,8 +223,8 @@ func NextToJoin(members Members, hosts []Host, self Host, hasData bool) (Step, e
 		return Step{Promote, member}, nil
 	case slices.ContainsFunc(members, func(m Member) bool { return m.Learner }):
 		return Step{}, errors.New("another machine is joining")
-	case !members.Quorate():
+	case !members.HasQuorum():
 		return Step{}, fmt.Errorf("adding a member is %w, which is lost", ErrUnsafe)
 	}
-	return Step{Verb: AddLearner}, nil
+	return Step{Action: AddLearner}, nil
 }

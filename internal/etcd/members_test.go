@@ -40,9 +40,9 @@ func describe(step etcd.Step, err error) string {
 	case err != nil:
 		return "wait"
 	case step.Member.ID == 0:
-		return string(step.Verb)
+		return string(step.Action)
 	}
-	return string(step.Verb) + " " + string(rune(step.Member.ID))
+	return string(step.Action) + " " + string(rune(step.Member.ID))
 }
 
 func TestNextToRetire(t *testing.T) {
@@ -61,7 +61,7 @@ func TestNextToRetire(t *testing.T) {
 		"a b* c d- e-": "wait",
 		"a- b c- d":    "wait",
 	} {
-		if got := describe(etcd.NextToRetire(members(list), host('a'))); got != want {
+		if got := describe(etcd.NextToRemove(members(list), host('a'))); got != want {
 			t.Errorf("retiring a from %q: got %q, want %q", list, got, want)
 		}
 	}
@@ -72,7 +72,7 @@ func TestCheckSpare(t *testing.T) {
 		"a*": true, "a b* c": true, "a- b* c": true, "a b* c d e-": true,
 		"a b*": false, "a b* c-": false, "a b* c- d+": false, "a b* c d-": false,
 	} {
-		if err := etcd.CheckSpare(members(list), host('a')); (err == nil) != want {
+		if err := etcd.CheckCanStop(members(list), host('a')); (err == nil) != want {
 			t.Errorf("stopping a of %q: got %v", list, err)
 		}
 	}
@@ -86,7 +86,7 @@ func TestNextToTidy(t *testing.T) {
 		"a* b-":    "done",
 		"a b- c-":  "wait",
 	} {
-		if got := describe(etcd.NextToTidy(members(list), hosts("ab"))); got != want {
+		if got := describe(etcd.NextToPrune(members(list), hosts("ab"))); got != want {
 			t.Errorf("tidying %q: got %q, want %q", list, got, want)
 		}
 	}
@@ -120,17 +120,17 @@ func TestNextToJoin(t *testing.T) {
 
 func TestBegin(t *testing.T) {
 	for _, c := range []struct {
-		lineage etcd.Lineage
-		want    etcd.Beginning
+		lineage etcd.Bootstrap
+		want    etcd.BootstrapAction
 	}{
-		{etcd.Lineage{}, etcd.Claim},
-		{etcd.Lineage{Founder: "a"}, etcd.Found},
-		{etcd.Lineage{Founder: "b"}, etcd.Wait},
-		{etcd.Lineage{Founder: "z"}, etcd.Claim},
-		{etcd.Lineage{Founder: "a", Founded: true}, etcd.Join},
-		{etcd.Lineage{Founder: "z", Founded: true}, etcd.Join},
+		{etcd.Bootstrap{}, etcd.ClaimFirstMember},
+		{etcd.Bootstrap{FirstMember: "a"}, etcd.StartFirstMember},
+		{etcd.Bootstrap{FirstMember: "b"}, etcd.WaitForFirstMember},
+		{etcd.Bootstrap{FirstMember: "z"}, etcd.ClaimFirstMember},
+		{etcd.Bootstrap{FirstMember: "a", Initialized: true}, etcd.JoinCluster},
+		{etcd.Bootstrap{FirstMember: "z", Initialized: true}, etcd.JoinCluster},
 	} {
-		if got := c.lineage.Begin(host('a'), hosts("ab")); got != c.want {
+		if got := c.lineage.NextAction(host('a'), hosts("ab")); got != c.want {
 			t.Errorf("%+v: got %d, want %d", c.lineage, got, c.want)
 		}
 	}
@@ -138,14 +138,14 @@ func TestBegin(t *testing.T) {
 
 func TestTheDataIsLostWithItsLastHolder(t *testing.T) {
 	present := hosts("ab")
-	lineage := etcd.Lineage{Founded: true, Holders: []string{"z"}}.Holding(host('a'), true, present)
-	if !slices.Equal(lineage.Holders, []string{"a"}) || lineage.Lost(present) {
+	lineage := etcd.Bootstrap{Initialized: true, DataHolders: []string{"z"}}.WithDataHolder(host('a'), true, present)
+	if !slices.Equal(lineage.DataHolders, []string{"a"}) || lineage.DataLost(present) {
 		t.Errorf("a should be the one holder: %+v", lineage)
 	}
-	if !lineage.Lost(hosts("b")) || !lineage.Holding(host('a'), false, present).Lost(present) {
+	if !lineage.DataLost(hosts("b")) || !lineage.WithDataHolder(host('a'), false, present).DataLost(present) {
 		t.Error("the data outlives the machine or the disk of its last holder")
 	}
-	if (etcd.Lineage{}).Lost(present) {
+	if (etcd.Bootstrap{}).DataLost(present) {
 		t.Error("a cluster that never existed is lost")
 	}
 }

@@ -37,11 +37,11 @@ func (ms Members) Alarms() (alarms []Alarm) {
 	return slices.Compact(alarms)
 }
 
-// Fits reports whether a database of that size is under 80% of a quota, and so has room to work.
-func Fits(size, quota int64) bool { return size < quota/5*4 }
+// FitsQuota reports whether a database of that size is under 80% of a quota, and so has room to work.
+func FitsQuota(size, quota int64) bool { return size < quota/5*4 }
 
 // NearQuota reports whether the member's database has reached 80% of its quota.
-func (m Member) NearQuota() bool { return m.Quota > 0 && !Fits(m.Size, m.Quota) }
+func (m Member) NearQuota() bool { return m.Quota > 0 && !FitsQuota(m.Size, m.Quota) }
 
 // Fullest returns the member that uses most of its quota, if any has reported both.
 func (ms Members) Fullest() (fullest Member, found bool) {

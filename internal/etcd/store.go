@@ -9,11 +9,11 @@ import (
 	"github.com/drover-project/drover/internal/store"
 )
 
-// ReadLineage returns the zero Lineage, at IfAbsent, for a cluster that has not begun.
-func ReadLineage(ctx context.Context, from store.Reader) (Lineage, store.Version, error) {
-	lineage, version, err := store.Read[Lineage](ctx, from, store.LineageKey)
+// ReadBootstrap returns the zero Lineage, at IfAbsent, for a cluster that has not begun.
+func ReadBootstrap(ctx context.Context, from store.Reader) (Bootstrap, store.Version, error) {
+	lineage, version, err := store.Read[Bootstrap](ctx, from, store.EtcdBootstrapKey)
 	if errors.Is(err, store.ErrNotFound) {
-		return Lineage{}, store.IfAbsent, nil
+		return Bootstrap{}, store.IfAbsent, nil
 	}
 	return lineage, version, err
 }
@@ -41,9 +41,9 @@ func groupOf(dedicated bool) string {
 	return string(nodegroup.ControlPlane)
 }
 
-// HandingOver reports whether a volume may be on its way from one machine to the next. Its member
+// VolumeMayBeMoving reports whether a volume may be on its way from one machine to the next. Its member
 // has no host meanwhile, and must not be cleared.
-func HandingOver(machines []nodegroup.Machine, dedicated bool) bool {
+func VolumeMayBeMoving(machines []nodegroup.Machine, dedicated bool) bool {
 	return slices.ContainsFunc(machines, func(m nodegroup.Machine) bool {
 		return m.Group == groupOf(dedicated) && (m.State == nodegroup.Terminating || m.Volume == "")
 	})

@@ -14,7 +14,7 @@ func TestAVolumeIsHandedOverUntilItsNextMachineHasIt(t *testing.T) {
 		{Group: "control-plane", State: nodegroup.Running, Volume: "b"}:     false,
 		{Group: "web", State: nodegroup.Terminating}:                        false,
 	} {
-		if have := HandingOver([]nodegroup.Machine{settled, other}, false); have != want {
+		if have := VolumeMayBeMoving([]nodegroup.Machine{settled, other}, false); have != want {
 			t.Errorf("beside %+v, got %t", other, have)
 		}
 	}

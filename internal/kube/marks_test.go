@@ -53,14 +53,14 @@ func TestTraitsChangeInPlaceAndSpareWhatWasSetByHand(t *testing.T) {
 		ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{"by-hand": "yes", PoolLabel: "claimed"}},
 		Spec:       corev1.NodeSpec{Taints: []corev1.Taint{{Key: JoiningTaint, Effect: corev1.TaintEffectNoSchedule}, handTaint}},
 	}
-	var earlier boot.Traits
+	var earlier boot.PoolSettings
 	for _, c := range []struct {
-		traits boot.Traits
+		traits boot.PoolSettings
 		labels map[string]string
 		taints []corev1.Taint
 	}{
 		{
-			boot.Traits{
+			boot.PoolSettings{
 				Labels: map[string]string{"tier": "007", "node-role.kubernetes.io/worker": ""},
 				Taints: []boot.Taint{{Key: "a", Value: "1", Effect: "NoSchedule"}, {Key: "a", Effect: "NoExecute"}},
 			},
@@ -68,13 +68,13 @@ func TestTraitsChangeInPlaceAndSpareWhatWasSetByHand(t *testing.T) {
 			[]corev1.Taint{handTaint, {Key: "a", Value: "1", Effect: "NoSchedule"}, {Key: "a", Effect: "NoExecute"}},
 		},
 		{
-			boot.Traits{Labels: map[string]string{"tier": "db"}, Taints: []boot.Taint{{Key: "a", Value: "2", Effect: "NoSchedule"}}},
+			boot.PoolSettings{Labels: map[string]string{"tier": "db"}, Taints: []boot.Taint{{Key: "a", Value: "2", Effect: "NoSchedule"}}},
 			map[string]string{"by-hand": "yes", PoolLabel: "web", "tier": "db"},
 			[]corev1.Taint{handTaint, {Key: "a", Value: "2", Effect: "NoSchedule"}},
 		},
-		{boot.Traits{}, map[string]string{"by-hand": "yes", PoolLabel: "web"}, []corev1.Taint{handTaint}},
+		{boot.PoolSettings{}, map[string]string{"by-hand": "yes", PoolLabel: "web"}, []corev1.Taint{handTaint}},
 	} {
-		c.traits = c.traits.After(earlier)
+		c.traits = c.traits.WithRemovedKeys(earlier)
 		earlier = c.traits
 		same(t, "has them before", HasLabeling(n, "web", c.traits), false)
 		ApplyLabeling(n, "web", c.traits)
@@ -90,7 +90,7 @@ func TestANodeCannotHaveAnOperatorsTaintOrLabelRemoved(t *testing.T) {
 	const label = "node-restriction.kubernetes.io/quarantined"
 	n := readyNode("a", map[string]string{label: "true"}, handTaint)
 	n.Annotations = map[string]string{traitsAnnotation: `{"labels":["` + label + `"],"taints":["by-hand:NoSchedule"]}`}
-	ApplyLabeling(n, "web", boot.Traits{})
+	ApplyLabeling(n, "web", boot.PoolSettings{})
 	if len(n.Spec.Taints) != 1 || n.Labels[label] == "" {
 		t.Errorf("left taints %v and labels %v", n.Spec.Taints, n.Labels)
 	}
@@ -99,7 +99,7 @@ func TestANodeCannotHaveAnOperatorsTaintOrLabelRemoved(t *testing.T) {
 func TestAgentsGiveNoNewNoExecuteTaintToANodeThatMayHavePods(t *testing.T) {
 	old := corev1.Taint{Key: "changed", Value: "1", Effect: corev1.TaintEffectNoExecute}
 	n := readyNode("a", nil, old)
-	ApplyLabeling(n, "web", boot.Traits{Taints: []boot.Taint{
+	ApplyLabeling(n, "web", boot.PoolSettings{Taints: []boot.Taint{
 		{Key: "new", Effect: "NoExecute"}, {Key: "changed", Value: "2", Effect: "NoExecute"}, {Key: "mild", Effect: "NoSchedule"},
 	}})
 	same(t, "taints", n.Spec.Taints, []corev1.Taint{old, {Key: "mild", Effect: corev1.TaintEffectNoSchedule}})

@@ -35,8 +35,8 @@ func readOwned(n *corev1.Node) []string {
 }
 
 // LabelingOf converts stored traits for the engine.
-func LabelingOf(stored boot.Traits) roll.Labeling {
-	traits := roll.Labeling{Labels: stored.Labels, RemovedKeys: stored.Former, Registered: stored.Registered}
+func LabelingOf(stored boot.PoolSettings) roll.Labeling {
+	traits := roll.Labeling{Labels: stored.Labels, RemovedKeys: stored.RemovedKeys, Registered: stored.SetByKubelet}
 	for _, taint := range stored.Taints {
 		traits.Taints = append(traits.Taints, corev1.Taint{Key: taint.Key, Value: taint.Value, Effect: corev1.TaintEffect(taint.Effect)})
 	}
@@ -47,7 +47,7 @@ func isJoining(taint corev1.Taint) bool { return taint.Key == JoiningTaint }
 
 // ApplyLabeling gives a node its pool's labels and taints, and lifts the joining taint. A node that
 // may have pods gets no new NoExecute taint: only the roll engine adds one, after a drain.
-func ApplyLabeling(n *corev1.Node, pool string, stored boot.Traits) {
+func ApplyLabeling(n *corev1.Node, pool string, stored boot.PoolSettings) {
 	traits := LabelingOf(stored)
 	if !slices.ContainsFunc(n.Spec.Taints, isJoining) {
 		traits = traits.WithoutEvictions(roll.Node{Taints: n.Spec.Taints})
@@ -56,7 +56,7 @@ func ApplyLabeling(n *corev1.Node, pool string, stored boot.Traits) {
 }
 
 // HasLabeling reports whether KeepTraits would change nothing.
-func HasLabeling(n *corev1.Node, pool string, traits boot.Traits) bool {
+func HasLabeling(n *corev1.Node, pool string, traits boot.PoolSettings) bool {
 	edited := n.DeepCopy()
 	ApplyLabeling(edited, pool, traits)
 	return equality.Semantic.DeepEqual(n, edited)

@@ -48,8 +48,8 @@ func Expiry(text []byte) (time.Time, error) {
 	return certificates[0].NotAfter, nil
 }
 
-// Authority is a pair that signs others.
-type Authority struct{ Pair }
+// CA is a pair that signs others.
+type CA struct{ Pair }
 
 // Leaf describes a certificate to issue. With addresses or host names it is a server's, and
 // otherwise a client's. Only a Peer's is both.
@@ -59,7 +59,7 @@ type Leaf struct {
 	Hosts     []string
 	Addresses []netip.Addr
 	Peer      bool
-	Life      time.Duration
+	Lifetime  time.Duration
 }
 
 // NewKey returns a private key and its PEM.
@@ -72,11 +72,11 @@ func NewKey() (crypto.Signer, string, error) {
 	return key, encode("EC PRIVATE KEY", der), err
 }
 
-// NewAuthority makes a self-signed authority.
-func NewAuthority(name string) (Authority, error) {
+// NewCA makes a self-signed authority.
+func NewCA(name string) (CA, error) {
 	key, keyPEM, err := NewKey()
 	if err != nil {
-		return Authority{}, err
+		return CA{}, err
 	}
 	template := &x509.Certificate{
 		Subject:   pkix.Name{CommonName: name},
@@ -85,18 +85,18 @@ func NewAuthority(name string) (Authority, error) {
 		IsCA:     true, BasicConstraintsValid: true,
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	return Authority{Pair{Certificate: encode("CERTIFICATE", der), Key: keyPEM}}, err
+	return CA{Pair{Certificate: encode("CERTIFICATE", der), Key: keyPEM}}, err
 }
 
 // Sign certifies someone else's key, and returns the certificate in PEM.
-func (a Authority) Sign(leaf Leaf, key crypto.PublicKey) (string, error) {
+func (a CA) Sign(leaf Leaf, key crypto.PublicKey) (string, error) {
 	signer, err := a.TLS()
 	if err != nil {
 		return "", fmt.Errorf("reading the certificate authority: %w", err)
 	}
 	template := &x509.Certificate{
 		Subject:   pkix.Name{CommonName: leaf.Name, Organization: leaf.Groups},
-		NotBefore: time.Now().Add(-clockSkew), NotAfter: time.Now().Add(leaf.Life),
+		NotBefore: time.Now().Add(-clockSkew), NotAfter: time.Now().Add(leaf.Lifetime),
 		KeyUsage:    x509.KeyUsageDigitalSignature,
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 		DNSNames:    leaf.Hosts, BasicConstraintsValid: true,
@@ -120,7 +120,7 @@ func (a Authority) Sign(leaf Leaf, key crypto.PublicKey) (string, error) {
 }
 
 // Issue makes a key and certifies it.
-func (a Authority) Issue(leaf Leaf) (Pair, error) {
+func (a CA) Issue(leaf Leaf) (Pair, error) {
 	key, keyPEM, err := NewKey()
 	if err != nil {
 		return Pair{}, err
@@ -131,12 +131,12 @@ func (a Authority) Issue(leaf Leaf) (Pair, error) {
 
 // Node describes a kubelet's client certificate.
 func Node(name string) Leaf {
-	return Leaf{Name: "system:node:" + name, Groups: []string{"system:nodes"}, Life: Year}
+	return Leaf{Name: "system:node:" + name, Groups: []string{"system:nodes"}, Lifetime: Year}
 }
 
 // Admin describes a certificate that no authorisation rule can lock out.
 func Admin(name string, life time.Duration) Leaf {
-	return Leaf{Name: name, Groups: []string{"system:masters"}, Life: life}
+	return Leaf{Name: name, Groups: []string{"system:masters"}, Lifetime: life}
 }
 
 func encode(kind string, der []byte) string {

@@ -24,8 +24,8 @@ const (
 	Staged KeyState = "staged"
 	// Active is the one key that writes.
 	Active KeyState = "active"
-	// Former keys can read, until every Secret has been written again.
-	Former KeyState = "former"
+	// Previous keys can read, until every Secret has been written again.
+	Previous KeyState = "former"
 	// Retired keys are on no machine. They are kept for older snapshots.
 	Retired KeyState = "retired"
 )
@@ -63,18 +63,18 @@ func (keys EncryptionKeys) Stage() EncryptionKeys {
 
 // Activate makes the staged key the one that writes.
 func (keys EncryptionKeys) Activate() EncryptionKeys {
-	return keys.move(Active, Former).move(Staged, Active)
+	return keys.move(Active, Previous).move(Staged, Active)
 }
 
 // Retire takes former keys out of use.
-func (keys EncryptionKeys) Retire() EncryptionKeys { return keys.move(Former, Retired) }
+func (keys EncryptionKeys) Retire() EncryptionKeys { return keys.move(Previous, Retired) }
 
-// Revive lets every key read again, those of others too, for the sake of a snapshot of any age.
-func (keys EncryptionKeys) Revive(others EncryptionKeys) EncryptionKeys {
-	keys = keys.move(Retired, Former)
+// Unretire lets every key read again, those of others too, for the sake of a snapshot of any age.
+func (keys EncryptionKeys) Unretire(others EncryptionKeys) EncryptionKeys {
+	keys = keys.move(Retired, Previous)
 	for _, other := range others {
 		if !slices.ContainsFunc(keys, func(key EncryptionKey) bool { return bytes.Equal(key.Secret, other.Secret) }) {
-			other.State = Former
+			other.State = Previous
 			keys = append(keys, other)
 		}
 	}

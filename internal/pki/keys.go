@@ -20,11 +20,11 @@ const keysKey = store.KeysPrefix + "cluster.json"
 // Keys are a cluster's secrets. The authorities are separate, so that a certificate from one
 // opens nothing that another guards.
 type Keys struct {
-	Kubernetes Authority `json:"kubernetes"`
-	FrontProxy Authority `json:"frontProxy"`
+	Kubernetes CA `json:"kubernetes"`
+	FrontProxy CA `json:"frontProxy"`
 	// Join signs only the join service's own certificate. No request to the API can get it to
 	// sign, so no node can pose as the service.
-	Join           Authority      `json:"join"`
+	Join           CA             `json:"join"`
 	ServiceAccount ServiceAccount `json:"serviceAccount"`
 	// SSH is the private key that signs operators' logins on machines.
 	SSH string `json:"ssh"`
@@ -38,7 +38,7 @@ type Keys struct {
 
 // EtcdKeys are all that a machine which runs only etcd may have. A copy is stored apart for it.
 type EtcdKeys struct {
-	Etcd Authority `json:"etcd"`
+	Etcd CA `json:"etcd"`
 	// Snapshots is the age identity that snapshots are encrypted to.
 	Snapshots string `json:"snapshots"`
 }
@@ -90,11 +90,11 @@ func (keys Keys) Save(ctx context.Context, to store.ReadWriter) error {
 
 // NewKeys makes fresh keys without storing them.
 func NewKeys() (keys Keys, err error) {
-	for name, authority := range map[string]*Authority{
+	for name, authority := range map[string]*CA{
 		"kubernetes": &keys.Kubernetes, "etcd-ca": &keys.Etcd,
 		"front-proxy-ca": &keys.FrontProxy, "drover-join-ca": &keys.Join,
 	} {
-		if *authority, err = NewAuthority(name); err != nil {
+		if *authority, err = NewCA(name); err != nil {
 			return Keys{}, err
 		}
 	}

@@ -25,14 +25,14 @@ func parse(t *testing.T, pair Pair) *x509.Certificate {
 	return parsed.Leaf
 }
 
-func issue(t *testing.T, authority Authority, leaf Leaf) *x509.Certificate {
+func issue(t *testing.T, authority CA, leaf Leaf) *x509.Certificate {
 	t.Helper()
 	pair, err := authority.Issue(leaf)
 	must(t, err)
 	return parse(t, pair)
 }
 
-func trusts(authority Authority, certificate *x509.Certificate, use x509.ExtKeyUsage, at time.Time) bool {
+func trusts(authority CA, certificate *x509.Certificate, use x509.ExtKeyUsage, at time.Time) bool {
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM([]byte(authority.Certificate))
 	_, err := certificate.Verify(x509.VerifyOptions{Roots: roots, KeyUsages: []x509.ExtKeyUsage{use}, CurrentTime: at})
@@ -40,7 +40,7 @@ func trusts(authority Authority, certificate *x509.Certificate, use x509.ExtKeyU
 }
 
 func TestACertificateIsForClientsOrServersAndNeverBoth(t *testing.T) {
-	authority, err := NewAuthority("test")
+	authority, err := NewCA("test")
 	must(t, err)
 	for _, c := range []struct {
 		leaf   Leaf
@@ -48,8 +48,8 @@ func TestACertificateIsForClientsOrServersAndNeverBoth(t *testing.T) {
 	}{
 		{Node("web-1"), false},
 		{Admin("ada", time.Hour), false},
-		{Leaf{Name: "by name", Hosts: []string{"api"}, Life: time.Hour}, true},
-		{Leaf{Name: "by address", Addresses: []netip.Addr{netip.MustParseAddr("192.0.2.1")}, Life: time.Hour}, true},
+		{Leaf{Name: "by name", Hosts: []string{"api"}, Lifetime: time.Hour}, true},
+		{Leaf{Name: "by address", Addresses: []netip.Addr{netip.MustParseAddr("192.0.2.1")}, Lifetime: time.Hour}, true},
 	} {
 		got, slowClock := issue(t, authority, c.leaf), time.Now().Add(-time.Minute)
 		server, client := trusts(authority, got, x509.ExtKeyUsageServerAuth, slowClock), trusts(authority, got, x509.ExtKeyUsageClientAuth, slowClock)
@@ -60,7 +60,7 @@ func TestACertificateIsForClientsOrServersAndNeverBoth(t *testing.T) {
 }
 
 func TestACertificateNamesItsHolderAndEndsOnTime(t *testing.T) {
-	authority, err := NewAuthority("test")
+	authority, err := NewCA("test")
 	must(t, err)
 	node := issue(t, authority, Node("web-1"))
 	if node.Subject.CommonName != "system:node:web-1" || !slices.Equal(node.Subject.Organization, []string{"system:nodes"}) {
@@ -77,7 +77,7 @@ func TestACertificateNamesItsHolderAndEndsOnTime(t *testing.T) {
 func TestNoAuthorityTrustsAnothersCertificates(t *testing.T) {
 	keys, err := NewKeys()
 	must(t, err)
-	authorities := []Authority{keys.Kubernetes, keys.Etcd, keys.FrontProxy, keys.Join}
+	authorities := []CA{keys.Kubernetes, keys.Etcd, keys.FrontProxy, keys.Join}
 	for i, signer := range authorities {
 		certificate := issue(t, signer, Admin("ada", time.Hour))
 		for j, judge := range authorities {
@@ -112,7 +112,7 @@ func TestRevivedKeysReadAnySnapshotAndLeaveTheWriterAlone(t *testing.T) {
 	if len(present.InUse()) != 1 {
 		t.Fatal("a retired key is in use")
 	}
-	used := present.Revive(archived).Revive(archived).InUse()
+	used := present.Unretire(archived).Unretire(archived).InUse()
 	if len(used) != 3 || used[0].Name != present.InUse()[0].Name || used[1:].Has(Active) {
 		t.Errorf("%d keys are in use, and %s writes", len(used), used[0].Name)
 	}

@@ -67,11 +67,11 @@ func (t *trial) controlMishap(p *sim.Pool) {
 // killFounder strikes between a machine's claim and its record that etcd works.
 func (t *trial) killFounder() {
 	switch lineage := t.Lineage(); {
-	case lineage.Founder == "":
+	case lineage.FirstMember == "":
 		t.After(100*time.Millisecond, t.killFounder)
 	case t.pools[0].Strategy == nodegroup.Surge:
-		t.tell("the founder %s dies", lineage.Founder)
-		t.After(t.upTo(800*time.Millisecond), func() { t.Crash(lineage.Founder) })
+		t.tell("the founder %s dies", lineage.FirstMember)
+		t.After(t.upTo(800*time.Millisecond), func() { t.Crash(lineage.FirstMember) })
 	}
 }
 

@@ -82,7 +82,7 @@ func TestTwoBrokenMembersOfFiveDoNotWaitForEachOther(t *testing.T) {
 func TestAWipedFounderRejoinsAndNeverFoundsAgain(t *testing.T) {
 	s := begin(t)
 	s.stacked(3)
-	ids, founder := s.ids(controlPlane), s.Lineage().Founder
+	ids, founder := s.ids(controlPlane), s.Lineage().FirstMember
 	for _, id := range ids {
 		if id != founder {
 			s.Partition(id, 20*time.Minute)

@@ -25,8 +25,8 @@ const (
 	BlobPrefix = PublicPrefix + "blobs/"
 	// EtcdKeysKey is the one key under KeysPrefix that etcd machines can read too.
 	EtcdKeysKey = KeysPrefix + "etcd.json"
-	// LineageKey says who founded etcd, and who has its data.
-	LineageKey = ControlPrefix + "etcd.json"
+	// EtcdBootstrapKey says which machine initialized etcd, and which have its data.
+	EtcdBootstrapKey = ControlPrefix + "etcd.json"
 )
 
 // BlobKey is where the file with that SHA-256 is kept.

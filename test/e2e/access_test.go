@@ -34,9 +34,9 @@ import (
 func (s *shared) serveOIDC(t *testing.T) (issuer, authority, token string) {
 	gateway := netip.MustParseAddr(s.Record(t).Endpoint)
 	issuer = fmt.Sprintf("https://%s:8443", gateway)
-	ca, err := pki.NewAuthority("provider")
+	ca, err := pki.NewCA("provider")
 	testenv.Must(t, err)
-	pair, err := ca.Issue(pki.Leaf{Name: "provider", Addresses: []netip.Addr{gateway}, Life: time.Hour})
+	pair, err := ca.Issue(pki.Leaf{Name: "provider", Addresses: []netip.Addr{gateway}, Lifetime: time.Hour})
 	testenv.Must(t, err)
 	certificate, err := pair.TLS()
 	testenv.Must(t, err)
@@ -143,7 +143,7 @@ func (s *shared) revokeAfterLockOut(t *testing.T) {
 func (s *shared) ageCertificates(t *testing.T, node string, left time.Duration) {
 	keys, err := pki.Load(t.Context(), s.Store())
 	testenv.Must(t, err)
-	replace := func(authority pki.Authority, certificatePath, keyPath string) {
+	replace := func(authority pki.CA, certificatePath, keyPath string) {
 		pair, err := pki.Pair{Certificate: s.On(t, node, "cat "+certificatePath), Key: s.On(t, node, "cat "+keyPath)}.TLS()
 		testenv.Must(t, err)
 		signer, err := authority.TLS()

@@ -21,7 +21,7 @@ func (s *shared) rebuild(t *testing.T, word string) bundle.File {
 	testenv.Must(t, err)
 	s.Binary = filepath.Join(s.Dir, "drover-"+word)
 	testenv.Must(t, os.WriteFile(s.Binary, append(program, word...), 0o755))
-	file, err := boot.Describe(s.Binary, "drover", bundle.Program)
+	file, err := boot.DescribeFile(s.Binary, "drover", bundle.Program)
 	testenv.Must(t, err)
 	return file
 }

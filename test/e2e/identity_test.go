@@ -57,7 +57,7 @@ func (s *shared) workerIdentity(t *testing.T) {
 	testenv.Must(t, err)
 
 	platform := localnode.New(filepath.Join(host.Machine(self.ID).SocketDir(), localnode.SocketName))
-	for _, key := range []string{"keys/cluster.json", "public/../keys/cluster.json", store.RecordKey, store.LineageKey, store.EtcdKeysKey} {
+	for _, key := range []string{"keys/cluster.json", "public/../keys/cluster.json", store.RecordKey, store.EtcdBootstrapKey, store.EtcdKeysKey} {
 		if _, _, err := platform.Store.Get(ctx, key); !errors.Is(err, nodegroup.ErrDenied) {
 			t.Errorf("reading %s: %v", key, err)
 		}
@@ -85,7 +85,7 @@ func (s *shared) workerIdentity(t *testing.T) {
 		"another machine's id":      {impersonator{platform.Prover, other.ID}, other.Node},
 		"a credential already used": {platform.Prover, self.Node},
 	} {
-		client := join.Client{Dial: dial, Authority: keys.Join.Certificate, Prover: attempt.prover}
+		client := join.Client{Dial: dial, CA: keys.Join.Certificate, Prover: attempt.prover}
 		if _, err := client.Join(ctx, attempt.node, key); !errors.Is(err, join.ErrRefused) {
 			t.Errorf("a join with %s: %v", what, err)
 		}

@@ -90,7 +90,7 @@ func TestPreviousReleaseClusterIsTakenOverAndItsBackupRestores(t *testing.T) {
 	if after := s.machineBoots(t); !slices.Equal(before, after) {
 		t.Fatalf("machines %v became %v", before, after)
 	}
-	agent, err := boot.Describe(current, "drover", bundle.Program)
+	agent, err := boot.DescribeFile(current, "drover", bundle.Program)
 	testenv.Must(t, err)
 	for _, m := range s.Status(t).Machines {
 		running := s.On(t, m.Node, "sha256sum /proc/$(systemctl show --value -p MainPID drover)/exe")

@@ -44,7 +44,7 @@ func (c *Cluster) Site(t testing.TB) Site {
 
 	software := Bundle(t)
 	s := Site{Identity: provider.Identity{ID: strings.ToLower(rand.Text()[:12])}, InfraInputs: provider.InfraInputs{Bundle: software.Manifest}}
-	s.Agent, err = boot.Describe(c.Binary, "drover", bundle.Program)
+	s.Agent, err = boot.DescribeFile(c.Binary, "drover", bundle.Program)
 	Must(t, err)
 	Must(t, place.Store().Upload(ctx, store.BlobKey(s.Agent.SHA256), c.Binary))
 	for _, file := range software.Manifest.Files {

@@ -61,7 +61,7 @@ func (a *API) TLS() *tls.Config {
 		if err != nil {
 			return nil, err
 		}
-		pair, err := keys.Kubernetes.Issue(pki.Leaf{Hosts: []string{"kubernetes"}, Addresses: []netip.Addr{netip.MustParseAddr("127.0.0.1")}, Life: time.Hour})
+		pair, err := keys.Kubernetes.Issue(pki.Leaf{Hosts: []string{"kubernetes"}, Addresses: []netip.Addr{netip.MustParseAddr("127.0.0.1")}, Lifetime: time.Hour})
 		if err != nil {
 			return nil, err
 		}
@@ -138,7 +138,7 @@ func (a *API) lock() (unlock func()) {
 			}}
 			settings, _, _ := store.Read[boot.Settings](ctx, a.store, store.SettingsKey)
 			n.Spec.Taints = []corev1.Taint{{Key: kube.JoiningTaint, Effect: corev1.TaintEffectNoSchedule}}
-			kube.ApplyLabeling(n, m.Group, settings.Pools[m.Group].For(m.Revision))
+			kube.ApplyLabeling(n, m.Group, settings.Pools[m.Group].ForRevision(m.Revision))
 			a.record("ADDED", n)
 			if len(etcd.HostsOf([]nodegroup.Machine{m}, settings.DedicatedEtcd)) > 0 {
 				a.pods[m.Node] = etcdPodOn(m.Node)

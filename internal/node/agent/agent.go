@@ -70,7 +70,7 @@ func Run(ctx context.Context, open platform.Opener) error {
 		return err
 	}
 	duties, dutyCtx := errgroup.WithContext(ctx)
-	if a.SSHAuthority != "" {
+	if a.SSHCA != "" {
 		duties.Go(func() error { return announceHostKey(dutyCtx) })
 	}
 	if a.platform.Notice != nil {

@@ -18,7 +18,7 @@ const (
 // awaitCloudInit lets the boot go on only if the pool's cloudInit succeeded. It may mount the
 // disks that the node is installed on, so nothing is done beside it.
 func (a *agent) awaitCloudInit(ctx context.Context) error {
-	if !a.Scripted || exists(scriptedPath) {
+	if !a.HasCloudInit || exists(scriptedPath) {
 		return nil
 	}
 	// cloud-init runs scripts once, and reports a clean result on every later boot.

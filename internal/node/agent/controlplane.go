@@ -69,8 +69,8 @@ func movePods(from, to string) error {
 func (a *agent) startControlPlane(ctx context.Context) error {
 	if a.settings.DedicatedEtcd && !exists(appliedPath) {
 		err := persist(ctx, "etcd", func() error {
-			lineage, _, err := etcd.ReadLineage(ctx, a.platform.Store)
-			if err == nil && !lineage.Founded {
+			lineage, _, err := etcd.ReadBootstrap(ctx, a.platform.Store)
+			if err == nil && !lineage.Initialized {
 				return errors.New("no machine has started it yet")
 			}
 			return errors.Join(err, a.refreshEtcdHosts(ctx))
@@ -154,7 +154,7 @@ func (a *agent) serveJoins(ctx context.Context) error {
 		return err
 	}
 	routes := http.NewServeMux()
-	routes.Handle("POST "+join.Path, join.Handler{Authority: a.keys.Kubernetes, Verifier: a.platform.Verifier})
+	routes.Handle("POST "+join.Path, join.Handler{CA: a.keys.Kubernetes, Verifier: a.platform.Verifier})
 	server := &http.Server{
 		Addr: netip.AddrPortFrom(a.self.Address, boot.JoinPort).String(), Handler: routes, TLSConfig: config,
 		ReadTimeout: 30 * time.Second, WriteTimeout: time.Minute,

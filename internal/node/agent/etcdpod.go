@@ -38,10 +38,10 @@ func (a *agent) issueEtcdCertificate() error {
 	leaves := map[string]pki.Leaf{}
 	if a.runsEtcd() {
 		addresses := []netip.Addr{a.self.Address, netip.MustParseAddr("127.0.0.1")}
-		leaves[etcdMemberPath] = pki.Leaf{Name: a.self.Node, Hosts: []string{"*." + etcd.Domain}, Addresses: addresses, Peer: true, Life: pki.Year}
+		leaves[etcdMemberPath] = pki.Leaf{Name: a.self.Node, Hosts: []string{"*." + etcd.Domain}, Addresses: addresses, Peer: true, Lifetime: pki.Year}
 	}
 	if a.controls() {
-		leaves[etcdClientPath] = pki.Leaf{Name: "kube-apiserver-etcd-client", Life: pki.Year}
+		leaves[etcdClientPath] = pki.Leaf{Name: "kube-apiserver-etcd-client", Lifetime: pki.Year}
 	}
 	for path, leaf := range leaves {
 		pair, err := a.keys.Etcd.Issue(leaf)

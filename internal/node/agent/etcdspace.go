@@ -28,7 +28,7 @@ const (
 func (a *agent) maintainEtcd(ctx context.Context) error {
 	return repeat(ctx, "maintaining etcd", etcdSpaceEvery, func() error {
 		err := a.maintainEtcdOnce(ctx)
-		if errors.Is(err, etcd.ErrBusy) {
+		if errors.Is(err, etcd.ErrLocked) {
 			return nil
 		}
 		return err
@@ -43,17 +43,17 @@ func (a *agent) maintainEtcdOnce(ctx context.Context) error {
 	pass := &etcd.Maintenance{Quota: cmp.Or(settings.EtcdQuota, etcd.DefaultQuota), Self: a.etcdHost()}
 	// Asking one member is cheap. A whole view also lists the cloud's machines.
 	own, err := a.ownEtcdMember(ctx)
-	if err != nil || !pass.Concerns(own) {
+	if err != nil || !pass.NeedsAttention(own) {
 		return err
 	}
-	turn, err := etcd.ReadTurn(ctx, a.platform.Store)
+	turn, err := etcd.ReadMaintenanceLock(ctx, a.platform.Store)
 	if err != nil {
 		return err
 	}
 	pass.SkipReclaim = turn.ReclaimedAt == own.Revision || time.Now().Before(turn.NextReclaim)
 	view, step, err := a.nextMaintenance(ctx, pass)
 	// A turn that this machine still has is from before its agent restarted, and must be released.
-	if turn.Holder != a.self.Node && (err != nil || step.Verb == etcd.Done) {
+	if turn.Holder != a.self.Node && (err != nil || step.Action == etcd.Done) {
 		return err
 	}
 	holderIsGone := err == nil && turn.Holder != rollHolder && !hasHost(view.hosts, turn.Holder)
@@ -63,7 +63,7 @@ func (a *agent) maintainEtcdOnce(ctx context.Context) error {
 
 	began := time.Now()
 	err = a.runMaintenance(ctx, pass, turn)
-	if errors.Is(err, etcd.ErrBusy) || ctx.Err() != nil {
+	if errors.Is(err, etcd.ErrLocked) || ctx.Err() != nil {
 		return err
 	}
 	rest := reclaimRest * time.Since(began)
@@ -95,17 +95,17 @@ func (a *agent) nextMaintenance(ctx context.Context, pass *etcd.Maintenance) (et
 }
 
 // runMaintenance looks at etcd again before each step, and only once it has the turn.
-func (a *agent) runMaintenance(ctx context.Context, pass *etcd.Maintenance, turn *etcd.Turn) error {
+func (a *agent) runMaintenance(ctx context.Context, pass *etcd.Maintenance, turn *etcd.MaintenanceLock) error {
 	for {
-		err := turn.Take(ctx, a.platform.Store, a.self.Node, etcdStepTerm)
+		err := turn.Acquire(ctx, a.platform.Store, a.self.Node, etcdStepTerm)
 		if err != nil {
 			return err
 		}
 		view, step, err := a.nextMaintenance(ctx, pass)
-		if err != nil || step.Verb == etcd.Done {
+		if err != nil || step.Action == etcd.Done {
 			return err
 		}
-		if step.Verb == etcd.Restart {
+		if step.Action == etcd.Restart {
 			err = a.restartEtcd(ctx, pass.Quota)
 		} else {
 			err = a.takeEtcdStep(ctx, view, step)
@@ -113,7 +113,7 @@ func (a *agent) runMaintenance(ctx context.Context, pass *etcd.Maintenance, turn
 		if err != nil {
 			return err
 		}
-		pass.Took(step)
+		pass.Record(step)
 	}
 }
 
@@ -151,7 +151,7 @@ func (a *agent) makeRoomForRestore() error {
 	if err != nil {
 		return err
 	}
-	if etcd.Fits(database.Size(), a.wantedEtcdQuota()) {
+	if etcd.FitsQuota(database.Size(), a.wantedEtcdQuota()) {
 		return nil
 	}
 	return setEtcdQuota(2 * database.Size())
@@ -165,12 +165,12 @@ func (a *agent) resetRestoredEtcd(ctx context.Context, view etcdView) error {
 	if err != nil || own.Quota == a.wantedEtcdQuota() {
 		return err
 	}
-	err = a.takeEtcdStep(ctx, view, etcd.Step{Verb: etcd.Defragment, Member: own})
+	err = a.takeEtcdStep(ctx, view, etcd.Step{Action: etcd.Defragment, Member: own})
 	if err != nil {
 		return err
 	}
 	own, err = a.ownEtcdMember(ctx)
-	if err != nil || !etcd.Fits(own.Size, a.wantedEtcdQuota()) {
+	if err != nil || !etcd.FitsQuota(own.Size, a.wantedEtcdQuota()) {
 		return err
 	}
 	return a.restartEtcd(ctx, a.wantedEtcdQuota())

@@ -20,16 +20,16 @@ const (
 
 // takeTurnForRoll keeps maintenance from pausing one member while a roll stops another. It returns
 // no turn if the node has no member.
-func (a *agent) takeTurnForRoll(ctx context.Context, node string) (*etcd.Turn, error) {
+func (a *agent) takeTurnForRoll(ctx context.Context, node string) (*etcd.MaintenanceLock, error) {
 	hosts, err := a.etcdHosts(ctx)
 	if err != nil || !hasHost(hosts, node) {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, turnWait)
 	defer cancel()
-	var turn *etcd.Turn
+	var turn *etcd.MaintenanceLock
 	err = retryUntilDone(ctx, "etcd's maintenance", time.Second, func() (err error) {
-		turn, err = etcd.ReadTurn(ctx, a.platform.Store)
+		turn, err = etcd.ReadMaintenanceLock(ctx, a.platform.Store)
 		if err != nil {
 			return err
 		}
@@ -37,7 +37,7 @@ func (a *agent) takeTurnForRoll(ctx context.Context, node string) (*etcd.Turn, e
 			// Its machine may be the very one to replace. The quorum check counts it as down.
 			turn.Expires = time.Time{}
 		}
-		return turn.Take(ctx, a.platform.Store, rollHolder, rollTerm)
+		return turn.Acquire(ctx, a.platform.Store, rollHolder, rollTerm)
 	})
 	return turn, err
 }

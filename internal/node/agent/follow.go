@@ -17,7 +17,7 @@ const settingsEvery = 10 * time.Second
 // followSettings keeps the machine's images and keys, and the agent itself, as the store says.
 func (a *agent) followSettings(ctx context.Context) error {
 	// The file at boot.AgentPath may be another agent already.
-	running, err := boot.Describe("/proc/self/exe", "drover", bundle.Program)
+	running, err := boot.DescribeFile("/proc/self/exe", "drover", bundle.Program)
 	if err != nil {
 		return err
 	}

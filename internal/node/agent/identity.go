@@ -44,7 +44,7 @@ func (a *agent) issueKubeletIdentity(ctx context.Context) error {
 	if a.platform.DialJoin != nil {
 		dial = a.platform.DialJoin
 	}
-	client := join.Client{Dial: dial, Authority: a.JoinAuthority, Prover: a.platform.Prover}
+	client := join.Client{Dial: dial, CA: a.JoinCA, Prover: a.platform.Prover}
 	var credentials join.Credentials
 	err = persist(ctx, "the join service", func() (err error) {
 		if credentials, err = client.Join(ctx, a.self.Node, key); errors.Is(err, join.ErrRefused) {
@@ -56,7 +56,7 @@ func (a *agent) issueKubeletIdentity(ctx context.Context) error {
 		return err
 	}
 	pair := pki.Pair{Certificate: credentials.Certificate, Key: string(keyPEM)}
-	return writeKubeletIdentity(a.settings.APIServer(), credentials.Authority, pair)
+	return writeKubeletIdentity(a.settings.APIServer(), credentials.CA, pair)
 }
 
 // joinKey is kept on disk before it is used, because the machine's credential is spent on it.

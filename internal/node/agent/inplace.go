@@ -61,7 +61,7 @@ func (a *agent) makeWay(ctx context.Context) error {
 	}
 	// A node counts as back once its kubelet reports a later second than the start, by this host's clock.
 	if err := persist(ctx, "this host's clock", func() error {
-		if time.Since(a.Start.At) < time.Second && a.Start.Again {
+		if time.Since(a.Start.At) < time.Second && a.Start.AlreadyNode {
 			return errors.New("it is behind the operator's")
 		}
 		return nil
@@ -169,7 +169,7 @@ func (a *agent) confirmStart(ctx context.Context) error {
 	}
 	err = retryUntilDone(ctx, "the kubelet to report", 500*time.Millisecond, func() error {
 		node, err := client.CoreV1().Nodes().Get(ctx, a.self.Node, metav1.GetOptions{})
-		if err != nil || !a.Start.Again {
+		if err != nil || !a.Start.AlreadyNode {
 			return err
 		}
 		for _, condition := range node.Status.Conditions {
@@ -198,13 +198,13 @@ func (a *agent) spare(ctx context.Context, node string) error {
 			if host.Name != node {
 				continue
 			}
-			if err := etcd.CheckSpare(view.members, host); err != nil {
+			if err := etcd.CheckCanStop(view.members, host); err != nil {
 				return etcd.Step{}, err
 			}
-			if step, _ := etcd.NextToRetire(view.members, host); step.Verb == etcd.MoveLeader {
+			if step, _ := etcd.NextToRemove(view.members, host); step.Action == etcd.MoveLeader {
 				return step, nil
 			}
 		}
-		return etcd.Step{Verb: etcd.Done}, nil
+		return etcd.Step{Action: etcd.Done}, nil
 	})
 }

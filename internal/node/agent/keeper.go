@@ -33,7 +33,7 @@ type keeper struct {
 	nodes    map[string]watchedNode
 	requests map[string]*certificatesv1.CertificateSigningRequest
 	// pools and machines are as last read. They only tell whether a node needs a closer look.
-	pools    map[string]boot.Traits
+	pools    map[string]boot.PoolSettings
 	machines map[string]nodegroup.Machine
 	// drained has the nodes whose machines the cloud ends, once they are empty.
 	drained map[string]bool
@@ -102,7 +102,7 @@ func (k *keeper) seeNode(n *corev1.Node, gone bool) {
 	ready, silent := is(corev1.ConditionTrue), is(corev1.ConditionUnknown)
 	n = &corev1.Node{ObjectMeta: n.ObjectMeta, Spec: n.Spec}
 	n.ManagedFields, k.nodes[n.Name] = nil, watchedNode{n, ready, silent}
-	if machine, known := k.machines[n.Name]; !seen || known && !kube.HasLabeling(n, machine.Group, k.pools[machine.Group].For(machine.Revision)) {
+	if machine, known := k.machines[n.Name]; !seen || known && !kube.HasLabeling(n, machine.Group, k.pools[machine.Group].ForRevision(machine.Revision)) {
 		k.poke()
 	}
 }
@@ -164,7 +164,7 @@ func (k *keeper) sweep(ctx context.Context) error {
 	for name, n := range nodes {
 		pool := machines[name].Group
 		traits, known := settings.Pools[pool]
-		traits = traits.For(machines[name].Revision)
+		traits = traits.ForRevision(machines[name].Revision)
 		if known && !kube.HasLabeling(n.Node, pool, traits) {
 			_, err := kube.EditNode(ctx, k.client, n.Node, func(n *corev1.Node) { kube.ApplyLabeling(n, pool, traits) })
 			errs = append(errs, err)

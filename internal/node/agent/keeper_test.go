@@ -88,7 +88,7 @@ func TestAServingCertificateMayNameOnlyItsMachine(t *testing.T) {
 }
 
 // sweepOnce has a keeper look at a few nodes and requests, and returns what it wrote to the API.
-func sweepOnce(t *testing.T, lineage etcd.Lineage, machines ...nodegroup.Machine) (writes []string, err error) {
+func sweepOnce(t *testing.T, lineage etcd.Bootstrap, machines ...nodegroup.Machine) (writes []string, err error) {
 	t.Helper()
 	api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
@@ -106,9 +106,9 @@ func sweepOnce(t *testing.T, lineage etcd.Lineage, machines ...nodegroup.Machine
 	}))
 	backend := store.Dir(t.TempDir())
 	_, err = store.Write(t.Context(), backend, store.SettingsKey,
-		boot.Settings{Pools: map[string]boot.Traits{"web": {Labels: map[string]string{"tier": "front"}}, "db": {}}}, store.Always)
+		boot.Settings{Pools: map[string]boot.PoolSettings{"web": {Labels: map[string]string{"tier": "front"}}, "db": {}}}, store.Always)
 	must(t, err)
-	_, err = store.Write(t.Context(), backend, store.LineageKey, lineage, store.Always)
+	_, err = store.Write(t.Context(), backend, store.EtcdBootstrapKey, lineage, store.Always)
 	must(t, err)
 	k := &keeper{
 		agent: &agent{platform: stubPlatform(backend, machines...), self: nodegroup.Machine{Node: "control"}},
@@ -133,7 +133,7 @@ func sweepOnce(t *testing.T, lineage etcd.Lineage, machines ...nodegroup.Machine
 }
 
 func TestTheKeeperGoesByTheTargetAndLeavesStrangersAlone(t *testing.T) {
-	writes, err := sweepOnce(t, etcd.Lineage{}, worker, nodegroup.Machine{Node: "control"})
+	writes, err := sweepOnce(t, etcd.Bootstrap{}, worker, nodegroup.Machine{Node: "control"})
 	must(t, err)
 	want := []string{
 		"DELETE nodes/web-gone", `PATCH nodes/web-1 "tier":"front"`,
@@ -145,13 +145,13 @@ func TestTheKeeperGoesByTheTargetAndLeavesStrangersAlone(t *testing.T) {
 }
 
 func TestAListWithoutTheKeepersOwnMachineDeletesNoNode(t *testing.T) {
-	if writes, err := sweepOnce(t, etcd.Lineage{}); err == nil || len(writes) > 0 {
+	if writes, err := sweepOnce(t, etcd.Bootstrap{}); err == nil || len(writes) > 0 {
 		t.Errorf("wrote %q: %v", writes, err)
 	}
 }
 
 func TestNoNodeIsDeletedDuringARestore(t *testing.T) {
-	writes, err := sweepOnce(t, etcd.Lineage{Snapshot: "1"}, worker, nodegroup.Machine{Node: "control"})
+	writes, err := sweepOnce(t, etcd.Bootstrap{Snapshot: "1"}, worker, nodegroup.Machine{Node: "control"})
 	if must(t, err); slices.Contains(writes, "DELETE nodes/web-gone") {
 		t.Errorf("wrote %q", writes)
 	}

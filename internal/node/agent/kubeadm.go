@@ -167,7 +167,7 @@ func (a *agent) runKubeadm(ctx context.Context) error {
 
 func (a *agent) writeKeys() error {
 	var errs []error
-	for name, authority := range map[string]pki.Authority{"ca": a.keys.Kubernetes, "front-proxy-ca": a.keys.FrontProxy} {
+	for name, authority := range map[string]pki.CA{"ca": a.keys.Kubernetes, "front-proxy-ca": a.keys.FrontProxy} {
 		errs = append(errs,
 			writeFile(pkiDir+"/"+name+".crt", []byte(authority.Certificate), 0o644),
 			writeFile(pkiDir+"/"+name+".key", []byte(authority.Key), 0o600))

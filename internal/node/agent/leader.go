@@ -133,7 +133,7 @@ func (k *keeper) mend(ctx context.Context, downSince map[string]time.Time) error
 func (k *keeper) holdsBack(ctx context.Context) (bool, error) {
 	backend := k.platform.Store
 	paused, pauseErr := store.PausedBy(ctx, backend)
-	lineage, _, lineageErr := etcd.ReadLineage(ctx, backend)
+	lineage, _, lineageErr := etcd.ReadBootstrap(ctx, backend)
 	lockErr := store.CheckUnlocked(ctx, backend)
 	if _, locked := errors.AsType[*store.LockedError](lockErr); locked {
 		return true, nil

@@ -36,7 +36,7 @@ func keeperOf(t *testing.T, started time.Time) (*keeper, *balancingPlatform) {
 	platform := &balancingPlatform{store: store.Dir(t.TempDir())}
 	parts := stubPlatform(platform.store, control, machine)
 	parts.SetBalanced = platform.SetBalanced
-	settings := boot.Settings{Pools: map[string]boot.Traits{"web": {RepairAfter: time.Hour}}}
+	settings := boot.Settings{Pools: map[string]boot.PoolSettings{"web": {RepairAfter: time.Hour}}}
 	_, err := store.Write(t.Context(), platform.store, store.SettingsKey, settings, store.Always)
 	must(t, err)
 	return &keeper{agent: &agent{platform: parts, self: control}, nodes: map[string]watchedNode{}}, platform

@@ -34,14 +34,14 @@ type etcdView struct {
 }
 
 func (v *etcdView) setMachines(machines []nodegroup.Machine, dedicated, volumes bool) {
-	v.hosts, v.handingOver = etcd.HostsOf(machines, dedicated), volumes && etcd.HandingOver(machines, dedicated)
+	v.hosts, v.handingOver = etcd.HostsOf(machines, dedicated), volumes && etcd.VolumeMayBeMoving(machines, dedicated)
 }
 
 func (v *etcdView) nextToTidy() (etcd.Step, error) {
 	if v.handingOver {
-		return etcd.Step{Verb: etcd.Done}, nil
+		return etcd.Step{Action: etcd.Done}, nil
 	}
-	return etcd.NextToTidy(v.members, v.hosts)
+	return etcd.NextToPrune(v.members, v.hosts)
 }
 
 // viewEtcd returns the hosts even when no member answers.
@@ -69,7 +69,7 @@ var errProgress = errors.New("under way")
 func (a *agent) joinEtcd(ctx context.Context) error {
 	self := a.etcdHost()
 	return persist(ctx, "etcd", func() error {
-		lineage, version, err := etcd.ReadLineage(ctx, a.platform.Store)
+		lineage, version, err := etcd.ReadBootstrap(ctx, a.platform.Store)
 		if err != nil {
 			return err
 		}
@@ -84,35 +84,35 @@ func (a *agent) joinEtcd(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		record := func(edited etcd.Lineage) error {
-			_, err := store.Write(ctx, a.platform.Store, store.LineageKey, edited, version)
+		record := func(edited etcd.Bootstrap) error {
+			_, err := store.Write(ctx, a.platform.Store, store.EtcdBootstrapKey, edited, version)
 			return err
 		}
-		switch lineage.Begin(self, hosts) {
-		case etcd.Wait:
-			return fmt.Errorf("%s is starting it", lineage.Founder)
-		case etcd.Claim:
+		switch lineage.NextAction(self, hosts) {
+		case etcd.WaitForFirstMember:
+			return fmt.Errorf("%s is starting it", lineage.FirstMember)
+		case etcd.ClaimFirstMember:
 			if hasEtcdData() {
 				return fatal{errors.New("this machine has etcd data that the store knows nothing of")}
 			}
-			lineage.Founder = self.Identity()
+			lineage.FirstMember = self.Identity()
 			return errors.Join(record(lineage), errProgress)
-		case etcd.Found:
+		case etcd.StartFirstMember:
 			if err := a.foundEtcd(ctx, lineage.Snapshot); err != nil {
 				return err
 			}
-			lineage.Founded = true
-			return record(lineage.Holding(self, true, holders))
+			lineage.Initialized = true
+			return record(lineage.WithDataHolder(self, true, holders))
 		}
 
-		if hasEtcdData() != slices.Contains(lineage.Holders, self.Identity()) {
-			return errors.Join(record(lineage.Holding(self, hasEtcdData(), holders)), errProgress)
+		if hasEtcdData() != slices.Contains(lineage.DataHolders, self.Identity()) {
+			return errors.Join(record(lineage.WithDataHolder(self, hasEtcdData(), holders)), errProgress)
 		}
 		view, err := a.viewEtcd(ctx)
 		switch {
 		case err == nil:
 			return a.stepIntoEtcd(ctx, view)
-		case lineage.Lost(holders):
+		case lineage.DataLost(holders):
 			return fatal{etcd.ErrLost}
 		case hasEtcdData():
 			// Every machine may be new, or the only one, and then each must start without hearing from another.
@@ -178,7 +178,7 @@ func (a *agent) stepIntoEtcd(ctx context.Context, view etcdView) error {
 	if err != nil {
 		return err
 	}
-	switch step.Verb {
+	switch step.Action {
 	case etcd.Done:
 		return errors.Join(a.writeEtcdConfig(false, nil), a.startEtcd())
 	case etcd.Start:
@@ -196,10 +196,10 @@ func (a *agent) stepIntoEtcd(ctx context.Context, view etcdView) error {
 			return err
 		}
 	}
-	if err := view.Take(ctx, view.members, step, self); err != nil {
+	if err := view.Apply(ctx, view.members, step, self); err != nil {
 		return err
 	}
-	log.Printf("etcd: %s %s", step.Verb, step.Member.Name)
+	log.Printf("etcd: %s %s", step.Action, step.Member.Name)
 	return errProgress
 }
 
@@ -225,7 +225,7 @@ func (a *agent) changeEtcd(ctx context.Context, next func(etcdView) (etcd.Step, 
 			return err
 		}
 		step, err := next(view)
-		if err != nil || step.Verb == etcd.Done {
+		if err != nil || step.Action == etcd.Done {
 			return err
 		}
 		err = a.takeEtcdStep(ctx, view, step)
@@ -236,12 +236,12 @@ func (a *agent) changeEtcd(ctx context.Context, next func(etcdView) (etcd.Step, 
 }
 
 func (a *agent) takeEtcdStep(ctx context.Context, view etcdView, step etcd.Step) error {
-	if a.platform.PauseAPITraffic != nil && step.Verb == etcd.MoveLeader {
+	if a.platform.PauseAPITraffic != nil && step.Action == etcd.MoveLeader {
 		// etcd fails the requests that it has in hand as its leader changes.
 		resume := a.platform.PauseAPITraffic(ctx)
 		defer resume()
 	}
-	err := view.Take(ctx, view.members, step, etcd.Host{})
+	err := view.Apply(ctx, view.members, step, etcd.Host{})
 	if err == nil {
 		log.Printf("etcd: %s", step)
 	}
@@ -259,9 +259,9 @@ func (a *agent) retire(ctx context.Context, node string) error {
 	}
 	return a.changeEtcd(ctx, func(view etcdView) (etcd.Step, error) {
 		if i := slices.IndexFunc(view.hosts, func(h etcd.Host) bool { return h.Name == node }); i >= 0 {
-			return etcd.NextToRetire(view.members, view.hosts[i])
+			return etcd.NextToRemove(view.members, view.hosts[i])
 		}
-		return etcd.Step{Verb: etcd.Done}, nil
+		return etcd.Step{Action: etcd.Done}, nil
 	})
 }
 

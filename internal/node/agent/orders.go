@@ -21,7 +21,7 @@ const orderLimit = 15 * time.Minute
 
 type answer func() ([]byte, error)
 
-func on[Out any](orders map[string]answer, order boot.Order[Out], do func() (Out, error)) {
+func on[Out any](orders map[string]answer, order boot.Command[Out], do func() (Out, error)) {
 	orders[string(order)] = func() ([]byte, error) {
 		out, err := do()
 		if err != nil {
@@ -31,12 +31,12 @@ func on[Out any](orders map[string]answer, order boot.Order[Out], do func() (Out
 	}
 }
 
-func silently(do func() error) func() (boot.Nothing, error) {
-	return func() (boot.Nothing, error) { return boot.Nothing{}, do() }
+func silently(do func() error) func() (boot.NoResult, error) {
+	return func() (boot.NoResult, error) { return boot.NoResult{}, do() }
 }
 
-// Obey carries out one of the orders of package boot, and returns its answer.
-func Obey(ctx context.Context, open platform.Opener, order, argument string) ([]byte, error) {
+// RunCommand carries out one of the orders of package boot, and returns its answer.
+func RunCommand(ctx context.Context, open platform.Opener, order, argument string) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, orderLimit)
 	defer cancel()
 	// Standard error is for the failure alone.
@@ -62,11 +62,11 @@ func Obey(ctx context.Context, open platform.Opener, order, argument string) ([]
 		return a.download(ctx, bundle.File{Name: "the agent", Kind: bundle.Program, SHA256: argument}, boot.StagedAgentPath)
 	}))
 	on(orders, boot.Inspect, func() (boot.Report, error) { return a.inspect(ctx), nil })
-	on(orders, boot.Renew, silently(func() error { return a.renewInTurn(ctx) }))
+	on(orders, boot.RenewCertificates, silently(func() error { return a.renewInTurn(ctx) }))
 	on(orders, boot.Reregister, silently(func() error { return run(ctx, "systemctl", "restart", "kubelet") }))
 	if a.controls() {
-		on(orders, boot.Retire, silently(func() error { return a.retire(ctx, argument) }))
-		on(orders, boot.Spare, silently(func() error { return a.spare(ctx, argument) }))
+		on(orders, boot.RemoveEtcdMember, silently(func() error { return a.retire(ctx, argument) }))
+		on(orders, boot.CheckQuorum, silently(func() error { return a.spare(ctx, argument) }))
 		on(orders, boot.TakeSnapshot, func() (backup.Snapshot, error) { return a.takeSnapshot(ctx, backup.Reason(argument)) })
 		on(orders, boot.ReloadKeys, silently(func() error { return a.reloadKeys(ctx) }))
 		on(orders, boot.Deprecations, func() ([]boot.Deprecation, error) {
@@ -80,7 +80,7 @@ func Obey(ctx context.Context, open platform.Opener, order, argument string) ([]
 	if obey, known := orders[order]; known {
 		return obey()
 	}
-	return nil, fmt.Errorf("the agent of a %s machine %s %q", a.Role, boot.UnknownOrder, order)
+	return nil, fmt.Errorf("the agent of a %s machine %s %q", a.Role, boot.UnknownCommand, order)
 }
 
 func (a *agent) inspect(ctx context.Context) boot.Report {

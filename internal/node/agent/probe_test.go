@@ -39,7 +39,7 @@ func serveTLS(t *testing.T) (netip.AddrPort, *x509.CertPool) {
 	}
 	keys, err := pki.NewKeys()
 	check(err)
-	pair, err := keys.Kubernetes.Issue(pki.Leaf{Hosts: []string{"kubernetes"}, Life: time.Hour})
+	pair, err := keys.Kubernetes.Issue(pki.Leaf{Hosts: []string{"kubernetes"}, Lifetime: time.Hour})
 	check(err)
 	certificate, err := pair.TLS()
 	check(err)

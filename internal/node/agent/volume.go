@@ -41,8 +41,8 @@ func (a *agent) takeVolume(ctx context.Context) error {
 		return err
 	}
 	err = persist(ctx, "the store", func() error {
-		lineage, _, err := etcd.ReadLineage(ctx, a.platform.Store)
-		if err == nil && (lineage.Founded || lineage.Founder != a.volume) && !slices.Contains(lineage.Holders, a.volume) {
+		lineage, _, err := etcd.ReadBootstrap(ctx, a.platform.Store)
+		if err == nil && (lineage.Initialized || lineage.FirstMember != a.volume) && !slices.Contains(lineage.DataHolders, a.volume) {
 			// It is from before a restore, or of a member that has left.
 			return setEtcdDataAside()
 		}
@@ -55,7 +55,7 @@ func (a *agent) takeVolume(ctx context.Context) error {
 }
 
 func (a *agent) seekVolume(ctx context.Context, patient bool) error {
-	lineage, _, lineageErr := etcd.ReadLineage(ctx, a.platform.Store)
+	lineage, _, lineageErr := etcd.ReadBootstrap(ctx, a.platform.Store)
 	volumes, volumesErr := a.platform.Volumes.Volumes(ctx)
 	machines, err := a.platform.Machines(ctx)
 	if err := errors.Join(lineageErr, volumesErr, err); err != nil {
@@ -65,10 +65,10 @@ func (a *agent) seekVolume(ctx context.Context, patient bool) error {
 	if slices.ContainsFunc(volumes, func(v nodegroup.Volume) bool { return v.Machine == a.self.ID }) {
 		return nil
 	}
-	take, await := chooseVolume(volumes, machines, lineage.Holders)
+	take, await := chooseVolume(volumes, machines, lineage.DataHolders)
 	if await != "" {
 		view, _ := a.viewEtcd(ctx) // no answer is no quorum
-		if patient || !view.members.Quorate() {
+		if patient || !view.members.HasQuorum() {
 			return fmt.Errorf("%s is still on a machine that is ending", await)
 		}
 	}
@@ -143,21 +143,21 @@ func (a *agent) forgetRetiredVolumes(ctx context.Context) error {
 	if a.platform.Volumes == nil {
 		return nil
 	}
-	lineage, version, err := etcd.ReadLineage(ctx, a.platform.Store)
+	lineage, version, err := etcd.ReadBootstrap(ctx, a.platform.Store)
 	if err != nil {
 		return err
 	}
 	view, err := a.viewEtcd(ctx)
-	if err != nil || !view.members.Quorate() {
+	if err != nil || !view.members.HasQuorum() {
 		return err
 	}
-	had := len(lineage.Holders)
-	lineage.Holders = slices.DeleteFunc(lineage.Holders, func(volume string) bool {
+	had := len(lineage.DataHolders)
+	lineage.DataHolders = slices.DeleteFunc(lineage.DataHolders, func(volume string) bool {
 		_, member := view.members.On(etcd.Host{Volume: volume})
 		return !member && !slices.ContainsFunc(view.hosts, func(h etcd.Host) bool { return h.Volume == volume })
 	})
-	if len(lineage.Holders) < had {
-		_, err = store.Write(ctx, a.platform.Store, store.LineageKey, lineage, version)
+	if len(lineage.DataHolders) < had {
+		_, err = store.Write(ctx, a.platform.Store, store.EtcdBootstrapKey, lineage, version)
 	}
 	return err
 }

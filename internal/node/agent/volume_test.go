@@ -33,9 +33,9 @@ func TestAMemberIsNotClearedWhileItsVolumeChangesMachines(t *testing.T) {
 	}
 	view := etcdView{members: etcd.Members{{ID: 1, Name: "a", Healthy: true}, {ID: 2, Name: "b", Healthy: true}, {ID: 3, Name: "c"}}}
 	machines := []nodegroup.Machine{host("a", nodegroup.Running), host("b", nodegroup.Running), host("c", nodegroup.Terminating)}
-	for listed, want := range map[int]etcd.Verb{3: etcd.Done, 2: etcd.Remove} {
+	for listed, want := range map[int]etcd.Action{3: etcd.Done, 2: etcd.Remove} {
 		view.setMachines(machines[:listed], false, true)
-		if step, err := view.nextToTidy(); err != nil || step.Verb != want {
+		if step, err := view.nextToTidy(); err != nil || step.Action != want {
 			t.Errorf("with %d machines: %+v, %v", listed, step, err)
 		}
 	}

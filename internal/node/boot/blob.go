@@ -13,8 +13,8 @@ import (
 	"github.com/drover-project/drover/internal/store"
 )
 
-// Describe measures a file that is to be, or was, a blob in the store.
-func Describe(path, name string, kind bundle.Kind) (bundle.File, error) {
+// DescribeFile measures a file that is to be, or was, a blob in the store.
+func DescribeFile(path, name string, kind bundle.Kind) (bundle.File, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return bundle.File{}, err

@@ -49,7 +49,7 @@ func bootstrap(t *testing.T, config Config, served, failures string) (root, cons
 }
 
 func TestBootstrapOutlastsAFlakyStoreAndStartsTheAgent(t *testing.T) {
-	want := Config{Platform: "test", Pool: "web", JoinAuthority: "two\nlines, 'quotes' and $(this)", MaxPods: 58}
+	want := Config{Platform: "test", Pool: "web", JoinCA: "two\nlines, 'quotes' and $(this)", MaxPods: 58}
 	root, console, err := bootstrap(t, want, stubAgent, "2")
 	if err != nil || console != "ran: agent install\n" {
 		t.Fatalf("%v: %s", err, console)

@@ -38,19 +38,19 @@ type Config struct {
 	Role     nodegroup.Role `json:"role"`
 	// ClusterRef are for the platform.
 	ClusterRef ClusterRef `json:"whereabouts,omitzero"`
-	// SSHAuthority signs the logins of operators, on a target that reaches machines by SSH.
-	SSHAuthority string `json:"sshAuthority,omitempty"`
+	// SSHCA signs the logins of operators, on a target that reaches machines by SSH.
+	SSHCA string `json:"sshAuthority,omitempty"`
 	// Bundle is the checksum of the bundle's manifest, which has the checksums of the rest.
 	Bundle string `json:"bundle"`
-	// JoinAuthority is the only certificate that the join service is trusted by.
-	JoinAuthority string         `json:"joinAuthority"`
-	MaxPods       int            `json:"maxPods,omitempty"`
-	Kubelet       spec.Kubelet   `json:"kubelet,omitzero"`
-	APIServer     spec.APIServer `json:"apiServer,omitzero"`
+	// JoinCA is the only certificate that the join service is trusted by.
+	JoinCA    string         `json:"joinAuthority"`
+	MaxPods   int            `json:"maxPods,omitempty"`
+	Kubelet   spec.Kubelet   `json:"kubelet,omitzero"`
+	APIServer spec.APIServer `json:"apiServer,omitzero"`
 	// Kubeconfig is set on a machine that joins by itself, and is its kubelet's. The agent then only drains it.
 	Kubeconfig string `json:"kubeconfig,omitempty"`
-	// Scripted is set if the pool has a cloudInit, which must succeed first.
-	Scripted bool `json:"scripted,omitempty"`
+	// HasCloudInit is set if the pool has a cloudInit, which must succeed first.
+	HasCloudInit bool `json:"scripted,omitempty"`
 	// Start is set on a host that drover installs in place.
 	Start Start `json:"start,omitzero"`
 }
@@ -63,8 +63,8 @@ type Settings struct {
 	Services netip.Prefix `json:"services"`
 	// NetworkPlugin is empty for drover's own pod network.
 	NetworkPlugin spec.NetworkPlugin `json:"networkPlugin,omitempty"`
-	// Upstream is as in target.Access.
-	Upstream bool `json:"upstream"`
+	// UpstreamDNS is as in target.Access.
+	UpstreamDNS bool `json:"upstream"`
 	// Software is by architecture, and always has that of the placement.
 	Software     map[string]Software `json:"software"`
 	AgentVersion string              `json:"agentVersion"`
@@ -74,7 +74,7 @@ type Settings struct {
 	// EtcdQuota is in bytes, or 0 for the default.
 	EtcdQuota int64 `json:"etcdQuota,omitempty"`
 	// Pools has each group's traits.
-	Pools map[string]Traits `json:"pools"`
+	Pools map[string]PoolSettings `json:"pools"`
 }
 
 // Software is what machines run whichever bundle they were made from.
@@ -127,7 +127,7 @@ func (s Settings) System() system.Config {
 	software := s.Software[s.Arch]
 	return system.Config{
 		APIServer: s.APIServer(), Pods: s.Pods, Services: s.Services, DNS: s.DNSAddress(),
-		ProxyImage: software.Proxy.Reference, DNSImage: software.DNS.Reference, Upstream: s.Upstream,
+		ProxyImage: software.Proxy.Reference, DNSImage: software.DNS.Reference, Upstream: s.UpstreamDNS,
 		CloudControllerImage: software.CloudController.Reference, Cluster: s.Name, NetworkPods: s.NetworkPlugin.Pods(),
 	}
 }

@@ -9,9 +9,9 @@ type Start struct {
 	At time.Time `json:"at,omitzero"`
 	// Script is the pool's cloudInit, which the agent runs itself.
 	Script string `json:"script,omitempty"`
-	// Again is set if the host is a node already.
-	Again  bool `json:"again,omitempty"`
-	Reboot bool `json:"reboot,omitempty"`
+	// AlreadyNode is set if the host is a node already.
+	AlreadyNode bool `json:"again,omitempty"`
+	Reboot      bool `json:"reboot,omitempty"`
 }
 
 // StartedPath has the Token of the last start that succeeded.

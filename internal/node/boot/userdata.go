@@ -42,7 +42,7 @@ func UserData(config Config, agent bundle.File, fetch []string, cloudInit string
 		encoded, err := json.Marshal(config)
 		return string(encoded), err
 	}
-	config.Scripted = cloudInit != ""
+	config.HasCloudInit = cloudInit != ""
 	script, err := renderScript(config, agent, fetch)
 	if err != nil {
 		return "", fmt.Errorf("rendering user data: %w", err)
@@ -140,8 +140,8 @@ func renderScript(config Config, agent bundle.File, fetch []string) ([]byte, err
 		return nil, err
 	}
 	var login string
-	if config.SSHAuthority != "" {
-		if login, err = loginScript(config.SSHAuthority); err != nil {
+	if config.SSHCA != "" {
+		if login, err = loginScript(config.SSHCA); err != nil {
 			return nil, err
 		}
 	}

@@ -25,9 +25,9 @@ import (
 type Client struct {
 	// Dial connects to the service.
 	Dial func(ctx context.Context) (net.Conn, error)
-	// Authority is the pinned certificate, in PEM.
-	Authority string
-	Prover    Prover
+	// CA is the pinned certificate, in PEM.
+	CA     string
+	Prover Prover
 }
 
 // ClientTLS trusts only the join service.
@@ -43,7 +43,7 @@ func ClientTLS(authority string) (*tls.Config, error) {
 func (c Client) Join(ctx context.Context, node string, key crypto.Signer) (Credentials, error) {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
-	config, err := ClientTLS(c.Authority)
+	config, err := ClientTLS(c.CA)
 	if err != nil {
 		return Credentials{}, err
 	}

@@ -61,7 +61,7 @@ func healthy() platform {
 type service struct {
 	testing.TB
 	Client
-	kubernetes pki.Authority
+	kubernetes pki.CA
 	key        crypto.Signer
 	keyPEM     string
 }
@@ -78,13 +78,13 @@ func serve(t testing.TB, p platform) service {
 	logged := log.Writer()
 	log.SetOutput(io.Discard)
 	t.Cleanup(func() { log.SetOutput(logged) })
-	kubernetes, err := pki.NewAuthority("kubernetes")
+	kubernetes, err := pki.NewCA("kubernetes")
 	must(t, err)
-	pinned, err := pki.NewAuthority("join")
+	pinned, err := pki.NewCA("join")
 	must(t, err)
 	config, err := ServerTLS(pinned)
 	must(t, err)
-	server := httptest.NewUnstartedServer(Handler{Authority: kubernetes, Verifier: p})
+	server := httptest.NewUnstartedServer(Handler{CA: kubernetes, Verifier: p})
 	server.Listener = tls.NewListener(server.Listener, config)
 	server.Start()
 	t.Cleanup(server.Close)
@@ -93,12 +93,12 @@ func serve(t testing.TB, p platform) service {
 	dial := func(ctx context.Context) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "tcp", server.Listener.Addr().String())
 	}
-	return service{t, Client{Dial: dial, Authority: pinned.Certificate, Prover: p}, kubernetes, key, keyPEM}
+	return service{t, Client{Dial: dial, CA: pinned.Certificate, Prover: p}, kubernetes, key, keyPEM}
 }
 
 func (s service) connect() *tls.Conn {
 	s.Helper()
-	config, err := ClientTLS(s.Authority)
+	config, err := ClientTLS(s.CA)
 	must(s, err)
 	raw, err := s.Dial(s.Context())
 	must(s, err)
@@ -129,10 +129,10 @@ func TestAMachineGetsItsOwnNodesCertificate(t *testing.T) {
 	credentials, err := s.Join(t.Context(), "web-1", s.key)
 	must(t, err)
 	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM([]byte(credentials.Authority))
+	roots.AppendCertsFromPEM([]byte(credentials.CA))
 	leaf := s.leafOf(credentials)
 	_, err = leaf.Verify(x509.VerifyOptions{Roots: roots, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}})
-	if err != nil || credentials.Authority != s.kubernetes.Certificate || leaf.Subject.String() != "CN=system:node:web-1,O=system:nodes" {
+	if err != nil || credentials.CA != s.kubernetes.Certificate || leaf.Subject.String() != "CN=system:node:web-1,O=system:nodes" {
 		t.Errorf("got %s: %v", leaf.Subject, err)
 	}
 }
@@ -197,7 +197,7 @@ func TestAProofIsGoodForOneConnectionAndOneRequest(t *testing.T) {
 func TestAnUnpinnedServerIsShownNoProof(t *testing.T) {
 	p := healthy()
 	s := serve(t, p)
-	s.Authority = s.kubernetes.Certificate
+	s.CA = s.kubernetes.Certificate
 	_, err := s.Join(t.Context(), "web-1", s.key)
 	if _, unknown := errors.AsType[x509.UnknownAuthorityError](err); !unknown || p.proofs.Load() != 0 {
 		t.Errorf("made %d proofs: %v", p.proofs.Load(), err)
@@ -227,7 +227,7 @@ func TestAnOversizeRequestIsRefusedDespiteAGoodProof(t *testing.T) {
 		post := httptest.NewRequest(http.MethodPost, Path, strings.NewReader(strings.Repeat(" ", padding)+string(body)))
 		post.TLS = &session
 		answer := httptest.NewRecorder()
-		Handler{Authority: s.kubernetes, Verifier: healthy()}.ServeHTTP(answer, post)
+		Handler{CA: s.kubernetes, Verifier: healthy()}.ServeHTTP(answer, post)
 		if answer.Code != want {
 			t.Errorf("with %d bytes of padding: status %d, want %d", padding, answer.Code, want)
 		}
@@ -254,7 +254,7 @@ func FuzzNoBodyIsAdmittedWithoutItsSessionsProof(f *testing.F) {
 
 func TestTheServiceIsStillTrustedAfterAYearOfUptime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		authority, err := pki.NewAuthority("join")
+		authority, err := pki.NewCA("join")
 		must(t, err)
 		server, err := ServerTLS(authority)
 		must(t, err)

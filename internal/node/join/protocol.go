@@ -48,8 +48,8 @@ type Verifier interface {
 // Credentials are what a machine gets, in PEM.
 type Credentials struct {
 	Certificate string `json:"certificate"`
-	// Authority is what the API server's certificate is signed by.
-	Authority string `json:"authority"`
+	// CA is what the API server's certificate is signed by.
+	CA string `json:"authority"`
 }
 
 type request struct {

@@ -17,13 +17,13 @@ import (
 
 // Handler answers joins. It must be served with ServerTLS.
 type Handler struct {
-	// Authority signs kubelets' certificates.
-	Authority pki.Authority
-	Verifier  Verifier
+	// CA signs kubelets' certificates.
+	CA       pki.CA
+	Verifier Verifier
 }
 
 // ServerTLS issues the service's certificate, and a new one each day.
-func ServerTLS(authority pki.Authority) (*tls.Config, error) {
+func ServerTLS(authority pki.CA) (*tls.Config, error) {
 	var mu sync.Mutex
 	var current *tls.Certificate
 	var issued time.Time
@@ -32,7 +32,7 @@ func ServerTLS(authority pki.Authority) (*tls.Config, error) {
 		defer mu.Unlock()
 		// By the wall clock, which goes on while a machine is suspended.
 		if now := time.Now().Round(0); now.Sub(issued).Abs() > 24*time.Hour {
-			pair, err := authority.Issue(pki.Leaf{Name: ServerName, Hosts: []string{ServerName}, Life: pki.Year})
+			pair, err := authority.Issue(pki.Leaf{Name: ServerName, Hosts: []string{ServerName}, Lifetime: pki.Year})
 			if err != nil {
 				return nil, err
 			}
@@ -91,10 +91,10 @@ func (h Handler) admit(w http.ResponseWriter, r *http.Request) (Credentials, err
 	if name := csr.Subject.CommonName; name != leaf.Name {
 		return Credentials{}, fmt.Errorf("%w: machine %s may only be %s", ErrRefused, machine.ID, leaf.Name)
 	}
-	certificate, err := h.Authority.Sign(leaf, csr.PublicKey)
+	certificate, err := h.CA.Sign(leaf, csr.PublicKey)
 	if err != nil {
 		return Credentials{}, err
 	}
 	log.Printf("admitted machine %s as node %s of pool %s", machine.ID, machine.Node, machine.Group)
-	return Credentials{Certificate: certificate, Authority: h.Authority.Certificate}, nil
+	return Credentials{Certificate: certificate, CA: h.CA.Certificate}, nil
 }

@@ -31,8 +31,8 @@ type Grant struct {
 	authority, certificate *x509.Certificate
 }
 
-// CheckLife refuses a lifetime that a person's certificate may not have.
-func CheckLife(life time.Duration) error {
+// CheckLifetime refuses a lifetime that a person's certificate may not have.
+func CheckLifetime(life time.Duration) error {
 	if life <= 0 || life > pki.Year {
 		return fmt.Errorf("a certificate cannot be revoked, so its lifetime must be more than 0 and at most a year (%.0fh)", pki.Year.Hours())
 	}
@@ -40,11 +40,11 @@ func CheckLife(life time.Duration) error {
 }
 
 // Sign grants a request, for the cluster of that name, server and authority.
-func (r Request) Sign(cluster, server string, authority pki.Authority, life time.Duration) (Grant, error) {
-	if err := errors.Join(r.check(), CheckLife(life)); err != nil {
+func (r Request) Sign(cluster, server string, authority pki.CA, life time.Duration) (Grant, error) {
+	if err := errors.Join(r.check(), CheckLifetime(life)); err != nil {
 		return Grant{}, err
 	}
-	certificate, err := authority.Sign(pki.Leaf{Name: r.Name, Groups: r.Groups, Life: life}, r.key)
+	certificate, err := authority.Sign(pki.Leaf{Name: r.Name, Groups: r.Groups, Lifetime: life}, r.key)
 	if err != nil {
 		return Grant{}, err
 	}

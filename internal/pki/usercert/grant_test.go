@@ -23,13 +23,13 @@ const (
 // fixture is a request of alice's, granted for an hour.
 type fixture struct {
 	Keyring
-	authority pki.Authority
+	authority pki.CA
 	request   Request
 	grant     Grant
 }
 
 func newFixture(t *testing.T) fixture {
-	f := fixture{Keyring: Keyring{t.TempDir()}, authority: must(pki.NewAuthority("kubernetes"))(t)}
+	f := fixture{Keyring: Keyring{t.TempDir()}, authority: must(pki.NewCA("kubernetes"))(t)}
 	f.request = must(f.NewRequest(alice))(t)
 	f.grant = must(f.request.Sign("shop", server, f.authority, time.Hour))(t)
 	return f
@@ -89,7 +89,7 @@ func TestAGrantBringsInNothingElse(t *testing.T) {
 }
 
 func TestUnsoundGrantsAreRefused(t *testing.T) {
-	f, stranger := newFixture(t), must(pki.NewAuthority("kubernetes"))(t).Certificate
+	f, stranger := newFixture(t), must(pki.NewCA("kubernetes"))(t).Certificate
 	for want, edit := range map[string]func(*api.Config){
 		"not from its authority": func(c *api.Config) { c.Clusters[sent].CertificateAuthorityData = []byte(stranger) },
 		"2 certificates": func(c *api.Config) {
@@ -122,7 +122,7 @@ func TestOnlyARenewalReplacesEntries(t *testing.T) {
 		t.Error("a renewal must keep the person's proxy, and replace their credentials")
 	}
 
-	bob := must(f.authority.Issue(pki.Leaf{Name: "bob", Life: time.Hour}))(t)
+	bob := must(f.authority.Issue(pki.Leaf{Name: "bob", Lifetime: time.Hour}))(t)
 	for name, edit := range map[string]func(*api.Config){
 		"another server":    func(c *api.Config) { c.Clusters[installed].Server = "https://127.0.0.1:1" },
 		"another authority": func(c *api.Config) { c.Clusters = other.install(t, other.grant).Clusters },

@@ -142,7 +142,7 @@ func TestOnlyWhatTheSignerSeesIsCertified(t *testing.T) {
 	// Basic constraints, with CA set to true.
 	template.ExtraExtensions = []pkix.Extension{{Id: []int{2, 5, 29, 19}, Value: []byte{0x30, 3, 1, 1, 0xff}}}
 	request := must(foreign(t, template, p256(t)))(t)
-	got := must(request.Sign("shop", server, must(pki.NewAuthority("shop"))(t), time.Hour))(t).certificate
+	got := must(request.Sign("shop", server, must(pki.NewCA("shop"))(t), time.Hour))(t).certificate
 	if got.IsCA || len(got.Subject.Names) != 3 || !slices.Equal(got.ExtKeyUsage, []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}) {
 		t.Errorf("subject %s, CA %t, uses %v", got.Subject, got.IsCA, got.ExtKeyUsage)
 	}

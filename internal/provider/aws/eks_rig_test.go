@@ -56,7 +56,7 @@ func onEKS(t *testing.T, test func(*eksRig)) {
 }
 
 func newEKSRig(t testing.TB, options awsdouble.Options) *eksRig {
-	authority, err := pki.NewAuthority("kubernetes")
+	authority, err := pki.NewCA("kubernetes")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -67,7 +67,7 @@ func newEKSRig(t testing.TB, options awsdouble.Options) *eksRig {
 	e := &eksRig{name: "shop", objects: map[string][]byte{}, tokens: map[string]bool{}}
 	e.rig = startRig(t, options, func(r *rig) (*kubetest.API, http.Handler, *tls.Config) {
 		e.rig = r
-		pair := got(authority.Issue(pki.Leaf{Addresses: []netip.Addr{netip.MustParseAddr("127.0.0.1")}, Life: pki.Year}))(r)
+		pair := got(authority.Issue(pki.Leaf{Addresses: []netip.Addr{netip.MustParseAddr("127.0.0.1")}, Lifetime: pki.Year}))(r)
 		api := kubetest.New(objects{r.Cloud}, e.nodes)
 		return api, e.serve(api), &tls.Config{Certificates: []tls.Certificate{got(pair.TLS())(r)}}
 	})

@@ -113,7 +113,7 @@ func (h host) machine() nodegroup.Machine {
 	default:
 		// The host is told first, so it may be ahead of the roster.
 		m.Revision, m.Started, m.Boot = h.start.Revision, h.start.At, h.boot
-		if h.start.Again && !h.boot.Done {
+		if h.start.AlreadyNode && !h.boot.Done {
 			m.State = nodegroup.Pending
 		}
 	}

@@ -183,7 +183,7 @@ func (s *site) Reconfigure(ctx context.Context, id string) error {
 	if err != nil {
 		return err
 	}
-	config.Start.Again, config.Start.Reboot = true, s.file.Metal.Reboot
+	config.Start.AlreadyNode, config.Start.Reboot = true, s.file.Metal.Reboot
 	if err := h.change(ctx, guard(s.claimOf(*h.member))+startScript(config)); err != nil {
 		return on(h.Name, err)
 	}

@@ -108,7 +108,7 @@ func (s *site) install(ctx context.Context, h host, again bool) (err error) {
 			m.HostKeys = append(m.HostKeys, ssh.FingerprintSHA256(key))
 		}
 		m.Revision, m.Started, m.Marks = config.Start.Revision, config.Start.At, nodegroup.Marks{}
-		member, credential.Machine, config.Start.Again = *m, m.Machine, again
+		member, credential.Machine, config.Start.AlreadyNode = *m, m.Machine, again
 		for _, other := range roster.Members {
 			if other.Role == nodegroup.ControlPlane {
 				credential.Keepers = append(credential.Keepers, other.Address)
@@ -195,7 +195,7 @@ func (t *Target) agent(ctx context.Context, agent bundle.File) (string, error) {
 
 func (t *Target) fetchAgent(ctx context.Context, agent bundle.File) (local string, err error) {
 	if self, err := os.Executable(); err == nil {
-		if file, _ := boot.Describe(self, agent.Name, agent.Kind); file.SHA256 == agent.SHA256 {
+		if file, _ := boot.DescribeFile(self, agent.Name, agent.Kind); file.SHA256 == agent.SHA256 {
 			return self, nil
 		}
 	}

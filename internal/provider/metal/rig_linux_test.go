@@ -102,7 +102,7 @@ func (r *rig) publish(t *Target) provider.Cluster {
 	r.Helper()
 	ctx, path := context.Background(), filepath.Join(r.TempDir(), "agent")
 	r.must(os.WriteFile(path, []byte(agentScript), 0o600))
-	agent, err := boot.Describe(path, "drover", bundle.Program)
+	agent, err := boot.DescribeFile(path, "drover", bundle.Program)
 	r.must(err)
 	_, err = store.Write(ctx, t.Store(), store.SettingsKey, boot.Settings{Software: map[string]boot.Software{"amd64": {Agent: agent}}}, store.Always)
 	r.must(err)

@@ -60,7 +60,7 @@ func virtually(t *testing.T, test func(*rig)) {
 
 func newRig(t *testing.T, options ocidouble.Options) *rig {
 	r, pipes := &rig{T: t}, double.NewPipes()
-	authority := got(pki.NewAuthority("kubernetes"))(r)
+	authority := got(pki.NewCA("kubernetes"))(r)
 	options.Start = func(string) (string, []byte) { return "127.0.0.1:1", []byte(authority.Certificate) }
 	r.Cloud = ocidouble.New(options)
 	client, stop := r.Client()
@@ -74,7 +74,7 @@ func newRig(t *testing.T, options ocidouble.Options) *rig {
 	r.bucket = strings.TrimPrefix(r.cluster("").Target.Store().Location(), "oci://")
 
 	api := kubetest.New(objects{r}, r.nodes)
-	pair := got(authority.Issue(pki.Leaf{Addresses: []netip.Addr{netip.MustParseAddr("127.0.0.1")}, Life: pki.Year}))(r)
+	pair := got(authority.Issue(pki.Leaf{Addresses: []netip.Addr{netip.MustParseAddr("127.0.0.1")}, Lifetime: pki.Year}))(r)
 	listener := tls.NewListener(pipes, &tls.Config{Certificates: []tls.Certificate{got(pair.TLS())(r)}})
 	server := &http.Server{Handler: api, ErrorLog: log.New(io.Discard, "", 0)}
 	var background sync.WaitGroup

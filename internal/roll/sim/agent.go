@@ -43,39 +43,39 @@ func (m *machine) lookToJoin() {
 func (m *machine) nextToJoin() func() {
 	r, self := m.w.etcd, m.host()
 	lineage, version, hosts := r.lineage, r.writes, r.hosts()
-	record := func(edited etcd.Lineage) func() {
+	record := func(edited etcd.Bootstrap) func() {
 		return func() {
 			if r.writes == version {
-				r.lineage, r.used = edited, r.used || edited.Founded
+				r.lineage, r.used = edited, r.used || edited.Initialized
 				r.writes++
 			}
 		}
 	}
-	switch lineage.Begin(self, hosts) {
-	case etcd.Wait:
+	switch lineage.NextAction(self, hosts) {
+	case etcd.WaitForFirstMember:
 		return nil
-	case etcd.Claim:
-		lineage.Founder = self.Name
+	case etcd.ClaimFirstMember:
+		lineage.FirstMember = self.Name
 		return record(lineage)
-	case etcd.Found:
+	case etcd.StartFirstMember:
 		if m.disk == nil {
 			return m.found
 		}
-		lineage.Founded = true
-		return record(lineage.Holding(self, true, hosts))
+		lineage.Initialized = true
+		return record(lineage.WithDataHolder(self, true, hosts))
 	}
-	if hasData := m.disk != nil; hasData != slices.Contains(lineage.Holders, self.Name) {
-		return record(lineage.Holding(self, hasData, hosts))
+	if hasData := m.disk != nil; hasData != slices.Contains(lineage.DataHolders, self.Name) {
+		return record(lineage.WithDataHolder(self, hasData, hosts))
 	}
 	members, err := r.members()
-	if err != nil && lineage.Lost(hosts) {
+	if err != nil && lineage.DataLost(hosts) {
 		return func() { m.Boot.Failure, m.joining = etcd.ErrLost.Error(), false }
 	}
 	if err != nil || m.partitions > 0 {
 		return nil
 	}
 	step, err := etcd.NextToJoin(members, hosts, self, m.disk != nil)
-	if err != nil || step.Verb == etcd.AddLearner && !m.Marks.RemovalStarted.IsZero() {
+	if err != nil || step.Action == etcd.AddLearner && !m.Marks.RemovalStarted.IsZero() {
 		return nil
 	}
 	looked := r.mishaps
@@ -94,7 +94,7 @@ func (m *machine) found() {
 
 func (m *machine) stepIn(step etcd.Step, looked int) {
 	r := m.w.etcd
-	switch s := r.seat(step.Member.ID); step.Verb {
+	switch s := r.seat(step.Member.ID); step.Action {
 	case etcd.Done:
 		if m.joining = !m.running; !m.admitted && m.group.Role == nodegroup.ControlPlane {
 			m.admitted = true
@@ -105,8 +105,8 @@ func (m *machine) stepIn(step etcd.Step, looked int) {
 			s.host, m.disk, m.running = m, s, true
 		}
 	default:
-		r.guard(m.ID+"'s "+string(step.Verb), looked, func() {
-			if step.Verb == etcd.AddLearner {
+		r.guard(m.ID+"'s "+string(step.Action), looked, func() {
+			if step.Action == etcd.AddLearner {
 				m.disk, m.running = nil, false
 			}
 			_ = r.take(step, m.host()) // the next look shows a refusal
@@ -123,9 +123,9 @@ func (r *raft) tidy() {
 	r.w.After(30*time.Second, func() {
 		r.tidying = false
 		members, err := r.members()
-		step, refusal := etcd.NextToTidy(members, r.hosts())
+		step, refusal := etcd.NextToPrune(members, r.hosts())
 		looked := r.mishaps
-		if err == nil && step.Verb == etcd.Done {
+		if err == nil && step.Action == etcd.Done {
 			return
 		}
 		if r.tidy(); err == nil && refusal == nil {
@@ -146,8 +146,8 @@ func (w *World) Retire(ctx context.Context, leaving nodegroup.Machine) error {
 			if err != nil {
 				return err
 			}
-			step, err := etcd.NextToRetire(members, etcd.Host{Name: leaving.Node, Address: leaving.Address})
-			if err != nil || step.Verb == etcd.Done {
+			step, err := etcd.NextToRemove(members, etcd.Host{Name: leaving.Node, Address: leaving.Address})
+			if err != nil || step.Action == etcd.Done {
 				return err
 			}
 			looked := r.mishaps
@@ -164,7 +164,7 @@ func (w *World) Retire(ctx context.Context, leaving nodegroup.Machine) error {
 func (w *World) Spare(ctx context.Context, m nodegroup.Machine) error {
 	members, err := w.etcd.members()
 	w.run.looked = w.etcd.mishaps
-	return cmp.Or(ctx.Err(), err, etcd.CheckSpare(members, etcd.Host{Name: m.Node, Address: m.Address}))
+	return cmp.Or(ctx.Err(), err, etcd.CheckCanStop(members, etcd.Host{Name: m.Node, Address: m.Address}))
 }
 
 // staticPods are those of a machine of the control plane or of etcd.

@@ -27,7 +27,7 @@ type raft struct {
 	seats   []*seat
 	leader  *seat
 	changed time.Time
-	lineage etcd.Lineage
+	lineage etcd.Bootstrap
 	// writes is the lineage's version, and mishaps counts the harm that is not drover's doing.
 	writes, mishaps int
 	// used is set once it may hold something, and tidying while an agent looks for stale members.
@@ -129,7 +129,7 @@ func (r *raft) take(step etcd.Step, self etcd.Host) error {
 	switch {
 	case r.leader == nil:
 		return errNoLeader
-	case step.Verb == etcd.AddLearner:
+	case step.Action == etcd.AddLearner:
 		if r.w.now.Before(r.changed.Add(calmPeriod)) || slices.ContainsFunc(r.seats, func(s *seat) bool { return !s.learner && !s.reachable() }) {
 			return errUnhealthy
 		}
@@ -139,15 +139,15 @@ func (r *raft) take(step etcd.Step, self etcd.Host) error {
 		r.add(self.Address, true)
 	case s == nil:
 		return errors.New("etcdserver: member not found")
-	case step.Verb == etcd.Remove:
+	case step.Action == etcd.Remove:
 		r.seats = without(r.seats, s)
 		if m := s.host; m != nil && m.disk == s && m.running {
 			m.running = false
 			m.then(5*time.Second, m.keepMembership)
 		}
-	case !s.reachable() || s.learner != (step.Verb == etcd.Promote):
+	case !s.reachable() || s.learner != (step.Action == etcd.Promote):
 		return errors.New("etcdserver: the member is not fit for that")
-	case step.Verb == etcd.MoveLeader:
+	case step.Action == etcd.MoveLeader:
 		r.leader = s
 		return nil
 	default:
@@ -186,7 +186,7 @@ func (r *raft) leftovers() (found []string) {
 func (w *World) Voters() int { return count(w.etcd.seats, func(s *seat) bool { return !s.learner }) }
 
 // Lineage is the store's record of etcd.
-func (w *World) Lineage() etcd.Lineage { return w.etcd.lineage }
+func (w *World) Lineage() etcd.Bootstrap { return w.etcd.lineage }
 
 // Expendable reports whether there would be a quorum and an API server without a machine, and
 // without those that are about to leave.

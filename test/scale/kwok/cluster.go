@@ -106,7 +106,7 @@ func (c *Cluster) writeCredentials(t testing.TB, server string) {
 	t.Helper()
 	keys, err := pki.NewKeys()
 	testenv.Must(t, err)
-	serving, err := keys.Kubernetes.Issue(pki.Leaf{Name: "kube-apiserver", Addresses: []netip.Addr{netip.MustParseAddr("127.0.0.1")}, Life: pki.Year})
+	serving, err := keys.Kubernetes.Issue(pki.Leaf{Name: "kube-apiserver", Addresses: []netip.Addr{netip.MustParseAddr("127.0.0.1")}, Lifetime: pki.Year})
 	testenv.Must(t, err)
 	admin, err := keys.Kubernetes.Issue(pki.Admin("admin", pki.Year))
 	testenv.Must(t, err)

@@ -84,7 +84,7 @@ func newRack(t *testing.T) *rack {
 		r.stops = append(r.stops, func() { stop(); <-done })
 	}
 	for role, credential := range credentials {
-		config := boot.Config{Role: role, JoinAuthority: keys.Join.Certificate}
+		config := boot.Config{Role: role, JoinCA: keys.Join.Certificate}
 		r.platforms[role], err = newPlatform(ctx, config, credential, peers[2].Replica.(quorum.Disk), filepath.Join(dir, string(role)), port)
 		must(t, err)
 	}
@@ -93,13 +93,13 @@ func newRack(t *testing.T) *rack {
 
 func TestEachRoleReachesOnlyItsPartOfTheStore(t *testing.T) {
 	r, ctx := newRack(t), t.Context()
-	_, err := r.platforms[nodegroup.ControlPlane].Store().Put(ctx, store.LineageKey, []byte("{}"), store.IfAbsent)
+	_, err := r.platforms[nodegroup.ControlPlane].Store().Put(ctx, store.EtcdBootstrapKey, []byte("{}"), store.IfAbsent)
 	must(t, err)
 	for _, c := range []struct {
 		key                   string
 		worker, etcd, changes bool
 	}{
-		{store.BlobKey("1"), true, true, false}, {store.EtcdKeysKey, false, true, false}, {store.LineageKey, false, true, true},
+		{store.BlobKey("1"), true, true, false}, {store.EtcdKeysKey, false, true, false}, {store.EtcdBootstrapKey, false, true, true},
 		{key: "keys/cluster.json"}, {key: "public/../keys/cluster.json"}, {key: RosterKey},
 	} {
 		for role, reads := range map[nodegroup.Role]bool{nodegroup.Worker: c.worker, nodegroup.Etcd: c.etcd} {
@@ -115,7 +115,7 @@ func TestEachRoleReachesOnlyItsPartOfTheStore(t *testing.T) {
 			}
 		}
 	}
-	if _, err := r.platforms[nodegroup.Etcd].Store().Put(ctx, store.LineageKey, nil, store.IfAbsent); !errors.Is(err, store.ErrConflict) {
+	if _, err := r.platforms[nodegroup.Etcd].Store().Put(ctx, store.EtcdBootstrapKey, nil, store.IfAbsent); !errors.Is(err, store.ErrConflict) {
 		t.Errorf("a second creation returned %v", err)
 	}
 	worker := r.platforms[nodegroup.Worker].served

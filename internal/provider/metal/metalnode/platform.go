@@ -61,7 +61,7 @@ func newPlatform(ctx context.Context, config boot.Config, credential Credential,
 		}
 		return p, err
 	}
-	c, err := newCaller(config.JoinAuthority, port, credential.Machine.ID, hex.EncodeToString(credential.Key.Seed()))
+	c, err := newCaller(config.JoinCA, port, credential.Machine.ID, hex.EncodeToString(credential.Key.Seed()))
 	p.served = &served{caller: c, memory: memory, fallback: credential.Keepers}
 	p.store = p.served
 	return p, err

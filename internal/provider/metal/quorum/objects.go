@@ -146,7 +146,7 @@ func (s *Store) List(ctx context.Context, prefix string) ([]string, error) {
 
 // Upload implements store.Backend. It sends the file to a majority, and the rest fetch it from those.
 func (s *Store) Upload(ctx context.Context, key, path string) error {
-	file, err := boot.Describe(path, key, "")
+	file, err := boot.DescribeFile(path, key, "")
 	if err != nil {
 		return err
 	}
