@@ -40,13 +40,13 @@ func newAccess(s *site) access {
 	return access{
 		authority: newLazy(func(ctx context.Context) (string, error) { keys, err := pki.Load(ctx, s.store); return keys.SSH, err }),
 		endpoint:  newLazy(s.awaitAccessPoint),
-		bastion:   &session{gate: cloudkit.NewGate(), open: s.openBastion}, relay: &session{gate: cloudkit.NewGate(), open: s.openRelay},
+		bastion:   &session{open: s.openBastion}, relay: &session{open: s.openRelay},
 	}
 }
 
 // session is a connection that is opened again once it fails.
 type session struct {
-	gate   cloudkit.Gate
+	gate   cloudkit.Mutex
 	open   func(context.Context) (*ssh.Client, error)
 	client *ssh.Client
 }
@@ -66,7 +66,7 @@ func (s *session) dial(ctx context.Context, address string) (conn net.Conn, err 
 }
 
 func (s *session) current(ctx context.Context, failed *ssh.Client) (*ssh.Client, error) {
-	leave, err := s.gate.Enter(ctx)
+	leave, err := s.gate.Lock(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -33,7 +33,7 @@ const (
 
 // poolState keeps this process's changes to one group from overwriting each other.
 type poolState struct {
-	gate cloudkit.Gate
+	gate cloudkit.Mutex
 	// The fleet's memory guards the rest.
 	launching int
 	waiting   []string
@@ -42,7 +42,7 @@ type poolState struct {
 
 func (f *fleet) poolLocked(name string) *poolState {
 	if f.pools[name] == nil {
-		f.pools[name] = &poolState{gate: cloudkit.NewGate()}
+		f.pools[name] = &poolState{}
 	}
 	return f.pools[name]
 }
@@ -57,9 +57,9 @@ func (f *fleet) remember(pool string, edit func(*poolState)) {
 // what someone else changes in the moment between is lost.
 func (f *fleet) withGroup(ctx context.Context, pool string, change func(group) error) error {
 	defer f.changed()
-	var turn cloudkit.Gate
-	f.remember(pool, func(p *poolState) { turn = p.gate })
-	leave, err := turn.Enter(ctx)
+	var turn *cloudkit.Mutex
+	f.remember(pool, func(p *poolState) { turn = &p.gate })
+	leave, err := turn.Lock(ctx)
 	if err != nil {
 		return err
 	}

@@ -6,11 +6,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/drover-project/drover/internal/provider/cloudkit"
-
 	"golang.org/x/sync/errgroup"
 
-	"github.com/drover-project/drover/internal/retry"
+	"github.com/drover-project/drover/internal/provider/cloudkit"
 )
 
 const (
@@ -25,19 +23,7 @@ var errNotYet = errors.New("not yet")
 
 // poll repeats an attempt, ever less often, for as long as it fails in a way that may pass.
 func poll(ctx context.Context, limit time.Duration, passing func(error) bool, attempt func() error) error {
-	for began := time.Now(); ; {
-		err := attempt()
-		if err == nil || !passing(err) {
-			return err
-		}
-		waited := time.Since(began)
-		if waited > limit {
-			return fmt.Errorf("after %s: %w", limit, err)
-		}
-		if !retry.Sleep(ctx, min(250*time.Millisecond+waited/4, 10*time.Second)) {
-			return context.Cause(ctx)
-		}
-	}
+	return cloudkit.Retry.WithTimeout(limit).If(passing).Do(ctx, attempt)
 }
 
 func notYet(err error) bool { return errors.Is(err, errNotYet) }
@@ -69,18 +55,13 @@ func release(ctx context.Context, call func() error) error {
 }
 
 // lazy is an answer that knows how to ask for itself.
-type lazy[T any] struct {
-	*cloudkit.Lazy[T]
-	ask func(context.Context) (T, error)
-}
+type lazy[T any] struct{ *cloudkit.Lazy[T] }
 
 func newLazy[T any](ask func(context.Context) (T, error)) *lazy[T] {
-	return &lazy[T]{cloudkit.NewLazy[T](), ask}
+	return &lazy[T]{cloudkit.NewLazy(ask)}
 }
 
-func (l *lazy[T]) get(ctx context.Context) (T, error) {
-	return l.Get(ctx, func() (T, error) { return l.ask(ctx) })
-}
+func (l *lazy[T]) get(ctx context.Context) (T, error) { return l.Get(ctx) }
 
 // inParallel does something for each item, a few at a time, and returns the first failure.
 func inParallel[T any](items []T, do func(T) error) error {

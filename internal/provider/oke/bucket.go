@@ -30,10 +30,7 @@ type bucket struct {
 func (b *bucket) Location() string { return "oci://" + b.name }
 
 func (b *bucket) space(ctx context.Context) (*string, error) {
-	name, err := b.namespace.Get(ctx, func() (string, error) {
-		out, err := b.objects.GetNamespace(ctx, objectstorage.GetNamespaceRequest{})
-		return value(out.Value), explain(err)
-	})
+	name, err := b.namespace.Get(ctx)
 	return &name, err
 }
 
@@ -207,4 +204,9 @@ func (b *bucket) dropTokens(ctx context.Context, name string) error {
 		err = cmp.Or(err, b.Delete(ctx, key, store.Always))
 	}
 	return err
+}
+
+func (b *bucket) fetchNamespace(ctx context.Context) (string, error) {
+	out, err := b.objects.GetNamespace(ctx, objectstorage.GetNamespaceRequest{})
+	return value(out.Value), explain(err)
 }

@@ -15,14 +15,7 @@ import (
 
 // change reads a group just before it is changed, and again whenever OCI is busy with it or someone else was first.
 func (f *fleet) change(ctx context.Context, pool string, do func(group) error) error {
-	var turn cloudkit.Gate
-	f.remember(func() {
-		if f.turns[pool] == nil {
-			f.turns[pool] = cloudkit.NewGate()
-		}
-		turn = f.turns[pool]
-	})
-	leave, err := turn.Enter(ctx)
+	leave, err := f.locks.Lock(ctx, pool)
 	if err != nil {
 		return err
 	}
@@ -54,34 +47,20 @@ func (f *fleet) awaitEffect(ctx context.Context, pool string, shows func(group) 
 	})
 }
 
-// tokensPerTag is how many digests a tag's value holds.
-const tokensPerTag = 30
-
 // Add raises the size once for all the tokens that are waiting, since OCI takes one change at a time.
 func (f *fleet) Add(ctx context.Context, pool, zone, token string) error {
-	token = digest(token, 7)
-	f.remember(func() { f.waiting[pool] = append(f.waiting[pool], token) })
-	defer f.remember(func() {
-		f.waiting[pool] = slices.DeleteFunc(f.waiting[pool], func(other string) bool { return other == token })
-	})
+	token = cloudkit.LaunchToken(token)
+	defer f.launches.Add(pool, token)()
 	return f.change(ctx, pool, func(g group) error {
 		if loose, is := g.mode.(looseInstances); is {
 			return loose.launch(ctx, g, zone, token)
 		}
 		grown := strings.Fields(g.tags[grownTag])
-		if slices.Contains(grown, token) {
+		batch := f.launches.Batch(pool, token, grown)
+		if len(batch) == 0 {
 			return nil
 		}
-		batch := []string{token}
-		f.remember(func() {
-			for _, other := range f.waiting[pool] {
-				if len(batch) < tokensPerTag && !slices.Contains(batch, other) && !slices.Contains(grown, other) {
-					batch = append(batch, other)
-				}
-			}
-		})
-		grown = append(grown, batch...)
-		return f.resize(ctx, g, g.size+len(batch), g.tags.with(tags{grownTag: strings.Join(grown[max(0, len(grown)-tokensPerTag):], " ")}))
+		return f.resize(ctx, g, g.size+len(batch), g.tags.with(tags{grownTag: cloudkit.JoinTokens(append(grown, batch...))}))
 	})
 }
 

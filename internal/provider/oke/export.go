@@ -62,7 +62,8 @@ const clusterType, policyType, namespaceType = "oci_containerengine_cluster", "o
 // Export implements provider.Exporter.
 func (s *site) Export(ctx context.Context, blueprint provider.ExportSpec) (*terraform.File, error) {
 	own := s.newSite(provider.Identity{ID: s.id, Placement: s.located()})
-	e := &export{out: &terraform.File{}, references: map[string]terraform.Value{}, wanted: map[string]bool{}, iamProvider: cloudkit.NewLazy[terraform.Value]()}
+	e := &export{out: &terraform.File{}, references: map[string]terraform.Value{}, wanted: map[string]bool{}}
+	e.iamProvider = cloudkit.NewLazy(e.declareHomeProvider)
 	for _, t := range newLayout(own, blueprint.InfraInputs).things {
 		e.wanted[t.Describe().Kind+t.Describe().Name] = t.isWanted()
 	}
@@ -145,14 +146,7 @@ func (t *thing[S]) export(ctx context.Context, e *export) error {
 }
 
 func (e *export) homeProvider(ctx context.Context) (terraform.Value, error) {
-	return e.iamProvider.Get(ctx, func() (terraform.Value, error) {
-		region, err := e.homeRegion(ctx)
-		if err != nil || region == e.Region {
-			return terraform.Value{}, err
-		}
-		e.out.Block("provider", "oci").Comment("IAM takes writes only in the home region.").Set("alias", terraform.String("home")).Set("region", terraform.String(region))
-		return terraform.Expression("oci.home"), nil
-	})
+	return e.iamProvider.Get(ctx)
 }
 
 func (e *export) memberKey(ctx context.Context, namespace *terraform.Block, namespaceID string, provider terraform.Value) error {
@@ -216,4 +210,13 @@ func (e *export) addons(ctx context.Context) error {
 		err = cmp.Or(err, bodyErr)
 	}
 	return err
+}
+
+func (e *export) declareHomeProvider(ctx context.Context) (terraform.Value, error) {
+	region, err := e.homeRegion(ctx)
+	if err != nil || region == e.Region {
+		return terraform.Value{}, err
+	}
+	e.out.Block("provider", "oci").Comment("IAM takes writes only in the home region.").Set("alias", terraform.String("home")).Set("region", terraform.String(region))
+	return terraform.Expression("oci.home"), nil
 }

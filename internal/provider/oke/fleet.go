@@ -71,15 +71,14 @@ func (g group) members() []nodegroup.Machine {
 
 // fleet is a cluster's groups, or one of someone else's.
 type fleet struct {
-	site    *site
-	foreign *group
-	editing cloudkit.Gate
-	opened  time.Time
+	site     *site
+	foreign  *group
+	editing  cloudkit.Mutex
+	locks    cloudkit.GroupLocks
+	launches cloudkit.LaunchQueue
+	opened   time.Time
 
 	memory sync.Mutex
-	// turns keep this process's changes to one group apart, and waiting has the launches that want one.
-	turns   map[string]cloudkit.Gate
-	waiting map[string][]string
 	// dismissed machines may not show it yet, and asked are the work requests that this run began.
 	dismissed, asked map[string]bool
 	addresses        map[string]netip.Addr
@@ -89,7 +88,7 @@ type fleet struct {
 
 func newFleet(s *site, foreign *group) *fleet {
 	return &fleet{
-		site: s, foreign: foreign, editing: cloudkit.NewGate(), opened: time.Now(), turns: map[string]cloudkit.Gate{}, waiting: map[string][]string{},
+		site: s, foreign: foreign, opened: time.Now(),
 		dismissed: map[string]bool{}, asked: map[string]bool{}, addresses: map[string]netip.Addr{}, seen: map[string]string{},
 	}
 }

@@ -13,13 +13,7 @@ import (
 
 // atHome is IAM in the tenancy's home region, the only one that takes writes.
 func (s *site) atHome(ctx context.Context) (*calls.Identity, error) {
-	return s.iam.Get(ctx, func() (*calls.Identity, error) {
-		region, err := s.homeRegion(ctx)
-		if err != nil {
-			return nil, err
-		}
-		return s.identityIn(region)
-	})
+	return s.iam.Get(ctx)
 }
 
 func (s *site) homeRegion(ctx context.Context) (string, error) {
@@ -206,4 +200,12 @@ func (s *site) hasMemberKey(ctx context.Context, namespace string) (has bool, er
 		return explain(err)
 	})
 	return has, err
+}
+
+func (s *site) connectHomeRegion(ctx context.Context) (*calls.Identity, error) {
+	region, err := s.homeRegion(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return s.identityIn(region)
 }

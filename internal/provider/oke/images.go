@@ -35,10 +35,7 @@ type source struct {
 }
 
 func (s *site) listSources(ctx context.Context) (sources []source, err error) {
-	options, err := s.sources.Get(ctx, func() ([]engine.NodeSourceOption, error) {
-		out, err := s.engine.GetNodePoolOptions(ctx, engine.GetNodePoolOptionsRequest{NodePoolOptionId: new("all"), CompartmentId: s.home, ShouldListAllPatchVersions: new(true)})
-		return out.Sources, explain(err)
-	})
+	options, err := s.sources.Get(ctx)
 	for _, option := range options {
 		image, _ := option.(engine.NodeSourceViaImageOption)
 		if name := sourceName.FindStringSubmatch(value(image.SourceName)); name != nil {
@@ -113,10 +110,7 @@ func (s *site) NewestImage(ctx context.Context, name, like string) (string, erro
 
 // zonesOf names a pool's availability domains.
 func (s *site) zonesOf(ctx context.Context, numbers []string) ([]string, error) {
-	all, err := s.domains.Get(ctx, func() ([]string, error) {
-		out, err := s.identity.ListAvailabilityDomains(ctx, identity.ListAvailabilityDomainsRequest{CompartmentId: s.home})
-		return slices.Sorted(slices.Values(each(out.Items, func(d identity.AvailabilityDomain) string { return value(d.Name) }))), explain(err)
-	})
+	all, err := s.domains.Get(ctx)
 	chosen := slices.DeleteFunc(slices.Clone(all), func(name string) bool { return len(numbers) > 0 && !slices.Contains(numbers, name[len(name)-1:]) })
 	if err == nil && len(chosen) < len(numbers) {
 		err = &provider.FieldError{Field: "zones", Message: s.Region + " has only " + strings.Join(all, ", ")}
@@ -155,4 +149,14 @@ func (*site) ValidateChange(had, want provider.MachineTemplate) error {
 		"zones": free || sameSet(had.Zones, want.Zones), "faultDomains": free || slices.Equal(had.FaultDomains, want.FaultDomains),
 		"subnets": free || sameSet(had.Subnets, want.Subnets), "publicAddress": free || had.PublicAddress == want.PublicAddress,
 	})
+}
+
+func (s *site) fetchSources(ctx context.Context) ([]engine.NodeSourceOption, error) {
+	out, err := s.engine.GetNodePoolOptions(ctx, engine.GetNodePoolOptionsRequest{NodePoolOptionId: new("all"), CompartmentId: s.home, ShouldListAllPatchVersions: new(true)})
+	return out.Sources, explain(err)
+}
+
+func (s *site) fetchDomains(ctx context.Context) ([]string, error) {
+	out, err := s.identity.ListAvailabilityDomains(ctx, identity.ListAvailabilityDomainsRequest{CompartmentId: s.home})
+	return slices.Sorted(slices.Values(each(out.Items, func(d identity.AvailabilityDomain) string { return value(d.Name) }))), explain(err)
 }

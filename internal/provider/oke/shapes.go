@@ -20,20 +20,7 @@ type offer struct {
 }
 
 func (s *site) offersOf(ctx context.Context, name string) ([]offer, error) {
-	all, err := s.shapes.Get(ctx, func() (all []offer, err error) {
-		zones, err := s.zonesOf(ctx, nil)
-		for _, zone := range zones {
-			shapes, err := pages(func(page *string) ([]core.Shape, *string, error) {
-				out, err := s.compute.ListShapes(ctx, core.ListShapesRequest{CompartmentId: s.home, AvailabilityDomain: &zone, Page: page})
-				return out.Items, out.OpcNextPage, err
-			})
-			if err != nil {
-				return nil, err
-			}
-			all = append(all, each(shapes, func(shape core.Shape) offer { return offer{shape, zone} })...)
-		}
-		return all, err
-	})
+	all, err := s.shapes.Get(ctx)
 	offers := slices.DeleteFunc(slices.Clone(all), func(o offer) bool { return value(o.Shape.Shape) != name })
 	if len(offers) == 0 {
 		return nil, cmp.Or(err, error(&provider.FieldError{Field: "machine", Message: "this tenancy has no shape " + name + " in " + s.Region}))
@@ -83,4 +70,19 @@ func (s *site) checkPodAddresses(ctx context.Context, pool spec.Pool) error {
 		return &provider.FieldError{Field: "maxPods", Message: fmt.Sprintf("this machine has addresses for %d native pods; each further OCPU adds %d", most, podsPerInterface)}
 	}
 	return err
+}
+
+func (s *site) fetchShapes(ctx context.Context) (all []offer, err error) {
+	zones, err := s.zonesOf(ctx, nil)
+	for _, zone := range zones {
+		shapes, err := pages(func(page *string) ([]core.Shape, *string, error) {
+			out, err := s.compute.ListShapes(ctx, core.ListShapesRequest{CompartmentId: s.home, AvailabilityDomain: &zone, Page: page})
+			return out.Items, out.OpcNextPage, err
+		})
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, each(shapes, func(shape core.Shape) offer { return offer{shape, zone} })...)
+	}
+	return all, err
 }

@@ -46,10 +46,12 @@ func (p *place) newSite(cluster provider.Identity) *site {
 		// Its record is lost.
 		cluster.Hosting = boot.Hosting{Name: p.file.OKE.Cluster, Attached: true}
 	}
-	s := &site{
-		place: p, id: cluster.ID, placement: cluster.Placement, iam: cloudkit.NewLazy[*calls.Identity](), domains: cloudkit.NewLazy[[]string](),
-		shapes: cloudkit.NewLazy[[]offer](), sources: cloudkit.NewLazy[[]engine.NodeSourceOption](), existing: cloudkit.NewLazy[engine.Cluster](),
-	}
+	s := &site{place: p, id: cluster.ID, placement: cluster.Placement}
+	s.iam = cloudkit.NewLazy(s.connectHomeRegion)
+	s.domains = cloudkit.NewLazy(s.fetchDomains)
+	s.shapes = cloudkit.NewLazy(s.fetchShapes)
+	s.sources = cloudkit.NewLazy(s.fetchSources)
+	s.existing = cloudkit.NewLazy(s.fetchCluster)
 	s.fleet = newFleet(s, nil)
 	return s
 }
@@ -127,19 +129,7 @@ func (s *site) Locate(ctx context.Context) (boot.Placement, error) {
 
 // plane is the cluster as it was when this was first asked, which is zero if it did not exist.
 func (s *site) plane(ctx context.Context) (engine.Cluster, error) {
-	return s.existing.Get(ctx, func() (engine.Cluster, error) {
-		// A listing, unlike a 404, shows that it is gone.
-		all, err := pages(func(page *string) ([]engine.ClusterSummary, *string, error) {
-			return s.clusters(s.home).list(ctx, page)
-		})
-		for _, c := range all {
-			if h := headerOf(c); !h.going() && (h.ID == s.located().Hosting.Name || h.FreeformTags[clusterTag] == s.owner()) {
-				out, err := s.engine.GetCluster(ctx, engine.GetClusterRequest{ClusterId: c.Id})
-				return out.Cluster, explain(err)
-			}
-		}
-		return engine.Cluster{}, err
-	})
+	return s.existing.Get(ctx)
 }
 
 func (s *site) Versions(ctx context.Context) (provider.ManagedVersions, error) {
@@ -232,4 +222,18 @@ func (*site) Exec(context.Context, string, provider.Command) error {
 
 func (*site) DialAPI(context.Context) (net.Conn, error) {
 	return nil, errors.New("OKE's control plane has no machine to pass through; reach a private API from its network, or by a session of oke.bastion")
+}
+
+func (s *site) fetchCluster(ctx context.Context) (engine.Cluster, error) {
+	// A listing, unlike a 404, shows that it is gone.
+	all, err := pages(func(page *string) ([]engine.ClusterSummary, *string, error) {
+		return s.clusters(s.home).list(ctx, page)
+	})
+	for _, c := range all {
+		if h := headerOf(c); !h.going() && (h.ID == s.located().Hosting.Name || h.FreeformTags[clusterTag] == s.owner()) {
+			out, err := s.engine.GetCluster(ctx, engine.GetClusterRequest{ClusterId: c.Id})
+			return out.Cluster, explain(err)
+		}
+	}
+	return engine.Cluster{}, err
 }

@@ -44,7 +44,7 @@ func (s *site) readState(ctx context.Context) (fleetState, store.Version, error)
 }
 
 func (s *site) editState(ctx context.Context, edit func(*fleetState)) error {
-	leave, err := s.editing.Enter(ctx)
+	leave, err := s.editing.Lock(ctx)
 	if err != nil {
 		return err
 	}

@@ -32,7 +32,9 @@ func New(file *spec.Cluster, config Config) (provider.Provider, error) { return 
 func newPlace(file *spec.Cluster, config Config) (*place, error) {
 	s, err := connect(config)
 	home := file.OKE.Compartment
-	return &place{s, file, &home, &bucket{s, "drover-" + file.Name + "-" + digest(home, 8), home, cloudkit.NewLazy[string]()}}, err
+	b := &bucket{services: s, name: "drover-" + file.Name + "-" + digest(home, 8), compartment: home}
+	b.namespace = cloudkit.NewLazy(b.fetchNamespace)
+	return &place{s, file, &home, b}, err
 }
 
 func (p *place) Check(ctx context.Context) error       { return done(p.store.space(ctx)) }

@@ -54,7 +54,8 @@ type needed interface {
 
 func add[S any](l *layout, wanted bool, name, purpose string, t *thing[S], needs ...needed) *thing[S] {
 	t.Description = resource.Description{Kind: t.name, Name: name, Purpose: purpose, Goal: l.goal}
-	t.layout, t.wanted, t.needs, t.found = l, wanted, needs, cloudkit.NewLazy[found[S]]()
+	t.layout, t.wanted, t.needs = l, wanted, needs
+	t.found = cloudkit.NewLazy(func(ctx context.Context) (found[S], error) { return t.named(ctx, l.site, name) })
 	l.things = append(l.things, t)
 	t.node = resource.AddIf(l.graph, wanted, t, each(needs, needed.place)...)
 	return t
@@ -127,7 +128,7 @@ func (k kind[S]) destroy(ctx context.Context, s *site, id string, lingers bool) 
 }
 
 func (t *thing[S]) get(ctx context.Context) (found[S], error) {
-	return t.found.Get(ctx, func() (found[S], error) { return t.named(ctx, t.layout.site, t.Name) })
+	return t.found.Get(ctx)
 }
 
 func (t *thing[S]) look(ctx context.Context) error { return done(t.get(ctx)) }

@@ -1,0 +1,142 @@
+// Package retry repeats calls and polls for conditions, with backoff and a timeout. It uses only the
+// time package's clock, so it works under testing/synctest.
+package retry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+)
+
+// ErrTimeout is wrapped by the error of a Policy whose Timeout has passed.
+var ErrTimeout = errors.New("timed out")
+
+// Policy says which errors to retry, how often and for how long.
+type Policy struct {
+	// Delay is the pause after the first attempt.
+	Delay time.Duration
+	// Growth is the fraction of the time already spent that is added to Delay. With instant attempts,
+	// 0.5 makes each pause 1.5 times the previous one.
+	Growth float64
+	// MaxDelay limits each pause, unless it is zero.
+	MaxDelay time.Duration
+	// Jitter shortens each pause by a random fraction of at most this, from 0 to 1.
+	Jitter float64
+
+	// Timeout ends the retries, unless it is zero. It does not interrupt an attempt.
+	Timeout time.Duration
+	// MaxAttempts ends the retries, unless it is zero.
+	MaxAttempts uint
+	// Retryable selects the errors to retry. If it is nil, Do retries every error and Poll none.
+	Retryable func(error) bool
+}
+
+// WithTimeout returns a copy of the policy with another Timeout.
+func (p Policy) WithTimeout(timeout time.Duration) Policy {
+	p.Timeout = timeout
+	return p
+}
+
+// If returns a copy of the policy with another Retryable.
+func (p Policy) If(retryable func(error) bool) Policy {
+	p.Retryable = retryable
+	return p
+}
+
+// DelayAfter returns the next pause for a call that has been failing for elapsed. It is for callers that
+// have their own loop or clock.
+func (p Policy) DelayAfter(elapsed time.Duration) time.Duration {
+	delay := p.Delay + time.Duration(p.Growth*float64(elapsed))
+	if p.MaxDelay > 0 {
+		delay = min(delay, p.MaxDelay)
+	}
+	return delay - time.Duration(p.Jitter*rand.Float64()*float64(delay))
+}
+
+// Do repeats attempt until it succeeds or the policy ends, and returns its last error. After Timeout
+// the error also wraps ErrTimeout. If ctx ends first, the error wraps only the context's cause.
+func (p Policy) Do(ctx context.Context, attempt func() error) error {
+	_, err := Value(ctx, p, func() (struct{}, error) { return struct{}{}, attempt() })
+	return err
+}
+
+// Value is Policy.Do for an attempt that has a result.
+func Value[T any](ctx context.Context, p Policy, attempt func() (T, error)) (T, error) {
+	delays := &schedule{policy: p}
+	var final, retried error
+	result, err := backoff.Retry(ctx, func() (T, error) {
+		result, err := attempt()
+		if err != nil && p.Retryable != nil && !p.Retryable(err) {
+			final = err
+			return result, nil
+		}
+		if ctx.Err() == nil {
+			retried = err
+		}
+		return result, err
+	}, backoff.WithBackOff(delays), backoff.WithMaxTries(p.MaxAttempts), backoff.WithMaxElapsedTime(0))
+	switch {
+	case err == nil:
+		return result, final
+	case delays.timedOut:
+		return result, fmt.Errorf("%w after %s: %w", ErrTimeout, p.Timeout, err)
+	case ctx.Err() == nil:
+		return result, err
+	case retried == nil:
+		return result, context.Cause(ctx)
+	default:
+		// The retried error is not wrapped, so that a caller who ignores it does not ignore the cancellation.
+		return result, fmt.Errorf("%w, after: %s", context.Cause(ctx), retried.Error())
+	}
+}
+
+// Poll repeats check until it reports that nothing is pending. The error after a timeout says what still was.
+func (p Policy) Poll(ctx context.Context, check func() (pending string, err error)) error {
+	retryable := func(err error) bool {
+		_, pending := errors.AsType[pendingError](err)
+		return pending || p.Retryable != nil && p.Retryable(err)
+	}
+	return p.If(retryable).Do(ctx, func() error {
+		pending, err := check()
+		if err == nil && pending != "" {
+			return pendingError(pending)
+		}
+		return err
+	})
+}
+
+type pendingError string
+
+func (e pendingError) Error() string { return string(e) }
+
+// schedule adapts a Policy to backoff.BackOff.
+type schedule struct {
+	policy   Policy
+	start    time.Time
+	timedOut bool
+}
+
+func (s *schedule) Reset() { s.start = time.Now() }
+
+func (s *schedule) NextBackOff() time.Duration {
+	elapsed := time.Since(s.start)
+	if s.policy.Timeout > 0 && elapsed > s.policy.Timeout {
+		s.timedOut = true
+		return backoff.Stop
+	}
+	return s.policy.DelayAfter(elapsed)
+}
+
+// Sleep pauses for a duration, and returns false if ctx ends first.
+func Sleep(ctx context.Context, duration time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(duration):
+		return true
+	}
+}
