@@ -21,7 +21,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/eks"
 	ekstypes "github.com/aws/aws-sdk-go-v2/service/eks/types"
-	"github.com/aws/aws-sdk-go-v2/service/iam"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes/scheme"
@@ -158,20 +157,6 @@ func (e *eksRig) nodeRoles() (names []string) {
 	}
 	slices.Sort(names)
 	return names
-}
-
-func (e *eksRig) role(name, service string) (arn string) {
-	e.Helper()
-	trust := fmt.Sprintf(`{"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Principal": {"Service": %q}, "Action": "sts:AssumeRole"}]}`, service)
-	client := iam.NewFromConfig(e.admin())
-	arn = *got(client.CreateRole(e.ctx, &iam.CreateRoleInput{RoleName: &name, AssumeRolePolicyDocument: &trust}))(e.rig).Role.Arn
-	if strings.HasPrefix(service, "ec2") {
-		got(client.CreateInstanceProfile(e.ctx, &iam.CreateInstanceProfileInput{InstanceProfileName: &name}))(e.rig)
-		time.Sleep(awkward.Lag)
-		got(client.AddRoleToInstanceProfile(e.ctx, &iam.AddRoleToInstanceProfileInput{InstanceProfileName: &name, RoleName: &name}))(e.rig)
-	}
-	time.Sleep(awkward.Lag)
-	return arn
 }
 
 // theirs makes the cluster "prod" as its owners would have, who are also those who run drover.

@@ -24,6 +24,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 	scalingtypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/iam"
 
 	"github.com/drover-project/drover/internal/bundle"
 	"github.com/drover-project/drover/internal/cluster"
@@ -60,6 +61,8 @@ type rig struct {
 	home    string
 	// kind is the files' target, and region theirs and the clients'.
 	kind, region string
+	// pinned gives the cluster a fixed id and fixed user data.
+	pinned bool
 }
 
 // virtually runs a test in virtual time.
@@ -157,6 +160,9 @@ func (r *rig) cluster(text string) *cluster.Cluster {
 	if file.EKS != nil {
 		place = aws.NewEKS(file, r.config(user), r.api.Dial)
 	}
+	if r.pinned {
+		place = pinnedProvider{place}
+	}
 	return &cluster.Cluster{File: file, Target: place, Source: source{}, Agent: agent, Home: r.home, Progress: quiet{}}
 }
 
@@ -253,6 +259,20 @@ func (r *rig) group(pool string) scalingtypes.AutoScalingGroup {
 func (r *rig) resize(pool string, size int32) {
 	r.Helper()
 	got(r.scaling.SetDesiredCapacity(r.ctx, &autoscaling.SetDesiredCapacityInput{AutoScalingGroupName: r.group(pool).AutoScalingGroupName, DesiredCapacity: &size}))(r)
+}
+
+func (r *rig) role(name, service string) (arn string) {
+	r.Helper()
+	trust := fmt.Sprintf(`{"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Principal": {"Service": %q}, "Action": "sts:AssumeRole"}]}`, service)
+	client := iam.NewFromConfig(r.admin())
+	arn = *got(client.CreateRole(r.ctx, &iam.CreateRoleInput{RoleName: &name, AssumeRolePolicyDocument: &trust}))(r).Role.Arn
+	if strings.HasPrefix(service, "ec2") {
+		got(client.CreateInstanceProfile(r.ctx, &iam.CreateInstanceProfileInput{InstanceProfileName: &name}))(r)
+		time.Sleep(awkward.Lag)
+		got(client.AddRoleToInstanceProfile(r.ctx, &iam.AddRoleToInstanceProfileInput{InstanceProfileName: &name, RoleName: &name}))(r)
+	}
+	time.Sleep(awkward.Lag)
+	return arn
 }
 
 func (r *rig) record() cluster.Record {
