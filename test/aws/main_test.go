@@ -15,7 +15,7 @@ import (
 
 	"github.com/drover-project/drover/internal/bundle"
 	"github.com/drover-project/drover/internal/component"
-	"github.com/drover-project/drover/internal/provider/local/image"
+	"github.com/drover-project/drover/internal/provider/local/machine"
 	"github.com/drover-project/drover/test/scale/kwok"
 	"github.com/drover-project/drover/test/testenv"
 )
@@ -45,7 +45,7 @@ func prepare() error {
 	if _, err := source.Fetch(ctx, versions, runtime.GOARCH); err != nil {
 		return err
 	}
-	if err := image.Build(ctx, testenv.CacheDir()); err != nil {
+	if err := machine.BuildImage(ctx, testenv.CacheDir()); err != nil {
 		return err
 	}
 	if err := testenv.FromConda(ctx, motoDir(), "moto_server", "moto=5.1.22", "flask", "flask-cors", "jsonpath-ng"); err != nil {

@@ -22,7 +22,6 @@ import (
 	"time"
 
 	"github.com/drover-project/drover/internal/bundle"
-	"github.com/drover-project/drover/internal/provider/local/image"
 	"github.com/drover-project/drover/internal/provider/local/machine"
 	"github.com/drover-project/drover/internal/provider/local/vnet"
 	"github.com/drover-project/drover/test/awsdouble"
@@ -119,7 +118,7 @@ func (r *region) as(policy string) []string {
 // prepareImage makes the AMI: the local target's Debian, with sshd and the SDKs' usual settings for endpoints.
 func (r *region) prepareImage() {
 	root := r.host.Image()
-	testenv.Must(r.t, image.Clone(context.Background(), testenv.CacheDir(), root))
+	testenv.Must(r.t, machine.CloneImage(context.Background(), testenv.CacheDir(), root))
 	env := []string{
 		fmt.Sprintf("AWS_ENDPOINT_URL=http://%s:%d", gateway, servicesPort), fmt.Sprintf("AWS_EC2_METADATA_SERVICE_ENDPOINT=http://%s:%d", gateway, metadataPort),
 	}

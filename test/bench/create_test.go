@@ -30,14 +30,14 @@ import (
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider"
-	"github.com/drover-project/drover/internal/provider/local/image"
+	"github.com/drover-project/drover/internal/provider/local/machine"
 	"github.com/drover-project/drover/test/testenv"
 )
 
 // BenchmarkCreate goes from a warm cache to three Ready nodes and every DNS pod Ready.
 func BenchmarkCreate(b *testing.B) {
 	testenv.Bundle(b)
-	testenv.Must(b, image.Build(context.Background(), testenv.CacheDir()))
+	testenv.Must(b, machine.BuildImage(context.Background(), testenv.CacheDir()))
 	var ours, plain []float64
 	for range 5 {
 		ours = append(ours, timeCreation(b, createWithDrover))

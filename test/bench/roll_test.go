@@ -10,8 +10,8 @@ import (
 
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider/local/localnode"
 	"github.com/drover-project/drover/internal/provider/local/supervisor"
-	"github.com/drover-project/drover/internal/provider/local/wire"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/spec"
 	"github.com/drover-project/drover/test/testenv"
@@ -23,11 +23,11 @@ type onlooker struct {
 	b      *testing.B
 	api    testenv.Kube
 	view   *kube.View
-	client wire.Client
+	client localnode.Client
 }
 
 func (o onlooker) fleet() nodegroup.Inventory {
-	fleet, err := supervisor.Observe.Do(context.Background(), o.client, wire.None{})
+	fleet, err := supervisor.Observe.Do(context.Background(), o.client, localnode.None{})
 	testenv.Must(o.b, err)
 	return fleet
 }

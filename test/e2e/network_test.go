@@ -14,7 +14,7 @@ import (
 
 	"github.com/vishvananda/netns"
 
-	"github.com/drover-project/drover/internal/provider/local/image"
+	"github.com/drover-project/drover/internal/provider/local/machine"
 	"github.com/drover-project/drover/test/testenv"
 )
 
@@ -133,7 +133,7 @@ func listenIn(t *testing.T, path, address string) net.Listener {
 func TestEgressIsOnByDefaultAndCanBeTurnedOff(t *testing.T) {
 	// The cache cannot be filled from in there.
 	testenv.Bundle(t)
-	testenv.Must(t, image.Build(t.Context(), testenv.CacheDir()))
+	testenv.Must(t, machine.BuildImage(t.Context(), testenv.CacheDir()))
 	host, outside := namespace(t), namespace(t)
 	const wire = `ip link add near type veth peer name far netns "$1" && ip address add 198.18.0.1/24 dev near &&
 		ip link set near up && nsenter --net="$1" sh -c "ip address add $2/24 dev far && ip link set far up"`

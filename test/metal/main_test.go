@@ -11,7 +11,7 @@ import (
 	"os/exec"
 	"testing"
 
-	"github.com/drover-project/drover/internal/provider/local/image"
+	"github.com/drover-project/drover/internal/provider/local/machine"
 	"github.com/drover-project/drover/test/testenv"
 )
 
@@ -35,5 +35,5 @@ func prepare() error {
 	if err := web.Run(); err != nil {
 		return err
 	}
-	return image.Build(ctx, testenv.CacheDir())
+	return machine.BuildImage(ctx, testenv.CacheDir())
 }

@@ -21,7 +21,6 @@ import (
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/process"
 	"github.com/drover-project/drover/internal/provider"
-	"github.com/drover-project/drover/internal/provider/local/image"
 	"github.com/drover-project/drover/internal/provider/local/machine"
 	"github.com/drover-project/drover/internal/provider/local/vnet"
 	"github.com/drover-project/drover/test/testenv"
@@ -81,7 +80,7 @@ func newRack(t testing.TB, servers ...string) *rack {
 	software := testenv.Bundle(t)
 	runc, _ := software.Manifest.Find(bundle.Program, "runc")
 	program, err := os.ReadFile(software.Path(runc))
-	testenv.Must(t, errors.Join(err, os.Mkdir("bin", 0o700), os.WriteFile(r.host.Runc(), program, 0o700), image.Clone(t.Context(), testenv.CacheDir(), r.host.Image()), vnet.Create(pin, subnet)))
+	testenv.Must(t, errors.Join(err, os.Mkdir("bin", 0o700), os.WriteFile(r.host.Runc(), program, 0o700), machine.CloneImage(t.Context(), testenv.CacheDir(), r.host.Image()), vnet.Create(pin, subnet)))
 	r.network, err = vnet.Open(pin)
 	testenv.Must(t, err)
 	t.Cleanup(func() { _ = r.network.Close() })

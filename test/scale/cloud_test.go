@@ -17,8 +17,8 @@ import (
 
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider/local/localnode"
 	"github.com/drover-project/drover/internal/provider/local/supervisor"
-	"github.com/drover-project/drover/internal/provider/local/wire"
 	"github.com/drover-project/drover/test/scale/kwok"
 	"github.com/drover-project/drover/test/testenv"
 )
@@ -68,26 +68,26 @@ func startCloud(b *testing.B, cluster *kwok.Cluster, spec nodegroup.GroupSpec) *
 
 func (c *cloud) routes() http.Handler {
 	mux := http.NewServeMux()
-	supervisor.Observe.Handle(mux, func(context.Context, wire.None) (nodegroup.Inventory, error) { return c.observe(), nil })
-	supervisor.Await.Handle(mux, c.await)
-	supervisor.PutGroup.Handle(mux, func(_ context.Context, spec nodegroup.GroupSpec) (wire.None, error) {
+	supervisor.Observe.Handle(mux, func(context.Context, localnode.None) (nodegroup.Inventory, error) { return c.observe(), nil })
+	supervisor.Watch.Handle(mux, c.await)
+	supervisor.PutGroup.Handle(mux, func(_ context.Context, spec nodegroup.GroupSpec) (localnode.None, error) {
 		c.change(func() { c.group.GroupSpec = spec })
-		return wire.None{}, nil
+		return localnode.None{}, nil
 	})
-	supervisor.Launch.Handle(mux, func(_ context.Context, r supervisor.LaunchRequest) (wire.None, error) {
+	supervisor.Launch.Handle(mux, func(_ context.Context, r supervisor.LaunchRequest) (localnode.None, error) {
 		c.change(func() {
 			if !c.tokens[r.Token] {
 				c.tokens[r.Token] = true
 				c.group.Desired++
 			}
 		})
-		return wire.None{}, nil
+		return localnode.None{}, nil
 	})
-	supervisor.Mark.Handle(mux, func(_ context.Context, r supervisor.MarkRequest) (wire.None, error) {
-		return wire.None{}, c.changeMachine(r.ID, func(m *machine) { m.Marks = r.Marks })
+	supervisor.Mark.Handle(mux, func(_ context.Context, r supervisor.MarkRequest) (localnode.None, error) {
+		return localnode.None{}, c.changeMachine(r.ID, func(m *machine) { m.Marks = r.Marks })
 	})
-	supervisor.Terminate.Handle(mux, func(_ context.Context, r supervisor.TerminateRequest) (wire.None, error) {
-		return wire.None{}, c.changeMachine(r.ID, func(m *machine) { c.terminate(m, r.Shrink) })
+	supervisor.Terminate.Handle(mux, func(_ context.Context, r supervisor.TerminateRequest) (localnode.None, error) {
+		return localnode.None{}, c.changeMachine(r.ID, func(m *machine) { c.terminate(m, r.Shrink) })
 	})
 	return mux
 }
@@ -102,7 +102,7 @@ func (c *cloud) observe() nodegroup.Inventory {
 	return inventory
 }
 
-func (c *cloud) await(ctx context.Context, cursor string) (wire.None, error) {
+func (c *cloud) await(ctx context.Context, cursor string) (localnode.None, error) {
 	c.mu.Lock()
 	changed, current := c.changed, cursor == strconv.Itoa(c.version)
 	c.mu.Unlock()
@@ -112,7 +112,7 @@ func (c *cloud) await(ctx context.Context, cursor string) (wire.None, error) {
 		case <-ctx.Done():
 		}
 	}
-	return wire.None{}, ctx.Err()
+	return localnode.None{}, ctx.Err()
 }
 
 // change makes an edit, brings the group up to its size and wakes those who wait.

@@ -20,7 +20,7 @@ import (
 	"github.com/drover-project/drover/internal/cluster"
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/nodegroup"
-	"github.com/drover-project/drover/internal/provider/local/wire"
+	"github.com/drover-project/drover/internal/provider/local/localnode"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/spec"
 	"github.com/drover-project/drover/internal/store"
@@ -105,7 +105,7 @@ func (j job) roll(ctx context.Context) (spent cost, err error) {
 	if err != nil {
 		return spent, err
 	}
-	view, machines := kube.Watch(ctx, client), fleet{wire.Dial(j.Cloud), &calls}
+	view, machines := kube.Watch(ctx, client), fleet{localnode.Dial(j.Cloud), &calls}
 	pool := roll.Pool{
 		Name: poolName, Min: j.Nodes, Max: j.Nodes, Revision: newRevision, Changes: []string{"image"},
 		History: roll.History{Good: oldRevision}, Roll: defaults.PoolDefaults.Roll,

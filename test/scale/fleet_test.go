@@ -7,32 +7,32 @@ import (
 	"errors"
 
 	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider/local/localnode"
 	"github.com/drover-project/drover/internal/provider/local/supervisor"
-	"github.com/drover-project/drover/internal/provider/local/wire"
 )
 
 // fleet is drover's end of the cloud's socket. It implements target.Fleet.
 type fleet struct {
-	client wire.Client
+	client localnode.Client
 	calls  *counter
 }
 
-func call[In, Out any](ctx context.Context, f fleet, name wire.Call[In, Out], in In) (Out, error) {
+func call[In, Out any](ctx context.Context, f fleet, name localnode.Call[In, Out], in In) (Out, error) {
 	f.calls.add(string(name))
 	return name.Do(ctx, f.client, in)
 }
 
-func send[In any](ctx context.Context, f fleet, name wire.Call[In, wire.None], in In) error {
+func send[In any](ctx context.Context, f fleet, name localnode.Call[In, localnode.None], in In) error {
 	_, err := call(ctx, f, name, in)
 	return err
 }
 
 func (f fleet) List(ctx context.Context) (nodegroup.Inventory, error) {
-	return call(ctx, f, supervisor.Observe, wire.None{})
+	return call(ctx, f, supervisor.Observe, localnode.None{})
 }
 
 func (f fleet) Watch(ctx context.Context, seen nodegroup.Inventory) error {
-	return send(ctx, f, supervisor.Await, seen.Cursor)
+	return send(ctx, f, supervisor.Watch, seen.Cursor)
 }
 
 func (f fleet) PutGroup(ctx context.Context, spec nodegroup.GroupSpec) error {

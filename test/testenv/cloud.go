@@ -15,15 +15,15 @@ import (
 	"github.com/drover-project/drover/internal/cluster"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/process"
+	"github.com/drover-project/drover/internal/provider/local/localnode"
 	"github.com/drover-project/drover/internal/provider/local/supervisor"
-	"github.com/drover-project/drover/internal/provider/local/wire"
 )
 
 // These do to a cluster what a cloud, an autoscaler or bad luck would, behind drover's back.
 
 // Supervisor calls the cluster's supervisor.
-func (c *Cluster) Supervisor(t testing.TB) wire.Client {
-	return wire.Dial(supervisor.Socket(c.Host(t)))
+func (c *Cluster) Supervisor(t testing.TB) localnode.Client {
+	return localnode.Dial(supervisor.Socket(c.Host(t)))
 }
 
 // Launch grows a group by one.

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/drover-project/drover/internal/provider/local/image"
+	"github.com/drover-project/drover/internal/provider/local/machine"
 	"github.com/drover-project/drover/test/testenv"
 )
 
@@ -17,7 +17,7 @@ func TestLocalOnCgroupV2(t *testing.T) {
 	r.Write(t, "pools: {web: {size: 1}}")
 	r.Run(t, "bundle", "nodes.tar")
 	r.here(t, `cd "$1" && go run ./examples/web/image "$OLDPWD/web.tar"`, testenv.Root())
-	machines, err := filepath.Rel(testenv.CacheDir(), image.Path(testenv.CacheDir()))
+	machines, err := filepath.Rel(testenv.CacheDir(), machine.ImagePath(testenv.CacheDir()))
 	testenv.Must(t, err)
 	r.here(t, `tar -c cluster.yaml nodes.tar web.tar -C "$1/bin" drover -C "$1/examples/web" web.yaml -C "$2" "$3" |
 ssh -F ssh_config host 'tar -x --numeric-owner && mkdir -p .cache/drover && mv machines .cache/drover'`, testenv.Root(), testenv.CacheDir(), machines)

@@ -11,7 +11,7 @@ import (
 	"os/exec"
 	"testing"
 
-	"github.com/drover-project/drover/internal/provider/local/image"
+	"github.com/drover-project/drover/internal/provider/local/machine"
 	"github.com/drover-project/drover/test/testenv"
 )
 
@@ -21,5 +21,5 @@ func prepare() error {
 	ctx := context.Background()
 	web := exec.Command("go", "build", "-o", os.DevNull, "./examples/web/...")
 	web.Dir, web.Stderr = testenv.Root(), os.Stderr
-	return errors.Join(web.Run(), testenv.FetchBundle(ctx, ""), image.Build(ctx, testenv.CacheDir()), buildDisk(ctx))
+	return errors.Join(web.Run(), testenv.FetchBundle(ctx, ""), machine.BuildImage(ctx, testenv.CacheDir()), buildDisk(ctx))
 }

@@ -18,7 +18,7 @@ import (
 
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/provider"
-	"github.com/drover-project/drover/internal/provider/local/image"
+	"github.com/drover-project/drover/internal/provider/local/machine"
 	"github.com/drover-project/drover/internal/provider/local/supervisor"
 	"github.com/drover-project/drover/internal/provider/local/vnet"
 	"github.com/drover-project/drover/internal/spec"
@@ -52,11 +52,11 @@ func (t *localTarget) Check(context.Context) error {
 }
 
 func (t *localTarget) Prepare(ctx context.Context, progress func(string)) error {
-	if _, err := os.Stat(filepath.Join(t.cloudDir(), "image")); err == nil || image.Built(t.cache) {
+	if _, err := os.Stat(filepath.Join(t.cloudDir(), "image")); err == nil || machine.ImageBuilt(t.cache) {
 		return nil
 	}
 	progress("building with mmdebstrap")
-	return image.Build(ctx, t.cache)
+	return machine.BuildImage(ctx, t.cache)
 }
 
 // OrphanedClusterIDs also finds a cluster whose whole folder was deleted while it ran.

@@ -17,11 +17,10 @@ import (
 	"github.com/drover-project/drover/internal/bundle"
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/provider"
-	"github.com/drover-project/drover/internal/provider/local/image"
+	"github.com/drover-project/drover/internal/provider/local/localnode"
 	"github.com/drover-project/drover/internal/provider/local/machine"
 	"github.com/drover-project/drover/internal/provider/local/supervisor"
 	"github.com/drover-project/drover/internal/provider/local/vnet"
-	"github.com/drover-project/drover/internal/provider/local/wire"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/store"
 )
@@ -59,7 +58,7 @@ func (d disks) Create(ctx context.Context) error {
 	if err := os.MkdirAll(d.host.Dir, 0o700); err != nil {
 		return err
 	}
-	return image.Clone(ctx, d.cache, d.host.Image())
+	return machine.CloneImage(ctx, d.cache, d.host.Image())
 }
 
 func (d disks) Update(ctx context.Context, _ bool) error { return d.Create(ctx) }
@@ -136,9 +135,9 @@ func (p supervisorProcess) Describe() resource.Description {
 }
 
 func (p supervisorProcess) Observe(ctx context.Context) (supervisor.Config, bool, error) {
-	config, err := supervisor.Running.Do(ctx, p.client, wire.None{})
+	config, err := supervisor.Running.Do(ctx, p.client, localnode.None{})
 	// One that is stuck is no better than none.
-	if errors.Is(err, wire.ErrDown) || errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
+	if errors.Is(err, localnode.ErrDown) || errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
 		// Whatever an earlier one left is in one of these.
 		return config, exists(p.host.RunDir) || exists(p.host.Dir), nil
 	}

@@ -16,7 +16,6 @@ import (
 	"github.com/drover-project/drover/internal/provider/local/localnode"
 	"github.com/drover-project/drover/internal/provider/local/machine"
 	"github.com/drover-project/drover/internal/provider/local/supervisor"
-	"github.com/drover-project/drover/internal/provider/local/wire"
 	"github.com/drover-project/drover/internal/retry"
 )
 
@@ -25,12 +24,12 @@ type site struct {
 	*localTarget
 	identity provider.Identity
 	host     machine.Host
-	client   wire.Client
+	client   localnode.Client
 }
 
 func (t *localTarget) Open(cluster provider.Identity) provider.Cluster {
 	host := supervisor.HostOf(cluster.ID, t.cloudDir())
-	s := &site{localTarget: t, identity: cluster, host: host, client: wire.Dial(supervisor.Socket(host))}
+	s := &site{localTarget: t, identity: cluster, host: host, client: localnode.Dial(supervisor.Socket(host))}
 	return provider.Cluster{
 		Nodes:  nodegroup.Driver{Groups: s, SetMarks: s.SetMarks, Watch: s.Watch, SetBalanced: s.SetBalanced, Console: s.Console},
 		Groups: s, Resources: s.Resources, BootAccess: s.BootAccess, Exec: s.Exec, PrepareImage: t.Prepare, Log: s.Log,
@@ -48,15 +47,15 @@ func (s *site) BootAccess() provider.BootAccess {
 }
 
 func (s *site) List(ctx context.Context) (nodegroup.Inventory, error) {
-	inventory, err := supervisor.Observe.Do(ctx, s.client, wire.None{})
-	if errors.Is(err, wire.ErrDown) || errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
-		return supervisor.Recall(s.host)
+	inventory, err := supervisor.Observe.Do(ctx, s.client, localnode.None{})
+	if errors.Is(err, localnode.ErrDown) || errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
+		return supervisor.ReadInventory(s.host)
 	}
 	return inventory, err
 }
 
 func (s *site) Watch(ctx context.Context, seen nodegroup.Inventory) error {
-	err := supervisor.Await.Send(ctx, s.client, seen.Cursor)
+	err := supervisor.Watch.Send(ctx, s.client, seen.Cursor)
 	if err == nil || ctx.Err() != nil || errors.Is(err, context.DeadlineExceeded) {
 		return ctx.Err()
 	}
@@ -78,7 +77,7 @@ func (s *site) Add(ctx context.Context, group, _, token string) error {
 }
 
 func (s *site) CancelAdd(ctx context.Context, group string) error {
-	return supervisor.Withdraw.Send(ctx, s.client, group)
+	return supervisor.CancelLaunch.Send(ctx, s.client, group)
 }
 
 func (s *site) Remove(ctx context.Context, id string, shrink bool) error {

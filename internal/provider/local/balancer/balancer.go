@@ -18,11 +18,11 @@ type Config struct {
 	Dial Dial
 	// Check is a member's base health.
 	Check func(ctx context.Context, addr netip.Addr) error
-	// DrainLimit is how long connections may outlast their member's
+	// DrainTimeout is how long connections may outlast their member's
 	// deregistration. Zero closes them at once.
-	DrainLimit time.Duration
-	// CutUnhealthy closes a member's connections when it fails Check and another passes.
-	CutUnhealthy bool
+	DrainTimeout time.Duration
+	// CloseUnhealthy closes a member's connections when it fails Check and another passes.
+	CloseUnhealthy bool
 	// Changed is called after any member's State changes, from a goroutine of
 	// its own and with no lock held. One call may stand for several changes.
 	Changed func()

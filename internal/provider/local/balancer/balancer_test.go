@@ -50,7 +50,7 @@ func TestRoundRobinOverHealthyRegisteredMembers(t *testing.T) {
 	r.set("abce", "d") // e has nothing on the port
 	r.awaitRank(healthyForPort, 2)
 	equal(t, greetings(t, front, 6), "aaabbb")
-	for id, want := range map[string]State{"a": Healthy, "c": Unhealthy, "d": Out, "e": Unhealthy, "unknown": Out} {
+	for id, want := range map[string]State{"a": Healthy, "c": Unhealthy, "d": Deregistered, "e": Unhealthy, "unknown": Deregistered} {
 		equal(t, r.State(id), want)
 	}
 }
@@ -148,7 +148,7 @@ func TestConnectionsOfAnUnhealthyMemberAreCutIfAnotherCanTakeThem(t *testing.T) 
 	var first atomic.Pointer[netip.Addr]
 	var sick atomic.Bool
 	r := newRig(t, func(c *Config) {
-		c.CutUnhealthy = true
+		c.CloseUnhealthy = true
 		c.Check = func(_ context.Context, addr netip.Addr) error {
 			if first.CompareAndSwap(nil, &addr); sick.Load() && addr == *first.Load() {
 				return errors.New("sick")
@@ -195,12 +195,12 @@ func TestChangedMayCallTheBalancer(t *testing.T) {
 	r.set("a", "")
 	announced(Healthy)
 	r.set("", "a")
-	announced(Out)
+	announced(Deregistered)
 }
 
 func TestConnectionOfADeregisteredMember(t *testing.T) {
 	start := func(t *testing.T, limit time.Duration) (*rig, net.Conn) {
-		r := newRig(t, func(c *Config) { c.DrainLimit = limit })
+		r := newRig(t, func(c *Config) { c.DrainTimeout = limit })
 		r.greeter("a", 80)
 		r.set("a", "")
 		conn := dial(t, r.serve(Port{Number: 80}))
@@ -214,12 +214,12 @@ func TestConnectionOfADeregisteredMember(t *testing.T) {
 		expect(t, conn, "still here")
 		equal(t, r.State("a"), Draining)
 		must(t, conn.Close())
-		r.await("a", Out)
+		r.await("a", Deregistered)
 	})
 	t.Run("is closed at the limit", func(t *testing.T) {
 		r, conn := start(t, time.Millisecond)
 		expectClosed(t, conn)
-		r.await("a", Out)
+		r.await("a", Deregistered)
 	})
 	t.Run("is closed when the member is gone", func(t *testing.T) {
 		r, conn := start(t, time.Hour)

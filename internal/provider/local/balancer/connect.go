@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/drover-project/drover/internal/provider/local/vnet/relay"
+	"github.com/drover-project/drover/internal/provider/local/vnet"
 )
 
 const dialTimeout = 10 * time.Second
@@ -27,7 +27,7 @@ type lease struct {
 
 // upstream is a connection to a member. Closing it gives up its lease.
 type upstream struct {
-	relay.Conn
+	vnet.Conn
 	*lease
 	balancer *Balancer
 }
@@ -71,7 +71,7 @@ func (b *Balancer) dial(s *service, l *lease) (*upstream, error) {
 		b.release(l)
 		return nil, err
 	}
-	u := &upstream{Conn: relay.Conn{Conn: conn}, lease: l, balancer: b}
+	u := &upstream{Conn: vnet.Conn{Conn: conn}, lease: l, balancer: b}
 	context.AfterFunc(l.ctx, func() { _ = u.Close() })
 	return u, nil
 }

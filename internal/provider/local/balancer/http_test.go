@@ -98,7 +98,7 @@ func TestRollDropsAndRepeatsNoRequest(t *testing.T) {
 		r.await(fresh, Healthy)
 		eventually(t, "traffic on "+fresh, func() bool { return served[fresh].Load() > 3 })
 		r.set(ids[i+1:i+3], old)
-		r.await(old, Out)
+		r.await(old, Deregistered)
 		terminate[old]()
 	}
 	finish()
@@ -127,7 +127,7 @@ func TestRequestUnderWayHoldsItsMember(t *testing.T) {
 	close(finish)
 	expect(t, response.Body, "last")
 	must(t, response.Body.Close())
-	r.await("a", Out)
+	r.await("a", Deregistered)
 	_, body := c.do(t, get)
 	equal(t, body, "b")
 }
@@ -147,12 +147,12 @@ func TestConnectionOpenedAheadOfNeedIsNotTiedToAMember(t *testing.T) {
 	}
 	awaitLease()
 	r.set("b", "a")
-	r.await("a", Out)
+	r.await("a", Deregistered)
 	awaitLease()
 	_, body := c.do(t, get)
 	equal(t, body, "b")
 	r.set("a", "b")
-	r.await("b", Out)
+	r.await("b", Deregistered)
 	_, body = c.do(t, get)
 	equal(t, body, "a")
 }
@@ -195,7 +195,7 @@ func TestFailureIs502AndNotRetried(t *testing.T) {
 	equal(t, received.Load(), 1)
 
 	r.set("", "ab")
-	r.await("ab", Out)
+	r.await("ab", Deregistered)
 	response, body := c.do(t, "POST / HTTP/1.1\r\nHost: shop\r\nContent-Length: 2\r\n\r\nhi")
 	equal(t, strings.Contains(body, errNoMember.Error()), true)
 	equal(t, response.StatusCode, http.StatusBadGateway)
@@ -243,7 +243,7 @@ func TestUpgrade(t *testing.T) {
 	expect(t, c.replies, "ping")
 	equal(t, r.State("a"), Draining)
 	must(t, c.Close())
-	r.await("a", Out)
+	r.await("a", Deregistered)
 }
 
 func TestOtherProtocolsOnAnHTTPPortAreSpliced(t *testing.T) {

@@ -43,7 +43,7 @@ func (b *Balancer) SetMembers(members []Member) {
 	gone := b.members
 	b.members = nil
 	for _, want := range members {
-		m := &member{id: want.ID, addr: want.Addr, leases: map[*lease]struct{}{}, state: Out}
+		m := &member{id: want.ID, addr: want.Addr, leases: map[*lease]struct{}{}, state: Deregistered}
 		same := func(old *member) bool { return old.id == want.ID && old.addr == want.Addr }
 		if i := slices.IndexFunc(gone, same); i >= 0 {
 			m = gone[i]
@@ -61,7 +61,7 @@ func (b *Balancer) SetMembers(members []Member) {
 		m.endRegistration()
 		m.stopDrain()
 		m.cutLeases()
-		b.setState(m, Out)
+		b.setState(m, Deregistered)
 	}
 	b.updateStates()
 }
@@ -74,7 +74,7 @@ func (b *Balancer) register(m *member) {
 		another := func(other *member) bool { return other.registration != nil && other.registration.base.passing }
 		if passing {
 			r.recheckPorts()
-		} else if b.config.CutUnhealthy && m.registration == r && slices.ContainsFunc(b.members, another) {
+		} else if b.config.CloseUnhealthy && m.registration == r && slices.ContainsFunc(b.members, another) {
 			m.cutLeases()
 		}
 	})
@@ -87,7 +87,7 @@ func (b *Balancer) register(m *member) {
 func (b *Balancer) deregister(m *member) {
 	m.endRegistration()
 	var drain *time.Timer
-	drain = time.AfterFunc(b.config.DrainLimit, func() {
+	drain = time.AfterFunc(b.config.DrainTimeout, func() {
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		// It may have been registered again while this waited for the lock.

@@ -28,7 +28,7 @@ type rig struct {
 func newRig(t *testing.T, adjust ...func(*Config)) *rig {
 	t.Parallel()
 	r := &rig{t: t, listeners: map[netip.AddrPort]string{}, sick: map[netip.Addr]bool{}}
-	config := Config{Dial: r.dialMember, Check: r.check, DrainLimit: time.Hour}
+	config := Config{Dial: r.dialMember, Check: r.check, DrainTimeout: time.Hour}
 	for _, f := range adjust {
 		f(&config)
 	}

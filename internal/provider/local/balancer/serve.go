@@ -4,7 +4,7 @@ import (
 	"context"
 	"net"
 
-	"github.com/drover-project/drover/internal/provider/local/vnet/relay"
+	"github.com/drover-project/drover/internal/provider/local/vnet"
 )
 
 // Port says where on the members a listener's traffic goes, and how.
@@ -41,10 +41,10 @@ func (b *Balancer) Serve(l net.Listener, port Port) error {
 		defer proxy.Close()
 		handle = func(client net.Conn) { b.route(s, client, proxy) }
 	}
-	return relay.Serve(ctx, l, func(accepting context.Context, client net.Conn) {
+	return vnet.Serve(ctx, l, func(accepting context.Context, client net.Conn) {
 		defer context.AfterFunc(accepting, func() {
 			cancel()
-			relay.Reset(client)
+			vnet.Reset(client)
 		})()
 		handle(client)
 	})
@@ -78,8 +78,8 @@ func (b *Balancer) removeService(s *service) {
 func (b *Balancer) splice(s *service, client net.Conn) {
 	u, err := b.connect(s)
 	if err != nil {
-		relay.Reset(client)
+		vnet.Reset(client)
 		return
 	}
-	relay.Splice(u.ctx, client, u)
+	vnet.Splice(u.ctx, client, u)
 }

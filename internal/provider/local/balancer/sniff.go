@@ -7,7 +7,7 @@ import (
 	"regexp"
 	"time"
 
-	"github.com/drover-project/drover/internal/provider/local/vnet/relay"
+	"github.com/drover-project/drover/internal/provider/local/vnet"
 )
 
 const (
@@ -35,7 +35,7 @@ func (b *Balancer) route(s *service, conn net.Conn, proxy *httpProxy) {
 			if client.speaksWithin(patience) {
 				break
 			}
-			relay.Reset(client)
+			vnet.Reset(client)
 			return
 		}
 		server := readAhead(u)
@@ -51,7 +51,7 @@ func (b *Balancer) route(s *service, conn net.Conn, proxy *httpProxy) {
 				return
 			}
 		}
-		relay.Splice(u.ctx, client, server)
+		vnet.Splice(u.ctx, client, server)
 		return
 	}
 	if client.opensWithHTTP() {
@@ -63,14 +63,14 @@ func (b *Balancer) route(s *service, conn net.Conn, proxy *httpProxy) {
 
 // peekedConn is a connection whose opening can be looked at, and is still read.
 type peekedConn struct {
-	relay.Conn
+	vnet.Conn
 	spoke chan struct{} // closed once head or err is set
 	head  []byte
 	err   error // what follows head
 }
 
 func readAhead(conn net.Conn) *peekedConn {
-	c := &peekedConn{Conn: relay.Conn{Conn: conn}, spoke: make(chan struct{})}
+	c := &peekedConn{Conn: vnet.Conn{Conn: conn}, spoke: make(chan struct{})}
 	go func() {
 		defer close(c.spoke)
 		c.err = c.readMore()

@@ -13,8 +13,8 @@ const (
 	Healthy
 	// Draining is deregistered, with a connection or request still under way.
 	Draining
-	// Out is deregistered, with nothing under way.
-	Out
+	// Deregistered is deregistered, with nothing under way.
+	Deregistered
 )
 
 // String returns the state's name in lower case.
@@ -26,7 +26,7 @@ func (s State) String() string {
 		return "healthy"
 	case Draining:
 		return "draining"
-	case Out:
+	case Deregistered:
 		return "out"
 	}
 	return fmt.Sprintf("State(%d)", int(s))
@@ -41,7 +41,7 @@ func (b *Balancer) State(id string) State {
 			return m.state
 		}
 	}
-	return Out
+	return Deregistered
 }
 
 // updateStates follows every change that a state depends on, under the same lock.
@@ -74,7 +74,7 @@ func (m *member) stateGiven(answering map[*service]struct{}) State {
 	case m.registration == nil && len(m.leases) > 0:
 		return Draining
 	case m.registration == nil:
-		return Out
+		return Deregistered
 	case !m.registration.base.passing:
 		return Unhealthy
 	}

@@ -153,9 +153,9 @@ func (m Machine) Destroy(ctx context.Context) error {
 	return errors.Join(os.RemoveAll(m.path()), os.RemoveAll(m.SocketDir()))
 }
 
-// Salvage keeps what was written to a dead machine's root, such as local volumes, until the
+// ArchiveDisk keeps what was written to a dead machine's root, such as local volumes, until the
 // cluster goes.
-func (m Machine) Salvage(name string) error {
+func (m Machine) ArchiveDisk(name string) error {
 	lost := filepath.Join(m.host.Dir, "lost")
 	if err := os.MkdirAll(lost, 0o700); err != nil {
 		return err

@@ -9,22 +9,22 @@ import (
 	"slices"
 
 	"github.com/drover-project/drover/internal/nodegroup"
-	"github.com/drover-project/drover/internal/provider/local/wire"
+	"github.com/drover-project/drover/internal/provider/local/localnode"
 )
 
 // The calls that drover can make. But for the first two, they mirror target.Fleet.
 const (
-	Running     wire.Call[wire.None, Config]              = "running"
-	Configure   wire.Call[Config, wire.None]              = "configure"
-	Observe     wire.Call[wire.None, nodegroup.Inventory] = "observe"
-	Await       wire.Call[string, wire.None]              = "await"
-	PutGroup    wire.Call[nodegroup.GroupSpec, wire.None] = "put-group"
-	DeleteGroup wire.Call[string, wire.None]              = "delete-group"
-	Launch      wire.Call[LaunchRequest, wire.None]       = "launch"
-	Withdraw    wire.Call[string, wire.None]              = "withdraw"
-	Terminate   wire.Call[TerminateRequest, wire.None]    = "terminate"
-	Mark        wire.Call[MarkRequest, wire.None]         = "mark"
-	SetBalanced wire.Call[BalanceRequest, wire.None]      = "set-balanced"
+	Running      localnode.Call[localnode.None, Config]              = "running"
+	Configure    localnode.Call[Config, localnode.None]              = "configure"
+	Observe      localnode.Call[localnode.None, nodegroup.Inventory] = "observe"
+	Watch        localnode.Call[string, localnode.None]              = "await"
+	PutGroup     localnode.Call[nodegroup.GroupSpec, localnode.None] = "put-group"
+	DeleteGroup  localnode.Call[string, localnode.None]              = "delete-group"
+	Launch       localnode.Call[LaunchRequest, localnode.None]       = "launch"
+	CancelLaunch localnode.Call[string, localnode.None]              = "withdraw"
+	Terminate    localnode.Call[TerminateRequest, localnode.None]    = "terminate"
+	Mark         localnode.Call[MarkRequest, localnode.None]         = "mark"
+	SetBalanced  localnode.Call[BalanceRequest, localnode.None]      = "set-balanced"
 )
 
 // The arguments of calls that have several.
@@ -53,18 +53,20 @@ const tokensKept = 1000
 
 func (s *supervisor) fleetRoutes() http.Handler {
 	mux := http.NewServeMux()
-	Running.Handle(mux, func(context.Context, wire.None) (Config, error) {
+	Running.Handle(mux, func(context.Context, localnode.None) (Config, error) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		return s.config, nil
 	})
-	Configure.Handle(mux, func(_ context.Context, config Config) (wire.None, error) { return wire.None{}, s.configure(config) })
-	Observe.Handle(mux, func(context.Context, wire.None) (nodegroup.Inventory, error) { return s.observe(), nil })
-	Await.Handle(mux, s.await)
+	Configure.Handle(mux, func(_ context.Context, config Config) (localnode.None, error) {
+		return localnode.None{}, s.configure(config)
+	})
+	Observe.Handle(mux, func(context.Context, localnode.None) (nodegroup.Inventory, error) { return s.observe(), nil })
+	Watch.Handle(mux, s.await)
 	handleChange(s, mux, PutGroup, s.putGroup)
 	handleChange(s, mux, DeleteGroup, s.deleteGroup)
 	handleChange(s, mux, Launch, s.launch)
-	handleChange(s, mux, Withdraw, s.withdraw)
+	handleChange(s, mux, CancelLaunch, s.withdraw)
 	handleChange(s, mux, Terminate, s.terminate)
 	handleChange(s, mux, Mark, func(r MarkRequest) error {
 		m, err := s.machine(r.ID)
@@ -85,9 +87,9 @@ func (s *supervisor) setBalanced(r BalanceRequest) error {
 	return err
 }
 
-func handleChange[In any](s *supervisor, mux *http.ServeMux, call wire.Call[In, wire.None], edit func(In) error) {
-	call.Handle(mux, func(_ context.Context, in In) (wire.None, error) {
-		return wire.None{}, s.change(func() error { return edit(in) })
+func handleChange[In any](s *supervisor, mux *http.ServeMux, call localnode.Call[In, localnode.None], edit func(In) error) {
+	call.Handle(mux, func(_ context.Context, in In) (localnode.None, error) {
+		return localnode.None{}, s.change(func() error { return edit(in) })
 	})
 }
 
@@ -102,7 +104,7 @@ func (s *supervisor) observe() nodegroup.Inventory {
 	return inventory
 }
 
-func (s *supervisor) await(ctx context.Context, cursor string) (wire.None, error) {
+func (s *supervisor) await(ctx context.Context, cursor string) (localnode.None, error) {
 	s.mu.Lock()
 	changed, unchanged := s.changed, cursor == s.cursor()
 	s.mu.Unlock()
@@ -112,7 +114,7 @@ func (s *supervisor) await(ctx context.Context, cursor string) (wire.None, error
 		case <-ctx.Done():
 		}
 	}
-	return wire.None{}, ctx.Err()
+	return localnode.None{}, ctx.Err()
 }
 
 func (s *supervisor) putGroup(spec nodegroup.GroupSpec) error {

@@ -12,7 +12,6 @@ import (
 	"github.com/drover-project/drover/internal/node/join"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/local/localnode"
-	"github.com/drover-project/drover/internal/provider/local/wire"
 	"github.com/drover-project/drover/internal/store"
 )
 
@@ -29,13 +28,13 @@ func (s *supervisor) guestRoutes(m *instance) http.Handler {
 	s.mu.Lock()
 	serveStore(mux, store.Dir(s.config.Store), m.Role)
 	s.mu.Unlock()
-	localnode.Self.Handle(mux, func(context.Context, wire.None) (nodegroup.Machine, error) {
+	localnode.Self.Handle(mux, func(context.Context, localnode.None) (nodegroup.Machine, error) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		return m.Machine, nil
 	})
-	localnode.Credential.Handle(mux, func(context.Context, wire.None) ([]byte, error) { return m.Credential, nil })
-	localnode.Machines.Handle(mux, func(context.Context, wire.None) ([]nodegroup.Machine, error) {
+	localnode.Credential.Handle(mux, func(context.Context, localnode.None) ([]byte, error) { return m.Credential, nil })
+	localnode.Machines.Handle(mux, func(context.Context, localnode.None) ([]nodegroup.Machine, error) {
 		return s.observe().Machines, allow(m.Role, m.Role != nodegroup.Worker)
 	})
 

@@ -189,7 +189,7 @@ func (s *supervisor) retire(m *instance, crashed bool) {
 	for {
 		err := vm.Stop(s.ctx)
 		if crashed && err == nil {
-			err = vm.Salvage(m.Node)
+			err = vm.ArchiveDisk(m.Node)
 		}
 		if err == nil {
 			err = errors.Join(s.network.Detach(m.link()), vm.Destroy(s.ctx))

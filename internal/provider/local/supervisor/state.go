@@ -106,8 +106,8 @@ func (s *state) inventory() nodegroup.Inventory {
 	return inventory
 }
 
-// Recall reads the fleet from disk, for when no supervisor is running to ask.
-func Recall(host machine.Host) (nodegroup.Inventory, error) {
+// ReadInventory reads the fleet from disk, for when no supervisor is running to ask.
+func ReadInventory(host machine.Host) (nodegroup.Inventory, error) {
 	s, err := readJSON[state](statePath(host))
 	for _, m := range s.Machines {
 		m.Boot, m.LoadBalancer = nodegroup.BootStatus{}, nodegroup.Unhealthy

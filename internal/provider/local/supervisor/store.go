@@ -13,7 +13,6 @@ import (
 
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/local/localnode"
-	"github.com/drover-project/drover/internal/provider/local/wire"
 	"github.com/drover-project/drover/internal/store"
 )
 
@@ -46,11 +45,11 @@ func serveStore(mux *http.ServeMux, backend store.Dir, role nodegroup.Role) {
 		}
 		return version, err
 	})
-	localnode.Delete.Handle(mux, func(ctx context.Context, object localnode.Object) (_ wire.None, err error) {
+	localnode.Delete.Handle(mux, func(ctx context.Context, object localnode.Object) (_ localnode.None, err error) {
 		if err = allow(role, mayWrite(role, object.Key)); err == nil {
 			err = backend.Delete(ctx, object.Key, object.Version)
 		}
-		return wire.None{}, err
+		return localnode.None{}, err
 	})
 	mux.HandleFunc("PUT /"+localnode.StorePath+"{key...}", func(w http.ResponseWriter, r *http.Request) {
 		err := allow(role, mayWrite(role, r.PathValue("key")))
@@ -58,7 +57,7 @@ func serveStore(mux *http.ServeMux, backend store.Dir, role nodegroup.Role) {
 			err = backend.Receive(r.PathValue("key"), r.Body)
 		}
 		if err != nil {
-			wire.Fail(w, err)
+			localnode.WriteError(w, err)
 		}
 	})
 	mux.HandleFunc("GET /"+localnode.StorePath+"{key...}", func(w http.ResponseWriter, r *http.Request) {
@@ -67,7 +66,7 @@ func serveStore(mux *http.ServeMux, backend store.Dir, role nodegroup.Role) {
 			err = sendObject(r.Context(), w, backend, r.PathValue("key"))
 		}
 		if err != nil {
-			wire.Fail(w, err)
+			localnode.WriteError(w, err)
 		}
 	})
 }

@@ -105,7 +105,7 @@ func open(ctx context.Context, dir string) (*supervisor, net.Listener, error) {
 	if s.network, err = vnet.Open(NetworkPin(s.host)); err != nil {
 		return nil, nil, err
 	}
-	if err := s.network.Reserve(trustedLinks, etcd.ClientPort, etcd.PeerPort); err != nil {
+	if err := s.network.RestrictPorts(trustedLinks, etcd.ClientPort, etcd.PeerPort); err != nil {
 		return nil, nil, err
 	}
 	if err := s.startBalancers(); err != nil {

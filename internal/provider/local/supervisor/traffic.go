@@ -35,13 +35,13 @@ func (s *supervisor) startBalancers() error {
 		s.announce()
 	}
 	api := balancer.New(balancer.Config{
-		Dial: dial, Changed: changed, DrainLimit: apiDrainLimit, Check: balancer.HTTPCheck(dial, "https", boot.APIPort, "/readyz"),
+		Dial: dial, Changed: changed, DrainTimeout: apiDrainLimit, Check: balancer.HTTPCheck(dial, "https", boot.APIPort, "/readyz"),
 		// A watch on a server that has lost etcd or its network stays open and hears nothing, and
 		// its node would not learn the way to new nodes and pods.
-		CutUnhealthy: true,
+		CloseUnhealthy: true,
 	})
 	workers := balancer.New(balancer.Config{
-		Dial: dial, Changed: changed, DrainLimit: workerDrainLimit,
+		Dial: dial, Changed: changed, DrainTimeout: workerDrainLimit,
 		Check: balancer.HTTPCheck(dial, "http", podnet.HealthPort, podnet.ServingPath),
 	})
 	s.balancers = map[nodegroup.Role]*balancer.Balancer{nodegroup.ControlPlane: api, nodegroup.Worker: workers}

@@ -14,8 +14,6 @@ import (
 	"github.com/miekg/dns"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
-
-	"github.com/drover-project/drover/internal/provider/local/vnet/relay"
 )
 
 const (
@@ -66,7 +64,7 @@ func (n *Network) serveEgress(ctx context.Context) error {
 
 	serving, stop := context.WithCancel(context.WithoutCancel(ctx))
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return relay.Serve(serving, proxy, n.carry) })
+	group.Go(func() error { return Serve(serving, proxy, n.carry) })
 	group.Go(func() error { return forwardDNS(serving, &dns.Server{Listener: dnsTCP}, n.ResolvConf) })
 	group.Go(func() error { return forwardDNS(serving, &dns.Server{PacketConn: dnsUDP}, n.ResolvConf) })
 	<-ctx.Done()
@@ -89,16 +87,16 @@ func (n *Network) BlockEgress() error {
 func (n *Network) carry(ctx context.Context, machine net.Conn) {
 	to, err := originalDestination(machine)
 	if err != nil || !mayReach(n.subnet, to.Addr()) {
-		relay.Reset(machine)
+		Reset(machine)
 		return
 	}
 	dialer := net.Dialer{Timeout: egressDialTimeout}
 	remote, err := dialer.DialContext(ctx, "tcp4", to.String())
 	if err != nil {
-		relay.Reset(machine)
+		Reset(machine)
 		return
 	}
-	relay.Splice(ctx, machine, remote)
+	Splice(ctx, machine, remote)
 }
 
 // mayReach reports whether the host may dial to for a machine. Loopback and

@@ -16,7 +16,6 @@ import (
 	"github.com/drover-project/drover/internal/node/join"
 	"github.com/drover-project/drover/internal/node/platform"
 	"github.com/drover-project/drover/internal/nodegroup"
-	"github.com/drover-project/drover/internal/provider/local/wire"
 	"github.com/drover-project/drover/internal/store"
 )
 
@@ -32,16 +31,16 @@ const (
 
 // The calls that a machine can make.
 const (
-	Self       wire.Call[wire.None, nodegroup.Machine]   = "self"
-	Credential wire.Call[wire.None, []byte]              = "credential"
-	Get        wire.Call[string, Object]                 = "get"
-	Put        wire.Call[Object, store.Version]          = "put"
-	Delete     wire.Call[Object, wire.None]              = "delete"
-	List       wire.Call[string, []string]               = "list"
-	Replace    wire.Call[string, wire.None]              = "replace"
-	Balance    wire.Call[Membership, wire.None]          = "balance"
-	Verify     wire.Call[Evidence, nodegroup.Machine]    = "verify"
-	Machines   wire.Call[wire.None, []nodegroup.Machine] = "machines"
+	Self       Call[None, nodegroup.Machine]     = "self"
+	Credential Call[None, []byte]                = "credential"
+	Get        Call[string, Object]              = "get"
+	Put        Call[Object, store.Version]       = "put"
+	Delete     Call[Object, None]                = "delete"
+	List       Call[string, []string]            = "list"
+	Replace    Call[string, None]                = "replace"
+	Balance    Call[Membership, None]            = "balance"
+	Verify     Call[Evidence, nodegroup.Machine] = "verify"
+	Machines   Call[None, []nodegroup.Machine]   = "machines"
 )
 
 // Object is a small object of the store. In a Put, Version is the condition.
@@ -78,11 +77,11 @@ func Sign(credential []byte, claim join.Claim) []byte {
 
 // New returns the platform behind a socket.
 func New(socket string) platform.Platform {
-	client := wire.Dial(socket)
+	client := Dial(socket)
 	return platform.Platform{
 		Store: remoteStore{client}, Prover: identity{client}, Verifier: identity{client},
-		Self:     func(ctx context.Context) (nodegroup.Machine, error) { return Self.Do(ctx, client, wire.None{}) },
-		Machines: func(ctx context.Context) ([]nodegroup.Machine, error) { return Machines.Do(ctx, client, wire.None{}) },
+		Self:     func(ctx context.Context) (nodegroup.Machine, error) { return Self.Do(ctx, client, None{}) },
+		Machines: func(ctx context.Context) ([]nodegroup.Machine, error) { return Machines.Do(ctx, client, None{}) },
 		Replace:  func(ctx context.Context, id string) error { return Replace.Send(ctx, client, id) },
 		SetBalanced: func(ctx context.Context, id string, member bool) error {
 			return Balance.Send(ctx, client, Membership{id, member})
@@ -91,15 +90,15 @@ func New(socket string) platform.Platform {
 }
 
 // identity proves and verifies a machine's identity for the join service.
-type identity struct{ client wire.Client }
+type identity struct{ client Client }
 
 // Prove implements join.Prover.
 func (p identity) Prove(ctx context.Context, claim join.Claim) ([]byte, error) {
-	self, err := Self.Do(ctx, p.client, wire.None{})
+	self, err := Self.Do(ctx, p.client, None{})
 	if err != nil {
 		return nil, err
 	}
-	credential, err := Credential.Do(ctx, p.client, wire.None{})
+	credential, err := Credential.Do(ctx, p.client, None{})
 	if err != nil {
 		return nil, err
 	}
@@ -115,7 +114,7 @@ func (p identity) Verify(ctx context.Context, claim join.Claim, proof []byte) (n
 	return Verify.Do(ctx, p.client, evidence)
 }
 
-type remoteStore struct{ client wire.Client }
+type remoteStore struct{ client Client }
 
 func (s remoteStore) Get(ctx context.Context, key string) ([]byte, store.Version, error) {
 	object, err := Get.Do(ctx, s.client, key)

@@ -11,9 +11,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Reserve is a security group: the TCP ports of the machines whose link names start with trusted
+// RestrictPorts is a security group: the TCP ports of the machines whose link names start with trusted
 // can be reached only from machines like them. It goes by link, since an address can be forged.
-func (n *Network) Reserve(trusted string, ports ...uint16) error {
+func (n *Network) RestrictPorts(trusted string, ports ...uint16) error {
 	link := func(key expr.MetaKey, op expr.CmpOp) []expr.Any {
 		return []expr.Any{&expr.Meta{Register: 1, Key: key}, &expr.Cmp{Register: 1, Op: op, Data: []byte(trusted)}}
 	}

@@ -1,8 +1,6 @@
 //go:build linux
 
-// Package image builds the root file system of local machines: a stock Debian with systemd and
-// cloud-init, and nothing of Kubernetes.
-package image
+package machine
 
 import (
 	"context"
@@ -21,28 +19,29 @@ import (
 )
 
 const (
-	suite    = "trixie"
-	packages = "systemd,systemd-sysv,dbus,cloud-init,curl,ca-certificates,iproute2,nftables,kmod,procps,less,openssh-server,sudo,e2fsprogs"
+	debianSuite    = "trixie"
+	debianPackages = "systemd,systemd-sysv,dbus,cloud-init,curl,ca-certificates,iproute2,nftables,kmod,procps,less,openssh-server,sudo,e2fsprogs"
 )
 
 //go:embed adapt.sh
 var adaptScript string
 
-// Path is where the image is in the cache, once it is built.
-func Path(cache string) string {
-	recipe := sha256.Sum256([]byte(suite + packages + adaptScript))
-	return filepath.Join(cache, "machines", fmt.Sprintf("debian-%s-%s-%x", suite, runtime.GOARCH, recipe[:4]))
+// ImagePath is where the cache keeps the machines' root file system: a stock Debian with systemd and
+// cloud-init, and nothing of Kubernetes.
+func ImagePath(cache string) string {
+	recipe := sha256.Sum256([]byte(debianSuite + debianPackages + adaptScript))
+	return filepath.Join(cache, "machines", fmt.Sprintf("debian-%s-%s-%x", debianSuite, runtime.GOARCH, recipe[:4]))
 }
 
-// Built reports whether the cache has the image.
-func Built(cache string) bool {
-	_, err := os.Stat(Path(cache))
+// ImageBuilt reports whether the cache has the image.
+func ImageBuilt(cache string) bool {
+	_, err := os.Stat(ImagePath(cache))
 	return err == nil
 }
 
-// Build makes the image unless the cache has it. It is safe to interrupt, and to run twice at once.
-func Build(ctx context.Context, cache string) error {
-	path := Path(cache)
+// BuildImage makes the image unless the cache has it. It is safe to interrupt, and to run twice at once.
+func BuildImage(ctx context.Context, cache string) error {
+	path := ImagePath(cache)
 	// The image has set-user-ID programs, which other users of the host must not reach.
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
@@ -52,16 +51,16 @@ func Build(ctx context.Context, cache string) error {
 		return err
 	}
 	defer lock.Close()
-	if Built(cache) {
+	if ImageBuilt(cache) {
 		return nil
 	}
 	partial := path + ".partial"
 	if err := os.RemoveAll(partial); err != nil {
 		return err
 	}
-	build := exec.CommandContext(ctx, "mmdebstrap", "--mode=root", "--variant=minbase", "--include="+packages,
+	build := exec.CommandContext(ctx, "mmdebstrap", "--mode=root", "--variant=minbase", "--include="+debianPackages,
 		"--dpkgopt=force-unsafe-io", "--dpkgopt=path-exclude=/usr/share/doc/*", "--dpkgopt=path-exclude=/usr/share/man/*",
-		"--dpkgopt=path-exclude=/usr/share/locale/*", "--customize-hook="+adaptScript, suite, partial)
+		"--dpkgopt=path-exclude=/usr/share/locale/*", "--customize-hook="+adaptScript, debianSuite, partial)
 	// In namespaces of its own, its mounts and processes end with it however it ends.
 	build.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWPID, Unshareflags: syscall.CLONE_NEWNS, Pdeathsig: syscall.SIGKILL}
 	runtime.LockOSThread() // the death signal follows the thread
@@ -76,16 +75,16 @@ func Build(ctx context.Context, cache string) error {
 	return os.Rename(partial, path)
 }
 
-// Clone gives a cluster an image of its own, so that clearing the cache harms no machine. On one
+// CloneImage gives a cluster an image of its own, so that clearing the cache harms no machine. On one
 // file system it takes no space.
-func Clone(ctx context.Context, cache, to string) error {
+func CloneImage(ctx context.Context, cache, to string) error {
 	partial := to + ".partial"
 	var err error
 	for _, how := range []string{"--link", "--reflink=auto"} {
 		if err := os.RemoveAll(partial); err != nil {
 			return err
 		}
-		clone := exec.CommandContext(ctx, "cp", "--archive", how, "--", Path(cache), partial)
+		clone := exec.CommandContext(ctx, "cp", "--archive", how, "--", ImagePath(cache), partial)
 		clone.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 		runtime.LockOSThread()
 		out, cloneErr := clone.CombinedOutput()

@@ -1,5 +1,4 @@
-// Package relay accepts TCP connections and joins them to others.
-package relay
+package vnet
 
 import (
 	"context"

@@ -1,5 +1,4 @@
-// Package wire carries calls to a local cluster's supervisor, as JSON over HTTP on a Unix socket.
-package wire
+package localnode
 
 import (
 	"bytes"
@@ -23,8 +22,8 @@ import (
 // ErrDown means that nothing listens on the socket.
 var ErrDown = errors.New("the cluster's supervisor is not running")
 
-// callLimit keeps a stuck supervisor from hanging its callers.
-const callLimit = 30 * time.Second
+// callTimeout keeps a stuck supervisor from hanging its callers.
+const callTimeout = 30 * time.Second
 
 // Errors that keep their identity across the socket.
 var statuses = map[error]int{
@@ -55,7 +54,7 @@ type None struct{}
 
 // Do makes the call.
 func (call Call[In, Out]) Do(ctx context.Context, c Client, in In) (out Out, err error) {
-	ctx, cancel := context.WithTimeout(ctx, callLimit)
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	body, err := json.Marshal(in)
 	if err != nil {
@@ -83,15 +82,15 @@ func (call Call[In, Out]) Handle(mux *http.ServeMux, answer func(context.Context
 		if err := json.NewDecoder(r.Body).Decode(&in); err != nil {
 			http.Error(w, err.Error(), http.StatusBadRequest)
 		} else if out, err := answer(r.Context(), in); err != nil {
-			Fail(w, err)
+			WriteError(w, err)
 		} else {
 			_ = json.NewEncoder(w).Encode(out) // the caller has gone
 		}
 	})
 }
 
-// Fail answers with an error that Client will recognise.
-func Fail(w http.ResponseWriter, err error) {
+// WriteError answers with an error that Client will recognise.
+func WriteError(w http.ResponseWriter, err error) {
 	status := http.StatusInternalServerError
 	for known, code := range statuses {
 		if errors.Is(err, known) {
