@@ -1,10 +1,14 @@
 package cli
 
 import (
+	"errors"
+	"fmt"
 	"os"
 
 	"github.com/moby/sys/atomicwriter"
 	"github.com/spf13/cobra"
+
+	"github.com/drover-project/drover/internal/cluster"
 )
 
 func (a *app) exportCommand() *cobra.Command {
@@ -23,6 +27,8 @@ func (a *app) exportCommand() *cobra.Command {
 			}
 			source, err := c.Export(cmd.Context())
 			switch a.progress.stop(); {
+			case errors.Is(err, cluster.ErrNoInfrastructure):
+				err = fmt.Errorf("%w; aws, eks and oke can be exported", err)
 			case err != nil:
 			case out != "":
 				err = atomicwriter.WriteFile(out, source, 0o644)

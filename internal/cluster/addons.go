@@ -16,7 +16,6 @@ import (
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/roll"
-	"github.com/drover-project/drover/internal/spec"
 )
 
 func (s *session) hasAddons() bool { return len(s.File.Addons)+len(s.record.Addons) > 0 }
@@ -163,11 +162,12 @@ func (s *session) addonClouds(ctx context.Context) (map[string]addon.Cloud, erro
 	return clouds, err
 }
 
-// checkCephHosts names the workers that could not mount Ceph's volumes.
-func (w *work) checkCephHosts(ctx context.Context) error {
-	if !slices.ContainsFunc(w.addons, func(s addon.Step) bool { return s.Name() == spec.RookCeph && s.Addon != nil && s.Addon.Mark.Preset }) {
+// checkKernelModule names the workers that lack a module which an add-on needs.
+func (w *work) checkKernelModule(ctx context.Context, step addon.Step) error {
+	if step.Addon == nil || step.Addon.KernelModule() == "" {
 		return nil
 	}
+	module := step.Addon.KernelModule()
 	workers := liveMachines(w.fleet, slices.Collect(maps.Keys(w.File.Pools))...)
 	errs := make([]error, len(workers))
 	var checks errgroup.Group
@@ -177,9 +177,9 @@ func (w *work) checkCephHosts(ctx context.Context) error {
 			ctx, cancel := context.WithTimeout(ctx, time.Minute)
 			defer cancel()
 			var said strings.Builder
-			if err := w.site.Exec(ctx, machine.ID, provider.Command{Args: []string{"modprobe", "rbd"}, Stderr: &said}); err != nil {
-				errs[i] = fmt.Errorf("add-on %s: %s cannot load the kernel module rbd, which on Ubuntu may be in linux-modules-extra: %w: %s",
-					spec.RookCeph, machine.Node, err, strings.TrimSpace(said.String()))
+			if err := w.site.Exec(ctx, machine.ID, provider.Command{Args: []string{"modprobe", module}, Stderr: &said}); err != nil {
+				errs[i] = fmt.Errorf("add-on %s: %s cannot load the kernel module %s, which on Ubuntu may be in linux-modules-extra: %w: %s",
+					step.Name(), machine.Node, module, err, strings.TrimSpace(said.String()))
 			}
 			return nil
 		})

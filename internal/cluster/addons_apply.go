@@ -44,8 +44,10 @@ func (w *work) applyAddons(ctx context.Context) error {
 	if len(w.addons) == 0 {
 		return nil
 	}
-	if err := w.checkCephHosts(ctx); err != nil {
-		return err
+	for _, step := range w.addons {
+		if err := w.checkKernelModule(ctx, step); err != nil {
+			return err
+		}
 	}
 	run, err := w.beginAddons(ctx, w.addons)
 	if err != nil {

@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -46,13 +45,13 @@ func (c catalogue) resolve(instance spec.Instance) (spec.Instance, string) {
 }
 
 // instances lists the file's machines, by their path in it.
-func instances(file *spec.Cluster) map[string]spec.Instance {
+func instances(file *spec.Cluster, bastion *provider.Bastion) map[string]spec.Instance {
 	all := map[string]spec.Instance{"controlPlane": {Hardware: file.ControlPlane.Hardware}}
 	if file.Etcd != nil {
 		all["etcd"] = spec.Instance{Hardware: file.Etcd.Hardware}
 	}
-	if path, hardware, has := file.Bastion(); has {
-		all[path] = spec.Instance{Hardware: hardware}
+	if bastion != nil {
+		all[bastion.Path] = spec.Instance{Hardware: bastion.Hardware}
 	}
 	for name, pool := range file.Pools {
 		all["pools."+name] = pool.Instance
@@ -87,7 +86,7 @@ func (s *session) consultCatalogue(ctx context.Context) error {
 		c.architectures[choiceOf(instance)] = revision.Arch
 	}
 
-	wanted := instances(s.File)
+	wanted := instances(s.File, s.site.Bastion)
 	unknown := map[string]string{}
 	for _, path := range slices.Sorted(maps.Keys(wanted)) {
 		if choice := choiceOf(wanted[path]); c.architectures[choice] == "" && unknown[choice] == "" {
@@ -117,8 +116,8 @@ func (s *session) consultCatalogue(ctx context.Context) error {
 			}
 		}
 	}
-	if path, _, has := s.File.Bastion(); has {
-		c.bastion.Template.Instance, c.bastion.Arch = c.resolve(wanted[path])
+	if s.site.Bastion != nil {
+		c.bastion.Template.Instance, c.bastion.Arch = c.resolve(wanted[s.site.Bastion.Path])
 	}
 	if !s.exists() {
 		_, s.record.Arch = c.resolve(wanted["controlPlane"])
@@ -128,8 +127,5 @@ func (s *session) consultCatalogue(ctx context.Context) error {
 
 // blame places a cloud's refusal of something in the file.
 func (s *session) blame(path string, err error) error {
-	if refusal, is := errors.AsType[*provider.FieldError](err); is {
-		return s.File.Problem(path+"."+refusal.Field, "%s", refusal.Message)
-	}
-	return err
+	return provider.Positioned(s.File, path, err)
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/spec"
 )
 
@@ -66,7 +67,7 @@ func (s *session) secrets(ctx context.Context) (secrets redact.Secrets, unread e
 		secrets.Add(secret)
 	}
 	addScripts := func(cloudInit string, machine spec.Instance) {
-		for _, script := range slices.Concat([]string{cloudInit, string(machine.Settings)}, machine.CloudInitParts, slices.Collect(maps.Values(machine.Metadata))) {
+		for _, script := range append(provider.MachineTemplate{Instance: machine}.Scripts(), cloudInit) {
 			secrets.AddScript(script)
 		}
 	}
@@ -89,7 +90,7 @@ func (r Record) withoutScripts() Record {
 		r.editPool(name, func(pool *PoolRecord) {
 			for id, revision := range pool.Revisions {
 				t := &revision.Template
-				t.CloudInit, t.CloudInitParts, t.Settings, t.Metadata = "", nil, "", nil
+				t.CloudInit, t.MachineTemplate = "", t.WithoutScripts()
 				pool.Revisions[id] = revision
 			}
 		})
@@ -161,15 +162,11 @@ func (s *session) gatherMachines(ctx context.Context, archive *diagnose.Archive,
 		return slices.Index([]bool{m.Group == controlPlane || m.Group == etcdPool, m.Boot.Failure != "" || m.LoadBalancer == nodegroup.Unhealthy, true}, true)
 	}
 	slices.SortStableFunc(machines, func(a, b nodegroup.Machine) int { return rank(a) - rank(b) })
-	gather := archive.Machine
-	if s.isHosted() {
-		gather = archive.Console
-	}
 	var asking errgroup.Group
 	asking.SetLimit(parallel)
 	for _, machine := range machines {
 		asking.Go(func() error {
-			return s.step(machine.Node, "gather", func() error { gather(ctx, s.site, machine); return nil })
+			return s.step(machine.Node, "gather", func() error { archive.Machine(ctx, s.site, machine); return nil })
 		})
 	}
 	return asking.Wait()

@@ -61,6 +61,7 @@ func (r rig) revisions(text io.Reader, record Record) map[string]string {
 		w.site = provider.Cluster{Catalog: steadyCloud{}}
 	}
 	w.site.Features.TerminationNotices = file.Target().Cloud()
+	w.site.PoolRules.OwnRole = func(pool spec.Pool) bool { return len(pool.Policies) > 0 }
 	r.must(w.consultCatalogue(r.ctx))
 	r.must(w.readPools(func(want component.Versions) (component.Versions, error) {
 		return want, errors.New("the pinned versions were not kept")
@@ -89,5 +90,5 @@ func (h steadyHost) Versions(context.Context) (provider.ManagedVersions, error) 
 }
 
 func (steadyHost) ImageFamily(_ context.Context, pool spec.Pool, _ string) (provider.ImageFamily, error) {
-	return provider.ImageFamily{Name: "line", MaxPods: pool.MaxPods}, nil
+	return provider.ImageFamily{Name: "line", MaxPods: pool.MaxPods, FixedTags: pool.Managed}, nil
 }

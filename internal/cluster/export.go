@@ -21,10 +21,13 @@ const externalStep = "run `drover export terraform`, apply that with Terraform, 
 // ErrBehind means that the infrastructure is external, and that Terraform must run first.
 var ErrBehind = errors.New("the infrastructure is external, and behind the file")
 
+// ErrNoInfrastructure means that the provider has nothing to export.
+var ErrNoInfrastructure = errors.New("no infrastructure for Terraform to make")
+
 // Export writes the cluster's infrastructure as Terraform. It changes nothing and takes no lock.
 func (c *Cluster) Export(ctx context.Context) ([]byte, error) {
-	if !c.File.Target().Cloud() {
-		return nil, fmt.Errorf("cluster %s is on %s, which has no infrastructure for Terraform to make; aws, eks and oke can be exported", c.File.Name, c.File.Target())
+	if c.Target.Open(provider.Identity{}).Export == nil {
+		return nil, fmt.Errorf("cluster %s is on %s, which has %w", c.File.Name, c.File.Target(), ErrNoInfrastructure)
 	}
 	if err := c.Target.Check(ctx); err != nil {
 		return nil, err

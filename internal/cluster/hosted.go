@@ -3,7 +3,6 @@ package cluster
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"net/url"
@@ -140,7 +139,7 @@ func (s *session) onHost(p pool) pool {
 	given, line := s.File.Pools[p.name], s.catalogue.lines[p.name]
 	p.arch, p.traits.SetByKubelet, p.traits.RepairAfter = line.Arch, true, 0
 	p.template.Image, p.template.MaxPods, p.template.PodsByType = cmp.Or(given.Image, s.catalogue.images[line.Name]), line.MaxPods, line.PodsByType
-	if given.Managed {
+	if line.FixedTags {
 		p.template.FixedTags, p.tags = p.tags, nil
 	}
 	return p.running(component.Versions{Kubernetes: s.hostedVersion(p.name)})
@@ -189,7 +188,6 @@ func (w *work) planeVersion() string {
 }
 
 func (w *work) checkHosted(refuse refusal) {
-	hosted, _ := w.hosted()
 	want, running := w.versions.Kubernetes, w.plane.Running
 	switch ahead := minorOf(want) - minorOf(running); {
 	case running == "":
@@ -199,32 +197,6 @@ func (w *work) checkHosted(refuse refusal) {
 		refuse("kubernetes", "the control plane runs Kubernetes %s, and pools of %s are too far behind it", running, want)
 	case component.Compare(want, running) < 0 && !satisfies(running, w.File.Kubernetes) && !w.File.Attached():
 		refuse("kubernetes", "the cluster runs Kubernetes %s, which only goes forward, and not to %s: set it to %[1]s or later", running, want)
-	}
-	for _, p := range w.pools {
-		stored := w.record.Pools[p.name]
-		group, exists := w.fleet.Group(p.name)
-		had, known := stored.Revisions[group.Revision]
-		if !known {
-			// Terraform has given it a revision that no run has recorded yet.
-			had, known = stored.Revisions[stored.Good]
-		}
-		if plane := w.planeVersion(); !exists && p.template.Managed && component.Compare(p.versions.Kubernetes, plane) < 0 {
-			refuse("pools."+p.name, "a new managed pool must have the control plane's version: set `kubernetes: %s`", plane)
-		}
-		if !exists || !known {
-			continue
-		}
-		if has, _ := w.running(p.name); had.Template.Managed && w.upgradingHosted() && !has.only(running) {
-			refuse("kubernetes", "the cloud upgrades a cluster only once its managed pools run %s too, and pool %s runs %s: run `drover up` with %[1]s first", running, p.name, has.oldest)
-		}
-		if p.deleted {
-			continue
-		}
-		if refusal, is := errors.AsType[*provider.FieldError](hosted.ValidateChange(had.Template.MachineTemplate, p.template.MachineTemplate)); is {
-			refuse("pools."+p.name+"."+refusal.Field, "%s: rename the pool, and its pods move to the new one", refusal.Message)
-		} else if had.Template.Managed && had.Arch != p.arch {
-			refuse("pools."+p.name+".machine", "a managed pool cannot change its architecture, or whether it has GPUs: rename the pool, and its pods move to the new one")
-		}
 	}
 }
 

@@ -263,8 +263,11 @@ func (w *work) planMachines(p pool, goal roll.Pool, outlook roll.PoolPreview) {
 
 // lostWith names the scratch volumes that go with a machine, by its own revision and not the file's.
 func (w *work) lostWith(p pool, m nodegroup.Machine) string {
-	if count := len(w.record.Pools[p.name].Revisions[m.Revision].Template.BlockVolumes); count > 0 {
-		return fmt.Sprintf("; its block volumes (%d) are deleted", count)
+	if w.site.PoolRules.DataLoss == nil {
+		return ""
+	}
+	if loss := w.site.PoolRules.DataLoss(w.record.Pools[p.name].Revisions[m.Revision].Template.MachineTemplate); loss != "" {
+		return "; " + loss
 	}
 	return ""
 }

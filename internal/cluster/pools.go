@@ -88,7 +88,10 @@ func (s *session) workerGroup(name string, versions component.Versions) pool {
 	p.template.Instance, p.arch = s.catalogue.resolve(given.Instance)
 	p.arch = cmp.Or(s.catalogue.byGroup[name], p.arch)
 	if s.site.Features.TerminationNotices {
-		p.template.OwnRole, p.traits.DrainTimeout = len(given.Policies) > 0, given.Roll.DrainTimeout
+		p.traits.DrainTimeout = given.Roll.DrainTimeout
+	}
+	if ownRole := s.site.PoolRules.OwnRole; ownRole != nil {
+		p.template.OwnRole = ownRole(given)
 	}
 	if s.isHosted() {
 		return s.onHost(p)
@@ -175,7 +178,7 @@ func (w *work) shapeOf(t Template) roll.Shape {
 		Hardware: resource.Digest(instance), MaxPods: t.MaxPods,
 		Settings: resource.Digest(Template{Kubelet: t.Kubelet, CloudInit: t.CloudInit}),
 	}
-	if w.site.Features.ReusesHosts || len(t.Alternatives) > 0 {
+	if w.site.Features.ReusesHosts || len(t.Types()) > 1 {
 		shape.Hardware = ""
 	}
 	if w.isHosted() {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
-	"reflect"
 	"slices"
 	"strings"
 
@@ -37,7 +36,7 @@ func (w *work) checkPossible() error {
 		w.checkUpgradePath(refuse)
 	}
 	w.checkSkew(refuse)
-	w.checkMarkets(refuse)
+	problems = append(problems, w.checkPoolRules()...)
 	if len(problems) > 0 {
 		return problems
 	}
@@ -98,16 +97,34 @@ func (w *work) checkFixed(refuse refusal) {
 	}
 }
 
-// checkMarkets refuses what would make Auto Scaling replace machines by itself, with no canary.
-func (w *work) checkMarkets(refuse refusal) {
-	for _, p := range w.pools {
-		group, _ := w.fleet.Group(p.name)
-		had, known := w.record.Pools[p.name].Revisions[group.Revision]
-		hasMachines := slices.ContainsFunc(w.fleet.Machines, func(m nodegroup.Machine) bool { return m.Group == p.name })
-		if known && hasMachines && !p.deleted && !reflect.DeepEqual(had.Template.Spot, w.File.Pools[p.name].Spot) {
-			refuse("pools."+p.name+".spot", "spot cannot change while pool %s has machines, since AWS would replace them outside a roll: rename the pool, and its pods move to the new one", p.name)
-		}
+func (w *work) checkPoolRules() (problems spec.Problems) {
+	if w.site.PoolRules.ValidateChange == nil {
+		return nil
 	}
+	for _, p := range w.pools {
+		stored := w.record.Pools[p.name]
+		group, exists := w.fleet.Group(p.name)
+		running, _ := w.running(p.name)
+		change := provider.PoolChange{
+			Name: p.name, Exists: exists, OldestVersion: running.oldest, NewestVersion: running.newest,
+			RunningVersion: w.plane.Running, NextVersion: w.planeVersion(), Upgrading: w.upgrading(),
+			HasMachines: slices.ContainsFunc(w.fleet.Machines, func(m nodegroup.Machine) bool { return m.Group == p.name }),
+		}
+		old, known := stored.Revisions[group.Revision]
+		if !known {
+			change.AppliedExternally = true
+			old, known = stored.Revisions[stored.Good]
+		}
+		if exists && known {
+			change.Old = &provider.PoolTemplate{MachineTemplate: old.Template.MachineTemplate, Arch: old.Arch}
+		}
+		if !p.deleted {
+			change.New = &provider.PoolTemplate{MachineTemplate: p.template.MachineTemplate, Arch: p.arch}
+			change.New.Version = p.versions.Kubernetes
+		}
+		problems = append(problems, w.site.PoolRules.ValidateChange(change)...)
+	}
+	return problems
 }
 
 // minorOf reads the 34 of 1.34.3, or the 6 of 3.6.18.

@@ -53,11 +53,10 @@ var ErrOtherCluster = errors.New("so that is another cluster's")
 func (w *work) findTakeovers(ctx context.Context) error {
 	for _, p := range w.pools {
 		name, path := w.File.Pools[p.name].Replaces, "pools."+p.name+".replaces"
-		hosted, _ := w.hosted()
-		if name == "" || hosted == nil {
+		if name == "" || w.site.OpenReplaced == nil {
 			continue
 		}
-		predecessor, err := hosted.OpenReplaced(ctx, w.File.Pools[p.name])
+		predecessor, err := w.site.OpenReplaced(ctx, w.File.Pools[p.name])
 		if errors.Is(err, nodegroup.ErrNotFound) {
 			w.Warnings = append(w.Warnings, fmt.Sprintf("pool %s replaces the group %s, which does not exist", p.name, name))
 			continue

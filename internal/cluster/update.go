@@ -29,7 +29,7 @@ func (c *Cluster) NewerImages(ctx context.Context) (updates []Update, err error)
 	if err := s.consultCatalogue(ctx); err != nil {
 		return nil, err
 	}
-	wanted, newest := instances(c.File), map[string]string{}
+	wanted, newest := instances(c.File, s.site.Bastion), map[string]string{}
 	for _, path := range slices.Sorted(maps.Keys(wanted)) {
 		instance, arch := s.catalogue.resolve(wanted[path])
 		if newest[instance.Image] == "" {

@@ -36,6 +36,19 @@ type MachineTemplate struct {
 	Version string `json:"-"`
 }
 
+// Scripts lists what the user has written for the machines, which may hold secrets.
+func (t MachineTemplate) Scripts() []string {
+	return slices.Concat([]string{string(t.Settings)}, t.CloudInitParts, slices.Collect(maps.Values(t.Metadata)))
+}
+
+// WithoutScripts returns the template without its Scripts.
+func (t MachineTemplate) WithoutScripts() MachineTemplate {
+	t.Settings = ""
+	t.CloudInitParts = nil
+	t.Metadata = nil
+	return t
+}
+
 // Catalog is a provider's machine types and images.
 type Catalog interface {
 	// Architecture checks that machines can be made as asked, and returns their architecture.
@@ -45,17 +58,9 @@ type Catalog interface {
 	NewestImage(ctx context.Context, arch, like string) (string, error)
 }
 
-// FieldError is a cloud's refusal of one field of a machine's settings.
-type FieldError struct{ Field, Message string }
-
-func (e *FieldError) Error() string { return e.Field + ": " + e.Message }
-
-// CheckUnchanged refuses the first of some fields that is not as it was.
-func CheckUnchanged(same map[string]bool) error {
-	for _, field := range slices.Sorted(maps.Keys(same)) {
-		if !same[field] {
-			return &FieldError{field, field + " cannot change in this pool, because the cloud does not allow it"}
-		}
-	}
-	return nil
+// Bastion is a machine that only forwards SSH, and is in no group.
+type Bastion struct {
+	// Path is where the file describes it.
+	Path     string
+	Hardware spec.Hardware
 }

@@ -6,7 +6,6 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/drover-project/drover/internal/bundle"
-	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/spec"
 )
 
@@ -20,11 +19,7 @@ type ManagedControlPlane interface {
 	TokenCommand() []string
 	// ImageFamily checks that a pool's machines can be made as asked, and says what they run.
 	ImageFamily(ctx context.Context, pool spec.Pool, kubernetes string) (ImageFamily, error)
-	// ValidateChange refuses, with a *FieldError, a change that an existing pool cannot take.
-	ValidateChange(had, want MachineTemplate) error
 	UserData(node ManagedNode) (string, error)
-	// OpenReplaced opens the group that a pool replaces. It returns nodegroup.ErrNotFound once that is deleted.
-	OpenReplaced(ctx context.Context, pool spec.Pool) (nodegroup.Driver, error)
 }
 
 // ManagedVersions is a control plane that the cloud runs.
@@ -44,6 +39,8 @@ type ImageFamily struct {
 	Name, Arch string
 	// RunsAgent is set if the machines run drover's agent, to drain themselves.
 	RunsAgent bool
+	// FixedTags is set if only a roll can change the machines' tags.
+	FixedTags bool
 	// MaxPods is for every machine, unless PodsByType says otherwise. With neither, each works out its own.
 	MaxPods    int
 	PodsByType string

@@ -3,6 +3,7 @@ package provider
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net"
 	"strconv"
@@ -12,6 +13,7 @@ import (
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/pki"
 	"github.com/drover-project/drover/internal/provider/resource"
+	"github.com/drover-project/drover/internal/spec"
 	"github.com/drover-project/drover/internal/store"
 )
 
@@ -59,7 +61,9 @@ type Cluster struct {
 	// PrepareImage does slow work that changes only caches, such as building a machine image.
 	PrepareImage func(ctx context.Context, progress func(step string)) error
 	// Validate refuses what the file asks of this cluster and the provider cannot do. It makes no calls.
-	Validate func(groups []GroupConfig) error
+	Validate  func(groups []GroupConfig) error
+	PoolRules PoolRules
+	Bastion   *Bastion
 	// Catalog is for providers with a choice of machine types and images.
 	Catalog Catalog
 	// Architectures reports each group's architecture, for providers that find it on existing hosts.
@@ -73,7 +77,9 @@ type Cluster struct {
 	Log func(ctx context.Context) (string, error)
 	// Managed is the control plane if the cloud runs it, and nil if drover does.
 	Managed ManagedControlPlane
-	Export  Exporter
+	// OpenReplaced opens the group that a pool replaces. It returns nodegroup.ErrNotFound once that is deleted.
+	OpenReplaced func(ctx context.Context, pool spec.Pool) (nodegroup.Driver, error)
+	Export       Exporter
 }
 
 // Features are the facts about a provider that change what a command does.
@@ -137,6 +143,13 @@ type Command struct {
 	// Terminal gives it a terminal, for which Stdin must be one.
 	Terminal bool
 }
+
+// UnsupportedError says why a provider cannot do something, and what to use instead. It matches errors.ErrUnsupported.
+type UnsupportedError string
+
+func (e UnsupportedError) Error() string { return string(e) }
+
+func (e UnsupportedError) Unwrap() error { return errors.ErrUnsupported }
 
 // ExitError is a command's failure on a machine.
 type ExitError struct{ Status int }

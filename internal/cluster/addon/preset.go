@@ -24,6 +24,8 @@ type preset struct {
 	remote                                []remoteFile
 	// privileged is set if its pods need more than the baseline of Pod Security.
 	privileged bool
+	// kernelModule must load on every worker.
+	kernelModule string
 }
 
 const (
@@ -42,13 +44,16 @@ var presets = map[string]preset{
 	spec.KubeVIPAllocator: {repository: kubeVIPCharts, chart: "kube-vip-cloud-provider", version: "0.2.10", namespace: system},
 	spec.OpenEBS:          {repository: "https://openebs.github.io/dynamic-localpv-provisioner", chart: "localpv-provisioner", version: "4.0.0", privileged: true},
 	spec.RookOperator:     {repository: rookCharts, chart: "rook-ceph", version: rookVersion, namespace: "rook-ceph", privileged: true},
-	spec.RookCeph:         {repository: rookCharts, chart: "rook-ceph-cluster", version: rookVersion, namespace: "rook-ceph", privileged: true},
-	spec.EBS:              {repository: "https://kubernetes-sigs.github.io/aws-ebs-csi-driver", chart: "aws-ebs-csi-driver", version: "2.64.0", namespace: system},
-	spec.NVIDIA:           {repository: "https://helm.ngc.nvidia.com/nvidia", chart: "gpu-operator", version: "v26.3.3", privileged: true},
-	spec.Autoscaler:       {repository: "https://kubernetes.github.io/autoscaler", chart: "cluster-autoscaler", version: "9.59.0", namespace: system},
-	spec.MetricsServer:    {repository: "https://kubernetes-sigs.github.io/metrics-server", chart: "metrics-server", version: "3.13.1", namespace: system},
-	string(spec.Cilium):   {repository: "https://helm.cilium.io", chart: "cilium", version: "1.19.6", namespace: system},
-	string(spec.Calico):   {repository: "https://docs.tigera.io/calico/charts", chart: "tigera-operator", version: "v3.31.7", namespace: "tigera-operator", privileged: true},
+	spec.RookCeph: {
+		repository: rookCharts, chart: "rook-ceph-cluster", version: rookVersion, namespace: "rook-ceph",
+		privileged: true, kernelModule: "rbd",
+	},
+	spec.EBS:            {repository: "https://kubernetes-sigs.github.io/aws-ebs-csi-driver", chart: "aws-ebs-csi-driver", version: "2.64.0", namespace: system},
+	spec.NVIDIA:         {repository: "https://helm.ngc.nvidia.com/nvidia", chart: "gpu-operator", version: "v26.3.3", privileged: true},
+	spec.Autoscaler:     {repository: "https://kubernetes.github.io/autoscaler", chart: "cluster-autoscaler", version: "9.59.0", namespace: system},
+	spec.MetricsServer:  {repository: "https://kubernetes-sigs.github.io/metrics-server", chart: "metrics-server", version: "3.13.1", namespace: system},
+	string(spec.Cilium): {repository: "https://helm.cilium.io", chart: "cilium", version: "1.19.6", namespace: system},
+	string(spec.Calico): {repository: "https://docs.tigera.io/calico/charts", chart: "tigera-operator", version: "v3.31.7", namespace: "tigera-operator", privileged: true},
 }
 
 // devicePlugin is all that EKS needs, whose NVIDIA images have the driver and the toolkit.
@@ -184,4 +189,12 @@ func (f facts) GPUTolerations() []corev1.Toleration {
 		}
 	}
 	return tolerations
+}
+
+// KernelModule names one that every worker must be able to load, if the add-on needs any.
+func (a *Addon) KernelModule() string {
+	if !a.Mark.Preset {
+		return ""
+	}
+	return presets[a.Name].kernelModule
 }

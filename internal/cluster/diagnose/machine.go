@@ -72,7 +72,9 @@ func (a *Archive) Machine(ctx context.Context, site provider.Cluster, m nodegrou
 	if said := strings.TrimSpace(complaint.String()); said != "" {
 		err = fmt.Errorf("%w: %s", err, said)
 	}
-	a.Lacks(folder, err)
+	if !errors.Is(err, errors.ErrUnsupported) {
+		a.Lacks(folder, err)
+	}
 	a.Console(ctx, site, m)
 }
 

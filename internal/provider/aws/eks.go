@@ -120,8 +120,9 @@ func (p eksPlace) Open(cluster provider.Identity) provider.Cluster {
 	return provider.Cluster{
 		Nodes:  nodegroup.Driver{Groups: e, SetMarks: e.SetMarks, Watch: e.Watch, SetBalanced: e.SetBalanced, Console: e.Console},
 		Groups: e, Resources: e.Resources, BootAccess: e.BootAccess, Exec: e.Exec, Validate: e.Validate, Catalog: e, Locator: e,
-		DialAPI: e.DialAPI, Outputs: e.Outputs, Managed: e, Export: e,
-		Features: provider.Features{DurableStore: true, TerminationNotices: true, MachineRoles: true},
+		DialAPI: e.DialAPI, Outputs: e.Outputs, Managed: e, Export: e, OpenReplaced: e.OpenReplaced,
+		PoolRules: provider.PoolRules{OwnRole: hasOwnRole, ValidateChange: e.validateChange},
+		Features:  provider.Features{DurableStore: true, TerminationNotices: true, MachineRoles: true},
 	}
 }
 
@@ -133,7 +134,7 @@ func (s eksSite) BootAccess() provider.BootAccess {
 	return provider.BootAccess{Platform: Platform, ClusterRef: boot.ClusterRef(s.names), Fetch: fetch}
 }
 
-var errNoLogin = errors.New("drover has no way in to machines on EKS: use a pool's keyPair, Systems Manager, or `kubectl debug node/NAME`")
+var errNoLogin = provider.UnsupportedError("drover has no way in to machines on EKS: use a pool's keyPair, Systems Manager, or `kubectl debug node/NAME`")
 
 func (eksSite) Exec(context.Context, string, provider.Command) error { return errNoLogin }
 

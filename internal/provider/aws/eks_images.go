@@ -46,6 +46,7 @@ func (s eksSite) ImageFamily(ctx context.Context, pool spec.Pool, kubernetes str
 		// Its kind of image is fixed, as its architecture is.
 		line.Arch += "-nvidia"
 	}
+	line.FixedTags = pool.Managed
 	line.RunsAgent = pool.OS == spec.AL2023 && !pool.Managed
 	line.MaxPods, line.PodsByType, line.Warning = density(pool, types, s.file.EKS.PrefixDelegation)
 	return line, s.checkImage(ctx, pool, kubernetes)

@@ -344,7 +344,7 @@ func olderRelease(i spec.Instance, than string) bool {
 	return component.Compare(i.Image, than) < 0
 }
 
-func (eksSite) ValidateChange(had, want provider.MachineTemplate) error {
+func checkTemplateChange(had, want provider.MachineTemplate) error {
 	managed := had.Managed
 	if managed && want.Managed && had.OS == want.OS && olderRelease(want.Instance, had.Image) {
 		return fieldError("image", "EKS does not take a managed pool from %s back to %s", had.Image, want.Image)

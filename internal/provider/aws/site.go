@@ -47,8 +47,9 @@ func (p *place) Open(cluster provider.Identity) provider.Cluster {
 	return provider.Cluster{
 		Nodes:  nodegroup.Driver{Groups: s, SetMarks: s.SetMarks, Watch: s.Watch, SetBalanced: s.SetBalanced, Console: s.Console},
 		Groups: s, Resources: s.Resources, BootAccess: s.BootAccess, Exec: s.Exec, Validate: s.Validate, Catalog: s, Locator: s,
-		DialAPI: s.DialAPI, Outputs: s.Outputs, Export: s,
-		Features: provider.Features{DurableStore: true, TerminationNotices: true, MachineRoles: true, CloudController: true},
+		DialAPI: s.DialAPI, Outputs: s.Outputs, Export: s, Bastion: bastionOf(s.file),
+		PoolRules: provider.PoolRules{OwnRole: hasOwnRole, ValidateChange: s.validateSpot},
+		Features:  provider.Features{DurableStore: true, TerminationNotices: true, MachineRoles: true, CloudController: true},
 	}
 }
 

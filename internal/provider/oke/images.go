@@ -138,10 +138,21 @@ func (s *site) checkPlacement(ctx context.Context, pool spec.Pool) error {
 	return nil
 }
 
-// ValidateChange covers what OCI refuses, and what would make it replace machines outside a roll.
-func (*site) ValidateChange(had, want provider.MachineTemplate) error {
+func dataLoss(template provider.MachineTemplate) string {
+	if len(template.BlockVolumes) == 0 {
+		return ""
+	}
+	return fmt.Sprintf("its block volumes (%d) are deleted", len(template.BlockVolumes))
+}
+
+// validateChange covers what OCI refuses, and what would make it replace machines outside a roll.
+func (s *site) validateChange(change provider.PoolChange) spec.Problems {
+	had, want := change.Old, change.New
+	if had == nil || want == nil {
+		return nil
+	}
 	free, rolls := had.Mode == spec.Instances, had.Mode != spec.VirtualNodePool
-	return provider.CheckUnchanged(map[string]bool{
+	err := provider.CheckUnchanged(map[string]bool{
 		// These would reach only new virtual nodes.
 		"machine": rolls || had.Machine == want.Machine, "podSubnet": rolls || had.PodSubnet == want.PodSubnet,
 		"securityGroups": rolls || sameSet(had.SecurityGroups, want.SecurityGroups), "podSecurityGroups": rolls || sameSet(had.PodSecurityGroups, want.PodSecurityGroups),
@@ -149,6 +160,7 @@ func (*site) ValidateChange(had, want provider.MachineTemplate) error {
 		"zones": free || sameSet(had.Zones, want.Zones), "faultDomains": free || slices.Equal(had.FaultDomains, want.FaultDomains),
 		"subnets": free || sameSet(had.Subnets, want.Subnets), "publicAddress": free || had.PublicAddress == want.PublicAddress,
 	})
+	return provider.NeedsNewPool(s.file, change.Name, err)
 }
 
 func (s *site) fetchSources(ctx context.Context) ([]engine.NodeSourceOption, error) {

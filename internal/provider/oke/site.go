@@ -61,8 +61,9 @@ func (p *place) Open(cluster provider.Identity) provider.Cluster {
 	return provider.Cluster{
 		Nodes:  nodegroup.Driver{Groups: s, SetMarks: s.SetMarks, Watch: s.Watch, SetBalanced: s.SetBalanced, Console: s.Console},
 		Groups: s, Resources: s.Resources, BootAccess: s.BootAccess, Exec: s.Exec, Validate: s.Validate, Catalog: s, Locator: s,
-		DialAPI: s.DialAPI, Outputs: s.Outputs, Managed: s, Export: s,
-		Features: provider.Features{DurableStore: true, TerminationNotices: true, MachineRoles: true},
+		DialAPI: s.DialAPI, Outputs: s.Outputs, Managed: s, Export: s, OpenReplaced: s.OpenReplaced,
+		PoolRules: provider.PoolRules{ValidateChange: s.validateChange, DataLoss: dataLoss},
+		Features:  provider.Features{DurableStore: true, TerminationNotices: true, MachineRoles: true},
 	}
 }
 
@@ -217,7 +218,7 @@ func (s *site) Outputs(ctx context.Context) (provider.Outputs, error) {
 }
 
 func (*site) Exec(context.Context, string, provider.Command) error {
-	return errors.New("drover has no way in to machines on OKE: use a pool's sshKey with oke.bastion, or `kubectl debug node/NAME`")
+	return provider.UnsupportedError("drover has no way in to machines on OKE: use a pool's sshKey with oke.bastion, or `kubectl debug node/NAME`")
 }
 
 func (*site) DialAPI(context.Context) (net.Conn, error) {
