@@ -10,6 +10,7 @@ import (
 	"log"
 	"net/http"
 	"net/netip"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -60,7 +61,9 @@ func virtually(t *testing.T, test func(*rig)) {
 
 func newRig(t *testing.T, options ocidouble.Options) *rig {
 	r, pipes := &rig{T: t}, double.NewPipes()
-	authority := got(pki.NewCA("kubernetes"))(r)
+	// A fixed CA, made only for these tests, keeps user data the same from run to run.
+	var authority pki.CA
+	r.must(json.Unmarshal(got(os.ReadFile("testdata/test-ca.json"))(r), &authority))
 	options.Start = func(string) (string, []byte) { return "127.0.0.1:1", []byte(authority.Certificate) }
 	r.Cloud = ocidouble.New(options)
 	client, stop := r.Client()
