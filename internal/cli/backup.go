@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/drover-project/drover/internal/cluster"
+	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/etcd/backup"
 )
 
@@ -65,7 +65,7 @@ func (a *app) restoreCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		err = c.Restore(cmd.Context(), strings.Join(args, ""), confirm, func(plan *cluster.Plan) error {
+		err = c.Restore(cmd.Context(), strings.Join(args, ""), confirm, func(plan *report.Plan) error {
 			writePlan(os.Stdout, plan)
 			return a.ask(cmd.Context(), "Restore it?")
 		})

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/drover-project/drover/internal/cluster"
+	"github.com/drover-project/drover/internal/cluster/report"
 )
 
 func (a *app) downCommand() *cobra.Command {
@@ -24,7 +25,7 @@ func (a *app) downCommand() *cobra.Command {
 			return err
 		}
 		outcome := "does not exist"
-		kept, err := c.Down(cmd.Context(), options, func(plan *cluster.Plan) error {
+		kept, err := c.Down(cmd.Context(), options, func(plan *report.Plan) error {
 			if len(plan.Changes) == 0 {
 				return nil
 			}

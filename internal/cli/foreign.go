@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/drover-project/drover/internal/cluster"
+	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/cluster/unmanaged"
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/roll"
@@ -109,7 +110,7 @@ func (a *app) rollForeign(ctx context.Context, f *foreignFlags, moreNames []stri
 	if run.Groups, err = openForeign(ctx, f.region, append(f.names, moreNames...), tags); err != nil {
 		return err
 	}
-	took, err := a.apply(ctx, output, nil, func(agree func(*cluster.Plan) error) error { return run.Run(ctx, agree) })
+	took, err := a.apply(ctx, output, nil, func(agree func(*report.Plan) error) error { return run.Run(ctx, agree) })
 	if took > 0 {
 		fmt.Printf("Every instance has its group's template, after %s.\n", took.Round(time.Second))
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/drover-project/drover/internal/cluster"
+	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/roll/forecast"
@@ -70,7 +71,7 @@ func addNarrowing(cmd *cobra.Command, options *cluster.Options) *bool {
 	return flags.Bool("wait", true, "wait for machines; if false, remove none either")
 }
 
-func savePlan(path string, plan *cluster.Plan) error {
+func savePlan(path string, plan *report.Plan) error {
 	var saved bytes.Buffer
 	if err := writeJSON(&saved, plan, false); err != nil {
 		return err
@@ -78,12 +79,12 @@ func savePlan(path string, plan *cluster.Plan) error {
 	return os.WriteFile(path, saved.Bytes(), 0o644)
 }
 
-func loadPlan(path string) (*cluster.Plan, error) {
+func loadPlan(path string) (*report.Plan, error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return nil, err
 	}
-	var plan cluster.Plan
+	var plan report.Plan
 	if json.Unmarshal(data, &plan) != nil || plan.Cluster == "" {
 		return nil, fmt.Errorf("%s is not a plan saved by `drover plan --out`", path)
 	}
@@ -97,7 +98,7 @@ var actionLooks = map[resource.Action]struct {
 	resource.Create: {"+", green}, resource.Update: {"~", yellow}, resource.Replace: {"±", yellow}, resource.Delete: {"-", red},
 }
 
-func writePlan(w *os.File, plan *cluster.Plan) {
+func writePlan(w *os.File, plan *report.Plan) {
 	width := 0
 	for _, change := range plan.Behind {
 		fmt.Fprintln(w, yellow.paint(w, "terraform:"), describeBehind(change))
@@ -133,7 +134,7 @@ func writePlan(w *os.File, plan *cluster.Plan) {
 }
 
 // workloadLabel is the effect, and how sure that is.
-func workloadLabel(workload cluster.Workload) string {
+func workloadLabel(workload report.Workload) string {
 	label := string(workload.Effect)
 	if !workload.Sure && workload.Effect == forecast.Pending {
 		label = "maybe " + label
@@ -148,7 +149,7 @@ func describeBehind(change resource.Change) string {
 	return strings.TrimSuffix(fmt.Sprintf("%s: %s", change, change.Reason), ": ")
 }
 
-func summarise(plan *cluster.Plan) string {
+func summarise(plan *report.Plan) string {
 	var parts []string
 	for _, action := range []resource.Action{resource.Create, resource.Update, resource.Replace, resource.Delete} {
 		count := 0
@@ -168,7 +169,7 @@ func summarise(plan *cluster.Plan) string {
 		parts = append(parts, "a paused roll to finish")
 	}
 	summary := fmt.Sprintf("Cluster %s: %s.", plan.Cluster, cmp.Or(strings.Join(parts, ", "), "no changes"))
-	if slices.ContainsFunc(plan.Workloads, func(workload cluster.Workload) bool { return workload.Refused }) {
+	if slices.ContainsFunc(plan.Workloads, func(workload report.Workload) bool { return workload.Refused }) {
 		summary += " `drover up` refuses this, since it would harm workloads."
 	}
 	return summary
@@ -178,7 +179,7 @@ func summarise(plan *cluster.Plan) string {
 var markdownText = strings.NewReplacer(
 	`\`, `\\`, "|", `\|`, "`", "\\`", "*", `\*`, "_", `\_`, "[", `\[`, "<", "&lt;", "&", "&amp;", "@", "&#64;", "#", "&#35;", "\n", " ").Replace
 
-func writeMarkdownPlan(w io.Writer, plan *cluster.Plan) {
+func writeMarkdownPlan(w io.Writer, plan *report.Plan) {
 	fmt.Fprintf(w, "**%s**\n", summarise(plan))
 	if len(plan.Changes) > 0 {
 		fmt.Fprint(w, "\n| Action | Kind | Name | Reason |\n| --- | --- | --- | --- |\n")

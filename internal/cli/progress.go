@@ -11,12 +11,12 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/drover-project/drover/internal/bundle"
-	"github.com/drover-project/drover/internal/cluster"
+	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/roll"
 )
 
 // progress shows how a command is coming along: redrawn in a terminal, and otherwise as a line
-// for each change. It implements cluster.Progress.
+// for each change. It implements report.Progress.
 type progress struct {
 	mu  sync.Mutex
 	out *os.File
@@ -42,7 +42,7 @@ type step struct {
 type event struct {
 	Time    time.Time           `json:"time"`
 	Event   string              `json:"event"`
-	Plan    *cluster.Plan       `json:"plan,omitempty"`
+	Plan    *report.Plan        `json:"plan,omitempty"`
 	Step    string              `json:"step,omitempty"`
 	Doing   string              `json:"doing,omitempty"`
 	Done    bool                `json:"done,omitempty"`

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/drover-project/drover/internal/cluster"
+	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/spec"
 )
 
@@ -67,7 +68,7 @@ func (a *app) offerDefault(ctx context.Context, options cluster.Options, output 
 }
 
 func (a *app) up(ctx context.Context, c *cluster.Cluster, options cluster.Options, output *format, agreed func() error) error {
-	took, err := a.apply(ctx, output, agreed, func(agree func(*cluster.Plan) error) error { return c.Up(ctx, options, agree) })
+	took, err := a.apply(ctx, output, agreed, func(agree func(*report.Plan) error) error { return c.Up(ctx, options, agree) })
 	switch {
 	case took == 0:
 	case options.NoWait:
@@ -79,13 +80,13 @@ func (a *app) up(ctx context.Context, c *cluster.Cluster, options cluster.Option
 }
 
 // apply shows a run's plan, asks, and shows its progress. took is zero unless there is a success to tell of.
-func (a *app) apply(ctx context.Context, output *format, agreed func() error, run func(agree func(*cluster.Plan) error) error) (took time.Duration, err error) {
+func (a *app) apply(ctx context.Context, output *format, agreed func() error, run func(agree func(*report.Plan) error) error) (took time.Duration, err error) {
 	streamed := output.chosen == jsonFormat
 	if streamed {
 		a.progress.streamTo(os.Stdout)
 	}
 	var began time.Time
-	err = run(func(plan *cluster.Plan) error {
+	err = run(func(plan *report.Plan) error {
 		if streamed {
 			a.progress.emit(event{Event: "plan", Plan: plan})
 			writePlan(os.Stderr, plan)

@@ -13,6 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/drover-project/drover/internal/cluster/addon"
+	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/roll"
@@ -140,7 +141,7 @@ func (w *work) fetchAddons(ctx context.Context) error {
 }
 
 // approvesAddon takes an update for a creation, which an interrupted run may have begun.
-func (p *Plan) approvesAddon(change resource.Change) bool {
+func approvesAddon(p *report.Plan, change resource.Change) bool {
 	return change.Kind == addon.Kind && slices.ContainsFunc(p.Changes, func(saved resource.Change) bool {
 		return saved.Kind == change.Kind && saved.Name == change.Name && addon.Approves(saved.Goal, change.Goal)
 	})

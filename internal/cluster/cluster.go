@@ -18,6 +18,7 @@ import (
 
 	"github.com/drover-project/drover/internal/bundle"
 	"github.com/drover-project/drover/internal/cluster/addon"
+	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/nodegroup"
@@ -43,7 +44,7 @@ type Cluster struct {
 	Agent func(arch string) (string, error)
 	// Home is drover's folder on this machine, for last backups and temporary files.
 	Home     string
-	Progress Progress
+	Progress report.Progress
 
 	downloads addon.Downloads
 }
@@ -53,14 +54,6 @@ type Source interface {
 	Resolve(ctx context.Context, want component.Versions) (component.Versions, error)
 	Newest(ctx context.Context, minor string) (component.Versions, error)
 	Fetch(ctx context.Context, versions component.Versions, arch string) (*bundle.Bundle, error)
-}
-
-// Progress hears how a command is coming along, from any goroutine.
-type Progress interface {
-	Step(name, doing string, done bool)
-	Roll(decision roll.Decision)
-	// Note is something that the operator should still see when the command has ended.
-	Note(text string)
 }
 
 // ErrNoCluster means that the cluster has not been created.

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/drover-project/drover/internal/bundle"
+	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/pki"
 	"github.com/drover-project/drover/internal/store"
@@ -100,7 +101,7 @@ func TestADamagedSnapshotIsReportedAndBlocksNothing(t *testing.T) {
 	}
 	r.cloud.writes = nil
 	r.refused(r.restore(twoWorkers, broken), "is damaged")
-	r.must(c.Restore(r.ctx, "", "", func(plan *Plan) error {
+	r.must(c.Restore(r.ctx, "", "", func(plan *report.Plan) error {
 		if !mentions(plan.Warnings, broken) {
 			t.Errorf("the plan warns %q", plan.Warnings)
 		}

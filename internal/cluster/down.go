@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/etcd/backup"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider"
@@ -116,14 +117,14 @@ func (d *demolition) forget(ctx context.Context) error {
 
 type demolition struct {
 	*session
-	Plan
+	report.Plan
 	recorded, backsUp bool
 	sites             []provider.Cluster
 	resources         []*resource.Plan
 }
 
 func (c *Cluster) planDown(ctx context.Context, options DownOptions) (d *demolition, err error) {
-	d = &demolition{session: &session{Cluster: c, store: c.Target.Store()}, Plan: Plan{Cluster: c.File.Name, Changes: []resource.Change{}}}
+	d = &demolition{session: &session{Cluster: c, store: c.Target.Store()}, Plan: report.Plan{Cluster: c.File.Name, Changes: []resource.Change{}}}
 	var ids []string
 	d.record, d.recordVersion, err = readRecord(ctx, d.store)
 	if errors.Is(err, store.ErrDamaged) {
@@ -155,7 +156,7 @@ func (c *Cluster) planDown(ctx context.Context, options DownOptions) (d *demolit
 		d.backsUp = served || len(snapshots)+len(damaged) > 0 || d.record.Pools[controlPlane].Good != ""
 		d.Warnings = append(d.Warnings, damageWarnings(damaged)...)
 		if d.backsUp {
-			d.Changes = append(d.Changes, resource.Change{Action: resource.Create, Kind: snapshotKind, Name: "last", Reason: "kept, with its keys, in " + d.lastBackupPlace()})
+			d.Changes = append(d.Changes, resource.Change{Action: resource.Create, Kind: report.SnapshotKind, Name: "last", Reason: "kept, with its keys, in " + d.lastBackupPlace()})
 		}
 	}
 	for _, id := range ids {
@@ -169,7 +170,7 @@ func (c *Cluster) planDown(ctx context.Context, options DownOptions) (d *demolit
 			fate = "its host is reset, and keeps the data of local PersistentVolumes"
 		}
 		for _, machine := range fleet.Machines {
-			d.Changes = append(d.Changes, resource.Change{Action: resource.Delete, Kind: machineKind, Name: machine.Node, Reason: fate})
+			d.Changes = append(d.Changes, resource.Change{Action: resource.Delete, Kind: report.MachineKind, Name: machine.Node, Reason: fate})
 		}
 		resources, err := site.Resources(provider.InfraInputs{Destroy: true}).PlanDestroy(ctx)
 		if err != nil {
@@ -182,7 +183,7 @@ func (c *Cluster) planDown(ctx context.Context, options DownOptions) (d *demolit
 			reason = "only drover's record of its pools"
 		}
 		d.Changes = append(append(d.Changes, resources.Changes()...),
-			resource.Change{Action: resource.Delete, Kind: clusterKind, Name: c.File.Name, Reason: reason})
+			resource.Change{Action: resource.Delete, Kind: report.ClusterKind, Name: c.File.Name, Reason: reason})
 	}
 	return d, nil
 }

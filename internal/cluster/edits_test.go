@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/store"
@@ -116,7 +117,7 @@ func TestCancellingARollKeepsItsOldMachinesWhereverItStopped(t *testing.T) {
 		r.must(r.up(twoWorkers, Options{Cancel: true, Pools: web}))
 		// The node of a machine that is taken back as it joins may be left for the next run.
 		for _, change := range r.plan(twoWorkers, Options{}).Changes {
-			if change.Kind != nodeKind && change.Reason != TidyUp {
+			if change.Kind != report.NodeKind && change.Reason != report.TidyUp {
 				t.Errorf("the plan still has %v: %s", change, change.Reason)
 			}
 		}

@@ -175,7 +175,7 @@ func (w *work) planExternal(ctx context.Context) error {
 	return err
 }
 
-func (p *Plan) checkNotBehind() error {
+func (p *work) checkNotBehind() error {
 	if len(p.Behind) == 0 {
 		return nil
 	}

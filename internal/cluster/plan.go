@@ -12,6 +12,7 @@ import (
 
 	"github.com/drover-project/drover/internal/bundle"
 	"github.com/drover-project/drover/internal/cluster/addon"
+	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/etcd"
 	"github.com/drover-project/drover/internal/node/boot"
@@ -22,43 +23,6 @@ import (
 	"github.com/drover-project/drover/internal/roll/forecast"
 	"github.com/drover-project/drover/internal/store"
 )
-
-// Plan is what a command would do. Its JSON is what `plan` prints and saves.
-type Plan struct {
-	Cluster string `json:"cluster"`
-	// ID is empty for a cluster that is yet to be created.
-	ID      string            `json:"id,omitempty"`
-	Changes []resource.Change `json:"changes"`
-	// Behind is what Terraform must do first, if the infrastructure is external.
-	Behind []resource.Change `json:"behind,omitempty"`
-	// Workloads are what the changes would do to the cluster's workloads.
-	Workloads []Workload `json:"workloads"`
-	// Pending is what a paused roll has still to do.
-	Pending []string `json:"pending,omitempty"`
-	// Problems are what makes the cluster unhealthy, as in Status.
-	Problems []string `json:"problems,omitempty"`
-	// Warnings name what may hold up a drain, and what is left as it is.
-	Warnings []string `json:"warnings,omitempty"`
-	// Failed are changes that the file asks for, and that were rolled back.
-	Failed []FailedChange `json:"failed,omitempty"`
-
-	// guarded are the changes, other than deletions, that `protect` asks to have confirmed.
-	guarded []string
-}
-
-// Differs reports whether the cluster is not yet what the file asks for.
-func (p *Plan) Differs() bool { return len(p.Changes)+len(p.Failed)+len(p.Behind)+len(p.Pending) > 0 }
-
-// FailedChange is a pool's change that is not tried again until the operator asks.
-type FailedChange struct {
-	Pool   string `json:"pool"`
-	Change string `json:"change"`
-	Cause  string `json:"cause"`
-}
-
-func (f FailedChange) Error() string {
-	return fmt.Sprintf("pool %s: the change (%s) failed and was rolled back: %s; edit the file, or try it again with --retry", f.Pool, f.Change, f.Cause)
-}
 
 // Options narrow or widen `plan`, `up` and `roll`.
 type Options struct {
@@ -82,7 +46,7 @@ type Options struct {
 	// Cancel withdraws what Replace asked for.
 	Cancel bool
 	// Saved refuses any change that is not in it.
-	Saved *Plan
+	Saved *report.Plan
 
 	restore *restoration
 	// looking is set if the plan will not be applied, and so can do without the keys.
@@ -94,7 +58,7 @@ type Options struct {
 // work is a plan, and what applying it needs.
 type work struct {
 	*session
-	Plan
+	report.Plan
 	options  Options
 	scope    roll.Options
 	versions component.Versions
@@ -124,7 +88,7 @@ type work struct {
 }
 
 // Plan works out what Up would do. It changes nothing and takes no lock.
-func (c *Cluster) Plan(ctx context.Context, options Options) (*Plan, error) {
+func (c *Cluster) Plan(ctx context.Context, options Options) (*report.Plan, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	options.looking = true
@@ -136,7 +100,7 @@ func (c *Cluster) Plan(ctx context.Context, options Options) (*Plan, error) {
 }
 
 // resolve reads the cluster, and settles what the file asks of it.
-func (c *Cluster) resolve(ctx context.Context, options Options, earlier *Plan) (*work, error) {
+func (c *Cluster) resolve(ctx context.Context, options Options, earlier *report.Plan) (*work, error) {
 	id := strings.ToLower(rand.Text()[:12])
 	s, err := c.open(ctx)
 	if strays, found := errors.AsType[strayError](err); found {
@@ -147,7 +111,7 @@ func (c *Cluster) resolve(ctx context.Context, options Options, earlier *Plan) (
 	}
 	w := &work{
 		session: s, options: options, restore: options.restore, bundles: s.record.bundles(), manifests: map[string]bundle.Manifest{},
-		Plan: Plan{Cluster: c.File.Name, ID: s.record.ID, Changes: []resource.Change{}, Workloads: []Workload{}},
+		Plan: report.Plan{Cluster: c.File.Name, ID: s.record.ID, Changes: []resource.Change{}, Workloads: []report.Workload{}},
 	}
 	if w.exists() {
 		err = w.observe(ctx)
@@ -172,7 +136,7 @@ func (c *Cluster) resolve(ctx context.Context, options Options, earlier *Plan) (
 }
 
 // plan watches the cluster until ctx ends. Where it has a choice, it agrees with earlier.
-func (c *Cluster) plan(ctx context.Context, options Options, earlier *Plan) (*work, error) {
+func (c *Cluster) plan(ctx context.Context, options Options, earlier *report.Plan) (*work, error) {
 	w, err := c.resolve(ctx, options, earlier)
 	if err != nil {
 		return nil, err
@@ -260,7 +224,7 @@ func (w *work) choosePools() error {
 	return nil
 }
 
-func (w *work) chooseScope(earlier *Plan) {
+func (w *work) chooseScope(earlier *report.Plan) {
 	w.scope = roll.Options{NoWait: w.options.NoWait, Allow: w.options.Allow, Force: w.options.Force, Cancel: w.options.Cancel, Planned: map[string]bool{}}
 	switch {
 	case w.options.NoWait, w.paused != nil, w.restore != nil:
@@ -273,7 +237,7 @@ func (w *work) chooseScope(earlier *Plan) {
 	}
 	if earlier != nil {
 		for _, change := range earlier.Changes {
-			if change.Kind == machineKind && change.Action == resource.Delete {
+			if change.Kind == report.MachineKind && change.Action == resource.Delete {
 				w.scope.Planned[change.Name] = true
 			}
 		}
@@ -282,7 +246,7 @@ func (w *work) chooseScope(earlier *Plan) {
 
 // planCluster covers the record and the settings that agents follow.
 func (w *work) planCluster() {
-	change := resource.Change{Action: resource.Update, Kind: clusterKind, Name: w.File.Name}
+	change := resource.Change{Action: resource.Update, Kind: report.ClusterKind, Name: w.File.Name}
 	change.Goal = resource.Digest(struct {
 		component.Versions
 		Network string
@@ -322,32 +286,8 @@ func (w *work) planCluster() {
 	}
 }
 
-// Within returns an error that lists the changes which approved does not have.
-func (p *Plan) Within(approved *Plan) error {
-	if p.Cluster != approved.Cluster || approved.ID != "" && p.ID != approved.ID {
-		return fmt.Errorf("the plan was made for another cluster than this %s", p.Cluster)
-	}
-	allowed := map[resource.Change]bool{}
-	for _, change := range approved.Changes {
-		change.Reason = ""
-		allowed[change] = true
-		// What an interrupted run had begun to create is finished by an update.
-		if change.Action == resource.Create {
-			change.Action = resource.Update
-			allowed[change] = true
-		}
-	}
-	var extra []string
-	for _, change := range p.Changes {
-		line := strings.TrimSuffix(fmt.Sprintf("  %s: %s", change, change.Reason), ": ")
-		// Tidying only ever follows some other change, which may have been the cloud's.
-		tidies := change.Kind == nodeKind || change.Reason == TidyUp
-		if change.Reason = ""; !allowed[change] && !tidies && !approved.approvesAddon(change) {
-			extra = append(extra, line)
-		}
-	}
-	if len(extra) > 0 {
-		return fmt.Errorf("the file or the cluster has changed since the plan was made, so nothing was done; not in the plan:\n%s", strings.Join(extra, "\n"))
-	}
-	return nil
+// checkWithin is Plan.Within, which also knows which changes to add-ons are equivalent.
+func checkWithin(plan report.Plan, approved *report.Plan) error {
+	plan.Changes = slices.DeleteFunc(slices.Clone(plan.Changes), func(change resource.Change) bool { return approvesAddon(approved, change) })
+	return plan.Within(approved)
 }

@@ -6,26 +6,12 @@ import (
 	"strings"
 	"time"
 
+	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/roll"
 )
-
-// The kinds of change that are not a target's own.
-const (
-	clusterKind  = "cluster"
-	poolKind     = "pool"
-	machineKind  = "machine"
-	nodeKind     = "node"
-	snapshotKind = "snapshot"
-	dataKind     = "data"
-	rollKind     = "roll"
-	podsKind     = "pods"
-)
-
-// TidyUp is the reason for a change that only clears marks, and nodes without a machine.
-const TidyUp = "tidy up what an interrupted run or a lost machine left"
 
 func (w *work) planPools() error {
 	if err := w.chooseForced(); err != nil {
@@ -56,7 +42,7 @@ func (w *work) planPools() error {
 	decision := roll.Decide(snapshot)
 	for _, task := range decision.Tasks {
 		if orphan, ok := task.Actions[0].(roll.DeleteNode); ok {
-			w.add(resource.Delete, nodeKind, orphan.Node, "its machine is gone", "")
+			w.add(resource.Delete, report.NodeKind, orphan.Node, "its machine is gone", "")
 		}
 	}
 	if unknown := snapshot.Cluster.APIError; unknown != nil && w.exists() && w.restore == nil {
@@ -150,10 +136,10 @@ func (w *work) planGroup(p pool, goal roll.Pool, outlook roll.PoolPreview) error
 		if len(p.roll.BeforeDrain) > 0 && len(outlook.Remove) > 0 {
 			reason += "; its last beforeDrain hook runs for each machine"
 		}
-		w.add(resource.Delete, poolKind, p.name, reason, "")
+		w.add(resource.Delete, report.PoolKind, p.name, reason, "")
 		return nil
 	case !exists, w.neverUsed(group):
-		w.add(resource.Create, poolKind, p.name, "size "+wanted.Size, digest)
+		w.add(resource.Create, report.PoolKind, p.name, "size "+wanted.Size, digest)
 		return nil
 	}
 
@@ -192,19 +178,19 @@ func (w *work) planGroup(p pool, goal roll.Pool, outlook roll.PoolPreview) error
 		w.Warnings = append(w.Warnings, fmt.Sprintf("pool %s: left for a later roll: %s", p.name, w.whyReplaced(p, group.Revision)))
 	}
 	if outlook.Unfinished && len(reasons)+len(outlook.Replace)+len(outlook.Remove) == 0 {
-		w.add(resource.Update, poolKind, p.name, TidyUp, digest)
+		w.add(resource.Update, report.PoolKind, p.name, report.TidyUp, digest)
 	} else if len(reasons) > 0 {
-		w.add(resource.Update, poolKind, p.name, strings.Join(reasons, "; "), digest)
+		w.add(resource.Update, report.PoolKind, p.name, strings.Join(reasons, "; "), digest)
 	}
 	return nil
 }
 
 // failedChange describes a pool's change that was rolled back.
-func (w *work) failedChange(p pool) FailedChange {
+func (w *work) failedChange(p pool) report.FailedChange {
 	history := w.record.Pools[p.name].History
 	before, after := inPlaceOf(0, 0, nil, p.traits.ForRevision(history.Good)), inPlaceOf(0, 0, nil, p.traits)
 	change := strings.Join(append([]string{w.whyReplaced(p, history.Good)}, differences(before, after)...), "; ")
-	return FailedChange{p.name, change, history.Cause}
+	return report.FailedChange{p.name, change, history.Cause}
 }
 
 func (w *work) planMachines(p pool, goal roll.Pool, outlook roll.PoolPreview) {
@@ -217,21 +203,21 @@ func (w *work) planMachines(p pool, goal roll.Pool, outlook roll.PoolPreview) {
 		if n > p.min {
 			reason += ", for the pods that move there"
 		}
-		w.add(resource.Create, machineKind, fmt.Sprintf("%s #%d", p.name, n), reason, revision)
+		w.add(resource.Create, report.MachineKind, fmt.Sprintf("%s #%d", p.name, n), reason, revision)
 	}
 	group, _ := w.fleet.Group(p.name)
 	switch {
 	case len(outlook.Remove) == 0 || p.deleted:
 	case p.role != nodegroup.Worker && p.min < group.Min:
-		w.guarded = append(w.guarded, fmt.Sprintf("shrink %s from %d to %d machines", p.name, group.Min, p.min))
+		w.Protected = append(w.Protected, fmt.Sprintf("shrink %s from %d to %d machines", p.name, group.Min, p.min))
 	case p.max == 0 && group.Max > 0:
-		w.guarded = append(w.guarded, "empty pool "+p.name)
+		w.Protected = append(w.Protected, "empty pool "+p.name)
 	}
 	if len(outlook.Vacate) > 0 {
-		w.add(resource.Update, podsKind, "of "+p.name, fmt.Sprintf("those that do not tolerate its taints move off its nodes (%d), and the machines stay", len(outlook.Vacate)), "")
+		w.add(resource.Update, report.PodsKind, "of "+p.name, fmt.Sprintf("those that do not tolerate its taints move off its nodes (%d), and the machines stay", len(outlook.Vacate)), "")
 	}
 	if outlook.TemporaryCanary {
-		w.add(resource.Create, machineKind, p.name+" canary", "tries the change, and is then removed", revision)
+		w.add(resource.Create, report.MachineKind, p.name+" canary", "tries the change, and is then removed", revision)
 	}
 	for _, fate := range outlook.Remove {
 		w.scope.Planned[fate.Machine.Node] = true
@@ -243,7 +229,7 @@ func (w *work) planMachines(p pool, goal roll.Pool, outlook roll.PoolPreview) {
 		} else if outlook.Size <= outlook.Want {
 			reason = "an interrupted run was removing it"
 		}
-		w.add(resource.Delete, machineKind, fate.Machine.Node, reason+w.lostWith(p, fate.Machine), "")
+		w.add(resource.Delete, report.MachineKind, fate.Machine.Node, reason+w.lostWith(p, fate.Machine), "")
 	}
 	for _, fate := range outlook.Replace {
 		reason := "asked for by `drover roll`"
@@ -256,7 +242,7 @@ func (w *work) planMachines(p pool, goal roll.Pool, outlook roll.PoolPreview) {
 			reason = fate.Problem
 			w.replace = append(w.replace, fate.Machine)
 		}
-		w.add(resource.Replace, machineKind, fate.Machine.Node, reason+w.lostWith(p, fate.Machine), revision)
+		w.add(resource.Replace, report.MachineKind, fate.Machine.Node, reason+w.lostWith(p, fate.Machine), revision)
 	}
 	w.Warnings = append(w.Warnings, outlook.Warnings...)
 }

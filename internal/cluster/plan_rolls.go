@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/roll"
@@ -70,7 +71,7 @@ func (w *work) cancelRoll(p pool, machines []nodegroup.Machine) error {
 		}
 	}
 	if asked || added > 0 {
-		w.add(resource.Update, rollKind, "of "+p.name, fmt.Sprintf("cancel it: the old machines stay, and those added for them (%d) are removed", added), "")
+		w.add(resource.Update, report.RollKind, "of "+p.name, fmt.Sprintf("cancel it: the old machines stay, and those added for them (%d) are removed", added), "")
 	}
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/etcd"
 	"github.com/drover-project/drover/internal/nodegroup"
@@ -188,17 +189,17 @@ func (w *work) checkSkew(refuse refusal) {
 }
 
 // checkConfirmed guards what destroys a protected cluster's data.
-func (c *Cluster) checkConfirmed(plan *Plan, confirm string) error {
+func (c *Cluster) checkConfirmed(plan *report.Plan, confirm string) error {
 	if confirm != "" && confirm != c.File.Name {
 		return fmt.Errorf("--confirm says %q, but the file is for cluster %s", confirm, c.File.Name)
 	}
 	if !c.File.Protect || confirm != "" {
 		return nil
 	}
-	guarded := slices.Clone(plan.guarded)
+	guarded := slices.Clone(plan.Protected)
 	for _, change := range plan.Changes {
-		deletes := change.Action == resource.Delete && (change.Kind == poolKind || change.Kind == clusterKind)
-		if deletes || change.Action == resource.Replace && change.Kind == dataKind {
+		deletes := change.Action == resource.Delete && (change.Kind == report.PoolKind || change.Kind == report.ClusterKind)
+		if deletes || change.Action == resource.Replace && change.Kind == report.DataKind {
 			guarded = append(guarded, change.String())
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/etcd"
 	"github.com/drover-project/drover/internal/etcd/backup"
 	"github.com/drover-project/drover/internal/node/boot"
@@ -129,13 +130,13 @@ func (w *work) planRestore() error {
 	if !w.exists() {
 		action, reason = resource.Create, "the cluster takes its keys"
 	}
-	w.add(action, dataKind, w.File.Name, fmt.Sprintf("from snapshot %s; %s", snapshot.Name, reason), snapshot.SHA256[:12])
+	w.add(action, report.DataKind, w.File.Name, fmt.Sprintf("from snapshot %s; %s", snapshot.Name, reason), snapshot.SHA256[:12])
 	for _, machine := range w.controlMachines() {
 		if machine.Unreachable && !machine.Unlisted {
 			return fmt.Errorf("a restore must reset %s, and waits for %s; fix that, or take it out of the file", machine.Node, machine.Boot.Step)
 		}
 		if !w.resuming() {
-			w.add(resource.Replace, machineKind, machine.Node, "it must not come back with other data", "")
+			w.add(resource.Replace, report.MachineKind, machine.Node, "it must not come back with other data", "")
 		}
 	}
 	return nil

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/etcd"
 	"github.com/drover-project/drover/internal/pki"
 )
@@ -77,7 +78,7 @@ func TestDownKeepsAnOlderSnapshotOnlyIfEtcdIsOutOfReach(t *testing.T) {
 	t.Parallel()
 	r := created(t, twoWorkers)
 	down := func() (string, error) {
-		return r.cluster(twoWorkers).Down(r.ctx, DownOptions{}, func(*Plan) error { return nil })
+		return r.cluster(twoWorkers).Down(r.ctx, DownOptions{}, func(*report.Plan) error { return nil })
 	}
 	only := r.cloud.members(controlPlane)[0].ID
 	r.cloud.deaf = only

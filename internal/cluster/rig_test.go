@@ -18,6 +18,7 @@ import (
 	_ "unsafe" // for stampedVersion
 
 	"github.com/drover-project/drover/internal/bundle"
+	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/spec"
@@ -60,7 +61,7 @@ func (quiet) Step(string, string, bool) {}
 func (quiet) Note(string)               {}
 func (quiet) Roll(roll.Decision)        {}
 
-func agree(*Plan) error { return nil }
+func agree(*report.Plan) error { return nil }
 
 // rig runs commands on one cluster. Each takes the file's text after its header.
 type rig struct {
@@ -134,7 +135,7 @@ func (r rig) down(file string, options DownOptions) error {
 }
 
 // plan returns the plan as it would be read back from a file.
-func (r rig) plan(file string, options Options) (saved *Plan) {
+func (r rig) plan(file string, options Options) (saved *report.Plan) {
 	r.Helper()
 	plan, err := r.cluster(file).Plan(r.ctx, options)
 	r.must(err)

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/etcd"
 	"github.com/drover-project/drover/internal/etcd/backup"
 	"github.com/drover-project/drover/internal/node/boot"
@@ -32,12 +33,12 @@ type Status struct {
 	PausedBy string            `json:"pausedBy,omitempty"`
 	Pools    []roll.PoolStatus `json:"pools"`
 	// Expected is how many workers there should be, and Draining how many of those are in pools with `drain`.
-	Expected int             `json:"expected"`
-	Draining int             `json:"draining"`
-	Machines []MachineStatus `json:"machines"`
-	Failed   []FailedChange  `json:"failed,omitempty"`
-	Addons   []AddonStatus   `json:"addons,omitempty"`
-	Etcd     etcd.Members    `json:"etcd,omitempty"`
+	Expected int                   `json:"expected"`
+	Draining int                   `json:"draining"`
+	Machines []MachineStatus       `json:"machines"`
+	Failed   []report.FailedChange `json:"failed,omitempty"`
+	Addons   []AddonStatus         `json:"addons,omitempty"`
+	Etcd     etcd.Members          `json:"etcd,omitempty"`
 	// NextExpiry is the authority's or control-plane certificate that expires first.
 	NextExpiry   Certificate       `json:"nextExpiry,omitzero"`
 	LastSnapshot *backup.Snapshot  `json:"lastSnapshot,omitempty"`

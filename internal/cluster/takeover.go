@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/resource"
@@ -91,7 +92,7 @@ func (w *work) planTakeovers() {
 		p, name := t.pool, t.group.Name
 		w.add(resource.Update, "group", name, "scale it to zero, and keep it there: pool "+p.name+" replaces it", "")
 		for _, machine := range t.found.Members(name) {
-			w.add(resource.Delete, machineKind, machine.ID, "its pods move to pool "+p.name, "")
+			w.add(resource.Delete, report.MachineKind, machine.ID, "its pods move to pool "+p.name, "")
 		}
 		if p.max < t.group.Desired {
 			w.Warnings = append(w.Warnings, fmt.Sprintf("pool %s has at most %d machines for the pods of %d", p.name, p.max, t.group.Desired))

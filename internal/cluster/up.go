@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/roll"
@@ -14,7 +15,7 @@ import (
 )
 
 // Approval shows a plan to the operator, and returns an error unless it may go ahead.
-type Approval func(*Plan) error
+type Approval func(*report.Plan) error
 
 // Up makes the cluster match the file, and waits until it is healthy. Cut off at any instant and
 // run again, it finishes.
@@ -50,7 +51,7 @@ func (c *Cluster) Up(ctx context.Context, options Options, approve Approval) (er
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(w.Within(&proposed.Plan), w.checkNotBehind(), w.checkHarmless()); err != nil {
+	if err := errors.Join(checkWithin(w.Plan, &proposed.Plan), w.checkNotBehind(), w.checkHarmless()); err != nil {
 		return err
 	}
 	if err := w.apply(ctx); err != nil {
@@ -73,7 +74,7 @@ func (c *Cluster) propose(ctx context.Context, options Options, approve Approval
 		return nil, err
 	}
 	if options.Saved != nil {
-		if err := w.Within(options.Saved); err != nil {
+		if err := checkWithin(w.Plan, options.Saved); err != nil {
 			return nil, err
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/spec"
 	"github.com/drover-project/drover/internal/store"
@@ -27,7 +28,7 @@ func TestASecondUpPlansNothingAndWritesNothing(t *testing.T) {
 func TestADeclinedPlanLeavesNoTrace(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	r.refused(r.cluster(twoWorkers).Up(r.ctx, Options{}, func(*Plan) error { return errors.New("declined") }), "declined")
+	r.refused(r.cluster(twoWorkers).Up(r.ctx, Options{}, func(*report.Plan) error { return errors.New("declined") }), "declined")
 	if _, err := os.Stat(string(r.cloud.dir)); err == nil {
 		t.Error("the store exists")
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/etcd/backup"
 	"github.com/drover-project/drover/internal/node/boot"
@@ -112,7 +113,7 @@ func (w *work) planUpgrade(ctx context.Context) {
 		return
 	}
 	if w.beforeUpgrade() {
-		w.add(resource.Create, snapshotKind, "before the upgrade", "then etcd, the control plane, system workloads and pools, in that order", "")
+		w.add(resource.Create, report.SnapshotKind, "before the upgrade", "then etcd, the control plane, system workloads and pools, in that order", "")
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()

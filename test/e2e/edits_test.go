@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/drover-project/drover/internal/cluster"
+	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/roll/forecast"
 	"github.com/drover-project/drover/test/testenv"
 )
@@ -77,7 +77,7 @@ func (s *shared) wantUntouched(t *testing.T, pool string, nodes []string) {
 func (s *shared) wantRefused(t *testing.T, name string, effect forecast.Effect, says ...string) {
 	t.Helper()
 	workloads := s.Plan(t).Workloads
-	if !slices.ContainsFunc(workloads, func(w cluster.Workload) bool { return w.Name == name && w.Effect == effect && w.Refused }) {
+	if !slices.ContainsFunc(workloads, func(w report.Workload) bool { return w.Name == name && w.Effect == effect && w.Refused }) {
 		t.Fatalf("the plan does not refuse for %s: %+v", name, workloads)
 	}
 	before := s.Record(t)

@@ -15,7 +15,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/drover-project/drover/internal/cluster"
+	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/nodegroup/conformance"
 	"github.com/drover-project/drover/internal/provider"
@@ -173,14 +173,14 @@ func (s *shared) refusals(t *testing.T) {
 }
 
 // planLines lists a plan as "action kind name".
-func planLines(plan cluster.Plan) (lines []string) {
+func planLines(plan report.Plan) (lines []string) {
 	for _, change := range plan.Changes {
 		lines = append(lines, change.String())
 	}
 	return lines
 }
 
-func (s *shared) expectPlan(t *testing.T, want ...string) cluster.Plan {
+func (s *shared) expectPlan(t *testing.T, want ...string) report.Plan {
 	t.Helper()
 	plan := s.Plan(t)
 	if diff := cmp.Diff(want, planLines(plan)); diff != "" {

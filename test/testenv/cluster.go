@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/drover-project/drover/internal/cluster"
+	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/provider/local/machine"
 	"github.com/drover-project/drover/internal/provider/local/supervisor"
 	"github.com/drover-project/drover/internal/store"
@@ -257,7 +258,7 @@ func (c *Cluster) Up(t testing.TB, flags ...string) {
 }
 
 // Plan runs `plan`.
-func (c *Cluster) Plan(t testing.TB, flags ...string) (plan cluster.Plan) {
+func (c *Cluster) Plan(t testing.TB, flags ...string) (plan report.Plan) {
 	t.Helper()
 	Must(t, json.Unmarshal([]byte(c.Run(t, append([]string{"plan", "-o", "json"}, flags...)...)), &plan))
 	return plan

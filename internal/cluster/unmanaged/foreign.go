@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/drover-project/drover/internal/cluster"
+	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/nodegroup"
@@ -36,11 +37,11 @@ type Roll struct {
 	Settings spec.Roll
 	// Options has what the operator allows.
 	Options  roll.Options
-	Progress cluster.Progress
+	Progress report.Progress
 }
 
 // Run shows its plan to agree, and carries it out. It can be cut off at any instant and run again.
-func (r Roll) Run(ctx context.Context, agree func(*cluster.Plan) error) error {
+func (r Roll) Run(ctx context.Context, agree func(*report.Plan) error) error {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	view := kube.Watch(ctx, r.Client)
@@ -78,7 +79,7 @@ func (r Roll) Run(ctx context.Context, agree func(*cluster.Plan) error) error {
 }
 
 // look reads the groups and the cluster, and refuses what must not be done to them.
-func (r Roll) look(ctx context.Context, view *kube.View, stop context.CancelCauseFunc) (*groups, *cluster.Plan, error) {
+func (r Roll) look(ctx context.Context, view *kube.View, stop context.CancelCauseFunc) (*groups, *report.Plan, error) {
 	if err := view.State().APIError; err != nil {
 		return nil, nil, fmt.Errorf("reading cluster %s: %w", r.Cluster, err)
 	}
@@ -99,13 +100,13 @@ func (r Roll) look(ctx context.Context, view *kube.View, stop context.CancelCaus
 }
 
 // plan also drops the groups that need nothing.
-func (r Roll) plan(groups *groups, found nodegroup.Inventory, view *kube.View) *cluster.Plan {
-	plan := &cluster.Plan{Cluster: r.Cluster, Changes: []resource.Change{}}
+func (r Roll) plan(groups *groups, found nodegroup.Inventory, view *kube.View) *report.Plan {
+	plan := &report.Plan{Cluster: r.Cluster, Changes: []resource.Change{}}
 	add := func(action resource.Action, kind, name, reason string) {
 		plan.Changes = append(plan.Changes, resource.Change{Action: action, Kind: kind, Name: name, Reason: reason})
 	}
 	snapshot := roll.Snapshot{Now: time.Now(), Pools: groups.Pools(), Inventory: groups.present(found), Cluster: kube.Unowned{View: view}.State(), Options: r.Options}
-	plan.Workloads = cluster.WorkloadsOf(roll.Forecast(snapshot), r.Options)
+	plan.Workloads = report.WorkloadsOf(roll.Forecast(snapshot), r.Options)
 	for _, outlook := range roll.Preview(snapshot) {
 		group, _ := found.Group(outlook.Pool)
 		before := len(plan.Changes)
@@ -119,7 +120,7 @@ func (r Roll) plan(groups *groups, found nodegroup.Inventory, view *kube.View) *
 			add(resource.Delete, "machine", fate.Machine.Node, "an interrupted run left one too many")
 		}
 		if len(plan.Changes) == before && (outlook.Unfinished || group.Held) {
-			add(resource.Update, "group", group.Name, cluster.TidyUp)
+			add(resource.Update, "group", group.Name, report.TidyUp)
 		}
 		if len(plan.Changes) == before {
 			groups.drop(group.Name)

@@ -18,6 +18,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/drover-project/drover/internal/cluster"
+	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/store"
 	"github.com/drover-project/drover/test/awsdouble"
 )
@@ -229,7 +230,7 @@ func TestAControlPlaneThatIsLeftKeepsItsKey(t *testing.T) {
 		const file = "nat: single\npools: {web: {size: 1}}"
 		e.up(file)
 		e.ResetCalls()
-		got(e.cluster(file+external).Down(e.ctx, cluster.DownOptions{}, func(*cluster.Plan) error { return nil }))(e.rig)
+		got(e.cluster(file+external).Down(e.ctx, cluster.DownOptions{}, func(*report.Plan) error { return nil }))(e.rig)
 		if slices.ContainsFunc(e.Calls(), func(call awsdouble.Call) bool { return call.Action == "ScheduleKeyDeletion" }) || len(e.instances("web")) > 0 {
 			t.Errorf("the key is gone, or machines are left: %v", e.Remains())
 		}

@@ -22,6 +22,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/drover-project/drover/internal/cluster"
+	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/aws"
 	"github.com/drover-project/drover/internal/spec"
@@ -269,7 +270,7 @@ func TestDownListsVolumesBeforehandAndLeavesThem(t *testing.T) {
 		}
 		time.Sleep(awkward.Lag)
 		var warned string
-		said := got(r.cluster(plain).Down(r.ctx, cluster.DownOptions{NoBackup: true}, func(p *cluster.Plan) error { warned = fmt.Sprint(p.Warnings); return nil }))(r)
+		said := got(r.cluster(plain).Down(r.ctx, cluster.DownOptions{NoBackup: true}, func(p *report.Plan) error { warned = fmt.Sprint(p.Warnings); return nil }))(r)
 		time.Sleep(time.Minute)
 		for _, volume := range volumes {
 			if left := r.Remains(); !strings.Contains(warned, volume) || !strings.Contains(said, volume) || len(left) != 2 || !strings.Contains(fmt.Sprint(left), volume) {

@@ -23,7 +23,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
-	"github.com/drover-project/drover/internal/cluster"
+	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/cluster/unmanaged"
 	"github.com/drover-project/drover/internal/provider/aws"
 	"github.com/drover-project/drover/internal/spec"
@@ -91,7 +91,7 @@ func (r *theirs) revise(name, machine string, joins bool) {
 	time.Sleep(awkward.Lag)
 }
 
-func (r *theirs) rollWith(ctx context.Context, agree func(*cluster.Plan) error, names ...string) error {
+func (r *theirs) rollWith(ctx context.Context, agree func(*report.Plan) error, names ...string) error {
 	var tags map[string]string
 	if len(names) == 0 {
 		tags = map[string]string{"team": "payments"}
@@ -151,7 +151,7 @@ func TestForeignGroupsRollAndKeepTheirSettings(t *testing.T) {
 		plain, mixed, current := r.settings("plain"), r.settings("mixed"), r.settings("current")
 
 		r.ResetCalls()
-		r.fails(r.rollWith(r.ctx, func(plan *cluster.Plan) error { return fmt.Errorf("%d: %s", len(plan.Changes), plan.Changes[0].Reason) }), "5: template lt-", "version 1 → template lt-")
+		r.fails(r.rollWith(r.ctx, func(plan *report.Plan) error { return fmt.Errorf("%d: %s", len(plan.Changes), plan.Changes[0].Reason) }), "5: template lt-", "version 1 → template lt-")
 		r.wroteNothing()
 
 		r.must(r.roll())

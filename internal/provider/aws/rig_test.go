@@ -28,6 +28,7 @@ import (
 
 	"github.com/drover-project/drover/internal/bundle"
 	"github.com/drover-project/drover/internal/cluster"
+	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/kube/kubetest"
 	"github.com/drover-project/drover/internal/node/boot"
@@ -166,7 +167,7 @@ func (r *rig) cluster(text string) *cluster.Cluster {
 	return &cluster.Cluster{File: file, Target: place, Source: source{}, Agent: agent, Home: r.home, Progress: quiet{}}
 }
 
-func agree(*cluster.Plan) error { return nil }
+func agree(*report.Plan) error { return nil }
 
 func (r *rig) tryUp(text string, options cluster.Options) error {
 	return r.cluster(text).Up(r.ctx, options, agree)
@@ -189,7 +190,7 @@ func (r *rig) wroteNothing() {
 	}
 }
 
-func (r *rig) plan(text string) *cluster.Plan {
+func (r *rig) plan(text string) *report.Plan {
 	r.Helper()
 	return got(r.cluster(text).Plan(r.ctx, cluster.Options{}))(r)
 }

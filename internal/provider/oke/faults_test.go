@@ -19,6 +19,7 @@ import (
 	"github.com/oracle/oci-go-sdk/v65/core"
 
 	"github.com/drover-project/drover/internal/cluster"
+	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/spec"
 	"github.com/drover-project/drover/internal/store"
 	"github.com/drover-project/drover/test/ocidouble"
@@ -99,7 +100,7 @@ func TestAMinorVersionMeansThePatchReleaseThatTheControlPlaneRuns(t *testing.T) 
 	virtually(t, func(r *rig) {
 		const pools = "\npools: {web: {kubernetes: '1.33'}}"
 		r.up("\nkubernetes: 1.33.1" + pools)
-		r.must(r.cluster("\nkubernetes: 1.33.10"+pools).Up(r.ctx, cluster.Options{NoRoll: true}, func(*cluster.Plan) error { return nil }))
+		r.must(r.cluster("\nkubernetes: 1.33.10"+pools).Up(r.ctx, cluster.Options{NoRoll: true}, func(*report.Plan) error { return nil }))
 		r.up("\nkubernetes: '1.33'" + pools)
 		if status := r.status("\nkubernetes: '1.33'" + pools); status.Kubernetes != "1.33.1" {
 			t.Errorf("an upgrade that was taken back led to %s", status.Kubernetes)

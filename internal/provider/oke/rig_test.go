@@ -24,6 +24,7 @@ import (
 	"github.com/oracle/oci-go-sdk/v65/core"
 
 	"github.com/drover-project/drover/internal/cluster"
+	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/kube/kubetest"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/pki"
@@ -154,7 +155,7 @@ func (quiet) Step(string, string, bool) {}
 func (quiet) Note(string)               {}
 func (quiet) Roll(roll.Decision)        {}
 
-func agree(*cluster.Plan) error { return nil }
+func agree(*report.Plan) error { return nil }
 
 func (r *rig) tryUp(text string) error { return r.cluster(text).Up(r.ctx, cluster.Options{}, agree) }
 

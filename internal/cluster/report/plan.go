@@ -1,0 +1,148 @@
+// Package report has what a command shows the operator: its plan, and its progress.
+package report
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/drover-project/drover/internal/provider/resource"
+	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/roll/forecast"
+)
+
+// The kinds of change that are not a provider's resources.
+const (
+	ClusterKind  = "cluster"
+	PoolKind     = "pool"
+	MachineKind  = "machine"
+	NodeKind     = "node"
+	SnapshotKind = "snapshot"
+	DataKind     = "data"
+	RollKind     = "roll"
+	PodsKind     = "pods"
+)
+
+// TidyUp is the reason for a change that only clears marks, and nodes without a machine.
+const TidyUp = "tidy up what an interrupted run or a lost machine left"
+
+// Plan is what a command would do. Its JSON is what `plan` prints and saves.
+type Plan struct {
+	Cluster string `json:"cluster"`
+	// ID is empty for a cluster that is yet to be created.
+	ID      string            `json:"id,omitempty"`
+	Changes []resource.Change `json:"changes"`
+	// Behind is what Terraform must do first, if the infrastructure is external.
+	Behind []resource.Change `json:"behind,omitempty"`
+	// Workloads are what the changes would do to the cluster's workloads.
+	Workloads []Workload `json:"workloads"`
+	// Pending is what a paused roll has still to do.
+	Pending []string `json:"pending,omitempty"`
+	// Problems are what makes the cluster unhealthy, as `status` lists them.
+	Problems []string `json:"problems,omitempty"`
+	// Warnings name what may block a drain, and what the command skips.
+	Warnings []string `json:"warnings,omitempty"`
+	// Failed are changes that the file asks for, and that were rolled back.
+	Failed []FailedChange `json:"failed,omitempty"`
+	// Protected are the changes, other than deletions, that need --confirm in a file with `protect`.
+	Protected []string `json:"-"`
+}
+
+// FailedChange is a pool's change that is not tried again until the operator asks.
+type FailedChange struct {
+	Pool   string `json:"pool"`
+	Change string `json:"change"`
+	Cause  string `json:"cause"`
+}
+
+func (f FailedChange) Error() string {
+	return fmt.Sprintf("pool %s: the change (%s) failed and was rolled back: %s; edit the file, or try it again with --retry", f.Pool, f.Change, f.Cause)
+}
+
+// Workload is what a plan would do to one workload.
+type Workload struct {
+	forecast.Finding
+	// Sure is false if the finding is uncertain, or is certain only of one of several workloads.
+	Sure bool `json:"certain"`
+	// Refused is set if this stops `up` from starting.
+	Refused bool `json:"refused"`
+}
+
+// WorkloadsOf lists a prediction's findings for a plan.
+func WorkloadsOf(prediction roll.Prediction, options roll.Options) []Workload {
+	workloads := []Workload{}
+	for _, finding := range prediction.Findings {
+		workloads = append(workloads, Workload{finding, finding.Certain && len(finding.Among) < 2, roll.IsRefused(finding, options)})
+	}
+	return workloads
+}
+
+// Add appends a change.
+func (p *Plan) Add(action resource.Action, kind, name, reason, goal string) {
+	p.Changes = append(p.Changes, resource.Change{Action: action, Kind: kind, Name: name, Reason: reason, Goal: goal})
+}
+
+// Warn appends a warning.
+func (p *Plan) Warn(format string, args ...any) {
+	p.Warnings = append(p.Warnings, fmt.Sprintf(format, args...))
+}
+
+// Merge appends the lists of other plans.
+func (p *Plan) Merge(parts ...Plan) {
+	for _, part := range parts {
+		p.Changes = append(p.Changes, part.Changes...)
+		p.Behind = append(p.Behind, part.Behind...)
+		p.Workloads = append(p.Workloads, part.Workloads...)
+		p.Pending = append(p.Pending, part.Pending...)
+		p.Warnings = append(p.Warnings, part.Warnings...)
+		p.Failed = append(p.Failed, part.Failed...)
+		p.Protected = append(p.Protected, part.Protected...)
+	}
+}
+
+// Differs reports whether the cluster is not yet what the file asks for.
+func (p *Plan) Differs() bool { return len(p.Changes)+len(p.Failed)+len(p.Behind)+len(p.Pending) > 0 }
+
+// Refusal says why the plan must not be applied, if it would harm a workload.
+func (p *Plan) Refusal(options roll.Options) error {
+	var findings []forecast.Finding
+	for _, workload := range p.Workloads {
+		findings = append(findings, workload.Finding)
+	}
+	return roll.CheckFindings(findings, options)
+}
+
+// Within returns an error that lists the changes which approved does not have.
+func (p *Plan) Within(approved *Plan) error {
+	if p.Cluster != approved.Cluster || approved.ID != "" && p.ID != approved.ID {
+		return fmt.Errorf("the plan was made for another cluster than this %s", p.Cluster)
+	}
+	allowed := map[resource.Change]bool{}
+	for _, change := range approved.Changes {
+		change.Reason = ""
+		allowed[change] = true
+		// An update finishes what an interrupted run began to create.
+		if change.Action == resource.Create {
+			change.Action = resource.Update
+			allowed[change] = true
+		}
+	}
+	var extra []string
+	for _, change := range p.Changes {
+		line := Line(change)
+		// Cleanup only follows some other change, which the cloud may have made.
+		cleanup := change.Kind == NodeKind || change.Reason == TidyUp
+		change.Reason = ""
+		if !allowed[change] && !cleanup {
+			extra = append(extra, line)
+		}
+	}
+	if len(extra) > 0 {
+		return fmt.Errorf("the file or the cluster has changed since the plan was made, so nothing was done; not in the plan:\n%s", strings.Join(extra, "\n"))
+	}
+	return nil
+}
+
+// Line formats a change as an item of a list in an error.
+func Line(change resource.Change) string {
+	return strings.TrimSuffix(fmt.Sprintf("  %s: %s", change, change.Reason), ": ")
+}
