@@ -58,7 +58,7 @@ func (a *app) clusterOf(file *spec.Cluster) (*cluster.Cluster, error) {
 		return nil, err
 	}
 	a.open = append(a.open, place)
-	return &cluster.Cluster{File: file, Target: place, Source: lazySource(sync.OnceValues(a.openSource)), Agent: findAgent, Home: home, Progress: a.progress}, nil
+	return &cluster.Cluster{File: file, Provider: place, Source: lazySource(sync.OnceValues(a.openSource)), Agent: findAgent, Home: home, Progress: a.progress}, nil
 }
 
 // lazySource is opened on first use, since most commands on a cluster that exists need none.

@@ -91,7 +91,7 @@ func (c *Cluster) forward(ctx context.Context, listener net.Listener, dial func(
 
 // Exec runs a command on a machine, named by its node or its id.
 func (c *Cluster) Exec(ctx context.Context, name string, command provider.Command) error {
-	if err := c.Target.Check(ctx); err != nil {
+	if err := c.Provider.Check(ctx); err != nil {
 		return err
 	}
 	s, err := c.open(ctx)
@@ -121,11 +121,11 @@ func (c *Cluster) Pause(ctx context.Context) error {
 	if _, err := c.open(ctx); err != nil {
 		return err
 	}
-	if err := store.Pause(ctx, c.Target.Store()); err != nil {
+	if err := store.Pause(ctx, c.Provider.Store()); err != nil {
 		return err
 	}
 	// A holder that is not rolling keeps the lock, and will not start to.
-	for deadline := time.Now().Add(pauseWait); store.CheckUnlocked(ctx, c.Target.Store()) != nil && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(pauseWait); store.CheckUnlocked(ctx, c.Provider.Store()) != nil && time.Now().Before(deadline); {
 		if !retry.Sleep(ctx, 200*time.Millisecond) {
 			return nil
 		}
@@ -138,5 +138,5 @@ func (c *Cluster) Resume(ctx context.Context) error {
 	if _, err := c.open(ctx); err != nil {
 		return err
 	}
-	return store.Resume(ctx, c.Target.Store())
+	return store.Resume(ctx, c.Provider.Store())
 }

@@ -84,7 +84,7 @@ func (r agentRig) build(text string) (checksum string) {
 
 func (r agentRig) update(with rig) error {
 	c := with.cluster(threeWorkers)
-	c.Target = r.agents
+	c.Provider = r.agents
 	return c.Up(with.ctx, Options{}, agree)
 }
 

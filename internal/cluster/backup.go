@@ -22,7 +22,7 @@ func (c *Cluster) Backup(ctx context.Context, path string) (backup.Snapshot, err
 	if err := c.checkOwnPlane(); err != nil {
 		return backup.Snapshot{}, err
 	}
-	if err := c.Target.Check(ctx); err != nil {
+	if err := c.Provider.Check(ctx); err != nil {
 		return backup.Snapshot{}, err
 	}
 	s, err := c.open(ctx)
@@ -97,12 +97,12 @@ func (c *Cluster) keptKey(from string) (key string, kept bool) {
 	if err == nil {
 		return "", false
 	}
-	return strings.CutPrefix(from, c.Target.Store().Location()+"/")
+	return strings.CutPrefix(from, c.Provider.Store().Location()+"/")
 }
 
 // download copies an object out of the store.
 func (c *Cluster) download(ctx context.Context, key, path string) error {
-	object, err := c.Target.Store().Open(ctx, key)
+	object, err := c.Provider.Store().Open(ctx, key)
 	if err != nil {
 		return err
 	}

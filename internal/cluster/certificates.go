@@ -68,7 +68,7 @@ func (c *Cluster) Certificates(ctx context.Context) ([]Certificate, error) {
 	if err := c.checkOwnPlane(); err != nil {
 		return nil, err
 	}
-	if err := c.Target.Check(ctx); err != nil {
+	if err := c.Provider.Check(ctx); err != nil {
 		return nil, err
 	}
 	s, err := c.open(ctx)

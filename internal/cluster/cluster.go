@@ -37,9 +37,9 @@ const (
 
 // Cluster is a cluster file, and the means to act on it.
 type Cluster struct {
-	File   *spec.Cluster
-	Target provider.Provider
-	Source Source
+	File     *spec.Cluster
+	Provider provider.Provider
+	Source   Source
 	// Agent returns the path of a drover that runs on Linux machines of an architecture.
 	Agent func(arch string) (string, error)
 	// Home is drover's folder on this machine, for last backups and temporary files.
@@ -82,7 +82,7 @@ func (s *session) exists() bool { return s.recordVersion != store.IfAbsent }
 
 // open reads the store. It returns ErrNoCluster, with a session, if there is nothing there.
 func (c *Cluster) open(ctx context.Context) (*session, error) {
-	s := &session{Cluster: c, store: c.Target.Store(), recordVersion: store.IfAbsent}
+	s := &session{Cluster: c, store: c.Provider.Store(), recordVersion: store.IfAbsent}
 	var keysErr error
 	var reading sync.WaitGroup
 	reading.Go(func() { s.keys, keysErr = pki.Load(ctx, s.store) })
@@ -103,7 +103,7 @@ func (c *Cluster) open(ctx context.Context) (*session, error) {
 	if err := c.checkTarget(record); err != nil {
 		return nil, err
 	}
-	s.record, s.recordVersion, s.site = record, version, c.Target.Open(record.Identity)
+	s.record, s.recordVersion, s.site = record, version, c.Provider.Open(record.Identity)
 	if record.Target.Hosted() {
 		return s, nil
 	}
@@ -122,7 +122,7 @@ func (c *Cluster) open(ctx context.Context) (*session, error) {
 }
 
 func (c *Cluster) checkNoStrays(ctx context.Context) error {
-	strays, err := c.Target.OrphanedClusterIDs(ctx)
+	strays, err := c.Provider.OrphanedClusterIDs(ctx)
 	if err != nil {
 		return err
 	}
@@ -132,10 +132,10 @@ func (c *Cluster) checkNoStrays(ctx context.Context) error {
 			has, end = "infrastructure", "it with `drover down` and `terraform destroy`"
 		}
 		return strayError{fmt.Errorf("cluster %s has %s (cluster id %s), but its store at %s is missing; put the store back, or destroy %s",
-			c.File.Name, has, strings.Join(strays, ", "), c.Target.Store().Location(), end), strays}
+			c.File.Name, has, strings.Join(strays, ", "), c.Provider.Store().Location(), end), strays}
 	}
 	// Someone who could not have created it is probably looking in the wrong place.
-	return errors.Join(fmt.Errorf("cluster %s %w in %s\nIf it should, check DROVER_HOME and your credentials.\nOtherwise `drover up` creates it", c.File.Name, ErrNoCluster, c.Target.Store().Location()), c.Target.Check(ctx))
+	return errors.Join(fmt.Errorf("cluster %s %w in %s\nIf it should, check DROVER_HOME and your credentials.\nOtherwise `drover up` creates it", c.File.Name, ErrNoCluster, c.Provider.Store().Location()), c.Provider.Check(ctx))
 }
 
 // adminLife outlasts any one command. The key never leaves this process.

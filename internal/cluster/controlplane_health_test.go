@@ -39,7 +39,7 @@ func (s inspectedSite) Exec(ctx context.Context, id string, command provider.Com
 
 func (r rig) reporting(file string, report func() boot.Report) *Cluster {
 	c := r.cluster(file)
-	c.Target = inspected{r.cloud, report}
+	c.Provider = inspected{r.cloud, report}
 	return c
 }
 

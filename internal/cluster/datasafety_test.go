@@ -145,7 +145,7 @@ func TestDownWithoutABackupWorksOnAFullDisk(t *testing.T) {
 	for _, staysFull := range []bool{false, true} {
 		r := created(t, twoWorkers)
 		c := r.cluster(twoWorkers)
-		c.Target = fullDisk{r.cloud, func() bool { return staysFull || r.cloud.network != "" }}
+		c.Provider = fullDisk{r.cloud, func() bool { return staysFull || r.cloud.network != "" }}
 		_, err := c.Down(r.ctx, DownOptions{}, agree)
 		r.refused(err, "--no-backup")
 		_, err = c.Down(r.ctx, DownOptions{NoBackup: true}, agree)
@@ -168,7 +168,7 @@ func TestDownOnAFullDiskKeepsTheStoreOfARunThatGotTheLock(t *testing.T) {
 		}
 	}
 	c := r.cluster(twoWorkers)
-	c.Target = fullDisk{r.cloud, func() bool { return r.cloud.network != "" }}
+	c.Provider = fullDisk{r.cloud, func() bool { return r.cloud.network != "" }}
 	_, err := c.Down(r.ctx, DownOptions{NoBackup: true}, agree)
 	if err == nil || !strings.Contains(err.Error(), "locked by") || r.record().ID == "" {
 		t.Errorf("got %v", err)
@@ -181,7 +181,7 @@ func TestDownWithoutABackupErasesADamagedRecord(t *testing.T) {
 	_, err := r.cloud.dir.Put(r.ctx, store.RecordKey, []byte(`{"id": "`), store.Always)
 	r.must(err)
 	c := r.cluster(twoWorkers)
-	c.Target = fullDisk{r.cloud, func() bool { return false }}
+	c.Provider = fullDisk{r.cloud, func() bool { return false }}
 	_, err = c.Down(r.ctx, DownOptions{NoBackup: true}, agree)
 	r.must(err)
 }

@@ -35,7 +35,7 @@ type DiagnoseOptions struct {
 // Diagnose writes an archive of logs and state, and lists what it lacks. It needs only the store,
 // takes no lock and changes nothing.
 func (c *Cluster) Diagnose(ctx context.Context, to io.Writer, options DiagnoseOptions) (missing []string, err error) {
-	if err := c.Target.Check(ctx); err != nil {
+	if err := c.Provider.Check(ctx); err != nil {
 		return nil, err
 	}
 	s, err := c.open(ctx)

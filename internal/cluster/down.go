@@ -27,10 +27,10 @@ type DownOptions struct {
 // Down destroys the cluster, and says what it has kept. Cut off at any instant and run again, it
 // finishes. It needs no API, and without a backup not even the store.
 func (c *Cluster) Down(ctx context.Context, options DownOptions, approve Approval) (kept string, err error) {
-	if err := c.Target.Check(ctx); err != nil {
+	if err := c.Provider.Check(ctx); err != nil {
 		return "", err
 	}
-	backend := c.Target.Store()
+	backend := c.Provider.Store()
 	if err := store.CheckUnlocked(ctx, backend); err != nil {
 		return "", err
 	}
@@ -112,7 +112,7 @@ func (d *demolition) forget(ctx context.Context) error {
 			return fmt.Errorf("deleting %s: %w", store.RecordKey, err)
 		}
 	}
-	return d.Target.DeleteStore(ctx)
+	return d.Provider.DeleteStore(ctx)
 }
 
 type demolition struct {
@@ -124,7 +124,7 @@ type demolition struct {
 }
 
 func (c *Cluster) planDown(ctx context.Context, options DownOptions) (d *demolition, err error) {
-	d = &demolition{session: &session{Cluster: c, store: c.Target.Store()}, Plan: report.Plan{Cluster: c.File.Name, Changes: []resource.Change{}}}
+	d = &demolition{session: &session{Cluster: c, store: c.Provider.Store()}, Plan: report.Plan{Cluster: c.File.Name, Changes: []resource.Change{}}}
 	var ids []string
 	d.record, d.recordVersion, err = readRecord(ctx, d.store)
 	if errors.Is(err, store.ErrDamaged) {
@@ -140,7 +140,7 @@ func (c *Cluster) planDown(ctx context.Context, options DownOptions) (d *demolit
 		return nil, fmt.Errorf("%w, so no last snapshot can be kept; --no-backup destroys the cluster all the same", err)
 	} else if !errors.Is(err, store.ErrNotFound) && !errors.Is(err, store.ErrDamaged) {
 		return nil, err
-	} else if ids, err = c.Target.OrphanedClusterIDs(ctx); err != nil {
+	} else if ids, err = c.Provider.OrphanedClusterIDs(ctx); err != nil {
 		return nil, err
 	}
 
@@ -150,7 +150,7 @@ func (c *Cluster) planDown(ctx context.Context, options DownOptions) (d *demolit
 		if err != nil {
 			return nil, err
 		}
-		d.site = c.Target.Open(d.record.Identity)
+		d.site = c.Provider.Open(d.record.Identity)
 		fleet, _ := d.site.Nodes.List(ctx) // reported below
 		served := slices.ContainsFunc(liveMachines(fleet, controlPlane), func(m nodegroup.Machine) bool { return m.Boot.Done })
 		d.backsUp = served || len(snapshots)+len(damaged) > 0 || d.record.Pools[controlPlane].Good != ""
@@ -160,7 +160,7 @@ func (c *Cluster) planDown(ctx context.Context, options DownOptions) (d *demolit
 		}
 	}
 	for _, id := range ids {
-		site := c.Target.Open(provider.Identity{ID: id, Placement: d.record.Placement})
+		site := c.Provider.Open(provider.Identity{ID: id, Placement: d.record.Placement})
 		fleet, err := site.Nodes.List(ctx)
 		if err != nil {
 			d.Warnings = append(d.Warnings, "the machines cannot be listed: "+err.Error())

@@ -26,10 +26,10 @@ var ErrNoInfrastructure = errors.New("no infrastructure for Terraform to make")
 
 // Export writes the cluster's infrastructure as Terraform. It changes nothing and takes no lock.
 func (c *Cluster) Export(ctx context.Context) ([]byte, error) {
-	if c.Target.Open(provider.Identity{}).Export == nil {
+	if c.Provider.Open(provider.Identity{}).Export == nil {
 		return nil, fmt.Errorf("cluster %s is on %s, which has %w", c.File.Name, c.File.Target(), ErrNoInfrastructure)
 	}
-	if err := c.Target.Check(ctx); err != nil {
+	if err := c.Provider.Check(ctx); err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -58,7 +58,7 @@ type strayError struct {
 // adoptable returns the id of infrastructure that was exported and applied before its cluster
 // existed. Any that has ever run has lost its store instead.
 func (c *Cluster) adoptable(ctx context.Context, strays strayError, exporting bool) (string, error) {
-	exporter := c.Target.Open(provider.Identity{ID: strays.ids[0]}).Export
+	exporter := c.Provider.Open(provider.Identity{ID: strays.ids[0]}).Export
 	exports := exporter != nil
 	if !exports || len(strays.ids) > 1 {
 		return "", strays

@@ -99,13 +99,13 @@ func (c *Cluster) locked(ctx context.Context, command string, act func(context.C
 	if err := c.checkOwnPlane(); err != nil {
 		return err
 	}
-	if err := c.Target.Check(ctx); err != nil {
+	if err := c.Provider.Check(ctx); err != nil {
 		return err
 	}
 	if _, err := c.open(ctx); err != nil {
 		return err
 	}
-	ctx, release, err := store.Lock(ctx, c.Target.Store(), command)
+	ctx, release, err := store.Lock(ctx, c.Provider.Store(), command)
 	if err != nil {
 		return err
 	}

@@ -188,7 +188,7 @@ func (w *work) observe(ctx context.Context) error {
 
 // imagine makes up the record of a cluster that does not exist yet.
 func (w *work) imagine(ctx context.Context, id string) error {
-	placement, err := w.Target.Place(ctx)
+	placement, err := w.Provider.Place(ctx)
 	if err != nil {
 		return err
 	}
@@ -197,8 +197,8 @@ func (w *work) imagine(ctx context.Context, id string) error {
 		Identity: provider.Identity{ID: id, Placement: placement}, Pools: map[string]PoolRecord{},
 		DedicatedEtcd: w.File.Etcd != nil, NetworkPlugin: w.File.Network.Plugin,
 	}
-	w.site = w.Target.Open(w.record.Identity)
-	if obstacle := w.Target.Check(ctx); obstacle != nil {
+	w.site = w.Provider.Open(w.record.Identity)
+	if obstacle := w.Provider.Check(ctx); obstacle != nil {
 		w.Warnings = append(w.Warnings, obstacle.Error())
 	}
 	if w.isHosted() {

@@ -42,7 +42,7 @@ func (c *Cluster) Restore(ctx context.Context, from, confirm string, approve App
 	if err := c.checkOwnPlane(); err != nil {
 		return err
 	}
-	if err := c.Target.Check(ctx); err != nil {
+	if err := c.Provider.Check(ctx); err != nil {
 		return err
 	}
 	key, kept := c.keptKey(from)

@@ -124,7 +124,7 @@ func (r rig) cluster(text string) *Cluster {
 	file, err := spec.Read("cluster.yaml", strings.NewReader("apiVersion: drover/v1\nkind: Cluster\nname: shop\nlocal: {}\n"+text))
 	r.must(err)
 	agent := func(string) (string, error) { return filepath.Join(r.home, "drover"), nil }
-	return &Cluster{File: file, Target: r.cloud, Source: r.source, Agent: agent, Home: r.home, Progress: quiet{}}
+	return &Cluster{File: file, Provider: r.cloud, Source: r.source, Agent: agent, Home: r.home, Progress: quiet{}}
 }
 
 func (r rig) up(file string, options Options) error { return r.cluster(file).Up(r.ctx, options, agree) }

@@ -83,7 +83,7 @@ func (w *work) forgetUncreated(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return w.Target.DeleteStore(ctx)
+	return w.Provider.DeleteStore(ctx)
 }
 
 // flavour tells one bundle from another.

@@ -20,10 +20,10 @@ type Approval func(*report.Plan) error
 // Up makes the cluster match the file, and waits until it is healthy. Cut off at any instant and
 // run again, it finishes.
 func (c *Cluster) Up(ctx context.Context, options Options, approve Approval) (err error) {
-	if err := c.Target.Check(ctx); err != nil {
+	if err := c.Provider.Check(ctx); err != nil {
 		return err
 	}
-	if err := store.CheckUnlocked(ctx, c.Target.Store()); err != nil {
+	if err := store.CheckUnlocked(ctx, c.Provider.Store()); err != nil {
 		return err
 	}
 	proposed, err := c.propose(ctx, options, approve)
@@ -40,7 +40,7 @@ func (c *Cluster) Up(ctx context.Context, options Options, approve Approval) (er
 	} else if options.restore != nil {
 		command = "restore"
 	}
-	ctx, release, err := store.Lock(ctx, c.Target.Store(), command)
+	ctx, release, err := store.Lock(ctx, c.Provider.Store(), command)
 	if err != nil {
 		return err
 	}

@@ -91,7 +91,7 @@ func (c *Cluster) newestHostedPatch(ctx context.Context) (string, error) {
 func (c *Cluster) openOrEmpty(ctx context.Context) (*session, error) {
 	s, err := c.open(ctx)
 	if errors.Is(err, ErrNoCluster) {
-		s.site, err = c.Target.Open(provider.Identity{}), nil
+		s.site, err = c.Provider.Open(provider.Identity{}), nil
 	}
 	return s, err
 }

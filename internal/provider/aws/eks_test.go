@@ -359,10 +359,10 @@ func TestANamesakeIsNeverTouched(t *testing.T) {
 		e.fails(e.tryUp("cluster: other", cluster.Options{}), "there is no EKS cluster other")
 		file := e.file("")
 		file.Name = "prod"
-		c := &cluster.Cluster{File: file, Target: aws.NewEKS(file, e.admin(), e.api.Dial), Home: e.home, Progress: quiet{}}
+		c := &cluster.Cluster{File: file, Provider: aws.NewEKS(file, e.admin(), e.api.Dial), Home: e.home, Progress: quiet{}}
 		e.fails(c.Up(e.ctx, cluster.Options{}, agree), "exists already", "`cluster: prod`")
 		// Even a cluster that had begun to be made under that name finds nothing of the other's to destroy.
-		if changes := got(c.Target.Open(provider.Identity{ID: "abcdefghijkl"}).Resources(provider.InfraInputs{Destroy: true}).PlanDestroy(e.ctx))(e.rig).Changes(); len(changes) > 0 {
+		if changes := got(c.Provider.Open(provider.Identity{ID: "abcdefghijkl"}).Resources(provider.InfraInputs{Destroy: true}).PlanDestroy(e.ctx))(e.rig).Changes(); len(changes) > 0 {
 			t.Errorf("got %v", changes)
 		}
 		if _, err := c.Backup(e.ctx, ""); !slices.Equal(e.Remains(), before) || !strings.Contains(fmt.Sprint(err), "does not apply on eks") {

@@ -102,7 +102,7 @@ func TestEachRoleHasItsOwnPartOfTheStoreAndNoMore(t *testing.T) {
 		r.up(file)
 		keys := []string{store.SettingsKey, "keys/cluster.json", store.EtcdKeysKey, "control/snapshots/a", "locks/pause.json", store.RecordKey, store.FinalBackupPrefix + "a.tar"}
 		for _, key := range keys[3:] {
-			_, _ = r.cluster(file).Target.Store().Put(r.ctx, key, []byte("{}"), store.IfAbsent) // the record is there already
+			_, _ = r.cluster(file).Provider.Store().Put(r.ctx, key, []byte("{}"), store.IfAbsent) // the record is there already
 		}
 		for pool, want := range map[string]string{"web": "r - - - - - -", "etcd": "r - r rw - - -", "control-plane": "r r r rw r - -"} {
 			backend := r.guest(r.instances(pool)[0]).Store()

@@ -48,7 +48,7 @@ pools:
 
 func TestTheStoreConforms(t *testing.T) {
 	storetest.Run(t, func(t *testing.T) store.Backend {
-		return newRig(t, awsdouble.Options{PageSize: 1}).cluster("").Target.Store()
+		return newRig(t, awsdouble.Options{PageSize: 1}).cluster("").Provider.Store()
 	})
 }
 

@@ -30,7 +30,7 @@ func (r *rig) isRefused(text string, says ...string) {
 
 func (r *rig) editRecord(edit func(fields map[string]json.RawMessage)) {
 	r.Helper()
-	backend := r.cluster("").Target.Store()
+	backend := r.cluster("").Provider.Store()
 	fields, version, err := store.Read[map[string]json.RawMessage](r.ctx, backend, store.RecordKey)
 	r.must(err)
 	edit(fields)

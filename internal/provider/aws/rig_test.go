@@ -164,7 +164,7 @@ func (r *rig) cluster(text string) *cluster.Cluster {
 	if r.pinned {
 		place = pinnedProvider{place}
 	}
-	return &cluster.Cluster{File: file, Target: place, Source: source{}, Agent: agent, Home: r.home, Progress: quiet{}}
+	return &cluster.Cluster{File: file, Provider: place, Source: source{}, Agent: agent, Home: r.home, Progress: quiet{}}
 }
 
 func agree(*report.Plan) error { return nil }

@@ -212,7 +212,7 @@ func TestALostStoreStopsUpAndNotDown(t *testing.T) {
 	virtually(t, func(r *rig) {
 		const file = "\npools: {web: {}, own: {mode: instance, compartment: " + ocidouble.OtherCompartment + ", blockVolumes: [{}]}}"
 		r.up(file)
-		bucket := r.cluster(file).Target.Store()
+		bucket := r.cluster(file).Provider.Store()
 		for _, key := range got(bucket.List(r.ctx, ""))(r) {
 			r.must(bucket.Delete(r.ctx, key, store.Always))
 		}

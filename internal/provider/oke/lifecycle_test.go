@@ -44,7 +44,7 @@ func TestTheStoreConforms(t *testing.T) {
 		t.Cleanup(stop)
 		r := &rig{T: t}
 		r.config.Credentials, r.config.Region, r.config.Endpoint, r.config.HTTP = cloud.User(), ocidouble.Region, "http://127.0.0.1:1", client
-		return r.cluster("").Target.Store()
+		return r.cluster("").Provider.Store()
 	})
 }
 
@@ -53,7 +53,7 @@ func TestTheFleetConforms(t *testing.T) {
 	inModes(t, []spec.Mode{spec.VirtualNodePool, spec.Instances}, func(r *rig, mode spec.Mode) {
 		b := r.theirs()
 		c := r.cluster(fmt.Sprintf("cluster: %s\npools: {conformance: {%s, subnets: [%s], podSubnet: %s}}", b.cluster, modes[mode], b.subnet, b.podSubnet))
-		site := c.Target.Open(provider.Identity{ID: "abcdefghijkl", Placement: got(c.Target.Place(r.ctx))(r)})
+		site := c.Provider.Open(provider.Identity{ID: "abcdefghijkl", Placement: got(c.Provider.Place(r.ctx))(r)})
 		r.must(got(site.Resources(provider.InfraInputs{}).Plan(r.ctx))(r).Apply(r.ctx, func(resource.Change, bool) {}))
 		pool := c.File.Pools["conformance"]
 		pool.Image = got(site.Catalog.NewestImage(r.ctx, got(site.Managed.ImageFamily(r.ctx, pool, "1.33.1"))(r).Name, ""))(r)

@@ -59,7 +59,7 @@ func TestANamesakeInAnotherStoreSurvivesAServerThatIgnoresFilters(t *testing.T) 
 		const changed = "\ntags: {team: payments}\npools: {own: {mode: instance, machine: VM.Standard.E4.Flex}}"
 		r.up(changed)
 		for _, m := range machines {
-			site := r.cluster(changed).Target.Open(provider.Identity{ID: "abcdefghijkl"})
+			site := r.cluster(changed).Provider.Open(provider.Identity{ID: "abcdefghijkl"})
 			r.fails(site.Nodes.Remove(r.ctx, m.ID, true), nodegroup.ErrNotFound.Error())
 		}
 		r.down(changed, before...)

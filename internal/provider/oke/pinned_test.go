@@ -31,7 +31,7 @@ func (f fixedID) Open(identity provider.Identity) provider.Cluster {
 func TestRequestsStateAndExportArePinned(t *testing.T) {
 	virtually(t, func(r *rig) {
 		c := r.cluster(everything)
-		c.Target = fixedID{c.Target}
+		c.Provider = fixedID{c.Provider}
 		r.matchesPinned("new.tf", string(got(c.Export(r.ctx))(r)))
 		r.must(c.Up(r.ctx, cluster.Options{}, agree))
 		r.matchesPinned("writes.txt", describeWrites(r.Calls()))

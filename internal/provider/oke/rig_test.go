@@ -75,7 +75,7 @@ func newRig(t *testing.T, options ocidouble.Options) *rig {
 	for _, base := range []*common.BaseClient{&r.engine.BaseClient, &r.network.BaseClient, &r.compute.BaseClient, &r.pools.BaseClient} {
 		base.Host, base.HTTPClient = r.config.Endpoint, client
 	}
-	r.bucket = strings.TrimPrefix(r.cluster("").Target.Store().Location(), "oci://")
+	r.bucket = strings.TrimPrefix(r.cluster("").Provider.Store().Location(), "oci://")
 
 	api := kubetest.New(objects{r}, r.nodes)
 	pair := got(authority.Issue(pki.Leaf{Addresses: []netip.Addr{netip.MustParseAddr("127.0.0.1")}, Lifetime: pki.Year}))(r)
@@ -146,7 +146,7 @@ func (r *rig) cluster(text string) *cluster.Cluster {
 	}
 	text = fmt.Sprintf("apiVersion: drover/v1\nkind: Cluster\nname: shop\nprotect: false\noke: {region: %s, compartment: %s, %s}\n%s", r.config.Region, ocidouble.Compartment, settings, rest)
 	file := got(spec.Read("cluster.yaml", strings.NewReader(text)))(r)
-	return &cluster.Cluster{File: file, Target: got(oke.New(file, r.config))(r), Home: r.TempDir(), Progress: quiet{}}
+	return &cluster.Cluster{File: file, Provider: got(oke.New(file, r.config))(r), Home: r.TempDir(), Progress: quiet{}}
 }
 
 type quiet struct{}
