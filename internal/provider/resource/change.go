@@ -30,7 +30,7 @@ type Change struct {
 
 func (c Change) String() string { return fmt.Sprintf("%s %s %s", c.Action, c.Kind, c.Name) }
 
-// Digest condenses a value for Change.Goal.
+// Digest returns a short hash of a value's JSON, as for Change.Goal.
 func Digest[T any](value T) string {
 	data, err := json.Marshal(value)
 	if err != nil {

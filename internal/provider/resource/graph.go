@@ -15,9 +15,9 @@ import (
 // Delete must be safe to repeat after an interruption.
 type Resource[S any] interface {
 	Describe() Description
-	// Observe changes nothing, and must cope with the absence of what the resource needs.
+	// Observe changes nothing, and must work when the resource's dependencies do not exist yet.
 	Observe(ctx context.Context) (state S, exists bool, err error)
-	// Diff says how the state differs from what is wanted, if it does.
+	// Diff describes each difference between the observed and the desired state.
 	Diff(state S) []string
 	Create(ctx context.Context) error
 	Update(ctx context.Context, state S) error
@@ -33,21 +33,21 @@ type Description struct {
 	Goal string
 }
 
-// Graph is a set of resources. A resource can only need ones added before it, so it has no cycle.
+// Graph is a set of resources. A resource can only depend on ones added before it, so it has no cycle.
 type Graph struct {
 	nodes []*Node
 	notes []func(ctx context.Context, destroy bool) ([]string, error)
 }
 
-// Note adds something that a plan should say, although it changes nothing.
+// Note adds a source of messages for the plan, which are not changes.
 func (g *Graph) Note(note func(ctx context.Context, destroy bool) ([]string, error)) {
 	g.notes = append(g.notes, note)
 }
 
 // Node is a resource's place in a graph.
 type Node struct {
-	needs, neededBy []*Node
-	wanted          bool
+	dependencies, dependents []*Node
+	wanted                   bool
 	// plan observes the resource, and returns nil if there is nothing to do.
 	plan func(ctx context.Context, destroy bool) (*step, error)
 }
@@ -57,20 +57,22 @@ type step struct {
 	apply  func(context.Context) error
 }
 
-// Add puts a resource in the graph. It is created after the ones it needs, and deleted before them.
-func Add[S any](g *Graph, r Resource[S], needs ...*Node) *Node { return AddIf(g, true, r, needs...) }
+// Add puts a resource in the graph. It is created after its dependencies, and deleted before them.
+func Add[S any](g *Graph, r Resource[S], dependencies ...*Node) *Node {
+	return AddIf(g, true, r, dependencies...)
+}
 
-// AddIf is Add for a resource that may not be wanted. It is then deleted if it exists, once
-// whatever needed it has been changed.
-func AddIf[S any](g *Graph, wanted bool, r Resource[S], needs ...*Node) *Node {
-	node := &Node{needs: needs, wanted: wanted, plan: func(ctx context.Context, destroy bool) (*step, error) {
+// AddIf is Add for a resource that may not be wanted. It is then deleted if it exists, after
+// its dependents have been updated.
+func AddIf[S any](g *Graph, wanted bool, r Resource[S], dependencies ...*Node) *Node {
+	node := &Node{dependencies: dependencies, wanted: wanted, plan: func(ctx context.Context, destroy bool) (*step, error) {
 		state, exists, err := r.Observe(ctx)
-		about := r.Describe()
+		description := r.Describe()
 		if err != nil {
-			return nil, fmt.Errorf("looking at %s %s: %w", about.Kind, about.Name, err)
+			return nil, fmt.Errorf("looking at %s %s: %w", description.Kind, description.Name, err)
 		}
 		do := func(action Action, reason string, apply func(context.Context) error) (*step, error) {
-			return &step{Change{action, about.Kind, about.Name, reason, about.Goal}, apply}, nil
+			return &step{Change{action, description.Kind, description.Name, reason, description.Goal}, apply}, nil
 		}
 		switch {
 		case destroy && exists:
@@ -80,15 +82,15 @@ func AddIf[S any](g *Graph, wanted bool, r Resource[S], needs ...*Node) *Node {
 		case !wanted:
 			return do(Delete, "the file no longer asks for it", func(ctx context.Context) error { return r.Delete(ctx, state) })
 		case !exists:
-			return do(Create, about.Purpose, r.Create)
+			return do(Create, description.Purpose, r.Create)
 		}
 		if differences := r.Diff(state); len(differences) > 0 {
 			return do(Update, strings.Join(differences, "; "), func(ctx context.Context) error { return r.Update(ctx, state) })
 		}
 		return nil, nil
 	}}
-	for _, needed := range needs {
-		needed.neededBy = append(needed.neededBy, node)
+	for _, dependency := range dependencies {
+		dependency.dependents = append(dependency.dependents, node)
 	}
 	g.nodes = append(g.nodes, node)
 	return node
@@ -99,19 +101,20 @@ type Plan struct {
 	nodes   []*Node
 	steps   []*step
 	destroy bool
-	// Notes are what Graph.Note had to say.
+	// Notes are the messages from Graph.Note.
 	Notes []string
 }
 
-// Plan observes every resource at once, and works out how to make them as wanted.
+// Plan observes every resource at once, and returns the changes that give the desired state.
 func (g *Graph) Plan(ctx context.Context) (*Plan, error) { return g.plan(ctx, false) }
 
-// PlanDestroy works out how to delete every resource that exists.
+// PlanDestroy returns the changes that delete every resource that exists.
 func (g *Graph) PlanDestroy(ctx context.Context) (*Plan, error) { return g.plan(ctx, true) }
 
 func (g *Graph) plan(ctx context.Context, destroy bool) (*Plan, error) {
 	plan := &Plan{nodes: g.nodes, steps: make([]*step, len(g.nodes)), destroy: destroy}
-	errs, notes := make([]error, len(g.nodes)+len(g.notes)), make([][]string, len(g.notes))
+	errs := make([]error, len(g.nodes)+len(g.notes))
+	notes := make([][]string, len(g.notes))
 	var observers sync.WaitGroup
 	for i, note := range g.notes {
 		observers.Go(func() { notes[i], errs[len(g.nodes)+i] = note(ctx, destroy) })
@@ -121,7 +124,7 @@ func (g *Graph) plan(ctx context.Context, destroy bool) (*Plan, error) {
 	}
 	observers.Wait()
 	plan.Notes = slices.Concat(notes...)
-	// Expired credentials fail every resource, and one message says so.
+	// Expired credentials fail every resource, so only the first error is returned.
 	return plan, cmp.Or(errs...)
 }
 
@@ -140,7 +143,7 @@ func (p *Plan) Changes() []Change {
 }
 
 // Apply makes the changes. A failure stops what depends on it and lets the rest finish, so that
-// one run reports every independent problem. report hears of each change as it starts and ends.
+// one run reports every independent problem. report is called when each change starts and ends.
 func (p *Plan) Apply(ctx context.Context, report func(change Change, done bool)) error {
 	type outcome struct {
 		finished  chan struct{}
@@ -155,9 +158,9 @@ func (p *Plan) Apply(ctx context.Context, report func(change Change, done bool))
 	for i, node := range p.nodes {
 		workers.Go(func() {
 			defer close(outcomes[node].finished)
-			before := slices.DeleteFunc(slices.Clone(node.needs), func(other *Node) bool { return !other.wanted })
+			before := slices.DeleteFunc(slices.Clone(node.dependencies), func(other *Node) bool { return !other.wanted })
 			if p.destroy || !node.wanted {
-				before = node.neededBy
+				before = node.dependents
 			}
 			for _, other := range before {
 				<-outcomes[other].finished

@@ -13,37 +13,37 @@ import (
 	"github.com/drover-project/drover/internal/provider/resource"
 )
 
-// cloud holds things by name and colour. Like a real one, it enforces their dependencies.
+// cloud holds resources by name and colour. Like a real one, it enforces their dependencies.
 type cloud struct {
 	sync.Mutex
 	colours map[string]string
 	broken  string
 }
 
-type thing struct {
+type fake struct {
 	*cloud
 	name, parent, colour string
 }
 
-func (t thing) Describe() resource.Description {
-	return resource.Description{Kind: "thing", Name: t.name}
+func (t fake) Describe() resource.Description {
+	return resource.Description{Kind: "fake", Name: t.name}
 }
 
-func (t thing) Observe(context.Context) (string, bool, error) {
+func (t fake) Observe(context.Context) (string, bool, error) {
 	t.Lock()
 	defer t.Unlock()
 	colour, exists := t.colours[t.name]
 	return colour, exists, nil
 }
 
-func (t thing) Diff(colour string) []string {
+func (t fake) Diff(colour string) []string {
 	if colour == t.colour {
 		return nil
 	}
 	return []string{colour + " to " + t.colour}
 }
 
-func (t thing) Create(context.Context) error {
+func (t fake) Create(context.Context) error {
 	time.Sleep(time.Second)
 	t.Lock()
 	defer t.Unlock()
@@ -54,9 +54,9 @@ func (t thing) Create(context.Context) error {
 	return nil
 }
 
-func (t thing) Update(ctx context.Context, _ string) error { return t.Create(ctx) }
+func (t fake) Update(ctx context.Context, _ string) error { return t.Create(ctx) }
 
-func (t thing) Delete(context.Context, string) error {
+func (t fake) Delete(context.Context, string) error {
 	t.Lock()
 	defer t.Unlock()
 	delete(t.colours, t.name)
@@ -70,10 +70,10 @@ func (t thing) Delete(context.Context, string) error {
 
 func (c *cloud) graph(colour string) *resource.Graph {
 	var g resource.Graph
-	root := resource.Add(&g, thing{c, "a", "", "red"})
-	left := resource.Add(&g, thing{c, "a1", "a", colour}, root)
-	resource.Add(&g, thing{c, "a2", "a", "red"}, root)
-	resource.Add(&g, thing{c, "a11", "a1", "red"}, left)
+	root := resource.Add(&g, fake{c, "a", "", "red"})
+	left := resource.Add(&g, fake{c, "a1", "a", colour}, root)
+	resource.Add(&g, fake{c, "a2", "a", "red"}, root)
+	resource.Add(&g, fake{c, "a11", "a1", "red"}, left)
 	return &g
 }
 
@@ -116,7 +116,7 @@ func TestFailureStopsOnlyWhatDependsOnIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := &cloud{colours: map[string]string{}, broken: "a1"}
 		err := apply(t, c.graph("red").Plan, "create a", "create a1", "create a2", "create a11")
-		if err == nil || err.Error() != "could not create thing a1: refused" {
+		if err == nil || err.Error() != "could not create fake a1: refused" {
 			t.Fatalf("got %v", err)
 		}
 		c.broken = ""

@@ -1,4 +1,4 @@
-// Package terraform writes HCL. Whatever text it is given stays text.
+// Package terraform writes HCL, and escapes every string that it is given.
 package terraform
 
 import (
@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/hashicorp/hcl/v2"
@@ -26,7 +27,7 @@ type Block struct {
 	blocks          []*Block
 }
 
-// Comment adds a comment that stands by itself, such as a heading.
+// Comment adds a comment between blocks, such as a heading.
 func (f *File) Comment(text string) { f.entries = append(f.entries, &Block{comment: comment(text)}) }
 
 func comment(text string) string {
@@ -53,21 +54,22 @@ func (f *File) Block(kind string, labels ...string) *Block {
 
 // Require says which provider the file is for, such as ("aws", "hashicorp/aws", ">= 6.0").
 func (f *File) Require(provider, source, versions string) {
-	// The first with import blocks.
+	// 1.5 is the first version with import blocks.
 	settings := f.Block("terraform").Set("required_version", String(">= 1.5"))
 	settings.Block("required_providers").Set(provider, Object(map[string]Value{"source": String(source), "version": String(versions)}))
 }
 
 var notInName = regexp.MustCompile(`[^A-Za-z0-9_-]+`)
 
-// Resource adds a resource, under the nearest name that is valid and free.
+// Resource adds a resource, with its name changed if that is invalid or taken.
 func (f *File) Resource(kind, name string) *Block { return f.declare("resource", "", kind, name) }
 
-// Data adds a data source, named likewise.
+// Data adds a data source, with its name changed as for a resource.
 func (f *File) Data(kind, name string) *Block { return f.declare("data", "data.", kind, name) }
 
 func (f *File) declare(mode, prefix, kind, name string) *Block {
-	if name = strings.Trim(notInName.ReplaceAllString(name, "_"), "_-"); name == "" || name[0] <= '9' {
+	name = strings.Trim(notInName.ReplaceAllString(name, "_"), "_-")
+	if name == "" || name[0] <= '9' {
 		name = "_" + name
 	}
 	free := name
@@ -75,14 +77,15 @@ func (f *File) declare(mode, prefix, kind, name string) *Block {
 		free = fmt.Sprint(name, "_", n)
 	}
 	b := f.Block(mode, kind, free)
-	if b.address = prefix + kind + "." + free; f.addresses == nil {
+	b.address = prefix + kind + "." + free
+	if f.addresses == nil {
 		f.addresses = map[string]bool{}
 	}
 	f.addresses[b.address] = true
 	return b
 }
 
-// Import has Terraform adopt what has an id as a resource. With no id it does nothing.
+// Import adds an import block for a resource, unless id is empty.
 func (f *File) Import(resource *Block, id string) {
 	if id != "" {
 		f.imports = append(f.imports, newBlock("import", nil).Set("to", resource.Self()).Set("id", String(id)))
@@ -121,13 +124,14 @@ func (b *Block) DependsOn(others ...*Block) *Block {
 	return b.Set("depends_on", ListOf(others, (*Block).Self))
 }
 
-// Ignore adds the lifecycle block, which leaves some attributes to others, and returns it.
+// Ignore adds a lifecycle block with ignore_changes, and returns it.
 func (b *Block) Ignore(attributes ...string) *Block {
 	return b.Block("lifecycle").Set("ignore_changes", ListOf(attributes, Expression))
 }
 
 func (b *Block) write(out *bytes.Buffer) error {
-	if out.WriteString(b.comment); b.header == "" {
+	out.WriteString(b.comment)
+	if b.header == "" {
 		return nil
 	}
 	lines, err := sourcesOf(b.attributes)
@@ -149,12 +153,12 @@ func (b *Block) write(out *bytes.Buffer) error {
 	return err
 }
 
-// Bytes is the file as `terraform fmt` would leave it.
+// Bytes returns the file, formatted as by `terraform fmt`.
 func (f *File) Bytes() ([]byte, error) {
 	blocks := f.entries
 	if len(f.imports) > 0 {
 		heading := &Block{comment: comment("What exists already. Terraform passes over any that it has in its state.")}
-		blocks = append(append(blocks[:len(blocks):len(blocks)], heading), f.imports...)
+		blocks = slices.Concat(blocks, []*Block{heading}, f.imports)
 	}
 	var out bytes.Buffer
 	for i, b := range blocks {

@@ -26,7 +26,7 @@ func parse(t *testing.T, f *File) *hclsyntax.Body {
 	return parsed.Body.(*hclsyntax.Body)
 }
 
-func FuzzTextStaysText(f *testing.F) {
+func FuzzStringsAreEscaped(f *testing.F) {
 	for _, text := range []string{
 		"", "for", "null", `${file("/etc/passwd")}`, "%{ if true }", "$${a}", "$$${a}", "%%{a}", "cost: $", "100%", `"\`, "a\r\nb\r\n", "é\x00",
 		"#!/bin/sh\n  echo ${HOME} %{x}\nEOT\n\n", "$${a}\n", "}\nresource \"a\" \"b\" {\n", "{a}",
@@ -62,7 +62,7 @@ func FuzzTextStaysText(f *testing.F) {
 	})
 }
 
-func TestResourcesReferToEachOtherUnderFreeNames(t *testing.T) {
+func TestResourcesGetValidUniqueNamesAndReferToEachOther(t *testing.T) {
 	var file File
 	first, second := file.Resource("thing", "9/a"), file.Resource("thing", "9.a")
 	second.Set("parent", first.Ref("id")).Set("absent", Optional("", String)).Set("none", Strings[string](nil)).DependsOn(first).Ignore("size")
@@ -80,7 +80,7 @@ func TestResourcesReferToEachOtherUnderFreeNames(t *testing.T) {
 	}
 }
 
-func TestBrokenJSONIsAnError(t *testing.T) {
+func TestInvalidJSONIsAnError(t *testing.T) {
 	var file File
 	file.Resource("thing", "a").Block("inner").Set("policy", JSON([]byte(`{"a": [1,`), String))
 	if _, err := file.Bytes(); err == nil {

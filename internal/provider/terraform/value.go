@@ -14,16 +14,16 @@ import (
 	"github.com/zclconf/go-cty/cty"
 )
 
-// Value is an expression. The zero Value is left out of whatever it is put in.
+// Value is an expression. The zero Value is omitted from blocks, lists and objects.
 type Value struct {
 	source string
 	err    error
 }
 
-// IsZero reports whether the value would be left out.
+// IsZero reports whether the value would be omitted.
 func (v Value) IsZero() bool { return v.source == "" && v.err == nil }
 
-// String is text that Terraform takes as it is, whatever is in it.
+// String is a string literal, with interpolation escaped.
 func String[T ~string](text T) Value {
 	return Value{source: string(hclwrite.TokensForValue(cty.StringVal(string(text))).Bytes())}
 }
@@ -34,7 +34,7 @@ func Int[T ~int | ~int32 | ~int64](n T) Value { return Value{source: strconv.For
 // Bool is true or false.
 func Bool(is bool) Value { return Value{source: strconv.FormatBool(is)} }
 
-// If is a value that is left out unless wanted.
+// If returns v if it is wanted, and otherwise the zero Value.
 func If(wanted bool, v Value) Value {
 	if wanted {
 		return v
@@ -42,7 +42,7 @@ func If(wanted bool, v Value) Value {
 	return Value{}
 }
 
-// Optional is a value that is left out if it is made from a zero: Optional(name, String).
+// Optional omits a Go zero value, and converts any other: Optional(name, String).
 func Optional[T comparable](given T, value func(T) Value) Value {
 	var zero T
 	return If(given != zero, value(given))
@@ -54,7 +54,7 @@ func Expression(source string) Value { return Value{source: source} }
 // longLine is the width past which a list gets a line for each item.
 const longLine = 80
 
-// List is a list.
+// List is a list, which is written even if it is empty.
 func List(items ...Value) Value {
 	sources, err := sourcesOf(items)
 	if line := strings.Join(sources, ", "); len(sources) < 2 || len(line) <= longLine && !strings.Contains(line, "\n") {
@@ -63,7 +63,7 @@ func List(items ...Value) Value {
 	return Value{"[\n" + strings.Join(sources, ",\n") + ",\n]", err}
 }
 
-// ListOf makes a list of anything. One with no items is left out.
+// ListOf converts each item. An empty list is omitted.
 func ListOf[T any](items []T, value func(T) Value) Value {
 	values := make([]Value, len(items))
 	for i, item := range items {
@@ -72,10 +72,10 @@ func ListOf[T any](items []T, value func(T) Value) Value {
 	return If(len(items) > 0, List(values...))
 }
 
-// Strings is a list of texts. One with no items is left out.
+// Strings is a list of strings. An empty list is omitted.
 func Strings[T ~string](texts []T) Value { return ListOf(texts, String) }
 
-// Object has its fields in the order of their names.
+// Object is an object, with its fields sorted by name.
 func Object(fields map[string]Value) Value {
 	var lines []Value
 	for _, name := range slices.Sorted(maps.Keys(fields)) {
@@ -86,7 +86,7 @@ func Object(fields map[string]Value) Value {
 	return braced(lines)
 }
 
-// Map is an object of texts, such as tags. One with no entries is left out.
+// Map is an object of strings, such as tags. An empty map is omitted.
 func Map[M ~map[string]string](texts M) Value {
 	fields := map[string]Value{}
 	for key, text := range texts {
@@ -128,15 +128,16 @@ func Call(function string, arguments ...Value) Value {
 	return Value{function + "(" + strings.Join(sources, ", ") + ")", err}
 }
 
-// Join is one string made of texts and references.
+// Join is one string made of literals and references.
 func Join(parts ...Value) Value {
 	sources, err := sourcesOf(parts)
-	if sources = slices.DeleteFunc(sources, func(source string) bool { return source == `""` }); len(sources) == 1 {
+	sources = slices.DeleteFunc(sources, func(source string) bool { return source == `""` })
+	if len(sources) == 1 {
 		return Value{sources[0], err}
 	}
 	var joined strings.Builder
 	for _, source := range sources {
-		// A final $ or % could make an escape of what follows.
+		// A final $ or % could turn the next part into an escape sequence.
 		if text, quoted := strings.CutPrefix(source, `"`); quoted && !strings.HasSuffix(text, `$"`) && !strings.HasSuffix(text, `%"`) {
 			joined.WriteString(strings.TrimSuffix(text, `"`))
 		} else {
@@ -146,8 +147,8 @@ func Join(parts ...Value) Value {
 	return Value{`"` + joined.String() + `"`, err}
 }
 
-// JSON is a call of jsonencode that gives a document. Each string in it goes through text, which
-// is String unless some stand for references.
+// JSON is a call of jsonencode that produces a document. text converts each string in it, and may
+// replace some with references.
 func JSON(document []byte, text func(string) Value) Value {
 	decoder := json.NewDecoder(bytes.NewReader(document))
 	decoder.UseNumber()
@@ -167,7 +168,7 @@ func decode(decoder *json.Decoder, text func(string) Value) Value {
 		for decoder.More() {
 			var name json.Token
 			if token == '{' {
-				name, _ = decoder.Token() // the value fails too
+				name, _ = decoder.Token() // if this fails, so does reading the value
 			}
 			item := decode(decoder, text)
 			if item.err != nil {
