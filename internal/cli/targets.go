@@ -130,8 +130,8 @@ func superviseCommand() *cobra.Command {
 
 func keepCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: metal.KeepCommand, Short: "Serve this host's copy of the store, and the virtual IP", Hidden: true, Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return metalnode.Keep(cmd.Context()) },
+		Use: metal.DaemonCommand, Short: "Serve this host's copy of the store, and the virtual IP", Hidden: true, Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return metalnode.RunDaemon(cmd.Context()) },
 	}
 }
 

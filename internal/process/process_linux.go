@@ -31,13 +31,13 @@ func inspect(pid int) (id ID, zombie bool, err error) {
 	if len(fields) <= startField {
 		return ID{}, false, fmt.Errorf("process %d has no start time", pid)
 	}
-	id = here()
+	id = localID()
 	id.PID = pid
 	id.Started, err = strconv.ParseUint(fields[startField], 10, 64)
 	return id, fields[stateField] == "Z", err
 }
 
-func here() ID {
+func localID() ID {
 	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	namespace, _ := os.Readlink("/proc/self/ns/pid")
 	machine, _ := os.ReadFile("/etc/machine-id")
@@ -47,7 +47,7 @@ func here() ID {
 // Ended reports whether a process of this host is known to be gone. One in another PID
 // namespace cannot be seen, and so is not.
 func (id ID) Ended() bool {
-	switch local := here(); {
+	switch local := localID(); {
 	case id.Boot != local.Boot:
 		return true
 	case id.Namespace != local.Namespace:
@@ -57,15 +57,15 @@ func (id ID) Ended() bool {
 	return err != nil || found != id
 }
 
-// Here reports whether the process ran on this very machine, which a host name alone does not prove.
-func (id ID) Here() bool {
-	local := here()
+// OnThisMachine reports whether the process ran on this very machine, which a host name alone does not prove.
+func (id ID) OnThisMachine() bool {
+	local := localID()
 	return id.Boot == local.Boot || id.Machine != "" && id.Machine == local.Machine
 }
 
-// Lingers reports whether the process is still listed, as one is between its end and its
+// InProcessTable reports whether the process is still listed, as one is between its end and its
 // parent's noticing.
-func (id ID) Lingers() bool {
+func (id ID) InProcessTable() bool {
 	found, _, err := inspect(id.PID)
 	return err == nil && found == id
 }

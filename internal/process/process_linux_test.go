@@ -23,11 +23,11 @@ func TestAProcessIsFollowedToItsEnd(t *testing.T) {
 	if err := id.Wait(cancelled); !errors.Is(err, context.Canceled) {
 		t.Errorf("a cancelled wait gave %v", err)
 	}
-	if err := errors.Join(input.Close(), id.Wait(t.Context())); err != nil || !id.Ended() || !id.Lingers() {
-		t.Errorf("before it is collected: ended %t, lingers %t, %v", id.Ended(), id.Lingers(), err)
+	if err := errors.Join(input.Close(), id.Wait(t.Context())); err != nil || !id.Ended() || !id.InProcessTable() {
+		t.Errorf("before it is collected: ended %t, lingers %t, %v", id.Ended(), id.InProcessTable(), err)
 	}
-	if err := errors.Join(child.Wait(), id.Wait(t.Context())); err != nil || !id.Ended() || id.Lingers() {
-		t.Errorf("after it is collected: ended %t, lingers %t, %v", id.Ended(), id.Lingers(), err)
+	if err := errors.Join(child.Wait(), id.Wait(t.Context())); err != nil || !id.Ended() || id.InProcessTable() {
+		t.Errorf("after it is collected: ended %t, lingers %t, %v", id.Ended(), id.InProcessTable(), err)
 	}
 }
 

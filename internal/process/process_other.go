@@ -11,8 +11,8 @@ import (
 // Find identifies a running process.
 func Find(pid int) (ID, error) { return ID{PID: pid}, nil }
 
-// Here has only the host name to go by, which the caller checks.
-func (id ID) Here() bool { return id.Boot == "" }
+// OnThisMachine has only the host name to go by, which the caller checks.
+func (id ID) OnThisMachine() bool { return id.Boot == "" }
 
 // Ended reports whether a process of this host is known to be gone.
 func (id ID) Ended() bool {

@@ -57,7 +57,7 @@ func (d Dir) Get(ctx context.Context, key string) ([]byte, Version, error) {
 
 // Put implements Backend.
 func (d Dir) Put(ctx context.Context, key string, data []byte, when Version) (Version, error) {
-	return VersionOf(data), d.change(ctx, key, when, func(path string) error {
+	return VersionOf(data), d.withLock(ctx, key, when, func(path string) error {
 		if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 			return err
 		}
@@ -67,7 +67,7 @@ func (d Dir) Put(ctx context.Context, key string, data []byte, when Version) (Ve
 
 // Upload implements Backend. A hard link makes it free when both are on one file system.
 func (d Dir) Upload(ctx context.Context, key, source string) error {
-	return d.change(ctx, key, Always, func(path string) error {
+	return d.withLock(ctx, key, Always, func(path string) error {
 		if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 			return err
 		}
@@ -101,7 +101,7 @@ func (d Dir) Receive(key string, in io.Reader) error {
 
 // Delete implements Backend.
 func (d Dir) Delete(ctx context.Context, key string, when Version) error {
-	return d.change(ctx, key, when, os.RemoveAll)
+	return d.withLock(ctx, key, when, os.RemoveAll)
 }
 
 // List implements Backend.
@@ -120,8 +120,8 @@ func (d Dir) List(_ context.Context, prefix string) ([]string, error) {
 	return keys, err
 }
 
-// change runs write under a lock that the kernel frees if the process dies.
-func (d Dir) change(ctx context.Context, key string, when Version, write func(path string) error) error {
+// withLock runs write under a lock that the kernel frees if the process dies.
+func (d Dir) withLock(ctx context.Context, key string, when Version, write func(path string) error) error {
 	path, err := d.path(key)
 	if err != nil {
 		return err

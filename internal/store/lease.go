@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	leaseTerm  = time.Minute
-	renewEvery = 10 * time.Second
+	leaseDuration = time.Minute
+	renewInterval = 10 * time.Second
 	// A holder that cannot renew stops this long before anyone else may start.
 	leaseMargin = 20 * time.Second
 )
@@ -39,9 +39,9 @@ func (h Holder) String() string {
 		h.User, h.Host, h.Command, h.Process.PID, time.Since(h.Since).Round(time.Second))
 }
 
-func (h Holder) gone() bool {
+func (h Holder) isStale() bool {
 	host, _ := os.Hostname()
-	return time.Now().After(h.Expires) || h.Host == host && h.Process.Here() && h.Process.Ended()
+	return time.Now().After(h.Expires) || h.Host == host && h.Process.OnThisMachine() && h.Process.Ended()
 }
 
 // LockedError says that someone else holds the lease.
@@ -53,12 +53,12 @@ func (e *LockedError) Error() string {
 
 // CheckUnlocked returns a *LockedError if a live holder has the lease. It writes nothing.
 func CheckUnlocked(ctx context.Context, from Reader) error {
-	_, err := vacancy(ctx, from)
+	_, err := acquireCondition(ctx, from)
 	return err
 }
 
-// vacancy returns the condition under which the lease can be taken.
-func vacancy(ctx context.Context, from Reader) (Version, error) {
+// acquireCondition returns the condition under which the lease can be taken.
+func acquireCondition(ctx context.Context, from Reader) (Version, error) {
 	holder, version, err := Read[Holder](ctx, from, leaseKey)
 	switch {
 	case errors.Is(err, ErrNotFound):
@@ -67,7 +67,7 @@ func vacancy(ctx context.Context, from Reader) (Version, error) {
 		// Its holder, if it has one, can no longer renew it.
 	case err != nil:
 		return "", err
-	case !holder.gone():
+	case !holder.isStale():
 		return "", &LockedError{holder}
 	}
 	return version, nil
@@ -76,28 +76,28 @@ func vacancy(ctx context.Context, from Reader) (Version, error) {
 // Lock takes the lease and renews it until release is called. The returned context ends with
 // ErrLeaseLost if the lease is taken away or cannot be renewed: use it for every write.
 func Lock(ctx context.Context, backend Backend, command string) (held context.Context, release func(), err error) {
-	return lockByClock(ctx, backend, command, time.Now)
+	return lockWithClock(ctx, backend, command, time.Now)
 }
 
-func lockByClock(ctx context.Context, backend Backend, command string, wallClock func() time.Time) (context.Context, func(), error) {
+func lockWithClock(ctx context.Context, backend Backend, command string, wallClock func() time.Time) (context.Context, func(), error) {
 	l := lease{backend: backend, holder: ThisProcess(command), wallClock: wallClock}
 	err := l.acquire(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
 
-	held := &heldContext{wallClock: wallClock, backend: backend, token: l.holder.Token}
-	held.Context, held.lose = context.WithCancelCause(ctx)
+	held := &leaseContext{wallClock: wallClock, backend: backend, token: l.holder.Token}
+	held.Context, held.cancel = context.WithCancelCause(ctx)
 	held.renewedUntil(l.holder.Expires)
 	stop := make(chan struct{})
 	var keeping sync.WaitGroup
-	keeping.Go(func() { l.keep(context.WithoutCancel(ctx), stop, held) })
+	keeping.Go(func() { l.keepRenewing(context.WithoutCancel(ctx), stop, held) })
 	go held.watchClock()
 	return held, func() {
 		close(stop)
 		keeping.Wait()
-		held.lose(nil)
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), renewEvery)
+		held.cancel(nil)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), renewInterval)
 		defer cancel()
 		// If this fails, the lease runs out by itself.
 		_ = backend.Delete(ctx, leaseKey, l.version)
@@ -113,7 +113,7 @@ type lease struct {
 
 func (l *lease) acquire(ctx context.Context) (err error) {
 	for {
-		l.version, err = vacancy(ctx, l.backend)
+		l.version, err = acquireCondition(ctx, l.backend)
 		if err != nil {
 			return err
 		}
@@ -124,11 +124,11 @@ func (l *lease) acquire(ctx context.Context) (err error) {
 	}
 }
 
-func (l *lease) keep(ctx context.Context, stop <-chan struct{}, held *heldContext) {
+func (l *lease) keepRenewing(ctx context.Context, stop <-chan struct{}, held *leaseContext) {
 	// The wall clock alone would not do, since it can be set back.
-	overdue := time.AfterFunc(leaseTerm-leaseMargin, func() { held.lose(held.overdueError()) })
+	overdue := time.AfterFunc(leaseDuration-leaseMargin, func() { held.cancel(held.expiredError()) })
 	defer overdue.Stop()
-	ticker := time.NewTicker(renewEvery)
+	ticker := time.NewTicker(renewInterval)
 	defer ticker.Stop()
 	for {
 		select {
@@ -149,7 +149,7 @@ func (l *lease) keep(ctx context.Context, stop <-chan struct{}, held *heldContex
 		// A renewal may have been stored although its answer was lost.
 		version, err := ownLease(ctx, l.backend, l.holder.Token)
 		if err != nil {
-			held.lose(err)
+			held.cancel(err)
 			return
 		}
 		l.version = version
@@ -157,9 +157,9 @@ func (l *lease) keep(ctx context.Context, stop <-chan struct{}, held *heldContex
 }
 
 func (l *lease) renew(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, renewEvery)
+	ctx, cancel := context.WithTimeout(ctx, renewInterval)
 	defer cancel()
-	l.holder.Expires = l.wallClock().Add(leaseTerm)
+	l.holder.Expires = l.wallClock().Add(leaseDuration)
 	version, err := Write(ctx, l.backend, leaseKey, l.holder, l.version)
 	if err == nil {
 		l.version = version

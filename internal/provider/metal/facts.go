@@ -73,8 +73,8 @@ echo time:; date +%s`
 
 // facts asks once for each command.
 func (s *server) facts(ctx context.Context) (facts, error) {
-	s.probing.Lock()
-	defer s.probing.Unlock()
+	s.probeLock.Lock()
+	defer s.probeLock.Unlock()
 	if s.probed == nil {
 		asked := time.Now()
 		out, err := s.Run(ctx, probeScript)
@@ -174,7 +174,7 @@ func (f *facts) readOutput(command string, words []string, asked, answered time.
 }
 
 // addressOf picks the address by which the cluster knows a host. It is not valid if there is no telling.
-func (t *Target) addressOf(f facts) netip.Addr {
+func (t *metalProvider) addressOf(f facts) netip.Addr {
 	virtual, _ := netip.ParseAddr(t.file.Metal.VirtualIP)
 	own := slices.DeleteFunc(slices.Clone(f.addresses), func(p netip.Prefix) bool {
 		return p.Addr() == virtual && p.IsSingleIP() || t.file.Network.Pods.Contains(p.Addr())

@@ -27,45 +27,45 @@ import (
 	"github.com/drover-project/drover/internal/store"
 )
 
-// Target implements provider.Provider.
-type Target struct {
+// metalProvider implements provider.Provider.
+type metalProvider struct {
 	file  *spec.Cluster
 	ssh   *sshclient.OpenSSH
 	store *quorum.Store
-	// listings are the file's hosts, the control plane's first.
-	listings []listing
+	// entries are the file's hosts, the control plane's first.
+	entries []hostEntry
 
-	// editing orders this process's changes to the roster, and keeping those to the store's members.
-	editing, keeping sync.Mutex
+	// registryLock orders this process's changes to the roster, and keeping those to the store's members.
+	registryLock, replicasLock sync.Mutex
 
 	// uploads limits how many hosts share this machine's link.
 	uploads chan struct{}
 
 	mu      sync.Mutex
 	servers map[string]*server
-	// vetted are the hosts whose new keys a plan has shown.
-	vetted []*server
+	// keysToRecord are the hosts whose new keys a plan has shown.
+	keysToRecord []*server
 	// agents are copies of the store's agents on this machine, by checksum.
 	agents  map[string]func() (string, error)
-	scratch string
+	tempDir string
 }
 
-// listing is one host of the file, and its path there.
-type listing struct{ name, pool, path string }
+// hostEntry is one host of the file, and its path there.
+type hostEntry struct{ name, pool, path string }
 
 const controlPlane = string(nodegroup.ControlPlane)
 
 // New returns the hosts of the cluster in file. ask lets ssh prompt a person. The caller must Close it.
-func New(file *spec.Cluster, home string, ask bool) *Target {
-	t := &Target{file: file, uploads: make(chan struct{}, 8), servers: map[string]*server{}, agents: map[string]func() (string, error){}}
+func New(file *spec.Cluster, home string, ask bool) *metalProvider {
+	t := &metalProvider{file: file, uploads: make(chan struct{}, 8), servers: map[string]*server{}, agents: map[string]func() (string, error){}}
 	t.ssh = &sshclient.OpenSSH{
 		Config: file.Beside(file.Metal.SSHConfig), Identity: file.Beside(file.Metal.IdentityFile),
 		KnownHosts: filepath.Join(home, "known_hosts"), Ask: ask,
 	}
-	t.store = &quorum.Store{Cluster: file.Name, Peers: t.peers, Found: t.foundStore, Lost: file.Metal.Lost}
+	t.store = &quorum.Store{Cluster: file.Name, Peers: t.peers, Bootstrap: t.createReplicas, Lost: file.Metal.Lost}
 	list := func(pool, path string, hosts []string) {
 		for i, name := range hosts {
-			t.listings = append(t.listings, listing{name, pool, fmt.Sprintf("%s.hosts.%d", path, i)})
+			t.entries = append(t.entries, hostEntry{name, pool, fmt.Sprintf("%s.hosts.%d", path, i)})
 		}
 	}
 	list(controlPlane, "controlPlane", file.ControlPlane.Hosts)
@@ -79,14 +79,14 @@ func New(file *spec.Cluster, home string, ask bool) *Target {
 }
 
 // Close logs out of the hosts.
-func (t *Target) Close() error {
+func (t *metalProvider) Close() error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return errors.Join(t.ssh.Close(), os.RemoveAll(t.scratch))
+	return errors.Join(t.ssh.Close(), os.RemoveAll(t.tempDir))
 }
 
 // Check leaves the hosts to the plan, since most commands work with some of them down.
-func (t *Target) Check(context.Context) error {
+func (t *metalProvider) Check(context.Context) error {
 	if _, err := exec.LookPath("ssh"); err != nil {
 		return fmt.Errorf("a metal cluster needs OpenSSH's client: %w", err)
 	}
@@ -94,13 +94,13 @@ func (t *Target) Check(context.Context) error {
 }
 
 // Store implements provider.Provider.
-func (t *Target) Store() store.Backend { return vault{t.store, t} }
+func (t *metalProvider) Store() store.Backend { return operatorStore{t.store, t} }
 
 // OrphanedClusterIDs implements provider.Provider.
-func (t *Target) OrphanedClusterIDs(ctx context.Context) (ids []string, err error) {
-	for _, h := range t.survey(ctx) {
-		if h.claim.name == t.file.Name {
-			ids = append(ids, h.claim.cluster)
+func (t *metalProvider) OrphanedClusterIDs(ctx context.Context) (ids []string, err error) {
+	for _, h := range t.listedHosts(ctx) {
+		if h.claim.clusterName == t.file.Name {
+			ids = append(ids, h.claim.clusterID)
 		}
 	}
 	slices.Sort(ids)
@@ -108,9 +108,9 @@ func (t *Target) OrphanedClusterIDs(ctx context.Context) (ids []string, err erro
 }
 
 // Place checks every host, since the addresses are theirs.
-func (t *Target) Place(ctx context.Context) (boot.Placement, error) {
-	hosts := t.survey(ctx)
-	if _, err := t.preflight(ctx, census{hosts: hosts}, ""); err != nil {
+func (t *metalProvider) Place(ctx context.Context) (boot.Placement, error) {
+	hosts := t.listedHosts(ctx)
+	if _, err := t.preflight(ctx, inventory{hosts: hosts}, ""); err != nil {
 		return boot.Placement{}, err
 	}
 	first, err := hosts[0].facts(ctx)
@@ -124,8 +124,8 @@ func (t *Target) Place(ctx context.Context) (boot.Placement, error) {
 }
 
 // Open implements provider.Provider.
-func (t *Target) Open(cluster provider.Identity) provider.Cluster {
-	s := &site{Target: t, identity: cluster}
+func (t *metalProvider) Open(cluster provider.Identity) provider.Cluster {
+	s := &metalCluster{metalProvider: t, identity: cluster}
 	return provider.Cluster{
 		Nodes:  nodegroup.Driver{Groups: s, SetMarks: s.SetMarks, Watch: s.Watch, SetBalanced: s.SetBalanced, Reconfigure: s.Reconfigure, Console: s.Console},
 		Groups: s, Resources: s.Resources, BootAccess: s.BootAccess, Exec: s.Exec, Architectures: s.Architectures, DialAPI: s.DialAPI,
@@ -133,8 +133,8 @@ func (t *Target) Open(cluster provider.Identity) provider.Cluster {
 	}
 }
 
-// atOnce calls do for all items at once, and returns all the errors.
-func atOnce[T any](items []T, do func(i int, item T) error) error {
+// inParallel calls do for all items at once, and returns all the errors.
+func inParallel[T any](items []T, do func(i int, item T) error) error {
 	errs := make([]error, len(items))
 	var calls sync.WaitGroup
 	for i, item := range items {

@@ -31,8 +31,8 @@ const (
 	oldestKernel = 5<<8 | 13
 )
 
-// inspection is one host being checked.
-type inspection struct {
+// hostCheck is one host being checked.
+type hostCheck struct {
 	host
 	facts   facts
 	address netip.Addr
@@ -42,10 +42,10 @@ type inspection struct {
 
 // preflight checks all hosts at once, and reports all their problems together. It changes nothing.
 // cluster is the cluster's id, if it has one.
-func (t *Target) preflight(ctx context.Context, c census, cluster string) (notes []string, err error) {
+func (t *metalProvider) preflight(ctx context.Context, c inventory, cluster string) (notes []string, err error) {
 	var problems spec.Problems
-	inspections := make([]inspection, len(c.hosts))
-	_ = atOnce(c.hosts, func(i int, h host) error { // each host has its own
+	inspections := make([]hostCheck, len(c.hosts))
+	_ = inParallel(c.hosts, func(i int, h host) error { // each host has its own
 		in := &inspections[i]
 		if in.host = h; h.err == nil && h.listed() {
 			in.facts, in.err = h.facts(ctx)
@@ -83,7 +83,7 @@ func (t *Target) preflight(ctx context.Context, c census, cluster string) (notes
 			continue
 		}
 		checkSystem(in)
-		checkRoom(in)
+		checkResources(in)
 		t.checkAddresses(in)
 		if in.claim == (claim{}) {
 			t.checkUnused(in)
@@ -99,7 +99,7 @@ func (t *Target) preflight(ctx context.Context, c census, cluster string) (notes
 }
 
 // checkAccess reports whether there is more to check. A member that is down stops nothing.
-func (t *Target) checkAccess(in inspection) bool {
+func (t *metalProvider) checkAccess(in hostCheck) bool {
 	switch {
 	case in.err == nil:
 		return in.listed()
@@ -117,12 +117,12 @@ func (t *Target) checkAccess(in inspection) bool {
 	return false
 }
 
-func (t *Target) checkClaim(in inspection, cluster string) bool {
-	switch owner := cmp.Or(in.claim.name, in.claim.store, t.file.Name); {
+func (t *metalProvider) checkClaim(in hostCheck, cluster string) bool {
+	switch owner := cmp.Or(in.claim.clusterName, in.claim.replicaOwner, t.file.Name); {
 	case owner != t.file.Name:
 		in.refuse("it belongs to cluster %q; take it out of that cluster first", owner)
-	case in.claim.cluster != "" && in.claim.cluster != cluster:
-		in.refuse("it belongs to another cluster named %s, whose id is %q; take it out of that cluster first", owner, in.claim.cluster)
+	case in.claim.clusterID != "" && in.claim.clusterID != cluster:
+		in.refuse("it belongs to another cluster named %s, whose id is %q; take it out of that cluster first", owner, in.claim.clusterID)
 	default:
 		return true
 	}
@@ -130,7 +130,7 @@ func (t *Target) checkClaim(in inspection, cluster string) bool {
 }
 
 // checkUnique notes what a host has, and refuses what an earlier one has too.
-func checkUnique(in inspection, seen map[string]string) bool {
+func checkUnique(in hostCheck, seen map[string]string) bool {
 	node, address := in.facts.node, in.address
 	if in.installed() {
 		node, address = in.member.Node, in.member.Address
@@ -158,13 +158,13 @@ func checkUnique(in inspection, seen map[string]string) bool {
 	return true
 }
 
-func checkClock(in inspection) {
+func checkClock(in hostCheck) {
 	if in.facts.skew > maxSkew {
 		in.refuse("its clock is %s off this machine's; have both follow NTP", in.facts.skew.Round(time.Second))
 	}
 }
 
-func checkMember(in inspection) {
+func checkMember(in hostCheck) {
 	if in.member.Group != in.pool {
 		in.refuse("it is in %s, and cannot move to %s in one step: take it out of the file, run `drover up`, and list it again", in.member.Group, in.pool)
 	}
@@ -173,7 +173,7 @@ func checkMember(in inspection) {
 	}
 }
 
-func checkSystem(in inspection) {
+func checkSystem(in hostCheck) {
 	f := in.facts
 	has := func(path string) bool { return slices.Contains(f.present, path) }
 	var major, minor int
@@ -223,7 +223,7 @@ func checkSystem(in inspection) {
 	}
 }
 
-func checkRoom(in inspection) {
+func checkResources(in hostCheck) {
 	disk := int64(workerDisk)
 	if in.pool == controlPlane {
 		disk = controlDisk
@@ -237,13 +237,13 @@ func checkRoom(in inspection) {
 	}
 }
 
-func (t *Target) checkAddresses(in inspection) {
+func (t *metalProvider) checkAddresses(in hostCheck) {
 	if !in.address.IsValid() {
 		in.refuse("none of its IPv4 addresses %v is clearly the one for the cluster; set metal.network to a range that has it", in.facts.addresses)
 	}
 	if virtual, err := netip.ParseAddr(t.file.Metal.VirtualIP); err == nil {
 		beside := func(p netip.Prefix) bool { return p.Contains(virtual) }
-		if slices.ContainsFunc(in.facts.addresses, func(p netip.Prefix) bool { return p.Addr() == virtual }) && in.claim.store == "" {
+		if slices.ContainsFunc(in.facts.addresses, func(p netip.Prefix) bool { return p.Addr() == virtual }) && in.claim.replicaOwner == "" {
 			in.refuse("it has %s already, and metal.virtualIP must be free", virtual)
 		} else if in.pool == controlPlane && !slices.ContainsFunc(in.facts.addresses, beside) {
 			in.refuse("metal.virtualIP %s is in none of its subnets %v; with hosts in several subnets, use metal.endpoint", virtual, in.facts.addresses)
@@ -252,7 +252,7 @@ func (t *Target) checkAddresses(in inspection) {
 }
 
 // checkUnused is for a host that has nothing of drover's, so that whatever it has is somebody else's.
-func (t *Target) checkUnused(in inspection) {
+func (t *metalProvider) checkUnused(in hostCheck) {
 	if len(in.facts.installed) > 0 {
 		in.refuse("it has a container runtime or Kubernetes already (%s), which drover would overwrite; remove that", strings.Join(in.facts.installed, ", "))
 	}

@@ -97,7 +97,7 @@ func TestPoolsMayDifferInArchitectureAndHostsInNetwork(t *testing.T) {
 	if want := "host w joins conformance as w (192.0.2.7, Rocky Linux 9.6, arm64)"; len(plan.Notes) != 2 || plan.Notes[1] != want {
 		t.Errorf("the notes are %q", plan.Notes)
 	}
-	site := &site{Target: command}
+	site := &metalCluster{metalProvider: command}
 	found, err := site.Architectures(t.Context())
 	if err != nil || found[controlPlane] != "amd64" || found[pool] != "arm64" || site.BootAccess().UpstreamDNS {
 		t.Errorf("found %v, %v, and %+v", found, err, site.BootAccess())

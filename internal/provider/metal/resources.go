@@ -17,19 +17,19 @@ import (
 
 // Resources are what a cloud would do by itself: finishing an installation, and ending machines
 // when the cluster goes. Planning them checks every host.
-func (s *site) Resources(needs provider.InfraInputs) *resource.Graph {
+func (s *metalCluster) Resources(needs provider.InfraInputs) *resource.Graph {
 	var graph resource.Graph
 	var once sync.Once
-	var c census
+	var c inventory
 	var err error
-	shared := func(ctx context.Context) (census, error) {
-		once.Do(func() { c, err = s.census(ctx) })
+	shared := func(ctx context.Context) (inventory, error) {
+		once.Do(func() { c, err = s.readInventory(ctx) })
 		return c, err
 	}
 	graph.Note(func(ctx context.Context, destroy bool) ([]string, error) {
 		c, err := shared(ctx)
 		if err != nil || destroy {
-			return leftBehind(c), err
+			return unreachableNotes(c), err
 		}
 		notes, err := s.preflight(ctx, c, s.identity.ID)
 		if err := cmp.Or(err, s.checkEndpoint(ctx, c)); err != nil {
@@ -38,9 +38,9 @@ func (s *site) Resources(needs provider.InfraInputs) *resource.Graph {
 		if len(s.file.ControlPlane.Hosts) > 1 && s.file.Metal.VirtualIP+s.file.Metal.Endpoint == "" {
 			notes = append(notes, "the API's address is one host's own, "+s.identity.Endpoint+", and does not fail over: set metal.virtualIP or metal.endpoint before the cluster is created")
 		}
-		return append(notes, s.vet(c)...), nil
+		return append(notes, s.reviewHostKeys(c)...), nil
 	})
-	for i, l := range s.listings {
+	for i, l := range s.entries {
 		if needs.Destroy {
 			break
 		}
@@ -52,7 +52,7 @@ func (s *site) Resources(needs provider.InfraInputs) *resource.Graph {
 			return c.hosts[i], nil
 		}})
 	}
-	for i, l := range s.listings {
+	for i, l := range s.entries {
 		if needs.Destroy || slices.Contains(needs.Pools, l.pool) {
 			resource.Add(&graph, installation{s, l.name, needs.Destroy, func(ctx context.Context) ([]host, error) {
 				c, err := shared(ctx)
@@ -72,7 +72,7 @@ func (s *site) Resources(needs provider.InfraInputs) *resource.Graph {
 	return &graph
 }
 
-func leftBehind(c census) (notes []string) {
+func unreachableNotes(c inventory) (notes []string) {
 	for _, h := range c.hosts {
 		if !h.listed() && h.err != nil {
 			notes = append(notes, fmt.Sprintf("host %s cannot be reached (%v), so it is not reset: wipe it before it runs again", h.Name, h.err))
@@ -81,14 +81,14 @@ func leftBehind(c census) (notes []string) {
 	return notes
 }
 
-// vet marks the new keys to be recorded, and shows those that only this operator has not seen.
-func (s *site) vet(c census) (notes []string) {
+// reviewHostKeys marks the new keys to be recorded, and shows those that only this operator has not seen.
+func (s *metalCluster) reviewHostKeys(c inventory) (notes []string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.vetted = nil
+	s.keysToRecord = nil
 	for _, h := range c.hosts {
 		if key := h.NewKey(); key != nil && h.err == nil {
-			if s.vetted = append(s.vetted, h.server); h.member != nil {
+			if s.keysToRecord = append(s.keysToRecord, h.server); h.member != nil {
 				notes = append(notes, fmt.Sprintf("host %s has key %s, which is new to this machine and is the one that the cluster knows", h.Name, ssh.FingerprintSHA256(key)))
 			}
 		}
@@ -123,7 +123,7 @@ func (hostKey) Delete(context.Context, struct{}) error { return nil }
 
 // installation is what drover has put on one host or, for a `down`, on several. Launching makes it.
 type installation struct {
-	*site
+	*metalCluster
 	name    string
 	destroy bool
 	find    func(context.Context) ([]host, error)
@@ -143,7 +143,7 @@ func (i installation) Observe(ctx context.Context) ([]host, bool, error) {
 			return nil, false, fmt.Errorf("%w; if it is gone for good, take it out of the file", h.err)
 		}
 	}
-	return hosts, slices.ContainsFunc(hosts, func(h host) bool { return h.claim.cluster == i.identity.ID }), nil
+	return hosts, slices.ContainsFunc(hosts, func(h host) bool { return h.claim.clusterID == i.identity.ID }), nil
 }
 
 func (i installation) Diff(hosts []host) []string {
@@ -165,13 +165,13 @@ func (i installation) Update(ctx context.Context, hosts []host) error {
 		return i.install(ctx, h, true)
 	}
 	if h.member.Role == nodegroup.ControlPlane {
-		if err := i.keep(ctx, h.server, *h.member); err != nil {
+		if err := i.addReplica(ctx, h.server, *h.member); err != nil {
 			return err
 		}
 	}
-	return i.editMember(ctx, h.member.ID, func(m *metalnode.Member) { m.Host = h.name })
+	return i.updateMember(ctx, h.member.ID, func(m *metalnode.Member) { m.Host = h.name })
 }
 
 func (i installation) Delete(ctx context.Context, hosts []host) error {
-	return atOnce(hosts, func(_ int, h host) error { return i.reset(ctx, h.server) })
+	return inParallel(hosts, func(_ int, h host) error { return i.reset(ctx, h.server) })
 }

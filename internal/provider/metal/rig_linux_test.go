@@ -79,7 +79,7 @@ func (r *rig) must(err error) {
 }
 
 // command is one run of drover with these hosts.
-func (r *rig) command(controlPlane, web string) *Target {
+func (r *rig) command(controlPlane, web string) *metalProvider {
 	r.Helper()
 	file, err := spec.Read("cluster.yaml", strings.NewReader(fmt.Sprintf(
 		"apiVersion: drover/v1\nkind: Cluster\nname: %s\nmetal: {virtualIP: 192.0.2.200, sshConfig: %q, lost: [%s]}\ncontrolPlane: {hosts: [%s]}\npools: {conformance: {hosts: [%s]}}",
@@ -98,7 +98,7 @@ esac
 `
 
 // publish does what `up` does before it makes groups.
-func (r *rig) publish(t *Target) provider.Cluster {
+func (r *rig) publish(t *metalProvider) provider.Cluster {
 	r.Helper()
 	ctx, path := context.Background(), filepath.Join(r.TempDir(), "agent")
 	r.must(os.WriteFile(path, []byte(agentScript), 0o600))
@@ -135,12 +135,12 @@ func (r *rig) create(control, web string) provider.Cluster {
 	return site
 }
 
-func (r *rig) plan(t *Target) (*resource.Plan, error) {
+func (r *rig) plan(t *metalProvider) (*resource.Plan, error) {
 	return t.Open(r.identity).Resources(provider.InfraInputs{Pools: []string{controlPlane, pool}}).Plan(context.Background())
 }
 
 // converge applies the plan, and checks what it was and that it leaves none.
-func (r *rig) converge(t *Target, want ...string) {
+func (r *rig) converge(t *metalProvider, want ...string) {
 	r.Helper()
 	for _, want := range [][]string{want, nil} {
 		plan, err := r.plan(t)
@@ -172,7 +172,7 @@ func (r *rig) disk(name string) map[string]string {
 }
 
 func (r *rig) wipe(name string) {
-	for _, dir := range []string{"etc/drover", "var/lib/drover", "opt/drover", keeperPath} {
+	for _, dir := range []string{"etc/drover", "var/lib/drover", "opt/drover", daemonUnitPath} {
 		r.must(os.RemoveAll(filepath.Join(r.servers[name].Root, dir)))
 	}
 }

@@ -25,7 +25,7 @@ func TestAReplicaOfFormat1Opens(t *testing.T) {
 		}
 		defer file.Close()
 	}
-	if roster := storetest.ReadLossless[metalnode.Roster](t, document, metalnode.RosterKey); len(roster.Groups) != 2 || len(roster.Members) != 2 {
+	if roster := storetest.ReadLossless[metalnode.Registry](t, document, metalnode.RegistryKey); len(roster.Groups) != 2 || len(roster.Members) != 2 {
 		t.Errorf("the roster is %+v", roster)
 	}
 }

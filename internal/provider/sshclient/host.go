@@ -25,23 +25,23 @@ type Host struct {
 	Name string
 	ssh  *OpenSSH
 
-	// turn guards the next three.
-	turn     chan struct{}
-	settings *settings
-	failure  error
-	failedAt time.Time
+	// shellLock guards the next three.
+	shellLock chan struct{}
+	settings  *settings
+	failure   error
+	failedAt  time.Time
 
 	mu    sync.Mutex
 	shell *shell
-	// learnt is the file in which ssh notes a key that it had not seen. It holds for later logins.
-	learnt   string
-	recorded bool
+	// newKeyFile is the file in which ssh notes a key that it had not seen. It holds for later logins.
+	newKeyFile string
+	recorded   bool
 }
 
 const (
-	scriptLimit = time.Minute
-	// answerLimit leaves a person time to type.
-	answerLimit = 3 * time.Minute
+	scriptTimeout = time.Minute
+	// promptTimeout leaves a person time to type.
+	promptTimeout = 3 * time.Minute
 	// asRoot runs its arguments in the root folder.
 	asRoot = `cd / && if [ "$(id -u)" = 0 ]; then exec "$@"; else exec sudo -n -H -- "$@"; fi`
 	// Prelude starts every script.
@@ -52,17 +52,17 @@ const (
 // in no process's arguments. Once sent, it runs to its end whatever becomes of ctx or of drover.
 func (h *Host) Run(ctx context.Context, script string) (string, error) {
 	select {
-	case h.turn <- struct{}{}:
+	case h.shellLock <- struct{}{}:
 	case <-ctx.Done():
 		return "", context.Cause(ctx)
 	}
 	var out string
 	done := make(chan error, 1)
 	go func() {
-		defer func() { <-h.turn }()
+		defer func() { <-h.shellLock }()
 		s, err := h.open()
 		if err == nil {
-			out, err = s.run(script, scriptLimit)
+			out, err = s.run(script, scriptTimeout)
 		}
 		done <- err
 	}()
@@ -120,7 +120,7 @@ func rootCommand(args ...string) []string {
 func (h *Host) NewKey() ssh.PublicKey {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	line, _ := os.ReadFile(h.learnt)
+	line, _ := os.ReadFile(h.newKeyFile)
 	if _, _, key, _, _, err := ssh.ParseKnownHosts(line); err == nil && !h.recorded {
 		return key
 	}
@@ -134,7 +134,7 @@ func (h *Host) Record() error {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	line, err := os.ReadFile(h.learnt)
+	line, err := os.ReadFile(h.newKeyFile)
 	if err := errors.Join(err, os.MkdirAll(filepath.Dir(h.ssh.KnownHosts), 0o700)); err != nil {
 		return err
 	}
@@ -160,11 +160,11 @@ func (h *Host) open() (*shell, error) {
 	}
 	options, err := h.loginOptions()
 	if err == nil {
-		s, err = h.logIn(options, "-oBatchMode=yes", scriptLimit)
+		s, err = h.logIn(options, "-oBatchMode=yes", scriptTimeout)
 		if errors.Is(err, ErrLogin) && h.ssh.Ask {
-			h.ssh.asking.Lock()
-			s, err = h.logIn(options, "-oBatchMode=no", answerLimit)
-			h.ssh.asking.Unlock()
+			h.ssh.promptLock.Lock()
+			s, err = h.logIn(options, "-oBatchMode=no", promptTimeout)
+			h.ssh.promptLock.Unlock()
 		}
 	}
 	if err != nil {
@@ -174,7 +174,7 @@ func (h *Host) open() (*shell, error) {
 }
 
 func (h *Host) loginOptions() ([]string, error) {
-	socket, err := h.ssh.scratch()
+	socket, err := h.ssh.tempPath()
 	if err != nil {
 		return nil, err
 	}
@@ -184,11 +184,11 @@ func (h *Host) loginOptions() ([]string, error) {
 			return nil, err
 		}
 		h.mu.Lock()
-		h.settings, h.learnt = &resolved, socket+".key"
+		h.settings, h.newKeyFile = &resolved, socket+".key"
 		h.mu.Unlock()
 	}
 	// ssh adds a new key to the first file.
-	files := optionPath(h.learnt)
+	files := optionPath(h.newKeyFile)
 	for _, path := range append([]string{h.ssh.KnownHosts}, h.settings.knownHosts...) {
 		files += " " + optionPath(path)
 	}
@@ -203,7 +203,7 @@ func (h *Host) loginOptions() ([]string, error) {
 		options = append(options, "ControlPath="+optionPath(socket))
 	}
 	if multiplexes && h.settings.jump != "" {
-		proxy, err := h.ssh.through(h.settings.jump)
+		proxy, err := h.ssh.proxyOption(h.settings.jump)
 		if err != nil {
 			return nil, err
 		}
@@ -217,7 +217,7 @@ func (h *Host) logIn(options []string, batch string, limit time.Duration) (*shel
 	if multiplexes {
 		args = append(args, "-oControlMaster=yes")
 	}
-	s := &shell{options: options, mark: rand.Text(), done: make(chan struct{})}
+	s := &shell{options: options, endMarker: rand.Text(), done: make(chan struct{})}
 	s.ssh = exec.Command("ssh", slices.Concat(args, options, destination(h.Name), rootCommand("sh"))...)
 	if err := s.start(); err != nil {
 		return nil, err

@@ -26,13 +26,13 @@ type OpenSSH struct {
 	// Ask lets ssh ask for a passphrase or a password, for one host at a time.
 	Ask bool
 
-	asking sync.Mutex
-	mu     sync.Mutex
-	dir    string
-	names  int
-	closed bool
-	hosts  map[string]*Host
-	jumps  map[string]*jump
+	promptLock sync.Mutex
+	mu         sync.Mutex
+	dir        string
+	tempFiles  int
+	closed     bool
+	hosts      map[string]*Host
+	jumps      map[string]*jump
 }
 
 // Windows' ssh cannot share a connection.
@@ -49,7 +49,7 @@ func (o *OpenSSH) Host(name string) *Host {
 		o.hosts = map[string]*Host{}
 	}
 	if o.hosts[name] == nil {
-		o.hosts[name] = &Host{Name: name, ssh: o, turn: make(chan struct{}, 1)}
+		o.hosts[name] = &Host{Name: name, ssh: o, shellLock: make(chan struct{}, 1)}
 	}
 	return o.hosts[name]
 }
@@ -70,8 +70,8 @@ func (o *OpenSSH) Close() error {
 	return os.RemoveAll(dir)
 }
 
-// scratch names a new file that only this user can reach. The name is short, as a socket's must be.
-func (o *OpenSSH) scratch() (path string, err error) {
+// tempPath names a new file that only this user can reach. The name is short, as a socket's must be.
+func (o *OpenSSH) tempPath() (path string, err error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.closed {
@@ -80,8 +80,8 @@ func (o *OpenSSH) scratch() (path string, err error) {
 	if o.dir == "" {
 		o.dir, err = os.MkdirTemp("", "drover")
 	}
-	o.names++
-	return filepath.Join(o.dir, fmt.Sprint(o.names)), err
+	o.tempFiles++
+	return filepath.Join(o.dir, fmt.Sprint(o.tempFiles)), err
 }
 
 // options are for every run of ssh. They undo what would be wrong for a program, whatever suits a person.
@@ -163,9 +163,9 @@ type jump struct {
 	failedAt time.Time
 }
 
-// through returns the option that leads through a chain of jump hosts.
-func (o *OpenSSH) through(chain string) (option string, err error) {
-	socket, err := o.scratch()
+// proxyOption returns the option that leads through a chain of jump hosts.
+func (o *OpenSSH) proxyOption(chain string) (option string, err error) {
+	socket, err := o.tempPath()
 	if err != nil {
 		return "", err
 	}
@@ -203,12 +203,12 @@ func (o *OpenSSH) logInTo(j *jump) error {
 	}
 	args := []string{"-fN", "-oControlMaster=yes", "-oControlPersist=10"}
 	if o.Ask {
-		o.asking.Lock()
-		defer o.asking.Unlock()
+		o.promptLock.Lock()
+		defer o.promptLock.Unlock()
 	} else {
 		args = append(args, "-oBatchMode=yes")
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), answerLimit)
+	ctx, cancel := context.WithTimeout(context.Background(), promptTimeout)
 	defer cancel()
 	master := exec.CommandContext(ctx, "ssh", slices.Concat(args, j.options, j.destination)...)
 	master.WaitDelay = time.Second
@@ -216,7 +216,7 @@ func (o *OpenSSH) logInTo(j *jump) error {
 	if err == nil || errors.Is(err, exec.ErrWaitDelay) {
 		return nil
 	}
-	j.failure, j.failedAt = diagnose(string(out), err), time.Now()
+	j.failure, j.failedAt = loginError(string(out), err), time.Now()
 	return j.failure
 }
 
@@ -227,8 +227,8 @@ var (
 	ErrSudo    = errors.New("it needs root, or sudo without a password")
 )
 
-// diagnose makes an error of what a failed login printed.
-func diagnose(said string, err error) error {
+// loginError makes an error of what a failed login printed.
+func loginError(said string, err error) error {
 	switch last := lastLines(said); {
 	case strings.Contains(said, "HOST IDENTIFICATION HAS CHANGED"):
 		return ErrHostKey

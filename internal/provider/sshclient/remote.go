@@ -51,8 +51,8 @@ func Login(authorityPEM string) (ssh.Signer, error) {
 }
 
 const (
-	handshakeLimit = 30 * time.Second
-	keepAliveEvery = 15 * time.Second
+	handshakeTimeout  = 30 * time.Second
+	keepAliveInterval = 15 * time.Second
 )
 
 // Connect logs in over conn, which it then owns, to the one machine that has hostKey.
@@ -61,7 +61,7 @@ func Connect(ctx context.Context, conn net.Conn, login ssh.Signer, hostKey strin
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("reading the host key: %w", err), conn.Close())
 	}
-	ctx, cancel := context.WithTimeout(ctx, handshakeLimit)
+	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	session, channels, requests, err := ssh.NewClientConn(conn, "", &ssh.ClientConfig{
@@ -84,9 +84,9 @@ func keepAlive(client *ssh.Client) {
 		select {
 		case <-closed:
 			return
-		case <-time.After(keepAliveEvery):
+		case <-time.After(keepAliveInterval):
 		}
-		overdue := time.AfterFunc(2*keepAliveEvery, func() { _ = client.Close() })
+		overdue := time.AfterFunc(2*keepAliveInterval, func() { _ = client.Close() })
 		_, _, _ = client.SendRequest("keepalive@openssh.com", true, nil) // a failure closes it
 		overdue.Stop()
 	}
@@ -102,7 +102,7 @@ func Exec(ctx context.Context, client *ssh.Client, command provider.Command) err
 	defer context.AfterFunc(ctx, func() { _ = session.Close() })()
 	session.Stdin, session.Stdout, session.Stderr = command.Stdin, command.Stdout, command.Stderr
 	if terminal, is := command.Stdin.(*os.File); is && command.Terminal {
-		restore, err := borrowTerminal(session, int(terminal.Fd()))
+		restore, err := attachTerminal(session, int(terminal.Fd()))
 		if err != nil {
 			return err
 		}
@@ -122,7 +122,7 @@ func Exec(ctx context.Context, client *ssh.Client, command provider.Command) err
 	return err
 }
 
-func borrowTerminal(session *ssh.Session, fd int) (restore func(), err error) {
+func attachTerminal(session *ssh.Session, fd int) (restore func(), err error) {
 	width, height, err := term.GetSize(int(os.Stdout.Fd()))
 	if err != nil {
 		return nil, err

@@ -21,14 +21,14 @@ type shell struct {
 	options []string
 	in      io.Writer
 	out     *bufio.Reader
-	// mark ends each script's output.
-	mark string
-	// answered is set once the login is over, so that what it printed is not taken for a later cause.
-	answered bool
+	// endMarker ends each script's output.
+	endMarker string
+	// loggedIn is set once the login is over, so that what it printed is not taken for a later cause.
+	loggedIn bool
 	// said and exit can be read once done is closed.
-	done chan struct{}
-	said bytes.Buffer
-	exit error
+	done   chan struct{}
+	stderr bytes.Buffer
+	exit   error
 }
 
 func (s *shell) start() (err error) {
@@ -40,7 +40,7 @@ func (s *shell) start() (err error) {
 		return err
 	}
 	defer far.Close()
-	s.out, s.ssh.Stdout, s.ssh.Stderr, s.ssh.WaitDelay = bufio.NewReader(out), far, &s.said, time.Second
+	s.out, s.ssh.Stdout, s.ssh.Stderr, s.ssh.WaitDelay = bufio.NewReader(out), far, &s.stderr, time.Second
 	if err := s.ssh.Start(); err != nil {
 		return errors.Join(err, out.Close())
 	}
@@ -65,7 +65,7 @@ func (s *shell) run(script string, limit time.Duration) (string, error) {
 	overdue := time.AfterFunc(limit, func() { _ = s.ssh.Process.Kill() })
 	defer overdue.Stop()
 	// The output is held back, so that a reader who has left cannot end the script half way. A failure to write shows below.
-	_, _ = fmt.Fprintf(s.in, "out=$(exec 2>&1 </dev/null; eval %s); printf '%%s\\n%s %%d\\n' \"$out\" $?\n", boot.ShellQuote(Prelude+script), s.mark)
+	_, _ = fmt.Fprintf(s.in, "out=$(exec 2>&1 </dev/null; eval %s); printf '%%s\\n%s %%d\\n' \"$out\" $?\n", boot.ShellQuote(Prelude+script), s.endMarker)
 	var out strings.Builder
 	for {
 		line, err := s.out.ReadString('\n')
@@ -74,16 +74,16 @@ func (s *shell) run(script string, limit time.Duration) (string, error) {
 			if !overdue.Stop() {
 				return "", fmt.Errorf("no answer within %s", limit)
 			}
-			if s.answered {
-				return "", fmt.Errorf("the connection was lost: %s", cmp.Or(lastLines(s.said.String()), "it was closed"))
+			if s.loggedIn {
+				return "", fmt.Errorf("the connection was lost: %s", cmp.Or(lastLines(s.stderr.String()), "it was closed"))
 			}
-			return "", diagnose(s.said.String(), errors.Join(s.exit, err))
+			return "", loginError(s.stderr.String(), errors.Join(s.exit, err))
 		}
-		switch status, ends := strings.CutPrefix(line, s.mark+" "); {
+		switch status, ends := strings.CutPrefix(line, s.endMarker+" "); {
 		case !ends:
 			out.WriteString(line)
 		case status == "0\n":
-			s.answered = true
+			s.loggedIn = true
 			return strings.TrimSuffix(out.String(), "\n"), nil
 		default:
 			return "", fmt.Errorf("%s (exit status %s)", lastLines(out.String()), strings.TrimSpace(status))

@@ -99,7 +99,7 @@ func Stop(ctx context.Context, host machine.Host) error {
 	for _, m := range stored.Machines {
 		ended = append(ended, m.Process)
 	}
-	for deadline := time.Now().Add(reapWait); slices.ContainsFunc(ended, process.ID.Lingers) && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(reapWait); slices.ContainsFunc(ended, process.ID.InProcessTable) && time.Now().Before(deadline); {
 		if !retry.Sleep(ctx, 20*time.Millisecond) {
 			return context.Cause(ctx)
 		}

@@ -172,7 +172,7 @@ func awaitEnd(ctx context.Context, init process.ID) {
 // reapCrashed collects a machine's first process, and reports whether it is known not to have
 // asked for a reboot, which the kernel shows as SIGHUP. Only its own supervisor can know.
 func reapCrashed(init process.ID) bool {
-	if !init.Lingers() {
+	if !init.InProcessTable() {
 		return false
 	}
 	var status unix.WaitStatus

@@ -35,18 +35,18 @@ func linkOf(address netip.Addr) (netlink.Link, error) {
 	return nil, errors.Join(fmt.Errorf("no link has a subnet with %s in it", address), err)
 }
 
-func alone(address netip.Addr) *netlink.Addr {
-	seconds := int(lifetime.Seconds())
+func singleAddress(address netip.Addr) *netlink.Addr {
+	seconds := int(addressLifetime.Seconds())
 	return &netlink.Addr{IPNet: netlink.NewIPNet(address.AsSlice()), ValidLft: seconds, PreferedLft: seconds}
 }
 
-// claim gives this host an address for a lifetime, and tells its neighbours.
-func claim(address netip.Addr) error {
+// addAddress gives this host an address for a lifetime, and tells its neighbours.
+func addAddress(address netip.Addr) error {
 	link, err := linkOf(address)
 	if err != nil {
 		return err
 	}
-	if err := netlink.AddrReplace(link, alone(address)); err != nil {
+	if err := netlink.AddrReplace(link, singleAddress(address)); err != nil {
 		return fmt.Errorf("adding %s to %s: %w", address, link.Attrs().Name, err)
 	}
 	socket, err := unix.Socket(unix.AF_PACKET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
@@ -61,12 +61,12 @@ func claim(address netip.Addr) error {
 	})
 }
 
-func release(address netip.Addr) error {
+func removeAddress(address netip.Addr) error {
 	link, err := linkOf(address)
 	if err != nil {
 		return nil //nolint:nilerr // then it does not have it
 	}
-	if err := netlink.AddrDel(link, alone(address)); !errors.Is(err, unix.EADDRNOTAVAIL) {
+	if err := netlink.AddrDel(link, singleAddress(address)); !errors.Is(err, unix.EADDRNOTAVAIL) {
 		return err
 	}
 	return nil

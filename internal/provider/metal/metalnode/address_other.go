@@ -12,5 +12,5 @@ import (
 func listenUnbound(context.Context, netip.AddrPort) (net.Listener, error) {
 	return nil, errors.ErrUnsupported
 }
-func claim(netip.Addr) error   { return errors.ErrUnsupported }
-func release(netip.Addr) error { return errors.ErrUnsupported }
+func addAddress(netip.Addr) error    { return errors.ErrUnsupported }
+func removeAddress(netip.Addr) error { return errors.ErrUnsupported }

@@ -24,32 +24,32 @@ import (
 	"github.com/drover-project/drover/internal/store"
 )
 
-const dialLimit = 2 * time.Second
+const dialTimeout = 2 * time.Second
 
 // The errors that cross the wire, by their status.
-var statuses = map[int]error{
+var errorByStatus = map[int]error{
 	http.StatusNotFound: store.ErrNotFound, http.StatusPreconditionFailed: store.ErrConflict, http.StatusForbidden: nodegroup.ErrDenied,
 }
 
-// caller talks to keepers, whose certificates only the join authority can have signed.
-type caller struct {
+// daemonClient talks to keepers, whose certificates only the join authority can have signed.
+type daemonClient struct {
 	http         *http.Client
 	port         uint16
 	user, secret string
 }
 
-func newCaller(authority string, port uint16, user, secret string) (caller, error) {
+func newDaemonClient(authority string, port uint16, user, secret string) (daemonClient, error) {
 	config, err := join.ClientTLS(authority)
-	dialer := net.Dialer{Timeout: dialLimit, KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 5 * time.Second, Interval: 2 * time.Second, Count: 3}}
+	dialer := net.Dialer{Timeout: dialTimeout, KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 5 * time.Second, Interval: 2 * time.Second, Count: 3}}
 	transport := &http.Transport{
 		TLSClientConfig: config, DialContext: dialer.DialContext, TLSHandshakeTimeout: 10 * time.Second,
 		ResponseHeaderTimeout: 20 * time.Second, IdleConnTimeout: time.Minute, MaxIdleConnsPerHost: 4,
 	}
-	return caller{&http.Client{Transport: transport}, port, user, secret}, err
+	return daemonClient{&http.Client{Transport: transport}, port, user, secret}, err
 }
 
 // call returns a response only if it is a success.
-func (c caller) call(ctx context.Context, to netip.Addr, method, path string, query url.Values, body io.Reader) (*http.Response, error) {
+func (c daemonClient) call(ctx context.Context, to netip.Addr, method, path string, query url.Values, body io.Reader) (*http.Response, error) {
 	where := url.URL{Scheme: "https", Host: netip.AddrPortFrom(to, c.port).String(), Path: path, RawQuery: query.Encode()}
 	request, err := http.NewRequestWithContext(ctx, method, where.String(), body)
 	if err != nil {
@@ -61,7 +61,7 @@ func (c caller) call(ctx context.Context, to netip.Addr, method, path string, qu
 		return response, err
 	}
 	defer response.Body.Close()
-	if known := statuses[response.StatusCode]; known != nil {
+	if known := errorByStatus[response.StatusCode]; known != nil {
 		return nil, known
 	}
 	text, _ := io.ReadAll(io.LimitReader(response.Body, 4<<10))
@@ -90,13 +90,13 @@ func peerSecret(keys pki.Keys) string {
 	return hex.EncodeToString(mac.Sum(nil))
 }
 
-// peer is another keeper's replica.
-type peer struct {
-	caller
+// remoteReplica is another keeper's replica.
+type remoteReplica struct {
+	daemonClient
 	address netip.Addr
 }
 
-func (p peer) Vote(ctx context.Context, request quorum.Request) (quorum.State, error) {
+func (p remoteReplica) Vote(ctx context.Context, request quorum.Request) (quorum.State, error) {
 	body, err := json.Marshal(request)
 	if err != nil {
 		return quorum.State{}, err
@@ -107,11 +107,11 @@ func (p peer) Vote(ctx context.Context, request quorum.Request) (quorum.State, e
 	return decode[quorum.State](p.call(ctx, p.address, http.MethodPost, "/v1/vote", nil, bytes.NewReader(body))) //nolint:bodyclose // decode closes it
 }
 
-func (p peer) Files(ctx context.Context) ([]string, error) {
+func (p remoteReplica) Files(ctx context.Context) ([]string, error) {
 	return decode[[]string](p.call(ctx, p.address, http.MethodGet, "/v1/files", nil, nil)) //nolint:bodyclose // decode closes it
 }
 
-func (p peer) Open(ctx context.Context, sum string) (io.ReadCloser, error) {
+func (p remoteReplica) Open(ctx context.Context, sum string) (io.ReadCloser, error) {
 	response, err := p.call(ctx, p.address, http.MethodGet, "/v1/files/"+sum, nil, nil)
 	if err != nil {
 		return nil, err
@@ -119,52 +119,52 @@ func (p peer) Open(ctx context.Context, sum string) (io.ReadCloser, error) {
 	return response.Body, nil
 }
 
-func (p peer) Receive(ctx context.Context, sum string, content io.Reader) error {
+func (p remoteReplica) Receive(ctx context.Context, sum string, content io.Reader) error {
 	_, err := decode[struct{}](p.call(ctx, p.address, http.MethodPut, "/v1/files/"+sum, nil, content)) //nolint:bodyclose // decode closes it
 	return err
 }
 
-// replica is this host's copy of the store, which may be behind, and the way to the others.
-type replica struct {
+// localState is this host's copy of the store, which may be behind, and the way to the others.
+type localState struct {
 	disk     quorum.Disk
 	id       string
 	accepted int64
 	quorum.Document
-	keys   pki.Keys
-	roster Roster
+	keys     pki.Keys
+	registry Registry
 }
 
-// refreshed reads the disk again, and fails until the cluster's keys are there.
-func (r replica) refreshed(ctx context.Context) (replica, error) {
+// reload reads the disk again, and fails until the cluster's keys are there.
+func (r localState) reload(ctx context.Context) (localState, error) {
 	state, err := r.disk.Vote(ctx, quorum.Request{Have: r.accepted})
 	if err != nil || state.Accepted != 0 && state.Accepted == r.accepted {
 		return r, err
 	}
-	next := replica{disk: r.disk, id: state.ID, accepted: state.Accepted}
+	next := localState{disk: r.disk, id: state.ID, accepted: state.Accepted}
 	if err := json.Unmarshal(state.Document, &next.Document); err != nil {
 		return r, fmt.Errorf("this host's copy of the store cannot be read: %w", err)
 	}
 	if next.keys, err = pki.Load(ctx, next.Document); err != nil {
 		return r, err
 	}
-	if next.roster, _, err = ReadRoster(ctx, next.Document); err != nil {
+	if next.registry, _, err = ReadRegistry(ctx, next.Document); err != nil {
 		return r, err
 	}
 	return next, nil
 }
 
-// open returns the whole store, as a control-plane host works it.
-func (r replica) open(port uint16) (*quorum.Store, caller, error) {
-	c, err := newCaller(r.keys.Join.Certificate, port, peerUser, peerSecret(r.keys))
+// openStore returns the whole store, as a control-plane host works it.
+func (r localState) openStore(port uint16) (*quorum.Store, daemonClient, error) {
+	c, err := newDaemonClient(r.keys.Join.Certificate, port, peerUser, peerSecret(r.keys))
 	whole := &quorum.Store{Cluster: r.Cluster, Peers: func(voters []quorum.Member) []quorum.Peer {
 		peers := []quorum.Peer{{Host: "this host", Replica: r.disk}}
 		for _, voter := range voters {
 			if voter.ID != r.id && !slices.ContainsFunc(peers, func(p quorum.Peer) bool { return p.Host == voter.Host }) {
-				peers = append(peers, quorum.Peer{Host: voter.Host, Replica: peer{c, voter.Address}})
+				peers = append(peers, quorum.Peer{Host: voter.Host, Replica: remoteReplica{c, voter.Address}})
 			}
 		}
 		return peers
 	}}
-	whole.Settles.Store(true)
+	whole.CompletesWrites.Store(true)
 	return whole, c, err
 }

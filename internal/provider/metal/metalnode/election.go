@@ -6,19 +6,19 @@ import (
 )
 
 const (
-	beat = 500 * time.Millisecond
-	// silence is how long a keeper may fail to answer before it counts as gone.
-	silence = 4 * time.Second
-	// lifetime is how long the kernel keeps the address for a keeper that has stopped renewing it.
-	lifetime = 8 * time.Second
+	electionInterval = 500 * time.Millisecond
+	// candidateTimeout is how long a keeper may fail to answer before it counts as gone.
+	candidateTimeout = 4 * time.Second
+	// addressLifetime is how long the kernel keeps the address for a keeper that has stopped renewing it.
+	addressLifetime = 8 * time.Second
 )
 
-// rival is another keeper, as it last answered.
-type rival struct {
+// candidate is another keeper, as it last answered.
+type candidate struct {
 	address netip.Addr
-	// heard is when that was, or when it was first asked. It is zero once it has refused a connection.
-	heard   time.Time
-	holding int64
+	// lastSeen is when that was, or when it was first asked. It is zero once it has refused a connection.
+	lastSeen   time.Time
+	holdsSince int64
 }
 
 // shouldHold is the election for the virtual IP. As in VRRP there is no quorum: the address only
@@ -27,19 +27,19 @@ type rival struct {
 // A holder is never unseated, but by one that has held it for longer. A vacancy goes to the lowest
 // address, and only to a host that can reach an API server, which one that is cut off cannot.
 // Each place in that order waits a little longer, in case those before it cannot.
-func shouldHold(self rival, rivals []rival, serves bool, vacantFor time.Duration, now time.Time) (hold, vacant bool) {
+func shouldHold(self candidate, rivals []candidate, serves bool, vacantFor time.Duration, now time.Time) (hold, vacant bool) {
 	ahead := 0
 	for _, other := range rivals {
 		switch {
-		case now.Sub(other.heard) > silence:
-		case other.holding != 0 && (self.holding == 0 || other.holding < self.holding || other.holding == self.holding && other.address.Less(self.address)):
+		case now.Sub(other.lastSeen) > candidateTimeout:
+		case other.holdsSince != 0 && (self.holdsSince == 0 || other.holdsSince < self.holdsSince || other.holdsSince == self.holdsSince && other.address.Less(self.address)):
 			return false, false
 		case other.address.Less(self.address):
 			ahead++
 		}
 	}
-	if self.holding != 0 {
+	if self.holdsSince != 0 {
 		return true, false
 	}
-	return serves && vacantFor >= time.Duration(ahead)*4*beat, serves
+	return serves && vacantFor >= time.Duration(ahead)*4*electionInterval, serves
 }

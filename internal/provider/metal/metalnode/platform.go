@@ -25,11 +25,11 @@ type Platform struct {
 	role       nodegroup.Role
 	credential Credential
 	store      store.Backend
-	// served is the store again, on a host that is not of the control plane.
-	served *served
+	// remote is the store again, on a host that is not of the control plane.
+	remote *remoteStore
 	// disk and peers are for a host that is.
 	disk  quorum.Disk
-	peers caller
+	peers daemonClient
 }
 
 // Open returns this host's platform.
@@ -42,7 +42,7 @@ func Open(ctx context.Context, config boot.Config) (platform.Platform, error) {
 	if err := json.Unmarshal(text, &credential); err != nil || len(credential.Key) != ed25519.PrivateKeySize {
 		return platform.Platform{}, fmt.Errorf("%s is damaged", CredentialPath)
 	}
-	p, err := newPlatform(ctx, config, credential, boot.StoreDir, keepersPath, Port)
+	p, err := newPlatform(ctx, config, credential, boot.StoreDir, daemonAddressesPath, Port)
 	if err != nil {
 		return platform.Platform{}, err
 	}
@@ -55,15 +55,15 @@ func Open(ctx context.Context, config boot.Config) (platform.Platform, error) {
 func newPlatform(ctx context.Context, config boot.Config, credential Credential, disk quorum.Disk, memory string, port uint16) (*Platform, error) {
 	p := &Platform{role: config.Role, credential: credential, disk: disk}
 	if config.Role == nodegroup.ControlPlane {
-		own, err := replica{disk: disk}.refreshed(ctx)
+		own, err := localState{disk: disk}.reload(ctx)
 		if err == nil {
-			p.store, p.peers, err = own.open(port)
+			p.store, p.peers, err = own.openStore(port)
 		}
 		return p, err
 	}
-	c, err := newCaller(config.JoinCA, port, credential.Machine.ID, hex.EncodeToString(credential.Key.Seed()))
-	p.served = &served{caller: c, memory: memory, fallback: credential.Keepers}
-	p.store = p.served
+	c, err := newDaemonClient(config.JoinCA, port, credential.Machine.ID, hex.EncodeToString(credential.Key.Seed()))
+	p.remote = &remoteStore{daemonClient: c, cachePath: memory, fallback: credential.Daemons}
+	p.store = p.remote
 	return p, err
 }
 
@@ -85,10 +85,10 @@ func (p *Platform) Self(ctx context.Context) (nodegroup.Machine, error) {
 
 // Machines is part of platform.Platform.
 func (p *Platform) Machines(ctx context.Context) ([]nodegroup.Machine, error) {
-	if p.served != nil {
-		return p.served.machines(ctx)
+	if p.remote != nil {
+		return p.remote.machines(ctx)
 	}
-	roster, _, err := ReadRoster(ctx, p.store)
+	roster, _, err := ReadRegistry(ctx, p.store)
 	return roster.machines(), err
 }
 
@@ -97,13 +97,13 @@ type proof struct {
 	Signature []byte `json:"signature"`
 }
 
-func signed(claim join.Claim) []byte {
+func signedMessage(claim join.Claim) []byte {
 	return slices.Concat([]byte("drover join"), claim.Binding, claim.Key)
 }
 
 // Prove implements join.Prover.
 func (p *Platform) Prove(_ context.Context, claim join.Claim) ([]byte, error) {
-	return json.Marshal(proof{p.credential.Machine.ID, ed25519.Sign(p.credential.Key, signed(claim))})
+	return json.Marshal(proof{p.credential.Machine.ID, ed25519.Sign(p.credential.Key, signedMessage(claim))})
 }
 
 // Verify implements join.Verifier.
@@ -112,12 +112,12 @@ func (p *Platform) Verify(ctx context.Context, claim join.Claim, text []byte) (n
 	if json.Unmarshal(text, &given) != nil {
 		return nodegroup.Machine{}, join.ErrRefused
 	}
-	roster, _, err := ReadRoster(ctx, p.store)
+	roster, _, err := ReadRegistry(ctx, p.store)
 	if err != nil {
 		return nodegroup.Machine{}, err
 	}
 	member := roster.Member(given.Machine)
-	if member == nil || len(member.Key) != ed25519.PublicKeySize || !ed25519.Verify(member.Key, signed(claim), given.Signature) {
+	if member == nil || len(member.Key) != ed25519.PublicKeySize || !ed25519.Verify(member.Key, signedMessage(claim), given.Signature) {
 		return nodegroup.Machine{}, join.ErrRefused
 	}
 	return member.Machine, nil
@@ -125,17 +125,17 @@ func (p *Platform) Verify(ctx context.Context, claim join.Claim, text []byte) (n
 
 // DialJoin is part of platform.Platform.
 func (p *Platform) DialJoin(ctx context.Context) (net.Conn, error) {
-	if p.served == nil {
+	if p.remote == nil {
 		return nil, errors.ErrUnsupported
 	}
-	return dialFirst(ctx, p.served.addresses(), boot.JoinPort)
+	return dialFirst(ctx, p.remote.addresses(), boot.JoinPort)
 }
 
 // dialFirst connects to the first of the addresses that answers.
 func dialFirst(ctx context.Context, addresses []netip.Addr, port uint16) (conn net.Conn, err error) {
 	err = errors.New("there is no control-plane host")
 	for _, address := range addresses {
-		if conn, err = (&net.Dialer{Timeout: dialLimit}).DialContext(ctx, "tcp", netip.AddrPortFrom(address, port).String()); err == nil {
+		if conn, err = (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", netip.AddrPortFrom(address, port).String()); err == nil {
 			break
 		}
 	}

@@ -69,7 +69,7 @@ func (s *Store) Open(ctx context.Context, key string) (io.ReadCloser, error) {
 
 func (s *Store) openFile(ctx context.Context, document Document, sum string) (io.ReadCloser, error) {
 	var errs []error
-	for _, peer := range s.reach(document.Voters()) {
+	for _, peer := range s.memberPeers(document.Voters()) {
 		content, err := peer.Open(ctx, sum)
 		if err == nil {
 			return content, nil
@@ -79,15 +79,15 @@ func (s *Store) openFile(ctx context.Context, document Document, sum string) (io
 	return nil, fmt.Errorf("no host that answers has file %s: %w", sum, errors.Join(errs...))
 }
 
-// reach returns the members' replicas, with those that have answered lately first.
-func (s *Store) reach(members []Member) []Peer {
+// memberPeers returns the members' replicas, with those that have answered lately first.
+func (s *Store) memberPeers(members []Member) []Peer {
 	peers := s.Peers(members)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var lately, rest []Peer
 	taken := map[string]bool{}
 	for _, peer := range peers {
-		last := s.answering[peer.Host]
+		last := s.lastResponse[peer.Host]
 		if time.Since(last.at) < 5*time.Second && !taken[last.id] && slices.ContainsFunc(members, func(m Member) bool { return m.ID == last.id }) {
 			lately, taken[last.id] = append(lately, peer), true
 		} else if !taken[last.id] && slices.ContainsFunc(members, func(m Member) bool { return m.Host == peer.Host || m.ID == last.id }) {
@@ -158,7 +158,7 @@ func (s *Store) Upload(ctx context.Context, key, path string) error {
 		return err
 	}
 	open := func() (io.ReadCloser, error) { return os.Open(path) }
-	if err := place(ctx, s.reach(document.Members), min(len(document.Members)/2+1, s.left(document.Members)), file.SHA256, open); err != nil {
+	if err := replicate(ctx, s.memberPeers(document.Members), min(len(document.Members)/2+1, s.countSurvivors(document.Members)), file.SHA256, open); err != nil {
 		return fmt.Errorf("storing %s: %w", key, err)
 	}
 	return s.edit(ctx, key, store.Always, func(d *Document) error {
@@ -168,20 +168,20 @@ func (s *Store) Upload(ctx context.Context, key, path string) error {
 	})
 }
 
-// left counts the members that are not known to be gone for good.
-func (s *Store) left(members []Member) (n int) {
+// countSurvivors counts the members that are not known to be gone for good.
+func (s *Store) countSurvivors(members []Member) (n int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, member := range members {
-		if last, answered := s.answering[member.Host]; last.id == member.ID || !answered && !slices.Contains(s.Lost, member.Host) {
+		if last, answered := s.lastResponse[member.Host]; last.id == member.ID || !answered && !slices.Contains(s.Lost, member.Host) {
 			n++
 		}
 	}
 	return n
 }
 
-// place sends a file to as many of the peers as there should be copies.
-func place(ctx context.Context, peers []Peer, copies int, sum string, open func() (io.ReadCloser, error)) error {
+// replicate sends a file to as many of the peers as there should be copies.
+func replicate(ctx context.Context, peers []Peer, copies int, sum string, open func() (io.ReadCloser, error)) error {
 	queue := make(chan Peer, len(peers))
 	for _, peer := range peers {
 		queue <- peer
@@ -215,12 +215,12 @@ func send(ctx context.Context, to Peer, sum string, open func() (io.ReadCloser, 
 	return nil
 }
 
-// spread sees to it that no file is lost with the members that leave. It copies only what none of
+// copyFilesTo sees to it that no file is lost with the members that leave. It copies only what none of
 // those who stay has, since they fetch from each other faster.
-func (s *Store) spread(ctx context.Context, document Document, members []Member) error {
+func (s *Store) copyFilesTo(ctx context.Context, document Document, members []Member) error {
 	var staying []Peer
 	held := map[string]bool{}
-	for _, peer := range s.reach(members) {
+	for _, peer := range s.memberPeers(members) {
 		if sums, err := peer.Files(ctx); err == nil {
 			staying = append(staying, peer)
 			for _, sum := range sums {
@@ -235,7 +235,7 @@ func (s *Store) spread(ctx context.Context, document Document, members []Member)
 		// What no host has any more cannot be saved by keeping the members as they are.
 		if content, err := s.openFile(ctx, document, sum); err == nil {
 			_ = content.Close()
-			if err := place(ctx, staying, 1, sum, func() (io.ReadCloser, error) { return s.openFile(ctx, document, sum) }); err != nil {
+			if err := replicate(ctx, staying, 1, sum, func() (io.ReadCloser, error) { return s.openFile(ctx, document, sum) }); err != nil {
 				return fmt.Errorf("copying %s: %w", key, err)
 			}
 		}
@@ -243,11 +243,11 @@ func (s *Store) spread(ctx context.Context, document Document, members []Member)
 	return nil
 }
 
-// unclaimedFor is how long a file may wait for the document to name it.
-const unclaimedFor = time.Hour
+// unreferencedFileTTL is how long a file may wait for the document to name it.
+const unreferencedFileTTL = time.Hour
 
-// Heal brings this machine's replica up to date, and clears away the files that nothing names.
-func (s *Store) Heal(ctx context.Context, own Disk) error {
+// Repair brings this machine's replica up to date, and clears away the files that nothing names.
+func (s *Store) Repair(ctx context.Context, own Disk) error {
 	document, err := s.Read(ctx)
 	if err != nil || document.Store == "" {
 		return err
@@ -270,7 +270,7 @@ func (s *Store) Heal(ctx context.Context, own Disk) error {
 		}
 	}
 	for _, name := range held {
-		if info, err := os.Stat(own.path("files", name)); err == nil && !slices.Contains(named, name) && time.Since(info.ModTime()) > unclaimedFor {
+		if info, err := os.Stat(own.path("files", name)); err == nil && !slices.Contains(named, name) && time.Since(info.ModTime()) > unreferencedFileTTL {
 			errs = append(errs, os.Remove(own.path("files", name)))
 		}
 	}

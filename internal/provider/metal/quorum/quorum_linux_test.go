@@ -80,7 +80,7 @@ func (r *rack) shell(host string) quorum.Shell {
 
 func (r *rack) enlist(hosts ...string) (members []quorum.Member) {
 	for _, host := range hosts {
-		id, err := r.shell(host).Enlist(context.Background(), "shop")
+		id, err := r.shell(host).Create(context.Background(), "shop")
 		r.must(err)
 		members = append(members, quorum.Member{ID: id, Host: host})
 	}
@@ -90,8 +90,8 @@ func (r *rack) enlist(hosts ...string) (members []quorum.Member) {
 // client is an operator, who goes by the shell, or else an agent.
 func (r *rack) client(operator bool, hosts ...string) *quorum.Store {
 	return &quorum.Store{
-		Cluster: "shop",
-		Found:   func(context.Context) ([]quorum.Member, error) { return r.enlist(hosts...), nil },
+		Cluster:   "shop",
+		Bootstrap: func(context.Context) ([]quorum.Member, error) { return r.enlist(hosts...), nil },
 		Peers: func(voters []quorum.Member) (peers []quorum.Peer) {
 			names := slices.Clone(hosts)
 			for _, voter := range voters {
@@ -255,7 +255,7 @@ func TestFilesFollowTheMembers(t *testing.T) {
 		r.must(r.shell(host).Erase(t.Context()))
 	}
 	for _, host := range []string{"d", "e", "f"} {
-		r.must(r.client(false, host).Heal(t.Context(), quorum.Disk(r.shell(host).Dir)))
+		r.must(r.client(false, host).Repair(t.Context(), quorum.Disk(r.shell(host).Dir)))
 		if files, err := r.shell(host).Files(t.Context()); len(files) != 1 {
 			t.Errorf("%s has %v, %v", host, files, err)
 		}
@@ -277,7 +277,7 @@ func TestNoTwoConditionalWritesSucceedOnOneVersion(t *testing.T) {
 	var writers sync.WaitGroup
 	for writer := range 4 {
 		s := r.client(writer == 0, all...)
-		s.Settles.Store(true)
+		s.CompletesWrites.Store(true)
 		writers.Go(func() {
 			for won, seen := 0, 0; won < 6; {
 				data, version, err := s.Get(t.Context(), "key")

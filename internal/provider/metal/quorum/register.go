@@ -62,24 +62,24 @@ type Store struct {
 	Cluster string
 	// Peers returns the hosts to ask, the nearest first: those of voters, and any others that it knows.
 	Peers func(voters []Member) []Peer
-	// Found enlists the first members. If it is nil, the store cannot be created from here.
-	Found func(ctx context.Context) ([]Member, error)
+	// Bootstrap enlists the first members. If it is nil, the store cannot be created from here.
+	Bootstrap func(ctx context.Context) ([]Member, error)
 	// Lost are hosts that the operator vouches will never come back.
 	Lost []string
-	// Settles lets a read finish a write that was cut off. Any write sets it, so that until then
+	// CompletesWrites lets a read finish a write that was cut off. Any write sets it, so that until then
 	// nothing is changed.
-	Settles atomic.Bool
+	CompletesWrites atomic.Bool
 
 	writing sync.Mutex
 	mu      sync.Mutex
 	latest  Document
 	// accepted is the ballot of latest, and promised the highest that has been seen.
 	accepted, promised int64
-	// answering is when each host last did, and as which replica.
-	answering map[string]contact
+	// lastResponse is when each host last did, and as which replica.
+	lastResponse map[string]lastResponse
 }
 
-type contact struct {
+type lastResponse struct {
 	id string
 	at time.Time
 }
@@ -88,10 +88,10 @@ type contact struct {
 var ErrNoQuorum = errors.New("too few of the hosts that keep the store answer")
 
 const (
-	voteLimit = 4 * time.Minute
-	// stragglers is how long a write that has its majority waits for the rest.
-	stragglers = 500 * time.Millisecond
-	remembered = 32
+	voteTimeout = 4 * time.Minute
+	// stragglerTimeout is how long a write that has its majority waits for the rest.
+	stragglerTimeout = 500 * time.Millisecond
+	writeHistory     = 32
 )
 
 // poll is the answers to one request.
@@ -106,9 +106,9 @@ type poll struct {
 	complete bool
 }
 
-// carried reports whether enough of a document's voters are in favour. A majority is enough. So are
+// hasQuorum reports whether enough of a document's voters are in favour. A majority is enough. So are
 // all that are left, if the rest have been wiped or lost, since those can never vote again.
-func (p *poll) carried(d Document, inFavour func(State) bool) bool {
+func (p *poll) hasQuorum(d Document, inFavour func(State) bool) bool {
 	for _, members := range [][]Member{d.Members, d.Former} {
 		var votes, gone int
 		for _, member := range members {
@@ -125,7 +125,7 @@ func (p *poll) carried(d Document, inFavour func(State) bool) bool {
 	return len(d.Members) > 0
 }
 
-func (p *poll) failure() error {
+func (p *poll) noQuorumError() error {
 	slices.SortFunc(p.failures, func(a, b error) int { return strings.Compare(a.Error(), b.Error()) })
 	return errors.Join(append([]error{ErrNoQuorum}, p.failures...)...)
 }
@@ -133,9 +133,9 @@ func (p *poll) failure() error {
 func answered(State) bool      { return true }
 func granted(state State) bool { return state.Granted }
 
-// ask sends a request to every peer, and returns when all have answered, or grace after enough have.
-func (s *Store) ask(ctx context.Context, request Request, voters []Member, grace time.Duration, enough func(*poll) bool) (*poll, error) {
-	ctx, cancel := context.WithTimeout(ctx, voteLimit)
+// broadcast sends a request to every peer, and returns when all have answered, or grace after enough have.
+func (s *Store) broadcast(ctx context.Context, request Request, voters []Member, grace time.Duration, enough func(*poll) bool) (*poll, error) {
+	ctx, cancel := context.WithTimeout(ctx, voteTimeout)
 	defer cancel()
 	s.mu.Lock()
 	cached := s.latest
@@ -197,7 +197,7 @@ func (s *Store) ask(ctx context.Context, request Request, voters []Member, grace
 		// A host that is listed by two names is asked twice.
 		a.Granted = a.Granted || p.states[a.ID].Granted
 		p.states[a.ID], p.gone = a.State, append(p.gone, a.host)
-		s.note(a.host, a.State)
+		s.recordResponse(a.host, a.State)
 		if patience == nil && enough(p) {
 			patience = time.After(grace)
 		}
@@ -206,16 +206,16 @@ func (s *Store) ask(ctx context.Context, request Request, voters []Member, grace
 	return p, nil
 }
 
-func (s *Store) note(host string, state State) {
+func (s *Store) recordResponse(host string, state State) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.answering == nil {
-		s.answering = map[string]contact{}
+	if s.lastResponse == nil {
+		s.lastResponse = map[string]lastResponse{}
 	}
-	s.promised, s.answering[host] = max(s.promised, state.Promised), contact{state.ID, time.Now()}
+	s.promised, s.lastResponse[host] = max(s.promised, state.Promised), lastResponse{state.ID, time.Now()}
 }
 
-func (s *Store) remember(document Document, accepted int64) {
+func (s *Store) cache(document Document, accepted int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.latest, s.accepted = document, accepted
@@ -228,30 +228,30 @@ func (s *Store) Latest() Document {
 	return s.latest
 }
 
-// look returns the latest document, and whether it is certain to last.
-func (s *Store) look(ctx context.Context) (document Document, certain bool, err error) {
+// readLatest returns the latest document, and whether it is certain to last.
+func (s *Store) readLatest(ctx context.Context) (document Document, certain bool, err error) {
 	agreed := func(p *poll) bool {
-		return p.carried(p.Document, func(state State) bool { return state.Accepted == p.accepted })
+		return p.hasQuorum(p.Document, func(state State) bool { return state.Accepted == p.accepted })
 	}
-	p, err := s.ask(ctx, Request{}, nil, 0, agreed)
+	p, err := s.broadcast(ctx, Request{}, nil, 0, agreed)
 	switch {
 	case err != nil:
 		return document, false, err
 	case p.accepted == 0 && len(p.failures) == 0:
 		// Only the word of every host shows that there is no store.
-		s.remember(Document{}, 0)
+		s.cache(Document{}, 0)
 		return document, true, nil
-	case !p.carried(p.Document, answered):
-		return document, false, p.failure()
+	case !p.hasQuorum(p.Document, answered):
+		return document, false, p.noQuorumError()
 	}
-	s.remember(p.Document, p.accepted)
+	s.cache(p.Document, p.accepted)
 	return p.Document, agreed(p), nil
 }
 
 // Read returns the latest document, which is zero if there is no store.
 func (s *Store) Read(ctx context.Context) (Document, error) {
-	document, certain, err := s.look(ctx)
-	if err != nil || certain || !s.Settles.Load() {
+	document, certain, err := s.readLatest(ctx)
+	if err != nil || certain || !s.CompletesWrites.Load() {
 		return document, err
 	}
 	return s.update(ctx, func(*Document) error { return nil })
@@ -261,8 +261,8 @@ func (s *Store) Read(ctx context.Context) (Document, error) {
 func (s *Store) update(ctx context.Context, change func(*Document) error) (Document, error) {
 	s.writing.Lock()
 	defer s.writing.Unlock()
-	s.Settles.Store(true)
-	known, certain, err := s.look(ctx)
+	s.CompletesWrites.Store(true)
+	known, certain, err := s.readLatest(ctx)
 	if err != nil {
 		return known, err
 	}
@@ -272,7 +272,7 @@ func (s *Store) update(ctx context.Context, change func(*Document) error) (Docum
 		}
 	}
 	if known.Store == "" {
-		if known, err = s.found(ctx); err != nil {
+		if known, err = s.newDocument(ctx); err != nil {
 			return known, err
 		}
 	}
@@ -281,7 +281,7 @@ func (s *Store) update(ctx context.Context, change func(*Document) error) (Docum
 		next, verdict, err := s.propose(ctx, known, write, change)
 		if err == nil {
 			return next, verdict
-		} else if !errors.Is(err, errOutvoted) || attempt == 40 {
+		} else if !errors.Is(err, errPreempted) || attempt == 40 {
 			return next, err
 		}
 		known = next
@@ -291,11 +291,11 @@ func (s *Store) update(ctx context.Context, change func(*Document) error) (Docum
 	}
 }
 
-func (s *Store) found(ctx context.Context) (Document, error) {
-	if s.Found == nil {
+func (s *Store) newDocument(ctx context.Context) (Document, error) {
+	if s.Bootstrap == nil {
 		return Document{}, errors.New("the store is gone")
 	}
-	members, err := s.Found(ctx)
+	members, err := s.Bootstrap(ctx)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	// No two stores then have a ballot in common, so a ballot alone identifies a document.
@@ -303,7 +303,7 @@ func (s *Store) found(ctx context.Context) (Document, error) {
 	return Document{Store: rand.Text(), Cluster: s.Cluster, Members: members}, err
 }
 
-var errOutvoted = errors.New("others keep writing to the store")
+var errPreempted = errors.New("others keep writing to the store")
 
 // propose is one round. With errOutvoted it returns the document whose voters to ask next.
 func (s *Store) propose(ctx context.Context, known Document, write string, change func(*Document) error) (next Document, verdict, err error) {
@@ -312,42 +312,42 @@ func (s *Store) propose(ctx context.Context, known Document, write string, chang
 	s.promised++
 	ballot, founding := s.promised, s.accepted == 0
 	s.mu.Unlock()
-	p, err := s.ask(ctx, Request{Ballot: ballot}, known.Voters(), 0, func(p *poll) bool { return p.carried(p.Document, granted) })
+	p, err := s.broadcast(ctx, Request{Ballot: ballot}, known.Voters(), 0, func(p *poll) bool { return p.hasQuorum(p.Document, granted) })
 	if err != nil {
 		return known, nil, err
 	}
 	base := p.Document
 	if p.accepted == 0 {
 		if base = known; !founding || len(p.failures) > 0 {
-			return known, nil, p.failure()
+			return known, nil, p.noQuorumError()
 		}
 	}
-	if !p.carried(base, answered) {
-		return base, nil, p.failure()
-	} else if !p.carried(base, granted) {
-		return base, nil, errOutvoted
+	if !p.hasQuorum(base, answered) {
+		return base, nil, p.noQuorumError()
+	} else if !p.hasQuorum(base, granted) {
+		return base, nil, errPreempted
 	}
 	// A refusal is put to the vote too, so that no earlier attempt can take effect after it.
 	if next = base.clone(); !slices.Contains(base.Writes, write) {
 		if verdict = change(&next); verdict != nil {
 			next = base
 		} else {
-			next.Writes = append(next.Writes[max(0, len(next.Writes)-remembered):], write)
+			next.Writes = append(next.Writes[max(0, len(next.Writes)-writeHistory):], write)
 		}
 	}
 	encoded, err := json.Marshal(next)
 	if err != nil {
 		return base, nil, err
 	}
-	passed := func(p *poll) bool { return p.carried(base, granted) && p.carried(next, granted) }
-	if p, err = s.ask(ctx, Request{Ballot: ballot, Document: encoded}, slices.Concat(base.Voters(), next.Voters()), stragglers, passed); err != nil {
+	passed := func(p *poll) bool { return p.hasQuorum(base, granted) && p.hasQuorum(next, granted) }
+	if p, err = s.broadcast(ctx, Request{Ballot: ballot, Document: encoded}, slices.Concat(base.Voters(), next.Voters()), stragglerTimeout, passed); err != nil {
 		return base, nil, err
-	} else if !p.carried(base, answered) || !p.carried(next, answered) {
-		return base, nil, p.failure()
+	} else if !p.hasQuorum(base, answered) || !p.hasQuorum(next, answered) {
+		return base, nil, p.noQuorumError()
 	} else if !passed(p) {
-		return base, nil, errOutvoted
+		return base, nil, errPreempted
 	}
-	s.remember(next, ballot)
+	s.cache(next, ballot)
 	return next, verdict, nil
 }
 
@@ -362,19 +362,19 @@ func (d Document) clone() Document {
 // SetMembers hands the store to other members, by way of a document that needs a majority of both.
 // The caller holds the cluster's lock.
 func (s *Store) SetMembers(ctx context.Context, members []Member) error {
-	s.Settles.Store(true)
+	s.CompletesWrites.Store(true)
 	document, err := s.Read(ctx)
 	if err != nil || slices.Equal(document.Members, members) && len(document.Former) == 0 {
 		return err
 	}
 	// Once the document names them, nothing can be read or taken back without most of them.
-	able := func(p *poll) bool { return p.carried(Document{Members: members}, answered) }
-	if p, err := s.ask(ctx, Request{}, members, 0, able); err != nil {
+	able := func(p *poll) bool { return p.hasQuorum(Document{Members: members}, answered) }
+	if p, err := s.broadcast(ctx, Request{}, members, 0, able); err != nil {
 		return err
 	} else if !able(p) {
-		return fmt.Errorf("the store stays where it is, since after the change: %w", p.failure())
+		return fmt.Errorf("the store stays where it is, since after the change: %w", p.noQuorumError())
 	}
-	if err := s.spread(ctx, document, members); err != nil {
+	if err := s.copyFilesTo(ctx, document, members); err != nil {
 		return err
 	}
 	for err == nil && (!slices.Equal(document.Members, members) || len(document.Former) > 0) {

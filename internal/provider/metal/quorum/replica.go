@@ -108,11 +108,11 @@ func (d Disk) write(name string, request Request) error {
 	if err := atomicwriter.WriteFile(d.path(name), fmt.Appendf(nil, "%d\n%s\n", request.Ballot, request.Document), 0o600); err != nil {
 		return err
 	}
-	return d.flush(".")
+	return d.syncDir(".")
 }
 
-// flush makes a rename outlast a power cut.
-func (d Disk) flush(folder string) error {
+// syncDir makes a rename outlast a power cut.
+func (d Disk) syncDir(folder string) error {
 	dir, err := os.Open(d.path(folder))
 	if err != nil {
 		return err
@@ -129,7 +129,7 @@ func (d Disk) Files(context.Context) (sums []string, err error) {
 	return sums, err
 }
 
-func checkSum(sum string) error {
+func validateChecksum(sum string) error {
 	if raw, err := hex.DecodeString(sum); err != nil || len(raw) != sha256.Size {
 		return fmt.Errorf("%q is not a checksum", sum)
 	}
@@ -138,7 +138,7 @@ func checkSum(sum string) error {
 
 // Open implements Replica.
 func (d Disk) Open(_ context.Context, sum string) (io.ReadCloser, error) {
-	if err := checkSum(sum); err != nil {
+	if err := validateChecksum(sum); err != nil {
 		return nil, err
 	}
 	return os.Open(d.path("files", sum))
@@ -159,5 +159,5 @@ func (d Disk) Receive(_ context.Context, sum string, content io.Reader) error {
 	if hex.EncodeToString(hash.Sum(nil)) != sum {
 		return fmt.Errorf("file %s arrived damaged", sum)
 	}
-	return errors.Join(os.Rename(partial.Name(), d.path("files", sum)), d.flush("files"))
+	return errors.Join(os.Rename(partial.Name(), d.path("files", sum)), d.syncDir("files"))
 }

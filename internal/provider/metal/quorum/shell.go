@@ -56,9 +56,9 @@ func (s Shell) Vote(ctx context.Context, request Request) (state State, err erro
 	return state, nil
 }
 
-// Enlist gives the host a replica unless it has one, and returns its id. An id is never used
+// Create gives the host a replica unless it has one, and returns its id. An id is never used
 // again, so a host that has lost its disk cannot vote as if it remembered.
-func (s Shell) Enlist(ctx context.Context, cluster string) (id string, err error) {
+func (s Shell) Create(ctx context.Context, cluster string) (id string, err error) {
 	return s.Host.Run(ctx, s.script(fmt.Sprintf(`mkdir -p "$dir/files"; cd "$dir"; exec 9>lock; flock -w 20 9
 [ -e id ] || { echo %s >new; sync new; mv new id; sync . ..; }
 read -r id _ <id; echo "$id"`, boot.ShellQuote(rand.Text()[:12]+" "+cluster))))
@@ -78,7 +78,7 @@ func (s Shell) Files(ctx context.Context) ([]string, error) {
 
 // Open implements Replica.
 func (s Shell) Open(ctx context.Context, sum string) (io.ReadCloser, error) {
-	if err := checkSum(sum); err != nil {
+	if err := validateChecksum(sum); err != nil {
 		return nil, err
 	}
 	if _, err := s.Host.Run(ctx, s.script(`ls "$dir/files/`+sum+`"`)); err != nil {
@@ -91,7 +91,7 @@ func (s Shell) Open(ctx context.Context, sum string) (io.ReadCloser, error) {
 
 // Receive implements Replica.
 func (s Shell) Receive(ctx context.Context, sum string, content io.Reader) error {
-	if err := checkSum(sum); err != nil {
+	if err := validateChecksum(sum); err != nil {
 		return err
 	}
 	return s.Host.Stream(ctx, s.script(`cd "$dir/files"; sum=`+sum+`

@@ -8,14 +8,14 @@ import (
 	"time"
 )
 
-// clockCheckEvery is how soon work that is under way is stopped after this machine wakes.
-const clockCheckEvery = 250 * time.Millisecond
+// clockCheckInterval is how soon work that is under way is stopped after this machine wakes.
+const clockCheckInterval = 250 * time.Millisecond
 
-// heldContext ends when its lease is lost. Go's timers stop while a machine sleeps, and others
+// leaseContext ends when its lease is lost. Go's timers stop while a machine sleeps, and others
 // judge the lease by the wall clock, so it reads that clock whenever it is used.
-type heldContext struct {
+type leaseContext struct {
 	context.Context
-	lose      context.CancelCauseFunc
+	cancel    context.CancelCauseFunc
 	wallClock func() time.Time
 	backend   Reader
 	token     string
@@ -25,41 +25,41 @@ type heldContext struct {
 	failure atomic.Pointer[error]
 }
 
-type heldKey struct{}
+type leaseContextKey struct{}
 
-func (h *heldContext) Done() <-chan struct{} {
+func (h *leaseContext) Done() <-chan struct{} {
 	h.checkClock()
 	return h.Context.Done()
 }
 
-func (h *heldContext) Err() error {
+func (h *leaseContext) Err() error {
 	h.checkClock()
 	return h.Context.Err()
 }
 
-func (h *heldContext) Value(key any) any {
-	if key == (heldKey{}) {
+func (h *leaseContext) Value(key any) any {
+	if key == (leaseContextKey{}) {
 		return h
 	}
 	return h.Context.Value(key)
 }
 
-func (h *heldContext) renewedUntil(expires time.Time) {
+func (h *leaseContext) renewedUntil(expires time.Time) {
 	h.failure.Store(nil)
 	h.stopAt.Store(expires.Add(-leaseMargin).UnixNano())
 }
 
-func (h *heldContext) overdue() bool { return h.wallClock().UnixNano() >= h.stopAt.Load() }
+func (h *leaseContext) expired() bool { return h.wallClock().UnixNano() >= h.stopAt.Load() }
 
-func (h *heldContext) checkClock() {
-	if h.overdue() {
-		h.lose(h.overdueError())
+func (h *leaseContext) checkClock() {
+	if h.expired() {
+		h.cancel(h.expiredError())
 	}
 }
 
 // watchClock stops work that is only waiting, and so does not use the context.
-func (h *heldContext) watchClock() {
-	ticker := time.NewTicker(clockCheckEvery)
+func (h *leaseContext) watchClock() {
+	ticker := time.NewTicker(clockCheckInterval)
 	defer ticker.Stop()
 	for {
 		select {
@@ -70,29 +70,29 @@ func (h *heldContext) watchClock() {
 	}
 }
 
-func (h *heldContext) overdueError() error {
+func (h *leaseContext) expiredError() error {
 	cause := errors.New("this machine was asleep, or the store did not answer")
 	last := h.failure.Load()
 	if last != nil {
 		cause = *last
 	}
-	return fmt.Errorf("%w: it could not be renewed for %s: %w; fix that, and run the same command again", ErrLeaseLost, leaseTerm-leaseMargin, cause)
+	return fmt.Errorf("%w: it could not be renewed for %s: %w; fix that, and run the same command again", ErrLeaseLost, leaseDuration-leaseMargin, cause)
 }
 
 // ConfirmLease asks the store whether the lease that ctx came from is still this process's. Call it
 // before a write that cannot be made conditional, and that would destroy another holder's work.
 func ConfirmLease(ctx context.Context) error {
-	held, locked := ctx.Value(heldKey{}).(*heldContext)
+	held, locked := ctx.Value(leaseContextKey{}).(*leaseContext)
 	if !locked {
 		return errors.New("the cluster is not locked")
 	}
 	_, err := ownLease(ctx, held.backend, held.token)
 	if err != nil {
-		held.lose(err)
+		held.cancel(err)
 		return err
 	}
-	if held.overdue() {
-		return held.overdueError()
+	if held.expired() {
+		return held.expiredError()
 	}
 	return nil
 }

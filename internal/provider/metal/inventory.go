@@ -17,46 +17,48 @@ import (
 // host is a server that the file lists, or that the roster has, or both.
 type host struct {
 	*server
-	sight
+	hostStatus
 	// listing is zero if the file does not have it, and member nil if the roster does not.
-	listing
+	hostEntry
 	member *metalnode.Member
 }
 
 func (h host) listed() bool { return h.pool != "" }
 
 // installed is true of a member that has what it was given.
-func (h host) installed() bool { return h.member != nil && h.whole && h.claim.machine == h.member.ID }
+func (h host) installed() bool {
+	return h.member != nil && h.complete && h.claim.machineID == h.member.ID
+}
 
-// census is the roster, matched with the file and with what the hosts say.
-type census struct {
-	metalnode.Roster
+// inventory is the roster, matched with the file and with what the hosts say.
+type inventory struct {
+	metalnode.Registry
 	hosts []host
 }
 
-// survey looks at the file's hosts.
-func (t *Target) survey(ctx context.Context) []host {
-	hosts := make([]host, len(t.listings))
-	_ = atOnce(t.listings, func(i int, l listing) error { // each sight has its own
+// listedHosts looks at the file's hosts.
+func (t *metalProvider) listedHosts(ctx context.Context) []host {
+	hosts := make([]host, len(t.entries))
+	_ = inParallel(t.entries, func(i int, l hostEntry) error { // each sight has its own
 		server := t.server(l.name)
-		hosts[i] = host{server: server, sight: server.look(ctx, server.lookAgain()), listing: l}
+		hosts[i] = host{server: server, hostStatus: server.status(ctx, server.statusMaxAge()), hostEntry: l}
 		return nil
 	})
 	return hosts
 }
 
-func (t *Target) census(ctx context.Context) (c census, err error) {
-	if c.Roster, _, err = metalnode.ReadRoster(ctx, t.Store()); err != nil {
+func (t *metalProvider) readInventory(ctx context.Context) (c inventory, err error) {
+	if c.Registry, _, err = metalnode.ReadRegistry(ctx, t.Store()); err != nil {
 		return c, err
 	}
-	c.hosts = t.survey(ctx)
+	c.hosts = t.listedHosts(ctx)
 	taken := map[string]bool{}
 	// A host's own word comes first, so that listing it by another name changes nothing.
 	for _, same := range []func(host, metalnode.Member) bool{
-		func(h host, m metalnode.Member) bool { return h.claim.machine == m.ID },
-		func(h host, m metalnode.Member) bool { return h.name == m.Host && c.Member(h.claim.machine) == nil },
+		func(h host, m metalnode.Member) bool { return h.claim.machineID == m.ID },
+		func(h host, m metalnode.Member) bool { return h.name == m.Host && c.Member(h.claim.machineID) == nil },
 		func(h host, m metalnode.Member) bool {
-			return h.claim.name == "" && t.isAt(ctx, h, m.Address.String())
+			return h.claim.clusterName == "" && t.hasAddress(ctx, h, m.Address.String())
 		},
 	} {
 		for i, h := range c.hosts {
@@ -72,28 +74,28 @@ func (t *Target) census(ctx context.Context) (c census, err error) {
 			c.hosts = append(c.hosts, host{server: t.server(m.Host), member: &c.Members[i]})
 		}
 	}
-	_ = atOnce(c.hosts, func(i int, h host) error { // each sight has its own
+	_ = inParallel(c.hosts, func(i int, h host) error { // each sight has its own
 		switch {
 		case h.listed():
 		case slices.Contains(t.file.Metal.Lost, h.Name):
 			c.hosts[i].err = errors.New("the file says that it is lost")
 		default:
-			c.hosts[i].sight = h.look(ctx, h.lookAgain())
+			c.hosts[i].hostStatus = h.status(ctx, h.statusMaxAge())
 		}
-		if answers := c.hosts[i].claim.machine; h.member != nil && h.impostor() {
-			c.hosts[i].sight = sight{err: sshclient.ErrHostKey}
+		if answers := c.hosts[i].claim.machineID; h.member != nil && h.hasUnknownKey() {
+			c.hosts[i].hostStatus = hostStatus{err: sshclient.ErrHostKey}
 		} else if !h.listed() && answers != "" && answers != h.member.ID {
-			c.hosts[i].sight = sight{err: errElsewhere}
+			c.hosts[i].hostStatus = hostStatus{err: errDifferentMachine}
 		}
 		return nil
 	})
 	return c, ctx.Err()
 }
 
-var errElsewhere = errors.New("that name now leads to another machine")
+var errDifferentMachine = errors.New("that name now leads to another machine")
 
-// impostor is true of a member whose key neither this operator nor the cluster has seen before.
-func (h host) impostor() bool {
+// hasUnknownKey is true of a member whose key neither this operator nor the cluster has seen before.
+func (h host) hasUnknownKey() bool {
 	key := h.NewKey()
 	return key != nil && len(h.member.HostKeys) > 0 && !slices.Contains(h.member.HostKeys, ssh.FingerprintSHA256(key))
 }
@@ -120,33 +122,33 @@ func (h host) machine() nodegroup.Machine {
 	return m
 }
 
-// find returns a member by its id.
-func (t *Target) find(ctx context.Context, id string) (host, metalnode.Roster, error) {
-	c, err := t.census(ctx)
+// findMember returns a member by its id.
+func (t *metalProvider) findMember(ctx context.Context, id string) (host, metalnode.Registry, error) {
+	c, err := t.readInventory(ctx)
 	if i := slices.IndexFunc(c.hosts, func(h host) bool { return h.member != nil && h.member.ID == id }); err == nil && i >= 0 {
-		return c.hosts[i], c.Roster, nil
+		return c.hosts[i], c.Registry, nil
 	} else if err == nil {
 		err = fmt.Errorf("machine %s: %w", id, nodegroup.ErrNotFound)
 	}
-	return host{}, c.Roster, err
+	return host{}, c.Registry, err
 }
 
-// edit changes the roster.
-func (t *Target) edit(ctx context.Context, change func(*metalnode.Roster) error) error {
-	t.editing.Lock()
-	defer t.editing.Unlock()
-	roster, version, err := metalnode.ReadRoster(ctx, t.store)
+// updateRegistry changes the roster.
+func (t *metalProvider) updateRegistry(ctx context.Context, change func(*metalnode.Registry) error) error {
+	t.registryLock.Lock()
+	defer t.registryLock.Unlock()
+	roster, version, err := metalnode.ReadRegistry(ctx, t.store)
 	if err == nil {
 		err = change(&roster)
 	}
 	if err == nil {
-		_, err = store.Write(ctx, t.store, metalnode.RosterKey, roster, version)
+		_, err = store.Write(ctx, t.store, metalnode.RegistryKey, roster, version)
 	}
 	return err
 }
 
-func (t *Target) editMember(ctx context.Context, id string, change func(*metalnode.Member)) error {
-	return t.edit(ctx, func(roster *metalnode.Roster) error {
+func (t *metalProvider) updateMember(ctx context.Context, id string, change func(*metalnode.Member)) error {
+	return t.updateRegistry(ctx, func(roster *metalnode.Registry) error {
 		member := roster.Member(id)
 		if member == nil {
 			return fmt.Errorf("machine %s: %w", id, nodegroup.ErrNotFound)

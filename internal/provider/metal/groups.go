@@ -20,41 +20,41 @@ var errNoHost = fmt.Errorf("the file lists no other host: %w", nodegroup.ErrNoCa
 
 func noGroup(name string) error { return fmt.Errorf("pool %s: %w", name, nodegroup.ErrNotFound) }
 
-func (s *site) PutGroup(ctx context.Context, spec provider.GroupConfig) error {
+func (s *metalCluster) PutGroup(ctx context.Context, spec provider.GroupConfig) error {
 	architectures, err := s.Architectures(ctx)
 	if err != nil {
 		return err
 	}
-	c, err := s.census(ctx)
+	c, err := s.readInventory(ctx)
 	if err != nil {
 		return err
 	}
 	var taken []host
-	err = s.edit(ctx, func(roster *metalnode.Roster) (err error) {
+	err = s.updateRegistry(ctx, func(roster *metalnode.Registry) (err error) {
 		if group := roster.Group(spec.Name); group != nil {
 			group.GroupSpec = spec.GroupSpec
 			return nil
 		}
 		roster.VirtualIP, _ = netip.ParseAddr(s.file.Metal.VirtualIP)
 		roster.Groups = append(roster.Groups, metalnode.Group{GroupSpec: spec.GroupSpec, Arch: cmp.Or(architectures[spec.Name], s.identity.Arch)})
-		taken, err = s.take(ctx, roster, c.hosts, spec.Name, spec.Min)
+		taken, err = s.addMembers(ctx, roster, c.hosts, spec.Name, spec.Min)
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	return atOnce(taken, func(_ int, h host) error { return s.install(ctx, h, false) })
+	return inParallel(taken, func(_ int, h host) error { return s.install(ctx, h, false) })
 }
 
-// take adds some of a pool's listed hosts to the roster.
-func (s *site) take(ctx context.Context, roster *metalnode.Roster, hosts []host, pool string, n int) (taken []host, err error) {
+// addMembers adds some of a pool's listed hosts to the roster.
+func (s *metalCluster) addMembers(ctx context.Context, roster *metalnode.Registry, hosts []host, pool string, n int) (taken []host, err error) {
 	for _, h := range hosts {
 		if len(taken) == n || h.pool != pool || h.member != nil || slices.ContainsFunc(roster.Members, func(m metalnode.Member) bool { return m.Host == h.name }) {
 			continue
 		}
 		facts, err := h.facts(ctx)
 		if err != nil {
-			return nil, on(h.name, err)
+			return nil, hostError(h.name, err)
 		}
 		group := roster.Group(pool)
 		h.member = &metalnode.Member{Role: group.Role, Host: h.name, Machine: nodegroup.Machine{
@@ -69,8 +69,8 @@ func (s *site) take(ctx context.Context, roster *metalnode.Roster, hosts []host,
 	return taken, nil
 }
 
-func (s *site) DeleteGroup(ctx context.Context, name string) error {
-	return s.edit(ctx, func(roster *metalnode.Roster) error {
+func (s *metalCluster) DeleteGroup(ctx context.Context, name string) error {
+	return s.updateRegistry(ctx, func(roster *metalnode.Registry) error {
 		if roster.Group(name) == nil {
 			return noGroup(name)
 		} else if slices.ContainsFunc(roster.Members, func(m metalnode.Member) bool { return m.Group == name }) {
@@ -82,13 +82,13 @@ func (s *site) DeleteGroup(ctx context.Context, name string) error {
 }
 
 // Add returns once the host's agent runs. If it is cut off, the next plan finds the host half installed.
-func (s *site) Add(ctx context.Context, pool, _, token string) error {
-	c, err := s.census(ctx)
+func (s *metalCluster) Add(ctx context.Context, pool, _, token string) error {
+	c, err := s.readInventory(ctx)
 	if err != nil {
 		return err
 	}
 	var taken []host
-	err = s.edit(ctx, func(roster *metalnode.Roster) (err error) {
+	err = s.updateRegistry(ctx, func(roster *metalnode.Registry) (err error) {
 		group := roster.Group(pool)
 		if group == nil {
 			return noGroup(pool)
@@ -97,7 +97,7 @@ func (s *site) Add(ctx context.Context, pool, _, token string) error {
 		}
 		const remembered = 64
 		group.Tokens = append(group.Tokens[max(0, len(group.Tokens)-remembered):], token)
-		taken, err = s.take(ctx, roster, c.hosts, pool, 1)
+		taken, err = s.addMembers(ctx, roster, c.hosts, pool, 1)
 		return err
 	})
 	if err != nil || len(taken) == 0 {
@@ -111,16 +111,16 @@ func (s *site) Add(ctx context.Context, pool, _, token string) error {
 }
 
 // CancelAdd has nothing to take back, since a launch is over when it returns.
-func (s *site) CancelAdd(ctx context.Context, pool string) error {
-	roster, _, err := metalnode.ReadRoster(ctx, s.store)
+func (s *metalCluster) CancelAdd(ctx context.Context, pool string) error {
+	roster, _, err := metalnode.ReadRegistry(ctx, s.store)
 	if err == nil && roster.Group(pool) == nil {
 		return noGroup(pool)
 	}
 	return err
 }
 
-func (s *site) Remove(ctx context.Context, id string, shrink bool) error {
-	h, _, err := s.find(ctx, id)
+func (s *metalCluster) Remove(ctx context.Context, id string, shrink bool) error {
+	h, _, err := s.findMember(ctx, id)
 	if err != nil {
 		return err
 	}
@@ -134,7 +134,7 @@ func (s *site) Remove(ctx context.Context, id string, shrink bool) error {
 		}
 	}
 	if h.member.Role == nodegroup.ControlPlane && !keeps {
-		if err := s.dismiss(ctx, *h.member); err != nil {
+		if err := s.removeReplica(ctx, *h.member); err != nil {
 			return err
 		}
 	}
@@ -143,7 +143,7 @@ func (s *site) Remove(ctx context.Context, id string, shrink bool) error {
 			return err
 		}
 	}
-	err = s.edit(ctx, func(roster *metalnode.Roster) error {
+	err = s.updateRegistry(ctx, func(roster *metalnode.Registry) error {
 		roster.Members = slices.DeleteFunc(roster.Members, func(m metalnode.Member) bool { return m.ID == id })
 		return nil
 	})
@@ -153,8 +153,8 @@ func (s *site) Remove(ctx context.Context, id string, shrink bool) error {
 	return s.Add(ctx, h.member.Group, "", "after-"+id)
 }
 
-func (s *site) SetMarks(ctx context.Context, id string, marks nodegroup.Marks) error {
-	h, _, err := s.find(ctx, id)
+func (s *metalCluster) SetMarks(ctx context.Context, id string, marks nodegroup.Marks) error {
+	h, _, err := s.findMember(ctx, id)
 	if err != nil {
 		return err
 	}
@@ -162,30 +162,30 @@ func (s *site) SetMarks(ctx context.Context, id string, marks nodegroup.Marks) e
 		// Observe makes this one up, so that listing the host again is enough to keep it.
 		marks.Surplus = ""
 	}
-	return s.editMember(ctx, id, func(m *metalnode.Member) { m.Marks = marks })
+	return s.updateMember(ctx, id, func(m *metalnode.Member) { m.Marks = marks })
 }
 
 // SetBalanced has nothing to do: the virtual IP's proxy goes by each API server's readiness.
-func (s *site) SetBalanced(ctx context.Context, id string, _ bool) error {
-	_, _, err := s.find(ctx, id)
+func (s *metalCluster) SetBalanced(ctx context.Context, id string, _ bool) error {
+	_, _, err := s.findMember(ctx, id)
 	return err
 }
 
-func (s *site) Reconfigure(ctx context.Context, id string) error {
-	h, roster, err := s.find(ctx, id)
+func (s *metalCluster) Reconfigure(ctx context.Context, id string) error {
+	h, roster, err := s.findMember(ctx, id)
 	if err != nil {
 		return err
 	}
 	if h.err != nil || !h.installed() {
-		return on(h.Name, cmp.Or(h.err, errors.New("it has been wiped; run `drover up` again")))
+		return hostError(h.Name, cmp.Or(h.err, errors.New("it has been wiped; run `drover up` again")))
 	}
-	config, err := configOf(roster.Group(h.member.Group))
+	config, err := bootConfig(roster.Group(h.member.Group))
 	if err != nil {
 		return err
 	}
 	config.Start.AlreadyNode, config.Start.Reboot = true, s.file.Metal.Reboot
-	if err := h.change(ctx, guard(s.claimOf(*h.member))+startScript(config)); err != nil {
-		return on(h.Name, err)
+	if err := h.modify(ctx, checkClaimScript(s.claimOf(*h.member))+startScript(config)); err != nil {
+		return hostError(h.Name, err)
 	}
-	return s.editMember(ctx, id, func(m *metalnode.Member) { m.Revision, m.Started = config.Start.Revision, config.Start.At })
+	return s.updateMember(ctx, id, func(m *metalnode.Member) { m.Revision, m.Started = config.Start.Revision, config.Start.At })
 }

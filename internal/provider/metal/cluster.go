@@ -21,9 +21,9 @@ import (
 	"github.com/drover-project/drover/internal/retry"
 )
 
-// site implements target.Servers.
-type site struct {
-	*Target
+// metalCluster implements target.Servers.
+type metalCluster struct {
+	*metalProvider
 	identity provider.Identity
 	// isolated is set if some host has no resolver for CoreDNS to forward to.
 	isolated atomic.Bool
@@ -31,21 +31,21 @@ type site struct {
 
 // PipeCommand and KeepCommand are what drover is run as on a host, for a tunnel and for the keeper.
 const (
-	PipeCommand = "pipe"
-	KeepCommand = "keep"
+	PipeCommand   = "pipe"
+	DaemonCommand = "keep"
 )
 
-func (s *site) BootAccess() provider.BootAccess {
+func (s *metalCluster) BootAccess() provider.BootAccess {
 	return provider.BootAccess{Platform: metalnode.Name, UpstreamDNS: !s.isolated.Load()}
 }
 
-func (s *site) Architectures(ctx context.Context) (map[string]string, error) {
-	c, err := s.census(ctx)
+func (s *metalCluster) Architectures(ctx context.Context) (map[string]string, error) {
+	c, err := s.readInventory(ctx)
 	if err != nil {
 		return nil, err
 	}
 	architectures, found := map[string]string{}, make([]facts, len(c.hosts))
-	_ = atOnce(c.hosts, func(i int, h host) (err error) { // the plan reports them
+	_ = inParallel(c.hosts, func(i int, h host) (err error) { // the plan reports them
 		if h.err == nil && h.listed() {
 			found[i], err = h.facts(ctx)
 		}
@@ -63,9 +63,9 @@ func (s *site) Architectures(ctx context.Context) (map[string]string, error) {
 	return architectures, nil
 }
 
-func (s *site) List(ctx context.Context) (nodegroup.Inventory, error) {
+func (s *metalCluster) List(ctx context.Context) (nodegroup.Inventory, error) {
 	inventory := nodegroup.Inventory{At: time.Now()}
-	c, err := s.census(ctx)
+	c, err := s.readInventory(ctx)
 	if err != nil {
 		return inventory, err
 	}
@@ -83,7 +83,7 @@ func (s *site) List(ctx context.Context) (nodegroup.Inventory, error) {
 	return inventory, nil
 }
 
-func (s *site) Watch(ctx context.Context, seen nodegroup.Inventory) error {
+func (s *metalCluster) Watch(ctx context.Context, seen nodegroup.Inventory) error {
 	for {
 		if !retry.Sleep(ctx, time.Second) {
 			return ctx.Err()
@@ -94,25 +94,25 @@ func (s *site) Watch(ctx context.Context, seen nodegroup.Inventory) error {
 	}
 }
 
-// reach returns a member's server. One that did not answer a moment ago is asked again.
-func (s *site) reach(ctx context.Context, id string) (*server, error) {
-	h, _, err := s.find(ctx, id)
-	if errors.Is(h.err, sshclient.ErrHostKey) || errors.Is(h.err, errElsewhere) {
-		return nil, on(h.Name, h.err)
+// serverOf returns a member's server. One that did not answer a moment ago is asked again.
+func (s *metalCluster) serverOf(ctx context.Context, id string) (*server, error) {
+	h, _, err := s.findMember(ctx, id)
+	if errors.Is(h.err, sshclient.ErrHostKey) || errors.Is(h.err, errDifferentMachine) {
+		return nil, hostError(h.Name, h.err)
 	}
 	return h.server, err
 }
 
-func (s *site) Console(ctx context.Context, id string) (string, error) {
-	server, err := s.reach(ctx, id)
+func (s *metalCluster) Console(ctx context.Context, id string) (string, error) {
+	server, err := s.serverOf(ctx, id)
 	if err != nil {
 		return "", err
 	}
-	return server.Run(ctx, "tail -c 16384 "+at(boot.LogPath))
+	return server.Run(ctx, "tail -c 16384 "+scriptPath(boot.LogPath))
 }
 
-func (s *site) Exec(ctx context.Context, id string, command provider.Command) error {
-	server, err := s.reach(ctx, id)
+func (s *metalCluster) Exec(ctx context.Context, id string, command provider.Command) error {
+	server, err := s.serverOf(ctx, id)
 	if err != nil {
 		return err
 	}
@@ -121,8 +121,8 @@ func (s *site) Exec(ctx context.Context, id string, command provider.Command) er
 }
 
 // DialAPI goes through a control-plane host: to the endpoint, or else to an API server itself.
-func (s *site) DialAPI(ctx context.Context) (net.Conn, error) {
-	c, err := s.census(ctx)
+func (s *metalCluster) DialAPI(ctx context.Context) (net.Conn, error) {
+	c, err := s.readInventory(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -137,7 +137,7 @@ func (s *site) DialAPI(ctx context.Context) (net.Conn, error) {
 		return 1
 	}
 	slices.SortStableFunc(hosts, func(a, b host) int { return busy(a) - busy(b) })
-	args := []string{at(boot.AgentPath), PipeCommand, s.identity.Endpoint}
+	args := []string{scriptPath(boot.AgentPath), PipeCommand, s.identity.Endpoint}
 	for _, h := range hosts {
 		args = append(args, h.member.Address.String())
 	}
@@ -148,7 +148,7 @@ func (s *site) DialAPI(ctx context.Context) (net.Conn, error) {
 	go func() {
 		defer stop()
 		defer far.Close()
-		ended <- hosts[0].Exec(piping, provider.Command{Args: args, Stdin: endsWith{far, stop}, Stdout: far, Stderr: &complaint})
+		ended <- hosts[0].Exec(piping, provider.Command{Args: args, Stdin: notifyOnEOF{far, stop}, Stdout: far, Stderr: &complaint})
 	}()
 	defer context.AfterFunc(ctx, stop)()
 	if _, err := near.Read(make([]byte, 1)); err != nil {
@@ -158,13 +158,13 @@ func (s *site) DialAPI(ctx context.Context) (net.Conn, error) {
 	return near, nil
 }
 
-// endsWith calls end once there is no more to read.
-type endsWith struct {
+// notifyOnEOF calls end once there is no more to read.
+type notifyOnEOF struct {
 	io.Reader
 	end func()
 }
 
-func (e endsWith) Read(p []byte) (int, error) {
+func (e notifyOnEOF) Read(p []byte) (int, error) {
 	n, err := e.Reader.Read(p)
 	if err != nil {
 		e.end()
@@ -173,11 +173,11 @@ func (e endsWith) Read(p []byte) (int, error) {
 }
 
 // checkEndpoint refuses to move the API, whose address is in every node's settings.
-func (s *site) checkEndpoint(ctx context.Context, c census) error {
+func (s *metalCluster) checkEndpoint(ctx context.Context, c inventory) error {
 	wanted, virtual := cmp.Or(s.file.Metal.VirtualIP, s.file.Metal.Endpoint), s.file.Metal.VirtualIP != ""
 	// With neither, it is the address of the host that was listed first.
 	for _, h := range c.hosts {
-		if wanted == "" && h.pool == controlPlane && (h.member != nil && h.member.Address.String() == s.identity.Endpoint || s.isAt(ctx, h, s.identity.Endpoint)) {
+		if wanted == "" && h.pool == controlPlane && (h.member != nil && h.member.Address.String() == s.identity.Endpoint || s.hasAddress(ctx, h, s.identity.Endpoint)) {
 			wanted = s.identity.Endpoint
 		}
 	}
@@ -187,7 +187,7 @@ func (s *site) checkEndpoint(ctx context.Context, c census) error {
 	return nil
 }
 
-func (t *Target) isAt(ctx context.Context, h host, address string) bool {
+func (t *metalProvider) hasAddress(ctx context.Context, h host, address string) bool {
 	if h.err != nil {
 		return false
 	}

@@ -13,7 +13,7 @@ import (
 func lockAndSleep(t *testing.T, dir Dir) (held context.Context, sleep func(time.Duration)) {
 	t.Helper()
 	var slept atomic.Int64
-	held, release, err := lockByClock(t.Context(), dir, "up", func() time.Time { return time.Now().Add(time.Duration(slept.Load())) })
+	held, release, err := lockWithClock(t.Context(), dir, "up", func() time.Time { return time.Now().Add(time.Duration(slept.Load())) })
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -41,7 +41,7 @@ func TestWorkThatWaitsIsStoppedAfterSleepWithoutARenewal(t *testing.T) {
 	dir := Dir(t.TempDir())
 	synctest.Test(t, func(t *testing.T) {
 		held, sleep := lockAndSleep(t, dir)
-		waiting, cancel := context.WithTimeout(held, renewEvery/2)
+		waiting, cancel := context.WithTimeout(held, renewInterval/2)
 		defer cancel()
 		sleep(time.Hour)
 		<-waiting.Done()

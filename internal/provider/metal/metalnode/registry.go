@@ -19,16 +19,16 @@ const Name = "metal"
 // Places on a host, and the keeper's port.
 const (
 	// CredentialPath holds the host's Credential.
-	CredentialPath = "/etc/drover/credential.json"
-	keepersPath    = "/var/lib/drover/keepers.json"
-	Port           = 6445
+	CredentialPath      = "/etc/drover/credential.json"
+	daemonAddressesPath = "/var/lib/drover/keepers.json"
+	Port                = 6445
 )
 
-// RosterKey is where the roster is in the store. Of hosts, only the control plane's can read it.
-const RosterKey = "metal/roster.json"
+// RegistryKey is where the roster is in the store. Of hosts, only the control plane's can read it.
+const RegistryKey = "metal/roster.json"
 
-// Roster is what a cloud would know: the groups, and which host is which machine.
-type Roster struct {
+// Registry is what a cloud would know: the groups, and which host is which machine.
+type Registry struct {
 	VirtualIP netip.Addr `json:"virtualIP,omitzero"`
 	Groups    []Group    `json:"groups"`
 	Members   []Member   `json:"members"`
@@ -59,13 +59,13 @@ type Member struct {
 type Credential struct {
 	Machine nodegroup.Machine  `json:"machine"`
 	Key     ed25519.PrivateKey `json:"key"`
-	// Keepers are the control plane's addresses at the time, and the virtual IP.
-	Keepers []netip.Addr `json:"keepers"`
+	// Daemons are the control plane's addresses at the time, and the virtual IP.
+	Daemons []netip.Addr `json:"keepers"`
 }
 
-// ReadRoster returns an empty one, at IfAbsent, if there is none.
-func ReadRoster(ctx context.Context, from store.Reader) (Roster, store.Version, error) {
-	roster, version, err := store.Read[Roster](ctx, from, RosterKey)
+// ReadRegistry returns an empty one, at IfAbsent, if there is none.
+func ReadRegistry(ctx context.Context, from store.Reader) (Registry, store.Version, error) {
+	roster, version, err := store.Read[Registry](ctx, from, RegistryKey)
 	if errors.Is(err, store.ErrNotFound) {
 		return roster, store.IfAbsent, nil
 	}
@@ -73,7 +73,7 @@ func ReadRoster(ctx context.Context, from store.Reader) (Roster, store.Version, 
 }
 
 // Member finds one by its id, or returns nil.
-func (r *Roster) Member(id string) *Member {
+func (r *Registry) Member(id string) *Member {
 	if i := slices.IndexFunc(r.Members, func(m Member) bool { return m.ID == id }); i >= 0 {
 		return &r.Members[i]
 	}
@@ -81,14 +81,14 @@ func (r *Roster) Member(id string) *Member {
 }
 
 // Group finds one by its name, or returns nil.
-func (r *Roster) Group(name string) *Group {
+func (r *Registry) Group(name string) *Group {
 	if i := slices.IndexFunc(r.Groups, func(g Group) bool { return g.Name == name }); i >= 0 {
 		return &r.Groups[i]
 	}
 	return nil
 }
 
-func (r *Roster) machines() (machines []nodegroup.Machine) {
+func (r *Registry) machines() (machines []nodegroup.Machine) {
 	for _, member := range r.Members {
 		machines = append(machines, member.Machine)
 	}

@@ -23,25 +23,25 @@ import (
 	"github.com/drover-project/drover/internal/nodegroup"
 )
 
-// floater holds the virtual IP in its turn, and passes its connections to API servers that are
+// vipHolder holds the virtual IP in its turn, and passes its connections to API servers that are
 // ready. So the address stays where it is while the API server beside it restarts.
-type floater struct {
-	*keeper
+type vipHolder struct {
+	*hostDaemon
 	address netip.Addr
 	api     *http.Client
 
-	mu     sync.Mutex
-	rivals map[netip.Addr]rival
-	ready  map[netip.Addr]bool
-	// asking has the questions that are still open, so that a silent host is asked one at a time.
-	asking map[string]bool
+	mu         sync.Mutex
+	candidates map[netip.Addr]candidate
+	ready      map[netip.Addr]bool
+	// probing has the questions that are still open, so that a silent host is asked one at a time.
+	probing map[string]bool
 }
 
-func (k *keeper) float(ctx context.Context, address netip.Addr) error {
+func (k *hostDaemon) runVIP(ctx context.Context, address netip.Addr) error {
 	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM([]byte(k.own.Load().keys.Kubernetes.Certificate))
-	f := &floater{
-		keeper: k, address: address, rivals: map[netip.Addr]rival{}, ready: map[netip.Addr]bool{}, asking: map[string]bool{},
+	roots.AppendCertsFromPEM([]byte(k.local.Load().keys.Kubernetes.Certificate))
+	f := &vipHolder{
+		hostDaemon: k, address: address, candidates: map[netip.Addr]candidate{}, ready: map[netip.Addr]bool{}, probing: map[string]bool{},
 		api: &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{MinVersion: tls.VersionTLS12, RootCAs: roots}}},
 	}
 	listener, err := listenUnbound(ctx, netip.AddrPortFrom(address, boot.APIPort))
@@ -51,94 +51,94 @@ func (k *keeper) float(ctx context.Context, address netip.Addr) error {
 	defer listener.Close()
 	go f.proxy(ctx, listener)
 	// An earlier keeper may have left it.
-	if err := release(address); err != nil {
+	if err := removeAddress(address); err != nil {
 		return err
 	}
 	var vacantSince time.Time
-	every(ctx, "holding the virtual IP", beat, func() error {
-		self, rivals := f.survey(ctx)
-		_, ready := f.servers()
+	runPeriodically(ctx, "holding the virtual IP", electionInterval, func() error {
+		self, rivals := f.probeCandidates(ctx)
+		_, ready := f.apiServers()
 		now := time.Now()
 		hold, vacant := shouldHold(self, rivals, ready > 0 && self.address.IsValid(), now.Sub(cmp.Or(vacantSince, now)), now)
 		if vacantSince = cmp.Or(vacantSince, now); !vacant {
 			vacantSince = time.Time{}
 		}
-		return f.set(hold && self.address.IsValid() && !f.dropped())
+		return f.setHeld(hold && self.address.IsValid() && !f.removedFromCluster())
 	})
-	return release(address)
+	return removeAddress(address)
 }
 
-func (f *floater) set(hold bool) error {
-	switch held := f.holding.Load() != 0; {
+func (f *vipHolder) setHeld(hold bool) error {
+	switch held := f.vipSince.Load() != 0; {
 	case hold:
 		// Announcing it at every beat also wins it back from a rival that held it for a moment.
-		if err := claim(f.address); err != nil {
-			f.holding.Store(0)
-			return errors.Join(err, release(f.address))
+		if err := addAddress(f.address); err != nil {
+			f.vipSince.Store(0)
+			return errors.Join(err, removeAddress(f.address))
 		} else if !held {
 			log.Printf("holding %s", f.address)
-			f.holding.Store(time.Now().UnixNano())
+			f.vipSince.Store(time.Now().UnixNano())
 		}
 	case held:
 		log.Printf("leaving %s to another host", f.address)
-		f.holding.Store(0)
-		return release(f.address)
+		f.vipSince.Store(0)
+		return removeAddress(f.address)
 	}
 	return nil
 }
 
-// survey asks the other hosts again, and returns what they have said so far.
-func (f *floater) survey(ctx context.Context) (self rival, rivals []rival) {
-	own := f.replica(ctx)
+// probeCandidates asks the other hosts again, and returns what they have said so far.
+func (f *vipHolder) probeCandidates(ctx context.Context) (self candidate, rivals []candidate) {
+	own := f.refreshLocal(ctx)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, member := range own.Members {
 		if member.ID == own.id {
-			self = rival{address: member.Address, holding: f.holding.Load()}
+			self = candidate{address: member.Address, holdsSince: f.vipSince.Load()}
 			continue
 		}
-		if _, known := f.rivals[member.Address]; !known {
+		if _, known := f.candidates[member.Address]; !known {
 			// Until it answers it may be the holder, though not one to give way to.
-			f.rivals[member.Address] = rival{member.Address, time.Now(), math.MaxInt64}
+			f.candidates[member.Address] = candidate{member.Address, time.Now(), math.MaxInt64}
 		}
-		rivals = append(rivals, f.rivals[member.Address])
-		f.ask(ctx, "holding "+member.Address.String(), func(ctx context.Context) { f.hear(ctx, member.Address) })
+		rivals = append(rivals, f.candidates[member.Address])
+		f.startProbe(ctx, "holding "+member.Address.String(), func(ctx context.Context) { f.probeDaemon(ctx, member.Address) })
 	}
-	for _, member := range own.roster.Members {
+	for _, member := range own.registry.Members {
 		if member.Role == nodegroup.ControlPlane {
-			f.ask(ctx, "ready "+member.Address.String(), func(ctx context.Context) { f.check(ctx, member.Address) })
+			f.startProbe(ctx, "ready "+member.Address.String(), func(ctx context.Context) { f.probeAPIServer(ctx, member.Address) })
 		}
 	}
 	return self, rivals
 }
 
-func (f *floater) ask(ctx context.Context, question string, ask func(context.Context)) {
-	if f.asking[question] {
+func (f *vipHolder) startProbe(ctx context.Context, question string, ask func(context.Context)) {
+	if f.probing[question] {
 		return
 	}
-	f.asking[question] = true
+	f.probing[question] = true
 	go func() {
 		ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 		defer cancel()
 		ask(ctx)
 		f.mu.Lock()
 		defer f.mu.Unlock()
-		delete(f.asking, question)
+		delete(f.probing, question)
 	}()
 }
 
-func (f *floater) hear(ctx context.Context, address netip.Addr) {
+func (f *vipHolder) probeDaemon(ctx context.Context, address netip.Addr) {
 	holding, err := decode[int64](f.peers.call(ctx, address, http.MethodGet, "/v1/holding", nil, nil)) //nolint:bodyclose // decode closes it
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if err == nil {
-		f.rivals[address] = rival{address, time.Now(), holding}
+		f.candidates[address] = candidate{address, time.Now(), holding}
 	} else if errors.Is(err, syscall.ECONNREFUSED) {
-		f.rivals[address] = rival{address: address}
+		f.candidates[address] = candidate{address: address}
 	}
 }
 
-func (f *floater) check(ctx context.Context, address netip.Addr) {
+func (f *vipHolder) probeAPIServer(ctx context.Context, address netip.Addr) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, fmt.Sprintf("https://%s:%d/readyz", address, boot.APIPort), nil)
 	if err != nil {
 		return
@@ -153,13 +153,13 @@ func (f *floater) check(ctx context.Context, address netip.Addr) {
 	f.ready[address] = err == nil && response.StatusCode == http.StatusOK
 }
 
-// servers lists the API servers in the order to try them, and counts those that are ready. The
+// apiServers lists the API servers in the order to try them, and counts those that are ready. The
 // others come last, since a check may have failed only because this host is busy.
-func (f *floater) servers() (addresses []netip.Addr, ready int) {
+func (f *vipHolder) apiServers() (addresses []netip.Addr, ready int) {
 	var best, leaving, rest []netip.Addr
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	for _, member := range f.own.Load().roster.Members {
+	for _, member := range f.local.Load().registry.Members {
 		switch {
 		case member.Role != nodegroup.ControlPlane:
 		case !f.ready[member.Address]:
@@ -173,20 +173,20 @@ func (f *floater) servers() (addresses []netip.Addr, ready int) {
 	return slices.Concat(best, leaving, rest), len(best) + len(leaving)
 }
 
-func (f *floater) proxy(ctx context.Context, listener net.Listener) {
+func (f *vipHolder) proxy(ctx context.Context, listener net.Listener) {
 	for {
 		near, err := listener.Accept()
 		if errors.Is(err, net.ErrClosed) {
 			return
 		} else if err != nil {
-			time.Sleep(beat) // out of descriptors
+			time.Sleep(electionInterval) // out of descriptors
 			continue
 		}
 		go func() {
 			defer near.Close()
-			servers, _ := f.servers()
+			servers, _ := f.apiServers()
 			if far, err := dialFirst(ctx, servers, boot.APIPort); err == nil {
-				splice(hushed{near, &f.hush}, near, far)
+				splice(pausableReader{near, &f.pause}, near, far)
 			}
 		}()
 	}
@@ -209,7 +209,7 @@ func splice(in io.Reader, out io.Writer, far net.Conn) {
 func Pipe(ctx context.Context, hosts []string, in io.Reader, out io.Writer) (err error) {
 	for _, host := range hosts {
 		var far net.Conn
-		if far, err = (&net.Dialer{Timeout: dialLimit}).DialContext(ctx, "tcp", net.JoinHostPort(host, fmt.Sprint(boot.APIPort))); err == nil {
+		if far, err = (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", net.JoinHostPort(host, fmt.Sprint(boot.APIPort))); err == nil {
 			_, _ = out.Write([]byte{0}) // the rest fails too
 			splice(in, out, far)
 			break

@@ -154,7 +154,7 @@ func TestDownLeavesEachHostAsItWas(t *testing.T) {
 		stock[name] = r.disk(name)
 	}
 	r.create("a, b, c", "w1, w2")
-	down := func(command *Target) error {
+	down := func(command *metalProvider) error {
 		plan, err := command.Open(r.identity).Resources(provider.InfraInputs{Destroy: true}).PlanDestroy(t.Context())
 		if err != nil {
 			return err
@@ -197,7 +197,7 @@ func TestTheStoreIsNotSentToAHostWhoseKeyNobodyKnows(t *testing.T) {
 	r.create("a, b, c", "")
 	r.servers["c"].ChangeKeys()
 	r.home = t.TempDir()
-	value := func(name string) string { return r.disk(name)[at(boot.StoreDir)+"/value"] }
+	value := func(name string) string { return r.disk(name)[scriptPath(boot.StoreDir)+"/value"] }
 	before := value("c")
 	r.must(store.Pause(t.Context(), r.command("a, b, c", "").Store()))
 	if value("c") != before || value("a") == before {
@@ -224,7 +224,7 @@ func TestTheLastControlPlaneHostCarriesTheStoreToNewOnes(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, "a", "b", "c", "d", "e")
 	// The keeper on c would do this.
-	r.must(r.create("a, b, c", "").Groups.(*site).store.Heal(t.Context(), quorum.Disk(r.servers["c"].Root+boot.StoreDir)))
+	r.must(r.create("a, b, c", "").Groups.(*metalCluster).store.Repair(t.Context(), quorum.Disk(r.servers["c"].Root+boot.StoreDir)))
 	r.servers["a"].SetDown(true)
 	r.servers["b"].SetDown(true)
 	_, err := r.plan(r.command("c, d, e", ""))
@@ -236,7 +236,7 @@ func TestTheLastControlPlaneHostCarriesTheStoreToNewOnes(t *testing.T) {
 	for _, node := range []string{"a", "b", "c"} {
 		r.must(site.Nodes.Remove(t.Context(), r.machine(site, node).ID, true))
 	}
-	r.must(atOnce([]string{"1", "2", "3"}, func(_ int, token string) error { return site.Nodes.Add(t.Context(), controlPlane, "", token) }))
+	r.must(inParallel([]string{"1", "2", "3"}, func(_ int, token string) error { return site.Nodes.Add(t.Context(), controlPlane, "", token) }))
 	r.lost = ""
 	r.servers["c"].SetDown(true)
 	if m := r.machine(r.command("c, d, e", "").Open(r.identity), "e"); !m.Boot.Done {

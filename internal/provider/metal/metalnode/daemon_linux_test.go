@@ -35,7 +35,7 @@ func must(t *testing.T, err error) {
 type rack struct {
 	operator  *quorum.Store
 	platforms map[nodegroup.Role]*Platform
-	keepers   []*keeper
+	keepers   []*hostDaemon
 	stops     []context.CancelFunc
 }
 
@@ -56,11 +56,11 @@ func newRack(t *testing.T) *rack {
 	}
 	r.operator = &quorum.Store{
 		Cluster: "shop", Peers: func([]quorum.Member) []quorum.Peer { return peers },
-		Found: func(context.Context) ([]quorum.Member, error) { return members, nil },
+		Bootstrap: func(context.Context) ([]quorum.Member, error) { return members, nil },
 	}
 	keys, err := pki.NewKeys()
 	must(t, errors.Join(err, keys.Save(ctx, r.operator)))
-	roster := Roster{VirtualIP: netip.MustParseAddr("192.0.2.10")}
+	roster := Registry{VirtualIP: netip.MustParseAddr("192.0.2.10")}
 	credentials := map[nodegroup.Role]Credential{}
 	for _, role := range []nodegroup.Role{nodegroup.ControlPlane, nodegroup.Etcd, nodegroup.Worker} {
 		public, private, _ := ed25519.GenerateKey(nil)
@@ -68,14 +68,14 @@ func newRack(t *testing.T) *rack {
 		roster.Members = append(roster.Members, Member{Machine: machine, Role: role, Key: public})
 		credentials[role] = Credential{machine, private, []netip.Addr{members[0].Address}}
 	}
-	_, err = store.Write(ctx, r.operator, RosterKey, roster, store.Always)
+	_, err = store.Write(ctx, r.operator, RegistryKey, roster, store.Always)
 	must(t, err)
 	program := filepath.Join(dir, "program")
 	must(t, errors.Join(os.WriteFile(program, []byte("program"), 0o600), r.operator.Upload(ctx, store.BlobKey("1"), program)))
 	for i, listener := range listeners {
 		// A write need not wait for the last replica.
-		must(t, r.operator.Heal(ctx, peers[i].Replica.(quorum.Disk)))
-		k, err := newKeeper(ctx, peers[i].Replica.(quorum.Disk), port)
+		must(t, r.operator.Repair(ctx, peers[i].Replica.(quorum.Disk)))
+		k, err := newHostDaemon(ctx, peers[i].Replica.(quorum.Disk), port)
 		must(t, err)
 		r.keepers = append(r.keepers, k)
 		serving, stop := context.WithCancel(ctx)
@@ -100,7 +100,7 @@ func TestEachRoleReachesOnlyItsPartOfTheStore(t *testing.T) {
 		worker, etcd, changes bool
 	}{
 		{store.BlobKey("1"), true, true, false}, {store.EtcdKeysKey, false, true, false}, {store.EtcdBootstrapKey, false, true, true},
-		{key: "keys/cluster.json"}, {key: "public/../keys/cluster.json"}, {key: RosterKey},
+		{key: "keys/cluster.json"}, {key: "public/../keys/cluster.json"}, {key: RegistryKey},
 	} {
 		for role, reads := range map[nodegroup.Role]bool{nodegroup.Worker: c.worker, nodegroup.Etcd: c.etcd} {
 			backend := r.platforms[role].Store()
@@ -118,8 +118,8 @@ func TestEachRoleReachesOnlyItsPartOfTheStore(t *testing.T) {
 	if _, err := r.platforms[nodegroup.Etcd].Store().Put(ctx, store.EtcdBootstrapKey, nil, store.IfAbsent); !errors.Is(err, store.ErrConflict) {
 		t.Errorf("a second creation returned %v", err)
 	}
-	worker := r.platforms[nodegroup.Worker].served
-	if _, err := (peer{worker.caller, worker.fallback[0]}).Vote(ctx, quorum.Request{}); !errors.Is(err, nodegroup.ErrDenied) {
+	worker := r.platforms[nodegroup.Worker].remote
+	if _, err := (remoteReplica{worker.daemonClient, worker.fallback[0]}).Vote(ctx, quorum.Request{}); !errors.Is(err, nodegroup.ErrDenied) {
 		t.Errorf("a worker that asks for a replica gets %v", err)
 	}
 	if _, err := worker.machines(ctx); !errors.Is(err, nodegroup.ErrDenied) {
@@ -152,7 +152,7 @@ func TestAProofIsForOneClaimAndEndsWithItsMembership(t *testing.T) {
 	forged, _ := posing.Prove(ctx, claim)
 	_, forgedErr := control.Verify(ctx, claim, forged)
 	_, replayErr := control.Verify(ctx, join.Claim{Binding: []byte("another"), Key: claim.Key}, proof)
-	_, err = store.Write(ctx, r.operator, RosterKey, Roster{}, store.Always)
+	_, err = store.Write(ctx, r.operator, RegistryKey, Registry{}, store.Always)
 	must(t, err)
 	_, removedErr := control.Verify(ctx, claim, proof)
 	for _, err := range []error{forgedErr, replayErr, removedErr} {
@@ -168,8 +168,8 @@ func TestAKeeperLearnsThatItWasDroppedInItsAbsence(t *testing.T) {
 	operator := &quorum.Store{Cluster: "shop", Peers: func([]quorum.Member) []quorum.Peer { return reachable }}
 	must(t, operator.SetMembers(ctx, r.operator.Latest().Members[:2]))
 	for i, k := range r.keepers {
-		if must(t, k.whole.Heal(ctx, k.own.Load().disk)); k.dropped() != (i == 2) {
-			t.Errorf("cp%d: dropped is %t", i, k.dropped())
+		if must(t, k.store.Repair(ctx, k.local.Load().disk)); k.removedFromCluster() != (i == 2) {
+			t.Errorf("cp%d: dropped is %t", i, k.removedFromCluster())
 		}
 	}
 }
@@ -179,25 +179,25 @@ func TestElection(t *testing.T) {
 	low, self, high := netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("192.0.2.2"), netip.MustParseAddr("192.0.2.3")
 	for name, c := range map[string]struct {
 		holding   int64
-		other     rival
+		other     candidate
 		cutOff    bool
 		vacantFor time.Duration
 		hold      bool
 	}{
-		"the lowest takes a vacancy at once":     {other: rival{high, now, 0}, hold: true},
-		"the next waits for it":                  {other: rival{low, now, 0}},
-		"but not for ever":                       {other: rival{low, now, 0}, vacantFor: 2 * time.Second, hold: true},
-		"a holder is not unseated":               {other: rival{high, now, 5}, vacantFor: time.Hour},
-		"nor by a lower address":                 {holding: 5, other: rival{low, now, 0}, hold: true},
-		"a slow holder keeps it":                 {other: rival{high, now.Add(-3 * time.Second), 5}},
-		"a silent holder loses it":               {other: rival{low, now.Add(-5 * time.Second), 5}, hold: true},
-		"a stopped holder loses it at once":      {other: rival{address: low}, hold: true},
-		"a host that is cut off takes nothing":   {other: rival{address: low}, cutOff: true},
-		"a holder outlasts an outage of the API": {holding: 5, other: rival{low, now, 0}, cutOff: true, hold: true},
-		"of two holders the newer yields":        {holding: 6, other: rival{high, now, 5}},
-		"and the older stays":                    {holding: 5, other: rival{low, now, 6}, hold: true},
+		"the lowest takes a vacancy at once":     {other: candidate{high, now, 0}, hold: true},
+		"the next waits for it":                  {other: candidate{low, now, 0}},
+		"but not for ever":                       {other: candidate{low, now, 0}, vacantFor: 2 * time.Second, hold: true},
+		"a holder is not unseated":               {other: candidate{high, now, 5}, vacantFor: time.Hour},
+		"nor by a lower address":                 {holding: 5, other: candidate{low, now, 0}, hold: true},
+		"a slow holder keeps it":                 {other: candidate{high, now.Add(-3 * time.Second), 5}},
+		"a silent holder loses it":               {other: candidate{low, now.Add(-5 * time.Second), 5}, hold: true},
+		"a stopped holder loses it at once":      {other: candidate{address: low}, hold: true},
+		"a host that is cut off takes nothing":   {other: candidate{address: low}, cutOff: true},
+		"a holder outlasts an outage of the API": {holding: 5, other: candidate{low, now, 0}, cutOff: true, hold: true},
+		"of two holders the newer yields":        {holding: 6, other: candidate{high, now, 5}},
+		"and the older stays":                    {holding: 5, other: candidate{low, now, 6}, hold: true},
 	} {
-		if hold, _ := shouldHold(rival{address: self, holding: c.holding}, []rival{c.other}, !c.cutOff, c.vacantFor, now); hold != c.hold {
+		if hold, _ := shouldHold(candidate{address: self, holdsSince: c.holding}, []candidate{c.other}, !c.cutOff, c.vacantFor, now); hold != c.hold {
 			t.Errorf("%s: hold is %t", name, hold)
 		}
 	}
@@ -208,7 +208,7 @@ func TestAHushReachesEveryKeeper(t *testing.T) {
 	resume := r.platforms[nodegroup.ControlPlane].Hush(t.Context())
 	for _, on := range []bool{true, false} {
 		// On a busy machine a call can outlast its caller's patience.
-		for tries := 0; slices.ContainsFunc(r.keepers, func(k *keeper) bool { return (k.hush.Load() != 0) != on }); tries++ {
+		for tries := 0; slices.ContainsFunc(r.keepers, func(k *hostDaemon) bool { return (k.pause.Load() != 0) != on }); tries++ {
 			if tries == 10 {
 				t.Fatalf("the hush is not %t everywhere", on)
 			} else if on {
@@ -222,14 +222,14 @@ func TestAHushReachesEveryKeeper(t *testing.T) {
 
 func TestAHushHoldsRequestsUntilItIsLiftedOrRunsOut(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var h hush
-		for _, want := range []time.Duration{time.Second, hushLimit} {
+		var h trafficPause
+		for _, want := range []time.Duration{time.Second, maxPause} {
 			h.set(true)
-			if want < hushLimit {
+			if want < maxPause {
 				time.AfterFunc(want, func() { h.set(false) })
 			}
 			began := time.Now()
-			if data, _ := io.ReadAll(hushed{strings.NewReader("request"), &h}); string(data) != "request" || time.Since(began).Round(time.Second) != want {
+			if data, _ := io.ReadAll(pausableReader{strings.NewReader("request"), &h}); string(data) != "request" || time.Since(began).Round(time.Second) != want {
 				t.Errorf("read %q after %s, want it after %s", data, time.Since(began), want)
 			}
 		}

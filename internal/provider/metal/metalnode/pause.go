@@ -10,28 +10,28 @@ import (
 )
 
 const (
-	// hushLimit ends a hush whose caller has died.
-	hushLimit = 4 * time.Second
-	// settling is how long the requests that are under way get to finish.
-	settling = 750 * time.Millisecond
+	// maxPause ends a hush whose caller has died.
+	maxPause = 4 * time.Second
+	// inFlightGrace is how long the requests that are under way get to finish.
+	inFlightGrace = 750 * time.Millisecond
 )
 
-// hush holds back what clients send through the virtual IP. It is until when, in nanoseconds.
-type hush struct{ atomic.Int64 }
+// trafficPause holds back what clients send through the virtual IP. It is until when, in nanoseconds.
+type trafficPause struct{ atomic.Int64 }
 
-func (h *hush) set(on bool) {
+func (h *trafficPause) set(on bool) {
 	if h.Store(0); on {
-		h.Store(time.Now().Add(hushLimit).UnixNano())
+		h.Store(time.Now().Add(maxPause).UnixNano())
 	}
 }
 
-// hushed is a client's side of a connection.
-type hushed struct {
+// pausableReader is a client's side of a connection.
+type pausableReader struct {
 	io.Reader
-	*hush
+	*trafficPause
 }
 
-func (h hushed) Read(p []byte) (int, error) {
+func (h pausableReader) Read(p []byte) (int, error) {
 	n, err := h.Reader.Read(p)
 	for time.Now().UnixNano() < h.Load() {
 		time.Sleep(10 * time.Millisecond)
@@ -41,8 +41,8 @@ func (h hushed) Read(p []byte) (int, error) {
 
 // Hush is part of platform.Platform. A keeper that does not answer is not holding the virtual IP either.
 func (p *Platform) Hush(ctx context.Context) (resume func()) {
-	own, err := replica{disk: p.disk}.refreshed(ctx)
-	if err != nil || !own.roster.VirtualIP.IsValid() {
+	own, err := localState{disk: p.disk}.reload(ctx)
+	if err != nil || !own.registry.VirtualIP.IsValid() {
 		return func() {}
 	}
 	tell := func(method string) {
@@ -59,6 +59,6 @@ func (p *Platform) Hush(ctx context.Context) (resume func()) {
 		calls.Wait()
 	}
 	tell(http.MethodPut)
-	time.Sleep(settling)
+	time.Sleep(inFlightGrace)
 	return func() { tell(http.MethodDelete) }
 }
