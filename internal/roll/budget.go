@@ -22,19 +22,19 @@ func (r *round) budgetOf(pod Pod) *forecast.Budget {
 	return matching[0]
 }
 
-// tightBudget finds the budget that does not allow a pod to go now, if there is one.
-func (r *round) tightBudget(pod Pod) *forecast.Budget {
+// exhaustedBudget finds the budget that does not allow a pod to go now, if there is one.
+func (r *round) exhaustedBudget(pod Pod) *forecast.Budget {
 	if budget := r.budgetOf(pod); budget != nil && budget.Allowed <= 0 && !pod.Terminating {
 		return budget
 	}
 	return nil
 }
 
-// budgeted is true of a machine whose drain a budget would hold up now.
-func (r *round) budgeted(m *member) bool {
-	return slices.ContainsFunc(m.node.Pods, func(pod Pod) bool { return r.tightBudget(pod) != nil })
+// blockedByBudget is true of a machine whose drain a budget would hold up now.
+func (r *round) blockedByBudget(m *member) bool {
+	return slices.ContainsFunc(m.node.Pods, func(pod Pod) bool { return r.exhaustedBudget(pod) != nil })
 }
 
-func (r *round) heldBy(budget *forecast.Budget, pod Pod) *heldError {
-	return r.held(pod, forecast.BreakBudgets, fmt.Sprintf("pod %s is held by disruption budget %s", pod, budget))
+func (r *round) heldByBudget(budget *forecast.Budget, pod Pod) *heldError {
+	return r.holdPod(pod, forecast.BreakBudgets, fmt.Sprintf("pod %s is held by disruption budget %s", pod, budget))
 }

@@ -14,7 +14,7 @@ func (r *round) queueCanaries() {
 	passed, trying := map[string]bool{}, map[string]bool{}
 	var trials []*pool
 	for _, p := range r.pools {
-		if p.trial {
+		if p.canaryPending {
 			trials = append(trials, p)
 		} else if p.changing() {
 			for _, change := range p.Changes {
@@ -24,7 +24,7 @@ func (r *round) queueCanaries() {
 	}
 	held := map[*pool]bool{}
 	for _, p := range trials {
-		held[p] = len(p.members) > 0 && !p.has(func(m *member) bool { return p.holdings(m) == nil })
+		held[p] = len(p.members) > 0 && !p.has(func(m *member) bool { return p.dataLossBlocker(m) == nil })
 	}
 	slices.SortFunc(trials, func(a, b *pool) int {
 		return cmp.Or(
@@ -42,16 +42,16 @@ func (r *round) queueCanaries() {
 		if len(untried) > 0 || len(p.Changes) == 0 {
 			p.soak = p.Roll.Soak
 		}
-		begun := p.group.Revision == p.goal && (p.hasCanary() || p.has((*member).underway) || p.group.Strategy == nodegroup.Delegated)
+		begun := p.group.Revision == p.goal && (p.hasCanary() || p.has((*member).replacementStarted) || p.group.Strategy == nodegroup.Delegated)
 		switch {
 		case !r.mayReplace(), !begun && (r.State.Halted || r.Cluster.APIError != nil):
 			p.queued = true
-		case !begun && p.group.Strategy == nodegroup.Delegated && p.has(func(m *member) bool { return p.holdings(m) != nil }):
+		case !begun && p.group.Strategy == nodegroup.Delegated && p.has(func(m *member) bool { return p.dataLossBlocker(m) != nil }):
 			// The cloud would replace every machine, whatever it holds.
 			p.queued = true
 			for _, m := range p.members {
-				if err := p.holdings(m); err != nil {
-					p.stall(m, err)
+				if err := p.dataLossBlocker(m); err != nil {
+					p.block(m, err)
 				}
 			}
 		case slices.ContainsFunc(untried, func(change string) bool { return trying[change] }):
@@ -67,7 +67,7 @@ func (r *round) queueCanaries() {
 // halted pools finish what is under way and begin nothing. A rollback is never halted by the
 // failure that caused it.
 func (p *pool) halted() bool {
-	return !p.mayReplace() || p.run.GaveUp || p.State.Halted && !p.rolledBack()
+	return !p.mayReplace() || p.state.GaveUp || p.State.Halted && !p.rolledBack()
 }
 
 // setTemplate makes the group launch the goal or, until its canary may start, the last good revision.
@@ -83,19 +83,19 @@ func (p *pool) setTemplate() {
 	if p.group.Revision == revision || held || gone {
 		return
 	}
-	if p.group.Strategy == nodegroup.Delegated && p.trial && revision == p.goal {
+	if p.group.Strategy == nodegroup.Delegated && p.canaryPending && revision == p.goal {
 		if baselines := p.cloudBaselines(); len(baselines) > len(p.Awaited) {
-			p.do(SetAwaited{p.Name, baselines})
+			p.addTask(SetAwaited{p.Name, baselines})
 			return
 		}
 	}
-	p.do(UseRevision{p.Name, revision})
+	p.addTask(UseRevision{p.Name, revision})
 }
 
 // adoptRevision gives a new pool its first good revision, as soon as a machine serves on it.
 func (p *pool) adoptRevision() {
 	if p.History.Good == "" && p.has(func(m *member) bool { return m.serving() && m.Revision == p.group.Revision }) {
-		p.do(SaveHistory{p.Name: {Good: p.group.Revision}})
+		p.addTask(SaveHistory{p.Name: {Good: p.group.Revision}})
 	}
 }
 
@@ -104,29 +104,29 @@ func (p *pool) hasCanary() bool {
 	return p.unlaunched() > 0 || p.has(func(m *member) bool { return !m.outdated && m.Marks.Surplus != nodegroup.Unwanted })
 }
 
-// needsPartner is true of a pool in trial that should begin one replacement. With surge, that
+// needsCanaryDrain is true of a pool in trial that should begin one replacement. With surge, that
 // holds even if a new machine is there already, since only a drain moves pods onto it.
-func (p *pool) needsPartner() bool {
-	if surge, _ := p.window(); p.has((*member).underway) || surge == 0 && p.hasCanary() {
+func (p *pool) needsCanaryDrain() bool {
+	if surge, _ := p.window(); p.has((*member).replacementStarted) || surge == 0 && p.hasCanary() {
 		return false
 	}
-	return p.Max > 0 && p.has(func(m *member) bool { return m.outdated && !m.surplus() && p.holdings(m) == nil })
+	return p.Max > 0 && p.has(func(m *member) bool { return m.outdated && !m.surplus() && p.dataLossBlocker(m) == nil })
 }
 
-// judgeCanary passes a revision once its first machine has passed its checks, has run pods of
+// evaluateCanary passes a revision once its first machine has passed its checks, has run pods of
 // the pool, and has stayed healthy for the soak.
-func (p *pool) judgeCanary() {
+func (p *pool) evaluateCanary() {
 	canary := p.canary()
 	draining := p.has(func(m *member) bool {
-		return m.outdated && (m.underway() || m.node.Marks.Vacating) && !m.cleared && !m.needsGrowth
+		return m.outdated && (m.replacementStarted() || m.node.Marks.Vacating) && !m.drained && !m.needsGrowth
 	})
-	if canary == nil || draining || p.needsPartner() {
+	if canary == nil || draining || p.needsCanaryDrain() {
 		return
 	}
-	if p.canaryChecked && p.fillCanary(canary) {
+	if p.canaryChecked && p.moveCanaryPod(canary) {
 		return
 	}
-	if end := p.soakStart(canary).Add(p.soak); p.soak > 0 && !p.passed(end) {
+	if end := p.soakStart(canary).Add(p.soak); p.soak > 0 && !p.passedOrWake(end) {
 		p.wait(canary, Soaking, "it must stay healthy for "+p.soak.String(), end)
 		p.status.AwaitsMachines = true
 		return
@@ -136,7 +136,7 @@ func (p *pool) judgeCanary() {
 	}
 	history := p.History
 	history.Passed = p.goal
-	p.do(SaveHistory{p.Name: history})
+	p.addTask(SaveHistory{p.Name: history})
 }
 
 // soakStart is since when a canary has been healthy. Kubernetes' times cover what happened
@@ -148,29 +148,29 @@ func (p *pool) soakStart(canary *member) time.Time {
 			start = latest(start, daemon.Since)
 		}
 	}
-	for _, old := range p.those(func(m *member) bool { return m.underway() || m.node.Marks.Vacating }) {
+	for _, old := range p.filter(func(m *member) bool { return m.replacementStarted() || m.node.Marks.Vacating }) {
 		for _, pod := range canary.node.Pods {
-			if _, moved := old.node.Marks.Moved[pod.Workload]; moved && pod.Ready && pod.Created.Before(p.since(spell{drained, old.ID})) {
+			if _, moved := old.node.Marks.Moved[pod.Workload]; moved && pod.Ready && pod.Created.Before(p.runTimer(timerKey{drainedTimer, old.ID})) {
 				start = latest(start, pod.ReadyChanged)
 			}
 		}
 	}
-	key := spell{soaking, canary.ID}
+	key := timerKey{soakTimer, canary.ID}
 	if _, underWay := p.State.Pools[p.Name]; !underWay {
-		p.run.since = map[spell]time.Time{key: start}
+		p.state.since = map[timerKey]time.Time{key: start}
 	}
-	return latest(start, p.since(key))
+	return latest(start, p.runTimer(key))
 }
 
 // runHealthGates runs the file's gate once for each finished replacement, and reports whether
 // all have passed.
 func (p *pool) runHealthGates() bool {
-	if len(p.Roll.HealthGate) == 0 || !p.run.Rolled && !p.changing() || p.rolledBack() || p.run.GaveUp || !p.mayReplace() {
+	if len(p.Roll.HealthGate) == 0 || !p.state.Rolled && !p.changing() || p.rolledBack() || p.state.GaveUp || !p.mayReplace() {
 		return true
 	}
-	newcomers := p.those(func(m *member) bool { return p.isNew(m) && m.staying() && m.serving() })
+	newcomers := p.filter(func(m *member) bool { return p.isNew(m) && m.staying() && m.serving() })
 	// A replacement is not finished until the machine it replaces has been drained.
-	due := len(newcomers) - p.count(func(m *member) bool { return m.Marks.Surplus == nodegroup.Replaced && !m.cleared })
+	due := len(newcomers) - p.count(func(m *member) bool { return m.Marks.Surplus == nodegroup.Replaced && !m.drained })
 	passed := true
 	for i, m := range newcomers {
 		hook, result, started := p.hook(HealthGate, m)
@@ -180,7 +180,7 @@ func (p *pool) runHealthGates() bool {
 		case result.Finished, !started && i >= due:
 			continue
 		case !started:
-			p.do(StartHook{hook})
+			p.addTask(StartHook{hook})
 		}
 		passed = false
 		p.wait(m, Soaking, "the healthGate hook", time.Time{})
@@ -204,20 +204,20 @@ func (p *pool) fail(m *member, cause string) {
 	}
 }
 
-// heedRefusals fails the pool if the target has had no capacity for a launch.
-func (p *pool) heedRefusals() {
-	if tokens := sortedKeys(p.run.refused); len(tokens) > 0 {
-		p.fail(nil, "cannot launch a machine: "+p.run.refused[tokens[0]])
+// failOnRefusedLaunch fails the pool if the target has had no capacity for a launch.
+func (p *pool) failOnRefusedLaunch() {
+	if tokens := sortedKeys(p.state.refused); len(tokens) > 0 {
+		p.fail(nil, "cannot launch a machine: "+p.state.refused[tokens[0]])
 	}
 }
 
 // giveUp reports a failure, unless one has been already.
 func (p *pool) giveUp(m *member, cause string) bool {
-	if p.decision.Failure != nil || p.run.GaveUp {
+	if p.decision.Failure != nil || p.state.GaveUp {
 		return false
 	}
 	// With no control plane there is nothing that the other pools could finish.
-	final := p.control() && (p.Cluster.APIError != nil || !p.has((*member).voting))
+	final := p.isControlPlane() && (p.Cluster.APIError != nil || !p.has((*member).voting))
 	p.decision.Failure = &Failure{Pool: p.Name, Cause: cause, final: final}
 	if m != nil {
 		p.decision.Failure.Machine = m.Machine
@@ -229,11 +229,11 @@ func (p *pool) sharesChangeWith(other *pool) bool {
 	return slices.ContainsFunc(p.Changes, func(change string) bool { return slices.Contains(other.Changes, change) })
 }
 
-// settled is true of a pool with nothing left to do.
-func (p *pool) settled() bool {
-	return !p.busy && !p.stalled && !p.hostsSuccessor && !p.trial && !p.run.GaveUp && p.Cluster.APIError == nil && len(p.Awaited) == 0 &&
+// finished is true of a pool with nothing left to do.
+func (p *pool) finished() bool {
+	return !p.busy && !p.blocked && !p.hostsSuccessor && !p.canaryPending && !p.state.GaveUp && p.Cluster.APIError == nil && len(p.Awaited) == 0 &&
 		p.group.Desired == p.want && len(p.members) == p.want &&
-		!p.has(func(m *member) bool { return m.going() || !m.serving() })
+		!p.has(func(m *member) bool { return m.needsRemoval() || !m.serving() })
 }
 
 // recordGoodRevisions commits a change once every pool that shares it has settled. Until then a
@@ -241,7 +241,7 @@ func (p *pool) settled() bool {
 func (r *round) recordGoodRevisions() {
 	settled := make(map[*pool]bool, len(r.pools))
 	for _, p := range r.pools {
-		settled[p] = p.settled()
+		settled[p] = p.finished()
 	}
 	good := SaveHistory{}
 	for _, p := range r.pools {

@@ -13,7 +13,7 @@ import (
 
 // Decide works out the next actions. It does no I/O and reads no clock.
 func Decide(s Snapshot) Decision {
-	r := survey(s)
+	r := newRound(s)
 	d := &r.decision
 	for _, p := range r.pools {
 		p.decide()
@@ -29,7 +29,7 @@ func Decide(s Snapshot) Decision {
 		d.Tasks = nil
 	}
 	if d.Busy = d.Busy || d.Failure != nil || len(d.Tasks) > 0; !d.Busy {
-		r.explainLeftovers()
+		r.reportUnfinished()
 	}
 
 	d.BrokenDaemons = sortedKeys(r.brokenDaemons)
@@ -38,8 +38,8 @@ func Decide(s Snapshot) Decision {
 	d.next.brokenDaemons = r.brokenDaemons
 	for _, p := range r.pools {
 		p.report()
-		p.run.since, p.run.Rolled = p.spells, p.run.Rolled || p.status.Outdated > 0
-		d.next.Pools[p.Name] = p.run
+		p.state.since, p.state.Rolled = p.timers, p.state.Rolled || p.status.Outdated > 0
+		d.next.Pools[p.Name] = p.state
 	}
 	return *d
 }
@@ -50,9 +50,9 @@ func (p *pool) decide() {
 		return
 	}
 	// Each of these changes what the later ones count on, so they take a round each.
-	for _, step := range []func(){p.noteCommitment, p.heedRefusals, p.adoptRevision, p.setTemplate, p.finishMarks, p.relabel, p.resize, p.reclaim} {
+	for _, step := range []func(){p.recordIrreversible, p.failOnRefusedLaunch, p.adoptRevision, p.setTemplate, p.finishMarks, p.relabel, p.resize, p.undoRemovals} {
 		if step(); p.acted {
-			p.spells = p.run.since
+			p.timers = p.state.since
 			return
 		}
 	}
@@ -62,11 +62,11 @@ func (p *pool) decide() {
 	p.awaitHealth()
 	switch {
 	case p.Cluster.APIError != nil:
-		p.revive()
+		p.reconfigureFailedHosts()
 		p.awaitAPI()
 		return
 	case p.cloudIsRolling():
-		p.followCloud()
+		p.awaitCloudRoll()
 	case p.Options.Scope != Grow:
 		p.replace()
 	}
@@ -76,25 +76,25 @@ func (p *pool) decide() {
 
 // replace moves the sliding window on.
 func (p *pool) replace() {
-	if p.control() {
+	if p.isControlPlane() {
 		p.gatesPassed = p.runHealthGates()
-		p.takeTurns()
+		p.removeOneAtATime()
 	} else {
-		p.continueLeaving()
+		p.continueRemovals()
 		p.gatesPassed = p.runHealthGates()
 	}
 	p.checkCanary()
 	p.vacate()
 	recovered := p.awaitWorkloads()
-	if p.trial && p.gatesPassed && recovered {
-		p.judgeCanary()
+	if p.canaryPending && p.gatesPassed && recovered {
+		p.evaluateCanary()
 	}
 	mayBegin := p.gatesPassed && recovered && p.size == p.want && !p.halted() && !p.queued
 	if mayBegin {
-		p.startReplacing()
+		p.startReplacements()
 	}
-	if !p.control() {
-		p.startLeaving(mayBegin)
+	if !p.isControlPlane() {
+		p.startRemovals(mayBegin)
 	}
 	p.markNodes()
 }
@@ -108,13 +108,13 @@ func (p *pool) cloudIsRolling() bool {
 		// What a failed update has left must not keep a pool from being emptied.
 		return p.group.Updating
 	}
-	return p.group.Failure != "" && p.mayReplace() && !p.run.GaveUp || p.has(func(m *member) bool { return m.Revision != p.group.Revision })
+	return p.group.Failure != "" && p.mayReplace() && !p.state.GaveUp || p.has(func(m *member) bool { return m.Revision != p.group.Revision })
 }
 
-// followCloud waits while the cloud rolls a delegated pool. Its finishing is the canary.
-func (p *pool) followCloud() {
+// awaitCloudRoll waits while the cloud rolls a delegated pool. Its finishing is the canary.
+func (p *pool) awaitCloudRoll() {
 	switch {
-	case p.run.GaveUp || !p.mayReplace():
+	case p.state.GaveUp || !p.mayReplace():
 	case p.group.Failure != "":
 		p.fail(nil, "the cloud reports: "+p.group.Failure)
 	default:
@@ -126,8 +126,8 @@ var errStillTerminating = errors.New("it was told to terminate, and has not")
 
 func (p *pool) awaitTermination() {
 	for _, m := range p.terminating {
-		if p.passed(p.since(spell{terminating, m.ID}).Add(p.Roll.DrainTimeout + transientGrace)) {
-			p.stall(&member{Machine: m}, errStillTerminating)
+		if p.passedOrWake(p.runTimer(timerKey{terminatingTimer, m.ID}).Add(p.Roll.DrainTimeout + transientGrace)) {
+			p.block(&member{Machine: m}, errStillTerminating)
 		} else {
 			p.busy = true
 		}
@@ -136,13 +136,13 @@ func (p *pool) awaitTermination() {
 
 // markNodes keeps the marks right on nodes that are in service, and so reopens those that return to it.
 func (p *pool) markNodes() {
-	rolling := p.has((*member).underway) ||
-		!p.halted() && (p.trial && !p.queued && p.hasCanary() || p.has(func(m *member) bool { return m.outdated && p.holdings(m) == nil }))
-	emptying := !p.run.GaveUp && p.has(func(m *member) bool {
-		return m.node.Marks.Vacating || m.leaving() && m.Marks.Surplus == nodegroup.Unwanted
+	rolling := p.has((*member).replacementStarted) ||
+		!p.halted() && (p.canaryPending && !p.queued && p.hasCanary() || p.has(func(m *member) bool { return m.outdated && p.dataLossBlocker(m) == nil }))
+	emptying := !p.state.GaveUp && p.has(func(m *member) bool {
+		return m.node.Marks.Vacating || m.removalStarted() && m.Marks.Surplus == nodegroup.Unwanted
 	})
 	for _, m := range p.members {
-		if !m.joined || m.acted || m.leaving() || m.ending() {
+		if !m.joined || m.acted || m.removalStarted() || m.terminationAnnounced() {
 			continue
 		}
 		had := m.node.Marks
@@ -161,7 +161,7 @@ func (p *pool) markNodes() {
 		}
 		changed := had.Outdated != marks.Outdated || had.Protected != marks.Protected || len(had.Moved) != len(marks.Moved)
 		if had.BlocksScheduling() || changed {
-			p.act(m, MarkNode{m.Node, marks})
+			p.addMachineTask(m, MarkNode{m.Node, marks})
 		}
 	}
 }
@@ -187,19 +187,19 @@ func (r *round) orphanNodes() []string {
 	return orphans
 }
 
-// explainLeftovers makes sure that a run which leaves its work undone never ends as a success.
-func (r *round) explainLeftovers() {
+// reportUnfinished makes sure that a run which leaves its work undone never ends as a success.
+func (r *round) reportUnfinished() {
 	if r.State.Halted || len(r.decision.Blocked) > 0 || r.Options.drainOnly || r.Options.NoWait || r.Options.Scope == Grow {
 		return
 	}
 	for _, p := range r.pools {
-		if p.deferred != "" {
-			r.decision.Blocked = append(r.decision.Blocked, fmt.Errorf("pool %s keeps its machines: it waits for %s, which this run cannot bring about", p.Name, p.deferred))
+		if p.removalBlocker != "" {
+			r.decision.Blocked = append(r.decision.Blocked, fmt.Errorf("pool %s keeps its machines: it waits for %s, which this run cannot bring about", p.Name, p.removalBlocker))
 			continue
 		}
 		for _, m := range p.members {
-			if m.Marks.Surplus == nodegroup.Unwanted || m.going() && r.mayReplace() || len(m.displaced) > 0 {
-				p.stall(m, fmt.Errorf("it waits for %s, which this run cannot bring about", cmp.Or(m.status.Waiting, "its turn")))
+			if m.Marks.Surplus == nodegroup.Unwanted || m.needsRemoval() && r.mayReplace() || len(m.displaced) > 0 {
+				p.block(m, fmt.Errorf("it waits for %s, which this run cannot bring about", cmp.Or(m.status.Waiting, "its turn")))
 			}
 		}
 	}
@@ -210,13 +210,13 @@ func (p *pool) report() {
 		status := m.status
 		switch {
 		case status.Phase != "":
-		case m.leaving():
+		case m.removalStarted():
 			status.Phase = Draining
-		case m.sick() && p.isNew(m) && !m.lapsed():
-			status.Phase, status.Waiting = Booting, m.ailment
-		case m.sick():
-			status.Phase, status.Waiting = NotReady, m.ailment
-		case m.going():
+		case m.unready() && p.isNew(m) && !m.lostReady():
+			status.Phase, status.Waiting = Booting, m.unreadyReason
+		case m.unready():
+			status.Phase, status.Waiting = NotReady, m.unreadyReason
+		case m.needsRemoval():
 			status.Phase = Outdated
 		default:
 			status.Phase = Serving
@@ -229,7 +229,7 @@ func (p *pool) report() {
 	for _, m := range p.terminating {
 		p.decision.Machines = append(p.decision.Machines, MachineStatus{ID: m.ID, Node: m.Node, Pool: p.Name, Phase: Terminating})
 	}
-	p.status.Waiting = cmp.Or(p.status.Waiting, p.deferred)
+	p.status.Waiting = cmp.Or(p.status.Waiting, p.removalBlocker)
 	p.status.Name, p.status.Size = p.Name, p.want
 	p.status.Serving = p.count((*member).serving)
 	p.status.Outdated = p.count(func(m *member) bool { return m.outdated })

@@ -12,18 +12,18 @@ import (
 
 // drain evicts what can go now, until the deadline. It is the only code that evicts.
 func (p *pool) drain(m *member, deadline time.Time) bool {
-	pods := p.nextToGo(m)
+	pods := p.nextToEvict(m)
 	if len(pods) == 0 {
 		return true
 	}
-	late := p.passed(deadline)
+	late := p.passedOrWake(deadline)
 	// A pod may be held only because an earlier one's successor does not work. That is for the
 	// successor's own deadline to show, and no reason to blame a budget or to override it.
 	lack, found := p.firstShortfall(m, time.Time{})
 	if found {
-		lack = p.bounded(m, lack, deadline)
+		lack = p.capDeadline(m, lack, deadline)
 	}
-	if found && !m.ending() && (late || p.passed(lack.deadline)) && !p.awaitShortfall(m, lack) {
+	if found && !m.terminationAnnounced() && (late || p.passedOrWake(lack.deadline)) && !p.awaitShortfall(m, lack) {
 		return false
 	}
 	var obstacle *heldError
@@ -36,7 +36,7 @@ func (p *pool) drain(m *member, deadline time.Time) bool {
 		}
 		if held := p.evict(m, pod, deadline); held != nil {
 			overridden = false
-			if obstacle == nil || held.noRoom && !obstacle.noRoom {
+			if obstacle == nil || held.noCapacity && !obstacle.noCapacity {
 				obstacle = held
 			}
 		}
@@ -47,14 +47,14 @@ func (p *pool) drain(m *member, deadline time.Time) bool {
 	// Pods that were deleted at the deadline get their grace period.
 	overridden = overridden && p.Options.Allows(forecast.BreakBudgets)
 	switch {
-	case obstacle.noRoom && !m.acted && !m.ending():
-		p.awaitRoom(m, obstacle, deadline)
+	case obstacle.noCapacity && !m.acted && !m.terminationAnnounced():
+		p.awaitCapacity(m, obstacle, deadline)
 	case !late:
 		p.wait(m, Draining, obstacle.Error(), deadline)
-	case m.acted, overridden && !p.passed(graceEnds.Add(p.stopMargin())):
+	case m.acted, overridden && !p.passedOrWake(graceEnds.Add(p.stopMargin())):
 		p.wait(m, Draining, obstacle.Error(), graceEnds)
 	default:
-		return p.overdue(m, obstacle)
+		return p.forceOrBlock(m, obstacle)
 	}
 	return false
 }
@@ -69,9 +69,9 @@ func (p *pool) stopMargin() time.Duration {
 
 // evict asks one pod to leave if it may, and otherwise says what holds it.
 func (p *pool) evict(m *member, pod Pod, deadline time.Time) *heldError {
-	late := p.passed(deadline)
+	late := p.passedOrWake(deadline)
 	if late && p.Options.Force {
-		p.act(m, Evict{pod, true})
+		p.addMachineTask(m, Evict{pod, true})
 		return nil
 	}
 	if held := p.mayEvict(m, pod, deadline); held != nil {
@@ -80,8 +80,8 @@ func (p *pool) evict(m *member, pod Pod, deadline time.Time) *heldError {
 	held := p.refusalOf(pod)
 	switch {
 	case held != nil && p.mayOverrideBudget(m, pod, late):
-		p.spend(pod)
-		p.act(m, Evict{pod, true})
+		p.countEviction(pod)
+		p.addMachineTask(m, Evict{pod, true})
 		return nil
 	case late && held == nil && !p.Options.Allows(forecast.BreakBudgets):
 		return &heldError{text: fmt.Sprintf("pod %s has not moved", pod)}
@@ -89,21 +89,21 @@ func (p *pool) evict(m *member, pod Pod, deadline time.Time) *heldError {
 		return held
 	}
 	if pod.Ready {
-		if err := p.reserveRoom(m, pod); err != nil {
-			held = p.held(pod, forecast.PendingPods, err.Error())
-			held.noRoom = true
+		if err := p.reserveCapacity(m, pod); err != nil {
+			held = p.holdPod(pod, forecast.PendingPods, err.Error())
+			held.noCapacity = true
 			return held
 		}
 	}
-	p.spend(pod)
-	p.act(m, Evict{Pod: pod})
+	p.countEviction(pod)
+	p.addMachineTask(m, Evict{Pod: pod})
 	return held
 }
 
 // overBudget is true of a ready pod whose budget has nothing left for this round.
 func (r *round) overBudget(pod Pod) bool {
 	budget := r.budgetOf(pod)
-	return pod.Ready && budget != nil && r.spent[budget] >= budget.Allowed
+	return pod.Ready && budget != nil && r.budgetUsed[budget] >= budget.Allowed
 }
 
 // refusalOf names the budget or the API server's answer that holds a pod, if any does.
@@ -112,9 +112,9 @@ func (r *round) refusalOf(pod Pod) *heldError {
 	budget := r.budgetOf(pod)
 	switch {
 	case r.overBudget(pod), budget != nil && strings.Contains(answer, "disruption budget "+budget.Name):
-		return r.heldBy(budget, pod)
+		return r.heldByBudget(budget, pod)
 	case refused:
-		return r.held(pod, forecast.BreakBudgets, fmt.Sprintf("pod %s stays (%s)", pod, answer))
+		return r.holdPod(pod, forecast.BreakBudgets, fmt.Sprintf("pod %s stays (%s)", pod, answer))
 	}
 	return nil
 }
@@ -126,21 +126,21 @@ func (p *pool) mayOverrideBudget(m *member, pod Pod, late bool) bool {
 		return true
 	}
 	// On a node that is down, a pod that is not Ready may still be serving.
-	steady := m.up() && p.passed(m.node.ReadyChanged.Add(transientGrace))
+	steady := m.up() && p.passedOrWake(m.node.ReadyChanged.Add(transientGrace))
 	// It may be unready only for want of the pod that has moved.
 	awaitsSuccessor := len(p.successorsOf(pod.Workload, p.baselineOf(pod.Workload))) > 0 && !p.failsPods(m)
-	return !pod.Ready && steady && !awaitsSuccessor && p.tightBudget(pod) != nil && p.isBroken(pod)
+	return !pod.Ready && steady && !awaitsSuccessor && p.exhaustedBudget(pod) != nil && p.isBroken(pod)
 }
 
-// nextToGo lists the ordinary pods or, once those are gone, the critical ones that they may depend on.
-func (p *pool) nextToGo(m *member) []Pod {
+// nextToEvict lists the ordinary pods or, once those are gone, the critical ones that they may depend on.
+func (p *pool) nextToEvict(m *member) []Pod {
 	pods := m.node.Pods
 	if m.node.Marks.Vacating {
 		pods = m.displaced
 	}
 	pods = slices.DeleteFunc(slices.Clone(pods), func(pod Pod) bool {
 		// No kubelet will confirm these, and terminating the machine is what stops them.
-		return pod.Terminating && !m.up() && p.passed(pod.Deadline)
+		return pod.Terminating && !m.up() && p.passedOrWake(pod.Deadline)
 	})
 	if slices.ContainsFunc(pods, func(pod Pod) bool { return !pod.Critical }) {
 		pods = slices.DeleteFunc(pods, func(pod Pod) bool { return pod.Critical })
@@ -148,19 +148,19 @@ func (p *pool) nextToGo(m *member) []Pod {
 	return pods
 }
 
-// awaitRoom waits for a node that a pod can move to, for as long as one may take to join.
-func (p *pool) awaitRoom(m *member, obstacle *heldError, deadline time.Time) {
+// awaitCapacity waits for a node that a pod can move to, for as long as one may take to join.
+func (p *pool) awaitCapacity(m *member, obstacle *heldError, deadline time.Time) {
 	if m.Marks.Surplus == nodegroup.Replaced && m.hasClaims() && p.zoneLost(m) {
 		p.replaceAgain(m)
 		return
 	}
-	if _, moving := p.firstShortfall(m, time.Time{}); p.trial && p.size < p.fewest() && !moving {
+	if _, moving := p.firstShortfall(m, time.Time{}); p.canaryPending && p.size < p.minSize() && !moving {
 		m.needsGrowth = true
 		p.wait(m, Draining, "the machines that the pool adds after its canary", time.Time{})
 		return
 	}
-	deadline = earliest(deadline, p.since(spell{noRoom, m.ID}).Add(p.Roll.JoinTimeout))
-	if !p.passed(deadline) {
+	deadline = earliest(deadline, p.runTimer(timerKey{noCapacityTimer, m.ID}).Add(p.Roll.JoinTimeout))
+	if !p.passedOrWake(deadline) {
 		p.wait(m, Draining, obstacle.Error(), deadline)
 		return
 	}
@@ -182,13 +182,13 @@ func (p *pool) stopDrain(m *member, cause string, blameNodes bool) {
 	case !replacing:
 		p.giveUp(nil, cause)
 	}
-	p.stall(m, &heldError{text: cause})
+	p.block(m, &heldError{text: cause})
 }
 
-// spend counts a pod as gone for the rest of this round.
-func (r *round) spend(pod Pod) {
+// countEviction counts a pod as gone for the rest of this round.
+func (r *round) countEviction(pod Pod) {
 	if pod.Ready {
-		r.spent[r.budgetOf(pod)]++
+		r.budgetUsed[r.budgetOf(pod)]++
 		r.evicting[pod.Workload]++
 	}
 }

@@ -13,13 +13,13 @@ import (
 type heldError struct {
 	text string
 	// harm is the narrowest flag that would let it go. It is empty if that would end an app's last pod.
-	harm   forecast.Harm
-	noRoom bool
+	harm       forecast.Harm
+	noCapacity bool
 }
 
 func (e *heldError) Error() string { return e.text }
 
-func (r *round) held(pod Pod, harm forecast.Harm, text string) *heldError {
+func (r *round) holdPod(pod Pod, harm forecast.Harm, text string) *heldError {
 	if pod.Kind == forecast.Replica && pod.Ready && r.readyPods(pod) <= 1 {
 		harm = ""
 	}
@@ -30,12 +30,12 @@ func (r *round) held(pod Pod, harm forecast.Harm, text string) *heldError {
 func (p *pool) mayEvict(m *member, pod Pod, deadline time.Time) *heldError {
 	hold := func(format string) *heldError { return &heldError{text: fmt.Sprintf(format, pod)} }
 	switch {
-	case p.lastChance(m, pod):
+	case p.mustEvictNow(m, pod):
 		return nil
-	case pod.Kind == forecast.Bare && !p.Options.Allows(forecast.BarePods) && !m.ending():
-		return p.held(pod, forecast.BarePods, fmt.Sprintf("pod %s has no controller to recreate it", pod))
+	case pod.Kind == forecast.Bare && !p.Options.Allows(forecast.BarePods) && !m.terminationAnnounced():
+		return p.holdPod(pod, forecast.BarePods, fmt.Sprintf("pod %s has no controller to recreate it", pod))
 	case pod.Kind == forecast.LastJobAttempt && !p.Options.Allows(forecast.FailJobs):
-		return p.held(pod, forecast.FailJobs, fmt.Sprintf("pod %s is still running, and %s may not retry it", pod, pod.Owner))
+		return p.holdPod(pod, forecast.FailJobs, fmt.Sprintf("pod %s is still running, and %s may not retry it", pod, pod.Owner))
 	case !pod.Ready || pod.Kind != forecast.Replica:
 		return nil
 	case p.Cluster.SingleNode:
@@ -50,28 +50,28 @@ func (p *pool) mayEvict(m *member, pod Pod, deadline time.Time) *heldError {
 	case p.awaitsFirstSuccessor(m, pod):
 		return hold("pod %s waits for the successor of the last one that moved")
 	}
-	if p.unattended(m, deadline) {
+	if p.awaitsControllerManager(m, deadline) {
 		return hold("pod %s stays until the controller manager has a leader")
 	}
 	return nil
 }
 
-// unattended reports whether to hold m's ready pods for the controller manager. That is never for
+// awaitsControllerManager reports whether to hold m's ready pods for the controller manager. That is never for
 // long, since the drain may be what fixes it, and never so near the deadline as to miss it.
-func (p *pool) unattended(m *member, deadline time.Time) bool {
-	return !p.passed(p.Cluster.ControllerLease.ResumesAt(p.Now)) &&
-		!p.passed(p.since(spell{leaderless, m.ID}).Add(ElectionTimeout)) && !p.passed(deadline.Add(-ElectionTimeout))
+func (p *pool) awaitsControllerManager(m *member, deadline time.Time) bool {
+	return !p.passedOrWake(p.Cluster.ControllerLease.ResumesAt(p.Now)) &&
+		!p.passedOrWake(p.runTimer(timerKey{noLeaderTimer, m.ID}).Add(ElectionTimeout)) && !p.passedOrWake(deadline.Add(-ElectionTimeout))
 }
 
 // siblingsOf lists the workloads of a pod's owner, such as a Deployment's ReplicaSets.
 func (r *round) siblingsOf(pod Pod) []string {
-	if r.siblings == nil {
-		r.siblings = make(map[forecast.Ref][]string, len(r.Cluster.Workloads))
+	if r.workloadsByOwner == nil {
+		r.workloadsByOwner = make(map[forecast.Ref][]string, len(r.Cluster.Workloads))
 		for id, workload := range r.Cluster.Workloads {
-			r.siblings[workload.Owner] = append(r.siblings[workload.Owner], id)
+			r.workloadsByOwner[workload.Owner] = append(r.workloadsByOwner[workload.Owner], id)
 		}
 	}
-	return r.siblings[pod.Owner]
+	return r.workloadsByOwner[pod.Owner]
 }
 
 // readyPods counts those of a pod's owner that this round has not evicted.
@@ -122,7 +122,7 @@ func (p *pool) acceptsPending(m *member, pod *Pod) bool {
 // isSuccessor is true of a pod that stands in for one that was ready, and was moved.
 func (p *pool) isSuccessor(pod Pod) bool {
 	baseline := p.baselineOf(pod.Workload)
-	return p.isShort(pod.Workload, baseline) && !pod.Created.Before(baseline.After) && !p.brokeByItself(pod.Workload, baseline)
+	return p.isShort(pod.Workload, baseline) && !pod.Created.Before(baseline.After) && !p.failedIndependently(pod.Workload, baseline)
 }
 
 // hostsFailingSuccessor is true of a machine whose drain may free others, by giving such a pod another try.
@@ -136,11 +136,11 @@ func (p *pool) isBroken(pod Pod) bool {
 	switch {
 	case p.Cluster.Nodes[pod.Node].LostReady:
 		// Kubernetes is about to move it.
-		limit = max(limit, toleration+transientGrace)
+		limit = max(limit, defaultToleration+transientGrace)
 	case pod.Failing:
 		limit = min(limit, transientGrace)
 	}
-	return !pod.Ready && p.passed(latest(pod.Created, pod.ReadyChanged).Add(limit))
+	return !pod.Ready && p.passedOrWake(latest(pod.Created, pod.ReadyChanged).Add(limit))
 }
 
 // awaitsFirstSuccessor holds a workload's pods until a successor has been created in this drain
@@ -149,7 +149,7 @@ func (p *pool) awaitsFirstSuccessor(m *member, pod Pod) bool {
 	id := pod.Workload
 	workload, baseline := p.Cluster.Workloads[id], p.baselineOf(id)
 	created := p.newestCreation(id).After(baseline.After)
-	earlier, movedBefore := p.run.moved[id]
+	earlier, movedBefore := p.state.moved[id]
 	started := workload.NewestReady.After(baseline.After) || movedBefore && workload.NewestReady.After(earlier.After)
 	if p.evicting[id] > 0 && (!created || !started) {
 		return true

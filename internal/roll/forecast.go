@@ -18,7 +18,7 @@ type Prediction struct {
 }
 
 // Forecast predicts what running from this snapshot would do to each workload.
-func Forecast(s Snapshot) Prediction { return survey(s).predict(nil) }
+func Forecast(s Snapshot) Prediction { return newRound(s).predict(nil) }
 
 // CheckFindings says why the run must not begin: what it would certainly harm, unless that is allowed.
 func CheckFindings(findings []forecast.Finding, options Options) error {
@@ -96,44 +96,44 @@ func (r *round) predict(only *pool) Prediction {
 // othersMayAddNode is true if a node of which the fleet knows nothing suits a pod. Whatever made
 // that node may add another for it.
 func (r *round) othersMayAddNode(pod Pod) bool {
-	if r.foreign == nil {
-		r.foreign = []Node{}
+	if r.unmanagedNodes == nil {
+		r.unmanagedNodes = []Node{}
 		machines := make(map[string]bool, len(r.Inventory.Machines))
 		for _, machine := range r.Inventory.Machines {
 			machines[machine.Node] = true
 		}
 		for name, node := range r.Cluster.Nodes {
 			if !machines[name] && node.Pool == "" && node.Ready {
-				r.foreign = append(r.foreign, node)
+				r.unmanagedNodes = append(r.unmanagedNodes, node)
 			}
 		}
 	}
-	return r.Cluster.HasProvisioner || slices.ContainsFunc(r.foreign, func(node Node) bool { return pod.Spec.Matches(node.Name, node.Labels, node.Taints) })
+	return r.Cluster.HasProvisioner || slices.ContainsFunc(r.unmanagedNodes, func(node Node) bool { return pod.Spec.Matches(node.Name, node.Labels, node.Taints) })
 }
 
 // podOf finds one of a workload's pods.
 func (r *round) podOf(owner forecast.Ref) Pod {
-	if r.samples == nil {
-		r.samples = map[forecast.Ref]*Pod{}
+	if r.podByOwner == nil {
+		r.podByOwner = map[forecast.Ref]*Pod{}
 		for _, name := range sortedKeys(r.Cluster.Nodes) {
 			for i, pod := range r.Cluster.Nodes[name].Pods {
-				r.samples[pod.Owner] = &r.Cluster.Nodes[name].Pods[i]
+				r.podByOwner[pod.Owner] = &r.Cluster.Nodes[name].Pods[i]
 			}
 		}
 	}
-	return *cmp.Or(r.samples[owner], &Pod{})
+	return *cmp.Or(r.podByOwner[owner], &Pod{})
 }
 
-// currentRoom is the room on the nodes as they are, and on those that an autoscaler may add.
+// currentCapacity is the room on the nodes as they are, and on those that an autoscaler may add.
 // Nodes that are about to go for good are left out, since their pods and domains will be too.
-func (r *round) currentRoom() *forecast.FreeCapacity {
-	if r.room != nil {
-		return r.room
+func (r *round) currentCapacity() *forecast.FreeCapacity {
+	if r.freeCapacity != nil {
+		return r.freeCapacity
 	}
 	cluster := forecast.Cluster{DaemonSets: r.Cluster.DaemonSets, Volumes: r.Cluster.Volumes}
 	for _, name := range sortedKeys(r.Cluster.Nodes) {
 		node := r.Cluster.Nodes[name]
-		if m := r.byNode[name]; m != nil && m.closed() && m.surplus() || node.LostReady {
+		if m := r.byNode[name]; m != nil && m.cordoned() && m.surplus() || node.LostReady {
 			continue
 		}
 		cluster.Pods = appendPods(cluster.Pods, node)
@@ -150,17 +150,17 @@ func (r *round) currentRoom() *forecast.FreeCapacity {
 	}
 	future.addOtherGroups()
 	cluster.Nodes = append(cluster.Nodes, future.nodes...)
-	r.room = forecast.NewFreeCapacity(cluster)
-	return r.room
+	r.freeCapacity = forecast.NewFreeCapacity(cluster)
+	return r.freeCapacity
 }
 
-// reserveRoom books a place for a pod's successor, or says why there is none.
-func (p *pool) reserveRoom(m *member, pod Pod) error {
+// reserveCapacity books a place for a pod's successor, or says why there is none.
+func (p *pool) reserveCapacity(m *member, pod Pod) error {
 	// A machine that is not replaced beforehand is itself the room, once it is back.
-	returns := m.leaving() && !m.surplus()
-	accepted := p.acceptsPending(m, &pod) || p.lastChance(m, pod) || pod.Kind == forecast.Bare
-	if returns || accepted || p.control() || p.Cluster.SingleNode || p.othersMayAddNode(pod) {
+	returns := m.removalStarted() && !m.surplus()
+	accepted := p.acceptsPending(m, &pod) || p.mustEvictNow(m, pod) || pod.Kind == forecast.Bare
+	if returns || accepted || p.isControlPlane() || p.Cluster.SingleNode || p.othersMayAddNode(pod) {
 		return nil
 	}
-	return p.currentRoom().Reserve(&pod.Pod)
+	return p.currentCapacity().Reserve(&pod.Pod)
 }

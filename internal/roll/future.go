@@ -24,8 +24,8 @@ type futureNodes struct {
 	sizes map[string]int
 	// movesPods is set if a node is drained, and crossesPools if one is drained and not replaced.
 	movesPods, crossesPools bool
-	// retraits is set if a node gets other labels or taints.
-	retraits bool
+	// relabels is set if a node gets other labels or taints.
+	relabels bool
 	// unreplaced are the machines that are drained before anything takes their place.
 	unreplaced []*member
 
@@ -41,7 +41,7 @@ func (r *round) futureNodes(only *pool) *futureNodes {
 	for _, name := range sortedKeys(r.Cluster.Nodes) {
 		if r.byNode[name] == nil {
 			node := r.Cluster.Nodes[name]
-			kept := asItIs(node)
+			kept := forecastNode(node)
 			kept.Unschedulable = node.Unschedulable || !node.Ready
 			f.nodes = append(f.nodes, kept)
 		}
@@ -50,8 +50,8 @@ func (r *round) futureNodes(only *pool) *futureNodes {
 	return f
 }
 
-// asItIs is a node without what a roll or a passing condition has put on it.
-func asItIs(node Node) forecast.Node {
+// forecastNode is a node without what a roll or a passing condition has put on it.
+func forecastNode(node Node) forecast.Node {
 	taints := slices.DeleteFunc(slices.Clone(node.Taints), func(taint corev1.Taint) bool {
 		return strings.HasPrefix(taint.Key, "node.kubernetes.io/")
 	})
@@ -65,7 +65,7 @@ func asItIs(node Node) forecast.Node {
 func (f *futureNodes) addPool(p *pool, drains bool) {
 	// The preview adjusts the pool's sizes, which the round still needs.
 	copied := *p
-	copied.want = min(max(p.size, p.fewest()), p.Max)
+	copied.want = min(max(p.size, p.minSize()), p.Max)
 	outlook := copied.preview()
 	changes := map[string]forecast.Change{}
 	for change, fates := range map[forecast.Change][]MachineChange{forecast.Removed: outlook.Remove, forecast.Restarted: outlook.Replace, forecast.Emptied: outlook.Vacate} {
@@ -77,7 +77,7 @@ func (f *futureNodes) addPool(p *pool, drains bool) {
 	for _, m := range p.members {
 		change := changes[m.ID]
 		replaced := change == forecast.Restarted && (p.group.Strategy != nodegroup.InPlace || m.surplus())
-		if surge, _ := copied.window(); change == forecast.Restarted && surge == 0 && drains && !p.isRepair(m) && !p.control() {
+		if surge, _ := copied.window(); change == forecast.Restarted && surge == 0 && drains && !p.isRepair(m) && !p.isControlPlane() {
 			f.unreplaced = append(f.unreplaced, m)
 		}
 		if replaced && !m.surplus() && m.joined {
@@ -104,7 +104,7 @@ func (f *futureNodes) addPool(p *pool, drains bool) {
 }
 
 func (f *futureNodes) addRemoved(m *member, drains bool) {
-	node := asItIs(m.node)
+	node := forecastNode(m.node)
 	switch {
 	case m.pool.isRepair(m):
 		node.Unschedulable = true
@@ -119,19 +119,19 @@ func (f *futureNodes) addStaying(m *member, change forecast.Change, drains bool)
 	if change == forecast.Restarted {
 		revision = p.goal
 	}
-	traits := p.traitsOf(revision)
+	traits := p.labelingOf(revision)
 	if traits != nil && !traits.AppliedTo(node, p.Name) {
 		applied := *traits
 		if !drains || p.Options.Scope == Grow {
 			applied = traits.WithoutEvictions(node)
 		}
-		f.retraits = true
+		f.relabels = true
 		if change == forecast.Kept {
 			f.relabelled = append(f.relabelled, node)
 		}
 		node.Labels, node.Taints = applied.Apply(node, p.Name)
 	}
-	future := asItIs(node)
+	future := forecastNode(node)
 	if revision != m.Revision {
 		// A host keeps its hardware, but other settings may leave more of it for pods.
 		future.MaxPods = p.Shapes[revision].MaxPods
@@ -182,7 +182,7 @@ func (f *futureNodes) newNode(p *pool, replaces *member) forecast.Node {
 		Name: fmt.Sprintf("new node %d of pool %s", len(f.nodes), p.Name), Pool: p.Name, Change: forecast.Added,
 		Labels: labels.Set{}, MaxPods: p.Shapes[revision].MaxPods, Allocatable: f.resourcesOf(p, revision),
 	}
-	if traits := p.traitsOf(revision); traits != nil {
+	if traits := p.labelingOf(revision); traits != nil {
 		node.Labels, node.Taints = traits.Apply(Node{}, p.Name)
 		node.PossibleLabels = f.possibleLabels()
 	} else {

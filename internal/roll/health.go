@@ -13,14 +13,14 @@ import (
 const (
 	// transientGrace is how long something must have been down before it counts as broken, not as a blip.
 	transientGrace = time.Minute
-	// toleration is how long Kubernetes leaves the pods of a node that is down.
-	toleration = 5 * time.Minute
-	// skew allows for the clocks of the target and of Kubernetes, which keeps whole seconds.
-	skew = 2 * time.Second
+	// defaultToleration is how long Kubernetes leaves the pods of a node that is down.
+	defaultToleration = 5 * time.Minute
+	// clockSkew allows for the clocks of the target and of Kubernetes, which keeps whole seconds.
+	clockSkew = 2 * time.Second
 )
 
-// diagnose says why a machine cannot serve, or nothing if it can.
-func (p *pool) diagnose(m *member) string {
+// unreadyReasonOf says why a machine cannot serve, or nothing if it can.
+func (p *pool) unreadyReasonOf(m *member) string {
 	switch {
 	case m.dead():
 		return "the machine has stopped"
@@ -30,17 +30,17 @@ func (p *pool) diagnose(m *member) string {
 		return cmp.Or(m.Boot.Failure, m.node.NotReadyReason, m.Boot.Step, "the machine to boot")
 	}
 	if pod, failing := m.failingPod(); failing {
-		return explain("pod "+pod.Name, pod.NotReadyReason)
+		return withReason("pod "+pod.Name, pod.NotReadyReason)
 	}
 	for _, daemon := range m.node.Daemons {
-		if !daemon.Ready && !p.brokenDaemons[daemon.Name] && p.answersFor(m, daemon) {
-			return explain("DaemonSet "+daemon.Name, daemon.NotReadyReason)
+		if !daemon.Ready && !p.brokenDaemons[daemon.Name] && p.mustRunDaemon(m, daemon) {
+			return withReason("DaemonSet "+daemon.Name, daemon.NotReadyReason)
 		}
 	}
 	switch {
 	case m.LoadBalancer == nodegroup.Unhealthy:
 		return "the balancer's health check"
-	case m.deregistered() && !m.leaving() && p.isNew(m) && m.firstBoot():
+	case m.deregistered() && !m.removalStarted() && p.isNew(m) && m.firstBoot():
 		// On a machine that has served before, this is the operator's doing.
 		return "its balancers to take it in"
 	}
@@ -48,7 +48,9 @@ func (p *pool) diagnose(m *member) string {
 }
 
 // firstBoot is true of a node that is no older than its machine's latest start.
-func (m *member) firstBoot() bool { return m.joined && !m.node.Created.Before(m.Started.Add(-skew)) }
+func (m *member) firstBoot() bool {
+	return m.joined && !m.node.Created.Before(m.Started.Add(-clockSkew))
+}
 
 // reported is true of a node whose kubelet has spoken since its machine last started. If the
 // clocks disagree, the kubelet's next full report, within five minutes, settles it.
@@ -57,24 +59,24 @@ func (m *member) reported() bool { return m.firstBoot() || m.node.Heartbeat.Afte
 // up is true of a Ready node, unless that is left over from before its machine restarted.
 func (m *member) up() bool { return m.State == nodegroup.Running && m.node.Ready && m.reported() }
 
-// lapsed is true of a node that stopped being Ready for another reason than a restart.
-func (m *member) lapsed() bool {
-	return m.node.LostReady && m.reported() && m.node.ReadyChanged.After(m.Started) && (!m.leaving() || m.going())
+// lostReady is true of a node that stopped being Ready for another reason than a restart.
+func (m *member) lostReady() bool {
+	return m.node.LostReady && m.reported() && m.node.ReadyChanged.After(m.Started) && (!m.removalStarted() || m.needsRemoval())
 }
 
-// answersFor is true of a machine that has yet to show that a DaemonSet works on it. One that was
+// mustRunDaemon is true of a machine that has yet to show that a DaemonSet works on it. One that was
 // added or that broke after the machine joined is its owner's business.
-func (p *pool) answersFor(m *member, daemon Daemon) bool {
+func (p *pool) mustRunDaemon(m *member, daemon Daemon) bool {
 	const podCreation = 10 * time.Second
-	if p.isNew(m) || m.going() {
+	if p.isNew(m) || m.needsRemoval() {
 		return true
 	}
 	// The run that added the machine may have known from older ones that this DaemonSet was broken.
-	if !p.workingDaemons[daemon.Name] && !daemon.system() {
+	if !p.workingDaemons[daemon.Name] && !daemon.isEssential() {
 		return false
 	}
 	sinceJoining := !daemon.Created.After(m.node.ReadyChanged) && !daemon.Since.After(m.node.ReadyChanged.Add(podCreation))
-	return sinceJoining && !p.passed(m.Started.Add(p.Roll.JoinTimeout))
+	return sinceJoining && !p.passedOrWake(m.Started.Add(p.Roll.JoinTimeout))
 }
 
 func (p *pool) isNew(m *member) bool {
@@ -98,7 +100,7 @@ func (r *round) findBrokenDaemons() {
 				if daemon.Ready {
 					// A pod of an earlier template says nothing about the one that new nodes get.
 					working[daemon.Name] = working[daemon.Name] || !daemon.Outdated
-				} else if trusted && r.passed(latest(daemon.Since, m.node.ReadyChanged).Add(transientGrace)) {
+				} else if trusted && r.passedOrWake(latest(daemon.Since, m.node.ReadyChanged).Add(transientGrace)) {
 					r.brokenDaemons[daemon.Name] = true
 				}
 			}
@@ -107,9 +109,9 @@ func (r *round) findBrokenDaemons() {
 	maps.DeleteFunc(r.brokenDaemons, func(name string, _ bool) bool { return working[name] })
 }
 
-// damage says what is lastingly wrong with a machine, if anything. Short of its being dead, that
+// failureReason says what is lastingly wrong with a machine, if anything. Short of its being dead, that
 // is no proof that its pods have stopped serving.
-func (p *pool) damage(m *member) string {
+func (p *pool) failureReason(m *member) string {
 	since := latest(m.Started, m.node.ReadyChanged)
 	switch {
 	case m.dead():
@@ -117,16 +119,16 @@ func (p *pool) damage(m *member) string {
 	case p.Cluster.APIError != nil:
 		return ""
 	case m.State == nodegroup.Pending, m.up():
-		if p.control() {
-			return p.controlDamage(m)
+		if p.isControlPlane() {
+			return p.controlPlaneFailure(m)
 		}
 		return ""
 	case m.Boot.Failure != "":
 		return "its boot failed: " + m.Boot.Failure
-	case m.lapsed() && p.passed(since.Add(transientGrace)):
-		return explain("it is not Ready", m.node.NotReadyReason)
-	case !m.lapsed() && p.passed(since.Add(p.Roll.JoinTimeout)):
-		return explain("it did not become Ready", m.ailment)
+	case m.lostReady() && p.passedOrWake(since.Add(transientGrace)):
+		return withReason("it is not Ready", m.node.NotReadyReason)
+	case !m.lostReady() && p.passedOrWake(since.Add(p.Roll.JoinTimeout)):
+		return withReason("it did not become Ready", m.unreadyReason)
 	}
 	return ""
 }
@@ -140,20 +142,20 @@ func (p *pool) failsPods(m *member) bool {
 
 // abandoned is true of a machine that has been down for so long that Kubernetes has moved its pods.
 func (p *pool) abandoned(m *member) bool {
-	return !m.up() && p.passed(latest(m.Started, m.node.ReadyChanged).Add(toleration))
+	return !m.up() && p.passedOrWake(latest(m.Started, m.node.ReadyChanged).Add(defaultToleration))
 }
 
 // awaitHealth waits for the machines that are staying, and fails the pool if one takes too long.
 func (p *pool) awaitHealth() {
-	if p.run.GaveUp {
+	if p.state.GaveUp {
 		return
 	}
 	for _, m := range p.members {
 		switch {
-		case m.dead() && m.Revision == p.goal && p.isNew(m) && !m.surplus() && (p.trial || !p.passed(m.Started.Add(p.Roll.JoinTimeout))):
+		case m.dead() && m.Revision == p.goal && p.isNew(m) && !m.surplus() && (p.canaryPending || !p.passedOrWake(m.Started.Add(p.Roll.JoinTimeout))):
 			// One that dies young is no accident, and replacing it could go on for ever.
 			p.fail(m, m.Node+" has stopped")
-		case m.staying() && m.sick():
+		case m.staying() && m.unready():
 			p.awaitMachine(m)
 		}
 	}
@@ -171,10 +173,10 @@ func (p *pool) awaitMachine(m *member) {
 	switch {
 	case m.Boot.Failure == "" || m.voting():
 	case p.bootedInOutage(m) && p.Cluster.APIError != nil:
-	case p.bootedInOutage(m) && !m.joined && p.holdings(m) == nil:
+	case p.bootedInOutage(m) && !m.joined && p.dataLossBlocker(m) == nil:
 		// Its group launches another, which gets a fair try.
 		if p.deregister(m, p.Now.Add(p.Roll.DrainTimeout)) {
-			p.act(m, p.removal(m, false)...)
+			p.addMachineTask(m, p.terminateActions(m, false)...)
 		}
 		return
 	default:
@@ -182,15 +184,15 @@ func (p *pool) awaitMachine(m *member) {
 	}
 	if p.Cluster.APIError != nil {
 		// Its health cannot be judged, and awaitAPI bounds the wait.
-		p.wait(m, Booting, m.ailment, time.Time{})
+		p.wait(m, Booting, m.unreadyReason, time.Time{})
 		return
 	}
-	since := p.since(spell{ailing, m.ID})
+	since := p.runTimer(timerKey{unreadyTimer, m.ID})
 	phase, deadline := NotReady, since.Add(p.Roll.JoinTimeout)
-	if !m.lapsed() && p.Now.Sub(m.Started) < p.Roll.JoinTimeout {
+	if !m.lostReady() && p.Now.Sub(m.Started) < p.Roll.JoinTimeout {
 		phase = Booting
 	}
-	if p.isNew(m) && !m.lapsed() {
+	if p.isNew(m) && !m.lostReady() {
 		phase = Booting
 		if !m.reported() {
 			// Its time runs from its start or the end of an outage, and a new run gives it a moment.
@@ -198,27 +200,27 @@ func (p *pool) awaitMachine(m *member) {
 		}
 	}
 	switch {
-	case m.lapsed() && p.lapsedWithOthers(m):
-		if p.passed(deadline) {
-			p.giveUp(m, explain(m.Node+" stopped being Ready, as did nodes that this run has not changed", m.node.NotReadyReason))
+	case m.lostReady() && p.lostReadyWithOthers(m):
+		if p.passedOrWake(deadline) {
+			p.giveUp(m, withReason(m.Node+" stopped being Ready, as did nodes that this run has not changed", m.node.NotReadyReason))
 		}
-	case m.lapsed() && p.unproven[m.Node] != nil && p.passed(since.Add(p.lapseGrace(m))):
-		p.fail(m, explain(m.Node+" stopped being Ready", m.node.NotReadyReason))
-	case p.passed(deadline):
-		p.fail(m, fmt.Sprintf("%s was not healthy within %s; still waiting for: %s", m.Node, p.Roll.JoinTimeout, m.ailment))
+	case m.lostReady() && p.unproven[m.Node] != nil && p.passedOrWake(since.Add(p.notReadyGrace(m))):
+		p.fail(m, withReason(m.Node+" stopped being Ready", m.node.NotReadyReason))
+	case p.passedOrWake(deadline):
+		p.fail(m, fmt.Sprintf("%s was not healthy within %s; still waiting for: %s", m.Node, p.Roll.JoinTimeout, m.unreadyReason))
 	}
-	p.wait(m, phase, m.ailment, deadline)
+	p.wait(m, phase, m.unreadyReason, deadline)
 }
 
 // awaitAPI ends the run if Kubernetes cannot be read for too long. That is no verdict on a revision.
 func (p *pool) awaitAPI() {
 	p.status.Waiting = "the Kubernetes API"
-	if p.run.GaveUp {
+	if p.state.GaveUp {
 		return
 	}
 	p.busy, p.status.AwaitsMachines = true, true
 	cause := fmt.Sprintf("the Kubernetes API did not answer within %s: %v", p.Roll.JoinTimeout, p.Cluster.APIError)
-	if p.passed(p.since(spell{kind: blind}).Add(p.Roll.JoinTimeout)) && p.giveUp(p.suspect(), cause) {
+	if p.passedOrWake(p.runTimer(timerKey{kind: apiDownTimer}).Add(p.Roll.JoinTimeout)) && p.giveUp(p.newestUnready(), cause) {
 		p.decision.Failure.final = true
 	}
 }
@@ -229,39 +231,39 @@ func (p *pool) checkProgress() {
 	if !p.status.AwaitsMachines {
 		return
 	}
-	since := p.since(spell{kind: short})
+	since := p.runTimer(timerKey{kind: progressTimer})
 	// A machine's own deadline gives the better message, so let that come first.
 	limit := p.Roll.JoinTimeout + min(p.Roll.JoinTimeout/10, transientGrace)
-	if p.trial {
+	if p.canaryPending {
 		limit += p.Roll.JoinTimeout + p.soak
 	}
 	if p.group.Strategy == nodegroup.Delegated {
 		limit += p.Roll.DrainTimeout
 	}
 	// A machine that has come up shows that launches work, unless it is one canary after another.
-	if !p.trial || p.group.Strategy == nodegroup.Delegated {
+	if !p.canaryPending || p.group.Strategy == nodegroup.Delegated {
 		for _, m := range p.members {
 			if m.staying() && m.serving() && p.isNew(m) {
 				since = latest(since, m.Started.Add(p.Roll.JoinTimeout))
 			}
 		}
 	}
-	if p.passed(since.Add(limit)) {
-		p.fail(p.suspect(), fmt.Sprintf("no progress for %s, with %d of %d machines healthy", limit, p.count((*member).serving), p.want))
+	if p.passedOrWake(since.Add(limit)) {
+		p.fail(p.newestUnready(), fmt.Sprintf("no progress for %s, with %d of %d machines healthy", limit, p.count((*member).serving), p.want))
 	}
 }
 
-// suspect is the newest machine that should be healthy and is not, if there is one.
-func (p *pool) suspect() (newest *member) {
+// newestUnready is the newest machine that should be healthy and is not, if there is one.
+func (p *pool) newestUnready() (newest *member) {
 	for _, m := range p.members {
-		if m.staying() && m.sick() {
+		if m.staying() && m.unready() {
 			newest = m
 		}
 	}
 	return newest
 }
 
-func explain(what, why string) string {
+func withReason(what, why string) string {
 	if why == "" {
 		return what
 	}

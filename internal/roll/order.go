@@ -14,12 +14,12 @@ import (
 // isCapacity is true of a worker that may be serving the cluster's workloads. Removing any other
 // machine takes nothing away, and a rollback waits for no other pool.
 func (p *pool) isCapacity(m *member) bool {
-	return !p.control() && !p.isRepair(m)
+	return !p.isControlPlane() && !p.isRepair(m)
 }
 
 // isTemporary is true of the machine that an empty pool has only as its canary.
 func (p *pool) isTemporary(m *member) bool {
-	empty := p.History.TemporaryCanary || p.Max == 0 || p.size == 0 && p.fewest() == 0
+	empty := p.History.TemporaryCanary || p.Max == 0 || p.size == 0 && p.minSize() == 0
 	return empty && (p.changing() || p.rolledBack()) && m.Revision == p.Revision
 }
 
@@ -28,7 +28,7 @@ func (p *pool) removalWindow() int {
 	if p.State.receiverSoak > 0 {
 		return 1
 	}
-	return max(1, p.Roll.Surge.Up(p.run.largest))
+	return max(1, p.Roll.Surge.Up(p.state.largest))
 }
 
 // soakReceivers keeps the first machine whose pods have moved to new pools, as a canary's predecessor is kept.
@@ -37,12 +37,12 @@ func (p *pool) soakReceivers(m *member, deadline time.Time) bool {
 	if soak == 0 || m.outdated && m.Marks.Surplus != nodegroup.Unwanted || len(m.node.Marks.Moved) == 0 {
 		return true
 	}
-	end := p.since(spell{soaking, m.ID}).Add(soak)
+	end := p.runTimer(timerKey{soakTimer, m.ID}).Add(soak)
 	switch {
-	case p.passed(end):
+	case p.passedOrWake(end):
 		p.State.receiverSoak = 0
 		return true
-	case p.passed(deadline.Add(p.Roll.JoinTimeout + soak)):
+	case p.passedOrWake(deadline.Add(p.Roll.JoinTimeout + soak)):
 		p.stopDrain(m, "the pods that moved off "+m.Node+" do not stay ready", false)
 	default:
 		p.wait(m, Drained, "its pods to stay ready for "+soak.String(), end)
@@ -51,13 +51,13 @@ func (p *pool) soakReceivers(m *member, deadline time.Time) bool {
 }
 
 func (p *pool) otherWorkerPools() []*pool {
-	return slices.DeleteFunc(slices.Clone(p.pools), func(other *pool) bool { return other == p || other.control() })
+	return slices.DeleteFunc(slices.Clone(p.pools), func(other *pool) bool { return other == p || other.isControlPlane() })
 }
 
 // adding is true of a pool that lacks machines, or has some that do not serve yet.
 func (p *pool) adding() bool {
-	return p.size < p.fewest() || p.unlaunched() > 0 && p.size <= p.Max ||
-		p.has(func(m *member) bool { return m.staying() && m.sick() && p.size <= p.Max })
+	return p.size < p.minSize() || p.unlaunched() > 0 && p.size <= p.Max ||
+		p.has(func(m *member) bool { return m.staying() && m.unready() && p.size <= p.Max })
 }
 
 func (p *pool) shrinking() bool {
@@ -66,25 +66,25 @@ func (p *pool) shrinking() bool {
 
 func (p *pool) rolling() bool {
 	replaced := func(m *member) bool {
-		return m.outdated && m.Marks.Surplus != nodegroup.Unwanted && p.holdings(m) == nil
+		return m.outdated && m.Marks.Surplus != nodegroup.Unwanted && p.dataLossBlocker(m) == nil
 	}
-	return p.mayReplace() && p.Max > 0 && (p.trial || p.has(replaced))
+	return p.mayReplace() && p.Max > 0 && (p.canaryPending || p.has(replaced))
 }
 
-// removalWaits is true of a machine that a shrink has yet to take out of service. It goes last, so
+// awaitsScaleDown is true of a machine that a shrink has yet to take out of service. It goes last, so
 // until then it counts neither as the pool's capacity nor as its surge.
-func (p *pool) removalWaits(m *member) bool {
-	return m.Marks.Surplus == nodegroup.Unwanted && !m.leaving() && p.isCapacity(m)
+func (p *pool) awaitsScaleDown(m *member) bool {
+	return m.Marks.Surplus == nodegroup.Unwanted && !m.removalStarted() && p.isCapacity(m)
 }
 
 // growingPool finds another pool whose new machines a roll should wait for.
 func (p *pool) growingPool() *pool {
-	if !p.has((*member).going) {
+	if !p.has((*member).needsRemoval) {
 		return nil
 	}
 	for _, other := range p.otherWorkerPools() {
 		// The machines that a roll launches only replace others, and two rolls must not wait for each other.
-		if !other.run.Rolled && !other.rolling() && other.adding() {
+		if !other.state.Rolled && !other.rolling() && other.adding() {
 			return other
 		}
 	}
@@ -94,19 +94,19 @@ func (p *pool) growingPool() *pool {
 // mayGiveUpCapacity reports whether the pool may send pods to other pools now, and otherwise
 // notes what it waits for.
 func (p *pool) mayGiveUpCapacity() bool {
-	if p.deferred == "" && !p.control() {
-		p.deferred = p.awaitedCapacity()
+	if p.removalBlocker == "" && !p.isControlPlane() {
+		p.removalBlocker = p.capacityBlocker()
 	}
-	return p.deferred == ""
+	return p.removalBlocker == ""
 }
 
-func (p *pool) awaitedCapacity() string {
-	if p.State.Halted && !p.rolledBack() || p.run.GaveUp {
+func (p *pool) capacityBlocker() string {
+	if p.State.Halted && !p.rolledBack() || p.state.GaveUp {
 		return "the failure to be fixed"
 	}
 	for _, other := range p.pools {
 		switch {
-		case other.control():
+		case other.isControlPlane():
 		case other != p && other.adding():
 			return "the new machines of pool " + other.Name
 		case other.rolling():
@@ -131,7 +131,7 @@ func (p *pool) checkReceivers() string {
 		}
 		passed = other.probe(newest) && passed
 		// A pool that has rolled has had its soak.
-		if p.Now.Sub(newest.Started) < time.Hour && !other.run.Rolled {
+		if p.Now.Sub(newest.Started) < time.Hour && !other.state.Rolled {
 			p.State.receiverSoak = max(p.State.receiverSoak, other.Roll.Soak)
 		}
 	}

@@ -17,30 +17,30 @@ func (r *round) resumed() time.Time { return latest(r.State.Started, r.State.las
 
 // bootedInOutage is true of a worker on trial that was booting while the cluster could not be read.
 func (p *pool) bootedInOutage(m *member) bool {
-	return p.changing() && p.disposable() && p.mayReplace() && !m.Started.After(p.State.lastOutage)
+	return p.changing() && p.replaceable() && p.mayReplace() && !m.Started.After(p.State.lastOutage)
 }
 
-// lapsedWithOthers is true of a node on trial that stopped being Ready together with a proven one.
-func (r *round) lapsedWithOthers(m *member) bool {
+// lostReadyWithOthers is true of a node on trial that stopped being Ready together with a proven one.
+func (r *round) lostReadyWithOthers(m *member) bool {
 	if r.unproven[m.Node] == nil {
 		return false
 	}
 	for name, other := range r.byNode {
 		together := other.node.ReadyChanged.Sub(m.node.ReadyChanged).Abs() <= transientGrace
-		if r.unproven[name] == nil && other.lapsed() && !other.dead() && together {
+		if r.unproven[name] == nil && other.lostReady() && !other.dead() && together {
 			return true
 		}
 	}
 	return false
 }
 
-// lapseGrace is how long a node on trial may stay NotReady. A canary gets no time, unless the
+// notReadyGrace is how long a node on trial may stay NotReady. A canary gets no time, unless the
 // cause may be an outage, which a run that has just begun would not have seen.
-func (p *pool) lapseGrace(m *member) time.Duration {
+func (p *pool) notReadyGrace(m *member) time.Duration {
 	switch {
 	case m.node.ReadyChanged.Before(p.resumed().Add(transientGrace)):
 		return min(2*transientGrace, p.Roll.JoinTimeout)
-	case p.trial:
+	case p.canaryPending:
 		return 0
 	}
 	return transientGrace

@@ -36,7 +36,7 @@ type MachineChange struct {
 // Preview says what running from this snapshot would do, by the same rules as Decide. A broken
 // machine is listed for replacement, which happens only if the caller marks it.
 func Preview(s Snapshot) []PoolPreview {
-	r := survey(s)
+	r := newRound(s)
 	littered := map[string]bool{}
 	for _, name := range r.orphanNodes() {
 		littered[s.Cluster.Nodes[name].Pool] = true
@@ -55,20 +55,20 @@ func (p *pool) preview() PoolPreview {
 	if owed := p.count(func(m *member) bool { return m.Marks.LaunchToken != "" || m.Marks.TakesSurplusFrom != "" }); p.size < p.want {
 		p.size = min(p.want, p.size+owed)
 	}
-	if p.History.TemporaryCanary && p.size == 1 && p.fewest() == 0 {
+	if p.History.TemporaryCanary && p.size == 1 && p.minSize() == 0 {
 		p.want = 0
 	}
 	if p.Options.Scope == Grow {
 		p.want = max(p.want, p.size)
 	}
-	o := PoolPreview{Pool: p.Name, Size: p.size, Want: p.want, TemporaryCanary: p.trial && p.want == 0 && p.mayReplace()}
+	o := PoolPreview{Pool: p.Name, Size: p.size, Want: p.want, TemporaryCanary: p.canaryPending && p.want == 0 && p.mayReplace()}
 	unwanted := map[*member]bool{}
 	for _, m := range p.leastNeeded(p.size - p.want - p.unlaunched()) {
 		unwanted[m] = true
 	}
 	for _, m := range p.members {
-		fate := MachineChange{m.Machine, p.damage(m)}
-		if p.lacksTraits(m) {
+		fate := MachineChange{m.Machine, p.failureReason(m)}
+		if p.needsRelabel(m) {
 			o.Relabel = append(o.Relabel, m.Node)
 		}
 		switch {
@@ -77,14 +77,14 @@ func (p *pool) preview() PoolPreview {
 		case p.mayReplace() && (m.outdated || fate.Problem != "" && p.repairable(m)):
 			o.Replace = append(o.Replace, fate)
 		default:
-			if m.sick() {
-				o.Unready = append(o.Unready, MachineChange{m.Machine, m.ailment})
+			if m.unready() {
+				o.Unready = append(o.Unready, MachineChange{m.Machine, m.unreadyReason})
 			}
 			if p.Options.Scope != Grow && len(p.displacedPods(m)) > 0 {
 				o.Vacate = append(o.Vacate, fate)
 			}
 			marked := m.Marks != nodegroup.Marks{} || m.node.Marks.Outdated || m.node.Marks.Protected || m.node.Marks.BlocksScheduling()
-			o.Unfinished = o.Unfinished || marked && p.mayReplace() && !m.ending()
+			o.Unfinished = o.Unfinished || marked && p.mayReplace() && !m.terminationAnnounced()
 			continue
 		}
 		warnings := p.warnings(m)
@@ -100,17 +100,17 @@ func (p *pool) preview() PoolPreview {
 
 // repairable is false where the damage is instead a verdict on a new revision.
 func (p *pool) repairable(m *member) bool {
-	if p.control() {
+	if p.isControlPlane() {
 		// Nothing can be reconfigured on a host that is down.
-		return (p.group.Strategy == nodegroup.Surge || !m.dead()) && (p.unproven[m.Node] == nil || p.committed())
+		return (p.group.Strategy == nodegroup.Surge || !m.dead()) && (p.unproven[m.Node] == nil || p.irreversible())
 	}
-	return p.disposable() && p.unproven[m.Node] == nil
+	return p.replaceable() && p.unproven[m.Node] == nil
 }
 
 // isRepair is true of a machine that goes because it is broken, temporary or of a failed revision, and not
 // because of an edit. What it holds keeps only that machine, and is no reason to refuse a run.
 func (p *pool) isRepair(m *member) bool {
-	return !m.joined || p.damage(m) != "" || p.rolledBack() && m.Revision != p.goal || p.isTemporary(m)
+	return !m.joined || p.failureReason(m) != "" || p.rolledBack() && m.Revision != p.goal || p.isTemporary(m)
 }
 
 func (p *pool) warnings(m *member) []string {

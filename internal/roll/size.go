@@ -14,28 +14,28 @@ func (p *pool) resize() {
 	switch {
 	case p.cloudIsRolling():
 		return
-	case p.trial && p.mayReplace():
+	case p.canaryPending && p.mayReplace():
 		if p.want == 0 && !p.queued && p.Min != p.Max && !p.History.TemporaryCanary {
-			p.setBorrowed(true)
+			p.setTemporaryCanary(true)
 			return
 		}
 		// Growth waits for the canary, so that an untried revision reaches one machine only.
 		// A host that takes another's place is no growth.
-		p.want = min(p.want, p.size+len(p.those(func(m *member) bool { return m.Unlisted && m.surplus() })))
+		p.want = min(p.want, p.size+len(p.filter(func(m *member) bool { return m.Unlisted && m.surplus() })))
 		if !p.queued && !p.emptying() {
 			p.want = max(p.want, 1)
 		}
-	case p.History.TemporaryCanary && !p.trial:
+	case p.History.TemporaryCanary && !p.canaryPending:
 		// An autoscaler that has added machines meanwhile counts on the borrowed one too.
 		// Otherwise the loan ends once that one is marked to go.
-		if p.size != 1 || p.fewest() > 0 || p.has(func(m *member) bool { return m.Marks.Surplus == nodegroup.Unwanted }) {
-			p.setBorrowed(false)
+		if p.size != 1 || p.minSize() > 0 || p.has(func(m *member) bool { return m.Marks.Surplus == nodegroup.Unwanted }) {
+			p.setTemporaryCanary(false)
 			return
 		}
 		p.want = 0
 	}
 	switch {
-	case p.size < p.want && !p.run.GaveUp:
+	case p.size < p.want && !p.state.GaveUp:
 		p.grow(p.want - p.size)
 	case p.size > p.want && p.Options.Scope != Grow && p.Cluster.APIError == nil:
 		p.shrink(p.size - p.want)
@@ -47,22 +47,22 @@ func (p *pool) emptying() bool {
 	return p.Max == 0 && !p.hasCanary() && p.has(func(m *member) bool { return m.Revision != p.goal })
 }
 
-func (p *pool) setBorrowed(borrowed bool) {
+func (p *pool) setTemporaryCanary(borrowed bool) {
 	history := p.History
 	history.TemporaryCanary = borrowed
-	p.do(SaveHistory{p.Name: history})
+	p.addTask(SaveHistory{p.Name: history})
 }
 
 // grow keeps machines that were about to go, before it launches any.
 func (p *pool) grow(by int) {
 	for _, m := range p.members {
-		if by > 0 && m.Marks.Surplus == nodegroup.Unwanted && !m.Unlisted && !m.outdated && !m.sick() && p.Options.Scope != Grow {
-			p.act(m, keep(m))
+		if by > 0 && m.Marks.Surplus == nodegroup.Unwanted && !m.Unlisted && !m.outdated && !m.unready() && p.Options.Scope != Grow {
+			p.addMachineTask(m, clearSurplus(m))
 			by--
 		}
 	}
 	for i := range by {
-		p.do(Launch{Pool: p.Name, Token: p.token(fmt.Sprint(p.Name, "-", i))})
+		p.addTask(Launch{Pool: p.Name, Token: p.token(fmt.Sprint(p.Name, "-", i))})
 	}
 }
 
@@ -79,20 +79,20 @@ func (p *pool) shrink(by int) {
 		}
 		if n == 0 {
 			// The cloud chooses which goes, so none may hold anything.
-			held := p.those(func(m *member) bool { return p.holdings(m) != nil })
+			held := p.filter(func(m *member) bool { return p.dataLossBlocker(m) != nil })
 			for _, m := range held {
-				p.stall(m, p.holdings(m))
+				p.block(m, p.dataLossBlocker(m))
 			}
 			if len(held) == 0 {
 				n = by
 			}
 		}
-		p.do(slices.Repeat([]Action{CancelLaunch{p.Name}}, n)...)
+		p.addTask(slices.Repeat([]Action{CancelLaunch{p.Name}}, n)...)
 		return
 	}
 	for _, m := range p.leastNeeded(by) {
-		if err := p.holdings(m); err != nil {
-			p.stall(m, err)
+		if err := p.dataLossBlocker(m); err != nil {
+			p.block(m, err)
 			continue
 		}
 		// A roll must know which machines it need not replace. The mark alone takes none out of service.
@@ -101,7 +101,7 @@ func (p *pool) shrink(by int) {
 		}
 		marks := m.Marks
 		marks.Surplus = nodegroup.Unwanted
-		p.act(m, MarkMachine{m.Machine, marks})
+		p.addMachineTask(m, MarkMachine{m.Machine, marks})
 	}
 }
 
@@ -117,7 +117,7 @@ func (p *pool) leastNeeded(n int) []*member {
 	zones := map[string][]candidate{}
 	for _, m := range p.members {
 		if !m.surplus() {
-			c := candidate{m, p.Options.Planned[m.Node], p.holdings(m) != nil, p.hasPinnedPods(m), p.budgeted(m), m.hasClaims()}
+			c := candidate{m, p.Options.Planned[m.Node], p.dataLossBlocker(m) != nil, p.hasPinnedPods(m), p.blockedByBudget(m), m.hasClaims()}
 			zones[m.Zone] = append(zones[m.Zone], c)
 		}
 	}
@@ -127,8 +127,8 @@ func (p *pool) leastNeeded(n int) []*member {
 		return cmp.Or(
 			trueFirst(a.planned, b.planned),
 			trueFirst(!a.held, !b.held),
-			trueFirst(a.leaving(), b.leaving()),
-			trueFirst(a.sick(), b.sick()),
+			trueFirst(a.removalStarted(), b.removalStarted()),
+			trueFirst(a.unready(), b.unready()),
 			trueFirst(!a.pinned, !b.pinned),
 			trueFirst(!strands(a), !strands(b)),
 			trueFirst(!a.budgeted, !b.budgeted),

@@ -159,7 +159,7 @@ type PoolState struct {
 	// refused has the reason for each launch that the target had no capacity for, by token.
 	refused map[string]string
 	// since has the start of each spell that is still going on.
-	since map[spell]time.Time
+	since map[timerKey]time.Time
 	// largest is the most machines that it has had.
 	largest int
 	// canaryFits is set once the forecast has passed with the canary's real resources.
@@ -168,30 +168,30 @@ type PoolState struct {
 	moved Baselines
 }
 
-// spell is a stretch of time whose start neither the fleet nor Kubernetes records.
-type spell struct {
-	kind spellKind
+// timerKey is a stretch of time whose start neither the fleet nor Kubernetes records.
+type timerKey struct {
+	kind timerKind
 	// subject is a machine or a workload, and is empty for a spell of the whole pool.
 	subject string
 }
 
-type spellKind int
+type timerKind int
 
 const (
-	ailing spellKind = iota
-	soaking
-	drained
-	terminating
-	short
-	blind
-	leaderless
-	vacating
-	noRoom
-	uncreated
-	unsettled
-	recovering
-	// successors is not a start, but the creation time of a drained machine's last successor pod.
-	successors
+	unreadyTimer timerKind = iota
+	soakTimer
+	drainedTimer
+	terminatingTimer
+	progressTimer
+	apiDownTimer
+	noLeaderTimer
+	vacateTimer
+	noCapacityTimer
+	podCreationTimer
+	rescheduleTimer
+	recoveryTimer
+	// lastSuccessorTime is not a start, but the creation time of a drained machine's last successor pod.
+	lastSuccessorTime
 )
 
 // HookKind is a check or a command that runs in the background.

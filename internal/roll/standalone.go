@@ -41,27 +41,27 @@ func (p *pool) drainOnly() {
 	const longestOutage = 2 * time.Minute
 	for _, m := range p.members {
 		switch {
-		case p.Cluster.APIError != nil && p.passed(p.since(spell{kind: blind}).Add(longestOutage)):
-			p.stall(m, p.Cluster.APIError)
+		case p.Cluster.APIError != nil && p.passedOrWake(p.runTimer(timerKey{kind: apiDownTimer}).Add(longestOutage)):
+			p.block(m, p.Cluster.APIError)
 		case p.Cluster.APIError != nil:
 			p.busy = true
 		case !m.joined:
 		case !m.node.Marks.Cordoned:
-			p.act(m, p.closing(m, NodeMarks{Cordoned: true}))
+			p.addMachineTask(m, p.cordonAction(m, NodeMarks{Cordoned: true}))
 		default:
-			takeSteps(m, p.since(spell{vacating, m.ID}).Add(p.Roll.DrainTimeout), p.cordon, p.drain, p.settle)
+			runSteps(m, p.runTimer(timerKey{vacateTimer, m.ID}).Add(p.Roll.DrainTimeout), p.cordon, p.drain, p.awaitSuccessors)
 		}
 	}
 }
 
-// ending is true of a machine that the cloud will end whatever drover does.
-func (m *member) ending() bool { return !m.node.TerminatesAt.IsZero() }
+// terminationAnnounced is true of a machine that the cloud will end whatever drover does.
+func (m *member) terminationAnnounced() bool { return !m.node.TerminatesAt.IsZero() }
 
-// lastChance is true once a pod on such a machine must go, to get its grace period. Only its
+// mustEvictNow is true once a pod on such a machine must go, to get its grace period. Only its
 // budget holds it then.
-func (p *pool) lastChance(m *member, pod Pod) bool {
+func (p *pool) mustEvictNow(m *member, pod Pod) bool {
 	const margin = 15 * time.Second
-	return m.ending() && p.passed(m.node.TerminatesAt.Add(-pod.Grace-margin))
+	return m.terminationAnnounced() && p.passedOrWake(m.node.TerminatesAt.Add(-pod.Grace-margin))
 }
 
 // drainFleet has a machine for each node. A Drain makes no other call of it.

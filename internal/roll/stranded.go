@@ -46,7 +46,7 @@ func (r *round) strandedByLabels(future *futureNodes, known []forecast.Finding) 
 // strandedDaemonSets finds those that would lose all their pods. That is only a warning, since it is
 // what should happen to one that is there for the nodes, such as a GPU driver.
 func (r *round) strandedDaemonSets(future *futureNodes) []forecast.Finding {
-	if !future.retraits && !future.crossesPools && !slices.ContainsFunc(r.pools, func(p *pool) bool { return p.PreviousLabeling != nil }) {
+	if !future.relabels && !future.crossesPools && !slices.ContainsFunc(r.pools, func(p *pool) bool { return p.PreviousLabeling != nil }) {
 		return nil
 	}
 	running := map[forecast.Ref]bool{}
@@ -80,7 +80,7 @@ func (r *round) strandedByRestarts(future *futureNodes) []forecast.Finding {
 			}
 			takes := func(n forecast.Node) bool {
 				if _, exists := r.Cluster.Nodes[n.Name]; exists {
-					return n.Name != m.Node && r.currentRoom().FitsOn(&m.node.Pods[i].Pod, n.Name)
+					return n.Name != m.Node && r.currentCapacity().FitsOn(&m.node.Pods[i].Pod, n.Name)
 				}
 				grows := slices.ContainsFunc(r.pools, func(p *pool) bool { return p.Name == n.Pool && p.size < p.Max })
 				return grows && pod.Spec.Matches(n.Name, n.Labels, n.Taints)

@@ -15,11 +15,11 @@ func (p *pool) vacate() {
 	for _, m := range p.members {
 		m.displaced = p.displacedPods(m)
 		switch {
-		case m.acted || m.leaving():
-		case m.node.Marks.Vacating && !p.run.GaveUp:
+		case m.acted || m.removalStarted():
+		case m.node.Marks.Vacating && !p.state.GaveUp:
 			slots--
 			p.continueVacating(m)
-		case len(m.displaced) > 0, p.lacksTraits(m) && p.keepsMachine(m):
+		case len(m.displaced) > 0, p.needsRelabel(m) && p.keepsMachine(m):
 			waiting = append(waiting, m)
 		}
 	}
@@ -30,9 +30,9 @@ func (p *pool) vacate() {
 		bare := slices.IndexFunc(m.displaced, func(pod Pod) bool { return pod.Kind == forecast.Bare && !pod.Terminating })
 		switch {
 		case len(m.displaced) == 0:
-			p.act(m, SetLabeling{m.Node, p.Name, *p.traitsOf(m.Revision)})
+			p.addMachineTask(m, SetLabeling{m.Node, p.Name, *p.labelingOf(m.Revision)})
 		case bare >= 0 && !p.Options.Allows(forecast.BarePods):
-			p.stall(m, fmt.Errorf("pod %s has no controller to recreate it; move it, or destroy it with --allow %s", m.displaced[bare], forecast.BarePods))
+			p.block(m, fmt.Errorf("pod %s has no controller to recreate it; move it, or destroy it with --allow %s", m.displaced[bare], forecast.BarePods))
 		case slots > 0:
 			slots--
 			p.startVacating(m)
@@ -41,31 +41,31 @@ func (p *pool) vacate() {
 }
 
 func (p *pool) startVacating(m *member) {
-	if actions := p.afterHook(m, p.closing(m, NodeMarks{Vacating: true})); len(actions) > 0 {
-		p.act(m, actions...)
+	if actions := p.afterHook(m, p.cordonAction(m, NodeMarks{Vacating: true})); len(actions) > 0 {
+		p.addMachineTask(m, actions...)
 	}
 }
 
 func (p *pool) continueVacating(m *member) {
-	if p.feedsCanary(m) {
-		m.displaced = p.samplePods(m)
+	if p.suppliesCanary(m) {
+		m.displaced = p.podsForCanary(m)
 	}
-	deadline := latest(p.since(spell{vacating, m.ID}), p.resumed()).Add(p.Roll.DrainTimeout)
-	if !takeSteps(m, deadline, p.cordon, p.drain, p.settle, p.soakReceivers) {
+	deadline := latest(p.runTimer(timerKey{vacateTimer, m.ID}), p.resumed()).Add(p.Roll.DrainTimeout)
+	if !runSteps(m, deadline, p.cordon, p.drain, p.awaitSuccessors, p.soakReceivers) {
 		return
 	}
-	m.cleared = true
-	traits := p.traitsOf(m.Revision)
+	m.drained = true
+	traits := p.labelingOf(m.Revision)
 	switch {
-	case !p.handOverWorkloads(m):
-		m.cleared = false
+	case !p.recordMovedWorkloads(m):
+		m.drained = false
 	case p.keepsMachine(m) && traits != nil && !traits.AppliedTo(m.node, p.Name):
-		p.act(m, SetLabeling{m.Node, p.Name, *traits})
+		p.addMachineTask(m, SetLabeling{m.Node, p.Name, *traits})
 	}
 }
 
 // keepsVacating is true of a node that must stay cordoned. One that has given up pods for a
 // canary does, so that the next pod cannot move there instead.
 func (p *pool) keepsVacating(m *member) bool {
-	return !p.run.GaveUp && (!m.cleared || p.feedsCanary(m))
+	return !p.state.GaveUp && (!m.drained || p.suppliesCanary(m))
 }

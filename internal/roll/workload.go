@@ -56,21 +56,21 @@ func (r *round) lacksPods(id string, baseline Baseline) bool {
 	if workload.HasDesired {
 		wanted = workload.Desired
 	}
-	return r.isShort(id, baseline) && workload.Ready+len(workload.Unready) < wanted && !r.brokeByItself(id, baseline)
+	return r.isShort(id, baseline) && workload.Ready+len(workload.Unready) < wanted && !r.failedIndependently(id, baseline)
 }
 
 // successorsOf lists a short workload's pods that are new and not ready, the oldest first.
 func (r *round) successorsOf(id string, baseline Baseline) []*Pod {
-	if !r.isShort(id, baseline) || r.brokeByItself(id, baseline) {
+	if !r.isShort(id, baseline) || r.failedIndependently(id, baseline) {
 		return nil
 	}
 	_, newer := r.splitUnready(id, baseline.After)
 	return newer
 }
 
-// brokeByItself is true of a workload that has no ready pod, since most of its pods stopped being
+// failedIndependently is true of a workload that has no ready pod, since most of its pods stopped being
 // ready where they had always run. Had fewer done so, the cause might be a quorum that a drain took.
-func (r *round) brokeByItself(id string, baseline Baseline) bool {
+func (r *round) failedIndependently(id string, baseline Baseline) bool {
 	if r.Cluster.Workloads[id].Ready > 0 {
 		return false
 	}
@@ -79,7 +79,7 @@ func (r *round) brokeByItself(id string, baseline Baseline) bool {
 	older, _ := r.splitUnready(id, baseline.After.Add(time.Second))
 	for _, pod := range older {
 		node := r.Cluster.Nodes[pod.Node]
-		wasReady := pod.ReadyChanged.After(baseline.At.Add(-skew)) && pod.ReadyChanged.After(pod.Created)
+		wasReady := pod.ReadyChanged.After(baseline.At.Add(-clockSkew)) && pod.ReadyChanged.After(pod.Created)
 		untouched := node.Ready && node.ReadyChanged.Before(pod.ReadyChanged) && r.unproven[pod.Node] == nil
 		if wasReady && untouched {
 			broken++
@@ -90,7 +90,7 @@ func (r *round) brokeByItself(id string, baseline Baseline) bool {
 		r.State.brokenWorkloads[id] = since
 	}
 	// It may only be waiting for something that it depends on to move.
-	return known && r.passed(since.Add(transientGrace))
+	return known && r.passedOrWake(since.Add(transientGrace))
 }
 
 // splitUnready divides a workload's unready pods into those created before a time, and the rest.
@@ -152,15 +152,15 @@ func (p *pool) cloudBaselines() Baselines {
 	return all
 }
 
-// handOverWorkloads reports whether the pool has taken note of the workloads of a machine that is
+// recordMovedWorkloads reports whether the pool has taken note of the workloads of a machine that is
 // about to end. Those with a pod that waits for that end are stored, so that a later run knows too.
-func (p *pool) handOverWorkloads(m *member) bool {
+func (p *pool) recordMovedWorkloads(m *member) bool {
 	if p.isTemporary(m) {
 		return true
 	}
 	stored := true
 	moved := Baselines{}
-	maps.Copy(moved, p.run.moved)
+	maps.Copy(moved, p.state.moved)
 	for id, baseline := range m.baselines() {
 		moved.include(id, baseline)
 		unplaced := slices.ContainsFunc(p.successorsOf(id, baseline), func(pod *Pod) bool {
@@ -174,7 +174,7 @@ func (p *pool) handOverWorkloads(m *member) bool {
 			stored = false
 		}
 	}
-	p.run.moved = moved
+	p.state.moved = moved
 	return stored
 }
 
@@ -183,29 +183,29 @@ func (p *pool) handOverWorkloads(m *member) bool {
 func (p *pool) awaitWorkloads() bool {
 	stillShort := Baselines{}
 	for id, baseline := range p.Awaited {
-		if _, short := p.shortfallOf(nil, id, baseline, time.Time{}); short && !p.run.GaveUp {
+		if _, short := p.shortfallOf(nil, id, baseline, time.Time{}); short && !p.state.GaveUp {
 			stillShort[id] = baseline
 		}
 	}
 	moving := p.unlaunched() > 0 || len(p.terminating) > 0 || p.has(func(m *member) bool {
-		return m.leaving() && !m.cleared || m.node.Marks.Vacating && !m.cleared || m.staying() && !m.serving()
+		return m.removalStarted() && !m.drained || m.node.Marks.Vacating && !m.drained || m.staying() && !m.serving()
 	})
 	switch {
 	case len(p.unplaced) > 0:
 		for id, baseline := range p.Awaited {
 			p.unplaced.include(id, baseline)
 		}
-		p.do(SetAwaited{p.Name, p.unplaced})
+		p.addTask(SetAwaited{p.Name, p.unplaced})
 		return false
-	case len(stillShort) < len(p.Awaited) && !p.has((*member).closed):
-		p.do(SetAwaited{p.Name, stillShort})
+	case len(stillShort) < len(p.Awaited) && !p.has((*member).cordoned):
+		p.addTask(SetAwaited{p.Name, stillShort})
 		return false
-	case p.run.GaveUp:
+	case p.state.GaveUp:
 		return true
 	case moving:
-		return !p.trial || len(stillShort) == 0
-	case len(stillShort) == 0 && !p.has((*member).going):
-		stillShort = p.run.moved
+		return !p.canaryPending || len(stillShort) == 0
+	case len(stillShort) == 0 && !p.has((*member).needsRemoval):
+		stillShort = p.state.moved
 	}
 	recovered := true
 	for _, id := range sortedKeys(stillShort) {
@@ -219,11 +219,11 @@ func (p *pool) awaitWorkloads() bool {
 // awaitRecovery reports whether to go on without a workload's pod.
 func (p *pool) awaitRecovery(lack shortfall) bool {
 	// The machine that it needs may only just have come.
-	deadline := p.since(spell{recovering, lack.workload}).Add(p.Roll.JoinTimeout)
+	deadline := p.runTimer(timerKey{recoveryTimer, lack.workload}).Add(p.Roll.JoinTimeout)
 	if lack.pod == nil {
 		deadline = lack.deadline
 	}
-	if !p.passed(deadline) {
+	if !p.passedOrWake(deadline) {
 		p.busy, p.status.Waiting = true, p.describeWait(lack)
 		return false
 	}

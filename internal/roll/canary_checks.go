@@ -13,7 +13,7 @@ import (
 // canary is the first machine that serves on the revision on trial, if one does.
 func (p *pool) canary() *member {
 	first := slices.IndexFunc(p.members, func(m *member) bool { return !m.outdated && m.serving() })
-	if !p.trial || p.queued || p.run.GaveUp || first < 0 {
+	if !p.canaryPending || p.queued || p.state.GaveUp || first < 0 {
 		return nil
 	}
 	return p.members[first]
@@ -30,12 +30,12 @@ func (p *pool) checkCanary() {
 		p.canaryChecked = true
 		return
 	}
-	if !p.run.canaryFits {
+	if !p.state.canaryFits {
 		if err := p.predict(p).pendingPods(p.Options); err != nil {
 			p.fail(nil, fmt.Sprintf("on nodes like %s, %v", canary.Node, err))
 			return
 		}
-		p.run.canaryFits = true
+		p.state.canaryFits = true
 	}
 	p.canaryChecked = p.probe(canary)
 }
@@ -72,19 +72,19 @@ func (p *pool) probe(m *member) bool {
 	return false
 }
 
-// fillCanary reports whether the canary still has to run a pod of the pool. If the pods of the
+// moveCanaryPod reports whether the canary still has to run a pod of the pool. If the pods of the
 // first drain all went elsewhere, it takes one from the next old machine.
-func (p *pool) fillCanary(canary *member) bool {
+func (p *pool) moveCanaryPod(canary *member) bool {
 	if p.group.Role != nodegroup.Worker || p.canaryHasPods() {
 		return false
 	}
-	sources := p.those(func(m *member) bool {
-		return p.feedsCanary(m) && !m.leaving() && m.serving() && p.holdings(m) == nil && len(p.samplePods(m)) > 0
+	sources := p.filter(func(m *member) bool {
+		return p.suppliesCanary(m) && !m.removalStarted() && m.serving() && p.dataLossBlocker(m) == nil && len(p.podsForCanary(m)) > 0
 	})
 	if len(sources) == 0 {
 		return false
 	}
-	p.byUrgency(sources)
+	p.sortByUrgency(sources)
 	p.startVacating(sources[0])
 	canary.status = MachineStatus{Phase: Soaking, Waiting: "a pod of the pool"}
 	return true
@@ -94,10 +94,12 @@ func (p *pool) canaryHasPods() bool {
 	return p.has(func(m *member) bool { return !m.outdated && m.hasReadyPods() })
 }
 
-func (p *pool) feedsCanary(m *member) bool { return p.trial && m.outdated && !p.halted() && !p.queued }
+func (p *pool) suppliesCanary(m *member) bool {
+	return p.canaryPending && m.outdated && !p.halted() && !p.queued
+}
 
-// samplePods is the one pod that m gives up next so that the canary may get it, or none.
-func (p *pool) samplePods(m *member) []Pod {
+// podsForCanary is the one pod that m gives up next so that the canary may get it, or none.
+func (p *pool) podsForCanary(m *member) []Pod {
 	canary := p.canary()
 	if canary == nil || canary.node.Unschedulable || p.canaryHasPods() {
 		return nil
@@ -112,8 +114,8 @@ func (p *pool) samplePods(m *member) []Pod {
 		case pod.Terminating && moved:
 			return []Pod{pod}
 		case !pod.Serving() || pod.Kind != forecast.Replica:
-		case !p.currentRoom().FitsOn(&m.node.Pods[i].Pod, canary.Node):
-		case p.tightBudget(pod) == nil:
+		case !p.currentCapacity().FitsOn(&m.node.Pods[i].Pod, canary.Node):
+		case p.exhaustedBudget(pod) == nil:
 			return []Pod{pod}
 		default:
 			held = []Pod{pod}

@@ -113,46 +113,46 @@ func (t Labeling) drainTaint() []corev1.Taint {
 	return t.Taints[i : i+1]
 }
 
-// traitsOf returns those of a revision's nodes, or nil if they are left alone.
-func (p *pool) traitsOf(revision string) *Labeling {
+// labelingOf returns those of a revision's nodes, or nil if they are left alone.
+func (p *pool) labelingOf(revision string) *Labeling {
 	if p.PreviousLabeling != nil && revision != p.Revision {
 		return p.PreviousLabeling
 	}
 	return p.Labeling
 }
 
-// lacksTraits leaves a node that is still joining to the agents.
-func (p *pool) lacksTraits(m *member) bool {
-	traits := p.traitsOf(m.Revision)
+// needsRelabel leaves a node that is still joining to the agents.
+func (p *pool) needsRelabel(m *member) bool {
+	traits := p.labelingOf(m.Revision)
 	return traits != nil && m.joined && !m.node.Joining && !traits.AppliedTo(m.node, p.Name)
 }
 
 // relabel gives nodes their labels and taints, apart from any taint that would evict a pod.
 func (p *pool) relabel() {
 	for _, m := range p.members {
-		if !p.lacksTraits(m) {
+		if !p.needsRelabel(m) {
 			continue
 		}
-		traits := p.traitsOf(m.Revision)
+		traits := p.labelingOf(m.Revision)
 		// A machine that is back from a change in place is still empty.
-		if empty := m.closed() && !m.hasReadyPods(); !empty {
+		if empty := m.cordoned() && !m.hasReadyPods(); !empty {
 			harmless := traits.WithoutEvictions(m.node)
 			traits = &harmless
 		}
 		if !traits.AppliedTo(m.node, p.Name) {
-			p.act(m, SetLabeling{m.Node, p.Name, *traits})
+			p.addMachineTask(m, SetLabeling{m.Node, p.Name, *traits})
 		}
 	}
 }
 
 // keepsMachine is true of one that this run neither replaces nor removes.
 func (p *pool) keepsMachine(m *member) bool {
-	return !m.leaving() && !m.surplus() && (!m.outdated || !p.mayReplace())
+	return !m.removalStarted() && !m.surplus() && (!m.outdated || !p.mayReplace())
 }
 
 // displacedPods lists the pods that a staying machine's taints do not let stay.
 func (p *pool) displacedPods(m *member) []Pod {
-	traits := p.traitsOf(m.Revision)
+	traits := p.labelingOf(m.Revision)
 	if traits == nil || !p.keepsMachine(m) {
 		return nil
 	}

@@ -20,21 +20,21 @@ type round struct {
 	brokenDaemons map[string]bool
 	// workingDaemons are ready on some node.
 	workingDaemons map[string]bool
-	// spent and evicting count this round's evictions, by budget and by workload.
-	spent    map[*forecast.Budget]int
-	evicting map[string]int
+	// budgetUsed and evicting count this round's evictions, by budget and by workload.
+	budgetUsed map[*forecast.Budget]int
+	evicting   map[string]int
 	// byNode has the members of every pool.
 	byNode map[string]*member
 
 	// The rest are indexes, built as they are needed.
-	budgets   *forecast.Budgets
-	unready   map[string][]*Pod
-	baselines Baselines
-	siblings  map[forecast.Ref][]string
-	room      *forecast.FreeCapacity
-	volumes   *Volumes
-	foreign   []Node
-	samples   map[forecast.Ref]*Pod
+	budgets          *forecast.Budgets
+	unready          map[string][]*Pod
+	baselines        Baselines
+	workloadsByOwner map[forecast.Ref][]string
+	freeCapacity     *forecast.FreeCapacity
+	volumes          *Volumes
+	unmanagedNodes   []Node
+	podByOwner       map[forecast.Ref]*Pod
 }
 
 // pool is a Pool with its group and machines.
@@ -42,21 +42,21 @@ type pool struct {
 	Pool
 	*round
 	group nodegroup.Group
-	run   PoolState
-	// spells are those of run.since that this round has found to be still going on.
-	spells map[spell]time.Time
+	state PoolState
+	// timers are those of run.since that this round has found to be still going on.
+	timers map[timerKey]time.Time
 	// goal is the revision that its machines should have: the last good one after a failure.
 	goal string
-	// trial is set until the goal's canary has passed, and queued until the canary may start.
-	trial, queued bool
+	// canaryPending is set until the goal's canary has passed, and queued until the canary may start.
+	canaryPending, queued bool
 	// gatesPassed is set if no healthGate hook is awaited.
 	gatesPassed bool
 	// canaryChecked is set once the canary has passed the checks that come before it is given pods.
 	canaryChecked bool
 	// hostsSuccessor is set while some drain waits for a pod on its new machines, which may yet fail them.
 	hostsSuccessor bool
-	// deferred says what the pool waits for before it loses a machine, if anything.
-	deferred string
+	// removalBlocker says what the pool waits for before it loses a machine, if anything.
+	removalBlocker string
 	// unplaced has the workloads that this round adds to Awaited.
 	unplaced Baselines
 	// soak is zero when other pools have already tried every one of the changes.
@@ -69,7 +69,7 @@ type pool struct {
 	status     PoolStatus
 	// acted is set once it has a task in this round, and busy if it has that or a wait.
 	acted, busy bool
-	stalled     bool
+	blocked     bool
 }
 
 // member is a machine with its node.
@@ -80,14 +80,14 @@ type member struct {
 	joined bool
 	// outdated machines must be replaced.
 	outdated bool
-	// ailment is why it cannot serve, if it cannot.
-	ailment string
+	// unreadyReason is why it cannot serve, if it cannot.
+	unreadyReason string
 	// acted is set once it has a task in this round.
 	acted bool
-	// departing is set if its turn to leave has come in this round.
-	departing bool
-	// cleared is set on a closed machine whose pods have all moved and are ready.
-	cleared bool
+	// selectedThisRound is set if its turn to leave has come in this round.
+	selectedThisRound bool
+	// drained is set on a closed machine whose pods have all moved and are ready.
+	drained bool
 	// needsGrowth is set on a canary's predecessor whose other pods need the machines that the pool adds after the canary.
 	needsGrowth bool
 	// probing is set once this round has started its network probe.
@@ -99,29 +99,29 @@ type member struct {
 
 func (m *member) surplus() bool { return m.Marks.Surplus != "" }
 func (m *member) dead() bool    { return m.State == nodegroup.Dead }
-func (m *member) sick() bool    { return m.ailment != "" }
+func (m *member) unready() bool { return m.unreadyReason != "" }
 
-// scrap is true of a dead machine that its group will simply replace.
-func (m *member) scrap() bool { return m.dead() && m.pool.disposable() }
+// deadWorker is true of a dead machine that its group will simply replace.
+func (m *member) deadWorker() bool { return m.dead() && m.pool.replaceable() }
 
-// going is true of a machine that will be removed or reconfigured, sooner or later.
-func (m *member) going() bool   { return m.outdated || m.surplus() }
-func (m *member) staying() bool { return !m.going() }
+// needsRemoval is true of a machine that will be removed or reconfigured, sooner or later.
+func (m *member) needsRemoval() bool { return m.outdated || m.surplus() }
+func (m *member) staying() bool      { return !m.needsRemoval() }
 
-// leaving is true from when a machine's turn comes until it is gone, or back in service.
-func (m *member) leaving() bool { return !m.Marks.RemovalStarted.IsZero() }
+// removalStarted is true from when a machine's turn comes until it is gone, or back in service.
+func (m *member) removalStarted() bool { return !m.Marks.RemovalStarted.IsZero() }
 
-// closed is true of a leaving machine that can be given no more pods.
-func (m *member) closed() bool { return m.leaving() && (m.node.Marks.Cordoned || !m.joined) }
+// cordoned is true of a leaving machine that can be given no more pods.
+func (m *member) cordoned() bool { return m.removalStarted() && (m.node.Marks.Cordoned || !m.joined) }
 
 // serving machines are the pool's capacity.
 func (m *member) serving() bool {
-	return !m.sick() && !m.node.Marks.Cordoned && (!m.leaving() || m.going())
+	return !m.unready() && !m.node.Marks.Cordoned && (!m.removalStarted() || m.needsRemoval())
 }
 
-// underway is true of a machine whose replacement has begun.
-func (m *member) underway() bool {
-	return m.Marks.Surplus == nodegroup.Replaced || m.leaving() && !m.surplus()
+// replacementStarted is true of a machine whose replacement has begun.
+func (m *member) replacementStarted() bool {
+	return m.Marks.Surplus == nodegroup.Replaced || m.removalStarted() && !m.surplus()
 }
 
 // deregistered is true of a machine that its balancers give no new connection.
@@ -129,7 +129,7 @@ func (m *member) deregistered() bool {
 	return m.LoadBalancer == nodegroup.Draining || m.LoadBalancer == nodegroup.Deregistered
 }
 
-func survey(s Snapshot) *round {
+func newRound(s Snapshot) *round {
 	if s.State.Started.IsZero() {
 		s.State.Started = s.Now
 	}
@@ -139,7 +139,7 @@ func survey(s Snapshot) *round {
 		s.State.inOutage = false
 	}
 	r := &round{
-		Snapshot: s, unproven: map[string]*member{}, spent: map[*forecast.Budget]int{}, evicting: map[string]int{},
+		Snapshot: s, unproven: map[string]*member{}, budgetUsed: map[*forecast.Budget]int{}, evicting: map[string]int{},
 		byNode: make(map[string]*member, len(s.Inventory.Machines)), unready: map[string][]*Pod{},
 	}
 	r.State.brokenWorkloads = map[string]time.Time{}
@@ -150,12 +150,12 @@ func survey(s Snapshot) *round {
 	}
 	byName := make(map[string]*pool, len(s.Pools))
 	for _, wanted := range s.Pools {
-		p := &pool{Pool: wanted, round: r, run: s.State.Pools[wanted.Name], goal: wanted.Revision}
+		p := &pool{Pool: wanted, round: r, state: s.State.Pools[wanted.Name], goal: wanted.Revision}
 		p.group, _ = s.Inventory.Group(p.Name)
 		if p.rolledBack() {
 			p.goal = p.History.Good
 		}
-		p.trial = p.changing() && p.History.Passed != p.goal
+		p.canaryPending = p.changing() && p.History.Passed != p.goal
 		r.pools = append(r.pools, p)
 		byName[p.Name] = p
 	}
@@ -170,11 +170,11 @@ func survey(s Snapshot) *round {
 			return cmp.Or(a.Started.Compare(b.Started), cmp.Compare(a.ID, b.ID))
 		})
 		for _, m := range p.members {
-			m.ailment = p.diagnose(m)
+			m.unreadyReason = p.unreadyReasonOf(m)
 		}
 		p.size = p.group.Desired - p.count((*member).surplus)
-		p.want = min(max(p.size, p.fewest()), p.Max)
-		p.run.largest = max(p.run.largest, len(p.members))
+		p.want = min(max(p.size, p.minSize()), p.Max)
+		p.state.largest = max(p.state.largest, len(p.members))
 	}
 	r.queueCanaries()
 	return r
@@ -187,7 +187,7 @@ func (p *pool) add(machine nodegroup.Machine) {
 	}
 	m := &member{Machine: machine, pool: p}
 	m.node, m.joined = p.Cluster.Nodes[m.Node]
-	m.outdated = m.Revision != p.goal || m.Marks.Replace || m.scrap()
+	m.outdated = m.Revision != p.goal || m.Marks.Replace || m.deadWorker()
 	if p.changing() && m.Revision == p.goal {
 		p.unproven[m.Node] = m
 	}
@@ -195,14 +195,14 @@ func (p *pool) add(machine nodegroup.Machine) {
 	p.byNode[m.Node] = m
 }
 
-// fewest is the smallest that the pool may be in this run.
-func (p *pool) fewest() int {
+// minSize is the smallest that the pool may be in this run.
+func (p *pool) minSize() int {
 	return min(max(p.Min, p.Options.Sizes[p.Name], p.State.sizes[p.Name]), p.Max)
 }
 
-// disposable is true of a pool whose broken machines are simply replaced.
-func (p *pool) disposable() bool {
-	return !p.control() && p.group.Role == nodegroup.Worker && p.group.Strategy == nodegroup.Surge
+// replaceable is true of a pool whose broken machines are simply replaced.
+func (p *pool) replaceable() bool {
+	return !p.isControlPlane() && p.group.Role == nodegroup.Worker && p.group.Strategy == nodegroup.Surge
 }
 
 // mayReplace is true of a run that replaces machines.
@@ -226,7 +226,7 @@ func (p *pool) count(match func(*member) bool) int {
 	return n
 }
 
-func (p *pool) those(match func(*member) bool) []*member {
+func (p *pool) filter(match func(*member) bool) []*member {
 	var found []*member
 	for _, m := range p.members {
 		if match(m) {
@@ -238,20 +238,20 @@ func (p *pool) those(match func(*member) bool) []*member {
 
 func (p *pool) has(match func(*member) bool) bool { return slices.ContainsFunc(p.members, match) }
 
-// do adds a task that concerns the pool as a whole.
-func (p *pool) do(actions ...Action) {
+// addTask adds a task that concerns the pool as a whole.
+func (p *pool) addTask(actions ...Action) {
 	p.acted, p.busy = true, true
 	p.decision.Tasks = append(p.decision.Tasks, Task{Pool: p.Name, Actions: actions})
 }
 
-// act adds a machine's one task of this round.
-func (p *pool) act(m *member, actions ...Action) {
+// addMachineTask adds a machine's one task of this round.
+func (p *pool) addMachineTask(m *member, actions ...Action) {
 	m.acted = true
-	p.do(actions...)
+	p.addTask(actions...)
 }
 
-// passed reports whether a time has come, and otherwise asks to be woken then.
-func (r *round) passed(at time.Time) bool {
+// passedOrWake reports whether a time has come, and otherwise asks to be woken then.
+func (r *round) passedOrWake(at time.Time) bool {
 	if !r.Now.Before(at) {
 		return true
 	}
@@ -261,22 +261,22 @@ func (r *round) passed(at time.Time) bool {
 	return false
 }
 
-// since says when a spell began. It lasts for as long as every round asks about it.
-func (p *pool) since(s spell) time.Time {
-	began, known := p.run.since[s]
+// runTimer says when a spell began. It lasts for as long as every round asks about it.
+func (p *pool) runTimer(s timerKey) time.Time {
+	began, known := p.state.since[s]
 	if !known {
 		began = p.Now
 	}
-	p.keep(s, began)
+	p.keepTimer(s, began)
 	return began
 }
 
-// keep passes a spell's time on to the next round.
-func (p *pool) keep(s spell, at time.Time) {
-	if p.spells == nil {
-		p.spells = map[spell]time.Time{}
+// keepTimer passes a spell's time on to the next round.
+func (p *pool) keepTimer(s timerKey, at time.Time) {
+	if p.timers == nil {
+		p.timers = map[timerKey]time.Time{}
 	}
-	p.spells[s] = at
+	p.timers[s] = at
 }
 
 // wait notes what a machine is waiting for, and keeps the run going meanwhile.
@@ -285,9 +285,9 @@ func (p *pool) wait(m *member, phase Phase, what string, until time.Time) {
 	m.status = MachineStatus{Phase: phase, Waiting: what, Until: until}
 }
 
-// stall notes that a machine cannot go on without the operator.
-func (p *pool) stall(m *member, err error) {
-	p.stalled = true
+// block notes that a machine cannot go on without the operator.
+func (p *pool) block(m *member, err error) {
+	p.blocked = true
 	m.status = MachineStatus{Phase: Blocked, Waiting: err.Error()}
 	p.decision.Blocked = append(p.decision.Blocked, &BlockedError{Node: m.Node, Err: err})
 }

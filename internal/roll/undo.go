@@ -12,61 +12,61 @@ import (
 func (p *pool) finishMarks() {
 	for _, m := range p.members {
 		switch marks := m.Marks; {
-		case p.run.refused[marks.LaunchToken] != "":
+		case p.state.refused[marks.LaunchToken] != "":
 			marks.Surplus, marks.LaunchToken = "", ""
-			p.act(m, MarkMachine{m.Machine, marks})
+			p.addMachineTask(m, MarkMachine{m.Machine, marks})
 		case marks.LaunchToken != "":
-			p.act(m, p.launchFor(m, marks)...)
+			p.addMachineTask(m, p.launchFor(m, marks)...)
 		case marks.TakesSurplusFrom != "":
-			relieved := p.those(func(old *member) bool { return old.ID == marks.TakesSurplusFrom && old.surplus() })
-			p.act(m, relieve(m, marks, relieved...)...)
+			relieved := p.filter(func(old *member) bool { return old.ID == marks.TakesSurplusFrom && old.surplus() })
+			p.addMachineTask(m, finishSurplusMove(m, marks, relieved...)...)
 		}
 	}
 }
 
-// relieve finishes moving a surplus mark to m.
-func relieve(m *member, marks nodegroup.Marks, relieved ...*member) []Action {
+// finishSurplusMove finishes moving a surplus mark to m.
+func finishSurplusMove(m *member, marks nodegroup.Marks, relieved ...*member) []Action {
 	var actions []Action
 	for _, old := range relieved {
-		actions = append(actions, keep(old))
+		actions = append(actions, clearSurplus(old))
 	}
 	marks.TakesSurplusFrom = ""
 	return append(actions, MarkMachine{m.Machine, marks})
 }
 
-// keep makes a surplus machine count towards its pool's size again.
-func keep(m *member) Action {
+// clearSurplus makes a surplus machine count towards its pool's size again.
+func clearSurplus(m *member) Action {
 	marks := m.Marks
 	marks.Surplus = ""
 	return MarkMachine{m.Machine, marks}
 }
 
-// reclaim keeps machines that were on their way out and need not be any more, because the change
+// undoRemovals keeps machines that were on their way out and need not be any more, because the change
 // failed or the file went back. What was launched for them goes instead.
-func (p *pool) reclaim() {
+func (p *pool) undoRemovals() {
 	if p.Options.Scope == Grow || p.Options.NoWait || p.Cluster.APIError != nil {
 		return
 	}
 	if p.mayReplace() {
-		p.handOver(p.those(func(m *member) bool { return !m.outdated && m.Marks.Surplus == nodegroup.Replaced }))
+		p.moveSurplusMarks(p.filter(func(m *member) bool { return !m.outdated && m.Marks.Surplus == nodegroup.Replaced }))
 	}
-	if p.control() && p.run.GaveUp && !p.acted {
-		p.dropFailed()
+	if p.isControlPlane() && p.state.GaveUp && !p.acted {
+		p.removeFailedReplacement()
 	}
 	// A sound machine that was only marked for replacement must not keep a faulty one from its turn.
-	urgent := p.mayReplace() && p.has(func(m *member) bool { return !m.underway() && p.failsPods(m) })
+	urgent := p.mayReplace() && p.has(func(m *member) bool { return !m.replacementStarted() && p.failsPods(m) })
 	for _, m := range p.members {
 		switch {
 		case m.acted:
-		case m.Marks.Replace && (p.run.GaveUp || urgent && m.underway()) && p.damage(m) == "":
+		case m.Marks.Replace && (p.state.GaveUp || urgent && m.replacementStarted()) && p.failureReason(m) == "":
 			marks := m.Marks
 			marks.Replace = false
-			p.act(m, MarkMachine{m.Machine, marks})
-		case p.run.GaveUp && !p.control() && p.mayBeNeededAgain(m):
-			p.act(m, keep(m))
-		case m.staying() && m.leaving() && (m.up() || p.group.Strategy != nodegroup.InPlace):
+			p.addMachineTask(m, MarkMachine{m.Machine, marks})
+		case p.state.GaveUp && !p.isControlPlane() && p.mayBeNeededAgain(m):
+			p.addMachineTask(m, clearSurplus(m))
+		case m.staying() && m.removalStarted() && (m.up() || p.group.Strategy != nodegroup.InPlace):
 			p.returnToService(m)
-		case m.staying() && m.leaving() && p.Quorum && p.passed(m.Started.Add(p.Roll.JoinTimeout/2)):
+		case m.staying() && m.removalStarted() && p.Quorum && p.passedOrWake(m.Started.Add(p.Roll.JoinTimeout/2)):
 			// If it has lost its member, it cannot come up until the mark is gone.
 			p.returnToService(m)
 		}
@@ -76,25 +76,25 @@ func (p *pool) reclaim() {
 // mayBeNeededAgain is true of a sound machine that a shrink has closed. If its pods did not work
 // elsewhere, they can come back. One that this run launched was never part of the pool's old size.
 func (p *pool) mayBeNeededAgain(m *member) bool {
-	shrinking := m.Marks.Surplus == nodegroup.Unwanted && m.closed() && !m.Unlisted
+	shrinking := m.Marks.Surplus == nodegroup.Unwanted && m.cordoned() && !m.Unlisted
 	return shrinking && p.isCapacity(m) && !p.isNew(m)
 }
 
-// handOver moves the surplus marks of machines that can stay to those that are less use. If there
+// moveSurplusMarks moves the surplus marks of machines that can stay to those that are less use. If there
 // is none, the replacement is sound or yet to appear, and in the first case the machine goes as planned
 // unless the roll was cancelled.
-func (p *pool) handOver(kept []*member) {
+func (p *pool) moveSurplusMarks(kept []*member) {
 	if len(kept) == 0 {
 		return
 	}
 	heirs := map[string][]*member{}
 	for _, m := range p.members {
-		if !m.surplus() && (m.outdated || m.sick() && !m.leaving()) && p.holdings(m) == nil {
+		if !m.surplus() && (m.outdated || m.unready() && !m.removalStarted()) && p.dataLossBlocker(m) == nil {
 			heirs[m.Zone] = append(heirs[m.Zone], m)
 		}
 	}
 	uselessFirst := func(a, b *member) int {
-		return cmp.Or(trueFirst(a.outdated, b.outdated), trueFirst(!a.joined, !b.joined), trueFirst(a.sick(), b.sick()),
+		return cmp.Or(trueFirst(a.outdated, b.outdated), trueFirst(!a.joined, !b.joined), trueFirst(a.unready(), b.unready()),
 			trueFirst(p.failsPods(a), p.failsPods(b)))
 	}
 	for _, inZone := range heirs {
@@ -104,11 +104,11 @@ func (p *pool) handOver(kept []*member) {
 	for _, m := range kept {
 		if len(heirs) == 0 {
 			switch {
-			case unlaunched > 0 && (p.run.GaveUp || p.Options.Cancel):
+			case unlaunched > 0 && (p.state.GaveUp || p.Options.Cancel):
 				// In this order, being cut off leaves a machine too many rather than too few.
-				p.act(m, keep(m), CancelLaunch{p.Name})
+				p.addMachineTask(m, clearSurplus(m), CancelLaunch{p.Name})
 				unlaunched--
-			case unlaunched == 0 && !m.sick():
+			case unlaunched == 0 && !m.unready():
 				p.removeReplacement(m)
 			}
 			continue
@@ -117,52 +117,52 @@ func (p *pool) handOver(kept []*member) {
 			return cmp.Or(uselessFirst(heirs[x][0], heirs[y][0]), trueFirst(x == m.Zone, y == m.Zone))
 		})
 		heir := heirs[zone][0]
-		if m.sick() && !heir.outdated {
+		if m.unready() && !heir.outdated {
 			continue
 		}
 		if heirs[zone] = heirs[zone][1:]; len(heirs[zone]) == 0 {
 			delete(heirs, zone)
 		}
-		p.swap(m, heir)
+		p.moveSurplusMark(m, heir)
 	}
 }
 
 // removeReplacement lets another machine go in place of one that the operator wants kept, or
 // that cannot be drained.
 func (p *pool) removeReplacement(m *member) {
-	if !p.Options.Cancel && p.holdings(m) == nil {
+	if !p.Options.Cancel && p.dataLossBlocker(m) == nil {
 		return
 	}
-	free := p.those(func(other *member) bool {
-		return !other.surplus() && !other.acted && p.holdings(other) == nil && other.Started.After(m.Started)
+	free := p.filter(func(other *member) bool {
+		return !other.surplus() && !other.acted && p.dataLossBlocker(other) == nil && other.Started.After(m.Started)
 	})
 	if len(free) == 0 {
 		return
 	}
-	p.swap(m, slices.MinFunc(free, func(a, b *member) int {
-		return cmp.Or(trueFirst(!p.budgeted(a), !p.budgeted(b)), trueFirst(a.Zone == m.Zone, b.Zone == m.Zone), b.Started.Compare(a.Started))
+	p.moveSurplusMark(m, slices.MinFunc(free, func(a, b *member) int {
+		return cmp.Or(trueFirst(!p.blockedByBudget(a), !p.blockedByBudget(b)), trueFirst(a.Zone == m.Zone, b.Zone == m.Zone), b.Started.Compare(a.Started))
 	}))
 }
 
-// swap moves a surplus mark, in steps that leave the pool's size known wherever they are cut off.
-func (p *pool) swap(kept, heir *member) {
+// moveSurplusMark moves a surplus mark, in steps that leave the pool's size known wherever they are cut off.
+func (p *pool) moveSurplusMark(kept, heir *member) {
 	marks := heir.Marks
 	marks.Surplus, marks.TakesSurplusFrom = nodegroup.Unwanted, kept.ID
 	if heir.outdated {
 		marks.Surplus = nodegroup.Replaced
 	}
 	kept.acted = true
-	p.act(heir, append([]Action{MarkMachine{heir.Machine, marks}}, relieve(heir, marks, kept)...)...)
+	p.addMachineTask(heir, append([]Action{MarkMachine{heir.Machine, marks}}, finishSurplusMove(heir, marks, kept)...)...)
 }
 
 // replaceAgain is for a machine whose volumes need a replacement in its zone, when that one has
 // been taken away. A machine of another zone goes in its stead, if one can be spared.
 func (p *pool) replaceAgain(m *member) {
 	switch spare := p.leastNeeded(1); {
-	case len(spare) == 0, spare[0].hasClaims(), p.holdings(spare[0]) != nil:
-		p.act(m, keep(m))
+	case len(spare) == 0, spare[0].hasClaims(), p.dataLossBlocker(spare[0]) != nil:
+		p.addMachineTask(m, clearSurplus(m))
 	case !spare[0].acted:
-		p.swap(m, spare[0])
+		p.moveSurplusMark(m, spare[0])
 	}
 }
 
@@ -170,18 +170,18 @@ func (p *pool) replaceAgain(m *member) {
 // Its node stays closed, with the note of who deregistered it, until markNodes opens it.
 func (p *pool) returnToService(m *member) {
 	var actions []Action
-	if m.deregistered() && !m.keptOut() {
+	if m.deregistered() && !m.externallyDeregistered() {
 		actions = append(actions, SetBalanced{m.Machine, true})
 	}
-	p.act(m, append(actions, MarkMachine{Machine: m.Machine})...)
+	p.addMachineTask(m, append(actions, MarkMachine{Machine: m.Machine})...)
 	p.wait(m, Returning, "", time.Time{})
 }
 
-// keptOut is true of a machine that someone else has deregistered. A roll does that only after
+// externallyDeregistered is true of a machine that someone else has deregistered. A roll does that only after
 // closing the node, unless there was no node to close.
-func (m *member) keptOut() bool {
+func (m *member) externallyDeregistered() bool {
 	if m.node.Marks.Cordoned {
 		return m.node.Marks.ExternallyDeregistered
 	}
-	return m.deregistered() && m.joined && (!m.leaving() || m.node.Created.Before(m.Marks.RemovalStarted.Add(-skew)))
+	return m.deregistered() && m.joined && (!m.removalStarted() || m.node.Created.Before(m.Marks.RemovalStarted.Add(-clockSkew)))
 }

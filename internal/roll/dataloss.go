@@ -19,8 +19,8 @@ type loss struct {
 	harm forecast.Harm
 }
 
-// holdings says what would be destroyed with a machine, unless that is nothing or is allowed.
-func (p *pool) holdings(m *member) error {
+// dataLossBlocker says what would be destroyed with a machine, unless that is nothing or is allowed.
+func (p *pool) dataLossBlocker(m *member) error {
 	var lost, flags []string
 	for _, l := range p.losses(m) {
 		if !p.Options.Allows(l.harm) {

@@ -12,8 +12,8 @@ import (
 // etcdPod is among a node's Daemons, and is ready while its member follows a leader.
 const etcdPod = "kube-system/etcd"
 
-// vital is true of the static pods that a machine of the control plane or of etcd is there for.
-func (d Daemon) vital() bool {
+// isControlPlane is true of the static pods that a machine of the control plane or of etcd is there for.
+func (d Daemon) isControlPlane() bool {
 	switch d.Name {
 	case etcdPod, "kube-system/kube-apiserver", "kube-system/kube-controller-manager", "kube-system/kube-scheduler":
 		return true
@@ -21,13 +21,13 @@ func (d Daemon) vital() bool {
 	return false
 }
 
-// system is true of the pods that a node needs for its network.
-func (d Daemon) system() bool {
-	return d.Name == "kube-system/kube-proxy" || strings.HasPrefix(d.Name, "kube-system/drover-") || d.vital()
+// isEssential is true of the pods that a node needs for its network.
+func (d Daemon) isEssential() bool {
+	return d.Name == "kube-system/kube-proxy" || strings.HasPrefix(d.Name, "kube-system/drover-") || d.isControlPlane()
 }
 
-// control is true of the control plane and of etcd, whose machines leave one at a time.
-func (p *pool) control() bool {
+// isControlPlane is true of the control plane and of etcd, whose machines leave one at a time.
+func (p *pool) isControlPlane() bool {
 	return p.Quorum || p.group.Role == nodegroup.ControlPlane || p.group.Role == nodegroup.Etcd
 }
 
@@ -44,7 +44,7 @@ func (m *member) failingPod() (Daemon, bool) {
 	if m.pool.Quorum && !m.etcd().Ready {
 		return m.etcd(), true
 	}
-	if i := slices.IndexFunc(m.node.Daemons, func(d Daemon) bool { return d.vital() && !d.Ready }); i >= 0 {
+	if i := slices.IndexFunc(m.node.Daemons, func(d Daemon) bool { return d.isControlPlane() && !d.Ready }); i >= 0 {
 		return m.node.Daemons[i], true
 	}
 	return Daemon{}, false
@@ -53,81 +53,81 @@ func (m *member) failingPod() (Daemon, bool) {
 // voting machines are known to be part of the quorum, and silent ones known not to be. One whose
 // kubelet cannot be heard is neither.
 func (m *member) voting() bool { return m.up() && (!m.pool.Quorum || m.etcd().Ready) }
-func (m *member) silent() bool {
+func (m *member) notVoting() bool {
 	return m.State != nodegroup.Running || !m.joined || m.up() && !m.voting()
 }
 
-// controlDamage is the damage that only a machine of the control plane or of etcd can have.
-func (p *pool) controlDamage(m *member) string {
+// controlPlaneFailure is the damage that only a machine of the control plane or of etcd can have.
+func (p *pool) controlPlaneFailure(m *member) string {
 	pod, failing := m.failingPod()
 	switch started := m.Started.Add(p.Roll.JoinTimeout); {
-	case m.State == nodegroup.Pending && p.passed(started):
+	case m.State == nodegroup.Pending && p.passedOrWake(started):
 		return "it did not start"
-	case !m.up() || !failing || m.leaving() && !m.outdated:
+	case !m.up() || !failing || m.removalStarted() && !m.outdated:
 		// One that was retired rejoins when it returns to service.
 		return ""
 	case m.Boot.Failure != "":
 		return "its boot failed: " + m.Boot.Failure
-	case p.passed(latest(started, pod.Since.Add(transientGrace), m.node.ReadyChanged.Add(transientGrace))):
-		return explain("pod "+pod.Name+" is not ready", pod.NotReadyReason)
+	case p.passedOrWake(latest(started, pod.Since.Add(transientGrace), m.node.ReadyChanged.Add(transientGrace))):
+		return withReason("pod "+pod.Name+" is not ready", pod.NotReadyReason)
 	}
 	return ""
 }
 
 // broken machines are not expected to serve again.
 func (p *pool) broken(m *member) bool {
-	if !m.sick() {
+	if !m.unready() {
 		return false
 	}
-	lasting := p.passed(latest(m.Started.Add(p.Roll.JoinTimeout), p.since(spell{ailing, m.ID}).Add(p.Roll.JoinTimeout/2)))
-	return lasting || m.leaving() || p.damage(m) != "" || m.surplus() && !m.joined
+	lasting := p.passedOrWake(latest(m.Started.Add(p.Roll.JoinTimeout), p.runTimer(timerKey{unreadyTimer, m.ID}).Add(p.Roll.JoinTimeout/2)))
+	return lasting || m.removalStarted() || p.failureReason(m) != "" || m.surplus() && !m.joined
 }
 
-// removal ends a machine. Its member goes first, so that a refusal leaves it standing.
-func (p *pool) removal(m *member, shrink bool) []Action {
+// terminateActions ends a machine. Its member goes first, so that a refusal leaves it standing.
+func (p *pool) terminateActions(m *member, shrink bool) []Action {
 	if p.Quorum {
 		return []Action{RemoveEtcdMember{m.Machine}, Terminate{m.Machine, shrink}}
 	}
 	return []Action{Terminate{m.Machine, shrink}}
 }
 
-// takeTurns lets the one machine leave whose turn it is. The turn is judged anew until the machine
+// removeOneAtATime lets the one machine leave whose turn it is. The turn is judged anew until the machine
 // is gone, and one that has lost it goes back into service.
-func (p *pool) takeTurns() {
-	next := p.whoseTurn()
-	others := p.those(func(m *member) bool { return m != next && m.leaving() })
+func (p *pool) removeOneAtATime() {
+	next := p.nextControlPlaneMachine()
+	others := p.filter(func(m *member) bool { return m != next && m.removalStarted() })
 	for _, m := range others {
-		if m.going() && p.mayLeave(m) && !m.acted {
-			p.standDown(m)
+		if m.needsRemoval() && p.mayRemove(m) && !m.acted {
+			p.postponeRemoval(m)
 		}
 	}
 	switch {
 	case next == nil || next.acted || len(others) > 0:
-	case next.closed():
-		p.leave(next)
+	case next.cordoned():
+		p.continueRemoval(next)
 	case !next.node.Marks.Cordoned:
-		p.depart(next)
+		p.startRemoval(next)
 	}
 }
 
-func (p *pool) whoseTurn() *member {
+func (p *pool) nextControlPlaneMachine() *member {
 	surge, _ := p.window()
 	mayBegin := !p.halted() && !p.queued
 	// Without surge, a machine's going is what begins its replacement.
-	makeRoom := surge == 0 && mayBegin && p.size == p.want && p.gatesPassed && (!p.trial || p.mayMakeRoom())
+	makeRoom := surge == 0 && mayBegin && p.size == p.want && p.gatesPassed && (!p.canaryPending || p.mayRemoveForCanary())
 	var due []*member
 	for _, m := range p.members {
-		if !m.going() || !p.mayLeave(m) || !m.surplus() && !m.leaving() && !makeRoom && (!mayBegin || !p.broken(m)) {
+		if !m.needsRemoval() || !p.mayRemove(m) || !m.surplus() && !m.removalStarted() && !makeRoom && (!mayBegin || !p.broken(m)) {
 			continue
 		}
-		switch err := p.holdings(m); {
+		switch err := p.dataLossBlocker(m); {
 		case err != nil:
-			p.stall(m, err)
-		case p.canSpare(m):
+			p.block(m, err)
+		case p.canLose(m):
 			due = append(due, m)
 		default:
 			m.status = MachineStatus{Phase: Outdated, Waiting: "the pool's other machines to be healthy"}
-			if !p.run.GaveUp {
+			if !p.state.GaveUp {
 				p.busy, p.status.AwaitsMachines = true, true
 			}
 		}
@@ -137,25 +137,25 @@ func (p *pool) whoseTurn() *member {
 	}
 	return slices.MinFunc(due, func(a, b *member) int {
 		return cmp.Or(
-			trueFirst(a.silent(), b.silent()),
+			trueFirst(a.notVoting(), b.notVoting()),
 			trueFirst(!a.voting(), !b.voting()),
 			// The hosts that stay must be able to carry the store.
 			trueFirst(a.Unreachable, b.Unreachable),
-			trueFirst(a.leaving(), b.leaving()),
-			trueFirst(a.sick(), b.sick()),
+			trueFirst(a.removalStarted(), b.removalStarted()),
+			trueFirst(a.unready(), b.unready()),
 			trueFirst(a.surplus(), b.surplus()))
 	})
 }
 
-// canSpare reports whether the pool can do without a machine now.
-func (p *pool) canSpare(m *member) bool {
+// canLose reports whether the pool can do without a machine now.
+func (p *pool) canLose(m *member) bool {
 	others := func(match func(*member) bool) int {
 		return p.count(func(other *member) bool { return other != m && match(other) })
 	}
 	voters, seats := others((*member).voting), len(p.members)-1
 	if p.group.Strategy == nodegroup.InPlace && !m.surplus() {
 		// It keeps its seat while it is down. A sole member has no choice but an outage.
-		if seats++; p.Quorum && seats > 1 && voters <= seats/2 && !m.silent() {
+		if seats++; p.Quorum && seats > 1 && voters <= seats/2 && !m.notVoting() {
 			return false
 		}
 	}
@@ -164,7 +164,7 @@ func (p *pool) canSpare(m *member) bool {
 	serving := others((*member).serving)
 	if p.broken(m) && (serving > 0 || voters > 0 && (m.dead() || !m.joined)) {
 		joined := others(func(other *member) bool { return other.joined })
-		if m.silent() || serving > p.want/2 || joined >= p.want-1 {
+		if m.notVoting() || serving > p.want/2 || joined >= p.want-1 {
 			return true
 		}
 	}
@@ -176,46 +176,46 @@ func (p *pool) canSpare(m *member) bool {
 	return awaited == 0 && serving >= floor && (!p.Quorum || len(p.members) == 1 || voters > seats/2)
 }
 
-// revive gives a host whose boot has failed another revision, although there is no API to drain it
+// reconfigureFailedHosts gives a host whose boot has failed another revision, although there is no API to drain it
 // by. Nothing could bring that API back otherwise, since no machine can be launched beside it.
-func (p *pool) revive() {
+func (p *pool) reconfigureFailedHosts() {
 	for _, m := range p.members {
-		if p.control() && p.group.Strategy == nodegroup.InPlace && p.mayReplace() && !p.run.GaveUp && m.Revision != p.goal && p.group.Revision == p.goal && m.Boot.Failure != "" {
-			p.act(m, Reconfigure{m.Machine})
+		if p.isControlPlane() && p.group.Strategy == nodegroup.InPlace && p.mayReplace() && !p.state.GaveUp && m.Revision != p.goal && p.group.Revision == p.goal && m.Boot.Failure != "" {
+			p.addMachineTask(m, Reconfigure{m.Machine})
 		}
 	}
 }
 
-// standDown puts a leaving machine back into service until its turn comes again.
-func (p *pool) standDown(m *member) {
+// postponeRemoval puts a leaving machine back into service until its turn comes again.
+func (p *pool) postponeRemoval(m *member) {
 	var actions []Action
-	if m.deregistered() && !m.keptOut() {
+	if m.deregistered() && !m.externallyDeregistered() {
 		actions = append(actions, SetBalanced{m.Machine, true})
 	}
 	marks := m.Marks
 	marks.RemovalStarted = time.Time{}
-	p.act(m, append(actions, MarkMachine{m.Machine, marks})...)
+	p.addMachineTask(m, append(actions, MarkMachine{m.Machine, marks})...)
 }
 
-// dropFailed brings a pool that has given up back to its size: a replacement that does not work
+// removeFailedReplacement brings a pool that has given up back to its size: a replacement that does not work
 // goes instead of the machine that it was for.
-func (p *pool) dropFailed() {
-	kept := p.those(func(m *member) bool { return m.Marks.Surplus == nodegroup.Replaced && !m.sick() })
-	failed := p.those(func(m *member) bool { return m.staying() && m.sick() && p.holdings(m) == nil })
+func (p *pool) removeFailedReplacement() {
+	kept := p.filter(func(m *member) bool { return m.Marks.Surplus == nodegroup.Replaced && !m.unready() })
+	failed := p.filter(func(m *member) bool { return m.staying() && m.unready() && p.dataLossBlocker(m) == nil })
 	switch {
 	case len(kept) == 0:
 	case p.unlaunched() > 0:
-		p.act(kept[0], keep(kept[0]), CancelLaunch{p.Name})
+		p.addMachineTask(kept[0], clearSurplus(kept[0]), CancelLaunch{p.Name})
 	case len(failed) > 0:
 		// The newest, unless it is only held up by one that is dead.
-		p.swap(kept[0], slices.MinFunc(failed, func(a, b *member) int {
+		p.moveSurplusMark(kept[0], slices.MinFunc(failed, func(a, b *member) int {
 			return cmp.Or(trueFirst(a.dead(), b.dead()), b.Started.Compare(a.Started))
 		}))
 	}
 }
 
-// committed is true of a change that can no longer be undone, also after a further edit of the file.
-func (p *pool) committed() bool {
+// irreversible is true of a change that can no longer be undone, also after a further edit of the file.
+func (p *pool) irreversible() bool {
 	return p.ForwardOnly && p.changing() &&
 		(p.History.Joined != "" || p.has(func(m *member) bool { return m.joined && m.Revision == p.goal }))
 }
@@ -223,13 +223,13 @@ func (p *pool) committed() bool {
 // mayRollBack is false also when there is no telling whether a change is committed.
 func (p *pool) mayRollBack() bool {
 	unseen := p.Cluster.APIError != nil && p.has(func(m *member) bool { return m.Revision == p.goal })
-	return !p.committed() && (!p.ForwardOnly || !unseen)
+	return !p.irreversible() && (!p.ForwardOnly || !unseen)
 }
 
-// noteCommitment makes the fact outlast the machine that shows it.
-func (p *pool) noteCommitment() {
-	if history := p.History; p.committed() && history.Joined == "" {
+// recordIrreversible makes the fact outlast the machine that shows it.
+func (p *pool) recordIrreversible() {
+	if history := p.History; p.irreversible() && history.Joined == "" {
 		history.Joined = p.goal
-		p.do(SaveHistory{p.Name: history})
+		p.addTask(SaveHistory{p.Name: history})
 	}
 }

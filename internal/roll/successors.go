@@ -21,9 +21,9 @@ type shortfall struct {
 	deadline time.Time
 }
 
-// settle holds a drained machine until the pods that left it are ready elsewhere.
-func (p *pool) settle(m *member, deadline time.Time) bool {
-	p.since(spell{drained, m.ID})
+// awaitSuccessors holds a drained machine until the pods that left it are ready elsewhere.
+func (p *pool) awaitSuccessors(m *member, deadline time.Time) bool {
+	p.runTimer(timerKey{drainedTimer, m.ID})
 	lack, found := p.firstShortfall(m, p.lastSuccessor(m))
 	switch {
 	case !found:
@@ -32,15 +32,15 @@ func (p *pool) settle(m *member, deadline time.Time) bool {
 		p.replaceAgain(m)
 		return false
 	}
-	lack = p.bounded(m, lack, deadline)
-	p.status.AwaitsMachines = p.status.AwaitsMachines || p.trial && !p.passed(lack.deadline)
+	lack = p.capDeadline(m, lack, deadline)
+	p.status.AwaitsMachines = p.status.AwaitsMachines || p.canaryPending && !p.passedOrWake(lack.deadline)
 	return p.awaitShortfall(m, lack)
 }
 
-// bounded keeps a shortfall's deadline from sliding for ever, as it would with a successor that is
+// capDeadline keeps a shortfall's deadline from sliding for ever, as it would with a successor that is
 // made again and again, or is ready for a moment now and then.
-func (p *pool) bounded(m *member, lack shortfall, drainDeadline time.Time) shortfall {
-	since := latest(drainDeadline, p.since(spell{unsettled, m.ID}))
+func (p *pool) capDeadline(m *member, lack shortfall, drainDeadline time.Time) shortfall {
+	since := latest(drainDeadline, p.runTimer(timerKey{rescheduleTimer, m.ID}))
 	lack.deadline = earliest(lack.deadline, since.Add(p.Roll.JoinTimeout))
 	return lack
 }
@@ -49,9 +49,9 @@ func (p *pool) bounded(m *member, lack shortfall, drainDeadline time.Time) short
 // Later ones are the business of other drains, and waiting for them would make the window a batch.
 // It is zero until all have been created.
 func (p *pool) lastSuccessor(m *member) time.Time {
-	key := spell{successors, m.ID}
-	last, known := p.run.since[key]
-	if p.trial {
+	key := timerKey{lastSuccessorTime, m.ID}
+	last, known := p.state.since[key]
+	if p.canaryPending {
 		return time.Time{}
 	}
 	if !known {
@@ -62,13 +62,13 @@ func (p *pool) lastSuccessor(m *member) time.Time {
 			last = latest(last, p.newestCreation(id))
 		}
 	}
-	p.keep(key, last)
+	p.keepTimer(key, last)
 	return last
 }
 
 // zoneLost is true if m's replacement is gone, and no machine of the pool is in its zone or on the way.
 func (p *pool) zoneLost(m *member) bool {
-	return p.unlaunched() == 0 && !p.has(func(other *member) bool { return other.Zone == m.Zone && !other.closed() })
+	return p.unlaunched() == 0 && !p.has(func(other *member) bool { return other.Zone == m.Zone && !other.cordoned() })
 }
 
 // firstShortfall finds the most overdue of what m's workloads wait for. With until set, that is
@@ -114,7 +114,7 @@ func (p *pool) shortfallOf(m *member, id string, baseline Baseline, until time.T
 	if workload.Terminating > 0 {
 		limit = max(limit, p.Roll.DrainTimeout)
 	}
-	return shortfall{id, nil, p.since(spell{uncreated, id}).Add(limit)}, true
+	return shortfall{id, nil, p.runTimer(timerKey{podCreationTimer, id}).Add(limit)}, true
 }
 
 // isAwaited is false of a successor that cannot become ready while m's drain is held for it.
@@ -129,23 +129,23 @@ func (p *pool) isAwaited(m *member, successor *Pod) bool {
 		return true
 	case p.acceptsPending(m, successor):
 		return false
-	case m == nil || !m.leaving():
+	case m == nil || !m.removalStarted():
 		return true
-	case p.trial && p.size < p.fewest():
+	case p.canaryPending && p.size < p.minSize():
 		// The pool grows only after its canary.
 		return false
 	}
 	// Without a replacement, it may have no room until this machine is back. And the scheduler
 	// counts an empty node towards a spread constraint until that node is gone.
-	return m.surplus() && (!successor.SpreadBlocked || p.currentRoom().Reserve(&successor.Pod) != nil)
+	return m.surplus() && (!successor.SpreadBlocked || p.currentCapacity().Reserve(&successor.Pod) != nil)
 }
 
 // awaitShortfall waits, and reports whether to go on regardless. In the end it blames the new
 // revision, if the pod is on it or found no room on it.
 func (p *pool) awaitShortfall(m *member, lack shortfall) bool {
 	// The machines that it may be waiting for have their own deadlines.
-	awaitsMachine := lack.pod != nil && lack.pod.Node == "" && p.adding() && !p.trial && !p.run.GaveUp
-	if !p.passed(lack.deadline) || awaitsMachine {
+	awaitsMachine := lack.pod != nil && lack.pod.Node == "" && p.adding() && !p.canaryPending && !p.state.GaveUp
+	if !p.passedOrWake(lack.deadline) || awaitsMachine {
 		p.wait(m, Drained, p.describeWait(lack), lack.deadline)
 		return false
 	}
@@ -170,9 +170,9 @@ func (r *round) unprovenHost(lack shortfall) *member {
 func (p *pool) describeWait(lack shortfall) string {
 	workload := p.Cluster.Workloads[lack.workload]
 	if lack.pod == nil {
-		return explain(workload.Owner.String()+" to create a pod", workload.Failure)
+		return withReason(workload.Owner.String()+" to create a pod", workload.Failure)
 	}
-	return explain("pod "+lack.pod.String()+" to be ready", lack.pod.NotReadyReason)
+	return withReason("pod "+lack.pod.String()+" to be ready", lack.pod.NotReadyReason)
 }
 
 func (p *pool) describeFailure(lack shortfall, origin string) string {
@@ -181,7 +181,7 @@ func (p *pool) describeFailure(lack shortfall, origin string) string {
 	case lack.pod != nil && lack.pod.RecentlyCrashed:
 		return fmt.Sprintf("pod %s%s keeps crashing", lack.pod, origin)
 	case lack.pod != nil:
-		return explain(fmt.Sprintf("pod %s%s was not ready within %s", lack.pod, origin, p.Roll.JoinTimeout), lack.pod.NotReadyReason)
+		return withReason(fmt.Sprintf("pod %s%s was not ready within %s", lack.pod, origin, p.Roll.JoinTimeout), lack.pod.NotReadyReason)
 	case workload.Failure != "":
 		return fmt.Sprintf("%s cannot replace its evicted pod: %s", workload.Owner, workload.Failure)
 	}

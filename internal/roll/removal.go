@@ -11,20 +11,20 @@ import (
 	"github.com/drover-project/drover/internal/roll/forecast"
 )
 
-// depart begins the way out of a machine whose turn has come: the hook, and closing its node.
-func (p *pool) depart(m *member) {
-	m.departing = true
+// startRemoval begins the way out of a machine whose turn has come: the hook, and closing its node.
+func (p *pool) startRemoval(m *member) {
+	m.selectedThisRound = true
 	var actions []Action
-	if !m.leaving() {
+	if !m.removalStarted() {
 		marks := m.Marks
 		marks.RemovalStarted = p.Now
 		actions = append(actions, MarkMachine{m.Machine, marks})
 	}
 	if m.joined {
-		actions = append(actions, p.afterHook(m, p.closing(m, NodeMarks{Cordoned: true, ExternallyDeregistered: m.keptOut()}))...)
+		actions = append(actions, p.afterHook(m, p.cordonAction(m, NodeMarks{Cordoned: true, ExternallyDeregistered: m.externallyDeregistered()}))...)
 	}
 	if len(actions) > 0 {
-		p.act(m, actions...)
+		p.addMachineTask(m, actions...)
 	}
 }
 
@@ -35,7 +35,7 @@ func (p *pool) afterHook(m *member, next Action) []Action {
 	case len(p.Roll.BeforeDrain) == 0 || m.dead() || result.Finished && result.Err == nil:
 		return []Action{next}
 	case result.Err != nil:
-		p.stall(m, fmt.Errorf("beforeDrain failed: %w", result.Err))
+		p.block(m, fmt.Errorf("beforeDrain failed: %w", result.Err))
 		return nil
 	}
 	p.wait(m, Draining, "the beforeDrain hook", time.Time{})
@@ -45,14 +45,14 @@ func (p *pool) afterHook(m *member, next Action) []Action {
 	return []Action{StartHook{hook}}
 }
 
-// closing cordons a node, and notes what it takes to judge or to undo the drain.
-func (p *pool) closing(m *member, marks NodeMarks) Action {
+// cordonAction cordons a node, and notes what it takes to judge or to undo the drain.
+func (p *pool) cordonAction(m *member, marks NodeMarks) Action {
 	had := m.node.Marks
 	marks.Protected = p.Min != p.Max
 	marks.Moved = map[string]int{}
 	maps.Copy(marks.Moved, had.Moved)
 	for _, pod := range m.node.Pods {
-		if m.unnoted(pod) {
+		if m.lacksBaseline(pod) {
 			// Another drain may have one of its pods on the move, and its own note goes with its node.
 			marks.Moved[pod.Workload] = max(p.Cluster.Workloads[pod.Workload].Ready, p.baselineOf(pod.Workload).Ready)
 			marks.MovedAfter = latest(marks.MovedAfter, p.nextCreation(pod.Workload))
@@ -67,25 +67,25 @@ func (p *pool) closing(m *member, marks NodeMarks) Action {
 	return MarkNode{m.Node, marks}
 }
 
-// unnoted is true of a pod that should be ready elsewhere once it has moved, and is not yet in Moved.
-func (m *member) unnoted(pod Pod) bool {
+// lacksBaseline is true of a pod that should be ready elsewhere once it has moved, and is not yet in Moved.
+func (m *member) lacksBaseline(pod Pod) bool {
 	_, noted := m.node.Marks.Moved[pod.Workload]
 	return pod.Serving() && pod.Kind == forecast.Replica && !noted
 }
 
-// continueLeaving moves each closed machine on by a step.
-func (p *pool) continueLeaving() {
+// continueRemovals moves each closed machine on by a step.
+func (p *pool) continueRemovals() {
 	for _, m := range p.members {
-		if m.closed() && m.going() && p.mayLeave(m) {
-			p.leave(m)
+		if m.cordoned() && m.needsRemoval() && p.mayRemove(m) {
+			p.continueRemoval(m)
 		}
 	}
 }
 
-// step is one part of a drain. It reports whether it is done.
-type step func(m *member, deadline time.Time) (done bool)
+// drainStep is one part of a drain. It reports whether it is done.
+type drainStep func(m *member, deadline time.Time) (done bool)
 
-func takeSteps(m *member, deadline time.Time, steps ...step) (done bool) {
+func runSteps(m *member, deadline time.Time, steps ...drainStep) (done bool) {
 	for _, next := range steps {
 		if !next(m, deadline) {
 			return false
@@ -94,40 +94,40 @@ func takeSteps(m *member, deadline time.Time, steps ...step) (done bool) {
 	return true
 }
 
-// leave is the rest of the way out, in order.
-func (p *pool) leave(m *member) {
+// continueRemoval is the rest of the way out, in order.
+func (p *pool) continueRemoval(m *member) {
 	inPlace := p.group.Strategy == nodegroup.InPlace && !m.surplus()
 	if inPlace && m.Revision == p.goal && m.Started.After(m.Marks.RemovalStarted) {
 		// It has been reconfigured, as it was marked to be.
-		p.act(m, MarkMachine{m.Machine, nodegroup.Marks{RemovalStarted: m.Marks.RemovalStarted}})
+		p.addMachineTask(m, MarkMachine{m.Machine, nodegroup.Marks{RemovalStarted: m.Marks.RemovalStarted}})
 		return
 	}
-	steps := []step{p.cordon, p.deregister, p.drain, p.detach, p.settle, p.soakReceivers}
+	steps := []drainStep{p.cordon, p.deregister, p.drain, p.awaitDetach, p.awaitSuccessors, p.soakReceivers}
 	if m.dead() {
 		// It has nothing to drain, but a canary is still judged by the pods that did leave it.
-		if steps = nil; p.trial {
-			steps = append(steps, p.settle)
+		if steps = nil; p.canaryPending {
+			steps = append(steps, p.awaitSuccessors)
 		}
 	}
-	if !takeSteps(m, latest(m.Marks.RemovalStarted, p.resumed()).Add(p.Roll.DrainTimeout), steps...) {
+	if !runSteps(m, latest(m.Marks.RemovalStarted, p.resumed()).Add(p.Roll.DrainTimeout), steps...) {
 		return
 	}
-	if err := p.holdings(m); err != nil {
-		p.stall(m, err)
+	if err := p.dataLossBlocker(m); err != nil {
+		p.block(m, err)
 		return
 	}
-	m.cleared = true
+	m.drained = true
 	switch {
-	case p.trial && m.Marks.Surplus == nodegroup.Replaced && !m.dead() && p.hasCanary() && (!p.control() || !p.run.GaveUp && m.voting()):
+	case p.canaryPending && m.Marks.Surplus == nodegroup.Replaced && !m.dead() && p.hasCanary() && (!p.isControlPlane() || !p.state.GaveUp && m.voting()):
 		// Kept until the canary passes, it makes a rollback immediate.
 		m.status = MachineStatus{Phase: Drained, Waiting: "the canary"}
-	case !p.handOverWorkloads(m):
+	case !p.recordMovedWorkloads(m):
 	case inPlace && p.Quorum && len(p.members) > 1:
-		p.act(m, CheckQuorum{m.Machine}, Reconfigure{m.Machine})
+		p.addMachineTask(m, CheckQuorum{m.Machine}, Reconfigure{m.Machine})
 	case inPlace:
-		p.act(m, Reconfigure{m.Machine})
+		p.addMachineTask(m, Reconfigure{m.Machine})
 	default:
-		p.act(m, p.removal(m, m.surplus())...)
+		p.addMachineTask(m, p.terminateActions(m, m.surplus())...)
 		m.status.Phase = Terminating
 	}
 }
@@ -135,8 +135,8 @@ func (p *pool) leave(m *member) {
 // cordon closes a node again if someone has opened it, so that no evicted pod comes back, or if
 // pods have become ready that were not when it was closed.
 func (p *pool) cordon(m *member, _ time.Time) bool {
-	if m.joined && (!m.node.Unschedulable || slices.ContainsFunc(m.node.Pods, m.unnoted)) {
-		p.act(m, p.closing(m, m.node.Marks))
+	if m.joined && (!m.node.Unschedulable || slices.ContainsFunc(m.node.Pods, m.lacksBaseline)) {
+		p.addMachineTask(m, p.cordonAction(m, m.node.Marks))
 	}
 	return !m.acted
 }
@@ -149,29 +149,29 @@ func (p *pool) deregister(m *member, deadline time.Time) bool {
 		// The drain needs the API, and its clients have nowhere else to go.
 		return true
 	case m.LoadBalancer != nodegroup.Draining:
-		p.act(m, SetBalanced{m.Machine, false})
-	case p.passed(deadline):
-		return p.overdue(m, errors.New("its balancer still has connections to it"))
+		p.addMachineTask(m, SetBalanced{m.Machine, false})
+	case p.passedOrWake(deadline):
+		return p.forceOrBlock(m, errors.New("its balancer still has connections to it"))
 	}
 	p.wait(m, Deregistering, "open connections to finish", deadline)
 	return false
 }
 
-// detach waits for volumes, which a node that is down cannot release.
-func (p *pool) detach(m *member, deadline time.Time) bool {
+// awaitDetach waits for volumes, which a node that is down cannot release.
+func (p *pool) awaitDetach(m *member, deadline time.Time) bool {
 	if m.node.AttachedVolumes == 0 || !m.up() {
 		return true
 	}
 	// They could not begin to detach before their pods were gone.
-	if deadline = latest(deadline, p.since(spell{drained, m.ID}).Add(transientGrace)); p.passed(deadline) {
-		return p.overdue(m, errors.New("it still has volumes attached"))
+	if deadline = latest(deadline, p.runTimer(timerKey{drainedTimer, m.ID}).Add(transientGrace)); p.passedOrWake(deadline) {
+		return p.forceOrBlock(m, errors.New("it still has volumes attached"))
 	}
 	p.wait(m, Draining, "volumes to detach", deadline)
 	return false
 }
 
-// overdue reports whether to go on although a step has run out of time.
-func (p *pool) overdue(m *member, err error) bool {
+// forceOrBlock reports whether to go on although a step has run out of time.
+func (p *pool) forceOrBlock(m *member, err error) bool {
 	if p.Options.Force {
 		return true
 	}
@@ -183,9 +183,9 @@ func (p *pool) overdue(m *member, err error) bool {
 	case !m.hasReadyPods():
 		advice += ", or use --force"
 	}
-	if m.Marks.Replace && m.Revision == p.goal && !m.sick() {
+	if m.Marks.Replace && m.Revision == p.goal && !m.unready() {
 		advice += "; `drover roll " + p.Name + " --cancel` withdraws the roll"
 	}
-	p.stall(m, fmt.Errorf("%w after %s; %s", err, p.Roll.DrainTimeout, advice))
+	p.block(m, fmt.Errorf("%w after %s; %s", err, p.Roll.DrainTimeout, advice))
 	return false
 }
