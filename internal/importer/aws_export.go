@@ -10,13 +10,13 @@ import (
 )
 
 // isAWSExport reports whether the input is what `drover export terraform` wrote for aws or eks.
-func (c *conversion) isAWSExport() bool {
-	target := c.Exported.Get("target")
+func (c *Conversion) isAWSExport() bool {
+	target := c.Export.Get("target")
 	return target.Is(string(spec.TargetAWS)) || target.Is(string(spec.TargetEKS))
 }
 
-// droversTag returns one of drover's tags on a group or a node group, or nil.
-func droversTag(r *source.Resource, name string) *source.Value {
+// droverTag returns one of drover's tags on a group or a node group, or nil.
+func droverTag(r *source.Resource, name string) *source.Value {
 	for _, tag := range r.Get("tag").List() {
 		if tag.Get("key").String() == "drover/"+name {
 			return tag.Get("value")
@@ -26,82 +26,82 @@ func droversTag(r *source.Resource, name string) *source.Value {
 }
 
 // awsExport reads drover's own export back. Its groups are known by their tags.
-func (c *conversion) awsExport() {
-	about := &source.Resource{Value: c.Exported, Address: "output.drover"}
-	c.start(spec.TargetName(strings.ToLower(about.Get("target").Use().Text)))
-	c.outcome = "This is an export of drover's, and `up` would change that cluster if it still exists. Only its machines are read back, so prefer the file that it came from."
-	c.Remarks = slices.DeleteFunc(c.Remarks, func(r source.Remark) bool { return r.Text == "import" })
-	c.sawName(about.Get("name").Use())
+func (c *Conversion) awsExport() {
+	about := &source.Resource{Value: c.Export, Address: "output.drover"}
+	c.start(spec.TargetName(strings.ToLower(about.Get("target").MarkUsed().Text)))
+	c.Outcome = "This is an export of drover's, and `up` would change that cluster if it still exists. Only its machines are read back, so prefer the file that it came from."
+	c.Skipped = slices.DeleteFunc(c.Skipped, func(r source.Skipped) bool { return r.Text == "import" })
+	c.SuggestName(about.Get("name").MarkUsed())
 	c.region(about)
-	s := c.section(about)
-	if s.set("eks.cluster", about.Get("attached")); s.get("eks.cluster") == nil {
-		s.setList("api.allow", about.Get("allow").List()...)
-		s.set("api.private", about.Get("private"))
+	s := c.Section(about)
+	if s.Set("eks.cluster", about.Get("attached")); s.Get("eks.cluster") == nil {
+		s.SetList("api.allow", about.Get("allow").List()...)
+		s.Set("api.private", about.Get("private"))
 	}
-	s.setMap("tags", about.Get("tags"))
-	for _, r := range slices.Concat(c.ofType(groupTypes...), c.ofType(nodeGroupTypes...)) {
-		name, role := droversTag(r, "pool"), droversTag(r, "role")
+	s.SetMap("tags", about.Get("tags"))
+	for _, r := range slices.Concat(c.OfType(groupTypes...), c.OfType(nodeGroupTypes...)) {
+		name, role := droverTag(r, "pool"), droverTag(r, "role")
 		described := slices.IndexFunc(about.Get("pools").Entries(), func(pool *source.Value) bool { return pool.Name == name.String() })
 		switch path := map[string]string{"control-plane": "controlPlane", "etcd": "etcd"}[role.String()]; {
-		case c.full():
+		case c.Full():
 		case path != "":
-			bounds := droversTag(r, "bounds")
+			bounds := droverTag(r, "bounds")
 			size, _, _ := strings.Cut(bounds.String(), "-")
-			c.section(r, path).put("size", size, bounds)
-			c.section(r, path).exportedMachines()
+			c.Section(r, path).Put("size", size, bounds)
+			c.Section(r, path).exportedMachines()
 		case described >= 0:
-			pool := c.pool(r, name.Text)
-			pool.of(about).describedPool(about.Get("pools").Entries()[described])
+			pool := c.Pool(r, name.Text)
+			pool.Of(about).exportedPool(about.Get("pools").Entries()[described])
 			pool.exportedMachines()
 		}
 	}
 }
 
-func (s section) describedPool(pool *source.Value) {
+func (s Section) exportedPool(pool *source.Value) {
 	for _, key := range []string{"size", "autoscale.min", "autoscale.max", "drain"} {
-		s.set(key, pool.Get(key))
+		s.Set(key, pool.Get(key))
 	}
-	s.setMap("labels", pool.Get("labels"))
-	s.setList("taints", pool.Get("taints").List()...)
-	s.setMap("tags", pool.Get("tags"))
+	s.SetMap("labels", pool.Get("labels"))
+	s.SetList("taints", pool.Get("taints").List()...)
+	s.SetMap("tags", pool.Get("tags"))
 }
 
 // exportedMachines imports what a group launches.
-func (s section) exportedMachines() {
-	r := s.from
+func (s Section) exportedMachines() {
+	r := s.From
 	switch {
 	case slices.Contains(nodeGroupTypes, r.Type):
-		s.put("managed", "true", &source.Value{At: r.At})
-		s.system(r.Get("ami_type"))
+		s.Put("managed", "true", &source.Value{At: r.At})
+		s.amiType(r.Get("ami_type"))
 		s.machineTypes(r.Get("instance_types").List())
-		if capacity := r.Get("capacity_type").Use(); capacity.Is("SPOT") {
+		if capacity := r.Get("capacity_type").MarkUsed(); capacity.Is("SPOT") {
 			s.spot(capacity)
 		}
-	case s.isPool():
+	case s.IsPool():
 		policy := r.Get("mixed_instances_policy")
-		s.set("os", droversTag(r, "os"))
-		s.mixed(policy, policy.Get("launch_template.override"))
+		s.Set("os", droverTag(r, "os"))
+		s.mixedInstances(policy, policy.Get("launch_template.override"))
 		s.terminationPolicies(r.Value)
 		s.scalingPolicies()
 	}
 	for _, key := range []string{"name", "node_group_name", "min_size", "max_size", "scaling_config", "labels", "taint", "tag", "tags", "lifecycle"} {
-		r.Get(key).Use()
+		r.Get(key).MarkUsed()
 	}
 	reference := launchReference(r)
-	if template := s.launched(r, reference); template != nil {
-		reference.Use()
-		t := s.of(template)
-		if machine := template.Get("instance_type").Use(); s.get("machine") == nil {
-			t.set("machine", machine)
+	if template := s.findTemplate(r, reference); template != nil {
+		reference.MarkUsed()
+		t := s.Of(template)
+		if machine := template.Get("instance_type").MarkUsed(); s.Get("machine") == nil {
+			t.Set("machine", machine)
 		}
-		t.set("image", cmp.Or(template.Get("image_id"), r.Get("release_version")))
-		t.set("keyPair", template.Get("key_name"))
-		t.setUnless("ebsOptimized", template.Get("ebs_optimized"), "false")
-		t.publicAddress(template.Get("network_interfaces.associate_public_ip_address"))
+		t.Set("image", cmp.Or(template.Get("image_id"), r.Get("release_version")))
+		t.Set("keyPair", template.Get("key_name"))
+		t.SetUnlessDefault("ebsOptimized", template.Get("ebs_optimized"), "false")
+		t.PublicAddress(template.Get("network_interfaces.associate_public_ip_address"))
 		t.disks(template.Value)
-		t.dropEach("drover writes it anew; copy any cloudInit from the cluster's file", template.Value, "user_data")
+		t.DropEach("drover writes it anew; copy any cloudInit from the cluster's file", template.Value, "user_data")
 		for _, key := range []string{"name", "description", "tags", "tag_specifications", "metadata_options", "private_dns_name_options"} {
-			template.Get(key).Use()
+			template.Get(key).MarkUsed()
 		}
 	}
 	s.requireMachine()

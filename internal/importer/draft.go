@@ -32,15 +32,15 @@ func (r *record) String() string {
 
 var bare = regexp.MustCompile(`^(\d+|true|false)$`)
 
-func quoted(text string) *yaml.Node {
+func Quoted(text string) *yaml.Node {
 	return &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: text}
 }
 
-func scalar(text string) *yaml.Node {
+func Scalar(text string) *yaml.Node {
 	if bare.MatchString(text) {
 		return &yaml.Node{Kind: yaml.ScalarNode, Value: text}
 	}
-	return quoted(text)
+	return Quoted(text)
 }
 
 func child(parent *yaml.Node, key string) *yaml.Node {
@@ -61,7 +61,7 @@ func (d *draft) node(path []string) *yaml.Node {
 		if next == nil {
 			next = &yaml.Node{Kind: yaml.MappingNode}
 			if d.weight += len(key) + 32; n.Kind == yaml.MappingNode && d.weight <= spec.MaxFileSize {
-				n.Content = append(n.Content, quoted(key), next)
+				n.Content = append(n.Content, Quoted(key), next)
 			}
 		}
 		n = next
@@ -69,8 +69,8 @@ func (d *draft) node(path []string) *yaml.Node {
 	return n
 }
 
-// write sets a value that comes from no resource.
-func (d *draft) write(path, text string) { *d.node(strings.Split(path, ".")) = *scalar(text) }
+// Write sets a value that comes from no resource.
+func (d *draft) Write(path, text string) { *d.node(strings.Split(path, ".")) = *Scalar(text) }
 
 func (d *draft) render(outcome string) ([]byte, error) {
 	// Pools come last, however the rules met them.
@@ -89,26 +89,26 @@ func (d *draft) render(outcome string) ([]byte, error) {
 	return out.Bytes(), err
 }
 
-// section is a part of the file, as one resource fills it.
-type section struct {
-	*conversion
-	from *source.Resource
-	path []string
+// Section is a part of the file, as one resource fills it.
+type Section struct {
+	*Conversion
+	From *source.Resource
+	Path []string
 }
 
-func (c *conversion) section(from *source.Resource, path ...string) section {
-	return section{c, from, path}
+func (c *Conversion) Section(from *source.Resource, path ...string) Section {
+	return Section{c, from, path}
 }
 
-// of returns the same part, for another resource.
-func (s section) of(from *source.Resource) section { return section{s.conversion, from, s.path} }
+// Of returns the same part, for another resource.
+func (s Section) Of(from *source.Resource) Section { return Section{s.Conversion, from, s.Path} }
 
-func (s section) isPool() bool { return len(s.path) > 0 && s.path[0] == "pools" }
+func (s Section) IsPool() bool { return len(s.Path) > 0 && s.Path[0] == "pools" }
 
-func (s section) at(key string) []string { return slices.Concat(s.path, strings.Split(key, ".")) }
+func (s Section) at(key string) []string { return slices.Concat(s.Path, strings.Split(key, ".")) }
 
-// get returns what the file has so far, or nil.
-func (s section) get(key string) *yaml.Node {
+// Get returns what the file has so far, or nil.
+func (s Section) Get(key string) *yaml.Node {
 	n := &s.root
 	for _, step := range s.at(key) {
 		n = child(n, step)
@@ -116,11 +116,11 @@ func (s section) get(key string) *yaml.Node {
 	return n
 }
 
-func (s section) record(key string) {
-	to := strings.Join(s.path, ".")
-	i := slices.IndexFunc(s.carried, func(r *record) bool { return r.from == s.from && r.to == to })
+func (s Section) Record(key string) {
+	to := strings.Join(s.Path, ".")
+	i := slices.IndexFunc(s.carried, func(r *record) bool { return r.from == s.From && r.to == to })
 	if i < 0 {
-		i, s.carried = len(s.carried), append(s.carried, &record{from: s.from, to: to})
+		i, s.carried = len(s.carried), append(s.carried, &record{from: s.From, to: to})
 	}
 	if r := s.carried[i]; !slices.Contains(r.keys, key) {
 		r.keys = append(r.keys, key)
@@ -132,7 +132,7 @@ func same(a, b *yaml.Node) bool {
 }
 
 // place keeps the first value that a field is given, and reports a later one that differs.
-func (s section) place(path []string, value *yaml.Node, at source.Position) {
+func (s Section) place(path []string, value *yaml.Node, at source.Position) {
 	switch n := s.node(path); {
 	case n.Kind == yaml.MappingNode && len(n.Content) == 0:
 		*n = *value
@@ -141,172 +141,172 @@ func (s section) place(path []string, value *yaml.Node, at source.Position) {
 			s.weight += len(item.Value) + 8
 		}
 	case !same(n, value):
-		s.note(Changed, at, "%s has another value for %s, and the first one is kept", s.from.Address, strings.Join(path, "."))
+		s.Note(Changed, at, "%s has another value for %s, and the first one is kept", s.From.Address, strings.Join(path, "."))
 	}
 }
 
-// put gives a field a text that is derived from a value, if there is that value.
-func (s section) put(key, text string, v *source.Value) {
-	if v.Use() != nil {
-		s.place(s.at(key), scalar(text), v.At)
-		s.record(key)
+// Put gives a field a text that is derived from a value, if there is that value.
+func (s Section) Put(key, text string, v *source.Value) {
+	if v.MarkUsed() != nil {
+		s.place(s.at(key), Scalar(text), v.At)
+		s.Record(key)
 	}
 }
 
-// set carries over a scalar.
-func (s section) set(key string, v *source.Value) {
+// Set carries over a scalar.
+func (s Section) Set(key string, v *source.Value) {
 	if v.String() != "" {
-		s.put(key, v.Text, v)
+		s.Put(key, v.Text, v)
 	}
 }
 
-// setUnless leaves out a value that says what drover does anyway.
-func (s section) setUnless(key string, v *source.Value, usual string) {
+// SetUnlessDefault leaves out a value that says what drover does anyway.
+func (s Section) SetUnlessDefault(key string, v *source.Value, usual string) {
 	if !v.Is(usual) {
-		s.set(key, v)
-	} else if v.Use(); !s.Computed {
-		s.record(key + " (as the default)")
+		s.Set(key, v)
+	} else if v.MarkUsed(); !s.FromShowJSON {
+		s.Record(key + " (as the default)")
 	}
 }
 
-// require carries over a scalar, or leaves a placeholder for it.
-func (s section) require(key string, v *source.Value, what string) {
+// Require carries over a scalar, or leaves a placeholder for it.
+func (s Section) Require(key string, v *source.Value, what string) {
 	if v.String() == "" {
-		s.place(s.at(key), scalar(spec.Placeholder(what)), s.from.At)
+		s.place(s.at(key), Scalar(spec.Placeholder(what)), s.From.At)
 	}
-	s.set(key, v)
+	s.Set(key, v)
 }
 
-// setWith carries over a number with a unit.
-func (s section) setWith(key string, v *source.Value, unit string) {
+// SetWithUnit carries over a number with a unit.
+func (s Section) SetWithUnit(key string, v *source.Value, unit string) {
 	if v.String() != "" {
-		s.put(key, v.Text+unit, v)
+		s.Put(key, v.Text+unit, v)
 	}
 }
 
-// setList adds scalars to a list.
-func (s section) setList(key string, items ...*source.Value) {
+// SetList adds scalars to a list.
+func (s Section) SetList(key string, items ...*source.Value) {
 	for _, item := range items {
-		if item.String() != "" && !s.full() {
-			s.add(key, quoted(item.Use().Text))
+		if item.String() != "" && !s.Full() {
+			s.Add(key, Quoted(item.MarkUsed().Text))
 		}
 	}
 }
 
-func (s section) add(key string, item *yaml.Node) {
+func (s Section) Add(key string, item *yaml.Node) {
 	list := s.node(s.at(key))
 	if list.Kind = yaml.SequenceNode; !slices.ContainsFunc(list.Content, func(other *yaml.Node) bool { return same(other, item) }) {
 		list.Content = append(list.Content, item)
 	}
 	s.weight += len(item.Value) + 32
-	s.record(key)
+	s.Record(key)
 }
 
 var passwordInURL = regexp.MustCompile(`://[^/@\s]*:[^/@\s]+@`)
 
-// setEntry carries over a tag, a label or the like, unless it seems to be a secret.
-func (s section) setEntry(key, name string, v *source.Value) {
-	if v == nil || v.Kind != source.Text || s.full() {
+// SetEntry carries over a tag, a label or the like, unless it seems to be a secret.
+func (s Section) SetEntry(key, name string, v *source.Value) {
+	if v == nil || v.Kind != source.Text || s.Full() {
 		return
 	}
-	text := v.Use().Text
-	if source.IsSecretName(name) && !v.Open() || passwordInURL.MatchString(text) {
+	text := v.MarkUsed().Text
+	if source.IsSecretName(name) && !v.Unresolved() || passwordInURL.MatchString(text) {
 		text = spec.Placeholder(name + ", which may be a secret")
 	}
-	s.place(append(s.at(key), name), quoted(text), v.At)
-	s.record(key)
+	s.place(append(s.at(key), name), Quoted(text), v.At)
+	s.Record(key)
 }
 
-// setMap carries over maps, of which the earlier wins.
-func (s section) setMap(key string, maps ...*source.Value) {
+// SetMap carries over maps, of which the earlier wins.
+func (s Section) SetMap(key string, maps ...*source.Value) {
 	for _, m := range maps {
 		for _, entry := range m.Entries() {
-			if child(s.get(key), entry.Name) == nil {
-				s.setEntry(key, entry.Name, entry)
+			if child(s.Get(key), entry.Name) == nil {
+				s.SetEntry(key, entry.Name, entry)
 			}
-			entry.Use()
+			entry.MarkUsed()
 		}
 	}
 }
 
-// drop accounts for values that are not carried over as they are.
-func (s section) drop(why string, values ...*source.Value) {
+// Drop accounts for values that are not carried over as they are.
+func (s Section) Drop(why string, values ...*source.Value) {
 	for _, v := range values {
-		if v.Use(); !v.Empty() {
-			s.note(Changed, v.At, "%s: %s", strings.TrimSuffix(s.from.Address+"."+v.Name, "."), why)
+		if v.MarkUsed(); !v.Empty() {
+			s.Note(Changed, v.At, "%s: %s", strings.TrimSuffix(s.From.Address+"."+v.Name, "."), why)
 		}
 	}
 }
 
-// dropEach drops those of a block's attributes that it has.
-func (s section) dropEach(why string, block *source.Value, paths ...string) {
+// DropEach drops those of a block's attributes that it has.
+func (s Section) DropEach(why string, block *source.Value, paths ...string) {
 	for _, path := range paths {
-		s.drop(why, block.Get(path))
+		s.Drop(why, block.Get(path))
 	}
 }
 
-func (s section) hazard(at source.Position, format string, args ...any) {
-	s.note(Hazard, at, "%s: "+format, append([]any{s.from.Address}, args...)...)
+func (s Section) Hazard(at source.Position, format string, args ...any) {
+	s.Note(Hazard, at, "%s: "+format, append([]any{s.From.Address}, args...)...)
 }
 
-// publicAddress carries over public addresses where the file can have them.
-func (s section) publicAddress(public *source.Value) {
-	if public.Is("true") && !slices.Contains(s.path, "bastion") {
-		s.hazard(public.At, "the machines have public addresses, so only a firewall rule stands between them and the internet")
+// PublicAddress carries over public addresses where the file can have them.
+func (s Section) PublicAddress(public *source.Value) {
+	if public.Is("true") && !slices.Contains(s.Path, "bastion") {
+		s.Hazard(public.At, "the machines have public addresses, so only a firewall rule stands between them and the internet")
 	}
 	switch {
-	case s.isPool():
-		s.setUnless("publicAddress", public, "false")
+	case s.IsPool():
+		s.SetUnlessDefault("publicAddress", public, "false")
 	case public.Is("false"):
-		public.Use()
-	case slices.Contains(s.path, "bastion"):
-		s.drop("the bastion is reached through a public balancer", public)
+		public.MarkUsed()
+	case slices.Contains(s.Path, "bastion"):
+		s.Drop("the bastion is reached through a public balancer", public)
 	default:
-		s.drop("drover keeps these machines in private subnets", public)
+		s.Drop("drover keeps these machines in private subnets", public)
 	}
 }
 
-// keepsSize reports the hazard of a size that is set on every apply while an autoscaler owns it.
-func (s section) keepsSize(desired *source.Value) {
-	if !s.Computed && desired != nil {
-		s.hazard(desired.At, "%s fights the autoscaler: an apply can set the size back, and so end machines with no drain", desired.Name)
+// WarnOfFixedSize reports the hazard of a size that is set on every apply while an autoscaler owns it.
+func (s Section) WarnOfFixedSize(desired *source.Value) {
+	if !s.FromShowJSON && desired != nil {
+		s.Hazard(desired.At, "%s fights the autoscaler: an apply can set the size back, and so end machines with no drain", desired.Name)
 	}
 }
 
-// bounds carries over a fixed size, or the range of an autoscaled one. It reports whether it is a range.
-func (s section) bounds(least, most, desired *source.Value) bool {
+// Bounds carries over a fixed size, or the range of an autoscaled one. It reports whether it is a range.
+func (s Section) Bounds(least, most, desired *source.Value) bool {
 	if least.String() != "" && least.String() == most.String() {
-		s.set("size", least)
-		if most.Use(); desired.String() == least.Text {
-			desired.Use()
+		s.Set("size", least)
+		if most.MarkUsed(); desired.String() == least.Text {
+			desired.MarkUsed()
 		}
-		s.drop("the bounds allow only one size", unused(desired))
+		s.Drop("the bounds allow only one size", unused(desired))
 		return false
 	}
-	s.require("autoscale.min", least, "the fewest machines")
-	s.require("autoscale.max", most, "the most machines")
+	s.Require("autoscale.min", least, "the fewest machines")
+	s.Require("autoscale.max", most, "the most machines")
 	if desired.String() != "" {
-		s.drop("is "+desired.Text+", but an autoscaler owns the size of a pool with bounds, which starts at its minimum; for a fixed pool, write size in place of autoscale", desired)
+		s.Drop("is "+desired.Text+", but an autoscaler owns the size of a pool with bounds, which starts at its minimum; for a fixed pool, write size in place of autoscale", desired)
 	}
 	return true
 }
 
 func unused(v *source.Value) *source.Value {
-	if v == nil || v.Touched() {
+	if v == nil || v.AnyUsed() {
 		return nil
 	}
 	return v
 }
 
 func sequence(text string) *yaml.Node {
-	return &yaml.Node{Kind: yaml.SequenceNode, Content: []*yaml.Node{quoted(text)}}
+	return &yaml.Node{Kind: yaml.SequenceNode, Content: []*yaml.Node{Quoted(text)}}
 }
 
 func literal(at source.Position, text string) *source.Value {
 	return &source.Value{Kind: source.Text, At: at, Text: text}
 }
 
-// unmarked returns a text with its placeholders as plain names.
-func unmarked(text string) string {
+// StripPlaceholders returns a text with its placeholders as plain names.
+func StripPlaceholders(text string) string {
 	return strings.NewReplacer(strings.TrimSuffix(spec.Placeholder(""), ")"), "", ")", "").Replace(text)
 }

@@ -33,7 +33,7 @@ type Note struct {
 	Text  string
 }
 
-func (c *conversion) note(topic Topic, at source.Position, format string, args ...any) {
+func (c *Conversion) Note(topic Topic, at source.Position, format string, args ...any) {
 	// The text comes in part from the input, and goes to a terminal.
 	text := strings.Map(func(char rune) rune {
 		if unicode.IsPrint(char) {

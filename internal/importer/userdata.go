@@ -16,14 +16,14 @@ const eksBootstrap = "/etc/eks/bootstrap.sh"
 const argument = `((?:FILL_IN\([^)]*\)|[^\s"'\\])+)`
 
 var (
-	shellWord     = regexp.MustCompile(`(?:"[^"]*"|'[^']*'|` + argument + `)+`)
-	nodeConfig    = regexp.MustCompile(`(?s)node\.eks\.aws/.*?\bcluster:.*?\bname: *["']?` + argument)
-	bottlerocket  = regexp.MustCompile(`(?s)\[settings\.kubernetes\].*?cluster-name"? *= *"` + argument)
-	signalledFlag = regexp.MustCompile(`cfn-signal[^\n]*--resource[ =]+["']?` + argument)
+	shellWord      = regexp.MustCompile(`(?:"[^"]*"|'[^']*'|` + argument + `)+`)
+	nodeConfig     = regexp.MustCompile(`(?s)node\.eks\.aws/.*?\bcluster:.*?\bname: *["']?` + argument)
+	bottlerocket   = regexp.MustCompile(`(?s)\[settings\.kubernetes\].*?cluster-name"? *= *"` + argument)
+	signalResource = regexp.MustCompile(`cfn-signal[^\n]*--resource[ =]+["']?` + argument)
 )
 
-// script returns user data as plain text, with continued lines joined.
-func script(data *source.Value) string {
+// Script returns user data as plain text, with continued lines joined.
+func Script(data *source.Value) string {
 	text := data.String()
 	if decoded, err := base64.StdEncoding.DecodeString(text); err == nil {
 		text = strings.ToValidUTF8(string(decoded), "?")
@@ -38,7 +38,7 @@ func firstGroup(pattern *regexp.Regexp, text string) string {
 	return ""
 }
 
-func flag(text, name string) string {
+func flagValue(text, name string) string {
 	return firstGroup(regexp.MustCompile(name+`[ =]+["']?`+argument), text)
 }
 
@@ -49,17 +49,17 @@ func joinedCluster(text string) (name string, joins bool) {
 		// Each of the script's options takes a value.
 		for args := shellWord.FindAllString(call, 100); len(args) > 0; args = args[min(2, len(args)):] {
 			if !strings.HasPrefix(args[0], "-") {
-				return resolved(strings.Trim(args[0], `"'`)), true
+				return literalOrPlaceholder(strings.Trim(args[0], `"'`)), true
 			}
 		}
 		return spec.Placeholder("the name of the EKS cluster"), true
 	}
 	name = firstGroup(nodeConfig, text) + firstGroup(bottlerocket, text)
-	return resolved(name), name != ""
+	return literalOrPlaceholder(name), name != ""
 }
 
-// resolved turns what the shell would have expanded into a placeholder.
-func resolved(word string) string {
+// literalOrPlaceholder turns what the shell would have expanded into a placeholder.
+func literalOrPlaceholder(word string) string {
 	if strings.ContainsAny(word, "$`") {
 		return spec.Placeholder("a value that the user data computes")
 	}
@@ -67,40 +67,40 @@ func resolved(word string) string {
 }
 
 // userData takes the kubelet's settings from user data, and never copies the rest.
-func (s section) userData(data *source.Value) {
+func (s Section) userData(data *source.Value) {
 	if data == nil {
 		return
 	}
-	s.drop("not copied, since drover joins machines itself and user data may hold secrets; put your own steps in cloudInit", data)
-	if s.target == spec.TargetAWS {
-		s.section(s.from).version(data.Get("kubernetes_version"))
+	s.Drop("not copied, since drover joins machines itself and user data may hold secrets; put your own steps in cloudInit", data)
+	if s.Target == spec.TargetAWS {
+		s.Section(s.From).Version(data.Get("kubernetes_version"))
 	}
-	text := script(data)
-	if name := firstGroup(signalledFlag, text); name != "" && resolved(name) == name && !spec.HasPlaceholder(name) && strings.HasPrefix(s.from.Type, "AWS::") &&
+	text := Script(data)
+	if name := firstGroup(signalResource, text); name != "" && literalOrPlaceholder(name) == name && !spec.HasPlaceholder(name) && strings.HasPrefix(s.From.Type, "AWS::") &&
 		!slices.ContainsFunc(s.Resources, func(r *source.Resource) bool { return r.Label == name }) {
-		s.hazard(data.At, "cfn-signal names the resource %s, which the template does not have", name)
+		s.Hazard(data.At, "cfn-signal names the resource %s, which the template does not have", name)
 	}
-	if !s.isPool() {
+	if !s.IsPool() {
 		return
 	}
 	if firstGroup(bottlerocket, text) != "" {
-		s.put("os", string(spec.Bottlerocket), data)
+		s.Put("os", string(spec.Bottlerocket), data)
 	}
-	if most := flag(text, "--max-pods"); most != "" {
-		s.put("maxPods", resolved(most), data)
-	} else if most := flag(text, "--use-max-pods"); most != "" && most != "true" && most != "false" {
-		s.put("maxPods", resolved(most), data)
-		s.hazard(data.At, "--use-max-pods takes true or false, so a number there sets no limit; as maxPods it does")
+	if most := flagValue(text, "--max-pods"); most != "" {
+		s.Put("maxPods", literalOrPlaceholder(most), data)
+	} else if most := flagValue(text, "--use-max-pods"); most != "" && most != "true" && most != "false" {
+		s.Put("maxPods", literalOrPlaceholder(most), data)
+		s.Hazard(data.At, "--use-max-pods takes true or false, so a number there sets no limit; as maxPods it does")
 	}
-	for label := range strings.SplitSeq(flag(text, "--node-labels"), ",") {
+	for label := range strings.SplitSeq(flagValue(text, "--node-labels"), ",") {
 		if key, value, found := strings.Cut(label, "="); label != "" {
 			if !found {
 				value = key
 			}
-			s.label(resolved(key), &source.Value{Kind: source.Text, At: data.At, Name: data.Name, Text: resolved(value)})
+			s.label(literalOrPlaceholder(key), &source.Value{Kind: source.Text, At: data.At, Name: data.Name, Text: literalOrPlaceholder(value)})
 		}
 	}
-	for taint := range strings.SplitSeq(flag(text, "--register-with-taints"), ",") {
-		s.setList("taints", &source.Value{Text: resolved(taint)})
+	for taint := range strings.SplitSeq(flagValue(text, "--register-with-taints"), ",") {
+		s.SetList("taints", &source.Value{Text: literalOrPlaceholder(taint)})
 	}
 }

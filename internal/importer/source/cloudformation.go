@@ -23,7 +23,7 @@ func byName(v *Value) map[string]*Value {
 	return all
 }
 
-func (r *reader) cloudFormation(root *Value) {
+func (r *reader) readCloudFormation(root *Value) {
 	s := &stack{
 		reader: r, parameters: byName(root.Field("Parameters")), resources: byName(root.Field("Resources")),
 		conditions: byName(root.Field("Conditions")), mappings: byName(root.Field("Mappings")), variable: regexp.MustCompile(`\$\{[^}]*\}`),
@@ -32,11 +32,11 @@ func (r *reader) cloudFormation(root *Value) {
 		r.usedVars[name] = s.parameters[name] != nil || strings.HasPrefix(name, "AWS::")
 	}
 	if region, given := r.vars["AWS::Region"]; given {
-		r.Region = textAt(root.At, region)
+		r.Region = Literal(root.At, region)
 	}
 	for _, section := range root.Items {
 		if !slices.Contains([]string{"AWSTemplateFormatVersion", "Description", "Parameters", "Conditions", "Mappings", "Resources"}, section.Name) {
-			r.remark(section.At, "the section %s", section.Name)
+			r.skip(section.At, "the section %s", section.Name)
 		}
 	}
 	for _, declared := range root.Field("Resources").Items {
@@ -45,7 +45,7 @@ func (r *reader) cloudFormation(root *Value) {
 			if holds := s.condition(condition, 0); holds.Is("false") {
 				continue
 			} else if !holds.Is("true") {
-				resource.Doubt = holds
+				resource.UnresolvedCount = holds
 			}
 		}
 		for _, part := range declared.Items {
@@ -68,11 +68,11 @@ func (s *stack) resolve(v *Value, depth int) *Value {
 	}
 	out := &Value{Kind: v.Kind, Text: v.Text}
 	switch {
-	case !s.within(v.At, depth) || !s.spend(v.At, len(v.Text)+len(v.Name)+valueWeight):
+	case !s.checkDepth(v.At, depth) || !s.charge(v.At, len(v.Text)+len(v.Name)+valueOverhead):
 	case strings.Contains(v.Text, "{{resolve:"):
-		out = Unresolved(v.At, "a dynamic reference")
+		out = Placeholder(v.At, "a dynamic reference")
 	case v.Kind == Map && len(v.Items) == 1 && (v.Items[0].Name == "Ref" || v.Items[0].Name == "Condition" || strings.HasPrefix(v.Items[0].Name, "Fn::")):
-		out = cmp.Or(s.call(v.Items[0], depth+1), Unresolved(v.At, v.Items[0].Name+" for "+cmp.Or(v.Name, "an item")))
+		out = cmp.Or(s.call(v.Items[0], depth+1), Placeholder(v.At, v.Items[0].Name+" for "+cmp.Or(v.Name, "an item")))
 	default:
 		for _, item := range v.Items {
 			out.Items = append(out.Items, s.resolve(item, depth+1))
@@ -86,7 +86,7 @@ func (s *stack) condition(name *Value, depth int) *Value {
 	if holds := s.resolve(s.conditions[name.Text], depth+1); holds.Is("true") || holds.Is("false") {
 		return holds
 	}
-	return Unresolved(name.At, "the condition "+name.Text)
+	return Placeholder(name.At, "the condition "+name.Text)
 }
 
 func (s *stack) ref(at Position, name string) *Value {
@@ -98,25 +98,25 @@ func (s *stack) ref(at Position, name string) *Value {
 		text, known = fallback.Text, true
 	}
 	switch logical, _, _ := strings.Cut(name, "."); {
-	case name == "AWS::NoValue" || !s.spend(at, len(text)+len(parameter.items())):
+	case name == "AWS::NoValue" || !s.charge(at, len(text)+len(parameter.items())):
 		return &Value{}
 	case s.resources[logical] != nil:
-		v := Unresolved(at, name)
+		v := Placeholder(at, name)
 		v.Ref = logical
 		return v
 	case !known || parameter.Field("NoEcho").Is("true") || IsSecretName(name):
-		return Unresolved(at, name)
+		return Placeholder(at, name)
 	case strings.Contains(kind, "List"):
 		return s.split(at, strings.ReplaceAll(text, ", ", ","), ",")
 	}
-	return textAt(at, text)
+	return Literal(at, text)
 }
 
 func (s *stack) split(at Position, text, separator string) *Value {
 	list := &Value{Kind: List, At: at}
 	for part := range strings.SplitSeq(text, separator) {
-		if text != "" && s.spend(at, valueWeight) {
-			list.Items = append(list.Items, textAt(at, part))
+		if text != "" && s.charge(at, valueOverhead) {
+			list.Items = append(list.Items, Literal(at, part))
 		}
 	}
 	return list
@@ -142,12 +142,12 @@ func (s *stack) call(call *Value, depth int) *Value {
 		return s.resolve(&Value{Kind: call.Kind, At: at, Text: call.Text, Items: call.Items}, depth)
 	case "Fn::Sub":
 		own := byName(arg(1))
-		return textAt(at, s.variable.ReplaceAllStringFunc(cmp.Or(call.Text, arg(0).Text), func(found string) string {
+		return Literal(at, s.variable.ReplaceAllStringFunc(cmp.Or(call.Text, arg(0).Text), func(found string) string {
 			name := found[2 : len(found)-1]
 			if literal, escaped := strings.CutPrefix(name, "!"); escaped {
 				return "${" + literal + "}"
 			}
-			if text := cmp.Or(own[name], s.ref(at, name)).Text; s.spend(at, len(text)) {
+			if text := cmp.Or(own[name], s.ref(at, name)).Text; s.charge(at, len(text)) {
 				return text
 			}
 			return ""
@@ -156,14 +156,14 @@ func (s *stack) call(call *Value, depth int) *Value {
 		var parts []string
 		separator := arg(0).Text
 		for _, part := range arg(1).List() {
-			if s.spend(at, len(separator)) {
+			if s.charge(at, len(separator)) {
 				parts = append(parts, part.Text)
 			}
 		}
-		return textAt(at, strings.Join(parts, separator))
+		return Literal(at, strings.Join(parts, separator))
 	case "Fn::Split":
 		whole := arg(1)
-		if whole.Open() {
+		if whole.Unresolved() {
 			return whole
 		}
 		return s.split(at, whole.Text, arg(0).Text)
@@ -173,7 +173,7 @@ func (s *stack) call(call *Value, depth int) *Value {
 			return list.Items[i]
 		}
 	case "Fn::FindInMap":
-		if mapping := s.mappings[arg(0).Text]; s.spend(at, len(mapping.items())) {
+		if mapping := s.mappings[arg(0).Text]; s.charge(at, len(mapping.items())) {
 			if found := mapping.Field(arg(1).Text).Field(arg(2).Text); found != nil {
 				return s.resolve(found, depth)
 			}
@@ -187,20 +187,20 @@ func (s *stack) call(call *Value, depth int) *Value {
 		}
 		return holds
 	case "Fn::Equals":
-		if a, b := arg(0), arg(1); a.Kind == Text && b.Kind == Text && !a.Open() && !b.Open() {
-			return textAt(at, strconv.FormatBool(a.Text == b.Text))
+		if a, b := arg(0), arg(1); a.Kind == Text && b.Kind == Text && !a.Unresolved() && !b.Unresolved() {
+			return Literal(at, strconv.FormatBool(a.Text == b.Text))
 		}
 	case "Fn::Not":
-		if holds := arg(0); !holds.Open() {
-			return textAt(at, strconv.FormatBool(holds.Is("false")))
+		if holds := arg(0); !holds.Unresolved() {
+			return Literal(at, strconv.FormatBool(holds.Is("false")))
 		}
 	case "Fn::And", "Fn::Or":
 		decisive := strconv.FormatBool(call.Name == "Fn::Or")
-		result := textAt(at, strconv.FormatBool(call.Name != "Fn::Or"))
+		result := Literal(at, strconv.FormatBool(call.Name != "Fn::Or"))
 		for i := range call.Items {
 			if holds := arg(i); holds.Is(decisive) {
 				return holds
-			} else if holds.Open() {
+			} else if holds.Unresolved() {
 				result = nil
 			}
 		}

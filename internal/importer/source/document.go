@@ -10,8 +10,8 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// json reads by tokens, since that gives lines.
-func (r *reader) json(file, text string) *Value {
+// parseJSON reads by tokens, since that gives lines.
+func (r *reader) parseJSON(file, text string) *Value {
 	decoder := json.NewDecoder(strings.NewReader(text))
 	decoder.UseNumber()
 	at, counted := Position{file, 1}, 0
@@ -29,7 +29,7 @@ func (r *reader) json(file, text string) *Value {
 		token := next()
 		v := &Value{At: at}
 		switch {
-		case !r.within(at, depth) || !r.spend(at, 0) || token == nil:
+		case !r.checkDepth(at, depth) || !r.charge(at, 0) || token == nil:
 			return v
 		case token == json.Delim('{'):
 			v.Kind = Map
@@ -39,7 +39,7 @@ func (r *reader) json(file, text string) *Value {
 			if number, is := token.(json.Number); is {
 				token = strings.TrimSuffix(number.String(), ".0")
 			}
-			return textAt(at, fmt.Sprint(token))
+			return Literal(at, fmt.Sprint(token))
 		}
 		for r.err == nil && decoder.More() {
 			var name string
@@ -58,7 +58,7 @@ func (r *reader) json(file, text string) *Value {
 	return root
 }
 
-func (r *reader) yaml(file, text string) *Value {
+func (r *reader) parseYAML(file, text string) *Value {
 	start := Position{file, 1}
 	if strings.Contains("\n"+text, "\n%TAG") { // The parser takes quadratic time over these.
 		r.fail(start, "%%TAG directives are not supported")
@@ -79,7 +79,7 @@ func (r *reader) yaml(file, text string) *Value {
 // yamlValue writes out aliases and merge keys, and gives short tags such as !Ref their long form.
 func (r *reader) yamlValue(file string, n *yaml.Node, depth int) *Value {
 	v := &Value{At: Position{file, n.Line}}
-	if !r.within(v.At, depth) || !r.spend(v.At, len(n.Value)+valueWeight) {
+	if !r.checkDepth(v.At, depth) || !r.charge(v.At, len(n.Value)+valueOverhead) {
 		return v
 	}
 	switch {
@@ -101,7 +101,7 @@ func (r *reader) yamlValue(file string, n *yaml.Node, depth int) *Value {
 				v.Items = append(v.Items, item.named(key.Value))
 			}
 		}
-		v.Items = firstOfEach(append(v.Items, merged...))
+		v.Items = uniqueByName(append(v.Items, merged...))
 	case n.Tag != "!!null":
 		v.Kind, v.Text = Text, n.Value
 	}
@@ -114,8 +114,8 @@ func (r *reader) yamlValue(file string, n *yaml.Node, depth int) *Value {
 	return v
 }
 
-// firstOfEach keeps the first entry of each name.
-func firstOfEach(entries []*Value) (kept []*Value) {
+// uniqueByName keeps the first entry of each name.
+func uniqueByName(entries []*Value) (kept []*Value) {
 	seen := map[string]bool{}
 	for _, entry := range entries {
 		if !seen[entry.Name] {

@@ -13,8 +13,8 @@ import (
 	"github.com/zclconf/go-cty/cty/function"
 )
 
-// secondOf returns the NAME of var.NAME.
-func secondOf(path hcl.Traversal) string {
+// attributeName returns the NAME of var.NAME.
+func attributeName(path hcl.Traversal) string {
 	if len(path) > 1 {
 		if step, ok := path[1].(hcl.TraverseAttr); ok {
 			return step.Name
@@ -23,8 +23,8 @@ func secondOf(path hcl.Traversal) string {
 	return ""
 }
 
-// simple is false of an expression whose cost cannot be told from its size and that of its inputs.
-func simple(expr hclsyntax.Expression) bool {
+// isCheap is false of an expression whose cost cannot be told from its size and that of its inputs.
+func isCheap(expr hclsyntax.Expression) bool {
 	const mostTries = 4 // each evaluates its arguments twice
 	loops, tries := 0, 0
 	_ = hclsyntax.VisitAll(expr, func(n hclsyntax.Node) hcl.Diagnostics {
@@ -46,7 +46,7 @@ func (m *module) evaluate(expr hclsyntax.Expression, s scope) cty.Value {
 	at := positionOf(expr.Range())
 	m.depth++
 	defer func() { m.depth-- }()
-	if !m.within(at, m.depth) || !m.spend(at, expr.Range().End.Byte-expr.Range().Start.Byte) || !simple(expr) {
+	if !m.checkDepth(at, m.depth) || !m.charge(at, expr.Range().End.Byte-expr.Range().Start.Byte) || !isCheap(expr) {
 		return cty.DynamicVal
 	}
 	context := &hcl.EvalContext{Variables: scope{}, Functions: map[string]function.Function{}}
@@ -54,12 +54,12 @@ func (m *module) evaluate(expr hclsyntax.Expression, s scope) cty.Value {
 	for _, path := range expr.Variables() {
 		root, value := path.RootName(), cty.DynamicVal
 		if named[root] != nil {
-			value = m.lookUp(root, secondOf(path))
-			named[root][secondOf(path)] = value
+			value = m.lookUp(root, attributeName(path))
+			named[root][attributeName(path)] = value
 		} else if bound, ok := s[root]; ok {
 			value = bound
 		}
-		if context.Variables[root] = value; !m.spend(at, weigh(value)) {
+		if context.Variables[root] = value; !m.charge(at, sizeOf(value)) {
 			return cty.DynamicVal
 		}
 	}
@@ -75,9 +75,9 @@ func (m *module) evaluate(expr hclsyntax.Expression, s scope) cty.Value {
 		case *hclsyntax.FunctionCallExpr:
 			context.Functions[n.Name] = m.function(at, n.Name)
 		case *hclsyntax.BinaryOpExpr:
-			n.Op = bounded(n.Op)
+			n.Op = guardOperator(n.Op)
 		case *hclsyntax.UnaryOpExpr:
-			n.Op = bounded(n.Op)
+			n.Op = guardOperator(n.Op)
 		}
 		return nil
 	})
@@ -117,7 +117,7 @@ func (m *module) value(expr hclsyntax.Expression, s scope) *Value {
 		for _, item := range slices.Backward(e.Items) {
 			object.Items = append(object.Items, m.value(item.ValueExpr, s).named(m.value(item.KeyExpr, s).Text))
 		}
-		object.Items = firstOfEach(object.Items)
+		object.Items = uniqueByName(object.Items)
 		slices.Reverse(object.Items)
 		return object
 	}
@@ -136,7 +136,7 @@ func (m *module) value(expr hclsyntax.Expression, s scope) *Value {
 		for _, part := range e.Parts {
 			text.WriteString(m.value(part, s).Text)
 		}
-		return textAt(at, text.String())
+		return Literal(at, text.String())
 	case *hclsyntax.ConditionalExpr:
 		if holds := m.value(e.Condition, s); holds.Is("true") {
 			return m.value(e.TrueResult, s)
@@ -144,7 +144,7 @@ func (m *module) value(expr hclsyntax.Expression, s scope) *Value {
 			return m.value(e.FalseResult, s)
 		}
 	case *hclsyntax.ScopeTraversalExpr:
-		name := secondOf(e.Traversal)
+		name := attributeName(e.Traversal)
 		if local := m.locals[name]; local != nil && e.Traversal.RootName() == "local" && len(e.Traversal) == 2 && !IsSecretName(name) {
 			delete(m.locals, name) // in case it names itself
 			defer func() { m.locals[name] = local }()
@@ -155,9 +155,9 @@ func (m *module) value(expr hclsyntax.Expression, s scope) *Value {
 			return partly
 		}
 	}
-	unresolved := m.unresolved(expr, s)
+	unresolved := m.placeholderFor(expr, s)
 	if whole.IsKnown() {
-		return m.fromCty(at, whole, cmp.Or(m.path(expr, s), "a value"))
+		return m.fromCty(at, whole, cmp.Or(m.referenceString(expr, s), "a value"))
 	}
 	return unresolved
 }
@@ -181,26 +181,26 @@ func (m *module) partialCall(call *hclsyntax.FunctionCallExpr, s scope) *Value {
 	case call.Name == "merge":
 		entries := m.values(at, call.Args, s).Entries()
 		slices.Reverse(entries)
-		entries = firstOfEach(entries)
+		entries = uniqueByName(entries)
 		slices.Reverse(entries)
 		return &Value{Kind: Map, At: at, Items: entries}
 	case call.Name == "templatefile" && len(call.Args) == 2:
-		template := Unresolved(at, "a template file")
+		template := Placeholder(at, "a template file")
 		template.Items = m.value(call.Args[1], s).Entries()
 		return template
 	}
 	return nil
 }
 
-// unresolved names a placeholder by references alone, since a literal could be a secret.
-func (m *module) unresolved(expr hclsyntax.Expression, s scope) *Value {
-	at, name := positionOf(expr.Range()), m.path(expr, s)
+// placeholderFor names a placeholder by references alone, since a literal could be a secret.
+func (m *module) placeholderFor(expr hclsyntax.Expression, s scope) *Value {
+	at, name := positionOf(expr.Range()), m.referenceString(expr, s)
 	root, _, _ := strings.Cut(name, ".")
 	if item, bound := s[root]; bound && item.Type().HasAttribute("key") {
-		return Unresolved(at, name+" for "+m.fromCty(at, item.GetAttr("key"), "").Text)
+		return Placeholder(at, name+" for "+m.fromCty(at, item.GetAttr("key"), "").Text)
 	}
 	if name != "" {
-		v := Unresolved(at, name)
+		v := Placeholder(at, name)
 		if steps := strings.SplitN(name, ".", 3); len(steps) > 1 && strings.Contains(steps[0], "_") || len(steps) > 1 && steps[0] == "module" {
 			v.Ref = steps[0] + "." + strings.TrimSuffix(steps[1], "[*]")
 		}
@@ -208,40 +208,40 @@ func (m *module) unresolved(expr hclsyntax.Expression, s scope) *Value {
 	}
 	var inputs []string
 	for _, path := range expr.Variables() {
-		if name := m.steps(path); len(inputs) < 2 && !slices.Contains(inputs, name) {
+		if name := m.traversalString(path); len(inputs) < 2 && !slices.Contains(inputs, name) {
 			inputs = append(inputs, name)
 		}
 	}
 	if len(inputs) == 0 {
-		return Unresolved(at, fmt.Sprintf("the expression on line %d", at.Line))
+		return Placeholder(at, fmt.Sprintf("the expression on line %d", at.Line))
 	}
-	return Unresolved(at, "from "+strings.Join(inputs, " and "))
+	return Placeholder(at, "from "+strings.Join(inputs, " and "))
 }
 
-// path spells a plain reference, and returns "" for any other expression.
-func (m *module) path(expr hclsyntax.Expression, s scope) string {
+// referenceString spells a plain reference, and returns "" for any other expression.
+func (m *module) referenceString(expr hclsyntax.Expression, s scope) string {
 	extend := func(from hclsyntax.Expression, by string) string {
-		if start := m.path(from, s); start != "" {
+		if start := m.referenceString(from, s); start != "" {
 			return start + by
 		}
 		return ""
 	}
 	switch e := expr.(type) {
 	case *hclsyntax.ScopeTraversalExpr:
-		return m.steps(e.Traversal)
+		return m.traversalString(e.Traversal)
 	case *hclsyntax.RelativeTraversalExpr:
-		return extend(e.Source, m.steps(e.Traversal))
+		return extend(e.Source, m.traversalString(e.Traversal))
 	case *hclsyntax.IndexExpr:
-		return extend(e.Collection, m.key(m.evaluate(e.Key, s)))
+		return extend(e.Collection, m.indexString(m.evaluate(e.Key, s)))
 	case *hclsyntax.SplatExpr:
 		if each, ok := e.Each.(*hclsyntax.RelativeTraversalExpr); ok {
-			return extend(e.Source, "[*]"+m.steps(each.Traversal))
+			return extend(e.Source, "[*]"+m.traversalString(each.Traversal))
 		}
 	}
 	return ""
 }
 
-func (m *module) steps(path hcl.Traversal) string {
+func (m *module) traversalString(path hcl.Traversal) string {
 	var text strings.Builder
 	for _, step := range path {
 		switch step := step.(type) {
@@ -250,13 +250,13 @@ func (m *module) steps(path hcl.Traversal) string {
 		case hcl.TraverseAttr:
 			text.WriteString("." + step.Name)
 		case hcl.TraverseIndex:
-			text.WriteString(m.key(step.Key))
+			text.WriteString(m.indexString(step.Key))
 		}
 	}
 	return text.String()
 }
 
-func (m *module) key(key cty.Value) string {
+func (m *module) indexString(key cty.Value) string {
 	if !key.IsKnown() {
 		return "[*]"
 	} else if key.Type() == cty.String {
@@ -268,15 +268,15 @@ func (m *module) key(key cty.Value) string {
 func (m *module) fromCty(at Position, value cty.Value, name string) *Value {
 	switch kind := value.Type(); {
 	case !value.IsKnown():
-		return Unresolved(at, name)
-	case value.IsNull() || !m.spend(at, valueWeight+len(name)):
+		return Placeholder(at, name)
+	case value.IsNull() || !m.charge(at, valueOverhead+len(name)):
 		return &Value{At: at}
 	case kind == cty.String:
-		return textAt(at, value.AsString())
+		return Literal(at, value.AsString())
 	case kind == cty.Bool:
-		return textAt(at, strconv.FormatBool(value.True()))
-	case kind == cty.Number && m.spend(at, weigh(value)):
-		return textAt(at, value.AsBigFloat().Text('f', -1))
+		return Literal(at, strconv.FormatBool(value.True()))
+	case kind == cty.Number && m.charge(at, sizeOf(value)):
+		return Literal(at, value.AsBigFloat().Text('f', -1))
 	case !value.CanIterateElements():
 		return &Value{At: at}
 	}
@@ -294,20 +294,20 @@ func (m *module) fromCty(at Position, value cty.Value, name string) *Value {
 	return v
 }
 
-// weigh returns about the bytes that a value takes when written out.
-func weigh(value cty.Value) int {
-	weight := valueWeight
+// sizeOf returns about the bytes that a value takes when written out.
+func sizeOf(value cty.Value) int {
+	weight := valueOverhead
 	switch {
 	case !value.IsKnown() || value.IsNull():
 	case value.Type() == cty.String:
 		weight += len(value.AsString())
-	case value.Type() == cty.Number && outsized(value):
+	case value.Type() == cty.Number && isHuge(value):
 		return maxExpanded
 	case value.CanIterateElements():
 		for items := value.ElementIterator(); items.Next() && weight < maxExpanded; {
 			key, item := items.Element()
-			if weight += weigh(item); !value.Type().IsSetType() {
-				weight += weigh(key) - valueWeight
+			if weight += sizeOf(item); !value.Type().IsSetType() {
+				weight += sizeOf(key) - valueOverhead
 			}
 		}
 	}

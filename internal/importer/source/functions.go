@@ -14,8 +14,8 @@ import (
 	"github.com/zclconf/go-cty/cty/function/stdlib"
 )
 
-// library has the functions that Terraform takes from cty as they are.
-func library(name string) (function.Function, bool) {
+// standardFunction has the functions that Terraform takes from cty as they are.
+func standardFunction(name string) (function.Function, bool) {
 	found, ok := map[string]function.Function{
 		"compact": stdlib.CompactFunc, "concat": stdlib.ConcatFunc, "contains": stdlib.ContainsFunc, "element": stdlib.ElementFunc,
 		"flatten": stdlib.FlattenFunc, "format": stdlib.FormatFunc, "join": stdlib.JoinFunc, "keys": stdlib.KeysFunc,
@@ -58,7 +58,7 @@ func (m *module) call(at Position, name string, args []cty.Value) cty.Value {
 		}
 		return append(args, cty.DynamicVal)[2]
 	}
-	called, ok := library(name)
+	called, ok := standardFunction(name)
 	if !ok || len(args) == 0 {
 		return cty.DynamicVal
 	}
@@ -76,34 +76,34 @@ func (m *module) call(at Position, name string, args []cty.Value) cty.Value {
 			return cty.DynamicVal
 		}
 	}
-	cost := weigh(cty.TupleVal(args))
+	cost := sizeOf(cty.TupleVal(args))
 	if first := m.fromCty(at, args[0], ""); name == "format" {
 		if cost *= 1 + strings.Count(first.Text, "%"); wideVerb.MatchString(first.Text) {
 			return cty.DynamicVal
 		}
 	} else if name == "join" {
-		cost += cost / valueWeight * len(first.Text)
+		cost += cost / valueOverhead * len(first.Text)
 	} else if name == "split" {
-		cost *= valueWeight
+		cost *= valueOverhead
 	}
-	if !m.spend(at, cost) {
+	if !m.charge(at, cost) {
 		return cty.DynamicVal
 	}
 	result, err := called.Call(args)
-	if err != nil || !m.spend(at, weigh(result)) {
+	if err != nil || !m.charge(at, sizeOf(result)) {
 		return cty.DynamicVal
 	}
 	return result
 }
 
-// outsized reports whether a number would take hundreds of digits to write.
-func outsized(number cty.Value) bool {
+// isHuge reports whether a number would take hundreds of digits to write.
+func isHuge(number cty.Value) bool {
 	exponent := number.AsBigFloat().MantExp(nil)
 	return number.AsBigFloat().IsInf() || exponent > 512 || exponent < -512
 }
 
-// bounded returns an arithmetic operator whose result is unknown if an operand is outsized.
-func bounded(op *hclsyntax.Operation) *hclsyntax.Operation {
+// guardOperator returns an arithmetic operator whose result is unknown if an operand is outsized.
+func guardOperator(op *hclsyntax.Operation) *hclsyntax.Operation {
 	const mark = "bounded"
 	if op.Type != cty.Number || op.Impl.Description() == mark {
 		return op
@@ -112,7 +112,7 @@ func bounded(op *hclsyntax.Operation) *hclsyntax.Operation {
 	guarded.Impl = function.New(&function.Spec{
 		Description: mark, Params: op.Impl.Params(), Type: function.StaticReturnType(cty.Number),
 		Impl: func(args []cty.Value, _ cty.Type) (cty.Value, error) {
-			if slices.ContainsFunc(args, func(arg cty.Value) bool { return !arg.IsKnown() || outsized(arg) }) {
+			if slices.ContainsFunc(args, func(arg cty.Value) bool { return !arg.IsKnown() || isHuge(arg) }) {
 				return cty.UnknownVal(cty.Number), nil
 			}
 			return op.Impl.Call(args)

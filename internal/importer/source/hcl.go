@@ -20,8 +20,8 @@ const maxOperators = 10000
 
 func positionOf(place hcl.Range) Position { return Position{place.Filename, place.Start.Line} }
 
-// tame refuses what would exhaust the parser, before it starts.
-func (r *reader) tame(tokens hclsyntax.Tokens, _ hcl.Diagnostics) bool {
+// checkTokens refuses what would exhaust the parser, before it starts.
+func (r *reader) checkTokens(tokens hclsyntax.Tokens, _ hcl.Diagnostics) bool {
 	depth, operators := 0, 0
 	for _, t := range tokens {
 		at := positionOf(t.Range)
@@ -42,7 +42,7 @@ func (r *reader) tame(tokens hclsyntax.Tokens, _ hcl.Diagnostics) bool {
 		if operators > maxOperators {
 			r.fail(at, "there are too many operators: the limit is %d in a file", maxOperators)
 		}
-		if !r.within(at, depth) {
+		if !r.checkDepth(at, depth) {
 			return false
 		}
 	}
@@ -53,14 +53,14 @@ var hugeExponent = regexp.MustCompile(`[eE][-+]?\d{3}`)
 
 // parse returns an empty body if it fails.
 func (r *reader) parse(name, text string) *hclsyntax.Body {
-	if !r.tame(hclsyntax.LexConfig([]byte(text), name, hcl.InitialPos)) {
+	if !r.checkTokens(hclsyntax.LexConfig([]byte(text), name, hcl.InitialPos)) {
 		return &hclsyntax.Body{}
 	}
 	file, problems := hclsyntax.ParseConfig([]byte(text), name, hcl.InitialPos)
 	if !problems.HasErrors() {
 		return file.Body.(*hclsyntax.Body)
 	}
-	old := &oldSyntax{reader: r, file: name}
+	old := &legacyParser{reader: r, file: name}
 	if body := old.parse(text); body != nil {
 		return body
 	}
@@ -69,23 +69,23 @@ func (r *reader) parse(name, text string) *hclsyntax.Body {
 		at = positionOf(*problems[0].Subject)
 	}
 	// The parser that got further is the likelier to be that of the file's syntax.
-	if old.fault != nil && old.fault.Pos.Line > at.Line && !strings.Contains(old.fault.Error(), "EOF") {
-		r.fail(at, "invalid Terraform: %s; read as 0.11, the fault is on line %d", problems[0].Summary, old.fault.Pos.Line)
+	if old.parseError != nil && old.parseError.Pos.Line > at.Line && !strings.Contains(old.parseError.Error(), "EOF") {
+		r.fail(at, "invalid Terraform: %s; read as 0.11, the fault is on line %d", problems[0].Summary, old.parseError.Pos.Line)
 	}
 	r.fail(at, "invalid Terraform: %s: %s", problems[0].Summary, problems[0].Detail)
 	return &hclsyntax.Body{}
 }
 
-// oldSyntax gives a file of Terraform 0.11 the tree that today's parser would.
-type oldSyntax struct {
+// legacyParser gives a file of Terraform 0.11 the tree that today's parser would.
+type legacyParser struct {
 	*reader
-	file    string
-	invalid bool
-	fault   *oldparser.PosError
+	file       string
+	invalid    bool
+	parseError *oldparser.PosError
 }
 
 // parse returns nil if the text is not of that syntax either.
-func (o *oldSyntax) parse(text string) (body *hclsyntax.Body) {
+func (o *legacyParser) parse(text string) (body *hclsyntax.Body) {
 	defer func() {
 		// The old library reports a malformed literal by a panic.
 		if recover() != nil || o.invalid {
@@ -94,21 +94,21 @@ func (o *oldSyntax) parse(text string) (body *hclsyntax.Body) {
 	}()
 	file, err := oldparser.Parse([]byte(text))
 	if err != nil {
-		o.fault, _ = errors.AsType[*oldparser.PosError](err)
+		o.parseError, _ = errors.AsType[*oldparser.PosError](err)
 		return nil
 	}
 	return o.body(file.Node.(*ast.ObjectList))
 }
 
-func (o *oldSyntax) place(at token.Pos) hcl.Range {
+func (o *legacyParser) rangeAt(at token.Pos) hcl.Range {
 	pos := hcl.Pos{Line: at.Line, Column: at.Column, Byte: at.Offset}
 	return hcl.Range{Filename: o.file, Start: pos, End: pos}
 }
 
-func (o *oldSyntax) body(list *ast.ObjectList) *hclsyntax.Body {
+func (o *legacyParser) body(list *ast.ObjectList) *hclsyntax.Body {
 	body := &hclsyntax.Body{Attributes: hclsyntax.Attributes{}}
 	for _, item := range list.Items {
-		name, place := fmt.Sprint(item.Keys[0].Token.Value()), o.place(item.Pos())
+		name, place := fmt.Sprint(item.Keys[0].Token.Value()), o.rangeAt(item.Pos())
 		object, isObject := item.Val.(*ast.ObjectType)
 		if !isObject || item.Assign.IsValid() {
 			o.invalid = o.invalid || body.Attributes[name] != nil
@@ -125,8 +125,8 @@ func (o *oldSyntax) body(list *ast.ObjectList) *hclsyntax.Body {
 	return body
 }
 
-func (o *oldSyntax) expression(n ast.Node) hclsyntax.Expression {
-	place := o.place(n.Pos())
+func (o *legacyParser) expression(n ast.Node) hclsyntax.Expression {
+	place := o.rangeAt(n.Pos())
 	switch n := n.(type) {
 	case *ast.ListType:
 		tuple := &hclsyntax.TupleConsExpr{SrcRange: place}
@@ -137,7 +137,7 @@ func (o *oldSyntax) expression(n ast.Node) hclsyntax.Expression {
 	case *ast.ObjectType:
 		object := &hclsyntax.ObjectConsExpr{SrcRange: place}
 		for _, item := range n.List.Items {
-			key := o.template(fmt.Sprint(item.Keys[0].Token.Value()), o.place(item.Pos()))
+			key := o.template(fmt.Sprint(item.Keys[0].Token.Value()), o.rangeAt(item.Pos()))
 			object.Items = append(object.Items, hclsyntax.ObjectConsItem{KeyExpr: key, ValueExpr: o.expression(item.Val)})
 		}
 		return object
@@ -156,8 +156,8 @@ func (o *oldSyntax) expression(n ast.Node) hclsyntax.Expression {
 	return literal
 }
 
-func (o *oldSyntax) template(text string, place hcl.Range) hclsyntax.Expression {
-	if o.tame(hclsyntax.LexTemplate([]byte(text), o.file, place.Start)) {
+func (o *legacyParser) template(text string, place hcl.Range) hclsyntax.Expression {
+	if o.checkTokens(hclsyntax.LexTemplate([]byte(text), o.file, place.Start)) {
 		if parsed, problems := hclsyntax.ParseTemplate([]byte(text), o.file, place.Start); !problems.HasErrors() {
 			return parsed
 		}

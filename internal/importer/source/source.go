@@ -20,13 +20,13 @@ import (
 
 const (
 	maxInput     = 16 << 20 // of all files together
-	maxCode      = 1 << 20  // of one file that is not JSON
+	maxFileSize  = 1 << 20  // of one file that is not JSON
 	maxDepth     = 64
 	maxResources = 5000
 	// maxExpanded bounds the work of writing out variables, aliases and counts, where a value
 	// weighs its text plus valueWeight.
-	maxExpanded = 64 << 20
-	valueWeight = 32
+	maxExpanded   = 64 << 20
+	valueOverhead = 32
 )
 
 // File is an input.
@@ -45,15 +45,15 @@ type Input struct {
 // Resource is a resource or a call to a module, after count and for_each.
 type Resource struct {
 	*Value
-	Type    string   // such as aws_instance, AWS::EC2::Instance or module
-	Label   string   // the name that its author gave it
-	Address string   // such as aws_instance.web[0]
-	Doubt   *Value   // its count or condition, if that could not be resolved
-	Refers  []string // in a plan, the addresses that its configuration names
+	Type            string   // such as aws_instance, AWS::EC2::Instance or module
+	Label           string   // the name that its author gave it
+	Address         string   // such as aws_instance.web[0]
+	UnresolvedCount *Value   // its count or condition, if that could not be resolved
+	References      []string // in a plan, the addresses that its configuration names
 }
 
-// Remark is about something that a reader passed over.
-type Remark struct {
+// Skipped is about something that a reader passed over.
+type Skipped struct {
 	At   Position
 	Text string
 }
@@ -63,12 +63,12 @@ const exportOutput = "drover"
 
 // Config is what the files describe.
 type Config struct {
-	Resources []*Resource
-	Region    *Value // of Terraform's provider
-	Tags      *Value // the provider's default tags
-	Exported  *Value // the value of exportOutput
-	Computed  bool   // it is from `show -json`, so nobody may have written a given value
-	Remarks   []Remark
+	Resources    []*Resource
+	Region       *Value // of Terraform's provider
+	DefaultTags  *Value // the provider's default tags
+	Export       *Value // the value of exportOutput
+	FromShowJSON bool   // it is from `show -json`, so nobody may have written a given value
+	Skipped      []Skipped
 }
 
 // reader holds what the formats share: the result, and the limits.
@@ -76,7 +76,7 @@ type reader struct {
 	Config
 	vars     map[string]string
 	usedVars map[string]bool
-	spent    int
+	cost     int
 	err      error
 }
 
@@ -86,19 +86,19 @@ func (r *reader) fail(at Position, format string, args ...any) {
 	}
 }
 
-func (r *reader) remark(at Position, format string, args ...any) {
-	r.Remarks = append(r.Remarks, Remark{at, fmt.Sprintf(format, args...)})
+func (r *reader) skip(at Position, format string, args ...any) {
+	r.Skipped = append(r.Skipped, Skipped{at, fmt.Sprintf(format, args...)})
 }
 
-// spend reports whether reading may go on.
-func (r *reader) spend(at Position, weight int) bool {
-	if r.spent += weight + valueWeight; r.spent > maxExpanded {
+// charge reports whether reading may go on.
+func (r *reader) charge(at Position, weight int) bool {
+	if r.cost += weight + valueOverhead; r.cost > maxExpanded {
 		r.fail(at, "the input expands too far: the limit is %d MiB", maxExpanded>>20)
 	}
 	return r.err == nil
 }
 
-func (r *reader) within(at Position, depth int) bool {
+func (r *reader) checkDepth(at Position, depth int) bool {
 	if depth > maxDepth {
 		r.fail(at, "the nesting is too deep: the limit is %d levels", maxDepth)
 	}
@@ -174,13 +174,13 @@ func Read(in Input) (*Config, error) {
 	switch text := r.decode(first); {
 	case r.err != nil:
 	case len(in.Files) > 1 || strings.HasSuffix(first.Name, ".tf") || strings.HasSuffix(first.Name, ".tf.json"):
-		r.terraform(in)
+		r.readTerraform(in)
 	case isJSON(text) || strings.HasSuffix(first.Name, ".json"):
-		r.document(r.json(first.Name, text), in.VarFiles)
+		r.readDocument(r.parseJSON(first.Name, text), in.VarFiles)
 	case regexp.MustCompile(`(?m)^["']?(Resources|AWSTemplateFormatVersion)["']? *:`).MatchString(text):
-		r.document(r.yaml(first.Name, text), in.VarFiles)
+		r.readDocument(r.parseYAML(first.Name, text), in.VarFiles)
 	default:
-		r.terraform(in)
+		r.readTerraform(in)
 	}
 	if r.err != nil {
 		return nil, r.err
@@ -193,15 +193,15 @@ func Read(in Input) (*Config, error) {
 	return &r.Config, nil
 }
 
-func (r *reader) document(root *Value, varFiles []File) {
+func (r *reader) readDocument(root *Value, varFiles []File) {
 	switch {
 	case r.err != nil:
 	case len(varFiles) > 0:
 		r.fail(root.At, "--var-file is for Terraform's own files; give a template's parameters with --var")
 	case root.Field("Resources") != nil:
-		r.cloudFormation(root)
+		r.readCloudFormation(root)
 	case root.Field("format_version") != nil:
-		r.shown(root)
+		r.readShowJSON(root)
 	default:
 		r.fail(root.At, "this is neither a CloudFormation template nor the output of `terraform show -json`; for a state file, run that command")
 	}
@@ -225,8 +225,8 @@ func (r *reader) decode(file File) string {
 			text = title[1] + text[len(title[0])-1:]
 		}
 	}
-	if len(text) > maxCode && !isJSON(text) {
-		r.fail(start, "the file is too large: the limit is %d MiB, except for JSON", maxCode>>20)
+	if len(text) > maxFileSize && !isJSON(text) {
+		r.fail(start, "the file is too large: the limit is %d MiB, except for JSON", maxFileSize>>20)
 	}
 	return text
 }

@@ -29,7 +29,7 @@ type module struct {
 // scope holds count, each and the iterators of dynamic blocks.
 type scope map[string]cty.Value
 
-func (r *reader) terraform(in Input) {
+func (r *reader) readTerraform(in Input) {
 	m := &module{
 		reader: r, declared: map[string]*hclsyntax.Body{}, assigned: map[string]cty.Value{},
 		locals: map[string]hclsyntax.Expression{}, evaluated: map[string]cty.Value{},
@@ -41,18 +41,18 @@ func (r *reader) terraform(in Input) {
 		}
 		body := r.parse(file.Name, r.decode(file))
 		for _, stray := range attributesOf(body) {
-			r.remark(positionOf(stray.SrcRange), "%s, which is in no block", stray.Name)
+			r.skip(positionOf(stray.SrcRange), "%s, which is in no block", stray.Name)
 		}
 		blocks = append(blocks, body.Blocks...)
 		_ = hclsyntax.VisitAll(body, func(n hclsyntax.Node) hcl.Diagnostics {
 			if named, ok := n.(*hclsyntax.ScopeTraversalExpr); ok && named.Traversal.RootName() == "var" {
-				r.usedVars[secondOf(named.Traversal)] = true
+				r.usedVars[attributeName(named.Traversal)] = true
 			}
 			return nil
 		})
 	}
 	for _, file := range in.VarFiles {
-		m.assign(file)
+		m.readVarFile(file)
 	}
 	for _, block := range blocks {
 		if block.Type == "variable" && len(block.Labels) == 1 {
@@ -67,16 +67,16 @@ func (r *reader) terraform(in Input) {
 		switch at := positionOf(block.TypeRange); {
 		case r.err != nil, slices.Contains([]string{"variable", "locals", "terraform"}, block.Type):
 		case block.Type == "resource" && len(block.Labels) == 2:
-			m.resource(block, block.Labels[0], block.Labels[1])
+			m.readResourceBlock(block, block.Labels[0], block.Labels[1])
 		case block.Type == "module" && len(block.Labels) == 1:
-			m.resource(block, "module", block.Labels[0])
+			m.readResourceBlock(block, "module", block.Labels[0])
 		case block.Type == "output" && len(block.Labels) == 1 && block.Labels[0] == exportOutput:
-			r.Exported = m.body(at, block.Body, nil).Get("value")
+			r.Export = m.body(at, block.Body, nil).Get("value")
 		case block.Type == "provider" && len(block.Labels) == 1 && (block.Labels[0] == "aws" || block.Labels[0] == "oci") && block.Body.Attributes["alias"] == nil:
 			provider := m.body(at, block.Body, nil)
-			r.Region, r.Tags = cmp.Or(r.Region, provider.Get("region")), cmp.Or(r.Tags, provider.Get("default_tags.tags"))
+			r.Region, r.DefaultTags = cmp.Or(r.Region, provider.Get("region")), cmp.Or(r.DefaultTags, provider.Get("default_tags.tags"))
 		default:
-			r.remark(at, "%s", strings.Join(append([]string{block.Type}, block.Labels...), "."))
+			r.skip(at, "%s", strings.Join(append([]string{block.Type}, block.Labels...), "."))
 		}
 	}
 }
@@ -87,8 +87,8 @@ func attributesOf(body *hclsyntax.Body) []*hclsyntax.Attribute {
 	})
 }
 
-// assign reads a .tfvars file, or its JSON form.
-func (m *module) assign(file File) {
+// readVarFile reads a .tfvars file, or its JSON form.
+func (m *module) readVarFile(file File) {
 	text := m.decode(file)
 	if !isJSON(text) && !strings.HasSuffix(file.Name, ".json") {
 		body := m.parse(file.Name, text)
@@ -101,7 +101,7 @@ func (m *module) assign(file File) {
 		return
 	}
 	var all ctyjson.SimpleJSONValue
-	if root := m.json(file.Name, text); m.err != nil {
+	if root := m.parseJSON(file.Name, text); m.err != nil {
 		return
 	} else if err := all.UnmarshalJSON([]byte(text)); err != nil {
 		m.fail(root.At, "invalid JSON: %v", err)
@@ -132,7 +132,7 @@ func (m *module) variable(name string) cty.Value {
 		return cty.DynamicVal
 	}
 	kind, defaults := cty.DynamicPseudoType, (*typeexpr.Defaults)(nil)
-	if written := declaration.Attributes["type"]; written != nil && simple(written.Expr) {
+	if written := declaration.Attributes["type"]; written != nil && isCheap(written.Expr) {
 		if parsed, optional, problems := typeexpr.TypeConstraintWithDefaults(written.Expr); !problems.HasErrors() {
 			kind, defaults = parsed, optional
 		}
@@ -156,7 +156,7 @@ func (m *module) variable(name string) cty.Value {
 			value, known = m.object(block.Body), true
 		}
 	}
-	if !known || !m.spend(Position{"var." + name, 1}, weigh(value)) {
+	if !known || !m.charge(Position{"var." + name, 1}, sizeOf(value)) {
 		return cty.DynamicVal
 	}
 	if defaults != nil {
@@ -168,7 +168,7 @@ func (m *module) variable(name string) cty.Value {
 	return value
 }
 
-func (m *module) resource(block *hclsyntax.Block, kind, label string) {
+func (m *module) readResourceBlock(block *hclsyntax.Block, kind, label string) {
 	at := positionOf(block.TypeRange)
 	add := func(key, suffix string, s scope, doubt hclsyntax.Expression) {
 		resource := &Resource{Value: m.body(at, block.Body, s), Type: kind, Label: label + suffix, Address: kind + "." + label + key}
@@ -176,7 +176,7 @@ func (m *module) resource(block *hclsyntax.Block, kind, label string) {
 			return v.Name == "count" || v.Name == "for_each" || v.Name == "depends_on"
 		})
 		if doubt != nil {
-			resource.Doubt = Unresolved(positionOf(doubt.Range()), "the count of "+resource.Address)
+			resource.UnresolvedCount = Placeholder(positionOf(doubt.Range()), "the count of "+resource.Address)
 		}
 		m.add(resource)
 	}
@@ -190,7 +190,7 @@ func (m *module) resource(block *hclsyntax.Block, kind, label string) {
 			add(fmt.Sprintf("[%d]", i), "", scope{"count": cty.ObjectVal(scope{"index": cty.NumberIntVal(int64(i))})}, nil)
 		}
 	case each != nil:
-		known := m.each(each.Expr, nil, func(key string, item cty.Value) { add(fmt.Sprintf("[%q]", key), "_"+key, scope{"each": item}, nil) })
+		known := m.forEach(each.Expr, nil, func(key string, item cty.Value) { add(fmt.Sprintf("[%q]", key), "_"+key, scope{"each": item}, nil) })
 		if !known {
 			add("", "", nil, each.Expr)
 		}
@@ -199,8 +199,8 @@ func (m *module) resource(block *hclsyntax.Block, kind, label string) {
 	}
 }
 
-// each visits the {key, value} of a collection, and reports whether that was known.
-func (m *module) each(collection hclsyntax.Expression, s scope, visit func(key string, item cty.Value)) bool {
+// forEach visits the {key, value} of a collection, and reports whether that was known.
+func (m *module) forEach(collection hclsyntax.Expression, s scope, visit func(key string, item cty.Value)) bool {
 	all := m.evaluate(collection, s)
 	if !all.IsKnown() || all.IsNull() || !all.CanIterateElements() || all.Type().IsSetType() && !all.IsWhollyKnown() {
 		return false
@@ -215,7 +215,7 @@ func (m *module) each(collection hclsyntax.Expression, s scope, visit func(key s
 // body gives nested blocks the shape that they have in `show -json`: a list for each type.
 func (m *module) body(at Position, body *hclsyntax.Body, s scope) *Value {
 	v := &Value{Kind: Map, At: at}
-	if !m.spend(at, valueWeight) {
+	if !m.charge(at, valueOverhead) {
 		return v
 	}
 	for _, attribute := range attributesOf(body) {
@@ -241,13 +241,13 @@ func (m *module) body(at Position, body *hclsyntax.Body, s scope) *Value {
 		if named := block.Body.Attributes["iterator"]; named != nil {
 			iterator = hcl.ExprAsKeyword(named.Expr)
 		}
-		if !m.each(collection.Expr, s, func(_ string, item cty.Value) {
+		if !m.forEach(collection.Expr, s, func(_ string, item cty.Value) {
 			inner := scope{}
 			maps.Copy(inner, s)
 			inner[iterator] = item
 			add(name, m.body(at, block.Body.Blocks[0].Body, inner))
 		}) {
-			add(name, m.unresolved(collection.Expr, s))
+			add(name, m.placeholderFor(collection.Expr, s))
 		}
 	}
 	return v

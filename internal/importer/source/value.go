@@ -42,10 +42,10 @@ type Value struct {
 	used bool
 }
 
-func textAt(at Position, text string) *Value { return &Value{Kind: Text, At: at, Text: text} }
+func Literal(at Position, text string) *Value { return &Value{Kind: Text, At: at, Text: text} }
 
-// Unresolved returns a placeholder.
-func Unresolved(at Position, name string) *Value { return textAt(at, spec.Placeholder(name)) }
+// Placeholder returns a placeholder.
+func Placeholder(at Position, name string) *Value { return Literal(at, spec.Placeholder(name)) }
 
 func (v *Value) named(name string) *Value {
 	v.Name = name
@@ -60,8 +60,8 @@ func (v *Value) String() string {
 	return v.Text
 }
 
-// Open reports whether the value is, or has in its text, a placeholder.
-func (v *Value) Open() bool { return spec.HasPlaceholder(v.String()) }
+// Unresolved reports whether the value is, or has in its text, a placeholder.
+func (v *Value) Unresolved() bool { return spec.HasPlaceholder(v.String()) }
 
 // Int returns the value if it is a whole number.
 func (v *Value) Int() (int, bool) {
@@ -139,8 +139,8 @@ func (v *Value) List() []*Value {
 func (v *Value) Entries() []*Value {
 	var all []*Value
 	for _, item := range v.List() {
-		if item.Open() {
-			all = append(all, textAt(item.At, item.Use().Text).named(item.Text))
+		if item.Unresolved() {
+			all = append(all, Literal(item.At, item.MarkUsed().Text).named(item.Text))
 		} else if item.Kind == Map {
 			all = append(all, item.Items...)
 		}
@@ -148,26 +148,26 @@ func (v *Value) Entries() []*Value {
 	return slices.DeleteFunc(all, func(entry *Value) bool { return entry.Kind == Null })
 }
 
-// Use records that the whole value has been accounted for.
-func (v *Value) Use() *Value {
+// MarkUsed records that the whole value has been accounted for.
+func (v *Value) MarkUsed() *Value {
 	if v != nil {
 		v.used = true
 	}
 	return v
 }
 
-// Touched reports whether any part of the value has been used.
-func (v *Value) Touched() bool { return v.used || slices.ContainsFunc(v.Items, (*Value).Touched) }
+// AnyUsed reports whether any part of the value has been used.
+func (v *Value) AnyUsed() bool { return v.used || slices.ContainsFunc(v.Items, (*Value).AnyUsed) }
 
-// Unused visits each largest part of the value that nothing has used.
-func (v *Value) Unused(path string, visit func(path string, part *Value)) {
+// VisitUnused visits each largest part of the value that nothing has used.
+func (v *Value) VisitUnused(path string, visit func(path string, part *Value)) {
 	switch {
 	case v.used || v.Empty():
-	case !v.Touched():
+	case !v.AnyUsed():
 		visit(path, v)
 	default:
 		for _, item := range v.Items {
-			item.Unused(strings.TrimSuffix(path+"."+item.Name, "."), visit)
+			item.VisitUnused(strings.TrimSuffix(path+"."+item.Name, "."), visit)
 		}
 	}
 }
