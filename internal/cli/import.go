@@ -33,7 +33,7 @@ func importCommand() *cobra.Command {
 				}
 				in.Vars[name] = value
 			}
-			result, err := importer.Import(in)
+			result, err := importer.Import(in, importRules...)
 			if err != nil {
 				return err
 			}

@@ -10,20 +10,26 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/drover-project/drover/internal/importer"
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/node/platform"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/aws"
+	awsrules "github.com/drover-project/drover/internal/provider/aws/importrules"
 	"github.com/drover-project/drover/internal/provider/local"
 	"github.com/drover-project/drover/internal/provider/local/localnode"
 	"github.com/drover-project/drover/internal/provider/metal"
+	metalrules "github.com/drover-project/drover/internal/provider/metal/importrules"
 	"github.com/drover-project/drover/internal/provider/metal/metalnode"
 	"github.com/drover-project/drover/internal/provider/oke"
+	okerules "github.com/drover-project/drover/internal/provider/oke/importrules"
 	"github.com/drover-project/drover/internal/spec"
 )
 
 // This is the one place that knows the targets by name.
+
+var importRules = []importer.Rules{awsrules.Kubeadm, awsrules.EKS, okerules.Rules, metalrules.Rules}
 
 func openTarget(file *spec.Cluster, home, cache string) (provider.Provider, error) {
 	switch file.Target() {

@@ -1,4 +1,4 @@
-package importer
+package importer_test
 
 import (
 	"bytes"
@@ -14,11 +14,17 @@ import (
 	"github.com/rogpeppe/go-internal/txtar"
 	"golang.org/x/text/encoding/unicode"
 
+	"github.com/drover-project/drover/internal/importer"
 	"github.com/drover-project/drover/internal/importer/source"
+	aws "github.com/drover-project/drover/internal/provider/aws/importrules"
+	metal "github.com/drover-project/drover/internal/provider/metal/importrules"
+	oke "github.com/drover-project/drover/internal/provider/oke/importrules"
 	"github.com/drover-project/drover/internal/spec"
 )
 
-// secret is in the inputs wherever one could be.
+var allRules = []importer.Rules{aws.Kubeadm, aws.EKS, oke.Rules, metal.Rules}
+
+// secret appears in the inputs wherever a secret could.
 const secret = "hunter2"
 
 // example is a file of testdata. Beside its inputs it has the expected cluster.yaml, the starts of
@@ -61,8 +67,8 @@ func examples(t testing.TB) []example {
 	return all
 }
 
-// run imports the example from a folder, with each file as save writes it.
-func (e example) run(t *testing.T, save func(string) string) *Result {
+// run imports the example from a directory, after passing each file through save.
+func (e example) run(t *testing.T, save func(string) string) *importer.Result {
 	t.Chdir(t.TempDir())
 	for _, file := range e.files {
 		if err := os.WriteFile(file.Name, []byte(save(string(file.Content))), 0o600); err != nil {
@@ -82,7 +88,7 @@ func (e example) run(t *testing.T, save func(string) string) *Result {
 		name, value, _ := strings.Cut(line, "=")
 		in.Vars[name] = value
 	}
-	result, err := Import(in)
+	result, err := importer.Import(in, allRules...)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -97,7 +103,9 @@ func TestExamples(t *testing.T) {
 		t.Run(e.name, func(t *testing.T) {
 			result := e.run(t, func(text string) string { return text })
 			for _, want := range e.notes {
-				if !slices.ContainsFunc(result.Notes, func(n Note) bool { return strings.HasPrefix(fmt.Sprintf("%s: %s: %s", n.Topic, n.At, n.Text), want) }) {
+				if !slices.ContainsFunc(result.Notes, func(n importer.Note) bool {
+					return strings.HasPrefix(fmt.Sprintf("%s: %s: %s", n.Topic, n.At, n.Text), want)
+				}) {
 					t.Errorf("no note starts with %q in:\n%s", want, result.Report())
 				}
 			}
@@ -119,7 +127,7 @@ func TestExamples(t *testing.T) {
 	}
 }
 
-func TestHowAFileIsSavedMakesNoDifference(t *testing.T) {
+func TestEncodingAndTitleDoNotChangeTheResult(t *testing.T) {
 	ways := map[string]func(string) string{
 		"BOM":         func(text string) string { return "\ufeff" + text },
 		"CRLF":        func(text string) string { return strings.ReplaceAll(text, "\n", "\r\n") },
@@ -137,15 +145,15 @@ func TestHowAFileIsSavedMakesNoDifference(t *testing.T) {
 	}
 }
 
-func importText(text string) (*Result, error) {
-	return Import(source.Input{Files: []source.File{{Name: "in", Content: []byte(text)}}})
+func importText(text string) (*importer.Result, error) {
+	return importer.Import(source.Input{Files: []source.File{{Name: "in", Content: []byte(text)}}}, allRules...)
 }
 
 func instanceOf(expression string) string {
 	return "resource \"aws_instance\" \"a\" {\n  instance_type = " + expression + "\n}\n"
 }
 
-func TestWhatIsUnresolvedIsNeverGuessed(t *testing.T) {
+func TestUnresolvedValuesBecomePlaceholders(t *testing.T) {
 	for _, expression := range []string{
 		`var.missing`, `local.loop`, `file("/etc/hostname")`, `try(nosuch(1), "guess")`, `try(data.a.b.c, "guess")`, `try(length("abc"), "guess")`,
 		`coalesce(var.missing, "guess")`, `lookup({}, "a")`, `var.missing ? "guess" : "other"`, `[for x in ["guess"] : x][0]`,
@@ -160,7 +168,7 @@ func TestWhatIsUnresolvedIsNeverGuessed(t *testing.T) {
 	}
 }
 
-func TestRefusals(t *testing.T) {
+func TestInvalidInputIsRefused(t *testing.T) {
 	doubling, aliases := "locals {\n  a0 = \"xxxxxxxx\"\n", "Resources: {}\na0: &a0 [x]\n"
 	for i := range 28 {
 		doubling += fmt.Sprintf("  a%d = \"${local.a%d}${local.a%[2]d}\"\n", i+1, i)
@@ -193,7 +201,8 @@ func TestRefusals(t *testing.T) {
 }
 
 func TestAMisspeltVariableIsRefused(t *testing.T) {
-	_, err := Import(source.Input{Files: []source.File{{Name: "in", Content: []byte(instanceOf("var.size"))}}, Vars: map[string]string{"sise": "t3.small"}})
+	files := []source.File{{Name: "in", Content: []byte(instanceOf("var.size"))}}
+	_, err := importer.Import(source.Input{Files: files, Vars: map[string]string{"sise": "t3.small"}}, allRules...)
 	if err == nil || !strings.Contains(err.Error(), `"sise"`) {
 		t.Errorf("got %v", err)
 	}
@@ -212,11 +221,12 @@ func FuzzImport(f *testing.F) {
 		if len(variables) > 0 {
 			in.VarFiles = []source.File{{Name: "vars", Content: variables}}
 		}
-		result, err := Import(in)
+		result, err := importer.Import(in, allRules...)
 		if err != nil {
 			return
 		}
-		if again, err := Import(in); err != nil || !bytes.Equal(result.File, again.File) || result.Report() != again.Report() {
+		again, err := importer.Import(in, allRules...)
+		if err != nil || !bytes.Equal(result.File, again.File) || result.Report() != again.Report() {
 			t.Fatalf("a second import differs: %v", err)
 		}
 		_, err = spec.Read("out", bytes.NewReader(result.File))
@@ -224,7 +234,7 @@ func FuzzImport(f *testing.F) {
 		if slices.ContainsFunc(problems, func(p spec.Problem) bool { return strings.HasPrefix(p.Message, "invalid YAML") }) {
 			t.Fatalf("%v\n%s", err, result.File)
 		}
-		if (err != nil) != slices.ContainsFunc(result.Notes, func(n Note) bool { return n.Topic == ToFix }) {
+		if (err != nil) != slices.ContainsFunc(result.Notes, func(n importer.Note) bool { return n.Topic == importer.ToFix }) {
 			t.Fatalf("the report does not agree with validate: %v\n%s", err, result.Report())
 		}
 		if strings.Contains(result.Report(), "\x1b") {

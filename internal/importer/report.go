@@ -26,6 +26,15 @@ func (t Topic) String() string {
 	return [...]string{"Carried over", "Changed", "Not understood, and left out", "Hazards in the source", "To fix before `drover up`"}[t]
 }
 
+// Reasons to drop a value that several providers' rules share.
+const (
+	KeptByOwner    = "stays with the cluster's present owner, since drover only adds pools to it"
+	ReplacesModule = "drover does the module's work itself"
+	OwnOrdering    = "drover orders its own changes"
+	AlwaysRolls    = "drover rolls after any change to the machines, with a canary and a drain"
+	OwnUserData    = "not copied, since drover joins machines itself and user data may hold secrets; put your own steps in cloudInit"
+)
+
 // Note is a line of the report.
 type Note struct {
 	Topic Topic
@@ -33,6 +42,7 @@ type Note struct {
 	Text  string
 }
 
+// Note adds a line to the report, once.
 func (c *Conversion) Note(topic Topic, at source.Position, format string, args ...any) {
 	// The text comes in part from the input, and goes to a terminal.
 	text := strings.Map(func(char rune) rune {
@@ -42,7 +52,8 @@ func (c *Conversion) Note(topic Topic, at source.Position, format string, args .
 		return '?'
 	}, fmt.Sprintf(format, args...))
 	if n := (Note{topic, at, text}); !c.noted[n] {
-		c.noted[n], c.notes = true, append(c.notes, n)
+		c.noted[n] = true
+		c.notes = append(c.notes, n)
 	}
 }
 

@@ -40,11 +40,14 @@ func (r *reader) readCloudFormation(root *Value) {
 		}
 	}
 	for _, declared := range root.Field("Resources").Items {
-		resource := &Resource{Value: &Value{Kind: Map, At: declared.At}, Type: declared.Field("Type").String(), Label: declared.Name, Address: declared.Name}
+		resource := &Resource{Type: declared.Field("Type").String(), Label: declared.Name, Address: declared.Name}
+		resource.Value = &Value{Kind: Map, At: declared.At}
 		if condition := declared.Field("Condition"); condition != nil {
-			if holds := s.condition(condition, 0); holds.Is("false") {
+			holds := s.condition(condition, 0)
+			if holds.Is("false") {
 				continue
-			} else if !holds.Is("true") {
+			}
+			if !holds.Is("true") {
 				resource.UnresolvedCount = holds
 			}
 		}
@@ -71,7 +74,7 @@ func (s *stack) resolve(v *Value, depth int) *Value {
 	case !s.checkDepth(v.At, depth) || !s.charge(v.At, len(v.Text)+len(v.Name)+valueOverhead):
 	case strings.Contains(v.Text, "{{resolve:"):
 		out = Placeholder(v.At, "a dynamic reference")
-	case v.Kind == Map && len(v.Items) == 1 && (v.Items[0].Name == "Ref" || v.Items[0].Name == "Condition" || strings.HasPrefix(v.Items[0].Name, "Fn::")):
+	case v.Kind == Map && len(v.Items) == 1 && isIntrinsic(v.Items[0].Name):
 		out = cmp.Or(s.call(v.Items[0], depth+1), Placeholder(v.At, v.Items[0].Name+" for "+cmp.Or(v.Name, "an item")))
 	default:
 		for _, item := range v.Items {
@@ -81,6 +84,12 @@ func (s *stack) resolve(v *Value, depth int) *Value {
 	out.At = v.At
 	return out.named(v.Name)
 }
+
+func isIntrinsic(key string) bool {
+	return key == "Ref" || key == "Condition" || strings.HasPrefix(key, "Fn::")
+}
+
+func isKnownText(v *Value) bool { return v.Kind == Text && !v.Unresolved() }
 
 func (s *stack) condition(name *Value, depth int) *Value {
 	if holds := s.resolve(s.conditions[name.Text], depth+1); holds.Is("true") || holds.Is("false") {
@@ -94,7 +103,9 @@ func (s *stack) ref(at Position, name string) *Value {
 	kind := parameter.Field("Type").String()
 	text, known := s.vars[name]
 	// The default of a parameter from SSM is its path there, and not its value.
-	if fallback := parameter.Field("Default"); !known && fallback != nil && fallback.Kind == Text && !strings.HasPrefix(kind, "AWS::SSM::") {
+	fallback := parameter.Field("Default")
+	hasDefault := fallback != nil && fallback.Kind == Text && !strings.HasPrefix(kind, "AWS::SSM::")
+	if !known && hasDefault {
 		text, known = fallback.Text, true
 	}
 	switch logical, _, _ := strings.Cut(name, "."); {
@@ -122,7 +133,7 @@ func (s *stack) split(at Position, text, separator string) *Value {
 	return list
 }
 
-// call returns nil for what cannot be known from the template.
+// call applies an intrinsic function. It returns nil if the template does not determine the result.
 func (s *stack) call(call *Value, depth int) *Value {
 	at := call.At
 	arg := func(i int) *Value {
@@ -138,7 +149,7 @@ func (s *stack) call(call *Value, depth int) *Value {
 		return s.condition(call, depth)
 	case "Fn::GetAtt":
 		return s.ref(at, cmp.Or(call.Text, arg(0).Text+"."+arg(1).Text))
-	case "Fn::Base64": // Only user data is encoded, and the rules want its text.
+	case "Fn::Base64": // Only user data is encoded, and the rules need its text.
 		return s.resolve(&Value{Kind: call.Kind, At: at, Text: call.Text, Items: call.Items}, depth)
 	case "Fn::Sub":
 		own := byName(arg(1))
@@ -182,12 +193,13 @@ func (s *stack) call(call *Value, depth int) *Value {
 		holds := s.condition(arg(0), depth)
 		if holds.Is("true") {
 			return arg(1)
-		} else if holds.Is("false") {
+		}
+		if holds.Is("false") {
 			return arg(2)
 		}
 		return holds
 	case "Fn::Equals":
-		if a, b := arg(0), arg(1); a.Kind == Text && b.Kind == Text && !a.Unresolved() && !b.Unresolved() {
+		if a, b := arg(0), arg(1); isKnownText(a) && isKnownText(b) {
 			return Literal(at, strconv.FormatBool(a.Text == b.Text))
 		}
 	case "Fn::Not":
@@ -198,9 +210,11 @@ func (s *stack) call(call *Value, depth int) *Value {
 		decisive := strconv.FormatBool(call.Name == "Fn::Or")
 		result := Literal(at, strconv.FormatBool(call.Name != "Fn::Or"))
 		for i := range call.Items {
-			if holds := arg(i); holds.Is(decisive) {
+			holds := arg(i)
+			if holds.Is(decisive) {
 				return holds
-			} else if holds.Unresolved() {
+			}
+			if holds.Unresolved() {
 				result = nil
 			}
 		}

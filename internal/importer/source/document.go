@@ -10,7 +10,7 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// parseJSON reads by tokens, since that gives lines.
+// parseJSON reads token by token, to get line numbers.
 func (r *reader) parseJSON(file, text string) *Value {
 	decoder := json.NewDecoder(strings.NewReader(text))
 	decoder.UseNumber()
@@ -18,7 +18,8 @@ func (r *reader) parseJSON(file, text string) *Value {
 	next := func() json.Token {
 		token, err := decoder.Token()
 		offset := int(decoder.InputOffset())
-		at.Line, counted = at.Line+strings.Count(text[counted:offset], "\n"), offset
+		at.Line += strings.Count(text[counted:offset], "\n")
+		counted = offset
 		if err != nil {
 			r.fail(at, "invalid JSON: %v", err)
 		}
@@ -76,7 +77,7 @@ func (r *reader) parseYAML(file, text string) *Value {
 	return r.yamlValue(file, doc.Content[0], 0)
 }
 
-// yamlValue writes out aliases and merge keys, and gives short tags such as !Ref their long form.
+// yamlValue expands aliases and merge keys, and gives short tags such as !Ref their long form.
 func (r *reader) yamlValue(file string, n *yaml.Node, depth int) *Value {
 	v := &Value{At: Position{file, n.Line}}
 	if !r.checkDepth(v.At, depth) || !r.charge(v.At, len(n.Value)+valueOverhead) {
@@ -95,7 +96,8 @@ func (r *reader) yamlValue(file string, n *yaml.Node, depth int) *Value {
 		var merged []*Value
 		for i := 0; i+1 < len(n.Content); i += 2 {
 			key, item := n.Content[i], r.yamlValue(file, n.Content[i+1], depth+1)
-			if item.At.Line = key.Line; key.Tag == "!!merge" {
+			item.At.Line = key.Line
+			if key.Tag == "!!merge" {
 				merged = append(merged, item.Entries()...)
 			} else {
 				v.Items = append(v.Items, item.named(key.Value))
@@ -119,7 +121,8 @@ func uniqueByName(entries []*Value) (kept []*Value) {
 	seen := map[string]bool{}
 	for _, entry := range entries {
 		if !seen[entry.Name] {
-			seen[entry.Name], kept = true, append(kept, entry)
+			seen[entry.Name] = true
+			kept = append(kept, entry)
 		}
 	}
 	return kept

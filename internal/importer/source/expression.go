@@ -23,9 +23,9 @@ func attributeName(path hcl.Traversal) string {
 	return ""
 }
 
-// isCheap is false of an expression whose cost cannot be told from its size and that of its inputs.
+// isCheap reports whether the cost of an expression is bounded by its size and the size of its inputs.
 func isCheap(expr hclsyntax.Expression) bool {
-	const mostTries = 4 // each evaluates its arguments twice
+	const maxTries = 4 // each evaluates its arguments twice
 	loops, tries := 0, 0
 	_ = hclsyntax.VisitAll(expr, func(n hclsyntax.Node) hcl.Diagnostics {
 		switch n := n.(type) {
@@ -38,10 +38,10 @@ func isCheap(expr hclsyntax.Expression) bool {
 		}
 		return nil
 	})
-	return loops == 0 && tries <= mostTries
+	return loops == 0 && tries <= maxTries
 }
 
-// evaluate has HCL evaluate an expression. All but variables, locals and the scope is unknown.
+// evaluate evaluates an expression with HCL. Only variables, locals and the scope are known.
 func (m *module) evaluate(expr hclsyntax.Expression, s scope) cty.Value {
 	at := positionOf(expr.Range())
 	m.depth++
@@ -59,7 +59,8 @@ func (m *module) evaluate(expr hclsyntax.Expression, s scope) cty.Value {
 		} else if bound, ok := s[root]; ok {
 			value = bound
 		}
-		if context.Variables[root] = value; !m.charge(at, sizeOf(value)) {
+		context.Variables[root] = value
+		if !m.charge(at, sizeOf(value)) {
 			return cty.DynamicVal
 		}
 	}
@@ -91,7 +92,7 @@ func (m *module) evaluate(expr hclsyntax.Expression, s scope) cty.Value {
 func (m *module) lookUp(root, name string) cty.Value {
 	key := root + "." + name
 	if _, done := m.evaluated[key]; !done {
-		m.evaluated[key] = cty.DynamicVal // which a cycle then finds
+		m.evaluated[key] = cty.DynamicVal // so that a cycle evaluates to unknown
 		if root == "var" {
 			m.evaluated[key] = m.variable(name)
 		} else if local := m.locals[name]; local != nil && !IsSecretName(name) {
@@ -138,15 +139,18 @@ func (m *module) value(expr hclsyntax.Expression, s scope) *Value {
 		}
 		return Literal(at, text.String())
 	case *hclsyntax.ConditionalExpr:
-		if holds := m.value(e.Condition, s); holds.Is("true") {
+		holds := m.value(e.Condition, s)
+		if holds.Is("true") {
 			return m.value(e.TrueResult, s)
-		} else if holds.Is("false") {
+		}
+		if holds.Is("false") {
 			return m.value(e.FalseResult, s)
 		}
 	case *hclsyntax.ScopeTraversalExpr:
 		name := attributeName(e.Traversal)
-		if local := m.locals[name]; local != nil && e.Traversal.RootName() == "local" && len(e.Traversal) == 2 && !IsSecretName(name) {
-			delete(m.locals, name) // in case it names itself
+		isLocal := e.Traversal.RootName() == "local" && len(e.Traversal) == 2
+		if local := m.locals[name]; isLocal && local != nil && !IsSecretName(name) {
+			delete(m.locals, name) // in case it refers to itself
 			defer func() { m.locals[name] = local }()
 			return m.value(local, nil)
 		}
@@ -174,7 +178,7 @@ func (m *module) partialCall(call *hclsyntax.FunctionCallExpr, s scope) *Value {
 	at := positionOf(call.Range())
 	switch {
 	case call.ExpandFinal:
-	case call.Name == "base64encode" && len(call.Args) == 1: // Only user data is encoded, and the rules want its text.
+	case call.Name == "base64encode" && len(call.Args) == 1: // Only user data is encoded, and the rules need its text.
 		return m.value(call.Args[0], s)
 	case call.Name == "concat":
 		return m.values(at, call.Args, s)
@@ -192,7 +196,7 @@ func (m *module) partialCall(call *hclsyntax.FunctionCallExpr, s scope) *Value {
 	return nil
 }
 
-// placeholderFor names a placeholder by references alone, since a literal could be a secret.
+// placeholderFor names a placeholder after the expression's references only, since a literal could be a secret.
 func (m *module) placeholderFor(expr hclsyntax.Expression, s scope) *Value {
 	at, name := positionOf(expr.Range()), m.referenceString(expr, s)
 	root, _, _ := strings.Cut(name, ".")
@@ -201,7 +205,7 @@ func (m *module) placeholderFor(expr hclsyntax.Expression, s scope) *Value {
 	}
 	if name != "" {
 		v := Placeholder(at, name)
-		if steps := strings.SplitN(name, ".", 3); len(steps) > 1 && strings.Contains(steps[0], "_") || len(steps) > 1 && steps[0] == "module" {
+		if steps := strings.SplitN(name, ".", 3); len(steps) > 1 && (strings.Contains(steps[0], "_") || steps[0] == "module") {
 			v.Ref = steps[0] + "." + strings.TrimSuffix(steps[1], "[*]")
 		}
 		return v
@@ -218,7 +222,7 @@ func (m *module) placeholderFor(expr hclsyntax.Expression, s scope) *Value {
 	return Placeholder(at, "from "+strings.Join(inputs, " and "))
 }
 
-// referenceString spells a plain reference, and returns "" for any other expression.
+// referenceString returns the text of a plain reference, and "" for any other expression.
 func (m *module) referenceString(expr hclsyntax.Expression, s scope) string {
 	extend := func(from hclsyntax.Expression, by string) string {
 		if start := m.referenceString(from, s); start != "" {
@@ -259,7 +263,8 @@ func (m *module) traversalString(path hcl.Traversal) string {
 func (m *module) indexString(key cty.Value) string {
 	if !key.IsKnown() {
 		return "[*]"
-	} else if key.Type() == cty.String {
+	}
+	if key.Type() == cty.String {
 		return fmt.Sprintf("[%q]", m.fromCty(Position{}, key, "").Text)
 	}
 	return "[" + m.fromCty(Position{}, key, "").Text + "]"
@@ -294,22 +299,23 @@ func (m *module) fromCty(at Position, value cty.Value, name string) *Value {
 	return v
 }
 
-// sizeOf returns about the bytes that a value takes when written out.
+// sizeOf estimates the bytes that a value takes when it is expanded.
 func sizeOf(value cty.Value) int {
-	weight := valueOverhead
+	size := valueOverhead
 	switch {
 	case !value.IsKnown() || value.IsNull():
 	case value.Type() == cty.String:
-		weight += len(value.AsString())
+		size += len(value.AsString())
 	case value.Type() == cty.Number && isHuge(value):
 		return maxExpanded
 	case value.CanIterateElements():
-		for items := value.ElementIterator(); items.Next() && weight < maxExpanded; {
+		for items := value.ElementIterator(); items.Next() && size < maxExpanded; {
 			key, item := items.Element()
-			if weight += sizeOf(item); !value.Type().IsSetType() {
-				weight += sizeOf(key) - valueOverhead
+			size += sizeOf(item)
+			if !value.Type().IsSetType() {
+				size += sizeOf(key) - valueOverhead
 			}
 		}
 	}
-	return weight
+	return size
 }

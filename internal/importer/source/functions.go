@@ -14,7 +14,7 @@ import (
 	"github.com/zclconf/go-cty/cty/function/stdlib"
 )
 
-// standardFunction has the functions that Terraform takes from cty as they are.
+// standardFunction returns a function that Terraform takes unchanged from cty.
 func standardFunction(name string) (function.Function, bool) {
 	found, ok := map[string]function.Function{
 		"compact": stdlib.CompactFunc, "concat": stdlib.ConcatFunc, "contains": stdlib.ContainsFunc, "element": stdlib.ElementFunc,
@@ -32,7 +32,7 @@ func standardFunction(name string) (function.Function, bool) {
 	return found, ok
 }
 
-// function gives an unknown value in place of any error, or try() would take its fallback for the answer.
+// function returns an unknown value in place of any error, because try() would otherwise return its fallback.
 func (m *module) function(at Position, name string) function.Function {
 	if name == "try" {
 		return tryfunc.TryFunc
@@ -52,7 +52,8 @@ func (m *module) call(at Position, name string, args []cty.Value) cty.Value {
 			return args[i]
 		}
 	}
-	if name == "lookup" && len(args) > 1 && !args[0].IsNull() && args[1].Type() == cty.String { // Terraform's default is optional, and may be null.
+	hasMapAndKey := len(args) > 1 && !args[0].IsNull() && args[1].Type() == cty.String
+	if name == "lookup" && hasMapAndKey { // Terraform's default is optional, and may be null.
 		if found, problems := hcl.Index(args[0], args[1], nil); !problems.HasErrors() {
 			return found
 		}
@@ -71,19 +72,22 @@ func (m *module) call(at Position, name string, args []cty.Value) cty.Value {
 		if parameter == nil {
 			return cty.DynamicVal
 		}
-		var err error
-		if args[i], err = convert.Convert(args[i], parameter.Type); err != nil {
+		converted, err := convert.Convert(args[i], parameter.Type)
+		if err != nil {
 			return cty.DynamicVal
 		}
+		args[i] = converted
 	}
 	cost := sizeOf(cty.TupleVal(args))
-	if first := m.fromCty(at, args[0], ""); name == "format" {
-		if cost *= 1 + strings.Count(first.Text, "%"); wideVerb.MatchString(first.Text) {
+	switch first := m.fromCty(at, args[0], "").Text; name {
+	case "format":
+		if wideVerb.MatchString(first) {
 			return cty.DynamicVal
 		}
-	} else if name == "join" {
-		cost += cost / valueOverhead * len(first.Text)
-	} else if name == "split" {
+		cost *= 1 + strings.Count(first, "%")
+	case "join":
+		cost += cost / valueOverhead * len(first)
+	case "split":
 		cost *= valueOverhead
 	}
 	if !m.charge(at, cost) {
@@ -102,7 +106,7 @@ func isHuge(number cty.Value) bool {
 	return number.AsBigFloat().IsInf() || exponent > 512 || exponent < -512
 }
 
-// guardOperator returns an arithmetic operator whose result is unknown if an operand is outsized.
+// guardOperator returns an arithmetic operator whose result is unknown if an operand is huge.
 func guardOperator(op *hclsyntax.Operation) *hclsyntax.Operation {
 	const mark = "bounded"
 	if op.Type != cty.Number || op.Impl.Description() == mark {

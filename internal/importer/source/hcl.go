@@ -15,12 +15,12 @@ import (
 	"github.com/zclconf/go-cty/cty"
 )
 
-// maxOperators bounds the parser's recursion where no bracket shows it.
+// maxOperators bounds the parser's recursion in expressions that nest without brackets.
 const maxOperators = 10000
 
 func positionOf(place hcl.Range) Position { return Position{place.Filename, place.Start.Line} }
 
-// checkTokens refuses what would exhaust the parser, before it starts.
+// checkTokens refuses input that would exhaust the parser's stack or time.
 func (r *reader) checkTokens(tokens hclsyntax.Tokens, _ hcl.Diagnostics) bool {
 	depth, operators := 0, 0
 	for _, t := range tokens {
@@ -29,7 +29,8 @@ func (r *reader) checkTokens(tokens hclsyntax.Tokens, _ hcl.Diagnostics) bool {
 		case hclsyntax.TokenOBrace, hclsyntax.TokenOBrack, hclsyntax.TokenOParen, hclsyntax.TokenTemplateInterp:
 			depth++
 		case hclsyntax.TokenTemplateControl:
-			depth, operators = depth+1, operators+1
+			depth++
+			operators++
 		case hclsyntax.TokenCBrace, hclsyntax.TokenCBrack, hclsyntax.TokenCParen, hclsyntax.TokenTemplateSeqEnd:
 			depth = max(depth-1, 0)
 		case hclsyntax.TokenBang, hclsyntax.TokenMinus, hclsyntax.TokenQuestion, hclsyntax.TokenStar:
@@ -68,7 +69,7 @@ func (r *reader) parse(name, text string) *hclsyntax.Body {
 	if problems[0].Subject != nil {
 		at = positionOf(*problems[0].Subject)
 	}
-	// The parser that got further is the likelier to be that of the file's syntax.
+	// The parser that got further probably matches the file's syntax.
 	if old.parseError != nil && old.parseError.Pos.Line > at.Line && !strings.Contains(old.parseError.Error(), "EOF") {
 		r.fail(at, "invalid Terraform: %s; read as 0.11, the fault is on line %d", problems[0].Summary, old.parseError.Pos.Line)
 	}
@@ -76,7 +77,7 @@ func (r *reader) parse(name, text string) *hclsyntax.Body {
 	return &hclsyntax.Body{}
 }
 
-// legacyParser gives a file of Terraform 0.11 the tree that today's parser would.
+// legacyParser converts a Terraform 0.11 file to an HCL 2 syntax tree.
 type legacyParser struct {
 	*reader
 	file       string
@@ -84,7 +85,7 @@ type legacyParser struct {
 	parseError *oldparser.PosError
 }
 
-// parse returns nil if the text is not of that syntax either.
+// parse returns nil if the text is not valid in 0.11 either.
 func (o *legacyParser) parse(text string) (body *hclsyntax.Body) {
 	defer func() {
 		// The old library reports a malformed literal by a panic.

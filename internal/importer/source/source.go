@@ -16,6 +16,8 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/drover-project/drover/internal/spec"
 )
 
 const (
@@ -23,23 +25,32 @@ const (
 	maxFileSize  = 1 << 20  // of one file that is not JSON
 	maxDepth     = 64
 	maxResources = 5000
-	// maxExpanded bounds the work of writing out variables, aliases and counts, where a value
-	// weighs its text plus valueWeight.
+	// maxExpanded bounds the work of expanding variables, aliases and counts. Each value costs the
+	// length of its text plus valueOverhead.
 	maxExpanded   = 64 << 20
 	valueOverhead = 32
 )
 
-// File is an input.
+// File is one input file.
 type File struct {
 	Name    string
 	Content []byte
 }
 
-// Input is all that is read.
+// Input is the files and variables to import.
 type Input struct {
 	Files    []File
 	VarFiles []File            // later ones win
 	Vars     map[string]string // variables or parameters, which win over VarFiles
+}
+
+// Schema is what the readers need to know about Terraform's cloud providers.
+type Schema struct {
+	// Providers are those whose region and default tags are read.
+	Providers []string
+	// PlanAttributes become placeholders if a plan does not know them yet. Other unknown
+	// attributes are the cloud's own defaults, and are left out.
+	PlanAttributes []string
 }
 
 // Resource is a resource or a call to a module, after count and for_each.
@@ -52,13 +63,25 @@ type Resource struct {
 	References      []string // in a plan, the addresses that its configuration names
 }
 
-// Skipped is about something that a reader passed over.
+// CallsModule reports whether the resource is a call to a module whose source contains any of the texts.
+func (r *Resource) CallsModule(texts ...string) bool {
+	return r.Type == "module" && slices.ContainsFunc(texts, func(text string) bool { return strings.Contains(r.Get("source").String(), text) })
+}
+
+// IgnoresChanges reports whether lifecycle.ignore_changes covers an attribute.
+func (r *Resource) IgnoresChanges(attribute string) bool {
+	return slices.ContainsFunc(r.Get("lifecycle.ignore_changes").List(), func(v *Value) bool {
+		return strings.Contains(v.Text, attribute) || v.Text == spec.Placeholder("all") || v.Text == "*"
+	})
+}
+
+// Skipped is a part of the input that a reader ignored.
 type Skipped struct {
 	At   Position
 	Text string
 }
 
-// exportOutput is where an export has the fields that no resource holds.
+// exportOutput is the output in which `drover export` puts the fields that no resource holds.
 const exportOutput = "drover"
 
 // Config is what the files describe.
@@ -67,13 +90,14 @@ type Config struct {
 	Region       *Value // of Terraform's provider
 	DefaultTags  *Value // the provider's default tags
 	Export       *Value // the value of exportOutput
-	FromShowJSON bool   // it is from `show -json`, so nobody may have written a given value
+	FromShowJSON bool   // if set, a value may be a computed default that nobody wrote
 	Skipped      []Skipped
 }
 
 // reader holds what the formats share: the result, and the limits.
 type reader struct {
 	Config
+	schema   Schema
 	vars     map[string]string
 	usedVars map[string]bool
 	cost     int
@@ -90,9 +114,10 @@ func (r *reader) skip(at Position, format string, args ...any) {
 	r.Skipped = append(r.Skipped, Skipped{at, fmt.Sprintf(format, args...)})
 }
 
-// charge reports whether reading may go on.
-func (r *reader) charge(at Position, weight int) bool {
-	if r.cost += weight + valueOverhead; r.cost > maxExpanded {
+// charge adds to the cost of the input, and reports whether reading may continue.
+func (r *reader) charge(at Position, size int) bool {
+	r.cost += size + valueOverhead
+	if r.cost > maxExpanded {
 		r.fail(at, "the input expands too far: the limit is %d MiB", maxExpanded>>20)
 	}
 	return r.err == nil
@@ -106,33 +131,28 @@ func (r *reader) checkDepth(at Position, depth int) bool {
 }
 
 func (r *reader) add(resource *Resource) {
-	if r.Resources = append(r.Resources, resource); len(r.Resources) > maxResources {
+	r.Resources = append(r.Resources, resource)
+	if len(r.Resources) > maxResources {
 		r.fail(resource.At, "there are too many resources: the limit is %d", maxResources)
 	}
 }
 
-// Load reads a file, or a folder's Terraform with the variable files that Terraform would load.
+// Load reads a file, or a directory's Terraform with the variable files that Terraform would load.
 func Load(path string, varFiles []string) (Input, error) {
 	var in Input
-	names, automatic := []string{path}, []string(nil)
+	var automatic []string
+	names := []string{path}
 	if info, err := os.Stat(path); err == nil && info.IsDir() {
 		entries, err := os.ReadDir(path)
 		if err != nil {
 			return in, err
 		}
-		matching := func(patterns ...string) (found []string) {
-			for _, entry := range entries {
-				matches := func(pattern string) bool { ok, _ := filepath.Match(pattern, entry.Name()); return ok }
-				if !entry.IsDir() && entry.Name()[0] != '.' && slices.ContainsFunc(patterns, matches) {
-					found = append(found, filepath.Join(path, entry.Name()))
-				}
-			}
-			return found
-		}
-		if names = matching("*.tf", "*.tf.json"); len(names) == 0 {
+		names = matchingFiles(path, entries, "*.tf", "*.tf.json")
+		if len(names) == 0 {
 			return in, fmt.Errorf("%s has no .tf file; name a CloudFormation template or JSON file itself", path)
 		}
-		automatic = append(matching("terraform.tfvars", "terraform.tfvars.json"), matching("*.auto.tfvars", "*.auto.tfvars.json")...)
+		automatic = slices.Concat(matchingFiles(path, entries, "terraform.tfvars", "terraform.tfvars.json"),
+			matchingFiles(path, entries, "*.auto.tfvars", "*.auto.tfvars.json"))
 	}
 	room := int64(maxInput)
 	for i, name := range slices.Concat(names, automatic, varFiles) {
@@ -140,7 +160,8 @@ func Load(path string, varFiles []string) (Input, error) {
 		if err != nil {
 			return in, err
 		}
-		if room -= int64(len(content)); room < 0 {
+		room -= int64(len(content))
+		if room < 0 {
 			return in, fmt.Errorf("%s: the input is too large: the limit is %d MiB in all", name, maxInput>>20)
 		}
 		if i < len(names) {
@@ -152,24 +173,35 @@ func Load(path string, varFiles []string) (Input, error) {
 	return in, nil
 }
 
-func readAtMost(name string, most int64) ([]byte, error) {
+func matchingFiles(dir string, entries []os.DirEntry, patterns ...string) (paths []string) {
+	for _, entry := range entries {
+		for _, pattern := range patterns {
+			if matches, _ := filepath.Match(pattern, entry.Name()); matches && !entry.IsDir() && entry.Name()[0] != '.' {
+				paths = append(paths, filepath.Join(dir, entry.Name()))
+			}
+		}
+	}
+	return paths
+}
+
+func readAtMost(name string, limit int64) ([]byte, error) {
 	if name == "-" {
-		return io.ReadAll(io.LimitReader(os.Stdin, most))
+		return io.ReadAll(io.LimitReader(os.Stdin, limit))
 	}
 	file, err := os.Open(name)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
-	return io.ReadAll(io.LimitReader(file, most))
+	return io.ReadAll(io.LimitReader(file, limit))
 }
 
-// Read tells the format by the content, and resolves what it can.
-func Read(in Input) (*Config, error) {
+// Read detects the format from the content, and resolves every value that it can.
+func Read(in Input, schema Schema) (*Config, error) {
 	if len(in.Files) == 0 {
 		return nil, errors.New("there is no file to read")
 	}
-	r := &reader{vars: in.Vars, usedVars: map[string]bool{}}
+	r := &reader{schema: schema, vars: in.Vars, usedVars: map[string]bool{}}
 	first := in.Files[0]
 	switch text := r.decode(first); {
 	case r.err != nil:
@@ -218,7 +250,7 @@ func (r *reader) decode(file File) string {
 		return ""
 	}
 	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(decoded))
-	// A title has none of the punctuation with which a line of these formats opens something.
+	// A title is a first line with no bracket, quote or equals sign.
 	if title := regexp.MustCompile(`^(\s*)([\pL\pN.][^\n{}\[\]="]*)\n`).FindStringSubmatch(text); title != nil {
 		isKey := regexp.MustCompile(`^(AWSTemplateFormatVersion|Description|Metadata|Parameters|Rules|Mappings|Conditions|Transform|Resources|Outputs) *:`)
 		if !isKey.MatchString(title[2]) {

@@ -16,7 +16,7 @@ import (
 	ctyjson "github.com/zclconf/go-cty/cty/json"
 )
 
-// module is one folder of Terraform. The modules that it calls are not opened.
+// module is one directory of Terraform. The modules that it calls are not opened.
 type module struct {
 	*reader
 	declared  map[string]*hclsyntax.Body
@@ -40,8 +40,8 @@ func (r *reader) readTerraform(in Input) {
 			r.fail(Position{file.Name, 1}, "override files and .tf.json are not read; import the output of `terraform show -json`")
 		}
 		body := r.parse(file.Name, r.decode(file))
-		for _, stray := range attributesOf(body) {
-			r.skip(positionOf(stray.SrcRange), "%s, which is in no block", stray.Name)
+		for _, attribute := range attributesOf(body) {
+			r.skip(positionOf(attribute.SrcRange), "%s, which is in no block", attribute.Name)
 		}
 		blocks = append(blocks, body.Blocks...)
 		_ = hclsyntax.VisitAll(body, func(n hclsyntax.Node) hcl.Diagnostics {
@@ -56,7 +56,8 @@ func (r *reader) readTerraform(in Input) {
 	}
 	for _, block := range blocks {
 		if block.Type == "variable" && len(block.Labels) == 1 {
-			m.declared[block.Labels[0]], r.usedVars[block.Labels[0]] = block.Body, true
+			m.declared[block.Labels[0]] = block.Body
+			r.usedVars[block.Labels[0]] = true
 		} else if block.Type == "locals" {
 			for name, local := range block.Body.Attributes {
 				m.locals[name] = local.Expr
@@ -64,6 +65,7 @@ func (r *reader) readTerraform(in Input) {
 		}
 	}
 	for _, block := range blocks {
+		isDefaultProvider := block.Type == "provider" && len(block.Labels) == 1 && block.Body.Attributes["alias"] == nil
 		switch at := positionOf(block.TypeRange); {
 		case r.err != nil, slices.Contains([]string{"variable", "locals", "terraform"}, block.Type):
 		case block.Type == "resource" && len(block.Labels) == 2:
@@ -72,9 +74,10 @@ func (r *reader) readTerraform(in Input) {
 			m.readResourceBlock(block, "module", block.Labels[0])
 		case block.Type == "output" && len(block.Labels) == 1 && block.Labels[0] == exportOutput:
 			r.Export = m.body(at, block.Body, nil).Get("value")
-		case block.Type == "provider" && len(block.Labels) == 1 && (block.Labels[0] == "aws" || block.Labels[0] == "oci") && block.Body.Attributes["alias"] == nil:
+		case isDefaultProvider && slices.Contains(r.schema.Providers, block.Labels[0]):
 			provider := m.body(at, block.Body, nil)
-			r.Region, r.DefaultTags = cmp.Or(r.Region, provider.Get("region")), cmp.Or(r.DefaultTags, provider.Get("default_tags.tags"))
+			r.Region = cmp.Or(r.Region, provider.Get("region"))
+			r.DefaultTags = cmp.Or(r.DefaultTags, provider.Get("default_tags.tags"))
 		default:
 			r.skip(at, "%s", strings.Join(append([]string{block.Type}, block.Labels...), "."))
 		}
@@ -101,19 +104,21 @@ func (m *module) readVarFile(file File) {
 		return
 	}
 	var all ctyjson.SimpleJSONValue
-	if root := m.parseJSON(file.Name, text); m.err != nil {
-		return
-	} else if err := all.UnmarshalJSON([]byte(text)); err != nil {
-		m.fail(root.At, "invalid JSON: %v", err)
-		return
-	} else if root.Kind != Map {
-		m.fail(root.At, "the variables must be one JSON object")
+	root := m.parseJSON(file.Name, text)
+	if m.err != nil {
 		return
 	}
-	maps.Copy(m.assigned, all.AsValueMap())
+	switch err := all.UnmarshalJSON([]byte(text)); {
+	case err != nil:
+		m.fail(root.At, "invalid JSON: %v", err)
+	case root.Kind != Map:
+		m.fail(root.At, "the variables must be one JSON object")
+	default:
+		maps.Copy(m.assigned, all.AsValueMap())
+	}
 }
 
-// object evaluates a block that 0.11 took for a map.
+// object evaluates a block that 0.11 treats as a map.
 func (m *module) object(body *hclsyntax.Body) cty.Value {
 	fields := map[string]cty.Value{}
 	for _, attribute := range attributesOf(body) {
@@ -170,13 +175,13 @@ func (m *module) variable(name string) cty.Value {
 
 func (m *module) readResourceBlock(block *hclsyntax.Block, kind, label string) {
 	at := positionOf(block.TypeRange)
-	add := func(key, suffix string, s scope, doubt hclsyntax.Expression) {
+	add := func(key, suffix string, s scope, unknownCount hclsyntax.Expression) {
 		resource := &Resource{Value: m.body(at, block.Body, s), Type: kind, Label: label + suffix, Address: kind + "." + label + key}
 		resource.Items = slices.DeleteFunc(resource.Items, func(v *Value) bool {
 			return v.Name == "count" || v.Name == "for_each" || v.Name == "depends_on"
 		})
-		if doubt != nil {
-			resource.UnresolvedCount = Placeholder(positionOf(doubt.Range()), "the count of "+resource.Address)
+		if unknownCount != nil {
+			resource.UnresolvedCount = Placeholder(positionOf(unknownCount.Range()), "the count of "+resource.Address)
 		}
 		m.add(resource)
 	}
@@ -199,10 +204,11 @@ func (m *module) readResourceBlock(block *hclsyntax.Block, kind, label string) {
 	}
 }
 
-// forEach visits the {key, value} of a collection, and reports whether that was known.
+// forEach visits each {key, value} of a collection, and reports whether the collection is known.
 func (m *module) forEach(collection hclsyntax.Expression, s scope, visit func(key string, item cty.Value)) bool {
 	all := m.evaluate(collection, s)
-	if !all.IsKnown() || all.IsNull() || !all.CanIterateElements() || all.Type().IsSetType() && !all.IsWhollyKnown() {
+	iterable := all.IsKnown() && !all.IsNull() && all.CanIterateElements()
+	if !iterable || all.Type().IsSetType() && !all.IsWhollyKnown() {
 		return false
 	}
 	for items := all.ElementIterator(); items.Next() && m.err == nil; {
@@ -233,7 +239,8 @@ func (m *module) body(at Position, body *hclsyntax.Body, s scope) *Value {
 	}
 	for _, block := range body.Blocks {
 		at, collection := positionOf(block.TypeRange), block.Body.Attributes["for_each"]
-		if block.Type != "dynamic" || len(block.Labels) != 1 || collection == nil || len(block.Body.Blocks) != 1 {
+		isDynamic := block.Type == "dynamic" && len(block.Labels) == 1 && len(block.Body.Blocks) == 1
+		if !isDynamic || collection == nil {
 			add(block.Type, m.body(at, block.Body, s))
 			continue
 		}
@@ -241,12 +248,13 @@ func (m *module) body(at Position, body *hclsyntax.Body, s scope) *Value {
 		if named := block.Body.Attributes["iterator"]; named != nil {
 			iterator = hcl.ExprAsKeyword(named.Expr)
 		}
-		if !m.forEach(collection.Expr, s, func(_ string, item cty.Value) {
+		known := m.forEach(collection.Expr, s, func(_ string, item cty.Value) {
 			inner := scope{}
 			maps.Copy(inner, s)
 			inner[iterator] = item
 			add(name, m.body(at, block.Body.Blocks[0].Body, inner))
-		}) {
+		})
+		if !known {
 			add(name, m.placeholderFor(collection.Expr, s))
 		}
 	}

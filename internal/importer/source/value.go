@@ -22,7 +22,7 @@ func (p Position) String() string { return fmt.Sprintf("%s:%d", p.File, p.Line) 
 // Kind is the shape of a value.
 type Kind int
 
-// The kinds. Numbers and booleans are Text, and so is what could not be resolved, as a placeholder.
+// The kinds. Numbers, booleans and placeholders are Text.
 const (
 	Null Kind = iota
 	Text
@@ -42,9 +42,10 @@ type Value struct {
 	used bool
 }
 
+// Literal returns a scalar.
 func Literal(at Position, text string) *Value { return &Value{Kind: Text, At: at, Text: text} }
 
-// Placeholder returns a placeholder.
+// Placeholder returns a scalar that the user must fill in.
 func Placeholder(at Position, name string) *Value { return Literal(at, spec.Placeholder(name)) }
 
 func (v *Value) named(name string) *Value {
@@ -60,7 +61,7 @@ func (v *Value) String() string {
 	return v.Text
 }
 
-// Unresolved reports whether the value is, or has in its text, a placeholder.
+// Unresolved reports whether the value's text contains a placeholder.
 func (v *Value) Unresolved() bool { return spec.HasPlaceholder(v.String()) }
 
 // Int returns the value if it is a whole number.
@@ -72,13 +73,13 @@ func (v *Value) Int() (int, bool) {
 // Is compares the value's text without regard to case.
 func (v *Value) Is(text string) bool { return strings.EqualFold(v.String(), text) }
 
-// Empty reports whether the value says nothing.
+// Empty reports whether the value is absent or contains no text.
 func (v *Value) Empty() bool {
 	return v == nil || v.Text == "" && !slices.ContainsFunc(v.Items, func(item *Value) bool { return !item.Empty() })
 }
 
 // Get follows a dotted path, and returns nil if nothing is there. A step may be "one|other". Case and
-// underscores do not count, so min_size finds MinSize, and a list of one block is that block.
+// underscores are ignored, so min_size finds MinSize, and a list of one block is that block.
 func (v *Value) Get(path string) *Value {
 	for step := range strings.SplitSeq(path, ".") {
 		if v != nil && v.Kind == List && len(v.Items) == 1 {
@@ -95,7 +96,8 @@ func (v *Value) Get(path string) *Value {
 func (v *Value) first(names string) *Value {
 	for name := range strings.SplitSeq(strings.ReplaceAll(names, "_", ""), "|") {
 		for _, item := range v.Items {
-			if strings.EqualFold(strings.ReplaceAll(item.Name, "_", ""), name) && (item.Text != "" || item.Kind == Map || len(item.Items) > 0) {
+			isSet := item.Text != "" || item.Kind == Map || len(item.Items) > 0
+			if isSet && strings.EqualFold(strings.ReplaceAll(item.Name, "_", ""), name) {
 				return item
 			}
 		}
@@ -135,7 +137,7 @@ func (v *Value) List() []*Value {
 	return all
 }
 
-// Entries returns those of a map, or of a list of maps. A placeholder is one entry, named as itself.
+// Entries returns the entries of a map, or of a list of maps. A placeholder is one entry, with its text as the key.
 func (v *Value) Entries() []*Value {
 	var all []*Value
 	for _, item := range v.List() {
@@ -148,12 +150,46 @@ func (v *Value) Entries() []*Value {
 	return slices.DeleteFunc(all, func(entry *Value) bool { return entry.Kind == Null })
 }
 
-// MarkUsed records that the whole value has been accounted for.
+// Placeholders returns the unresolved items of a block, such as a dynamic block's.
+func (v *Value) Placeholders() []*Value {
+	return slices.DeleteFunc(v.List(), func(item *Value) bool { return !item.Unresolved() })
+}
+
+// Resolved returns a scalar's text, or "" if that contains a placeholder.
+func (v *Value) Resolved() string {
+	if v.Unresolved() {
+		return ""
+	}
+	return v.String()
+}
+
+// RefersTo reports whether the value refers to a resource, or holds its id or name.
+func (v *Value) RefersTo(r *Resource) bool {
+	holds := func(key string) bool { return r.Get(key).String() == v.Text }
+	return v.String() != "" && (v.Ref == r.Address || slices.ContainsFunc([]string{"id", "name", "launch_template_name"}, holds))
+}
+
+// IfUnused returns nil if any part of the value has been used, and otherwise the value.
+func (v *Value) IfUnused() *Value {
+	if v == nil || v.AnyUsed() {
+		return nil
+	}
+	return v
+}
+
+// MarkUsed records that a rule has handled the whole value, and returns the value.
 func (v *Value) MarkUsed() *Value {
 	if v != nil {
 		v.used = true
 	}
 	return v
+}
+
+// MarkEachUsed marks the attributes at some paths as used.
+func (v *Value) MarkEachUsed(paths ...string) {
+	for _, path := range paths {
+		v.Get(path).MarkUsed()
+	}
 }
 
 // AnyUsed reports whether any part of the value has been used.
@@ -176,5 +212,5 @@ var secretName = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile(`(?i)(passw(or)?d|passphrase|secret|token|credentials?|(private|secret|access|api|license)[-_]?key)([-_]?(pem|value|string|b64|base64))?$`)
 })
 
-// IsSecretName reports whether a variable or key is named as a secret would be.
+// IsSecretName reports whether a variable or key has a name that suggests a secret.
 func IsSecretName(name string) bool { return secretName().MatchString(name) }

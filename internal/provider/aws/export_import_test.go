@@ -9,6 +9,7 @@ import (
 
 	"github.com/drover-project/drover/internal/importer"
 	importsource "github.com/drover-project/drover/internal/importer/source"
+	"github.com/drover-project/drover/internal/provider/aws/importrules"
 	"github.com/drover-project/drover/internal/spec"
 )
 
@@ -26,7 +27,7 @@ func (r *rig) importsAlike(text string) {
 	want, unborn := r.file(text), r.export(text).text
 	r.up(text)
 	for _, export := range []string{unborn, r.export(text).text} {
-		result := got(importer.Import(importsource.Input{Files: []importsource.File{{Name: "drover.tf", Content: []byte(export)}}}))(r)
+		result := got(importer.Import(importsource.Input{Files: []importsource.File{{Name: "drover.tf", Content: []byte(export)}}}, importrules.Kubeadm, importrules.EKS))(r)
 		have := got(spec.Read("imported.yaml", bytes.NewReader(result.File)))(r)
 		// An export has the image that was pinned.
 		options := cmp.Options{cmpopts.EquateEmpty(), cmpopts.EquateComparable(spec.Amount{}), cmpopts.IgnoreFields(spec.Hardware{}, "Image")}

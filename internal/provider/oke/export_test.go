@@ -19,6 +19,7 @@ import (
 	"github.com/drover-project/drover/internal/cluster"
 	"github.com/drover-project/drover/internal/importer"
 	"github.com/drover-project/drover/internal/importer/source"
+	"github.com/drover-project/drover/internal/provider/oke/importrules"
 	"github.com/drover-project/drover/internal/spec"
 	"github.com/drover-project/drover/test/ocidouble"
 )
@@ -41,7 +42,7 @@ func (r *rig) export(text string) string {
 
 func (r *rig) importsAsItWas(text, hcl string) {
 	r.Helper()
-	result := got(importer.Import(source.Input{Files: []source.File{{Name: "drover.tf", Content: []byte(hcl)}}}))(r)
+	result := got(importer.Import(source.Input{Files: []source.File{{Name: "drover.tf", Content: []byte(hcl)}}}, importrules.Rules))(r)
 	back, err := spec.Read("back.yaml", bytes.NewReader(result.File))
 	if err != nil {
 		r.Fatalf("%v\n%s", err, result.File)

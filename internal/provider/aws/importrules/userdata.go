@@ -1,11 +1,11 @@
-package importer
+package importrules
 
 import (
-	"encoding/base64"
 	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/drover-project/drover/internal/importer"
 	"github.com/drover-project/drover/internal/importer/source"
 	"github.com/drover-project/drover/internal/spec"
 )
@@ -21,15 +21,6 @@ var (
 	bottlerocket   = regexp.MustCompile(`(?s)\[settings\.kubernetes\].*?cluster-name"? *= *"` + argument)
 	signalResource = regexp.MustCompile(`cfn-signal[^\n]*--resource[ =]+["']?` + argument)
 )
-
-// Script returns user data as plain text, with continued lines joined.
-func Script(data *source.Value) string {
-	text := data.String()
-	if decoded, err := base64.StdEncoding.DecodeString(text); err == nil {
-		text = strings.ToValidUTF8(string(decoded), "?")
-	}
-	return strings.ReplaceAll(text, "\\\n", " ")
-}
 
 func firstGroup(pattern *regexp.Regexp, text string) string {
 	if found := pattern.FindStringSubmatch(text); found != nil {
@@ -58,7 +49,7 @@ func joinedCluster(text string) (name string, joins bool) {
 	return literalOrPlaceholder(name), name != ""
 }
 
-// literalOrPlaceholder turns what the shell would have expanded into a placeholder.
+// literalOrPlaceholder returns a placeholder for a word that the shell would expand.
 func literalOrPlaceholder(word string) string {
 	if strings.ContainsAny(word, "$`") {
 		return spec.Placeholder("a value that the user data computes")
@@ -67,17 +58,19 @@ func literalOrPlaceholder(word string) string {
 }
 
 // userData takes the kubelet's settings from user data, and never copies the rest.
-func (s Section) userData(data *source.Value) {
+func (s section) userData(data *source.Value) {
 	if data == nil {
 		return
 	}
-	s.Drop("not copied, since drover joins machines itself and user data may hold secrets; put your own steps in cloudInit", data)
-	if s.Target == spec.TargetAWS {
-		s.Section(s.From).Version(data.Get("kubernetes_version"))
+	s.Drop(importer.OwnUserData, data)
+	if !s.onEKS() {
+		s.Root().Version(data.Get("kubernetes_version"))
 	}
-	text := Script(data)
-	if name := firstGroup(signalResource, text); name != "" && literalOrPlaceholder(name) == name && !spec.HasPlaceholder(name) && strings.HasPrefix(s.From.Type, "AWS::") &&
-		!slices.ContainsFunc(s.Resources, func(r *source.Resource) bool { return r.Label == name }) {
+	text := importer.Script(data)
+	name := firstGroup(signalResource, text)
+	isLiteral := name != "" && !spec.HasPlaceholder(literalOrPlaceholder(name))
+	hasName := func(r *source.Resource) bool { return r.Label == name }
+	if isLiteral && strings.HasPrefix(s.From.Type, "AWS::") && !slices.ContainsFunc(s.Resources, hasName) {
 		s.Hazard(data.At, "cfn-signal names the resource %s, which the template does not have", name)
 	}
 	if !s.IsPool() {
@@ -86,18 +79,19 @@ func (s Section) userData(data *source.Value) {
 	if firstGroup(bottlerocket, text) != "" {
 		s.Put("os", string(spec.Bottlerocket), data)
 	}
-	if most := flagValue(text, "--max-pods"); most != "" {
-		s.Put("maxPods", literalOrPlaceholder(most), data)
-	} else if most := flagValue(text, "--use-max-pods"); most != "" && most != "true" && most != "false" {
-		s.Put("maxPods", literalOrPlaceholder(most), data)
+	if limit := flagValue(text, "--max-pods"); limit != "" {
+		s.Put("maxPods", literalOrPlaceholder(limit), data)
+	} else if limit := flagValue(text, "--use-max-pods"); limit != "" && limit != "true" && limit != "false" {
+		s.Put("maxPods", literalOrPlaceholder(limit), data)
 		s.Hazard(data.At, "--use-max-pods takes true or false, so a number there sets no limit; as maxPods it does")
 	}
 	for label := range strings.SplitSeq(flagValue(text, "--node-labels"), ",") {
-		if key, value, found := strings.Cut(label, "="); label != "" {
-			if !found {
-				value = key
-			}
-			s.label(literalOrPlaceholder(key), &source.Value{Kind: source.Text, At: data.At, Name: data.Name, Text: literalOrPlaceholder(value)})
+		key, value, found := strings.Cut(label, "=")
+		if !found {
+			value = key
+		}
+		if label != "" {
+			s.label(literalOrPlaceholder(key), source.Literal(data.At, literalOrPlaceholder(value)))
 		}
 	}
 	for taint := range strings.SplitSeq(flagValue(text, "--register-with-taints"), ",") {

@@ -1,19 +1,13 @@
-package importer
+package importrules
 
 import (
 	"cmp"
 	"slices"
 	"strings"
 
+	"github.com/drover-project/drover/internal/importer"
 	"github.com/drover-project/drover/internal/importer/source"
-	"github.com/drover-project/drover/internal/spec"
 )
-
-// isAWSExport reports whether the input is what `drover export terraform` wrote for aws or eks.
-func (c *Conversion) isAWSExport() bool {
-	target := c.Export.Get("target")
-	return target.Is(string(spec.TargetAWS)) || target.Is(string(spec.TargetEKS))
-}
 
 // droverTag returns one of drover's tags on a group or a node group, or nil.
 func droverTag(r *source.Resource, name string) *source.Value {
@@ -25,39 +19,41 @@ func droverTag(r *source.Resource, name string) *source.Value {
 	return r.Get("tags.drover/" + name)
 }
 
-// awsExport reads drover's own export back. Its groups are known by their tags.
-func (c *Conversion) awsExport() {
-	about := &source.Resource{Value: c.Export, Address: "output.drover"}
-	c.start(spec.TargetName(strings.ToLower(about.Get("target").MarkUsed().Text)))
+// convertExport imports drover's own export, and identifies its groups by their tags.
+func convertExport(conversion *importer.Conversion) {
+	c := converter{conversion}
+	output := &source.Resource{Value: c.Export, Address: "output.drover"}
+	output.Get("target").MarkUsed()
 	c.Outcome = "This is an export of drover's, and `up` would change that cluster if it still exists. Only its machines are read back, so prefer the file that it came from."
 	c.Skipped = slices.DeleteFunc(c.Skipped, func(r source.Skipped) bool { return r.Text == "import" })
-	c.SuggestName(about.Get("name").MarkUsed())
-	c.region(about)
-	s := c.Section(about)
-	if s.Set("eks.cluster", about.Get("attached")); s.Get("eks.cluster") == nil {
-		s.SetList("api.allow", about.Get("allow").List()...)
-		s.Set("api.private", about.Get("private"))
+	c.SuggestName(output.Get("name").MarkUsed())
+	c.region(output)
+	s := c.section(output)
+	s.Set("eks.cluster", output.Get("attached"))
+	if s.Get("eks.cluster") == nil {
+		s.SetList("api.allow", output.Get("allow").List()...)
+		s.Set("api.private", output.Get("private"))
 	}
-	s.SetMap("tags", about.Get("tags"))
+	s.SetMap("tags", output.Get("tags"))
 	for _, r := range slices.Concat(c.OfType(groupTypes...), c.OfType(nodeGroupTypes...)) {
 		name, role := droverTag(r, "pool"), droverTag(r, "role")
-		described := slices.IndexFunc(about.Get("pools").Entries(), func(pool *source.Value) bool { return pool.Name == name.String() })
+		index := slices.IndexFunc(output.Get("pools").Entries(), func(pool *source.Value) bool { return pool.Name == name.String() })
 		switch path := map[string]string{"control-plane": "controlPlane", "etcd": "etcd"}[role.String()]; {
 		case c.Full():
 		case path != "":
 			bounds := droverTag(r, "bounds")
 			size, _, _ := strings.Cut(bounds.String(), "-")
-			c.Section(r, path).Put("size", size, bounds)
-			c.Section(r, path).exportedMachines()
-		case described >= 0:
-			pool := c.Pool(r, name.Text)
-			pool.Of(about).exportedPool(about.Get("pools").Entries()[described])
+			c.section(r, path).Put("size", size, bounds)
+			c.section(r, path).exportedMachines()
+		case index >= 0:
+			pool := c.pool(r, name.Text)
+			pool.of(output).exportedPool(output.Get("pools").Entries()[index])
 			pool.exportedMachines()
 		}
 	}
 }
 
-func (s Section) exportedPool(pool *source.Value) {
+func (s section) exportedPool(pool *source.Value) {
 	for _, key := range []string{"size", "autoscale.min", "autoscale.max", "drain"} {
 		s.Set(key, pool.Get(key))
 	}
@@ -67,7 +63,7 @@ func (s Section) exportedPool(pool *source.Value) {
 }
 
 // exportedMachines imports what a group launches.
-func (s Section) exportedMachines() {
+func (s section) exportedMachines() {
 	r := s.From
 	switch {
 	case slices.Contains(nodeGroupTypes, r.Type):
@@ -84,13 +80,11 @@ func (s Section) exportedMachines() {
 		s.terminationPolicies(r.Value)
 		s.scalingPolicies()
 	}
-	for _, key := range []string{"name", "node_group_name", "min_size", "max_size", "scaling_config", "labels", "taint", "tag", "tags", "lifecycle"} {
-		r.Get(key).MarkUsed()
-	}
+	r.MarkEachUsed("name", "node_group_name", "min_size", "max_size", "scaling_config", "labels", "taint", "tag", "tags", "lifecycle")
 	reference := launchReference(r)
-	if template := s.findTemplate(r, reference); template != nil {
+	if template := findTemplate(s.Conversion, r, reference); template != nil {
 		reference.MarkUsed()
-		t := s.Of(template)
+		t := s.of(template)
 		if machine := template.Get("instance_type").MarkUsed(); s.Get("machine") == nil {
 			t.Set("machine", machine)
 		}
@@ -100,9 +94,7 @@ func (s Section) exportedMachines() {
 		t.PublicAddress(template.Get("network_interfaces.associate_public_ip_address"))
 		t.disks(template.Value)
 		t.DropEach("drover writes it anew; copy any cloudInit from the cluster's file", template.Value, "user_data")
-		for _, key := range []string{"name", "description", "tags", "tag_specifications", "metadata_options", "private_dns_name_options"} {
-			template.Get(key).MarkUsed()
-		}
+		template.MarkEachUsed("name", "description", "tags", "tag_specifications", "metadata_options", "private_dns_name_options")
 	}
 	s.requireMachine()
 }

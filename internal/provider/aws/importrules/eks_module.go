@@ -1,57 +1,30 @@
-package importer
+package importrules
 
 import (
 	"cmp"
 	"slices"
 
+	"github.com/drover-project/drover/internal/importer"
 	"github.com/drover-project/drover/internal/importer/source"
 )
 
-const moduleItself = "drover does the module's work itself"
-
 func callsEKS(r *source.Resource) bool {
-	return CallsModule(r, "terraform-aws-modules/eks/aws", "terraform-aws-eks")
+	return r.CallsModule("terraform-aws-modules/eks/aws", "terraform-aws-eks")
 }
 
-func isEKSModule(r *source.Resource) bool { return callsEKS(r) && !CallsModule(r, "//modules/") }
+func isEKSModule(r *source.Resource) bool { return callsEKS(r) && !r.CallsModule("//modules/") }
 
 func isNodeGroupModule(r *source.Resource) bool {
-	return callsEKS(r) && CallsModule(r, "-managed-node-group")
-}
-
-// Layers are a pool's own settings, and then those that it falls back on.
-type Layers []*source.Value
-
-// Get uses up the values that the first one hides, since the module ignores them too.
-func (l Layers) Get(path string) (first *source.Value) {
-	for _, layer := range l {
-		if v := layer.Get(path); first == nil {
-			first = v
-		} else {
-			v.MarkUsed()
-		}
-	}
-	return first
-}
-
-// Merged returns the layers as one block.
-func (l Layers) Merged() *source.Value {
-	all := &source.Value{Kind: source.Map, At: l[0].At}
-	for _, layer := range l {
-		if layer != nil {
-			all.Items = append(all.Items, layer.Items...)
-		}
-	}
-	return all
+	return callsEKS(r) && r.CallsModule("-managed-node-group")
 }
 
 // eksModule imports a call to terraform-aws-eks, of version 18 or later.
-func (s Section) eksModule() {
+func (s section) eksModule() {
 	r := s.From
 	s.Version(r.Get("kubernetes_version|cluster_version"))
 	s.tags(r.Get("tags"))
-	s.DropEach(moduleItself, r.Value, "source", "version")
-	s.DropEach(staysWithOwner, r.Value, "vpc_id", "control_plane_subnet_ids", "cluster_addons|addons", "access_entries", "enable_irsa", "authentication_mode",
+	s.DropEach(importer.ReplacesModule, r.Value, "source", "version")
+	s.DropEach(importer.KeptByOwner, r.Value, "vpc_id", "control_plane_subnet_ids", "cluster_addons|addons", "access_entries", "enable_irsa", "authentication_mode",
 		"cluster_endpoint_public_access|endpoint_public_access", "cluster_endpoint_private_access|endpoint_private_access",
 		"cluster_endpoint_public_access_cidrs|endpoint_public_access_cidrs", "enable_cluster_creator_admin_permissions",
 		"cluster_encryption_config|encryption_config", "cluster_enabled_log_types|enabled_log_types", "cluster_tags")
@@ -61,11 +34,11 @@ func (s Section) eksModule() {
 			if create := group.Get("create").MarkUsed(); create.Is("false") {
 				s.Drop("has create = false", group)
 			} else if !s.Full() {
-				pool := s.Pool(r, group.Name)
+				pool := section{s.Pool(r, group.Name)}
 				if create.Unresolved() {
 					pool.Set("enabled", create)
 				}
-				pool.moduleGroup(Layers{group, r.Get(kind + "_defaults"), shared}, kind == "eks_managed_node_group")
+				pool.moduleGroup(importer.Layers{group, r.Get(kind + "_defaults"), shared}, kind == "eks_managed_node_group")
 			}
 		}
 	}
@@ -73,7 +46,7 @@ func (s Section) eksModule() {
 
 // moduleGroup imports one of the module's node groups. Its defaults differ between versions, so a
 // size or type that is left out becomes a placeholder.
-func (s Section) moduleGroup(group Layers, managed bool) {
+func (s section) moduleGroup(group importer.Layers, managed bool) {
 	s.Bounds(group.Get("min_size"), group.Get("max_size"), group.Get("desired_size"))
 	if managed {
 		s.managedSettings(group)
@@ -90,8 +63,8 @@ func (s Section) moduleGroup(group Layers, managed bool) {
 		s.amiType(group.Get("ami_type"))
 		s.replaces(nil, "the group "+cmp.Or(group[0].Name, s.From.Address))
 		s.Drop("the module adds to it, so replaces needs the name that AWS has", group.Get("name"))
-		if mixes := group.Get("use_mixed_instances_policy"); mixes.Is("true") {
-			mixes.MarkUsed()
+		if mixed := group.Get("use_mixed_instances_policy"); mixed.Is("true") {
+			mixed.MarkUsed()
 			policy := group.Get("mixed_instances_policy")
 			s.mixedInstances(policy, cmp.Or(policy.Get("override"), policy.Get("launch_template.override")))
 		}
@@ -117,5 +90,5 @@ func (s Section) moduleGroup(group Layers, managed bool) {
 	s.securityGroups(group.Merged())
 	s.requireMachine()
 	s.image(group.Get("ami_id"), nil)
-	s.Note(Changed, s.From.At, "%s: if the module gave its nodes a security group, add that to securityGroups, so that old and new pods reach each other", s.From.Address)
+	s.Note(importer.Changed, s.From.At, "%s: if the module gave its nodes a security group, add that to securityGroups, so that old and new pods reach each other", s.From.Address)
 }

@@ -1,4 +1,4 @@
-package importer
+package importrules
 
 import (
 	"cmp"
@@ -6,24 +6,23 @@ import (
 	"strconv"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
-
+	"github.com/drover-project/drover/internal/importer"
 	"github.com/drover-project/drover/internal/importer/source"
 	"github.com/drover-project/drover/internal/spec"
 )
 
-// rawPool is a pool that is made from the provider's own resources.
+// rawPool is a pool that is defined by resources rather than by the module.
 type rawPool struct {
-	Section
+	importer.Section
 	cluster rawCluster
-	// exported are those of an export, which come before what the resources say.
+	// exported has the pool's settings from an export, which override the resources.
 	exported *source.Value
 }
 
 func (o rawCluster) newPool(r *source.Resource, mode spec.Mode) rawPool {
-	name := cmp.Or(Resolved(r.Get("freeform_tags."+droverPrefix+"resource")), Resolved(r.Get("name")), PoolName(r))
-	p := rawPool{o.Pool(r, name), o, o.Export.Get("pools").Field(name)}
-	p.SetUnlessDefault("mode", literal(r.At, string(mode)), string(spec.NodePool))
+	name := cmp.Or(r.Get("freeform_tags."+droverPrefix+"resource").Resolved(), r.Get("name").Resolved(), importer.PoolName(r))
+	p := rawPool{o.ConditionalPool(r, name), o, o.Export.Get("pools").Field(name)}
+	p.SetUnlessDefault("mode", source.Literal(r.At, string(mode)), string(spec.NodePool))
 	for _, key := range []string{
 		"size", "autoscale.min", "autoscale.max", "drain", "maxPods", "timeZone", "customBootstrap",
 		"roll.surge", "roll.unavailable", "roll.soak", "roll.pause", "roll.joinTimeout", "roll.drainTimeout",
@@ -32,7 +31,7 @@ func (o rawCluster) newPool(r *source.Resource, mode spec.Mode) rawPool {
 	}
 	for _, key := range []string{"zones", "faultDomains"} {
 		for _, number := range p.exported.Get(key).List() {
-			p.addDomain(key, number)
+			addDomain(p.Section, key, number)
 		}
 	}
 	p.Taints(p.exported.Get("taints"))
@@ -46,40 +45,42 @@ func (p rawPool) of(r *source.Resource) rawPool { return rawPool{p.Of(r), p.clus
 func (p rawPool) commonSettings() {
 	r := p.From
 	p.SetUnlessDefault("compartment", r.Get("compartment_id"), p.cluster.compartment.String())
-	p.resourceTags(r.Value)
-	r.Get("cluster_id").MarkUsed()
-	r.Get("name").MarkUsed()
+	resourceTags(p.Section, r.Value)
+	r.MarkEachUsed("cluster_id", "name")
 	p.DropEach("drover names its own", r.Value, "display_name")
-	p.DropEach("drover orders its own changes", r.Value, "lifecycle")
+	p.DropEach(importer.OwnOrdering, r.Value, "lifecycle")
 }
 
 func (p rawPool) size(size *source.Value) {
-	if size.MarkUsed(); p.exported != nil {
+	size.MarkUsed()
+	if p.exported != nil {
 		return
 	}
-	if p.Require("size", size, "the size of "+p.From.Address); IgnoresChanges(p.From, "size") {
-		p.Note(Changed, p.From.At, "%s: something else sets its size; if that is an autoscaler, write autoscale in place of size", p.From.Address)
+	p.Require("size", size, "the size of "+p.From.Address)
+	if p.From.IgnoresChanges("size") {
+		p.Note(importer.Changed, p.From.At, "%s: something else sets its size; if that is an autoscaler, write autoscale in place of size", p.From.Address)
 	}
 }
 
 func (p rawPool) placements(all *source.Value) {
 	for _, placement := range all.List() {
-		domains := map[string][]*source.Value{
-			"zones": append(Placeholders(placement), placement.Get("availability_domain").List()...), "faultDomains": placement.Get("fault_domains|fault_domain").List(),
-		}
-		for _, key := range []string{"zones", "faultDomains"} {
-			for _, name := range domains[key] {
-				if name.MarkUsed(); p.exported == nil {
-					p.addDomain(key, name)
-				}
-			}
-		}
+		p.domains("zones", append(placement.Placeholders(), placement.Get("availability_domain").List()...))
+		p.domains("faultDomains", placement.Get("fault_domains|fault_domain").List())
 		p.subnet(cmp.Or(placement.Get("subnet_id|primary_subnet_id"), placement.Get("primary_vnic_subnets.subnet_id")))
 		p.Set("capacityReservation", placement.Get("capacity_reservation_id"))
 		p.preemptible(placement.Get("preemptible_node_config"))
 	}
 	if p.cluster.attached && p.Get("subnets") == nil {
 		p.SetList("subnets", source.Placeholder(p.From.At, "the OCID of the subnet for workers"))
+	}
+}
+
+func (p rawPool) domains(key string, names []*source.Value) {
+	for _, name := range names {
+		name.MarkUsed()
+		if p.exported == nil {
+			addDomain(p.Section, key, name)
+		}
 	}
 }
 
@@ -94,7 +95,7 @@ func (p rawPool) subnet(id *source.Value) {
 	// OKE gives its nodes public addresses wherever it can.
 	if subnet := p.Find(p.From, id, "oci_core_subnet"); subnet != nil && poolModes[p.From.Type] == spec.NodePool {
 		if private := subnet.Get("prohibit_public_ip_on_vnic|prohibit_internet_ingress"); private == nil || private.Is("false") {
-			p.PublicAddress(literal(id.At, "true"))
+			p.PublicAddress(source.Literal(id.At, "true"))
 		}
 	}
 }
@@ -102,7 +103,8 @@ func (p rawPool) subnet(id *source.Value) {
 // securityGroups keeps security groups that will be in the pool's network, and that drover does not add itself.
 func (p rawPool) securityGroups(key string, ids []*source.Value) {
 	for _, id := range ids {
-		if p.cluster.attached || p.cluster.exportedName != "" && !id.Unresolved() && p.Find(p.From, id, securityGroupType) == nil {
+		addedByUser := p.cluster.exportedName != "" && !id.Unresolved() && p.Find(p.From, id, securityGroupType) == nil
+		if p.cluster.attached || addedByUser {
 			p.SetList(key, id)
 		} else {
 			p.DropList("security groups", newNetwork, []*source.Value{id})
@@ -110,7 +112,7 @@ func (p rawPool) securityGroups(key string, ids []*source.Value) {
 	}
 }
 
-func (p rawPool) podNetwork(subnets, groups []*source.Value, most *source.Value) {
+func (p rawPool) podNetwork(subnets, groups []*source.Value, maxPods *source.Value) {
 	for _, subnet := range subnets {
 		if p.cluster.attached {
 			p.Set("podSubnet", subnet)
@@ -118,14 +120,15 @@ func (p rawPool) podNetwork(subnets, groups []*source.Value, most *source.Value)
 			p.DropList("subnets for pods", newNetwork, subnets)
 		}
 	}
-	if p.securityGroups("podSecurityGroups", groups); most.MarkUsed() != nil && p.exported == nil {
-		p.Set("maxPods", most)
+	p.securityGroups("podSecurityGroups", groups)
+	if maxPods.MarkUsed() != nil && p.exported == nil {
+		p.Set("maxPods", maxPods)
 	}
 }
 
 func (p rawPool) preemptible(config *source.Value) {
-	if open := Placeholders(config); len(open) > 0 {
-		p.Set("preemptible", open[0])
+	if placeholders := config.Placeholders(); len(placeholders) > 0 {
+		p.Set("preemptible", placeholders[0])
 	} else if action := config.Get("preemption_action"); action != nil {
 		p.Put("preemptible.keepBootVolume", cmp.Or(action.Get("is_preserve_boot_volume|preserve_boot_volume").String(), "false"), config)
 	}
@@ -133,8 +136,8 @@ func (p rawPool) preemptible(config *source.Value) {
 
 func (p rawPool) hardware(shape, config, boot *source.Value) {
 	p.Require("machine", shape, "the shape of "+p.From.Address)
-	if open := Placeholders(config); len(open) > 0 {
-		p.Set("ocpus", open[0])
+	if placeholders := config.Placeholders(); len(placeholders) > 0 {
+		p.Set("ocpus", placeholders[0])
 	} else if shape.Unresolved() || strings.HasSuffix(shape.String(), ".Flex") {
 		p.Set("ocpus", config.Get("ocpus"))
 		p.Set("memory", config.Get("memory_in_gbs"))
@@ -143,46 +146,49 @@ func (p rawPool) hardware(shape, config, boot *source.Value) {
 	}
 	boot.Get("source_type").MarkUsed()
 	p.Set("image", boot.Get("image_id|source_id"))
-	p.Set("bootVolume.size", cmp.Or(append(Placeholders(boot), boot.Get("boot_volume_size_in_gbs"))...))
+	p.Set("bootVolume.size", cmp.Or(append(boot.Placeholders(), boot.Get("boot_volume_size_in_gbs"))...))
 	p.SetUnlessDefault("bootVolume.performance", boot.Get("boot_volume_vpus_per_gb"), "0")
 	p.Set("volumeKey", boot.Get("kms_key_id"))
 }
 
 func (p rawPool) poolVersion(v *source.Value) {
-	if cluster := p.Section.Section(nil).Get("kubernetes"); cluster == nil && p.cluster.attached {
-		p.Section.Section(p.From).Version(v)
+	if cluster := p.Root().Get("kubernetes"); cluster == nil && p.cluster.attached {
+		p.Root().Version(v)
 	} else if cluster == nil || cluster.Value != strings.TrimPrefix(v.MarkUsed().String(), "v") {
 		p.Version(v)
 	}
 }
 
-// metadata takes OKE's own keys apart. Any other could hold a secret.
+// metadata converts OKE's own keys. Other keys are not copied, since they could hold secrets.
 func (p rawPool) metadata(all *source.Value) {
 	items := func(key string) (values []*source.Value) {
 		list := all.Field(key).MarkUsed()
 		for item := range strings.SplitSeq(list.String(), ",") {
 			if item != "" {
-				values = append(values, literal(list.At, item))
+				values = append(values, source.Literal(list.At, item))
 			}
 		}
 		return values
 	}
 	for _, label := range items("oke-initial-node-labels") {
 		key, text, found := strings.Cut(label.Text, "=")
-		p.entryUnlessInherited("labels", key, literal(label.At, map[bool]string{false: key, true: text}[found]))
+		if !found {
+			text = key
+		}
+		entryUnlessInherited(p.Section, "labels", key, source.Literal(label.At, text))
 	}
 	p.podNetwork(items("pod-subnets"), items("pod-nsgids"), all.Field("oke-max-pods"))
 	p.poolVersion(all.Field("oke-k8version"))
 	p.Set("sshKey", all.Field("ssh_authorized_keys"))
 	p.Set("kubeProxyMode", all.Field("oke-kubeproxy-proxy-mode"))
 	p.Set("clusterDNS", all.Field("kubedns_svc_ip"))
-	p.Drop("not copied, since drover joins machines itself and user data may hold secrets; put your own steps in cloudInit", all.Field("user_data"))
+	p.Drop(importer.OwnUserData, all.Field("user_data"))
 	for _, key := range []string{"apiserver_host", "cluster_ca_cert", "oke-tenancy-id", "oke-native-pod-networking"} {
 		p.Drop("drover sets it", all.Field(key))
 	}
 	for _, entry := range slices.DeleteFunc(all.Entries(), (*source.Value).AnyUsed) {
 		if p.cluster.exportedName != "" {
-			p.entryUnlessInherited("metadata", entry.Name, entry)
+			entryUnlessInherited(p.Section, "metadata", entry.Name, entry)
 		} else {
 			p.Drop("not copied, since metadata may hold secrets", entry)
 		}
@@ -202,8 +208,8 @@ func (p rawPool) nodePool() {
 	p.Set("volumeKey", nodes.Get("kms_key_id"))
 	p.SetUnlessDefault("transitEncryption", nodes.Get("is_pv_encryption_in_transit_enabled"), "false")
 	p.Set("sshKey", r.Get("ssh_public_key"))
-	p.keyValues("labels", r.Get("initial_node_labels"))
-	p.resourceTags(nodes)
+	keyValues(p.Section, "labels", r.Get("initial_node_labels"))
+	resourceTags(p.Section, nodes)
 	p.metadata(r.Get("node_metadata"))
 	cycling, eviction := r.Get("node_pool_cycling_details"), r.Get("node_eviction_node_pool_settings")
 	if p.exported != nil {
@@ -214,7 +220,8 @@ func (p rawPool) nodePool() {
 	p.Set("roll.unavailable", cycling.Get("maximum_unavailable"))
 	p.Duration("roll.drainTimeout", eviction.Get("eviction_grace_duration"))
 	cycles := cycling.Get("is_node_cycling_enabled")
-	if p.Drop("drover rolls after any change to the machines, with a canary and a drain", cycles); cycles == nil || cycles.Is("false") {
+	p.Drop(importer.AlwaysRolls, cycles)
+	if cycles == nil || cycles.Is("false") {
 		p.warnNeverRolls()
 	}
 }
@@ -232,19 +239,18 @@ func (p rawPool) virtualPool() {
 	p.placements(r.Get("placement_configurations"))
 	p.securityGroups("securityGroups", r.Get("nsg_ids").List())
 	p.podNetwork(pods.Get("subnet_id").List(), pods.Get("nsg_ids").List(), nil)
-	p.keyValues("labels", r.Get("initial_virtual_node_labels"))
-	p.resourceTags(r.Get("virtual_node_tags"))
+	keyValues(p.Section, "labels", r.Get("initial_virtual_node_labels"))
+	resourceTags(p.Section, r.Get("virtual_node_tags"))
 	if taints := r.Get("taints").MarkUsed(); p.exported == nil {
 		p.Taints(taints)
 	}
 }
 
-// instancePool imports one, or the one that a cluster network has.
+// instancePool imports an instance pool, which may be part of a cluster network.
 func (p rawPool) instancePool(group *source.Value, configuration *source.Resource) {
-	group.Get("instance_configuration_id").MarkUsed()
-	group.Get("display_name").MarkUsed()
+	group.MarkEachUsed("instance_configuration_id", "display_name")
 	p.size(group.Get("size"))
-	p.resourceTags(group)
+	resourceTags(p.Section, group)
 	p.of(configuration).commonSettings()
 	p.configuration(configuration)
 	p.placements(p.From.Get("placement_configurations|placement_configuration"))
@@ -253,40 +259,36 @@ func (p rawPool) instancePool(group *source.Value, configuration *source.Resourc
 
 func (p rawPool) configuration(r *source.Resource) {
 	p = p.of(r)
-	r.Get("source").MarkUsed()
-	r.Get("instance_details.instance_type").MarkUsed()
+	r.MarkEachUsed("source", "instance_details.instance_type")
 	p.machine(launchDetails(r))
 	for _, volume := range r.Get("instance_details.block_volumes").List() {
-		made, item := volume.Get("create_details"), &yaml.Node{Kind: yaml.MappingNode}
-		if made == nil && !volume.Unresolved() || p.Full() {
+		details := volume.Get("create_details")
+		if details == nil && !volume.Unresolved() || p.Full() {
 			continue
 		}
-		item.Content = []*yaml.Node{Quoted("size"), Scalar(cmp.Or(made.Get("size_in_gbs").String(), volume.Text, "50"))}
-		if performance := made.Get("vpus_per_gb"); performance != nil && !performance.Is("0") {
-			item.Content = append(item.Content, Quoted("performance"), Scalar(performance.Text))
+		fields := []string{"size", cmp.Or(details.Get("size_in_gbs").String(), volume.Text, "50")}
+		if performance := details.Get("vpus_per_gb"); performance != nil && !performance.Is("0") {
+			fields = append(fields, "performance", performance.Text)
 		}
-		// Two alike are still two.
-		list := p.node(p.at("blockVolumes"))
-		list.Kind, list.Content, p.weight = yaml.SequenceNode, append(list.Content, item), p.weight+64
-		p.Record("blockVolumes")
-		p.Note(Changed, volume.MarkUsed().At, "%s: its block volumes are scratch space, which drover deletes after their machine", r.Address)
+		p.Append("blockVolumes", importer.Mapping(fields...))
+		p.Note(importer.Changed, volume.MarkUsed().At, "%s: its block volumes are scratch space, which drover deletes after their machine", r.Address)
 	}
 }
 
 func (p rawPool) instances(all []*source.Resource) {
-	size := literal(p.From.At, strconv.Itoa(len(all)))
+	size := source.Literal(p.From.At, strconv.Itoa(len(all)))
 	for _, r := range all {
-		if one := p.of(r); !p.Full() {
+		if instance := p.of(r); !p.Full() {
 			size = cmp.Or(r.UnresolvedCount, size)
-			one.commonSettings()
-			one.machine(r.Value)
-			one.placements(r.Value)
+			instance.commonSettings()
+			instance.machine(r.Value)
+			instance.placements(r.Value)
 		}
 	}
 	p.size(size)
 }
 
-// machine imports what an instance and a configuration both say.
+// machine imports the attributes that instances and instance configurations share.
 func (p rawPool) machine(launch *source.Value) {
 	vnic, agent := launch.Get("create_vnic_details"), launch.Get("agent_config")
 	p.hardware(launch.Get("shape"), launch.Get("shape_config"), launch.Get("source_details"))
@@ -302,21 +304,21 @@ func (p rawPool) machine(launch *source.Value) {
 		p.Put("volumeType", strings.ToLower(kind.Text), kind)
 	}
 	launch.Get("platform_config.type").MarkUsed()
-	p.platform(launch.Get("platform_config"))
+	platform(p.Section, launch.Get("platform_config"))
 	for _, key := range []string{"management", "monitoring"} {
-		if off := agent.Get("is_" + key + "_disabled").MarkUsed(); off.Is("true") {
-			p.Put("agent."+key, "false", off)
-		} else if off.Unresolved() {
-			p.Set("agent."+key, off)
+		if disabled := agent.Get("is_" + key + "_disabled").MarkUsed(); disabled.Is("true") {
+			p.Put("agent."+key, "false", disabled)
+		} else if disabled.Unresolved() {
+			p.Set("agent."+key, disabled)
 		}
 	}
 	for _, plugin := range agent.Get("plugins_config").List() {
 		if name, state := plugin.Get("name"), plugin.Get("desired_state"); name != nil && (state.Is("enabled") || state.Is("disabled")) {
-			p.place(append(p.at("agent.plugins"), name.MarkUsed().Text), Scalar(strconv.FormatBool(state.MarkUsed().Is("enabled"))), state.At)
+			p.Place(append(p.FieldPath("agent.plugins"), name.MarkUsed().Text), importer.Scalar(strconv.FormatBool(state.MarkUsed().Is("enabled"))), state.At)
 			p.Record("agent.plugins")
 		}
 	}
-	p.resourceTags(launch)
+	resourceTags(p.Section, launch)
 	p.metadata(launch.Get("metadata"))
 	p.DropEach("drover sets it", launch, "display_name", "instance_options")
 }

@@ -1,4 +1,4 @@
-package importer
+package importrules
 
 import (
 	"cmp"
@@ -6,14 +6,13 @@ import (
 	"slices"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
-
+	"github.com/drover-project/drover/internal/importer"
 	"github.com/drover-project/drover/internal/importer/source"
 	"github.com/drover-project/drover/internal/spec"
 )
 
 // findTemplate returns the launch template or configuration that an attribute names, or nil.
-func (c *Conversion) findTemplate(from *source.Resource, reference *source.Value) (r *source.Resource) {
+func findTemplate(c *importer.Conversion, from *source.Resource, reference *source.Value) (r *source.Resource) {
 	for _, name := range []*source.Value{reference, reference.Get("id|launch_template_id"), reference.Get("name|launch_template_name")} {
 		r = cmp.Or(r, c.Find(from, name, slices.Concat(templateTypes, configurationTypes)...))
 	}
@@ -21,16 +20,16 @@ func (c *Conversion) findTemplate(from *source.Resource, reference *source.Value
 }
 
 // launchTemplate imports the launch template or configuration that an attribute names.
-func (s Section) launchTemplate(reference *source.Value) {
-	r := s.findTemplate(s.From, reference)
+func (s section) launchTemplate(reference *source.Value) {
+	r := findTemplate(s.Conversion, s.From, reference)
 	if r == nil {
 		s.Drop("what it names is not in the input, so disks and the like are drover's defaults", reference)
 		return
 	}
 	reference.MarkUsed()
-	s = s.Of(r)
+	s = s.of(r)
 	if slices.Contains(configurationTypes, r.Type) {
-		s.Note(Changed, r.At, "%s becomes a launch template, since AWS has retired launch configurations", r.Address)
+		s.Note(importer.Changed, r.At, "%s becomes a launch template, since AWS has retired launch configurations", r.Address)
 	}
 	s.DropEach("drover names and replaces its own templates", r.Value, "name|launch_template_name|launch_configuration_name", "name_prefix", "lifecycle", "update_default_version")
 	data := cmp.Or(r.Get("launch_template_data"), r.Value)
@@ -44,8 +43,8 @@ func (s Section) launchTemplate(reference *source.Value) {
 	}
 }
 
-// launchSettings imports what templates, configurations and instances all say of a machine.
-func (s Section) launchSettings(block *source.Value) {
+// launchSettings imports the attributes that launch templates, launch configurations and instances share.
+func (s section) launchSettings(block *source.Value) {
 	if machine := block.Get("instance_type"); s.hasTypeOverrides() {
 		s.Drop("the group's own machine types come before it", machine)
 	} else {
@@ -86,23 +85,23 @@ func (s Section) launchSettings(block *source.Value) {
 }
 
 // hasTypeOverrides reports whether a pool's group has chosen its machine types already.
-func (s Section) hasTypeOverrides() bool {
+func (s section) hasTypeOverrides() bool {
 	return s.IsPool() && s.Get("machine") != nil && !slices.Contains(instanceTypes, s.From.Type)
 }
 
-func (s Section) spot(v *source.Value) {
+func (s section) spot(v *source.Value) {
 	v.MarkUsed()
-	s.node(s.at("spot"))
+	s.Node(s.FieldPath("spot")...)
 	s.Record("spot")
 }
 
-func (s Section) image(image, userData *source.Value) {
+func (s section) image(image, userData *source.Value) {
 	switch name := strings.ToLower(image.String()); {
-	case strings.Contains(Script(userData), eksBootstrap):
+	case strings.Contains(importer.Script(userData), eksBootstrap):
 		s.Drop("bootstrap.sh is Amazon Linux 2's, for which EKS has made no image since November 2025; the pool gets AL2023", image)
 	case strings.Contains(name, "coreos"):
 		s.Drop("CoreOS Container Linux ended in 2020; the machines get Debian 13", image)
-	case s.Target == spec.TargetEKS:
+	case s.onEKS():
 		s.Drop("the pool gets the image that EKS recommends; set image to keep one that is built on AL2023", image)
 	default:
 		s.Drop("the machines get Debian 13; set image to keep one that has systemd and cloud-init", image)
@@ -111,9 +110,10 @@ func (s Section) image(image, userData *source.Value) {
 
 var rootDevice = regexp.MustCompile(`^(/dev/)?(xvda|sda1?)$`)
 
-func (s Section) disks(block *source.Value) {
+func (s section) disks(block *source.Value) {
 	s.disk("disk.", block.Get("root_block_device"))
-	for _, mapping := range slices.Concat(Placeholders(block.Get("root_block_device")), block.Get("block_device_mappings").List(), block.Get("ebs_block_device").List()) {
+	mappings := slices.Concat(block.Get("block_device_mappings").List(), block.Get("ebs_block_device").List())
+	for _, mapping := range append(block.Get("root_block_device").Placeholders(), mappings...) {
 		if mapping.Unresolved() {
 			s.Set("disk.size", mapping)
 		}
@@ -121,7 +121,7 @@ func (s Section) disks(block *source.Value) {
 	}
 }
 
-func (s Section) blockDevice(mapping *source.Value) {
+func (s section) blockDevice(mapping *source.Value) {
 	name, volume := mapping.Get("device_name"), cmp.Or(mapping.Get("ebs"), mapping)
 	root := rootDevice.MatchString(name.String())
 	if os := s.Get("os"); os != nil && os.Value == string(spec.Bottlerocket) {
@@ -132,24 +132,21 @@ func (s Section) blockDevice(mapping *source.Value) {
 		root = name.Is("/dev/xvdb")
 	}
 	switch {
-	case len(Placeholders(mapping.Get("ebs"))) > 0:
-		s.Set("disk.size", Placeholders(volume)[0])
+	case len(mapping.Get("ebs").Placeholders()) > 0:
+		s.Set("disk.size", volume.Placeholders()[0])
 	case name == nil || volume.Get("volume_size|volume_type") == nil:
 	case root:
 		name.MarkUsed()
 		s.disk("disk.", volume)
 	case s.IsPool() && !s.Full():
-		// A volume is a list's item, so it is drafted apart.
-		apart := &Conversion{Config: s.Config, noted: s.noted, notes: s.notes}
-		item := apart.Section(s.From)
-		item.Put("device", strings.Replace(name.Text, "/dev/xvd", "/dev/sd", 1), name)
-		item.disk("", volume)
-		s.notes = apart.notes
-		s.Add("volumes", &yaml.Node{Kind: yaml.MappingNode, Content: apart.root.Content})
+		s.AddMap("volumes", func(item importer.Section) {
+			item.Put("device", strings.Replace(name.Text, "/dev/xvd", "/dev/sd", 1), name)
+			section{item}.disk("", volume)
+		})
 	}
 }
 
-func (s Section) disk(prefix string, volume *source.Value) {
+func (s section) disk(prefix string, volume *source.Value) {
 	kind := volume.Get("volume_type")
 	s.Set(prefix+"size", volume.Get("volume_size"))
 	s.Set(prefix+"type", kind)

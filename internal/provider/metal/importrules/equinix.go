@@ -1,41 +1,51 @@
-package importer
+// Package importrules converts calls to Equinix's multiarch-k8s module to a cluster file for metal.
+package importrules
 
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
+	"github.com/drover-project/drover/internal/importer"
 	"github.com/drover-project/drover/internal/importer/source"
 	"github.com/drover-project/drover/internal/spec"
 )
 
-func callsEquinix(r *source.Resource) bool { return CallsModule(r, "multiarch-k8s") }
+// Rules convert the module's servers to placeholders for the user's own hosts.
+var Rules = importer.Rules{
+	Target: "metal", Priority: 3, Inputs: "call to the Equinix module",
+	Matches: func(c *importer.Conversion) bool { return slices.ContainsFunc(c.Resources, isEquinixModule) },
+	Convert: convert,
+}
 
-// isEquinixModule also knows a copy of the module, and its submodules, by their arguments.
+func callsEquinix(r *source.Resource) bool { return r.CallsModule("multiarch-k8s") }
+
+// isEquinixModule also recognizes a copy of the module, and its submodules, by their arguments.
 func isEquinixModule(r *source.Resource) bool {
 	return callsEquinix(r) || r.Type == "module" && r.Get("plan_primary|plan_x86|plan_arm|plan_gpu") != nil
 }
 
-// equinix imports calls to Equinix's multiarch-k8s module, as a cluster on servers of the user's own.
-func (c *Conversion) equinix(modules []*source.Resource) {
+func convert(c *importer.Conversion) {
+	modules := c.Filter(isEquinixModule)
 	c.Outcome = "`up` would build a new cluster on the hosts that you list, over SSH. It rents no server and takes over no data."
-	c.Note(Changed, modules[0].At, "Equinix Metal closed in June 2026, so the target is metal: servers of your own, one for each placeholder")
+	c.Note(importer.Changed, modules[0].At, "Equinix Metal closed in June 2026, so the target is metal: servers of your own, one for each placeholder")
 	for _, r := range modules {
 		s := c.Section(r)
 		c.SuggestName(r.Get("cluster_name").MarkUsed())
 		s.Version(r.Get("kubernetes_version"))
 		if standbys := r.Get("control_plane_node_count"); s.Get("controlPlane") == nil || standbys != nil {
-			s.controlPlane(standbys)
+			controlPlane(s, standbys)
 		}
 		// The submodules have no defaults.
-		usual := map[bool]string{true: "3"}[callsEquinix(r) && !CallsModule(r, "//modules/")]
+		hasDefaults := callsEquinix(r) && !r.CallsModule("//modules/")
 		for _, kind := range []string{"x86", "arm", "gpu"} {
 			count := r.Get("count_" + kind)
-			if count == nil && usual != "" && kind != "gpu" {
-				count = literal(r.At, usual)
+			if count == nil && hasDefaults && kind != "gpu" {
+				count = source.Literal(r.At, "3")
 			}
-			s.workers(kind, count, r.Get("plan_"+kind))
+			workers(s, kind, count, r.Get("plan_"+kind))
 		}
-		s.DropEach(moduleItself, r.Value, "source", "version")
+		s.DropEach(importer.ReplacesModule, r.Value, "source", "version")
 		s.DropEach("a secret, which is not copied and no longer needed", r.Value, "auth_token", "kube_token")
 		s.DropEach("it is a setting of Equinix Metal", r.Value, "metro", "facility", "project_id", "metal_create_project", "ccm_enabled")
 		s.DropEach("drover always encrypts Secrets", r.Value, "secrets_encryption")
@@ -45,10 +55,9 @@ func (c *Conversion) equinix(modules []*source.Resource) {
 	}
 }
 
-func (s Section) controlPlane(standbys *source.Value) {
-	plane := s.Section(s.From, "controlPlane")
-	count := literal(s.From.At, "1")
-	if number, known := standbys.MarkUsed().Int(); known && (number == 0 || number == 2 || number == 4) {
+func controlPlane(s importer.Section, standbys *source.Value) {
+	count := source.Literal(s.From.At, "1")
+	if number, known := standbys.MarkUsed().Int(); known && slices.Contains([]int{0, 2, 4}, number) {
 		count.Text = fmt.Sprint(number + 1)
 	} else if known {
 		s.Drop(fmt.Sprintf("with the primary that makes %d, and a quorum needs 1, 3 or 5", number+1), standbys)
@@ -56,13 +65,14 @@ func (s Section) controlPlane(standbys *source.Value) {
 	} else if standbys != nil {
 		count.Text = "1 + " + standbys.Text
 	}
-	if plane.hosts("control plane", count, s.From.Get("plan_primary")); count.Text != "1" {
+	hosts(s.Section(s.From, "controlPlane"), "control plane", count, s.From.Get("plan_primary"))
+	if count.Text != "1" {
 		s.Write("metal.virtualIP", spec.Placeholder("a free address for the API"))
 		s.Hazard(standbys.At, "with standby controllers the API stays at the primary's address, so it does not fail over; metal.virtualIP does")
 	}
 }
 
-func (s Section) workers(kind string, count, plan *source.Value) {
+func workers(s importer.Section, kind string, count, plan *source.Value) {
 	if count.MarkUsed() == nil {
 		return
 	}
@@ -71,23 +81,24 @@ func (s Section) workers(kind string, count, plan *source.Value) {
 		return
 	}
 	pool := s.Section(s.From, "pools", kind)
-	if pool.hosts(kind, count, plan); kind == "gpu" {
+	hosts(pool, kind, count, plan)
+	if kind == "gpu" {
 		pool.Put("gpu", "true", count)
 	}
 }
 
 // hosts lists a placeholder for each server. Metal has no machine types, so the plan is a comment.
-func (s Section) hosts(role string, count, plan *source.Value) {
-	const most = 1000
-	if number, known := count.Int(); known && number > 0 && number <= most {
+func hosts(s importer.Section, role string, count, plan *source.Value) {
+	const maxHosts = 1000
+	if number, known := count.Int(); known && number > 0 && number <= maxHosts {
 		for i := range number {
-			s.Add("hosts", Quoted(spec.Placeholder(fmt.Sprintf("%s host %d", role, i+1))))
+			s.Add("hosts", importer.Quoted(spec.Placeholder(fmt.Sprintf("%s host %d", role, i+1))))
 		}
 	} else {
-		s.Add("hosts", Quoted(spec.Placeholder(role+" hosts, as many as "+StripPlaceholders(count.Text))))
+		s.Add("hosts", importer.Quoted(spec.Placeholder(role+" hosts, as many as "+importer.StripPlaceholders(count.Text))))
 	}
 	if list := s.Get("hosts"); plan != nil && list != nil {
-		list.Content[0].HeadComment = fmt.Sprintf("At Equinix: %+q", cmp.Or(StripPlaceholders(plan.Text), "unknown"))
+		list.Content[0].HeadComment = fmt.Sprintf("At Equinix: %+q", cmp.Or(importer.StripPlaceholders(plan.Text), "unknown"))
 		s.Drop("metal has no machine types, so this is only a comment", plan)
 	}
 }

@@ -10,7 +10,7 @@ import (
 func (r *reader) readShowJSON(root *Value) {
 	r.FromShowJSON = true
 	for _, provider := range root.Get("configuration.provider_config").items() {
-		if provider.Name == "aws" || provider.Name == "oci" {
+		if slices.Contains(r.schema.Providers, provider.Name) {
 			r.Region = provider.Get("expressions.region.constant_value")
 		}
 	}
@@ -47,26 +47,28 @@ func (r *reader) readStateModule(module *Value) {
 	}
 }
 
-func (r *reader) readResource(shown, values, sensitive *Value) *Resource {
-	if values == nil || shown.Field("mode").Is("data") {
+func (r *reader) readResource(entry, values, sensitive *Value) *Resource {
+	if values == nil || entry.Field("mode").Is("data") {
 		return nil
 	}
-	resource := &Resource{Value: values, Type: shown.Field("type").String(), Label: shown.Field("name").String(), Address: shown.Field("address").String()}
-	// Within a module a resource is often "this", and its key or the module's name says more.
-	if name := shown.Field("index").String(); strings.Trim(name, "0123456789") != "" {
-		resource.Label += "_" + name
-	} else if module := strings.FieldsFunc(resource.Address, func(c rune) bool { return strings.ContainsRune(`.[]"`, c) }); resource.Label == "this" {
-		if i := slices.Index(module, resource.Type); i > 0 {
-			resource.Label = module[i-1]
+	field := func(name string) string { return entry.Field(name).String() }
+	resource := &Resource{Value: values, Type: field("type"), Label: field("name"), Address: field("address")}
+	// Within a module a resource is often named "this", so its key or the module's name is a better label.
+	if key := field("index"); strings.Trim(key, "0123456789") != "" {
+		resource.Label += "_" + key
+	} else if resource.Label == "this" {
+		steps := strings.FieldsFunc(resource.Address, func(c rune) bool { return strings.ContainsRune(`.[]"`, c) })
+		if i := slices.Index(steps, resource.Type); i > 0 {
+			resource.Label = steps[i-1]
 		}
 	}
-	values.At = shown.At
+	values.At = entry.At
 	r.maskValues(values, sensitive, "the secret "+resource.Address)
 	r.add(resource)
 	return resource
 }
 
-// maskValues puts a placeholder wherever a mask of the value's shape says true.
+// maskValues puts a placeholder wherever the mask, which has the value's shape, is true.
 func (r *reader) maskValues(v, mask *Value, name string) {
 	if mask.Is("true") {
 		*v = *Placeholder(v.At, name).named(v.Name)
@@ -79,18 +81,13 @@ func (r *reader) maskValues(v, mask *Value, name string) {
 			r.maskValues(v.Items[i], part, name)
 		case mask.Kind == Map && item != nil:
 			r.maskValues(item, part, name+"."+part.Name)
-		case mask.Kind == Map && part.Is("true") && slices.Contains(awaited, part.Name):
+		case mask.Kind == Map && part.Is("true") && slices.Contains(r.schema.PlanAttributes, part.Name):
 			v.Items = append(v.Items, Placeholder(v.At, name+"."+part.Name).named(part.Name))
 		}
 	}
 }
 
-// awaited are the attributes that matter even while a plan does not know them. The rest are the
-// cloud's own defaults.
-var awaited = []string{"id", "name", "cluster_name", "subnet_ids", "vpc_zone_identifier", "launch_configuration", "vpc_security_group_ids", "instance_type", "min_size", "max_size",
-	"cluster_id", "instance_configuration_id", "subnet_id"}
-
-// collectReferences collects what each resource's expressions name.
+// collectReferences records the addresses that each resource's expressions refer to.
 func (r *reader) collectReferences(module *Value, prefix string, into map[string][]string) {
 	var collect func(address string, v *Value)
 	collect = func(address string, v *Value) {

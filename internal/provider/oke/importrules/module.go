@@ -1,10 +1,11 @@
-package importer
+package importrules
 
 import (
 	"cmp"
 	"slices"
 	"strings"
 
+	"github.com/drover-project/drover/internal/importer"
 	"github.com/drover-project/drover/internal/importer/source"
 	"github.com/drover-project/drover/internal/spec"
 )
@@ -12,29 +13,29 @@ import (
 const attachesToOKE = "`up` would attach to the existing OKE cluster and add these pools beside the present ones. " +
 	"To have a pool take over from one of those, give it `replaces` with that one's OCID."
 
-// isOKEModule also knows a copy of the module, and its workers submodule, by their arguments.
+// isOKEModule also recognizes a copy of the module, and its workers submodule, by their arguments.
 func isOKEModule(r *source.Resource) bool {
-	return CallsModule(r, "oracle-terraform-modules/oke", "terraform-oci-oke") || r.Type == "module" && r.Get("worker_pools") != nil
+	return r.CallsModule("oracle-terraform-modules/oke", "terraform-oci-oke") || r.Type == "module" && r.Get("worker_pools") != nil
 }
 
 // okeModule imports a call to terraform-oci-oke, of version 5.
-func (c *Conversion) okeModule(r *source.Resource) {
+func okeModule(c *importer.Conversion, r *source.Resource) {
 	top, oke := c.Section(r), c.Section(r, "oke")
 	c.SuggestName(r.Get("cluster_name").MarkUsed())
 	top.Version(r.Get("kubernetes_version"))
-	top.DropEach(moduleItself, r.Value, "source", "version", "providers", "tenancy_id", "state_id", "ad_numbers", "ad_numbers_to_names",
+	top.DropEach(importer.ReplacesModule, r.Value, "source", "version", "providers", "tenancy_id", "state_id", "ad_numbers", "ad_numbers_to_names",
 		"apiserver_private_host", "cluster_ca_cert", "image_ids")
 	oke.Require("region", cmp.Or(r.Get("region"), c.Region), "the region")
 	oke.Require("compartment", r.Get("compartment_id"), "the OCID of the compartment")
 
 	cluster := r.Get("cluster_id")
-	if r.Get("create_cluster").MarkUsed(); cluster != nil || r.Get("create_cluster").Is("false") {
+	if r.Get("create_cluster").MarkUsed().Is("false") || cluster != nil {
 		c.Outcome = attachesToOKE
 		oke.Require("cluster", cluster, "the OCID of the cluster")
-		top.DropEach(staysWithOwner, r.Value, "cluster_type", "cni_type", "pods_cidr", "services_cidr", "cluster_kms_key_id", "control_plane_is_public")
+		top.DropEach(importer.KeptByOwner, r.Value, "cluster_type", "cni_type", "pods_cidr", "services_cidr", "cluster_kms_key_id", "control_plane_is_public")
 	} else {
 		c.Outcome = "`up` would build a new cluster on OKE, beside what exists. To attach to the present one, import again with its OCID as the module's cluster_id."
-		top.moduleCluster()
+		moduleCluster(top)
 	}
 	for _, pool := range r.Get("worker_pools").Entries() {
 		if pool.Get("create").Is("false") {
@@ -45,10 +46,10 @@ func (c *Conversion) okeModule(r *source.Resource) {
 	}
 }
 
-func (s Section) moduleCluster() {
+func moduleCluster(s importer.Section) {
 	r := s.From
 	// The module's default is basic, and drover's is not.
-	s.Set("oke.type", cmp.Or(r.Get("cluster_type"), literal(r.At, "basic")))
+	s.Set("oke.type", cmp.Or(r.Get("cluster_type"), source.Literal(r.At, "basic")))
 	network := r.Get("cni_type")
 	if network.Is("npn") {
 		s.Put("oke.podNetwork", "native", network)
@@ -61,16 +62,17 @@ func (s Section) moduleCluster() {
 	s.Set("oke.secretsKey", r.Get("cluster_kms_key_id"))
 	public := r.Get("control_plane_is_public").MarkUsed()
 	if public == nil || public.Is("false") {
-		s.Put("api.private", "true", literal(r.At, ""))
+		s.Put("api.private", "true", source.Literal(r.At, ""))
 	}
-	if s.SetList("api.allow", r.Get("control_plane_allowed_cidrs").List()...); s.Get("api") == nil {
+	s.SetList("api.allow", r.Get("control_plane_allowed_cidrs").List()...)
+	if s.Get("api") == nil {
 		s.RequireAllowList("api.allow", "the API")
 	}
 }
 
 // modulePool is an entry of worker_pools.
 type modulePool struct {
-	Section
+	importer.Section
 	entry *source.Value
 }
 
@@ -84,19 +86,19 @@ func (p modulePool) setting(key, moduleKeys string) *source.Value {
 	return shared
 }
 
-// shapeSetting returns a setting that the module's shape may hold, or else the module's default.
-func (p modulePool) shapeSetting(key, usual string) *source.Value {
+// shapeSetting returns a setting from the pool, the module's shape or the module's default, in that order.
+func (p modulePool) shapeSetting(key, defaultText string) *source.Value {
 	shape := p.From.Get("worker_shape|shape")
 	if own := p.entry.Get(key); own == nil && shape.Unresolved() {
-		return source.Placeholder(shape.MarkUsed().At, key+" in "+StripPlaceholders(shape.Text))
+		return source.Placeholder(shape.MarkUsed().At, key+" in "+importer.StripPlaceholders(shape.Text))
 	}
-	return cmp.Or(Layers{p.entry, shape}.Get(key), literal(p.entry.At, usual))
+	return cmp.Or(importer.Layers{p.entry, shape}.Get(key), source.Literal(p.entry.At, defaultText))
 }
 
 // setIf carries over a setting if it applies. Otherwise the module ignores it too.
-func (p modulePool) setIf(applies bool, key string, v *source.Value, usual string) {
-	if applies || v.Is(usual) {
-		p.SetUnlessDefault(key, v, usual)
+func (p modulePool) setIf(applies bool, key string, v *source.Value, defaultText string) {
+	if applies || v.Is(defaultText) {
+		p.SetUnlessDefault(key, v, defaultText)
 	} else if v != nil && v.Name != "" {
 		p.Drop("does not apply to the mode or shape of "+p.Path[1], v)
 	}
@@ -108,7 +110,7 @@ func (p modulePool) convert() {
 	}
 	mode := p.setting("mode", "worker_pool_mode")
 	p.SetUnlessDefault("mode", mode, string(spec.NodePool))
-	kind := spec.Mode(cmp.Or(Resolved(mode), string(spec.NodePool)))
+	kind := spec.Mode(cmp.Or(mode.Resolved(), string(spec.NodePool)))
 	p.size()
 	p.placement(kind)
 	p.SetMap("labels", p.entry.Get("node_labels"), p.From.Get("worker_node_labels|node_labels"))
@@ -118,7 +120,7 @@ func (p modulePool) convert() {
 		if workers := shared.Get("workers"); workers != nil && workers.Kind == source.Map {
 			shared = workers
 		} else if slices.ContainsFunc(shared.Entries(), func(v *source.Value) bool { return v.Kind == source.Map }) {
-			shared = nil // It is by component, and has none for workers.
+			shared = nil // The tags are listed by component, and workers have none.
 		}
 		p.SetMap("tags", p.entry.Get(key), shared)
 	}
@@ -133,14 +135,14 @@ func (p modulePool) convert() {
 	p.Set("roll.unavailable", p.entry.Get("node_cycling_max_unavailable"))
 	p.SetWithUnit("roll.drainTimeout", p.entry.Get("eviction_grace_duration"), "s")
 	cycles := p.entry.Get("node_cycling_enabled")
-	p.Drop("drover rolls after any change to the machines, with a canary and a drain", cycles)
+	p.Drop(importer.AlwaysRolls, cycles)
 	if (cycles == nil || cycles.Is("false")) && !p.entry.Unresolved() {
 		p.Hazard(p.entry.At, "a change to the image or shape of %s never rolls: old machines stay until something ends them", p.Path[1])
 	}
 }
 
 func (p modulePool) size() {
-	size, scales := cmp.Or(p.setting("size", "worker_pool_size"), literal(p.entry.At, "0")), p.entry.Get("autoscale")
+	size, scales := cmp.Or(p.setting("size", "worker_pool_size"), source.Literal(p.entry.At, "0")), p.entry.Get("autoscale")
 	p.SetUnlessDefault("hostsAutoscaler", p.entry.Get("allow_autoscaler"), "false")
 	switch {
 	case scales.Unresolved():
@@ -153,11 +155,11 @@ func (p modulePool) size() {
 }
 
 // addDomain adds the number that ends a name such as FAULT-DOMAIN-1, FD-1 or that of an availability domain.
-func (s Section) addDomain(key string, name *source.Value) {
+func addDomain(s importer.Section, key string, name *source.Value) {
 	if number := name.MarkUsed().String(); name.Unresolved() {
-		s.Add(key, Quoted(number))
+		s.Add(key, importer.Quoted(number))
 	} else if number != "" {
-		s.Add(key, Scalar(strings.ToValidUTF8(number[len(number)-1:], "?")))
+		s.Add(key, importer.Scalar(strings.ToValidUTF8(number[len(number)-1:], "?")))
 	}
 }
 
@@ -165,22 +167,23 @@ func (p modulePool) placement(kind spec.Mode) {
 	p.Set("compartment", p.setting("compartment_id", "worker_compartment_id"))
 	p.SetList("zones", p.entry.Get("placement_ads").List()...)
 	for _, domain := range p.entry.Get("placement_fds").List() {
-		p.addDomain("faultDomains", domain)
+		addDomain(p.Section, "faultDomains", domain)
 	}
 	subnet, podSubnet := p.setting("subnet_id", "worker_subnet_id"), p.setting("pod_subnet_id", "pod_subnet_id")
 	groups := slices.Concat(p.entry.Get("nsg_ids").List(), p.From.Get("worker_nsg_ids").List())
 	podGroups := slices.Concat(p.entry.Get("pod_nsg_ids").List(), p.From.Get("pod_nsg_ids").List())
-	network, most := p.From.Get("cni_type"), p.setting("max_pods_per_node", "max_pods_per_node")
+	network, maxPods := p.From.Get("cni_type"), p.setting("max_pods_per_node", "max_pods_per_node")
 	native := network.Is("npn") || network.Unresolved()
-	p.setIf(native && kind != spec.VirtualNodePool, "maxPods", most, "")
-	if p.Section.Section(nil).Get("oke.cluster") == nil {
-		p.Drop("drover makes a network of its own", subnet, podSubnet)
-		p.DropList("security groups", "drover makes a network of its own", slices.Concat(groups, podGroups))
+	p.setIf(native && kind != spec.VirtualNodePool, "maxPods", maxPods, "")
+	if p.Root().Get("oke.cluster") == nil {
+		p.Drop(newNetwork, subnet, podSubnet)
+		p.DropList("security groups", newNetwork, slices.Concat(groups, podGroups))
 		return
 	}
 	p.SetList("subnets", cmp.Or(subnet, source.Placeholder(p.entry.At, "the OCID of the subnet for workers")))
 	p.SetList("securityGroups", groups...)
-	if p.setIf(native, "podSubnet", podSubnet, ""); native {
+	p.setIf(native, "podSubnet", podSubnet, "")
+	if native {
 		p.SetList("podSecurityGroups", podGroups...)
 	} else {
 		p.DropList("security groups for pods", "they are only for VCN-native pods", podGroups)

@@ -1,11 +1,10 @@
-package importer
+package importrules
 
 import (
 	"cmp"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
-
+	"github.com/drover-project/drover/internal/importer"
 	"github.com/drover-project/drover/internal/importer/source"
 	"github.com/drover-project/drover/internal/spec"
 )
@@ -18,12 +17,12 @@ func (p modulePool) compute(kind spec.Mode) {
 	p.setIf(flexible, "ocpus", p.shapeSetting("ocpus", "2"), "")
 	p.setIf(flexible, "memory", p.shapeSetting("memory", "16"), "")
 	p.Set("bootVolume.size", p.shapeSetting("boot_volume_size", "50"))
-	if performance := (Layers{p.entry, p.From.Get("worker_shape|shape")}).Get("boot_volume_vpus_per_gb"); performance != nil {
+	if performance := (importer.Layers{p.entry, p.From.Get("worker_shape|shape")}).Get("boot_volume_vpus_per_gb"); performance != nil {
 		p.setIf(kind.SelfManaged(), "bootVolume.performance", performance, "10")
 	}
 	if (kind == spec.InstancePool || kind == spec.ClusterNetwork) && !p.entry.Get("disable_block_volume").MarkUsed().Is("true") {
 		size := cmp.Or(p.entry.Get("block_volume_size_in_gbs").MarkUsed().String(), "50")
-		p.Add("blockVolumes", &yaml.Node{Kind: yaml.MappingNode, Content: []*yaml.Node{Quoted("size"), Scalar(size)}})
+		p.Add("blockVolumes", importer.Mapping("size", size))
 	}
 	attachment := p.setting("block_volume_type", "worker_block_volume_type|block_volume_type")
 	p.setIf(kind.SelfManaged(), "volumeType", attachment, "paravirtualized")
@@ -46,11 +45,11 @@ func (p modulePool) compute(kind spec.Mode) {
 		p.Put("preemptible.keepBootVolume", cmp.Or(preemptible.Get("is_preserve_boot_volume").String(), "false"), preemptible)
 	}
 	if kind.SelfManaged() {
-		p.platform(p.setting("platform_config", "platform_config"))
+		platform(p.Section, p.setting("platform_config", "platform_config"))
 	}
 }
 
-func (s Section) platform(config *source.Value) {
+func platform(s importer.Section, config *source.Value) {
 	for _, pair := range [][2]string{
 		{"secureBoot", "is_secure_boot_enabled"}, {"measuredBoot", "is_measured_boot_enabled"}, {"tpm", "is_trusted_platform_module_enabled"},
 		{"memoryEncryption", "is_memory_encryption_enabled"}, {"smt", "is_symmetric_multi_threading_enabled"},
@@ -64,7 +63,7 @@ func (s Section) platform(config *source.Value) {
 	}
 }
 
-// boot imports the image, and what a machine is told when it starts.
+// boot imports the image, and the settings that apply at boot.
 func (p modulePool) boot() {
 	imageType, image := p.setting("image_type", "worker_image_type|image_type"), p.setting("image_id", "worker_image_id|image_id")
 	system, release := p.setting("os", "worker_image_os|image_os"), p.setting("os_version", "worker_image_os_version|image_os_version")

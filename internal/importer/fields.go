@@ -1,0 +1,119 @@
+package importer
+
+import (
+	"cmp"
+	"encoding/base64"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/drover-project/drover/internal/component"
+	"github.com/drover-project/drover/internal/importer/source"
+	"github.com/drover-project/drover/internal/spec"
+)
+
+// kubernetesVersion also matches a package's version, such as 1.34.3-1.1.
+var kubernetesVersion = regexp.MustCompile(`^v?(1\.(\d+)(\.\d+)?)(-.*)?$`)
+
+// Version carries over a version of Kubernetes, or leaves a placeholder if drover does not support it.
+func (s Section) Version(v *source.Value) {
+	parts := kubernetesVersion.FindStringSubmatch(v.String())
+	if parts == nil {
+		s.Set("kubernetes", v)
+		return
+	}
+	if minor, _ := strconv.Atoi(parts[2]); s.Rules.Hosted || minor >= component.OldestMinor && minor <= component.NewestMinor {
+		s.Put("kubernetes", parts[1], v)
+		return
+	}
+	supported := fmt.Sprintf("1.%d to 1.%d", component.OldestMinor, component.NewestMinor)
+	s.Drop(fmt.Sprintf("is %s, and drover runs %s", parts[1], supported), v)
+	s.Place(s.FieldPath("kubernetes"), Scalar(spec.Placeholder("a version from "+supported)), v.At)
+}
+
+// PublicAddress carries over public addresses for a pool, and drops them for other machines.
+func (s Section) PublicAddress(public *source.Value) {
+	if public.Is("true") && !slices.Contains(s.Path, "bastion") {
+		s.Hazard(public.At, "the machines have public addresses, so only a firewall rule stands between them and the internet")
+	}
+	switch {
+	case s.IsPool():
+		s.SetUnlessDefault("publicAddress", public, "false")
+	case public.Is("false"):
+		public.MarkUsed()
+	case slices.Contains(s.Path, "bastion"):
+		s.Drop("the bastion is reached through a public balancer", public)
+	default:
+		s.Drop("drover keeps these machines in private subnets", public)
+	}
+}
+
+// WarnOfFixedSize reports a size that every apply resets although an autoscaler manages it.
+func (s Section) WarnOfFixedSize(desired *source.Value) {
+	if !s.FromShowJSON && desired != nil {
+		s.Hazard(desired.At, "%s fights the autoscaler: an apply can set the size back, and so end machines with no drain", desired.Name)
+	}
+}
+
+// Bounds carries over a fixed size, or the range of an autoscaled one. It reports whether it is a range.
+func (s Section) Bounds(minimum, maximum, desired *source.Value) bool {
+	if minimum.String() != "" && minimum.String() == maximum.String() {
+		s.Set("size", minimum)
+		maximum.MarkUsed()
+		if desired.String() == minimum.Text {
+			desired.MarkUsed()
+		}
+		s.Drop("the bounds allow only one size", desired.IfUnused())
+		return false
+	}
+	s.Require("autoscale.min", minimum, "the fewest machines")
+	s.Require("autoscale.max", maximum, "the most machines")
+	if desired.String() != "" {
+		s.Drop("is "+desired.Text+", but an autoscaler owns the size of a pool with bounds, which starts at its minimum; for a fixed pool, write size in place of autoscale", desired)
+	}
+	return true
+}
+
+// Taints imports a list or a map of {key, value, effect}. In a map, the entry's name is the default key.
+func (s Section) Taints(all *source.Value) {
+	items := all.List()
+	if all != nil && all.Kind == source.Map {
+		items = all.Entries()
+	}
+	effects := strings.NewReplacer("PREFER_NO_SCHEDULE", "PreferNoSchedule", "NO_SCHEDULE", "NoSchedule", "NO_EXECUTE", "NoExecute")
+	for _, taint := range items {
+		if taint.Kind == source.Text {
+			s.SetList("taints", taint)
+			continue
+		}
+		pair := strings.TrimSuffix(cmp.Or(taint.MarkUsed().Get("key").String(), taint.Name)+"="+taint.Get("value").String(), "=")
+		s.Add("taints", Quoted(pair+":"+effects.Replace(cmp.Or(taint.Get("effect").String(), spec.Placeholder("an effect")))))
+	}
+}
+
+var isoDuration = regexp.MustCompile(`^PT((\d+[HMS])+)$`)
+
+// Duration carries over an ISO 8601 duration.
+func (s Section) Duration(key string, v *source.Value) {
+	if parts := isoDuration.FindStringSubmatch(v.String()); parts != nil {
+		s.Put(key, strings.ToLower(parts[1]), v)
+	} else {
+		s.Set(key, v)
+	}
+}
+
+// Script returns user data as plain text, with continued lines joined.
+func Script(data *source.Value) string {
+	text := data.String()
+	if decoded, err := base64.StdEncoding.DecodeString(text); err == nil {
+		text = strings.ToValidUTF8(string(decoded), "?")
+	}
+	return strings.ReplaceAll(text, "\\\n", " ")
+}
+
+// StripPlaceholders replaces each placeholder in a text with its name.
+func StripPlaceholders(text string) string {
+	return strings.NewReplacer(strings.TrimSuffix(spec.Placeholder(""), ")"), "", ")", "").Replace(text)
+}

@@ -1,0 +1,28 @@
+// Package importrules converts OKE's Terraform module, or OCI's resources, to a cluster file for oke.
+package importrules
+
+import (
+	"slices"
+
+	"github.com/drover-project/drover/internal/importer"
+	"github.com/drover-project/drover/internal/importer/source"
+)
+
+// Rules convert a call to the module if there is one, and otherwise the resources.
+var Rules = importer.Rules{
+	Target: "oke", Priority: 4, Hosted: true, Inputs: "OKE cluster, pool or module",
+	Schema: source.Schema{
+		Providers:      []string{"oci"},
+		PlanAttributes: []string{"id", "name", "cluster_id", "instance_configuration_id", "subnet_id"},
+	},
+	Matches: func(c *importer.Conversion) bool {
+		return slices.ContainsFunc(c.Resources, isOKEModule) || slices.ContainsFunc(c.Resources, belongsToOKE)
+	},
+	Convert: func(c *importer.Conversion) {
+		if modules := c.Filter(isOKEModule); len(modules) > 0 {
+			okeModule(c, modules[0])
+		} else {
+			okeResources(c)
+		}
+	},
+}
