@@ -36,7 +36,7 @@ func (s Section) Version(v *source.Value) {
 // PublicAddress carries over public addresses for a pool, and drops them for other machines.
 func (s Section) PublicAddress(public *source.Value) {
 	if public.Is("true") && !slices.Contains(s.Path, "bastion") {
-		s.Hazard(public.At, "the machines have public addresses, so only a firewall rule stands between them and the internet")
+		s.Hazard(public.At, "the machines have public addresses, so only a firewall rule protects them from the internet")
 	}
 	switch {
 	case s.IsPool():
@@ -44,7 +44,7 @@ func (s Section) PublicAddress(public *source.Value) {
 	case public.Is("false"):
 		public.MarkUsed()
 	case slices.Contains(s.Path, "bastion"):
-		s.Drop("the bastion is reached through a public balancer", public)
+		s.Drop("the bastion is reached through a public load balancer", public)
 	default:
 		s.Drop("drover keeps these machines in private subnets", public)
 	}
@@ -53,7 +53,7 @@ func (s Section) PublicAddress(public *source.Value) {
 // WarnOfFixedSize reports a size that every apply resets although an autoscaler manages it.
 func (s Section) WarnOfFixedSize(desired *source.Value) {
 	if !s.FromShowJSON && desired != nil {
-		s.Hazard(desired.At, "%s fights the autoscaler: an apply can set the size back, and so end machines with no drain", desired.Name)
+		s.Hazard(desired.At, "%s conflicts with the autoscaler: an apply can reset the size, and so terminate machines without a drain", desired.Name)
 	}
 }
 

@@ -174,7 +174,7 @@ func (c *Conversion) reportRemaining() {
 			continue
 		}
 		if r.UnresolvedCount != nil {
-			c.Note(Changed, r.UnresolvedCount.At, "%s is read as if there were one, since its count or condition is unresolved", r.Address)
+			c.Note(Changed, r.UnresolvedCount.At, "%s is read as a single resource, since its count or condition is unresolved", r.Address)
 		}
 		if c.FromShowJSON {
 			r.MarkEachUsed("id", "arn", "tags_all") // Terraform computes these.

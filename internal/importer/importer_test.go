@@ -177,7 +177,7 @@ func TestInvalidInputIsRefused(t *testing.T) {
 	for _, test := range []struct{ text, want string }{
 		{"", "nothing here describes machines"},
 		{"\nresource \"a\" \"b\" {\n", "in:2: invalid Terraform"},
-		{"a { b = 1, c = 2 }\nd = = 1\n", "read as 0.11, the fault is on line 2"},
+		{"a { b = 1, c = 2 }\nd = = 1\n", "read as 0.11, the error is on line 2"},
 		{"Resources:\n  a: [\n", "in: yaml: line"},
 		{"Resources: {}\n---\nResources: {}\n", "a second YAML document"},
 		{"{\n\"Resources\": }", "in:2: invalid JSON"},

@@ -54,7 +54,7 @@ func (r *reader) parseJSON(file, text string) *Value {
 	}
 	root := read(0)
 	if _, err := decoder.Token(); !errors.Is(err, io.EOF) {
-		r.fail(at, "invalid JSON: there is more after its end")
+		r.fail(at, "invalid JSON: there is text after the value")
 	}
 	return root
 }

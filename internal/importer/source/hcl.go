@@ -71,7 +71,7 @@ func (r *reader) parse(name, text string) *hclsyntax.Body {
 	}
 	// The parser that got further probably matches the file's syntax.
 	if old.parseError != nil && old.parseError.Pos.Line > at.Line && !strings.Contains(old.parseError.Error(), "EOF") {
-		r.fail(at, "invalid Terraform: %s; read as 0.11, the fault is on line %d", problems[0].Summary, old.parseError.Pos.Line)
+		r.fail(at, "invalid Terraform: %s; read as 0.11, the error is on line %d", problems[0].Summary, old.parseError.Pos.Line)
 	}
 	r.fail(at, "invalid Terraform: %s: %s", problems[0].Summary, problems[0].Detail)
 	return &hclsyntax.Body{}

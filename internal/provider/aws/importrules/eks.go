@@ -31,7 +31,7 @@ func (c converter) eks() {
 	if len(clusters) > 0 {
 		first = clusters[0]
 		name = c.section(first).eksCluster()
-		c.Note(importer.Changed, first.At, "%s is taken to exist; to have drover build one instead, put api.allow in place of eks.cluster, and delete the pools' subnets, securityGroups and replaces", first.Address)
+		c.Note(importer.Changed, first.At, "%s is assumed to exist; to have drover build one instead, put api.allow in place of eks.cluster, and delete the pools' subnets, securityGroups and replaces", first.Address)
 	}
 	// joins reports whether nodes belong to this cluster. If the input has none, the first nodes name it.
 	joins := func(r *source.Resource, named *source.Value) bool {

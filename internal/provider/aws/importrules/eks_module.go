@@ -56,13 +56,13 @@ func (s section) moduleGroup(group importer.Layers, managed bool) {
 			s.Set("disk.size", group.Get("disk_size"))
 			s.Set("keyPair", group.Get("remote_access.ec2_ssh_key"))
 		} else {
-			s.Drop("the module ignores it beside its own launch template", group.Get("disk_size"), group.Get("remote_access"))
+			s.Drop("the module ignores it when it creates a launch template", group.Get("disk_size"), group.Get("remote_access"))
 		}
 		s.Drop("drover names its own groups", group.Get("name"))
 	} else {
 		s.amiType(group.Get("ami_type"))
 		s.replaces(nil, "the group "+cmp.Or(group[0].Name, s.From.Address))
-		s.Drop("the module adds to it, so replaces needs the name that AWS has", group.Get("name"))
+		s.Drop("the module adds a suffix, so replaces needs the group's full name in AWS", group.Get("name"))
 		if mixed := group.Get("use_mixed_instances_policy"); mixed.Is("true") {
 			mixed.MarkUsed()
 			policy := group.Get("mixed_instances_policy")

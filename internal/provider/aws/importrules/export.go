@@ -93,7 +93,7 @@ func (s section) exportedMachines() {
 		t.SetUnlessDefault("ebsOptimized", template.Get("ebs_optimized"), "false")
 		t.PublicAddress(template.Get("network_interfaces.associate_public_ip_address"))
 		t.disks(template.Value)
-		t.DropEach("drover writes it anew; copy any cloudInit from the cluster's file", template.Value, "user_data")
+		t.DropEach("drover generates it; copy any cloudInit from the cluster's file", template.Value, "user_data")
 		template.MarkEachUsed("name", "description", "tags", "tag_specifications", "metadata_options", "private_dns_name_options")
 	}
 	s.requireMachine()

@@ -30,7 +30,7 @@ func (s section) group() {
 	s.launchTemplate(reference)
 	s.requireMachine()
 	if reference != nil && r.Get("instance_refresh") == nil && !rollsOnUpdate(r) {
-		s.Hazard(reference.At, "a change to what it launches never rolls: old machines stay until something ends them")
+		s.Hazard(reference.At, "a change to its launch settings never rolls: old machines stay until something terminates them")
 	} else if version := reference.Get("version"); version.Is("$Latest") {
 		s.Hazard(version.At, "with $Latest the group itself does not change, so a change to its template never rolls")
 	}
@@ -44,7 +44,7 @@ func (s section) group() {
 	}
 	s.DropEach(importer.OwnOrdering, r.Value, "lifecycle")
 	if !s.IsPool() {
-		s.DropEach("drover balances, checks and rolls these machines itself", r.Value, "health_check_type", "health_check_grace_period",
+		s.DropEach("drover sets up load balancing, health checks and rolls for these machines", r.Value, "health_check_type", "health_check_grace_period",
 			"load_balancers|load_balancer_names", "target_group_arns", "instance_refresh", "update_policy")
 		return
 	}
@@ -104,7 +104,7 @@ func (s section) loadBalancers(r *source.Value) {
 	}
 	switch check := r.Get("health_check_type"); {
 	case check.Is("ELB") && s.Get("targetGroups") == nil && s.Get("classicBalancers") == nil:
-		s.Drop("the pool is behind no balancer yet; once it is, set health.check: balancer", check)
+		s.Drop("the pool is behind no load balancer yet; once it is, set health.check: balancer", check)
 	case check.Is("ELB"):
 		s.Put("health.check", "balancer", check)
 	case check.Is("EC2"):
@@ -117,7 +117,7 @@ func (s section) loadBalancers(r *source.Value) {
 
 func (s section) attachLoadBalancers(groups, classic *source.Value) {
 	if s.inNewNetwork() {
-		s.Drop("a balancer in the old network cannot reach the new one; aws.ingress makes one for ports 80 and 443", groups, classic)
+		s.Drop("a load balancer in the old network cannot reach the new one; aws.ingress creates one for ports 80 and 443", groups, classic)
 		return
 	}
 	s.SetList("targetGroups", groups.List()...)
@@ -157,13 +157,13 @@ func (s section) lifecycleHooks() {
 func (s section) lifecycleHook(hook *source.Value) bool {
 	transition := hook.Get("lifecycle_transition")
 	if transition != nil && hook.Get("notification_target_arn") == nil && len(s.OfType("aws_cloudwatch_event_rule", "AWS::Events::Rule")) == 0 {
-		s.Hazard(hook.At, "nothing in these files answers this lifecycle hook, so each machine may only wait out its timeout")
+		s.Hazard(hook.At, "nothing in these files completes this lifecycle hook, so each machine may only wait out its timeout")
 	}
 	if !strings.HasSuffix(transition.String(), "TERMINATING") {
 		return false
 	}
 	s.SetWithUnit("hookTimeout", hook.Get("heartbeat_timeout"), "s")
-	s.Note(importer.Changed, hook.MarkUsed().At, "%s: the pool has drover's own termination hook, which is answered after a drain", s.From.Address)
+	s.Note(importer.Changed, hook.MarkUsed().At, "%s: the pool has drover's own termination hook, which is completed after a drain", s.From.Address)
 	return true
 }
 

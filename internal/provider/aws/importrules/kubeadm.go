@@ -84,7 +84,7 @@ func (c converter) machines(resources []*source.Resource) {
 			return
 		}
 		if role != nil {
-			c.Note(importer.Changed, r.At, "%s is taken for %s, by its name", r.Address, strings.Join(role, "."))
+			c.Note(importer.Changed, r.At, "%s is assumed to be %s, by its name", r.Address, strings.Join(role, "."))
 		}
 		if r.UnresolvedCount != nil {
 			unresolvedSize = r.UnresolvedCount.Text
@@ -112,7 +112,7 @@ func (c converter) machines(resources []*source.Resource) {
 		}
 		return
 	case role != nil && unresolvedSize == "" && !slices.Contains([]int{1, 3, 5}, total):
-		c.Note(importer.Changed, first.At, "%s: the machines number %d, and a quorum needs 1, 3 or 5", first.Address, total)
+		c.Note(importer.Changed, first.At, "%s: there are %d machines, and a quorum needs 1, 3 or 5", first.Address, total)
 		size = spec.Placeholder("1, 3 or 5")
 	}
 	s.Put("size", size, &source.Value{At: first.At})
@@ -144,7 +144,7 @@ func (s section) network(subnets, zones []*source.Value) {
 		return strings.HasPrefix(v.Ref, "aws_subnet.") || s.Find(s.From, v, "aws_subnet", "AWS::EC2::Subnet") != nil
 	})
 	if !s.onEKS() && (inInput || !s.IsPool()) {
-		s.DropList("subnets", "drover places these machines in the cluster's subnets, which it makes unless aws.vpc names them", subnets)
+		s.DropList("subnets", "drover places these machines in the cluster's subnets, which it creates unless aws.vpc names them", subnets)
 		s.DropList("zones", "drover spreads machines over the cluster's zones", zones)
 		return
 	}
@@ -153,7 +153,7 @@ func (s section) network(subnets, zones []*source.Value) {
 		return
 	}
 	s.SetList("subnets", subnets...)
-	s.DropList("zones", "the subnets say which", zones)
+	s.DropList("zones", "the subnets determine the zones", zones)
 	if !s.onEKS() && s.Root().Get("aws.vpc") == nil {
 		s.Write("aws.vpc.id", spec.Placeholder("the id of the VPC"))
 		s.RequireList("aws.vpc.private", "a private subnet for each zone")
@@ -164,7 +164,7 @@ func (s section) network(subnets, zones []*source.Value) {
 func (s section) securityGroups(block *source.Value) {
 	for _, path := range []string{"vpc_security_group_ids|security_group_ids", "security_groups", "network_interfaces.security_groups|groups"} {
 		if s.inNewNetwork() {
-			s.DropEach("drover makes a security group for each role; add any rules of your own to it", block, path)
+			s.DropEach("drover creates a security group for each role; add any rules of your own to it", block, path)
 		} else {
 			s.SetList("securityGroups", block.Get(path).List()...)
 		}

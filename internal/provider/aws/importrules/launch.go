@@ -23,7 +23,7 @@ func findTemplate(c *importer.Conversion, from *source.Resource, reference *sour
 func (s section) launchTemplate(reference *source.Value) {
 	r := findTemplate(s.Conversion, s.From, reference)
 	if r == nil {
-		s.Drop("what it names is not in the input, so disks and the like are drover's defaults", reference)
+		s.Drop("it refers to something that is not in the input, so disks and other settings are drover's defaults", reference)
 		return
 	}
 	reference.MarkUsed()
@@ -46,7 +46,7 @@ func (s section) launchTemplate(reference *source.Value) {
 // launchSettings imports the attributes that launch templates, launch configurations and instances share.
 func (s section) launchSettings(block *source.Value) {
 	if machine := block.Get("instance_type"); s.hasTypeOverrides() {
-		s.Drop("the group's own machine types come before it", machine)
+		s.Drop("the group's own machine types override it", machine)
 	} else {
 		s.Set("machine", machine)
 	}
@@ -55,7 +55,7 @@ func (s section) launchSettings(block *source.Value) {
 	data := block.Get("user_data|user_data_base64")
 	s.image(block.Get("image_id|ami"), data)
 	s.userData(data)
-	s.DropEach("drover always asks for a token, with a limit of one hop", block, "metadata_options")
+	s.DropEach("drover always requires IMDSv2, with a hop limit of 1", block, "metadata_options")
 	if !slices.Contains(s.Path, "bastion") {
 		s.disks(block)
 	}
@@ -98,7 +98,7 @@ func (s section) spot(v *source.Value) {
 func (s section) image(image, userData *source.Value) {
 	switch name := strings.ToLower(image.String()); {
 	case strings.Contains(importer.Script(userData), eksBootstrap):
-		s.Drop("bootstrap.sh is Amazon Linux 2's, for which EKS has made no image since November 2025; the pool gets AL2023", image)
+		s.Drop("bootstrap.sh belongs to Amazon Linux 2, for which EKS has made no image since November 2025; the pool gets AL2023", image)
 	case strings.Contains(name, "coreos"):
 		s.Drop("CoreOS Container Linux ended in 2020; the machines get Debian 13", image)
 	case s.onEKS():
@@ -158,7 +158,7 @@ func (s section) disk(prefix string, volume *source.Value) {
 	s.SetUnlessDefault(prefix+"throughput", volume.Get("throughput"), "0")
 	for _, key := range []string{"encrypted", "delete_on_termination"} {
 		if v := volume.Get(key); !v.MarkUsed().Is("true") {
-			s.Drop("drover's disks are encrypted, and end with their machine", v)
+			s.Drop("drover's disks are encrypted, and are deleted with their machine", v)
 		}
 	}
 }

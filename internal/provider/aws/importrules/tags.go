@@ -24,7 +24,7 @@ func (s section) tags(lists ...*source.Value) {
 				continue
 			}
 			if propagates := item.Get("propagate_at_launch"); propagates.Is("false") && !strings.HasPrefix(key.Text, autoscalerTag) {
-				s.Drop("drover's tags reach the machines too", propagates)
+				s.Drop("drover always propagates tags to the machines", propagates)
 			}
 			s.tag(key.Text, source.Literal(item.MarkUsed().At, item.Get("value").String()))
 		}
@@ -45,7 +45,7 @@ func (s section) tag(key string, value *source.Value) {
 		explain("drover sets the tag that names the cluster")
 	case key == "KubernetesCluster":
 		s.SuggestName(value)
-		explain("drover sets the tag that names the cluster, and the old cluster would claim what has this one")
+		explain("drover sets the tag that names the cluster, and the old cluster would claim resources that have this one")
 	case isHint && isLabel && s.IsPool():
 		s.label(label, value)
 	case isHint && isTaint && s.IsPool():

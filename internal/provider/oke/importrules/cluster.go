@@ -88,7 +88,7 @@ func okeResources(c *importer.Conversion) {
 		o.newCluster(c.Section(first))
 	}
 	if o.exportedName != "" {
-		c.Outcome = "These resources are drover's cluster " + importer.DNSLabel(o.exportedName) + ", which `up` would go on with if it exists. While Terraform has them, add `infrastructure: external`."
+		c.Outcome = "These resources are drover's cluster " + importer.DNSLabel(o.exportedName) + ", which `up` would update if it exists. While Terraform has them, add `infrastructure: external`."
 	}
 	o.pools(id)
 }

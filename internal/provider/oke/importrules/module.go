@@ -137,7 +137,7 @@ func (p modulePool) convert() {
 	cycles := p.entry.Get("node_cycling_enabled")
 	p.Drop(importer.AlwaysRolls, cycles)
 	if (cycles == nil || cycles.Is("false")) && !p.entry.Unresolved() {
-		p.Hazard(p.entry.At, "a change to the image or shape of %s never rolls: old machines stay until something ends them", p.Path[1])
+		p.Hazard(p.entry.At, "a change to the image or shape of %s never rolls: old machines stay until something terminates them", p.Path[1])
 	}
 }
 

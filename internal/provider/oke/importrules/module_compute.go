@@ -56,7 +56,7 @@ func platform(s importer.Section, config *source.Value) {
 		{"iommu", "is_input_output_memory_management_unit_enabled"}, {"numa", "numa_nodes_per_socket"},
 	} {
 		if v := config.Get(pair[1]); s.FromShowJSON && v.Is("false") {
-			s.Drop("the provider also says false where nothing was set; if you meant it, write platform."+pair[0]+": false", v)
+			s.Drop("the Terraform provider also reports false where nothing was set; if you meant it, write platform."+pair[0]+": false", v)
 		} else {
 			s.Set("platform."+pair[0], v)
 		}
@@ -86,6 +86,6 @@ func (p modulePool) boot() {
 	const why = "not copied, since it may hold secrets; put your own steps in cloudInit, and the rest in metadata"
 	p.Drop(why, p.entry.Get("cloud_init"), p.From.Get("worker_cloud_init|cloud_init"), p.entry.Get("node_metadata"), p.From.Get("worker_node_metadata|node_metadata"))
 	if own := p.setting("disable_default_cloud_init", "worker_disable_default_cloud_init|disable_default_cloud_init"); !own.MarkUsed().Is("false") {
-		p.Drop("drover's cloud-init joins the machines; set customBootstrap if yours is to", own)
+		p.Drop("drover's cloud-init joins the machines; set customBootstrap to use your own", own)
 	}
 }

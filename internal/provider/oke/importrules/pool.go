@@ -84,7 +84,7 @@ func (p rawPool) domains(key string, names []*source.Value) {
 	}
 }
 
-const newNetwork = "drover makes a network of its own"
+const newNetwork = "drover creates its own network"
 
 func (p rawPool) subnet(id *source.Value) {
 	if p.cluster.attached {
@@ -228,7 +228,7 @@ func (p rawPool) nodePool() {
 
 func (p rawPool) warnNeverRolls() {
 	if p.cluster.exportedName == "" {
-		p.Hazard(p.From.At, "a change to its image or shape never rolls: old machines stay until something ends them")
+		p.Hazard(p.From.At, "a change to its image or shape never rolls: old machines stay until something terminates them")
 	}
 }
 
