@@ -61,7 +61,7 @@ func (w *work) planAddons(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	setting := addon.Setting{Owner: addon.Owner{ID: w.record.ID, Key: key}, Kubernetes: w.versions.Kubernetes, Installed: addon.Marks(releases)}
+	setting := addon.LoadOptions{Owner: addon.Owner{ID: w.record.ID, Key: key}, Kubernetes: w.versions.Kubernetes, Installed: addon.Origins(releases)}
 	addons, err := addon.Load(w.File, setting)
 	if err != nil {
 		return err
@@ -71,7 +71,7 @@ func (w *work) planAddons(ctx context.Context) error {
 			return err
 		}
 		for _, a := range addons {
-			a.Seal(setting.Owner)
+			a.SetOwner(setting.Owner)
 		}
 	}
 	if w.addons, err = addon.Compare(addons, releases); err != nil {
@@ -84,8 +84,8 @@ func (w *work) planAddons(ctx context.Context) error {
 		w.Changes = append(w.Changes, step.Change())
 	}
 	for _, release := range releases {
-		if release.Trouble != "" {
-			w.Warnings = append(w.Warnings, "add-on "+release.Name+": "+release.Trouble)
+		if release.UnreadyReason != "" {
+			w.Warnings = append(w.Warnings, "add-on "+release.Name+": "+release.UnreadyReason)
 		}
 	}
 	return nil
@@ -102,7 +102,7 @@ func (w *work) installedAddons(ctx context.Context, key string) ([]addon.Release
 	if len(w.record.Addons) > 0 {
 		w.Warnings = append(w.Warnings, "the API cannot be asked, so add-ons are compared with what drover last installed")
 	}
-	return addon.Remembered(w.record.Addons), nil
+	return addon.ReleasesOf(w.record.Addons), nil
 }
 
 func (w *work) planWithoutAddons() error {

@@ -68,9 +68,9 @@ type addonRun struct {
 
 // beginAddons notes their names first, so that a later run looks for them even if the file has none.
 func (w *work) beginAddons(ctx context.Context, steps []addon.Step) (*addonRun, error) {
-	err := w.editAddons(ctx, func(marks map[string]addon.Mark) {
+	err := w.editAddons(ctx, func(marks map[string]addon.Origin) {
 		for _, step := range steps {
-			marks[step.Name()] = step.Before()
+			marks[step.Name()] = step.PendingOrigin()
 		}
 	})
 	if err != nil {
@@ -89,19 +89,19 @@ func (w *work) beginAddons(ctx context.Context, steps []addon.Step) (*addonRun, 
 }
 
 func (w *work) endAddons(ctx context.Context, run *addonRun, outcome error) error {
-	return errors.Join(outcome, w.editAddons(ctx, func(marks map[string]addon.Mark) {
+	return errors.Join(outcome, w.editAddons(ctx, func(marks map[string]addon.Origin) {
 		for _, step := range run.steps {
 			if _, done := run.done.Load(step.Name()); done && step.Addon == nil {
 				delete(marks, step.Name())
 			} else if done {
-				marks[step.Name()] = step.Addon.Mark
+				marks[step.Name()] = step.Addon.Origin
 			}
 		}
 	}))
 }
 
-func (s *session) editAddons(ctx context.Context, edit func(map[string]addon.Mark)) error {
-	marks := map[string]addon.Mark{}
+func (s *session) editAddons(ctx context.Context, edit func(map[string]addon.Origin)) error {
+	marks := map[string]addon.Origin{}
 	maps.Copy(marks, s.record.Addons)
 	edit(marks)
 	return s.save(ctx, func(r *Record) { r.Addons = marks })

@@ -35,9 +35,9 @@ func (s *session) addonStatuses(ctx context.Context) (statuses []AddonStatus, _ 
 	}
 	absent := maps.Clone(s.File.Addons)
 	for _, r := range releases {
-		if !r.Foreign {
-			trouble := cmp.Or(r.Trouble, r.Fault)
-			statuses = append(statuses, AddonStatus{r.Name, r.Mark.Namespace, r.Mark.Source, r.Mark.Version, trouble == "", trouble})
+		if !r.Unmanaged {
+			trouble := cmp.Or(r.UnreadyReason, r.ReinstallReason)
+			statuses = append(statuses, AddonStatus{r.Name, r.Origin.Namespace, r.Origin.Source, r.Origin.Version, trouble == "", trouble})
 			delete(absent, r.Name)
 		}
 	}
@@ -66,7 +66,7 @@ func (c *Cluster) NewerCharts(ctx context.Context) (updates []Update, _ error) {
 	if err != nil && !errors.Is(err, ErrNoCluster) && !errors.Is(err, errKeysDenied) {
 		return nil, err
 	}
-	newer, err := c.downloads.Newer(ctx, c.File, s.record.Addons)
+	newer, err := c.downloads.Upgrades(ctx, c.File, s.record.Addons)
 	for _, chart := range newer {
 		updates = append(updates, Update{"addons." + chart.Name + ".version", chart.From, chart.To})
 	}

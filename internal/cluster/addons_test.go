@@ -58,7 +58,7 @@ func TestWithoutTheAPIAddonsAreComparedWithTheRecord(t *testing.T) {
 	if _, plan := blindly("done", "killed", "new"); plan != "update add-on killed, create add-on new" {
 		t.Errorf("got %s", plan)
 	}
-	if w, plan := blindly(); plan != "delete add-on killed, delete add-on done" || w.addons[0].Release.Home != "kube-system" {
+	if w, plan := blindly(); plan != "delete add-on killed, delete add-on done" || w.addons[0].Release.Namespace != "kube-system" {
 		t.Errorf("got %s, from %+v", plan, w.addons[0].Release)
 	}
 }
@@ -76,7 +76,7 @@ func (withoutRBD) Exec(_ context.Context, id string, command provider.Command) e
 
 func TestCephNamesEveryWorkerThatLacksItsModule(t *testing.T) {
 	w := &work{session: &session{Cluster: newRig(t).cluster("pools: {web: {}}"), site: provider.Cluster{Exec: withoutRBD{}.Exec}}}
-	w.addons = []addon.Step{{Addon: &addon.Addon{Name: spec.RookCeph, Mark: addon.Mark{Preset: true}}}}
+	w.addons = []addon.Step{{Addon: &addon.Addon{Name: spec.RookCeph, Origin: addon.Origin{Preset: true}}}}
 	for id, group := range map[string]string{"good": "web", "bad": "web", "worse": "web", "plane": controlPlane} {
 		w.fleet.Machines = append(w.fleet.Machines, nodegroup.Machine{ID: id, Node: id, Group: group, State: nodegroup.Running})
 	}

@@ -52,7 +52,7 @@ type Record struct {
 	// TagKeys are those of the file, and those that it had and that a resource may still carry.
 	TagKeys []string `json:"tagKeys,omitempty"`
 	// Addons are as drover last left them, for a plan that cannot ask the API.
-	Addons map[string]addon.Mark `json:"addons,omitempty"`
+	Addons map[string]addon.Origin `json:"addons,omitempty"`
 	// Bastion is its machine type and architecture, if there is one.
 	Bastion Revision `json:"bastion,omitzero"`
 }

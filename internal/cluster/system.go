@@ -44,7 +44,7 @@ func (w *work) updateSystem(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		w.tolerate(system.AwaitProxies(ctx, client))
+		w.tolerate(system.WaitForKubeProxy(ctx, client))
 		return w.save(ctx, func(r *Record) { r.SystemStale = false })
 	})
 }

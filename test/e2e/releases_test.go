@@ -92,7 +92,7 @@ func (r releases) run(settings string, apply bool) (plan string, _ error) {
 	testenv.Must(r, err)
 	live, err := client.Observe(ctx, func(name string) bool { return name == r.name })
 	testenv.Must(r, err)
-	addons, err := addon.Load(file, addon.Setting{Owner: r.owner, Installed: addon.Marks(live)})
+	addons, err := addon.Load(file, addon.LoadOptions{Owner: r.owner, Installed: addon.Origins(live)})
 	testenv.Must(r, err)
 	steps, err := addon.Compare(addons, live)
 	if err != nil || len(steps) == 0 {

@@ -22,8 +22,8 @@ import (
 type Addon struct {
 	// Addon has a preset's chart, repository, version and namespace filled in.
 	spec.Addon
-	Name string
-	Mark Mark
+	Name   string
+	Origin Origin
 
 	file       *spec.Cluster
 	kubernetes string
@@ -39,27 +39,27 @@ type Addon struct {
 	archive []byte
 }
 
-// Setting is what add-ons depend on beside the file.
-type Setting struct {
+// LoadOptions is what add-ons depend on beside the file.
+type LoadOptions struct {
 	Owner Owner
 	// Kubernetes is the control plane's version.
 	Kubernetes string
 	// Installed keeps each preset at the version that it has.
-	Installed map[string]Mark
+	Installed map[string]Origin
 }
 
 // Check reads all that the file's add-ons name on this machine, except the environment.
 func Check(file *spec.Cluster) error {
-	_, err := load(file, Setting{}, func(string) (string, bool) { return "", true })
+	_, err := load(file, LoadOptions{}, func(string) (string, bool) { return "", true })
 	return err
 }
 
 // Load reads the file's add-ons, and downloads nothing. Each comes after those that it needs.
-func Load(file *spec.Cluster, setting Setting) ([]*Addon, error) {
+func Load(file *spec.Cluster, setting LoadOptions) ([]*Addon, error) {
 	return load(file, setting, lookupEnv)
 }
 
-func load(file *spec.Cluster, setting Setting, env func(string) (string, bool)) (addons []*Addon, _ error) {
+func load(file *spec.Cluster, setting LoadOptions, env func(string) (string, bool)) (addons []*Addon, _ error) {
 	var problems spec.Problems
 	for _, name := range inOrder(slices.Sorted(maps.Keys(file.Addons)), func(name string) []string { return needsOf(file, name) }) {
 		a := resolve(file, name, setting)
@@ -69,7 +69,7 @@ func load(file *spec.Cluster, setting Setting, env func(string) (string, bool)) 
 			}
 		}
 		a.secrets = secretsIn(a.objects)
-		a.Seal(setting.Owner)
+		a.SetOwner(setting.Owner)
 		addons = append(addons, a)
 	}
 	if len(problems) > 0 {
@@ -114,7 +114,7 @@ func inOrder(names []string, needs func(string) []string) (ordered []string) {
 	return ordered
 }
 
-func resolve(file *spec.Cluster, name string, setting Setting) *Addon {
+func resolve(file *spec.Cluster, name string, setting LoadOptions) *Addon {
 	a := &Addon{Addon: file.Addons[name], Name: name, file: file, kubernetes: setting.Kubernetes}
 	if a.Needs = needsOf(file, name); a.IsPreset() {
 		p := presetFor(file, name)
@@ -128,9 +128,9 @@ func resolve(file *spec.Cluster, name string, setting Setting) *Addon {
 		a.Namespace = cmp.Or(a.Namespace, metav1.NamespaceDefault)
 	}
 	a.Namespace = cmp.Or(a.Namespace, name)
-	a.Mark = Mark{
+	a.Origin = Origin{
 		Source: cmp.Or(a.Chart, a.Manifest, "preset"), Repository: a.Repository, Version: a.Version, Preset: a.preset != nil,
-		Namespace: a.Namespace, Home: a.home(), Needs: a.Needs,
+		Namespace: a.Namespace, ReleaseNamespace: a.home(), Needs: a.Needs,
 	}
 	return a
 }
@@ -166,15 +166,15 @@ func (a *Addon) readSource() (err error) {
 		for _, file := range local.Raw {
 			files[file.Name] = file.Data
 		}
-		a.Mark.Version, a.Mark.Content = local.Metadata.Version, resource.Digest(files)
+		a.Origin.Version, a.Origin.Content = local.Metadata.Version, resource.Digest(files)
 	}
 	if a.Chart != "" {
 		// A new cluster has no id or roles when it is planned, so they stay out of the digest.
-		a.Mark.Values = resource.Digest(a.publicValues(Cloud{}))
+		a.Origin.Values = resource.Digest(a.publicValues(Cloud{}))
 	} else if a.remote != nil {
-		a.Mark.Content = resource.Digest(a.remote)
+		a.Origin.Content = resource.Digest(a.remote)
 	} else {
-		a.Mark.Content = resource.Digest(withoutSecrets(a.objects))
+		a.Origin.Content = resource.Digest(withoutSecrets(a.objects))
 	}
 	return nil
 }

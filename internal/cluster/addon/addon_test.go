@@ -74,14 +74,14 @@ func (f folder) file(addons string, args ...any) *spec.Cluster {
 
 func (f folder) load(addons string, args ...any) []*Addon {
 	f.Helper()
-	loaded, err := Load(f.file(addons, args...), Setting{Owner: owner})
+	loaded, err := Load(f.file(addons, args...), LoadOptions{Owner: owner})
 	f.must(err)
 	return loaded
 }
 
 func installed(addons []*Addon) (releases []Release) {
 	for _, a := range addons {
-		releases = append(releases, Release{Name: a.Name, Home: a.home(), Mark: a.Mark})
+		releases = append(releases, Release{Name: a.Name, Namespace: a.home(), Origin: a.Origin})
 	}
 	return releases
 }
@@ -139,9 +139,9 @@ func TestThePlanNamesWhatChanged(t *testing.T) {
 
 	_, err := Compare(f.load("own: {chart: own, namespace: other}"), before)
 	f.fails(err, "c.yaml:5:", "is in namespace own", "take it out of the file")
-	_, err = Compare(f.load("own: {chart: own}"), []Release{{Name: "own", Home: "own", Foreign: true}})
+	_, err = Compare(f.load("own: {chart: own}"), []Release{{Name: "own", Namespace: "own", Unmanaged: true}})
 	f.fails(err, "namespace own already has a Helm release own")
-	f.plans(nil, []Release{{Name: "theirs", Home: "own", Foreign: true}})
+	f.plans(nil, []Release{{Name: "theirs", Namespace: "own", Unmanaged: true}})
 }
 
 func TestASavedPlanNoticesSecretsAndCannotBeUsedToGuessThem(t *testing.T) {
@@ -149,9 +149,9 @@ func TestASavedPlanNoticesSecretsAndCannotBeUsedToGuessThem(t *testing.T) {
 	for _, addons := range []string{`a: {manifest: secret.yaml}`, `a: {chart: c, repository: "https://127.0.0.1", version: 1.0.0, valuesFiles: [secret.yaml]}`} {
 		goal := func(password, key string) string {
 			f.write("secret.yaml", "{apiVersion: v1, kind: Secret, metadata: {name: s}, stringData: {p: "+password+"}}")
-			loaded, err := Load(f.file("%s", addons), Setting{Owner: Owner{Key: key}})
+			loaded, err := Load(f.file("%s", addons), LoadOptions{Owner: Owner{Key: key}})
 			f.must(err)
-			return loaded[0].Mark.Goal()
+			return loaded[0].Origin.Goal()
 		}
 		if saved := goal("hunter2", "k"); !Approves(saved, goal("hunter2", "k")) || Approves(saved, goal("hunter3", "k")) || !Approves(saved, goal("hunter2", "other")) {
 			t.Errorf("%s: a saved plan misjudges a secret", addons)
@@ -163,7 +163,7 @@ func TestASavedPlanNoticesSecretsAndCannotBeUsedToGuessThem(t *testing.T) {
 			}
 		}
 	}
-	if Approves("", Mark{}.Goal()) || Approves(Mark{}.Goal(), "") || Approves(Mark{Archive: "a"}.Goal(), Mark{Archive: "b"}.Goal()) {
+	if Approves("", Origin{}.Goal()) || Approves(Origin{}.Goal(), "") || Approves(Origin{Archive: "a"}.Goal(), Origin{Archive: "b"}.Goal()) {
 		t.Error("a removal passes for a change, or one chart for another")
 	}
 }
@@ -225,7 +225,7 @@ func TestFaultsInNamedFilesAreFoundOfflineAndQuoteNothing(t *testing.T) {
 	t.Setenv("ABSENT", "")
 	file := f.file("a: {" + chart + "valuesFromEnv: {a: ABSENT}}")
 	f.must(Check(file))
-	_, err := Load(file, Setting{})
+	_, err := Load(file, LoadOptions{})
 	f.fails(err, "ABSENT is empty or not set")
 }
 
@@ -302,8 +302,8 @@ func TestChartsComeFromRegistries(t *testing.T) {
 	}
 	// This one has only Docker's login.
 	f.must(os.WriteFile(filepath.Join(f.dir, "config.json"), fmt.Appendf(nil, `{"auths": {%q: {"username": "me", "password": "secret"}}}`, host), 0o600))
-	newer, err := downloads.Newer(t.Context(), f.file(`a: {chart: "oci://%s/charts/web", version: 1.0.0}`, host), nil)
-	if f.must(err); !slices.Equal(newer, []Newer{{"a", "1.0.0", "v1.3.0+x"}}) {
+	newer, err := downloads.Upgrades(t.Context(), f.file(`a: {chart: "oci://%s/charts/web", version: 1.0.0}`, host), nil)
+	if f.must(err); !slices.Equal(newer, []Upgrade{{"a", "1.0.0", "v1.3.0+x"}}) {
 		t.Errorf("got %v", newer)
 	}
 }
@@ -315,13 +315,13 @@ func TestOnlyUpdateMovesAVersion(t *testing.T) {
 	}
 	file := f.file("metrics-server: {repository: %[1]q}, own: {chart: metrics-server, repository: %[1]q, version: 3.12.0}", repository.URL)
 	// An earlier drover had another pin.
-	marks := map[string]Mark{"metrics-server": {Preset: true, Version: "3.12.0"}}
-	loaded, err := Load(file, Setting{Installed: marks})
+	marks := map[string]Origin{"metrics-server": {Preset: true, Version: "3.12.0"}}
+	loaded, err := Load(file, LoadOptions{Installed: marks})
 	if f.must(err); loaded[0].Version != "3.12.0" {
 		t.Errorf("the preset moved to %s", loaded[0].Version)
 	}
-	newer, err := new(Downloads).Newer(t.Context(), file, marks)
-	if f.must(err); !slices.Equal(newer, []Newer{{"metrics-server", "3.12.0", "3.13.10"}, {"own", "3.12.0", "3.14.0"}}) {
+	newer, err := new(Downloads).Upgrades(t.Context(), file, marks)
+	if f.must(err); !slices.Equal(newer, []Upgrade{{"metrics-server", "3.12.0", "3.13.10"}, {"own", "3.12.0", "3.14.0"}}) {
 		t.Errorf("got %v", newer)
 	}
 }

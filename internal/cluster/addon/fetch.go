@@ -51,7 +51,7 @@ func (d *Downloads) Fetch(ctx context.Context, a *Addon) error {
 		fetch = d.fetchChart
 	}
 	if err := fetch(ctx, a); err != nil {
-		return fmt.Errorf("add-on %s: %s: %w", a.Name, a.Mark, err)
+		return fmt.Errorf("add-on %s: %s: %w", a.Name, a.Origin, err)
 	}
 	return nil
 }
@@ -86,12 +86,12 @@ func unpack(archive []byte) (*chart.Chart, error) {
 
 func (d *Downloads) fetchChart(ctx context.Context, a *Addon) (err error) {
 	if registry.IsOCI(a.Repository) {
-		a.archive, err = d.once(a.Mark.String(), func() ([]byte, error) { return pull(ctx, a) })
+		a.archive, err = d.once(a.Origin.String(), func() ([]byte, error) { return pull(ctx, a) })
 	} else {
 		a.archive, err = d.download(ctx, a)
 	}
 	if err == nil {
-		a.Mark.Archive = checksum(a.archive)[:12]
+		a.Origin.Archive = checksum(a.archive)[:12]
 		_, err = a.loadChart()
 	}
 	return err

@@ -25,8 +25,8 @@ import (
 
 const kindTimeout = 15 * time.Second
 
-// Report hears what an add-on is waiting for or, if lasting, what was left as it is.
-type Report func(what string, lasting bool)
+// Reporter hears what an add-on is waiting for or, if lasting, what was left as it is.
+type Reporter func(what string, lasting bool)
 
 // operation is the work on one release.
 type operation struct {
@@ -35,7 +35,7 @@ type operation struct {
 	name, home string
 	timeout    time.Duration
 	secrets    redact.Secrets
-	report     Report
+	report     Reporter
 	// earlier are the objects that former revisions may have left.
 	earlier []ref
 	// formerID is the one that the cluster had when the release was last changed.

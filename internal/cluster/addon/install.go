@@ -29,10 +29,10 @@ const (
 
 // Install installs or upgrades an add-on that has been fetched, and waits until it is ready. A
 // failed upgrade is rolled back. The caller holds the cluster's lock.
-func (c *Client) Install(ctx context.Context, a *Addon, cloud Cloud, report Report) error {
+func (c *Client) Install(ctx context.Context, a *Addon, cloud Cloud, report Reporter) error {
 	o := &operation{Client: c, ctx: ctx, name: a.Name, home: a.home(), timeout: a.Timeout, secrets: a.redactor(), report: report}
 	// It may have been planned before the cluster had its key.
-	a.Seal(c.owner)
+	a.SetOwner(c.owner)
 	if err := o.install(a, cloud); err != nil {
 		return fmt.Errorf("add-on %s: %w", a.Name, o.plain(err))
 	}
@@ -161,7 +161,7 @@ func (a *Addon) build(helm *action.Configuration, values map[string]any) (built 
 	} else if built, err = a.loadChart(); err != nil {
 		return nil, nil, err
 	}
-	mark, err := json.Marshal(a.Mark)
+	mark, err := json.Marshal(a.Origin)
 	annotations := map[string]string{}
 	maps.Copy(annotations, built.Metadata.Annotations)
 	annotations[markAnnotation] = string(mark)

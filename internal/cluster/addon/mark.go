@@ -12,9 +12,9 @@ import (
 	"github.com/drover-project/drover/internal/provider/resource"
 )
 
-// Mark says what a release was made from, and gives no secret away. It is kept in the release's
+// Origin says what a release was made from, and gives no secret away. It is kept in the release's
 // copy of its chart, so that a rollback brings the old one back and `helm upgrade` drops it.
-type Mark struct {
+type Origin struct {
 	// Source is the chart or the manifest, as the file names it.
 	Source     string   `json:"source,omitempty"`
 	Repository string   `json:"repository,omitempty"`
@@ -22,20 +22,20 @@ type Mark struct {
 	Preset     bool     `json:"preset,omitempty"`
 	Namespace  string   `json:"namespace,omitempty"`
 	Needs      []string `json:"needs,omitempty"`
-	// Home is the namespace of the release.
-	Home string `json:"home,omitempty"`
+	// ReleaseNamespace is the namespace of the release.
+	ReleaseNamespace string `json:"home,omitempty"`
 	// Content is a digest of a manifest or of a chart at a path, and Values of those in the file itself.
 	Content string `json:"content,omitempty"`
 	Values  string `json:"values,omitempty"`
 
 	// Archive is a digest of a repository's chart, and is empty until that is fetched.
-	Archive string `json:"archive,omitempty"`
-	Seal    Seal   `json:"seal,omitzero"`
-	Cluster string `json:"cluster,omitempty"`
+	Archive string       `json:"archive,omitempty"`
+	Secrets SecretDigest `json:"seal,omitzero"`
+	Cluster string       `json:"cluster,omitempty"`
 }
 
-// Seal is a keyed digest of what is secret. Without the key, no guess can be tried against it.
-type Seal struct {
+// SecretDigest is a keyed digest of what is secret. Without the key, no guess can be tried against it.
+type SecretDigest struct {
 	// Key tells one key from another, and Sum is empty if nothing is secret.
 	Key string `json:"key,omitempty"`
 	Sum string `json:"sum,omitempty"`
@@ -59,20 +59,20 @@ func (o Owner) keyName() string { return o.digest("") }
 // HasSecrets reports whether the add-on has anything whose digest needs a key.
 func (a *Addon) HasSecrets() bool { return a.private != "" || a.secrets != "" }
 
-// Seal makes the add-on's mark that of a cluster.
-func (a *Addon) Seal(owner Owner) {
-	if a.Mark.Cluster, a.Mark.Seal = owner.ID, (Seal{}); owner.Key == "" {
+// SetOwner makes the add-on's mark that of a cluster.
+func (a *Addon) SetOwner(owner Owner) {
+	if a.Origin.Cluster, a.Origin.Secrets = owner.ID, (SecretDigest{}); owner.Key == "" {
 		return
 	}
-	if a.Mark.Seal.Key = owner.keyName(); a.HasSecrets() {
-		a.Mark.Seal.Sum = owner.digest(string(a.private) + "\n" + a.secrets)
+	if a.Origin.Secrets.Key = owner.keyName(); a.HasSecrets() {
+		a.Origin.Secrets.Sum = owner.digest(string(a.private) + "\n" + a.secrets)
 	}
 }
 
 // Goal is for resource.Change. Approves compares two.
-func (m Mark) Goal() string {
-	archive, seal := m.Archive, m.Seal
-	m.Archive, m.Seal, m.Cluster = "", Seal{}, ""
+func (m Origin) Goal() string {
+	archive, seal := m.Archive, m.Secrets
+	m.Archive, m.Secrets, m.Cluster = "", SecretDigest{}, ""
 	if seal.Sum == "" {
 		seal.Key = ""
 	}
@@ -90,7 +90,7 @@ func Approves(saved, present string) bool {
 	return was[0] == is[0] && (was[1] == "" || was[1] == is[1]) && (was[3] == is[3] || otherKey)
 }
 
-func (m Mark) String() string {
+func (m Origin) String() string {
 	text := strings.TrimSpace(m.Source + " " + m.Version)
 	if m.Repository != "" {
 		text += " from " + m.Repository
@@ -99,7 +99,7 @@ func (m Mark) String() string {
 }
 
 // differences describes, for a plan, how the file has moved on from an earlier mark.
-func (m Mark) differences(earlier Mark) (reasons []string) {
+func (m Origin) differences(earlier Origin) (reasons []string) {
 	add := func(differs bool, format string, args ...any) {
 		if differs {
 			reasons = append(reasons, fmt.Sprintf(format, args...))
@@ -115,12 +115,12 @@ func (m Mark) differences(earlier Mark) (reasons []string) {
 	add(m.Namespace != earlier.Namespace, "namespace: %s → %s", earlier.Namespace, m.Namespace)
 	add(m.Values != earlier.Values, "values changed")
 	// Sums of two keys say nothing, except where one is missing.
-	if m.Seal.Key == earlier.Seal.Key || m.Seal.Sum == "" || earlier.Seal.Sum == "" {
+	if m.Secrets.Key == earlier.Secrets.Key || m.Secrets.Sum == "" || earlier.Secrets.Sum == "" {
 		secret := "values from files or the environment"
 		if m.Values == "" {
 			secret = "a Secret"
 		}
-		add(m.Seal.Sum != earlier.Seal.Sum, "%s changed", secret)
+		add(m.Secrets.Sum != earlier.Secrets.Sum, "%s changed", secret)
 	}
 	add(!slices.Equal(m.Needs, earlier.Needs), "needs: %s", cmp.Or(strings.Join(m.Needs, ", "), "nothing"))
 	add(m.Cluster != earlier.Cluster, "it was installed before the cluster was made anew")

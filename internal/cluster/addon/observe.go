@@ -39,7 +39,7 @@ func (c *Client) Observe(ctx context.Context, inFile func(name string) bool) ([]
 	reads, ctx := errgroup.WithContext(ctx)
 	reads.SetLimit(parallel)
 	for found, revision := range latest {
-		releases = append(releases, Release{Name: found.name, Home: found.home})
+		releases = append(releases, Release{Name: found.name, Namespace: found.home})
 		r := &releases[len(releases)-1]
 		reads.Go(func() error {
 			err := c.describe(ctx, r, revision)
@@ -47,7 +47,7 @@ func (c *Client) Observe(ctx context.Context, inFile func(name string) bool) ([]
 				// Reading takes no lock, and it was removed since it was listed.
 				*r = Release{}
 			} else if err != nil {
-				return fmt.Errorf("reading release %s in namespace %s: %w", r.Name, r.Home, err)
+				return fmt.Errorf("reading release %s in namespace %s: %w", r.Name, r.Namespace, err)
 			}
 			return nil
 		})
@@ -62,7 +62,7 @@ func (c *Client) storageIn(namespace string) *storage.Storage {
 	return storage.Init(driver.NewSecrets(c.typed.CoreV1().Secrets(namespace)))
 }
 
-func markOf(r *release.Release) (mark Mark) {
+func markOf(r *release.Release) (mark Origin) {
 	if r.Chart != nil && r.Chart.Metadata != nil {
 		_ = json.Unmarshal([]byte(r.Chart.Metadata.Annotations[markAnnotation]), &mark) // with none, it stays empty
 	}
@@ -72,35 +72,35 @@ func markOf(r *release.Release) (mark Mark) {
 // owns also knows the releases of the cluster from whose backup this one was made.
 func (c *Client) owns(r *release.Release) bool {
 	id := r.Labels[ownerLabel]
-	return id == c.owner.ID || id != "" && c.owner.Key != "" && markOf(r).Seal.Key == c.owner.keyName()
+	return id == c.owner.ID || id != "" && c.owner.Key != "" && markOf(r).Secrets.Key == c.owner.keyName()
 }
 
 func (c *Client) describe(ctx context.Context, r *Release, revision int) error {
-	stored, err := c.storageIn(r.Home).Get(r.Name, revision)
+	stored, err := c.storageIn(r.Namespace).Get(r.Name, revision)
 	if err != nil {
 		return err
 	}
 	last := stored.(*release.Release)
-	if r.Foreign = !c.owns(last); r.Foreign {
+	if r.Unmanaged = !c.owns(last); r.Unmanaged {
 		return nil
 	}
-	switch r.Mark = markOf(last); {
-	case r.Mark.Source == "":
-		r.Fault = "it was changed with helm"
+	switch r.Origin = markOf(last); {
+	case r.Origin.Source == "":
+		r.ReinstallReason = "it was changed with helm"
 	case last.Info.Status == common.StatusFailed:
-		r.Fault = "its last change failed"
+		r.ReinstallReason = "its last change failed"
 	case last.Info.Status != common.StatusDeployed:
-		r.Fault = "its last change did not finish"
+		r.ReinstallReason = "its last change did not finish"
 	}
-	if r.Mark.Preset && last.Info.Status != common.StatusDeployed {
+	if r.Origin.Preset && last.Info.Status != common.StatusDeployed {
 		// A preset stays pinned to the version that last worked.
-		revisions, err := readHistory(c.storageIn(r.Home), r.Name)
+		revisions, err := readHistory(c.storageIn(r.Namespace), r.Name)
 		if err != nil {
 			return err
 		}
 		if good := revisions.good(); good >= 0 && markOf(revisions[good]).Preset {
 			worked := markOf(revisions[good])
-			r.Mark.Version, r.Mark.Archive = worked.Version, worked.Archive
+			r.Origin.Version, r.Origin.Archive = worked.Version, worked.Archive
 		}
 	}
 	refs, err := c.refsIn(last)
@@ -123,12 +123,12 @@ func (c *Client) describe(ctx context.Context, r *Release, revision int) error {
 		return err
 	}
 	for _, found := range slices.Backward(conditions) {
-		if found.missing && r.Fault == "" {
-			r.Fault = found.String()
+		if found.missing && r.ReinstallReason == "" {
+			r.ReinstallReason = found.String()
 		} else if found.state != "" {
 			// Only the values could tell what in a message is secret.
 			found.detail = ""
-			r.Trouble = found.String()
+			r.UnreadyReason = found.String()
 		}
 	}
 	return nil

@@ -16,33 +16,33 @@ const Kind = "add-on"
 // Release is an add-on as the cluster has it.
 type Release struct {
 	Name string
-	// Home is the release's namespace.
-	Home string
-	Mark Mark
-	// Foreign is set if this cluster's drover did not install it.
-	Foreign bool
-	// Fault is why it must be installed again whatever the file says, and Trouble why it is not ready.
-	Fault, Trouble string
+	// Namespace is the release's namespace.
+	Namespace string
+	Origin    Origin
+	// Unmanaged is set if this cluster's drover did not install it.
+	Unmanaged bool
+	// ReinstallReason is why it must be installed again whatever the file says, and Trouble why it is not ready.
+	ReinstallReason, UnreadyReason string
 }
 
-// Remembered makes releases of the marks that were last installed, for when the API cannot be asked.
-func Remembered(marks map[string]Mark) (releases []Release) {
+// ReleasesOf makes releases of the marks that were last installed, for when the API cannot be asked.
+func ReleasesOf(marks map[string]Origin) (releases []Release) {
 	for name, mark := range marks {
-		release := Release{Name: name, Home: mark.Home, Mark: mark}
+		release := Release{Name: name, Namespace: mark.ReleaseNamespace, Origin: mark}
 		if mark.Source == "" {
-			release.Fault = "it may be half installed"
+			release.ReinstallReason = "it may be half installed"
 		}
 		releases = append(releases, release)
 	}
 	return releases
 }
 
-// Marks has the mark of each release that is drover's.
-func Marks(releases []Release) map[string]Mark {
-	marks := map[string]Mark{}
+// Origins has the mark of each release that is drover's.
+func Origins(releases []Release) map[string]Origin {
+	marks := map[string]Origin{}
 	for _, release := range releases {
-		if !release.Foreign {
-			marks[release.Name] = release.Mark
+		if !release.Unmanaged {
+			marks[release.Name] = release.Origin
 		}
 	}
 	return marks
@@ -63,11 +63,11 @@ func (s Step) Name() string {
 	return s.Addon.Name
 }
 
-// Before is what to remember of the add-on until the step is done.
-func (s Step) Before() Mark {
-	mark := s.Release.Mark
-	if mark.Home = s.Release.Home; s.Addon != nil {
-		mark.Home = s.Addon.home()
+// PendingOrigin is what to remember of the add-on until the step is done.
+func (s Step) PendingOrigin() Origin {
+	mark := s.Release.Origin
+	if mark.ReleaseNamespace = s.Release.Namespace; s.Addon != nil {
+		mark.ReleaseNamespace = s.Addon.home()
 	}
 	return mark
 }
@@ -79,7 +79,7 @@ func (s Step) Change() resource.Change {
 		change.Action, change.Reason = resource.Delete, "its volumes, CRDs and namespace stay"
 		return change
 	}
-	mark, had, reasons := s.Addon.Mark, s.Release.Mark, s.reasons
+	mark, had, reasons := s.Addon.Origin, s.Release.Origin, s.reasons
 	if s.Release.Name == "" {
 		change.Action, reasons = resource.Create, []string{mark.String()}
 	} else if mark.Archive != "" && mark.String() == had.String() && mark.Archive != had.Archive {
@@ -95,31 +95,31 @@ func Compare(addons []*Addon, releases []Release) (steps []Step, _ error) {
 	var errs []error
 	for _, release := range releases {
 		at := slices.IndexFunc(addons, func(a *Addon) bool { return a.Name == release.Name })
-		if !release.Foreign {
+		if !release.Unmanaged {
 			owned[release.Name] = release
-		} else if at >= 0 && addons[at].home() == release.Home {
-			errs = append(errs, foreignError(release.Name, release.Home))
+		} else if at >= 0 && addons[at].home() == release.Namespace {
+			errs = append(errs, foreignError(release.Name, release.Namespace))
 		}
 	}
 	for _, a := range addons {
 		release, exists := owned[a.Name]
 		delete(owned, a.Name)
-		if exists && release.Home != a.home() {
+		if exists && release.Namespace != a.home() {
 			errs = append(errs, a.file.Problem("addons."+a.Name+".namespace",
-				"add-on %s is in namespace %s, and its volumes could not follow it to %s: take it out of the file and run `drover up` first", a.Name, release.Home, a.home()))
+				"add-on %s is in namespace %s, and its volumes could not follow it to %s: take it out of the file and run `drover up` first", a.Name, release.Namespace, a.home()))
 		}
 		var reasons []string
-		if release.Mark.Source != "" {
-			reasons = a.Mark.differences(release.Mark)
+		if release.Origin.Source != "" {
+			reasons = a.Origin.differences(release.Origin)
 		}
-		if release.Fault != "" {
-			reasons = append(reasons, release.Fault)
+		if release.ReinstallReason != "" {
+			reasons = append(reasons, release.ReinstallReason)
 		}
 		if !exists || len(reasons) > 0 {
 			steps = append(steps, Step{a, release, reasons})
 		}
 	}
-	for _, name := range inOrder(slices.Sorted(maps.Keys(owned)), func(name string) []string { return owned[name].Mark.Needs }) {
+	for _, name := range inOrder(slices.Sorted(maps.Keys(owned)), func(name string) []string { return owned[name].Origin.Needs }) {
 		steps = slices.Insert(steps, 0, Step{Release: owned[name]})
 	}
 	return steps, errors.Join(errs...)

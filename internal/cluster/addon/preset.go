@@ -193,7 +193,7 @@ func (f facts) GPUTolerations() []corev1.Toleration {
 
 // KernelModule names one that every worker must be able to load, if the add-on needs any.
 func (a *Addon) KernelModule() string {
-	if !a.Mark.Preset {
+	if !a.Origin.Preset {
 		return ""
 	}
 	return presets[a.Name].kernelModule

@@ -68,7 +68,7 @@ var presetCases = map[string]map[string][]string{
 
 func eachPreset(t *testing.T, check func(f folder, a *Addon, says []string)) {
 	for body, wanted := range presetCases {
-		addons, err := Load(newFolder(t).read(body), Setting{Owner: owner, Kubernetes: "1.34.3"})
+		addons, err := Load(newFolder(t).read(body), LoadOptions{Owner: owner, Kubernetes: "1.34.3"})
 		newFolder(t).must(err)
 		for _, a := range addons {
 			t.Run(a.Name, func(t *testing.T) { check(newFolder(t), a, wanted[a.Name]) })
@@ -92,7 +92,7 @@ func TestEveryPresetIsPinnedAndHasValues(t *testing.T) {
 		if a.Chart == "" {
 			f.says(a.objects, says)
 		} else if values := a.presetValues(Cloud{"one", role}); a.Version == "" || !strings.HasPrefix(a.Repository, "https://") || values == "" || strings.Contains(string(values), "no value") {
-			f.Errorf("%s has %s", a.Mark, values)
+			f.Errorf("%s has %s", a.Origin, values)
 		}
 	})
 	if len(unseen) > 0 {
@@ -132,7 +132,7 @@ func TestPresetsRenderWithTheirOwnCharts(t *testing.T) {
 		f.must(err)
 		for _, key := range unknownKeys(values, source.Values, "") {
 			if !slices.ContainsFunc(passedOn, func(prefix string) bool { return strings.HasPrefix(key, prefix) }) {
-				f.Errorf("%s has no value %s", a.Mark, key)
+				f.Errorf("%s has no value %s", a.Origin, key)
 			}
 		}
 		install := action.NewInstall(action.NewConfiguration())

@@ -20,7 +20,7 @@ const pin = 4
 // AddSecrets adds the private values of the file's add-ons. The error names those that cannot be read here.
 func AddSecrets(to *redact.Secrets, file *spec.Cluster) (err error) {
 	for _, name := range slices.Sorted(maps.Keys(file.Addons)) {
-		a := resolve(file, name, Setting{})
+		a := resolve(file, name, LoadOptions{})
 		// One variable that is missing must not keep the others from being hidden.
 		unread := errors.Join(a.readSource(), a.readPrivate(func(variable string) (string, bool) {
 			text, set := lookupEnv(variable)

@@ -31,8 +31,8 @@ func holdsData(kind schema.GroupKind) bool {
 
 // Remove deletes an add-on, apart from what holds data. It runs none of the chart's delete hooks,
 // since those are where charts wipe volumes and CRDs. The caller holds the cluster's lock.
-func (c *Client) Remove(ctx context.Context, r Release, report Report) error {
-	o := &operation{Client: c, ctx: ctx, name: r.Name, home: r.Home, timeout: removeTimeout, report: report}
+func (c *Client) Remove(ctx context.Context, r Release, report Reporter) error {
+	o := &operation{Client: c, ctx: ctx, name: r.Name, home: r.Namespace, timeout: removeTimeout, report: report}
 	if err := o.remove(); err != nil {
 		return fmt.Errorf("removing add-on %s: %w", r.Name, err)
 	}

@@ -13,22 +13,22 @@ import (
 	"github.com/drover-project/drover/internal/spec"
 )
 
-// Newer is a chart's later version.
-type Newer struct{ Name, From, To string }
+// Upgrade is a chart's later version.
+type Upgrade struct{ Name, From, To string }
 
 func canonical(version string) string { return "v" + strings.TrimPrefix(version, "v") }
 
-// Newer lists the charts whose repository has a later release than the file or the cluster. A
+// Upgrades lists the charts whose repository has a later release than the file or the cluster. A
 // preset's values were written for one minor version, so it goes only as far as the last patch of that.
-func (d *Downloads) Newer(ctx context.Context, file *spec.Cluster, installed map[string]Mark) (newer []Newer, _ error) {
+func (d *Downloads) Upgrades(ctx context.Context, file *spec.Cluster, installed map[string]Origin) (newer []Upgrade, _ error) {
 	for _, name := range slices.Sorted(maps.Keys(file.Addons)) {
-		a := resolve(file, name, Setting{Installed: installed})
+		a := resolve(file, name, LoadOptions{Installed: installed})
 		if a.Repository == "" {
 			continue
 		}
 		versions, err := d.versions(ctx, a)
 		if err != nil {
-			return nil, fmt.Errorf("add-on %s: %s: %w", name, a.Mark, err)
+			return nil, fmt.Errorf("add-on %s: %s: %w", name, a.Origin, err)
 		}
 		best := a.Version
 		for _, version := range versions {
@@ -39,7 +39,7 @@ func (d *Downloads) Newer(ctx context.Context, file *spec.Cluster, installed map
 			}
 		}
 		if best != a.Version {
-			newer = append(newer, Newer{name, a.Version, best})
+			newer = append(newer, Upgrade{name, a.Version, best})
 		}
 	}
 	return newer, nil

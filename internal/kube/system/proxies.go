@@ -17,9 +17,9 @@ import (
 // proxyPatience is how long a rollout may stand still, as it does at a node that is down.
 const proxyPatience = 90 * time.Second
 
-// AwaitProxies returns once every node runs the present kube-proxy. A node that is between two
+// WaitForKubeProxy returns once every node runs the present kube-proxy. A node that is between two
 // keeps its old rules, and would go on sending requests to pods that a drain has stopped.
-func AwaitProxies(ctx context.Context, client kubernetes.Interface) error {
+func WaitForKubeProxy(ctx context.Context, client kubernetes.Interface) error {
 	var last appsv1.DaemonSetStatus
 	for moved := time.Now(); ; {
 		set, err := client.AppsV1().DaemonSets(metav1.NamespaceSystem).Get(ctx, "kube-proxy", metav1.GetOptions{})

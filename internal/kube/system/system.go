@@ -20,10 +20,10 @@ type Config struct {
 	DNS netip.Addr
 	// ProxyImage runs kube-proxy and the pod network, and DNSImage runs CoreDNS.
 	ProxyImage, DNSImage string
-	// Upstream says that nodes have a resolver for names beyond the cluster.
-	Upstream bool
+	// UpstreamDNS says that nodes have a resolver for names beyond the cluster.
+	UpstreamDNS bool
 	// CloudControllerImage is empty for a cluster that has none, and Cluster is what that calls it.
-	CloudControllerImage, Cluster string
+	CloudControllerImage, ClusterName string
 	// NetworkPods selects the pods of a pod network that takes the place of drover's own.
 	NetworkPods string
 }

@@ -59,11 +59,11 @@ func decode(t *testing.T, c Config) map[string]runtime.Object {
 func TestOptions(t *testing.T) {
 	for _, on := range []bool{false, true} {
 		c := testConfig()
-		c.Upstream = on
+		c.UpstreamDNS = on
 		all := decode(t, c)
 		for _, plugin := range []string{"forward", "loop"} {
-			if slices.Contains(strings.Fields(all["ConfigMap/coredns"].(*corev1.ConfigMap).Data["Corefile"]), plugin) != c.Upstream {
-				t.Errorf("with Upstream %t, the Corefile is wrong about %s", c.Upstream, plugin)
+			if slices.Contains(strings.Fields(all["ConfigMap/coredns"].(*corev1.ConfigMap).Data["Corefile"]), plugin) != c.UpstreamDNS {
+				t.Errorf("with Upstream %t, the Corefile is wrong about %s", c.UpstreamDNS, plugin)
 			}
 		}
 		if proxy := all["ConfigMap/kube-proxy"].(*corev1.ConfigMap).Data["config.conf"]; !strings.Contains(proxy, "maxPerCore: 0") {
@@ -261,7 +261,7 @@ func TestOperatorsEditsSurvive(t *testing.T) {
 		t.Error("the edit to the Corefile was undone")
 	}
 
-	c.Upstream = true
+	c.UpstreamDNS = true
 	a.apply(t, c)
 	if !strings.Contains(a.objects[dnsConfigMap], "forward") {
 		t.Error("drover's new Corefile was not written")

@@ -127,7 +127,7 @@ func (s Settings) System() system.Config {
 	software := s.Software[s.Arch]
 	return system.Config{
 		APIServer: s.APIServer(), Pods: s.Pods, Services: s.Services, DNS: s.DNSAddress(),
-		ProxyImage: software.Proxy.Reference, DNSImage: software.DNS.Reference, Upstream: s.UpstreamDNS,
-		CloudControllerImage: software.CloudController.Reference, Cluster: s.Name, NetworkPods: s.NetworkPlugin.Pods(),
+		ProxyImage: software.Proxy.Reference, DNSImage: software.DNS.Reference, UpstreamDNS: s.UpstreamDNS,
+		CloudControllerImage: software.CloudController.Reference, ClusterName: s.Name, NetworkPods: s.NetworkPlugin.Pods(),
 	}
 }

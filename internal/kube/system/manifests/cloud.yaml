@@ -69,7 +69,7 @@ spec:
           imagePullPolicy: IfNotPresent
           args:
             - --cloud-provider=aws
-            - {{print "--cluster-name=" .Cluster | quote}}
+            - {{print "--cluster-name=" .ClusterName | quote}}
             # Kubelets register with their provider id and zone, and agents delete dead nodes.
             - --controllers=service-lb-controller
             - --configure-cloud-routes=false

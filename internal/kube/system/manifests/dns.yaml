@@ -45,7 +45,7 @@ data:
             lameduck 3s
         }
         ready
-{{- if .Upstream}}
+{{- if .UpstreamDNS}}
         kubernetes cluster.local in-addr.arpa ip6.arpa {
             pods insecure
             fallthrough in-addr.arpa ip6.arpa
