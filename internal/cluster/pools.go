@@ -35,7 +35,7 @@ type pool struct {
 }
 
 // defaultRoll serves the groups that the file gives no settings for.
-var defaultRoll = spec.Roll{Surge: spec.Count(1), JoinTimeout: 10 * time.Minute, DrainTimeout: 15 * time.Minute}
+var defaultRoll = spec.Roll{Surge: nodegroup.Count(1), JoinTimeout: 10 * time.Minute, DrainTimeout: 15 * time.Minute}
 
 // controlGroup is the control plane or etcd, before its template is filled in.
 func (s *session) controlGroup(role nodegroup.Role, size int, hardware spec.Hardware, versions component.Versions) pool {
@@ -145,7 +145,7 @@ func (w *work) deletedPool(name string, group nodegroup.Group) pool {
 func (w *work) goal(p pool) roll.Pool {
 	record := w.record.Pools[p.name]
 	goal := roll.Pool{
-		Name: p.name, Min: p.min, Max: p.max, Revision: p.revision, History: record.History, Roll: p.roll, Awaited: record.Awaited,
+		Name: p.name, Min: p.min, Max: p.max, Revision: p.revision, History: record.History, Roll: p.roll.Settings(), Awaited: record.Awaited,
 		Quorum: p.template.Etcd != "", Probe: p.role == nodegroup.Worker && !w.isHosted(), Shapes: map[string]roll.Shape{},
 	}
 	for name, revision := range record.Revisions {

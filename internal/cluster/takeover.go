@@ -13,7 +13,6 @@ import (
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/roll"
-	"github.com/drover-project/drover/internal/spec"
 	"github.com/drover-project/drover/internal/store"
 )
 
@@ -212,9 +211,9 @@ func (t *takeover) List(ctx context.Context) (nodegroup.Inventory, error) {
 func (t *takeover) Pools() []roll.Pool {
 	settings := t.pool.roll
 	// run sets the pace.
-	settings.Surge = spec.Percent(100)
+	settings.Surge = nodegroup.Percent(100)
 	settings.BeforeDrain, settings.HealthGate = nil, nil
-	return []roll.Pool{{Name: t.group.Name, Max: t.size, Revision: t.pool.revision, History: roll.History{Good: t.pool.revision}, Roll: settings}}
+	return []roll.Pool{{Name: t.group.Name, Max: t.size, Revision: t.pool.revision, History: roll.History{Good: t.pool.revision}, Roll: settings.Settings()}}
 }
 
 // withOwn also shows drover's own machines, so that the engine knows the room that they have.

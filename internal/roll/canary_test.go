@@ -10,14 +10,13 @@ import (
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/roll/sim"
-	"github.com/drover-project/drover/internal/spec"
 )
 
 func TestPoolsThatShareAChangeShareOneSoakAndThenRollTogether(t *testing.T) {
 	s := begin(t)
 	api, batch, web := s.pool("api", 4), s.pool("batch", 4), s.pool("web", 4)
 	for _, p := range []*sim.Pool{api, batch, web} {
-		p.Revision, p.Roll.Soak, p.Roll.Surge = v2, time.Hour, spec.Count(3)
+		p.Revision, p.Roll.Soak, p.Roll.Surge = v2, time.Hour, nodegroup.Count(3)
 	}
 
 	took := s.timed(s.up)
@@ -244,7 +243,7 @@ func TestADaemonSetThatWorksNowhereBlocksNothing(t *testing.T) {
 func TestTheHealthGateFollowsEachReplacementAndCanFailTheChange(t *testing.T) {
 	s := begin(t)
 	web := s.pool("web", 3)
-	web.Roll.HealthGate, s.Timing.Hook = spec.Command{"check"}, time.Minute
+	web.Roll.HealthGate, s.Timing.Hook = []string{"check"}, time.Minute
 
 	web.Revision = v2
 	s.up()

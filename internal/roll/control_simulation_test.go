@@ -7,7 +7,6 @@ import (
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/roll/sim"
-	"github.com/drover-project/drover/internal/spec"
 )
 
 const (
@@ -19,7 +18,7 @@ const (
 func controlPool(role nodegroup.Role, size int, quorum bool) sim.Pool {
 	return sim.Pool{
 		Name: string(role), Role: role, Min: size, Max: size, Revision: firstRelease, Quorum: quorum, Unbalanced: role == nodegroup.Etcd,
-		Roll: spec.Roll{Surge: spec.Count(1), Soak: 20 * time.Second, JoinTimeout: 5 * time.Minute, DrainTimeout: 8 * time.Minute},
+		Roll: nodegroup.RollSettings{Surge: nodegroup.Count(1), Soak: 20 * time.Second, JoinTimeout: 5 * time.Minute, DrainTimeout: 8 * time.Minute},
 	}
 }
 

@@ -7,16 +7,16 @@ import (
 	"testing"
 	"time"
 
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/roll/forecast"
 	"github.com/drover-project/drover/internal/roll/sim"
-	"github.com/drover-project/drover/internal/spec"
 )
 
 func TestAMachineLeavesInOrder(t *testing.T) {
 	s := begin(t)
 	web := s.pool("web", 1)
-	web.Roll.BeforeDrain, web.Roll.Soak = spec.Command{"notify"}, 0
+	web.Roll.BeforeDrain, web.Roll.Soak = []string{"notify"}, 0
 	s.Timing.Detach = time.Minute
 	s.Deploy(sim.App{Name: "dns", Replicas: 1, Critical: true}, sim.App{Name: "db", Replicas: 1, Zonal: true})
 
@@ -38,7 +38,7 @@ func TestAMachineLeavesInOrder(t *testing.T) {
 func TestAFailedBeforeDrainHookKeepsTheMachineInService(t *testing.T) {
 	s := begin(t)
 	web := s.pool("web", 2)
-	web.Roll.BeforeDrain = spec.Command{"notify"}
+	web.Roll.BeforeDrain = []string{"notify"}
 	s.Hook = func(roll.Hook) error { return errors.New("exit status 3") }
 
 	web.Revision = v2
@@ -59,7 +59,7 @@ func TestAWorkloadWithoutABudgetAlwaysKeepsAReadyReplica(t *testing.T) {
 		s.Report = func(roll.Decision) { s.want(s.Ready("shop") > 0, "no replica is ready") }
 
 		s.run(sim.Command{Replace: []string{web.Name}})
-		web.Revision, web.Roll.Surge = v2, spec.Percent(100)
+		web.Revision, web.Roll.Surge = v2, nodegroup.Percent(100)
 		s.up()
 		s.run(sim.Command{Replace: []string{web.Name}}) // with no canary, all are drained at once
 

@@ -17,7 +17,6 @@ import (
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/roll/forecast"
 	"github.com/drover-project/drover/internal/roll/sim"
-	"github.com/drover-project/drover/internal/spec"
 )
 
 // editTrial is a random pair of files over random workloads.
@@ -65,7 +64,7 @@ func newEditTrial(seed uint64) *editTrial {
 			Name: name, Min: size, Max: size, Revision: revisionOf(1, pick(t.trial, 8, 16, 64), pick(t.trial, 8, 110, 110)),
 			Roll: sim.DefaultRoll(), Labels: map[string]string{"tier": pick(t.trial, "front", "back")},
 		}
-		p.Roll.Surge, p.Roll.Soak = pick(t.trial, spec.Count(1), spec.Percent(50), spec.Percent(100)), pick(t.trial, 0, 30*time.Second)
+		p.Roll.Surge, p.Roll.Soak = pick(t.trial, nodegroup.Count(1), nodegroup.Percent(50), nodegroup.Percent(100)), pick(t.trial, 0, 30*time.Second)
 		p.Roll.JoinTimeout, p.Roll.DrainTimeout = 4*time.Minute, 8*time.Minute
 		if t.chance(25) {
 			p.Min, p.Max = t.rand.IntN(2), size+1+t.rand.IntN(4)
@@ -159,7 +158,7 @@ func (t *editTrial) editOnce() {
 	case "taint":
 		p.Taints = []corev1.Taint{{Key: "dedicated", Effect: pick(t.trial, corev1.TaintEffectNoExecute, corev1.TaintEffectNoExecute, corev1.TaintEffectNoSchedule)}}
 	case "drain":
-		p.Taints = []corev1.Taint{{Key: spec.DrainTaint.Key, Effect: corev1.TaintEffectNoSchedule}}
+		p.Taints = []corev1.Taint{{Key: nodegroup.DrainTaint, Effect: corev1.TaintEffectNoSchedule}}
 	case "relabel":
 		p.Labels = pick(t.trial, nil, map[string]string{"tier": "front"}, map[string]string{"tier": "back"})
 	case "smaller":

@@ -12,7 +12,6 @@ import (
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/roll/forecast"
 	"github.com/drover-project/drover/internal/roll/sim"
-	"github.com/drover-project/drover/internal/spec"
 )
 
 // Each test here is a way in which a tool that rolls nodes has caused an outage or got stuck.
@@ -66,7 +65,7 @@ func TestASoleAPIServerIsDrainedWhileItCanStillBeReached(t *testing.T) {
 func TestAPodMovesOnceAndOnlyTheWindowIsCordoned(t *testing.T) {
 	s := begin(t)
 	web := s.pool("web", 5)
-	web.Roll.Surge = spec.Count(1)
+	web.Roll.Surge = nodegroup.Count(1)
 	s.Deploy(sim.App{Name: "shop", Replicas: 15, MinAvailable: 12})
 	s.Report = func(roll.Decision) {
 		cordoned := slices.DeleteFunc(s.Machines("web"), func(m nodegroup.Machine) bool {
@@ -162,7 +161,7 @@ func TestAnImageThatNeverJoinsStopsEveryPoolAndIsTakenBack(t *testing.T) {
 func TestBrokenMachinesAreReplacedFirstAndBlockNothing(t *testing.T) {
 	s := begin(t)
 	web := s.pool("web", 4)
-	web.Roll.Surge = spec.Count(1)
+	web.Roll.Surge = nodegroup.Count(1)
 	s.Deploy(sim.App{Name: "shop", Replicas: 4})
 	broken := s.ids("web")[2:]
 	for _, id := range broken {
@@ -240,7 +239,7 @@ func TestAZoneKeepsAMachineForItsVolumes(t *testing.T) {
 	s := begin(t)
 	s.Zones, s.Timing.Jitter = []string{"a", "b", "c"}, 1
 	web := s.pool("web", 3)
-	web.Roll.Surge, web.Roll.Unavailable = spec.Count(2), spec.Count(1)
+	web.Roll.Surge, web.Roll.Unavailable = nodegroup.Count(2), nodegroup.Count(1)
 	s.Deploy(sim.App{Name: "db", Replicas: 3, Zonal: true})
 	s.Report = func(roll.Decision) {
 		for _, pod := range s.State().Workloads["db"].Unready {

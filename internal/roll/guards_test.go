@@ -11,7 +11,6 @@ import (
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/roll/forecast"
 	"github.com/drover-project/drover/internal/roll/sim"
-	"github.com/drover-project/drover/internal/spec"
 )
 
 func TestAQuorumThatADrainTookIsNotTheOwnersDoing(t *testing.T) {
@@ -132,7 +131,7 @@ func TestReplicasThatCanRunOnlyOnTheHostThatRestartsAreRefusedUntouched(t *testi
 	for _, strategy := range []nodegroup.Strategy{nodegroup.InPlace, nodegroup.Surge} {
 		s := begin(t)
 		web := s.poolWith(strategy, "web", 1)
-		web.Roll.Surge = spec.Count(0)
+		web.Roll.Surge = nodegroup.Count(0)
 		s.Deploy(sim.App{Name: "shop", Replicas: 2})
 
 		web.Revision = v2
@@ -164,7 +163,7 @@ func TestADrainedPoolKeepsTakingPodsUntilTheNewOneWorks(t *testing.T) {
 	s.Deploy(sim.App{Name: "shop", Replicas: 2})
 	s.Flaws[v2] = sim.Flaw{Kind: sim.BootFails}
 
-	web.Taints = []corev1.Taint{{Key: spec.DrainTaint.Key, Effect: corev1.TaintEffectNoSchedule}}
+	web.Taints = []corev1.Taint{{Key: nodegroup.DrainTaint, Effect: corev1.TaintEffectNoSchedule}}
 	s.Declare(sim.Pool{Name: "other", Min: 2, Max: 2, Revision: v2, Roll: sim.DefaultRoll()})
 	s.upFails(sim.BootFailure)
 

@@ -7,7 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/drover-project/drover/internal/spec"
+	"github.com/drover-project/drover/internal/nodegroup"
 )
 
 // PoolLabel names a node's pool.
@@ -77,7 +77,7 @@ func (t Labeling) AppliedTo(node Node, pool string) bool {
 
 // MovesPods is true of the taints that take a node's capacity away: NoExecute ones, and that of `drain: true`.
 func MovesPods(taint corev1.Taint) bool {
-	return taint.Effect == corev1.TaintEffectNoExecute || taint.Key == spec.DrainTaint.Key
+	return taint.Effect == corev1.TaintEffectNoExecute || taint.Key == nodegroup.DrainTaint
 }
 
 // evicting lists those of them that a node does not have yet.
@@ -106,7 +106,7 @@ func (t Labeling) WithoutEvictions(node Node) Labeling {
 
 // drainTaint is the taint of a pool with `drain: true`, or none.
 func (t Labeling) drainTaint() []corev1.Taint {
-	i := slices.IndexFunc(t.Taints, func(taint corev1.Taint) bool { return taint.Key == spec.DrainTaint.Key })
+	i := slices.IndexFunc(t.Taints, func(taint corev1.Taint) bool { return taint.Key == nodegroup.DrainTaint })
 	if i < 0 {
 		return nil
 	}

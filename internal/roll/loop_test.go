@@ -12,7 +12,6 @@ import (
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/roll/sim"
-	"github.com/drover-project/drover/internal/spec"
 )
 
 func TestAPauseStopsARollEvenWithTheAPIDownAndCapacityCanBeAddedMeanwhile(t *testing.T) {
@@ -237,7 +236,7 @@ func TestProgressShowsEachMachinesPhaseAndWhatItWaitsFor(t *testing.T) {
 		}
 	}
 
-	web.Revision, web.Roll.Surge = v2, spec.Count(1)
+	web.Revision, web.Roll.Surge = v2, nodegroup.Count(1)
 	s.up()
 
 	wantOld := []roll.Phase{roll.Outdated, roll.Deregistering, roll.Draining, roll.Drained, roll.Terminating}

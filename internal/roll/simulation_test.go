@@ -14,7 +14,6 @@ import (
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/roll/forecast"
 	"github.com/drover-project/drover/internal/roll/sim"
-	"github.com/drover-project/drover/internal/spec"
 )
 
 var (
@@ -156,18 +155,18 @@ func newTrial(seed uint64) *trial {
 	return t
 }
 
-func (t *trial) randomRoll() spec.Roll {
-	file := spec.Roll{
-		Surge:       pick(t, spec.Count(0), spec.Count(1), spec.Count(2), spec.Percent(25), spec.Percent(50), spec.Percent(100)),
-		Unavailable: pick(t, spec.Count(0), spec.Count(0), spec.Count(1), spec.Percent(50)),
+func (t *trial) randomRoll() nodegroup.RollSettings {
+	file := nodegroup.RollSettings{
+		Surge:       pick(t, nodegroup.Count(0), nodegroup.Count(1), nodegroup.Count(2), nodegroup.Percent(25), nodegroup.Percent(50), nodegroup.Percent(100)),
+		Unavailable: pick(t, nodegroup.Count(0), nodegroup.Count(0), nodegroup.Count(1), nodegroup.Percent(50)),
 		Soak:        pick(t, 0, time.Minute), Pause: pick(t, 0, 0, 20*time.Second),
 		JoinTimeout: 4 * time.Minute, DrainTimeout: 8 * time.Minute,
 	}
 	if t.chance(15) {
-		file.BeforeDrain = spec.Command{"true"}
+		file.BeforeDrain = []string{"true"}
 	}
 	if t.chance(15) {
-		file.HealthGate = spec.Command{"true"}
+		file.HealthGate = []string{"true"}
 	}
 	return file
 }

@@ -12,7 +12,6 @@ import (
 
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll/forecast"
-	"github.com/drover-project/drover/internal/spec"
 )
 
 // Snapshot is everything that a decision depends on.
@@ -35,7 +34,7 @@ type Pool struct {
 	// with one in common share a canary, and are rolled back together.
 	Changes []string
 	History History
-	Roll    spec.Roll
+	Roll    nodegroup.RollSettings
 	// Quorum is set if the machines are members of etcd. Each is retired before it is terminated.
 	Quorum bool
 	// ForwardOnly is set if the change cannot be undone once a machine has joined with it.

@@ -5,9 +5,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/roll/sim"
-	"github.com/drover-project/drover/internal/spec"
 )
 
 const (
@@ -19,7 +19,7 @@ const (
 
 // crowd is a pool with ten pods to a node, about to be rolled. Its workloads have fifty pods
 // each, and budgets that do not narrow the window.
-func crowd(nodes int, surge, unavailable spec.Amount, jitter float64) (*sim.World, *sim.Pool) {
+func crowd(nodes int, surge, unavailable nodegroup.Amount, jitter float64) (*sim.World, *sim.Pool) {
 	w := sim.New(1)
 	w.Zones = []string{"a", "b", "c"}
 	w.Timing = sim.Timing{Boot: boot, PodStop: drain, PodStart: 10 * time.Second, Terminate: 10 * time.Second, Jitter: jitter}
@@ -40,13 +40,13 @@ func crowd(nodes int, surge, unavailable spec.Amount, jitter float64) (*sim.Worl
 // until the first has ended and soaked:
 //
 //	(boot + drain) + soak + ceil((n-1) / w) * (boot + drain)
-func lowerBound(n int, file spec.Roll) time.Duration {
+func lowerBound(n int, file nodegroup.RollSettings) time.Duration {
 	w := file.Surge.Up(n) + file.Unavailable.Down(n)
 	return boot + drain + file.Soak + time.Duration((n-1+w-1)/w)*(boot+drain)
 }
 
 // timeRoll returns how many times its lower bound a roll takes.
-func timeRoll(tb testing.TB, nodes int, surge, unavailable spec.Amount) (ratio float64, rounds int) {
+func timeRoll(tb testing.TB, nodes int, surge, unavailable nodegroup.Amount) (ratio float64, rounds int) {
 	w, p := crowd(nodes, surge, unavailable, 0)
 	start := w.Now()
 	if err := w.Up(sim.Command{}); err != nil || len(w.Broken)+len(w.Leftovers()) > 0 {
@@ -60,18 +60,18 @@ func timeRoll(tb testing.TB, nodes int, surge, unavailable spec.Amount) (ratio f
 }
 
 func TestARollIsCloseToItsLowerBound(t *testing.T) {
-	timeRoll(t, 100, spec.Percent(25), spec.Count(0))
+	timeRoll(t, 100, nodegroup.Percent(25), nodegroup.Count(0))
 }
 
 func BenchmarkRoll(b *testing.B) {
-	none := spec.Count(0)
+	none := nodegroup.Count(0)
 	for _, c := range []struct {
 		nodes              int
-		surge, unavailable spec.Amount
+		surge, unavailable nodegroup.Amount
 	}{
-		{100, spec.Percent(25), none}, {1000, spec.Percent(25), none},
-		{100, spec.Count(1), none}, {100, spec.Percent(10), none}, {100, spec.Percent(100), none},
-		{100, none, spec.Percent(25)}, {100, spec.Percent(10), spec.Percent(10)}, {1000, spec.Percent(5), none},
+		{100, nodegroup.Percent(25), none}, {1000, nodegroup.Percent(25), none},
+		{100, nodegroup.Count(1), none}, {100, nodegroup.Percent(10), none}, {100, nodegroup.Percent(100), none},
+		{100, none, nodegroup.Percent(25)}, {100, nodegroup.Percent(10), nodegroup.Percent(10)}, {1000, nodegroup.Percent(5), none},
 	} {
 		b.Run(fmt.Sprintf("nodes=%d/surge=%s/unavailable=%s", c.nodes, c.surge, c.unavailable), func(b *testing.B) {
 			for b.Loop() {
@@ -85,7 +85,7 @@ func BenchmarkRoll(b *testing.B) {
 
 // midRoll is a roll with machines booting, draining and waiting their turn.
 func midRoll(tb testing.TB, nodes int) roll.Snapshot {
-	w, _ := crowd(nodes, spec.Percent(25), spec.Count(0), 0.3)
+	w, _ := crowd(nodes, nodegroup.Percent(25), nodegroup.Count(0), 0.3)
 	w.Report = func(roll.Decision) {
 		if len(w.Calls(sim.Terminate)) > nodes/3 {
 			w.Kill()
@@ -115,7 +115,7 @@ func BenchmarkRounds(b *testing.B) {
 	for _, nodes := range []int{100, 1000} {
 		b.Run(fmt.Sprint("nodes=", nodes), func(b *testing.B) {
 			for b.Loop() {
-				w, _ := crowd(nodes, spec.Percent(25), spec.Count(0), 0.3)
+				w, _ := crowd(nodes, nodegroup.Percent(25), nodegroup.Count(0), 0.3)
 				start := w.Now()
 				if err := w.Up(sim.Command{}); err != nil {
 					b.Fatal(err)

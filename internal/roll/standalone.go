@@ -6,7 +6,6 @@ import (
 
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/retry"
-	"github.com/drover-project/drover/internal/spec"
 )
 
 // Drain empties nodes by the rules of a roll, for a caller that ends their machines itself or
@@ -84,7 +83,7 @@ type drainLedger struct {
 }
 
 func (l drainLedger) Pools() []Pool {
-	settings := spec.Roll{JoinTimeout: min(spec.DefaultRoll.JoinTimeout, l.timeout), DrainTimeout: l.timeout}
+	settings := nodegroup.RollSettings{JoinTimeout: min(10*time.Minute, l.timeout), DrainTimeout: l.timeout}
 	return []Pool{{Name: drainPool, Roll: settings}}
 }
 

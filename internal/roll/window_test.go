@@ -10,19 +10,18 @@ import (
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/roll/forecast"
 	"github.com/drover-project/drover/internal/roll/sim"
-	"github.com/drover-project/drover/internal/spec"
 )
 
 func TestTheWindowIsUsedInFullAndNeverExceeded(t *testing.T) {
 	for _, c := range []struct {
-		surge, unavailable spec.Amount
+		surge, unavailable nodegroup.Amount
 		want               extremes
 	}{
-		{spec.Percent(25), spec.Count(0), extremes{10, 13}},
-		{spec.Count(1), spec.Percent(25), extremes{8, 11}},
-		{spec.Count(0), spec.Count(3), extremes{7, 10}},
-		{spec.Count(0), spec.Count(0), extremes{9, 10}},
-		{spec.Percent(100), spec.Count(0), extremes{10, 19}},
+		{nodegroup.Percent(25), nodegroup.Count(0), extremes{10, 13}},
+		{nodegroup.Count(1), nodegroup.Percent(25), extremes{8, 11}},
+		{nodegroup.Count(0), nodegroup.Count(3), extremes{7, 10}},
+		{nodegroup.Count(0), nodegroup.Count(0), extremes{9, 10}},
+		{nodegroup.Percent(100), nodegroup.Count(0), extremes{10, 19}},
 	} {
 		t.Run(fmt.Sprintf("surge %s, unavailable %s", c.surge, c.unavailable), func(t *testing.T) {
 			s := begin(t)
@@ -40,7 +39,7 @@ func TestTheWindowIsUsedInFullAndNeverExceeded(t *testing.T) {
 func TestASlotIsRefilledTheMomentItFreesWhileAnotherIsHeldUp(t *testing.T) {
 	s := begin(t)
 	web := s.pool("web", 6)
-	web.Roll.Surge = spec.Count(2)
+	web.Roll.Surge = nodegroup.Count(2)
 	slow := s.ids("web")[1]
 	s.Deploy(sim.App{Name: "shop", Replicas: 6}, sim.App{Name: "db", Replicas: 1, MinAvailable: 1, Node: slow})
 	s.StaleBudgets = true // so that the slow machine is not put last
@@ -148,7 +147,7 @@ func TestABlipOnEveryOldNodeLetsNoneGoWithoutAReplacement(t *testing.T) {
 func TestAMachineWhoseTurnHasComeStaysIfItsReplacementDiesFirst(t *testing.T) {
 	s := begin(t)
 	web := s.pool("web", 2)
-	web.Roll.BeforeDrain, s.Timing.Hook = spec.Command{"notify"}, time.Minute
+	web.Roll.BeforeDrain, s.Timing.Hook = []string{"notify"}, time.Minute
 	old := s.ids("web")
 	s.After(time.Minute, func() { s.FailHealthCheck(s.ids("web")[2], 5*time.Minute) })
 

@@ -9,10 +9,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/roll/forecast"
 	"github.com/drover-project/drover/internal/roll/sim"
-	"github.com/drover-project/drover/internal/spec"
 )
 
 // rename takes a pool out of the file, and puts one like it there.
@@ -47,7 +47,7 @@ var dedicated = corev1.Taint{Key: "dedicated", Effect: corev1.TaintEffectNoExecu
 func TestARenamedPoolServesBeforeTheOldOneClosesAMachineAtATime(t *testing.T) {
 	s := begin(t)
 	web := s.pool("web", 3)
-	web.Roll.BeforeDrain = spec.Command{"notify"}
+	web.Roll.BeforeDrain = []string{"notify"}
 	s.Deploy(sim.App{Name: "shop", Replicas: 6})
 	least, began := s.leastReady("shop"), s.Now()
 
@@ -139,7 +139,7 @@ func TestARollStopsAfterTheFirstPodThatCannotBeCreatedAgain(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := begin(t)
 			web := s.pool("web", 2)
-			web.Roll.Surge = spec.Percent(100)
+			web.Roll.Surge = nodegroup.Percent(100)
 			s.Deploy(sim.App{Name: "shop", Replicas: 4})
 			s.RefusePods("shop", refusal)
 			if len(command.Replace) == 0 {
@@ -242,7 +242,7 @@ func TestADrainedPoolKeepsItsMachinesAndLosesItsPodsAsInARoll(t *testing.T) {
 	old := s.ids("web")
 	least := s.leastReady("shop")
 
-	web.Taints = []corev1.Taint{{Key: spec.DrainTaint.Key, Effect: corev1.TaintEffectNoSchedule}}
+	web.Taints = []corev1.Taint{{Key: nodegroup.DrainTaint, Effect: corev1.TaintEffectNoSchedule}}
 	s.Declare(sim.Pool{Name: "other", Min: 1, Max: 1, Revision: v1, Roll: sim.DefaultRoll()})
 	s.SetAPIDown(true)
 	s.After(10*time.Second, func() { s.SetAPIDown(false) })
@@ -357,7 +357,7 @@ func TestAnOutageDuringACanaryIsNoVerdictOnTheChange(t *testing.T) {
 	for _, start := range []time.Duration{10 * time.Second, 38 * time.Second, 50 * time.Second, 2 * time.Minute} {
 		s := begin(t)
 		web := s.pool("web", 2)
-		web.Roll.HealthGate = spec.Command{"check"}
+		web.Roll.HealthGate = []string{"check"}
 		s.Deploy(sim.App{Name: "shop", Replicas: 4})
 		down := false
 		s.Hook = func(roll.Hook) error {

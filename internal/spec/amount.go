@@ -1,66 +1,14 @@
 package spec
 
-import (
-	"errors"
-	"fmt"
-	"strconv"
-	"strings"
-)
+import "github.com/drover-project/drover/internal/nodegroup"
 
-// Amount is a number of machines: a count, or a percentage of a pool. The zero value is none.
-type Amount struct {
-	value   int
-	percent bool
-}
+// Amount is a number of machines: a count, or a percentage of a pool.
+type Amount = nodegroup.Amount
 
-// Count returns the amount of n machines.
-func Count(n int) Amount { return Amount{value: n} }
-
-// Percent returns the amount of n percent of a pool.
-func Percent(n int) Amount { return Amount{value: n, percent: true} }
-
-// Up returns the amount for a pool of total machines, with a percentage rounded up.
-func (a Amount) Up(total int) int {
-	if a.percent {
-		return (a.value*total + 99) / 100
+// Settings converts the file's settings for the roll engine.
+func (r Roll) Settings() nodegroup.RollSettings {
+	return nodegroup.RollSettings{
+		Surge: r.Surge, Unavailable: r.Unavailable, Soak: r.Soak, Pause: r.Pause,
+		JoinTimeout: r.JoinTimeout, DrainTimeout: r.DrainTimeout, BeforeDrain: r.BeforeDrain, HealthGate: r.HealthGate,
 	}
-	return a.value
 }
-
-// Down returns the amount for a pool of total machines, with a percentage rounded down.
-func (a Amount) Down(total int) int {
-	if a.percent {
-		return a.value * total / 100
-	}
-	return a.value
-}
-
-// String returns the amount as the file writes it.
-func (a Amount) String() string {
-	if a.percent {
-		return strconv.Itoa(a.value) + "%"
-	}
-	return strconv.Itoa(a.value)
-}
-
-// MarshalText implements encoding.TextMarshaler.
-func (a Amount) MarshalText() ([]byte, error) { return []byte(a.String()), nil }
-
-// UnmarshalText implements encoding.TextUnmarshaler.
-func (a *Amount) UnmarshalText(text []byte) error {
-	digits, percent := strings.CutSuffix(string(text), "%")
-	n, err := strconv.Atoi(digits)
-	switch {
-	case err != nil || n < 0 || digits != strconv.Itoa(n):
-		return errors.New("write a count such as 2, or a percentage such as 25%")
-	case percent && n > 100:
-		return errors.New("a percentage is at most 100%")
-	case n > maxPoolSize:
-		return fmt.Errorf("a count is at most %d", maxPoolSize)
-	}
-	*a = Amount{value: n, percent: percent}
-	return nil
-}
-
-// maxPoolSize is the most nodes that Kubernetes supports in a cluster.
-const maxPoolSize = 5000

@@ -60,21 +60,21 @@ func (k *checker) checkPoolFields(p Pool, n *node) {
 			k.refuse(e, "%s must be more than 0: every wait has a deadline", key)
 		}
 	}
-	if surge := roll.get("surge"); k.target == TargetMetal && k.given(surge) && p.Roll.Surge.value > 0 {
+	if surge := roll.get("surge"); k.target == TargetMetal && k.given(surge) && p.Roll.Surge.Up(1) > 0 {
 		k.refuse(surge, "surge must be 0 on metal, where hosts are rolled in place; raise unavailable instead")
 	}
 }
 
 func (k *checker) checkRollProgress(p Pool, roll entry) {
 	surge, unavailable := roll.value.get("surge"), roll.value.get("unavailable")
-	if !k.given(roll) || !k.sound(surge, unavailable) || p.Roll.Surge.value > 0 {
+	if !k.given(roll) || !k.sound(surge, unavailable) || p.Roll.Surge.Up(1) > 0 {
 		return
 	}
 	at := surge.at
 	if unavailable.value != nil {
 		at = unavailable.at
 	}
-	if _, most := p.Bounds(); p.Roll.Unavailable.value == 0 {
+	if _, most := p.Bounds(); p.Roll.Unavailable.Up(1) == 0 {
 		k.add(at, "surge and unavailable are both 0, so a roll could replace no machine")
 	} else if most > 0 && p.Roll.Unavailable.Down(most) == 0 {
 		k.add(at, "surge is 0, and unavailable (%s of %d) rounds down to 0, so a roll could replace no machine", p.Roll.Unavailable, most)

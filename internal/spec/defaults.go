@@ -3,6 +3,8 @@ package spec
 import (
 	"net/netip"
 	"time"
+
+	"github.com/drover-project/drover/internal/nodegroup"
 )
 
 // defaulter is a part of the file with defaults. They are set before its keys are decoded, so that
@@ -63,7 +65,7 @@ func (o *OIDC) setDefaults(TargetName) { o.GroupsPrefix = "oidc:" }
 func (a *Audit) setDefaults(TargetName) { a.KeepDays = 30 }
 
 // DefaultRoll is how a pool rolls on a cloud.
-var DefaultRoll = Roll{Surge: Percent(25), Soak: 2 * time.Minute, JoinTimeout: 10 * time.Minute, DrainTimeout: 15 * time.Minute}
+var DefaultRoll = Roll{Surge: nodegroup.Percent(25), Soak: 2 * time.Minute, JoinTimeout: 10 * time.Minute, DrainTimeout: 15 * time.Minute}
 
 func (p *Pool) setDefaults(target TargetName) {
 	p.Size, p.Enabled = 1, true
@@ -82,7 +84,7 @@ func (p *Pool) setDefaults(target TargetName) {
 	case TargetLocal:
 		p.Roll.Soak = 0
 	case TargetMetal:
-		p.Roll.Surge, p.Roll.Unavailable, p.Repair = Count(0), Count(1), false
+		p.Roll.Surge, p.Roll.Unavailable, p.Repair = nodegroup.Count(0), nodegroup.Count(1), false
 	}
 }
 

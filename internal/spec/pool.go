@@ -1,6 +1,10 @@
 package spec
 
-import "time"
+import (
+	"time"
+
+	"github.com/drover-project/drover/internal/nodegroup"
+)
 
 // Pool is a group of like worker machines. Size is len(Hosts) on metal, and means nothing if
 // Autoscale is set. Tags holds the pool's own tags, without the cluster's.
@@ -30,7 +34,7 @@ type Pool struct {
 }
 
 // DrainTaint is on the nodes of a pool that has Drain.
-var DrainTaint = Taint{Key: reservedPrefix + "drained", Effect: "NoSchedule"}
+var DrainTaint = Taint{Key: nodegroup.DrainTaint, Effect: "NoSchedule"}
 
 // applySwitches comes after the checks, so that a pool which is switched off stays valid.
 func (c *Cluster) applySwitches() {

@@ -14,6 +14,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"golang.org/x/text/encoding/unicode"
+
+	"github.com/drover-project/drover/internal/nodegroup"
 )
 
 // Each of these is four lines, so that what a test adds starts on line 5.
@@ -70,7 +72,7 @@ func utf16(t testing.TB, order unicode.Endianness, text string) string {
 func crlf(text string) string { return strings.ReplaceAll(text, "\n", "\r\n") }
 
 func TestReadsAWholeFile(t *testing.T) {
-	roll := Roll{Surge: Percent(25), Soak: 2 * time.Minute, JoinTimeout: 10 * time.Minute, DrainTimeout: 15 * time.Minute}
+	roll := Roll{Surge: nodegroup.Percent(25), Soak: 2 * time.Minute, JoinTimeout: 10 * time.Minute, DrainTimeout: 15 * time.Minute}
 	hardware := Hardware{Machine: "m7i.large", Disk: Disk{Size: 50, Type: "gp3"}}
 	group := Group{Health: Health{"ec2", 5 * time.Minute}, HookTimeout: 5 * time.Minute, Ingress: true}
 	imaged := hardware
@@ -106,12 +108,12 @@ func TestDefaultsFollowTheTarget(t *testing.T) {
 	}
 	const pool = "pools: {web: }\n"
 	for file, want := range map[string]defaults{
-		onLocal + pool:              {TargetLocal, 1, 1, false, Percent(25), Count(0), 0},
-		head + "local: {}\n" + pool: {TargetLocal, 1, 1, false, Percent(25), Count(0), 0},
-		onAWS + private + pool:      {TargetAWS, 3, 1, true, Percent(25), Count(0), 2 * time.Minute},
-		onEKS + private + pool:      {TargetEKS, 0, 1, true, Percent(25), Count(0), 2 * time.Minute},
-		onOKE + private + pool:      {TargetOKE, 0, 1, true, Percent(25), Count(0), 2 * time.Minute},
-		onMetal + "controlPlane: {hosts: [a, b, c]}\npools: {web: {hosts: [d, e]}}": {TargetMetal, 3, 2, true, Count(0), Count(1), 2 * time.Minute},
+		onLocal + pool:              {TargetLocal, 1, 1, false, nodegroup.Percent(25), nodegroup.Count(0), 0},
+		head + "local: {}\n" + pool: {TargetLocal, 1, 1, false, nodegroup.Percent(25), nodegroup.Count(0), 0},
+		onAWS + private + pool:      {TargetAWS, 3, 1, true, nodegroup.Percent(25), nodegroup.Count(0), 2 * time.Minute},
+		onEKS + private + pool:      {TargetEKS, 0, 1, true, nodegroup.Percent(25), nodegroup.Count(0), 2 * time.Minute},
+		onOKE + private + pool:      {TargetOKE, 0, 1, true, nodegroup.Percent(25), nodegroup.Count(0), 2 * time.Minute},
+		onMetal + "controlPlane: {hosts: [a, b, c]}\npools: {web: {hosts: [d, e]}}": {TargetMetal, 3, 2, true, nodegroup.Count(0), nodegroup.Count(1), 2 * time.Minute},
 	} {
 		c := mustRead(t, file)
 		web := c.Pools["web"]
@@ -124,7 +126,7 @@ func TestAnExplicitZeroIsNotUnset(t *testing.T) {
 	c := mustRead(t, onAWS+private+"protect: false\npoolDefaults: {size: 4, roll: {soak: 5m}}\npools: {web: {size: 0, roll: {surge: 0, unavailable: 1, soak: 0}}}")
 	same(t, c.Protect, false)
 	same(t, c.Pools["web"].Size, 0)
-	same(t, c.Pools["web"].Roll, Roll{Unavailable: Count(1), JoinTimeout: 10 * time.Minute, DrainTimeout: 15 * time.Minute})
+	same(t, c.Pools["web"].Roll, Roll{Unavailable: nodegroup.Count(1), JoinTimeout: 10 * time.Minute, DrainTimeout: 15 * time.Minute})
 	same(t, mustRead(t, sample(t, "local.yaml")).Local, &Local{Ports: map[uint16]uint16{18080: 30080}})
 }
 
@@ -240,8 +242,8 @@ func TestAClusterSurvivesEncodingJSON(t *testing.T) {
 }
 
 func TestAmountsRound(t *testing.T) {
-	same(t, []int{Percent(25).Up(0), Percent(25).Up(1), Percent(25).Up(4), Percent(25).Up(5), Count(2).Up(9)}, []int{0, 1, 1, 2, 2})
-	same(t, []int{Percent(25).Down(3), Percent(25).Down(7), Percent(100).Down(7), Count(2).Down(9)}, []int{0, 1, 7, 2})
+	same(t, []int{nodegroup.Percent(25).Up(0), nodegroup.Percent(25).Up(1), nodegroup.Percent(25).Up(4), nodegroup.Percent(25).Up(5), nodegroup.Count(2).Up(9)}, []int{0, 1, 1, 2, 2})
+	same(t, []int{nodegroup.Percent(25).Down(3), nodegroup.Percent(25).Down(7), nodegroup.Percent(100).Down(7), nodegroup.Count(2).Down(9)}, []int{0, 1, 7, 2})
 }
 
 func TestLaterProblemsFindTheirPlace(t *testing.T) {

@@ -13,7 +13,6 @@ import (
 	"github.com/drover-project/drover/internal/provider/local/localnode"
 	"github.com/drover-project/drover/internal/provider/local/supervisor"
 	"github.com/drover-project/drover/internal/roll"
-	"github.com/drover-project/drover/internal/spec"
 	"github.com/drover-project/drover/test/testenv"
 )
 
@@ -90,7 +89,7 @@ func (o onlooker) rollByScript() {
 // were over too soon to be seen do not lower the figure.
 func (o onlooker) timeSteps(done <-chan struct{}) (delays []float64) {
 	began, possibleSince := time.Now(), map[string]time.Time{}
-	settings := spec.Roll{Surge: spec.Count(4), JoinTimeout: time.Hour, DrainTimeout: time.Hour}
+	settings := nodegroup.RollSettings{Surge: nodegroup.Count(4), JoinTimeout: time.Hour, DrainTimeout: time.Hour}
 	for {
 		select {
 		case <-done:

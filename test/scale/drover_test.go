@@ -108,7 +108,7 @@ func (j job) roll(ctx context.Context) (spent cost, err error) {
 	view, machines := kube.Watch(ctx, client), fleet{localnode.Dial(j.Cloud), &calls}
 	pool := roll.Pool{
 		Name: poolName, Min: j.Nodes, Max: j.Nodes, Revision: newRevision, Changes: []string{"image"},
-		History: roll.History{Good: oldRevision}, Roll: defaults.PoolDefaults.Roll,
+		History: roll.History{Good: oldRevision}, Roll: defaults.PoolDefaults.Roll.Settings(),
 	}
 	driver := nodegroup.Driver{Groups: machines, SetMarks: machines.SetMarks, Watch: machines.Watch}
 	loop := roll.Loop{

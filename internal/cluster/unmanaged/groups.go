@@ -44,7 +44,7 @@ func newGroups(machines nodegroup.Groups, found nodegroup.Inventory, view *kube.
 	for _, group := range found.Groups {
 		pool := roll.Pool{
 			Name: group.Name, Min: group.Min, Max: group.Max, Revision: group.Revision, Changes: []string{group.Revision},
-			History: roll.History{Good: group.Revision}, Roll: settings,
+			History: roll.History{Good: group.Revision}, Roll: settings.Settings(),
 		}
 		for _, m := range found.Members(group.Name) {
 			if m.Revision != group.Revision {

@@ -14,7 +14,6 @@ import (
 
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
-	"github.com/drover-project/drover/internal/spec"
 )
 
 // Pool is a pool as the file has it.
@@ -24,7 +23,7 @@ type Pool struct {
 	// Revision is its fields, such as "image=2,init=1". Each that differs is a change.
 	// The fields "cpu" and "pods" limit what its nodes take.
 	Revision string
-	Roll     spec.Roll
+	Roll     nodegroup.RollSettings
 	// Role and Strategy are those of a worker that surges, unless they are set.
 	Role       nodegroup.Role
 	Strategy   nodegroup.Strategy
@@ -38,8 +37,8 @@ type Pool struct {
 }
 
 // DefaultRoll is the file's defaults on a cloud.
-func DefaultRoll() spec.Roll {
-	return spec.Roll{Surge: spec.Percent(25), Soak: 2 * time.Minute, JoinTimeout: 10 * time.Minute, DrainTimeout: 15 * time.Minute}
+func DefaultRoll() nodegroup.RollSettings {
+	return nodegroup.RollSettings{Surge: nodegroup.Percent(25), Soak: 2 * time.Minute, JoinTimeout: 10 * time.Minute, DrainTimeout: 15 * time.Minute}
 }
 
 type pool struct {
