@@ -17,8 +17,8 @@ import (
 // listenUnbound listens on an address that this host may not have yet.
 func listenUnbound(ctx context.Context, at netip.AddrPort) (net.Listener, error) {
 	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) (err error) {
-		reached := raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.SOL_IP, unix.IP_FREEBIND, 1) })
-		return errors.Join(reached, err)
+		controlErr := raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.SOL_IP, unix.IP_FREEBIND, 1) })
+		return errors.Join(controlErr, err)
 	}}
 	config.SetMultipathTCP(false)
 	return config.Listen(ctx, "tcp4", at.String())
@@ -40,7 +40,7 @@ func singleAddress(address netip.Addr) *netlink.Addr {
 	return &netlink.Addr{IPNet: netlink.NewIPNet(address.AsSlice()), ValidLft: seconds, PreferedLft: seconds}
 }
 
-// addAddress gives this host an address for a lifetime, and tells its neighbours.
+// addAddress adds an address that expires after addressLifetime, and announces it by gratuitous ARP.
 func addAddress(address netip.Addr) error {
 	link, err := linkOf(address)
 	if err != nil {
@@ -54,17 +54,19 @@ func addAddress(address netip.Addr) error {
 		return err
 	}
 	defer unix.Close(socket)
-	// A request for one's own address, over Ethernet, is how RFC 5227 announces it.
-	announcement := slices.Concat([]byte{0, 1, 8, 0, 6, 4, 0, 1}, link.Attrs().HardwareAddr, address.AsSlice(), make([]byte, 6), address.AsSlice())
+	// RFC 5227: an ARP request, for IPv4 over Ethernet, for the sender's own address.
+	header := []byte{0, 1, 8, 0, 6, 4, 0, 1}
+	announcement := slices.Concat(header, link.Attrs().HardwareAddr, address.AsSlice(), make([]byte, 6), address.AsSlice())
 	return unix.Sendto(socket, announcement, 0, &unix.SockaddrLinklayer{
-		Protocol: binary.NativeEndian.Uint16([]byte{8, 6}), Ifindex: link.Attrs().Index, Halen: 6, Addr: [8]byte{255, 255, 255, 255, 255, 255},
+		Protocol: binary.NativeEndian.Uint16([]byte{8, 6}), Ifindex: link.Attrs().Index,
+		Halen: 6, Addr: [8]byte{255, 255, 255, 255, 255, 255},
 	})
 }
 
 func removeAddress(address netip.Addr) error {
 	link, err := linkOf(address)
 	if err != nil {
-		return nil //nolint:nilerr // then it does not have it
+		return nil //nolint:nilerr // without that subnet, the host does not have the address
 	}
 	if err := netlink.AddrDel(link, singleAddress(address)); !errors.Is(err, unix.EADDRNOTAVAIL) {
 		return err

@@ -26,21 +26,22 @@ import (
 
 const dialTimeout = 2 * time.Second
 
-// The errors that cross the wire, by their status.
+// errorByStatus has the errors that a daemon sends as an HTTP status.
 var errorByStatus = map[int]error{
 	http.StatusNotFound: store.ErrNotFound, http.StatusPreconditionFailed: store.ErrConflict, http.StatusForbidden: nodegroup.ErrDenied,
 }
 
-// daemonClient talks to keepers, whose certificates only the join authority can have signed.
+// daemonClient calls host daemons, and trusts only certificates from the join CA.
 type daemonClient struct {
 	http         *http.Client
 	port         uint16
 	user, secret string
 }
 
-func newDaemonClient(authority string, port uint16, user, secret string) (daemonClient, error) {
-	config, err := join.ClientTLS(authority)
-	dialer := net.Dialer{Timeout: dialTimeout, KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 5 * time.Second, Interval: 2 * time.Second, Count: 3}}
+func newDaemonClient(joinCA string, port uint16, user, secret string) (daemonClient, error) {
+	config, err := join.ClientTLS(joinCA)
+	keepAlive := net.KeepAliveConfig{Enable: true, Idle: 5 * time.Second, Interval: 2 * time.Second, Count: 3}
+	dialer := net.Dialer{Timeout: dialTimeout, KeepAliveConfig: keepAlive}
 	transport := &http.Transport{
 		TLSClientConfig: config, DialContext: dialer.DialContext, TLSHandshakeTimeout: 10 * time.Second,
 		ResponseHeaderTimeout: 20 * time.Second, IdleConnTimeout: time.Minute, MaxIdleConnsPerHost: 4,
@@ -49,9 +50,10 @@ func newDaemonClient(authority string, port uint16, user, secret string) (daemon
 }
 
 // call returns a response only if it is a success.
-func (c daemonClient) call(ctx context.Context, to netip.Addr, method, path string, query url.Values, body io.Reader) (*http.Response, error) {
-	where := url.URL{Scheme: "https", Host: netip.AddrPortFrom(to, c.port).String(), Path: path, RawQuery: query.Encode()}
-	request, err := http.NewRequestWithContext(ctx, method, where.String(), body)
+func (c daemonClient) call(ctx context.Context, to netip.Addr, method string, target url.URL, body io.Reader) (*http.Response, error) {
+	target.Scheme = "https"
+	target.Host = netip.AddrPortFrom(to, c.port).String()
+	request, err := http.NewRequestWithContext(ctx, method, target.String(), body)
 	if err != nil {
 		return nil, err
 	}
@@ -80,8 +82,8 @@ func decode[T any](response *http.Response, err error) (value T, _ error) {
 	return value, err
 }
 
-// peerUser is who control-plane hosts are to each other. Their secret follows from the keys, which
-// each has in its own replica, so they need no quorum to trust each other.
+// peerUser is the name with which control-plane hosts call each other. Their secret is derived from
+// the keys, which each has on its own disk, so they need no quorum to trust each other.
 const peerUser = "keeper"
 
 func peerSecret(keys pki.Keys) string {
@@ -90,41 +92,45 @@ func peerSecret(keys pki.Keys) string {
 	return hex.EncodeToString(mac.Sum(nil))
 }
 
-// remoteReplica is another keeper's replica.
+// remoteReplica is the replica of another control-plane host, reached through its daemon.
 type remoteReplica struct {
 	daemonClient
 	address netip.Addr
 }
 
-func (p remoteReplica) Vote(ctx context.Context, request quorum.Request) (quorum.State, error) {
+func callJSON[T any](ctx context.Context, c daemonClient, to netip.Addr, method, path string, body io.Reader) (T, error) {
+	return decode[T](c.call(ctx, to, method, url.URL{Path: path}, body)) //nolint:bodyclose // decode closes it
+}
+
+func (r remoteReplica) Vote(ctx context.Context, request quorum.Request) (quorum.State, error) {
 	body, err := json.Marshal(request)
 	if err != nil {
 		return quorum.State{}, err
 	}
-	// A call that is cut short costs its connection, and most are: a read needs only a majority.
+	// Cancelling a call closes its connection, and a read cancels the calls beyond its majority.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 	defer cancel()
-	return decode[quorum.State](p.call(ctx, p.address, http.MethodPost, "/v1/vote", nil, bytes.NewReader(body))) //nolint:bodyclose // decode closes it
+	return callJSON[quorum.State](ctx, r.daemonClient, r.address, http.MethodPost, "/v1/vote", bytes.NewReader(body))
 }
 
-func (p remoteReplica) Files(ctx context.Context) ([]string, error) {
-	return decode[[]string](p.call(ctx, p.address, http.MethodGet, "/v1/files", nil, nil)) //nolint:bodyclose // decode closes it
+func (r remoteReplica) Files(ctx context.Context) ([]string, error) {
+	return callJSON[[]string](ctx, r.daemonClient, r.address, http.MethodGet, "/v1/files", nil)
 }
 
-func (p remoteReplica) Open(ctx context.Context, sum string) (io.ReadCloser, error) {
-	response, err := p.call(ctx, p.address, http.MethodGet, "/v1/files/"+sum, nil, nil)
+func (r remoteReplica) Open(ctx context.Context, sum string) (io.ReadCloser, error) {
+	response, err := r.call(ctx, r.address, http.MethodGet, url.URL{Path: "/v1/files/" + sum}, nil)
 	if err != nil {
 		return nil, err
 	}
 	return response.Body, nil
 }
 
-func (p remoteReplica) Receive(ctx context.Context, sum string, content io.Reader) error {
-	_, err := decode[struct{}](p.call(ctx, p.address, http.MethodPut, "/v1/files/"+sum, nil, content)) //nolint:bodyclose // decode closes it
+func (r remoteReplica) Receive(ctx context.Context, sum string, content io.Reader) error {
+	_, err := callJSON[struct{}](ctx, r.daemonClient, r.address, http.MethodPut, "/v1/files/"+sum, content)
 	return err
 }
 
-// localState is this host's copy of the store, which may be behind, and the way to the others.
+// localState is what this host's replica holds, which may be out of date.
 type localState struct {
 	disk     quorum.Disk
 	id       string
@@ -134,37 +140,39 @@ type localState struct {
 	registry Registry
 }
 
-// reload reads the disk again, and fails until the cluster's keys are there.
-func (r localState) reload(ctx context.Context) (localState, error) {
-	state, err := r.disk.Vote(ctx, quorum.Request{Have: r.accepted})
-	if err != nil || state.Accepted != 0 && state.Accepted == r.accepted {
-		return r, err
+// reload reads the disk again. It fails until the replica has the cluster's keys.
+func (l localState) reload(ctx context.Context) (localState, error) {
+	state, err := l.disk.Vote(ctx, quorum.Request{Have: l.accepted})
+	if err != nil || state.Accepted != 0 && state.Accepted == l.accepted {
+		return l, err
 	}
-	next := localState{disk: r.disk, id: state.ID, accepted: state.Accepted}
+	next := localState{disk: l.disk, id: state.ID, accepted: state.Accepted}
 	if err := json.Unmarshal(state.Document, &next.Document); err != nil {
-		return r, fmt.Errorf("this host's copy of the store cannot be read: %w", err)
+		return l, fmt.Errorf("this host's copy of the store cannot be read: %w", err)
 	}
-	if next.keys, err = pki.Load(ctx, next.Document); err != nil {
-		return r, err
+	next.keys, err = pki.Load(ctx, next.Document)
+	if err != nil {
+		return l, err
 	}
-	if next.registry, _, err = ReadRegistry(ctx, next.Document); err != nil {
-		return r, err
+	next.registry, _, err = ReadRegistry(ctx, next.Document)
+	if err != nil {
+		return l, err
 	}
 	return next, nil
 }
 
-// openStore returns the whole store, as a control-plane host works it.
-func (r localState) openStore(port uint16) (*quorum.Store, daemonClient, error) {
-	c, err := newDaemonClient(r.keys.Join.Certificate, port, peerUser, peerSecret(r.keys))
-	whole := &quorum.Store{Cluster: r.Cluster, Peers: func(voters []quorum.Member) []quorum.Peer {
-		peers := []quorum.Peer{{Host: "this host", Replica: r.disk}}
+// openStore returns the store as a control-plane host uses it, and a client for the other daemons.
+func (l localState) openStore(port uint16) (*quorum.Store, daemonClient, error) {
+	client, err := newDaemonClient(l.keys.Join.Certificate, port, peerUser, peerSecret(l.keys))
+	replicated := &quorum.Store{Cluster: l.Cluster, Peers: func(voters []quorum.Member) []quorum.Peer {
+		peers := []quorum.Peer{{Host: "this host", Replica: l.disk}}
 		for _, voter := range voters {
-			if voter.ID != r.id && !slices.ContainsFunc(peers, func(p quorum.Peer) bool { return p.Host == voter.Host }) {
-				peers = append(peers, quorum.Peer{Host: voter.Host, Replica: remoteReplica{c, voter.Address}})
+			if voter.ID != l.id && !slices.ContainsFunc(peers, func(p quorum.Peer) bool { return p.Host == voter.Host }) {
+				peers = append(peers, quorum.Peer{Host: voter.Host, Replica: remoteReplica{client, voter.Address}})
 			}
 		}
 		return peers
 	}}
-	whole.CompletesWrites.Store(true)
-	return whole, c, err
+	replicated.CompletesWrites.Store(true)
+	return replicated, client, err
 }

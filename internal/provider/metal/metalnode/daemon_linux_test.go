@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -31,57 +32,59 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// rack is three keepers on loopback, and the platform of a host of each role.
-type rack struct {
+// testCluster is three daemons on loopback, and the platform of a host of each role.
+type testCluster struct {
 	operator  *quorum.Store
 	platforms map[nodegroup.Role]*Platform
-	keepers   []*hostDaemon
+	daemons   []*hostDaemon
 	stops     []context.CancelFunc
 }
 
-func newRack(t *testing.T) *rack {
+func newTestCluster(t *testing.T) *testCluster {
 	ctx, dir := t.Context(), t.TempDir()
-	r := &rack{platforms: map[nodegroup.Role]*Platform{}}
+	r := &testCluster{platforms: map[nodegroup.Role]*Platform{}}
 	var members []quorum.Member
 	var peers []quorum.Peer
 	var listeners []net.Listener
 	var port uint16
 	for i := range 3 {
-		name, address := fmt.Sprint("cp", i), netip.AddrFrom4([4]byte{127, 0, 0, byte(11 + i)})
-		must(t, errors.Join(os.MkdirAll(filepath.Join(dir, name, "files"), 0o700), os.WriteFile(filepath.Join(dir, name, "id"), []byte(name+" shop\n"), 0o600)))
+		name := fmt.Sprint("cp", i)
+		address := netip.AddrFrom4([4]byte{127, 0, 0, byte(11 + i)})
+		must(t, os.MkdirAll(filepath.Join(dir, name, "files"), 0o700))
+		must(t, os.WriteFile(filepath.Join(dir, name, "id"), []byte(name+" shop\n"), 0o600))
 		listener, err := net.Listen("tcp", netip.AddrPortFrom(address, port).String())
 		must(t, err)
-		port, listeners = uint16(listener.Addr().(*net.TCPAddr).Port), append(listeners, listener)
-		members, peers = append(members, quorum.Member{ID: name, Host: name, Address: address}), append(peers, quorum.Peer{Host: name, Replica: quorum.Disk(filepath.Join(dir, name))})
+		port = uint16(listener.Addr().(*net.TCPAddr).Port)
+		listeners = append(listeners, listener)
+		members = append(members, quorum.Member{ID: name, Host: name, Address: address})
+		peers = append(peers, quorum.Peer{Host: name, Replica: quorum.Disk(filepath.Join(dir, name))})
 	}
 	r.operator = &quorum.Store{
 		Cluster: "shop", Peers: func([]quorum.Member) []quorum.Peer { return peers },
 		Bootstrap: func(context.Context) ([]quorum.Member, error) { return members, nil },
 	}
 	keys, err := pki.NewKeys()
-	must(t, errors.Join(err, keys.Save(ctx, r.operator)))
-	roster := Registry{VirtualIP: netip.MustParseAddr("192.0.2.10")}
+	must(t, err)
+	must(t, keys.Save(ctx, r.operator))
+	registry := Registry{VirtualIP: netip.MustParseAddr("192.0.2.10")}
 	credentials := map[nodegroup.Role]Credential{}
 	for _, role := range []nodegroup.Role{nodegroup.ControlPlane, nodegroup.Etcd, nodegroup.Worker} {
 		public, private, _ := ed25519.GenerateKey(nil)
 		machine := nodegroup.Machine{ID: "h-" + string(role), Node: string(role), State: nodegroup.Running}
-		roster.Members = append(roster.Members, Member{Machine: machine, Role: role, Key: public})
+		registry.Members = append(registry.Members, Member{Machine: machine, Role: role, Key: public})
 		credentials[role] = Credential{machine, private, []netip.Addr{members[0].Address}}
 	}
-	_, err = store.Write(ctx, r.operator, RegistryKey, roster, store.Always)
+	_, err = store.Write(ctx, r.operator, RegistryKey, registry, store.Always)
 	must(t, err)
 	program := filepath.Join(dir, "program")
-	must(t, errors.Join(os.WriteFile(program, []byte("program"), 0o600), r.operator.Upload(ctx, store.BlobKey("1"), program)))
+	must(t, os.WriteFile(program, []byte("program"), 0o600))
+	must(t, r.operator.Upload(ctx, store.BlobKey("1"), program))
 	for i, listener := range listeners {
 		// A write need not wait for the last replica.
 		must(t, r.operator.Repair(ctx, peers[i].Replica.(quorum.Disk)))
-		k, err := newHostDaemon(ctx, peers[i].Replica.(quorum.Disk), port)
+		daemon, err := newHostDaemon(ctx, peers[i].Replica.(quorum.Disk), port)
 		must(t, err)
-		r.keepers = append(r.keepers, k)
-		serving, stop := context.WithCancel(ctx)
-		done := make(chan struct{})
-		go func() { _ = k.serve(serving, listener); close(done) }()
-		r.stops = append(r.stops, func() { stop(); <-done })
+		r.serve(t, daemon, listener)
 	}
 	for role, credential := range credentials {
 		config := boot.Config{Role: role, JoinCA: keys.Join.Certificate}
@@ -91,9 +94,20 @@ func newRack(t *testing.T) *rack {
 	return r
 }
 
+func (r *testCluster) serve(t *testing.T, daemon *hostDaemon, listener net.Listener) {
+	ctx, stop := context.WithCancel(t.Context())
+	var serving sync.WaitGroup
+	serving.Go(func() { _ = daemon.serve(ctx, listener) })
+	r.daemons = append(r.daemons, daemon)
+	r.stops = append(r.stops, func() {
+		stop()
+		serving.Wait()
+	})
+}
+
 func TestEachRoleReachesOnlyItsPartOfTheStore(t *testing.T) {
-	r, ctx := newRack(t), t.Context()
-	_, err := r.platforms[nodegroup.ControlPlane].Store().Put(ctx, store.EtcdBootstrapKey, []byte("{}"), store.IfAbsent)
+	r, ctx := newTestCluster(t), t.Context()
+	_, err := r.platforms[nodegroup.ControlPlane].store.Put(ctx, store.EtcdBootstrapKey, []byte("{}"), store.IfAbsent)
 	must(t, err)
 	for _, c := range []struct {
 		key                   string
@@ -103,7 +117,7 @@ func TestEachRoleReachesOnlyItsPartOfTheStore(t *testing.T) {
 		{key: "keys/cluster.json"}, {key: "public/../keys/cluster.json"}, {key: RegistryKey},
 	} {
 		for role, reads := range map[nodegroup.Role]bool{nodegroup.Worker: c.worker, nodegroup.Etcd: c.etcd} {
-			backend := r.platforms[role].Store()
+			backend := r.platforms[role].store
 			data, version, getErr := backend.Get(ctx, c.key)
 			stream, openErr := backend.Open(ctx, c.key)
 			if openErr == nil {
@@ -115,7 +129,7 @@ func TestEachRoleReachesOnlyItsPartOfTheStore(t *testing.T) {
 			}
 		}
 	}
-	if _, err := r.platforms[nodegroup.Etcd].Store().Put(ctx, store.EtcdBootstrapKey, nil, store.IfAbsent); !errors.Is(err, store.ErrConflict) {
+	if _, err := r.platforms[nodegroup.Etcd].store.Put(ctx, store.EtcdBootstrapKey, nil, store.IfAbsent); !errors.Is(err, store.ErrConflict) {
 		t.Errorf("a second creation returned %v", err)
 	}
 	worker := r.platforms[nodegroup.Worker].remote
@@ -127,10 +141,10 @@ func TestEachRoleReachesOnlyItsPartOfTheStore(t *testing.T) {
 	}
 }
 
-func TestAWorkerOutlivesTheOnlyKeeperThatItWasToldOf(t *testing.T) {
-	r := newRack(t)
+func TestAWorkerUsesOtherDaemonsWhenTheOneInItsCredentialStops(t *testing.T) {
+	r := newTestCluster(t)
 	for range 2 {
-		stream, err := r.platforms[nodegroup.Worker].Store().Open(t.Context(), store.BlobKey("1"))
+		stream, err := r.platforms[nodegroup.Worker].store.Open(t.Context(), store.BlobKey("1"))
 		must(t, err)
 		if data, err := io.ReadAll(stream); string(data) != "program" || errors.Join(err, stream.Close()) != nil {
 			t.Errorf("read %q, %v", data, err)
@@ -139,17 +153,18 @@ func TestAWorkerOutlivesTheOnlyKeeperThatItWasToldOf(t *testing.T) {
 	}
 }
 
-func TestAProofIsForOneClaimAndEndsWithItsMembership(t *testing.T) {
-	r, ctx := newRack(t), t.Context()
-	control, worker, claim := r.platforms[nodegroup.ControlPlane], r.platforms[nodegroup.Worker], join.Claim{Binding: []byte("session"), Key: []byte("key")}
+func TestAProofIsRefusedIfForgedReplayedOrFromARemovedHost(t *testing.T) {
+	r, ctx := newTestCluster(t), t.Context()
+	control, worker := r.platforms[nodegroup.ControlPlane], r.platforms[nodegroup.Worker]
+	claim := join.Claim{Binding: []byte("session"), Key: []byte("key")}
 	proof, err := worker.Prove(ctx, claim)
 	must(t, err)
 	if machine, err := control.Verify(ctx, claim, proof); err != nil || machine.Node != "worker" {
 		t.Errorf("it proves %+v, %v", machine, err)
 	}
-	posing := *worker
-	posing.credential.Machine.ID = "h-etcd"
-	forged, _ := posing.Prove(ctx, claim)
+	forger := *worker
+	forger.credential.Machine.ID = "h-etcd"
+	forged, _ := forger.Prove(ctx, claim)
 	_, forgedErr := control.Verify(ctx, claim, forged)
 	_, replayErr := control.Verify(ctx, join.Claim{Binding: []byte("another"), Key: claim.Key}, proof)
 	_, err = store.Write(ctx, r.operator, RegistryKey, Registry{}, store.Always)
@@ -162,57 +177,62 @@ func TestAProofIsForOneClaimAndEndsWithItsMembership(t *testing.T) {
 	}
 }
 
-func TestAKeeperLearnsThatItWasDroppedInItsAbsence(t *testing.T) {
-	r, ctx := newRack(t), t.Context()
+func TestADaemonNoticesThatItWasRemovedWhileUnreachable(t *testing.T) {
+	r, ctx := newTestCluster(t), t.Context()
 	reachable := r.operator.Peers(nil)[:2]
 	operator := &quorum.Store{Cluster: "shop", Peers: func([]quorum.Member) []quorum.Peer { return reachable }}
 	must(t, operator.SetMembers(ctx, r.operator.Latest().Members[:2]))
-	for i, k := range r.keepers {
-		if must(t, k.store.Repair(ctx, k.local.Load().disk)); k.removedFromCluster() != (i == 2) {
-			t.Errorf("cp%d: dropped is %t", i, k.removedFromCluster())
+	for i, k := range r.daemons {
+		must(t, k.store.Repair(ctx, k.local.Load().disk))
+		if k.removedFromCluster() != (i == 2) {
+			t.Errorf("cp%d: removedFromCluster is %t", i, k.removedFromCluster())
 		}
 	}
 }
 
 func TestElection(t *testing.T) {
 	now := time.Now()
-	low, self, high := netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("192.0.2.2"), netip.MustParseAddr("192.0.2.3")
+	low := netip.MustParseAddr("192.0.2.1")
+	self := netip.MustParseAddr("192.0.2.2")
+	high := netip.MustParseAddr("192.0.2.3")
 	for name, c := range map[string]struct {
-		holding   int64
-		other     candidate
-		cutOff    bool
-		vacantFor time.Duration
-		hold      bool
+		holding     int64
+		other       candidate
+		partitioned bool
+		vacantFor   time.Duration
+		hold        bool
 	}{
 		"the lowest takes a vacancy at once":     {other: candidate{high, now, 0}, hold: true},
-		"the next waits for it":                  {other: candidate{low, now, 0}},
-		"but not for ever":                       {other: candidate{low, now, 0}, vacantFor: 2 * time.Second, hold: true},
-		"a holder is not unseated":               {other: candidate{high, now, 5}, vacantFor: time.Hour},
-		"nor by a lower address":                 {holding: 5, other: candidate{low, now, 0}, hold: true},
+		"the next waits for the lowest":          {other: candidate{low, now, 0}},
+		"the next takes it after a delay":        {other: candidate{low, now, 0}, vacantFor: 2 * time.Second, hold: true},
+		"a held address is not taken":            {other: candidate{high, now, 5}, vacantFor: time.Hour},
+		"a holder ignores a lower address":       {holding: 5, other: candidate{low, now, 0}, hold: true},
 		"a slow holder keeps it":                 {other: candidate{high, now.Add(-3 * time.Second), 5}},
 		"a silent holder loses it":               {other: candidate{low, now.Add(-5 * time.Second), 5}, hold: true},
 		"a stopped holder loses it at once":      {other: candidate{address: low}, hold: true},
-		"a host that is cut off takes nothing":   {other: candidate{address: low}, cutOff: true},
-		"a holder outlasts an outage of the API": {holding: 5, other: candidate{low, now, 0}, cutOff: true, hold: true},
+		"a partitioned host takes nothing":       {other: candidate{address: low}, partitioned: true},
+		"a holder outlasts an outage of the API": {holding: 5, other: candidate{low, now, 0}, partitioned: true, hold: true},
 		"of two holders the newer yields":        {holding: 6, other: candidate{high, now, 5}},
-		"and the older stays":                    {holding: 5, other: candidate{low, now, 6}, hold: true},
+		"of two holders the older stays":         {holding: 5, other: candidate{low, now, 6}, hold: true},
 	} {
-		if hold, _ := shouldHold(candidate{address: self, holdsSince: c.holding}, []candidate{c.other}, !c.cutOff, c.vacantFor, now); hold != c.hold {
+		hold, _ := shouldHold(candidate{address: self, holdsSince: c.holding}, []candidate{c.other}, !c.partitioned, c.vacantFor, now)
+		if hold != c.hold {
 			t.Errorf("%s: hold is %t", name, hold)
 		}
 	}
 }
 
-func TestAHushReachesEveryKeeper(t *testing.T) {
-	r := newRack(t)
-	resume := r.platforms[nodegroup.ControlPlane].Hush(t.Context())
+func TestAPauseReachesEveryDaemon(t *testing.T) {
+	r := newTestCluster(t)
+	resume := r.platforms[nodegroup.ControlPlane].pauseAPITraffic(t.Context())
 	for _, on := range []bool{true, false} {
-		// On a busy machine a call can outlast its caller's patience.
-		for tries := 0; slices.ContainsFunc(r.keepers, func(k *hostDaemon) bool { return (k.pause.Load() != 0) != on }); tries++ {
+		// On a busy machine a call can time out.
+		for tries := 0; slices.ContainsFunc(r.daemons, func(k *hostDaemon) bool { return (k.pause.Load() != 0) != on }); tries++ {
 			if tries == 10 {
-				t.Fatalf("the hush is not %t everywhere", on)
-			} else if on {
-				r.platforms[nodegroup.ControlPlane].Hush(t.Context())
+				t.Fatalf("the pause is not %t everywhere", on)
+			}
+			if on {
+				r.platforms[nodegroup.ControlPlane].pauseAPITraffic(t.Context())
 			} else {
 				resume()
 			}
@@ -220,7 +240,7 @@ func TestAHushReachesEveryKeeper(t *testing.T) {
 	}
 }
 
-func TestAHushHoldsRequestsUntilItIsLiftedOrRunsOut(t *testing.T) {
+func TestAPauseDelaysRequestsUntilItIsEndedOrExpires(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var h trafficPause
 		for _, want := range []time.Duration{time.Second, maxPause} {
@@ -229,7 +249,8 @@ func TestAHushHoldsRequestsUntilItIsLiftedOrRunsOut(t *testing.T) {
 				time.AfterFunc(want, func() { h.set(false) })
 			}
 			began := time.Now()
-			if data, _ := io.ReadAll(pausableReader{strings.NewReader("request"), &h}); string(data) != "request" || time.Since(began).Round(time.Second) != want {
+			data, _ := io.ReadAll(pausableReader{strings.NewReader("request"), &h})
+			if string(data) != "request" || time.Since(began).Round(time.Second) != want {
 				t.Errorf("read %q after %s, want it after %s", data, time.Since(began), want)
 			}
 		}

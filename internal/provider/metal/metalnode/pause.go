@@ -10,19 +10,21 @@ import (
 )
 
 const (
-	// maxPause ends a hush whose caller has died.
+	// maxPause ends a pause whose caller has died.
 	maxPause = 4 * time.Second
-	// inFlightGrace is how long the requests that are under way get to finish.
+	// inFlightGrace is how long the requests in flight get to finish.
 	inFlightGrace = 750 * time.Millisecond
 )
 
-// trafficPause holds back what clients send through the virtual IP. It is until when, in nanoseconds.
+// trafficPause delays what clients send through the virtual IP. Its value is when it ends, in Unix nanoseconds.
 type trafficPause struct{ atomic.Int64 }
 
-func (h *trafficPause) set(on bool) {
-	if h.Store(0); on {
-		h.Store(time.Now().Add(maxPause).UnixNano())
+func (p *trafficPause) set(on bool) {
+	var until int64
+	if on {
+		until = time.Now().Add(maxPause).UnixNano()
 	}
+	p.Store(until)
 }
 
 // pausableReader is a client's side of a connection.
@@ -31,34 +33,30 @@ type pausableReader struct {
 	*trafficPause
 }
 
-func (h pausableReader) Read(p []byte) (int, error) {
-	n, err := h.Reader.Read(p)
-	for time.Now().UnixNano() < h.Load() {
+func (p pausableReader) Read(buffer []byte) (int, error) {
+	n, err := p.Reader.Read(buffer)
+	for time.Now().UnixNano() < p.Load() {
 		time.Sleep(10 * time.Millisecond)
 	}
 	return n, err
 }
 
-// Hush is part of platform.Platform. A keeper that does not answer is not holding the virtual IP either.
-func (p *Platform) Hush(ctx context.Context) (resume func()) {
+// pauseAPITraffic ignores a daemon that does not answer, since that does not hold the virtual IP either.
+func (p *Platform) pauseAPITraffic(ctx context.Context) (resume func()) {
 	own, err := localState{disk: p.disk}.reload(ctx)
 	if err != nil || !own.registry.VirtualIP.IsValid() {
 		return func() {}
 	}
-	tell := func(method string) {
+	callAll := func(method string) {
 		ctx, cancel := context.WithTimeout(ctx, time.Second)
 		defer cancel()
 		var calls sync.WaitGroup
-		for _, keeper := range own.Members {
-			calls.Go(func() {
-				if response, err := p.peers.call(ctx, keeper.Address, method, "/v1/hush", nil, nil); err == nil {
-					_ = response.Body.Close()
-				}
-			})
+		for _, daemon := range own.Members {
+			calls.Go(func() { _, _ = callJSON[struct{}](ctx, p.peers, daemon.Address, method, "/v1/hush", nil) })
 		}
 		calls.Wait()
 	}
-	tell(http.MethodPut)
+	callAll(http.MethodPut)
 	time.Sleep(inFlightGrace)
-	return func() { tell(http.MethodDelete) }
+	return func() { callAll(http.MethodDelete) }
 }

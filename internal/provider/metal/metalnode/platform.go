@@ -25,9 +25,9 @@ type Platform struct {
 	role       nodegroup.Role
 	credential Credential
 	store      store.Backend
-	// remote is the store again, on a host that is not of the control plane.
+	// remote is the same store, on a worker or an etcd host.
 	remote *remoteStore
-	// disk and peers are for a host that is.
+	// disk and peers are for a control-plane host.
 	disk  quorum.Disk
 	peers daemonClient
 }
@@ -47,12 +47,14 @@ func Open(ctx context.Context, config boot.Config) (platform.Platform, error) {
 		return platform.Platform{}, err
 	}
 	return platform.Platform{
-		Self: p.Self, Store: p.Store(), Prover: p, Machines: p.Machines, Verifier: p,
-		DialJoin: p.DialJoin, PauseAPITraffic: p.Hush, BindAPIToNodeAddress: true,
+		Self: p.Self, Store: p.store, Prover: p, Machines: p.Machines, Verifier: p,
+		DialJoin: p.DialJoin, PauseAPITraffic: p.pauseAPITraffic, BindAPIToNodeAddress: true,
 	}, nil
 }
 
-func newPlatform(ctx context.Context, config boot.Config, credential Credential, disk quorum.Disk, memory string, port uint16) (*Platform, error) {
+func newPlatform(
+	ctx context.Context, config boot.Config, credential Credential, disk quorum.Disk, cachePath string, port uint16,
+) (*Platform, error) {
 	p := &Platform{role: config.Role, credential: credential, disk: disk}
 	if config.Role == nodegroup.ControlPlane {
 		own, err := localState{disk: disk}.reload(ctx)
@@ -62,13 +64,10 @@ func newPlatform(ctx context.Context, config boot.Config, credential Credential,
 		return p, err
 	}
 	c, err := newDaemonClient(config.JoinCA, port, credential.Machine.ID, hex.EncodeToString(credential.Key.Seed()))
-	p.remote = &remoteStore{daemonClient: c, cachePath: memory, fallback: credential.Daemons}
+	p.remote = &remoteStore{daemonClient: c, cachePath: cachePath, fallback: credential.Daemons}
 	p.store = p.remote
 	return p, err
 }
-
-// Store is part of platform.Platform.
-func (p *Platform) Store() store.Backend { return p.store }
 
 // Self is part of platform.Platform.
 func (p *Platform) Self(ctx context.Context) (nodegroup.Machine, error) {
@@ -88,8 +87,8 @@ func (p *Platform) Machines(ctx context.Context) ([]nodegroup.Machine, error) {
 	if p.remote != nil {
 		return p.remote.machines(ctx)
 	}
-	roster, _, err := ReadRegistry(ctx, p.store)
-	return roster.machines(), err
+	registry, _, err := ReadRegistry(ctx, p.store)
+	return registry.machines(), err
 }
 
 type proof struct {
@@ -112,11 +111,11 @@ func (p *Platform) Verify(ctx context.Context, claim join.Claim, text []byte) (n
 	if json.Unmarshal(text, &given) != nil {
 		return nodegroup.Machine{}, join.ErrRefused
 	}
-	roster, _, err := ReadRegistry(ctx, p.store)
+	registry, _, err := ReadRegistry(ctx, p.store)
 	if err != nil {
 		return nodegroup.Machine{}, err
 	}
-	member := roster.Member(given.Machine)
+	member := registry.Member(given.Machine)
 	if member == nil || len(member.Key) != ed25519.PublicKeySize || !ed25519.Verify(member.Key, signedMessage(claim), given.Signature) {
 		return nodegroup.Machine{}, join.ErrRefused
 	}
@@ -132,10 +131,12 @@ func (p *Platform) DialJoin(ctx context.Context) (net.Conn, error) {
 }
 
 // dialFirst connects to the first of the addresses that answers.
-func dialFirst(ctx context.Context, addresses []netip.Addr, port uint16) (conn net.Conn, err error) {
+func dialFirst[Address string | netip.Addr](ctx context.Context, addresses []Address, port uint16) (conn net.Conn, err error) {
+	dialer := net.Dialer{Timeout: dialTimeout}
 	err = errors.New("there is no control-plane host")
 	for _, address := range addresses {
-		if conn, err = (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", netip.AddrPortFrom(address, port).String()); err == nil {
+		conn, err = dialer.DialContext(ctx, "tcp", net.JoinHostPort(fmt.Sprint(address), fmt.Sprint(port)))
+		if err == nil {
 			break
 		}
 	}

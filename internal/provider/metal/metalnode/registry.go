@@ -1,5 +1,5 @@
-// Package metalnode is the metal target as seen from its hosts: the agent's platform, and the keeper
-// that serves the store and holds the virtual IP on each control-plane host.
+// Package metalnode is the part of the metal provider that runs on its hosts: the agent's platform, and
+// the daemon that serves the store and holds the virtual IP on each control-plane host.
 package metalnode
 
 import (
@@ -16,7 +16,7 @@ import (
 // Name is the platform's name in a host's settings.
 const Name = "metal"
 
-// Places on a host, and the keeper's port.
+// Paths on a host, and the daemon's port.
 const (
 	// CredentialPath holds the host's Credential.
 	CredentialPath      = "/etc/drover/credential.json"
@@ -24,10 +24,10 @@ const (
 	Port                = 6445
 )
 
-// RegistryKey is where the roster is in the store. Of hosts, only the control plane's can read it.
+// RegistryKey is where the Registry is in the store. Workers and etcd hosts cannot read it.
 const RegistryKey = "metal/roster.json"
 
-// Registry is what a cloud would know: the groups, and which host is which machine.
+// Registry records the groups, and which host is which machine.
 type Registry struct {
 	VirtualIP netip.Addr `json:"virtualIP,omitzero"`
 	Groups    []Group    `json:"groups"`
@@ -37,13 +37,13 @@ type Registry struct {
 // Group is a pool of hosts.
 type Group struct {
 	nodegroup.GroupSpec
-	// Arch is that of the bundle in its template.
+	// Arch is the architecture of the bundle in its template.
 	Arch string `json:"arch"`
-	// Tokens are those of its latest launches.
+	// Tokens are the idempotency tokens of its latest launches.
 	Tokens []string `json:"tokens,omitempty"`
 }
 
-// Member is a host that has been taken into use.
+// Member is a host that is in the cluster.
 type Member struct {
 	nodegroup.Machine
 	Role nodegroup.Role `json:"role"`
@@ -54,25 +54,24 @@ type Member struct {
 	Key ed25519.PublicKey `json:"key"`
 }
 
-// Credential is what a host is given over SSH. It is that host's alone, and is void once the host
-// has left the roster.
+// Credential identifies one host, which gets it over SSH. It is valid while the host is in the Registry.
 type Credential struct {
 	Machine nodegroup.Machine  `json:"machine"`
 	Key     ed25519.PrivateKey `json:"key"`
-	// Daemons are the control plane's addresses at the time, and the virtual IP.
+	// Daemons are the control plane's addresses at install time, and the virtual IP.
 	Daemons []netip.Addr `json:"keepers"`
 }
 
-// ReadRegistry returns an empty one, at IfAbsent, if there is none.
+// ReadRegistry returns an empty Registry and IfAbsent, if there is none.
 func ReadRegistry(ctx context.Context, from store.Reader) (Registry, store.Version, error) {
-	roster, version, err := store.Read[Registry](ctx, from, RegistryKey)
+	registry, version, err := store.Read[Registry](ctx, from, RegistryKey)
 	if errors.Is(err, store.ErrNotFound) {
-		return roster, store.IfAbsent, nil
+		return registry, store.IfAbsent, nil
 	}
-	return roster, version, err
+	return registry, version, err
 }
 
-// Member finds one by its id, or returns nil.
+// Member finds a member by its id, or returns nil.
 func (r *Registry) Member(id string) *Member {
 	if i := slices.IndexFunc(r.Members, func(m Member) bool { return m.ID == id }); i >= 0 {
 		return &r.Members[i]
@@ -80,7 +79,7 @@ func (r *Registry) Member(id string) *Member {
 	return nil
 }
 
-// Group finds one by its name, or returns nil.
+// Group finds a group by its name, or returns nil.
 func (r *Registry) Group(name string) *Group {
 	if i := slices.IndexFunc(r.Groups, func(g Group) bool { return g.Name == name }); i >= 0 {
 		return &r.Groups[i]

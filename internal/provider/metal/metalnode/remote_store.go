@@ -20,14 +20,14 @@ import (
 	"github.com/drover-project/drover/internal/store"
 )
 
-// remoteStore is the store as keepers serve it to a worker or to a host of etcd.
+// remoteStore is the store as the daemons serve it to a worker or an etcd host.
 type remoteStore struct {
 	daemonClient
-	// cachePath is the file that keeps the keepers' addresses over a reboot.
+	// cachePath is the file that keeps the daemons' addresses across a reboot.
 	cachePath string
 
 	mu sync.Mutex
-	// daemons has the one that last answered first, and fallback those in the credential.
+	// daemons starts with the one that answered last. fallback is from the credential.
 	daemons, fallback []netip.Addr
 }
 
@@ -41,16 +41,17 @@ func (s *remoteStore) addresses() []netip.Addr {
 		if json.Unmarshal(known, &s.daemons) != nil {
 			s.daemons = slices.Clone(s.fallback)
 		}
-		// So that hosts do not all download from one.
+		// Spread the downloads over the daemons.
 		rand.Shuffle(len(s.daemons), func(i, j int) { s.daemons[i], s.daemons[j] = s.daemons[j], s.daemons[i] })
 	}
-	return slices.Concat(s.daemons, slices.DeleteFunc(slices.Clone(s.fallback), func(a netip.Addr) bool { return slices.Contains(s.daemons, a) }))
+	others := slices.DeleteFunc(slices.Clone(s.fallback), func(a netip.Addr) bool { return slices.Contains(s.daemons, a) })
+	return slices.Concat(s.daemons, others)
 }
 
 // updateAddresses follows the control plane as its hosts change.
 func (s *remoteStore) updateAddresses(answered netip.Addr, header string) {
-	var keepers []netip.Addr
-	if json.Unmarshal([]byte(header), &keepers) != nil {
+	var daemons []netip.Addr
+	if json.Unmarshal([]byte(header), &daemons) != nil {
 		return
 	}
 	if known, _ := os.ReadFile(s.cachePath); string(known) != header {
@@ -58,14 +59,15 @@ func (s *remoteStore) updateAddresses(answered netip.Addr, header string) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.daemons = append([]netip.Addr{answered}, slices.DeleteFunc(keepers, func(a netip.Addr) bool { return a == answered })...)
+	s.daemons = append([]netip.Addr{answered}, slices.DeleteFunc(daemons, func(a netip.Addr) bool { return a == answered })...)
 }
 
-// request tries each keeper until one has an answer.
+// request tries each daemon until one answers.
 func (s *remoteStore) request(ctx context.Context, method, path string, when store.Version, body []byte) (*http.Response, error) {
+	target := url.URL{Path: path, RawQuery: url.Values{"when": {string(when)}}.Encode()}
 	var errs []error
 	for _, address := range s.addresses() {
-		response, err := s.call(ctx, address, method, path, url.Values{"when": {string(when)}}, bytes.NewReader(body))
+		response, err := s.call(ctx, address, method, target, bytes.NewReader(body))
 		if err == nil {
 			s.updateAddresses(address, response.Header.Get(daemonsHeader))
 		}

@@ -23,13 +23,13 @@ import (
 	"github.com/drover-project/drover/internal/store"
 )
 
-func (k *hostDaemon) serve(ctx context.Context, listener net.Listener) error {
-	config, err := join.ServerTLS(k.local.Load().keys.Join)
+func (d *hostDaemon) serve(ctx context.Context, listener net.Listener) error {
+	config, err := join.ServerTLS(d.local.Load().keys.Join)
 	if err != nil {
 		return err
 	}
 	server := &http.Server{
-		Handler: k.routes(), TLSConfig: config, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute,
+		Handler: d.routes(), TLSConfig: config, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute,
 		ErrorLog: log.New(io.Discard, "", 0),
 	}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
@@ -68,17 +68,18 @@ func streamHandler(open func(r *http.Request) (io.ReadCloser, error)) handler {
 		}
 		defer content.Close()
 		if _, err := io.Copy(w, content); err != nil {
-			panic(http.ErrAbortHandler) // so that it does not look whole
+			panic(http.ErrAbortHandler) // so that the client sees that it is incomplete
 		}
 		return nil
 	}
 }
 
-// maxObjectSize bounds what a host of etcd may write.
+// maxObjectSize limits what an etcd host may write.
 const maxObjectSize = 64 << 10
 
-func (k *hostDaemon) routes() http.Handler {
-	disk, routes := k.local.Load().disk, http.NewServeMux()
+func (d *hostDaemon) routes() http.Handler {
+	disk := d.local.Load().disk
+	routes := http.NewServeMux()
 	for pattern, serve := range map[string]handler{
 		"POST /v1/vote": jsonHandler(func(r *http.Request) (quorum.State, error) {
 			var request quorum.Request
@@ -93,65 +94,68 @@ func (k *hostDaemon) routes() http.Handler {
 			return struct{}{}, disk.Receive(r.Context(), r.PathValue("sum"), r.Body)
 		}),
 		"/v1/hush": func(_ http.ResponseWriter, r *http.Request) error {
-			k.pause.set(r.Method == http.MethodPut)
+			d.pause.set(r.Method == http.MethodPut)
 			return nil
 		},
-		"GET /v1/holding": jsonHandler(func(*http.Request) (int64, error) { return k.vipSince.Load(), nil }),
+		"GET /v1/holding": jsonHandler(func(*http.Request) (int64, error) { return d.vipSince.Load(), nil }),
 	} {
-		routes.Handle(pattern, k.requirePeer(serve))
+		routes.Handle(pattern, d.requirePeer(serve))
 	}
 	when := func(r *http.Request) store.Version { return store.Version(r.URL.Query().Get("when")) }
 	for pattern, serve := range map[string]handler{
 		"GET /v1/objects/{key...}": jsonHandler(func(r *http.Request) (found object, err error) {
-			found.Data, found.Version, err = k.store.Get(r.Context(), r.PathValue("key"))
+			found.Data, found.Version, err = d.store.Get(r.Context(), r.PathValue("key"))
 			return found, err
 		}),
-		"GET /v1/streams/{key...}": streamHandler(func(r *http.Request) (io.ReadCloser, error) { return k.store.Open(r.Context(), r.PathValue("key")) }),
+		"GET /v1/streams/{key...}": streamHandler(func(r *http.Request) (io.ReadCloser, error) {
+			return d.store.Open(r.Context(), r.PathValue("key"))
+		}),
 		"PUT /v1/objects/{key...}": jsonHandler(func(r *http.Request) (stored object, err error) {
 			data, err := io.ReadAll(http.MaxBytesReader(nil, r.Body, maxObjectSize))
 			if err == nil {
-				stored.Version, err = k.store.Put(r.Context(), r.PathValue("key"), data, when(r))
+				stored.Version, err = d.store.Put(r.Context(), r.PathValue("key"), data, when(r))
 			}
 			return stored, err
 		}),
 		"DELETE /v1/objects/{key...}": jsonHandler(func(r *http.Request) (struct{}, error) {
-			return struct{}{}, k.store.Delete(r.Context(), r.PathValue("key"), when(r))
+			return struct{}{}, d.store.Delete(r.Context(), r.PathValue("key"), when(r))
 		}),
 		"GET /v1/machines": jsonHandler(func(r *http.Request) ([]nodegroup.Machine, error) {
-			roster, _, err := ReadRegistry(r.Context(), k.store)
-			return roster.machines(), err
+			registry, _, err := ReadRegistry(r.Context(), d.store)
+			return registry.machines(), err
 		}),
 	} {
-		routes.Handle(pattern, k.requireMember(serve))
+		routes.Handle(pattern, d.requireMember(serve))
 	}
 	return routes
 }
 
-func (k *hostDaemon) requirePeer(serve handler) handler {
+func (d *hostDaemon) requirePeer(serve handler) handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
-		if _, secret, _ := r.BasicAuth(); subtle.ConstantTimeCompare([]byte(secret), []byte(k.peers.secret)) != 1 {
+		if _, secret, _ := r.BasicAuth(); subtle.ConstantTimeCompare([]byte(secret), []byte(d.peers.secret)) != 1 {
 			return nodegroup.ErrDenied
 		}
 		return serve(w, r)
 	}
 }
 
-// requireMember goes by this host's own roster, so that a stranger costs the other hosts nothing. A
-// member that it has yet to hear of asks another keeper.
-func (k *hostDaemon) requireMember(serve handler) handler {
+// requireMember checks the caller against this host's local registry, so that an unknown caller costs
+// the other hosts nothing. A member that is not in it yet tries another daemon.
+func (d *hostDaemon) requireMember(serve handler) handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
-		own := k.refreshLocal(r.Context())
+		local := d.refreshLocal(r.Context())
 		id, secret, _ := r.BasicAuth()
 		seed, _ := hex.DecodeString(secret)
-		member := own.registry.Member(id)
-		if member == nil || len(seed) != ed25519.SeedSize || !member.Key.Equal(ed25519.NewKeyFromSeed(seed).Public()) || !isAllowed(member.Role, r) {
+		member := local.registry.Member(id)
+		authentic := member != nil && len(seed) == ed25519.SeedSize && member.Key.Equal(ed25519.NewKeyFromSeed(seed).Public())
+		if !authentic || !isAllowed(member.Role, r) {
 			return nodegroup.ErrDenied
 		}
-		var keepers []netip.Addr
-		for _, keeper := range own.Members {
-			keepers = append(keepers, keeper.Address)
+		var daemons []netip.Addr
+		for _, daemon := range local.Members {
+			daemons = append(daemons, daemon.Address)
 		}
-		header, err := json.Marshal(keepers)
+		header, err := json.Marshal(daemons)
 		if err != nil {
 			return err
 		}
@@ -160,9 +164,10 @@ func (k *hostDaemon) requireMember(serve handler) handler {
 	}
 }
 
-// isAllowed is the store's layout as rights.
+// isAllowed applies the permissions that the store's key prefixes define.
 func isAllowed(role nodegroup.Role, r *http.Request) bool {
-	key, reads := r.PathValue("key"), r.Method == http.MethodGet
+	key := r.PathValue("key")
+	reads := r.Method == http.MethodGet
 	switch {
 	case r.URL.Path == "/v1/machines":
 		return role == nodegroup.Etcd

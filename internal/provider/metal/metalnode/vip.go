@@ -23,8 +23,8 @@ import (
 	"github.com/drover-project/drover/internal/nodegroup"
 )
 
-// vipHolder holds the virtual IP in its turn, and passes its connections to API servers that are
-// ready. So the address stays where it is while the API server beside it restarts.
+// vipHolder takes part in the election for the virtual IP, and proxies its connections to the API
+// servers that are ready. So the address stays on a host while the API server there restarts.
 type vipHolder struct {
 	*hostDaemon
 	address netip.Addr
@@ -33,15 +33,16 @@ type vipHolder struct {
 	mu         sync.Mutex
 	candidates map[netip.Addr]candidate
 	ready      map[netip.Addr]bool
-	// probing has the questions that are still open, so that a silent host is asked one at a time.
+	// probing has the probes in flight, so that they do not pile up on a host that does not answer.
 	probing map[string]bool
 }
 
-func (k *hostDaemon) runVIP(ctx context.Context, address netip.Addr) error {
+func (d *hostDaemon) runVIP(ctx context.Context, address netip.Addr) error {
 	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM([]byte(k.local.Load().keys.Kubernetes.Certificate))
-	f := &vipHolder{
-		hostDaemon: k, address: address, candidates: map[netip.Addr]candidate{}, ready: map[netip.Addr]bool{}, probing: map[string]bool{},
+	roots.AppendCertsFromPEM([]byte(d.local.Load().keys.Kubernetes.Certificate))
+	v := &vipHolder{
+		hostDaemon: d, address: address,
+		candidates: map[netip.Addr]candidate{}, ready: map[netip.Addr]bool{}, probing: map[string]bool{},
 		api: &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{MinVersion: tls.VersionTLS12, RootCAs: roots}}},
 	}
 	listener, err := listenUnbound(ctx, netip.AddrPortFrom(address, boot.APIPort))
@@ -49,120 +50,122 @@ func (k *hostDaemon) runVIP(ctx context.Context, address netip.Addr) error {
 		return err
 	}
 	defer listener.Close()
-	go f.proxy(ctx, listener)
-	// An earlier keeper may have left it.
+	go v.proxy(ctx, listener)
+	// An earlier run of the daemon may have left the address behind.
 	if err := removeAddress(address); err != nil {
 		return err
 	}
 	var vacantSince time.Time
 	runPeriodically(ctx, "holding the virtual IP", electionInterval, func() error {
-		self, rivals := f.probeCandidates(ctx)
-		_, ready := f.apiServers()
+		self, others := v.probeCandidates(ctx)
+		_, ready := v.apiServers()
 		now := time.Now()
-		hold, vacant := shouldHold(self, rivals, ready > 0 && self.address.IsValid(), now.Sub(cmp.Or(vacantSince, now)), now)
-		if vacantSince = cmp.Or(vacantSince, now); !vacant {
+		vacantSince = cmp.Or(vacantSince, now)
+		hold, vacant := shouldHold(self, others, ready > 0 && self.address.IsValid(), now.Sub(vacantSince), now)
+		if !vacant {
 			vacantSince = time.Time{}
 		}
-		return f.setHeld(hold && self.address.IsValid() && !f.removedFromCluster())
+		return v.setHeld(hold && self.address.IsValid() && !v.removedFromCluster())
 	})
 	return removeAddress(address)
 }
 
-func (f *vipHolder) setHeld(hold bool) error {
-	switch held := f.vipSince.Load() != 0; {
+func (v *vipHolder) setHeld(hold bool) error {
+	switch held := v.vipSince.Load() != 0; {
 	case hold:
-		// Announcing it at every beat also wins it back from a rival that held it for a moment.
-		if err := addAddress(f.address); err != nil {
-			f.vipSince.Store(0)
-			return errors.Join(err, removeAddress(f.address))
-		} else if !held {
-			log.Printf("holding %s", f.address)
-			f.vipSince.Store(time.Now().UnixNano())
+		// Announcing it every time also takes it back from a host that held it briefly.
+		if err := addAddress(v.address); err != nil {
+			v.vipSince.Store(0)
+			return errors.Join(err, removeAddress(v.address))
+		}
+		if !held {
+			log.Printf("holding %s", v.address)
+			v.vipSince.Store(time.Now().UnixNano())
 		}
 	case held:
-		log.Printf("leaving %s to another host", f.address)
-		f.vipSince.Store(0)
-		return removeAddress(f.address)
+		log.Printf("leaving %s to another host", v.address)
+		v.vipSince.Store(0)
+		return removeAddress(v.address)
 	}
 	return nil
 }
 
-// probeCandidates asks the other hosts again, and returns what they have said so far.
-func (f *vipHolder) probeCandidates(ctx context.Context) (self candidate, rivals []candidate) {
-	own := f.refreshLocal(ctx)
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	for _, member := range own.Members {
-		if member.ID == own.id {
-			self = candidate{address: member.Address, holdsSince: f.vipSince.Load()}
+// probeCandidates starts new probes, and returns the results of the earlier ones.
+func (v *vipHolder) probeCandidates(ctx context.Context) (self candidate, others []candidate) {
+	local := v.refreshLocal(ctx)
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	for _, member := range local.Members {
+		if member.ID == local.id {
+			self = candidate{address: member.Address, holdsSince: v.vipSince.Load()}
 			continue
 		}
-		if _, known := f.candidates[member.Address]; !known {
-			// Until it answers it may be the holder, though not one to give way to.
-			f.candidates[member.Address] = candidate{member.Address, time.Now(), math.MaxInt64}
+		if _, known := v.candidates[member.Address]; !known {
+			// Until it answers it may be the holder, but not one to yield to.
+			v.candidates[member.Address] = candidate{member.Address, time.Now(), math.MaxInt64}
 		}
-		rivals = append(rivals, f.candidates[member.Address])
-		f.startProbe(ctx, "holding "+member.Address.String(), func(ctx context.Context) { f.probeDaemon(ctx, member.Address) })
+		others = append(others, v.candidates[member.Address])
+		v.startProbe(ctx, "holding "+member.Address.String(), func(ctx context.Context) { v.probeDaemon(ctx, member.Address) })
 	}
-	for _, member := range own.registry.Members {
+	for _, member := range local.registry.Members {
 		if member.Role == nodegroup.ControlPlane {
-			f.startProbe(ctx, "ready "+member.Address.String(), func(ctx context.Context) { f.probeAPIServer(ctx, member.Address) })
+			v.startProbe(ctx, "ready "+member.Address.String(), func(ctx context.Context) { v.probeAPIServer(ctx, member.Address) })
 		}
 	}
-	return self, rivals
+	return self, others
 }
 
-func (f *vipHolder) startProbe(ctx context.Context, question string, ask func(context.Context)) {
-	if f.probing[question] {
+func (v *vipHolder) startProbe(ctx context.Context, name string, probe func(context.Context)) {
+	if v.probing[name] {
 		return
 	}
-	f.probing[question] = true
+	v.probing[name] = true
 	go func() {
 		ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 		defer cancel()
-		ask(ctx)
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		delete(f.probing, question)
+		probe(ctx)
+		v.mu.Lock()
+		defer v.mu.Unlock()
+		delete(v.probing, name)
 	}()
 }
 
-func (f *vipHolder) probeDaemon(ctx context.Context, address netip.Addr) {
-	holding, err := decode[int64](f.peers.call(ctx, address, http.MethodGet, "/v1/holding", nil, nil)) //nolint:bodyclose // decode closes it
-	f.mu.Lock()
-	defer f.mu.Unlock()
+func (v *vipHolder) probeDaemon(ctx context.Context, address netip.Addr) {
+	holding, err := callJSON[int64](ctx, v.peers, address, http.MethodGet, "/v1/holding", nil)
+	v.mu.Lock()
+	defer v.mu.Unlock()
 	if err == nil {
-		f.candidates[address] = candidate{address, time.Now(), holding}
+		v.candidates[address] = candidate{address, time.Now(), holding}
 	} else if errors.Is(err, syscall.ECONNREFUSED) {
-		f.candidates[address] = candidate{address: address}
+		v.candidates[address] = candidate{address: address}
 	}
 }
 
-func (f *vipHolder) probeAPIServer(ctx context.Context, address netip.Addr) {
+func (v *vipHolder) probeAPIServer(ctx context.Context, address netip.Addr) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, fmt.Sprintf("https://%s:%d/readyz", address, boot.APIPort), nil)
 	if err != nil {
 		return
 	}
-	response, err := f.api.Do(request)
+	response, err := v.api.Do(request)
 	if err == nil {
 		_, _ = io.Copy(io.Discard, response.Body) // so that the connection is kept
 		_ = response.Body.Close()
 	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.ready[address] = err == nil && response.StatusCode == http.StatusOK
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.ready[address] = err == nil && response.StatusCode == http.StatusOK
 }
 
 // apiServers lists the API servers in the order to try them, and counts those that are ready. The
 // others come last, since a check may have failed only because this host is busy.
-func (f *vipHolder) apiServers() (addresses []netip.Addr, ready int) {
+func (v *vipHolder) apiServers() (addresses []netip.Addr, ready int) {
 	var best, leaving, rest []netip.Addr
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	for _, member := range f.local.Load().registry.Members {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	for _, member := range v.local.Load().registry.Members {
 		switch {
 		case member.Role != nodegroup.ControlPlane:
-		case !f.ready[member.Address]:
+		case !v.ready[member.Address]:
 			rest = append(rest, member.Address)
 		case member.Marks.RemovalStarted.IsZero():
 			best = slices.Insert(best, rand.N(len(best)+1), member.Address)
@@ -173,47 +176,46 @@ func (f *vipHolder) apiServers() (addresses []netip.Addr, ready int) {
 	return slices.Concat(best, leaving, rest), len(best) + len(leaving)
 }
 
-func (f *vipHolder) proxy(ctx context.Context, listener net.Listener) {
+func (v *vipHolder) proxy(ctx context.Context, listener net.Listener) {
 	for {
-		near, err := listener.Accept()
+		client, err := listener.Accept()
 		if errors.Is(err, net.ErrClosed) {
 			return
-		} else if err != nil {
-			time.Sleep(electionInterval) // out of descriptors
+		}
+		if err != nil {
+			time.Sleep(electionInterval) // probably out of file descriptors
 			continue
 		}
 		go func() {
-			defer near.Close()
-			servers, _ := f.apiServers()
-			if far, err := dialFirst(ctx, servers, boot.APIPort); err == nil {
-				splice(pausableReader{near, &f.pause}, near, far)
+			defer client.Close()
+			servers, _ := v.apiServers()
+			if server, err := dialFirst(ctx, servers, boot.APIPort); err == nil {
+				splice(pausableReader{client, &v.pause}, client, server)
 			}
 		}()
 	}
 }
 
-// splice passes a connection on until the far end closes it.
-func splice(in io.Reader, out io.Writer, far net.Conn) {
-	defer far.Close()
+// splice copies both ways until the server closes it.
+func splice(in io.Reader, out io.Writer, server net.Conn) {
+	defer server.Close()
 	go func() {
-		if _, err := io.Copy(far, in); err != nil {
-			_ = far.Close()
+		if _, err := io.Copy(server, in); err != nil {
+			_ = server.Close()
 		}
-		_ = far.(*net.TCPConn).CloseWrite()
+		_ = server.(*net.TCPConn).CloseWrite()
 	}()
-	_, _ = io.Copy(out, far) // either end may break it
+	_, _ = io.Copy(out, server) // either end may break it
 }
 
-// Pipe connects standard input and output to the first of some addresses that answers, on the
-// API's port. It is drover's tunnel, and needs no port forwarding of sshd. One byte says that it is open.
-func Pipe(ctx context.Context, hosts []string, in io.Reader, out io.Writer) (err error) {
-	for _, host := range hosts {
-		var far net.Conn
-		if far, err = (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", net.JoinHostPort(host, fmt.Sprint(boot.APIPort))); err == nil {
-			_, _ = out.Write([]byte{0}) // the rest fails too
-			splice(in, out, far)
-			break
-		}
+// Pipe connects in and out to the API's port on the first host that answers, and first writes one byte
+// to say so. It is drover's tunnel, and needs no port forwarding from sshd.
+func Pipe(ctx context.Context, hosts []string, in io.Reader, out io.Writer) error {
+	server, err := dialFirst(ctx, hosts, boot.APIPort)
+	if err != nil {
+		return err
 	}
-	return err
+	_, _ = out.Write([]byte{0}) // if this fails, so does splice
+	splice(in, out, server)
+	return nil
 }

@@ -1,10 +1,9 @@
-// Package quorum keeps a store on a few hosts, and works while most of them do.
+// Package quorum replicates a store over a few hosts, and works while a majority of them do.
 //
-// The small objects are one document, in a register that is changed by single-decree Paxos
-// (CASPaxos): whoever writes first gets a promise from a majority, which also tells it the latest
-// document, and then has a majority accept the next. Replicas only answer, so there is no leader,
-// no log and no process that must be running. Large objects are files named by their checksum,
-// which are on a majority before the document names them.
+// The small objects are one document, in a CASPaxos register: a writer first gets a promise from a
+// majority, which also tells it the latest document, and then has a majority accept the next one.
+// Replicas only respond, so there is no leader, no log and no process that must be running. Large
+// objects are files named by their checksum, which are on a majority before the document lists them.
 package quorum
 
 import (
@@ -14,10 +13,8 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	random "math/rand/v2"
 	"net/netip"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -33,23 +30,38 @@ type Member struct {
 	Address netip.Addr `json:"address"`
 }
 
-// Document is the register's value. One that has been read must not be changed.
+// Document is the register's value. Callers must not modify it.
 type Document struct {
-	// Store is unique, and empty if there is no store yet.
+	// Store is a unique id, and empty if there is no store yet.
 	Store   string `json:"store"`
 	Cluster string `json:"cluster"`
-	// While the members change, a majority of the Former ones is needed too.
+	// During a membership change, a majority of the Former members is needed too.
 	Members []Member          `json:"members"`
 	Former  []Member          `json:"former,omitempty"`
 	Objects map[string][]byte `json:"objects"`
 	// Files has the checksum of each large object.
 	Files map[string]string `json:"files"`
-	// Writes are the latest, so that a writer who missed the answer can tell whether it succeeded.
+	// Writes has the ids of the latest writes, so that a writer that retries can tell whether it has succeeded.
 	Writes []string `json:"writes"`
 }
 
-// Voters are the members, present and former.
+// Voters are the current and the former members.
 func (d Document) Voters() []Member { return slices.Concat(d.Members, d.Former) }
+
+// HasMember reports whether the replica with this id is a current member.
+func (d Document) HasMember(id string) bool {
+	return slices.ContainsFunc(d.Members, func(m Member) bool { return m.ID == id })
+}
+
+func (d Document) clone() Document {
+	clone := d
+	clone.Objects = map[string][]byte{}
+	clone.Files = map[string]string{}
+	clone.Writes = slices.Clone(d.Writes)
+	maps.Copy(clone.Objects, d.Objects)
+	maps.Copy(clone.Files, d.Files)
+	return clone
+}
 
 // Peer is a host that may have a replica.
 type Peer struct {
@@ -62,157 +74,43 @@ type Store struct {
 	Cluster string
 	// Peers returns the hosts to ask, the nearest first: those of voters, and any others that it knows.
 	Peers func(voters []Member) []Peer
-	// Bootstrap enlists the first members. If it is nil, the store cannot be created from here.
+	// Bootstrap creates the first replicas. If it is nil, this client cannot create the store.
 	Bootstrap func(ctx context.Context) ([]Member, error)
-	// Lost are hosts that the operator vouches will never come back.
+	// Lost are hosts that the operator has declared gone for good.
 	Lost []string
-	// CompletesWrites lets a read finish a write that was cut off. Any write sets it, so that until then
-	// nothing is changed.
+	// CompletesWrites lets a read commit an interrupted write that it finds, which makes reads
+	// linearizable. Any write sets it. Until then the client changes nothing on any host.
 	CompletesWrites atomic.Bool
 
-	writing sync.Mutex
-	mu      sync.Mutex
-	latest  Document
-	// accepted is the ballot of latest, and promised the highest that has been seen.
+	writeLock sync.Mutex
+	mu        sync.Mutex
+	latest    Document
+	// accepted is the ballot of latest, and promised the highest ballot seen.
 	accepted, promised int64
-	// lastResponse is when each host last did, and as which replica.
+	// lastResponse is by host.
 	lastResponse map[string]lastResponse
 }
 
 type lastResponse struct {
-	id string
-	at time.Time
+	replicaID string
+	at        time.Time
 }
 
 // ErrNoQuorum means that too few hosts answer to tell what the store holds, or whether there is one.
 var ErrNoQuorum = errors.New("too few of the hosts that keep the store answer")
 
+var errPreempted = errors.New("others keep writing to the store")
+
 const (
 	voteTimeout = 4 * time.Minute
-	// stragglerTimeout is how long a write that has its majority waits for the rest.
+	// stragglerTimeout is how long a write that has its majority waits for the other replicas.
 	stragglerTimeout = 500 * time.Millisecond
 	writeHistory     = 32
 )
 
-// poll is the answers to one request.
-type poll struct {
-	states map[string]State
-	// gone are hosts that are known to have no replica but those in states.
-	gone     []string
-	failures []error
-	// Document is the one with the highest ballot.
-	Document
-	accepted int64
-	complete bool
-}
-
-// hasQuorum reports whether enough of a document's voters are in favour. A majority is enough. So are
-// all that are left, if the rest have been wiped or lost, since those can never vote again.
-func (p *poll) hasQuorum(d Document, inFavour func(State) bool) bool {
-	for _, members := range [][]Member{d.Members, d.Former} {
-		var votes, gone int
-		for _, member := range members {
-			if state, answered := p.states[member.ID]; answered && inFavour(state) {
-				votes++
-			} else if !answered && slices.Contains(p.gone, member.Host) {
-				gone++
-			}
-		}
-		if survivors := p.complete && votes > 0 && votes+gone == len(members); len(members) > 0 && votes <= len(members)/2 && !survivors {
-			return false
-		}
-	}
-	return len(d.Members) > 0
-}
-
-func (p *poll) noQuorumError() error {
-	slices.SortFunc(p.failures, func(a, b error) int { return strings.Compare(a.Error(), b.Error()) })
-	return errors.Join(append([]error{ErrNoQuorum}, p.failures...)...)
-}
-
-func answered(State) bool      { return true }
-func granted(state State) bool { return state.Granted }
-
-// broadcast sends a request to every peer, and returns when all have answered, or grace after enough have.
-func (s *Store) broadcast(ctx context.Context, request Request, voters []Member, grace time.Duration, enough func(*poll) bool) (*poll, error) {
-	ctx, cancel := context.WithTimeout(ctx, voteTimeout)
-	defer cancel()
-	s.mu.Lock()
-	cached := s.latest
-	request.Have = s.accepted
-	s.mu.Unlock()
-	for _, voter := range voters {
-		request.To = append(request.To, voter.ID)
-	}
-	type answer struct {
-		host string
-		State
-		err error
-	}
-	answers, asked, awaited := make(chan answer), map[string]bool{}, 0
-	send := func(voters []Member) {
-		for _, peer := range s.Peers(voters) {
-			if !asked[peer.Host] {
-				asked[peer.Host] = true
-				awaited++
-				go func() {
-					state, err := peer.Vote(ctx, request)
-					select {
-					case answers <- answer{peer.Host, state, err}:
-					case <-ctx.Done():
-					}
-				}()
-			}
-		}
-	}
-	send(slices.Concat(voters, cached.Voters()))
-	p := &poll{states: map[string]State{}, gone: slices.Clone(s.Lost)}
-	for patience := (<-chan time.Time)(nil); awaited > 0; awaited-- {
-		var a answer
-		select {
-		case a = <-answers:
-		case <-patience:
-			return p, nil
-		case <-ctx.Done():
-			return nil, context.Cause(ctx)
-		}
-		document := cached
-		if a.err == nil && a.Accepted != 0 && a.Accepted != request.Have && request.Document == nil {
-			document = Document{}
-			if a.err = json.Unmarshal(a.Document, &document); a.err == nil && document.Cluster != s.Cluster {
-				a.err = fmt.Errorf("it belongs to cluster %q", document.Cluster)
-			}
-		}
-		if a.err != nil {
-			p.failures = append(p.failures, fmt.Errorf("%s: %w", a.host, a.err))
-			continue
-		}
-		if a.Accepted != 0 && p.accepted != 0 && document.Store != p.Store {
-			return nil, fmt.Errorf("%s keeps the store of another cluster named %s than the other hosts do", a.host, s.Cluster)
-		}
-		if a.Accepted > p.accepted {
-			p.Document, p.accepted = document, a.Accepted
-			send(document.Voters())
-		}
-		// A host that is listed by two names is asked twice.
-		a.Granted = a.Granted || p.states[a.ID].Granted
-		p.states[a.ID], p.gone = a.State, append(p.gone, a.host)
-		s.recordResponse(a.host, a.State)
-		if patience == nil && enough(p) {
-			patience = time.After(grace)
-		}
-	}
-	p.complete = true
-	return p, nil
-}
-
-func (s *Store) recordResponse(host string, state State) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.lastResponse == nil {
-		s.lastResponse = map[string]lastResponse{}
-	}
-	s.promised, s.lastResponse[host] = max(s.promised, state.Promised), lastResponse{state.ID, time.Now()}
+var retryPreempted = retry.Policy{
+	Delay: 40 * time.Millisecond, Growth: 0.25, MaxDelay: 1600 * time.Millisecond, Jitter: 1, MaxAttempts: 40,
+	Retryable: func(err error) bool { return errors.Is(err, errPreempted) },
 }
 
 func (s *Store) cache(document Document, accepted int64) {
@@ -221,74 +119,79 @@ func (s *Store) cache(document Document, accepted int64) {
 	s.latest, s.accepted = document, accepted
 }
 
-// Latest is the document that was last read or written, without asking anyone.
+// Latest returns the document that was last read or written, without asking any host.
 func (s *Store) Latest() Document {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.latest
+	document, _ := s.cached()
+	return document
 }
 
-// readLatest returns the latest document, and whether it is certain to last.
-func (s *Store) readLatest(ctx context.Context) (document Document, certain bool, err error) {
-	agreed := func(p *poll) bool {
-		return p.hasQuorum(p.Document, func(state State) bool { return state.Accepted == p.accepted })
+func (s *Store) cached() (document Document, ballot int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.latest, s.accepted
+}
+
+// readLatest returns the latest document, and whether a quorum has accepted it.
+func (s *Store) readLatest(ctx context.Context) (document Document, committed bool, err error) {
+	isCommitted := func(p *poll) bool {
+		return p.hasQuorum(p.latest, func(state State) bool { return state.Accepted == p.accepted })
 	}
-	p, err := s.broadcast(ctx, Request{}, nil, 0, agreed)
+	p, err := s.broadcast(ctx, Request{}, nil, 0, isCommitted)
 	switch {
 	case err != nil:
 		return document, false, err
 	case p.accepted == 0 && len(p.failures) == 0:
-		// Only the word of every host shows that there is no store.
+		// There is no store only if every host says so.
 		s.cache(Document{}, 0)
 		return document, true, nil
-	case !p.hasQuorum(p.Document, answered):
+	case !p.hasQuorum(p.latest, answered):
 		return document, false, p.noQuorumError()
 	}
-	s.cache(p.Document, p.accepted)
-	return p.Document, agreed(p), nil
+	s.cache(p.latest, p.accepted)
+	return p.latest, isCommitted(p), nil
 }
 
 // Read returns the latest document, which is zero if there is no store.
 func (s *Store) Read(ctx context.Context) (Document, error) {
-	document, certain, err := s.readLatest(ctx)
-	if err != nil || certain || !s.CompletesWrites.Load() {
+	document, committed, err := s.readLatest(ctx)
+	if err != nil || committed || !s.CompletesWrites.Load() {
 		return document, err
 	}
-	return s.update(ctx, func(*Document) error { return nil })
+	return s.update(ctx, noChange)
 }
 
-// update changes the document exactly once, or returns the error of change, which may be called often.
+func noChange(*Document) error { return nil }
+
+// write is one update of the document, over all of its attempts.
+type write struct {
+	id     string
+	change func(*Document) error
+	// known is the document whose voters the next attempt asks.
+	known Document
+}
+
+// update changes the document exactly once, or returns the error of change. It may call change many times.
 func (s *Store) update(ctx context.Context, change func(*Document) error) (Document, error) {
-	s.writing.Lock()
-	defer s.writing.Unlock()
+	s.writeLock.Lock()
+	defer s.writeLock.Unlock()
 	s.CompletesWrites.Store(true)
-	known, certain, err := s.readLatest(ctx)
+	known, committed, err := s.readLatest(ctx)
 	if err != nil {
 		return known, err
 	}
-	if trial := known.clone(); certain {
-		if err := change(&trial); err != nil {
+	if committed {
+		if err := change(new(known.clone())); err != nil {
 			return known, err
 		}
 	}
 	if known.Store == "" {
-		if known, err = s.newDocument(ctx); err != nil {
+		known, err = s.newDocument(ctx)
+		if err != nil {
 			return known, err
 		}
 	}
-	write := rand.Text()[:12]
-	for attempt := 1; ; attempt++ {
-		next, verdict, err := s.propose(ctx, known, write, change)
-		if err == nil {
-			return next, verdict
-		} else if !errors.Is(err, errPreempted) || attempt == 40 {
-			return next, err
-		}
-		known = next
-		if !retry.Sleep(ctx, random.N(time.Duration(attempt)*40*time.Millisecond)) {
-			return known, context.Cause(ctx)
-		}
-	}
+	w := &write{id: rand.Text()[:12], change: change, known: known}
+	return retry.Value(ctx, retryPreempted, func() (Document, error) { return s.propose(ctx, w) })
 }
 
 func (s *Store) newDocument(ctx context.Context) (Document, error) {
@@ -303,87 +206,96 @@ func (s *Store) newDocument(ctx context.Context) (Document, error) {
 	return Document{Store: rand.Text(), Cluster: s.Cluster, Members: members}, err
 }
 
-var errPreempted = errors.New("others keep writing to the store")
-
-// propose is one round. With errOutvoted it returns the document whose voters to ask next.
-func (s *Store) propose(ctx context.Context, known Document, write string, change func(*Document) error) (next Document, verdict, err error) {
-	s.mu.Lock()
-	// A promise is only given for a higher ballot than any before, so no two writers get a majority for one.
-	s.promised++
-	ballot, founding := s.promised, s.accepted == 0
-	s.mu.Unlock()
-	p, err := s.broadcast(ctx, Request{Ballot: ballot}, known.Voters(), 0, func(p *poll) bool { return p.hasQuorum(p.Document, granted) })
+// propose is one round of Paxos.
+func (s *Store) propose(ctx context.Context, w *write) (Document, error) {
+	ballot, err := s.prepare(ctx, w)
 	if err != nil {
-		return known, nil, err
+		return Document{}, err
 	}
-	base := p.Document
-	if p.accepted == 0 {
-		if base = known; !founding || len(p.failures) > 0 {
-			return known, nil, p.noQuorumError()
-		}
-	}
-	if !p.hasQuorum(base, answered) {
-		return base, nil, p.noQuorumError()
-	} else if !p.hasQuorum(base, granted) {
-		return base, nil, errPreempted
-	}
-	// A refusal is put to the vote too, so that no earlier attempt can take effect after it.
-	if next = base.clone(); !slices.Contains(base.Writes, write) {
-		if verdict = change(&next); verdict != nil {
-			next = base
-		} else {
-			next.Writes = append(next.Writes[max(0, len(next.Writes)-writeHistory):], write)
-		}
-	}
-	encoded, err := json.Marshal(next)
-	if err != nil {
-		return base, nil, err
-	}
-	passed := func(p *poll) bool { return p.hasQuorum(base, granted) && p.hasQuorum(next, granted) }
-	if p, err = s.broadcast(ctx, Request{Ballot: ballot, Document: encoded}, slices.Concat(base.Voters(), next.Voters()), stragglerTimeout, passed); err != nil {
-		return base, nil, err
-	} else if !p.hasQuorum(base, answered) || !p.hasQuorum(next, answered) {
-		return base, nil, p.noQuorumError()
-	} else if !passed(p) {
-		return base, nil, errPreempted
+	// A rejected change is put to the vote too, so that no earlier attempt can take effect after it.
+	next, rejection := w.apply()
+	if err := s.accept(ctx, ballot, w.known, next); err != nil {
+		return Document{}, err
 	}
 	s.cache(next, ballot)
-	return next, verdict, nil
+	return next, rejection
 }
 
-func (d Document) clone() Document {
-	objects, files := map[string][]byte{}, map[string]string{}
-	maps.Copy(objects, d.Objects)
-	maps.Copy(files, d.Files)
-	d.Objects, d.Files, d.Writes = objects, files, slices.Clone(d.Writes)
-	return d
+// prepare gets promises for a new ballot, and sets w.known to the latest document.
+func (s *Store) prepare(ctx context.Context, w *write) (ballot int64, err error) {
+	s.mu.Lock()
+	// A replica promises each ballot only once, so no two writers get a majority for the same one.
+	s.promised++
+	ballot = s.promised
+	creating := s.accepted == 0
+	s.mu.Unlock()
+	p, err := s.broadcast(ctx, Request{Ballot: ballot}, w.known.Voters(), 0, func(p *poll) bool { return p.hasQuorum(p.latest, granted) })
+	if err != nil {
+		return 0, err
+	}
+	if p.accepted != 0 {
+		w.known = p.latest
+	} else if !creating || len(p.failures) > 0 {
+		return 0, p.noQuorumError()
+	}
+	return ballot, p.checkGranted(w.known)
 }
 
-// SetMembers hands the store to other members, by way of a document that needs a majority of both.
-// The caller holds the cluster's lock.
+// apply returns the document to propose, which is unchanged if it has the write already or the change fails.
+func (w *write) apply() (Document, error) {
+	if slices.Contains(w.known.Writes, w.id) {
+		return w.known, nil
+	}
+	next := w.known.clone()
+	if err := w.change(&next); err != nil {
+		return w.known, err
+	}
+	next.Writes = append(next.Writes[max(0, len(next.Writes)-writeHistory):], w.id)
+	return next, nil
+}
+
+// accept stores next on a quorum of its own voters, and of those of the document that it replaces.
+func (s *Store) accept(ctx context.Context, ballot int64, previous, next Document) error {
+	encoded, err := json.Marshal(next)
+	if err != nil {
+		return err
+	}
+	voters := slices.Concat(previous.Voters(), next.Voters())
+	enough := func(p *poll) bool { return p.hasQuorum(previous, granted) && p.hasQuorum(next, granted) }
+	p, err := s.broadcast(ctx, Request{Ballot: ballot, Document: encoded}, voters, stragglerTimeout, enough)
+	if err != nil {
+		return err
+	}
+	return p.checkGranted(previous, next)
+}
+
+// SetMembers moves the store to other members, by way of a document that needs a majority of both
+// the old and the new. The caller holds the cluster's lock.
 func (s *Store) SetMembers(ctx context.Context, members []Member) error {
+	done := func(d Document) bool { return slices.Equal(d.Members, members) && len(d.Former) == 0 }
 	s.CompletesWrites.Store(true)
 	document, err := s.Read(ctx)
-	if err != nil || slices.Equal(document.Members, members) && len(document.Former) == 0 {
+	if err != nil || done(document) {
 		return err
 	}
-	// Once the document names them, nothing can be read or taken back without most of them.
-	able := func(p *poll) bool { return p.hasQuorum(Document{Members: members}, answered) }
-	if p, err := s.broadcast(ctx, Request{}, members, 0, able); err != nil {
+	// Once the document lists the new members, it can be neither read nor reverted without a majority of them.
+	reachable := func(p *poll) bool { return p.hasQuorum(Document{Members: members}, answered) }
+	p, err := s.broadcast(ctx, Request{}, members, 0, reachable)
+	if err != nil {
 		return err
-	} else if !able(p) {
+	}
+	if !reachable(p) {
 		return fmt.Errorf("the store stays where it is, since after the change: %w", p.noQuorumError())
 	}
-	if err := s.copyFilesTo(ctx, document, members); err != nil {
-		return err
-	}
-	for err == nil && (!slices.Equal(document.Members, members) || len(document.Former) > 0) {
-		// The former members are let go only once the document that names both is certain.
-		certain := document
+	err = s.copyFilesTo(ctx, document, members)
+	for err == nil && !done(document) {
+		// The former members are dropped only once the document that lists both is committed.
+		committed := document
 		document, err = s.update(ctx, func(d *Document) error {
 			if len(d.Former) == 0 {
-				d.Members, d.Former = members, d.Members
-			} else if slices.Equal(d.Members, certain.Members) && slices.Equal(d.Former, certain.Former) {
+				d.Former = d.Members
+				d.Members = members
+			} else if slices.Equal(d.Members, committed.Members) && slices.Equal(d.Former, committed.Former) {
 				d.Former = nil
 			}
 			return nil

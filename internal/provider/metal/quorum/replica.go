@@ -23,7 +23,7 @@ import (
 // Replica is one host's copy of the store.
 type Replica interface {
 	Vote(ctx context.Context, request Request) (State, error)
-	// Files, Open and Receive deal in large objects, by their SHA-256.
+	// Files, Open and Receive handle large objects, by their SHA-256.
 	Files(ctx context.Context) ([]string, error)
 	Open(ctx context.Context, sum string) (io.ReadCloser, error)
 	Receive(ctx context.Context, sum string, content io.Reader) error
@@ -32,7 +32,7 @@ type Replica interface {
 // Request asks for a promise if it has a Ballot, and for acceptance if it also has a Document.
 // With neither it only reads.
 type Request struct {
-	// To are the ids of the replicas that it is meant for. Any other only reads.
+	// To are the ids of the replicas that it is meant for. Any other replica treats it as a read.
 	To       []string `json:"to,omitempty"`
 	Ballot   int64    `json:"ballot,omitempty"`
 	Document []byte   `json:"document,omitempty"`
@@ -40,7 +40,7 @@ type Request struct {
 	Have int64 `json:"have,omitempty"`
 }
 
-// State is a replica as a request found it. That of a host with no replica is zero.
+// State is the state of a replica before a request. It is zero on a host with no replica.
 type State struct {
 	ID string `json:"id"`
 	// Promised is the highest ballot that it has seen, and Accepted that of its document.
@@ -50,7 +50,7 @@ type State struct {
 	Granted  bool   `json:"granted,omitempty"`
 }
 
-// Disk is the replica in a folder of this machine. Shell is the same one from another.
+// Disk is the replica in a directory of this host. Shell reaches the same files over SSH.
 type Disk string
 
 func (d Disk) path(name ...string) string { return filepath.Join(string(d), filepath.Join(name...)) }
@@ -60,29 +60,34 @@ func (d Disk) Vote(ctx context.Context, request Request) (state State, err error
 	id, err := os.ReadFile(d.path("id"))
 	if errors.Is(err, fs.ErrNotExist) {
 		return state, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return state, err
 	}
 	state.ID, _, _ = strings.Cut(string(id), " ")
-	asked := request.Ballot > 0 && slices.Contains(request.To, state.ID)
-	if asked {
+	mayWrite := request.Ballot > 0 && slices.Contains(request.To, state.ID)
+	if mayWrite {
 		lock := flock.New(d.path("lock"))
 		if _, err := lock.TryLockContext(ctx, 2*time.Millisecond); err != nil {
 			return state, err
 		}
 		defer lock.Close()
 	}
-	if state.Promised, _, err = d.read("promise", func(int64) bool { return false }); err != nil {
+	state.Promised, _, err = d.read("promise", func(int64) bool { return false })
+	if err != nil {
 		return state, err
 	}
-	state.Accepted, state.Document, err = d.read("value", func(ballot int64) bool { return ballot != request.Have && request.Document == nil })
+	wantsDocument := func(ballot int64) bool { return ballot != request.Have && request.Document == nil }
+	state.Accepted, state.Document, err = d.read("value", wantsDocument)
 	state.Promised = max(state.Promised, state.Accepted)
 	switch {
-	case err != nil || !asked:
+	case err != nil || !mayWrite:
 	case request.Document == nil && request.Ballot > state.Promised:
-		state.Granted, err = true, d.write("promise", request)
+		state.Granted = true
+		err = d.write("promise", request)
 	case request.Document != nil && request.Ballot >= state.Promised:
-		state.Granted, err = true, d.write("value", request)
+		state.Granted = true
+		err = d.write("value", request)
 	}
 	return state, err
 }
@@ -92,13 +97,15 @@ func (d Disk) read(name string, wanted func(ballot int64) bool) (ballot int64, r
 	file, err := os.Open(d.path(name))
 	if errors.Is(err, fs.ErrNotExist) {
 		return 0, nil, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return 0, nil, err
 	}
 	defer file.Close()
 	lines := bufio.NewReader(file)
-	first, _ := lines.ReadString('\n') // what is cut short does not parse
-	if ballot, err = strconv.ParseInt(strings.TrimSpace(first), 10, 64); err == nil && wanted(ballot) {
+	first, _ := lines.ReadString('\n') // an empty line fails to parse
+	ballot, err = strconv.ParseInt(strings.TrimSpace(first), 10, 64)
+	if err == nil && wanted(ballot) {
 		rest, err = io.ReadAll(lines)
 	}
 	return ballot, rest, err
@@ -111,9 +118,9 @@ func (d Disk) write(name string, request Request) error {
 	return d.syncDir(".")
 }
 
-// syncDir makes a rename outlast a power cut.
-func (d Disk) syncDir(folder string) error {
-	dir, err := os.Open(d.path(folder))
+// syncDir makes a rename survive a power failure.
+func (d Disk) syncDir(name string) error {
+	dir, err := os.Open(d.path(name))
 	if err != nil {
 		return err
 	}
@@ -159,5 +166,8 @@ func (d Disk) Receive(_ context.Context, sum string, content io.Reader) error {
 	if hex.EncodeToString(hash.Sum(nil)) != sum {
 		return fmt.Errorf("file %s arrived damaged", sum)
 	}
-	return errors.Join(os.Rename(partial.Name(), d.path("files", sum)), d.syncDir("files"))
+	if err := os.Rename(partial.Name(), d.path("files", sum)); err != nil {
+		return err
+	}
+	return d.syncDir("files")
 }

@@ -10,14 +10,14 @@ import (
 	"github.com/drover-project/drover/internal/node/boot"
 )
 
-// Runner runs scripts on a host. Only Run's may hold a secret.
+// Runner runs scripts on a host. Only a script passed to Run may contain a secret.
 type Runner interface {
 	Run(ctx context.Context, script string) (string, error)
 	Stream(ctx context.Context, script string, in io.Reader, out io.Writer) error
 }
 
-// Shell is a Disk on another host, worked with stock tools, so that the store is there before any
-// of drover is, and when none of it runs.
+// Shell is a Disk on another host. It uses only standard tools, so that the store works before drover
+// is installed there, and when none of it runs.
 type Shell struct {
 	Host Runner
 	Dir  string
@@ -43,8 +43,9 @@ func (s Shell) script(body string) string { return "dir=" + boot.ShellQuote(s.Di
 
 // Vote implements Replica.
 func (s Shell) Vote(ctx context.Context, request Request) (state State, err error) {
-	out, err := s.Host.Run(ctx, s.script(fmt.Sprintf("to=%s ballot=%d have=%d document=%s\n%s",
-		boot.ShellQuote(strings.Join(request.To, " ")), request.Ballot, request.Have, boot.ShellQuote(string(request.Document)), voteScript)))
+	variables := fmt.Sprintf("to=%s ballot=%d have=%d document=%s\n",
+		boot.ShellQuote(strings.Join(request.To, " ")), request.Ballot, request.Have, boot.ShellQuote(string(request.Document)))
+	out, err := s.Host.Run(ctx, s.script(variables+voteScript))
 	if err != nil || out == "" {
 		return state, err
 	}
@@ -56,15 +57,15 @@ func (s Shell) Vote(ctx context.Context, request Request) (state State, err erro
 	return state, nil
 }
 
-// Create gives the host a replica unless it has one, and returns its id. An id is never used
-// again, so a host that has lost its disk cannot vote as if it remembered.
+// Create gives the host a replica unless it has one, and returns its id. A wiped host gets
+// a new id, so that it cannot vote as the replica whose promises it has lost.
 func (s Shell) Create(ctx context.Context, cluster string) (id string, err error) {
 	return s.Host.Run(ctx, s.script(fmt.Sprintf(`mkdir -p "$dir/files"; cd "$dir"; exec 9>lock; flock -w 20 9
 [ -e id ] || { echo %s >new; sync new; mv new id; sync . ..; }
 read -r id _ <id; echo "$id"`, boot.ShellQuote(rand.Text()[:12]+" "+cluster))))
 }
 
-// Erase takes the replica away, its id first.
+// Erase removes the replica, starting with its id.
 func (s Shell) Erase(ctx context.Context) error {
 	_, err := s.Host.Run(ctx, s.script(`rm -f "$dir/id"; rm -rf "$dir"`))
 	return err
