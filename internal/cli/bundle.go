@@ -42,7 +42,7 @@ func (a *app) bundleCommand() *cobra.Command {
 		cloudController := false
 		if file, err := a.readFile(); err == nil {
 			given := file.Versions
-			cloudController = file.CloudController()
+			cloudController = file.Facts().CloudController
 			want = component.Versions{
 				Kubernetes: file.Kubernetes, Etcd: given.Etcd, Containerd: given.Containerd,
 				Runc: given.Runc, CNIPlugins: given.CNIPlugins, CoreDNS: given.CoreDNS,

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/drover-project/drover/internal/cluster/addon"
+	localconfig "github.com/drover-project/drover/internal/provider/local/config"
 	"github.com/drover-project/drover/internal/spec"
 )
 
@@ -23,8 +24,8 @@ func (a *app) initCommand() *cobra.Command {
 		Long: "Write a commented cluster.yaml for a target, which is local unless you name one.\nIt never overwrites a file. With -f - it prints the file instead.",
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			chosen := spec.TargetName(append(args, string(spec.TargetLocal))[0])
-			starter, err := spec.Starter(chosen, name, ownAccount(cmd.Context(), chosen))
+			chosen := spec.TargetName(append(args, string(localconfig.Provider.Name))[0])
+			starter, err := providers.Starter(chosen, name, ownAccount(cmd.Context(), chosen))
 			if err == nil && key {
 				starter, err = a.addKey(starter, chosen, name)
 			}
@@ -42,7 +43,7 @@ func (a *app) initCommand() *cobra.Command {
 			return nil
 		},
 	}
-	for _, target := range spec.Targets() {
+	for _, target := range providers.Names() {
 		cmd.ValidArgs = append(cmd.ValidArgs, string(target))
 	}
 	cmd.Flags().StringVar(&name, "name", defaultName, "the cluster's name")
@@ -85,7 +86,7 @@ func schemaCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "schema", Short: "Print the file's JSON Schema, for editors", Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			schema, err := spec.Schema()
+			schema, err := providers.Schema()
 			if err == nil {
 				_, err = fmt.Printf("%s\n", bytes.TrimSpace(schema))
 			}
@@ -122,5 +123,5 @@ func (a *app) parse(source []byte) (*spec.Cluster, error) {
 	if name == "-" {
 		name = "<stdin>"
 	}
-	return spec.Read(name, bytes.NewReader(source))
+	return providers.Read(name, bytes.NewReader(source))
 }

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
+	metalconfig "github.com/drover-project/drover/internal/provider/metal/config"
 	"github.com/drover-project/drover/internal/spec"
 )
 
@@ -18,7 +19,7 @@ func sshMayAsk() bool { return isTerminal(os.Stderr) || os.Getenv("SSH_ASKPASS")
 
 // addKey makes a key pair beside a starter file, and returns the file with the key named in it.
 func (a *app) addKey(starter []byte, chosen spec.TargetName, name string) ([]byte, error) {
-	if chosen != spec.TargetMetal {
+	if chosen != metalconfig.Provider.Name {
 		return nil, errors.New("--key is for metal: on other targets drover makes its own logins")
 	}
 	path := filepath.Join(filepath.Dir(a.filePath()), name+"-key")
@@ -43,5 +44,5 @@ func (a *app) addKey(starter []byte, chosen spec.TargetName, name string) ([]byt
 		return nil, err
 	}
 	fmt.Fprintf(os.Stderr, "Wrote %s, which is secret. Give each host %[1]s.pub, as with `ssh-copy-id -i %[1]s HOST`.\n", path)
-	return spec.WithIdentityFile(starter), nil
+	return metalconfig.WithIdentityFile(starter), nil
 }

@@ -16,36 +16,42 @@ import (
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/aws"
+	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
 	awsrules "github.com/drover-project/drover/internal/provider/aws/importrules"
 	"github.com/drover-project/drover/internal/provider/local"
+	localconfig "github.com/drover-project/drover/internal/provider/local/config"
 	"github.com/drover-project/drover/internal/provider/local/localnode"
 	"github.com/drover-project/drover/internal/provider/metal"
+	metalconfig "github.com/drover-project/drover/internal/provider/metal/config"
 	metalrules "github.com/drover-project/drover/internal/provider/metal/importrules"
 	"github.com/drover-project/drover/internal/provider/metal/metalnode"
 	"github.com/drover-project/drover/internal/provider/oke"
+	okeconfig "github.com/drover-project/drover/internal/provider/oke/config"
 	okerules "github.com/drover-project/drover/internal/provider/oke/importrules"
 	"github.com/drover-project/drover/internal/spec"
 )
 
 // This is the one place that knows the targets by name.
 
+var providers = spec.Providers{localconfig.Provider, awsconfig.AWSProvider, awsconfig.EKSProvider, okeconfig.Provider, metalconfig.Provider}
+
 var importRules = []importer.Rules{awsrules.Kubeadm, awsrules.EKS, okerules.Rules, metalrules.Rules}
 
 func openTarget(file *spec.Cluster, home, cache string) (provider.Provider, error) {
 	switch file.Target() {
-	case spec.TargetLocal:
+	case localconfig.Provider.Name:
 		return local.New(file, home, cache)
-	case spec.TargetAWS:
-		config, err := aws.LoadConfig(context.Background(), file.AWS.Region)
+	case awsconfig.AWSProvider.Name:
+		config, err := aws.LoadConfig(context.Background(), file.Facts().Region)
 		return aws.New(file, config), err
-	case spec.TargetOKE:
-		config, err := oke.LoadConfig(file.OKE.Region, "")
+	case okeconfig.Provider.Name:
+		config, err := oke.LoadConfig(file.Facts().Region, "")
 		if err != nil {
 			return nil, err
 		}
 		return oke.New(file, config)
-	case spec.TargetEKS:
-		config, err := aws.LoadConfig(context.Background(), file.EKS.Region)
+	case awsconfig.EKSProvider.Name:
+		config, err := aws.LoadConfig(context.Background(), file.Facts().Region)
 		return aws.NewEKS(file, config, nil), err
 	default:
 		return metal.New(file, home, sshMayAsk()), nil
@@ -90,7 +96,7 @@ func makeToken(ctx context.Context, cluster, region, profile string) (token stri
 
 // ownAccount is the account that a new file should name, if that can be told.
 func ownAccount(ctx context.Context, chosen spec.TargetName) string {
-	if chosen != spec.TargetAWS && chosen != spec.TargetEKS {
+	if chosen != awsconfig.AWSProvider.Name && chosen != awsconfig.EKSProvider.Name {
 		return ""
 	}
 	return aws.OwnAccount(ctx)
@@ -121,7 +127,7 @@ func (a *app) policy(audience string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if file.AWS == nil && file.EKS == nil {
+	if file.Provider() != awsconfig.AWSProvider && file.Provider() != awsconfig.EKSProvider {
 		return nil, fmt.Errorf("cluster %s is on %s, which needs no IAM policy", file.Name, file.Target())
 	}
 	return aws.Policy(file, audience)

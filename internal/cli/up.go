@@ -11,7 +11,7 @@ import (
 
 	"github.com/drover-project/drover/internal/cluster"
 	"github.com/drover-project/drover/internal/cluster/report"
-	"github.com/drover-project/drover/internal/spec"
+	localconfig "github.com/drover-project/drover/internal/provider/local/config"
 )
 
 func (a *app) upCommand() *cobra.Command {
@@ -45,7 +45,7 @@ func (a *app) upCommand() *cobra.Command {
 
 // offerDefault writes the file only once the operator has agreed to the cluster.
 func (a *app) offerDefault(ctx context.Context, options cluster.Options, output *format) error {
-	starter, err := spec.Starter(spec.TargetLocal, defaultName, "")
+	starter, err := providers.Starter(localconfig.Provider.Name, defaultName, "")
 	if err != nil {
 		return err
 	}

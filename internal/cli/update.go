@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/drover-project/drover/internal/cluster"
-	"github.com/drover-project/drover/internal/spec"
+	"github.com/drover-project/drover/internal/spec/yamlpos"
 )
 
 func (a *app) updateCommand() *cobra.Command {
@@ -49,20 +49,20 @@ func (a *app) updateCommand() *cobra.Command {
 			}
 			updates = append(updates, charts...)
 			report := []string{fmt.Sprintf("Kubernetes %s is the newest patch that the source has.", newest)}
-			if file.Target().Hosted() {
+			if file.Hosted() {
 				report = []string{"The file has the newest patch of Kubernetes that can be asked for."}
 			}
 			if newest != file.Kubernetes {
 				report, updates = nil, append([]cluster.Update{{Path: "kubernetes", From: file.Kubernetes, To: newest}}, updates...)
 			}
-			var edits []spec.Edit
+			var edits []yamlpos.Edit
 			for _, update := range updates {
-				edits = append(edits, spec.Edit{Path: update.Path, Value: update.To})
+				edits = append(edits, yamlpos.Edit{Path: update.Path, Value: update.To})
 				report = append(report, fmt.Sprintf("%s: %s → %s", update.Path, cmp.Or(update.From, "unset"), update.To))
 			}
 			after := before
 			if len(edits) > 0 {
-				if after, err = spec.Set(before, edits); err != nil {
+				if after, err = yamlpos.Set(before, edits); err != nil {
 					return err
 				}
 			}

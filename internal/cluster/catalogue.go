@@ -16,6 +16,7 @@ import (
 // catalogue is what a cloud has said of machine types and images. What the record knows is not
 // asked again, so a newly published image changes nothing.
 type catalogue struct {
+	file *spec.Cluster
 	// usual is the architecture of a target that offers no choice.
 	usual string
 	// byGroup has the architectures of servers, which are not chosen but found.
@@ -28,13 +29,13 @@ type catalogue struct {
 }
 
 // choiceOf names what an architecture follows from.
-func choiceOf(instance spec.Instance) string {
-	return strings.Join(append(instance.Types(), instance.Image), " ")
+func (c catalogue) choiceOf(instance spec.Instance) string {
+	return strings.Join(append(c.file.MachineTypes(instance), instance.Image), " ")
 }
 
 // resolve fills in the image, and returns the architecture.
 func (c catalogue) resolve(instance spec.Instance) (spec.Instance, string) {
-	arch, chosen := c.architectures[choiceOf(instance)]
+	arch, chosen := c.architectures[c.choiceOf(instance)]
 	if !chosen {
 		return instance, c.usual
 	}
@@ -46,12 +47,12 @@ func (c catalogue) resolve(instance spec.Instance) (spec.Instance, string) {
 
 // instances lists the file's machines, by their path in it.
 func instances(file *spec.Cluster, bastion *provider.Bastion) map[string]spec.Instance {
-	all := map[string]spec.Instance{"controlPlane": {Hardware: file.ControlPlane.Hardware}}
+	all := map[string]spec.Instance{"controlPlane": file.ControlPlane.Instance}
 	if file.Etcd != nil {
-		all["etcd"] = spec.Instance{Hardware: file.Etcd.Hardware}
+		all["etcd"] = file.Etcd.Instance
 	}
 	if bastion != nil {
-		all[bastion.Path] = spec.Instance{Hardware: bastion.Hardware}
+		all[bastion.Path] = bastion.Instance
 	}
 	for name, pool := range file.Pools {
 		all["pools."+name] = pool.Instance
@@ -61,7 +62,7 @@ func instances(file *spec.Cluster, bastion *provider.Bastion) map[string]spec.In
 
 func (s *session) consultCatalogue(ctx context.Context) error {
 	c := &s.catalogue
-	*c = catalogue{usual: s.record.Arch}
+	*c = catalogue{file: s.File, usual: s.record.Arch}
 	if hosted, is := s.hosted(); is {
 		return s.consultHost(ctx, hosted)
 	}
@@ -81,15 +82,15 @@ func (s *session) consultCatalogue(ctx context.Context) error {
 	}
 	for _, revision := range known {
 		instance := revision.Template.Instance
-		c.architectures[choiceOf(instance)] = revision.Arch
+		c.architectures[c.choiceOf(instance)] = revision.Arch
 		instance.Image = ""
-		c.architectures[choiceOf(instance)] = revision.Arch
+		c.architectures[c.choiceOf(instance)] = revision.Arch
 	}
 
 	wanted := instances(s.File, s.site.Bastion)
 	unknown := map[string]string{}
 	for _, path := range slices.Sorted(maps.Keys(wanted)) {
-		if choice := choiceOf(wanted[path]); c.architectures[choice] == "" && unknown[choice] == "" {
+		if choice := c.choiceOf(wanted[path]); c.architectures[choice] == "" && unknown[choice] == "" {
 			unknown[choice] = path
 		}
 	}
@@ -109,7 +110,7 @@ func (s *session) consultCatalogue(ctx context.Context) error {
 		return err
 	}
 	for path, instance := range wanted {
-		if arch := c.architectures[choiceOf(instance)]; instance.Image == "" && c.images[arch] == "" {
+		if arch := c.architectures[c.choiceOf(instance)]; instance.Image == "" && c.images[arch] == "" {
 			image, err := s.site.Catalog.NewestImage(ctx, arch, "")
 			if c.images[arch] = image; err != nil {
 				return s.blame(path, err)

@@ -104,7 +104,7 @@ func (c *Cluster) open(ctx context.Context) (*session, error) {
 		return nil, err
 	}
 	s.record, s.recordVersion, s.site = record, version, c.Provider.Open(record.Identity)
-	if record.Target.Hosted() {
+	if c.File.Hosted() {
 		return s, nil
 	}
 	if public, _ := s.keys.Public(); public != record.Keys && !errors.Is(keysErr, nodegroup.ErrDenied) {

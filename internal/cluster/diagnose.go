@@ -19,7 +19,6 @@ import (
 	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/nodegroup"
-	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/spec"
 )
 
@@ -67,7 +66,8 @@ func (s *session) secrets(ctx context.Context) (secrets redact.Secrets, unread e
 		secrets.Add(secret)
 	}
 	addScripts := func(cloudInit string, machine spec.Instance) {
-		for _, script := range append(provider.MachineTemplate{Instance: machine}.Scripts(), cloudInit) {
+		_, scripts := s.File.SplitSecrets(machine)
+		for _, script := range append(scripts, cloudInit) {
 			secrets.AddScript(script)
 		}
 	}
@@ -84,13 +84,14 @@ func (s *session) secrets(ctx context.Context) (secrets redact.Secrets, unread e
 }
 
 // withoutScripts leaves out what users write for their machines.
-func (r Record) withoutScripts() Record {
+func (r Record) withoutScripts(file *spec.Cluster) Record {
 	r.Pools = maps.Clone(r.Pools)
 	for name := range r.Pools {
 		r.editPool(name, func(pool *PoolRecord) {
 			for id, revision := range pool.Revisions {
 				t := &revision.Template
-				t.CloudInit, t.MachineTemplate = "", t.WithoutScripts()
+				t.CloudInit = ""
+				t.Instance, _ = file.SplitSecrets(t.Instance)
 				pool.Revisions[id] = revision
 			}
 		})
@@ -102,7 +103,7 @@ func (s *session) gatherState(ctx context.Context, archive *diagnose.Archive) {
 	archive.Text(ctx, "version.txt", func(context.Context) (string, error) {
 		return fmt.Sprintf("drover %s on %s/%s\n", component.DroverVersion(), runtime.GOOS, runtime.GOARCH), nil
 	})
-	diagnose.JSON(ctx, archive, "record.json", func(context.Context) (Record, error) { return s.record.withoutScripts(), nil })
+	diagnose.JSON(ctx, archive, "record.json", func(context.Context) (Record, error) { return s.record.withoutScripts(s.File), nil })
 	if s.site.Log != nil {
 		archive.Text(ctx, "target.log", s.site.Log)
 	}

@@ -13,7 +13,9 @@ import (
 
 	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/provider"
+	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
 	"github.com/drover-project/drover/internal/spec"
+	"github.com/drover-project/drover/internal/spec/spectest"
 )
 
 // exampleRevisions change only when an example does. Any other change would replace the machines
@@ -52,16 +54,16 @@ func TestNoExampleRollsInALaterRelease(t *testing.T) {
 // revisions are those that a plan would want for each pool of a file.
 func (r rig) revisions(text io.Reader, record Record) map[string]string {
 	r.Helper()
-	file, err := spec.Read("cluster.yaml", text)
+	file, err := spectest.Read("cluster.yaml", text)
 	r.must(err)
 	w := &work{session: &session{Cluster: &Cluster{File: file}, record: record}}
-	if file.Target().Hosted() {
-		w.site = provider.Cluster{Catalog: steadyCloud{}, Managed: steadyHost{patches: file.OKE != nil}}
-	} else if file.Target().Cloud() {
+	if file.Hosted() {
+		w.site = provider.Cluster{Catalog: steadyCloud{}, Managed: steadyHost{patches: file.Target() == "oke"}}
+	} else if file.Provider().Has(spec.Cloud) {
 		w.site = provider.Cluster{Catalog: steadyCloud{}}
 	}
-	w.site.Features.TerminationNotices = file.Target().Cloud()
-	w.site.PoolRules.OwnRole = func(pool spec.Pool) bool { return len(pool.Policies) > 0 }
+	w.site.Features.TerminationNotices = file.Provider().Has(spec.Cloud)
+	w.site.PoolRules.OwnRole = func(pool spec.Pool) bool { return len(awsconfig.PoolOf(pool).Policies) > 0 }
 	r.must(w.consultCatalogue(r.ctx))
 	r.must(w.readPools(func(want component.Versions) (component.Versions, error) {
 		return want, errors.New("the pinned versions were not kept")
@@ -90,5 +92,5 @@ func (h steadyHost) Versions(context.Context) (provider.ManagedVersions, error) 
 }
 
 func (steadyHost) ImageFamily(_ context.Context, pool spec.Pool, _ string) (provider.ImageFamily, error) {
-	return provider.ImageFamily{Name: "line", MaxPods: pool.MaxPods, FixedTags: pool.Managed}, nil
+	return provider.ImageFamily{Name: "line", MaxPods: pool.MaxPods, FixedTags: awsconfig.PoolOf(pool).Managed}, nil
 }

@@ -34,7 +34,7 @@ func (s *session) isHosted() bool {
 
 // checkOwnPlane refuses the commands that need drover's keys or agents.
 func (c *Cluster) checkOwnPlane() error {
-	if c.File.Target().Hosted() {
+	if c.File.Hosted() {
 		return fmt.Errorf("this command does not apply on %s, where the cloud has the control plane, its data and its keys", c.File.Target())
 	}
 	return nil

@@ -38,7 +38,7 @@ type pool struct {
 var defaultRoll = spec.Roll{Surge: nodegroup.Count(1), JoinTimeout: 10 * time.Minute, DrainTimeout: 15 * time.Minute}
 
 // controlGroup is the control plane or etcd, before its template is filled in.
-func (s *session) controlGroup(role nodegroup.Role, size int, hardware spec.Hardware, versions component.Versions) pool {
+func (s *session) controlGroup(role nodegroup.Role, size int, instance spec.Instance, versions component.Versions) pool {
 	key := "node-role.kubernetes.io/" + string(role)
 	p := pool{name: string(role), role: role, min: size, max: size, tags: s.File.Tags, roll: defaultRoll}
 	p.roll.Soak = s.File.PoolDefaults.Roll.Soak
@@ -47,7 +47,7 @@ func (s *session) controlGroup(role nodegroup.Role, size int, hardware spec.Hard
 		Taints:      []boot.Taint{{Key: key, Effect: "NoSchedule"}},
 		RepairAfter: controlRepairAfter,
 	}
-	p.template.Instance, p.arch = s.catalogue.resolve(spec.Instance{Hardware: hardware})
+	p.template.Instance, p.arch = s.catalogue.resolve(instance)
 	p.arch = cmp.Or(s.catalogue.byGroup[p.name], p.arch)
 	if role == nodegroup.ControlPlane {
 		p.template.APIServer = s.File.ControlPlane.APIServer
@@ -61,7 +61,7 @@ func (s *session) controlGroup(role nodegroup.Role, size int, hardware spec.Hard
 const controlRepairAfter = 5 * time.Minute
 
 func (s *session) etcdGroup(versions component.Versions) pool {
-	return s.controlGroup(nodegroup.Etcd, s.File.Etcd.Size, s.File.Etcd.Hardware, versions)
+	return s.controlGroup(nodegroup.Etcd, s.File.Etcd.Size, s.File.Etcd.Instance, versions)
 }
 
 // running completes the template with versions, and so fixes the revision.
@@ -110,7 +110,7 @@ func (w *work) readPools(resolve resolver) (err error) {
 	} else if w.versions, err = w.clusterVersions(restored, resolve); err != nil {
 		return err
 	} else {
-		w.pools = []pool{w.controlGroup(nodegroup.ControlPlane, w.File.ControlPlane.Size, w.File.ControlPlane.Hardware, w.versions)}
+		w.pools = []pool{w.controlGroup(nodegroup.ControlPlane, w.File.ControlPlane.Size, w.File.ControlPlane.Instance, w.versions)}
 	}
 	if w.File.Etcd != nil {
 		w.pools = append(w.pools, w.etcdGroup(w.versions))
@@ -178,7 +178,7 @@ func (w *work) shapeOf(t Template) roll.Shape {
 		Hardware: resource.Digest(instance), MaxPods: t.MaxPods,
 		Settings: resource.Digest(Template{Kubelet: t.Kubelet, CloudInit: t.CloudInit}),
 	}
-	if w.site.Features.ReusesHosts || len(t.Types()) > 1 {
+	if w.site.Features.ReusesHosts || len(w.File.MachineTypes(t.Instance)) > 1 {
 		shape.Hardware = ""
 	}
 	if w.isHosted() {

@@ -21,7 +21,7 @@ import (
 	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/roll"
-	"github.com/drover-project/drover/internal/spec"
+	"github.com/drover-project/drover/internal/spec/spectest"
 	"github.com/drover-project/drover/internal/store"
 )
 
@@ -121,7 +121,7 @@ func (r rig) refused(err error, cause string) {
 
 func (r rig) cluster(text string) *Cluster {
 	r.Helper()
-	file, err := spec.Read("cluster.yaml", strings.NewReader("apiVersion: drover/v1\nkind: Cluster\nname: shop\nlocal: {}\n"+text))
+	file, err := spectest.Read("cluster.yaml", strings.NewReader("apiVersion: drover/v1\nkind: Cluster\nname: shop\nlocal: {}\n"+text))
 	r.must(err)
 	agent := func(string) (string, error) { return filepath.Join(r.home, "drover"), nil }
 	return &Cluster{File: file, Provider: r.cloud, Source: r.source, Agent: agent, Home: r.home, Progress: quiet{}}

@@ -18,6 +18,8 @@ import (
 	"github.com/drover-project/drover/internal/etcd/backup"
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/pki"
+	"github.com/drover-project/drover/internal/spec"
+	"github.com/drover-project/drover/internal/spec/spectest"
 	"github.com/drover-project/drover/internal/store"
 	"github.com/drover-project/drover/internal/store/storetest"
 )
@@ -108,13 +110,13 @@ func (r rig) keepsRevisions(dir store.Dir, record Record) {
 			if got := revision.Template.Revision(); got != name {
 				r.Errorf("revision %s is now called %s", name, got)
 			}
-			if !record.Target.Hosted() {
+			if !spectest.Providers.Find(record.Target).Has(spec.ManagedControlPlane) {
 				_, err := boot.ReadManifest(r.ctx, dir, revision.Bundle)
 				r.must(err)
 			}
 		}
 	}
-	if record.Target.Hosted() {
+	if spectest.Providers.Find(record.Target).Has(spec.ManagedControlPlane) {
 		return // their pools also follow from what the cloud says
 	}
 	file, _, err := storetest.Fixture(r, "format1/files").Get(r.ctx, string(record.Target)+".yaml")

@@ -38,7 +38,7 @@ func (w *work) updateSystem(ctx context.Context) error {
 			return err
 		}
 		client, err := kube.Connect(config)
-		if err == nil && w.site.Features.CloudController && !w.File.CloudController() {
+		if err == nil && w.site.Features.CloudController && !w.File.Facts().CloudController {
 			err = system.RemoveCloudController(ctx, client)
 		}
 		if err != nil {

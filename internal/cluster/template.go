@@ -29,6 +29,18 @@ type Template struct {
 	provider.MachineTemplate
 }
 
+// plainTemplate is a Template without its JSON methods.
+type plainTemplate Template
+
+// MarshalJSON writes the provider's fields beside the common ones.
+func (t Template) MarshalJSON() ([]byte, error) { return spec.MarshalFlat(plainTemplate(t)) }
+
+// UnmarshalJSON keeps every key that it does not know as a field of the provider.
+func (t *Template) UnmarshalJSON(data []byte) (err error) {
+	t.Extra, err = spec.UnmarshalFlat(data, (*plainTemplate)(t))
+	return err
+}
+
 // Revision names the template. It does not depend on the order of the fields.
 func (t Template) Revision() string { return resource.Digest(fieldsOf(t)) }
 

@@ -99,7 +99,7 @@ func (c *Cluster) openOrEmpty(ctx context.Context) (*session, error) {
 // NewestPatch is the latest patch of the release that the file names, or else that the cluster
 // runs. It is never older than either.
 func (c *Cluster) NewestPatch(ctx context.Context) (string, error) {
-	if c.File.Target().Hosted() {
+	if c.File.Hosted() {
 		return c.newestHostedPatch(ctx)
 	}
 	s, err := c.open(ctx)

@@ -86,7 +86,7 @@ func (s *session) clusterVersions(preferred string, resolve resolver) (component
 		known = slices.Insert(known, 0, known[i])
 	}
 	v, err := s.pin(s.File.Kubernetes, known, resolve)
-	if !s.File.CloudController() {
+	if !s.File.Facts().CloudController {
 		v.CloudController = ""
 		return v, err
 	}

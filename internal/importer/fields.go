@@ -24,7 +24,7 @@ func (s Section) Version(v *source.Value) {
 		s.Set("kubernetes", v)
 		return
 	}
-	if minor, _ := strconv.Atoi(parts[2]); s.Rules.Hosted || minor >= component.OldestMinor && minor <= component.NewestMinor {
+	if minor, _ := strconv.Atoi(parts[2]); s.Rules.Provider.Has(spec.ManagedControlPlane) || minor >= component.OldestMinor && minor <= component.NewestMinor {
 		s.Put("kubernetes", parts[1], v)
 		return
 	}

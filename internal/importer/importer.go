@@ -21,9 +21,8 @@ const maxPools = 200
 // Rules convert one provider's resources.
 type Rules struct {
 	source.Schema
-	Target spec.TargetName
-	// Hosted is set if the cloud runs the control plane, so that drover does not limit its version.
-	Hosted bool
+	// Provider is the one that the file is written for.
+	Provider *spec.Provider
 	// Inputs names what Matches looks for, for the error when nothing matches.
 	Inputs  string
 	Matches func(*Conversion) bool
@@ -76,7 +75,7 @@ func Import(in source.Input, all ...Rules) (*Result, error) {
 	c.Write("apiVersion", spec.APIVersion)
 	c.Write("kind", spec.Kind)
 	c.Write("name", "")
-	c.Node(string(c.Rules.Target))
+	c.Node(string(c.Rules.Provider.Name))
 	c.Rules.Convert(c)
 	if c.Full() {
 		return nil, fmt.Errorf("%s: the result is too large: the limits are %d pools and 1 MiB", in.Files[0].Name, maxPools)
@@ -87,7 +86,7 @@ func Import(in source.Input, all ...Rules) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err := spec.Read("cluster.yaml", bytes.NewReader(file)); err != nil {
+	if _, err := (spec.Providers{c.Rules.Provider}).Read("cluster.yaml", bytes.NewReader(file)); err != nil {
 		problems, _ := errors.AsType[spec.Problems](err)
 		for _, p := range problems {
 			c.Note(ToFix, source.Position{File: p.File, Line: p.Line}, "%s", p.Message)
@@ -99,7 +98,7 @@ func Import(in source.Input, all ...Rules) (*Result, error) {
 // chooseRules prefers the rules of the provider that an export names, and reports whether any match.
 func (c *Conversion) chooseRules(all []Rules) (found bool) {
 	for _, rules := range all {
-		if rules.ConvertExport != nil && c.Export.Get("target").Is(string(rules.Target)) {
+		if rules.ConvertExport != nil && c.Export.Get("target").Is(string(rules.Provider.Name)) {
 			c.Rules = rules
 			c.Rules.Convert = rules.ConvertExport
 			return true

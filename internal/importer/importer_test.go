@@ -20,6 +20,7 @@ import (
 	metal "github.com/drover-project/drover/internal/provider/metal/importrules"
 	oke "github.com/drover-project/drover/internal/provider/oke/importrules"
 	"github.com/drover-project/drover/internal/spec"
+	"github.com/drover-project/drover/internal/spec/spectest"
 )
 
 var allRules = []importer.Rules{aws.Kubeadm, aws.EKS, oke.Rules, metal.Rules}
@@ -115,12 +116,12 @@ func TestExamples(t *testing.T) {
 			}
 			for _, line := range e.fill {
 				name, value, _ := strings.Cut(line, "=")
-				if _, err := spec.Read("f", strings.NewReader(file)); err == nil || !strings.Contains(err.Error(), spec.Placeholder(name)) {
+				if _, err := spectest.Read("f", strings.NewReader(file)); err == nil || !strings.Contains(err.Error(), spec.Placeholder(name)) {
 					t.Errorf("the placeholder %q is not refused by name: %v", name, err)
 				}
 				file = strings.ReplaceAll(file, spec.Placeholder(name), value)
 			}
-			if _, err := spec.Read("f", strings.NewReader(file)); err != nil {
+			if _, err := spectest.Read("f", strings.NewReader(file)); err != nil {
 				t.Errorf("once filled in, the file is invalid: %v\n%s", err, file)
 			}
 		})
@@ -229,7 +230,7 @@ func FuzzImport(f *testing.F) {
 		if err != nil || !bytes.Equal(result.File, again.File) || result.Report() != again.Report() {
 			t.Fatalf("a second import differs: %v", err)
 		}
-		_, err = spec.Read("out", bytes.NewReader(result.File))
+		_, err = spectest.Read("out", bytes.NewReader(result.File))
 		problems, _ := errors.AsType[spec.Problems](err)
 		if slices.ContainsFunc(problems, func(p spec.Problem) bool { return strings.HasPrefix(p.Message, "invalid YAML") }) {
 			t.Fatalf("%v\n%s", err, result.File)

@@ -76,3 +76,6 @@ func (a *Amount) UnmarshalText(text []byte) error {
 	*a = Amount{value: n, percent: percent}
 	return nil
 }
+
+// Expected describes an amount in an error message.
+func (Amount) Expected() string { return "a count or a percentage" }

@@ -2,8 +2,6 @@ package provider
 
 import (
 	"context"
-	"maps"
-	"slices"
 
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/spec"
@@ -36,19 +34,6 @@ type MachineTemplate struct {
 	Version string `json:"-"`
 }
 
-// Scripts lists what the user has written for the machines, which may hold secrets.
-func (t MachineTemplate) Scripts() []string {
-	return slices.Concat([]string{string(t.Settings)}, t.CloudInitParts, slices.Collect(maps.Values(t.Metadata)))
-}
-
-// WithoutScripts returns the template without its Scripts.
-func (t MachineTemplate) WithoutScripts() MachineTemplate {
-	t.Settings = ""
-	t.CloudInitParts = nil
-	t.Metadata = nil
-	return t
-}
-
 // Catalog is a provider's machine types and images.
 type Catalog interface {
 	// Architecture checks that machines can be made as asked, and returns their architecture.
@@ -62,5 +47,5 @@ type Catalog interface {
 type Bastion struct {
 	// Path is where the file describes it.
 	Path     string
-	Hardware spec.Hardware
+	Instance spec.Instance
 }

@@ -5,6 +5,8 @@ import (
 	"net/netip"
 	"strings"
 	"time"
+
+	"github.com/drover-project/drover/internal/spec/yamlpos"
 )
 
 // Addon is a Helm chart, a manifest, or else the preset of its name.
@@ -69,7 +71,7 @@ func (r AddressRange) MarshalText() ([]byte, error) { return []byte(r.String()),
 func (r *AddressRange) UnmarshalText(text []byte) error {
 	from, to, hasEnds := strings.Cut(string(text), "-")
 	if !hasEnds {
-		prefix, err := parseRange(from)
+		prefix, err := yamlpos.ParseRange(from)
 		if err == nil {
 			*r = rangeOf(prefix)
 		}
@@ -119,47 +121,42 @@ const (
 // GPULabel is on the nodes of pools with gpu set.
 const GPULabel = reservedPrefix + "gpu"
 
-// preset is what the file's checks know of one. Package addon has its chart and values.
-type preset struct {
-	// targets is empty for all, and instead is for a user of another.
-	targets []TargetName
-	instead string
+// Preset is what the file's checks know of a preset. Package addon has its chart and values.
+type Preset struct {
+	// Instead is what to tell a user whose provider cannot run it.
+	Instead string
+	// Account is the service account that gets permissions in the cloud, as namespace/name.
+	Account string
+
+	needs []Feature
 	// before and after are the presets that come with this one.
 	before, after string
-	// account is the service account that gets rights in the cloud.
-	account string
 	// chartless presets are manifests.
 	chartless bool
 }
 
-var (
-	ownNetwork = []TargetName{TargetLocal, TargetMetal}
-	amazon     = []TargetName{TargetAWS, TargetEKS}
-
-	presets = map[string]preset{
-		Traefik:          {before: GatewayAPI},
-		GatewayAPI:       {chartless: true},
-		MetalLB:          {targets: ownNetwork, instead: "a cloud gives Services their addresses", after: MetalLBAddresses},
-		MetalLBAddresses: {chartless: true},
-		KubeVIP:          {targets: ownNetwork, instead: "a cloud gives Services their addresses", after: KubeVIPAllocator},
-		KubeVIPAllocator: {},
-		OpenEBS:          {},
-		RookCeph:         {targets: []TargetName{TargetMetal}, instead: "Ceph needs disks that outlive a roll", before: RookOperator},
-		RookOperator:     {},
-		EBS:              {targets: amazon, instead: "it is a service of AWS", account: "kube-system/ebs-csi-controller-sa"},
-		Autoscaler:       {targets: amazon, instead: "it scales Auto Scaling groups", account: "kube-system/cluster-autoscaler"},
-		NVIDIA:           {},
-		MetricsServer:    {},
-		string(Cilium):   {},
-		string(Calico):   {},
-	}
-)
+// presets are those that belong to no provider.
+var presets = map[string]Preset{
+	Traefik:          {before: GatewayAPI},
+	GatewayAPI:       {chartless: true},
+	MetalLB:          {needs: []Feature{FreeAddresses}, Instead: "a cloud gives Services their addresses", after: MetalLBAddresses},
+	MetalLBAddresses: {chartless: true},
+	KubeVIP:          {needs: []Feature{FreeAddresses}, Instead: "a cloud gives Services their addresses", after: KubeVIPAllocator},
+	KubeVIPAllocator: {},
+	OpenEBS:          {},
+	RookCeph:         {needs: []Feature{ListedHosts}, Instead: "Ceph needs disks that outlive a roll", before: RookOperator},
+	RookOperator:     {},
+	NVIDIA:           {},
+	MetricsServer:    {},
+	string(Cilium):   {},
+	string(Calico):   {},
+}
 
 // PresetAccounts has, for each preset in the file that calls the cloud, its service account as namespace/name.
 func (c *Cluster) PresetAccounts() map[string]string {
 	accounts := map[string]string{}
 	for name, addon := range c.Addons {
-		if account := presets[name].account; account != "" && addon.IsPreset() {
+		if account := c.Provider().Presets[name].Account; account != "" && addon.IsPreset() {
 			accounts[name] = account
 		}
 	}

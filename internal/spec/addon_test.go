@@ -1,9 +1,12 @@
-package spec
+package spec_test
 
 import (
 	"maps"
 	"slices"
 	"testing"
+
+	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
+	"github.com/drover-project/drover/internal/spec"
 )
 
 // withAddon is a local cluster whose line 6 is that add-on, from column 3.
@@ -60,15 +63,15 @@ pools: {a: {gpu: true, image: ami-0123456789abcdef0, autoscale: {max: 2}}, b: {}
 addons: {traefik: {repository: "https://mirror.example"}, cluster-autoscaler: , app: {manifest: m, needs: [gateway-api, nvidia]}}`
 	c := mustRead(t, file)
 	same(t, slices.Sorted(maps.Keys(c.Addons)), []string{"app", "calico", "cluster-autoscaler", "gateway-api", "nvidia", "traefik"})
-	same(t, c.Addons[Traefik].Needs, []string{GatewayAPI})
-	same(t, c.Pools["a"].Labels, map[string]string{"team": "a", GPULabel: "true"})
+	same(t, c.Addons[spec.Traefik].Needs, []string{spec.GatewayAPI})
+	same(t, c.Pools["a"].Labels, map[string]string{"team": "a", spec.GPULabel: "true"})
 	same(t, c.Pools["b"].Labels, map[string]string{"team": "a"})
-	same(t, c.AWS.ServiceAccounts, map[string]ServiceAccount{"kube-system/cluster-autoscaler": {}})
-	if err := validate(t, file); err != nil || !c.AWS.OIDC {
-		t.Error(err, c.AWS.OIDC)
+	same(t, awsconfig.FileOf(c).AWS.ServiceAccounts, map[string]awsconfig.ServiceAccount{"kube-system/cluster-autoscaler": {}})
+	if err := validate(t, file); err != nil || !awsconfig.FileOf(c).AWS.OIDC {
+		t.Error(err, awsconfig.FileOf(c).AWS.OIDC)
 	}
 
 	c = mustRead(t, withAddon(`kube-vip: {addresses: [192.0.2.0/30], repository: "oci://mirror.example/charts"}`))
-	same(t, c.Addons[KubeVIPAllocator].Repository, "oci://mirror.example/charts")
-	same(t, c.Addons[KubeVIP].Addresses[0].String(), "192.0.2.0-192.0.2.3")
+	same(t, c.Addons[spec.KubeVIPAllocator].Repository, "oci://mirror.example/charts")
+	same(t, c.Addons[spec.KubeVIP].Addresses[0].String(), "192.0.2.0-192.0.2.3")
 }

@@ -1,4 +1,4 @@
-package spec
+package spec_test
 
 import (
 	"crypto/ed25519"
@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/drover-project/drover/internal/spec"
 )
 
 // inAPIServer returns a local cluster whose apiServer has these lines, from line 7 and column 5.
@@ -48,7 +50,7 @@ func TestAPIServerSurvivesEncodingJSON(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	var back APIServer
+	var back spec.APIServer
 	if err := json.Unmarshal(encoded, &back); err != nil {
 		t.Fatal(err)
 	}

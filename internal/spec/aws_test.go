@@ -1,4 +1,4 @@
-package spec
+package spec_test
 
 import (
 	"fmt"
@@ -50,7 +50,7 @@ func TestWhatAWSCannotHonourIsRefusedWhereItIsWritten(t *testing.T) {
 
 func TestLabelsCountAsTagsOnlyWhereTheAutoscalerNeedsThem(t *testing.T) {
 	var labels []string
-	for i := range maxAWSTags + 1 {
+	for i := range 36 {
 		labels = append(labels, fmt.Sprintf("l%d: x", i))
 	}
 	pool := "pools: {a: {labels: {" + strings.Join(labels, ", ") + "}, %s}}"

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/drover-project/drover/internal/spec/yamlpos"
 )
 
 const (
@@ -18,152 +20,152 @@ const (
 )
 
 var (
-	isChartName    = pattern(`\w[-\w.]*`)
-	isChartVersion = pattern(`v?\d+\.\d+\.\d+(-[-0-9A-Za-z.]+)?(\+[-0-9A-Za-z.]+)?`)
-	isChecksum     = pattern(`[0-9a-fA-F]{64}`)
-	isVariable     = pattern(`[A-Za-z_]\w*`)
+	isChartName    = yamlpos.Pattern(`\w[-\w.]*`)
+	isChartVersion = yamlpos.Pattern(`v?\d+\.\d+\.\d+(-[-0-9A-Za-z.]+)?(\+[-0-9A-Za-z.]+)?`)
+	isChecksum     = yamlpos.Pattern(`[0-9a-fA-F]{64}`)
+	isVariable     = yamlpos.Pattern(`[A-Za-z_]\w*`)
 
 	chartKeys = []string{"repository", "version", "loginFromEnv", "values", "valuesFiles", "valuesFromEnv"}
 )
 
 // checkAddons also adds the presets that the rest of the file calls for.
-func (k *checker) checkAddons(c *Cluster, root *node) {
-	addons := root.get("addons")
-	if count := len(addons.value.fields()); count > maxAddons {
-		k.add(addons.at, "there are %d add-ons, and the most is %d", count, maxAddons)
+func (k *Checker) checkAddons(c *Cluster, root *yamlpos.Node) {
+	addons := root.Get("addons")
+	if count := len(addons.Fields()); count > maxAddons {
+		k.Report(addons.At, "there are %d add-ons, and the most is %d", count, maxAddons)
 		return
 	}
-	before := len(k.problems)
-	for _, e := range addons.value.fields() {
-		addon := c.Addons[e.key]
+	before := len(k.Problems())
+	for _, e := range addons.Fields() {
+		addon := c.Addons[e.Key]
 		k.checkAddon(&addon, e)
-		c.Addons[e.key] = addon
+		c.Addons[e.Key] = addon
 	}
-	if !k.sound(addons) {
+	if !k.Valid(addons) {
 		return
 	}
 	c.implyPresets()
-	for _, e := range addons.value.fields() {
-		if k.given(e) && !e.value.has("chart") && !e.value.has("manifest") {
-			k.checkPreset(c, e, root)
+	for _, e := range addons.Fields() {
+		if k.Given(e) && !e.Has("chart") && !e.Has("manifest") {
+			k.checkPreset(c, e)
 		}
-		for i, needed := range c.Addons[e.key].Needs {
-			if _, known := c.Addons[needed]; !known && k.given(e.value.get("needs").item(i)) {
-				k.refuse(e.value.get("needs").item(i), "%s needs %s, which is not an add-on of this file", label(e.key), quote(needed))
+		for i, needed := range c.Addons[e.Key].Needs {
+			if _, known := c.Addons[needed]; !known && k.Given(e.Get("needs").Item(i)) {
+				k.Refuse(e.Get("needs").Item(i), "%s needs %s, which is not an add-on of this file", yamlpos.Label(e.Key), yamlpos.Quote(needed))
 			}
 		}
 	}
-	k.checkGPUs(c, root)
-	if len(k.problems) == before {
+	c.labelGPUPools()
+	if len(k.Problems()) == before {
 		k.checkOrder(c, root)
 	}
 }
 
-func (k *checker) checkAddon(a *Addon, e entry) {
-	k.checkName(e.at, "add-on", e.key)
-	if !k.given(e) {
+func (k *Checker) checkAddon(a *Addon, e yamlpos.Entry) {
+	k.checkName(e.At, "add-on", e.Key)
+	if !k.Given(e) {
 		return
 	}
-	n := e.value
-	chart, manifest := n.get("chart"), n.get("manifest")
-	for _, source := range []entry{chart, manifest} {
-		if k.given(source) && source.value.text == "" {
-			k.refuse(source, "%s cannot be empty", source.key)
+	n := e.Node
+	chart, manifest := n.Get("chart"), n.Get("manifest")
+	for _, source := range []yamlpos.Entry{chart, manifest} {
+		if k.Given(source) && source.Text == "" {
+			k.Refuse(source, "%s cannot be empty", source.Key)
 		}
 	}
 	switch {
-	case !k.sound(chart, manifest):
-	case k.given(chart) && k.given(manifest):
-		k.refuseKey(manifest, "an add-on has a chart or a manifest, not both")
-	case k.given(chart):
+	case !k.Valid(chart, manifest):
+	case k.Given(chart) && k.Given(manifest):
+		k.RefuseKey(manifest, "an add-on has a chart or a manifest, not both")
+	case k.Given(chart):
 		k.refuseKeys(n, "a chart", "sha256", "addresses", "bgp", "devices")
 		k.checkChart(a, e)
-	case k.given(manifest):
+	case k.Given(manifest):
 		k.refuseKeys(n, "a manifest", append(chartKeys, "addresses", "bgp", "devices")...)
 		k.checkManifest(a, n)
 	}
-	k.checkURL(n.get("repository"), "oci")
-	k.checkForm(n.get("version"), isChartVersion, "one exact version, such as 1.2.3")
-	k.checkVariable(n.get("loginFromEnv"))
-	k.checkForm(n.get("namespace"), func(name string) bool { return isDNSLabel(name) && len(name) <= 63 }, "a namespace's name")
-	for _, value := range n.get("valuesFromEnv").value.fields() {
-		if keys := KeyPath(value.key); slices.Contains(keys, "") || len(keys) > maxDepth || strings.Contains(value.key, "[") {
-			k.refuseKey(value, "invalid key %s: write the keys of maps with dots between them, such as auth.password", quote(value.key))
+	k.checkURL(n.Get("repository"), "oci")
+	k.CheckForm(n.Get("version"), isChartVersion, "one exact version, such as 1.2.3")
+	k.checkVariable(n.Get("loginFromEnv"))
+	k.CheckForm(n.Get("namespace"), func(name string) bool { return isDNSLabel(name) && len(name) <= 63 }, "a namespace's name")
+	for _, value := range n.Get("valuesFromEnv").Fields() {
+		if keys := KeyPath(value.Key); slices.Contains(keys, "") || len(keys) > yamlpos.MaxDepth || strings.Contains(value.Key, "[") {
+			k.RefuseKey(value, "invalid key %s: write the keys of maps with dots between them, such as auth.password", yamlpos.Quote(value.Key))
 		}
 		k.checkVariable(value)
 	}
-	if timeout := n.get("timeout"); k.given(timeout) && a.Timeout < time.Second {
-		k.refuse(timeout, "timeout must be at least 1s: every wait has a deadline")
+	if timeout := n.Get("timeout"); k.Given(timeout) && a.Timeout < time.Second {
+		k.Refuse(timeout, "timeout must be at least 1s: every wait has a deadline")
 	}
 }
 
 // checkVariable does not repeat the text, which may be the secret itself.
-func (k *checker) checkVariable(e entry) {
-	if k.given(e) && !isVariable(e.value.text) {
-		k.refuse(e, "%s must be the name of an environment variable, such as DB_PASSWORD, with no $", label(e.key))
+func (k *Checker) checkVariable(e yamlpos.Entry) {
+	if k.Given(e) && !isVariable(e.Text) {
+		k.Refuse(e, "%s must be the name of an environment variable, such as DB_PASSWORD, with no $", yamlpos.Label(e.Key))
 	}
 }
 
-func (k *checker) refuseKeys(n *node, what string, keys ...string) {
+func (k *Checker) refuseKeys(n *yamlpos.Node, what string, keys ...string) {
 	for _, key := range keys {
-		if e := n.get(key); k.given(e) {
-			k.refuseKey(e, "%s does not apply to %s", key, what)
+		if e := n.Get(key); k.Given(e) {
+			k.RefuseKey(e, "%s does not apply to %s", key, what)
 		}
 	}
 }
 
 // checkChart splits an oci:// address into a repository and a name.
-func (k *checker) checkChart(a *Addon, e entry) {
-	n, chart := e.value, e.value.get("chart")
+func (k *Checker) checkChart(a *Addon, e yamlpos.Entry) {
+	n, chart := e.Node, e.Get("chart")
 	switch {
 	case strings.HasPrefix(a.Chart, ociScheme):
 		k.refuseKeys(n, "a chart with its own address", "repository")
 		k.checkURL(chart, "oci")
 		slash := strings.LastIndex(a.Chart, "/")
 		a.Repository, a.Chart = a.Chart[:slash], a.Chart[slash+1:]
-		if k.given(chart) && (slash < len(ociScheme) || !isChartName(a.Chart)) {
-			k.refuse(chart, "write the chart as oci://host/path/name, and its tag as version")
+		if k.Given(chart) && (slash < len(ociScheme) || !isChartName(a.Chart)) {
+			k.Refuse(chart, "write the chart as oci://host/path/name, and its tag as version")
 		}
 	case strings.Contains(a.Chart, "://"):
-		k.refuse(chart, "write the chart's name here, and the address of its repository as repository")
+		k.Refuse(chart, "write the chart's name here, and the address of its repository as repository")
 		return
-	case n.has("repository"):
-		k.checkForm(chart, isChartName, "its name in the repository, with no alias before it")
+	case n.Has("repository"):
+		k.CheckForm(chart, isChartName, "its name in the repository, with no alias before it")
 	default:
 		k.refuseKeys(n, "a chart at a path; did you leave out repository?", "version", "loginFromEnv")
 		return
 	}
-	if !n.has("version") {
-		k.add(e.at, "%s needs version, so that a newly published chart changes nothing", label(e.key))
+	if !n.Has("version") {
+		k.Report(e.At, "%s needs version, so that a newly published chart changes nothing", yamlpos.Label(e.Key))
 	}
 }
 
-func (k *checker) checkManifest(a *Addon, n *node) {
-	manifest := n.get("manifest")
+func (k *Checker) checkManifest(a *Addon, n *yamlpos.Node) {
+	manifest := n.Get("manifest")
 	if !strings.Contains(a.Manifest, "://") {
 		k.refuseKeys(n, "a manifest at a path", "sha256")
 		return
 	}
 	k.checkURL(manifest, "http")
-	if !n.has("sha256") {
-		k.add(manifest.at, "a manifest at a URL needs sha256, the checksum that sha256sum prints for it")
+	if !n.Has("sha256") {
+		k.Report(manifest.At, "a manifest at a URL needs sha256, the checksum that sha256sum prints for it")
 	}
-	k.checkForm(n.get("sha256"), isChecksum, "64 hexadecimal digits")
+	k.CheckForm(n.Get("sha256"), isChecksum, "64 hexadecimal digits")
 	a.SHA256 = strings.ToLower(a.SHA256)
 }
 
 // checkURL accepts https, one other scheme, and http to this machine.
-func (k *checker) checkURL(e entry, scheme string) {
-	if !k.given(e) {
+func (k *Checker) checkURL(e yamlpos.Entry, scheme string) {
+	if !k.Given(e) {
 		return
 	}
-	switch address, err := url.Parse(e.value.text); {
+	switch address, err := url.Parse(e.Text); {
 	case err != nil || address.Hostname() == "":
-		k.refuse(e, "%s must be a URL that starts with https:// or %s://", e.key, scheme)
+		k.Refuse(e, "%s must be a URL that starts with https:// or %s://", e.Key, scheme)
 	case address.User != nil || address.RawQuery != "":
-		k.refuse(e, "%s cannot hold a login or a query, which plans would show; a repository takes loginFromEnv", e.key)
+		k.Refuse(e, "%s cannot hold a login or a query, which plans would show; a repository takes loginFromEnv", e.Key)
 	case address.Scheme != "https" && address.Scheme != scheme && (address.Scheme != "http" || !IsLoopback(address)):
-		k.refuse(e, "%s must start with https:// or %s://", e.key, scheme)
+		k.Refuse(e, "%s must start with https:// or %s://", e.Key, scheme)
 	}
 }
 
@@ -211,9 +213,9 @@ func (c *Cluster) implyPresets() {
 }
 
 // checkOrder refuses add-ons that would wait for each other.
-func (k *checker) checkOrder(c *Cluster, root *node) {
+func (k *Checker) checkOrder(c *Cluster, root *yamlpos.Node) {
 	if plugin := string(c.Network.Plugin); len(c.Addons[plugin].Needs) > 0 {
-		k.add(root.nearest("addons."+plugin+".needs"), "%s is the pod network, which comes before every other add-on", plugin)
+		k.Report(root.Nearest("addons."+plugin+".needs"), "%s is the pod network, which comes before every other add-on", plugin)
 	}
 	cleared := map[string]bool{}
 	var visit func(path []string) (cycle []string)
@@ -235,7 +237,7 @@ func (k *checker) checkOrder(c *Cluster, root *node) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(c.Addons)) {
 		if cycle := visit([]string{name}); cycle != nil {
-			k.add(root.nearest("addons."+cycle[0]+".needs"), "these add-ons would wait for each other: %s", strings.Join(cycle, " needs "))
+			k.Report(root.Nearest("addons."+cycle[0]+".needs"), "these add-ons would wait for each other: %s", strings.Join(cycle, " needs "))
 			return
 		}
 	}

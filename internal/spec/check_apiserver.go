@@ -11,10 +11,12 @@ import (
 	"unicode"
 
 	"k8s.io/apimachinery/pkg/api/validate/content"
+
+	"github.com/drover-project/drover/internal/spec/yamlpos"
 )
 
 // kube-apiserver reads "_" in a flag's name as "-", so allowing it would give each flag a second name.
-var isFlagName = pattern(`[a-z][a-z0-9]*(-[a-z0-9]+)*`)
+var isFlagName = yamlpos.Pattern(`[a-z][a-z0-9]*(-[a-z0-9]+)*`)
 
 // ownedFlags are the flags that a file may not set, as patterns for path.Match.
 var ownedFlags = []struct {
@@ -34,21 +36,21 @@ var ownedFlags = []struct {
 	{"it would replace the Node and RBAC authorizers; add to authorization-mode instead", []string{"authorization-config"}},
 }
 
-func (k *checker) checkAPIServer(s *APIServer, e entry) {
-	if !k.given(e) {
+func (k *Checker) checkAPIServer(s *APIServer, e yamlpos.Entry) {
+	if !k.Given(e) {
 		return
 	}
 	for i, name := range s.Names {
-		if item := e.value.get("names").item(i); k.given(item) && !isCertificateName(name) {
-			k.refuse(item, "invalid name %s: write a DNS name in lowercase or an IP address, with no scheme or port", quote(name))
+		if item := e.Get("names").Item(i); k.Given(item) && !isCertificateName(name) {
+			k.Refuse(item, "invalid name %s: write a DNS name in lowercase or an IP address, with no scheme or port", yamlpos.Quote(name))
 		}
 	}
-	k.checkArgs(s, e.value.get("args"))
-	if oidc := e.value.get("oidc"); k.given(oidc) {
-		k.checkOIDC(oidc.value)
+	k.checkArgs(s, e.Get("args"))
+	if oidc := e.Get("oidc"); k.Given(oidc) {
+		k.checkOIDC(oidc.Node)
 	}
-	if audit := e.value.get("audit"); k.given(audit) {
-		k.checkAuditPolicy(audit.value.get("policy"))
+	if audit := e.Get("audit"); k.Given(audit) {
+		k.checkAuditPolicy(audit.Get("policy"))
 	}
 }
 
@@ -60,28 +62,28 @@ func isCertificateName(name string) bool {
 }
 
 // checkArgs checks the extra flags, and takes the dashes off their names.
-func (k *checker) checkArgs(s *APIServer, args entry) {
-	if !k.given(args) || len(s.Args) == 0 {
+func (k *Checker) checkArgs(s *APIServer, args yamlpos.Entry) {
+	if !k.Given(args) || len(s.Args) == 0 {
 		return
 	}
 	s.Args = map[string]string{}
-	for _, e := range args.value.entries {
-		name := strings.TrimPrefix(e.key, "--")
+	for _, e := range args.Entries {
+		name := strings.TrimPrefix(e.Key, "--")
 		_, repeated := s.Args[name]
-		s.Args[name] = e.value.text
+		s.Args[name] = e.Text
 		switch owner := s.ownerOf(name); {
-		case !k.given(e):
+		case !k.Given(e):
 		case !isFlagName(name):
-			k.refuseKey(e, `invalid flag %s: write its name in lowercase letters, digits and hyphens, as in "event-ttl: 2h"`, quote(e.key))
+			k.RefuseKey(e, `invalid flag %s: write its name in lowercase letters, digits and hyphens, as in "event-ttl: 2h"`, yamlpos.Quote(e.Key))
 		case repeated:
-			k.refuseKey(e, "duplicate flag %s: it is given with and without dashes", label(name))
+			k.RefuseKey(e, "duplicate flag %s: it is given with and without dashes", yamlpos.Label(name))
 		case owner != "":
-			k.refuseKey(e, "the flag %s cannot be set: %s", label(name), owner)
-		case strings.ContainsFunc(e.value.text, unicode.IsControl):
-			k.refuse(e, "the flag %s cannot hold line breaks or other control characters", label(name))
+			k.RefuseKey(e, "the flag %s cannot be set: %s", yamlpos.Label(name), owner)
+		case strings.ContainsFunc(e.Text, unicode.IsControl):
+			k.Refuse(e, "the flag %s cannot hold line breaks or other control characters", yamlpos.Label(name))
 		default:
-			if fault := flagValueFault(name, e.value.text); fault != "" {
-				k.refuse(e, "%s %s", name, fault)
+			if fault := flagValueFault(name, e.Text); fault != "" {
+				k.Refuse(e, "%s %s", name, fault)
 			}
 		}
 	}
@@ -123,24 +125,24 @@ func flagValueFault(flag, value string) string {
 	return ""
 }
 
-func (k *checker) checkOIDC(n *node) {
-	for _, e := range n.fields() {
-		if k.given(e) && e.key != "ca" && strings.ContainsFunc(e.value.text, unicode.IsControl) {
-			k.refuse(e, "%s cannot hold line breaks or other control characters", e.key)
+func (k *Checker) checkOIDC(n *yamlpos.Node) {
+	for _, e := range n.Fields() {
+		if k.Given(e) && e.Key != "ca" && strings.ContainsFunc(e.Text, unicode.IsControl) {
+			k.Refuse(e, "%s cannot hold line breaks or other control characters", e.Key)
 		}
 	}
-	k.checkForm(n.get("issuer"), isIssuer, "an https URL with no user, query or fragment")
-	k.checkForm(n.get("clientID"), func(id string) bool { return id != "" }, "the id that the provider gave the client")
-	for _, e := range []entry{n.get("usernamePrefix"), n.get("groupsPrefix")} {
+	k.CheckForm(n.Get("issuer"), isIssuer, "an https URL with no user, query or fragment")
+	k.CheckForm(n.Get("clientID"), func(id string) bool { return id != "" }, "the id that the provider gave the client")
+	for _, e := range []yamlpos.Entry{n.Get("usernamePrefix"), n.Get("groupsPrefix")} {
 		for _, reserved := range []string{"system:", "drover:", "kubeadm:"} {
-			if k.given(e) && strings.HasPrefix(e.value.text, reserved) {
-				k.refuse(e, "%s cannot start with %s, which is reserved for the cluster's own", e.key, reserved)
+			if k.Given(e) && strings.HasPrefix(e.Text, reserved) {
+				k.Refuse(e, "%s cannot start with %s, which is reserved for the cluster's own", e.Key, reserved)
 			}
 		}
 	}
 	// The text is never quoted, since a private key may have been pasted by mistake.
-	if ca := n.get("ca"); k.given(ca) && ca.value.text != "" && !onlyCertificates(ca.value.text) {
-		k.refuse(ca, `ca must be PEM certificates and no key, written under "ca: |"`)
+	if ca := n.Get("ca"); k.Given(ca) && ca.Text != "" && !onlyCertificates(ca.Text) {
+		k.Refuse(ca, `ca must be PEM certificates and no key, written under "ca: |"`)
 	}
 }
 

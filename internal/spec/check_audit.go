@@ -1,11 +1,12 @@
 package spec
 
 import (
-	"errors"
 	"reflect"
 
 	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/api/validate/content"
+
+	"github.com/drover-project/drover/internal/spec/yamlpos"
 )
 
 // auditPolicy is an audit.k8s.io/v1 Policy. It is decoded like the file itself, which places each
@@ -37,65 +38,63 @@ type auditResources struct {
 }
 
 var (
-	isAuditStage = pattern(`RequestReceived|ResponseStarted|ResponseComplete|Panic`)
-	isAuditURL   = pattern(`\*|/[^*]*\*?`)
+	isAuditStage = yamlpos.Pattern(`RequestReceived|ResponseStarted|ResponseComplete|Panic`)
+	isAuditURL   = yamlpos.Pattern(`\*|/[^*]*\*?`)
 )
 
 // checkAuditPolicy refuses a policy with which the API server would not start.
-func (k *checker) checkAuditPolicy(e entry) {
-	if !k.given(e) || e.value.text == "" {
+func (k *Checker) checkAuditPolicy(e yamlpos.Entry) {
+	if !k.Given(e) || e.Text == "" {
 		return
 	}
-	if top, failure := parseYAML(e.value.text); failure == nil && (top == nil || top.Kind != yaml.MappingNode) {
-		k.refuse(e, `policy must be the text of an audit Policy, with apiVersion, kind and rules, written under "policy: |"`)
+	if top, failure := yamlpos.ParseYAML(e.Text); failure == nil && (top == nil || top.Kind != yaml.MappingNode) {
+		k.Refuse(e, `policy must be the text of an audit Policy, with apiVersion, kind and rules, written under "policy: |"`)
 		return
 	}
-	inner := &checker{refused: map[*node]bool{}}
-	if doc := load([]byte(e.value.text), &inner.report); doc != nil {
-		inner.checkPolicy(doc.root)
+	inner := &Checker{Checker: yamlpos.NewChecker("")}
+	if root := inner.Parse([]byte(e.Text)); root != nil {
+		inner.checkPolicy(root)
 	}
-	var problems Problems
-	errors.As(inner.err(), &problems)
-	for _, p := range problems {
-		at := e.valueAt()
-		if body := e.value.body; body.line > 0 {
-			at = position{body.line + p.Line - 1, body.column + p.Column - 1}
+	for _, p := range inner.Problems() {
+		at := e.ValueAt()
+		if body := e.Body; body.Line > 0 {
+			at = yamlpos.Position{body.Line + p.Line - 1, body.Column + p.Column - 1}
 		}
-		k.refuseAt(at, e, "in line %d of the audit policy: %s", p.Line, p.Message)
+		k.RefuseAt(at, e, "in line %d of the audit policy: %s", p.Line, p.Message)
 	}
 }
 
-func (k *checker) checkPolicy(root *node) {
+func (k *Checker) checkPolicy(root *yamlpos.Node) {
 	var policy auditPolicy
 	// Any object may have metadata, and it means nothing here.
-	k.decode(entry{key: "the policy", at: root.at, value: root.without("metadata")}, reflect.ValueOf(&policy).Elem(), rules{})
-	list := root.get("rules")
-	if len(policy.Rules) == 0 && k.sound(list) {
-		k.add(root.nearest("rules"), `the policy needs rules, such as "rules: [{level: Metadata}]"`)
+	k.Decode(yamlpos.Entry{Key: "the policy", At: root.At, Node: root.Without("metadata")}, reflect.ValueOf(&policy).Elem(), yamlpos.Field{})
+	list := root.Get("rules")
+	if len(policy.Rules) == 0 && k.Valid(list) {
+		k.Report(root.Nearest("rules"), `the policy needs rules, such as "rules: [{level: Metadata}]"`)
 	}
 	k.checkStages(policy.OmitStages, root)
 	for i, rule := range policy.Rules {
-		n := list.item(i).value
+		n := list.Item(i).Node
 		k.checkStages(rule.OmitStages, n)
 		for j := range rule.NonResourceURLs {
-			k.checkForm(n.get("nonResourceURLs").item(j), isAuditURL, "a path that starts with /, and has * only at its end")
+			k.CheckForm(n.Get("nonResourceURLs").Item(j), isAuditURL, "a path that starts with /, and has * only at its end")
 		}
 		if len(rule.NonResourceURLs) > 0 && len(rule.Resources)+len(rule.Namespaces) > 0 {
-			k.add(n.get("nonResourceURLs").at, "a rule with nonResourceURLs cannot have resources or namespaces")
+			k.Report(n.Get("nonResourceURLs").At, "a rule with nonResourceURLs cannot have resources or namespaces")
 		}
 		for j, group := range rule.Resources {
-			e := n.get("resources").item(j)
-			k.checkForm(e.value.get("group"), isAuditGroup, `an API group with no version, or "" for the core group`)
+			e := n.Get("resources").Item(j)
+			k.CheckForm(e.Get("group"), isAuditGroup, `an API group with no version, or "" for the core group`)
 			if len(group.ResourceNames) > 0 && len(group.Resources) == 0 {
-				k.add(e.at, "resourceNames needs resources")
+				k.Report(e.At, "resourceNames needs resources")
 			}
 		}
 	}
 }
 
-func (k *checker) checkStages(stages []string, parent *node) {
+func (k *Checker) checkStages(stages []string, parent *yamlpos.Node) {
 	for i := range stages {
-		k.checkForm(parent.get("omitStages").item(i), isAuditStage, "RequestReceived, ResponseStarted, ResponseComplete or Panic")
+		k.CheckForm(parent.Get("omitStages").Item(i), isAuditStage, "RequestReceived, ResponseStarted, ResponseComplete or Panic")
 	}
 }
 

@@ -7,6 +7,8 @@ import (
 	"time"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/drover-project/drover/internal/spec/yamlpos"
 )
 
 const (
@@ -17,114 +19,101 @@ const (
 )
 
 var (
-	isDNSLabel = pattern(`[a-z0-9]([-a-z0-9]*[a-z0-9])?`)
-	isCloudID  = pattern(`[A-Za-z0-9][-A-Za-z0-9._:/]*`)
+	isDNSLabel = yamlpos.Pattern(`[a-z0-9]([-a-z0-9]*[a-z0-9])?`)
 )
 
 // checkCluster checks what the types cannot say, and puts versions and sizes in their final form.
-func (k *checker) checkCluster(c *Cluster, root *node) {
-	if name := root.get("name"); k.given(name) {
-		k.checkName(name.valueAt(), "cluster", c.Name)
+func (k *Checker) checkCluster(c *Cluster, root *yamlpos.Node) {
+	if name := root.Get("name"); k.Given(name) {
+		k.checkName(name.ValueAt(), "cluster", c.Name)
 	}
 	k.checkVersions(c, root)
-	k.checkTarget(c, root)
-	k.checkTags(root.get("tags"))
+	k.checkAPI(c, root)
+	k.checkTags(root.Get("tags"))
 
-	k.checkQuorum(root, "controlPlane", &c.ControlPlane.Size, c.ControlPlane.Hosts, c.ControlPlane.Disk)
-	if etcd := root.get("etcd"); k.given(etcd) && etcd.value.kind == nullNode {
-		k.refuse(etcd, "etcd has no value; write {size: 3} for machines of its own, or leave it out")
+	k.checkQuorum(root, "controlPlane", &c.ControlPlane.Size, c.ControlPlane.Hosts)
+	if etcd := root.Get("etcd"); k.Given(etcd) && etcd.Kind == yamlpos.Null {
+		k.Refuse(etcd, "etcd has no value; write {size: 3} for machines of its own, or leave it out")
 	} else if c.Etcd != nil {
-		k.checkQuorum(root, "etcd", &c.Etcd.Size, c.Etcd.Hosts, c.Etcd.Disk)
+		k.checkQuorum(root, "etcd", &c.Etcd.Size, c.Etcd.Hosts)
 	}
-	if plane := root.get("controlPlane"); k.given(plane) {
-		k.checkAPIServer(&c.ControlPlane.APIServer, plane.value.get("apiServer"))
-		k.checkEtcdQuota(plane.value.get("etcdQuota"))
+	if plane := root.Get("controlPlane"); k.Given(plane) {
+		k.checkAPIServer(&c.ControlPlane.APIServer, plane.Get("apiServer"))
+		k.checkEtcdQuota(plane.Get("etcdQuota"))
 	}
-	if every := root.get("backup").value.get("every"); k.given(every) && c.Backup.Every != 0 && c.Backup.Every < minInterval {
-		k.refuse(every, "every must be at least %s, or 0s for no scheduled snapshots", minInterval)
+	if every := root.Get("backup").Get("every"); k.Given(every) && c.Backup.Every != 0 && c.Backup.Every < minInterval {
+		k.Refuse(every, "every must be at least %s, or 0s for no scheduled snapshots", minInterval)
 	}
 
-	if defaults := root.get("poolDefaults"); k.given(defaults) {
-		if hosts := defaults.value.get("hosts"); k.given(hosts) {
-			k.refuseKey(hosts, "hosts cannot be in poolDefaults: a host belongs to one pool")
+	if defaults := root.Get("poolDefaults"); k.Given(defaults) {
+		if hosts := defaults.Get("hosts"); k.Given(hosts) {
+			k.RefuseKey(hosts, "hosts cannot be in poolDefaults: a host belongs to one pool")
 		}
-		k.checkPoolFields(c.PoolDefaults, defaults.value)
+		k.checkPoolFields(c.PoolDefaults, defaults.Node)
 		k.checkPoolVersion(&c.PoolDefaults, defaults, c, root)
 	}
-	if pools := root.get("pools"); k.given(pools) {
-		for _, e := range pools.value.entries {
-			pool := c.Pools[e.key]
+	if pools := root.Get("pools"); k.Given(pools) {
+		for _, e := range pools.Entries {
+			pool := c.Pools[e.Key]
 			k.checkPool(&pool, e)
 			k.checkPoolVersion(&pool, e, c, root)
-			c.Pools[e.key] = pool
+			c.Pools[e.Key] = pool
 		}
 	}
 	k.checkHosts(root)
-	k.checkMetal(c, root)
-	k.checkAWS(c, root)
-	k.checkEKS(c, root)
-	k.checkOKE(c, root)
+	if c.Section != nil {
+		c.Section.Check(k)
+	}
 	k.checkNetwork(c, root)
 	k.checkAddons(c, root)
 }
 
-func (k *checker) checkName(at position, what, name string) {
+func (k *Checker) checkName(at yamlpos.Position, what, name string) {
 	switch {
 	case !isDNSLabel(name):
-		k.add(at, "invalid %s name %s: use lowercase letters, digits and hyphens, with no hyphen at either end", what, quote(name))
+		k.Report(at, "invalid %s name %s: use lowercase letters, digits and hyphens, with no hyphen at either end", what, yamlpos.Quote(name))
 	case len(name) > maxNameLength:
-		k.add(at, "invalid %s name %s: it has %d characters, and the most is %d", what, quote(name), len(name), maxNameLength)
+		k.Report(at, "invalid %s name %s: it has %d characters, and the most is %d", what, yamlpos.Quote(name), len(name), maxNameLength)
 	}
 }
 
 // checkQuorum checks the control plane or etcd, whose members vote.
-func (k *checker) checkQuorum(root *node, key string, size *int, hosts []string, disk Disk) {
-	group := root.get(key)
-	if !k.sound(group) {
+func (k *Checker) checkQuorum(root *yamlpos.Node, key string, size *int, hosts []string) {
+	group := root.Get(key)
+	if !k.Valid(group) {
 		return
 	}
-	k.checkHardware(group.value)
-	k.checkDisk(disk, group.value.get("disk"))
-	count := group.value.get("size")
-	if k.target == TargetMetal {
+	count := group.Get("size")
+	if k.provider.Has(ListedHosts) {
 		*size = len(hosts)
-		if !group.value.has("hosts") {
-			k.add(root.nearest(key), "on metal, %s needs hosts: a list of 1, 3 or 5 servers", key)
+		if !group.Has("hosts") {
+			k.Report(root.Nearest(key), "on %s, %s needs hosts: a list of 1, 3 or 5 servers", k.provider.Name, key)
 			return
 		}
-		count = group.value.get("hosts")
+		count = group.Get("hosts")
 	}
-	if k.given(count) && !slices.Contains([]int{1, 3, 5}, *size) {
+	if k.Given(count) && !slices.Contains([]int{1, 3, 5}, *size) {
 		why := ""
 		if *size > 0 && *size%2 == 0 {
 			why = ": etcd needs an odd number, since an even one survives no more failures"
 		}
-		k.add(count.valueAt(), "%s must have 1, 3 or 5 machines, not %d%s", key, *size, why)
-	}
-}
-
-func (k *checker) checkCloudID(e entry) {
-	if k.given(e) && (len(e.value.text) > 255 || !isCloudID(e.value.text)) {
-		k.refuse(e, "%s cannot be %s: write the cloud's id for it, in letters, digits and - . _ : /", e.key, quote(e.value.text))
+		k.Report(count.ValueAt(), "%s must have 1, 3 or 5 machines, not %d%s", key, *size, why)
 	}
 }
 
 // checkTags checks the tags of the cluster or of a pool.
-func (k *checker) checkTags(tags entry) {
-	if count := len(tags.value.fields()); k.onAWS() && count > maxAWSTags {
-		k.add(tags.at, "there are %d tags, and AWS leaves room for %d", count, maxAWSTags)
-	}
-	for _, e := range tags.value.fields() {
-		if !k.given(e) {
+func (k *Checker) checkTags(tags yamlpos.Entry) {
+	for _, e := range tags.Fields() {
+		if !k.Given(e) {
 			continue
 		}
-		if fault := k.tagFault(e.key, e.value.text); fault != "" {
-			k.refuseKey(e, "invalid tag %s: %s", quote(e.key), fault)
+		if fault := tagFault(e.Key, e.Text); fault != "" {
+			k.RefuseKey(e, "invalid tag %s: %s", yamlpos.Quote(e.Key), fault)
 		}
 	}
 }
 
-func (k *checker) tagFault(key, value string) string {
+func tagFault(key, value string) string {
 	const maxKey, maxValue = 128, 256
 	switch {
 	case key == "" || utf8.RuneCountInString(key) > maxKey:
@@ -135,13 +124,6 @@ func (k *checker) tagFault(key, value string) string {
 		return "it cannot hold line breaks or other control characters"
 	case strings.HasPrefix(key, reservedPrefix):
 		return "the prefix " + reservedPrefix + " is reserved for drover's own"
-	case !k.onAWS():
-	case strings.HasPrefix(strings.ToLower(key), "aws:"):
-		return "the prefix aws: is reserved by AWS"
-	case strings.HasPrefix(key, "kubernetes.io/cluster/"):
-		return "drover sets the tag that names the cluster"
-	case !isAWSTag(key + value):
-		return "AWS takes only letters, digits, spaces and _ . : / = + - @"
 	}
 	return ""
 }

@@ -9,6 +9,8 @@ import (
 	"k8s.io/utils/ptr"
 
 	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/drover-project/drover/internal/spec/yamlpos"
 )
 
 // These checks refuse what would stop a kubelet from starting, which otherwise shows only as a
@@ -16,14 +18,14 @@ import (
 
 var (
 	// ParseQuantity can take minutes over a long exponent.
-	isShortQuantity = pattern(`[0-9.]{1,24}([A-Za-z]{1,2}|[eE][-+]?\d{1,2})?`)
-	isPercentage    = pattern(`(100(\.0+)?|\d{1,2}(\.\d+)?)%`)
-	isSysctl        = pattern(`([a-z0-9]([-_a-z0-9]*[a-z0-9])?[./])*([a-z0-9]([-_a-z0-9]*[a-z0-9])?|([a-z0-9][-_a-z0-9]*)?\*)`)
-	isFeatureGate   = pattern(`[A-Z][A-Za-z0-9]*`)
+	isShortQuantity = yamlpos.Pattern(`[0-9.]{1,24}([A-Za-z]{1,2}|[eE][-+]?\d{1,2})?`)
+	isPercentage    = yamlpos.Pattern(`(100(\.0+)?|\d{1,2}(\.\d+)?)%`)
+	isSysctl        = yamlpos.Pattern(`([a-z0-9]([-_a-z0-9]*[a-z0-9])?[./])*([a-z0-9]([-_a-z0-9]*[a-z0-9])?|([a-z0-9][-_a-z0-9]*)?\*)`)
+	isFeatureGate   = yamlpos.Pattern(`[A-Z][A-Za-z0-9]*`)
 )
 
 // checkKubeletFields checks each setting by itself.
-func (k *checker) checkKubeletFields(n *node) {
+func (k *Checker) checkKubeletFields(n *yamlpos.Node) {
 	resources := []string{"cpu", "memory", "ephemeral-storage", "pid"}
 	signals := []string{
 		"memory.available", "nodefs.available", "nodefs.inodesFree", "imagefs.available", "imagefs.inodesFree",
@@ -31,52 +33,52 @@ func (k *checker) checkKubeletFields(n *node) {
 	}
 	const threshold = "a quantity above 0 such as 500Mi, or a percentage such as 10%"
 	for _, key := range []string{"kubeReserved", "systemReserved"} {
-		k.checkSettings(n.get(key), resources, isQuantity, "a quantity such as 100m or 512Mi")
+		k.checkSettings(n.Get(key), resources, isQuantity, "a quantity such as 100m or 512Mi")
 	}
 	for _, key := range []string{"evictionHard", "evictionSoft"} {
-		k.checkSettings(n.get(key), signals, func(s string) bool { return isPercentage(s) || isPositiveQuantity(s) }, threshold)
+		k.checkSettings(n.Get(key), signals, func(s string) bool { return isPercentage(s) || isPositiveQuantity(s) }, threshold)
 	}
-	k.checkSettings(n.get("evictionMinimumReclaim"), signals, isReclaim, "a quantity such as 500Mi, or a percentage above 0%")
-	k.checkSettings(n.get("evictionSoftGracePeriod"), signals, func(string) bool { return true }, "")
-	k.checkForm(n.get("containerLogMaxSize"), isPositiveQuantity, "a size such as 10Mi")
-	k.checkForm(n.get("reservedSystemCPUs"), isCPUSet, "a list of processors such as 0-1,4")
+	k.checkSettings(n.Get("evictionMinimumReclaim"), signals, isReclaim, "a quantity such as 500Mi, or a percentage above 0%")
+	k.checkSettings(n.Get("evictionSoftGracePeriod"), signals, func(string) bool { return true }, "")
+	k.CheckForm(n.Get("containerLogMaxSize"), isPositiveQuantity, "a size such as 10Mi")
+	k.CheckForm(n.Get("reservedSystemCPUs"), isCPUSet, "a list of processors such as 0-1,4")
 
-	if sysctls := n.get("allowedUnsafeSysctls"); k.given(sysctls) {
-		for i := range sysctls.value.items {
-			k.checkForm(sysctls.item(i), isPodSysctl, "a sysctl that each pod has its own of, such as net.core.somaxconn or kernel.msg*")
+	if sysctls := n.Get("allowedUnsafeSysctls"); k.Given(sysctls) {
+		for i := range sysctls.Items {
+			k.CheckForm(sysctls.Item(i), isPodSysctl, "a sysctl that each pod has its own of, such as net.core.somaxconn or kernel.msg*")
 		}
 	}
-	for _, gate := range n.get("featureGates").value.fields() {
-		if k.given(gate) && !isFeatureGate(gate.key) {
-			k.refuseKey(gate, "invalid feature gate %s: a name starts with a capital, and has only letters and digits", quote(gate.key))
+	for _, gate := range n.Get("featureGates").Fields() {
+		if k.Given(gate) && !isFeatureGate(gate.Key) {
+			k.RefuseKey(gate, "invalid feature gate %s: a name starts with a capital, and has only letters and digits", yamlpos.Quote(gate.Key))
 		}
 	}
 }
 
 // checkSettings checks a map whose keys are a fixed set.
-func (k *checker) checkSettings(settings entry, keys []string, valid func(string) bool, want string) {
-	for _, e := range settings.value.fields() {
-		if k.given(e) && !slices.Contains(keys, e.key) {
-			advice := "expected " + oneOf(keys)
-			if meant := closest(e.key, keys); meant != "" {
-				advice = "did you mean " + quote(meant) + "?"
+func (k *Checker) checkSettings(settings yamlpos.Entry, keys []string, valid func(string) bool, want string) {
+	for _, e := range settings.Fields() {
+		if k.Given(e) && !slices.Contains(keys, e.Key) {
+			advice := "expected " + yamlpos.OneOf(keys)
+			if meant := yamlpos.Closest(e.Key, keys); meant != "" {
+				advice = "did you mean " + yamlpos.Quote(meant) + "?"
 			}
-			k.refuseKey(e, "unknown key %s; %s", quote(e.key), advice)
+			k.RefuseKey(e, "unknown key %s; %s", yamlpos.Quote(e.Key), advice)
 		}
-		k.checkForm(e, valid, want)
+		k.CheckForm(e, valid, want)
 	}
 }
 
 // checkKubeletAgrees checks the settings that depend on each other, or on the kubelet's defaults.
-func (k *checker) checkKubeletAgrees(c Kubelet, n *node) {
+func (k *Checker) checkKubeletAgrees(c Kubelet, n *yamlpos.Node) {
 	// conflict reports at the first of two settings that the file gives, unless either is at fault already.
 	conflict := func(first, second, format string, args ...any) {
-		a, b := n.get(first), n.get(second)
-		if a.value == nil {
+		a, b := n.Get(first), n.Get(second)
+		if a.Node == nil {
 			a, b = b, a
 		}
-		if k.given(a) && k.sound(b) {
-			k.add(a.at, format, args...)
+		if k.Given(a) && k.Valid(b) {
+			k.Report(a.At, format, args...)
 		}
 	}
 	if low, high := ptr.Deref(c.ImageGCLowThresholdPercent, 80), ptr.Deref(c.ImageGCHighThresholdPercent, 85); low >= high {
@@ -103,10 +105,10 @@ func (k *checker) checkKubeletAgrees(c Kubelet, n *node) {
 	if c.CPUManagerPolicy == "static" && !reservesCPU {
 		conflict("cpuManagerPolicy", "reservedSystemCPUs", "cpuManagerPolicy static needs some cpu in kubeReserved or systemReserved, or reservedSystemCPUs")
 	}
-	periods := n.get("evictionSoftGracePeriod")
-	for _, signal := range n.get("evictionSoft").value.fields() {
-		if k.given(signal) && k.sound(periods) && !periods.value.has(signal.key) {
-			k.add(signal.at, "evictionSoft's %s needs a period in evictionSoftGracePeriod", signal.key)
+	periods := n.Get("evictionSoftGracePeriod")
+	for _, signal := range n.Get("evictionSoft").Fields() {
+		if k.Given(signal) && k.Valid(periods) && !periods.Has(signal.Key) {
+			k.Report(signal.At, "evictionSoft's %s needs a period in evictionSoftGracePeriod", signal.Key)
 		}
 	}
 }

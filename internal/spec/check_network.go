@@ -1,61 +1,51 @@
 package spec
 
 import (
+	"cmp"
 	"fmt"
 	"math/bits"
 	"net/netip"
+
+	"github.com/drover-project/drover/internal/spec/yamlpos"
 )
 
-const (
-	// nodeRangeBits is the prefix length of the part of the pod range that each node takes.
-	nodeRangeBits = 24
-	// LocalReservedAddresses is how many addresses of a local cluster's node range go to no machine:
-	// the first, the gateway and the last.
-	LocalReservedAddresses = 3
-)
+// nodeRangeBits is the prefix length of the part of the pod range that each node takes.
+const nodeRangeBits = 24
 
 // addressRange is one of the cluster's ranges, given or by default.
 type addressRange struct {
-	entry
+	yamlpos.Entry
 	prefix            netip.Prefix
 	widest, narrowest int
 }
 
 func (r addressRange) String() string {
-	if r.value == nil {
-		return fmt.Sprintf("network.%s (%s by default)", r.key, r.prefix)
+	if r.Node == nil {
+		return fmt.Sprintf("network.%s (%s by default)", r.Key, r.prefix)
 	}
-	return fmt.Sprintf("network.%s (%s)", r.key, r.prefix)
+	return fmt.Sprintf("network.%s (%s)", r.Key, r.prefix)
 }
 
-func (k *checker) checkNetwork(c *Cluster, root *node) {
-	network := root.get("network").value
+func (k *Checker) checkNetwork(c *Cluster, root *yamlpos.Node) {
+	network := root.Get("network").Node
 	// Kubernetes cuts the pod range into at most 2^16 parts, and kubeadm wants a service range of
 	// 10 to 2^20 addresses.
-	pods := addressRange{network.get("pods"), c.Network.Pods, nodeRangeBits - 16, 32}
-	services := addressRange{network.get("services"), c.Network.Services, 12, 28}
-	nodes := addressRange{network.get("nodes"), c.Network.Nodes, 16, 28}
+	pods := addressRange{network.Get("pods"), c.Network.Pods, nodeRangeBits - 16, 32}
+	services := addressRange{network.Get("services"), c.Network.Services, 12, 28}
+	nodes := addressRange{network.Get("nodes"), c.Network.Nodes, 16, cmp.Or(k.provider.SmallestNodeRange, 28)}
 
-	if k.onAWS() {
-		// Each public subnet is a sixteenth of it, and AWS's smallest is a /28.
-		nodes.narrowest = 24
-	}
-
-	if k.target == TargetOKE {
-		nodes.narrowest = 22
-	}
 	var usable []addressRange
 	for _, r := range []addressRange{pods, services, nodes} {
-		if !r.prefix.IsValid() || !k.sound(r.entry) {
+		if !r.prefix.IsValid() || !k.Valid(r.Entry) {
 			continue
 		}
 		for _, earlier := range usable {
 			if r.prefix.Overlaps(earlier.prefix) {
 				blamed, other := r, earlier
-				if blamed.value == nil {
+				if blamed.Node == nil {
 					blamed, other = other, blamed
 				}
-				k.add(blamed.valueAt(), "%s overlaps %s", blamed, other)
+				k.Report(blamed.ValueAt(), "%s overlaps %s", blamed, other)
 			}
 		}
 		usable = append(usable, r)
@@ -72,31 +62,32 @@ func (k *checker) checkNetwork(c *Cluster, root *node) {
 		etcd = quorumSize(c.Etcd.Size)
 	}
 	needed := max(controlPlane+workers, 1)
-	if room := capacity(pods.prefix, nodeRangeBits); pods.prefix.IsValid() && k.sound(pods.entry) && room < needed {
-		at := root.nearest("pools")
-		if pods.value != nil {
-			at = pods.valueAt()
+	if room := capacity(pods.prefix, nodeRangeBits); pods.prefix.IsValid() && k.Valid(pods.Entry) && room < needed {
+		at := root.Nearest("pools")
+		if pods.Node != nil {
+			at = pods.ValueAt()
 		}
-		k.add(at, "%s is too small: each node takes a /24, so it holds %d, and the cluster can reach %d nodes (%d control plane, and %d in pools at their largest, with surge); use a /%d",
+		k.Report(at, "%s is too small: each node takes a /24, so it holds %d, and the cluster can reach %d nodes (%d control plane, and %d in pools at their largest, with surge); use a /%d",
 			pods, room, needed, controlPlane, workers, nodeRangeBits-bits.Len(uint(needed-1)))
 	}
 	needed += etcd
-	if room := capacity(nodes.prefix, 32) - LocalReservedAddresses; k.target == TargetLocal && k.given(nodes.entry) && room < needed {
-		k.refuse(nodes.entry, "%s is too small: it holds %d machines, and the cluster can reach %d, with surge; use a /%d",
-			nodes, room, needed, 32-bits.Len(uint(needed+LocalReservedAddresses-1)))
+	reserved := k.provider.ReservedAddresses
+	if room := capacity(nodes.prefix, 32) - reserved; reserved > 0 && k.Given(nodes.Entry) && room < needed {
+		k.Refuse(nodes.Entry, "%s is too small: it holds %d machines, and the cluster can reach %d, with surge; use a /%d",
+			nodes, room, needed, 32-bits.Len(uint(needed+reserved-1)))
 	}
 }
 
 // quorumSize keeps a size that has been refused from being blamed on the network too.
 func quorumSize(size int) int { return min(max(size, 0), 5) }
 
-func (k *checker) checkRange(r addressRange) {
+func (k *Checker) checkRange(r addressRange) {
 	switch length := r.prefix.Bits(); {
 	case length < r.widest:
-		k.refuse(r.entry, "%s is too large: the largest is a /%d", r, r.widest)
+		k.Refuse(r.Entry, "%s is too large: the largest is a /%d", r, r.widest)
 		return
 	case length > r.narrowest:
-		k.refuse(r.entry, "%s is too small: the smallest is a /%d", r, r.narrowest)
+		k.Refuse(r.Entry, "%s is too small: the smallest is a /%d", r, r.narrowest)
 		return
 	}
 	for _, special := range []struct{ prefix, use string }{
@@ -106,7 +97,7 @@ func (k *checker) checkRange(r addressRange) {
 		{"224.0.0.0/4", "multicast"},
 	} {
 		if r.prefix.Overlaps(netip.MustParsePrefix(special.prefix)) {
-			k.refuse(r.entry, "%s overlaps the %s addresses, %s", r, special.use, special.prefix)
+			k.Refuse(r.Entry, "%s overlaps the %s addresses, %s", r, special.use, special.prefix)
 		}
 	}
 }

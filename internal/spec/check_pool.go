@@ -6,78 +6,75 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/validate/content"
+
+	"github.com/drover-project/drover/internal/spec/yamlpos"
 )
 
 // checkPool checks a pool that has inherited from poolDefaults.
-func (k *checker) checkPool(p *Pool, e entry) {
-	k.checkName(e.at, "pool", e.key)
-	if slices.Contains([]string{"control-plane", "etcd", "bastion"}, e.key) {
-		k.add(e.at, "the pool name %s is reserved for drover's own machines", quote(e.key))
+func (k *Checker) checkPool(p *Pool, e yamlpos.Entry) {
+	k.checkName(e.At, "pool", e.Key)
+	if slices.Contains([]string{"control-plane", "etcd", "bastion"}, e.Key) {
+		k.Report(e.At, "the pool name %s is reserved for drover's own machines", yamlpos.Quote(e.Key))
 	}
-	if !k.given(e) {
+	if !k.Given(e) {
 		return
 	}
-	n := e.value
+	n := e.Node
 	k.checkPoolFields(*p, n)
-	if k.target == TargetMetal {
+	if k.provider.Has(ListedHosts) {
 		p.Size = len(p.Hosts)
-		if !n.has("hosts") {
-			k.add(e.at, "on metal, the pool %s needs hosts: a list of its servers", label(e.key))
+		if !n.Has("hosts") {
+			k.Report(e.At, "on %s, the pool %s needs hosts: a list of its servers", k.provider.Name, yamlpos.Label(e.Key))
 		}
 	}
-	if autoscale := n.get("autoscale"); k.given(autoscale) && k.sound(autoscale.value.fields()...) {
-		if !autoscale.value.has("max") {
-			k.add(autoscale.at, "autoscale needs max, as in {min: 0, max: 10}")
+	if autoscale := n.Get("autoscale"); k.Given(autoscale) && k.Valid(autoscale.Fields()...) {
+		if !autoscale.Has("max") {
+			k.Report(autoscale.At, "autoscale needs max, as in {min: 0, max: 10}")
 		} else if p.Autoscale.Min > p.Autoscale.Max {
-			k.add(autoscale.value.get("min").valueAt(), "autoscale min (%d) is above max (%d)", p.Autoscale.Min, p.Autoscale.Max)
+			k.Report(autoscale.Get("min").ValueAt(), "autoscale min (%d) is above max (%d)", p.Autoscale.Min, p.Autoscale.Max)
 		}
 	}
-	k.checkInstanceAgrees(*p, n)
-	k.checkRollProgress(*p, n.get("roll"))
-	k.checkKubeletAgrees(p.Kubelet, n.get("kubelet").value)
+	k.checkRollProgress(*p, n.Get("roll"))
+	k.checkKubeletAgrees(p.Kubelet, n.Get("kubelet").Node)
 }
 
 // checkPoolFields checks what is wrong whatever else a pool may add, so it suits poolDefaults too.
-func (k *checker) checkPoolFields(p Pool, n *node) {
-	if size, autoscale := n.get("size"), n.get("autoscale"); k.given(size) && k.given(autoscale) {
-		k.add(autoscale.at, "size (line %d) and autoscale cannot both be set: either drover owns the size or an autoscaler does", size.at.line)
+func (k *Checker) checkPoolFields(p Pool, n *yamlpos.Node) {
+	if size, autoscale := n.Get("size"), n.Get("autoscale"); k.Given(size) && k.Given(autoscale) {
+		k.Report(autoscale.At, "size (line %d) and autoscale cannot both be set: either drover owns the size or an autoscaler does", size.At.Line)
 	}
-	for _, e := range n.get("labels").value.fields() {
+	for _, e := range n.Get("labels").Fields() {
 		k.checkLabel(e)
 	}
-	k.checkTaints(p.Taints, n.get("taints"))
-	k.checkTags(n.get("tags"))
-	k.checkInstance(p, n)
-	k.checkKubeletFields(n.get("kubelet").value)
-	k.checkCloudInit(n.get("cloudInit"))
-	if after := n.get("repairAfter"); k.given(after) && p.RepairAfter < minInterval {
-		k.refuse(after, "repairAfter must be at least %s; repair: false turns repair off", minInterval)
+	k.checkTaints(p.Taints, n.Get("taints"))
+	k.checkTags(n.Get("tags"))
+	k.checkKubeletFields(n.Get("kubelet").Node)
+	k.CheckCloudInit(n.Get("cloudInit"))
+	if after := n.Get("repairAfter"); k.Given(after) && p.RepairAfter < minInterval {
+		k.Refuse(after, "repairAfter must be at least %s; repair: false turns repair off", minInterval)
 	}
 
-	roll := n.get("roll").value
+	roll := n.Get("roll").Node
 	for key, timeout := range map[string]time.Duration{"joinTimeout": p.Roll.JoinTimeout, "drainTimeout": p.Roll.DrainTimeout} {
-		if e := roll.get(key); k.given(e) && timeout == 0 {
-			k.refuse(e, "%s must be more than 0: every wait has a deadline", key)
+		if e := roll.Get(key); k.Given(e) && timeout == 0 {
+			k.Refuse(e, "%s must be more than 0: every wait has a deadline", key)
 		}
-	}
-	if surge := roll.get("surge"); k.target == TargetMetal && k.given(surge) && p.Roll.Surge.Up(1) > 0 {
-		k.refuse(surge, "surge must be 0 on metal, where hosts are rolled in place; raise unavailable instead")
 	}
 }
 
-func (k *checker) checkRollProgress(p Pool, roll entry) {
-	surge, unavailable := roll.value.get("surge"), roll.value.get("unavailable")
-	if !k.given(roll) || !k.sound(surge, unavailable) || p.Roll.Surge.Up(1) > 0 {
+func (k *Checker) checkRollProgress(p Pool, roll yamlpos.Entry) {
+	surge, unavailable := roll.Get("surge"), roll.Get("unavailable")
+	if !k.Given(roll) || !k.Valid(surge, unavailable) || p.Roll.Surge.Up(1) > 0 {
 		return
 	}
-	at := surge.at
-	if unavailable.value != nil {
-		at = unavailable.at
+	at := surge.At
+	if unavailable.Node != nil {
+		at = unavailable.At
 	}
 	if _, most := p.Bounds(); p.Roll.Unavailable.Up(1) == 0 {
-		k.add(at, "surge and unavailable are both 0, so a roll could replace no machine")
+		k.Report(at, "surge and unavailable are both 0, so a roll could replace no machine")
 	} else if most > 0 && p.Roll.Unavailable.Down(most) == 0 {
-		k.add(at, "surge is 0, and unavailable (%s of %d) rounds down to 0, so a roll could replace no machine", p.Roll.Unavailable, most)
+		k.Report(at, "surge is 0, and unavailable (%s of %d) rounds down to 0, so a roll could replace no machine", p.Roll.Unavailable, most)
 	}
 }
 
@@ -86,38 +83,38 @@ const (
 	valueForm = "at most 63 letters, digits, '-', '_' or '.', with a letter or digit at each end"
 )
 
-func (k *checker) checkLabel(e entry) {
+func (k *Checker) checkLabel(e yamlpos.Entry) {
 	switch {
-	case !k.given(e):
-	case len(content.IsLabelKey(e.key)) > 0:
-		k.refuseKey(e, "invalid label %s: %s", quote(e.key), keyForm)
-	case strings.HasPrefix(e.key, reservedPrefix):
-		k.refuseKey(e, "the label %s is reserved: drover sets those that start with %s", quote(e.key), reservedPrefix)
-	case e.key == "node-role.kubernetes.io/control-plane":
-		k.refuseKey(e, "the label %s is reserved for control-plane machines", quote(e.key))
-	case slices.Contains([]string{"kubernetes.io/hostname", "kubernetes.io/os", "kubernetes.io/arch"}, strings.TrimPrefix(e.key, "beta.")):
-		k.refuseKey(e, "the label %s is reserved: the kubelet sets it", quote(e.key))
-	case len(content.IsLabelValue(e.value.text)) > 0:
-		k.refuse(e, "invalid value %s for the label %s: a value is %s", quote(e.value.text), quote(e.key), valueForm)
+	case !k.Given(e):
+	case len(content.IsLabelKey(e.Key)) > 0:
+		k.RefuseKey(e, "invalid label %s: %s", yamlpos.Quote(e.Key), keyForm)
+	case strings.HasPrefix(e.Key, reservedPrefix):
+		k.RefuseKey(e, "the label %s is reserved: drover sets those that start with %s", yamlpos.Quote(e.Key), reservedPrefix)
+	case e.Key == "node-role.kubernetes.io/control-plane":
+		k.RefuseKey(e, "the label %s is reserved for control-plane machines", yamlpos.Quote(e.Key))
+	case slices.Contains([]string{"kubernetes.io/hostname", "kubernetes.io/os", "kubernetes.io/arch"}, strings.TrimPrefix(e.Key, "beta.")):
+		k.RefuseKey(e, "the label %s is reserved: the kubelet sets it", yamlpos.Quote(e.Key))
+	case len(content.IsLabelValue(e.Text)) > 0:
+		k.Refuse(e, "invalid value %s for the label %s: a value is %s", yamlpos.Quote(e.Text), yamlpos.Quote(e.Key), valueForm)
 	}
 }
 
-func (k *checker) checkTaints(taints []Taint, list entry) {
+func (k *Checker) checkTaints(taints []Taint, list yamlpos.Entry) {
 	seen := map[Taint]bool{}
 	for i, taint := range taints {
-		e, identity := list.item(i), Taint{Key: taint.Key, Effect: taint.Effect}
-		switch written := quote(e.value.text); {
-		case !k.given(e):
+		e, identity := list.Item(i), Taint{Key: taint.Key, Effect: taint.Effect}
+		switch written := yamlpos.Quote(e.Text); {
+		case !k.Given(e):
 		case len(content.IsLabelKey(taint.Key)) > 0:
-			k.refuse(e, "invalid taint %s: %s", written, keyForm)
+			k.Refuse(e, "invalid taint %s: %s", written, keyForm)
 		case len(content.IsLabelValue(taint.Value)) > 0:
-			k.refuse(e, "invalid taint %s: a value is %s", written, valueForm)
+			k.Refuse(e, "invalid taint %s: a value is %s", written, valueForm)
 		case strings.HasPrefix(taint.Key, reservedPrefix):
-			k.refuse(e, "the taint %s is reserved: drover sets those that start with %s", written, reservedPrefix)
+			k.Refuse(e, "the taint %s is reserved: drover sets those that start with %s", written, reservedPrefix)
 		case strings.HasPrefix(taint.Key, "node.kubernetes.io/"):
-			k.refuse(e, "the taint %s is reserved: Kubernetes sets those that start with node.kubernetes.io/", written)
+			k.Refuse(e, "the taint %s is reserved: Kubernetes sets those that start with node.kubernetes.io/", written)
 		case seen[identity]:
-			k.refuse(e, "duplicate taint %s: an earlier one has the same key and effect", written)
+			k.Refuse(e, "duplicate taint %s: an earlier one has the same key and effect", written)
 		}
 		seen[identity] = true
 	}

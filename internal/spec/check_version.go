@@ -7,21 +7,22 @@ import (
 	"golang.org/x/mod/semver"
 
 	"github.com/drover-project/drover/internal/component"
+	"github.com/drover-project/drover/internal/spec/yamlpos"
 )
 
 // MaxSkew is how many minor versions a pool may be older than its control plane.
 const MaxSkew = 3
 
 var (
-	isKubernetesVersion = pattern(`v?(0|[1-9]\d{0,3})(\.(0|[1-9]\d{0,3})){1,2}`)
-	isFullVersion       = pattern(`v?(0|[1-9]\d{0,3})(\.(0|[1-9]\d{0,3})){2}`)
+	isKubernetesVersion = yamlpos.Pattern(`v?(0|[1-9]\d{0,3})(\.(0|[1-9]\d{0,3})){1,2}`)
+	isFullVersion       = yamlpos.Pattern(`v?(0|[1-9]\d{0,3})(\.(0|[1-9]\d{0,3})){2}`)
 )
 
-func (k *checker) checkVersions(c *Cluster, root *node) {
-	k.checkKubernetes(&c.Kubernetes, root.get("kubernetes"))
-	for _, e := range root.get("versions").value.fields() {
-		if k.given(root.get("versions")) && k.given(e) && !isFullVersion(e.value.text) {
-			k.refuse(e, "the version of %s cannot be %s: write all three numbers, as x.y.z", e.key, quote(e.value.text))
+func (k *Checker) checkVersions(c *Cluster, root *yamlpos.Node) {
+	k.checkKubernetes(&c.Kubernetes, root.Get("kubernetes"))
+	for _, e := range root.Get("versions").Fields() {
+		if k.Given(root.Get("versions")) && k.Given(e) && !isFullVersion(e.Text) {
+			k.Refuse(e, "the version of %s cannot be %s: write all three numbers, as x.y.z", e.Key, yamlpos.Quote(e.Text))
 		}
 	}
 	v := &c.Versions
@@ -31,36 +32,36 @@ func (k *checker) checkVersions(c *Cluster, root *node) {
 }
 
 // checkKubernetes checks the version of the cluster or of a pool, and takes off its "v".
-func (k *checker) checkKubernetes(version *string, e entry) {
-	if !k.given(e) {
+func (k *Checker) checkKubernetes(version *string, e yamlpos.Entry) {
+	if !k.Given(e) {
 		return
 	}
 	*version = strings.TrimPrefix(*version, "v")
-	if !isKubernetesVersion(e.value.text) {
-		k.refuse(e, "kubernetes cannot be %s: write a version such as 1.34 or 1.34.3", quote(e.value.text))
-	} else if k.target.Hosted() && strings.HasPrefix(*version, "1.") {
+	if !isKubernetesVersion(e.Text) {
+		k.Refuse(e, "kubernetes cannot be %s: write a version such as 1.34 or 1.34.3", yamlpos.Quote(e.Text))
+	} else if k.provider.Has(ManagedControlPlane) && strings.HasPrefix(*version, "1.") {
 		return // the cloud says which it offers
 	} else if minor := minorOf(*version); !strings.HasPrefix(*version, "1.") || minor < component.OldestMinor || minor > component.NewestMinor {
-		k.refuse(e, "kubernetes %s is an unsupported version: drover supports 1.%d to 1.%d", *version, component.OldestMinor, component.NewestMinor)
+		k.Refuse(e, "kubernetes %s is an unsupported version: drover supports 1.%d to 1.%d", *version, component.OldestMinor, component.NewestMinor)
 	}
 }
 
 // checkPoolVersion checks a pool's version against the cluster's, as far as the file shows it: a
 // patch that is left out is only known once it is pinned.
-func (k *checker) checkPoolVersion(p *Pool, pool entry, c *Cluster, root *node) {
-	e := pool.value.get("kubernetes")
+func (k *Checker) checkPoolVersion(p *Pool, pool yamlpos.Entry, c *Cluster, root *yamlpos.Node) {
+	e := pool.Get("kubernetes")
 	if p.Kubernetes == "" {
 		return
 	}
 	k.checkKubernetes(&p.Kubernetes, e)
-	if !k.given(e) || !k.given(root.get("kubernetes")) {
+	if !k.Given(e) || !k.Given(root.Get("kubernetes")) {
 		return
 	}
 	switch behind := minorOf(c.Kubernetes) - minorOf(p.Kubernetes); {
 	case behind < 0, isFullVersion(c.Kubernetes) && semver.Compare("v"+p.Kubernetes, "v"+c.Kubernetes) > 0:
-		k.refuse(e, "a pool's kubernetes (%s) cannot be newer than the cluster's (%s)", p.Kubernetes, c.Kubernetes)
+		k.Refuse(e, "a pool's kubernetes (%s) cannot be newer than the cluster's (%s)", p.Kubernetes, c.Kubernetes)
 	case behind > MaxSkew:
-		k.refuse(e, "a pool's kubernetes (%s) can be at most %d minor versions older than the cluster's (%s): the oldest is 1.%d",
+		k.Refuse(e, "a pool's kubernetes (%s) can be at most %d minor versions older than the cluster's (%s): the oldest is 1.%d",
 			p.Kubernetes, MaxSkew, c.Kubernetes, minorOf(c.Kubernetes)-MaxSkew)
 	}
 }

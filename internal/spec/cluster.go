@@ -5,13 +5,20 @@
 //	json                    the key
 //	jsonschema              required, enum, minimum and maximum
 //	jsonschema_description  the help that an editor and the manual show
-//	targets                 the targets that can honour the field; on any other it is an error
-//	instead                 what to tell a user of another target
+//	needs                   the features that a provider must have; without them the field is an error
+//	instead                 what to tell the user in that case
+//	ifnull                  what to tell a user who gives the key no value
+//
+// The package names no provider. Each one describes its own fields, defaults and checks in a Provider.
 package spec
 
 import (
+	"fmt"
 	"net/netip"
+	"path/filepath"
 	"time"
+
+	"github.com/drover-project/drover/internal/spec/yamlpos"
 )
 
 // The values of apiVersion and kind.
@@ -26,28 +33,44 @@ type Cluster struct {
 	Kind       string   `json:"kind" jsonschema:"required,enum=Cluster" jsonschema_description:"What this file describes."`
 	Name       string   `json:"name" jsonschema:"required" jsonschema_description:"The cluster's name: a DNS label of at most 32 characters."`
 	Kubernetes string   `json:"kubernetes,omitempty" jsonschema_description:"The Kubernetes version, from 1.33 to 1.38, such as 1.34.3 or v1.34.3. A minor version such as 1.34, or none, is pinned to a patch on the first up."`
-	Versions   Versions `json:"versions,omitzero" targets:"local,aws,metal" instead:"the cloud chooses these components" jsonschema_description:"Overrides the versions that drover pins for the other components."`
+	Versions   Versions `json:"versions,omitzero" needs:"own-control-plane" instead:"the cloud chooses these components" jsonschema_description:"Overrides the versions that drover pins for the other components."`
 
-	Local *Local `json:"local,omitempty" jsonschema_description:"Run the cluster on this Linux host."`
-	AWS   *AWS   `json:"aws,omitempty" jsonschema_description:"Run a self-managed cluster on AWS Auto Scaling groups."`
-	EKS   *EKS   `json:"eks,omitempty" jsonschema_description:"Run the cluster on Amazon EKS."`
-	OKE   *OKE   `json:"oke,omitempty" jsonschema_description:"Run the cluster on Oracle OKE."`
-	Metal *Metal `json:"metal,omitempty" jsonschema_description:"Run the cluster on servers that are reached by SSH."`
+	// Section is the provider's part of the file, which is under the provider's name.
+	Section Section `json:"+section,omitempty"`
 
-	Infrastructure Infrastructure `json:"infrastructure,omitempty" jsonschema:"enum=external" targets:"aws,eks,oke" instead:"only a cloud has infrastructure that Terraform could own" jsonschema_description:"Set to external to leave all that drover export terraform prints to Terraform. drover then only sizes, rolls and drains machines, and looks after Kubernetes."`
+	Infrastructure Infrastructure `json:"infrastructure,omitempty" jsonschema:"enum=external" needs:"cloud" instead:"only a cloud has infrastructure that Terraform could own" jsonschema_description:"Set to external to leave all that drover export terraform prints to Terraform. drover then only sizes, rolls and drains machines, and looks after Kubernetes."`
 
-	API          API               `json:"api,omitzero" targets:"aws,eks,oke" instead:"only a cloud has a firewall for drover to set" jsonschema_description:"Who may reach the Kubernetes API. Required on a cloud."`
+	API          API               `json:"api,omitzero" needs:"cloud" instead:"only a cloud has a firewall for drover to set" jsonschema_description:"Who may reach the Kubernetes API. Required on a cloud."`
 	Tags         map[string]string `json:"tags,omitempty" jsonschema_description:"Tags for everything that drover creates. Keys have up to 128 characters and values up to 256, and drover/ is reserved. AWS also reserves aws:, and takes only letters, digits, spaces and _.:/=+-@."`
 	Network      Network           `json:"network,omitzero" jsonschema_description:"The cluster's IPv4 ranges. They may not overlap, and cannot change later."`
-	ControlPlane ControlPlane      `json:"controlPlane,omitzero" targets:"local,aws,metal" instead:"the cloud runs the control plane" jsonschema_description:"The machines that run the Kubernetes API."`
-	Etcd         *Etcd             `json:"etcd,omitempty" targets:"local,aws,metal" instead:"the cloud runs etcd" jsonschema_description:"Machines of its own for etcd; {} is three. Leave out to run etcd on the control-plane machines."`
-	Backup       Backup            `json:"backup,omitzero" targets:"local,aws,metal" instead:"the cloud runs etcd" jsonschema_description:"Scheduled snapshots of etcd, kept in the cluster's store."`
+	ControlPlane ControlPlane      `json:"controlPlane,omitzero" needs:"own-control-plane" instead:"the cloud runs the control plane" jsonschema_description:"The machines that run the Kubernetes API."`
+	Etcd         *Etcd             `json:"etcd,omitempty" needs:"own-control-plane" instead:"the cloud runs etcd" jsonschema_description:"Machines of its own for etcd; {} is three. Leave out to run etcd on the control-plane machines."`
+	Backup       Backup            `json:"backup,omitzero" needs:"own-control-plane" instead:"the cloud runs etcd" jsonschema_description:"Scheduled snapshots of etcd, kept in the cluster's store."`
 	Protect      bool              `json:"protect" jsonschema_description:"Whether down, restore, deleting or emptying a pool, and shrinking the control plane need --confirm NAME. The default is true, except on local."`
 	PoolDefaults Pool              `json:"poolDefaults,omitzero" jsonschema_description:"Any field of a pool but hosts, for every pool. Maps merge, and the pool wins."`
 	Pools        map[string]Pool   `json:"pools,omitempty" jsonschema_description:"The pools of worker machines, by name: a DNS label of at most 32 characters, but not control-plane, etcd or bastion."`
 	Addons       map[string]Addon  `json:"addons,omitempty" jsonschema_description:"Helm charts, manifests and presets, by name: a DNS label of at most 32 characters."`
 
-	origin origin
+	provider *Provider
+	// file and root are where the cluster was read from.
+	file string
+	root *yamlpos.Node
+}
+
+// Problem places a later check's message in the file, at a dotted path such as "pools.web.size" or
+// "pools.web.taints.0". An inherited key is found in poolDefaults, and an absent one gives its
+// nearest parent.
+func (c *Cluster) Problem(path, format string, args ...any) yamlpos.Problem {
+	at := c.root.Nearest(path)
+	return yamlpos.Problem{File: c.file, Line: at.Line, Column: at.Column, Message: fmt.Sprintf(format, args...)}
+}
+
+// Beside resolves a path of the file, which is relative to the file's folder.
+func (c *Cluster) Beside(path string) string {
+	if path == "" || filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(filepath.Dir(c.file), path)
 }
 
 // Infrastructure says who owns a cloud's resources. It is empty if drover does.
@@ -73,18 +96,18 @@ type API struct {
 
 // Network holds the cluster's IPv4 ranges. Nodes is the zero Prefix if drover is to pick it.
 type Network struct {
-	Pods     netip.Prefix  `json:"pods,omitzero" targets:"local,aws,oke,metal" instead:"pods take addresses of the VPC" jsonschema_description:"The range for pods, at most a /8. Each node takes a /24, so it must hold the control plane and each pool's largest size plus its surge. The default is 10.244.0.0/16."`
+	Pods     netip.Prefix  `json:"pods,omitzero" needs:"pod-range" instead:"pods take addresses of the VPC" jsonschema_description:"The range for pods, at most a /8. Each node takes a /24, so it must hold the control plane and each pool's largest size plus its surge. The default is 10.244.0.0/16."`
 	Services netip.Prefix  `json:"services,omitzero" jsonschema_description:"The range for Services, from a /12 to a /28, and on eks a private one up to a /24. The default is 10.96.0.0/16."`
-	Nodes    netip.Prefix  `json:"nodes,omitzero" targets:"local,aws,eks,oke" instead:"hosts keep the addresses that they have" jsonschema_description:"The range for machines, from a /16 to a /28. On local it must hold every machine, with surge. By default drover picks one."`
-	Plugin   NetworkPlugin `json:"plugin,omitempty" jsonschema:"enum=cilium,enum=calico" targets:"local,aws,metal" instead:"the cloud supplies the pod network" jsonschema_description:"A pod network in place of drover's own flannel. It cannot change later."`
+	Nodes    netip.Prefix  `json:"nodes,omitzero" needs:"machine-groups" instead:"hosts keep the addresses that they have" jsonschema_description:"The range for machines, from a /16 to a /28. On local it must hold every machine, with surge. By default drover picks one."`
+	Plugin   NetworkPlugin `json:"plugin,omitempty" jsonschema:"enum=cilium,enum=calico" needs:"own-control-plane" instead:"the cloud supplies the pod network" jsonschema_description:"A pod network in place of drover's own flannel. It cannot change later."`
 }
 
 // ControlPlane describes the machines that run the API. Size is len(Hosts) on metal, and 0 where
 // the cloud runs the control plane.
 type ControlPlane struct {
-	Size  int      `json:"size,omitempty" targets:"local,aws" instead:"list hosts instead" jsonschema_description:"The number of machines: 1, 3 or 5. The default is 3 on aws and 1 on local."`
-	Hosts []string `json:"hosts,omitempty" targets:"metal" instead:"give a size instead" jsonschema_description:"The 1, 3 or 5 servers, each as [user@]host[:port]."`
-	Hardware
+	Size  int      `json:"size,omitempty" needs:"machine-groups" instead:"list hosts instead" jsonschema_description:"The number of machines: 1, 3 or 5. The default is 3 on aws and 1 on local."`
+	Hosts []string `json:"hosts,omitempty" needs:"listed-hosts" instead:"give a size instead" jsonschema_description:"The 1, 3 or 5 servers, each as [user@]host[:port]."`
+	Instance
 
 	APIServer APIServer `json:"apiServer,omitzero" jsonschema_description:"Settings of the Kubernetes API server."`
 	EtcdQuota string    `json:"etcdQuota,omitempty" jsonschema_description:"The most that etcd's database may grow to, stacked or dedicated: from 32Mi to 64Gi. The default is 2Gi, and etcd advises at most 8Gi. A change restarts each member in turn, and replaces no machine."`
@@ -98,7 +121,7 @@ type Backup struct {
 
 // Etcd describes machines that run only etcd. Size is len(Hosts) on metal.
 type Etcd struct {
-	Size  int      `json:"size,omitempty" targets:"local,aws" instead:"list hosts instead" jsonschema_description:"The number of machines: 1, 3 or 5. The default is 3."`
-	Hosts []string `json:"hosts,omitempty" targets:"metal" instead:"give a size instead" jsonschema_description:"The 1, 3 or 5 servers, each as [user@]host[:port]."`
-	Hardware
+	Size  int      `json:"size,omitempty" needs:"machine-groups" instead:"list hosts instead" jsonschema_description:"The number of machines: 1, 3 or 5. The default is 3."`
+	Hosts []string `json:"hosts,omitempty" needs:"listed-hosts" instead:"give a size instead" jsonschema_description:"The 1, 3 or 5 servers, each as [user@]host[:port]."`
+	Instance
 }

@@ -1,6 +1,10 @@
-package spec
+package spec_test
 
-import "testing"
+import (
+	"testing"
+
+	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
+)
 
 // withEKS is a file whose line 5 has those settings of eks, and whose line 6 starts the rest.
 func withEKS(settings, rest string) string {
@@ -44,7 +48,7 @@ func TestWhatEKSCannotHonourIsRefusedWhereItIsWritten(t *testing.T) {
 	refused(t, withEKS("cluster: prod", ""), "4:1: never changes")
 	const attached = head + "eks: {region: eu-west-1, cluster: prod}\n"
 	refused(t, attached+"pools: {a: {replaces: old}, b: {replaces: old}}", "5:33: already replaces")
-	if c := mustRead(t, attached+"kubernetes: 1.30\npools: {a: {subnets: [subnet-0123abcd], labels: {node.kubernetes.io/a: b}}}"); !c.Attached() || c.Pools["a"].OS != AL2023 {
+	if c := mustRead(t, attached+"kubernetes: 1.30\npools: {a: {subnets: [subnet-0123abcd], labels: {node.kubernetes.io/a: b}}}"); !c.Attached() || awsconfig.PoolOf(c.Pools["a"]).OS != awsconfig.AL2023 {
 		t.Errorf("got %+v", c)
 	}
 }

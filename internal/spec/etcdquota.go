@@ -1,6 +1,10 @@
 package spec
 
-import "k8s.io/apimachinery/pkg/api/resource"
+import (
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/drover-project/drover/internal/spec/yamlpos"
+)
 
 // The bounds of controlPlane.etcdQuota. Kubernetes itself needs a few mebibytes.
 const (
@@ -23,6 +27,6 @@ func etcdQuotaBytes(text string) int64 {
 	return quantity.Value()
 }
 
-func (k *checker) checkEtcdQuota(quota entry) {
-	k.checkForm(quota, func(text string) bool { return etcdQuotaBytes(text) > 0 }, "a size from 32Mi to 64Gi, such as 4Gi")
+func (k *Checker) checkEtcdQuota(quota yamlpos.Entry) {
+	k.CheckForm(quota, func(text string) bool { return etcdQuotaBytes(text) > 0 }, "a size from 32Mi to 64Gi, such as 4Gi")
 }

@@ -1,177 +1,111 @@
 package spec
 
 import (
-	"math"
+	"fmt"
 	"reflect"
 	"slices"
-	"strconv"
 	"strings"
-	"sync"
 
-	"github.com/agnivade/levenshtein"
+	"github.com/drover-project/drover/internal/spec/yamlpos"
 )
 
-// field is a key of the file, as its struct tags describe it.
-type field struct {
-	key         string
-	index       []int
-	typ         reflect.Type
-	required    bool
-	targets     []TargetName // empty for all
-	instead     string
-	description string
-	rules
+// Fields are the fields that a provider adds to a common struct, and their defaults.
+type Fields struct{ defaults reflect.Value }
+
+// FieldsFrom takes the fields from a struct's type, and their defaults from its value.
+func FieldsFrom[T any](defaults T) Fields { return Fields{reflect.ValueOf(defaults)} }
+
+func (f Fields) defaultExtension() Extension {
+	if !f.defaults.IsValid() {
+		return ""
+	}
+	return NewExtension(f.defaults.Interface())
 }
 
-// rules narrow a scalar's type.
-type rules struct {
-	enum             []string
-	minimum, maximum *int
+func (f Fields) defaultInstance(machine string) Instance {
+	return Instance{TypeAndImage: TypeAndImage{Machine: machine}, Extra: f.defaultExtension()}
 }
 
-// bounds returns the range of a whole number. Kubernetes holds its numbers in 32 bits.
-func (r rules) bounds() (lowest, highest int) {
-	lowest, highest = math.MinInt32, math.MaxInt32
-	if r.minimum != nil {
-		lowest = *r.minimum
+// fieldsAt returns what the provider adds at an extension point of a struct.
+func (p *Provider) fieldsAt(parent reflect.Type, point yamlpos.Field) Fields {
+	switch {
+	case point.Key == "+autoscale":
+		return p.Autoscale
+	case point.Key == "+group":
+		return p.PoolGroup
+	case parent == reflect.TypeFor[Pool]():
+		return p.PoolInstance
 	}
-	if r.maximum != nil {
-		highest = *r.maximum
-	}
-	return lowest, highest
+	return p.ControlInstance
 }
 
-var fieldCache sync.Map // from reflect.Type to []field
+func isExtensionPoint(f yamlpos.Field) bool { return strings.HasPrefix(f.Key, extensionPrefix) }
 
-// fieldsOf returns the keys of a struct, or of a pointer to one, and none for any other type.
-func fieldsOf(t reflect.Type) []field {
-	if t.Kind() == reflect.Pointer {
-		t = t.Elem()
-	}
-	if t.Kind() != reflect.Struct {
-		return nil
-	}
-	cached, _ := fieldCache.Load(t)
-	fields, found := cached.([]field)
-	if found {
-		return fields
-	}
-	for _, visible := range reflect.VisibleFields(t) {
-		if visible.Tag.Get("json") != "" {
-			fields = append(fields, newField(visible))
+// declaration is a key of a common struct, as the struct or one provider declares it.
+type declaration struct {
+	yamlpos.Field
+	// provider is nil for a common field.
+	provider *Provider
+	// point is the Extension that stores a provider's field, and fields is the struct that declares it.
+	point  yamlpos.Field
+	fields Fields
+}
+
+// declarations are all those of one struct. Several providers may declare the same key.
+type declarations []declaration
+
+// declarations lists a struct's fields, with every provider's fields in place of each extension point.
+func (ps Providers) declarations(t reflect.Type) (all declarations) {
+	for _, f := range yamlpos.FieldsOf(t) {
+		if !isExtensionPoint(f) {
+			all = append(all, declaration{Field: f})
+			continue
+		}
+		for _, p := range ps {
+			all = append(all, p.declarations(t, f)...)
 		}
 	}
-	fieldCache.Store(t, fields)
+	return all
+}
+
+func (p *Provider) declarations(parent reflect.Type, point yamlpos.Field) (all declarations) {
+	if point.Type == reflect.TypeFor[Section]() {
+		tag := fmt.Sprintf(`json:"%s,omitempty" jsonschema_description:%q`, p.Name, p.Description)
+		section := reflect.StructField{Type: reflect.TypeOf(p.NewSection()), Tag: reflect.StructTag(tag)}
+		return declarations{{Field: yamlpos.NewField(section), provider: p, point: point}}
+	}
+	if fields := p.fieldsAt(parent, point); fields.defaults.IsValid() {
+		for _, f := range yamlpos.FieldsOf(fields.defaults.Type()) {
+			all = append(all, declaration{Field: f, provider: p, point: point, fields: fields})
+		}
+	}
+	return all
+}
+
+// fields returns the first declaration of each key.
+func (ds declarations) fields() (fields []yamlpos.Field) {
+	for _, d := range ds {
+		if _, repeated := yamlpos.FindField(fields, d.Key); !repeated {
+			fields = append(fields, d.Field)
+		}
+	}
 	return fields
 }
 
-func newField(s reflect.StructField) field {
-	f := field{index: s.Index, typ: s.Type, instead: s.Tag.Get("instead"), description: s.Tag.Get("jsonschema_description")}
-	f.key, _, _ = strings.Cut(s.Tag.Get("json"), ",")
-	if targets := s.Tag.Get("targets"); targets != "" {
-		for target := range strings.SplitSeq(targets, ",") {
-			f.targets = append(f.targets, TargetName(target))
-		}
+// find returns the declaration of a key that applies on a provider, or nil.
+func (ds declarations) find(key string, p *Provider) *declaration {
+	i := slices.IndexFunc(ds, func(d declaration) bool { return d.Key == key && d.appliesOn(p) })
+	if i < 0 {
+		return nil
 	}
-	for rule := range strings.SplitSeq(s.Tag.Get("jsonschema"), ",") {
-		name, value, _ := strings.Cut(rule, "=")
-		number, err := strconv.Atoi(value)
-		switch {
-		case name == "required":
-			f.required = true
-		case name == "enum":
-			f.enum = append(f.enum, value)
-		case name == "minimum" && err == nil:
-			f.minimum = &number
-		case name == "maximum" && err == nil:
-			f.maximum = &number
-		}
-	}
-	return f
+	return &ds[i]
 }
 
-// honoured reports whether a target can honour the field. With no target known, any may.
-func (f field) honoured(target TargetName) bool {
-	return target == "" || len(f.targets) == 0 || slices.Contains(f.targets, target)
-}
-
-func findField(fields []field, key string) (field, bool) {
-	for _, f := range fields {
-		if f.key == key {
-			return f, true
+func (d declaration) appliesOn(p *Provider) bool {
+	for _, feature := range strings.FieldsFunc(d.Tag.Get("needs"), func(char rune) bool { return char == ',' }) {
+		if !p.allows(Feature(feature)) {
+			return false
 		}
 	}
-	return field{}, false
-}
-
-// advise returns the key that was probably meant by an unknown one, if any, and advice to print.
-func advise(key string, fields []field) (meant, advice string) {
-	keys := make([]string, len(fields))
-	for i, f := range fields {
-		keys[i] = f.key
-	}
-	if before, _, found := strings.Cut(key, ":"); found && slices.Contains(keys, before) {
-		return before, "; put a space after the colon"
-	}
-	if meant = synonym(key); !slices.Contains(keys, meant) {
-		meant = closest(key, keys)
-	}
-	if meant != "" {
-		return meant, "; did you mean " + quote(meant) + "?"
-	}
-	var parents []string
-	for _, f := range fields {
-		if _, found := findField(fieldsOf(f.typ), key); found {
-			parents = append(parents, f.key)
-		}
-	}
-	switch {
-	case len(parents) > 0:
-		return "", "; it belongs under " + oneOf(parents)
-	case len(keys) == 0:
-		return "", "; there are no keys here"
-	}
-	return "", "; expected " + oneOf(keys)
-}
-
-// synonym returns drover's word for what other tools call key.
-func synonym(key string) string {
-	switch key {
-	case "replicas", "count", "desiredCapacity":
-		return "size"
-	case "instanceType", "machineType", "shape":
-		return "machine"
-	case "version", "kubernetesVersion":
-		return "kubernetes"
-	case "nodePools", "nodeGroups":
-		return "pools"
-	case "userData":
-		return "cloudInit"
-	case "ami":
-		return "image"
-	case "minSize":
-		return "min"
-	case "maxSize":
-		return "max"
-	case "maxSurge":
-		return "surge"
-	case "maxUnavailable":
-		return "unavailable"
-	}
-	return ""
-}
-
-// closest returns the choice that is a slip of the hand away from word, or "".
-func closest(word string, choices []string) string {
-	best, bestDistance := "", 4
-	for _, choice := range choices {
-		allowed := min(bestDistance-1, (len(choice)+2)/3)
-		if gap := len(word) - len(choice); gap > allowed || -gap > allowed {
-			continue
-		}
-		if distance := levenshtein.ComputeDistance(strings.ToLower(word), strings.ToLower(choice)); distance <= allowed {
-			best, bestDistance = choice, distance
-		}
-	}
-	return best
+	return d.provider == nil || d.provider == p || p == noProvider
 }

@@ -1,10 +1,14 @@
-package spec
+package spec_test
 
 import (
 	"errors"
 	"strings"
 	"testing"
 	"unicode"
+
+	"github.com/drover-project/drover/internal/spec"
+	"github.com/drover-project/drover/internal/spec/spectest"
+	"github.com/drover-project/drover/internal/spec/yamlpos"
 )
 
 // FuzzRead checks that any input is either refused with placed, one-line problems, or is a cluster
@@ -21,10 +25,10 @@ func FuzzRead(f *testing.F) {
 		f.Add(file)
 	}
 	f.Fuzz(func(t *testing.T, file string) {
-		edited, setErr := Set([]byte(file), []Edit{{"kubernetes", "1.35.1"}})
-		c, err := Read("c.yaml", strings.NewReader(file))
+		edited, setErr := yamlpos.Set([]byte(file), []yamlpos.Edit{{Path: "kubernetes", Value: "1.35.1"}})
+		c, err := spectest.Read("c.yaml", strings.NewReader(file))
 		if err != nil {
-			var problems Problems
+			var problems spec.Problems
 			if !errors.As(err, &problems) || len(problems) == 0 {
 				t.Fatalf("not Problems: %v", err)
 			}

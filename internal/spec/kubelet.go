@@ -1,8 +1,9 @@
 package spec
 
 import (
-	"errors"
 	"time"
+
+	"github.com/drover-project/drover/internal/spec/yamlpos"
 )
 
 // Kubelet is the part of KubeletConfiguration that a pool may set. Its JSON is upstream's, without
@@ -58,13 +59,10 @@ func (d Duration) MarshalText() ([]byte, error) { return []byte(d.String()), nil
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (d *Duration) UnmarshalText(text []byte) error {
-	parsed, err := time.ParseDuration(string(text))
-	if err != nil {
-		return errors.New("write a duration with its unit, such as 90s, 10m or 1h30m")
-	}
-	if parsed < 0 {
-		return errors.New("a duration cannot be negative")
-	}
+	parsed, err := yamlpos.ParseDuration(string(text))
 	*d = Duration(parsed)
-	return nil
+	return err
 }
+
+// Expected implements yamlpos.Describer.
+func (Duration) Expected() string { return "a duration such as 90s" }

@@ -1,8 +1,10 @@
-package spec
+package spec_test
 
 import (
 	"strings"
 	"testing"
+
+	"github.com/drover-project/drover/internal/spec/spectest"
 )
 
 func TestWhatAModeCannotHonourIsRefusedOnItsLine(t *testing.T) {
@@ -17,7 +19,7 @@ func TestWhatAModeCannotHonourIsRefusedOnItsLine(t *testing.T) {
 		"size: 1; timeZone: $(id)": "a time zone", "size: 1; zones: [4]": "1, 2 or 3", "size: 1; tags: {drover-cluster: x}": "invalid tag",
 		"size: 1; metadata: {user_data: x}": "drover's", "size: 1; repair: true": "does not apply",
 	} {
-		_, err := Read("c.yaml", strings.NewReader(native+strings.ReplaceAll(fields, "; ", "\n    ")))
+		_, err := spectest.Read("c.yaml", strings.NewReader(native+strings.ReplaceAll(fields, "; ", "\n    ")))
 		if err == nil || !strings.HasPrefix(err.Error(), "c.yaml:9:") || !strings.Contains(err.Error(), says) || strings.Contains(err.Error(), "\n") {
 			t.Errorf("%s: got %v, want %q", fields, err, says)
 		}

@@ -3,6 +3,8 @@ package spec
 import (
 	"regexp"
 	"strings"
+
+	"github.com/drover-project/drover/internal/spec/yamlpos"
 )
 
 const placeholderStart = "FILL_IN("
@@ -22,21 +24,21 @@ func Placeholder(name string) string {
 func HasPlaceholder(text string) bool { return strings.Contains(text, placeholderStart) }
 
 // refusePlaceholders reports each placeholder in a key or value.
-func refusePlaceholders(n *node, r *report) {
-	refuse := func(at position, text string) {
+func refusePlaceholders(n *yamlpos.Node, r *yamlpos.Checker) {
+	refuse := func(at yamlpos.Position, text string) {
 		if !HasPlaceholder(text) {
 			return
 		}
-		for _, found := range regexp.MustCompile(regexp.QuoteMeta(placeholderStart)+`[^)]*\)?`).FindAllString(text, maxProblems) {
-			r.add(at, "%s is a placeholder: write the real value in its place", quote(found))
+		for _, found := range regexp.MustCompile(regexp.QuoteMeta(placeholderStart)+`[^)]*\)?`).FindAllString(text, yamlpos.MaxProblems) {
+			r.Report(at, "%s is a placeholder: write the real value in its place", yamlpos.Quote(found))
 		}
 	}
-	refuse(n.at, n.text)
-	for _, item := range n.items {
+	refuse(n.At, n.Text)
+	for _, item := range n.Items {
 		refusePlaceholders(item, r)
 	}
-	for _, e := range n.entries {
-		refuse(e.at, e.key)
-		refusePlaceholders(e.value, r)
+	for _, e := range n.Entries {
+		refuse(e.At, e.Key)
+		refusePlaceholders(e.Node, r)
 	}
 }

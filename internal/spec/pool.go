@@ -1,36 +1,41 @@
 package spec
 
 import (
+	"reflect"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/spec/yamlpos"
 )
 
 // Pool is a group of like worker machines. Size is len(Hosts) on metal, and means nothing if
 // Autoscale is set. Tags holds the pool's own tags, without the cluster's.
 type Pool struct {
-	Size      int               `json:"size" jsonschema:"minimum=0,maximum=5000" targets:"local,aws,eks,oke" instead:"list hosts instead" jsonschema_description:"The number of machines, which drover keeps. The default is 1. Not with autoscale."`
-	Autoscale *Autoscale        `json:"autoscale,omitempty" targets:"local,aws,eks,oke" instead:"list hosts instead" jsonschema_description:"Leaves the size to an autoscaler; drover only keeps it within these bounds. Not with size."`
+	Size      int               `json:"size" jsonschema:"minimum=0,maximum=5000" needs:"machine-groups" instead:"list hosts instead" jsonschema_description:"The number of machines, which drover keeps. The default is 1. Not with autoscale."`
+	Autoscale *Autoscale        `json:"autoscale,omitempty" needs:"machine-groups" instead:"list hosts instead" jsonschema_description:"Leaves the size to an autoscaler; drover only keeps it within these bounds. Not with size."`
 	Labels    map[string]string `json:"labels,omitempty" jsonschema_description:"Labels for the pool's nodes, node-role.kubernetes.io/* included. They change in place. Reserved: drover/*, node-role.kubernetes.io/control-plane, and kubernetes.io/hostname, os and arch."`
 	Taints    []Taint           `json:"taints,omitempty" jsonschema_description:"Taints for the pool's nodes, each as key=value:Effect or key:Effect, once for each key and effect. They change in place. Reserved: drover/* and node.kubernetes.io/*."`
 	Tags      map[string]string `json:"tags,omitempty" jsonschema_description:"Tags for the pool's machines, on top of the cluster's."`
-	Hosts     []string          `json:"hosts,omitempty" targets:"metal" instead:"give a size instead" jsonschema_description:"The pool's servers, each as [user@]host[:port]. Required on metal."`
+	Hosts     []string          `json:"hosts,omitempty" needs:"listed-hosts" instead:"give a size instead" jsonschema_description:"The pool's servers, each as [user@]host[:port]. Required on metal."`
 	MaxPods   int               `json:"maxPods,omitempty" jsonschema:"minimum=0,maximum=253" jsonschema_description:"The most pods on one node, whose /24 holds 253. Leave out, or 0, for the kubelet's default. On oke it is at most 110, and the default is OKE's, or 31 with native pods."`
 	Kubelet   Kubelet           `json:"kubelet,omitzero" jsonschema_description:"Kubelet settings, with the names and values of KubeletConfiguration. drover owns the rest, such as authentication, TLS, DNS and the cgroup driver."`
-	CloudInit string            `json:"cloudInit,omitempty" jsonschema_description:"A script that starts with #! or, except on metal, a #cloud-config, of at most 64 KiB. It runs before the join, and if it fails there is no join."`
+	CloudInit string            `json:"cloudInit,omitempty" ifnull:"write \"cloudInit: |\" above a script, or YAML reads its first line as a comment" jsonschema_description:"A script that starts with #! or, except on metal, a #cloud-config, of at most 64 KiB. It runs before the join, and if it fails there is no join."`
 	Roll      Roll              `json:"roll,omitzero" jsonschema_description:"How the pool's machines are replaced."`
 
-	GPU         bool          `json:"gpu,omitempty" targets:"aws,eks,metal" instead:"drover has no way to NVIDIA's GPUs there" jsonschema_description:"The machines have NVIDIA GPUs. It labels the nodes drover/gpu=true, and installs the preset nvidia."`
+	GPU         bool          `json:"gpu,omitempty" needs:"gpus" instead:"drover has no way to NVIDIA's GPUs there" jsonschema_description:"The machines have NVIDIA GPUs. It labels the nodes drover/gpu=true, and installs the preset nvidia."`
 	Kubernetes  string        `json:"kubernetes,omitempty" jsonschema_description:"Holds the pool at a Kubernetes version up to three minors older than the cluster's. Leave out to follow the cluster."`
-	Repair      bool          `json:"repair" targets:"local,aws,eks,metal" instead:"only drover up replaces a broken node there" jsonschema_description:"Whether a machine whose node stays NotReady is replaced. The default is true, but on metal it can only be false."`
-	RepairAfter time.Duration `json:"repairAfter" targets:"local,aws" instead:"drover replaces no machine there by itself" jsonschema_description:"How long a node must stay NotReady before its machine is replaced, at least 10s. The default is 5m."`
+	Repair      bool          `json:"repair" needs:"repair" instead:"only drover up replaces a broken node there" jsonschema_description:"Whether a machine whose node stays NotReady is replaced. The default is true, but on metal it can only be false."`
+	RepairAfter time.Duration `json:"repairAfter" needs:"own-control-plane,machine-groups" instead:"drover replaces no machine there by itself" jsonschema_description:"How long a node must stay NotReady before its machine is replaced, at least 10s. The default is 5m."`
 
 	Enabled  bool   `json:"enabled" jsonschema_description:"With false, it is as if the pool were not in the file, so its machines are drained and removed. The default is true."`
 	Drain    bool   `json:"drain,omitempty" jsonschema_description:"Taint the pool's nodes with drover/drained, and move the pods that do not tolerate that, while its machines stay."`
-	Replaces string `json:"replaces,omitempty" targets:"eks,oke" instead:"only an attached cluster has groups to take over from" jsonschema_description:"On an attached cluster, an existing group whose pods move to this pool. It is scaled to zero, and never deleted."`
+	Replaces string `json:"replaces,omitempty" needs:"attach" instead:"only an attached cluster has groups to take over from" jsonschema_description:"On an attached cluster, an existing group whose pods move to this pool. It is scaled to zero, and never deleted."`
 
 	Instance
-	Group
+	// GroupExtra has the provider's own fields that change in place.
+	GroupExtra Extension `json:"+group,omitempty"`
 }
 
 // DrainTaint is on the nodes of a pool that has Drain.
@@ -60,7 +65,8 @@ func (p Pool) Bounds() (fewest, most int) {
 type Autoscale struct {
 	Min int `json:"min" jsonschema:"minimum=0,maximum=5000" jsonschema_description:"The fewest machines. The default is 0."`
 	Max int `json:"max" jsonschema:"minimum=0,maximum=5000" jsonschema_description:"The most machines. Required, here or in poolDefaults."`
-	CPU int `json:"cpu,omitempty" jsonschema:"minimum=1,maximum=99" targets:"aws,eks" instead:"it is a setting of AWS" jsonschema_description:"Have AWS keep the average processor use at this percentage, in place of the cluster-autoscaler. Without it the group has that autoscaler's discovery and scale-from-zero tags."`
+	// Extra has the provider's own fields.
+	Extra Extension `json:"+autoscale,omitempty"`
 }
 
 // Roll says how a pool's machines are replaced.
@@ -77,3 +83,22 @@ type Roll struct {
 
 // Command is the argument list of a hook. A single string in the file reads as sh -c STRING.
 type Command []string
+
+// DecodeYAML implements yamlpos.Unmarshaler.
+func (c *Command) DecodeYAML(k *yamlpos.Checker, e yamlpos.Entry) {
+	switch n := e.Node; {
+	case n.Kind == yamlpos.Map:
+		k.Refuse(e, "%s must be a command or a list of arguments, not a map", e.Key)
+	case n.Kind == yamlpos.Null, n.Kind == yamlpos.Scalar && strings.TrimSpace(n.Text) == "":
+		k.Refuse(e, "%s has no value; write a command, or [] for none", e.Key)
+	case n.Kind == yamlpos.Scalar:
+		*c = Command{"sh", "-c", n.Text}
+	case len(n.Items) > 0 && n.Items[0].Kind == yamlpos.Scalar && n.Items[0].Text == "":
+		k.Refuse(e, "%s must start with the program to run", e.Key)
+	default:
+		k.Decode(e, reflect.ValueOf((*[]string)(c)).Elem(), yamlpos.Field{})
+	}
+	if slices.ContainsFunc(*c, func(arg string) bool { return strings.ContainsRune(arg, 0) }) {
+		k.Refuse(e, "%s cannot hold a NUL character", e.Key)
+	}
+}

@@ -1,96 +1,127 @@
 package spec
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"reflect"
-	"regexp"
-	"sync"
+
+	"github.com/drover-project/drover/internal/spec/yamlpos"
 )
 
-// The limits of a file. Below them, reading takes time and memory in proportion to its size.
-const (
-	// MaxFileSize is the most bytes in a cluster file.
-	MaxFileSize = 1 << 20
-	maxDepth    = 32
-	// maxExpanded bounds the file with its aliases and poolDefaults written out, where each key and
-	// value counts as its text plus nodeWeight.
-	maxExpanded = 16 << 20
-	nodeWeight  = 32
+// MaxFileSize is the most bytes in a cluster file.
+const MaxFileSize = yamlpos.MaxFileSize
+
+type (
+	// Problem is one mistake in a cluster file.
+	Problem = yamlpos.Problem
+	// Problems is every mistake in a cluster file, in the file's order.
+	Problems = yamlpos.Problems
 )
+
+// synonyms has drover's key for each that other tools use.
+var synonyms = map[string]string{
+	"replicas": "size", "count": "size", "desiredCapacity": "size",
+	"instanceType": "machine", "machineType": "machine", "shape": "machine",
+	"version": "kubernetes", "kubernetesVersion": "kubernetes",
+	"nodePools": "pools", "nodeGroups": "pools",
+	"userData": "cloudInit", "ami": "image",
+	"minSize": "min", "maxSize": "max", "maxSurge": "surge", "maxUnavailable": "unavailable",
+}
 
 // Read parses, defaults and validates a cluster file, which messages call name. The error is
 // Problems, unless r itself fails.
-func Read(name string, r io.Reader) (*Cluster, error) {
+func (ps Providers) Read(name string, r io.Reader) (*Cluster, error) {
 	source, err := io.ReadAll(io.LimitReader(r, MaxFileSize+1))
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", name, err)
 	}
-	k := &checker{report: report{file: name}, refused: map[*node]bool{}, cloudConfigs: map[string]cloudConfig{}}
-	doc := load(source, &k.report)
-	if doc == nil {
-		return nil, k.err()
+	k := &Checker{Checker: yamlpos.NewChecker(name), providers: ps, layouts: map[reflect.Type]layout{}, cloudConfigs: map[string]cloudConfig{}}
+	k.Root = k.parseWithInheritance(source)
+	if k.Root == nil {
+		return nil, k.Err()
 	}
-	// Other checks would only repeat that a placeholder is no number, id or name.
-	before := len(k.problems)
-	if refusePlaceholders(doc.root, &k.report); len(k.problems) > before {
-		return nil, k.err()
-	}
-	root := inheritPoolDefaults(doc.root, &k.report)
-	if root == nil {
-		return nil, k.err()
-	}
-	k.target = k.findTarget(root)
-	c := &Cluster{origin: origin{file: name, root: root}}
-	k.decode(entry{key: "the file", at: root.at, value: root}, reflect.ValueOf(c).Elem(), rules{})
-	k.checkCluster(c, root)
-	if err := k.err(); err != nil {
+	k.provider = k.findProvider(k.Root)
+	k.defaults = k.provider.defaultCluster()
+
+	k.Cluster = new(*k.defaults)
+	k.Cluster.file = name
+	k.Cluster.root = k.Root
+	k.Synonyms = synonyms
+	k.Fields = func(t reflect.Type) []yamlpos.Field { return k.layoutOf(t).fields }
+	k.DecodeStruct = k.decodeStruct
+	k.Decode(yamlpos.Entry{Key: "the file", At: k.Root.At, Node: k.Root}, reflect.ValueOf(k.Cluster).Elem(), yamlpos.Field{})
+
+	k.checkCluster(k.Cluster, k.Root)
+	if err := k.Err(); err != nil {
 		return nil, err
 	}
-	c.applySwitches()
-	return c, nil
+	k.Cluster.applySwitches()
+	return k.Cluster, nil
 }
 
-// checker decodes and validates one file.
-type checker struct {
-	report
-	target TargetName // "" if the file selects none, or several
-	// refused holds the values that already have a problem, so that one fault gives one message.
-	refused map[*node]bool
-	// cloudConfigs holds the verdict on each #cloud-config, which many pools may share.
-	cloudConfigs map[string]cloudConfig
-}
-
-// refuse reports a problem with an entry's value.
-func (k *checker) refuse(e entry, format string, args ...any) {
-	k.refuseAt(e.valueAt(), e, format, args...)
-}
-
-// refuseKey reports a problem with an entry's key.
-func (k *checker) refuseKey(e entry, format string, args ...any) {
-	k.refuseAt(e.at, e, format, args...)
-}
-
-func (k *checker) refuseAt(at position, e entry, format string, args ...any) {
-	k.refused[e.value] = true
-	k.add(at, format, args...)
-}
-
-// given reports whether the file has the entry, and no fault has been found in it so far.
-func (k *checker) given(e entry) bool { return e.value != nil && !k.refused[e.value] }
-
-// sound reports whether the entries' decoded values, or else their defaults, can be relied on.
-func (k *checker) sound(entries ...entry) bool {
-	for _, e := range entries {
-		if k.refused[e.value] {
-			return false
-		}
+// parseWithInheritance returns the file with poolDefaults merged into each pool, or nil after a problem.
+func (k *Checker) parseWithInheritance(source []byte) *yamlpos.Node {
+	root := k.Parse(source)
+	if root == nil {
+		return nil
 	}
-	return true
+	// Other checks would only repeat that a placeholder is not a number, an id or a name.
+	before := len(k.Problems())
+	refusePlaceholders(root, k.Checker)
+	if len(k.Problems()) > before {
+		return nil
+	}
+	return inheritPoolDefaults(root, k.Checker)
 }
 
-// pattern returns a matcher for the whole of a text. It compiles on first use, to keep start-up fast.
-func pattern(expr string) func(string) bool {
-	compiled := sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^(?:` + expr + `)$`) })
-	return func(text string) bool { return compiled().MatchString(text) }
+// layout caches the keys of a struct type, since a file may have thousands of pools.
+type layout struct {
+	declarations
+	fields []yamlpos.Field
+}
+
+func (k *Checker) layoutOf(t reflect.Type) layout {
+	if _, known := k.layouts[t]; !known {
+		declared := k.providers.declarations(t)
+		k.layouts[t] = layout{declared, declared.fields()}
+	}
+	return k.layouts[t]
+}
+
+// decodeStruct decodes the common fields into v, and a provider's fields into v's extensions.
+func (k *Checker) decodeStruct(e yamlpos.Entry, v reflect.Value) {
+	switch value := v.Addr().Interface().(type) {
+	case *Pool:
+		*value = k.defaults.PoolDefaults
+	case *Etcd:
+		*value = Etcd{Size: 3, Instance: k.defaults.ControlPlane.Instance}
+	}
+	// extensions has the provider's struct for each Extension that the entry sets a field of.
+	extensions := map[*Extension]reflect.Value{}
+	k.EachField(e, v.Type(), func(child yamlpos.Entry, f yamlpos.Field) {
+		d := k.layoutOf(v.Type()).find(f.Key, k.provider)
+		switch {
+		case d == nil:
+			k.RefuseKey(child, "%s does not apply on %s: %s", f.Key, k.provider.Name, cmp.Or(f.Tag.Get("instead"), "it is a setting of another target"))
+		case d.provider == nil:
+			k.Decode(child, v.FieldByIndex(d.Index), d.Field)
+		case d.provider != k.provider:
+			// With no provider selected, the value is only checked.
+			k.Decode(child, reflect.New(d.Type).Elem(), d.Field)
+		case d.point.Type == reflect.TypeFor[Section]():
+			k.Cluster.Section = k.provider.NewSection()
+			k.Decode(child, reflect.ValueOf(k.Cluster.Section).Elem(), d.Field)
+		default:
+			extension, _ := v.FieldByIndex(d.point.Index).Addr().Interface().(*Extension)
+			if !extensions[extension].IsValid() {
+				extensions[extension] = reflect.New(d.fields.defaults.Type()).Elem()
+				extensions[extension].Set(d.fields.defaults)
+			}
+			k.Decode(child, extensions[extension].FieldByIndex(d.Index), d.Field)
+		}
+	})
+	for extension, fields := range extensions {
+		*extension = NewExtension(fields.Interface())
+	}
 }

@@ -1,4 +1,4 @@
-package spec
+package spec_test
 
 import (
 	"encoding/json"
@@ -16,6 +16,10 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/drover-project/drover/internal/nodegroup"
+	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
+	localconfig "github.com/drover-project/drover/internal/provider/local/config"
+	"github.com/drover-project/drover/internal/spec"
+	"github.com/drover-project/drover/internal/spec/spectest"
 )
 
 // Each of these is four lines, so that what a test adds starts on line 5.
@@ -35,9 +39,9 @@ func inPool(lines ...string) string {
 	return onLocal + "pools:\n  web:\n    " + strings.Join(lines, "\n    ") + "\n"
 }
 
-func mustRead(t testing.TB, file string) *Cluster {
+func mustRead(t testing.TB, file string) *spec.Cluster {
 	t.Helper()
-	c, err := Read("c.yaml", strings.NewReader(file))
+	c, err := spectest.Read("c.yaml", strings.NewReader(file))
 	if err != nil {
 		t.Fatalf("refused:\n%v\nthe file:\n%s", err, file)
 	}
@@ -55,7 +59,7 @@ func sample(t testing.TB, name string) string {
 
 func same[T any](t testing.TB, got, want T) {
 	t.Helper()
-	if diff := cmp.Diff(want, got, cmpopts.IgnoreUnexported(Cluster{}), cmpopts.EquateComparable(netip.Prefix{}, Amount{})); diff != "" {
+	if diff := cmp.Diff(want, got, cmpopts.IgnoreUnexported(spec.Cluster{}), cmpopts.EquateComparable(netip.Prefix{}, spec.Amount{})); diff != "" {
 		t.Errorf("-want +got:\n%s", diff)
 	}
 }
@@ -72,27 +76,27 @@ func utf16(t testing.TB, order unicode.Endianness, text string) string {
 func crlf(text string) string { return strings.ReplaceAll(text, "\n", "\r\n") }
 
 func TestReadsAWholeFile(t *testing.T) {
-	roll := Roll{Surge: nodegroup.Percent(25), Soak: 2 * time.Minute, JoinTimeout: 10 * time.Minute, DrainTimeout: 15 * time.Minute}
-	hardware := Hardware{Machine: "m7i.large", Disk: Disk{Size: 50, Type: "gp3"}}
-	group := Group{Health: Health{"ec2", 5 * time.Minute}, HookTimeout: 5 * time.Minute, Ingress: true}
-	imaged := hardware
+	roll := spec.Roll{Surge: nodegroup.Percent(25), Soak: 2 * time.Minute, JoinTimeout: 10 * time.Minute, DrainTimeout: 15 * time.Minute}
+	instance := spec.Instance{TypeAndImage: spec.TypeAndImage{Machine: "m7i.large"}, Extra: spec.NewExtension(awsconfig.Hardware{Disk: awsconfig.Disk{Size: 50, Type: "gp3"}})}
+	group := spec.NewExtension(awsconfig.Group{Health: awsconfig.Health{Check: "ec2", Grace: 5 * time.Minute}, HookTimeout: 5 * time.Minute, Ingress: true})
+	imaged := instance
 	imaged.Image = "ami-0123456789abcdef0"
-	same(t, mustRead(t, sample(t, "aws.yaml")), &Cluster{
-		APIVersion: APIVersion, Kind: Kind, Name: "shop", Kubernetes: "1.34.3",
-		AWS:          &AWS{Amazon: Amazon{Region: "eu-west-1", Account: "123456789012", NAT: NATPerZone}, APIDrain: 3 * time.Minute, CloudController: true},
-		API:          API{Allow: []netip.Prefix{netip.MustParsePrefix("203.0.113.0/24")}},
+	same(t, mustRead(t, sample(t, "aws.yaml")), &spec.Cluster{
+		APIVersion: spec.APIVersion, Kind: spec.Kind, Name: "shop", Kubernetes: "1.34.3",
+		Section:      &awsconfig.AWS{Amazon: awsconfig.Amazon{Region: "eu-west-1", Account: "123456789012", NAT: awsconfig.NATPerZone}, APIDrain: 3 * time.Minute, CloudController: true},
+		API:          spec.API{Allow: []netip.Prefix{netip.MustParsePrefix("203.0.113.0/24")}},
 		Tags:         map[string]string{"team": "payments"},
-		Network:      Network{Pods: netip.MustParsePrefix("10.244.0.0/16"), Services: netip.MustParsePrefix("10.96.0.0/16")},
-		ControlPlane: ControlPlane{Size: 3, Hardware: hardware},
-		Etcd:         &Etcd{Size: 3, Hardware: hardware},
-		Backup:       Backup{Every: time.Hour, Keep: 24},
+		Network:      spec.Network{Pods: netip.MustParsePrefix("10.244.0.0/16"), Services: netip.MustParsePrefix("10.96.0.0/16")},
+		ControlPlane: spec.ControlPlane{Size: 3, Instance: instance},
+		Etcd:         &spec.Etcd{Size: 3, Instance: instance},
+		Backup:       spec.Backup{Every: time.Hour, Keep: 24},
 		Protect:      true,
-		PoolDefaults: Pool{Size: 1, Instance: Instance{Hardware: hardware}, Group: group, Enabled: true, Repair: true, RepairAfter: 5 * time.Minute, Roll: roll},
-		Pools: map[string]Pool{
-			"web": {Size: 3, Instance: Instance{Hardware: hardware}, Group: group, Labels: map[string]string{"tier": "web"}, Enabled: true, Repair: true, RepairAfter: 5 * time.Minute, Roll: roll},
+		PoolDefaults: spec.Pool{Size: 1, Instance: instance, GroupExtra: group, Enabled: true, Repair: true, RepairAfter: 5 * time.Minute, Roll: roll},
+		Pools: map[string]spec.Pool{
+			"web": {Size: 3, Instance: instance, GroupExtra: group, Labels: map[string]string{"tier": "web"}, Enabled: true, Repair: true, RepairAfter: 5 * time.Minute, Roll: roll},
 			"batch": {
-				Size: 1, Autoscale: &Autoscale{Max: 20}, Instance: Instance{Hardware: imaged}, Group: group, MaxPods: 58,
-				Taints: []Taint{{"batch", "true", "NoSchedule"}}, CloudInit: "#!/bin/sh\necho hello\n", Enabled: true, Repair: true, RepairAfter: 5 * time.Minute, Roll: roll,
+				Size: 1, Autoscale: &spec.Autoscale{Max: 20}, Instance: imaged, GroupExtra: group, MaxPods: 58,
+				Taints: []spec.Taint{{Key: "batch", Value: "true", Effect: "NoSchedule"}}, CloudInit: "#!/bin/sh\necho hello\n", Enabled: true, Repair: true, RepairAfter: 5 * time.Minute, Roll: roll,
 			},
 		},
 	})
@@ -100,34 +104,34 @@ func TestReadsAWholeFile(t *testing.T) {
 
 func TestDefaultsFollowTheTarget(t *testing.T) {
 	type defaults struct {
-		Target             TargetName
+		Target             spec.TargetName
 		ControlPlane, Pool int
 		Protect            bool
-		Surge, Unavailable Amount
+		Surge, Unavailable spec.Amount
 		Soak               time.Duration
 	}
 	const pool = "pools: {web: }\n"
 	for file, want := range map[string]defaults{
-		onLocal + pool:              {TargetLocal, 1, 1, false, nodegroup.Percent(25), nodegroup.Count(0), 0},
-		head + "local: {}\n" + pool: {TargetLocal, 1, 1, false, nodegroup.Percent(25), nodegroup.Count(0), 0},
-		onAWS + private + pool:      {TargetAWS, 3, 1, true, nodegroup.Percent(25), nodegroup.Count(0), 2 * time.Minute},
-		onEKS + private + pool:      {TargetEKS, 0, 1, true, nodegroup.Percent(25), nodegroup.Count(0), 2 * time.Minute},
-		onOKE + private + pool:      {TargetOKE, 0, 1, true, nodegroup.Percent(25), nodegroup.Count(0), 2 * time.Minute},
-		onMetal + "controlPlane: {hosts: [a, b, c]}\npools: {web: {hosts: [d, e]}}": {TargetMetal, 3, 2, true, nodegroup.Count(0), nodegroup.Count(1), 2 * time.Minute},
+		onLocal + pool:              {"local", 1, 1, false, nodegroup.Percent(25), nodegroup.Count(0), 0},
+		head + "local: {}\n" + pool: {"local", 1, 1, false, nodegroup.Percent(25), nodegroup.Count(0), 0},
+		onAWS + private + pool:      {"aws", 3, 1, true, nodegroup.Percent(25), nodegroup.Count(0), 2 * time.Minute},
+		onEKS + private + pool:      {"eks", 0, 1, true, nodegroup.Percent(25), nodegroup.Count(0), 2 * time.Minute},
+		onOKE + private + pool:      {"oke", 0, 1, true, nodegroup.Percent(25), nodegroup.Count(0), 2 * time.Minute},
+		onMetal + "controlPlane: {hosts: [a, b, c]}\npools: {web: {hosts: [d, e]}}": {"metal", 3, 2, true, nodegroup.Count(0), nodegroup.Count(1), 2 * time.Minute},
 	} {
 		c := mustRead(t, file)
 		web := c.Pools["web"]
 		same(t, defaults{c.Target(), c.ControlPlane.Size, web.Size, c.Protect, web.Roll.Surge, web.Roll.Unavailable, web.Roll.Soak}, want)
 	}
-	same(t, mustRead(t, onLocal).Local, &Local{Egress: true})
+	same(t, localconfig.FileOf(mustRead(t, onLocal)).Local, &localconfig.Local{Egress: true})
 }
 
 func TestAnExplicitZeroIsNotUnset(t *testing.T) {
 	c := mustRead(t, onAWS+private+"protect: false\npoolDefaults: {size: 4, roll: {soak: 5m}}\npools: {web: {size: 0, roll: {surge: 0, unavailable: 1, soak: 0}}}")
 	same(t, c.Protect, false)
 	same(t, c.Pools["web"].Size, 0)
-	same(t, c.Pools["web"].Roll, Roll{Unavailable: nodegroup.Count(1), JoinTimeout: 10 * time.Minute, DrainTimeout: 15 * time.Minute})
-	same(t, mustRead(t, sample(t, "local.yaml")).Local, &Local{Ports: map[uint16]uint16{18080: 30080}})
+	same(t, c.Pools["web"].Roll, spec.Roll{Unavailable: nodegroup.Count(1), JoinTimeout: 10 * time.Minute, DrainTimeout: 15 * time.Minute})
+	same(t, localconfig.FileOf(mustRead(t, sample(t, "local.yaml"))).Local, &localconfig.Local{Ports: map[uint16]uint16{18080: 30080}})
 }
 
 func TestPoolsInheritFromPoolDefaults(t *testing.T) {
@@ -147,10 +151,10 @@ pools:
 `)
 	same(t, c.Pools["plain"], c.PoolDefaults)
 	same(t, c.Pools["commented-out"], c.PoolDefaults)
-	same(t, c.Pools["larger"].Autoscale, &Autoscale{Min: 1, Max: 9})
-	same(t, c.Pools["own"], Pool{
+	same(t, c.Pools["larger"].Autoscale, &spec.Autoscale{Min: 1, Max: 9})
+	same(t, c.Pools["own"], spec.Pool{
 		Size: 2, Labels: map[string]string{"a": "default", "b": "own"}, Enabled: true, Repair: true, RepairAfter: 5 * time.Minute, Roll: c.PoolDefaults.Roll,
-		Kubelet: Kubelet{KubeReserved: map[string]string{"cpu": "100m", "memory": "1Gi"}},
+		Kubelet: spec.Kubelet{KubeReserved: map[string]string{"cpu": "100m", "memory": "1Gi"}},
 	})
 	c.Pools["plain"].Labels["a"] = "changed"
 	same(t, c.Pools["larger"].Labels["a"], "default")
@@ -185,14 +189,14 @@ func TestJSONReadsAsYAML(t *testing.T) {
 
 func TestOwnKeysBeatMergedOnesAndEarlierBeatLater(t *testing.T) {
 	c := mustRead(t, onLocal+"pools:\n  a: &a {size: 2, maxPods: 20}\n  b: &b {size: 3, maxPods: 30, labels: {x: y}}\n  c: {size: 4, <<: [*a, *b]}\n")
-	same(t, c.Pools["c"], Pool{Size: 4, MaxPods: 20, Labels: map[string]string{"x": "y"}, Enabled: true, Repair: true, RepairAfter: 5 * time.Minute, Roll: c.PoolDefaults.Roll})
+	same(t, c.Pools["c"], spec.Pool{Size: 4, MaxPods: 20, Labels: map[string]string{"x": "y"}, Enabled: true, Repair: true, RepairAfter: 5 * time.Minute, Roll: c.PoolDefaults.Roll})
 }
 
 func TestTextStaysAsWritten(t *testing.T) {
 	for _, text := range []string{"1.30", "007", "true", "False", "no", "1e3", "0x1F", "1_000", "2024-01-02", "12345678901234567890123"} {
 		same(t, mustRead(t, inPool("labels: {"+text+": "+text+"}")).Pools["web"].Labels, map[string]string{text: text})
 	}
-	same(t, mustRead(t, head+private+"aws: {region: eu-west-1, account: 012345670123}").AWS.Account, "012345670123")
+	same(t, awsconfig.FileOf(mustRead(t, head+private+"aws: {region: eu-west-1, account: 012345670123}")).AWS.Account, "012345670123")
 	refused(t, onLocal+"kubernetes: 1.30", "5:13: kubernetes 1.30 is an unsupported version")
 }
 
@@ -206,8 +210,8 @@ func TestNodeRoleLabelsAreAcceptedForTheAPIToApply(t *testing.T) {
 
 func TestHooksAreArgumentLists(t *testing.T) {
 	roll := mustRead(t, sample(t, "local.yaml")).Pools["web"].Roll
-	same(t, roll.BeforeDrain, Command{"sh", "-c", `echo "$HOME/café"`})
-	same(t, roll.HealthGate, Command{"sleep", "5"})
+	same(t, roll.BeforeDrain, spec.Command{"sh", "-c", `echo "$HOME/café"`})
+	same(t, roll.HealthGate, spec.Command{"sleep", "5"})
 }
 
 func TestKubeletJSONIsUpstreams(t *testing.T) {
@@ -233,7 +237,7 @@ func TestAClusterSurvivesEncodingJSON(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		var back Cluster
+		back := spec.Cluster{Section: c.Provider().NewSection()}
 		if err := json.Unmarshal(encoded, &back); err != nil {
 			t.Fatal(err)
 		}
@@ -258,11 +262,11 @@ func TestLaterProblemsFindTheirPlace(t *testing.T) {
 	} {
 		same(t, c.Problem(path, "at %s", path).Error(), "c.yaml:"+want+": at "+path)
 	}
-	same(t, new(Cluster).Problem("name", "no file").Error(), "no file")
+	same(t, new(spec.Cluster).Problem("name", "no file").Error(), "no file")
 }
 
 func TestAFailedReadIsNoProblemOfTheFile(t *testing.T) {
-	if _, err := Read("c.yaml", iotest.ErrReader(os.ErrClosed)); !errors.Is(err, os.ErrClosed) {
+	if _, err := spectest.Read("c.yaml", iotest.ErrReader(os.ErrClosed)); !errors.Is(err, os.ErrClosed) {
 		t.Errorf("got %v", err)
 	}
 }

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/drover-project/drover/internal/spec/yamlpos"
 )
 
 // Key is a field as the manual describes it.
@@ -16,27 +18,27 @@ type Key struct {
 	Required                 bool
 	// Targets are those that honour both the key and its parents.
 	Targets []TargetName
+	// Instead is the advice for a user of another target.
+	Instead string
 	// Step leads from the key to its Keys: "[]" through a list, and ".NAME" through a map.
 	Step string
 	Keys []Key
 }
 
 // Reference describes the whole file.
-func Reference() Key {
-	return Key{Targets: Targets(), Keys: keysOf(reflect.TypeFor[Cluster](), Targets())}
+func (ps Providers) Reference() Key {
+	return Key{Targets: ps.Names(), Keys: ps.keysOf(reflect.TypeFor[Cluster](), ps.Names())}
 }
 
-func keysOf(parent reflect.Type, targets []TargetName) (keys []Key) {
-	for _, f := range fieldsOf(parent) {
-		key := Key{Name: f.key, Takes: takes(f.typ, f.rules), Description: f.description, Required: f.required}
-		key.Targets = slices.DeleteFunc(slices.Clone(targets), func(target TargetName) bool { return !f.honoured(target) })
+func (ps Providers) keysOf(parent reflect.Type, targets []TargetName) (keys []Key) {
+	declared := ps.declarations(parent)
+	for _, f := range declared.fields() {
+		key := Key{Name: f.Key, Takes: takes(f.Type, f), Description: f.Description, Required: f.Required, Instead: f.Tag.Get("instead")}
+		key.Targets = slices.DeleteFunc(slices.Clone(targets), func(target TargetName) bool { return declared.find(f.Key, ps.Find(target)) == nil })
 		if len(key.Targets) == 0 {
 			continue
 		}
-		if own := TargetName(f.key); slices.Contains(Targets(), own) {
-			key.Targets = []TargetName{own}
-		}
-		inner := f.typ
+		inner := f.Type
 		switch inner.Kind() {
 		case reflect.Slice:
 			key.Step, inner = "[]", inner.Elem()
@@ -44,8 +46,8 @@ func keysOf(parent reflect.Type, targets []TargetName) (keys []Key) {
 			key.Step, inner = ".NAME", inner.Elem()
 		}
 		// The fields of poolDefaults are those of a pool.
-		if f.key != "poolDefaults" && !isText(inner) {
-			key.Keys = keysOf(inner, key.Targets)
+		if f.Key != "poolDefaults" && !isText(inner) {
+			key.Keys = ps.keysOf(inner, key.Targets)
 		}
 		keys = append(keys, key)
 	}
@@ -57,7 +59,7 @@ func isText(t reflect.Type) bool {
 }
 
 // takes names the values of a type in the words of the file.
-func takes(t reflect.Type, r rules) string {
+func takes(t reflect.Type, r yamlpos.Field) string {
 	switch t {
 	case reflect.TypeFor[time.Duration](), reflect.TypeFor[Duration]():
 		return "duration"
@@ -73,8 +75,8 @@ func takes(t reflect.Type, r rules) string {
 	switch kind := t.Kind(); {
 	case kind == reflect.Pointer:
 		return takes(t.Elem(), r)
-	case len(r.enum) > 0:
-		return "`" + strings.Join(r.enum, "`, `") + "`"
+	case len(r.Enum) > 0:
+		return "`" + strings.Join(r.Enum, "`, `") + "`"
 	case isText(t):
 		return "text"
 	case kind == reflect.Bool:
@@ -85,10 +87,10 @@ func takes(t reflect.Type, r rules) string {
 		return "map of " + takes(t.Elem(), r) + "s"
 	case kind == reflect.Struct:
 		return "map"
-	case r.minimum != nil && r.maximum != nil:
-		return fmt.Sprintf("%d to %d", *r.minimum, *r.maximum)
-	case r.minimum != nil:
-		return fmt.Sprintf("%d or more", *r.minimum)
+	case r.Minimum != nil && r.Maximum != nil:
+		return fmt.Sprintf("%d to %d", *r.Minimum, *r.Maximum)
+	case r.Minimum != nil:
+		return fmt.Sprintf("%d or more", *r.Minimum)
 	}
 	return "number"
 }

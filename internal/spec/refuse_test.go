@@ -1,4 +1,4 @@
-package spec
+package spec_test
 
 import (
 	"errors"
@@ -6,13 +6,16 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+
+	"github.com/drover-project/drover/internal/spec"
+	"github.com/drover-project/drover/internal/spec/spectest"
 )
 
 // refused checks that a file has exactly these problems, each as "line:column: part of the message".
 func refused(t *testing.T, file string, want ...string) {
 	t.Helper()
-	_, err := Read("c.yaml", strings.NewReader(file))
-	var problems Problems
+	_, err := spectest.Read("c.yaml", strings.NewReader(file))
+	var problems spec.Problems
 	ok := errors.As(err, &problems) && len(problems) == len(want)
 	for i := 0; ok && i < len(want); i++ {
 		at, part, _ := strings.Cut(want[i], " ")
@@ -90,7 +93,7 @@ func TestVersions(t *testing.T) {
 		refused(t, onLocal+"kubernetes: "+version, "5:13: such as 1.34")
 	}
 	refused(t, onLocal+"versions: {etcd: 3.6}", "5:18: x.y.z")
-	same(t, mustRead(t, onLocal+"versions: {etcd: v3.6.5, coreDNS: 1.12.1}").Versions, Versions{Etcd: "3.6.5", CoreDNS: "1.12.1"})
+	same(t, mustRead(t, onLocal+"versions: {etcd: v3.6.5, coreDNS: 1.12.1}").Versions, spec.Versions{Etcd: "3.6.5", CoreDNS: "1.12.1"})
 }
 
 func TestTargets(t *testing.T) {
@@ -185,7 +188,7 @@ func TestCloudInit(t *testing.T) {
 	refused(t, inPool("cloudInit: |", "  #cloud-config", "  a: b: c"), "9:11: in line 2 of cloudInit: invalid YAML")
 	refused(t, inPool("cloudInit: |", "  #cloud-config", "  - a"), "9:7: must be a map")
 	refused(t, inPool("cloudInit: |", "  #cloud-config", "  runcmd: [a]", "  runcmd: [b]"), "10:7: duplicate key")
-	refused(t, inPool("cloudInit: |", "  #!/bin/sh", "  "+strings.Repeat("x", MaxCloudInitSize)), "7:16: 64 KiB")
+	refused(t, inPool("cloudInit: |", "  #!/bin/sh", "  "+strings.Repeat("x", spec.MaxCloudInitSize)), "7:16: 64 KiB")
 }
 
 func TestKubeletSettingsThatWouldStopItStarting(t *testing.T) {
@@ -237,14 +240,14 @@ func TestSyntaxErrors(t *testing.T) {
 // fill repeats a numbered line up to nearly the size limit.
 func fill(line string) string {
 	var text strings.Builder
-	for i := 0; text.Len() < MaxFileSize-1000; i++ {
+	for i := 0; text.Len() < spec.MaxFileSize-1000; i++ {
 		text.WriteString(strings.ReplaceAll(line, "N", fmt.Sprint(i)))
 	}
 	return text.String()
 }
 
 func TestLimits(t *testing.T) {
-	full := onLocal + "#" + strings.Repeat("x", MaxFileSize-len(onLocal)-1)
+	full := onLocal + "#" + strings.Repeat("x", spec.MaxFileSize-len(onLocal)-1)
 	mustRead(t, full)
 	refused(t, full+"x", "1:1: 1 MiB")
 	refused(t, strings.Repeat("[", 100)+strings.Repeat("]", 100), "1:34: too deep")
@@ -256,7 +259,7 @@ func TestLimits(t *testing.T) {
 		merges += fmt.Sprintf("a%d: &a%[1]d {<<: [%s]}\n", i+1, aliases)
 		tower += fmt.Sprintf("a%d: &a%[1]d [*a%d]\n", i+1, i)
 	}
-	labels, pools := fill("lN: x,")[:MaxFileSize/2-1000], fill("pN: ,")[:MaxFileSize/2-1000]
+	labels, pools := fill("lN: x,")[:spec.MaxFileSize/2-1000], fill("pN: ,")[:spec.MaxFileSize/2-1000]
 	labels, pools = labels[:strings.LastIndex(labels, ",")], pools[:strings.LastIndex(pools, ",")]
 	for name, test := range map[string]struct{ file, want string }{
 		"alias bomb":       {bomb, "aliases expand"},
@@ -272,12 +275,12 @@ func TestLimits(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			var before, after runtime.MemStats
 			runtime.ReadMemStats(&before)
-			_, err := Read("c.yaml", strings.NewReader(test.file))
+			_, err := spectest.Read("c.yaml", strings.NewReader(test.file))
 			runtime.ReadMemStats(&after)
 			if err == nil || !strings.Contains(err.Error(), test.want) {
 				t.Errorf("got %.300v, want %q", err, test.want)
 			}
-			if allocated := after.TotalAlloc - before.TotalAlloc; allocated > 500*MaxFileSize {
+			if allocated := after.TotalAlloc - before.TotalAlloc; allocated > 500*spec.MaxFileSize {
 				t.Errorf("allocated %d MiB", allocated>>20)
 			}
 		})

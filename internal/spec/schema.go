@@ -5,23 +5,39 @@ import (
 	"fmt"
 	"net/netip"
 	"reflect"
+	"slices"
 	"strconv"
 	"time"
 
 	"github.com/invopop/jsonschema"
+
+	"github.com/drover-project/drover/internal/spec/yamlpos"
 )
 
-// Schema returns the file's JSON Schema, for editors. It accepts every file that Read accepts; the
-// rules that span several fields are Read's alone.
-func Schema() ([]byte, error) {
-	reflector := jsonschema.Reflector{Anonymous: true, DoNotReference: true, RequiredFromJSONSchemaTags: true, Mapper: textSchema}
+// Schema returns the file's JSON Schema, for editors. It accepts every file that Read accepts; only
+// Read checks the rules that span several fields.
+func (ps Providers) Schema() ([]byte, error) {
+	reflector := jsonschema.Reflector{Anonymous: true, DoNotReference: true, RequiredFromJSONSchemaTags: true}
+	reflector.Mapper = func(t reflect.Type) *jsonschema.Schema {
+		if !slices.ContainsFunc(yamlpos.FieldsOf(t), isExtensionPoint) {
+			return textSchema(t)
+		}
+		// The library reads struct tags, so it is given a struct with every provider's fields.
+		var fields []reflect.StructField
+		for i, f := range ps.declarations(t).fields() {
+			fields = append(fields, reflect.StructField{Name: "F" + strconv.Itoa(i), Type: f.Type, Tag: f.Tag})
+		}
+		flat := reflector.ReflectFromType(reflect.StructOf(fields))
+		flat.Version = ""
+		return flat
+	}
 	schema := reflector.Reflect(&Cluster{})
 	for property := schema.Properties.Oldest(); property != nil; property = property.Next() {
 		widen(property.Value)
 	}
 	schema.Title = "drover cluster"
 	schema.Description = "A Kubernetes cluster and its pools of machines."
-	for _, target := range Targets() {
+	for _, target := range ps.Names() {
 		schema.OneOf = append(schema.OneOf, &jsonschema.Schema{Required: []string{string(target)}})
 	}
 	encoded, err := json.MarshalIndent(schema, "", "  ")
@@ -54,12 +70,6 @@ func textSchema(t reflect.Type) *jsonschema.Schema {
 		return &jsonschema.Schema{Type: "object"}
 	case reflect.TypeFor[Command]():
 		return &jsonschema.Schema{Items: &jsonschema.Schema{Type: "string"}, Extras: types("array", "string", "number", "boolean")}
-	case reflect.TypeFor[map[uint16]uint16]():
-		return &jsonschema.Schema{
-			Type:                 "object",
-			PropertyNames:        &jsonschema.Schema{Pattern: `^[1-9][0-9]{0,4}$`},
-			AdditionalProperties: &jsonschema.Schema{Type: "integer", Minimum: number(firstNodePort), Maximum: number(lastNodePort)},
-		}
 	}
 	return nil
 }
@@ -87,5 +97,3 @@ func widen(s *jsonschema.Schema) {
 
 // types gives a schema several types, for which the library has no field.
 func types(names ...string) map[string]any { return map[string]any{"type": names} }
-
-func number(n int) json.Number { return json.Number(strconv.Itoa(n)) }

@@ -1,4 +1,4 @@
-package spec
+package spec_test
 
 import (
 	"bytes"
@@ -8,12 +8,15 @@ import (
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
 	"go.yaml.in/yaml/v3"
+
+	"github.com/drover-project/drover/internal/spec"
+	"github.com/drover-project/drover/internal/spec/spectest"
 )
 
 // validate checks a file against the schema, as an editor would.
 func validate(t *testing.T, file string) error {
 	t.Helper()
-	encoded, err := Schema()
+	encoded, err := spectest.Providers.Schema()
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -54,7 +57,7 @@ func TestTheSchemaAcceptsWhatReadAccepts(t *testing.T) {
 		fullAPIServer(t), inAPIServer("audit:"), inPool("kubernetes: 1.33", "repair: false", "repairAfter: 1m") + "backup: {every: 0, keep: 3}",
 		inPool("labels:", "taints:", "roll:"), head + private + "eks: {region: eu-west-1, account: 012345670123}",
 	}
-	for _, target := range Targets() {
+	for _, target := range spectest.Providers.Names() {
 		files = append(files, starter(t, target, "shop"))
 	}
 	for _, file := range files {
@@ -78,20 +81,18 @@ func TestTheSchemaCatchesMistakes(t *testing.T) {
 }
 
 func TestEveryFieldIsDescribed(t *testing.T) {
-	var check func(reflect.Type)
-	check = func(typ reflect.Type) {
-		if kind := typ.Kind(); kind == reflect.Pointer || kind == reflect.Map || kind == reflect.Slice {
-			typ = typ.Elem()
-		}
-		for _, f := range fieldsOf(typ) {
-			if f.description == "" {
-				t.Errorf("%s.%s has no description", typ, f.key)
+	var check func(parent spec.Key)
+	check = func(parent spec.Key) {
+		for _, key := range parent.Keys {
+			if key.Description == "" {
+				t.Errorf("%s.%s has no description", parent.Name, key.Name)
 			}
-			if len(f.targets) > 0 && f.instead == "" {
-				t.Errorf("%s.%s has no advice for other targets", typ, f.key)
+			isSection := spectest.Providers.Find(spec.TargetName(key.Name)) != nil
+			if len(key.Targets) < len(parent.Targets) && key.Instead == "" && !isSection {
+				t.Errorf("%s.%s has no advice for other targets", parent.Name, key.Name)
 			}
-			check(f.typ)
+			check(key)
 		}
 	}
-	check(reflect.TypeFor[Cluster]())
+	check(spectest.Providers.Reference())
 }

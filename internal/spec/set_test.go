@@ -1,15 +1,17 @@
-package spec
+package spec_test
 
 import (
 	"strings"
 	"testing"
 
 	"golang.org/x/text/encoding/unicode"
+
+	"github.com/drover-project/drover/internal/spec/yamlpos"
 )
 
-func mustSet(t *testing.T, file string, edits ...Edit) string {
+func mustSet(t *testing.T, file string, edits ...yamlpos.Edit) string {
 	t.Helper()
-	edited, err := Set([]byte(file), edits)
+	edited, err := yamlpos.Set([]byte(file), edits)
 	if err != nil {
 		t.Errorf("%q: %v", file, err)
 	}
@@ -35,7 +37,7 @@ func TestSetChangesOnlyTheValue(t *testing.T) {
 		`{"local":{}}`:                       `{"kubernetes": "1.34.3", "local":{}}`,
 		"kubernetes: >-\n  1.34.3\n":         "kubernetes: >-\n  1.34.3\n",
 	} {
-		same(t, mustSet(t, before, Edit{"kubernetes", "1.34.3"}), after)
+		same(t, mustSet(t, before, yamlpos.Edit{Path: "kubernetes", Value: "1.34.3"}), after)
 	}
 }
 
@@ -49,7 +51,7 @@ func TestSetAddsNestedKeys(t *testing.T) {
 		`{"name": "a"}`:                   `{"name": "a", "versions": {"etcd": "3.6.5"}}`,
 		"etcd: {}\nversions: {etcd: 3}\n": "etcd: {}\nversions: {etcd: 3.6.5}\n",
 	} {
-		same(t, mustSet(t, before, Edit{"versions.etcd", "3.6.5"}), after)
+		same(t, mustSet(t, before, yamlpos.Edit{Path: "versions.etcd", Value: "3.6.5"}), after)
 	}
 }
 
@@ -62,13 +64,13 @@ func TestSetKeepsEncodingAndLineEndings(t *testing.T) {
 		func(text string) string { return utf16(t, unicode.LittleEndian, crlf(text)) },
 		func(text string) string { return utf16(t, unicode.BigEndian, text) },
 	} {
-		same(t, mustSet(t, save(before), Edit{"kubernetes", "1.34.3"}, Edit{"versions.runc", "1.3.0"}), save(after))
+		same(t, mustSet(t, save(before), yamlpos.Edit{Path: "kubernetes", Value: "1.34.3"}, yamlpos.Edit{Path: "versions.runc", Value: "1.3.0"}), save(after))
 	}
 }
 
 func TestSetKeepsAValueText(t *testing.T) {
 	for value, want := range map[string]string{"1.40": `"1.40"`, "null": `"null"`, "": `""`, "a\nb: #c": `"a\nb: #c"`} {
-		same(t, mustSet(t, "a: x", Edit{"a", value}), "a: "+want)
+		same(t, mustSet(t, "a: x", yamlpos.Edit{Path: "a", Value: value}), "a: "+want)
 	}
 }
 
@@ -83,7 +85,7 @@ func TestSetRefusesToChangeAnythingElse(t *testing.T) {
 		"a: [":                      "invalid YAML",
 		utf16(t, unicode.LittleEndian, "a: {} #") + "\x00\xd8": "not valid UTF-16",
 	} {
-		if _, err := Set([]byte(file), []Edit{{"a.b", "y"}}); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := yamlpos.Set([]byte(file), []yamlpos.Edit{{Path: "a.b", Value: "y"}}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", file, err, want)
 		}
 	}

@@ -1,13 +1,16 @@
-package spec
+package spec_test
 
 import (
 	"regexp"
 	"testing"
+
+	"github.com/drover-project/drover/internal/spec"
+	"github.com/drover-project/drover/internal/spec/spectest"
 )
 
-func starter(t testing.TB, target TargetName, name string) string {
+func starter(t testing.TB, target spec.TargetName, name string) string {
 	t.Helper()
-	file, err := Starter(target, name, "")
+	file, err := spectest.Providers.Starter(target, name, "")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -16,7 +19,7 @@ func starter(t testing.TB, target TargetName, name string) string {
 
 func TestStartersAreValidWithOrWithoutTheirCommentedSettings(t *testing.T) {
 	setting := regexp.MustCompile(`(?m)^( *)# ([a-z]\w*: |addons:|  )`)
-	for _, target := range Targets() {
+	for _, target := range spectest.Providers.Names() {
 		file := starter(t, target, "shop")
 		same(t, mustRead(t, file).Target(), target)
 		same(t, mustRead(t, setting.ReplaceAllString(file, "$1$2")).Pools["workers"].CloudInit, "#!/bin/sh\necho hello\n")
@@ -24,19 +27,19 @@ func TestStartersAreValidWithOrWithoutTheirCommentedSettings(t *testing.T) {
 }
 
 func TestTheLocalStarterIsOnePlusTwo(t *testing.T) {
-	c := mustRead(t, starter(t, TargetLocal, "shop"))
+	c := mustRead(t, starter(t, "local", "shop"))
 	same(t, []int{c.ControlPlane.Size, len(c.Pools), c.Pools["workers"].Size}, []int{1, 1, 2})
 	same(t, c.Kubernetes, "")
 }
 
 func TestStarterNames(t *testing.T) {
 	for _, name := range []string{"null", "007", "my-shop"} {
-		same(t, mustRead(t, starter(t, TargetLocal, name)).Name, name)
+		same(t, mustRead(t, starter(t, "local", name)).Name, name)
 	}
-	if _, err := Starter(TargetLocal, "a\nprotect: false", ""); err == nil {
+	if _, err := spectest.Providers.Starter("local", "a\nprotect: false", ""); err == nil {
 		t.Error("a bad name was accepted")
 	}
-	if _, err := Starter("gke", "shop", ""); err == nil {
+	if _, err := spectest.Providers.Starter("gke", "shop", ""); err == nil {
 		t.Error("an unknown target was accepted")
 	}
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/drover-project/drover/internal/spec/yamlpos"
 )
 
 // Taint is a node taint, written key=value:Effect or key:Effect.
@@ -31,9 +33,12 @@ func (t *Taint) UnmarshalText(text []byte) error {
 	}
 	effects := []string{"NoSchedule", "PreferNoSchedule", "NoExecute"}
 	if !slices.Contains(effects, effect) {
-		return fmt.Errorf("a taint's effect is %s", oneOf(effects))
+		return fmt.Errorf("a taint's effect is %s", yamlpos.OneOf(effects))
 	}
 	key, value, _ := strings.Cut(pair, "=")
 	*t = Taint{Key: key, Value: value, Effect: effect}
 	return nil
 }
+
+// Expected implements yamlpos.Describer.
+func (Taint) Expected() string { return "text such as key=value:NoSchedule" }

@@ -1,8 +1,10 @@
-package spec
+package spec_test
 
 import (
 	"testing"
 	"time"
+
+	"github.com/drover-project/drover/internal/spec"
 )
 
 func TestAPoolMayHoldAnOlderVersion(t *testing.T) {
@@ -30,10 +32,10 @@ func TestRepair(t *testing.T) {
 }
 
 func TestBackup(t *testing.T) {
-	same(t, mustRead(t, onLocal).Backup, Backup{Every: time.Hour, Keep: 24})
-	same(t, mustRead(t, onLocal+"backup: {every: 0s}").Backup, Backup{Keep: 24})
-	same(t, mustRead(t, onLocal+"backup: {keep: 1}").Backup, Backup{Every: time.Hour, Keep: 1})
-	same(t, mustRead(t, onEKS+private).Backup, Backup{})
+	same(t, mustRead(t, onLocal).Backup, spec.Backup{Every: time.Hour, Keep: 24})
+	same(t, mustRead(t, onLocal+"backup: {every: 0s}").Backup, spec.Backup{Keep: 24})
+	same(t, mustRead(t, onLocal+"backup: {keep: 1}").Backup, spec.Backup{Every: time.Hour, Keep: 1})
+	same(t, mustRead(t, onEKS+private).Backup, spec.Backup{})
 	refused(t, onLocal+"backup: {every: 9s, keep: 0}", "5:17: at least 10s", "5:27: the least is 1")
 	refused(t, onEKS+"backup: {every: 1s}\n"+private, "5:1: the cloud runs etcd")
 }

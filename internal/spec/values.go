@@ -2,9 +2,8 @@ package spec
 
 import (
 	"encoding/json"
-	"strings"
 
-	"go.yaml.in/yaml/v3"
+	"github.com/drover-project/drover/internal/spec/yamlpos"
 )
 
 // Values are another program's settings, which drover passes on. They are a JSON object with sorted
@@ -43,58 +42,9 @@ func (v Values) Over(base Values) Values {
 	return Values(text)
 }
 
-func (k *checker) decodeValues(e entry, values *Values) {
-	if k.hasShape(e, mapNode, "a map of keys and values") && len(e.value.entries) > 0 {
-		*values = Values(k.asJSON(e.value))
+// DecodeYAML implements yamlpos.Unmarshaler.
+func (v *Values) DecodeYAML(k *yamlpos.Checker, e yamlpos.Entry) {
+	if k.HasKind(e, yamlpos.Map, "a map of keys and values") && len(e.Entries) > 0 {
+		*v = Values(k.AsJSON(e.Node))
 	}
-}
-
-// asJSON gives scalars the types that YAML does, since no Go type says what they are.
-func (k *checker) asJSON(n *node) (text json.RawMessage) {
-	switch n.kind {
-	case nullNode:
-		return json.RawMessage("null")
-	case listNode:
-		items := make([]json.RawMessage, len(n.items))
-		for i, item := range n.items {
-			items[i] = k.asJSON(item)
-		}
-		text, _ = json.Marshal(items)
-	case mapNode:
-		fields := make(map[string]json.RawMessage, len(n.entries))
-		for _, e := range n.entries {
-			fields[e.key] = k.asJSON(e.value)
-		}
-		text, _ = json.Marshal(fields)
-	case scalarNode:
-		return k.scalarAsJSON(n)
-	}
-	return text
-}
-
-var isOldBoolean = pattern(`[yYnN]|[yY]es|YES|[nN]o|NO|[oO]n|ON|[oO]ff|OFF`)
-
-func (k *checker) scalarAsJSON(n *node) (text json.RawMessage) {
-	plain := &yaml.Node{Kind: yaml.ScalarNode, Value: n.text}
-	var (
-		whole    int64
-		fraction float64
-	)
-	switch tag := plain.ShortTag(); {
-	case n.quoted:
-	case isOldBoolean(n.text):
-		k.add(n.at, "%s is text to some YAML readers and a boolean to others; write true or false, or quote it", n.text)
-	case tag == "!!bool":
-		text, _ = json.Marshal(n.text[0] == 't' || n.text[0] == 'T')
-	case (tag == "!!int" || tag == "!!float") && json.Valid([]byte(n.text)):
-		text = json.RawMessage(n.text)
-	case tag == "!!int" && plain.Decode(&whole) == nil: // such as the mode 0644
-		text, _ = json.Marshal(whole)
-	case tag == "!!float" && strings.Contains(n.text, ".") && plain.Decode(&fraction) == nil:
-		text, _ = json.Marshal(fraction) // JSON has no infinity, which stays text
-	}
-	if text == nil {
-		text, _ = json.Marshal(n.text)
-	}
-	return text
 }

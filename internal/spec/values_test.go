@@ -1,12 +1,14 @@
-package spec
+package spec_test
 
 import (
 	"encoding/json"
 	"testing"
+
+	"github.com/drover-project/drover/internal/spec"
 )
 
 func TestValuesHaveTheTypesThatHelmGivesThem(t *testing.T) {
-	for written, want := range map[string]Values{
+	for written, want := range map[string]spec.Values{
 		`{b: [1, 1.5, True, ~], a: {c: text}}`:                       `{"a":{"c":"text"},"b":[1,1.5,true,null]}`,
 		`{a: "1", b: 'true', c: "no", d: 1.2.3, e: 2027-01-01}`:      `{"a":"1","b":"true","c":"no","d":"1.2.3","e":"2027-01-01"}`,
 		`{mode: 0644, hex: 0x10, plus: +1, half: .5, inf: .inf}`:     `{"half":0.5,"hex":16,"inf":".inf","mode":420,"plus":1}`,
@@ -21,7 +23,7 @@ func TestValuesHaveTheTypesThatHelmGivesThem(t *testing.T) {
 }
 
 func TestValuesMergeMapByMap(t *testing.T) {
-	for _, c := range [][3]Values{
+	for _, c := range [][3]spec.Values{
 		{`{"a":{"b":1},"l":[1]}`, `{"a":{"b":0,"c":2},"l":[2,3],"z":1}`, `{"a":{"b":1,"c":2},"l":[1],"z":1}`},
 		{`{"a":null}`, `{"a":{"b":1}}`, `{"a":null}`},
 		{`{"a":{"b":1}}`, `{"a":"text"}`, `{"a":{"b":1}}`},
@@ -34,9 +36,9 @@ func TestValuesMergeMapByMap(t *testing.T) {
 }
 
 func TestValuesSurviveEncodingJSON(t *testing.T) {
-	for _, values := range []Values{``, `{"a":[1]}`} {
+	for _, values := range []spec.Values{``, `{"a":[1]}`} {
 		text, err := json.Marshal(values)
-		var again Values
+		var again spec.Values
 		if err != nil || json.Unmarshal(text, &again) != nil || again != values {
 			t.Errorf("%q became %q: %v", values, again, err)
 		}

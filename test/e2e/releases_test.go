@@ -23,6 +23,7 @@ import (
 	"github.com/drover-project/drover/internal/cluster/addon"
 	"github.com/drover-project/drover/internal/cluster/addon/addontest"
 	"github.com/drover-project/drover/internal/spec"
+	"github.com/drover-project/drover/internal/spec/spectest"
 	"github.com/drover-project/drover/test/testenv"
 )
 
@@ -88,7 +89,7 @@ func (r releases) run(settings string, apply bool) (plan string, _ error) {
 	default:
 		text += fmt.Sprintf("addons: {%s: {namespace: %[1]s, %s}}", r.name, settings)
 	}
-	file, err := spec.Read(filepath.Join(r.dir, "cluster.yaml"), strings.NewReader(text))
+	file, err := spectest.Read(filepath.Join(r.dir, "cluster.yaml"), strings.NewReader(text))
 	testenv.Must(r, err)
 	live, err := client.Observe(ctx, func(name string) bool { return name == r.name })
 	testenv.Must(r, err)

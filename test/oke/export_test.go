@@ -14,7 +14,9 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/drover-project/drover/internal/cluster"
+	okeconfig "github.com/drover-project/drover/internal/provider/oke/config"
 	"github.com/drover-project/drover/internal/spec"
+	"github.com/drover-project/drover/internal/spec/spectest"
 	"github.com/drover-project/drover/test/ocidouble"
 	"github.com/drover-project/drover/test/testenv"
 )
@@ -57,7 +59,7 @@ func TestTheExportOfAClusterThatExistsOnlyImports(t *testing.T) {
 	imported := func(name, content string) map[string]spec.Pool {
 		testenv.Must(t, os.WriteFile(filepath.Join(h.Dir, name), []byte(content), 0o600))
 		text := h.Run(t, "import", name)
-		file, err := spec.Read(name, strings.NewReader(text))
+		file, err := spectest.Read(name, strings.NewReader(text))
 		if err != nil || len(file.Pools) != 6 {
 			t.Fatalf("%v\n%s", err, text)
 		}
@@ -65,9 +67,11 @@ func TestTheExportOfAClusterThatExistsOnlyImports(t *testing.T) {
 	}
 	want, got := imported("drover.tf", h.Run(t, "export", "terraform")), imported("plan.json", tofu.Do(t, "show", "-json", "plan"))
 	// A plan cannot tell these from what was never set, and the import says so.
-	pooled, rdma := want["pooled"], want["rdma"]
+	pooled, rdma := okeconfig.PoolOf(want["pooled"]), okeconfig.PoolOf(want["rdma"])
 	pooled.Platform.MemoryEncryption, rdma.Platform.SMT = nil, nil
-	want["pooled"], want["rdma"] = pooled, rdma
+	pooled.Pool.Instance = spec.InstanceOf(pooled.Instance)
+	rdma.Pool.Instance = spec.InstanceOf(rdma.Instance)
+	want["pooled"], want["rdma"] = pooled.Pool, rdma.Pool
 	if diff := cmp.Diff(want, got, cmpopts.EquateComparable(spec.Amount{})); diff != "" {
 		t.Errorf("the pools differ (-source +plan):\n%s", diff)
 	}

@@ -22,7 +22,7 @@ import (
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/local/localnode"
 	"github.com/drover-project/drover/internal/roll"
-	"github.com/drover-project/drover/internal/spec"
+	"github.com/drover-project/drover/internal/spec/spectest"
 	"github.com/drover-project/drover/internal/store"
 	"github.com/drover-project/drover/test/scale/kwok"
 	"github.com/drover-project/drover/test/testenv"
@@ -94,7 +94,7 @@ func actAsDrover() error {
 
 // roll wires the engine as `up` does.
 func (j job) roll(ctx context.Context) (spent cost, err error) {
-	defaults, err := spec.Read("cluster.yaml", strings.NewReader("apiVersion: drover/v1\nkind: Cluster\nname: scale\nlocal: {egress: false}"))
+	defaults, err := spectest.Read("cluster.yaml", strings.NewReader("apiVersion: drover/v1\nkind: Cluster\nname: scale\nlocal: {egress: false}"))
 	if err != nil {
 		return spent, err
 	}

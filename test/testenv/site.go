@@ -17,7 +17,7 @@ import (
 	"github.com/drover-project/drover/internal/provider/local/machine"
 	"github.com/drover-project/drover/internal/provider/local/supervisor"
 	"github.com/drover-project/drover/internal/provider/resource"
-	"github.com/drover-project/drover/internal/spec"
+	"github.com/drover-project/drover/internal/spec/spectest"
 	"github.com/drover-project/drover/internal/store"
 )
 
@@ -37,7 +37,7 @@ func (c *Cluster) Site(t testing.TB) Site {
 	text, err := os.Open(filepath.Join(c.Dir, "cluster.yaml"))
 	Must(t, err)
 	defer text.Close()
-	file, err := spec.Read("cluster.yaml", text)
+	file, err := spectest.Read("cluster.yaml", text)
 	Must(t, err)
 	place, err := local.New(file, c.Home(), CacheDir())
 	Must(t, err)

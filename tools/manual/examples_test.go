@@ -15,7 +15,12 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/drover-project/drover/internal/cluster/addon"
+	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
+	localconfig "github.com/drover-project/drover/internal/provider/local/config"
+	metalconfig "github.com/drover-project/drover/internal/provider/metal/config"
+	okeconfig "github.com/drover-project/drover/internal/provider/oke/config"
 	"github.com/drover-project/drover/internal/spec"
+	"github.com/drover-project/drover/internal/spec/spectest"
 )
 
 func hasKey(file, key string) bool { return strings.Contains("\n"+file, "\n"+key+":") }
@@ -31,7 +36,7 @@ func TestEveryExampleFileIsValid(t *testing.T) {
 		if !strings.Contains(source, spec.APIVersion) && !strings.Contains(source, "\nkind: Cluster\n") {
 			return nil // a chart or a manifest
 		}
-		file, err := spec.Read(path, strings.NewReader(source))
+		file, err := spectest.Read(path, strings.NewReader(source))
 		if err != nil {
 			return err
 		}
@@ -41,7 +46,7 @@ func TestEveryExampleFileIsValid(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, target := range spec.Targets() {
+	for _, target := range spectest.Providers.Names() {
 		if !slices.Contains(targets, target) {
 			t.Errorf("%s has no example", target)
 		}
@@ -50,18 +55,18 @@ func TestEveryExampleFileIsValid(t *testing.T) {
 
 // smallest has the lines that each target needs.
 var smallest = map[spec.TargetName][]string{
-	spec.TargetLocal: {"local: {}"},
-	spec.TargetAWS:   {"aws: {region: eu-west-1}", "api: {private: true}"},
-	spec.TargetEKS:   {"eks: {region: eu-west-1}", "api: {private: true}"},
-	spec.TargetOKE:   {"oke: {region: eu-frankfurt-1, compartment: ocid1.compartment.oc1..example}", "api: {private: true}"},
-	spec.TargetMetal: {"metal: {}", "controlPlane: {hosts: [first]}"},
+	localconfig.Provider.Name:  {"local: {}"},
+	awsconfig.AWSProvider.Name: {"aws: {region: eu-west-1}", "api: {private: true}"},
+	awsconfig.EKSProvider.Name: {"eks: {region: eu-west-1}", "api: {private: true}"},
+	okeconfig.Provider.Name:    {"oke: {region: eu-frankfurt-1, compartment: ocid1.compartment.oc1..example}", "api: {private: true}"},
+	metalconfig.Provider.Name:  {"metal: {}", "controlPlane: {hosts: [first]}"},
 }
 
 // checkExample reads a whole file as it is, and a fragment with the keys that it leaves out, on any
 // target that takes it. Of another program's objects it checks only the syntax.
 func checkExample(example string) error {
 	if strings.Contains(example, "apiVersion: drover") {
-		_, err := spec.Read("example", strings.NewReader(example))
+		_, err := spectest.Read("example", strings.NewReader(example))
 		return err
 	}
 	if hasKey(example, "apiVersion") {
@@ -74,14 +79,14 @@ func checkExample(example string) error {
 		}
 	}
 	var refusals []error
-	for _, target := range spec.Targets() {
+	for _, target := range spectest.Providers.Names() {
 		whole := example
 		for _, line := range append([]string{"apiVersion: " + spec.APIVersion, "kind: Cluster", "name: shop"}, smallest[target]...) {
 			if key, _, _ := strings.Cut(line, ":"); !hasKey(example, key) {
 				whole += line + "\n"
 			}
 		}
-		_, err := spec.Read("on "+string(target), strings.NewReader(whole))
+		_, err := spectest.Read("on "+string(target), strings.NewReader(whole))
 		if err == nil {
 			return nil
 		}

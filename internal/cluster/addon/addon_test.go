@@ -20,6 +20,7 @@ import (
 	"github.com/drover-project/drover/internal/cluster/addon/addontest"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/spec"
+	"github.com/drover-project/drover/internal/spec/spectest"
 )
 
 const (
@@ -61,7 +62,7 @@ func (f folder) write(name, text string) {
 
 func (f folder) read(body string) *spec.Cluster {
 	f.Helper()
-	file, err := spec.Read(filepath.Join(f.dir, "c.yaml"), strings.NewReader(head+body))
+	file, err := spectest.Read(filepath.Join(f.dir, "c.yaml"), strings.NewReader(head+body))
 	f.must(err)
 	return file
 }

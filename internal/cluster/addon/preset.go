@@ -79,7 +79,7 @@ var autoscalers = map[string]string{"1.33": "v1.33.6", "1.34": "v1.34.5", "1.35"
 const newestAutoscaler = "v1.36.1"
 
 func presetFor(file *spec.Cluster, name string) preset {
-	if name == spec.NVIDIA && file.Target() == spec.TargetEKS {
+	if name == spec.NVIDIA && file.Facts().ImagesHaveGPUDrivers {
 		return devicePlugin
 	}
 	return presets[name]
@@ -126,13 +126,6 @@ func (f facts) Has(addon string) bool {
 	return has
 }
 
-func (f facts) Region() string {
-	if f.EKS != nil {
-		return f.EKS.Region
-	}
-	return f.AWS.Region
-}
-
 func (f facts) AutoscalerImage() string {
 	if f.kubernetes == "" {
 		return newestAutoscaler
@@ -157,14 +150,14 @@ func (f facts) BalancerRanges() string {
 }
 
 // NodePorts are those of the ingress controller, unless something gives its Service an address.
-func (f facts) NodePorts() *spec.Ingress {
+func (f facts) NodePorts() *spec.NodePorts {
 	switch {
-	case f.AWS != nil && f.AWS.Ingress != nil:
-		return f.AWS.Ingress
-	case f.Has(spec.MetalLB), f.Has(spec.KubeVIP), f.CloudController(), f.EKS != nil, f.OKE != nil:
+	case f.Facts().IngressPorts != nil:
+		return f.Facts().IngressPorts
+	case f.Has(spec.MetalLB), f.Has(spec.KubeVIP), f.Facts().ServiceLoadBalancers:
 		return nil
 	}
-	return &spec.Ingress{HTTP: 30080, HTTPS: 30443}
+	return &spec.NodePorts{HTTP: 30080, HTTPS: 30443}
 }
 
 // Lonely is true of a cluster that may have a single node.

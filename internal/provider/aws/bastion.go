@@ -25,15 +25,15 @@ func (s bastionState) differsFrom(design provider.GroupConfig) bool {
 
 func (l *layout) bastionSpec() (provider.GroupConfig, error) {
 	const name = string(nodegroup.Bastion)
-	_, hardware, _ := l.file.Bastion()
-	hardware.Image = l.needs.BastionImage
+	instance := l.amazon.Bastion.Instance()
+	instance.Image = l.needs.BastionImage
 	userData, renderErr := boot.BastionUserData(l.needs.Keys.SSH)
 	design := provider.GroupConfig{
 		GroupSpec: nodegroup.GroupSpec{
 			Name: name, Role: nodegroup.Bastion, Min: 1, Max: 1, Tags: l.file.Tags, UserData: userData,
-			Revision: digest(resource.Digest(hardware)+userData, 12),
+			Revision: digest(resource.Digest(instance)+userData, 12),
 		},
-		Template: provider.MachineTemplate{Instance: spec.Instance{Hardware: hardware}},
+		Template: provider.MachineTemplate{Instance: spec.InstanceOf(instance)},
 	}
 	if l.unborn {
 		design.Revision, design.UserData = provider.PlaceholderRevision, "#!/bin/sh\nexit 1\n"
@@ -53,7 +53,7 @@ func (l *layout) replaceBastion(state bastionState, design provider.GroupConfig)
 // addBastion adds a group of one machine. It is no node, so it is replaced here and not by a roll.
 func (l *layout) addBastion(needs ...needed) {
 	const name = string(nodegroup.Bastion)
-	_, _, wanted := l.file.Bastion()
+	wanted := l.amazon.Bastion != nil
 	design, renderErr := l.bastionSpec()
 	settings := l.settingsOf(name, nodegroup.Bastion)
 	l.bastion = add(l, &part[bastionState]{

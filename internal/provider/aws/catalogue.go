@@ -11,6 +11,7 @@ import (
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
 	"github.com/drover-project/drover/internal/provider"
+	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
 	"github.com/drover-project/drover/internal/spec"
 )
 
@@ -28,7 +29,7 @@ func fieldError(field, format string, args ...any) error {
 
 func typeField(i int) string { return either(i == 0, "machine", fmt.Sprint("alternatives.", i-1)) }
 
-func (s *site) typesOf(ctx context.Context, instance spec.Instance) (types []ec2types.InstanceTypeInfo, err error) {
+func (s *site) typesOf(ctx context.Context, instance awsconfig.Instance) (types []ec2types.InstanceTypeInfo, err error) {
 	for i, name := range instance.Types() {
 		s.memory.Lock()
 		info, known := s.types[name]
@@ -53,7 +54,8 @@ func architectureOf(info ec2types.InstanceTypeInfo) string {
 	return cmp.Or(each(value(info.ProcessorInfo).SupportedArchitectures, func(a ec2types.ArchitectureType) string { return architectures[string(a)] })...)
 }
 
-func (s *site) Architecture(ctx context.Context, instance spec.Instance) (arch string, err error) {
+func (s *site) Architecture(ctx context.Context, given spec.Instance) (arch string, err error) {
+	instance := awsconfig.InstanceOf(given)
 	types, err := s.typesOf(ctx, instance)
 	if err != nil {
 		return "", err

@@ -18,6 +18,7 @@ import (
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider"
+	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
 	"github.com/drover-project/drover/internal/spec"
 )
 
@@ -35,7 +36,7 @@ func NewEKS(file *spec.Cluster, config sdk.Config, dial Dial) provider.Provider 
 	return eksPlace{newPlace(file, config), dial}
 }
 
-func eksName(file *spec.Cluster) string { return cmp.Or(file.EKS.Cluster, file.Name) }
+func eksName(file *awsconfig.File) string { return cmp.Or(file.EKS.Cluster, file.Name) }
 
 // describeCluster returns the zero value for one that does not exist.
 func (s *services) describeCluster(ctx context.Context, name string) (ekstypes.Cluster, error) {
@@ -113,7 +114,7 @@ func (p eksPlace) Open(cluster provider.Identity) provider.Cluster {
 	}
 	s := p.open(cluster)
 	if s.dial = p.dial; cluster.Hosting.Attached {
-		s.amazon.VPC = &spec.VPC{ID: cluster.Hosting.Network, Private: cluster.Subnets, Public: cluster.Hosting.PublicSubnets}
+		s.amazon.VPC = &awsconfig.VPC{ID: cluster.Hosting.Network, Private: cluster.Subnets, Public: cluster.Hosting.PublicSubnets}
 	}
 	s.holding = &eksGroups{ownGroups: ownGroups{s.names}, managed: map[string]string{}}
 	e := eksSite{s}
@@ -204,7 +205,7 @@ func (s eksSite) Validate(groups []provider.GroupConfig) error {
 		return s.file.Problem("eks.cluster", "these pools are in the EKS cluster %s, and cannot move; nor can a cluster change between drover's and attached", s.HostedName)
 	}
 	for _, g := range groups {
-		if pool := g.Template; s.attached() && len(pool.Subnets) == 0 && len(map[bool][]string{false: s.amazon.VPC.Private, true: s.amazon.VPC.Public}[pool.PublicAddress]) == 0 {
+		if pool := awsconfig.InstanceOf(g.Template.Instance); s.attached() && len(pool.Subnets) == 0 && len(map[bool][]string{false: s.amazon.VPC.Private, true: s.amazon.VPC.Public}[pool.PublicAddress]) == 0 {
 			return s.file.Problem("pools."+g.Name, "none of the subnets of %s suits pool %s: list its subnets, and with public ones set publicAddress", s.HostedName, g.Name)
 		}
 	}
@@ -260,7 +261,8 @@ func (l *layout) addEKS(routes routing, endpoints needed) {
 }
 
 // OpenReplaced also refuses a group whose balancers would be left with no machine.
-func (s eksSite) OpenReplaced(ctx context.Context, pool spec.Pool) (nodegroup.Driver, error) {
+func (s eksSite) OpenReplaced(ctx context.Context, given spec.Pool) (nodegroup.Driver, error) {
+	pool := awsconfig.PoolOf(given)
 	found, err := s.describeGroups(ctx, foreignGroups{pool.Replaces}.groupQuery())
 	if err != nil {
 		return nodegroup.Driver{}, err

@@ -12,8 +12,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/eks"
 	ekstypes "github.com/aws/aws-sdk-go-v2/service/eks/types"
 
+	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
 	"github.com/drover-project/drover/internal/provider/resource"
-	"github.com/drover-project/drover/internal/spec"
 	"github.com/drover-project/drover/internal/store"
 )
 
@@ -137,7 +137,7 @@ func (l *layout) addPeople() {
 	}, l.cluster, before)
 }
 
-func describeAccess(a spec.Access) string {
+func describeAccess(a awsconfig.Access) string {
 	words := keep([]string{a.Policy, strings.Join(a.Namespaces, ", "), strings.Join(a.Groups, ", ")}, func(s string) bool { return s != "" })
 	if len(a.Namespaces) > 0 {
 		words[1] = "in " + words[1]
@@ -148,7 +148,7 @@ func describeAccess(a spec.Access) string {
 	return strings.Join(words, " ")
 }
 
-func (l *layout) personFixes(state personState, wanted spec.Access) []fix {
+func (l *layout) personFixes(state personState, wanted awsconfig.Access) []fix {
 	if state.Tags[clusterTag] != l.ID {
 		return nil
 	}
@@ -159,7 +159,7 @@ func (l *layout) personFixes(state personState, wanted spec.Access) []fix {
 	has := slices.ContainsFunc(state.policies, func(p ekstypes.AssociatedAccessPolicy) bool {
 		return value(p.PolicyArn) == policyARN && sameSet(value(p.AccessScope).Namespaces, wanted.Namespaces)
 	})
-	fixes = append(fixes, when(wanted.Policy != "" && !has, "allow "+describeAccess(spec.Access{Policy: wanted.Policy, Namespaces: wanted.Namespaces}), func(ctx context.Context) error {
+	fixes = append(fixes, when(wanted.Policy != "" && !has, "allow "+describeAccess(awsconfig.Access{Policy: wanted.Policy, Namespaces: wanted.Namespaces}), func(ctx context.Context) error {
 		scope := &ekstypes.AccessScope{Type: ekstypes.AccessScopeTypeCluster, Namespaces: wanted.Namespaces}
 		if len(wanted.Namespaces) > 0 {
 			scope.Type = ekstypes.AccessScopeTypeNamespace

@@ -10,6 +10,7 @@ import (
 	ekstypes "github.com/aws/aws-sdk-go-v2/service/eks/types"
 	"golang.org/x/mod/semver"
 
+	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/spec"
 )
@@ -20,17 +21,17 @@ const chosenTag = tagPrefix + "chosen-for"
 
 const addonKind = "EKS add-on"
 
-func (l *layout) wantedAddons() map[string]spec.EKSAddon {
+func (l *layout) wantedAddons() map[string]awsconfig.EKSAddon {
 	network := `{"enableNetworkPolicy":"true"}`
 	if l.file.EKS.PrefixDelegation {
 		network = `{"enableNetworkPolicy":"true","env":{"ENABLE_PREFIX_DELEGATION":"true"}}`
 	}
-	all := map[string]spec.EKSAddon{"vpc-cni": {Values: spec.Values(network)}, "kube-proxy": {}, "coredns": {}}
+	all := map[string]awsconfig.EKSAddon{"vpc-cni": {Values: spec.Values(network)}, "kube-proxy": {}, "coredns": {}}
 	if len(l.podIdentities()) > 0 {
-		all["eks-pod-identity-agent"] = spec.EKSAddon{}
+		all["eks-pod-identity-agent"] = awsconfig.EKSAddon{}
 	}
 	for name, addon := range l.file.EKS.Addons {
-		all[name] = spec.EKSAddon{Version: addon.Version, Values: addon.Values.Over(all[name].Values)}
+		all[name] = awsconfig.EKSAddon{Version: addon.Version, Values: addon.Values.Over(all[name].Values)}
 	}
 	return all
 }
@@ -176,7 +177,7 @@ func (l *layout) addonVersion(ctx context.Context, name, asked string, had eksty
 	return usual, nil
 }
 
-func (l *layout) addonFixes(state addonState, wanted spec.EKSAddon) []fix {
+func (l *layout) addonFixes(state addonState, wanted awsconfig.EKSAddon) []fix {
 	if state.Tags[clusterTag] != l.ID {
 		return nil
 	}

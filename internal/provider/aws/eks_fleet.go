@@ -13,6 +13,7 @@ import (
 
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider"
+	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
 )
 
 // systemTag has the OS of a group on EKS.
@@ -108,7 +109,7 @@ func (s eksSite) List(ctx context.Context) (nodegroup.Inventory, error) {
 }
 
 func (s eksSite) PutGroup(ctx context.Context, wanted provider.GroupConfig) error {
-	if wanted.Template.Managed && !s.file.External() {
+	if awsconfig.InstanceOf(wanted.Template.Instance).Managed && !s.file.External() {
 		return s.layout().putNodegroup(ctx, wanted)
 	}
 	return s.site.PutGroup(ctx, wanted)

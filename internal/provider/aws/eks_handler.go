@@ -19,8 +19,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 
+	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
 	"github.com/drover-project/drover/internal/provider/resource"
-	"github.com/drover-project/drover/internal/spec"
 )
 
 // Bottlerocket runs no agent, so AWS's termination handler drains its nodes. A rule puts the
@@ -37,7 +37,7 @@ func (n names) handlerName() string { return "drover-" + n.ID + "-termination" }
 func (n names) queueARN() string    { return n.arn("sqs", n.Region, n.Account, n.handlerName()) }
 func (n names) ruleARN() string     { return n.arn("events", n.Region, n.Account, "rule/"+n.handlerName()) }
 
-func handled(i spec.Instance) bool { return i.OS == spec.Bottlerocket && !i.Managed }
+func handled(i awsconfig.Instance) bool { return i.OS == awsconfig.Bottlerocket && !i.Managed }
 
 type handlerState struct {
 	// queue is its URL. It is made first and deleted last, and tagged once all the rest is there.
@@ -48,7 +48,7 @@ type handlerState struct {
 const handlerDigestTag = tagPrefix + "digest"
 
 func (l *layout) addHandler() needed {
-	wanted := slices.ContainsFunc(slices.Collect(maps.Values(l.file.Pools)), func(p spec.Pool) bool { return handled(p.Instance) })
+	wanted := slices.ContainsFunc(slices.Collect(maps.Values(l.file.Pools)), func(p awsconfig.Pool) bool { return handled(p.Instance) })
 	current := digest(handlerManifests, 12)
 	l.handler = add(l, &part[handlerState]{
 		Description: resource.Description{Kind: "termination handler", Name: "Bottlerocket", Purpose: "a queue, a rule and a DaemonSet, to drain machines that AWS ends"}, wanted: wanted,
@@ -60,7 +60,7 @@ func (l *layout) addHandler() needed {
 			machines, err := l.machines.get(ctx)
 			groups, groupsErr := l.groups.get(ctx)
 			needed := slices.ContainsFunc(machines, func(i instance) bool { return i.tags[l.handledTag()] != "" }) ||
-				slices.ContainsFunc(groups, func(g group) bool { return g.tags[systemTag] == string(spec.Bottlerocket) })
+				slices.ContainsFunc(groups, func(g group) bool { return g.tags[systemTag] == string(awsconfig.Bottlerocket) })
 			return state, !needed, cmp.Or(err, groupsErr)
 		},
 		create: func(ctx context.Context) (state handlerState, err error) {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/provider"
+	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
 	"github.com/drover-project/drover/internal/spec"
 )
 
@@ -24,12 +25,13 @@ func hasNVIDIA(info ec2types.InstanceTypeInfo) bool {
 }
 
 // ImageFamily is named for the public parameter that has its newest image.
-func (s eksSite) ImageFamily(ctx context.Context, pool spec.Pool, kubernetes string) (line provider.ImageFamily, err error) {
+func (s eksSite) ImageFamily(ctx context.Context, given spec.Pool, kubernetes string) (line provider.ImageFamily, err error) {
+	pool := awsconfig.PoolOf(given)
 	instance := pool.Instance
 	if pool.Managed {
 		instance.Image = ""
 	}
-	if line.Arch, err = s.Architecture(ctx, instance); err != nil {
+	if line.Arch, err = s.Architecture(ctx, spec.InstanceOf(instance)); err != nil {
 		return line, err
 	}
 	types, err := s.typesOf(ctx, instance)
@@ -37,7 +39,7 @@ func (s eksSite) ImageFamily(ctx context.Context, pool spec.Pool, kubernetes str
 		return line, err
 	}
 	arch, gpu := map[string]string{"amd64": "x86_64", "arm64": "arm64"}[line.Arch], slices.ContainsFunc(types, hasNVIDIA)
-	if pool.OS == spec.Bottlerocket {
+	if pool.OS == awsconfig.Bottlerocket {
 		line.Name = fmt.Sprintf("/aws/service/bottlerocket/aws-k8s-%s%s/%s/latest/%s", kubernetes, either(gpu, "-nvidia", ""), arch, either(pool.Managed, "image_version", "image_id"))
 	} else {
 		line.Name = fmt.Sprintf("/aws/service/eks/optimized-ami/%s/amazon-linux-2023/%s/%s/recommended/%s", kubernetes, arch, either(gpu, "nvidia", "standard"), either(pool.Managed, "release_version", "image_id"))
@@ -47,16 +49,16 @@ func (s eksSite) ImageFamily(ctx context.Context, pool spec.Pool, kubernetes str
 		line.Arch += "-nvidia"
 	}
 	line.FixedTags = pool.Managed
-	line.RunsAgent = pool.OS == spec.AL2023 && !pool.Managed
+	line.RunsAgent = pool.OS == awsconfig.AL2023 && !pool.Managed
 	line.MaxPods, line.PodsByType, line.Warning = density(pool, types, s.file.EKS.PrefixDelegation)
 	return line, s.checkImage(ctx, pool, kubernetes)
 }
 
 // checkImage keeps a pinned image from holding a pool at another version than the file says.
-func (s eksSite) checkImage(ctx context.Context, pool spec.Pool, kubernetes string) error {
+func (s eksSite) checkImage(ctx context.Context, pool awsconfig.Pool, kubernetes string) error {
 	system, version := pool.OS, kubernetes
 	switch {
-	case pool.Image == "", pool.Managed && pool.OS == spec.Bottlerocket:
+	case pool.Image == "", pool.Managed && pool.OS == awsconfig.Bottlerocket:
 	case pool.Managed:
 		version = component.Series(strings.Split(pool.Image, "-")[0])
 	default:
@@ -65,7 +67,7 @@ func (s eksSite) checkImage(ctx context.Context, pool spec.Pool, kubernetes stri
 			return err
 		}
 		if name := publicImage.FindStringSubmatch(value(image.Name)); name != nil {
-			system, version = spec.OS(name[1]+name[2]), name[3]
+			system, version = awsconfig.OS(name[1]+name[2]), name[3]
 		} else if strings.HasPrefix(value(image.Name), "amazon-eks-node-1.") {
 			return fieldError("image", "%s is Amazon Linux 2, which has no nodeadm; leave image out", pool.Image)
 		}
@@ -124,7 +126,7 @@ func podsOn(info ec2types.InstanceTypeInfo, prefixes, managed bool) int {
 
 // density works out maxPods. Left alone, both systems derive it from the machine's own type, but know nothing of prefixes.
 // The result is part of a revision, so to change one is to roll every pool that has it.
-func density(pool spec.Pool, types []ec2types.InstanceTypeInfo, prefixes bool) (all int, byType, warning string) {
+func density(pool awsconfig.Pool, types []ec2types.InstanceTypeInfo, prefixes bool) (all int, byType, warning string) {
 	pods := func(info ec2types.InstanceTypeInfo) int {
 		if pool.MaxPods > 0 {
 			return addressedPods(info, prefixes)
@@ -139,7 +141,7 @@ func density(pool spec.Pool, types []ec2types.InstanceTypeInfo, prefixes bool) (
 		return pool.MaxPods, "", fmt.Sprintf("maxPods is %d, and %s has addresses for only %d pods; see eks.prefixDelegation", pool.MaxPods, smallest, fewest)
 	case pool.MaxPods > 0:
 		return pool.MaxPods, "", ""
-	case fewest != most && (pool.Managed || prefixes && pool.OS == spec.Bottlerocket):
+	case fewest != most && (pool.Managed || prefixes && pool.OS == awsconfig.Bottlerocket):
 		warning = fmt.Sprintf("its machines share one maxPods, so all get the %d of %s although some could hold %d; split the pool", fewest, smallest, most)
 	case fewest != most && prefixes:
 		// nodeadm's expression cannot see the type, so of two with the same interfaces the smaller comes first.

@@ -76,7 +76,7 @@ func (l *layout) wantedNodeRoles(ctx context.Context) (arns []string, err error)
 		// EKS lets a managed pool in by itself, but would write its role's path into aws-auth.
 		case pool.Managed && !l.usesConfigMap() || l.needs.Destroy:
 		case pool.InstanceProfile == "":
-			arns = append(arns, l.roleARN(l.nodeRole(name, provider.MachineTemplate{Instance: pool.Instance, OwnRole: len(pool.Policies) > 0})))
+			arns = append(arns, l.roleARN(l.nodeRole(name, provider.MachineTemplate{Instance: pool.Pool.Instance, OwnRole: len(pool.Policies) > 0})))
 		default:
 			role, err := l.profileRole(ctx, pool.InstanceProfile)
 			if absent(err) || errors.Is(err, errNoRole) {

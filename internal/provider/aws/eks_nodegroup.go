@@ -16,7 +16,7 @@ import (
 	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider"
-	"github.com/drover-project/drover/internal/spec"
+	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
 )
 
 // A managed pool keeps one launch template, as EKS wants, with a version for each revision. The node
@@ -191,17 +191,17 @@ func (l *layout) managedGroupTags(d design) tags {
 	return l.poolTags(d.Name, nodegroup.Worker).with(l.autoscalerHints(d.Name)).with(tags{iamRoleTag: d.InstanceTags[iamRoleTag], boundsTag: d.groupTags()[boundsTag]})
 }
 
-func capacityOf(i spec.Instance) ekstypes.CapacityTypes {
+func capacityOf(i awsconfig.Instance) ekstypes.CapacityTypes {
 	return either(i.Spot != nil, ekstypes.CapacityTypesSpot, ekstypes.CapacityTypesOnDemand)
 }
 
-func (l *layout) amiType(ctx context.Context, instance spec.Instance) (ekstypes.AMITypes, error) {
+func (l *layout) amiType(ctx context.Context, instance awsconfig.Instance) (ekstypes.AMITypes, error) {
 	types, err := l.typesOf(ctx, instance)
 	if err != nil {
 		return "", err
 	}
 	arch, gpu := either(architectureOf(types[0]) == "arm64", "ARM_64", "x86_64"), slices.ContainsFunc(types, hasNVIDIA)
-	if instance.OS == spec.Bottlerocket {
+	if instance.OS == awsconfig.Bottlerocket {
 		return ekstypes.AMITypes("BOTTLEROCKET_" + arch + either(gpu, "_NVIDIA", "")), nil
 	}
 	return ekstypes.AMITypes("AL2023_" + arch + either(gpu, "_NVIDIA", "_STANDARD")), nil
@@ -337,21 +337,22 @@ func (s *site) deleteNodegroup(ctx context.Context, name string) error {
 }
 
 // olderRelease leaves out the end of Bottlerocket's, which is a commit and not a date.
-func olderRelease(i spec.Instance, than string) bool {
-	if i.OS == spec.Bottlerocket {
+func olderRelease(i awsconfig.Instance, than string) bool {
+	if i.OS == awsconfig.Bottlerocket {
 		return component.Compare(strings.Split(i.Image, "-")[0], strings.Split(than, "-")[0]) < 0
 	}
 	return component.Compare(i.Image, than) < 0
 }
 
-func checkTemplateChange(had, want provider.MachineTemplate) error {
+func checkTemplateChange(old, next provider.MachineTemplate) error {
+	had, want := awsconfig.InstanceOf(old.Instance), awsconfig.InstanceOf(next.Instance)
 	managed := had.Managed
-	if managed && want.Managed && had.OS == want.OS && olderRelease(want.Instance, had.Image) {
+	if managed && want.Managed && had.OS == want.OS && olderRelease(want, had.Image) {
 		return fieldError("image", "EKS does not take a managed pool from %s back to %s", had.Image, want.Image)
 	}
 	return provider.CheckUnchanged(map[string]bool{
 		"managed": had.Managed == want.Managed,
-		"os":      !managed || had.OS == want.OS, "policies": !managed || had.OwnRole == want.OwnRole, "spot": !managed || (had.Spot == nil) == (want.Spot == nil),
+		"os":      !managed || had.OS == want.OS, "policies": !managed || old.OwnRole == next.OwnRole, "spot": !managed || (had.Spot == nil) == (want.Spot == nil),
 		"alternatives": !managed || len(had.Alternatives)+len(want.Alternatives) == 0 || slices.Equal(had.Types(), want.Types()),
 		"zones":        !managed || sameSet(had.Zones, want.Zones), "subnets": !managed || sameSet(had.Subnets, want.Subnets), "publicAddress": !managed || had.PublicAddress == want.PublicAddress,
 	})

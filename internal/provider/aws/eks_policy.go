@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/drover-project/drover/internal/nodegroup"
-	"github.com/drover-project/drover/internal/spec"
+	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
 )
 
 // nodePolicy is what a self-managed node needs beside AWS's own policies: the agent, or the
@@ -34,7 +34,7 @@ func (n names) eksReaderPolicy() []statement {
 	}
 }
 
-func (n names) eksOperatorPolicy(file *spec.Cluster) []statement {
+func (n names) eksOperatorPolicy(file *awsconfig.File) []statement {
 	n.ID = "*"
 	regional := runGroups().and(allow("autoscaling", "CompleteLifecycleAction", "ResumeProcesses")).and(allow("ec2", "CreateLaunchTemplateVersion"))
 	changes := allow("eks", "*Nodegroup*", "CreateAccessEntry", "DeleteAccessEntry", "TagResource", "UntagResource")

@@ -13,6 +13,7 @@ import (
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider"
+	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
 	"github.com/drover-project/drover/internal/provider/resource"
 )
 
@@ -60,7 +61,7 @@ func (n names) nodeRole(pool string, m provider.MachineTemplate) string {
 	switch {
 	case m.OwnRole:
 		return n.poolRole(pool)
-	case m.Managed:
+	case awsconfig.InstanceOf(m.Instance).Managed:
 		return n.iamName(managedRole)
 	}
 	return n.iamName(string(nodegroup.Worker))
@@ -73,7 +74,7 @@ func (l *layout) addNodeRoles() (r roles) {
 			continue
 		}
 		d := roleDesign{
-			name: l.nodeRole(name, provider.MachineTemplate{Instance: pool.Instance, OwnRole: len(pool.Policies) > 0}), trust: l.trustMachines,
+			name: l.nodeRole(name, provider.MachineTemplate{Instance: pool.Pool.Instance, OwnRole: len(pool.Policies) > 0}), trust: l.trustMachines,
 			attached: append(l.awsPolicies("AmazonEKSWorkerNodePolicy", "AmazonEKS_CNI_Policy", "AmazonEC2ContainerRegistryPullOnly"), pool.Policies...),
 		}
 		if !pool.Managed {

@@ -14,6 +14,7 @@ import (
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider"
+	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
 	"github.com/drover-project/drover/internal/spec"
 )
 
@@ -23,7 +24,7 @@ var gateScript []byte
 // UserData of a managed pool leaves out what EKS adds: the cluster, labels and taints.
 func (s eksSite) UserData(node provider.ManagedNode) (string, error) {
 	node.Labels = tags(node.Labels).with(tags{kube.PoolLabel: node.Pool})
-	if node.OS == spec.Bottlerocket {
+	if awsconfig.InstanceOf(node.Instance).OS == awsconfig.Bottlerocket {
 		return s.bottlerocketSettings(node)
 	}
 	config, err := json.Marshal(s.nodeConfig(node))
@@ -31,7 +32,7 @@ func (s eksSite) UserData(node provider.ManagedNode) (string, error) {
 		return "", err
 	}
 	parts := []boot.Part{{Name: "nodeadm", Kind: "application/node.eks.aws", Body: config}, {Name: "00-drover", Kind: boot.ScriptKind, Body: gateScript}}
-	if node.Managed {
+	if awsconfig.InstanceOf(node.Instance).Managed {
 		return boot.Document(node.CloudInit, parts...)
 	}
 	access := s.BootAccess()
@@ -82,7 +83,7 @@ func (s eksSite) nodeConfig(node provider.ManagedNode) nodeConfig {
 		// The expression sizes the memory that is reserved, and the flag outranks what EKS adds for a managed pool.
 		kubelet.MaxPodsExpression, kubelet.Flags = fmt.Sprint(node.MaxPods), []string{fmt.Sprint("--max-pods=", node.MaxPods)}
 	}
-	if node.Managed {
+	if awsconfig.InstanceOf(node.Instance).Managed {
 		return config
 	}
 	config.Spec.Cluster = nodeCluster{s.HostedName, at.Server, []byte(at.Hosting.CACertificate), at.Hosting.ServiceCIDR}
@@ -105,12 +106,12 @@ func (s eksSite) bottlerocketSettings(node provider.ManagedNode) (string, error)
 	}
 	own := map[string]spec.Values{}
 	for key, setting := range given {
-		own[spec.BottlerocketKubelet[key]] = setting
+		own[awsconfig.BottlerocketKubelet[key]] = setting
 	}
 	if node.MaxPods > 0 {
 		own["max-pods"] = valuesOf(node.MaxPods)
 	}
-	if at := s.located(); !node.Managed {
+	if at := s.located(); !awsconfig.InstanceOf(node.Instance).Managed {
 		taints := map[string][]string{}
 		for _, t := range node.Taints {
 			taints[t.Key] = append(taints[t.Key], t.Value+":"+t.Effect)
@@ -121,7 +122,7 @@ func (s eksSite) bottlerocketSettings(node provider.ManagedNode) (string, error)
 			own["cluster-dns-ip"] = valuesOf(boot.Settings{Services: services}.DNSAddress())
 		}
 	}
-	settings := node.Settings.Over(valuesOf(map[string]map[string]spec.Values{"kubernetes": own}))
+	settings := awsconfig.InstanceOf(node.Instance).Settings.Over(valuesOf(map[string]map[string]spec.Values{"kubernetes": own}))
 	// They are Bottlerocket's to judge, so they pass through with no type.
 	var document struct {
 		Settings any `toml:"settings"`

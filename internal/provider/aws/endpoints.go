@@ -12,14 +12,14 @@ import (
 
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/aws/calls"
+	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
 	"github.com/drover-project/drover/internal/provider/resource"
-	"github.com/drover-project/drover/internal/spec"
 )
 
 // privateServices are those that machines call, and so need endpoints for when there is no NAT.
 var privateServices = []string{"ec2", "autoscaling", "elasticloadbalancing", "sts", "ecr.api", "ecr.dkr"}
 
-func (l *layout) isolated() bool { return l.ownsVPC() && l.amazon.NAT == spec.NATNone }
+func (l *layout) isolated() bool { return l.ownsVPC() && l.amazon.NAT == awsconfig.NATNone }
 
 func (l *layout) addEndpoints(routes routing) (all several) {
 	endpoints := &kind[ec2types.VpcEndpoint]{

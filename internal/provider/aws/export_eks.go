@@ -11,8 +11,8 @@ import (
 	ekstypes "github.com/aws/aws-sdk-go-v2/service/eks/types"
 
 	"github.com/drover-project/drover/internal/nodegroup"
+	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
 	tf "github.com/drover-project/drover/internal/provider/terraform"
-	"github.com/drover-project/drover/internal/spec"
 )
 
 func (x *export) clusterName() tf.Value {
@@ -106,7 +106,7 @@ func (x *export) declareNodeEntries() {
 	}
 }
 
-func declarePerson(arn string, wanted spec.Access) func(*export, personState) {
+func declarePerson(arn string, wanted awsconfig.Access) func(*export, personState) {
 	return func(x *export, had personState) {
 		if had.PrincipalArn != nil && had.Tags[clusterTag] != x.ID {
 			return
@@ -139,7 +139,7 @@ func (x *export) needsNodes(addon string) bool {
 	return len(x.machines.Peek()) == 0 && !slices.Contains([]string{"vpc-cni", "kube-proxy", "eks-pod-identity-agent"}, addon)
 }
 
-func declareAddon(name string, wanted spec.EKSAddon) func(*export, addonState) {
+func declareAddon(name string, wanted awsconfig.EKSAddon) func(*export, addonState) {
 	return func(x *export, had addonState) {
 		exists := had.AddonName != nil
 		if !exists && x.needsNodes(name) {

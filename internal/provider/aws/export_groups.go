@@ -12,8 +12,8 @@ import (
 
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider"
+	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
 	tf "github.com/drover-project/drover/internal/provider/terraform"
-	"github.com/drover-project/drover/internal/spec"
 )
 
 // rolled is what a roll changes of a group. With these drover tries a template on a canary, takes it
@@ -159,9 +159,9 @@ func (x *export) keepLeavingGroups() {
 		}
 		had, err := x.readSettings(x.ctx, g, settings{})
 		x.fail(err)
-		s := settings{role: nodegroup.Worker, cpu: had.cpu, Group: spec.Group{
-			TerminationPolicies: g.TerminationPolicies, HookTimeout: cmp.Or(time.Duration(value(had.hook.HeartbeatTimeout))*time.Second, spec.DefaultGroup.HookTimeout),
-			Health: spec.Health{Check: either(value(g.HealthCheckType) == "ELB", "balancer", "ec2"), Grace: time.Duration(value(g.HealthCheckGracePeriod)) * time.Second},
+		s := settings{role: nodegroup.Worker, cpu: had.cpu, Group: awsconfig.Group{
+			TerminationPolicies: g.TerminationPolicies, HookTimeout: cmp.Or(time.Duration(value(had.hook.HeartbeatTimeout))*time.Second, awsconfig.DefaultGroup.HookTimeout),
+			Health: awsconfig.Health{Check: either(value(g.HealthCheckType) == "ELB", "balancer", "ec2"), Grace: time.Duration(value(g.HealthCheckGracePeriod)) * time.Second},
 		}}
 		template, own := x.inUse(g), maps.Clone(g.tags)
 		if template == nil {

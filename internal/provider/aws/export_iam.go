@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/drover-project/drover/internal/nodegroup"
+	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
 	tf "github.com/drover-project/drover/internal/provider/terraform"
 )
 
@@ -44,7 +45,7 @@ func (x *export) rolesOfMachines() []string {
 	used := slices.Concat(each(x.groups.Peek(), func(g group) string { return g.tags[iamRoleTag] }), each(x.machines.Peek(), func(i instance) string { return i.tags[iamRoleTag] }))
 	for _, g := range x.blueprint.Groups {
 		for _, other := range g.OtherTemplates {
-			used = append(used, either(other.Role == nodegroup.Worker && other.Template.InstanceProfile == "", x.nodeRole(other.Name, other.Template), ""))
+			used = append(used, either(other.Role == nodegroup.Worker && awsconfig.InstanceOf(other.Template.Instance).InstanceProfile == "", x.nodeRole(other.Name, other.Template), ""))
 		}
 	}
 	return slices.Compact(slices.Sorted(slices.Values(used)))

@@ -11,6 +11,7 @@ import (
 	importsource "github.com/drover-project/drover/internal/importer/source"
 	"github.com/drover-project/drover/internal/provider/aws/importrules"
 	"github.com/drover-project/drover/internal/spec"
+	"github.com/drover-project/drover/internal/spec/spectest"
 )
 
 const variedPools = `nat: single
@@ -28,9 +29,9 @@ func (r *rig) importsAlike(text string) {
 	r.up(text)
 	for _, export := range []string{unborn, r.export(text).text} {
 		result := got(importer.Import(importsource.Input{Files: []importsource.File{{Name: "drover.tf", Content: []byte(export)}}}, importrules.Kubeadm, importrules.EKS))(r)
-		have := got(spec.Read("imported.yaml", bytes.NewReader(result.File)))(r)
+		have := got(spectest.Read("imported.yaml", bytes.NewReader(result.File)))(r)
 		// An export has the image that was pinned.
-		options := cmp.Options{cmpopts.EquateEmpty(), cmpopts.EquateComparable(spec.Amount{}), cmpopts.IgnoreFields(spec.Hardware{}, "Image")}
+		options := cmp.Options{cmpopts.EquateEmpty(), cmpopts.EquateComparable(spec.Amount{}), cmpopts.IgnoreFields(spec.TypeAndImage{}, "Image")}
 		if difference := cmp.Diff(want.Pools, have.Pools, options) + cmp.Diff(want.Tags, have.Tags); difference != "" || have.Name != want.Name || have.Target() != want.Target() {
 			r.Errorf("%s in\n%s", difference, result.File)
 		}

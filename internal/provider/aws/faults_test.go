@@ -25,7 +25,7 @@ import (
 	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/aws"
-	"github.com/drover-project/drover/internal/spec"
+	"github.com/drover-project/drover/internal/spec/spectest"
 	"github.com/drover-project/drover/internal/store"
 	"github.com/drover-project/drover/test/awsdouble"
 )
@@ -190,7 +190,7 @@ func TestDownNamesAForeignRuleForItsSecurityGroup(t *testing.T) {
 func TestTheLongestPolicyFitsAManagedOne(t *testing.T) {
 	text := fmt.Sprintf(`{apiVersion: drover/v1, kind: Cluster, name: %s, api: {private: true},
 aws: {region: ap-southeast-1, account: "123456789012", nat: none, dns: {zone: Z0123456789ABCDEFGHIJK, api: api.example.com}}}`, strings.Repeat("a", 32))
-	file, err := spec.Read("cluster.yaml", strings.NewReader(text))
+	file, err := spectest.Read("cluster.yaml", strings.NewReader(text))
 	if err != nil {
 		t.Fatal(err)
 	}

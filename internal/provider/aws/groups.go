@@ -15,6 +15,7 @@ import (
 
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider"
+	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
 )
 
 func (s *site) PutGroup(ctx context.Context, wanted provider.GroupConfig) error {
@@ -157,7 +158,7 @@ func (d design) source(name string) (*scalingtypes.LaunchTemplateSpecification, 
 }
 
 func (l *layout) design(ctx context.Context, wanted provider.GroupConfig) (design, error) {
-	d := design{GroupConfig: wanted, Instance: wanted.Template.Instance}
+	d := design{GroupConfig: wanted, Instance: awsconfig.InstanceOf(wanted.Template.Instance)}
 	firewall, err := l.firewallFor(ctx, wanted.Role)
 	if err != nil {
 		return d, err

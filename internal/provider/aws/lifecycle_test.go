@@ -17,8 +17,8 @@ import (
 	"github.com/drover-project/drover/internal/nodegroup/conformance"
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/aws"
+	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
 	"github.com/drover-project/drover/internal/provider/resource"
-	"github.com/drover-project/drover/internal/spec"
 	"github.com/drover-project/drover/internal/store"
 	"github.com/drover-project/drover/internal/store/storetest"
 	"github.com/drover-project/drover/test/awsdouble"
@@ -62,7 +62,7 @@ func TestTheFleetConforms(t *testing.T) {
 				r.must(got(site.Resources(provider.InfraInputs{}).Plan(r.ctx))(r).Apply(r.ctx, func(resource.Change, bool) {}))
 				machines := provider.MachineTemplate{Instance: file.Pools["conformance"].Instance}
 				machines.Image = got(site.Catalog.NewestImage(r.ctx, "amd64", ""))(r)
-				conformance.Run(r.TB.(*testing.T), conformance.Bed{Fleet: site.Nodes, Groups: site.Groups, Kill: r.Crash, Zoneless: machines.Spot != nil, Group: func(name, revision string, fewest, most int) provider.GroupConfig {
+				conformance.Run(r.TB.(*testing.T), conformance.Bed{Fleet: site.Nodes, Groups: site.Groups, Kill: r.Crash, Zoneless: awsconfig.InstanceOf(machines.Instance).Spot != nil, Group: func(name, revision string, fewest, most int) provider.GroupConfig {
 					return provider.GroupConfig{GroupSpec: nodegroup.GroupSpec{Name: name, Role: nodegroup.Worker, Min: fewest, Max: most, Revision: revision, UserData: "#!/bin/sh\n"}, Template: machines}
 				}})
 			})
@@ -91,7 +91,7 @@ func TestALifecycleWithEveryResourceLeavesNothing(t *testing.T) {
 
 		// Every option goes or changes, and only the machines that must are replaced.
 		both := r.file(full)
-		both.AWS.NAT = spec.NATNone
+		awsconfig.FileOf(both).AWS.NAT = awsconfig.NATNone
 		r.user = r.holderOf("operator", both)
 		etcd := ids(r.instances("etcd"))
 		const bare = "nat: none\napi: {private: true}\netcd: {size: 3}\npools: {web: {size: 1}}"

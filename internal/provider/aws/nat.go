@@ -9,7 +9,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
-	"github.com/drover-project/drover/internal/spec"
+	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
 )
 
 func (s *services) addresses(ctx context.Context, filters ...ec2types.Filter) ([]ec2types.Address, error) {
@@ -36,7 +36,7 @@ func (l *layout) addNATs(internet needed) (nats []*part[ec2types.NatGateway]) {
 	}
 	for slot, subnet := range l.public {
 		name := fmt.Sprint("nat-", slot+1)
-		wanted := subnet.wanted && (l.amazon.NAT == spec.NATPerZone || l.amazon.NAT == spec.NATSingle && slot == 0)
+		wanted := subnet.wanted && (l.amazon.NAT == awsconfig.NATPerZone || l.amazon.NAT == awsconfig.NATSingle && slot == 0)
 		address := addresses.add(l, ec2Part[ec2types.Address]{
 			name: name, purpose: "for a NAT gateway", wanted: wanted, remove: l.releaseAddress, declare: declareAddress,
 			create: func(ctx context.Context, tags []ec2types.TagSpecification) error {

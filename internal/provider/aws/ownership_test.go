@@ -21,6 +21,7 @@ import (
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/aws"
+	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/test/awsdouble"
 )
@@ -51,7 +52,7 @@ func (r *rig) addNeighbor(name, suffix string) *neighbor {
 	file := r.file("nat: single\npools: {web: {}}")
 	file.Name = name
 	place := aws.New(file, r.admin())
-	if file.EKS != nil {
+	if awsconfig.FileOf(file).EKS != nil {
 		place = aws.NewEKS(file, r.admin(), r.api.Dial)
 	}
 	n := &neighbor{rig: r, id: neighborPrefix + suffix}

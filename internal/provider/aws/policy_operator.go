@@ -7,11 +7,12 @@ import (
 	"slices"
 
 	"github.com/drover-project/drover/internal/nodegroup"
+	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
 	"github.com/drover-project/drover/internal/spec"
 )
 
 // readerPolicy is enough for `plan`, which then does without the keys and the Kubernetes API.
-func (n names) readerPolicy(file *spec.Cluster) []statement {
+func (n names) readerPolicy(file *awsconfig.File) []statement {
 	statements := []statement{
 		allow("ec2", "DescribeAddresses", "DescribeAvailabilityZones", "DescribeImages", "DescribeInstanceConnectEndpoints", "DescribeInstances",
 			"DescribeInstanceTypes", "DescribeInternetGateways", "DescribeLaunchTemplates", "DescribeLaunchTemplateVersions", "DescribeNatGateways",
@@ -60,7 +61,7 @@ func makeKeys() statement {
 }
 
 // manageIdentities covers drover's own roles, and the OIDC providers that match a pattern.
-func (n names) manageIdentities(file *spec.Cluster, providers string) []statement {
+func (n names) manageIdentities(file *awsconfig.File, providers string) []statement {
 	// IAM judges a call about a role that does not exist without its path.
 	identities := each([]string{"role/drover/*", "role/drover-*", "instance-profile/drover/*", "instance-profile/drover-*", "oidc-provider/" + providers},
 		func(pattern string) string { return n.arn("iam", "", n.Account, pattern) })
@@ -81,11 +82,11 @@ func (n names) manageIdentities(file *spec.Cluster, providers string) []statemen
 }
 
 // nameEndpoints is what an interface endpoint needs to take over its service's name.
-func nameEndpoints(file *spec.Cluster) []statement {
-	return either(file.OnAWS().NAT == spec.NATNone, []statement{allow("route53", "AssociateVPCWithHostedZone")}, nil)
+func nameEndpoints(file *awsconfig.File) []statement {
+	return either(file.OnAWS().NAT == awsconfig.NATNone, []statement{allow("route53", "AssociateVPCWithHostedZone")}, nil)
 }
 
-func (n names) operatorPolicy(file *spec.Cluster) []statement {
+func (n names) operatorPolicy(file *awsconfig.File) []statement {
 	regional := buildNetworks().and(runGroups()).and(makeKeys()).and(allow("ec2-instance-connect", "OpenTunnel")).
 		and(allow("ec2", "CreateInstanceConnectEndpoint", "DeleteInstanceConnectEndpoint", "DeleteVolume", "DescribeAccountAttributes", "GetSecurityGroupsForVpc")).
 		and(allow("elasticloadbalancing", "AddTags", "CreateListener", "CreateLoadBalancer", "CreateTargetGroup", "DeleteLoadBalancer", "DeleteTargetGroup",
@@ -122,7 +123,8 @@ func Audiences() []string {
 }
 
 // Policy is the IAM policy that someone needs for the file's cluster. It calls nobody.
-func Policy(file *spec.Cluster, audience string) ([]byte, error) {
+func Policy(cluster *spec.Cluster, audience string) ([]byte, error) {
+	file := awsconfig.FileOf(cluster)
 	n := names{Region: file.OnAWS().Region, Account: cmp.Or(file.OnAWS().Account, "*"), Name: file.Name}
 	if file.EKS != nil {
 		n.HostedName = eksName(file)

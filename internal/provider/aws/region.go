@@ -18,7 +18,7 @@ import (
 func (p *place) checkPlacement(ctx context.Context, recorded boot.Placement) error {
 	region := regionOf(recorded)
 	if region != "" && region != p.amazon.Region {
-		return provider.WrongRegion(p.file, region, p.amazon.Region)
+		return provider.WrongRegion(p.file.Cluster, region, p.amazon.Region)
 	}
 	caller, err := p.caller.get(ctx)
 	if err != nil {

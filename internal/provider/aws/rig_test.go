@@ -35,9 +35,11 @@ import (
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/aws"
+	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/spec"
+	"github.com/drover-project/drover/internal/spec/spectest"
 	"github.com/drover-project/drover/internal/store"
 	"github.com/drover-project/drover/test/awsdouble"
 	"github.com/drover-project/drover/test/double"
@@ -143,7 +145,7 @@ func (r *rig) file(text string) *spec.Cluster {
 		rest += "\napi: {allow: [203.0.113.0/24]}"
 	}
 	header := fmt.Sprintf("apiVersion: drover/v1\nkind: Cluster\nname: shop\nprotect: false\n%s: {region: %s, %s}\n", r.kind, r.region, settings)
-	return got(spec.Read("cluster.yaml", strings.NewReader(header+rest)))(r)
+	return got(spectest.Read("cluster.yaml", strings.NewReader(header+rest)))(r)
 }
 
 func (r *rig) holderOf(audience string, file *spec.Cluster) awsdouble.Credentials {
@@ -158,7 +160,7 @@ func (r *rig) cluster(text string) *cluster.Cluster {
 	}
 	agent := func(arch string) (string, error) { return filepath.Join(r.home, arch), nil }
 	var place provider.Provider = nearby{aws.New(file, r.config(user)), r}
-	if file.EKS != nil {
+	if awsconfig.FileOf(file).EKS != nil {
 		place = aws.NewEKS(file, r.config(user), r.api.Dial)
 	}
 	if r.pinned {

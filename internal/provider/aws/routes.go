@@ -9,8 +9,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
+	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
 	"github.com/drover-project/drover/internal/provider/resource"
-	"github.com/drover-project/drover/internal/spec"
 )
 
 const everywhere = "0.0.0.0/0"
@@ -48,7 +48,7 @@ func (l *layout) addRoutes() (r routing) {
 	nats := l.addNATs(r.gateway)
 	for slot, subnet := range l.private {
 		nat := nats[slot]
-		if l.amazon.NAT == spec.NATSingle {
+		if l.amazon.NAT == awsconfig.NATSingle {
 			nat = nats[0]
 		}
 		r.tables = append(r.tables, l.addTable(tables, subnet.Name, l.private[slot:slot+1], allOf(nats), wayThrough(nat)))

@@ -11,8 +11,8 @@ import (
 	scalingtypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 
 	"github.com/drover-project/drover/internal/nodegroup"
+	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
 	"github.com/drover-project/drover/internal/provider/resource"
-	"github.com/drover-project/drover/internal/spec"
 )
 
 const (
@@ -27,17 +27,17 @@ const (
 
 // settings are how a group should behave, apart from what it launches.
 type settings struct {
-	spec.Group
+	awsconfig.Group
 	role nodegroup.Role
 	cpu  int
 	tags tags
 }
 
 func (l *layout) settingsOf(name string, role nodegroup.Role) settings {
-	s := settings{Group: spec.DefaultGroup, role: role}
+	s := settings{Group: awsconfig.DefaultGroup, role: role}
 	pool, inFile := l.file.Pools[name]
 	if inFile {
-		s.Group, s.cpu = pool.Group, value(pool.Autoscale).CPU
+		s.Group, s.cpu = pool.Group, pool.CPU
 	}
 	if len(s.TerminationPolicies) == 0 {
 		s.TerminationPolicies = []string{"Default"}
@@ -49,7 +49,7 @@ func (l *layout) settingsOf(name string, role nodegroup.Role) settings {
 // autoscalerHints lead cluster-autoscaler to a group, and with no machine to look at tell it what one would be like.
 func (l *layout) autoscalerHints(name string) tags {
 	pool := l.file.Pools[name]
-	if pool.Autoscale == nil || pool.Autoscale.CPU > 0 {
+	if pool.Autoscale == nil || pool.CPU > 0 {
 		return nil
 	}
 	hints := tags{autoscaler + "enabled": "true", autoscaler + cmp.Or(l.HostedName, l.Name): "owned", autoscaler + "node-template/label/drover/pool": name}

@@ -16,6 +16,7 @@ import (
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider"
+	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/spec"
 )
@@ -28,8 +29,8 @@ type site struct {
 	*fleet
 	// unguarded clients can end the machines of a group that a pool replaces, which are not the cluster's.
 	unguarded *services
-	file      *spec.Cluster
-	amazon    spec.AWS
+	file      *awsconfig.File
+	amazon    awsconfig.AWS
 	store     *bucket
 	placement boot.Placement
 	access    access
@@ -153,13 +154,13 @@ func (s *site) Validate(groups []provider.GroupConfig) error {
 			// Nor is its certificate, and EKS adds to the user data of a managed pool.
 			margin = 2048
 		}
-		if size := len(group.UserData) + margin; group.Template.Managed && size > maxUserData {
+		if size := len(group.UserData) + margin; awsconfig.InstanceOf(group.Template.Instance).Managed && size > maxUserData {
 			refuse(path, "the user data of %s would be about %d bytes, and AWS allows %d; have it download what is large", group.Name, size, maxUserData)
 		} else if size := len(compress(group.UserData)); size > maxUserData-margin {
 			refuse(path, "the user data of %s would be %d bytes after compression (%d before), and AWS allows %d; have it download what is large",
 				group.Name, size+margin, len(group.UserData), maxUserData)
 		}
-		for i, zone := range group.Template.Zones {
+		for i, zone := range awsconfig.InstanceOf(group.Template.Instance).Zones {
 			if settings.VPC == nil && !slices.Contains(s.placement.Zones, zone) {
 				refuse(fmt.Sprintf("pools.%s.zones.%d", group.Name, i), "the cluster is not in %s; its zones are %s", zone, strings.Join(s.placement.Zones, ", "))
 			}

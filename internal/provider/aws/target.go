@@ -13,6 +13,7 @@ import (
 
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/provider"
+	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
 	"github.com/drover-project/drover/internal/spec"
 	"github.com/drover-project/drover/internal/store"
 )
@@ -20,8 +21,8 @@ import (
 // place is where a file's cluster is, or would be.
 type place struct {
 	*services
-	file   *spec.Cluster
-	amazon spec.AWS
+	file   *awsconfig.File
+	amazon awsconfig.AWS
 	// caller has the cluster's names, but for its id.
 	caller *lazy[names]
 	store  *bucket
@@ -30,7 +31,8 @@ type place struct {
 // New returns the place of the cluster in file.
 func New(file *spec.Cluster, config sdk.Config) provider.Provider { return newPlace(file, config) }
 
-func newPlace(file *spec.Cluster, config sdk.Config) *place {
+func newPlace(cluster *spec.Cluster, config sdk.Config) *place {
+	file := awsconfig.FileOf(cluster)
 	p := &place{services: connect(config), file: file, amazon: file.OnAWS()}
 	p.caller = newLazy(func(ctx context.Context) (names, error) {
 		account, err := p.account(ctx)
@@ -44,7 +46,7 @@ func newPlace(file *spec.Cluster, config sdk.Config) *place {
 }
 
 // keyOf is the path of a setting that aws and eks share.
-func keyOf(file *spec.Cluster, setting string) string { return string(file.Target()) + "." + setting }
+func keyOf(file *awsconfig.File, setting string) string { return string(file.Target()) + "." + setting }
 
 func (p *place) Check(ctx context.Context) error       { return errorOf(p.caller.get(ctx)) }
 func (p *place) Store() store.Backend                  { return provider.CheckPlacement(p.store, p.checkPlacement) }

@@ -17,8 +17,8 @@ import (
 
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider"
+	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
 	"github.com/drover-project/drover/internal/provider/resource"
-	"github.com/drover-project/drover/internal/spec"
 )
 
 // A launch template is named for what is in it, and never changed. So making one is safe to
@@ -101,7 +101,7 @@ func (f *fleet) readTemplate(ctx context.Context, g group) (template, error) {
 // design is everything that goes into a launch template.
 type design struct {
 	provider.GroupConfig
-	Instance       spec.Instance
+	Instance       awsconfig.Instance
 	Profile        string
 	SecurityGroups []string
 	InstanceTags   tags
@@ -129,11 +129,11 @@ const templateExists = "InvalidLaunchTemplateName.AlreadyExistsException"
 
 // templateData also returns the tags of the template itself.
 func (s *site) templateData(d design, rootDevice string) (*ec2types.RequestLaunchTemplateData, tags) {
-	disks := append([]spec.Volume{{Device: rootDevice, Disk: d.Instance.Disk}}, d.Instance.Volumes...)
-	if d.Instance.OS == spec.Bottlerocket {
+	disks := append([]awsconfig.Volume{{Device: rootDevice, Disk: d.Instance.Disk}}, d.Instance.Volumes...)
+	if d.Instance.OS == awsconfig.Bottlerocket {
 		// Its system has a small disk of its own, whose size is the image's.
 		disks[0].Device = "/dev/xvdb"
-		disks = append(disks, spec.Volume{Device: rootDevice, Disk: spec.Disk{Type: "gp3"}})
+		disks = append(disks, awsconfig.Volume{Device: rootDevice, Disk: awsconfig.Disk{Type: "gp3"}})
 	}
 	data := &ec2types.RequestLaunchTemplateData{
 		ImageId: &d.Instance.Image, InstanceType: ec2types.InstanceType(d.Instance.Machine), KeyName: optional(d.Instance.KeyPair),
@@ -147,7 +147,7 @@ func (s *site) templateData(d design, rootDevice string) (*ec2types.RequestLaunc
 		NetworkInterfaces: []ec2types.LaunchTemplateInstanceNetworkInterfaceSpecificationRequest{{
 			DeviceIndex: new(int32(0)), Groups: d.SecurityGroups, AssociatePublicIpAddress: &d.Instance.PublicAddress, DeleteOnTermination: new(true),
 		}},
-		BlockDeviceMappings: each(disks, func(v spec.Volume) ec2types.LaunchTemplateBlockDeviceMappingRequest {
+		BlockDeviceMappings: each(disks, func(v awsconfig.Volume) ec2types.LaunchTemplateBlockDeviceMappingRequest {
 			return ec2types.LaunchTemplateBlockDeviceMappingRequest{DeviceName: &v.Device, Ebs: &ec2types.LaunchTemplateEbsBlockDeviceRequest{
 				VolumeSize: optional(int32(v.Size)), VolumeType: ec2types.VolumeType(v.Type), Iops: optional(int32(v.IOPS)), Throughput: optional(int32(v.Throughput)),
 				Encrypted: new(true), DeleteOnTermination: new(true),

@@ -18,6 +18,7 @@ import (
 
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/provider"
+	localconfig "github.com/drover-project/drover/internal/provider/local/config"
 	"github.com/drover-project/drover/internal/provider/local/machine"
 	"github.com/drover-project/drover/internal/provider/local/supervisor"
 	"github.com/drover-project/drover/internal/provider/local/vnet"
@@ -26,7 +27,7 @@ import (
 )
 
 type localTarget struct {
-	file *spec.Cluster
+	file *localconfig.File
 	// dir has the cluster's store and machines.
 	dir, cache string
 }
@@ -34,7 +35,7 @@ type localTarget struct {
 // New returns the place of the cluster in file, under drover's home.
 func New(file *spec.Cluster, home, cache string) (provider.Provider, error) {
 	dir, err := filepath.Abs(filepath.Join(home, "local", file.Name))
-	return &localTarget{file: file, dir: dir, cache: cache}, err
+	return &localTarget{file: localconfig.FileOf(file), dir: dir, cache: cache}, err
 }
 
 // Supervise is the body of a cluster's supervisor process.

@@ -21,6 +21,7 @@ import (
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider"
+	metalconfig "github.com/drover-project/drover/internal/provider/metal/config"
 	"github.com/drover-project/drover/internal/provider/metal/quorum"
 	"github.com/drover-project/drover/internal/provider/sshclient"
 	"github.com/drover-project/drover/internal/spec"
@@ -29,7 +30,7 @@ import (
 
 // metalProvider implements provider.Provider.
 type metalProvider struct {
-	file  *spec.Cluster
+	file  *metalconfig.File
 	ssh   *sshclient.OpenSSH
 	store *quorum.Store
 	// entries are the file's hosts, the control plane's first.
@@ -56,7 +57,8 @@ type hostEntry struct{ name, pool, path string }
 const controlPlane = string(nodegroup.ControlPlane)
 
 // New returns the hosts of the cluster in file. ask lets ssh prompt a person. The caller must Close it.
-func New(file *spec.Cluster, home string, ask bool) *metalProvider {
+func New(cluster *spec.Cluster, home string, ask bool) *metalProvider {
+	file := metalconfig.FileOf(cluster)
 	t := &metalProvider{file: file, uploads: make(chan struct{}, 8), servers: map[string]*server{}, agents: map[string]func() (string, error){}}
 	t.ssh = &sshclient.OpenSSH{
 		Config: file.Beside(file.Metal.SSHConfig), Identity: file.Beside(file.Metal.IdentityFile),

@@ -17,7 +17,7 @@ import (
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/provider/sshclient/sshtest"
-	"github.com/drover-project/drover/internal/spec"
+	"github.com/drover-project/drover/internal/spec/spectest"
 	"github.com/drover-project/drover/internal/store"
 )
 
@@ -81,7 +81,7 @@ func (r *rig) must(err error) {
 // command is one run of drover with these hosts.
 func (r *rig) command(controlPlane, web string) *metalProvider {
 	r.Helper()
-	file, err := spec.Read("cluster.yaml", strings.NewReader(fmt.Sprintf(
+	file, err := spectest.Read("cluster.yaml", strings.NewReader(fmt.Sprintf(
 		"apiVersion: drover/v1\nkind: Cluster\nname: %s\nmetal: {virtualIP: 192.0.2.200, sshConfig: %q, lost: [%s]}\ncontrolPlane: {hosts: [%s]}\npools: {conformance: {hosts: [%s]}}",
 		r.name, r.Config, r.lost, controlPlane, web)))
 	r.must(err)

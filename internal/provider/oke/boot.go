@@ -14,6 +14,7 @@ import (
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/provider"
+	okeconfig "github.com/drover-project/drover/internal/provider/oke/config"
 	"github.com/drover-project/drover/internal/spec"
 )
 
@@ -39,25 +40,26 @@ func (s startup) encoded() string {
 }
 
 func (s *site) UserData(node provider.ManagedNode) (string, error) {
+	instance := okeconfig.InstanceOf(node.Instance)
 	start := startup{
 		Labels: tags(node.Labels).with(tags{kube.PoolLabel: node.Pool}), MaxPods: node.MaxPods,
 		Taints: each(node.Taints, func(t spec.Taint) boot.Taint { return boot.Taint(t) }),
 	}
-	if node.HostsAutoscaler {
+	if instance.HostsAutoscaler {
 		start.Labels["oke.oraclecloud.com/cluster_autoscaler"] = "allowed"
 	}
 	var parts []boot.Part
-	for i, text := range node.CloudInitParts {
+	for i, text := range instance.CloudInitParts {
 		parts = append(parts, boot.UsersPart(fmt.Sprintf("%03d", i), text))
 	}
-	if node.TimeZone != "" {
-		parts = append(parts, boot.UsersPart("timezone", fmt.Sprintf("#cloud-config\ntimezone: %q\n", node.TimeZone)))
+	if instance.TimeZone != "" {
+		parts = append(parts, boot.UsersPart("timezone", fmt.Sprintf("#cloud-config\ntimezone: %q\n", instance.TimeZone)))
 	}
-	if !node.CustomBootstrap {
+	if !instance.CustomBootstrap {
 		parts = append(parts, boot.Part{Name: "zz-drover", Kind: boot.ScriptKind, Body: []byte(s.joinScript(node))})
 	}
 	var err error
-	if node.Mode != spec.VirtualNodePool {
+	if instance.Mode != okeconfig.VirtualNodePool {
 		start.CloudInit, err = boot.CheckedDocument(node.CloudInit, parts...)
 	}
 	text, _ := json.Marshal(start) // plain data
@@ -66,6 +68,7 @@ func (s *site) UserData(node provider.ManagedNode) (string, error) {
 
 // joinScript runs OKE's own bootstrap once cloud-init has finished, and only if all of that succeeded.
 func (s *site) joinScript(node provider.ManagedNode) string {
+	instance := okeconfig.InstanceOf(node.Instance)
 	var flags []string
 	if len(node.Taints) > 0 {
 		flags = append(flags, "--register-with-taints="+strings.Join(each(node.Taints, func(t spec.Taint) string { return t.Key + "=" + t.Value + ":" + t.Effect }), ","))
@@ -73,8 +76,8 @@ func (s *site) joinScript(node provider.ManagedNode) string {
 	if node.MaxPods > 0 {
 		flags = append(flags, fmt.Sprint("--max-pods=", node.MaxPods))
 	}
-	if node.ClusterDNS != "" {
-		flags = append(flags, "--cluster-dns="+node.ClusterDNS)
+	if instance.ClusterDNS != "" {
+		flags = append(flags, "--cluster-dns="+instance.ClusterDNS)
 	}
 	script := "#!/bin/sh\nset -eu\nmkdir -p /etc/drover/kubelet.d\n[ ! -x /usr/libexec/oci-growfs ] || /usr/libexec/oci-growfs -y || true\n"
 	write := func(path, text string) {
@@ -85,7 +88,7 @@ func (s *site) joinScript(node provider.ManagedNode) string {
 		flags = append(flags, "--config-dir=/etc/drover/kubelet.d")
 	}
 	join := "curl -fsSL --retry 9 -H 'Authorization: Bearer Oracle' http://169.254.169.254/opc/v2/instance/metadata/oke_init_script | base64 -d >/run/oke-init.sh\nbash /run/oke-init.sh"
-	if at := s.located(); node.Mode.SelfManaged() {
+	if at := s.located(); instance.Mode.SelfManaged() {
 		join = "bash /etc/oke/oke-install.sh --apiserver-endpoint " + boot.ShellQuote(at.Endpoint) + " --kubelet-ca-cert " + boot.ShellQuote(base64.StdEncoding.EncodeToString([]byte(at.Hosting.CACertificate)))
 	}
 	if len(flags) > 0 {
@@ -101,7 +104,7 @@ const revisionKey = "drover-revision"
 // design is a group with all that it refers to looked up.
 type design struct {
 	provider.GroupConfig
-	spec.Instance
+	okeconfig.Instance
 	startup
 	compartment       *string
 	zones             []string
@@ -112,7 +115,8 @@ type design struct {
 }
 
 func (s *site) design(ctx context.Context, g provider.GroupConfig) (d design, err error) {
-	d = design{GroupConfig: g, Instance: g.Template.Instance, compartment: new(s.compartmentOf(g.Template.Compute)), groups: g.Template.SecurityGroups, podGroups: g.Template.PodSecurityGroups}
+	instance := okeconfig.InstanceOf(g.Template.Instance)
+	d = design{GroupConfig: g, Instance: instance, compartment: new(s.compartmentOf(instance.Compute)), groups: instance.SecurityGroups, podGroups: instance.PodSecurityGroups}
 	d.machineTags = s.tagsFor(g.Name, g.Tags).with(s.memberTag(d.Compute))
 	var errs [3]error
 	d.startup, errs[0] = bootOf(g)

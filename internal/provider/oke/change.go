@@ -10,7 +10,7 @@ import (
 
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/cloudkit"
-	"github.com/drover-project/drover/internal/spec"
+	okeconfig "github.com/drover-project/drover/internal/provider/oke/config"
 )
 
 // change reads a group just before it is changed, and again whenever OCI is busy with it or someone else was first.
@@ -67,7 +67,7 @@ func (f *fleet) Add(ctx context.Context, pool, zone, token string) error {
 func (f *fleet) CancelAdd(ctx context.Context, pool string) error {
 	size := -1
 	return f.change(ctx, pool, func(g group) error {
-		switch virtual := g.Instance.Mode == spec.VirtualNodePool; {
+		switch virtual := g.Instance.Mode == okeconfig.VirtualNodePool; {
 		case size > g.size:
 			// The call before took effect, although its answer was lost.
 			return nil

@@ -12,8 +12,8 @@ import (
 	engine "github.com/oracle/oci-go-sdk/v65/containerengine"
 
 	"github.com/drover-project/drover/internal/component"
+	okeconfig "github.com/drover-project/drover/internal/provider/oke/config"
 	"github.com/drover-project/drover/internal/provider/resource"
-	"github.com/drover-project/drover/internal/spec"
 )
 
 const native = "native"
@@ -163,7 +163,7 @@ func (l *layout) installedAddons(ctx context.Context) (map[string]engine.AddonSu
 	return installed, err
 }
 
-func addonDetails(name string, wanted spec.OKEAddon) engine.InstallAddonDetails {
+func addonDetails(name string, wanted okeconfig.OKEAddon) engine.InstallAddonDetails {
 	settings := each(slices.Sorted(maps.Keys(wanted.Settings)), func(key string) engine.AddonConfiguration {
 		return engine.AddonConfiguration{Key: &key, Value: new(wanted.Settings[key])}
 	})
@@ -177,7 +177,7 @@ type addonRecord struct {
 }
 
 // putAddon does not wait for it, since some cannot be healthy before there are nodes.
-func (l *layout) putAddon(ctx context.Context, name string, wanted spec.OKEAddon, exists bool) error {
+func (l *layout) putAddon(ctx context.Context, name string, wanted okeconfig.OKEAddon, exists bool) error {
 	note := func(applied string) error {
 		return l.editState(ctx, func(s *fleetState) { s.Addons[name] = addonRecord{s.Addons[name].Own || !exists, applied} })
 	}

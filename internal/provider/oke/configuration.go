@@ -14,8 +14,8 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/drover-project/drover/internal/provider"
+	okeconfig "github.com/drover-project/drover/internal/provider/oke/config"
 	"github.com/drover-project/drover/internal/provider/resource"
-	"github.com/drover-project/drover/internal/spec"
 )
 
 // An instance configuration cannot change, and is named for what is in it. So making one is safe to repeat.
@@ -110,7 +110,7 @@ func (s *site) instanceDetails(ctx context.Context, d design) (core.ComputeInsta
 		launch.PreemptibleInstanceConfig = &core.PreemptibleInstanceConfigDetails{PreemptionAction: core.TerminatePreemptionAction{PreserveBootVolume: &d.Preemptible.KeepBootVolume}}
 	}
 	launch.AgentConfig = agentOf(d.Agent)
-	return core.ComputeInstanceDetails{LaunchDetails: &launch, BlockVolumes: each(d.BlockVolumes, func(v spec.BlockVolume) core.InstanceConfigurationBlockVolumeDetails {
+	return core.ComputeInstanceDetails{LaunchDetails: &launch, BlockVolumes: each(d.BlockVolumes, func(v okeconfig.BlockVolume) core.InstanceConfigurationBlockVolumeDetails {
 		t := s.tagsFor(d.Name, d.Tags)
 		volume := core.InstanceConfigurationBlockVolumeDetails{
 			AttachDetails: core.InstanceConfigurationParavirtualizedAttachVolumeDetails{IsPvEncryptionInTransitEnabled: optional(d.TransitEncryption)},
@@ -118,7 +118,7 @@ func (s *site) instanceDetails(ctx context.Context, d design) (core.ComputeInsta
 				CompartmentId: d.compartment, SizeInGBs: new(int64(cmp.Or(v.Size, 50))), VpusPerGB: optional(int64(v.Performance)), KmsKeyId: optional(d.VolumeKey), FreeformTags: t.free(), DefinedTags: t.defined(),
 			},
 		}
-		if d.Mode == spec.ClusterNetwork {
+		if d.Mode == okeconfig.ClusterNetwork {
 			// A pool gives a volume its machine's zone, and a cluster network does not.
 			volume.CreateDetails.AvailabilityDomain = &d.zones[0]
 		}
@@ -129,7 +129,7 @@ func (s *site) instanceDetails(ctx context.Context, d design) (core.ComputeInsta
 	})}, err
 }
 
-func agentOf(a spec.OracleAgent) *core.InstanceConfigurationLaunchInstanceAgentConfigDetails {
+func agentOf(a okeconfig.OracleAgent) *core.InstanceConfigurationLaunchInstanceAgentConfigDetails {
 	return &core.InstanceConfigurationLaunchInstanceAgentConfigDetails{
 		IsManagementDisabled: new(!ptr.Deref(a.Management, true)), IsMonitoringDisabled: new(!ptr.Deref(a.Monitoring, true)),
 		PluginsConfig: each(slices.Sorted(maps.Keys(a.Plugins)), func(name string) core.InstanceAgentPluginConfigDetails {
@@ -157,7 +157,7 @@ type platformConfig struct {
 // withPlatform returns details that have only the platform, and refuses a setting that the shape's family would drop.
 func (s *site) withPlatform(ctx context.Context, d design) (launch core.InstanceConfigurationLaunchInstanceDetails, err error) {
 	p := d.Platform
-	if p == (spec.Platform{}) {
+	if p == (okeconfig.Platform{}) {
 		return launch, nil
 	}
 	shape, err := s.shape(ctx, d.Machine)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/provider"
+	okeconfig "github.com/drover-project/drover/internal/provider/oke/config"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/spec"
 )
@@ -65,8 +66,8 @@ func (s *site) Diff(ctx context.Context, blueprint provider.ExportSpec) ([]resou
 
 // groupBehind covers what can change, and is not for a roll to change.
 func (s *site) groupBehind(ctx context.Context, d draft) ([]string, error) {
-	reasons := unless(d.Mode == spec.Instances || maps.Equal(d.now.tags, s.tagsOfDraft(d)), "tags")
-	if d.Mode != spec.VirtualNodePool {
+	reasons := unless(d.Mode == okeconfig.Instances || maps.Equal(d.now.tags, s.tagsOfDraft(d)), "tags")
+	if d.Mode != okeconfig.VirtualNodePool {
 		return reasons, nil
 	}
 	now, err := s.engine.GetVirtualNodePool(ctx, engine.GetVirtualNodePoolRequest{VirtualNodePoolId: &d.now.id})
@@ -131,9 +132,9 @@ func partsOf[S any](ctx context.Context, name string, k kind[S], into *[]part) e
 func (p *place) listParts(ctx context.Context, compartment string) (parts []part, err error) {
 	s := &site{place: p}
 	err = cmp.Or(
-		partsOf(ctx, string(spec.NodePool), nodePools{s, &compartment}.kind(), &parts),
-		partsOf(ctx, string(spec.VirtualNodePool), virtualPools{s, &compartment}.kind(), &parts),
-		partsOf(ctx, string(spec.InstancePool), instancePools{s, &compartment, false}.kind(), &parts),
+		partsOf(ctx, string(okeconfig.NodePool), nodePools{s, &compartment}.kind(), &parts),
+		partsOf(ctx, string(okeconfig.VirtualNodePool), virtualPools{s, &compartment}.kind(), &parts),
+		partsOf(ctx, string(okeconfig.InstancePool), instancePools{s, &compartment, false}.kind(), &parts),
 		partsOf(ctx, configurationKind, s.configurations(compartment), &parts))
 	return parts, err
 }
@@ -157,7 +158,7 @@ func (s *site) OnlyPlaceholders(ctx context.Context) (bool, error) {
 		case err != nil:
 		case p.kind == configurationKind:
 			unborn = strings.HasSuffix(p.title(), "-"+provider.PlaceholderRevision)
-		case p.kind == string(spec.NodePool):
+		case p.kind == string(okeconfig.NodePool):
 			var now engine.GetNodePoolResponse
 			now, err = s.engine.GetNodePool(ctx, engine.GetNodePoolRequest{NodePoolId: &p.ID})
 			unborn = now.NodeMetadata[revisionKey] == provider.PlaceholderRevision

@@ -10,6 +10,7 @@ import (
 	"github.com/oracle/oci-go-sdk/v65/core"
 
 	"github.com/drover-project/drover/internal/provider"
+	okeconfig "github.com/drover-project/drover/internal/provider/oke/config"
 	"github.com/drover-project/drover/internal/provider/terraform"
 	"github.com/drover-project/drover/internal/spec"
 )
@@ -17,13 +18,13 @@ import (
 const grownArgument = `freeform_tags["` + grownTag + `"]`
 
 // groupForms ignore what a roll changes. A node pool holds its own template, which drover must be able to set back.
-var groupForms = map[spec.Mode]form{
-	spec.NodePool: {name: "oci_containerengine_node_pool", ignored: []string{
+var groupForms = map[okeconfig.Mode]form{
+	okeconfig.NodePool: {name: "oci_containerengine_node_pool", ignored: []string{
 		"initial_node_labels", "kubernetes_version", "node_config_details", "node_metadata", "node_shape", "node_shape_config", "node_source_details", "ssh_public_key", grownArgument,
 	}},
-	spec.VirtualNodePool: {name: "oci_containerengine_virtual_node_pool", ignored: []string{"size", grownArgument}},
-	spec.InstancePool:    {name: "oci_core_instance_pool", ignored: []string{"instance_configuration_id", "size", grownArgument}},
-	spec.ClusterNetwork: {name: "oci_core_cluster_network", ignored: []string{
+	okeconfig.VirtualNodePool: {name: "oci_containerengine_virtual_node_pool", ignored: []string{"size", grownArgument}},
+	okeconfig.InstancePool:    {name: "oci_core_instance_pool", ignored: []string{"instance_configuration_id", "size", grownArgument}},
+	okeconfig.ClusterNetwork: {name: "oci_core_cluster_network", ignored: []string{
 		"instance_pools[0].instance_configuration_id", "instance_pools[0].size", "instance_pools[0]." + grownArgument,
 	}},
 }
@@ -80,7 +81,7 @@ func (s *site) tagsOfDraft(d draft) tags {
 func (e *export) allPools(ctx context.Context, groups []provider.ExportGroup) error {
 	settings := map[string]terraform.Value{}
 	for _, g := range groups {
-		e.out.Comment("Pool " + g.Name + strings.Join(unless(g.Template.Mode != spec.Instances, ". With no group to hold them, its machines stay drover's."), ""))
+		e.out.Comment("Pool " + g.Name + strings.Join(unless(okeconfig.InstanceOf(g.Template.Instance).Mode != okeconfig.Instances, ". With no group to hold them, its machines stay drover's."), ""))
 		d, err := e.draftOf(ctx, g)
 		var launched terraform.Value
 		if err == nil {
@@ -90,7 +91,7 @@ func (e *export) allPools(ctx context.Context, groups []provider.ExportGroup) er
 			return fmt.Errorf("exporting pool %s: %w", g.Name, err)
 		}
 		if !g.Removed {
-			settings[g.Name] = poolSettings(e.file.Pools[g.Name], terraform.If(d.Mode == spec.Instances, launched))
+			settings[g.Name] = poolSettings(e.file.Pools[g.Name], terraform.If(d.Mode == okeconfig.Instances, launched))
 		}
 	}
 	oke := e.file.OKE
@@ -106,13 +107,13 @@ func (e *export) pool(ctx context.Context, d draft) (terraform.Value, error) {
 	configurations, blocks, err := e.instanceConfigurations(ctx, d)
 	if err != nil {
 		return terraform.Value{}, err
-	} else if d.Mode == spec.Instances {
+	} else if d.Mode == okeconfig.Instances {
 		return e.text(configurations[0]), nil
 	}
 	d.now.tags = d.now.tags.with(nil)
 	delete(d.now.tags, grownTag)
 	// OKE has no empty pool of virtual nodes.
-	if d.now.id != "" || d.Mode != spec.VirtualNodePool {
+	if d.now.id != "" || d.Mode != okeconfig.VirtualNodePool {
 		d.Min = d.now.size
 	}
 	id := d.now.id
@@ -141,7 +142,7 @@ func (e *export) instanceConfigurations(ctx context.Context, d draft) (ids []str
 		b, id := e.declare("oci_core_instance_configuration", strings.TrimPrefix(value(details.DisplayName), *e.title("")), id, body)
 		// Another content has another name, so a difference could only be in how OCI reports it.
 		b.Ignore("instance_details", "source")
-		if d.Mode == spec.Instances || len(e.memberTag(d.Compute)) > 0 {
+		if d.Mode == okeconfig.Instances || len(e.memberTag(d.Compute)) > 0 {
 			b.DependsOn(e.rights...)
 		}
 		ids, blocks = append(ids, id), append(blocks, b)
@@ -166,7 +167,7 @@ func (e *export) instanceConfigurations(ctx context.Context, d draft) (ids []str
 }
 
 // poolSettings has the fields of the file that only drover knows, or that are buried in user data.
-func poolSettings(p spec.Pool, configuration terraform.Value) terraform.Value {
+func poolSettings(p okeconfig.Pool, configuration terraform.Value) terraform.Value {
 	type fields = map[string]terraform.Value
 	text := func(v fmt.Stringer) terraform.Value { return terraform.String(v.String()) }
 	taints := slices.DeleteFunc(slices.Clone(p.Taints), func(t spec.Taint) bool { return t == spec.DrainTaint })
@@ -179,7 +180,7 @@ func poolSettings(p spec.Pool, configuration terraform.Value) terraform.Value {
 	if all["size"] = terraform.If(p.Autoscale == nil, terraform.Int(p.Size)); p.Autoscale != nil {
 		all["autoscale"] = terraform.Object(fields{"min": terraform.Int(p.Autoscale.Min), "max": terraform.Int(p.Autoscale.Max)})
 	}
-	if r := p.Roll; p.Mode != spec.VirtualNodePool {
+	if r := p.Roll; p.Mode != okeconfig.VirtualNodePool {
 		all["roll"] = terraform.Object(fields{
 			"surge": text(r.Surge), "unavailable": text(r.Unavailable), "soak": text(r.Soak), "pause": text(r.Pause), "joinTimeout": text(r.JoinTimeout), "drainTimeout": text(r.DrainTimeout),
 		})

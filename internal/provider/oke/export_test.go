@@ -19,8 +19,10 @@ import (
 	"github.com/drover-project/drover/internal/cluster"
 	"github.com/drover-project/drover/internal/importer"
 	"github.com/drover-project/drover/internal/importer/source"
+	okeconfig "github.com/drover-project/drover/internal/provider/oke/config"
 	"github.com/drover-project/drover/internal/provider/oke/importrules"
 	"github.com/drover-project/drover/internal/spec"
+	"github.com/drover-project/drover/internal/spec/spectest"
 	"github.com/drover-project/drover/test/ocidouble"
 )
 
@@ -43,17 +45,19 @@ func (r *rig) export(text string) string {
 func (r *rig) importsAsItWas(text, hcl string) {
 	r.Helper()
 	result := got(importer.Import(source.Input{Files: []source.File{{Name: "drover.tf", Content: []byte(hcl)}}}, importrules.Rules))(r)
-	back, err := spec.Read("back.yaml", bytes.NewReader(result.File))
+	back, err := spectest.Read("back.yaml", bytes.NewReader(result.File))
 	if err != nil {
 		r.Fatalf("%v\n%s", err, result.File)
 	}
 	// The export has the image that was chosen, and an import copies no user data.
 	describe := func(c *spec.Cluster) []string {
 		for name, pool := range c.Pools {
-			pool.Image, pool.CloudInit, pool.CloudInitParts = "", "", nil
+			instance := okeconfig.InstanceOf(pool.Instance)
+			instance.Image, instance.CloudInitParts = "", nil
+			pool.Instance, pool.CloudInit = spec.InstanceOf(instance), ""
 			c.Pools[name] = pool
 		}
-		parts := map[string]any{"name": c.Name, "oke": c.OKE, "api": c.API, "tags": c.Tags, "pools": c.Pools}
+		parts := map[string]any{"name": c.Name, "oke": c.Section, "api": c.API, "tags": c.Tags, "pools": c.Pools}
 		return strings.Split(string(got(json.MarshalIndent(parts, "", " "))(r)), "\n")
 	}
 	if diff := cmp.Diff(describe(r.cluster(text).File), describe(back)); diff != "" {
@@ -175,7 +179,7 @@ func (r *rig) isBehind(file string, says ...string) {
 }
 
 func TestExternalPoolsAreOnlyRolled(t *testing.T) {
-	inModes(t, []spec.Mode{spec.VirtualNodePool}, func(r *rig, mode spec.Mode) {
+	inModes(t, []okeconfig.Mode{okeconfig.VirtualNodePool}, func(r *rig, mode okeconfig.Mode) {
 		file := func(size, disk int) string {
 			return fmt.Sprintf("\npools: {web: {%s, size: %d, bootVolume: {size: %d}}}", modes[mode], size, disk)
 		}

@@ -20,18 +20,18 @@ import (
 
 	"github.com/drover-project/drover/internal/cluster"
 	"github.com/drover-project/drover/internal/cluster/report"
-	"github.com/drover-project/drover/internal/spec"
+	okeconfig "github.com/drover-project/drover/internal/provider/oke/config"
 	"github.com/drover-project/drover/internal/store"
 	"github.com/drover-project/drover/test/ocidouble"
 )
 
 func TestAnAutoscaledPoolKeepsItsSizeAndAFixedOneReportsDrift(t *testing.T) {
-	inModes(t, []spec.Mode{spec.VirtualNodePool, spec.Instances, spec.ClusterNetwork}, func(r *rig, mode spec.Mode) {
+	inModes(t, []okeconfig.Mode{okeconfig.VirtualNodePool, okeconfig.Instances, okeconfig.ClusterNetwork}, func(r *rig, mode okeconfig.Mode) {
 		file := func(more string) string { return "\npools: {web: {" + modes[mode] + ", " + more + "}}" }
 		r.up(file("autoscale: {min: 3, max: 10}"))
 		id := r.poolID(file("size: 3"), "web")
 		resize := func(size int) {
-			if mode == spec.NodePool {
+			if mode == okeconfig.NodePool {
 				details := engine.UpdateNodePoolDetails{NodeConfigDetails: &engine.UpdateNodePoolNodeConfigDetails{Size: &size}}
 				got(r.engine.UpdateNodePool(r.ctx, engine.UpdateNodePoolRequest{NodePoolId: id, UpdateNodePoolDetails: details}))(r)
 			} else {
@@ -168,7 +168,7 @@ func TestAFailedWorkRequestIsShownAndItsPoolReused(t *testing.T) {
 }
 
 func TestABadChangeStopsAtACanary(t *testing.T) {
-	inModes(t, []spec.Mode{spec.VirtualNodePool, spec.ClusterNetwork}, func(r *rig, mode spec.Mode) {
+	inModes(t, []okeconfig.Mode{okeconfig.VirtualNodePool, okeconfig.ClusterNetwork}, func(r *rig, mode okeconfig.Mode) {
 		file := "\npools: {web: {size: 3, " + modes[mode] + ", roll: {joinTimeout: 3m}, machine: %s}}"
 		r.up(fmt.Sprintf(file, "VM.Standard.E4.Flex"))
 		before := r.ids("web")

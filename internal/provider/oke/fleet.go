@@ -16,6 +16,7 @@ import (
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/cloudkit"
+	okeconfig "github.com/drover-project/drover/internal/provider/oke/config"
 	"github.com/drover-project/drover/internal/retry"
 	"github.com/drover-project/drover/internal/spec"
 )
@@ -36,14 +37,14 @@ type mode interface {
 	remove(ctx context.Context, id string) error
 }
 
-func (s *site) modeOf(m spec.Mode, compartment string) mode {
+func (s *site) modeOf(m okeconfig.Mode, compartment string) mode {
 	switch m {
-	case spec.VirtualNodePool:
+	case okeconfig.VirtualNodePool:
 		return virtualPools{s, &compartment}
-	case spec.Instances:
+	case okeconfig.Instances:
 		return looseInstances{s, &compartment}
-	case spec.InstancePool, spec.ClusterNetwork:
-		return instancePools{s, &compartment, m == spec.ClusterNetwork}
+	case okeconfig.InstancePool, okeconfig.ClusterNetwork:
+		return instancePools{s, &compartment, m == okeconfig.ClusterNetwork}
 	}
 	return nodePools{s, &compartment}
 }
@@ -110,7 +111,7 @@ func (f *fleet) open(ctx context.Context, record groupRecord) (g group, err erro
 	if f.foreign != nil {
 		g = *f.foreign
 	} else {
-		record.Template = provider.MachineTemplate{Instance: record.Instance, Version: record.Version}
+		record.Template = provider.MachineTemplate{Instance: spec.InstanceOf(record.Instance), Version: record.Version}
 		g = group{groupRecord: record, mode: f.site.modeOf(record.Instance.Mode, f.site.compartmentOf(record.Instance.Compute))}
 		g.id, err = g.mode.find(ctx, g.Name)
 	}
@@ -173,7 +174,7 @@ func (f *fleet) List(ctx context.Context) (nodegroup.Inventory, error) {
 	}
 	listed, seen := map[string][]core.Instance{}, map[string]string{}
 	for _, g := range groups {
-		virtual := g.Instance.Mode == spec.VirtualNodePool
+		virtual := g.Instance.Mode == okeconfig.VirtualNodePool
 		reported := nodegroup.Group{GroupSpec: g.GroupSpec, Strategy: nodegroup.Surge, Desired: g.size, Failure: g.failure, ProviderPicksMachine: virtual, Updating: virtual && g.updating}
 		if virtual {
 			reported.Strategy = nodegroup.Delegated

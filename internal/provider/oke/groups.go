@@ -15,7 +15,7 @@ import (
 
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider"
-	"github.com/drover-project/drover/internal/spec"
+	okeconfig "github.com/drover-project/drover/internal/provider/oke/config"
 )
 
 func (s *site) PutGroup(ctx context.Context, wanted provider.GroupConfig) error {
@@ -45,7 +45,7 @@ func (s *site) PutGroup(ctx context.Context, wanted provider.GroupConfig) error 
 	} else if err == nil {
 		err = awaitTags(ctx, func() error { return s.change(ctx, wanted.Name, put) })
 	}
-	if err == nil && !maps.Equal(had.Tags, wanted.Tags) && d.Mode != spec.VirtualNodePool {
+	if err == nil && !maps.Equal(had.Tags, wanted.Tags) && d.Mode != okeconfig.VirtualNodePool {
 		err = s.retag(ctx, had, wanted.Tags)
 	}
 	if err != nil {
@@ -101,7 +101,7 @@ func (s *site) DeleteGroup(ctx context.Context, pool string) error {
 	switch {
 	case missing && g.Name == "", err != nil && !missing:
 		return err
-	case missing, g.Instance.Mode == spec.Instances && g.size == 0:
+	case missing, g.Instance.Mode == okeconfig.Instances && g.size == 0:
 	case g.size+len(g.members()) > 0:
 		return fmt.Errorf("pool %s still has machines", pool)
 	case !s.file.External():

@@ -13,6 +13,7 @@ import (
 	"github.com/oracle/oci-go-sdk/v65/identity"
 
 	"github.com/drover-project/drover/internal/provider"
+	okeconfig "github.com/drover-project/drover/internal/provider/oke/config"
 	"github.com/drover-project/drover/internal/spec"
 )
 
@@ -57,11 +58,12 @@ func (s *site) Architecture(ctx context.Context, instance spec.Instance) (string
 	return variantOf(arm, value(shape.Gpus) > 0), err
 }
 
-func (s *site) ImageFamily(ctx context.Context, pool spec.Pool, kubernetes string) (found provider.ImageFamily, err error) {
-	if err := cmp.Or(s.checkPlacement(ctx, pool), s.checkMembers(ctx)); err != nil || pool.Mode == spec.VirtualNodePool {
+func (s *site) ImageFamily(ctx context.Context, given spec.Pool, kubernetes string) (found provider.ImageFamily, err error) {
+	pool := okeconfig.PoolOf(given)
+	if err := cmp.Or(s.checkPlacement(ctx, pool), s.checkMembers(ctx)); err != nil || pool.Mode == okeconfig.VirtualNodePool {
 		return found, err
 	}
-	if found.Arch, err = s.Architecture(ctx, pool.Instance); err != nil {
+	if found.Arch, err = s.Architecture(ctx, given.Instance); err != nil {
 		return found, err
 	}
 	if err := cmp.Or(s.checkOffered(ctx, pool), s.checkPodAddresses(ctx, pool)); err != nil {
@@ -119,7 +121,7 @@ func (s *site) zonesOf(ctx context.Context, numbers []string) ([]string, error) 
 }
 
 // checkPlacement covers what the file alone does not show.
-func (s *site) checkPlacement(ctx context.Context, pool spec.Pool) error {
+func (s *site) checkPlacement(ctx context.Context, pool okeconfig.Pool) error {
 	if _, err := s.zonesOf(ctx, pool.Zones); err != nil || !s.attached() {
 		return err
 	}
@@ -128,30 +130,31 @@ func (s *site) checkPlacement(ctx context.Context, pool spec.Pool) error {
 	switch native := isNative(cluster.ClusterPodNetworkOptions); {
 	case err != nil, cluster.Id == nil:
 		return err
-	case pool.Mode != spec.NodePool && cluster.Type != engine.ClusterTypeEnhancedCluster:
+	case pool.Mode != okeconfig.NodePool && cluster.Type != engine.ClusterTypeEnhancedCluster:
 		return refuse("mode", "the mode "+string(pool.Mode)+" needs an enhanced cluster, and this one is basic")
 	case native && pool.PodSubnet == "":
 		return refuse("podSubnet", "the cluster's pods are VCN-native, so the pool needs podSubnet")
-	case !native && (pool.Mode == spec.VirtualNodePool || pool.PodSubnet != "" || len(pool.PodSecurityGroups) > 0):
+	case !native && (pool.Mode == okeconfig.VirtualNodePool || pool.PodSubnet != "" || len(pool.PodSecurityGroups) > 0):
 		return refuse("podSubnet", "the cluster uses flannel, so it has no virtual nodes, and pods have no subnet or security groups")
 	}
 	return nil
 }
 
 func dataLoss(template provider.MachineTemplate) string {
-	if len(template.BlockVolumes) == 0 {
+	volumes := okeconfig.InstanceOf(template.Instance).BlockVolumes
+	if len(volumes) == 0 {
 		return ""
 	}
-	return fmt.Sprintf("its block volumes (%d) are deleted", len(template.BlockVolumes))
+	return fmt.Sprintf("its block volumes (%d) are deleted", len(volumes))
 }
 
 // validateChange covers what OCI refuses, and what would make it replace machines outside a roll.
 func (s *site) validateChange(change provider.PoolChange) spec.Problems {
-	had, want := change.Old, change.New
-	if had == nil || want == nil {
+	if change.Old == nil || change.New == nil {
 		return nil
 	}
-	free, rolls := had.Mode == spec.Instances, had.Mode != spec.VirtualNodePool
+	had, want := okeconfig.InstanceOf(change.Old.Instance), okeconfig.InstanceOf(change.New.Instance)
+	free, rolls := had.Mode == okeconfig.Instances, had.Mode != okeconfig.VirtualNodePool
 	err := provider.CheckUnchanged(map[string]bool{
 		// These would reach only new virtual nodes.
 		"machine": rolls || had.Machine == want.Machine, "podSubnet": rolls || had.PodSubnet == want.PodSubnet,
@@ -160,7 +163,7 @@ func (s *site) validateChange(change provider.PoolChange) spec.Problems {
 		"zones": free || sameSet(had.Zones, want.Zones), "faultDomains": free || slices.Equal(had.FaultDomains, want.FaultDomains),
 		"subnets": free || sameSet(had.Subnets, want.Subnets), "publicAddress": free || had.PublicAddress == want.PublicAddress,
 	})
-	return provider.NeedsNewPool(s.file, change.Name, err)
+	return provider.NeedsNewPool(s.file.Cluster, change.Name, err)
 }
 
 func (s *site) fetchSources(ctx context.Context) ([]engine.NodeSourceOption, error) {

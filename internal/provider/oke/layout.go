@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/drover-project/drover/internal/provider"
+	okeconfig "github.com/drover-project/drover/internal/provider/oke/config"
 	"github.com/drover-project/drover/internal/provider/resource"
-	"github.com/drover-project/drover/internal/spec"
 )
 
 // layout is every resource that a cluster can have.
@@ -84,7 +84,7 @@ func (l *layout) toEachGroup(ctx context.Context, ending func(groups mode, id st
 	var tasks []task
 	compartments, err := l.compartments(ctx)
 	for _, compartment := range compartments {
-		for _, mode := range []spec.Mode{spec.VirtualNodePool, spec.NodePool, spec.ClusterNetwork, spec.InstancePool, spec.Instances} {
+		for _, mode := range []okeconfig.Mode{okeconfig.VirtualNodePool, okeconfig.NodePool, okeconfig.ClusterNetwork, okeconfig.InstancePool, okeconfig.Instances} {
 			groups := l.modeOf(mode, compartment)
 			ids, err := groups.all(ctx)
 			if err != nil {

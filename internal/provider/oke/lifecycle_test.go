@@ -14,8 +14,8 @@ import (
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/nodegroup/conformance"
 	"github.com/drover-project/drover/internal/provider"
+	okeconfig "github.com/drover-project/drover/internal/provider/oke/config"
 	"github.com/drover-project/drover/internal/provider/resource"
-	"github.com/drover-project/drover/internal/spec"
 	"github.com/drover-project/drover/internal/store"
 	"github.com/drover-project/drover/internal/store/storetest"
 	"github.com/drover-project/drover/test/double"
@@ -23,12 +23,12 @@ import (
 )
 
 // modes has what a pool of each mode needs at the least.
-var modes = map[spec.Mode]string{
-	spec.NodePool: "mode: node-pool", spec.VirtualNodePool: "mode: virtual-node-pool", spec.Instances: "mode: instance", spec.InstancePool: "mode: instance-pool",
-	spec.ClusterNetwork: "mode: cluster-network, machine: BM.Optimized3.36, zones: [1]",
+var modes = map[okeconfig.Mode]string{
+	okeconfig.NodePool: "mode: node-pool", okeconfig.VirtualNodePool: "mode: virtual-node-pool", okeconfig.Instances: "mode: instance", okeconfig.InstancePool: "mode: instance-pool",
+	okeconfig.ClusterNetwork: "mode: cluster-network, machine: BM.Optimized3.36, zones: [1]",
 }
 
-func inModes(t *testing.T, without []spec.Mode, test func(r *rig, mode spec.Mode)) {
+func inModes(t *testing.T, without []okeconfig.Mode, test func(r *rig, mode okeconfig.Mode)) {
 	t.Parallel()
 	for mode := range modes {
 		if !slices.Contains(without, mode) {
@@ -50,7 +50,7 @@ func TestTheStoreConforms(t *testing.T) {
 
 // The suite is of groups that keep machines at a size. Virtual nodes are no machines, and instances have no group.
 func TestTheFleetConforms(t *testing.T) {
-	inModes(t, []spec.Mode{spec.VirtualNodePool, spec.Instances}, func(r *rig, mode spec.Mode) {
+	inModes(t, []okeconfig.Mode{okeconfig.VirtualNodePool, okeconfig.Instances}, func(r *rig, mode okeconfig.Mode) {
 		b := r.theirs()
 		c := r.cluster(fmt.Sprintf("cluster: %s\npools: {conformance: {%s, subnets: [%s], podSubnet: %s}}", b.cluster, modes[mode], b.subnet, b.podSubnet))
 		site := c.Provider.Open(provider.Identity{ID: "abcdefghijkl", Placement: got(c.Provider.Place(r.ctx))(r)})
@@ -76,7 +76,7 @@ func (r *rig) misbehave() {
 }
 
 func TestEachModeIsMadeResizedRolledAndRemoved(t *testing.T) {
-	inModes(t, nil, func(r *rig, mode spec.Mode) {
+	inModes(t, nil, func(r *rig, mode okeconfig.Mode) {
 		file := func(more string) string {
 			return "podNetwork: native\npools: {web: {" + modes[mode] + ", " + more + "}}"
 		}
@@ -88,9 +88,9 @@ func TestEachModeIsMadeResizedRolledAndRemoved(t *testing.T) {
 		before := r.ids("web")
 		r.up(file("size: 3, labels: {tier: web}, tags: {team: payments}"))
 		r.has("web", 3, func(i ocidouble.Instance) bool {
-			return mode == spec.VirtualNodePool || i.Tags["team"] == "payments"
+			return mode == okeconfig.VirtualNodePool || i.Tags["team"] == "payments"
 		})
-		if mode != spec.VirtualNodePool {
+		if mode != okeconfig.VirtualNodePool {
 			before = r.ids("web")
 			r.up(file("size: 3, bootVolume: {size: 100}"))
 			r.has("web", 3, func(i ocidouble.Instance) bool { return !slices.Contains(before, i.ID) && i.Tags["team"] == "" })
@@ -140,7 +140,7 @@ func TestKilledAroundWritesLeavesNothingDoubled(t *testing.T) {
 		var file string
 		for _, version := range []string{"1.33", "1.34"} {
 			file = "podNetwork: native, bastion: {allow: [203.0.113.0/24]}, addons: {CertManager: {}}\nkubernetes: " + version + "\npools:"
-			for _, mode := range []spec.Mode{spec.NodePool, spec.VirtualNodePool, spec.Instances, spec.InstancePool, spec.ClusterNetwork} {
+			for _, mode := range []okeconfig.Mode{okeconfig.NodePool, okeconfig.VirtualNodePool, okeconfig.Instances, okeconfig.InstancePool, okeconfig.ClusterNetwork} {
 				file += fmt.Sprintf("\n  %s: {%s}", mode, modes[mode])
 			}
 			clean.up(file)

@@ -15,7 +15,7 @@ import (
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/oke"
 	"github.com/drover-project/drover/internal/provider/resource"
-	"github.com/drover-project/drover/internal/spec"
+	"github.com/drover-project/drover/internal/spec/spectest"
 	"github.com/drover-project/drover/test/ocidouble"
 )
 
@@ -30,7 +30,7 @@ func ignoreChange(resource.Change, bool) {}
 // and whose pools are in the rig's.
 func (r *rig) addNamesake() provider.Cluster {
 	r.Helper()
-	file := got(spec.Read("other.yaml", strings.NewReader(fmt.Sprintf(`{apiVersion: drover/v1, kind: Cluster, name: shop, api: {allow: [203.0.113.0/24]},
+	file := got(spectest.Read("other.yaml", strings.NewReader(fmt.Sprintf(`{apiVersion: drover/v1, kind: Cluster, name: shop, api: {allow: [203.0.113.0/24]},
 oke: {region: %s, compartment: %s}, poolDefaults: {compartment: %s}, pools: {managed: {}, own: {mode: instance-pool, blockVolumes: [{}]}}}`,
 		ocidouble.Region, ocidouble.OtherCompartment, ocidouble.Compartment))))(r)
 	place := got(oke.New(file, r.config))(r)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider"
+	okeconfig "github.com/drover-project/drover/internal/provider/oke/config"
 	"github.com/drover-project/drover/internal/spec"
 )
 
@@ -20,11 +21,11 @@ func (s *site) OpenReplaced(ctx context.Context, pool spec.Pool) (nodegroup.Driv
 	if strings.HasPrefix(g.id, "ocid1.nodepool.") {
 		var out engine.GetNodePoolResponse
 		out, err = s.engine.GetNodePool(ctx, engine.GetNodePoolRequest{NodePoolId: &g.id})
-		h, g.Instance.Mode, g.Instance.Compartment = headerOf(out.NodePool), spec.NodePool, value(out.CompartmentId)
+		h, g.Instance.Mode, g.Instance.Compartment = headerOf(out.NodePool), okeconfig.NodePool, value(out.CompartmentId)
 	} else {
 		var out core.GetInstancePoolResponse
 		out, err = s.pools.GetInstancePool(ctx, core.GetInstancePoolRequest{InstancePoolId: &g.id})
-		h, g.Instance.Mode, g.Instance.Compartment = headerOf(out.InstancePool), spec.InstancePool, value(out.CompartmentId)
+		h, g.Instance.Mode, g.Instance.Compartment = headerOf(out.InstancePool), okeconfig.InstancePool, value(out.CompartmentId)
 		if len(out.LoadBalancers) > 0 && value(out.Size) > 0 {
 			return nodegroup.Driver{}, &provider.FieldError{Field: "replaces", Message: "that instance pool has load balancers, which would be left with no machine: detach them first"}
 		}

@@ -41,7 +41,7 @@ func regionOf(recorded boot.Placement) string {
 func (p *place) checkPlacement(_ context.Context, recorded boot.Placement) error {
 	region := regionOf(recorded)
 	if region != "" && region != regionName(p.Region) {
-		return provider.WrongRegion(p.file, region, p.Region)
+		return provider.WrongRegion(p.file.Cluster, region, p.Region)
 	}
 	if recorded.Account != "" && recorded.Account != *p.home {
 		return p.file.Problem("oke.compartment", "cluster %s is in the compartment %s, and the file says %s; a cluster cannot move", p.file.Name, recorded.Account, *p.home)
@@ -70,7 +70,7 @@ func (p *place) checkOtherRegions(ctx context.Context) error {
 	reads.Wait()
 	for i, region := range subscribed.Items {
 		if hasRecord[i] {
-			return provider.WrongRegion(p.file, value(region.RegionName), p.Region)
+			return provider.WrongRegion(p.file.Cluster, value(region.RegionName), p.Region)
 		}
 	}
 	return context.Cause(ctx)
@@ -79,7 +79,7 @@ func (p *place) checkOtherRegions(ctx context.Context) error {
 func (p *place) readRecordIn(ctx context.Context, region string) error {
 	config := p.Config
 	config.Region = region
-	there, err := newPlace(p.file, config)
+	there, err := newPlace(p.file.Cluster, config)
 	if err != nil {
 		return fmt.Errorf("connecting to %s: %w", region, err)
 	}

@@ -31,7 +31,7 @@ import (
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/oke"
 	"github.com/drover-project/drover/internal/roll"
-	"github.com/drover-project/drover/internal/spec"
+	"github.com/drover-project/drover/internal/spec/spectest"
 	"github.com/drover-project/drover/internal/store"
 	"github.com/drover-project/drover/test/double"
 	"github.com/drover-project/drover/test/ocidouble"
@@ -145,7 +145,7 @@ func (r *rig) cluster(text string) *cluster.Cluster {
 		rest += "\napi: {allow: [203.0.113.0/24]}"
 	}
 	text = fmt.Sprintf("apiVersion: drover/v1\nkind: Cluster\nname: shop\nprotect: false\noke: {region: %s, compartment: %s, %s}\n%s", r.config.Region, ocidouble.Compartment, settings, rest)
-	file := got(spec.Read("cluster.yaml", strings.NewReader(text)))(r)
+	file := got(spectest.Read("cluster.yaml", strings.NewReader(text)))(r)
 	return &cluster.Cluster{File: file, Provider: got(oke.New(file, r.config))(r), Home: r.TempDir(), Progress: quiet{}}
 }
 

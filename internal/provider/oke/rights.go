@@ -10,7 +10,7 @@ import (
 
 	"github.com/oracle/oci-go-sdk/v65/identity"
 
-	"github.com/drover-project/drover/internal/spec"
+	okeconfig "github.com/drover-project/drover/internal/provider/oke/config"
 )
 
 // memberKey is the defined tag by which dynamic groups know the cluster's machines. Without one
@@ -24,7 +24,7 @@ func memberKeyDetails() identity.CreateTagDetails {
 func (s *site) namespace() string { return cmp.Or(s.file.OKE.TagNamespace, "drover-"+s.id) }
 
 // memberTag is the defined tag of a pool's machines, if they need any rights.
-func (s *site) memberTag(c spec.Compute) tags {
+func (s *site) memberTag(c okeconfig.Compute) tags {
 	switch key := s.namespace() + "." + memberKey; {
 	case !s.file.OKE.IAM && s.file.OKE.TagNamespace == "":
 	case c.HostsAutoscaler:
@@ -36,7 +36,7 @@ func (s *site) memberTag(c spec.Compute) tags {
 }
 
 // poolsWhere lists the compartments of some of the file's pools.
-func (s *site) poolsWhere(match func(spec.Pool) bool) (compartments []string) {
+func (s *site) poolsWhere(match func(okeconfig.Pool) bool) (compartments []string) {
 	for _, pool := range s.file.Pools {
 		if match(pool) {
 			compartments = append(compartments, s.compartmentOf(pool.Compute))
@@ -81,7 +81,7 @@ func (l *layout) addServicePolicy() []needed {
 			allow("service oke, compute_management to use compute-capacity-reservations in tenancy")
 			allow("any-user to use compute-capacity-reservations in tenancy where ALL {%s}", nodePool)
 		}
-		if pool.Mode == spec.InstancePool || pool.Mode == spec.ClusterNetwork {
+		if pool.Mode == okeconfig.InstancePool || pool.Mode == okeconfig.ClusterNetwork {
 			allow("service compute_management to use tag-namespaces in tenancy")
 		}
 		// The namespace may be in a compartment where OKE has no rights of its own.
@@ -89,7 +89,7 @@ func (l *layout) addServicePolicy() []needed {
 			allow("any-user to use tag-namespaces in tenancy where ALL {request.principal.type = 'cluster', request.principal.compartment.id = '%s'}", *l.home)
 			allow("any-user to use tag-namespaces in tenancy where ALL {%s}", nodePool)
 		}
-		if pool.Mode == spec.ClusterNetwork {
+		if pool.Mode == okeconfig.ClusterNetwork {
 			allow("service compute_management to manage compute-management-family in compartment id %s", l.compartmentOf(pool.Compute))
 		}
 	}
@@ -107,7 +107,7 @@ const policyDelay = 30 * time.Second
 
 // addVirtualPolicy is what Oracle requires for any virtual node, whose pods run in a tenancy of OKE's own.
 func (l *layout) addVirtualPolicy() []needed {
-	if !l.hasIAM(len(l.poolsWhere(func(p spec.Pool) bool { return p.Mode == spec.VirtualNodePool })) > 0) {
+	if !l.hasIAM(len(l.poolsWhere(func(p okeconfig.Pool) bool { return p.Mode == okeconfig.VirtualNodePool })) > 0) {
 		return nil
 	}
 	const (
@@ -126,9 +126,9 @@ func (l *layout) addVirtualPolicy() []needed {
 
 // addMachineRights adds nothing that no pool needs. What is there stays until `down`, since machines may still have its tag.
 func (l *layout) addMachineRights(cluster []needed) []needed {
-	joiners, hosts := l.poolsWhere(func(p spec.Pool) bool { return p.Mode.SelfManaged() }), l.poolsWhere(func(p spec.Pool) bool { return p.HostsAutoscaler })
+	joiners, hosts := l.poolsWhere(func(p okeconfig.Pool) bool { return p.Mode.SelfManaged() }), l.poolsWhere(func(p okeconfig.Pool) bool { return p.HostsAutoscaler })
 	var rights, namespace []needed
-	apart := l.poolsWhere(func(p spec.Pool) bool {
+	apart := l.poolsWhere(func(p okeconfig.Pool) bool {
 		return l.compartmentOf(p.Compute) != *l.home && (p.PodSubnet != "" || l.file.OKE.PodNetwork == native)
 	})
 	if l.hasIAM(len(apart) > 0) {
@@ -156,7 +156,7 @@ func (l *layout) addMachineRights(cluster []needed) []needed {
 				statements = append(statements, fmt.Sprintf("Allow dynamic-group id %s to %s in compartment id %s", autoscaler.known().ID, right, compartment))
 			}
 		}
-		for _, compartment := range l.poolsWhere(func(p spec.Pool) bool { return p.Autoscale != nil && len(hosts) > 0 }) {
+		for _, compartment := range l.poolsWhere(func(p okeconfig.Pool) bool { return p.Autoscale != nil && len(hosts) > 0 }) {
 			grant(compartment, "manage cluster-node-pools", "manage compute-management-family", "manage instance-family", "manage volume-family", "use vnics", "inspect compartments")
 		}
 		if len(hosts) > 0 {

@@ -10,7 +10,7 @@ import (
 	"github.com/oracle/oci-go-sdk/v65/core"
 
 	"github.com/drover-project/drover/internal/provider"
-	"github.com/drover-project/drover/internal/spec"
+	okeconfig "github.com/drover-project/drover/internal/provider/oke/config"
 )
 
 // offer is a shape in one availability domain.
@@ -37,7 +37,7 @@ func (s *site) shape(ctx context.Context, name string) (core.Shape, error) {
 }
 
 // checkOffered does not narrow a pool's zones for it, since OKE ends nodes when those change.
-func (s *site) checkOffered(ctx context.Context, pool spec.Pool) error {
+func (s *site) checkOffered(ctx context.Context, pool okeconfig.Pool) error {
 	offers, err := s.offersOf(ctx, pool.Machine)
 	zones, zonesErr := s.zonesOf(ctx, pool.Zones)
 	if err := cmp.Or(err, zonesErr); err != nil {
@@ -56,7 +56,7 @@ func (s *site) checkOffered(ctx context.Context, pool spec.Pool) error {
 // podsPerInterface is how many addresses each interface but a machine's first has for native pods.
 const podsPerInterface = 31
 
-func (s *site) checkPodAddresses(ctx context.Context, pool spec.Pool) error {
+func (s *site) checkPodAddresses(ctx context.Context, pool okeconfig.Pool) error {
 	if pool.PodSubnet == "" && s.file.OKE.PodNetwork != native {
 		return nil
 	}

@@ -19,8 +19,8 @@ import (
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/cloudkit"
 	"github.com/drover-project/drover/internal/provider/oke/calls"
+	okeconfig "github.com/drover-project/drover/internal/provider/oke/config"
 	"github.com/drover-project/drover/internal/provider/resource"
-	"github.com/drover-project/drover/internal/spec"
 )
 
 // site is one cluster's infrastructure and machines. It is a provider.ManagedControlPlane.
@@ -81,7 +81,7 @@ func (s *site) tagsFor(name string, own tags) tags {
 	return own.with(tags{clusterTag: s.owner(), resourceTag: name})
 }
 
-func (s *site) compartmentOf(c spec.Compute) string { return cmp.Or(c.Compartment, *s.home) }
+func (s *site) compartmentOf(c okeconfig.Compute) string { return cmp.Or(c.Compartment, *s.home) }
 
 func (s *site) located() boot.Placement {
 	s.mu.Lock()
@@ -181,7 +181,7 @@ func (s *site) Validate(groups []provider.GroupConfig) error {
 	}
 	for _, g := range groups {
 		boot, err := bootOf(g)
-		if size := len(boot.encoded()) + len(fmt.Sprint(g.Template.Metadata)) + len(g.Template.SSHKey); err == nil && size > maxMetadata {
+		if size := len(boot.encoded()) + len(fmt.Sprint(okeconfig.InstanceOf(g.Template.Instance).Metadata)) + len(okeconfig.InstanceOf(g.Template.Instance).SSHKey); err == nil && size > maxMetadata {
 			return s.file.Problem("pools."+g.Name+".cloudInit", "the metadata of %s would be %d bytes after compression, and OCI leaves room for %d; have it download what is large", g.Name, size, maxMetadata)
 		}
 	}

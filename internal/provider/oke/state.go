@@ -7,7 +7,7 @@ import (
 
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider"
-	"github.com/drover-project/drover/internal/spec"
+	okeconfig "github.com/drover-project/drover/internal/provider/oke/config"
 	"github.com/drover-project/drover/internal/store"
 )
 
@@ -25,8 +25,8 @@ type fleetState struct {
 type groupRecord struct {
 	provider.GroupConfig
 	// Instance and Version are the spec's Make, which its JSON leaves out.
-	Instance spec.Instance `json:"instance"`
-	Version  string        `json:"version"`
+	Instance okeconfig.Instance `json:"instance"`
+	Version  string             `json:"version"`
 	// Configuration is the instance configuration of a self-managed pool.
 	Configuration string `json:"configuration,omitempty"`
 	// Member is the defined tag by which dynamic groups know its machines.
@@ -59,6 +59,6 @@ func (s *site) editState(ctx context.Context, edit func(*fleetState)) error {
 
 func (s *site) compartments(ctx context.Context) ([]string, error) {
 	state, _, err := s.readState(ctx)
-	all := slices.Concat(state.Compartments, s.poolsWhere(func(spec.Pool) bool { return true }), []string{*s.home})
+	all := slices.Concat(state.Compartments, s.poolsWhere(func(okeconfig.Pool) bool { return true }), []string{*s.home})
 	return slices.Compact(slices.Sorted(slices.Values(all))), err
 }

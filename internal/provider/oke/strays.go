@@ -9,7 +9,7 @@ import (
 	"github.com/oracle/oci-go-sdk/v65/core"
 
 	"github.com/drover-project/drover/internal/provider"
-	"github.com/drover-project/drover/internal/spec"
+	okeconfig "github.com/drover-project/drover/internal/provider/oke/config"
 )
 
 // OrphanedClusterIDs also covers a store that these credentials may not see, which OCI says is not there.
@@ -54,7 +54,7 @@ func (p *place) strayNetworks(ctx context.Context) (map[string]bool, error) {
 }
 
 func (p *place) strayPools(ctx context.Context) (map[string]bool, error) {
-	compartments := append(p.newSite(provider.Identity{}).poolsWhere(func(spec.Pool) bool { return true }), *p.home)
+	compartments := append(p.newSite(provider.Identity{}).poolsWhere(func(okeconfig.Pool) bool { return true }), *p.home)
 	ids, elsewhere := map[string]bool{}, map[string]bool{}
 	for _, compartment := range slices.Compact(slices.Sorted(slices.Values(compartments))) {
 		machines, err := p.listInstances(ctx, compartment)

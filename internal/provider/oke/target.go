@@ -13,6 +13,7 @@ import (
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/cloudkit"
+	okeconfig "github.com/drover-project/drover/internal/provider/oke/config"
 	"github.com/drover-project/drover/internal/spec"
 	"github.com/drover-project/drover/internal/store"
 )
@@ -20,7 +21,7 @@ import (
 // place is where a file's cluster is, or would be.
 type place struct {
 	*services
-	file *spec.Cluster
+	file *okeconfig.File
 	// home is the cluster's compartment.
 	home  *string
 	store *bucket
@@ -29,7 +30,8 @@ type place struct {
 // New returns the place of the cluster in file.
 func New(file *spec.Cluster, config Config) (provider.Provider, error) { return newPlace(file, config) }
 
-func newPlace(file *spec.Cluster, config Config) (*place, error) {
+func newPlace(cluster *spec.Cluster, config Config) (*place, error) {
+	file := okeconfig.FileOf(cluster)
 	s, err := connect(config)
 	home := file.OKE.Compartment
 	b := &bucket{services: s, name: "drover-" + file.Name + "-" + digest(home, 8), compartment: home}

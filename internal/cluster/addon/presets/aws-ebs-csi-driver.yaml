@@ -1,9 +1,9 @@
 controller:
-  region: {{json .Region}}
+  region: {{json .Facts.Region}}
   # The role may touch only volumes with this tag. It is the name, so that a restored cluster finds them.
   k8sTagClusterId: {{json .Name}}
   serviceAccount: {name: ebs-csi-controller-sa}
-{{- if .AWS}}
+{{- if not .Facts.PodIdentity}}
   env:
     - {name: AWS_ROLE_ARN, value: {{json .Cloud.Role}}}
     - {name: AWS_WEB_IDENTITY_TOKEN_FILE, value: {{template "tokenPath"}}}

@@ -1,6 +1,6 @@
 fullnameOverride: cluster-autoscaler
 cloudProvider: aws
-awsRegion: {{json .Region}}
+awsRegion: {{json .Facts.Region}}
 image: {tag: {{json .AutoscalerImage}}}
 autoDiscovery:
   clusterName: {{json .Name}}
@@ -11,7 +11,7 @@ autoDiscovery:
 extraArgs: {v: 1, expander: least-waste, skip-nodes-with-local-storage: false}
 rbac:
   serviceAccount: {name: cluster-autoscaler}
-{{- if .AWS}}
+{{- if not .Facts.PodIdentity}}
 # It must run while every pool is at zero.
 nodeSelector: {node-role.kubernetes.io/control-plane: ""}
 tolerations: [{key: node-role.kubernetes.io/control-plane, operator: Exists}]

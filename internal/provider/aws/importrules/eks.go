@@ -10,6 +10,7 @@ import (
 
 	"github.com/drover-project/drover/internal/importer"
 	"github.com/drover-project/drover/internal/importer/source"
+	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
 	"github.com/drover-project/drover/internal/spec"
 )
 
@@ -152,9 +153,9 @@ func (s section) managedSettings(group importer.Layers) {
 func (s section) amiType(kind *source.Value) {
 	switch text := kind.String(); {
 	case strings.HasPrefix(text, "BOTTLEROCKET_") && !strings.HasSuffix(text, "_FIPS"):
-		s.Put("os", string(spec.Bottlerocket), kind)
+		s.Put("os", string(awsconfig.Bottlerocket), kind)
 	case strings.HasPrefix(text, "AL2023_"):
-		s.Put("os", string(spec.AL2023), kind)
+		s.Put("os", string(awsconfig.AL2023), kind)
 	case strings.HasPrefix(text, "AL2_"):
 		s.Drop("EKS has made no image of Amazon Linux 2 since November 2025; the pool gets AL2023", kind)
 	case kind.Unresolved():

@@ -8,6 +8,7 @@ import (
 
 	"github.com/drover-project/drover/internal/importer"
 	"github.com/drover-project/drover/internal/importer/source"
+	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
 	"github.com/drover-project/drover/internal/spec"
 )
 
@@ -124,7 +125,7 @@ func (s section) disks(block *source.Value) {
 func (s section) blockDevice(mapping *source.Value) {
 	name, volume := mapping.Get("device_name"), cmp.Or(mapping.Get("ebs"), mapping)
 	root := rootDevice.MatchString(name.String())
-	if os := s.Get("os"); os != nil && os.Value == string(spec.Bottlerocket) {
+	if os := s.Get("os"); os != nil && os.Value == string(awsconfig.Bottlerocket) {
 		if root {
 			s.Drop("Bottlerocket's system disk keeps the image's size", mapping)
 			return

@@ -7,6 +7,7 @@ import (
 
 	"github.com/drover-project/drover/internal/importer"
 	"github.com/drover-project/drover/internal/importer/source"
+	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
 )
 
 var schema = source.Schema{
@@ -19,7 +20,7 @@ var schema = source.Schema{
 
 // Kubeadm converts Auto Scaling groups and instances to a new cluster.
 var Kubeadm = importer.Rules{
-	Target: "aws", Schema: schema, Priority: 1, Inputs: "Auto Scaling group or instance",
+	Provider: awsconfig.AWSProvider, Schema: schema, Priority: 1, Inputs: "Auto Scaling group or instance",
 	Matches: func(c *importer.Conversion) bool {
 		return len(c.OfType(groupTypes...))+len(c.OfType(instanceTypes...)) > 0
 	},
@@ -29,7 +30,7 @@ var Kubeadm = importer.Rules{
 
 // EKS converts the nodes of an EKS cluster to pools that attach to it.
 var EKS = importer.Rules{
-	Target: "eks", Schema: schema, Priority: 2, Hosted: true, Inputs: "EKS cluster, node group or module",
+	Provider: awsconfig.EKSProvider, Schema: schema, Priority: 2, Inputs: "EKS cluster, node group or module",
 	Matches:       func(c *importer.Conversion) bool { return slices.ContainsFunc(c.Resources, belongsToEKS) },
 	Convert:       func(c *importer.Conversion) { converter{c}.eks() },
 	ConvertExport: convertExport,
@@ -55,7 +56,7 @@ func (c converter) pool(from *source.Resource, name string) section {
 }
 
 func (c converter) region(first *source.Resource) {
-	c.section(first, string(c.Rules.Target)).Require("region", cmp.Or(first.Get("region"), c.Region), "the region")
+	c.section(first, string(c.Rules.Provider.Name)).Require("region", cmp.Or(first.Get("region"), c.Region), "the region")
 	if c.DefaultTags != nil {
 		c.section(first).tags(c.DefaultTags)
 	}
@@ -65,7 +66,7 @@ type section struct{ importer.Section }
 
 func (s section) of(from *source.Resource) section { return section{s.Of(from)} }
 
-func (s section) onEKS() bool { return s.Rules.Hosted }
+func (s section) onEKS() bool { return s.Rules.Provider == awsconfig.EKSProvider }
 
 func (s section) requireMachine() {
 	if s.Get("machine") == nil {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/drover-project/drover/internal/importer"
 	"github.com/drover-project/drover/internal/importer/source"
+	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
 	"github.com/drover-project/drover/internal/spec"
 )
 
@@ -77,7 +78,7 @@ func (s section) userData(data *source.Value) {
 		return
 	}
 	if firstGroup(bottlerocket, text) != "" {
-		s.Put("os", string(spec.Bottlerocket), data)
+		s.Put("os", string(awsconfig.Bottlerocket), data)
 	}
 	if limit := flagValue(text, "--max-pods"); limit != "" {
 		s.Put("maxPods", literalOrPlaceholder(limit), data)

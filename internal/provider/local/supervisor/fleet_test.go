@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/drover-project/drover/internal/nodegroup"
-	"github.com/drover-project/drover/internal/spec"
+	localconfig "github.com/drover-project/drover/internal/provider/local/config"
 )
 
 func TestAddressesGoRoundAndRunOut(t *testing.T) {
@@ -29,7 +29,7 @@ func TestAddressesGoRoundAndRunOut(t *testing.T) {
 		take()
 	}
 	// Not the network's, the gateway's or the broadcast address, and the freed one last.
-	if want := []byte{10, 11, 12, 13, 14, 10}; !slices.Equal(given, want) || len(s.Machines) != 8-spec.LocalReservedAddresses {
+	if want := []byte{10, 11, 12, 13, 14, 10}; !slices.Equal(given, want) || len(s.Machines) != 8-localconfig.ReservedAddresses {
 		t.Errorf("gave %v, want %v", given, want)
 	}
 }

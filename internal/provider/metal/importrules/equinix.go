@@ -8,12 +8,13 @@ import (
 
 	"github.com/drover-project/drover/internal/importer"
 	"github.com/drover-project/drover/internal/importer/source"
+	metalconfig "github.com/drover-project/drover/internal/provider/metal/config"
 	"github.com/drover-project/drover/internal/spec"
 )
 
 // Rules convert the module's servers to placeholders for the user's own hosts.
 var Rules = importer.Rules{
-	Target: "metal", Priority: 3, Inputs: "call to the Equinix module",
+	Provider: metalconfig.Provider, Priority: 3, Inputs: "call to the Equinix module",
 	Matches: func(c *importer.Conversion) bool { return slices.ContainsFunc(c.Resources, isEquinixModule) },
 	Convert: convert,
 }

@@ -7,7 +7,7 @@ import (
 
 	"github.com/drover-project/drover/internal/importer"
 	"github.com/drover-project/drover/internal/importer/source"
-	"github.com/drover-project/drover/internal/spec"
+	okeconfig "github.com/drover-project/drover/internal/provider/oke/config"
 )
 
 const (
@@ -18,9 +18,9 @@ const (
 	droverPrefix = "drover-"
 )
 
-var poolModes = map[string]spec.Mode{
-	"oci_containerengine_node_pool": spec.NodePool, "oci_containerengine_virtual_node_pool": spec.VirtualNodePool,
-	"oci_core_instance_pool": spec.InstancePool, "oci_core_cluster_network": spec.ClusterNetwork, "oci_core_instance": spec.Instances,
+var poolModes = map[string]okeconfig.Mode{
+	"oci_containerengine_node_pool": okeconfig.NodePool, "oci_containerengine_virtual_node_pool": okeconfig.VirtualNodePool,
+	"oci_core_instance_pool": okeconfig.InstancePool, "oci_core_cluster_network": okeconfig.ClusterNetwork, "oci_core_instance": okeconfig.Instances,
 }
 
 func launchDetails(r *source.Resource) *source.Value {
@@ -38,10 +38,10 @@ func joinsOKE(r *source.Resource) bool {
 
 func belongsToOKE(r *source.Resource) bool {
 	mode := poolModes[r.Type]
-	if mode == spec.Instances || r.Type == configurationType {
+	if mode == okeconfig.Instances || r.Type == configurationType {
 		return joinsOKE(r)
 	}
-	return r.Type == clusterType || mode == spec.NodePool || mode == spec.VirtualNodePool
+	return r.Type == clusterType || mode == okeconfig.NodePool || mode == okeconfig.VirtualNodePool
 }
 
 // rawCluster is an OKE cluster that is defined by resources rather than by the module.
@@ -197,7 +197,7 @@ func (o rawCluster) pools(id *source.Value) {
 	for _, r := range o.Resources {
 		switch mode := poolModes[r.Type]; {
 		case mode == "", o.Full():
-		case mode == spec.Instances:
+		case mode == okeconfig.Instances:
 			if joinsOKE(r) {
 				instances = append(instances, r)
 			}
@@ -206,7 +206,7 @@ func (o rawCluster) pools(id *source.Value) {
 			if configuration := o.Find(r, group.Get("instance_configuration_id"), configurationType); configuration != nil && joinsOKE(configuration) {
 				o.newPool(r, mode).instancePool(group, configuration)
 			}
-		case o.owns(r, id) && mode == spec.NodePool:
+		case o.owns(r, id) && mode == okeconfig.NodePool:
 			o.newPool(r, mode).nodePool()
 		case o.owns(r, id):
 			o.newPool(r, mode).virtualPool()
@@ -215,13 +215,13 @@ func (o rawCluster) pools(id *source.Value) {
 	nameAndShape := func(r *source.Resource) string { return importer.PoolName(r) + " " + r.Get("shape").String() }
 	for _, group := range importer.GroupBy(instances, nameAndShape) {
 		if !o.Full() {
-			o.newPool(group[0], spec.Instances).instances(group)
+			o.newPool(group[0], okeconfig.Instances).instances(group)
 		}
 	}
 	// For a pool of instances, an export has only the instance configuration.
 	for _, settings := range o.Export.Get("pools").Entries() {
 		if configuration := o.Find(&source.Resource{}, settings.Get("configuration"), configurationType); configuration != nil && !o.Full() {
-			o.newPool(configuration, spec.Instances).configuration(configuration)
+			o.newPool(configuration, okeconfig.Instances).configuration(configuration)
 		}
 	}
 }

@@ -7,7 +7,7 @@ import (
 
 	"github.com/drover-project/drover/internal/importer"
 	"github.com/drover-project/drover/internal/importer/source"
-	"github.com/drover-project/drover/internal/spec"
+	okeconfig "github.com/drover-project/drover/internal/provider/oke/config"
 )
 
 const attachesToOKE = "`up` would attach to the existing OKE cluster and add these pools beside the present ones. " +
@@ -109,8 +109,8 @@ func (p modulePool) convert() {
 		p.Set("enabled", p.entry.Get("create"))
 	}
 	mode := p.setting("mode", "worker_pool_mode")
-	p.SetUnlessDefault("mode", mode, string(spec.NodePool))
-	kind := spec.Mode(cmp.Or(mode.Resolved(), string(spec.NodePool)))
+	p.SetUnlessDefault("mode", mode, string(okeconfig.NodePool))
+	kind := okeconfig.Mode(cmp.Or(mode.Resolved(), string(okeconfig.NodePool)))
 	p.size()
 	p.placement(kind)
 	p.SetMap("labels", p.entry.Get("node_labels"), p.From.Get("worker_node_labels|node_labels"))
@@ -125,7 +125,7 @@ func (p modulePool) convert() {
 		p.SetMap("tags", p.entry.Get(key), shared)
 	}
 	p.SetUnlessDefault("drain", p.entry.Get("drain"), "false")
-	if kind == spec.VirtualNodePool {
+	if kind == okeconfig.VirtualNodePool {
 		p.Require("machine", p.entry.Get("shape"), "a shape such as Pod.Standard.E4.Flex")
 		return
 	}
@@ -163,7 +163,7 @@ func addDomain(s importer.Section, key string, name *source.Value) {
 	}
 }
 
-func (p modulePool) placement(kind spec.Mode) {
+func (p modulePool) placement(kind okeconfig.Mode) {
 	p.Set("compartment", p.setting("compartment_id", "worker_compartment_id"))
 	p.SetList("zones", p.entry.Get("placement_ads").List()...)
 	for _, domain := range p.entry.Get("placement_fds").List() {
@@ -174,7 +174,7 @@ func (p modulePool) placement(kind spec.Mode) {
 	podGroups := slices.Concat(p.entry.Get("pod_nsg_ids").List(), p.From.Get("pod_nsg_ids").List())
 	network, maxPods := p.From.Get("cni_type"), p.setting("max_pods_per_node", "max_pods_per_node")
 	native := network.Is("npn") || network.Unresolved()
-	p.setIf(native && kind != spec.VirtualNodePool, "maxPods", maxPods, "")
+	p.setIf(native && kind != okeconfig.VirtualNodePool, "maxPods", maxPods, "")
 	if p.Root().Get("oke.cluster") == nil {
 		p.Drop(newNetwork, subnet, podSubnet)
 		p.DropList("security groups", newNetwork, slices.Concat(groups, podGroups))

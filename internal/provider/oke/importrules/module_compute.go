@@ -6,11 +6,11 @@ import (
 
 	"github.com/drover-project/drover/internal/importer"
 	"github.com/drover-project/drover/internal/importer/source"
-	"github.com/drover-project/drover/internal/spec"
+	okeconfig "github.com/drover-project/drover/internal/provider/oke/config"
 )
 
 // compute imports the hardware. The module's defaults are written out where drover's differ.
-func (p modulePool) compute(kind spec.Mode) {
+func (p modulePool) compute(kind okeconfig.Mode) {
 	shape := p.shapeSetting("shape", "VM.Standard.E4.Flex")
 	p.Set("machine", shape)
 	flexible, metal := shape.Unresolved() || strings.HasSuffix(shape.Text, ".Flex"), strings.HasPrefix(shape.Text, "BM.")
@@ -20,7 +20,7 @@ func (p modulePool) compute(kind spec.Mode) {
 	if performance := (importer.Layers{p.entry, p.From.Get("worker_shape|shape")}).Get("boot_volume_vpus_per_gb"); performance != nil {
 		p.setIf(kind.SelfManaged(), "bootVolume.performance", performance, "10")
 	}
-	if (kind == spec.InstancePool || kind == spec.ClusterNetwork) && !p.entry.Get("disable_block_volume").MarkUsed().Is("true") {
+	if (kind == okeconfig.InstancePool || kind == okeconfig.ClusterNetwork) && !p.entry.Get("disable_block_volume").MarkUsed().Is("true") {
 		size := cmp.Or(p.entry.Get("block_volume_size_in_gbs").MarkUsed().String(), "50")
 		p.Add("blockVolumes", importer.Mapping("size", size))
 	}
@@ -37,7 +37,7 @@ func (p modulePool) compute(kind spec.Mode) {
 		p.Set("preemptible", preemptible)
 	case preemptible.Get("enable") == nil || preemptible.Get("enable").Is("false"):
 		preemptible.MarkUsed()
-	case kind != spec.NodePool && kind != spec.Instances:
+	case kind != okeconfig.NodePool && kind != okeconfig.Instances:
 		p.setIf(false, "preemptible", preemptible, "-")
 	case preemptible.Get("enable").Unresolved():
 		p.Set("preemptible", preemptible.Get("enable"))

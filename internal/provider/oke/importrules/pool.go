@@ -8,7 +8,7 @@ import (
 
 	"github.com/drover-project/drover/internal/importer"
 	"github.com/drover-project/drover/internal/importer/source"
-	"github.com/drover-project/drover/internal/spec"
+	okeconfig "github.com/drover-project/drover/internal/provider/oke/config"
 )
 
 // rawPool is a pool that is defined by resources rather than by the module.
@@ -19,10 +19,10 @@ type rawPool struct {
 	exported *source.Value
 }
 
-func (o rawCluster) newPool(r *source.Resource, mode spec.Mode) rawPool {
+func (o rawCluster) newPool(r *source.Resource, mode okeconfig.Mode) rawPool {
 	name := cmp.Or(r.Get("freeform_tags."+droverPrefix+"resource").Resolved(), r.Get("name").Resolved(), importer.PoolName(r))
 	p := rawPool{o.ConditionalPool(r, name), o, o.Export.Get("pools").Field(name)}
-	p.SetUnlessDefault("mode", source.Literal(r.At, string(mode)), string(spec.NodePool))
+	p.SetUnlessDefault("mode", source.Literal(r.At, string(mode)), string(okeconfig.NodePool))
 	for _, key := range []string{
 		"size", "autoscale.min", "autoscale.max", "drain", "maxPods", "timeZone", "customBootstrap",
 		"roll.surge", "roll.unavailable", "roll.soak", "roll.pause", "roll.joinTimeout", "roll.drainTimeout",
@@ -93,7 +93,7 @@ func (p rawPool) subnet(id *source.Value) {
 	}
 	p.Drop(newNetwork, id)
 	// OKE gives its nodes public addresses wherever it can.
-	if subnet := p.Find(p.From, id, "oci_core_subnet"); subnet != nil && poolModes[p.From.Type] == spec.NodePool {
+	if subnet := p.Find(p.From, id, "oci_core_subnet"); subnet != nil && poolModes[p.From.Type] == okeconfig.NodePool {
 		if private := subnet.Get("prohibit_public_ip_on_vnic|prohibit_internet_ingress"); private == nil || private.Is("false") {
 			p.PublicAddress(source.Literal(id.At, "true"))
 		}

@@ -6,11 +6,12 @@ import (
 
 	"github.com/drover-project/drover/internal/importer"
 	"github.com/drover-project/drover/internal/importer/source"
+	okeconfig "github.com/drover-project/drover/internal/provider/oke/config"
 )
 
 // Rules convert a call to the module if there is one, and otherwise the resources.
 var Rules = importer.Rules{
-	Target: "oke", Priority: 4, Hosted: true, Inputs: "OKE cluster, pool or module",
+	Provider: okeconfig.Provider, Priority: 4, Inputs: "OKE cluster, pool or module",
 	Schema: source.Schema{
 		Providers:      []string{"oci"},
 		PlanAttributes: []string{"id", "name", "cluster_id", "instance_configuration_id", "subnet_id"},

@@ -1,8 +1,10 @@
-package spec
+package awsconfig
 
 import (
 	"net/netip"
 	"time"
+
+	"github.com/drover-project/drover/internal/spec"
 )
 
 // Amazon holds the settings that the aws and eks targets share.
@@ -31,15 +33,18 @@ type AWS struct {
 	CloudController bool `json:"cloudController" jsonschema_description:"Run cloud-provider-aws, which gives Services their load balancers. The default is true."`
 }
 
-// OnAWS returns the settings of aws, or those that eks shares with it.
-func (c *Cluster) OnAWS() AWS {
-	switch {
-	case c.EKS != nil:
-		return AWS{Amazon: c.EKS.Amazon}
-	case c.AWS != nil:
-		return *c.AWS
+// SetDefaults implements yamlpos.Defaulter.
+func (a *AWS) SetDefaults() {
+	*a = AWS{Amazon: Amazon{NAT: NATPerZone}, APIDrain: 3 * time.Minute, CloudController: true}
+}
+
+// Facts implements spec.Section.
+func (a *AWS) Facts() spec.Facts {
+	facts := spec.Facts{Region: a.Region, CloudController: a.CloudController, ServiceLoadBalancers: a.CloudController}
+	if a.Ingress != nil {
+		facts.IngressPorts = &spec.NodePorts{HTTP: a.Ingress.HTTP, HTTPS: a.Ingress.HTTPS}
 	}
-	return AWS{}
+	return facts
 }
 
 // NAT is how many NAT gateways a network has.
@@ -67,12 +72,28 @@ type Ingress struct {
 	Drain time.Duration  `json:"drain" jsonschema_description:"How long open connections get before their machine is drained, at most 1h. The default is 5m. AWS may send new ones for the first few minutes of it."`
 }
 
+// SetDefaults implements yamlpos.Defaulter.
+func (i *Ingress) SetDefaults() {
+	*i = Ingress{HTTP: 30080, HTTPS: 30443, Drain: 5 * time.Minute, Allow: []netip.Prefix{netip.MustParsePrefix("0.0.0.0/0")}}
+}
+
 // Bastion is a machine that only passes SSH on.
 type Bastion struct {
 	Allow   []netip.Prefix `json:"allow" jsonschema:"required" jsonschema_description:"The IPv4 ranges that may reach it."`
 	Machine string         `json:"machine,omitempty" jsonschema_description:"Its machine type. The default is t3.micro."`
 	Image   string         `json:"image,omitempty" jsonschema_description:"Its image. The default is the cluster's Debian."`
 	KeyPair string         `json:"keyPair,omitempty" jsonschema_description:"An EC2 key pair for the image's own user."`
+}
+
+// SetDefaults implements yamlpos.Defaulter.
+func (b *Bastion) SetDefaults() { b.Machine = "t3.micro" }
+
+// Instance returns what the bastion is made of.
+func (b *Bastion) Instance() Instance {
+	return Instance{
+		TypeAndImage: spec.TypeAndImage{Machine: b.Machine, Image: b.Image},
+		Hardware:     Hardware{KeyPair: b.KeyPair, Disk: Disk{Size: 8, Type: "gp3"}},
+	}
 }
 
 // DNS names the cluster's load balancers.
@@ -86,17 +107,5 @@ type DNS struct {
 // ServiceAccount is the IAM role of a Kubernetes service account.
 type ServiceAccount struct {
 	Policies []string `json:"policies,omitempty" jsonschema_description:"The ARNs of up to ten IAM policies."`
-	OIDC     bool     `json:"oidc,omitempty" targets:"eks" instead:"there it is the only way" jsonschema_description:"Trust the account's token through OIDC, in place of pod identity. You then annotate the account with the role in status -o json."`
-}
-
-// CloudController reports whether drover runs one for the cluster.
-func (c *Cluster) CloudController() bool { return c.AWS != nil && c.AWS.CloudController }
-
-// Bastion returns the bastion's machine and its path in the file, if there is one.
-func (c *Cluster) Bastion() (path string, hardware Hardware, has bool) {
-	if c.AWS == nil || c.AWS.Bastion == nil {
-		return "", Hardware{}, false
-	}
-	b := c.AWS.Bastion
-	return "aws.bastion", Hardware{Machine: b.Machine, Image: b.Image, KeyPair: b.KeyPair, Disk: Disk{Size: 8, Type: "gp3"}}, true
+	OIDC     bool     `json:"oidc,omitempty" needs:"managed-control-plane" instead:"there it is the only way" jsonschema_description:"Trust the account's token through OIDC, in place of pod identity. You then annotate the account with the role in status -o json."`
 }

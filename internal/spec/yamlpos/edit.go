@@ -1,4 +1,4 @@
-package spec
+package yamlpos
 
 import (
 	"bytes"
@@ -46,9 +46,9 @@ func Set(source []byte, edits []Edit) ([]byte, error) {
 }
 
 func loadForEdit(source []byte) (*document, error) {
-	r := report{file: "cluster file"}
-	doc := load(source, &r)
-	return doc, r.err()
+	r := NewChecker("cluster file")
+	doc := load(source, r)
+	return doc, r.Err()
 }
 
 // encodingOf returns the encoding that writes a file's byte-order mark back.
@@ -85,25 +85,25 @@ func (d *document) set(path []string, value string) (*document, error) {
 }
 
 // withValue returns what n, which may be absent, should mean after an edit.
-func withValue(n *node, path []string, value string) (*node, error) {
-	empty := n == nil || n.kind == nullNode
+func withValue(n *Node, path []string, value string) (*Node, error) {
+	empty := n == nil || n.Kind == Null
 	if len(path) == 0 {
-		if !empty && n.kind != scalarNode {
-			return nil, fmt.Errorf("it is %s, not a single value", n.describe())
+		if !empty && n.Kind != Scalar {
+			return nil, fmt.Errorf("it is %s, not a single value", n.Describe())
 		}
-		return &node{kind: scalarNode, text: value}, nil
+		return &Node{Kind: Scalar, Text: value}, nil
 	}
-	if path[0] == "" || len(path) > maxDepth {
+	if path[0] == "" || len(path) > MaxDepth {
 		return nil, errors.New("the path is not valid")
 	}
-	if !empty && n.kind != mapNode {
-		return nil, fmt.Errorf("%s would be under %s, which is not a map", path[0], n.describe())
+	if !empty && n.Kind != Map {
+		return nil, fmt.Errorf("%s would be under %s, which is not a map", path[0], n.Describe())
 	}
-	child, err := withValue(n.get(path[0]).value, path[1:], value)
+	child, err := withValue(n.Get(path[0]).Node, path[1:], value)
 	if err != nil {
 		return nil, err
 	}
-	return n.with(entry{key: path[0], value: child}), nil
+	return n.With(Entry{Key: path[0], Node: child}), nil
 }
 
 // editor splices values into a file's text.
@@ -148,7 +148,7 @@ func (e editor) insert(parent *yaml.Node, path []string, value string) (string, 
 		return e.splice(brace+1, e.flowPair(path, value)), true
 	}
 	first := parent.Content[0]
-	firstAt := offsetOf(e.text, position{first.Line, first.Column})
+	firstAt := offsetOf(e.text, Position{first.Line, first.Column})
 	indent := e.text[strings.LastIndexAny(e.text[:firstAt], "\r\n")+1 : firstAt]
 	separator := e.newline() + indent
 	var last *yaml.Node
@@ -173,11 +173,11 @@ func (e editor) insert(parent *yaml.Node, path []string, value string) (string, 
 		}
 		return e.splice(firstAt, e.flowPair(path, value)+","+separator), true
 	}
-	pair := spell(path[0], 0) + ":"
+	pair := FormatScalar(path[0], 0) + ":"
 	for depth, key := range path[1:] {
-		pair += separator + strings.Repeat("  ", depth+1) + spell(key, 0) + ":"
+		pair += separator + strings.Repeat("  ", depth+1) + FormatScalar(key, 0) + ":"
 	}
-	pair += " " + spell(value, 0)
+	pair += " " + FormatScalar(value, 0)
 	if !after {
 		return e.splice(firstAt, pair+separator), true
 	}
@@ -198,7 +198,7 @@ func (e editor) newline() string {
 
 // start returns the offset of a value, past its anchor and tag.
 func (e editor) start(n *yaml.Node) int {
-	at := offsetOf(e.text, position{n.Line, n.Column})
+	at := offsetOf(e.text, Position{n.Line, n.Column})
 	return at + len(regexp.MustCompile(`^([&!]\S*\s+)*`).FindString(e.text[at:]))
 }
 
@@ -228,17 +228,17 @@ func (e editor) flowPair(path []string, value string) string {
 
 func (e editor) scalar(text string, style yaml.Style) string {
 	if !e.json {
-		return spell(text, style)
+		return FormatScalar(text, style)
 	}
 	quoted, _ := json.Marshal(text) // A string always encodes.
 	return string(quoted)
 }
 
-var isPlain = pattern(`\w[-\w./+]*`)
+var isPlain = Pattern(`\w[-\w./+]*`)
 
-// spell writes text as a YAML scalar, in a style if it can. It quotes what other YAML readers would
+// FormatScalar writes text as a YAML scalar, in a style if it can. It quotes what other YAML readers would
 // take for something else, such as 1.40 or null.
-func spell(text string, style yaml.Style) string {
+func FormatScalar(text string, style yaml.Style) string {
 	plain := yaml.Node{Kind: yaml.ScalarNode, Value: text}
 	switch {
 	case style&yaml.SingleQuotedStyle != 0 && !strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) }):

@@ -1,4 +1,6 @@
-package spec
+package awsconfig
+
+import "github.com/drover-project/drover/internal/spec"
 
 // EKS holds the settings of a cluster on Amazon EKS, or of pools that are attached to one.
 type EKS struct {
@@ -14,8 +16,8 @@ type EKS struct {
 
 // EKSAddon is an add-on that EKS installs.
 type EKSAddon struct {
-	Version string `json:"version,omitempty" jsonschema_description:"Such as v1.12.1-eksbuild.2. By default it is EKS's choice, which changes only with the cluster's version."`
-	Values  Values `json:"values,omitempty" jsonschema_description:"The add-on's configuration."`
+	Version string      `json:"version,omitempty" jsonschema_description:"Such as v1.12.1-eksbuild.2. By default it is EKS's choice, which changes only with the cluster's version."`
+	Values  spec.Values `json:"values,omitempty" jsonschema_description:"The add-on's configuration."`
 }
 
 // Access is what a person may do in a cluster on EKS.
@@ -47,9 +49,12 @@ var BottlerocketKubelet = map[string]string{
 	"topologyManagerPolicy": "topology-manager-policy", "topologyManagerScope": "topology-manager-scope",
 }
 
-func (e *EKS) setDefaults(TargetName) { e.NAT, e.Logs = NATPerZone, []string{"audit", "authenticator"} }
+// SetDefaults implements yamlpos.Defaulter.
+func (e *EKS) SetDefaults() {
+	*e = EKS{Amazon: Amazon{NAT: NATPerZone}, Logs: []string{"audit", "authenticator"}}
+}
 
-// Attached reports whether the file has only pools, for a cluster that is someone else's.
-func (c *Cluster) Attached() bool {
-	return c.EKS != nil && c.EKS.Cluster != "" || c.OKE != nil && c.OKE.Cluster != ""
+// Facts implements spec.Section.
+func (e *EKS) Facts() spec.Facts {
+	return spec.Facts{Region: e.Region, Attached: e.Cluster != "", ServiceLoadBalancers: true, PodIdentity: true, ImagesHaveGPUDrivers: true}
 }

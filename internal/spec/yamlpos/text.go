@@ -1,4 +1,4 @@
-package spec
+package yamlpos
 
 import (
 	"strings"
@@ -10,26 +10,26 @@ import (
 )
 
 // decodeText returns the file as UTF-8 without a byte-order mark, or reports why it is not text.
-func decodeText(source []byte, r *report) (string, bool) {
-	start := position{1, 1}
+func decodeText(source []byte, r *Checker) (string, bool) {
+	start := Position{1, 1}
 	if len(source) > MaxFileSize {
-		r.add(start, "the file is too large: the limit is 1 MiB")
+		r.Report(start, "the file is too large: the limit is 1 MiB")
 		return "", false
 	}
 	decoded, _, err := transform.Bytes(textunicode.BOMOverride(transform.Nop), source)
 	if err != nil {
-		r.add(start, "the file is not text: %v", err)
+		r.Report(start, "the file is not text: %v", err)
 		return "", false
 	}
 	text := string(decoded)
 	for i, char := range text {
 		switch {
 		case char == utf8.RuneError && !strings.HasPrefix(text[i:], string(utf8.RuneError)):
-			r.add(endOf(text[:i]), "byte 0x%02X is not UTF-8: the file may be in Windows-1252 or another encoding; save it as UTF-8", text[i])
+			r.Report(EndOf(text[:i]), "byte 0x%02X is not UTF-8: the file may be in Windows-1252 or another encoding; save it as UTF-8", text[i])
 		case char == 0:
-			r.add(endOf(text[:i]), "a NUL byte: the file is binary, or UTF-16 with no byte-order mark; save it as UTF-8")
-		case invisible(char):
-			r.add(endOf(text[:i]), "the invisible character %U is not allowed; delete it", char)
+			r.Report(EndOf(text[:i]), "a NUL byte: the file is binary, or UTF-16 with no byte-order mark; save it as UTF-8")
+		case IsForbidden(char):
+			r.Report(EndOf(text[:i]), "the invisible character %U is not allowed; delete it", char)
 		default:
 			continue
 		}
@@ -38,9 +38,9 @@ func decodeText(source []byte, r *report) (string, bool) {
 	return text, true
 }
 
-// invisible reports whether YAML forbids a character, or would take it for a line break or a
+// IsForbidden reports whether YAML forbids a character, or would take it for a line break or a
 // byte-order mark where an editor shows none.
-func invisible(char rune) bool {
+func IsForbidden(char rune) bool {
 	switch char {
 	case '\t', '\n', '\r':
 		return false
@@ -65,22 +65,22 @@ func lines(text string) []string {
 	}
 }
 
-// endOf returns the position of whatever follows text.
-func endOf(text string) position {
+// EndOf returns the position of whatever follows text.
+func EndOf(text string) Position {
 	all := lines(text)
-	return position{len(all), utf8.RuneCountInString(all[len(all)-1]) + 1}
+	return Position{len(all), utf8.RuneCountInString(all[len(all)-1]) + 1}
 }
 
 // offsetOf returns the byte offset of a position in text.
-func offsetOf(text string, at position) int {
+func offsetOf(text string, at Position) int {
 	offset := 0
 	for i, line := range lines(text) {
-		if i+1 == at.line {
+		if i+1 == at.Line {
 			break
 		}
 		offset += len(line)
 	}
-	for range at.column - 1 {
+	for range at.Column - 1 {
 		_, size := utf8.DecodeRuneInString(text[offset:])
 		offset += size
 	}

@@ -1,4 +1,4 @@
-package spec
+package yamlpos
 
 import (
 	"encoding/json"
@@ -12,18 +12,18 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// syntaxError says where and why a text is not one YAML document.
-type syntaxError struct {
-	at    position
-	cause string
+// SyntaxError says where and why a text is not one YAML document.
+type SyntaxError struct {
+	At    Position
+	Cause string
 }
 
-// parseYAML parses text that holds at most one document, and returns nil if it holds none.
-func parseYAML(text string) (*yaml.Node, *syntaxError) {
+// ParseYAML parses text that holds at most one document, and returns nil if it holds none.
+func ParseYAML(text string) (*yaml.Node, *SyntaxError) {
 	for i, line := range lines(text) {
 		// The parser takes quadratic time and memory over these, and no value here has a tag.
 		if strings.HasPrefix(line, "%TAG") {
-			return nil, &syntaxError{position{i + 1, 1}, "%TAG directives are not supported"}
+			return nil, &SyntaxError{Position{i + 1, 1}, "%TAG directives are not supported"}
 		}
 	}
 	decoder := yaml.NewDecoder(strings.NewReader(asYAML11(text)))
@@ -38,7 +38,7 @@ func parseYAML(text string) (*yaml.Node, *syntaxError) {
 		switch top := doc.Content[0]; {
 		case top.Tag == "!!null" && top.Value == "": // a stray "---"
 		case content != nil:
-			return nil, &syntaxError{position{doc.Line, doc.Column}, "a second YAML document starts here; there may be only one"}
+			return nil, &SyntaxError{Position{doc.Line, doc.Column}, "a second YAML document starts here; there may be only one"}
 		default:
 			content = top
 		}
@@ -68,29 +68,29 @@ func asYAML11(text string) string {
 }
 
 // explain turns the parser's error into a position and a cause in the user's terms.
-func explain(err error, decoder *yaml.Decoder, text string) *syntaxError {
+func explain(err error, decoder *yaml.Decoder, text string) *SyntaxError {
 	cause := regexp.MustCompile(`^yaml: (line \d+: )?`).ReplaceAllString(err.Error(), "")
 	at, opened := parserMark(decoder, "parser", "problem_mark"), parserMark(decoder, "parser", "context_mark")
 	rest := text[offsetOf(text, at):]
-	suspect := pastedFault(text, at.line)
+	suspect := pastedFault(text, at.Line)
 	switch {
 	case strings.HasPrefix(cause, "unknown anchor"):
 		alias := strings.TrimSuffix(strings.TrimPrefix(cause, "unknown anchor '"), "' referenced")
-		return &syntaxError{parserMark(decoder, "event", "start_mark"), fmt.Sprintf("the alias %s has no anchor above it", quote("*"+alias))}
+		return &SyntaxError{parserMark(decoder, "event", "start_mark"), fmt.Sprintf("the alias %s has no anchor above it", Quote("*"+alias))}
 	case strings.HasPrefix(cause, "exceeded max depth"):
-		return &syntaxError{opened, tooDeep()}
+		return &SyntaxError{opened, tooDeep()}
 	case strings.HasPrefix(rest, "\t"):
-		return &syntaxError{at, "a tab is not allowed here; indent YAML with spaces"}
+		return &SyntaxError{at, "a tab is not allowed here; indent YAML with spaces"}
 	case strings.HasPrefix(rest, "```"):
-		return &syntaxError{at, "a Markdown code fence is not YAML; delete the lines of ```"}
+		return &SyntaxError{at, "a Markdown code fence is not YAML; delete the lines of ```"}
 	case suspect != nil:
 		return suspect
 	case cause == "could not find expected ':'":
-		return &syntaxError{opened, `invalid YAML: expected "key: value", with a space after the colon`}
+		return &SyntaxError{opened, `invalid YAML: expected "key: value", with a space after the colon`}
 	case cause == "found unexpected end of stream", cause == "found unexpected document indicator":
-		return &syntaxError{opened, "invalid YAML: this quote is never closed"}
+		return &SyntaxError{opened, "invalid YAML: this quote is never closed"}
 	case strings.HasPrefix(cause, "did not find expected ',' or"):
-		cause = fmt.Sprintf("%s for the bracket that opens on line %d", cause, opened.line)
+		cause = fmt.Sprintf("%s for the bracket that opens on line %d", cause, opened.Line)
 		if rest == "" {
 			at = opened
 		}
@@ -101,20 +101,20 @@ func explain(err error, decoder *yaml.Decoder, text string) *syntaxError {
 	case cause == "found character that cannot start any token", cause == "did not find expected alphabetic or numeric character":
 		cause = "a value that starts with punctuation needs quotes"
 	}
-	return &syntaxError{at, "invalid YAML: " + cause}
+	return &SyntaxError{at, "invalid YAML: " + cause}
 }
 
 // pastedFault looks for what text copied from a web page or from code brings along, on the line
 // where the parser gave up and the two above, since it often notices late.
-func pastedFault(text string, failed int) *syntaxError {
+func pastedFault(text string, failed int) *SyntaxError {
 	all := lines(text)
 	for number := max(failed-2, 1); number <= min(failed, len(all)); number++ {
 		line, _, _ := strings.Cut(all[number-1], "#")
 		if before, _, found := strings.Cut(line, "\u00a0"); found {
-			return &syntaxError{position{number, endOf(before).column}, "invalid YAML: this is a no-break space (U+00A0); type an ordinary one"}
+			return &SyntaxError{Position{number, EndOf(before).Column}, "invalid YAML: this is a no-break space (U+00A0); type an ordinary one"}
 		}
 		if code := strings.TrimLeft(line, " \t"); strings.HasPrefix(code, "//") {
-			return &syntaxError{position{number, len(line) - len(code) + 1}, `invalid YAML: a comment starts with "#", not "//"`}
+			return &SyntaxError{Position{number, len(line) - len(code) + 1}, `invalid YAML: a comment starts with "#", not "//"`}
 		}
 	}
 	return nil
@@ -123,7 +123,7 @@ func pastedFault(text string, failed int) *syntaxError {
 // parserMark reads a position from the parser's state. The library's errors give no column, and
 // often the line of the enclosing block rather than that of the fault, but it does record both.
 // TestSyntaxErrors fails if an upgrade moves these fields.
-func parserMark(decoder *yaml.Decoder, holder, mark string) position {
+func parserMark(decoder *yaml.Decoder, holder, mark string) Position {
 	read := func(path ...string) int {
 		v := reflect.ValueOf(decoder)
 		for _, name := range path {
@@ -137,9 +137,9 @@ func parserMark(decoder *yaml.Decoder, holder, mark string) position {
 		}
 		return int(v.Int())
 	}
-	return position{read("parser", holder, mark, "line") + 1, read("parser", holder, mark, "column") + 1}
+	return Position{read("parser", holder, mark, "line") + 1, read("parser", holder, mark, "column") + 1}
 }
 
 func tooDeep() string {
-	return fmt.Sprintf("the nesting is too deep: the limit is %d levels", maxDepth)
+	return fmt.Sprintf("the nesting is too deep: the limit is %d levels", MaxDepth)
 }

@@ -1,0 +1,96 @@
+// Package awsconfig is the part of the cluster file that belongs to the aws and eks providers.
+package awsconfig
+
+import "github.com/drover-project/drover/internal/spec"
+
+const (
+	defaultMachine = "m7i.large"
+	// Each public subnet is a sixteenth of the node range, and the smallest that AWS allows is a /28.
+	smallestNodeRange = 24
+)
+
+const sharedStarter = `
+  region: eu-west-1
+  # Credentials for any other account are refused.
+{{- if .Account}}
+  account: "{{.Account}}"
+{{- else}}
+  # account: "123456789012"
+{{- end}}`
+
+// AWSProvider describes aws to package spec.
+var AWSProvider = withSharedFields(&spec.Provider{
+	Name:        "aws",
+	Description: "Run a self-managed cluster on AWS Auto Scaling groups.",
+	Features:    []spec.Feature{spec.OwnControlPlane, spec.PodRange},
+	NewSection:  func() spec.Section { return new(AWS) },
+
+	ControlInstance: spec.FieldsFrom(Hardware{Disk: defaultDisk}),
+	PoolInstance:    spec.FieldsFrom(Instance{Hardware: Hardware{Disk: defaultDisk}}),
+	PoolGroup:       spec.FieldsFrom(Group{Health: DefaultGroup.Health, HookTimeout: DefaultGroup.HookTimeout, Ingress: true}),
+	SetDefaults:     func(c *spec.Cluster) { c.ControlPlane.Size = 3 },
+
+	Starter: "aws:" + sharedStarter + `
+  # nat: per-zone  # or single, or none
+  # ingress: {http: 30080, https: 30443}
+`,
+})
+
+// EKSProvider describes eks to package spec.
+var EKSProvider = withSharedFields(&spec.Provider{
+	Name:        "eks",
+	Description: "Run the cluster on Amazon EKS.",
+	Features:    []spec.Feature{spec.ManagedControlPlane, spec.Attach},
+	NewSection:  func() spec.Section { return new(EKS) },
+
+	PoolInstance: spec.FieldsFrom(Instance{Hardware: Hardware{Disk: defaultDisk}, OS: AL2023}),
+	PoolGroup:    spec.FieldsFrom(DefaultGroup),
+
+	Starter: "eks:" + sharedStarter + `
+  # To add pools to a cluster that exists, name it with ` + "`cluster`, and take out `api`" + ` below.
+  # addons: {metrics-server: {}}
+`,
+})
+
+func withSharedFields(p *spec.Provider) *spec.Provider {
+	p.Features = append(p.Features, spec.Cloud, spec.MachineTypes, spec.MachineGroups, spec.GPUs, spec.Repair)
+	p.Autoscale = spec.FieldsFrom(Scaling{})
+	p.Presets = presets
+	p.DefaultMachine = defaultMachine
+	p.StarterMachine = defaultMachine
+	p.SmallestNodeRange = smallestNodeRange
+	p.Alternatives = func(instance spec.Instance) []string { return InstanceOf(instance).Alternatives }
+	p.SplitSecrets = splitSecrets
+	return p
+}
+
+func splitSecrets(instance spec.Instance) (spec.Instance, []string) {
+	public := InstanceOf(instance)
+	secrets := []string{string(public.Settings)}
+	public.Settings = ""
+	return spec.InstanceOf(public), secrets
+}
+
+// File is a cluster file with its AWS fields decoded. One of AWS and EKS is nil.
+type File struct {
+	*spec.Cluster
+	AWS   *AWS
+	EKS   *EKS
+	Pools map[string]Pool
+}
+
+// FileOf decodes the AWS fields of a file.
+func FileOf(cluster *spec.Cluster) *File {
+	return &File{Cluster: cluster, AWS: spec.SectionOf[*AWS](cluster), EKS: spec.SectionOf[*EKS](cluster), Pools: spec.MapPools(cluster, PoolOf)}
+}
+
+// OnAWS returns the settings of aws, or those that eks shares with it.
+func (f *File) OnAWS() AWS {
+	switch {
+	case f.EKS != nil:
+		return AWS{Amazon: f.EKS.Amazon}
+	case f.AWS != nil:
+		return *f.AWS
+	}
+	return AWS{}
+}

@@ -1,0 +1,120 @@
+package okeconfig
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/drover-project/drover/internal/spec"
+)
+
+// Pool is a pool with its OCI fields decoded.
+type Pool struct {
+	spec.Pool
+	Instance
+}
+
+// PoolOf decodes the OCI fields of a pool.
+func PoolOf(pool spec.Pool) Pool { return Pool{Pool: pool, Instance: InstanceOf(pool.Instance)} }
+
+// Instance is what a pool's machines are made of. A change needs new machines.
+type Instance struct {
+	spec.TypeAndImage
+	spec.Firewall
+	spec.Placement
+	Compute
+}
+
+// InstanceOf decodes the OCI fields of an instance.
+func InstanceOf(instance spec.Instance) Instance {
+	decoded := spec.Decode[Instance](instance.Extra)
+	decoded.TypeAndImage = instance.TypeAndImage
+	return decoded
+}
+
+func splitSecrets(instance spec.Instance) (spec.Instance, []string) {
+	public := InstanceOf(instance)
+	secrets := slices.AppendSeq(public.CloudInitParts, maps.Values(public.Metadata))
+	public.CloudInitParts = nil
+	public.Metadata = nil
+	return spec.InstanceOf(public), secrets
+}
+
+// Mode is what a pool on OKE is made of.
+type Mode string
+
+// The modes.
+const (
+	NodePool        Mode = "node-pool"
+	VirtualNodePool Mode = "virtual-node-pool"
+	Instances       Mode = "instance"
+	InstancePool    Mode = "instance-pool"
+	ClusterNetwork  Mode = "cluster-network"
+)
+
+// SelfManaged reports whether OKE knows nothing of the machines until they join.
+func (m Mode) SelfManaged() bool { return m == Instances || m == InstancePool || m == ClusterNetwork }
+
+// Compute is what a pool's machines on OKE are made of. A change needs new machines.
+type Compute struct {
+	Mode         Mode   `json:"mode,omitempty" jsonschema:"enum=node-pool,enum=virtual-node-pool,enum=instance,enum=instance-pool,enum=cluster-network" instead:"it is a setting of oke" jsonschema_description:"What the pool is made of. The default is node-pool. It cannot change later."`
+	Compartment  string `json:"compartment,omitempty" instead:"it is a setting of oke" jsonschema_description:"The OCID of the pool's compartment. The default is the cluster's."`
+	FaultDomains []int  `json:"faultDomains,omitempty" instead:"it is a setting of oke" jsonschema_description:"Some of 1, 2 and 3. By default OCI chooses."`
+	OCPUs        int    `json:"ocpus,omitempty" jsonschema:"minimum=1,maximum=1024" instead:"it is a setting of oke" jsonschema_description:"The processors of a flexible shape. The default is 2."`
+	Memory       int    `json:"memory,omitempty" jsonschema:"minimum=1,maximum=8192" instead:"it is a setting of oke" jsonschema_description:"The GB of a flexible shape. The default is 8 for each processor."`
+
+	ImageType string `json:"imageType,omitempty" jsonschema:"enum=oke,enum=platform" instead:"it is a setting of oke" jsonschema_description:"Which of Oracle's images is chosen, with imageOS, the shape and the exact Kubernetes version. The default is oke."`
+	ImageOS   string `json:"imageOS,omitempty" instead:"it is a setting of oke" jsonschema_description:"The image's system and its version. The default is Oracle Linux 8."`
+
+	BootVolume        BlockVolume   `json:"bootVolume,omitzero" instead:"it is a setting of oke" jsonschema_description:"The boot volume."`
+	BlockVolumes      []BlockVolume `json:"blockVolumes,omitempty" instead:"it is a setting of oke" jsonschema_description:"More volumes, which end with their machine. cloudInit formats and mounts them."`
+	VolumeType        string        `json:"volumeType,omitempty" jsonschema:"enum=paravirtualized,enum=iscsi" instead:"it is a setting of oke" jsonschema_description:"How volumes are attached. The default is paravirtualized, and iscsi on bare metal."`
+	VolumeKey         string        `json:"volumeKey,omitempty" instead:"it is a setting of oke" jsonschema_description:"The OCID of a KMS key for all the volumes, in place of Oracle's."`
+	TransitEncryption bool          `json:"transitEncryption,omitempty" instead:"it is a setting of oke" jsonschema_description:"Encrypt paravirtualized volumes in transit."`
+
+	CapacityReservation string       `json:"capacityReservation,omitempty" instead:"it is a setting of oke" jsonschema_description:"The OCID of a capacity reservation. It needs exactly one zone."`
+	Preemptible         *Preemptible `json:"preemptible,omitempty" instead:"it is a setting of oke" jsonschema_description:"Use preemptible instances: write {}. Nothing drains a machine that OCI takes back."`
+
+	DNSRecord         bool     `json:"dnsRecord,omitempty" instead:"it is a setting of oke" jsonschema_description:"Give each machine a private DNS record."`
+	PodSubnet         string   `json:"podSubnet,omitempty" instead:"it is a setting of oke" jsonschema_description:"The OCID of the subnet for VCN-native pods, on an attached cluster."`
+	PodSecurityGroups []string `json:"podSecurityGroups,omitempty" instead:"it is a setting of oke" jsonschema_description:"Up to four network security groups for VCN-native pods, beside drover's own."`
+
+	Metadata        map[string]string `json:"metadata,omitempty" instead:"it is a setting of oke" jsonschema_description:"More instance metadata. Anyone who can list instances can read it."`
+	CloudInitParts  []string          `json:"cloudInitParts,omitempty" instead:"it is a setting of oke" jsonschema_description:"More scripts or #cloud-config documents, which run before cloudInit. If one fails there is no join."`
+	CustomBootstrap bool              `json:"customBootstrap,omitempty" instead:"it is a setting of oke" jsonschema_description:"Leave out drover's part of cloud-init. Yours must then join the machine."`
+	TimeZone        string            `json:"timeZone,omitempty" instead:"it is a setting of oke" jsonschema_description:"The machines' time zone, such as Europe/Berlin. The default is the image's."`
+	ClusterDNS      string            `json:"clusterDNS,omitempty" instead:"it is a setting of oke" jsonschema_description:"The address that pods resolve names at, in place of the cluster's DNS Service."`
+	KubeProxyMode   string            `json:"kubeProxyMode,omitempty" jsonschema:"enum=iptables,enum=ipvs" instead:"it is a setting of oke" jsonschema_description:"How kube-proxy routes Services. The default is iptables."`
+	SSHKey          string            `json:"sshKey,omitempty" instead:"it is a setting of oke" jsonschema_description:"A public key for the image's own user."`
+	Agent           OracleAgent       `json:"agent,omitzero" instead:"it is a setting of oke" jsonschema_description:"Oracle Cloud Agent."`
+	Platform        Platform          `json:"platform,omitzero" instead:"it is a setting of oke" jsonschema_description:"Firmware and processor settings, where the shape offers them."`
+	HostsAutoscaler bool              `json:"hostsAutoscaler,omitempty" instead:"it is a setting of oke" jsonschema_description:"Give the machines the autoscaler's rights and label, whether or not it scales this pool."`
+}
+
+// BlockVolume is a volume on OCI.
+type BlockVolume struct {
+	Size        int `json:"size,omitempty" jsonschema:"minimum=50,maximum=32768" jsonschema_description:"The size in GB. The default is 50."`
+	Performance int `json:"performance,omitempty" jsonschema:"minimum=10,maximum=120" jsonschema_description:"Performance units for each GB, in tens. The default is 10."`
+}
+
+// Preemptible says what becomes of an instance that OCI takes back.
+type Preemptible struct {
+	KeepBootVolume bool `json:"keepBootVolume" jsonschema_description:"Keep its boot volume, which is then yours to delete."`
+}
+
+// OracleAgent configures Oracle Cloud Agent. What is left out is as OCI has it.
+type OracleAgent struct {
+	Management *bool           `json:"management,omitempty" jsonschema_description:"Whether management plugins run."`
+	Monitoring *bool           `json:"monitoring,omitempty" jsonschema_description:"Whether monitoring plugins run."`
+	Plugins    map[string]bool `json:"plugins,omitempty" jsonschema_description:"Plugins to turn on or off, by name."`
+}
+
+// Platform is an instance's platform configuration.
+type Platform struct {
+	SecureBoot       *bool  `json:"secureBoot,omitempty" jsonschema_description:"Secure Boot."`
+	MeasuredBoot     *bool  `json:"measuredBoot,omitempty" jsonschema_description:"Measured Boot."`
+	TPM              *bool  `json:"tpm,omitempty" jsonschema_description:"A Trusted Platform Module."`
+	MemoryEncryption *bool  `json:"memoryEncryption,omitempty" jsonschema_description:"Confidential computing."`
+	SMT              *bool  `json:"smt,omitempty" jsonschema_description:"Simultaneous multithreading."`
+	IOMMU            *bool  `json:"iommu,omitempty" jsonschema_description:"The input-output memory management unit."`
+	NUMA             string `json:"numa,omitempty" jsonschema:"enum=NPS0,enum=NPS1,enum=NPS2,enum=NPS4,enum=NPS6" jsonschema_description:"NUMA nodes for each socket."`
+}

@@ -1,0 +1,185 @@
+package yamlpos
+
+import (
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// The limits of a file. Below them, reading takes time and memory in proportion to its size.
+const (
+	// MaxFileSize is the most bytes in a file.
+	MaxFileSize = 1 << 20
+	// MaxDepth is the most levels of nesting.
+	MaxDepth = 32
+	// MaxExpanded limits the file with its aliases written out, where each key and value counts as
+	// its text plus nodeWeight.
+	MaxExpanded = 16 << 20
+	nodeWeight  = 32
+)
+
+// Parse returns the map at the top of a file, or nil after reporting why it cannot.
+func (k *Checker) Parse(source []byte) *Node {
+	if doc := load(source, k); doc != nil {
+		return doc.root
+	}
+	return nil
+}
+
+// document is a parsed file, before anything is known of its fields.
+type document struct {
+	text   string
+	syntax *yaml.Node // as written
+	root   *Node      // resolved; always a map
+}
+
+// load parses a file within the limits. It returns nil if a problem keeps it from going on.
+func load(source []byte, r *Checker) *document {
+	text, ok := decodeText(source, r)
+	if !ok {
+		return nil
+	}
+	syntax, failure := ParseYAML(text)
+	if failure != nil {
+		r.Report(failure.At, "%s", failure.Cause)
+		return nil
+	}
+	if syntax == nil {
+		r.Report(Position{1, 1}, "the file is empty; `drover init` writes one to start from")
+		return nil
+	}
+	b := builder{Checker: r, lines: lines(text), anchors: map[*yaml.Node]*Node{}}
+	root := b.build(syntax, 0)
+	if root == nil {
+		return nil
+	}
+	if root.Kind != Map {
+		r.Report(root.At, "the file must be a map with apiVersion, kind, name and a target, not %s", root.Describe())
+		return nil
+	}
+	return &document{text: text, syntax: syntax, root: root}
+}
+
+// builder resolves aliases and merge keys. It shares what an alias names rather than copying it, so
+// that it can weigh an alias bomb without setting it off.
+type builder struct {
+	*Checker
+	lines   []string
+	anchors map[*yaml.Node]*Node
+	weight  int // of all that has been built
+}
+
+// build returns nil if it cannot go on.
+func (b *builder) build(y *yaml.Node, depth int) *Node {
+	n := &Node{At: Position{y.Line, y.Column}}
+	if depth > MaxDepth {
+		b.Report(n.At, "%s", tooDeep())
+		return nil
+	}
+	if y.Kind == yaml.AliasNode {
+		return b.alias(y, n.At, depth)
+	}
+	if y.Style&yaml.TaggedStyle != 0 && !slices.Contains([]string{"!!str", "!!int", "!!float", "!!bool", "!!null", "!!map", "!!seq", "!!merge"}, y.Tag) {
+		b.Report(n.At, "the YAML tag %s is not supported; quote text that starts with \"!\"", Quote(y.Tag))
+		return nil
+	}
+	before := b.weight
+	b.weight += nodeWeight + len(y.Value)
+	children := make([]*Node, len(y.Content))
+	for i, child := range y.Content {
+		if children[i] = b.build(child, depth+1); children[i] == nil {
+			return nil
+		}
+		n.height = max(n.height, children[i].height+1)
+	}
+	n.weight = b.weight - before
+	switch y.Kind {
+	case yaml.MappingNode:
+		b.fillMap(n, children)
+	case yaml.SequenceNode:
+		n.Kind, n.Items = List, children
+	default:
+		b.fillScalar(n, y)
+	}
+	if y.Anchor != "" {
+		b.anchors[y] = n
+	}
+	return n
+}
+
+func (b *builder) alias(y *yaml.Node, at Position, depth int) *Node {
+	named := b.anchors[y.Alias]
+	if named == nil {
+		b.Report(at, "the alias %s is inside the value that it names", Quote("*"+y.Value))
+		return nil
+	}
+	if b.weight += named.weight; b.weight > MaxExpanded {
+		b.Report(at, "aliases expand the file too much: the limit is %d MiB", MaxExpanded>>20)
+		return nil
+	}
+	if depth+named.height > MaxDepth {
+		b.Report(at, "%s", tooDeep())
+		return nil
+	}
+	use := *named
+	use.At = at
+	return &use
+}
+
+func (b *builder) fillScalar(n *Node, y *yaml.Node) {
+	n.Text = y.Value
+	if y.Tag == "!!null" {
+		return
+	}
+	n.Kind = Scalar
+	n.Quoted = y.Style != 0 && y.Tag == "!!str"
+	n.Folded = y.Style&yaml.FoldedStyle != 0
+	if y.Style&yaml.LiteralStyle != 0 && y.Line < len(b.lines) {
+		first := b.lines[y.Line]
+		n.Body = Position{y.Line + 1, len(first) - len(strings.TrimLeft(first, " ")) + 1}
+	}
+}
+
+// fillMap takes keys and values in turn. A map's own keys beat merged ones, and an earlier merged
+// map beats a later one.
+func (b *builder) fillMap(n *Node, children []*Node) {
+	n.Kind = Map
+	var merge Entry
+	for pair := range slices.Chunk(children, 2) {
+		key := pair[0]
+		e := Entry{Key: key.Text, At: key.At, Node: pair[1]}
+		isMerge := key.Text == "<<" && !key.Quoted
+		first := n.Get(e.Key)
+		if isMerge {
+			first = merge
+		}
+		switch {
+		case key.Kind == Map || key.Kind == List:
+			b.Report(key.At, "a key must be text, not %s; is this an unfilled {{ template }}?", key.Describe())
+		case first.Node != nil:
+			b.Report(key.At, "duplicate key %s: it is already on line %d", Quote(e.Key), first.At.Line)
+		case isMerge:
+			merge = e
+		default:
+			n.put(e)
+		}
+	}
+	if merge.Node == nil {
+		return
+	}
+	sources := []*Node{merge.Node}
+	if merge.Kind == List {
+		sources = merge.Items
+	}
+	for _, source := range sources {
+		if source.Kind != Map {
+			b.Report(source.At, "<< merges a map or a list of maps, not %s", source.Describe())
+		}
+		for _, e := range source.Entries {
+			if !n.Has(e.Key) {
+				n.put(e)
+			}
+		}
+	}
+}
