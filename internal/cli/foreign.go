@@ -103,7 +103,7 @@ func (a *app) rollForeign(ctx context.Context, f *foreignFlags, moreNames []stri
 	if err != nil {
 		return err
 	}
-	run := unmanaged.Roll{Cluster: name, Holder: cluster.LeaseHolder("roll"), Settings: f.settings, Options: roll.Options{Allow: options.Allow, Force: options.Force}, Progress: a.progress}
+	run := unmanaged.Roll{Cluster: name, Holder: unmanaged.LeaseHolder("roll"), Settings: f.settings, Options: roll.Options{Allow: options.Allow, Force: options.Force}, Progress: a.progress}
 	if run.Client, err = kube.Connect(config); err != nil {
 		return err
 	}

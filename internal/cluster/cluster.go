@@ -184,7 +184,7 @@ func (s *session) kubernetes() roll.Cluster {
 	if s.view == nil {
 		return roll.Cluster{APIError: cmp.Or(s.blind, ErrNoCluster)}
 	}
-	return s.nodes().State()
+	return s.view.State()
 }
 
 // step reports on a piece of work as it starts and ends.

@@ -15,6 +15,7 @@ import (
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/roll/runner"
 )
 
 // parallel is how many calls are made at once.
@@ -88,10 +89,15 @@ func (w *work) converge(ctx context.Context, pools ...pool) error {
 func (w *work) runEngine(ctx context.Context, pools []pool) error {
 	hooks := newHooks(w, pools)
 	defer hooks.stop()
-	loop := roll.Loop{
-		Driver: w.site.Nodes, Kubernetes: w.nodes(), Pools: &ledger{turn: make(chan struct{}, 1), work: w, pools: pools}, Hooks: hooks,
-		Clock:   Clock{Fleet: w.site.Nodes, Cluster: w.view.Changed(), Hooks: hooks.changed},
-		Options: w.scope, Parallel: parallel, Console: w.lastLogLines, Report: w.Progress.Roll,
+	history := &ledger{turn: make(chan struct{}, 1), work: w, pools: pools}
+	options := w.scope
+	// A cloud deletes the nodes of lost machines by itself, and other files may have pools in the same cluster.
+	options.SharedCluster = w.isHosted()
+	loop := runner.Runner{
+		Driver: w.site.Nodes, Kubernetes: w.view, Pools: history.Pools, Options: options,
+		Store: history, States: storedState{w.store, rollStateKey}, Paused: w.isPaused, Hooks: hooks,
+		Clock:    runner.RealClock{Driver: w.site.Nodes, Cluster: w.view.Changed(), Hooks: hooks.changed},
+		Parallel: parallel, LastLines: boot.LastLines, Report: w.Progress.Roll,
 		CheckQuorum: func(ctx context.Context, machine nodegroup.Machine) error {
 			_, err := orderControlPlane(ctx, w.session, boot.CheckQuorum, machine.Node)
 			return err
@@ -102,7 +108,7 @@ func (w *work) runEngine(ctx context.Context, pools []pool) error {
 		},
 	}
 	err := loop.Run(ctx)
-	if errors.Is(err, roll.ErrPaused) {
+	if errors.Is(err, runner.ErrPaused) {
 		return errPaused
 	}
 	return err
@@ -176,14 +182,6 @@ func (s *session) await(ctx context.Context, what string, trouble func() string)
 		}
 		return nil
 	})
-}
-
-func (s *session) lastLogLines(ctx context.Context, machine nodegroup.Machine) string {
-	console, err := s.site.Nodes.Console(ctx, machine.ID)
-	if err != nil {
-		return "  (the console cannot be read: " + err.Error() + ")"
-	}
-	return boot.LastLines(console)
 }
 
 // finish deletes what the machines' going has freed, and narrows the groups' bounds.

@@ -18,7 +18,7 @@ import (
 	"github.com/drover-project/drover/internal/spec"
 )
 
-// hooks runs the file's commands on the operator's machine. It implements roll.Hooks.
+// hooks runs the file's commands on the operator's machine. It implements runner.Hooks.
 type hooks struct {
 	// cluster is a copy, which the ledger's writes do not touch.
 	cluster session

@@ -40,15 +40,6 @@ func (c *Cluster) checkOwnPlane() error {
 	return nil
 }
 
-// nodes is the cluster for the roll engine. A cloud deletes the nodes of lost machines by itself,
-// and other files may have pools in the same cluster.
-func (s *session) nodes() roll.Kubernetes {
-	if s.isHosted() {
-		return kube.Unowned{View: s.view}
-	}
-	return s.view
-}
-
 func (s *session) hostedKubeconfig(hosted provider.ManagedControlPlane, server string) (clientcmd.Config, error) {
 	if s.record.Server == "" {
 		return clientcmd.Config{}, fmt.Errorf("cluster %s has no API yet; `drover up` finishes creating it", s.record.Name)

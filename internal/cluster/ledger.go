@@ -2,13 +2,14 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/store"
 )
 
-// ledger gives the roll engine the store. It implements roll.Ledger.
+// ledger gives the roll engine the store. It implements runner.PoolStore.
 type ledger struct {
 	// turn is held while the store is written, which may take long.
 	turn chan struct{}
@@ -69,9 +70,35 @@ func (l *ledger) UseRevision(ctx context.Context, name, revision string) error {
 	return l.site.Groups.PutGroup(ctx, spec)
 }
 
-func (l *ledger) Paused(ctx context.Context) (bool, error) { return l.isPaused(ctx) }
-
 func (s *session) isPaused(ctx context.Context) (bool, error) {
 	holder, err := store.PausedBy(ctx, s.store)
 	return holder != nil, err
+}
+
+// The keys of the roll engine's saved state, which exist only while a run is unfinished.
+const (
+	rollStateKey     = "roll.json"
+	takeoverStateKey = "roll-replaces.json"
+)
+
+// storedState is one key of the store. It implements runner.StateStore.
+type storedState struct {
+	backend store.Backend
+	key     string
+}
+
+func (s storedState) Load(ctx context.Context) ([]byte, error) {
+	data, _, err := s.backend.Get(ctx, s.key)
+	if errors.Is(err, store.ErrNotFound) {
+		return nil, nil
+	}
+	return data, err
+}
+
+func (s storedState) Save(ctx context.Context, data []byte) error {
+	if data == nil {
+		return s.backend.Delete(ctx, s.key, store.Always)
+	}
+	_, err := s.backend.Put(ctx, s.key, data, store.Always)
+	return err
 }

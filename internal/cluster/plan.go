@@ -13,6 +13,7 @@ import (
 	"github.com/drover-project/drover/internal/bundle"
 	"github.com/drover-project/drover/internal/cluster/addon"
 	"github.com/drover-project/drover/internal/cluster/report"
+	"github.com/drover-project/drover/internal/cluster/unmanaged"
 	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/etcd"
 	"github.com/drover-project/drover/internal/node/boot"
@@ -79,7 +80,7 @@ type work struct {
 	restore *restoration
 	// bundles has the checksum of each manifest in the store.
 	bundles   map[flavour]string
-	takeovers []*takeover
+	takeovers []*unmanaged.Takeover
 	addons    []addon.Step
 	// converging is set from when a plan is applied until its pools are done.
 	converging bool

@@ -16,6 +16,7 @@ import (
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/roll/runner"
 	"github.com/drover-project/drover/internal/store"
 )
 
@@ -254,7 +255,7 @@ func (w *work) fence(ctx context.Context) (err error) {
 		if err := errors.Join(slices.DeleteFunc(errs, func(err error) bool { return errors.Is(err, nodegroup.ErrNotFound) })...); err != nil {
 			return err
 		}
-		Clock{Fleet: w.site.Nodes}.Wait(ctx, time.Now().Add(5*time.Second), w.fleet)
+		runner.RealClock{Driver: w.site.Nodes}.Wait(ctx, time.Now().Add(5*time.Second), w.fleet)
 	}
 	return context.Cause(ctx)
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/roll/runner"
 	"github.com/drover-project/drover/internal/store"
 )
 
@@ -103,7 +104,7 @@ func (c *Cluster) Status(ctx context.Context, show func(Status) (more bool)) err
 		if status.addAddons(addons, addonsErr); err != nil || !show(status) {
 			return err
 		}
-		clock := Clock{Fleet: s.site.Nodes}
+		clock := runner.RealClock{Driver: s.site.Nodes}
 		if s.view != nil {
 			clock.Cluster = s.view.Changed()
 		}

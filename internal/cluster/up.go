@@ -10,7 +10,7 @@ import (
 	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/resource"
-	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/roll/runner"
 	"github.com/drover-project/drover/internal/store"
 )
 
@@ -195,4 +195,4 @@ func (w *work) unmet() error {
 	return errors.Join(errs...)
 }
 
-var errPaused = fmt.Errorf("%w, with machines still to be replaced or removed: `drover resume` goes on", roll.ErrPaused)
+var errPaused = fmt.Errorf("%w, with machines still to be replaced or removed: `drover resume` goes on", runner.ErrPaused)

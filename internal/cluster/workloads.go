@@ -1,8 +1,6 @@
 package cluster
 
 import (
-	"slices"
-
 	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/roll"
 )
@@ -12,9 +10,7 @@ func (w *work) checkHarmless() error { return w.Refusal(w.scope) }
 // planWorkloads forecasts the run, with the groups that it takes over from.
 func (w *work) planWorkloads(snapshot roll.Snapshot) {
 	for _, t := range w.takeovers {
-		snapshot.Pools = slices.Concat(snapshot.Pools, t.Pools())
-		snapshot.Inventory.Groups = slices.Concat(snapshot.Inventory.Groups, t.found.Groups)
-		snapshot.Inventory.Machines = slices.Concat(snapshot.Inventory.Machines, t.found.Machines)
+		snapshot = t.AddTo(snapshot)
 	}
 	prediction := roll.Forecast(snapshot)
 	w.Workloads, w.scope.Sizes = report.WorkloadsOf(prediction, w.scope), prediction.Sizes

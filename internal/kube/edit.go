@@ -93,7 +93,7 @@ func (v *View) editNode(ctx context.Context, name string, edit func(*corev1.Node
 	return nil
 }
 
-// Evict implements roll.Kubernetes.
+// Evict implements runner.Kubernetes.
 func (v *View) Evict(ctx context.Context, p roll.Pod, force bool) error {
 	if err := evict(ctx, v.client, p, force); err != nil {
 		return err
@@ -145,7 +145,7 @@ func classifyEviction(err error) error {
 	return fmt.Errorf("%w: %w", roll.ErrEvictionRefused, err)
 }
 
-// DeleteNode implements roll.Kubernetes.
+// DeleteNode implements runner.Kubernetes.
 func (v *View) DeleteNode(ctx context.Context, name string) error {
 	if err := DeleteNode(ctx, v.client, name); err != nil {
 		return classify(err)

@@ -6,11 +6,14 @@ import (
 	"fmt"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"k8s.io/klog/v2"
+
+	"github.com/drover-project/drover/internal/retry"
 )
 
 // RollLease is held by whoever moves the pods of a group that drover did not create.
@@ -57,4 +60,43 @@ func WithLease(ctx context.Context, client kubernetes.Interface, name, holder st
 		}
 		return fmt.Errorf("the lease kube-system/%s cannot be taken: check that this user may get, create and update it", name)
 	}
+}
+
+const stateAnnotation = "drover/state"
+
+// LeaseState keeps a roll's state on the Lease that it holds, which needs no further permission.
+// It implements runner.StateStore.
+type LeaseState struct {
+	Client kubernetes.Interface
+	Name   string
+}
+
+// Load implements runner.StateStore.
+func (s LeaseState) Load(ctx context.Context) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	lease, err := s.Client.CoordinationV1().Leases(metav1.NamespaceSystem).Get(ctx, s.Name, metav1.GetOptions{})
+	if err != nil || lease.Annotations[stateAnnotation] == "" {
+		return nil, err
+	}
+	return []byte(lease.Annotations[stateAnnotation]), nil
+}
+
+// Save implements runner.StateStore.
+func (s LeaseState) Save(ctx context.Context, data []byte) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	leases := s.Client.CoordinationV1().Leases(metav1.NamespaceSystem)
+	return retry.Policy{MaxAttempts: 5, Retryable: apierrors.IsConflict}.Do(ctx, func() error {
+		lease, err := leases.Get(ctx, s.Name, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		delete(lease.Annotations, stateAnnotation)
+		if data != nil {
+			metav1.SetMetaDataAnnotation(&lease.ObjectMeta, stateAnnotation, string(data))
+		}
+		_, err = leases.Update(ctx, lease, metav1.UpdateOptions{})
+		return err
+	})
 }

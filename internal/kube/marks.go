@@ -33,7 +33,7 @@ func readMarks(n *corev1.Node) (m marks) {
 	return m
 }
 
-// MarkNode implements roll.Kubernetes.
+// MarkNode implements runner.Kubernetes.
 func (v *View) MarkNode(ctx context.Context, name string, wanted roll.NodeMarks) error {
 	return v.editNode(ctx, name, func(n *corev1.Node) { setMarks(n, wanted) })
 }

@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/roll/runner"
 )
 
 // endsAnnotation has the time at which the cloud ends a node's machine.
@@ -24,9 +25,9 @@ func TerminationTime(n *corev1.Node) time.Time {
 }
 
 // OwnNode is the cluster as a kubelet's credentials show it: one node, and its pods. Those may
-// not watch it. It implements the part of roll.Kubernetes that a roll.Drain uses.
+// not watch it. It implements the part of runner.Kubernetes that a runner.Drain uses.
 type OwnNode struct {
-	roll.Kubernetes
+	runner.Kubernetes
 	Client kubernetes.Interface
 	Name   string
 }
@@ -44,7 +45,7 @@ func (o OwnNode) AnnounceTermination(ctx context.Context, at time.Time) error {
 	return err
 }
 
-// State implements roll.Kubernetes.
+// State implements runner.Kubernetes.
 func (o OwnNode) State() roll.Cluster {
 	ctx, cancel := context.WithTimeout(context.Background(), requestTimeout)
 	defer cancel()
@@ -69,7 +70,7 @@ func (o OwnNode) State() roll.Cluster {
 	return state
 }
 
-// MarkNode implements roll.Kubernetes.
+// MarkNode implements runner.Kubernetes.
 func (o OwnNode) MarkNode(ctx context.Context, name string, wanted roll.NodeMarks) error {
 	n, err := o.Client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
@@ -88,7 +89,7 @@ func (o OwnNode) MarkNode(ctx context.Context, name string, wanted roll.NodeMark
 	return err
 }
 
-// Evict implements roll.Kubernetes. A kubelet's deletion would ignore the budget, so it never forces.
+// Evict implements runner.Kubernetes. A kubelet's deletion would ignore the budget, so it never forces.
 func (o OwnNode) Evict(ctx context.Context, pod roll.Pod, _ bool) error {
 	return evict(ctx, o.Client, pod, false)
 }

@@ -62,7 +62,7 @@ func HasLabeling(n *corev1.Node, pool string, traits boot.PoolSettings) bool {
 	return equality.Semantic.DeepEqual(n, edited)
 }
 
-// SetLabeling implements roll.Kubernetes.
+// SetLabeling implements runner.Kubernetes.
 func (v *View) SetLabeling(ctx context.Context, name, pool string, traits roll.Labeling) error {
 	return v.editNode(ctx, name, func(n *corev1.Node) { setTraits(n, pool, traits) })
 }

@@ -21,7 +21,7 @@ import (
 	"github.com/drover-project/drover/internal/roll/forecast"
 )
 
-// View is a live, compact copy of what a roll needs from a cluster. It implements roll.Kubernetes.
+// View is a live, compact copy of what a roll needs from a cluster. It implements runner.Kubernetes.
 type View struct {
 	client  kubernetes.Interface
 	changed chan struct{}

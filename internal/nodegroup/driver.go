@@ -36,12 +36,12 @@ type Groups interface {
 // Driver is Groups, and the optional operations that their owner has.
 type Driver struct {
 	Groups
-	// SetMarks replaces a machine's marks.
+	// SetMarks replaces a machine's marks. Without it, a roll keeps them in its saved state.
 	SetMarks func(ctx context.Context, id string, marks Marks) error
-	// Watch returns when List may differ from seen.
+	// Watch returns when List may differ from seen. Without it, a roll polls.
 	Watch func(ctx context.Context, seen Inventory) error
-	// SetBalanced registers a machine with its load balancers, or starts to deregister it. It is nil
-	// if every machine has NoBalancer.
+	// SetBalanced registers a machine with its load balancers, or starts to deregister it. Without it,
+	// machines are in no load balancer.
 	SetBalanced func(ctx context.Context, id string, member bool) error
 	// Reconfigure starts to bring a machine to its group's template, keeping its disks. Only InPlace
 	// groups need it.

@@ -44,7 +44,7 @@ func (r *round) queueCanaries() {
 		}
 		begun := p.group.Revision == p.goal && (p.hasCanary() || p.has((*member).replacementStarted) || p.group.Strategy == nodegroup.Delegated)
 		switch {
-		case !r.mayReplace(), !begun && (r.State.Halted || r.Cluster.APIError != nil):
+		case !r.mayReplace(), !begun && (r.State.Halted() || r.Cluster.APIError != nil):
 			p.queued = true
 		case !begun && p.group.Strategy == nodegroup.Delegated && p.has(func(m *member) bool { return p.dataLossBlocker(m) != nil }):
 			// The cloud would replace every machine, whatever it holds.
@@ -67,7 +67,7 @@ func (r *round) queueCanaries() {
 // halted pools finish what is under way and begin nothing. A rollback is never halted by the
 // failure that caused it.
 func (p *pool) halted() bool {
-	return !p.mayReplace() || p.state.GaveUp || p.State.Halted && !p.rolledBack()
+	return !p.mayReplace() || p.state.GaveUp || p.State.Halted() && !p.rolledBack()
 }
 
 // setTemplate makes the group launch the goal or, until its canary may start, the last good revision.
@@ -80,7 +80,7 @@ func (p *pool) setTemplate() {
 	held := p.group.Strategy == nodegroup.Delegated && !p.mayReplace()
 	// A group of virtual nodes goes with its last one, and a template would bring it back.
 	gone := p.group.Name == "" && p.Max == 0
-	if p.group.Revision == revision || held || gone {
+	if p.Mode != Managed || p.group.Revision == revision || held || gone {
 		return
 	}
 	if p.group.Strategy == nodegroup.Delegated && p.canaryPending && revision == p.goal {
@@ -94,7 +94,7 @@ func (p *pool) setTemplate() {
 
 // adoptRevision gives a new pool its first good revision, as soon as a machine serves on it.
 func (p *pool) adoptRevision() {
-	if p.History.Good == "" && p.has(func(m *member) bool { return m.serving() && m.Revision == p.group.Revision }) {
+	if p.Mode == Managed && p.History.Good == "" && p.has(func(m *member) bool { return m.serving() && m.Revision == p.group.Revision }) {
 		p.addTask(SaveHistory{p.Name: {Good: p.group.Revision}})
 	}
 }
@@ -150,16 +150,16 @@ func (p *pool) soakStart(canary *member) time.Time {
 	}
 	for _, old := range p.filter(func(m *member) bool { return m.replacementStarted() || m.node.Marks.Vacating }) {
 		for _, pod := range canary.node.Pods {
-			if _, moved := old.node.Marks.Moved[pod.Workload]; moved && pod.Ready && pod.Created.Before(p.runTimer(timerKey{drainedTimer, old.ID})) {
+			if _, moved := old.node.Marks.Moved[pod.Workload]; moved && pod.Ready && pod.Created.Before(p.runTimer(drainedTimer, old.ID)) {
 				start = latest(start, pod.ReadyChanged)
 			}
 		}
 	}
-	key := timerKey{soakTimer, canary.ID}
-	if _, underWay := p.State.Pools[p.Name]; !underWay {
-		p.state.since = map[timerKey]time.Time{key: start}
+	if p.State.FirstStarted.IsZero() {
+		// A decision that is only displayed has no timers, and estimates the soak from those times.
+		return start
 	}
-	return latest(start, p.runTimer(key))
+	return latest(start, p.runTimer(soakTimer, canary.ID))
 }
 
 // runHealthGates runs the file's gate once for each finished replacement, and reports whether
@@ -194,12 +194,17 @@ func (p *pool) fail(m *member, cause string) {
 	if !p.giveUp(m, cause) || !p.changing() || p.queued || !p.mayReplace() || !p.mayRollBack() {
 		return
 	}
-	p.decision.Failure.Rollback, p.decision.Failure.final = SaveHistory{}, false
+	failure := p.decision.Failure
+	failure.Final = false
 	for _, other := range p.pools {
-		if other == p || other.changing() && other.sharesChangeWith(p) && other.mayRollBack() {
+		affected := other == p || other.changing() && other.sharesChangeWith(p) && other.mayRollBack()
+		switch {
+		case affected && other.Mode == NoRollback:
+			setKey(&failure.kept, other.Name, other.machinesToKeep(failure.Machine.ID))
+		case affected:
 			history := other.History
 			history.Passed, history.Failed, history.Cause = "", other.Revision, cause
-			p.decision.Failure.Rollback[other.Name] = history
+			setKey(&failure.Rollback, other.Name, history)
 		}
 	}
 }
@@ -218,7 +223,7 @@ func (p *pool) giveUp(m *member, cause string) bool {
 	}
 	// With no control plane there is nothing that the other pools could finish.
 	final := p.isControlPlane() && (p.Cluster.APIError != nil || !p.has((*member).voting))
-	p.decision.Failure = &Failure{Pool: p.Name, Cause: cause, final: final}
+	p.decision.Failure = &Failure{Pool: p.Name, Cause: cause, Final: final}
 	if m != nil {
 		p.decision.Failure.Machine = m.Machine
 	}

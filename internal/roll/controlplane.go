@@ -79,7 +79,7 @@ func (p *pool) broken(m *member) bool {
 	if !m.unready() {
 		return false
 	}
-	lasting := p.passedOrWake(latest(m.Started.Add(p.Roll.JoinTimeout), p.runTimer(timerKey{unreadyTimer, m.ID}).Add(p.Roll.JoinTimeout/2)))
+	lasting := p.passedOrWake(latest(m.Started.Add(p.Roll.JoinTimeout), p.runTimer(unreadyTimer, m.ID).Add(p.Roll.JoinTimeout/2)))
 	return lasting || m.removalStarted() || p.failureReason(m) != "" || m.surplus() && !m.joined
 }
 
@@ -180,7 +180,7 @@ func (p *pool) canLose(m *member) bool {
 // by. Nothing could bring that API back otherwise, since no machine can be launched beside it.
 func (p *pool) reconfigureFailedHosts() {
 	for _, m := range p.members {
-		if p.isControlPlane() && p.group.Strategy == nodegroup.InPlace && p.mayReplace() && !p.state.GaveUp && m.Revision != p.goal && p.group.Revision == p.goal && m.Boot.Failure != "" {
+		if p.isControlPlane() && p.group.Strategy == nodegroup.InPlace && p.mayReplace() && !p.state.GaveUp && !m.current && p.group.Revision == p.goal && m.Boot.Failure != "" {
 			p.addMachineTask(m, Reconfigure{m.Machine})
 		}
 	}
@@ -217,12 +217,12 @@ func (p *pool) removeFailedReplacement() {
 // irreversible is true of a change that can no longer be undone, also after a further edit of the file.
 func (p *pool) irreversible() bool {
 	return p.ForwardOnly && p.changing() &&
-		(p.History.Joined != "" || p.has(func(m *member) bool { return m.joined && m.Revision == p.goal }))
+		(p.History.Joined != "" || p.has(func(m *member) bool { return m.joined && m.current }))
 }
 
 // mayRollBack is false also when there is no telling whether a change is committed.
 func (p *pool) mayRollBack() bool {
-	unseen := p.Cluster.APIError != nil && p.has(func(m *member) bool { return m.Revision == p.goal })
+	unseen := p.Cluster.APIError != nil && p.has(func(m *member) bool { return m.current })
 	return !p.irreversible() && (!p.ForwardOnly || !unseen)
 }
 

@@ -48,7 +48,7 @@ func (p *pool) losses(m *member) []loss {
 		p.volumes = p.Cluster.LocalVolumes()
 	}
 	volumes := p.volumes.On(m.Machine)
-	neverJoined := p.isNew(m) || m.Revision == p.History.Failed || m.Boot.Failure != ""
+	neverJoined := p.isNew(m) || !m.current && m.Revision == p.History.Failed || m.Boot.Failure != ""
 	if !m.joined && neverJoined {
 		volumes = p.volumes.namedFor(m.Node)
 	}

@@ -33,26 +33,26 @@ func Decide(s Snapshot) Decision {
 	}
 
 	d.BrokenDaemons = sortedKeys(r.brokenDaemons)
-	d.next = r.State
-	d.next.Pools = make(map[string]PoolState, len(r.pools))
-	d.next.brokenDaemons = r.brokenDaemons
+	d.State = r.State
+	d.State.Pools = make(map[string]PoolState, len(r.pools))
+	d.State.BrokenDaemons = r.brokenDaemons
 	for _, p := range r.pools {
 		p.report()
-		p.state.since, p.state.Rolled = p.timers, p.state.Rolled || p.status.Outdated > 0
-		d.next.Pools[p.Name] = p.state
+		p.state.Timers, p.state.Rolled = p.timers, p.state.Rolled || p.status.Outdated > 0
+		d.State.Pools[p.Name] = p.state
 	}
 	return *d
 }
 
 func (p *pool) decide() {
-	if p.Options.drainOnly {
+	if p.Mode == DrainOnly {
 		p.drainOnly()
 		return
 	}
 	// Each of these changes what the later ones count on, so they take a round each.
-	for _, step := range []func(){p.recordIrreversible, p.failOnRefusedLaunch, p.adoptRevision, p.setTemplate, p.finishMarks, p.relabel, p.resize, p.undoRemovals} {
+	for _, step := range []func(){p.recordIrreversible, p.failOnRefusedLaunch, p.adoptRevision, p.setTemplate, p.finishMarks, p.relabel, p.taintEvacuatedNodes, p.resize, p.undoRemovals} {
 		if step(); p.acted {
-			p.timers = p.state.since
+			maps.Copy(p.timers, p.state.Timers)
 			return
 		}
 	}
@@ -126,7 +126,7 @@ var errStillTerminating = errors.New("it was told to terminate, and has not")
 
 func (p *pool) awaitTermination() {
 	for _, m := range p.terminating {
-		if p.passedOrWake(p.runTimer(timerKey{terminatingTimer, m.ID}).Add(p.Roll.DrainTimeout + transientGrace)) {
+		if p.passedOrWake(p.runTimer(terminatingTimer, m.ID).Add(p.Roll.DrainTimeout + transientGrace)) {
 			p.block(&member{Machine: m}, errStillTerminating)
 		} else {
 			p.busy = true
@@ -156,6 +156,7 @@ func (p *pool) markNodes() {
 		if m.Marks.Surplus == nodegroup.Unwanted || len(m.displaced) > 0 {
 			marks.Outdated = marks.Outdated || emptying
 		}
+		marks.Outdated = marks.Outdated || p.Mode == Evacuate
 		if p.keepsBaselines(m) {
 			marks.Moved, marks.MovedAfter, marks.MovedAt = had.Moved, had.MovedAfter, had.MovedAt
 		}
@@ -169,7 +170,7 @@ func (p *pool) markNodes() {
 // orphanNodes lists drover's nodes whose machine is gone.
 func (r *round) orphanNodes() []string {
 	// A fleet with no group at all has not been found, which says nothing about its machines.
-	if r.Cluster.APIError != nil || r.Options.NoWait || r.Options.drainOnly || len(r.Inventory.Groups) == 0 {
+	if r.Cluster.APIError != nil || r.Options.NoWait || r.Options.SharedCluster || len(r.Inventory.Groups) == 0 {
 		return nil
 	}
 	live := make(map[string]bool, len(r.Inventory.Machines))
@@ -189,7 +190,7 @@ func (r *round) orphanNodes() []string {
 
 // reportUnfinished makes sure that a run which leaves its work undone never ends as a success.
 func (r *round) reportUnfinished() {
-	if r.State.Halted || len(r.decision.Blocked) > 0 || r.Options.drainOnly || r.Options.NoWait || r.Options.Scope == Grow {
+	if r.State.Halted() || len(r.decision.Blocked) > 0 || r.Options.NoWait || r.Options.Scope == Grow {
 		return
 	}
 	for _, p := range r.pools {

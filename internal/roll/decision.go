@@ -1,6 +1,7 @@
 package roll
 
 import (
+	"errors"
 	"fmt"
 	"time"
 
@@ -23,9 +24,8 @@ type Decision struct {
 	Machines []MachineStatus
 	// BrokenDaemons are the DaemonSets that work on no node, and so say nothing about any.
 	BrokenDaemons []string
-
-	// next is the loop's memory for the next decision.
-	next State
+	// State is for the next snapshot, once the results of the tasks are recorded in it.
+	State State
 }
 
 // Task is a few actions to take in order, stopping at the first error.
@@ -118,19 +118,29 @@ func (a SetBalanced) String() string {
 	return "deregister " + a.Machine.Node
 }
 
+// Errors that the results of actions and hooks can have.
+var (
+	// ErrEvictionRefused is an eviction that the API server does not allow yet.
+	ErrEvictionRefused = errors.New("eviction refused")
+	// ErrInconclusive is a hook that could not be run, which says nothing about its machine.
+	ErrInconclusive = errors.New("it could not be run")
+)
+
 // Failure is a pool's machines failing to become, or stay, healthy.
 type Failure struct {
-	Pool string
+	Pool string `json:"pool"`
 	// Machine is the one at fault, if one is.
-	Machine nodegroup.Machine
-	Cause   string
+	Machine nodegroup.Machine `json:"machine,omitzero"`
+	Cause   string            `json:"cause"`
 	// Rollback is the new history of the pools that go back to their last good revision.
-	Rollback SaveHistory
-	// Console is the machine's last log lines, filled in by the loop.
-	Console string
+	Rollback SaveHistory `json:"rollback,omitempty"`
+	// Console is the machine's last log lines, which the runner fills in.
+	Console string `json:"-"`
+	// Final is set if no other pool could finish anything either.
+	Final bool `json:"-"`
 
-	// final is set if no other pool could finish anything either.
-	final bool
+	// kept is PoolState.Kept for the NoRollback pools that fail.
+	kept map[string]map[string]bool
 }
 
 func (f *Failure) Error() string {

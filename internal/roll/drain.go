@@ -159,7 +159,7 @@ func (p *pool) awaitCapacity(m *member, obstacle *heldError, deadline time.Time)
 		p.wait(m, Draining, "the machines that the pool adds after its canary", time.Time{})
 		return
 	}
-	deadline = earliest(deadline, p.runTimer(timerKey{noCapacityTimer, m.ID}).Add(p.Roll.JoinTimeout))
+	deadline = earliest(deadline, p.runTimer(noCapacityTimer, m.ID).Add(p.Roll.JoinTimeout))
 	if !p.passedOrWake(deadline) {
 		p.wait(m, Draining, obstacle.Error(), deadline)
 		return
@@ -174,9 +174,10 @@ func (p *pool) awaitCapacity(m *member, obstacle *heldError, deadline time.Time)
 // stopDrain ends a drain whose pods do not work elsewhere. If the nodes may be the reason, a
 // revision on trial is rolled back. A machine that nothing replaces goes back into service.
 func (p *pool) stopDrain(m *member, cause string, blameNodes bool) {
+	p.State.TimedOut = true
 	replacing := m.outdated && m.Marks.Surplus != nodegroup.Unwanted
 	switch {
-	case p.Options.drainOnly:
+	case p.Mode == DrainOnly:
 	case replacing && blameNodes && p.changing():
 		p.fail(nil, cause)
 	case !replacing:

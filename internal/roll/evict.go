@@ -60,7 +60,7 @@ func (p *pool) mayEvict(m *member, pod Pod, deadline time.Time) *heldError {
 // long, since the drain may be what fixes it, and never so near the deadline as to miss it.
 func (p *pool) awaitsControllerManager(m *member, deadline time.Time) bool {
 	return !p.passedOrWake(p.Cluster.ControllerLease.ResumesAt(p.Now)) &&
-		!p.passedOrWake(p.runTimer(timerKey{noLeaderTimer, m.ID}).Add(ElectionTimeout)) && !p.passedOrWake(deadline.Add(-ElectionTimeout))
+		!p.passedOrWake(p.runTimer(noLeaderTimer, m.ID).Add(ElectionTimeout)) && !p.passedOrWake(deadline.Add(-ElectionTimeout))
 }
 
 // siblingsOf lists the workloads of a pod's owner, such as a Deployment's ReplicaSets.
@@ -149,7 +149,7 @@ func (p *pool) awaitsFirstSuccessor(m *member, pod Pod) bool {
 	id := pod.Workload
 	workload, baseline := p.Cluster.Workloads[id], p.baselineOf(id)
 	created := p.newestCreation(id).After(baseline.After)
-	earlier, movedBefore := p.state.moved[id]
+	earlier, movedBefore := p.state.Moved[id]
 	started := workload.NewestReady.After(baseline.After) || movedBefore && workload.NewestReady.After(earlier.After)
 	if p.evicting[id] > 0 && (!created || !started) {
 		return true
@@ -160,4 +160,14 @@ func (p *pool) awaitsFirstSuccessor(m *member, pod Pod) bool {
 	return slices.ContainsFunc(p.successorsOf(id, baseline), func(successor *Pod) bool {
 		return (!started || successor.Failing) && p.isAwaited(m, successor)
 	})
+}
+
+// terminationAnnounced is true of a machine that the cloud will terminate whatever drover does.
+func (m *member) terminationAnnounced() bool { return !m.node.TerminatesAt.IsZero() }
+
+// mustEvictNow is true once a pod on such a machine must be evicted to get its grace period. Only
+// its PodDisruptionBudget holds it then.
+func (p *pool) mustEvictNow(m *member, pod Pod) bool {
+	const margin = 15 * time.Second
+	return m.terminationAnnounced() && p.passedOrWake(m.node.TerminatesAt.Add(-pod.Grace-margin))
 }

@@ -87,7 +87,7 @@ func (p *pool) isNew(m *member) bool {
 // themselves in doubt: those from before the run, and those whose revision has passed its canary.
 func (r *round) findBrokenDaemons() {
 	r.brokenDaemons = map[string]bool{}
-	maps.Copy(r.brokenDaemons, r.State.brokenDaemons)
+	maps.Copy(r.brokenDaemons, r.State.BrokenDaemons)
 	working := map[string]bool{}
 	r.workingDaemons = working
 	for _, p := range r.pools {
@@ -95,7 +95,7 @@ func (r *round) findBrokenDaemons() {
 			if !m.up() {
 				continue
 			}
-			trusted := !p.isNew(m) && m.Revision != p.History.Failed || m.Revision == p.History.Passed
+			trusted := !p.isNew(m) && (m.current || m.Revision != p.History.Failed) || m.Revision == p.History.Passed
 			for _, daemon := range m.node.Daemons {
 				if daemon.Ready {
 					// A pod of an earlier template says nothing about the one that new nodes get.
@@ -136,7 +136,7 @@ func (p *pool) failureReason(m *member) string {
 // failsPods is true of a machine whose revision was given up, and which has pods that are not ready.
 // They may be using up the budgets that other drains need, so it goes first.
 func (p *pool) failsPods(m *member) bool {
-	return m.Revision != p.History.Good && m.Revision != p.goal &&
+	return m.Revision != p.History.Good && !m.current &&
 		slices.ContainsFunc(m.node.Pods, func(pod Pod) bool { return !pod.Ready })
 }
 
@@ -152,7 +152,7 @@ func (p *pool) awaitHealth() {
 	}
 	for _, m := range p.members {
 		switch {
-		case m.dead() && m.Revision == p.goal && p.isNew(m) && !m.surplus() && (p.canaryPending || !p.passedOrWake(m.Started.Add(p.Roll.JoinTimeout))):
+		case m.dead() && m.current && p.isNew(m) && !m.surplus() && (p.canaryPending || !p.passedOrWake(m.Started.Add(p.Roll.JoinTimeout))):
 			// One that dies young is no accident, and replacing it could go on for ever.
 			p.fail(m, m.Node+" has stopped")
 		case m.staying() && m.unready():
@@ -187,7 +187,7 @@ func (p *pool) awaitMachine(m *member) {
 		p.wait(m, Booting, m.unreadyReason, time.Time{})
 		return
 	}
-	since := p.runTimer(timerKey{unreadyTimer, m.ID})
+	since := p.runTimer(unreadyTimer, m.ID)
 	phase, deadline := NotReady, since.Add(p.Roll.JoinTimeout)
 	if !m.lostReady() && p.Now.Sub(m.Started) < p.Roll.JoinTimeout {
 		phase = Booting
@@ -196,7 +196,7 @@ func (p *pool) awaitMachine(m *member) {
 		phase = Booting
 		if !m.reported() {
 			// Its time runs from its start or the end of an outage, and a new run gives it a moment.
-			deadline = latest(latest(m.Started, p.State.lastOutage).Add(p.Roll.JoinTimeout), since.Add(min(transientGrace, p.Roll.JoinTimeout)))
+			deadline = latest(latest(m.Started, p.State.LastOutage).Add(p.Roll.JoinTimeout), latest(since, p.State.Started).Add(min(transientGrace, p.Roll.JoinTimeout)))
 		}
 	}
 	switch {
@@ -220,8 +220,8 @@ func (p *pool) awaitAPI() {
 	}
 	p.busy, p.status.AwaitsMachines = true, true
 	cause := fmt.Sprintf("the Kubernetes API did not answer within %s: %v", p.Roll.JoinTimeout, p.Cluster.APIError)
-	if p.passedOrWake(p.runTimer(timerKey{kind: apiDownTimer}).Add(p.Roll.JoinTimeout)) && p.giveUp(p.newestUnready(), cause) {
-		p.decision.Failure.final = true
+	if p.passedOrWake(p.runTimer(apiDownTimer, "").Add(p.Roll.JoinTimeout)) && p.giveUp(p.newestUnready(), cause) {
+		p.decision.Failure.Final = true
 	}
 }
 
@@ -231,7 +231,7 @@ func (p *pool) checkProgress() {
 	if !p.status.AwaitsMachines {
 		return
 	}
-	since := p.runTimer(timerKey{kind: progressTimer})
+	since := p.runTimer(progressTimer, "")
 	// A machine's own deadline gives the better message, so let that come first.
 	limit := p.Roll.JoinTimeout + min(p.Roll.JoinTimeout/10, transientGrace)
 	if p.canaryPending {
@@ -243,8 +243,9 @@ func (p *pool) checkProgress() {
 	// A machine that has come up shows that launches work, unless it is one canary after another.
 	if !p.canaryPending || p.group.Strategy == nodegroup.Delegated {
 		for _, m := range p.members {
-			if m.staying() && m.serving() && p.isNew(m) {
-				since = latest(since, m.Started.Add(p.Roll.JoinTimeout))
+			launchedInRun := p.isNew(m) || !m.Started.Before(p.State.runStart())
+			if m.staying() && m.serving() && launchedInRun {
+				since = latest(since, p.State.skipGaps(m.Started).Add(p.Roll.JoinTimeout))
 			}
 		}
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/roll/runner"
 	"github.com/drover-project/drover/internal/roll/sim"
 )
 
@@ -28,7 +29,7 @@ func TestAPauseStopsARollEvenWithTheAPIDownAndCapacityCanBeAddedMeanwhile(t *tes
 
 	web.Revision = v2
 	err := s.Up(sim.Command{})
-	s.want(errors.Is(err, roll.ErrPaused) && s.Now().Sub(asked) < 3*time.Second, "%s after the pause the run ended with %v", s.Now().Sub(asked), err)
+	s.want(errors.Is(err, runner.ErrPaused) && s.Now().Sub(asked) < 3*time.Second, "%s after the pause the run ended with %v", s.Now().Sub(asked), err)
 
 	s.SetAPIDown(false)
 	s.upFails("paused")
@@ -152,14 +153,10 @@ func TestACallWithNoEffectIsNotRepeatedForEver(t *testing.T) {
 	s := begin(t)
 	web := s.pool("web", 2)
 	web.Min, web.Max = 1, 1
-	fleet, calls := s.Driver(), 0
-	fleet.SetMarks = func(context.Context, string, nodegroup.Marks) error {
+	loop, calls := s.Runner(roll.Options{}), 0
+	loop.Driver.SetMarks = func(context.Context, string, nodegroup.Marks) error {
 		calls++
 		return nil
-	}
-	loop := roll.Loop{
-		Driver: fleet, Kubernetes: s.World, Pools: s.World, Hooks: s.World, Clock: s.World,
-		Sleep: func(_ context.Context, duration time.Duration) { s.Pass(duration) },
 	}
 
 	s.wantError(loop.Run(t.Context()), "has no effect")

@@ -37,7 +37,7 @@ func (p *pool) soakReceivers(m *member, deadline time.Time) bool {
 	if soak == 0 || m.outdated && m.Marks.Surplus != nodegroup.Unwanted || len(m.node.Marks.Moved) == 0 {
 		return true
 	}
-	end := p.runTimer(timerKey{soakTimer, m.ID}).Add(soak)
+	end := p.runTimer(soakTimer, m.ID).Add(soak)
 	switch {
 	case p.passedOrWake(end):
 		p.State.receiverSoak = 0
@@ -101,7 +101,7 @@ func (p *pool) mayGiveUpCapacity() bool {
 }
 
 func (p *pool) capacityBlocker() string {
-	if p.State.Halted && !p.rolledBack() || p.state.GaveUp {
+	if p.State.Halted() && !p.rolledBack() || p.state.GaveUp {
 		return "the failure to be fixed"
 	}
 	for _, other := range p.pools {

@@ -5,19 +5,9 @@ import "time"
 // An outage of the API or of the target stops nodes from reporting, boots from finishing and
 // hooks from passing. None of that is a verdict on a revision.
 
-func (run *State) noteOutage(now time.Time) {
-	if !run.inOutage {
-		run.outages++
-	}
-	run.inOutage, run.lastOutage = true, now
-}
-
-// resumed is since when the run has been able to see the cluster. Deadlines run from then.
-func (r *round) resumed() time.Time { return latest(r.State.Started, r.State.lastOutage) }
-
 // bootedInOutage is true of a worker on trial that was booting while the cluster could not be read.
 func (p *pool) bootedInOutage(m *member) bool {
-	return p.changing() && p.replaceable() && p.mayReplace() && !m.Started.After(p.State.lastOutage)
+	return p.changing() && p.replaceable() && p.mayReplace() && !m.Started.After(p.State.LastOutage)
 }
 
 // lostReadyWithOthers is true of a node on trial that stopped being Ready together with a proven one.
@@ -38,7 +28,7 @@ func (r *round) lostReadyWithOthers(m *member) bool {
 // cause may be an outage, which a run that has just begun would not have seen.
 func (p *pool) notReadyGrace(m *member) time.Duration {
 	switch {
-	case m.node.ReadyChanged.Before(p.resumed().Add(transientGrace)):
+	case m.node.ReadyChanged.Before(latest(p.State.Started, p.State.LastOutage).Add(transientGrace)):
 		return min(2*transientGrace, p.Roll.JoinTimeout)
 	case p.canaryPending:
 		return 0

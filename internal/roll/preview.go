@@ -110,7 +110,7 @@ func (p *pool) repairable(m *member) bool {
 // isRepair is true of a machine that goes because it is broken, temporary or of a failed revision, and not
 // because of an edit. What it holds keeps only that machine, and is no reason to refuse a run.
 func (p *pool) isRepair(m *member) bool {
-	return !m.joined || p.failureReason(m) != "" || p.rolledBack() && m.Revision != p.goal || p.isTemporary(m)
+	return !m.joined || p.failureReason(m) != "" || p.rolledBack() && !m.current || p.isTemporary(m)
 }
 
 func (p *pool) warnings(m *member) []string {

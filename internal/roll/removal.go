@@ -49,6 +49,7 @@ func (p *pool) afterHook(m *member, next Action) []Action {
 func (p *pool) cordonAction(m *member, marks NodeMarks) Action {
 	had := m.node.Marks
 	marks.Protected = p.Min != p.Max
+	marks.Outdated = marks.Outdated || p.Mode == Evacuate
 	marks.Moved = map[string]int{}
 	maps.Copy(marks.Moved, had.Moved)
 	for _, pod := range m.node.Pods {
@@ -97,7 +98,7 @@ func runSteps(m *member, deadline time.Time, steps ...drainStep) (done bool) {
 // continueRemoval is the rest of the way out, in order.
 func (p *pool) continueRemoval(m *member) {
 	inPlace := p.group.Strategy == nodegroup.InPlace && !m.surplus()
-	if inPlace && m.Revision == p.goal && m.Started.After(m.Marks.RemovalStarted) {
+	if inPlace && m.current && m.Started.After(m.Marks.RemovalStarted) {
 		// It has been reconfigured, as it was marked to be.
 		p.addMachineTask(m, MarkMachine{m.Machine, nodegroup.Marks{RemovalStarted: m.Marks.RemovalStarted}})
 		return
@@ -109,7 +110,7 @@ func (p *pool) continueRemoval(m *member) {
 			steps = append(steps, p.awaitSuccessors)
 		}
 	}
-	if !runSteps(m, latest(m.Marks.RemovalStarted, p.resumed()).Add(p.Roll.DrainTimeout), steps...) {
+	if !runSteps(m, p.watchedSince(m.Marks.RemovalStarted).Add(p.Roll.DrainTimeout), steps...) {
 		return
 	}
 	if err := p.dataLossBlocker(m); err != nil {
@@ -163,7 +164,7 @@ func (p *pool) awaitDetach(m *member, deadline time.Time) bool {
 		return true
 	}
 	// They could not begin to detach before their pods were gone.
-	if deadline = latest(deadline, p.runTimer(timerKey{drainedTimer, m.ID}).Add(transientGrace)); p.passedOrWake(deadline) {
+	if deadline = latest(deadline, p.runTimer(drainedTimer, m.ID).Add(transientGrace)); p.passedOrWake(deadline) {
 		return p.forceOrBlock(m, errors.New("it still has volumes attached"))
 	}
 	p.wait(m, Draining, "volumes to detach", deadline)
@@ -175,6 +176,7 @@ func (p *pool) forceOrBlock(m *member, err error) bool {
 	if p.Options.Force {
 		return true
 	}
+	p.State.TimedOut = true
 	advice := "fix that and run again"
 	held, _ := errors.AsType[*heldError](err)
 	switch {
@@ -183,7 +185,7 @@ func (p *pool) forceOrBlock(m *member, err error) bool {
 	case !m.hasReadyPods():
 		advice += ", or use --force"
 	}
-	if m.Marks.Replace && m.Revision == p.goal && !m.unready() {
+	if m.Marks.Replace && m.current && !m.unready() {
 		advice += "; `drover roll " + p.Name + " --cancel` withdraws the roll"
 	}
 	p.block(m, fmt.Errorf("%w after %s; %s", err, p.Roll.DrainTimeout, advice))

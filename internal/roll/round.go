@@ -44,7 +44,7 @@ type pool struct {
 	group nodegroup.Group
 	state PoolState
 	// timers are those of run.since that this round has found to be still going on.
-	timers map[timerKey]time.Time
+	timers map[string]time.Time
 	// goal is the revision that its machines should have: the last good one after a failure.
 	goal string
 	// canaryPending is set until the goal's canary has passed, and queued until the canary may start.
@@ -78,8 +78,8 @@ type member struct {
 	pool   *pool
 	node   Node
 	joined bool
-	// outdated machines must be replaced.
-	outdated bool
+	// current machines have the right revision. outdated ones must be replaced, for that or another reason.
+	current, outdated bool
 	// unreadyReason is why it cannot serve, if it cannot.
 	unreadyReason string
 	// acted is set once it has a task in this round.
@@ -134,7 +134,7 @@ func newRound(s Snapshot) *round {
 		s.State.Started = s.Now
 	}
 	if s.Cluster.APIError != nil {
-		s.State.noteOutage(s.Now)
+		s.State.RecordOutage(s.Now)
 	} else {
 		s.State.inOutage = false
 	}
@@ -150,14 +150,18 @@ func newRound(s Snapshot) *round {
 	}
 	byName := make(map[string]*pool, len(s.Pools))
 	for _, wanted := range s.Pools {
-		p := &pool{Pool: wanted, round: r, state: s.State.Pools[wanted.Name], goal: wanted.Revision}
+		p := &pool{Pool: wanted, round: r, state: s.State.Pools[wanted.Name], goal: wanted.Revision, timers: map[string]time.Time{}}
 		p.group, _ = s.Inventory.Group(p.Name)
+		p.applyMode()
 		if p.rolledBack() {
 			p.goal = p.History.Good
 		}
 		p.canaryPending = p.changing() && p.History.Passed != p.goal
 		r.pools = append(r.pools, p)
 		byName[p.Name] = p
+		for _, node := range p.Nodes {
+			p.add(nodegroup.Machine{ID: node, Node: node, State: nodegroup.Running})
+		}
 	}
 	for _, machine := range s.Inventory.Machines {
 		if p := byName[machine.Group]; p != nil {
@@ -185,10 +189,10 @@ func (p *pool) add(machine nodegroup.Machine) {
 		p.terminating = append(p.terminating, machine)
 		return
 	}
-	m := &member{Machine: machine, pool: p}
+	m := &member{Machine: machine, pool: p, current: p.isCurrent(machine)}
 	m.node, m.joined = p.Cluster.Nodes[m.Node]
-	m.outdated = m.Revision != p.goal || m.Marks.Replace || m.deadWorker()
-	if p.changing() && m.Revision == p.goal {
+	m.outdated = !m.current || m.Marks.Replace || m.deadWorker()
+	if p.changing() && m.current {
 		p.unproven[m.Node] = m
 	}
 	p.members = append(p.members, m)
@@ -259,24 +263,6 @@ func (r *round) passedOrWake(at time.Time) bool {
 		r.decision.Wake = at
 	}
 	return false
-}
-
-// runTimer says when a spell began. It lasts for as long as every round asks about it.
-func (p *pool) runTimer(s timerKey) time.Time {
-	began, known := p.state.since[s]
-	if !known {
-		began = p.Now
-	}
-	p.keepTimer(s, began)
-	return began
-}
-
-// keepTimer passes a spell's time on to the next round.
-func (p *pool) keepTimer(s timerKey, at time.Time) {
-	if p.timers == nil {
-		p.timers = map[timerKey]time.Time{}
-	}
-	p.timers[s] = at
 }
 
 // wait notes what a machine is waiting for, and keeps the run going meanwhile.

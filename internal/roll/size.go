@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/drover-project/drover/internal/nodegroup"
 )
@@ -44,7 +43,7 @@ func (p *pool) resize() {
 
 // emptying is true of a pool whose old machines all go. It gets its canary afterwards, so that no pod moves there.
 func (p *pool) emptying() bool {
-	return p.Max == 0 && !p.hasCanary() && p.has(func(m *member) bool { return m.Revision != p.goal })
+	return p.Max == 0 && !p.hasCanary() && p.has(func(m *member) bool { return !m.current })
 }
 
 func (p *pool) setTemporaryCanary(borrowed bool) {
@@ -68,9 +67,6 @@ func (p *pool) grow(by int) {
 
 // token is unique to this round.
 func (r *round) token(subject string) string { return fmt.Sprintf("%s-%x", subject, r.Now.UnixNano()) }
-
-// tokenSubject is the part of a token that is the same in every round.
-func tokenSubject(token string) string { return token[:max(0, strings.LastIndex(token, "-"))] }
 
 func (p *pool) shrink(by int) {
 	if n := min(by, p.unlaunched()); n > 0 || p.group.ProviderPicksMachine {

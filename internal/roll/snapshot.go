@@ -27,6 +27,9 @@ type Snapshot struct {
 // Pool is what is wanted of one group.
 type Pool struct {
 	Name string
+	Mode Mode
+	// Nodes are those of a DrainOnly pool.
+	Nodes []string
 	// Min and Max are equal unless an autoscaler owns the size.
 	Min, Max int
 	Revision string
@@ -109,89 +112,13 @@ type Options struct {
 	Sizes map[string]int
 	// Planned are the nodes that the plan said would go. A shrinking pool loses these first.
 	Planned map[string]bool
-
-	// drainOnly is set for a Drain.
-	drainOnly bool
+	// SharedCluster is set if nodes may have drover's pool label although their machines are not in the
+	// inventory. The engine then deletes no node.
+	SharedCluster bool
 }
 
 // Allows reports whether the operator has accepted a kind of harm.
 func (o Options) Allows(harm forecast.Harm) bool { return o.Force || slices.Contains(o.Allow, harm) }
-
-// State is what the loop remembers between decisions. Losing it only restarts timeouts and
-// repeats hooks.
-type State struct {
-	Started time.Time
-	// Halted is set after any failure: work under way is finished, and no more is begun.
-	Halted bool
-	Pools  map[string]PoolState
-	Hooks  map[Hook]HookResult
-
-	// brokenDaemons outlasts the old machines that showed them to be broken.
-	brokenDaemons map[string]bool
-	// brokenWorkloads has since when each has been seen broken, and outlasts the pods that showed it.
-	brokenWorkloads map[string]time.Time
-	// outages counts the times that the cluster could not be read, and lastOutage is the latest such moment.
-	outages    int
-	lastOutage time.Time
-	inOutage   bool
-	// refusals has the API server's latest answer to each refused eviction, by the pod's UID.
-	refusals map[string]string
-	// sizes adds to Options.Sizes what new nodes have shown to be needed.
-	sizes map[string]int
-	// growths counts the times that sizes has been raised.
-	growths int
-	// receiverSoak is how long the first pods that move to other pools' new machines have yet to stay ready.
-	receiverSoak time.Duration
-	// receiversChecked is set once the pools that stay have been found able to take the pods of those that shrink.
-	receiversChecked bool
-}
-
-// PoolState is the loop's memory of one pool.
-type PoolState struct {
-	// GaveUp is set when the pool failed with no revision to go back to.
-	GaveUp bool
-	// Rolled is set once the pool has had a machine to replace.
-	Rolled bool
-	// Removed is when it last lost a machine.
-	Removed time.Time
-
-	// refused has the reason for each launch that the target had no capacity for, by token.
-	refused map[string]string
-	// since has the start of each spell that is still going on.
-	since map[timerKey]time.Time
-	// largest is the most machines that it has had.
-	largest int
-	// canaryFits is set once the forecast has passed with the canary's real resources.
-	canaryFits bool
-	// moved has the workloads of the machines that this run has emptied.
-	moved Baselines
-}
-
-// timerKey is a stretch of time whose start neither the fleet nor Kubernetes records.
-type timerKey struct {
-	kind timerKind
-	// subject is a machine or a workload, and is empty for a spell of the whole pool.
-	subject string
-}
-
-type timerKind int
-
-const (
-	unreadyTimer timerKind = iota
-	soakTimer
-	drainedTimer
-	terminatingTimer
-	progressTimer
-	apiDownTimer
-	noLeaderTimer
-	vacateTimer
-	noCapacityTimer
-	podCreationTimer
-	rescheduleTimer
-	recoveryTimer
-	// lastSuccessorTime is not a start, but the creation time of a drained machine's last successor pod.
-	lastSuccessorTime
-)
 
 // HookKind is a check or a command that runs in the background.
 type HookKind string

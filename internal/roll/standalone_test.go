@@ -1,19 +1,15 @@
 package roll_test
 
 import (
-	"context"
 	"testing"
 	"time"
 
-	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/roll/runner"
 	"github.com/drover-project/drover/internal/roll/sim"
 )
 
 func (s story) drain(timeout time.Duration, ids ...string) error {
-	drain := roll.Drain{
-		Kubernetes: s.World, Nodes: func() []string { return ids }, Timeout: timeout, Clock: s.World,
-		Sleep: func(_ context.Context, duration time.Duration) { s.Pass(duration) },
-	}
+	drain := runner.Drain{Kubernetes: s.World, Nodes: func() []string { return ids }, Timeout: timeout, Clock: s.World}
 	return drain.Run(s.t.Context())
 }
 

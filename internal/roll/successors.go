@@ -23,7 +23,7 @@ type shortfall struct {
 
 // awaitSuccessors holds a drained machine until the pods that left it are ready elsewhere.
 func (p *pool) awaitSuccessors(m *member, deadline time.Time) bool {
-	p.runTimer(timerKey{drainedTimer, m.ID})
+	p.runTimer(drainedTimer, m.ID)
 	lack, found := p.firstShortfall(m, p.lastSuccessor(m))
 	switch {
 	case !found:
@@ -40,7 +40,7 @@ func (p *pool) awaitSuccessors(m *member, deadline time.Time) bool {
 // capDeadline keeps a shortfall's deadline from sliding for ever, as it would with a successor that is
 // made again and again, or is ready for a moment now and then.
 func (p *pool) capDeadline(m *member, lack shortfall, drainDeadline time.Time) shortfall {
-	since := latest(drainDeadline, p.runTimer(timerKey{rescheduleTimer, m.ID}))
+	since := latest(drainDeadline, p.runTimer(rescheduleTimer, m.ID))
 	lack.deadline = earliest(lack.deadline, since.Add(p.Roll.JoinTimeout))
 	return lack
 }
@@ -49,8 +49,8 @@ func (p *pool) capDeadline(m *member, lack shortfall, drainDeadline time.Time) s
 // Later ones are the business of other drains, and waiting for them would make the window a batch.
 // It is zero until all have been created.
 func (p *pool) lastSuccessor(m *member) time.Time {
-	key := timerKey{lastSuccessorTime, m.ID}
-	last, known := p.state.since[key]
+	key := string(lastSuccessorTime) + m.ID
+	last, known := p.state.Timers[key]
 	if p.canaryPending {
 		return time.Time{}
 	}
@@ -62,7 +62,7 @@ func (p *pool) lastSuccessor(m *member) time.Time {
 			last = latest(last, p.newestCreation(id))
 		}
 	}
-	p.keepTimer(key, last)
+	p.timers[key] = last
 	return last
 }
 
@@ -97,7 +97,7 @@ func (p *pool) shortfallOf(m *member, id string, baseline Baseline, until time.T
 			if host := p.unproven[pod.Node]; host != nil {
 				host.pool.hostsSuccessor = true
 			}
-			return shortfall{id, pod, latest(pod.Created, pod.ReadyChanged, p.resumed()).Add(p.Roll.JoinTimeout)}, true
+			return shortfall{id, pod, p.watchedSince(latest(pod.Created, pod.ReadyChanged)).Add(p.Roll.JoinTimeout)}, true
 		}
 	}
 	if !until.IsZero() || !p.lacksPods(id, baseline) {
@@ -114,7 +114,7 @@ func (p *pool) shortfallOf(m *member, id string, baseline Baseline, until time.T
 	if workload.Terminating > 0 {
 		limit = max(limit, p.Roll.DrainTimeout)
 	}
-	return shortfall{id, nil, p.runTimer(timerKey{podCreationTimer, id}).Add(limit)}, true
+	return shortfall{id, nil, p.runTimer(podCreationTimer, id).Add(limit)}, true
 }
 
 // isAwaited is false of a successor that cannot become ready while m's drain is held for it.

@@ -3,6 +3,7 @@ package roll
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/drover-project/drover/internal/roll/forecast"
 )
@@ -50,7 +51,7 @@ func (p *pool) continueVacating(m *member) {
 	if p.suppliesCanary(m) {
 		m.displaced = p.podsForCanary(m)
 	}
-	deadline := latest(p.runTimer(timerKey{vacateTimer, m.ID}), p.resumed()).Add(p.Roll.DrainTimeout)
+	deadline := latest(p.runTimer(vacateTimer, m.ID), p.watchedSince(time.Time{})).Add(p.Roll.DrainTimeout)
 	if !runSteps(m, deadline, p.cordon, p.drain, p.awaitSuccessors, p.soakReceivers) {
 		return
 	}

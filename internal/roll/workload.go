@@ -160,7 +160,7 @@ func (p *pool) recordMovedWorkloads(m *member) bool {
 	}
 	stored := true
 	moved := Baselines{}
-	maps.Copy(moved, p.state.moved)
+	maps.Copy(moved, p.state.Moved)
 	for id, baseline := range m.baselines() {
 		moved.include(id, baseline)
 		unplaced := slices.ContainsFunc(p.successorsOf(id, baseline), func(pod *Pod) bool {
@@ -174,7 +174,7 @@ func (p *pool) recordMovedWorkloads(m *member) bool {
 			stored = false
 		}
 	}
-	p.state.moved = moved
+	p.state.Moved = moved
 	return stored
 }
 
@@ -205,7 +205,7 @@ func (p *pool) awaitWorkloads() bool {
 	case moving:
 		return !p.canaryPending || len(stillShort) == 0
 	case len(stillShort) == 0 && !p.has((*member).needsRemoval):
-		stillShort = p.state.moved
+		stillShort = p.state.Moved
 	}
 	recovered := true
 	for _, id := range sortedKeys(stillShort) {
@@ -219,7 +219,7 @@ func (p *pool) awaitWorkloads() bool {
 // awaitRecovery reports whether to go on without a workload's pod.
 func (p *pool) awaitRecovery(lack shortfall) bool {
 	// The machine that it needs may only just have come.
-	deadline := p.runTimer(timerKey{recoveryTimer, lack.workload}).Add(p.Roll.JoinTimeout)
+	deadline := p.runTimer(recoveryTimer, lack.workload).Add(p.Roll.JoinTimeout)
 	if lack.pod == nil {
 		deadline = lack.deadline
 	}

@@ -17,11 +17,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/drover-project/drover/internal/cluster"
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/local/localnode"
 	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/roll/runner"
 	"github.com/drover-project/drover/internal/spec/spectest"
 	"github.com/drover-project/drover/internal/store"
 	"github.com/drover-project/drover/test/scale/kwok"
@@ -111,9 +111,10 @@ func (j job) roll(ctx context.Context) (spent cost, err error) {
 		History: roll.History{Good: oldRevision}, Roll: defaults.PoolDefaults.Roll.Settings(),
 	}
 	driver := nodegroup.Driver{Groups: machines, SetMarks: machines.SetMarks, Watch: machines.Watch}
-	loop := roll.Loop{
-		Driver: driver, Kubernetes: view, Pools: &ledger{fleet: machines, store: store.Dir(j.Store), pool: pool}, Hooks: roll.NoHooks{},
-		Clock: cluster.Clock{Fleet: driver, Cluster: view.Changed()}, Parallel: 16,
+	history := &ledger{fleet: machines, store: store.Dir(j.Store), pool: pool}
+	loop := runner.Runner{
+		Driver: driver, Kubernetes: view, Pools: history.Pools, Store: history, Paused: history.Paused,
+		Clock: runner.RealClock{Driver: driver, Cluster: view.Changed()}, Parallel: 16,
 		Report: func(roll.Decision) { spent.Rounds++ },
 	}
 	if err := loop.Run(ctx); err != nil {
@@ -124,7 +125,7 @@ func (j job) roll(ctx context.Context) (spent cost, err error) {
 	return spent, err
 }
 
-// ledger keeps one pool. It implements roll.Ledger.
+// ledger keeps one pool. It implements runner.PoolStore.
 type ledger struct {
 	fleet fleet
 	store store.Dir

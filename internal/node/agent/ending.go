@@ -13,7 +13,7 @@ import (
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/node/platform"
 	"github.com/drover-project/drover/internal/retry"
-	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/roll/runner"
 	"github.com/drover-project/drover/internal/spec"
 )
 
@@ -92,7 +92,7 @@ func (a *agent) drainSelf(ctx context.Context, notice platform.Notice) error {
 	if a.Kubeconfig == "" {
 		awaitLeadersDrain(ctx, own, ends)
 	}
-	return roll.Drain{Kubernetes: own, Nodes: func() []string { return []string{self.Node} }, Timeout: timeout}.Run(ctx)
+	return runner.Drain{Kubernetes: own, Nodes: func() []string { return []string{self.Node} }, Timeout: timeout}.Run(ctx)
 }
 
 // awaitLeadersDrain leaves the drain to the leading agent, which can see whether the pods' successors
@@ -129,7 +129,7 @@ func (k *keeper) drainEnding(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	drain := roll.Drain{Kubernetes: kube.Watch(ctx, k.client), Nodes: ending, Timeout: spec.DefaultRoll.DrainTimeout}
+	drain := runner.Drain{Kubernetes: kube.Watch(ctx, k.client), Nodes: ending, Timeout: spec.DefaultRoll.DrainTimeout}
 	if err := drain.Run(ctx); err != nil {
 		return err
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/retry"
-	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/roll/runner"
 	"github.com/drover-project/drover/internal/store"
 )
 
@@ -47,7 +47,7 @@ func (k *keeper) replace(ctx context.Context, view *kube.View, machine nodegroup
 	if err := k.deregister(working, machine); err != nil {
 		return err
 	}
-	drain := roll.Drain{Kubernetes: view, Nodes: func() []string { return []string{machine.Node} }, Timeout: repairDrainTimeout}
+	drain := runner.Drain{Kubernetes: view, Nodes: func() []string { return []string{machine.Node} }, Timeout: repairDrainTimeout}
 	if err := drain.Run(working); err != nil {
 		return err
 	}

@@ -134,7 +134,7 @@ func (r *raft) tidy() {
 	})
 }
 
-// Retire is roll.Loop's: an agent takes steps until the machine has no member.
+// Retire is runner.Runner's: an agent takes steps until the machine has no member.
 func (w *World) Retire(ctx context.Context, leaving nodegroup.Machine) error {
 	verb := Retire
 	if !slices.ContainsFunc(w.etcd.seats, func(s *seat) bool { return s.address == leaving.Address }) {
@@ -160,7 +160,7 @@ func (w *World) Retire(ctx context.Context, leaving nodegroup.Machine) error {
 	})
 }
 
-// Spare is roll.Loop's: an agent says whether etcd can do without a member for a while.
+// Spare is runner.Runner's: an agent says whether etcd can do without a member for a while.
 func (w *World) Spare(ctx context.Context, m nodegroup.Machine) error {
 	members, err := w.etcd.members()
 	w.run.looked = w.etcd.mishaps

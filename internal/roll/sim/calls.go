@@ -12,7 +12,7 @@ type Verb string
 
 // The calls. Observe changes nothing, nor does Relaunch, which repeats a launch's token,
 // nor RetireAgain, for a machine that has no member.
-// Close, Open, Cordon and MarkNode are all roll.Kubernetes.MarkNode.
+// Close, Open, Cordon and MarkNode are all runner.Kubernetes.MarkNode.
 const (
 	Observe     Verb = "observe"
 	PutGroup    Verb = "put group"

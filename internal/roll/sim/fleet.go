@@ -200,5 +200,8 @@ func count[T any](all []T, match func(T) bool) int {
 
 // Driver returns the world's groups as the engine takes them.
 func (w *World) Driver() nodegroup.Driver {
-	return nodegroup.Driver{Groups: w, SetMarks: w.SetMarks, Watch: w.Watch, SetBalanced: w.SetBalanced, Reconfigure: w.Reconfigure}
+	return nodegroup.Driver{
+		Groups: w, SetMarks: w.SetMarks, Watch: w.Watch, SetBalanced: w.SetBalanced, Reconfigure: w.Reconfigure,
+		Console: func(_ context.Context, id string) (string, error) { return "console of " + id, nil },
+	}
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/drover-project/drover/internal/roll/forecast"
 )
 
-// State implements roll.Kubernetes.
+// State implements runner.Kubernetes.
 func (w *World) State() roll.Cluster {
 	w.Rounds++
 	w.seen = w.version
@@ -113,7 +113,7 @@ func (w *World) onNode(ctx context.Context, c Call, effect func(*node) error) er
 	})
 }
 
-// MarkNode implements roll.Kubernetes.
+// MarkNode implements runner.Kubernetes.
 func (w *World) MarkNode(ctx context.Context, name string, marks roll.NodeMarks) error {
 	verb := MarkNode
 	if n := w.node(name); n != nil && n.Marks.Cordoned != marks.Cordoned {
@@ -134,7 +134,7 @@ func (w *World) MarkNode(ctx context.Context, name string, marks roll.NodeMarks)
 	})
 }
 
-// SetLabeling implements roll.Kubernetes.
+// SetLabeling implements runner.Kubernetes.
 func (w *World) SetLabeling(ctx context.Context, name, _ string, traits roll.Labeling) error {
 	return w.onNode(ctx, Call{Verb: SetTraits, Subject: name, Detail: fmt.Sprint(traits.Labels, traits.Taints)}, func(n *node) error {
 		n.setTraits(traits)
@@ -142,7 +142,7 @@ func (w *World) SetLabeling(ctx context.Context, name, _ string, traits roll.Lab
 	})
 }
 
-// Evict implements roll.Kubernetes.
+// Evict implements runner.Kubernetes.
 func (w *World) Evict(ctx context.Context, evicted roll.Pod, force bool) error {
 	verb := Evict
 	if force {
@@ -162,7 +162,7 @@ func (w *World) Evict(ctx context.Context, evicted roll.Pod, force bool) error {
 	})
 }
 
-// DeleteNode implements roll.Kubernetes.
+// DeleteNode implements runner.Kubernetes.
 func (w *World) DeleteNode(ctx context.Context, name string) error {
 	return w.onNode(ctx, Call{Verb: DeleteNode, Subject: name}, func(n *node) error {
 		if !slices.Contains(w.orphans, n) {

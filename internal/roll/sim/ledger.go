@@ -90,7 +90,7 @@ func (w *World) pool(name string) *pool {
 // History is what the store has of a pool.
 func (w *World) History(pool string) roll.History { return w.pool(pool).history }
 
-// Pools implements roll.Ledger.
+// Pools implements runner.PoolStore.
 func (w *World) Pools() []roll.Pool {
 	pools := make([]roll.Pool, 0, len(w.pools))
 	for _, p := range w.pools {
@@ -113,7 +113,7 @@ func (w *World) Pools() []roll.Pool {
 	return pools
 }
 
-// SaveHistory implements roll.Ledger.
+// SaveHistory implements runner.PoolStore.
 func (w *World) SaveHistory(ctx context.Context, histories map[string]roll.History) error {
 	return w.call(ctx, Call{Verb: Remember, Detail: fmt.Sprintf("%+v", histories)}, func() error {
 		for name, history := range histories {
@@ -127,7 +127,7 @@ func (w *World) SaveHistory(ctx context.Context, histories map[string]roll.Histo
 	})
 }
 
-// SetAwaited implements roll.Ledger.
+// SetAwaited implements runner.PoolStore.
 func (w *World) SetAwaited(ctx context.Context, pool string, workloads roll.Baselines) error {
 	return w.call(ctx, Call{Verb: Await, Subject: pool, Detail: fmt.Sprint(slices.Sorted(maps.Keys(workloads)))}, func() error {
 		w.pool(pool).awaited = workloads
@@ -135,7 +135,7 @@ func (w *World) SetAwaited(ctx context.Context, pool string, workloads roll.Base
 	})
 }
 
-// UseRevision implements roll.Ledger.
+// UseRevision implements runner.PoolStore.
 func (w *World) UseRevision(ctx context.Context, pool, revision string) error {
 	return w.call(ctx, Call{Verb: UseRevision, Subject: pool, Detail: revision}, func() error {
 		w.putGroup(w.pool(pool).groupSpec(revision))
@@ -143,13 +143,26 @@ func (w *World) UseRevision(ctx context.Context, pool, revision string) error {
 	})
 }
 
-// Paused implements roll.Ledger.
+// Load implements runner.StateStore.
+func (w *World) Load(context.Context) ([]byte, error) { return w.SavedState, nil }
+
+// Save implements runner.StateStore.
+func (w *World) Save(ctx context.Context, data []byte) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	w.SavedState = data
+	w.StateWrites++
+	return nil
+}
+
+// Paused is for runner.Runner.Paused.
 func (w *World) Paused(context.Context) (bool, error) { return w.paused, nil }
 
 // SetPaused pauses or resumes, as from another terminal.
 func (w *World) SetPaused(paused bool) { w.paused = paused }
 
-// Start implements roll.Hooks. The result is lost with the run that started the hook.
+// Start implements runner.Hooks. The result is lost with the run that started the hook.
 func (w *World) Start(ctx context.Context, hook roll.Hook) {
 	if ctx.Err() != nil {
 		return
@@ -178,5 +191,5 @@ func (w *World) probe(id string) error {
 	return nil
 }
 
-// Results implements roll.Hooks.
+// Results implements runner.Hooks.
 func (w *World) Results() map[roll.Hook]roll.HookResult { return maps.Clone(w.run.hooks) }

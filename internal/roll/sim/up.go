@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/roll/runner"
 )
 
 // longestRun is when a run counts as stuck.
@@ -113,12 +115,19 @@ func (w *World) loop(options roll.Options) error {
 		kill(nil)
 		w.run = &run{}
 	}()
-	loop := roll.Loop{
-		Driver: w.Driver(), Kubernetes: w, Pools: w, Hooks: w, Clock: w, Options: options, Report: w.Report, RemoveEtcdMember: w.Retire, CheckQuorum: w.Spare,
-		Console: func(_ context.Context, m nodegroup.Machine) string { return "console of " + m.Node },
-		Sleep:   func(_ context.Context, duration time.Duration) { w.Pass(duration) },
+	return w.Runner(options).Run(ctx)
+}
+
+// Runner returns a runner that is wired to the world.
+func (w *World) Runner(options roll.Options) *runner.Runner {
+	r := &runner.Runner{
+		Driver: w.Driver(), Kubernetes: w, Pools: w.Pools, Options: options, Store: w, States: w, Hooks: w, Clock: w, Paused: w.Paused,
+		RemoveEtcdMember: w.Retire, CheckQuorum: w.Spare, LastLines: strings.TrimSpace, Report: w.Report,
 	}
-	return loop.Run(ctx)
+	if w.Configure != nil {
+		w.Configure(r)
+	}
+	return r
 }
 
 // Kill ends the present run, at any moment.

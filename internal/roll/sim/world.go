@@ -1,5 +1,5 @@
 // Package sim is a cloud and a Kubernetes cluster in virtual time, for testing the roll engine.
-// A World implements every seam of roll.Loop, is the same on every run with the same seed, and
+// A World implements every seam of runner.Runner, is the same on every run with the same seed, and
 // checks each call against drover's promises by its own reckoning. It is not safe for concurrent use.
 package sim
 
@@ -12,6 +12,7 @@ import (
 
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/roll/runner"
 )
 
 // Timing is how long things take.
@@ -54,6 +55,12 @@ type World struct {
 	Interfere func(Call) Fault
 	// Report, if set, hears of every decision.
 	Report func(roll.Decision)
+	// Configure, if set, changes each runner before it starts.
+	Configure func(*runner.Runner)
+
+	// SavedState is the content of the state store, and StateWrites counts the writes to it.
+	SavedState  []byte
+	StateWrites int
 
 	// Log has every call of the loop that changed something.
 	Log []Call
@@ -104,15 +111,22 @@ func New(seed uint64) *World {
 	return w
 }
 
-// Now implements roll.Clock.
+// Now implements runner.Clock.
 func (w *World) Now() time.Time { return w.now }
 
-// Wait implements roll.Clock.
+// Wait implements runner.Clock.
 func (w *World) Wait(ctx context.Context, until time.Time, _ nodegroup.Inventory) {
 	for ctx.Err() == nil && w.version == w.seen {
 		if !w.step(until) {
 			return
 		}
+	}
+}
+
+// SleepUntil implements runner.Clock.
+func (w *World) SleepUntil(_ context.Context, until time.Time) {
+	if until.After(w.now) {
+		w.Pass(until.Sub(w.now))
 	}
 }
 

@@ -1,0 +1,92 @@
+package roll
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/drover-project/drover/internal/nodegroup"
+)
+
+// Mode is what the engine does with a pool.
+type Mode int
+
+// The modes.
+const (
+	// Managed pools get their template and size from the engine, and are rolled back after a failure.
+	Managed Mode = iota
+	// NoRollback is for a group whose template and bounds another tool sets. Revision is the group's, and
+	// History.Good one that it had before. After a failure the old machines stay, and the extra new ones go.
+	NoRollback
+	// Evacuate shrinks a group to Max so that its pods move to other pools. It ignores revisions, and
+	// gives every node the soft taint so that a pod moves only once.
+	Evacuate
+	// DrainOnly cordons and drains Nodes, and leaves them so. It needs no group.
+	DrainOnly
+)
+
+// applyMode sets what a pool takes from somewhere other than its caller.
+func (p *pool) applyMode() {
+	if p.Mode == NoRollback {
+		p.Min, p.Max = p.group.Min, p.group.Max
+	}
+	if p.state.Kept != nil {
+		p.History.Failed = p.Revision
+	}
+}
+
+// isCurrent reports whether a machine needs no replacement for its revision.
+func (p *pool) isCurrent(machine nodegroup.Machine) bool {
+	if p.state.Kept != nil {
+		return p.state.Kept[machine.ID]
+	}
+	return p.Mode == Evacuate || machine.Revision == p.goal
+}
+
+// machinesToKeep chooses those that stay after a NoRollback pool has failed. As many new machines
+// go as there are old ones to take their place again: first the one that failed, then the newest.
+func (p *pool) machinesToKeep(failed string) map[string]bool {
+	kept := map[string]bool{}
+	for _, m := range p.members {
+		kept[m.ID] = true
+	}
+	replaced := p.count(func(m *member) bool { return !m.current && m.Marks.Surplus == nodegroup.Replaced })
+	fresh := p.filter(func(m *member) bool { return m.current })
+	slices.SortFunc(fresh, func(a, b *member) int {
+		return cmp.Or(trueFirst(a.ID == failed, b.ID == failed), b.Started.Compare(a.Started))
+	})
+	extra := max(0, replaced-p.unlaunched())
+	for _, m := range fresh[:min(extra, len(fresh))] {
+		delete(kept, m.ID)
+	}
+	return kept
+}
+
+// taintEvacuatedNodes gives an Evacuate pool's nodes the soft taint.
+func (p *pool) taintEvacuatedNodes() {
+	for _, m := range p.members {
+		if p.Mode == Evacuate && m.joined && !m.node.Marks.Outdated {
+			marks := m.node.Marks
+			marks.Outdated = true
+			p.addMachineTask(m, MarkNode{m.Node, marks})
+		}
+	}
+}
+
+// drainOnly is the whole decision for a DrainOnly pool.
+func (p *pool) drainOnly() {
+	const outageTimeout = 2 * time.Minute
+	for _, m := range p.members {
+		switch {
+		case p.Cluster.APIError != nil && p.passedOrWake(p.runTimer(apiDownTimer, "").Add(outageTimeout)):
+			p.block(m, p.Cluster.APIError)
+		case p.Cluster.APIError != nil:
+			p.busy = true
+		case !m.joined:
+		case !m.node.Marks.Cordoned:
+			p.addMachineTask(m, p.cordonAction(m, NodeMarks{Cordoned: true}))
+		default:
+			runSteps(m, p.runTimer(vacateTimer, m.ID).Add(p.Roll.DrainTimeout), p.cordon, p.drain, p.awaitSuccessors)
+		}
+	}
+}

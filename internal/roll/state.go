@@ -1,0 +1,183 @@
+package roll
+
+import (
+	"errors"
+	"time"
+
+	"github.com/drover-project/drover/internal/nodegroup"
+)
+
+// State is what a run remembers between decisions. Its JSON is what a restart needs to keep the
+// deadlines. Losing it only restarts them, and a restart always repeats the hooks and the checks.
+type State struct {
+	// Started is when this process began the run. FirstStarted is earlier if it resumed another's,
+	// and is zero for a decision that is only displayed.
+	Started      time.Time `json:"-"`
+	FirstStarted time.Time `json:"started,omitzero"`
+	// Gaps are the times between those processes, in order. They count towards no deadline or soak.
+	Gaps []Gap `json:"gaps,omitempty"`
+	// LastOutage is when the Kubernetes API last could not be read.
+	LastOutage time.Time  `json:"lastOutage,omitzero"`
+	Failures   []*Failure `json:"failures,omitempty"`
+	// TimedOut is set once a drain has stopped at a deadline.
+	TimedOut bool                 `json:"timedOut,omitempty"`
+	Pools    map[string]PoolState `json:"pools,omitempty"`
+	// BrokenDaemons is kept after the old machines that showed them to be broken are gone.
+	BrokenDaemons map[string]bool     `json:"brokenDaemons,omitempty"`
+	Hooks         map[Hook]HookResult `json:"-"`
+
+	// brokenWorkloads has when each was first seen broken, and is kept after those pods are gone.
+	brokenWorkloads map[string]time.Time
+	// outages counts the times that the API became unreadable.
+	outages  int
+	inOutage bool
+	// refusals has the API server's latest answer to each refused eviction, by the pod's UID.
+	refusals map[string]string
+	// sizes raises Options.Sizes by what new nodes have shown to be needed, and growths counts the raises.
+	sizes   map[string]int
+	growths int
+	// receiverSoak is how long the first pods that move to other pools' new machines must still stay ready.
+	receiverSoak time.Duration
+	// receiversChecked is set once the other pools are known to fit the pods of those that shrink.
+	receiversChecked bool
+}
+
+// Gap is a time during which no process was watching.
+type Gap struct {
+	From time.Time `json:"from"`
+	To   time.Time `json:"to"`
+}
+
+// PoolState is the State of one pool.
+type PoolState struct {
+	// GaveUp is set when the pool failed with no revision to go back to.
+	GaveUp bool `json:"gaveUp,omitempty"`
+	// Kept is set once a NoRollback pool has failed, and has the ids of the machines that stay.
+	Kept map[string]bool `json:"kept,omitzero"`
+	// Rolled is set once the pool has had a machine to replace.
+	Rolled bool `json:"rolled,omitempty"`
+	// Removed is when it last lost a machine.
+	Removed time.Time `json:"removed,omitzero"`
+	// Timers has the start of each timer that is running, by its kind and subject.
+	Timers map[string]time.Time `json:"timers,omitempty"`
+	// Moved has the workloads of the machines that the run has emptied.
+	Moved Baselines `json:"moved,omitempty"`
+
+	// refused has the reason for each launch that the provider had no capacity for, by token.
+	refused map[string]string
+	// largest is the most machines that the pool has had.
+	largest int
+	// canaryFits is set once the forecast has passed with the canary's real resources.
+	canaryFits bool
+}
+
+// timerKind is a condition whose start neither the provider nor Kubernetes records. A timer's
+// subject is a machine, a workload, or empty for the whole pool.
+type timerKind string
+
+const (
+	unreadyTimer     timerKind = "unready/"
+	soakTimer        timerKind = "soak/"
+	drainedTimer     timerKind = "drained/"
+	terminatingTimer timerKind = "terminating/"
+	progressTimer    timerKind = "progress/"
+	apiDownTimer     timerKind = "api-down/"
+	noLeaderTimer    timerKind = "no-leader/"
+	vacateTimer      timerKind = "vacate/"
+	noCapacityTimer  timerKind = "no-capacity/"
+	podCreationTimer timerKind = "pod-creation/"
+	rescheduleTimer  timerKind = "reschedule/"
+	recoveryTimer    timerKind = "recovery/"
+	// lastSuccessorTime is not a start, but the creation time of a drained machine's last successor pod.
+	lastSuccessorTime timerKind = "last-successor/"
+)
+
+// runTimer starts a timer or keeps it running, and returns its start without the gaps. A timer is
+// reset by a round that does not run it.
+func (p *pool) runTimer(kind timerKind, subject string) time.Time {
+	key := string(kind) + subject
+	began, running := p.state.Timers[key]
+	if !running {
+		began = p.Now
+	}
+	p.timers[key] = began
+	return p.State.skipGaps(began)
+}
+
+// skipGaps moves a start forward by the unwatched time since then.
+func (s *State) skipGaps(start time.Time) time.Time {
+	var unwatched time.Duration
+	for _, gap := range s.Gaps {
+		unwatched += max(0, gap.To.Sub(latest(gap.From, start)))
+	}
+	return start.Add(unwatched)
+}
+
+// watchedSince is the start of a deadline that follows an event. It counts only the time for which
+// the run has been able to see the cluster.
+func (r *round) watchedSince(event time.Time) time.Time {
+	return r.State.skipGaps(latest(event, r.State.runStart(), r.State.LastOutage))
+}
+
+func (s *State) runStart() time.Time {
+	if s.FirstStarted.IsZero() {
+		return s.Started
+	}
+	return s.FirstStarted
+}
+
+// Halted is true after any failure: the run finishes the replacements that it has started, and starts no more.
+func (s *State) Halted() bool { return len(s.Failures) > 0 }
+
+// RecordOutage notes that the Kubernetes API cannot be read.
+func (s *State) RecordOutage(now time.Time) {
+	if !s.inOutage {
+		s.outages++
+	}
+	s.inOutage, s.LastOutage = true, now
+}
+
+// RecordFailure halts the run after a decision that has a failure.
+func (s *State) RecordFailure(failure *Failure) {
+	s.Failures = append(s.Failures, failure)
+	s.receiversChecked = false
+	pool := s.Pools[failure.Pool]
+	pool.GaveUp = true
+	s.Pools[failure.Pool] = pool
+	for name := range failure.Rollback {
+		s.Pools[name] = PoolState{}
+	}
+	for name, kept := range failure.kept {
+		s.Pools[name] = PoolState{GaveUp: true, Kept: kept}
+	}
+}
+
+// RecordResult notes how a task ended, given the last of its actions that was tried.
+func (s *State) RecordResult(pool string, action Action, err error, now time.Time) {
+	state := s.Pools[pool]
+	switch a := action.(type) {
+	case Evict:
+		delete(s.refusals, a.Pod.UID)
+		if errors.Is(err, ErrEvictionRefused) {
+			setKey(&s.refusals, a.Pod.UID, err.Error())
+		}
+	case Launch:
+		if errors.Is(err, nodegroup.ErrNoCapacity) {
+			setKey(&state.refused, a.Token, err.Error())
+			s.Pools[pool] = state
+		}
+	case Terminate, Reconfigure:
+		if err == nil {
+			state.Removed = now
+			s.Pools[pool] = state
+		}
+	}
+}
+
+// setKey sets a key of a map that may be nil.
+func setKey[M ~map[K]V, K comparable, V any](m *M, key K, value V) {
+	if *m == nil {
+		*m = M{}
+	}
+	(*m)[key] = value
+}
