@@ -88,8 +88,11 @@ type Bastion struct {
 // SetDefaults implements yamlpos.Defaulter.
 func (b *Bastion) SetDefaults() { b.Machine = "t3.micro" }
 
-// Instance returns what the bastion is made of.
+// Instance returns what the bastion is made of, which is zero if there is none.
 func (b *Bastion) Instance() Instance {
+	if b == nil {
+		return Instance{}
+	}
 	return Instance{
 		TypeAndImage: spec.TypeAndImage{Machine: b.Machine, Image: b.Image},
 		Hardware:     Hardware{KeyPair: b.KeyPair, Disk: Disk{Size: 8, Type: "gp3"}},
