@@ -176,6 +176,8 @@ func (s *session) watch(ctx context.Context) error {
 	client, err := s.adminClient()
 	if err == nil {
 		s.view = kube.Watch(ctx, client)
+		// A cloud deletes the nodes of lost machines by itself, and other files may have pools in the same cluster.
+		s.view.Shared = s.isHosted()
 	}
 	return err
 }

@@ -90,11 +90,8 @@ func (w *work) runEngine(ctx context.Context, pools []pool) error {
 	hooks := newHooks(w, pools)
 	defer hooks.stop()
 	history := &ledger{turn: make(chan struct{}, 1), work: w, pools: pools}
-	options := w.scope
-	// A cloud deletes the nodes of lost machines by itself, and other files may have pools in the same cluster.
-	options.SharedCluster = w.isHosted()
 	loop := runner.Runner{
-		Driver: w.site.Nodes, Kubernetes: w.view, Pools: history.Pools, Options: options,
+		Driver: w.site.Nodes, Kubernetes: w.view, Pools: history.Pools, Options: w.scope,
 		Store: history, States: storedState{w.store, rollStateKey}, Paused: w.isPaused, Hooks: hooks,
 		Clock:    runner.RealClock{Driver: w.site.Nodes, Cluster: w.view.Changed(), Hooks: hooks.changed},
 		Parallel: parallel, LastLines: boot.LastLines, Report: w.Progress.Roll,

@@ -72,7 +72,6 @@ func (w *work) rollSettingsChanged() bool {
 func (w *work) snapshot() roll.Snapshot {
 	now := time.Now()
 	snapshot := roll.Snapshot{Now: now, Inventory: w.fleet, Cluster: w.kubernetes(), Options: w.scope, State: roll.State{Started: now}}
-	snapshot.Options.SharedCluster = w.isHosted()
 	for _, p := range w.pools {
 		goal := w.goal(p)
 		if p.retry {

@@ -25,7 +25,7 @@ func (v *View) State() roll.Cluster {
 	}
 	o := v.objects
 	state := roll.Cluster{
-		Nodes: make(map[string]roll.Node, len(o.nodes)), Workloads: v.workloads(), ControllerLease: v.controllers.LeaderLease,
+		Nodes: make(map[string]roll.Node, len(o.nodes)), Workloads: v.workloads(), ControllerLease: v.controllers.LeaderLease, Shared: v.Shared,
 		Budgets: slices.Collect(maps.Values(o.budgets)), Volumes: slices.Collect(maps.Values(o.volumes)),
 	}
 	now := time.Now()

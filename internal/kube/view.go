@@ -23,6 +23,9 @@ import (
 
 // View is a live, compact copy of what a roll needs from a cluster. It implements runner.Kubernetes.
 type View struct {
+	// Shared is reported as roll.Cluster.Shared. Set it before State is first called.
+	Shared bool
+
 	client  kubernetes.Interface
 	changed chan struct{}
 

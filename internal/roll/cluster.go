@@ -19,6 +19,9 @@ type Cluster struct {
 	Budgets    []forecast.Budget
 	DaemonSets []forecast.DaemonSet
 	Volumes    []forecast.Volume
+	// Shared is set if nodes may have drover's pool label although their machines are not in the
+	// inventory. The engine then deletes no node.
+	Shared bool
 	// HasProvisioner is set if something in the cluster creates nodes outside any group.
 	HasProvisioner bool
 	// SingleNode is set if only one node and its pods can be read.

@@ -170,7 +170,7 @@ func (p *pool) markNodes() {
 // orphanNodes lists drover's nodes whose machine is gone.
 func (r *round) orphanNodes() []string {
 	// A fleet with no group at all has not been found, which says nothing about its machines.
-	if r.Cluster.APIError != nil || r.Options.NoWait || r.Options.SharedCluster || len(r.Inventory.Groups) == 0 {
+	if r.Cluster.APIError != nil || r.Options.NoWait || r.Cluster.Shared || len(r.Inventory.Groups) == 0 {
 		return nil
 	}
 	live := make(map[string]bool, len(r.Inventory.Machines))

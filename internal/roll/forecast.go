@@ -103,7 +103,7 @@ func (r *round) othersMayAddNode(pod Pod) bool {
 			machines[machine.Node] = true
 		}
 		for name, node := range r.Cluster.Nodes {
-			if node.Ready && !machines[name] && r.byNode[name] == nil && (node.Pool == "" || r.Options.SharedCluster) {
+			if node.Ready && !machines[name] && r.byNode[name] == nil && (node.Pool == "" || r.Cluster.Shared) {
 				r.unmanagedNodes = append(r.unmanagedNodes, node)
 			}
 		}

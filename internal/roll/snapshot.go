@@ -112,9 +112,6 @@ type Options struct {
 	Sizes map[string]int
 	// Planned are the nodes that the plan said would go. A shrinking pool loses these first.
 	Planned map[string]bool
-	// SharedCluster is set if nodes may have drover's pool label although their machines are not in the
-	// inventory. The engine then deletes no node.
-	SharedCluster bool
 }
 
 // Allows reports whether the operator has accepted a kind of harm.

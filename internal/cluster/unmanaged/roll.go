@@ -50,8 +50,8 @@ func (r Roll) Run(ctx context.Context, approve func(*report.Plan) error) error {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	view := kube.Watch(ctx, r.Client)
+	view.Shared = true
 	r.Groups.Groups = withNodeNames{r.Groups.Groups, view}
-	r.Options.SharedCluster = true
 	proposed, err := r.plan(ctx, view)
 	if err != nil {
 		return err

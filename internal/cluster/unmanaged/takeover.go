@@ -28,6 +28,7 @@ type Takeover struct {
 
 // TakeoverEnv is what a Takeover needs of the pool's cluster.
 type TakeoverEnv struct {
+	// View must be Shared.
 	View *kube.View
 	// Own lists drover's own groups.
 	Own      nodegroup.Groups
@@ -141,7 +142,7 @@ func (t *Takeover) removeBatch(ctx context.Context, env TakeoverEnv, batch int) 
 	driver.Groups = withNodeNames{driver.Groups, env.View}
 	run := runner.Runner{
 		Driver: driver, Kubernetes: env.View, Pools: func() []roll.Pool { return pools }, OtherGroups: own,
-		Options: roll.Options{Scope: roll.Resize, Allow: env.Options.Allow, Force: env.Options.Force, SharedCluster: true},
+		Options: roll.Options{Scope: roll.Resize, Allow: env.Options.Allow, Force: env.Options.Force},
 		Clock:   runner.RealClock{Driver: driver, Cluster: env.View.Changed()},
 		States:  env.States, Paused: env.Paused, Parallel: parallel, Report: env.Progress.Roll,
 	}
