@@ -64,14 +64,17 @@ func notFound(r rig) {
 		r.Fatalf("group %s exists before it is made", groupName)
 	}
 	const machine = "no-such-machine"
-	for call, err := range map[string]error{
+	results := map[string]error{
 		"Launch":      r.Fleet.Add(ctx, groupName, "", "too-early"),
 		"Withdraw":    r.Fleet.CancelAdd(ctx, groupName),
 		"DeleteGroup": r.Groups.DeleteGroup(ctx, groupName),
 		"Terminate":   r.Fleet.Remove(ctx, machine, true),
 		"Mark":        r.Fleet.SetMarks(ctx, machine, nodegroup.Marks{Replace: true}),
-		"SetBalanced": r.Fleet.SetBalanced(ctx, machine, false),
-	} {
+	}
+	if r.Fleet.SetBalanced != nil {
+		results["SetBalanced"] = r.Fleet.SetBalanced(ctx, machine, false)
+	}
+	for call, err := range results {
 		if !errors.Is(err, nodegroup.ErrNotFound) {
 			r.Errorf("%s returned %v, want ErrNotFound", call, err)
 		}
@@ -148,6 +151,12 @@ func awaitChange(r rig) {
 
 func balance(r rig) {
 	m := r.awaitRunning(1)[0]
+	if r.Fleet.SetBalanced == nil {
+		if m.LoadBalancer != nodegroup.NoLoadBalancer {
+			r.Errorf("a machine is %q in a load balancer, and the driver has no SetBalanced", m.LoadBalancer)
+		}
+		return
+	}
 	standing := func(call string, allowed ...nodegroup.LoadBalancerState) {
 		r.Helper()
 		if m.LoadBalancer == nodegroup.NoLoadBalancer {

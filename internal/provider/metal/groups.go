@@ -165,12 +165,6 @@ func (s *metalCluster) SetMarks(ctx context.Context, id string, marks nodegroup.
 	return s.updateMember(ctx, id, func(m *metalnode.Member) { m.Marks = marks })
 }
 
-// SetBalanced has nothing to do: the virtual IP's proxy goes by each API server's readiness.
-func (s *metalCluster) SetBalanced(ctx context.Context, id string, _ bool) error {
-	_, _, err := s.findMember(ctx, id)
-	return err
-}
-
 func (s *metalCluster) Reconfigure(ctx context.Context, id string) error {
 	h, roster, err := s.findMember(ctx, id)
 	if err != nil {

@@ -129,7 +129,7 @@ func (t *metalProvider) Place(ctx context.Context) (boot.Placement, error) {
 func (t *metalProvider) Open(cluster provider.Identity) provider.Cluster {
 	s := &metalCluster{metalProvider: t, identity: cluster}
 	return provider.Cluster{
-		Nodes:  nodegroup.Driver{Groups: s, SetMarks: s.SetMarks, Watch: s.Watch, SetBalanced: s.SetBalanced, Reconfigure: s.Reconfigure, Console: s.Console},
+		Nodes:  nodegroup.Driver{Groups: s, SetMarks: s.SetMarks, Watch: s.Watch, Reconfigure: s.Reconfigure, Console: s.Console},
 		Groups: s, Resources: s.Resources, BootAccess: s.BootAccess, Exec: s.Exec, Architectures: s.Architectures, DialAPI: s.DialAPI,
 		Features: provider.Features{ReusesHosts: true},
 	}

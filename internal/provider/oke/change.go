@@ -129,8 +129,3 @@ func (f *fleet) SetMarks(ctx context.Context, id string, marks nodegroup.Marks) 
 		})
 	})
 }
-
-// SetBalanced has nothing to do: OKE takes a node out of its balancers by the node's label.
-func (f *fleet) SetBalanced(ctx context.Context, id string, _ bool) error {
-	return done(f.poolOf(ctx, id))
-}

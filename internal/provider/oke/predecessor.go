@@ -38,5 +38,5 @@ func (s *site) OpenReplaced(ctx context.Context, pool spec.Pool) (nodegroup.Driv
 	}
 	g.mode = s.modeOf(g.Instance.Mode, g.Instance.Compartment)
 	f := newFleet(s, g)
-	return nodegroup.Driver{Groups: f, SetMarks: f.SetMarks, Watch: f.Watch, SetBalanced: f.SetBalanced, Console: f.Console}, explain(err)
+	return nodegroup.Driver{Groups: f, SetMarks: f.SetMarks, Watch: f.Watch, Console: f.Console}, explain(err)
 }

@@ -59,7 +59,7 @@ func (p *place) newSite(cluster provider.Identity) *site {
 func (p *place) Open(cluster provider.Identity) provider.Cluster {
 	s := p.newSite(cluster)
 	return provider.Cluster{
-		Nodes:  nodegroup.Driver{Groups: s, SetMarks: s.SetMarks, Watch: s.Watch, SetBalanced: s.SetBalanced, Console: s.Console},
+		Nodes:  nodegroup.Driver{Groups: s, SetMarks: s.SetMarks, Watch: s.Watch, Console: s.Console},
 		Groups: s, Resources: s.Resources, BootAccess: s.BootAccess, Exec: s.Exec, Validate: s.Validate, Catalog: s, Locator: s,
 		DialAPI: s.DialAPI, Outputs: s.Outputs, Managed: s, Export: s, OpenReplaced: s.OpenReplaced,
 		PoolRules: provider.PoolRules{ValidateChange: s.validateChange, DataLoss: dataLoss},
