@@ -183,7 +183,7 @@ func (a *archive) parts(v component.Versions, arch string) ([]part, error) {
 	if arch != a.manifest.Arch {
 		return nil, fmt.Errorf("it is for %s, not %s", a.manifest.Arch, arch)
 	}
-	return []part{{maker: a.id, name: "bundle", version: v.Kubernetes, make: a.unpack}}, nil
+	return []part{{builder: a.id, name: "bundle", version: v.Kubernetes, build: a.unpack}}, nil
 }
 
 func (a *archive) unpack(ctx context.Context, j *job) ([]File, error) {
@@ -191,7 +191,7 @@ func (a *archive) unpack(ctx context.Context, j *job) ([]File, error) {
 	for _, f := range a.manifest.Files {
 		size += f.Size
 	}
-	meter := j.meter("unpacking", size)
+	meter := j.progressWriter("unpacking", size)
 	return a.manifest.Files, a.scan(func(f File, r io.Reader) error {
 		if err := ctx.Err(); err != nil {
 			return err

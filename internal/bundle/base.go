@@ -29,7 +29,7 @@ type baseLayers struct {
 }
 
 func (j *job) base(ctx context.Context) (baseLayers, error) {
-	files, err := j.need(ctx, part{maker: "mmdebstrap", name: "Debian base", version: "13", make: makeBase})
+	files, err := j.getPart(ctx, part{builder: "mmdebstrap", name: "Debian base", version: "13", build: makeBase})
 	if err != nil {
 		return baseLayers{}, err
 	}
@@ -71,8 +71,8 @@ func makeBase(ctx context.Context, j *job) ([]File, error) {
 // debian is a set of unpacked packages, from which layers take programs and the libraries they need.
 type debian struct {
 	entries map[string]debianEntry
-	// taken keeps what is in the first layer out of the second.
-	taken        map[string]bool
+	// copied keeps what is in the first layer out of the second.
+	copied       map[string]bool
 	libs, loader string
 }
 
@@ -84,7 +84,7 @@ type debianEntry struct {
 
 func readDebian(archive io.Reader, arch string) (*debian, error) {
 	d := &debian{
-		entries: map[string]debianEntry{}, taken: map[string]bool{},
+		entries: map[string]debianEntry{}, copied: map[string]bool{},
 		libs: "/usr/lib/x86_64-linux-gnu/", loader: "/usr/lib64/ld-linux-x86-64.so.2",
 	}
 	if arch == "arm64" {
@@ -117,15 +117,15 @@ func (d *debian) under(dir string) []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(d.entries)), func(name string) bool { return !strings.HasPrefix(name, dir) })
 }
 
-// take writes the named files, what they link to and the libraries that they load.
-func (d *debian) take(w tarWriter, names ...string) error {
+// copyFiles writes the named files, what they link to and the libraries that they load.
+func (d *debian) copyFiles(w tarWriter, names ...string) error {
 	for len(names) > 0 {
 		name := names[0]
 		names = names[1:]
-		if d.taken[name] {
+		if d.copied[name] {
 			continue
 		}
-		d.taken[name] = true
+		d.copied[name] = true
 		entry, ok := d.entries[name]
 		if !ok {
 			return fmt.Errorf("the Debian packages lack %s", name)
@@ -173,16 +173,16 @@ func (d *debian) writeLibc(out io.Writer) error {
 	for _, dir := range []string{"bin", "sbin", "lib", "lib64"} {
 		problems = append(problems, w.dir("usr/"+dir, 0o755), w.symlink(dir, "usr/"+dir))
 	}
-	problems = append(problems, d.take(w, d.loader, d.libs+"libc.so.6", d.libs+"libpthread.so.0", d.libs+"libdl.so.2", d.libs+"libresolv.so.2"))
+	problems = append(problems, d.copyFiles(w, d.loader, d.libs+"libc.so.6", d.libs+"libpthread.so.0", d.libs+"libdl.so.2", d.libs+"libresolv.so.2"))
 	return errors.Join(append(problems, w.Close())...)
 }
 
 func (d *debian) writeNetfilter(out io.Writer) error {
 	w := newTarWriter(out)
 	problems := []error{
-		d.take(w, "/usr/sbin/nft", "/usr/sbin/xtables-nft-multi", "/usr/sbin/ipset", "/etc/protocols", "/etc/services"),
+		d.copyFiles(w, "/usr/sbin/nft", "/usr/sbin/xtables-nft-multi", "/usr/sbin/ipset", "/etc/protocols", "/etc/services"),
 		// iptables loads its matches and targets by name.
-		d.take(w, d.under(d.libs+"xtables/")...),
+		d.copyFiles(w, d.under(d.libs+"xtables/")...),
 	}
 	// Debian's packages make these names only when they are installed.
 	for _, family := range []string{"iptables", "ip6tables"} {

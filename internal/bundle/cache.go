@@ -25,13 +25,13 @@ import (
 //	locks/KEY, work/KEY/   the lock and the scratch space of whoever is making a component
 type cache struct{ dir string }
 
-// sealed is every cached file's modification time. A write changes it, so a look at the size and
+// cachedModTime is every cached file's modification time. A write changes it, so a look at the size and
 // time can stand in for reading the file.
-var sealed = time.Date(2020, time.January, 1, 0, 0, 0, 0, time.UTC)
+var cachedModTime = time.Date(2020, time.January, 1, 0, 0, 0, 0, time.UTC)
 
-func (c cache) path(f File) string     { return filepath.Join(c.dir, "files", f.SHA256) }
-func (c cache) work(key string) string { return filepath.Join(c.dir, "work", key) }
-func (c cache) record(key string) string {
+func (c cache) path(f File) string        { return filepath.Join(c.dir, "files", f.SHA256) }
+func (c cache) workDir(key string) string { return filepath.Join(c.dir, "work", key) }
+func (c cache) recordPath(key string) string {
 	return filepath.Join(c.dir, "parts", key+".json")
 }
 
@@ -46,7 +46,7 @@ func (c cache) prepare() error {
 			return fmt.Errorf("make the cache: %w", err)
 		}
 	}
-	entries, err := os.ReadDir(c.work(""))
+	entries, err := os.ReadDir(c.workDir(""))
 	if err != nil {
 		return fmt.Errorf("read the cache: %w", err)
 	}
@@ -54,7 +54,7 @@ func (c cache) prepare() error {
 		lock := c.lock(entry.Name())
 		if abandoned, _ := lock.TryLock(); abandoned {
 			// What cannot be removed now is tried again by the next run.
-			_ = os.RemoveAll(c.work(entry.Name()))
+			_ = os.RemoveAll(c.workDir(entry.Name()))
 			_ = lock.Unlock()
 		}
 	}
@@ -68,14 +68,14 @@ func fileMode(kind Kind) fs.FileMode {
 	return 0o444
 }
 
-// intact reports whether the cache holds f as it was written.
-func (c cache) intact(f File) bool {
+// has reports whether the cache holds f as it was written.
+func (c cache) has(f File) bool {
 	path := c.path(f)
 	info, err := os.Stat(path)
 	if err != nil || info.Size() != f.Size {
 		return false
 	}
-	if info.ModTime().Equal(sealed) {
+	if info.ModTime().Equal(cachedModTime) {
 		return true
 	}
 	// A cache that was copied has new times and good contents.
@@ -83,12 +83,12 @@ func (c cache) intact(f File) bool {
 		return false
 	}
 	// If it cannot be sealed again, it is only read once more the next time.
-	_ = seal(path, f.Kind)
+	_ = makeReadOnly(path, f.Kind)
 	return true
 }
 
-func seal(path string, kind Kind) error {
-	return errors.Join(os.Chtimes(path, sealed, sealed), os.Chmod(path, fileMode(kind)))
+func makeReadOnly(path string, kind Kind) error {
+	return errors.Join(os.Chtimes(path, cachedModTime, cachedModTime), os.Chmod(path, fileMode(kind)))
 }
 
 // copyVerified copies the file at path, and fails if it turns out not to be f.
@@ -131,10 +131,10 @@ func (c cache) add(scratch string, f File, write func(io.Writer) error) (File, e
 	if f.Size == 0 {
 		return File{}, fmt.Errorf("%s is empty", f.Name)
 	}
-	if c.intact(f) {
+	if c.has(f) {
 		return f, nil
 	}
-	if err := errors.Join(temp.Sync(), temp.Close(), seal(temp.Name(), f.Kind)); err != nil {
+	if err := errors.Join(temp.Sync(), temp.Close(), makeReadOnly(temp.Name(), f.Kind)); err != nil {
 		return File{}, err
 	}
 	if err := os.Rename(temp.Name(), c.path(f)); err != nil {
@@ -147,22 +147,22 @@ func (c cache) add(scratch string, f File, write func(io.Writer) error) (File, e
 	return f, nil
 }
 
-// part returns a component's files if all of them are intact.
-func (c cache) part(key string) ([]File, bool) {
+// partFiles returns a component's files if all of them are intact.
+func (c cache) partFiles(key string) ([]File, bool) {
 	var files []File
-	if readJSON(c.record(key), &files) != nil || len(files) == 0 {
+	if readJSON(c.recordPath(key), &files) != nil || len(files) == 0 {
 		return nil, false
 	}
 	for _, f := range files {
-		if !c.intact(f) {
+		if !c.has(f) {
 			return nil, false
 		}
 	}
 	return files, true
 }
 
-// shelved lists a source's finished bundles. An unreadable record is a miss, not a failure.
-func (c cache) shelved(shelf string) []Manifest {
+// manifests lists a source's finished bundles. An unreadable record is a miss, not a failure.
+func (c cache) manifests(shelf string) []Manifest {
 	dir := filepath.Join(c.dir, "shelves", shelf)
 	entries, _ := os.ReadDir(dir)
 	var manifests []Manifest
@@ -175,8 +175,8 @@ func (c cache) shelved(shelf string) []Manifest {
 	return manifests
 }
 
-// shelve records a finished bundle, so that Resolve can find it offline.
-func (c cache) shelve(shelf string, m Manifest) error {
+// addManifest records a finished bundle, so that Resolve can find it offline.
+func (c cache) addManifest(shelf string, m Manifest) error {
 	path := filepath.Join(c.dir, "shelves", shelf, m.Versions.Kubernetes+"-"+m.Arch+"-"+shortHash(fmt.Sprint(m.Versions))+".json")
 	var old Manifest
 	if readJSON(path, &old) == nil && old.Versions == m.Versions && slices.Equal(old.Files, m.Files) {
@@ -191,10 +191,10 @@ func (c cache) shelve(shelf string, m Manifest) error {
 		return err
 	}
 	defer lock.Close()
-	if err := os.MkdirAll(c.work(key), 0o755); err != nil {
+	if err := os.MkdirAll(c.workDir(key), 0o755); err != nil {
 		return err
 	}
-	return errors.Join(writeJSON(c.work(key), path, m), os.RemoveAll(c.work(key)))
+	return errors.Join(writeJSON(c.workDir(key), path, m), os.RemoveAll(c.workDir(key)))
 }
 
 func readJSON[T Manifest | []File](path string, into *T) error {

@@ -83,15 +83,15 @@ func (c conda) parts(v component.Versions, _ string) ([]part, error) {
 		if err != nil {
 			return nil, err
 		}
-		if err := detachRunc(program); err != nil {
+		if err := patchRunc(program); err != nil {
 			return nil, fmt.Errorf("adapt runc: %w", err)
 		}
 		file, err := j.add(runcProgram, bytes.NewReader(program))
 		return []File{file}, err
 	}
-	return append(builtParts(v),
-		part{maker: Conda, name: "Kubernetes", version: v.Kubernetes, tools: []tool{micromamba, mmdebstrap}, make: kubernetes},
-		part{maker: Conda, name: "runc", version: v.Runc, tools: []tool{micromamba}, make: runc},
+	return append(goParts(v),
+		part{builder: Conda, name: "Kubernetes", version: v.Kubernetes, tools: []tool{micromamba, mmdebstrap}, build: kubernetes},
+		part{builder: Conda, name: "runc", version: v.Runc, tools: []tool{micromamba}, build: runc},
 	), nil
 }
 
@@ -105,8 +105,8 @@ func (conda) install(ctx context.Context, j *job, version string, packages ...st
 		args = append(args, name+"=="+version)
 	}
 	// One at a time: two would both download the channel's index, and contend for micromamba's cache.
-	j.installing.Lock()
-	defer j.installing.Unlock()
+	j.condaMu.Lock()
+	defer j.condaMu.Unlock()
 	// What matters is the machines' glibc, not this host's.
 	if _, err := micromamba.run(ctx, j.dir, []string{"CONDA_OVERRIDE_GLIBC=2.36"}, args...); err != nil {
 		return "", err

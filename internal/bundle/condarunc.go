@@ -7,13 +7,13 @@ import (
 	"slices"
 )
 
-// detachRunc edits conda-forge's runc, in place, to run with the system's libraries.
-func detachRunc(program []byte) error {
+// patchRunc edits conda-forge's runc, in place, to run with the system's libraries.
+func patchRunc(program []byte) error {
 	file, err := elf.NewFile(bytes.NewReader(program))
 	if err != nil {
 		return err
 	}
-	return errors.Join(clearRunPath(file, program), weaken(file, program, newSeccompFunctions))
+	return errors.Join(clearRunPath(file, program), weakenSymbols(file, program, newSeccompFunctions))
 }
 
 // newSeccompFunctions came with libseccomp 2.6. runc's Go binding links to them and runc calls none,
@@ -23,8 +23,8 @@ var newSeccompFunctions = []string{
 	"seccomp_transaction_commit", "seccomp_transaction_reject", "seccomp_transaction_start",
 }
 
-// weaken lets a 64-bit program start when its libraries lack the named symbols.
-func weaken(file *elf.File, program []byte, names []string) error {
+// weakenSymbols lets a 64-bit program start when its libraries lack the named symbols.
+func weakenSymbols(file *elf.File, program []byte, names []string) error {
 	symbols, err := file.DynamicSymbols()
 	if err != nil {
 		return err

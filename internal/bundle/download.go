@@ -27,8 +27,8 @@ import (
 type downloader struct {
 	mirror    *url.URL
 	transport http.RoundTripper
-	// stall is how long a server may stay silent, and pause the first wait between tries.
-	stall, pause time.Duration
+	// stallTimeout is how long a server may stay silent, and pause the first wait between tries.
+	stallTimeout, retryDelay time.Duration
 }
 
 const tries = 4
@@ -40,7 +40,7 @@ var (
 
 func newDownloader(mirror string) (*downloader, error) {
 	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, ForceAttemptHTTP2: true, IdleConnTimeout: 30 * time.Second}
-	d := &downloader{transport: transport, stall: 30 * time.Second, pause: 500 * time.Millisecond}
+	d := &downloader{transport: transport, stallTimeout: 30 * time.Second, retryDelay: 500 * time.Millisecond}
 	if mirror == "" {
 		return d, nil
 	}
@@ -67,8 +67,8 @@ func (d *downloader) RoundTrip(request *http.Request) (*http.Response, error) {
 		return nil, errOffMirror
 	}
 	ctx, cancel := context.WithCancelCause(request.Context())
-	body := &watchedBody{ctx: ctx, cancel: cancel, stall: d.stall}
-	body.timer = time.AfterFunc(d.stall, func() { cancel(fmt.Errorf("%w for %s", errStalled, d.stall)) })
+	body := &stallDetector{ctx: ctx, cancel: cancel, stallTimeout: d.stallTimeout}
+	body.timer = time.AfterFunc(d.stallTimeout, func() { cancel(fmt.Errorf("%w for %s", errStalled, d.stallTimeout)) })
 	response, err := d.transport.RoundTrip(request.WithContext(ctx))
 	body.timer.Stop()
 	if err != nil {
@@ -87,28 +87,28 @@ func hostPort(u *url.URL) string {
 	return net.JoinHostPort(strings.ToLower(u.Hostname()), cmp.Or(u.Port(), usual))
 }
 
-// watchedBody gives up on a read that brings nothing for too long. A slow download takes its time.
-type watchedBody struct {
+// stallDetector gives up on a read that brings nothing for too long. A slow download takes its time.
+type stallDetector struct {
 	io.ReadCloser
-	ctx    context.Context
-	cancel context.CancelCauseFunc
-	timer  *time.Timer
-	stall  time.Duration
+	ctx          context.Context
+	cancel       context.CancelCauseFunc
+	timer        *time.Timer
+	stallTimeout time.Duration
 }
 
-func (b *watchedBody) Read(p []byte) (int, error) {
-	b.timer.Reset(b.stall)
+func (b *stallDetector) Read(p []byte) (int, error) {
+	b.timer.Reset(b.stallTimeout)
 	defer b.timer.Stop()
 	n, err := b.ReadCloser.Read(p)
 	return n, b.cause(err)
 }
 
-func (b *watchedBody) Close() error {
+func (b *stallDetector) Close() error {
 	defer b.cancel(nil)
 	return b.ReadCloser.Close()
 }
 
-func (b *watchedBody) cause(err error) error {
+func (b *stallDetector) cause(err error) error {
 	if cause := context.Cause(b.ctx); err != nil && errors.Is(cause, errStalled) {
 		return cause
 	}
@@ -122,8 +122,8 @@ func (e statusError) Error() string { return fmt.Sprintf("%d %s", e.code, http.S
 
 func isNotFound(err error) bool { return errors.Is(err, statusError{http.StatusNotFound}) }
 
-// hopeless reports whether trying again would give the same error.
-func hopeless(err error) bool {
+// isPermanent reports whether trying again would give the same error.
+func isPermanent(err error) bool {
 	var (
 		status      statusError
 		fromImages  *registry.Error
@@ -141,10 +141,10 @@ func hopeless(err error) bool {
 
 func retry[T any](ctx context.Context, d *downloader, try func() (T, error)) (T, error) {
 	pauses := backoff.NewExponentialBackOff()
-	pauses.InitialInterval, pauses.Multiplier = d.pause, 3
+	pauses.InitialInterval, pauses.Multiplier = d.retryDelay, 3
 	return backoff.Retry(ctx, func() (T, error) {
 		result, err := try()
-		if hopeless(err) {
+		if isPermanent(err) {
 			err = backoff.Permanent(err)
 		}
 		return result, err
@@ -208,7 +208,7 @@ func (d *downloader) file(ctx context.Context, j *job, address, sums, to string)
 			return err
 		}
 		hash := sha256.New()
-		_, err = io.Copy(io.MultiWriter(file, hash, j.meter("downloading "+name, response.ContentLength)), response.Body)
+		_, err = io.Copy(io.MultiWriter(file, hash, j.progressWriter("downloading "+name, response.ContentLength)), response.Body)
 		if err := errors.Join(err, file.Close()); err != nil {
 			return err
 		}

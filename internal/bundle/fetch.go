@@ -28,25 +28,25 @@ type Bundle struct {
 // Path returns where a file of the bundle is. The file is read-only, and is never modified.
 func (b *Bundle) Path(f File) string { return b.cache.path(f) }
 
-// recipes is part of every cache key. Raise it when a change here alters what every component holds.
-const recipes = "r1"
+// cacheVersion is part of every cache key. Raise it when a change here alters what every component holds.
+const cacheVersion = "r1"
 
 // part is one component, cached on its own so that bundles share it.
 type part struct {
 	// maker, name and version are all that its files depend on, besides the architecture and recipe.
-	maker, name, version string
+	builder, name, version string
 	// revision is raised when a change here alters what this component alone holds.
 	revision int
 	// tools are looked for before any work starts.
 	tools []tool
-	make  func(ctx context.Context, j *job) ([]File, error)
+	build func(ctx context.Context, j *job) ([]File, error)
 }
 
-func (p part) item() string { return p.name + " " + p.version }
+func (p part) title() string { return p.name + " " + p.version }
 
 func (p part) key(arch string) string {
 	name := strings.ToLower(strings.ReplaceAll(p.name, " ", "-"))
-	key := strings.Join([]string{p.maker, name, p.version, arch, recipes}, "-")
+	key := strings.Join([]string{p.builder, name, p.version, arch, cacheVersion}, "-")
 	if p.revision > 0 {
 		key += "." + strconv.Itoa(p.revision)
 	}
@@ -58,21 +58,21 @@ func (s *Source) Fetch(ctx context.Context, v component.Versions, arch string) (
 	if err := errors.Join(v.Validate(), checkArch(arch)); err != nil {
 		return nil, err
 	}
-	parts, err := s.supplier.parts(v, arch)
+	parts, err := s.backend.parts(v, arch)
 	if err != nil {
-		return nil, s.explain(err)
+		return nil, s.wrapError(err)
 	}
 	var have Manifest
 	var missing []part
 	for _, p := range parts {
-		if files, ok := s.cache.part(p.key(arch)); ok {
+		if files, ok := s.cache.partFiles(p.key(arch)); ok {
 			have.Files = append(have.Files, files...)
 		} else {
 			missing = append(missing, p)
 		}
 	}
 	if err := checkTools(missing); err != nil {
-		return nil, s.explain(err)
+		return nil, s.wrapError(err)
 	}
 	if err := s.cache.prepare(); err != nil {
 		return nil, err
@@ -83,9 +83,9 @@ func (s *Source) Fetch(ctx context.Context, v component.Versions, arch string) (
 		builds:  semaphore.NewWeighted(2),
 		started: map[string]func() ([]File, error){},
 	}
-	made, err := f.all(ctx, missing)
+	made, err := f.getParts(ctx, missing)
 	if err != nil {
-		return nil, s.explain(err)
+		return nil, s.wrapError(err)
 	}
 	have.Files = append(have.Files, made...)
 
@@ -97,7 +97,7 @@ func (s *Source) Fetch(ctx context.Context, v component.Versions, arch string) (
 		}
 		manifest.Files = append(manifest.Files, file)
 	}
-	if err := s.cache.shelve(s.shelf, manifest); err != nil {
+	if err := s.cache.addManifest(s.indexName, manifest); err != nil {
 		return nil, fmt.Errorf("record the bundle in the cache: %w", err)
 	}
 	return &Bundle{Manifest: manifest, cache: s.cache}, nil
@@ -109,20 +109,20 @@ type fetch struct {
 	arch     string
 	progress func(Progress)
 	builds   *semaphore.Weighted
-	// installing is held while micromamba runs.
-	installing sync.Mutex
+	// condaMu is held while micromamba runs.
+	condaMu sync.Mutex
 
 	mu      sync.Mutex // guards started, and keeps calls of progress apart
 	started map[string]func() ([]File, error)
 }
 
-// all makes the parts side by side, so that downloads overlap with builds.
-func (f *fetch) all(ctx context.Context, parts []part) ([]File, error) {
+// getParts makes the parts side by side, so that downloads overlap with builds.
+func (f *fetch) getParts(ctx context.Context, parts []part) ([]File, error) {
 	files := make([][]File, len(parts))
 	group, groupCtx := errgroup.WithContext(ctx)
 	for i, p := range parts {
 		group.Go(func() (err error) {
-			files[i], err = f.need(groupCtx, p)
+			files[i], err = f.getPart(groupCtx, p)
 			return err
 		})
 	}
@@ -135,17 +135,17 @@ func (f *fetch) all(ctx context.Context, parts []part) ([]File, error) {
 	return slices.Concat(files...), nil
 }
 
-// need returns a part's files, and makes them at most once however many jobs ask.
-func (f *fetch) need(ctx context.Context, p part) ([]File, error) {
+// getPart returns a part's files, and makes them at most once however many jobs ask.
+func (f *fetch) getPart(ctx context.Context, p part) ([]File, error) {
 	key := p.key(f.arch)
 	f.mu.Lock()
 	result, ok := f.started[key]
 	if !ok {
 		result = sync.OnceValues(func() ([]File, error) {
-			if files, ok := f.cache.part(key); ok {
+			if files, ok := f.cache.partFiles(key); ok {
 				return files, nil
 			}
-			j := &job{fetch: f, item: p.item()}
+			j := &job{fetch: f, item: p.title()}
 			files, err := j.run(ctx, p)
 			j.finish(ctx, err)
 			if err != nil {
@@ -181,11 +181,11 @@ func (j *job) run(ctx context.Context, p part) ([]File, error) {
 	if err != nil {
 		return nil, fmt.Errorf("lock %s: %w", lock.Path(), err)
 	}
-	if files, ok := j.cache.part(key); ok {
+	if files, ok := j.cache.partFiles(key); ok {
 		return files, nil
 	}
 
-	work := j.cache.work(key)
+	work := j.cache.workDir(key)
 	if err := os.MkdirAll(work, 0o755); err != nil {
 		return nil, err
 	}
@@ -194,11 +194,11 @@ func (j *job) run(ctx context.Context, p part) ([]File, error) {
 	if j.dir, err = os.MkdirTemp(work, ""); err != nil {
 		return nil, err
 	}
-	files, err := p.make(ctx, j)
+	files, err := p.build(ctx, j)
 	if err != nil {
 		return nil, err
 	}
-	return files, writeJSON(j.dir, j.cache.record(key), files)
+	return files, writeJSON(j.dir, j.cache.recordPath(key), files)
 }
 
 func (j *job) report(p Progress) {
@@ -249,20 +249,20 @@ func (j *job) addFrom(dir string, files ...File) ([]File, error) {
 	return added, nil
 }
 
-// meter is a writer that reports how many bytes have gone by, at most once a percent.
-type meter struct {
+// progressWriter is a writer that reports how many bytes have gone by, at most once a percent.
+type progressWriter struct {
 	job                   *job
 	step                  string
 	done, total, reported int64
 }
 
-func (j *job) meter(step string, total int64) *meter {
-	m := &meter{job: j, step: step, total: max(total, 0)}
+func (j *job) progressWriter(step string, total int64) *progressWriter {
+	m := &progressWriter{job: j, step: step, total: max(total, 0)}
 	j.report(Progress{Step: step, Total: m.total})
 	return m
 }
 
-func (m *meter) Write(p []byte) (int, error) {
+func (m *progressWriter) Write(p []byte) (int, error) {
 	m.done += int64(len(p))
 	if m.total > 0 {
 		// An image's archive is a little larger than its layers.

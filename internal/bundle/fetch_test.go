@@ -79,7 +79,7 @@ func TestDamageToTheCacheIsRepaired(t *testing.T) {
 	s := m.open(t, t.TempDir())
 	b := must(s.Fetch(t.Context(), published, "amd64"))(t)
 	runc, _ := b.Manifest.Find(Program, "runc")
-	path, record := b.Path(runc), must(filepath.Glob(s.cache.record("*-runc-*")))(t)[0]
+	path, record := b.Path(runc), must(filepath.Glob(s.cache.recordPath("*-runc-*")))(t)[0]
 	overwrite := func(data []byte) error { return errors.Join(os.Chmod(path, 0o755), os.WriteFile(path, data, 0o755)) }
 	for _, c := range []struct {
 		name      string
@@ -87,7 +87,7 @@ func TestDamageToTheCacheIsRepaired(t *testing.T) {
 		downloads int
 	}{
 		{"missing", func() error { return os.Remove(path) }, 2},
-		{"truncated", func() error { return errors.Join(overwrite([]byte("ru")), seal(path, Program)) }, 2},
+		{"truncated", func() error { return errors.Join(overwrite([]byte("ru")), makeReadOnly(path, Program)) }, 2},
 		{"overwritten", func() error { return overwrite(make([]byte, runc.Size)) }, 2},
 		{"torn record", func() error { return os.Truncate(record, 10) }, 2},
 		{"copied", func() error { return os.Chtimes(path, time.Now(), time.Now()) }, 0},

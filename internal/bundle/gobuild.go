@@ -20,10 +20,10 @@ import (
 type goBuild struct {
 	// module is empty for a program that needs only the standard library.
 	module module.Version
-	// siblings is the version of the modules that upstream replaces by folders of its own repository.
-	siblings string
-	// raise lists dependencies to build at a newer version than upstream asks for.
-	raise []module.Version
+	// siblingVersion is the version of the modules that upstream replaces by folders of its own repository.
+	siblingVersion string
+	// upgrades lists dependencies to build at a newer version than upstream asks for.
+	upgrades []module.Version
 	// main, if set, is the source of the scratch module's own package, ".".
 	main    string
 	targets []goTarget
@@ -39,8 +39,8 @@ type goTarget struct {
 	ldflags []string
 }
 
-// stamp sets a string variable at link time.
-func stamp(variable, value string) string { return "-X " + variable + "=" + value }
+// linkerFlag sets a string variable at link time.
+func linkerFlag(variable, value string) string { return "-X " + variable + "=" + value }
 
 // build returns the directory that holds the programs.
 func (j *job) build(ctx context.Context, b goBuild) (string, error) {
@@ -139,13 +139,13 @@ func (b goBuild) scratchModule(upstream []byte) ([]byte, error) {
 	for _, replace := range slices.Clone(file.Replace) {
 		switch old := replace.Old; {
 		case replace.New.Version != "":
-		case b.siblings != "":
-			problems = append(problems, file.AddReplace(old.Path, old.Version, old.Path, b.siblings))
+		case b.siblingVersion != "":
+			problems = append(problems, file.AddReplace(old.Path, old.Version, old.Path, b.siblingVersion))
 		default:
 			problems = append(problems, file.DropReplace(old.Path, old.Version))
 		}
 	}
-	for _, raised := range b.raise {
+	for _, raised := range b.upgrades {
 		asked := slices.IndexFunc(file.Require, func(r *modfile.Require) bool { return r.Mod.Path == raised.Path })
 		if asked >= 0 && semver.Compare(raised.Version, file.Require[asked].Mod.Version) > 0 {
 			problems = append(problems, file.AddRequire(raised.Path, raised.Version))

@@ -31,9 +31,9 @@ replace example.com/patched => example.com/fork v1.0.1
 		"":        common + "replace example.com/patched => example.com/fork v1.0.1",
 		"v0.34.3": common + "replace example.com/staged => example.com/staged v0.34.3 replace example.com/patched => example.com/fork v1.0.1",
 	} {
-		b := goBuild{module: module.Version{Path: "example.com/big", Version: "v1.34.3"}, siblings: siblings}
+		b := goBuild{module: module.Version{Path: "example.com/big", Version: "v1.34.3"}, siblingVersion: siblings}
 		for _, name := range []string{"newer", "older", "unused"} {
-			b.raise = append(b.raise, module.Version{Path: "example.com/" + name, Version: "v1.2.0"})
+			b.upgrades = append(b.upgrades, module.Version{Path: "example.com/" + name, Version: "v1.2.0"})
 		}
 		got := string(must(b.scratchModule([]byte(upstream)))(t))
 		if diff := cmp.Diff(strings.Fields(want), strings.Fields(got)); diff != "" {
@@ -45,7 +45,7 @@ replace example.com/patched => example.com/fork v1.0.1
 func TestPauseBuildsAsAStaticProgram(t *testing.T) {
 	t.Setenv("GOPROXY", "off")
 	j := newJob(t, runtime.GOARCH)
-	f := must(builtPause("3.10").make(t.Context(), j))(t)[0]
+	f := must(pausePart("3.10").build(t.Context(), j))(t)[0]
 	program := imageFiles(t, readImage(t, j.cache.path(f), "registry.k8s.io/pause:3.10"))["pause"]
 	if file := must(elf.NewFile(strings.NewReader(program)))(t); file.Section(".interp") != nil || file.Section(".symtab") != nil {
 		t.Error("pause needs a loader, or is not stripped")
@@ -62,14 +62,14 @@ func TestAFailedBuildShowsTheCompilersWords(t *testing.T) {
 
 func TestAPartCachedByAnEarlierRecipeIsNotReused(t *testing.T) {
 	j := newJob(t, runtime.GOARCH)
-	earlier, current := builtEtcd("3.6.18"), builtEtcd("3.6.18")
+	earlier, current := etcdPart("3.6.18"), etcdPart("3.6.18")
 	earlier.revision--
 	image := must(j.add(etcdImage("3.6.18"), strings.NewReader("no etcdutl")))(t)
-	check(t, writeJSON(j.dir, j.cache.record(earlier.key(j.arch)), []File{image}))
-	if _, cached := j.cache.part(earlier.key(j.arch)); !cached {
+	check(t, writeJSON(j.dir, j.cache.recordPath(earlier.key(j.arch)), []File{image}))
+	if _, cached := j.cache.partFiles(earlier.key(j.arch)); !cached {
 		t.Fatal("the earlier part is not in the cache")
 	}
-	if _, reused := j.cache.part(current.key(j.arch)); reused {
+	if _, reused := j.cache.partFiles(current.key(j.arch)); reused {
 		t.Error("the earlier part stands in for the current one")
 	}
 }

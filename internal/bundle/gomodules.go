@@ -100,8 +100,8 @@ func (goModules) parts(v component.Versions, arch string) ([]part, error) {
 		return nil, fmt.Errorf("runc needs a C compiler, so a bundle for %s is built only on linux/%[1]s", arch)
 	}
 	kubernetes := part{
-		maker: Go, name: "Kubernetes", version: v.Kubernetes, tools: []tool{goTool, mmdebstrap},
-		make: func(ctx context.Context, j *job) ([]File, error) {
+		builder: Go, name: "Kubernetes", version: v.Kubernetes, tools: []tool{goTool, mmdebstrap},
+		build: func(ctx context.Context, j *job) ([]File, error) {
 			bin, err := j.build(ctx, kubernetesBuild(v.Kubernetes, slices.Concat(kubernetesPrograms, kubernetesImages(v.Kubernetes))))
 			if err != nil {
 				return nil, err
@@ -109,7 +109,7 @@ func (goModules) parts(v component.Versions, arch string) ([]part, error) {
 			return j.addKubernetes(ctx, v.Kubernetes, bin)
 		},
 	}
-	return append(builtParts(v), kubernetes, builtRunc(v.Runc)), nil
+	return append(goParts(v), kubernetes, runcPart(v.Runc)), nil
 }
 
 func kubernetesBuild(release string, programs []File) goBuild {
@@ -117,25 +117,25 @@ func kubernetesBuild(release string, programs []File) goBuild {
 	var ldflags []string
 	for _, pkg := range []string{"k8s.io/component-base/version", "k8s.io/client-go/pkg/version"} {
 		ldflags = append(ldflags,
-			stamp(pkg+".gitVersion", "v"+release), stamp(pkg+".gitMajor", "1"), stamp(pkg+".gitMinor", minor),
+			linkerFlag(pkg+".gitVersion", "v"+release), linkerFlag(pkg+".gitMajor", "1"), linkerFlag(pkg+".gitMinor", minor),
 			// A module carries no commit, and kubeadm and user agents show this text if it is left unset.
-			stamp(pkg+".gitCommit", "unknown"), stamp(pkg+".gitTreeState", "archive"),
+			linkerFlag(pkg+".gitCommit", "unknown"), linkerFlag(pkg+".gitTreeState", "archive"),
 		)
 	}
 	return goBuild{
 		module: module.Version{Path: kubernetesModule, Version: "v" + release},
 		// Kubernetes 1.x.y publishes its staging folders as modules at v0.x.y.
-		siblings: "v0" + strings.TrimPrefix(release, "1"),
+		siblingVersion: "v0" + strings.TrimPrefix(release, "1"),
 		targets: []goTarget{{
 			packages: prefixedNames(kubernetesModule+"/cmd/", programs), tags: "selinux,notest,grpcnotrace", ldflags: ldflags,
 		}},
 	}
 }
 
-// builtRunc is static, as upstream's is, so that it runs on machines with another glibc than this host's.
-func builtRunc(release string) part {
+// runcPart is static, as upstream's is, so that it runs on machines with another glibc than this host's.
+func runcPart(release string) part {
 	const path = "github.com/opencontainers/runc"
-	p := builtPrograms("runc", release, goBuild{
+	p := programsPart("runc", release, goBuild{
 		module: module.Version{Path: path, Version: "v" + release},
 		cgo:    true,
 		targets: []goTarget{{

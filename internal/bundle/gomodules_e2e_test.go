@@ -28,6 +28,6 @@ func TestGoBuildsKubeadm(t *testing.T) {
 
 func TestGoBuildsRunc(t *testing.T) {
 	j, version := newJob(t, runtime.GOARCH), must(component.Versions{Kubernetes: "1.37.2"}.Pinned())(t).Runc
-	runc := must(builtRunc(version).make(t.Context(), j))(t)[0]
+	runc := must(runcPart(version).build(t.Context(), j))(t)[0]
 	wantOutput(t, exec.CommandContext(t.Context(), j.cache.path(runc), "--version"), "runc version "+version, "libseccomp")
 }

@@ -27,9 +27,9 @@ const (
 type imageRecipe struct {
 	base []File
 	// The programs are in the host's directory from, and go in the image's directory into.
-	programs   []string
-	from, into string
-	config     v1.Config
+	programs          []string
+	hostDir, imageDir string
+	config            v1.Config
 }
 
 // addImage stores the image as f. Its layers are uncompressed, because every machine unpacks them at
@@ -65,7 +65,7 @@ func (r imageRecipe) programLayer(name string) (plainLayer, error) {
 	defer file.Close()
 	w := newTarWriter(file)
 	for _, program := range r.programs {
-		if err := w.copyFile(path.Join(r.into, program), 0o755, filepath.Join(r.from, program)); err != nil {
+		if err := w.copyFile(path.Join(r.imageDir, program), 0o755, filepath.Join(r.hostDir, program)); err != nil {
 			return plainLayer{}, err
 		}
 	}

@@ -79,7 +79,7 @@ func TestBuiltImagesAreUncompressedAndReproducible(t *testing.T) {
 		j := newJob(t, "arm64")
 		program := filepath.Join(j.dir, "etcd")
 		check(t, os.WriteFile(program, []byte("a program"), mode))
-		check(t, os.Chtimes(program, sealed, sealed.AddDate(i, 0, 0)))
+		check(t, os.Chtimes(program, cachedModTime, cachedModTime.AddDate(i, 0, 0)))
 		f := must(j.addEtcdImage("3.6.5", j.dir, "etcd"))(t)[0]
 		sums = append(sums, f.SHA256)
 

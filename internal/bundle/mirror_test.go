@@ -178,7 +178,7 @@ func (m *mirror) open(t *testing.T, cache string) *Source {
 
 func openMirror(t *testing.T, o Options) *Source {
 	s := must(Open("", o))(t)
-	s.supplier.(*release).pause = time.Millisecond
+	s.backend.(*release).retryDelay = time.Millisecond
 	return s
 }
 
@@ -204,7 +204,7 @@ func checkWhole(t *testing.T, b *Bundle) {
 			t.Errorf("%s has size %d and mode %s", f.Name, info.Size(), info.Mode())
 		}
 	}
-	if left := must(filepath.Glob(b.cache.work("*")))(t); len(left) > 0 {
+	if left := must(filepath.Glob(b.cache.workDir("*")))(t); len(left) > 0 {
 		t.Errorf("scratch space was left: %v", left)
 	}
 }

@@ -53,7 +53,7 @@ func (d *downloader) pull(ctx context.Context, j *job, f File) (File, error) {
 			size += layer.Size
 		}
 		return j.cache.add(j.dir, f, func(w io.Writer) error {
-			return writeImage(io.MultiWriter(w, j.meter(step, size)), f.Reference, image)
+			return writeImage(io.MultiWriter(w, j.progressWriter(step, size)), f.Reference, image)
 		})
 	})
 	if err != nil {

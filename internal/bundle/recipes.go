@@ -14,35 +14,35 @@ import (
 	"github.com/drover-project/drover/internal/component"
 )
 
-// builtParts are the components that both conda and go build from Go modules, slowest first.
-func builtParts(v component.Versions) []part {
+// goParts are the components that both conda and go build from Go modules, slowest first.
+func goParts(v component.Versions) []part {
 	var parts []part
 	if v.CloudController != "" {
-		parts = append(parts, builtCloudController(v.CloudController))
+		parts = append(parts, cloudControllerPart(v.CloudController))
 	}
-	return append(parts, builtContainerd(v.Containerd), builtCoreDNS(v), builtEtcd(v.Etcd), builtCNIPlugins(v.CNIPlugins), builtPause(v.Pause()))
+	return append(parts, containerdPart(v.Containerd), coreDNSPart(v), etcdPart(v.Etcd), cniPluginsPart(v.CNIPlugins), pausePart(v.Pause()))
 }
 
-func builtCloudController(version string) part {
+func cloudControllerPart(version string) part {
 	const path, program = "k8s.io/cloud-provider-aws", "aws-cloud-controller-manager"
-	return part{maker: Go, name: "cloud controller", version: version, tools: []tool{goTool}, make: func(ctx context.Context, j *job) ([]File, error) {
+	return part{builder: Go, name: "cloud controller", version: version, tools: []tool{goTool}, build: func(ctx context.Context, j *job) ([]File, error) {
 		bin, err := j.build(ctx, goBuild{
-			module: module.Version{Path: path, Version: "v" + version}, raise: ownModules([]string{"github.com/aws/"}),
-			targets: []goTarget{{packages: []string{path + "/cmd/" + program}, ldflags: []string{stamp("k8s.io/component-base/version.gitVersion", "v"+version)}}},
+			module: module.Version{Path: path, Version: "v" + version}, upgrades: droverModules([]string{"github.com/aws/"}),
+			targets: []goTarget{{packages: []string{path + "/cmd/" + program}, ldflags: []string{linkerFlag("k8s.io/component-base/version.gitVersion", "v"+version)}}},
 		})
 		if err != nil {
 			return nil, err
 		}
 		image, err := j.addImage(cloudControllerImage(version), imageRecipe{
-			from: bin, programs: []string{program}, into: localBin, config: v1.Config{Entrypoint: []string{localBin + "/" + program}},
+			hostDir: bin, programs: []string{program}, imageDir: localBin, config: v1.Config{Entrypoint: []string{localBin + "/" + program}},
 		})
 		return []File{image}, err
 	}}
 }
 
-// builtPrograms is a part that is just the output of a build.
-func builtPrograms(name, version string, b goBuild, files ...File) part {
-	return part{maker: Go, name: name, version: version, tools: []tool{goTool}, make: func(ctx context.Context, j *job) ([]File, error) {
+// programsPart is a part that is just the output of a build.
+func programsPart(name, version string, b goBuild, files ...File) part {
+	return part{builder: Go, name: name, version: version, tools: []tool{goTool}, build: func(ctx context.Context, j *job) ([]File, error) {
 		bin, err := j.build(ctx, b)
 		if err != nil {
 			return nil, err
@@ -51,13 +51,13 @@ func builtPrograms(name, version string, b goBuild, files ...File) part {
 	}}
 }
 
-func builtContainerd(version string) part {
+func containerdPart(version string) part {
 	const (
 		path = "github.com/containerd/containerd/v2"
 		tags = "urfave_cli_no_docs,no_btrfs,no_devmapper,no_zfs,no_rdt,no_tracing"
 	)
-	ldflags := []string{stamp(path+"/version.Version", "v"+version)}
-	return builtPrograms("containerd", version, goBuild{
+	ldflags := []string{linkerFlag(path+"/version.Version", "v"+version)}
+	return programsPart("containerd", version, goBuild{
 		module: module.Version{Path: path, Version: "v" + version},
 		targets: []goTarget{
 			{packages: []string{path + "/cmd/containerd", path + "/cmd/ctr"}, tags: tags, ldflags: ldflags},
@@ -67,23 +67,23 @@ func builtContainerd(version string) part {
 	}, containerdPrograms...)
 }
 
-func builtCNIPlugins(version string) part {
+func cniPluginsPart(version string) part {
 	const path = "github.com/containernetworking/plugins"
-	return builtPrograms("CNI plugins", version, goBuild{
+	return programsPart("CNI plugins", version, goBuild{
 		module: module.Version{Path: path, Version: "v" + version},
 		targets: []goTarget{{
 			packages: []string{
 				path + "/plugins/main/bridge", path + "/plugins/ipam/host-local",
 				path + "/plugins/main/loopback", path + "/plugins/meta/portmap",
 			},
-			ldflags: []string{stamp(path+"/pkg/utils/buildversion.BuildVersion", "v"+version)},
+			ldflags: []string{linkerFlag(path+"/pkg/utils/buildversion.BuildVersion", "v"+version)},
 		}},
 	}, cniPlugins...)
 }
 
-func builtEtcd(version string) part {
+func etcdPart(version string) part {
 	const server, etcdutl = "go.etcd.io/etcd/server/v3", "go.etcd.io/etcd/etcdutl/v3"
-	return part{maker: Go, name: "etcd", version: version, revision: 1, tools: []tool{goTool}, make: func(ctx context.Context, j *job) ([]File, error) {
+	return part{builder: Go, name: "etcd", version: version, revision: 1, tools: []tool{goTool}, build: func(ctx context.Context, j *job) ([]File, error) {
 		bin, err := j.build(ctx, goBuild{
 			// etcdutl requires the server of its own release, so one module builds both.
 			module:  module.Version{Path: etcdutl, Version: "v" + version},
@@ -102,7 +102,7 @@ var coreDNSPlugins = []string{
 	"acl", "any", "autopath", "bind", "bufsize", "debug", "header", "hosts", "log", "metadata", "minimal", "rewrite", "template",
 }
 
-func builtCoreDNS(v component.Versions) part {
+func coreDNSPart(v component.Versions) part {
 	const path = "github.com/coredns/coredns"
 	var main strings.Builder
 	fmt.Fprintf(&main, "package main\n\nimport %q\n", path+"/coremain")
@@ -117,9 +117,9 @@ func builtCoreDNS(v component.Versions) part {
 	}
 	// Only the pinned release is known to work with a client-go other than its own.
 	if pinned, err := (component.Versions{Kubernetes: v.Kubernetes}).Pinned(); err == nil && pinned.CoreDNS == v.CoreDNS {
-		b.raise = ownModules(clientGoFamily)
+		b.upgrades = droverModules(clientGoFamily)
 	}
-	return part{maker: Go, name: "CoreDNS", version: v.CoreDNS, tools: []tool{goTool, mmdebstrap}, make: func(ctx context.Context, j *job) ([]File, error) {
+	return part{builder: Go, name: "CoreDNS", version: v.CoreDNS, tools: []tool{goTool, mmdebstrap}, build: func(ctx context.Context, j *job) ([]File, error) {
 		base, err := j.base(ctx)
 		if err != nil {
 			return nil, err
@@ -129,7 +129,7 @@ func builtCoreDNS(v component.Versions) part {
 			return nil, err
 		}
 		image, err := j.addImage(coreDNSImage(v.CoreDNS), imageRecipe{
-			base: []File{base.libc}, from: bin, programs: []string{"coredns"}, into: "/",
+			base: []File{base.libc}, hostDir: bin, programs: []string{"coredns"}, imageDir: "/",
 			config: v1.Config{Entrypoint: []string{"/coredns"}, User: "65532:65532"},
 		})
 		return []File{image}, err
@@ -144,9 +144,9 @@ var clientGoFamily = []string{
 	"github.com/munnerz/", "github.com/pmezard/", "github.com/spf13/pflag", "github.com/x448/",
 }
 
-// ownModules returns a family of modules as drover was built with them. They are most of the work of
+// droverModules returns a family of modules as drover was built with them. They are most of the work of
 // compiling a component, and where drover was built on this host they are in Go's build cache already.
-func ownModules(family []string) []module.Version {
+func droverModules(family []string) []module.Version {
 	info, ok := debug.ReadBuildInfo()
 	if !ok || !slices.ContainsFunc(info.Deps, func(dep *debug.Module) bool { return dep.Path == "k8s.io/client-go" }) {
 		return nil
@@ -163,14 +163,14 @@ func ownModules(family []string) []module.Version {
 //go:embed pause/main.go
 var pauseSource string
 
-func builtPause(tag string) part {
-	return part{maker: Go, name: "pause", version: tag, tools: []tool{goTool}, make: func(ctx context.Context, j *job) ([]File, error) {
+func pausePart(tag string) part {
+	return part{builder: Go, name: "pause", version: tag, tools: []tool{goTool}, build: func(ctx context.Context, j *job) ([]File, error) {
 		bin, err := j.build(ctx, goBuild{main: pauseSource, targets: []goTarget{{packages: []string{"."}, name: "pause"}}})
 		if err != nil {
 			return nil, err
 		}
 		image, err := j.addImage(pauseImage(tag), imageRecipe{
-			from: bin, programs: []string{"pause"}, into: "/",
+			hostDir: bin, programs: []string{"pause"}, imageDir: "/",
 			config: v1.Config{Entrypoint: []string{"/pause"}, User: "65535:65535"},
 		})
 		return []File{image}, err
@@ -180,7 +180,7 @@ func builtPause(tag string) part {
 // addEtcdImage makes etcd's image from static programs in bin.
 func (j *job) addEtcdImage(version, bin string, programs ...string) ([]File, error) {
 	image, err := j.addImage(etcdImage(version), imageRecipe{
-		from: bin, programs: programs, into: localBin, config: v1.Config{Cmd: []string{localBin + "/etcd"}},
+		hostDir: bin, programs: programs, imageDir: localBin, config: v1.Config{Cmd: []string{localBin + "/etcd"}},
 	})
 	return []File{image}, err
 }
@@ -198,7 +198,7 @@ func (j *job) addKubernetes(ctx context.Context, version, bin string) ([]File, e
 	}
 	for _, image := range kubernetesImages(version) {
 		recipe := imageRecipe{
-			base: []File{base.libc}, from: bin, programs: []string{image.Name}, into: localBin,
+			base: []File{base.libc}, hostDir: bin, programs: []string{image.Name}, imageDir: localBin,
 			config: v1.Config{Cmd: []string{localBin + "/" + image.Name}},
 		}
 		if image.Name == kubeProxy {

@@ -100,7 +100,7 @@ func (r *release) find(ctx context.Context, want string) (string, error) {
 func (r *release) parts(v component.Versions, arch string) ([]part, error) {
 	var parts []part
 	add := func(name, version string, get func(context.Context, *job) ([]File, error)) {
-		parts = append(parts, part{maker: r.id, name: name, version: version, make: get})
+		parts = append(parts, part{builder: r.id, name: name, version: version, build: get})
 	}
 
 	// A part for each, so that they download side by side, and an interrupted run keeps those it has.

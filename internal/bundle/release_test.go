@@ -151,7 +151,7 @@ func TestFaultyDownloads(t *testing.T) {
 				})
 				s := m.open(t, t.TempDir())
 				if fault.phrase == "went silent" {
-					s.supplier.(*release).stall = 300 * time.Millisecond
+					s.backend.(*release).stallTimeout = 300 * time.Millisecond
 				}
 
 				left.Store(1000)
@@ -228,7 +228,7 @@ func TestMirrorOverTLS(t *testing.T) {
 	s := openMirror(t, Options{Cache: t.TempDir(), Mirror: server.URL + "/upstream"})
 	_, err := s.Fetch(t.Context(), published, "amd64")
 	wantError(t, err, "certificate")
-	s.supplier.(*release).transport = server.Client().Transport
+	s.backend.(*release).transport = server.Client().Transport
 	checkWhole(t, must(s.Fetch(t.Context(), published, "amd64"))(t))
 }
 

@@ -40,8 +40,8 @@ type Progress struct {
 	Finished bool
 }
 
-// supplier is what differs from one source to the next.
-type supplier interface {
+// backend is what differs from one source to the next.
+type backend interface {
 	// resolve asks the source for the newest versions that match want.
 	resolve(ctx context.Context, want component.Versions) (component.Versions, error)
 	// parts says how to make each component of a bundle.
@@ -54,11 +54,11 @@ type Source struct {
 	name string
 	// origin is the manifest's Source.
 	origin string
-	// shelf is where the cache lists this source's finished bundles.
-	shelf    string
-	supplier supplier
-	cache    cache
-	progress func(Progress)
+	// indexName is where the cache lists this source's finished bundles.
+	indexName string
+	backend   backend
+	cache     cache
+	progress  func(Progress)
 }
 
 // Open returns a source: "release" (also ""), "conda", "go", or the path of a saved bundle. It uses
@@ -72,24 +72,24 @@ func Open(source string, o Options) (*Source, error) {
 		return nil, fmt.Errorf("find the cache directory: %w", err)
 	}
 	source = cmp.Or(source, Release)
-	s := &Source{name: source, origin: source, shelf: source, cache: cache{dir}, progress: o.Progress}
+	s := &Source{name: source, origin: source, indexName: source, cache: cache{dir}, progress: o.Progress}
 	switch source {
 	case Release:
 		r, err := newRelease(o.Mirror)
 		if err != nil {
 			return nil, err
 		}
-		s.supplier, s.shelf = r, r.id
+		s.backend, s.indexName = r, r.id
 	case Conda:
-		s.supplier = conda{}
+		s.backend = conda{}
 	case Go:
-		s.supplier = goModules{}
+		s.backend = goModules{}
 	default:
 		a, err := openArchive(source)
 		if err != nil {
 			return nil, err
 		}
-		s.supplier, s.shelf, s.origin = a, a.id, a.manifest.Source
+		s.backend, s.indexName, s.origin = a, a.id, a.manifest.Source
 	}
 	return s, nil
 }
@@ -101,7 +101,7 @@ func (s *Source) Resolve(ctx context.Context, want component.Versions) (componen
 		return component.Versions{}, err
 	}
 	var cached []component.Versions
-	for _, manifest := range s.cache.shelved(s.shelf) {
+	for _, manifest := range s.cache.manifests(s.indexName) {
 		if manifest.Versions.CloudController = want.CloudController; s.satisfies(manifest.Versions, want) {
 			cached = append(cached, manifest.Versions)
 		}
@@ -111,8 +111,8 @@ func (s *Source) Resolve(ctx context.Context, want component.Versions) (componen
 			return cmp.Or(component.Compare(a.Kubernetes, b.Kubernetes), component.Compare(a.Runc, b.Runc))
 		}), nil
 	}
-	v, err := s.supplier.resolve(ctx, want)
-	return v, s.explain(err)
+	v, err := s.backend.resolve(ctx, want)
+	return v, s.wrapError(err)
 }
 
 // Newest asks the source, whatever is cached, for its newest patch of a minor release such as "1.34".
@@ -120,8 +120,8 @@ func (s *Source) Newest(ctx context.Context, minor string) (component.Versions, 
 	if _, err := component.Minor(minor); err != nil {
 		return component.Versions{}, err
 	}
-	v, err := s.supplier.resolve(ctx, component.Versions{Kubernetes: component.Series(minor)})
-	return v, s.explain(err)
+	v, err := s.backend.resolve(ctx, component.Versions{Kubernetes: component.Series(minor)})
+	return v, s.wrapError(err)
 }
 
 // checkWanted refuses bad versions before they reach a URL, a command or a path.
@@ -180,8 +180,8 @@ func supported(versions []string) []string {
 	})
 }
 
-// explain names the source that failed, and the ways round it.
-func (s *Source) explain(err error) error {
+// wrapError names the source that failed, and the ways round it.
+func (s *Source) wrapError(err error) error {
 	if err == nil || errors.Is(err, context.Canceled) {
 		return err
 	}

@@ -12,7 +12,7 @@ import (
 )
 
 // tool is a program of the host's that a source needs.
-type tool struct{ name, advice string }
+type tool struct{ name, installHint string }
 
 var (
 	goTool     = tool{"go", "install Go"}
@@ -23,7 +23,7 @@ var (
 
 func (t tool) find() error {
 	if _, err := exec.LookPath(t.name); err != nil {
-		return fmt.Errorf("%s is not on PATH: %s", t.name, t.advice)
+		return fmt.Errorf("%s is not on PATH: %s", t.name, t.installHint)
 	}
 	return nil
 }

@@ -61,7 +61,7 @@ func Load(file *spec.Cluster, setting LoadOptions) ([]*Addon, error) {
 
 func load(file *spec.Cluster, setting LoadOptions, env func(string) (string, bool)) (addons []*Addon, _ error) {
 	var problems spec.Problems
-	for _, name := range inOrder(slices.Sorted(maps.Keys(file.Addons)), func(name string) []string { return needsOf(file, name) }) {
+	for _, name := range sortByNeeds(slices.Sorted(maps.Keys(file.Addons)), func(name string) []string { return needsOf(file, name) }) {
 		a := resolve(file, name, setting)
 		for _, err := range []error{a.readSource(), a.readPrivate(env)} {
 			if fault, found := errors.AsType[*fieldError](err); found {
@@ -94,8 +94,8 @@ func needsOf(file *spec.Cluster, name string) []string {
 	return slices.Compact(needs)
 }
 
-// inOrder puts each name after those of the names that it needs.
-func inOrder(names []string, needs func(string) []string) (ordered []string) {
+// sortByNeeds puts each name after those of the names that it needs.
+func sortByNeeds(names []string, needs func(string) []string) (ordered []string) {
 	seen := map[string]bool{}
 	var visit func(string)
 	visit = func(name string) {
@@ -130,14 +130,14 @@ func resolve(file *spec.Cluster, name string, setting LoadOptions) *Addon {
 	a.Namespace = cmp.Or(a.Namespace, name)
 	a.Origin = Origin{
 		Source: cmp.Or(a.Chart, a.Manifest, "preset"), Repository: a.Repository, Version: a.Version, Preset: a.preset != nil,
-		Namespace: a.Namespace, ReleaseNamespace: a.home(), Needs: a.Needs,
+		Namespace: a.Namespace, ReleaseNamespace: a.releaseNamespace(), Needs: a.Needs,
 	}
 	return a
 }
 
-// home is the namespace of the release. A manifest's holds a copy of Secrets that may be meant for
+// releaseNamespace is the namespace of the release. A manifest's holds a copy of Secrets that may be meant for
 // any namespace, so it is kept where only administrators look.
-func (a *Addon) home() string {
+func (a *Addon) releaseNamespace() string {
 	if a.Chart == "" {
 		return metav1.NamespaceSystem
 	}
@@ -181,7 +181,7 @@ func (a *Addon) readSource() (err error) {
 
 func (a *Addon) loadChart() (loaded *chart.Chart, err error) {
 	if a.Repository != "" {
-		loaded, err = unpack(a.archive)
+		loaded, err = loadArchive(a.archive)
 	} else if _, err = os.Stat(a.file.Beside(a.Chart)); err != nil {
 		return nil, fmt.Errorf("%w; a chart from a repository needs repository and version", err)
 	} else {

@@ -30,22 +30,22 @@ const (
 
 var owner = Owner{ID: "one", Key: "the key"}
 
-// folder holds a cluster file, and is never the working directory.
-type folder struct {
+// fixture holds a cluster file, and is never the working directory.
+type fixture struct {
 	*testing.T
 	dir string
 }
 
-func newFolder(t *testing.T) folder { return folder{t, t.TempDir()} }
+func newFixture(t *testing.T) fixture { return fixture{t, t.TempDir()} }
 
-func (f folder) must(err error) {
+func (f fixture) must(err error) {
 	f.Helper()
 	if err != nil {
 		f.Fatal(err)
 	}
 }
 
-func (f folder) fails(err error, parts ...string) {
+func (f fixture) checkError(err error, parts ...string) {
 	f.Helper()
 	for _, part := range parts {
 		if err == nil || !strings.Contains(err.Error(), part) {
@@ -54,13 +54,13 @@ func (f folder) fails(err error, parts ...string) {
 	}
 }
 
-func (f folder) write(name, text string) {
+func (f fixture) write(name, text string) {
 	f.Helper()
 	f.must(os.MkdirAll(filepath.Dir(filepath.Join(f.dir, name)), 0o755))
 	f.must(os.WriteFile(filepath.Join(f.dir, name), []byte(text), 0o644))
 }
 
-func (f folder) read(body string) *spec.Cluster {
+func (f fixture) read(body string) *spec.Cluster {
 	f.Helper()
 	file, err := spectest.Read(filepath.Join(f.dir, "c.yaml"), strings.NewReader(head+body))
 	f.must(err)
@@ -68,12 +68,12 @@ func (f folder) read(body string) *spec.Cluster {
 }
 
 // file takes add-ons in YAML's flow style.
-func (f folder) file(addons string, args ...any) *spec.Cluster {
+func (f fixture) file(addons string, args ...any) *spec.Cluster {
 	f.Helper()
 	return f.read("local: {}\naddons: {" + fmt.Sprintf(addons, args...) + "}")
 }
 
-func (f folder) load(addons string, args ...any) []*Addon {
+func (f fixture) load(addons string, args ...any) []*Addon {
 	f.Helper()
 	loaded, err := Load(f.file(addons, args...), LoadOptions{Owner: owner})
 	f.must(err)
@@ -82,7 +82,7 @@ func (f folder) load(addons string, args ...any) []*Addon {
 
 func installed(addons []*Addon) (releases []Release) {
 	for _, a := range addons {
-		releases = append(releases, Release{Name: a.Name, Namespace: a.home(), Origin: a.Origin})
+		releases = append(releases, Release{Name: a.Name, Namespace: a.releaseNamespace(), Origin: a.Origin})
 	}
 	return releases
 }
@@ -94,7 +94,7 @@ func lines(steps []Step) (text []string) {
 	return text
 }
 
-func (f folder) plans(addons []*Addon, releases []Release, want ...string) {
+func (f fixture) checkPlan(addons []*Addon, releases []Release, want ...string) {
 	f.Helper()
 	steps, err := Compare(addons, releases)
 	if f.must(err); !slices.Equal(lines(steps), want) {
@@ -103,7 +103,7 @@ func (f folder) plans(addons []*Addon, releases []Release, want ...string) {
 }
 
 func TestValuesMergeInOrderWithTheEnvironmentLast(t *testing.T) {
-	f := newFolder(t)
+	f := newFixture(t)
 	f.write("one.yaml", "a: {b: one, c: one, d: one}\nlist: [1]\n")
 	f.write("sub/two.yaml", "a: {c: two, d: two}\nlist: [2]\n")
 	t.Setenv("D", `0123, "x": {y}`)
@@ -117,36 +117,36 @@ func TestValuesMergeInOrderWithTheEnvironmentLast(t *testing.T) {
 }
 
 func TestThePlanNamesWhatChanged(t *testing.T) {
-	f := newFolder(t)
+	f := newFixture(t)
 	t.Setenv("TOKEN", "first")
 	f.write("rules.yaml", configMap)
 	f.write("own/Chart.yaml", "{apiVersion: v2, name: own, version: 0.1.0}")
 	const file = `web: {chart: web, repository: "https://127.0.0.1", version: %s, values: {size: %d}, valuesFromEnv: {token: TOKEN}, needs: [z]},
 	  z: {manifest: rules.yaml}, own: {chart: own}`
 	before := installed(f.load(file, "1.0.0", 1))
-	f.plans(f.load(file, "1.0.0", 1), nil,
+	f.checkPlan(f.load(file, "1.0.0", 1), nil,
 		"create add-on own: own 0.1.0", "create add-on z: rules.yaml", "create add-on web: web 1.0.0 from https://127.0.0.1")
 	f.write("rules.yaml", "# only the layout differs\n"+strings.ReplaceAll(configMap, " {", "   {"))
-	f.plans(f.load(file, "1.0.0", 1), before)
-	f.plans(f.load(file, "1.1.0", 2), before, "update add-on web: version: 1.0.0 → 1.1.0; values changed")
+	f.checkPlan(f.load(file, "1.0.0", 1), before)
+	f.checkPlan(f.load(file, "1.1.0", 2), before, "update add-on web: version: 1.0.0 → 1.1.0; values changed")
 
 	t.Setenv("TOKEN", "second")
 	f.write("rules.yaml", strings.Replace(configMap, "k: v", "k: w", 1))
 	f.write("own/templates/a.yaml", configMap)
-	f.plans(f.load(file, "1.0.0", 1), before,
+	f.checkPlan(f.load(file, "1.0.0", 1), before,
 		"update add-on own: own changed", "update add-on z: rules.yaml changed", "update add-on web: values from files or the environment changed")
 	const stay = ": its volumes, CRDs and namespace stay"
-	f.plans(nil, before, "delete add-on web"+stay, "delete add-on z"+stay, "delete add-on own"+stay)
+	f.checkPlan(nil, before, "delete add-on web"+stay, "delete add-on z"+stay, "delete add-on own"+stay)
 
 	_, err := Compare(f.load("own: {chart: own, namespace: other}"), before)
-	f.fails(err, "c.yaml:5:", "is in namespace own", "take it out of the file")
+	f.checkError(err, "c.yaml:5:", "is in namespace own", "take it out of the file")
 	_, err = Compare(f.load("own: {chart: own}"), []Release{{Name: "own", Namespace: "own", Unmanaged: true}})
-	f.fails(err, "namespace own already has a Helm release own")
-	f.plans(nil, []Release{{Name: "theirs", Namespace: "own", Unmanaged: true}})
+	f.checkError(err, "namespace own already has a Helm release own")
+	f.checkPlan(nil, []Release{{Name: "theirs", Namespace: "own", Unmanaged: true}})
 }
 
 func TestASavedPlanNoticesSecretsAndCannotBeUsedToGuessThem(t *testing.T) {
-	f := newFolder(t)
+	f := newFixture(t)
 	for _, addons := range []string{`a: {manifest: secret.yaml}`, `a: {chart: c, repository: "https://127.0.0.1", version: 1.0.0, valuesFiles: [secret.yaml]}`} {
 		goal := func(password, key string) string {
 			f.write("secret.yaml", "{apiVersion: v1, kind: Secret, metadata: {name: s}, stringData: {p: "+password+"}}")
@@ -170,7 +170,7 @@ func TestASavedPlanNoticesSecretsAndCannotBeUsedToGuessThem(t *testing.T) {
 }
 
 func TestPrivateValuesAreHiddenInEveryFormThatIsEchoed(t *testing.T) {
-	f := newFolder(t)
+	f := newFixture(t)
 	f.write("v.yaml", `{a: [{b: "pa\"ss<word"}], short: ab, pin: 4711, long: 123456789, size: 2, key: "first line\nsecond line"}`)
 	hide := f.load(`a: {chart: c, repository: "https://127.0.0.1", version: 1.0.0, valuesFiles: [v.yaml]}`)[0].redactor().Hide
 	for message, want := range map[string]string{
@@ -185,7 +185,7 @@ func TestPrivateValuesAreHiddenInEveryFormThatIsEchoed(t *testing.T) {
 }
 
 func TestFilesReadTheSameHoweverTheyAreSaved(t *testing.T) {
-	f := newFolder(t)
+	f := newFixture(t)
 	const text = "---\n" + configMap + "--- # the second\napiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: b\ndata:\n  k: |\n    é\n    ---\n---\n"
 	wide, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
 	f.must(err)
@@ -201,7 +201,7 @@ func TestFilesReadTheSameHoweverTheyAreSaved(t *testing.T) {
 }
 
 func TestFaultsInNamedFilesAreFoundOfflineAndQuoteNothing(t *testing.T) {
-	f := newFolder(t)
+	f := newFixture(t)
 	const chart = `chart: c, repository: "https://127.0.0.1", version: 1.0.0, `
 	for _, c := range []struct{ addon, text, want string }{
 		{"manifest: x.yaml", "# nothing\n", "has no objects"},
@@ -219,7 +219,7 @@ func TestFaultsInNamedFilesAreFoundOfflineAndQuoteNothing(t *testing.T) {
 	} {
 		f.write("x.yaml", c.text)
 		err := Check(f.file("a: {%s}", c.addon))
-		if f.fails(err, "c.yaml:5:", c.want); strings.Contains(err.Error(), "hunter2") {
+		if f.checkError(err, "c.yaml:5:", c.want); strings.Contains(err.Error(), "hunter2") {
 			t.Error(err)
 		}
 	}
@@ -227,11 +227,11 @@ func TestFaultsInNamedFilesAreFoundOfflineAndQuoteNothing(t *testing.T) {
 	file := f.file("a: {" + chart + "valuesFromEnv: {a: ABSENT}}")
 	f.must(Check(file))
 	_, err := Load(file, LoadOptions{})
-	f.fails(err, "ABSENT is empty or not set")
+	f.checkError(err, "ABSENT is empty or not set")
 }
 
 func TestChartsAndManifestsAreFetchedOnceAndChecked(t *testing.T) {
-	f, repository := newFolder(t), addontest.Serve(t)
+	f, repository := newFixture(t), addontest.Serve(t)
 	archive := repository.Publish(t, "web", "1.0.0", configMap)
 	url, sum := repository.Put(t, "m.yaml", configMap)
 	downloads := &Downloads{}
@@ -245,23 +245,23 @@ func TestChartsAndManifestsAreFetchedOnceAndChecked(t *testing.T) {
 	if requests := repository.Requests.Load(); requests != 3 {
 		t.Errorf("%d requests", requests)
 	}
-	f.fails(fetch("chart: web, repository: %q, version: 1.0.1", repository.URL), "does not have that version; its latest is 1.0.0")
-	f.fails(fetch("chart: wob, repository: %q, version: 1.0.0", repository.URL), "no chart of that name")
-	f.fails(fetch("manifest: %q, sha256: %064d", url, 0), "the checksum of "+url+" is "+sum)
+	f.checkError(fetch("chart: web, repository: %q, version: 1.0.1", repository.URL), "does not have that version; its latest is 1.0.0")
+	f.checkError(fetch("chart: wob, repository: %q, version: 1.0.0", repository.URL), "no chart of that name")
+	f.checkError(fetch("manifest: %q, sha256: %064d", url, 0), "the checksum of "+url+" is "+sum)
 
 	repository.Login.Store(new("me:a:b"))
 	t.Setenv("LOGIN", "me:a:b")
 	downloads = &Downloads{}
-	f.fails(fetch("chart: web, repository: %q, version: 1.0.0", repository.URL), "401")
+	f.checkError(fetch("chart: web, repository: %q, version: 1.0.0", repository.URL), "401")
 	f.must(fetch("chart: web, repository: %q, version: 1.0.0, loginFromEnv: LOGIN", repository.URL))
 	// An index may point anywhere, and the login must not follow it.
 	other := addontest.Serve(t)
 	other.Put(t, "index.yaml", fmt.Sprintf("entries: {web: [{version: 1.0.0, urls: [%q]}]}", repository.URL+"/web-1.0.0.tgz?again"))
-	f.fails(fetch("chart: web, repository: %q, version: 1.0.0, loginFromEnv: LOGIN", other.URL), "401")
+	f.checkError(fetch("chart: web, repository: %q, version: 1.0.0, loginFromEnv: LOGIN", other.URL), "401")
 
 	f.must(os.WriteFile(archive, []byte("something else"), 0o644))
 	downloads = &Downloads{}
-	f.fails(fetch("chart: web, repository: %q, version: 1.0.0, loginFromEnv: LOGIN", repository.URL), "does not have the checksum")
+	f.checkError(fetch("chart: web, repository: %q, version: 1.0.0, loginFromEnv: LOGIN", repository.URL), "does not have the checksum")
 	closed := httptest.NewServer(nil)
 	closed.Close()
 	if err := fetch("chart: web, repository: %q, version: 1.0.0", closed.URL); !errors.Is(err, ErrUnreachable) {
@@ -270,7 +270,7 @@ func TestChartsAndManifestsAreFetchedOnceAndChecked(t *testing.T) {
 }
 
 func TestChartsComeFromRegistries(t *testing.T) {
-	f := newFolder(t)
+	f := newFixture(t)
 	t.Setenv("HELM_CONFIG_HOME", f.dir)
 	t.Setenv("DOCKER_CONFIG", f.dir)
 	open := ocitest.New(ocitest.Logger(log.New(io.Discard, "", 0)))
@@ -310,7 +310,7 @@ func TestChartsComeFromRegistries(t *testing.T) {
 }
 
 func TestOnlyUpdateMovesAVersion(t *testing.T) {
-	f, repository := newFolder(t), addontest.Serve(t)
+	f, repository := newFixture(t), addontest.Serve(t)
 	for _, version := range []string{"3.12.0", "3.13.1", "3.13.10", "3.13.9", "3.14.0", "4.0.0-rc.1"} {
 		repository.Publish(t, "metrics-server", version, configMap)
 	}
@@ -328,7 +328,7 @@ func TestOnlyUpdateMovesAVersion(t *testing.T) {
 }
 
 func TestARepublishedChartIsNamedInThePlan(t *testing.T) {
-	f, repository := newFolder(t), addontest.Serve(t)
+	f, repository := newFixture(t), addontest.Serve(t)
 	fetched := func(size int, template string) []*Addon {
 		repository.Publish(t, "web", "1.0.0", template)
 		loaded := f.load("a: {chart: web, repository: %q, version: 1.0.0, values: {size: %d}}", repository.URL, size)
@@ -336,7 +336,7 @@ func TestARepublishedChartIsNamedInThePlan(t *testing.T) {
 		return loaded
 	}
 	before := installed(fetched(1, configMap))
-	f.plans(fetched(1, configMap+"# other"), before)
+	f.checkPlan(fetched(1, configMap+"# other"), before)
 	steps, err := Compare(fetched(2, configMap+"# other"), before)
 	if f.must(err); steps[0].Change().Action != resource.Update || !strings.Contains(steps[0].Change().Reason, "another chart under this version") {
 		t.Errorf("got %q", lines(steps))

@@ -32,8 +32,8 @@ import (
 )
 
 const (
-	ownerLabel     = "drover/cluster"
-	markAnnotation = "drover/mark"
+	ownerLabel       = "drover/cluster"
+	originAnnotation = "drover/mark"
 	// fieldManager is Helm's own, so that a release can pass to the helm command without conflicts.
 	fieldManager   = "helm"
 	requestTimeout = time.Minute
@@ -51,8 +51,8 @@ type Client struct {
 	mapper    meta.ResettableRESTMapper
 }
 
-// tameHelm is for the whole process. Helm's warnings go to the standard log, and quote values.
-var tameHelm = sync.OnceFunc(func() {
+// configureHelm is for the whole process. Helm's warnings go to the standard log, and quote values.
+var configureHelm = sync.OnceFunc(func() {
 	helmkube.ManagedFieldsManager = fieldManager
 	log.SetOutput(io.Discard)
 	klog.SetLogger(klog.Logger{})
@@ -60,10 +60,10 @@ var tameHelm = sync.OnceFunc(func() {
 
 // Connect makes a client that works until ctx ends, without touching the network.
 func Connect(ctx context.Context, config *rest.Config, owner Owner) (*Client, error) {
-	tameHelm()
+	configureHelm()
 	config = rest.CopyConfig(config)
 	config.QPS, config.Timeout, config.WarningHandler = -1, requestTimeout, rest.NoWarnings{}
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return bound{ctx, next} })
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return contextTransport{ctx, next} })
 	typed, err := kubernetes.NewForConfig(config)
 	if err != nil {
 		return nil, err
@@ -89,21 +89,21 @@ func (c *Client) AwaitAPI(ctx context.Context, limit time.Duration) error {
 	return nil
 }
 
-// getter is how Helm takes a connection.
-type getter struct {
+// restClientGetter is how Helm takes a connection.
+type restClientGetter struct {
 	*Client
 	namespace string
 }
 
-func (g getter) ToRESTConfig() (*rest.Config, error) { return rest.CopyConfig(g.config), nil }
+func (g restClientGetter) ToRESTConfig() (*rest.Config, error) { return rest.CopyConfig(g.config), nil }
 
-func (g getter) ToDiscoveryClient() (discovery.CachedDiscoveryInterface, error) {
+func (g restClientGetter) ToDiscoveryClient() (discovery.CachedDiscoveryInterface, error) {
 	return g.discovery, nil
 }
 
-func (g getter) ToRESTMapper() (meta.RESTMapper, error) { return g.mapper, nil }
+func (g restClientGetter) ToRESTMapper() (meta.RESTMapper, error) { return g.mapper, nil }
 
-func (g getter) ToRawKubeConfigLoader() clientcmd.ClientConfig {
+func (g restClientGetter) ToRawKubeConfigLoader() clientcmd.ClientConfig {
 	return clientcmd.NewDefaultClientConfig(clientcmdapi.Config{}, &clientcmd.ConfigOverrides{Context: clientcmdapi.Context{Namespace: g.namespace}})
 }
 

@@ -22,9 +22,9 @@ import (
 )
 
 const (
-	maxIndexSize = 64 << 20
-	fetchTimeout = 3 * time.Minute
-	fetchTries   = 3
+	maxIndexSize  = 64 << 20
+	fetchTimeout  = 3 * time.Minute
+	fetchAttempts = 3
 )
 
 // ErrUnreachable means that a repository gave no answer, which says nothing of the file.
@@ -80,7 +80,7 @@ func (d *Downloads) fetchManifest(ctx context.Context, a *Addon) error {
 
 func checksum(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)) }
 
-func unpack(archive []byte) (*chart.Chart, error) {
+func loadArchive(archive []byte) (*chart.Chart, error) {
 	return loader.LoadArchive(bytes.NewReader(archive))
 }
 
@@ -97,18 +97,18 @@ func (d *Downloads) fetchChart(ctx context.Context, a *Addon) (err error) {
 	return err
 }
 
-// published is an entry of a repository's index.
-type published struct {
+// indexEntry is an entry of a repository's index.
+type indexEntry struct {
 	Version, Digest string
 	URLs            []string
 }
 
-func (d *Downloads) index(ctx context.Context, a *Addon) ([]published, error) {
+func (d *Downloads) index(ctx context.Context, a *Addon) ([]indexEntry, error) {
 	data, err := d.get(ctx, a, strings.TrimSuffix(a.Repository, "/")+"/index.yaml", maxIndexSize)
 	if err != nil {
 		return nil, err
 	}
-	var index struct{ Entries map[string][]published }
+	var index struct{ Entries map[string][]indexEntry }
 	if yaml.Unmarshal(data, &index) != nil || index.Entries == nil {
 		return nil, errors.New("its index.yaml is not that of a chart repository")
 	}
@@ -123,7 +123,7 @@ func (d *Downloads) download(ctx context.Context, a *Addon) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	at := slices.IndexFunc(entries, func(e published) bool { return canonical(e.Version) == canonical(a.Version) && len(e.URLs) > 0 })
+	at := slices.IndexFunc(entries, func(e indexEntry) bool { return canonical(e.Version) == canonical(a.Version) && len(e.URLs) > 0 })
 	if at < 0 {
 		return nil, fmt.Errorf("the repository does not have that version; its latest is %s", entries[0].Version)
 	}
@@ -168,7 +168,7 @@ func (d *Downloads) get(ctx context.Context, a *Addon, address string, limit int
 		request.SetBasicAuth(user, password)
 	}
 	return d.once(address+" "+a.LoginFromEnv, func() ([]byte, error) {
-		return backoff.Retry(ctx, func() ([]byte, error) { return send(request, limit) }, backoff.WithMaxTries(fetchTries))
+		return backoff.Retry(ctx, func() ([]byte, error) { return send(request, limit) }, backoff.WithMaxTries(fetchAttempts))
 	})
 }
 
@@ -198,13 +198,13 @@ func unreachable(err error) error {
 	return err
 }
 
-// bound ends with a context the requests of a library that passes none.
-type bound struct {
+// contextTransport ends with a context the requests of a library that passes none.
+type contextTransport struct {
 	ctx  context.Context
 	next http.RoundTripper
 }
 
-func (b bound) RoundTrip(request *http.Request) (*http.Response, error) {
+func (b contextTransport) RoundTrip(request *http.Request) (*http.Response, error) {
 	if err := b.ctx.Err(); err != nil {
 		return nil, err
 	}

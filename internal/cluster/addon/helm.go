@@ -31,29 +31,29 @@ type Reporter func(what string, lasting bool)
 // operation is the work on one release.
 type operation struct {
 	*Client
-	ctx        context.Context
-	name, home string
-	timeout    time.Duration
-	secrets    redact.Secrets
-	report     Reporter
-	// earlier are the objects that former revisions may have left.
-	earlier []ref
-	// formerID is the one that the cluster had when the release was last changed.
-	formerID string
+	ctx             context.Context
+	name, namespace string
+	timeout         time.Duration
+	secrets         redact.Secrets
+	report          Reporter
+	// oldObjects are the objects that former revisions may have left.
+	oldObjects []ref
+	// previousClusterID is the one that the cluster had when the release was last changed.
+	previousClusterID string
 }
 
 func (o *operation) helm() *action.Configuration {
-	connection := getter{o.Client, o.home}
+	connection := restClientGetter{o.Client, o.namespace}
 	client := kube.New(connection)
-	client.Namespace = o.home
+	client.Namespace = o.namespace
 	config := action.NewConfiguration(action.ConfigurationSetLogger(slog.DiscardHandler))
-	config.RESTClientGetter, config.KubeClient, config.Releases = connection, guarded{client, o}, o.storageIn(o.home)
+	config.RESTClientGetter, config.KubeClient, config.Releases = connection, helmClient{client, o}, o.storageIn(o.namespace)
 	config.HookOutputFunc = func(_, _, _ string) io.Writer { return io.Discard }
 	return config
 }
 
-// guarded is Helm's client, with drover's rules for deleting and waiting.
-type guarded struct {
+// helmClient is Helm's client, with drover's rules for deleting and waiting.
+type helmClient struct {
 	kube.Interface
 	o *operation
 }
@@ -66,7 +66,7 @@ func refsOf(infos kube.ResourceList) (refs []ref) {
 }
 
 // Build leaves validation to the server, which is as strict and saves downloading its schemas.
-func (g guarded) Build(manifest io.Reader, _ bool) (kube.ResourceList, error) {
+func (g helmClient) Build(manifest io.Reader, _ bool) (kube.ResourceList, error) {
 	text, err := io.ReadAll(manifest)
 	if err != nil {
 		return nil, err
@@ -82,16 +82,16 @@ func (g guarded) Build(manifest io.Reader, _ bool) (kube.ResourceList, error) {
 	}, backoff.WithBackOff(delays()), backoff.WithMaxElapsedTime(min(g.o.timeout, kindTimeout)))
 }
 
-// upgrading is Helm's client for an upgrade, which Helm would refuse for good once the old revision
+// upgradeClient is Helm's client for an upgrade, which Helm would refuse for good once the old revision
 // names an API version that is no longer served.
-type upgrading struct {
+type upgradeClient struct {
 	kube.Interface
 	o *operation
 }
 
 // Build leaves such objects out of what Helm does not validate: the old revision, and hooks that it
 // deletes. It then finds them by their marks.
-func (u upgrading) Build(manifest io.Reader, validate bool) (kube.ResourceList, error) {
+func (u upgradeClient) Build(manifest io.Reader, validate bool) (kube.ResourceList, error) {
 	if validate {
 		return u.Interface.Build(manifest, validate)
 	}
@@ -111,22 +111,22 @@ func (u upgrading) Build(manifest io.Reader, validate bool) (kube.ResourceList, 
 }
 
 // Create is called for hooks, and for an install that finds none of its objects.
-func (g guarded) Create(targets kube.ResourceList, options ...kube.ClientCreateOption) (*kube.Result, error) {
+func (g helmClient) Create(targets kube.ResourceList, options ...kube.ClientCreateOption) (*kube.Result, error) {
 	hooks := targets.Filter(func(info *resource.Info) bool { return isHook(info.Object.(metav1.Object)) })
-	if err := g.claim(hooks); err != nil {
+	if err := g.annotateHooks(hooks); err != nil {
 		return nil, err
 	}
-	result, err := g.persist(targets, func(targets kube.ResourceList) (*kube.Result, error) { return g.Interface.Create(targets, options...) })
+	result, err := g.writeWithRetry(targets, func(targets kube.ResourceList) (*kube.Result, error) { return g.Interface.Create(targets, options...) })
 	if err != nil || len(hooks) > 0 {
 		return result, err
 	}
-	return result, g.o.pruneAllBut(refsOf(targets))
+	return result, g.o.pruneExcept(refsOf(targets))
 }
 
 func isHook(o metav1.Object) bool { return o.GetAnnotations()[release.HookAnnotation] != "" }
 
-// claim marks hooks as the release's, which Helm does not. It would also replace whatever has their name.
-func (g guarded) claim(hooks kube.ResourceList) error {
+// annotateHooks marks hooks as the release's, which Helm does not. It would also replace whatever has their name.
+func (g helmClient) annotateHooks(hooks kube.ResourceList) error {
 	for i, r := range refsOf(hooks) {
 		live, err := g.o.get(g.o.ctx, r)
 		if err != nil {
@@ -136,34 +136,34 @@ func (g guarded) claim(hooks kube.ResourceList) error {
 			return fmt.Errorf("%s exists, and the chart has a hook of that name", r)
 		}
 		hook := hooks[i].Object.(metav1.Object)
-		marks := map[string]string{releaseAnnotation: g.o.name, homeAnnotation: g.o.home}
+		marks := map[string]string{releaseAnnotation: g.o.name, namespaceAnnotation: g.o.namespace}
 		maps.Copy(marks, hook.GetAnnotations())
 		hook.SetAnnotations(marks)
 	}
 	return nil
 }
 
-// pruneAllBut deletes what earlier revisions have left.
-func (o *operation) pruneAllBut(wanted []ref) error {
-	return o.prune(slices.DeleteFunc(slices.Clone(o.earlier), func(r ref) bool { return slices.Contains(wanted, r) }))
+// pruneExcept deletes what earlier revisions have left.
+func (o *operation) pruneExcept(wanted []ref) error {
+	return o.prune(slices.DeleteFunc(slices.Clone(o.oldObjects), func(r ref) bool { return slices.Contains(wanted, r) }))
 }
 
 // Update shows Helm nothing to delete, and prunes in its place.
-func (g guarded) Update(originals, targets kube.ResourceList, options ...kube.ClientUpdateOption) (*kube.Result, error) {
+func (g helmClient) Update(originals, targets kube.ResourceList, options ...kube.ClientUpdateOption) (*kube.Result, error) {
 	wanted := refsOf(targets)
-	g.o.earlier = append(g.o.earlier, wanted...)
-	result, err := g.persist(targets, func(targets kube.ResourceList) (*kube.Result, error) {
+	g.o.oldObjects = append(g.o.oldObjects, wanted...)
+	result, err := g.writeWithRetry(targets, func(targets kube.ResourceList) (*kube.Result, error) {
 		return g.Interface.Update(originals.Intersect(targets), targets, options...)
 	})
 	if err != nil {
 		return result, err
 	}
-	return result, g.o.pruneAllBut(wanted)
+	return result, g.o.pruneExcept(wanted)
 }
 
-// persist outlasts a webhook whose pod is ready a moment before its Service is. Helm writes each
+// writeWithRetry outlasts a webhook whose pod is ready a moment before its Service is. Helm writes each
 // answer over its request, so every attempt gets copies.
-func (g guarded) persist(targets kube.ResourceList, write func(kube.ResourceList) (*kube.Result, error)) (*kube.Result, error) {
+func (g helmClient) writeWithRetry(targets kube.ResourceList, write func(kube.ResourceList) (*kube.Result, error)) (*kube.Result, error) {
 	result := &kube.Result{}
 	_, err := backoff.Retry(g.o.ctx, func() (_ struct{}, err error) {
 		copies := make(kube.ResourceList, len(targets))
@@ -184,9 +184,9 @@ func (g guarded) persist(targets kube.ResourceList, write func(kube.ResourceList
 }
 
 // Delete is called only for hooks.
-func (g guarded) Delete(hooks kube.ResourceList, policy metav1.DeletionPropagation) (*kube.Result, []error) {
+func (g helmClient) Delete(hooks kube.ResourceList, policy metav1.DeletionPropagation) (*kube.Result, []error) {
 	hooks = hooks.Filter(func(info *resource.Info) bool { return !holdsData(info.Mapping.GroupVersionKind.GroupKind()) })
-	if err := g.claim(hooks); err != nil {
+	if err := g.annotateHooks(hooks); err != nil {
 		return nil, []error{err}
 	} else if len(hooks) == 0 {
 		return &kube.Result{}, nil
@@ -194,20 +194,20 @@ func (g guarded) Delete(hooks kube.ResourceList, policy metav1.DeletionPropagati
 	return g.Interface.Delete(hooks, policy)
 }
 
-func (g guarded) GetWaiter(kube.WaitStrategy) (kube.Waiter, error) { return g, nil }
+func (g helmClient) GetWaiter(kube.WaitStrategy) (kube.Waiter, error) { return g, nil }
 
-func (g guarded) Wait(objects kube.ResourceList, _ time.Duration) error {
-	return g.o.awaitReady(refsOf(objects), false)
+func (g helmClient) Wait(objects kube.ResourceList, _ time.Duration) error {
+	return g.o.waitUntilReady(refsOf(objects), false)
 }
 
-func (g guarded) WaitWithJobs(objects kube.ResourceList, timeout time.Duration) error {
+func (g helmClient) WaitWithJobs(objects kube.ResourceList, timeout time.Duration) error {
 	return g.Wait(objects, timeout)
 }
 
-func (g guarded) WatchUntilReady(hooks kube.ResourceList, _ time.Duration) error {
-	return g.o.awaitReady(refsOf(hooks), true)
+func (g helmClient) WatchUntilReady(hooks kube.ResourceList, _ time.Duration) error {
+	return g.o.waitUntilReady(refsOf(hooks), true)
 }
 
-func (g guarded) WaitForDelete(objects kube.ResourceList, _ time.Duration) error {
-	return g.o.awaitGone(refsOf(objects))
+func (g helmClient) WaitForDelete(objects kube.ResourceList, _ time.Duration) error {
+	return g.o.waitUntilDeleted(refsOf(objects))
 }

@@ -21,49 +21,49 @@ import (
 )
 
 const (
-	keptRevisions = 10
+	maxHistory = 10
 	// Helm knows a release's objects by these.
-	releaseAnnotation = "meta.helm.sh/release-name"
-	homeAnnotation    = "meta.helm.sh/release-namespace"
+	releaseAnnotation   = "meta.helm.sh/release-name"
+	namespaceAnnotation = "meta.helm.sh/release-namespace"
 )
 
 // Install installs or upgrades an add-on that has been fetched, and waits until it is ready. A
 // failed upgrade is rolled back. The caller holds the cluster's lock.
 func (c *Client) Install(ctx context.Context, a *Addon, cloud Cloud, report Reporter) error {
-	o := &operation{Client: c, ctx: ctx, name: a.Name, home: a.home(), timeout: a.Timeout, secrets: a.redactor(), report: report}
+	o := &operation{Client: c, ctx: ctx, name: a.Name, namespace: a.releaseNamespace(), timeout: a.Timeout, secrets: a.redactor(), report: report}
 	// It may have been planned before the cluster had its key.
 	a.SetOwner(c.owner)
 	if err := o.install(a, cloud); err != nil {
-		return fmt.Errorf("add-on %s: %w", a.Name, o.plain(err))
+		return fmt.Errorf("add-on %s: %w", a.Name, o.redactError(err))
 	}
 	return nil
 }
 
-// plain also drops the wrapped errors, so that no caller can print what they quote.
-func (o *operation) plain(err error) error {
+// redactError also drops the wrapped errors, so that no caller can print what they quote.
+func (o *operation) redactError(err error) error {
 	if o.ctx.Err() != nil {
 		return context.Cause(o.ctx)
 	}
-	if plain, is := errors.AsType[plainError](err); is {
+	if plain, is := errors.AsType[redactedError](err); is {
 		return plain
 	}
-	return plainError(o.secrets.Hide(err.Error()))
+	return redactedError(o.secrets.Hide(err.Error()))
 }
 
 // resume reads the release's history, and closes a revision that a killed run left open.
 func (o *operation) resume(as status.Status) (history, error) {
 	o.mapper.Reset()
-	releases := o.storageIn(o.home)
+	releases := o.storageIn(o.namespace)
 	revisions, err := readHistory(releases, o.name)
 	if err != nil || len(revisions) == 0 {
 		return nil, err
 	}
 	last := revisions.last()
 	if !o.owns(last) {
-		return nil, plainError(foreignError(o.name, o.home).Error())
+		return nil, redactedError(unmanagedError(o.name, o.namespace).Error())
 	}
-	o.formerID = last.Labels[ownerLabel]
-	if o.earlier, err = o.refsIn(revisions.unsettled()...); err != nil {
+	o.previousClusterID = last.Labels[ownerLabel]
+	if o.oldObjects, err = o.refsIn(revisions.sinceLastGood()...); err != nil {
 		return nil, err
 	}
 	if last.Info.Status == status.StatusUninstalled {
@@ -95,48 +95,48 @@ func (o *operation) install(a *Addon, cloud Cloud) error {
 	if err != nil {
 		return err
 	}
-	if err := o.lay(foundations); err != nil {
+	if err := o.applyPrerequisites(foundations); err != nil {
 		return err
 	}
-	if err := o.makeNamespace(a); err != nil {
+	if err := o.ensureNamespace(a); err != nil {
 		return err
 	}
 
 	labels := map[string]string{ownerLabel: o.owner.ID}
-	if revisions.good() < 0 {
+	if revisions.lastGood() < 0 {
 		// Until one has worked it is an install, with the chart's hooks for that.
-		helm.Releases.MaxHistory = keptRevisions
+		helm.Releases.MaxHistory = maxHistory
 		install := action.NewInstall(helm)
-		install.ReleaseName, install.Namespace, install.Labels, install.ForceConflicts, install.SkipCRDs, install.Replace = o.name, o.home, labels, true, true, true
+		install.ReleaseName, install.Namespace, install.Labels, install.ForceConflicts, install.SkipCRDs, install.Replace = o.name, o.namespace, labels, true, true, true
 		_, err := install.Run(built, values)
 		return err
 	}
 	strict := helm.KubeClient
-	helm.KubeClient = upgrading{strict, o}
+	helm.KubeClient = upgradeClient{strict, o}
 	upgrade := action.NewUpgrade(helm)
-	upgrade.Namespace, upgrade.Labels, upgrade.MaxHistory = o.home, labels, keptRevisions
+	upgrade.Namespace, upgrade.Labels, upgrade.MaxHistory = o.namespace, labels, maxHistory
 	upgrade.ServerSideApply, upgrade.ForceConflicts, upgrade.ResetValues = "true", true, true
 	if _, err = upgrade.Run(o.name, built, values); err == nil || o.ctx.Err() != nil {
 		return err
 	}
 	helm.KubeClient = strict
-	return o.rollBack(helm, revisions, o.plain(err))
+	return o.rollBack(helm, revisions, o.redactError(err))
 }
 
 // rollBack returns the cause, with where that leaves the release.
 func (o *operation) rollBack(helm *action.Configuration, before history, cause error) error {
 	after, err := readHistory(helm.Releases, o.name)
-	if err != nil || len(after) == 0 || after.last().Info.Status == status.StatusDeployed || before.good() < 0 {
+	if err != nil || len(after) == 0 || after.last().Info.Status == status.StatusDeployed || before.lastGood() < 0 {
 		return cause
 	}
-	good := before[before.good()]
+	good := before[before.lastGood()]
 	o.report("rolling back", false)
 	rollback := action.NewRollback(helm)
-	rollback.Version, rollback.MaxHistory, rollback.ServerSideApply, rollback.ForceConflicts = good.Version, keptRevisions, "true", true
+	rollback.Version, rollback.MaxHistory, rollback.ServerSideApply, rollback.ForceConflicts = good.Version, maxHistory, "true", true
 	if err := rollback.Run(o.name); err != nil {
-		return plainError(fmt.Sprintf("%v\nthe rollback failed too: %v", cause, o.plain(err)))
+		return redactedError(fmt.Sprintf("%v\nthe rollback failed too: %v", cause, o.redactError(err)))
 	}
-	return plainError(fmt.Sprintf("%v\nit was rolled back to revision %d, which is ready", cause, good.Version))
+	return redactedError(fmt.Sprintf("%v\nit was rolled back to revision %d, which is ready", cause, good.Version))
 }
 
 // build returns the chart with its mark, and the CRDs and namespaces that are applied before it.
@@ -164,7 +164,7 @@ func (a *Addon) build(helm *action.Configuration, values map[string]any) (built 
 	mark, err := json.Marshal(a.Origin)
 	annotations := map[string]string{}
 	maps.Copy(annotations, built.Metadata.Annotations)
-	annotations[markAnnotation] = string(mark)
+	annotations[originAnnotation] = string(mark)
 	built.Metadata.Annotations = annotations
 	return built, foundations, err
 }
@@ -188,11 +188,11 @@ func (a *Addon) chartCRDs(values map[string]any) (crds []object, _ error) {
 	return crds, nil
 }
 
-// lay applies objects that outlive the release. One that someone else made is used as it is.
-func (o *operation) lay(foundations []object) error {
+// applyPrerequisites applies objects that outlive the release. One that someone else made is used as it is.
+func (o *operation) applyPrerequisites(foundations []object) error {
 	var laid []ref
 	for _, wanted := range foundations {
-		r, _, err := o.locate(refOf(wanted), o.home)
+		r, _, err := o.locate(refOf(wanted), o.namespace)
 		if err != nil {
 			return err
 		}
@@ -200,7 +200,7 @@ func (o *operation) lay(foundations []object) error {
 		if err != nil {
 			return err
 		}
-		if laid = append(laid, r); live != nil && !slices.Contains([]string{o.owner.ID, cmp.Or(o.formerID, o.owner.ID)}, live.GetLabels()[ownerLabel]) {
+		if laid = append(laid, r); live != nil && !slices.Contains([]string{o.owner.ID, cmp.Or(o.previousClusterID, o.owner.ID)}, live.GetLabels()[ownerLabel]) {
 			o.report(r.String()+" is not drover's, and is left as it is", true)
 			continue
 		}
@@ -217,17 +217,17 @@ func (o *operation) lay(foundations []object) error {
 			return fmt.Errorf("applying %s: %w", r, err)
 		}
 	}
-	return o.awaitReady(laid, false)
+	return o.waitUntilReady(laid, false)
 }
 
-// makeNamespace gives a new one the release's marks, so that a chart which has it too can take it over.
-func (o *operation) makeNamespace(a *Addon) error {
+// ensureNamespace gives a new one the release's marks, so that a chart which has it too can take it over.
+func (o *operation) ensureNamespace(a *Addon) error {
 	if live, err := o.get(o.ctx, ref{kind: namespaceKind, name: a.Namespace}); live != nil || err != nil {
 		return err
 	}
 	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{
 		Name: a.Namespace, Labels: map[string]string{ownerLabel: o.owner.ID, "app.kubernetes.io/managed-by": "Helm"},
-		Annotations: map[string]string{releaseAnnotation: o.name, homeAnnotation: o.home},
+		Annotations: map[string]string{releaseAnnotation: o.name, namespaceAnnotation: o.namespace},
 	}}
 	if a.preset != nil && a.preset.privileged {
 		namespace.Labels["pod-security.kubernetes.io/enforce"] = "privileged"

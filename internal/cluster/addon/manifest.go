@@ -23,13 +23,13 @@ import (
 type object = *unstructured.Unstructured
 
 var (
-	crdKind       = schema.GroupKind{Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition"}
-	namespaceKind = schema.GroupKind{Kind: "Namespace"}
-	claimKind     = schema.GroupKind{Kind: "PersistentVolumeClaim"}
-	volumeKind    = schema.GroupKind{Kind: "PersistentVolume"}
-	podKind       = schema.GroupKind{Kind: "Pod"}
-	jobKind       = schema.GroupKind{Group: "batch", Kind: "Job"}
-	statefulKind  = schema.GroupKind{Group: "apps", Kind: "StatefulSet"}
+	crdKind         = schema.GroupKind{Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition"}
+	namespaceKind   = schema.GroupKind{Kind: "Namespace"}
+	pvcKind         = schema.GroupKind{Kind: "PersistentVolumeClaim"}
+	pvKind          = schema.GroupKind{Kind: "PersistentVolume"}
+	podKind         = schema.GroupKind{Kind: "Pod"}
+	jobKind         = schema.GroupKind{Group: "batch", Kind: "Job"}
+	statefulSetKind = schema.GroupKind{Group: "apps", Kind: "StatefulSet"}
 )
 
 func kindOf(o object) schema.GroupKind { return o.GroupVersionKind().GroupKind() }
@@ -79,7 +79,7 @@ func checkObjects(name string, objects []object) error {
 
 // parseManifest reads what people wrote. Every object gets a namespace, which is dropped again if its kind has none.
 func parseManifest(name string, data []byte, namespace string) ([]object, error) {
-	text, err := asText(name, data)
+	text, err := normalizeText(name, data)
 	if err != nil {
 		return nil, err
 	}

@@ -62,9 +62,9 @@ func (c *Client) storageIn(namespace string) *storage.Storage {
 	return storage.Init(driver.NewSecrets(c.typed.CoreV1().Secrets(namespace)))
 }
 
-func markOf(r *release.Release) (mark Origin) {
+func originOf(r *release.Release) (mark Origin) {
 	if r.Chart != nil && r.Chart.Metadata != nil {
-		_ = json.Unmarshal([]byte(r.Chart.Metadata.Annotations[markAnnotation]), &mark) // with none, it stays empty
+		_ = json.Unmarshal([]byte(r.Chart.Metadata.Annotations[originAnnotation]), &mark) // with none, it stays empty
 	}
 	return mark
 }
@@ -72,7 +72,7 @@ func markOf(r *release.Release) (mark Origin) {
 // owns also knows the releases of the cluster from whose backup this one was made.
 func (c *Client) owns(r *release.Release) bool {
 	id := r.Labels[ownerLabel]
-	return id == c.owner.ID || id != "" && c.owner.Key != "" && markOf(r).Secrets.Key == c.owner.keyName()
+	return id == c.owner.ID || id != "" && c.owner.Key != "" && originOf(r).Secrets.Key == c.owner.keyID()
 }
 
 func (c *Client) describe(ctx context.Context, r *Release, revision int) error {
@@ -84,7 +84,7 @@ func (c *Client) describe(ctx context.Context, r *Release, revision int) error {
 	if r.Unmanaged = !c.owns(last); r.Unmanaged {
 		return nil
 	}
-	switch r.Origin = markOf(last); {
+	switch r.Origin = originOf(last); {
 	case r.Origin.Source == "":
 		r.ReinstallReason = "it was changed with helm"
 	case last.Info.Status == common.StatusFailed:
@@ -98,8 +98,8 @@ func (c *Client) describe(ctx context.Context, r *Release, revision int) error {
 		if err != nil {
 			return err
 		}
-		if good := revisions.good(); good >= 0 && markOf(revisions[good]).Preset {
-			worked := markOf(revisions[good])
+		if good := revisions.lastGood(); good >= 0 && originOf(revisions[good]).Preset {
+			worked := originOf(revisions[good])
 			r.Origin.Version, r.Origin.Archive = worked.Version, worked.Archive
 		}
 	}
@@ -107,13 +107,13 @@ func (c *Client) describe(ctx context.Context, r *Release, revision int) error {
 	if err != nil {
 		return err
 	}
-	conditions := make([]condition, len(refs))
+	conditions := make([]readiness, len(refs))
 	var looks errgroup.Group
 	looks.SetLimit(parallel)
 	for i, object := range refs {
 		looks.Go(func() (err error) {
 			// A broken webhook must not stop the plan that would mend it.
-			if conditions[i], err = c.judge(ctx, object, false); err != nil {
+			if conditions[i], err = c.checkReady(ctx, object, false); err != nil {
 				conditions[i].state = "cannot be read"
 			}
 			return ctx.Err()
@@ -171,9 +171,9 @@ func readHistory(from *storage.Storage, name string) (revisions history, _ error
 
 func (h history) last() *release.Release { return h[len(h)-1] }
 
-// good is the index of the last revision that worked, or -1. A run that was killed between two of
+// lastGood is the index of the last revision that worked, or -1. A run that was killed between two of
 // Helm's writes leaves it superseded, with no successor.
-func (h history) good() int {
+func (h history) lastGood() int {
 	for _, status := range []common.Status{common.StatusDeployed, common.StatusSuperseded} {
 		for i, revision := range slices.Backward(h) {
 			if revision.Info.Status == status {
@@ -184,5 +184,5 @@ func (h history) good() int {
 	return -1
 }
 
-// unsettled are the revisions whose objects may still be there.
-func (h history) unsettled() history { return h[max(0, h.good()):] }
+// sinceLastGood are the revisions whose objects may still be there.
+func (h history) sinceLastGood() history { return h[max(0, h.lastGood()):] }

@@ -67,7 +67,7 @@ func (s Step) Name() string {
 func (s Step) PendingOrigin() Origin {
 	mark := s.Release.Origin
 	if mark.ReleaseNamespace = s.Release.Namespace; s.Addon != nil {
-		mark.ReleaseNamespace = s.Addon.home()
+		mark.ReleaseNamespace = s.Addon.releaseNamespace()
 	}
 	return mark
 }
@@ -97,16 +97,16 @@ func Compare(addons []*Addon, releases []Release) (steps []Step, _ error) {
 		at := slices.IndexFunc(addons, func(a *Addon) bool { return a.Name == release.Name })
 		if !release.Unmanaged {
 			owned[release.Name] = release
-		} else if at >= 0 && addons[at].home() == release.Namespace {
-			errs = append(errs, foreignError(release.Name, release.Namespace))
+		} else if at >= 0 && addons[at].releaseNamespace() == release.Namespace {
+			errs = append(errs, unmanagedError(release.Name, release.Namespace))
 		}
 	}
 	for _, a := range addons {
 		release, exists := owned[a.Name]
 		delete(owned, a.Name)
-		if exists && release.Namespace != a.home() {
+		if exists && release.Namespace != a.releaseNamespace() {
 			errs = append(errs, a.file.Problem("addons."+a.Name+".namespace",
-				"add-on %s is in namespace %s, and its volumes could not follow it to %s: take it out of the file and run `drover up` first", a.Name, release.Namespace, a.home()))
+				"add-on %s is in namespace %s, and its volumes could not follow it to %s: take it out of the file and run `drover up` first", a.Name, release.Namespace, a.releaseNamespace()))
 		}
 		var reasons []string
 		if release.Origin.Source != "" {
@@ -119,12 +119,12 @@ func Compare(addons []*Addon, releases []Release) (steps []Step, _ error) {
 			steps = append(steps, Step{a, release, reasons})
 		}
 	}
-	for _, name := range inOrder(slices.Sorted(maps.Keys(owned)), func(name string) []string { return owned[name].Origin.Needs }) {
+	for _, name := range sortByNeeds(slices.Sorted(maps.Keys(owned)), func(name string) []string { return owned[name].Origin.Needs }) {
 		steps = slices.Insert(steps, 0, Step{Release: owned[name]})
 	}
 	return steps, errors.Join(errs...)
 }
 
-func foreignError(name, namespace string) error {
+func unmanagedError(name, namespace string) error {
 	return fmt.Errorf("add-on %s: namespace %s already has a Helm release %[1]s that drover did not install for this cluster; uninstall it, or give the add-on another name", name, namespace)
 }

@@ -101,7 +101,7 @@ var presetTemplates = sync.OnceValue(func() *template.Template {
 
 func (a *Addon) renderPreset(cloud Cloud) []byte {
 	var text bytes.Buffer
-	if err := presetTemplates().ExecuteTemplate(&text, cmp.Or(a.Chart, a.Name)+".yaml", facts{a.file, cloud, a.kubernetes}); err != nil {
+	if err := presetTemplates().ExecuteTemplate(&text, cmp.Or(a.Chart, a.Name)+".yaml", templateData{a.file, cloud, a.kubernetes}); err != nil {
 		panic(err) // the template is drover's own, and its data has been checked
 	}
 	return text.Bytes()
@@ -114,43 +114,43 @@ func (a *Addon) presetValues(cloud Cloud) (values spec.Values) {
 	return values
 }
 
-// facts are what the templates see.
-type facts struct {
+// templateData are what the templates see.
+type templateData struct {
 	*spec.Cluster
 	Cloud      Cloud
 	kubernetes string
 }
 
-func (f facts) Has(addon string) bool {
+func (f templateData) Has(addon string) bool {
 	_, has := f.Addons[addon]
 	return has
 }
 
-func (f facts) AutoscalerImage() string {
+func (f templateData) AutoscalerImage() string {
 	if f.kubernetes == "" {
 		return newestAutoscaler
 	}
 	return cmp.Or(autoscalers[component.Series(f.kubernetes)], newestAutoscaler)
 }
 
-// Balancer is the file's settings for MetalLB or kube-vip.
-func (f facts) Balancer() spec.Addon {
+// LoadBalancer is the file's settings for MetalLB or kube-vip.
+func (f templateData) LoadBalancer() spec.Addon {
 	if len(f.Addons[spec.KubeVIP].Addresses) > 0 {
 		return f.Addons[spec.KubeVIP]
 	}
 	return f.Addons[spec.MetalLB]
 }
 
-func (f facts) BalancerRanges() string {
+func (f templateData) LoadBalancerRanges() string {
 	var ranges []string
-	for _, block := range f.Balancer().Addresses {
+	for _, block := range f.LoadBalancer().Addresses {
 		ranges = append(ranges, block.String())
 	}
 	return strings.Join(ranges, ",")
 }
 
 // NodePorts are those of the ingress controller, unless something gives its Service an address.
-func (f facts) NodePorts() *spec.NodePorts {
+func (f templateData) NodePorts() *spec.NodePorts {
 	switch {
 	case f.Facts().IngressPorts != nil:
 		return f.Facts().IngressPorts
@@ -160,8 +160,8 @@ func (f facts) NodePorts() *spec.NodePorts {
 	return &spec.NodePorts{HTTP: 30080, HTTPS: 30443}
 }
 
-// Lonely is true of a cluster that may have a single node.
-func (f facts) Lonely() bool {
+// SingleNode is true of a cluster that may have a single node.
+func (f templateData) SingleNode() bool {
 	nodes := f.ControlPlane.Size
 	for _, pool := range f.Pools {
 		if fewest, _ := pool.Bounds(); len(pool.Taints) == 0 {
@@ -172,7 +172,7 @@ func (f facts) Lonely() bool {
 }
 
 // GPUTolerations cover the taints of the pools with GPUs.
-func (f facts) GPUTolerations() []corev1.Toleration {
+func (f templateData) GPUTolerations() []corev1.Toleration {
 	tolerations := []corev1.Toleration{{Key: "nvidia.com/gpu", Operator: corev1.TolerationOpExists}}
 	for _, name := range f.GPUPools() {
 		for _, taint := range f.Pools[name].Taints {

@@ -66,17 +66,17 @@ var presetCases = map[string]map[string][]string{
 	},
 }
 
-func eachPreset(t *testing.T, check func(f folder, a *Addon, says []string)) {
+func eachPreset(t *testing.T, check func(f fixture, a *Addon, says []string)) {
 	for body, wanted := range presetCases {
-		addons, err := Load(newFolder(t).read(body), LoadOptions{Owner: owner, Kubernetes: "1.34.3"})
-		newFolder(t).must(err)
+		addons, err := Load(newFixture(t).read(body), LoadOptions{Owner: owner, Kubernetes: "1.34.3"})
+		newFixture(t).must(err)
 		for _, a := range addons {
-			t.Run(a.Name, func(t *testing.T) { check(newFolder(t), a, wanted[a.Name]) })
+			t.Run(a.Name, func(t *testing.T) { check(newFixture(t), a, wanted[a.Name]) })
 		}
 	}
 }
 
-func (f folder) says(objects []object, parts []string) {
+func (f fixture) checkContains(objects []object, parts []string) {
 	f.Helper()
 	for _, part := range parts {
 		if !strings.Contains(asManifest(objects), part) {
@@ -87,10 +87,10 @@ func (f folder) says(objects []object, parts []string) {
 
 func TestEveryPresetIsPinnedAndHasValues(t *testing.T) {
 	unseen := maps.Clone(presets)
-	eachPreset(t, func(f folder, a *Addon, says []string) {
+	eachPreset(t, func(f fixture, a *Addon, says []string) {
 		delete(unseen, a.Name)
 		if a.Chart == "" {
-			f.says(a.objects, says)
+			f.checkContains(a.objects, says)
 		} else if values := a.presetValues(Cloud{"one", role}); a.Version == "" || !strings.HasPrefix(a.Repository, "https://") || values == "" || strings.Contains(string(values), "no value") {
 			f.Errorf("%s has %s", a.Origin, values)
 		}
@@ -114,15 +114,15 @@ func unknownKeys(values, defaults map[string]any, prefix string) (unknown []stri
 	return unknown
 }
 
-// passedOn are the maps that charts hand to their program whole.
-var passedOn = []string{"env.bgp_", "extraArgs.", "installation.", "cephClusterSpec.storage.", "node-feature-discovery.worker.nodeSelector"}
+// passThroughKeys are the maps that charts hand to their program whole.
+var passThroughKeys = []string{"env.bgp_", "extraArgs.", "installation.", "cephClusterSpec.storage.", "node-feature-discovery.worker.nodeSelector"}
 
 func TestPresetsRenderWithTheirOwnCharts(t *testing.T) {
 	if *charts == "" {
 		t.Skip("it needs the charts themselves: -charts FOLDER")
 	}
 	strict := serializer.NewCodecFactory(scheme.Scheme, serializer.EnableStrict).UniversalDeserializer()
-	eachPreset(t, func(f folder, a *Addon, says []string) {
+	eachPreset(t, func(f fixture, a *Addon, says []string) {
 		if a.Chart == "" {
 			return
 		}
@@ -131,7 +131,7 @@ func TestPresetsRenderWithTheirOwnCharts(t *testing.T) {
 		values, err := a.helmValues(Cloud{"one", role})
 		f.must(err)
 		for _, key := range unknownKeys(values, source.Values, "") {
-			if !slices.ContainsFunc(passedOn, func(prefix string) bool { return strings.HasPrefix(key, prefix) }) {
+			if !slices.ContainsFunc(passThroughKeys, func(prefix string) bool { return strings.HasPrefix(key, prefix) }) {
 				f.Errorf("%s has no value %s", a.Origin, key)
 			}
 		}
@@ -142,7 +142,7 @@ func TestPresetsRenderWithTheirOwnCharts(t *testing.T) {
 		f.must(err)
 		objects, err := parseRendered(a.Name, rendered.(*release.Release).Manifest)
 		f.must(err)
-		f.says(objects, says)
+		f.checkContains(objects, says)
 		for _, o := range objects {
 			text, _ := o.MarshalJSON()
 			if _, _, err := strict.Decode(text, nil, nil); err != nil && !runtime.IsNotRegisteredError(err) {

@@ -15,8 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// condition is how an object stands. With no state, it is ready.
-type condition struct {
+// readiness is how an object stands. With no state, it is ready.
+type readiness struct {
 	object ref
 	// state is in drover's and Kubernetes' own words. detail is others', and may quote a value.
 	state, detail string
@@ -28,12 +28,12 @@ type condition struct {
 	live      object
 }
 
-func (c condition) String() string {
+func (c readiness) String() string {
 	return strings.TrimSuffix(fmt.Sprintf("%s %s: %s", c.object, c.state, c.detail), ": ")
 }
 
-// judge wants a hook to have ended, and anything else to be in service.
-func (c *Client) judge(ctx context.Context, r ref, isHook bool) (found condition, err error) {
+// checkReady wants a hook to have ended, and anything else to be in service.
+func (c *Client) checkReady(ctx context.Context, r ref, isHook bool) (found readiness, err error) {
 	found.object = r
 	runsOnce := r.kind == jobKind || r.kind == podKind
 	if found.live, err = c.get(ctx, r); found.live == nil {
@@ -48,7 +48,7 @@ func (c *Client) judge(ctx context.Context, r ref, isHook bool) (found condition
 	suspended, _, _ := unstructured.NestedBool(live, "spec", "suspend")
 	switch {
 	// A claim may bind only once a pod uses it, and then that pod is judged.
-	case paused, suspended, r.kind == claimKind, isHook && !runsOnce:
+	case paused, suspended, r.kind == pvcKind, isHook && !runsOnce:
 	case r.kind == podKind && phase == string(corev1.PodFailed), r.kind == jobKind && isTrue(found.live, "Failed"):
 		found.state, found.failed = "has failed", true
 	case r.kind == jobKind && !isTrue(found.live, "Complete"), r.kind == podKind && isHook && phase != string(corev1.PodSucceeded):
@@ -61,7 +61,7 @@ func (c *Client) judge(ctx context.Context, r ref, isHook bool) (found condition
 		}
 	}
 	if found.state != "" {
-		c.blamePod(ctx, &found)
+		c.findUnreadyPod(ctx, &found)
 	}
 	return found, nil
 }
@@ -117,14 +117,14 @@ func (c *Client) podsOf(ctx context.Context, owner object) []corev1.Pod {
 	return slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool { return pod.DeletionTimestamp != nil })
 }
 
-func (c *Client) blamePod(ctx context.Context, found *condition) {
+func (c *Client) findUnreadyPod(ctx context.Context, found *readiness) {
 	for _, condition := range conditionsOf(found.live) {
 		if condition.Type == "ReplicaFailure" {
 			found.detail = condition.Message
 		}
 	}
 	for _, pod := range c.podsOf(ctx, found.live) {
-		if container, reason, message := ailment(&pod); reason != "" {
+		if container, reason, message := unreadyReason(&pod); reason != "" {
 			found.pod, found.container, found.detail = &pod, container, message
 			if found.state += ": pod " + pod.Name; container != "" {
 				found.state += ", container " + container
@@ -135,8 +135,8 @@ func (c *Client) blamePod(ctx context.Context, found *condition) {
 	}
 }
 
-// ailment has no reason for a pod that is well.
-func ailment(pod *corev1.Pod) (container, reason, message string) {
+// unreadyReason has no reason for a pod that is well.
+func unreadyReason(pod *corev1.Pod) (container, reason, message string) {
 	if pod.Status.Phase == corev1.PodSucceeded {
 		return "", "", ""
 	}
@@ -163,8 +163,8 @@ func ailment(pod *corev1.Pod) (container, reason, message string) {
 	return "", "", ""
 }
 
-// lastWords are the end of the blamed container's log, or else the pod's latest warning.
-func (c *Client) lastWords(ctx context.Context, found condition) (words string) {
+// lastOutput are the end of the blamed container's log, or else the pod's latest warning.
+func (c *Client) lastOutput(ctx context.Context, found readiness) (words string) {
 	if found.pod == nil {
 		return ""
 	}

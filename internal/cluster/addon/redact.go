@@ -15,7 +15,7 @@ import (
 )
 
 // A number shorter than pin is not hidden, or no message could be read.
-const pin = 4
+const minSecretDigits = 4
 
 // AddSecrets adds the private values of the file's add-ons. The error names those that cannot be read here.
 func AddSecrets(to *redact.Secrets, file *spec.Cluster) (err error) {
@@ -46,33 +46,33 @@ func (a *Addon) addSecrets(to *redact.Secrets) {
 	var values any
 	decoder := json.NewDecoder(strings.NewReader(string(a.private)))
 	if decoder.UseNumber(); decoder.Decode(&values) == nil {
-		collect(to, values)
+		addValues(to, values)
 	}
 	for _, o := range a.objects {
 		if isSecret(o) {
-			collect(to, o.Object["stringData"])
+			addValues(to, o.Object["stringData"])
 			encoded, _ := o.Object["data"].(map[string]any)
 			for _, value := range encoded {
 				text, _ := value.(string)
 				plain, _ := base64.StdEncoding.DecodeString(text)
-				collect(to, []any{text, string(plain)})
+				addValues(to, []any{text, string(plain)})
 			}
 		}
 	}
 }
 
-func collect(to *redact.Secrets, value any) {
+func addValues(to *redact.Secrets, value any) {
 	switch value := value.(type) {
 	case map[string]any:
 		for _, inner := range value {
-			collect(to, inner)
+			addValues(to, inner)
 		}
 	case []any:
 		for _, inner := range value {
-			collect(to, inner)
+			addValues(to, inner)
 		}
 	case json.Number:
-		if number, _ := value.Float64(); len(value) >= pin {
+		if number, _ := value.Float64(); len(value) >= minSecretDigits {
 			to.Add(string(value))
 			to.Add(strconv.FormatFloat(number, 'g', -1, 64))
 		}

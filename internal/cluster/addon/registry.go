@@ -22,11 +22,11 @@ type ociChart struct {
 	client    auth.Client
 }
 
-// inRegistry falls back on the logins of `helm registry login` and Docker.
-func inRegistry(ctx context.Context, a *Addon) (*ociChart, error) {
+// newOCIChart falls back on the logins of `helm registry login` and Docker.
+func newOCIChart(ctx context.Context, a *Addon) (*ociChart, error) {
 	address, _ := url.Parse(a.Repository) // checked with the file
 	c := &ociChart{reference: address.Host + strings.TrimSuffix(address.Path, "/") + "/" + a.Chart, plainHTTP: spec.IsLoopback(address)}
-	c.client.Client = &http.Client{Transport: bound{ctx, registry.NewTransport(false)}}
+	c.client.Client = &http.Client{Transport: contextTransport{ctx, registry.NewTransport(false)}}
 	if a.LoginFromEnv != "" {
 		user, password, err := a.login()
 		c.client.Credential = auth.StaticCredential(address.Host, auth.Credential{Username: user, Password: password})
@@ -46,7 +46,7 @@ func inRegistry(ctx context.Context, a *Addon) (*ociChart, error) {
 }
 
 func pull(ctx context.Context, a *Addon) ([]byte, error) {
-	c, err := inRegistry(ctx, a)
+	c, err := newOCIChart(ctx, a)
 	if err != nil {
 		return nil, err
 	}
@@ -67,7 +67,7 @@ func pull(ctx context.Context, a *Addon) ([]byte, error) {
 
 // tagsOf does not ask Helm, which leaves out every version that begins with a v.
 func tagsOf(ctx context.Context, a *Addon) (versions []string, _ error) {
-	c, err := inRegistry(ctx, a)
+	c, err := newOCIChart(ctx, a)
 	if err != nil {
 		return nil, err
 	}

@@ -25,14 +25,14 @@ var storageGroups = []string{"ceph.rook.io", "csi.ceph.io", "objectbucket.io", "
 
 // holdsData is true of the kinds that are never deleted.
 func holdsData(kind schema.GroupKind) bool {
-	return slices.Contains([]schema.GroupKind{claimKind, volumeKind, crdKind, namespaceKind}, kind) ||
+	return slices.Contains([]schema.GroupKind{pvcKind, pvKind, crdKind, namespaceKind}, kind) ||
 		slices.ContainsFunc(storageGroups, func(group string) bool { return strings.HasSuffix("."+kind.Group, "."+group) })
 }
 
 // Remove deletes an add-on, apart from what holds data. It runs none of the chart's delete hooks,
 // since those are where charts wipe volumes and CRDs. The caller holds the cluster's lock.
 func (c *Client) Remove(ctx context.Context, r Release, report Reporter) error {
-	o := &operation{Client: c, ctx: ctx, name: r.Name, home: r.Namespace, timeout: removeTimeout, report: report}
+	o := &operation{Client: c, ctx: ctx, name: r.Name, namespace: r.Namespace, timeout: removeTimeout, report: report}
 	if err := o.remove(); err != nil {
 		return fmt.Errorf("removing add-on %s: %w", r.Name, err)
 	}
@@ -45,20 +45,20 @@ func (o *operation) remove() error {
 		return err
 	}
 	for _, hook := range revisions.last().Hooks {
-		left, err := o.refsIn(&release.Release{Namespace: o.home, Manifest: hook.Manifest})
-		if o.earlier = append(o.earlier, left...); err != nil {
+		left, err := o.refsIn(&release.Release{Namespace: o.namespace, Manifest: hook.Manifest})
+		if o.oldObjects = append(o.oldObjects, left...); err != nil {
 			return err
 		}
 		if hook.Kind == jobKind.Kind && (slices.Contains(hook.Events, release.HookPreDelete) || slices.Contains(hook.Events, release.HookPostDelete)) {
 			o.report("its delete hook "+hook.Name+" is not run", true)
 		}
 	}
-	if err := o.prune(o.earlier); err != nil {
+	if err := o.prune(o.oldObjects); err != nil {
 		return err
 	}
 	// The last revision goes last, since it is what says that the removal has begun.
 	for _, revision := range revisions {
-		if _, err := o.storageIn(o.home).Delete(o.name, revision.Version); err != nil {
+		if _, err := o.storageIn(o.namespace).Delete(o.name, revision.Version); err != nil {
 			return err
 		}
 	}
@@ -70,7 +70,7 @@ func (o *operation) prune(refs []ref) error {
 	if len(refs) == 0 {
 		return nil
 	}
-	holders, err := o.volumeHolders()
+	holders, err := o.volumeOwners()
 	if err != nil {
 		return fmt.Errorf("looking for the owners of volumes: %w", err)
 	}
@@ -81,26 +81,26 @@ func (o *operation) prune(refs []ref) error {
 			if scheme.Scheme.IsGroupRegistered(r.kind.Group) != builtIn || slices.Contains(refs[:i], r) {
 				continue
 			}
-			if gone, err := o.discard(r, holders); err != nil {
+			if gone, err := o.deleteIfOwned(r, holders); err != nil {
 				return fmt.Errorf("deleting %s: %w", r, err)
 			} else if gone {
 				deleted = append(deleted, r)
 			}
 		}
-		if err := o.awaitGone(deleted); err != nil {
+		if err := o.waitUntilDeleted(deleted); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (o *operation) discard(r ref, holders map[types.UID]bool) (deleted bool, _ error) {
+func (o *operation) deleteIfOwned(r ref, holders map[types.UID]bool) (deleted bool, _ error) {
 	live, err := o.get(o.ctx, r)
 	if live == nil {
 		return false, err
 	}
 	switch marks := live.GetAnnotations(); {
-	case marks[releaseAnnotation] != o.name || marks[homeAnnotation] != o.home:
+	case marks[releaseAnnotation] != o.name || marks[namespaceAnnotation] != o.namespace:
 	case holders[live.GetUID()]:
 		o.report("kept "+r.String()+", whose volumes would go with it", true)
 	case holdsData(r.kind) || marks[kube.ResourcePolicyAnno] == kube.KeepPolicy:
@@ -118,8 +118,8 @@ func (o *operation) discard(r ref, holders map[types.UID]bool) (deleted bool, _ 
 	return false, nil
 }
 
-// volumeHolders are the objects whose deletion the garbage collector would carry on to a claim or a volume.
-func (o *operation) volumeHolders() (map[types.UID]bool, error) {
+// volumeOwners are the objects whose deletion the garbage collector would carry on to a claim or a volume.
+func (o *operation) volumeOwners() (map[types.UID]bool, error) {
 	var owned []metav1.Object
 	for _, kind := range []string{"persistentvolumeclaims", "persistentvolumes"} {
 		list, err := o.metadata.Resource(corev1.SchemeGroupVersion.WithResource(kind)).List(o.ctx, metav1.ListOptions{})

@@ -45,8 +45,8 @@ func readFile(path string) ([]byte, error) {
 
 var lineEnd = regexp.MustCompile(`\r\n?`)
 
-// asText returns UTF-8 with LF, which the splitters of YAML documents need.
-func asText(name string, data []byte) ([]byte, error) {
+// normalizeText returns UTF-8 with LF, which the splitters of YAML documents need.
+func normalizeText(name string, data []byte) ([]byte, error) {
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	if err != nil || !utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0 {
 		return nil, fmt.Errorf("%s is not UTF-8 text; save it as that", name)
@@ -67,7 +67,7 @@ func syntaxError(name string, err error, want string) error {
 func readValues(path string) (spec.Values, error) {
 	data, err := readFile(path)
 	if err == nil {
-		data, err = asText(path, data)
+		data, err = normalizeText(path, data)
 	}
 	if err != nil {
 		return "", err

@@ -17,38 +17,38 @@ import (
 )
 
 const (
-	// quietFor is how long a wait lasts before it says what it is for.
-	quietFor = 5 * time.Second
-	maxWords = 600
+	// reportAfter is how long a wait lasts before it says what it is for.
+	reportAfter = 5 * time.Second
+	maxOutput   = 600
 )
 
 func delays() backoff.BackOff {
 	return &backoff.ExponentialBackOff{InitialInterval: 100 * time.Millisecond, Multiplier: 1.5, MaxInterval: 2 * time.Second}
 }
 
-// plainError has nothing secret in it.
-type plainError string
+// redactedError has nothing secret in it.
+type redactedError string
 
-func (e plainError) Error() string { return string(e) }
+func (e redactedError) Error() string { return string(e) }
 
-// await polls objects, one after another, until judge is content with each.
-func (o *operation) await(refs []ref, judge func(context.Context, ref) (condition, error)) error {
+// waitFor polls objects, one after another, until judge is content with each.
+func (o *operation) waitFor(refs []ref, judge func(context.Context, ref) (readiness, error)) error {
 	began, pause, told := time.Now(), delays(), ""
 	for len(refs) > 0 {
 		found, err := judge(o.ctx, refs[0])
 		if err != nil {
-			found = condition{object: refs[0], state: "cannot be read", detail: err.Error()}
+			found = readiness{object: refs[0], state: "cannot be read", detail: err.Error()}
 		}
 		switch waited := time.Since(began); {
 		case found.state == "":
 			refs = refs[1:]
 			continue
 		case found.failed:
-			return plainError(o.explain(found))
+			return redactedError(o.explain(found))
 		case waited > o.timeout:
 			// One that waits for another says less than the one that is broken.
-			return plainError(fmt.Sprintf("after %s, %s", o.timeout, o.explainAll(found, refs[1:], judge)))
-		case waited > quietFor && found.state != told:
+			return redactedError(fmt.Sprintf("after %s, %s", o.timeout, o.explainAll(found, refs[1:], judge)))
+		case waited > reportAfter && found.state != told:
 			told, found.detail = found.state, ""
 			o.report(found.String(), false)
 		}
@@ -59,7 +59,7 @@ func (o *operation) await(refs []ref, judge func(context.Context, ref) (conditio
 	return nil
 }
 
-func (o *operation) explainAll(first condition, others []ref, judge func(context.Context, ref) (condition, error)) string {
+func (o *operation) explainAll(first readiness, others []ref, judge func(context.Context, ref) (readiness, error)) string {
 	const most = 5
 	lines := []string{o.explain(first)}
 	for _, other := range others {
@@ -70,13 +70,13 @@ func (o *operation) explainAll(first condition, others []ref, judge func(context
 	return strings.Join(lines, "\n  and ")
 }
 
-func (o *operation) explain(found condition) string {
-	words := o.secrets.Hide(o.lastWords(o.ctx, found))
+func (o *operation) explain(found readiness) string {
+	words := o.secrets.Hide(o.lastOutput(o.ctx, found))
 	found.detail = printable(o.secrets.Hide(found.detail))
 	if words == "" {
 		return found.String()
 	}
-	return found.String() + "; its last words: " + strconv.Quote(words[max(0, len(words)-maxWords):])
+	return found.String() + "; its last words: " + strconv.Quote(words[max(0, len(words)-maxOutput):])
 }
 
 // printable keeps a container's message from driving the terminal.
@@ -84,18 +84,18 @@ func printable(text string) string {
 	return strings.Join(strings.FieldsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) }), " ")
 }
 
-func (o *operation) awaitReady(refs []ref, areHooks bool) error {
-	return o.await(refs, func(ctx context.Context, r ref) (condition, error) {
-		found, err := o.judge(ctx, r, areHooks)
-		if err == nil && r.kind == statefulKind && found.pod != nil {
-			err = o.unstick(ctx, found)
+func (o *operation) waitUntilReady(refs []ref, areHooks bool) error {
+	return o.waitFor(refs, func(ctx context.Context, r ref) (readiness, error) {
+		found, err := o.checkReady(ctx, r, areHooks)
+		if err == nil && r.kind == statefulSetKind && found.pod != nil {
+			err = o.deleteStuckPod(ctx, found)
 		}
 		return found, err
 	})
 }
 
-// unstick deletes a StatefulSet's pod of an abandoned revision, which its controller would wait for for ever.
-func (o *operation) unstick(ctx context.Context, found condition) error {
+// deleteStuckPod deletes a StatefulSet's pod of an abandoned revision, which its controller would wait for for ever.
+func (o *operation) deleteStuckPod(ctx context.Context, found readiness) error {
 	text := func(path ...string) string {
 		text, _, _ := unstructured.NestedString(found.live.Object, path...)
 		return text
@@ -113,13 +113,13 @@ func (o *operation) unstick(ctx context.Context, found condition) error {
 	return o.typed.CoreV1().Pods(found.pod.Namespace).Delete(ctx, found.pod.Name, *metav1.NewPreconditionDeleteOptions(string(found.pod.UID)))
 }
 
-func (o *operation) awaitGone(refs []ref) error {
-	return o.await(refs, func(ctx context.Context, r ref) (condition, error) {
+func (o *operation) waitUntilDeleted(refs []ref) error {
+	return o.waitFor(refs, func(ctx context.Context, r ref) (readiness, error) {
 		live, err := o.get(ctx, r)
 		// What a controller has made anew is not the one that was deleted.
 		if live == nil || live.GetDeletionTimestamp() == nil {
-			return condition{}, err
+			return readiness{}, err
 		}
-		return condition{object: r, state: "is held by the finalizers " + strings.Join(live.GetFinalizers(), ", ")}, nil
+		return readiness{object: r, state: "is held by the finalizers " + strings.Join(live.GetFinalizers(), ", ")}, nil
 	})
 }

@@ -77,7 +77,7 @@ func applyWithRetries(ctx context.Context, client dynamic.Interface, object *uns
 	delays := &backoff.ExponentialBackOff{InitialInterval: 25 * time.Millisecond, Multiplier: 1.5, RandomizationFactor: 0.2, MaxInterval: 500 * time.Millisecond}
 	_, err := backoff.Retry(ctx, func() (struct{}, error) {
 		err := apply(ctx, resource, object.DeepCopy())
-		if isFinal(object, err) {
+		if isPermanent(object, err) {
 			return struct{}{}, backoff.Permanent(err)
 		}
 		if ctx.Err() == nil {
@@ -95,9 +95,9 @@ func applyWithRetries(ctx context.Context, client dynamic.Interface, object *uns
 	}
 }
 
-// isFinal says whether waiting cannot help. An API server that has just started lacks kube-system
+// isPermanent says whether waiting cannot help. An API server that has just started lacks kube-system
 // and its roles, and finds a Service's address invalid until it has registered the service range.
-func isFinal(object *unstructured.Unstructured, err error) bool {
+func isPermanent(object *unstructured.Unstructured, err error) bool {
 	return apierrors.IsBadRequest(err) || apierrors.IsUnauthorized(err) ||
 		apierrors.IsInvalid(err) && object.GetKind() != "Service"
 }

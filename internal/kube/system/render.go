@@ -36,7 +36,7 @@ func (c Config) manifests() []string {
 	if c.NetworkPods != "" {
 		network = "serving.yaml"
 	}
-	names := []string{"rights.yaml", "proxy.yaml", network, "dns.yaml"}
+	names := []string{"rbac.yaml", "proxy.yaml", network, "dns.yaml"}
 	if c.CloudControllerImage != "" {
 		names = append(names, "cloud.yaml")
 	}

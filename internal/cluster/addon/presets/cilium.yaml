@@ -2,6 +2,6 @@ ipam: {mode: kubernetes}
 kubeProxyReplacement: "false"
 routingMode: tunnel
 tunnelProtocol: vxlan
-{{- if .Lonely}}
+{{- if .SingleNode}}
 operator: {replicas: 1}
 {{- end}}

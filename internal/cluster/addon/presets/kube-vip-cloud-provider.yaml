@@ -1,2 +1,2 @@
 cm:
-  data: {range-global: {{json .BalancerRanges}}}
+  data: {range-global: {{json .LoadBalancerRanges}}}

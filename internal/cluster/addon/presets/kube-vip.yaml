@@ -2,7 +2,7 @@ env:
   cp_enable: "false"
   lb_enable: "false"
   svc_enable: "true"
-{{- with .Balancer.BGP}}
+{{- with .LoadBalancer.BGP}}
   vip_arp: "false"
   vip_interface: lo
   bgp_enable: "true"
@@ -15,6 +15,6 @@ env:
 envValueFrom:
   # It would take the host's name, which may have capitals where the node's has none.
   vip_nodename: {fieldRef: {fieldPath: spec.nodeName}}
-{{- if .Balancer.BGP}}
+{{- if .LoadBalancer.BGP}}
   bgp_routerid: {fieldRef: {fieldPath: status.hostIP}}
 {{- end}}

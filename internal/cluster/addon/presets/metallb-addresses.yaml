@@ -2,15 +2,15 @@ apiVersion: metallb.io/v1beta1
 kind: IPAddressPool
 metadata: {name: default}
 spec:
-  addresses: {{json .Balancer.Addresses}}
+  addresses: {{json .LoadBalancer.Addresses}}
   avoidBuggyIPs: true
 ---
 apiVersion: metallb.io/v1beta1
-kind: {{if .Balancer.BGP}}BGPAdvertisement{{else}}L2Advertisement{{end}}
+kind: {{if .LoadBalancer.BGP}}BGPAdvertisement{{else}}L2Advertisement{{end}}
 metadata: {name: default}
 spec:
   ipAddressPools: [default]
-{{- with $bgp := .Balancer.BGP}}
+{{- with $bgp := .LoadBalancer.BGP}}
 {{- range .Peers}}
 ---
 apiVersion: metallb.io/v1beta2

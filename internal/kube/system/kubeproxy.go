@@ -14,8 +14,8 @@ import (
 	"github.com/drover-project/drover/internal/retry"
 )
 
-// proxyPatience is how long a rollout may stand still, as it does at a node that is down.
-const proxyPatience = 90 * time.Second
+// kubeProxyStallTimeout is how long a rollout may stand still, as it does at a node that is down.
+const kubeProxyStallTimeout = 90 * time.Second
 
 // WaitForKubeProxy returns once every node runs the present kube-proxy. A node that is between two
 // keeps its old rules, and would go on sending requests to pods that a drain has stopped.
@@ -34,7 +34,7 @@ func WaitForKubeProxy(ctx context.Context, client kubernetes.Interface) error {
 			}
 			last = now
 		}
-		if time.Since(moved) > proxyPatience {
+		if time.Since(moved) > kubeProxyStallTimeout {
 			return errors.Join(fmt.Errorf("kube-proxy is up to date on %d of %d nodes, and ready on %d", last.UpdatedNumberScheduled, last.DesiredNumberScheduled, last.NumberAvailable), err)
 		}
 		if !retry.Sleep(ctx, time.Second) {

@@ -54,7 +54,7 @@ func (o Owner) digest(text string) string {
 	return hex.EncodeToString(mac.Sum(nil)[:8])
 }
 
-func (o Owner) keyName() string { return o.digest("") }
+func (o Owner) keyID() string { return o.digest("") }
 
 // HasSecrets reports whether the add-on has anything whose digest needs a key.
 func (a *Addon) HasSecrets() bool { return a.private != "" || a.secrets != "" }
@@ -64,7 +64,7 @@ func (a *Addon) SetOwner(owner Owner) {
 	if a.Origin.Cluster, a.Origin.Secrets = owner.ID, (SecretDigest{}); owner.Key == "" {
 		return
 	}
-	if a.Origin.Secrets.Key = owner.keyName(); a.HasSecrets() {
+	if a.Origin.Secrets.Key = owner.keyID(); a.HasSecrets() {
 		a.Origin.Secrets.Sum = owner.digest(string(a.private) + "\n" + a.secrets)
 	}
 }
