@@ -270,7 +270,7 @@ func (r releases) othersAreLeftAlone() {
 	other.owner, restored.owner.ID = addon.Owner{ID: "other", Key: "other"}, "restored"
 	other.fails(settings, "namespace theirs already has a Helm release theirs")
 	other.plans("", "")
-	restored.plans(settings, "it was installed before the cluster was made anew")
+	restored.plans(settings, "it was installed before the cluster was recreated")
 	restored.up(settings)
 	// An operator can hand a release over.
 	r.kube.Ctl(r, "label", "-n", r.name, "--overwrite", "secrets", "-l", "owner=helm,name=theirs", "drover/cluster=other")

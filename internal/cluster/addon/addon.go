@@ -18,7 +18,7 @@ import (
 	"github.com/drover-project/drover/internal/spec"
 )
 
-// Addon is one as the file wants it.
+// Addon is an add-on as the file describes it.
 type Addon struct {
 	// Addon has a preset's chart, repository, version and namespace filled in.
 	spec.Addon
@@ -32,14 +32,14 @@ type Addon struct {
 	private spec.Values
 	// secrets are the Secrets of a manifest at a path.
 	secrets string
-	// objects are a manifest's, and remote its files that are yet to be fetched.
+	// objects are a manifest's objects, and remote lists the files to download them from.
 	objects []object
 	remote  []remoteFile
 	// archive is a repository's chart, once it is fetched.
 	archive []byte
 }
 
-// LoadOptions is what add-ons depend on beside the file.
+// LoadOptions are what add-ons depend on besides the file.
 type LoadOptions struct {
 	Owner Owner
 	// Kubernetes is the control plane's version.
@@ -48,28 +48,28 @@ type LoadOptions struct {
 	Installed map[string]Origin
 }
 
-// Check reads all that the file's add-ons name on this machine, except the environment.
+// Check validates the local files that the add-ons name. It does not read the environment.
 func Check(file *spec.Cluster) error {
 	_, err := load(file, LoadOptions{}, func(string) (string, bool) { return "", true })
 	return err
 }
 
 // Load reads the file's add-ons, and downloads nothing. Each comes after those that it needs.
-func Load(file *spec.Cluster, setting LoadOptions) ([]*Addon, error) {
-	return load(file, setting, lookupEnv)
+func Load(file *spec.Cluster, options LoadOptions) ([]*Addon, error) {
+	return load(file, options, lookupEnv)
 }
 
-func load(file *spec.Cluster, setting LoadOptions, env func(string) (string, bool)) (addons []*Addon, _ error) {
+func load(file *spec.Cluster, options LoadOptions, env func(string) (string, bool)) (addons []*Addon, _ error) {
 	var problems spec.Problems
 	for _, name := range sortByNeeds(slices.Sorted(maps.Keys(file.Addons)), func(name string) []string { return needsOf(file, name) }) {
-		a := resolve(file, name, setting)
+		a := resolve(file, name, options)
 		for _, err := range []error{a.readSource(), a.readPrivate(env)} {
-			if fault, found := errors.AsType[*fieldError](err); found {
-				problems = append(problems, file.Problem("addons."+name+"."+fault.field, "add-on %s: %v", name, fault.error))
+			if invalid, found := errors.AsType[*fieldError](err); found {
+				problems = append(problems, file.Problem("addons."+name+"."+invalid.field, "add-on %s: %v", name, invalid.error))
 			}
 		}
 		a.secrets = secretsIn(a.objects)
-		a.SetOwner(setting.Owner)
+		a.SetOwner(options.Owner)
 		addons = append(addons, a)
 	}
 	if len(problems) > 0 {
@@ -79,7 +79,7 @@ func load(file *spec.Cluster, setting LoadOptions, env func(string) (string, boo
 	return addons, nil
 }
 
-// fieldError is a fault in what one of an add-on's keys names.
+// fieldError is a problem with what one of an add-on's fields refers to.
 type fieldError struct {
 	field string
 	error
@@ -94,7 +94,7 @@ func needsOf(file *spec.Cluster, name string) []string {
 	return slices.Compact(needs)
 }
 
-// sortByNeeds puts each name after those of the names that it needs.
+// sortByNeeds puts each name after the names that it needs.
 func sortByNeeds(names []string, needs func(string) []string) (ordered []string) {
 	seen := map[string]bool{}
 	var visit func(string)
@@ -114,12 +114,14 @@ func sortByNeeds(names []string, needs func(string) []string) (ordered []string)
 	return ordered
 }
 
-func resolve(file *spec.Cluster, name string, setting LoadOptions) *Addon {
-	a := &Addon{Addon: file.Addons[name], Name: name, file: file, kubernetes: setting.Kubernetes}
-	if a.Needs = needsOf(file, name); a.IsPreset() {
+func resolve(file *spec.Cluster, name string, options LoadOptions) *Addon {
+	a := &Addon{Addon: file.Addons[name], Name: name, file: file, kubernetes: options.Kubernetes}
+	a.Needs = needsOf(file, name)
+	if a.IsPreset() {
 		p := presetFor(file, name)
-		a.preset, a.Chart, a.Namespace, a.remote = &p, p.chart, p.namespace, p.remote
-		if installed := setting.Installed[name]; installed.Preset {
+		a.preset, a.remote = &p, p.remote
+		a.Chart, a.Namespace = p.chart, p.namespace
+		if installed := options.Installed[name]; installed.Preset {
 			a.Version = cmp.Or(a.Version, installed.Version)
 		}
 		a.Repository, a.Version = cmp.Or(a.Repository, p.repository), cmp.Or(a.Version, p.version)
@@ -135,8 +137,8 @@ func resolve(file *spec.Cluster, name string, setting LoadOptions) *Addon {
 	return a
 }
 
-// releaseNamespace is the namespace of the release. A manifest's holds a copy of Secrets that may be meant for
-// any namespace, so it is kept where only administrators look.
+// releaseNamespace is where Helm stores the release. A manifest's release holds copies of Secrets for
+// any namespace, so it goes in kube-system, which only administrators can read.
 func (a *Addon) releaseNamespace() string {
 	if a.Chart == "" {
 		return metav1.NamespaceSystem
@@ -150,11 +152,13 @@ func (a *Addon) readSource() (err error) {
 	case a.SHA256 != "":
 		a.remote = []remoteFile{{a.Manifest, a.SHA256}}
 	case a.Manifest != "":
-		if a.objects, err = readManifest(a.file.Beside(a.Manifest), a.Namespace); err != nil {
+		a.objects, err = readManifest(a.file.Beside(a.Manifest), a.Namespace)
+		if err != nil {
 			return &fieldError{"manifest", err}
 		}
 	case a.Chart == "" && a.remote == nil:
-		if a.objects, err = parseManifest(a.Name, a.renderPreset(Cloud{}), a.Namespace); err != nil {
+		a.objects, err = parseManifest(a.Name, a.renderPreset(Cloud{}), a.Namespace)
+		if err != nil {
 			panic(err) // the template is drover's own, and its data has been checked
 		}
 	case a.Chart != "" && a.Repository == "":
@@ -168,12 +172,13 @@ func (a *Addon) readSource() (err error) {
 		}
 		a.Origin.Version, a.Origin.Content = local.Metadata.Version, resource.Digest(files)
 	}
-	if a.Chart != "" {
+	switch {
+	case a.Chart != "":
 		// A new cluster has no id or roles when it is planned, so they stay out of the digest.
 		a.Origin.Values = resource.Digest(a.publicValues(Cloud{}))
-	} else if a.remote != nil {
+	case a.remote != nil:
 		a.Origin.Content = resource.Digest(a.remote)
-	} else {
+	default:
 		a.Origin.Content = resource.Digest(withoutSecrets(a.objects))
 	}
 	return nil
@@ -195,7 +200,7 @@ func (a *Addon) loadChart() (loaded *chart.Chart, err error) {
 	}
 	for _, wanted := range loaded.Metadata.Dependencies {
 		if !slices.ContainsFunc(loaded.Dependencies(), func(c *chart.Chart) bool { return c.Name() == wanted.Name }) {
-			return nil, fmt.Errorf("its dependency %s is not in its charts folder; `helm dependency build` puts it there", wanted.Name)
+			return nil, fmt.Errorf("its dependency %s is not in its charts directory; `helm dependency build` puts it there", wanted.Name)
 		}
 	}
 	return loaded, nil

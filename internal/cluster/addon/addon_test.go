@@ -30,7 +30,7 @@ const (
 
 var owner = Owner{ID: "one", Key: "the key"}
 
-// fixture holds a cluster file, and is never the working directory.
+// fixture is a cluster file's directory, which is never the working directory.
 type fixture struct {
 	*testing.T
 	dir string
@@ -97,7 +97,8 @@ func lines(steps []Step) (text []string) {
 func (f fixture) checkPlan(addons []*Addon, releases []Release, want ...string) {
 	f.Helper()
 	steps, err := Compare(addons, releases)
-	if f.must(err); !slices.Equal(lines(steps), want) {
+	f.must(err)
+	if !slices.Equal(lines(steps), want) {
 		f.Errorf("the plan is %q, want %q", lines(steps), want)
 	}
 }
@@ -145,7 +146,7 @@ func TestThePlanNamesWhatChanged(t *testing.T) {
 	f.checkPlan(nil, []Release{{Name: "theirs", Namespace: "own", Unmanaged: true}})
 }
 
-func TestASavedPlanNoticesSecretsAndCannotBeUsedToGuessThem(t *testing.T) {
+func TestSavedPlanDetectsChangedSecretsWithoutRevealingThem(t *testing.T) {
 	f := newFixture(t)
 	for _, addons := range []string{`a: {manifest: secret.yaml}`, `a: {chart: c, repository: "https://127.0.0.1", version: 1.0.0, valuesFiles: [secret.yaml]}`} {
 		goal := func(password, key string) string {
@@ -155,21 +156,21 @@ func TestASavedPlanNoticesSecretsAndCannotBeUsedToGuessThem(t *testing.T) {
 			return loaded[0].Origin.Goal()
 		}
 		if saved := goal("hunter2", "k"); !Approves(saved, goal("hunter2", "k")) || Approves(saved, goal("hunter3", "k")) || !Approves(saved, goal("hunter2", "other")) {
-			t.Errorf("%s: a saved plan misjudges a secret", addons)
+			t.Errorf("%s: Approves gives the wrong answer for a secret", addons)
 		}
 		right, wrong := strings.Split(goal("hunter2", "a guesser's"), "."), strings.Split(goal("hunter3", "a guesser's"), ".")
 		for i, part := range strings.Split(goal("hunter2", "k"), ".") {
 			if (part == right[i]) != (part == wrong[i]) {
-				t.Errorf("%s: part %d of the goal tells a right guess from a wrong one", addons, i)
+				t.Errorf("%s: part %d of the goal reveals whether a guess is right", addons, i)
 			}
 		}
 	}
 	if Approves("", Origin{}.Goal()) || Approves(Origin{}.Goal(), "") || Approves(Origin{Archive: "a"}.Goal(), Origin{Archive: "b"}.Goal()) {
-		t.Error("a removal passes for a change, or one chart for another")
+		t.Error("a saved removal approves a change, or one archive approves another")
 	}
 }
 
-func TestPrivateValuesAreHiddenInEveryFormThatIsEchoed(t *testing.T) {
+func TestPrivateValuesAreRedactedInEveryEncoding(t *testing.T) {
 	f := newFixture(t)
 	f.write("v.yaml", `{a: [{b: "pa\"ss<word"}], short: ab, pin: 4711, long: 123456789, size: 2, key: "first line\nsecond line"}`)
 	hide := f.load(`a: {chart: c, repository: "https://127.0.0.1", version: 1.0.0, valuesFiles: [v.yaml]}`)[0].redactor().Hide
@@ -184,7 +185,7 @@ func TestPrivateValuesAreHiddenInEveryFormThatIsEchoed(t *testing.T) {
 	}
 }
 
-func TestFilesReadTheSameHoweverTheyAreSaved(t *testing.T) {
+func TestManifestEncodingDoesNotChangeItsObjects(t *testing.T) {
 	f := newFixture(t)
 	const text = "---\n" + configMap + "--- # the second\napiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: b\ndata:\n  k: |\n    é\n    ---\n---\n"
 	wide, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
@@ -200,7 +201,7 @@ func TestFilesReadTheSameHoweverTheyAreSaved(t *testing.T) {
 	}
 }
 
-func TestFaultsInNamedFilesAreFoundOfflineAndQuoteNothing(t *testing.T) {
+func TestInvalidFilesAreReportedOfflineWithoutQuotingThem(t *testing.T) {
 	f := newFixture(t)
 	const chart = `chart: c, repository: "https://127.0.0.1", version: 1.0.0, `
 	for _, c := range []struct{ addon, text, want string }{
@@ -219,7 +220,8 @@ func TestFaultsInNamedFilesAreFoundOfflineAndQuoteNothing(t *testing.T) {
 	} {
 		f.write("x.yaml", c.text)
 		err := Check(f.file("a: {%s}", c.addon))
-		if f.checkError(err, "c.yaml:5:", c.want); strings.Contains(err.Error(), "hunter2") {
+		f.checkError(err, "c.yaml:5:", c.want)
+		if strings.Contains(err.Error(), "hunter2") {
 			t.Error(err)
 		}
 	}
@@ -304,25 +306,28 @@ func TestChartsComeFromRegistries(t *testing.T) {
 	// This one has only Docker's login.
 	f.must(os.WriteFile(filepath.Join(f.dir, "config.json"), fmt.Appendf(nil, `{"auths": {%q: {"username": "me", "password": "secret"}}}`, host), 0o600))
 	newer, err := downloads.Upgrades(t.Context(), f.file(`a: {chart: "oci://%s/charts/web", version: 1.0.0}`, host), nil)
-	if f.must(err); !slices.Equal(newer, []Upgrade{{"a", "1.0.0", "v1.3.0+x"}}) {
+	f.must(err)
+	if !slices.Equal(newer, []Upgrade{{"a", "1.0.0", "v1.3.0+x"}}) {
 		t.Errorf("got %v", newer)
 	}
 }
 
-func TestOnlyUpdateMovesAVersion(t *testing.T) {
+func TestOnlyUpdateChangesAVersion(t *testing.T) {
 	f, repository := newFixture(t), addontest.Serve(t)
 	for _, version := range []string{"3.12.0", "3.13.1", "3.13.10", "3.13.9", "3.14.0", "4.0.0-rc.1"} {
 		repository.Publish(t, "metrics-server", version, configMap)
 	}
 	file := f.file("metrics-server: {repository: %[1]q}, own: {chart: metrics-server, repository: %[1]q, version: 3.12.0}", repository.URL)
 	// An earlier drover had another pin.
-	marks := map[string]Origin{"metrics-server": {Preset: true, Version: "3.12.0"}}
-	loaded, err := Load(file, LoadOptions{Installed: marks})
-	if f.must(err); loaded[0].Version != "3.12.0" {
+	origins := map[string]Origin{"metrics-server": {Preset: true, Version: "3.12.0"}}
+	loaded, err := Load(file, LoadOptions{Installed: origins})
+	f.must(err)
+	if loaded[0].Version != "3.12.0" {
 		t.Errorf("the preset moved to %s", loaded[0].Version)
 	}
-	newer, err := new(Downloads).Upgrades(t.Context(), file, marks)
-	if f.must(err); !slices.Equal(newer, []Upgrade{{"metrics-server", "3.12.0", "3.13.10"}, {"own", "3.12.0", "3.14.0"}}) {
+	newer, err := new(Downloads).Upgrades(t.Context(), file, origins)
+	f.must(err)
+	if !slices.Equal(newer, []Upgrade{{"metrics-server", "3.12.0", "3.13.10"}, {"own", "3.12.0", "3.14.0"}}) {
 		t.Errorf("got %v", newer)
 	}
 }
@@ -338,7 +343,8 @@ func TestARepublishedChartIsNamedInThePlan(t *testing.T) {
 	before := installed(fetched(1, configMap))
 	f.checkPlan(fetched(1, configMap+"# other"), before)
 	steps, err := Compare(fetched(2, configMap+"# other"), before)
-	if f.must(err); steps[0].Change().Action != resource.Update || !strings.Contains(steps[0].Change().Reason, "another chart under this version") {
+	f.must(err)
+	if steps[0].Change().Action != resource.Update || !strings.Contains(steps[0].Change().Reason, "another chart under this version") {
 		t.Errorf("got %q", lines(steps))
 	}
 }

@@ -10,9 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
 	helmkube "helm.sh/helm/v4/pkg/kube"
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -34,7 +32,7 @@ import (
 const (
 	ownerLabel       = "drover/cluster"
 	originAnnotation = "drover/mark"
-	// fieldManager is Helm's own, so that a release can pass to the helm command without conflicts.
+	// fieldManager is Helm's own, so that the helm command can take over a release without conflicts.
 	fieldManager   = "helm"
 	requestTimeout = time.Minute
 	parallel       = 16
@@ -51,18 +49,20 @@ type Client struct {
 	mapper    meta.ResettableRESTMapper
 }
 
-// configureHelm is for the whole process. Helm's warnings go to the standard log, and quote values.
+// configureHelm affects the whole process. Helm's warnings go to the standard log, and may quote secret values.
 var configureHelm = sync.OnceFunc(func() {
 	helmkube.ManagedFieldsManager = fieldManager
 	log.SetOutput(io.Discard)
 	klog.SetLogger(klog.Logger{})
 })
 
-// Connect makes a client that works until ctx ends, without touching the network.
+// Connect returns a client that works until ctx ends. It makes no request.
 func Connect(ctx context.Context, config *rest.Config, owner Owner) (*Client, error) {
 	configureHelm()
 	config = rest.CopyConfig(config)
-	config.QPS, config.Timeout, config.WarningHandler = -1, requestTimeout, rest.NoWarnings{}
+	config.QPS = -1
+	config.Timeout = requestTimeout
+	config.WarningHandler = rest.NoWarnings{}
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return contextTransport{ctx, next} })
 	typed, err := kubernetes.NewForConfig(config)
 	if err != nil {
@@ -75,21 +75,22 @@ func Connect(ctx context.Context, config *rest.Config, owner Owner) (*Client, er
 	}, nil
 }
 
-// AwaitAPI waits until the server is ready, and takes this client for an administrator.
-func (c *Client) AwaitAPI(ctx context.Context, limit time.Duration) error {
-	_, err := backoff.Retry(ctx, func() (*corev1.Namespace, error) {
+// AwaitAPI waits until the API server is ready and accepts this client as an administrator.
+func (c *Client) AwaitAPI(ctx context.Context, timeout time.Duration) error {
+	err := polling.WithTimeout(timeout).Do(ctx, func() error {
 		if err := kube.Ready(ctx, c.typed); err != nil {
-			return nil, err
+			return err
 		}
-		return c.typed.CoreV1().Namespaces().Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{})
-	}, backoff.WithBackOff(delays()), backoff.WithMaxElapsedTime(limit))
+		_, err := c.typed.CoreV1().Namespaces().Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{})
+		return err
+	})
 	if err != nil {
 		return fmt.Errorf("waiting for the Kubernetes API, for add-ons: %w", err)
 	}
 	return nil
 }
 
-// restClientGetter is how Helm takes a connection.
+// restClientGetter is the connection in the form that Helm needs.
 type restClientGetter struct {
 	*Client
 	namespace string
@@ -104,10 +105,11 @@ func (g restClientGetter) ToDiscoveryClient() (discovery.CachedDiscoveryInterfac
 func (g restClientGetter) ToRESTMapper() (meta.RESTMapper, error) { return g.mapper, nil }
 
 func (g restClientGetter) ToRawKubeConfigLoader() clientcmd.ClientConfig {
-	return clientcmd.NewDefaultClientConfig(clientcmdapi.Config{}, &clientcmd.ConfigOverrides{Context: clientcmdapi.Context{Namespace: g.namespace}})
+	overrides := &clientcmd.ConfigOverrides{Context: clientcmdapi.Context{Namespace: g.namespace}}
+	return clientcmd.NewDefaultClientConfig(clientcmdapi.Config{}, overrides)
 }
 
-// ref names an object in whichever version the API serves.
+// ref identifies an object in any API version.
 type ref struct {
 	kind            schema.GroupKind
 	namespace, name string
@@ -122,19 +124,20 @@ func (r ref) String() string {
 	return r.kind.Kind + " " + r.namespace + "/" + r.name
 }
 
-// locate gives a namespace to a ref that lacks one, or takes it away, as its kind has it.
+// locate gives a namespaced ref the default namespace if it has none, and clears that of a cluster-scoped ref.
 func (c *Client) locate(r ref, namespace string) (ref, dynamic.ResourceInterface, error) {
 	mapping, err := c.mapper.RESTMapping(r.kind)
 	if err != nil {
 		return r, nil, err
 	}
-	if r.namespace = cmp.Or(r.namespace, namespace); mapping.Scope.Name() == meta.RESTScopeNameRoot {
+	r.namespace = cmp.Or(r.namespace, namespace)
+	if mapping.Scope.Name() == meta.RESTScopeNameRoot {
 		r.namespace = ""
 	}
 	return r, c.dynamic.Resource(mapping.Resource).Namespace(r.namespace), nil
 }
 
-// get returns nil for an object that is absent, or whose whole kind is.
+// get returns nil if the object or its kind does not exist.
 func (c *Client) get(ctx context.Context, r ref) (live object, _ error) {
 	_, objects, err := c.locate(r, "")
 	if err == nil {

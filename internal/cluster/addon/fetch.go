@@ -14,20 +14,25 @@ import (
 	"sync"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
 	"go.yaml.in/yaml/v3"
 	chart "helm.sh/helm/v4/pkg/chart/v2"
 	"helm.sh/helm/v4/pkg/chart/v2/loader"
 	"helm.sh/helm/v4/pkg/registry"
+
+	"github.com/drover-project/drover/internal/retry"
 )
 
 const (
-	maxIndexSize  = 64 << 20
-	fetchTimeout  = 3 * time.Minute
-	fetchAttempts = 3
+	maxIndexSize = 64 << 20
+	fetchTimeout = 3 * time.Minute
 )
 
-// ErrUnreachable means that a repository gave no answer, which says nothing of the file.
+var fetchRetries = retry.Policy{
+	Delay: 500 * time.Millisecond, Growth: 0.5, Jitter: 0.5, MaxAttempts: 3,
+	Retryable: func(err error) bool { return errors.Is(err, ErrUnreachable) },
+}
+
+// ErrUnreachable means that a repository did not answer, so the file may well be correct.
 var ErrUnreachable = errors.New("it cannot be reached")
 
 // remoteFile is a manifest at a URL.
@@ -42,7 +47,7 @@ func (d *Downloads) once(key string, fetch func() ([]byte, error)) ([]byte, erro
 	return download.(func() ([]byte, error))()
 }
 
-// Fetch gets what an add-on needs from elsewhere.
+// Fetch downloads an add-on's chart or remote manifests.
 func (d *Downloads) Fetch(ctx context.Context, a *Addon) error {
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
@@ -97,7 +102,6 @@ func (d *Downloads) fetchChart(ctx context.Context, a *Addon) (err error) {
 	return err
 }
 
-// indexEntry is an entry of a repository's index.
 type indexEntry struct {
 	Version, Digest string
 	URLs            []string
@@ -123,12 +127,12 @@ func (d *Downloads) download(ctx context.Context, a *Addon) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	at := slices.IndexFunc(entries, func(e indexEntry) bool { return canonical(e.Version) == canonical(a.Version) && len(e.URLs) > 0 })
-	if at < 0 {
+	i := slices.IndexFunc(entries, func(e indexEntry) bool { return canonical(e.Version) == canonical(a.Version) && len(e.URLs) > 0 })
+	if i < 0 {
 		return nil, fmt.Errorf("the repository does not have that version; its latest is %s", entries[0].Version)
 	}
-	base, _ := url.Parse(strings.TrimSuffix(a.Repository, "/") + "/") // checked with the file
-	address, err := base.Parse(entries[at].URLs[0])
+	base, _ := url.Parse(strings.TrimSuffix(a.Repository, "/") + "/") // validated when the file was read
+	address, err := base.Parse(entries[i].URLs[0])
 	if err != nil {
 		return nil, err
 	}
@@ -136,7 +140,7 @@ func (d *Downloads) download(ctx context.Context, a *Addon) ([]byte, error) {
 		return nil, fmt.Errorf("the repository points to %s: write that as chart, without its tag", address)
 	}
 	archive, err := d.get(ctx, a, address.String(), maxFileSize)
-	if want := strings.TrimPrefix(entries[at].Digest, "sha256:"); err == nil && want != "" && checksum(archive) != want {
+	if want := strings.TrimPrefix(entries[i].Digest, "sha256:"); err == nil && want != "" && checksum(archive) != want {
 		return nil, fmt.Errorf("%s does not have the checksum that the repository's index gives", address)
 	}
 	return archive, err
@@ -154,7 +158,7 @@ func (a *Addon) login() (user, password string, _ error) {
 	return user, password, nil
 }
 
-// get sends the add-on's login to its repository's own host, and to no other.
+// get sends the add-on's login only to its repository's host.
 func (d *Downloads) get(ctx context.Context, a *Addon, address string, limit int64) ([]byte, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil {
@@ -168,7 +172,7 @@ func (d *Downloads) get(ctx context.Context, a *Addon, address string, limit int
 		request.SetBasicAuth(user, password)
 	}
 	return d.once(address+" "+a.LoginFromEnv, func() ([]byte, error) {
-		return backoff.Retry(ctx, func() ([]byte, error) { return send(request, limit) }, backoff.WithMaxTries(fetchAttempts))
+		return retry.Value(ctx, fetchRetries, func() ([]byte, error) { return send(request, limit) })
 	})
 }
 
@@ -182,23 +186,23 @@ func send(request *http.Request, limit int64) ([]byte, error) {
 	case status == http.StatusTooManyRequests || status >= http.StatusInternalServerError:
 		return nil, fmt.Errorf("%w: %s answers %s", ErrUnreachable, request.URL, response.Status)
 	case status != http.StatusOK:
-		return nil, backoff.Permanent(fmt.Errorf("%s answers %s", request.URL, response.Status))
+		return nil, fmt.Errorf("%s answers %s", request.URL, response.Status)
 	}
 	data, err := readAtMost(response.Body, limit)
 	if err != nil {
-		return nil, backoff.Permanent(fmt.Errorf("%s: %w", request.URL, err))
+		return nil, fmt.Errorf("%s: %w", request.URL, err)
 	}
 	return data, nil
 }
 
 func unreachable(err error) error {
-	if _, silent := errors.AsType[net.Error](err); silent {
+	if _, isNetwork := errors.AsType[net.Error](err); isNetwork {
 		return fmt.Errorf("%w: %w", ErrUnreachable, err)
 	}
 	return err
 }
 
-// contextTransport ends with a context the requests of a library that passes none.
+// contextTransport cancels the requests of a library that passes no context.
 type contextTransport struct {
 	ctx  context.Context
 	next http.RoundTripper

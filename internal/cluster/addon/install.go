@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"text/template"
 
@@ -18,11 +17,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	k8slabels "k8s.io/apimachinery/pkg/labels"
 )
 
 const (
 	maxHistory = 10
-	// Helm knows a release's objects by these.
+	// Helm identifies a release's objects by these.
 	releaseAnnotation   = "meta.helm.sh/release-name"
 	namespaceAnnotation = "meta.helm.sh/release-namespace"
 )
@@ -30,7 +30,8 @@ const (
 // Install installs or upgrades an add-on that has been fetched, and waits until it is ready. A
 // failed upgrade is rolled back. The caller holds the cluster's lock.
 func (c *Client) Install(ctx context.Context, a *Addon, cloud Cloud, report Reporter) error {
-	o := &operation{Client: c, ctx: ctx, name: a.Name, namespace: a.releaseNamespace(), timeout: a.Timeout, secrets: a.redactor(), report: report}
+	o := &operation{Client: c, ctx: ctx, name: a.Name, namespace: a.releaseNamespace(), timeout: a.Timeout, report: report}
+	o.secrets = a.redactor()
 	// It may have been planned before the cluster had its key.
 	a.SetOwner(c.owner)
 	if err := o.install(a, cloud); err != nil {
@@ -39,19 +40,19 @@ func (c *Client) Install(ctx context.Context, a *Addon, cloud Cloud, report Repo
 	return nil
 }
 
-// redactError also drops the wrapped errors, so that no caller can print what they quote.
+// redactError hides secrets and drops the wrapped errors, so that no caller can print what they quote.
 func (o *operation) redactError(err error) error {
 	if o.ctx.Err() != nil {
 		return context.Cause(o.ctx)
 	}
-	if plain, is := errors.AsType[redactedError](err); is {
-		return plain
+	if redacted, is := errors.AsType[redactedError](err); is {
+		return redacted
 	}
 	return redactedError(o.secrets.Hide(err.Error()))
 }
 
-// resume reads the release's history, and closes a revision that a killed run left open.
-func (o *operation) resume(as status.Status) (history, error) {
+// resume reads the release's history. If a killed run left a revision pending, it gives that one a final status.
+func (o *operation) resume(final status.Status) (history, error) {
 	o.mapper.Reset()
 	releases := o.storageIn(o.namespace)
 	revisions, err := readHistory(releases, o.name)
@@ -63,19 +64,20 @@ func (o *operation) resume(as status.Status) (history, error) {
 		return nil, redactedError(unmanagedError(o.name, o.namespace).Error())
 	}
 	o.previousClusterID = last.Labels[ownerLabel]
-	if o.oldObjects, err = o.refsIn(revisions.sinceLastGood()...); err != nil {
+	o.oldObjects, err = o.refsIn(revisions.sinceLastGood()...)
+	if err != nil {
 		return nil, err
 	}
 	if last.Info.Status == status.StatusUninstalled {
-		// What `helm uninstall --keep-history` leaves is nothing to upgrade or roll back to.
+		// The revisions that `helm uninstall --keep-history` leaves cannot be upgraded or rolled back to.
 		for ; len(revisions) > 1; revisions = revisions[1:] {
 			if _, err := releases.Delete(o.name, revisions[0].Version); err != nil {
 				return nil, err
 			}
 		}
 	}
-	if last.Info.Status != as && (last.Info.Status != status.StatusDeployed || as == status.StatusUninstalling) {
-		last.SetStatus(as, "Set by drover, after "+last.Info.Status.String())
+	if last.Info.Status != final && (last.Info.Status != status.StatusDeployed || final == status.StatusUninstalling) {
+		last.SetStatus(final, "Set by drover, after "+last.Info.Status.String())
 		err = releases.Update(last)
 	}
 	return revisions, err
@@ -91,11 +93,11 @@ func (o *operation) install(a *Addon, cloud Cloud) error {
 	if err != nil {
 		return err
 	}
-	built, foundations, err := a.build(helm, values)
+	built, prerequisites, err := a.build(helm, values)
 	if err != nil {
 		return err
 	}
-	if err := o.applyPrerequisites(foundations); err != nil {
+	if err := o.applyPrerequisites(prerequisites); err != nil {
 		return err
 	}
 	if err := o.ensureNamespace(a); err != nil {
@@ -104,48 +106,56 @@ func (o *operation) install(a *Addon, cloud Cloud) error {
 
 	labels := map[string]string{ownerLabel: o.owner.ID}
 	if revisions.lastGood() < 0 {
-		// Until one has worked it is an install, with the chart's hooks for that.
+		// Until a revision has succeeded, this is an install and runs the chart's install hooks.
 		helm.Releases.MaxHistory = maxHistory
 		install := action.NewInstall(helm)
-		install.ReleaseName, install.Namespace, install.Labels, install.ForceConflicts, install.SkipCRDs, install.Replace = o.name, o.namespace, labels, true, true, true
+		install.ReleaseName, install.Namespace = o.name, o.namespace
+		install.Labels = labels
+		install.ForceConflicts = true
+		install.SkipCRDs = true
+		install.Replace = true
 		_, err := install.Run(built, values)
 		return err
 	}
-	strict := helm.KubeClient
-	helm.KubeClient = upgradeClient{strict, o}
+	plainClient := helm.KubeClient
+	helm.KubeClient = upgradeClient{plainClient, o}
 	upgrade := action.NewUpgrade(helm)
-	upgrade.Namespace, upgrade.Labels, upgrade.MaxHistory = o.namespace, labels, maxHistory
-	upgrade.ServerSideApply, upgrade.ForceConflicts, upgrade.ResetValues = "true", true, true
+	upgrade.Namespace = o.namespace
+	upgrade.Labels = labels
+	upgrade.MaxHistory = maxHistory
+	upgrade.ServerSideApply, upgrade.ForceConflicts = "true", true
+	upgrade.ResetValues = true
 	if _, err = upgrade.Run(o.name, built, values); err == nil || o.ctx.Err() != nil {
 		return err
 	}
-	helm.KubeClient = strict
+	helm.KubeClient = plainClient
 	return o.rollBack(helm, revisions, o.redactError(err))
 }
 
-// rollBack returns the cause, with where that leaves the release.
+// rollBack returns the cause, with the result of the rollback added.
 func (o *operation) rollBack(helm *action.Configuration, before history, cause error) error {
 	after, err := readHistory(helm.Releases, o.name)
-	if err != nil || len(after) == 0 || after.last().Info.Status == status.StatusDeployed || before.lastGood() < 0 {
+	if err != nil || len(after) == 0 || after.last().Info.Status == status.StatusDeployed {
 		return cause
 	}
 	good := before[before.lastGood()]
 	o.report("rolling back", false)
 	rollback := action.NewRollback(helm)
-	rollback.Version, rollback.MaxHistory, rollback.ServerSideApply, rollback.ForceConflicts = good.Version, maxHistory, "true", true
+	rollback.Version, rollback.MaxHistory = good.Version, maxHistory
+	rollback.ServerSideApply, rollback.ForceConflicts = "true", true
 	if err := rollback.Run(o.name); err != nil {
 		return redactedError(fmt.Sprintf("%v\nthe rollback failed too: %v", cause, o.redactError(err)))
 	}
 	return redactedError(fmt.Sprintf("%v\nit was rolled back to revision %d, which is ready", cause, good.Version))
 }
 
-// build returns the chart with its mark, and the CRDs and namespaces that are applied before it.
-func (a *Addon) build(helm *action.Configuration, values map[string]any) (built *chart.Chart, foundations []object, err error) {
+// build returns the chart annotated with its Origin, and the CRDs and namespaces to apply before it.
+func (a *Addon) build(helm *action.Configuration, values map[string]any) (built *chart.Chart, prerequisites []object, err error) {
 	if a.Chart == "" {
 		var rest []object
 		for _, o := range a.objects {
 			if kind := kindOf(o); kind == crdKind || kind == namespaceKind {
-				foundations = append(foundations, o.DeepCopy())
+				prerequisites = append(prerequisites, o.DeepCopy())
 			} else {
 				rest = append(rest, o)
 			}
@@ -156,20 +166,21 @@ func (a *Addon) build(helm *action.Configuration, values map[string]any) (built 
 			Metadata:  &chart.Metadata{APIVersion: chart.APIVersionV2, Name: "manifest", Version: "1.0.0"},
 			Templates: []*common.File{{Name: "templates/manifest.yaml", Data: []byte("{{ manifest }}")}},
 		}
-	} else if foundations, err = a.chartCRDs(values); err != nil {
-		return nil, nil, err
-	} else if built, err = a.loadChart(); err != nil {
-		return nil, nil, err
+	} else {
+		prerequisites, err = a.chartCRDs(values)
+		if err == nil {
+			built, err = a.loadChart()
+		}
+		if err != nil {
+			return nil, nil, err
+		}
 	}
-	mark, err := json.Marshal(a.Origin)
-	annotations := map[string]string{}
-	maps.Copy(annotations, built.Metadata.Annotations)
-	annotations[originAnnotation] = string(mark)
-	built.Metadata.Annotations = annotations
-	return built, foundations, err
+	origin, err := json.Marshal(a.Origin)
+	built.Metadata.Annotations = k8slabels.Merge(built.Metadata.Annotations, map[string]string{originAnnotation: string(origin)})
+	return built, prerequisites, err
 }
 
-// chartCRDs are those in the crds folders of the chart and its enabled dependencies, which Helm would never upgrade.
+// chartCRDs returns the CRDs in the crds directories of the chart and its enabled dependencies. Helm never upgrades these.
 func (a *Addon) chartCRDs(values map[string]any) (crds []object, _ error) {
 	loaded, err := a.loadChart()
 	if err == nil {
@@ -188,10 +199,10 @@ func (a *Addon) chartCRDs(values map[string]any) (crds []object, _ error) {
 	return crds, nil
 }
 
-// applyPrerequisites applies objects that outlive the release. One that someone else made is used as it is.
-func (o *operation) applyPrerequisites(foundations []object) error {
-	var laid []ref
-	for _, wanted := range foundations {
+// applyPrerequisites applies objects that outlive the release. It does not change one that someone else created.
+func (o *operation) applyPrerequisites(prerequisites []object) error {
+	var applied []ref
+	for _, wanted := range prerequisites {
 		r, _, err := o.locate(refOf(wanted), o.namespace)
 		if err != nil {
 			return err
@@ -200,27 +211,26 @@ func (o *operation) applyPrerequisites(foundations []object) error {
 		if err != nil {
 			return err
 		}
-		if laid = append(laid, r); live != nil && !slices.Contains([]string{o.owner.ID, cmp.Or(o.previousClusterID, o.owner.ID)}, live.GetLabels()[ownerLabel]) {
+		applied = append(applied, r)
+		if live != nil && !slices.Contains([]string{o.owner.ID, cmp.Or(o.previousClusterID, o.owner.ID)}, live.GetLabels()[ownerLabel]) {
 			o.report(r.String()+" is not drover's, and is left as it is", true)
 			continue
 		}
-		labels := map[string]string{}
-		maps.Copy(labels, wanted.GetLabels())
-		labels[ownerLabel] = o.owner.ID
-		wanted.SetLabels(labels)
+		wanted.SetLabels(k8slabels.Merge(wanted.GetLabels(), map[string]string{ownerLabel: o.owner.ID}))
 		wanted.SetNamespace(r.namespace)
 		mapping, err := o.mapper.RESTMapping(r.kind, wanted.GroupVersionKind().Version)
 		if err == nil {
-			_, err = o.dynamic.Resource(mapping.Resource).Namespace(r.namespace).Apply(o.ctx, r.name, wanted, metav1.ApplyOptions{FieldManager: fieldManager, Force: true})
+			options := metav1.ApplyOptions{FieldManager: fieldManager, Force: true}
+			_, err = o.dynamic.Resource(mapping.Resource).Namespace(r.namespace).Apply(o.ctx, r.name, wanted, options)
 		}
 		if err != nil {
 			return fmt.Errorf("applying %s: %w", r, err)
 		}
 	}
-	return o.waitUntilReady(laid, false)
+	return o.waitUntilReady(applied, false)
 }
 
-// ensureNamespace gives a new one the release's marks, so that a chart which has it too can take it over.
+// ensureNamespace gives a new namespace the release's annotations, so that a chart that contains it can adopt it.
 func (o *operation) ensureNamespace(a *Addon) error {
 	if live, err := o.get(o.ctx, ref{kind: namespaceKind, name: a.Namespace}); live != nil || err != nil {
 		return err

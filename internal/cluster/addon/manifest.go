@@ -14,7 +14,6 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 	"sigs.k8s.io/yaml"
@@ -36,7 +35,7 @@ func kindOf(o object) schema.GroupKind { return o.GroupVersionKind().GroupKind()
 
 func isSecret(o object) bool { return kindOf(o) == schema.GroupKind{Kind: "Secret"} }
 
-// readManifest reads a file, or the YAML and JSON files of a folder.
+// readManifest reads a file, or the YAML and JSON files of a directory.
 func readManifest(path, namespace string) (objects []object, _ error) {
 	paths := []string{path}
 	if entries, err := os.ReadDir(path); err == nil {
@@ -62,7 +61,7 @@ func readManifest(path, namespace string) (objects []object, _ error) {
 	return objects, checkObjects(path, objects)
 }
 
-// checkObjects refuses an empty manifest, which is more likely a failed download than a wish to delete everything.
+// checkObjects refuses duplicates, and an empty manifest, which is more likely a failed download than a request to delete everything.
 func checkObjects(name string, objects []object) error {
 	if len(objects) == 0 {
 		return fmt.Errorf("%s has no objects", name)
@@ -77,7 +76,7 @@ func checkObjects(name string, objects []object) error {
 	return nil
 }
 
-// parseManifest reads what people wrote. Every object gets a namespace, which is dropped again if its kind has none.
+// parseManifest strictly parses a user's manifest. Every object gets a namespace, which Client.locate clears for cluster-scoped kinds.
 func parseManifest(name string, data []byte, namespace string) ([]object, error) {
 	text, err := normalizeText(name, data)
 	if err != nil {
@@ -88,7 +87,7 @@ func parseManifest(name string, data []byte, namespace string) ([]object, error)
 		if o.GetAPIVersion() == "" || o.GetName() == "" {
 			return nil, fmt.Errorf("%s has a %s that lacks apiVersion or metadata.name", name, o.GetKind())
 		}
-		// What `kubectl get` adds would be refused.
+		// The API would refuse these fields, which `kubectl get` adds.
 		for _, field := range []string{"uid", "resourceVersion", "managedFields", "creationTimestamp", "generation"} {
 			unstructured.RemoveNestedField(o.Object, "metadata", field)
 		}
@@ -97,7 +96,7 @@ func parseManifest(name string, data []byte, namespace string) ([]object, error)
 	return objects, err
 }
 
-// parseRendered reads what a chart made, as leniently as Helm does.
+// parseRendered parses a chart's output, as leniently as Helm does.
 func parseRendered(name, text string) ([]object, error) {
 	return parseObjects(name, []byte(text), yaml.YAMLToJSON)
 }
@@ -109,7 +108,8 @@ func parseObjects(name string, text []byte, toJSON func([]byte) ([]byte, error))
 		document, err := documents.Read()
 		if errors.Is(err, io.EOF) {
 			return objects, nil
-		} else if err == nil {
+		}
+		if err == nil {
 			document, err = toJSON(document)
 		}
 		if err != nil {
@@ -123,14 +123,16 @@ func parseObjects(name string, text []byte, toJSON func([]byte) ([]byte, error))
 			return nil, fmt.Errorf("%s is not a Kubernetes object with apiVersion and kind", place)
 		}
 		if list, isList := decoded.(*unstructured.UnstructuredList); isList {
-			_ = list.EachListItem(func(item runtime.Object) error { objects = append(objects, item.(object)); return nil }) // which never fails
+			for i := range list.Items {
+				objects = append(objects, &list.Items[i])
+			}
 		} else {
 			objects = append(objects, decoded.(object))
 		}
 	}
 }
 
-// asManifest writes each object as one line of JSON, in which nothing can be taken for a separator.
+// asManifest writes each object as one line of JSON, so that no content looks like a document separator.
 func asManifest(objects []object) string {
 	var text strings.Builder
 	for _, o := range objects {

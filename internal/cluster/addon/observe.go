@@ -19,19 +19,19 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// Observe lists this cluster's add-ons, and others' releases that have the name of one of the file's.
+// Observe lists this cluster's add-ons, and any other release with the name of an add-on in the file.
 func (c *Client) Observe(ctx context.Context, inFile func(name string) bool) ([]Release, error) {
 	// Only the labels are listed, since each revision holds a whole chart.
 	stored, err := c.metadata.Resource(corev1.SchemeGroupVersion.WithResource("secrets")).List(ctx, metav1.ListOptions{LabelSelector: "owner=helm"})
 	if err != nil {
 		return nil, fmt.Errorf("listing Helm's releases: %w", err)
 	}
-	type place struct{ name, home string }
-	latest := map[place]int{}
+	type releaseKey struct{ name, namespace string }
+	latest := map[releaseKey]int{}
 	for _, secret := range stored.Items {
 		if name := secret.Labels["name"]; secret.Labels[ownerLabel] != "" || inFile(name) {
 			revision, _ := strconv.Atoi(secret.Labels["version"])
-			found := place{name, secret.Namespace}
+			found := releaseKey{name, secret.Namespace}
 			latest[found] = max(latest[found], revision)
 		}
 	}
@@ -39,7 +39,7 @@ func (c *Client) Observe(ctx context.Context, inFile func(name string) bool) ([]
 	reads, ctx := errgroup.WithContext(ctx)
 	reads.SetLimit(parallel)
 	for found, revision := range latest {
-		releases = append(releases, Release{Name: found.name, Namespace: found.home})
+		releases = append(releases, Release{Name: found.name, Namespace: found.namespace})
 		r := &releases[len(releases)-1]
 		reads.Go(func() error {
 			err := c.describe(ctx, r, revision)
@@ -62,14 +62,14 @@ func (c *Client) storageIn(namespace string) *storage.Storage {
 	return storage.Init(driver.NewSecrets(c.typed.CoreV1().Secrets(namespace)))
 }
 
-func originOf(r *release.Release) (mark Origin) {
+func originOf(r *release.Release) (origin Origin) {
 	if r.Chart != nil && r.Chart.Metadata != nil {
-		_ = json.Unmarshal([]byte(r.Chart.Metadata.Annotations[originAnnotation]), &mark) // with none, it stays empty
+		_ = json.Unmarshal([]byte(r.Chart.Metadata.Annotations[originAnnotation]), &origin) // without the annotation it stays empty
 	}
-	return mark
+	return origin
 }
 
-// owns also knows the releases of the cluster from whose backup this one was made.
+// owns also accepts the releases of the cluster whose backup this one was restored from.
 func (c *Client) owns(r *release.Release) bool {
 	id := r.Labels[ownerLabel]
 	return id == c.owner.ID || id != "" && c.owner.Key != "" && originOf(r).Secrets.Key == c.owner.keyID()
@@ -81,10 +81,12 @@ func (c *Client) describe(ctx context.Context, r *Release, revision int) error {
 		return err
 	}
 	last := stored.(*release.Release)
-	if r.Unmanaged = !c.owns(last); r.Unmanaged {
+	if !c.owns(last) {
+		r.Unmanaged = true
 		return nil
 	}
-	switch r.Origin = originOf(last); {
+	r.Origin = originOf(last)
+	switch {
 	case r.Origin.Source == "":
 		r.ReinstallReason = "it was changed with helm"
 	case last.Info.Status == common.StatusFailed:
@@ -107,26 +109,27 @@ func (c *Client) describe(ctx context.Context, r *Release, revision int) error {
 	if err != nil {
 		return err
 	}
-	conditions := make([]readiness, len(refs))
-	var looks errgroup.Group
-	looks.SetLimit(parallel)
+	states := make([]readiness, len(refs))
+	var checks errgroup.Group
+	checks.SetLimit(parallel)
 	for i, object := range refs {
-		looks.Go(func() (err error) {
-			// A broken webhook must not stop the plan that would mend it.
-			if conditions[i], err = c.checkReady(ctx, object, false); err != nil {
-				conditions[i].state = "cannot be read"
+		checks.Go(func() (err error) {
+			// A broken webhook must not stop the plan that would fix it.
+			states[i], err = c.checkReady(ctx, object, false)
+			if err != nil {
+				states[i].state = "cannot be read"
 			}
 			return ctx.Err()
 		})
 	}
-	if err := looks.Wait(); err != nil {
+	if err := checks.Wait(); err != nil {
 		return err
 	}
-	for _, found := range slices.Backward(conditions) {
+	for _, found := range slices.Backward(states) {
 		if found.missing && r.ReinstallReason == "" {
 			r.ReinstallReason = found.String()
 		} else if found.state != "" {
-			// Only the values could tell what in a message is secret.
+			// The detail may quote a secret, and the values needed to redact it are not loaded.
 			found.detail = ""
 			r.UnreadyReason = found.String()
 		}
@@ -171,8 +174,8 @@ func readHistory(from *storage.Storage, name string) (revisions history, _ error
 
 func (h history) last() *release.Release { return h[len(h)-1] }
 
-// lastGood is the index of the last revision that worked, or -1. A run that was killed between two of
-// Helm's writes leaves it superseded, with no successor.
+// lastGood returns the index of the last revision that succeeded, or -1. A run that was killed between two of
+// Helm's writes leaves that revision superseded, with none deployed.
 func (h history) lastGood() int {
 	for _, status := range []common.Status{common.StatusDeployed, common.StatusSuperseded} {
 		for i, revision := range slices.Backward(h) {
@@ -184,5 +187,5 @@ func (h history) lastGood() int {
 	return -1
 }
 
-// sinceLastGood are the revisions whose objects may still be there.
+// sinceLastGood returns the revisions whose objects may still exist.
 func (h history) sinceLastGood() history { return h[max(0, h.lastGood()):] }

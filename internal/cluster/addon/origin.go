@@ -12,8 +12,8 @@ import (
 	"github.com/drover-project/drover/internal/provider/resource"
 )
 
-// Origin says what a release was made from, and gives no secret away. It is kept in the release's
-// copy of its chart, so that a rollback brings the old one back and `helm upgrade` drops it.
+// Origin says what a release was made from, and reveals no secret. It is stored in the release's
+// copy of its chart, so that a rollback restores the old one and `helm upgrade` drops it.
 type Origin struct {
 	// Source is the chart or the manifest, as the file names it.
 	Source     string   `json:"source,omitempty"`
@@ -22,9 +22,9 @@ type Origin struct {
 	Preset     bool     `json:"preset,omitempty"`
 	Namespace  string   `json:"namespace,omitempty"`
 	Needs      []string `json:"needs,omitempty"`
-	// ReleaseNamespace is the namespace of the release.
+	// ReleaseNamespace is where Helm stores the release.
 	ReleaseNamespace string `json:"home,omitempty"`
-	// Content is a digest of a manifest or of a chart at a path, and Values of those in the file itself.
+	// Content is a digest of a manifest or a local chart, and Values is a digest of the values in the cluster file.
 	Content string `json:"content,omitempty"`
 	Values  string `json:"values,omitempty"`
 
@@ -34,17 +34,17 @@ type Origin struct {
 	Cluster string       `json:"cluster,omitempty"`
 }
 
-// SecretDigest is a keyed digest of what is secret. Without the key, no guess can be tried against it.
+// SecretDigest is an HMAC of an add-on's secrets, so that guesses cannot be tested without the key.
 type SecretDigest struct {
-	// Key tells one key from another, and Sum is empty if nothing is secret.
+	// Key identifies the key, and Sum is empty if there are no secrets.
 	Key string `json:"key,omitempty"`
 	Sum string `json:"sum,omitempty"`
 }
 
-// Owner is a cluster.
+// Owner is the cluster that owns releases.
 type Owner struct {
 	ID string
-	// Key is a secret that outlives the id, when the cluster is made anew from a backup.
+	// Key is a secret. Unlike ID, it stays the same when the cluster is recreated from a backup.
 	Key string
 }
 
@@ -59,70 +59,75 @@ func (o Owner) keyID() string { return o.digest("") }
 // HasSecrets reports whether the add-on has anything whose digest needs a key.
 func (a *Addon) HasSecrets() bool { return a.private != "" || a.secrets != "" }
 
-// SetOwner makes the add-on's mark that of a cluster.
+// SetOwner records the cluster in the add-on's Origin, and digests the secrets with the cluster's key.
 func (a *Addon) SetOwner(owner Owner) {
-	if a.Origin.Cluster, a.Origin.Secrets = owner.ID, (SecretDigest{}); owner.Key == "" {
+	a.Origin.Cluster = owner.ID
+	a.Origin.Secrets = SecretDigest{}
+	if owner.Key == "" {
 		return
 	}
-	if a.Origin.Secrets.Key = owner.keyID(); a.HasSecrets() {
+	a.Origin.Secrets.Key = owner.keyID()
+	if a.HasSecrets() {
 		a.Origin.Secrets.Sum = owner.digest(string(a.private) + "\n" + a.secrets)
 	}
 }
 
-// Goal is for resource.Change. Approves compares two.
-func (m Origin) Goal() string {
-	archive, seal := m.Archive, m.Secrets
-	m.Archive, m.Secrets, m.Cluster = "", SecretDigest{}, ""
-	if seal.Sum == "" {
-		seal.Key = ""
+// Goal is the value of resource.Change.Goal. Approves compares two.
+func (o Origin) Goal() string {
+	public := o
+	public.Archive, public.Cluster = "", ""
+	public.Secrets = SecretDigest{}
+	if o.Secrets.Sum == "" {
+		o.Secrets.Key = ""
 	}
-	return strings.Join([]string{resource.Digest(m), archive, seal.Key, seal.Sum}, ".")
+	return strings.Join([]string{resource.Digest(public), o.Archive, o.Secrets.Key, o.Secrets.Sum}, ".")
 }
 
-// Approves reports whether a saved plan's goal covers the present one. What that plan could not
-// know, for want of the repository or of the same key, is not held against it.
-func Approves(saved, present string) bool {
-	was, is := strings.Split(saved, "."), strings.Split(present, ".")
+// Approves reports whether a saved plan's goal covers the current one. It ignores the archive if the plan
+// could not reach the repository, and the secrets if the plan used another key.
+func Approves(saved, current string) bool {
+	const public, archive, key, sum = 0, 1, 2, 3 // the parts of a goal
+	was, is := strings.Split(saved, "."), strings.Split(current, ".")
 	if len(was) != 4 || len(is) != 4 {
-		return saved == present
+		return saved == current
 	}
-	otherKey := was[2] != is[2] && was[2] != "" && is[2] != ""
-	return was[0] == is[0] && (was[1] == "" || was[1] == is[1]) && (was[3] == is[3] || otherKey)
+	otherKey := was[key] != is[key] && was[key] != "" && is[key] != ""
+	return was[public] == is[public] && (was[archive] == "" || was[archive] == is[archive]) && (was[sum] == is[sum] || otherKey)
 }
 
-func (m Origin) String() string {
-	text := strings.TrimSpace(m.Source + " " + m.Version)
-	if m.Repository != "" {
-		text += " from " + m.Repository
+func (o Origin) String() string {
+	text := strings.TrimSpace(o.Source + " " + o.Version)
+	if o.Repository != "" {
+		text += " from " + o.Repository
 	}
 	return text
 }
 
-// differences describes, for a plan, how the file has moved on from an earlier mark.
-func (m Origin) differences(earlier Origin) (reasons []string) {
+// differences describes, for a plan, what has changed since an earlier Origin.
+func (o Origin) differences(earlier Origin) (reasons []string) {
 	add := func(differs bool, format string, args ...any) {
 		if differs {
 			reasons = append(reasons, fmt.Sprintf(format, args...))
 		}
 	}
-	if m.Source != earlier.Source || m.Repository != earlier.Repository || m.Preset != earlier.Preset {
-		add(true, "%s → %s", earlier, m)
-	} else if m.Version != earlier.Version {
-		add(true, "version: %s → %s", earlier.Version, m.Version)
+	if o.Source != earlier.Source || o.Repository != earlier.Repository || o.Preset != earlier.Preset {
+		add(true, "%s → %s", earlier, o)
+	} else if o.Version != earlier.Version {
+		add(true, "version: %s → %s", earlier.Version, o.Version)
 	} else {
-		add(m.Content != earlier.Content, "%s changed", m.Source)
+		add(o.Content != earlier.Content, "%s changed", o.Source)
 	}
-	add(m.Namespace != earlier.Namespace, "namespace: %s → %s", earlier.Namespace, m.Namespace)
-	add(m.Values != earlier.Values, "values changed")
-	// Sums of two keys say nothing, except where one is missing.
-	if m.Secrets.Key == earlier.Secrets.Key || m.Secrets.Sum == "" || earlier.Secrets.Sum == "" {
+	add(o.Namespace != earlier.Namespace, "namespace: %s → %s", earlier.Namespace, o.Namespace)
+	add(o.Values != earlier.Values, "values changed")
+	// Sums made with different keys are not comparable, unless one is empty.
+	if o.Secrets.Key == earlier.Secrets.Key || o.Secrets.Sum == "" || earlier.Secrets.Sum == "" {
 		secret := "values from files or the environment"
-		if m.Values == "" {
+		if o.Values == "" {
 			secret = "a Secret"
 		}
-		add(m.Secrets.Sum != earlier.Secrets.Sum, "%s changed", secret)
+		add(o.Secrets.Sum != earlier.Secrets.Sum, "%s changed", secret)
 	}
-	add(!slices.Equal(m.Needs, earlier.Needs), "needs: %s", cmp.Or(strings.Join(m.Needs, ", "), "nothing"))
-	add(m.Cluster != earlier.Cluster, "it was installed before the cluster was made anew")
+	add(!slices.Equal(o.Needs, earlier.Needs), "needs: %s", cmp.Or(strings.Join(o.Needs, ", "), "nothing"))
+	add(o.Cluster != earlier.Cluster, "it was installed before the cluster was recreated")
 	return reasons
 }

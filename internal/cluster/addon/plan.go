@@ -13,23 +13,23 @@ import (
 // Kind is what a plan calls an add-on.
 const Kind = "add-on"
 
-// Release is an add-on as the cluster has it.
+// Release is an installed add-on.
 type Release struct {
-	Name string
-	// Namespace is the release's namespace.
+	Name      string
 	Namespace string
 	Origin    Origin
-	// Unmanaged is set if this cluster's drover did not install it.
+	// Unmanaged is set if drover did not install it for this cluster.
 	Unmanaged bool
-	// ReinstallReason is why it must be installed again whatever the file says, and Trouble why it is not ready.
-	ReinstallReason, UnreadyReason string
+	// ReinstallReason is set if it must be installed again even though the file is unchanged.
+	ReinstallReason string
+	UnreadyReason   string
 }
 
-// ReleasesOf makes releases of the marks that were last installed, for when the API cannot be asked.
-func ReleasesOf(marks map[string]Origin) (releases []Release) {
-	for name, mark := range marks {
-		release := Release{Name: name, Namespace: mark.ReleaseNamespace, Origin: mark}
-		if mark.Source == "" {
+// ReleasesOf returns the releases that the stored origins imply, for when the API is unreachable.
+func ReleasesOf(origins map[string]Origin) (releases []Release) {
+	for name, origin := range origins {
+		release := Release{Name: name, Namespace: origin.ReleaseNamespace, Origin: origin}
+		if origin.Source == "" {
 			release.ReinstallReason = "it may be half installed"
 		}
 		releases = append(releases, release)
@@ -37,15 +37,15 @@ func ReleasesOf(marks map[string]Origin) (releases []Release) {
 	return releases
 }
 
-// Origins has the mark of each release that is drover's.
+// Origins returns the Origin of each release that drover manages.
 func Origins(releases []Release) map[string]Origin {
-	marks := map[string]Origin{}
+	origins := map[string]Origin{}
 	for _, release := range releases {
 		if !release.Unmanaged {
-			marks[release.Name] = release.Origin
+			origins[release.Name] = release.Origin
 		}
 	}
-	return marks
+	return origins
 }
 
 // Step is the change of one add-on. Addon is nil if it is to be removed.
@@ -55,7 +55,7 @@ type Step struct {
 	reasons []string
 }
 
-// Name is the add-on's.
+// Name returns the add-on's name.
 func (s Step) Name() string {
 	if s.Addon == nil {
 		return s.Release.Name
@@ -63,13 +63,14 @@ func (s Step) Name() string {
 	return s.Addon.Name
 }
 
-// PendingOrigin is what to remember of the add-on until the step is done.
+// PendingOrigin is what to store for the add-on until the step is done.
 func (s Step) PendingOrigin() Origin {
-	mark := s.Release.Origin
-	if mark.ReleaseNamespace = s.Release.Namespace; s.Addon != nil {
-		mark.ReleaseNamespace = s.Addon.releaseNamespace()
+	origin := s.Release.Origin
+	origin.ReleaseNamespace = s.Release.Namespace
+	if s.Addon != nil {
+		origin.ReleaseNamespace = s.Addon.releaseNamespace()
 	}
-	return mark
+	return origin
 }
 
 // Change is the step's line in a plan.
@@ -79,25 +80,26 @@ func (s Step) Change() resource.Change {
 		change.Action, change.Reason = resource.Delete, "its volumes, CRDs and namespace stay"
 		return change
 	}
-	mark, had, reasons := s.Addon.Origin, s.Release.Origin, s.reasons
+	origin, installed := s.Addon.Origin, s.Release.Origin
+	reasons := s.reasons
 	if s.Release.Name == "" {
-		change.Action, reasons = resource.Create, []string{mark.String()}
-	} else if mark.Archive != "" && mark.String() == had.String() && mark.Archive != had.Archive {
+		change.Action, reasons = resource.Create, []string{origin.String()}
+	} else if origin.Archive != "" && origin.String() == installed.String() && origin.Archive != installed.Archive {
 		reasons = append(slices.Clone(reasons), "the repository now has another chart under this version")
 	}
-	change.Reason, change.Goal = strings.Join(reasons, "; "), mark.Goal()
+	change.Reason, change.Goal = strings.Join(reasons, "; "), origin.Goal()
 	return change
 }
 
-// Compare lists what must change: first the removals, each before what it needed, and then the rest in order.
+// Compare lists the steps: first the removals, dependents first, and then the rest in dependency order.
 func Compare(addons []*Addon, releases []Release) (steps []Step, _ error) {
 	owned := map[string]Release{}
 	var errs []error
 	for _, release := range releases {
-		at := slices.IndexFunc(addons, func(a *Addon) bool { return a.Name == release.Name })
+		i := slices.IndexFunc(addons, func(a *Addon) bool { return a.Name == release.Name })
 		if !release.Unmanaged {
 			owned[release.Name] = release
-		} else if at >= 0 && addons[at].releaseNamespace() == release.Namespace {
+		} else if i >= 0 && addons[i].releaseNamespace() == release.Namespace {
 			errs = append(errs, unmanagedError(release.Name, release.Namespace))
 		}
 	}

@@ -95,7 +95,10 @@ type Cloud struct {
 var presetFiles embed.FS
 
 var presetTemplates = sync.OnceValue(func() *template.Template {
-	asJSON := func(value any) (string, error) { text, err := json.Marshal(value); return string(text), err }
+	asJSON := func(value any) (string, error) {
+		text, err := json.Marshal(value)
+		return string(text), err
+	}
 	return template.Must(template.New("").Funcs(template.FuncMap{"json": asJSON}).ParseFS(presetFiles, "presets/*"))
 })
 

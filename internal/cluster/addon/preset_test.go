@@ -18,7 +18,7 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 )
 
-var charts = flag.String("charts", "", "a folder with each preset's chart at its pinned version, as from helm pull --untar")
+var charts = flag.String("charts", "", "a directory with each preset's chart at its pinned version, as from helm pull --untar")
 
 const (
 	onMetal = "metal: {}\ncontrolPlane: {hosts: [a]}\npools: {w: {hosts: [b, c, d]}, g: {hosts: [e], gpu: true, taints: [\"ml=x:NoSchedule\"]}}\n"
@@ -27,7 +27,7 @@ const (
 	role    = "arn:aws:iam::123456789012:role/x"
 )
 
-// presetCases have, for each add-on of a file, what its objects must say.
+// presetCases have, for each add-on of a file, text that its objects must contain.
 var presetCases = map[string]map[string][]string{
 	"local: {}\naddons: {traefik: , metrics-server: , openebs: }": {
 		"traefik":        {`"nodePort":30080`, `"nodePort":30443`, `"type":"NodePort"`, `"kind":"Gateway"`, `"from":"All"`, "--providers.kubernetesgateway", "requestAcceptGraceTimeout=5s", `"kind":"PodDisruptionBudget"`},
@@ -66,12 +66,12 @@ var presetCases = map[string]map[string][]string{
 	},
 }
 
-func eachPreset(t *testing.T, check func(f fixture, a *Addon, says []string)) {
-	for body, wanted := range presetCases {
+func eachPreset(t *testing.T, check func(f fixture, a *Addon, wanted []string)) {
+	for body, cases := range presetCases {
 		addons, err := Load(newFixture(t).read(body), LoadOptions{Owner: owner, Kubernetes: "1.34.3"})
 		newFixture(t).must(err)
 		for _, a := range addons {
-			t.Run(a.Name, func(t *testing.T) { check(newFixture(t), a, wanted[a.Name]) })
+			t.Run(a.Name, func(t *testing.T) { check(newFixture(t), a, cases[a.Name]) })
 		}
 	}
 }
@@ -87,11 +87,15 @@ func (f fixture) checkContains(objects []object, parts []string) {
 
 func TestEveryPresetIsPinnedAndHasValues(t *testing.T) {
 	unseen := maps.Clone(presets)
-	eachPreset(t, func(f fixture, a *Addon, says []string) {
+	eachPreset(t, func(f fixture, a *Addon, wanted []string) {
 		delete(unseen, a.Name)
 		if a.Chart == "" {
-			f.checkContains(a.objects, says)
-		} else if values := a.presetValues(Cloud{"one", role}); a.Version == "" || !strings.HasPrefix(a.Repository, "https://") || values == "" || strings.Contains(string(values), "no value") {
+			f.checkContains(a.objects, wanted)
+			return
+		}
+		values := a.presetValues(Cloud{"one", role})
+		pinned := a.Version != "" && strings.HasPrefix(a.Repository, "https://")
+		if !pinned || values == "" || strings.Contains(string(values), "no value") {
 			f.Errorf("%s has %s", a.Origin, values)
 		}
 	})
@@ -114,15 +118,15 @@ func unknownKeys(values, defaults map[string]any, prefix string) (unknown []stri
 	return unknown
 }
 
-// passThroughKeys are the maps that charts hand to their program whole.
+// passThroughKeys are the maps that charts pass to their program unchanged.
 var passThroughKeys = []string{"env.bgp_", "extraArgs.", "installation.", "cephClusterSpec.storage.", "node-feature-discovery.worker.nodeSelector"}
 
 func TestPresetsRenderWithTheirOwnCharts(t *testing.T) {
 	if *charts == "" {
-		t.Skip("it needs the charts themselves: -charts FOLDER")
+		t.Skip("it needs the charts themselves: -charts DIR")
 	}
 	strict := serializer.NewCodecFactory(scheme.Scheme, serializer.EnableStrict).UniversalDeserializer()
-	eachPreset(t, func(f fixture, a *Addon, says []string) {
+	eachPreset(t, func(f fixture, a *Addon, wanted []string) {
 		if a.Chart == "" {
 			return
 		}
@@ -136,13 +140,14 @@ func TestPresetsRenderWithTheirOwnCharts(t *testing.T) {
 			}
 		}
 		install := action.NewInstall(action.NewConfiguration())
-		install.ReleaseName, install.Namespace, install.DryRunStrategy = a.Name, a.Namespace, action.DryRunClient
+		install.ReleaseName, install.Namespace = a.Name, a.Namespace
+		install.DryRunStrategy = action.DryRunClient
 		install.KubeVersion, install.APIVersions = &common.KubeVersion{Version: "v1.34.3", Major: "1", Minor: "34"}, []string{"policy/v1/PodDisruptionBudget"}
 		rendered, err := install.Run(source, values)
 		f.must(err)
 		objects, err := parseRendered(a.Name, rendered.(*release.Release).Manifest)
 		f.must(err)
-		f.checkContains(objects, says)
+		f.checkContains(objects, wanted)
 		for _, o := range objects {
 			text, _ := o.MarshalJSON()
 			if _, _, err := strict.Decode(text, nil, nil); err != nil && !runtime.IsNotRegisteredError(err) {

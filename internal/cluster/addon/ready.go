@@ -15,14 +15,14 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// readiness is how an object stands. With no state, it is ready.
+// readiness says why an object is not ready. With an empty state, it is ready.
 type readiness struct {
 	object ref
-	// state is in drover's and Kubernetes' own words. detail is others', and may quote a value.
+	// state is drover's or Kubernetes' wording. detail comes from elsewhere, and may quote a secret.
 	state, detail string
 	// failed is set if waiting cannot help.
 	failed, missing bool
-	// pod and container are what holds it up, if that is known.
+	// pod and container are the cause, if that is known.
 	pod       *corev1.Pod
 	container string
 	live      object
@@ -32,13 +32,14 @@ func (c readiness) String() string {
 	return strings.TrimSuffix(fmt.Sprintf("%s %s: %s", c.object, c.state, c.detail), ": ")
 }
 
-// checkReady wants a hook to have ended, and anything else to be in service.
+// checkReady requires a hook to have finished, and any other object to be ready.
 func (c *Client) checkReady(ctx context.Context, r ref, isHook bool) (found readiness, err error) {
 	found.object = r
 	runsOnce := r.kind == jobKind || r.kind == podKind
-	if found.live, err = c.get(ctx, r); found.live == nil {
-		if found.missing = err == nil && !runsOnce; found.missing {
-			found.state = "is missing"
+	found.live, err = c.get(ctx, r)
+	if found.live == nil {
+		if err == nil && !runsOnce {
+			found.state, found.missing = "is missing", true
 		}
 		return found, err
 	}
@@ -47,7 +48,7 @@ func (c *Client) checkReady(ctx context.Context, r ref, isHook bool) (found read
 	paused, _, _ := unstructured.NestedBool(live, "spec", "paused")
 	suspended, _, _ := unstructured.NestedBool(live, "spec", "suspend")
 	switch {
-	// A claim may bind only once a pod uses it, and then that pod is judged.
+	// A PersistentVolumeClaim may bind only once a pod uses it, and that pod is checked.
 	case paused, suspended, r.kind == pvcKind, isHook && !runsOnce:
 	case r.kind == podKind && phase == string(corev1.PodFailed), r.kind == jobKind && isTrue(found.live, "Failed"):
 		found.state, found.failed = "has failed", true
@@ -74,7 +75,9 @@ func conditionsOf(o object) []status.BasicCondition {
 }
 
 func isTrue(o object, kind string) bool {
-	return slices.ContainsFunc(conditionsOf(o), func(c status.BasicCondition) bool { return c.Type == kind && c.Status == corev1.ConditionTrue })
+	return slices.ContainsFunc(conditionsOf(o), func(c status.BasicCondition) bool {
+		return c.Type == kind && c.Status == corev1.ConditionTrue
+	})
 }
 
 // serves reports whether discovery has caught up with a CRD.
@@ -108,9 +111,9 @@ func (c *Client) podsOf(ctx context.Context, owner object) []corev1.Pod {
 	}
 	pods, err := c.typed.CoreV1().Pods(owner.GetNamespace()).List(ctx, options)
 	if err != nil {
-		return nil // the owner's own state will have to do
+		return nil // the caller reports the owner's state alone
 	}
-	// The newest first, since that is of the revision in question.
+	// Newest first, since the newest pod has the revision being installed.
 	slices.SortFunc(pods.Items, func(a, b corev1.Pod) int {
 		return cmp.Or(b.CreationTimestamp.Compare(a.CreationTimestamp.Time), strings.Compare(a.Name, b.Name))
 	})
@@ -125,8 +128,10 @@ func (c *Client) findUnreadyPod(ctx context.Context, found *readiness) {
 	}
 	for _, pod := range c.podsOf(ctx, found.live) {
 		if container, reason, message := unreadyReason(&pod); reason != "" {
-			found.pod, found.container, found.detail = &pod, container, message
-			if found.state += ": pod " + pod.Name; container != "" {
+			found.pod, found.container = &pod, container
+			found.detail = message
+			found.state += ": pod " + pod.Name
+			if container != "" {
 				found.state += ", container " + container
 			}
 			found.state += ": " + reason
@@ -135,7 +140,7 @@ func (c *Client) findUnreadyPod(ctx context.Context, found *readiness) {
 	}
 }
 
-// unreadyReason has no reason for a pod that is well.
+// unreadyReason returns an empty reason for a healthy pod.
 func unreadyReason(pod *corev1.Pod) (container, reason, message string) {
 	if pod.Status.Phase == corev1.PodSucceeded {
 		return "", "", ""
@@ -163,8 +168,8 @@ func unreadyReason(pod *corev1.Pod) (container, reason, message string) {
 	return "", "", ""
 }
 
-// lastOutput are the end of the blamed container's log, or else the pod's latest warning.
-func (c *Client) lastOutput(ctx context.Context, found readiness) (words string) {
+// lastOutput returns the end of the unready container's log, or else the pod's latest warning event.
+func (c *Client) lastOutput(ctx context.Context, found readiness) string {
 	if found.pod == nil {
 		return ""
 	}
@@ -174,7 +179,8 @@ func (c *Client) lastOutput(ctx context.Context, found readiness) (words string)
 			return strings.TrimSpace(string(log))
 		}
 	}
-	events, err := c.typed.CoreV1().Events(found.pod.Namespace).List(ctx, metav1.ListOptions{FieldSelector: "type=Warning,involvedObject.uid=" + string(found.pod.UID)})
+	warnings := metav1.ListOptions{FieldSelector: "type=Warning,involvedObject.uid=" + string(found.pod.UID)}
+	events, err := c.typed.CoreV1().Events(found.pod.Namespace).List(ctx, warnings)
 	if err != nil || len(events.Items) == 0 || found.detail != "" {
 		return ""
 	}

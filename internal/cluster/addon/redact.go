@@ -14,7 +14,7 @@ import (
 	"github.com/drover-project/drover/internal/spec"
 )
 
-// A number shorter than pin is not hidden, or no message could be read.
+// Shorter numbers are not hidden, since that would make messages unreadable.
 const minSecretDigits = 4
 
 // AddSecrets adds the private values of the file's add-ons. The error names those that cannot be read here.
@@ -29,14 +29,15 @@ func AddSecrets(to *redact.Secrets, file *spec.Cluster) (err error) {
 			}
 			return text, true
 		}))
-		if a.addSecrets(to); unread != nil {
+		a.addSecrets(to)
+		if unread != nil {
 			err = errors.Join(err, fmt.Errorf("add-on %s: %w", name, unread))
 		}
 	}
 	return err
 }
 
-// redactor takes private values out of what Helm, the API or a container says.
+// redactor hides private values in messages from Helm, the API or a container.
 func (a *Addon) redactor() (secrets redact.Secrets) {
 	a.addSecrets(&secrets)
 	return secrets
@@ -45,7 +46,8 @@ func (a *Addon) redactor() (secrets redact.Secrets) {
 func (a *Addon) addSecrets(to *redact.Secrets) {
 	var values any
 	decoder := json.NewDecoder(strings.NewReader(string(a.private)))
-	if decoder.UseNumber(); decoder.Decode(&values) == nil {
+	decoder.UseNumber()
+	if decoder.Decode(&values) == nil {
 		addValues(to, values)
 	}
 	for _, o := range a.objects {

@@ -15,16 +15,16 @@ import (
 	"github.com/drover-project/drover/internal/spec"
 )
 
-// ociChart is a chart's place in a registry.
+// ociChart is a chart in an OCI registry.
 type ociChart struct {
 	reference string
 	plainHTTP bool
 	client    auth.Client
 }
 
-// newOCIChart falls back on the logins of `helm registry login` and Docker.
+// newOCIChart uses loginFromEnv, or else the logins of `helm registry login` and Docker.
 func newOCIChart(ctx context.Context, a *Addon) (*ociChart, error) {
-	address, _ := url.Parse(a.Repository) // checked with the file
+	address, _ := url.Parse(a.Repository) // validated when the file was read
 	c := &ociChart{reference: address.Host + strings.TrimSuffix(address.Path, "/") + "/" + a.Chart, plainHTTP: spec.IsLoopback(address)}
 	c.client.Client = &http.Client{Transport: contextTransport{ctx, registry.NewTransport(false)}}
 	if a.LoginFromEnv != "" {
@@ -33,13 +33,13 @@ func newOCIChart(ctx context.Context, a *Addon) (*ociChart, error) {
 		return c, err
 	}
 	options := credentials.StoreOptions{DetectDefaultNativeStore: true}
-	helms, err := credentials.NewStore(helmpath.ConfigPath(registry.CredentialsFileBasename), options)
+	helmLogins, err := credentials.NewStore(helmpath.ConfigPath(registry.CredentialsFileBasename), options)
 	if err != nil {
 		return nil, err
 	}
-	var logins credentials.Store = helms
-	if dockers, err := credentials.NewStoreFromDocker(options); err == nil {
-		logins = credentials.NewStoreWithFallbacks(helms, dockers)
+	var logins credentials.Store = helmLogins
+	if dockerLogins, err := credentials.NewStoreFromDocker(options); err == nil {
+		logins = credentials.NewStoreWithFallbacks(helmLogins, dockerLogins)
 	}
 	c.client.Credential = credentials.Credential(logins)
 	return c, nil
@@ -65,7 +65,7 @@ func pull(ctx context.Context, a *Addon) ([]byte, error) {
 	return pulled.Chart.Data, nil
 }
 
-// tagsOf does not ask Helm, which leaves out every version that begins with a v.
+// tagsOf does not use Helm's client, which omits every version that begins with a v.
 func tagsOf(ctx context.Context, a *Addon) (versions []string, _ error) {
 	c, err := newOCIChart(ctx, a)
 	if err != nil {
@@ -78,7 +78,7 @@ func tagsOf(ctx context.Context, a *Addon) (versions []string, _ error) {
 	repository.Client, repository.PlainHTTP = &c.client, c.plainHTTP
 	err = repository.Tags(ctx, "", func(tags []string) error {
 		for _, tag := range tags {
-			// A tag cannot have a plus. One such as 2 or 2.1 moves, and is no chart's version.
+			// Tags write + as _. A tag such as 2 or 2.1 is an alias, not a chart version.
 			if version := strings.ReplaceAll(tag, "_", "+"); strings.Count(version, ".") >= 2 {
 				versions = append(versions, version)
 			}

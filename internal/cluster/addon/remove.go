@@ -20,10 +20,10 @@ import (
 
 const removeTimeout = 5 * time.Minute
 
-// storageGroups are those whose resources stand for data, which their operator wipes when one is deleted.
+// storageGroups are the API groups whose operators wipe data when one of their resources is deleted.
 var storageGroups = []string{"ceph.rook.io", "csi.ceph.io", "objectbucket.io", "openebs.io", "longhorn.io", "snapshot.storage.k8s.io"}
 
-// holdsData is true of the kinds that are never deleted.
+// holdsData reports whether objects of a kind must never be deleted.
 func holdsData(kind schema.GroupKind) bool {
 	return slices.Contains([]schema.GroupKind{pvcKind, pvKind, crdKind, namespaceKind}, kind) ||
 		slices.ContainsFunc(storageGroups, func(group string) bool { return strings.HasSuffix("."+kind.Group, "."+group) })
@@ -46,17 +46,19 @@ func (o *operation) remove() error {
 	}
 	for _, hook := range revisions.last().Hooks {
 		left, err := o.refsIn(&release.Release{Namespace: o.namespace, Manifest: hook.Manifest})
-		if o.oldObjects = append(o.oldObjects, left...); err != nil {
+		if err != nil {
 			return err
 		}
-		if hook.Kind == jobKind.Kind && (slices.Contains(hook.Events, release.HookPreDelete) || slices.Contains(hook.Events, release.HookPostDelete)) {
+		o.oldObjects = append(o.oldObjects, left...)
+		onDelete := slices.Contains(hook.Events, release.HookPreDelete) || slices.Contains(hook.Events, release.HookPostDelete)
+		if hook.Kind == jobKind.Kind && onDelete {
 			o.report("its delete hook "+hook.Name+" is not run", true)
 		}
 	}
 	if err := o.prune(o.oldObjects); err != nil {
 		return err
 	}
-	// The last revision goes last, since it is what says that the removal has begun.
+	// The newest revision is deleted last, since its status records that the removal has begun.
 	for _, revision := range revisions {
 		if _, err := o.storageIn(o.namespace).Delete(o.name, revision.Version); err != nil {
 			return err
@@ -65,25 +67,27 @@ func (o *operation) remove() error {
 	return nil
 }
 
-// prune deletes those of some objects that are still the release's, and hold no data.
+// prune deletes the objects that still belong to the release and hold no data.
 func (o *operation) prune(refs []ref) error {
 	if len(refs) == 0 {
 		return nil
 	}
-	holders, err := o.volumeOwners()
+	owners, err := o.volumeOwners()
 	if err != nil {
 		return fmt.Errorf("looking for the owners of volumes: %w", err)
 	}
-	// Custom resources go first, while their operator is there to let them.
+	// Custom resources go first, while their operator can still remove their finalizers.
 	for _, builtIn := range []bool{false, true} {
 		var deleted []ref
 		for i, r := range slices.Backward(refs) {
 			if scheme.Scheme.IsGroupRegistered(r.kind.Group) != builtIn || slices.Contains(refs[:i], r) {
 				continue
 			}
-			if gone, err := o.deleteIfOwned(r, holders); err != nil {
+			gone, err := o.deleteIfOwned(r, owners)
+			if err != nil {
 				return fmt.Errorf("deleting %s: %w", r, err)
-			} else if gone {
+			}
+			if gone {
 				deleted = append(deleted, r)
 			}
 		}
@@ -94,22 +98,23 @@ func (o *operation) prune(refs []ref) error {
 	return nil
 }
 
-func (o *operation) deleteIfOwned(r ref, holders map[types.UID]bool) (deleted bool, _ error) {
+func (o *operation) deleteIfOwned(r ref, owners map[types.UID]bool) (deleted bool, _ error) {
 	live, err := o.get(o.ctx, r)
 	if live == nil {
 		return false, err
 	}
-	switch marks := live.GetAnnotations(); {
-	case marks[releaseAnnotation] != o.name || marks[namespaceAnnotation] != o.namespace:
-	case holders[live.GetUID()]:
+	switch annotations := live.GetAnnotations(); {
+	case annotations[releaseAnnotation] != o.name || annotations[namespaceAnnotation] != o.namespace:
+	case owners[live.GetUID()]:
 		o.report("kept "+r.String()+", whose volumes would go with it", true)
-	case holdsData(r.kind) || marks[kube.ResourcePolicyAnno] == kube.KeepPolicy:
+	case holdsData(r.kind) || annotations[kube.ResourcePolicyAnno] == kube.KeepPolicy:
 		o.report("kept "+r.String(), true)
 	default:
 		_, objects, err := o.locate(r, "")
 		if err == nil {
-			options := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(live.GetUID())), PropagationPolicy: new(metav1.DeletePropagationBackground)}
-			err = objects.Delete(o.ctx, r.name, options)
+			options := metav1.NewPreconditionDeleteOptions(string(live.GetUID()))
+			options.PropagationPolicy = new(metav1.DeletePropagationBackground)
+			err = objects.Delete(o.ctx, r.name, *options)
 		}
 		if !apierrors.IsNotFound(err) {
 			return true, err
@@ -118,7 +123,7 @@ func (o *operation) deleteIfOwned(r ref, holders map[types.UID]bool) (deleted bo
 	return false, nil
 }
 
-// volumeOwners are the objects whose deletion the garbage collector would carry on to a claim or a volume.
+// volumeOwners returns the objects whose deletion would cascade to a PersistentVolumeClaim or PersistentVolume.
 func (o *operation) volumeOwners() (map[types.UID]bool, error) {
 	var owned []metav1.Object
 	for _, kind := range []string{"persistentvolumeclaims", "persistentvolumes"} {
@@ -130,21 +135,23 @@ func (o *operation) volumeOwners() (map[types.UID]bool, error) {
 			owned = append(owned, &list.Items[i])
 		}
 	}
-	holders := map[types.UID]bool{}
+	owners := map[types.UID]bool{}
 	for ; len(owned) > 0; owned = owned[1:] {
 		for _, owner := range owned[0].GetOwnerReferences() {
 			kind := schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind()
-			// A pod's own claim is scratch space, which any restart takes.
-			if holders[owner.UID] || kind == podKind {
+			// A claim that a pod owns is ephemeral, and any restart deletes it.
+			if owners[owner.UID] || kind == podKind {
 				continue
 			}
-			holders[owner.UID] = true
-			if live, err := o.get(o.ctx, ref{kind, owned[0].GetNamespace(), owner.Name}); err != nil {
+			owners[owner.UID] = true
+			live, err := o.get(o.ctx, ref{kind, owned[0].GetNamespace(), owner.Name})
+			if err != nil {
 				return nil, err
-			} else if live != nil {
+			}
+			if live != nil {
 				owned = append(owned, live)
 			}
 		}
 	}
-	return holders, nil
+	return owners, nil
 }

@@ -13,13 +13,13 @@ import (
 	"github.com/drover-project/drover/internal/spec"
 )
 
-// Upgrade is a chart's later version.
+// Upgrade is a newer version of an add-on's chart.
 type Upgrade struct{ Name, From, To string }
 
 func canonical(version string) string { return "v" + strings.TrimPrefix(version, "v") }
 
-// Upgrades lists the charts whose repository has a later release than the file or the cluster. A
-// preset's values were written for one minor version, so it goes only as far as the last patch of that.
+// Upgrades lists the charts whose repository has a newer release than the file or the cluster. A
+// preset's values were written for one minor version, so a preset gets only patch releases.
 func (d *Downloads) Upgrades(ctx context.Context, file *spec.Cluster, installed map[string]Origin) (newer []Upgrade, _ error) {
 	for _, name := range slices.Sorted(maps.Keys(file.Addons)) {
 		a := resolve(file, name, LoadOptions{Installed: installed})

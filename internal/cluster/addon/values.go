@@ -45,7 +45,7 @@ func readFile(path string) ([]byte, error) {
 
 var lineEnd = regexp.MustCompile(`\r\n?`)
 
-// normalizeText returns UTF-8 with LF, which the splitters of YAML documents need.
+// normalizeText converts to UTF-8 with LF line ends, which splitting YAML documents requires.
 func normalizeText(name string, data []byte) ([]byte, error) {
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	if err != nil || !utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0 {
@@ -56,7 +56,7 @@ func normalizeText(name string, data []byte) ([]byte, error) {
 
 var lineNumber = regexp.MustCompile(`yaml: (?:unmarshal errors:\s+)?(line \d+)`)
 
-// syntaxError keeps only the place of a parser's error, since its message may quote a secret.
+// syntaxError keeps only the line number of a parser's error, since its message may quote a secret.
 func syntaxError(name string, err error, want string) error {
 	if match := lineNumber.FindStringSubmatch(err.Error()); match != nil {
 		name += ", " + match[1] + ","
@@ -108,7 +108,7 @@ func (a *Addon) readPrivate(env func(string) (string, bool)) error {
 	return nil
 }
 
-// lookupEnv takes an empty variable for a missing one, since CI systems pass an absent secret that way.
+// lookupEnv treats an empty variable as missing, since CI systems pass an absent secret that way.
 func lookupEnv(name string) (string, bool) { return os.Getenv(name), os.Getenv(name) != "" }
 
 func (a *Addon) publicValues(cloud Cloud) spec.Values {
@@ -118,7 +118,7 @@ func (a *Addon) publicValues(cloud Cloud) spec.Values {
 	return a.Values.Over(a.presetValues(cloud))
 }
 
-// helmValues are all of them, in the form that Helm takes.
+// helmValues returns the preset's, the file's and the private values, merged for Helm.
 func (a *Addon) helmValues(cloud Cloud) (values map[string]any, err error) {
 	text, _ := a.private.Over(a.publicValues(cloud)).MarshalJSON()
 	err = json.Unmarshal(text, &values)

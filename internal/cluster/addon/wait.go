@@ -8,7 +8,6 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/cenkalti/backoff/v5"
 	appsv1 "k8s.io/api/apps/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -17,25 +16,23 @@ import (
 )
 
 const (
-	// reportAfter is how long a wait lasts before it says what it is for.
+	// reportAfter is how long a wait lasts before it reports what it is waiting for.
 	reportAfter = 5 * time.Second
 	maxOutput   = 600
 )
 
-func delays() backoff.BackOff {
-	return &backoff.ExponentialBackOff{InitialInterval: 100 * time.Millisecond, Multiplier: 1.5, MaxInterval: 2 * time.Second}
-}
+var polling = retry.Policy{Delay: 100 * time.Millisecond, Growth: 0.5, MaxDelay: 2 * time.Second}
 
-// redactedError has nothing secret in it.
+// redactedError contains no secret.
 type redactedError string
 
 func (e redactedError) Error() string { return string(e) }
 
-// waitFor polls objects, one after another, until judge is content with each.
-func (o *operation) waitFor(refs []ref, judge func(context.Context, ref) (readiness, error)) error {
-	began, pause, told := time.Now(), delays(), ""
+// waitFor polls objects, one after another, until check returns an empty state for each.
+func (o *operation) waitFor(refs []ref, check func(context.Context, ref) (readiness, error)) error {
+	began, reported := time.Now(), ""
 	for len(refs) > 0 {
-		found, err := judge(o.ctx, refs[0])
+		found, err := check(o.ctx, refs[0])
 		if err != nil {
 			found = readiness{object: refs[0], state: "cannot be read", detail: err.Error()}
 		}
@@ -46,24 +43,25 @@ func (o *operation) waitFor(refs []ref, judge func(context.Context, ref) (readin
 		case found.failed:
 			return redactedError(o.explain(found))
 		case waited > o.timeout:
-			// One that waits for another says less than the one that is broken.
-			return redactedError(fmt.Sprintf("after %s, %s", o.timeout, o.explainAll(found, refs[1:], judge)))
-		case waited > reportAfter && found.state != told:
-			told, found.detail = found.state, ""
+			// The first object may only be waiting for a later one that is broken.
+			return redactedError(fmt.Sprintf("after %s, %s", o.timeout, o.explainAll(found, refs[1:], check)))
+		case waited > reportAfter && found.state != reported:
+			reported = found.state
+			found.detail = ""
 			o.report(found.String(), false)
 		}
-		if !retry.Sleep(o.ctx, pause.NextBackOff()) {
+		if !retry.Sleep(o.ctx, polling.DelayAfter(time.Since(began))) {
 			return context.Cause(o.ctx)
 		}
 	}
 	return nil
 }
 
-func (o *operation) explainAll(first readiness, others []ref, judge func(context.Context, ref) (readiness, error)) string {
-	const most = 5
+func (o *operation) explainAll(first readiness, others []ref, check func(context.Context, ref) (readiness, error)) string {
+	const maxLines = 5
 	lines := []string{o.explain(first)}
 	for _, other := range others {
-		if found, err := judge(o.ctx, other); err == nil && found.state != "" && len(lines) < most {
+		if found, err := check(o.ctx, other); err == nil && found.state != "" && len(lines) < maxLines {
 			lines = append(lines, o.explain(found))
 		}
 	}
@@ -71,15 +69,15 @@ func (o *operation) explainAll(first readiness, others []ref, judge func(context
 }
 
 func (o *operation) explain(found readiness) string {
-	words := o.secrets.Hide(o.lastOutput(o.ctx, found))
+	output := o.secrets.Hide(o.lastOutput(o.ctx, found))
 	found.detail = printable(o.secrets.Hide(found.detail))
-	if words == "" {
+	if output == "" {
 		return found.String()
 	}
-	return found.String() + "; its last words: " + strconv.Quote(words[max(0, len(words)-maxOutput):])
+	return found.String() + "; its last output: " + strconv.Quote(output[max(0, len(output)-maxOutput):])
 }
 
-// printable keeps a container's message from driving the terminal.
+// printable keeps control characters in a container's message from reaching the terminal.
 func printable(text string) string {
 	return strings.Join(strings.FieldsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) }), " ")
 }
@@ -94,7 +92,7 @@ func (o *operation) waitUntilReady(refs []ref, areHooks bool) error {
 	})
 }
 
-// deleteStuckPod deletes a StatefulSet's pod of an abandoned revision, which its controller would wait for for ever.
+// deleteStuckPod deletes a StatefulSet's pod of an abandoned revision, which its controller would wait for forever.
 func (o *operation) deleteStuckPod(ctx context.Context, found readiness) error {
 	text := func(path ...string) string {
 		text, _, _ := unstructured.NestedString(found.live.Object, path...)
@@ -106,8 +104,9 @@ func (o *operation) deleteStuckPod(ctx context.Context, found readiness) error {
 	// The current revision has worked, unless no pod has ever been ready.
 	ready, _, _ := unstructured.NestedInt64(found.live.Object, "status", "readyReplicas")
 	abandoned := revision != text("status", "updateRevision") && (revision != text("status", "currentRevision") || ready == 0)
-	if !abandoned || observed != found.live.GetGeneration() || partition > 0 || !metav1.IsControlledBy(found.pod, found.live) ||
-		text("spec", "updateStrategy", "type") != string(appsv1.RollingUpdateStatefulSetStrategyType) {
+	rollsAllPods := partition <= 0 && text("spec", "updateStrategy", "type") == string(appsv1.RollingUpdateStatefulSetStrategyType)
+	isCurrent := observed == found.live.GetGeneration() && metav1.IsControlledBy(found.pod, found.live)
+	if !abandoned || !rollsAllPods || !isCurrent {
 		return nil
 	}
 	return o.typed.CoreV1().Pods(found.pod.Namespace).Delete(ctx, found.pod.Name, *metav1.NewPreconditionDeleteOptions(string(found.pod.UID)))
@@ -116,7 +115,7 @@ func (o *operation) deleteStuckPod(ctx context.Context, found readiness) error {
 func (o *operation) waitUntilDeleted(refs []ref) error {
 	return o.waitFor(refs, func(ctx context.Context, r ref) (readiness, error) {
 		live, err := o.get(ctx, r)
-		// What a controller has made anew is not the one that was deleted.
+		// An object with no deletion timestamp was recreated by a controller.
 		if live == nil || live.GetDeletionTimestamp() == nil {
 			return readiness{}, err
 		}

@@ -21,20 +21,20 @@ import (
 // Repository is a chart repository, whose index is written by Helm.
 type Repository struct {
 	URL, Dir string
-	// Requests counts all that it has had.
+	// Requests counts the requests received.
 	Requests atomic.Int32
-	// Login is the user:password that it demands, if any.
+	// Login is the user:password that it requires, if any.
 	Login atomic.Pointer[string]
 }
 
-// Serve starts an empty one, until the test ends.
+// Serve runs an empty repository until the test ends.
 func Serve(t testing.TB) *Repository {
 	t.Helper()
 	r := &Repository{Dir: t.TempDir()}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		r.Requests.Add(1)
 		if user, password, _ := request.BasicAuth(); r.Login.Load() != nil && *r.Login.Load() != user+":"+password {
-			http.Error(w, "who is there?", http.StatusUnauthorized)
+			http.Error(w, "unauthorized", http.StatusUnauthorized)
 			return
 		}
 		http.FileServer(http.Dir(r.Dir)).ServeHTTP(w, request)
@@ -60,7 +60,7 @@ func (r *Repository) Publish(t testing.TB, name, version, template string, other
 	})
 }
 
-// PublishDir adds the chart in a folder, under a version.
+// PublishDir adds the chart in a directory, under a version.
 func (r *Repository) PublishDir(t testing.TB, dir, version string) {
 	t.Helper()
 	loaded, err := loader.Load(dir)

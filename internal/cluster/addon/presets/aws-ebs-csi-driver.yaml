@@ -1,6 +1,6 @@
 controller:
   region: {{json .Facts.Region}}
-  # The role may touch only volumes with this tag. It is the name, so that a restored cluster finds them.
+  # The role may touch only volumes with this tag. Its value is the cluster's name, so that a restored cluster finds them.
   k8sTagClusterId: {{json .Name}}
   serviceAccount: {name: ebs-csi-controller-sa}
 {{- if not .Facts.PodIdentity}}
@@ -11,7 +11,7 @@ controller:
   volumes: {{template "tokenVolumes"}}
 {{- end}}
 node:
-  # The metadata service is a hop too far for a pod.
+  # The hop limit keeps pods from reaching the instance metadata service.
   metadataSources: kubernetes
 storageClasses:
   - name: ebs

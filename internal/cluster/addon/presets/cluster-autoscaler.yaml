@@ -4,7 +4,7 @@ awsRegion: {{json .Facts.Region}}
 image: {tag: {{json .AutoscalerImage}}}
 autoDiscovery:
   clusterName: {{json .Name}}
-  # A group needs both. With the id in place of the name, a namesake's groups are never scaled.
+  # A group needs both tags. The second has the id, so another cluster of the same name is never scaled.
   tags:
     - k8s.io/cluster-autoscaler/enabled
     - {{print "drover/cluster=" .Cloud.ID | json}}

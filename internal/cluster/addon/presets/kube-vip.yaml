@@ -13,7 +13,7 @@ env:
   vip_leaderelection: "true"
 {{- end}}
 envValueFrom:
-  # It would take the host's name, which may have capitals where the node's has none.
+  # The default is the hostname, which may differ in case from the node's name.
   vip_nodename: {fieldRef: {fieldPath: spec.nodeName}}
 {{- if .LoadBalancer.BGP}}
   bgp_routerid: {fieldRef: {fieldPath: status.hostIP}}

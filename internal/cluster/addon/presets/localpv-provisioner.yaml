@@ -1,5 +1,5 @@
 analytics: {enabled: false}
-# CRI-O, as on OKE, refuses a name without a registry.
+# CRI-O refuses an image name without a registry.
 localpv: {image: {registry: docker.io/}}
 helperPod: {image: {registry: docker.io/}}
 hostpathClass:

@@ -1,4 +1,4 @@
-# MetalLB's own BGP does all that the file can ask for, without FRR on every node.
+# MetalLB's native BGP covers every field of the file, and needs no FRR on each node.
 frrk8s: {enabled: false}
 speaker:
   frr: {enabled: false}

@@ -11,7 +11,7 @@ providers:
 gateway:
   listeners:
     web: {namespacePolicy: {from: All}}
-# A stopping pod gets connections until every node has caught up.
+# A terminating pod receives connections until every node's kube-proxy has removed it.
 ports:
   web:
     transport: {lifeCycle: {requestAcceptGraceTimeout: 5s}}
