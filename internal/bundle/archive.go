@@ -27,7 +27,7 @@ func archiveName(f File) string {
 	return path.Join(string(f.Kind), f.Name)
 }
 
-// Save writes the bundle as one archive, which Open reads. The archive appears whole or not at all.
+// Save writes the bundle as one archive, which Open reads. It replaces the file atomically.
 func (b *Bundle) Save(path string) error {
 	if err := b.save(path); err != nil {
 		return fmt.Errorf("save the bundle as %s: %w", path, err)
@@ -40,7 +40,7 @@ func (b *Bundle) save(path string) error {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return errors.New("that is not a regular file")
 	}
-	// A fixed name, so that each try overwrites what a killed one left. The lock lets two share it.
+	// The name is fixed, so that each run overwrites what a killed one left. The lock serializes concurrent runs.
 	lock := b.cache.lock("save")
 	if err := lock.Lock(); err != nil {
 		return err
@@ -55,7 +55,8 @@ func (b *Bundle) save(path string) error {
 		return err
 	}
 	defer func() { _ = os.Remove(partial) }()
-	if err := errors.Join(b.write(file), file.Sync(), file.Close()); err != nil {
+	err = b.write(file)
+	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
 		return err
 	}
 	return os.Rename(partial, path)
@@ -67,17 +68,9 @@ func (b *Bundle) write(out io.Writer) error {
 		return err
 	}
 	w := newTarWriter(out)
-	if err := w.file(manifestName, 0o444, manifest); err != nil {
-		return err
-	}
+	w.file(manifestName, 0o444, manifest)
 	for _, f := range b.Manifest.Files {
-		header := tar.Header{Typeflag: tar.TypeReg, Name: archiveName(f), Mode: int64(fileMode(f.Kind)), Size: f.Size}
-		if err := w.header(header); err != nil {
-			return err
-		}
-		if err := copyVerified(w, b.Path(f), f); err != nil {
-			return err
-		}
+		w.stream(archiveName(f), int64(fileMode(f.Kind)), f.Size, func(out io.Writer) error { return copyVerified(out, b.Path(f), f) })
 	}
 	return w.Close()
 }
@@ -85,7 +78,7 @@ func (b *Bundle) write(out io.Writer) error {
 // archive is a saved bundle, used as a source.
 type archive struct {
 	path string
-	// id tells this archive from any with other contents.
+	// id is a digest of the manifest.
 	id       string
 	manifest Manifest
 }
@@ -97,7 +90,8 @@ func openArchive(path string) (*archive, error) {
 	err := a.scan(func(File, io.Reader) error { return nil })
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("the source %q is not %s, %s, %s or the path of a file", path, Release, Conda, Go)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, fmt.Errorf("%s is not a usable bundle: %w", path, err)
 	}
 	return a, nil
@@ -136,8 +130,9 @@ func (a *archive) scan(visit func(File, io.Reader) error) error {
 		header, err := r.Next()
 		if errors.Is(err, io.EOF) {
 			break
-		} else if err != nil {
-			return fmt.Errorf("it is cut short or damaged: %w", err)
+		}
+		if err != nil {
+			return fmt.Errorf("it is truncated or damaged: %w", err)
 		}
 		i := slices.IndexFunc(missing, func(f File) bool { return archiveName(f) == header.Name && f.Size == header.Size })
 		if i < 0 {
@@ -149,7 +144,7 @@ func (a *archive) scan(visit func(File, io.Reader) error) error {
 		missing = slices.Delete(missing, i, i+1)
 	}
 	if len(missing) > 0 {
-		return fmt.Errorf("it is cut short or damaged: %s is missing", archiveName(missing[0]))
+		return fmt.Errorf("it is truncated or damaged: %s is missing", archiveName(missing[0]))
 	}
 	return nil
 }
@@ -157,17 +152,10 @@ func (a *archive) scan(visit func(File, io.Reader) error) error {
 func (a *archive) resolve(_ context.Context, want component.Versions) (component.Versions, error) {
 	have := a.manifest.Versions
 	var differences []string
-	for _, field := range []struct{ name, have, want string }{
-		{"Kubernetes", have.Kubernetes, want.Kubernetes},
-		{"etcd", have.Etcd, want.Etcd},
-		{"containerd", have.Containerd, want.Containerd},
-		{"runc", have.Runc, want.Runc},
-		{"CNI plugins", have.CNIPlugins, want.CNIPlugins},
-		{"CoreDNS", have.CoreDNS, want.CoreDNS},
-		{"cloud controller", cmp.Or(have.CloudController, "none"), want.CloudController},
-	} {
-		if !matches(field.have, field.want) {
-			differences = append(differences, fmt.Sprintf("no %s %s (it has %s)", field.name, field.want, field.have))
+	wanted := want.List()
+	for i, present := range have.List() {
+		if !matches(present.Version, wanted[i].Version) {
+			differences = append(differences, fmt.Sprintf("no %s %s (it has %s)", present.Name, wanted[i].Version, cmp.Or(present.Version, "none")))
 		}
 	}
 	if len(differences) > 0 {
@@ -191,12 +179,12 @@ func (a *archive) unpack(ctx context.Context, j *job) ([]File, error) {
 	for _, f := range a.manifest.Files {
 		size += f.Size
 	}
-	meter := j.progressWriter("unpacking", size)
+	progress := j.progressWriter("unpacking", size)
 	return a.manifest.Files, a.scan(func(f File, r io.Reader) error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		_, err := j.add(f, io.TeeReader(r, meter))
+		_, err := j.cache.add(j.dir, f, copyFrom(io.TeeReader(r, progress)))
 		return err
 	})
 }

@@ -29,7 +29,7 @@ func TestSavedBundleIsASource(t *testing.T) {
 		t.Error("Open or Resolve wrote to the cache")
 	}
 	b := must(s.Fetch(t.Context(), v, "arm64"))(t)
-	checkWhole(t, b)
+	checkIntact(t, b)
 	if diff := cmp.Diff(original.Manifest, b.Manifest); diff != "" {
 		t.Error(diff)
 	}
@@ -77,7 +77,7 @@ func TestBadArchives(t *testing.T) {
 	_, err := s.Fetch(t.Context(), published, "arm64")
 	wantError(t, err, "runc has the checksum")
 
-	for phrase, spoil := range map[string]func(*Manifest){
+	for phrase, corrupt := range map[string]func(*Manifest){
 		"reads format 1":            func(m *Manifest) { m.Format = 2 },
 		"lacks the program kubelet": func(m *Manifest) { m.Files[0].Name = "../kubelet" },
 		"no valid checksum":         func(m *Manifest) { m.Files[0].SHA256 = "../x" },
@@ -87,9 +87,11 @@ func TestBadArchives(t *testing.T) {
 	} {
 		manifest := b.Manifest
 		manifest.Files = slices.Clone(manifest.Files)
-		spoil(&manifest)
+		corrupt(&manifest)
 		var archive bytes.Buffer
-		check(t, newTarWriter(&archive).file(manifestName, 0o444, must(json.Marshal(manifest))(t)))
+		w := newTarWriter(&archive)
+		w.file(manifestName, 0o444, must(json.Marshal(manifest))(t))
+		check(t, w.Close())
 		_, err := open(archive.Bytes())
 		wantError(t, err, phrase)
 	}

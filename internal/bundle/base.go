@@ -14,26 +14,25 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 )
 
 // layer is the kind of a cached file that only goes into images.
 const layer Kind = "layer"
 
-// baseLayers are what built images take from Debian.
-type baseLayers struct {
-	// libc is glibc, CA certificates and the usual directories. conda-forge's programs name the
-	// dynamic loader even where they need no library.
-	libc File
-	// netfilter adds nft, iptables and ipset.
-	netfilter File
-}
-
-func (j *job) base(ctx context.Context) (baseLayers, error) {
-	files, err := j.getPart(ctx, part{builder: "mmdebstrap", name: "Debian base", version: "13", build: makeBase})
-	if err != nil {
-		return baseLayers{}, err
+// baseLayers returns the layers from Debian that a recipe asks for.
+func (j *job) baseLayers(ctx context.Context, r imageRecipe) (layers []v1.Layer, _ error) {
+	if !r.libc {
+		return nil, nil
 	}
-	return baseLayers{libc: files[0], netfilter: files[1]}, nil
+	files, err := j.getPart(ctx, part{builder: "mmdebstrap", name: "Debian base", version: "13", build: makeBase})
+	for _, f := range files {
+		if f.Name == "libc" || r.netfilter {
+			layers = append(layers, plainLayer{j.cache.path(f), v1.Hash{Algorithm: "sha256", Hex: f.SHA256}, f.Size})
+		}
+	}
+	return layers, err
 }
 
 func makeBase(ctx context.Context, j *job) ([]File, error) {
@@ -71,7 +70,7 @@ func makeBase(ctx context.Context, j *job) ([]File, error) {
 // debian is a set of unpacked packages, from which layers take programs and the libraries they need.
 type debian struct {
 	entries map[string]debianEntry
-	// copied keeps what is in the first layer out of the second.
+	// copied keeps the first layer's files out of the second.
 	copied       map[string]bool
 	libs, loader string
 }
@@ -94,7 +93,8 @@ func readDebian(archive io.Reader, arch string) (*debian, error) {
 		header, err := r.Next()
 		if errors.Is(err, io.EOF) {
 			return d, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
 		}
 		name := path.Join("/", header.Name)
@@ -117,44 +117,40 @@ func (d *debian) under(dir string) []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(d.entries)), func(name string) bool { return !strings.HasPrefix(name, dir) })
 }
 
-// copyFiles writes the named files, what they link to and the libraries that they load.
-func (d *debian) copyFiles(w tarWriter, names ...string) error {
-	for len(names) > 0 {
+// copyFiles writes the named files, their link targets and the libraries that they load.
+func (d *debian) copyFiles(w *tarWriter, names ...string) {
+	for ; len(names) > 0; names = names[1:] {
 		name := names[0]
-		names = names[1:]
-		if d.copied[name] {
-			continue
-		}
-		d.copied[name] = true
-		entry, ok := d.entries[name]
-		if !ok {
-			return fmt.Errorf("the Debian packages lack %s", name)
-		}
-		if entry.link != "" {
-			if err := w.symlink(name, entry.link); err != nil {
-				return err
-			}
-			target := entry.link
-			if !path.IsAbs(target) {
-				target = path.Join(path.Dir(name), target)
-			}
-			names = append(names, target)
-			continue
-		}
-		if err := w.file(name, entry.mode, entry.data); err != nil {
-			return err
-		}
-		if program, err := elf.NewFile(bytes.NewReader(entry.data)); err == nil {
-			libraries, err := program.ImportedLibraries()
+		switch entry, exists := d.entries[name]; {
+		case d.copied[name]:
+		case !exists:
+			w.fail(fmt.Errorf("the Debian packages lack %s", name))
+		case path.IsAbs(entry.link):
+			w.symlink(name, entry.link)
+			names = append(names, entry.link)
+		case entry.link != "":
+			w.symlink(name, entry.link)
+			names = append(names, path.Join(path.Dir(name), entry.link))
+		default:
+			w.file(name, entry.mode, entry.data)
+			libraries, err := importedLibraries(entry.data)
 			if err != nil {
-				return fmt.Errorf("read %s: %w", name, err)
+				w.fail(fmt.Errorf("read %s: %w", name, err))
 			}
 			for _, library := range libraries {
 				names = append(names, d.libs+library)
 			}
 		}
+		d.copied[name] = true
 	}
-	return nil
+}
+
+// importedLibraries returns none for a file that is not ELF.
+func importedLibraries(data []byte) ([]string, error) {
+	if program, err := elf.NewFile(bytes.NewReader(data)); err == nil {
+		return program.ImportedLibraries()
+	}
+	return nil, nil
 }
 
 func (d *debian) writeLibc(out io.Writer) error {
@@ -163,32 +159,31 @@ func (d *debian) writeLibc(out io.Writer) error {
 		certificates = append(append(certificates, bytes.TrimSpace(d.entries[name].data)...), '\n')
 	}
 	w := newTarWriter(out)
-	problems := []error{
-		w.dir("tmp", 0o1777), w.dir("run", 0o755), w.symlink("var/run", "../run"),
-		w.file("etc/passwd", 0o644, []byte("root:x:0:0:root:/:/sbin/nologin\nnonroot:x:65532:65532:nonroot:/:/sbin/nologin\n")),
-		w.file("etc/group", 0o644, []byte("root:x:0:\nnonroot:x:65532:\n")),
-		w.file("etc/nsswitch.conf", 0o644, []byte("hosts: files dns\n")),
-		w.file("etc/ssl/certs/ca-certificates.crt", 0o644, certificates),
-	}
+	w.dir("tmp", 0o1777)
+	w.dir("run", 0o755)
+	w.symlink("var/run", "../run")
+	w.file("etc/passwd", 0o644, []byte("root:x:0:0:root:/:/sbin/nologin\nnonroot:x:65532:65532:nonroot:/:/sbin/nologin\n"))
+	w.file("etc/group", 0o644, []byte("root:x:0:\nnonroot:x:65532:\n"))
+	w.file("etc/nsswitch.conf", 0o644, []byte("hosts: files dns\n"))
+	w.file("etc/ssl/certs/ca-certificates.crt", 0o644, certificates)
 	for _, dir := range []string{"bin", "sbin", "lib", "lib64"} {
-		problems = append(problems, w.dir("usr/"+dir, 0o755), w.symlink(dir, "usr/"+dir))
+		w.dir("usr/"+dir, 0o755)
+		w.symlink(dir, "usr/"+dir)
 	}
-	problems = append(problems, d.copyFiles(w, d.loader, d.libs+"libc.so.6", d.libs+"libpthread.so.0", d.libs+"libdl.so.2", d.libs+"libresolv.so.2"))
-	return errors.Join(append(problems, w.Close())...)
+	d.copyFiles(w, d.loader, d.libs+"libc.so.6", d.libs+"libpthread.so.0", d.libs+"libdl.so.2", d.libs+"libresolv.so.2")
+	return w.Close()
 }
 
 func (d *debian) writeNetfilter(out io.Writer) error {
 	w := newTarWriter(out)
-	problems := []error{
-		d.copyFiles(w, "/usr/sbin/nft", "/usr/sbin/xtables-nft-multi", "/usr/sbin/ipset", "/etc/protocols", "/etc/services"),
-		// iptables loads its matches and targets by name.
-		d.copyFiles(w, d.under(d.libs+"xtables/")...),
-	}
-	// Debian's packages make these names only when they are installed.
+	d.copyFiles(w, "/usr/sbin/nft", "/usr/sbin/xtables-nft-multi", "/usr/sbin/ipset", "/etc/protocols", "/etc/services")
+	// iptables loads its matches and targets by name.
+	d.copyFiles(w, d.under(d.libs+"xtables/")...)
+	// Debian's packages create these links only when they are installed.
 	for _, family := range []string{"iptables", "ip6tables"} {
 		for _, suffix := range []string{"", "-save", "-restore", "-nft", "-nft-save", "-nft-restore"} {
-			problems = append(problems, w.symlink("usr/sbin/"+family+suffix, "xtables-nft-multi"))
+			w.symlink("usr/sbin/"+family+suffix, "xtables-nft-multi")
 		}
 	}
-	return errors.Join(append(problems, w.Close())...)
+	return w.Close()
 }

@@ -22,11 +22,11 @@ import (
 //	files/SHA256           programs, images and layers
 //	parts/KEY.json         the files of one component
 //	shelves/SOURCE/*.json  the manifests of finished bundles
-//	locks/KEY, work/KEY/   the lock and the scratch space of whoever is making a component
+//	locks/KEY, work/KEY/   the lock and the scratch space of the process that is building a component
 type cache struct{ dir string }
 
-// cachedModTime is every cached file's modification time. A write changes it, so a look at the size and
-// time can stand in for reading the file.
+// cachedModTime is every cached file's modification time. A write changes it, so checking the size and
+// time can replace reading the file.
 var cachedModTime = time.Date(2020, time.January, 1, 0, 0, 0, 0, time.UTC)
 
 func (c cache) path(f File) string        { return filepath.Join(c.dir, "files", f.SHA256) }
@@ -39,11 +39,11 @@ func (c cache) lock(key string) *flock.Flock {
 	return flock.New(filepath.Join(c.dir, "locks", key))
 }
 
-// prepare makes the directories, and clears away what killed processes left.
+// prepare creates the directories, and removes the scratch space of killed processes.
 func (c cache) prepare() error {
 	for _, name := range []string{"files", "parts", "locks", "work"} {
 		if err := os.MkdirAll(filepath.Join(c.dir, name), 0o755); err != nil {
-			return fmt.Errorf("make the cache: %w", err)
+			return fmt.Errorf("create the cache: %w", err)
 		}
 	}
 	entries, err := os.ReadDir(c.workDir(""))
@@ -68,7 +68,7 @@ func fileMode(kind Kind) fs.FileMode {
 	return 0o444
 }
 
-// has reports whether the cache holds f as it was written.
+// has reports whether the cache holds an undamaged copy of f.
 func (c cache) has(f File) bool {
 	path := c.path(f)
 	info, err := os.Stat(path)
@@ -82,7 +82,7 @@ func (c cache) has(f File) bool {
 	if copyVerified(io.Discard, path, f) != nil {
 		return false
 	}
-	// If it cannot be sealed again, it is only read once more the next time.
+	// If this fails, the file is only verified again next time.
 	_ = makeReadOnly(path, f.Kind)
 	return true
 }
@@ -125,7 +125,8 @@ func (c cache) add(scratch string, f File, write func(io.Writer) error) (File, e
 		return File{}, fmt.Errorf("%s has the checksum %s, not %s", f.Name, sum, f.SHA256)
 	}
 	f.SHA256 = sum
-	if f.Size, err = temp.Seek(0, io.SeekCurrent); err != nil {
+	f.Size, err = temp.Seek(0, io.SeekCurrent)
+	if err != nil {
 		return File{}, err
 	}
 	if f.Size == 0 {
@@ -161,9 +162,9 @@ func (c cache) partFiles(key string) ([]File, bool) {
 	return files, true
 }
 
-// manifests lists a source's finished bundles. An unreadable record is a miss, not a failure.
-func (c cache) manifests(shelf string) []Manifest {
-	dir := filepath.Join(c.dir, "shelves", shelf)
+// manifests lists a source's finished bundles. It ignores unreadable records.
+func (c cache) manifests(source string) []Manifest {
+	dir := filepath.Join(c.dir, "shelves", source)
 	entries, _ := os.ReadDir(dir)
 	var manifests []Manifest
 	for _, entry := range entries {
@@ -176,8 +177,8 @@ func (c cache) manifests(shelf string) []Manifest {
 }
 
 // addManifest records a finished bundle, so that Resolve can find it offline.
-func (c cache) addManifest(shelf string, m Manifest) error {
-	path := filepath.Join(c.dir, "shelves", shelf, m.Versions.Kubernetes+"-"+m.Arch+"-"+shortHash(fmt.Sprint(m.Versions))+".json")
+func (c cache) addManifest(source string, m Manifest) error {
+	path := filepath.Join(c.dir, "shelves", source, m.Versions.Kubernetes+"-"+m.Arch+"-"+shortHash(fmt.Sprint(m.Versions))+".json")
 	var old Manifest
 	if readJSON(path, &old) == nil && old.Versions == m.Versions && slices.Equal(old.Files, m.Files) {
 		return nil
@@ -194,7 +195,8 @@ func (c cache) addManifest(shelf string, m Manifest) error {
 	if err := os.MkdirAll(c.workDir(key), 0o755); err != nil {
 		return err
 	}
-	return errors.Join(writeJSON(c.workDir(key), path, m), os.RemoveAll(c.workDir(key)))
+	err := writeJSON(c.workDir(key), path, m)
+	return errors.Join(err, os.RemoveAll(c.workDir(key)))
 }
 
 func readJSON[T Manifest | []File](path string, into *T) error {
@@ -205,7 +207,7 @@ func readJSON[T Manifest | []File](path string, into *T) error {
 	return json.Unmarshal(data, into)
 }
 
-// writeJSON does not sync: a record that a crash tears is unreadable, and so only a miss.
+// writeJSON does not sync: a record that a crash truncates is unreadable, and so only a cache miss.
 func writeJSON[T Manifest | []File](scratch, path string, value T) error {
 	data, err := json.MarshalIndent(value, "", "  ")
 	if err != nil {

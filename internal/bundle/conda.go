@@ -30,21 +30,21 @@ func (c conda) resolve(ctx context.Context, want component.Versions) (component.
 	if err != nil {
 		return component.Versions{}, err
 	}
-	if want.Kubernetes, err = choose("Kubernetes", want.Kubernetes, supported(offered)); err != nil {
+	want.Kubernetes, err = choose("Kubernetes", want.Kubernetes, supported(offered))
+	if err != nil {
 		return component.Versions{}, err
 	}
 	v, err := want.Pinned()
 	if err != nil {
 		return component.Versions{}, err
 	}
-	if offered, err = c.search(ctx, "runc"); err != nil {
+	offered, err = c.search(ctx, "runc")
+	if err != nil {
 		return component.Versions{}, err
 	}
 	// conda-forge skips some patch releases of runc.
-	if v.Runc, err = choose("runc", cmp.Or(want.Runc, component.Series(v.Runc)), offered); err != nil {
-		return component.Versions{}, err
-	}
-	return v, nil
+	v.Runc, err = choose("runc", cmp.Or(want.Runc, component.Series(v.Runc)), offered)
+	return v, err
 }
 
 // search lists the versions of a package for this host's architecture.
@@ -84,9 +84,9 @@ func (c conda) parts(v component.Versions, _ string) ([]part, error) {
 			return nil, err
 		}
 		if err := patchRunc(program); err != nil {
-			return nil, fmt.Errorf("adapt runc: %w", err)
+			return nil, fmt.Errorf("patch runc: %w", err)
 		}
-		file, err := j.add(runcProgram, bytes.NewReader(program))
+		file, err := j.cache.add(j.dir, runcProgram, copyFrom(bytes.NewReader(program)))
 		return []File{file}, err
 	}
 	return append(goParts(v),
@@ -107,7 +107,7 @@ func (conda) install(ctx context.Context, j *job, version string, packages ...st
 	// One at a time: two would both download the channel's index, and contend for micromamba's cache.
 	j.condaMu.Lock()
 	defer j.condaMu.Unlock()
-	// What matters is the machines' glibc, not this host's.
+	// Packages must suit the machines' glibc, not this host's.
 	if _, err := micromamba.run(ctx, j.dir, []string{"CONDA_OVERRIDE_GLIBC=2.36"}, args...); err != nil {
 		return "", err
 	}
@@ -115,7 +115,7 @@ func (conda) install(ctx context.Context, j *job, version string, packages ...st
 	if err := os.Rename(filepath.Join(prefix, "bin"), bin); err != nil {
 		return "", err
 	}
-	// This only takes the prefix off the user's list of environments, which is not worth failing for.
+	// This only removes the prefix from the user's list of environments, so a failure is ignored.
 	_, _ = micromamba.run(ctx, j.dir, nil, "env", "remove", "--yes", "--quiet", "--prefix", prefix)
 	return bin, nil
 }

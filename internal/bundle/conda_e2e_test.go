@@ -16,15 +16,13 @@ import (
 	"testing"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
-
-	// As in drover itself, so that CoreDNS is built as drover would build it.
 	_ "k8s.io/client-go/kubernetes"
 	_ "k8s.io/client-go/tools/cache"
 	_ "k8s.io/client-go/tools/clientcmd"
 
 	"github.com/drover-project/drover/internal/component"
+	"github.com/drover-project/drover/internal/retry"
 )
 
 // condaBundle uses drover's usual cache, which the tests on real machines share.
@@ -54,7 +52,7 @@ func wantOutput(t *testing.T, cmd *exec.Cmd, phrases ...string) {
 	}
 }
 
-func TestCondaListsWhatItHas(t *testing.T) {
+func TestCondaListsItsVersions(t *testing.T) {
 	s := must(Open(Conda, Options{Cache: t.TempDir()}))(t)
 	check(t, must(s.Resolve(t.Context(), component.Versions{}))(t).Validate())
 	_, err := s.Resolve(t.Context(), component.Versions{Kubernetes: "1.34.99"})
@@ -151,11 +149,14 @@ func TestContainerdImportsEveryImage(t *testing.T) {
 	daemon.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS | syscall.CLONE_NEWNET}
 	daemon.Stderr = t.Output()
 	check(t, daemon.Start())
-	defer func() { stop(); _ = daemon.Wait() }()
+	defer func() {
+		stop()
+		_ = daemon.Wait()
+	}()
 	ctr := func(args ...string) *exec.Cmd {
 		return exec.CommandContext(ctx, pathOf(t, b, Program, "ctr"), append([]string{"--address", socket}, args...)...)
 	}
-	must(backoff.Retry(ctx, func() ([]byte, error) { return ctr("version").Output() }, backoff.WithMaxElapsedTime(time.Minute)))(t)
+	check(t, retry.Policy{Delay: 500 * time.Millisecond, Timeout: time.Minute}.Do(ctx, func() error { return ctr("version").Run() }))
 
 	var references []string
 	for _, f := range b.Manifest.Files {

@@ -40,8 +40,8 @@ func weakenSymbols(file *elf.File, program []byte, names []string) error {
 }
 
 // clearRunPath blanks the list of directories where a program looks for libraries first. micromamba
-// writes the scratch prefix there, which would differ in every bundle, and which on a machine is
-// no place for root to load code from.
+// writes the scratch prefix there, which would differ in every bundle, and which on a machine would
+// be an unsafe place for root to load code from.
 func clearRunPath(file *elf.File, program []byte) error {
 	for _, tag := range []elf.DynTag{elf.DT_RPATH, elf.DT_RUNPATH} {
 		paths, err := file.DynString(tag)

@@ -6,7 +6,7 @@ import (
 	"github.com/drover-project/drover/internal/component"
 )
 
-// imageRegistry begins every reference, wherever the image came from, because kubeadm looks for it there.
+// imageRegistry is the prefix of every reference, wherever the image came from, because kubeadm looks for it there.
 const imageRegistry = "registry.k8s.io"
 
 var (

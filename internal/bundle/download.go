@@ -18,8 +18,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
 	registry "github.com/google/go-containerregistry/pkg/v1/remote/transport"
+
+	"github.com/drover-project/drover/internal/retry"
 )
 
 // downloader fetches from the official hosts, or from a mirror and nowhere else. An address is an
@@ -27,11 +28,9 @@ import (
 type downloader struct {
 	mirror    *url.URL
 	transport http.RoundTripper
-	// stallTimeout is how long a server may stay silent, and pause the first wait between tries.
+	// stallTimeout is how long a server may send nothing, and retryDelay is the first pause between attempts.
 	stallTimeout, retryDelay time.Duration
 }
-
-const tries = 4
 
 var (
 	errStalled   = errors.New("the server went silent")
@@ -44,12 +43,14 @@ func newDownloader(mirror string) (*downloader, error) {
 	if mirror == "" {
 		return d, nil
 	}
-	// The text is not quoted back, since it may hold a password.
+	// The error does not quote the URL, since it may hold a password.
 	u, err := url.Parse(strings.TrimRight(mirror, "/"))
-	if err != nil || (u.Scheme != "https" && u.Scheme != "http") || u.Host == "" || u.User != nil || u.RawQuery != "" || u.Fragment != "" {
+	isHTTP := err == nil && (u.Scheme == "https" || u.Scheme == "http") && u.Host != ""
+	if !isHTTP || u.User != nil || u.RawQuery+u.Fragment != "" {
 		return nil, errors.New("the mirror must be a URL such as https://mirror.example.com/upstream, with no user name or query")
 	}
-	d.mirror, transport.Proxy = u, nil
+	d.mirror = u
+	transport.Proxy = nil
 	return d, nil
 }
 
@@ -60,8 +61,8 @@ func (d *downloader) url(address string) string {
 	return d.mirror.JoinPath(address).String()
 }
 
-// RoundTrip carries every request, a redirect or a registry's token request too, so this is the one
-// place that keeps them on the mirror and ends those that stall.
+// RoundTrip carries every request, including redirects and registry token requests. It keeps them on
+// the mirror and cancels those that stall.
 func (d *downloader) RoundTrip(request *http.Request) (*http.Response, error) {
 	if d.mirror != nil && (request.URL.Scheme != d.mirror.Scheme || hostPort(request.URL) != hostPort(d.mirror)) {
 		return nil, errOffMirror
@@ -80,14 +81,14 @@ func (d *downloader) RoundTrip(request *http.Request) (*http.Response, error) {
 }
 
 func hostPort(u *url.URL) string {
-	usual := "443"
+	defaultPort := "443"
 	if u.Scheme == "http" {
-		usual = "80"
+		defaultPort = "80"
 	}
-	return net.JoinHostPort(strings.ToLower(u.Hostname()), cmp.Or(u.Port(), usual))
+	return net.JoinHostPort(strings.ToLower(u.Hostname()), cmp.Or(u.Port(), defaultPort))
 }
 
-// stallDetector gives up on a read that brings nothing for too long. A slow download takes its time.
+// stallDetector cancels a read that receives nothing for stallTimeout. It does not limit a slow download.
 type stallDetector struct {
 	io.ReadCloser
 	ctx          context.Context
@@ -115,45 +116,33 @@ func (b *stallDetector) cause(err error) error {
 	return err
 }
 
-// statusError is an answer other than 200.
+// statusError is an HTTP status other than 200.
 type statusError struct{ code int }
 
 func (e statusError) Error() string { return fmt.Sprintf("%d %s", e.code, http.StatusText(e.code)) }
 
 func isNotFound(err error) bool { return errors.Is(err, statusError{http.StatusNotFound}) }
 
-// isPermanent reports whether trying again would give the same error.
-func isPermanent(err error) bool {
-	var (
-		status      statusError
-		fromImages  *registry.Error
-		certificate *tls.CertificateVerificationError
-		disk        *fs.PathError
-	)
-	if errors.As(err, &fromImages) {
-		status.code = fromImages.StatusCode
+func isRetryable(err error) bool {
+	status, _ := errors.AsType[statusError](err)
+	if fromRegistry, is := errors.AsType[*registry.Error](err); is {
+		status.code = fromRegistry.StatusCode
 	}
-	if status.code != 0 || errors.As(err, &status) {
-		return status.code < 500 && status.code != http.StatusRequestTimeout && status.code != http.StatusTooManyRequests
+	if status.code != 0 {
+		return status.code >= 500 || status.code == http.StatusRequestTimeout || status.code == http.StatusTooManyRequests
 	}
-	return errors.As(err, &certificate) || errors.As(err, &disk)
+	_, badCertificate := errors.AsType[*tls.CertificateVerificationError](err)
+	_, diskError := errors.AsType[*fs.PathError](err)
+	return !badCertificate && !diskError
 }
 
-func retry[T any](ctx context.Context, d *downloader, try func() (T, error)) (T, error) {
-	pauses := backoff.NewExponentialBackOff()
-	pauses.InitialInterval, pauses.Multiplier = d.retryDelay, 3
-	return backoff.Retry(ctx, func() (T, error) {
-		result, err := try()
-		if isPermanent(err) {
-			err = backoff.Permanent(err)
-		}
-		return result, err
-	}, backoff.WithBackOff(pauses), backoff.WithMaxTries(tries), backoff.WithMaxElapsedTime(0))
+func (d *downloader) retries() retry.Policy {
+	return retry.Policy{Delay: d.retryDelay, Growth: 2, Jitter: 0.5, MaxAttempts: 4, Retryable: isRetryable}
 }
 
-// get hands the answer to read, and starts over if either fails.
+// get passes the response to read, and retries if either fails.
 func (d *downloader) get(ctx context.Context, address string, read func(*http.Response) error) error {
-	_, err := retry(ctx, d, func() (struct{}, error) { return struct{}{}, d.getOnce(ctx, address, read) })
+	err := d.retries().Do(ctx, func() error { return d.getOnce(ctx, address, read) })
 	if err != nil {
 		return fmt.Errorf("download %s: %w", d.url(address), err)
 	}
@@ -165,12 +154,13 @@ func (d *downloader) getOnce(ctx context.Context, address string, read func(*htt
 	if err != nil {
 		return err
 	}
-	// Or a .tar.gz that is served as "Content-Encoding: gzip" is unpacked before it is checked.
+	// Otherwise a .tar.gz served with "Content-Encoding: gzip" is decompressed before it is checked.
 	request.Header.Set("Accept-Encoding", "identity")
 	response, err := (&http.Client{Transport: d}).Do(request)
 	if failed := new(url.Error); errors.As(err, &failed) && failed.URL == request.URL.String() {
 		return failed.Err // The caller names the URL.
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	defer response.Body.Close()

@@ -28,16 +28,17 @@ type Bundle struct {
 // Path returns where a file of the bundle is. The file is read-only, and is never modified.
 func (b *Bundle) Path(f File) string { return b.cache.path(f) }
 
-// cacheVersion is part of every cache key. Raise it when a change here alters what every component holds.
+// cacheVersion is part of every cache key. Raise it when a change alters the contents of every component.
 const cacheVersion = "r1"
 
 // part is one component, cached on its own so that bundles share it.
 type part struct {
 	// maker, name and version are all that its files depend on, besides the architecture and recipe.
+	// builder, name and version are, with the architecture, all that its files depend on.
 	builder, name, version string
-	// revision is raised when a change here alters what this component alone holds.
+	// revision is raised when a change alters the contents of this component only.
 	revision int
-	// tools are looked for before any work starts.
+	// tools are checked before any work starts.
 	tools []tool
 	build func(ctx context.Context, j *job) ([]File, error)
 }
@@ -53,7 +54,7 @@ func (p part) key(arch string) string {
 	return key
 }
 
-// Fetch returns the bundle of exactly those versions, and makes whatever the cache lacks of it.
+// Fetch returns the bundle of exactly those versions, and builds or downloads what is not cached.
 func (s *Source) Fetch(ctx context.Context, v component.Versions, arch string) (*Bundle, error) {
 	if err := errors.Join(v.Validate(), checkArch(arch)); err != nil {
 		return nil, err
@@ -93,7 +94,7 @@ func (s *Source) Fetch(ctx context.Context, v component.Versions, arch string) (
 	for _, want := range contents(v) {
 		file, ok := have.Find(want.Kind, want.Name)
 		if !ok {
-			return nil, fmt.Errorf("source %s gave no %s", s.name, want.Name)
+			return nil, fmt.Errorf("source %s did not supply %s", s.name, want.Name)
 		}
 		manifest.Files = append(manifest.Files, file)
 	}
@@ -112,11 +113,11 @@ type fetch struct {
 	// condaMu is held while micromamba runs.
 	condaMu sync.Mutex
 
-	mu      sync.Mutex // guards started, and keeps calls of progress apart
+	mu      sync.Mutex // guards started, and serializes calls of progress
 	started map[string]func() ([]File, error)
 }
 
-// getParts makes the parts side by side, so that downloads overlap with builds.
+// getParts builds the parts in parallel, so that downloads overlap with builds.
 func (f *fetch) getParts(ctx context.Context, parts []part) ([]File, error) {
 	files := make([][]File, len(parts))
 	group, groupCtx := errgroup.WithContext(ctx)
@@ -135,7 +136,7 @@ func (f *fetch) getParts(ctx context.Context, parts []part) ([]File, error) {
 	return slices.Concat(files...), nil
 }
 
-// getPart returns a part's files, and makes them at most once however many jobs ask.
+// getPart returns a part's files, and builds them at most once however many jobs ask.
 func (f *fetch) getPart(ctx context.Context, p part) ([]File, error) {
 	key := p.key(f.arch)
 	f.mu.Lock()
@@ -159,7 +160,7 @@ func (f *fetch) getPart(ctx context.Context, p part) ([]File, error) {
 	return result()
 }
 
-// job is the making of one part.
+// job builds or downloads one part.
 type job struct {
 	*fetch
 	item string
@@ -191,7 +192,8 @@ func (j *job) run(ctx context.Context, p part) ([]File, error) {
 	}
 	defer func() { _ = os.RemoveAll(work) }()
 	// A new name each time, since a killed run's compiler may still be writing to the last one.
-	if j.dir, err = os.MkdirTemp(work, ""); err != nil {
+	j.dir, err = os.MkdirTemp(work, "")
+	if err != nil {
 		return nil, err
 	}
 	files, err := p.build(ctx, j)
@@ -224,32 +226,19 @@ func (j *job) finish(ctx context.Context, err error) {
 	j.report(Progress{Step: step, Finished: true})
 }
 
-// add stores what r holds as f.
-func (j *job) add(f File, r io.Reader) (File, error) {
-	return j.cache.add(j.dir, f, func(w io.Writer) error {
-		_, err := io.Copy(w, r)
-		return err
-	})
-}
-
 // addFrom stores the files of those names in dir.
-func (j *job) addFrom(dir string, files ...File) ([]File, error) {
-	var added []File
+func (j *job) addFrom(dir string, files ...File) (added []File, _ error) {
 	for _, f := range files {
-		file, err := os.Open(filepath.Join(dir, f.Name))
+		stored, err := j.cache.add(j.dir, f, copyOpened(func() (io.ReadCloser, error) { return os.Open(filepath.Join(dir, f.Name)) }))
 		if err != nil {
 			return nil, err
 		}
-		f, err = j.add(f, file)
-		if err = errors.Join(err, file.Close()); err != nil {
-			return nil, err
-		}
-		added = append(added, f)
+		added = append(added, stored)
 	}
 	return added, nil
 }
 
-// progressWriter is a writer that reports how many bytes have gone by, at most once a percent.
+// progressWriter reports how many bytes have been written, at most once for each percent.
 type progressWriter struct {
 	job                   *job
 	step                  string
@@ -257,20 +246,20 @@ type progressWriter struct {
 }
 
 func (j *job) progressWriter(step string, total int64) *progressWriter {
-	m := &progressWriter{job: j, step: step, total: max(total, 0)}
-	j.report(Progress{Step: step, Total: m.total})
-	return m
+	w := &progressWriter{job: j, step: step, total: max(total, 0)}
+	j.report(Progress{Step: step, Total: w.total})
+	return w
 }
 
-func (m *progressWriter) Write(p []byte) (int, error) {
-	m.done += int64(len(p))
-	if m.total > 0 {
+func (w *progressWriter) Write(p []byte) (int, error) {
+	w.done += int64(len(p))
+	if w.total > 0 {
 		// An image's archive is a little larger than its layers.
-		m.done = min(m.done, m.total)
+		w.done = min(w.done, w.total)
 	}
-	if (m.done == m.total && m.done > m.reported) || m.done-m.reported >= max(m.total/100, 256<<10) {
-		m.reported = m.done
-		m.job.report(Progress{Step: m.step, Done: m.done, Total: m.total})
+	if (w.done == w.total && w.done > w.reported) || w.done-w.reported >= max(w.total/100, 256<<10) {
+		w.reported = w.done
+		w.job.report(Progress{Step: w.step, Done: w.done, Total: w.total})
 	}
 	return len(p), nil
 }

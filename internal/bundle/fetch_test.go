@@ -26,7 +26,7 @@ func TestACachedBundleNeedsNoSource(t *testing.T) {
 	m, cache := newMirror(t), t.TempDir()
 	first := must(m.open(t, cache).Fetch(t.Context(), published, "amd64"))(t)
 	m.publishKubernetes(t, "1.34.4")
-	m.take()
+	m.takeRequests()
 
 	s, want := m.open(t, cache), published
 	for _, want.Kubernetes = range []string{"", "1.34", "1.34.3"} {
@@ -35,7 +35,7 @@ func TestACachedBundleNeedsNoSource(t *testing.T) {
 			t.Error(diff)
 		}
 	}
-	if requests := m.take(); len(requests) > 0 {
+	if requests := m.takeRequests(); len(requests) > 0 {
 		t.Errorf("asked for %v", requests)
 	}
 
@@ -53,11 +53,11 @@ func TestBundlesShareComponents(t *testing.T) {
 	s := m.open(t, t.TempDir())
 	must(s.Fetch(t.Context(), published, "amd64"))(t)
 	m.publishKubernetes(t, "1.34.4")
-	m.take()
+	m.takeRequests()
 	next := published
 	next.Kubernetes = "1.34.4"
-	checkWhole(t, must(s.Fetch(t.Context(), next, "amd64"))(t))
-	for _, path := range m.take() {
+	checkIntact(t, must(s.Fetch(t.Context(), next, "amd64"))(t))
+	for _, path := range m.takeRequests() {
 		if path != "/v2/" && !strings.Contains(path, "/kube") {
 			t.Errorf("a new Kubernetes asked for %s", path)
 		}
@@ -69,8 +69,8 @@ func TestMirrorsDoNotShareComponents(t *testing.T) {
 	must(newMirror(t).open(t, cache).Fetch(t.Context(), published, "amd64"))(t)
 	second := newMirror(t)
 	must(second.open(t, cache).Fetch(t.Context(), published, "amd64"))(t)
-	if len(second.take()) == 0 {
-		t.Error("one mirror's files were taken for another's")
+	if len(second.takeRequests()) == 0 {
+		t.Error("one mirror's files were used for another mirror")
 	}
 }
 
@@ -89,13 +89,13 @@ func TestDamageToTheCacheIsRepaired(t *testing.T) {
 		{"missing", func() error { return os.Remove(path) }, 2},
 		{"truncated", func() error { return errors.Join(overwrite([]byte("ru")), makeReadOnly(path, Program)) }, 2},
 		{"overwritten", func() error { return overwrite(make([]byte, runc.Size)) }, 2},
-		{"torn record", func() error { return os.Truncate(record, 10) }, 2},
+		{"truncated record", func() error { return os.Truncate(record, 10) }, 2},
 		{"copied", func() error { return os.Chtimes(path, time.Now(), time.Now()) }, 0},
 	} {
 		check(t, c.damage())
-		m.take()
-		checkWhole(t, must(s.Fetch(t.Context(), published, "amd64"))(t))
-		if requests := m.take(); len(requests) != c.downloads {
+		m.takeRequests()
+		checkIntact(t, must(s.Fetch(t.Context(), published, "amd64"))(t))
+		if requests := m.takeRequests(); len(requests) != c.downloads {
 			t.Errorf("%s: asked for %v", c.name, requests)
 		}
 	}
@@ -117,9 +117,9 @@ func TestConcurrentFetchesDownloadOnce(t *testing.T) {
 	}
 	check(t, group.Wait())
 	for _, b := range bundles {
-		checkWhole(t, b)
+		checkIntact(t, b)
 	}
-	requests := slices.DeleteFunc(m.take(), func(path string) bool { return path == "/v2/" })
+	requests := slices.DeleteFunc(m.takeRequests(), func(path string) bool { return path == "/v2/" })
 	slices.Sort(requests)
 	if diff := cmp.Diff(slices.Compact(slices.Clone(requests)), requests); diff != "" {
 		t.Errorf("asked twice: %s", diff)
@@ -144,7 +144,7 @@ func TestProgressEndsEveryItemOnce(t *testing.T) {
 	}
 }
 
-func TestCancelledFetchSaysSo(t *testing.T) {
+func TestCancelledFetchReturnsTheContextError(t *testing.T) {
 	m := newMirror(t)
 	ctx, cancel := context.WithCancel(t.Context())
 	m.setFault(func(_ http.ResponseWriter, r *http.Request) bool {
@@ -184,7 +184,7 @@ func TestKilledFetchesFinishAndLeaveNothing(t *testing.T) {
 			t.Fatalf("the fetch was not killed: %v\n%s", err, out)
 		}
 		b := must(m.open(t, cache).Fetch(t.Context(), published, "amd64"))(t)
-		checkWhole(t, b)
+		checkIntact(t, b)
 		if files := must(os.ReadDir(filepath.Join(b.cache.dir, "files")))(t); len(files) != len(b.Manifest.Files) {
 			t.Errorf("the cache holds %d files for a bundle of %d", len(files), len(b.Manifest.Files))
 		}

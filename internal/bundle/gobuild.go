@@ -20,7 +20,7 @@ import (
 type goBuild struct {
 	// module is empty for a program that needs only the standard library.
 	module module.Version
-	// siblingVersion is the version of the modules that upstream replaces by folders of its own repository.
+	// siblingVersion is the version of the modules that upstream replaces by directories of its own repository.
 	siblingVersion string
 	// upgrades lists dependencies to build at a newer version than upstream asks for.
 	upgrades []module.Version
@@ -63,7 +63,7 @@ func (j *job) build(ctx context.Context, b goBuild) (string, error) {
 		return "", err
 	}
 	for _, t := range b.targets {
-		// Listing downloads what the build will need, without holding up another build.
+		// Listing downloads what the build will need, without blocking another build.
 		if _, err := goTool.run(ctx, src, env, append([]string{"list", "-tags=" + t.tags}, t.packages...)...); err != nil {
 			return "", err
 		}
@@ -105,7 +105,7 @@ func (b goBuild) writeModule(ctx context.Context, dir string, env []string) erro
 	}
 	var download struct{ Dir, GoMod string }
 	if err := json.Unmarshal(out, &download); err != nil {
-		return fmt.Errorf("read what go said of %s: %w", b.module, err)
+		return fmt.Errorf("parse the output of go for %s: %w", b.module, err)
 	}
 	upstream, err := os.ReadFile(download.GoMod)
 	if err != nil {
@@ -115,8 +115,8 @@ func (b goBuild) writeModule(ctx context.Context, dir string, env []string) erro
 	if err != nil {
 		return fmt.Errorf("adapt the go.mod of %s: %w", b.module, err)
 	}
-	// Upstream's go.sum came in a download that the checksum database vouched for, and saves asking
-	// it about each dependency. It is still asked about whatever that file lacks.
+	// Upstream's go.sum is part of a download that the checksum database verified, so using it saves a
+	// query for each dependency. The database is still queried for modules that the file lacks.
 	sums, err := os.ReadFile(filepath.Join(download.Dir, "go.sum"))
 	if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return err

@@ -52,7 +52,7 @@ func TestPauseBuildsAsAStaticProgram(t *testing.T) {
 	}
 }
 
-func TestAFailedBuildShowsTheCompilersWords(t *testing.T) {
+func TestFailedBuildShowsCompilerOutput(t *testing.T) {
 	t.Setenv("GOPROXY", "off")
 	_, err := newJob(t, runtime.GOARCH).build(t.Context(), goBuild{
 		main: "package main\nfunc main() { absent() }\n", targets: []goTarget{{packages: []string{"."}}},
@@ -64,13 +64,13 @@ func TestAPartCachedByAnEarlierRecipeIsNotReused(t *testing.T) {
 	j := newJob(t, runtime.GOARCH)
 	earlier, current := etcdPart("3.6.18"), etcdPart("3.6.18")
 	earlier.revision--
-	image := must(j.add(etcdImage("3.6.18"), strings.NewReader("no etcdutl")))(t)
+	image := must(j.cache.add(j.dir, etcdImage("3.6.18"), copyFrom(strings.NewReader("no etcdutl"))))(t)
 	check(t, writeJSON(j.dir, j.cache.recordPath(earlier.key(j.arch)), []File{image}))
 	if _, cached := j.cache.partFiles(earlier.key(j.arch)); !cached {
 		t.Fatal("the earlier part is not in the cache")
 	}
 	if _, reused := j.cache.partFiles(current.key(j.arch)); reused {
-		t.Error("the earlier part stands in for the current one")
+		t.Error("the earlier part is reused for the current one")
 	}
 }
 
@@ -83,7 +83,7 @@ func TestMissingToolsAreNamedTogether(t *testing.T) {
 	wantError(t, err, "micromamba is not on PATH", "mmdebstrap is not on PATH", "go is not on PATH")
 }
 
-func TestOnlyCondaSettlesForAnotherPatchOfRunc(t *testing.T) {
+func TestOnlyCondaAcceptsAnotherPatchOfRunc(t *testing.T) {
 	pinned := must(component.Versions{Kubernetes: "1.34.3"}.Pinned())(t)
 	patch := component.Series(pinned.Runc) + ".99"
 	for _, c := range []struct {

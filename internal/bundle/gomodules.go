@@ -59,7 +59,7 @@ type moduleListing struct {
 	GoVersion string
 }
 
-// outsideModule keeps the user's own module and flags out of a query.
+// outsideModule keeps the user's own module and flags from affecting a query.
 var outsideModule = []string{"GOFLAGS=-mod=mod", "GOWORK=off", "GO111MODULE=on"}
 
 func (goModules) list(ctx context.Context, args ...string) (moduleListing, error) {
@@ -69,7 +69,7 @@ func (goModules) list(ctx context.Context, args ...string) (moduleListing, error
 		return listing, err
 	}
 	if err := json.Unmarshal(out, &listing); err != nil {
-		return listing, fmt.Errorf("read what go said of %s: %w", kubernetesModule, err)
+		return listing, fmt.Errorf("parse the output of go for %s: %w", kubernetesModule, err)
 	}
 	return listing, nil
 }
@@ -99,16 +99,11 @@ func (goModules) parts(v component.Versions, arch string) ([]part, error) {
 	if runtime.GOOS != "linux" || runtime.GOARCH != arch {
 		return nil, fmt.Errorf("runc needs a C compiler, so a bundle for %s is built only on linux/%[1]s", arch)
 	}
-	kubernetes := part{
-		builder: Go, name: "Kubernetes", version: v.Kubernetes, tools: []tool{goTool, mmdebstrap},
-		build: func(ctx context.Context, j *job) ([]File, error) {
-			bin, err := j.build(ctx, kubernetesBuild(v.Kubernetes, slices.Concat(kubernetesPrograms, kubernetesImages(v.Kubernetes))))
-			if err != nil {
-				return nil, err
-			}
-			return j.addKubernetes(ctx, v.Kubernetes, bin)
-		},
-	}
+	b := kubernetesBuild(v.Kubernetes, slices.Concat(kubernetesPrograms, kubernetesImages(v.Kubernetes)))
+	kubernetes := goPart("Kubernetes", v.Kubernetes, b, func(ctx context.Context, j *job, bin string) ([]File, error) {
+		return j.addKubernetes(ctx, v.Kubernetes, bin)
+	})
+	kubernetes.tools = append(kubernetes.tools, mmdebstrap)
 	return append(goParts(v), kubernetes, runcPart(v.Runc)), nil
 }
 
@@ -124,7 +119,7 @@ func kubernetesBuild(release string, programs []File) goBuild {
 	}
 	return goBuild{
 		module: module.Version{Path: kubernetesModule, Version: "v" + release},
-		// Kubernetes 1.x.y publishes its staging folders as modules at v0.x.y.
+		// Kubernetes 1.x.y publishes its staging directories as modules at v0.x.y.
 		siblingVersion: "v0" + strings.TrimPrefix(release, "1"),
 		targets: []goTarget{{
 			packages: prefixedNames(kubernetesModule+"/cmd/", programs), tags: "selinux,notest,grpcnotrace", ldflags: ldflags,

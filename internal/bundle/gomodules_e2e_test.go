@@ -11,7 +11,7 @@ import (
 	"github.com/drover-project/drover/internal/component"
 )
 
-func TestGoListsWhatItHas(t *testing.T) {
+func TestGoListsItsVersions(t *testing.T) {
 	s := must(Open(Go, Options{Cache: t.TempDir()}))(t)
 	check(t, must(s.Resolve(t.Context(), component.Versions{}))(t).Validate())
 	if v := must(s.Newest(t.Context(), "1.34"))(t); !matches(v.Kubernetes, "1.34") || component.Compare(v.Kubernetes, "1.34.3") < 0 {
@@ -19,7 +19,7 @@ func TestGoListsWhatItHas(t *testing.T) {
 	}
 }
 
-// One program stands for the seven, which take ten minutes and share one scratch module.
+// This builds one of the seven programs, which together take ten minutes and share one scratch module.
 func TestGoBuildsKubeadm(t *testing.T) {
 	bin := must(newJob(t, runtime.GOARCH).build(t.Context(), kubernetesBuild("1.37.2", []File{{Name: "kubeadm"}})))(t)
 	wantOutput(t, exec.CommandContext(t.Context(), filepath.Join(bin, "kubeadm"), "version", "-o", "json"),

@@ -1,8 +1,8 @@
 package bundle
 
 import (
+	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -23,25 +23,28 @@ const (
 	imagePath = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 )
 
-// imageRecipe describes an image of some programs on top of cached layers.
+// imageRecipe describes an image of some programs, on top of optional layers from Debian.
 type imageRecipe struct {
-	base []File
-	// The programs are in the host's directory from, and go in the image's directory into.
-	programs          []string
-	hostDir, imageDir string
-	config            v1.Config
+	// libc adds glibc, CA certificates and the usual directories. conda-forge's programs need the
+	// dynamic loader even if they load no library.
+	libc bool
+	// netfilter adds nft, iptables and ipset, and needs libc.
+	netfilter bool
+	programs  []string
+	imageDir  string
+	config    v1.Config
 }
 
-// addImage stores the image as f. Its layers are uncompressed, because every machine unpacks them at
-// boot, and the same programs always give the same bytes.
-func (j *job) addImage(f File, r imageRecipe) (File, error) {
-	var layers []v1.Layer
-	for _, base := range r.base {
-		layers = append(layers, plainLayer{j.cache.path(base), v1.Hash{Algorithm: "sha256", Hex: base.SHA256}, base.Size})
-	}
-	top, err := r.programLayer(filepath.Join(j.dir, f.Name+".layer"))
+// addImage stores an image of the programs in bin as f. Its layers are uncompressed, because every
+// machine unpacks them at boot, and the same programs always give the same bytes.
+func (j *job) addImage(ctx context.Context, f File, bin string, r imageRecipe) ([]File, error) {
+	layers, err := j.baseLayers(ctx, r)
 	if err != nil {
-		return File{}, fmt.Errorf("make the %s image: %w", f.Name, err)
+		return nil, err
+	}
+	top, err := r.programLayer(bin, filepath.Join(j.dir, f.Name+".layer"))
+	if err != nil {
+		return nil, fmt.Errorf("make the %s image: %w", f.Name, err)
 	}
 	r.config.Env, r.config.WorkingDir = []string{imagePath}, "/"
 	image := mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), types.OCIConfigJSON)
@@ -49,15 +52,17 @@ func (j *job) addImage(f File, r imageRecipe) (File, error) {
 		OS: "linux", Architecture: j.arch, Created: v1.Time{Time: epoch}, Config: r.config, RootFS: v1.RootFS{Type: "layers"},
 	})
 	if err != nil {
-		return File{}, err
+		return nil, err
 	}
-	if image, err = mutate.AppendLayers(image, append(layers, top)...); err != nil {
-		return File{}, err
+	image, err = mutate.AppendLayers(image, append(layers, top)...)
+	if err != nil {
+		return nil, err
 	}
-	return j.cache.add(j.dir, f, func(w io.Writer) error { return writeImage(w, f.Reference, image) })
+	f, err = j.cache.add(j.dir, f, func(w io.Writer) error { return writeImage(w, f.Reference, image) })
+	return []File{f}, err
 }
 
-func (r imageRecipe) programLayer(name string) (plainLayer, error) {
+func (r imageRecipe) programLayer(bin, name string) (plainLayer, error) {
 	file, err := os.Create(name)
 	if err != nil {
 		return plainLayer{}, err
@@ -65,9 +70,7 @@ func (r imageRecipe) programLayer(name string) (plainLayer, error) {
 	defer file.Close()
 	w := newTarWriter(file)
 	for _, program := range r.programs {
-		if err := w.copyFile(path.Join(r.imageDir, program), 0o755, filepath.Join(r.hostDir, program)); err != nil {
-			return plainLayer{}, err
-		}
+		w.copyFile(path.Join(r.imageDir, program), 0o755, filepath.Join(bin, program))
 	}
 	if err := w.Close(); err != nil {
 		return plainLayer{}, err
@@ -79,7 +82,7 @@ func (r imageRecipe) programLayer(name string) (plainLayer, error) {
 	return plainLayer{name, digest, size}, err
 }
 
-// plainLayer is a tar file that goes into an image as it is. The library's own layers compress it or
+// plainLayer is a tar file that goes into an image unchanged. The library's own layers compress it or
 // hold it in memory.
 type plainLayer struct {
 	path   string
@@ -134,29 +137,21 @@ func writeImage(out io.Writer, reference string, image v1.Image) error {
 	}
 
 	w := newTarWriter(out)
-	if err := errors.Join(
-		w.file("oci-layout", 0o444, []byte(`{"imageLayoutVersion":"1.0.0"}`)),
-		w.file("index.json", 0o444, index),
-		w.file("manifest.json", 0o444, dockerManifest),
-		w.file(blob(descriptor.Digest), 0o444, rawManifest),
-		w.file(docker.Config, 0o444, rawConfig),
-	); err != nil {
-		return err
-	}
+	w.file("oci-layout", 0o444, []byte(`{"imageLayoutVersion":"1.0.0"}`))
+	w.file("index.json", 0o444, index)
+	w.file("manifest.json", 0o444, dockerManifest)
+	w.file(blob(descriptor.Digest), 0o444, rawManifest)
+	w.file(docker.Config, 0o444, rawConfig)
 	for _, listed := range manifest.Layers {
-		if w.written[blob(listed.Digest)] {
-			continue
-		}
 		layer, err := image.LayerByDigest(listed.Digest)
 		if err != nil {
 			return err
 		}
-		r, err := layer.Compressed()
-		if err != nil {
-			return err
+		if !w.written[blob(listed.Digest)] {
+			w.stream(blob(listed.Digest), 0o444, listed.Size, copyOpened(layer.Compressed))
 		}
-		if err := errors.Join(w.stream(blob(listed.Digest), 0o444, listed.Size, r), r.Close()); err != nil {
-			return fmt.Errorf("copy the layer %s: %w", listed.Digest, err)
+		if w.err != nil {
+			return fmt.Errorf("copy the layer %s: %w", listed.Digest, w.err)
 		}
 	}
 	return w.Close()

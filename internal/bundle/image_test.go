@@ -80,7 +80,7 @@ func TestBuiltImagesAreUncompressedAndReproducible(t *testing.T) {
 		program := filepath.Join(j.dir, "etcd")
 		check(t, os.WriteFile(program, []byte("a program"), mode))
 		check(t, os.Chtimes(program, cachedModTime, cachedModTime.AddDate(i, 0, 0)))
-		f := must(j.addEtcdImage("3.6.5", j.dir, "etcd"))(t)[0]
+		f := must(j.addImage(t.Context(), etcdImage("3.6.5"), j.dir, etcdRecipe("etcd")))(t)[0]
 		sums = append(sums, f.SHA256)
 
 		image := readImage(t, j.cache.path(f), f.Reference)
@@ -106,10 +106,10 @@ func TestBaseLayersTakeOnlyWhatIsNeeded(t *testing.T) {
 		libs + "xtables/libxt_NAT.so", "usr/sbin/nft", "usr/sbin/xtables-nft-multi", "usr/sbin/ipset", "etc/protocols", "etc/services",
 		"usr/share/ca-certificates/mozilla/A.crt", "usr/share/ca-certificates/mozilla/B.crt", "etc/hostname", libs + "libssl.so.3",
 	} {
-		check(t, w.file("./"+name, 0o755, []byte(filepath.Base(name))))
+		w.file("./"+name, 0o755, []byte(filepath.Base(name)))
 	}
-	check(t, w.symlink("./usr/lib/ld-linux-aarch64.so.1", "aarch64-linux-gnu/ld-linux-aarch64.so.1"))
-	check(t, w.symlink("./"+libs+"xtables/libxt_DNAT.so", "libxt_NAT.so"))
+	w.symlink("./usr/lib/ld-linux-aarch64.so.1", "aarch64-linux-gnu/ld-linux-aarch64.so.1")
+	w.symlink("./"+libs+"xtables/libxt_DNAT.so", "libxt_NAT.so")
 	check(t, w.Close())
 
 	d := must(readDebian(bytes.NewReader(packages.Bytes()), "arm64"))(t)

@@ -30,16 +30,16 @@ const (
 	Image     Kind = "image"
 )
 
-// File is one program or image archive, known by its checksum.
+// File is one program or image archive, identified by its checksum.
 type File struct {
 	// Name is a program's file name, or an image's short name such as "kube-proxy".
 	Name string `json:"name"`
 	Kind Kind   `json:"kind"`
-	// Reference is the name that containerd knows an image by.
+	// Reference is an image's name in containerd.
 	Reference string `json:"reference,omitempty"`
 	SHA256    string `json:"sha256"`
 	Size      int64  `json:"size"`
-	// ControlPlane marks a file that workers have no use for.
+	// ControlPlane marks a file that workers do not need.
 	ControlPlane bool `json:"controlPlane,omitempty"`
 }
 

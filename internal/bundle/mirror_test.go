@@ -71,14 +71,14 @@ func newMirror(t *testing.T) *mirror {
 		address = "github.com/containernetworking/plugins/releases/download/v1.9.0/cni-plugins-linux-" + arch + "-v1.9.0.tgz"
 		m.put(address+".sha256", m.put(address, tgz(t, arch, "./", "LICENSE", "bridge", "dhcp", "host-local", "loopback", "portmap")))
 
-		folder := "etcd-v3.6.5-linux-" + arch
-		etcdSums += m.put("github.com/etcd-io/etcd/releases/download/v3.6.5/"+folder+".tar.gz",
-			tgz(t, arch, folder+"/", "Documentation/etcd", "etcd", "etcdctl", "etcdutl"))
+		dir := "etcd-v3.6.5-linux-" + arch
+		etcdSums += m.put("github.com/etcd-io/etcd/releases/download/v3.6.5/"+dir+".tar.gz",
+			tgz(t, arch, dir+"/", "Documentation/etcd", "etcd", "etcdctl", "etcdutl"))
 	}
 	m.put("github.com/opencontainers/runc/releases/download/v1.3.3/runc.sha256sum",
 		runcSums+"-----BEGIN PGP SIGNATURE-----\n\nAAAA\n-----END PGP SIGNATURE-----\n")
 	m.put("github.com/etcd-io/etcd/releases/download/v3.6.5/SHA256SUMS", etcdSums)
-	m.take()
+	m.takeRequests()
 	return m
 }
 
@@ -120,7 +120,7 @@ func (m *mirror) push(t *testing.T, reference string) {
 	check(t, remote.WriteIndex(m.tag(t, reference), index, remote.WithTransport(m.transport())))
 }
 
-// transport speaks plain HTTP only, which spares the registry client a try at TLS.
+// transport speaks plain HTTP only, which keeps the registry client from trying TLS.
 func (m *mirror) transport() http.RoundTripper {
 	d, _ := newDownloader(m.URL)
 	return d
@@ -150,7 +150,7 @@ func (m *mirror) serve(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// body returns what the mirror would answer if all were well.
+// body returns what the mirror would answer without a fault.
 func (m *mirror) body(r *http.Request) []byte {
 	recorder := httptest.NewRecorder()
 	m.serve(recorder, r)
@@ -163,8 +163,8 @@ func (m *mirror) setFault(fault func(http.ResponseWriter, *http.Request) bool) {
 	m.fault = fault
 }
 
-// take returns the paths asked for since the last call.
-func (m *mirror) take() []string {
+// takeRequests returns the paths requested since the last call.
+func (m *mirror) takeRequests() []string {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	requests := m.requests
@@ -182,20 +182,20 @@ func openMirror(t *testing.T, o Options) *Source {
 	return s
 }
 
-func tgz(t *testing.T, arch, folder string, names ...string) string {
+func tgz(t *testing.T, arch, dir string, names ...string) string {
 	var buffer bytes.Buffer
 	zipped := gzip.NewWriter(&buffer)
 	w := newTarWriter(zipped)
 	for _, name := range names {
-		check(t, w.file(folder+name, 0o755, []byte(name+" for "+arch)))
+		w.file(dir+name, 0o755, []byte(name+" for "+arch))
 	}
 	check(t, w.Close())
 	check(t, zipped.Close())
 	return buffer.String()
 }
 
-// checkWhole fails unless each of the bundle's files is as its manifest says, and no scratch is left.
-func checkWhole(t *testing.T, b *Bundle) {
+// checkIntact fails unless each of the bundle's files is as its manifest says, and no scratch is left.
+func checkIntact(t *testing.T, b *Bundle) {
 	t.Helper()
 	check(t, b.Manifest.validate())
 	for _, f := range b.Manifest.Files {

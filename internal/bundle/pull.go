@@ -9,6 +9,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
+
+	"github.com/drover-project/drover/internal/retry"
 )
 
 // pull stores the image f.Reference, for the job's architecture. Every blob is checked against its digest.
@@ -27,7 +29,7 @@ func (d *downloader) pull(ctx context.Context, j *job, f File) (File, error) {
 	}
 	step := "downloading " + f.Name
 	j.step(step)
-	pulled, err := retry(ctx, d, func() (File, error) {
+	pulled, err := retry.Value(ctx, d.retries(), func() (File, error) {
 		image, err := remote.Image(reference,
 			remote.WithContext(ctx), remote.WithTransport(d), remote.WithPlatform(v1.Platform{OS: "linux", Architecture: j.arch}),
 			// One layer of retries is enough, and this one also covers a download that breaks halfway.

@@ -25,30 +25,35 @@ func goParts(v component.Versions) []part {
 
 func cloudControllerPart(version string) part {
 	const path, program = "k8s.io/cloud-provider-aws", "aws-cloud-controller-manager"
-	return part{builder: Go, name: "cloud controller", version: version, tools: []tool{goTool}, build: func(ctx context.Context, j *job) ([]File, error) {
-		bin, err := j.build(ctx, goBuild{
-			module: module.Version{Path: path, Version: "v" + version}, upgrades: droverModules([]string{"github.com/aws/"}),
-			targets: []goTarget{{packages: []string{path + "/cmd/" + program}, ldflags: []string{linkerFlag("k8s.io/component-base/version.gitVersion", "v"+version)}}},
-		})
-		if err != nil {
-			return nil, err
-		}
-		image, err := j.addImage(cloudControllerImage(version), imageRecipe{
-			hostDir: bin, programs: []string{program}, imageDir: localBin, config: v1.Config{Entrypoint: []string{localBin + "/" + program}},
-		})
-		return []File{image}, err
-	}}
+	return imagePart("cloud controller", version, goBuild{
+		module: module.Version{Path: path, Version: "v" + version}, upgrades: droverModules([]string{"github.com/aws/"}),
+		targets: []goTarget{{
+			packages: []string{path + "/cmd/" + program}, ldflags: []string{linkerFlag("k8s.io/component-base/version.gitVersion", "v"+version)},
+		}},
+	}, cloudControllerImage(version), imageRecipe{
+		programs: []string{program}, imageDir: localBin, config: v1.Config{Entrypoint: []string{localBin + "/" + program}},
+	})
 }
 
-// programsPart is a part that is just the output of a build.
-func programsPart(name, version string, b goBuild, files ...File) part {
+// goPart runs a build, and passes the directory of its programs to store.
+func goPart(name, version string, b goBuild, store func(ctx context.Context, j *job, bin string) ([]File, error)) part {
 	return part{builder: Go, name: name, version: version, tools: []tool{goTool}, build: func(ctx context.Context, j *job) ([]File, error) {
 		bin, err := j.build(ctx, b)
 		if err != nil {
 			return nil, err
 		}
-		return j.addFrom(bin, files...)
+		return store(ctx, j, bin)
 	}}
+}
+
+func programsPart(name, version string, b goBuild, files ...File) part {
+	return goPart(name, version, b, func(_ context.Context, j *job, bin string) ([]File, error) { return j.addFrom(bin, files...) })
+}
+
+func imagePart(name, version string, b goBuild, image File, recipe imageRecipe) part {
+	return goPart(name, version, b, func(ctx context.Context, j *job, bin string) ([]File, error) {
+		return j.addImage(ctx, image, bin, recipe)
+	})
 }
 
 func containerdPart(version string) part {
@@ -83,17 +88,17 @@ func cniPluginsPart(version string) part {
 
 func etcdPart(version string) part {
 	const server, etcdutl = "go.etcd.io/etcd/server/v3", "go.etcd.io/etcd/etcdutl/v3"
-	return part{builder: Go, name: "etcd", version: version, revision: 1, tools: []tool{goTool}, build: func(ctx context.Context, j *job) ([]File, error) {
-		bin, err := j.build(ctx, goBuild{
-			// etcdutl requires the server of its own release, so one module builds both.
-			module:  module.Version{Path: etcdutl, Version: "v" + version},
-			targets: []goTarget{{packages: []string{server}, name: "etcd"}, {packages: []string{etcdutl}, name: "etcdutl"}},
-		})
-		if err != nil {
-			return nil, err
-		}
-		return j.addEtcdImage(version, bin, "etcd", "etcdutl")
-	}}
+	p := imagePart("etcd", version, goBuild{
+		// etcdutl requires the server of its own release, so one module builds both.
+		module:  module.Version{Path: etcdutl, Version: "v" + version},
+		targets: []goTarget{{packages: []string{server}, name: "etcd"}, {packages: []string{etcdutl}, name: "etcdutl"}},
+	}, etcdImage(version), etcdRecipe("etcd", "etcdutl"))
+	p.revision = 1
+	return p
+}
+
+func etcdRecipe(programs ...string) imageRecipe {
+	return imageRecipe{programs: programs, imageDir: localBin, config: v1.Config{Cmd: []string{localBin + "/etcd"}}}
 }
 
 // coreDNSPlugins are those of kubeadm's Corefile, and the small ones that people add to it.
@@ -119,24 +124,22 @@ func coreDNSPart(v component.Versions) part {
 	if pinned, err := (component.Versions{Kubernetes: v.Kubernetes}).Pinned(); err == nil && pinned.CoreDNS == v.CoreDNS {
 		b.upgrades = droverModules(clientGoFamily)
 	}
-	return part{builder: Go, name: "CoreDNS", version: v.CoreDNS, tools: []tool{goTool, mmdebstrap}, build: func(ctx context.Context, j *job) ([]File, error) {
-		base, err := j.base(ctx)
-		if err != nil {
+	p := imagePart("CoreDNS", v.CoreDNS, b, coreDNSImage(v.CoreDNS), imageRecipe{
+		libc: true, programs: []string{"coredns"}, imageDir: "/", config: v1.Config{Entrypoint: []string{"/coredns"}, User: "65532:65532"},
+	})
+	p.tools = append(p.tools, mmdebstrap)
+	build := p.build
+	p.build = func(ctx context.Context, j *job) ([]File, error) {
+		// Getting the base first overlaps its download with the slower builds.
+		if _, err := j.baseLayers(ctx, imageRecipe{libc: true}); err != nil {
 			return nil, err
 		}
-		bin, err := j.build(ctx, b)
-		if err != nil {
-			return nil, err
-		}
-		image, err := j.addImage(coreDNSImage(v.CoreDNS), imageRecipe{
-			base: []File{base.libc}, hostDir: bin, programs: []string{"coredns"}, imageDir: "/",
-			config: v1.Config{Entrypoint: []string{"/coredns"}, User: "65532:65532"},
-		})
-		return []File{image}, err
-	}}
+		return build(ctx, j)
+	}
+	return p
 }
 
-// clientGoFamily begins the paths of client-go and of the modules that it is built from.
+// clientGoFamily lists the path prefixes of client-go and of the modules that it is built from.
 var clientGoFamily = []string{
 	"k8s.io/", "sigs.k8s.io/", "golang.org/x/", "go.yaml.in/", "gopkg.in/", "google.golang.org/protobuf",
 	"github.com/davecgh/", "github.com/emicklei/", "github.com/fxamacker/", "github.com/go-logr/", "github.com/go-openapi/",
@@ -164,50 +167,28 @@ func droverModules(family []string) []module.Version {
 var pauseSource string
 
 func pausePart(tag string) part {
-	return part{builder: Go, name: "pause", version: tag, tools: []tool{goTool}, build: func(ctx context.Context, j *job) ([]File, error) {
-		bin, err := j.build(ctx, goBuild{main: pauseSource, targets: []goTarget{{packages: []string{"."}, name: "pause"}}})
-		if err != nil {
-			return nil, err
-		}
-		image, err := j.addImage(pauseImage(tag), imageRecipe{
-			hostDir: bin, programs: []string{"pause"}, imageDir: "/",
-			config: v1.Config{Entrypoint: []string{"/pause"}, User: "65535:65535"},
-		})
-		return []File{image}, err
-	}}
-}
-
-// addEtcdImage makes etcd's image from static programs in bin.
-func (j *job) addEtcdImage(version, bin string, programs ...string) ([]File, error) {
-	image, err := j.addImage(etcdImage(version), imageRecipe{
-		hostDir: bin, programs: programs, imageDir: localBin, config: v1.Config{Cmd: []string{localBin + "/etcd"}},
+	b := goBuild{main: pauseSource, targets: []goTarget{{packages: []string{"."}, name: "pause"}}}
+	return imagePart("pause", tag, b, pauseImage(tag), imageRecipe{
+		programs: []string{"pause"}, imageDir: "/", config: v1.Config{Entrypoint: []string{"/pause"}, User: "65535:65535"},
 	})
-	return []File{image}, err
 }
 
-// addKubernetes stores the programs in bin, some as they are and the rest as images.
+// addKubernetes stores the programs in bin, some as programs and the rest as images.
 func (j *job) addKubernetes(ctx context.Context, version, bin string) ([]File, error) {
-	base, err := j.base(ctx)
-	if err != nil {
-		return nil, err
-	}
 	j.step("making images")
 	files, err := j.addFrom(bin, kubernetesPrograms...)
 	if err != nil {
 		return nil, err
 	}
 	for _, image := range kubernetesImages(version) {
-		recipe := imageRecipe{
-			base: []File{base.libc}, hostDir: bin, programs: []string{image.Name}, imageDir: localBin,
-			config: v1.Config{Cmd: []string{localBin + "/" + image.Name}},
-		}
-		if image.Name == kubeProxy {
-			recipe.base = append(recipe.base, base.netfilter)
-		}
-		if image, err = j.addImage(image, recipe); err != nil {
+		added, err := j.addImage(ctx, image, bin, imageRecipe{
+			libc: true, netfilter: image.Name == kubeProxy,
+			programs: []string{image.Name}, imageDir: localBin, config: v1.Config{Cmd: []string{localBin + "/" + image.Name}},
+		})
+		if err != nil {
 			return nil, err
 		}
-		files = append(files, image)
+		files = append(files, added...)
 	}
 	return files, nil
 }

@@ -19,7 +19,7 @@ import (
 // release takes each project's official downloads and images.
 type release struct {
 	*downloader
-	// id keeps what each mirror gave apart in the cache, since a mirror supplies the checksums too.
+	// id separates each mirror's files in the cache, since a mirror supplies the checksums too.
 	id string
 }
 
@@ -50,7 +50,7 @@ func (r *release) resolve(ctx context.Context, want component.Versions) (compone
 		return component.Versions{}, err
 	}
 	if found == "" {
-		// There is no list of releases, so go by each minor's newest.
+		// There is no list of releases, so use each minor's newest.
 		var offered []string
 		for minor := component.NewestMinor; minor >= component.OldestMinor; minor-- {
 			newest, err := r.find(ctx, fmt.Sprintf("1.%d", minor))
@@ -59,7 +59,8 @@ func (r *release) resolve(ctx context.Context, want component.Versions) (compone
 			}
 			offered = append(offered, newest)
 		}
-		if found, err = choose("Kubernetes", want.Kubernetes, offered); err != nil {
+		found, err = choose("Kubernetes", want.Kubernetes, offered)
+		if err != nil {
 			return component.Versions{}, err
 		}
 	}
@@ -75,9 +76,11 @@ func (r *release) find(ctx context.Context, want string) (string, error) {
 	if component.Exact(want) {
 		// A mirror may carry just one architecture.
 		for _, arch := range []string{"amd64", "arm64"} {
-			if _, err := r.text(ctx, kubernetesProgram(want, arch, "kubelet.sha256")); err == nil {
+			_, err := r.text(ctx, kubernetesProgram(want, arch, "kubelet.sha256"))
+			if err == nil {
 				return want, nil
-			} else if !isNotFound(err) {
+			}
+			if !isNotFound(err) {
 				return "", err
 			}
 		}
@@ -87,7 +90,8 @@ func (r *release) find(ctx context.Context, want string) (string, error) {
 	text, err := r.text(ctx, marker)
 	if isNotFound(err) {
 		return "", nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return "", err
 	}
 	version := strings.TrimPrefix(strings.TrimSpace(text), "v")
@@ -103,7 +107,7 @@ func (r *release) parts(v component.Versions, arch string) ([]part, error) {
 		parts = append(parts, part{builder: r.id, name: name, version: version, build: get})
 	}
 
-	// A part for each, so that they download side by side, and an interrupted run keeps those it has.
+	// A part for each, so that they download in parallel, and an interrupted run keeps those it has.
 	for _, program := range kubernetesPrograms {
 		address := kubernetesProgram(v.Kubernetes, arch, program.Name)
 		add(program.Name, v.Kubernetes, r.program(program, address, address+".sha256"))
@@ -129,12 +133,12 @@ func (r *release) parts(v component.Versions, arch string) ([]part, error) {
 
 	// etcd's own archive exists for every release, and an image under kubeadm's name only for some.
 	add("etcd", v.Etcd, func(ctx context.Context, j *job) ([]File, error) {
-		downloads, folder := githubDownloads("etcd-io/etcd", v.Etcd), "etcd-v"+v.Etcd+"-linux-"+arch
+		downloads, dir := githubDownloads("etcd-io/etcd", v.Etcd), "etcd-v"+v.Etcd+"-linux-"+arch
 		programs := []string{"etcd", "etcdctl", "etcdutl"}
-		if err := r.unpack(ctx, j, downloads+folder+".tar.gz", downloads+"SHA256SUMS", folder, programs); err != nil {
+		if err := r.unpack(ctx, j, downloads+dir+".tar.gz", downloads+"SHA256SUMS", dir, programs); err != nil {
 			return nil, err
 		}
-		return j.addEtcdImage(v.Etcd, j.dir, programs...)
+		return j.addImage(ctx, etcdImage(v.Etcd), j.dir, etcdRecipe(programs...))
 	})
 	return parts, nil
 }
@@ -148,9 +152,9 @@ func (r *release) program(f File, address, sums string) func(context.Context, *j
 	}
 }
 
-func (r *release) programs(files []File, address, sums, folder string) func(context.Context, *job) ([]File, error) {
+func (r *release) programs(files []File, address, sums, dir string) func(context.Context, *job) ([]File, error) {
 	return func(ctx context.Context, j *job) ([]File, error) {
-		if err := r.unpack(ctx, j, address, sums, folder, prefixedNames("", files)); err != nil {
+		if err := r.unpack(ctx, j, address, sums, dir, prefixedNames("", files)); err != nil {
 			return nil, err
 		}
 		return j.addFrom(j.dir, files...)
@@ -164,20 +168,20 @@ func (r *release) image(f File) func(context.Context, *job) ([]File, error) {
 	}
 }
 
-// unpack downloads a gzipped tar, and puts the named files of its folder in the job's directory.
-func (r *release) unpack(ctx context.Context, j *job, address, sums, folder string, names []string) error {
+// unpack downloads a gzipped tar, and puts the named files of its directory dir in the job's directory.
+func (r *release) unpack(ctx context.Context, j *job, address, sums, dir string, names []string) error {
 	archive := filepath.Join(j.dir, "download")
 	if err := r.file(ctx, j, address, sums, archive); err != nil {
 		return err
 	}
 	j.step("unpacking")
-	if err := extract(archive, folder, names, j.dir); err != nil {
+	if err := extract(archive, dir, names, j.dir); err != nil {
 		return fmt.Errorf("unpack %s: %w", r.url(address), err)
 	}
 	return nil
 }
 
-func extract(archive, folder string, names []string, into string) error {
+func extract(archive, dir string, names []string, into string) error {
 	file, err := os.Open(archive)
 	if err != nil {
 		return err
@@ -191,11 +195,12 @@ func extract(archive, folder string, names []string, into string) error {
 	for r := tar.NewReader(unzipped); len(missing) > 0; {
 		header, err := r.Next()
 		if errors.Is(err, io.EOF) {
-			return fmt.Errorf("it lacks %s", path.Join(folder, missing[0]))
-		} else if err != nil {
+			return fmt.Errorf("it lacks %s", path.Join(dir, missing[0]))
+		}
+		if err != nil {
 			return err
 		}
-		i := slices.IndexFunc(missing, func(name string) bool { return path.Join(folder, name) == path.Clean(header.Name) })
+		i := slices.IndexFunc(missing, func(name string) bool { return path.Join(dir, name) == path.Clean(header.Name) })
 		if i < 0 || header.Typeflag != tar.TypeReg {
 			continue
 		}

@@ -25,7 +25,7 @@ func TestReleaseFetchesEachArchitecture(t *testing.T) {
 	s := m.open(t, t.TempDir())
 	for _, arch := range []string{"amd64", "arm64"} {
 		b := must(s.Fetch(t.Context(), published, arch))(t)
-		checkWhole(t, b)
+		checkIntact(t, b)
 		var workers, controlPlane []string
 		for _, f := range b.Manifest.Files {
 			if f.ControlPlane {
@@ -90,7 +90,7 @@ func TestBadVersionsReachNoServer(t *testing.T) {
 	}
 	_, err := s.Fetch(t.Context(), published, "mips")
 	wantError(t, err, "amd64 or arm64")
-	if requests := m.take(); len(requests) > 0 {
+	if requests := m.takeRequests(); len(requests) > 0 {
 		t.Errorf("asked for %v", requests)
 	}
 }
@@ -126,21 +126,24 @@ func TestFaultyDownloads(t *testing.T) {
 			body[len(body)/2] ^= 1
 			_, _ = w.Write(body)
 		}, "checksum"},
-		"cut short":    {func(w http.ResponseWriter, _ *http.Request, body []byte) { half(w, body) }, "unexpected EOF"},
-		"stalled":      {func(w http.ResponseWriter, r *http.Request, body []byte) { half(w, body); <-r.Context().Done() }, "went silent"},
+		"cut short": {func(w http.ResponseWriter, _ *http.Request, body []byte) { half(w, body) }, "unexpected EOF"},
+		"stalled": {func(w http.ResponseWriter, r *http.Request, body []byte) {
+			half(w, body)
+			<-r.Context().Done()
+		}, "went silent"},
 		"never starts": {func(_ http.ResponseWriter, r *http.Request, _ []byte) { <-r.Context().Done() }, "went silent"},
 		"overloaded":   {func(w http.ResponseWriter, _ *http.Request, _ []byte) { w.WriteHeader(http.StatusServiceUnavailable) }, "503"},
 		"throttled":    {func(w http.ResponseWriter, _ *http.Request, _ []byte) { w.WriteHeader(http.StatusTooManyRequests) }, "429"},
 	}
 	for name, fault := range faults {
-		for _, victim := range []string{"program", "archive", "layer"} {
-			t.Run(name+" "+victim, func(t *testing.T) {
+		for _, target := range []string{"program", "archive", "layer"} {
+			t.Run(name+" "+target, func(t *testing.T) {
 				t.Parallel()
 				m := newMirror(t)
 				suffix := map[string]string{
 					"program": "/kubelet", "archive": ".tgz",
 					"layer": must(m.images["registry.k8s.io/pause:3.10.1 linux/amd64"].Manifest())(t).Layers[1].Digest.Hex,
-				}[victim]
+				}[target]
 				var left atomic.Int32
 				m.setFault(func(w http.ResponseWriter, r *http.Request) bool {
 					if !strings.HasSuffix(r.URL.Path, suffix) || left.Add(-1) < 0 {
@@ -159,7 +162,7 @@ func TestFaultyDownloads(t *testing.T) {
 				wantError(t, err, fault.phrase)
 
 				left.Store(1)
-				checkWhole(t, must(s.Fetch(t.Context(), published, "amd64"))(t))
+				checkIntact(t, must(s.Fetch(t.Context(), published, "amd64"))(t))
 				if left.Load() >= 0 {
 					t.Error("the download was not tried again")
 				}
@@ -170,7 +173,7 @@ func TestFaultyDownloads(t *testing.T) {
 
 func TestBrokenMirrorContents(t *testing.T) {
 	const cni = "github.com/containernetworking/plugins/releases/download/v1.9.0/cni-plugins-linux-amd64-v1.9.0.tgz"
-	for phrase, spoil := range map[string]func(*testing.T, *mirror){
+	for phrase, corrupt := range map[string]func(*testing.T, *mirror){
 		"it lacks host-local": func(t *testing.T, m *mirror) { m.put(cni+".sha256", m.put(cni, tgz(t, "amd64", "./", "bridge"))) },
 		"no SHA-256 checksum": func(_ *testing.T, m *mirror) { m.put(cni+".sha256", m.put("another.tgz", "")) },
 		"404 Not Found":       func(_ *testing.T, m *mirror) { delete(m.files, "/upstream/"+cni) },
@@ -181,17 +184,17 @@ func TestBrokenMirrorContents(t *testing.T) {
 	} {
 		t.Run(phrase, func(t *testing.T) {
 			m := newMirror(t)
-			spoil(t, m)
+			corrupt(t, m)
 			_, err := m.open(t, t.TempDir()).Fetch(t.Context(), published, "amd64")
 			wantError(t, err, phrase)
-			if asked := slices.DeleteFunc(m.take(), func(path string) bool { return path != "/upstream/"+cni }); len(asked) > 1 {
-				t.Errorf("a hopeless download was tried %d times", len(asked))
+			if asked := slices.DeleteFunc(m.takeRequests(), func(path string) bool { return path != "/upstream/"+cni }); len(asked) > 1 {
+				t.Errorf("a permanent failure was tried %d times", len(asked))
 			}
 		})
 	}
 }
 
-func TestNothingLeavesTheMirror(t *testing.T) {
+func TestNoRequestGoesOutsideTheMirror(t *testing.T) {
 	elsewhere := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		t.Errorf("another server was asked for %s", r.URL)
 	}))
@@ -229,7 +232,7 @@ func TestMirrorOverTLS(t *testing.T) {
 	_, err := s.Fetch(t.Context(), published, "amd64")
 	wantError(t, err, "certificate")
 	s.backend.(*release).transport = server.Client().Transport
-	checkWhole(t, must(s.Fetch(t.Context(), published, "amd64"))(t))
+	checkIntact(t, must(s.Fetch(t.Context(), published, "amd64"))(t))
 }
 
 func TestBadMirrorSettings(t *testing.T) {

@@ -23,10 +23,10 @@ const (
 type Options struct {
 	// Cache is the directory that holds downloads and builds.
 	Cache string
-	// Mirror is a URL that stands in for every host that the release source uses.
+	// Mirror is a URL that replaces every host that the release source uses.
 	Mirror string
-	// Progress, which may be nil, is told how each component is coming along. Calls never overlap,
-	// and a component that is already cached is not reported.
+	// Progress receives reports on each component, and may be nil. Calls never overlap,
+	// and a cached component is not reported.
 	Progress func(Progress)
 }
 
@@ -54,7 +54,7 @@ type Source struct {
 	name string
 	// origin is the manifest's Source.
 	origin string
-	// indexName is where the cache lists this source's finished bundles.
+	// indexName is the cache's directory for this source's manifests.
 	indexName string
 	backend   backend
 	cache     cache
@@ -89,20 +89,22 @@ func Open(source string, o Options) (*Source, error) {
 		if err != nil {
 			return nil, err
 		}
-		s.backend, s.indexName, s.origin = a, a.id, a.manifest.Source
+		s.backend, s.indexName = a, a.id
+		s.origin = a.manifest.Source
 	}
 	return s, nil
 }
 
-// Resolve fills in every version that want leaves open. want.Kubernetes is "", "1.34" or "1.34.3".
-// When a cached bundle satisfies want, the source is not asked.
+// Resolve fills in every version that want leaves empty. want.Kubernetes is "", "1.34" or "1.34.3".
+// When a cached bundle satisfies want, the source is not queried.
 func (s *Source) Resolve(ctx context.Context, want component.Versions) (component.Versions, error) {
 	if err := checkWanted(want); err != nil {
 		return component.Versions{}, err
 	}
 	var cached []component.Versions
 	for _, manifest := range s.cache.manifests(s.indexName) {
-		if manifest.Versions.CloudController = want.CloudController; s.satisfies(manifest.Versions, want) {
+		manifest.Versions.CloudController = want.CloudController
+		if s.satisfies(manifest.Versions, want) {
 			cached = append(cached, manifest.Versions)
 		}
 	}
@@ -140,7 +142,7 @@ func checkWanted(want component.Versions) error {
 }
 
 // satisfies reports whether the source could have resolved want to have. One cluster's overrides
-// must not become another's defaults, so fields that want leaves open have to match the table.
+// must not become another's defaults, so fields that want leaves empty must match the pinned versions.
 func (s *Source) satisfies(have, want component.Versions) bool {
 	if !matches(have.Kubernetes, want.Kubernetes) {
 		return false
@@ -180,7 +182,7 @@ func supported(versions []string) []string {
 	})
 }
 
-// wrapError names the source that failed, and the ways round it.
+// wrapError names the source that failed, and the alternatives.
 func (s *Source) wrapError(err error) error {
 	if err == nil || errors.Is(err, context.Canceled) {
 		return err

@@ -11,7 +11,7 @@ import (
 	"time"
 )
 
-// tool is a program of the host's that a source needs.
+// tool is a program on the host that a source needs.
 type tool struct{ name, installHint string }
 
 var (
@@ -43,7 +43,7 @@ func checkTools(parts []part) error {
 	return errors.Join(problems...)
 }
 
-// run returns the tool's standard output. A failure keeps the command and the end of what it said.
+// run returns the tool's standard output. A failure keeps the command and the end of its output.
 func (t tool) run(ctx context.Context, dir string, env []string, args ...string) ([]byte, error) {
 	if err := t.find(); err != nil {
 		return nil, err

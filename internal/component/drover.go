@@ -5,7 +5,7 @@ import "runtime/debug"
 // linkedVersion is set by the linker in release builds.
 var linkedVersion string
 
-// DevelopmentVersion is the version of a build that says nothing else.
+// DevelopmentVersion is the version of a build without version information.
 const DevelopmentVersion = "devel"
 
 // DroverVersion returns a semantic version with its "v", or DevelopmentVersion.

@@ -9,14 +9,14 @@ import (
 	"golang.org/x/mod/semver"
 )
 
-// containerd supports every Kubernetes release from each of its active releases, so these serve all.
+// Every active containerd release supports every Kubernetes release, so these do not vary by minor.
 const (
 	containerd = "2.4.3"
 	runc       = "1.4.5"
 	cniPlugins = "1.10.0"
 )
 
-// pins holds, by Kubernetes minor, a late patch of the etcd series that its kubeadm pairs with, and
+// pins holds, by Kubernetes minor, a late patch of the etcd series that its kubeadm uses, and
 // the pause tag that it expects.
 var pins = map[int]struct{ etcd, coreDNS, pause string }{
 	33: {etcd: "3.5.37", coreDNS: "1.14.6", pause: "3.10"},
@@ -81,17 +81,10 @@ func (v Versions) Pinned() (Versions, error) {
 
 // Validate checks that every version is exact and that Kubernetes is supported.
 func (v Versions) Validate() error {
-	for _, field := range []struct{ name, version string }{
-		{"Kubernetes", v.Kubernetes},
-		{"etcd", v.Etcd},
-		{"containerd", v.Containerd},
-		{"runc", v.Runc},
-		{"CNI plugins", v.CNIPlugins},
-		{"CoreDNS", v.CoreDNS},
-		{"cloud controller", cmp.Or(v.CloudController, v.Kubernetes)},
-	} {
-		if !Exact(field.version) {
-			return fmt.Errorf("the %s version %q is not three numbers, such as 1.2.3", field.name, field.version)
+	v.CloudController = cmp.Or(v.CloudController, v.Kubernetes) // it is optional
+	for _, c := range v.List() {
+		if !Exact(c.Version) {
+			return fmt.Errorf("the %s version %q is not three numbers, such as 1.2.3", c.Name, c.Version)
 		}
 	}
 	_, err := Minor(v.Kubernetes)

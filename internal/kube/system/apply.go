@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -14,12 +13,16 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
+
+	"github.com/drover-project/drover/internal/retry"
 )
 
 const (
 	fieldManager = "drover"
 	applyTimeout = 2 * time.Minute
 )
+
+var applyRetries = retry.Policy{Delay: 25 * time.Millisecond, Growth: 0.5, MaxDelay: 500 * time.Millisecond, Jitter: 0.2}
 
 // Apply makes the cluster's system objects match c, by server-side apply. It does not wait for
 // pods. It keeps an operator's count of CoreDNS replicas, and their Corefile until drover's own
@@ -38,7 +41,7 @@ func Apply(ctx context.Context, config *rest.Config, c Config) error {
 	ctx, cancel := context.WithTimeout(ctx, applyTimeout)
 	defer cancel()
 
-	// Workloads come last: a pod that lacks its account, rights or settings backs off for seconds.
+	// Workloads come last: a pod that lacks its service account, permissions or ConfigMap backs off for seconds.
 	var prerequisites, workloads []*unstructured.Unstructured
 	for _, object := range all {
 		if object.GroupVersionKind().Group == "apps" {
@@ -59,7 +62,7 @@ func Apply(ctx context.Context, config *rest.Config, c Config) error {
 	return nil
 }
 
-// RemoveCloudController stops the controller, and leaves the balancers that it has made.
+// RemoveCloudController stops the controller, and leaves the load balancers that it created.
 func RemoveCloudController(ctx context.Context, client kubernetes.Interface) error {
 	err := client.AppsV1().DaemonSets(metav1.NamespaceSystem).Delete(ctx, "cloud-controller-manager", metav1.DeleteOptions{})
 	if apierrors.IsNotFound(err) {
@@ -73,29 +76,25 @@ func applyWithRetries(ctx context.Context, client dynamic.Interface, object *uns
 	plural, _ := meta.UnsafeGuessKindToResource(object.GroupVersionKind())
 	resource := client.Resource(plural).Namespace(object.GetNamespace())
 
-	var refusal error // the last one, which says more than a deadline does
-	delays := &backoff.ExponentialBackOff{InitialInterval: 25 * time.Millisecond, Multiplier: 1.5, RandomizationFactor: 0.2, MaxInterval: 500 * time.Millisecond}
-	_, err := backoff.Retry(ctx, func() (struct{}, error) {
+	var lastErr error // it says more than a timeout does
+	policy := applyRetries.If(func(err error) bool { return !isPermanent(object, err) })
+	err := policy.Do(ctx, func() error {
 		err := apply(ctx, resource, object.DeepCopy())
-		if isPermanent(object, err) {
-			return struct{}{}, backoff.Permanent(err)
-		}
 		if ctx.Err() == nil {
-			refusal = err
+			lastErr = err
 		}
-		return struct{}{}, err
-	}, backoff.WithBackOff(delays))
-	switch {
-	case err == nil:
+		return err
+	})
+	if err == nil {
 		return nil
-	case ctx.Err() != nil && refusal != nil:
-		return fmt.Errorf("applying %s %s: %w, after: %w", object.GetKind(), object.GetName(), err, refusal)
-	default:
-		return fmt.Errorf("applying %s %s: %w", object.GetKind(), object.GetName(), err)
 	}
+	if ctx.Err() != nil && lastErr != nil {
+		err = fmt.Errorf("%w, after: %w", context.Cause(ctx), lastErr)
+	}
+	return fmt.Errorf("applying %s %s: %w", object.GetKind(), object.GetName(), err)
 }
 
-// isPermanent says whether waiting cannot help. An API server that has just started lacks kube-system
+// isPermanent reports whether retrying cannot help. An API server that has just started lacks kube-system
 // and its roles, and finds a Service's address invalid until it has registered the service range.
 func isPermanent(object *unstructured.Unstructured, err error) bool {
 	return apierrors.IsBadRequest(err) || apierrors.IsUnauthorized(err) ||

@@ -38,10 +38,11 @@ func keepCorefile(ctx context.Context, resource dynamic.ResourceInterface, confi
 	live, err := resource.Get(ctx, configMap.GetName(), metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return true, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return false, err
 	}
-	// A ConfigMap without the annotation was replaced whole, and is the operator's.
+	// A ConfigMap without the annotation was replaced by an operator.
 	written, ours := live.GetAnnotations()[corefileAnnotation]
 	return ours && written != hash, nil
 }
@@ -51,7 +52,8 @@ func keepReplicas(ctx context.Context, resource dynamic.ResourceInterface, deplo
 	live, err := resource.Get(ctx, deployment.GetName(), metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	replicas, _, err := unstructured.NestedInt64(live.Object, "spec", "replicas")

@@ -14,28 +14,30 @@ import (
 	"github.com/drover-project/drover/internal/retry"
 )
 
-// kubeProxyStallTimeout is how long a rollout may stand still, as it does at a node that is down.
+// kubeProxyStallTimeout is how long a rollout may make no progress, as at a node that is down.
 const kubeProxyStallTimeout = 90 * time.Second
 
-// WaitForKubeProxy returns once every node runs the present kube-proxy. A node that is between two
-// keeps its old rules, and would go on sending requests to pods that a drain has stopped.
+// WaitForKubeProxy returns once every node runs the current kube-proxy. While a node's kube-proxy restarts,
+// the node keeps its old rules, and would send requests to pods that a drain has stopped.
 func WaitForKubeProxy(ctx context.Context, client kubernetes.Interface) error {
 	var last appsv1.DaemonSetStatus
-	for moved := time.Now(); ; {
+	for progressed := time.Now(); ; {
 		set, err := client.AppsV1().DaemonSets(metav1.NamespaceSystem).Get(ctx, "kube-proxy", metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
 			return nil
-		} else if err == nil {
-			now := set.Status
-			if now.ObservedGeneration >= set.Generation && min(now.UpdatedNumberScheduled, now.NumberAvailable) == now.DesiredNumberScheduled {
-				return nil
-			} else if now.UpdatedNumberScheduled > last.UpdatedNumberScheduled {
-				moved = time.Now()
-			}
-			last = now
 		}
-		if time.Since(moved) > kubeProxyStallTimeout {
-			return errors.Join(fmt.Errorf("kube-proxy is up to date on %d of %d nodes, and ready on %d", last.UpdatedNumberScheduled, last.DesiredNumberScheduled, last.NumberAvailable), err)
+		if err == nil {
+			if set.Status.UpdatedNumberScheduled > last.UpdatedNumberScheduled {
+				progressed = time.Now()
+			}
+			last = set.Status
+			if last.ObservedGeneration >= set.Generation && min(last.UpdatedNumberScheduled, last.NumberAvailable) == last.DesiredNumberScheduled {
+				return nil
+			}
+		}
+		if time.Since(progressed) > kubeProxyStallTimeout {
+			return errors.Join(fmt.Errorf("kube-proxy is up to date on %d of %d nodes, and ready on %d",
+				last.UpdatedNumberScheduled, last.DesiredNumberScheduled, last.NumberAvailable), err)
 		}
 		if !retry.Sleep(ctx, time.Second) {
 			return context.Cause(ctx)

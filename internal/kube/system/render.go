@@ -56,9 +56,11 @@ func objects(c Config) ([]*unstructured.Unstructured, error) {
 	decoder := yaml.NewYAMLToJSONDecoder(bytes.NewReader(text))
 	for {
 		object := &unstructured.Unstructured{}
-		if err := decoder.Decode(object); errors.Is(err, io.EOF) {
+		err := decoder.Decode(object)
+		if errors.Is(err, io.EOF) {
 			return all, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, fmt.Errorf("reading the system manifests: %w", err)
 		}
 		all = append(all, object)
@@ -84,7 +86,7 @@ func render(c Config, names ...string) ([]byte, error) {
 	return text.Bytes(), nil
 }
 
-// quote writes a value as a YAML string on one line. Go's escapes are all YAML's too.
+// quote writes a value as a YAML string on one line. Every escape that Go writes is valid in YAML.
 func quote(value any) string {
 	return strconv.QuoteToASCII(fmt.Sprint(value))
 }

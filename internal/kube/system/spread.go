@@ -24,7 +24,7 @@ const (
 )
 
 // SpreadDNS evicts one replica of CoreDNS if all are on one node and another node could run one, and
-// waits until its successor is ready. The scheduler prefers to spread them, but places them when a
+// waits until its replacement is ready. The scheduler prefers to spread them, but places them when a
 // new cluster has one node. A rule that required it would leave a replica Pending on a single
 // node, where its PodDisruptionBudget would then block every drain.
 func SpreadDNS(ctx context.Context, client kubernetes.Interface) error {
@@ -38,7 +38,7 @@ func SpreadDNS(ctx context.Context, client kubernetes.Interface) error {
 	if err != nil {
 		return err
 	}
-	// One that is not ready yet is the cheaper to move.
+	// Prefer a replica that is not ready yet, since it serves no traffic.
 	moved := replicas[max(0, slices.IndexFunc(replicas, notReady))]
 	if !slices.ContainsFunc(nodes.Items, func(node corev1.Node) bool { return couldMove(&moved, &node) }) {
 		return nil
@@ -52,7 +52,7 @@ func SpreadDNS(ctx context.Context, client kubernetes.Interface) error {
 			return nil
 		}
 	}
-	return fmt.Errorf("waiting for the successor of %s to be ready: %w", moved.Name, context.Cause(ctx))
+	return fmt.Errorf("waiting for the replacement of %s to be ready: %w", moved.Name, context.Cause(ctx))
 }
 
 func dnsReplicas(ctx context.Context, client kubernetes.Interface) ([]corev1.Pod, error) {
@@ -79,7 +79,7 @@ func notReady(pod corev1.Pod) bool {
 	})
 }
 
-// couldMove counts PreferNoSchedule too, since that outweighs the scheduler's wish to spread.
+// couldMove counts PreferNoSchedule too, since that outweighs the scheduler's preference for spreading.
 func couldMove(pod *corev1.Pod, to *corev1.Node) bool {
 	ready := slices.ContainsFunc(to.Status.Conditions, func(c corev1.NodeCondition) bool {
 		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
@@ -87,9 +87,9 @@ func couldMove(pod *corev1.Pod, to *corev1.Node) bool {
 	if !ready || to.Spec.Unschedulable || to.Name == pod.Spec.NodeName {
 		return false
 	}
-	_, repelled := scheduling.FindMatchingUntoleratedTaint(klog.Background(), to.Spec.Taints, pod.Spec.Tolerations, nil, false)
+	_, untolerated := scheduling.FindMatchingUntoleratedTaint(klog.Background(), to.Spec.Taints, pod.Spec.Tolerations, nil, false)
 	selected, _ := nodeaffinity.GetRequiredNodeAffinity(pod).Match(to)
-	return selected && !repelled
+	return selected && !untolerated
 }
 
 // evict waits for the PodDisruptionBudget, whose status lags behind pods that have just become ready.

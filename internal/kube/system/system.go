@@ -1,5 +1,5 @@
-// Package system installs the workloads and rights that every kubeadm cluster needs: kube-proxy,
-// the pod network, CoreDNS, and nodes' right to renew their certificates. It takes the place of
+// Package system installs the workloads and RBAC rules that every kubeadm cluster needs: kube-proxy,
+// the pod network, CoreDNS, and nodes' permission to renew their certificates. It replaces
 // kubeadm's addon and bootstrap-token phases.
 package system
 
@@ -20,11 +20,11 @@ type Config struct {
 	DNS netip.Addr
 	// ProxyImage runs kube-proxy and the pod network, and DNSImage runs CoreDNS.
 	ProxyImage, DNSImage string
-	// UpstreamDNS says that nodes have a resolver for names beyond the cluster.
+	// UpstreamDNS is set if nodes have a resolver for names outside the cluster.
 	UpstreamDNS bool
-	// CloudControllerImage is empty for a cluster that has none, and Cluster is what that calls it.
+	// CloudControllerImage is empty for a cluster that has none, and ClusterName is the controller's --cluster-name.
 	CloudControllerImage, ClusterName string
-	// NetworkPods selects the pods of a pod network that takes the place of drover's own.
+	// NetworkPods selects the pods of a pod network that replaces drover's own.
 	NetworkPods string
 }
 

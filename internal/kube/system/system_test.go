@@ -56,14 +56,14 @@ func decode(t *testing.T, c Config) map[string]runtime.Object {
 	return decoded
 }
 
-func TestOptions(t *testing.T) {
+func TestUpstreamDNSAndConntrackSettings(t *testing.T) {
 	for _, on := range []bool{false, true} {
 		c := testConfig()
 		c.UpstreamDNS = on
 		all := decode(t, c)
 		for _, plugin := range []string{"forward", "loop"} {
 			if slices.Contains(strings.Fields(all["ConfigMap/coredns"].(*corev1.ConfigMap).Data["Corefile"]), plugin) != c.UpstreamDNS {
-				t.Errorf("with Upstream %t, the Corefile is wrong about %s", c.UpstreamDNS, plugin)
+				t.Errorf("with UpstreamDNS %t, the Corefile is wrong about %s", c.UpstreamDNS, plugin)
 			}
 		}
 		if proxy := all["ConfigMap/kube-proxy"].(*corev1.ConfigMap).Data["config.conf"]; !strings.Contains(proxy, "maxPerCore: 0") {
@@ -72,7 +72,7 @@ func TestOptions(t *testing.T) {
 	}
 }
 
-func TestValuesStayText(t *testing.T) {
+func TestValuesAreQuoted(t *testing.T) {
 	const text = "a\"b\n---\nkind: {{x}} # \\ \u2028 é"
 	c := testConfig()
 	c.ProxyImage, c.APIServer = text, `https://api.example/a: "b" #c`
@@ -132,7 +132,7 @@ func TestNetworkManifestNeedsNoDNS(t *testing.T) {
 }
 
 func TestBadConfigIsRefused(t *testing.T) {
-	for want, spoil := range map[string]func(*Config){
+	for want, corrupt := range map[string]func(*Config){
 		"https URL":          func(c *Config) { c.APIServer = "192.0.2.1:6443" },
 		"ranges":             func(c *Config) { c.Pods = netip.Prefix{} },
 		"outside":            func(c *Config) { c.DNS = netip.MustParseAddr("10.97.0.10") },
@@ -140,7 +140,7 @@ func TestBadConfigIsRefused(t *testing.T) {
 		"CoreDNS's image":    func(c *Config) { c.DNSImage = "" },
 	} {
 		c := testConfig()
-		spoil(&c)
+		corrupt(&c)
 		if _, err := objects(c); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error about %q", err, want)
 		}
@@ -191,7 +191,7 @@ func (a *api) apply(t *testing.T, c Config) {
 	}
 }
 
-func TestApplyOutlastsAStartingServer(t *testing.T) {
+func TestApplyRetriesWhileTheServerStarts(t *testing.T) {
 	a := newAPI(t)
 	tries := map[string]int{}
 	a.refuse = func(path string) int {
@@ -221,7 +221,8 @@ func TestApplyNamesTheCause(t *testing.T) {
 	defer cancel()
 	tries := map[string]int{}
 	a.refuse = func(path string) int {
-		if tries[path]++; tries[path] > 1 && path == dnsConfigMap {
+		tries[path]++
+		if tries[path] > 1 && path == dnsConfigMap {
 			cancel()
 		}
 		return http.StatusForbidden
@@ -230,7 +231,9 @@ func TestApplyNamesTheCause(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	configMap := all[slices.IndexFunc(all, func(o *unstructured.Unstructured) bool { return o.GetKind() == "ConfigMap" && o.GetName() == "coredns" })]
+	configMap := all[slices.IndexFunc(all, func(o *unstructured.Unstructured) bool {
+		return o.GetKind() == "ConfigMap" && o.GetName() == "coredns"
+	})]
 	err = applyWithRetries(ctx, dynamic.NewForConfigOrDie(a.config), configMap)
 	if !errors.Is(err, context.Canceled) || !apierrors.IsForbidden(err) || !strings.Contains(err.Error(), "ConfigMap coredns") {
 		t.Errorf("when interrupted: %v", err)
@@ -275,7 +278,7 @@ func TestOperatorsEditsSurvive(t *testing.T) {
 	}
 }
 
-func TestAnotherPodNetworkLeavesOnlyTheBalancersCheck(t *testing.T) {
+func TestAnotherPodNetworkKeepsOnlyTheLoadBalancerHealthCheck(t *testing.T) {
 	c := testConfig()
 	c.NetworkPods = "k8s-app=cilium"
 	all := decode(t, c)

@@ -57,7 +57,7 @@ spec:
     spec:
       serviceAccountName: cloud-controller-manager
       priorityClassName: system-cluster-critical
-      # A pod's own network is one hop too far from the machine's credentials.
+      # The metadata service's hop limit keeps the machine's credentials from other pods.
       hostNetwork: true
       nodeSelector:
         node-role.kubernetes.io/control-plane: ""
@@ -76,7 +76,7 @@ spec:
             - --secure-port=0
           env:
             - {name: AWS_CONFIG_FILE, value: /etc/drover/cloud/config}
-            # On the RHEL family the machine's are links that lead out of the mount, so the image's stay.
+            # On RHEL, the host's CA certificates are links that point outside the mount, so the image's are used too.
             - {name: SSL_CERT_DIR, value: "/etc/ssl/certs:/etc/drover/authorities"}
           resources:
             requests: {cpu: 50m, memory: 64Mi}

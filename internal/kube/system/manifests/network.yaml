@@ -4,7 +4,7 @@ metadata:
   name: drover-network
   namespace: kube-system
 ---
-# Every node holds this account's token, so it can change nothing.
+# Every node holds this account's token, so the account is read-only.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -71,7 +71,7 @@ spec:
             - {{print "--services=" .Services | quote}}
             - {{print "--api=" .APIServer | quote}}
           env:
-            # The policy controller reads this too, and without it would try the host's name first.
+            # The policy controller reads this too, and without it would try the hostname first.
             - name: NODE_NAME
               valueFrom:
                 fieldRef: {apiVersion: v1, fieldPath: spec.nodeName}

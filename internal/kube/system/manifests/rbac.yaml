@@ -1,5 +1,5 @@
 # A node may renew the client certificate that it already holds. Nothing here grants a first one.
-# people.SetUpAdmins takes a cluster without this binding for a new one.
+# usercert.SetUpAdmins treats a cluster without this binding as new.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
@@ -13,7 +13,7 @@ subjects:
     kind: Group
     name: system:nodes
 ---
-# For logs, exec and port-forward. kubeadm makes this binding in a phase that drover skips.
+# For logs, exec and port-forward. kubeadm creates this binding in a phase that drover skips.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:

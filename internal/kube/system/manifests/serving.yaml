@@ -1,4 +1,4 @@
-# Where another pod network takes the place of drover's, this alone answers load balancers' checks.
+# When another pod network replaces drover's, this DaemonSet only answers load balancers' health checks.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
