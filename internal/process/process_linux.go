@@ -45,7 +45,7 @@ func localID() ID {
 }
 
 // Ended reports whether a process of this host is known to be gone. One in another PID
-// namespace cannot be seen, and so is not.
+// namespace cannot be seen, and counts as running.
 func (id ID) Ended() bool {
 	switch local := localID(); {
 	case id.Boot != local.Boot:
@@ -57,14 +57,14 @@ func (id ID) Ended() bool {
 	return err != nil || found != id
 }
 
-// OnThisMachine reports whether the process ran on this very machine, which a host name alone does not prove.
+// OnThisMachine reports whether the process ran on this machine, which a host name alone does not prove.
 func (id ID) OnThisMachine() bool {
 	local := localID()
 	return id.Boot == local.Boot || id.Machine != "" && id.Machine == local.Machine
 }
 
-// InProcessTable reports whether the process is still listed, as one is between its end and its
-// parent's noticing.
+// InProcessTable reports whether the process is still listed, which a zombie is until its parent
+// reaps it.
 func (id ID) InProcessTable() bool {
 	found, _, err := inspect(id.PID)
 	return err == nil && found == id

@@ -8,10 +8,13 @@ import (
 	"testing"
 )
 
-func TestAProcessIsFollowedToItsEnd(t *testing.T) {
+func TestWaitReturnsWhenTheProcessEnds(t *testing.T) {
 	child := exec.CommandContext(t.Context(), "cat")
 	input, err := child.StdinPipe()
-	if err := errors.Join(err, child.Start()); err != nil {
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := child.Start(); err != nil {
 		t.Fatal(err)
 	}
 	id, err := Find(child.Process.Pid)
@@ -23,24 +26,31 @@ func TestAProcessIsFollowedToItsEnd(t *testing.T) {
 	if err := id.Wait(cancelled); !errors.Is(err, context.Canceled) {
 		t.Errorf("a cancelled wait gave %v", err)
 	}
-	if err := errors.Join(input.Close(), id.Wait(t.Context())); err != nil || !id.Ended() || !id.InProcessTable() {
-		t.Errorf("before it is collected: ended %t, lingers %t, %v", id.Ended(), id.InProcessTable(), err)
+	_ = input.Close()
+	if err := id.Wait(t.Context()); err != nil || !id.Ended() || !id.InProcessTable() {
+		t.Errorf("before it is reaped: ended %t, listed %t, %v", id.Ended(), id.InProcessTable(), err)
 	}
-	if err := errors.Join(child.Wait(), id.Wait(t.Context())); err != nil || !id.Ended() || id.InProcessTable() {
-		t.Errorf("after it is collected: ended %t, lingers %t, %v", id.Ended(), id.InProcessTable(), err)
+	if err := child.Wait(); err != nil {
+		t.Fatal(err)
+	}
+	if err := id.Wait(t.Context()); err != nil || !id.Ended() || id.InProcessTable() {
+		t.Errorf("after it is reaped: ended %t, listed %t, %v", id.Ended(), id.InProcessTable(), err)
 	}
 }
 
-func TestAReusedNumberIsAnotherProcess(t *testing.T) {
+func TestAReusedPIDIsAnotherProcess(t *testing.T) {
 	self, err := Find(os.Getpid())
 	if err != nil {
 		t.Fatal(err)
 	}
-	earlier, beforeReboot, unseen := self, self, self
+	earlier := self
 	earlier.Started--
+	beforeReboot := self
 	beforeReboot.Boot = "another"
-	unseen.Started, unseen.Namespace = 1, "another"
+	unseen := self
+	unseen.Started = 1
+	unseen.Namespace = "another"
 	if !earlier.Ended() || !beforeReboot.Ended() || unseen.Ended() {
-		t.Errorf("ended: an earlier one %t, one before a reboot %t, one out of sight %t", earlier.Ended(), beforeReboot.Ended(), unseen.Ended())
+		t.Errorf("ended: an earlier one %t, one before a reboot %t, one in another namespace %t", earlier.Ended(), beforeReboot.Ended(), unseen.Ended())
 	}
 }

@@ -11,7 +11,7 @@ import (
 // Find identifies a running process.
 func Find(pid int) (ID, error) { return ID{PID: pid}, nil }
 
-// OnThisMachine has only the host name to go by, which the caller checks.
+// OnThisMachine relies on the caller to compare host names.
 func (id ID) OnThisMachine() bool { return id.Boot == "" }
 
 // Ended reports whether a process of this host is known to be gone.

@@ -1,5 +1,5 @@
-// Package store keeps the little that cannot be read from a live cluster: its id, its keys,
-// pinned versions, last good revisions, node software and the lease that admits one writer.
+// Package store keeps the state that cannot be read from a live cluster: its id, its keys,
+// pinned versions, last good revisions, node software and the lease that allows one writer at a time.
 package store
 
 import (
@@ -30,9 +30,9 @@ const (
 
 // Reader is what a worker may do with the store.
 type Reader interface {
-	// Get reads a small object whole.
+	// Get reads a small object.
 	Get(ctx context.Context, key string) ([]byte, Version, error)
-	// Open streams a large one.
+	// Open streams a large object.
 	Open(ctx context.Context, key string) (io.ReadCloser, error)
 }
 

@@ -83,7 +83,7 @@ func (d Dir) Upload(ctx context.Context, key, source string) error {
 	})
 }
 
-// Receive stores a stream. It takes no lock, since the sender sets the pace.
+// Receive stores a stream. It takes no lock, since a slow sender would hold it.
 func (d Dir) Receive(key string, in io.Reader) error {
 	path, err := d.path(key)
 	if err != nil {
@@ -108,7 +108,8 @@ func (d Dir) Delete(ctx context.Context, key string, when Version) error {
 func (d Dir) List(_ context.Context, prefix string) ([]string, error) {
 	var keys []string
 	err := fs.WalkDir(os.DirFS(string(d)), ".", func(key string, entry fs.DirEntry, err error) error {
-		if err == nil && !entry.IsDir() && strings.HasPrefix(key, prefix) && !strings.HasPrefix(entry.Name(), ".") {
+		isObject := err == nil && !entry.IsDir() && !strings.HasPrefix(entry.Name(), ".")
+		if isObject && strings.HasPrefix(key, prefix) {
 			keys = append(keys, key)
 		}
 		if errors.Is(err, fs.ErrNotExist) {
@@ -133,9 +134,11 @@ func (d Dir) withLock(ctx context.Context, key string, when Version, write func(
 		}
 	}
 	lock := flock.New(filepath.Join(string(d), ".lock"))
-	if _, err := lock.TryLockContext(ctx, 5*time.Millisecond); errors.Is(err, fs.ErrNotExist) {
+	_, err = lock.TryLockContext(ctx, 5*time.Millisecond)
+	if errors.Is(err, fs.ErrNotExist) {
 		return ErrConflict
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	defer lock.Close()
@@ -154,7 +157,7 @@ func (d Dir) withLock(ctx context.Context, key string, when Version, write func(
 	return write(path)
 }
 
-// VersionOf names an object by its content, for a store that keeps no versions of its own.
+// VersionOf derives a version from the content, for a store that keeps no versions of its own.
 func VersionOf(data []byte) Version {
 	sum := sha256.Sum256(data)
 	return Version(hex.EncodeToString(sum[:]))

@@ -6,8 +6,8 @@ import (
 	"fmt"
 )
 
-// CheckErasable refuses a store that has the record of a cluster which `down` has not begun on.
-// Every target calls it before it erases a store, since the keys and snapshots cannot be made again.
+// CheckErasable refuses a store that has the record of a cluster that `down` has not marked as deleting.
+// Every provider calls it before it erases a store, since the keys and snapshots cannot be recreated.
 func CheckErasable(ctx context.Context, backend Backend) error {
 	err := context.Cause(ctx)
 	if err != nil {

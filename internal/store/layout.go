@@ -1,7 +1,7 @@
 package store
 
 // The store's layout. A key's prefix decides which machines may touch it, so that a bucket
-// policy can say the same in a few lines. Keys without one are for operators alone.
+// policy can express that in a few lines. Other keys are only for operators.
 const (
 	// PublicPrefix is readable by every machine, and holds no secret.
 	PublicPrefix = "public/"
@@ -11,7 +11,7 @@ const (
 	// ControlPrefix is readable and writable by control-plane and etcd machines.
 	ControlPrefix = "control/"
 
-	// FinalBackupPrefix holds last backups, with their keys. It outlives the cluster.
+	// FinalBackupPrefix holds the backups that `down` takes, with their keys. It outlives the cluster.
 	FinalBackupPrefix = "kept/"
 
 	// RecordKey holds the id, the pinned versions and the revisions, under a format version.
@@ -19,7 +19,7 @@ const (
 	leaseKey  = LocksPrefix + "lease.json"
 	pauseKey  = LocksPrefix + "pause.json"
 
-	// SettingsKey holds what agents follow while they run.
+	// SettingsKey holds the settings that running agents poll.
 	SettingsKey = PublicPrefix + "settings.json"
 	// BlobPrefix holds node software by checksum.
 	BlobPrefix = PublicPrefix + "blobs/"

@@ -90,16 +90,16 @@ func lockWithClock(ctx context.Context, backend Backend, command string, wallClo
 	held.Context, held.cancel = context.WithCancelCause(ctx)
 	held.renewedUntil(l.holder.Expires)
 	stop := make(chan struct{})
-	var keeping sync.WaitGroup
-	keeping.Go(func() { l.keepRenewing(context.WithoutCancel(ctx), stop, held) })
+	var renewing sync.WaitGroup
+	renewing.Go(func() { l.keepRenewing(context.WithoutCancel(ctx), stop, held) })
 	go held.watchClock()
 	return held, func() {
 		close(stop)
-		keeping.Wait()
+		renewing.Wait()
 		held.cancel(nil)
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), renewInterval)
 		defer cancel()
-		// If this fails, the lease runs out by itself.
+		// If this fails, the lease expires by itself.
 		_ = backend.Delete(ctx, leaseKey, l.version)
 	}, nil
 }
@@ -125,9 +125,9 @@ func (l *lease) acquire(ctx context.Context) (err error) {
 }
 
 func (l *lease) keepRenewing(ctx context.Context, stop <-chan struct{}, held *leaseContext) {
-	// The wall clock alone would not do, since it can be set back.
-	overdue := time.AfterFunc(leaseDuration-leaseMargin, func() { held.cancel(held.expiredError()) })
-	defer overdue.Stop()
+	// The wall clock alone is not enough, since it can be set back.
+	timer := time.AfterFunc(leaseDuration-leaseMargin, func() { held.cancel(held.expiredError()) })
+	defer timer.Stop()
 	ticker := time.NewTicker(renewInterval)
 	defer ticker.Stop()
 	for {
@@ -139,14 +139,14 @@ func (l *lease) keepRenewing(ctx context.Context, stop <-chan struct{}, held *le
 		err := l.renew(ctx)
 		if err == nil {
 			held.renewedUntil(l.holder.Expires)
-			overdue.Reset(time.Until(l.holder.Expires) - leaseMargin)
+			timer.Reset(time.Until(l.holder.Expires) - leaseMargin)
 			continue
 		}
 		if !errors.Is(err, ErrConflict) {
 			held.failure.Store(new(err))
 			continue
 		}
-		// A renewal may have been stored although its answer was lost.
+		// A renewal may have been stored although its response was lost.
 		version, err := ownLease(ctx, l.backend, l.holder.Token)
 		if err != nil {
 			held.cancel(err)
@@ -181,7 +181,7 @@ func ownLease(ctx context.Context, from Reader, token string) (Version, error) {
 	return "", fmt.Errorf("%w: %w; see `drover status`, and then run the same command again", ErrLeaseLost, err)
 }
 
-// ExplainLeaseLoss replaces an error with the loss of the lease, if that is what cut the work short.
+// ExplainLeaseLoss replaces an error with the loss of the lease, if that is what stopped the work.
 func ExplainLeaseLoss(held context.Context, err error) error {
 	if cause := context.Cause(held); err != nil && errors.Is(cause, ErrLeaseLost) {
 		return cause

@@ -8,11 +8,11 @@ import (
 	"time"
 )
 
-// clockCheckInterval is how soon work that is under way is stopped after this machine wakes.
+// clockCheckInterval bounds how long work continues after this machine wakes from sleep.
 const clockCheckInterval = 250 * time.Millisecond
 
-// leaseContext ends when its lease is lost. Go's timers stop while a machine sleeps, and others
-// judge the lease by the wall clock, so it reads that clock whenever it is used.
+// leaseContext ends when its lease is lost. Go's timers stop while a machine sleeps, and other
+// clients check its expiry by the wall clock, so it reads that clock whenever it is used.
 type leaseContext struct {
 	context.Context
 	cancel    context.CancelCauseFunc
@@ -57,7 +57,7 @@ func (h *leaseContext) checkClock() {
 	}
 }
 
-// watchClock stops work that is only waiting, and so does not use the context.
+// watchClock cancels the context for work that is blocked on it, and so does not call Done or Err again.
 func (h *leaseContext) watchClock() {
 	ticker := time.NewTicker(clockCheckInterval)
 	defer ticker.Stop()

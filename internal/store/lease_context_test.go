@@ -37,7 +37,7 @@ func TestAHolderThatHasSleptWritesNothingMore(t *testing.T) {
 	})
 }
 
-func TestWorkThatWaitsIsStoppedAfterSleepWithoutARenewal(t *testing.T) {
+func TestBlockedWorkIsCancelledAfterSleep(t *testing.T) {
 	dir := Dir(t.TempDir())
 	synctest.Test(t, func(t *testing.T) {
 		held, sleep := lockAndSleep(t, dir)

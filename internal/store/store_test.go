@@ -40,7 +40,7 @@ func lock(t *testing.T, backend store.Backend) (context.Context, func()) {
 	return held, release
 }
 
-func TestSecondWriterIsRefusedAndToldWhoHoldsTheLockForAsLongAsItRenews(t *testing.T) {
+func TestASecondWriterIsRefusedWhileTheHolderRenews(t *testing.T) {
 	dir := newDir(t)
 	synctest.Test(t, func(t *testing.T) {
 		held, release := lock(t, dir)
@@ -59,7 +59,7 @@ func TestSecondWriterIsRefusedAndToldWhoHoldsTheLockForAsLongAsItRenews(t *testi
 	})
 }
 
-func plant(t *testing.T, backend store.Backend, holder store.Holder) {
+func writeLease(t *testing.T, backend store.Backend, holder store.Holder) {
 	t.Helper()
 	if _, err := store.Write(t.Context(), backend, "locks/lease.json", holder, store.Always); err != nil {
 		t.Fatal(err)
@@ -78,15 +78,15 @@ func TestDeadHolderOnThisHostBlocksNobody(t *testing.T) {
 	}
 	dir := newDir(t)
 	host, _ := os.Hostname()
-	plant(t, dir, store.Holder{Host: host, Process: id, Expires: time.Now().Add(time.Hour)})
+	writeLease(t, dir, store.Holder{Host: host, Process: id, Expires: time.Now().Add(time.Hour)})
 	_, release := lock(t, dir)
 	release()
 }
 
-func TestHolderElsewhereBlocksUntilItsLeaseRunsOut(t *testing.T) {
+func TestHolderOnAnotherHostBlocksUntilItsLeaseExpires(t *testing.T) {
 	dir := newDir(t)
 	synctest.Test(t, func(t *testing.T) {
-		plant(t, dir, store.Holder{Host: "elsewhere", Expires: time.Now().Add(time.Minute)})
+		writeLease(t, dir, store.Holder{Host: "elsewhere", Expires: time.Now().Add(time.Minute)})
 		if _, locked := errors.AsType[*store.LockedError](store.CheckUnlocked(t.Context(), dir)); !locked {
 			t.Error("not locked")
 		}
@@ -100,7 +100,7 @@ func TestHolderThatLosesItsLeaseStopsAndLeavesTheNewOneAlone(t *testing.T) {
 	dir := newDir(t)
 	synctest.Test(t, func(t *testing.T) {
 		held, release := lock(t, dir)
-		plant(t, dir, store.Holder{Host: "elsewhere", Expires: time.Now().Add(time.Hour)})
+		writeLease(t, dir, store.Holder{Host: "elsewhere", Expires: time.Now().Add(time.Hour)})
 		<-held.Done()
 		if cause := context.Cause(held); !errors.Is(cause, store.ErrLeaseLost) || !strings.Contains(cause.Error(), "taken by @elsewhere") {
 			t.Errorf("got %v", cause)
@@ -115,7 +115,7 @@ func TestHolderThatLosesItsLeaseStopsAndLeavesTheNewOneAlone(t *testing.T) {
 // flaky fails writes on request, before or after making them.
 type flaky struct {
 	store.Backend
-	down, mute atomic.Bool
+	down, loseResponse atomic.Bool
 }
 
 func (f *flaky) Put(ctx context.Context, key string, data []byte, when store.Version) (store.Version, error) {
@@ -123,7 +123,7 @@ func (f *flaky) Put(ctx context.Context, key string, data []byte, when store.Ver
 		return "", errors.New("unreachable")
 	}
 	version, err := f.Backend.Put(ctx, key, data, when)
-	if f.mute.Swap(false) {
+	if f.loseResponse.Swap(false) {
 		return "", errors.New("timed out")
 	}
 	return version, err
@@ -137,7 +137,7 @@ func TestHolderThatCannotRenewStopsBeforeAnotherCanStart(t *testing.T) {
 		backend.down.Store(true)
 		<-held.Done()
 		if store.CheckUnlocked(t.Context(), backend) == nil {
-			t.Error("the lease ran out before its holder stopped")
+			t.Error("the lease expired before its holder stopped")
 		}
 		if err := store.ExplainLeaseLoss(held, held.Err()); !errors.Is(err, store.ErrLeaseLost) || !strings.Contains(err.Error(), "unreachable") {
 			t.Errorf("the cause is hidden: %v", err)
@@ -145,12 +145,12 @@ func TestHolderThatCannotRenewStopsBeforeAnotherCanStart(t *testing.T) {
 	})
 }
 
-func TestRenewalWhoseAnswerIsLostKeepsTheLease(t *testing.T) {
+func TestRenewalWhoseResponseIsLostKeepsTheLease(t *testing.T) {
 	backend := &flaky{Backend: newDir(t)}
 	synctest.Test(t, func(t *testing.T) {
 		held, release := lock(t, backend)
 		defer release()
-		backend.mute.Store(true)
+		backend.loseResponse.Store(true)
 		time.Sleep(3 * time.Minute)
 		if held.Err() != nil {
 			t.Error(context.Cause(held))

@@ -13,9 +13,9 @@ import (
 	"github.com/drover-project/drover/test/testenv"
 )
 
-// awaitAPI says how long it took to get an answer over a new connection to the virtual IP.
+// awaitAPI returns how long it took to get an answer over a new connection to the virtual IP.
 func (r *rack) awaitAPI(t testing.TB, k testenv.Kube) time.Duration {
-	config, began := r.direct(t, k), time.Now()
+	config, began := r.vipConfig(t, k), time.Now()
 	testenv.Eventually(t, "the API", func() error {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
@@ -26,13 +26,13 @@ func (r *rack) awaitAPI(t testing.TB, k testenv.Kube) time.Duration {
 }
 
 // failOver cuts the power of the host that has the virtual IP.
-func (r *rack) failOver(t testing.TB, k testenv.Kube) (holder string, silence time.Duration) {
+func (r *rack) failOver(t testing.TB, k testenv.Kube) (holder string, downtime time.Duration) {
 	holders := r.holders(t)
 	if len(holders) != 1 {
 		t.Fatalf("the virtual IP is on %v", holders)
 	}
 	began := time.Now()
-	r.cut(t, holders[0])
+	r.powerOff(t, holders[0])
 	r.awaitAPI(t, k)
 	return holders[0], time.Since(began)
 }
@@ -43,10 +43,10 @@ func BenchmarkFailover(b *testing.B) {
 	r.Up(b)
 	k := r.kube(b)
 	baseline := r.awaitAPI(b, k)
-	_, silence := r.failOver(b, k)
-	b.ReportMetric(silence.Seconds(), "s")
+	_, downtime := r.failOver(b, k)
+	b.ReportMetric(downtime.Seconds(), "s")
 	b.ReportMetric(baseline.Seconds(), "baseline-s")
-	if silence > 10*time.Second {
-		b.Errorf("the API was silent for %s, which is more than 10 s", silence)
+	if downtime > 10*time.Second {
+		b.Errorf("the API was down for %s, which is more than 10 s", downtime)
 	}
 }

@@ -28,7 +28,7 @@ pools:
   web: {hosts: [%s]%s}
 `
 
-// step runs a part of a story, which ends at the first that fails.
+// step runs one part of a test, and ends the test if that fails.
 func step(t *testing.T, name string, do func()) {
 	t.Helper()
 	began := time.Now()
@@ -39,11 +39,12 @@ func step(t *testing.T, name string, do func()) {
 	}
 }
 
-// direct is a client with connections of its own to the virtual IP.
-func (r *rack) direct(t testing.TB, k testenv.Kube) *rest.Config {
+// vipConfig is for a client that connects straight to the virtual IP.
+func (r *rack) vipConfig(t testing.TB, k testenv.Kube) *rest.Config {
 	config, err := clientcmd.BuildConfigFromFlags("", k.Config)
 	testenv.Must(t, err)
-	config.QPS, config.Dial = -1, func(ctx context.Context, _, _ string) (net.Conn, error) {
+	config.QPS = -1
+	config.Dial = func(ctx context.Context, _, _ string) (net.Conn, error) {
 		return r.network.Dial(ctx, netip.AddrPortFrom(virtualIP, boot.APIPort))
 	}
 	return config
@@ -61,12 +62,12 @@ func TestLifecycle(t *testing.T) {
 	r := newRack(t, "cp1", "cp2", "cp3", "w1", "w2")
 	r.Write(t, threeAndTwo, "w1, w2", "")
 	r.console(t, "w2", "mkdir -p /srv/volume /opt/cni/bin && echo data >/srv/volume/file && touch /opt/cni/bin/theirs")
-	stock := map[string]string{}
+	original := map[string]string{}
 	for name := range r.running {
-		stock[name] = r.traces(t, name)
+		original[name] = r.leftovers(t, name)
 	}
-	wantStock := func(name string) {
-		if diff := cmp.Diff(stock[name], r.traces(t, name)); diff != "" {
+	wantUnchanged := func(name string) {
+		if diff := cmp.Diff(original[name], r.leftovers(t, name)); diff != "" {
 			t.Errorf("%s is not as it was (-before +after):\n%s", name, diff)
 		}
 	}
@@ -78,7 +79,7 @@ func TestLifecycle(t *testing.T) {
 		if plan := r.Run(t, "plan"); strings.Count(plan, "SHA256:") != 5 {
 			t.Errorf("the plan does not show five new host keys:\n%s", plan)
 		}
-		wantStock("cp1")
+		wantUnchanged("cp1")
 	})
 
 	var k testenv.Kube
@@ -101,7 +102,8 @@ func TestLifecycle(t *testing.T) {
 		r.Fails(t, "up --yes", "host cp1", "host key has changed")
 		r.trust(t, "cp1")
 		r.Up(t)
-		if r.wantHealthy(t, 5, 3); r.Status(t).ID != id || len(r.holders(t)) != 1 {
+		r.wantHealthy(t, 5, 3)
+		if r.Status(t).ID != id || len(r.holders(t)) != 1 {
 			t.Errorf("the cluster was %s and is %s, with the virtual IP on %v", id, r.Status(t).ID, r.holders(t))
 		}
 		k.AwaitPods(t, "app=web", 4)
@@ -115,16 +117,16 @@ func TestLifecycle(t *testing.T) {
 			t.Errorf("the nodes are %v", nodes)
 		}
 		k.AwaitPods(t, "app=web", 4)
-		wantStock("w2")
+		wantUnchanged("w2")
 	})
 
 	step(t, "down", func() {
 		r.Run(t, "down", "--yes")
-		for name := range stock {
-			wantStock(name)
+		for name := range original {
+			wantUnchanged(name)
 		}
 		if kept, _ := filepath.Glob(filepath.Join(r.Home(), "backups", "*.tar")); len(kept) != 1 {
-			t.Errorf("the last backups are %v", kept)
+			t.Errorf("the final backups are %v", kept)
 		}
 		r.Fails(t, "status", fmt.Sprint("cluster ", r.Name, " does not exist"))
 	})

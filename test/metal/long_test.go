@@ -30,14 +30,14 @@ func needLong(t *testing.T) {
 	}
 }
 
-// loadAPI reads and writes through the virtual IP, on a kept connection and on new ones, until it
-// is checked. No broken connection is retried. A stopping API server turns away, untouched, a request
-// that crosses its GOAWAY, and tells the client to send it again: only that is done, and counted.
+// loadAPI reads and writes through the virtual IP, on a kept connection and on new ones, until check
+// is called. A broken connection fails the test. The only retry, which is counted, is for a request that
+// a stopping API server rejects with Retry-After because it crossed the server's GOAWAY.
 func loadAPI(t *testing.T, config *rest.Config) (check func()) {
 	ctx, stop := context.WithCancel(t.Context())
 	var clients sync.WaitGroup
-	var answered, turnedAway atomic.Int64
-	t.Cleanup(func() { stop(); clients.Wait() })
+	var answered, retried atomic.Int64
+	t.Cleanup(clients.Wait) // t.Context has ended by then
 	for _, kept := range []bool{true, false} {
 		clients.Go(func() {
 			transport, err := rest.HTTPClientFor(config)
@@ -53,11 +53,12 @@ func loadAPI(t *testing.T, config *rest.Config) (check func()) {
 			api := client.CoreV1().RESTClient()
 			for n := 0; ctx.Err() == nil; n++ {
 				name := fmt.Sprint("written-", kept, "-", n)
-				for _, request := range []*rest.Request{api.Post().Body(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}}), api.Get().Name(name)} {
+				create := api.Post().Body(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}})
+				for _, request := range []*rest.Request{create, api.Get().Name(name)} {
 					request.Namespace("default").Resource("configmaps").MaxRetries(0).Timeout(30 * time.Second)
 					err := request.Do(context.Background()).Error()
 					if apierrors.IsServiceUnavailable(err) && err.Error() == "apiserver is shutting down" {
-						turnedAway.Add(1)
+						retried.Add(1)
 						time.Sleep(time.Second) // its Retry-After
 						err = request.Do(context.Background()).Error()
 					}
@@ -76,7 +77,8 @@ func loadAPI(t *testing.T, config *rest.Config) (check func()) {
 	return func() {
 		stop()
 		clients.Wait()
-		if t.Logf("made %d requests to the API, and was told to repeat %d", answered.Load(), turnedAway.Load()); answered.Load() < 100 {
+		t.Logf("made %d requests to the API, and was told to repeat %d", answered.Load(), retried.Load())
+		if answered.Load() < 100 {
 			t.Error("that is too few to show anything")
 		}
 	}
@@ -86,7 +88,7 @@ func TestUpgradeInPlace(t *testing.T) {
 	needLong(t)
 	r := newRack(t, "cp1", "cp2", "cp3", "w1", "w2")
 	r.Write(t, "kubernetes: \"1.33\"\n"+threeAndTwo, "w1, w2", "")
-	stock := r.traces(t, "cp1")
+	original := r.leftovers(t, "cp1")
 	var k testenv.Kube
 	step(t, "create", func() {
 		r.Up(t)
@@ -97,7 +99,7 @@ func TestUpgradeInPlace(t *testing.T) {
 
 	step(t, "upgrade under traffic, killed once on the way", func() {
 		traffic := testenv.StartTraffic(t, r.forward(t, 30080, addressOf("w1"), addressOf("w2")))
-		checkAPI := loadAPI(t, r.direct(t, k))
+		checkAPI := loadAPI(t, r.vipConfig(t, k))
 		r.Write(t, "kubernetes: \"1.34\"\n"+threeAndTwo, "w1, w2", "")
 		up := r.Start("up", "--yes")
 		up.AwaitOutput(t, "to stop")
@@ -121,8 +123,8 @@ func TestUpgradeInPlace(t *testing.T) {
 		r.Write(t, "kubernetes: \"1.34\"\n"+strings.Replace(threeAndTwo, "cp1, cp2, cp3", "cp3", 1), "w1, w2", "")
 		r.Up(t)
 		r.wantHealthy(t, 3, 1)
-		if left := r.traces(t, "cp1"); left != stock {
-			t.Errorf("cp1 had:\n%s\nand is left with:\n%s", stock, left)
+		if left := r.leftovers(t, "cp1"); left != original {
+			t.Errorf("cp1 had:\n%s\nand is left with:\n%s", original, left)
 		}
 		k.AwaitPods(t, "app=web", 4)
 	})
@@ -141,7 +143,9 @@ func TestADroppedHostThatStillRunsGivesUpTheVirtualIP(t *testing.T) {
 	}
 	r.Write(t, "controlPlane: {hosts: [%s]}", kept)
 	r.Up(t)
-	testenv.Eventually(t, "one holder", func() error { return testenv.Expect(slices.Equal(r.holders(t), []string{kept}), "%v", r.holders(t)) })
+	testenv.Eventually(t, "one holder", func() error {
+		return testenv.Expect(slices.Equal(r.holders(t), []string{kept}), "%v", r.holders(t))
+	})
 	r.awaitAPI(t, r.kube(t))
 }
 
@@ -152,13 +156,16 @@ func TestOneHostAtATime(t *testing.T) {
 	r.Write(t, file, "", "")
 	step(t, "create, killed once on the way", func() {
 		up := r.Start("up", "--yes")
-		testenv.Eventually(t, "a claim", func() error { _, err := r.try("cp1", "test -e /etc/drover/claim"); return err })
+		testenv.Eventually(t, "a claim", func() error {
+			_, err := r.tryConsole("cp1", "test -e /etc/drover/claim")
+			return err
+		})
 		up.Kill()
 		r.Up(t)
 	})
 	k := r.kube(t)
 
-	step(t, "a bad change reaches one host, which returns", func() {
+	step(t, "a bad change reaches one host, which is rolled back", func() {
 		r.Write(t, file, "", `, cloudInit: "#!/bin/sh\ntouch /srv/tried; echo no such disk; exit 3"`)
 		r.Fails(t, "up --yes", "cloudInit failed", "no such disk", "rolled back")
 		if tried := r.console(t, "w1", "ls /srv") + r.console(t, "w2", "ls /srv"); tried != "tried" {
@@ -179,7 +186,7 @@ func TestOneHostAtATime(t *testing.T) {
 		r.Write(t, file, "", "")
 		before := k.Node(t, "w1").Status.NodeInfo.BootID
 		roll := r.Start("roll", "web", "--node", "w1", "--yes")
-		// A container's reboot is its end.
+		// A container stops when it reboots.
 		testenv.Eventually(t, "the reboot", func() error { return testenv.Expect(r.running["w1"].Ended(), "it runs: %s", roll.Output()) })
 		r.start(t, "w1")
 		if result := roll.Result(); result.Err != nil {
@@ -214,8 +221,9 @@ func TestOwnBalancerAndDedicatedEtcd(t *testing.T) {
 	step(t, "roll etcd", func() {
 		before := r.Machines(t, "etcd")[0]
 		r.Run(t, "roll", "etcd", "--yes")
-		if r.wantHealthy(t, 3, 1); !r.Machines(t, "etcd")[0].Started.After(before.Started) {
-			t.Error("its host was not started anew")
+		r.wantHealthy(t, 3, 1)
+		if !r.Machines(t, "etcd")[0].Started.After(before.Started) {
+			t.Error("its host was not restarted")
 		}
 	})
 	for _, name := range []string{"cp2", "w1"} {

@@ -36,7 +36,7 @@ func addressOf(name string) netip.Addr {
 	return netip.AddrFrom4([4]byte{172, 29, 0, byte(10 + slices.Index(names, name))})
 }
 
-// rack is servers on a network with no way out. The operator can reach only the jump host's sshd.
+// rack is servers on a network with no egress. The operator can reach only the jump host's sshd.
 type rack struct {
 	*testenv.Cluster
 	host    machine.Host
@@ -44,7 +44,7 @@ type rack struct {
 	running map[string]process.ID
 }
 
-// provision is what whoever installs a server does: a user with sudo, and sshd.
+// provision sets up a new server with sshd and a user with sudo.
 const provision = `#!/bin/sh
 set -e
 useradd --create-home --shell /bin/bash --password '*' ops
@@ -71,7 +71,8 @@ Host *
 func newRack(t testing.TB, servers ...string) *rack {
 	dir, err := os.MkdirTemp("/var/tmp", "drover-rack")
 	testenv.Must(t, err)
-	r := &rack{running: map[string]process.ID{}, host: machine.Host{Cluster: strings.ToLower(rand.Text()[:12]), Dir: dir, RunDir: filepath.Join(dir, "run")}}
+	host := machine.Host{Cluster: strings.ToLower(rand.Text()[:12]), Dir: dir, RunDir: filepath.Join(dir, "run")}
+	r := &rack{running: map[string]process.ID{}, host: host}
 	pin := filepath.Join(r.host.RunDir, "net")
 	t.Cleanup(func() {
 		testenv.Must(t, errors.Join(r.host.StopAll(context.Background()), vnet.Remove(pin), os.RemoveAll(dir)))
@@ -80,12 +81,18 @@ func newRack(t testing.TB, servers ...string) *rack {
 	software := testenv.Bundle(t)
 	runc, _ := software.Manifest.Find(bundle.Program, "runc")
 	program, err := os.ReadFile(software.Path(runc))
-	testenv.Must(t, errors.Join(err, os.Mkdir("bin", 0o700), os.WriteFile(r.host.Runc(), program, 0o700), machine.CloneImage(t.Context(), testenv.CacheDir(), r.host.Image()), vnet.Create(pin, subnet)))
+	testenv.Must(t, err)
+	testenv.Must(t, os.Mkdir("bin", 0o700))
+	testenv.Must(t, os.WriteFile(r.host.Runc(), program, 0o700))
+	testenv.Must(t, machine.CloneImage(t.Context(), testenv.CacheDir(), r.host.Image()))
+	testenv.Must(t, vnet.Create(pin, subnet))
 	r.network, err = vnet.Open(pin)
 	testenv.Must(t, err)
 	t.Cleanup(func() { _ = r.network.Close() })
 
-	r.Cluster = &testenv.Cluster{Name: "rack", Dir: filepath.Join(dir, "a person's folder"), Binary: filepath.Join(root, "bin", "drover"), Source: testenv.Source()}
+	r.Cluster = &testenv.Cluster{
+		Name: "rack", Dir: filepath.Join(dir, "a person's folder"), Binary: filepath.Join(root, "bin", "drover"), Source: testenv.Source(),
+	}
 	testenv.Must(t, os.Mkdir(r.Dir, 0o700))
 	r.Run(t, "init", "metal", "--name", r.Name, "--key")
 	r.Target = fmt.Sprintf("metal: {virtualIP: %s, sshConfig: ssh_config, identityFile: rack-key}\nprotect: false", virtualIP)
@@ -97,7 +104,7 @@ func newRack(t testing.TB, servers ...string) *rack {
 	t.Cleanup(func() {
 		for _, name := range servers {
 			if _, runs := r.running[name]; runs && t.Failed() {
-				out, _ := r.try(name, "tail -n 25 "+boot.LogPath+"; journalctl -u drover-keeper -n 12 --no-pager; journalctl -u kubelet -n 6 --no-pager -o cat | cut -c-300")
+				out, _ := r.tryConsole(name, "tail -n 25 "+boot.LogPath+"; journalctl -u drover-keeper -n 12 --no-pager; journalctl -u kubelet -n 6 --no-pager -o cat | cut -c-300")
 				t.Logf("%s:\n%s", name, out)
 			}
 		}
@@ -112,7 +119,7 @@ func newRack(t testing.TB, servers ...string) *rack {
 	return r
 }
 
-// root is found before a test leaves the project's folder.
+// root is found before a test leaves the project's directory.
 var root = testenv.Root()
 
 func (r *rack) machine(name string) machine.Machine { return r.host.Machine("m-" + name) }
@@ -121,54 +128,58 @@ func (r *rack) machine(name string) machine.Machine { return r.host.Machine("m-"
 func (r *rack) start(t testing.TB, name string) {
 	key, err := os.ReadFile(filepath.Join(r.Dir, "rack-key.pub"))
 	testenv.Must(t, err)
-	seed := machine.Seed{Hostname: name, Address: addressOf(name), Resolver: vnet.Gateway(subnet), UserData: fmt.Sprintf(provision, boot.ShellQuote(string(key)))}
+	seed := machine.Seed{
+		Hostname: name, Address: addressOf(name), Resolver: vnet.Gateway(subnet), UserData: fmt.Sprintf(provision, boot.ShellQuote(string(key))),
+	}
 	testenv.Must(t, r.machine(name).Format(seed))
 	role := nodegroup.Worker
 	if strings.HasPrefix(name, "cp") {
 		role = nodegroup.ControlPlane
 	}
-	r.running[name], err = r.machine(name).Start(t.Context(), name, role, func(pid int) error { return r.network.Attach(pid, "v"+name, addressOf(name)) })
+	attach := func(pid int) error { return r.network.Attach(pid, "v"+name, addressOf(name)) }
+	r.running[name], err = r.machine(name).Start(t.Context(), name, role, attach)
 	testenv.Must(t, err)
 }
 
 func (r *rack) awaitSSH(t testing.TB, name string) {
 	testenv.Eventually(t, "sshd on "+name, func() error {
-		_, err := r.try(name, "systemctl is-active ssh && test -e /etc/sudoers.d/ops")
+		_, err := r.tryConsole(name, "systemctl is-active ssh && test -e /etc/sudoers.d/ops")
 		return err
 	})
 }
 
-// cut is a power cut: the link goes first, so that no connection is told.
-func (r *rack) cut(t testing.TB, name string) {
+// powerOff takes the link down first, so that no connection is closed cleanly.
+func (r *rack) powerOff(t testing.TB, name string) {
 	delete(r.running, name)
 	testenv.Must(t, errors.Join(r.network.Detach("v"+name), r.machine(name).Stop(t.Context())))
 }
 
 // reinstall gives a server an empty disk, and so a new host key and machine id.
 func (r *rack) reinstall(t testing.TB, name string) {
-	r.cut(t, name)
+	r.powerOff(t, name)
 	testenv.Must(t, r.machine(name).Destroy(t.Context()))
 	r.start(t, name)
 	r.awaitSSH(t, name)
 }
 
-// try runs a script at a server's console.
-func (r *rack) try(name, script string) (string, error) {
+// tryConsole runs a script at a server's console.
+func (r *rack) tryConsole(name, script string) (string, error) {
 	var out strings.Builder
-	err := r.machine(name).Exec(context.Background(), provider.Command{Args: []string{"sh", "-c", script}, Stdout: &out, Stderr: &out})
+	command := provider.Command{Args: []string{"sh", "-c", script}, Stdout: &out, Stderr: &out}
+	err := r.machine(name).Exec(context.Background(), command)
 	return strings.TrimSpace(out.String()), err
 }
 
 func (r *rack) console(t testing.TB, name, script string) string {
 	t.Helper()
-	out, err := r.try(name, script)
+	out, err := r.tryConsole(name, script)
 	if err != nil {
 		t.Fatalf("%s on %s: %v: %s", script, name, err, out)
 	}
 	return out
 }
 
-// trust is an operator's checking a new key at the console, and putting it in their own file.
+// trust reads a server's new key at its console, and adds it to the operator's known_hosts.
 func (r *rack) trust(t testing.TB, name string) {
 	line := addressOf(name).String() + " " + r.console(t, name, "cat "+boot.HostKeyPath) + "\n"
 	known, _ := os.ReadFile(filepath.Join(r.host.Dir, "known_hosts"))
@@ -187,18 +198,21 @@ func (r *rack) balance(t testing.TB, listener net.Listener, port uint16, to ...n
 	t.Cleanup(func() { _ = listener.Close() })
 	go func() {
 		for n := 0; ; n++ {
-			near, err := listener.Accept()
+			client, err := listener.Accept()
 			if err != nil {
 				return
 			}
 			go func() {
-				defer near.Close()
-				far, err := r.network.Dial(context.Background(), netip.AddrPortFrom(to[n%len(to)], port))
+				defer client.Close()
+				server, err := r.network.Dial(context.Background(), netip.AddrPortFrom(to[n%len(to)], port))
 				if err != nil {
 					return
 				}
-				go func() { _, _ = io.Copy(far, near); _ = far.Close() }()
-				_, _ = io.Copy(near, far)
+				go func() {
+					_, _ = io.Copy(server, client)
+					_ = server.Close()
+				}()
+				_, _ = io.Copy(client, server)
 			}()
 		}
 	}()
@@ -222,8 +236,8 @@ func (r *rack) holders(t testing.TB) (found []string) {
 	return found
 }
 
-// traces lists all on a server that drover or Kubernetes could have left.
-func (r *rack) traces(t testing.TB, name string) string {
+// leftovers lists everything on a server that drover or Kubernetes could have left.
+func (r *rack) leftovers(t testing.TB, name string) string {
 	return r.console(t, name, `find /etc /opt /usr/local /var/lib /var/log /run /home /root /srv -maxdepth 4 2>/dev/null |
 grep -iE 'drover|kube|cni|containerd|etcd|pods|containers|flannel|^/opt/|^/srv/' | grep -vE '^/run/(systemd|log)/|^/var/lib/(cloud|dpkg)/' | sort
 ip -o link | cut -d: -f2 | cut -d@ -f1; ip -o -4 address | awk '{print $4}'; ip route

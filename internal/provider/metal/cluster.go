@@ -21,7 +21,7 @@ import (
 	"github.com/drover-project/drover/internal/retry"
 )
 
-// metalCluster implements target.Servers.
+// metalCluster has the parts of a provider.Cluster.
 type metalCluster struct {
 	*metalProvider
 	identity provider.Identity
@@ -29,90 +29,90 @@ type metalCluster struct {
 	isolated atomic.Bool
 }
 
-// PipeCommand and KeepCommand are what drover is run as on a host, for a tunnel and for the keeper.
+// The subcommands that run on a host, for a tunnel and for the daemon.
 const (
 	PipeCommand   = "pipe"
 	DaemonCommand = "keep"
 )
 
-func (s *metalCluster) BootAccess() provider.BootAccess {
-	return provider.BootAccess{Platform: metalnode.Name, UpstreamDNS: !s.isolated.Load()}
+func (c *metalCluster) BootAccess() provider.BootAccess {
+	return provider.BootAccess{Platform: metalnode.Name, UpstreamDNS: !c.isolated.Load()}
 }
 
-func (s *metalCluster) Architectures(ctx context.Context) (map[string]string, error) {
-	c, err := s.readInventory(ctx)
+func (c *metalCluster) Architectures(ctx context.Context) (map[string]string, error) {
+	inv, err := c.readInventory(ctx)
 	if err != nil {
 		return nil, err
 	}
-	architectures, found := map[string]string{}, make([]facts, len(c.hosts))
-	_ = inParallel(c.hosts, func(i int, h host) (err error) { // the plan reports them
+	found := make([]facts, len(inv.hosts))
+	_ = inParallel(inv.hosts, func(i int, h host) (err error) { // the plan reports the errors
 		if h.err == nil && h.listed() {
 			found[i], err = h.facts(ctx)
 		}
 		return err
 	})
-	for _, group := range c.Groups {
+	architectures := map[string]string{}
+	for _, group := range inv.Groups {
 		architectures[group.Name] = group.Arch
 	}
 	for i, facts := range found {
-		if pool := c.hosts[i].pool; facts.arch == "amd64" || facts.arch == "arm64" {
+		if pool := inv.hosts[i].pool; facts.arch == "amd64" || facts.arch == "arm64" {
 			architectures[pool] = cmp.Or(architectures[pool], facts.arch)
-			s.isolated.CompareAndSwap(false, !facts.resolves)
+			c.isolated.CompareAndSwap(false, !facts.resolves)
 		}
 	}
 	return architectures, nil
 }
 
-func (s *metalCluster) List(ctx context.Context) (nodegroup.Inventory, error) {
+func (c *metalCluster) List(ctx context.Context) (nodegroup.Inventory, error) {
 	inventory := nodegroup.Inventory{At: time.Now()}
-	c, err := s.readInventory(ctx)
+	inv, err := c.readInventory(ctx)
 	if err != nil {
 		return inventory, err
 	}
 	sizes := map[string]int{}
-	for _, h := range c.hosts {
+	for _, h := range inv.hosts {
 		if h.member != nil {
 			inventory.Machines = append(inventory.Machines, h.machine())
 			sizes[h.member.Group]++
 		}
 	}
-	for _, group := range c.Groups {
-		inventory.Groups = append(inventory.Groups, nodegroup.Group{GroupSpec: group.GroupSpec, Strategy: nodegroup.InPlace, Desired: sizes[group.Name]})
+	for _, group := range inv.Groups {
+		observed := nodegroup.Group{GroupSpec: group.GroupSpec, Strategy: nodegroup.InPlace, Desired: sizes[group.Name]}
+		inventory.Groups = append(inventory.Groups, observed)
 	}
 	inventory.Cursor = resource.Digest(inventory.Groups) + resource.Digest(inventory.Machines)
 	return inventory, nil
 }
 
-func (s *metalCluster) Watch(ctx context.Context, seen nodegroup.Inventory) error {
-	for {
-		if !retry.Sleep(ctx, time.Second) {
-			return ctx.Err()
-		}
-		if now, err := s.List(ctx); err != nil || now.Cursor != seen.Cursor {
+func (c *metalCluster) Watch(ctx context.Context, seen nodegroup.Inventory) error {
+	for retry.Sleep(ctx, time.Second) {
+		if now, err := c.List(ctx); err != nil || now.Cursor != seen.Cursor {
 			return err
 		}
 	}
+	return ctx.Err()
 }
 
-// serverOf returns a member's server. One that did not answer a moment ago is asked again.
-func (s *metalCluster) serverOf(ctx context.Context, id string) (*server, error) {
-	h, _, err := s.findMember(ctx, id)
+// serverOf returns a member's server. It ignores an earlier failure to connect, so that the caller tries again.
+func (c *metalCluster) serverOf(ctx context.Context, id string) (*server, error) {
+	h, _, err := c.findMember(ctx, id)
 	if errors.Is(h.err, sshclient.ErrHostKey) || errors.Is(h.err, errDifferentMachine) {
 		return nil, hostError(h.Name, h.err)
 	}
 	return h.server, err
 }
 
-func (s *metalCluster) Console(ctx context.Context, id string) (string, error) {
-	server, err := s.serverOf(ctx, id)
+func (c *metalCluster) Console(ctx context.Context, id string) (string, error) {
+	server, err := c.serverOf(ctx, id)
 	if err != nil {
 		return "", err
 	}
 	return server.Run(ctx, "tail -c 16384 "+scriptPath(boot.LogPath))
 }
 
-func (s *metalCluster) Exec(ctx context.Context, id string, command provider.Command) error {
-	server, err := s.serverOf(ctx, id)
+func (c *metalCluster) Exec(ctx context.Context, id string, command provider.Command) error {
+	server, err := c.serverOf(ctx, id)
 	if err != nil {
 		return err
 	}
@@ -120,13 +120,15 @@ func (s *metalCluster) Exec(ctx context.Context, id string, command provider.Com
 	return server.Exec(ctx, command)
 }
 
-// DialAPI goes through a control-plane host: to the endpoint, or else to an API server itself.
-func (s *metalCluster) DialAPI(ctx context.Context) (net.Conn, error) {
-	c, err := s.readInventory(ctx)
+// DialAPI tunnels through a control-plane host to the endpoint, or else to an API server.
+func (c *metalCluster) DialAPI(ctx context.Context) (net.Conn, error) {
+	inv, err := c.readInventory(ctx)
 	if err != nil {
 		return nil, err
 	}
-	hosts := slices.DeleteFunc(c.hosts, func(h host) bool { return h.err != nil || !h.installed() || h.member.Role != nodegroup.ControlPlane })
+	hosts := slices.DeleteFunc(inv.hosts, func(h host) bool {
+		return h.err != nil || !h.installed() || h.member.Role != nodegroup.ControlPlane
+	})
 	if len(hosts) == 0 {
 		return nil, errors.New("no control-plane host answers")
 	}
@@ -137,25 +139,26 @@ func (s *metalCluster) DialAPI(ctx context.Context) (net.Conn, error) {
 		return 1
 	}
 	slices.SortStableFunc(hosts, func(a, b host) int { return busy(a) - busy(b) })
-	args := []string{scriptPath(boot.AgentPath), PipeCommand, s.identity.Endpoint}
+	args := []string{scriptPath(boot.AgentPath), PipeCommand, c.identity.Endpoint}
 	for _, h := range hosts {
 		args = append(args, h.member.Address.String())
 	}
-	near, far := net.Pipe()
-	piping, stop := context.WithCancel(context.WithoutCancel(ctx))
-	var complaint strings.Builder
+	local, remote := net.Pipe()
+	pipeCtx, stop := context.WithCancel(context.WithoutCancel(ctx))
+	var stderr strings.Builder
 	ended := make(chan error, 1)
 	go func() {
 		defer stop()
-		defer far.Close()
-		ended <- hosts[0].Exec(piping, provider.Command{Args: args, Stdin: notifyOnEOF{far, stop}, Stdout: far, Stderr: &complaint})
+		defer remote.Close()
+		ended <- hosts[0].Exec(pipeCtx, provider.Command{Args: args, Stdin: notifyOnEOF{remote, stop}, Stdout: remote, Stderr: &stderr})
 	}()
 	defer context.AfterFunc(ctx, stop)()
-	if _, err := near.Read(make([]byte, 1)); err != nil {
+	if _, err := local.Read(make([]byte, 1)); err != nil {
 		err = <-ended
-		return nil, fmt.Errorf("through %s: %s", hosts[0].Name, cmp.Or(strings.TrimPrefix(strings.TrimSpace(complaint.String()), "drover: "), fmt.Sprint(err)))
+		message := strings.TrimPrefix(strings.TrimSpace(stderr.String()), "drover: ")
+		return nil, fmt.Errorf("through %s: %s", hosts[0].Name, cmp.Or(message, fmt.Sprint(err)))
 	}
-	return near, nil
+	return local, nil
 }
 
 // notifyOnEOF calls end once there is no more to read.
@@ -173,24 +176,27 @@ func (e notifyOnEOF) Read(p []byte) (int, error) {
 }
 
 // checkEndpoint refuses to move the API, whose address is in every node's settings.
-func (s *metalCluster) checkEndpoint(ctx context.Context, c inventory) error {
-	wanted, virtual := cmp.Or(s.file.Metal.VirtualIP, s.file.Metal.Endpoint), s.file.Metal.VirtualIP != ""
-	// With neither, it is the address of the host that was listed first.
-	for _, h := range c.hosts {
-		if wanted == "" && h.pool == controlPlane && (h.member != nil && h.member.Address.String() == s.identity.Endpoint || s.hasAddress(ctx, h, s.identity.Endpoint)) {
-			wanted = s.identity.Endpoint
-		}
+func (c *metalCluster) checkEndpoint(ctx context.Context, inv inventory) error {
+	wanted := cmp.Or(c.file.Metal.VirtualIP, c.file.Metal.Endpoint)
+	hasEndpoint := func(h host) bool {
+		inRegistry := h.member != nil && h.member.Address.String() == c.identity.Endpoint
+		return h.pool == controlPlane && (inRegistry || c.hasAddress(ctx, h, c.identity.Endpoint))
 	}
-	if wanted != s.identity.Endpoint || len(c.Groups) > 0 && virtual != c.VirtualIP.IsValid() {
-		return s.file.Problem("metal", "the API is at %s, and neither that nor who holds it can change in a cluster that exists; `drover backup FILE` and `drover restore FILE` move the data to a new one", s.identity.Endpoint)
+	// With neither field, the endpoint is the address of the host that was listed first.
+	if wanted == "" && slices.ContainsFunc(inv.hosts, hasEndpoint) {
+		wanted = c.identity.Endpoint
+	}
+	virtual := c.file.Metal.VirtualIP != ""
+	if wanted != c.identity.Endpoint || len(inv.Groups) > 0 && virtual != inv.VirtualIP.IsValid() {
+		return c.file.Problem("metal", "the API is at %s, and neither that address nor whether it is a virtual IP can change in an existing cluster; `drover backup FILE` and `drover restore FILE` move the data to a new one", c.identity.Endpoint)
 	}
 	return nil
 }
 
-func (t *metalProvider) hasAddress(ctx context.Context, h host, address string) bool {
+func (p *metalProvider) hasAddress(ctx context.Context, h host, address string) bool {
 	if h.err != nil {
 		return false
 	}
 	facts, err := h.facts(ctx)
-	return err == nil && t.addressOf(facts).String() == address
+	return err == nil && p.addressOf(facts).String() == address
 }

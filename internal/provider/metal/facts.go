@@ -14,13 +14,13 @@ import (
 	"github.com/drover-project/drover/internal/node/boot"
 )
 
-// facts are what a host is like, apart from drover.
+// facts describe a host's hardware, system and network.
 type facts struct {
 	node, machineID, arch, kernel string
-	// system is the distribution's name, and family its id and those that it is like.
+	// system is the distribution's name, and family its ID and ID_LIKE.
 	system string
 	family []string
-	// skew is how far its clock is off, at the least.
+	// skew is a lower bound of its clock offset.
 	skew               time.Duration
 	freeDisk, memory   int64
 	swap, resolves     bool
@@ -34,7 +34,7 @@ type facts struct {
 	missing, modules   []string
 }
 
-// Paths whose presence tells something.
+// Paths that the probe looks for.
 const (
 	systemdPath   = "run/systemd/system"
 	containerPath = "run/systemd/container"
@@ -50,9 +50,11 @@ const (
 	kernelModules = "overlay br_netfilter vxlan nf_tables nft_compat ip_set xt_set"
 )
 
+var probedPaths = []string{systemdPath, containerPath, cgroup2Path, firewalldPath, hostsPath, resolverPath, resolvedPath}
+
 // probeScript changes nothing. It starts few programs, since fifty hosts may share a hypervisor.
 var probeScript = `set +e; exec 2>/dev/null
-for path in ` + strings.Join([]string{systemdPath, containerPath, cgroup2Path, firewalldPath, hostsPath, resolverPath, resolvedPath}, " ") + `; do [ -e $path ] && echo "present:$path"; done
+for path in ` + strings.Join(probedPaths, " ") + `; do [ -e $path ] && echo "present:$path"; done
 for dir in ` + strings.Join(boot.NodeDirs, " ") + `; do for path in .$dir/*; do
 	[ -e "$path" ] && [ "${path##*/}" != lost+found ] && echo "installed:$dir" && break
 done; done
@@ -71,7 +73,7 @@ echo disk:; df -Pk var/lib
 echo arch:; uname -m
 echo time:; date +%s`
 
-// facts asks once for each command.
+// facts probes the host once for each command.
 func (s *server) facts(ctx context.Context) (facts, error) {
 	s.probeLock.Lock()
 	defer s.probeLock.Unlock()
@@ -81,7 +83,8 @@ func (s *server) facts(ctx context.Context) (facts, error) {
 		if ctx.Err() != nil {
 			return facts{}, context.Cause(ctx)
 		}
-		s.probed, s.probeErr = new(readFacts(out, asked, time.Now())), err
+		s.probed = new(readFacts(out, asked, time.Now()))
+		s.probeErr = err
 	}
 	return *s.probed, s.probeErr
 }
@@ -153,7 +156,8 @@ func (f *facts) readOutput(command string, words []string, asked, answered time.
 	switch command {
 	case "address":
 		if prefix, err := netip.ParsePrefix(words[3]); err == nil && prefix.Addr().IsGlobalUnicast() {
-			f.addresses, f.links[prefix.Addr()] = append(f.addresses, prefix), words[1]
+			f.addresses = append(f.addresses, prefix)
+			f.links[prefix.Addr()] = words[1]
 		}
 	case "route":
 		if prefix, err := netip.ParsePrefix(words[0]); err == nil && prefix.Bits() >= 8 {
@@ -173,13 +177,13 @@ func (f *facts) readOutput(command string, words []string, asked, answered time.
 	}
 }
 
-// addressOf picks the address by which the cluster knows a host. It is not valid if there is no telling.
-func (t *metalProvider) addressOf(f facts) netip.Addr {
-	virtual, _ := netip.ParseAddr(t.file.Metal.VirtualIP)
-	own := slices.DeleteFunc(slices.Clone(f.addresses), func(p netip.Prefix) bool {
-		return p.Addr() == virtual && p.IsSingleIP() || t.file.Network.Pods.Contains(p.Addr())
+// addressOf picks the address by which the cluster knows a host. It is invalid if the choice is ambiguous.
+func (p *metalProvider) addressOf(f facts) netip.Addr {
+	virtual, _ := netip.ParseAddr(p.file.Metal.VirtualIP)
+	own := slices.DeleteFunc(slices.Clone(f.addresses), func(prefix netip.Prefix) bool {
+		return prefix.Addr() == virtual && prefix.IsSingleIP() || p.file.Network.Pods.Contains(prefix.Addr())
 	})
-	network := t.file.Metal.Network
+	network := p.file.Metal.Network
 	for _, fits := range []func(netip.Prefix) bool{
 		func(p netip.Prefix) bool { return p.Contains(virtual) },
 		func(p netip.Prefix) bool { return f.links[p.Addr()] == f.defaultLink },

@@ -20,166 +20,173 @@ var errNoHost = fmt.Errorf("the file lists no other host: %w", nodegroup.ErrNoCa
 
 func noGroup(name string) error { return fmt.Errorf("pool %s: %w", name, nodegroup.ErrNotFound) }
 
-func (s *metalCluster) PutGroup(ctx context.Context, spec provider.GroupConfig) error {
-	architectures, err := s.Architectures(ctx)
+func (c *metalCluster) PutGroup(ctx context.Context, spec provider.GroupConfig) error {
+	architectures, err := c.Architectures(ctx)
 	if err != nil {
 		return err
 	}
-	c, err := s.readInventory(ctx)
+	inv, err := c.readInventory(ctx)
 	if err != nil {
 		return err
 	}
-	var taken []host
-	err = s.updateRegistry(ctx, func(roster *metalnode.Registry) (err error) {
-		if group := roster.Group(spec.Name); group != nil {
+	var added []host
+	err = c.updateRegistry(ctx, func(registry *metalnode.Registry) (err error) {
+		if group := registry.Group(spec.Name); group != nil {
 			group.GroupSpec = spec.GroupSpec
 			return nil
 		}
-		roster.VirtualIP, _ = netip.ParseAddr(s.file.Metal.VirtualIP)
-		roster.Groups = append(roster.Groups, metalnode.Group{GroupSpec: spec.GroupSpec, Arch: cmp.Or(architectures[spec.Name], s.identity.Arch)})
-		taken, err = s.addMembers(ctx, roster, c.hosts, spec.Name, spec.Min)
+		registry.VirtualIP, _ = netip.ParseAddr(c.file.Metal.VirtualIP)
+		arch := cmp.Or(architectures[spec.Name], c.identity.Arch)
+		registry.Groups = append(registry.Groups, metalnode.Group{GroupSpec: spec.GroupSpec, Arch: arch})
+		added, err = c.addMembers(ctx, registry, inv.hosts, spec.Name, spec.Min)
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	return inParallel(taken, func(_ int, h host) error { return s.install(ctx, h, false) })
+	return inParallel(added, func(_ int, h host) error { return c.install(ctx, h, false) })
 }
 
-// addMembers adds some of a pool's listed hosts to the roster.
-func (s *metalCluster) addMembers(ctx context.Context, roster *metalnode.Registry, hosts []host, pool string, n int) (taken []host, err error) {
+// addMembers adds n of a pool's listed hosts to the registry.
+func (c *metalCluster) addMembers(ctx context.Context, registry *metalnode.Registry, hosts []host, pool string, n int) ([]host, error) {
+	var added []host
 	for _, h := range hosts {
-		if len(taken) == n || h.pool != pool || h.member != nil || slices.ContainsFunc(roster.Members, func(m metalnode.Member) bool { return m.Host == h.name }) {
+		inUse := h.member != nil || slices.ContainsFunc(registry.Members, func(m metalnode.Member) bool { return m.Host == h.name })
+		if len(added) == n || h.pool != pool || inUse {
 			continue
 		}
 		facts, err := h.facts(ctx)
 		if err != nil {
 			return nil, hostError(h.name, err)
 		}
-		group := roster.Group(pool)
+		group := registry.Group(pool)
 		h.member = &metalnode.Member{Role: group.Role, Host: h.name, Machine: nodegroup.Machine{
-			ID: "h-" + strings.ToLower(rand.Text()[:10]), Node: facts.node, Group: pool, Address: s.addressOf(facts),
+			ID: "h-" + strings.ToLower(rand.Text()[:10]), Node: facts.node, Group: pool, Address: c.addressOf(facts),
 			Revision: group.Revision, State: nodegroup.Running, Started: time.Now(),
 		}}
-		roster.Members, taken = append(roster.Members, *h.member), append(taken, h)
+		registry.Members = append(registry.Members, *h.member)
+		added = append(added, h)
 	}
-	if len(taken) < n {
+	if len(added) < n {
 		return nil, errNoHost
 	}
-	return taken, nil
+	return added, nil
 }
 
-func (s *metalCluster) DeleteGroup(ctx context.Context, name string) error {
-	return s.updateRegistry(ctx, func(roster *metalnode.Registry) error {
-		if roster.Group(name) == nil {
+func (c *metalCluster) DeleteGroup(ctx context.Context, name string) error {
+	return c.updateRegistry(ctx, func(registry *metalnode.Registry) error {
+		if registry.Group(name) == nil {
 			return noGroup(name)
-		} else if slices.ContainsFunc(roster.Members, func(m metalnode.Member) bool { return m.Group == name }) {
+		}
+		if slices.ContainsFunc(registry.Members, func(m metalnode.Member) bool { return m.Group == name }) {
 			return fmt.Errorf("pool %s still has hosts", name)
 		}
-		roster.Groups = slices.DeleteFunc(roster.Groups, func(g metalnode.Group) bool { return g.Name == name })
+		registry.Groups = slices.DeleteFunc(registry.Groups, func(g metalnode.Group) bool { return g.Name == name })
 		return nil
 	})
 }
 
-// Add returns once the host's agent runs. If it is cut off, the next plan finds the host half installed.
-func (s *metalCluster) Add(ctx context.Context, pool, _, token string) error {
-	c, err := s.readInventory(ctx)
+// Add returns once the host's agent runs. If it is interrupted, the next plan finishes the installation.
+func (c *metalCluster) Add(ctx context.Context, pool, _, token string) error {
+	inv, err := c.readInventory(ctx)
 	if err != nil {
 		return err
 	}
-	var taken []host
-	err = s.updateRegistry(ctx, func(roster *metalnode.Registry) (err error) {
-		group := roster.Group(pool)
+	var added []host
+	err = c.updateRegistry(ctx, func(registry *metalnode.Registry) (err error) {
+		group := registry.Group(pool)
 		if group == nil {
 			return noGroup(pool)
-		} else if slices.Contains(group.Tokens, token) {
+		}
+		if slices.Contains(group.Tokens, token) {
 			return nil
 		}
-		const remembered = 64
-		group.Tokens = append(group.Tokens[max(0, len(group.Tokens)-remembered):], token)
-		taken, err = s.addMembers(ctx, roster, c.hosts, pool, 1)
+		const maxTokens = 64
+		group.Tokens = append(group.Tokens[max(0, len(group.Tokens)-maxTokens):], token)
+		added, err = c.addMembers(ctx, registry, inv.hosts, pool, 1)
 		return err
 	})
-	if err != nil || len(taken) == 0 {
+	if err != nil || len(added) == 0 {
 		return err
 	}
-	if err := s.install(ctx, taken[0], false); err != nil {
-		// Calling again would not try again, so the run is told to give up.
+	if err := c.install(ctx, added[0], false); err != nil {
+		// A retry with the same token would do nothing, so make the roll give up.
 		return fmt.Errorf("%w (%w)", err, nodegroup.ErrNoCapacity)
 	}
 	return nil
 }
 
-// CancelAdd has nothing to take back, since a launch is over when it returns.
-func (s *metalCluster) CancelAdd(ctx context.Context, pool string) error {
-	roster, _, err := metalnode.ReadRegistry(ctx, s.store)
-	if err == nil && roster.Group(pool) == nil {
+// CancelAdd has nothing to cancel, since Add is synchronous.
+func (c *metalCluster) CancelAdd(ctx context.Context, pool string) error {
+	registry, _, err := metalnode.ReadRegistry(ctx, c.store)
+	if err == nil && registry.Group(pool) == nil {
 		return noGroup(pool)
 	}
 	return err
 }
 
-func (s *metalCluster) Remove(ctx context.Context, id string, shrink bool) error {
-	h, _, err := s.findMember(ctx, id)
+func (c *metalCluster) Remove(ctx context.Context, id string, shrink bool) error {
+	h, _, err := c.findMember(ctx, id)
 	if err != nil {
 		return err
 	}
-	// A control-plane host that is still listed, as in a restore, goes on keeping the store.
-	keeps := h.member.Role == nodegroup.ControlPlane && h.listed()
-	// One that the file has dropped may be beyond reach for good.
+	// A control-plane host that is still listed, as in a restore, keeps its replica.
+	keepsReplica := h.member.Role == nodegroup.ControlPlane && h.listed()
+	// A host that the file no longer lists may never be reachable again.
 	reachable := h.err == nil || h.listed()
 	if reachable {
-		if err := s.reset(ctx, h.server); err != nil {
+		if err := c.reset(ctx, h.server); err != nil {
 			return err
 		}
 	}
-	if h.member.Role == nodegroup.ControlPlane && !keeps {
-		if err := s.removeReplica(ctx, *h.member); err != nil {
+	if h.member.Role == nodegroup.ControlPlane && !keepsReplica {
+		if err := c.removeReplica(ctx, *h.member); err != nil {
 			return err
 		}
 	}
-	if reachable && !keeps {
-		if err := s.uninstall(ctx, h.server); err != nil {
+	if reachable && !keepsReplica {
+		if err := c.uninstall(ctx, h.server); err != nil {
 			return err
 		}
 	}
-	err = s.updateRegistry(ctx, func(roster *metalnode.Registry) error {
-		roster.Members = slices.DeleteFunc(roster.Members, func(m metalnode.Member) bool { return m.ID == id })
+	err = c.updateRegistry(ctx, func(registry *metalnode.Registry) error {
+		registry.Members = slices.DeleteFunc(registry.Members, func(m metalnode.Member) bool { return m.ID == id })
 		return nil
 	})
 	if err != nil || shrink || !h.listed() {
 		return err
 	}
-	return s.Add(ctx, h.member.Group, "", "after-"+id)
+	return c.Add(ctx, h.member.Group, "", "after-"+id)
 }
 
-func (s *metalCluster) SetMarks(ctx context.Context, id string, marks nodegroup.Marks) error {
-	h, _, err := s.findMember(ctx, id)
+func (c *metalCluster) SetMarks(ctx context.Context, id string, marks nodegroup.Marks) error {
+	h, _, err := c.findMember(ctx, id)
 	if err != nil {
 		return err
 	}
 	if !h.listed() {
-		// Observe makes this one up, so that listing the host again is enough to keep it.
+		// List derives this mark and it is not stored, so that listing the host again is enough to keep it.
 		marks.Surplus = ""
 	}
-	return s.updateMember(ctx, id, func(m *metalnode.Member) { m.Marks = marks })
+	return c.updateMember(ctx, id, func(m *metalnode.Member) { m.Marks = marks })
 }
 
-func (s *metalCluster) Reconfigure(ctx context.Context, id string) error {
-	h, roster, err := s.findMember(ctx, id)
+func (c *metalCluster) Reconfigure(ctx context.Context, id string) error {
+	h, registry, err := c.findMember(ctx, id)
 	if err != nil {
 		return err
 	}
 	if h.err != nil || !h.installed() {
 		return hostError(h.Name, cmp.Or(h.err, errors.New("it has been wiped; run `drover up` again")))
 	}
-	config, err := bootConfig(roster.Group(h.member.Group))
+	config, err := bootConfig(registry.Group(h.member.Group))
 	if err != nil {
 		return err
 	}
-	config.Start.AlreadyNode, config.Start.Reboot = true, s.file.Metal.Reboot
-	if err := h.modify(ctx, checkClaimScript(s.claimOf(*h.member))+startScript(config)); err != nil {
+	config.Start.AlreadyNode = true
+	config.Start.Reboot = c.file.Metal.Reboot
+	if err := h.modify(ctx, checkClaimScript(c.claimOf(*h.member))+startScript(config)); err != nil {
 		return hostError(h.Name, err)
 	}
-	return s.updateMember(ctx, id, func(m *metalnode.Member) { m.Revision, m.Started = config.Start.Revision, config.Start.At })
+	return c.updateMember(ctx, id, func(m *metalnode.Member) { m.Revision, m.Started = config.Start.Revision, config.Start.At })
 }

@@ -4,23 +4,17 @@ import (
 	"context"
 	"crypto/ed25519"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
-	"os"
 	"path"
-	"path/filepath"
 	"slices"
-	"sync"
+	"strings"
 	"time"
 
 	"golang.org/x/crypto/ssh"
 
-	"github.com/drover-project/drover/internal/bundle"
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/metal/metalnode"
-	"github.com/drover-project/drover/internal/store"
 )
 
 const (
@@ -43,26 +37,26 @@ OOMScoreAdjust=-900
 WantedBy=multi-user.target`
 )
 
-// writeFileScript is a script that replaces a file with a line or more of text.
+// writeFileScript returns a script that atomically replaces a file.
 func writeFileScript(file, text string) string {
 	return fmt.Sprintf("printf '%%s\\n' %s >%s.new; sync %[2]s.new; mv %[2]s.new %[2]s\n", boot.ShellQuote(text), file)
 }
 
 func writeJSONScript[T any](file string, value T) string {
-	text, _ := json.Marshal(value) // plain data
+	text, _ := json.Marshal(value) // cannot fail for these types
 	return writeFileScript(file, string(text))
 }
 
-func (s *metalCluster) claimOf(member metalnode.Member) string {
-	return s.identity.ID + " " + s.file.Name + " " + member.ID
+func (c *metalCluster) claimOf(member metalnode.Member) string {
+	return c.identity.ID + " " + c.file.Name + " " + member.ID
 }
 
-// checkClaimScript is a script that stops unless the host has this claim. A name may have come to lead elsewhere.
+// checkClaimScript returns a script that fails unless the host has this claim, since its name may resolve to another machine.
 func checkClaimScript(claim string) string {
 	return fmt.Sprintf("read -r claim <%s; [ \"$claim\" = %s ] || { echo \"it is claimed as $claim\"; exit 1; }\n", claimPath, boot.ShellQuote(claim))
 }
 
-// bootConfig is a group's template, as a start that begins now.
+// bootConfig returns a group's template, with the current time as its start.
 func bootConfig(group *metalnode.Group) (config boot.Config, err error) {
 	if err := json.Unmarshal([]byte(group.UserData), &config); err != nil {
 		return config, fmt.Errorf("reading the template of pool %s: %w", group.Name, err)
@@ -71,21 +65,21 @@ func bootConfig(group *metalnode.Group) (config boot.Config, err error) {
 	return config, nil
 }
 
-// startScript hands the agent a start. The log begins anew, so that all in it is about this one.
+// startScript restarts the agent with a new configuration. It rotates the log, so that the log is about this start only.
 func startScript(config boot.Config) string {
 	summary := config.Start
 	summary.Script = ""
-	text, _ := json.Marshal(summary) // plain data
-	// Stopped first, so that the old agent cannot take a step with the new settings.
+	text, _ := json.Marshal(summary) // cannot fail for these types
+	// Stop the old agent first, so that it cannot act on the new settings.
 	return "systemctl stop drover 2>/dev/null || true\n" +
 		fmt.Sprintf("[ ! -e %s ] || mv %[1]s %[1]s.1\n", scriptPath(boot.LogPath)) +
 		writeJSONScript(scriptPath(boot.ConfigPath), config) + writeFileScript(completePath, summary.Token()+" "+string(text)) +
 		scriptPath(boot.AgentPath) + " agent install || { rm " + completePath + "; exit 1; }\n"
 }
 
-// install makes a member's host what the roster says that it is. It is safe to repeat. again is set
-// if Kubernetes may know the node from before.
-func (s *metalCluster) install(ctx context.Context, h host, again bool) (err error) {
+// install brings a member's host to the state in the registry. It is idempotent. alreadyNode is set if
+// Kubernetes may have the node from an earlier installation.
+func (c *metalCluster) install(ctx context.Context, h host, alreadyNode bool) (err error) {
 	defer func() { err = hostError(h.Name, err) }()
 	facts, err := h.facts(ctx)
 	if err != nil {
@@ -98,151 +92,92 @@ func (s *metalCluster) install(ctx context.Context, h host, again bool) (err err
 	var member metalnode.Member
 	var config boot.Config
 	credential := metalnode.Credential{Key: private}
-	err = s.updateRegistry(ctx, func(roster *metalnode.Registry) (err error) {
-		m := roster.Member(h.member.ID)
-		if config, err = bootConfig(roster.Group(m.Group)); err != nil {
+	err = c.updateRegistry(ctx, func(registry *metalnode.Registry) (err error) {
+		m := registry.Member(h.member.ID)
+		config, err = bootConfig(registry.Group(m.Group))
+		if err != nil {
 			return err
 		}
-		m.Host, m.Node, m.Address, m.Key, m.HostKeys = h.Name, facts.node, s.addressOf(facts), public, facts.hostKeys
+		config.Start.AlreadyNode = alreadyNode
+		m.Host = h.Name
+		m.Node = facts.node
+		m.Address = c.addressOf(facts)
+		m.Key = public
+		m.HostKeys = facts.hostKeys
 		if key := h.NewKey(); key != nil && !slices.Contains(m.HostKeys, ssh.FingerprintSHA256(key)) {
 			m.HostKeys = append(m.HostKeys, ssh.FingerprintSHA256(key))
 		}
-		m.Revision, m.Started, m.Marks = config.Start.Revision, config.Start.At, nodegroup.Marks{}
-		member, credential.Machine, config.Start.AlreadyNode = *m, m.Machine, again
-		for _, other := range roster.Members {
+		m.Revision, m.Started = config.Start.Revision, config.Start.At
+		m.Marks = nodegroup.Marks{}
+		member = *m
+		credential.Machine = m.Machine
+		for _, other := range registry.Members {
 			if other.Role == nodegroup.ControlPlane {
 				credential.Daemons = append(credential.Daemons, other.Address)
 			}
 		}
-		if roster.VirtualIP.IsValid() {
-			credential.Daemons = append(credential.Daemons, roster.VirtualIP)
+		if registry.VirtualIP.IsValid() {
+			credential.Daemons = append(credential.Daemons, registry.VirtualIP)
 		}
 		return nil
 	})
 	if err != nil {
 		return err
 	}
-	// It may be a host that left the cluster while it was down, and still has its old self.
+	// A host that was removed while it was down still has its old installation.
 	if seen := h.status(ctx, 0); seen.claim.machineID != member.ID {
-		if err := s.reset(ctx, h.server); err != nil {
+		if err := c.reset(ctx, h.server); err != nil {
 			return err
 		}
-		if member.Role != nodegroup.ControlPlane && seen.claim.replicaOwner == s.file.Name {
-			if err := s.uninstall(ctx, h.server); err != nil {
+		if member.Role != nodegroup.ControlPlane && seen.claim.replicaOwner == c.file.Name {
+			if err := c.uninstall(ctx, h.server); err != nil {
 				return err
 			}
 		}
 	}
-	claim := s.claimOf(member)
-	err = h.modify(ctx, fmt.Sprintf("(umask 022; mkdir -p %s %s %s)\n[ -s %s ] || { %s}\n",
-		path.Dir(claimPath), scriptPath(boot.BinDir), scriptPath(path.Dir(boot.StoreDir)), claimPath, writeFileScript(claimPath, claim))+checkClaimScript(claim))
-	if err == nil {
-		err = s.sendAgent(ctx, h.server, facts.arch)
+	claim := c.claimOf(member)
+	dirs := strings.Join([]string{path.Dir(claimPath), scriptPath(boot.BinDir), scriptPath(path.Dir(boot.StoreDir))}, " ")
+	writeClaim := fmt.Sprintf("(umask 022; mkdir -p %s)\n[ -s %s ] || { %s}\n", dirs, claimPath, writeFileScript(claimPath, claim))
+	if err := h.modify(ctx, writeClaim+checkClaimScript(claim)); err != nil {
+		return err
+	}
+	if err := c.sendAgent(ctx, h.server, facts.arch); err != nil {
+		return err
 	}
 	script := checkClaimScript(claim) + writeJSONScript(scriptPath(metalnode.CredentialPath), credential)
-	if err == nil && member.Role == nodegroup.ControlPlane {
-		err = s.addReplica(ctx, h.server, member)
-		script += "(umask 022; " + writeFileScript(daemonUnitPath, daemonUnit) + ")\nsystemctl enable --quiet " + daemonUnitName + "\nsystemctl restart " + daemonUnitName + "\n"
-	}
-	if err != nil {
-		return err
+	if member.Role == nodegroup.ControlPlane {
+		if err := c.addReplica(ctx, h.server, member); err != nil {
+			return err
+		}
+		script += "(umask 022; " + writeFileScript(daemonUnitPath, daemonUnit) + ")\n"
+		script += "systemctl enable --quiet " + daemonUnitName + "\nsystemctl restart " + daemonUnitName + "\n"
 	}
 	return h.modify(ctx, script+startScript(config))
 }
 
-// sendAgent takes the agent from the host's own copy of the store if it can, and otherwise uploads it.
-func (s *metalCluster) sendAgent(ctx context.Context, server *server, arch string) error {
-	settings, _, err := store.Read[boot.Settings](ctx, s.store, store.SettingsKey)
-	if err != nil {
-		return err
-	}
-	agent := settings.Software[arch].Agent
-	receive := fmt.Sprintf(`>%[1]s.new
-[ "$(sha256sum <%[1]s.new)" = %[2]s ] || { echo "the agent arrived damaged" >&2; exit 1; }
-chmod 755 %[1]s.new; sync %[1]s.new; mv %[1]s.new %[1]s`, scriptPath(boot.AgentPath), boot.ShellQuote(agent.SHA256+"  -"))
-	own := boot.ShellQuote(path.Join(scriptPath(boot.StoreDir), "files", agent.SHA256))
-	if _, err := server.Run(ctx, "[ -e "+own+" ]"); err == nil {
-		return server.Stream(ctx, "cat "+own+receive, nil, nil)
-	}
-	local, err := s.localAgent(ctx, agent)
-	if err != nil {
-		return fmt.Errorf("fetching the agent: %w", err)
-	}
-	file, err := os.Open(local)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	select {
-	case s.uploads <- struct{}{}:
-		defer func() { <-s.uploads }()
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-	return server.Stream(ctx, "cat "+receive, file, nil)
-}
-
-// localAgent returns the path of an agent on this machine: this very program, or a copy from the store.
-func (t *metalProvider) localAgent(ctx context.Context, agent bundle.File) (string, error) {
-	t.mu.Lock()
-	if t.agents[agent.SHA256] == nil {
-		t.agents[agent.SHA256] = sync.OnceValues(func() (string, error) { return t.fetchAgent(ctx, agent) })
-	}
-	fetch := t.agents[agent.SHA256]
-	t.mu.Unlock()
-	return fetch()
-}
-
-func (t *metalProvider) fetchAgent(ctx context.Context, agent bundle.File) (local string, err error) {
-	if self, err := os.Executable(); err == nil {
-		if file, _ := boot.DescribeFile(self, agent.Name, agent.Kind); file.SHA256 == agent.SHA256 {
-			return self, nil
-		}
-	}
-	t.mu.Lock()
-	if t.tempDir == "" {
-		t.tempDir, err = os.MkdirTemp("", "drover-agent")
-	}
-	local = filepath.Join(t.tempDir, filepath.Base(agent.SHA256))
-	t.mu.Unlock()
-	if err != nil {
-		return "", err
-	}
-	content, err := t.store.Open(ctx, store.BlobKey(agent.SHA256))
-	if err != nil {
-		return "", err
-	}
-	defer content.Close()
-	file, err := os.Create(local)
-	if err != nil {
-		return "", err
-	}
-	_, err = io.Copy(file, content)
-	return local, errors.Join(err, file.Close())
-}
-
-// reset takes the node off a host, if this cluster has claimed it. The agent's program and a copy
-// of the store stay, and the keeper goes on running.
-func (s *metalCluster) reset(ctx context.Context, server *server) error {
+// reset removes the node from a host, if this cluster has claimed it. On a host with a replica, the
+// replica and drover's binary stay, and the daemon keeps running.
+func (c *metalCluster) reset(ctx context.Context, server *server) error {
 	seen := server.status(ctx, 0)
-	if seen.err != nil || seen.claim.clusterID != s.identity.ID {
+	if seen.err != nil || seen.claim.clusterID != c.identity.ID {
 		return hostError(server.Name, seen.err)
 	}
-	script := fmt.Sprintf("rm -f %s\n[ ! -x %s ] || %[2]s agent reset\nrm -f %s %s", completePath, scriptPath(boot.AgentPath), scriptPath(boot.ConfigPath), scriptPath(metalnode.CredentialPath))
+	script := fmt.Sprintf("rm -f %s\n[ ! -x %s ] || %[2]s agent reset\nrm -f %s %s",
+		completePath, scriptPath(boot.AgentPath), scriptPath(boot.ConfigPath), scriptPath(metalnode.CredentialPath))
 	if err := server.Stream(ctx, script, nil, nil); err != nil {
 		return hostError(server.Name, fmt.Errorf("resetting it: %w", err))
 	}
-	// With no store to say whose the rest is, the claim must outlast it.
+	// Without a replica only the claim identifies the owner, so it is removed last, with everything else.
 	if seen.claim.replicaOwner == "" {
 		return hostError(server.Name, server.modify(ctx, uninstallScript))
 	}
 	return hostError(server.Name, server.modify(ctx, "rm -rf "+path.Dir(claimPath)))
 }
 
-// uninstall removes what a reset leaves on a host that kept this cluster's store.
-func (s *metalCluster) uninstall(ctx context.Context, server *server) error {
+// uninstall removes what a reset leaves on a host with a replica of this cluster's store.
+func (c *metalCluster) uninstall(ctx context.Context, server *server) error {
 	seen := server.status(ctx, 0)
-	if seen.err != nil || seen.claim.replicaOwner != s.file.Name || seen.claim.clusterID != "" {
+	if seen.err != nil || seen.claim.replicaOwner != c.file.Name || seen.claim.clusterID != "" {
 		return hostError(server.Name, seen.err)
 	}
 	return hostError(server.Name, server.modify(ctx, uninstallScript))
@@ -250,4 +185,5 @@ func (s *metalCluster) uninstall(ctx context.Context, server *server) error {
 
 var uninstallScript = fmt.Sprintf(`if [ -e %s ]; then systemctl disable --quiet --now %s; rm %[1]s; systemctl daemon-reload; fi
 rm -rf %[3]s; rm -f %[4]s/id; rm -rf %[5]s %[6]s`,
-	daemonUnitPath, daemonUnitName, scriptPath(path.Dir(boot.BinDir)), scriptPath(boot.StoreDir), scriptPath(path.Dir(boot.StoreDir)), path.Dir(claimPath))
+	daemonUnitPath, daemonUnitName, scriptPath(path.Dir(boot.BinDir)),
+	scriptPath(boot.StoreDir), scriptPath(path.Dir(boot.StoreDir)), path.Dir(claimPath))

@@ -25,11 +25,11 @@ import (
 func TestConformance(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, "a", "w1", "w2", "w3")
-	site := r.publish(r.command("a", "w1, w2, w3"))
+	cluster := r.publish(r.command("a", "w1, w2, w3"))
 	conformance.Run(t, conformance.Bed{
-		Fleet: site.Nodes, Groups: site.Groups, Group: group,
-		Kill:   func(id string) { r.servers[r.machine(site, id).Node].SetDown(true) },
-		Revive: func(id string) { r.servers[r.machine(site, id).Node].SetDown(false) },
+		Fleet: cluster.Nodes, Groups: cluster.Groups, Group: group,
+		Kill:   func(id string) { r.servers[r.machine(cluster, id).Node].SetDown(true) },
+		Revive: func(id string) { r.servers[r.machine(cluster, id).Node].SetDown(false) },
 	})
 }
 
@@ -38,7 +38,7 @@ func TestStoreConformance(t *testing.T) {
 	storetest.Run(t, func(t *testing.T) store.Backend { return newRig(t, "a", "b", "c").command("a, b, c", "").Store() })
 }
 
-func TestAWipedFirstHostRejoinsAndNeverFoundsAnew(t *testing.T) {
+func TestAWipedFirstHostRejoinsAndCreatesNoSecondStore(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, "a", "b", "c", "w")
 	before := r.machine(r.create("a, b, c", "w"), "a")
@@ -49,8 +49,8 @@ func TestAWipedFirstHostRejoinsAndNeverFoundsAnew(t *testing.T) {
 	if _, _, err := store.Lock(t.Context(), r.command("a, b, c", "w").Store(), "up"); !errors.Is(err, quorum.ErrNoQuorum) {
 		t.Errorf("with the survivors down, taking the lock returned %v", err)
 	}
-	if strays, err := r.command("a", "w").OrphanedClusterIDs(t.Context()); !slices.Equal(strays, []string{"id1"}) {
-		t.Errorf("a file without the survivors finds clusters %v, %v", strays, err)
+	if ids, err := r.command("a", "w").OrphanedClusterIDs(t.Context()); !slices.Equal(ids, []string{"id1"}) {
+		t.Errorf("a file without the survivors finds clusters %v, %v", ids, err)
 	}
 	if diff := cmp.Diff(wiped, r.disk("a")); diff != "" {
 		t.Error(diff)
@@ -59,9 +59,10 @@ func TestAWipedFirstHostRejoinsAndNeverFoundsAnew(t *testing.T) {
 	r.servers["b"].SetDown(false)
 	r.servers["c"].SetDown(false)
 	r.converge(r.command("a, b, c", "w"), "update host a")
-	// It counts again: the store now outlives another.
+	// Host a has a vote again, so the store survives the loss of b.
 	r.wipe("b")
-	if after := r.machine(r.command("a, b, c", "w").Open(r.identity), "a"); after.ID != before.ID || !after.Boot.Done || !after.Started.After(before.Started) {
+	after := r.machine(r.command("a, b, c", "w").Open(r.identity), "a")
+	if after.ID != before.ID || !after.Boot.Done || !after.Started.After(before.Started) {
 		t.Errorf("it was %+v, and is %+v", before, after)
 	}
 }
@@ -85,13 +86,13 @@ func TestHostKeysAreShownRecordedAndKept(t *testing.T) {
 	r.home = t.TempDir()
 	r.converge(r.command("a", "w"))
 	r.servers["w"].ChangeKeys()
-	// The colleague has recorded no key, and goes by the cluster's.
+	// The colleague has recorded no key, and relies on the cluster's.
 	for _, r.home = range []string{r.home, operator} {
 		command := r.command("a", "w")
 		_, err := r.plan(command)
 		r.wantError(err, "host w: its SSH host key has changed")
-		site := command.Open(r.identity)
-		if err := site.Exec(t.Context(), r.machine(site, "w").ID, provider.Command{Args: []string{"true"}}); !errors.Is(err, sshclient.ErrHostKey) {
+		cluster := command.Open(r.identity)
+		if err := cluster.Exec(t.Context(), r.machine(cluster, "w").ID, provider.Command{Args: []string{"true"}}); !errors.Is(err, sshclient.ErrHostKey) {
 			t.Errorf("a command on it returned %v", err)
 		}
 	}
@@ -122,23 +123,23 @@ func TestAHostThatIsDownCanLeaveAndComeBack(t *testing.T) {
 	r.converge(r.command("a, b, c", "w"))
 
 	command := r.command("a, b, d", "w")
-	site := command.Open(r.identity)
-	gone := r.machine(site, "c")
+	cluster := command.Open(r.identity)
+	gone := r.machine(cluster, "c")
 	if !gone.Unlisted || gone.Marks.Surplus != nodegroup.Unwanted {
 		t.Errorf("a host that the file has dropped is %+v", gone)
 	}
-	r.must(site.Nodes.SetMarks(t.Context(), gone.ID, gone.Marks))
+	r.must(cluster.Nodes.SetMarks(t.Context(), gone.ID, gone.Marks))
 	if kept := r.machine(r.command("a, b, c", "w").Open(r.identity), "c"); kept.Marks != (nodegroup.Marks{}) {
 		t.Errorf("listed again, it has marks %+v", kept.Marks)
 	}
-	r.must(site.Nodes.Add(t.Context(), controlPlane, "", "d"))
-	r.must(site.Nodes.Remove(t.Context(), gone.ID, true))
+	r.must(cluster.Nodes.Add(t.Context(), controlPlane, "", "d"))
+	r.must(cluster.Nodes.Remove(t.Context(), gone.ID, true))
 	r.servers["a"].SetDown(true)
 	r.machine(r.command("a, b, d", "w").Open(r.identity), "d")
 
 	r.servers["c"].SetDown(false)
-	site = r.command("a, b, d", "w, c").Open(r.identity)
-	r.must(site.Nodes.Add(t.Context(), pool, "", "c"))
+	cluster = r.command("a, b, d", "w, c").Open(r.identity)
+	r.must(cluster.Nodes.Add(t.Context(), pool, "", "c"))
 	for path := range r.disk("c") {
 		if strings.Contains(path, "store") || strings.Contains(path, "keeper") {
 			t.Errorf("as a worker it still has %s", path)
@@ -159,10 +160,13 @@ func TestDownLeavesEachHostAsItWas(t *testing.T) {
 		if err != nil {
 			return err
 		}
-		return errors.Join(plan.Apply(t.Context(), func(resource.Change, bool) {}), command.DeleteStore(t.Context()))
+		if err := plan.Apply(t.Context(), func(resource.Change, bool) {}); err != nil {
+			return err
+		}
+		return command.DeleteStore(t.Context())
 	}
 
-	r.name = "namesake"
+	r.name = "other"
 	if err := down(r.command("a, b, c", "w1, w2")); err == nil || len(r.disk("w1")) == len(stock["w1"]) {
 		t.Errorf("another cluster's file took these hosts down: %v", err)
 	}
@@ -170,7 +174,7 @@ func TestDownLeavesEachHostAsItWas(t *testing.T) {
 	r.servers["w1"].SetDown(true)
 	r.wantError(down(r.command("a, b, c", "w1, w2")), "host w1", "take it out of the file")
 	r.servers["w1"].SetDown(false)
-	// An earlier `down` was cut off near its end, and the file has since dropped a host.
+	// An earlier `down` was interrupted near its end, and the file has since dropped a host.
 	r.wipe("a")
 	r.wipe("b")
 	r.must(down(r.command("a, b, c", "w1")))
@@ -191,7 +195,7 @@ func TestTheAPIsAddressCannotChange(t *testing.T) {
 	r.wantError(err, "the API is at 192.0.2.200")
 }
 
-func TestTheStoreIsNotSentToAHostWhoseKeyNobodyKnows(t *testing.T) {
+func TestTheStoreIsNotSentToAHostWithAnUnknownKey(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, "a", "b", "c")
 	r.create("a, b, c", "")
@@ -205,7 +209,7 @@ func TestTheStoreIsNotSentToAHostWhoseKeyNobodyKnows(t *testing.T) {
 	}
 }
 
-func TestNoStoreIsFoundedOnAHostThatIsInUse(t *testing.T) {
+func TestNoStoreIsCreatedOnAHostThatIsInUse(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, "a", "w", "kubeadm")
 	r.create("a", "w")
@@ -214,16 +218,17 @@ func TestNoStoreIsFoundedOnAHostThatIsInUse(t *testing.T) {
 	for _, name := range []string{"w", "kubeadm"} {
 		before := r.disk(name)
 		_, _, err := store.Lock(t.Context(), r.command(name, "").Store(), "down")
-		if r.wantError(err, "it is in use"); !cmp.Equal(before, r.disk(name)) {
+		r.wantError(err, "it is in use")
+		if !cmp.Equal(before, r.disk(name)) {
 			t.Errorf("%s was changed", name)
 		}
 	}
 }
 
-func TestTheLastControlPlaneHostCarriesTheStoreToNewOnes(t *testing.T) {
+func TestTheStoreMovesFromTheLastSurvivorToNewHosts(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, "a", "b", "c", "d", "e")
-	// The keeper on c would do this.
+	// The daemon on c would do this.
 	r.must(r.create("a, b, c", "").Groups.(*metalCluster).store.Repair(t.Context(), quorum.Disk(r.servers["c"].Root+boot.StoreDir)))
 	r.servers["a"].SetDown(true)
 	r.servers["b"].SetDown(true)
@@ -232,11 +237,11 @@ func TestTheLastControlPlaneHostCarriesTheStoreToNewOnes(t *testing.T) {
 
 	// This is what a restore does.
 	r.lost = "a, b"
-	site := r.command("c, d, e", "").Open(r.identity)
+	cluster := r.command("c, d, e", "").Open(r.identity)
 	for _, node := range []string{"a", "b", "c"} {
-		r.must(site.Nodes.Remove(t.Context(), r.machine(site, node).ID, true))
+		r.must(cluster.Nodes.Remove(t.Context(), r.machine(cluster, node).ID, true))
 	}
-	r.must(inParallel([]string{"1", "2", "3"}, func(_ int, token string) error { return site.Nodes.Add(t.Context(), controlPlane, "", token) }))
+	r.must(inParallel([]string{"1", "2", "3"}, func(_ int, token string) error { return cluster.Nodes.Add(t.Context(), controlPlane, "", token) }))
 	r.lost = ""
 	r.servers["c"].SetDown(true)
 	if m := r.machine(r.command("c, d, e", "").Open(r.identity), "e"); !m.Boot.Done {
@@ -244,18 +249,18 @@ func TestTheLastControlPlaneHostCarriesTheStoreToNewOnes(t *testing.T) {
 	}
 }
 
-func TestANameThatNowLeadsToAnotherMemberResetsNothing(t *testing.T) {
+func TestRemovingANameThatResolvesToAnotherMemberResetsNothing(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, "a", "w1", "w2")
 	r.create("a", "w1, w2")
 	config, err := os.ReadFile(r.Config)
 	r.must(err)
 	r.must(os.WriteFile(r.Config, fmt.Appendf(nil, "Host w1\n  Port %d\nHost *\n%s", r.servers["w2"].Port, config), 0o600))
-	before, site := r.disk("w2"), r.command("a", "w1").Open(r.identity)
-	if dropped := r.machine(site, "w1"); dropped.Unlisted {
-		r.must(site.Nodes.Remove(t.Context(), dropped.ID, true))
+	before, cluster := r.disk("w2"), r.command("a", "w1").Open(r.identity)
+	if dropped := r.machine(cluster, "w1"); dropped.Unlisted {
+		r.must(cluster.Nodes.Remove(t.Context(), dropped.ID, true))
 	}
-	if diff := cmp.Diff(before, r.disk("w2")); diff != "" || r.machine(site, "w1").ID != "" {
+	if diff := cmp.Diff(before, r.disk("w2")); diff != "" || r.machine(cluster, "w1").ID != "" {
 		t.Errorf("want w1 forgotten and w2 untouched:\n%s", diff)
 	}
 }

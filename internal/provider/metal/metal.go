@@ -1,7 +1,7 @@
-// Package metal runs a cluster on servers that are reached by SSH. The control-plane hosts keep
-// its store, so the file and SSH access are all that an operator needs.
+// Package metal runs a cluster on servers that are reached by SSH. By default the control-plane hosts
+// keep its store, so an operator needs only the file and SSH access.
 //
-// Scripts run in a host's root folder, and name its files relative to that.
+// Scripts run in a host's root directory, and their paths are relative to it.
 package metal
 
 import (
@@ -36,10 +36,10 @@ type metalProvider struct {
 	// entries are the file's hosts, the control plane's first.
 	entries []hostEntry
 
-	// registryLock orders this process's changes to the roster, and keeping those to the store's members.
+	// registryLock serializes this process's changes to the registry, and replicasLock those to the store's members.
 	registryLock, replicasLock sync.Mutex
 
-	// uploads limits how many hosts share this machine's link.
+	// uploads limits the number of concurrent uploads.
 	uploads chan struct{}
 
 	mu      sync.Mutex
@@ -51,23 +51,25 @@ type metalProvider struct {
 	tempDir string
 }
 
-// hostEntry is one host of the file, and its path there.
+// hostEntry is one host of the file, with its path in the file.
 type hostEntry struct{ name, pool, path string }
 
 const controlPlane = string(nodegroup.ControlPlane)
 
-// New returns the hosts of the cluster in file. ask lets ssh prompt a person. The caller must Close it.
-func New(cluster *spec.Cluster, home string, ask bool) *metalProvider {
+// New returns the provider of the cluster in file. ask lets ssh prompt the user. The caller must Close it.
+func New(cluster *spec.Cluster, home string, ask bool) provider.Provider {
 	file := metalconfig.FileOf(cluster)
-	t := &metalProvider{file: file, uploads: make(chan struct{}, 8), servers: map[string]*server{}, agents: map[string]func() (string, error){}}
-	t.ssh = &sshclient.OpenSSH{
+	p := &metalProvider{
+		file: file, uploads: make(chan struct{}, 8), servers: map[string]*server{}, agents: map[string]func() (string, error){},
+	}
+	p.ssh = &sshclient.OpenSSH{
 		Config: file.Beside(file.Metal.SSHConfig), Identity: file.Beside(file.Metal.IdentityFile),
 		KnownHosts: filepath.Join(home, "known_hosts"), Ask: ask,
 	}
-	t.store = &quorum.Store{Cluster: file.Name, Peers: t.peers, Bootstrap: t.createReplicas, Lost: file.Metal.Lost}
+	p.store = &quorum.Store{Cluster: file.Name, Peers: p.peers, Bootstrap: p.createReplicas, Lost: file.Metal.Lost}
 	list := func(pool, path string, hosts []string) {
 		for i, name := range hosts {
-			t.entries = append(t.entries, hostEntry{name, pool, fmt.Sprintf("%s.hosts.%d", path, i)})
+			p.entries = append(p.entries, hostEntry{name, pool, fmt.Sprintf("%s.hosts.%d", path, i)})
 		}
 	}
 	list(controlPlane, "controlPlane", file.ControlPlane.Hosts)
@@ -77,18 +79,18 @@ func New(cluster *spec.Cluster, home string, ask bool) *metalProvider {
 	for _, pool := range slices.Sorted(maps.Keys(file.Pools)) {
 		list(pool, "pools."+pool, file.Pools[pool].Hosts)
 	}
-	return t
+	return p
 }
 
 // Close logs out of the hosts.
-func (t *metalProvider) Close() error {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return errors.Join(t.ssh.Close(), os.RemoveAll(t.tempDir))
+func (p *metalProvider) Close() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return errors.Join(p.ssh.Close(), os.RemoveAll(p.tempDir))
 }
 
 // Check leaves the hosts to the plan, since most commands work with some of them down.
-func (t *metalProvider) Check(context.Context) error {
+func (p *metalProvider) Check(context.Context) error {
 	if _, err := exec.LookPath("ssh"); err != nil {
 		return fmt.Errorf("a metal cluster needs OpenSSH's client: %w", err)
 	}
@@ -96,12 +98,12 @@ func (t *metalProvider) Check(context.Context) error {
 }
 
 // Store implements provider.Provider.
-func (t *metalProvider) Store() store.Backend { return operatorStore{t.store, t} }
+func (p *metalProvider) Store() store.Backend { return operatorStore{p.store, p} }
 
 // OrphanedClusterIDs implements provider.Provider.
-func (t *metalProvider) OrphanedClusterIDs(ctx context.Context) (ids []string, err error) {
-	for _, h := range t.listedHosts(ctx) {
-		if h.claim.clusterName == t.file.Name {
+func (p *metalProvider) OrphanedClusterIDs(ctx context.Context) (ids []string, err error) {
+	for _, h := range p.listedHosts(ctx) {
+		if h.claim.clusterName == p.file.Name {
 			ids = append(ids, h.claim.clusterID)
 		}
 	}
@@ -109,25 +111,25 @@ func (t *metalProvider) OrphanedClusterIDs(ctx context.Context) (ids []string, e
 	return slices.Compact(ids), ctx.Err()
 }
 
-// Place checks every host, since the addresses are theirs.
-func (t *metalProvider) Place(ctx context.Context) (boot.Placement, error) {
-	hosts := t.listedHosts(ctx)
-	if _, err := t.preflight(ctx, inventory{hosts: hosts}, ""); err != nil {
+// Place checks every host, since the cluster's addresses come from them.
+func (p *metalProvider) Place(ctx context.Context) (boot.Placement, error) {
+	hosts := p.listedHosts(ctx)
+	if _, err := p.preflight(ctx, inventory{hosts: hosts}, ""); err != nil {
 		return boot.Placement{}, err
 	}
 	first, err := hosts[0].facts(ctx)
 	if err != nil {
 		return boot.Placement{}, err
 	}
-	endpoint := cmp.Or(t.file.Metal.VirtualIP, t.file.Metal.Endpoint, t.addressOf(first).String())
+	endpoint := cmp.Or(p.file.Metal.VirtualIP, p.file.Metal.Endpoint, p.addressOf(first).String())
 	server := "https://" + net.JoinHostPort(endpoint, strconv.Itoa(boot.APIPort))
-	// drover goes by SSH, which works also where the operator has no route to the hosts.
+	// drover tunnels through SSH, which also works where the operator has no route to the hosts.
 	return boot.Placement{Arch: first.arch, Endpoint: endpoint, Server: server, Private: true}, nil
 }
 
 // Open implements provider.Provider.
-func (t *metalProvider) Open(cluster provider.Identity) provider.Cluster {
-	s := &metalCluster{metalProvider: t, identity: cluster}
+func (p *metalProvider) Open(cluster provider.Identity) provider.Cluster {
+	s := &metalCluster{metalProvider: p, identity: cluster}
 	return provider.Cluster{
 		Nodes:  nodegroup.Driver{Groups: s, SetMarks: s.SetMarks, Watch: s.Watch, Reconfigure: s.Reconfigure, Console: s.Console},
 		Groups: s, Resources: s.Resources, BootAccess: s.BootAccess, Exec: s.Exec, Architectures: s.Architectures, DialAPI: s.DialAPI,
@@ -144,4 +146,11 @@ func inParallel[T any](items []T, do func(i int, item T) error) error {
 	}
 	calls.Wait()
 	return errors.Join(errs...)
+}
+
+func hostError(name string, err error) error {
+	if err != nil {
+		return fmt.Errorf("host %s: %w", name, err)
+	}
+	return nil
 }

@@ -25,7 +25,7 @@ func TestEveryProblemOfEveryHostIsReportedAtOnce(t *testing.T) {
 	faults := []struct {
 		name  string
 		cause func(name string)
-		says  string
+		want  string
 	}{
 		{"password", program("sudo", "echo sudo: a password is required >&2; exit 1"), "it needs root, or sudo without a password: give its user `NOPASSWD: ALL`"},
 		{"down", func(name string) { r.servers[name].SetDown(true) }, ""},
@@ -54,7 +54,8 @@ func TestEveryProblemOfEveryHostIsReportedAtOnce(t *testing.T) {
 	for _, fault := range faults {
 		r.add(fault.name)
 		fault.cause(fault.name)
-		names, want = append(names, fault.name), append(want, "host "+fault.name+": "+fault.says)
+		names = append(names, fault.name)
+		want = append(want, "host "+fault.name+": "+fault.want)
 	}
 	names = append(names, fmt.Sprint("127.0.0.1:", r.servers["good"].Port))
 	before := r.disk("good")
@@ -68,7 +69,7 @@ func TestEveryProblemOfEveryHostIsReportedAtOnce(t *testing.T) {
 	}
 }
 
-func TestAPasswordOnOneControlPlaneHostFailsOnceWithTheRest(t *testing.T) {
+func TestASudoPasswordOnAControlPlaneHostIsReportedWithTheOtherProblems(t *testing.T) {
 	r := newRig(t, "a", "b", "c", "w")
 	r.servers["b"].Program("sudo", "echo sudo: a password is required >&2; exit 1")
 	r.servers["c"].Program("sudo", "exit 127")
@@ -77,7 +78,8 @@ func TestAPasswordOnOneControlPlaneHostFailsOnceWithTheRest(t *testing.T) {
 	before := r.disk("a")
 	// This is the first thing that `up` does.
 	err := store.CheckUnlocked(t.Context(), r.command("a, b, c", "w").Store())
-	if r.wantError(err, "host b: it needs root", "NOPASSWD", "host w: swap"); strings.Count(fmt.Sprint(err), "host ") != 2 {
+	r.wantError(err, "host b: it needs root", "NOPASSWD", "host w: swap")
+	if strings.Count(fmt.Sprint(err), "host ") != 2 {
 		t.Errorf("want two problems, got: %v", err)
 	}
 	if diff := cmp.Diff(before, r.disk("a")); diff != "" {
@@ -97,14 +99,15 @@ func TestPoolsMayDifferInArchitectureAndHostsInNetwork(t *testing.T) {
 	if want := "host w joins conformance as w (192.0.2.7, Rocky Linux 9.6, arm64)"; len(plan.Notes) != 2 || plan.Notes[1] != want {
 		t.Errorf("the notes are %q", plan.Notes)
 	}
-	site := &metalCluster{metalProvider: command}
-	found, err := site.Architectures(t.Context())
-	if err != nil || found[controlPlane] != "amd64" || found[pool] != "arm64" || site.BootAccess().UpstreamDNS {
-		t.Errorf("found %v, %v, and %+v", found, err, site.BootAccess())
+	cluster := &metalCluster{metalProvider: command}
+	found, err := cluster.Architectures(t.Context())
+	r.must(err)
+	if found[controlPlane] != "amd64" || found[pool] != "arm64" || cluster.BootAccess().UpstreamDNS {
+		t.Errorf("found %v, %v, and %+v", found, err, cluster.BootAccess())
 	}
 }
 
-// BenchmarkCheckHosts logs in to each host afresh, over a link with 100 ms more for each round trip.
+// BenchmarkCheckHosts logs in to each host again, over a link with 100 ms more for each round trip.
 func BenchmarkCheckHosts(b *testing.B) {
 	r := newRig(b)
 	r.Latency = 100 * time.Millisecond
@@ -116,7 +119,8 @@ func BenchmarkCheckHosts(b *testing.B) {
 	took := map[int]time.Duration{}
 	for b.Loop() {
 		for _, hosts := range []int{5, 50} {
-			command, began := r.command(strings.Join(names[:3], ", "), strings.Join(names[3:hosts], ", ")), time.Now()
+			command := r.command(strings.Join(names[:3], ", "), strings.Join(names[3:hosts], ", "))
+			began := time.Now()
 			_, err := command.Place(b.Context())
 			took[hosts] += time.Since(began)
 			r.must(err)
@@ -126,12 +130,13 @@ func BenchmarkCheckHosts(b *testing.B) {
 	ratio := took[50].Seconds() / took[5].Seconds()
 	b.ReportMetric(took[5].Seconds()/float64(b.N), "s/5-hosts")
 	b.ReportMetric(took[50].Seconds()/float64(b.N), "s/50-hosts")
-	if b.ReportMetric(ratio, "ratio"); ratio > 2 {
+	b.ReportMetric(ratio, "ratio")
+	if ratio > 2 {
 		b.Errorf("50 hosts took %.2f times as long as 5 (%s against %s, in %d rounds)", ratio, took[50], took[5], b.N)
 	}
 }
 
-func TestAHostThatMayStillRunIsNotForgotten(t *testing.T) {
+func TestAMemberThatMayStillRunStaysInTheRegistry(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, "a", "b", "c", "w1", "w2")
 	r.create("a", "w1, w2")

@@ -21,42 +21,42 @@ import (
 // operatorStore is the store as an operator uses it.
 type operatorStore struct {
 	*quorum.Store
-	t *metalProvider
+	p *metalProvider
 }
 
 // Put also records the host keys that the plan showed: the first write is the lock, which is
 // taken once the plan is approved.
-func (v operatorStore) Put(ctx context.Context, key string, data []byte, when store.Version) (store.Version, error) {
-	v.t.mu.Lock()
-	vetted := v.t.keysToRecord
-	v.t.keysToRecord = nil
-	v.t.mu.Unlock()
-	for _, server := range vetted {
+func (o operatorStore) Put(ctx context.Context, key string, data []byte, when store.Version) (store.Version, error) {
+	o.p.mu.Lock()
+	servers := o.p.keysToRecord
+	o.p.keysToRecord = nil
+	o.p.mu.Unlock()
+	for _, server := range servers {
 		if err := server.Record(); err != nil {
 			return "", fmt.Errorf("recording the key of %s: %w", server.Name, err)
 		}
 	}
-	return v.Store.Put(ctx, key, data, when)
+	return o.Store.Put(ctx, key, data, when)
 }
 
-func (v operatorStore) Get(ctx context.Context, key string) ([]byte, store.Version, error) {
-	data, version, err := v.Store.Get(ctx, key)
-	return data, version, v.explain(ctx, err)
+func (o operatorStore) Get(ctx context.Context, key string) ([]byte, store.Version, error) {
+	data, version, err := o.Store.Get(ctx, key)
+	return data, version, o.explain(ctx, err)
 }
 
-func (v operatorStore) Open(ctx context.Context, key string) (io.ReadCloser, error) {
-	content, err := v.Store.Open(ctx, key)
-	return content, v.explain(ctx, err)
+func (o operatorStore) Open(ctx context.Context, key string) (io.ReadCloser, error) {
+	content, err := o.Store.Open(ctx, key)
+	return content, o.explain(ctx, err)
 }
 
-// explain reports what is wrong with every host, if a command cannot even start for some of them.
-func (v operatorStore) explain(ctx context.Context, err error) error {
-	if !errors.Is(err, quorum.ErrNoQuorum) || v.CompletesWrites.Load() {
+// explain reports what is wrong with every host, if a command fails to get a quorum before its first write.
+func (o operatorStore) explain(ctx context.Context, err error) error {
+	if !errors.Is(err, quorum.ErrNoQuorum) || o.CompletesWrites.Load() {
 		return err
 	}
-	hosts := v.t.listedHosts(ctx)
-	if !slices.ContainsFunc(hosts, func(h host) bool { return h.claim.clusterName == v.Cluster || h.claim.replicaOwner == v.Cluster }) {
-		if _, problems := v.t.preflight(ctx, inventory{hosts: hosts}, ""); problems != nil {
+	hosts := o.p.listedHosts(ctx)
+	if !slices.ContainsFunc(hosts, func(h host) bool { return h.claim.clusterName == o.Cluster || h.claim.replicaOwner == o.Cluster }) {
+		if _, problems := o.p.preflight(ctx, inventory{hosts: hosts}, ""); problems != nil {
 			return problems
 		}
 	}
@@ -75,42 +75,45 @@ type trustedReplica struct {
 	store  *quorum.Store
 }
 
-func (g trustedReplica) Vote(ctx context.Context, request quorum.Request) (quorum.State, error) {
-	if request.Document != nil && !g.server.keyTrusted.Load() {
-		if _, err := g.server.Run(ctx, ":"); err != nil {
+func (r trustedReplica) Vote(ctx context.Context, request quorum.Request) (quorum.State, error) {
+	if request.Document != nil && !r.server.keyTrusted.Load() {
+		if _, err := r.server.Run(ctx, ":"); err != nil {
 			return quorum.State{}, err
 		}
-		roster, _, err := metalnode.ReadRegistry(ctx, g.store.Latest())
-		key := g.server.NewKey()
-		knows := func(m metalnode.Member) bool { return slices.Contains(m.HostKeys, ssh.FingerprintSHA256(key)) }
-		if key != nil && len(roster.Members) > 0 && !slices.ContainsFunc(roster.Members, knows) || err != nil {
-			return quorum.State{}, cmp.Or(err, sshclient.ErrHostKey)
+		registry, _, err := metalnode.ReadRegistry(ctx, r.store.Latest())
+		if err != nil {
+			return quorum.State{}, err
 		}
-		g.server.keyTrusted.Store(true)
+		key := r.server.NewKey()
+		hasKey := func(m metalnode.Member) bool { return slices.Contains(m.HostKeys, ssh.FingerprintSHA256(key)) }
+		if key != nil && len(registry.Members) > 0 && !slices.ContainsFunc(registry.Members, hasKey) {
+			return quorum.State{}, sshclient.ErrHostKey
+		}
+		r.server.keyTrusted.Store(true)
 	}
-	return g.Shell.Vote(ctx, request)
+	return r.Shell.Vote(ctx, request)
 }
 
-func (t *metalProvider) peers(voters []quorum.Member) (peers []quorum.Peer) {
-	names := slices.Clone(t.file.ControlPlane.Hosts)
+func (p *metalProvider) peers(voters []quorum.Member) (peers []quorum.Peer) {
+	names := slices.Clone(p.file.ControlPlane.Hosts)
 	for _, voter := range voters {
-		if !slices.Contains(names, voter.Host) && !slices.Contains(t.file.Metal.Lost, voter.Host) {
+		if !slices.Contains(names, voter.Host) && !slices.Contains(p.file.Metal.Lost, voter.Host) {
 			names = append(names, voter.Host)
 		}
 	}
 	for _, name := range names {
-		peers = append(peers, quorum.Peer{Host: name, Replica: trustedReplica{t.server(name).replica(), t.server(name), t.store}})
+		peers = append(peers, quorum.Peer{Host: name, Replica: trustedReplica{p.server(name).replica(), p.server(name), p.store}})
 	}
 	return peers
 }
 
 // createReplicas is called only once every control-plane host has said that it has no store.
-func (t *metalProvider) createReplicas(ctx context.Context) ([]quorum.Member, error) {
-	// A `down` gets here with no plan's checks before it.
-	err := inParallel(t.file.ControlPlane.Hosts, func(_ int, name string) error {
-		facts, err := t.server(name).facts(ctx)
-		seen := t.server(name).status(ctx, 0)
-		if owner := cmp.Or(seen.claim.clusterName, seen.claim.replicaOwner); owner != t.file.Name && (owner != "" || len(facts.installed) > 0) {
+func (p *metalProvider) createReplicas(ctx context.Context) ([]quorum.Member, error) {
+	// `down` gets here without the preflight checks.
+	err := inParallel(p.file.ControlPlane.Hosts, func(_ int, name string) error {
+		facts, err := p.server(name).facts(ctx)
+		seen := p.server(name).status(ctx, 0)
+		if owner := cmp.Or(seen.claim.clusterName, seen.claim.replicaOwner); owner != p.file.Name && (owner != "" || len(facts.installed) > 0) {
 			return hostError(name, errors.New("it is in use, and not by this cluster"))
 		}
 		return hostError(name, cmp.Or(err, seen.err))
@@ -118,89 +121,97 @@ func (t *metalProvider) createReplicas(ctx context.Context) ([]quorum.Member, er
 	if err != nil {
 		return nil, err
 	}
-	members := make([]quorum.Member, len(t.file.ControlPlane.Hosts))
-	return members, inParallel(t.file.ControlPlane.Hosts, func(i int, name string) error {
-		facts, err := t.server(name).facts(ctx)
+	members := make([]quorum.Member, len(p.file.ControlPlane.Hosts))
+	return members, inParallel(p.file.ControlPlane.Hosts, func(i int, name string) error {
+		facts, err := p.server(name).facts(ctx)
 		if err == nil {
-			members[i] = quorum.Member{Host: name, Address: t.addressOf(facts)}
-			members[i].ID, err = t.server(name).replica().Create(ctx, t.file.Name)
+			members[i] = quorum.Member{Host: name, Address: p.addressOf(facts)}
+			members[i].ID, err = p.server(name).replica().Create(ctx, p.file.Name)
 		}
 		return hostError(name, err)
 	})
 }
 
-// addReplica makes a control-plane host a member of the store, in place of any that it was before.
-func (t *metalProvider) addReplica(ctx context.Context, server *server, member metalnode.Member) error {
-	t.replicasLock.Lock()
-	defer t.replicasLock.Unlock()
-	document, err := t.store.Read(ctx)
+// addReplica makes a control-plane host a member of the store, replacing any earlier replica on it.
+func (p *metalProvider) addReplica(ctx context.Context, server *server, member metalnode.Member) error {
+	p.replicasLock.Lock()
+	defer p.replicasLock.Unlock()
+	document, err := p.store.Read(ctx)
 	if err != nil {
 		return err
 	}
-	roster, _, err := metalnode.ReadRegistry(ctx, document)
+	registry, _, err := metalnode.ReadRegistry(ctx, document)
 	if err != nil {
 		return err
 	}
 	state, err := server.replica().Vote(ctx, quorum.Request{})
-	if err == nil && !slices.ContainsFunc(document.Members, func(m quorum.Member) bool { return m.ID == state.ID }) {
-		if err = server.replica().Erase(ctx); err == nil {
-			state.ID, err = server.replica().Create(ctx, t.file.Name)
-		}
-	}
 	if err != nil {
 		return err
 	}
+	if !document.HasMember(state.ID) {
+		if err := server.replica().Erase(ctx); err != nil {
+			return err
+		}
+		state.ID, err = server.replica().Create(ctx, p.file.Name)
+		if err != nil {
+			return err
+		}
+	}
 	self := quorum.Member{ID: state.ID, Host: server.Name, Address: member.Address}
 	if slices.Contains(document.Members, self) {
-		return t.store.SetMembers(ctx, document.Members)
+		return p.store.SetMembers(ctx, document.Members)
 	}
-	// The store may have been founded on a host that the file then dropped, before it became a machine.
-	var strays []quorum.Member
+	// The store may have been created on a host that was removed from the file before it was installed.
+	var unused []quorum.Member
 	members := slices.DeleteFunc(slices.Clone(document.Members), func(m quorum.Member) bool {
 		if m.ID == self.ID || m.Host == self.Host || m.Address == self.Address {
 			return true
 		}
-		inUse := slices.ContainsFunc(roster.Members, func(r metalnode.Member) bool { return r.Role == nodegroup.ControlPlane && r.Address == m.Address })
-		if !inUse && !slices.Contains(t.file.ControlPlane.Hosts, m.Host) {
-			strays = append(strays, m)
+		inUse := slices.ContainsFunc(registry.Members, func(r metalnode.Member) bool {
+			return r.Role == nodegroup.ControlPlane && r.Address == m.Address
+		})
+		if !inUse && !slices.Contains(p.file.ControlPlane.Hosts, m.Host) {
+			unused = append(unused, m)
 			return true
 		}
 		return false
 	})
-	if err := t.store.SetMembers(ctx, append(members, self)); err != nil {
+	if err := p.store.SetMembers(ctx, append(members, self)); err != nil {
 		return err
 	}
-	for _, stray := range strays {
-		_ = t.eraseReplica(ctx, t.server(stray.Host), stray.ID) // it has no vote any more
+	for _, replica := range unused {
+		_ = p.eraseReplica(ctx, p.server(replica.Host), replica.ID) // it has no vote, so a failure is harmless
 	}
 	return nil
 }
 
 // removeReplica takes a host's replica out of the store's members.
-func (t *metalProvider) removeReplica(ctx context.Context, member metalnode.Member) error {
-	t.replicasLock.Lock()
-	defer t.replicasLock.Unlock()
-	document, err := t.store.Read(ctx)
+func (p *metalProvider) removeReplica(ctx context.Context, member metalnode.Member) error {
+	p.replicasLock.Lock()
+	defer p.replicasLock.Unlock()
+	document, err := p.store.Read(ctx)
 	if err != nil {
 		return err
 	}
 	rest := slices.DeleteFunc(slices.Clone(document.Members), func(m quorum.Member) bool { return m.Address == member.Address })
-	// A restore onto other hosts gives back every old one before it takes a new one.
-	if name := t.file.ControlPlane.Hosts[0]; len(rest) == 0 {
-		facts, err := t.server(name).facts(ctx)
+	// A restore onto other hosts removes every old host before it adds a new one.
+	if len(rest) == 0 {
+		name := p.file.ControlPlane.Hosts[0]
+		facts, err := p.server(name).facts(ctx)
 		if err != nil {
 			return hostError(name, err)
 		}
-		id, err := t.server(name).replica().Create(ctx, t.file.Name)
-		if rest = append(rest, quorum.Member{ID: id, Host: name, Address: t.addressOf(facts)}); err != nil {
+		id, err := p.server(name).replica().Create(ctx, p.file.Name)
+		if err != nil {
 			return hostError(name, err)
 		}
+		rest = append(rest, quorum.Member{ID: id, Host: name, Address: p.addressOf(facts)})
 	}
-	return t.store.SetMembers(ctx, rest)
+	return p.store.SetMembers(ctx, rest)
 }
 
-// eraseReplica removes the last of drover from a host that has been reset, if it has that replica.
-func (t *metalProvider) eraseReplica(ctx context.Context, server *server, replica string) error {
+// eraseReplica uninstalls drover from a host that has been reset, if it has that replica.
+func (p *metalProvider) eraseReplica(ctx context.Context, server *server, replica string) error {
 	if state, err := server.replica().Vote(ctx, quorum.Request{}); err != nil || state.ID != replica {
 		return err
 	}
@@ -208,22 +219,22 @@ func (t *metalProvider) eraseReplica(ctx context.Context, server *server, replic
 }
 
 // DeleteStore implements provider.Provider.
-func (t *metalProvider) DeleteStore(ctx context.Context) error {
-	err := store.CheckErasable(ctx, t.Store())
+func (p *metalProvider) DeleteStore(ctx context.Context) error {
+	err := store.CheckErasable(ctx, p.Store())
 	if err != nil {
 		return err
 	}
-	document, err := t.store.Read(ctx)
+	document, err := p.store.Read(ctx)
 	if err != nil {
 		return err
 	}
-	peers := t.peers(document.Voters())
+	peers := p.peers(document.Voters())
 	reached := make([]*server, len(peers))
 	err = inParallel(peers, func(i int, peer quorum.Peer) error {
-		server := t.server(peer.Host)
-		if seen := server.status(ctx, 0); seen.err == nil && seen.claim.replicaOwner == t.file.Name {
+		server := p.server(peer.Host)
+		if seen := server.status(ctx, 0); seen.err == nil && seen.claim.replicaOwner == p.file.Name {
 			reached[i] = server
-		} else if slices.Contains(t.file.ControlPlane.Hosts, peer.Host) {
+		} else if slices.Contains(p.file.ControlPlane.Hosts, peer.Host) {
 			return hostError(peer.Host, seen.err)
 		}
 		return nil
@@ -231,13 +242,8 @@ func (t *metalProvider) DeleteStore(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	keepers := slices.DeleteFunc(reached, func(s *server) bool { return s == nil })
-	return inParallel(keepers, func(_ int, server *server) error { return hostError(server.Name, server.modify(ctx, uninstallScript)) })
-}
-
-func hostError(name string, err error) error {
-	if err != nil {
-		return fmt.Errorf("host %s: %w", name, err)
-	}
-	return nil
+	holders := slices.DeleteFunc(reached, func(s *server) bool { return s == nil })
+	return inParallel(holders, func(_ int, server *server) error {
+		return hostError(server.Name, server.modify(ctx, uninstallScript))
+	})
 }

@@ -1,79 +1,75 @@
 package metal
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
-	"sync"
 
 	"golang.org/x/crypto/ssh"
 
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/cloudkit"
 	"github.com/drover-project/drover/internal/provider/metal/metalnode"
 	"github.com/drover-project/drover/internal/provider/resource"
 )
 
-// Resources are what a cloud would do by itself: finishing an installation, and ending machines
-// when the cluster goes. Planning them checks every host.
-func (s *metalCluster) Resources(needs provider.InfraInputs) *resource.Graph {
+// Resources records new host keys, finishes interrupted installations, and resets the hosts when the
+// cluster is destroyed. Planning it runs the preflight checks.
+func (c *metalCluster) Resources(inputs provider.InfraInputs) *resource.Graph {
 	var graph resource.Graph
-	var once sync.Once
-	var c inventory
-	var err error
-	shared := func(ctx context.Context) (inventory, error) {
-		once.Do(func() { c, err = s.readInventory(ctx) })
-		return c, err
-	}
+	shared := cloudkit.NewLazy(c.readInventory)
 	graph.Note(func(ctx context.Context, destroy bool) ([]string, error) {
-		c, err := shared(ctx)
+		inv, err := shared.Get(ctx)
 		if err != nil || destroy {
-			return unreachableNotes(c), err
+			return unreachableNotes(inv), err
 		}
-		notes, err := s.preflight(ctx, c, s.identity.ID)
-		if err := cmp.Or(err, s.checkEndpoint(ctx, c)); err != nil {
-			return nil, err
-		}
-		if len(s.file.ControlPlane.Hosts) > 1 && s.file.Metal.VirtualIP+s.file.Metal.Endpoint == "" {
-			notes = append(notes, "the API's address is one host's own, "+s.identity.Endpoint+", and does not fail over: set metal.virtualIP or metal.endpoint before the cluster is created")
-		}
-		return append(notes, s.reviewHostKeys(c)...), nil
+		return c.checkPlan(ctx, inv)
 	})
-	for i, l := range s.entries {
-		if needs.Destroy {
-			break
-		}
-		resource.Add(&graph, hostKey{s.server(l.name), func(ctx context.Context) (host, error) {
-			c, err := shared(ctx)
-			if err != nil {
-				return host{}, err
-			}
-			return c.hosts[i], nil
-		}})
-	}
-	for i, l := range s.entries {
-		if needs.Destroy || slices.Contains(needs.Pools, l.pool) {
-			resource.Add(&graph, installation{s, l.name, needs.Destroy, func(ctx context.Context) ([]host, error) {
-				c, err := shared(ctx)
-				if err != nil {
-					return nil, err
-				}
-				return c.hosts[i : i+1], nil
-			}})
+	selectHosts := func(matches func(host) bool) hostSelector {
+		return func(ctx context.Context) ([]host, error) {
+			inv, err := shared.Get(ctx)
+			return slices.DeleteFunc(slices.Clone(inv.hosts), func(h host) bool { return !matches(h) }), err
 		}
 	}
-	if needs.Destroy {
-		resource.Add(&graph, installation{s, "that the file no longer lists", true, func(ctx context.Context) ([]host, error) {
-			c, err := shared(ctx)
-			return slices.DeleteFunc(slices.Clone(c.hosts), func(h host) bool { return h.listed() || h.err != nil }), err
-		}})
+	selectEntry := func(entry hostEntry) hostSelector {
+		return selectHosts(func(h host) bool { return h.hostEntry == entry })
+	}
+	if !inputs.Destroy {
+		for _, entry := range c.entries {
+			resource.Add(&graph, hostKey{c.server(entry.name), selectEntry(entry)})
+		}
+	}
+	for _, entry := range c.entries {
+		if inputs.Destroy || slices.Contains(inputs.Pools, entry.pool) {
+			resource.Add(&graph, installation{c, entry.name, inputs.Destroy, selectEntry(entry)})
+		}
+	}
+	if inputs.Destroy {
+		unlisted := selectHosts(func(h host) bool { return !h.listed() && h.err == nil })
+		resource.Add(&graph, installation{c, "that the file no longer lists", true, unlisted})
 	}
 	return &graph
 }
 
-func unreachableNotes(c inventory) (notes []string) {
-	for _, h := range c.hosts {
+type hostSelector func(context.Context) ([]host, error)
+
+func (c *metalCluster) checkPlan(ctx context.Context, inv inventory) (notes []string, err error) {
+	notes, err = c.preflight(ctx, inv, c.identity.ID)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.checkEndpoint(ctx, inv); err != nil {
+		return nil, err
+	}
+	if len(c.file.ControlPlane.Hosts) > 1 && c.file.Metal.VirtualIP+c.file.Metal.Endpoint == "" {
+		notes = append(notes, "the API's address is one host's own, "+c.identity.Endpoint+", and does not fail over: set metal.virtualIP or metal.endpoint before the cluster is created")
+	}
+	return append(notes, c.reviewHostKeys(inv)...), nil
+}
+
+func unreachableNotes(inv inventory) (notes []string) {
+	for _, h := range inv.hosts {
 		if !h.listed() && h.err != nil {
 			notes = append(notes, fmt.Sprintf("host %s cannot be reached (%v), so it is not reset: wipe it before it runs again", h.Name, h.err))
 		}
@@ -82,13 +78,14 @@ func unreachableNotes(c inventory) (notes []string) {
 }
 
 // reviewHostKeys marks the new keys to be recorded, and shows those that only this operator has not seen.
-func (s *metalCluster) reviewHostKeys(c inventory) (notes []string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.keysToRecord = nil
-	for _, h := range c.hosts {
+func (c *metalCluster) reviewHostKeys(inv inventory) (notes []string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.keysToRecord = nil
+	for _, h := range inv.hosts {
 		if key := h.NewKey(); key != nil && h.err == nil {
-			if s.keysToRecord = append(s.keysToRecord, h.server); h.member != nil {
+			c.keysToRecord = append(c.keysToRecord, h.server)
+			if h.member != nil {
 				notes = append(notes, fmt.Sprintf("host %s has key %s, which is new to this machine and is the one that the cluster knows", h.Name, ssh.FingerprintSHA256(key)))
 			}
 		}
@@ -96,10 +93,10 @@ func (s *metalCluster) reviewHostKeys(c inventory) (notes []string) {
 	return notes
 }
 
-// hostKey is the record of a key that nobody has seen before.
+// hostKey is the known_hosts entry for a key that neither the operator nor the cluster has seen.
 type hostKey struct {
 	*server
-	find func(context.Context) (host, error)
+	find hostSelector
 }
 
 func (k hostKey) Describe() resource.Description {
@@ -112,8 +109,11 @@ func (k hostKey) Describe() resource.Description {
 }
 
 func (k hostKey) Observe(ctx context.Context) (struct{}, bool, error) {
-	h, err := k.find(ctx)
-	return struct{}{}, h.member != nil || k.NewKey() == nil, err
+	hosts, err := k.find(ctx)
+	if err != nil {
+		return struct{}{}, false, err
+	}
+	return struct{}{}, hosts[0].member != nil || k.NewKey() == nil, nil
 }
 
 func (hostKey) Diff(struct{}) []string                 { return nil }
@@ -121,12 +121,12 @@ func (k hostKey) Create(context.Context) error         { return k.Record() }
 func (hostKey) Update(context.Context, struct{}) error { return nil }
 func (hostKey) Delete(context.Context, struct{}) error { return nil }
 
-// installation is what drover has put on one host or, for a `down`, on several. Launching makes it.
+// installation is what drover has put on one host or, for a `down`, on several. Groups create it, so Create does nothing.
 type installation struct {
 	*metalCluster
 	name    string
 	destroy bool
-	find    func(context.Context) ([]host, error)
+	find    hostSelector
 }
 
 func (i installation) Describe() resource.Description {

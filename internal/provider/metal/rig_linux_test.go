@@ -21,8 +21,8 @@ import (
 	"github.com/drover-project/drover/internal/store"
 )
 
-// rig is servers that ssh logs in to and that run drover's scripts. Their kernel is files, and their
-// agent starts no node.
+// rig is servers that ssh logs in to and that run drover's scripts. Their /proc is plain files, and their
+// agent is a stub.
 type rig struct {
 	testing.TB
 	*sshtest.Lab
@@ -85,7 +85,7 @@ func (r *rig) command(controlPlane, web string) *metalProvider {
 		"apiVersion: drover/v1\nkind: Cluster\nname: %s\nmetal: {virtualIP: 192.0.2.200, sshConfig: %q, lost: [%s]}\ncontrolPlane: {hosts: [%s]}\npools: {conformance: {hosts: [%s]}}",
 		r.name, r.Config, r.lost, controlPlane, web)))
 	r.must(err)
-	t := New(file, r.home, false)
+	t := New(file, r.home, false).(*metalProvider)
 	r.Cleanup(func() { _ = t.Close() })
 	return t
 }
@@ -112,13 +112,15 @@ func (r *rig) publish(t *metalProvider) provider.Cluster {
 
 const pool = "conformance"
 
-func group(name, revision string, fewest, most int) provider.GroupConfig {
+func group(name, revision string, minSize, maxSize int) provider.GroupConfig {
 	role := nodegroup.Worker
 	if name == controlPlane {
 		role = nodegroup.ControlPlane
 	}
 	config, _ := json.Marshal(boot.Config{Pool: name, Role: role, Start: boot.Start{Script: "#!/bin/sh\necho it's secret"}})
-	return provider.GroupConfig{GroupSpec: nodegroup.GroupSpec{Name: name, Role: role, Min: fewest, Max: most, Revision: revision, UserData: string(config)}}
+	return provider.GroupConfig{GroupSpec: nodegroup.GroupSpec{
+		Name: name, Role: role, Min: minSize, Max: maxSize, Revision: revision, UserData: string(config),
+	}}
 }
 
 // create makes a cluster of these hosts.
@@ -127,19 +129,19 @@ func (r *rig) create(control, web string) provider.Cluster {
 	t := r.command(control, web)
 	_, err := r.plan(t)
 	r.must(err)
-	site := r.publish(t)
+	cluster := r.publish(t)
 	for name, hosts := range map[string]string{controlPlane: control, pool: web} {
 		size := len(strings.Fields(hosts))
-		r.must(site.Groups.PutGroup(context.Background(), group(name, "one", size, size)))
+		r.must(cluster.Groups.PutGroup(context.Background(), group(name, "one", size, size)))
 	}
-	return site
+	return cluster
 }
 
 func (r *rig) plan(t *metalProvider) (*resource.Plan, error) {
 	return t.Open(r.identity).Resources(provider.InfraInputs{Pools: []string{controlPlane, pool}}).Plan(context.Background())
 }
 
-// converge applies the plan, and checks what it was and that it leaves none.
+// converge applies the plan, and checks its changes and that the next plan is empty.
 func (r *rig) converge(t *metalProvider, want ...string) {
 	r.Helper()
 	for _, want := range [][]string{want, nil} {
@@ -152,15 +154,15 @@ func (r *rig) converge(t *metalProvider, want ...string) {
 	}
 }
 
-func (r *rig) machine(site provider.Cluster, node string) nodegroup.Machine {
+func (r *rig) machine(cluster provider.Cluster, node string) nodegroup.Machine {
 	r.Helper()
-	inventory, err := site.Nodes.List(context.Background())
+	inventory, err := cluster.Nodes.List(context.Background())
 	r.must(err)
 	m, _ := inventory.Machine(node)
 	return m
 }
 
-// disk lists a server's files and folders, with the files' contents.
+// disk lists a server's files and directories, with the files' contents.
 func (r *rig) disk(name string) map[string]string {
 	files, root := map[string]string{}, os.DirFS(r.servers[name].Root)
 	r.must(fs.WalkDir(root, ".", func(path string, _ fs.DirEntry, err error) error {
@@ -177,9 +179,9 @@ func (r *rig) wipe(name string) {
 	}
 }
 
-func (r *rig) wantError(err error, says ...string) {
+func (r *rig) wantError(err error, parts ...string) {
 	r.Helper()
-	for _, text := range says {
+	for _, text := range parts {
 		if err == nil || !strings.Contains(err.Error(), text) {
 			r.Errorf("want an error with %q, got: %v", text, err)
 		}

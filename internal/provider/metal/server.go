@@ -13,24 +13,24 @@ import (
 	"github.com/drover-project/drover/internal/provider/sshclient"
 )
 
-// scriptPath names a host's file for a script.
+// scriptPath makes a path relative to the root directory, where scripts run.
 func scriptPath(path string) string { return strings.TrimPrefix(path, "/") }
 
 var claimPath = scriptPath(boot.ClaimPath)
 
-// completePath exists once all that the agent needs is there. It has the latest start, without its script.
+// completePath exists once the installation is complete. It has the latest start, without its script.
 const completePath = "etc/drover/whole"
 
-// server is one SSH destination, and what has been seen of it.
+// server is one SSH destination, with its cached facts and status.
 type server struct {
 	*sshclient.Host
 
-	// keyTrusted is set once its key has been found fit to send the store to.
+	// keyTrusted is set once its host key is known to the operator or the cluster.
 	keyTrusted atomic.Bool
 
 	probeLock sync.Mutex
 	probed    *facts
-	// probeErr stands for the whole command, so that a host that is down is waited for once.
+	// probeErr is kept for the whole command, so that a host that is down is waited for once.
 	probeErr error
 
 	statusLock sync.Mutex
@@ -38,22 +38,23 @@ type server struct {
 	latest     hostStatus
 }
 
-func (t *metalProvider) server(name string) *server {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.servers[name] == nil {
-		t.servers[name] = &server{Host: t.ssh.Host(name)}
+func (p *metalProvider) server(name string) *server {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.servers[name] == nil {
+		p.servers[name] = &server{Host: p.ssh.Host(name)}
 	}
-	return t.servers[name]
+	return p.servers[name]
 }
 
-// claim is whose a host says that it is. It is zero on a host that has nothing of drover's.
+// claim says which cluster a host belongs to. It is zero on a host that has nothing of drover's.
 type claim struct {
-	// clusterID is an id, and name and store are names of clusters.
-	clusterID, clusterName, machineID, replicaOwner string
+	clusterID, clusterName, machineID string
+	// replicaOwner is the name of the cluster whose store the host has a replica of.
+	replicaOwner string
 }
 
-// hostStatus is how a host stood at one moment.
+// hostStatus is the state of drover's installation on a host at one moment.
 type hostStatus struct {
 	at       time.Time
 	err      error
@@ -67,7 +68,7 @@ var statusScript = `first() { line=; [ ! -s "$1" ] || read -r line <"$1" || true
 first ` + claimPath + `; first ` + scriptPath(boot.StoreDir) + `/id; first ` + completePath + `; start=$line; first ` + scriptPath(boot.StartedPath) + `
 case $start in "" | "$line "*) ;; *) tail -c 8192 ` + scriptPath(boot.LogPath) + ` 2>/dev/null || true ;; esac`
 
-// status returns a sight that is no older than age. A host that did not answer last time is asked
+// status returns a status that is no older than age. A host that did not answer last time is asked
 // again in the background, since that may take long.
 func (s *server) status(ctx context.Context, age time.Duration) hostStatus {
 	since := time.Now().Add(-age)
@@ -78,7 +79,10 @@ func (s *server) status(ctx context.Context, age time.Duration) hostStatus {
 	}
 	if seen := last(); seen.err != nil && age > 0 {
 		if seen.at.Before(since) && s.statusLock.TryLock() {
-			go func() { defer s.statusLock.Unlock(); s.fetchStatus(context.WithoutCancel(ctx)) }()
+			go func() {
+				defer s.statusLock.Unlock()
+				s.fetchStatus(context.WithoutCancel(ctx))
+			}()
 		}
 		return seen
 	}
@@ -98,13 +102,15 @@ func (s *server) fetchStatus(ctx context.Context) hostStatus {
 	}
 	lines := append(strings.SplitN(out, "\n", 5), "", "", "", "")
 	words := append(strings.Fields(lines[0]), "", "", "")
-	_, kept, _ := strings.Cut(lines[1], " ")
-	seen.claim = claim{words[0], words[1], words[2], kept}
+	_, replicaOwner, _ := strings.Cut(lines[1], " ")
+	seen.claim = claim{words[0], words[1], words[2], replicaOwner}
 	token, start, _ := strings.Cut(lines[2], " ")
-	if seen.complete = json.Unmarshal([]byte(start), &seen.start) == nil; seen.complete && token == lines[3] {
+	seen.complete = json.Unmarshal([]byte(start), &seen.start) == nil
+	seen.boot = boot.ReadConsole(lines[4])
+	if seen.complete && token == lines[3] {
 		seen.boot = boot.ReadConsole(boot.DoneLine)
-	} else if seen.boot = boot.ReadConsole(lines[4]); seen.boot.Done {
-		seen.boot = nodegroup.BootStatus{} // that was an earlier start
+	} else if seen.boot.Done {
+		seen.boot = nodegroup.BootStatus{} // the log is from an earlier start
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -112,7 +118,7 @@ func (s *server) fetchStatus(ctx context.Context) hostStatus {
 	return seen
 }
 
-// modify runs a script after which what has been seen is out of date.
+// modify runs a script and discards the cached status.
 func (s *server) modify(ctx context.Context, script string) error {
 	s.statusLock.Lock()
 	defer s.statusLock.Unlock()
@@ -123,7 +129,7 @@ func (s *server) modify(ctx context.Context, script string) error {
 	return err
 }
 
-// statusMaxAge is how old a sight may be: not much while the host is starting.
+// statusMaxAge is how old a cached status may be, which is less while the host is starting.
 func (s *server) statusMaxAge() time.Duration {
 	s.mu.Lock()
 	defer s.mu.Unlock()

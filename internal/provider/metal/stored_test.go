@@ -25,7 +25,8 @@ func TestAReplicaOfFormat1Opens(t *testing.T) {
 		}
 		defer file.Close()
 	}
-	if roster := storetest.ReadLossless[metalnode.Registry](t, document, metalnode.RegistryKey); len(roster.Groups) != 2 || len(roster.Members) != 2 {
-		t.Errorf("the roster is %+v", roster)
+	registry := storetest.ReadLossless[metalnode.Registry](t, document, metalnode.RegistryKey)
+	if len(registry.Groups) != 2 || len(registry.Members) != 2 {
+		t.Errorf("the registry is %+v", registry)
 	}
 }

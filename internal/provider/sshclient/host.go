@@ -19,13 +19,13 @@ import (
 	"github.com/drover-project/drover/internal/provider"
 )
 
-// Host is one server. Scripts take turns in one root shell, so that each costs a round trip and
-// no line in the host's log of sudo. That shell's connection also carries commands that stream.
+// Host is one server. Scripts run one at a time in one root shell, so that each costs one round trip
+// and adds nothing to the host's sudo log. Streaming commands share that shell's connection.
 type Host struct {
 	Name string
 	ssh  *OpenSSH
 
-	// shellLock guards the next three.
+	// shellLock guards the next three fields.
 	shellLock chan struct{}
 	settings  *settings
 	failure   error
@@ -33,23 +33,23 @@ type Host struct {
 
 	mu    sync.Mutex
 	shell *shell
-	// newKeyFile is the file in which ssh notes a key that it had not seen. It holds for later logins.
+	// newKeyFile is where ssh writes a host key that it had not seen. Later logins must match it.
 	newKeyFile string
 	recorded   bool
 }
 
 const (
 	scriptTimeout = time.Minute
-	// promptTimeout leaves a person time to type.
+	// promptTimeout leaves time to type a passphrase.
 	promptTimeout = 3 * time.Minute
-	// asRoot runs its arguments in the root folder.
+	// asRoot runs its arguments in the root directory.
 	asRoot = `cd / && if [ "$(id -u)" = 0 ]; then exec "$@"; else exec sudo -n -H -- "$@"; fi`
 	// Prelude starts every script.
 	Prelude = "set -eu; umask 077; PATH=$PATH:/usr/sbin:/sbin; export LC_ALL=C\n"
 )
 
-// Run runs a short script as root, in the root folder, and returns what it printed. The script is
-// in no process's arguments. Once sent, it runs to its end whatever becomes of ctx or of drover.
+// Run runs a short script as root, in the root directory, and returns what it printed. The script is
+// in no process's arguments. Once sent, it runs to completion even if ctx or drover ends.
 func (h *Host) Run(ctx context.Context, script string) (string, error) {
 	select {
 	case h.shellLock <- struct{}{}:
@@ -74,7 +74,7 @@ func (h *Host) Run(ctx context.Context, script string) (string, error) {
 	}
 }
 
-// Exec runs a command as root, in the root folder.
+// Exec runs a command as root, in the root directory.
 func (h *Host) Exec(ctx context.Context, command provider.Command) error {
 	if _, err := h.Run(ctx, ":"); err != nil {
 		return err
@@ -86,24 +86,28 @@ func (h *Host) Exec(ctx context.Context, command provider.Command) error {
 	if command.Terminal {
 		terminal = "-t"
 	}
-	args := slices.Concat([]string{terminal, "-oControlMaster=no", "-oStrictHostKeyChecking=yes"}, options, destination(h.Name), rootCommand(command.Args...))
+	flags := []string{terminal, "-oControlMaster=no", "-oStrictHostKeyChecking=yes"}
+	args := slices.Concat(flags, options, destination(h.Name), rootCommand(command.Args...))
 	run := exec.CommandContext(ctx, "ssh", args...)
-	run.Stdin, run.Stdout, run.Stderr, run.WaitDelay = command.Stdin, command.Stdout, command.Stderr, time.Second
+	run.Stdin = command.Stdin
+	run.Stdout, run.Stderr = command.Stdout, command.Stderr
+	run.WaitDelay = time.Second
 	err := run.Run()
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
-	} else if exit, failed := errors.AsType[*exec.ExitError](err); failed {
+	}
+	if exit, failed := errors.AsType[*exec.ExitError](err); failed {
 		return &provider.ExitError{Status: exit.ExitCode()}
 	}
 	return err
 }
 
-// Stream runs a script that may take long, or move much. Unlike Run's, it must hold no secret.
+// Stream runs a script that may take long or transfer much data. The script is a process's argument, so it must hold no secret.
 func (h *Host) Stream(ctx context.Context, script string, in io.Reader, out io.Writer) error {
-	var complaint strings.Builder
-	err := h.Exec(ctx, provider.Command{Args: []string{"sh", "-c", Prelude + script}, Stdin: in, Stdout: out, Stderr: &complaint})
-	if _, failed := errors.AsType[*provider.ExitError](err); failed && complaint.Len() > 0 {
-		return errors.New(lastLines(complaint.String()))
+	var stderr strings.Builder
+	err := h.Exec(ctx, provider.Command{Args: []string{"sh", "-c", Prelude + script}, Stdin: in, Stdout: out, Stderr: &stderr})
+	if _, failed := errors.AsType[*provider.ExitError](err); failed && stderr.Len() > 0 {
+		return errors.New(lastLines(stderr.String()))
 	}
 	return err
 }
@@ -116,7 +120,7 @@ func rootCommand(args ...string) []string {
 	return []string{strings.Join(words, " ")}
 }
 
-// NewKey is the host's key if no file of known hosts has it, and otherwise nil.
+// NewKey is the host's key if no known_hosts file has it, and otherwise nil.
 func (h *Host) NewKey() ssh.PublicKey {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -135,7 +139,10 @@ func (h *Host) Record() error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	line, err := os.ReadFile(h.newKeyFile)
-	if err := errors.Join(err, os.MkdirAll(filepath.Dir(h.ssh.KnownHosts), 0o700)); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(filepath.Dir(h.ssh.KnownHosts), 0o700); err != nil {
 		return err
 	}
 	file, err := os.OpenFile(h.ssh.KnownHosts, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
@@ -155,7 +162,8 @@ func (h *Host) open() (*shell, error) {
 	h.mu.Unlock()
 	if s != nil && !s.ended() {
 		return s, nil
-	} else if time.Since(h.failedAt) < retryAfter {
+	}
+	if time.Since(h.failedAt) < retryAfter {
 		return nil, h.failure
 	}
 	options, err := h.loginOptions()
@@ -184,7 +192,8 @@ func (h *Host) loginOptions() ([]string, error) {
 			return nil, err
 		}
 		h.mu.Lock()
-		h.settings, h.newKeyFile = &resolved, socket+".key"
+		h.settings = &resolved
+		h.newKeyFile = socket + ".key"
 		h.mu.Unlock()
 	}
 	// ssh adds a new key to the first file.
@@ -212,7 +221,7 @@ func (h *Host) loginOptions() ([]string, error) {
 	return h.ssh.options(options...), nil
 }
 
-func (h *Host) logIn(options []string, batch string, limit time.Duration) (*shell, error) {
+func (h *Host) logIn(options []string, batch string, timeout time.Duration) (*shell, error) {
 	args := []string{"-T", batch}
 	if multiplexes {
 		args = append(args, "-oControlMaster=yes")
@@ -223,7 +232,7 @@ func (h *Host) logIn(options []string, batch string, limit time.Duration) (*shel
 		return nil, err
 	}
 	// This also skips whatever the login printed.
-	if _, err := s.run(":", limit); err != nil {
+	if _, err := s.run(":", timeout); err != nil {
 		return nil, err
 	}
 	h.mu.Lock()

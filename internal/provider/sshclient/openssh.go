@@ -16,7 +16,7 @@ import (
 	"github.com/drover-project/drover/internal/node/boot"
 )
 
-// OpenSSH reaches hosts through the user's own ssh program, and so in every way that it can.
+// OpenSSH reaches hosts through the user's own ssh program, so all of its settings work.
 // Each host, and each jump host, is logged in to once.
 type OpenSSH struct {
 	// Config replaces ~/.ssh/config, and Identity is one more key to offer.
@@ -38,7 +38,7 @@ type OpenSSH struct {
 // Windows' ssh cannot share a connection.
 const multiplexes = runtime.GOOS != "windows"
 
-// retryAfter is how long a failed login stands for further attempts.
+// retryAfter is how long the error of a failed login is returned without trying again.
 const retryAfter = 3 * time.Second
 
 // Host returns [user@]host[:port], without logging in.
@@ -58,7 +58,8 @@ func (o *OpenSSH) Host(name string) *Host {
 func (o *OpenSSH) Close() error {
 	o.mu.Lock()
 	o.closed = true
-	hosts, jumps, dir := o.hosts, o.jumps, o.dir
+	hosts, jumps := o.hosts, o.jumps
+	dir := o.dir
 	o.hosts, o.jumps = nil, nil
 	o.mu.Unlock()
 	for _, host := range hosts {
@@ -70,7 +71,7 @@ func (o *OpenSSH) Close() error {
 	return os.RemoveAll(dir)
 }
 
-// tempPath names a new file that only this user can reach. The name is short, as a socket's must be.
+// tempPath returns a new path in a private directory. The name is short, as a socket's must be.
 func (o *OpenSSH) tempPath() (path string, err error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -84,7 +85,7 @@ func (o *OpenSSH) tempPath() (path string, err error) {
 	return filepath.Join(o.dir, fmt.Sprint(o.tempFiles)), err
 }
 
-// options are for every run of ssh. They undo what would be wrong for a program, whatever suits a person.
+// options are for every run of ssh. They override settings that suit only interactive use.
 func (o *OpenSSH) options(more ...string) (args []string) {
 	if o.Config != "" {
 		args = append(args, "-F", o.Config)
@@ -106,15 +107,17 @@ func optionPath(path string) string {
 // destination turns [user@]host[:port] into ssh's last arguments.
 func destination(name string) (args []string) {
 	if at := strings.LastIndex(name, "@"); at >= 0 {
-		args, name = append(args, "-l", name[:at]), name[at+1:]
+		args = append(args, "-l", name[:at])
+		name = name[at+1:]
 	}
 	if colon := strings.LastIndex(name, ":"); colon > strings.LastIndex(name, "]") {
-		args, name = append(args, "-p", name[colon+1:]), name[:colon]
+		args = append(args, "-p", name[colon+1:])
+		name = name[:colon]
 	}
 	return append(args, "--", strings.Trim(name, "[]"))
 }
 
-// settings are what the user's configuration says of one host, as far as drover adds to it.
+// settings are the parts of the user's ssh_config for one host that drover depends on.
 type settings struct {
 	knownHosts         []string
 	strict, hasTimeout bool
@@ -125,7 +128,8 @@ func (o *OpenSSH) resolve(name string) (s settings, err error) {
 	out, err := exec.Command("ssh", slices.Concat(o.options(), []string{"-G"}, destination(name))...).Output()
 	if exit, failed := errors.AsType[*exec.ExitError](err); failed {
 		return s, errors.New(lastLines(string(exit.Stderr)))
-	} else if err != nil {
+	}
+	if err != nil {
 		return s, fmt.Errorf("drover needs OpenSSH's client: %w", err)
 	}
 	for line := range strings.Lines(string(out)) {
@@ -153,7 +157,7 @@ func (o *OpenSSH) resolve(name string) (s settings, err error) {
 const connectTimeout = "ConnectTimeout=15"
 
 // jump is one login to a jump host, for all the hosts behind it. With a login for each, sshd would
-// drop some of any more than ten at once, and a person would be asked each time.
+// drop some of any more than ten at once, and the user would be prompted each time.
 type jump struct {
 	options, destination []string
 	socket               string
@@ -163,7 +167,7 @@ type jump struct {
 	failedAt time.Time
 }
 
-// proxyOption returns the option that leads through a chain of jump hosts.
+// proxyOption returns the ProxyCommand option for a chain of jump hosts.
 func (o *OpenSSH) proxyOption(chain string) (option string, err error) {
 	socket, err := o.tempPath()
 	if err != nil {
@@ -176,7 +180,8 @@ func (o *OpenSSH) proxyOption(chain string) (option string, err error) {
 	j := o.jumps[chain]
 	if j == nil {
 		comma := strings.LastIndex(chain, ",")
-		j = &jump{socket: socket, options: o.options("ControlPath="+optionPath(socket), connectTimeout), destination: destination(chain[comma+1:])}
+		options := o.options("ControlPath="+optionPath(socket), connectTimeout)
+		j = &jump{socket: socket, options: options, destination: destination(chain[comma+1:])}
 		if comma >= 0 {
 			j.options = append(j.options, "-J", chain[:comma])
 		}
@@ -198,7 +203,8 @@ func (o *OpenSSH) logInTo(j *jump) error {
 	defer j.mu.Unlock()
 	if _, err := os.Stat(j.socket); err == nil {
 		return nil
-	} else if time.Since(j.failedAt) < retryAfter {
+	}
+	if time.Since(j.failedAt) < retryAfter {
 		return j.failure
 	}
 	args := []string{"-fN", "-oControlMaster=yes", "-oControlPersist=10"}
@@ -220,21 +226,22 @@ func (o *OpenSSH) logInTo(j *jump) error {
 	return j.failure
 }
 
-// Why a host that answers cannot be used. Waiting mends none of these.
+// Login errors that retrying does not fix.
 var (
 	ErrHostKey = errors.New("its SSH host key has changed")
 	ErrLogin   = errors.New("the login was refused")
 	ErrSudo    = errors.New("it needs root, or sudo without a password")
 )
 
-// loginError makes an error of what a failed login printed.
-func loginError(said string, err error) error {
-	switch last := lastLines(said); {
-	case strings.Contains(said, "HOST IDENTIFICATION HAS CHANGED"):
+// loginError classifies the output of a failed login.
+func loginError(output string, err error) error {
+	switch last := lastLines(output); {
+	case strings.Contains(output, "HOST IDENTIFICATION HAS CHANGED"):
 		return ErrHostKey
-	case strings.Contains(said, "Permission denied ("), strings.Contains(said, "Host key verification failed"), strings.Contains(said, "Too many authentication"):
+	case strings.Contains(output, "Permission denied ("), strings.Contains(output, "Host key verification failed"),
+		strings.Contains(output, "Too many authentication"):
 		return fmt.Errorf("%w: %s", ErrLogin, last)
-	case strings.Contains(said, "sudo"):
+	case strings.Contains(output, "sudo"):
 		return fmt.Errorf("%w: give its user `NOPASSWD: ALL` in /etc/sudoers.d, or log in as root (%s)", ErrSudo, last)
 	case last != "":
 		return errors.New(last)
@@ -242,7 +249,7 @@ func loginError(said string, err error) error {
 	return fmt.Errorf("ssh ended: %w", err)
 }
 
-// lastLines is the end of what a host said, on one line and with nothing that a terminal would obey.
+// lastLines is the end of a host's output, on one line and without control characters.
 func lastLines(text string) string {
 	lines := strings.FieldsFunc(text, func(r rune) bool { return r < ' ' || r >= 0x7f && r < 0xa0 })
 	return strings.Join(lines[max(0, len(lines)-3):], "; ")

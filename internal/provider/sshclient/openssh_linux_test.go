@@ -44,7 +44,9 @@ func TestScriptsAndStreamsShareOneLogin(t *testing.T) {
 		t.Errorf("a failing script returned %v", err)
 	}
 	var out strings.Builder
-	err := host.Exec(t.Context(), provider.Command{Args: []string{"sh", "-c", `cat; printf %s "$0"; exit 7`, awkward}, Stdin: strings.NewReader("in "), Stdout: &out})
+	err := host.Exec(t.Context(), provider.Command{
+		Args: []string{"sh", "-c", `cat; printf %s "$0"; exit 7`, awkward}, Stdin: strings.NewReader("in "), Stdout: &out,
+	})
 	if exit, is := errors.AsType[*provider.ExitError](err); !is || exit.Status != 7 || out.String() != "in "+awkward {
 		t.Errorf("got %q, %v", out.String(), err)
 	}
@@ -57,7 +59,8 @@ func TestHostKeys(t *testing.T) {
 	for _, route := range []string{"direct", "through a jump host"} {
 		t.Run(route, func(t *testing.T) {
 			lab := sshtest.New(t)
-			ed, ecdsa, fresh := lab.Start("ed"), lab.Start("ecdsa"), lab.Start("fresh")
+			ed, ecdsa := lab.Start("ed"), lab.Start("ecdsa")
+			fresh := lab.Start("fresh")
 			if route != "direct" {
 				lab.Start("jump").Trust(ssh.KeyAlgoED25519)
 				lab.Configure("Host !jump *\n  ProxyJump jump")
@@ -68,18 +71,20 @@ func TestHostKeys(t *testing.T) {
 
 			first := command(t, lab)
 			for name, isNew := range map[string]bool{"ed": false, "ecdsa": false, "fresh": true} {
-				if wantLogin(t, first.Host(name), nil); (first.Host(name).NewKey() != nil) != isNew {
+				wantLogin(t, first.Host(name), nil)
+				if (first.Host(name).NewKey() != nil) != isNew {
 					t.Errorf("%s: the new key is %v", name, first.Host(name).NewKey())
 				}
 			}
 			if _, err := os.Stat(first.KnownHosts); err == nil {
-				t.Error("a key was recorded by a mere login")
+				t.Error("a key was recorded by logging in")
 			}
 			if err := first.Host("fresh").Record(); err != nil {
 				t.Fatal(err)
 			}
 			second := command(t, lab)
-			if wantLogin(t, second.Host("fresh"), nil); second.Host("fresh").NewKey() != nil {
+			wantLogin(t, second.Host("fresh"), nil)
+			if second.Host("fresh").NewKey() != nil {
 				t.Error("a recorded key is still new")
 			}
 
@@ -123,7 +128,8 @@ func TestManyHostsShareOneLoginToAChainOfJumpHosts(t *testing.T) {
 			}
 		})
 	}
-	if logins.Wait(); outer.Logins.Load() != 1 || inner.Logins.Load() != 1 {
+	logins.Wait()
+	if outer.Logins.Load() != 1 || inner.Logins.Load() != 1 {
 		t.Errorf("the jump hosts had %d and %d logins", outer.Logins.Load(), inner.Logins.Load())
 	}
 }
@@ -136,9 +142,9 @@ func TestAnEncryptedKeyIsAskedForOnlyIfSomeoneCanAnswer(t *testing.T) {
 	t.Setenv("SSH_ASKPASS", filepath.Join(server.Root, "bin", "askpass"))
 	t.Setenv("SSH_ASKPASS_REQUIRE", "force")
 	wantLogin(t, command(t, lab).Host("a"), sshclient.ErrLogin)
-	attended := command(t, lab)
-	attended.Ask = true
-	wantLogin(t, attended.Host("a"), nil)
+	interactive := command(t, lab)
+	interactive.Ask = true
+	wantLogin(t, interactive.Host("a"), nil)
 }
 
 func TestRootNeedsNoSudo(t *testing.T) {

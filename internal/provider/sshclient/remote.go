@@ -1,4 +1,4 @@
-// Package sshclient runs commands on machines, and reaches what is behind them, over SSH.
+// Package sshclient runs commands on machines over SSH.
 package sshclient
 
 import (
@@ -20,12 +20,12 @@ import (
 	"github.com/drover-project/drover/internal/provider"
 )
 
-// Login returns a key that the authority has certified for a short while. Only logging in must
-// happen within that, and the machine's log then names the person.
-func Login(authorityPEM string) (ssh.Signer, error) {
-	authority, err := ssh.ParsePrivateKey([]byte(authorityPEM))
+// Login returns a key with a short-lived certificate from the SSH CA. Sessions may outlast the
+// certificate. Its key id puts the user's name in the machine's log.
+func Login(caPEM string) (ssh.Signer, error) {
+	ca, err := ssh.ParsePrivateKey([]byte(caPEM))
 	if err != nil {
-		return nil, fmt.Errorf("reading the SSH authority: %w", err)
+		return nil, fmt.Errorf("reading the SSH CA: %w", err)
 	}
 	_, private, err := ed25519.GenerateKey(rand.Reader)
 	if err != nil {
@@ -44,7 +44,7 @@ func Login(authorityPEM string) (ssh.Signer, error) {
 	if me, err := user.Current(); err == nil {
 		certificate.KeyId += ":" + me.Username
 	}
-	if err := certificate.SignCert(rand.Reader, authority); err != nil {
+	if err := certificate.SignCert(rand.Reader, ca); err != nil {
 		return nil, err
 	}
 	return ssh.NewCertSigner(certificate, signer)
@@ -76,19 +76,22 @@ func Connect(ctx context.Context, conn net.Conn, login ssh.Signer, hostKey strin
 	return client, nil
 }
 
-// keepAlive ends a connection to a machine that has gone silent, as a terminated one does.
+// keepAlive closes the connection to a machine that stops responding, such as a terminated one.
 func keepAlive(client *ssh.Client) {
 	closed := make(chan struct{})
-	go func() { _ = client.Wait(); close(closed) }()
+	go func() {
+		_ = client.Wait()
+		close(closed)
+	}()
 	for {
 		select {
 		case <-closed:
 			return
 		case <-time.After(keepAliveInterval):
 		}
-		overdue := time.AfterFunc(2*keepAliveInterval, func() { _ = client.Close() })
+		timer := time.AfterFunc(2*keepAliveInterval, func() { _ = client.Close() })
 		_, _, _ = client.SendRequest("keepalive@openssh.com", true, nil) // a failure closes it
-		overdue.Stop()
+		timer.Stop()
 	}
 }
 
@@ -100,8 +103,9 @@ func Exec(ctx context.Context, client *ssh.Client, command provider.Command) err
 	}
 	defer session.Close()
 	defer context.AfterFunc(ctx, func() { _ = session.Close() })()
-	session.Stdin, session.Stdout, session.Stderr = command.Stdin, command.Stdout, command.Stderr
-	if terminal, is := command.Stdin.(*os.File); is && command.Terminal {
+	session.Stdin = command.Stdin
+	session.Stdout, session.Stderr = command.Stdout, command.Stderr
+	if terminal, ok := command.Stdin.(*os.File); ok && command.Terminal {
 		restore, err := attachTerminal(session, int(terminal.Fd()))
 		if err != nil {
 			return err

@@ -23,24 +23,27 @@ type shell struct {
 	out     *bufio.Reader
 	// endMarker ends each script's output.
 	endMarker string
-	// loggedIn is set once the login is over, so that what it printed is not taken for a later cause.
+	// loggedIn is set once the login is over, so that what it printed is not reported as the cause of a later error.
 	loggedIn bool
-	// said and exit can be read once done is closed.
+	// stderr and exit can be read once done is closed.
 	done   chan struct{}
 	stderr bytes.Buffer
 	exit   error
 }
 
 func (s *shell) start() (err error) {
-	if s.in, err = s.ssh.StdinPipe(); err != nil {
-		return err
-	}
-	out, far, err := os.Pipe()
+	s.in, err = s.ssh.StdinPipe()
 	if err != nil {
 		return err
 	}
-	defer far.Close()
-	s.out, s.ssh.Stdout, s.ssh.Stderr, s.ssh.WaitDelay = bufio.NewReader(out), far, &s.stderr, time.Second
+	out, writer, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	defer writer.Close()
+	s.out = bufio.NewReader(out)
+	s.ssh.Stdout, s.ssh.Stderr = writer, &s.stderr
+	s.ssh.WaitDelay = time.Second
 	if err := s.ssh.Start(); err != nil {
 		return errors.Join(err, out.Close())
 	}
@@ -61,18 +64,18 @@ func (s *shell) ended() bool {
 	}
 }
 
-func (s *shell) run(script string, limit time.Duration) (string, error) {
-	overdue := time.AfterFunc(limit, func() { _ = s.ssh.Process.Kill() })
-	defer overdue.Stop()
-	// The output is held back, so that a reader who has left cannot end the script half way. A failure to write shows below.
+func (s *shell) run(script string, timeout time.Duration) (string, error) {
+	timer := time.AfterFunc(timeout, func() { _ = s.ssh.Process.Kill() })
+	defer timer.Stop()
+	// The output is buffered, so that a closed connection cannot kill the script midway. A write error shows as a read error below.
 	_, _ = fmt.Fprintf(s.in, "out=$(exec 2>&1 </dev/null; eval %s); printf '%%s\\n%s %%d\\n' \"$out\" $?\n", boot.ShellQuote(Prelude+script), s.endMarker)
 	var out strings.Builder
 	for {
 		line, err := s.out.ReadString('\n')
 		if err != nil {
 			<-s.done
-			if !overdue.Stop() {
-				return "", fmt.Errorf("no answer within %s", limit)
+			if !timer.Stop() {
+				return "", fmt.Errorf("no answer within %s", timeout)
 			}
 			if s.loggedIn {
 				return "", fmt.Errorf("the connection was lost: %s", cmp.Or(lastLines(s.stderr.String()), "it was closed"))

@@ -13,13 +13,13 @@ import (
 )
 
 //go:embed testdata
-var written embed.FS
+var fixtures embed.FS
 
-// Fixture returns a copy of something that a release wrote, by its folder in testdata.
+// Fixture returns a copy of a store that a release wrote, by its directory in testdata.
 func Fixture(t testing.TB, name string) store.Dir {
 	t.Helper()
 	dir := t.TempDir()
-	files, err := fs.Sub(written, "testdata/"+name)
+	files, err := fs.Sub(fixtures, "testdata/"+name)
 	if err == nil {
 		err = os.CopyFS(dir, files)
 	}
@@ -39,7 +39,7 @@ func ReadLossless[T any](t testing.TB, from store.Reader, key string) T {
 	return DecodeLossless[T](t, data)
 }
 
-// DecodeLossless is Keeps for JSON from anywhere.
+// DecodeLossless is ReadLossless for JSON from anywhere.
 func DecodeLossless[T any](t testing.TB, data []byte) (value T) {
 	t.Helper()
 	var before, after any

@@ -18,11 +18,11 @@ import (
 // Run checks a backend. open returns an empty one each time.
 func Run(t *testing.T, open func(*testing.T) store.Backend) {
 	for name, check := range map[string]func(*testing.T, store.Backend){
-		"an empty store holds nothing":       empty,
-		"a stale version cannot write":       conditional,
-		"one of many racing creators wins":   race,
-		"uploads are listed and streamed":    upload,
-		"keys cannot lead outside the store": escape,
+		"an empty store holds nothing":     empty,
+		"a stale version cannot write":     conditional,
+		"one of many racing creators wins": race,
+		"uploads are listed and streamed":  upload,
+		"keys cannot escape the store":     escape,
 	} {
 		t.Run(name, func(t *testing.T) { check(t, open(t)) })
 	}

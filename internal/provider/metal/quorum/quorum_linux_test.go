@@ -37,8 +37,8 @@ func (sh) Stream(ctx context.Context, script string, in io.Reader, out io.Writer
 	return run.Run()
 }
 
-// rack is hosts that can be down, and lose messages.
-type rack struct {
+// testHosts are hosts that can be down, and can lose messages.
+type testHosts struct {
 	t     *testing.T
 	dir   string
 	down  sync.Map
@@ -47,8 +47,8 @@ type rack struct {
 	calls sync.RWMutex
 }
 
-func newRack(t *testing.T) *rack {
-	r := &rack{t: t, dir: t.TempDir()}
+func newTestHosts(t *testing.T) *testHosts {
+	r := &testHosts{t: t, dir: t.TempDir()}
 	t.Cleanup(r.calls.Lock)
 	return r
 }
@@ -57,7 +57,7 @@ var errDown = errors.New("down")
 
 type link struct {
 	quorum.Replica
-	*rack
+	*testHosts
 	host string
 }
 
@@ -74,11 +74,11 @@ func (l link) Vote(ctx context.Context, request quorum.Request) (quorum.State, e
 	return quorum.State{}, errDown
 }
 
-func (r *rack) shell(host string) quorum.Shell {
+func (r *testHosts) shell(host string) quorum.Shell {
 	return quorum.Shell{Host: sh{}, Dir: filepath.Join(r.dir, host)}
 }
 
-func (r *rack) enlist(hosts ...string) (members []quorum.Member) {
+func (r *testHosts) createReplicas(hosts ...string) (members []quorum.Member) {
 	for _, host := range hosts {
 		id, err := r.shell(host).Create(context.Background(), "shop")
 		r.must(err)
@@ -87,11 +87,11 @@ func (r *rack) enlist(hosts ...string) (members []quorum.Member) {
 	return members
 }
 
-// client is an operator, who goes by the shell, or else an agent.
-func (r *rack) client(operator bool, hosts ...string) *quorum.Store {
+// client is an operator, which uses Shell, or else an agent, which uses Disk.
+func (r *testHosts) client(operator bool, hosts ...string) *quorum.Store {
 	return &quorum.Store{
 		Cluster:   "shop",
-		Bootstrap: func(context.Context) ([]quorum.Member, error) { return r.enlist(hosts...), nil },
+		Bootstrap: func(context.Context) ([]quorum.Member, error) { return r.createReplicas(hosts...), nil },
 		Peers: func(voters []quorum.Member) (peers []quorum.Peer) {
 			names := slices.Clone(hosts)
 			for _, voter := range voters {
@@ -111,27 +111,27 @@ func (r *rack) client(operator bool, hosts ...string) *quorum.Store {
 	}
 }
 
-func (r *rack) must(err error) {
+func (r *testHosts) must(err error) {
 	r.t.Helper()
 	if err != nil {
 		r.t.Fatal(err)
 	}
 }
 
-func (r *rack) put(s *quorum.Store, text string) {
+func (r *testHosts) put(s *quorum.Store, text string) {
 	r.t.Helper()
 	_, err := s.Put(context.Background(), "key", []byte(text), store.Always)
 	r.must(err)
 }
 
-func (r *rack) want(s *quorum.Store, key, text string) {
+func (r *testHosts) want(s *quorum.Store, key, text string) {
 	r.t.Helper()
 	if data, _, err := s.Get(context.Background(), key); err != nil || string(data) != text {
 		r.t.Fatalf("%s is %q, %v; want %q", key, data, err, text)
 	}
 }
 
-func (r *rack) wantNoQuorum(s *quorum.Store) {
+func (r *testHosts) wantNoQuorum(s *quorum.Store) {
 	r.t.Helper()
 	_, _, getErr := s.Get(context.Background(), "key")
 	_, putErr := s.Put(context.Background(), "other", nil, store.IfAbsent)
@@ -145,14 +145,14 @@ var abc = []string{"a", "b", "c"}
 func TestConformance(t *testing.T) {
 	for name, operator := range map[string]bool{"shell": true, "disk": false} {
 		t.Run(name, func(t *testing.T) {
-			storetest.Run(t, func(t *testing.T) store.Backend { return newRack(t).client(operator, abc...) })
+			storetest.Run(t, func(t *testing.T) store.Backend { return newTestHosts(t).client(operator, abc...) })
 		})
 	}
 }
 
 func TestAnyOneHostCanBeLostOrWiped(t *testing.T) {
 	for _, victim := range abc {
-		r := newRack(t)
+		r := newTestHosts(t)
 		r.put(r.client(true, abc...), "one")
 		r.down.Store(victim, true)
 		r.put(r.client(true, abc...), "two")
@@ -162,8 +162,8 @@ func TestAnyOneHostCanBeLostOrWiped(t *testing.T) {
 	}
 }
 
-func TestAWipedHostAndSilentSurvivorsFoundNothing(t *testing.T) {
-	r := newRack(t)
+func TestNoStoreIsCreatedWhileTheSurvivorsAreDown(t *testing.T) {
+	r := newTestHosts(t)
 	r.put(r.client(true, abc...), "one")
 	r.must(r.shell("a").Erase(t.Context()))
 	r.down.Store("b", true)
@@ -175,14 +175,14 @@ func TestAWipedHostAndSilentSurvivorsFoundNothing(t *testing.T) {
 	}
 }
 
-// With b's copy of "two" gone, a and a b that could vote would be a majority for "one".
+// If the wiped b could vote, it and a would be a majority for the stale value "one".
 func TestAWipedHostHasNoVoteUntilItIsAMemberAgain(t *testing.T) {
-	r := newRack(t)
+	r := newTestHosts(t)
 	r.put(r.client(true, abc...), "one")
 	r.down.Store("a", true)
 	r.put(r.client(true, abc...), "two")
 	r.must(r.shell("b").Erase(t.Context()))
-	members := r.enlist(abc...)
+	members := r.createReplicas(abc...)
 	r.down.Clear()
 	r.down.Store("c", true)
 	r.wantNoQuorum(r.client(true, abc...))
@@ -192,35 +192,35 @@ func TestAWipedHostHasNoVoteUntilItIsAMemberAgain(t *testing.T) {
 	r.want(r.client(true, abc...), "key", "two")
 }
 
-func TestTheLastSurvivorCarriesOnOnceTheRestAreKnownToBeGone(t *testing.T) {
-	r := newRack(t)
+func TestTheLastSurvivorIsAQuorumOnceTheOthersAreWipedOrLost(t *testing.T) {
+	r := newTestHosts(t)
 	r.put(r.client(true, abc...), "one")
 	r.must(r.shell("a").Erase(t.Context()))
 	r.down.Store("b", true)
 	s := r.client(true, "a", "c")
 	r.wantNoQuorum(s)
 	s.Lost = []string{"b"}
-	r.must(s.SetMembers(t.Context(), r.enlist("a", "c", "d")))
+	r.must(s.SetMembers(t.Context(), r.createReplicas("a", "c", "d")))
 	r.down.Store("c", true)
 	r.want(r.client(true, "a", "c", "d"), "key", "one")
 }
 
-func TestTheStoreIsNotHandedToHostsThatDoNotAnswer(t *testing.T) {
-	r := newRack(t)
+func TestTheStoreIsNotMovedToHostsThatDoNotAnswer(t *testing.T) {
+	r := newTestHosts(t)
 	s := r.client(true, abc...)
 	r.put(s, "one")
-	rest := r.enlist("a", "c")
+	rest := r.createReplicas("a", "c")
 	r.down.Store("c", true)
 	if err := s.SetMembers(t.Context(), rest); !errors.Is(err, quorum.ErrNoQuorum) {
 		t.Errorf("got %v", err)
 	}
 	r.put(r.client(true, abc...), "two")
-	r.must(s.SetMembers(t.Context(), r.enlist("a", "b")))
+	r.must(s.SetMembers(t.Context(), r.createReplicas("a", "b")))
 	r.want(r.client(true, "a"), "key", "two")
 }
 
 func TestReadingChangesNothing(t *testing.T) {
-	r := newRack(t)
+	r := newTestHosts(t)
 	r.put(r.client(true, abc...), "one")
 	r.down.Store("a", true)
 	r.put(r.client(true, abc...), "two")
@@ -234,7 +234,7 @@ func TestReadingChangesNothing(t *testing.T) {
 }
 
 func TestAnotherClustersHostIsNeverWrittenTo(t *testing.T) {
-	r := newRack(t)
+	r := newTestHosts(t)
 	theirs := r.client(true, "x")
 	theirs.Cluster = "theirs"
 	r.put(theirs, "their own")
@@ -244,13 +244,13 @@ func TestAnotherClustersHostIsNeverWrittenTo(t *testing.T) {
 	r.want(theirs, "key", "their own")
 }
 
-func TestFilesFollowTheMembers(t *testing.T) {
-	r := newRack(t)
+func TestFilesAreCopiedToNewMembers(t *testing.T) {
+	r := newTestHosts(t)
 	path := filepath.Join(r.dir, "upload")
 	r.must(os.WriteFile(path, []byte("program"), 0o600))
 	s := r.client(true, abc...)
 	r.must(s.Upload(t.Context(), "blob", path))
-	r.must(s.SetMembers(t.Context(), r.enlist("d", "e", "f")))
+	r.must(s.SetMembers(t.Context(), r.createReplicas("d", "e", "f")))
 	for _, host := range abc {
 		r.must(r.shell(host).Erase(t.Context()))
 	}
@@ -268,9 +268,9 @@ func TestFilesFollowTheMembers(t *testing.T) {
 
 // Writers count up by conditional writes, while messages are lost and the members change.
 func TestNoTwoConditionalWritesSucceedOnOneVersion(t *testing.T) {
-	r := newRack(t)
+	r := newTestHosts(t)
 	r.put(r.client(true, abc...), "0")
-	sets := [][]quorum.Member{r.enlist("c", "d", "e"), r.enlist("a"), r.enlist("a", "b", "c", "d", "e")}
+	sets := [][]quorum.Member{r.createReplicas("c", "d", "e"), r.createReplicas("a"), r.createReplicas("a", "b", "c", "d", "e")}
 	all := []string{"a", "b", "c", "d", "e"}
 	r.lossy.Store(true)
 	var winners sync.Map
@@ -293,7 +293,8 @@ func TestNoTwoConditionalWritesSucceedOnOneVersion(t *testing.T) {
 					if other, taken := winners.LoadOrStore(count+1, writer); taken {
 						t.Errorf("writers %d and %d both wrote %d", writer, other, count+1)
 					}
-					won, seen = won+1, count+1
+					won++
+					seen = count + 1
 				}
 			}
 		})

@@ -1,7 +1,7 @@
 //go:build linux
 
 // Package sshtest is SSH servers on loopback, for the real ssh to log in to. Each runs commands
-// with the real sh, in a folder that stands for its root.
+// with the real sh, in a directory that acts as its root.
 package sshtest
 
 import (
@@ -31,7 +31,7 @@ import (
 // Lab is one user's servers, key and ssh_config.
 type Lab struct {
 	t testing.TB
-	// Config and KnownHosts are the user's own files, and Key the private key that servers admit.
+	// Config and KnownHosts are the user's own files, and Key the private key that servers accept.
 	Config, KnownHosts, Key string
 	private                 ed25519.PrivateKey
 	// Latency is added to each round trip of the servers that are started from now on.
@@ -78,7 +78,7 @@ type Server struct {
 	lab  *Lab
 	Root string
 	Port int
-	// Logins counts those that succeeded.
+	// Logins counts successful logins.
 	Logins atomic.Int32
 
 	mu    sync.Mutex
@@ -97,7 +97,11 @@ func (l *Lab) Start(name string) *Server {
 	s.Program("sudo", `shift 3; exec "$@"`)
 	l.Configure("Host %s\n  HostName 127.0.0.1\n  Port %d", name, s.Port)
 	var serving sync.WaitGroup
-	l.t.Cleanup(func() { _ = listener.Close(); s.SetDown(true); serving.Wait() })
+	l.t.Cleanup(func() {
+		_ = listener.Close()
+		s.SetDown(true)
+		serving.Wait()
+	})
 	latency := l.Latency
 	serving.Go(func() {
 		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
@@ -110,7 +114,8 @@ func (l *Lab) Start(name string) *Server {
 // Write puts a file on the server.
 func (s *Server) Write(path, text string) {
 	path = filepath.Join(s.Root, path)
-	s.lab.must(errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(text), 0o755)))
+	s.lab.must(os.MkdirAll(filepath.Dir(path), 0o755))
+	s.lab.must(os.WriteFile(path, []byte(text), 0o755))
 }
 
 // Program gives the server a program that is a shell script.
@@ -150,7 +155,8 @@ func (s *Server) SetDown(down bool) {
 	for _, conn := range s.conns {
 		_ = conn.Close()
 	}
-	s.down, s.conns = down, nil
+	s.down = down
+	s.conns = nil
 }
 
 func (s *Server) serve(conn net.Conn) {
@@ -189,6 +195,11 @@ func (s *Server) serve(conn net.Conn) {
 	}
 }
 
+func copyAndClose(to io.WriteCloser, from io.Reader) {
+	_, _ = io.Copy(to, from)
+	_ = to.Close()
+}
+
 func forward(channel ssh.Channel, request []byte) {
 	defer channel.Close()
 	var to struct {
@@ -199,12 +210,12 @@ func forward(channel ssh.Channel, request []byte) {
 	if ssh.Unmarshal(request, &to) != nil {
 		return
 	}
-	far, err := net.Dial("tcp", "127.0.0.1:"+strconv.Itoa(int(to.Port)))
+	target, err := net.Dial("tcp", "127.0.0.1:"+strconv.Itoa(int(to.Port)))
 	if err != nil {
 		return
 	}
-	go func() { _, _ = io.Copy(far, channel); _ = far.Close() }()
-	_, _ = io.Copy(channel, far)
+	go copyAndClose(target, channel)
+	_, _ = io.Copy(channel, target)
 }
 
 func (s *Server) session(channel ssh.Channel, requests <-chan *ssh.Request) {
@@ -220,22 +231,23 @@ func (s *Server) session(channel ssh.Channel, requests <-chan *ssh.Request) {
 		// Anything that did not start there would work on the real root.
 		before, after, rooted := strings.Cut(asked.Command, "cd / && ")
 		if !rooted {
-			s.lab.t.Errorf("a command does not start in the root folder: %s", asked.Command)
+			s.lab.t.Errorf("a command does not start in the root directory: %s", asked.Command)
 			return
 		}
 		run := exec.Command("sh", "-c", before+after)
-		run.Dir, run.Env = s.Root, []string{"HOME=" + s.Root, "PATH=" + s.Root + "/bin:" + os.Getenv("PATH")}
+		run.Dir = s.Root
+		run.Env = []string{"HOME=" + s.Root, "PATH=" + s.Root + "/bin:" + os.Getenv("PATH")}
 		run.Stdout, run.Stderr = channel, channel.Stderr()
 		if in, err := run.StdinPipe(); err == nil {
-			go func() { _, _ = io.Copy(in, channel); _ = in.Close() }()
+			go copyAndClose(in, channel)
 		}
-		_ = run.Run() // the status says
+		_ = run.Run() // the exit status is sent below
 		_, _ = channel.SendRequest("exit-status", false, ssh.Marshal(struct{ Status uint32 }{uint32(run.ProcessState.ExitCode())}))
 		return
 	}
 }
 
-// delayed holds back what a connection receives.
+// delayed delays what a connection receives.
 type delayed struct {
 	net.Conn
 	late io.Reader
