@@ -9,9 +9,9 @@ linters:
       rules:
         # The core is everything but the targets and the one file that names them, so a new package is in it.
         core-knows-no-target:
-          files: ["**/internal/**", "!**/internal/provider/*/**", "!**/internal/cli/targets.go", "!$test"]
+          files: ["**/internal/**", "!**/internal/provider/*/**", "!**/internal/cli/providers.go", "!$test"]
           deny:
-            - {pkg: github.com/drover-project/drover/internal/provider/, desc: only cli/targets.go may know a target by name}
+            - {pkg: github.com/drover-project/drover/internal/provider/, desc: only cli/providers.go may know a target by name}
         core-knows-no-cloud:
           files: ["**/internal/**", "!**/internal/provider/*/**", "!$test"]
           deny:

@@ -17,6 +17,7 @@ import (
 	"github.com/drover-project/drover/internal/bundle"
 	"github.com/drover-project/drover/internal/cluster"
 	"github.com/drover-project/drover/internal/component"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/spec"
 )
 
@@ -53,7 +54,7 @@ func (a *app) clusterOf(file *spec.Cluster) (*cluster.Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	place, err := openTarget(file, home, cache)
+	place, err := factoryOf(file.Target()).Open(file, provider.Host{Home: home, Cache: cache, Interactive: isTerminal(os.Stderr)})
 	if err != nil {
 		return nil, err
 	}

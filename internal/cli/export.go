@@ -9,6 +9,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/drover-project/drover/internal/cluster"
+	"github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/spec"
+	"github.com/drover-project/drover/internal/spec/yamlpos"
 )
 
 func (a *app) exportCommand() *cobra.Command {
@@ -28,7 +31,8 @@ func (a *app) exportCommand() *cobra.Command {
 			source, err := c.Export(cmd.Context())
 			switch a.progress.stop(); {
 			case errors.Is(err, cluster.ErrNoInfrastructure):
-				err = fmt.Errorf("%w; aws, eks and oke can be exported", err)
+				clouds := providerNames(func(f provider.Factory) bool { return f.Config.Has(spec.Cloud) })
+				err = fmt.Errorf("%w; a cluster on %s can be exported", err, yamlpos.OneOf(clouds))
 			case err != nil:
 			case out != "":
 				err = atomicwriter.WriteFile(out, source, 0o644)

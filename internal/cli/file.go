@@ -2,16 +2,21 @@ package cli
 
 import (
 	"bytes"
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/drover-project/drover/internal/cluster/addon"
-	localconfig "github.com/drover-project/drover/internal/provider/local/config"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/spec"
+	"github.com/drover-project/drover/internal/spec/yamlpos"
 )
 
 const defaultName = "dev"
@@ -24,11 +29,7 @@ func (a *app) initCommand() *cobra.Command {
 		Long: "Write a commented cluster.yaml for a target, which is local unless you name one.\nIt never overwrites a file. With -f - it prints the file instead.",
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			chosen := spec.TargetName(append(args, string(localconfig.Provider.Name))[0])
-			starter, err := providers.Starter(chosen, name, ownAccount(cmd.Context(), chosen))
-			if err == nil && key {
-				starter, err = a.addKey(starter, chosen, name)
-			}
+			starter, err := a.starter(cmd.Context(), spec.TargetName(cmp.Or(strings.Join(args, ""), cmd.ValidArgs[0])), name, key)
 			if err != nil {
 				return err
 			}
@@ -43,12 +44,36 @@ func (a *app) initCommand() *cobra.Command {
 			return nil
 		},
 	}
-	for _, target := range providers.Names() {
+	for _, target := range Providers().Names() {
 		cmd.ValidArgs = append(cmd.ValidArgs, string(target))
 	}
 	cmd.Flags().StringVar(&name, "name", defaultName, "the cluster's name")
 	cmd.Flags().BoolVar(&key, "key", false, "on metal, also make an SSH key pair for the cluster")
 	return cmd
+}
+
+// starter returns a new cluster's file. With withKey, it also writes a key pair beside the file.
+func (a *app) starter(ctx context.Context, target spec.TargetName, name string, withKey bool) ([]byte, error) {
+	factory := factoryOf(target)
+	var account string
+	if factory.Account != nil {
+		account = factory.Account(ctx)
+	}
+	starter, err := Providers().Starter(target, name, account)
+	if err != nil || !withKey {
+		return starter, err
+	}
+	if factory.CreateKey == nil {
+		names := providerNames(func(f provider.Factory) bool { return f.CreateKey != nil })
+		return nil, fmt.Errorf("--key is for %s: on other targets drover makes its own logins", yamlpos.OneOf(names))
+	}
+	keyPath := filepath.Join(filepath.Dir(a.filePath()), name+"-key")
+	for _, path := range []string{a.filePath(), keyPath, keyPath + ".pub"} {
+		if _, err := os.Lstat(path); err == nil {
+			return nil, fmt.Errorf("%s exists already; name another file with -f, or another cluster with --name", path)
+		}
+	}
+	return factory.CreateKey(starter, name, keyPath)
 }
 
 func createFile(path string, content []byte) error {
@@ -86,7 +111,7 @@ func schemaCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "schema", Short: "Print the file's JSON Schema, for editors", Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			schema, err := providers.Schema()
+			schema, err := Providers().Schema()
 			if err == nil {
 				_, err = fmt.Printf("%s\n", bytes.TrimSpace(schema))
 			}
@@ -123,5 +148,5 @@ func (a *app) parse(source []byte) (*spec.Cluster, error) {
 	if name == "-" {
 		name = "<stdin>"
 	}
-	return providers.Read(name, bytes.NewReader(source))
+	return Providers().Read(name, bytes.NewReader(source))
 }

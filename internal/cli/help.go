@@ -16,7 +16,6 @@ const helpWidth = 80
 var examples = map[string][]string{
 	"drover":            {"drover init     # write cluster.yaml", "drover up       # make the cluster match it, after any edit", "drover down"},
 	"drover init":       {"drover init", "drover init aws --name shop -f shop.yaml"},
-	"drover iam-policy": {"drover iam-policy >operator.json", "drover iam-policy reader"},
 	"drover schema":     {"drover schema >drover.schema.json"},
 	"drover plan":       {"drover plan -o markdown", "drover plan --out plan.json", "drover plan --detailed-exitcode"},
 	"drover up":         {"drover up", "drover up --yes --plan plan.json", "drover up --pool web --no-roll"},

@@ -33,7 +33,7 @@ func importCommand() *cobra.Command {
 				}
 				in.Vars[name] = value
 			}
-			result, err := importer.Import(in, importRules...)
+			result, err := importer.Import(in, importRules()...)
 			if err != nil {
 				return err
 			}
@@ -47,4 +47,13 @@ func importCommand() *cobra.Command {
 	cmd.Flags().StringArrayVar(&vars, "var", nil, "a variable or parameter, as `NAME=VALUE`")
 	cmd.Flags().StringArrayVar(&varFiles, "var-file", nil, "a .tfvars or .tfvars.json `file`")
 	return cmd
+}
+
+func importRules() (rules []importer.Rules) {
+	for _, factory := range factories {
+		if factory.ImportRules != nil {
+			rules = append(rules, *factory.ImportRules)
+		}
+	}
+	return rules
 }

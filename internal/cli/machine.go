@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"fmt"
 	"net/netip"
 	"os"
@@ -9,10 +10,21 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/drover-project/drover/internal/node/agent"
+	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/internal/node/platform"
 	"github.com/drover-project/drover/internal/node/podnet"
 )
 
 // The commands here are run by drover itself, and not by people.
+
+func openPlatform(ctx context.Context, node boot.Config) (platform.Platform, error) {
+	for _, factory := range factories {
+		if factory.OpenPlatform != nil && factory.Platform == node.Platform {
+			return factory.OpenPlatform(ctx, node)
+		}
+	}
+	return platform.Platform{}, fmt.Errorf("this agent does not know platform %q", node.Platform)
+}
 
 func agentCommand() *cobra.Command {
 	cmd := &cobra.Command{

@@ -18,13 +18,11 @@ func (a *app) rollCommand() *cobra.Command {
 	addAllow(cmd, &options)
 	cmd.Flags().StringVar(&options.Node, "node", "", "replace only the node of this `name`")
 	cmd.Flags().BoolVar(&options.Cancel, "cancel", false, "withdraw an unfinished roll, and keep its old machines")
-	groups := addForeignFlags(cmd)
-	for _, other := range []string{"node", "asg", "asg-tag"} {
-		cmd.MarkFlagsMutuallyExclusive("cancel", other)
-	}
+	cmd.MarkFlagsMutuallyExclusive("cancel", "node")
+	groups := addUnmanagedFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if groups.chosen() {
-			return a.rollForeign(cmd.Context(), groups, args, options, output)
+		if groups.selected() != nil {
+			return a.rollUnmanaged(cmd.Context(), groups, args, options, output)
 		}
 		if err := groups.checkUnused(); err != nil {
 			return err

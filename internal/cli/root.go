@@ -80,11 +80,17 @@ func (a *app) command() *cobra.Command {
 	flags.StringVar(&a.source, "source", os.Getenv("DROVER_SOURCE"), "where node software comes from: release, conda, go or a bundle's path")
 	flags.StringVar(&a.mirror, "mirror", os.Getenv("DROVER_MIRROR"), "a `URL` that stands in for the release source's hosts")
 
+	fileCommands := []*cobra.Command{a.initCommand(), importCommand(), a.exportCommand(), a.validateCommand(), a.updateCommand()}
+	for _, factory := range factories {
+		if factory.Commands != nil {
+			fileCommands = append(fileCommands, factory.Commands(a.readFile)...)
+		}
+	}
 	for _, group := range []struct {
 		title    string
 		commands []*cobra.Command
 	}{
-		{"The file:", []*cobra.Command{a.initCommand(), importCommand(), a.exportCommand(), a.validateCommand(), a.updateCommand(), a.policyCommand(), schemaCommand()}},
+		{"The file:", append(fileCommands, schemaCommand())},
 		{"Changing a cluster:", []*cobra.Command{a.planCommand(), a.upCommand(), a.rollCommand(), a.pauseCommand(), a.resumeCommand(), a.downCommand()}},
 		{"Using a cluster:", []*cobra.Command{a.statusCommand(), a.kubeconfigCommand(), tokenCommand(), a.userCommand(), a.sshCommand(), a.tunnelCommand(), a.loadCommand()}},
 		{"Looking after a cluster:", []*cobra.Command{a.backupCommand(), a.restoreCommand(), a.certsCommand(), a.secretsCommand(), a.diagnoseCommand()}},
@@ -95,7 +101,7 @@ func (a *app) command() *cobra.Command {
 			root.AddCommand(cmd)
 		}
 	}
-	root.AddCommand(a.bundleCommand(), versionCommand(), agentCommand(), credentialsCommand(), networkCommand(), superviseCommand(), keepCommand(), pipeCommand())
+	root.AddCommand(a.bundleCommand(), versionCommand(), agentCommand(), credentialsCommand(), networkCommand())
 	completeHelp(root)
 	return root
 }

@@ -11,7 +11,6 @@ import (
 
 	"github.com/drover-project/drover/internal/cluster"
 	"github.com/drover-project/drover/internal/cluster/report"
-	localconfig "github.com/drover-project/drover/internal/provider/local/config"
 )
 
 func (a *app) upCommand() *cobra.Command {
@@ -45,7 +44,7 @@ func (a *app) upCommand() *cobra.Command {
 
 // offerDefault writes the file only once the operator has agreed to the cluster.
 func (a *app) offerDefault(ctx context.Context, options cluster.Options, output *format) error {
-	starter, err := providers.Starter(localconfig.Provider.Name, defaultName, "")
+	starter, err := Providers().Starter(factories[0].Config.Name, defaultName, "")
 	if err != nil {
 		return err
 	}

@@ -14,13 +14,13 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/drover-project/drover/internal/cli"
 	"github.com/drover-project/drover/internal/cluster/addon"
 	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
 	localconfig "github.com/drover-project/drover/internal/provider/local/config"
 	metalconfig "github.com/drover-project/drover/internal/provider/metal/config"
 	okeconfig "github.com/drover-project/drover/internal/provider/oke/config"
 	"github.com/drover-project/drover/internal/spec"
-	"github.com/drover-project/drover/internal/spec/spectest"
 )
 
 func hasKey(file, key string) bool { return strings.Contains("\n"+file, "\n"+key+":") }
@@ -36,7 +36,7 @@ func TestEveryExampleFileIsValid(t *testing.T) {
 		if !strings.Contains(source, spec.APIVersion) && !strings.Contains(source, "\nkind: Cluster\n") {
 			return nil // a chart or a manifest
 		}
-		file, err := spectest.Read(path, strings.NewReader(source))
+		file, err := cli.Providers().Read(path, strings.NewReader(source))
 		if err != nil {
 			return err
 		}
@@ -46,7 +46,7 @@ func TestEveryExampleFileIsValid(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, target := range spectest.Providers.Names() {
+	for _, target := range cli.Providers().Names() {
 		if !slices.Contains(targets, target) {
 			t.Errorf("%s has no example", target)
 		}
@@ -66,7 +66,7 @@ var smallest = map[spec.TargetName][]string{
 // target that takes it. Of another program's objects it checks only the syntax.
 func checkExample(example string) error {
 	if strings.Contains(example, "apiVersion: drover") {
-		_, err := spectest.Read("example", strings.NewReader(example))
+		_, err := cli.Providers().Read("example", strings.NewReader(example))
 		return err
 	}
 	if hasKey(example, "apiVersion") {
@@ -79,14 +79,14 @@ func checkExample(example string) error {
 		}
 	}
 	var refusals []error
-	for _, target := range spectest.Providers.Names() {
+	for _, target := range cli.Providers().Names() {
 		whole := example
 		for _, line := range append([]string{"apiVersion: " + spec.APIVersion, "kind: Cluster", "name: shop"}, smallest[target]...) {
 			if key, _, _ := strings.Cut(line, ":"); !hasKey(example, key) {
 				whole += line + "\n"
 			}
 		}
-		_, err := spectest.Read("on "+string(target), strings.NewReader(whole))
+		_, err := cli.Providers().Read("on "+string(target), strings.NewReader(whole))
 		if err == nil {
 			return nil
 		}

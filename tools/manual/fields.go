@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/drover-project/drover/internal/cli"
 	"github.com/drover-project/drover/internal/spec"
-	"github.com/drover-project/drover/internal/spec/spectest"
 )
 
 // inlineKeys is the most keys that are listed under their parent. More get a section of their own.
@@ -23,7 +23,7 @@ type row struct{ field, takes, targets, meaning string }
 
 func fileReference() string {
 	var page strings.Builder
-	writeSection(&page, section{Key: spectest.Providers.Reference()})
+	writeSection(&page, section{Key: cli.Providers().Reference()})
 	return page.String()
 }
 

@@ -2,7 +2,6 @@
 package metalconfig
 
 import (
-	"bytes"
 	"cmp"
 	"net/netip"
 	"slices"
@@ -105,9 +104,4 @@ func (m *Metal) checkAPIAddress(k *spec.Checker, section yamlpos.Entry) {
 	if virtualIP.Node != nil && endpoint.Node != nil {
 		k.Report(endpoint.At, "virtualIP (line %d) and endpoint cannot both be set: either drover holds the API's address or your balancer does", virtualIP.At.Line)
 	}
-}
-
-// WithIdentityFile turns on the line of a starter file that names the cluster's key.
-func WithIdentityFile(starter []byte) []byte {
-	return bytes.Replace(starter, []byte("# identityFile:"), []byte("identityFile:"), 1)
 }

@@ -17,23 +17,39 @@ import (
 	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/cluster/unmanaged"
 	"github.com/drover-project/drover/internal/kube"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/spec"
 )
 
-// foreignFlags are what `roll` takes in place of a cluster file.
-type foreignFlags struct {
+// unmanagedFlags are what `roll` takes in place of a cluster file.
+type unmanagedFlags struct {
 	set                         *pflag.FlagSet
-	names, tags                 []string
+	selectors                   []*groupSelector
+	selectorFlags               []string
 	region, kubeconfig, context string
 	settings                    spec.Roll
 }
 
-func addForeignFlags(cmd *cobra.Command) *foreignFlags {
-	f := &foreignFlags{set: pflag.NewFlagSet("", pflag.ContinueOnError)}
+// groupSelector holds the flags that choose one provider's groups.
+type groupSelector struct {
+	*provider.UnmanagedGroups
+	names, tags []string
+}
+
+func addUnmanagedFlags(cmd *cobra.Command) *unmanagedFlags {
+	f := &unmanagedFlags{set: pflag.NewFlagSet("", pflag.ContinueOnError)}
+	for _, factory := range factories {
+		if factory.Unmanaged == nil {
+			continue
+		}
+		s := &groupSelector{UnmanagedGroups: factory.Unmanaged}
+		f.set.StringArrayVar(&s.names, s.Flag, nil, "roll the "+s.Kind+" of this `name`")
+		f.set.StringArrayVar(&s.tags, s.Flag+"-tag", nil, "roll the groups that have every such `KEY=VALUE`")
+		f.selectors = append(f.selectors, s)
+		f.selectorFlags = append(f.selectorFlags, s.Flag, s.Flag+"-tag")
+	}
 	defaults := spec.DefaultRoll
-	f.set.StringArrayVar(&f.names, "asg", nil, "roll the Auto Scaling group of this `name`")
-	f.set.StringArrayVar(&f.tags, "asg-tag", nil, "roll the groups that have every such `KEY=VALUE`")
 	f.set.StringVar(&f.region, "region", "", "the groups' `region`")
 	f.set.StringVar(&f.kubeconfig, "kubeconfig", "", "the `file` that reaches their cluster")
 	f.set.StringVar(&f.context, "context", "", "the `name` of its context")
@@ -43,36 +59,46 @@ func addForeignFlags(cmd *cobra.Command) *foreignFlags {
 	f.set.DurationVar(&f.settings.JoinTimeout, "join-timeout", defaults.JoinTimeout, "how long a join may take")
 	f.set.DurationVar(&f.settings.DrainTimeout, "drain-timeout", defaults.DrainTimeout, "how long a drain may take")
 	cmd.Flags().AddFlagSet(f.set)
-	cmd.MarkFlagsMutuallyExclusive("node", "asg")
-	cmd.MarkFlagsMutuallyExclusive("node", "asg-tag")
+	for _, flag := range f.selectorFlags {
+		cmd.MarkFlagsMutuallyExclusive("node", flag)
+		cmd.MarkFlagsMutuallyExclusive("cancel", flag)
+	}
 	return f
 }
 
-func (f *foreignFlags) chosen() bool { return len(f.names)+len(f.tags) > 0 }
+// selected returns nil if no flag selects groups.
+func (f *unmanagedFlags) selected() *groupSelector {
+	for _, s := range f.selectors {
+		if len(s.names)+len(s.tags) > 0 {
+			return s
+		}
+	}
+	return nil
+}
 
-func (f *foreignFlags) checkUnused() (err error) {
+func (f *unmanagedFlags) checkUnused() (err error) {
 	f.set.VisitAll(func(flag *pflag.Flag) {
 		if flag.Changed {
-			err = fmt.Errorf("--%s goes with --asg or --asg-tag; a pool's settings are in the file", flag.Name)
+			err = fmt.Errorf("--%s goes with --%s; a pool's settings are in the file", flag.Name, strings.Join(f.selectorFlags, " or --"))
 		}
 	})
 	return err
 }
 
-func (f *foreignFlags) check(args []string) (tags map[string]string, err error) {
+func (f *unmanagedFlags) check(groups *groupSelector, args []string) (tags map[string]string, err error) {
 	switch s := f.settings; {
-	case len(args) > 0 && len(f.names) == 0:
-		return nil, fmt.Errorf("--asg-tag takes no pool, but %q was given", args[0])
+	case len(args) > 0 && len(groups.names) == 0:
+		return nil, fmt.Errorf("--%s-tag takes no pool, but %q was given", groups.Flag, args[0])
 	case s.Surge.Up(100) <= 0:
 		return nil, errors.New("--surge cannot be 0: a canary that fails needs an old machine to go back to")
 	case s.Soak < 0 || s.JoinTimeout <= 0 || s.DrainTimeout <= 0:
 		return nil, errors.New("--soak cannot be negative, and the timeouts must be more than 0")
 	}
 	tags = map[string]string{}
-	for _, tag := range f.tags {
+	for _, tag := range groups.tags {
 		key, value, paired := strings.Cut(tag, "=")
 		if _, repeated := tags[key]; !paired || key == "" || repeated {
-			return nil, fmt.Errorf("--asg-tag needs KEY=VALUE, with each key once, and not %q", tag)
+			return nil, fmt.Errorf("--%s-tag needs KEY=VALUE, with each key once, and not %q", groups.Flag, tag)
 		}
 		tags[key] = value
 	}
@@ -80,7 +106,7 @@ func (f *foreignFlags) check(args []string) (tags map[string]string, err error) 
 }
 
 // restConfig reads the user's kubeconfig as kubectl does.
-func (f *foreignFlags) restConfig() (config *rest.Config, name string, err error) {
+func (f *unmanagedFlags) restConfig() (config *rest.Config, name string, err error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = f.kubeconfig
 	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: f.context})
@@ -94,8 +120,9 @@ func (f *foreignFlags) restConfig() (config *rest.Config, name string, err error
 	return config, cmp.Or(f.context, raw.CurrentContext, config.Host), err
 }
 
-func (a *app) rollForeign(ctx context.Context, f *foreignFlags, moreNames []string, options cluster.Options, output *format) error {
-	tags, err := f.check(moreNames)
+func (a *app) rollUnmanaged(ctx context.Context, f *unmanagedFlags, moreNames []string, options cluster.Options, output *format) error {
+	groups := f.selected()
+	tags, err := f.check(groups, moreNames)
 	if err != nil {
 		return err
 	}
@@ -107,7 +134,7 @@ func (a *app) rollForeign(ctx context.Context, f *foreignFlags, moreNames []stri
 	if run.Client, err = kube.Connect(config); err != nil {
 		return err
 	}
-	if run.Groups, err = openForeign(ctx, f.region, append(f.names, moreNames...), tags); err != nil {
+	if run.Groups, err = groups.Open(ctx, f.region, append(groups.names, moreNames...), tags); err != nil {
 		return err
 	}
 	took, err := a.apply(ctx, output, nil, func(agree func(*report.Plan) error) error { return run.Run(ctx, agree) })

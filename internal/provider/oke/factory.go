@@ -1,0 +1,32 @@
+package oke
+
+import (
+	"context"
+	"time"
+
+	"github.com/drover-project/drover/internal/provider"
+	okeconfig "github.com/drover-project/drover/internal/provider/oke/config"
+	"github.com/drover-project/drover/internal/provider/oke/importrules"
+	"github.com/drover-project/drover/internal/spec"
+)
+
+// Factory is the provider oke.
+var Factory = provider.Factory{
+	Config: okeconfig.Provider,
+	Open: func(file *spec.Cluster, _ provider.Host) (provider.Provider, error) {
+		config, err := LoadConfig(file.Facts().Region, "")
+		if err != nil {
+			return nil, err
+		}
+		return New(file, config)
+	},
+	TokenPrefix: "ocid1.",
+	Token: func(_ context.Context, cluster, region, profile string) (string, time.Time, error) {
+		config, err := LoadConfig(region, profile)
+		if err != nil {
+			return "", time.Time{}, err
+		}
+		return Token(config, cluster)
+	},
+	ImportRules: &importrules.Rules,
+}
