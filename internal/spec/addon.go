@@ -121,12 +121,15 @@ const (
 // GPULabel is on the nodes of pools with gpu set.
 const GPULabel = reservedPrefix + "gpu"
 
-// Preset is what the file's checks know of a preset. Package addon has its chart and values.
+// Preset is what the file's checks know of a preset. Package addon has the charts of the common ones.
 type Preset struct {
 	// Instead is what to tell a user whose provider cannot run it.
 	Instead string
 	// Account is the service account that gets permissions in the cloud, as namespace/name.
 	Account string
+
+	// The next five define a provider's own preset. Values is a template like those in addon/presets.
+	Repository, Chart, Version, Namespace, Values string
 
 	needs []Feature
 	// before and after are the presets that come with this one.

@@ -101,7 +101,7 @@ func parseRendered(name, text string) ([]object, error) {
 	return parseObjects(name, []byte(text), yaml.YAMLToJSON)
 }
 
-func parseObjects(name string, text []byte, toJSON func([]byte) ([]byte, error)) (objects []object, _ error) {
+func parseObjects(name string, text []byte, convert func([]byte) ([]byte, error)) (objects []object, _ error) {
 	documents := utilyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(text)))
 	for number := 1; ; number++ {
 		place := fmt.Sprintf("%s, document %d", name, number)
@@ -110,7 +110,7 @@ func parseObjects(name string, text []byte, toJSON func([]byte) ([]byte, error))
 			return objects, nil
 		}
 		if err == nil {
-			document, err = toJSON(document)
+			document, err = convert(document)
 		}
 		if err != nil {
 			return nil, syntaxError(place, err, "valid YAML, or repeats a key")

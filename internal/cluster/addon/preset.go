@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"slices"
 	"strings"
-	"sync"
 	"text/template"
 
 	corev1 "k8s.io/api/core/v1"
@@ -17,14 +16,16 @@ import (
 	"github.com/drover-project/drover/internal/spec"
 )
 
-// preset is a pinned chart whose values are presets/CHART.yaml. One with no chart is a manifest:
-// its remote files, or else presets/NAME.yaml.
+// preset is a pinned chart, or a manifest if it has no chart.
 type preset struct {
 	repository, chart, version, namespace string
-	remote                                []remoteFile
-	// privileged is set if its pods need more than the baseline of Pod Security.
+	// template renders the chart's values or the manifest. The default is presets/CHART.yaml or presets/NAME.yaml.
+	template string
+	// remote lists the files of a manifest that is downloaded.
+	remote []remoteFile
+	// privileged is set if its pods need more than the baseline Pod Security level.
 	privileged bool
-	// kernelModule must load on every worker.
+	// kernelModule is one that every worker must be able to load.
 	kernelModule string
 }
 
@@ -48,20 +49,18 @@ var presets = map[string]preset{
 		repository: rookCharts, chart: "rook-ceph-cluster", version: rookVersion, namespace: "rook-ceph",
 		privileged: true, kernelModule: "rbd",
 	},
-	spec.EBS:            {repository: "https://kubernetes-sigs.github.io/aws-ebs-csi-driver", chart: "aws-ebs-csi-driver", version: "2.64.0", namespace: system},
 	spec.NVIDIA:         {repository: "https://helm.ngc.nvidia.com/nvidia", chart: "gpu-operator", version: "v26.3.3", privileged: true},
-	spec.Autoscaler:     {repository: "https://kubernetes.github.io/autoscaler", chart: "cluster-autoscaler", version: "9.59.0", namespace: system},
 	spec.MetricsServer:  {repository: "https://kubernetes-sigs.github.io/metrics-server", chart: "metrics-server", version: "3.13.1", namespace: system},
 	string(spec.Cilium): {repository: "https://helm.cilium.io", chart: "cilium", version: "1.19.6", namespace: system},
 	string(spec.Calico): {repository: "https://docs.tigera.io/calico/charts", chart: "tigera-operator", version: "v3.31.7", namespace: "tigera-operator", privileged: true},
 }
 
-// devicePlugin is all that EKS needs, whose NVIDIA images have the driver and the toolkit.
+// devicePlugin replaces the GPU operator where machine images already have NVIDIA's driver and toolkit.
 var devicePlugin = preset{repository: "https://nvidia.github.io/k8s-device-plugin", chart: "nvidia-device-plugin", version: "0.19.3", privileged: true}
 
 const gatewayCRDs = "https://raw.githubusercontent.com/kubernetes-sigs/gateway-api/v1.5.1/config/crd/standard/gateway.networking.k8s.io_"
 
-// gatewayAPI is the standard channel of the release that the pinned Traefik asks for.
+// gatewayAPI is the standard channel of the release that the pinned Traefik requires.
 var gatewayAPI = []remoteFile{
 	{gatewayCRDs + "backendtlspolicies.yaml", "9b8818172153d72f9c84032db0be0a4a657277d13f5bbc22226ad9481ff57971"},
 	{gatewayCRDs + "gatewayclasses.yaml", "234ad4b2757ee1b3596a4187bb98df071c5bbdd9e1806f692f2dbf8387e6bef4"},
@@ -73,38 +72,40 @@ var gatewayAPI = []remoteFile{
 	{gatewayCRDs + "tlsroutes.yaml", "818e4827c469a40e2527a2851591e656782c50fea8dd44812c900d219da09345"},
 }
 
-// autoscalers has the image for each Kubernetes minor, since the autoscaler holds a copy of the scheduler.
+// autoscalers has the image for each Kubernetes minor, since the autoscaler embeds the scheduler.
 var autoscalers = map[string]string{"1.33": "v1.33.6", "1.34": "v1.34.5", "1.35": "v1.35.2"}
 
 const newestAutoscaler = "v1.36.1"
 
 func presetFor(file *spec.Cluster, name string) preset {
+	if own, has := file.Provider().Presets[name]; has {
+		return preset{repository: own.Repository, chart: own.Chart, version: own.Version, namespace: own.Namespace, template: own.Values}
+	}
 	if name == spec.NVIDIA && file.Facts().ImagesHaveGPUDrivers {
 		return devicePlugin
 	}
 	return presets[name]
 }
 
-// Cloud is what a preset must know of a cluster that exists.
+// Cloud is the part of a preset's values that is known only once the cluster exists.
 type Cloud struct {
-	// ID is the cluster's, and Role that of the preset's service account.
+	// ID is the cluster's id, and Role is the cloud role of the preset's service account.
 	ID, Role string
 }
 
 //go:embed presets
 var presetFiles embed.FS
 
-var presetTemplates = sync.OnceValue(func() *template.Template {
-	asJSON := func(value any) (string, error) {
-		text, err := json.Marshal(value)
-		return string(text), err
-	}
-	return template.Must(template.New("").Funcs(template.FuncMap{"json": asJSON}).ParseFS(presetFiles, "presets/*"))
-})
+func toJSON(value any) (string, error) {
+	text, err := json.Marshal(value)
+	return string(text), err
+}
 
 func (a *Addon) renderPreset(cloud Cloud) []byte {
+	builtIn, _ := presetFiles.ReadFile("presets/" + cmp.Or(a.Chart, a.Name) + ".yaml") // a provider's preset has none
+	parsed := template.Must(template.New(a.Name).Funcs(template.FuncMap{"json": toJSON}).Parse(cmp.Or(a.preset.template, string(builtIn))))
 	var text bytes.Buffer
-	if err := presetTemplates().ExecuteTemplate(&text, cmp.Or(a.Chart, a.Name)+".yaml", templateData{a.file, cloud, a.kubernetes}); err != nil {
+	if err := parsed.Execute(&text, templateData{a.file, cloud, a.kubernetes}); err != nil {
 		panic(err) // the template is drover's own, and its data has been checked
 	}
 	return text.Bytes()
@@ -117,7 +118,7 @@ func (a *Addon) presetValues(cloud Cloud) (values spec.Values) {
 	return values
 }
 
-// templateData are what the templates see.
+// templateData is what the presets' templates can use.
 type templateData struct {
 	*spec.Cluster
 	Cloud      Cloud
@@ -152,7 +153,7 @@ func (f templateData) LoadBalancerRanges() string {
 	return strings.Join(ranges, ",")
 }
 
-// NodePorts are those of the ingress controller, unless something gives its Service an address.
+// NodePorts returns the ingress controller's node ports, or nil if its Service gets a load balancer.
 func (f templateData) NodePorts() *spec.NodePorts {
 	switch {
 	case f.Facts().IngressPorts != nil:
@@ -163,12 +164,12 @@ func (f templateData) NodePorts() *spec.NodePorts {
 	return &spec.NodePorts{HTTP: 30080, HTTPS: 30443}
 }
 
-// SingleNode is true of a cluster that may have a single node.
+// SingleNode reports whether the cluster may have only one schedulable node.
 func (f templateData) SingleNode() bool {
 	nodes := f.ControlPlane.Size
 	for _, pool := range f.Pools {
-		if fewest, _ := pool.Bounds(); len(pool.Taints) == 0 {
-			nodes += fewest
+		if minimum, _ := pool.Bounds(); len(pool.Taints) == 0 {
+			nodes += minimum
 		}
 	}
 	return nodes < 2

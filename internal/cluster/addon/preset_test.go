@@ -16,6 +16,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/client-go/kubernetes/scheme"
+
+	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
 )
 
 var charts = flag.String("charts", "", "a directory with each preset's chart at its pinned version, as from helm pull --untar")
@@ -87,6 +89,9 @@ func (f fixture) checkContains(objects []object, parts []string) {
 
 func TestEveryPresetIsPinnedAndHasValues(t *testing.T) {
 	unseen := maps.Clone(presets)
+	for name := range awsconfig.AWSProvider.Presets {
+		unseen[name] = preset{}
+	}
 	eachPreset(t, func(f fixture, a *Addon, wanted []string) {
 		delete(unseen, a.Name)
 		if a.Chart == "" {

@@ -1,6 +1,7 @@
 package awsconfig
 
 import (
+	_ "embed"
 	"maps"
 	"slices"
 	"strings"
@@ -8,9 +9,26 @@ import (
 	"github.com/drover-project/drover/internal/spec"
 )
 
+var (
+	//go:embed presets/identity.tmpl
+	identityTemplates string
+	//go:embed presets/aws-ebs-csi-driver.yaml
+	ebsValues string
+	//go:embed presets/cluster-autoscaler.yaml
+	autoscalerValues string
+)
+
 var presets = map[string]spec.Preset{
-	spec.EBS:        {Instead: "it is a service of AWS", Account: "kube-system/ebs-csi-controller-sa"},
-	spec.Autoscaler: {Instead: "it scales Auto Scaling groups", Account: "kube-system/cluster-autoscaler"},
+	spec.EBS: {
+		Instead: "it is a service of AWS", Account: "kube-system/ebs-csi-controller-sa", Namespace: "kube-system",
+		Repository: "https://kubernetes-sigs.github.io/aws-ebs-csi-driver", Chart: "aws-ebs-csi-driver", Version: "2.64.0",
+		Values: identityTemplates + ebsValues,
+	},
+	spec.Autoscaler: {
+		Instead: "it scales Auto Scaling groups", Account: "kube-system/cluster-autoscaler", Namespace: "kube-system",
+		Repository: "https://kubernetes.github.io/autoscaler", Chart: "cluster-autoscaler", Version: "9.59.0",
+		Values: identityTemplates + autoscalerValues,
+	},
 }
 
 // checkPresets checks the presets that call AWS, and gives their service accounts roles.
