@@ -1,4 +1,4 @@
-# Public workers behind an ingress balancer, scaled on processor use, with no NAT gateway to pay for.
+# Public workers behind an ingress load balancer, scaled on CPU use, with no NAT gateway to pay for.
 apiVersion: drover/v1
 kind: Cluster
 name: shop

@@ -1,4 +1,4 @@
-# Hosts that are named in ~/.ssh/config, in several subnets, behind a balancer of your own.
+# Hosts that are named in ~/.ssh/config, in several subnets, behind your own load balancer.
 apiVersion: drover/v1
 kind: Cluster
 name: colo

@@ -83,7 +83,7 @@ func serve(ctx context.Context, listener net.Listener, handler http.Handler, del
 		ReadHeaderTimeout: 10 * time.Second,
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if ctx.Err() != nil {
-				// Move clients that keep their connection to another pod, before it is closed under them.
+				// Move clients that keep their connection to another pod, before this one closes it.
 				w.Header().Set("Connection", "close")
 			}
 			handler.ServeHTTP(w, r)

@@ -102,7 +102,7 @@ var joinCommand = regexp.MustCompile(`kubeadm join \S+ --token \S+ \\\s+--discov
 
 // createThePlainWay boots a machine, runs `kubeadm init`, then boots and joins the workers together.
 func createThePlainWay(b *testing.B, c *testenv.Cluster) testenv.Kube {
-	ctx, site := context.Background(), c.Site(b)
+	ctx, site := context.Background(), c.LocalInfra(b)
 	testenv.Must(b, site.Groups.PutGroup(ctx, provider.GroupConfig{GroupSpec: nodegroup.GroupSpec{Name: "control", Role: nodegroup.ControlPlane, Min: 1, UserData: plainUserData(b, site, "")}}))
 	fleet, err := site.Nodes.List(ctx)
 	testenv.Must(b, err)
@@ -123,7 +123,7 @@ func createThePlainWay(b *testing.B, c *testenv.Cluster) testenv.Kube {
 //go:embed plain.sh.tmpl
 var plainScript string
 
-func plainUserData(b *testing.B, site testenv.Site, join string) string {
+func plainUserData(b *testing.B, site testenv.LocalInfra, join string) string {
 	pause, _ := site.Bundle.Find(bundle.Image, "pause")
 	proxy, _ := site.Bundle.Find(bundle.Image, "kube-proxy")
 	network, err := system.NetworkManifest(system.Config{

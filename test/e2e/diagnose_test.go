@@ -34,7 +34,7 @@ addons: {shop: {chart: %q, valuesFromEnv: {token: TOKEN}}`, inScript, filepath.J
 		"leaked:", strings.Split(keys.Kubernetes.Key, "\n")[1], base64.StdEncoding.EncodeToString([]byte(keys.Etcd.Key)),
 		base64.StdEncoding.EncodeToString(keys.Encryption[0].Secret), inScript, inAddon,
 	}, " ")
-	if found := secrets.In(leak); !slices.Equal(found, []string{"TOKEN", "cloudInit", "keys.encryption.secret", "keys.etcd.key", "keys.kubernetes.key"}) {
+	if found := secrets.FoundIn(leak); !slices.Equal(found, []string{"TOKEN", "cloudInit", "keys.encryption.secret", "keys.etcd.key", "keys.kubernetes.key"}) {
 		t.Fatalf("the search finds only %q", found)
 	}
 	control, workers := s.Nodes(t, "control-plane")[0], s.Machines(t, "web")
@@ -64,7 +64,7 @@ addons: {shop: {chart: %q, valuesFromEnv: {token: TOKEN}}`, inScript, filepath.J
 		}
 	}
 	for name, text := range files {
-		if found := secrets.In(text); found != nil || name == "missing.txt" {
+		if found := secrets.FoundIn(text); found != nil || name == "missing.txt" {
 			t.Errorf("%s shows %q: %.300s", name, found, text)
 		}
 	}

@@ -191,7 +191,7 @@ func (s *shared) expectPlan(t *testing.T, want ...string) report.Plan {
 
 func (s *shared) conformance(t *testing.T) {
 	other := testenv.New(t, "other")
-	site := other.Site(t)
+	site := other.LocalInfra(t)
 	if mine := s.Record(t); site.Placement.Nodes.Overlaps(mine.Nodes) || site.Server == mine.Server {
 		t.Errorf("%+v clashes with %+v", site.Placement, mine.Placement)
 	}

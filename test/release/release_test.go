@@ -18,7 +18,7 @@ import (
 	"github.com/drover-project/drover/test/testenv"
 )
 
-var other = map[string]string{"amd64": "arm64", "arm64": "amd64"}
+var architectures = []string{"amd64", "arm64"}
 
 func run(t *testing.T, dir string, argv ...string) string {
 	t.Helper()
@@ -31,7 +31,7 @@ func run(t *testing.T, dir string, argv ...string) string {
 	return string(out)
 }
 
-func only(t *testing.T, pattern ...string) string {
+func globOne(t *testing.T, pattern ...string) string {
 	t.Helper()
 	paths, err := filepath.Glob(filepath.Join(pattern...))
 	if len(paths) != 1 {
@@ -42,7 +42,7 @@ func only(t *testing.T, pattern ...string) string {
 
 func artifact(t *testing.T, ending string) string {
 	t.Helper()
-	return only(t, testenv.Root(), "dist", "drover_*_"+ending)
+	return globOne(t, testenv.Root(), "dist", "drover_*_"+ending)
 }
 
 func checkBuild(t *testing.T, path string, settings ...string) {
@@ -59,11 +59,11 @@ func checkBuild(t *testing.T, path string, settings ...string) {
 	}
 }
 
-// checkPrograms checks that a folder has drover, and an agent for each machine that cannot run it.
+// checkPrograms checks that a directory has drover, and an agent for each machine that cannot run it.
 func checkPrograms(t *testing.T, program, system, arch string) {
 	t.Helper()
 	checkBuild(t, program, "GOOS="+system, "GOARCH="+arch, "CGO_ENABLED=0")
-	for machine := range other {
+	for _, machine := range architectures {
 		if system != "linux" || machine != arch {
 			checkBuild(t, filepath.Join(filepath.Dir(program), "drover-linux-"+machine), "GOOS=linux", "GOARCH="+machine, "CGO_ENABLED=0")
 		}
@@ -84,16 +84,16 @@ func TestEachArchiveHasTheAgentsThatItNeeds(t *testing.T) {
 			} else {
 				run(t, dir, "tar", "-xzf", artifact(t, platform+".tar.gz"))
 			}
-			checkPrograms(t, only(t, dir, "*", program), system, arch)
+			checkPrograms(t, globOne(t, dir, "*", program), system, arch)
 			for _, name := range []string{"LICENSE", "docs/file.md", "man/drover.1.gz", "completions/drover.zsh"} {
-				only(t, dir, "*", name)
+				globOne(t, dir, "*", name)
 			}
 		})
 	}
 }
 
 func TestEachPackageHasItsAgentManPagesAndCompletions(t *testing.T) {
-	for arch := range other {
+	for _, arch := range architectures {
 		for _, format := range []string{"deb", "rpm"} {
 			t.Run(arch+"."+format, func(t *testing.T) {
 				dir, path := t.TempDir(), artifact(t, "linux_"+arch+"."+format)
@@ -106,15 +106,15 @@ func TestEachPackageHasItsAgentManPagesAndCompletions(t *testing.T) {
 				testenv.Must(t, err)
 				checkPrograms(t, program, "linux", arch)
 				for _, name := range []string{"man/man1/drover-up.1.gz", "bash-completion/completions/drover", "zsh/*/_drover", "fish/*/drover.fish"} {
-					only(t, dir, "usr/share", name)
+					globOne(t, dir, "usr/share", name)
 				}
 			})
 		}
 	}
 }
 
-// runsACluster brings one up and takes it down, in a folder outside the checkout.
-func runsACluster(t *testing.T, program string) {
+// checkCreatesCluster creates and destroys a cluster, in a directory outside the checkout.
+func checkCreatesCluster(t *testing.T, program string) {
 	c := testenv.New(t, "installed")
 	c.Binary = program
 	c.Write(t, "pools: {web: {size: 1}}")
@@ -134,7 +134,7 @@ func TestTheDebRunsACluster(t *testing.T) {
 	}
 	run(t, "/", "dpkg", "--install", artifact(t, fmt.Sprintf("linux_%s.deb", runtime.GOARCH)))
 	t.Cleanup(func() { run(t, "/", "dpkg", "--purge", "drover") })
-	runsACluster(t, program)
+	checkCreatesCluster(t, program)
 }
 
 func TestAPlainGoInstallRunsACluster(t *testing.T) {
@@ -144,5 +144,5 @@ func TestAPlainGoInstallRunsACluster(t *testing.T) {
 	run(t, clone, slices.Concat(plain, []string{"go", "install", "./cmd/drover"})...)
 	program := filepath.Join(bin, "drover")
 	checkBuild(t, program, "CGO_ENABLED=1")
-	runsACluster(t, program)
+	checkCreatesCluster(t, program)
 }

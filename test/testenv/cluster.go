@@ -25,7 +25,7 @@ import (
 	"github.com/drover-project/drover/internal/store"
 )
 
-// Root is the project's folder.
+// Root returns the project's directory.
 var Root = sync.OnceValue(func() string {
 	out, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}").Output()
 	if err != nil {
@@ -34,13 +34,13 @@ var Root = sync.OnceValue(func() string {
 	return strings.TrimSpace(string(out))
 })
 
-// Cluster is a cluster file and a home of its own. The cluster is destroyed when the test ends.
+// Cluster is a cluster file with its own DROVER_HOME. The cluster is destroyed when the test ends.
 type Cluster struct {
 	Name, Dir string
-	// Wrap is put before every drover command, and Binary is drover.
+	// Wrap is a prefix for every drover command, and Binary is drover's path.
 	Wrap   []string
 	Binary string
-	// Source never defaults to one that would leave this machine.
+	// Source is DROVER_SOURCE. Its default is never the release source, which needs the internet.
 	Source string
 	// Target is the file's lines for its target, and Env is added to drover's environment.
 	Target string
@@ -51,13 +51,13 @@ type Cluster struct {
 	commands []*Process
 }
 
-// New makes a folder for a cluster.
+// New creates a directory for a cluster.
 func New(t testing.TB, name string) *Cluster {
 	t.Helper()
 	if os.Geteuid() != 0 {
 		t.Fatal("real machines need root")
 	}
-	// Not the usual temporary folder, which may be in memory. The name is awkward on purpose.
+	// The default temporary directory may be in memory. The special characters test quoting.
 	dir, err := os.MkdirTemp("/var/tmp", "drover test,:")
 	Must(t, err)
 	c := &Cluster{Name: name, Dir: dir, Binary: filepath.Join(Root(), "bin", "drover"), Source: Source(), Target: "local: {egress: false}"}
@@ -117,7 +117,7 @@ func (c *Cluster) Host(t testing.TB) machine.Host {
 	return supervisor.HostOf(c.Record(t).ID, filepath.Join(c.Home(), "local", c.Name, "cloud"))
 }
 
-// Result is how a command ended.
+// Result is a finished command's output and error.
 type Result struct {
 	Args           []string
 	Stdout, Stderr string
@@ -132,7 +132,8 @@ func (r Result) String() string {
 func (r Result) Status() int {
 	if exit, ok := errors.AsType[*exec.ExitError](r.Err); ok {
 		return exit.ExitCode()
-	} else if r.Err != nil {
+	}
+	if r.Err != nil {
 		return -1
 	}
 	return 0
@@ -165,8 +166,10 @@ func (b *buffer) String() string {
 
 func start(cmd *exec.Cmd) *Process {
 	p := &Process{Cmd: cmd, done: make(chan struct{})}
-	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = &p.stdout, &p.stderr, time.Second
-	if p.err = cmd.Start(); p.err != nil {
+	cmd.Stdout, cmd.Stderr = &p.stdout, &p.stderr
+	cmd.WaitDelay = time.Second
+	p.err = cmd.Start()
+	if p.err != nil {
 		close(p.done)
 		return p
 	}
@@ -212,11 +215,12 @@ func (p *Process) AwaitOutput(t testing.TB, text string) {
 
 // Start starts drover.
 func (c *Cluster) Start(args ...string) *Process {
-	argv := append(append(append([]string{}, c.Wrap...), c.Binary), args...)
+	argv := slices.Concat(c.Wrap, []string{c.Binary}, args)
 	cmd := exec.Command(argv[0], argv[1:]...)
-	cmd.Dir, cmd.Env = c.Dir, slices.Concat(os.Environ(), c.Env, []string{"DROVER_HOME=" + c.Home(), "DROVER_SOURCE=" + c.Source})
+	cmd.Dir = c.Dir
+	cmd.Env = slices.Concat(os.Environ(), c.Env, []string{"DROVER_HOME=" + c.Home(), "DROVER_SOURCE=" + c.Source})
 	process := start(cmd)
-	// These print credentials, or whatever they are asked for.
+	// These commands are meant to print credentials, so CheckSecrets skips them.
 	if !slices.Contains([]string{"kubeconfig", "token", "ssh"}, args[0]) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
@@ -225,7 +229,7 @@ func (c *Cluster) Start(args ...string) *Process {
 	return process
 }
 
-// Try runs drover.
+// Try runs drover, which may fail.
 func (c *Cluster) Try(args ...string) Result { return c.Start(args...).Result() }
 
 // Run runs drover, which must succeed, and returns its standard output.
@@ -238,11 +242,11 @@ func (c *Cluster) Run(t testing.TB, args ...string) string {
 	return result.Stdout
 }
 
-// Fails runs drover, which must exit 1 and say each of the texts.
-func (c *Cluster) Fails(t testing.TB, args string, says ...string) Result {
+// Fails runs drover, which must exit 1 and print each of the texts.
+func (c *Cluster) Fails(t testing.TB, args string, texts ...string) Result {
 	t.Helper()
 	result := c.Try(strings.Fields(args)...)
-	for _, text := range append(says, "") {
+	for _, text := range append(texts, "") {
 		if result.Status() != 1 || !strings.Contains(result.Stderr, text) {
 			t.Fatalf("want exit 1 and %q, got %s", text, result)
 		}
@@ -320,9 +324,9 @@ func Eventually(t testing.TB, what string, check func() error) {
 			return
 		}
 		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting for %s: %v", what, err)
+			t.Fatalf("timed out waiting for %s: %v", what, err)
 		}
-		// A check that costs more is made less often.
+		// A slower check runs less often.
 		time.Sleep(100*time.Millisecond + time.Since(began)/2)
 	}
 }

@@ -33,8 +33,8 @@ type HostState struct {
 // counters are sysctls that the kernel changes by itself.
 var counters = regexp.MustCompile(`^/proc/sys/(kernel/(ns_last_pid|perf_event_max_sample_rate|random/.*)|vm/stat_refresh)$`)
 
-// awaitReaping gives the host's init time to collect ended processes, which hold their namespace of pids until then.
-func awaitReaping() {
+// waitForZombies gives the host's init time to reap exited processes, which keep their PID namespace alive.
+func waitForZombies() {
 	own, _ := os.Readlink("/proc/self/ns/pid")
 	unreaped := func(dir string) bool {
 		status, _ := os.ReadFile(dir + "/status")
@@ -51,7 +51,7 @@ func awaitReaping() {
 // ObserveHost records the host's state.
 func ObserveHost(t testing.TB) HostState {
 	t.Helper()
-	awaitReaping()
+	waitForZombies()
 	lines := func(name string, args ...string) []string {
 		out, err := exec.Command(name, args...).Output()
 		Must(t, err)
@@ -68,13 +68,15 @@ func ObserveHost(t testing.TB) HostState {
 		state.Links = append(state.Links, link.Name)
 	}
 
-	// Other programs come and go. A cluster's all have namespaces of their own, or are drover.
+	// Unrelated processes start and stop, so only those in other mount namespaces, and drover, are listed.
 	own, _ := os.Readlink("/proc/self/ns/mnt")
 	processes, _ := filepath.Glob("/proc/[0-9]*")
-	first, _ := os.Readlink(fmt.Sprintf("/proc/%d/ns/mnt", os.Getppid())) // a test may run in a namespace of its own
+	parent, _ := os.Readlink(fmt.Sprintf("/proc/%d/ns/mnt", os.Getppid())) // a test may run in a namespace of its own
 	for _, dir := range processes {
 		name, _ := os.ReadFile(dir + "/comm")
-		if mounts, err := os.Readlink(dir + "/ns/mnt"); err == nil && (mounts != own && mounts != first || string(name) == "drover\n") {
+		mounts, err := os.Readlink(dir + "/ns/mnt")
+		inOtherNamespace := mounts != own && mounts != parent
+		if err == nil && (inOtherNamespace || string(name) == "drover\n") {
 			state.Processes = append(state.Processes, dir+" "+string(name))
 		}
 		for _, kind := range []string{"net", "mnt", "pid", "ipc", "uts", "cgroup"} {
@@ -86,16 +88,19 @@ func ObserveHost(t testing.TB) HostState {
 	slices.Sort(state.Namespaces)
 	state.Namespaces = slices.Compact(state.Namespaces)
 
-	// Likewise their cgroups. A cluster's are named for it or for Kubernetes, or are new hierarchies.
+	// Only top-level cgroups are listed, and those named for drover or Kubernetes.
 	_ = filepath.WalkDir("/sys/fs/cgroup", func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.IsDir() && (strings.Count(path, "/") <= 4 || strings.Contains(path, "drover") || strings.Contains(path, "kube")) {
+		relevant := strings.Count(path, "/") <= 4 || strings.Contains(path, "drover") || strings.Contains(path, "kube")
+		if err == nil && entry.IsDir() && relevant {
 			state.Cgroups = append(state.Cgroups, path)
 		}
 		return nil
 	})
 	state.Cgroups = append(state.Cgroups, lines("cut", "-f1,2", "/proc/cgroups")...)
 	_ = filepath.WalkDir("/proc/sys", func(path string, _ fs.DirEntry, _ error) error {
-		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Mode()&0o200 != 0 && !counters.MatchString(path) {
+		info, err := os.Stat(path)
+		writable := err == nil && info.Mode().IsRegular() && info.Mode()&0o200 != 0
+		if writable && !counters.MatchString(path) {
 			value, _ := os.ReadFile(path)
 			state.Sysctls = append(state.Sysctls, path+" = "+string(value))
 		}
@@ -112,7 +117,7 @@ func CheckHost(t testing.TB, before HostState) {
 	}
 }
 
-// RebootHost does to a cluster what a reboot of the host would.
+// RebootHost simulates a reboot of the cluster's host.
 func (c *Cluster) RebootHost(t testing.TB) {
 	t.Helper()
 	host := c.Host(t)
@@ -121,7 +126,7 @@ func (c *Cluster) RebootHost(t testing.TB) {
 	Must(t, os.RemoveAll(host.RunDir))
 }
 
-// KillSupervisor ends the program that plays the cloud, and so the API's balancer. The machines run on.
+// KillSupervisor kills the supervisor, and with it the API's load balancer. The machines keep running.
 func (c *Cluster) KillSupervisor(t testing.TB) {
 	t.Helper()
 	data, err := os.ReadFile(filepath.Join(c.Host(t).RunDir, "supervisor.json"))
@@ -131,7 +136,7 @@ func (c *Cluster) KillSupervisor(t testing.TB) {
 	Must(t, syscall.Kill(id.PID, syscall.SIGKILL))
 }
 
-// FreePort finds a port for a file's `ports`, below those that outgoing connections take.
+// FreePort finds a port for a file's `ports`, below the ephemeral range.
 func FreePort(t testing.TB) int {
 	t.Helper()
 	for port := 18100; port < 18200; port++ {

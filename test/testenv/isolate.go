@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"slices"
 	"syscall"
 	"testing"
 
@@ -31,9 +32,10 @@ func RunIsolated(m *testing.M, prepare func() error, env ...string) {
 	if err := prepare(); err != nil {
 		log.Fatal(err)
 	}
-	runtime.LockOSThread() // the death signal follows the thread
+	runtime.LockOSThread() // Pdeathsig is sent when this thread exits
 	tests := exec.Command(os.Args[0], os.Args[1:]...)
-	tests.Stdout, tests.Stderr, tests.Env = os.Stdout, os.Stderr, append(append(os.Environ(), env...), isolated+"=1")
+	tests.Stdout, tests.Stderr = os.Stdout, os.Stderr
+	tests.Env = slices.Concat(os.Environ(), env, []string{isolated + "=1"})
 	tests.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS | syscall.CLONE_NEWNET, Pdeathsig: syscall.SIGKILL}
 	if err := tests.Run(); err != nil {
 		log.Fatal(err)

@@ -30,7 +30,7 @@ func CacheDir() string {
 	return cmp.Or(os.Getenv("DROVER_CACHE"), filepath.Join(dir, "drover"))
 }
 
-// Source is where the tests' node software comes from: conda if it can, since that is quicker.
+// Source is where the tests' node software comes from: conda if micromamba is installed, since that is quicker.
 func Source() string {
 	if _, err := exec.LookPath("micromamba"); err != nil {
 		return bundle.Go
@@ -38,7 +38,7 @@ func Source() string {
 	return bundle.Conda
 }
 
-// Bundle is that source's default bundle.
+// Bundle returns the default bundle of Source.
 func Bundle(t testing.TB) *bundle.Bundle {
 	t.Helper()
 	source, err := bundle.Open(Source(), bundle.Options{Cache: CacheDir()})

@@ -27,10 +27,10 @@ import (
 	"github.com/drover-project/drover/internal/store"
 )
 
-// Secrets has, for every form in which a secret could show, the secret's name.
+// Secrets maps every encoding of a secret to the secret's name.
 type Secrets map[string]string
 
-// Add adds a secret as it is, in hex, and in base64 wherever it falls in a longer text.
+// Add adds a secret as plain text, in hex, and in base64 at each alignment.
 func (s Secrets) Add(name string, secret []byte) {
 	s[string(secret)], s[hex.EncodeToString(secret)] = name, name
 	for skip := range 3 {
@@ -39,7 +39,7 @@ func (s Secrets) Add(name string, secret []byte) {
 	}
 }
 
-// addKey adds each line of a PEM's body, but for those that its public half has too.
+// addKey adds each line of a private key's PEM body, except those that its public key contains.
 func (s Secrets) addKey(t testing.TB, name, text string) {
 	key, err := keyutil.ParsePrivateKeyPEM([]byte(text))
 	Must(t, err)
@@ -54,7 +54,7 @@ func (s Secrets) addKey(t testing.TB, name, text string) {
 	}
 }
 
-// addStored takes every text for a secret unless it is known not to be, so that a new key is covered.
+// addStored treats every string as a secret unless its field is known to be public, so that new keys are covered.
 func (s Secrets) addStored(t testing.TB, path string, raw json.RawMessage) {
 	var fields map[string]json.RawMessage
 	var items []json.RawMessage
@@ -80,8 +80,8 @@ func (s Secrets) addStored(t testing.TB, path string, raw json.RawMessage) {
 	}
 }
 
-// In names the secrets that a text has.
-func (s Secrets) In(text string) (names []string) {
+// FoundIn returns the names of the secrets that a text contains.
+func (s Secrets) FoundIn(text string) (names []string) {
 	for form, name := range s {
 		if !slices.Contains(names, name) && strings.Contains(text, form) {
 			names = append(names, name)
@@ -115,12 +115,12 @@ func (c *Cluster) Secrets(t testing.TB) Secrets {
 	return secrets
 }
 
-// Diagnose runs `diagnose`, and returns the archive's files by their names within its folder.
+// Diagnose runs `diagnose`, and returns the archive's files by their names within its directory.
 func (c *Cluster) Diagnose(t testing.TB, flags ...string) map[string]string {
 	t.Helper()
 	path := filepath.Join(c.Dir, strings.TrimSpace(c.Run(t, append([]string{"diagnose"}, flags...)...)))
 	if info, err := os.Stat(path); err != nil || info.Mode() != 0o600 {
-		t.Fatalf("the archive is not its owner's alone: %v, %v", info, err)
+		t.Fatalf("the archive's mode is not 0600: %v, %v", info, err)
 	}
 	unzipped, err := gzip.NewReader(bytes.NewReader(read(t, path)))
 	Must(t, err)
@@ -132,20 +132,20 @@ func (c *Cluster) Diagnose(t testing.TB, flags ...string) map[string]string {
 	return files
 }
 
-// exposed prints a machine's user data and all its logs, as they are.
-const exposed = `zcat -f /var/lib/cloud/instance/user-data.txt && cat /etc/drover/boot.json && journalctl --no-pager &&
+// userDataAndLogs prints a machine's user data and all its logs, unredacted.
+const userDataAndLogs = `zcat -f /var/lib/cloud/instance/user-data.txt && cat /etc/drover/boot.json && journalctl --no-pager &&
 { find /var/log -type f -name '*.log*' -exec zcat -f {} + 2>&1; true; }`
 
 // CheckSecrets searches all that drover has printed since the last check, a plan, the status, a
-// diagnosis, every machine's logs and user data, and on local the store's open parts. It returns
-// how many bytes that was.
+// diagnosis, every machine's logs and user data, and on local the store's public objects. It returns
+// the number of bytes searched.
 func (c *Cluster) CheckSecrets(t testing.TB) (searched int) {
 	t.Helper()
 	secrets := c.Secrets(t)
 	search := func(where, text string) {
 		t.Helper()
 		searched += len(text)
-		if found := secrets.In(text); found != nil {
+		if found := secrets.FoundIn(text); found != nil {
 			t.Errorf("%s shows %q", where, found)
 		}
 	}
@@ -157,7 +157,7 @@ func (c *Cluster) CheckSecrets(t testing.TB) (searched int) {
 		if diagnosis["machines/"+m.Node+"/drover.log"] == "" {
 			t.Errorf("the diagnosis has no log of %s:\n%s", m.Node, diagnosis["missing.txt"])
 		}
-		search("a log or the user data of "+m.Node, c.On(t, m.Node, exposed))
+		search("a log or the user data of "+m.Node, c.On(t, m.Node, userDataAndLogs))
 	}
 	for _, pattern := range []string{"store/" + store.RecordKey, "store/" + store.PublicPrefix + "*.json", "cloud/*.log"} {
 		paths, _ := filepath.Glob(filepath.Join(c.Home(), "local", c.Name, pattern))

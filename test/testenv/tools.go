@@ -11,7 +11,7 @@ import (
 	"testing"
 )
 
-// FromConda installs packages from conda-forge in dir, unless their program is there.
+// FromConda installs packages from conda-forge in dir, unless the program is installed already.
 func FromConda(ctx context.Context, dir, program string, packages ...string) error {
 	if _, err := os.Stat(filepath.Join(dir, "bin", program)); err == nil {
 		return nil
@@ -30,7 +30,7 @@ func (o Tofu) prefix() string {
 	return filepath.Join(CacheDir(), "tests", "opentofu-"+o.Provider+"-"+o.Version)
 }
 
-// Install fetches both, unless they are there.
+// Install downloads OpenTofu and the provider, unless they are installed.
 func (o Tofu) Install(ctx context.Context) error {
 	return FromConda(ctx, o.prefix(), "tofu", "opentofu", "terraform-provider-"+o.Provider+"="+o.Version)
 }

@@ -13,7 +13,7 @@ import (
 	"time"
 )
 
-// Traffic is a steady load on the example app: short requests on new connections and on kept
+// Traffic is a steady load on the example app: short requests on new connections and on kept-alive
 // ones, and five-second requests. Nothing is ever retried.
 type Traffic struct {
 	stop    context.CancelFunc
@@ -38,8 +38,8 @@ func (f Failure) String() string {
 // StartTraffic sends requests to a port of the host until Stop.
 func StartTraffic(t testing.TB, port int) *Traffic { return StartRenewedTraffic(t, port, time.Hour) }
 
-// StartRenewedTraffic keeps no connection for longer than age, as is needed behind a balancer that
-// cannot see where a request ends.
+// StartRenewedTraffic keeps no connection for longer than age, as is needed behind a TCP load
+// balancer, which cannot see where a request ends.
 func StartRenewedTraffic(t testing.TB, port int, age time.Duration) *Traffic {
 	ctx, stop := context.WithCancel(context.Background())
 	traffic := &Traffic{stop: stop, answered: map[string]int{}}
@@ -59,7 +59,7 @@ func StartRenewedTraffic(t testing.TB, port int, age time.Duration) *Traffic {
 						opened = time.Now()
 					}
 					began := time.Now()
-					traffic.note(load.kind, began, Request(client, fmt.Sprintf("http://127.0.0.1:%d%s", port, load.path)))
+					traffic.record(load.kind, began, Request(client, fmt.Sprintf("http://127.0.0.1:%d%s", port, load.path)))
 					time.Sleep(40 * time.Millisecond)
 				}
 			})
@@ -68,7 +68,7 @@ func StartRenewedTraffic(t testing.TB, port int, age time.Duration) *Traffic {
 	return traffic
 }
 
-// Request asks the example app once. Go repeats a GET that fails on a kept connection unless it
+// Request sends one request to the example app. Go retries a GET that fails on a reused connection unless it
 // has a body that cannot be read again, so it is given one.
 func Request(client *http.Client, url string) error {
 	request, err := http.NewRequest(http.MethodGet, url, io.NopCloser(strings.NewReader("once")))
@@ -85,7 +85,7 @@ func Request(client *http.Client, url string) error {
 	return Expect(err == nil && response.StatusCode == http.StatusOK && strings.Contains(string(body), "hello from"), "%s: %q, %v", response.Status, body, err)
 }
 
-func (tr *Traffic) note(kind string, began time.Time, err error) {
+func (tr *Traffic) record(kind string, began time.Time, err error) {
 	tr.mu.Lock()
 	defer tr.mu.Unlock()
 	if err != nil {
@@ -105,7 +105,7 @@ func (tr *Traffic) Answered() (count int) {
 	return count
 }
 
-// Stop lets the requests under way finish, and returns those that failed.
+// Stop lets the requests in flight finish, and returns those that failed.
 func (tr *Traffic) Stop() (failures []Failure) {
 	tr.stop()
 	tr.clients.Wait()

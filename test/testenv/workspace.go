@@ -15,14 +15,14 @@ import (
 	"testing"
 )
 
-// Workspace is a folder in which OpenTofu runs a cluster's export.
+// Workspace is a directory in which OpenTofu runs a cluster's export.
 type Workspace struct {
 	Tofu
 	cluster *Cluster
 	dir     string
 }
 
-// Workspace makes one. settings are for the provider, beside those of the export.
+// Workspace creates a workspace. settings are added to the export's provider block.
 func (o Tofu) Workspace(t testing.TB, c *Cluster, settings string) Workspace {
 	w := Workspace{o, c, t.TempDir()}
 	// The export names the provider as users do, and the package has it under its full address.
@@ -34,7 +34,7 @@ func (o Tofu) Workspace(t testing.TB, c *Cluster, settings string) Workspace {
 	return w
 }
 
-// Export writes the cluster's export there, and checks that it is formatted.
+// Export writes the cluster's export to the workspace, and checks that it is formatted.
 func (w Workspace) Export(t testing.TB) {
 	t.Helper()
 	Must(t, os.WriteFile(filepath.Join(w.dir, "drover.tf"), []byte(w.cluster.Run(t, "export", "terraform")), 0o600))
@@ -46,7 +46,9 @@ func (w Workspace) Do(t testing.TB, command string, args ...string) string {
 	t.Helper()
 	var failure strings.Builder
 	tofu := exec.Command(filepath.Join(w.prefix(), "bin", "tofu"), append([]string{command, "-no-color"}, args...)...)
-	tofu.Dir, tofu.Env, tofu.Stderr = w.dir, slices.Concat(os.Environ(), w.cluster.Env, []string{"TF_CLI_CONFIG_FILE=" + os.DevNull}), &failure
+	tofu.Dir = w.dir
+	tofu.Env = slices.Concat(os.Environ(), w.cluster.Env, []string{"TF_CLI_CONFIG_FILE=" + os.DevNull})
+	tofu.Stderr = &failure
 	out, err := tofu.Output()
 	if err != nil {
 		t.Fatalf("tofu %s: %v\n%s\n%s", command, err, out[max(0, len(out)-3000):], failure.String())
@@ -55,7 +57,7 @@ func (w Workspace) Do(t testing.TB, command string, args ...string) string {
 }
 
 // Changes lists what a plan would do beyond importing, as "ACTION ADDRESS", or for an update as
-// "update ADDRESS ATTRIBUTE" for each attribute. Applying "plan" then does that.
+// "update ADDRESS ATTRIBUTE" for each attribute. It saves the plan in the file "plan".
 func (w Workspace) Changes(t testing.TB) (changes []string) {
 	t.Helper()
 	w.Do(t, "plan", "-out=plan")

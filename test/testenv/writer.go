@@ -30,7 +30,7 @@ type Writer struct {
 	longestGap   time.Duration
 }
 
-// StartWriter writes ten a second until the test ends.
+// StartWriter creates ten ConfigMaps a second until the test ends.
 func StartWriter(t testing.TB, api Kube) *Writer {
 	config, err := clientcmd.BuildConfigFromFlags("", api.Config)
 	Must(t, err)
@@ -43,11 +43,13 @@ func StartWriter(t testing.TB, api Kube) *Writer {
 		defer close(w.done)
 		client := kubernetes.NewForConfigOrDie(config)
 		for ctx.Err() == nil {
-			// A cluster may have had a writer before.
+			// The time keeps names distinct from an earlier writer's.
 			name := fmt.Sprint("write-", time.Now().UnixNano())
 			attempt, cancel := context.WithTimeout(ctx, 3*time.Second)
-			_, err := client.CoreV1().ConfigMaps("default").Create(attempt, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
-			if cancel(); err == nil {
+			configMap := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}}
+			_, err := client.CoreV1().ConfigMaps("default").Create(attempt, configMap, metav1.CreateOptions{})
+			cancel()
+			if err == nil {
 				w.acknowledge(name)
 			} else {
 				t.Logf("%s: a write failed: %v", time.Now().Format(time.TimeOnly), err)
@@ -62,7 +64,9 @@ func StartWriter(t testing.TB, api Kube) *Writer {
 func (w *Writer) acknowledge(name string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.acknowledged, w.longestGap, w.last = append(w.acknowledged, name), max(w.longestGap, time.Since(w.last)), time.Now()
+	w.acknowledged = append(w.acknowledged, name)
+	w.longestGap = max(w.longestGap, time.Since(w.last))
+	w.last = time.Now()
 }
 
 // Acknowledged counts the writes that have succeeded.
@@ -90,7 +94,8 @@ func (w *Writer) Check(t testing.TB) (longestGap time.Duration) {
 		if !w.last.After(began) {
 			return fmt.Errorf("the last was at %s", w.last)
 		}
-		written, longestGap, w.longestGap = w.acknowledged, w.longestGap, 0
+		written, longestGap = w.acknowledged, w.longestGap
+		w.longestGap = 0
 		return nil
 	})
 	var stored Result

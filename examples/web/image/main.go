@@ -78,7 +78,8 @@ func writeArchive(path string, program []byte) error {
 	if err != nil {
 		return err
 	}
-	if image, err = mutate.AppendLayers(image, layer); err != nil {
+	image, err = mutate.AppendLayers(image, layer)
+	if err != nil {
 		return err
 	}
 	return tarball.WriteToFile(path, name.MustParseReference(imageName), image)

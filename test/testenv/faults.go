@@ -19,9 +19,9 @@ import (
 	"github.com/drover-project/drover/internal/provider/local/supervisor"
 )
 
-// These do to a cluster what a cloud, an autoscaler or bad luck would, behind drover's back.
+// These methods simulate a cloud, an autoscaler or a failure, without going through drover.
 
-// Supervisor calls the cluster's supervisor.
+// Supervisor returns a client of the cluster's supervisor.
 func (c *Cluster) Supervisor(t testing.TB) localnode.Client {
 	return localnode.Dial(supervisor.Socket(c.Host(t)))
 }
@@ -38,27 +38,27 @@ func (c *Cluster) Terminate(t testing.TB, id string) {
 	Must(t, supervisor.Terminate.Send(context.Background(), c.Supervisor(t), supervisor.TerminateRequest{ID: id}))
 }
 
-// Deregister takes a machine out of its balancers.
+// Deregister takes a machine out of its load balancers.
 func (c *Cluster) Deregister(t testing.TB, id string) {
 	t.Helper()
 	Must(t, supervisor.SetBalanced.Send(context.Background(), c.Supervisor(t), supervisor.BalanceRequest{ID: id}))
 }
 
-// Crash kills a machine's first process, and with that all others. Stopping the machine could hit
-// the one that the supervisor starts in its place.
+// Crash kills a machine's init process, and so all its others. Stopping the machine by id could
+// stop the one that the supervisor restarts in its place.
 func (c *Cluster) Crash(t testing.TB, id string) {
 	t.Helper()
 	text, err := os.ReadFile(filepath.Join(c.Host(t).Dir, "machines", id, "pid"))
 	Must(t, err)
 	pid, err := strconv.Atoi(string(text))
 	Must(t, err)
-	first, err := process.Find(pid)
+	initProcess, err := process.Find(pid)
 	Must(t, err)
 	Must(t, syscall.Kill(pid, syscall.SIGKILL))
-	Must(t, first.Wait(context.Background()))
+	Must(t, initProcess.Wait(context.Background()))
 }
 
-// Partition cuts a machine off, and returns a function that heals that.
+// Partition disconnects a machine from the network, and returns a function that reconnects it.
 func (c *Cluster) Partition(t testing.TB, m cluster.MachineStatus) (heal func()) {
 	t.Helper()
 	link := m.ID

@@ -21,17 +21,17 @@ import (
 	"github.com/drover-project/drover/internal/store"
 )
 
-// Site is the local target with no cluster on it: machines boot whatever they are given, and
-// can read the bundle.
-type Site struct {
+// LocalInfra is the local provider's infrastructure without Kubernetes. Its machines boot any user data,
+// and can read the bundle.
+type LocalInfra struct {
 	provider.Cluster
 	provider.Identity
 	provider.InfraInputs
 	Host machine.Host
 }
 
-// Site sets up the file's infrastructure, which `down` destroys.
-func (c *Cluster) Site(t testing.TB) Site {
+// LocalInfra sets up the file's infrastructure, which `down` destroys.
+func (c *Cluster) LocalInfra(t testing.TB) LocalInfra {
 	t.Helper()
 	ctx := context.Background()
 	text, err := os.Open(filepath.Join(c.Dir, "cluster.yaml"))
@@ -39,20 +39,22 @@ func (c *Cluster) Site(t testing.TB) Site {
 	defer text.Close()
 	file, err := spectest.Read("cluster.yaml", text)
 	Must(t, err)
-	place, err := local.New(file, c.Home(), CacheDir())
+	localProvider, err := local.New(file, c.Home(), CacheDir())
 	Must(t, err)
 
 	software := Bundle(t)
-	s := Site{Identity: provider.Identity{ID: strings.ToLower(rand.Text()[:12])}, InfraInputs: provider.InfraInputs{Bundle: software.Manifest}}
+	s := LocalInfra{Identity: provider.Identity{ID: strings.ToLower(rand.Text()[:12])}}
+	s.Bundle = software.Manifest
 	s.Agent, err = boot.DescribeFile(c.Binary, "drover", bundle.Program)
 	Must(t, err)
-	Must(t, place.Store().Upload(ctx, store.BlobKey(s.Agent.SHA256), c.Binary))
+	Must(t, localProvider.Store().Upload(ctx, store.BlobKey(s.Agent.SHA256), c.Binary))
 	for _, file := range software.Manifest.Files {
-		Must(t, place.Store().Upload(ctx, store.BlobKey(file.SHA256), software.Path(file)))
+		Must(t, localProvider.Store().Upload(ctx, store.BlobKey(file.SHA256), software.Path(file)))
 	}
-	s.Placement, err = place.Place(ctx)
+	s.Placement, err = localProvider.Place(ctx)
 	Must(t, err)
-	s.Cluster, s.Host = place.Open(s.Identity), supervisor.HostOf(s.ID, filepath.Join(c.Home(), "local", c.Name, "cloud"))
+	s.Cluster = localProvider.Open(s.Identity)
+	s.Host = supervisor.HostOf(s.ID, filepath.Join(c.Home(), "local", c.Name, "cloud"))
 	Must(t, s.PrepareImage(ctx, func(string) {}))
 	plan, err := s.Resources(s.InfraInputs).Plan(ctx)
 	Must(t, err)
