@@ -306,3 +306,63 @@ func TestNoTwoConditionalWritesSucceedOnOneVersion(t *testing.T) {
 	}
 	writers.Wait()
 }
+
+// stalling runs a function before it passes on a request to accept a document.
+type stalling struct {
+	quorum.Replica
+	stall func(quorum.Request)
+}
+
+func (s stalling) Vote(ctx context.Context, request quorum.Request) (quorum.State, error) {
+	if request.Document != nil {
+		s.stall(request)
+	}
+	return s.Replica.Vote(ctx, request)
+}
+
+// A write reaches one replica, another client commits it and then writes more often than the document
+// remembers, and only then does the first client retry.
+func TestAStalledWriteIsNeitherRepeatedNorReportedAsAConflict(t *testing.T) {
+	for _, when := range []store.Version{store.Always, store.VersionOf([]byte("first"))} {
+		r := newTestHosts(t)
+		other := r.client(false, abc...)
+		r.put(other, "first")
+		var once sync.Once
+		stall := func(request quorum.Request) {
+			once.Do(func() {
+				_, err := quorum.Disk(r.shell("a").Dir).Vote(t.Context(), request)
+				r.must(err)
+				r.down.Store("c", true)
+				r.want(other, "key", "stalled")
+				for range 40 {
+					r.put(other, "later")
+				}
+			})
+		}
+		stalled := r.client(false, abc...)
+		peers := stalled.Peers(nil)
+		for i := range peers {
+			peers[i].Replica = stalling{peers[i].Replica, stall}
+		}
+		stalled.Peers = func([]quorum.Member) []quorum.Peer { return peers }
+		if _, err := stalled.Put(t.Context(), "key", []byte("stalled"), when); errors.Is(err, store.ErrConflict) {
+			t.Error("a write that took effect is reported as a conflict")
+		}
+		r.want(other, "key", "later")
+	}
+}
+
+// This is the price of metal.lost, and of wiping a majority.
+func TestASurvivingMinorityCanLoseACommittedWrite(t *testing.T) {
+	r := newTestHosts(t)
+	r.put(r.client(false, abc...), "one")
+	r.down.Store("c", true)
+	r.put(r.client(false, abc...), "two")
+	r.down.Clear()
+	r.down.Store("a", true)
+	r.down.Store("b", true)
+	survivor := r.client(false, abc...)
+	r.wantNoQuorum(survivor)
+	survivor.Lost = []string{"a", "b"}
+	r.want(survivor, "key", "one")
+}

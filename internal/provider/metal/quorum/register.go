@@ -99,7 +99,10 @@ type lastResponse struct {
 // ErrNoQuorum means that too few hosts answer to tell what the store holds, or whether there is one.
 var ErrNoQuorum = errors.New("too few of the hosts that keep the store answer")
 
-var errPreempted = errors.New("others keep writing to the store")
+var (
+	errPreempted      = errors.New("others keep writing to the store")
+	errOutcomeUnknown = errors.New("a write to the store was delayed for so long that it may or may not have taken effect")
+)
 
 const (
 	voteTimeout = 4 * time.Minute
@@ -168,9 +171,12 @@ type write struct {
 	change func(*Document) error
 	// known is the document whose voters the next attempt asks.
 	known Document
+	// precedingWrites has, for each attempt that proposed the write, the ids of the writes before it.
+	precedingWrites [][]string
 }
 
-// update changes the document exactly once, or returns the error of change. It may call change many times.
+// update changes the document once, or returns the error of change. It may call change many times.
+// After any other error, the change may still take effect, once.
 func (s *Store) update(ctx context.Context, change func(*Document) error) (Document, error) {
 	s.writeLock.Lock()
 	defer s.writeLock.Unlock()
@@ -212,6 +218,9 @@ func (s *Store) propose(ctx context.Context, w *write) (Document, error) {
 	if err != nil {
 		return Document{}, err
 	}
+	if w.mayBeForgotten() {
+		return Document{}, errOutcomeUnknown
+	}
 	// A rejected change is put to the vote too, so that no earlier attempt can take effect after it.
 	next, rejection := w.apply()
 	if err := s.accept(ctx, ballot, w.known, next); err != nil {
@@ -241,6 +250,16 @@ func (s *Store) prepare(ctx context.Context, w *write) (ballot int64, err error)
 	return ballot, p.checkGranted(w.known)
 }
 
+// mayBeForgotten reports whether an earlier attempt may have taken effect, and its id since have been
+// dropped from the document. Ids are dropped in order, so that needs all that preceded it to be gone too.
+func (w *write) mayBeForgotten() bool {
+	listed := func(id string) bool { return slices.Contains(w.known.Writes, id) }
+	if len(w.known.Writes) <= writeHistory || listed(w.id) {
+		return false
+	}
+	return slices.ContainsFunc(w.precedingWrites, func(ids []string) bool { return !slices.ContainsFunc(ids, listed) })
+}
+
 // apply returns the document to propose, which is unchanged if it has the write already or the change fails.
 func (w *write) apply() (Document, error) {
 	if slices.Contains(w.known.Writes, w.id) {
@@ -250,6 +269,7 @@ func (w *write) apply() (Document, error) {
 	if err := w.change(&next); err != nil {
 		return w.known, err
 	}
+	w.precedingWrites = append(w.precedingWrites, w.known.Writes)
 	next.Writes = append(next.Writes[max(0, len(next.Writes)-writeHistory):], w.id)
 	return next, nil
 }
