@@ -24,7 +24,8 @@ func (s Section) Version(v *source.Value) {
 		s.Set("kubernetes", v)
 		return
 	}
-	if minor, _ := strconv.Atoi(parts[2]); s.Rules.Provider.Has(spec.ManagedControlPlane) || minor >= component.OldestMinor && minor <= component.NewestMinor {
+	minor, _ := strconv.Atoi(parts[2])
+	if s.Rules.Provider.Has(spec.ManagedControlPlane) || minor >= component.OldestMinor && minor <= component.NewestMinor {
 		s.Put("kubernetes", parts[1], v)
 		return
 	}
@@ -50,15 +51,15 @@ func (s Section) PublicAddress(public *source.Value) {
 	}
 }
 
-// WarnOfFixedSize reports a size that every apply resets although an autoscaler manages it.
-func (s Section) WarnOfFixedSize(desired *source.Value) {
+// WarnOfSizeReset reports a size that every apply resets although an autoscaler manages it.
+func (s Section) WarnOfSizeReset(desired *source.Value) {
 	if !s.FromShowJSON && desired != nil {
 		s.Hazard(desired.At, "%s conflicts with the autoscaler: an apply can reset the size, and so terminate machines without a drain", desired.Name)
 	}
 }
 
-// Bounds carries over a fixed size, or the range of an autoscaled one. It reports whether it is a range.
-func (s Section) Bounds(minimum, maximum, desired *source.Value) bool {
+// SetBounds carries over a fixed size, or the range of an autoscaled one. It reports whether it is a range.
+func (s Section) SetBounds(minimum, maximum, desired *source.Value) bool {
 	if minimum.String() != "" && minimum.String() == maximum.String() {
 		s.Set("size", minimum)
 		maximum.MarkUsed()

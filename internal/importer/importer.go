@@ -23,9 +23,9 @@ type Rules struct {
 	source.Schema
 	// Provider is the one that the file is written for.
 	Provider *spec.Provider
-	// Inputs names what Matches looks for, for the error when nothing matches.
+	// Matches reports whether a resource makes these rules apply. Inputs describes such resources.
+	Matches func(*source.Resource) bool
 	Inputs  string
-	Matches func(*Conversion) bool
 	// Priority is at least 1. Of several rules that match, the highest wins.
 	Priority int
 	Convert  func(*Conversion)
@@ -86,13 +86,13 @@ func Import(in source.Input, all ...Rules) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err := (spec.Providers{c.Rules.Provider}).Read("cluster.yaml", bytes.NewReader(file)); err != nil {
-		problems, _ := errors.AsType[spec.Problems](err)
-		for _, p := range problems {
-			c.Note(ToFix, source.Position{File: p.File, Line: p.Line}, "%s", p.Message)
-		}
+	_, err = spec.Providers{c.Rules.Provider}.Read("cluster.yaml", bytes.NewReader(file))
+	problems, _ := errors.AsType[spec.Problems](err)
+	for _, p := range problems {
+		c.Note(ToFix, source.Position{File: p.File, Line: p.Line}, "%s", p.Message)
 	}
-	return &Result{File: file, Notes: sorted(c.notes), Outcome: c.Outcome}, nil
+	slices.SortStableFunc(c.notes, compareNotes)
+	return &Result{File: file, Notes: c.notes, Outcome: c.Outcome}, nil
 }
 
 // chooseRules prefers the rules of the provider that an export names, and reports whether any match.
@@ -103,7 +103,7 @@ func (c *Conversion) chooseRules(all []Rules) (found bool) {
 			c.Rules.Convert = rules.ConvertExport
 			return true
 		}
-		if rules.Priority > c.Rules.Priority && rules.Matches(c) {
+		if rules.Priority > c.Rules.Priority && slices.ContainsFunc(c.Resources, rules.Matches) {
 			c.Rules, found = rules, true
 		}
 	}

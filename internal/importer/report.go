@@ -3,7 +3,6 @@ package importer
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"strings"
 	"unicode"
 
@@ -57,11 +56,8 @@ func (c *Conversion) Note(topic Topic, at source.Position, format string, args .
 	}
 }
 
-func sorted(notes []Note) []Note {
-	slices.SortStableFunc(notes, func(a, b Note) int {
-		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.At.File, b.At.File), cmp.Compare(a.At.Line, b.At.Line))
-	})
-	return notes
+func compareNotes(a, b Note) int {
+	return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.At.File, b.At.File), cmp.Compare(a.At.Line, b.At.Line))
 }
 
 // Report returns the notes under their topics, and then the outcome.

@@ -63,16 +63,12 @@ func same(a, b *yaml.Node) bool {
 	return a.Value == b.Value && slices.EqualFunc(a.Content, b.Content, same)
 }
 
-// Place keeps the first value that a field is given, and reports a later one that differs.
+// Place sets a scalar field. It keeps the first value that the field is given, and reports a later one that differs.
 func (s Section) Place(path []string, value *yaml.Node, at source.Position) {
-	switch n := s.Node(path...); {
-	case n.Kind == yaml.MappingNode && len(n.Content) == 0:
+	if n := s.Node(path...); n.Kind == yaml.MappingNode && len(n.Content) == 0 {
 		*n = *value
 		s.size += len(value.Value)
-		for _, item := range value.Content {
-			s.size += len(item.Value) + 8
-		}
-	case !same(n, value):
+	} else if !same(n, value) {
 		s.Note(Changed, at, "%s has another value for %s, and the first one is kept", s.From.Address, strings.Join(path, "."))
 	}
 }
@@ -130,18 +126,20 @@ func (s Section) SetList(key string, items ...*source.Value) {
 
 // Add adds an item to a list, unless the list has an equal one.
 func (s Section) Add(key string, item *yaml.Node) {
-	if list := s.list(key, len(item.Value)+32); !slices.ContainsFunc(list.Content, func(other *yaml.Node) bool { return same(other, item) }) {
+	list := s.growList(key, len(item.Value)+32)
+	if !slices.ContainsFunc(list.Content, func(other *yaml.Node) bool { return same(other, item) }) {
 		list.Content = append(list.Content, item)
 	}
 }
 
 // Append adds a small map to a list, even if the list has an equal one.
 func (s Section) Append(key string, item *yaml.Node) {
-	list := s.list(key, 64)
+	list := s.growList(key, 64)
 	list.Content = append(list.Content, item)
 }
 
-func (s Section) list(key string, addedSize int) *yaml.Node {
+// growList returns a list, after accounting for one more item in the size and the report.
+func (s Section) growList(key string, addedSize int) *yaml.Node {
 	list := s.Node(s.FieldPath(key)...)
 	list.Kind = yaml.SequenceNode
 	s.size += addedSize

@@ -106,8 +106,9 @@ func (s section) nodeGroup() {
 	r.Get("node_group_name").MarkUsed()
 	s.managedSettings(importer.Layers{r.Value})
 	scaling := r.Get("scaling_config")
-	if s.Bounds(scaling.Get("min_size"), scaling.Get("max_size"), scaling.Get("desired_size")) && !r.IgnoresChanges("scaling_config") {
-		s.WarnOfFixedSize(scaling.Get("desired_size"))
+	autoscaled := s.SetBounds(scaling.Get("min_size"), scaling.Get("max_size"), scaling.Get("desired_size"))
+	if autoscaled && !r.IgnoresChanges("scaling_config") {
+		s.WarnOfSizeReset(scaling.Get("desired_size"))
 	}
 	s.SetList("subnets", r.Get("subnet_ids|subnets").List()...)
 	s.Set("keyPair", r.Get("remote_access.ec2_ssh_key"))

@@ -47,7 +47,7 @@ func (s section) eksModule() {
 // moduleGroup imports one of the module's node groups. Its defaults differ between versions, so a
 // size or type that is left out becomes a placeholder.
 func (s section) moduleGroup(group importer.Layers, managed bool) {
-	s.Bounds(group.Get("min_size"), group.Get("max_size"), group.Get("desired_size"))
+	s.SetBounds(group.Get("min_size"), group.Get("max_size"), group.Get("desired_size"))
 	if managed {
 		s.managedSettings(group)
 		s.Taints(group.Get("taints"))

@@ -14,8 +14,11 @@ import (
 // group imports an Auto Scaling group, with its launch template or configuration.
 func (s section) group() {
 	r := s.From
-	if s.IsPool() && s.Bounds(r.Get("min_size"), r.Get("max_size"), r.Get("desired_capacity")) && !r.IgnoresChanges("desired_capacity") {
-		s.WarnOfFixedSize(r.Get("desired_capacity"))
+	if s.IsPool() {
+		autoscaled := s.SetBounds(r.Get("min_size"), r.Get("max_size"), r.Get("desired_capacity"))
+		if autoscaled && !r.IgnoresChanges("desired_capacity") {
+			s.WarnOfSizeReset(r.Get("desired_capacity"))
+		}
 	}
 	s.network(r.Get("vpc_zone_identifier").List(), r.Get("availability_zones").List())
 	s.tags(r.Get("tag"), r.Get("tags"))
@@ -147,7 +150,7 @@ func (s section) lifecycleHooks() {
 		s.lifecycleHook(hook)
 	}
 	for _, r := range s.resourcesOfGroup("aws_autoscaling_lifecycle_hook", "AWS::AutoScaling::LifecycleHook") {
-		if s.of(r).lifecycleHook(r.Value) {
+		if replaced := s.of(r).lifecycleHook(r.Value); replaced {
 			r.Get("autoscaling_group_name").MarkUsed()
 		}
 	}

@@ -21,9 +21,7 @@ var schema = source.Schema{
 // Kubeadm converts Auto Scaling groups and instances to a new cluster.
 var Kubeadm = importer.Rules{
 	Provider: awsconfig.AWSProvider, Schema: schema, Priority: 1, Inputs: "Auto Scaling group or instance",
-	Matches: func(c *importer.Conversion) bool {
-		return len(c.OfType(groupTypes...))+len(c.OfType(instanceTypes...)) > 0
-	},
+	Matches:       isGroupOrInstance,
 	Convert:       func(c *importer.Conversion) { converter{c}.kubeadm() },
 	ConvertExport: convertExport,
 }
@@ -31,7 +29,7 @@ var Kubeadm = importer.Rules{
 // EKS converts the nodes of an EKS cluster to pools that attach to it.
 var EKS = importer.Rules{
 	Provider: awsconfig.EKSProvider, Schema: schema, Priority: 2, Inputs: "EKS cluster, node group or module",
-	Matches:       func(c *importer.Conversion) bool { return slices.ContainsFunc(c.Resources, belongsToEKS) },
+	Matches:       belongsToEKS,
 	Convert:       func(c *importer.Conversion) { converter{c}.eks() },
 	ConvertExport: convertExport,
 }
@@ -44,6 +42,10 @@ var (
 	clusterTypes       = []string{"aws_eks_cluster", "AWS::EKS::Cluster"}
 	nodeGroupTypes     = []string{"aws_eks_node_group", "AWS::EKS::Nodegroup"}
 )
+
+func isGroupOrInstance(r *source.Resource) bool {
+	return slices.Contains(groupTypes, r.Type) || slices.Contains(instanceTypes, r.Type)
+}
 
 type converter struct{ *importer.Conversion }
 

@@ -15,7 +15,7 @@ import (
 // Rules convert the module's servers to placeholders for the user's own hosts.
 var Rules = importer.Rules{
 	Provider: metalconfig.Provider, Priority: 3, Inputs: "call to the Equinix module",
-	Matches: func(c *importer.Conversion) bool { return slices.ContainsFunc(c.Resources, isEquinixModule) },
+	Matches: isEquinixModule,
 	Convert: convert,
 }
 

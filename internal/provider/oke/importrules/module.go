@@ -142,15 +142,18 @@ func (p modulePool) convert() {
 }
 
 func (p modulePool) size() {
-	size, scales := cmp.Or(p.setting("size", "worker_pool_size"), source.Literal(p.entry.At, "0")), p.entry.Get("autoscale")
+	size := cmp.Or(p.setting("size", "worker_pool_size"), source.Literal(p.entry.At, "0"))
 	p.SetUnlessDefault("hostsAutoscaler", p.entry.Get("allow_autoscaler"), "false")
-	switch {
-	case scales.Unresolved():
-		p.Set("autoscale", scales)
-	case !scales.MarkUsed().Is("true"):
+	switch autoscale := p.entry.Get("autoscale").MarkUsed(); {
+	case autoscale.Unresolved():
+		p.Set("autoscale", autoscale)
+	case !autoscale.Is("true"):
 		p.Set("size", size)
-	case p.Bounds(cmp.Or(p.entry.Get("min_size"), size), cmp.Or(p.entry.Get("max_size"), size), size) && !p.entry.Get("ignore_initial_pool_size").MarkUsed().Is("true"):
-		p.WarnOfFixedSize(size)
+	default:
+		isRange := p.SetBounds(cmp.Or(p.entry.Get("min_size"), size), cmp.Or(p.entry.Get("max_size"), size), size)
+		if isRange && !p.entry.Get("ignore_initial_pool_size").MarkUsed().Is("true") {
+			p.WarnOfSizeReset(size)
+		}
 	}
 }
 

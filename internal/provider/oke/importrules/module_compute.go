@@ -13,7 +13,8 @@ import (
 func (p modulePool) compute(kind okeconfig.Mode) {
 	shape := p.shapeSetting("shape", "VM.Standard.E4.Flex")
 	p.Set("machine", shape)
-	flexible, metal := shape.Unresolved() || strings.HasSuffix(shape.Text, ".Flex"), strings.HasPrefix(shape.Text, "BM.")
+	flexible := shape.Unresolved() || strings.HasSuffix(shape.Text, ".Flex")
+	metal := strings.HasPrefix(shape.Text, "BM.")
 	p.setIf(flexible, "ocpus", p.shapeSetting("ocpus", "2"), "")
 	p.setIf(flexible, "memory", p.shapeSetting("memory", "16"), "")
 	p.Set("bootVolume.size", p.shapeSetting("boot_volume_size", "50"))
@@ -38,7 +39,7 @@ func (p modulePool) compute(kind okeconfig.Mode) {
 	case preemptible.Get("enable") == nil || preemptible.Get("enable").Is("false"):
 		preemptible.MarkUsed()
 	case kind != okeconfig.NodePool && kind != okeconfig.Instances:
-		p.setIf(false, "preemptible", preemptible, "-")
+		p.Drop("does not apply to the mode or shape of "+p.Path[1], preemptible)
 	case preemptible.Get("enable").Unresolved():
 		p.Set("preemptible", preemptible.Get("enable"))
 	default:

@@ -2,8 +2,6 @@
 package importrules
 
 import (
-	"slices"
-
 	"github.com/drover-project/drover/internal/importer"
 	"github.com/drover-project/drover/internal/importer/source"
 	okeconfig "github.com/drover-project/drover/internal/provider/oke/config"
@@ -16,9 +14,7 @@ var Rules = importer.Rules{
 		Providers:      []string{"oci"},
 		PlanAttributes: []string{"id", "name", "cluster_id", "instance_configuration_id", "subnet_id"},
 	},
-	Matches: func(c *importer.Conversion) bool {
-		return slices.ContainsFunc(c.Resources, isOKEModule) || slices.ContainsFunc(c.Resources, belongsToOKE)
-	},
+	Matches: func(r *source.Resource) bool { return isOKEModule(r) || belongsToOKE(r) },
 	Convert: func(c *importer.Conversion) {
 		if modules := c.Filter(isOKEModule); len(modules) > 0 {
 			okeModule(c, modules[0])
