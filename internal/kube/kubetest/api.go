@@ -15,10 +15,13 @@ import (
 	"sync"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
+	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/drover-project/drover/internal/etcd"
 	"github.com/drover-project/drover/internal/kube"
@@ -40,8 +43,9 @@ type API struct {
 	// pods are by their node's name.
 	pods map[string]*corev1.Pod
 	// lease is the only one, as it was last written.
-	lease     []byte
-	leaseType string
+	lease *coordinationv1.Lease
+	// leaseVersion counts the writes to it.
+	leaseVersion int
 	// events are by resource. An event's index is the version before it.
 	events map[string][]metav1.WatchEvent
 }
@@ -185,15 +189,7 @@ func (a *API) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		}
 		_ = out.Encode(list)
 	case strings.Contains(r.URL.Path, "/leases"):
-		if r.Method != http.MethodGet {
-			a.lease, _ = io.ReadAll(r.Body)
-			a.leaseType = r.Header.Get("Content-Type")
-		} else if a.lease == nil {
-			w.WriteHeader(http.StatusNotFound)
-			return
-		}
-		w.Header().Set("Content-Type", a.leaseType)
-		_, _ = w.Write(a.lease)
+		a.serveLease(w, r)
 	case n == nil:
 		fmt.Fprint(w, "{}")
 	case r.Method == http.MethodGet:
@@ -217,6 +213,30 @@ func (a *API) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		a.record("MODIFIED", n)
 		_ = out.Encode(n)
 	}
+}
+
+// serveLease refuses an update from a stale copy, as a real server does.
+func (a *API) serveLease(w http.ResponseWriter, r *http.Request) {
+	if r.Method != http.MethodGet {
+		body, _ := io.ReadAll(r.Body)
+		lease := new(coordinationv1.Lease)
+		if err := runtime.DecodeInto(scheme.Codecs.UniversalDeserializer(), body, lease); err != nil {
+			w.WriteHeader(http.StatusBadRequest)
+			return
+		}
+		if a.lease != nil && lease.ResourceVersion != a.lease.ResourceVersion {
+			w.WriteHeader(http.StatusConflict)
+			return
+		}
+		a.leaseVersion++
+		lease.ResourceVersion = fmt.Sprint(a.leaseVersion)
+		a.lease = lease
+	}
+	if a.lease == nil || path.Base(r.URL.Path) == "leases" && r.Method == http.MethodGet {
+		w.WriteHeader(http.StatusNotFound)
+		return
+	}
+	_ = json.NewEncoder(w).Encode(a.lease)
 }
 
 func (a *API) watch(w http.ResponseWriter, r *http.Request) {

@@ -287,3 +287,26 @@ func TestARaisedMaximumLeavesAnAutoscalerNoRoom(t *testing.T) {
 		r.is("web", before, newer, newer, newer)
 	})
 }
+
+func TestAnInterruptedRollOfAnUnmanagedGroupResumesItsSoak(t *testing.T) {
+	withTheirs(t, func(r *theirs) {
+		r.create("web", 1, true, false)
+		r.revise("web", newer, true)
+		run := unmanaged.Roll{Cluster: "theirs", Client: r.kube, Holder: "test", Settings: spec.DefaultRoll, Progress: quiet{}}
+		run.Groups = got(aws.OpenForeign(r.ctx, r.config(r.roller), []string{"web"}, nil))(r.rig)
+		run.Settings.Soak = 20 * time.Minute
+		ctx, cancel := context.WithTimeout(r.ctx, 15*time.Minute)
+		defer cancel()
+		r.fails(run.Run(ctx, agree), "deadline exceeded")
+		time.Sleep(time.Hour)
+
+		began := time.Now()
+		r.must(run.Run(r.ctx, agree))
+		if took := time.Since(began); took < 5*time.Minute || took > 12*time.Minute {
+			t.Errorf("the rest of the roll took %s", took)
+		}
+		if lease := got(r.kube.CoordinationV1().Leases("kube-system").Get(r.ctx, "drover-roll", metav1.GetOptions{}))(r.rig); len(lease.Annotations) > 0 {
+			t.Errorf("the lease is left with %v", lease.Annotations)
+		}
+	})
+}
