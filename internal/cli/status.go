@@ -160,7 +160,7 @@ func statusLines(status cluster.Status) []string {
 		fmt.Fprintln(table, "\nADD-ON\tNAMESPACE\tINSTALLED\tSTATE")
 	}
 	for _, a := range status.Addons {
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", a.Name, a.Namespace, strings.TrimSpace(a.Source+" "+a.Version), cmp.Or(a.Trouble, "ready"))
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", a.Name, a.Namespace, strings.TrimSpace(a.Source+" "+a.Version), cmp.Or(a.Problem, "ready"))
 	}
 	_ = table.Flush() // a strings.Builder takes anything
 	return strings.Split(strings.TrimSpace(text.String()), "\n")

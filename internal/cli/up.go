@@ -11,6 +11,7 @@ import (
 
 	"github.com/drover-project/drover/internal/cluster"
 	"github.com/drover-project/drover/internal/cluster/report"
+	"github.com/drover-project/drover/internal/cluster/state"
 )
 
 func (a *app) upCommand() *cobra.Command {
@@ -59,7 +60,7 @@ func (a *app) offerDefault(ctx context.Context, options cluster.Options, output 
 	// The file of a cluster that exists is somewhere else, and the default would undo it.
 	if _, err := c.Snapshots(ctx); err == nil {
 		return fmt.Errorf("%w (the default cluster, %s, exists already)", errNoFile, defaultName)
-	} else if !errors.Is(err, cluster.ErrNoCluster) {
+	} else if !errors.Is(err, state.ErrNoCluster) {
 		return err
 	}
 	fmt.Fprintf(os.Stderr, "There is no %s here. drover can write one for a default cluster on this machine:\n", defaultPath)

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/drover-project/drover/internal/cluster"
+	"github.com/drover-project/drover/internal/cluster/controlplane"
 	"github.com/drover-project/drover/internal/spec/yamlpos"
 )
 
@@ -53,7 +53,7 @@ func (a *app) updateCommand() *cobra.Command {
 				report = []string{"The file has the newest patch of Kubernetes that can be asked for."}
 			}
 			if newest != file.Kubernetes {
-				report, updates = nil, append([]cluster.Update{{Path: "kubernetes", From: file.Kubernetes, To: newest}}, updates...)
+				report, updates = nil, append([]controlplane.Update{{Path: "kubernetes", From: file.Kubernetes, To: newest}}, updates...)
 			}
 			var edits []yamlpos.Edit
 			for _, update := range updates {

@@ -18,7 +18,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/drover-project/drover/internal/cluster"
+	"github.com/drover-project/drover/internal/cluster/state"
 	"github.com/drover-project/drover/internal/pki"
 	"github.com/drover-project/drover/internal/store"
 )
@@ -91,7 +91,7 @@ func signersDesk(t *testing.T) desk {
 	server.StartTLS()
 	t.Cleanup(server.Close)
 
-	record := cluster.Record{Format: cluster.Format, Name: "shop", Target: "local"}
+	record := state.Record{Format: state.Format, Name: "shop", Target: "local"}
 	record.ID, record.Server = "0123abcd", server.URL
 	_, err = store.Write(t.Context(), backend, store.RecordKey, record, store.IfAbsent)
 	d.check(err)

@@ -1,190 +1,194 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"maps"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
-	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/drover-project/drover/internal/cluster/addon"
+	"github.com/drover-project/drover/internal/cluster/remote"
 	"github.com/drover-project/drover/internal/cluster/report"
-	"github.com/drover-project/drover/internal/provider"
-	"github.com/drover-project/drover/internal/provider/resource"
-	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/cluster/state"
 )
 
-func (s *session) hasAddons() bool { return len(s.File.Addons)+len(s.record.Addons) > 0 }
+func (c connection) hasAddons(record state.Record) bool {
+	return len(c.File.Addons)+len(record.Addons) > 0
+}
 
-func (s *session) connectAddons(ctx context.Context, key string) (*addon.Client, error) {
-	config, err := s.adminConfig()
+func (c connection) connectAddons(ctx context.Context, stored state.Stored, key string) (*addon.Client, error) {
+	config, err := c.plane.RESTConfig(stored)
 	if err != nil {
 		return nil, err
 	}
-	return addon.Connect(ctx, config, addon.Owner{ID: s.record.ID, Key: key})
+	return addon.Connect(ctx, config, addon.Owner{ID: stored.Record.ID, Key: key})
 }
 
-func (s *session) observeAddons(ctx context.Context, key string) ([]addon.Release, error) {
+func (c connection) observeAddons(ctx context.Context, stored state.Stored, key string) ([]addon.Release, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	client, err := s.connectAddons(ctx, key)
+	client, err := c.connectAddons(ctx, stored, key)
 	if err != nil {
 		return nil, err
 	}
-	return client.Observe(ctx, func(name string) bool { _, has := s.File.Addons[name]; return has })
+	return client.Observe(ctx, func(name string) bool {
+		_, inFile := c.File.Addons[name]
+		return inFile
+	})
 }
 
-// leavesAddons is true of a run that is about something else. Presets follow the control plane's
-// version, and so wait for an upgrade that is being held back.
-func (w *work) leavesAddons() bool {
-	o := w.options
-	return o.SkipAddons || o.NoWait || o.Replace || len(o.Pools) > 0 || w.restore != nil || w.scope.Scope != roll.Everything && w.upgrading()
-}
-
-func (w *work) planAddons(ctx context.Context) error {
-	if !w.hasAddons() {
-		return nil
+func (p planner) planAddons(ctx context.Context) (plan report.Plan, steps []addon.Step, _ error) {
+	o := p.options
+	if !p.hasAddons(p.in.Record) || p.in.Restore != nil || o.Replace {
+		return plan, nil, nil
 	}
-	if w.leavesAddons() {
-		return w.planWithoutAddons()
+	// Presets follow the control plane's version, and so wait for an upgrade that is deferred.
+	narrowed := o.SkipAddons || o.NoWait || len(o.Pools) > 0
+	if narrowed || p.in.DefersUpgrade() {
+		plan.Warn("add-ons are left as they are")
+		return plan, nil, p.checkPodNetworkInstalled()
 	}
-	key, err := w.addonKey(ctx)
+	key, err := p.plane.AddonKey(ctx, p.in.Stored, false)
 	if err != nil {
-		return err
+		return plan, nil, err
 	}
-	releases, err := w.installedAddons(ctx, key)
+	releases, live, err := p.installedAddons(ctx, key)
 	if err != nil {
-		return err
+		return plan, nil, err
 	}
-	setting := addon.LoadOptions{Owner: addon.Owner{ID: w.record.ID, Key: key}, Kubernetes: w.versions.Kubernetes, Installed: addon.Origins(releases)}
-	addons, err := addon.Load(w.File, setting)
+	if !live && len(p.in.Record.Addons) > 0 {
+		plan.Warn("the API cannot be asked, so add-ons are compared with what drover last installed")
+	}
+	addons, err := p.loadAddons(key, releases)
 	if err != nil {
-		return err
+		return plan, nil, err
 	}
-	if key == "" && slices.ContainsFunc(addons, (*addon.Addon).HasSecrets) {
-		if setting.Owner.Key, err = w.ownKey(); err != nil {
-			return err
-		}
-		for _, a := range addons {
-			a.SetOwner(setting.Owner)
-		}
+	steps, err = addon.Compare(addons, releases)
+	if err != nil {
+		return plan, nil, err
 	}
-	if w.addons, err = addon.Compare(addons, releases); err != nil {
-		return err
-	}
-	if err := w.fetchAddons(ctx); err != nil {
-		return err
-	}
-	for _, step := range w.addons {
-		w.Changes = append(w.Changes, step.Change())
+	unreachable, err := p.fetchAddons(ctx, steps)
+	plan.Warnings = append(plan.Warnings, unreachable...)
+	for _, step := range steps {
+		plan.Changes = append(plan.Changes, step.Change())
 	}
 	for _, release := range releases {
 		if release.UnreadyReason != "" {
-			w.Warnings = append(w.Warnings, "add-on "+release.Name+": "+release.UnreadyReason)
+			plan.Warn("add-on %s: %s", release.Name, release.UnreadyReason)
 		}
 	}
-	return nil
+	return plan, steps, err
 }
 
-func (w *work) installedAddons(ctx context.Context, key string) ([]addon.Release, error) {
-	if w.kubernetes().APIError == nil {
-		releases, err := w.observeAddons(ctx, key)
-		// Someone who may only view a cluster cannot list its Secrets, which releases are.
-		if !w.options.looking || !apierrors.IsForbidden(err) {
-			return releases, err
-		}
-	}
-	if len(w.record.Addons) > 0 {
-		w.Warnings = append(w.Warnings, "the API cannot be asked, so add-ons are compared with what drover last installed")
-	}
-	return addon.ReleasesOf(w.record.Addons), nil
-}
-
-func (w *work) planWithoutAddons() error {
-	plugin := string(w.File.Network.Plugin)
-	switch {
-	case w.restore != nil, w.options.Replace:
-	case plugin != "" && w.record.Addons[plugin].Source == "" && w.record.Pools[controlPlane].Good == "" && !w.options.NoWait:
+func (p planner) checkPodNetworkInstalled() error {
+	plugin := string(p.File.Network.Plugin)
+	installed := p.in.Record.Addons[plugin].Source != "" || p.in.Record.Pools[state.ControlPlane].Good != ""
+	if plugin != "" && !installed && !p.options.NoWait {
 		return fmt.Errorf("no node can be Ready until the add-on %s is installed: run `drover up` without --skip-addons or --pool", plugin)
-	default:
-		w.Warnings = append(w.Warnings, "add-ons are left as they are")
 	}
 	return nil
 }
 
-// fetchAddons finds a wrong name or version before anything is touched.
-func (w *work) fetchAddons(ctx context.Context) error {
-	errs := make([]error, len(w.addons))
-	var fetches errgroup.Group
-	fetches.SetLimit(parallel)
-	for i, step := range w.addons {
-		if step.Addon != nil {
-			fetches.Go(func() error { errs[i] = w.downloads.Fetch(ctx, step.Addon); return nil })
+// installedAddons falls back on the record, and live is then false.
+func (p planner) installedAddons(ctx context.Context, key string) (releases []addon.Release, live bool, _ error) {
+	if p.in.Kubernetes.APIError == nil {
+		releases, err := p.observeAddons(ctx, p.in.Stored, key)
+		// Releases are Secrets, which someone who may only view a cluster cannot list.
+		if !p.options.readOnly || !apierrors.IsForbidden(err) {
+			return releases, true, err
 		}
 	}
-	_ = fetches.Wait() // each has its own error
+	return addon.ReleasesOf(p.in.Record.Addons), false, nil
+}
+
+func (p planner) loadAddons(key string, releases []addon.Release) ([]*addon.Addon, error) {
+	owner := addon.Owner{ID: p.in.Record.ID, Key: key}
+	addons, err := addon.Load(p.File, addon.LoadOptions{Owner: owner, Kubernetes: p.in.Versions.Kubernetes, Installed: addon.Origins(releases)})
+	if err != nil || key != "" || !slices.ContainsFunc(addons, (*addon.Addon).HasSecrets) {
+		return addons, err
+	}
+	owner.Key, err = localAddonKey(p.cluster.Home)
+	for _, a := range addons {
+		a.SetOwner(owner)
+	}
+	return addons, err
+}
+
+// localAddonKey replaces a cluster's key that is missing or unreadable, so that a plan which is
+// saved and applied on this machine still notices a changed secret.
+func localAddonKey(home string) (string, error) {
+	path := filepath.Join(home, "plan.key")
+	stored, err := os.ReadFile(path)
+	if len(stored) > 0 || err != nil && !errors.Is(err, os.ErrNotExist) {
+		return string(stored), err
+	}
+	if err := os.MkdirAll(home, 0o700); err != nil {
+		return "", err
+	}
+	key := rand.Text()
+	return key, os.WriteFile(path, []byte(key), 0o600)
+}
+
+// fetchAddons finds a wrong name or version before anything is changed.
+func (p planner) fetchAddons(ctx context.Context, steps []addon.Step) (warnings []string, _ error) {
+	errs := remote.Map(remote.Parallel, steps, func(step addon.Step) error {
+		if step.Addon == nil {
+			return nil
+		}
+		return p.cluster.downloads.Fetch(ctx, step.Addon)
+	})
 	for i, err := range errs {
 		switch {
 		case !errors.Is(err, addon.ErrUnreachable):
-		case w.options.looking:
-			w.Warnings, errs[i] = append(w.Warnings, err.Error()), nil
+		case p.options.readOnly:
+			warnings = append(warnings, err.Error())
+			errs[i] = nil
 		default:
 			errs[i] = fmt.Errorf("%w; --skip-addons does the rest without it", err)
 		}
 	}
-	return errors.Join(errs...)
+	return warnings, errors.Join(errs...)
 }
 
-// approvesAddon takes an update for a creation, which an interrupted run may have begun.
-func approvesAddon(p *report.Plan, change resource.Change) bool {
-	return change.Kind == addon.Kind && slices.ContainsFunc(p.Changes, func(saved resource.Change) bool {
-		return saved.Kind == change.Kind && saved.Name == change.Name && addon.Approves(saved.Goal, change.Goal)
-	})
+// AddonStatus is one add-on of the file or the cluster.
+type AddonStatus struct {
+	Name      string `json:"name"`
+	Namespace string `json:"namespace,omitempty"`
+	// Source is the chart or the manifest that is installed.
+	Source  string `json:"source,omitempty"`
+	Version string `json:"version,omitempty"`
+	Ready   bool   `json:"ready"`
+	Problem string `json:"trouble,omitempty"`
 }
 
-func (s *session) addonClouds(ctx context.Context) (map[string]addon.Cloud, error) {
-	clouds, accounts := map[string]addon.Cloud{}, s.File.PresetAccounts()
-	if s.site.Outputs == nil || len(accounts) == 0 {
-		return clouds, nil
+func (c connection) addonStatuses(ctx context.Context, stored state.Stored) (statuses []AddonStatus, _ error) {
+	key, err := c.plane.AddonKey(ctx, stored, false)
+	if err != nil {
+		return nil, err
 	}
-	outputs, err := s.site.Outputs(ctx)
-	for name, account := range accounts {
-		found := addon.Cloud{ID: s.record.ID}
-		if at := slices.IndexFunc(outputs.Roles, func(role provider.NamedID) bool { return role.Name == account }); at >= 0 {
-			found.Role = outputs.Roles[at].ID
+	releases, err := c.observeAddons(ctx, stored, key)
+	if err != nil {
+		return nil, err
+	}
+	absent := maps.Clone(c.File.Addons)
+	for _, r := range releases {
+		if !r.Unmanaged {
+			problem := cmp.Or(r.UnreadyReason, r.ReinstallReason)
+			statuses = append(statuses, AddonStatus{r.Name, r.Origin.Namespace, r.Origin.Source, r.Origin.Version, problem == "", problem})
+			delete(absent, r.Name)
 		}
-		clouds[name] = found
 	}
-	return clouds, err
-}
-
-// checkKernelModule names the workers that lack a module which an add-on needs.
-func (w *work) checkKernelModule(ctx context.Context, step addon.Step) error {
-	if step.Addon == nil || step.Addon.KernelModule() == "" {
-		return nil
+	for name := range absent {
+		statuses = append(statuses, AddonStatus{Name: name, Problem: "it is not installed"})
 	}
-	module := step.Addon.KernelModule()
-	workers := liveMachines(w.fleet, slices.Collect(maps.Keys(w.File.Pools))...)
-	errs := make([]error, len(workers))
-	var checks errgroup.Group
-	checks.SetLimit(parallel)
-	for i, machine := range workers {
-		checks.Go(func() error {
-			ctx, cancel := context.WithTimeout(ctx, time.Minute)
-			defer cancel()
-			var said strings.Builder
-			if err := w.site.Exec(ctx, machine.ID, provider.Command{Args: []string{"modprobe", module}, Stderr: &said}); err != nil {
-				errs[i] = fmt.Errorf("add-on %s: %s cannot load the kernel module %s, which on Ubuntu may be in linux-modules-extra: %w: %s",
-					step.Name(), machine.Node, module, err, strings.TrimSpace(said.String()))
-			}
-			return nil
-		})
-	}
-	_ = checks.Wait() // each has its own error
-	return errors.Join(errs...)
+	slices.SortFunc(statuses, func(a, b AddonStatus) int { return strings.Compare(a.Name, b.Name) })
+	return statuses, nil
 }

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -9,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/drover-project/drover/internal/cluster/addon"
+	"github.com/drover-project/drover/internal/cluster/state"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/spec"
@@ -34,32 +36,34 @@ func TestWithoutTheAPIAddonsAreComparedWithTheRecord(t *testing.T) {
 	r := created(t, "")
 	path := filepath.Join(r.home, "m.yaml")
 	r.must(os.WriteFile(path, []byte("{apiVersion: v1, kind: Secret, metadata: {name: a}}"), 0o600))
-	blindly := func(names ...string) (*work, string) {
+	planOffline := func(names ...string) (planned, string) {
 		file := "addons:"
 		for _, name := range names {
 			file += fmt.Sprintf("\n  %s: {manifest: %q}", name, path)
 		}
-		s, err := r.cluster(file).open(r.ctx)
+		p, err := r.cluster(file).newPlanner(r.ctx, Options{})
 		r.must(err)
-		w := &work{session: s}
-		r.must(w.planAddons(r.ctx))
+		p.in.Kubernetes.APIError = errors.New("the API is down")
+		plan, steps, err := p.planAddons(r.ctx)
+		r.must(err)
 		var lines []string
-		for _, change := range w.Changes {
+		for _, change := range plan.Changes {
 			lines = append(lines, change.String())
 		}
-		return w, strings.Join(lines, ", ")
+		return planned{from: p, addons: steps}, strings.Join(lines, ", ")
 	}
-	w, _ := blindly("done", "killed")
-	run, err := w.beginAddons(r.ctx, w.addons)
+	first, _ := planOffline("done", "killed")
+	a := newApplier(first)
+	batch, err := a.beginAddons(r.ctx, first.addons)
 	r.must(err)
-	run.done.Store("done", true)
-	r.must(w.endAddons(r.ctx, run, nil))
+	batch.done.Store("done", true)
+	r.must(a.endAddons(r.ctx, batch, nil))
 
-	if _, plan := blindly("done", "killed", "new"); plan != "update add-on killed, create add-on new" {
+	if _, plan := planOffline("done", "killed", "new"); plan != "update add-on killed, create add-on new" {
 		t.Errorf("got %s", plan)
 	}
-	if w, plan := blindly(); plan != "delete add-on killed, delete add-on done" || w.addons[0].Release.Namespace != "kube-system" {
-		t.Errorf("got %s, from %+v", plan, w.addons[0].Release)
+	if last, plan := planOffline(); plan != "delete add-on killed, delete add-on done" || last.addons[0].Release.Namespace != "kube-system" {
+		t.Errorf("got %s, from %+v", plan, last.addons[0].Release)
 	}
 }
 
@@ -75,12 +79,15 @@ func (withoutRBD) Exec(_ context.Context, id string, command provider.Command) e
 }
 
 func TestCephNamesEveryWorkerThatLacksItsModule(t *testing.T) {
-	w := &work{session: &session{Cluster: newRig(t).cluster("pools: {web: {}}"), site: provider.Cluster{Exec: withoutRBD{}.Exec}}}
-	w.addons = []addon.Step{{Addon: &addon.Addon{Name: spec.RookCeph, Origin: addon.Origin{Preset: true}}}}
-	for id, group := range map[string]string{"good": "web", "bad": "web", "worse": "web", "plane": controlPlane} {
-		w.fleet.Machines = append(w.fleet.Machines, nodegroup.Machine{ID: id, Node: id, Group: group, State: nodegroup.Running})
+	var plan planned
+	plan.from.File = newRig(t).cluster("pools: {web: {}}").File
+	plan.from.Infra.Exec = withoutRBD{}.Exec
+	plan.addons = []addon.Step{{Addon: &addon.Addon{Name: spec.RookCeph, Origin: addon.Origin{Preset: true}}}}
+	a := newApplier(plan)
+	for id, group := range map[string]string{"good": "web", "bad": "web", "worse": "web", "plane": state.ControlPlane} {
+		a.run.Inventory.Machines = append(a.run.Inventory.Machines, nodegroup.Machine{ID: id, Node: id, Group: group, State: nodegroup.Running})
 	}
-	text := errorText(w.applyAddons(t.Context()))
+	text := fmt.Sprint(a.applyAddons(t.Context()))
 	if strings.Count(text, "Module rbd not found") != 2 || !strings.Contains(text, "bad cannot load") || !strings.Contains(text, "worse cannot load") {
 		t.Errorf("got %s", text)
 	}

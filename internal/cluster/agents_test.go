@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/drover-project/drover/internal/bundle"
+	"github.com/drover-project/drover/internal/cluster/state"
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/store"
@@ -138,7 +139,7 @@ func TestAgentsAreUpdatedWorkersFirstAndPastMachinesThatCannotBe(t *testing.T) {
 
 func TestAnAgentThatFailsIsTakenBackFromEveryMachine(t *testing.T) {
 	t.Parallel()
-	for where, updates := range map[string]int{"web": 2, controlPlane: 8} {
+	for where, updates := range map[string]int{"web": 2, state.ControlPlane: 8} {
 		r := newAgentRig(t)
 		r.agents.fails = func(id, checksum string, _ bool) int {
 			if checksum == r.new && strings.HasPrefix(id, where) {
@@ -147,7 +148,7 @@ func TestAnAgentThatFailsIsTakenBackFromEveryMachine(t *testing.T) {
 			return 0
 		}
 		err := r.update(r.rig)
-		if got := errorText(err); !strings.Contains(got, "failed on "+where) || !strings.Contains(got, "panic: oops") || len(r.updated()) != updates {
+		if got := fmt.Sprint(err); !strings.Contains(got, "failed on "+where) || !strings.Contains(got, "panic: oops") || len(r.updated()) != updates {
 			t.Errorf("got %v after %q", err, r.updated())
 		}
 		r.expect(r.old)
@@ -163,7 +164,7 @@ func TestAnAgentThatHangsIsBlamedOnlyIfThePreviousOneDoesNot(t *testing.T) {
 		r := newAgentRig(t)
 		attempts := 0
 		r.agents.fails = func(id, checksum string, _ bool) int {
-			if !strings.HasPrefix(id, controlPlane) {
+			if !strings.HasPrefix(id, state.ControlPlane) {
 				return 0
 			}
 			attempts++

@@ -10,8 +10,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/drover-project/drover/internal/cluster/remote"
+	"github.com/drover-project/drover/internal/cluster/state"
 	"github.com/drover-project/drover/internal/etcd/backup"
-	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/pki"
 	"github.com/drover-project/drover/internal/store"
 )
@@ -19,131 +20,155 @@ import (
 // Backup takes a snapshot now. With a path, it also copies it there with the keys that open it.
 // It takes no lock, so that it works during a roll.
 func (c *Cluster) Backup(ctx context.Context, path string) (backup.Snapshot, error) {
-	if err := c.checkOwnPlane(); err != nil {
-		return backup.Snapshot{}, err
-	}
-	if err := c.Provider.Check(ctx); err != nil {
-		return backup.Snapshot{}, err
-	}
-	s, err := c.open(ctx)
+	k, stored, err := c.openKubeadm(ctx, c.checkAndOpen)
 	if err != nil {
 		return backup.Snapshot{}, err
 	}
-	snapshot, err := s.takeSnapshot(ctx, backup.Manual)
+	snapshot, err := k.TakeSnapshot(ctx, backup.Manual)
 	if err != nil || path == "" {
 		return snapshot, err
 	}
-	return snapshot, s.export(ctx, snapshot, path)
+	return snapshot, writeArchive(ctx, k.Store, stored.Record, snapshot, path)
 }
 
 // Snapshots lists the good ones in the store, oldest first, and tells Progress of damaged ones.
 func (c *Cluster) Snapshots(ctx context.Context) ([]backup.Snapshot, error) {
-	if err := c.checkOwnPlane(); err != nil {
-		return nil, err
-	}
-	s, err := c.open(ctx)
+	k, _, err := c.openKubeadm(ctx, c.open)
 	if err != nil {
 		return nil, err
 	}
-	snapshots, damaged, err := backup.List(ctx, s.store)
-	for _, warning := range damageWarnings(damaged) {
-		c.Progress.Note(warning)
+	snapshots, damaged, err := backup.List(ctx, k.Store)
+	for _, snapshot := range damaged {
+		c.Progress.Note(snapshot.Error())
 	}
 	return snapshots, err
 }
 
-func damageWarnings(damaged []backup.Damaged) (warnings []string) {
-	for _, snapshot := range damaged {
-		warnings = append(warnings, snapshot.Error())
-	}
-	return warnings
-}
-
-func (s *session) takeSnapshot(ctx context.Context, reason backup.Reason) (snapshot backup.Snapshot, err error) {
-	err = s.step("snapshot", "take", func() (err error) {
-		snapshot, err = orderControlPlane(ctx, s, boot.TakeSnapshot, string(reason))
-		return err
-	})
-	if err != nil {
-		return snapshot, fmt.Errorf("taking a snapshot: %w", err)
-	}
-	return snapshot, nil
-}
-
-func (s *session) export(ctx context.Context, snapshot backup.Snapshot, path string) error {
-	// Read now, so that they include any that a rotation has added since the command began.
-	keys, err := pki.Load(ctx, s.store)
+func writeArchive(ctx context.Context, from store.Backend, record state.Record, snapshot backup.Snapshot, path string) error {
+	// The keys are read again, since a rotation may have added one after the command began.
+	keys, err := pki.Load(ctx, from)
 	if err != nil {
 		return err
 	}
-	archive := backup.Archive{Cluster: s.record.Name, Pods: s.record.Pods, Services: s.record.Services, Snapshot: snapshot, Keys: keys}
-	return archive.Write(ctx, s.store, path)
+	archive := backup.Archive{Cluster: record.Name, Pods: record.Pods, Services: record.Services, Snapshot: snapshot, Keys: keys}
+	return archive.Write(ctx, from, path)
 }
 
-func (s *session) lastBackupName() string { return s.record.Name + "-" + s.record.ID + ".tar" }
-
-// lastBackupPlace is where `down` keeps a cluster's last snapshot. A cloud's store is a safer
-// place than this machine.
-func (s *session) lastBackupPlace() string {
-	if s.site.Features.DurableStore {
-		return s.store.Location() + "/" + store.FinalBackupPrefix + s.lastBackupName()
+// finalBackupLocation is where `down` keeps a cluster's last snapshot. A store that outlives the
+// cluster is safer than this machine, and key is then set.
+func (c connection) finalBackupLocation(record state.Record) (location, key string) {
+	name := record.Name + "-" + record.ID + ".tar"
+	if !c.Infra.Features.DurableStore {
+		return filepath.Join(c.cluster.Home, "backups", name), ""
 	}
-	return filepath.Join(s.Home, "backups", s.lastBackupName())
+	key = store.FinalBackupPrefix + name
+	return c.Store.Location() + "/" + key, key
 }
 
-// keptKey returns the key of a last backup in the store, if from names one.
-func (c *Cluster) keptKey(from string) (key string, kept bool) {
-	_, err := os.Stat(from)
-	if err == nil {
-		return "", false
-	}
-	return strings.CutPrefix(from, c.Provider.Store().Location()+"/")
-}
-
-// download copies an object out of the store.
-func (c *Cluster) download(ctx context.Context, key, path string) error {
-	object, err := c.Provider.Store().Open(ctx, key)
+// keepFinalBackup falls back on the newest stored snapshot only if etcd is down, and says so.
+func (c connection) keepFinalBackup(ctx context.Context, record state.Record) (note string, _ error) {
+	k, err := c.plane.Kubeadm()
 	if err != nil {
-		return err
+		return "", err
 	}
-	defer object.Close()
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(file, object)
-	return errors.Join(err, file.Close())
-}
-
-// keepLastBackup falls back on the newest stored snapshot only if etcd is down, and says so.
-func (s *session) keepLastBackup(ctx context.Context) (note string, err error) {
-	snapshot, takeErr := s.takeSnapshot(ctx, backup.Final)
+	snapshot, takeErr := k.TakeSnapshot(ctx, backup.Final)
 	if takeErr != nil {
-		fleet, err := s.site.Nodes.List(ctx)
-		alive := func(i inspection) bool { return len(i.Etcd) > 0 }
-		if err != nil || slices.ContainsFunc(s.inspect(ctx, liveMachines(fleet, controlPlane, etcdPool)), alive) {
+		inventory, err := c.Infra.Nodes.List(ctx)
+		inspections := remote.Inspect(ctx, c.Infra, remote.Running(inventory, state.ControlPlane, state.Etcd))
+		if err != nil || slices.ContainsFunc(inspections, func(i remote.Inspection) bool { return len(i.Etcd) > 0 }) {
 			return "", takeErr
 		}
-		snapshots, _, err := backup.List(ctx, s.store)
+		snapshots, _, err := backup.List(ctx, c.Store)
 		if err != nil || ctx.Err() != nil || len(snapshots) == 0 {
 			return "", errors.Join(takeErr, err)
 		}
-		snapshot, note = snapshots[len(snapshots)-1], fmt.Sprintf(" It is not the latest data: %v.", takeErr)
+		snapshot = snapshots[len(snapshots)-1]
+		note = fmt.Sprintf(" It is not the latest data: %v.", takeErr)
 	}
-	place := s.lastBackupPlace()
-	note = fmt.Sprintf("Snapshot %s is kept, with its keys, in %s.%s", snapshot.Name, place, note)
-	if !s.site.Features.DurableStore {
-		return note, s.export(ctx, snapshot, place)
+	location, key := c.finalBackupLocation(record)
+	note = fmt.Sprintf("Snapshot %s is kept, with its keys, in %s.%s", snapshot.Name, location, note)
+	if key == "" {
+		return note, writeArchive(ctx, c.Store, record, snapshot, location)
 	}
-	staged, remove, err := s.scratchFile()
+	staged, remove, err := c.Repository.ScratchFile()
 	if err != nil {
 		return "", err
 	}
 	defer remove()
-	err = s.export(ctx, snapshot, staged)
-	if err != nil {
+	if err := writeArchive(ctx, c.Store, record, snapshot, staged); err != nil {
 		return "", err
 	}
-	note += " That bucket and its key stay until you delete them."
-	return note, s.store.Upload(ctx, store.FinalBackupPrefix+s.lastBackupName(), staged)
+	return note + " That bucket and its key stay until you delete them.", c.Store.Upload(ctx, key, staged)
+}
+
+// Restore gives the cluster a new control plane with the data of a snapshot, while its workers keep
+// running. from is a stored snapshot's name, a backup file, the location of a final backup, or empty
+// for the newest stored snapshot. From a backup it can also create the cluster anew.
+func (c *Cluster) Restore(ctx context.Context, from, confirm string, approve Approval) error {
+	if err := c.checkKubeadm(); err != nil {
+		return err
+	}
+	if err := c.Provider.Check(ctx); err != nil {
+		return err
+	}
+	_, statErr := os.Stat(from)
+	if key, inStore := strings.CutPrefix(from, c.Provider.Store().Location()+"/"); inStore && statErr != nil {
+		path, remove, err := c.download(ctx, key)
+		if err != nil {
+			return fmt.Errorf("reading %s: %w", from, err)
+		}
+		defer remove()
+		from = path
+	}
+	source, err := c.findSnapshot(ctx, from)
+	if err != nil {
+		return err
+	}
+	return c.Up(ctx, Options{Confirm: confirm, restore: source}, approve)
+}
+
+func (c *Cluster) download(ctx context.Context, key string) (path string, remove func(), _ error) {
+	object, err := c.Provider.Store().Open(ctx, key)
+	if err != nil {
+		return "", nil, err
+	}
+	defer object.Close()
+	return c.repository().Stage(object)
+}
+
+// findSnapshot also verifies it, since the machines that it replaces will be gone by the time it is used.
+func (c *Cluster) findSnapshot(ctx context.Context, from string) (*state.Restore, error) {
+	if _, err := os.Stat(from); err == nil {
+		archive, err := backup.OpenArchive(from)
+		return &state.Restore{Snapshot: archive.Snapshot, Archive: &archive}, err
+	}
+	conn, stored, err := c.open(ctx)
+	if errors.Is(err, state.ErrNoCluster) {
+		return nil, fmt.Errorf("%w, as does `drover restore` with a backup file", err)
+	}
+	if err != nil {
+		return nil, err
+	}
+	snapshots, damaged, err := backup.List(ctx, conn.Store)
+	if err != nil {
+		return nil, err
+	}
+	if from == "" && stored.Record.Restoring != nil {
+		from = stored.Record.Restoring.Snapshot
+	}
+	// A final snapshot holds the very state that an earlier restore was asked to discard.
+	unwanted := func(snapshot backup.Snapshot) bool { return snapshot.Reason == backup.Final }
+	if from != "" {
+		if i := slices.IndexFunc(damaged, func(snapshot backup.Damaged) bool { return snapshot.Name == from }); i >= 0 {
+			return nil, fmt.Errorf("%w; `drover backup --list` lists those that can be restored", damaged[i])
+		}
+		damaged = nil
+		unwanted = func(snapshot backup.Snapshot) bool { return snapshot.Name != from }
+	}
+	snapshots = slices.DeleteFunc(snapshots, unwanted)
+	if len(snapshots) == 0 {
+		return nil, fmt.Errorf("cluster %s has no such snapshot, and there is no such file; `drover backup --list` lists those that it has", c.File.Name)
+	}
+	newest := snapshots[len(snapshots)-1]
+	return &state.Restore{Snapshot: newest, Skipped: damaged}, newest.Read(ctx, conn.Store, stored.Keys.Snapshots, io.Discard)
 }

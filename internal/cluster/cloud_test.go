@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/drover-project/drover/internal/cluster/state"
 	"github.com/drover-project/drover/internal/etcd"
 	"github.com/drover-project/drover/internal/etcd/backup"
 	"github.com/drover-project/drover/internal/kube/kubetest"
@@ -97,7 +98,7 @@ func (c *cloud) change(what string, do func()) error {
 // joinEtcd keeps the lineage as a new machine's agent would.
 func (c *cloud) joinEtcd(m nodegroup.Machine) error {
 	ctx := context.Background()
-	record, _, recordErr := readRecord(ctx, c.dir)
+	record, _, recordErr := state.ReadRecord(ctx, c.dir)
 	lineage, version, err := etcd.ReadBootstrap(ctx, c.dir)
 	hosts := etcd.HostsOf(c.machines, record.DedicatedEtcd)
 	if err = errors.Join(recordErr, err); err != nil || !slices.Contains(hosts, etcd.HostOf(m)) || lineage.DataLost(hosts) {
@@ -132,7 +133,7 @@ func (c *cloud) Exec(ctx context.Context, id string, command provider.Command) e
 		})
 	case string(boot.TakeSnapshot):
 		return c.write("snapshot "+argument, func() error {
-			record, _, err := readRecord(ctx, c.dir)
+			record, _, err := state.ReadRecord(ctx, c.dir)
 			path := filepath.Join(filepath.Dir(string(c.dir)), "db")
 			if err := errors.Join(err, os.WriteFile(path, []byte(id), 0o600)); err != nil {
 				return err

@@ -1,200 +1,138 @@
-// Package cluster carries out drover's commands on one cluster. It knows no target by name.
+// Package cluster runs drover's commands on one cluster. It knows no provider by name.
+//
+// Values flow one way. A command reads state.Observed, resolves the file to state.Desired, computes
+// a plan from both, and applies that. Only the last step has state that changes.
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"net"
-	"net/http"
-	"net/url"
 	"strings"
-	"sync"
-	"time"
 
-	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/rest"
-
-	"github.com/drover-project/drover/internal/bundle"
 	"github.com/drover-project/drover/internal/cluster/addon"
+	"github.com/drover-project/drover/internal/cluster/controlplane"
 	"github.com/drover-project/drover/internal/cluster/report"
-	"github.com/drover-project/drover/internal/component"
-	"github.com/drover-project/drover/internal/kube"
-	"github.com/drover-project/drover/internal/nodegroup"
-	"github.com/drover-project/drover/internal/pki"
+	"github.com/drover-project/drover/internal/cluster/software"
+	"github.com/drover-project/drover/internal/cluster/state"
 	"github.com/drover-project/drover/internal/provider"
-	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/spec"
-	"github.com/drover-project/drover/internal/store"
-)
-
-// The groups that are not the file's pools are named for their role.
-const (
-	controlPlane = string(nodegroup.ControlPlane)
-	etcdPool     = string(nodegroup.Etcd)
 )
 
 // Cluster is a cluster file, and the means to act on it.
 type Cluster struct {
 	File     *spec.Cluster
 	Provider provider.Provider
-	Source   Source
+	Source   software.Source
 	// Agent returns the path of a drover that runs on Linux machines of an architecture.
 	Agent func(arch string) (string, error)
-	// Home is drover's folder on this machine, for last backups and temporary files.
+	// Home is drover's directory on this machine, for final backups and temporary files.
 	Home     string
 	Progress report.Progress
 
 	downloads addon.Downloads
 }
 
-// Source is where node software comes from. *bundle.Source is one.
-type Source interface {
-	Resolve(ctx context.Context, want component.Versions) (component.Versions, error)
-	Newest(ctx context.Context, minor string) (component.Versions, error)
-	Fetch(ctx context.Context, versions component.Versions, arch string) (*bundle.Bundle, error)
+// connection is the clients of one cluster. It never changes.
+type connection struct {
+	controlplane.Env
+	cluster *Cluster
+	plane   controlplane.ControlPlane
 }
 
-// ErrNoCluster means that the cluster has not been created.
-var ErrNoCluster = errors.New("does not exist")
-
-// session is a cluster as its store describes it, ready to be looked at.
-type session struct {
-	*Cluster
-	store  store.Backend
-	record Record
-	// recordVersion is IfAbsent for a cluster that is yet to be created.
-	recordVersion store.Version
-	keys          pki.Keys
-	site          provider.Cluster
-	catalogue     catalogue
-	// plane is read with the catalogue, if the cloud runs the control plane.
-	plane provider.ManagedVersions
-	// view is nil until watch is called, and blind says why it cannot be.
-	view  *kube.View
-	blind error
+func (c *Cluster) connect(identity provider.Identity) connection {
+	env := controlplane.Env{
+		File: c.File, Infra: c.Provider.Open(identity), Store: c.Provider.Store(), Repository: c.repository(), Progress: c.Progress,
+	}
+	return connection{env, c, controlplane.New(env)}
 }
 
-var errKeysDenied = errors.New("these credentials may not read the cluster's keys")
+func (c *Cluster) repository() software.Repository {
+	return software.Repository{Store: c.Provider.Store(), Source: c.Source, Agent: c.Agent, Home: c.Home, Progress: c.Progress}
+}
 
-func (s *session) exists() bool { return s.recordVersion != store.IfAbsent }
-
-// open reads the store. It returns ErrNoCluster, with a session, if there is nothing there.
-func (c *Cluster) open(ctx context.Context) (*session, error) {
-	s := &session{Cluster: c, store: c.Provider.Store(), recordVersion: store.IfAbsent}
-	var keysErr error
-	var reading sync.WaitGroup
-	reading.Go(func() { s.keys, keysErr = pki.Load(ctx, s.store) })
-	record, version, err := readRecord(ctx, s.store)
-	if reading.Wait(); errors.Is(err, store.ErrNotFound) {
-		s.keys = pki.Keys{}
-		err := c.checkNoStrays(ctx)
-		if _, strays := errors.AsType[strayError](err); strays {
-			// A first `up` may have written the store, and made them, in the moment between.
-			if _, _, err := readRecord(ctx, s.store); err == nil {
-				return c.open(ctx)
-			}
+// open reads the store. Its results are usable with state.ErrNoCluster and state.ErrKeysDenied too.
+func (c *Cluster) open(ctx context.Context) (connection, state.Stored, error) {
+	stored, err := state.Read(ctx, c.Provider.Store(), c.File)
+	if errors.Is(err, state.ErrNoCluster) {
+		err = c.explainMissing(ctx)
+	}
+	if _, orphaned := errors.AsType[orphanError](err); orphaned {
+		// A first `up` may have written the store, and created the resources, between the two reads.
+		if _, _, err := state.ReadRecord(ctx, c.Provider.Store()); err == nil {
+			return c.open(ctx)
 		}
-		return s, err
-	} else if err != nil {
-		return nil, err
 	}
-	if err := c.checkTarget(record); err != nil {
-		return nil, err
+	if err != nil && !errors.Is(err, state.ErrNoCluster) && !errors.Is(err, state.ErrKeysDenied) {
+		return connection{}, stored, err
 	}
-	s.record, s.recordVersion, s.site = record, version, c.Provider.Open(record.Identity)
-	if c.File.Hosted() {
-		return s, nil
-	}
-	if public, _ := s.keys.Public(); public != record.Keys && !errors.Is(keysErr, nodegroup.ErrDenied) {
-		// They were read in the moment before the cluster was created.
-		s.keys, keysErr = pki.Load(ctx, s.store)
-	}
-	switch {
-	case errors.Is(keysErr, nodegroup.ErrDenied):
-		s.blind = errKeysDenied
-		return s, fmt.Errorf("%w: %w", errKeysDenied, keysErr)
-	case keysErr != nil:
-		return nil, fmt.Errorf("the keys of cluster %s cannot be read from %s: %w", c.File.Name, s.store.Location(), keysErr)
-	}
-	return s, nil
+	return c.connect(stored.Record.Identity), stored, err
 }
 
-func (c *Cluster) checkNoStrays(ctx context.Context) error {
-	strays, err := c.Provider.OrphanedClusterIDs(ctx)
+// checkAndOpen is open for the commands that need more than the store.
+func (c *Cluster) checkAndOpen(ctx context.Context) (connection, state.Stored, error) {
+	if err := c.Provider.Check(ctx); err != nil {
+		return connection{}, state.Stored{}, err
+	}
+	return c.open(ctx)
+}
+
+// orphanError means that a cluster has resources, but no store.
+type orphanError struct {
+	error
+	ids []string
+}
+
+// explainMissing returns an orphanError or state.ErrNoCluster, unless the provider fails.
+func (c *Cluster) explainMissing(ctx context.Context) error {
+	ids, err := c.Provider.OrphanedClusterIDs(ctx)
 	if err != nil {
 		return err
 	}
-	if len(strays) > 0 {
-		has, end := "machines", "them with `drover down`"
-		if c.File.External() {
-			has, end = "infrastructure", "it with `drover down` and `terraform destroy`"
-		}
-		return strayError{fmt.Errorf("cluster %s has %s (cluster id %s), but its store at %s is missing; put the store back, or destroy %s",
-			c.File.Name, has, strings.Join(strays, ", "), c.Provider.Store().Location(), end), strays}
+	location := c.Provider.Store().Location()
+	if len(ids) == 0 {
+		// Someone who could not have created it is probably looking in the wrong place.
+		return errors.Join(fmt.Errorf("cluster %s %w in %s\nIf it should, check DROVER_HOME and your credentials.\nOtherwise `drover up` creates it",
+			c.File.Name, state.ErrNoCluster, location), c.Provider.Check(ctx))
 	}
-	// Someone who could not have created it is probably looking in the wrong place.
-	return errors.Join(fmt.Errorf("cluster %s %w in %s\nIf it should, check DROVER_HOME and your credentials.\nOtherwise `drover up` creates it", c.File.Name, ErrNoCluster, c.Provider.Store().Location()), c.Provider.Check(ctx))
+	has, advice := "machines", "them with `drover down`"
+	if c.File.External() {
+		has, advice = "infrastructure", "it with `drover down` and `terraform destroy`"
+	}
+	return orphanError{fmt.Errorf("cluster %s has %s (cluster id %s), but its store at %s is missing; put the store back, or destroy %s",
+		c.File.Name, has, strings.Join(ids, ", "), location, advice), ids}
 }
 
-// adminLife outlasts any one command. The key never leaves this process.
-const adminLife = 7 * 24 * time.Hour
-
-func (s *session) adminConfig() (*rest.Config, error) {
-	if hosted, is := s.hosted(); is {
-		return hosted.RESTConfig(), nil
-	}
-	pair, err := s.keys.Kubernetes.Issue(pki.Admin("drover", adminLife))
-	config := kube.Config(s.record.Server, s.keys.Kubernetes.Certificate, pair)
-	if s.site.DialAPI != nil {
-		config.ServerName = apiName
-		if s.record.Private {
-			config.Dial = func(ctx context.Context, _, _ string) (net.Conn, error) { return s.site.DialAPI(ctx) }
-			config.Proxy = func(*http.Request) (*url.URL, error) { return nil, nil }
-		}
-	}
-	return config, err
-}
-
-func (s *session) adminClient() (kubernetes.Interface, error) {
-	config, err := s.adminConfig()
-	if err != nil {
+// NewerImages lists the machines for which the cloud has a newer image than they are pinned to.
+func (c *Cluster) NewerImages(ctx context.Context) ([]controlplane.Update, error) {
+	conn, stored, err := c.open(ctx)
+	if err != nil && !errors.Is(err, state.ErrNoCluster) {
 		return nil, err
 	}
-	return kube.Connect(config)
+	return conn.plane.NewerImages(ctx, stored)
 }
 
-// apiName is in every API server's certificate, so that a cloud's address can change without a roll.
-const apiName = "kubernetes"
-
-// watch follows Kubernetes until ctx ends.
-func (s *session) watch(ctx context.Context) error {
-	if s.record.Server == "" {
-		return nil
+// NewestPatch is the latest patch of the release that the file names, or else that the cluster runs.
+func (c *Cluster) NewestPatch(ctx context.Context) (string, error) {
+	conn, stored, err := c.open(ctx)
+	if err != nil && !errors.Is(err, state.ErrNoCluster) {
+		return "", err
 	}
-	client, err := s.adminClient()
-	if err == nil {
-		s.view = kube.Watch(ctx, client)
-		// A cloud deletes the nodes of lost machines by itself, and other files may have pools in the same cluster.
-		s.view.Shared = s.isHosted()
-	}
-	return err
+	return conn.plane.NewestPatch(ctx, stored)
 }
 
-func (s *session) kubernetes() roll.Cluster {
-	if s.view == nil {
-		return roll.Cluster{APIError: cmp.Or(s.blind, ErrNoCluster)}
+// NewerCharts lists the add-ons whose repository has a later version.
+func (c *Cluster) NewerCharts(ctx context.Context) (updates []controlplane.Update, _ error) {
+	if len(c.File.Addons) == 0 {
+		return nil, nil
 	}
-	return s.view.State()
-}
-
-// step reports on a piece of work as it starts and ends.
-func (c *Cluster) step(name, doing string, work func() error) error {
-	c.Progress.Step(name, doing, false)
-	if err := work(); err != nil {
-		return err
+	_, stored, err := c.open(ctx)
+	if err != nil && !errors.Is(err, state.ErrNoCluster) && !errors.Is(err, state.ErrKeysDenied) {
+		return nil, err
 	}
-	c.Progress.Step(name, doing, true)
-	return nil
+	newer, err := c.downloads.Upgrades(ctx, c.File, stored.Record.Addons)
+	for _, chart := range newer {
+		updates = append(updates, controlplane.Update{Path: "addons." + chart.Name + ".version", From: chart.From, To: chart.To})
+	}
+	return updates, err
 }

@@ -68,19 +68,19 @@ func TestAFirstDownloadThatIsInterruptedLeavesNoStore(t *testing.T) {
 func TestRunsShareNoScratchFileAndRemoveOnlyAbandonedOnes(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	abandoned := filepath.Join(r.home, scratchPrefix+"1")
+	abandoned := filepath.Join(r.home, "scratch-1")
 	r.must(os.Mkdir(abandoned, 0o700))
-	first, removeFirst, err := r.cluster("").scratchFile()
+	first, removeFirst, err := r.cluster("").repository().ScratchFile()
 	r.must(err)
 	r.must(os.WriteFile(first, nil, 0o600))
-	second, removeSecond, err := r.cluster("").scratchFile()
+	second, removeSecond, err := r.cluster("").repository().ScratchFile()
 	r.must(err)
 	removeSecond()
 	if _, err := os.Stat(first); err != nil || first == second {
 		t.Errorf("the files are %s (%v) and %s", first, err, second)
 	}
 	removeFirst()
-	if left, _ := filepath.Glob(filepath.Join(r.home, scratchPrefix+"*")); len(left) > 0 {
+	if left, _ := filepath.Glob(filepath.Join(r.home, "scratch-*")); len(left) > 0 {
 		t.Errorf("left %q", left)
 	}
 }

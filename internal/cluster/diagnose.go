@@ -11,20 +11,21 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/drover-project/drover/internal/cluster/addon"
+	"github.com/drover-project/drover/internal/cluster/controlplane"
 	"github.com/drover-project/drover/internal/cluster/diagnose"
 	"github.com/drover-project/drover/internal/cluster/redact"
+	"github.com/drover-project/drover/internal/cluster/remote"
+	"github.com/drover-project/drover/internal/cluster/report"
+	"github.com/drover-project/drover/internal/cluster/state"
 	"github.com/drover-project/drover/internal/component"
-	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/spec"
 )
 
 // DiagnoseOptions narrow a diagnosis.
 type DiagnoseOptions struct {
-	// Folder is the one that the archive unpacks to.
+	// Folder is the directory that the archive unpacks to.
 	Folder string
 	// Nodes are the machines to ask. With none, all are.
 	Nodes   []string
@@ -34,141 +35,140 @@ type DiagnoseOptions struct {
 // Diagnose writes an archive of logs and state, and lists what it lacks. It needs only the store,
 // takes no lock and changes nothing.
 func (c *Cluster) Diagnose(ctx context.Context, to io.Writer, options DiagnoseOptions) (missing []string, err error) {
-	if err := c.Provider.Check(ctx); err != nil {
-		return nil, err
-	}
-	s, err := c.open(ctx)
+	conn, stored, err := c.checkAndOpen(ctx)
 	if err != nil {
 		return nil, err
 	}
-	secrets, unread := s.secrets(ctx)
-	if unread != nil {
-		c.Progress.Note("these secrets cannot be read here, and so are hidden only if they look like credentials:\n" + unread.Error())
+	secrets, err := conn.secrets(ctx, stored)
+	if err != nil {
+		c.Progress.Note("these secrets cannot be read here, and so are hidden only if they look like credentials:\n" + err.Error())
 	}
 	archive := diagnose.New(to, options.Folder, secrets)
 	limited, cancel := context.WithTimeoutCause(ctx, options.Timeout, errors.New("--timeout has passed"))
 	defer cancel()
 
-	var gathering sync.WaitGroup
-	gathering.Go(func() { s.gatherState(limited, archive) })
-	gathering.Go(func() { s.gatherKubernetes(limited, archive) })
-	err = s.gatherMachines(limited, archive, options.Nodes)
-	if gathering.Wait(); err != nil || ctx.Err() != nil {
+	var collecting sync.WaitGroup
+	collecting.Go(func() { conn.collectState(limited, archive, stored.Record) })
+	collecting.Go(func() {
+		if err := conn.collectKubernetes(limited, archive, stored); err != nil {
+			archive.NoteMissing("kubernetes", err)
+		}
+	})
+	err = conn.collectMachines(limited, archive, options.Nodes)
+	collecting.Wait()
+	if err != nil || ctx.Err() != nil {
 		return nil, errors.Join(err, context.Cause(ctx))
 	}
 	return archive.Close()
 }
 
-// secrets are the cluster's keys, and whatever the file or an earlier revision may hold.
-func (s *session) secrets(ctx context.Context) (secrets redact.Secrets, unread error) {
-	key, unread := s.addonKey(ctx)
-	for _, secret := range append(s.keys.Secrets(), key) {
+// secrets are the cluster's keys, and whatever the file or an earlier revision may hold. The error
+// names those that cannot be read.
+func (c connection) secrets(ctx context.Context, stored state.Stored) (secrets redact.Secrets, _ error) {
+	key, keyErr := c.plane.AddonKey(ctx, stored, false)
+	for _, secret := range append(stored.Keys.Secrets(), key) {
 		secrets.Add(secret)
 	}
-	addScripts := func(cloudInit string, machine spec.Instance) {
-		_, scripts := s.File.SplitSecrets(machine)
+	addScripts := func(cloudInit string, instance spec.Instance) {
+		_, scripts := c.File.SplitSecrets(instance)
 		for _, script := range append(scripts, cloudInit) {
 			secrets.AddScript(script)
 		}
 	}
-	for _, pool := range s.File.Pools {
+	for _, pool := range c.File.Pools {
 		addScripts(pool.CloudInit, pool.Instance)
 	}
-	for _, pool := range s.record.Pools {
-		for _, revision := range pool.Revisions {
-			addScripts(revision.Template.CloudInit, revision.Template.Instance)
-		}
+	for _, revision := range stored.Record.AllRevisions() {
+		addScripts(revision.Template.CloudInit, revision.Template.Instance)
 	}
-	unread = errors.Join(unread, addon.AddSecrets(&secrets, s.File))
-	return secrets, unread
+	addonsErr := addon.AddSecrets(&secrets, c.File)
+	return secrets, errors.Join(keyErr, addonsErr)
 }
 
 // withoutScripts leaves out what users write for their machines.
-func (r Record) withoutScripts(file *spec.Cluster) Record {
-	r.Pools = maps.Clone(r.Pools)
-	for name := range r.Pools {
-		r.editPool(name, func(pool *PoolRecord) {
+func (c connection) withoutScripts(record state.Record) state.Record {
+	record.Pools = maps.Clone(record.Pools)
+	for name := range record.Pools {
+		record.EditPool(name, func(pool *state.PoolRecord) {
 			for id, revision := range pool.Revisions {
-				t := &revision.Template
-				t.CloudInit = ""
-				t.Instance, _ = file.SplitSecrets(t.Instance)
+				revision.Template.CloudInit = ""
+				revision.Template.Instance, _ = c.File.SplitSecrets(revision.Template.Instance)
 				pool.Revisions[id] = revision
 			}
 		})
 	}
-	return r
+	return record
 }
 
-func (s *session) gatherState(ctx context.Context, archive *diagnose.Archive) {
+func (c connection) collectState(ctx context.Context, archive *diagnose.Archive, record state.Record) {
 	archive.Text(ctx, "version.txt", func(context.Context) (string, error) {
 		return fmt.Sprintf("drover %s on %s/%s\n", component.DroverVersion(), runtime.GOOS, runtime.GOARCH), nil
 	})
-	diagnose.JSON(ctx, archive, "record.json", func(context.Context) (Record, error) { return s.record.withoutScripts(s.File), nil })
-	if s.site.Log != nil {
-		archive.Text(ctx, "target.log", s.site.Log)
+	diagnose.JSON(ctx, archive, "record.json", func(context.Context) (state.Record, error) { return c.withoutScripts(record), nil })
+	if c.Infra.Log != nil {
+		archive.Text(ctx, "target.log", c.Infra.Log)
 	}
 	diagnose.JSON(ctx, archive, "status.json", func(ctx context.Context) (status Status, _ error) {
-		err := s.Status(ctx, func(first Status) bool { status = first; return false })
+		err := c.cluster.Status(ctx, func(first Status) bool {
+			status = first
+			return false
+		})
 		return status, err
 	})
 }
 
-func (s *session) gatherKubernetes(ctx context.Context, archive *diagnose.Archive) {
-	if s.record.Server == "" {
-		archive.Lacks("kubernetes", errors.New("the cluster has no API yet"))
-		return
+func (c connection) collectKubernetes(ctx context.Context, archive *diagnose.Archive, stored state.Stored) error {
+	if stored.Record.Server == "" {
+		return errors.New("the cluster has no API yet")
 	}
-	config, err := s.adminConfig()
+	client, err := controlplane.Connect(c.plane, stored)
 	if err != nil {
-		archive.Lacks("kubernetes", err)
-		return
+		return err
 	}
-	client, err := kube.Connect(config)
-	if err == nil {
-		_, err = diagnose.Ask(ctx, func(ctx context.Context) ([]byte, error) {
-			return client.CoreV1().RESTClient().Get().AbsPath("/version").MaxRetries(0).DoRaw(ctx)
-		})
-	}
-	if err != nil {
-		archive.Lacks("kubernetes", fmt.Errorf("the API does not answer: %w", err))
-		return
+	if _, err := diagnose.WithTimeout(ctx, client.CoreV1().RESTClient().Get().AbsPath("/version").MaxRetries(0).DoRaw); err != nil {
+		return fmt.Errorf("the API does not answer: %w", err)
 	}
 	archive.Kubernetes(ctx, client)
+	return nil
 }
 
-func (s *session) gatherMachines(ctx context.Context, archive *diagnose.Archive, named []string) error {
-	fleet, err := diagnose.Ask(ctx, s.site.Nodes.List)
+func (c connection) collectMachines(ctx context.Context, archive *diagnose.Archive, named []string) error {
+	inventory, err := diagnose.WithTimeout(ctx, c.Infra.Nodes.List)
 	if err != nil {
-		archive.Lacks("machines", err)
+		archive.NoteMissing("machines", err)
 		return nil
 	}
 	var machines []nodegroup.Machine
 	for _, name := range named {
-		machine, found := fleet.Machine(name)
+		machine, found := inventory.Machine(name)
 		if !found {
-			return s.noSuchNode(name)
+			return c.cluster.noSuchNode(name)
 		}
 		machines = append(machines, machine)
 	}
 	if named == nil {
-		machines = slices.Clone(fleet.Machines)
+		machines = slices.Clone(inventory.Machines)
 	}
-	for i := range fleet.Groups {
-		fleet.Groups[i].UserData = ""
+	for i := range inventory.Groups {
+		inventory.Groups[i].UserData = ""
 	}
-	diagnose.JSON(ctx, archive, "fleet.json", func(context.Context) (nodegroup.Inventory, error) { return fleet, nil })
+	diagnose.JSON(ctx, archive, "fleet.json", func(context.Context) (nodegroup.Inventory, error) { return inventory, nil })
 
-	// Time may run out in a large cluster, so those that explain most come first.
+	// Time may run out in a large cluster, so the machines that explain most come first.
 	rank := func(m nodegroup.Machine) int {
-		return slices.Index([]bool{m.Group == controlPlane || m.Group == etcdPool, m.Boot.Failure != "" || m.LoadBalancer == nodegroup.Unhealthy, true}, true)
+		switch {
+		case state.IsControl(m):
+			return 0
+		case m.Boot.Failure != "" || m.LoadBalancer == nodegroup.Unhealthy:
+			return 1
+		}
+		return 2
 	}
 	slices.SortStableFunc(machines, func(a, b nodegroup.Machine) int { return rank(a) - rank(b) })
-	var asking errgroup.Group
-	asking.SetLimit(parallel)
-	for _, machine := range machines {
-		asking.Go(func() error {
-			return s.step(machine.Node, "gather", func() error { archive.Machine(ctx, s.site, machine); return nil })
+	return errors.Join(remote.Map(remote.Parallel, machines, func(machine nodegroup.Machine) error {
+		return report.Step(c.Progress, machine.Node, "gather", func() error {
+			archive.Machine(ctx, c.Infra, machine)
+			return nil
 		})
-	}
-	return asking.Wait()
+	})...)
 }

@@ -7,86 +7,106 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/drover-project/drover/internal/cluster/controlplane"
+	"github.com/drover-project/drover/internal/cluster/remote"
 	"github.com/drover-project/drover/internal/cluster/report"
+	"github.com/drover-project/drover/internal/cluster/state"
 	"github.com/drover-project/drover/internal/etcd/backup"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/resource"
+	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/store"
 )
 
 // DownOptions are the operator's choices for Down.
 type DownOptions struct {
 	Confirm string
-	// NoBackup keeps no last snapshot.
+	// NoBackup keeps no final snapshot.
 	NoBackup bool
-	// NoDrain ends the machines of an attached cluster with their pods on them.
+	// NoDrain terminates the machines of an attached cluster with their pods on them.
 	NoDrain bool
 }
 
-// Down destroys the cluster, and says what it has kept. Cut off at any instant and run again, it
-// finishes. It needs no API, and without a backup not even the store.
-func (c *Cluster) Down(ctx context.Context, options DownOptions, approve Approval) (kept string, err error) {
-	if err := c.Provider.Check(ctx); err != nil {
-		return "", err
-	}
-	backend := c.Provider.Store()
-	if err := store.CheckUnlocked(ctx, backend); err != nil {
-		return "", err
-	}
-	proposed, err := c.planDown(ctx, options)
-	if err != nil {
-		return "", err
-	}
-	if err := c.checkConfirmed(&proposed.Plan, options.Confirm); err != nil {
-		return "", err
-	}
-	if err := approve(&proposed.Plan); err != nil {
-		return "", err
-	}
+// downPlan is a plan to destroy a cluster, and what applying it needs.
+type downPlan struct {
+	report.Plan
+	// stored has no record if that is missing or damaged, and no version if it is missing.
+	stored  state.Stored
+	backsUp bool
+	// targets has the cluster or, without a record, every orphaned cluster of its name.
+	targets []downTarget
+}
 
-	lock := &downLock{backend: backend, optional: options.NoBackup}
-	defer lock.release()
-	ctx, err = lock.acquire(ctx)
-	if err != nil {
-		return "", err
-	}
-	defer func() { err = store.ExplainLeaseLoss(ctx, err) }()
-	d, err := c.planDown(ctx, options)
-	if err != nil {
-		return "", err
-	}
-	if d.ID != proposed.ID {
-		return "", errors.New("another cluster of this name was created meanwhile, so nothing was done")
-	}
-	if d.backsUp {
-		if kept, err = d.keepLastBackup(ctx); err != nil {
-			return "", fmt.Errorf("nothing was destroyed, because no last snapshot could be kept; --no-backup does without one: %w", err)
+type downTarget struct {
+	connection
+	resources *resource.Plan
+}
+
+// Down destroys the cluster, and says what it has kept. If it is interrupted, running it again
+// finishes it. It needs no API, and without a backup not even the store.
+func (c *Cluster) Down(ctx context.Context, options DownOptions, approve Approval) (kept string, err error) {
+	lock := c.newLock("down")
+	lock.onFullDisk = func(err error) error {
+		if options.NoBackup {
+			return nil
 		}
+		return fmt.Errorf("nothing was destroyed; --no-backup works on a full disk: %w", err)
 	}
-	if d.recorded && d.record.Hosting.Attached && !d.record.Deleting && !options.NoDrain {
-		d.site = d.sites[0]
-		if err := d.drainAttached(ctx); err != nil {
-			return "", fmt.Errorf("the pools could not be drained; --no-drain destroys them all the same: %w", err)
+	var approved downPlan
+	propose := func() (_ bool, err error) {
+		approved, err = c.planDown(ctx, options)
+		if err != nil {
+			return false, err
 		}
+		if err := c.checkConfirmed(approved.Plan, options.Confirm); err != nil {
+			return false, err
+		}
+		return true, approve(&approved.Plan)
 	}
-	if d.recorded {
-		err := d.save(ctx, func(r *Record) { r.Deleting = true })
-		if err != nil && !lock.tolerates(err) {
+	err = c.change(ctx, lock, propose, func(ctx context.Context) error {
+		plan, err := c.planDown(ctx, options)
+		if err != nil {
+			return err
+		}
+		if plan.ID != approved.ID {
+			return errors.New("another cluster of this name was created meanwhile, so nothing was done")
+		}
+		kept, err = c.destroy(ctx, lock, plan, options)
+		return err
+	})
+	return kept, err
+}
+
+func (c *Cluster) destroy(ctx context.Context, lock *clusterLock, plan downPlan, options DownOptions) (kept string, err error) {
+	writer := state.Writer{Backend: c.Provider.Store(), Stored: plan.stored}
+	for _, target := range plan.targets {
+		if plan.backsUp {
+			kept, err = target.keepFinalBackup(ctx, writer.Record)
+			if err != nil {
+				return "", fmt.Errorf("nothing was destroyed, because no last snapshot could be kept; --no-backup does without one: %w", err)
+			}
+		}
+		if !writer.Record.Deleting && !options.NoDrain {
+			if err := target.drainPools(ctx, &writer); err != nil {
+				return "", fmt.Errorf("the pools could not be drained; --no-drain destroys them all the same: %w", err)
+			}
+		}
+		if writer.Record.ID != "" {
+			if err := lock.checkWrite(writer.Save(ctx, func(r *state.Record) { r.Deleting = true })); err != nil {
+				return kept, err
+			}
+		}
+		if err := target.resources.Apply(ctx, c.reportChange); err != nil {
 			return kept, err
 		}
-	}
-	for i, resources := range d.resources {
-		if err := resources.Apply(ctx, c.reportChange); err != nil {
-			return kept, err
-		}
-		// There may be room for the lock now, and so for another run to take it.
+		// A full disk may have room for the lock now, and so for another run to take it.
 		ctx, err = lock.acquire(ctx)
 		if err != nil {
 			return kept, err
 		}
-		// The store is what a later run finds its way by, so it stays while anything else does.
-		rest, err := d.sites[i].Resources(provider.InfraInputs{Destroy: true}).PlanDestroy(ctx)
+		// A later run needs the store to find the resources, so it stays while any of them does.
+		rest, err := target.Infra.Resources(provider.InfraInputs{Destroy: true}).PlanDestroy(ctx)
 		if err != nil {
 			return kept, err
 		}
@@ -95,95 +115,99 @@ func (c *Cluster) Down(ctx context.Context, options DownOptions, approve Approva
 		}
 		kept = strings.TrimSpace(strings.Join(append([]string{kept}, rest.Notes...), "\n"))
 	}
-	c.removeAbandonedScratch()
-	err = lock.confirm(ctx)
-	if err != nil {
+	c.repository().RemoveAbandonedScratch()
+	if err := lock.confirm(ctx); err != nil {
 		return kept, err
 	}
-	return kept, d.forget(ctx)
+	// A provider refuses to delete a store whose record is not marked as deleting. One that is
+	// damaged, or could not be marked on a full disk, is deleted first.
+	if writer.Version != "" && !writer.Record.Deleting {
+		if err := writer.Backend.Delete(ctx, store.RecordKey, writer.Version); err != nil {
+			return kept, fmt.Errorf("deleting %s: %w", store.RecordKey, err)
+		}
+	}
+	return kept, c.Provider.DeleteStore(ctx)
 }
 
-// forget erases the store. A target refuses that while there is a record that is not marked as
-// deleting, so one that is damaged, or could not be marked on a full disk, is deleted first.
-func (d *demolition) forget(ctx context.Context) error {
-	if d.recordVersion != "" && !d.record.Deleting {
-		err := d.store.Delete(ctx, store.RecordKey, d.recordVersion)
-		if err != nil {
-			return fmt.Errorf("deleting %s: %w", store.RecordKey, err)
-		}
+// drainPools empties the pools of a cluster that outlives them.
+func (c connection) drainPools(ctx context.Context, writer *state.Writer) error {
+	pools, err := c.plane.PoolsToDrain(ctx, writer.Record)
+	if err != nil || len(pools) == 0 {
+		return err
 	}
-	return d.Provider.DeleteStore(ctx)
+	monitor, err := c.plane.Watch(ctx, writer.Stored)
+	if err != nil {
+		return err
+	}
+	if err := monitor.State().APIError; err != nil {
+		return fmt.Errorf("the API does not answer: %w", err)
+	}
+	return c.runEngine(ctx, &controlplane.Run{Writer: writer, Monitor: monitor}, pools, roll.Options{})
 }
 
-type demolition struct {
-	*session
-	report.Plan
-	recorded, backsUp bool
-	sites             []provider.Cluster
-	resources         []*resource.Plan
+// findClusters returns the record if it can be read, and the ids of the clusters to destroy.
+func (c *Cluster) findClusters(ctx context.Context, options DownOptions) (stored state.Stored, ids []string, err error) {
+	stored.Record, stored.Version, err = state.ReadRecord(ctx, c.Provider.Store())
+	switch damaged := errors.Is(err, store.ErrDamaged); {
+	case err == nil:
+		return stored, []string{stored.Record.ID}, stored.Record.CheckProvider(c.File)
+	case damaged && !options.NoBackup:
+		return stored, nil, fmt.Errorf("%w, so no last snapshot can be kept; --no-backup destroys the cluster all the same", err)
+	case damaged:
+		// If this fails, so does deleting the store, and the next run tries again.
+		_, stored.Version, _ = c.Provider.Store().Get(ctx, store.RecordKey)
+	case !errors.Is(err, store.ErrNotFound):
+		return stored, nil, err
+	}
+	ids, err = c.Provider.OrphanedClusterIDs(ctx)
+	return stored, ids, err
 }
 
-func (c *Cluster) planDown(ctx context.Context, options DownOptions) (d *demolition, err error) {
-	d = &demolition{session: &session{Cluster: c, store: c.Provider.Store()}, Plan: report.Plan{Cluster: c.File.Name, Changes: []resource.Change{}}}
-	var ids []string
-	d.record, d.recordVersion, err = readRecord(ctx, d.store)
-	if errors.Is(err, store.ErrDamaged) {
-		// If this fails, so does forget, and the next run tries again.
-		_, d.recordVersion, _ = d.store.Get(ctx, store.RecordKey)
+func (c *Cluster) planDown(ctx context.Context, options DownOptions) (downPlan, error) {
+	stored, ids, err := c.findClusters(ctx, options)
+	if err != nil {
+		return downPlan{}, err
 	}
-	if d.recorded = err == nil; d.recorded {
-		if err := c.checkTarget(d.record); err != nil {
-			return nil, err
-		}
-		ids = []string{d.record.ID}
-	} else if errors.Is(err, store.ErrDamaged) && !options.NoBackup {
-		return nil, fmt.Errorf("%w, so no last snapshot can be kept; --no-backup destroys the cluster all the same", err)
-	} else if !errors.Is(err, store.ErrNotFound) && !errors.Is(err, store.ErrDamaged) {
-		return nil, err
-	} else if ids, err = c.Provider.OrphanedClusterIDs(ctx); err != nil {
-		return nil, err
-	}
-
-	if d.recorded && !d.record.Deleting && !options.NoBackup {
-		// A cluster whose control plane never served has nothing to keep.
-		snapshots, damaged, err := backup.List(ctx, d.store)
-		if err != nil {
-			return nil, err
-		}
-		d.site = c.Provider.Open(d.record.Identity)
-		fleet, _ := d.site.Nodes.List(ctx) // reported below
-		served := slices.ContainsFunc(liveMachines(fleet, controlPlane), func(m nodegroup.Machine) bool { return m.Boot.Done })
-		d.backsUp = served || len(snapshots)+len(damaged) > 0 || d.record.Pools[controlPlane].Good != ""
-		d.Warnings = append(d.Warnings, damageWarnings(damaged)...)
-		if d.backsUp {
-			d.Changes = append(d.Changes, resource.Change{Action: resource.Create, Kind: report.SnapshotKind, Name: "last", Reason: "kept, with its keys, in " + d.lastBackupPlace()})
-		}
-	}
+	record := stored.Record
+	plan := downPlan{Plan: report.Plan{Cluster: c.File.Name, Changes: []resource.Change{}}, stored: stored}
 	for _, id := range ids {
-		site := c.Provider.Open(provider.Identity{ID: id, Placement: d.record.Placement})
-		fleet, err := site.Nodes.List(ctx)
+		conn := c.connect(provider.Identity{ID: id, Placement: record.Placement})
+		inventory, listErr := conn.Infra.Nodes.List(ctx)
+		if record.ID != "" && !record.Deleting && !options.NoBackup {
+			snapshots, damaged, err := backup.List(ctx, conn.Store)
+			if err != nil {
+				return plan, err
+			}
+			plan.Warnings = controlplane.DamageWarnings(damaged)
+			// A cluster whose control plane never served has nothing to keep.
+			booted := slices.ContainsFunc(remote.Running(inventory, state.ControlPlane), func(m nodegroup.Machine) bool { return m.Boot.Done })
+			plan.backsUp = booted || len(snapshots)+len(damaged) > 0 || record.Pools[state.ControlPlane].Good != ""
+		}
+		if location, _ := conn.finalBackupLocation(record); plan.backsUp {
+			plan.Add(resource.Create, report.SnapshotKind, "last", "kept, with its keys, in "+location, "")
+		}
+		if listErr != nil {
+			plan.Warn("the machines cannot be listed: %v", listErr)
+		}
+		effect := "with all its data"
+		if conn.Infra.Features.ReusesHosts {
+			effect = "its host is reset, and keeps the data of local PersistentVolumes"
+		}
+		for _, machine := range inventory.Machines {
+			plan.Add(resource.Delete, report.MachineKind, machine.Node, effect, "")
+		}
+		resources, err := conn.Infra.Resources(provider.InfraInputs{Destroy: true}).PlanDestroy(ctx)
 		if err != nil {
-			d.Warnings = append(d.Warnings, "the machines cannot be listed: "+err.Error())
+			return plan, err
 		}
-		fate := "with all its data"
-		if site.Features.ReusesHosts {
-			fate = "its host is reset, and keeps the data of local PersistentVolumes"
+		plan.Merge(report.Plan{Changes: resources.Changes(), Warnings: resources.Notes})
+		effect = "with its keys"
+		if record.Hosting.Attached {
+			effect = "only drover's record of its pools"
 		}
-		for _, machine := range fleet.Machines {
-			d.Changes = append(d.Changes, resource.Change{Action: resource.Delete, Kind: report.MachineKind, Name: machine.Node, Reason: fate})
-		}
-		resources, err := site.Resources(provider.InfraInputs{Destroy: true}).PlanDestroy(ctx)
-		if err != nil {
-			return nil, err
-		}
-		d.ID, d.sites, d.resources = id, append(d.sites, site), append(d.resources, resources)
-		d.Warnings = append(d.Warnings, resources.Notes...)
-		reason := "with its keys"
-		if d.record.Hosting.Attached {
-			reason = "only drover's record of its pools"
-		}
-		d.Changes = append(append(d.Changes, resources.Changes()...),
-			resource.Change{Action: resource.Delete, Kind: report.ClusterKind, Name: c.File.Name, Reason: reason})
+		plan.Add(resource.Delete, report.ClusterKind, c.File.Name, effect, "")
+		plan.ID = id
+		plan.targets = append(plan.targets, downTarget{conn, resources})
 	}
-	return d, nil
+	return plan, nil
 }

@@ -8,7 +8,9 @@ import (
 	"testing"
 
 	"github.com/drover-project/drover/internal/cluster/report"
+	"github.com/drover-project/drover/internal/cluster/state"
 	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/store"
 )
@@ -86,13 +88,14 @@ func TestAnEditOfLabelsTriesAFailedChangeAgain(t *testing.T) {
 	t.Parallel()
 	const failing = "pools: {web: {labels: {tier: b}, maxPods: 50}}"
 	r := created(t, "pools: {web: {labels: {tier: a}}}")
-	w, err := r.cluster(failing).plan(r.ctx, Options{}, nil)
+	plan, err := r.cluster(failing).plan(r.ctx, Options{}, nil)
 	r.must(err)
-	r.must(w.writeRecords(r.ctx))
-	r.must(w.writeTraits(r.ctx))
-	r.must(w.save(r.ctx, func(record *Record) {
-		record.editPool("web", func(p *PoolRecord) {
-			p.History = roll.History{Good: p.Good, Failed: w.pools[1].revision, Cause: "no room"}
+	a := newApplier(plan)
+	r.must(a.saveRecord(r.ctx))
+	r.must(a.saveSettings(r.ctx))
+	r.must(a.run.Save(r.ctx, func(record *state.Record) {
+		record.EditPool("web", func(p *state.PoolRecord) {
+			p.History = roll.History{Good: p.Good, Failed: a.run.Planned.WithRole(nodegroup.Worker)[0].Revision, Cause: "no room"}
 		})
 	}))
 

@@ -11,6 +11,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/drover-project/drover/internal/cluster/controlplane"
+	"github.com/drover-project/drover/internal/cluster/state"
 	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/provider"
 	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
@@ -36,7 +38,7 @@ var exampleRevisions = map[string]map[string]string{
 func TestNoExampleRollsInALaterRelease(t *testing.T) {
 	r, got := rig{T: t, ctx: t.Context()}, map[string]map[string]string{}
 	// These are what the first `up` pinned, whatever a later release would choose.
-	record := Record{Versions: component.Versions{Kubernetes: "1.34.3", Etcd: "3.6.18", Containerd: "2.4.3", Runc: "1.4.5", CNIPlugins: "1.10.0", CoreDNS: "1.14.6"}}
+	record := state.Record{Versions: component.Versions{Kubernetes: "1.34.3", Etcd: "3.6.18", Containerd: "2.4.3", Runc: "1.4.5", CNIPlugins: "1.10.0", CoreDNS: "1.14.6"}}
 	paths, err := filepath.Glob("../../examples/*/*.yaml")
 	r.must(err)
 	for _, path := range paths {
@@ -52,25 +54,29 @@ func TestNoExampleRollsInALaterRelease(t *testing.T) {
 }
 
 // revisions are those that a plan would want for each pool of a file.
-func (r rig) revisions(text io.Reader, record Record) map[string]string {
+func (r rig) revisions(text io.Reader, record state.Record) map[string]string {
 	r.Helper()
 	file, err := spectest.Read("cluster.yaml", text)
 	r.must(err)
-	w := &work{session: &session{Cluster: &Cluster{File: file}, record: record}}
+	var infra provider.Cluster
 	if file.Hosted() {
-		w.site = provider.Cluster{Catalog: steadyCloud{}, Managed: steadyHost{patches: file.Target() == "oke"}}
+		infra = provider.Cluster{Catalog: steadyCloud{}, Managed: steadyHost{patches: file.Target() == "oke"}}
 	} else if file.Provider().Has(spec.Cloud) {
-		w.site = provider.Cluster{Catalog: steadyCloud{}}
+		infra = provider.Cluster{Catalog: steadyCloud{}}
 	}
-	w.site.Features.TerminationNotices = file.Provider().Has(spec.Cloud)
-	w.site.PoolRules.OwnRole = func(pool spec.Pool) bool { return len(awsconfig.PoolOf(pool).Policies) > 0 }
-	r.must(w.consultCatalogue(r.ctx))
-	r.must(w.readPools(func(want component.Versions) (component.Versions, error) {
+	infra.Features.TerminationNotices = file.Provider().Has(spec.Cloud)
+	infra.PoolRules.OwnRole = func(pool spec.Pool) bool { return len(awsconfig.PoolOf(pool).Policies) > 0 }
+	plane := controlplane.New(controlplane.Env{File: file, Infra: infra})
+	observed := state.Observed{Stored: state.Stored{Record: record}}
+	observed.Catalog, err = plane.ReadCatalog(r.ctx, observed.Stored)
+	r.must(err)
+	desired, err := plane.Resolve(state.Request{}, observed, func(want component.Versions) (component.Versions, error) {
 		return want, errors.New("the pinned versions were not kept")
-	}))
+	})
+	r.must(err)
 	revisions := map[string]string{}
-	for _, p := range w.pools {
-		revisions[p.name] = p.revision
+	for _, p := range desired.Pools {
+		revisions[p.Name] = p.Revision
 	}
 	return revisions
 }

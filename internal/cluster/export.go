@@ -8,21 +8,27 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/internal/cluster/report"
+	"github.com/drover-project/drover/internal/cluster/state"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/spec"
 )
 
-// externalStep is what brings external infrastructure in line with the file.
-const externalStep = "run `drover export terraform`, apply that with Terraform, and run this command again"
+// This file has `drover export`, and what differs when Terraform manages the infrastructure.
 
-// ErrBehind means that the infrastructure is external, and that Terraform must run first.
-var ErrBehind = errors.New("the infrastructure is external, and behind the file")
+const (
+	terraformAdvice     = "run `drover export terraform`, apply that with Terraform, and run this command again"
+	placeholderUserData = "#!/bin/sh\necho 'this template was exported before its cluster existed; drover up says what to do' >&2\nexit 1\n"
+)
 
-// ErrNoInfrastructure means that the provider has nothing to export.
-var ErrNoInfrastructure = errors.New("no infrastructure for Terraform to make")
+var (
+	// ErrBehind means that the infrastructure is external, and that Terraform must run first.
+	ErrBehind = errors.New("the Terraform-managed infrastructure is out of date")
+	// ErrNoInfrastructure means that the provider has nothing to export.
+	ErrNoInfrastructure = errors.New("no infrastructure for Terraform to make")
+)
 
 // Export writes the cluster's infrastructure as Terraform. It changes nothing and takes no lock.
 func (c *Cluster) Export(ctx context.Context) ([]byte, error) {
@@ -34,174 +40,149 @@ func (c *Cluster) Export(ctx context.Context) ([]byte, error) {
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	w, err := c.resolve(ctx, Options{looking: true, exporting: true}, nil)
+	p, err := c.newPlanner(ctx, Options{readOnly: true, exporting: true})
 	if err != nil {
 		return nil, err
 	}
-	exporter, blueprint, err := w.blueprint(ctx)
+	export, err := p.exportSpec(ctx)
 	if err != nil {
 		return nil, err
 	}
-	file, err := exporter.Export(ctx, blueprint)
+	file, err := p.Infra.Export.Export(ctx, export)
 	if err != nil {
 		return nil, err
 	}
 	return file.Bytes()
 }
 
-// strayError is a missing store, where there are resources.
-type strayError struct {
-	error
-	ids []string
+// checkAdoptable accepts infrastructure that was exported and applied before its cluster existed.
+// Any that has ever run has lost its store instead.
+func (c *Cluster) checkAdoptable(ctx context.Context, orphans orphanError, exporting bool) error {
+	exporter := c.Provider.Open(provider.Identity{ID: orphans.ids[0]}).Export
+	if exporter == nil || len(orphans.ids) > 1 {
+		return orphans
+	}
+	if neverRan, err := exporter.OnlyPlaceholders(ctx); err != nil || !neverRan {
+		return errors.Join(orphans, err)
+	}
+	if !c.File.External() && !exporting {
+		return fmt.Errorf("the infrastructure of cluster %s was made from an export: add `infrastructure: external` to the file, or destroy it with Terraform", c.File.Name)
+	}
+	return nil
 }
 
-// adoptable returns the id of infrastructure that was exported and applied before its cluster
-// existed. Any that has ever run has lost its store instead.
-func (c *Cluster) adoptable(ctx context.Context, strays strayError, exporting bool) (string, error) {
-	exporter := c.Provider.Open(provider.Identity{ID: strays.ids[0]}).Export
-	exports := exporter != nil
-	if !exports || len(strays.ids) > 1 {
-		return "", strays
-	}
-	switch unborn, err := exporter.OnlyPlaceholders(ctx); {
-	case err != nil || !unborn:
-		return "", errors.Join(strays, err)
-	case !c.File.External() && !exporting:
-		return "", fmt.Errorf("the infrastructure of cluster %s was made from an export: add `infrastructure: external` to the file, or destroy it with Terraform", c.File.Name)
-	}
-	return strays.ids[0], nil
+// needsPlaceholders is true until user data can be written, which needs the cluster's keys and address.
+func needsPlaceholders(stored state.Stored) bool {
+	return !stored.Exists() || stored.Record.Server == ""
 }
 
-// unborn is true until user data can be written, which needs the cluster's keys and address.
-func (w *work) unborn() bool { return !w.exists() || w.record.Server == "" }
-
-const unbornUserData = "#!/bin/sh\necho 'this template was exported before its cluster existed; drover up says what to do' >&2\nexit 1\n"
-
-func (w *work) blueprint(ctx context.Context) (_ provider.Exporter, blueprint provider.ExportSpec, err error) {
-	exporter := w.site.Export
-	exports := exporter != nil
-	if !exports {
-		return nil, blueprint, fmt.Errorf("the infrastructure of %s cannot be left to Terraform", w.File.Target())
+func (p planner) exportSpec(ctx context.Context) (export provider.ExportSpec, err error) {
+	if p.Infra.Export == nil {
+		return export, fmt.Errorf("the infrastructure of %s cannot be left to Terraform", p.File.Target())
 	}
-	blueprint = provider.ExportSpec{InfraInputs: w.needs(), Placeholder: w.unborn()}
-	ahead := *w
-	if !blueprint.Placeholder {
-		if ahead.bundles, err = w.foreseeBundles(ctx); err != nil {
-			return nil, blueprint, err
+	in := p.in
+	export = provider.ExportSpec{InfraInputs: infraInputs(p.File, p.options, in, false), Placeholder: needsPlaceholders(in.Stored)}
+	if !export.Placeholder {
+		// User data also names the bundles that `up` has yet to store.
+		_, in.Bundles, err = p.Repository.Fetch(ctx, in)
+		if err != nil {
+			return export, err
 		}
 	}
-	for _, p := range w.pools {
-		if _, exists := w.fleet.Group(p.name); p.deleted && !exists {
+	for _, pool := range in.Pools {
+		if _, exists := in.Inventory.Group(pool.Name); pool.Deleted && !exists {
 			continue
 		}
-		design, err := ahead.groupDesign(p)
+		group, err := p.exportGroup(in, pool)
 		if err != nil {
-			return nil, blueprint, err
+			return export, err
 		}
-		blueprint.Groups = append(blueprint.Groups, design)
+		export.Groups = append(export.Groups, group)
 	}
-	return exporter, blueprint, nil
+	return export, nil
 }
 
-// foreseeBundles also has the checksums of those that `up` has yet to store, since user data names them.
-func (w *work) foreseeBundles(ctx context.Context) (map[flavour]string, error) {
-	bundles := maps.Clone(w.bundles)
-	for _, missing := range w.missingBundles() {
-		software, err := w.Source.Fetch(ctx, missing.Versions, missing.arch)
-		if err == nil {
-			bundles[missing], err = boot.ManifestChecksum(software.Manifest)
-		}
-		if err != nil {
-			return nil, err
-		}
+func (c connection) exportGroup(in state.Inputs, pool state.Pool) (provider.ExportGroup, error) {
+	config, err := c.plane.Group(in, pool, pool.Revision, pool.Min)
+	export := provider.ExportGroup{GroupConfig: config, Labels: pool.Settings.Labels, Taints: state.Taints(pool.Settings), Removed: pool.Deleted}
+	if err != nil || needsPlaceholders(in.Stored) {
+		export.Revision, export.UserData = provider.PlaceholderRevision, placeholderUserData
+		return export, err
 	}
-	return bundles, nil
-}
-
-func (w *work) groupDesign(p pool) (design provider.ExportGroup, err error) {
-	design.Labels, design.Removed = p.traits.Labels, p.deleted
-	for _, taint := range p.traits.Taints {
-		design.Taints = append(design.Taints, spec.Taint(taint))
-	}
-	if design.GroupConfig, err = w.groupSpec(p, p.revision, p.min); err != nil {
-		return design, err
-	}
-	if w.unborn() {
-		design.Revision, design.UserData = provider.PlaceholderRevision, unbornUserData
-		return design, nil
-	}
-	others := map[string]pool{}
-	group, _ := w.fleet.Group(p.name)
-	stored := w.record.Pools[p.name]
+	others := map[string]state.Pool{}
+	group, _ := in.Inventory.Group(pool.Name)
+	stored := in.Record.Pools[pool.Name]
 	for _, revision := range []string{group.Revision, stored.Good} {
 		if _, known := stored.Revisions[revision]; known {
-			others[revision] = p
+			others[revision] = pool
 		}
 	}
-	if interim, needed := w.interimEtcd(); needed && p.name == etcdPool {
-		others[interim.revision] = interim
+	for _, interim := range in.Interim {
+		if interim.Name == pool.Name {
+			others[interim.Revision] = interim
+		}
 	}
-	delete(others, p.revision)
+	delete(others, pool.Revision)
 	for _, revision := range slices.Sorted(maps.Keys(others)) {
-		other, err := w.groupSpec(others[revision], revision, p.min)
+		other, err := c.plane.Group(in, others[revision], revision, pool.Min)
 		if err != nil {
-			return design, err
+			return export, err
 		}
-		design.OtherTemplates = append(design.OtherTemplates, other)
+		export.OtherTemplates = append(export.OtherTemplates, other)
 	}
-	return design, nil
+	return export, nil
 }
 
 // planExternal finds what Terraform has yet to do.
-func (w *work) planExternal(ctx context.Context) error {
-	if !w.File.External() {
-		return nil
+func (p planner) planExternal(ctx context.Context) (plan report.Plan, _ error) {
+	if !p.File.External() {
+		return plan, nil
 	}
-	exporter, blueprint, err := w.blueprint(ctx)
+	export, err := p.exportSpec(ctx)
 	if err != nil {
-		return err
+		return plan, err
 	}
-	changes, err := exporter.Diff(ctx, blueprint)
+	changes, err := p.Infra.Export.Diff(ctx, export)
 	for _, change := range changes {
-		if change.Goal = ""; change.Action != resource.Delete {
-			w.Behind = append(w.Behind, change)
-		} else {
-			w.Warnings = append(w.Warnings, fmt.Sprintf("%s %s is no longer needed, and is Terraform's to delete: export and apply once `drover up` is done", change.Kind, change.Name))
+		if change.Action == resource.Delete {
+			plan.Warn("%s %s is no longer needed, and Terraform must delete it: export and apply once `drover up` is done", change.Kind, change.Name)
+			continue
 		}
+		change.Goal = ""
+		plan.Behind = append(plan.Behind, change)
 	}
-	if w.unborn() && len(w.Behind) == 0 {
-		w.Warnings = append(w.Warnings, "this run only creates the store; machines follow after one more export and apply")
+	if export.Placeholder && len(plan.Behind) == 0 {
+		plan.Warn("this run only creates the store; machines follow after one more export and apply")
 	}
-	return err
+	return plan, err
 }
 
-func (p *work) checkNotBehind() error {
+func (p planned) checkNotBehind() error {
 	if len(p.Behind) == 0 {
 		return nil
 	}
-	const named = 5
-	var things []string
-	for _, change := range p.Behind[:min(named, len(p.Behind))] {
-		things = append(things, strings.TrimSuffix(fmt.Sprintf("  %s: %s", change, change.Reason), ": "))
+	const shown = 5
+	var lines []string
+	for _, change := range p.Behind[:min(shown, len(p.Behind))] {
+		lines = append(lines, report.Line(change))
 	}
-	if more := len(p.Behind) - named; more > 0 {
-		things = append(things, fmt.Sprintf("  and %d more, which `drover plan` lists", more))
+	if more := len(p.Behind) - shown; more > 0 {
+		lines = append(lines, fmt.Sprintf("  and %d more, which `drover plan` lists", more))
 	}
-	return fmt.Errorf("%w, so nothing was done; %s\n%s", ErrBehind, externalStep, strings.Join(things, "\n"))
+	return fmt.Errorf("%w, so nothing was done; %s\n%s", ErrBehind, terraformAdvice, strings.Join(lines, "\n"))
 }
 
-// awaitTemplates ends the first run on external infrastructure, once all that user data needs is stored.
-func (w *work) awaitTemplates(unborn bool) func(context.Context) error {
-	return func(context.Context) error {
-		if !unborn || !w.File.External() {
-			return nil
-		}
-		return fmt.Errorf("cluster %s now has its store, and %w, since its templates could not be written without that: %s", w.File.Name, ErrBehind, externalStep)
+// stopForTerraform ends the first run on external infrastructure, once all that user data needs is stored.
+func (a applier) stopForTerraform(context.Context) error {
+	if !a.File.External() || !needsPlaceholders(a.run.Planned.Stored) {
+		return nil
 	}
+	return fmt.Errorf("cluster %s now has its store, and %w, since its templates could not be written without that: %s", a.File.Name, ErrBehind, terraformAdvice)
 }
 
-// neverUsed is true of an external group whose template no run has recorded, so that no machine has it.
-func (w *work) neverUsed(group nodegroup.Group) bool {
-	_, known := w.record.Pools[group.Name].Revisions[group.Revision]
-	return !known && (w.File.External() || group.Revision == provider.PlaceholderRevision) && group.Strategy != nodegroup.Delegated
+// neverUsed is true of an exported group whose template no run has recorded, so that no machine has it.
+func neverUsed(file *spec.Cluster, record state.Record, group nodegroup.Group) bool {
+	_, recorded := record.Pools[group.Name].Revisions[group.Revision]
+	exported := file.External() || group.Revision == provider.PlaceholderRevision
+	return exported && !recorded && group.Strategy != nodegroup.Delegated
 }

@@ -8,20 +8,24 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"sync"
 	"time"
 
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/drover-project/drover/internal/cluster/health"
+	"github.com/drover-project/drover/internal/cluster/state"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/spec"
 )
 
 // hooks runs the file's commands on the operator's machine. It implements runner.Hooks.
 type hooks struct {
-	// cluster is a copy, which the ledger's writes do not touch.
-	cluster session
+	connection
+	stored  state.Stored
+	monitor health.Monitor
 	// settings are by pool, and are the last that a deleted one had.
 	settings map[string]spec.Roll
 	changed  chan struct{}
@@ -32,10 +36,13 @@ type hooks struct {
 	cancels []context.CancelFunc
 }
 
-func newHooks(w *work, pools []pool) *hooks {
-	h := &hooks{cluster: *w.session, settings: map[string]spec.Roll{}, changed: make(chan struct{}, 1), results: map[roll.Hook]roll.HookResult{}}
+func newHooks(conn connection, stored state.Stored, monitor health.Monitor, pools []state.Pool) *hooks {
+	h := &hooks{
+		connection: conn, stored: stored, monitor: monitor,
+		settings: map[string]spec.Roll{}, changed: make(chan struct{}, 1), results: map[roll.Hook]roll.HookResult{},
+	}
 	for _, p := range pools {
-		h.settings[p.name] = p.roll
+		h.settings[p.Name] = p.Roll
 	}
 	return h
 }
@@ -48,16 +55,17 @@ func (h *hooks) Results() map[roll.Hook]roll.HookResult {
 
 func (h *hooks) Start(ctx context.Context, hook roll.Hook) {
 	settings := h.settings[hook.Pool]
-	command, limit := settings.BeforeDrain, settings.DrainTimeout
+	command, timeout := settings.BeforeDrain, settings.DrainTimeout
 	if hook.Kind != roll.BeforeDrain {
-		command, limit = settings.HealthGate, settings.JoinTimeout
+		command, timeout = settings.HealthGate, settings.JoinTimeout
 	}
-	ctx, cancel := context.WithTimeout(ctx, limit)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.results[hook], h.cancels = roll.HookResult{}, append(h.cancels, cancel)
+	h.results[hook] = roll.HookResult{}
+	h.cancels = append(h.cancels, cancel)
 	h.running.Go(func() {
-		err := h.run(ctx, hook, command, limit)
+		err := h.run(ctx, hook, command, timeout)
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		h.results[hook] = roll.HookResult{Finished: true, Err: err}
@@ -68,21 +76,21 @@ func (h *hooks) Start(ctx context.Context, hook roll.Hook) {
 	})
 }
 
-func (h *hooks) run(ctx context.Context, hook roll.Hook, command []string, limit time.Duration) error {
+func (h *hooks) run(ctx context.Context, hook roll.Hook, command []string, timeout time.Duration) error {
 	if hook.Kind == roll.NetworkProbe || hook.Kind == roll.PodProbe {
-		return h.cluster.probeNewMachine(ctx, hook.Machine)
+		return h.monitor.ProbeNewMachine(ctx, hook.Machine)
 	}
 	var server string
-	if h.cluster.site.DialAPI != nil && h.cluster.record.Private {
+	if h.Infra.DialAPI != nil && h.stored.Record.Private {
 		listener, err := net.Listen("tcp", "127.0.0.1:0")
 		if err != nil {
 			return err
 		}
 		defer listener.Close()
-		go h.cluster.forward(ctx, listener, h.cluster.site.DialAPI)
+		go h.forwardToAPI(ctx, listener)
 		server = "https://" + listener.Addr().String()
 	}
-	config, err := h.cluster.kubeconfig(limit+time.Minute, server)
+	config, err := h.plane.Kubeconfig(h.stored, timeout+time.Minute, server)
 	if err != nil {
 		return err
 	}
@@ -91,25 +99,25 @@ func (h *hooks) run(ctx context.Context, hook roll.Hook, command []string, limit
 		return err
 	}
 	defer os.RemoveAll(dir)
-	kubeconfig := dir + string(os.PathSeparator) + "kubeconfig"
+	kubeconfig := filepath.Join(dir, "kubeconfig")
 	if err := clientcmd.WriteToFile(config, kubeconfig); err != nil {
 		return err
 	}
 
 	run := exec.CommandContext(ctx, command[0], command[1:]...)
 	run.Env = append(os.Environ(), "KUBECONFIG="+kubeconfig,
-		"DROVER_CLUSTER="+h.cluster.File.Name, "DROVER_POOL="+hook.Pool, "DROVER_NODE="+hook.Node, "DROVER_MACHINE="+hook.Machine)
-	// Something that it left running may hold its output open.
+		"DROVER_CLUSTER="+h.File.Name, "DROVER_POOL="+hook.Pool, "DROVER_NODE="+hook.Node, "DROVER_MACHINE="+hook.Machine)
+	// A background process that it started may hold its output open.
 	run.WaitDelay = time.Second
 	out, err := run.CombinedOutput()
 	switch {
 	case err == nil, errors.Is(err, exec.ErrWaitDelay):
 		return nil
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):
-		err = fmt.Errorf("it did not finish within %s", limit)
+		err = fmt.Errorf("it did not finish within %s", timeout)
 	}
-	if said := strings.TrimSpace(string(out[max(0, len(out)-500):])); said != "" {
-		return fmt.Errorf("%w: %s", err, said)
+	if tail := strings.TrimSpace(string(out[max(0, len(out)-500):])); tail != "" {
+		return fmt.Errorf("%w: %s", err, tail)
 	}
 	return err
 }

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/drover-project/drover/internal/bundle"
+	"github.com/drover-project/drover/internal/cluster/state"
 	"github.com/drover-project/drover/internal/etcd/backup"
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/store"
@@ -19,7 +20,7 @@ func TestCreationKilledAtAnyWriteFinishesAsTheSameCluster(t *testing.T) {
 		r := newRig(t)
 		options := Options{NoWait: true, Saved: r.plan(twoWorkers, Options{})}
 		killed := r.killed(writes, func(r rig) error { return r.up(twoWorkers, options) })
-		before, _, _ := readRecord(r.ctx, r.cloud.dir) // without it, no machine has seen the keys
+		before, _, _ := state.ReadRecord(r.ctx, r.cloud.dir) // without it, no machine has seen the keys
 		keys, _, _ := r.cloud.dir.Get(r.ctx, store.KeysPrefix+"cluster.json")
 
 		r.must(r.up(twoWorkers, options))
@@ -49,7 +50,7 @@ func TestReshapingKilledAtAnyWriteFinishesUnderItsSavedPlan(t *testing.T) {
 		for _, g := range r.cloud.groups {
 			sizes[g.Name] = len(r.cloud.members(g.Name))
 		}
-		if !maps.Equal(sizes, map[string]int{controlPlane: 1, "web": 2, "new": 1}) || r.cloud.launched != 5 || len(r.record().Pools) != 3 {
+		if !maps.Equal(sizes, map[string]int{state.ControlPlane: 1, "web": 2, "new": 1}) || r.cloud.launched != 5 || len(r.record().Pools) != 3 {
 			t.Errorf("the sizes are %v after %d launches, with %d pools on record", sizes, r.cloud.launched, len(r.record().Pools))
 		}
 		return killed

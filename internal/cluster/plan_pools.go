@@ -1,268 +1,363 @@
 package cluster
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/drover-project/drover/internal/cluster/report"
-	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/internal/cluster/state"
+	"github.com/drover-project/drover/internal/cluster/unmanaged"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/roll"
 )
 
-func (w *work) planPools() error {
-	if err := w.chooseForced(); err != nil {
-		return err
+// poolActions is what applying a plan does to machines, beyond what the pools' revisions imply.
+type poolActions struct {
+	options roll.Options
+	// replace are the machines to replace although their revision is right.
+	replace []nodegroup.Machine
+	// cancelled are the machines that need not be replaced after all.
+	cancelled []nodegroup.Machine
+	// forced are the ids of a whole pool that `drover roll` asks for.
+	forced []string
+	// idle is set if the roll engine has nothing to do.
+	idle bool
+}
+
+func (p planner) planPools(earlier *report.Plan, takeovers []*unmanaged.Takeover) (report.Plan, poolActions, error) {
+	plan, actions, err := p.planForcedRolls()
+	if err != nil {
+		return plan, actions, err
 	}
-	snapshot, stuck := w.snapshot(), w.upgradeIsStuck()
+	snapshot := newSnapshot(p.in.Observed, p.in.Pools, actions)
+	snapshot.Options = p.rollOptions(earlier)
+	// Such a run stops at the control plane, and never reaches the workers.
+	stuck := p.in.Scope == roll.Everything && p.in.Upgrading && p.in.ControlRolledBack()
 	if !stuck {
-		w.planWorkloads(snapshot)
-		snapshot.Options = w.scope
+		whole := snapshot
+		for _, takeover := range takeovers {
+			whole = takeover.AddTo(whole)
+		}
+		prediction := roll.Forecast(whole)
+		plan.Workloads = report.WorkloadsOf(prediction, snapshot.Options)
+		snapshot.Options.Sizes = prediction.Sizes
 	}
-	for i, outlook := range roll.Preview(snapshot) {
-		p, goal := w.pools[i], snapshot.Pools[i]
-		if stuck && p.role == nodegroup.Worker {
-			w.Warnings = append(w.Warnings, fmt.Sprintf("pool %s is left as it is until the upgrade is tried again or taken back", p.name))
+	for i, preview := range roll.Preview(snapshot) {
+		pool, history := p.in.Pools[i], snapshot.Pools[i].History
+		if stuck && !pool.IsControl() {
+			plan.Warn("pool %s is left as it is until the upgrade is tried again or taken back", pool.Name)
 			continue
 		}
-		if err := w.planGroup(p, goal, outlook); err != nil {
-			return err
+		group, err := p.planGroup(pool, history, preview)
+		if err != nil {
+			return plan, actions, err
 		}
-		w.planMachines(p, goal, outlook)
-		for _, fate := range outlook.Unready {
-			if snapshot.Cluster.APIError == nil && w.restore == nil {
-				w.Warnings = append(w.Warnings, fmt.Sprintf("%s is not healthy; it is waiting for: %s", fate.Machine.Node, fate.Problem))
-			}
+		machines, broken := p.planMachines(pool, history, preview)
+		plan.Merge(group, machines)
+		actions.replace = append(actions.replace, broken...)
+		for _, removal := range preview.Remove {
+			snapshot.Options.Planned[removal.Machine.Node] = true
 		}
 	}
-	w.planPaused(snapshot)
+	plan.Pending = p.pausedWork(snapshot)
+
 	decision := roll.Decide(snapshot)
 	for _, task := range decision.Tasks {
 		if orphan, ok := task.Actions[0].(roll.DeleteNode); ok {
-			w.add(resource.Delete, report.NodeKind, orphan.Node, "its machine is gone", "")
+			plan.Add(resource.Delete, report.NodeKind, orphan.Node, "its machine is gone", "")
 		}
 	}
-	if unknown := snapshot.Cluster.APIError; unknown != nil && w.exists() && w.restore == nil {
-		w.Warnings = append(w.Warnings, fmt.Sprintf("this plan knows nothing of nodes and pods, because the API does not answer: %v", unknown))
-	} else if w.exists() {
-		w.idle = !decision.Busy && len(decision.Blocked) == 0 && !w.rollSettingsChanged()
-		w.Warnings = append(w.Warnings, brokenDaemonWarnings(decision)...)
+	if err := p.in.Kubernetes.APIError; err != nil && p.in.Exists() && p.in.Restore == nil {
+		plan.Warn("this plan knows nothing of nodes and pods, because the API does not answer: %v", err)
+	} else if p.in.Exists() {
+		actions.idle = !decision.Busy && len(decision.Blocked) == 0 && !slices.ContainsFunc(p.in.Pools, p.rollSettingsChanged)
+		plan.Warnings = append(plan.Warnings, brokenDaemonWarnings(decision)...)
 	}
-	return nil
+	actions.options = snapshot.Options
+	return plan, actions, nil
 }
 
-// rollSettingsChanged is true if the record is behind the file. That changes nothing in the cluster, so no plan lists it.
-func (w *work) rollSettingsChanged() bool {
-	return slices.ContainsFunc(w.pools, func(p pool) bool {
-		stored := w.record.Pools[p.name].Roll
-		if p.role != nodegroup.Worker || p.deleted {
-			return false
+func (p planner) rollOptions(earlier *report.Plan) roll.Options {
+	o := p.options
+	options := roll.Options{Scope: p.in.Scope, NoWait: o.NoWait, Allow: o.Allow, Force: o.Force, Cancel: o.Cancel, Planned: map[string]bool{}}
+	for _, change := range cmp.Or(earlier, &report.Plan{}).Changes {
+		if change.Kind == report.MachineKind && change.Action == resource.Delete {
+			options.Planned[change.Name] = true
 		}
-		if stored == nil {
-			return len(p.roll.BeforeDrain) > 0
-		}
-		return len(differences(*stored, p.roll)) > 0
-	})
+	}
+	return options
 }
 
-// snapshot is the cluster as the roll engine would first see it.
-func (w *work) snapshot() roll.Snapshot {
+// newSnapshot is the cluster as the roll engine would first see it.
+func newSnapshot(observed state.Observed, pools []state.Pool, actions poolActions) roll.Snapshot {
 	now := time.Now()
-	snapshot := roll.Snapshot{Now: now, Inventory: w.fleet, Cluster: w.kubernetes(), Options: w.scope, State: roll.State{Started: now}}
-	for _, p := range w.pools {
-		goal := w.goal(p)
-		if p.retry {
+	snapshot := roll.Snapshot{Now: now, Inventory: observed.Inventory, Cluster: observed.Kubernetes, State: roll.State{Started: now}}
+	for _, pool := range pools {
+		goal := observed.Record.Goal(pool)
+		if pool.Retry {
 			goal.History.Failed, goal.History.Cause = "", ""
 		}
 		snapshot.Pools = append(snapshot.Pools, goal)
 	}
-	snapshot.Inventory.Machines = slices.Clone(w.fleet.Machines)
-	asked := map[string]bool{}
-	for _, machine := range w.replace {
-		asked[machine.ID] = true
-	}
-	for _, machine := range w.cancelled {
-		asked[machine.ID] = false
-	}
+	marks := actions.replaceMarks()
+	snapshot.Inventory.Machines = slices.Clone(observed.Inventory.Machines)
 	for i, machine := range snapshot.Inventory.Machines {
-		if replace, changed := asked[machine.ID]; changed {
+		if replace, changed := marks[machine.ID]; changed {
 			snapshot.Inventory.Machines[i].Marks.Replace = replace
 		}
 	}
 	return snapshot
 }
 
-func (w *work) add(action resource.Action, kind, name, reason, goal string) {
-	w.Changes = append(w.Changes, resource.Change{Action: action, Kind: kind, Name: name, Reason: reason, Goal: goal})
+// replaceMarks has the Replace mark that machines should get, by id.
+func (a poolActions) replaceMarks() map[string]bool {
+	marks := map[string]bool{}
+	for _, machine := range a.replace {
+		marks[machine.ID] = true
+	}
+	for _, machine := range a.cancelled {
+		marks[machine.ID] = false
+	}
+	return marks
 }
 
-// inPlace is what of a pool changes without touching a machine, named as in the file.
-type inPlace struct {
-	Size   string            `json:"size"`
-	Tags   map[string]string `json:"tags,omitempty"`
-	Labels map[string]string `json:"labels,omitempty"`
-	Taints map[string]string `json:"taints,omitempty"`
-	Repair string            `json:"repair"`
-	Drain  string            `json:"roll.drainTimeout"`
+func brokenDaemonWarnings(decision roll.Decision) (warnings []string) {
+	for _, name := range decision.BrokenDaemons {
+		warnings = append(warnings, "DaemonSet "+name+" is ready on no node, so no machine is judged by it")
+	}
+	return warnings
 }
 
-func inPlaceOf(fewest, most int, tags map[string]string, traits boot.PoolSettings) inPlace {
-	settings := inPlace{Size: fmt.Sprint(fewest), Tags: tags, Labels: traits.Labels, Taints: map[string]string{}, Drain: traits.DrainTimeout.String()}
-	if settings.Repair = "after " + traits.RepairAfter.String(); traits.RepairAfter == 0 {
-		settings.Repair = "false"
+// rollSettingsChanged is true if the record needs updating. That changes nothing in the cluster, so no plan lists it.
+func (p planner) rollSettingsChanged(pool state.Pool) bool {
+	if pool.IsControl() || pool.Deleted {
+		return false
 	}
-	if fewest != most {
-		settings.Size = fmt.Sprintf("%d to %d", fewest, most)
+	if stored := p.in.Record.Pools[pool.Name].Roll; stored != nil {
+		return len(state.Differences(*stored, pool.Roll)) > 0
 	}
-	for _, taint := range traits.Taints {
-		settings.Taints[taint.Key+":"+taint.Effect] = taint.Value
-	}
-	return settings
+	return len(pool.Roll.BeforeDrain) > 0
 }
 
-func (w *work) planGroup(p pool, goal roll.Pool, outlook roll.PoolPreview) error {
-	wanted := inPlaceOf(p.min, p.max, p.tags, p.traits)
-	digest := resource.Digest(wanted) + "-" + p.revision
-	group, exists := w.fleet.Group(p.name)
-	switch {
-	case p.deleted && w.scope.Scope == roll.Grow:
-		w.Warnings = append(w.Warnings, fmt.Sprintf("pool %s is not in the file, and stays for now", p.name))
+// planForcedRolls finds the machines that `drover roll` asks for or cancels, now or in an unfinished run.
+func (p planner) planForcedRolls() (plan report.Plan, actions poolActions, _ error) {
+	for _, pool := range p.in.Pools {
+		group, _ := p.in.Inventory.Group(pool.Name)
+		members := p.in.Inventory.Members(pool.Name)
+		chosen := slices.Contains(p.options.Pools, pool.Name)
+		if chosen && p.options.Cancel {
+			cancel, err := p.planCancel(pool, members)
+			if err != nil {
+				return plan, actions, err
+			}
+			plan.Merge(cancel)
+			actions.cancelled = append(actions.cancelled, members...)
+			continue
+		}
+		unfinished := slices.DeleteFunc(slices.Clone(members), func(m nodegroup.Machine) bool {
+			return !slices.Contains(p.in.Record.Pools[pool.Name].Forced, m.ID)
+		})
+		actions.replace = append(actions.replace, unfinished...)
+		switch {
+		case !chosen || !p.options.Replace:
+		case group.ProviderPicksMachine:
+			return plan, actions, fmt.Errorf("pool %s has no machines that drover could replace: the cloud runs its nodes", pool.Name)
+		case p.options.Node != "":
+			machine, found := nodegroup.Inventory{Machines: members}.Machine(p.options.Node)
+			if !found {
+				return plan, actions, fmt.Errorf("pool %s has no node %q; `drover status` lists them", pool.Name, p.options.Node)
+			}
+			actions.replace = append(actions.replace, machine)
+		case len(unfinished) == 0:
+			actions.replace = append(actions.replace, members...)
+			for _, machine := range members {
+				actions.forced = append(actions.forced, machine.ID)
+			}
+		}
+	}
+	return plan, actions, nil
+}
+
+// planCancel withdraws the replacements that `drover roll` asked for.
+func (p planner) planCancel(pool state.Pool, members []nodegroup.Machine) (plan report.Plan, _ error) {
+	stored := p.in.Record.Pools[pool.Name]
+	if stored.Good != pool.Revision && stored.Failed != pool.Revision {
+		return plan, fmt.Errorf("pool %s is rolling because the file changed (%s): put the old file back, and run `drover up`",
+			pool.Name, p.in.Record.WhyReplaced(pool, stored.Good))
+	}
+	if p.in.Scope != roll.Everything {
+		return plan, errors.New("the cluster is paused, and cancelling removes the machines that the roll added: run `drover resume` first")
+	}
+	added := 0
+	for _, machine := range members {
+		if machine.Marks.Surplus == nodegroup.Replaced {
+			added++
+		}
+	}
+	if added > 0 || len(stored.Forced) > 0 || slices.ContainsFunc(members, func(m nodegroup.Machine) bool { return m.Marks.Replace }) {
+		plan.Add(resource.Update, report.RollKind, "of "+pool.Name, fmt.Sprintf("cancel it: the old machines stay, and those added for them (%d) are removed", added), "")
+	}
+	return plan, nil
+}
+
+// pausedWork lists what `drover resume` would continue with.
+func (p planner) pausedWork(snapshot roll.Snapshot) (pending []string) {
+	if p.in.PausedBy == nil || p.in.Restore != nil {
 		return nil
-	case p.deleted:
+	}
+	snapshot.Options.Scope = roll.Everything
+	for _, preview := range roll.Preview(snapshot) {
+		if left := len(preview.Replace) + len(preview.Remove) + len(preview.Vacate); left > 0 {
+			pending = append(pending, fmt.Sprintf("pool %s: machines still to replace, remove or drain: %d", preview.Pool, left))
+		} else if preview.Unfinished || preview.TemporaryCanary {
+			pending = append(pending, fmt.Sprintf("pool %s: its roll is not finished", preview.Pool))
+		}
+	}
+	return pending
+}
+
+func (p planner) planGroup(pool state.Pool, history roll.History, preview roll.PoolPreview) (plan report.Plan, _ error) {
+	record := p.in.Record
+	wanted := state.NewInPlace(pool.Min, pool.Max, pool.Tags, pool.Settings)
+	goal := resource.Digest(wanted) + "-" + pool.Revision
+	group, exists := p.in.Inventory.Group(pool.Name)
+	switch {
+	case pool.Deleted && p.in.Scope == roll.Grow:
+		plan.Warn("pool %s is not in the file, and stays for now", pool.Name)
+		return plan, nil
+	case pool.Deleted:
 		reason := "it is not in the file"
-		if len(p.roll.BeforeDrain) > 0 && len(outlook.Remove) > 0 {
+		if len(pool.Roll.BeforeDrain) > 0 && len(preview.Remove) > 0 {
 			reason += "; its last beforeDrain hook runs for each machine"
 		}
-		w.add(resource.Delete, report.PoolKind, p.name, reason, "")
-		return nil
-	case !exists, w.neverUsed(group):
-		w.add(resource.Create, report.PoolKind, p.name, "size "+wanted.Size, digest)
-		return nil
+		plan.Add(resource.Delete, report.PoolKind, pool.Name, reason, "")
+		return plan, nil
+	case !exists, neverUsed(p.File, record, group):
+		plan.Add(resource.Create, report.PoolKind, pool.Name, "size "+wanted.Size, goal)
+		return plan, nil
 	}
 
-	if group.Desired > p.max && w.scope.Scope == roll.Grow {
-		w.Warnings = append(w.Warnings, fmt.Sprintf("pool %s keeps its %d machines for now", p.name, group.Desired))
-		if group.Min == p.min {
-			group.Max = p.max
+	if group.Desired > pool.Max && p.in.Scope == roll.Grow {
+		plan.Warn("pool %s keeps its %d machines for now", pool.Name, group.Desired)
+		if group.Min == pool.Min {
+			group.Max = pool.Max
 		}
 	}
-	had := inPlaceOf(group.Min, group.Max, group.Tags, w.settings.Pools[p.name])
-	reasons := differences(had, wanted)
-	if len(outlook.Relabel) > 0 && w.settings.Pools[p.name].SameLabelsAndTaints(p.traits) && w.scope.Scope != roll.Grow {
-		reasons = append(reasons, "labels or taints are not as in the file on "+strings.Join(outlook.Relabel, ", "))
+	settings := p.in.Settings.Pools[pool.Name]
+	reasons := state.Differences(state.NewInPlace(group.Min, group.Max, group.Tags, settings), wanted)
+	if len(preview.Relabel) > 0 && settings.SameLabelsAndTaints(pool.Settings) && p.in.Scope != roll.Grow {
+		reasons = append(reasons, "labels or taints are not as in the file on "+strings.Join(preview.Relabel, ", "))
 	}
-	spec, err := w.groupSpec(p, group.Revision, 0)
+	config, err := p.plane.Group(p.in, pool, group.Revision, 0)
 	if err != nil {
-		return err
+		return plan, err
 	}
-	if asFarAsItCanChange(group, spec).UserData != spec.UserData && (len(reasons) == 0 || !p.traits.SetByKubelet) {
-		if group.Failure != "" && group.UserData == "" {
-			reasons = append(reasons, "try again, after: "+group.Failure)
-		} else {
-			reasons = append(reasons, "new machines start with this drover")
-		}
+	// Where user data has the labels and taints, the reasons so far explain its change.
+	explained := len(reasons) > 0 && pool.Settings.SetByKubelet
+	switch {
+	case explained || userDataIsFixed(group) || group.UserData == config.UserData:
+	case group.Failure != "" && group.UserData == "":
+		reasons = append(reasons, "try again, after: "+group.Failure)
+	default:
+		reasons = append(reasons, "new machines start with this drover")
 	}
-	switch history := goal.History; {
-	case history.Failed == p.revision:
-		w.Failed = append(w.Failed, w.failedChange(p))
+	switch {
+	case history.Failed == pool.Revision:
+		plan.Failed = append(plan.Failed, record.FailedChange(pool))
 		if group.Revision != history.Good {
 			reasons = append(reasons, "go back to the last good revision")
 		}
-	case group.Revision == p.revision:
-	case w.scope.Scope == roll.Everything, history.Good == "", history.Good == p.revision:
-		reasons = append(reasons, w.whyReplaced(p, group.Revision))
+	case group.Revision == pool.Revision:
+	case p.in.Scope == roll.Everything, history.Good == "", history.Good == pool.Revision:
+		reasons = append(reasons, record.WhyReplaced(pool, group.Revision))
 	default:
-		w.Warnings = append(w.Warnings, fmt.Sprintf("pool %s: left for a later roll: %s", p.name, w.whyReplaced(p, group.Revision)))
+		plan.Warn("pool %s: left for a later roll: %s", pool.Name, record.WhyReplaced(pool, group.Revision))
 	}
-	if outlook.Unfinished && len(reasons)+len(outlook.Replace)+len(outlook.Remove) == 0 {
-		w.add(resource.Update, report.PoolKind, p.name, report.TidyUp, digest)
-	} else if len(reasons) > 0 {
-		w.add(resource.Update, report.PoolKind, p.name, strings.Join(reasons, "; "), digest)
+	if preview.Unfinished && len(reasons)+len(preview.Replace)+len(preview.Remove) == 0 {
+		reasons = []string{report.TidyUp}
 	}
-	return nil
+	if len(reasons) > 0 {
+		plan.Add(resource.Update, report.PoolKind, pool.Name, strings.Join(reasons, "; "), goal)
+	}
+	return plan, nil
 }
 
-// failedChange describes a pool's change that was rolled back.
-func (w *work) failedChange(p pool) report.FailedChange {
-	history := w.record.Pools[p.name].History
-	before, after := inPlaceOf(0, 0, nil, p.traits.ForRevision(history.Good)), inPlaceOf(0, 0, nil, p.traits)
-	change := strings.Join(append([]string{w.whyReplaced(p, history.Good)}, differences(before, after)...), "; ")
-	return report.FailedChange{p.name, change, history.Cause}
+// userDataIsFixed is true of a group that the cloud would roll if its user data changed.
+func userDataIsFixed(group nodegroup.Group) bool {
+	return group.Strategy == nodegroup.Delegated && !group.ProviderPicksMachine
 }
 
-func (w *work) planMachines(p pool, goal roll.Pool, outlook roll.PoolPreview) {
-	revision := p.revision
-	if goal.History.Failed == revision {
-		revision = goal.History.Good
+// planMachines also returns the machines that are replaced because they are broken.
+func (p planner) planMachines(pool state.Pool, history roll.History, preview roll.PoolPreview) (plan report.Plan, broken []nodegroup.Machine) {
+	revision := pool.Revision
+	if history.Failed == revision {
+		revision = history.Good
 	}
-	for n := outlook.Size + 1; n <= outlook.Want; n++ {
-		reason := fmt.Sprintf("size: %d → %d", outlook.Size, outlook.Want)
-		if n > p.min {
+	resize := fmt.Sprintf("size: %d → %d", preview.Size, preview.Want)
+	for n := preview.Size + 1; n <= preview.Want; n++ {
+		reason := resize
+		if n > pool.Min {
 			reason += ", for the pods that move there"
 		}
-		w.add(resource.Create, report.MachineKind, fmt.Sprintf("%s #%d", p.name, n), reason, revision)
+		plan.Add(resource.Create, report.MachineKind, fmt.Sprintf("%s #%d", pool.Name, n), reason, revision)
 	}
-	group, _ := w.fleet.Group(p.name)
-	switch {
-	case len(outlook.Remove) == 0 || p.deleted:
-	case p.role != nodegroup.Worker && p.min < group.Min:
-		w.Protected = append(w.Protected, fmt.Sprintf("shrink %s from %d to %d machines", p.name, group.Min, p.min))
-	case p.max == 0 && group.Max > 0:
-		w.Protected = append(w.Protected, "empty pool "+p.name)
+	switch group, _ := p.in.Inventory.Group(pool.Name); {
+	case len(preview.Remove) == 0 || pool.Deleted:
+	case pool.IsControl() && pool.Min < group.Min:
+		plan.Protected = append(plan.Protected, fmt.Sprintf("shrink %s from %d to %d machines", pool.Name, group.Min, pool.Min))
+	case pool.Max == 0 && group.Max > 0:
+		plan.Protected = append(plan.Protected, "empty pool "+pool.Name)
 	}
-	if len(outlook.Vacate) > 0 {
-		w.add(resource.Update, report.PodsKind, "of "+p.name, fmt.Sprintf("those that do not tolerate its taints move off its nodes (%d), and the machines stay", len(outlook.Vacate)), "")
+	if len(preview.Vacate) > 0 {
+		plan.Add(resource.Update, report.PodsKind, "of "+pool.Name, fmt.Sprintf("those that do not tolerate its taints move off its nodes (%d), and the machines stay", len(preview.Vacate)), "")
 	}
-	if outlook.TemporaryCanary {
-		w.add(resource.Create, report.MachineKind, p.name+" canary", "tries the change, and is then removed", revision)
+	if preview.TemporaryCanary {
+		plan.Add(resource.Create, report.MachineKind, pool.Name+" canary", "tries the change, and is then removed", revision)
 	}
-	for _, fate := range outlook.Remove {
-		w.scope.Planned[fate.Machine.Node] = true
-		reason := fmt.Sprintf("size: %d → %d", outlook.Size, outlook.Want)
-		if p.deleted {
+	for _, change := range preview.Remove {
+		reason := resize
+		switch {
+		case pool.Deleted:
 			reason = "its pool is deleted"
-		} else if fate.Machine.Unlisted {
+		case change.Machine.Unlisted:
 			reason = "its host is not in the file"
-		} else if outlook.Size <= outlook.Want {
+		case preview.Size <= preview.Want:
 			reason = "an interrupted run was removing it"
 		}
-		w.add(resource.Delete, report.MachineKind, fate.Machine.Node, reason+w.lostWith(p, fate.Machine), "")
+		plan.Add(resource.Delete, report.MachineKind, change.Machine.Node, reason+p.dataLoss(change.Machine), "")
 	}
-	for _, fate := range outlook.Replace {
+	for _, change := range preview.Replace {
 		reason := "asked for by `drover roll`"
 		switch {
-		case fate.Machine.Revision != revision && revision != p.revision:
+		case change.Machine.Revision != revision && revision != pool.Revision:
 			reason = "it has the change that failed"
-		case fate.Machine.Revision != revision:
-			reason = w.whyReplaced(p, fate.Machine.Revision)
-		case fate.Problem != "":
-			reason = fate.Problem
-			w.replace = append(w.replace, fate.Machine)
+		case change.Machine.Revision != revision:
+			reason = p.in.Record.WhyReplaced(pool, change.Machine.Revision)
+		case change.Problem != "":
+			reason = change.Problem
+			broken = append(broken, change.Machine)
 		}
-		w.add(resource.Replace, report.MachineKind, fate.Machine.Node, reason+w.lostWith(p, fate.Machine), revision)
+		plan.Add(resource.Replace, report.MachineKind, change.Machine.Node, reason+p.dataLoss(change.Machine), revision)
 	}
-	w.Warnings = append(w.Warnings, outlook.Warnings...)
+	plan.Warnings = preview.Warnings
+	for _, change := range preview.Unready {
+		if p.in.Kubernetes.APIError == nil && p.in.Restore == nil {
+			plan.Warn("%s is not healthy; it is waiting for: %s", change.Machine.Node, change.Problem)
+		}
+	}
+	return plan, broken
 }
 
-// lostWith names the scratch volumes that go with a machine, by its own revision and not the file's.
-func (w *work) lostWith(p pool, m nodegroup.Machine) string {
-	if w.site.PoolRules.DataLoss == nil {
+// dataLoss names what is deleted with a machine, by its own revision and not the file's.
+func (p planner) dataLoss(machine nodegroup.Machine) string {
+	if p.Infra.PoolRules.DataLoss == nil {
 		return ""
 	}
-	if loss := w.site.PoolRules.DataLoss(w.record.Pools[p.name].Revisions[m.Revision].Template.MachineTemplate); loss != "" {
-		return "; " + loss
-	}
-	return ""
-}
-
-// whyReplaced names the fields in which a revision differs from the file.
-func (w *work) whyReplaced(p pool, revision string) string {
-	stored, known := w.record.Pools[p.name].Revisions[revision]
-	if !known {
-		return fmt.Sprintf("revision %s → %s", revision, p.revision)
-	}
-	return strings.Join(differences(stored.Template, p.template), "; ")
+	template := p.in.Record.Pools[machine.Group].Revisions[machine.Revision].Template
+	return strings.TrimSuffix("; "+p.Infra.PoolRules.DataLoss(template.MachineTemplate), "; ")
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/drover-project/drover/internal/cluster/report"
+	"github.com/drover-project/drover/internal/cluster/state"
 	"github.com/drover-project/drover/internal/etcd"
 	"github.com/drover-project/drover/internal/pki"
 )
@@ -28,7 +29,7 @@ func TestUpPointsToRestoreWhenEtcdIsLost(t *testing.T) {
 	r := created(t, twoWorkers)
 	snapshot, err := r.cluster(twoWorkers).Backup(r.ctx, "")
 	r.must(err)
-	r.must(r.cloud.Remove(r.ctx, r.cloud.members(controlPlane)[0].ID, true))
+	r.must(r.cloud.Remove(r.ctx, r.cloud.members(state.ControlPlane)[0].ID, true))
 	r.cloud.writes = nil
 	r.refused(r.up(twoWorkers, Options{}), "drover restore")
 	r.must(r.restore(twoWorkers, ""))
@@ -40,7 +41,7 @@ func TestARestoreKilledAtAnyWriteFinishesFromTheSameSnapshot(t *testing.T) {
 	t.Parallel()
 	atEveryWrite(t, func(t *testing.T, writes int) bool {
 		r := created(t, twoWorkers)
-		old, workers := r.cloud.members(controlPlane)[0], r.cloud.members("web")
+		old, workers := r.cloud.members(state.ControlPlane)[0], r.cloud.members("web")
 		snapshot, err := r.cluster(twoWorkers).Backup(r.ctx, "")
 		r.must(err)
 		killed := r.killed(writes, func(r rig) error { return r.restore(twoWorkers, "") })
@@ -52,7 +53,7 @@ func TestARestoreKilledAtAnyWriteFinishesFromTheSameSnapshot(t *testing.T) {
 		}
 		r.restoredFrom(snapshot.Name)
 		r.plans(twoWorkers, Options{})
-		if now := r.cloud.members(controlPlane); len(now) != 1 || now[0].ID == old.ID || !slices.Equal(workers, r.cloud.members("web")) {
+		if now := r.cloud.members(state.ControlPlane); len(now) != 1 || now[0].ID == old.ID || !slices.Equal(workers, r.cloud.members("web")) {
 			t.Errorf("the machines are %v", r.cloud.machines)
 		}
 		return killed
@@ -80,7 +81,7 @@ func TestDownKeepsAnOlderSnapshotOnlyIfEtcdIsOutOfReach(t *testing.T) {
 	down := func() (string, error) {
 		return r.cluster(twoWorkers).Down(r.ctx, DownOptions{}, func(*report.Plan) error { return nil })
 	}
-	only := r.cloud.members(controlPlane)[0].ID
+	only := r.cloud.members(state.ControlPlane)[0].ID
 	r.cloud.deaf = only
 	if _, err := down(); err == nil || len(r.cloud.machines) != 3 {
 		t.Fatalf("with no snapshot to keep it left %d machines: %v", len(r.cloud.machines), err)
@@ -103,7 +104,7 @@ func TestARestoreCanTakeBackAnUpgrade(t *testing.T) {
 	r.must(err)
 	r.must(r.up(clusterAt("1.34.3", "pools: {web: {kubernetes: 1.34.1}}"), Options{}))
 	r.must(r.restore(before, snapshot.Name))
-	if r.plans(before, Options{}); !r.runs(controlPlane, "1.34.1") {
+	if r.plans(before, Options{}); !r.runs(state.ControlPlane, "1.34.1") {
 		t.Error("the control plane did not go back")
 	}
 }
@@ -117,7 +118,7 @@ func TestARotationKilledAtAnyWriteLeavesEveryServerReadingWhatTheOthersWrite(t *
 		first, err := pki.Load(r.ctx, r.cloud.dir)
 		r.must(err)
 		r.cloud.loaded = map[string]pki.EncryptionKeys{}
-		for _, m := range r.cloud.members(controlPlane) {
+		for _, m := range r.cloud.members(state.ControlPlane) {
 			r.cloud.loaded[m.ID] = first.Encryption
 		}
 		r.cloud.watch = func(what string) {

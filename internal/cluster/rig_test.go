@@ -19,6 +19,7 @@ import (
 
 	"github.com/drover-project/drover/internal/bundle"
 	"github.com/drover-project/drover/internal/cluster/report"
+	"github.com/drover-project/drover/internal/cluster/state"
 	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/spec/spectest"
@@ -156,9 +157,9 @@ func (r rig) plans(file string, options Options, want ...string) {
 	}
 }
 
-func (r rig) record() Record {
+func (r rig) record() state.Record {
 	r.Helper()
-	record, _, err := readRecord(r.ctx, r.cloud.dir)
+	record, _, err := state.ReadRecord(r.ctx, r.cloud.dir)
 	r.must(err)
 	return record
 }

@@ -6,13 +6,12 @@ import (
 	"errors"
 	"net/netip"
 	"slices"
-	"sync"
 	"time"
 
+	"github.com/drover-project/drover/internal/cluster/controlplane"
+	"github.com/drover-project/drover/internal/cluster/health"
 	"github.com/drover-project/drover/internal/cluster/report"
-	"github.com/drover-project/drover/internal/etcd"
-	"github.com/drover-project/drover/internal/etcd/backup"
-	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/internal/cluster/state"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/roll"
@@ -20,7 +19,7 @@ import (
 	"github.com/drover-project/drover/internal/store"
 )
 
-// Status is how a cluster stands. Its JSON is what `status` prints.
+// Status is a cluster's present condition. Its JSON is what `status` prints.
 type Status struct {
 	Name       string `json:"name"`
 	ID         string `json:"id"`
@@ -39,11 +38,8 @@ type Status struct {
 	Machines []MachineStatus       `json:"machines"`
 	Failed   []report.FailedChange `json:"failed,omitempty"`
 	Addons   []AddonStatus         `json:"addons,omitempty"`
-	Etcd     etcd.Members          `json:"etcd,omitempty"`
-	// NextExpiry is the authority's or control-plane certificate that expires first.
-	NextExpiry   Certificate       `json:"nextExpiry,omitzero"`
-	LastSnapshot *backup.Snapshot  `json:"lastSnapshot,omitempty"`
-	Cloud        *provider.Outputs `json:"cloud,omitempty"`
+	controlplane.Status
+	Cloud *provider.Outputs `json:"cloud,omitempty"`
 	// Warnings need attention, and do not make the cluster unhealthy yet.
 	Warnings []string `json:"warnings,omitempty"`
 }
@@ -58,140 +54,177 @@ type MachineStatus struct {
 	Started  time.Time      `json:"started"`
 }
 
-const unknownPhase roll.Phase = "unknown"
+const (
+	unknownPhase roll.Phase = "unknown"
+	// slowCheckInterval is how often a watch asks the machines and the add-ons, which costs more than the rest.
+	slowCheckInterval = 10 * time.Second
+)
 
-// Status calls show with how the cluster stands, and again on every change for as long as show
+// slowChecks are the parts of a status that are refreshed only every slowCheckInterval.
+type slowChecks struct {
+	at time.Time
+	health.Findings
+	addons    []AddonStatus
+	addonsErr error
+}
+
+// Status calls show with the cluster's status, and again on every change for as long as show
 // returns true. It takes no lock, and asks no source for versions.
 func (c *Cluster) Status(ctx context.Context, show func(Status) (more bool)) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	s, err := c.open(ctx)
+	conn, stored, err := c.open(ctx)
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(s.watch(ctx), s.consultCatalogue(ctx)); err != nil {
+	monitor, watchErr := conn.plane.Watch(ctx, stored)
+	catalog, err := conn.plane.ReadCatalog(ctx, stored)
+	if err := errors.Join(watchErr, err); err != nil {
 		return err
 	}
 	var outputs *provider.Outputs
-	if s.site.Outputs != nil {
-		found, err := s.site.Outputs(ctx)
-		if outputs = &found; err != nil {
-			return err
-		}
-	}
-	var inspections []inspection
-	var network, unprobed []string
-	var inspected time.Time
-	var addons []AddonStatus
-	var addonsErr error
-	for ctx.Err() == nil {
-		fleet, err := s.site.Nodes.List(ctx)
+	if conn.Infra.Outputs != nil {
+		found, err := conn.Infra.Outputs(ctx)
 		if err != nil {
 			return err
 		}
-		if time.Since(inspected) > inspectEvery {
-			var asking sync.WaitGroup
-			asking.Go(func() { network, unprobed = s.networkProblems(ctx, fleet, s.probeTwice) })
-			inspections, inspected = s.inspectControlPlane(ctx, fleet), time.Now()
-			asking.Wait()
-			addons, addonsErr = s.addonStatuses(ctx)
-		}
-		status, err := s.status(ctx, fleet, network)
-		status.Warnings = append(status.Warnings, unprobed...)
-		if status.Cloud = outputs; err == nil && !s.isHosted() {
-			err = s.addControlPlane(ctx, &status, inspections)
-		}
-		if status.addAddons(addons, addonsErr); err != nil || !show(status) {
+		outputs = &found
+	}
+	clock := runner.RealClock{Driver: conn.Infra.Nodes}
+	if monitor.View != nil {
+		clock.Cluster = monitor.View.Changed()
+	}
+	var slow slowChecks
+	for ctx.Err() == nil {
+		inventory, err := conn.Infra.Nodes.List(ctx)
+		if err != nil {
 			return err
 		}
-		clock := runner.RealClock{Driver: s.site.Nodes}
-		if s.view != nil {
-			clock.Cluster = s.view.Changed()
+		if time.Since(slow.at) > slowCheckInterval {
+			slow = slowChecks{Findings: monitor.Check(ctx, inventory, health.Prober.Quick), at: time.Now()}
+			if conn.hasAddons(stored.Record) && monitor.State().APIError == nil {
+				slow.addons, slow.addonsErr = conn.addonStatuses(ctx, stored)
+			}
 		}
-		clock.Wait(ctx, time.Now().Add(2*time.Second), fleet)
-		if s.record, _, err = readRecord(ctx, s.store); err != nil && ctx.Err() == nil {
+		observed, err := conn.observeForStatus(ctx, stored, inventory, catalog, monitor)
+		if err != nil {
+			return err
+		}
+		status, err := conn.status(ctx, observed, monitor.APIProblems(), slow)
+		status.Cloud = outputs
+		if err != nil || !show(status) {
+			return err
+		}
+		clock.Wait(ctx, time.Now().Add(2*time.Second), inventory)
+		stored.Record, _, err = state.ReadRecord(ctx, conn.Store)
+		if err != nil && ctx.Err() == nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (s *session) status(ctx context.Context, fleet nodegroup.Inventory, network []string) (Status, error) {
-	status := Status{Name: s.record.Name, ID: s.record.ID, Kubernetes: cmp.Or(s.plane.Running, s.record.Versions.Kubernetes), Server: s.publicServer(), Machines: []MachineStatus{}}
-	began := time.Now()
-	if locked, ok := errors.AsType[*store.LockedError](store.CheckUnlocked(ctx, s.store)); ok {
-		status.LockedBy, began = locked.Holder.String(), locked.Holder.Since
-	}
-	paused, err := store.PausedBy(ctx, s.store)
-	if err != nil {
-		return status, err
-	} else if paused != nil {
-		status.PausedBy = paused.String()
-	}
+func (c connection) observeForStatus(
+	ctx context.Context, stored state.Stored, inventory nodegroup.Inventory, catalog state.Catalog, monitor health.Monitor,
+) (state.Observed, error) {
+	pausedBy, pauseErr := store.PausedBy(ctx, c.Store)
+	settings, err := c.readSettings(ctx)
+	return state.Observed{
+		Stored: stored, Settings: settings, PausedBy: pausedBy, Inventory: inventory, Kubernetes: monitor.State(), Catalog: catalog,
+	}, cmp.Or(pauseErr, err)
+}
 
-	w := &work{session: s, fleet: fleet}
-	w.settings, _, err = store.Read[boot.Settings](ctx, s.store, store.SettingsKey)
+func (c connection) status(ctx context.Context, observed state.Observed, apiProblems []string, slow slowChecks) (Status, error) {
+	record := observed.Record
+	desired, err := c.plane.Resolve(state.Request{}, observed, record.ResolveOffline)
 	if err != nil {
-		return status, err
+		return Status{}, err
 	}
-	if err := w.readPools(s.offline); err != nil {
-		return status, err
+	status := Status{
+		Name: record.Name, ID: record.ID, Server: record.PublicServer(), Addons: slow.addons,
+		Kubernetes: cmp.Or(observed.Catalog.Managed.Running, record.Versions.Kubernetes), Problems: statusProblems(observed, apiProblems, slow),
 	}
-	w.stageTraits()
-	for _, p := range w.pools {
-		if w.rolledBack(p) && !p.deleted {
-			status.Failed = append(status.Failed, w.failedChange(p))
+	snapshot := newSnapshot(observed, desired.Pools, poolActions{})
+	if locked, is := errors.AsType[*store.LockedError](store.CheckUnlocked(ctx, c.Store)); is {
+		status.LockedBy = locked.Holder.String()
+		snapshot.State.Started = locked.Holder.Since
+	}
+	if observed.PausedBy != nil {
+		status.PausedBy = observed.PausedBy.String()
+	}
+	for _, pool := range desired.Pools {
+		if record.RolledBack(pool) && !pool.Deleted {
+			status.Failed = append(status.Failed, record.FailedChange(pool))
 		}
 	}
-	snapshot := w.snapshot()
-	snapshot.State.Started = began
 	decision := roll.Decide(snapshot)
-	status.Pools, status.Warnings = decision.Pools, brokenDaemonWarnings(decision)
-
-	status.Problems = slices.Concat(s.apiProblems(), network)
-	if s.record.Deleting {
-		status.Problems = append(status.Problems, "the cluster is half destroyed; `drover down` finishes")
-	}
-	if s.record.Restoring != nil {
-		status.Problems = append(status.Problems, "the cluster is half restored; `drover restore` finishes")
-	}
-	status.Healthy = len(status.Problems) == 0 && (len(fleet.Machines) > 0 || s.isHosted())
-	machines := make(map[string]nodegroup.Machine, len(fleet.Machines))
-	for _, machine := range fleet.Machines {
-		machines[machine.ID] = machine
-	}
-	for _, m := range decision.Machines {
-		machine := machines[m.ID]
-		group, _ := fleet.Group(machine.Group)
-		// To the engine, a node that it cannot see has yet to join.
-		if booted := machine.Boot.Done || machine.Boot == (nodegroup.BootStatus{}); snapshot.Cluster.APIError != nil && m.Phase == roll.Booting && machine.State == nodegroup.Running && booted {
-			m.Phase, m.Waiting, m.Until = unknownPhase, "it runs, but the API does not answer", time.Time{}
-		}
-		status.Machines = append(status.Machines, MachineStatus{m, group.Role, machine.Address, machine.Zone, machine.Revision, machine.Started})
-		status.Healthy = status.Healthy && m.Ready
-	}
-	for _, m := range fleet.Bastions {
-		bastion := roll.MachineStatus{ID: m.ID, Node: m.Node, Pool: string(nodegroup.Bastion), Current: true, Ready: m.State == nodegroup.Running, Phase: roll.Booting}
-		if bastion.Ready {
-			bastion.Phase = roll.Serving
-		}
-		status.Machines = append(status.Machines, MachineStatus{bastion, nodegroup.Bastion, m.Address, m.Zone, m.Revision, m.Started})
-	}
+	status.Pools = decision.Pools
+	status.Machines = machineStatuses(observed, decision)
 	for _, pool := range decision.Pools {
-		status.Healthy = status.Healthy && pool.Serving >= pool.Size
-		if given, isWorkers := s.File.Pools[pool.Name]; isWorkers {
-			if status.Expected += pool.Size; given.Drain {
+		if given, isWorkers := c.File.Pools[pool.Name]; isWorkers {
+			status.Expected += pool.Size
+			if given.Drain {
 				status.Draining += pool.Size
 			}
 		}
 	}
-	for _, group := range fleet.Groups {
-		if group.Failure != "" {
-			status.Problems, status.Healthy = append(status.Problems, "pool "+group.Name+" cannot launch: "+group.Failure), false
-		}
-	}
-	return status, nil
+	lacksControlPlane := len(observed.Inventory.Machines) == 0 && slices.ContainsFunc(desired.Pools, state.Pool.IsControl)
+	status.Healthy = len(status.Problems) == 0 && !lacksControlPlane && allReady(decision, slow.addons)
+	var warnings []string
+	status.Status, warnings, err = c.plane.Status(ctx, observed.Stored, slow.Findings)
+	status.Warnings = slices.Concat(brokenDaemonWarnings(decision), slow.Unprobed, warnings)
+	return status, err
 }
 
-// inspectEvery is how often a watch asks the machines, which costs more than looking at the rest.
-const inspectEvery = 10 * time.Second
+func allReady(decision roll.Decision, addons []AddonStatus) bool {
+	return !slices.ContainsFunc(decision.Machines, func(machine roll.MachineStatus) bool { return !machine.Ready }) &&
+		!slices.ContainsFunc(decision.Pools, func(pool roll.PoolStatus) bool { return pool.Serving < pool.Size }) &&
+		!slices.ContainsFunc(addons, func(addon AddonStatus) bool { return !addon.Ready })
+}
+
+func statusProblems(observed state.Observed, apiProblems []string, slow slowChecks) []string {
+	problems := slices.Concat(apiProblems, slow.Network)
+	if observed.Record.Deleting {
+		problems = append(problems, "the cluster is half destroyed; `drover down` finishes")
+	}
+	if observed.Record.Restoring != nil {
+		problems = append(problems, "the cluster is half restored; `drover restore` finishes")
+	}
+	for _, group := range observed.Inventory.Groups {
+		if group.Failure != "" {
+			problems = append(problems, "pool "+group.Name+" cannot launch: "+group.Failure)
+		}
+	}
+	problems = append(problems, health.EtcdProblems(slow.Inspections)...)
+	if slow.addonsErr != nil {
+		problems = append(problems, "add-ons cannot be read: "+slow.addonsErr.Error())
+	}
+	return problems
+}
+
+func machineStatuses(observed state.Observed, decision roll.Decision) []MachineStatus {
+	statuses := []MachineStatus{}
+	machines := map[string]nodegroup.Machine{}
+	for _, machine := range observed.Inventory.Machines {
+		machines[machine.ID] = machine
+	}
+	for _, status := range decision.Machines {
+		m := machines[status.ID]
+		group, _ := observed.Inventory.Group(m.Group)
+		// The engine takes a node that it cannot see for one that has yet to join.
+		booted := m.State == nodegroup.Running && (m.Boot.Done || m.Boot == nodegroup.BootStatus{})
+		if booted && status.Phase == roll.Booting && observed.Kubernetes.APIError != nil {
+			status.Phase = unknownPhase
+			status.Waiting, status.Until = "it runs, but the API does not answer", time.Time{}
+		}
+		statuses = append(statuses, MachineStatus{status, group.Role, m.Address, m.Zone, m.Revision, m.Started})
+	}
+	for _, m := range observed.Inventory.Bastions {
+		status := roll.MachineStatus{ID: m.ID, Node: m.Node, Pool: string(nodegroup.Bastion), Current: true, Phase: roll.Booting}
+		if m.State == nodegroup.Running {
+			status.Ready, status.Phase = true, roll.Serving
+		}
+		statuses = append(statuses, MachineStatus{status, nodegroup.Bastion, m.Address, m.Zone, m.Revision, m.Started})
+	}
+	return statuses
+}

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/drover-project/drover/internal/bundle"
+	"github.com/drover-project/drover/internal/cluster/state"
 	"github.com/drover-project/drover/internal/etcd"
 	"github.com/drover-project/drover/internal/etcd/backup"
 	"github.com/drover-project/drover/internal/node/boot"
@@ -31,7 +32,7 @@ func TestStoresOfFormat1OpenWhole(t *testing.T) {
 				// Every certificate has expired by now, so the real date cannot matter.
 				time.Sleep(100 * pki.Year)
 				r, dir := rig{T: t, ctx: t.Context()}, storetest.Fixture(t, "format1/"+name)
-				record, _, err := readRecord(r.ctx, dir)
+				record, _, err := state.ReadRecord(r.ctx, dir)
 				r.must(err)
 				keys, err := dir.List(r.ctx, "")
 				r.must(err)
@@ -45,10 +46,10 @@ func TestStoresOfFormat1OpenWhole(t *testing.T) {
 }
 
 // opens reads one object as drover does, and checks that all of it is understood.
-func (r rig) opens(dir store.Dir, key string, record Record) {
+func (r rig) opens(dir store.Dir, key string, record state.Record) {
 	switch folder := path.Dir(key); {
 	case key == store.RecordKey:
-		storetest.ReadLossless[Record](r, dir, key)
+		storetest.ReadLossless[state.Record](r, dir, key)
 	case key == store.SettingsKey:
 		storetest.ReadLossless[boot.Settings](r, dir, key)
 	case key == store.EtcdBootstrapKey:
@@ -104,7 +105,7 @@ func (r rig) keysWork(dir store.Dir, keys pki.Keys, want pki.Public) {
 
 // keepsRevisions checks that each revision still has its name and its software, and that the file
 // which the store was made from would roll nothing.
-func (r rig) keepsRevisions(dir store.Dir, record Record) {
+func (r rig) keepsRevisions(dir store.Dir, record state.Record) {
 	for _, pool := range record.Pools {
 		for name, revision := range pool.Revisions {
 			if got := revision.Template.Revision(); got != name {

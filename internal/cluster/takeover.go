@@ -4,72 +4,71 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
+	"github.com/drover-project/drover/internal/cluster/controlplane"
+	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/cluster/unmanaged"
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/roll/runner"
 )
 
-// findTakeovers finds the groups that pools replace, and that are not empty yet.
-func (w *work) findTakeovers(ctx context.Context) error {
-	for _, p := range w.pools {
-		name, path := w.File.Pools[p.name].Replaces, "pools."+p.name+".replaces"
-		if name == "" || w.site.OpenReplaced == nil {
+// findTakeovers finds the groups that pools replace, and that are not empty yet. It warns of those that it skips.
+func (p planner) findTakeovers(ctx context.Context) (takeovers []*unmanaged.Takeover, skipped report.Plan, _ error) {
+	for _, pool := range p.in.Pools {
+		name, path := p.File.Pools[pool.Name].Replaces, "pools."+pool.Name+".replaces"
+		if name == "" || p.Infra.OpenReplaced == nil {
 			continue
 		}
-		driver, err := w.site.OpenReplaced(ctx, w.File.Pools[p.name])
+		driver, err := p.Infra.OpenReplaced(ctx, p.File.Pools[pool.Name])
 		if errors.Is(err, nodegroup.ErrNotFound) {
-			w.Warn("pool %s replaces the group %s, which does not exist", p.name, name)
+			skipped.Warn("pool %s replaces the group %s, which does not exist", pool.Name, name)
 			continue
 		}
 		if err != nil {
-			return w.blame("pools."+p.name, err)
+			return nil, skipped, provider.Positioned(p.File, "pools."+pool.Name, err)
 		}
-		t := &unmanaged.Takeover{Driver: driver, Cluster: w.record.Hosting.Name, Group: name, Pool: p.name, PoolMax: p.max, Settings: p.roll.Settings()}
-		done, err := t.Observe(ctx, w.view)
+		t := &unmanaged.Takeover{
+			Driver: driver, Cluster: p.in.Record.Hosting.Name, Group: name, Pool: pool.Name, PoolMax: pool.Max, Settings: pool.Roll.Settings(),
+		}
+		done, err := t.Observe(ctx, p.monitor.View)
 		switch {
 		case err != nil:
-			return err
+			return nil, skipped, err
 		case done:
 			continue
-		case w.scope.Scope != roll.Everything:
-			w.Warn("group %s keeps its machines for now", name)
+		case p.in.Scope != roll.Everything:
+			skipped.Warn("group %s keeps its machines for now", name)
 			continue
-		case w.kubernetes().APIError == nil:
-			if err := t.Check(w.view); err != nil {
-				return w.File.Problem(path, "%v", err)
+		case p.in.Kubernetes.APIError == nil:
+			if err := t.Check(p.monitor.View); err != nil {
+				return nil, skipped, p.File.Problem(path, "%v", err)
 			}
 		}
-		w.takeovers = append(w.takeovers, t)
+		takeovers = append(takeovers, t)
 	}
-	return nil
-}
-
-func (w *work) planTakeovers() {
-	for _, t := range w.takeovers {
-		w.Merge(t.Plan(roll.Snapshot{Now: time.Now(), Cluster: w.kubernetes(), Options: w.scope}))
-	}
+	return takeovers, skipped, nil
 }
 
 // takeOver runs once the pools are healthy. It shares a lease with `drover roll --asg`, which
 // knows nothing of the store's lock.
-func (w *work) takeOver(ctx context.Context) error {
-	if len(w.takeovers) == 0 {
+func (a applier) takeOver(ctx context.Context) error {
+	if len(a.plan.takeovers) == 0 {
 		return nil
 	}
-	client, err := w.adminClient()
+	client, err := controlplane.Connect(a.plane, a.run.Stored)
 	if err != nil {
 		return err
 	}
 	env := unmanaged.TakeoverEnv{
-		View: w.view, Own: w.site.Nodes, AwaitAPI: w.awaitAPI, Paused: w.isPaused,
-		States: storedState{w.store, takeoverStateKey}, Options: w.scope, Progress: w.Progress,
+		View: a.run.Monitor.View, Own: a.Infra.Nodes, Paused: a.isPaused,
+		AwaitAPI: func(ctx context.Context) error { return a.run.Monitor.AwaitAPI(ctx, a.Progress) },
+		States:   storedState{a.Store, takeoverStateKey}, Options: a.plan.pools.options, Progress: a.Progress,
 	}
 	return kube.WithLease(ctx, client, kube.RollLease, unmanaged.LeaseHolder("up"), func(ctx context.Context) error {
-		for _, t := range w.takeovers {
+		for _, t := range a.plan.takeovers {
 			err := t.Run(ctx, env)
 			if errors.Is(err, runner.ErrPaused) {
 				return errPaused

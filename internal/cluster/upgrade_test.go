@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/drover-project/drover/internal/cluster/state"
 	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/store"
@@ -18,7 +19,7 @@ func clusterAt(kubernetes, rest string) string {
 
 // versionsOf reads the record, and takes no lock, so that it can be used while watching writes.
 func (r rig) versionsOf(pool, revision string) component.Versions {
-	record, _, _ := readRecord(r.ctx, r.cloud.dir)
+	record, _, _ := state.ReadRecord(r.ctx, r.cloud.dir)
 	return record.Pools[pool].Revisions[revision].Versions
 }
 
@@ -69,17 +70,17 @@ func TestAnUpgradeKilledAtAnyWriteNeverPutsAnythingAheadOfTheControlPlane(t *tes
 		}
 		web, image, spared, snapshot := r.cloud.group("web").Revision, proxy(), r.cloud.members("pinned")[0].ID, false
 		r.cloud.watch = func(what string) {
-			if snapshot = snapshot || what == "snapshot upgrade"; !snapshot && !r.runs(controlPlane, "1.33.1") {
+			if snapshot = snapshot || what == "snapshot upgrade"; !snapshot && !r.runs(state.ControlPlane, "1.33.1") {
 				t.Errorf("%s comes before the snapshot", what)
 			}
-			if !r.runs(controlPlane, "1.34.3") && (r.cloud.group("web").Revision != web || r.cloud.group("new") != nil || proxy() != image) {
+			if !r.runs(state.ControlPlane, "1.34.3") && (r.cloud.group("web").Revision != web || r.cloud.group("new") != nil || proxy() != image) {
 				t.Errorf("after %s, a pool or a system image is ahead of the control plane", what)
 			}
 		}
 		killed := r.killed(writes, func(r rig) error { return r.up(after, Options{}) })
 		r.must(r.up(after, Options{}))
 		r.plans(after, Options{})
-		if !r.runs(controlPlane, "1.34.3") || !r.runs("web", "1.34.3") || !r.runs("new", "1.34.3") || proxy() == image {
+		if !r.runs(state.ControlPlane, "1.34.3") || !r.runs("web", "1.34.3") || !r.runs("new", "1.34.3") || proxy() == image {
 			t.Error("something was not upgraded")
 		}
 		if !r.runs("pinned", "1.33.1") || r.cloud.members("pinned")[0].ID != spared {
@@ -124,7 +125,7 @@ func TestAFailedUpgradeLeavesWorkersAloneAndCanBeRetriedOrAbandoned(t *testing.T
 		t.Run(then, func(t *testing.T) {
 			t.Parallel()
 			r := created(t, clusterAt("1.33.1", twoWorkers))
-			r.cloud.broken = controlPlane
+			r.cloud.broken = state.ControlPlane
 			for range 2 {
 				if r.up(clusterAt("1.34.3", twoWorkers), Options{}) == nil || !r.runs("web", "1.33.1") {
 					t.Fatalf("it went on, with %q", r.cloud.writes)
@@ -139,7 +140,7 @@ func TestAFailedUpgradeLeavesWorkersAloneAndCanBeRetriedOrAbandoned(t *testing.T
 			}
 			r.cloud.broken = ""
 			r.must(r.up(clusterAt(then, twoWorkers), Options{Retry: true}))
-			if r.plans(clusterAt(then, twoWorkers), Options{}); !r.runs(controlPlane, then) || !r.runs("web", then) {
+			if r.plans(clusterAt(then, twoWorkers), Options{}); !r.runs(state.ControlPlane, then) || !r.runs("web", then) {
 				t.Errorf("the machines are %v", r.cloud.machines)
 			}
 		})
@@ -150,9 +151,9 @@ func TestAFailedUpgradeOfDedicatedEtcdHoldsBackTheControlPlane(t *testing.T) {
 	t.Parallel()
 	const rest = "etcd: {size: 1}\npools: {web: {}}"
 	r := created(t, clusterAt("1.33.1", rest))
-	r.cloud.broken = etcdPool
+	r.cloud.broken = state.Etcd
 	for range 2 {
-		if r.up(clusterAt("1.34.3", rest), Options{}) == nil || !r.runs(controlPlane, "1.33.1") || !r.runs("web", "1.33.1") {
+		if r.up(clusterAt("1.34.3", rest), Options{}) == nil || !r.runs(state.ControlPlane, "1.33.1") || !r.runs("web", "1.33.1") {
 			t.Fatalf("it went on, with %q", r.cloud.writes)
 		}
 	}
@@ -165,7 +166,7 @@ func TestAnUpgradeThatIsResumedTakesNoSnapshotOfTheHalfWayState(t *testing.T) {
 	t.Parallel()
 	r, after := created(t, clusterAt("1.33.1", "")), clusterAt("1.34.3", "")
 	r.cloud.watch = func(what string) {
-		if what == "launch in "+controlPlane {
+		if what == "launch in "+state.ControlPlane {
 			r.cloud.killAfter = 0
 		}
 	}

@@ -3,6 +3,7 @@ package cluster
 import (
 	"testing"
 
+	"github.com/drover-project/drover/internal/cluster/state"
 	"github.com/drover-project/drover/internal/component"
 )
 
@@ -12,9 +13,9 @@ func TestTakingAnEditBackTakesItsVersionsBack(t *testing.T) {
 	for name, c := range map[string]struct{ before, edit, broken string }{
 		"an override of etcd that was left for later": {before: clusterAt("1.34.3", held), edit: clusterAt("1.34.3", "versions: {etcd: 3.6.99}\n"+held)},
 		"an upgrade that was left for later":          {before: clusterAt("'1.34'", twoWorkers), edit: clusterAt("1.34.9", twoWorkers)},
-		"an upgrade that failed":                      {clusterAt("'1.34'", twoWorkers), clusterAt("1.34.9", twoWorkers), controlPlane},
+		"an upgrade that failed":                      {clusterAt("'1.34'", twoWorkers), clusterAt("1.34.9", twoWorkers), state.ControlPlane},
 		"a pool's patch release":                      {clusterAt("1.34.3", held), clusterAt("1.34.3", "pools: {web: {kubernetes: 1.33.9}}"), "web"},
-		"an override":                                 {clusterAt("1.34.3", held), clusterAt("1.34.3", "versions: {runc: 1.4.99}\n"+held), controlPlane},
+		"an override":                                 {clusterAt("1.34.3", held), clusterAt("1.34.3", "versions: {runc: 1.4.99}\n"+held), state.ControlPlane},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -30,7 +31,7 @@ func TestTakingAnEditBackTakesItsVersionsBack(t *testing.T) {
 			}
 			r.cloud.broken = ""
 			r.cloud.watch = func(what string) {
-				if what == "launch in web" || what == "launch in "+controlPlane {
+				if what == "launch in web" || what == "launch in "+state.ControlPlane {
 					t.Errorf("taking it back led to a %s", what)
 				}
 			}
@@ -44,10 +45,11 @@ func TestTakingAnEditBackTakesItsVersionsBack(t *testing.T) {
 
 // forgetOverrides makes the record say that drover chose every version.
 func (r rig) forgetOverrides() {
-	s, err := r.cluster("").open(r.ctx)
+	conn, stored, err := r.cluster("").open(r.ctx)
 	r.must(err)
-	r.must(s.save(r.ctx, func(record *Record) {
-		record.Overrides = Revision{}.Overrides
+	writer := state.Writer{Backend: conn.Store, Stored: stored}
+	r.must(writer.Save(r.ctx, func(record *state.Record) {
+		record.Overrides = state.Revision{}.Overrides
 		for _, pool := range record.Pools {
 			for name, revision := range pool.Revisions {
 				revision.Overrides = record.Overrides
@@ -101,19 +103,19 @@ func TestARestoreGoesBackOnAHalfDoneUpgradeHoweverItIsInterrupted(t *testing.T) 
 	atEveryWrite(t, func(t *testing.T, writes int) bool {
 		r := created(t, clusterAt("1.34.3", twoWorkers))
 		r.cloud.watch = func(string) {
-			if record, _, _ := readRecord(r.ctx, r.cloud.dir); record.Pools[controlPlane].Joined != "" {
+			if record, _, _ := state.ReadRecord(r.ctx, r.cloud.dir); record.Pools[state.ControlPlane].Joined != "" {
 				r.cloud.killAfter = 0
 			}
 		}
 		r.killed(1000, func(r rig) error { return r.up(clusterAt("1.34.9", twoWorkers), Options{}) })
-		if r.cloud.watch = nil; r.record().Pools[controlPlane].Joined == "" {
+		if r.cloud.watch = nil; r.record().Pools[state.ControlPlane].Joined == "" {
 			t.Fatal("no machine has joined with the upgrade")
 		}
 		killed := r.killed(writes, func(r rig) error { return r.restore(before, "") })
 		if killed {
 			r.must(r.restore(before, ""))
 		}
-		if r.plans(before, Options{}); !r.runs(controlPlane, "1.34.3") {
+		if r.plans(before, Options{}); !r.runs(state.ControlPlane, "1.34.3") {
 			t.Errorf("the machines are %v", r.cloud.machines)
 		}
 		return killed

@@ -22,7 +22,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/drover-project/drover/internal/cluster"
+	"github.com/drover-project/drover/internal/cluster/controlplane"
 	"github.com/drover-project/drover/internal/pki"
 	"github.com/drover-project/drover/internal/provider/local/supervisor"
 	"github.com/drover-project/drover/internal/provider/local/vnet"
@@ -164,7 +164,7 @@ func (s *shared) ageCertificates(t *testing.T, node string, left time.Duration) 
 }
 
 func (s *shared) allRenewed(t *testing.T) error {
-	var certificates []cluster.Certificate
+	var certificates []controlplane.Certificate
 	testenv.Must(t, json.Unmarshal([]byte(s.Run(t, "certs", "-o", "json")), &certificates))
 	for _, certificate := range certificates {
 		if time.Until(certificate.Expires) < 360*24*time.Hour {

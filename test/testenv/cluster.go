@@ -20,6 +20,7 @@ import (
 
 	"github.com/drover-project/drover/internal/cluster"
 	"github.com/drover-project/drover/internal/cluster/report"
+	"github.com/drover-project/drover/internal/cluster/state"
 	"github.com/drover-project/drover/internal/provider/local/machine"
 	"github.com/drover-project/drover/internal/provider/local/supervisor"
 	"github.com/drover-project/drover/internal/store"
@@ -104,9 +105,9 @@ func (c *Cluster) Store() store.Dir {
 }
 
 // Record reads the cluster's record.
-func (c *Cluster) Record(t testing.TB) cluster.Record {
+func (c *Cluster) Record(t testing.TB) state.Record {
 	t.Helper()
-	record, _, err := store.Read[cluster.Record](context.Background(), c.Store(), store.RecordKey)
+	record, _, err := store.Read[state.Record](context.Background(), c.Store(), store.RecordKey)
 	Must(t, err)
 	return record
 }

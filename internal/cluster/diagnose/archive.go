@@ -1,4 +1,4 @@
-// Package diagnose gathers what explains a sick cluster into one archive. It takes only what is
+// Package diagnose gathers what explains an unhealthy cluster into one archive. It takes only what is
 // listed here, and hides secrets in that.
 package diagnose
 
@@ -19,14 +19,14 @@ import (
 	"github.com/drover-project/drover/internal/cluster/redact"
 )
 
-// patience is how long any one machine or question is given.
-const patience = 45 * time.Second
+// requestTimeout is how long any one machine or request may take.
+const requestTimeout = 45 * time.Second
 
-var errSilent = fmt.Errorf("no answer in %s", patience)
+var errTimeout = fmt.Errorf("no answer in %s", requestTimeout)
 
 // Archive is a compressed tar file that any goroutine may add to.
 type Archive struct {
-	folder  string
+	dir     string
 	secrets redact.Secrets
 
 	mu      sync.Mutex
@@ -36,10 +36,10 @@ type Archive struct {
 	err     error
 }
 
-// New starts an archive whose files are all in one folder.
-func New(to io.Writer, folder string, secrets redact.Secrets) *Archive {
+// New starts an archive whose files are all in one dir.
+func New(to io.Writer, dir string, secrets redact.Secrets) *Archive {
 	zipped := gzip.NewWriter(to)
-	return &Archive{folder: folder, secrets: secrets, zipped: zipped, files: tar.NewWriter(zipped)}
+	return &Archive{dir: dir, secrets: secrets, zipped: zipped, files: tar.NewWriter(zipped)}
 }
 
 func (a *Archive) scrub(text string) string {
@@ -47,21 +47,21 @@ func (a *Archive) scrub(text string) string {
 	return a.secrets.Scrub(strings.ReplaceAll(text, "\x00", ""))
 }
 
-// add is the only way in, so that nothing escapes being scrubbed.
+// add is the only method that writes a file, so that every file is scrubbed.
 func (a *Archive) add(name, text string) {
 	text = a.scrub(text)
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.err == nil {
-		a.err = a.files.WriteHeader(&tar.Header{Name: path.Join(a.folder, name), Mode: 0o600, Size: int64(len(text)), ModTime: time.Now()})
+		a.err = a.files.WriteHeader(&tar.Header{Name: path.Join(a.dir, name), Mode: 0o600, Size: int64(len(text)), ModTime: time.Now()})
 	}
 	if a.err == nil {
 		_, a.err = io.WriteString(a.files, text)
 	}
 }
 
-// Lacks notes that something could not be had.
-func (a *Archive) Lacks(what string, why error) {
+// NoteMissing records that something could not be collected.
+func (a *Archive) NoteMissing(what string, why error) {
 	line := a.scrub(what + ": " + strings.ReplaceAll(why.Error(), "\n", "; "))
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -70,8 +70,8 @@ func (a *Archive) Lacks(what string, why error) {
 
 // Text adds what get returns, or notes why it cannot.
 func (a *Archive) Text(ctx context.Context, name string, get func(context.Context) (string, error)) {
-	if text, err := Ask(ctx, get); err != nil {
-		a.Lacks(name, err)
+	if text, err := WithTimeout(ctx, get); err != nil {
+		a.NoteMissing(name, err)
 	} else {
 		a.add(name, text)
 	}
@@ -89,12 +89,12 @@ func JSON[T any](ctx context.Context, a *Archive, name string, get func(context.
 	})
 }
 
-// Ask gives up on a question in time, even on one that cannot be interrupted.
-func Ask[T any](ctx context.Context, get func(context.Context) (T, error)) (none T, _ error) {
+// WithTimeout returns within requestTimeout, even if get ignores its context.
+func WithTimeout[T any](ctx context.Context, get func(context.Context) (T, error)) (none T, _ error) {
 	if ctx.Err() != nil {
 		return none, context.Cause(ctx)
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, patience, errSilent)
+	ctx, cancel := context.WithTimeoutCause(ctx, requestTimeout, errTimeout)
 	defer cancel()
 	var answer T
 	done := make(chan error, 1)
@@ -113,7 +113,8 @@ func Ask[T any](ctx context.Context, get func(context.Context) (T, error)) (none
 
 // Close ends the archive, and returns what it lacks, which is in it too.
 func (a *Archive) Close() (missing []string, err error) {
-	if slices.Sort(a.missing); len(a.missing) > 0 {
+	slices.Sort(a.missing)
+	if len(a.missing) > 0 {
 		a.add("missing.txt", strings.Join(a.missing, "\n")+"\n")
 	}
 	if a.err != nil {

@@ -70,7 +70,7 @@ func TestMachinesThatFailAreNotedAndShowTheirConsoles(t *testing.T) {
 			"d/machines/frozen/system.txt":   "whole\n",
 			"d/machines/frozen/console.log":  "the console, with [hidden]",
 			"d/machines/endless/console.log": "the console, with [hidden]",
-			"d/missing.txt": "machines/endless: it said too much\nmachines/frozen: no answer in 45s\n" +
+			"d/missing.txt": "machines/endless: its output is too long\nmachines/frozen: no answer in 45s\n" +
 				"machines/gone/console.log: not found\nmachines/gone: refused [hidden]\n",
 		}
 		if diff := cmp.Diff(want, got); diff != "" {

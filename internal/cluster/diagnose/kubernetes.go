@@ -38,14 +38,15 @@ type (
 	}
 )
 
-// Kubernetes adds the nodes, the disruption budgets, the pods of kube-system, and the events of nodes and of that namespace.
+// Kubernetes adds the nodes, the PodDisruptionBudgets, the pods of kube-system, and the events of nodes and of that namespace.
 func (a *Archive) Kubernetes(ctx context.Context, client kubernetes.Interface) {
-	core, some := client.CoreV1(), metav1.ListOptions{Limit: objectLimit}
-	var asking sync.WaitGroup
-	defer asking.Wait()
-	asking.Go(func() {
+	core := client.CoreV1()
+	limited := metav1.ListOptions{Limit: objectLimit}
+	var reads sync.WaitGroup
+	defer reads.Wait()
+	reads.Go(func() {
 		JSON(ctx, a, "kubernetes/nodes.json", func(ctx context.Context) (nodes []node, _ error) {
-			list, err := core.Nodes().List(ctx, some)
+			list, err := core.Nodes().List(ctx, limited)
 			for _, n := range list.Items {
 				n.Status.Images = nil
 				nodes = append(nodes, node{n.Name, n.Labels, n.Spec, n.Status})
@@ -53,26 +54,27 @@ func (a *Archive) Kubernetes(ctx context.Context, client kubernetes.Interface) {
 			return nodes, err
 		})
 	})
-	asking.Go(func() {
+	reads.Go(func() {
 		JSON(ctx, a, "kubernetes/system-pods.json", func(ctx context.Context) (pods []pod, _ error) {
-			list, err := core.Pods(metav1.NamespaceSystem).List(ctx, some)
+			list, err := core.Pods(metav1.NamespaceSystem).List(ctx, limited)
 			for _, p := range list.Items {
 				pods = append(pods, pod{p.Name, p.Spec.NodeName, p.DeletionTimestamp, p.Status})
 			}
 			return pods, err
 		})
 	})
-	asking.Go(func() {
+	reads.Go(func() {
 		JSON(ctx, a, "kubernetes/budgets.json", func(ctx context.Context) (budgets []budget, _ error) {
-			list, err := client.PolicyV1().PodDisruptionBudgets("").List(ctx, some)
+			list, err := client.PolicyV1().PodDisruptionBudgets("").List(ctx, limited)
 			for _, b := range list.Items {
 				budgets = append(budgets, budget{b.Namespace + "/" + b.Name, b.Spec, b.Status})
 			}
 			return budgets, err
 		})
 	})
-	for name, selector := range map[string]string{"node-events": "involvedObject.kind=Node", "system-events": "metadata.namespace=" + metav1.NamespaceSystem} {
-		asking.Go(func() {
+	events := map[string]string{"node-events": "involvedObject.kind=Node", "system-events": "metadata.namespace=" + metav1.NamespaceSystem}
+	for name, selector := range events {
+		reads.Go(func() {
 			a.Text(ctx, "kubernetes/"+name+".log", func(ctx context.Context) (string, error) {
 				list, err := core.Events("").List(ctx, metav1.ListOptions{Limit: objectLimit, FieldSelector: selector})
 				return eventLog(list.Items), err

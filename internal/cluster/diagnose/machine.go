@@ -14,23 +14,23 @@ import (
 	"github.com/drover-project/drover/internal/provider"
 )
 
-// fileLimit is how much of its end is kept of anything on a machine.
+// fileLimit is how many bytes are kept from the end of each command's output.
 const fileLimit = 512 << 10
 
-// probe is a file of the archive, and the command that prints it on a machine.
-type probe struct{ file, command string }
+// source is a file of the archive, and the command that prints it on a machine.
+type source struct{ file, command string }
 
 func journal(selection string) string {
 	return "journalctl --no-pager --output=short-iso-precise --lines=3000 " + selection
 }
 
 // podLog includes a container's earlier runs, oldest first, and needs no API and no runtime.
-func podLog(name string) probe {
-	return probe{"pods/" + name + ".log", fmt.Sprintf(`ls -tr /var/log/pods/kube-system_%s-*/*/*.log 2>/dev/null | xargs -r tail -v -n 2000`, name)}
+func podLog(name string) source {
+	return source{"pods/" + name + ".log", fmt.Sprintf(`ls -tr /var/log/pods/kube-system_%s-*/*/*.log 2>/dev/null | xargs -r tail -v -n 2000`, name)}
 }
 
 // No configuration, environment or command line is read, nor the log of any pod that is not drover's.
-var probes = []probe{
+var sources = []source{
 	{"system.txt", "date -u; uptime; uname -a; cat /etc/os-release; free -m; df -h --output / /var/log /var/lib/containerd /var/lib/kubelet /var/lib/etcd 2>/dev/null; ps -eo pid,stat,pcpu,rss,etime,comm --sort=-rss | head -40"},
 	{"services.txt", "systemctl --no-pager --failed; systemctl show -p Id,ActiveState,SubState,Result,NRestarts drover containerd kubelet; cloud-init status --long"},
 	{"network.txt", "ip address; ip route; cat /etc/resolv.conf"},
@@ -44,62 +44,64 @@ var probes = []probe{
 	podLog("cloud-controller-manager"), podLog("kube-proxy"), podLog("coredns"), podLog("drover-network"),
 }
 
-// Machine adds what a machine's shell shows, and if that fails its console too.
-func (a *Archive) Machine(ctx context.Context, site provider.Cluster, m nodegroup.Machine) {
-	folder, divider := path.Join("machines", path.Base(m.Node)), rand.Text()+"\n"
+// Machine adds what a machine's shell shows or, if that fails or is not supported, its console.
+func (a *Archive) Machine(ctx context.Context, infra provider.Cluster, m nodegroup.Machine) {
+	dir := path.Join("machines", path.Base(m.Node))
+	divider := rand.Text() + "\n"
 	// One script, since each command would cost a login. It writes nothing, so a full disk does not stop it.
 	var script strings.Builder
-	for _, p := range probes {
+	for _, p := range sources {
 		fmt.Fprintf(&script, "timeout 10 sh -c '%s' 2>&1 </dev/null | tail -c %d; echo %s", strings.ReplaceAll(p.command, "'", `'\''`), fileLimit, divider)
 	}
-	out, complaint := &capped{room: len(probes) * (fileLimit + len(divider))}, &capped{room: 1 << 10}
-	_, err := Ask(ctx, func(ctx context.Context) (struct{}, error) {
-		return struct{}{}, site.Exec(ctx, m.ID, provider.Command{Args: []string{"sh", "-c", script.String()}, Stdout: out, Stderr: complaint})
+	out, stderr := &limitedBuffer{limit: len(sources) * (fileLimit + len(divider))}, &limitedBuffer{limit: 1 << 10}
+	_, err := WithTimeout(ctx, func(ctx context.Context) (struct{}, error) {
+		return struct{}{}, infra.Exec(ctx, m.ID, provider.Command{Args: []string{"sh", "-c", script.String()}, Stdout: out, Stderr: stderr})
 	})
 	// What came before a failure is kept, but no part that was cut short, since it may end in half a secret.
 	parts := strings.Split(out.String(), divider)
-	for i, text := range parts[:min(len(parts)-1, len(probes))] {
+	for i, text := range parts[:min(len(parts)-1, len(sources))] {
 		if len(text) >= fileLimit {
 			_, text, _ = strings.Cut(text, "\n")
 		}
 		if text != "" {
-			a.add(path.Join(folder, probes[i].file), text)
+			a.add(path.Join(dir, sources[i].file), text)
 		}
 	}
 	if err == nil {
 		return
 	}
-	if said := strings.TrimSpace(complaint.String()); said != "" {
-		err = fmt.Errorf("%w: %s", err, said)
+	if message := strings.TrimSpace(stderr.String()); message != "" {
+		err = fmt.Errorf("%w: %s", err, message)
 	}
 	if !errors.Is(err, errors.ErrUnsupported) {
-		a.Lacks(folder, err)
+		a.NoteMissing(dir, err)
 	}
-	a.Console(ctx, site, m)
+	a.console(ctx, infra, m)
 }
 
-// Console adds a machine's console.
-func (a *Archive) Console(ctx context.Context, site provider.Cluster, m nodegroup.Machine) {
-	a.Text(ctx, path.Join("machines", path.Base(m.Node), "console.log"), func(ctx context.Context) (string, error) { return site.Nodes.Console(ctx, m.ID) })
+func (a *Archive) console(ctx context.Context, infra provider.Cluster, m nodegroup.Machine) {
+	a.Text(ctx, path.Join("machines", path.Base(m.Node), "console.log"), func(ctx context.Context) (string, error) {
+		return infra.Nodes.Console(ctx, m.ID)
+	})
 }
 
-// capped is a buffer that takes only so much, and can be read while a command that hangs still has it.
-type capped struct {
-	mu   sync.Mutex
-	text strings.Builder
-	room int
+// limitedBuffer has a maximum size, and can be read while a command that hangs still writes to it.
+type limitedBuffer struct {
+	mu    sync.Mutex
+	text  strings.Builder
+	limit int
 }
 
-func (c *capped) Write(data []byte) (int, error) {
+func (c *limitedBuffer) Write(data []byte) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.text.Len()+len(data) > c.room {
-		return 0, errors.New("it said too much")
+	if c.text.Len()+len(data) > c.limit {
+		return 0, errors.New("its output is too long")
 	}
 	return c.text.Write(data)
 }
 
-func (c *capped) String() string {
+func (c *limitedBuffer) String() string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.text.String()

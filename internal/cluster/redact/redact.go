@@ -10,11 +10,11 @@ import (
 	"strings"
 )
 
-// Hidden stands where a secret was.
+// Hidden replaces a secret.
 const Hidden = "[hidden]"
 
-// A value shorter than wholeWord is hidden only where it stands alone, or no message could be read.
-const wholeWord = 6
+// A value shorter than minSubstring is hidden only where it is a whole word, or no message could be read.
+const minSubstring = 6
 
 // Secrets are texts to hide: the longest first, since one may hold another.
 type Secrets []string
@@ -33,7 +33,8 @@ func (s *Secrets) addWhole(value string) {
 
 func (s *Secrets) insert(texts ...string) {
 	for _, text := range texts {
-		if text = strings.TrimSpace(text); text != "" && !slices.Contains(*s, text) {
+		text = strings.TrimSpace(text)
+		if text != "" && !slices.Contains(*s, text) {
 			at, _ := slices.BinarySearchFunc(*s, text, func(a, b string) int { return len(b) - len(a) })
 			*s = slices.Insert(*s, at, text)
 		}
@@ -45,7 +46,7 @@ func (s Secrets) Hide(message string) string {
 	for _, text := range s {
 		switch {
 		case !strings.Contains(message, text):
-		case len(text) >= wholeWord:
+		case len(text) >= minSubstring:
 			message = strings.ReplaceAll(message, text, "\x00")
 		default:
 			if alone, err := regexp.Compile(`(^|\W)` + regexp.QuoteMeta(text) + `($|\W)`); err == nil {

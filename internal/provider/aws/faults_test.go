@@ -22,6 +22,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/drover-project/drover/internal/cluster"
+	"github.com/drover-project/drover/internal/cluster/controlplane"
 	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/aws"
@@ -316,7 +317,7 @@ func TestANewImageChangesNothingUntilTheFileAsks(t *testing.T) {
 		r.PublishImage("999999999999", "debian-13-amd64-20270202-2200", "x86_64")
 		r.up("\npools: {web: {size: 2}, later: {}}")
 		updates := got(r.cluster(plain).NewerImages(r.ctx))(r)
-		if want := (cluster.Update{Path: "pools.web.image", From: pinned, To: newer}); r.instances("later")[0].Image != pinned || !slices.Contains(updates, want) {
+		if want := (controlplane.Update{Path: "pools.web.image", From: pinned, To: newer}); r.instances("later")[0].Image != pinned || !slices.Contains(updates, want) {
 			t.Errorf("got %+v, want %+v", updates, want)
 		}
 		asked := "\npools: {web: {size: 1, image: " + newer + "}}"

@@ -29,6 +29,7 @@ import (
 	"github.com/drover-project/drover/internal/bundle"
 	"github.com/drover-project/drover/internal/cluster"
 	"github.com/drover-project/drover/internal/cluster/report"
+	"github.com/drover-project/drover/internal/cluster/state"
 	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/kube/kubetest"
 	"github.com/drover-project/drover/internal/node/boot"
@@ -278,9 +279,9 @@ func (r *rig) role(name, service string) (arn string) {
 	return arn
 }
 
-func (r *rig) record() cluster.Record {
+func (r *rig) record() state.Record {
 	r.Helper()
-	record, _, err := store.Read[cluster.Record](r.ctx, objects{r.Cloud}, store.RecordKey)
+	record, _, err := store.Read[state.Record](r.ctx, objects{r.Cloud}, store.RecordKey)
 	r.must(err)
 	return record
 }

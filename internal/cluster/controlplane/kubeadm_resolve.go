@@ -1,0 +1,295 @@
+package controlplane
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/drover-project/drover/internal/cluster/remote"
+	"github.com/drover-project/drover/internal/cluster/state"
+	"github.com/drover-project/drover/internal/component"
+	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/pki"
+	"github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/spec"
+)
+
+const (
+	controlRepairAfter = 5 * time.Minute
+	// kubeletMaxPods is the kubelet's own default.
+	kubeletMaxPods = 110
+)
+
+// WithKeys implements Planner.
+func (Kubeadm) WithKeys(stored state.Stored, restore *state.Restore) (_ state.Stored, err error) {
+	switch {
+	case stored.Record.Keys != pki.Public{}:
+		return stored, nil
+	case restore != nil:
+		stored.Keys = restore.Archive.Keys
+	default:
+		stored.Keys, err = pki.NewKeys()
+		if err != nil {
+			return stored, err
+		}
+	}
+	stored.Record.Keys, err = stored.Keys.Public()
+	return stored, err
+}
+
+// typeKey names what an architecture follows from: the machine types and the image.
+func (k Kubeadm) typeKey(instance spec.Instance) string {
+	return strings.Join(append(k.File.MachineTypes(instance), instance.Image), " ")
+}
+
+// withImage fills in the default image, and returns the architecture.
+func (k Kubeadm) withImage(catalog state.Catalog, instance spec.Instance) (spec.Instance, string) {
+	arch, known := catalog.TypeArchs[k.typeKey(instance)]
+	if !known {
+		return instance, catalog.Arch
+	}
+	instance.Image = cmp.Or(instance.Image, catalog.Images[arch])
+	return instance, arch
+}
+
+// instances lists the file's machines, by their path in it.
+func (k Kubeadm) instances() map[string]spec.Instance {
+	all := map[string]spec.Instance{"controlPlane": k.File.ControlPlane.Instance}
+	if k.File.Etcd != nil {
+		all["etcd"] = k.File.Etcd.Instance
+	}
+	if bastion := k.Infra.Bastion; bastion != nil {
+		all[bastion.Path] = bastion.Instance
+	}
+	for name, pool := range k.File.Pools {
+		all["pools."+name] = pool.Instance
+	}
+	return all
+}
+
+// ReadCatalog implements Planner.
+func (k Kubeadm) ReadCatalog(ctx context.Context, stored state.Stored) (catalog state.Catalog, err error) {
+	catalog.Arch = stored.Record.Arch
+	if k.Infra.Architectures != nil {
+		catalog.GroupArchs, err = k.Infra.Architectures(ctx)
+	}
+	if k.Infra.Catalog == nil || err != nil {
+		return catalog, err
+	}
+	instances := k.instances()
+	catalog.TypeArchs, err = k.readArchitectures(ctx, stored.Record, instances)
+	if err != nil {
+		return catalog, err
+	}
+	catalog.Images = map[string]string{}
+	maps.Copy(catalog.Images, stored.Record.Images)
+	for path, instance := range instances {
+		if arch := catalog.TypeArchs[k.typeKey(instance)]; instance.Image == "" && catalog.Images[arch] == "" {
+			catalog.Images[arch], err = k.Infra.Catalog.NewestImage(ctx, arch, "")
+			if err != nil {
+				return catalog, provider.Positioned(k.File, path, err)
+			}
+		}
+	}
+	if bastion := k.Infra.Bastion; bastion != nil {
+		catalog.Bastion.Template.Instance, catalog.Bastion.Arch = k.withImage(catalog, instances[bastion.Path])
+	}
+	if !stored.Exists() {
+		_, catalog.Arch = k.withImage(catalog, instances["controlPlane"])
+	}
+	return catalog, nil
+}
+
+// readArchitectures asks the provider only about what the record does not know. The result is by typeKey.
+func (k Kubeadm) readArchitectures(ctx context.Context, record state.Record, instances map[string]spec.Instance) (map[string]string, error) {
+	archs := map[string]string{}
+	for _, revision := range append([]state.Revision{record.Bastion}, record.AllRevisions()...) {
+		instance := revision.Template.Instance
+		archs[k.typeKey(instance)] = revision.Arch
+		instance.Image = ""
+		archs[k.typeKey(instance)] = revision.Arch
+	}
+	var unknown []string
+	asked := map[string]bool{}
+	for _, path := range slices.Sorted(maps.Keys(instances)) {
+		if key := k.typeKey(instances[path]); archs[key] == "" && !asked[key] {
+			asked[key] = true
+			unknown = append(unknown, path)
+		}
+	}
+	var mu sync.Mutex
+	errs := remote.Map(remote.Parallel, unknown, func(path string) error {
+		arch, err := k.Infra.Catalog.Architecture(ctx, instances[path])
+		mu.Lock()
+		defer mu.Unlock()
+		archs[k.typeKey(instances[path])] = arch
+		return provider.Positioned(k.File, path, err)
+	})
+	return archs, cmp.Or(errs...)
+}
+
+// Resolve implements Planner.
+func (k Kubeadm) Resolve(request state.Request, observed state.Observed, resolve state.Resolver) (desired state.Desired, err error) {
+	var restored string
+	if request.Restore != nil {
+		restored = request.Restore.Snapshot.Kubernetes
+	}
+	desired.Versions, err = observed.Record.ClusterVersions(k.File, restored, resolve)
+	if err != nil {
+		return desired, err
+	}
+	pools, err := k.filePools(observed, desired.Versions, resolve)
+	if err != nil {
+		return desired, err
+	}
+
+	desired.Architectures = []string{observed.Catalog.Arch}
+	for _, p := range pools {
+		desired.Architectures = append(desired.Architectures, p.Arch)
+	}
+	for _, revision := range observed.Record.AllRevisions() {
+		desired.Architectures = append(desired.Architectures, revision.Arch)
+	}
+	slices.Sort(desired.Architectures)
+	desired.Architectures = slices.Compact(desired.Architectures)
+
+	desired.Pools, err = k.selectPools(withHistory(pools, request, observed, k.shape), request.OnlyPools)
+	for i, p := range desired.Pools {
+		desired.Pools[i].Probe = !p.IsControl()
+	}
+	if request.Restore == nil {
+		desired.Upgrading = behind(observed, desired.Versions)
+		desired.Interim = interimEtcd(observed, desired)
+	}
+	desired.MissingBundles = missingBundles(observed.Record, desired)
+	return desired, err
+}
+
+// filePools lists the control plane, etcd if it has its own machines, and the file's pools.
+func (k Kubeadm) filePools(observed state.Observed, cluster component.Versions, resolve state.Resolver) (pools []state.Pool, _ error) {
+	add := func(p state.Pool, versions component.Versions) {
+		p.Template.Instance, p.Arch = k.withImage(observed.Catalog, p.Template.Instance)
+		p.Arch = cmp.Or(observed.Catalog.GroupArchs[p.Name], p.Arch)
+		pools = append(pools, p.WithVersions(versions))
+	}
+	servers := k.controlPool(nodegroup.ControlPlane, k.File.ControlPlane.Size, k.File.ControlPlane.Instance)
+	servers.Template.APIServer = k.File.ControlPlane.APIServer
+	if k.File.Etcd == nil {
+		servers.Template.Etcd = cluster.Etcd
+	}
+	add(servers, cluster)
+	if k.File.Etcd != nil {
+		members := k.controlPool(nodegroup.Etcd, k.File.Etcd.Size, k.File.Etcd.Instance)
+		members.Template.Etcd = cluster.Etcd
+		add(members, cluster)
+	}
+	for _, name := range slices.Sorted(maps.Keys(k.File.Pools)) {
+		versions, err := observed.Record.PoolVersions(k.File, name, cluster, resolve)
+		if err != nil {
+			return nil, err
+		}
+		p := k.workerPool(name)
+		if given := k.File.Pools[name]; given.Repair {
+			p.Settings.RepairAfter = given.RepairAfter
+		}
+		add(p, versions)
+	}
+	return pools, nil
+}
+
+func (k Kubeadm) controlPool(role nodegroup.Role, size int, instance spec.Instance) state.Pool {
+	key := "node-role.kubernetes.io/" + string(role)
+	p := state.Pool{Name: string(role), Role: role, Min: size, Max: size, Tags: k.File.Tags, Roll: state.DefaultRoll}
+	p.Roll.Soak = k.File.PoolDefaults.Roll.Soak
+	p.Template.Instance = instance
+	p.Settings = boot.PoolSettings{
+		Labels:      map[string]string{key: "", "node.kubernetes.io/exclude-from-external-load-balancers": ""},
+		Taints:      []boot.Taint{{Key: key, Effect: "NoSchedule"}},
+		RepairAfter: controlRepairAfter,
+	}
+	return p
+}
+
+func (k Kubeadm) shape(template state.Template) roll.Shape {
+	shape := k.baseShape(template)
+	shape.MaxPods = cmp.Or(template.MaxPods, kubeletMaxPods)
+	return shape
+}
+
+func missingBundles(record state.Record, desired state.Desired) (wanted []state.BundleID) {
+	// Every node runs the system images of the cluster's own version.
+	for _, arch := range desired.Architectures {
+		wanted = append(wanted, state.BundleID{Versions: desired.Versions, Arch: arch})
+	}
+	for _, p := range desired.Templates() {
+		id := state.BundleID{Versions: p.Versions, Arch: p.Arch}
+		if _, recorded := record.Pools[p.Name].Revisions[p.Revision]; !recorded && !slices.Contains(wanted, id) {
+			wanted = append(wanted, id)
+		}
+	}
+	stored := record.StoredBundles()
+	return slices.DeleteFunc(wanted, func(id state.BundleID) bool { return stored[id] != "" })
+}
+
+// Group implements Planner.
+func (k Kubeadm) Group(in state.Inputs, p state.Pool, revision string, size int) (_ provider.GroupConfig, err error) {
+	group, stored := baseGroup(in, p, revision, size)
+	access := k.Infra.BootAccess()
+	config := boot.Config{
+		Platform: access.Platform, ClusterRef: access.ClusterRef, Pool: p.Name, Role: p.Role, Bundle: stored.Bundle, JoinCA: in.Record.Keys.Join,
+		MaxPods: stored.Template.MaxPods, Kubelet: stored.Template.Kubelet, APIServer: stored.Template.APIServer,
+	}
+	if access.SSH {
+		config.SSHCA = in.Record.Keys.SSH
+	}
+	group.UserData, err = boot.UserData(config, in.Agents[stored.Arch].File, access.Fetch, stored.Template.CloudInit)
+	return group, err
+}
+
+// NewerImages implements Updater.
+func (k Kubeadm) NewerImages(ctx context.Context, stored state.Stored) (updates []Update, _ error) {
+	if k.Infra.Catalog == nil {
+		return nil, nil
+	}
+	catalog, err := k.ReadCatalog(ctx, stored)
+	if err != nil {
+		return nil, err
+	}
+	instances := k.instances()
+	newest := map[string]string{}
+	for _, path := range slices.Sorted(maps.Keys(instances)) {
+		instance, arch := k.withImage(catalog, instances[path])
+		if newest[instance.Image] == "" {
+			newest[instance.Image], err = k.Infra.Catalog.NewestImage(ctx, arch, instance.Image)
+			if err != nil {
+				return nil, err
+			}
+		}
+		if newest[instance.Image] != instance.Image {
+			updates = append(updates, Update{path + ".image", instance.Image, newest[instance.Image]})
+		}
+	}
+	return updates, nil
+}
+
+// NewestPatch implements Updater.
+func (k Kubeadm) NewestPatch(ctx context.Context, stored state.Stored) (string, error) {
+	want, err := stored.Record.ClusterVersions(k.File, "", stored.Record.ResolveOffline)
+	if want.Kubernetes == "" {
+		want, err = k.Repository.Source.Resolve(ctx, want)
+	}
+	if err != nil {
+		return "", err
+	}
+	newest, err := k.Repository.Source.Newest(ctx, component.Series(want.Kubernetes))
+	if err == nil && component.Compare(newest.Kubernetes, want.Kubernetes) < 0 {
+		return want.Kubernetes, nil
+	}
+	return newest.Kubernetes, err
+}

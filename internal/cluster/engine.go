@@ -1,0 +1,136 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/drover-project/drover/internal/cluster/controlplane"
+	"github.com/drover-project/drover/internal/cluster/remote"
+	"github.com/drover-project/drover/internal/cluster/state"
+	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/roll/runner"
+	"github.com/drover-project/drover/internal/store"
+)
+
+// runEngine runs the roll engine until the pools are as wanted.
+func (c connection) runEngine(ctx context.Context, run *controlplane.Run, pools []state.Pool, options roll.Options) error {
+	hooks := newHooks(c, run.Stored, run.Monitor, pools)
+	defer hooks.stop()
+	onControlPlane := func(command boot.Command[boot.NoResult]) func(context.Context, nodegroup.Machine) error {
+		return func(ctx context.Context, machine nodegroup.Machine) error {
+			_, err := remote.RunOnControlPlane(ctx, c.Infra, command, machine.Node)
+			return err
+		}
+	}
+	history := &poolStore{connection: c, run: run, pools: pools, turn: make(chan struct{}, 1)}
+	engine := runner.Runner{
+		Driver: c.Infra.Nodes, Kubernetes: run.Monitor.View, Pools: history.Pools, Options: options,
+		Store: history, States: storedState{c.Store, rollStateKey}, Paused: c.isPaused, Hooks: hooks,
+		Clock:    runner.RealClock{Driver: c.Infra.Nodes, Cluster: run.Monitor.View.Changed(), Hooks: hooks.changed},
+		Parallel: remote.Parallel, LastLines: boot.LastLines, Report: c.Progress.Roll,
+		CheckQuorum: onControlPlane(boot.CheckQuorum), RemoveEtcdMember: onControlPlane(boot.RemoveEtcdMember),
+	}
+	err := engine.Run(ctx)
+	if errors.Is(err, runner.ErrPaused) {
+		return errPaused
+	}
+	return err
+}
+
+func (c connection) isPaused(ctx context.Context) (bool, error) {
+	holder, err := store.PausedBy(ctx, c.Store)
+	return holder != nil, err
+}
+
+// poolStore keeps the roll engine's history in the record. It implements runner.PoolStore.
+type poolStore struct {
+	connection
+	pools []state.Pool
+	// turn guards run and goals. It is a channel because it is held during a write, and
+	// testing/synctest cannot advance time past a blocked mutex.
+	turn chan struct{}
+	run  *controlplane.Run
+	// goals is cached, because working out the changes is slower than a decision.
+	goals []roll.Pool
+}
+
+func (s *poolStore) lock() (unlock func()) {
+	s.turn <- struct{}{}
+	return func() { <-s.turn }
+}
+
+func (s *poolStore) Pools() []roll.Pool {
+	defer s.lock()()
+	if s.goals == nil {
+		for _, pool := range s.pools {
+			s.goals = append(s.goals, s.run.Record.Goal(pool))
+		}
+	}
+	return s.goals
+}
+
+func (s *poolStore) save(ctx context.Context, edit func(*state.Record)) error {
+	defer s.lock()()
+	s.goals = nil
+	return s.run.Save(ctx, edit)
+}
+
+func (s *poolStore) SaveHistory(ctx context.Context, histories map[string]roll.History) error {
+	return s.save(ctx, func(r *state.Record) {
+		for name, history := range histories {
+			r.EditPool(name, func(p *state.PoolRecord) { p.History = history })
+		}
+	})
+}
+
+func (s *poolStore) SetAwaited(ctx context.Context, name string, workloads roll.Baselines) error {
+	return s.save(ctx, func(r *state.Record) { r.EditPool(name, func(p *state.PoolRecord) { p.Awaited = workloads }) })
+}
+
+func (s *poolStore) UseRevision(ctx context.Context, name, revision string) error {
+	inventory, err := s.Infra.Nodes.List(ctx)
+	if err != nil {
+		return err
+	}
+	unlock := s.lock()
+	in := s.run.Current()
+	unlock()
+	group, _ := inventory.Group(name)
+	pool := s.pools[slices.IndexFunc(s.pools, func(p state.Pool) bool { return p.Name == name })]
+	config, err := s.plane.Group(in, pool, revision, group.Desired)
+	if err != nil {
+		return err
+	}
+	return s.Infra.Groups.PutGroup(ctx, config)
+}
+
+// The keys of the roll engine's saved state, which exist only while a run is unfinished.
+const (
+	rollStateKey     = "roll.json"
+	takeoverStateKey = "roll-replaces.json"
+)
+
+// storedState is one key of the store. It implements runner.StateStore.
+type storedState struct {
+	backend store.Backend
+	key     string
+}
+
+func (s storedState) Load(ctx context.Context) ([]byte, error) {
+	data, _, err := s.backend.Get(ctx, s.key)
+	if errors.Is(err, store.ErrNotFound) {
+		return nil, nil
+	}
+	return data, err
+}
+
+func (s storedState) Save(ctx context.Context, data []byte) error {
+	if data == nil {
+		return s.backend.Delete(ctx, s.key, store.Always)
+	}
+	_, err := s.backend.Put(ctx, s.key, data, store.Always)
+	return err
+}

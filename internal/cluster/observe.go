@@ -1,0 +1,134 @@
+package cluster
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/drover-project/drover/internal/bundle"
+	"github.com/drover-project/drover/internal/cluster/health"
+	"github.com/drover-project/drover/internal/cluster/state"
+	"github.com/drover-project/drover/internal/component"
+	"github.com/drover-project/drover/internal/etcd"
+	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/store"
+)
+
+// planner computes plans. It never changes: each of its methods returns a result.
+type planner struct {
+	connection
+	options Options
+	in      state.Inputs
+	monitor health.Monitor
+}
+
+// newPlanner reads the cluster, resolves the file, and refuses what cannot be done. It watches the
+// cluster until ctx ends.
+func (c *Cluster) newPlanner(ctx context.Context, options Options) (planner, error) {
+	conn, stored, err := c.openOrNew(ctx, options)
+	if err != nil {
+		return planner{}, err
+	}
+	in, monitor, err := conn.observe(ctx, stored)
+	if err != nil {
+		return planner{}, err
+	}
+	in.Request = options.request(in.PausedBy != nil)
+	in.Desired, err = conn.plane.Resolve(in.Request, in.Observed, func(want component.Versions) (component.Versions, error) {
+		return c.Source.Resolve(ctx, want)
+	})
+	if err != nil {
+		return planner{}, err
+	}
+	in.Agents, err = conn.Repository.FindAgents(in.Architectures, in.Settings)
+	if err != nil {
+		return planner{}, err
+	}
+	p := planner{conn, options, in, monitor}
+	return p, p.validate()
+}
+
+// openOrNew returns a cluster that may be changed, or the record that a new one would get.
+func (c *Cluster) openOrNew(ctx context.Context, options Options) (connection, state.Stored, error) {
+	conn, stored, err := c.open(ctx)
+	orphans, orphaned := errors.AsType[orphanError](err)
+	switch {
+	case orphaned:
+		if err := c.checkAdoptable(ctx, orphans, options.exporting); err != nil {
+			return conn, stored, err
+		}
+		return c.newRecord(ctx, orphans.ids[0], options.restore)
+	case errors.Is(err, state.ErrNoCluster):
+		return c.newRecord(ctx, strings.ToLower(rand.Text()[:12]), options.restore)
+	case err != nil && (!options.readOnly || !stored.KeysDenied):
+		return conn, stored, err
+	case stored.Record.Deleting:
+		return conn, stored, fmt.Errorf("cluster %s is half destroyed: run `drover down` to finish, and then create it anew", c.File.Name)
+	}
+	return conn, stored, stored.Record.CheckWritable()
+}
+
+func (c *Cluster) newRecord(ctx context.Context, id string, restore *state.Restore) (connection, state.Stored, error) {
+	placement, err := c.Provider.Place(ctx)
+	if err != nil {
+		return connection{}, state.Stored{}, err
+	}
+	stored := state.Stored{Version: store.IfAbsent, Record: state.Record{
+		Format: state.Format, Name: c.File.Name, Target: c.File.Target(), Identity: provider.Identity{ID: id, Placement: placement},
+		Pods: c.File.Network.Pods, Services: c.File.Network.Services, NetworkPlugin: c.File.Network.Plugin,
+		DedicatedEtcd: c.File.Etcd != nil, Pools: map[string]state.PoolRecord{},
+	}}
+	conn := c.connect(stored.Record.Identity)
+	if conn.Infra.Validate != nil {
+		// A cloud limits the size of user data, which has the public keys. Otherwise making them can wait.
+		stored, err = conn.plane.WithKeys(stored, restore)
+	}
+	return conn, stored, err
+}
+
+// observe returns the inputs that are read. It reads them at once, since each answer from a cloud is slow.
+func (c connection) observe(ctx context.Context, stored state.Stored) (in state.Inputs, monitor health.Monitor, _ error) {
+	in.Stored = stored
+	in.Bundles = stored.Record.StoredBundles()
+	var reads errgroup.Group
+	readInto(&reads, &monitor, func() (health.Monitor, error) { return c.plane.Watch(ctx, stored) })
+	if stored.Exists() {
+		readInto(&reads, &in.Settings, func() (boot.Settings, error) { return c.readSettings(ctx) })
+		readInto(&reads, &in.PausedBy, func() (*store.Holder, error) { return store.PausedBy(ctx, c.Store) })
+		readInto(&reads, &in.Inventory, func() (nodegroup.Inventory, error) { return c.Infra.Nodes.List(ctx) })
+		readInto(&reads, &in.Manifests, func() (map[string]bundle.Manifest, error) {
+			return c.Repository.ReadManifests(ctx, in.Bundles, stored.Record.Versions, stored.Record.Arch)
+		})
+		reads.Go(func() (err error) {
+			in.Bootstrap, _, err = etcd.ReadBootstrap(ctx, c.Store)
+			return err
+		})
+	}
+	err := reads.Wait()
+	if err != nil {
+		return in, monitor, err
+	}
+	in.Catalog, err = c.plane.ReadCatalog(ctx, stored)
+	// A new cluster's architecture is known only now.
+	in.Record.Arch = in.Catalog.Arch
+	in.Kubernetes = monitor.State()
+	return in, monitor, err
+}
+
+func readInto[T any](reads *errgroup.Group, result *T, read func() (T, error)) {
+	reads.Go(func() (err error) {
+		*result, err = read()
+		return err
+	})
+}
+
+func (c connection) readSettings(ctx context.Context) (boot.Settings, error) {
+	settings, _, err := store.Read[boot.Settings](ctx, c.Store, store.SettingsKey)
+	return settings, err
+}

@@ -1,0 +1,182 @@
+// Package software puts the agent, bundles and images in a cluster's store, so that its machines
+// need no other source, and updates the agents that run there.
+package software
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/drover-project/drover/internal/bundle"
+	"github.com/drover-project/drover/internal/cluster/report"
+	"github.com/drover-project/drover/internal/cluster/state"
+	"github.com/drover-project/drover/internal/component"
+	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/internal/store"
+)
+
+// Source is where node software comes from. *bundle.Source is one.
+type Source interface {
+	Resolve(ctx context.Context, want component.Versions) (component.Versions, error)
+	Newest(ctx context.Context, minor string) (component.Versions, error)
+	Fetch(ctx context.Context, versions component.Versions, arch string) (*bundle.Bundle, error)
+}
+
+// Repository is the software in one cluster's store.
+type Repository struct {
+	Store  store.Backend
+	Source Source
+	// Agent returns the path of a drover that runs on Linux machines of an architecture.
+	Agent func(arch string) (string, error)
+	// Home is the directory for temporary files.
+	Home     string
+	Progress report.Progress
+}
+
+// FindAgents finds this drover's agent for each architecture.
+func (r Repository) FindAgents(architectures []string, settings boot.Settings) (map[string]state.AgentFile, error) {
+	// Two builds of one release are equivalent, so colleagues do not undo each other's update.
+	release := component.DroverVersion()
+	sameRelease := settings.AgentVersion == release && release != component.DevelopmentVersion && !strings.HasSuffix(release, "dirty")
+	agents := map[string]state.AgentFile{}
+	for _, arch := range architectures {
+		if stored, known := settings.Software[arch]; known && sameRelease {
+			agents[arch] = state.AgentFile{File: stored.Agent}
+			continue
+		}
+		path, err := r.Agent(arch)
+		if err != nil {
+			return nil, err
+		}
+		file, err := boot.DescribeFile(path, "drover", bundle.Program)
+		if err != nil {
+			return nil, err
+		}
+		agents[arch] = state.AgentFile{File: file, Path: path}
+	}
+	return agents, nil
+}
+
+// Fetch downloads the bundles that the store lacks, and returns the checksums of those and of the stored ones.
+func (r Repository) Fetch(ctx context.Context, in state.Inputs) (fetched []*bundle.Bundle, sums map[state.BundleID]string, _ error) {
+	sums = maps.Clone(in.Bundles)
+	for _, id := range in.MissingBundles {
+		software, err := r.Source.Fetch(ctx, id.Versions, id.Arch)
+		if err != nil {
+			return nil, nil, err
+		}
+		sums[id], err = boot.ManifestChecksum(software.Manifest)
+		if err != nil {
+			return nil, nil, err
+		}
+		fetched = append(fetched, software)
+	}
+	return fetched, sums, nil
+}
+
+// Upload stores agents and bundles. A manifest is written only after its files.
+func (r Repository) Upload(ctx context.Context, agents map[string]state.AgentFile, fetched []*bundle.Bundle) error {
+	present, err := r.Store.List(ctx, store.BlobPrefix)
+	if err != nil {
+		return err
+	}
+	uploads, uploadCtx := errgroup.WithContext(ctx)
+	uploads.SetLimit(4)
+	uploadOnce := func(file bundle.File, upload func() error) {
+		if key := store.BlobKey(file.SHA256); !slices.Contains(present, key) {
+			present = append(present, key)
+			uploads.Go(upload)
+		}
+	}
+	for _, agent := range agents {
+		uploadOnce(agent.File, func() error { return r.uploadCopy(uploadCtx, agent.File, agent.Path) })
+	}
+	for _, software := range fetched {
+		for _, file := range software.Manifest.Files {
+			uploadOnce(file, func() error { return r.Store.Upload(uploadCtx, store.BlobKey(file.SHA256), software.Path(file)) })
+		}
+	}
+	if err := uploads.Wait(); err != nil {
+		return err
+	}
+	for _, software := range fetched {
+		if _, err := boot.WriteManifest(ctx, r.Store, software.Manifest); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// ReadManifests reads the stored bundles of one set of versions, by architecture.
+func (r Repository) ReadManifests(
+	ctx context.Context, bundles map[state.BundleID]string, versions component.Versions, architectures ...string,
+) (manifests map[string]bundle.Manifest, err error) {
+	manifests = map[string]bundle.Manifest{}
+	for _, arch := range architectures {
+		if sum := bundles[state.BundleID{Versions: versions, Arch: arch}]; sum != "" {
+			manifests[arch], err = boot.ReadManifest(ctx, r.Store, sum)
+			if err != nil {
+				return nil, err
+			}
+		}
+	}
+	return manifests, nil
+}
+
+// uploadCopy stores a file that its owner may change later, or is changing now.
+func (r Repository) uploadCopy(ctx context.Context, file bundle.File, path string) error {
+	in, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer in.Close()
+	staged, remove, err := r.Stage(in)
+	if err != nil {
+		return err
+	}
+	defer remove()
+	if copied, err := boot.DescribeFile(staged, file.Name, file.Kind); err != nil || copied.SHA256 != file.SHA256 {
+		return errors.Join(fmt.Errorf("%s changed while it was being read", path), err)
+	}
+	return r.Store.Upload(ctx, store.BlobKey(file.SHA256), staged)
+}
+
+// Prune deletes the software that nothing refers to any more.
+func (r Repository) Prune(ctx context.Context, record state.Record, settings boot.Settings) error {
+	manifests := slices.Collect(maps.Values(record.Bundles))
+	for _, revision := range record.AllRevisions() {
+		manifests = append(manifests, revision.Bundle)
+	}
+	slices.Sort(manifests)
+	var used []bundle.File
+	for _, software := range settings.Software {
+		used = append(append(used, software.Agent), software.Images()...)
+	}
+	for _, sum := range slices.DeleteFunc(slices.Compact(manifests), func(sum string) bool { return sum == "" }) {
+		manifest, err := boot.ReadManifest(ctx, r.Store, sum)
+		if err != nil {
+			return err
+		}
+		used = append(append(used, bundle.File{SHA256: sum}), manifest.Files...)
+	}
+	images, _, err := r.loadedImages(ctx)
+	if err != nil {
+		return err
+	}
+	for _, image := range images {
+		used = append(used, image.File)
+	}
+	keys, err := r.Store.List(ctx, store.BlobPrefix)
+	for _, key := range keys {
+		if err == nil && !slices.ContainsFunc(used, func(file bundle.File) bool { return store.BlobKey(file.SHA256) == key }) {
+			err = r.Store.Delete(ctx, key, store.Always)
+		}
+	}
+	return err
+}
