@@ -234,7 +234,7 @@ func TestDroppedExternalPoolsAreLeftForTerraformToDelete(t *testing.T) {
 		r.has("own", 0, nil)
 		r.rollsOnly(since)
 		warnings := strings.Join(got(r.cluster(stays+external).Plan(r.ctx, cluster.Options{}))(r).Warnings, "\n")
-		if hcl := r.export(stays + external); strings.Count(warnings, "Terraform's to delete") != 4 || strings.Count(hcl, "# Pool ") != 1 {
+		if hcl := r.export(stays + external); strings.Count(warnings, "Terraform must delete it") != 4 || strings.Count(hcl, "# Pool ") != 1 {
 			t.Errorf("got %s\n%s", warnings, hcl)
 		}
 	})
