@@ -15,7 +15,7 @@ import (
 )
 
 // conda takes Kubernetes and runc from conda-forge, and builds the rest from Go modules.
-type conda struct{}
+type conda struct{ controller component.CloudController }
 
 func condaChannel(arch string) []string {
 	platform := "linux-64"
@@ -89,7 +89,7 @@ func (c conda) parts(v component.Versions, _ string) ([]part, error) {
 		file, err := j.cache.add(j.dir, runcProgram, copyFrom(bytes.NewReader(program)))
 		return []File{file}, err
 	}
-	return append(goParts(v),
+	return append(goParts(v, c.controller),
 		part{builder: Conda, name: "Kubernetes", version: v.Kubernetes, tools: []tool{micromamba, mmdebstrap}, build: kubernetes},
 		part{builder: Conda, name: "runc", version: v.Runc, tools: []tool{micromamba}, build: runc},
 	), nil

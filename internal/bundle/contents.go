@@ -56,18 +56,18 @@ func pauseImage(tag string) File {
 // CloudController is the name of the image that only some bundles have.
 const CloudController = "cloud-controller-manager"
 
-func cloudControllerImage(version string) File {
-	return File{Kind: Image, Name: CloudController, Reference: imageRegistry + "/provider-aws/" + CloudController + ":v" + version, ControlPlane: true}
+func cloudControllerImage(c component.CloudController, version string) File {
+	return File{Kind: Image, Name: CloudController, Reference: c.Image + ":v" + version, ControlPlane: true}
 }
 
-// contents lists what every source puts in a bundle, in the manifest's order and without checksums.
+// contents has the kind and name of each file of a bundle, in the manifest's order.
 func contents(v component.Versions) []File {
 	files := slices.Concat(
 		kubernetesPrograms, containerdPrograms, []File{runcProgram}, cniPlugins, kubernetesImages(v.Kubernetes),
 		[]File{etcdImage(v.Etcd), coreDNSImage(v.CoreDNS), pauseImage(v.Pause())},
 	)
 	if v.CloudController != "" {
-		files = append(files, cloudControllerImage(v.CloudController))
+		files = append(files, File{Kind: Image, Name: CloudController})
 	}
 	return files
 }

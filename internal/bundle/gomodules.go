@@ -16,7 +16,7 @@ import (
 )
 
 // goModules builds everything from Go modules, Kubernetes and runc too.
-type goModules struct{}
+type goModules struct{ controller component.CloudController }
 
 const kubernetesModule = "k8s.io/kubernetes"
 
@@ -95,7 +95,7 @@ func (g goModules) checkToolchain(ctx context.Context, kubernetes string) error 
 	return nil
 }
 
-func (goModules) parts(v component.Versions, arch string) ([]part, error) {
+func (g goModules) parts(v component.Versions, arch string) ([]part, error) {
 	if runtime.GOOS != "linux" || runtime.GOARCH != arch {
 		return nil, fmt.Errorf("runc needs a C compiler, so a bundle for %s is built only on linux/%[1]s", arch)
 	}
@@ -104,7 +104,7 @@ func (goModules) parts(v component.Versions, arch string) ([]part, error) {
 		return j.addKubernetes(ctx, v.Kubernetes, bin)
 	})
 	kubernetes.tools = append(kubernetes.tools, mmdebstrap)
-	return append(goParts(v), kubernetes, runcPart(v.Runc)), nil
+	return append(goParts(v, g.controller), kubernetes, runcPart(v.Runc)), nil
 }
 
 func kubernetesBuild(release string, programs []File) goBuild {

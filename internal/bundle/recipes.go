@@ -4,6 +4,7 @@ import (
 	"context"
 	_ "embed"
 	"fmt"
+	"path/filepath"
 	"runtime/debug"
 	"slices"
 	"strings"
@@ -15,22 +16,20 @@ import (
 )
 
 // goParts are the components that both conda and go build from Go modules, slowest first.
-func goParts(v component.Versions) []part {
-	var parts []part
+func goParts(v component.Versions, c component.CloudController) (parts []part) {
 	if v.CloudController != "" {
-		parts = append(parts, cloudControllerPart(v.CloudController))
+		parts = append(parts, cloudControllerPart(c, v.CloudController))
 	}
 	return append(parts, containerdPart(v.Containerd), coreDNSPart(v), etcdPart(v.Etcd), cniPluginsPart(v.CNIPlugins), pausePart(v.Pause()))
 }
 
-func cloudControllerPart(version string) part {
-	const path, program = "k8s.io/cloud-provider-aws", "aws-cloud-controller-manager"
-	return imagePart("cloud controller", version, goBuild{
-		module: module.Version{Path: path, Version: "v" + version}, upgrades: droverModules([]string{"github.com/aws/"}),
-		targets: []goTarget{{
-			packages: []string{path + "/cmd/" + program}, ldflags: []string{linkerFlag("k8s.io/component-base/version.gitVersion", "v"+version)},
-		}},
-	}, cloudControllerImage(version), imageRecipe{
+func cloudControllerPart(c component.CloudController, version string) part {
+	program := filepath.Base(c.Package)
+	ldflags := []string{linkerFlag("k8s.io/component-base/version.gitVersion", "v"+version)}
+	return imagePart(c.Name, version, goBuild{
+		module: module.Version{Path: c.Module, Version: "v" + version}, upgrades: droverModules(c.SharedModules),
+		targets: []goTarget{{packages: []string{c.Package}, ldflags: ldflags}},
+	}, cloudControllerImage(c, version), imageRecipe{
 		programs: []string{program}, imageDir: localBin, config: v1.Config{Entrypoint: []string{localBin + "/" + program}},
 	})
 }

@@ -20,18 +20,20 @@ import (
 type release struct {
 	*downloader
 	// id separates each mirror's files in the cache, since a mirror supplies the checksums too.
-	id string
+	id         string
+	controller component.CloudController
 }
 
-func newRelease(mirror string) (*release, error) {
-	d, err := newDownloader(mirror)
+func newRelease(o Options) (*release, error) {
+	d, err := newDownloader(o.Mirror)
 	if err != nil {
 		return nil, err
 	}
-	if d.mirror == nil {
-		return &release{d, Release}, nil
+	r := &release{d, Release, o.CloudController}
+	if d.mirror != nil {
+		r.id += "-" + shortHash(d.mirror.String())
 	}
-	return &release{d, Release + "-" + shortHash(d.mirror.String())}, nil
+	return r, nil
 }
 
 const kubernetesDownloads = "dl.k8s.io/release/"
@@ -117,7 +119,7 @@ func (r *release) parts(v component.Versions, arch string) ([]part, error) {
 	}
 	add("CoreDNS", v.CoreDNS, r.image(coreDNSImage(v.CoreDNS)))
 	if v.CloudController != "" {
-		add("cloud controller", v.CloudController, r.image(cloudControllerImage(v.CloudController)))
+		add(r.controller.Name, v.CloudController, r.image(cloudControllerImage(r.controller, v.CloudController)))
 	}
 	add("pause", v.Pause(), r.image(pauseImage(v.Pause())))
 

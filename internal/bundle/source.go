@@ -25,6 +25,8 @@ type Options struct {
 	Cache string
 	// Mirror is a URL that replaces every host that the release source uses.
 	Mirror string
+	// CloudController is the provider's. It is required to fetch versions that include one.
+	CloudController component.CloudController
 	// Progress receives reports on each component, and may be nil. Calls never overlap,
 	// and a cached component is not reported.
 	Progress func(Progress)
@@ -75,15 +77,15 @@ func Open(source string, o Options) (*Source, error) {
 	s := &Source{name: source, origin: source, indexName: source, cache: cache{dir}, progress: o.Progress}
 	switch source {
 	case Release:
-		r, err := newRelease(o.Mirror)
+		r, err := newRelease(o)
 		if err != nil {
 			return nil, err
 		}
 		s.backend, s.indexName = r, r.id
 	case Conda:
-		s.backend = conda{}
+		s.backend = conda{o.CloudController}
 	case Go:
-		s.backend = goModules{}
+		s.backend = goModules{o.CloudController}
 	default:
 		a, err := openArchive(source)
 		if err != nil {

@@ -27,17 +27,6 @@ var pins = map[int]struct{ etcd, coreDNS, pause string }{
 	38: {etcd: "3.7.5", coreDNS: "1.15.0", pause: "3.10.2"},
 }
 
-// cloudControllers holds a cloud-provider-aws that is not ahead of each Kubernetes minor. Many of its
-// tags never get an image, so each of these is one that is known to have.
-var cloudControllers = map[int]string{33: "1.33.4", 34: "1.34.3", 35: "1.35.2", 36: "1.36.1", 37: "1.37.0", 38: "1.37.0"}
-
-// WithCloudController returns v with the cloud controller that goes with it, unless it has one.
-func (v Versions) WithCloudController() Versions {
-	minor, _ := Minor(v.Kubernetes) // Validate refuses an unsupported one
-	v.CloudController = cmp.Or(v.CloudController, cloudControllers[minor])
-	return v
-}
-
 // Minor returns 34 for "1.34" or "1.34.3", and an error for anything but a supported Kubernetes release.
 func Minor(kubernetes string) (int, error) {
 	if !Exact(kubernetes) && !Exact(kubernetes+".0") {

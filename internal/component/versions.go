@@ -1,6 +1,8 @@
 // Package component names the software on a machine and pins its versions.
 package component
 
+import "cmp"
+
 // Versions says exactly which software a machine runs. Each is written without a leading "v".
 type Versions struct {
 	Kubernetes string `json:"kubernetes"`
@@ -9,8 +11,31 @@ type Versions struct {
 	Runc       string `json:"runc"`
 	CNIPlugins string `json:"cniPlugins"`
 	CoreDNS    string `json:"coreDNS"`
-	// CloudController is that of cloud-provider-aws, for a cluster that runs it.
+	// CloudController is the version of the provider's CloudController, for a cluster that runs it.
 	CloudController string `json:"cloudController,omitempty"`
+}
+
+// CloudController describes a provider's cloud-controller-manager.
+type CloudController struct {
+	// Name appears in progress reports and cache keys, and must differ between providers.
+	Name string
+	// Versions has the release to use with each Kubernetes minor.
+	Versions map[int]string
+	// Image is the official image, without a tag.
+	Image string
+	// Module and Package are the Go module and its main package, for sources that build the image.
+	Module, Package string
+	// SharedModules are path prefixes of dependencies to build at drover's own versions, which are often cached.
+	SharedModules []string
+	// Manifest is a template over system.Config. Its DaemonSet must be kube-system/cloud-controller-manager.
+	Manifest string
+}
+
+// Pin returns v with the controller's version for v.Kubernetes, unless v has one.
+func (c CloudController) Pin(v Versions) Versions {
+	minor, _ := Minor(v.Kubernetes) // Validate refuses an unsupported one
+	v.CloudController = cmp.Or(v.CloudController, c.Versions[minor])
+	return v
 }
 
 // Component is the name and version of one piece of software.

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
+
+	"github.com/drover-project/drover/internal/component"
 )
 
 // TargetName is a provider's name, and the key of its section in the file.
@@ -57,6 +59,8 @@ type Provider struct {
 	PoolGroup, Autoscale Fields
 	// Presets are the add-on presets that work only on this provider.
 	Presets map[string]Preset
+	// CloudController runs in clusters whose Facts ask for it.
+	CloudController component.CloudController
 
 	DefaultMachine string
 	// SetDefaults changes the defaults of common fields. Pools start from the cluster's PoolDefaults.

@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
+	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/retry"
 )
 
@@ -27,7 +28,8 @@ var applyRetries = retry.Policy{Delay: 25 * time.Millisecond, Growth: 0.5, MaxDe
 // Apply makes the cluster's system objects match c, by server-side apply. It does not wait for
 // pods. It keeps an operator's count of CoreDNS replicas, and their Corefile until drover's own
 // changes. The API server may still be starting.
-func Apply(ctx context.Context, config *rest.Config, c Config) error {
+func Apply(ctx context.Context, config *rest.Config, c Config, controller component.CloudController) error {
+	c.cloudManifest = controller.Manifest
 	all, err := objects(c)
 	if err != nil {
 		return err

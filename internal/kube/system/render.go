@@ -22,6 +22,8 @@ import (
 //go:embed manifests
 var manifests embed.FS
 
+const cloudTemplate = "the cloud controller's manifest"
+
 // NetworkManifest returns the pod network's objects as YAML for kubectl apply, which the
 // benchmark's plain kubeadm cluster needs. It reads only APIServer, Pods, Services and ProxyImage.
 func NetworkManifest(c Config) ([]byte, error) {
@@ -38,7 +40,7 @@ func (c Config) manifests() []string {
 	}
 	names := []string{"rbac.yaml", "proxy.yaml", network, "dns.yaml"}
 	if c.CloudControllerImage != "" {
-		names = append(names, "cloud.yaml")
+		names = append(names, cloudTemplate)
 	}
 	return names
 }
@@ -73,6 +75,9 @@ func render(c Config, names ...string) ([]byte, error) {
 		"directAPI":         directAPI,
 		"networkHealthPort": func() int { return podnet.HealthPort },
 	}).ParseFS(manifests, "manifests/*")
+	if err == nil && c.cloudManifest != "" {
+		_, err = templates.New(cloudTemplate).Parse(c.cloudManifest)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("parsing the system manifests: %w", err)
 	}

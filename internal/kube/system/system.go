@@ -26,6 +26,8 @@ type Config struct {
 	CloudControllerImage, ClusterName string
 	// NetworkPods selects the pods of a pod network that replaces drover's own.
 	NetworkPods string
+
+	cloudManifest string
 }
 
 func (c Config) validateNetwork() error {

@@ -24,6 +24,9 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/drover-project/drover/internal/component"
+	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
 )
 
 func testConfig() Config {
@@ -87,6 +90,19 @@ func TestValuesAreQuoted(t *testing.T) {
 	}
 	if server := kubeconfig.Clusters["default"].Server; server != c.APIServer {
 		t.Errorf("server = %q", server)
+	}
+}
+
+func TestProviderSuppliesTheCloudControllerManifest(t *testing.T) {
+	c := testConfig()
+	c.CloudControllerImage, c.ClusterName = "drover.example/controller:1", "shop"
+	if _, err := objects(c); err == nil {
+		t.Error("an image without a manifest was accepted")
+	}
+	c.cloudManifest = awsconfig.CloudController.Manifest
+	container := decode(t, c)["DaemonSet/cloud-controller-manager"].(*appsv1.DaemonSet).Spec.Template.Spec.Containers[0]
+	if container.Image != c.CloudControllerImage || !slices.Contains(container.Args, "--cluster-name=shop") {
+		t.Errorf("image %q, args %q", container.Image, container.Args)
 	}
 }
 
@@ -186,7 +202,7 @@ func (a *api) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 func (a *api) apply(t *testing.T, c Config) {
 	t.Helper()
-	if err := Apply(t.Context(), a.config, c); err != nil {
+	if err := Apply(t.Context(), a.config, c, component.CloudController{}); err != nil {
 		t.Fatal(err)
 	}
 }
@@ -212,7 +228,7 @@ func TestApplyRetriesWhileTheServerStarts(t *testing.T) {
 func TestApplyNamesTheCause(t *testing.T) {
 	a := newAPI(t)
 	a.refuse = func(string) int { return http.StatusUnauthorized }
-	if err := Apply(t.Context(), a.config, testConfig()); !apierrors.IsUnauthorized(err) {
+	if err := Apply(t.Context(), a.config, testConfig(), component.CloudController{}); !apierrors.IsUnauthorized(err) {
 		t.Errorf("with bad credentials: %v", err)
 	}
 

@@ -25,6 +25,8 @@ var AWSProvider = withSharedFields(&spec.Provider{
 	Features:    []spec.Feature{spec.OwnControlPlane, spec.PodRange},
 	NewSection:  func() spec.Section { return new(AWS) },
 
+	CloudController: CloudController,
+
 	ControlInstance: spec.FieldsFrom(Hardware{Disk: defaultDisk}),
 	PoolInstance:    spec.FieldsFrom(Instance{Hardware: Hardware{Disk: defaultDisk}}),
 	PoolGroup:       spec.FieldsFrom(Group{Health: DefaultGroup.Health, HookTimeout: DefaultGroup.HookTimeout, Ingress: true}),
