@@ -10,6 +10,7 @@ import (
 	"golang.org/x/mod/module"
 
 	"github.com/drover-project/drover/internal/component"
+	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
 )
 
 func TestScratchModule(t *testing.T) {
@@ -71,6 +72,23 @@ func TestAPartCachedByAnEarlierRecipeIsNotReused(t *testing.T) {
 	}
 	if _, reused := j.cache.partFiles(current.key(j.arch)); reused {
 		t.Error("the earlier part is reused for the current one")
+	}
+}
+
+// A changed key makes every user build that component again.
+func TestCacheKeysAreStable(t *testing.T) {
+	v := awsconfig.CloudController.Pin(published)
+	parts := must(conda{awsconfig.CloudController}.parts(v, "amd64"))(t)
+	var keys []string
+	for _, p := range parts {
+		keys = append(keys, p.key("amd64"))
+	}
+	want := []string{
+		"go-cloud-controller-1.34.3-amd64-r1", "go-containerd-2.1.5-amd64-r1", "go-coredns-1.13.2-amd64-r1", "go-etcd-3.6.5-amd64-r1.1",
+		"go-cni-plugins-1.9.0-amd64-r1", "go-pause-3.10.1-amd64-r1", "conda-kubernetes-1.34.3-amd64-r1", "conda-runc-1.3.3-amd64-r1",
+	}
+	if diff := cmp.Diff(want, keys); diff != "" {
+		t.Error(diff)
 	}
 }
 
