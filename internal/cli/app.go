@@ -59,7 +59,8 @@ func (a *app) clusterOf(file *spec.Cluster) (*cluster.Cluster, error) {
 		return nil, err
 	}
 	a.open = append(a.open, place)
-	return &cluster.Cluster{File: file, Provider: place, Source: lazySource(sync.OnceValues(a.openSource)), Agent: findAgent, Home: home, Progress: a.progress}, nil
+	openSource := func() (*bundle.Source, error) { return a.openSource(file.Provider().CloudController) }
+	return &cluster.Cluster{File: file, Provider: place, Source: lazySource(sync.OnceValues(openSource)), Agent: findAgent, Home: home, Progress: a.progress}, nil
 }
 
 // lazySource is opened on first use, since most commands on a cluster that exists need none.
@@ -89,12 +90,12 @@ func (open lazySource) Fetch(ctx context.Context, versions component.Versions, a
 	return source.Fetch(ctx, versions, arch)
 }
 
-func (a *app) openSource() (*bundle.Source, error) {
+func (a *app) openSource(controller component.CloudController) (*bundle.Source, error) {
 	cache, err := cacheDir()
 	if err != nil {
 		return nil, err
 	}
-	return bundle.Open(a.source, bundle.Options{Cache: cache, Mirror: a.mirror, Progress: a.progress.bundle})
+	return bundle.Open(a.source, bundle.Options{Cache: cache, Mirror: a.mirror, Progress: a.progress.bundle, CloudController: controller})
 }
 
 func homeDir() (string, error) {

@@ -39,10 +39,12 @@ func (a *app) bundleCommand() *cobra.Command {
 	cmd.Flags().StringVar(&arch, "arch", runtime.GOARCH, "the machines' architecture: amd64 or arm64")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		var want component.Versions
-		cloudController := false
+		var controller component.CloudController
 		if file, err := a.readFile(); err == nil {
 			given := file.Versions
-			cloudController = file.Facts().CloudController
+			if file.Facts().CloudController {
+				controller = file.Provider().CloudController
+			}
 			want = component.Versions{
 				Kubernetes: file.Kubernetes, Etcd: given.Etcd, Containerd: given.Containerd,
 				Runc: given.Runc, CNIPlugins: given.CNIPlugins, CoreDNS: given.CoreDNS,
@@ -53,7 +55,7 @@ func (a *app) bundleCommand() *cobra.Command {
 		if kubernetes != "" {
 			want.Kubernetes = strings.TrimPrefix(kubernetes, "v")
 		}
-		source, err := a.openSource()
+		source, err := a.openSource(controller)
 		if err != nil {
 			return err
 		}
@@ -61,9 +63,7 @@ func (a *app) bundleCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if cloudController {
-			versions = versions.WithCloudController()
-		}
+		versions = controller.Pin(versions)
 		fetched, err := source.Fetch(cmd.Context(), versions, arch)
 		if a.progress.stop(); err != nil {
 			return err

@@ -20,7 +20,9 @@ import (
 func openPlatform(ctx context.Context, node boot.Config) (platform.Platform, error) {
 	for _, factory := range factories {
 		if factory.OpenPlatform != nil && factory.Platform == node.Platform {
-			return factory.OpenPlatform(ctx, node)
+			opened, err := factory.OpenPlatform(ctx, node)
+			opened.CloudController = factory.Config.CloudController
+			return opened, err
 		}
 	}
 	return platform.Platform{}, fmt.Errorf("this agent does not know platform %q", node.Platform)

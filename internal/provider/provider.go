@@ -92,8 +92,6 @@ type Features struct {
 	TerminationNotices bool
 	// MachineRoles is set if machines have cloud identities, which must outlive them.
 	MachineRoles bool
-	// CloudController is set if drover can run a cloud-controller-manager for the provider.
-	CloudController bool
 }
 
 // InfraInputs is what a target's resources may need of the store.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/drover-project/drover/internal/bundle"
 	"github.com/drover-project/drover/internal/component"
+	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
 	"github.com/drover-project/drover/internal/provider/local/machine"
 	"github.com/drover-project/drover/test/scale/kwok"
 	"github.com/drover-project/drover/test/testenv"
@@ -31,7 +32,7 @@ var openTofu = testenv.Tofu{Provider: "aws", Version: "6.46.0"}
 
 func prepare() error {
 	ctx := context.Background()
-	source, err := bundle.Open(testenv.Source(), bundle.Options{Cache: testenv.CacheDir()})
+	source, err := bundle.Open(testenv.Source(), bundle.Options{Cache: testenv.CacheDir(), CloudController: awsconfig.CloudController})
 	if err != nil {
 		return err
 	}
@@ -40,7 +41,7 @@ func prepare() error {
 		return err
 	}
 	if *long {
-		versions = versions.WithCloudController()
+		versions = awsconfig.CloudController.Pin(versions)
 	}
 	if _, err := source.Fetch(ctx, versions, runtime.GOARCH); err != nil {
 		return err

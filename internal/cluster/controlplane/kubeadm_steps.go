@@ -99,11 +99,12 @@ func (k Kubeadm) applySystem(ctx context.Context, run *Run) error {
 	if err != nil {
 		return err
 	}
-	if err := system.Apply(ctx, config, run.Settings.System()); err != nil {
+	controller := k.File.Provider().CloudController
+	if err := system.Apply(ctx, config, run.Settings.System(), controller); err != nil {
 		return err
 	}
 	client, err := kube.Connect(config)
-	if err == nil && k.Infra.Features.CloudController && !k.File.Facts().CloudController {
+	if err == nil && controller.Name != "" && !k.File.Facts().CloudController {
 		err = system.RemoveCloudController(ctx, client)
 	}
 	if err != nil {

@@ -104,7 +104,7 @@ func (r Record) ClusterVersions(file *spec.Cluster, preferred string, resolve Re
 	if r.Versions.Kubernetes == versions.Kubernetes {
 		versions.CloudController = cmp.Or(r.Versions.CloudController, versions.CloudController)
 	}
-	return versions.WithCloudController(), err
+	return file.Provider().CloudController.Pin(versions), err
 }
 
 // PoolVersions pins a pool's versions, which are the cluster's unless it names its own Kubernetes.

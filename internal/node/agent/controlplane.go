@@ -137,7 +137,7 @@ func (a *agent) applySystem(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if err := system.Apply(ctx, config, settings.System()); err != nil {
+		if err := system.Apply(ctx, config, settings.System(), a.platform.CloudController); err != nil {
 			return err
 		}
 		return run(ctx, program("kubeadm"), "init", "phase", "upload-config", "kubeadm", "--config", kubeadmConfigPath)

@@ -6,6 +6,7 @@ import (
 	"net"
 	"time"
 
+	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/node/join"
 	"github.com/drover-project/drover/internal/nodegroup"
@@ -34,6 +35,8 @@ type Platform struct {
 	// NodeInfo returns what the kubelet registers its node with.
 	NodeInfo func(ctx context.Context) (NodeInfo, error)
 	Registry *Registry
+	// CloudController is copied from the provider's config. The first control-plane machine installs it.
+	CloudController component.CloudController
 	// Notice reports whether the provider is about to terminate this machine.
 	Notice func(ctx context.Context) (Notice, error)
 	// Hook is required if Notice can return LifecycleHook.

@@ -50,7 +50,7 @@ func (p *place) Open(cluster provider.Identity) provider.Cluster {
 		Groups: s, Resources: s.Resources, BootAccess: s.BootAccess, Exec: s.Exec, Validate: s.Validate, Catalog: s, Locator: s,
 		DialAPI: s.DialAPI, Outputs: s.Outputs, Export: s, Bastion: bastionOf(s.file),
 		PoolRules: provider.PoolRules{OwnRole: hasOwnRole, ValidateChange: s.validateSpot},
-		Features:  provider.Features{DurableStore: true, TerminationNotices: true, MachineRoles: true, CloudController: true},
+		Features:  provider.Features{DurableStore: true, TerminationNotices: true, MachineRoles: true},
 	}
 }
 
