@@ -35,7 +35,7 @@ type Addon struct {
 // IsPreset reports whether drover supplies the chart or manifest.
 func (a Addon) IsPreset() bool { return a.Chart == "" && a.Manifest == "" }
 
-// BGP is how a load balancer speaks to routers.
+// BGP is how a load balancer announces addresses to routers.
 type BGP struct {
 	ASN   int       `json:"asn" jsonschema:"required,minimum=1,maximum=4294967294" jsonschema_description:"The nodes' autonomous system number."`
 	Peers []BGPPeer `json:"peers" jsonschema:"required" jsonschema_description:"The routers."`
@@ -47,10 +47,13 @@ type BGPPeer struct {
 	ASN     int    `json:"asn" jsonschema:"required,minimum=1,maximum=4294967294" jsonschema_description:"Its autonomous system number."`
 }
 
-// AddressRange is a run of IPv4 addresses, with both ends.
+// AddressRange is a range of IPv4 addresses that includes both ends.
 type AddressRange struct{ First, Last netip.Addr }
 
 func rangeOf(prefix netip.Prefix) AddressRange {
+	if !prefix.IsValid() {
+		return AddressRange{}
+	}
 	last := prefix.Addr().As4()
 	for bit := prefix.Bits(); bit < 32; bit++ {
 		last[bit/8] |= 0x80 >> (bit % 8)
@@ -100,73 +103,7 @@ func (p NetworkPlugin) Pods() string {
 	return map[NetworkPlugin]string{Cilium: "k8s-app=cilium", Calico: "k8s-app=calico-node"}[p]
 }
 
-// The other presets.
-const (
-	Traefik          = "traefik"
-	GatewayAPI       = "gateway-api"
-	MetalLB          = "metallb"
-	KubeVIP          = "kube-vip"
-	KubeVIPAllocator = "kube-vip-cloud-provider"
-	OpenEBS          = "openebs"
-	RookCeph         = "rook-ceph"
-	RookOperator     = "rook-operator"
-	EBS              = "ebs"
-	NVIDIA           = "nvidia"
-	Autoscaler       = "cluster-autoscaler"
-	MetricsServer    = "metrics-server"
-	// MetalLBAddresses is MetalLB's configuration, which its webhook must be running to accept.
-	MetalLBAddresses = "metallb-addresses"
-)
-
-// GPULabel is on the nodes of pools with gpu set.
-const GPULabel = reservedPrefix + "gpu"
-
-// Preset is what the file's checks know of a preset. Package addon has the charts of the common ones.
-type Preset struct {
-	// Instead is what to tell a user whose provider cannot run it.
-	Instead string
-	// Account is the service account that gets permissions in the cloud, as namespace/name.
-	Account string
-
-	// The next five define a provider's own preset. Values is a template like those in addon/presets.
-	Repository, Chart, Version, Namespace, Values string
-
-	needs []Feature
-	// before and after are the presets that come with this one.
-	before, after string
-	// chartless presets are manifests.
-	chartless bool
-}
-
-// presets are those that belong to no provider.
-var presets = map[string]Preset{
-	Traefik:          {before: GatewayAPI},
-	GatewayAPI:       {chartless: true},
-	MetalLB:          {needs: []Feature{FreeAddresses}, Instead: "a cloud gives Services their addresses", after: MetalLBAddresses},
-	MetalLBAddresses: {chartless: true},
-	KubeVIP:          {needs: []Feature{FreeAddresses}, Instead: "a cloud gives Services their addresses", after: KubeVIPAllocator},
-	KubeVIPAllocator: {},
-	OpenEBS:          {},
-	RookCeph:         {needs: []Feature{ListedHosts}, Instead: "Ceph needs disks that outlive a roll", before: RookOperator},
-	RookOperator:     {},
-	NVIDIA:           {},
-	MetricsServer:    {},
-	string(Cilium):   {},
-	string(Calico):   {},
-}
-
-// PresetAccounts has, for each preset in the file that calls the cloud, its service account as namespace/name.
-func (c *Cluster) PresetAccounts() map[string]string {
-	accounts := map[string]string{}
-	for name, addon := range c.Addons {
-		if account := c.Provider().Presets[name].Account; account != "" && addon.IsPreset() {
-			accounts[name] = account
-		}
-	}
-	return accounts
-}
-
-// KeyPath splits a dotted key of valuesFromEnv, in which \. is a dot of a key's own.
+// KeyPath splits a dotted key of valuesFromEnv, in which \. is a literal dot.
 func KeyPath(dotted string) []string {
 	keys := strings.Split(strings.ReplaceAll(dotted, `\.`, "\x00"), ".")
 	for i, key := range keys {

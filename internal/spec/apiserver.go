@@ -20,8 +20,14 @@ type OIDC struct {
 	CA             string `json:"ca,omitempty" jsonschema_description:"The PEM certificates of the authority behind the provider's own. The default is the public authorities."`
 }
 
+// SetDefaults implements yamlpos.Defaulter.
+func (o *OIDC) SetDefaults() { o.GroupsPrefix = "oidc:" }
+
 // Audit turns on the API server's audit log.
 type Audit struct {
 	Policy   string `json:"policy,omitempty" jsonschema_description:"An audit.k8s.io/v1 Policy, as YAML text, in which a misspelt key is an error. Leave out for drover's default."`
 	KeepDays int    `json:"keepDays,omitempty" jsonschema:"minimum=1" jsonschema_description:"How many days old logs are kept. The default is 30."`
 }
+
+// SetDefaults implements yamlpos.Defaulter.
+func (a *Audit) SetDefaults() { a.KeepDays = 30 }

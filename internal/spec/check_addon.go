@@ -1,7 +1,6 @@
 package spec
 
 import (
-	"cmp"
 	"maps"
 	"net/netip"
 	"net/url"
@@ -28,9 +27,10 @@ var (
 	chartKeys = []string{"repository", "version", "loginFromEnv", "values", "valuesFiles", "valuesFromEnv"}
 )
 
-// checkAddons also adds the presets that the rest of the file calls for.
-func (k *Checker) checkAddons(c *Cluster, root *yamlpos.Node) {
-	addons := root.Get("addons")
+// checkAddons also adds the presets that the rest of the file requires.
+func (k *Checker) checkAddons() {
+	c := k.Cluster
+	addons := k.Root.Get("addons")
 	if count := len(addons.Fields()); count > maxAddons {
 		k.Report(addons.At, "there are %d add-ons, and the most is %d", count, maxAddons)
 		return
@@ -44,20 +44,19 @@ func (k *Checker) checkAddons(c *Cluster, root *yamlpos.Node) {
 	if !k.Valid(addons) {
 		return
 	}
-	c.implyPresets()
-	for _, e := range addons.Fields() {
-		if k.Given(e) && !e.Has("chart") && !e.Has("manifest") {
-			k.checkPreset(c, e)
+	c.addImpliedPresets()
+	c.labelGPUPools()
+	for _, e := range k.GivenFields(addons) {
+		if !e.Has("chart") && !e.Has("manifest") {
+			k.checkPreset(e)
 		}
-		for i, needed := range c.Addons[e.Key].Needs {
-			if _, known := c.Addons[needed]; !known && k.Given(e.Get("needs").Item(i)) {
-				k.Refuse(e.Get("needs").Item(i), "%s needs %s, which is not an add-on of this file", yamlpos.Label(e.Key), yamlpos.Quote(needed))
-			}
+		for _, needed := range e.Get("needs").ItemEntries() {
+			_, known := c.Addons[needed.Text]
+			k.Require(needed, known, "%s needs %s, which is not an add-on of this file", yamlpos.Label(e.Key), yamlpos.Quote(needed.Text))
 		}
 	}
-	c.labelGPUPools()
 	if len(k.Problems()) == before {
-		k.checkOrder(c, root)
+		k.checkAddonOrder()
 	}
 }
 
@@ -66,37 +65,32 @@ func (k *Checker) checkAddon(a *Addon, e yamlpos.Entry) {
 	if !k.Given(e) {
 		return
 	}
-	n := e.Node
-	chart, manifest := n.Get("chart"), n.Get("manifest")
-	for _, source := range []yamlpos.Entry{chart, manifest} {
-		if k.Given(source) && source.Text == "" {
-			k.Refuse(source, "%s cannot be empty", source.Key)
-		}
-	}
+	chart, manifest := e.Get("chart"), e.Get("manifest")
+	k.Require(chart, a.Chart != "", "chart cannot be empty")
+	k.Require(manifest, a.Manifest != "", "manifest cannot be empty")
 	switch {
 	case !k.Valid(chart, manifest):
 	case k.Given(chart) && k.Given(manifest):
 		k.RefuseKey(manifest, "an add-on has a chart or a manifest, not both")
 	case k.Given(chart):
-		k.refuseKeys(n, "a chart", "sha256", "addresses", "bgp", "devices")
+		k.refuseKeys(e, "a chart", "sha256", "addresses", "bgp", "devices")
 		k.checkChart(a, e)
 	case k.Given(manifest):
-		k.refuseKeys(n, "a manifest", append(chartKeys, "addresses", "bgp", "devices")...)
-		k.checkManifest(a, n)
+		k.refuseKeys(e, "a manifest", append(chartKeys, "addresses", "bgp", "devices")...)
+		k.checkManifest(a, e)
 	}
-	k.checkURL(n.Get("repository"), "oci")
-	k.CheckForm(n.Get("version"), isChartVersion, "one exact version, such as 1.2.3")
-	k.checkVariable(n.Get("loginFromEnv"))
-	k.CheckForm(n.Get("namespace"), func(name string) bool { return isDNSLabel(name) && len(name) <= 63 }, "a namespace's name")
-	for _, value := range n.Get("valuesFromEnv").Fields() {
-		if keys := KeyPath(value.Key); slices.Contains(keys, "") || len(keys) > yamlpos.MaxDepth || strings.Contains(value.Key, "[") {
+	k.checkURL(e.Get("repository"), "oci")
+	k.CheckForm(e.Get("version"), isChartVersion, "one exact version, such as 1.2.3")
+	k.checkVariable(e.Get("loginFromEnv"))
+	k.CheckForm(e.Get("namespace"), func(name string) bool { return isDNSLabel(name) && len(name) <= 63 }, "a namespace's name")
+	for _, value := range e.Get("valuesFromEnv").Fields() {
+		keys := KeyPath(value.Key)
+		if slices.Contains(keys, "") || len(keys) > yamlpos.MaxDepth || strings.Contains(value.Key, "[") {
 			k.RefuseKey(value, "invalid key %s: write the keys of maps with dots between them, such as auth.password", yamlpos.Quote(value.Key))
 		}
 		k.checkVariable(value)
 	}
-	if timeout := n.Get("timeout"); k.Given(timeout) && a.Timeout < time.Second {
-		k.Refuse(timeout, "timeout must be at least 1s: every wait has a deadline")
-	}
+	k.Require(e.Get("timeout"), a.Timeout >= time.Second, "timeout must be at least 1s: every wait has a deadline")
 }
 
 // checkVariable does not repeat the text, which may be the secret itself.
@@ -106,51 +100,47 @@ func (k *Checker) checkVariable(e yamlpos.Entry) {
 	}
 }
 
-func (k *Checker) refuseKeys(n *yamlpos.Node, what string, keys ...string) {
+func (k *Checker) refuseKeys(e yamlpos.Entry, what string, keys ...string) {
 	for _, key := range keys {
-		if e := n.Get(key); k.Given(e) {
-			k.RefuseKey(e, "%s does not apply to %s", key, what)
-		}
+		k.Forbid(e.Get(key), "%s does not apply to %s", key, what)
 	}
 }
 
 // checkChart splits an oci:// address into a repository and a name.
 func (k *Checker) checkChart(a *Addon, e yamlpos.Entry) {
-	n, chart := e.Node, e.Get("chart")
+	chart := e.Get("chart")
 	switch {
 	case strings.HasPrefix(a.Chart, ociScheme):
-		k.refuseKeys(n, "a chart with its own address", "repository")
+		k.refuseKeys(e, "a chart with its own address", "repository")
 		k.checkURL(chart, "oci")
 		slash := strings.LastIndex(a.Chart, "/")
 		a.Repository, a.Chart = a.Chart[:slash], a.Chart[slash+1:]
-		if k.Given(chart) && (slash < len(ociScheme) || !isChartName(a.Chart)) {
-			k.Refuse(chart, "write the chart as oci://host/path/name, and its tag as version")
-		}
+		k.Require(chart, slash >= len(ociScheme) && isChartName(a.Chart), "write the chart as oci://host/path/name, and its tag as version")
 	case strings.Contains(a.Chart, "://"):
 		k.Refuse(chart, "write the chart's name here, and the address of its repository as repository")
 		return
-	case n.Has("repository"):
+	case e.Has("repository"):
 		k.CheckForm(chart, isChartName, "its name in the repository, with no alias before it")
 	default:
-		k.refuseKeys(n, "a chart at a path; did you leave out repository?", "version", "loginFromEnv")
+		k.refuseKeys(e, "a chart at a path; did you leave out repository?", "version", "loginFromEnv")
 		return
 	}
-	if !n.Has("version") {
+	if !e.Has("version") {
 		k.Report(e.At, "%s needs version, so that a newly published chart changes nothing", yamlpos.Label(e.Key))
 	}
 }
 
-func (k *Checker) checkManifest(a *Addon, n *yamlpos.Node) {
-	manifest := n.Get("manifest")
+func (k *Checker) checkManifest(a *Addon, e yamlpos.Entry) {
+	manifest := e.Get("manifest")
 	if !strings.Contains(a.Manifest, "://") {
-		k.refuseKeys(n, "a manifest at a path", "sha256")
+		k.refuseKeys(e, "a manifest at a path", "sha256")
 		return
 	}
 	k.checkURL(manifest, "http")
-	if !n.Has("sha256") {
+	if !e.Has("sha256") {
 		k.Report(manifest.At, "a manifest at a URL needs sha256, the checksum that sha256sum prints for it")
 	}
-	k.CheckForm(n.Get("sha256"), isChecksum, "64 hexadecimal digits")
+	k.CheckForm(e.Get("sha256"), isChecksum, "64 hexadecimal digits")
 	a.SHA256 = strings.ToLower(a.SHA256)
 }
 
@@ -164,7 +154,8 @@ func (k *Checker) checkURL(e yamlpos.Entry, scheme string) {
 		k.Refuse(e, "%s must be a URL that starts with https:// or %s://", e.Key, scheme)
 	case address.User != nil || address.RawQuery != "":
 		k.Refuse(e, "%s cannot hold a login or a query, which plans would show; a repository takes loginFromEnv", e.Key)
-	case address.Scheme != "https" && address.Scheme != scheme && (address.Scheme != "http" || !IsLoopback(address)):
+	case address.Scheme == "http" && IsLoopback(address):
+	case address.Scheme != "https" && address.Scheme != scheme:
 		k.Refuse(e, "%s must start with https:// or %s://", e.Key, scheme)
 	}
 }
@@ -175,49 +166,13 @@ func IsLoopback(address *url.URL) bool {
 	return host.IsLoopback() || address.Hostname() == "localhost"
 }
 
-// implyPresets leaves an add-on that the file has, even if that is no preset, in the place of an implied one.
-func (c *Cluster) implyPresets() {
-	imply := func(name, repository, login string, needs ...string) {
-		if c.Addons == nil {
-			c.Addons = map[string]Addon{}
-		}
-		addon := c.Addons[name]
-		if addon.Needs = append(addon.Needs, needs...); addon.IsPreset() && addon.Repository == "" && !presets[name].chartless {
-			addon.Repository, addon.LoginFromEnv = repository, cmp.Or(addon.LoginFromEnv, login)
-		}
-		c.Addons[name] = addon
-	}
-	if c.Network.Plugin != "" {
-		imply(string(c.Network.Plugin), "", "")
-	}
-	if len(c.GPUPools()) > 0 {
-		imply(NVIDIA, "", "")
-	}
-	for _, name := range slices.Sorted(maps.Keys(c.Addons)) {
-		switch addon, preset := c.Addons[name], presets[name]; {
-		case !addon.IsPreset():
-		case preset.before != "":
-			imply(preset.before, addon.Repository, addon.LoginFromEnv)
-			imply(name, "", "", preset.before)
-		case preset.after != "":
-			imply(preset.after, addon.Repository, addon.LoginFromEnv, name)
-		}
-	}
-	for name, addon := range c.Addons {
-		if addon.IsPreset() {
-			addon.Timeout = cmp.Or(addon.Timeout, presetTimeout)
-		}
-		addon.Timeout = cmp.Or(addon.Timeout, addonTimeout)
-		c.Addons[name] = addon
-	}
-}
-
-// checkOrder refuses add-ons that would wait for each other.
-func (k *Checker) checkOrder(c *Cluster, root *yamlpos.Node) {
+// checkAddonOrder refuses add-ons that would wait for each other.
+func (k *Checker) checkAddonOrder() {
+	c := k.Cluster
 	if plugin := string(c.Network.Plugin); len(c.Addons[plugin].Needs) > 0 {
-		k.Report(root.Nearest("addons."+plugin+".needs"), "%s is the pod network, which comes before every other add-on", plugin)
+		k.Report(k.Root.Nearest("addons."+plugin+".needs"), "%s is the pod network, which comes before every other add-on", plugin)
 	}
-	cleared := map[string]bool{}
+	acyclic := map[string]bool{}
 	var visit func(path []string) (cycle []string)
 	visit = func(path []string) []string {
 		name := path[len(path)-1]
@@ -225,19 +180,19 @@ func (k *Checker) checkOrder(c *Cluster, root *yamlpos.Node) {
 			return path[first:]
 		}
 		for _, needed := range c.Addons[name].Needs {
-			if cleared[needed] {
+			if acyclic[needed] {
 				continue
 			}
 			if cycle := visit(append(path, needed)); cycle != nil {
 				return cycle
 			}
 		}
-		cleared[name] = true
+		acyclic[name] = true
 		return nil
 	}
 	for _, name := range slices.Sorted(maps.Keys(c.Addons)) {
 		if cycle := visit([]string{name}); cycle != nil {
-			k.Report(root.Nearest("addons."+cycle[0]+".needs"), "these add-ons would wait for each other: %s", strings.Join(cycle, " needs "))
+			k.Report(k.Root.Nearest("addons."+cycle[0]+".needs"), "these add-ons would wait for each other: %s", strings.Join(cycle, " needs "))
 			return
 		}
 	}

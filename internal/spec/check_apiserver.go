@@ -18,8 +18,8 @@ import (
 // kube-apiserver reads "_" in a flag's name as "-", so allowing it would give each flag a second name.
 var isFlagName = yamlpos.Pattern(`[a-z][a-z0-9]*(-[a-z0-9]+)*`)
 
-// ownedFlags are the flags that a file may not set, as patterns for path.Match.
-var ownedFlags = []struct {
+// reservedFlags are the flags that a file may not set, as patterns for path.Match.
+var reservedFlags = []struct {
 	why      string
 	patterns []string
 }{
@@ -41,13 +41,12 @@ func (k *Checker) checkAPIServer(s *APIServer, e yamlpos.Entry) {
 		return
 	}
 	for i, name := range s.Names {
-		if item := e.Get("names").Item(i); k.Given(item) && !isCertificateName(name) {
-			k.Refuse(item, "invalid name %s: write a DNS name in lowercase or an IP address, with no scheme or port", yamlpos.Quote(name))
-		}
+		k.Require(e.Get("names").Item(i), isCertificateName(name),
+			"invalid name %s: write a DNS name in lowercase or an IP address, with no scheme or port", yamlpos.Quote(name))
 	}
 	k.checkArgs(s, e.Get("args"))
 	if oidc := e.Get("oidc"); k.Given(oidc) {
-		k.checkOIDC(oidc.Node)
+		k.checkOIDC(oidc)
 	}
 	if audit := e.Get("audit"); k.Given(audit) {
 		k.checkAuditPolicy(audit.Get("policy"))
@@ -61,7 +60,7 @@ func isCertificateName(name string) bool {
 	return len(content.IsDNS1123Subdomain(strings.TrimPrefix(name, "*."))) == 0
 }
 
-// checkArgs checks the extra flags, and takes the dashes off their names.
+// checkArgs checks the extra flags, and removes the dashes from their names.
 func (k *Checker) checkArgs(s *APIServer, args yamlpos.Entry) {
 	if !k.Given(args) || len(s.Args) == 0 {
 		return
@@ -71,44 +70,43 @@ func (k *Checker) checkArgs(s *APIServer, args yamlpos.Entry) {
 		name := strings.TrimPrefix(e.Key, "--")
 		_, repeated := s.Args[name]
 		s.Args[name] = e.Text
-		switch owner := s.ownerOf(name); {
+		switch reason := s.whyReserved(name); {
 		case !k.Given(e):
 		case !isFlagName(name):
 			k.RefuseKey(e, `invalid flag %s: write its name in lowercase letters, digits and hyphens, as in "event-ttl: 2h"`, yamlpos.Quote(e.Key))
 		case repeated:
 			k.RefuseKey(e, "duplicate flag %s: it is given with and without dashes", yamlpos.Label(name))
-		case owner != "":
-			k.RefuseKey(e, "the flag %s cannot be set: %s", yamlpos.Label(name), owner)
+		case reason != "":
+			k.RefuseKey(e, "the flag %s cannot be set: %s", yamlpos.Label(name), reason)
 		case strings.ContainsFunc(e.Text, unicode.IsControl):
 			k.Refuse(e, "the flag %s cannot hold line breaks or other control characters", yamlpos.Label(name))
 		default:
-			if fault := flagValueFault(name, e.Text); fault != "" {
-				k.Refuse(e, "%s %s", name, fault)
-			}
+			problem := flagValueProblem(name, e.Text)
+			k.Require(e, problem == "", "%s %s", name, problem)
 		}
 	}
 }
 
-// ownerOf returns why a flag is not the file's to set, or "".
-func (s *APIServer) ownerOf(flag string) string {
+// whyReserved returns why the file may not set a flag, or "".
+func (s *APIServer) whyReserved(flag string) string {
 	switch {
 	case s.OIDC != nil && (strings.HasPrefix(flag, "oidc-") || flag == "authentication-config"):
 		return "use apiServer.oidc, or leave that out to use flags alone"
 	case s.Audit != nil && strings.HasPrefix(flag, "audit-"):
 		return "use apiServer.audit, or leave that out to use flags alone"
 	}
-	for _, owned := range ownedFlags {
-		for _, glob := range owned.patterns {
+	for _, reserved := range reservedFlags {
+		for _, glob := range reserved.patterns {
 			if matched, _ := path.Match(glob, flag); matched {
-				return owned.why
+				return reserved.why
 			}
 		}
 	}
 	return ""
 }
 
-// flagValueFault guards the flags whose value replaces one that keeps a node to its own objects.
-func flagValueFault(flag, value string) string {
+// flagValueProblem checks the flags that could let a node reach objects other than its own.
+func flagValueProblem(flag, value string) string {
 	// These flags are read as CSV, where quotes are not part of an item.
 	items := strings.FieldsFunc(value, func(char rune) bool { return char == ',' || char == '"' })
 	has := func(item string) bool { return slices.Contains(items, item) }
@@ -125,15 +123,13 @@ func flagValueFault(flag, value string) string {
 	return ""
 }
 
-func (k *Checker) checkOIDC(n *yamlpos.Node) {
-	for _, e := range n.Fields() {
-		if k.Given(e) && e.Key != "ca" && strings.ContainsFunc(e.Text, unicode.IsControl) {
-			k.Refuse(e, "%s cannot hold line breaks or other control characters", e.Key)
-		}
+func (k *Checker) checkOIDC(oidc yamlpos.Entry) {
+	for _, e := range oidc.Fields() {
+		k.Require(e, e.Key == "ca" || !strings.ContainsFunc(e.Text, unicode.IsControl), "%s cannot hold line breaks or other control characters", e.Key)
 	}
-	k.CheckForm(n.Get("issuer"), isIssuer, "an https URL with no user, query or fragment")
-	k.CheckForm(n.Get("clientID"), func(id string) bool { return id != "" }, "the id that the provider gave the client")
-	for _, e := range []yamlpos.Entry{n.Get("usernamePrefix"), n.Get("groupsPrefix")} {
+	k.CheckForm(oidc.Get("issuer"), isIssuer, "an https URL with no user, query or fragment")
+	k.CheckForm(oidc.Get("clientID"), func(id string) bool { return id != "" }, "the id that the provider gave the client")
+	for _, e := range []yamlpos.Entry{oidc.Get("usernamePrefix"), oidc.Get("groupsPrefix")} {
 		for _, reserved := range []string{"system:", "drover:", "kubeadm:"} {
 			if k.Given(e) && strings.HasPrefix(e.Text, reserved) {
 				k.Refuse(e, "%s cannot start with %s, which is reserved for the cluster's own", e.Key, reserved)
@@ -141,7 +137,7 @@ func (k *Checker) checkOIDC(n *yamlpos.Node) {
 		}
 	}
 	// The text is never quoted, since a private key may have been pasted by mistake.
-	if ca := n.Get("ca"); k.Given(ca) && ca.Text != "" && !onlyCertificates(ca.Text) {
+	if ca := oidc.Get("ca"); k.Given(ca) && ca.Text != "" && !onlyCertificates(ca.Text) {
 		k.Refuse(ca, `ca must be PEM certificates and no key, written under "ca: |"`)
 	}
 }
@@ -159,6 +155,6 @@ func onlyCertificates(text string) bool {
 		}
 		count++
 	}
-	// Decode passes over a block that is damaged.
+	// Decode skips a block that is damaged.
 	return count > 0 && count == strings.Count(text, "-----BEGIN")
 }

@@ -9,8 +9,8 @@ import (
 	"github.com/drover-project/drover/internal/spec/yamlpos"
 )
 
-// auditPolicy is an audit.k8s.io/v1 Policy. It is decoded like the file itself, which places each
-// fault and refuses a misspelt key: the API server would ignore one, and so widen its rule.
+// auditPolicy is an audit.k8s.io/v1 Policy. It is decoded like the file itself, which gives each
+// problem a position and refuses a misspelt key: the API server would ignore one, and so widen its rule.
 type auditPolicy struct {
 	APIVersion        string      `json:"apiVersion" jsonschema:"required,enum=audit.k8s.io/v1"`
 	Kind              string      `json:"kind" jsonschema:"required,enum=Policy"`
@@ -56,10 +56,7 @@ func (k *Checker) checkAuditPolicy(e yamlpos.Entry) {
 		inner.checkPolicy(root)
 	}
 	for _, p := range inner.Problems() {
-		at := e.ValueAt()
-		if body := e.Body; body.Line > 0 {
-			at = yamlpos.Position{body.Line + p.Line - 1, body.Column + p.Column - 1}
-		}
+		at := e.PositionIn(yamlpos.Position{Line: p.Line, Column: p.Column})
 		k.RefuseAt(at, e, "in line %d of the audit policy: %s", p.Line, p.Message)
 	}
 }

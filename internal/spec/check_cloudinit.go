@@ -1,6 +1,7 @@
 package spec
 
 import (
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -11,7 +12,7 @@ import (
 // MaxCloudInitSize is the most bytes in a pool's cloudInit.
 const MaxCloudInitSize = 64 << 10
 
-// CheckCloudInit never quotes the text, which may hold something private.
+// CheckCloudInit checks a script or a #cloud-config. It never quotes the text, which may hold a secret.
 func (k *Checker) CheckCloudInit(e yamlpos.Entry) {
 	if !k.Given(e) || e.Text == "" { // "" clears an inherited one.
 		return
@@ -39,53 +40,48 @@ func (k *Checker) CheckCloudInit(e yamlpos.Entry) {
 func (k *Checker) checkCloudConfig(e yamlpos.Entry) {
 	config, known := k.cloudConfigs[e.Text]
 	if !known {
-		config.failure = config.parse(e.Text)
+		config.packagesKey, config.failure = parseCloudConfig(e.Text)
 		k.cloudConfigs[e.Text] = config
 	}
-	failure := config.failure
-	if failure == nil {
-		return
+	if failure := config.failure; failure != nil {
+		k.RefuseAt(e.PositionIn(failure.At), e, "in line %d of cloudInit: %s", failure.At.Line, failure.Cause)
 	}
-	at := e.ValueAt()
-	if body := e.Body; body.Line > 0 {
-		at = yamlpos.Position{body.Line + failure.At.Line - 1, body.Column + failure.At.Column - 1}
-	}
-	k.RefuseAt(at, e, "in line %d of cloudInit: %s", failure.At.Line, failure.Cause)
 }
 
 // PackagesKey returns a key of a checked #cloud-config that installs or upgrades packages, or "".
-func (k *Checker) PackagesKey(cloudInit string) string { return k.cloudConfigs[cloudInit].packages }
+func (k *Checker) PackagesKey(cloudInit string) string { return k.cloudConfigs[cloudInit].packagesKey }
 
-// cloudConfig is the verdict on a #cloud-config.
+// cloudConfig is the result of parsing a #cloud-config.
 type cloudConfig struct {
-	failure *yamlpos.SyntaxError
-	// packages is a key of it that installs or upgrades some.
-	packages string
+	packagesKey string
+	failure     *yamlpos.SyntaxError
 }
 
-func (c *cloudConfig) parse(text string) *yamlpos.SyntaxError {
+func parseCloudConfig(text string) (packagesKey string, failure *yamlpos.SyntaxError) {
 	if i := strings.IndexFunc(text, yamlpos.IsForbidden); i >= 0 {
-		return &yamlpos.SyntaxError{yamlpos.EndOf(text[:i]), "an invisible character is not allowed"}
+		return "", &yamlpos.SyntaxError{At: yamlpos.EndOf(text[:i]), Cause: "an invisible character is not allowed"}
 	}
 	top, failure := yamlpos.ParseYAML(text)
 	if top == nil {
-		return failure
+		return "", failure
 	}
 	if top.Kind != yaml.MappingNode {
-		return &yamlpos.SyntaxError{yamlpos.Position{top.Line, top.Column}, "a #cloud-config must be a map of keys and values"}
+		return "", &yamlpos.SyntaxError{At: yamlpos.PositionOf(top), Cause: "a #cloud-config must be a map of keys and values"}
 	}
 	// cloud-init would silently keep only the last of two runcmd sections.
 	seen := map[string]bool{}
-	for i := 0; i < len(top.Content); i += 2 {
-		key := top.Content[i]
+	for pair := range slices.Chunk(top.Content, 2) {
+		key, value := pair[0], pair[1]
 		if seen[key.Value] {
-			return &yamlpos.SyntaxError{yamlpos.Position{key.Line, key.Column}, "duplicate key"}
+			return packagesKey, &yamlpos.SyntaxError{At: yamlpos.PositionOf(key), Cause: "duplicate key"}
 		}
 		seen[key.Value] = true
-		value, on := top.Content[i+1], false
-		if key.Value == "packages" && len(value.Content) > 0 || key.Value == "package_upgrade" && value.Decode(&on) == nil && on {
-			c.packages = key.Value
+		var enabled bool
+		installs := key.Value == "packages" && len(value.Content) > 0
+		upgrades := key.Value == "package_upgrade" && value.Decode(&enabled) == nil && enabled
+		if installs || upgrades {
+			packagesKey = key.Value
 		}
 	}
-	return nil
+	return packagesKey, nil
 }

@@ -1,7 +1,9 @@
 package spec
 
 import (
+	"cmp"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -14,58 +16,63 @@ import (
 const (
 	maxNameLength  = 32
 	reservedPrefix = "drover/"
-	// minInterval is the least for backup.every and repairAfter, on which the agents act.
+	// minInterval is the minimum of backup.every and repairAfter, which the agents use as timers.
 	minInterval = 10 * time.Second
 )
 
-var (
-	isDNSLabel = yamlpos.Pattern(`[a-z0-9]([-a-z0-9]*[a-z0-9])?`)
-)
+var isDNSLabel = yamlpos.Pattern(`[a-z0-9]([-a-z0-9]*[a-z0-9])?`)
 
-// checkCluster checks what the types cannot say, and puts versions and sizes in their final form.
-func (k *Checker) checkCluster(c *Cluster, root *yamlpos.Node) {
-	if name := root.Get("name"); k.Given(name) {
+// IsRegion matches the form that clouds' region names have, such as eu-west-1.
+var IsRegion = yamlpos.Pattern(`[a-z]{2,8}(-[a-z]{1,20}){1,3}-\d{1,2}`)
+
+// IsIPv4 matches one IPv4 address.
+func IsIPv4(text string) bool {
+	address, _ := netip.ParseAddr(text)
+	return address.Is4()
+}
+
+// checkCluster checks what the struct tags cannot express, and normalises versions and sizes.
+func (k *Checker) checkCluster() {
+	c := k.Cluster
+	if name := k.Root.Get("name"); k.Given(name) {
 		k.checkName(name.ValueAt(), "cluster", c.Name)
 	}
-	k.checkVersions(c, root)
-	k.checkAPI(c, root)
-	k.checkTags(root.Get("tags"))
-
-	k.checkQuorum(root, "controlPlane", &c.ControlPlane.Size, c.ControlPlane.Hosts)
-	if etcd := root.Get("etcd"); k.Given(etcd) && etcd.Kind == yamlpos.Null {
-		k.Refuse(etcd, "etcd has no value; write {size: 3} for machines of its own, or leave it out")
-	} else if c.Etcd != nil {
-		k.checkQuorum(root, "etcd", &c.Etcd.Size, c.Etcd.Hosts)
-	}
-	if plane := root.Get("controlPlane"); k.Given(plane) {
-		k.checkAPIServer(&c.ControlPlane.APIServer, plane.Get("apiServer"))
-		k.checkEtcdQuota(plane.Get("etcdQuota"))
-	}
-	if every := root.Get("backup").Get("every"); k.Given(every) && c.Backup.Every != 0 && c.Backup.Every < minInterval {
-		k.Refuse(every, "every must be at least %s, or 0s for no scheduled snapshots", minInterval)
-	}
-
-	if defaults := root.Get("poolDefaults"); k.Given(defaults) {
-		if hosts := defaults.Get("hosts"); k.Given(hosts) {
-			k.RefuseKey(hosts, "hosts cannot be in poolDefaults: a host belongs to one pool")
-		}
-		k.checkPoolFields(c.PoolDefaults, defaults.Node)
-		k.checkPoolVersion(&c.PoolDefaults, defaults, c, root)
-	}
-	if pools := root.Get("pools"); k.Given(pools) {
-		for _, e := range pools.Entries {
-			pool := c.Pools[e.Key]
-			k.checkPool(&pool, e)
-			k.checkPoolVersion(&pool, e, c, root)
-			c.Pools[e.Key] = pool
-		}
-	}
-	k.checkHosts(root)
+	k.checkVersions()
+	k.checkAPI()
+	k.checkTags(k.Root.Get("tags"))
+	k.checkControlPlane()
+	k.Require(k.Root.Get("backup").Get("every"), c.Backup.Every == 0 || c.Backup.Every >= minInterval,
+		"every must be at least %s, or 0s for no scheduled snapshots", minInterval)
+	k.checkPools()
+	k.checkHosts()
 	if c.Section != nil {
 		c.Section.Check(k)
 	}
-	k.checkNetwork(c, root)
-	k.checkAddons(c, root)
+	k.checkNetwork()
+	k.checkAddons()
+}
+
+func (k *Checker) checkAPI() {
+	api := k.Root.Get("api")
+	required := k.provider.Has(Cloud) && !k.Cluster.Attached()
+	chosen := len(k.Cluster.API.Allow) > 0 || k.Cluster.API.Private
+	if required && !chosen && k.FullyValid(api) {
+		k.Report(cmp.Or(api.At, k.Section().At),
+			`on %s, api must say who may reach the Kubernetes API: "api: {allow: [203.0.113.0/24]}" or "api: {private: true}"`, k.provider.Name)
+	}
+}
+
+func (k *Checker) checkControlPlane() {
+	controlPlane := &k.Cluster.ControlPlane
+	k.checkQuorum("controlPlane", &controlPlane.Size, controlPlane.Hosts)
+	k.Require(k.Root.Get("etcd"), !k.Root.Get("etcd").IsNull(), "etcd has no value; write {size: 3} for machines of its own, or leave it out")
+	if etcd := k.Cluster.Etcd; etcd != nil {
+		k.checkQuorum("etcd", &etcd.Size, etcd.Hosts)
+	}
+	if e := k.Root.Get("controlPlane"); k.Given(e) {
+		k.checkAPIServer(&controlPlane.APIServer, e.Get("apiServer"))
+		k.CheckForm(e.Get("etcdQuota"), func(string) bool { return controlPlane.EtcdQuotaBytes() > 0 }, "a size from 32Mi to 64Gi, such as 4Gi")
+	}
 }
 
 func (k *Checker) checkName(at yamlpos.Position, what, name string) {
@@ -78,8 +85,8 @@ func (k *Checker) checkName(at yamlpos.Position, what, name string) {
 }
 
 // checkQuorum checks the control plane or etcd, whose members vote.
-func (k *Checker) checkQuorum(root *yamlpos.Node, key string, size *int, hosts []string) {
-	group := root.Get(key)
+func (k *Checker) checkQuorum(key string, size *int, hosts []string) {
+	group := k.Root.Get(key)
 	if !k.Valid(group) {
 		return
 	}
@@ -87,7 +94,7 @@ func (k *Checker) checkQuorum(root *yamlpos.Node, key string, size *int, hosts [
 	if k.provider.Has(ListedHosts) {
 		*size = len(hosts)
 		if !group.Has("hosts") {
-			k.Report(root.Nearest(key), "on %s, %s needs hosts: a list of 1, 3 or 5 servers", k.provider.Name, key)
+			k.Report(k.Root.Nearest(key), "on %s, %s needs hosts: a list of 1, 3 or 5 servers", k.provider.Name, key)
 			return
 		}
 		count = group.Get("hosts")
@@ -104,16 +111,12 @@ func (k *Checker) checkQuorum(root *yamlpos.Node, key string, size *int, hosts [
 // checkTags checks the tags of the cluster or of a pool.
 func (k *Checker) checkTags(tags yamlpos.Entry) {
 	for _, e := range tags.Fields() {
-		if !k.Given(e) {
-			continue
-		}
-		if fault := tagFault(e.Key, e.Text); fault != "" {
-			k.RefuseKey(e, "invalid tag %s: %s", yamlpos.Quote(e.Key), fault)
-		}
+		problem := tagProblem(e.Key, e.Text)
+		k.RequireKey(e, problem == "", "invalid tag %s: %s", yamlpos.Quote(e.Key), problem)
 	}
 }
 
-func tagFault(key, value string) string {
+func tagProblem(key, value string) string {
 	const maxKey, maxValue = 128, 256
 	switch {
 	case key == "" || utf8.RuneCountInString(key) > maxKey:

@@ -6,9 +6,8 @@ import (
 	"strings"
 	"time"
 
-	"k8s.io/utils/ptr"
-
 	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/utils/ptr"
 
 	"github.com/drover-project/drover/internal/spec/yamlpos"
 )
@@ -25,7 +24,7 @@ var (
 )
 
 // checkKubeletFields checks each setting by itself.
-func (k *Checker) checkKubeletFields(n *yamlpos.Node) {
+func (k *Checker) checkKubeletFields(kubelet yamlpos.Entry) {
 	resources := []string{"cpu", "memory", "ephemeral-storage", "pid"}
 	signals := []string{
 		"memory.available", "nodefs.available", "nodefs.inodesFree", "imagefs.available", "imagefs.inodesFree",
@@ -33,25 +32,23 @@ func (k *Checker) checkKubeletFields(n *yamlpos.Node) {
 	}
 	const threshold = "a quantity above 0 such as 500Mi, or a percentage such as 10%"
 	for _, key := range []string{"kubeReserved", "systemReserved"} {
-		k.checkSettings(n.Get(key), resources, isQuantity, "a quantity such as 100m or 512Mi")
+		k.checkSettings(kubelet.Get(key), resources, isQuantity, "a quantity such as 100m or 512Mi")
 	}
 	for _, key := range []string{"evictionHard", "evictionSoft"} {
-		k.checkSettings(n.Get(key), signals, func(s string) bool { return isPercentage(s) || isPositiveQuantity(s) }, threshold)
+		k.checkSettings(kubelet.Get(key), signals, func(s string) bool { return isPercentage(s) || isPositiveQuantity(s) }, threshold)
 	}
-	k.checkSettings(n.Get("evictionMinimumReclaim"), signals, isReclaim, "a quantity such as 500Mi, or a percentage above 0%")
-	k.checkSettings(n.Get("evictionSoftGracePeriod"), signals, func(string) bool { return true }, "")
-	k.CheckForm(n.Get("containerLogMaxSize"), isPositiveQuantity, "a size such as 10Mi")
-	k.CheckForm(n.Get("reservedSystemCPUs"), isCPUSet, "a list of processors such as 0-1,4")
+	k.checkSettings(kubelet.Get("evictionMinimumReclaim"), signals, isReclaim, "a quantity such as 500Mi, or a percentage above 0%")
+	k.checkSettings(kubelet.Get("evictionSoftGracePeriod"), signals, yamlpos.AnyText, "")
+	k.CheckForm(kubelet.Get("containerLogMaxSize"), isPositiveQuantity, "a size such as 10Mi")
+	k.CheckForm(kubelet.Get("reservedSystemCPUs"), isCPUSet, "a list of processors such as 0-1,4")
 
-	if sysctls := n.Get("allowedUnsafeSysctls"); k.Given(sysctls) {
-		for i := range sysctls.Items {
-			k.CheckForm(sysctls.Item(i), isPodSysctl, "a sysctl that each pod has its own of, such as net.core.somaxconn or kernel.msg*")
+	if sysctls := kubelet.Get("allowedUnsafeSysctls"); k.Given(sysctls) {
+		for _, sysctl := range sysctls.ItemEntries() {
+			k.CheckForm(sysctl, isPodSysctl, "a sysctl that each pod has its own of, such as net.core.somaxconn or kernel.msg*")
 		}
 	}
-	for _, gate := range n.Get("featureGates").Fields() {
-		if k.Given(gate) && !isFeatureGate(gate.Key) {
-			k.RefuseKey(gate, "invalid feature gate %s: a name starts with a capital, and has only letters and digits", yamlpos.Quote(gate.Key))
-		}
+	for _, gate := range kubelet.Get("featureGates").Fields() {
+		k.RequireKey(gate, isFeatureGate(gate.Key), "invalid feature gate %s: a name starts with a capital, and has only letters and digits", yamlpos.Quote(gate.Key))
 	}
 }
 
@@ -59,21 +56,25 @@ func (k *Checker) checkKubeletFields(n *yamlpos.Node) {
 func (k *Checker) checkSettings(settings yamlpos.Entry, keys []string, valid func(string) bool, want string) {
 	for _, e := range settings.Fields() {
 		if k.Given(e) && !slices.Contains(keys, e.Key) {
-			advice := "expected " + yamlpos.OneOf(keys)
-			if meant := yamlpos.Closest(e.Key, keys); meant != "" {
-				advice = "did you mean " + yamlpos.Quote(meant) + "?"
-			}
-			k.RefuseKey(e, "unknown key %s; %s", yamlpos.Quote(e.Key), advice)
+			k.RefuseKey(e, "unknown key %s; %s", yamlpos.Quote(e.Key), suggest(e.Key, keys, "expected "))
 		}
 		k.CheckForm(e, valid, want)
 	}
 }
 
-// checkKubeletAgrees checks the settings that depend on each other, or on the kubelet's defaults.
-func (k *Checker) checkKubeletAgrees(c Kubelet, n *yamlpos.Node) {
-	// conflict reports at the first of two settings that the file gives, unless either is at fault already.
+// suggest names the choice that word is a typo of, or else lists the choices after intro.
+func suggest(word string, choices []string, intro string) string {
+	if meant := yamlpos.Closest(word, choices); meant != "" {
+		return "did you mean " + yamlpos.Quote(meant) + "?"
+	}
+	return intro + yamlpos.OneOf(choices)
+}
+
+// checkKubeletConflicts checks the settings that depend on each other, or on the kubelet's defaults.
+func (k *Checker) checkKubeletConflicts(c Kubelet, kubelet yamlpos.Entry) {
+	// conflict reports at the first of two settings that the file gives, unless either has been refused.
 	conflict := func(first, second, format string, args ...any) {
-		a, b := n.Get(first), n.Get(second)
+		a, b := kubelet.Get(first), kubelet.Get(second)
 		if a.Node == nil {
 			a, b = b, a
 		}
@@ -105,8 +106,8 @@ func (k *Checker) checkKubeletAgrees(c Kubelet, n *yamlpos.Node) {
 	if c.CPUManagerPolicy == "static" && !reservesCPU {
 		conflict("cpuManagerPolicy", "reservedSystemCPUs", "cpuManagerPolicy static needs some cpu in kubeReserved or systemReserved, or reservedSystemCPUs")
 	}
-	periods := n.Get("evictionSoftGracePeriod")
-	for _, signal := range n.Get("evictionSoft").Fields() {
+	periods := kubelet.Get("evictionSoftGracePeriod")
+	for _, signal := range kubelet.Get("evictionSoft").Fields() {
 		if k.Given(signal) && k.Valid(periods) && !periods.Has(signal.Key) {
 			k.Report(signal.At, "evictionSoft's %s needs a period in evictionSoftGracePeriod", signal.Key)
 		}

@@ -26,8 +26,9 @@ func (r addressRange) String() string {
 	return fmt.Sprintf("network.%s (%s)", r.Key, r.prefix)
 }
 
-func (k *Checker) checkNetwork(c *Cluster, root *yamlpos.Node) {
-	network := root.Get("network").Node
+func (k *Checker) checkNetwork() {
+	c := k.Cluster
+	network := k.Root.Get("network")
 	// Kubernetes cuts the pod range into at most 2^16 parts, and kubeadm wants a service range of
 	// 10 to 2^20 addresses.
 	pods := addressRange{network.Get("pods"), c.Network.Pods, nodeRangeBits - 16, 32}
@@ -40,37 +41,41 @@ func (k *Checker) checkNetwork(c *Cluster, root *yamlpos.Node) {
 			continue
 		}
 		for _, earlier := range usable {
-			if r.prefix.Overlaps(earlier.prefix) {
-				blamed, other := r, earlier
-				if blamed.Node == nil {
-					blamed, other = other, blamed
-				}
-				k.Report(blamed.ValueAt(), "%s overlaps %s", blamed, other)
+			switch {
+			case !r.prefix.Overlaps(earlier.prefix):
+			case r.Node == nil: // a default has no position
+				k.Report(earlier.ValueAt(), "%s overlaps %s", earlier, r)
+			default:
+				k.Report(r.ValueAt(), "%s overlaps %s", r, earlier)
 			}
 		}
 		usable = append(usable, r)
 		k.checkRange(r)
 	}
+	k.checkNetworkCapacity(pods, nodes)
+}
 
+// checkNetworkCapacity checks that the ranges hold the cluster at its largest.
+func (k *Checker) checkNetworkCapacity(pods, nodes addressRange) {
+	c := k.Cluster
 	workers := 0
 	for _, pool := range c.Pools {
 		_, most := pool.Bounds()
 		workers += most + pool.Roll.Surge.Up(most)
 	}
-	controlPlane, etcd := quorumSize(c.ControlPlane.Size), 0
-	if c.Etcd != nil {
-		etcd = quorumSize(c.Etcd.Size)
-	}
+	controlPlane := quorumSize(c.ControlPlane.Size)
 	needed := max(controlPlane+workers, 1)
 	if room := capacity(pods.prefix, nodeRangeBits); pods.prefix.IsValid() && k.Valid(pods.Entry) && room < needed {
-		at := root.Nearest("pools")
+		at := k.Root.Nearest("pools")
 		if pods.Node != nil {
 			at = pods.ValueAt()
 		}
 		k.Report(at, "%s is too small: each node takes a /24, so it holds %d, and the cluster can reach %d nodes (%d control plane, and %d in pools at their largest, with surge); use a /%d",
 			pods, room, needed, controlPlane, workers, nodeRangeBits-bits.Len(uint(needed-1)))
 	}
-	needed += etcd
+	if c.Etcd != nil {
+		needed += quorumSize(c.Etcd.Size)
+	}
 	reserved := k.provider.ReservedAddresses
 	if room := capacity(nodes.prefix, 32) - reserved; reserved > 0 && k.Given(nodes.Entry) && room < needed {
 		k.Refuse(nodes.Entry, "%s is too small: it holds %d machines, and the cluster can reach %d, with surge; use a /%d",
@@ -78,16 +83,13 @@ func (k *Checker) checkNetwork(c *Cluster, root *yamlpos.Node) {
 	}
 }
 
-// quorumSize keeps a size that has been refused from being blamed on the network too.
+// quorumSize limits a refused size, so that it does not also cause an error about the network.
 func quorumSize(size int) int { return min(max(size, 0), 5) }
 
 func (k *Checker) checkRange(r addressRange) {
-	switch length := r.prefix.Bits(); {
-	case length < r.widest:
-		k.Refuse(r.Entry, "%s is too large: the largest is a /%d", r, r.widest)
-		return
-	case length > r.narrowest:
-		k.Refuse(r.Entry, "%s is too small: the smallest is a /%d", r, r.narrowest)
+	k.Require(r.Entry, r.prefix.Bits() >= r.widest, "%s is too large: the largest is a /%d", r, r.widest)
+	k.Require(r.Entry, r.prefix.Bits() <= r.narrowest, "%s is too small: the smallest is a /%d", r, r.narrowest)
+	if !k.Valid(r.Entry) {
 		return
 	}
 	for _, special := range []struct{ prefix, use string }{

@@ -1,14 +1,28 @@
 package spec
 
 import (
+	"cmp"
 	"slices"
 	"strings"
-	"time"
 
 	"k8s.io/apimachinery/pkg/api/validate/content"
 
 	"github.com/drover-project/drover/internal/spec/yamlpos"
 )
+
+func (k *Checker) checkPools() {
+	if defaults := k.Root.Get("poolDefaults"); k.Given(defaults) {
+		k.Forbid(defaults.Get("hosts"), "hosts cannot be in poolDefaults: a host belongs to one pool")
+		k.checkPoolFields(&k.Cluster.PoolDefaults, defaults)
+	}
+	if pools := k.Root.Get("pools"); k.Given(pools) {
+		for _, e := range pools.Entries {
+			pool := k.Cluster.Pools[e.Key]
+			k.checkPool(&pool, e)
+			k.Cluster.Pools[e.Key] = pool
+		}
+	}
+}
 
 // checkPool checks a pool that has inherited from poolDefaults.
 func (k *Checker) checkPool(p *Pool, e yamlpos.Entry) {
@@ -19,47 +33,40 @@ func (k *Checker) checkPool(p *Pool, e yamlpos.Entry) {
 	if !k.Given(e) {
 		return
 	}
-	n := e.Node
-	k.checkPoolFields(*p, n)
+	k.checkPoolFields(p, e)
 	if k.provider.Has(ListedHosts) {
 		p.Size = len(p.Hosts)
-		if !n.Has("hosts") {
+		if !e.Has("hosts") {
 			k.Report(e.At, "on %s, the pool %s needs hosts: a list of its servers", k.provider.Name, yamlpos.Label(e.Key))
 		}
 	}
-	if autoscale := n.Get("autoscale"); k.Given(autoscale) && k.Valid(autoscale.Fields()...) {
+	if autoscale := e.Get("autoscale"); k.Given(autoscale) && k.FullyValid(autoscale) {
 		if !autoscale.Has("max") {
 			k.Report(autoscale.At, "autoscale needs max, as in {min: 0, max: 10}")
 		} else if p.Autoscale.Min > p.Autoscale.Max {
 			k.Report(autoscale.Get("min").ValueAt(), "autoscale min (%d) is above max (%d)", p.Autoscale.Min, p.Autoscale.Max)
 		}
 	}
-	k.checkRollProgress(*p, n.Get("roll"))
-	k.checkKubeletAgrees(p.Kubelet, n.Get("kubelet").Node)
+	k.checkRollProgress(*p, e.Get("roll"))
+	k.checkKubeletConflicts(p.Kubelet, e.Get("kubelet"))
 }
 
-// checkPoolFields checks what is wrong whatever else a pool may add, so it suits poolDefaults too.
-func (k *Checker) checkPoolFields(p Pool, n *yamlpos.Node) {
-	if size, autoscale := n.Get("size"), n.Get("autoscale"); k.Given(size) && k.Given(autoscale) {
+// checkPoolFields has the checks that need no other field of the pool, so they apply to poolDefaults too.
+func (k *Checker) checkPoolFields(p *Pool, e yamlpos.Entry) {
+	if size, autoscale := e.Get("size"), e.Get("autoscale"); k.Given(size) && k.Given(autoscale) {
 		k.Report(autoscale.At, "size (line %d) and autoscale cannot both be set: either drover owns the size or an autoscaler does", size.At.Line)
 	}
-	for _, e := range n.Get("labels").Fields() {
-		k.checkLabel(e)
+	for _, label := range k.GivenFields(e.Get("labels")) {
+		k.checkLabel(label)
 	}
-	k.checkTaints(p.Taints, n.Get("taints"))
-	k.checkTags(n.Get("tags"))
-	k.checkKubeletFields(n.Get("kubelet").Node)
-	k.CheckCloudInit(n.Get("cloudInit"))
-	if after := n.Get("repairAfter"); k.Given(after) && p.RepairAfter < minInterval {
-		k.Refuse(after, "repairAfter must be at least %s; repair: false turns repair off", minInterval)
-	}
-
-	roll := n.Get("roll").Node
-	for key, timeout := range map[string]time.Duration{"joinTimeout": p.Roll.JoinTimeout, "drainTimeout": p.Roll.DrainTimeout} {
-		if e := roll.Get(key); k.Given(e) && timeout == 0 {
-			k.Refuse(e, "%s must be more than 0: every wait has a deadline", key)
-		}
-	}
+	k.checkTaints(p.Taints, e.Get("taints"))
+	k.checkTags(e.Get("tags"))
+	k.checkKubeletFields(e.Get("kubelet"))
+	k.CheckCloudInit(e.Get("cloudInit"))
+	k.checkPoolVersion(p, e.Get("kubernetes"))
+	k.Require(e.Get("repairAfter"), p.RepairAfter >= minInterval, "repairAfter must be at least %s; repair: false turns repair off", minInterval)
+	k.Require(e.Get("roll").Get("joinTimeout"), p.Roll.JoinTimeout > 0, "joinTimeout must be more than 0: every wait has a deadline")
+	k.Require(e.Get("roll").Get("drainTimeout"), p.Roll.DrainTimeout > 0, "drainTimeout must be more than 0: every wait has a deadline")
 }
 
 func (k *Checker) checkRollProgress(p Pool, roll yamlpos.Entry) {
@@ -67,10 +74,7 @@ func (k *Checker) checkRollProgress(p Pool, roll yamlpos.Entry) {
 	if !k.Given(roll) || !k.Valid(surge, unavailable) || p.Roll.Surge.Up(1) > 0 {
 		return
 	}
-	at := surge.At
-	if unavailable.Node != nil {
-		at = unavailable.At
-	}
+	at := cmp.Or(unavailable.At, surge.At)
 	if _, most := p.Bounds(); p.Roll.Unavailable.Up(1) == 0 {
 		k.Report(at, "surge and unavailable are both 0, so a roll could replace no machine")
 	} else if most > 0 && p.Roll.Unavailable.Down(most) == 0 {
@@ -85,7 +89,6 @@ const (
 
 func (k *Checker) checkLabel(e yamlpos.Entry) {
 	switch {
-	case !k.Given(e):
 	case len(content.IsLabelKey(e.Key)) > 0:
 		k.RefuseKey(e, "invalid label %s: %s", yamlpos.Quote(e.Key), keyForm)
 	case strings.HasPrefix(e.Key, reservedPrefix):
@@ -102,7 +105,8 @@ func (k *Checker) checkLabel(e yamlpos.Entry) {
 func (k *Checker) checkTaints(taints []Taint, list yamlpos.Entry) {
 	seen := map[Taint]bool{}
 	for i, taint := range taints {
-		e, identity := list.Item(i), Taint{Key: taint.Key, Effect: taint.Effect}
+		e := list.Item(i)
+		identity := Taint{Key: taint.Key, Effect: taint.Effect}
 		switch written := yamlpos.Quote(e.Text); {
 		case !k.Given(e):
 		case len(content.IsLabelKey(taint.Key)) > 0:

@@ -18,11 +18,12 @@ var (
 	isFullVersion       = yamlpos.Pattern(`v?(0|[1-9]\d{0,3})(\.(0|[1-9]\d{0,3})){2}`)
 )
 
-func (k *Checker) checkVersions(c *Cluster, root *yamlpos.Node) {
-	k.checkKubernetes(&c.Kubernetes, root.Get("kubernetes"))
-	for _, e := range root.Get("versions").Fields() {
-		if k.Given(root.Get("versions")) && k.Given(e) && !isFullVersion(e.Text) {
-			k.Refuse(e, "the version of %s cannot be %s: write all three numbers, as x.y.z", e.Key, yamlpos.Quote(e.Text))
+func (k *Checker) checkVersions() {
+	c := k.Cluster
+	k.checkKubernetes(&c.Kubernetes, k.Root.Get("kubernetes"))
+	if versions := k.Root.Get("versions"); k.Given(versions) {
+		for _, e := range versions.Entries {
+			k.Require(e, isFullVersion(e.Text), "the version of %s cannot be %s: write all three numbers, as x.y.z", e.Key, yamlpos.Quote(e.Text))
 		}
 	}
 	v := &c.Versions
@@ -31,30 +32,32 @@ func (k *Checker) checkVersions(c *Cluster, root *yamlpos.Node) {
 	}
 }
 
-// checkKubernetes checks the version of the cluster or of a pool, and takes off its "v".
+// checkKubernetes checks the version of the cluster or of a pool, and removes its "v".
 func (k *Checker) checkKubernetes(version *string, e yamlpos.Entry) {
 	if !k.Given(e) {
 		return
 	}
 	*version = strings.TrimPrefix(*version, "v")
-	if !isKubernetesVersion(e.Text) {
-		k.Refuse(e, "kubernetes cannot be %s: write a version such as 1.34 or 1.34.3", yamlpos.Quote(e.Text))
-	} else if k.provider.Has(ManagedControlPlane) && strings.HasPrefix(*version, "1.") {
-		return // the cloud says which it offers
-	} else if minor := minorOf(*version); !strings.HasPrefix(*version, "1.") || minor < component.OldestMinor || minor > component.NewestMinor {
-		k.Refuse(e, "kubernetes %s is an unsupported version: drover supports 1.%d to 1.%d", *version, component.OldestMinor, component.NewestMinor)
+	k.CheckForm(e, isKubernetesVersion, "a version such as 1.34 or 1.34.3")
+	if !k.Given(e) {
+		return
 	}
+	// A cloud that runs the control plane says which versions it offers.
+	minor := minorOf(*version)
+	supported := k.provider.Has(ManagedControlPlane) || minor >= component.OldestMinor && minor <= component.NewestMinor
+	k.Require(e, supported && strings.HasPrefix(*version, "1."),
+		"kubernetes %s is an unsupported version: drover supports 1.%d to 1.%d", *version, component.OldestMinor, component.NewestMinor)
 }
 
 // checkPoolVersion checks a pool's version against the cluster's, as far as the file shows it: a
 // patch that is left out is only known once it is pinned.
-func (k *Checker) checkPoolVersion(p *Pool, pool yamlpos.Entry, c *Cluster, root *yamlpos.Node) {
-	e := pool.Get("kubernetes")
+func (k *Checker) checkPoolVersion(p *Pool, e yamlpos.Entry) {
+	c := k.Cluster
 	if p.Kubernetes == "" {
 		return
 	}
 	k.checkKubernetes(&p.Kubernetes, e)
-	if !k.Given(e) || !k.Given(root.Get("kubernetes")) {
+	if !k.Given(e) || !k.Given(k.Root.Get("kubernetes")) {
 		return
 	}
 	switch behind := minorOf(c.Kubernetes) - minorOf(p.Kubernetes); {

@@ -1,6 +1,6 @@
 // Package spec parses, defaults and validates the cluster file.
 //
-// The types are the one description of the file. Read, Schema and Reference follow their struct tags:
+// The types are the one description of the file. Read, Schema and the manual follow their struct tags:
 //
 //	json                    the key
 //	jsonschema              required, enum, minimum and maximum
@@ -17,6 +17,8 @@ import (
 	"net/netip"
 	"path/filepath"
 	"time"
+
+	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/drover-project/drover/internal/spec/yamlpos"
 )
@@ -65,7 +67,7 @@ func (c *Cluster) Problem(path, format string, args ...any) yamlpos.Problem {
 	return yamlpos.Problem{File: c.file, Line: at.Line, Column: at.Column, Message: fmt.Sprintf(format, args...)}
 }
 
-// Beside resolves a path of the file, which is relative to the file's folder.
+// Beside resolves a path of the file, which is relative to the file's directory.
 func (c *Cluster) Beside(path string) string {
 	if path == "" || filepath.IsAbs(path) {
 		return path
@@ -76,7 +78,7 @@ func (c *Cluster) Beside(path string) string {
 // Infrastructure says who owns a cloud's resources. It is empty if drover does.
 type Infrastructure string
 
-// External reports whether the cloud's resources are Terraform's.
+// External reports whether Terraform manages the cloud's resources.
 func (c *Cluster) External() bool { return c.Infrastructure == "external" }
 
 // Versions overrides pinned components. Each is "" or x.y.z, without a leading "v".
@@ -102,7 +104,7 @@ type Network struct {
 	Plugin   NetworkPlugin `json:"plugin,omitempty" jsonschema:"enum=cilium,enum=calico" needs:"own-control-plane" instead:"the cloud supplies the pod network" jsonschema_description:"A pod network in place of drover's own flannel. It cannot change later."`
 }
 
-// ControlPlane describes the machines that run the API. Size is len(Hosts) on metal, and 0 where
+// ControlPlane describes the machines that run the API. Size is len(Hosts) where hosts are listed, and 0 where
 // the cloud runs the control plane.
 type ControlPlane struct {
 	Size  int      `json:"size,omitempty" needs:"machine-groups" instead:"list hosts instead" jsonschema_description:"The number of machines: 1, 3 or 5. The default is 3 on aws and 1 on local."`
@@ -113,13 +115,26 @@ type ControlPlane struct {
 	EtcdQuota string    `json:"etcdQuota,omitempty" jsonschema_description:"The most that etcd's database may grow to, stacked or dedicated: from 32Mi to 64Gi. The default is 2Gi, and etcd advises at most 8Gi. A change restarts each member in turn, and replaces no machine."`
 }
 
+// EtcdQuotaBytes is 0 unless the file sets a valid quota. Kubernetes itself needs a few mebibytes.
+func (c ControlPlane) EtcdQuotaBytes() int64 {
+	const minQuota, maxQuota = 32 << 20, 64 << 30
+	if !isPositiveQuantity(c.EtcdQuota) {
+		return 0
+	}
+	quantity := resource.MustParse(c.EtcdQuota)
+	if quantity.CmpInt64(minQuota) < 0 || quantity.CmpInt64(maxQuota) > 0 {
+		return 0
+	}
+	return quantity.Value()
+}
+
 // Backup schedules snapshots of etcd. It is zero where the cloud runs etcd.
 type Backup struct {
 	Every time.Duration `json:"every" jsonschema_description:"The time between snapshots, at least 10s. The default is 1h, and 0s turns scheduled snapshots off."`
 	Keep  int           `json:"keep" jsonschema:"minimum=1" jsonschema_description:"How many snapshots are kept. The default is 24."`
 }
 
-// Etcd describes machines that run only etcd. Size is len(Hosts) on metal.
+// Etcd describes machines that run only etcd. Size is len(Hosts) where hosts are listed.
 type Etcd struct {
 	Size  int      `json:"size,omitempty" needs:"machine-groups" instead:"list hosts instead" jsonschema_description:"The number of machines: 1, 3 or 5. The default is 3."`
 	Hosts []string `json:"hosts,omitempty" needs:"listed-hosts" instead:"give a size instead" jsonschema_description:"The 1, 3 or 5 servers, each as [user@]host[:port]."`

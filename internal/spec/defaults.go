@@ -11,12 +11,6 @@ import (
 // DefaultRoll is how a pool rolls, unless its provider or the file says otherwise.
 var DefaultRoll = Roll{Surge: nodegroup.Percent(25), Soak: 2 * time.Minute, JoinTimeout: 10 * time.Minute, DrainTimeout: 15 * time.Minute}
 
-// SetDefaults implements yamlpos.Defaulter.
-func (o *OIDC) SetDefaults() { o.GroupsPrefix = "oidc:" }
-
-// SetDefaults implements yamlpos.Defaulter.
-func (a *Audit) SetDefaults() { a.KeepDays = 30 }
-
 // defaultCluster returns a cluster that has only the defaults.
 func (p *Provider) defaultCluster() *Cluster {
 	c := &Cluster{provider: p, Protect: true}
@@ -26,8 +20,8 @@ func (p *Provider) defaultCluster() *Cluster {
 	}
 	if p.allows(OwnControlPlane) {
 		c.Backup = Backup{Every: time.Hour, Keep: 24}
-		c.ControlPlane.Instance = p.ControlInstance.defaultInstance(p.DefaultMachine)
 	}
+	c.ControlPlane.Instance = p.ControlInstance.defaultInstance(p.DefaultMachine)
 	c.PoolDefaults = Pool{
 		Size: 1, Enabled: true, Repair: true, RepairAfter: 5 * time.Minute, Roll: DefaultRoll,
 		Instance: p.PoolInstance.defaultInstance(p.DefaultMachine), GroupExtra: p.PoolGroup.defaultExtension(),

@@ -82,6 +82,14 @@ func (p *Provider) declarations(parent reflect.Type, point yamlpos.Field) (all d
 	return all
 }
 
+// FieldsOf lists the keys of a struct of the file, with those that any of the providers adds.
+func (ps Providers) FieldsOf(t reflect.Type) []yamlpos.Field { return ps.declarations(t).fields() }
+
+// Accepts reports whether a key of a struct of the file may be set on this provider.
+func (p *Provider) Accepts(t reflect.Type, key string) bool {
+	return Providers{p}.declarations(t).find(key, p) != nil
+}
+
 // fields returns the first declaration of each key.
 func (ds declarations) fields() (fields []yamlpos.Field) {
 	for _, d := range ds {

@@ -9,7 +9,7 @@ import (
 
 const placeholderStart = "FILL_IN("
 
-// Placeholder returns the text that stands for a value which is still to be written. Read refuses it.
+// Placeholder returns the text that marks a value which the user must still write. Read refuses it.
 func Placeholder(name string) string {
 	plain := func(char rune) rune {
 		if char < ' ' || char > '~' || strings.ContainsRune(`()#"'\`, char) {

@@ -2,7 +2,6 @@ package spec
 
 import (
 	"reflect"
-	"slices"
 	"strings"
 	"time"
 
@@ -10,8 +9,8 @@ import (
 	"github.com/drover-project/drover/internal/spec/yamlpos"
 )
 
-// Pool is a group of like worker machines. Size is len(Hosts) on metal, and means nothing if
-// Autoscale is set. Tags holds the pool's own tags, without the cluster's.
+// Pool is a group of identical worker machines. Size is len(Hosts) where hosts are listed, and is
+// ignored if Autoscale is set. Tags holds the pool's own tags, without the cluster's.
 type Pool struct {
 	Size      int               `json:"size" jsonschema:"minimum=0,maximum=5000" needs:"machine-groups" instead:"list hosts instead" jsonschema_description:"The number of machines, which drover keeps. The default is 1. Not with autoscale."`
 	Autoscale *Autoscale        `json:"autoscale,omitempty" needs:"machine-groups" instead:"list hosts instead" jsonschema_description:"Leaves the size to an autoscaler; drover only keeps it within these bounds. Not with size."`
@@ -41,8 +40,8 @@ type Pool struct {
 // DrainTaint is on the nodes of a pool that has Drain.
 var DrainTaint = Taint{Key: nodegroup.DrainTaint, Effect: "NoSchedule"}
 
-// applySwitches comes after the checks, so that a pool which is switched off stays valid.
-func (c *Cluster) applySwitches() {
+// applyEnabledAndDrain runs after the checks, so that a disabled pool is checked too.
+func (c *Cluster) applyEnabledAndDrain() {
 	for name, pool := range c.Pools {
 		if !pool.Enabled {
 			delete(c.Pools, name)
@@ -81,6 +80,17 @@ type Roll struct {
 	HealthGate   Command       `json:"healthGate,omitempty" jsonschema_description:"A command that must succeed on the operator's machine after each replacement: a list of arguments, or one string for sh -c."`
 }
 
+// Amount is a number of machines: a count, or a percentage of a pool.
+type Amount = nodegroup.Amount
+
+// Settings converts the file's settings for the roll engine.
+func (r Roll) Settings() nodegroup.RollSettings {
+	return nodegroup.RollSettings{
+		Surge: r.Surge, Unavailable: r.Unavailable, Soak: r.Soak, Pause: r.Pause,
+		JoinTimeout: r.JoinTimeout, DrainTimeout: r.DrainTimeout, BeforeDrain: r.BeforeDrain, HealthGate: r.HealthGate,
+	}
+}
+
 // Command is the argument list of a hook. A single string in the file reads as sh -c STRING.
 type Command []string
 
@@ -98,7 +108,5 @@ func (c *Command) DecodeYAML(k *yamlpos.Checker, e yamlpos.Entry) {
 	default:
 		k.Decode(e, reflect.ValueOf((*[]string)(c)).Elem(), yamlpos.Field{})
 	}
-	if slices.ContainsFunc(*c, func(arg string) bool { return strings.ContainsRune(arg, 0) }) {
-		k.Refuse(e, "%s cannot hold a NUL character", e.Key)
-	}
+	k.Require(e, !strings.ContainsRune(strings.Join(*c, ""), 0), "%s cannot hold a NUL character", e.Key)
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"reflect"
+	"slices"
 
 	"github.com/drover-project/drover/internal/spec/yamlpos"
 )
@@ -41,7 +42,7 @@ func (ps Providers) Read(name string, r io.Reader) (*Cluster, error) {
 	if k.Root == nil {
 		return nil, k.Err()
 	}
-	k.provider = k.findProvider(k.Root)
+	k.provider = k.findProvider()
 	k.defaults = k.provider.defaultCluster()
 
 	k.Cluster = new(*k.defaults)
@@ -52,12 +53,28 @@ func (ps Providers) Read(name string, r io.Reader) (*Cluster, error) {
 	k.DecodeStruct = k.decodeStruct
 	k.Decode(yamlpos.Entry{Key: "the file", At: k.Root.At, Node: k.Root}, reflect.ValueOf(k.Cluster).Elem(), yamlpos.Field{})
 
-	k.checkCluster(k.Cluster, k.Root)
+	k.checkCluster()
 	if err := k.Err(); err != nil {
 		return nil, err
 	}
-	k.Cluster.applySwitches()
+	k.Cluster.applyEnabledAndDrain()
 	return k.Cluster, nil
+}
+
+// findProvider returns the one provider that the file selects, or noProvider.
+func (k *Checker) findProvider() *Provider {
+	found := slices.DeleteFunc(slices.Clone(k.Root.Entries), func(e yamlpos.Entry) bool { return k.providers.Find(TargetName(e.Key)) == nil })
+	if len(found) == 0 {
+		k.Report(k.Root.At, "the file has no target: add one of %s, such as \"%s: {}\"", yamlpos.OneOf(k.providers.Names()), k.providers[0].Name)
+		return noProvider
+	}
+	for _, e := range found[1:] {
+		k.Report(e.At, "%s is a second target, after %s on line %d; keep exactly one", e.Key, found[0].Key, found[0].At.Line)
+	}
+	if len(found) > 1 {
+		return noProvider
+	}
+	return k.providers.Find(TargetName(found[0].Key))
 }
 
 // parseWithInheritance returns the file with poolDefaults merged into each pool, or nil after a problem.

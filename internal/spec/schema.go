@@ -24,7 +24,7 @@ func (ps Providers) Schema() ([]byte, error) {
 		}
 		// The library reads struct tags, so it is given a struct with every provider's fields.
 		var fields []reflect.StructField
-		for i, f := range ps.declarations(t).fields() {
+		for i, f := range ps.FieldsOf(t) {
 			fields = append(fields, reflect.StructField{Name: "F" + strconv.Itoa(i), Type: f.Type, Tag: f.Tag})
 		}
 		flat := reflector.ReflectFromType(reflect.StructOf(fields))
@@ -74,7 +74,7 @@ func textSchema(t reflect.Type) *jsonschema.Schema {
 	return nil
 }
 
-// widen lets a schema take what an editor's YAML reader makes of a good file: a number or a boolean
+// widen lets a schema accept a valid file as an editor's YAML parser reads it: a number or a boolean
 // where Read keeps the text (1.30, true), and null for a key with nothing under it.
 func widen(s *jsonschema.Schema) {
 	if s == nil {

@@ -9,7 +9,6 @@ import (
 	"github.com/santhosh-tekuri/jsonschema/v6"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/drover-project/drover/internal/spec"
 	"github.com/drover-project/drover/internal/spec/spectest"
 )
 
@@ -78,21 +77,4 @@ func TestTheSchemaCatchesMistakes(t *testing.T) {
 			t.Errorf("accepted:\n%s", file)
 		}
 	}
-}
-
-func TestEveryFieldIsDescribed(t *testing.T) {
-	var check func(parent spec.Key)
-	check = func(parent spec.Key) {
-		for _, key := range parent.Keys {
-			if key.Description == "" {
-				t.Errorf("%s.%s has no description", parent.Name, key.Name)
-			}
-			isSection := spectest.Providers.Find(spec.TargetName(key.Name)) != nil
-			if len(key.Targets) < len(parent.Targets) && key.Instead == "" && !isSection {
-				t.Errorf("%s.%s has no advice for other targets", parent.Name, key.Name)
-			}
-			check(key)
-		}
-	}
-	check(spectest.Providers.Reference())
 }

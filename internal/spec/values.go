@@ -1,6 +1,7 @@
 package spec
 
 import (
+	"cmp"
 	"encoding/json"
 
 	"github.com/drover-project/drover/internal/spec/yamlpos"
@@ -20,7 +21,8 @@ func (v Values) MarshalJSON() ([]byte, error) {
 
 // UnmarshalJSON implements json.Unmarshaler.
 func (v *Values) UnmarshalJSON(data []byte) error {
-	if *v = Values(data); *v == "{}" || *v == "null" {
+	*v = Values(data)
+	if *v == "{}" || *v == "null" {
 		*v = ""
 	}
 	return nil
@@ -28,18 +30,21 @@ func (v *Values) UnmarshalJSON(data []byte) error {
 
 // Over returns base with v merged into it, map by map.
 func (v Values) Over(base Values) Values {
-	var top, merged map[string]json.RawMessage
-	if json.Unmarshal([]byte(v), &top) != nil || json.Unmarshal([]byte(base), &merged) != nil || top == nil || merged == nil {
-		if v == "" {
-			return base
-		}
-		return v
+	top, merged := v.asMap(), base.asMap()
+	if top == nil || merged == nil {
+		return cmp.Or(v, base)
 	}
 	for key, inner := range top {
 		merged[key] = json.RawMessage(Values(inner).Over(Values(merged[key])))
 	}
-	text, _ := json.Marshal(merged) // it was JSON a moment ago
+	text, _ := json.Marshal(merged) // every part is valid JSON
 	return Values(text)
+}
+
+// asMap returns nil for anything but an object.
+func (v Values) asMap() (object map[string]json.RawMessage) {
+	_ = json.Unmarshal([]byte(v), &object) // a failure leaves it nil
+	return object
 }
 
 // DecodeYAML implements yamlpos.Unmarshaler.

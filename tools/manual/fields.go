@@ -5,9 +5,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-
-	"github.com/drover-project/drover/internal/cli"
-	"github.com/drover-project/drover/internal/spec"
 )
 
 // inlineKeys is the most keys that are listed under their parent. More get a section of their own.
@@ -16,14 +13,14 @@ const inlineKeys = 5
 // section is a key with a table of its own.
 type section struct {
 	path string
-	spec.Key
+	fileKey
 }
 
 type row struct{ field, takes, targets, meaning string }
 
 func fileReference() string {
 	var page strings.Builder
-	writeSection(&page, section{Key: cli.Providers().Reference()})
+	writeSection(&page, section{fileKey: wholeFile()})
 	return page.String()
 }
 
@@ -31,7 +28,7 @@ func writeSection(page *strings.Builder, s section) {
 	if s.path != "" {
 		fmt.Fprintf(page, "\n### `%s`\n", s.path)
 	}
-	rows, below := s.rows("", s.Key)
+	rows, below := s.rows("", s.fileKey)
 	narrowed := slices.ContainsFunc(rows, func(r row) bool { return r.targets != "" })
 	page.WriteString("\n")
 	for _, r := range append([]row{{"Field", "Takes", "Targets", "Meaning"}, {"---", "---", "---", "---"}}, rows...) {
@@ -47,10 +44,10 @@ func writeSection(page *strings.Builder, s section) {
 }
 
 // rows lists the keys under parent, and the sections that they lead to.
-func (s section) rows(prefix string, parent spec.Key) (rows []row, below []section) {
+func (s section) rows(prefix string, parent fileKey) (rows []row, below []section) {
 	for _, key := range parent.Keys {
-		name := prefix + key.Name
-		r := row{field: "`" + name + "`", takes: key.Takes, meaning: escape(key.Description)}
+		name := prefix + key.Key
+		r := row{field: "`" + name + "`", takes: takes(key.Type, key.Field), meaning: escape(key.Description)}
 		if key.Required {
 			r.meaning = "Required. " + r.meaning
 		}

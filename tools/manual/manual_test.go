@@ -7,6 +7,9 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/drover-project/drover/internal/cli"
+	"github.com/drover-project/drover/internal/spec"
 )
 
 const repository = "../.."
@@ -46,4 +49,21 @@ func TestPackagesGetAManPageForEachPublicCommand(t *testing.T) {
 	if _, err := os.Stat(filepath.Join(dir, "man", "drover-agent.1.gz")); err == nil {
 		t.Error("a hidden command has a page")
 	}
+}
+
+func TestEveryFieldIsDescribed(t *testing.T) {
+	var check func(parent fileKey)
+	check = func(parent fileKey) {
+		for _, key := range parent.Keys {
+			if key.Description == "" {
+				t.Errorf("%s.%s has no description", parent.Key, key.Key)
+			}
+			isSection := cli.Providers().Find(spec.TargetName(key.Key)) != nil
+			if len(key.Targets) < len(parent.Targets) && key.Tag.Get("instead") == "" && !isSection {
+				t.Errorf("%s.%s has no advice for other targets", parent.Key, key.Key)
+			}
+			check(key)
+		}
+	}
+	check(wholeFile())
 }

@@ -3,15 +3,16 @@ package aws
 import (
 	"slices"
 
+	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
 	"github.com/drover-project/drover/internal/spec"
 )
 
 // presetPolicy is what a service account may do because a preset runs as it, or nil.
 func (l *layout) presetPolicy(account string) *policy {
 	switch accounts := l.file.PresetAccounts(); account {
-	case accounts[spec.Autoscaler]:
+	case accounts[awsconfig.Autoscaler]:
 		return new(l.autoscalerPolicy())
-	case accounts[spec.EBS]:
+	case accounts[awsconfig.EBS]:
 		return new(l.volumesPolicy())
 	}
 	return nil

@@ -73,10 +73,33 @@ func (k *Checker) GivenFields(e Entry) []Entry {
 	return slices.DeleteFunc(slices.Clone(e.Fields()), func(field Entry) bool { return !k.Given(field) })
 }
 
-// Valid reports whether none of the entries has been refused. An absent entry is valid.
+// Valid reports whether none of the entries has been refused. An absent entry is valid, and so its
+// decoded value is a default that can be relied on.
 func (k *Checker) Valid(entries ...Entry) bool {
 	return !slices.ContainsFunc(entries, func(e Entry) bool { return k.refused[e.Node] })
 }
+
+// Require refuses an entry that is given, unless ok.
+func (k *Checker) Require(e Entry, ok bool, format string, args ...any) {
+	if k.Given(e) && !ok {
+		k.Refuse(e, format, args...)
+	}
+}
+
+// RequireKey is like Require, and reports the problem at the key.
+func (k *Checker) RequireKey(e Entry, ok bool, format string, args ...any) {
+	if k.Given(e) && !ok {
+		k.RefuseKey(e, format, args...)
+	}
+}
+
+// Forbid refuses an entry's key if the entry is given.
+func (k *Checker) Forbid(e Entry, format string, args ...any) {
+	k.RequireKey(e, false, format, args...)
+}
+
+// FullyValid reports whether a map and all of its entries are valid.
+func (k *Checker) FullyValid(e Entry) bool { return k.Valid(e) && k.Valid(e.Fields()...) }
 
 // CheckForm refuses a value that is not valid, and tells the user to write want.
 func (k *Checker) CheckForm(e Entry, valid func(string) bool, want string) {
@@ -95,14 +118,16 @@ func (k *Checker) CheckList(list Entry, maxItems int, valid func(string) bool, w
 		return
 	}
 	seen := map[string]bool{}
-	for i := range list.Items {
-		item := list.Item(i)
+	for _, item := range list.ItemEntries() {
 		k.CheckForm(item, valid, want)
-		if k.Given(item) && seen[item.Text] {
-			k.Refuse(item, "%s lists %s twice", list.Key, Quote(item.Text))
-		}
+		k.Require(item, !seen[item.Text], "%s lists %s twice", list.Key, Quote(item.Text))
 		seen[item.Text] = true
 	}
+}
+
+// CheckChoices checks that a list has only these choices, each at most once.
+func (k *Checker) CheckChoices(list Entry, choices []string) {
+	k.CheckList(list, len(choices), func(item string) bool { return slices.Contains(choices, item) }, OneOf(choices))
 }
 
 // Problems returns the problems so far, in the order in which they were reported.

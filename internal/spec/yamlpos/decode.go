@@ -95,7 +95,7 @@ func (k *Checker) EachField(e Entry, t reflect.Type, decode func(Entry, Field)) 
 		switch f, known := FindField(fields, child.Key); {
 		case !k.Given(child):
 		case !known:
-			meant, advice := k.advise(child.Key, fields)
+			meant, advice := k.suggestKey(child.Key, fields)
 			misspelt[meant] = true
 			k.RefuseKey(child, "unknown key %s%s", Quote(child.Key), advice)
 		default:

@@ -34,7 +34,7 @@ type document struct {
 	root   *Node      // resolved; always a map
 }
 
-// load parses a file within the limits. It returns nil if a problem keeps it from going on.
+// load parses a file within the limits. It returns nil after a problem that stops parsing.
 func load(source []byte, r *Checker) *document {
 	text, ok := decodeText(source, r)
 	if !ok {
@@ -61,8 +61,10 @@ func load(source []byte, r *Checker) *document {
 	return &document{text: text, syntax: syntax, root: root}
 }
 
+var standardTags = []string{"!!str", "!!int", "!!float", "!!bool", "!!null", "!!map", "!!seq", "!!merge"}
+
 // builder resolves aliases and merge keys. It shares what an alias names rather than copying it, so
-// that it can weigh an alias bomb without setting it off.
+// that it can measure an alias bomb without expanding it.
 type builder struct {
 	*Checker
 	lines   []string
@@ -70,9 +72,9 @@ type builder struct {
 	weight  int // of all that has been built
 }
 
-// build returns nil if it cannot go on.
+// build returns nil after a problem that stops parsing.
 func (b *builder) build(y *yaml.Node, depth int) *Node {
-	n := &Node{At: Position{y.Line, y.Column}}
+	n := &Node{At: PositionOf(y)}
 	if depth > MaxDepth {
 		b.Report(n.At, "%s", tooDeep())
 		return nil
@@ -80,7 +82,7 @@ func (b *builder) build(y *yaml.Node, depth int) *Node {
 	if y.Kind == yaml.AliasNode {
 		return b.alias(y, n.At, depth)
 	}
-	if y.Style&yaml.TaggedStyle != 0 && !slices.Contains([]string{"!!str", "!!int", "!!float", "!!bool", "!!null", "!!map", "!!seq", "!!merge"}, y.Tag) {
+	if y.Style&yaml.TaggedStyle != 0 && !slices.Contains(standardTags, y.Tag) {
 		b.Report(n.At, "the YAML tag %s is not supported; quote text that starts with \"!\"", Quote(y.Tag))
 		return nil
 	}
@@ -88,7 +90,8 @@ func (b *builder) build(y *yaml.Node, depth int) *Node {
 	b.weight += nodeWeight + len(y.Value)
 	children := make([]*Node, len(y.Content))
 	for i, child := range y.Content {
-		if children[i] = b.build(child, depth+1); children[i] == nil {
+		children[i] = b.build(child, depth+1)
+		if children[i] == nil {
 			return nil
 		}
 		n.height = max(n.height, children[i].height+1)
@@ -98,7 +101,8 @@ func (b *builder) build(y *yaml.Node, depth int) *Node {
 	case yaml.MappingNode:
 		b.fillMap(n, children)
 	case yaml.SequenceNode:
-		n.Kind, n.Items = List, children
+		n.Kind = List
+		n.Items = children
 	default:
 		b.fillScalar(n, y)
 	}
@@ -114,7 +118,8 @@ func (b *builder) alias(y *yaml.Node, at Position, depth int) *Node {
 		b.Report(at, "the alias %s is inside the value that it names", Quote("*"+y.Value))
 		return nil
 	}
-	if b.weight += named.weight; b.weight > MaxExpanded {
+	b.weight += named.weight
+	if b.weight > MaxExpanded {
 		b.Report(at, "aliases expand the file too much: the limit is %d MiB", MaxExpanded>>20)
 		return nil
 	}
@@ -137,12 +142,12 @@ func (b *builder) fillScalar(n *Node, y *yaml.Node) {
 	n.Folded = y.Style&yaml.FoldedStyle != 0
 	if y.Style&yaml.LiteralStyle != 0 && y.Line < len(b.lines) {
 		first := b.lines[y.Line]
-		n.Body = Position{y.Line + 1, len(first) - len(strings.TrimLeft(first, " ")) + 1}
+		n.body = Position{y.Line + 1, len(first) - len(strings.TrimLeft(first, " ")) + 1}
 	}
 }
 
-// fillMap takes keys and values in turn. A map's own keys beat merged ones, and an earlier merged
-// map beats a later one.
+// fillMap takes alternating keys and values. A map's own keys override merged ones, and an earlier
+// merged map overrides a later one.
 func (b *builder) fillMap(n *Node, children []*Node) {
 	n.Kind = Map
 	var merge Entry

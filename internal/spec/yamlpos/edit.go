@@ -34,7 +34,8 @@ func Set(source []byte, edits []Edit) ([]byte, error) {
 		return nil, errors.New("edit the cluster file: it is not valid UTF-16; save it as UTF-8")
 	}
 	for _, edit := range edits {
-		if doc, err = doc.set(strings.Split(edit.Path, "."), edit.Value); err != nil {
+		doc, err = doc.set(strings.Split(edit.Path, "."), edit.Value)
+		if err != nil {
 			return nil, fmt.Errorf("set %s: %w", edit.Path, err)
 		}
 	}
@@ -106,6 +107,8 @@ func withValue(n *Node, path []string, value string) (*Node, error) {
 	return n.With(Entry{Key: path[0], Node: child}), nil
 }
 
+const blockStyles = yaml.LiteralStyle | yaml.FoldedStyle
+
 // editor splices values into a file's text.
 type editor struct {
 	text string
@@ -148,18 +151,20 @@ func (e editor) insert(parent *yaml.Node, path []string, value string) (string, 
 		return e.splice(brace+1, e.flowPair(path, value)), true
 	}
 	first := parent.Content[0]
-	firstAt := offsetOf(e.text, Position{first.Line, first.Column})
+	firstAt := offsetOf(e.text, PositionOf(first))
 	indent := e.text[strings.LastIndexAny(e.text[:firstAt], "\r\n")+1 : firstAt]
 	separator := e.newline() + indent
 	var last *yaml.Node
 	for i := 1; i < len(parent.Content); i += 2 {
 		v := parent.Content[i]
-		if v.Kind != yaml.ScalarNode || v.Value == "" || v.Style&(yaml.LiteralStyle|yaml.FoldedStyle) != 0 || strings.ContainsAny(v.Value, " \n") {
+		isInline := v.Kind == yaml.ScalarNode && v.Style&blockStyles == 0
+		if !isInline || v.Value == "" || strings.ContainsAny(v.Value, " \n") {
 			break
 		}
 		last = v
 	}
-	end, after := 0, false
+	var end int
+	var after bool
 	if last != nil {
 		_, end, after = e.span(last)
 	}
@@ -198,14 +203,15 @@ func (e editor) newline() string {
 
 // start returns the offset of a value, past its anchor and tag.
 func (e editor) start(n *yaml.Node) int {
-	at := offsetOf(e.text, Position{n.Line, n.Column})
+	at := offsetOf(e.text, PositionOf(n))
 	return at + len(regexp.MustCompile(`^([&!]\S*\s+)*`).FindString(e.text[at:]))
 }
 
 // span returns the bytes of an alias, or of a scalar that is quoted or on one line.
 func (e editor) span(n *yaml.Node) (start, end int, ok bool) {
 	start = e.start(n)
-	rest, written := e.text[start:], n.Value
+	rest := e.text[start:]
+	written := n.Value
 	switch {
 	case n.Kind == yaml.AliasNode:
 		written = "*" + n.Value
@@ -213,7 +219,7 @@ func (e editor) span(n *yaml.Node) (start, end int, ok bool) {
 		written = regexp.MustCompile(`(?s)^"([^"\\]|\\.)*"`).FindString(rest)
 	case n.Style&yaml.SingleQuotedStyle != 0:
 		written = regexp.MustCompile(`^'([^']|'')*'`).FindString(rest)
-	case n.Kind != yaml.ScalarNode, n.Style&(yaml.LiteralStyle|yaml.FoldedStyle) != 0:
+	case n.Kind != yaml.ScalarNode, n.Style&blockStyles != 0:
 		return 0, 0, false
 	}
 	return start, start + len(written), strings.HasPrefix(rest, written)

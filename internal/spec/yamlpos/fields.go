@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/agnivade/levenshtein"
+	"k8s.io/utils/ptr"
 )
 
 // Field is a key of a map, as the tags of a struct field describe it.
@@ -24,14 +25,7 @@ type Field struct {
 
 // bounds returns the range of a whole number. Kubernetes holds its numbers in 32 bits.
 func (f Field) bounds() (lowest, highest int) {
-	lowest, highest = math.MinInt32, math.MaxInt32
-	if f.Minimum != nil {
-		lowest = *f.Minimum
-	}
-	if f.Maximum != nil {
-		highest = *f.Maximum
-	}
-	return lowest, highest
+	return ptr.Deref(f.Minimum, math.MinInt32), ptr.Deref(f.Maximum, math.MaxInt32)
 }
 
 var fieldCache sync.Map // from reflect.Type to []field
@@ -88,16 +82,14 @@ func (k *Checker) fieldsOf(t reflect.Type) []Field {
 
 // FindField returns the field with this key.
 func FindField(fields []Field, key string) (Field, bool) {
-	for _, f := range fields {
-		if f.Key == key {
-			return f, true
-		}
+	if i := slices.IndexFunc(fields, func(f Field) bool { return f.Key == key }); i >= 0 {
+		return fields[i], true
 	}
 	return Field{}, false
 }
 
-// advise returns the key that was probably meant by an unknown one, if any, and advice to print.
-func (k *Checker) advise(key string, fields []Field) (meant, advice string) {
+// suggestKey returns the key that was probably meant by an unknown one, if any, and advice to print.
+func (k *Checker) suggestKey(key string, fields []Field) (meant, advice string) {
 	keys := make([]string, len(fields))
 	for i, f := range fields {
 		keys[i] = f.Key
@@ -127,9 +119,10 @@ func (k *Checker) advise(key string, fields []Field) (meant, advice string) {
 	return "", "; expected " + OneOf(keys)
 }
 
-// Closest returns the choice that is a slip of the hand away from word, or "".
+// Closest returns the choice that word is probably a typo of, or "".
 func Closest(word string, choices []string) string {
-	best, bestDistance := "", 4
+	var best string
+	bestDistance := 4
 	for _, choice := range choices {
 		allowed := min(bestDistance-1, (len(choice)+2)/3)
 		if gap := len(word) - len(choice); gap > allowed || -gap > allowed {

@@ -7,7 +7,7 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// AsJSON gives scalars the types that YAML does, since no Go type says what they are.
+// AsJSON converts a value that no Go type describes. Scalars get the types that YAML gives them.
 func (k *Checker) AsJSON(n *Node) (text json.RawMessage) {
 	switch n.Kind {
 	case Null:
@@ -30,17 +30,15 @@ func (k *Checker) AsJSON(n *Node) (text json.RawMessage) {
 	return text
 }
 
-var isOldBoolean = Pattern(`[yYnN]|[yY]es|YES|[nN]o|NO|[oO]n|ON|[oO]ff|OFF`)
+var isYAML11Boolean = Pattern(`[yYnN]|[yY]es|YES|[nN]o|NO|[oO]n|ON|[oO]ff|OFF`)
 
 func (k *Checker) scalarAsJSON(n *Node) (text json.RawMessage) {
 	plain := &yaml.Node{Kind: yaml.ScalarNode, Value: n.Text}
-	var (
-		whole    int64
-		fraction float64
-	)
+	var whole int64
+	var fraction float64
 	switch tag := plain.ShortTag(); {
 	case n.Quoted:
-	case isOldBoolean(n.Text):
+	case isYAML11Boolean(n.Text):
 		k.Report(n.At, "%s is text to some YAML readers and a boolean to others; write true or false, or quote it", n.Text)
 	case tag == "!!bool":
 		text, _ = json.Marshal(n.Text[0] == 't' || n.Text[0] == 'T')

@@ -25,22 +25,22 @@ type Node struct {
 	Text    string
 	Quoted  bool     // the scalar is text whatever it looks like
 	Folded  bool     // the scalar is a ">" block
-	Body    Position // where the text of a "|" block starts
+	body    Position // where the text of a "|" block starts
 	Items   []*Node
 	Entries []Entry
-	index   map[string]int // key to its place in entries
+	index   map[string]int // from a key to its index in Entries
 	weight  int            // about the bytes that the value would take if written out in full
 	height  int            // the levels of nesting below it
 }
 
-// Entry is a key of a map and its value.
+// Entry is a key of a map and its value, which is nil if the map lacks the key. At is the key's position.
 type Entry struct {
 	Key string
 	At  Position
 	*Node
 }
 
-// ValueAt is where to report a fault of the value. One that may start on a later line, or has no
+// ValueAt is where to report a problem with the value. One that may start on a later line, or has no
 // text at all, is reported at its key.
 func (e Entry) ValueAt() Position {
 	if e.Node != nil && e.Kind == Scalar {
@@ -62,6 +62,26 @@ func (e Entry) Item(i int) Entry {
 	return Entry{Key: e.Key + "[" + strconv.Itoa(i) + "]", At: e.Items[i].At, Node: e.Items[i]}
 }
 
+// ItemEntries returns every item of a list as an entry, and none if the list is absent.
+func (e Entry) ItemEntries() (items []Entry) {
+	for i := 0; e.Node != nil && i < len(e.Items); i++ {
+		items = append(items, e.Item(i))
+	}
+	return items
+}
+
+// PositionIn converts a position within the value's text to one in the file. Only a "|" block has
+// one for each character.
+func (e Entry) PositionIn(inner Position) Position {
+	if e.body.Line == 0 {
+		return e.ValueAt()
+	}
+	return Position{e.body.Line + inner.Line - 1, e.body.Column + inner.Column - 1}
+}
+
+// IsNull reports whether the key is there with no value.
+func (e Entry) IsNull() bool { return e.Node != nil && e.Kind == Null }
+
 // Describe names the value in a message.
 func (n *Node) Describe() string {
 	switch n.Kind {
@@ -76,7 +96,7 @@ func (n *Node) Describe() string {
 	}
 }
 
-// Get returns a map's entry. Its value is nil if there is none, or if n is nil or no map.
+// Get returns a map's entry. Its value is nil if there is none, or if n is nil or not a map.
 func (n *Node) Get(key string) Entry {
 	if n != nil {
 		if i, found := n.index[key]; found {
@@ -114,12 +134,16 @@ func (n *Node) Nearest(path string) Position {
 		}
 		var key string
 		key, path, _ = strings.Cut(path, ".")
-		if e := n.Get(key); e.Node != nil {
-			n, at = e.Node, e.At
-		} else if i, err := strconv.Atoi(key); err == nil && i >= 0 && i < len(n.Items) {
-			n, at = n.Items[i], n.Items[i].At
-		} else {
-			break
+		i, err := strconv.Atoi(key)
+		switch {
+		case n.Has(key):
+			at = n.Get(key).At
+			n = n.Get(key).Node
+		case err == nil && i >= 0 && i < len(n.Items):
+			n = n.Items[i]
+			at = n.At
+		default:
+			return at
 		}
 	}
 	return at
@@ -140,7 +164,10 @@ func (n *Node) Without(key string) *Node {
 
 // equal reports whether two values mean the same, wherever and however they are written.
 func (n *Node) equal(other *Node) bool {
-	if other == nil || n.Kind != other.Kind || n.Text != other.Text || len(n.Entries) != len(other.Entries) {
+	if other == nil {
+		return false
+	}
+	if n.Kind != other.Kind || n.Text != other.Text || len(n.Entries) != len(other.Entries) {
 		return false
 	}
 	for _, e := range n.Entries {
@@ -165,8 +192,8 @@ func (n *Node) CanRepeat(value *Node, count int) bool {
 	return value.weight <= (MaxExpanded-n.weight)/count
 }
 
-// Overlay merges maps key by key; otherwise top wins. A key with nothing under it, as is left when
-// its lines are commented out, does not clear an inherited map or list.
+// Overlay merges maps key by key; otherwise top wins. A key with nothing under it, such as one
+// whose lines are commented out, does not clear an inherited map or list.
 func Overlay(base, top *Node) *Node {
 	switch {
 	case base == nil:
@@ -176,10 +203,7 @@ func Overlay(base, top *Node) *Node {
 	case base.Kind != Map || top.Kind != Map:
 		return top
 	}
-	merged := &Node{Kind: Map, At: top.At}
-	for _, e := range base.Entries {
-		merged.put(e)
-	}
+	merged := NewMap(top.At, base.Entries...)
 	for _, e := range top.Entries {
 		e.Node = Overlay(base.Get(e.Key).Node, e.Node)
 		merged.put(e)

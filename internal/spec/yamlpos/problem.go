@@ -4,9 +4,12 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"unicode/utf8"
+
+	"go.yaml.in/yaml/v3"
 )
 
-// Problem is one fault in a cluster file. Line and Column count from 1, in characters.
+// Problem is one mistake in a file. Line and Column count from 1, in characters.
 type Problem struct {
 	File         string
 	Line, Column int
@@ -21,7 +24,7 @@ func (p Problem) Error() string {
 	return fmt.Sprintf("%s:%d:%d: %s", p.File, p.Line, p.Column, p.Message)
 }
 
-// Problems is every fault in a cluster file, in the file's order.
+// Problems is every mistake in a file, in the file's order.
 type Problems []Problem
 
 // Error returns one line for each problem.
@@ -36,14 +39,14 @@ func (ps Problems) Error() string {
 // Position is a place in a file. Line and Column count from 1.
 type Position struct{ Line, Column int }
 
-// Quote makes text from the file fit for a message: short, on one line, with no terminal escapes.
+// PositionOf returns where a node of the YAML library starts.
+func PositionOf(n *yaml.Node) Position { return Position{n.Line, n.Column} }
+
+// Quote formats text from the file for a message: short, on one line, with no terminal escapes.
 func Quote(text string) string {
-	const most = 80
-	count := 0
-	for i := range text {
-		if count++; count > most {
-			return strconv.Quote(text[:i]) + "..."
-		}
+	const maxLength = 80
+	if utf8.RuneCountInString(text) > maxLength {
+		return fmt.Sprintf("%.*q...", maxLength, text)
 	}
 	return strconv.Quote(text)
 }
@@ -52,11 +55,9 @@ func Quote(text string) string {
 func OneOf[S ~string](choices []S) string {
 	var list strings.Builder
 	for i, choice := range choices {
-		switch {
-		case i == 0:
-		case i == len(choices)-1:
+		if i > 0 && i == len(choices)-1 {
 			list.WriteString(" or ")
-		default:
+		} else if i > 0 {
 			list.WriteString(", ")
 		}
 		list.WriteString(string(choice))

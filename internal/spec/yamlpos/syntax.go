@@ -38,14 +38,14 @@ func ParseYAML(text string) (*yaml.Node, *SyntaxError) {
 		switch top := doc.Content[0]; {
 		case top.Tag == "!!null" && top.Value == "": // a stray "---"
 		case content != nil:
-			return nil, &SyntaxError{Position{doc.Line, doc.Column}, "a second YAML document starts here; there may be only one"}
+			return nil, &SyntaxError{PositionOf(&doc), "a second YAML document starts here; there may be only one"}
 		default:
 			content = top
 		}
 	}
 }
 
-// asYAML11 respells what YAML 1.2 and JSON allow and the parser does not: the version directive,
+// asYAML11 rewrites what YAML 1.2 and JSON allow and the parser does not: the version directive,
 // and the escapes "\/" and "\ud83d\ude00". Every token keeps its position.
 func asYAML11(text string) string {
 	if rest, found := strings.CutPrefix(text, "%YAML 1.2"); found {
@@ -56,14 +56,14 @@ func asYAML11(text string) string {
 	}
 	escape := regexp.MustCompile(`\\u[dD][89abAB]..\\u[dD][c-fC-F]..|\\.`)
 	return regexp.MustCompile(`"(?:[^"\\]|\\.)*"`).ReplaceAllStringFunc(text, func(literal string) string {
-		respelled := escape.ReplaceAllStringFunc(literal, func(sequence string) string {
+		rewritten := escape.ReplaceAllStringFunc(literal, func(sequence string) string {
 			var char string
 			if (sequence != `\/` && len(sequence) == 2) || json.Unmarshal([]byte(`"`+sequence+`"`), &char) != nil {
 				return sequence
 			}
 			return strings.Trim(fmt.Sprintf("%+q", char), `"`)
 		})
-		return respelled + strings.Repeat(" ", len(literal)-len(respelled))
+		return rewritten + strings.Repeat(" ", len(literal)-len(rewritten))
 	})
 }
 
@@ -72,7 +72,7 @@ func explain(err error, decoder *yaml.Decoder, text string) *SyntaxError {
 	cause := regexp.MustCompile(`^yaml: (line \d+: )?`).ReplaceAllString(err.Error(), "")
 	at, opened := parserMark(decoder, "parser", "problem_mark"), parserMark(decoder, "parser", "context_mark")
 	rest := text[offsetOf(text, at):]
-	suspect := pastedFault(text, at.Line)
+	pasteMistake := findPasteMistake(text, at.Line)
 	switch {
 	case strings.HasPrefix(cause, "unknown anchor"):
 		alias := strings.TrimSuffix(strings.TrimPrefix(cause, "unknown anchor '"), "' referenced")
@@ -83,8 +83,8 @@ func explain(err error, decoder *yaml.Decoder, text string) *SyntaxError {
 		return &SyntaxError{at, "a tab is not allowed here; indent YAML with spaces"}
 	case strings.HasPrefix(rest, "```"):
 		return &SyntaxError{at, "a Markdown code fence is not YAML; delete the lines of ```"}
-	case suspect != nil:
-		return suspect
+	case pasteMistake != nil:
+		return pasteMistake
 	case cause == "could not find expected ':'":
 		return &SyntaxError{opened, `invalid YAML: expected "key: value", with a space after the colon`}
 	case cause == "found unexpected end of stream", cause == "found unexpected document indicator":
@@ -104,9 +104,9 @@ func explain(err error, decoder *yaml.Decoder, text string) *SyntaxError {
 	return &SyntaxError{at, "invalid YAML: " + cause}
 }
 
-// pastedFault looks for what text copied from a web page or from code brings along, on the line
-// where the parser gave up and the two above, since it often notices late.
-func pastedFault(text string, failed int) *SyntaxError {
+// findPasteMistake looks for characters that come with text copied from a web page or from code. It
+// checks the line where the parser failed and the two above, since the parser often notices late.
+func findPasteMistake(text string, failed int) *SyntaxError {
 	all := lines(text)
 	for number := max(failed-2, 1); number <= min(failed, len(all)); number++ {
 		line, _, _ := strings.Cut(all[number-1], "#")
@@ -121,13 +121,14 @@ func pastedFault(text string, failed int) *SyntaxError {
 }
 
 // parserMark reads a position from the parser's state. The library's errors give no column, and
-// often the line of the enclosing block rather than that of the fault, but it does record both.
+// often the line of the enclosing block rather than that of the mistake, but it does record both.
 // TestSyntaxErrors fails if an upgrade moves these fields.
 func parserMark(decoder *yaml.Decoder, holder, mark string) Position {
 	read := func(path ...string) int {
 		v := reflect.ValueOf(decoder)
 		for _, name := range path {
-			if v = reflect.Indirect(v); v.Kind() != reflect.Struct {
+			v = reflect.Indirect(v)
+			if v.Kind() != reflect.Struct {
 				return 0
 			}
 			v = v.FieldByName(name)

@@ -38,7 +38,7 @@ func decodeText(source []byte, r *Checker) (string, bool) {
 	return text, true
 }
 
-// IsForbidden reports whether YAML forbids a character, or would take it for a line break or a
+// IsForbidden reports whether YAML forbids a character, or would read it as a line break or a
 // byte-order mark where an editor shows none.
 func IsForbidden(char rune) bool {
 	switch char {

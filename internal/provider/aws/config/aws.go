@@ -57,14 +57,14 @@ const (
 	NATNone    NAT = "none"
 )
 
-// VPC is a borrowed network.
+// VPC is an existing network.
 type VPC struct {
 	ID      string   `json:"id" jsonschema:"required" jsonschema_description:"The VPC's id."`
 	Private []string `json:"private" jsonschema:"required" jsonschema_description:"Subnets for machines, one to a zone. They must reach S3 and AWS's APIs."`
 	Public  []string `json:"public,omitempty" jsonschema_description:"Subnets for public load balancers, in the same zones."`
 }
 
-// Ingress leads ports 80 and 443 to node ports.
+// Ingress forwards ports 80 and 443 to node ports.
 type Ingress struct {
 	HTTP  int            `json:"http" jsonschema:"minimum=30000,maximum=32767" jsonschema_description:"The node port for port 80. The default is 30080."`
 	HTTPS int            `json:"https" jsonschema:"minimum=30000,maximum=32767" jsonschema_description:"The node port for port 443. The default is 30443."`
@@ -77,7 +77,7 @@ func (i *Ingress) SetDefaults() {
 	*i = Ingress{HTTP: 30080, HTTPS: 30443, Drain: 5 * time.Minute, Allow: []netip.Prefix{netip.MustParsePrefix("0.0.0.0/0")}}
 }
 
-// Bastion is a machine that only passes SSH on.
+// Bastion is a machine that only forwards SSH.
 type Bastion struct {
 	Allow   []netip.Prefix `json:"allow" jsonschema:"required" jsonschema_description:"The IPv4 ranges that may reach it."`
 	Machine string         `json:"machine,omitempty" jsonschema_description:"Its machine type. The default is t3.micro."`

@@ -2,7 +2,6 @@ package awsconfig
 
 import (
 	"net/netip"
-	"slices"
 	"strings"
 
 	"github.com/drover-project/drover/internal/spec"
@@ -17,79 +16,77 @@ var (
 	isAddonVersion = yamlpos.Pattern(`v\d[-\w.]{1,60}`)
 	isRelease      = yamlpos.Pattern(`\d{1,3}\.\d{1,3}\.\d{1,3}-[0-9a-f]{8}`)
 	isGroupName    = yamlpos.Pattern(`[ -9;-~]{1,255}`)
-	isRBACGroup    = yamlpos.Pattern(`[!-~]{1,253}`)
+	isNamespace    = yamlpos.Pattern(`[a-z0-9*][-a-z0-9*]{0,62}`)
+	isRBACName     = yamlpos.Pattern(`[!-~]{1,253}`)
 
 	logTypes = []string{"api", "audit", "authenticator", "controllerManager", "scheduler"}
 )
 
-// Of the ten policies that a role takes, a node needs the rest.
+// A role takes ten policies, and a node needs the rest.
 const maxNodePolicies = 7
 
 // Check implements spec.Section.
-func (*EKS) Check(common *spec.Checker) {
+func (eks *EKS) Check(common *spec.Checker) {
 	k := checker{common, FileOf(common.Cluster)}
-	k.checkShared()
-	k.checkEKS(k.file, k.Root)
-	k.checkPresets()
+	k.checkShared(&eks.Amazon)
+	if k.Given(k.Section()) {
+		k.CheckForm(k.Section().Get("cluster"), isEKSName, "an EKS cluster's name, and not its ARN")
+		if k.file.Attached() {
+			k.CheckAttached("zones", "nat", "vpc", "logs", "secretsKey", "addons", "access", "oidc", "serviceAccounts")
+		} else {
+			k.checkNewCluster(eks, k.Section())
+		}
+		for _, e := range k.Pools() {
+			k.checkEKSPool(k.file.Pools[e.Key], e.Entry)
+		}
+		k.CheckReplaces(isGroupName, "an Auto Scaling group's name")
+	}
+	k.checkPresets(&eks.Amazon)
 }
 
-func (k *checker) checkEKS(c *File, root *yamlpos.Node) {
-	settings := k.Section()
-	if !k.Given(settings) {
-		return
+// checkNewCluster checks the settings of a cluster that drover creates.
+func (k *checker) checkNewCluster(eks *EKS, section yamlpos.Entry) {
+	for _, list := range []yamlpos.Entry{section.Get("zones"), section.Get("vpc").Get("private")} {
+		k.Require(list, len(list.ItemEntries()) != 1, "%s has one entry, and EKS needs two zones", list.Key)
 	}
-	k.CheckForm(settings.Get("cluster"), isEKSName, "an EKS cluster's name, and not its ARN")
-	if c.Attached() {
-		k.CheckAttached("zones", "nat", "vpc", "logs", "secretsKey", "addons", "access", "oidc", "serviceAccounts")
-	} else {
-		k.checkOwnEKS(c, root, settings.Node)
+	k.Require(k.Root.Get("network").Get("services"), isServiceRange(k.file.Network.Services),
+		"on eks, services must be from a /12 to a /24, within 10.0.0.0/8, 172.16.0.0/12 or 192.168.0.0/16")
+	if !k.file.API.Private {
+		k.CheckList(k.Root.Get("api").Get("allow"), 40, isPublicRange, `a public range, which is all that EKS takes; "private: true" admits the VPC`)
 	}
-	for _, e := range root.Get("pools").Fields() {
-		if k.Given(e) {
-			k.checkEKSPool(c, c.Pools[e.Key], e.Node)
-		}
+	if logs := section.Get("logs"); k.Given(logs) && len(logs.Items) == 0 {
+		eks.Logs = nil
 	}
-	k.CheckReplaces(isGroupName, "an Auto Scaling group's name")
-}
-
-func (k *checker) checkOwnEKS(c *File, root, settings *yamlpos.Node) {
-	for _, list := range []yamlpos.Entry{settings.Get("zones"), settings.Get("vpc").Get("private")} {
-		if k.Given(list) && len(list.Items) == 1 {
-			k.Refuse(list, "%s has one entry, and EKS needs two zones", list.Key)
-		}
-	}
-	if services := root.Get("network").Get("services"); k.Given(services) && !eksTakes(c.Network.Services) {
-		k.Refuse(services, "on eks, services must be from a /12 to a /24, within 10.0.0.0/8, 172.16.0.0/12 or 192.168.0.0/16")
-	}
-	if allow := root.Get("api").Get("allow"); k.Given(allow) && !c.API.Private {
-		public := func(text string) bool { prefix, _ := netip.ParsePrefix(text); return !prefix.Addr().IsPrivate() }
-		k.CheckList(allow, 40, public, `a public range, which is all that EKS takes; "private: true" admits the VPC`)
-	}
-	if logs := settings.Get("logs"); k.Given(logs) && len(logs.Items) == 0 {
-		c.EKS.Logs = nil
-	}
-	k.CheckList(settings.Get("logs"), len(logTypes), func(name string) bool { return slices.Contains(logTypes, name) }, yamlpos.OneOf(logTypes))
-	k.CheckForm(settings.Get("secretsKey"), isKeyARN, "a KMS key's ARN")
-	for _, addon := range settings.Get("addons").Fields() {
-		if k.Given(addon) && !isAddonName(addon.Key) {
-			k.RefuseKey(addon, "invalid add-on %s: write EKS's name for it, such as aws-ebs-csi-driver", yamlpos.Quote(addon.Key))
-		}
+	k.CheckChoices(section.Get("logs"), logTypes)
+	k.CheckForm(section.Get("secretsKey"), isKeyARN, "a KMS key's ARN")
+	for _, addon := range section.Get("addons").Fields() {
+		k.RequireKey(addon, isAddonName(addon.Key), "invalid add-on %s: write EKS's name for it, such as aws-ebs-csi-driver", yamlpos.Quote(addon.Key))
 		k.CheckForm(addon.Get("version"), isAddonVersion, "a version such as v1.12.1-eksbuild.2")
 	}
-	for _, e := range settings.Get("access").Fields() {
-		k.checkAccess(c.EKS.Access[e.Key], e)
+	for _, e := range section.Get("access").Fields() {
+		k.checkAccess(eks.Access[e.Key], e)
 	}
 }
 
-func eksTakes(services netip.Prefix) bool {
-	return services.Addr().IsPrivate() && services.Bits() <= 24 && (services.Bits() >= 16 || services.Addr().As4()[0] != 192)
+func isServiceRange(services netip.Prefix) bool {
+	if !services.Addr().IsPrivate() || services.Bits() > 24 {
+		return false
+	}
+	return services.Bits() >= 16 || services.Addr().As4()[0] != 192
 }
 
+func isPublicRange(text string) bool {
+	prefix, _ := netip.ParsePrefix(text)
+	return !prefix.Addr().IsPrivate()
+}
+
+func isRBACGroup(name string) bool { return isRBACName(name) && !strings.HasPrefix(name, "system:") }
+
 func (k *checker) checkAccess(access Access, e yamlpos.Entry) {
-	k.CheckList(e.Get("namespaces"), 25, yamlpos.Pattern(`[a-z0-9*][-a-z0-9*]{0,62}`), "a namespace")
-	k.CheckList(e.Get("groups"), 30, func(name string) bool { return isRBACGroup(name) && !strings.HasPrefix(name, "system:") }, "a group that does not start with system:")
+	k.CheckList(e.Get("namespaces"), 25, isNamespace, "a namespace")
+	k.CheckList(e.Get("groups"), 30, isRBACGroup, "a group that does not start with system:")
 	switch {
-	case !k.Given(e) || !k.Valid(e.Fields()...):
+	case !k.FullyValid(e):
 	case !isPrincipal(e.Key):
 		k.RefuseKey(e, "invalid principal %s: write the ARN of an IAM role or user", yamlpos.Quote(e.Key))
 	case access.Policy == "" && len(access.Namespaces) > 0:
@@ -99,55 +96,58 @@ func (k *checker) checkAccess(access Access, e yamlpos.Entry) {
 	}
 }
 
-func (k *checker) checkEKSPool(c *File, p Pool, n *yamlpos.Node) {
-	without := k.Inapplicable
-	k.CheckRegisteredLabels(n, p.Managed, "eks.amazonaws.com")
-	if policies := n.Get("policies"); k.Given(policies) && len(p.Policies) > maxNodePolicies {
-		k.Refuse(policies, "policies has %d entries, and on eks the most is %d", len(p.Policies), maxNodePolicies)
-	}
+func (k *checker) checkEKSPool(p Pool, e yamlpos.Entry) {
+	k.CheckRegisteredLabels(e, p.Managed, "eks.amazonaws.com")
+	k.Require(e.Get("policies"), len(p.Policies) <= maxNodePolicies, "policies has %d entries, and on eks the most is %d", len(p.Policies), maxNodePolicies)
 	if p.OS == Bottlerocket {
-		without("Bottlerocket, which runs no scripts; use settings", n.Get("cloudInit"))
-		for _, e := range n.Get("kubelet").Fields() {
-			if BottlerocketKubelet[e.Key] == "" {
-				without("Bottlerocket, which has no such setting", e)
-			}
-			for _, signal := range e.Fields() {
-				if strings.HasPrefix(signal.Key, "containerfs.") {
-					without("Bottlerocket, which has no such signal", signal)
-				}
-			}
-		}
-		if !p.Managed && c.EKS.NAT == NATNone {
-			k.Report(n.Get("os").At, "a Bottlerocket pool needs NAT, to pull its termination handler; or make it managed")
-		}
+		k.checkBottlerocket(p, e)
 	} else {
-		without("al2023: it is for os: bottlerocket", n.Get("settings"))
-		// An image of the user's own may have cloud-init's module for them.
+		k.Inapplicable("al2023: it is for os: bottlerocket", e.Get("settings"))
+		// The user's own image may have cloud-init's module for packages.
 		if key := k.PackagesKey(p.CloudInit); key != "" && (p.Managed || p.Image == "") {
-			k.Refuse(n.Get("cloudInit"), "EKS's images ignore %s in a #cloud-config: run dnf under runcmd", key)
+			k.Refuse(e.Get("cloudInit"), "EKS's images ignore %s in a #cloud-config: run dnf under runcmd", key)
 		}
 	}
-
-	switch image := n.Get("image"); {
-	case !k.Given(image):
-	case p.Managed && !isRelease(p.Image):
-		k.Report(image.ValueAt(), "a managed pool's image is one of EKS's releases, such as 1.34.2-20260101; for an image of your own, leave managed out")
-	case !p.Managed && !isAMI(p.Image):
-		k.Report(image.ValueAt(), "image cannot be %s: write an image's id, such as ami-0123456789abcdef0", yamlpos.Quote(p.Image))
-	}
-	if !p.Managed {
-		without("a self-managed pool on eks, where only `drover up` replaces a broken node; see health, or managed", n.Get("repair"))
+	if p.Managed {
+		k.checkManagedPool(p, e)
 		return
 	}
-	without("a managed pool, whose group is EKS's", n.Get("instanceProfile"), n.Get("terminationPolicies"), n.Get("health"), n.Get("hookTimeout"),
-		n.Get("targetGroups"), n.Get("classicBalancers"), n.Get("kubernetes"), n.Get("autoscale").Get("cpu"),
-		n.Get("spot").Get("onDemandBase"), n.Get("spot").Get("onDemandPercent"))
-	if p.PublicAddress && c.EKS.VPC == nil && !c.Attached() {
-		without("a managed pool in drover's VPC, since EKS wants subnets that make every address public", n.Get("publicAddress"))
+	if image := e.Get("image"); k.Given(image) && !isAMI(p.Image) {
+		k.Report(image.ValueAt(), "image cannot be %s: write an image's id, such as ami-0123456789abcdef0", yamlpos.Quote(p.Image))
 	}
-	roll := n.Get("roll").Node
-	without("a managed pool, which EKS rolls", roll.Get("pause"), roll.Get("beforeDrain"), roll.Get("healthGate"), roll.Get("unavailable"))
+	k.Inapplicable("a self-managed pool on eks, where only `drover up` replaces a broken node; see health, or managed", e.Get("repair"))
+}
+
+func (k *checker) checkBottlerocket(p Pool, e yamlpos.Entry) {
+	k.Inapplicable("Bottlerocket, which runs no scripts; use settings", e.Get("cloudInit"))
+	for _, setting := range e.Get("kubelet").Fields() {
+		if BottlerocketKubelet[setting.Key] == "" {
+			k.Inapplicable("Bottlerocket, which has no such setting", setting)
+		}
+		for _, signal := range setting.Fields() {
+			if strings.HasPrefix(signal.Key, "containerfs.") {
+				k.Inapplicable("Bottlerocket, which has no such signal", signal)
+			}
+		}
+	}
+	if !p.Managed && k.file.EKS.NAT == NATNone {
+		k.Report(e.Get("os").At, "a Bottlerocket pool needs NAT, to pull its termination handler; or make it managed")
+	}
+}
+
+func (k *checker) checkManagedPool(p Pool, e yamlpos.Entry) {
+	if image := e.Get("image"); k.Given(image) && !isRelease(p.Image) {
+		k.Report(image.ValueAt(), "a managed pool's image is one of EKS's releases, such as 1.34.2-20260101; for an image of your own, leave managed out")
+	}
+	k.Inapplicable("a managed pool, whose group is EKS's", e.Get("instanceProfile"), e.Get("terminationPolicies"), e.Get("health"),
+		e.Get("hookTimeout"), e.Get("targetGroups"), e.Get("classicBalancers"), e.Get("kubernetes"), e.Get("autoscale").Get("cpu"),
+		e.Get("spot").Get("onDemandBase"), e.Get("spot").Get("onDemandPercent"))
+	if p.PublicAddress && k.file.EKS.VPC == nil && !k.file.Attached() {
+		k.Inapplicable("a managed pool in drover's VPC, since EKS wants subnets that make every address public", e.Get("publicAddress"))
+	}
+	roll := e.Get("roll")
+	k.Inapplicable("a managed pool, which EKS rolls", roll.Get("pause"), roll.Get("beforeDrain"), roll.Get("healthGate"), roll.Get("unavailable"))
 	if len(p.Alternatives) > 19 {
-		k.Report(n.Get("alternatives").At, "a managed pool has at most 19 alternatives")
+		k.Report(e.Get("alternatives").At, "a managed pool has at most 19 alternatives")
 	}
 }

@@ -27,10 +27,10 @@ type Access struct {
 	Groups     []string `json:"groups,omitempty" jsonschema_description:"Kubernetes groups, for bindings of your own."`
 }
 
-// OS is the system of a pool on EKS.
+// OS is the operating system of a pool on EKS.
 type OS string
 
-// The systems.
+// The operating systems.
 const (
 	AL2023       OS = "al2023"
 	Bottlerocket OS = "bottlerocket"

@@ -23,6 +23,9 @@ func PoolOf(pool spec.Pool) Pool {
 	return decoded
 }
 
+// UsesAutoscaler reports whether the cluster-autoscaler sets the pool's size.
+func (p Pool) UsesAutoscaler() bool { return p.Autoscale != nil && p.CPU == 0 }
+
 // MarshalJSON writes the pool with the keys of the file.
 func (p Pool) MarshalJSON() ([]byte, error) { return spec.MarshalFlat(p.Pool) }
 
@@ -71,7 +74,7 @@ type Disk struct {
 	Throughput int    `json:"throughput,omitempty" jsonschema:"minimum=125" jsonschema_description:"MiB per second, for gp3."`
 }
 
-// Volume is a disk beside the root one.
+// Volume is a data disk.
 type Volume struct {
 	Device string `json:"device" jsonschema:"required" jsonschema_description:"The device name, from /dev/sdf to /dev/sdy."`
 	Disk
@@ -102,7 +105,7 @@ type Group struct {
 // DefaultGroup is how a group behaves unless its pool says otherwise.
 var DefaultGroup = Group{Health: Health{Check: "ec2", Grace: 5 * time.Minute}, HookTimeout: 5 * time.Minute}
 
-// Health is what an Auto Scaling group judges its machines by.
+// Health is an Auto Scaling group's health check.
 type Health struct {
 	Check string        `json:"check" jsonschema:"enum=ec2,enum=balancer" jsonschema_description:"What AWS judges by: ec2, the default, or also the pool's balancers. It may then replace a machine that a roll has deregistered, and the roll still ends at the right size."`
 	Grace time.Duration `json:"grace" jsonschema_description:"How long a new machine is not judged. The default is 5m."`

@@ -25,12 +25,10 @@ var AWSProvider = withSharedFields(&spec.Provider{
 	Features:    []spec.Feature{spec.OwnControlPlane, spec.PodRange},
 	NewSection:  func() spec.Section { return new(AWS) },
 
-	CloudController: CloudController,
-
-	ControlInstance: spec.FieldsFrom(Hardware{Disk: defaultDisk}),
 	PoolInstance:    spec.FieldsFrom(Instance{Hardware: Hardware{Disk: defaultDisk}}),
 	PoolGroup:       spec.FieldsFrom(Group{Health: DefaultGroup.Health, HookTimeout: DefaultGroup.HookTimeout, Ingress: true}),
 	SetDefaults:     func(c *spec.Cluster) { c.ControlPlane.Size = 3 },
+	CloudController: CloudController,
 
 	Starter: "aws:" + sharedStarter + `
   # nat: per-zone  # or single, or none
@@ -56,6 +54,7 @@ var EKSProvider = withSharedFields(&spec.Provider{
 
 func withSharedFields(p *spec.Provider) *spec.Provider {
 	p.Features = append(p.Features, spec.Cloud, spec.MachineTypes, spec.MachineGroups, spec.GPUs, spec.Repair)
+	p.ControlInstance = spec.FieldsFrom(Hardware{Disk: defaultDisk})
 	p.Autoscale = spec.FieldsFrom(Scaling{})
 	p.Presets = presets
 	p.DefaultMachine = defaultMachine
@@ -83,7 +82,7 @@ type File struct {
 
 // FileOf decodes the AWS fields of a file.
 func FileOf(cluster *spec.Cluster) *File {
-	return &File{Cluster: cluster, AWS: spec.SectionOf[*AWS](cluster), EKS: spec.SectionOf[*EKS](cluster), Pools: spec.MapPools(cluster, PoolOf)}
+	return &File{cluster, spec.SectionOf[*AWS](cluster), spec.SectionOf[*EKS](cluster), spec.MapPools(cluster, PoolOf)}
 }
 
 // OnAWS returns the settings of aws, or those that eks shares with it.

@@ -68,9 +68,8 @@ func (m *Metal) Facts() spec.Facts {
 // Check implements spec.Section.
 func (m *Metal) Check(k *spec.Checker) {
 	for _, pool := range k.PoolsAndDefaults() {
-		if surge := pool.Get("roll").Get("surge"); k.Given(surge) && pool.Roll.Surge.Up(1) > 0 {
-			k.Refuse(surge, "surge must be 0 on metal, where hosts are rolled in place; raise unavailable instead")
-		}
+		k.Require(pool.Get("roll").Get("surge"), pool.Roll.Surge.Up(1) == 0,
+			"surge must be 0 on metal, where hosts are rolled in place; raise unavailable instead")
 	}
 	section := k.Section()
 	if !k.Valid(section) {
@@ -78,17 +77,13 @@ func (m *Metal) Check(k *spec.Checker) {
 	}
 	m.checkAPIAddress(k, section)
 	for i, host := range m.Lost {
-		if e := section.Get("lost").Item(i); k.Given(e) && slices.Contains(k.Cluster.ControlPlane.Hosts, host) {
-			k.Refuse(e, "the host %s cannot be lost while controlPlane lists it", yamlpos.Quote(host))
-		}
+		k.Require(section.Get("lost").Item(i), !slices.Contains(k.Cluster.ControlPlane.Hosts, host),
+			"the host %s cannot be lost while controlPlane lists it", yamlpos.Quote(host))
 	}
 	for _, pool := range k.PoolsAndDefaults() {
-		if script := pool.Get("cloudInit"); k.Given(script) && strings.HasPrefix(script.Text, "#cloud-config") {
-			k.RefuseKey(script, "on metal, cloudInit must be a script that starts with #!, since the hosts have booted already")
-		}
-		if e := pool.Get("repair"); k.Given(e) && e.Text != "false" {
-			k.RefuseKey(e, "repair cannot be used on metal, where there is no other machine to put in a host's place")
-		}
+		k.RequireKey(pool.Get("cloudInit"), !strings.HasPrefix(pool.CloudInit, "#cloud-config"),
+			"on metal, cloudInit must be a script that starts with #!, since the hosts have booted already")
+		k.RequireKey(pool.Get("repair"), !pool.Repair, "repair cannot be used on metal, where there is no other machine to put in a host's place")
 	}
 }
 

@@ -22,17 +22,12 @@ var Provider = &spec.Provider{
 
 	SmallestNodeRange: 22,
 
-	StarterMachine: defaultShape,
+	StarterMachine: NodePool.defaultShape(),
 	Starter: `oke:
   region: eu-frankfurt-1
   compartment: ocid1.compartment.oc1..example  # replace with yours
 `,
 }
-
-const (
-	defaultShape        = "VM.Standard.E5.Flex"
-	defaultVirtualShape = "Pod.Standard.E4.Flex"
-)
 
 // File is a cluster file with its OCI fields decoded.
 type File struct {

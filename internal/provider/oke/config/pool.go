@@ -54,7 +54,14 @@ const (
 // SelfManaged reports whether OKE knows nothing of the machines until they join.
 func (m Mode) SelfManaged() bool { return m == Instances || m == InstancePool || m == ClusterNetwork }
 
-// Compute is what a pool's machines on OKE are made of. A change needs new machines.
+func (m Mode) defaultShape() string {
+	if m == VirtualNodePool {
+		return "Pod.Standard.E4.Flex"
+	}
+	return "VM.Standard.E5.Flex"
+}
+
+// Compute has the fields of an Instance that only OCI has.
 type Compute struct {
 	Mode         Mode   `json:"mode,omitempty" jsonschema:"enum=node-pool,enum=virtual-node-pool,enum=instance,enum=instance-pool,enum=cluster-network" instead:"it is a setting of oke" jsonschema_description:"What the pool is made of. The default is node-pool. It cannot change later."`
 	Compartment  string `json:"compartment,omitempty" instead:"it is a setting of oke" jsonschema_description:"The OCID of the pool's compartment. The default is the cluster's."`
@@ -96,12 +103,12 @@ type BlockVolume struct {
 	Performance int `json:"performance,omitempty" jsonschema:"minimum=10,maximum=120" jsonschema_description:"Performance units for each GB, in tens. The default is 10."`
 }
 
-// Preemptible says what becomes of an instance that OCI takes back.
+// Preemptible says what happens when OCI reclaims an instance.
 type Preemptible struct {
 	KeepBootVolume bool `json:"keepBootVolume" jsonschema_description:"Keep its boot volume, which is then yours to delete."`
 }
 
-// OracleAgent configures Oracle Cloud Agent. What is left out is as OCI has it.
+// OracleAgent configures Oracle Cloud Agent. Unset fields keep OCI's defaults.
 type OracleAgent struct {
 	Management *bool           `json:"management,omitempty" jsonschema_description:"Whether management plugins run."`
 	Monitoring *bool           `json:"monitoring,omitempty" jsonschema_description:"Whether monitoring plugins run."`

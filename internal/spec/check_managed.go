@@ -10,35 +10,32 @@ import (
 // CheckAttached refuses the fields that do not apply to an attached cluster: api, network, and these
 // keys of the provider's section. The section names the attached cluster in its key "cluster".
 func (k *Checker) CheckAttached(keys ...string) {
-	root, settings := k.Root, k.Section()
-	own := []yamlpos.Entry{root.Get("api"), root.Get("network")}
+	entries := []yamlpos.Entry{k.Root.Get("api"), k.Root.Get("network")}
 	for _, key := range keys {
-		own = append(own, settings.Get(key))
+		entries = append(entries, k.Section().Get(key))
 	}
-	for _, e := range own {
-		if k.Given(e) {
-			k.RefuseKey(e, "%s is for a cluster that drover creates, and cluster (line %d) names one that it never changes", e.Key, settings.Get("cluster").At.Line)
-		}
+	line := k.Section().Get("cluster").At.Line
+	for _, e := range entries {
+		k.Forbid(e, "%s is for a cluster that drover creates, and cluster (line %d) names one that it never changes", e.Key, line)
 	}
 }
 
 // CheckReplaces checks each pool's replaces, which must be valid as the name of a group.
 func (k *Checker) CheckReplaces(valid func(string) bool, want string) {
-	c, root := k.Cluster, k.Root
 	replaced := map[string]string{}
-	for _, e := range root.Get("pools").Fields() {
-		pool, replaces := c.Pools[e.Key], e.Get("replaces")
+	for _, pool := range k.Pools() {
+		replaces := pool.Get("replaces")
 		k.CheckForm(replaces, valid, want)
 		switch fewest, _ := pool.Bounds(); {
-		case !k.Given(e) || !k.Given(replaces):
-		case !c.Attached():
+		case !k.Given(replaces):
+		case !k.Cluster.Attached():
 			k.RefuseKey(replaces, "replaces is for an attached cluster: a new one has no group to take over from")
 		case replaced[pool.Replaces] != "":
 			k.Report(replaces.At, "the pool %s already replaces %s", yamlpos.Label(replaced[pool.Replaces]), yamlpos.Quote(pool.Replaces))
 		case fewest == 0 || pool.Drain:
-			k.Report(replaces.At, "the pool %s needs a size, or a minimum, of at least 1 to move pods to, and no drain", yamlpos.Label(e.Key))
+			k.Report(replaces.At, "the pool %s needs a size, or a minimum, of at least 1 to move pods to, and no drain", yamlpos.Label(pool.Key))
 		}
-		replaced[pool.Replaces] = e.Key
+		replaced[pool.Replaces] = pool.Key
 	}
 }
 
@@ -53,19 +50,18 @@ func (k *Checker) Inapplicable(to string, keys ...yamlpos.Entry) {
 
 // CheckRegisteredLabels refuses the labels that a node cannot register itself with: those that would
 // stop the kubelet, and those in the cloud's reserved domains. A managed pool takes none of Kubernetes'.
-func (k *Checker) CheckRegisteredLabels(pool *yamlpos.Node, managed bool, reserved ...string) {
+func (k *Checker) CheckRegisteredLabels(pool yamlpos.Entry, managed bool, reserved ...string) {
 	for _, e := range pool.Get("labels").Fields() {
-		if k.Given(e) && !kubeletMaySet(e.Key, managed, reserved) {
-			k.RefuseKey(e, "on %s, a node cannot register with the label %s, whose prefix is reserved; use a prefix of your own", k.provider.Name, yamlpos.Quote(e.Key))
-		}
+		k.RequireKey(e, kubeletMaySet(e.Key, managed, reserved),
+			"on %s, a node cannot register with the label %s, whose prefix is reserved; use a prefix of your own", k.provider.Name, yamlpos.Quote(e.Key))
 	}
 }
 
 func kubeletMaySet(key string, managed bool, reserved []string) bool {
 	prefix, _, has := strings.Cut(key, "/")
 	within := func(domain string) bool { return has && (prefix == domain || strings.HasSuffix(prefix, "."+domain)) }
-	if slices.ContainsFunc(reserved, within) {
-		return false
+	if within("kubernetes.io") || within("k8s.io") {
+		return !managed && (within("node.kubernetes.io") || within("kubelet.kubernetes.io"))
 	}
-	return !within("kubernetes.io") && !within("k8s.io") || !managed && (within("node.kubernetes.io") || within("kubelet.kubernetes.io"))
+	return !slices.ContainsFunc(reserved, within)
 }

@@ -1,53 +1,58 @@
-package spec
+package main
 
 import (
 	"encoding"
 	"fmt"
 	"net/netip"
 	"reflect"
-	"slices"
 	"strings"
 	"time"
 
+	"github.com/drover-project/drover/internal/cli"
+	"github.com/drover-project/drover/internal/spec"
 	"github.com/drover-project/drover/internal/spec/yamlpos"
 )
 
-// Key is a field as the manual describes it.
-type Key struct {
-	Name, Takes, Description string
-	Required                 bool
-	// Targets are those that honour both the key and its parents.
-	Targets []TargetName
-	// Instead is the advice for a user of another target.
-	Instead string
+// fileKey is a field as the manual describes it.
+type fileKey struct {
+	yamlpos.Field
+	// Targets are those that accept both the key and its parents.
+	Targets []spec.TargetName
 	// Step leads from the key to its Keys: "[]" through a list, and ".NAME" through a map.
 	Step string
-	Keys []Key
+	Keys []fileKey
 }
 
-// Reference describes the whole file.
-func (ps Providers) Reference() Key {
-	return Key{Targets: ps.Names(), Keys: ps.keysOf(reflect.TypeFor[Cluster](), ps.Names())}
+// wholeFile describes every key.
+func wholeFile() fileKey {
+	targets := cli.Providers().Names()
+	return fileKey{Targets: targets, Keys: keysOf(reflect.TypeFor[spec.Cluster](), targets)}
 }
 
-func (ps Providers) keysOf(parent reflect.Type, targets []TargetName) (keys []Key) {
-	declared := ps.declarations(parent)
-	for _, f := range declared.fields() {
-		key := Key{Name: f.Key, Takes: takes(f.Type, f), Description: f.Description, Required: f.Required, Instead: f.Tag.Get("instead")}
-		key.Targets = slices.DeleteFunc(slices.Clone(targets), func(target TargetName) bool { return declared.find(f.Key, ps.Find(target)) == nil })
+func keysOf(parent reflect.Type, targets []spec.TargetName) (keys []fileKey) {
+	providers := cli.Providers()
+	for _, f := range providers.FieldsOf(parent) {
+		key := fileKey{Field: f}
+		for _, target := range targets {
+			if providers.Find(target).Accepts(parent, f.Key) {
+				key.Targets = append(key.Targets, target)
+			}
+		}
 		if len(key.Targets) == 0 {
 			continue
 		}
 		inner := f.Type
 		switch inner.Kind() {
 		case reflect.Slice:
-			key.Step, inner = "[]", inner.Elem()
+			key.Step = "[]"
+			inner = inner.Elem()
 		case reflect.Map:
-			key.Step, inner = ".NAME", inner.Elem()
+			key.Step = ".NAME"
+			inner = inner.Elem()
 		}
 		// The fields of poolDefaults are those of a pool.
 		if f.Key != "poolDefaults" && !isText(inner) {
-			key.Keys = ps.keysOf(inner, key.Targets)
+			key.Keys = keysOf(inner, key.Targets)
 		}
 		keys = append(keys, key)
 	}
@@ -61,15 +66,15 @@ func isText(t reflect.Type) bool {
 // takes names the values of a type in the words of the file.
 func takes(t reflect.Type, r yamlpos.Field) string {
 	switch t {
-	case reflect.TypeFor[time.Duration](), reflect.TypeFor[Duration]():
+	case reflect.TypeFor[time.Duration](), reflect.TypeFor[spec.Duration]():
 		return "duration"
-	case reflect.TypeFor[netip.Prefix](), reflect.TypeFor[AddressRange]():
+	case reflect.TypeFor[netip.Prefix](), reflect.TypeFor[spec.AddressRange]():
 		return "range"
-	case reflect.TypeFor[Amount]():
+	case reflect.TypeFor[spec.Amount]():
 		return "number or percentage"
-	case reflect.TypeFor[Command]():
+	case reflect.TypeFor[spec.Command]():
 		return "list or text"
-	case reflect.TypeFor[Values]():
+	case reflect.TypeFor[spec.Values]():
 		return "any YAML map"
 	}
 	switch kind := t.Kind(); {
