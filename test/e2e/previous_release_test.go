@@ -85,8 +85,10 @@ func TestPreviousReleaseClusterIsTakenOverAndItsBackupRestores(t *testing.T) {
 			t.Fatalf("the plan has %s: %s", change, change.Reason)
 		}
 	}
-	traffic := testenv.StartTraffic(t, s.port)
 	s.Up(t)
+	// The supervisor is the load balancer, and `up` has restarted it.
+	s.checkApp(t)
+	traffic := testenv.StartTraffic(t, s.port)
 	if after := s.machineBoots(t); !slices.Equal(before, after) {
 		t.Fatalf("machines %v became %v", before, after)
 	}
@@ -118,7 +120,6 @@ func TestPreviousReleaseClusterIsTakenOverAndItsBackupRestores(t *testing.T) {
 func TestPreviousReleaseRollIsFinishedByTheCurrentOne(t *testing.T) {
 	s, current := createWithPreviousRelease(t, "midroll")
 	before := s.Nodes(t, "web")
-	traffic := testenv.StartTraffic(t, s.port)
 	s.writeReleasedFields(t, 60)
 	up := s.Start("up", "--yes")
 	up.AwaitOutput(t, ": draining")
@@ -126,8 +127,15 @@ func TestPreviousReleaseRollIsFinishedByTheCurrentOne(t *testing.T) {
 	started := s.Nodes(t, "web")
 
 	s.Binary = current
-	s.Up(t)
+	up = s.Start("up", "--yes")
+	// By then it has restarted the supervisor, which is the load balancer.
+	up.AwaitOutput(t, ": booting")
+	traffic := testenv.StartTraffic(t, s.port)
+	if result := up.Result(); result.Err != nil {
+		t.Fatal(result)
+	}
 	traffic.Check(t)
+	s.expectPlan(t)
 	after := s.Nodes(t, "web")
 	for _, node := range started {
 		if slices.Contains(after, node) == slices.Contains(before, node) {
