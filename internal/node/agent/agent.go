@@ -1,5 +1,5 @@
-// Package agent is what runs on a machine. It turns a stock Linux with systemd into a node, and
-// then stays on watch. Every step is safe to repeat, since systemd restarts it after any failure.
+// Package agent turns a stock Linux machine with systemd into a node, and then supervises it. Every
+// step is safe to repeat, since systemd restarts the agent after any failure.
 package agent
 
 import (
@@ -16,166 +16,184 @@ import (
 
 	"github.com/drover-project/drover/internal/bundle"
 	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/internal/node/etcdnode"
+	"github.com/drover-project/drover/internal/node/hostos"
 	"github.com/drover-project/drover/internal/node/platform"
+	"github.com/drover-project/drover/internal/node/task"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/pki"
-	"github.com/drover-project/drover/internal/store"
 )
+
+// installedPath exists once the node's software is installed and configured.
+const installedPath = hostos.StateDir + "/installed"
 
 type agent struct {
 	boot.Config
-	platform platform.Platform
-	self     nodegroup.Machine
-	// volume holds this machine's etcd data, on a cloud.
-	volume       string
+	platform     platform.Platform
 	sharedKernel bool
-	// settings are as they were when the agent started.
+	// kubeletStarted is set if this process started the kubelet.
+	kubeletStarted time.Time
+
+	// load sets the remaining fields.
+
+	self     nodegroup.Machine
 	settings boot.Settings
 	manifest bundle.Manifest
-	// keys are those that the role may have.
+	// keys has only those that the machine's role may read.
 	keys pki.Keys
-	// kubeletStarted is set if it was this agent that started it.
-	kubeletStarted time.Time
+	etcd *etcdnode.Manager
+}
+
+func readBootConfig() (config boot.Config, err error) {
+	data, err := os.ReadFile(boot.ConfigPath)
+	if err != nil {
+		return config, fmt.Errorf("this is not one of drover's machines: %w", err)
+	}
+	if err := json.Unmarshal(data, &config); err != nil {
+		return config, fmt.Errorf("reading %s: %w", boot.ConfigPath, err)
+	}
+	return config, nil
 }
 
 func newAgent(ctx context.Context, open platform.Opener) (*agent, error) {
-	data, err := os.ReadFile(boot.ConfigPath)
+	config, err := readBootConfig()
 	if err != nil {
-		return nil, fmt.Errorf("this is not one of drover's machines: %w", err)
+		return nil, err
 	}
-	a := &agent{sharedKernel: inContainer()}
-	if err := json.Unmarshal(data, &a.Config); err != nil {
-		return nil, fmt.Errorf("reading %s: %w", boot.ConfigPath, err)
-	}
-	a.platform, err = open(ctx, a.Config)
-	return a, err
+	services, err := open(ctx, config)
+	return &agent{Config: config, platform: services, sharedKernel: inContainer()}, err
 }
 
-func (a *agent) controls() bool { return a.Role == nodegroup.ControlPlane }
+func (a *agent) isControlPlane() bool { return a.Role == nodegroup.ControlPlane }
 
 func (a *agent) runsEtcd() bool {
-	return a.Role == nodegroup.Etcd || a.controls() && !a.settings.DedicatedEtcd
+	return a.Role == nodegroup.Etcd || a.isControlPlane() && !a.settings.DedicatedEtcd
 }
 
-// Run boots the machine and watches over it until ctx ends, or a new agent is ready to take over.
+// Run boots the machine and supervises it, until ctx ends or a new agent is installed.
 func Run(ctx context.Context, open platform.Opener) error {
 	a, err := newAgent(ctx, open)
 	if err != nil {
 		return err
 	}
-	if a.Kubeconfig != "" {
-		return a.attend(ctx)
-	}
-	if err := errors.Join(openLog(), writeUnits()); err != nil {
+	if err := openLog(); err != nil {
 		return err
 	}
-	duties, dutyCtx := errgroup.WithContext(ctx)
+	if a.JoinsByItself() {
+		return a.watchForTermination(ctx)
+	}
+	// This lets a newer agent's units apply from the next boot.
+	if err := writeUnits(unitNames...); err != nil {
+		return err
+	}
+	tasks, tasksCtx := errgroup.WithContext(ctx)
+	start := func(run func(context.Context) error) { tasks.Go(func() error { return run(tasksCtx) }) }
 	if a.SSHCA != "" {
-		duties.Go(func() error { return announceHostKey(dutyCtx) })
+		start(announceHostKey)
 	}
 	if a.platform.Notice != nil {
-		// First, since a boot that fails at once would leave no time for it. The duty reports errors.
-		_ = a.heedNotice(ctx)
-		duties.Go(func() error { return a.awaitEnd(dutyCtx) })
+		// Check first, since a boot that fails at once would leave no time for it. The task logs errors.
+		_ = a.drainIfTerminating(ctx)
+		start(a.watchForTermination)
 	}
-	duties.Go(func() error {
-		if err := a.boot(dutyCtx, duties); err != nil {
+	start(func(ctx context.Context) error {
+		if err := a.boot(ctx, start); err != nil {
 			return err
 		}
-		if err := a.confirmStart(dutyCtx); err != nil {
+		if err := a.confirmStart(ctx); err != nil {
 			return err
 		}
 		log.Print(boot.DoneLine)
 		debug.SetGCPercent(50)
 		return nil
 	})
-	err = duties.Wait()
+	err = tasks.Wait()
 	if ctx.Err() != nil || errors.Is(err, errReplaced) {
-		return nil //nolint:nilerr // being stopped or replaced is no failure
+		return nil //nolint:nilerr // being stopped or replaced is not a failure
 	}
 	log.Print(err)
 	log.Print(boot.FailureLine(err.Error()))
 	return err
 }
 
-// boot starts each duty as soon as it can work: other machines may be waiting for it, and so may
-// the rest of this boot.
-func (a *agent) boot(ctx context.Context, duties *errgroup.Group) error {
-	start := func(duty func(context.Context) error) { duties.Go(func() error { return duty(ctx) }) }
-	if err := a.awaitCloudInit(ctx); err != nil {
+// boot starts each background task as soon as it can work, since other machines or later steps may need it.
+func (a *agent) boot(ctx context.Context, start func(func(context.Context) error)) error {
+	if err := a.waitForCloudInit(ctx); err != nil {
 		return err
 	}
 	if err := a.prepareKernel(ctx); err != nil {
 		return err
 	}
-	if err := persist(ctx, "the store", func() error { return a.orient(ctx) }); err != nil {
+	if err := task.Wait(ctx, "the store", func() error { return a.load(ctx) }); err != nil {
 		return err
 	}
-	if a.controls() {
+	if a.isControlPlane() {
 		start(a.serveJoins)
 	}
-	if err := a.makeWay(ctx); err != nil {
+	if err := a.prepareReinstall(ctx); err != nil {
 		return err
 	}
-	preparations, preparing := errgroup.WithContext(ctx)
+	steps, stepsCtx := errgroup.WithContext(ctx)
 	if a.platform.Volumes != nil && a.runsEtcd() {
-		preparations.Go(func() error { return a.takeVolume(preparing) })
+		steps.Go(func() error { return a.etcd.MountVolume(stepsCtx) })
 	}
-	if !exists(installedPath) {
-		preparations.Go(func() error { return a.install(preparing) })
+	if !hostos.Exists(installedPath) {
+		steps.Go(func() error { return a.install(stepsCtx) })
 	}
-	if err := preparations.Wait(); err != nil {
+	if err := steps.Wait(); err != nil {
 		return err
 	}
 	start(a.followSettings)
-	start(a.keepCertificates)
+	start(a.keepCertificatesRenewed)
 	if err := a.startKubelet(ctx); err != nil {
 		return err
 	}
 	start(reportStuckPods)
 	start(a.keepRegistered)
 	if a.settings.NetworkPlugin == "" {
-		start(replaceStaleSandboxes)
+		start(stopStaleSandboxes)
 	}
-	if a.volume != "" || a.controls() && a.settings.DedicatedEtcd {
-		start(a.followEtcdHosts)
+	if a.etcd.Self.Volume != "" || a.isControlPlane() && a.settings.DedicatedEtcd {
+		start(a.etcd.KeepHostsFileUpdated)
 	}
 	if a.runsEtcd() {
-		if err := a.joinEtcd(ctx); err != nil {
+		if err := a.etcd.Join(ctx); err != nil {
 			return err
 		}
-		start(a.keepMembership)
-		start(a.maintainEtcd)
+		start(a.etcd.KeepJoined)
+		start(a.etcd.Maintain)
 	}
 	switch a.Role {
 	case nodegroup.ControlPlane:
 		if err := a.startControlPlane(ctx); err != nil {
 			return err
 		}
-		start(a.keepCluster)
+		start(a.runControllers)
 		if err := a.applySystem(ctx); err != nil {
 			return err
 		}
 	case nodegroup.Etcd:
-		if err := a.awaitAPI(ctx, nil); err != nil {
+		if err := a.waitForAPI(ctx, nil); err != nil {
 			return err
 		}
 	default:
 		return nil
 	}
-	return a.awaitMirrorPods(ctx)
+	return a.waitForMirrorPods(ctx)
 }
 
-// orient learns who this machine is, and what it should run.
-func (a *agent) orient(ctx context.Context) (err error) {
-	if a.self, err = a.platform.Self(ctx); err != nil {
+// load reads this machine's identity, and what the store says that it should run.
+func (a *agent) load(ctx context.Context) (err error) {
+	a.self, err = a.platform.Self(ctx)
+	if err != nil {
 		return err
 	}
-	a.volume = a.self.Volume
-	if a.settings, err = a.readSettings(ctx); err != nil {
+	a.settings, err = boot.ReadSettings(ctx, a.platform.Store)
+	if err != nil {
 		return err
 	}
-	if a.manifest, err = boot.ReadManifest(ctx, a.platform.Store, a.Bundle); err != nil {
+	a.manifest, err = boot.ReadManifest(ctx, a.platform.Store, a.Bundle)
+	if err != nil {
 		return err
 	}
 	switch a.Role {
@@ -184,44 +202,43 @@ func (a *agent) orient(ctx context.Context) (err error) {
 	case nodegroup.Etcd:
 		a.keys, err = pki.LoadEtcd(ctx, a.platform.Store)
 	}
+	a.etcd = &etcdnode.Manager{Platform: a.platform, Self: a.self, Keys: a.keys.EtcdKeys, Settings: a.settings, Manifest: a.manifest}
 	return err
 }
 
-func (a *agent) readSettings(ctx context.Context) (boot.Settings, error) {
-	settings, _, err := store.Read[boot.Settings](ctx, a.platform.Store, store.SettingsKey)
-	return settings, err
-}
-
-// install does what is done once in a machine's life, or on a host once for each start.
+// install runs once on a launched machine, and once for each boot.Start on a host.
 func (a *agent) install(ctx context.Context) error {
-	step("node software to install")
+	task.Step("node software to install")
 	if err := a.installPrograms(ctx); err != nil {
 		return err
 	}
 	if err := a.startContainerd(ctx); err != nil {
 		return err
 	}
-	steps, stepCtx := errgroup.WithContext(ctx)
-	steps.Go(func() error { return a.importImages(stepCtx) })
+	steps, stepsCtx := errgroup.WithContext(ctx)
+	steps.Go(func() error { return a.importImages(stepsCtx) })
 	steps.Go(func() error {
-		if a.controls() {
-			if err := a.runKubeadm(stepCtx); err != nil {
+		if a.isControlPlane() {
+			if err := a.runKubeadm(stepsCtx); err != nil {
 				return err
 			}
 		}
-		return errors.Join(a.issueEtcdCertificate(), a.issueKubeletIdentity(stepCtx))
+		if err := a.issueEtcdCertificates(); err != nil {
+			return err
+		}
+		return a.issueKubeletCredentials(stepsCtx)
 	})
 	if err := steps.Wait(); err != nil {
 		return err
 	}
 	if a.Role == nodegroup.Worker {
 		// A kubelet that started before the API server would spend seconds backing off.
-		if err := a.awaitAPI(ctx, nil); err != nil {
+		if err := a.waitForAPI(ctx, nil); err != nil {
 			return err
 		}
 	}
 	if err := a.configureKubelet(ctx); err != nil {
 		return err
 	}
-	return writeFile(installedPath, nil, 0o600)
+	return hostos.WriteFile(installedPath, nil, 0o600)
 }

@@ -3,33 +3,35 @@ package agent
 import (
 	"cmp"
 	_ "embed"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/drover-project/drover/internal/node/etcdnode"
+	"github.com/drover-project/drover/internal/node/hostos"
 )
 
 const (
-	oidcAuthorityPath = pkiDir + "/oidc-ca.crt"
-	auditPolicyPath   = pkiDir + "/audit-policy.yaml"
-	auditDir          = "/var/log/kubernetes"
+	oidcCAPath      = hostos.PKIDir + "/oidc-ca.crt"
+	auditPolicyPath = hostos.PKIDir + "/audit-policy.yaml"
+	auditDir        = "/var/log/kubernetes"
 )
 
 //go:embed audit-policy.yaml
 var defaultAuditPolicy string
 
-// apiServerArguments are drover's, then the file's, which win.
+// apiServerArguments are drover's flags, overridden by those of the cluster file.
 func (a *agent) apiServerArguments() (arguments []argument) {
 	flags := map[string]string{
 		"encryption-provider-config": encryptionPath, "encryption-provider-config-automatic-reload": "true",
-		"kubelet-certificate-authority": pkiDir + "/ca.crt",
+		"kubelet-certificate-authority": caPath,
 		// A node's name and addresses are checked before its serving certificate is signed.
 		"kubelet-preferred-address-types": "InternalIP",
 		"enable-bootstrap-token-auth":     "false",
-		// A cloud's is set from the start, wanted or not, since no token would outlive a change.
+		// This is set from the start where the provider has one, since changing it invalidates every token.
 		"service-account-issuer": a.settings.Issuer,
-		// A stopping server gives the balancer time to notice, and does not wait a minute for watches.
+		// A stopping server gives the load balancer time to notice, and does not wait a minute for watches.
 		"shutdown-delay-duration": "5s", "shutdown-watch-termination-grace-period": "1s",
 	}
 	if a.platform.BindAPIToNodeAddress {
@@ -42,7 +44,7 @@ func (a *agent) apiServerArguments() (arguments []argument) {
 			"oidc-groups-claim": oidc.GroupsClaim, "oidc-groups-prefix": oidc.GroupsPrefix,
 		})
 		if oidc.CA != "" {
-			flags["oidc-ca-file"] = oidcAuthorityPath
+			flags["oidc-ca-file"] = oidcCAPath
 		}
 	}
 	if audit := a.APIServer.Audit; audit != nil {
@@ -63,7 +65,7 @@ func (a *agent) apiServerArguments() (arguments []argument) {
 
 func (a *agent) apiServerVolumes() (volumes []volume) {
 	if a.settings.DedicatedEtcd {
-		volumes = append(volumes, volume{"etcd-hosts", etcdHostsPath, "/etc/hosts", "File"})
+		volumes = append(volumes, volume{"etcd-hosts", etcdnode.HostsPath, "/etc/hosts", "File"})
 	}
 	if a.APIServer.Audit != nil {
 		volumes = append(volumes, volume{"audit-log", auditDir, auditDir, "DirectoryOrCreate"})
@@ -71,13 +73,12 @@ func (a *agent) apiServerVolumes() (volumes []volume) {
 	return volumes
 }
 
-func (a *agent) writeAPIServerFiles() error {
-	var errs []error
+func (a *agent) apiServerFiles() (files []hostos.File) {
 	if oidc := a.APIServer.OIDC; oidc != nil && oidc.CA != "" {
-		errs = append(errs, writeFile(oidcAuthorityPath, []byte(oidc.CA), 0o644))
+		files = append(files, hostos.PublicFile(oidcCAPath, oidc.CA))
 	}
 	if audit := a.APIServer.Audit; audit != nil {
-		errs = append(errs, writeFile(auditPolicyPath, []byte(cmp.Or(audit.Policy, defaultAuditPolicy)), 0o600))
+		files = append(files, hostos.PrivateFile(auditPolicyPath, cmp.Or(audit.Policy, defaultAuditPolicy)))
 	}
-	return errors.Join(errs...)
+	return files
 }

@@ -10,15 +10,16 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
-	"github.com/gofrs/flock"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/drover-project/drover/internal/etcd"
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/internal/node/etcdnode"
+	"github.com/drover-project/drover/internal/node/hostos"
+	"github.com/drover-project/drover/internal/node/task"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/pki"
 	"github.com/drover-project/drover/internal/retry"
@@ -26,39 +27,41 @@ import (
 )
 
 const (
-	// renewBefore leaves a season for a renewal that keeps failing to be noticed.
+	// renewBefore leaves three months to notice a renewal that keeps failing.
 	renewBefore = 90 * 24 * time.Hour
-	// A kubelet renews its own, after nine tenths of their life at the latest. This is for when it has not.
+	// kubeletRenewBefore is a fallback. A kubelet renews its own certificate by 90% of its lifetime.
 	kubeletRenewBefore = 7 * 24 * time.Hour
-	renewLimit         = 5 * time.Minute
-	// turnKey lets one machine renew at a time. It is in the store, since the API may be down.
-	turnKey = store.ControlPrefix + "renewal.json"
+	renewTimeout       = 5 * time.Minute
+	// renewalLockKey lets one machine renew at a time. It is in the store, since the API may be down.
+	renewalLockKey = store.ControlPrefix + "renewal.json"
 
-	// renewingPath exists while the files may be newer than what their users have loaded.
-	renewingPath       = stateDir + "/renewing"
-	kubeletServingPath = "/var/lib/kubelet/pki/kubelet-server-current.pem"
+	// renewingPath exists while the files may be newer than what the components have loaded.
+	renewingPath       = hostos.StateDir + "/renewing"
+	caPath             = hostos.PKIDir + "/ca.crt"
+	apiServerCertPath  = hostos.PKIDir + "/apiserver.crt"
+	etcdClientCertPath = hostos.PKIDir + "/apiserver-etcd-client.pem"
 )
 
-// certificates lists those of the machine's certificates that exist.
-func (a *agent) certificates() (found []boot.Certificate) {
+func listCertificates() (found []boot.Certificate) {
 	add := func(name string, text []byte) {
 		if expires, err := pki.Expiry(text); err == nil {
 			found = append(found, boot.Certificate{Name: name, Expires: expires})
 		}
 	}
-	for _, path := range []string{
-		pkiDir + "/apiserver.crt", pkiDir + "/apiserver-kubelet-client.crt", pkiDir + "/front-proxy-client.crt", etcdClientPath, etcdMemberPath,
-		kubeletCertPath, kubeletServingPath,
+	for _, file := range []struct{ name, path string }{
+		{"apiserver", apiServerCertPath},
+		{"apiserver-kubelet-client", hostos.PKIDir + "/apiserver-kubelet-client.crt"},
+		{"front-proxy-client", hostos.PKIDir + "/front-proxy-client.crt"},
+		{"apiserver-etcd-client", etcdClientCertPath},
+		{"etcd", etcdnode.MemberCertPath},
+		{"kubelet-client", kubeletCertPath},
+		{"kubelet-server", "/var/lib/kubelet/pki/kubelet-server-current.pem"},
 	} {
-		text, _ := os.ReadFile(path)
-		name := strings.TrimSuffix(strings.TrimSuffix(filepath.Base(path), filepath.Ext(path)), "-current")
-		if path == etcdMemberPath {
-			name = "etcd"
-		}
-		add(name, text)
+		text, _ := os.ReadFile(file.path) // a role has only some of them
+		add(file.name, text)
 	}
 	for _, name := range []string{"admin", "controller-manager", "scheduler"} {
-		if config, err := clientcmd.LoadFromFile(filepath.Join(kubeDir, name+".conf")); err == nil {
+		if config, err := clientcmd.LoadFromFile(filepath.Join(hostos.KubeDir, name+".conf")); err == nil {
 			for _, user := range config.AuthInfos {
 				add(name, user.ClientCertificateData)
 			}
@@ -71,7 +74,7 @@ func renewalDue(certificates []boot.Certificate, now time.Time) bool {
 	return slices.ContainsFunc(certificates, func(c boot.Certificate) bool {
 		switch c.Name {
 		case "kubelet-server":
-			return false // it asks for a new one whenever it can reach the API
+			return false // the kubelet asks for a new one whenever it can reach the API
 		case "kubelet-client":
 			return c.Expires.Sub(now) < kubeletRenewBefore
 		}
@@ -79,12 +82,12 @@ func renewalDue(certificates []boot.Certificate, now time.Time) bool {
 	})
 }
 
-// keepCertificates looks at once, for a machine that has been off, and then every hour.
-func (a *agent) keepCertificates(ctx context.Context) error {
+// keepCertificatesRenewed checks at once, since the machine may have been off, and then every hour.
+func (a *agent) keepCertificatesRenewed(ctx context.Context) error {
 	for {
 		delay := time.Hour
-		if exists(renewingPath) || renewalDue(a.certificates(), time.Now()) {
-			if err := a.renewInTurn(ctx); err != nil {
+		if hostos.Exists(renewingPath) || renewalDue(listCertificates(), time.Now()) {
+			if err := a.renewWithLock(ctx); err != nil {
 				log.Printf("renewing certificates: %v", err)
 				delay = 20 * time.Second
 			}
@@ -95,62 +98,91 @@ func (a *agent) keepCertificates(ctx context.Context) error {
 	}
 }
 
-type turn struct {
+type renewalLock struct {
 	Node    string    `json:"node"`
 	Expires time.Time `json:"expires"`
 }
 
-func (a *agent) renewInTurn(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, renewLimit)
+func (a *agent) renewWithLock(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, renewTimeout)
 	defer cancel()
 	if a.Role == nodegroup.Worker {
 		return a.renew(ctx)
 	}
 	backend := a.platform.Store
-	taken, version, err := store.Read[turn](ctx, backend, turnKey)
-	if errors.Is(err, store.ErrNotFound) {
+	lock, version, err := store.Read[renewalLock](ctx, backend, renewalLockKey)
+	switch {
+	case errors.Is(err, store.ErrNotFound):
 		version = store.IfAbsent
-	} else if err != nil && !errors.Is(err, store.ErrDamaged) {
+	case err != nil && !errors.Is(err, store.ErrDamaged):
 		return err
-	} else if taken.Node != a.self.Node && time.Now().Before(taken.Expires) {
-		return fmt.Errorf("%s is renewing its own", taken.Node)
+	case lock.Node != a.self.Node && time.Now().Before(lock.Expires):
+		return fmt.Errorf("%s is renewing its own", lock.Node)
 	}
-	if version, err = store.Write(ctx, backend, turnKey, turn{a.self.Node, time.Now().Add(renewLimit)}, version); err != nil {
+	version, err = store.Write(ctx, backend, renewalLockKey, renewalLock{a.self.Node, time.Now().Add(renewTimeout)}, version)
+	if err != nil {
 		return err
 	}
-	defer backend.Delete(context.WithoutCancel(ctx), turnKey, version) //nolint:errcheck // it runs out by itself
+	defer backend.Delete(context.WithoutCancel(ctx), renewalLockKey, version) //nolint:errcheck // the lock expires
 	return a.renew(ctx)
 }
 
-// renew needs only the store, and for a machine without the authority the join service.
+// renew does not need the API. A machine without the CA needs the join service.
 func (a *agent) renew(ctx context.Context) error {
-	lock := flock.New(stateDir + "/renew.lock")
-	if _, err := lock.TryLockContext(ctx, 100*time.Millisecond); err != nil {
+	lock, err := hostos.Lock(ctx, hostos.StateDir+"/renew.lock")
+	if err != nil {
 		return err
 	}
 	defer lock.Close()
 	log.Print("renewing certificates")
 
-	if err := errors.Join(writeFile(renewingPath, nil, 0o600), a.issueEtcdCertificate()); err != nil {
+	if err := hostos.WriteFile(renewingPath, nil, 0o600); err != nil {
 		return err
 	}
-	if a.controls() {
+	if err := a.issueEtcdCertificates(); err != nil {
+		return err
+	}
+	if a.isControlPlane() {
 		if err := a.renewControlPlane(ctx); err != nil {
 			return err
 		}
 	}
 	if a.runsEtcd() {
-		if err := a.awaitServed(ctx, etcd.ClientPort, etcdMemberPath); err != nil {
+		if err := a.waitUntilServed(ctx, etcd.ClientPort, etcdnode.MemberCertPath); err != nil {
 			return err
 		}
 	}
-	if err := a.issueKubeletIdentity(ctx); err != nil {
+	if err := a.issueKubeletCredentials(ctx); err != nil {
 		return err
 	}
-	if err := run(ctx, "systemctl", "restart", "kubelet"); err != nil {
+	if err := hostos.RestartKubelet(ctx); err != nil {
 		return err
 	}
 	return os.Remove(renewingPath)
+}
+
+func (a *agent) issueEtcdCertificates() error {
+	leaves := map[string]pki.Leaf{}
+	if a.runsEtcd() {
+		leaves[etcdnode.MemberCertPath] = pki.Leaf{
+			Name: a.self.Node, Peer: true, Lifetime: pki.Year,
+			Hosts: []string{"*." + etcd.Domain}, Addresses: []netip.Addr{a.self.Address, netip.MustParseAddr("127.0.0.1")},
+		}
+	}
+	if a.isControlPlane() {
+		leaves[etcdClientCertPath] = pki.Leaf{Name: "kube-apiserver-etcd-client", Lifetime: pki.Year}
+	}
+	ca := hostos.PublicFile(etcdnode.CAPath, a.keys.Etcd.Certificate)
+	for path, leaf := range leaves {
+		pair, err := a.keys.Etcd.Issue(leaf)
+		if err != nil {
+			return err
+		}
+		if err := hostos.WriteFiles(ca, hostos.PrivateFile(path, string(pair.PEM()))); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (a *agent) renewControlPlane(ctx context.Context) error {
@@ -159,26 +191,26 @@ func (a *agent) renewControlPlane(ctx context.Context) error {
 		return err
 	}
 	wasReady := kube.Ready(ctx, client) == nil
-	if err := run(ctx, program("kubeadm"), "certs", "renew", "all", "--config", kubeadmConfigPath); err != nil {
+	if err := hostos.Run(ctx, kubeadmPath, "certs", "renew", "all", "--config", kubeadmConfigPath); err != nil {
 		return err
 	}
-	for _, pod := range controlPlanePods {
-		if err := restartPod(ctx, pod); err != nil {
+	for _, pod := range hostos.ControlPlanePods {
+		if err := hostos.RestartPod(ctx, pod); err != nil {
 			return err
 		}
 	}
-	// One that was down may need the other machines' new certificates before it can serve.
+	// An API server that was down may need the other machines' new certificates before it can serve.
 	if !wasReady {
 		return nil
 	}
-	if err := a.awaitServed(ctx, boot.APIPort, pkiDir+"/apiserver.crt"); err != nil {
+	if err := a.waitUntilServed(ctx, boot.APIPort, apiServerCertPath); err != nil {
 		return err
 	}
-	return persist(ctx, "the API server", func() error { return kube.Ready(ctx, client) })
+	return task.Wait(ctx, "the API server", func() error { return kube.Ready(ctx, client) })
 }
 
-// awaitServed checks that a port really presents the certificate that is in a file.
-func (a *agent) awaitServed(ctx context.Context, port uint16, path string) error {
+// waitUntilServed waits until a port presents the certificate that is in a file.
+func (a *agent) waitUntilServed(ctx context.Context, port uint16, path string) error {
 	text, err := os.ReadFile(path)
 	if err != nil {
 		return err
@@ -187,9 +219,9 @@ func (a *agent) awaitServed(ctx context.Context, port uint16, path string) error
 	if err != nil {
 		return err
 	}
-	return persist(ctx, "the new "+filepath.Base(path)+" to be served", func() error {
+	return task.Wait(ctx, "the new "+filepath.Base(path)+" to be served", func() error {
 		var served time.Time
-		// Only what it presents matters, and nothing is sent to it.
+		// The handshake is aborted once the certificate is known, so nothing is sent unverified.
 		dialer := tls.Dialer{Config: &tls.Config{InsecureSkipVerify: true, VerifyConnection: func(state tls.ConnectionState) error {
 			served = state.PeerCertificates[0].NotAfter
 			return errors.New("seen")

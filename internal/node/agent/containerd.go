@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -12,17 +13,19 @@ import (
 	"strings"
 	"time"
 
-	"github.com/gofrs/flock"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/drover-project/drover/internal/bundle"
 	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/internal/node/hostos"
+	"github.com/drover-project/drover/internal/node/podnet"
+	"github.com/drover-project/drover/internal/node/task"
 	"github.com/drover-project/drover/internal/store"
 )
 
-const imageDir = stateDir + "/images"
+const imageDir = hostos.StateDir + "/images"
 
-// A pool's cloudInit can add to this, in conf.d, and set registry mirrors in certs.d.
+// A pool's cloudInit can add to containerdConfig in conf.d, and set registry mirrors in certs.d.
 const containerdConfig = `version = 3
 imports = ["/etc/containerd/conf.d/*.toml"]
 
@@ -38,19 +41,19 @@ imports = ["/etc/containerd/conf.d/*.toml"]
   options = {SystemdCgroup = %t}
 `
 
-// systemdCgroups is upstream's choice, but systemd cannot delegate version 1 inside a container.
+// systemdCgroups is what Kubernetes recommends, but systemd cannot delegate cgroup v1 inside a container.
 func (a *agent) systemdCgroups() bool {
-	return !a.sharedKernel || exists("/sys/fs/cgroup/cgroup.controllers")
+	return !a.sharedKernel || hostos.Exists("/sys/fs/cgroup/cgroup.controllers")
 }
 
 func (a *agent) startContainerd(ctx context.Context) error {
 	pause, _ := a.manifest.Find(bundle.Image, "pause")
 	config := fmt.Sprintf(containerdConfig, pause.Reference, a.sharedKernel, a.systemdCgroups())
-	if err := writeFile("/etc/containerd/drover.toml", []byte(config), 0o644); err != nil {
+	if err := hostos.WriteFile("/etc/containerd/drover.toml", []byte(config), 0o644); err != nil {
 		return err
 	}
-	if err := run(ctx, "systemctl", "restart", "containerd"); err != nil {
-		return errors.New("containerd did not start\n" + journalOf(ctx, "containerd"))
+	if err := hostos.Run(ctx, "systemctl", "restart", "containerd"); err != nil {
+		return errors.New("containerd did not start\n" + hostos.Journal(ctx, "containerd"))
 	}
 	return nil
 }
@@ -58,8 +61,9 @@ func (a *agent) startContainerd(ctx context.Context) error {
 // importImages loads the images of this machine's own bundle, and those that every node has.
 func (a *agent) importImages(ctx context.Context) error {
 	var own []bundle.File
+	shared := a.settings.Software[runtime.GOARCH].Images()
 	for _, file := range a.manifest.Files {
-		superseded := slices.ContainsFunc(a.settings.Software[runtime.GOARCH].Images(), func(image bundle.File) bool { return image.Name == file.Name })
+		superseded := slices.ContainsFunc(shared, func(image bundle.File) bool { return image.Name == file.Name })
 		if file.Kind == bundle.Image && !superseded {
 			own = append(own, file)
 		}
@@ -71,8 +75,8 @@ func (a *agent) syncImages(ctx context.Context, settings boot.Settings, own ...b
 	if err := os.MkdirAll(imageDir, 0o700); err != nil {
 		return err
 	}
-	lock := flock.New(filepath.Join(imageDir, ".lock"))
-	if _, err := lock.TryLockContext(ctx, 50*time.Millisecond); err != nil {
+	lock, err := hostos.Lock(ctx, imageDir+"/.lock")
+	if err != nil {
 		return err
 	}
 	defer lock.Close()
@@ -88,31 +92,36 @@ func (a *agent) syncImages(ctx context.Context, settings boot.Settings, own ...b
 		return err
 	}
 	var loaded []boot.LoadedImage
-	err := persist(ctx, "the list of images", func() (err error) {
-		if loaded, _, err = store.Read[[]boot.LoadedImage](ctx, a.platform.Store, boot.ImagesKey); errors.Is(err, store.ErrNotFound) {
+	err = task.Wait(ctx, "the list of images", func() (err error) {
+		loaded, _, err = store.Read[[]boot.LoadedImage](ctx, a.platform.Store, boot.ImagesKey)
+		if errors.Is(err, store.ErrNotFound) {
 			return nil
 		}
 		return err
 	})
-	// In order, so that the archive loaded last wins a tag.
+	if err != nil {
+		return err
+	}
+	// Import these in order, so that a tag ends up on the archive that was loaded last.
 	for _, image := range loaded {
-		if err == nil {
-			err = a.importImage(ctx, image.File, fmt.Sprint(image.SHA256, "-", image.Serial))
+		if err := a.importImage(ctx, image.File, fmt.Sprint(image.SHA256, "-", image.Serial)); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
-func (a *agent) importImage(ctx context.Context, file bundle.File, receipt string) error {
-	receipt = filepath.Join(imageDir, receipt)
-	if exists(receipt) {
+// importImage does nothing if the marker file of an earlier import exists.
+func (a *agent) importImage(ctx context.Context, file bundle.File, marker string) error {
+	marker = filepath.Join(imageDir, marker)
+	if hostos.Exists(marker) {
 		return nil
 	}
-	names, err := a.importArchive(ctx, file, receipt+".tar")
+	names, err := a.importArchive(ctx, file, marker+".tar")
 	if err != nil {
 		return fmt.Errorf("importing image %s: %w", file.Name, err)
 	}
-	return os.WriteFile(receipt, []byte(strings.Join(names, "\n")), 0o600)
+	return os.WriteFile(marker, []byte(strings.Join(names, "\n")), 0o600)
 }
 
 var unpacking = regexp.MustCompile(`(?m)^unpacking (\S+) `)
@@ -122,8 +131,8 @@ func (a *agent) importArchive(ctx context.Context, file bundle.File, path string
 		return nil, err
 	}
 	defer os.Remove(path)
-	// Pinned, because no registry could supply it again if the kubelet collected it.
-	out, err := ctr(ctx, "images", "import", "--local", "--label=io.cri-containerd.pinned=pinned", path)
+	// Pin the image, because no registry could supply it again after garbage collection.
+	out, err := hostos.Ctr(ctx, "images", "import", "--local", "--label=io.cri-containerd.pinned=pinned", path)
 	if err != nil {
 		return nil, err
 	}
@@ -134,4 +143,26 @@ func (a *agent) importArchive(ctx context.Context, file bundle.File, path string
 		return nil, errors.New("no image in it has a name")
 	}
 	return names, nil
+}
+
+// stopStaleSandboxes stops the pods whose addresses are from an earlier podCIDR, as after the node has
+// registered again. The kubelet then starts them with new addresses.
+func stopStaleSandboxes(ctx context.Context) error {
+	stopped := map[string]bool{}
+	return task.Repeat(ctx, "restarting pods of an earlier pod range", 3*time.Second, func() error {
+		stale, err := podnet.StaleSandboxes()
+		errs := []error{err}
+		for _, id := range stale {
+			if stopped[id] {
+				continue
+			}
+			if _, err := hostos.Ctr(ctx, "tasks", "kill", "--signal=SIGKILL", "--", id); err != nil {
+				errs = append(errs, err)
+				continue
+			}
+			stopped[id] = true
+			log.Printf("stopped sandbox %.12s, whose address is outside the node's pod range", id)
+		}
+		return errors.Join(errs...)
+	})
 }

@@ -4,119 +4,123 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"log"
-	"net/http"
 	"net/netip"
-	"os"
-	"path/filepath"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/drover-project/drover/internal/etcd"
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/kube/system"
 	"github.com/drover-project/drover/internal/node/boot"
-	"github.com/drover-project/drover/internal/node/join"
+	"github.com/drover-project/drover/internal/node/controller"
+	"github.com/drover-project/drover/internal/node/hostos"
+	"github.com/drover-project/drover/internal/node/task"
 	"github.com/drover-project/drover/internal/pki"
 	"github.com/drover-project/drover/internal/pki/usercert"
 )
 
-const (
-	appliedPath = stateDir + "/system-applied"
-	// heldDir keeps the control plane's static pods until there is an etcd for them. Started
-	// sooner, they would crash and be backed off.
-	heldDir = kubeDir + "/held"
-)
-
-var controlPlanePods = []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler"}
+// systemAppliedPath exists once this machine has applied the system's manifests.
+const systemAppliedPath = hostos.StateDir + "/system-applied"
 
 func (a *agent) localAPI() string {
 	return "https://" + netip.AddrPortFrom(a.self.Address, boot.APIPort).String()
 }
 
-// adminConfig reaches this machine's own API server.
+// adminConfig reaches this machine's own API server, for two days.
 func (a *agent) adminConfig() (*rest.Config, error) {
 	pair, err := a.keys.Kubernetes.Issue(pki.Admin("drover:agent:"+a.self.Node, 48*time.Hour))
 	return kube.Config(a.localAPI(), a.keys.Kubernetes.Certificate, pair), err
 }
 
-// client is an administrator on a control-plane machine, and elsewhere the node itself.
+// client is an administrator on a control-plane machine, and the kubelet's identity on any other.
 func (a *agent) client() (kubernetes.Interface, error) {
-	config, err := clientcmd.BuildConfigFromFlags("", kubeletConfigPath)
-	if a.controls() {
-		config, err = a.adminConfig()
+	if !a.isControlPlane() {
+		return connect(kubeletKubeconfigPath)
 	}
+	config, err := a.adminConfig()
 	if err != nil {
 		return nil, err
 	}
 	return kube.Connect(config)
 }
 
-func movePods(from, to string) error {
-	errs := []error{os.MkdirAll(to, 0o700)}
-	for _, pod := range controlPlanePods {
-		if err := os.Rename(filepath.Join(from, pod+".yaml"), filepath.Join(to, pod+".yaml")); !errors.Is(err, os.ErrNotExist) {
-			errs = append(errs, err)
-		}
+func connect(kubeconfigPath string) (kubernetes.Interface, error) {
+	config, err := clientcmd.BuildConfigFromFlags("", kubeconfigPath)
+	if err != nil {
+		return nil, err
 	}
-	return errors.Join(errs...)
+	return kube.Connect(config)
 }
 
 func (a *agent) startControlPlane(ctx context.Context) error {
-	if a.settings.DedicatedEtcd && !exists(appliedPath) {
-		err := persist(ctx, "etcd", func() error {
-			lineage, _, err := etcd.ReadBootstrap(ctx, a.platform.Store)
-			if err == nil && !lineage.Initialized {
-				return errors.New("no machine has started it yet")
-			}
-			return errors.Join(err, a.refreshEtcdHosts(ctx))
-		})
-		if err != nil {
+	if a.settings.DedicatedEtcd && !hostos.Exists(systemAppliedPath) {
+		if err := a.etcd.WaitUntilInitialized(ctx); err != nil {
 			return err
 		}
 	}
-	if err := movePods(heldDir, manifestDir); err != nil {
+	if err := hostos.MoveControlPlanePods(hostos.HeldManifestDir, hostos.ManifestDir); err != nil {
 		return err
 	}
-	// Once it has worked, a crash is more likely to be etcd's outage than its own fault.
-	return a.awaitAPI(ctx, every(time.Second, func() error {
-		if exists(appliedPath) {
+	return a.waitForAPI(ctx, task.Throttle(time.Second, func() error {
+		// Once the API server has worked, a crash is more likely an outage of etcd than its own fault.
+		if hostos.Exists(systemAppliedPath) {
 			return nil
 		}
-		return checkPod("kube-apiserver")
+		return hostos.CheckPod("kube-apiserver")
 	}))
 }
 
-// awaitAPI waits until the API that this machine uses is ready. hopeless may be nil.
-func (a *agent) awaitAPI(ctx context.Context, hopeless func() error) error {
+// waitForAPI waits until the API that this machine uses is ready, or checkCrash fails. That may be nil.
+func (a *agent) waitForAPI(ctx context.Context, checkCrash func() error) error {
 	client, err := a.client()
 	if err != nil {
 		return err
 	}
 	waited := false
-	err = persist(ctx, "the API server", func() error {
+	err = task.Wait(ctx, "the API server", func() error {
 		err := kube.Ready(ctx, client)
-		if waited = waited || err != nil; err != nil && hopeless != nil {
-			if cause := hopeless(); cause != nil {
-				return fatal{cause}
+		if err == nil {
+			return nil
+		}
+		waited = true
+		if checkCrash != nil {
+			if crash := checkCrash(); crash != nil {
+				return task.Fatal(crash)
 			}
 		}
 		return err
 	})
-	// A kubelet that has waited long is by now backing off for up to a minute.
-	if err == nil && waited && exists(installedPath) && time.Since(a.kubeletStarted) > 10*time.Second {
-		return run(ctx, "systemctl", "restart", "kubelet")
+	if err != nil {
+		return err
 	}
-	return err
+	// A kubelet that has waited long for the API is backing off for up to a minute.
+	if waited && hostos.Exists(installedPath) && time.Since(a.kubeletStarted) > 10*time.Second {
+		return hostos.RestartKubelet(ctx)
+	}
+	return nil
 }
 
-// applySystem makes sure of what a cluster needs, once for each machine. The first one creates it.
+// runControllers restarts the controllers after any failure, and daily with a new certificate.
+func (a *agent) runControllers(ctx context.Context) error {
+	run := func() error {
+		ctx, cancel := context.WithTimeout(ctx, 24*time.Hour)
+		defer cancel()
+		client, err := a.client()
+		if err != nil {
+			return err
+		}
+		return controller.Run(ctx, controller.Config{Node: a.self.Node, Client: client, Platform: a.platform, Etcd: a.etcd})
+	}
+	_ = run() // the next attempt logs an error that persists
+	return task.Repeat(ctx, "running the controllers", time.Second, run)
+}
+
+// applySystem applies the system's manifests, once for each machine.
 func (a *agent) applySystem(ctx context.Context) error {
-	if exists(appliedPath) {
+	if hostos.Exists(systemAppliedPath) {
 		return nil
 	}
 	config, err := a.adminConfig()
@@ -127,40 +131,52 @@ func (a *agent) applySystem(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	err = persist(ctx, "system workloads to be created", func() error {
-		settings, err := a.readSettings(ctx)
+	err = task.Wait(ctx, "system workloads to be created", func() error {
+		settings, err := boot.ReadSettings(ctx, a.platform.Store)
 		if err != nil {
 			return err
 		}
 		loadKeys := func() (pki.Keys, error) { return pki.Load(ctx, a.platform.Store) }
-		err = usercert.SetUpAdmins(ctx, client.RbacV1().ClusterRoleBindings(), loadKeys)
-		if err != nil {
+		if err := usercert.SetUpAdmins(ctx, client.RbacV1().ClusterRoleBindings(), loadKeys); err != nil {
 			return err
 		}
 		if err := system.Apply(ctx, config, settings.System(), a.platform.CloudController); err != nil {
 			return err
 		}
-		return run(ctx, program("kubeadm"), "init", "phase", "upload-config", "kubeadm", "--config", kubeadmConfigPath)
+		return hostos.Run(ctx, kubeadmPath, "init", "phase", "upload-config", "kubeadm", "--config", kubeadmConfigPath)
 	})
 	if err != nil {
 		return err
 	}
-	return writeFile(appliedPath, nil, 0o600)
+	return hostos.WriteFile(systemAppliedPath, nil, 0o600)
 }
 
-func (a *agent) serveJoins(ctx context.Context) error {
-	config, err := join.ServerTLS(a.keys.Join)
+// waitForMirrorPods waits until the API shows this machine's static pods, by which a roll judges its health.
+// It restarts the kubelet, which waits a minute or more after trying while the API server was starting.
+func (a *agent) waitForMirrorPods(ctx context.Context) error {
+	client, err := a.client()
 	if err != nil {
 		return err
 	}
-	routes := http.NewServeMux()
-	routes.Handle("POST "+join.Path, join.Handler{CA: a.keys.Kubernetes, Verifier: a.platform.Verifier})
-	server := &http.Server{
-		Addr: netip.AddrPortFrom(a.self.Address, boot.JoinPort).String(), Handler: routes, TLSConfig: config,
-		ReadTimeout: 30 * time.Second, WriteTimeout: time.Minute,
-		// Every health check would be logged as a failed handshake.
-		ErrorLog: log.New(io.Discard, "", 0),
+	want := 0
+	if a.isControlPlane() {
+		want = len(hostos.ControlPlanePods)
 	}
-	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
-	return fmt.Errorf("serving joins: %w", server.ListenAndServeTLS("", ""))
+	if a.runsEtcd() {
+		want++
+	}
+	restartAt := time.Now().Add(2 * time.Second)
+	return task.Wait(ctx, "its static pods to show", func() error {
+		pods, err := client.CoreV1().Pods(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{
+			FieldSelector: "spec.nodeName=" + a.self.Node, LabelSelector: "tier=control-plane", TimeoutSeconds: new(int64(10)),
+		})
+		if err != nil || len(pods.Items) >= want {
+			return err
+		}
+		if time.Now().After(restartAt) {
+			restartAt = time.Now().Add(30 * time.Second)
+			err = hostos.RestartKubelet(ctx)
+		}
+		return errors.Join(fmt.Errorf("the API has %d of %d", len(pods.Items), want), err)
+	})
 }

@@ -9,8 +9,7 @@ import (
 	"github.com/drover-project/drover/internal/spec"
 )
 
-// F20.
-func TestCertificatesAreRenewedWellBeforeTheyExpireAndAfter(t *testing.T) {
+func TestRenewalIsDueBeforeAndAfterExpiry(t *testing.T) {
 	issued := time.Now()
 	for name, want := range map[string][4]bool{
 		"apiserver": {false, true, true, true}, "etcd": {false, true, true, true},
@@ -25,7 +24,7 @@ func TestCertificatesAreRenewedWellBeforeTheyExpireAndAfter(t *testing.T) {
 	}
 }
 
-func TestTheAPIServerGetsTheFilesSettingsAsText(t *testing.T) {
+func TestAPIServerFlagsIncludeTheFilesSettingsEscaped(t *testing.T) {
 	for name, c := range map[string]struct {
 		file spec.APIServer
 		// want has "" for a flag that must be left out.
@@ -36,7 +35,7 @@ func TestTheAPIServerGetsTheFilesSettingsAsText(t *testing.T) {
 		"a flag we set": {spec.APIServer{Args: map[string]string{"shutdown-delay-duration": "9s"}}, map[string]string{"shutdown-delay-duration": "9s"}},
 		"OIDC": {
 			spec.APIServer{OIDC: &spec.OIDC{Issuer: "https://id.example.com", ClientID: "$(ID)", CA: "text"}},
-			map[string]string{"oidc-issuer-url": "https://id.example.com", "oidc-client-id": "$$(ID)", "oidc-ca-file": oidcAuthorityPath, "oidc-groups-claim": ""},
+			map[string]string{"oidc-issuer-url": "https://id.example.com", "oidc-client-id": "$$(ID)", "oidc-ca-file": oidcCAPath, "oidc-groups-claim": ""},
 		},
 		"audit": {spec.APIServer{Audit: &spec.Audit{KeepDays: 7}}, map[string]string{"audit-policy-file": auditPolicyPath, "audit-log-maxage": "7"}},
 	} {

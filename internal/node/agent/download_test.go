@@ -12,16 +12,24 @@ import (
 	"testing/iotest"
 
 	"github.com/drover-project/drover/internal/bundle"
+	"github.com/drover-project/drover/internal/node/platform"
 	"github.com/drover-project/drover/internal/store"
 )
 
-// answers is a store that gives each of its readers once, and then has nothing.
-type answers struct {
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// scriptedStore returns each of its readers once, and then ErrNotFound.
+type scriptedStore struct {
 	store.Backend
 	left []io.Reader
 }
 
-func (a *answers) Open(context.Context, string) (io.ReadCloser, error) {
+func (a *scriptedStore) Open(context.Context, string) (io.ReadCloser, error) {
 	if len(a.left) == 0 {
 		return nil, store.ErrNotFound
 	}
@@ -43,7 +51,7 @@ func TestOnlyAVerifiedDownloadReplacesAProgram(t *testing.T) {
 	} {
 		path := filepath.Join(t.TempDir(), "kubelet")
 		must(t, os.WriteFile(path, []byte("old"), 0o600))
-		a := &agent{platform: stubPlatform(&answers{left: c.answers})}
+		a := &agent{platform: platform.Platform{Store: &scriptedStore{left: c.answers}}}
 		if err := a.download(t.Context(), file, path); !strings.Contains(fmt.Sprint(err), c.cause) {
 			t.Errorf("%s: got %v, want %s", name, err, c.cause)
 		}

@@ -5,13 +5,16 @@ import (
 	"encoding/json"
 	"errors"
 	"os"
+	"time"
 
 	"github.com/drover-project/drover/internal/kube"
+	"github.com/drover-project/drover/internal/node/hostos"
+	"github.com/drover-project/drover/internal/node/task"
 	"github.com/drover-project/drover/internal/pki"
 )
 
-// kubeadm mounts this folder into the API server, which reads the file again every minute.
-const encryptionPath = pkiDir + "/encryption.json"
+// kubeadm mounts this directory into the API server, which reads the file again every minute.
+const encryptionPath = hostos.PKIDir + "/encryption.json"
 
 type encryptionConfiguration struct {
 	typeMeta
@@ -34,7 +37,7 @@ type encryptionKey struct {
 	Secret []byte `json:"secret"`
 }
 
-// encryptionConfig has no identity provider: no Secret was ever stored in the clear. Secretbox is
+// encryptionConfig has no identity provider: no Secret was ever stored unencrypted. Secretbox is
 // authenticated, and unlike AES-GCM it needs no new key every 200,000 writes.
 func encryptionConfig(keys pki.EncryptionKeys) encryptionConfiguration {
 	var provider encryptionProvider
@@ -47,7 +50,7 @@ func encryptionConfig(keys pki.EncryptionKeys) encryptionConfiguration {
 	}
 }
 
-// syncEncryptionKeys leaves the file alone unless the store's keys have changed.
+// syncEncryptionKeys rewrites the file only if the store's keys have changed.
 func (a *agent) syncEncryptionKeys(ctx context.Context) error {
 	keys, err := pki.Load(ctx, a.platform.Store)
 	if err != nil {
@@ -57,23 +60,26 @@ func (a *agent) syncEncryptionKeys(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return updateFile(encryptionPath, text, 0o600)
+	return hostos.UpdateFile(encryptionPath, text, 0o600)
 }
 
 // reloadKeys returns once the API server has started, or read the file, since it was written.
 func (a *agent) reloadKeys(ctx context.Context) error {
 	client, err := a.client()
-	if err := errors.Join(err, a.syncEncryptionKeys(ctx)); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := a.syncEncryptionKeys(ctx); err != nil {
 		return err
 	}
 	file, err := os.Stat(encryptionPath)
 	if err != nil {
 		return err
 	}
-	return poll(ctx, "the API server to read its keys", func() error {
+	return task.WaitEvery(ctx, "the API server to read its keys", 3*time.Second, func() error {
 		loaded, err := kube.KeysLoaded(ctx, client)
 		if err == nil && loaded.Before(file.ModTime()) {
-			return errors.New("it looks once a minute")
+			return errors.New("it reads them once a minute")
 		}
 		return err
 	})

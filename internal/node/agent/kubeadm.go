@@ -9,16 +9,17 @@ import (
 	"strings"
 
 	"github.com/drover-project/drover/internal/node/boot"
-	"github.com/drover-project/drover/internal/pki"
+	"github.com/drover-project/drover/internal/node/etcdnode"
+	"github.com/drover-project/drover/internal/node/hostos"
 )
 
 const (
-	manifestDir       = kubeDir + "/manifests"
-	kubeadmConfigPath = kubeDir + "/kubeadm.yaml"
-	kubeadmAPI        = "kubeadm.k8s.io/v1beta4"
+	kubeadmPath         = boot.BinDir + "/kubeadm"
+	kubeadmConfigPath   = hostos.KubeDir + "/kubeadm.yaml"
+	kubeadmAPI          = "kubeadm.k8s.io/v1beta4"
+	schedulerConfigPath = hostos.KubeDir + "/scheduler.yaml"
+	patchDir            = hostos.KubeDir + "/patches"
 )
-
-const schedulerConfigPath = kubeDir + "/scheduler.yaml"
 
 // By default a large cluster's scheduler scores only a sample of the nodes. In a roll the sample
 // may have no new node in it, and the pod then moves twice.
@@ -28,19 +29,9 @@ clientConnection: {kubeconfig: /etc/kubernetes/scheduler.conf}
 percentageOfNodesToScore: 100
 `
 
-const patchDir = kubeDir + "/patches"
-
-// kubeadm's probes first look after ten seconds and then every ten, and a roll waits for them.
-// This one gives a pod as long to start.
-const promptProbe = `{"spec": {"containers": [{"name": %q, "startupProbe": {"initialDelaySeconds": 0, "periodSeconds": 1, "failureThreshold": 250}}]}}`
-
-func writePatches() error {
-	var errs []error
-	for _, pod := range controlPlanePods {
-		errs = append(errs, writeFile(patchDir+"/"+pod+"+strategic.json", fmt.Appendf(nil, promptProbe, pod), 0o644))
-	}
-	return errors.Join(errs...)
-}
+// kubeadm's startup probes run every ten seconds, and a roll waits for them. This patch probes every
+// second, with the same total time.
+const startupProbePatch = `{"spec": {"containers": [{"name": %q, "startupProbe": {"initialDelaySeconds": 0, "periodSeconds": 1, "failureThreshold": 250}}]}}`
 
 type initConfiguration struct {
 	typeMeta
@@ -73,7 +64,7 @@ type clusterConfiguration struct {
 	} `json:"apiServer"`
 	ControllerManager component `json:"controllerManager"`
 	Scheduler         component `json:"scheduler"`
-	// To kubeadm, etcd is always somebody else's: the agent runs it.
+	// etcd is always external to kubeadm, since the agent runs it.
 	Etcd struct {
 		External externalEtcd `json:"external"`
 	} `json:"etcd"`
@@ -111,9 +102,10 @@ type disabled struct {
 
 func (a *agent) kubeadmConfig() ([]byte, error) {
 	node := initConfiguration{typeMeta: typeMeta{kubeadmAPI, "InitConfiguration"}}
-	node.LocalAPIEndpoint.AdvertiseAddress, node.LocalAPIEndpoint.BindPort = a.self.Address.String(), boot.APIPort
-	node.NodeRegistration.Name, node.NodeRegistration.CRISocket = a.self.Node, "unix:///run/containerd/containerd.sock"
-
+	node.LocalAPIEndpoint.AdvertiseAddress = a.self.Address.String()
+	node.LocalAPIEndpoint.BindPort = boot.APIPort
+	node.NodeRegistration.Name = a.self.Node
+	node.NodeRegistration.CRISocket = "unix:///run/containerd/containerd.sock"
 	node.Patches.Directory = patchDir
 
 	cluster := clusterConfiguration{
@@ -122,23 +114,25 @@ func (a *agent) kubeadmConfig() ([]byte, error) {
 		ControlPlaneEndpoint: strings.TrimPrefix(a.settings.APIServer(), "https://"),
 		EncryptionAlgorithm:  "ECDSA-P256", DNS: disabled{true}, Proxy: disabled{true},
 	}
-	cluster.Networking.PodSubnet, cluster.Networking.ServiceSubnet = a.settings.Pods.String(), a.settings.Services.String()
+	cluster.Networking.PodSubnet = a.settings.Pods.String()
+	cluster.Networking.ServiceSubnet = a.settings.Services.String()
 	server, err := url.Parse(a.settings.Server)
 	if err != nil {
 		return nil, err
 	}
 	cluster.APIServer.CertSANs = append([]string{server.Hostname()}, a.APIServer.Names...)
 	cluster.APIServer.component = component{a.apiServerArguments(), a.apiServerVolumes()}
-	// By default a new leader dawdles for up to four seconds, and the controller manager then
+	// By default a new leader takes up to four seconds to start, and the controller manager then
 	// spends five more waiting on its own rate limit. The API server has limits of its own.
-	prompt := argument{"leader-elect-retry-period", "500ms"}
-	cluster.Scheduler = component{[]argument{prompt, {"config", schedulerConfigPath}}, []volume{{"config", schedulerConfigPath, schedulerConfigPath, "File"}}}
+	fastElection := argument{"leader-elect-retry-period", "500ms"}
+	cluster.Scheduler.ExtraArgs = []argument{fastElection, {"config", schedulerConfigPath}}
+	cluster.Scheduler.ExtraVolumes = []volume{{"config", schedulerConfigPath, schedulerConfigPath, "File"}}
 	cluster.ControllerManager.ExtraArgs = []argument{
-		prompt, {"kube-api-qps", "200"}, {"kube-api-burst", "400"},
-		// A new node keeps its not-ready taint until the next look, five seconds by default.
+		fastElection, {"kube-api-qps", "200"}, {"kube-api-burst", "400"},
+		// A new node keeps its not-ready taint until the next check, five seconds by default.
 		{"node-monitor-period", "1s"},
 	}
-	cluster.Etcd.External = externalEtcd{a.etcdEndpoints(), etcdCAPath, etcdClientPath, etcdClientPath}
+	cluster.Etcd.External = externalEtcd{a.etcd.Endpoints(), etcdnode.CAPath, etcdClientCertPath, etcdClientCertPath}
 
 	first, err := json.MarshalIndent(node, "", "  ")
 	if err != nil {
@@ -149,30 +143,33 @@ func (a *agent) kubeadmConfig() ([]byte, error) {
 }
 
 // runKubeadm has kubeadm write this machine's certificates, kubeconfigs and static pods. The
-// phases that it skips wait for what the agent watches anyway, or hand out shared tokens.
+// phases that it skips wait for what the agent checks itself, or create shared tokens.
 func (a *agent) runKubeadm(ctx context.Context) error {
 	config, err := a.kubeadmConfig()
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(a.writeKeys(), a.syncEncryptionKeys(ctx), a.writeAPIServerFiles(), writePatches(),
-		writeFile(schedulerConfigPath, []byte(schedulerConfig), 0o644), writeFile(kubeadmConfigPath, config, 0o600)); err != nil {
+	files := append(a.apiServerFiles(),
+		hostos.PublicFile(caPath, a.keys.Kubernetes.Certificate),
+		hostos.PrivateFile(hostos.PKIDir+"/ca.key", a.keys.Kubernetes.Key),
+		hostos.PublicFile(hostos.PKIDir+"/front-proxy-ca.crt", a.keys.FrontProxy.Certificate),
+		hostos.PrivateFile(hostos.PKIDir+"/front-proxy-ca.key", a.keys.FrontProxy.Key),
+		hostos.PrivateFile(hostos.PKIDir+"/sa.key", a.keys.ServiceAccount.Private),
+		hostos.PrivateFile(hostos.PKIDir+"/sa.pub", a.keys.ServiceAccount.Public),
+		hostos.PublicFile(schedulerConfigPath, schedulerConfig),
+		hostos.PrivateFile(kubeadmConfigPath, string(config)))
+	for _, pod := range hostos.ControlPlanePods {
+		files = append(files, hostos.PublicFile(patchDir+"/"+pod+"+strategic.json", fmt.Sprintf(startupProbePatch, pod)))
+	}
+	if err := hostos.WriteFiles(files...); err != nil {
 		return err
 	}
-	err = run(ctx, program("kubeadm"), "init", "--config", kubeadmConfigPath, "--skip-phases="+
+	if err := a.syncEncryptionKeys(ctx); err != nil {
+		return err
+	}
+	err = hostos.Run(ctx, kubeadmPath, "init", "--config", kubeadmConfigPath, "--skip-phases="+
 		"preflight,kubeconfig/kubelet,kubelet-start,wait-control-plane,upload-config,upload-certs,"+
 		"mark-control-plane,bootstrap-token,kubelet-finalize,addon,show-join-command")
-	return errors.Join(err, movePods(manifestDir, heldDir))
-}
-
-func (a *agent) writeKeys() error {
-	var errs []error
-	for name, authority := range map[string]pki.CA{"ca": a.keys.Kubernetes, "front-proxy-ca": a.keys.FrontProxy} {
-		errs = append(errs,
-			writeFile(pkiDir+"/"+name+".crt", []byte(authority.Certificate), 0o644),
-			writeFile(pkiDir+"/"+name+".key", []byte(authority.Key), 0o600))
-	}
-	return errors.Join(append(errs,
-		writeFile(pkiDir+"/sa.key", []byte(a.keys.ServiceAccount.Private), 0o600),
-		writeFile(pkiDir+"/sa.pub", []byte(a.keys.ServiceAccount.Public), 0o600))...)
+	// Even a failed run may have written manifests, which must not start yet.
+	return errors.Join(err, hostos.MoveControlPlanePods(hostos.ManifestDir, hostos.HeldManifestDir))
 }

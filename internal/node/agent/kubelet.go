@@ -12,11 +12,17 @@ import (
 
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/internal/node/hostos"
+	"github.com/drover-project/drover/internal/node/platform"
+	"github.com/drover-project/drover/internal/node/task"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/spec"
 )
 
-// kubeletConfig is drover's part of KubeletConfiguration, around the pool's. The file's defaults
+// kubeletEnvPath has the kubelet's flags. Its unit does not start until this file exists.
+const kubeletEnvPath = hostos.KubeDir + "/kubelet.env"
+
+// kubeletConfig is drover's part of KubeletConfiguration, and the pool's. The kubelet's defaults
 // already turn off anonymous access and the read-only port, and authorise by webhook.
 type kubeletConfig struct {
 	typeMeta
@@ -49,22 +55,22 @@ func (a *agent) kubeletConfig() kubeletConfig {
 		typeMeta:     typeMeta{"kubelet.config.k8s.io/v1beta1", "KubeletConfiguration"},
 		CgroupDriver: "systemd", ClusterDNS: []string{a.settings.DNSAddress().String()}, ClusterDomain: "cluster.local",
 		MaxPods: a.MaxPods, RegisterWithTaints: []boot.Taint{{Key: kube.JoiningTaint, Effect: "NoSchedule"}},
-		RotateCertificates: true, ServerTLSBootstrap: true, StaticPodPath: manifestDir, Kubelet: a.Kubelet,
+		RotateCertificates: true, ServerTLSBootstrap: true, StaticPodPath: hostos.ManifestDir, Kubelet: a.Kubelet,
 	}
-	config.Authentication.X509.ClientCAFile = pkiDir + "/ca.crt"
+	config.Authentication.X509.ClientCAFile = caPath
 	// Setting one threshold would otherwise turn off all the others.
 	if config.MergeDefaultEvictionSettings == nil {
 		config.MergeDefaultEvictionSettings = new(true)
 	}
 	// A pod cannot reach systemd-resolved's stub, which is on the machine's loopback.
-	if resolved := "/run/systemd/resolve/resolv.conf"; exists(resolved) {
+	if resolved := "/run/systemd/resolve/resolv.conf"; hostos.Exists(resolved) {
 		config.ResolvConf = resolved
 	}
 	if !a.systemdCgroups() {
 		config.CgroupDriver = "cgroupfs"
 	}
 	if a.sharedKernel {
-		// The host's swap, cgroups and disk are not this node's to judge.
+		// The swap, cgroups and disk are the host's, so the kubelet must not act on them.
 		config.FailCgroupV1, config.FailSwapOn = new(false), new(false)
 		config.EvictionHard = map[string]string{"nodefs.available": "0%", "nodefs.inodesFree": "0%", "imagefs.available": "0%", "imagefs.inodesFree": "0%"}
 		maps.Copy(config.EvictionHard, a.Kubelet.EvictionHard)
@@ -76,11 +82,11 @@ func (a *agent) kubeletConfig() kubeletConfig {
 }
 
 func (a *agent) configureKubelet(ctx context.Context) error {
-	if err := writeJSON(kubeDir+"/kubelet.json", a.kubeletConfig()); err != nil {
+	if err := hostos.WriteJSON(hostos.KubeDir+"/kubelet.json", a.kubeletConfig()); err != nil {
 		return err
 	}
-	// The kubelet watches this folder only if it is there at the start, and otherwise polls.
-	if err := os.MkdirAll(manifestDir, 0o700); err != nil {
+	// The kubelet watches this directory only if it exists at the start, and otherwise polls.
+	if err := os.MkdirAll(hostos.ManifestDir, 0o700); err != nil {
 		return err
 	}
 	nodeInfoFlags, err := a.nodeInfoFlags(ctx)
@@ -93,31 +99,50 @@ func (a *agent) configureKubelet(ctx context.Context) error {
 	}
 	labels := kube.PoolLabel + "=" + a.Pool
 	if a.Role != nodegroup.Worker {
-		// A controller would put the node into Services' balancers before its other labels come.
+		// A controller would put the node into Services' load balancers before its other labels are applied.
 		labels += "," + corev1.LabelNodeExcludeBalancers + "="
 	}
-	// The unit does not start until this file exists. No value in it is free text.
-	env := fmt.Sprintf("KUBELET_ARGS=--hostname-override=%s --node-ip=%s --node-labels=%s%s\n", a.self.Node, a.self.Address, labels, nodeInfoFlags+registryFlags)
-	return writeFile(kubeDir+"/kubelet.env", []byte(env), 0o644)
+	// No value needs quoting.
+	env := fmt.Sprintf("KUBELET_ARGS=--hostname-override=%s --node-ip=%s --node-labels=%s", a.self.Node, a.self.Address, labels)
+	return hostos.WriteFile(kubeletEnvPath, []byte(env+nodeInfoFlags+registryFlags+"\n"), 0o644)
 }
 
 func (a *agent) startKubelet(ctx context.Context) error {
-	if !serviceRuns(ctx, "kubelet") {
+	if !hostos.ServiceActive(ctx, "kubelet") {
 		a.kubeletStarted = time.Now()
 	}
-	if err := run(ctx, "systemctl", "start", "kubelet"); err != nil {
+	if err := hostos.Run(ctx, "systemctl", "start", "kubelet"); err != nil {
 		return err
 	}
-	crashing := every(time.Second, func() error { return checkService(ctx, "kubelet") })
+	checkCrash := task.Throttle(time.Second, func() error { return hostos.CheckService(ctx, "kubelet") })
 	client := http.Client{Timeout: 5 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}
-	return persist(ctx, "the kubelet", func() error {
+	return task.Wait(ctx, "the kubelet", func() error {
 		response, err := client.Get("http://127.0.0.1:10248/healthz")
 		if err == nil {
 			return response.Body.Close()
 		}
-		if crash := crashing(); crash != nil {
-			return fatal{crash}
+		if crash := checkCrash(); crash != nil {
+			return task.Fatal(crash)
 		}
 		return err
 	})
+}
+
+// nodeInfoFlags writes the cloud SDK's configuration, and returns the kubelet's flags for the machine's identity.
+func (a *agent) nodeInfoFlags(ctx context.Context) (string, error) {
+	if a.platform.NodeInfo == nil {
+		return "", nil
+	}
+	var info platform.NodeInfo
+	err := task.Wait(ctx, "the machine's metadata", func() (err error) {
+		info, err = a.platform.NodeInfo(ctx)
+		return err
+	})
+	if err != nil {
+		return "", err
+	}
+	flags := fmt.Sprintf(" --provider-id=%s --node-labels=%s=%s,%s=%s,%s=%s", info.ProviderID,
+		corev1.LabelTopologyRegion, info.Region, corev1.LabelTopologyZone, info.Zone,
+		corev1.LabelInstanceTypeStable, info.MachineType)
+	return flags, hostos.WriteFile("/etc/drover/cloud/config", []byte(info.SDKConfig), 0o644)
 }

@@ -71,7 +71,7 @@ func (c networkChecker) run(ctx context.Context, probe boot.Probe) []boot.Failed
 	return slices.DeleteFunc(failed, func(f boot.FailedCheck) bool { return f.Check == "" })
 }
 
-// untilOnePasses starts attempts at intervals, with the targets in turn. It returns the first one's error if all fail.
+// untilOnePasses starts attempts at intervals, round-robin over the targets. If all fail, it returns the first error.
 func (c networkChecker) untilOnePasses(ctx context.Context, targets []netip.AddrPort, try attempt) error {
 	deadline := time.Now().Add(c.timeout)
 	trying, stop := context.WithCancel(ctx)
@@ -97,7 +97,7 @@ func (c networkChecker) untilOnePasses(ctx context.Context, targets []netip.Addr
 	return describeFailure(targets[0], errs[0])
 }
 
-// describeFailure leaves out the source port, so that the same fault always reads the same.
+// describeFailure leaves out the source port, so that the same fault always has the same text.
 func describeFailure(to netip.AddrPort, err error) error {
 	if errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, context.DeadlineExceeded) {
 		return fmt.Errorf("no answer from %s", to)
@@ -108,7 +108,7 @@ func describeFailure(to netip.AddrPort, err error) error {
 	return fmt.Errorf("%s: %w", to, err)
 }
 
-// allowRefusal is for a target whose refusal shows that packets get there and back.
+// allowRefusal counts a refused connection as success, since packets got there and back.
 func allowRefusal(try attempt) attempt {
 	return func(ctx context.Context, to netip.AddrPort, deadline time.Time) error {
 		if err := try(ctx, to, deadline); !errors.Is(err, syscall.ECONNREFUSED) {
@@ -132,7 +132,7 @@ func (c networkChecker) connect(ctx context.Context, to netip.AddrPort, deadline
 	return conn.Close()
 }
 
-// handshake checks who answers: without kube-proxy's rules the connection leaves the node, and a proxy may accept it.
+// handshake verifies the server: without kube-proxy's rules the connection leaves the node, and a proxy may accept it.
 func (c networkChecker) handshake(ctx context.Context, to netip.AddrPort, deadline time.Time) error {
 	conn, err := c.dialBy(ctx, "tcp", to, deadline)
 	if err != nil {

@@ -11,13 +11,13 @@ import (
 	"github.com/drover-project/drover/internal/node/podnet"
 )
 
-// answerProbe carries out boot.ProbeNetwork.
-func answerProbe(ctx context.Context, argument string) ([]byte, error) {
+// runProbe implements boot.ProbeNetwork.
+func runProbe(ctx context.Context, argument string) ([]byte, error) {
 	var probe boot.Probe
 	if err := json.Unmarshal([]byte(argument), &probe); err != nil {
 		return nil, fmt.Errorf("reading the probe: %w", err)
 	}
-	certificate, err := os.ReadFile(pkiDir + "/ca.crt")
+	certificate, err := os.ReadFile(caPath)
 	if err != nil {
 		return nil, err
 	}

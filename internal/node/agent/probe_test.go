@@ -24,27 +24,21 @@ func serveDNS(t *testing.T, rcode int) netip.AddrPort {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = conn.Close() })
-	go dns.ActivateAndServe(nil, conn, dns.HandlerFunc(func(w dns.ResponseWriter, query *dns.Msg) { //nolint:errcheck // ends with the connection
-		_ = w.WriteMsg(new(dns.Msg).SetRcode(query, rcode))
-	}))
+	answer := func(w dns.ResponseWriter, query *dns.Msg) { _ = w.WriteMsg(new(dns.Msg).SetRcode(query, rcode)) }
+	go dns.ActivateAndServe(nil, conn, dns.HandlerFunc(answer)) //nolint:errcheck // ends with the connection
 	return netip.MustParseAddrPort(conn.LocalAddr().String())
 }
 
 // serveTLS listens as the API server of a new cluster.
 func serveTLS(t *testing.T) (netip.AddrPort, *x509.CertPool) {
-	check := func(err error) {
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
 	keys, err := pki.NewKeys()
-	check(err)
+	must(t, err)
 	pair, err := keys.Kubernetes.Issue(pki.Leaf{Hosts: []string{"kubernetes"}, Lifetime: time.Hour})
-	check(err)
+	must(t, err)
 	certificate, err := pair.TLS()
-	check(err)
+	must(t, err)
 	listener, err := tls.Listen("tcp", "127.0.0.1:0", &tls.Config{Certificates: []tls.Certificate{certificate}})
-	check(err)
+	must(t, err)
 	t.Cleanup(func() { _ = listener.Close() })
 	go func() {
 		for {
@@ -65,7 +59,9 @@ func TestTheProbeNamesTheChecksThatFail(t *testing.T) {
 	resolver, failingResolver := serveDNS(t, dns.RcodeSuccess), serveDNS(t, dns.RcodeServerFailure)
 	api, roots := serveTLS(t)
 	otherServer, _ := serveTLS(t)
-	dropped, refused, lossy := netip.MustParseAddrPort("127.0.0.1:1"), netip.MustParseAddrPort("127.0.0.1:2"), netip.MustParseAddrPort("127.0.0.1:3")
+	dropped := netip.MustParseAddrPort("127.0.0.1:1")
+	refused := netip.MustParseAddrPort("127.0.0.1:2")
+	lossy := netip.MustParseAddrPort("127.0.0.1:3")
 	var lost atomic.Bool
 	dial := func(ctx context.Context, network string, to netip.AddrPort) (net.Conn, error) {
 		if to == lossy && lost.Swap(true) {
@@ -84,16 +80,18 @@ func TestTheProbeNamesTheChecksThatFail(t *testing.T) {
 		probe boot.Probe
 		want  []string
 	}{
-		"all answer":              {probe: boot.Probe{DNS: resolver, Service: api, Pods: []netip.AddrPort{refused}}},
-		"nothing to check":        {},
-		"one packet is lost":      {probe: boot.Probe{DNS: lossy}},
-		"one other node is down":  {probe: boot.Probe{Pods: []netip.AddrPort{dropped, refused}}},
-		"a policy refuses DNS":    {probe: boot.Probe{DNS: refused, DNSMayRefuse: true}},
-		"a firewall refuses DNS":  {boot.Probe{DNS: refused}, []string{"dns"}},
-		"DNS fails":               {boot.Probe{DNS: failingResolver}, []string{"dns"}},
-		"a Service is refused":    {boot.Probe{Service: refused}, []string{"service"}},
-		"another server answers":  {boot.Probe{Service: otherServer}, []string{"service"}},
-		"every packet is dropped": {boot.Probe{DNS: dropped, DNSMayRefuse: true, Service: dropped, Pods: []netip.AddrPort{dropped}}, []string{"dns", "service", "pod"}},
+		"all answer":             {probe: boot.Probe{DNS: resolver, Service: api, Pods: []netip.AddrPort{refused}}},
+		"nothing to check":       {},
+		"one packet is lost":     {probe: boot.Probe{DNS: lossy}},
+		"one other node is down": {probe: boot.Probe{Pods: []netip.AddrPort{dropped, refused}}},
+		"a policy refuses DNS":   {probe: boot.Probe{DNS: refused, DNSMayRefuse: true}},
+		"a firewall refuses DNS": {boot.Probe{DNS: refused}, []string{"dns"}},
+		"DNS fails":              {boot.Probe{DNS: failingResolver}, []string{"dns"}},
+		"a Service is refused":   {boot.Probe{Service: refused}, []string{"service"}},
+		"another server answers": {boot.Probe{Service: otherServer}, []string{"service"}},
+		"every packet is dropped": {
+			boot.Probe{DNS: dropped, DNSMayRefuse: true, Service: dropped, Pods: []netip.AddrPort{dropped}}, []string{"dns", "service", "pod"},
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

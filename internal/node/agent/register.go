@@ -10,9 +10,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/drover-project/drover/internal/kube"
+	"github.com/drover-project/drover/internal/node/hostos"
 	"github.com/drover-project/drover/internal/node/platform"
 	"github.com/drover-project/drover/internal/retry"
 )
@@ -26,34 +26,33 @@ const (
 	rewatchDelay = 3 * time.Second
 )
 
-// registration restarts the kubelet when its Node has been deleted, since a kubelet registers only as it starts.
-type registration struct {
-	node    string
-	connect func() (nodeSource, error)
-	// leaving is true of a machine that is on its way out of the cluster.
-	leaving func(context.Context) (bool, error)
-	restart func(context.Context) error
+// registrar restarts the kubelet when its Node has been deleted, since a kubelet registers only as it starts.
+type registrar struct {
+	node          string
+	connect       func() (nodeSource, error)
+	isTerminating func(context.Context) (bool, error)
+	restart       func(context.Context) error
 
-	// delay comes before the next restart, and restarted is when the last was.
+	// delay is the back-off before the next restart.
 	delay     time.Duration
 	restarted time.Time
 }
 
-// nodeSource is the part of the client of Nodes that a registration uses.
+// nodeSource is the part of the client of Nodes that a registrar uses.
 type nodeSource interface {
 	kube.Source[*corev1.NodeList]
 	Get(ctx context.Context, name string, options metav1.GetOptions) (*corev1.Node, error)
 }
 
 func (a *agent) keepRegistered(ctx context.Context) error {
-	r := &registration{
-		node: a.self.Node, connect: connectAsKubelet, leaving: a.leaving,
+	r := &registrar{
+		node: a.self.Node, connect: connectAsKubelet, isTerminating: a.isTerminating,
 		// A kubelet that the operator has stopped stays stopped.
-		restart: func(ctx context.Context) error { return run(ctx, "systemctl", "try-restart", "kubelet") },
+		restart: func(ctx context.Context) error { return hostos.Run(ctx, "systemctl", "try-restart", "kubelet") },
 	}
 	for {
-		// The kubelet reports an API that is down, and this has nothing to add.
-		_ = r.restartOnceMissing(ctx)
+		// The kubelet already logs an API that is down.
+		_ = r.restartIfMissing(ctx)
 		if !retry.Sleep(ctx, wait.Jitter(rewatchDelay, 1)) {
 			return nil
 		}
@@ -61,18 +60,15 @@ func (a *agent) keepRegistered(ctx context.Context) error {
 }
 
 func connectAsKubelet() (nodeSource, error) {
-	config, err := clientcmd.BuildConfigFromFlags("", kubeletConfigPath)
-	if err != nil {
-		return nil, err
-	}
-	client, err := kube.Connect(config)
+	client, err := connect(kubeletKubeconfigPath)
 	if err != nil {
 		return nil, err
 	}
 	return client.CoreV1().Nodes(), nil
 }
 
-func (a *agent) leaving(ctx context.Context) (bool, error) {
+// isTerminating fails for a machine that the provider no longer lists.
+func (a *agent) isTerminating(ctx context.Context) (bool, error) {
 	if _, err := a.platform.Self(ctx); err != nil {
 		return false, err
 	}
@@ -83,13 +79,13 @@ func (a *agent) leaving(ctx context.Context) (bool, error) {
 	return notice != platform.NoNotice, err
 }
 
-// restartOnceMissing acts only on the API's own word that the node does not exist, so never during an outage.
-func (r *registration) restartOnceMissing(ctx context.Context) error {
+// restartIfMissing acts only when the API answers NotFound, and so never during an outage.
+func (r *registrar) restartIfMissing(ctx context.Context) error {
 	nodes, err := r.connect()
 	if err != nil {
 		return err
 	}
-	deleted, err := r.awaitMissing(ctx, nodes)
+	deleted, err := r.waitUntilMissing(ctx, nodes)
 	if err != nil {
 		return err
 	}
@@ -107,11 +103,12 @@ func (r *registration) restartOnceMissing(ctx context.Context) error {
 	if !apierrors.IsNotFound(err) {
 		return err
 	}
-	leaving, err := r.leaving(ctx)
-	if err != nil || leaving {
+	terminating, err := r.isTerminating(ctx)
+	if err != nil || terminating {
 		return err
 	}
-	r.delay, r.restarted = min(max(2*r.delay, time.Second), maxRestartDelay), time.Now()
+	r.delay = min(max(2*r.delay, time.Second), maxRestartDelay)
+	r.restarted = time.Now()
 	log.Printf("node %s does not exist, so the kubelet is restarted to register it", r.node)
 	err = r.restart(ctx)
 	if err != nil {
@@ -120,21 +117,21 @@ func (r *registration) restartOnceMissing(ctx context.Context) error {
 	return err
 }
 
-// awaitMissing watches this one node, and says whether it saw the deletion itself.
-func (r *registration) awaitMissing(ctx context.Context, nodes nodeSource) (deleted bool, err error) {
+// waitUntilMissing watches this one node, and says whether it saw the deletion itself.
+func (r *registrar) waitUntilMissing(ctx context.Context, nodes nodeSource) (deleted bool, err error) {
 	missing := errors.New("the node is missing")
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	listed := false
-	see := func(_ *corev1.Node, gone bool) {
+	onNode := func(_ *corev1.Node, gone bool) {
 		listed = true
 		if gone {
 			deleted = true
 			stop(missing)
 		}
 	}
-	// That is all that a kubelet's identity may list and watch.
-	err = kube.ListAndWatch(ctx, kube.WithFieldSelector(nodes, "metadata.name="+r.node), see, func() {
+	// A kubelet may list and watch only its own node.
+	err = kube.ListAndWatch(ctx, kube.WithFieldSelector(nodes, "metadata.name="+r.node), onNode, func() {
 		if !listed {
 			stop(missing)
 		}

@@ -42,28 +42,32 @@ func (a nodeAPI) Get(context.Context, string, metav1.GetOptions) (*corev1.Node, 
 }
 
 func TestTheKubeletIsRestartedOnlyForANodeThatIsKnownToBeMissing(t *testing.T) {
-	notFound, down := apierrors.NewNotFound(corev1.Resource("nodes"), "web-1"), errors.New("connection refused")
+	notFound := apierrors.NewNotFound(corev1.Resource("nodes"), "web-1")
+	down := errors.New("connection refused")
 	for name, c := range map[string]struct {
-		api      nodeAPI
-		leaving  bool
-		restarts int
+		api         nodeAPI
+		terminating bool
+		restarts    int
 	}{
 		"it is deleted":              {api: nodeAPI{getErr: notFound}, restarts: 20},
 		"a restore has lost it":      {api: nodeAPI{missing: true, getErr: notFound}, restarts: 20},
 		"it registers by itself":     {api: nodeAPI{missing: true}},
 		"the API is down":            {api: nodeAPI{missing: true, listErr: down, getErr: notFound}},
 		"the API goes down":          {api: nodeAPI{getErr: down}},
-		"its machine is being ended": {api: nodeAPI{getErr: notFound}, leaving: true},
+		"its machine is terminating": {api: nodeAPI{getErr: notFound}, terminating: true},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			restarts := 0
-			r := registration{
+			r := registrar{
 				node: "web-1", connect: func() (nodeSource, error) { return c.api, nil },
-				leaving: func(context.Context) (bool, error) { return c.leaving, nil },
-				restart: func(context.Context) error { restarts++; return nil },
+				isTerminating: func(context.Context) (bool, error) { return c.terminating, nil },
+				restart: func(context.Context) error {
+					restarts++
+					return nil
+				},
 			}
 			for range 20 {
-				_ = r.restartOnceMissing(t.Context())
+				_ = r.restartIfMissing(t.Context())
 			}
 			if restarts != c.restarts || restarts > 0 && r.delay != maxRestartDelay {
 				t.Errorf("%s: %d restarts, and the next after %s", name, restarts, r.delay)

@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -16,16 +15,18 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/internal/node/hostos"
+	"github.com/drover-project/drover/internal/node/task"
 )
 
-// ownDirs hold only what the node put there: a host that has anything in them is never taken.
+// ownDirs have only the node's files, since drover refuses a host on which they are not empty.
 var ownDirs = append([]string{"/run/containerd", "/run/cni"}, boot.NodeDirs...)
 
-// Reset takes the node off a host, and leaves the rest of the host as it is: that includes the
-// data of local PersistentVolumes. This program and the host's copy of the store are for the
-// caller to remove. It needs no cluster, and is safe to repeat.
+// Reset removes the node from a host and keeps everything else, including the data of local
+// PersistentVolumes. The caller removes this program and the host's copy of the store.
+// It needs no cluster, and is safe to repeat.
 func Reset(ctx context.Context) error {
-	if !exists(boot.ClaimPath) {
+	if !hostos.Exists(boot.ClaimPath) {
 		return errors.New("this is not a host that drover has claimed")
 	}
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
@@ -34,17 +35,17 @@ func Reset(ctx context.Context) error {
 		return err
 	}
 	// An API server's clients get the same notice as in a roll.
-	orderly, stop := context.WithTimeout(ctx, 15*time.Second)
-	_ = stopStaticPods(orderly) // whatever is left is killed
+	graceful, stop := context.WithTimeout(ctx, 15*time.Second)
+	_ = hostos.StopStaticPods(graceful) // killContainers stops any that remain
 	stop()
 	for _, undo := range []func() error{
 		func() error { return stopUnit(ctx, "kubelet") },
 		func() error { return stopUnit(ctx, "containerd") },
-		func() error { return persist(ctx, "containers to stop", killContainers) },
+		func() error { return task.Wait(ctx, "containers to stop", killContainers) },
 		// Its cgroups would keep their limits until a reboot.
-		func() error { return run(ctx, "systemctl", "stop", "kubepods.slice") },
+		func() error { return hostos.Run(ctx, "systemctl", "stop", "kubepods.slice") },
 		unmountAll, resetNetwork, removeTrial, removeFiles,
-		func() error { return run(ctx, "systemctl", "daemon-reload") },
+		func() error { return hostos.Run(ctx, "systemctl", "daemon-reload") },
 	} {
 		if err := undo(); err != nil {
 			return err
@@ -55,10 +56,10 @@ func Reset(ctx context.Context) error {
 
 func stopUnit(ctx context.Context, name string) error {
 	path := filepath.Join(unitDir, name+".service")
-	if !exists(path) {
+	if !hostos.Exists(path) {
 		return nil
 	}
-	if err := run(ctx, "systemctl", "disable", "--now", name); err != nil {
+	if err := hostos.Run(ctx, "systemctl", "disable", "--now", name); err != nil {
 		return err
 	}
 	return os.Remove(path)
@@ -70,18 +71,19 @@ func killContainers() error {
 	var found error
 	for _, dir := range processes {
 		groups, _ := os.ReadFile(dir + "/cgroup")
-		// That of a process that has ended cannot be read.
-		program, err := os.Readlink(dir + "/exe")
-		if pid, _ := strconv.Atoi(filepath.Base(dir)); err == nil && (bytes.Contains(groups, []byte("/kubepods")) || strings.HasPrefix(program, boot.BinDir+"/containerd-shim")) {
-			_ = unix.Kill(pid, unix.SIGKILL) // it may have just ended
+		program, err := os.Readlink(dir + "/exe") // this fails for a process that has exited
+		isContainer := strings.Contains(string(groups), "/kubepods") || strings.HasPrefix(program, boot.BinDir+"/containerd-shim")
+		if err == nil && isContainer {
+			pid, _ := strconv.Atoi(filepath.Base(dir))
+			_ = unix.Kill(pid, unix.SIGKILL) // it may have just exited
 			found = fmt.Errorf("%s is still running", program)
 		}
 	}
 	return found
 }
 
-// mountsIn lists what is mounted inside the node's folders, the latest first. A disk that is
-// mounted on one of those folders is the host's.
+// mountsIn lists what is mounted inside dirs, the latest first. A disk that is mounted on one of
+// the directories themselves belongs to the host.
 func mountsIn(table string, dirs []string) (points []string) {
 	for line := range strings.Lines(table) {
 		fields := strings.Fields(line)
@@ -119,7 +121,7 @@ func unmountAll() (err error) {
 func removeFiles() error {
 	plugins, _ := os.ReadFile(pluginsPath)
 	paths := append(strings.Fields(string(plugins)), "/etc/containerd/drover.toml", "/etc/cni/net.d/10-drover.conflist", boot.LogPath, boot.LogPath+".1")
-	for _, pattern := range []string{"/run/netns/cni-*", auditDir + "/audit*.log", boot.BinDir + "/*", stateDir + "/*"} {
+	for _, pattern := range []string{"/run/netns/cni-*", auditDir + "/audit*.log", boot.BinDir + "/*", hostos.StateDir + "/*"} {
 		found, _ := filepath.Glob(pattern)
 		paths = append(paths, found...)
 	}
@@ -135,8 +137,12 @@ func removeFiles() error {
 			errs = append(errs, os.RemoveAll(path))
 		}
 	}
-	for _, dir := range slices.Concat(ownDirs, []string{cniDir, "/opt/cni", "/etc/cni/net.d", "/etc/cni", "/etc/containerd", "/opt/containerd/bin", "/opt/containerd/lib", "/opt/containerd", auditDir}) {
-		_ = unix.Rmdir(dir) // one that has other files, or is a disk or a link, stays
+	sharedDirs := []string{
+		cniDir, "/opt/cni", "/etc/cni/net.d", "/etc/cni", "/etc/containerd",
+		"/opt/containerd/bin", "/opt/containerd/lib", "/opt/containerd", auditDir,
+	}
+	for _, dir := range slices.Concat(ownDirs, sharedDirs) {
+		_ = unix.Rmdir(dir) // it stays if it is not empty, or is a mount point or a symlink
 	}
 	return errors.Join(errs...)
 }

@@ -28,7 +28,7 @@ func resetNetwork() error {
 	sets, _ := netlink.IpsetListAll() // a kernel without ipset has none
 	for _, set := range sets {
 		if strings.HasPrefix(set.SetName, "KUBE-") || strings.HasPrefix(set.SetName, "kube-router-") {
-			_ = netlink.IpsetDestroy(set.SetName) // the kernel may not have freed its rules yet, and alone it does nothing
+			_ = netlink.IpsetDestroy(set.SetName) // the kernel may not have freed its rules yet, and an unused set is harmless
 		}
 	}
 	return nil
@@ -44,19 +44,20 @@ func removeRules() error {
 	if err := errors.Join(tablesErr, err); err != nil {
 		return err
 	}
-	var ours []*nftables.Chain
+	var clusterChains []*nftables.Chain
 	for _, chain := range chains {
-		// The others are not iptables' tables.
+		// Only iptables' tables are shared with the host.
 		if !slices.Contains([]string{"filter", "nat", "mangle"}, chain.Table.Name) {
 			continue
-		} else if ourChain(chain.Name) {
+		}
+		if isClusterChain(chain.Name) {
 			conn.FlushChain(chain)
-			ours = append(ours, chain)
+			clusterChains = append(clusterChains, chain)
 			continue
 		}
 		rules, err := conn.GetRules(chain.Table, chain)
 		for _, rule := range rules {
-			if slices.ContainsFunc(rule.Exprs, marksOurs) {
+			if slices.ContainsFunc(rule.Exprs, identifiesClusterRule) {
 				err = errors.Join(err, conn.DelRule(rule))
 			}
 		}
@@ -64,7 +65,7 @@ func removeRules() error {
 			return err
 		}
 	}
-	for _, chain := range ours {
+	for _, chain := range clusterChains {
 		conn.DelChain(chain)
 	}
 	for _, table := range tables {
@@ -75,15 +76,15 @@ func removeRules() error {
 	return conn.Flush()
 }
 
-// ourChain includes those that lead host ports to pods.
-func ourChain(name string) bool {
+// isClusterChain includes the chains of host ports.
+func isClusterChain(name string) bool {
 	return slices.ContainsFunc([]string{"KUBE-", "CNI-HOSTPORT-", "CNI-DN-"}, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 }
 
-func marksOurs(part expr.Any) bool {
+func identifiesClusterRule(part expr.Any) bool {
 	switch part := part.(type) {
 	case *expr.Verdict:
-		return ourChain(part.Chain)
+		return isClusterChain(part.Chain)
 	case *expr.Match:
 		comment, is := part.Info.(*xt.Comment)
 		return is && slices.ContainsFunc([]string{"drover pod network", "kube-router", "KUBE-ROUTER", "traffic that comply to network policies"},

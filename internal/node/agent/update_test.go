@@ -7,7 +7,7 @@ import (
 	"github.com/drover-project/drover/internal/node/boot"
 )
 
-func TestAnAgentUpdatesItselfOnlyToOneThatUpHasFinishedWith(t *testing.T) {
+func TestAnAgentUpdatesItselfOnlyToAFullyRolledOutAgent(t *testing.T) {
 	for _, c := range []struct {
 		stored, next, running, rejected string
 		want                            bool

@@ -3,6 +3,7 @@
 package boot
 
 import (
+	"context"
 	"net"
 	"net/netip"
 	"slices"
@@ -53,6 +54,15 @@ type Config struct {
 	HasCloudInit bool `json:"scripted,omitempty"`
 	// Start is set on a host that drover installs in place.
 	Start Start `json:"start,omitzero"`
+}
+
+// JoinsByItself reports whether something other than the agent makes the machine a node.
+func (c Config) JoinsByItself() bool { return c.Kubeconfig != "" }
+
+// ReadSettings reads the cluster's current settings.
+func ReadSettings(ctx context.Context, from store.Reader) (Settings, error) {
+	settings, _, err := store.Read[Settings](ctx, from, store.SettingsKey)
+	return settings, err
 }
 
 // Settings are what can change on running machines. Every machine can read them, at store.SettingsKey.

@@ -1,70 +1,221 @@
-// Package controller decides which broken machine the agents may replace with nobody watching.
 package controller
 
 import (
+	"context"
+	"errors"
 	"fmt"
+	"log"
+	"maps"
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/drover-project/drover/internal/etcd"
+	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/nodegroup"
-	"github.com/drover-project/drover/internal/roll"
-	"github.com/drover-project/drover/internal/roll/forecast"
+	"github.com/drover-project/drover/internal/retry"
+	"github.com/drover-project/drover/internal/roll/runner"
+	"github.com/drover-project/drover/internal/store"
 )
 
-// Situation is everything that the choice depends on.
-type Situation struct {
-	Now      time.Time
-	Machines []nodegroup.Machine
-	Cluster  roll.Cluster
-	// DownSince is since when this agent itself has seen each node not Ready. Kubernetes' own
-	// times would count an outage of the API, or the age of a restored snapshot, against a node.
-	DownSince map[string]time.Time
-	// After is how long each pool's nodes get to recover. A pool with none is never repaired.
-	After map[string]time.Duration
-}
+const (
+	// repairKey has the id of the machine that a repair is working on, so that any leader can undo that.
+	// The id is empty if someone else had already deregistered the machine from its load balancers.
+	repairKey = store.ControlPrefix + "repair.json"
+	// repairDrainTimeout leaves time to repair other machines if a PodDisruptionBudget blocks this one.
+	repairDrainTimeout = 5 * time.Minute
+	// bootGrace is how long a new machine may be NotReady without counting as down.
+	bootGrace = 15 * time.Minute
+)
 
-// Due reports whether a node has been down for long enough.
-func (s Situation) Due(machine nodegroup.Machine) bool {
-	since, down := s.DownSince[machine.Node]
-	after := s.After[machine.Group]
-	return down && after > 0 && s.Now.Sub(since) >= after && machine.State != nodegroup.Terminating
-}
+var errRepairNotNeeded = errors.New("it has recovered, or the cluster is locked or paused")
 
-// Choose returns the machines to replace, oldest trouble first, and why others that are due stay.
-func Choose(s Situation) (replace []nodegroup.Machine, spared []error) {
-	size, down := map[string]int{}, map[string]int{}
-	for _, machine := range s.Machines {
-		size[machine.Group]++
-		if !s.Cluster.Nodes[machine.Node].Ready {
-			down[machine.Group]++
+// repairNodes deletes the nodes whose machines are gone, and replaces one machine that stays NotReady.
+func (c *controller) repairNodes(ctx context.Context, downSince map[string]time.Time) error {
+	// Read the nodes first, so that one without a machine cannot be a new one.
+	nodes := c.cachedNodes()
+	machines, pools, err := c.refresh(ctx)
+	if err != nil {
+		return err
+	}
+	if err := c.undoRepair(ctx); err != nil {
+		return err
+	}
+	if suspended, err := c.repairSuspended(ctx); suspended || err != nil {
+		clear(downSince)
+		return err
+	}
+	for name, node := range nodes {
+		if _, exists := machines[name]; !exists && node.Labels[kube.PoolLabel] != "" {
+			log.Printf("deleting node %s, whose machine is gone", name)
+			if err := kube.DeleteNode(ctx, c.Client, name); err != nil {
+				return err
+			}
 		}
 	}
-	volumes := s.Cluster.LocalVolumes()
-	for _, machine := range s.Machines {
-		node := s.Cluster.Nodes[machine.Node]
-		if !s.Due(machine) || node.Ready {
-			continue
-		}
-		spare := func(format string, args ...any) {
-			spared = append(spared, fmt.Errorf("%s is not replaced: %s", machine.Node, fmt.Sprintf(format, args...)))
-		}
-		irreplaceable := slices.IndexFunc(node.Pods, func(pod roll.Pod) bool {
-			return (pod.Kind == forecast.Bare || pod.Kind == forecast.LastJobAttempt) && !pod.Terminating
-		})
-		switch count := down[machine.Group]; {
-		case count > 1 && count*5 > size[machine.Group]:
-			// So many at once point to a cause that new machines would share.
-			spare("%d of the %d machines of pool %s are down", count, size[machine.Group], machine.Group)
-		case len(volumes.On(machine)) > 0:
-			spare("it holds local PersistentVolume %s", volumes.On(machine)[0])
-		case irreplaceable >= 0:
-			spare("it holds pod %s, which no controller would run again", node.Pods[irreplaceable])
-		case machine.Marks.Surplus != "" || !machine.Marks.RemovalStarted.IsZero():
-			spare("an unfinished roll is removing it")
-		default:
-			replace = append(replace, machine)
+	if c.Platform.Replace == nil {
+		return nil
+	}
+	input := repairInput{now: time.Now(), machines: slices.Collect(maps.Values(machines)), downSince: downSince, pools: pools}
+	maps.DeleteFunc(downSince, func(name string, _ time.Time) bool {
+		return machines[name].ID == "" || nodes[name].ready == corev1.ConditionTrue
+	})
+	for name, machine := range machines {
+		ready := nodes[name].ready
+		// Unknown means that the kubelet has reported before, and has stopped.
+		booting := ready != corev1.ConditionUnknown && input.now.Sub(machine.Started) <= bootGrace
+		if ready != corev1.ConditionTrue && !booting && downSince[name].IsZero() {
+			downSince[name] = input.now
 		}
 	}
-	slices.SortStableFunc(replace, func(a, b nodegroup.Machine) int { return s.DownSince[a.Node].Compare(s.DownSince[b.Node]) })
-	return replace, spared
+	if !slices.ContainsFunc(input.machines, input.isDue) {
+		return nil
+	}
+	return c.replaceOne(ctx, input)
+}
+
+// repairSuspended is true while an operator has paused the cluster, is changing it or is restoring it.
+func (c *controller) repairSuspended(ctx context.Context) (bool, error) {
+	paused, pauseErr := store.PausedBy(ctx, c.Platform.Store)
+	bootstrap, _, bootstrapErr := etcd.ReadBootstrap(ctx, c.Platform.Store)
+	lockErr := store.CheckUnlocked(ctx, c.Platform.Store)
+	if _, locked := errors.AsType[*store.LockedError](lockErr); locked {
+		return true, nil
+	}
+	return paused != nil || bootstrap.Snapshot != "", errors.Join(pauseErr, bootstrapErr, lockErr)
+}
+
+// replaceOne watches every pod, so it is called only when a machine is due.
+func (c *controller) replaceOne(ctx context.Context, input repairInput) error {
+	ctx, cancel := context.WithTimeout(ctx, 15*time.Minute)
+	defer cancel()
+	view := kube.Watch(ctx, c.Client)
+	input.cluster = view.State()
+	if input.cluster.APIError != nil {
+		return input.cluster.APIError
+	}
+	candidates, skipped := input.choose()
+	for _, machine := range candidates {
+		err := c.replace(ctx, view, machine)
+		if err == nil {
+			break
+		}
+		skipped = append(skipped, fmt.Errorf("%s is not replaced: %w", machine.Node, err))
+	}
+	return errors.Join(skipped...)
+}
+
+// replace deregisters a machine from its load balancers, drains it as a roll would, removes its etcd member,
+// and has its group launch another. It stops if the node recovers, or repairs are suspended.
+func (c *controller) replace(ctx context.Context, view *kube.View, machine nodegroup.Machine) (err error) {
+	idToRegister := machine.ID
+	if machine.LoadBalancer == nodegroup.Deregistered {
+		idToRegister = ""
+	}
+	if _, err := store.Write(ctx, c.Platform.Store, repairKey, idToRegister, store.Always); err != nil {
+		return err
+	}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, c.undoRepair(ctx))
+		}
+	}()
+	whileDown, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	go func() {
+		for retry.Sleep(whileDown, time.Second) {
+			if err := c.checkStillDown(whileDown, view, machine); err != nil {
+				stop(err)
+			}
+		}
+	}()
+
+	if err := c.deregister(whileDown, machine); err != nil {
+		return err
+	}
+	drain := runner.Drain{Kubernetes: view, Nodes: func() []string { return []string{machine.Node} }, Timeout: repairDrainTimeout}
+	if err := drain.Run(whileDown); err != nil {
+		return err
+	}
+	if err := c.checkStillDown(whileDown, view, machine); err != nil {
+		return err
+	}
+	if err := c.Etcd.RemoveMember(ctx, machine.Node); err != nil {
+		return err
+	}
+	log.Printf("replacing %s, which has stayed NotReady", machine.Node)
+	if err := c.Platform.Replace(ctx, machine.ID); err != nil {
+		return err
+	}
+	return c.Platform.Store.Delete(ctx, repairKey, store.Always)
+}
+
+// checkStillDown returns the reason why a repair must stop, if there is one.
+func (c *controller) checkStillDown(ctx context.Context, view *kube.View, machine nodegroup.Machine) error {
+	suspended, err := c.repairSuspended(ctx)
+	if err != nil {
+		return err
+	}
+	state := view.State()
+	switch {
+	case state.APIError != nil:
+		return state.APIError
+	case suspended, state.Nodes[machine.Node].Ready:
+		return errRepairNotNeeded
+	}
+	if volumes := state.LocalVolumes().On(machine); len(volumes) > 0 {
+		return fmt.Errorf("it holds local PersistentVolume %s", volumes[0])
+	}
+	return nil
+}
+
+// deregister returns once a machine's load balancers have no connection to it.
+func (c *controller) deregister(ctx context.Context, machine nodegroup.Machine) error {
+	if c.Platform.SetBalanced == nil || machine.LoadBalancer == nodegroup.Deregistered {
+		return nil
+	}
+	if err := c.Platform.SetBalanced(ctx, machine.ID, false); err != nil {
+		return err
+	}
+	for {
+		machines, _, err := c.refresh(ctx)
+		if err != nil || machines[machine.Node].LoadBalancer != nodegroup.Draining {
+			return err
+		}
+		if !retry.Sleep(ctx, time.Second) {
+			return context.Cause(ctx)
+		}
+	}
+}
+
+// undoRepair returns a machine to service after an unfinished repair, which may be an earlier leader's.
+func (c *controller) undoRepair(ctx context.Context) error {
+	id, _, err := store.Read[string](ctx, c.Platform.Store, repairKey)
+	if errors.Is(err, store.ErrNotFound) {
+		return nil
+	}
+	if err != nil && !errors.Is(err, store.ErrDamaged) {
+		return err
+	}
+	if id != "" && c.Platform.SetBalanced != nil {
+		if err := c.Platform.SetBalanced(ctx, id, true); err != nil && !errors.Is(err, nodegroup.ErrNotFound) {
+			return err
+		}
+	}
+	machines, _, err := c.refresh(ctx)
+	if err != nil {
+		return err
+	}
+	for name, node := range c.cachedNodes() {
+		machine, exists := machines[name]
+		// A roll and a termination notice also cordon nodes, but each leaves its own mark.
+		beingRemoved := !machine.Marks.RemovalStarted.IsZero() || !kube.TerminationTime(node.Node).IsZero()
+		if exists && !beingRemoved && kube.IsCordonedByDrain(node.Node) {
+			if err := kube.Uncordon(ctx, c.Client, node.Node); err != nil {
+				return err
+			}
+		}
+	}
+	return c.Platform.Store.Delete(ctx, repairKey, store.Always)
 }

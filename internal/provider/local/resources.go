@@ -10,12 +10,11 @@ import (
 	"maps"
 	"net/netip"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 
 	"github.com/drover-project/drover/internal/bundle"
-	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/internal/node/hostos"
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/local/localnode"
 	"github.com/drover-project/drover/internal/provider/local/machine"
@@ -87,13 +86,8 @@ func (n network) Diff(whole bool) []string {
 
 func (n network) Create(ctx context.Context) error {
 	// The kernel loads every other module that nodes need by itself.
-	for module, sign := range boot.KernelModules {
-		if exists(sign) {
-			continue
-		}
-		if out, err := exec.CommandContext(ctx, "modprobe", module).CombinedOutput(); err != nil {
-			return fmt.Errorf("nodes need the kernel module %s: %w: %s", module, err, out)
-		}
+	if err := hostos.LoadKernelModules(ctx); err != nil {
+		return err
 	}
 	if err := os.MkdirAll(n.host.RunDir, 0o700); err != nil {
 		return err
