@@ -114,7 +114,9 @@ func TestPreviousReleaseClusterIsTakenOverAndItsBackupRestores(t *testing.T) {
 	s.kube = s.Kube(t)
 	s.checkSecret(t)
 	s.kube.Ctl(t, "get", "deployment/web")
-	s.expectPlan(t)
+	// A recreated cluster has a new id, so it adopts the restored release.
+	s.expectPlan(t, "update add-on limits")
+	s.Up(t)
 }
 
 func TestPreviousReleaseRollIsFinishedByTheCurrentOne(t *testing.T) {
