@@ -111,7 +111,8 @@ func (p planner) installedAddons(ctx context.Context, key string) (releases []ad
 
 func (p planner) loadAddons(key string, releases []addon.Release) ([]*addon.Addon, error) {
 	owner := addon.Owner{ID: p.in.Record.ID, Key: key}
-	addons, err := addon.Load(p.File, addon.LoadOptions{Owner: owner, Kubernetes: p.in.Versions.Kubernetes, Installed: addon.Origins(releases)})
+	options := addon.LoadOptions{Owner: owner, Kubernetes: p.in.Versions.Kubernetes, Installed: addon.Origins(releases)}
+	addons, err := addon.Load(p.File, options)
 	if err != nil || key != "" || !slices.ContainsFunc(addons, (*addon.Addon).HasSecrets) {
 		return addons, err
 	}

@@ -21,10 +21,10 @@ func TestThePodNetworkCannotChange(t *testing.T) {
 	r.refused(r.up("network: {plugin: calico}", Options{SkipAddons: true}), "the pod network is drover's own, and cannot change")
 }
 
-func TestRunsThatAreAboutSomethingElseLeaveAddonsAlone(t *testing.T) {
+func TestNarrowedRunsSkipAddons(t *testing.T) {
 	const pools = "pools: {web: {size: 1}}\n"
 	r := created(t, pools)
-	// Were it looked at, the absent file would be an error.
+	// The absent file would be an error if it were read.
 	for _, options := range []Options{{SkipAddons: true}, {NoWait: true}, {Pools: []string{"web"}}} {
 		if plan := r.plan(pools+"addons: {a: {manifest: absent.yaml}}", options); len(plan.Changes) > 0 || fmt.Sprint(plan.Warnings) != "[add-ons are left as they are]" {
 			t.Errorf("%+v plans %+v", options, plan)
@@ -67,7 +67,7 @@ func TestWithoutTheAPIAddonsAreComparedWithTheRecord(t *testing.T) {
 	}
 }
 
-// withoutRBD is a site where only the machine "good" has that module.
+// withoutRBD is a provider where only the machine "good" has that module.
 type withoutRBD struct{}
 
 func (withoutRBD) Exec(_ context.Context, id string, command provider.Command) error {

@@ -28,22 +28,22 @@ type agentCloud struct {
 	fails func(id, checksum string, streamed bool) int
 }
 
-type agentSite struct {
+type agentExec struct {
 	provider.Cluster
 	cloud *agentCloud
 }
 
 func (c *agentCloud) Open(id provider.Identity) provider.Cluster {
-	site := c.cloud.Open(id)
-	site.Exec = agentSite{site, c}.Exec
-	return site
+	infra := c.cloud.Open(id)
+	infra.Exec = agentExec{infra, c}.Exec
+	return infra
 }
 
 var updateChecksum = regexp.MustCompile(`(?m)^checksum='(\w+)'$`)
 
-func (s agentSite) Exec(ctx context.Context, id string, command provider.Command) error {
+func (s agentExec) Exec(ctx context.Context, id string, command provider.Command) error {
 	match := updateChecksum.FindStringSubmatch(command.Args[2])
-	if match == nil || id == s.cloud.deaf {
+	if match == nil || id == s.cloud.unreachable {
 		return s.Cluster.Exec(ctx, id, command)
 	}
 	return s.cloud.write("agent "+id, func() error {
@@ -71,7 +71,8 @@ const threeWorkers = "pools: {web: {size: 3}}"
 func newAgentRig(t *testing.T) agentRig {
 	r := agentRig{rig: created(t, threeWorkers)}
 	r.agents = &agentCloud{r.cloud, map[string]string{}, func(string, string, bool) int { return 0 }}
-	r.old, r.new = r.stored().Agent.SHA256, r.build("the second build")
+	r.old = r.stored().Agent.SHA256
+	r.new = r.build("the second build")
 	return r
 }
 
@@ -86,7 +87,7 @@ func (r agentRig) build(text string) (checksum string) {
 func (r agentRig) update(with rig) error {
 	c := with.cluster(threeWorkers)
 	c.Provider = r.agents
-	return c.Up(with.ctx, Options{}, agree)
+	return c.Up(with.ctx, Options{}, approveAll)
 }
 
 func (r agentRig) stored() boot.Software {
@@ -106,7 +107,7 @@ func (r agentRig) expect(checksum string) {
 		if !replaced {
 			runs = r.old
 		}
-		if runs != checksum && m.ID != r.cloud.deaf {
+		if runs != checksum && m.ID != r.cloud.unreachable {
 			r.Errorf("%s runs the wrong agent after %q", m.ID, r.cloud.writes)
 		}
 	}
@@ -116,10 +117,10 @@ func (r agentRig) updated() []string {
 	return slices.DeleteFunc(slices.Clone(r.cloud.writes), func(what string) bool { return !strings.HasPrefix(what, "agent ") })
 }
 
-func TestAgentsAreUpdatedWorkersFirstAndPastMachinesThatCannotBe(t *testing.T) {
+func TestAgentUpdateDoesWorkersFirstAndSkipsUnreachableMachines(t *testing.T) {
 	t.Parallel()
 	r := newAgentRig(t)
-	r.cloud.deaf = r.cloud.members("web")[0].ID
+	r.cloud.unreachable = r.cloud.members("web")[0].ID
 	r.agents.fails = func(_, _ string, streamed bool) int {
 		if r.stored().Agent.SHA256 != r.old {
 			t.Error("released agents would update themselves before their turn")
@@ -137,7 +138,7 @@ func TestAgentsAreUpdatedWorkersFirstAndPastMachinesThatCannotBe(t *testing.T) {
 	r.plans(threeWorkers, Options{})
 }
 
-func TestAnAgentThatFailsIsTakenBackFromEveryMachine(t *testing.T) {
+func TestFailedAgentIsRolledBackOnEveryMachine(t *testing.T) {
 	t.Parallel()
 	for where, updates := range map[string]int{"web": 2, state.ControlPlane: 8} {
 		r := newAgentRig(t)
@@ -158,7 +159,7 @@ func TestAnAgentThatFailsIsTakenBackFromEveryMachine(t *testing.T) {
 	}
 }
 
-func TestAnAgentThatHangsIsBlamedOnlyIfThePreviousOneDoesNot(t *testing.T) {
+func TestHangingAgentFailsOnlyIfThePreviousAgentBoots(t *testing.T) {
 	t.Parallel()
 	for _, bothHang := range []bool{false, true} {
 		r := newAgentRig(t)
@@ -177,7 +178,11 @@ func TestAnAgentThatHangsIsBlamedOnlyIfThePreviousOneDoesNot(t *testing.T) {
 		if err := r.update(r.rig); (err == nil) != bothHang {
 			t.Errorf("got %v", err)
 		}
-		r.expect(map[bool]string{false: r.old, true: r.new}[bothHang])
+		if bothHang {
+			r.expect(r.new)
+		} else {
+			r.expect(r.old)
+		}
 	}
 }
 

@@ -163,7 +163,8 @@ func (a applier) recordPool(in state.Inputs, pool state.Pool, stored *state.Pool
 	if !pool.IsControl() {
 		stored.Roll = &pool.Roll
 	}
-	if group, _ := in.Inventory.Group(pool.Name); a.File.External() && group.Strategy == nodegroup.Delegated && group.Revision == pool.Revision {
+	group, _ := in.Inventory.Group(pool.Name)
+	if a.File.External() && group.Strategy == nodegroup.Delegated && group.Revision == pool.Revision {
 		// The cloud has rolled it for Terraform, so there is no canary to try, and no rollback.
 		stored.History = roll.History{Good: pool.Revision}
 	}
@@ -223,9 +224,8 @@ func (a applier) markForReplacement(ctx context.Context) error {
 	if a.run.Planned.Scope != roll.Everything {
 		return nil
 	}
-	wanted := a.plan.pools.replaceMarks()
 	return cmp.Or(remote.Map(remote.Parallel, a.run.Planned.Inventory.Machines, func(machine nodegroup.Machine) error {
-		replace, listed := wanted[machine.ID]
+		replace, listed := a.run.Replace[machine.ID]
 		if !listed || machine.Marks.Replace == replace {
 			return nil
 		}

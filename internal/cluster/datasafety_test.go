@@ -20,18 +20,18 @@ import (
 // slowSource lets something happen during a download, and fails if that does.
 type slowSource struct {
 	*source
-	meanwhile func() error
+	duringFetch func() error
 }
 
 func (s slowSource) Fetch(ctx context.Context, v component.Versions, arch string) (*bundle.Bundle, error) {
-	err := s.meanwhile()
+	err := s.duringFetch()
 	if err != nil {
 		return nil, err
 	}
 	return s.source.Fetch(ctx, v, arch)
 }
 
-func TestAFirstUpThatLostItsLockLeavesAnothersClusterAlone(t *testing.T) {
+func TestFirstUpThatLostItsLockDoesNotChangeAnotherRunsCluster(t *testing.T) {
 	t.Parallel()
 	for _, outcome := range []error{errors.New("the download broke"), nil} {
 		r := newRig(t)
@@ -43,7 +43,7 @@ func TestAFirstUpThatLostItsLockLeavesAnothersClusterAlone(t *testing.T) {
 			theirs, _ = pki.Load(r.ctx, r.cloud.dir)
 			return errors.Join(err, outcome)
 		}}
-		err := suspended.Up(r.ctx, Options{}, agree)
+		err := suspended.Up(r.ctx, Options{}, approveAll)
 		keys, keysErr := pki.Load(r.ctx, r.cloud.dir)
 		if !errors.Is(err, store.ErrLeaseLost) || keysErr != nil || keys.Kubernetes != theirs.Kubernetes {
 			t.Fatalf("after %v it said %v, and the keys are not theirs (%v)", outcome, err, keysErr)
@@ -58,8 +58,11 @@ func TestAFirstDownloadThatIsInterruptedLeavesNoStore(t *testing.T) {
 	ctx, interrupt := context.WithCancel(r.ctx)
 	defer interrupt()
 	c := r.cluster(twoWorkers)
-	c.Source = slowSource{r.source, func() error { interrupt(); return ctx.Err() }}
-	err := c.Up(ctx, Options{}, agree)
+	c.Source = slowSource{r.source, func() error {
+		interrupt()
+		return ctx.Err()
+	}}
+	err := c.Up(ctx, Options{}, approveAll)
 	if _, statErr := os.Stat(string(r.cloud.dir)); err == nil || statErr == nil {
 		t.Errorf("it said %v, and the store is there", err)
 	}
@@ -111,7 +114,7 @@ func TestADamagedSnapshotIsReportedAndBlocksNothing(t *testing.T) {
 	r.must(r.down(twoWorkers, DownOptions{}))
 }
 
-// fullDisk is a cloud whose store takes no writes while full says so. Like a real target, it
+// fullDisk is a cloud whose store takes no writes while full says so. Like a real provider, it
 // refuses to erase a live cluster's store.
 type fullDisk struct {
 	*cloud
@@ -146,9 +149,9 @@ func TestDownWithoutABackupWorksOnAFullDisk(t *testing.T) {
 		r := created(t, twoWorkers)
 		c := r.cluster(twoWorkers)
 		c.Provider = fullDisk{r.cloud, func() bool { return staysFull || r.cloud.network != "" }}
-		_, err := c.Down(r.ctx, DownOptions{}, agree)
+		_, err := c.Down(r.ctx, DownOptions{}, approveAll)
 		r.refused(err, "--no-backup")
-		_, err = c.Down(r.ctx, DownOptions{NoBackup: true}, agree)
+		_, err = c.Down(r.ctx, DownOptions{NoBackup: true}, approveAll)
 		r.must(err)
 		if _, err := os.Stat(string(r.cloud.dir)); err == nil || len(r.cloud.machines) > 0 {
 			t.Errorf("the store or the machines are left: %v", r.cloud.machines)
@@ -169,7 +172,7 @@ func TestDownOnAFullDiskKeepsTheStoreOfARunThatGotTheLock(t *testing.T) {
 	}
 	c := r.cluster(twoWorkers)
 	c.Provider = fullDisk{r.cloud, func() bool { return r.cloud.network != "" }}
-	_, err := c.Down(r.ctx, DownOptions{NoBackup: true}, agree)
+	_, err := c.Down(r.ctx, DownOptions{NoBackup: true}, approveAll)
 	if err == nil || !strings.Contains(err.Error(), "locked by") || r.record().ID == "" {
 		t.Errorf("got %v", err)
 	}
@@ -182,6 +185,6 @@ func TestDownWithoutABackupErasesADamagedRecord(t *testing.T) {
 	r.must(err)
 	c := r.cluster(twoWorkers)
 	c.Provider = fullDisk{r.cloud, func() bool { return false }}
-	_, err = c.Down(r.ctx, DownOptions{NoBackup: true}, agree)
+	_, err = c.Down(r.ctx, DownOptions{NoBackup: true}, approveAll)
 	r.must(err)
 }

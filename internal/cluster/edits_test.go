@@ -48,7 +48,7 @@ func TestAPausedRollIsAPendingChange(t *testing.T) {
 	}
 }
 
-func TestAPoolThatHasLeftTheFileKeepsItsLastHook(t *testing.T) {
+func TestDeletedPoolRunsItsLastBeforeDrainHook(t *testing.T) {
 	t.Parallel()
 	r := created(t, twoWorkers)
 	log := filepath.Join(r.home, "drained")

@@ -35,8 +35,9 @@ var exampleRevisions = map[string]map[string]string{
 	"web/cluster.yaml":        {"control-plane": "0433032e934f", "web": "c942b814119c"},
 }
 
-func TestNoExampleRollsInALaterRelease(t *testing.T) {
-	r, got := rig{T: t, ctx: t.Context()}, map[string]map[string]string{}
+func TestExamplesKeepTheirRevisions(t *testing.T) {
+	r := rig{T: t, ctx: t.Context()}
+	got := map[string]map[string]string{}
 	// These are what the first `up` pinned, whatever a later release would choose.
 	record := state.Record{Versions: component.Versions{Kubernetes: "1.34.3", Etcd: "3.6.18", Containerd: "2.4.3", Runc: "1.4.5", CNIPlugins: "1.10.0", CoreDNS: "1.14.6"}}
 	paths, err := filepath.Glob("../../examples/*/*.yaml")
@@ -60,9 +61,9 @@ func (r rig) revisions(text io.Reader, record state.Record) map[string]string {
 	r.must(err)
 	var infra provider.Cluster
 	if file.Hosted() {
-		infra = provider.Cluster{Catalog: steadyCloud{}, Managed: steadyHost{patches: file.Target() == "oke"}}
+		infra = provider.Cluster{Catalog: fixedCatalog{}, Managed: fixedManaged{patches: file.Target() == "oke"}}
 	} else if file.Provider().Has(spec.Cloud) {
-		infra = provider.Cluster{Catalog: steadyCloud{}}
+		infra = provider.Cluster{Catalog: fixedCatalog{}}
 	}
 	infra.Features.TerminationNotices = file.Provider().Has(spec.Cloud)
 	infra.PoolRules.OwnRole = func(pool spec.Pool) bool { return len(awsconfig.PoolOf(pool).Policies) > 0 }
@@ -81,22 +82,22 @@ func (r rig) revisions(text io.Reader, record state.Record) map[string]string {
 	return revisions
 }
 
-// steadyCloud and steadyHost have a catalogue that never changes, and nothing else.
-type steadyCloud struct{}
+// fixedCatalog and fixedManaged have a catalog that never changes, and nothing else.
+type fixedCatalog struct{}
 
-func (steadyCloud) Architecture(context.Context, spec.Instance) (string, error) { return "amd64", nil }
+func (fixedCatalog) Architecture(context.Context, spec.Instance) (string, error) { return "amd64", nil }
 
-func (steadyCloud) NewestImage(context.Context, string, string) (string, error) { return "image", nil }
+func (fixedCatalog) NewestImage(context.Context, string, string) (string, error) { return "image", nil }
 
-type steadyHost struct {
+type fixedManaged struct {
 	provider.ManagedControlPlane
 	patches bool
 }
 
-func (h steadyHost) Versions(context.Context) (provider.ManagedVersions, error) {
+func (h fixedManaged) Versions(context.Context) (provider.ManagedVersions, error) {
 	return provider.ManagedVersions{HasPatches: h.patches}, nil
 }
 
-func (steadyHost) ImageFamily(_ context.Context, pool spec.Pool, _ string) (provider.ImageFamily, error) {
-	return provider.ImageFamily{Name: "line", MaxPods: pool.MaxPods, FixedTags: awsconfig.PoolOf(pool).Managed}, nil
+func (fixedManaged) ImageFamily(_ context.Context, pool spec.Pool, _ string) (provider.ImageFamily, error) {
+	return provider.ImageFamily{Name: "family", MaxPods: pool.MaxPods, FixedTags: awsconfig.PoolOf(pool).Managed}, nil
 }

@@ -104,7 +104,9 @@ func (p planner) exportSpec(ctx context.Context) (export provider.ExportSpec, er
 
 func (c connection) exportGroup(in state.Inputs, pool state.Pool) (provider.ExportGroup, error) {
 	config, err := c.plane.Group(in, pool, pool.Revision, pool.Min)
-	export := provider.ExportGroup{GroupConfig: config, Labels: pool.Settings.Labels, Taints: state.Taints(pool.Settings), Removed: pool.Deleted}
+	export := provider.ExportGroup{
+		GroupConfig: config, Labels: pool.Settings.Labels, Taints: state.Taints(pool.Settings), Removed: pool.Deleted,
+	}
 	if err != nil || needsPlaceholders(in.Stored) {
 		export.Revision, export.UserData = provider.PlaceholderRevision, placeholderUserData
 		return export, err

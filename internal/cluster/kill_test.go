@@ -27,7 +27,9 @@ func TestCreationKilledAtAnyWriteFinishesAsTheSameCluster(t *testing.T) {
 		r.plans(twoWorkers, Options{})
 		keysAfter, _, err := r.cloud.dir.Get(r.ctx, store.KeysPrefix+"cluster.json")
 		r.must(err)
-		if id := r.record().ID; before.ID != "" && (before.ID != id || !bytes.Equal(keys, keysAfter)) || r.cloud.network != id {
+		id := r.record().ID
+		changed := before.ID != "" && (before.ID != id || !bytes.Equal(keys, keysAfter))
+		if changed || r.cloud.network != id {
 			t.Error("the cluster's id or keys changed")
 		}
 		if r.cloud.launched != 3 {
@@ -37,7 +39,7 @@ func TestCreationKilledAtAnyWriteFinishesAsTheSameCluster(t *testing.T) {
 	})
 }
 
-func TestReshapingKilledAtAnyWriteFinishesUnderItsSavedPlan(t *testing.T) {
+func TestPoolChangesKilledAtAnyWriteFinishWithTheSavedPlan(t *testing.T) {
 	t.Parallel()
 	const after = "pools: {web: {size: 2, labels: {tier: a}}, new: {}}"
 	atEveryWrite(t, func(t *testing.T, writes int) bool {
@@ -57,14 +59,15 @@ func TestReshapingKilledAtAnyWriteFinishesUnderItsSavedPlan(t *testing.T) {
 	})
 }
 
-func TestDownKilledAtAnyWriteFinishesAndIsNeverBuiltOn(t *testing.T) {
+func TestDownKilledAtAnyWriteFinishesAndBlocksUp(t *testing.T) {
 	t.Parallel()
 	down := func(r rig) error { return r.down("", DownOptions{}) }
 	atEveryWrite(t, func(t *testing.T, writes int) bool {
 		r := created(t, twoWorkers)
 		last := filepath.Join(r.home, "backups", "shop-"+r.record().ID+".tar")
 		killed := r.killed(writes, down)
-		if r.cloud.writes = nil; killed && r.cloud.network == "" {
+		r.cloud.writes = nil
+		if killed && r.cloud.network == "" {
 			r.refused(r.up(twoWorkers, Options{}), "half destroyed")
 		} else if killed && r.record().ID != r.cloud.network {
 			t.Error("the machines have lost their record")
@@ -80,7 +83,7 @@ func TestDownKilledAtAnyWriteFinishesAndIsNeverBuiltOn(t *testing.T) {
 }
 
 func TestAnAgentUpdateKilledAtAnyWriteFinishes(t *testing.T) {
-	atEveryWriteWith(t, 1, func(t *testing.T, writes int) bool {
+	atEveryWriteN(t, 1, func(t *testing.T, writes int) bool {
 		r := newRig(t)
 		r.release("v0.1.0")
 		r.must(r.up("", Options{}))
@@ -90,7 +93,8 @@ func TestAnAgentUpdateKilledAtAnyWriteFinishes(t *testing.T) {
 		want, err := boot.DescribeFile(filepath.Join(r.home, "drover"), "drover", bundle.Program)
 		r.must(err)
 		settings, _, err := store.Read[boot.Settings](r.ctx, r.cloud.dir, store.SettingsKey)
-		if r.must(err); settings.Software["amd64"].Agent != want {
+		r.must(err)
+		if settings.Software["amd64"].Agent != want {
 			t.Error("machines keep the old agent, and the plan is empty")
 		}
 		return killed

@@ -24,6 +24,8 @@ import (
 
 type opener func(context.Context) (connection, state.Stored, error)
 
+type kubeadmAction func(context.Context, controlplane.Kubeadm, state.Stored) error
+
 // checkKubeadm refuses such a command before anything is read, whether or not the cluster exists.
 func (c *Cluster) checkKubeadm() error {
 	_, err := c.connect(provider.Identity{}).plane.Kubeadm()
@@ -43,7 +45,7 @@ func (c *Cluster) openKubeadm(ctx context.Context, open opener) (controlplane.Ku
 }
 
 // changeKubeadm opens a cluster that exists, and holds its lock while act changes it.
-func (c *Cluster) changeKubeadm(ctx context.Context, command string, act func(context.Context, controlplane.Kubeadm, state.Stored) error) error {
+func (c *Cluster) changeKubeadm(ctx context.Context, command string, act kubeadmAction) error {
 	if err := c.checkKubeadm(); err != nil {
 		return err
 	}

@@ -77,8 +77,8 @@ func (l *clusterLock) confirm(ctx context.Context) error {
 	return store.ConfirmLease(ctx)
 }
 
-// pauseTimeout is how long a roll is given to stop. It checks for a pause every few seconds.
-const pauseTimeout = 15 * time.Second
+// pausePolicy is how long a roll is given to stop. It checks for a pause every few seconds.
+var pausePolicy = retry.Policy{Delay: 200 * time.Millisecond, Timeout: 15 * time.Second}
 
 // Pause stops rolls at their next step, and waits for the lock to be freed. It needs only the store.
 func (c *Cluster) Pause(ctx context.Context) error {
@@ -90,11 +90,7 @@ func (c *Cluster) Pause(ctx context.Context) error {
 		return err
 	}
 	// A holder that is not rolling keeps the lock, and will not start a roll.
-	for deadline := time.Now().Add(pauseTimeout); store.CheckUnlocked(ctx, conn.Store) != nil && time.Now().Before(deadline); {
-		if !retry.Sleep(ctx, 200*time.Millisecond) {
-			return nil
-		}
-	}
+	_ = pausePolicy.Do(ctx, func() error { return store.CheckUnlocked(ctx, conn.Store) })
 	return nil
 }
 

@@ -145,15 +145,15 @@ func infraInputs(file *spec.Cluster, options Options, in state.Inputs, convergin
 	inputs := provider.InfraInputs{
 		Agent: in.Agents[in.Record.Arch].File, Bundle: in.Manifests[in.Record.Arch], Keys: in.Record.Keys,
 		TagKeys: tagKeys(file, in.Record.TagKeys), BastionImage: in.Catalog.Bastion.Template.Image,
-		Kubernetes: in.ManagedVersion, IgnoreAdvice: options.IgnoreAdvice, RemovedTraits: map[string][]string{},
+		Kubernetes: in.ManagedVersion, IgnoreAdvice: options.IgnoreAdvice, RemovedLabelKeys: map[string][]string{},
 	}
 	for _, pool := range in.Pools {
 		if !pool.Deleted {
 			inputs.Pools = append(inputs.Pools, pool.Name)
-			inputs.RemovedTraits[pool.Name] = pool.Settings.RemovedKeys
+			inputs.RemovedLabelKeys[pool.Name] = pool.Settings.RemovedKeys
 		}
 		if engineRelabels(in, pool, converging) {
-			inputs.TraitsHeld = append(inputs.TraitsHeld, pool.Name)
+			inputs.LabelsHeld = append(inputs.LabelsHeld, pool.Name)
 		}
 	}
 	return inputs

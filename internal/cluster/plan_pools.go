@@ -19,10 +19,9 @@ import (
 // poolActions is what applying a plan does to machines, beyond what the pools' revisions imply.
 type poolActions struct {
 	options roll.Options
-	// replace are the machines to replace although their revision is right.
-	replace []nodegroup.Machine
-	// cancelled are the machines that need not be replaced after all.
-	cancelled []nodegroup.Machine
+	// replace has, by id, the machines to replace although their revision is right, and as false
+	// those of a cancelled roll.
+	replace map[string]bool
 	// forced are the ids of a whole pool that `drover roll` asks for.
 	forced []string
 	// idle is set if the roll engine has nothing to do.
@@ -34,7 +33,7 @@ func (p planner) planPools(earlier *report.Plan, takeovers []*unmanaged.Takeover
 	if err != nil {
 		return plan, actions, err
 	}
-	snapshot := newSnapshot(p.in.Observed, p.in.Pools, actions)
+	snapshot := newSnapshot(p.in.Observed, p.in.Pools, actions.replace)
 	snapshot.Options = p.rollOptions(earlier)
 	// Such a run stops at the control plane, and never reaches the workers.
 	stuck := p.in.Scope == roll.Everything && p.in.Upgrading && p.in.ControlRolledBack()
@@ -59,7 +58,7 @@ func (p planner) planPools(earlier *report.Plan, takeovers []*unmanaged.Takeover
 		}
 		machines, broken := p.planMachines(pool, history, preview)
 		plan.Merge(group, machines)
-		actions.replace = append(actions.replace, broken...)
+		actions.mark(true, broken...)
 		for _, removal := range preview.Remove {
 			snapshot.Options.Planned[removal.Machine.Node] = true
 		}
@@ -94,7 +93,7 @@ func (p planner) rollOptions(earlier *report.Plan) roll.Options {
 }
 
 // newSnapshot is the cluster as the roll engine would first see it.
-func newSnapshot(observed state.Observed, pools []state.Pool, actions poolActions) roll.Snapshot {
+func newSnapshot(observed state.Observed, pools []state.Pool, marks map[string]bool) roll.Snapshot {
 	now := time.Now()
 	snapshot := roll.Snapshot{Now: now, Inventory: observed.Inventory, Cluster: observed.Kubernetes, State: roll.State{Started: now}}
 	for _, pool := range pools {
@@ -104,7 +103,6 @@ func newSnapshot(observed state.Observed, pools []state.Pool, actions poolAction
 		}
 		snapshot.Pools = append(snapshot.Pools, goal)
 	}
-	marks := actions.replaceMarks()
 	snapshot.Inventory.Machines = slices.Clone(observed.Inventory.Machines)
 	for i, machine := range snapshot.Inventory.Machines {
 		if replace, changed := marks[machine.ID]; changed {
@@ -114,16 +112,10 @@ func newSnapshot(observed state.Observed, pools []state.Pool, actions poolAction
 	return snapshot
 }
 
-// replaceMarks has the Replace mark that machines should get, by id.
-func (a poolActions) replaceMarks() map[string]bool {
-	marks := map[string]bool{}
-	for _, machine := range a.replace {
-		marks[machine.ID] = true
+func (a poolActions) mark(replace bool, machines ...nodegroup.Machine) {
+	for _, machine := range machines {
+		a.replace[machine.ID] = replace
 	}
-	for _, machine := range a.cancelled {
-		marks[machine.ID] = false
-	}
-	return marks
 }
 
 func brokenDaemonWarnings(decision roll.Decision) (warnings []string) {
@@ -146,6 +138,7 @@ func (p planner) rollSettingsChanged(pool state.Pool) bool {
 
 // planForcedRolls finds the machines that `drover roll` asks for or cancels, now or in an unfinished run.
 func (p planner) planForcedRolls() (plan report.Plan, actions poolActions, _ error) {
+	actions.replace = map[string]bool{}
 	for _, pool := range p.in.Pools {
 		group, _ := p.in.Inventory.Group(pool.Name)
 		members := p.in.Inventory.Members(pool.Name)
@@ -156,13 +149,13 @@ func (p planner) planForcedRolls() (plan report.Plan, actions poolActions, _ err
 				return plan, actions, err
 			}
 			plan.Merge(cancel)
-			actions.cancelled = append(actions.cancelled, members...)
+			actions.mark(false, members...)
 			continue
 		}
 		unfinished := slices.DeleteFunc(slices.Clone(members), func(m nodegroup.Machine) bool {
 			return !slices.Contains(p.in.Record.Pools[pool.Name].Forced, m.ID)
 		})
-		actions.replace = append(actions.replace, unfinished...)
+		actions.mark(true, unfinished...)
 		switch {
 		case !chosen || !p.options.Replace:
 		case group.ProviderPicksMachine:
@@ -172,9 +165,9 @@ func (p planner) planForcedRolls() (plan report.Plan, actions poolActions, _ err
 			if !found {
 				return plan, actions, fmt.Errorf("pool %s has no node %q; `drover status` lists them", pool.Name, p.options.Node)
 			}
-			actions.replace = append(actions.replace, machine)
+			actions.mark(true, machine)
 		case len(unfinished) == 0:
-			actions.replace = append(actions.replace, members...)
+			actions.mark(true, members...)
 			for _, machine := range members {
 				actions.forced = append(actions.forced, machine.ID)
 			}
@@ -293,7 +286,9 @@ func userDataIsFixed(group nodegroup.Group) bool {
 }
 
 // planMachines also returns the machines that are replaced because they are broken.
-func (p planner) planMachines(pool state.Pool, history roll.History, preview roll.PoolPreview) (plan report.Plan, broken []nodegroup.Machine) {
+func (p planner) planMachines(pool state.Pool, history roll.History, preview roll.PoolPreview) (report.Plan, []nodegroup.Machine) {
+	var broken []nodegroup.Machine
+	plan := report.Plan{Warnings: preview.Warnings}
 	revision := pool.Revision
 	if history.Failed == revision {
 		revision = history.Good
@@ -344,7 +339,6 @@ func (p planner) planMachines(pool state.Pool, history roll.History, preview rol
 		}
 		plan.Add(resource.Replace, report.MachineKind, change.Machine.Node, reason+p.dataLoss(change.Machine), revision)
 	}
-	plan.Warnings = preview.Warnings
 	for _, change := range preview.Unready {
 		if p.in.Kubernetes.APIError == nil && p.in.Restore == nil {
 			plan.Warn("%s is not healthy; it is waiting for: %s", change.Machine.Node, change.Problem)

@@ -12,18 +12,20 @@ import (
 	"github.com/drover-project/drover/internal/pki"
 )
 
-func (r rig) restore(file, from string) error { return r.cluster(file).Restore(r.ctx, from, "", agree) }
+func (r rig) restore(file, from string) error {
+	return r.cluster(file).Restore(r.ctx, from, "", approveAll)
+}
 
 // restoredFrom checks that a restore is over, and has left a cluster that repairs itself.
 func (r rig) restoredFrom(snapshot string) {
 	r.Helper()
-	lineage, _, err := etcd.ReadBootstrap(r.ctx, r.cloud.dir)
-	if r.must(err); r.cloud.restored != snapshot || lineage.Snapshot != "" || r.record().Restoring != nil {
-		r.Errorf("etcd began from %q, want %q; the lineage is %+v", r.cloud.restored, snapshot, lineage)
+	bootstrap, _, err := etcd.ReadBootstrap(r.ctx, r.cloud.dir)
+	r.must(err)
+	if r.cloud.restored != snapshot || bootstrap.Snapshot != "" || r.record().Restoring != nil {
+		r.Errorf("etcd began from %q, want %q; the bootstrap is %+v", r.cloud.restored, snapshot, bootstrap)
 	}
 }
 
-// F23.
 func TestUpPointsToRestoreWhenEtcdIsLost(t *testing.T) {
 	t.Parallel()
 	r := created(t, twoWorkers)
@@ -45,7 +47,8 @@ func TestARestoreKilledAtAnyWriteFinishesFromTheSameSnapshot(t *testing.T) {
 		snapshot, err := r.cluster(twoWorkers).Backup(r.ctx, "")
 		r.must(err)
 		killed := r.killed(writes, func(r rig) error { return r.restore(twoWorkers, "") })
-		if r.cloud.writes = nil; r.record().Restoring != nil {
+		r.cloud.writes = nil
+		if r.record().Restoring != nil {
 			r.refused(r.up(twoWorkers, Options{}), "half restored")
 		}
 		if killed {
@@ -60,14 +63,14 @@ func TestARestoreKilledAtAnyWriteFinishesFromTheSameSnapshot(t *testing.T) {
 	})
 }
 
-func TestABackupFileCreatesItsClusterAnewButRestoresNoOther(t *testing.T) {
+func TestBackupFileRecreatesItsClusterAndIsRefusedByAnother(t *testing.T) {
 	t.Parallel()
 	path := filepath.Join(t.TempDir(), "shop.tar")
 	source := created(t, twoWorkers)
 	snapshot, err := source.cluster(twoWorkers).Backup(source.ctx, path)
 	source.must(err)
-	namesake := created(t, twoWorkers)
-	namesake.refused(namesake.restore(twoWorkers, path), "another cluster")
+	sameName := created(t, twoWorkers)
+	sameName.refused(sameName.restore(twoWorkers, path), "another cluster")
 
 	r := newRig(t)
 	r.must(r.restore(twoWorkers, path))
@@ -75,28 +78,29 @@ func TestABackupFileCreatesItsClusterAnewButRestoresNoOther(t *testing.T) {
 	r.plans(twoWorkers, Options{})
 }
 
-func TestDownKeepsAnOlderSnapshotOnlyIfEtcdIsOutOfReach(t *testing.T) {
+func TestDownKeepsAnOlderSnapshotOnlyIfEtcdIsUnreachable(t *testing.T) {
 	t.Parallel()
 	r := created(t, twoWorkers)
 	down := func() (string, error) {
 		return r.cluster(twoWorkers).Down(r.ctx, DownOptions{}, func(*report.Plan) error { return nil })
 	}
 	only := r.cloud.members(state.ControlPlane)[0].ID
-	r.cloud.deaf = only
+	r.cloud.unreachable = only
 	if _, err := down(); err == nil || len(r.cloud.machines) != 3 {
 		t.Fatalf("with no snapshot to keep it left %d machines: %v", len(r.cloud.machines), err)
 	}
-	r.cloud.deaf = ""
+	r.cloud.unreachable = ""
 	snapshot, err := r.cluster(twoWorkers).Backup(r.ctx, "")
 	r.must(err)
-	r.cloud.deaf = only
-	said, err := down()
-	if r.must(err); !strings.Contains(said, snapshot.Name) || !strings.Contains(said, "not the latest data") {
-		t.Errorf("it said %q", said)
+	r.cloud.unreachable = only
+	message, err := down()
+	r.must(err)
+	if !strings.Contains(message, snapshot.Name) || !strings.Contains(message, "not the latest data") {
+		t.Errorf("it said %q", message)
 	}
 }
 
-func TestARestoreCanTakeBackAnUpgrade(t *testing.T) {
+func TestRestoreRevertsAnUpgrade(t *testing.T) {
 	t.Parallel()
 	before := clusterAt("1.34.1", "pools: {web: {kubernetes: 1.34.1}}")
 	r := created(t, before)
@@ -104,7 +108,8 @@ func TestARestoreCanTakeBackAnUpgrade(t *testing.T) {
 	r.must(err)
 	r.must(r.up(clusterAt("1.34.3", "pools: {web: {kubernetes: 1.34.1}}"), Options{}))
 	r.must(r.restore(before, snapshot.Name))
-	if r.plans(before, Options{}); !r.runs(state.ControlPlane, "1.34.1") {
+	r.plans(before, Options{})
+	if !r.runs(state.ControlPlane, "1.34.1") {
 		t.Error("the control plane did not go back")
 	}
 }
@@ -112,7 +117,10 @@ func TestARestoreCanTakeBackAnUpgrade(t *testing.T) {
 func TestARotationKilledAtAnyWriteLeavesEveryServerReadingWhatTheOthersWrite(t *testing.T) {
 	t.Parallel()
 	const file = "controlPlane: {size: 3}\n"
-	rotate := func(r rig) error { _, err := r.cluster(file).RotateEncryptionKey(r.ctx); return err }
+	rotate := func(r rig) error {
+		_, err := r.cluster(file).RotateEncryptionKey(r.ctx)
+		return err
+	}
 	atEveryWrite(t, func(t *testing.T, writes int) bool {
 		r := created(t, file)
 		first, err := pki.Load(r.ctx, r.cloud.dir)

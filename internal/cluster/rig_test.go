@@ -40,7 +40,8 @@ type source struct {
 }
 
 func (s *source) Resolve(_ context.Context, want component.Versions) (component.Versions, error) {
-	if s.asked++; !component.Exact(want.Kubernetes) {
+	s.asked++
+	if !component.Exact(want.Kubernetes) {
 		want.Kubernetes = s.newest
 	}
 	return want.Pinned()
@@ -56,13 +57,13 @@ func (s *source) Fetch(_ context.Context, v component.Versions, arch string) (*b
 	return &bundle.Bundle{Manifest: bundle.Manifest{Arch: arch, Versions: v, Files: []bundle.File{proxy, dns}}}, nil
 }
 
-type quiet struct{}
+type noProgress struct{}
 
-func (quiet) Step(string, string, bool) {}
-func (quiet) Note(string)               {}
-func (quiet) Roll(roll.Decision)        {}
+func (noProgress) Step(string, string, bool) {}
+func (noProgress) Note(string)               {}
+func (noProgress) Roll(roll.Decision)        {}
 
-func agree(*report.Plan) error { return nil }
+func approveAll(*report.Plan) error { return nil }
 
 // rig runs commands on one cluster. Each takes the file's text after its header.
 type rig struct {
@@ -73,12 +74,12 @@ type rig struct {
 	home   string
 }
 
-// unstuck ends once any test is stuck, so that the others do not each wait for the same fault.
-var unstuck, giveUp = context.WithCancelCause(context.Background())
+// suiteCtx ends once any test is stuck, so that the others do not each wait for the same fault.
+var suiteCtx, abortSuite = context.WithCancelCause(context.Background())
 
 func newRig(t *testing.T) rig {
-	ctx, cancel := context.WithCancel(unstuck)
-	watchdog := time.AfterFunc(time.Minute, func() { giveUp(fmt.Errorf("%s is stuck", t.Name())) })
+	ctx, cancel := context.WithCancel(suiteCtx)
+	watchdog := time.AfterFunc(time.Minute, func() { abortSuite(fmt.Errorf("%s is stuck", t.Name())) })
 	t.Cleanup(func() { watchdog.Stop() })
 	r := rig{T: t, ctx: ctx, source: &source{newest: "1.34.3"}, home: t.TempDir()}
 	r.cloud = &cloud{dir: store.Dir(filepath.Join(r.home, "store"))}
@@ -125,13 +126,15 @@ func (r rig) cluster(text string) *Cluster {
 	file, err := spectest.Read("cluster.yaml", strings.NewReader("apiVersion: drover/v1\nkind: Cluster\nname: shop\nlocal: {}\n"+text))
 	r.must(err)
 	agent := func(string) (string, error) { return filepath.Join(r.home, "drover"), nil }
-	return &Cluster{File: file, Provider: r.cloud, Source: r.source, Agent: agent, Home: r.home, Progress: quiet{}}
+	return &Cluster{File: file, Provider: r.cloud, Source: r.source, Agent: agent, Home: r.home, Progress: noProgress{}}
 }
 
-func (r rig) up(file string, options Options) error { return r.cluster(file).Up(r.ctx, options, agree) }
+func (r rig) up(file string, options Options) error {
+	return r.cluster(file).Up(r.ctx, options, approveAll)
+}
 
 func (r rig) down(file string, options DownOptions) error {
-	_, err := r.cluster(file).Down(r.ctx, options, agree)
+	_, err := r.cluster(file).Down(r.ctx, options, approveAll)
 	return err
 }
 
@@ -169,11 +172,14 @@ func (r rig) killed(writes int, command func(rig) error) bool {
 	r.Helper()
 	ctx, cancel := context.WithCancel(r.ctx)
 	defer cancel()
-	r.ctx, r.cloud.writes, r.cloud.kill, r.cloud.killAfter = ctx, nil, cancel, writes
+	r.ctx = ctx
+	r.cloud.writes = nil
+	r.cloud.kill, r.cloud.killAfter = cancel, writes
 	err := command(r)
 	// A command that is stuck has not been killed, or there would always be another round.
 	killed := errors.Is(context.Cause(ctx), context.Canceled)
-	if r.cloud.kill = nil; !killed {
+	r.cloud.kill = nil
+	if !killed {
 		r.must(err)
 	}
 	r.Logf("wrote %q", r.cloud.writes)
@@ -184,27 +190,29 @@ func (r rig) killed(writes int, command func(rig) error) bool {
 // no round has failed. Several run at once, since they mostly wait for the roll engine's pace.
 func atEveryWrite(t *testing.T, round func(t *testing.T, writes int) (killed bool)) {
 	t.Helper()
-	atEveryWriteWith(t, 4, round)
+	atEveryWriteN(t, 4, round)
 }
 
-func atEveryWriteWith(t *testing.T, atOnce int, round func(t *testing.T, writes int) (killed bool)) {
+func atEveryWriteN(t *testing.T, parallel int, round func(t *testing.T, writes int) (killed bool)) {
 	t.Helper()
 	var (
 		rounds      sync.WaitGroup
 		next, kills atomic.Int32
 	)
-	for range atOnce {
+	for range parallel {
 		rounds.Go(func() {
 			for killed := true; killed && !t.Failed(); {
 				writes := int(next.Add(1)) - 1
 				killed = false
-				if t.Run(fmt.Sprint(writes), func(t *testing.T) { killed = round(t, writes) }); killed {
+				t.Run(fmt.Sprint(writes), func(t *testing.T) { killed = round(t, writes) })
+				if killed {
 					kills.Add(1)
 				}
 			}
 		})
 	}
-	if rounds.Wait(); kills.Load() < 2 && !t.Failed() {
+	rounds.Wait()
+	if kills.Load() < 2 && !t.Failed() {
 		t.Errorf("only %d rounds were killed", kills.Load())
 	}
 }

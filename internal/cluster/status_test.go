@@ -6,7 +6,7 @@ import (
 	"github.com/drover-project/drover/internal/store"
 )
 
-func TestMachinesAreNotCalledBootingBecauseTheAPIIsDown(t *testing.T) {
+func TestMachinePhaseIsUnknownWhileTheAPIIsDown(t *testing.T) {
 	t.Parallel()
 	const file = "pools: {web: {size: 1}}"
 	r := created(t, file)
@@ -15,7 +15,8 @@ func TestMachinesAreNotCalledBootingBecauseTheAPIIsDown(t *testing.T) {
 	_, err := store.Write(r.ctx, r.cloud.dir, store.RecordKey, record, store.Always)
 	r.must(err)
 	r.must(r.cluster(file).Status(r.ctx, func(status Status) bool {
-		if status.Healthy || len(status.Machines) != 2 || status.Machines[0].Phase != unknownPhase || status.Machines[1].Phase != unknownPhase {
+		bothUnknown := len(status.Machines) == 2 && status.Machines[0].Phase == unknownPhase && status.Machines[1].Phase == unknownPhase
+		if status.Healthy || !bothUnknown {
 			t.Errorf("got %+v", status)
 		}
 		return false

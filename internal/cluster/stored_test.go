@@ -25,29 +25,30 @@ import (
 	"github.com/drover-project/drover/internal/store/storetest"
 )
 
-func TestStoresOfFormat1OpenWhole(t *testing.T) {
+func TestEveryObjectOfAFormat1StoreIsRead(t *testing.T) {
 	for _, name := range []string{"local", "aws", "eks", "oke"} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				// Every certificate has expired by now, so the real date cannot matter.
 				time.Sleep(100 * pki.Year)
-				r, dir := rig{T: t, ctx: t.Context()}, storetest.Fixture(t, "format1/"+name)
+				r := rig{T: t, ctx: t.Context()}
+				dir := storetest.Fixture(t, "format1/"+name)
 				record, _, err := state.ReadRecord(r.ctx, dir)
 				r.must(err)
 				keys, err := dir.List(r.ctx, "")
 				r.must(err)
 				for _, key := range keys {
-					r.opens(dir, key, record)
+					r.checkReadable(dir, key, record)
 				}
-				r.keepsRevisions(dir, record)
+				r.checkRevisions(dir, record)
 			})
 		})
 	}
 }
 
-// opens reads one object as drover does, and checks that all of it is understood.
-func (r rig) opens(dir store.Dir, key string, record state.Record) {
-	switch folder := path.Dir(key); {
+// checkReadable reads one object as drover does, and checks that all of it is understood.
+func (r rig) checkReadable(dir store.Dir, key string, record state.Record) {
+	switch directory := path.Dir(key); {
 	case key == store.RecordKey:
 		storetest.ReadLossless[state.Record](r, dir, key)
 	case key == store.SettingsKey:
@@ -57,7 +58,7 @@ func (r rig) opens(dir store.Dir, key string, record state.Record) {
 	case key == boot.ImagesKey:
 		storetest.ReadLossless[[]boot.LoadedImage](r, dir, key)
 	case key == "keys/cluster.json":
-		r.keysWork(dir, storetest.ReadLossless[pki.Keys](r, dir, key), record.Keys)
+		r.checkKeys(dir, storetest.ReadLossless[pki.Keys](r, dir, key), record.Keys)
 	case key == store.EtcdKeysKey:
 		storetest.ReadLossless[pki.EtcdKeys](r, dir, key)
 	case key == "locks/pause.json":
@@ -65,33 +66,33 @@ func (r rig) opens(dir store.Dir, key string, record state.Record) {
 		if found, err := store.PausedBy(r.ctx, dir); found == nil || found.User != holder.User {
 			r.Errorf("the pause reads as %v: %v", found, err)
 		}
-	case folder == "control/snapshots":
+	case directory == "control/snapshots":
 		name := strings.TrimSuffix(strings.TrimSuffix(path.Base(key), ".json"), ".db.age")
-		storetest.ReadLossless[backup.Snapshot](r, dir, folder+"/"+name+".json")
+		storetest.ReadLossless[backup.Snapshot](r, dir, directory+"/"+name+".json")
 		snapshot, err := backup.Find(r.ctx, dir, name)
 		r.must(err)
 		keys, err := pki.LoadEtcd(r.ctx, dir)
 		r.must(err)
 		r.must(snapshot.Read(r.ctx, dir, keys.Snapshots, io.Discard))
-	case folder+"/" == store.BlobPrefix:
+	case directory+"/" == store.BlobPrefix:
 		storetest.ReadLossless[bundle.Manifest](r, dir, key)
-	case folder == "aws", folder == "oke":
-		// The target's own tests read these.
+	case directory == "aws", directory == "oke":
+		// The provider's own tests read these.
 	default:
 		r.Errorf("nothing reads %s", key)
 	}
 }
 
-func (r rig) keysWork(dir store.Dir, keys pki.Keys, want pki.Public) {
+func (r rig) checkKeys(dir store.Dir, keys pki.Keys, want pki.Public) {
 	loaded, err := pki.Load(r.ctx, dir)
 	r.must(err)
 	if public, err := loaded.Public(); public != want {
 		r.Errorf("the keys are not the record's: %v", err)
 	}
-	for _, authority := range []pki.CA{keys.Kubernetes, keys.Etcd, keys.FrontProxy, keys.Join} {
-		signer, err := authority.TLS()
+	for _, ca := range []pki.CA{keys.Kubernetes, keys.Etcd, keys.FrontProxy, keys.Join} {
+		signer, err := ca.TLS()
 		r.must(err)
-		signed, err := authority.Sign(pki.Node("web"), make(ed25519.PublicKey, ed25519.PublicKeySize))
+		signed, err := ca.Sign(pki.Node("web"), make(ed25519.PublicKey, ed25519.PublicKeySize))
 		r.must(err)
 		block, _ := pem.Decode([]byte(signed))
 		leaf, err := x509.ParseCertificate(block.Bytes)
@@ -103,9 +104,9 @@ func (r rig) keysWork(dir store.Dir, keys pki.Keys, want pki.Public) {
 	}
 }
 
-// keepsRevisions checks that each revision still has its name and its software, and that the file
+// checkRevisions checks that each revision still has its name and its software, and that the file
 // which the store was made from would roll nothing.
-func (r rig) keepsRevisions(dir store.Dir, record state.Record) {
+func (r rig) checkRevisions(dir store.Dir, record state.Record) {
 	for _, pool := range record.Pools {
 		for name, revision := range pool.Revisions {
 			if got := revision.Template.Revision(); got != name {
@@ -130,7 +131,8 @@ func (r rig) keepsRevisions(dir store.Dir, record state.Record) {
 }
 
 func TestABackupOfFormat1Opens(t *testing.T) {
-	r, to := rig{T: t, ctx: t.Context()}, store.Dir(t.TempDir())
+	r := rig{T: t, ctx: t.Context()}
+	to := store.Dir(t.TempDir())
 	archive, err := backup.OpenArchive(filepath.Join(storetest.Fixture(t, "format1/archive").Location(), "backup.tar"))
 	r.must(err)
 	r.must(archive.Import(r.ctx, to, filepath.Join(t.TempDir(), "scratch")))

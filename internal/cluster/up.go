@@ -42,7 +42,7 @@ func (c *Cluster) Up(ctx context.Context, options Options, approve Approval) err
 		if err != nil {
 			return err
 		}
-		if err := errors.Join(plan.checkWithin(&approved.Plan), plan.checkNotBehind(), plan.Refusal(plan.pools.options)); err != nil {
+		if err := plan.checkAllowed(&approved.Plan); err != nil {
 			return err
 		}
 		if err := newApplier(plan).apply(ctx); err != nil {
@@ -62,12 +62,15 @@ func (c *Cluster) propose(ctx context.Context, options Options, approve Approval
 	if (options.Replace || options.Cancel) && !plan.from.in.Exists() {
 		return plan, fmt.Errorf("cluster %s %w; `drover up` creates it", c.File.Name, state.ErrNoCluster)
 	}
-	// Only the first refusal is shown.
-	err = cmp.Or(plan.checkNotBehind(), plan.checkWithin(options.Saved), plan.Refusal(plan.pools.options), c.checkConfirmed(plan.Plan, options.Confirm))
-	if err != nil {
+	if err := cmp.Or(plan.checkAllowed(options.Saved), c.checkConfirmed(plan.Plan, options.Confirm)); err != nil {
 		return plan, err
 	}
 	return plan, approve(&plan.Plan)
+}
+
+// checkAllowed returns the first reason why the plan must not be applied.
+func (p planned) checkAllowed(approved *report.Plan) error {
+	return cmp.Or(p.checkNotBehind(), p.checkWithin(approved), p.Refusal(p.pools.options))
 }
 
 // checkWithin is Plan.Within, and also knows which changes to add-ons are equivalent. approved may be nil.

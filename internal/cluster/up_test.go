@@ -18,12 +18,13 @@ func TestASecondUpPlansNothingAndWritesNothing(t *testing.T) {
 	t.Parallel()
 	r := created(t, twoWorkers)
 	r.plans(twoWorkers, Options{})
-	if r.must(r.up(twoWorkers, Options{})); len(r.cloud.writes) > 0 || len(r.cloud.machines) != 3 {
+	r.must(r.up(twoWorkers, Options{}))
+	if len(r.cloud.writes) > 0 || len(r.cloud.machines) != 3 {
 		t.Errorf("wrote %q, and has %d machines", r.cloud.writes, len(r.cloud.machines))
 	}
 }
 
-func TestADeclinedPlanLeavesNoTrace(t *testing.T) {
+func TestDeclinedPlanCreatesNoStore(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	r.refused(r.cluster(twoWorkers).Up(r.ctx, Options{}, func(*report.Plan) error { return errors.New("declined") }), "declined")
@@ -80,13 +81,13 @@ func TestASavedPlanAllowsOnlyWhatItShowed(t *testing.T) {
 	for _, other := range []string{"pools: {web: {size: 2, labels: {tier: b}}}", "pools: {web: {size: 1, labels: {tier: a}}}", ""} {
 		r.refused(r.up(other, Options{Saved: saved}), "not in the plan")
 	}
-	namesake := created(t, twoWorkers)
-	namesake.refused(namesake.up(approved, Options{Saved: saved}), "another cluster")
+	sameName := created(t, twoWorkers)
+	sameName.refused(sameName.up(approved, Options{Saved: saved}), "another cluster")
 	r.must(r.up(approved, Options{Saved: saved}))
 	r.plans(approved, Options{})
 }
 
-func TestWhatCannotOrMayNotBeDoneIsRefusedBeforeAnyWrite(t *testing.T) {
+func TestInvalidOrUnconfirmedChangesAreRefusedBeforeAnyWrite(t *testing.T) {
 	t.Parallel()
 	r := created(t, twoWorkers)
 	for _, network := range []string{"pods", "services", "nodes"} {
@@ -117,7 +118,7 @@ func TestANewerStoreFormatIsRefused(t *testing.T) {
 	r.refused(r.down("", DownOptions{}), "use a newer drover")
 }
 
-func TestANewerDroverReplacesNoMachineAndShutsOutAnOlder(t *testing.T) {
+func TestNewerDroverReplacesNoMachineAndLocksOutAnOlderOne(t *testing.T) {
 	r := created(t, twoWorkers)
 	r.release("v0.10.0")
 	r.must(r.up(twoWorkers, Options{}))
@@ -135,7 +136,8 @@ func TestMachinesWithoutTheirStoreStopUpButNotDown(t *testing.T) {
 	r := created(t, twoWorkers)
 	r.must(os.RemoveAll(string(r.cloud.dir)))
 	r.refused(r.up(twoWorkers, Options{}), "is missing")
-	if r.must(r.down("", DownOptions{})); len(r.cloud.machines) > 0 {
+	r.must(r.down("", DownOptions{}))
+	if len(r.cloud.machines) > 0 {
 		t.Errorf("left %v", r.cloud.machines)
 	}
 }
@@ -147,7 +149,8 @@ func TestPrivateKeysAreStoredOnlyWhereWorkersCannotRead(t *testing.T) {
 	r.must(err)
 	for _, key := range keys {
 		data, _, err := r.cloud.dir.Get(r.ctx, key)
-		if r.must(err); strings.Contains(string(data), "PRIVATE KEY") != strings.HasPrefix(key, store.KeysPrefix) {
+		r.must(err)
+		if strings.Contains(string(data), "PRIVATE KEY") != strings.HasPrefix(key, store.KeysPrefix) {
 			t.Errorf("%s is on the wrong side of %s", key, store.KeysPrefix)
 		}
 	}

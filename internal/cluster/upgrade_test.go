@@ -32,7 +32,7 @@ func (r rig) runs(pool, kubernetes string) bool {
 	return len(r.cloud.members(pool)) > 0
 }
 
-func TestSkippedMinorsAndDowngradesAreRefusedWithThePathThatWorks(t *testing.T) {
+func TestSkippedMinorsAndDowngradesAreRefusedWithTheUpgradePath(t *testing.T) {
 	t.Parallel()
 	r := created(t, clusterAt("1.34.3", twoWorkers))
 	r.refused(r.up(clusterAt("1.37.1", twoWorkers), Options{}), "each of 1.35, 1.36, 1.37 in turn")
@@ -57,7 +57,6 @@ func TestThePlanWarnsOfAPIsThatTheNewVersionRemoves(t *testing.T) {
 	}
 }
 
-// F32.
 func TestAnUpgradeKilledAtAnyWriteNeverPutsAnythingAheadOfTheControlPlane(t *testing.T) {
 	t.Parallel()
 	const pinned = "pinned: {kubernetes: 1.33.1}"
@@ -68,34 +67,40 @@ func TestAnUpgradeKilledAtAnyWriteNeverPutsAnythingAheadOfTheControlPlane(t *tes
 			settings, _, _ := store.Read[boot.Settings](r.ctx, r.cloud.dir, store.SettingsKey)
 			return settings.System().ProxyImage
 		}
-		web, image, spared, snapshot := r.cloud.group("web").Revision, proxy(), r.cloud.members("pinned")[0].ID, false
+		web := r.cloud.group("web").Revision
+		image := proxy()
+		pinnedID := r.cloud.members("pinned")[0].ID
+		snapshot := false
 		r.cloud.watch = func(what string) {
-			if snapshot = snapshot || what == "snapshot upgrade"; !snapshot && !r.runs(state.ControlPlane, "1.33.1") {
+			snapshot = snapshot || what == "snapshot upgrade"
+			if !snapshot && !r.runs(state.ControlPlane, "1.33.1") {
 				t.Errorf("%s comes before the snapshot", what)
 			}
-			if !r.runs(state.ControlPlane, "1.34.3") && (r.cloud.group("web").Revision != web || r.cloud.group("new") != nil || proxy() != image) {
+			othersChanged := r.cloud.group("web").Revision != web || r.cloud.group("new") != nil || proxy() != image
+			if othersChanged && !r.runs(state.ControlPlane, "1.34.3") {
 				t.Errorf("after %s, a pool or a system image is ahead of the control plane", what)
 			}
 		}
 		killed := r.killed(writes, func(r rig) error { return r.up(after, Options{}) })
 		r.must(r.up(after, Options{}))
 		r.plans(after, Options{})
-		if !r.runs(state.ControlPlane, "1.34.3") || !r.runs("web", "1.34.3") || !r.runs("new", "1.34.3") || proxy() == image {
+		upgraded := r.runs(state.ControlPlane, "1.34.3") && r.runs("web", "1.34.3") && r.runs("new", "1.34.3")
+		if !upgraded || proxy() == image {
 			t.Error("something was not upgraded")
 		}
-		if !r.runs("pinned", "1.33.1") || r.cloud.members("pinned")[0].ID != spared {
+		if !r.runs("pinned", "1.33.1") || r.cloud.members("pinned")[0].ID != pinnedID {
 			t.Error("the pinned pool was rolled")
 		}
 		return killed
 	})
 }
 
-// F32.
 func TestNoWorkerGetsAheadInARunThatLeavesTheUpgradeForLater(t *testing.T) {
 	t.Parallel()
 	r := created(t, clusterAt("1.33.1", twoWorkers))
 	r.refused(r.up(clusterAt("1.34.3", "pools: {web: {size: 2}, new: {}}"), Options{NoRoll: true}), "until the control plane is upgraded")
-	if r.must(r.up(clusterAt("1.34.3", "pools: {web: {size: 3}}"), Options{NoRoll: true})); !r.runs("web", "1.33.1") {
+	r.must(r.up(clusterAt("1.34.3", "pools: {web: {size: 3}}"), Options{NoRoll: true}))
+	if !r.runs("web", "1.33.1") {
 		t.Error("a worker is ahead of the control plane")
 	}
 }
@@ -118,7 +123,6 @@ func TestDedicatedEtcdIsUpgradedBeforeTheControlPlaneAndItsKubeletAfter(t *testi
 	}
 }
 
-// F32.
 func TestAFailedUpgradeLeavesWorkersAloneAndCanBeRetriedOrAbandoned(t *testing.T) {
 	t.Parallel()
 	for _, then := range []string{"1.34.3", "1.33.1"} {
@@ -135,12 +139,14 @@ func TestAFailedUpgradeLeavesWorkersAloneAndCanBeRetriedOrAbandoned(t *testing.T
 				t.Error("an upgrade that was not tried again took another snapshot")
 			}
 			plan, err := r.cluster(clusterAt("1.34.3", twoWorkers)).Plan(r.ctx, Options{})
-			if r.must(err); len(plan.Failed) != 1 || strings.Contains(fmt.Sprint(plan.Changes), "web") {
+			r.must(err)
+			if len(plan.Failed) != 1 || strings.Contains(fmt.Sprint(plan.Changes), "web") {
 				t.Errorf("the plan is %+v", plan)
 			}
 			r.cloud.broken = ""
 			r.must(r.up(clusterAt(then, twoWorkers), Options{Retry: true}))
-			if r.plans(clusterAt(then, twoWorkers), Options{}); !r.runs(state.ControlPlane, then) || !r.runs("web", then) {
+			r.plans(clusterAt(then, twoWorkers), Options{})
+			if !r.runs(state.ControlPlane, then) || !r.runs("web", then) {
 				t.Errorf("the machines are %v", r.cloud.machines)
 			}
 		})
@@ -164,7 +170,8 @@ func TestAFailedUpgradeOfDedicatedEtcdHoldsBackTheControlPlane(t *testing.T) {
 
 func TestAnUpgradeThatIsResumedTakesNoSnapshotOfTheHalfWayState(t *testing.T) {
 	t.Parallel()
-	r, after := created(t, clusterAt("1.33.1", "")), clusterAt("1.34.3", "")
+	r := created(t, clusterAt("1.33.1", ""))
+	after := clusterAt("1.34.3", "")
 	r.cloud.watch = func(what string) {
 		if what == "launch in "+state.ControlPlane {
 			r.cloud.killAfter = 0
@@ -172,7 +179,8 @@ func TestAnUpgradeThatIsResumedTakesNoSnapshotOfTheHalfWayState(t *testing.T) {
 	}
 	r.killed(1000, func(r rig) error { return r.up(after, Options{}) })
 	r.cloud.writes = nil
-	if r.must(r.up(after, Options{})); slices.Contains(r.cloud.writes, "snapshot upgrade") {
+	r.must(r.up(after, Options{}))
+	if slices.Contains(r.cloud.writes, "snapshot upgrade") {
 		t.Error("another snapshot counts against the retention of the one from before the upgrade")
 	}
 }
@@ -180,6 +188,6 @@ func TestAnUpgradeThatIsResumedTakesNoSnapshotOfTheHalfWayState(t *testing.T) {
 func TestAWorkerThatCannotBeReachedDoesNotStopAnUpgrade(t *testing.T) {
 	t.Parallel()
 	r := created(t, clusterAt("1.33.1", twoWorkers))
-	r.cloud.deaf = r.cloud.members("web")[0].ID
+	r.cloud.unreachable = r.cloud.members("web")[0].ID
 	r.must(r.up(clusterAt("1.34.3", twoWorkers), Options{}))
 }

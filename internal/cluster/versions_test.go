@@ -7,7 +7,7 @@ import (
 	"github.com/drover-project/drover/internal/component"
 )
 
-func TestTakingAnEditBackTakesItsVersionsBack(t *testing.T) {
+func TestRevertingAnEditRevertsItsVersions(t *testing.T) {
 	t.Parallel()
 	const held = "pools: {web: {kubernetes: '1.33'}}"
 	for name, c := range map[string]struct{ before, edit, broken string }{
@@ -36,7 +36,8 @@ func TestTakingAnEditBackTakesItsVersionsBack(t *testing.T) {
 				}
 			}
 			r.must(r.up(c.before, Options{}))
-			if r.plans(c.before, Options{}); r.record().Versions != pinned {
+			r.plans(c.before, Options{})
+			if r.record().Versions != pinned {
 				t.Errorf("pinned %+v, and before %+v", r.record().Versions, pinned)
 			}
 		})
@@ -59,7 +60,7 @@ func (r rig) forgetOverrides() {
 	}))
 }
 
-func TestAHeldPoolDropsAnOverrideHoweverManyRunsThatTakes(t *testing.T) {
+func TestPinnedPoolDropsAnOverrideAcrossSeveralRuns(t *testing.T) {
 	t.Parallel()
 	const pools = "pools: {web: {}, held: {kubernetes: 1.33.1}}"
 	usual, _ := component.Versions{Kubernetes: "1.33.1"}.Pinned()
@@ -74,14 +75,15 @@ func TestAHeldPoolDropsAnOverrideHoweverManyRunsThatTakes(t *testing.T) {
 	}
 }
 
-func TestDroppedOverridesStayDroppedWhenAnUpgradeIsTakenBack(t *testing.T) {
+func TestDroppedOverridesStayDroppedWhenAnUpgradeIsReverted(t *testing.T) {
 	t.Parallel()
 	const rest = "etcd: {size: 1}\npools: {web: {}}"
 	r := created(t, clusterAt("1.34.3", "versions: {coreDNS: 1.14.0, etcd: 3.6.1}\n"+rest))
 	r.must(r.up(clusterAt("1.34.3", rest), Options{}))
 	pinned := r.record().Versions
 	r.must(r.up(clusterAt("1.34.9", rest), Options{NoRoll: true}))
-	if r.must(r.up(clusterAt("1.34.3", rest), Options{})); r.record().Versions != pinned || pinned.CoreDNS == "1.14.0" || pinned.Etcd == "3.6.1" {
+	r.must(r.up(clusterAt("1.34.3", rest), Options{}))
+	if r.record().Versions != pinned || pinned.CoreDNS == "1.14.0" || pinned.Etcd == "3.6.1" {
 		t.Errorf("pinned %+v, and before %+v", r.record().Versions, pinned)
 	}
 }
@@ -92,12 +94,13 @@ func TestAnOverrideOfEtcdThatNeverRanStaysDropped(t *testing.T) {
 	r := created(t, clusterAt("1.34.3", rest))
 	r.must(r.up(clusterAt("1.34.9", "versions: {etcd: 3.6.99}\n"+rest), Options{NoRoll: true}))
 	r.must(r.up(clusterAt("1.34.9", rest), Options{NoRoll: true}))
-	if r.must(r.up(clusterAt("1.34.9", rest), Options{})); r.record().Versions.Etcd == "3.6.99" {
+	r.must(r.up(clusterAt("1.34.9", rest), Options{}))
+	if r.record().Versions.Etcd == "3.6.99" {
 		t.Errorf("pinned %+v", r.record().Versions)
 	}
 }
 
-func TestARestoreGoesBackOnAHalfDoneUpgradeHoweverItIsInterrupted(t *testing.T) {
+func TestRestoreKilledAtAnyWriteRevertsAPartialUpgrade(t *testing.T) {
 	t.Parallel()
 	before := clusterAt("'1.34'", twoWorkers)
 	atEveryWrite(t, func(t *testing.T, writes int) bool {
@@ -108,14 +111,16 @@ func TestARestoreGoesBackOnAHalfDoneUpgradeHoweverItIsInterrupted(t *testing.T) 
 			}
 		}
 		r.killed(1000, func(r rig) error { return r.up(clusterAt("1.34.9", twoWorkers), Options{}) })
-		if r.cloud.watch = nil; r.record().Pools[state.ControlPlane].Joined == "" {
+		r.cloud.watch = nil
+		if r.record().Pools[state.ControlPlane].Joined == "" {
 			t.Fatal("no machine has joined with the upgrade")
 		}
 		killed := r.killed(writes, func(r rig) error { return r.restore(before, "") })
 		if killed {
 			r.must(r.restore(before, ""))
 		}
-		if r.plans(before, Options{}); !r.runs(state.ControlPlane, "1.34.3") {
+		r.plans(before, Options{})
+		if !r.runs(state.ControlPlane, "1.34.3") {
 			t.Errorf("the machines are %v", r.cloud.machines)
 		}
 		return killed

@@ -30,7 +30,7 @@ type MachineTemplate struct {
 	OwnRole bool `json:"policies,omitempty"`
 	// FixedTags are the tags of a Delegated group's machines, which only a roll can change.
 	FixedTags map[string]string `json:"tags,omitempty"`
-	// Version is that of Kubernetes, which a Delegated group is told.
+	// Version is the Kubernetes version to give a Delegated group.
 	Version string `json:"-"`
 }
 

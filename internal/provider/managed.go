@@ -22,11 +22,11 @@ type ManagedControlPlane interface {
 	UserData(node ManagedNode) (string, error)
 }
 
-// ManagedVersions is a control plane that the cloud runs.
+// ManagedVersions are the Kubernetes versions of a managed control plane.
 type ManagedVersions struct {
-	// Running is empty if it does not exist.
+	// Running is empty if the control plane does not exist.
 	Running string
-	// HasPatches is set if its versions have one.
+	// HasPatches is set if the cloud lets users choose the patch release.
 	HasPatches bool
 	// Offered are the versions that it can be given, oldest first, and Default is one of them.
 	Offered []string
@@ -35,19 +35,19 @@ type ManagedVersions struct {
 
 // ImageFamily is the images that suit a pool, and what follows from its machine types.
 type ImageFamily struct {
-	// Name stands for an architecture in Cloud.NewestImage.
+	// Name is passed to Catalog.NewestImage in place of an architecture.
 	Name, Arch string
 	// RunsAgent is set if the machines run drover's agent, to drain themselves.
 	RunsAgent bool
 	// FixedTags is set if only a roll can change the machines' tags.
 	FixedTags bool
-	// MaxPods is for every machine, unless PodsByType says otherwise. With neither, each works out its own.
+	// MaxPods is for every machine, unless PodsByType says otherwise. With neither, each machine computes its own.
 	MaxPods    int
 	PodsByType string
 	Warning    string
 }
 
-// ManagedNode is how a machine of a Hosted cluster is set up.
+// ManagedNode is how a machine of a cluster with a managed control plane is set up.
 type ManagedNode struct {
 	Pool string
 	MachineTemplate

@@ -27,7 +27,8 @@ type Provider interface {
 	OrphanedClusterIDs(ctx context.Context) ([]string, error)
 	// Place picks a new cluster's addresses. It reserves nothing.
 	Place(ctx context.Context) (boot.Placement, error)
-	// Open returns the cluster that has this identity, which need not exist yet.
+	// Open returns the cluster that has this identity, which need not exist yet. It changes nothing.
+	// With the zero Identity, it shows which parts the provider has, and its Catalog and Managed work.
 	Open(cluster Identity) Cluster
 	// DeleteStore removes the store and whatever else is left, once the resources are gone. Keys
 	// under store.FinalBackupPrefix stay.
@@ -45,22 +46,29 @@ type Identity struct {
 
 // Cluster is one cluster's infrastructure and machines, as a set of parts. A provider leaves out the
 // optional parts that it does not have.
+//
+// A command that plans calls the parts in this order, and a later one may rely on what an earlier one read:
+//  1. Architectures, Catalog, and the Versions and ImageFamily of Managed.
+//  2. BootAccess, PoolRules and Validate.
+//  3. Resources, and Export.
+//  4. Once the resources are applied: Locator.Locate, and then Groups. Both use the latest call of Resources.
 type Cluster struct {
 	Nodes  nodegroup.Driver
 	Groups Groups
 	// Resources is everything that must exist before groups can. Destroying it terminates every machine.
 	Resources func(inputs InfraInputs) *resource.Graph
-	// BootAccess says how a new machine reaches the store.
-	BootAccess func() BootAccess
-	// Exec runs a command on a machine as root. A status other than 0 is an *ExitError.
+	// Exec runs a command on a machine as root. A status other than 0 is an *ExitError. A provider
+	// with Managed may return an UnsupportedError, here and from DialAPI.
 	Exec     func(ctx context.Context, id string, command Command) error
 	Features Features
 
 	// The remaining parts are optional.
 
+	// BootAccess is required unless there is Managed.
+	BootAccess func() BootAccess
 	// PrepareImage does slow work that changes only caches, such as building a machine image.
 	PrepareImage func(ctx context.Context, progress func(step string)) error
-	// Validate refuses what the file asks of this cluster and the provider cannot do. It makes no calls.
+	// Validate refuses what the file asks of this cluster and the provider cannot do. It makes no API calls.
 	Validate  func(groups []GroupConfig) error
 	PoolRules PoolRules
 	Bastion   *Bastion
@@ -94,33 +102,33 @@ type Features struct {
 	MachineRoles bool
 }
 
-// InfraInputs is what a target's resources may need of the store.
+// InfraInputs is what a provider's resources may depend on, apart from the file.
 type InfraInputs struct {
 	Agent  bundle.File
 	Bundle bundle.Manifest
 	Keys   pki.Public
-	// TagKeys are the tags that the file has had. Any other is not drover's to remove.
+	// TagKeys are the tags that the file has had. drover removes no others.
 	TagKeys []string
 	// BastionImage is the resolved image of the bastion, if there is one.
 	BastionImage string
 	// Pools are those whose groups may be changed.
 	Pools []string
-	// Kubernetes is the version that a Hosted control plane should have after this run.
+	// Kubernetes is the version that a managed control plane should have after this run.
 	Kubernetes string
 	// IgnoreAdvice upgrades it although the cloud advises against that.
 	IgnoreAdvice bool
-	// RemovedTraits has, by pool, the labels and taints that it has had and has no more, as in boot.Traits.
-	RemovedTraits map[string][]string
-	// TraitsHeld are the pools whose labels and taints a cloud must not change now, since it would
+	// RemovedLabelKeys has each pool's former labels and taints, as in boot.PoolSettings.RemovedKeys.
+	RemovedLabelKeys map[string][]string
+	// LabelsHeld are the pools whose labels and taints a cloud must not change now, since it would
 	// do so on every node at once.
-	TraitsHeld []string
+	LabelsHeld []string
 	// Destroy is set, and nothing else is, if the graph is only to be destroyed.
 	Destroy bool
 }
 
-// BootAccess is what user data needs to know of a target.
+// BootAccess is how a new machine reaches the store, for its user data.
 type BootAccess struct {
-	// Platform names the agent's counterpart of the target.
+	// Platform names the provider's part of the agent.
 	Platform string
 	// Fetch is a command of a stock machine that prints an object of the store, once the key is
 	// appended to its last word.
@@ -129,7 +137,7 @@ type BootAccess struct {
 	UpstreamDNS bool
 	// ClusterRef is for the Platform, and is zero if it needs none.
 	ClusterRef boot.ClusterRef
-	// SSH is set if drover reaches machines that way.
+	// SSH is set if drover reaches machines by SSH.
 	SSH bool
 }
 

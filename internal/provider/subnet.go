@@ -17,7 +17,7 @@ func Subnet(whole netip.Prefix, bits, n int) netip.Prefix {
 	return netip.PrefixFrom(netip.AddrFrom4([4]byte(binary.BigEndian.AppendUint32(nil, first))), bits)
 }
 
-// NodeRange is the file's, or else the first usual one that is clear of its pods and services.
+// NodeRange is the file's, or else the first default range that overlaps neither pods nor services.
 func NodeRange(network spec.Network) netip.Prefix {
 	if network.Nodes.IsValid() {
 		return network.Nodes

@@ -128,8 +128,8 @@ type Run struct {
 	// Planned is what the plan was computed from, and Changes is its result.
 	Planned state.Inputs
 	Changes []resource.Change
-	// Replace are the machines to replace although their revision is right.
-	Replace []nodegroup.Machine
+	// Replace has the Replace mark that the plan gives to machines, by id.
+	Replace map[string]bool
 	// Converge sets up groups, and runs the roll engine until the pools are as wanted.
 	Converge func(ctx context.Context, pools ...state.Pool) error
 

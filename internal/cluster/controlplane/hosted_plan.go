@@ -116,8 +116,7 @@ func (h hosted) Resolve(request state.Request, observed state.Observed, _ state.
 			desired.Architectures = append(desired.Architectures, revision.Arch)
 		}
 	}
-	slices.Sort(desired.Architectures)
-	desired.Architectures = slices.Compact(desired.Architectures)
+	desired.Architectures = slices.Compact(slices.Sorted(slices.Values(desired.Architectures)))
 	desired.Pools, err = h.selectPools(withHistory(pools, request, observed, h.shape), request.OnlyPools)
 	return desired, err
 }

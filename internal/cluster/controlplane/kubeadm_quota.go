@@ -3,6 +3,7 @@ package controlplane
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -67,23 +68,16 @@ func (k Kubeadm) awaitEtcdQuota(ctx context.Context, run *Run) error {
 	if !planned || run.Planned.NoWait {
 		return nil
 	}
-	return report.Step(k.Progress, etcdQuotaKind, "update", func() error {
-		for deadline := time.Now().Add(etcdQuotaTimeout); ; {
-			if err := run.Relist(ctx, k.Infra.Nodes); err != nil {
-				return err
-			}
-			pending := etcdQuotaPending(health.EtcdMembers(health.InspectControlPlane(ctx, k.Infra, run.Inventory)), k.etcdQuota())
-			if pending == "" {
-				return nil
-			}
-			if time.Now().After(deadline) {
-				return fmt.Errorf("etcd's new quota was not in effect within %s: %s; the agents keep trying, and say why in /var/log/drover.log", etcdQuotaTimeout, pending)
-			}
-			if !retry.Sleep(ctx, etcdQuotaPoll) {
-				return context.Cause(ctx)
-			}
-		}
+	err := report.Step(k.Progress, etcdQuotaKind, "update", func() error {
+		return retry.Policy{Delay: etcdQuotaPoll, Timeout: etcdQuotaTimeout}.Poll(ctx, func() (string, error) {
+			inventory, err := k.Infra.Nodes.List(ctx)
+			return etcdQuotaPending(health.EtcdMembers(health.InspectControlPlane(ctx, k.Infra, inventory)), k.etcdQuota()), err
+		})
 	})
+	if errors.Is(err, retry.ErrTimeout) {
+		return fmt.Errorf("etcd's new quota is not in effect: %w; the agents keep trying, and say why in /var/log/drover.log", err)
+	}
+	return err
 }
 
 // etcdQuotaPending says why the quota is not in effect yet, or is empty.

@@ -83,7 +83,7 @@ func (k Kubeadm) ReadCatalog(ctx context.Context, stored state.Stored) (catalog 
 		return catalog, err
 	}
 	instances := k.instances()
-	catalog.TypeArchs, err = k.readArchitectures(ctx, stored.Record, instances)
+	catalog.TypeArchs, err = k.readArchitectures(ctx, stored.Record)
 	if err != nil {
 		return catalog, err
 	}
@@ -107,7 +107,8 @@ func (k Kubeadm) ReadCatalog(ctx context.Context, stored state.Stored) (catalog 
 }
 
 // readArchitectures asks the provider only about what the record does not know. The result is by typeKey.
-func (k Kubeadm) readArchitectures(ctx context.Context, record state.Record, instances map[string]spec.Instance) (map[string]string, error) {
+func (k Kubeadm) readArchitectures(ctx context.Context, record state.Record) (map[string]string, error) {
+	instances := k.instances()
 	archs := map[string]string{}
 	for _, revision := range append([]state.Revision{record.Bastion}, record.AllRevisions()...) {
 		instance := revision.Template.Instance
@@ -156,8 +157,7 @@ func (k Kubeadm) Resolve(request state.Request, observed state.Observed, resolve
 	for _, revision := range observed.Record.AllRevisions() {
 		desired.Architectures = append(desired.Architectures, revision.Arch)
 	}
-	slices.Sort(desired.Architectures)
-	desired.Architectures = slices.Compact(desired.Architectures)
+	desired.Architectures = slices.Compact(slices.Sorted(slices.Values(desired.Architectures)))
 
 	desired.Pools, err = k.selectPools(withHistory(pools, request, observed, k.shape), request.OnlyPools)
 	for i, p := range desired.Pools {

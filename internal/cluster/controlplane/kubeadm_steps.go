@@ -37,7 +37,10 @@ func (k Kubeadm) systemSettings(in state.Inputs) boot.Settings {
 // Prepare implements Applier. It stores a new cluster's keys, or updates an existing one's agents.
 func (k Kubeadm) Prepare(ctx context.Context, run *Run) (err error) {
 	if run.Exists() {
-		return k.updateAgents(ctx, run)
+		if !run.Planned.AgentsDiffer() {
+			return nil
+		}
+		return k.Repository.UpdateAgents(ctx, k.Infra, run.Writer, run.Monitor, run.Software.Agents)
 	}
 	// No machine has seen the keys of an earlier attempt.
 	restore := run.Planned.Restore
@@ -52,13 +55,6 @@ func (k Kubeadm) Prepare(ctx context.Context, run *Run) (err error) {
 		return err
 	}
 	return run.SaveSettings(ctx, k.systemSettings(run.Current()))
-}
-
-func (k Kubeadm) updateAgents(ctx context.Context, run *Run) error {
-	if !run.Planned.AgentsDiffer() {
-		return nil
-	}
-	return k.Repository.UpdateAgents(ctx, k.Infra, run.Writer, run.Monitor, run.Software.Agents)
 }
 
 // Apply implements Applier.

@@ -153,9 +153,10 @@ func (k Kubeadm) rollMachines(ctx context.Context, run *Run) error {
 		}
 	}
 	for _, p := range upgradeStages(run.Current()) {
-		outdated := func(m nodegroup.Machine) bool { return m.Group == p.Name && m.Revision != p.Revision }
-		forced := slices.ContainsFunc(run.Replace, func(m nodegroup.Machine) bool { return m.Group == p.Name })
-		if !forced && !slices.ContainsFunc(run.Inventory.Machines, outdated) {
+		due := func(m nodegroup.Machine) bool {
+			return m.Group == p.Name && (m.Revision != p.Revision || run.Replace[m.ID])
+		}
+		if !slices.ContainsFunc(run.Inventory.Machines, due) {
 			continue
 		}
 		if err := run.Converge(ctx, p); err != nil {

@@ -18,23 +18,23 @@ import (
 	"github.com/drover-project/drover/internal/provider"
 )
 
-// ailing machines each fail in the way that their id says.
-type ailing struct{ thaw chan struct{} }
+// failingMachines each fail in the way that their id says.
+type failingMachines struct{ unblock chan struct{} }
 
-func (ailing) Console(_ context.Context, id string) (string, error) {
+func (failingMachines) Console(_ context.Context, id string) (string, error) {
 	if id == "gone" {
 		return "", nodegroup.ErrNotFound
 	}
 	return "the console, with our-secret", nil
 }
 
-func (m ailing) Exec(_ context.Context, id string, command provider.Command) error {
+func (m failingMachines) Exec(_ context.Context, id string, command provider.Command) error {
 	script := command.Args[2]
 	divider := script[strings.LastIndex(script, " ")+1:]
 	switch id {
 	case "frozen":
 		_, _ = io.WriteString(command.Stdout, strings.Repeat("x", fileLimit)+"\nwhole\n"+divider+"our-sec")
-		<-m.thaw
+		<-m.unblock
 	case "endless":
 		for {
 			if _, err := command.Stdout.Write(make([]byte, 1<<20)); err != nil {
@@ -45,14 +45,15 @@ func (m ailing) Exec(_ context.Context, id string, command provider.Command) err
 	return errors.New("refused our-secret")
 }
 
-func TestMachinesThatFailAreNotedAndShowTheirConsoles(t *testing.T) {
+func TestFailingMachinesAreListedAsMissingAndTheirConsolesCollected(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		site := ailing{make(chan struct{})}
-		defer close(site.thaw)
+		machines := failingMachines{make(chan struct{})}
+		defer close(machines.unblock)
+		infra := provider.Cluster{Exec: machines.Exec, Nodes: nodegroup.Driver{Console: machines.Console}}
 		var file bytes.Buffer
 		archive := New(&file, "d", redact.Secrets{"our-secret"})
 		for _, id := range []string{"frozen", "endless", "gone"} {
-			archive.Machine(t.Context(), provider.Cluster{Exec: site.Exec, Nodes: nodegroup.Driver{Console: site.Console}}, nodegroup.Machine{ID: id, Node: id})
+			archive.Machine(t.Context(), infra, nodegroup.Machine{ID: id, Node: id})
 		}
 		if missing, err := archive.Close(); err != nil || len(missing) != 4 {
 			t.Fatalf("got %q, %v", missing, err)
@@ -61,7 +62,8 @@ func TestMachinesThatFailAreNotedAndShowTheirConsoles(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		got, files := map[string]string{}, tar.NewReader(unzipped)
+		got := map[string]string{}
+		files := tar.NewReader(unzipped)
 		for header, err := files.Next(); err == nil; header, err = files.Next() {
 			text, _ := io.ReadAll(files)
 			got[header.Name] = string(text)

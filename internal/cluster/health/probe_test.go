@@ -25,9 +25,10 @@ import (
 )
 
 func readyPodAt(namespace, node, address string) corev1.Pod {
+	ready := []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
 	return corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: namespace}, Spec: corev1.PodSpec{NodeName: node},
-		Status: corev1.PodStatus{Phase: corev1.PodRunning, PodIP: address, Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}},
+		Status: corev1.PodStatus{Phase: corev1.PodRunning, PodIP: address, Conditions: ready},
 	}
 }
 
@@ -63,7 +64,7 @@ func probedAPI(t *testing.T, pods []corev1.Pod, denied []string) kubernetes.Inte
 	return kubernetes.NewForConfigOrDie(&rest.Config{Host: server.URL})
 }
 
-func TestTheProbeChoosesTargetsThatNoPolicyHides(t *testing.T) {
+func TestProbeChoosesTargetsThatNoPolicyBlocks(t *testing.T) {
 	t.Parallel()
 	dnsHere, dnsThere := readyPodAt("kube-system", "here", "10.0.1.2"), readyPodAt("kube-system", "there", "10.0.2.2")
 	appHere, appThere := readyPodAt("shop", "here", "10.0.1.3"), readyPodAt("shop", "far", "10.0.3.3")
@@ -84,7 +85,9 @@ func TestTheProbeChoosesTargetsThatNoPolicyHides(t *testing.T) {
 		"and policies of its own":    {all, nil, probeTargets{plugin: spec.Calico}, "unsupported"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			c.targets.client, c.targets.node, c.targets.services = probedAPI(t, c.pods, c.denied), "here", netip.MustParsePrefix("10.96.0.0/12")
+			c.targets.client = probedAPI(t, c.pods, c.denied)
+			c.targets.node = "here"
+			c.targets.services = netip.MustParsePrefix("10.96.0.0/12")
 			probe, err := c.targets.choose(t.Context())
 			got := fmt.Sprint(probe.From, " ", probe.DNS, " ", probe.DNSMayRefuse, " ", probe.Pods)
 			if errors.Is(err, errors.ErrUnsupported) {
@@ -127,7 +130,8 @@ func TestTheProbeIsTriedAgainUnlessTheAgentIsTooOld(t *testing.T) {
 	}
 	machine := nodegroup.Machine{ID: "here", Node: "here"}
 
-	if failed, err := prober.attempt(t.Context(), client, machine, false); !slices.Equal(failed, []boot.FailedCheck{{Check: boot.DNSCheck, Cause: "no answer"}}) {
+	want := []boot.FailedCheck{{Check: boot.DNSCheck, Cause: "no answer"}}
+	if failed, err := prober.attempt(t.Context(), client, machine, false); !slices.Equal(failed, want) {
 		t.Errorf("one attempt gave %v, %v", failed, err)
 	}
 	if failed, err := prober.WithRetries(t.Context(), machine); len(failed) > 0 || err != nil {

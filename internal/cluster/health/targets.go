@@ -66,16 +66,17 @@ func (t probeTargets) choose(ctx context.Context) (probe boot.Probe, err error) 
 		return probe, err
 	}
 	isolated := slices.ContainsFunc(servers, func(pod corev1.Pod) bool { return t.isolated(pod, networkingv1.PolicyTypeIngress) })
-	if len(servers) > 0 && (!isolated || t.refusalsArrive()) {
-		probe.DNS, probe.DNSMayRefuse = netip.AddrPortFrom(address, dnsPort), isolated
+	if len(servers) > 0 && (!isolated || t.canProbeIsolated()) {
+		probe.DNS = netip.AddrPortFrom(address, dnsPort)
+		probe.DNSMayRefuse = isolated
 	}
 	probe.Pods, err = t.peers(ctx, servers)
 	return probe, err
 }
 
-// refusalsArrive reports whether a pod that a policy isolates can be probed. drover's pod network
+// canProbeIsolated reports whether a pod that a policy isolates can be probed. drover's pod network
 // refuses by ICMP, of which the kernel sends only about one a second. Other plugins drop the packet.
-func (t probeTargets) refusalsArrive() bool { return t.plugin == "" && t.retried }
+func (t probeTargets) canProbeIsolated() bool { return t.plugin == "" && t.retried }
 
 // clusterDNS returns no pods if DNS has been removed or scaled to zero.
 func (t probeTargets) clusterDNS(ctx context.Context) (netip.Addr, []corev1.Pod, error) {
@@ -90,7 +91,8 @@ func (t probeTargets) clusterDNS(ctx context.Context) (netip.Addr, []corev1.Pod,
 	if !address.IsValid() || len(service.Spec.Selector) == 0 {
 		return netip.Addr{}, nil, nil
 	}
-	pods, err := t.client.CoreV1().Pods(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: labels.FormatLabels(service.Spec.Selector)})
+	selected := metav1.ListOptions{LabelSelector: labels.FormatLabels(service.Spec.Selector)}
+	pods, err := t.client.CoreV1().Pods(metav1.NamespaceSystem).List(ctx, selected)
 	if err != nil {
 		return netip.Addr{}, nil, err
 	}
@@ -123,7 +125,8 @@ func (t probeTargets) peers(ctx context.Context, dnsServers []corev1.Pod) (peers
 		if len(peers) > 0 || page.Continue == "" {
 			return peers, nil
 		}
-		options.Continue, options.Limit = page.Continue, 500
+		options.Continue = page.Continue
+		options.Limit = 500
 	}
 }
 
@@ -131,7 +134,7 @@ func (t probeTargets) canBePeer(pod corev1.Pod) bool {
 	if pod.Spec.NodeName == t.node || !readyOnPodNetwork(pod) {
 		return false
 	}
-	return t.refusalsArrive() || !t.isolated(pod, networkingv1.PolicyTypeIngress)
+	return t.canProbeIsolated() || !t.isolated(pod, networkingv1.PolicyTypeIngress)
 }
 
 // sources finds pods on the node to probe from, since another plugin connects only real pods.
@@ -151,7 +154,7 @@ func (t probeTargets) sources(ctx context.Context) (sources []netip.Addr, err er
 		}
 	}
 	if len(sources) == 0 {
-		return nil, fmt.Errorf("with %s it takes a ready pod there that no egress policy selects: %w", t.plugin, errors.ErrUnsupported)
+		return nil, fmt.Errorf("with %s the probe needs a ready pod there that no egress policy selects: %w", t.plugin, errors.ErrUnsupported)
 	}
 	return sources, nil
 }

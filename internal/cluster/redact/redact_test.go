@@ -2,7 +2,7 @@ package redact
 
 import "testing"
 
-func TestAScriptsSecretsAreHiddenApartFromTheirLines(t *testing.T) {
+func TestSecretsInAScriptAreHiddenOutsideTheirLines(t *testing.T) {
 	var secrets Secrets
 	secrets.AddScript("#!/bin/sh\nset -ex\nPHRASE='open sesame'\nenrol --with k3y-0f-ours\ncurl https://me:letmein@mirror\nsystemctl restart containerd\n")
 	for text, want := range map[string]string{
@@ -18,7 +18,7 @@ func TestAScriptsSecretsAreHiddenApartFromTheirLines(t *testing.T) {
 	}
 }
 
-func TestCredentialsAreKnownByTheirShape(t *testing.T) {
+func TestCredentialPatternsAreHidden(t *testing.T) {
 	for text, want := range map[string]string{
 		"a -----BEGIN EC PRIVATE KEY-----\nMHcC+/\nAQ==\n-----END EC PRIVATE KEY----- b": "a [hidden] b",
 		`{"k": "-----BEGIN PRIVATE KEY-----\nMHcC\ncut"}`:                                `{"k": "[hidden]"}`,
@@ -35,7 +35,7 @@ func TestCredentialsAreKnownByTheirShape(t *testing.T) {
 	}
 }
 
-func TestShapesAndKnownSecretsDoNotSpoilEachOther(t *testing.T) {
+func TestKnownSecretsThatOverlapAPatternAreFullyHidden(t *testing.T) {
 	var secrets Secrets
 	secrets.Add("Xy7&kQ9zLm")
 	secrets.Add("password")

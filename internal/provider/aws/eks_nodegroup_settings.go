@@ -77,8 +77,8 @@ func (l *layout) addNodegroupSettings(name string) {
 				return when(state.empty, "make it anew, with new machines, since it is "+string(state.Status), func(ctx context.Context) error { return l.deleteNodegroup(ctx, *state.NodegroupName) })
 			}
 			s := l.nodegroupSettingsOf(name)
-			former := l.needs.RemovedTraits[name]
-			if slices.Contains(l.needs.TraitsHeld, name) {
+			former := l.needs.RemovedLabelKeys[name]
+			if slices.Contains(l.needs.LabelsHeld, name) {
 				s.labels, s.taints, former = nil, nil, nil
 			}
 			hint := func(key string) bool {

@@ -13,24 +13,24 @@ import (
 	"github.com/drover-project/drover/internal/store"
 )
 
-// inspected is a cloud whose machines give a report.
-type inspected struct {
+// reportingCloud is a cloud whose machines give a report.
+type reportingCloud struct {
 	*cloud
 	report func() boot.Report
 }
 
-func (i inspected) Open(id provider.Identity) provider.Cluster {
-	site := i.cloud.Open(id)
-	site.Exec = inspectedSite{site, i.report}.Exec
-	return site
+func (i reportingCloud) Open(id provider.Identity) provider.Cluster {
+	infra := i.cloud.Open(id)
+	infra.Exec = reportingExec{infra, i.report}.Exec
+	return infra
 }
 
-type inspectedSite struct {
+type reportingExec struct {
 	provider.Cluster
 	report func() boot.Report
 }
 
-func (s inspectedSite) Exec(ctx context.Context, id string, command provider.Command) error {
+func (s reportingExec) Exec(ctx context.Context, id string, command provider.Command) error {
 	if command.Args[3] == string(boot.Inspect) {
 		return json.NewEncoder(command.Stdout).Encode(s.report())
 	}
@@ -39,17 +39,20 @@ func (s inspectedSite) Exec(ctx context.Context, id string, command provider.Com
 
 func (r rig) reporting(file string, report func() boot.Report) *Cluster {
 	c := r.cluster(file)
-	c.Provider = inspected{r.cloud, report}
+	c.Provider = reportingCloud{r.cloud, report}
 	return c
 }
 
-func soleMember(size, quota int64, alarms ...etcd.Alarm) boot.Report {
+func singleMember(size, quota int64, alarms ...etcd.Alarm) boot.Report {
 	return boot.Report{Etcd: etcd.Members{{Name: "a", Healthy: true, Leader: true, Size: size, SizeInUse: size, Quota: quota, Alarms: alarms}}}
 }
 
 func (r rig) statusOf(c *Cluster) (status Status) {
 	r.Helper()
-	r.must(c.Status(r.ctx, func(s Status) bool { status = s; return false }))
+	r.must(c.Status(r.ctx, func(s Status) bool {
+		status = s
+		return false
+	}))
 	return status
 }
 
@@ -67,11 +70,11 @@ func TestStatusAndUpAgreeOnEtcdsHealth(t *testing.T) {
 		report           boot.Report
 		problem, warning string
 	}{
-		{soleMember(1<<30, 2<<30), "", ""},
-		{soleMember(1900<<20, 2<<30), "", "1.9Gi, near its quota of 2Gi"},
-		{soleMember(2<<30, 4<<30), "", "keeps a quota of 4Gi"},
-		{soleMember(2<<30, 2<<30, etcd.NoSpace), "alarm NOSPACE", ""},
-		{soleMember(1<<30, 2<<30, etcd.Corrupt), "alarm CORRUPT", ""},
+		{singleMember(1<<30, 2<<30), "", ""},
+		{singleMember(1900<<20, 2<<30), "", "1.9Gi, near its quota of 2Gi"},
+		{singleMember(2<<30, 4<<30), "", "keeps a quota of 4Gi"},
+		{singleMember(2<<30, 2<<30, etcd.NoSpace), "alarm NOSPACE", ""},
+		{singleMember(1<<30, 2<<30, etcd.Corrupt), "alarm CORRUPT", ""},
 		{boot.Report{Etcd: etcd.Members{{Name: "a"}}}, "member a is not healthy", ""},
 		{boot.Report{EtcdError: "no member of etcd answers"}, "no member of etcd answers", ""},
 	} {
@@ -96,16 +99,16 @@ func TestTheQuotaChangesInPlaceAndNeverToLessThanTheData(t *testing.T) {
 	report := func() boot.Report {
 		settings, _, _ := store.Read[boot.Settings](r.ctx, r.cloud.dir, store.SettingsKey)
 		if settings.EtcdQuota == 0 {
-			return soleMember(2<<30, 2<<30, etcd.NoSpace)
+			return singleMember(2<<30, 2<<30, etcd.NoSpace)
 		}
-		return soleMember(2<<30, settings.EtcdQuota)
+		return singleMember(2<<30, settings.EtcdQuota)
 	}
 	r.plans(raised, Options{}, "update etcd quota shop: 2Gi → 4Gi; each member restarts in turn")
-	r.must(r.reporting(raised, report).Up(r.ctx, Options{}, agree))
+	r.must(r.reporting(raised, report).Up(r.ctx, Options{}, approveAll))
 	r.plans(raised, Options{})
 	if r.cloud.launched != 3 || report().Etcd[0].Quota != 4<<30 {
 		t.Errorf("launched %d machines, and etcd is %+v", r.cloud.launched, report())
 	}
 	r.cloud.writes = nil
-	r.refused(r.reporting(twoWorkers, report).Up(r.ctx, Options{}, agree), "cannot go from 4Gi to 2Gi")
+	r.refused(r.reporting(twoWorkers, report).Up(r.ctx, Options{}, approveAll), "cannot go from 4Gi to 2Gi")
 }

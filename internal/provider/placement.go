@@ -36,8 +36,7 @@ func (c placementChecker) Get(ctx context.Context, key string) ([]byte, store.Ve
 	// The caller reports a damaged record. Whatever decodes of it is still checked.
 	var recorded boot.Placement
 	_ = json.Unmarshal(data, &recorded)
-	err = c.check(ctx, recorded)
-	if err != nil {
+	if err := c.check(ctx, recorded); err != nil {
 		return nil, "", err
 	}
 	return data, version, nil

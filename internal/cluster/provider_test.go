@@ -30,7 +30,7 @@ import (
 
 var errKilled = errors.New("killed")
 
-// cloud is a target whose machines boot at once. It logs every write, and can end a command at one.
+// cloud is a provider whose machines boot at once. It logs every write, and can end a command at one.
 type cloud struct {
 	dir    store.Dir
 	server string
@@ -48,13 +48,13 @@ type cloud struct {
 	killAfter int
 	// broken is a group whose new machines fail to boot.
 	broken string
-	// deaf is a machine that cannot be reached.
-	deaf string
+	// unreachable is a machine that cannot be reached.
+	unreachable string
 	// watch is called after each write.
 	watch func(what string)
 	// loaded has the encryption keys of each API server that has been told to read them.
 	loaded map[string]pki.EncryptionKeys
-	// restored is the snapshot that etcd was last founded from.
+	// restored is the snapshot that etcd was last started from.
 	restored string
 }
 
@@ -84,7 +84,8 @@ func (c *cloud) change(what string, do func()) error {
 					ID: id, Node: id, Group: g.Name, Revision: g.Revision, State: nodegroup.Running, Started: time.Now(),
 				})
 				m := &c.machines[len(c.machines)-1]
-				if m.Boot.Done = g.Name != c.broken; !m.Boot.Done {
+				m.Boot.Done = g.Name != c.broken
+				if !m.Boot.Done {
 					m.Boot.Failure = "broken"
 				} else if err := c.joinEtcd(*m); err != nil {
 					return err
@@ -95,33 +96,35 @@ func (c *cloud) change(what string, do func()) error {
 	})
 }
 
-// joinEtcd keeps the lineage as a new machine's agent would.
+// joinEtcd updates the bootstrap record as a new machine's agent would.
 func (c *cloud) joinEtcd(m nodegroup.Machine) error {
 	ctx := context.Background()
 	record, _, recordErr := state.ReadRecord(ctx, c.dir)
-	lineage, version, err := etcd.ReadBootstrap(ctx, c.dir)
+	bootstrap, version, err := etcd.ReadBootstrap(ctx, c.dir)
 	hosts := etcd.HostsOf(c.machines, record.DedicatedEtcd)
-	if err = errors.Join(recordErr, err); err != nil || !slices.Contains(hosts, etcd.HostOf(m)) || lineage.DataLost(hosts) {
+	if err = errors.Join(recordErr, err); err != nil || !slices.Contains(hosts, etcd.HostOf(m)) || bootstrap.DataLost(hosts) {
 		return err
 	}
-	if !lineage.Initialized {
-		lineage.FirstMember, lineage.Initialized, c.restored = m.Node, true, lineage.Snapshot
+	if !bootstrap.Initialized {
+		bootstrap.FirstMember, bootstrap.Initialized = m.Node, true
+		c.restored = bootstrap.Snapshot
 	}
-	_, err = store.Write(ctx, c.dir, store.EtcdBootstrapKey, lineage.WithDataHolder(etcd.HostOf(m), true, hosts), version)
+	_, err = store.Write(ctx, c.dir, store.EtcdBootstrapKey, bootstrap.WithDataHolder(etcd.HostOf(m), true, hosts), version)
 	return err
 }
 
-// Exec obeys orders. Those that change the cluster count as writes.
+// Exec runs agent commands. Those that change the cluster count as writes.
 func (c *cloud) Exec(ctx context.Context, id string, command provider.Command) error {
-	if id == c.deaf {
+	if id == c.unreachable {
 		return errors.New("it does not answer")
 	}
-	order, argument, out := command.Args[3], command.Args[4], json.NewEncoder(command.Stdout)
+	name, argument := command.Args[3], command.Args[4]
+	out := json.NewEncoder(command.Stdout)
 	keys, err := pki.Load(ctx, c.dir)
 	if err != nil {
 		return err
 	}
-	switch order {
+	switch name {
 	case string(boot.Deprecations):
 		return out.Encode([]boot.Deprecation{{API: "widgets of old/v1beta1", Removed: "1.35"}, {API: "gadgets of old/v1beta1", Removed: "1.36"}})
 	case string(boot.RemoveEtcdMember):
@@ -238,19 +241,19 @@ func (c *cloud) SetMarks(_ context.Context, id string, marks nodegroup.Marks) er
 	})
 }
 
-// site has one resource, a network, whose end is that of the machines.
-type site struct {
+// infra has one resource, a network. Deleting it terminates the machines.
+type infra struct {
 	*cloud
 	id string
 }
 
-func (s site) Resources(provider.InfraInputs) *resource.Graph {
+func (s infra) Resources(provider.InfraInputs) *resource.Graph {
 	var graph resource.Graph
 	resource.Add(&graph, network(s))
 	return &graph
 }
 
-type network site
+type network infra
 
 func (n network) Describe() resource.Description {
 	return resource.Description{Kind: "network", Name: "test"}
@@ -263,7 +266,10 @@ func (n network) Create(context.Context) error {
 }
 
 func (n network) Delete(context.Context, string) error {
-	return n.change("delete network", func() { n.network, n.groups, n.machines = "", nil, nil })
+	return n.change("delete network", func() {
+		n.network = ""
+		n.groups, n.machines = nil, nil
+	})
 }
 
 // loggedStore lets a killed command give up its lease, as the death of its process would.
@@ -304,6 +310,6 @@ func (c *cloud) serveAPI(t *testing.T) {
 func (c *cloud) Open(id provider.Identity) provider.Cluster {
 	return provider.Cluster{
 		Nodes:  nodegroup.Driver{Groups: c, SetMarks: c.SetMarks, Watch: c.Watch, Console: c.Console},
-		Groups: c, Resources: site{c, id.ID}.Resources, BootAccess: c.BootAccess, Exec: c.Exec,
+		Groups: c, Resources: infra{c, id.ID}.Resources, BootAccess: c.BootAccess, Exec: c.Exec,
 	}
 }
