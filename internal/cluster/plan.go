@@ -13,6 +13,7 @@ import (
 	"github.com/drover-project/drover/internal/cluster/state"
 	"github.com/drover-project/drover/internal/cluster/unmanaged"
 	"github.com/drover-project/drover/internal/kube"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/roll"
@@ -164,7 +165,7 @@ func engineRelabels(in state.Inputs, pool state.Pool, converging bool) bool {
 	staged := pool.Settings.Previous != nil && in.Record.Pools[pool.Name].Good != pool.Revision
 	switch {
 	case converging, in.Scope == roll.Grow:
-		return staged || slices.ContainsFunc(kube.LabelingOf(pool.Settings).Taints, roll.MovesPods)
+		return staged || slices.ContainsFunc(kube.LabelingOf(pool.Settings).Taints, nodegroup.MovesPods)
 	case in.Scope == roll.Everything:
 		return staged && in.Record.RolledBack(pool)
 	}

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/roll/forecast"
 )
@@ -32,7 +33,7 @@ var startupTaints = []string{
 
 func nodeOf(n *corev1.Node, before *node) *node {
 	compact := roll.Node{
-		Name: n.Name, Pool: n.Labels[roll.PoolLabel], Created: n.CreationTimestamp.Time,
+		Name: n.Name, Pool: n.Labels[nodegroup.PoolLabel], Created: n.CreationTimestamp.Time,
 		Unschedulable: n.Spec.Unschedulable, Marks: readMarks(n).NodeMarks, AttachedVolumes: len(n.Status.VolumesAttached),
 		Labels: n.Labels, Taints: n.Spec.Taints, OwnedKeys: readOwned(n), TerminatesAt: TerminationTime(n), Allocatable: n.Status.Allocatable,
 	}

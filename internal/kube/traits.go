@@ -10,12 +10,12 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 
 	"github.com/drover-project/drover/internal/node/boot"
-	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/nodegroup"
 )
 
 const (
 	// PoolLabel names a node's pool.
-	PoolLabel = roll.PoolLabel
+	PoolLabel = nodegroup.PoolLabel
 	// JoiningTaint keeps pods off a new node until it has its pool's labels and taints. A kubelet
 	// may not set every label, and could not take one back.
 	JoiningTaint     = "drover/joining"
@@ -35,8 +35,8 @@ func readOwned(n *corev1.Node) []string {
 }
 
 // LabelingOf converts stored traits for the engine.
-func LabelingOf(stored boot.PoolSettings) roll.Labeling {
-	traits := roll.Labeling{Labels: stored.Labels, RemovedKeys: stored.RemovedKeys, Registered: stored.SetByKubelet}
+func LabelingOf(stored boot.PoolSettings) nodegroup.Labeling {
+	traits := nodegroup.Labeling{Labels: stored.Labels, RemovedKeys: stored.RemovedKeys, SetByKubelet: stored.SetByKubelet}
 	for _, taint := range stored.Taints {
 		traits.Taints = append(traits.Taints, corev1.Taint{Key: taint.Key, Value: taint.Value, Effect: corev1.TaintEffect(taint.Effect)})
 	}
@@ -50,7 +50,7 @@ func isJoining(taint corev1.Taint) bool { return taint.Key == JoiningTaint }
 func ApplyLabeling(n *corev1.Node, pool string, stored boot.PoolSettings) {
 	traits := LabelingOf(stored)
 	if !slices.ContainsFunc(n.Spec.Taints, isJoining) {
-		traits = traits.WithoutEvictions(roll.Node{Taints: n.Spec.Taints})
+		traits = traits.WithoutEvictions(n.Spec.Taints)
 	}
 	setTraits(n, pool, traits)
 }
@@ -63,19 +63,19 @@ func HasLabeling(n *corev1.Node, pool string, traits boot.PoolSettings) bool {
 }
 
 // SetLabeling implements runner.Kubernetes.
-func (v *View) SetLabeling(ctx context.Context, name, pool string, traits roll.Labeling) error {
+func (v *View) SetLabeling(ctx context.Context, name, pool string, traits nodegroup.Labeling) error {
 	return v.editNode(ctx, name, func(n *corev1.Node) { setTraits(n, pool, traits) })
 }
 
-func setTraits(n *corev1.Node, pool string, traits roll.Labeling) {
-	n.Labels, n.Spec.Taints = traits.Apply(roll.Node{Labels: n.Labels, Taints: n.Spec.Taints, OwnedKeys: readOwned(n)}, pool)
+func setTraits(n *corev1.Node, pool string, traits nodegroup.Labeling) {
+	n.Labels, n.Spec.Taints = traits.Apply(nodegroup.NodeMeta{Labels: n.Labels, Taints: n.Spec.Taints, OwnedKeys: readOwned(n)}, pool)
 	n.Spec.Taints = slices.DeleteFunc(n.Spec.Taints, isJoining)
-	if traits.Registered {
+	if traits.SetByKubelet {
 		return
 	}
 	owned := ownedTraits{Labels: slices.Sorted(maps.Keys(traits.Labels))}
 	for _, taint := range traits.Taints {
-		owned.Taints = append(owned.Taints, roll.TaintKey(taint))
+		owned.Taints = append(owned.Taints, nodegroup.TaintKey(taint))
 	}
 	slices.Sort(owned.Taints)
 	annotate(n, traitsAnnotation, owned)

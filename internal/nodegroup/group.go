@@ -1,8 +1,5 @@
 package nodegroup
 
-// DrainTaint is the key of the taint on the nodes of a pool with `drain: true`.
-const DrainTaint = "drover/drained"
-
 // Role is what a group's machines are for.
 type Role string
 

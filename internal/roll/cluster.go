@@ -6,6 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll/forecast"
 )
 
@@ -81,6 +82,11 @@ type Node struct {
 	AttachedVolumes int
 }
 
+// Meta returns the node's labels and taints.
+func (n Node) Meta() nodegroup.NodeMeta {
+	return nodegroup.NodeMeta{Labels: n.Labels, Taints: n.Taints, OwnedKeys: n.OwnedKeys}
+}
+
 // NodeMarks are a roll's changes to a node. Each is undone only if the roll made it.
 type NodeMarks struct {
 	// Outdated is a soft taint, so that a pod moves once.
@@ -142,11 +148,6 @@ type Pod struct {
 	Grace    time.Duration
 	Critical bool
 }
-
-func (p Pod) String() string { return p.Pod.String() }
-
-// Serving reports whether the pod is ready, and has not been told to stop.
-func (p Pod) Serving() bool { return p.Ready && !p.Terminating }
 
 // Workload is one controller and its pods.
 type Workload struct {

@@ -2,11 +2,9 @@ package roll
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/drover-project/drover/internal/nodegroup"
@@ -50,7 +48,7 @@ func (p *pool) losses(m *member) []loss {
 	volumes := p.volumes.On(m.Machine)
 	neverJoined := p.isNew(m) || !m.current && m.Revision == p.History.Failed || m.Boot.Failure != ""
 	if !m.joined && neverJoined {
-		volumes = p.volumes.namedFor(m.Node)
+		volumes = p.volumes.PinnedTo(m.Node)
 	}
 	for _, volume := range volumes {
 		lost = append(lost, loss{"local PersistentVolume " + volume, forecast.LocalVolumes})
@@ -58,82 +56,13 @@ func (p *pool) losses(m *member) []loss {
 	return lost
 }
 
-// Volumes finds the PersistentVolumes whose data may be on a machine.
-type Volumes struct {
-	cluster Cluster
-	index   *forecast.LocalVolumeIndex
-	// found has the answers so far, by node.
-	found map[string][]string
-	// unplaced are the local volumes that match no node.
-	unplaced []forecast.Volume
-}
-
 // LocalVolumes indexes the cluster's volumes.
-func (c Cluster) LocalVolumes() *Volumes {
-	v := &Volumes{cluster: c, found: map[string][]string{}}
-	if len(c.Volumes) > 0 {
-		v.index = forecast.NewLocalVolumes(c.Volumes, c.pods())
-		var nodes []forecast.Node
-		for name, node := range c.Nodes {
-			nodes = append(nodes, forecast.Node{Name: name, Labels: node.Labels})
-		}
-		v.unplaced = v.index.Unmatched(nodes)
+func (c Cluster) LocalVolumes() *forecast.MachineVolumes {
+	nodeLabels := make(map[string]labels.Set, len(c.Nodes))
+	for name, node := range c.Nodes {
+		nodeLabels[name] = node.Labels
 	}
-	return v
-}
-
-// On names the volumes of a machine. If its Node is gone, so are the labels that tied volumes to
-// it, and every volume counts that it may have had.
-func (v *Volumes) On(machine nodegroup.Machine) []string {
-	names, known := v.found[machine.Node]
-	if known || v.index == nil {
-		return names
-	}
-	node, joined := v.cluster.Nodes[machine.Node]
-	volumes := v.index.On(machine.Node, node.Labels)
-	if !joined {
-		volumes = v.mayHaveHad(machine)
-	}
-	if !node.Labels.Has(controlPlaneLabel) {
-		volumes = slices.Concat(volumes, v.withoutLabel())
-	}
-	for _, volume := range volumes {
-		names = append(names, volume.Name)
-	}
-	slices.Sort(names)
-	names = slices.Compact(names)
-	v.found[machine.Node] = names
-	return names
-}
-
-const controlPlaneLabel = "node-role.kubernetes.io/control-plane"
-
-// withoutLabel lists the volumes whose label no node has any more. Their data may be on any worker.
-func (v *Volumes) withoutLabel() []forecast.Volume {
-	return slices.DeleteFunc(slices.Clone(v.unplaced), func(volume forecast.Volume) bool { return !volume.PinnedByLabel() })
-}
-
-// namedFor lists the volumes that are tied to this very node, and not to any like it.
-func (v *Volumes) namedFor(node string) []string {
-	var names []string
-	for _, volume := range v.index.On(node, labels.Set{corev1.LabelHostname: node}) {
-		if !volume.MayLiveOn("", nil) {
-			names = append(names, volume.Name)
-		}
-	}
-	return names
-}
-
-func (v *Volumes) mayHaveHad(machine nodegroup.Machine) []forecast.Volume {
-	presumed := labels.Set{}
-	for _, name := range sortedKeys(v.cluster.Nodes) {
-		node := v.cluster.Nodes[name]
-		if node.Labels[PoolLabel] == machine.Group {
-			maps.Copy(presumed, node.Labels)
-		}
-	}
-	presumed[PoolLabel], presumed[corev1.LabelHostname] = machine.Group, machine.Node
-	return slices.Concat(v.index.On(machine.Node, presumed), v.unplaced)
+	return forecast.NewMachineVolumes(c.Volumes, c.pods(), nodeLabels)
 }
 
 // pods lists every pod that is on a node.

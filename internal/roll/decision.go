@@ -82,7 +82,7 @@ type (
 	// SetLabeling gives a node its pool's labels and taints.
 	SetLabeling struct {
 		Node, Pool string
-		Labeling   Labeling
+		Labeling   nodegroup.Labeling
 	}
 	// Evict asks a pod to leave within its budget or, with Force, regardless of it.
 	Evict struct {

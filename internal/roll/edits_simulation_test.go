@@ -292,7 +292,7 @@ func (t *editTrial) play(seen *outcomes) {
 	case err == nil && !failed:
 		seen.done++
 		t.checkDone()
-	case errors.Is(err, roll.ErrHarmful) && len(t.Log) == calls:
+	case errors.Is(err, forecast.ErrHarmful) && len(t.Log) == calls:
 		seen.refused++
 		t.checkRefusalWasRight(err)
 	default:

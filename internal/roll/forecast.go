@@ -2,10 +2,8 @@ package roll
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/drover-project/drover/internal/roll/forecast"
 )
@@ -20,41 +18,10 @@ type Prediction struct {
 // Forecast predicts what running from this snapshot would do to each workload.
 func Forecast(s Snapshot) Prediction { return newRound(s).predict(nil) }
 
-// CheckFindings says why the run must not begin: what it would certainly harm, unless that is allowed.
-func CheckFindings(findings []forecast.Finding, options Options) error {
-	var lines, flags []string
-	total := false
-	for _, finding := range findings {
-		if IsRefused(finding, options) {
-			lines = append(lines, fmt.Sprintf("  %s: %s", finding.Ref, finding.Reason))
-			flags = append(flags, string(finding.Harm))
-			total = total || finding.Effect == forecast.Pending && finding.AllPods
-		}
-	}
-	if len(lines) == 0 {
-		return nil
-	}
-	advice := "Change the file or those workloads"
-	if !total {
-		slices.Sort(flags)
-		advice += ", or accept it with --allow " + strings.Join(slices.Compact(flags), ",")
-	}
-	return fmt.Errorf("%w, so nothing was done:\n%s\n%s", ErrHarmful, strings.Join(lines, "\n"), advice)
-}
-
-// ErrHarmful is a run that was refused before it began.
-var ErrHarmful = errors.New("this would harm workloads")
-
-// IsRefused reports whether a finding keeps a run from beginning.
-func IsRefused(finding forecast.Finding, options Options) bool {
-	harmful := finding.Effect == forecast.Pending || finding.Effect == forecast.LosesData
-	return harmful && finding.Certain && !options.Allows(finding.Harm)
-}
-
 // pendingPods names the first workload that would certainly have no room.
 func (p Prediction) pendingPods(options Options) error {
 	for _, finding := range p.Findings {
-		if finding.Effect == forecast.Pending && IsRefused(finding, options) {
+		if finding.Effect == forecast.Pending && finding.Refused(options.Allows) {
 			return fmt.Errorf("%s would have no room: %s", finding.Ref, finding.Reason)
 		}
 	}
@@ -67,18 +34,16 @@ func (r *round) predict(only *pool) Prediction {
 		return Prediction{}
 	}
 	future := r.futureNodes(only)
+	cluster := forecast.Cluster{
+		Nodes: future.nodes, Pods: r.Cluster.pods(), DaemonSets: r.Cluster.DaemonSets, Budgets: r.Cluster.Budgets, Volumes: r.Cluster.Volumes,
+	}
 	var prediction Prediction
 	if future.movesPods {
-		result := forecast.Predict(forecast.Cluster{
-			Nodes: future.nodes, Pods: r.Cluster.pods(), DaemonSets: r.Cluster.DaemonSets, Budgets: r.Cluster.Budgets, Volumes: r.Cluster.Volumes,
-		})
+		result := forecast.Predict(cluster)
 		prediction.Findings = result.Findings
 		for name, needed := range result.Needed {
 			if size, known := future.sizes[name]; known && needed > 0 && future.crossesPools {
-				if prediction.Sizes == nil {
-					prediction.Sizes = map[string]int{}
-				}
-				prediction.Sizes[name] = size + needed
+				setKey(&prediction.Sizes, name, size+needed)
 			}
 		}
 	}
@@ -88,8 +53,11 @@ func (r *round) predict(only *pool) Prediction {
 			prediction.Findings[i].Reason += ", unless something other than drover adds a node"
 		}
 	}
-	prediction.Findings = append(prediction.Findings, r.strandedByLabels(future, prediction.Findings)...)
-	prediction.Findings = slices.Concat(prediction.Findings, r.strandedDaemonSets(future), r.strandedByRestarts(future))
+	prediction.Findings = append(prediction.Findings, cluster.UnmatchedWorkloads(future.relabelled, prediction.Findings)...)
+	if future.relabels || future.crossesPools || slices.ContainsFunc(r.pools, func(p *pool) bool { return p.PreviousLabeling != nil }) {
+		prediction.Findings = append(prediction.Findings, cluster.UnmatchedDaemonSets()...)
+	}
+	prediction.Findings = append(prediction.Findings, r.strandedByRestarts(future)...)
 	return prediction
 }
 
@@ -163,4 +131,36 @@ func (p *pool) reserveCapacity(m *member, pod Pod) error {
 		return nil
 	}
 	return p.currentCapacity().Reserve(&pod.Pod)
+}
+
+// strandedByRestarts finds the workloads whose pods are all on one machine, and can run on no other
+// while it is away. The drain would never get past the last of them.
+func (r *round) strandedByRestarts(future *futureNodes) []forecast.Finding {
+	var findings []forecast.Finding
+	for _, m := range future.unreplaced {
+		here := map[forecast.Ref]int{}
+		for i, pod := range m.node.Pods {
+			if !pod.Serving() || pod.Kind != forecast.Replica {
+				continue
+			}
+			here[pod.Owner]++
+			if here[pod.Owner] < 2 || here[pod.Owner] != r.readyPods(pod) || r.othersMayAddNode(pod) {
+				continue
+			}
+			takes := func(n forecast.Node) bool {
+				if _, exists := r.Cluster.Nodes[n.Name]; exists {
+					return n.Name != m.Node && r.currentCapacity().FitsOn(&m.node.Pods[i].Pod, n.Name)
+				}
+				grows := slices.ContainsFunc(r.pools, func(p *pool) bool { return p.Name == n.Pool && p.size < p.Max })
+				return grows && pod.Spec.Matches(n.Name, n.Labels, n.Taints)
+			}
+			if !slices.ContainsFunc(future.nodes, takes) {
+				findings = append(findings, forecast.Finding{
+					Ref: pod.Owner, Effect: forecast.Pending, Certain: true, Harm: forecast.PendingPods, AllPods: true,
+					Reason: "all its pods are on " + m.Node + ", and have no other node while that is out of service",
+				})
+			}
+		}
+	}
+	return forecast.SortFindings(findings)
 }

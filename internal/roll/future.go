@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/drover-project/drover/internal/nodegroup"
@@ -19,7 +18,7 @@ type futureNodes struct {
 	*round
 	nodes []forecast.Node
 	// relabelled are the nodes that stay, and get other labels or taints.
-	relabelled []Node
+	relabelled map[string]bool
 	// sizes has the size of each autoscaled pool before any Optional node.
 	sizes map[string]int
 	// movesPods is set if a node is drained, and crossesPools if one is drained and not replaced.
@@ -56,7 +55,7 @@ func forecastNode(node Node) forecast.Node {
 		return strings.HasPrefix(taint.Key, "node.kubernetes.io/")
 	})
 	return forecast.Node{
-		Name: node.Name, Pool: node.Labels[PoolLabel], Labels: node.Labels, Taints: taints, Allocatable: node.Allocatable,
+		Name: node.Name, Pool: node.Labels[nodegroup.PoolLabel], Labels: node.Labels, Taints: taints, Allocatable: node.Allocatable,
 		Unschedulable: node.Unschedulable && !node.Marks.BlocksScheduling(),
 	}
 }
@@ -120,16 +119,16 @@ func (f *futureNodes) addStaying(m *member, change forecast.Change, drains bool)
 		revision = p.goal
 	}
 	traits := p.labelingOf(revision)
-	if traits != nil && !traits.AppliedTo(node, p.Name) {
+	if traits != nil && !traits.AppliedTo(node.Meta(), p.Name) {
 		applied := *traits
 		if !drains || p.Options.Scope == Grow {
-			applied = traits.WithoutEvictions(node)
+			applied = traits.WithoutEvictions(node.Taints)
 		}
 		f.relabels = true
 		if change == forecast.Kept {
-			f.relabelled = append(f.relabelled, node)
+			setKey(&f.relabelled, node.Name, true)
 		}
-		node.Labels, node.Taints = applied.Apply(node, p.Name)
+		node.Labels, node.Taints = applied.Apply(node.Meta(), p.Name)
 	}
 	future := forecastNode(node)
 	if revision != m.Revision {
@@ -137,14 +136,14 @@ func (f *futureNodes) addStaying(m *member, change forecast.Change, drains bool)
 		future.MaxPods = p.Shapes[revision].MaxPods
 		future.Allocatable = nil
 		if shape := p.Shapes[revision]; shape.Settings == p.Shapes[m.Revision].Settings {
-			future.Allocatable = withoutPodLimit(node.Allocatable)
+			future.Allocatable = forecast.WithoutPodLimit(node.Allocatable)
 		}
 	}
 	if drains && change != forecast.Kept && !p.isRepair(m) {
 		f.movesPods = true
 		f.crossesPools = f.crossesPools || change == forecast.Emptied
 		// A NoExecute taint moves only the pods that do not tolerate it.
-		if change == forecast.Restarted || len(traits.drainTaint()) > 0 {
+		if change == forecast.Restarted || len(traits.DrainTaints()) > 0 {
 			future.Change = change
 		}
 	}
@@ -166,7 +165,7 @@ func (f *futureNodes) addOtherGroups() {
 		if !inRun && group.Min != group.Max && group.Max > group.Desired {
 			f.nodes = append(f.nodes, forecast.Node{
 				Name: "a new node of pool " + group.Name, Pool: group.Name, Change: forecast.Optional, Count: group.Max - group.Desired,
-				Labels: labels.Set{PoolLabel: group.Name}, PossibleLabels: f.labelValues(func(string) bool { return true }),
+				Labels: labels.Set{nodegroup.PoolLabel: group.Name}, PossibleLabels: f.labelValues(func(string) bool { return true }),
 			})
 		}
 	}
@@ -183,7 +182,7 @@ func (f *futureNodes) newNode(p *pool, replaces *member) forecast.Node {
 		Labels: labels.Set{}, MaxPods: p.Shapes[revision].MaxPods, Allocatable: f.resourcesOf(p, revision),
 	}
 	if traits := p.labelingOf(revision); traits != nil {
-		node.Labels, node.Taints = traits.Apply(Node{}, p.Name)
+		node.Labels, node.Taints = traits.Apply(nodegroup.NodeMeta{}, p.Name)
 		node.PossibleLabels = f.possibleLabels()
 	} else {
 		node.PossibleLabels = f.labelValues(func(string) bool { return true })
@@ -222,39 +221,16 @@ func (f *futureNodes) resourcesOf(p *pool, revision string) corev1.ResourceList 
 		for _, m := range other.members {
 			like := other.Shapes[m.Revision]
 			if m.up() && shape.sameHardware(like) && shape.Settings == like.Settings {
-				resources = largest(resources, m.node.Allocatable)
+				// A young node may not have registered a device yet.
+				resources = forecast.MaxResources(resources, m.node.Allocatable)
 			}
 		}
 	}
-	resources = withoutPodLimit(resources)
+	resources = forecast.WithoutPodLimit(resources)
 	if f.resources == nil {
 		f.resources = map[*pool]corev1.ResourceList{}
 	}
 	f.resources[p] = resources
-	return resources
-}
-
-// largest has the most of each resource, since a device may not have been registered on a young node.
-func largest(most, other corev1.ResourceList) corev1.ResourceList {
-	if most == nil {
-		return maps.Clone(other)
-	}
-	for name, quantity := range other {
-		if quantity.Cmp(most[name]) > 0 {
-			most[name] = quantity
-		}
-	}
-	return most
-}
-
-// withoutPodLimit leaves the number of pods to forecast.Node.MaxPods.
-func withoutPodLimit(resources corev1.ResourceList) corev1.ResourceList {
-	const unlimited = 1 << 20
-	if resources == nil {
-		return nil
-	}
-	resources = maps.Clone(resources)
-	resources[corev1.ResourcePods] = *resource.NewQuantity(unlimited, resource.DecimalSI)
 	return resources
 }
 
@@ -263,9 +239,9 @@ func (f *futureNodes) possibleLabels() map[string][]string {
 	if f.possible != nil {
 		return f.possible
 	}
-	owned := map[string]bool{PoolLabel: true}
+	owned := map[string]bool{nodegroup.PoolLabel: true}
 	for _, p := range f.pools {
-		for _, traits := range []*Labeling{p.Labeling, p.PreviousLabeling} {
+		for _, traits := range []*nodegroup.Labeling{p.Labeling, p.PreviousLabeling} {
 			if traits != nil {
 				for _, key := range slices.AppendSeq(slices.Clone(traits.RemovedKeys), maps.Keys(traits.Labels)) {
 					owned[key] = true

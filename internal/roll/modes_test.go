@@ -140,7 +140,9 @@ func TestAnEvacuatedGroupSendsEachPodStraightToAnotherPool(t *testing.T) {
 	s.pool("web", 1)
 	s.Configure = func(r *runner.Runner) {
 		r.Store = nil
-		r.Pools = func() []roll.Pool { return []roll.Pool{{Name: "old", Mode: roll.Evacuate, Max: old.Max, Roll: old.Roll}} }
+		r.Pools = func() []roll.Pool {
+			return []roll.Pool{{Name: "old", Mode: roll.Evacuate, Max: old.Max, Roll: old.Roll}}
+		}
 	}
 
 	for size := 2; size >= 0; size-- {

@@ -88,7 +88,7 @@ func (p *pool) preview() PoolPreview {
 			continue
 		}
 		warnings := p.warnings(m)
-		if p.isRepair(m) || p.volumes != nil && len(p.volumes.withoutLabel()) > 0 {
+		if p.isRepair(m) || p.volumes != nil && len(p.volumes.WithLostLabel()) > 0 {
 			o.Warnings = append(o.Warnings, warnings...)
 		}
 	}

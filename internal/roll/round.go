@@ -32,7 +32,7 @@ type round struct {
 	baselines        Baselines
 	workloadsByOwner map[forecast.Ref][]string
 	freeCapacity     *forecast.FreeCapacity
-	volumes          *Volumes
+	volumes          *forecast.MachineVolumes
 	unmanagedNodes   []Node
 	podByOwner       map[forecast.Ref]*Pod
 }

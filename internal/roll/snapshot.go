@@ -44,9 +44,9 @@ type Pool struct {
 	ForwardOnly bool
 
 	// Labeling are for the nodes of Revision. With none, the nodes' labels and taints are left alone.
-	Labeling *Labeling
+	Labeling *nodegroup.Labeling
 	// PreviousTraits, if set, are for the nodes of any other revision, so that a rollback has them too.
-	PreviousLabeling *Labeling
+	PreviousLabeling *nodegroup.Labeling
 	// Shapes has what is known of each revision's nodes.
 	Shapes map[string]Shape
 	// Probe is set if the NetworkProbe hook can be run on its machines.

@@ -81,7 +81,7 @@ func (s story) wantRefused(mentions ...string) (message string) {
 	calls := len(s.Log)
 	err := s.Up(sim.Command{})
 	s.wantError(err, mentions...)
-	s.want(errors.Is(err, roll.ErrHarmful) && len(s.Log) == calls, "it was not refused at once: %v", err)
+	s.want(errors.Is(err, forecast.ErrHarmful) && len(s.Log) == calls, "it was not refused at once: %v", err)
 	return err.Error()
 }
 

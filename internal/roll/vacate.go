@@ -60,7 +60,7 @@ func (p *pool) continueVacating(m *member) {
 	switch {
 	case !p.recordMovedWorkloads(m):
 		m.drained = false
-	case p.keepsMachine(m) && traits != nil && !traits.AppliedTo(m.node, p.Name):
+	case p.keepsMachine(m) && traits != nil && !traits.AppliedTo(m.node.Meta(), p.Name):
 		p.addMachineTask(m, SetLabeling{m.Node, p.Name, *traits})
 	}
 }

@@ -71,7 +71,7 @@ type Workload struct {
 func WorkloadsOf(prediction roll.Prediction, options roll.Options) []Workload {
 	workloads := []Workload{}
 	for _, finding := range prediction.Findings {
-		workloads = append(workloads, Workload{finding, finding.Certain && len(finding.Among) < 2, roll.IsRefused(finding, options)})
+		workloads = append(workloads, Workload{finding, finding.Certain && len(finding.Among) < 2, finding.Refused(options.Allows)})
 	}
 	return workloads
 }
@@ -108,7 +108,7 @@ func (p *Plan) Refusal(options roll.Options) error {
 	for _, workload := range p.Workloads {
 		findings = append(findings, workload.Finding)
 	}
-	return roll.CheckFindings(findings, options)
+	return forecast.Check(findings, options.Allows)
 }
 
 // Within returns an error that lists the changes which approved does not have.

@@ -73,8 +73,8 @@ func TestRepairSkipsMachinesThatHoldDataOrAreNotDue(t *testing.T) {
 	}{
 		"a local volume": {func(s *repairInput) { addVolume(s, corev1.LabelHostname, "0") }, "PersistentVolume data"},
 		"one that is pinned to the pool": {func(s *repairInput) {
-			addVolume(s, roll.PoolLabel, "web")
-			s.cluster.Nodes["0"] = roll.Node{Labels: labels.Set{roll.PoolLabel: "web"}}
+			addVolume(s, nodegroup.PoolLabel, "web")
+			s.cluster.Nodes["0"] = roll.Node{Labels: labels.Set{nodegroup.PoolLabel: "web"}}
 		}, "PersistentVolume data"},
 		"one whose node was deleted": {func(s *repairInput) {
 			addVolume(s, "disk", "fast")

@@ -111,7 +111,10 @@ type Pod struct {
 	Spec *Spec
 }
 
-func (p *Pod) String() string { return p.Namespace + "/" + p.Name }
+func (p Pod) String() string { return p.Namespace + "/" + p.Name }
+
+// Serving reports whether the pod is ready, and has not been told to stop.
+func (p Pod) Serving() bool { return p.Ready && !p.Terminating }
 
 // DaemonSet puts a pod on every new node that it suits.
 type DaemonSet struct {

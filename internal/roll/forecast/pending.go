@@ -9,7 +9,7 @@ import (
 func (r *report) addPending(classes []*class, proofs map[*class]*proof) {
 	byOwner := map[Ref][]*class{}
 	for _, c := range classes {
-		if c.pod.serving() {
+		if c.pod.Serving() {
 			byOwner[c.pod.Owner] = append(byOwner[c.pod.Owner], c)
 		}
 	}

@@ -51,7 +51,4 @@ func evictedByChange(p *Pod, n *Node) bool {
 	})
 }
 
-// serving is true of a pod whose loss would be the change's fault.
-func (p *Pod) serving() bool { return p.Ready && !p.Terminating }
-
 func (p *Pod) hasSuccessor() bool { return p.Kind == Replica || p.Kind == JobPod }

@@ -56,7 +56,7 @@ func (sim *simulation) prove() map[*class]*proof {
 }
 
 func (c *class) provable() bool {
-	return c.pod.serving() && !c.preempted && !c.pod.spec.otherScheduler
+	return c.pod.Serving() && !c.preempted && !c.pod.spec.otherScheduler
 }
 
 // finishes is true of a pod that may end by itself, and so leave its room to the next.

@@ -23,7 +23,7 @@ type findingKey struct {
 func newReport(pods []*Pod) *report {
 	r := &report{findings: map[findingKey]Finding{}, serving: map[Ref][]*Pod{}}
 	for _, p := range pods {
-		if p.serving() {
+		if p.Serving() {
 			r.serving[p.Owner] = append(r.serving[p.Owner], p)
 		}
 	}
@@ -58,15 +58,15 @@ func (r *report) addEvictions(moving []*Pod, budgets *Budgets) {
 		switch {
 		case p.Kind == Bare:
 			reason := fmt.Sprintf("it has no controller to create it again when node %s is drained", p.Node)
-			r.add(Finding{Ref: p.Owner, Effect: LosesData, Harm: BarePods, Certain: true, AllPods: p.serving(), Reason: reason})
+			r.add(Finding{Ref: p.Owner, Effect: LosesData, Harm: BarePods, Certain: true, AllPods: p.Serving(), Reason: reason})
 		case p.Kind == LastJobAttempt:
 			reason := fmt.Sprintf("it has no retry left, so node %s waits for pod %s to finish", p.Node, p.Name)
 			r.add(Finding{Ref: p.Owner, Effect: Blocks, Harm: FailJobs, AllPods: len(serving) > 0, Reason: reason})
-		case p.Kind == Replica && p.serving() && len(serving) == 1:
+		case p.Kind == Replica && p.Serving() && len(serving) == 1:
 			reason := fmt.Sprintf("its only ready pod, %s, moves from node %s", p.Name, p.Node)
 			r.add(Finding{Ref: p.Owner, Effect: Outage, Certain: true, AllPods: true, Reason: reason})
 		}
-		if p.serving() && !r.has(p.Owner, Blocks, BreakBudgets) {
+		if p.Serving() && !r.has(p.Owner, Blocks, BreakBudgets) {
 			r.addBudgets(p, budgets.For(p.Namespace, p.Labels))
 		}
 	}

@@ -132,3 +132,25 @@ func formatAmount(name corev1.ResourceName, amount int64) string {
 		return resource.NewQuantity(amount, resource.DecimalSI).String()
 	}
 }
+
+// MaxResources has the larger amount of each resource. It may change its first argument.
+func MaxResources(most, other corev1.ResourceList) corev1.ResourceList {
+	if most == nil {
+		return maps.Clone(other)
+	}
+	for name, quantity := range other {
+		if quantity.Cmp(most[name]) > 0 {
+			most[name] = quantity
+		}
+	}
+	return most
+}
+
+// WithoutPodLimit leaves the number of pods to Node.MaxPods.
+func WithoutPodLimit(resources corev1.ResourceList) corev1.ResourceList {
+	resources = maps.Clone(resources)
+	if resources != nil {
+		resources[corev1.ResourcePods] = *resource.NewQuantity(1<<20, resource.DecimalSI)
+	}
+	return resources
+}

@@ -86,7 +86,7 @@ func (sim *simulation) classify(pods []*pod) []*class {
 	var classes []*class
 	byKey := map[classKey]*class{}
 	for i, p := range pods {
-		key := classKey{p.Owner, p.Kind, p.serving(), p.spec.id, all[i].details()}
+		key := classKey{p.Owner, p.Kind, p.Serving(), p.spec.id, all[i].details()}
 		c := byKey[key]
 		if c == nil {
 			c = &class{rules: all[i]}
@@ -124,7 +124,7 @@ func (r *rules) details() string {
 // placementOrder puts first the pods that have the least choice, so that a failure is seldom an accident of the order.
 func placementOrder(a, b *class) int {
 	return cmp.Or(
-		trueFirst(a.pod.serving(), b.pod.serving()),
+		trueFirst(a.pod.Serving(), b.pod.Serving()),
 		cmp.Compare(b.pod.spec.priority, a.pod.spec.priority),
 		trueFirst(len(a.volumes) > 0, len(b.volumes) > 0),
 		trueFirst(a.pod.spec.nodeSelector != nil, b.pod.spec.nodeSelector != nil),
@@ -162,7 +162,7 @@ func (sim *simulation) run() {
 		}
 	}
 	for _, c := range sim.classes {
-		if len(c.waiting) > 0 && c.pod.serving() {
+		if len(c.waiting) > 0 && c.pod.Serving() {
 			c.cause = sim.explain(c.rules, func(n *node) obstacle { return sim.check(c.rules, n) })
 		}
 	}
@@ -174,7 +174,7 @@ func (sim *simulation) placeNext(c *class) bool {
 	p := c.waiting[0]
 	n, t := sim.choose(c.rules, anyNode)
 	// A pod that is broken already is given only the room that is left over.
-	if n == nil && p.serving() {
+	if n == nil && p.Serving() {
 		var victims []*pod
 		n, victims = sim.preempt(c.rules, anyNode)
 		sim.requeue(victims, n, p.spec.priority)

@@ -21,7 +21,7 @@ var ErrPaused = errors.New("paused")
 type Kubernetes interface {
 	State() roll.Cluster
 	MarkNode(ctx context.Context, name string, marks roll.NodeMarks) error
-	SetLabeling(ctx context.Context, name, pool string, labeling roll.Labeling) error
+	SetLabeling(ctx context.Context, name, pool string, labeling nodegroup.Labeling) error
 	Evict(ctx context.Context, pod roll.Pod, force bool) error
 	DeleteNode(ctx context.Context, name string) error
 }

@@ -259,7 +259,7 @@ func (w *World) Leftovers() []string {
 		note(!out && m.keptOut, m.ID, "was registered against the operator's wish")
 		if n := m.node; n != nil {
 			note(n.Marks.Outdated || n.Marks.Protected || n.Marks.BlocksScheduling() || n.Marks.ExternallyDeregistered || len(n.Marks.Moved) > 0, m.ID, fmt.Sprintf("has the node marks %+v", n.Marks))
-			note(!w.pool(m.Group).traits.of(m.Revision).AppliedTo(n.Node, m.Group), m.ID, fmt.Sprintf("has the labels %v and the taints %v", n.Labels, n.Taints))
+			note(!w.pool(m.Group).traits.of(m.Revision).AppliedTo(n.Node.Meta(), m.Group), m.ID, fmt.Sprintf("has the labels %v and the taints %v", n.Labels, n.Taints))
 			note(n.Unschedulable != n.cordonedByHand, m.ID, "is cordoned")
 		}
 	}

@@ -135,7 +135,7 @@ func (w *World) MarkNode(ctx context.Context, name string, marks roll.NodeMarks)
 }
 
 // SetLabeling implements runner.Kubernetes.
-func (w *World) SetLabeling(ctx context.Context, name, _ string, traits roll.Labeling) error {
+func (w *World) SetLabeling(ctx context.Context, name, _ string, traits nodegroup.Labeling) error {
 	return w.onNode(ctx, Call{Verb: SetTraits, Subject: name, Detail: fmt.Sprint(traits.Labels, traits.Taints)}, func(n *node) error {
 		n.setTraits(traits)
 		return nil

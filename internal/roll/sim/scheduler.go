@@ -10,7 +10,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/drover-project/drover/internal/nodegroup"
-	"github.com/drover-project/drover/internal/roll"
 )
 
 // The world's scheduler works from an App's own fields, and so shares no code with the forecast,
@@ -41,7 +40,7 @@ func (a App) selector() map[string]string {
 		selector[key] = value
 	}
 	if a.Pool != "" {
-		selector[roll.PoolLabel] = a.Pool
+		selector[nodegroup.PoolLabel] = a.Pool
 	}
 	if a.Node != "" {
 		selector[corev1.LabelHostname] = a.Node

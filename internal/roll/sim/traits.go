@@ -49,28 +49,28 @@ func (w *World) shapesOf(p *pool) map[string]roll.Shape {
 
 // storedTraits are a pool's labels and taints as the store has them.
 type storedTraits struct {
-	roll.Labeling
+	nodegroup.Labeling
 	revision string
 	// previous, if set, are for the machines of other revisions.
-	previous *roll.Labeling
+	previous *nodegroup.Labeling
 }
 
-func (s storedTraits) of(revision string) roll.Labeling {
+func (s storedTraits) of(revision string) nodegroup.Labeling {
 	if s.previous != nil && revision != s.revision {
 		return *s.previous
 	}
 	return s.Labeling
 }
 
-func keysOf(traits roll.Labeling) []string {
+func keysOf(traits nodegroup.Labeling) []string {
 	keys := slices.Sorted(maps.Keys(traits.Labels))
 	for _, taint := range traits.Taints {
-		keys = append(keys, roll.TaintKey(taint))
+		keys = append(keys, nodegroup.TaintKey(taint))
 	}
 	return keys
 }
 
-func after(traits, earlier roll.Labeling) roll.Labeling {
+func after(traits, earlier nodegroup.Labeling) nodegroup.Labeling {
 	present := keysOf(traits)
 	traits.RemovedKeys = slices.DeleteFunc(slices.Concat(earlier.RemovedKeys, keysOf(earlier)), func(key string) bool { return slices.Contains(present, key) })
 	slices.Sort(traits.RemovedKeys)
@@ -80,7 +80,7 @@ func after(traits, earlier roll.Labeling) roll.Labeling {
 
 // nextTraits are what a run of the present file stores.
 func (p *pool) nextTraits() storedTraits {
-	next := storedTraits{Labeling: after(roll.Labeling{Labels: maps.Clone(p.Labels), Taints: slices.Clone(p.Taints)}, p.traits.Labeling), revision: p.Revision}
+	next := storedTraits{Labeling: after(nodegroup.Labeling{Labels: maps.Clone(p.Labels), Taints: slices.Clone(p.Taints)}, p.traits.Labeling), revision: p.Revision}
 	good := p.traits.of(p.history.Good)
 	differ := !maps.Equal(good.Labels, next.Labels) || !reflect.DeepEqual(good.Taints, next.Taints)
 	if p.history.Good != "" && p.history.Good != p.Revision && differ {
@@ -106,16 +106,16 @@ func (n *node) register() {
 	if n.Labels != nil {
 		return
 	}
-	n.Labels = labels.Set{corev1.LabelHostname: m.Node, corev1.LabelTopologyZone: m.Zone, roll.PoolLabel: m.Group}
+	n.Labels = labels.Set{corev1.LabelHostname: m.Node, corev1.LabelTopologyZone: m.Zone, nodegroup.PoolLabel: m.Group}
 	if p := m.w.pool(m.Group); p != nil {
 		n.setTraits(p.traits.of(m.Revision))
 	}
 }
 
 // setTraits also does what Kubernetes does about a NoExecute taint.
-func (n *node) setTraits(traits roll.Labeling) {
+func (n *node) setTraits(traits nodegroup.Labeling) {
 	w := n.machine.w
-	n.Labels, n.Taints = traits.Apply(n.Node, n.Pool)
+	n.Labels, n.Taints = traits.Apply(n.Node.Meta(), n.Pool)
 	n.OwnedKeys = keysOf(traits)
 	for _, p := range n.pods {
 		evicted := slices.ContainsFunc(n.Taints, func(taint corev1.Taint) bool {

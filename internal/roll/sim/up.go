@@ -9,6 +9,7 @@ import (
 
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/roll/forecast"
 	"github.com/drover-project/drover/internal/roll/runner"
 )
 
@@ -67,7 +68,7 @@ func (w *World) Up(command Command) error {
 		}
 	}
 	prediction := roll.Forecast(snapshot)
-	if err := roll.CheckFindings(prediction.Findings, options); err != nil {
+	if err := forecast.Check(prediction.Findings, options.Allows); err != nil {
 		return err
 	}
 	options.Sizes = prediction.Sizes

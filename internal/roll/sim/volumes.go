@@ -6,7 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll/forecast"
 )
 
@@ -16,7 +16,7 @@ type Pin string
 // The pins.
 const (
 	ByHostname Pin = corev1.LabelHostname
-	ByPool     Pin = roll.PoolLabel
+	ByPool     Pin = nodegroup.PoolLabel
 )
 
 // volume is a PersistentVolume. Without a pin, it is on the network in its home's zone.
