@@ -9,9 +9,12 @@ import (
 )
 
 // ForEach calls a function for each item, up to 64 at a time, and returns the first error.
-func ForEach[T any](items []T, call func(T) error) error {
+func ForEach[T any](items []T, call func(T) error) error { return ForEachLimit(64, items, call) }
+
+// ForEachLimit is ForEach with another limit.
+func ForEachLimit[T any](limit int, items []T, call func(T) error) error {
 	var calls errgroup.Group
-	calls.SetLimit(64)
+	calls.SetLimit(limit)
 	for _, item := range items {
 		calls.Go(func() error { return call(item) })
 	}

@@ -1,12 +1,8 @@
 package oke
 
 import (
-	"cmp"
 	"context"
-	"encoding/base64"
 	"fmt"
-	"maps"
-	"reflect"
 	"slices"
 	"strings"
 
@@ -14,127 +10,150 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/cloudkit"
 	okeconfig "github.com/drover-project/drover/internal/provider/oke/config"
+	"github.com/drover-project/drover/internal/provider/oke/oci"
 	"github.com/drover-project/drover/internal/provider/resource"
+	"github.com/drover-project/drover/internal/provider/terraform"
 )
 
-// An instance configuration cannot change, and is named for what is in it. So making one is safe to repeat.
+// An instance configuration is immutable, and its name has a digest of its content. So creating one is safe to repeat.
 
-func (s *site) configurations(compartment string) kind[core.InstanceConfigurationSummary] {
-	return kind[core.InstanceConfigurationSummary]{
-		list: func(ctx context.Context, page *string) ([]core.InstanceConfigurationSummary, *string, error) {
-			out, err := s.pools.ListInstanceConfigurations(ctx, core.ListInstanceConfigurationsRequest{CompartmentId: &compartment, Page: page})
-			return out.Items, out.OpcNextPage, err
-		},
-		remove: func(ctx context.Context, id *string) error {
-			return done(s.pools.DeleteInstanceConfiguration(ctx, core.DeleteInstanceConfigurationRequest{InstanceConfigurationId: id}))
-		},
-	}
+const configurationKind = "instance configuration"
+
+type launchDetails = core.InstanceConfigurationLaunchInstanceDetails
+
+func (s *scope) instanceConfigurations(compartment string) collection[core.InstanceConfigurationSummary] {
+	api := s.Pools
+	return newCollection[core.InstanceConfigurationSummary](s, compartment, api.ListInstanceConfigurations, api.DeleteInstanceConfiguration)
 }
 
-func (s *site) configurationOf(ctx context.Context, d design) (core.CreateInstanceConfigurationDetails, error) {
-	details, err := s.instanceDetails(ctx, d)
-	content, t := resource.Digest(details), s.tagsFor(d.Name, d.Tags)
+func (s *scope) desiredConfiguration(ctx context.Context, d desiredGroup) (core.CreateInstanceConfigurationDetails, error) {
+	launch, err := s.launchDetails(ctx, d)
+	if err != nil {
+		return core.CreateInstanceConfigurationDetails{}, err
+	}
+	tags := s.tagsFor(d.Name, d.Tags)
+	details := core.ComputeInstanceDetails{LaunchDetails: &launch, BlockVolumes: blockVolumes(d, tags)}
+	suffix := resource.Digest(details)
 	if d.Revision == provider.PlaceholderRevision {
-		content = provider.PlaceholderRevision
+		suffix = provider.PlaceholderRevision
 	}
 	return core.CreateInstanceConfigurationDetails{
-		CompartmentId: d.compartment, DisplayName: s.title(d.Name + "-" + content), InstanceDetails: details, FreeformTags: t.free(), DefinedTags: t.defined(),
-	}, err
+		CompartmentId: &d.compartment, DisplayName: s.displayName(d.Name + "-" + suffix), InstanceDetails: details,
+		FreeformTags: oci.Freeform(tags), DefinedTags: oci.Defined(tags),
+	}, nil
 }
 
-// findConfiguration returns no id if there is none of that name.
-func (s *site) findConfiguration(ctx context.Context, details core.CreateInstanceConfigurationDetails) (id string, err error) {
-	own, err := s.configurations(*details.CompartmentId).owned(ctx, s)
-	if at := slices.IndexFunc(own, func(c found[core.InstanceConfigurationSummary]) bool {
-		return value(c.state.DisplayName) == *details.DisplayName
-	}); at >= 0 {
-		return own[at].ID, nil
-	}
-	return "", err
+// findConfiguration returns an empty id if there is none of that name.
+func (s *scope) findConfiguration(ctx context.Context, details core.CreateInstanceConfigurationDetails) (id string, err error) {
+	owned, err := s.instanceConfigurations(*details.CompartmentId).owned(ctx)
+	found, _ := cloudkit.First(owned, func(c listed[core.InstanceConfigurationSummary]) bool { return c.DisplayName == *details.DisplayName })
+	return found.ID, err
 }
 
-func (s *site) putConfiguration(ctx context.Context, d design) (id string, err error) {
-	details, err := s.configurationOf(ctx, d)
-	if err == nil {
-		id, err = s.findConfiguration(ctx, details)
+func (s *scope) ensureConfiguration(ctx context.Context, d desiredGroup) (id string, err error) {
+	details, err := s.desiredConfiguration(ctx, d)
+	if err != nil {
+		return "", err
 	}
+	id, err = s.findConfiguration(ctx, details)
 	if err != nil || id != "" {
 		return id, err
 	}
 	if s.file.External() {
 		return "", fmt.Errorf("there is no instance configuration %s: run `drover export terraform`, and apply that", *details.DisplayName)
 	}
-	err = s.store.once(ctx, d.Name, s.id+"/"+*details.DisplayName, func(token *string) error {
-		out, err := s.pools.CreateInstanceConfiguration(ctx, core.CreateInstanceConfigurationRequest{OpcRetryToken: token, CreateInstanceConfiguration: details})
-		id = value(out.Id)
-		return explain(err)
+	err = s.store.CreateOnce(ctx, d.Name, s.id+"/"+*details.DisplayName, func(token *string) error {
+		request := core.CreateInstanceConfigurationRequest{OpcRetryToken: token, CreateInstanceConfiguration: details}
+		out, err := s.Pools.CreateInstanceConfiguration(ctx, request)
+		id = cloudkit.Deref(out.Id)
+		return oci.Explain(err)
 	})
 	return id, err
 }
 
-// joinMetadata is what OKE gives the nodes of its own pools, and its images look for.
-func (s *site) joinMetadata(d design) map[string]string {
-	at := s.located()
-	metadata := tags{
-		"apiserver_host": at.Endpoint, "cluster_ca_cert": base64.StdEncoding.EncodeToString([]byte(at.Hosting.CACertificate)), "oke-k8version": "v" + d.Template.Version, "oke-tenancy-id": s.tenancy,
-		"oke-initial-node-labels": strings.Join(each(slices.Sorted(maps.Keys(d.Labels)), func(key string) string { return key + "=" + d.Labels[key] }), ","),
+// selfManagedMetadata adds the keys that OKE sets on the nodes of its own pools, and that its images read.
+func (s *scope) selfManagedMetadata(d desiredGroup) map[string]string {
+	labels := cloudkit.Map(cloudkit.SortedKeys(d.Labels), func(key string) string { return key + "=" + d.Labels[key] })
+	metadata := cloudkit.Tags{
+		"apiserver_host":          s.placement.Load().Endpoint,
+		"cluster_ca_cert":         toBase64(s.hosting().CACertificate),
+		"oke-k8version":           "v" + d.Template.Version,
+		"oke-tenancy-id":          s.Tenancy,
+		"oke-initial-node-labels": strings.Join(labels, ","),
 	}
-	if d.native {
-		metadata = metadata.with(tags{"oke-native-pod-networking": "true", "oke-max-pods": fmt.Sprint(d.podsPerNode()), "pod-subnets": value(d.podSubnet), "pod-nsgids": strings.Join(d.podGroups, ",")})
+	if d.nativePods {
+		metadata["oke-native-pod-networking"] = "true"
+		metadata["oke-max-pods"] = fmt.Sprint(d.podsPerNode())
+		metadata["pod-subnets"] = cloudkit.Deref(d.podSubnetID)
+		metadata["pod-nsgids"] = strings.Join(d.podSecurityGroupIDs, ",")
 	}
 	if d.SSHKey != "" {
 		metadata["ssh_authorized_keys"] = strings.TrimSpace(d.SSHKey)
 	}
-	return metadata.with(d.metadata())
+	return metadata.With(d.metadata())
 }
 
-func (s *site) instanceDetails(ctx context.Context, d design) (core.ComputeInstanceDetails, error) {
-	launch, err := s.withPlatform(ctx, d)
-	iscsi := d.VolumeType == "iscsi" || strings.HasPrefix(d.Machine, "BM.")
-	launch.CompartmentId, launch.Shape, launch.DisplayName, launch.Metadata = d.compartment, &d.Machine, s.title(d.Name), s.joinMetadata(d)
-	launch.FreeformTags, launch.DefinedTags = d.machineTags.free(), d.machineTags.defined()
-	launch.CapacityReservationId, launch.IsPvEncryptionInTransitEnabled = optional(d.CapacityReservation), optional(d.TransitEncryption)
-	launch.InstanceOptions = &core.InstanceConfigurationInstanceOptions{AreLegacyImdsEndpointsDisabled: new(true)}
-	launch.CreateVnicDetails = &core.InstanceConfigurationCreateVnicDetails{SubnetId: d.subnet, NsgIds: d.groups, AssignPublicIp: &d.PublicAddress, AssignPrivateDnsRecord: &d.DNSRecord}
-	launch.SourceDetails = core.InstanceConfigurationInstanceSourceViaImageDetails{
-		ImageId: &d.Image, KmsKeyId: optional(d.VolumeKey), BootVolumeSizeInGBs: new(int64(cmp.Or(d.BootVolume.Size, 50))), BootVolumeVpusPerGB: optional(int64(d.BootVolume.Performance)),
+func (s *scope) launchDetails(ctx context.Context, d desiredGroup) (launchDetails, error) {
+	platform, err := s.catalog.platformConfig(ctx, d.Instance)
+	launch := launchDetails{
+		CompartmentId: &d.compartment, Shape: &d.Machine, DisplayName: s.displayName(d.Name), Metadata: s.selfManagedMetadata(d),
+		FreeformTags: oci.Freeform(d.machineTags), DefinedTags: oci.Defined(d.machineTags),
+		CapacityReservationId: cloudkit.NilIfZero(d.CapacityReservation), IsPvEncryptionInTransitEnabled: cloudkit.NilIfZero(d.TransitEncryption),
+		PlatformConfig: platform, AgentConfig: agentConfig(d.Agent),
+		InstanceOptions: &core.InstanceConfigurationInstanceOptions{AreLegacyImdsEndpointsDisabled: new(true)},
+		CreateVnicDetails: &core.InstanceConfigurationCreateVnicDetails{
+			SubnetId: d.subnetID, NsgIds: d.securityGroupIDs, AssignPublicIp: &d.PublicAddress, AssignPrivateDnsRecord: &d.DNSRecord,
+		},
+		SourceDetails: core.InstanceConfigurationInstanceSourceViaImageDetails{
+			ImageId: &d.Image, KmsKeyId: cloudkit.NilIfZero(d.VolumeKey),
+			BootVolumeSizeInGBs: volumeSize(d.BootVolume.Size), BootVolumeVpusPerGB: cloudkit.NilIfZero(int64(d.BootVolume.Performance)),
+		},
 	}
-	if ocpus, memory := d.sizing(); ocpus != nil {
+	if platform != nil {
+		// The names of existing configurations with a platform have a digest of an empty list here.
+		launch.LicensingConfigs = []core.LaunchInstanceLicensingConfig{}
+	}
+	if ocpus, memory := flexSize(d.Instance); ocpus != nil {
 		launch.ShapeConfig = &core.InstanceConfigurationLaunchInstanceShapeConfigDetails{Ocpus: ocpus, MemoryInGBs: memory}
 	}
 	if d.VolumeType != "" {
-		launch.LaunchOptions = &core.InstanceConfigurationLaunchOptions{BootVolumeType: core.InstanceConfigurationLaunchOptionsBootVolumeTypeEnum(strings.ToUpper(d.VolumeType))}
+		volumeType := core.InstanceConfigurationLaunchOptionsBootVolumeTypeEnum(strings.ToUpper(d.VolumeType))
+		launch.LaunchOptions = &core.InstanceConfigurationLaunchOptions{BootVolumeType: volumeType}
 	}
 	if d.Preemptible != nil {
-		launch.PreemptibleInstanceConfig = &core.PreemptibleInstanceConfigDetails{PreemptionAction: core.TerminatePreemptionAction{PreserveBootVolume: &d.Preemptible.KeepBootVolume}}
+		action := core.TerminatePreemptionAction{PreserveBootVolume: &d.Preemptible.KeepBootVolume}
+		launch.PreemptibleInstanceConfig = &core.PreemptibleInstanceConfigDetails{PreemptionAction: action}
 	}
-	launch.AgentConfig = agentOf(d.Agent)
-	return core.ComputeInstanceDetails{LaunchDetails: &launch, BlockVolumes: each(d.BlockVolumes, func(v okeconfig.BlockVolume) core.InstanceConfigurationBlockVolumeDetails {
-		t := s.tagsFor(d.Name, d.Tags)
-		volume := core.InstanceConfigurationBlockVolumeDetails{
-			AttachDetails: core.InstanceConfigurationParavirtualizedAttachVolumeDetails{IsPvEncryptionInTransitEnabled: optional(d.TransitEncryption)},
-			CreateDetails: &core.InstanceConfigurationCreateVolumeDetails{
-				CompartmentId: d.compartment, SizeInGBs: new(int64(cmp.Or(v.Size, 50))), VpusPerGB: optional(int64(v.Performance)), KmsKeyId: optional(d.VolumeKey), FreeformTags: t.free(), DefinedTags: t.defined(),
-			},
-		}
-		if d.Mode == okeconfig.ClusterNetwork {
-			// A pool gives a volume its machine's zone, and a cluster network does not.
-			volume.CreateDetails.AvailabilityDomain = &d.zones[0]
-		}
-		if iscsi {
-			volume.AttachDetails = core.InstanceConfigurationIscsiAttachVolumeDetails{}
-		}
-		return volume
-	})}, err
+	return launch, err
 }
 
-func agentOf(a okeconfig.OracleAgent) *core.InstanceConfigurationLaunchInstanceAgentConfigDetails {
+func blockVolumes(d desiredGroup, tags cloudkit.Tags) []core.InstanceConfigurationBlockVolumeDetails {
+	var attach core.InstanceConfigurationAttachVolumeDetails = core.InstanceConfigurationIscsiAttachVolumeDetails{}
+	if d.VolumeType != "iscsi" && !strings.HasPrefix(d.Machine, "BM.") {
+		encrypt := cloudkit.NilIfZero(d.TransitEncryption)
+		attach = core.InstanceConfigurationParavirtualizedAttachVolumeDetails{IsPvEncryptionInTransitEnabled: encrypt}
+	}
+	return oci.Map(d.BlockVolumes, func(v okeconfig.BlockVolume) core.InstanceConfigurationBlockVolumeDetails {
+		create := &core.InstanceConfigurationCreateVolumeDetails{
+			CompartmentId: &d.compartment, SizeInGBs: volumeSize(v.Size), VpusPerGB: cloudkit.NilIfZero(int64(v.Performance)),
+			KmsKeyId: cloudkit.NilIfZero(d.VolumeKey), FreeformTags: oci.Freeform(tags), DefinedTags: oci.Defined(tags),
+		}
+		if d.Mode == okeconfig.ClusterNetwork {
+			// An instance pool puts a volume in its machine's availability domain, but a cluster network does not.
+			create.AvailabilityDomain = &d.availabilityDomains[0]
+		}
+		return core.InstanceConfigurationBlockVolumeDetails{AttachDetails: attach, CreateDetails: create}
+	})
+}
+
+func agentConfig(agent okeconfig.OracleAgent) *core.InstanceConfigurationLaunchInstanceAgentConfigDetails {
 	return &core.InstanceConfigurationLaunchInstanceAgentConfigDetails{
-		IsManagementDisabled: new(!ptr.Deref(a.Management, true)), IsMonitoringDisabled: new(!ptr.Deref(a.Monitoring, true)),
-		PluginsConfig: each(slices.Sorted(maps.Keys(a.Plugins)), func(name string) core.InstanceAgentPluginConfigDetails {
+		IsManagementDisabled: new(!ptr.Deref(agent.Management, true)), IsMonitoringDisabled: new(!ptr.Deref(agent.Monitoring, true)),
+		PluginsConfig: oci.Map(cloudkit.SortedKeys(agent.Plugins), func(name string) core.InstanceAgentPluginConfigDetails {
 			state := core.InstanceAgentPluginConfigDetailsDesiredStateDisabled
-			if a.Plugins[name] {
+			if agent.Plugins[name] {
 				state = core.InstanceAgentPluginConfigDetailsDesiredStateEnabled
 			}
 			return core.InstanceAgentPluginConfigDetails{Name: &name, DesiredState: state}
@@ -142,37 +161,35 @@ func agentOf(a okeconfig.OracleAgent) *core.InstanceConfigurationLaunchInstanceA
 	}
 }
 
-// platformConfig is in the SDK a type for each family of shapes, which it picks by Type.
-type platformConfig struct {
-	Type             string `json:"type"`
-	SecureBoot       *bool  `json:"isSecureBootEnabled,omitempty"`
-	MeasuredBoot     *bool  `json:"isMeasuredBootEnabled,omitempty"`
-	TPM              *bool  `json:"isTrustedPlatformModuleEnabled,omitempty"`
-	MemoryEncryption *bool  `json:"isMemoryEncryptionEnabled,omitempty"`
-	SMT              *bool  `json:"isSymmetricMultiThreadingEnabled,omitempty"`
-	IOMMU            *bool  `json:"isInputOutputMemoryManagementUnitEnabled,omitempty"`
-	NUMA             string `json:"numaNodesPerSocket,omitempty"`
-}
-
-// withPlatform returns details that have only the platform, and refuses a setting that the shape's family would drop.
-func (s *site) withPlatform(ctx context.Context, d design) (launch core.InstanceConfigurationLaunchInstanceDetails, err error) {
-	p := d.Platform
-	if p == (okeconfig.Platform{}) {
-		return launch, nil
-	}
-	shape, err := s.shape(ctx, d.Machine)
-	if err != nil {
-		return launch, err
-	}
-	wanted := platformConfig{string(value(shape.PlatformConfigOptions).Type), p.SecureBoot, p.MeasuredBoot, p.TPM, p.MemoryEncryption, p.SMT, p.IOMMU, p.NUMA}
-	var kept platformConfig
-	if wanted.Type != "" {
-		if launch, err = recast[core.InstanceConfigurationLaunchInstanceDetails](map[string]platformConfig{"platformConfig": wanted}); err == nil {
-			kept, err = recast[platformConfig](launch.PlatformConfig)
+// exportConfigurations also exports the one that the pool uses now, since OCI would refuse to delete that.
+func (e *export) exportConfigurations(ctx context.Context, p exportedPool) (ids []string, blocks []*terraform.Block, err error) {
+	declare := func(id string, details core.CreateInstanceConfigurationDetails) {
+		b, id := e.declare("oci_core_instance_configuration", strings.TrimPrefix(cloudkit.Deref(details.DisplayName), e.file.Name+"-"), id, details)
+		// Other content has another name, so a difference could only be in how OCI reports it.
+		b.Ignore("instance_details", "source")
+		if p.Mode == okeconfig.Instances || len(e.memberTag(p.Compute)) > 0 {
+			b.DependsOn(e.permissions...)
 		}
+		ids = append(ids, id)
+		blocks = append(blocks, b)
 	}
-	if err == nil && !reflect.DeepEqual(kept, wanted) {
-		err = &provider.FieldError{Field: "platform", Message: d.Machine + " does not offer all of those settings"}
+	for _, details := range p.configurations {
+		id, err := e.findConfiguration(ctx, details)
+		if err != nil {
+			return nil, nil, err
+		}
+		declare(id, details)
 	}
-	return launch, err
+	inUse := p.current.currentConfiguration
+	if inUse == "" || slices.Contains(ids, inUse) {
+		return ids, blocks, nil
+	}
+	current, err := oci.ByID(ctx, e.Pools.GetInstanceConfiguration, inUse)
+	if err == nil && current.FreeformTags[clusterTag] == e.owner() {
+		declare(inUse, core.CreateInstanceConfigurationDetails{
+			CompartmentId: current.CompartmentId, DisplayName: current.DisplayName, InstanceDetails: current.InstanceDetails,
+			FreeformTags: current.FreeformTags, DefinedTags: current.DefinedTags,
+		})
+	}
+	return ids, blocks, err
 }

@@ -3,220 +3,230 @@ package oke
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
-	"maps"
-	"slices"
+	"regexp"
 	"strings"
 
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/cloudkit"
-	"github.com/drover-project/drover/internal/provider/resource"
+	"github.com/drover-project/drover/internal/provider/oke/oci"
 	"github.com/drover-project/drover/internal/provider/terraform"
 )
 
-// export is a configuration that is being written. Its site is its own, since it makes up ids for what does not exist yet.
-type export struct {
-	*layout
-	out        *terraform.File
-	references map[string]terraform.Value
-	// wanted has those of the layout's things that the file has a say in.
-	wanted map[string]bool
-	// rights are what a cluster or a machine needs without referring to it.
-	rights []*terraform.Block
-	// iamProvider is zero unless the home region is another.
-	iamProvider *cloudkit.Lazy[terraform.Value]
-}
+// An export consists of the same requests that `up` would send. Oracle's Terraform provider is generated from
+// the same API description as the SDK, so a request's fields are a resource's arguments.
 
-type exportable interface {
-	Describe() resource.Description
-	isWanted() bool
-	export(context.Context, *export) error
-}
+// exporter implements provider.Exporter.
+type exporter struct{ *nodeGroups }
 
-// form is how the provider has a kind of thing.
-type form struct {
+// terraformType says how to export a kind of resource.
+type terraformType struct {
 	name string
-	// kept is a field that drover sets only once, and so is exported as it is now.
-	kept    string
+	// createOnly is a field of the request that drover never updates, so its current value is exported.
+	createOnly string
+	// ignored are the arguments for ignore_changes.
 	ignored []string
+	// A resource that needs permissions depends on all the earlier ones that grant some.
+	grantsPermissions, needsPermissions bool
+	// children is optional, and exports what belongs to the resource. id is empty if that does not exist.
+	children func(ctx context.Context, e *export, parent *terraform.Block, id string) error
 }
 
-var forms = map[string]form{
-	"VCN":              {name: "oci_core_vcn"},
-	"internet gateway": {name: "oci_core_internet_gateway"},
-	"NAT gateway":      {name: "oci_core_nat_gateway"},
-	"service gateway":  {name: "oci_core_service_gateway"},
-	"route table":      {name: "oci_core_route_table", kept: "routeRules"},
-	"security list":    {name: "oci_core_security_list", ignored: []string{"ingress_security_rules", "egress_security_rules"}}, // OKE's, for Services
-	"subnet":           {name: "oci_core_subnet"},
-	"bastion":          {name: "oci_bastion_bastion"},
-	"security group":   {name: "oci_core_network_security_group"},
-	"OKE cluster":      {name: clusterType},
-	"policy":           {name: policyType},
-	"dynamic group":    {name: "oci_identity_dynamic_group"},
-	"tag namespace":    {name: namespaceType},
+// export is a Terraform configuration that is being written. Its infra has placeholder ids for what does not exist.
+type export struct {
+	*infra
+	out *terraform.File
+	// references are by OCID.
+	references map[string]terraform.Value
+	// wantedByFile is infra.wanted for the graph of `up`.
+	wantedByFile map[string]bool
+	// permissions are what a cluster or a machine needs, although it does not refer to them.
+	permissions []*terraform.Block
+	// iamProvider is zero if this is the tenancy's home region.
+	iamProvider *cloudkit.Lazy[terraform.Value]
+	// err is the first error in converting a request.
+	err error
 }
 
-const clusterType, policyType, namespaceType = "oci_containerengine_cluster", "oci_identity_policy", "oci_identity_tag_namespace"
+func (x exporter) Export(ctx context.Context, wanted provider.ExportSpec) (*terraform.File, error) {
+	e := &export{out: &terraform.File{}, wantedByFile: newInfra(x.nodeGroups, wanted.InfraInputs).wanted}
+	// The graph of `down` also has the policies that are kept although the file no longer needs them.
+	wanted.Destroy = true
+	e.infra = newInfra(x.nodeGroups, wanted.InfraInputs)
+	e.iamProvider = cloudkit.NewLazy(e.declareIAMProvider)
+	e.references = map[string]terraform.Value{x.compartment: terraform.Expression("local.drover_compartment")}
 
-// Export implements provider.Exporter.
-func (s *site) Export(ctx context.Context, blueprint provider.ExportSpec) (*terraform.File, error) {
-	own := s.newSite(provider.Identity{ID: s.id, Placement: s.located()})
-	e := &export{out: &terraform.File{}, references: map[string]terraform.Value{}, wanted: map[string]bool{}}
-	e.iamProvider = cloudkit.NewLazy(e.declareHomeProvider)
-	for _, t := range newLayout(own, blueprint.InfraInputs).things {
-		e.wanted[t.Describe().Kind+t.Describe().Name] = t.isWanted()
-	}
-	// The layout for `down` also has the rights that are kept although the file no longer needs them.
-	blueprint.Destroy = true
-	own.Resources(blueprint.InfraInputs)
-	e.layout = own.layout()
-
-	e.out.Comment("The infrastructure of cluster " + s.file.Name + ", from `drover export terraform`.\n" +
+	e.out.Comment("The infrastructure of cluster " + x.file.Name + ", from `drover export terraform`.\n" +
 		"Apply it only with `infrastructure: external` in the cluster's file.\nWhat is in ignore_changes is set by drover's rolls, or by OKE.")
 	e.out.Require("oci", "oracle/oci", ">= 8.3")
-	e.out.Block("provider", "oci").Set("region", terraform.String(s.Region))
-	e.out.Block("locals").Set("drover_compartment", terraform.String(*s.home))
-	e.references[*s.home] = terraform.Expression("local.drover_compartment")
-	for _, t := range e.things {
-		if err := t.export(ctx, e); err != nil {
-			return nil, fmt.Errorf("exporting %s %s: %w", t.Describe().Kind, t.Describe().Name, err)
+	e.out.Block("provider", "oci").Set("region", terraform.String(x.Region))
+	e.out.Block("locals").Set("drover_compartment", terraform.String(x.compartment))
+	for _, r := range e.exports {
+		if err := r.export(ctx, e); err != nil {
+			return nil, fmt.Errorf("exporting %s %s: %w", r.Kind, r.Name, err)
 		}
 	}
 	if !e.attached() {
-		own.placement.Hosting.Name = e.clusterID()
-		if err := cmp.Or(e.rules(ctx), e.addons(ctx)); err != nil {
+		if err := e.exportRules(ctx); err != nil {
+			return nil, err
+		}
+		if err := e.exportAddons(ctx); err != nil {
 			return nil, err
 		}
 	}
-	return e.out, e.allPools(ctx, blueprint.Groups)
+	if err := e.exportPools(ctx, wanted.Groups); err != nil {
+		return nil, err
+	}
+	return e.out, e.err
 }
 
-// declare adds a resource, which is imported if it has an id. It returns that id, or one that stands for it.
-func (e *export) declare(kind, name, id string, body request) (*terraform.Block, string) {
+func (r *infraResource[S]) export(ctx context.Context, e *export) error {
+	current, _, err := r.Get(ctx)
+	if err != nil {
+		return err
+	}
+	if current.DeletionStarted() {
+		current = listed[S]{}
+		r.SetState(current)
+	}
+	wanted, inFile := e.wantedByFile[r.kind+r.name]
+	keptUntilDown := !inFile && current.ID != ""
+	if !wanted && !keptUntilDown {
+		return nil
+	}
+	call, err := r.create(ctx, r.desiredTags(current))
+	if err != nil {
+		return err
+	}
+	body := e.toObject(call.Details)
+	if field := r.terraform.createOnly; field != "" && current.ID != "" {
+		body[field] = e.toObject(current.value)[field]
+	}
+	var providerAlias terraform.Value
+	if strings.HasPrefix(r.terraform.name, "oci_identity_") {
+		providerAlias, err = e.iamProvider.Get(ctx)
+		if err != nil {
+			return err
+		}
+	}
+	existingID := current.ID
+	b, id := e.declare(r.terraform.name, r.name, existingID, body)
+	current.ID = id
+	r.SetState(current)
+	b.Set("provider", providerAlias)
+	if r.terraform.ignored != nil {
+		b.Ignore(r.terraform.ignored...)
+	}
+	switch {
+	case r.terraform.needsPermissions:
+		b.DependsOn(e.permissions...)
+	case r.terraform.grantsPermissions:
+		e.permissions = append(e.permissions, b)
+	case r.terraform.children != nil:
+		return r.terraform.children(ctx, e, b, existingID)
+	}
+	return nil
+}
+
+func (e *export) declareIAMProvider(ctx context.Context) (terraform.Value, error) {
+	home, err := e.home.Get(ctx)
+	if err != nil || home.Region == e.Region {
+		return terraform.Value{}, err
+	}
+	b := e.out.Block("provider", "oci").Comment("IAM takes writes only in the home region.")
+	b.Set("alias", terraform.String("home")).Set("region", terraform.String(home.Region))
+	return terraform.Expression("oci.home"), nil
+}
+
+// declare adds a resource from the details of its Create request, and imports it if it has an id. It returns
+// that id, or a placeholder.
+func (e *export) declare(kind, name, id string, details any) (*terraform.Block, string) {
 	b := e.out.Resource(kind, strings.ReplaceAll(name, "-", "_"))
-	e.fill(b, body)
+	e.setArguments(b, e.toObject(details))
 	e.out.Import(b, id)
 	id = cmp.Or(id, fmt.Sprint("ocid1.awaited.", e.id, ".", len(e.references)))
 	e.references[id] = b.Ref("id")
 	return b, id
 }
 
-func (t *thing[S]) isWanted() bool { return t.wanted }
+// jsonObject is the body of a request, or an object in it.
+type jsonObject map[string]json.RawMessage
 
-func (t *thing[S]) export(ctx context.Context, e *export) error {
-	one, err := t.get(ctx)
-	if one.going() {
-		one = found[S]{}
-		t.know(one)
+func (e *export) toObject(details any) jsonObject {
+	object, err := oci.Convert[jsonObject](details)
+	if err != nil {
+		e.err = cmp.Or(e.err, err)
+		return jsonObject{}
 	}
-	if wanted, decided := e.wanted[t.Kind+t.Name]; err != nil || !wanted && (decided || one.ID == "") {
-		return err
-	}
-	body, err := rehearse(ctx, func(ctx context.Context) error { return t.create(ctx, nil, t.wantedTags(one.tags())) })
-	now, nowErr := recast[request](one.state)
-	if err := cmp.Or(err, nowErr); err != nil {
-		return err
-	}
-	f, existed := forms[t.Kind], one.ID
-	if f.kept != "" && existed != "" {
-		body[f.kept] = now[f.kept]
-	}
-	var provider terraform.Value
-	if strings.HasPrefix(f.name, "oci_identity_") {
-		if provider, err = e.homeProvider(ctx); err != nil {
-			return err
-		}
-	}
-	b, id := e.declare(f.name, t.Name, existed, body)
-	one.ID = id
-	t.know(one)
-	if b.Set("provider", provider); f.ignored != nil {
-		b.Ignore(f.ignored...)
-	}
-	switch f.name {
-	case clusterType, "oci_identity_dynamic_group":
-		b.DependsOn(e.rights...)
-	case policyType:
-		e.rights = append(e.rights, b)
-	case namespaceType:
-		return e.memberKey(ctx, b, existed, provider)
-	}
-	return nil
+	return object
 }
 
-func (e *export) homeProvider(ctx context.Context) (terraform.Value, error) {
-	return e.iamProvider.Get(ctx)
+var (
+	wordStart = regexp.MustCompile(`([a-z0-9])([A-Z])`)
+	ocid      = regexp.MustCompile(`ocid1\.[-\w.]+`)
+)
+
+func argumentName(field string) string {
+	if field == "isEnabled" {
+		return "enabled"
+	}
+	return strings.ToLower(wordStart.ReplaceAllString(field, "${1}_$2"))
 }
 
-func (e *export) memberKey(ctx context.Context, namespace *terraform.Block, namespaceID string, provider terraform.Value) error {
-	defined, err := e.hasMemberKey(ctx, namespaceID)
-	body, bodyErr := recast[request](memberKeyDetails())
-	b, _ := e.declare("oci_identity_tag", memberKey, partID(defined, "tagNamespaces", namespaceID, "tags", memberKey), body)
-	e.rights = append(e.rights, b.Set("tag_namespace_id", namespace.Ref("id")).Set("provider", provider))
-	return cmp.Or(err, bodyErr)
-}
-
-// partID is how the provider imports what has no OCID, if that exists.
-func partID(exists bool, path ...string) string {
-	return strings.Join(unless(!exists, strings.Join(path, "/")), "")
-}
-
-// rules leaves out those that were added by hand, which then survive.
-func (e *export) rules(ctx context.Context) error {
-	for _, name := range slices.Sorted(maps.Keys(e.firewalls)) {
-		group := e.firewalls[name].known()
-		if !e.wanted[e.firewalls[name].Kind+name] {
-			continue
-		}
-		ids := map[string]string{}
-		if group.LifecycleState != "" {
-			had, err := e.listRules(ctx, group.ID)
-			if err != nil {
-				return err
+// setArguments writes a request's fields as arguments and nested blocks.
+func (e *export) setArguments(b *terraform.Block, body jsonObject) {
+	for _, field := range cloudkit.SortedKeys(body) {
+		var (
+			text    string
+			texts   []string
+			entries cloudkit.Tags
+			defined oci.DefinedTags
+			object  jsonObject
+			objects []jsonObject
+		)
+		name, raw := argumentName(field), body[field]
+		decodes := func(into any) bool { return json.Unmarshal(raw, into) == nil }
+		switch {
+		case string(raw) == "null", string(raw) == "{}":
+		case decodes(&text):
+			b.Set(name, terraform.Optional(text, e.text))
+		case decodes(&texts):
+			b.Set(name, terraform.ListOf(texts, e.text))
+		case name == "defined_tags" && decodes(&defined):
+			b.Set(name, e.stringMap(oci.JoinTags(nil, defined)))
+		case (name == "freeform_tags" || strings.HasSuffix(name, "metadata")) && decodes(&entries):
+			b.Set(name, e.stringMap(entries))
+		case decodes(&object):
+			e.setArguments(b.Block(name), object)
+		case decodes(&objects):
+			for _, item := range objects {
+				e.setArguments(b.Block(name), item)
 			}
-			for _, r := range had {
-				ids[value(r.Description)] = partID(true, "networkSecurityGroups", group.ID, "securityRules", value(r.Id))
-			}
-		}
-		for _, r := range e.rulesOf(name) {
-			details := e.ruleDetails(r)
-			body, err := recast[request](details)
-			if err != nil {
-				return err
-			}
-			b, _ := e.declare("oci_core_network_security_group_security_rule", name+" "+r.String(), ids[*details.Description], body)
-			b.Set("network_security_group_id", e.text(group.ID))
-			// Each is imported once, even if the file has a range twice.
-			delete(ids, *details.Description)
+		default:
+			// A number or a boolean.
+			b.Set(name, terraform.Expression(string(raw)))
 		}
 	}
-	return nil
 }
 
-// essentialAddons are those that OKE installs by itself.
-var essentialAddons = []string{"CoreDNS", "KubeProxy", "Flannel", "OciVcnIpNative"}
-
-func (e *export) addons(ctx context.Context) error {
-	if len(e.file.OKE.Addons) == 0 {
-		return nil
+func (e *export) stringMap(entries map[string]string) terraform.Value {
+	fields := map[string]terraform.Value{}
+	for key, value := range entries {
+		fields[key] = e.text(value)
 	}
-	installed, err := e.installedAddons(ctx)
-	for _, name := range slices.Sorted(maps.Keys(e.file.OKE.Addons)) {
-		body, bodyErr := recast[request](addonDetails(name, e.file.OKE.Addons[name]))
-		essential := slices.Contains(essentialAddons, name)
-		b, _ := e.declare("oci_containerengine_addon", name, partID(installed[name].Name != nil, "clusters", e.clusterID(), "addons", name), body)
-		b.Set("cluster_id", e.text(e.clusterID())).Set("override_existing", terraform.If(essential, terraform.Bool(true))).Set("remove_addon_resources_on_delete", terraform.Bool(!essential))
-		err = cmp.Or(err, bodyErr)
-	}
-	return err
+	return terraform.If(len(entries) > 0, terraform.Object(fields))
 }
 
-func (e *export) declareHomeProvider(ctx context.Context) (terraform.Value, error) {
-	region, err := e.homeRegion(ctx)
-	if err != nil || region == e.Region {
-		return terraform.Value{}, err
+// text returns a string in which the OCID of any exported resource is replaced by a reference to it.
+func (e *export) text(text string) terraform.Value {
+	var parts []terraform.Value
+	from := 0
+	for _, match := range ocid.FindAllStringIndex(text, -1) {
+		if reference, known := e.references[text[match[0]:match[1]]]; known {
+			parts = append(parts, terraform.String(text[from:match[0]]), reference)
+			from = match[1]
+		}
 	}
-	e.out.Block("provider", "oci").Comment("IAM takes writes only in the home region.").Set("alias", terraform.String("home")).Set("region", terraform.String(region))
-	return terraform.Expression("oci.home"), nil
+	return terraform.Join(append(parts, terraform.String(text[from:]))...)
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/drover-project/drover/internal/provider"
 	okeconfig "github.com/drover-project/drover/internal/provider/oke/config"
 	"github.com/drover-project/drover/internal/provider/oke/importrules"
+	"github.com/drover-project/drover/internal/provider/oke/oci"
 	"github.com/drover-project/drover/internal/spec"
 )
 
@@ -14,7 +15,7 @@ import (
 var Factory = provider.Factory{
 	Config: okeconfig.Provider,
 	Open: func(file *spec.Cluster, _ provider.Host) (provider.Provider, error) {
-		config, err := LoadConfig(file.Facts().Region, "")
+		config, err := oci.LoadConfig(file.Facts().Region, "")
 		if err != nil {
 			return nil, err
 		}
@@ -22,11 +23,11 @@ var Factory = provider.Factory{
 	},
 	TokenPrefix: "ocid1.",
 	Token: func(_ context.Context, cluster, region, profile string) (string, time.Time, error) {
-		config, err := LoadConfig(region, profile)
+		config, err := oci.LoadConfig(region, profile)
 		if err != nil {
 			return "", time.Time{}, err
 		}
-		return Token(config, cluster)
+		return oci.Token(config, cluster)
 	},
 	ImportRules: &importrules.Rules,
 }

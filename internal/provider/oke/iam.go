@@ -8,204 +8,113 @@ import (
 
 	"github.com/oracle/oci-go-sdk/v65/identity"
 
+	"github.com/drover-project/drover/internal/provider/cloudkit"
 	"github.com/drover-project/drover/internal/provider/oke/calls"
+	"github.com/drover-project/drover/internal/provider/oke/oci"
 )
 
-// atHome is IAM in the tenancy's home region, the only one that takes writes.
-func (s *site) atHome(ctx context.Context) (*calls.Identity, error) {
-	return s.iam.Get(ctx)
+func (s *scope) connectHomeRegion(ctx context.Context) (*oci.Clients, error) {
+	regions, err := s.Regions(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if home, found := cloudkit.First(regions, func(r identity.RegionSubscription) bool { return cloudkit.Deref(r.IsHomeRegion) }); found {
+		return s.InRegion(cloudkit.Deref(home.RegionName))
+	}
+	return s.Clients, nil
 }
 
-func (s *site) homeRegion(ctx context.Context) (string, error) {
-	out, err := s.identity.ListRegionSubscriptions(ctx, identity.ListRegionSubscriptionsRequest{TenancyId: &s.tenancy})
-	for _, region := range out.Items {
-		if value(region.IsHomeRegion) {
-			return value(region.RegionName), nil
+// iamCall returns a call to IAM in the tenancy's home region.
+func iamCall[In, Out any](inf *infra, method func(*calls.Identity, context.Context, In) (Out, error)) oci.Call[In, Out] {
+	return func(ctx context.Context, in In) (out Out, err error) {
+		home, err := inf.home.Get(ctx)
+		if err == nil {
+			out, err = method(home.Identity, ctx, in)
 		}
-	}
-	return s.Region, explain(err)
-}
-
-func (s *site) inIAM(ctx context.Context, call func(*calls.Identity) error) error {
-	client, err := s.atHome(ctx)
-	if err == nil {
-		err = call(client)
-	}
-	if unseen(err) {
-		return fmt.Errorf("%w; with `iam: false`, someone else can grant the rights", err)
-	}
-	return err
-}
-
-// listing is IAM's, which `down` may lack the right to if the cluster never used it.
-func listing[S any](l *layout, list func(context.Context, *calls.Identity, *string) ([]S, *string, error)) func(context.Context, *string) ([]S, *string, error) {
-	return func(ctx context.Context, page *string) (items []S, next *string, err error) {
-		err = l.inIAM(ctx, func(client *calls.Identity) (err error) {
-			items, next, err = list(ctx, client, page)
-			return explain(err)
-		})
-		if unseen(err) && l.needs.Destroy && !l.usesIAM {
-			return nil, nil, nil
+		if oci.IsNotFound(err) {
+			return out, fmt.Errorf("%w; with `iam: false`, someone else can grant the permissions", oci.Explain(err))
 		}
-		return items, next, err
+		return out, oci.Explain(err)
 	}
 }
 
-// gist is a statement without its case and spacing, which OCI may not keep.
-func gist(statement string) string {
+// iamList is iamCall for a listing. `down` does not need the permission to list if the file needs no IAM.
+func iamList[In, Out any](inf *infra, method func(*calls.Identity, context.Context, In) (Out, error)) oci.Call[In, Out] {
+	return func(ctx context.Context, in In) (Out, error) {
+		out, err := iamCall(inf, method)(ctx, in)
+		if oci.IsNotFound(err) && inf.inputs.Destroy && inf.iam.none() {
+			return out, nil
+		}
+		return out, err
+	}
+}
+
+// normalize drops a statement's case and spacing, which OCI may not keep.
+func normalize(statement string) string {
 	return strings.ToLower(strings.Join(strings.Fields(statement), ""))
 }
 
-func (l *layout) addPolicy(name, purpose string, wanted func(had []string) []string, needs ...needed) *thing[identity.Policy] {
-	title := "drover-" + l.id + "-" + name
-	var policy *thing[identity.Policy]
+// addPolicy takes a function from the policy's current statements to the desired ones.
+func (inf *infra) addPolicy(
+	name, purpose string, desired func(current []string) []string, needs ...cloudkit.Dependency,
+) (policy *infraResource[identity.Policy]) {
+	fullName := "drover-" + inf.id + "-" + name
 	statements := func() []string {
-		all := wanted(slices.Clone(policy.known().state.Statements))
-		slices.SortStableFunc(all, func(a, b string) int { return strings.Compare(gist(a), gist(b)) })
-		return slices.CompactFunc(all, func(a, b string) bool { return gist(a) == gist(b) })
+		all := desired(slices.Clone(policy.State().value.Statements))
+		slices.SortStableFunc(all, func(a, b string) int { return strings.Compare(normalize(a), normalize(b)) })
+		return slices.CompactFunc(all, func(a, b string) bool { return normalize(a) == normalize(b) })
 	}
-	policy = add(l, true, name, purpose, &thing[identity.Policy]{
-		kind: kind[identity.Policy]{
-			name: "policy",
-			list: listing(l, func(ctx context.Context, c *calls.Identity, page *string) ([]identity.Policy, *string, error) {
-				out, err := c.ListPolicies(ctx, identity.ListPoliciesRequest{CompartmentId: &l.tenancy, Name: &title, Page: page})
-				return out.Items, out.OpcNextPage, err
-			}),
-			update: func(ctx context.Context, id *string, t tags) error {
-				details := identity.UpdatePolicyDetails{Statements: statements(), FreeformTags: t.free(), DefinedTags: t.defined()}
-				return l.inIAM(ctx, func(c *calls.Identity) error {
-					return done(c.UpdatePolicy(ctx, identity.UpdatePolicyRequest{PolicyId: id, UpdatePolicyDetails: details}))
-				})
-			},
-			remove: func(ctx context.Context, id *string) error {
-				return l.inIAM(ctx, func(c *calls.Identity) error {
-					return done(c.DeletePolicy(ctx, identity.DeletePolicyRequest{PolicyId: id}))
-				})
-			},
+	list := oci.With(iamList(inf, (*calls.Identity).ListPolicies), func(in *identity.ListPoliciesRequest) { in.Name = &fullName })
+	update := oci.With(iamCall(inf, (*calls.Identity).UpdatePolicy), func(in *identity.UpdatePolicyRequest) { in.Statements = statements() })
+	policy = add(inf, definition[identity.Policy]{
+		kind: "policy", name: name, purpose: purpose,
+		collection: newCollection[identity.Policy](inf.scope, inf.Tenancy, list, iamCall(inf, (*calls.Identity).DeletePolicy)),
+		create: func(_ context.Context, tags cloudkit.Tags) (oci.Create, error) {
+			details := identity.CreatePolicyDetails{CompartmentId: &inf.Tenancy, Name: &fullName, Description: &purpose, Statements: statements()}
+			return oci.NewCreate(iamCall(inf, (*calls.Identity).CreatePolicy), details, tags), nil
 		},
-		create: func(ctx context.Context, token *string, t tags) error {
-			details := identity.CreatePolicyDetails{CompartmentId: &l.tenancy, Name: &title, Description: &purpose, Statements: statements(), FreeformTags: t.free(), DefinedTags: t.defined()}
-			return l.inIAM(ctx, func(c *calls.Identity) error {
-				return done(c.CreatePolicy(ctx, identity.CreatePolicyRequest{OpcRetryToken: token, CreatePolicyDetails: details}))
-			})
+		update: oci.Updater(update),
+		diff: func(current identity.Policy) []string {
+			same := cloudkit.SameItems(cloudkit.Map(current.Statements, normalize), cloudkit.Map(statements(), normalize))
+			return reasonIf(!same, "its statements")
 		},
-		differs: func(p identity.Policy) []string {
-			return unless(sameSet(each(p.Statements, gist), each(statements(), gist)), "its statements")
-		},
+		terraform: terraformType{name: "oci_identity_policy", grantsPermissions: true},
 	}, needs...)
 	return policy
 }
 
-// addDynamicGroup matches the machines of some compartments that have one of the values.
-func (l *layout) addDynamicGroup(name string, compartments []string, needs []needed, values ...string) *thing[identity.DynamicGroup] {
+type dynamicGroup = infraResource[identity.DynamicGroup]
+
+// addDynamicGroup adds a group of the machines in some compartments whose member tag has one of the values.
+func (inf *infra) addDynamicGroup(name string, compartments, values []string, needs cloudkit.Dependency) *dynamicGroup {
 	if len(compartments) == 0 {
-		compartments = []string{*l.home}
+		compartments = []string{inf.compartment}
 	}
 	var rules []string
 	for _, compartment := range compartments {
-		for _, text := range values {
-			rules = append(rules, fmt.Sprintf("ALL {instance.compartment.id = '%s', tag.%s.%s.value = '%s'}", compartment, l.namespace(), memberKey, text))
+		for _, value := range values {
+			rules = append(rules, fmt.Sprintf("ALL {instance.compartment.id = '%s', tag.%s.value = '%s'}", compartment, inf.memberTagKey(), value))
 		}
 	}
-	title, matching := "drover-"+l.id+"-"+name, "ANY {"+strings.Join(rules, ", ")+"}"
-	// Listings may leave the rule out, so the description stands for it.
-	description := new("Machines of " + l.file.Name + ", by rule " + digest(matching, 8))
-	return add(l, true, name, "those of the cluster's machines", &thing[identity.DynamicGroup]{
-		kind: kind[identity.DynamicGroup]{
-			name: "dynamic group",
-			list: listing(l, func(ctx context.Context, c *calls.Identity, page *string) ([]identity.DynamicGroup, *string, error) {
-				out, err := c.ListDynamicGroups(ctx, identity.ListDynamicGroupsRequest{CompartmentId: &l.tenancy, Name: &title, Page: page})
-				return out.Items, out.OpcNextPage, err
-			}),
-			update: func(ctx context.Context, id *string, t tags) error {
-				details := identity.UpdateDynamicGroupDetails{Description: description, MatchingRule: &matching, FreeformTags: t.free(), DefinedTags: t.defined()}
-				return l.inIAM(ctx, func(c *calls.Identity) error {
-					return done(c.UpdateDynamicGroup(ctx, identity.UpdateDynamicGroupRequest{DynamicGroupId: id, UpdateDynamicGroupDetails: details}))
-				})
-			},
-			remove: func(ctx context.Context, id *string) error {
-				return l.inIAM(ctx, func(c *calls.Identity) error {
-					return done(c.DeleteDynamicGroup(ctx, identity.DeleteDynamicGroupRequest{DynamicGroupId: id}))
-				})
-			},
+	fullName := "drover-" + inf.id + "-" + name
+	matchingRule := "ANY {" + strings.Join(rules, ", ") + "}"
+	// A listing may leave out the rule, so the description has its hash.
+	description := "Machines of " + inf.file.Name + ", by rule " + cloudkit.Hash(matchingRule, 8)
+	list := oci.With(iamList(inf, (*calls.Identity).ListDynamicGroups), func(in *identity.ListDynamicGroupsRequest) { in.Name = &fullName })
+	return add(inf, definition[identity.DynamicGroup]{
+		kind: "dynamic group", name: name, purpose: "identifies the cluster's machines",
+		collection: newCollection[identity.DynamicGroup](inf.scope, inf.Tenancy, list, iamCall(inf, (*calls.Identity).DeleteDynamicGroup)),
+		create: func(_ context.Context, tags cloudkit.Tags) (oci.Create, error) {
+			return oci.NewCreate(iamCall(inf, (*calls.Identity).CreateDynamicGroup), identity.CreateDynamicGroupDetails{
+				CompartmentId: &inf.Tenancy, Name: &fullName, Description: &description, MatchingRule: &matchingRule,
+			}, tags), nil
 		},
-		create: func(ctx context.Context, token *string, t tags) error {
-			details := identity.CreateDynamicGroupDetails{CompartmentId: &l.tenancy, Name: &title, Description: description, MatchingRule: &matching, FreeformTags: t.free(), DefinedTags: t.defined()}
-			return l.inIAM(ctx, func(c *calls.Identity) error {
-				return done(c.CreateDynamicGroup(ctx, identity.CreateDynamicGroupRequest{OpcRetryToken: token, CreateDynamicGroupDetails: details}))
-			})
+		update: oci.Updater(oci.With(iamCall(inf, (*calls.Identity).UpdateDynamicGroup), func(in *identity.UpdateDynamicGroupRequest) {
+			in.Description, in.MatchingRule = &description, &matchingRule
+		})),
+		diff: func(current identity.DynamicGroup) []string {
+			return reasonIf(cloudkit.Deref(current.Description) != description, "which machines it has")
 		},
-		differs: func(g identity.DynamicGroup) []string {
-			return unless(value(g.Description) == *description, "which machines it has")
-		},
-	}, needs...)
-}
-
-func (l *layout) addNamespace() []needed {
-	update := func(ctx context.Context, id *string, details identity.UpdateTagNamespaceDetails) error {
-		return l.inIAM(ctx, func(c *calls.Identity) error {
-			return done(c.UpdateTagNamespace(ctx, identity.UpdateTagNamespaceRequest{TagNamespaceId: id, UpdateTagNamespaceDetails: details}))
-		})
-	}
-	namespace := add(l, true, "machines", "for the tag by which dynamic groups know them", &thing[identity.TagNamespaceSummary]{
-		lingers: true,
-		kind: kind[identity.TagNamespaceSummary]{
-			name: "tag namespace",
-			list: listing(l, func(ctx context.Context, c *calls.Identity, page *string) ([]identity.TagNamespaceSummary, *string, error) {
-				out, err := c.ListTagNamespaces(ctx, identity.ListTagNamespacesRequest{CompartmentId: l.home, Page: page})
-				return out.Items, out.OpcNextPage, err
-			}),
-			update: func(ctx context.Context, id *string, t tags) error {
-				return update(ctx, id, identity.UpdateTagNamespaceDetails{FreeformTags: t.free(), DefinedTags: t.defined()})
-			},
-			remove: func(ctx context.Context, id *string) error {
-				if err := update(ctx, id, identity.UpdateTagNamespaceDetails{IsRetired: new(true)}); err != nil {
-					return err
-				}
-				return l.inIAM(ctx, func(c *calls.Identity) error {
-					return done(c.CascadeDeleteTagNamespace(ctx, identity.CascadeDeleteTagNamespaceRequest{TagNamespaceId: id}))
-				})
-			},
-		},
-		create: func(ctx context.Context, token *string, t tags) error {
-			details := identity.CreateTagNamespaceDetails{CompartmentId: l.home, Name: new(l.namespace()), Description: new("Machines of " + l.file.Name), FreeformTags: t.free(), DefinedTags: t.defined()}
-			return l.inIAM(ctx, func(c *calls.Identity) error {
-				return done(c.CreateTagNamespace(ctx, identity.CreateTagNamespaceRequest{OpcRetryToken: token, CreateTagNamespaceDetails: details}))
-			})
-		},
-	})
-	return []needed{l.addChore("tag", memberKey, func(ctx context.Context) (tasks []task, err error) {
-		own, err := namespace.get(ctx)
-		if err != nil || l.needs.Destroy {
-			return nil, err
-		}
-		if has, err := l.hasMemberKey(ctx, own.ID); has || err != nil {
-			return nil, err
-		}
-		return []task{{"define it", func(ctx context.Context) error {
-			return l.inIAM(ctx, func(c *calls.Identity) error {
-				return done(c.CreateTag(ctx, identity.CreateTagRequest{TagNamespaceId: &own.ID, OpcRetryToken: new(digest(own.ID, 40)), CreateTagDetails: memberKeyDetails()}))
-			})
-		}}}, nil
-	}, namespace)}
-}
-
-func (s *site) hasMemberKey(ctx context.Context, namespace string) (has bool, err error) {
-	if namespace == "" {
-		return false, nil
-	}
-	err = s.inIAM(ctx, func(c *calls.Identity) error {
-		keys, err := c.ListTags(ctx, identity.ListTagsRequest{TagNamespaceId: &namespace})
-		has = len(keys.Items) > 0 || keys.OpcNextPage != nil
-		return explain(err)
-	})
-	return has, err
-}
-
-func (s *site) connectHomeRegion(ctx context.Context) (*calls.Identity, error) {
-	region, err := s.homeRegion(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return s.identityIn(region)
+		terraform: terraformType{name: "oci_identity_dynamic_group", needsPermissions: true},
+	}, needs)
 }

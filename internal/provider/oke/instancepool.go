@@ -2,7 +2,6 @@ package oke
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"strings"
 
@@ -10,165 +9,171 @@ import (
 	"github.com/oracle/oci-go-sdk/v65/workrequests"
 
 	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider/cloudkit"
+	"github.com/drover-project/drover/internal/provider/oke/oci"
 )
 
-// instancePools are plain ones, or those that cluster networks are made of.
+// instancePools are Compute's pools of self-managed nodes.
 type instancePools struct {
-	*site
-	compartment *string
-	networked   bool
+	collection[core.InstancePoolSummary]
+	networks    collection[core.ClusterNetworkSummary]
+	groups      *nodeGroups
+	compartment string
 }
 
-func (p instancePools) kind() kind[core.InstancePoolSummary] {
-	return kind[core.InstancePoolSummary]{
-		list: func(ctx context.Context, page *string) ([]core.InstancePoolSummary, *string, error) {
-			out, err := p.pools.ListInstancePools(ctx, core.ListInstancePoolsRequest{CompartmentId: p.compartment, Page: page})
-			return out.Items, out.OpcNextPage, err
-		},
-		remove: func(ctx context.Context, id *string) error {
-			return done(p.pools.TerminateInstancePool(ctx, core.TerminateInstancePoolRequest{InstancePoolId: id}))
-		},
-	}
+func (n *nodeGroups) instancePools(compartment string) instancePools {
+	pools := newCollection[core.InstancePoolSummary](n.scope, compartment, n.Pools.ListInstancePools, n.Pools.TerminateInstancePool)
+	networks := newCollection[core.ClusterNetworkSummary](n.scope, compartment, n.Pools.ListClusterNetworks, n.Pools.TerminateClusterNetwork)
+	return instancePools{pools, networks, n, compartment}
 }
 
-func (p instancePools) networks() kind[core.ClusterNetworkSummary] {
-	return kind[core.ClusterNetworkSummary]{
-		list: func(ctx context.Context, page *string) ([]core.ClusterNetworkSummary, *string, error) {
-			out, err := p.pools.ListClusterNetworks(ctx, core.ListClusterNetworksRequest{CompartmentId: p.compartment, Page: page})
-			return out.Items, out.OpcNextPage, err
-		},
-		remove: func(ctx context.Context, id *string) error {
-			return done(p.pools.TerminateClusterNetwork(ctx, core.TerminateClusterNetworkRequest{ClusterNetworkId: id}))
-		},
-	}
-}
-
-// networkOf has the id of each cluster network, by that of its instance pool.
-func (p instancePools) networkOf(ctx context.Context) (map[string]string, error) {
-	own, err := p.networks().owned(ctx, p.site)
+// networksByPool returns the id of each cluster network, by the id of its instance pool.
+func (p instancePools) networksByPool(ctx context.Context) (map[string]string, error) {
+	owned, err := p.networks.owned(ctx)
 	networks := map[string]string{}
-	for _, network := range own {
-		for _, pool := range network.state.InstancePools {
-			networks[value(pool.Id)] = network.ID
+	for _, network := range owned {
+		for _, pool := range network.value.InstancePools {
+			networks[cloudkit.Deref(pool.Id)] = network.ID
 		}
 	}
 	return networks, err
 }
 
-func (p instancePools) find(ctx context.Context, pool string) (string, error) {
-	if !p.networked {
-		return p.kind().live(ctx, p.site, pool)
-	}
-	network, err := p.networks().named(ctx, p.site, pool)
-	if network.going() || len(network.state.InstancePools) == 0 {
-		return "", err
-	}
-	return value(network.state.InstancePools[0].Id), err
-}
-
-func (p instancePools) all(ctx context.Context) ([]string, error) {
-	networks, err := p.networkOf(ctx)
-	if err != nil || p.networked {
-		return slices.Sorted(maps.Keys(networks)), err
-	}
-	ids, err := p.kind().ids(ctx, p.site)
-	return slices.DeleteFunc(ids, func(id string) bool { return networks[id] != "" }), err
-}
-
-func (p instancePools) remove(ctx context.Context, id string) error {
-	if !p.networked {
-		return p.kind().destroy(ctx, p.site, id, false)
-	}
-	networks, err := p.networkOf(ctx)
+// ids leaves out the pools that belong to cluster networks.
+func (p instancePools) ids(ctx context.Context) ([]string, error) {
+	networks, err := p.networksByPool(ctx)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return p.networks().destroy(ctx, p.site, networks[id], false)
+	ids, err := p.collection.ids(ctx)
+	return cloudkit.Without(ids, cloudkit.SortedKeys(networks)), err
 }
 
 func (p instancePools) read(ctx context.Context, g *group) error {
-	out, err := p.pools.GetInstancePool(ctx, core.GetInstancePoolRequest{InstancePoolId: &g.id})
+	out, err := oci.ByID(ctx, p.scope.Pools.GetInstancePool, g.id)
 	if err != nil {
-		return explain(err)
+		return err
 	}
-	g.etag, g.tags, g.size = out.Etag, tagsOf(out.FreeformTags, out.DefinedTags), value(out.Size)
-	g.launches = value(out.InstanceConfigurationId)
-	g.Changing = g.Changing || g.launches != g.Configuration
-	members, err := pages(func(page *string) ([]core.InstanceSummary, *string, error) {
-		out, err := p.pools.ListInstancePoolInstances(ctx, core.ListInstancePoolInstancesRequest{CompartmentId: p.compartment, InstancePoolId: &g.id, Page: page})
-		return out.Items, out.OpcNextPage, err
-	})
-	g.machines = each(members, func(i core.InstanceSummary) nodegroup.Machine {
-		m := nodegroup.Machine{ID: value(i.Id), Zone: value(i.AvailabilityDomain)}
-		if strings.HasPrefix(strings.ToUpper(value(i.State)), "TERMINAT") {
+	g.etag = out.Etag
+	g.tags = oci.JoinTags(out.FreeformTags, out.DefinedTags)
+	g.size = cloudkit.Deref(out.Size)
+	g.currentConfiguration = cloudkit.Deref(out.InstanceConfigurationId)
+	g.Changing = g.Changing || g.currentConfiguration != g.Configuration
+	request := core.ListInstancePoolInstancesRequest{CompartmentId: &p.compartment, InstancePoolId: &g.id}
+	members, err := oci.List[core.InstanceSummary](ctx, p.scope.Pools.ListInstancePoolInstances, request)
+	if err != nil {
+		return err
+	}
+	for _, member := range members {
+		m := nodegroup.Machine{ID: cloudkit.Deref(member.Id), Zone: cloudkit.Deref(member.AvailabilityDomain)}
+		if strings.HasPrefix(strings.ToUpper(cloudkit.Deref(member.State)), "TERMINAT") {
 			m.State = nodegroup.Terminating
 		}
-		return m
-	})
-	if err != nil || len(members) >= g.size {
-		return err
+		g.machines = append(g.machines, m)
+	}
+	if len(members) >= g.size {
+		return nil
 	}
 	return p.readFailure(ctx, g)
 }
 
-// readFailure shows Compute's newest work request for a pool, if that has failed during this run.
+// readFailure sets a group's failure if its newest work request in Compute has failed during this run.
 func (p instancePools) readFailure(ctx context.Context, g *group) error {
-	requests, err := pages(func(page *string) ([]workrequests.WorkRequestSummary, *string, error) {
-		out, err := p.work.ListWorkRequests(ctx, workrequests.ListWorkRequestsRequest{CompartmentId: p.compartment, ResourceId: &g.id, Page: page})
-		return out.Items, out.OpcNextPage, err
-	})
-	if len(requests) == 0 {
+	filter := workrequests.ListWorkRequestsRequest{CompartmentId: &p.compartment, ResourceId: &g.id}
+	requests, err := oci.List[workrequests.WorkRequestSummary](ctx, p.scope.Work.ListWorkRequests, filter)
+	if err != nil || len(requests) == 0 {
 		return err
 	}
-	last := slices.MaxFunc(requests, func(a, b workrequests.WorkRequestSummary) int {
-		return value(a.TimeAccepted).Compare(value(b.TimeAccepted).Time)
+	newest := slices.MaxFunc(requests, func(a, b workrequests.WorkRequestSummary) int {
+		return cloudkit.Deref(a.TimeAccepted).Compare(cloudkit.Deref(b.TimeAccepted).Time)
 	})
-	if last.Status != workrequests.WorkRequestSummaryStatusFailed || !value(last.TimeFinished).After(p.opened) {
-		return err
+	if newest.Status != workrequests.WorkRequestSummaryStatusFailed || !cloudkit.Deref(newest.TimeFinished).After(p.groups.opened) {
+		return nil
 	}
-	out, err := p.work.ListWorkRequestErrors(ctx, workrequests.ListWorkRequestErrorsRequest{WorkRequestId: last.Id})
-	causes := each(out.Items, func(e workrequests.WorkRequestError) string { return value(e.Code) + ": " + value(e.Message) })
-	g.failure = "work request " + value(last.Id) + " failed: " + strings.Join(causes, "; ")
-	return explain(err)
+	out, err := oci.ByID(ctx, p.scope.Work.ListWorkRequestErrors, cloudkit.Deref(newest.Id))
+	causes := cloudkit.Map(out.Items, func(e workrequests.WorkRequestError) string {
+		return cloudkit.Deref(e.Code) + ": " + cloudkit.Deref(e.Message)
+	})
+	g.failure = "work request " + cloudkit.Deref(newest.Id) + " failed: " + strings.Join(causes, "; ")
+	return err
 }
 
-func (p instancePools) put(ctx context.Context, g group, d design) (configuration string, err error) {
-	if configuration, err = p.putConfiguration(ctx, d); err != nil {
+func (p instancePools) newCreate(d desiredGroup, tags cloudkit.Tags) (oci.Create, error) {
+	subnet := &core.InstancePoolPlacementPrimarySubnet{SubnetId: d.subnetID}
+	return oci.NewCreate(p.scope.Pools.CreateInstancePool, core.CreateInstancePoolDetails{
+		CompartmentId: &d.compartment, DisplayName: p.scope.displayName(d.Name), InstanceConfigurationId: &d.configurationID, Size: &d.Min,
+		PlacementConfigurations: oci.Map(d.availabilityDomains, func(domain string) core.CreateInstancePoolPlacementConfigurationDetails {
+			return core.CreateInstancePoolPlacementConfigurationDetails{
+				AvailabilityDomain: &domain, FaultDomains: d.faultDomains(), PrimaryVnicSubnets: subnet,
+			}
+		}),
+	}, tags), nil
+}
+
+func (instancePools) terraformType() terraformType {
+	return terraformType{name: "oci_core_instance_pool", ignored: []string{"instance_configuration_id", "size", launchTokensArgument}}
+}
+
+func (p instancePools) update(ctx context.Context, g group, d desiredGroup, tags cloudkit.Tags) error {
+	update := oci.With(p.scope.Pools.UpdateInstancePool, func(in *core.UpdateInstancePoolRequest) {
+		in.IfMatch = g.etag
+		in.InstanceConfigurationId = &d.configurationID
+	})
+	return oci.Updater(update)(ctx, g.id, tags)
+}
+
+func (p instancePools) resize(ctx context.Context, g group, size int, tags cloudkit.Tags) error {
+	details := core.UpdateInstancePoolDetails{Size: &size, FreeformTags: oci.Freeform(tags)}
+	request := core.UpdateInstancePoolRequest{InstancePoolId: &g.id, IfMatch: g.etag, UpdateInstancePoolDetails: details}
+	return oci.Err(p.scope.Pools.UpdateInstancePool(ctx, request))
+}
+
+func (p instancePools) removeMachine(ctx context.Context, g group, id string, shrink bool) error {
+	details := core.DetachInstancePoolInstanceDetails{InstanceId: &id, IsDecrementSize: &shrink, IsAutoTerminate: new(true)}
+	request := core.DetachInstancePoolInstanceRequest{InstancePoolId: &g.id, DetachInstancePoolInstanceDetails: details}
+	return oci.Err(p.scope.Pools.DetachInstancePoolInstance(ctx, request))
+}
+
+// clusterNetworks each wrap one instance pool, and the group's id is that pool's.
+type clusterNetworks struct{ instancePools }
+
+func (c clusterNetworks) find(ctx context.Context, pool string) (string, error) {
+	network, err := c.networks.named(ctx, pool)
+	if err != nil || network.DeletionStarted() || len(network.value.InstancePools) == 0 {
 		return "", err
 	}
-	t := p.groupTags(g, d)
-	if g.id != "" {
-		details := core.UpdateInstancePoolDetails{InstanceConfigurationId: &configuration, FreeformTags: t.free(), DefinedTags: t.defined()}
-		return configuration, done(p.pools.UpdateInstancePool(ctx, core.UpdateInstancePoolRequest{InstancePoolId: &g.id, IfMatch: g.etag, UpdateInstancePoolDetails: details}))
+	return cloudkit.Deref(network.value.InstancePools[0].Id), nil
+}
+
+func (c clusterNetworks) ids(ctx context.Context) ([]string, error) {
+	networks, err := c.networksByPool(ctx)
+	return cloudkit.SortedKeys(networks), err
+}
+
+func (c clusterNetworks) destroy(ctx context.Context, id string) error {
+	networks, err := c.networksByPool(ctx)
+	if err != nil {
+		return err
 	}
-	return configuration, p.create(ctx, d, t, configuration)
+	return c.networks.destroy(ctx, networks[id])
 }
 
-func (p instancePools) create(ctx context.Context, d design, t tags, configuration string) error {
-	subnet := &core.InstancePoolPlacementPrimarySubnet{SubnetId: d.subnet}
-	return p.createGroup(ctx, p, d.Name, func(token *string) error {
-		if p.networked {
-			return done(p.pools.CreateClusterNetwork(ctx, core.CreateClusterNetworkRequest{OpcRetryToken: token, CreateClusterNetworkDetails: core.CreateClusterNetworkDetails{
-				CompartmentId: p.compartment, DisplayName: p.title(d.Name), FreeformTags: t.free(), DefinedTags: t.defined(),
-				PlacementConfiguration: &core.ClusterNetworkPlacementConfigurationDetails{AvailabilityDomain: &d.zones[0], PrimaryVnicSubnets: subnet},
-				InstancePools:          []core.CreateClusterNetworkInstancePoolDetails{{InstanceConfigurationId: &configuration, Size: &d.Min, DisplayName: p.title(d.Name), FreeformTags: t.free(), DefinedTags: t.defined()}},
-			}}))
-		}
-		return done(p.pools.CreateInstancePool(ctx, core.CreateInstancePoolRequest{OpcRetryToken: token, CreateInstancePoolDetails: core.CreateInstancePoolDetails{
-			CompartmentId: p.compartment, DisplayName: p.title(d.Name), InstanceConfigurationId: &configuration, Size: &d.Min, FreeformTags: t.free(), DefinedTags: t.defined(),
-			PlacementConfigurations: each(d.zones, func(zone string) core.CreateInstancePoolPlacementConfigurationDetails {
-				return core.CreateInstancePoolPlacementConfigurationDetails{AvailabilityDomain: &zone, FaultDomains: d.faultDomains(), PrimaryVnicSubnets: subnet}
-			}),
-		}}))
-	})
+func (c clusterNetworks) newCreate(d desiredGroup, tags cloudkit.Tags) (oci.Create, error) {
+	name := c.scope.displayName(d.Name)
+	return oci.NewCreate(c.scope.Pools.CreateClusterNetwork, core.CreateClusterNetworkDetails{
+		CompartmentId: &d.compartment, DisplayName: name,
+		PlacementConfiguration: &core.ClusterNetworkPlacementConfigurationDetails{
+			AvailabilityDomain: &d.availabilityDomains[0], PrimaryVnicSubnets: &core.InstancePoolPlacementPrimarySubnet{SubnetId: d.subnetID},
+		},
+		InstancePools: []core.CreateClusterNetworkInstancePoolDetails{{
+			InstanceConfigurationId: &d.configurationID, Size: &d.Min, DisplayName: name,
+			FreeformTags: oci.Freeform(tags), DefinedTags: oci.Defined(tags),
+		}},
+	}, tags), nil
 }
 
-func (p instancePools) resize(ctx context.Context, g group, size int, t tags) error {
-	details := core.UpdateInstancePoolDetails{Size: &size, FreeformTags: t.free()}
-	return done(p.pools.UpdateInstancePool(ctx, core.UpdateInstancePoolRequest{InstancePoolId: &g.id, IfMatch: g.etag, UpdateInstancePoolDetails: details}))
-}
-
-func (p instancePools) dismiss(ctx context.Context, g group, machine string, shrink bool) error {
-	details := core.DetachInstancePoolInstanceDetails{InstanceId: &machine, IsDecrementSize: &shrink, IsAutoTerminate: new(true)}
-	return done(p.pools.DetachInstancePoolInstance(ctx, core.DetachInstancePoolInstanceRequest{InstancePoolId: &g.id, DetachInstancePoolInstanceDetails: details}))
+func (clusterNetworks) terraformType() terraformType {
+	return terraformType{name: "oci_core_cluster_network", ignored: []string{
+		"instance_pools[0].instance_configuration_id", "instance_pools[0].size", "instance_pools[0]." + launchTokensArgument,
+	}}
 }

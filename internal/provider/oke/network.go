@@ -9,162 +9,145 @@ import (
 	"github.com/oracle/oci-go-sdk/v65/core"
 
 	"github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/cloudkit"
+	"github.com/drover-project/drover/internal/provider/oke/oci"
 )
 
-// The subnets. Each but the public workers' and the balancers' has a security group of that name.
+// The names of the subnets. The first three also have a security group of that name.
 const (
-	apiNet       = "api"
-	workerNet    = "workers"
-	podNet       = "pods"
-	publicNet    = "public-workers"
-	balancersNet = "balancers"
-	everywhere   = "0.0.0.0/0"
+	apiSubnet          = "api"
+	workerSubnet       = "workers"
+	podSubnet          = "pods"
+	publicWorkerSubnet = "public-workers"
+	loadBalancerSubnet = "balancers"
 )
 
-// slice is the nth of the 2^bits equal parts of a range.
-func slice(whole netip.Prefix, bits, n int) string {
-	if !whole.IsValid() {
+const anywhere = "0.0.0.0/0"
+
+// subnetRanges has, for each subnet, into how many bits' worth of parts the VCN is divided, and which part it gets.
+var subnetRanges = map[string]struct{ bits, index int }{
+	workerSubnet: {2, 0}, apiSubnet: {4, 4}, loadBalancerSubnet: {4, 5}, publicWorkerSubnet: {3, 3}, podSubnet: {1, 1},
+}
+
+func (inf *infra) subnetCIDR(name string) string {
+	vcn := inf.placement.Load().Nodes
+	if !vcn.IsValid() {
 		return ""
 	}
-	return provider.Subnet(whole, bits, n).String()
+	return provider.Subnet(vcn, subnetRanges[name].bits, subnetRanges[name].index).String()
 }
 
-func (l *layout) blockOf(subnet string) string {
-	whole := l.located().Nodes
-	return map[string]string{workerNet: slice(whole, 2, 0), apiNet: slice(whole, 4, 4), balancersNet: slice(whole, 4, 5), publicNet: slice(whole, 3, 3), podNet: slice(whole, 1, 1)}[subnet]
+func (s *scope) vcns() collection[core.Vcn] {
+	return newCollection[core.Vcn](s, s.compartment, s.Network.ListVcns, s.Network.DeleteVcn)
 }
 
-func (s *services) vcns(compartment *string) kind[core.Vcn] {
-	return kind[core.Vcn]{
-		name: "VCN",
-		list: func(ctx context.Context, page *string) ([]core.Vcn, *string, error) {
-			out, err := s.network.ListVcns(ctx, core.ListVcnsRequest{CompartmentId: compartment, Page: page})
-			return out.Items, out.OpcNextPage, err
+// addNetwork returns the resources that the cluster depends on.
+func (inf *infra) addNetwork() cloudkit.Dependencies {
+	cidr := inf.placement.Load().Nodes.String()
+	inf.vcn = add(inf, definition[core.Vcn]{
+		kind: "VCN", name: "main", purpose: cidr,
+		collection: inf.vcns(),
+		create: func(_ context.Context, tags cloudkit.Tags) (oci.Create, error) {
+			return oci.NewCreate(inf.Network.CreateVcn, core.CreateVcnDetails{
+				CompartmentId: &inf.compartment, DisplayName: inf.displayName("main"), CidrBlocks: []string{cidr}, DnsLabel: new("d" + inf.id),
+			}, tags), nil
 		},
-		update: func(ctx context.Context, id *string, t tags) error {
-			return done(s.network.UpdateVcn(ctx, core.UpdateVcnRequest{VcnId: id, UpdateVcnDetails: core.UpdateVcnDetails{FreeformTags: t.free(), DefinedTags: t.defined()}}))
-		},
-		remove: func(ctx context.Context, id *string) error {
-			return done(s.network.DeleteVcn(ctx, core.DeleteVcnRequest{VcnId: id}))
-		},
+		update:    oci.Updater(inf.Network.UpdateVcn),
+		terraform: terraformType{name: "oci_core_vcn"},
+	})
+	public, private := inf.addRouteTables()
+	// OKE adds rules to the security lists for each Service, so the load balancers get a separate one.
+	machines := inf.addSecurityList("machines")
+	loadBalancers := inf.addSecurityList(loadBalancerSubnet)
+	apiRoutes := public
+	if inf.file.API.Private {
+		apiRoutes = private
 	}
-}
-
-// addNetwork returns what the cluster needs of it.
-func (l *layout) addNetwork() []needed {
-	whole := l.located().Nodes.String()
-	l.vcn = add(l, true, "main", whole, &thing[core.Vcn]{kind: l.vcns(l.home), create: func(ctx context.Context, token *string, t tags) error {
-		return done(l.network.CreateVcn(ctx, core.CreateVcnRequest{OpcRetryToken: token, CreateVcnDetails: core.CreateVcnDetails{
-			CompartmentId: l.home, DisplayName: l.title("main"), CidrBlocks: []string{whole}, DnsLabel: new("d" + l.id), FreeformTags: t.free(), DefinedTags: t.defined(),
-		}}))
-	}})
-	public, private := l.addRoutes()
-	// OKE adds rules to these for each Service, so those of balancers are kept apart.
-	machines, balancers := l.addSecurityList("machines"), l.addSecurityList(balancersNet)
-	l.subnets = map[string]*thing[core.Subnet]{}
-	var all []needed
-	for _, name := range []string{apiNet, workerNet, podNet, publicNet, balancersNet} {
-		routes, list := private, machines
-		if name == publicNet || name == balancersNet || name == apiNet && !l.file.API.Private {
-			routes = public
-		}
-		if name == balancersNet {
-			list = balancers
-		}
-		l.subnets[name] = l.addSubnet(name, routes == public, routes, list)
-		all = append(all, l.subnets[name])
+	inf.subnets = map[string]*infraResource[core.Subnet]{}
+	subnets := cloudkit.Dependencies{
+		inf.addSubnet(apiSubnet, apiRoutes, machines),
+		inf.addSubnet(workerSubnet, private, machines),
+		inf.addSubnet(podSubnet, private, machines),
+		inf.addSubnet(publicWorkerSubnet, public, machines),
+		inf.addSubnet(loadBalancerSubnet, public, loadBalancers),
 	}
-	l.addBastion()
-	return append(all, l.addFirewalls()...)
+	inf.addBastion()
+	return append(subnets, inf.addSecurityGroups())
 }
 
-func (l *layout) addSubnet(name string, public bool, routes *thing[core.RouteTable], list *thing[core.SecurityList]) *thing[core.Subnet] {
-	return add(l, name != podNet || l.file.OKE.PodNetwork == native, name, l.blockOf(name), &thing[core.Subnet]{
-		kind: kind[core.Subnet]{
-			name: "subnet",
-			list: func(ctx context.Context, page *string) ([]core.Subnet, *string, error) {
-				out, err := l.network.ListSubnets(ctx, core.ListSubnetsRequest{CompartmentId: l.home, Page: page})
-				return out.Items, out.OpcNextPage, err
-			},
-			update: func(ctx context.Context, id *string, t tags) error {
-				return done(l.network.UpdateSubnet(ctx, core.UpdateSubnetRequest{SubnetId: id, UpdateSubnetDetails: core.UpdateSubnetDetails{FreeformTags: t.free(), DefinedTags: t.defined()}}))
-			},
-			remove: func(ctx context.Context, id *string) error {
-				return done(l.network.DeleteSubnet(ctx, core.DeleteSubnetRequest{SubnetId: id}))
-			},
+func (inf *infra) addSubnet(name string, routes *routeTable, list *infraResource[core.SecurityList]) cloudkit.Dependency {
+	inf.subnets[name] = add(inf, definition[core.Subnet]{
+		kind: "subnet", name: name, purpose: inf.subnetCIDR(name),
+		unwanted:   name == podSubnet && !inf.wantsNativePods(),
+		collection: newCollection[core.Subnet](inf.scope, inf.compartment, inf.Network.ListSubnets, inf.Network.DeleteSubnet),
+		create: func(_ context.Context, tags cloudkit.Tags) (oci.Create, error) {
+			return oci.NewCreate(inf.Network.CreateSubnet, core.CreateSubnetDetails{
+				CompartmentId: &inf.compartment, VcnId: inf.vcn.ref(), DisplayName: inf.displayName(name),
+				CidrBlock: new(inf.subnetCIDR(name)), DnsLabel: new(strings.ReplaceAll(name, "-", "")),
+				ProhibitPublicIpOnVnic: new(routes.name == privateRoutes), RouteTableId: routes.ref(), SecurityListIds: []string{list.ID()},
+			}, tags), nil
 		},
-		create: func(ctx context.Context, token *string, t tags) error {
-			return done(l.network.CreateSubnet(ctx, core.CreateSubnetRequest{OpcRetryToken: token, CreateSubnetDetails: core.CreateSubnetDetails{
-				CompartmentId: l.home, VcnId: l.vcn.id(), DisplayName: l.title(name), CidrBlock: new(l.blockOf(name)), DnsLabel: new(strings.ReplaceAll(name, "-", "")),
-				ProhibitPublicIpOnVnic: new(!public), RouteTableId: routes.id(), SecurityListIds: []string{list.known().ID}, FreeformTags: t.free(), DefinedTags: t.defined(),
-			}}))
-		},
-	}, l.vcn, routes, list)
+		update:    oci.Updater(inf.Network.UpdateSubnet),
+		terraform: terraformType{name: "oci_core_subnet"},
+	}, inf.vcn, routes, list)
+	return inf.subnets[name]
 }
 
-// addSecurityList adds an empty one. The VCN's default would admit SSH from anywhere.
-func (l *layout) addSecurityList(name string) *thing[core.SecurityList] {
-	return add(l, true, name, "for the rules of Services", &thing[core.SecurityList]{
-		kind: kind[core.SecurityList]{
-			name: "security list",
-			list: func(ctx context.Context, page *string) ([]core.SecurityList, *string, error) {
-				out, err := l.network.ListSecurityLists(ctx, core.ListSecurityListsRequest{CompartmentId: l.home, Page: page})
-				return out.Items, out.OpcNextPage, err
-			},
-			update: func(ctx context.Context, id *string, t tags) error {
-				details := core.UpdateSecurityListDetails{FreeformTags: t.free(), DefinedTags: t.defined()}
-				return done(l.network.UpdateSecurityList(ctx, core.UpdateSecurityListRequest{SecurityListId: id, UpdateSecurityListDetails: details}))
-			},
-			remove: func(ctx context.Context, id *string) error {
-				return done(l.network.DeleteSecurityList(ctx, core.DeleteSecurityListRequest{SecurityListId: id}))
-			},
-		},
-		create: func(ctx context.Context, token *string, t tags) error {
-			return done(l.network.CreateSecurityList(ctx, core.CreateSecurityListRequest{OpcRetryToken: token, CreateSecurityListDetails: core.CreateSecurityListDetails{
-				CompartmentId: l.home, VcnId: l.vcn.id(), DisplayName: l.title(name), FreeformTags: t.free(), DefinedTags: t.defined(),
+// addSecurityList adds an empty list, because the VCN's default one allows SSH from anywhere.
+func (inf *infra) addSecurityList(name string) *infraResource[core.SecurityList] {
+	api := inf.Network
+	return add(inf, definition[core.SecurityList]{
+		kind: "security list", name: name, purpose: "for the rules of Services",
+		collection: newCollection[core.SecurityList](inf.scope, inf.compartment, api.ListSecurityLists, api.DeleteSecurityList),
+		create: func(_ context.Context, tags cloudkit.Tags) (oci.Create, error) {
+			return oci.NewCreate(api.CreateSecurityList, core.CreateSecurityListDetails{
+				CompartmentId: &inf.compartment, VcnId: inf.vcn.ref(), DisplayName: inf.displayName(name),
 				IngressSecurityRules: []core.IngressSecurityRule{}, EgressSecurityRules: []core.EgressSecurityRule{},
-			}}))
+			}, tags), nil
 		},
-	}, l.vcn)
+		update:    oci.Updater(api.UpdateSecurityList),
+		terraform: terraformType{name: "oci_core_security_list", ignored: []string{"ingress_security_rules", "egress_security_rules"}},
+	}, inf.vcn)
 }
 
-func (l *layout) addBastion() {
-	allow := each(value(l.file.OKE.Bastion).Allow, netip.Prefix.String)
-	var listed []string
-	l.bastion = add(l, l.file.OKE.Bastion != nil, "main", "for sessions to nodes and the API", &thing[bastion.BastionSummary]{
-		kind: kind[bastion.BastionSummary]{
-			name: "bastion",
-			list: func(ctx context.Context, page *string) ([]bastion.BastionSummary, *string, error) {
-				out, err := l.bastions.ListBastions(ctx, bastion.ListBastionsRequest{CompartmentId: l.home, Name: new("drover" + l.id), Page: page})
-				if unseen(err) && l.file.OKE.Bastion == nil {
-					// Whoever has no bastion needs no right to list them.
-					return nil, nil, nil
+func (inf *infra) addBastion() {
+	api, name := inf.Bastions, "drover"+inf.id
+	unwanted := inf.file.OKE.Bastion == nil
+	allow := oci.Map(cloudkit.Deref(inf.file.OKE.Bastion).Allow, netip.Prefix.String)
+	// A listing leaves out the allow list, so list reads it too.
+	var allowed []string
+	list := func(ctx context.Context, in bastion.ListBastionsRequest) (bastion.ListBastionsResponse, error) {
+		in.Name = &name
+		out, err := api.ListBastions(ctx, in)
+		if oci.IsNotFound(err) && unwanted {
+			// A cluster without a bastion does not need the permission to list them.
+			return out, nil
+		}
+		for _, summary := range out.Items {
+			if !oci.HeaderOf(summary).DeletionStarted() {
+				current, err := oci.ByID(ctx, api.GetBastion, cloudkit.Deref(summary.Id))
+				if err != nil {
+					return out, err
 				}
-				for _, b := range out.Items {
-					if err == nil && !headerOf(b).going() {
-						var whole bastion.GetBastionResponse
-						whole, err = l.bastions.GetBastion(ctx, bastion.GetBastionRequest{BastionId: b.Id})
-						listed = whole.ClientCidrBlockAllowList
-					}
-				}
-				return out.Items, out.OpcNextPage, err
-			},
-			update: func(ctx context.Context, id *string, t tags) error {
-				details := bastion.UpdateBastionDetails{ClientCidrBlockAllowList: allow, FreeformTags: t.free(), DefinedTags: t.defined()}
-				return done(l.bastions.UpdateBastion(ctx, bastion.UpdateBastionRequest{BastionId: id, UpdateBastionDetails: details}))
-			},
-			remove: func(ctx context.Context, id *string) error {
-				return done(l.bastions.DeleteBastion(ctx, bastion.DeleteBastionRequest{BastionId: id}))
-			},
+				allowed = current.ClientCidrBlockAllowList
+			}
+		}
+		return out, err
+	}
+	inf.bastion = add(inf, definition[bastion.BastionSummary]{
+		kind: "bastion", name: "main", purpose: "for sessions to nodes and the API",
+		unwanted:   unwanted,
+		collection: newCollection[bastion.BastionSummary](inf.scope, inf.compartment, list, api.DeleteBastion),
+		create: func(_ context.Context, tags cloudkit.Tags) (oci.Create, error) {
+			return oci.NewCreate(api.CreateBastion, bastion.CreateBastionDetails{
+				BastionType: new("STANDARD"), CompartmentId: &inf.compartment, Name: &name,
+				TargetSubnetId: inf.subnets[workerSubnet].ref(), ClientCidrBlockAllowList: allow,
+			}, tags), nil
 		},
-		create: func(ctx context.Context, token *string, t tags) error {
-			return done(l.bastions.CreateBastion(ctx, bastion.CreateBastionRequest{OpcRetryToken: token, CreateBastionDetails: bastion.CreateBastionDetails{
-				BastionType: new("STANDARD"), CompartmentId: l.home, Name: new("drover" + l.id), TargetSubnetId: l.subnets[workerNet].id(),
-				ClientCidrBlockAllowList: allow, FreeformTags: t.free(), DefinedTags: t.defined(),
-			}}))
+		update: oci.Updater(oci.With(api.UpdateBastion, func(in *bastion.UpdateBastionRequest) { in.ClientCidrBlockAllowList = allow })),
+		diff: func(bastion.BastionSummary) []string {
+			return reasonIf(!cloudkit.SameItems(allowed, allow), "allow "+strings.Join(allow, ", "))
 		},
-		differs: func(bastion.BastionSummary) []string {
-			return unless(sameSet(listed, allow), "allow "+strings.Join(allow, ", "))
-		},
-	}, l.subnets[workerNet])
+		terraform: terraformType{name: "oci_bastion_bastion"},
+	}, inf.subnets[workerSubnet])
 }

@@ -1,10 +1,9 @@
 package oke
 
 import (
+	"cmp"
 	"context"
-	"fmt"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/oracle/oci-go-sdk/v65/common"
@@ -12,77 +11,67 @@ import (
 
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/cloudkit"
 	"github.com/drover-project/drover/internal/store"
 )
 
-// regionName also takes a region's short code, as older OCIDs have it.
+// regionName also accepts a region's short code, as in older OCIDs.
 func regionName(text string) string { return string(common.StringToRegion(text)) }
 
-// regionOf falls back on the OCID of the cluster, for a record that has no region. It is empty if there is none yet.
+// regionOf uses the cluster's OCID if the record has no region. It is empty if neither tells.
 func regionOf(recorded boot.Placement) string {
 	if recorded.Region != "" {
 		return recorded.Region
 	}
 	// ocid1.cluster.REALM.REGION.ID
-	words := strings.Split(recorded.Hosting.Name, ".")
-	if len(words) < 5 || words[3] == "" {
+	parts := strings.Split(recorded.Hosting.Name, ".")
+	if len(parts) < 5 || parts[3] == "" {
 		return ""
 	}
-	region := common.StringToRegion(words[3])
-	_, err := region.RealmID()
-	if err != nil {
-		// A code that this SDK does not know may well be that of the file's region.
+	region := common.StringToRegion(parts[3])
+	if _, err := region.RealmID(); err != nil {
+		// A code that this SDK does not know may be that of the file's region.
 		return ""
 	}
 	return string(region)
 }
 
-// checkPlacement refuses a file that would look for the recorded cluster where it is not, as with a copied store.
-func (p *place) checkPlacement(_ context.Context, recorded boot.Placement) error {
-	region := regionOf(recorded)
-	if region != "" && region != regionName(p.Region) {
+// checkPlacement refuses a file whose region or compartment is not the recorded one, as with a copied store.
+func (p okeProvider) checkPlacement(_ context.Context, recorded boot.Placement) error {
+	if region := regionOf(recorded); region != "" && region != regionName(p.Region) {
 		return provider.WrongRegion(p.file.Cluster, region, p.Region)
 	}
-	if recorded.Account != "" && recorded.Account != *p.home {
-		return p.file.Problem("oke.compartment", "cluster %s is in the compartment %s, and the file says %s; a cluster cannot move", p.file.Name, recorded.Account, *p.home)
+	if recorded.Account != "" && recorded.Account != p.compartment {
+		return p.file.Problem("oke.compartment", "cluster %s is in the compartment %s, and the file says %s; a cluster cannot move", p.file.Name, recorded.Account, p.compartment)
 	}
 	return nil
 }
 
-// otherRegionsTimeout keeps a region that a proxy does not let through from holding up a new cluster.
+// otherRegionsTimeout keeps a region that a proxy blocks from delaying a new cluster.
 const otherRegionsTimeout = 15 * time.Second
 
-// checkOtherRegions looks for the cluster's record in the tenancy's other regions. Each region has
-// its own buckets, so in the wrong one the store would seem not to exist. A region that does not
-// answer, or that these credentials may not see, is passed over: nothing there can be changed either.
-func (p *place) checkOtherRegions(ctx context.Context) error {
+// checkOtherRegions looks for the cluster's record in the tenancy's other regions. Each region has its own
+// buckets, so in the wrong one the store would seem not to exist. A region that does not answer, or that
+// these credentials may not read, is ignored: nothing there can be changed either.
+func (p okeProvider) checkOtherRegions(ctx context.Context) error {
 	limited, cancel := context.WithTimeout(ctx, otherRegionsTimeout)
 	defer cancel()
-	subscribed, _ := p.identity.ListRegionSubscriptions(limited, identity.ListRegionSubscriptionsRequest{TenancyId: &p.tenancy})
-	hasRecord := make([]bool, len(subscribed.Items))
-	var reads sync.WaitGroup
-	for i, region := range subscribed.Items {
-		name := value(region.RegionName)
-		if name != regionName(p.Region) {
-			reads.Go(func() { hasRecord[i] = p.readRecordIn(limited, name) == nil })
+	regions, _ := p.Regions(limited)
+	err := cloudkit.ForEach(regions, func(region identity.RegionSubscription) error {
+		name := cloudkit.Deref(region.RegionName)
+		if name != regionName(p.Region) && p.hasRecordIn(limited, name) {
+			return provider.WrongRegion(p.file.Cluster, name, p.Region)
 		}
-	}
-	reads.Wait()
-	for i, region := range subscribed.Items {
-		if hasRecord[i] {
-			return provider.WrongRegion(p.file.Cluster, value(region.RegionName), p.Region)
-		}
-	}
-	return context.Cause(ctx)
+		return nil
+	})
+	return cmp.Or(err, context.Cause(ctx))
 }
 
-func (p *place) readRecordIn(ctx context.Context, region string) error {
-	config := p.Config
-	config.Region = region
-	there, err := newPlace(p.file.Cluster, config)
+func (p okeProvider) hasRecordIn(ctx context.Context, region string) bool {
+	clients, err := p.InRegion(region)
 	if err != nil {
-		return fmt.Errorf("connecting to %s: %w", region, err)
+		return false
 	}
-	_, _, err = there.store.Get(ctx, store.RecordKey)
-	return err
+	_, _, err = newEnvironment(p.file, clients).store.Get(ctx, store.RecordKey)
+	return err == nil
 }

@@ -30,6 +30,7 @@ import (
 	"github.com/drover-project/drover/internal/pki"
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/oke"
+	"github.com/drover-project/drover/internal/provider/oke/oci"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/spec/spectest"
 	"github.com/drover-project/drover/internal/store"
@@ -45,7 +46,7 @@ type rig struct {
 	*testing.T
 	*ocidouble.Cloud
 	ctx     context.Context
-	config  oke.Config
+	config  oci.Config
 	engine  engine.ContainerEngineClient
 	network core.VirtualNetworkClient
 	compute core.ComputeClient
@@ -69,7 +70,7 @@ func newRig(t *testing.T, options ocidouble.Options) *rig {
 	r.Cloud = ocidouble.New(options)
 	client, stop := r.Client()
 	ctx, cancel := context.WithTimeout(context.Background(), 72*time.Hour)
-	r.ctx, r.config = ctx, oke.Config{Credentials: r.User(), Region: ocidouble.Region, Endpoint: "http://127.0.0.1:1", HTTP: client, Dial: pipes.Dial}
+	r.ctx, r.config = ctx, oci.Config{Credentials: r.User(), Region: ocidouble.Region, Endpoint: "http://127.0.0.1:1", HTTP: client, Dial: pipes.Dial}
 	r.engine, r.network = got(engine.NewContainerEngineClientWithConfigurationProvider(r.User()))(r), got(core.NewVirtualNetworkClientWithConfigurationProvider(r.User()))(r)
 	r.compute, r.pools = got(core.NewComputeClientWithConfigurationProvider(r.User()))(r), got(core.NewComputeManagementClientWithConfigurationProvider(r.User()))(r)
 	for _, base := range []*common.BaseClient{&r.engine.BaseClient, &r.network.BaseClient, &r.compute.BaseClient, &r.pools.BaseClient} {

@@ -3,62 +3,66 @@ package oke
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/cloudkit"
 	okeconfig "github.com/drover-project/drover/internal/provider/oke/config"
 	"github.com/drover-project/drover/internal/store"
 )
 
-// stateKey has what OCI has no room for: a resource takes ten short tags, and a virtual node none that can be changed.
+// stateKey has what does not fit in OCI's tags: a resource has at most ten short ones, and a virtual node's cannot change.
 const stateKey = "oke/fleet.json"
 
-type fleetState struct {
+type storedState struct {
 	Groups map[string]groupRecord     `json:"groups"`
 	Marks  map[string]nodegroup.Marks `json:"marks"`
 	Addons map[string]addonRecord     `json:"addons"`
-	// Compartments are all that a pool has been in.
+	// Compartments are all those that have ever had a pool.
 	Compartments []string `json:"compartments"`
 }
 
 type groupRecord struct {
 	provider.GroupConfig
-	// Instance and Version are the spec's Make, which its JSON leaves out.
+	// Instance and Version are from GroupConfig.Template, which is not part of its JSON.
 	Instance okeconfig.Instance `json:"instance"`
 	Version  string             `json:"version"`
-	// Configuration is the instance configuration of a self-managed pool.
-	Configuration string `json:"configuration,omitempty"`
-	// Member is the defined tag by which dynamic groups know its machines.
-	Member tags `json:"member,omitempty"`
-	// Changing is set while OCI may have another template than this says.
+	// Configuration is the id of a self-managed pool's instance configuration.
+	Configuration string        `json:"configuration,omitempty"`
+	MemberTag     cloudkit.Tags `json:"member,omitempty"`
+	// Changing is set while the template in OCI may differ from this record.
 	Changing bool `json:"changing,omitempty"`
 }
 
-func (s *site) readState(ctx context.Context) (fleetState, store.Version, error) {
-	state, version, err := store.Read[fleetState](ctx, s.store, stateKey)
+func (s *scope) readState(ctx context.Context) (storedState, store.Version, error) {
+	state, version, err := store.Read[storedState](ctx, s.store, stateKey)
 	if errors.Is(err, store.ErrNotFound) {
-		return fleetState{Groups: map[string]groupRecord{}, Marks: map[string]nodegroup.Marks{}, Addons: map[string]addonRecord{}}, store.IfAbsent, nil
+		state = storedState{Groups: map[string]groupRecord{}, Marks: map[string]nodegroup.Marks{}, Addons: map[string]addonRecord{}}
+		return state, store.IfAbsent, nil
 	}
 	return state, version, err
 }
 
-func (s *site) editState(ctx context.Context, edit func(*fleetState)) error {
-	leave, err := s.editing.Lock(ctx)
+func (s *scope) editState(ctx context.Context, edit func(*storedState)) error {
+	unlock, err := s.stateLock.Lock(ctx)
 	if err != nil {
 		return err
 	}
-	defer leave()
+	defer unlock()
 	state, version, err := s.readState(ctx)
 	if err != nil {
 		return err
 	}
 	edit(&state)
-	return done(store.Write(ctx, s.store, stateKey, state, version))
+	return cloudkit.Err(store.Write(ctx, s.store, stateKey, state, version))
 }
 
-func (s *site) compartments(ctx context.Context) ([]string, error) {
+// compartmentsIn lists every compartment that may have resources of the cluster.
+func (s *scope) compartmentsIn(state storedState) []string {
+	return cloudkit.SortedSet(append(s.fileCompartments(), state.Compartments...))
+}
+
+func (s *scope) allCompartments(ctx context.Context) ([]string, error) {
 	state, _, err := s.readState(ctx)
-	all := slices.Concat(state.Compartments, s.poolsWhere(func(okeconfig.Pool) bool { return true }), []string{*s.home})
-	return slices.Compact(slices.Sorted(slices.Values(all))), err
+	return s.compartmentsIn(state), err
 }

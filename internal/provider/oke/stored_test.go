@@ -19,7 +19,7 @@ func TestARecordWithoutARegionStillTellsIt(t *testing.T) {
 }
 
 func TestTheFleetOfFormat1Opens(t *testing.T) {
-	state := storetest.ReadLossless[fleetState](t, storetest.Fixture(t, "format1/oke"), stateKey)
+	state := storetest.ReadLossless[storedState](t, storetest.Fixture(t, "format1/oke"), stateKey)
 	if web := state.Groups["web"]; web.Configuration == "" || web.Instance.OCPUs != 4 || len(state.Addons) != 1 {
 		t.Errorf("the fleet is %+v", state)
 	}

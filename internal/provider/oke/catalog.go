@@ -1,0 +1,210 @@
+package oke
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+
+	engine "github.com/oracle/oci-go-sdk/v65/containerengine"
+	"github.com/oracle/oci-go-sdk/v65/core"
+	"github.com/oracle/oci-go-sdk/v65/identity"
+
+	"github.com/drover-project/drover/internal/provider/cloudkit"
+	okeconfig "github.com/drover-project/drover/internal/provider/oke/config"
+	"github.com/drover-project/drover/internal/provider/oke/oci"
+	"github.com/drover-project/drover/internal/spec"
+)
+
+// catalog implements provider.Catalog, and caches what the region offers.
+type catalog struct {
+	*environment
+	domains *cloudkit.Lazy[[]string]
+	// shapes are by availability domain.
+	shapes *cloudkit.Lazy[map[string][]core.Shape]
+	images *cloudkit.Lazy[[]image]
+}
+
+func newCatalog(e *environment) *catalog {
+	c := &catalog{environment: e}
+	c.domains = cloudkit.NewLazy(c.fetchDomains)
+	c.shapes = cloudkit.NewLazy(c.fetchShapes)
+	c.images = cloudkit.NewLazy(c.fetchImages)
+	return c
+}
+
+func (c *catalog) fetchDomains(ctx context.Context) ([]string, error) {
+	out, err := c.Identity.ListAvailabilityDomains(ctx, identity.ListAvailabilityDomainsRequest{CompartmentId: &c.compartment})
+	names := cloudkit.Map(out.Items, func(d identity.AvailabilityDomain) string { return cloudkit.Deref(d.Name) })
+	return cloudkit.SortedSet(names), oci.Explain(err)
+}
+
+// zoneNumber is how the file names an availability domain.
+func zoneNumber(domain string) string { return domain[len(domain)-1:] }
+
+// availabilityDomains returns the domains that have some numbers, or all of them for none.
+func (c *catalog) availabilityDomains(ctx context.Context, numbers []string) ([]string, error) {
+	all, err := c.domains.Get(ctx)
+	if err != nil || len(numbers) == 0 {
+		return all, err
+	}
+	chosen := cloudkit.Filter(all, func(domain string) bool { return slices.Contains(numbers, zoneNumber(domain)) })
+	if len(chosen) < len(numbers) {
+		return nil, fieldError("zones", "%s has only %s", c.Region, strings.Join(all, ", "))
+	}
+	return chosen, nil
+}
+
+func (c *catalog) fetchShapes(ctx context.Context) (map[string][]core.Shape, error) {
+	domains, err := c.domains.Get(ctx)
+	if err != nil {
+		return nil, err
+	}
+	shapes := map[string][]core.Shape{}
+	for _, domain := range domains {
+		request := core.ListShapesRequest{CompartmentId: &c.compartment, AvailabilityDomain: &domain}
+		shapes[domain], err = oci.List[core.Shape](ctx, c.Compute.ListShapes, request)
+		if err != nil {
+			return nil, err
+		}
+	}
+	return shapes, nil
+}
+
+// shape returns a shape, and the availability domains that offer it.
+func (c *catalog) shape(ctx context.Context, name string) (shape core.Shape, domains []string, err error) {
+	shapes, err := c.shapes.Get(ctx)
+	if err != nil {
+		return shape, nil, err
+	}
+	for _, domain := range cloudkit.SortedKeys(shapes) {
+		if offered, found := cloudkit.First(shapes[domain], func(s core.Shape) bool { return cloudkit.Deref(s.Shape) == name }); found {
+			if len(domains) == 0 {
+				shape = offered
+			}
+			domains = append(domains, domain)
+		}
+	}
+	if len(domains) == 0 {
+		return shape, nil, fieldError("machine", "this tenancy has no shape %s in %s", name, c.Region)
+	}
+	return shape, domains, nil
+}
+
+var armProcessor = regexp.MustCompile(`(?i)ampere|arm|grace`)
+
+// Architecture reads the shape's processor, since its name does not tell.
+func (c *catalog) Architecture(ctx context.Context, instance spec.Instance) (string, error) {
+	shape, _, err := c.shape(ctx, instance.Machine)
+	return imageVariant(armProcessor.MatchString(cloudkit.Deref(shape.ProcessorDescription)), cloudkit.Deref(shape.Gpus) > 0), err
+}
+
+func imageVariant(arm, gpu bool) string {
+	variant := "amd64"
+	if arm {
+		variant = "arm64"
+	}
+	if gpu {
+		variant += "-gpu"
+	}
+	return variant
+}
+
+type platformConfig = core.InstanceConfigurationLaunchInstancePlatformConfig
+
+// platformSettings has the fields of the SDK's platform configurations, of which Type selects one for each family of shapes.
+type platformSettings struct {
+	Type             string `json:"type"`
+	SecureBoot       *bool  `json:"isSecureBootEnabled,omitempty"`
+	MeasuredBoot     *bool  `json:"isMeasuredBootEnabled,omitempty"`
+	TPM              *bool  `json:"isTrustedPlatformModuleEnabled,omitempty"`
+	MemoryEncryption *bool  `json:"isMemoryEncryptionEnabled,omitempty"`
+	SMT              *bool  `json:"isSymmetricMultiThreadingEnabled,omitempty"`
+	IOMMU            *bool  `json:"isInputOutputMemoryManagementUnitEnabled,omitempty"`
+	NUMA             string `json:"numaNodesPerSocket,omitempty"`
+}
+
+// platformConfig refuses a setting that the SDK's type for the shape's family would drop.
+func (c *catalog) platformConfig(ctx context.Context, instance okeconfig.Instance) (platformConfig, error) {
+	p := instance.Platform
+	if p == (okeconfig.Platform{}) {
+		return nil, nil
+	}
+	shape, _, err := c.shape(ctx, instance.Machine)
+	if err != nil {
+		return nil, err
+	}
+	family := string(cloudkit.Deref(shape.PlatformConfigOptions).Type)
+	unsupported := fieldError("platform", "%s does not offer all of those settings", instance.Machine)
+	if family == "" {
+		return nil, unsupported
+	}
+	desired := platformSettings{family, p.SecureBoot, p.MeasuredBoot, p.TPM, p.MemoryEncryption, p.SMT, p.IOMMU, p.NUMA}
+	launch, err := oci.Convert[launchDetails](map[string]platformSettings{"platformConfig": desired})
+	if err != nil {
+		return nil, err
+	}
+	kept, err := oci.Convert[platformSettings](launch.PlatformConfig)
+	if err == nil && !reflect.DeepEqual(kept, desired) {
+		return nil, unsupported
+	}
+	return launch.PlatformConfig, err
+}
+
+// imageName parses the name of one of Oracle's images, such as Oracle-Linux-8.10-aarch64-2026.08.31-0-OKE-1.33.1-1191.
+var imageName = regexp.MustCompile(`^([A-Za-z-]+-\d+(?:\.\d+)?)-(aarch64-)?((?:Gen2-)?GPU-)?(\d{4}\.\d\d\.\d\d)-(\d+)(?:-OKE-([\d.]+)-(\d+))?$`)
+
+// imageFamily is the images that suit a pool. Platform images have no Kubernetes version.
+type imageFamily struct{ os, variant, kubernetes string }
+
+func (f imageFamily) String() string {
+	return f.os + " " + f.variant + " " + cmp.Or(f.kubernetes, "platform")
+}
+
+type image struct {
+	imageFamily
+	id string
+	// build sorts the newest image last.
+	build string
+}
+
+func (c *catalog) fetchImages(ctx context.Context) (images []image, err error) {
+	out, err := c.Engine.GetNodePoolOptions(ctx, engine.GetNodePoolOptionsRequest{
+		NodePoolOptionId: new("all"), CompartmentId: &c.compartment, ShouldListAllPatchVersions: new(true),
+	})
+	for _, option := range out.Sources {
+		source, _ := option.(engine.NodeSourceViaImageOption)
+		if match := imageName.FindStringSubmatch(cloudkit.Deref(source.SourceName)); match != nil {
+			family := imageFamily{os: match[1], variant: imageVariant(match[2] != "", match[3] != ""), kubernetes: match[6]}
+			images = append(images, image{family, cloudkit.Deref(source.ImageId), fmt.Sprintf("%s %6s %9s", match[4], match[5], match[7])})
+		}
+	}
+	return images, oci.Explain(err)
+}
+
+func (c *catalog) NewestImage(ctx context.Context, family, like string) (string, error) {
+	images, err := c.images.Get(ctx)
+	if err != nil || family == "" {
+		return like, err
+	}
+	if like != "" && !slices.ContainsFunc(images, func(i image) bool { return i.id == like }) {
+		// It is a custom image, or one of Oracle's that is too old to be listed. Oracle's have no compartment.
+		unlisted, err := oci.ByID(ctx, c.Compute.GetImage, like)
+		if err != nil && !oci.IsNotFound(err) {
+			return like, err
+		}
+		if unlisted.CompartmentId != nil && !imageName.MatchString(cloudkit.Deref(unlisted.DisplayName)) {
+			return like, nil
+		}
+	}
+	// Oracle-Linux-8 matches Oracle-Linux-8.10 too.
+	system, rest, _ := strings.Cut(family, " ")
+	images = cloudkit.Filter(images, func(i image) bool { return strings.HasPrefix(i.os+".", system+".") && i.String() == i.os+" "+rest })
+	if len(images) == 0 {
+		return "", fieldError("image", "OKE has no image that is %s; see imageOS and imageType, or name an image", family)
+	}
+	return slices.MaxFunc(images, func(a, b image) int { return cmp.Or(cmp.Compare(a.build, b.build), cmp.Compare(a.id, b.id)) }).id, nil
+}

@@ -1,0 +1,188 @@
+package oke
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/oracle/oci-go-sdk/v65/core"
+
+	"github.com/drover-project/drover/internal/provider/cloudkit"
+	okeconfig "github.com/drover-project/drover/internal/provider/oke/config"
+	"github.com/drover-project/drover/internal/provider/oke/oci"
+)
+
+// groupRef is one of the cluster's groups, or one of its standalone instances.
+type groupRef struct {
+	mode okeconfig.Mode
+	api  groupAPI
+	id   string
+}
+
+var allModes = []okeconfig.Mode{
+	okeconfig.VirtualNodePool, okeconfig.NodePool, okeconfig.ClusterNetwork, okeconfig.InstancePool, okeconfig.Instances,
+}
+
+// maxParallelRemovals is how many groups `down` removes at once. Each takes minutes.
+const maxParallelRemovals = 16
+
+// listGroupsForDown finds groups by their tags, so it also works when the store is lost.
+func (inf *infra) listGroupsForDown(ctx context.Context) (refs []groupRef, err error) {
+	if !inf.attached() {
+		if err := inf.checkNoLoadBalancers(ctx); err != nil {
+			return nil, err
+		}
+	}
+	compartments, err := inf.allCompartments(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, compartment := range compartments {
+		for _, mode := range allModes {
+			api := inf.groups.apiFor(mode, compartment)
+			ids, err := api.ids(ctx)
+			if err != nil {
+				return nil, err
+			}
+			refs = append(refs, cloudkit.Map(ids, func(id string) groupRef { return groupRef{mode, api, id} })...)
+		}
+	}
+	return refs, nil
+}
+
+func (inf *infra) findGroupsToDelete(ctx context.Context) ([]cloudkit.Fix, error) {
+	refs, err := inf.listGroupsForDown(ctx)
+	return cloudkit.FixIf(len(refs) > 0, "delete them", func(ctx context.Context) error {
+		return cloudkit.ForEachLimit(maxParallelRemovals, refs, func(ref groupRef) error { return ref.api.destroy(ctx, ref.id) })
+	}), err
+}
+
+// findGroupsToEmpty is for external infrastructure, where Terraform deletes the groups. Virtual nodes go with their pool.
+func (inf *infra) findGroupsToEmpty(ctx context.Context) ([]cloudkit.Fix, error) {
+	refs, err := inf.listGroupsForDown(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var occupied []groupRef
+	for _, ref := range refs {
+		g := group{id: ref.id}
+		if ref.mode != okeconfig.Instances && ref.mode != okeconfig.VirtualNodePool {
+			if err := ref.api.read(ctx, &g); err != nil {
+				return nil, err
+			}
+		}
+		if ref.mode == okeconfig.Instances || !g.isEmpty() {
+			occupied = append(occupied, ref)
+		}
+	}
+	return cloudkit.FixIf(len(occupied) > 0, "terminate them", func(ctx context.Context) error {
+		return cloudkit.ForEachLimit(maxParallelRemovals, occupied, func(ref groupRef) error { return inf.emptyGroup(ctx, ref) })
+	}), nil
+}
+
+func (inf *infra) emptyGroup(ctx context.Context, ref groupRef) error {
+	if ref.mode == okeconfig.Instances {
+		return ref.api.destroy(ctx, ref.id)
+	}
+	return oci.Poll(ctx, oci.OperationTimeout, func() (pending string, err error) {
+		g := group{id: ref.id}
+		if err := ref.api.read(ctx, &g); err != nil || g.isEmpty() {
+			return "", err
+		}
+		if g.size > 0 {
+			if err := inf.checkOwned(ctx, ref.api.ids, ref.id); err != nil {
+				return "", err
+			}
+			err = ref.api.resize(ctx, g, 0, g.tags)
+		}
+		return fmt.Sprintf("%s has %d machines", ref.id, len(g.machines)), err
+	})
+}
+
+// checkNoLoadBalancers stops `down` while the controller that can delete a Service's load balancer still runs.
+func (inf *infra) checkNoLoadBalancers(ctx context.Context) error {
+	subnet, exists, err := inf.subnets[loadBalancerSubnet].Get(ctx)
+	if err != nil || !exists || subnet.DeletionStarted() {
+		return err
+	}
+	addresses, err := oci.List[core.PrivateIp](ctx, inf.Network.ListPrivateIps, core.ListPrivateIpsRequest{SubnetId: &subnet.ID})
+	if err != nil {
+		return err
+	}
+	addresses = cloudkit.Filter(addresses, func(ip core.PrivateIp) bool { return cloudkit.Deref(ip.SubnetId) == subnet.ID })
+	if len(addresses) == 0 {
+		return nil
+	}
+	names := cloudkit.Map(addresses, func(ip core.PrivateIp) string { return cloudkit.Deref(ip.DisplayName) })
+	return fmt.Errorf("the load balancer subnet still has %s: delete the Services of type LoadBalancer, or those load balancers, first", strings.Join(names, ", "))
+}
+
+// findLeftovers finds instance configurations that no pool uses, and volumes whose machine is gone.
+func (inf *infra) findLeftovers(ctx context.Context) (fixes []cloudkit.Fix, err error) {
+	state, _, err := inf.readState(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, compartment := range inf.compartmentsIn(state) {
+		configurations := inf.instanceConfigurations(compartment)
+		owned, err := configurations.owned(ctx)
+		if err != nil {
+			return nil, err
+		}
+		for _, c := range owned {
+			record := state.Groups[c.FreeformTags[resourceTag]]
+			unused := record.Configuration != c.ID && !record.Changing
+			if !inf.file.External() && (inf.inputs.Destroy || unused) {
+				destroy := func(ctx context.Context) error { return configurations.destroy(ctx, c.ID) }
+				fixes = append(fixes, cloudkit.Fix{Reason: "delete " + c.DisplayName, Apply: destroy})
+			}
+		}
+		volumeFixes, err := inf.findLeftoverVolumes(ctx, compartment)
+		if err != nil {
+			return nil, err
+		}
+		fixes = append(fixes, volumeFixes...)
+	}
+	return fixes, nil
+}
+
+func (inf *infra) findLeftoverVolumes(ctx context.Context, compartment string) (fixes []cloudkit.Fix, err error) {
+	volumes := newCollection[core.Volume](inf.scope, compartment, inf.Volumes.ListVolumes, inf.Volumes.DeleteVolume)
+	owned, err := volumes.owned(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, volume := range owned {
+		if volume.value.SourceDetails != nil {
+			// Someone has restored or cloned a volume, together with its tags.
+			continue
+		}
+		orphaned, err := inf.isOrphaned(ctx, compartment, volume.ID)
+		if err != nil {
+			return nil, err
+		}
+		if orphaned || inf.inputs.Destroy {
+			destroy := func(ctx context.Context) error { return volumes.destroy(ctx, volume.ID) }
+			fixes = append(fixes, cloudkit.Fix{Reason: "delete volume " + volume.ID, Apply: destroy})
+		}
+	}
+	return fixes, nil
+}
+
+// isOrphaned requires proof that a volume's machine is terminated. One that is only detached may hold someone's data.
+func (inf *infra) isOrphaned(ctx context.Context, compartment, volumeID string) (bool, error) {
+	request := core.ListVolumeAttachmentsRequest{CompartmentId: &compartment, VolumeId: &volumeID}
+	attachments, err := oci.List[core.VolumeAttachment](ctx, inf.Compute.ListVolumeAttachments, request)
+	if err != nil {
+		return false, err
+	}
+	attachments = cloudkit.Filter(attachments, func(a core.VolumeAttachment) bool { return cloudkit.Deref(a.GetVolumeId()) == volumeID })
+	if len(attachments) != 1 || attachments[0].GetLifecycleState() != core.VolumeAttachmentLifecycleStateDetached {
+		return false, nil
+	}
+	instance, err := oci.ByID(ctx, inf.Compute.GetInstance, cloudkit.Deref(attachments[0].GetInstanceId()))
+	if oci.IsNotFound(err) {
+		return false, nil
+	}
+	return instance.LifecycleState == core.InstanceLifecycleStateTerminated, err
+}
