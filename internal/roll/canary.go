@@ -5,17 +5,15 @@ import (
 	"fmt"
 	"slices"
 	"time"
-
-	"github.com/drover-project/drover/internal/nodegroup"
 )
 
 // queueCanaries lets each untried change be tried by one pool, and makes the others wait.
 func (r *round) queueCanaries() {
 	passed, trying := map[string]bool{}, map[string]bool{}
-	var trials []*pool
+	var pending []*pool
 	for _, p := range r.pools {
 		if p.canaryPending {
-			trials = append(trials, p)
+			pending = append(pending, p)
 		} else if p.changing() {
 			for _, change := range p.Changes {
 				passed[change] = true
@@ -23,37 +21,33 @@ func (r *round) queueCanaries() {
 		}
 	}
 	held := map[*pool]bool{}
-	for _, p := range trials {
-		held[p] = len(p.members) > 0 && !p.has(func(m *member) bool { return p.dataLossBlocker(m) == nil })
+	for _, p := range pending {
+		held[p] = len(p.members) > 0 && !p.has(func(m *member) bool { return !m.holdsData() })
 	}
-	slices.SortFunc(trials, func(a, b *pool) int {
+	slices.SortFunc(pending, func(a, b *pool) int {
 		return cmp.Or(
 			// A pool that is being emptied waits for the others, so they must not wait for it.
 			trueFirst(!a.emptying(), !b.emptying()),
 			trueFirst(a.group.Revision == a.goal, b.group.Revision == b.goal),
 			trueFirst(!held[a], !held[b]),
-			trueFirst(a.group.Strategy != nodegroup.Delegated, b.group.Strategy != nodegroup.Delegated),
+			trueFirst(!a.delegated(), !b.delegated()),
 			trueFirst(a.want > 0, b.want > 0),
 			cmp.Compare(len(b.Changes), len(a.Changes)),
 			cmp.Compare(a.Name, b.Name))
 	})
-	for _, p := range trials {
+	for _, p := range pending {
 		untried := slices.DeleteFunc(slices.Clone(p.Changes), func(change string) bool { return passed[change] })
 		if len(untried) > 0 || len(p.Changes) == 0 {
 			p.soak = p.Roll.Soak
 		}
-		begun := p.group.Revision == p.goal && (p.hasCanary() || p.has((*member).replacementStarted) || p.group.Strategy == nodegroup.Delegated)
+		started := p.group.Revision == p.goal && (p.hasCanary() || p.has((*member).replacementStarted) || p.delegated())
 		switch {
-		case !r.mayReplace(), !begun && (r.State.Halted() || r.Cluster.APIError != nil):
+		case !r.mayReplace(), !started && (r.State.Halted() || r.apiDown()):
 			p.queued = true
-		case !begun && p.group.Strategy == nodegroup.Delegated && p.has(func(m *member) bool { return p.dataLossBlocker(m) != nil }):
+		case !started && p.delegated() && p.has((*member).holdsData):
 			// The cloud would replace every machine, whatever it holds.
 			p.queued = true
-			for _, m := range p.members {
-				if err := p.dataLossBlocker(m); err != nil {
-					p.block(m, err)
-				}
-			}
+			p.blockMachinesWithData()
 		case slices.ContainsFunc(untried, func(change string) bool { return trying[change] }):
 			p.queued, p.status.Waiting = true, "another pool's canary"
 		default:
@@ -64,11 +58,13 @@ func (r *round) queueCanaries() {
 	}
 }
 
-// halted pools finish what is under way and begin nothing. A rollback is never halted by the
+// halted pools finish the replacements that they have started, and start no more. A rollback is not halted by the
 // failure that caused it.
 func (p *pool) halted() bool {
 	return !p.mayReplace() || p.state.GaveUp || p.State.Halted() && !p.rolledBack()
 }
+
+func (p *pool) mayStart() bool { return !p.halted() && !p.queued }
 
 // setTemplate makes the group launch the goal or, until its canary may start, the last good revision.
 func (p *pool) setTemplate() {
@@ -76,14 +72,15 @@ func (p *pool) setTemplate() {
 	if p.queued && p.mayRollBack() {
 		revision = p.History.Good
 	}
-	// The cloud would take a new template as an order to roll.
-	held := p.group.Strategy == nodegroup.Delegated && !p.mayReplace()
-	// A group of virtual nodes goes with its last one, and a template would bring it back.
+	// The cloud starts a roll as soon as the template changes.
+	held := p.delegated() && !p.mayReplace()
+	// A group of virtual nodes is deleted with its last node, and setting a template would create it again.
 	gone := p.group.Name == "" && p.Max == 0
-	if p.Mode != Managed || p.group.Revision == revision || held || gone {
+	settable := p.Mode == Managed && !held && !gone
+	if !settable || p.group.Revision == revision {
 		return
 	}
-	if p.group.Strategy == nodegroup.Delegated && p.canaryPending && revision == p.goal {
+	if p.delegated() && p.canaryPending && revision == p.goal {
 		if baselines := p.cloudBaselines(); len(baselines) > len(p.Awaited) {
 			p.addTask(SetAwaited{p.Name, baselines})
 			return
@@ -101,16 +98,16 @@ func (p *pool) adoptRevision() {
 
 // hasCanary is true once a machine of the goal exists, or has been asked for.
 func (p *pool) hasCanary() bool {
-	return p.unlaunched() > 0 || p.has(func(m *member) bool { return !m.outdated && m.Marks.Surplus != nodegroup.Unwanted })
+	return p.unlaunched() > 0 || p.has(func(m *member) bool { return !m.outdated && !m.unwanted() })
 }
 
-// needsCanaryDrain is true of a pool in trial that should begin one replacement. With surge, that
-// holds even if a new machine is there already, since only a drain moves pods onto it.
+// needsCanaryDrain is true of a pool that should start one replacement for its canary. With surge that holds even if
+// a new machine exists already, since only a drain moves pods onto it.
 func (p *pool) needsCanaryDrain() bool {
 	if surge, _ := p.window(); p.has((*member).replacementStarted) || surge == 0 && p.hasCanary() {
 		return false
 	}
-	return p.Max > 0 && p.has(func(m *member) bool { return m.outdated && !m.surplus() && p.dataLossBlocker(m) == nil })
+	return p.Max > 0 && p.has(func(m *member) bool { return m.outdated && !m.surplus() && !m.holdsData() })
 }
 
 // evaluateCanary passes a revision once its first machine has passed its checks, has run pods of
@@ -139,8 +136,8 @@ func (p *pool) evaluateCanary() {
 	p.addTask(SaveHistory{p.Name: history})
 }
 
-// soakStart is since when a canary has been healthy. Kubernetes' times cover what happened
-// between rounds or before the run, and the spell what only the run has seen.
+// soakStart is when a canary last became healthy. Kubernetes' timestamps cover what happened between rounds, and the
+// timer covers what only the run has seen.
 func (p *pool) soakStart(canary *member) time.Time {
 	start := latest(canary.Started, canary.node.ReadyChanged)
 	for _, daemon := range canary.node.Daemons {
@@ -165,14 +162,15 @@ func (p *pool) soakStart(canary *member) time.Time {
 // runHealthGates runs the file's gate once for each finished replacement, and reports whether
 // all have passed.
 func (p *pool) runHealthGates() bool {
-	if len(p.Roll.HealthGate) == 0 || !p.state.Rolled && !p.changing() || p.rolledBack() || p.state.GaveUp || !p.mayReplace() {
+	rolling := (p.state.Rolled || p.changing()) && p.mayReplace() && !p.rolledBack() && !p.state.GaveUp
+	if len(p.Roll.HealthGate) == 0 || !rolling {
 		return true
 	}
-	newcomers := p.filter(func(m *member) bool { return p.isNew(m) && m.staying() && m.serving() })
+	newMachines := p.filter(func(m *member) bool { return p.isNew(m) && m.staying() && m.serving() })
 	// A replacement is not finished until the machine it replaces has been drained.
-	due := len(newcomers) - p.count(func(m *member) bool { return m.Marks.Surplus == nodegroup.Replaced && !m.drained })
+	due := len(newMachines) - p.count(func(m *member) bool { return m.replaced() && !m.drained })
 	passed := true
-	for i, m := range newcomers {
+	for i, m := range newMachines {
 		hook, result, started := p.hook(HealthGate, m)
 		switch {
 		case result.Err != nil:
@@ -191,7 +189,9 @@ func (p *pool) runHealthGates() bool {
 // fail ends a pool's attempt. If it was trying a new revision, every pool that shares a change
 // with it goes back to its last good one.
 func (p *pool) fail(m *member, cause string) {
-	if !p.giveUp(m, cause) || !p.changing() || p.queued || !p.mayReplace() || !p.mayRollBack() {
+	reported := p.giveUp(m, cause)
+	tryingChange := p.changing() && !p.queued && p.mayReplace()
+	if !reported || !tryingChange || !p.mayRollBack() {
 		return
 	}
 	failure := p.decision.Failure
@@ -203,26 +203,27 @@ func (p *pool) fail(m *member, cause string) {
 			setKey(&failure.kept, other.Name, other.machinesToKeep(failure.Machine.ID))
 		case affected:
 			history := other.History
-			history.Passed, history.Failed, history.Cause = "", other.Revision, cause
+			history.Passed = ""
+			history.Failed, history.Cause = other.Revision, cause
 			setKey(&failure.Rollback, other.Name, history)
 		}
 	}
 }
 
-// failOnRefusedLaunch fails the pool if the target has had no capacity for a launch.
+// failOnRefusedLaunch fails the pool if the provider had no capacity for a launch.
 func (p *pool) failOnRefusedLaunch() {
 	if tokens := sortedKeys(p.state.refused); len(tokens) > 0 {
 		p.fail(nil, "cannot launch a machine: "+p.state.refused[tokens[0]])
 	}
 }
 
-// giveUp reports a failure, unless one has been already.
+// giveUp reports a failure with no rollback. It returns false if one was already reported.
 func (p *pool) giveUp(m *member, cause string) bool {
 	if p.decision.Failure != nil || p.state.GaveUp {
 		return false
 	}
 	// With no control plane there is nothing that the other pools could finish.
-	final := p.isControlPlane() && (p.Cluster.APIError != nil || !p.has((*member).voting))
+	final := p.isControlPlane() && (p.apiDown() || !p.has((*member).voting))
 	p.decision.Failure = &Failure{Pool: p.Name, Cause: cause, Final: final}
 	if m != nil {
 		p.decision.Failure.Machine = m.Machine
@@ -236,23 +237,25 @@ func (p *pool) sharesChangeWith(other *pool) bool {
 
 // finished is true of a pool with nothing left to do.
 func (p *pool) finished() bool {
-	return !p.busy && !p.blocked && !p.hostsSuccessor && !p.canaryPending && !p.state.GaveUp && p.Cluster.APIError == nil && len(p.Awaited) == 0 &&
-		p.group.Desired == p.want && len(p.members) == p.want &&
-		!p.has(func(m *member) bool { return m.needsRemoval() || !m.serving() })
+	waiting := p.busy || p.hostsSuccessor || p.canaryPending || len(p.Awaited) > 0
+	stopped := p.blocked || p.state.GaveUp || p.apiDown()
+	atSize := p.group.Desired == p.want && len(p.members) == p.want
+	return !waiting && !stopped && atSize && !p.has(func(m *member) bool { return m.needsRemoval() || !m.serving() })
 }
 
-// recordGoodRevisions commits a change once every pool that shares it has settled. Until then a
-// failure in one can still take them all back.
+// recordGoodRevisions commits a change once every pool that shares it has finished. Until then a failure in one can
+// still roll them all back.
 func (r *round) recordGoodRevisions() {
-	settled := make(map[*pool]bool, len(r.pools))
+	finished := make(map[*pool]bool, len(r.pools))
 	for _, p := range r.pools {
-		settled[p] = p.finished()
+		finished[p] = p.finished()
 	}
 	good := SaveHistory{}
 	for _, p := range r.pools {
-		waits := func(other *pool) bool { return other.changing() && !settled[other] && other.sharesChangeWith(p) }
+		waits := func(other *pool) bool { return other.changing() && !finished[other] && other.sharesChangeWith(p) }
 		done := History{Good: p.goal}
-		if settled[p] && !p.rolledBack() && p.History != done && !slices.ContainsFunc(r.pools, waits) {
+		unrecorded := !p.rolledBack() && p.History != done
+		if finished[p] && unrecorded && !slices.ContainsFunc(r.pools, waits) {
 			good[p.Name] = done
 		}
 	}

@@ -10,10 +10,11 @@ import (
 	"github.com/drover-project/drover/internal/roll/forecast"
 )
 
-// canary is the first machine that serves on the revision on trial, if one does.
+// canary is the first machine that serves on the untried revision, if one does.
 func (p *pool) canary() *member {
 	first := slices.IndexFunc(p.members, func(m *member) bool { return !m.outdated && m.serving() })
-	if !p.canaryPending || p.queued || p.state.GaveUp || first < 0 {
+	trying := p.canaryPending && !p.queued && !p.state.GaveUp
+	if !trying || first < 0 {
 		return nil
 	}
 	return p.members[first]
@@ -67,19 +68,19 @@ func (p *pool) probe(m *member) bool {
 		m.probing = true
 		p.decision.Tasks = append(p.decision.Tasks, Task{Pool: p.Name, Actions: []Action{StartHook{hook}}})
 	}
-	// The hook has its own limit.
+	// The hook has its own timeout.
 	p.wait(m, Booting, string(NetworkProbe), p.Now.Add(p.Roll.JoinTimeout))
 	return false
 }
 
-// moveCanaryPod reports whether the canary still has to run a pod of the pool. If the pods of the
-// first drain all went elsewhere, it takes one from the next old machine.
+// moveCanaryPod reports whether the canary still needs a pod. If the pods of the first drain all went elsewhere, it
+// moves one from the next old machine.
 func (p *pool) moveCanaryPod(canary *member) bool {
 	if p.group.Role != nodegroup.Worker || p.canaryHasPods() {
 		return false
 	}
 	sources := p.filter(func(m *member) bool {
-		return p.suppliesCanary(m) && !m.removalStarted() && m.serving() && p.dataLossBlocker(m) == nil && len(p.podsForCanary(m)) > 0
+		return p.suppliesCanary(m) && !m.removalStarted() && m.serving() && !m.holdsData() && len(p.podsForCanary(m)) > 0
 	})
 	if len(sources) == 0 {
 		return false
@@ -95,10 +96,10 @@ func (p *pool) canaryHasPods() bool {
 }
 
 func (p *pool) suppliesCanary(m *member) bool {
-	return p.canaryPending && m.outdated && !p.halted() && !p.queued
+	return p.canaryPending && m.outdated && p.mayStart()
 }
 
-// podsForCanary is the one pod that m gives up next so that the canary may get it, or none.
+// podsForCanary is the one pod to evict from m next so that the canary may get it, or none.
 func (p *pool) podsForCanary(m *member) []Pod {
 	canary := p.canary()
 	if canary == nil || canary.node.Unschedulable || p.canaryHasPods() {

@@ -1,18 +1,18 @@
 package roll
 
-// capacity is what a pool has in service, as machines are let go one after another.
+// capacity is what a pool has in service, as a round chooses machines for removal one after another.
 //
-// A healthy machine goes only if enough healthy ones stay. A sick one goes only if enough stay
-// that are healthy or, like it, sick and due to go. So broken machines never hold up their own
-// repair, and yet a blip that makes them all look sick lets them go no faster than if they were well.
+// A healthy machine is removed only if enough healthy ones stay. An unready one is removed only if enough
+// stay that are healthy, or also unready and due for removal. So broken machines never block their own
+// repair, and a short outage that makes them all look unready does not speed up their removal.
 type capacity struct {
 	serving, unready int
-	// stuck counts the sick that must wait for a healthy machine to go first. Waiting for them in
-	// turn would never end, so they count as healthy.
+	// stuck counts the unready machines that must wait until a healthy one is removed. They count as healthy, or
+	// each would wait for the other.
 	stuck int
-	// schedulable has the machines of each zone that can be given pods, and coming those that soon can.
+	// schedulable counts, by zone, the machines that can get pods, and pending those that soon can.
 	schedulable, pending map[string]int
-	// idle is set while no replacement is awaited, and no machine is leaving without one.
+	// idle is set while no replacement is awaited, and no machine is being removed without one.
 	idle bool
 }
 
@@ -37,13 +37,14 @@ func (p *pool) measureCapacity() *capacity {
 	// Until a canary has passed, one machine at most is replaced.
 	oneAtATime := p.canaryPending && p.has(func(m *member) bool { return !m.outdated && m.serving() })
 	for _, m := range members {
-		if !m.needsRemoval() || !m.unready() || m.cordoned() || m.node.Marks.Cordoned {
+		if !m.needsRemoval() || !m.unready() || m.outOfService() {
 			continue
 		}
-		// Scrap goes at once, whatever else there is.
-		if held := p.dataLossBlocker(m) != nil; held || !m.deadWorker() {
+		// Dead workers are removed at once, and do not count against `unavailable`.
+		if held := m.holdsData(); held || !m.deadWorker() {
 			c.unready++
-			if held || !m.surplus() && (oneAtATime || p.isLastInZone(m, c)) {
+			waitsForHealthy := !m.surplus() && (oneAtATime || p.isLastInZone(m, c))
+			if held || waitsForHealthy {
 				c.stuck++
 			}
 		}
@@ -70,8 +71,8 @@ func (c *capacity) remove(m *member) {
 	}
 }
 
-// isLastInZone is true of the last machine of its zone, in a pool that can launch another first.
-// A sick one matters only to pods whose volumes are there.
+// isLastInZone is true of the last machine of its zone, in a pool that can launch another first. An unready one
+// counts only if its pods have volumes.
 func (p *pool) isLastInZone(m *member, c *capacity) bool {
 	others := c.schedulable[m.Zone]
 	if m.serving() && !m.node.Unschedulable {

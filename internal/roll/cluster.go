@@ -27,23 +27,23 @@ type Cluster struct {
 	HasProvisioner bool
 	// SingleNode is set if only one node and its pods can be read.
 	SingleNode bool
-	// ControllerLease is zero if there is no sign of them to go by.
+	// ControllerLease is zero if the controller manager's Lease cannot be read.
 	ControllerLease LeaderLease
 }
 
-// LeaderLease is the time for which the controller manager is known to be at work. Without it a pod
-// that stops stays in its Services, and nothing replaces it.
+// LeaderLease is the time for which the controller manager is known to have a leader. Without one, a pod that stops
+// stays in its Services, and nothing replaces it.
 type LeaderLease struct{ From, Until time.Time }
 
-// ElectionTimeout is twice what the controller manager needs for a new leader.
+// ElectionTimeout is twice the time that the controller manager needs to elect a leader.
 const ElectionTimeout = 30 * time.Second
 
-// ResumesAt is when it is at work again, or no longer worth waiting for. That is past if it is at work.
-func (s LeaderLease) ResumesAt(now time.Time) time.Time {
-	if now.Before(s.Until) {
-		return s.From
+// ResumesAt is when there is a leader again, or when to stop waiting for one. It is in the past if there is one.
+func (l LeaderLease) ResumesAt(now time.Time) time.Time {
+	if now.Before(l.Until) {
+		return l.From
 	}
-	return s.Until.Add(ElectionTimeout)
+	return l.Until.Add(ElectionTimeout)
 }
 
 // Node is a Kubernetes node.
@@ -55,21 +55,20 @@ type Node struct {
 	// Ready nodes can be given pods. ReadyChanged is when that last changed.
 	Ready        bool
 	ReadyChanged time.Time
-	// TerminatesAt is when the cloud will end its machine, if it has given notice.
+	// TerminatesAt is when the cloud will terminate its machine, if it has given notice.
 	TerminatesAt time.Time
 	// Joining is set until it has been given its pool's labels and taints.
 	Joining bool
 	// LostReady is set on a node that is not Ready, and was.
 	LostReady bool
-	// Heartbeat is the kubelet's last full report, which it makes whenever it starts.
-	Heartbeat time.Time
-	// NotReadyReason says why it is not Ready.
+	// Heartbeat is the time of the kubelet's last full status, which it posts whenever it starts.
+	Heartbeat      time.Time
 	NotReadyReason string
 	Unschedulable  bool
 	Marks          NodeMarks
 	Labels         labels.Set
 	Taints         []corev1.Taint
-	// OwnedKeys has the label keys, and the taints as key:effect, that the node says drover put on it.
+	// OwnedKeys is as in nodegroup.NodeMeta.
 	OwnedKeys   []string
 	Allocatable corev1.ResourceList
 	// Pods are those that a drain must move: not DaemonSet, static or finished pods.
@@ -78,7 +77,7 @@ type Node struct {
 	DaemonPods []*forecast.Pod
 	// Daemons are the DaemonSets that should run here.
 	Daemons []Daemon
-	// AttachedVolumes counts attached volumes, other than those of pods that stay to the end.
+	// AttachedVolumes does not count those of DaemonPods.
 	AttachedVolumes int
 }
 
@@ -93,13 +92,13 @@ type NodeMarks struct {
 	Outdated bool `json:"outdated,omitempty"`
 	// Protected keeps an autoscaler from removing the node.
 	Protected bool `json:"protected,omitempty"`
-	// Cordoned nodes are cordoned, and excluded from the balancers of Services.
+	// Cordoned nodes are also excluded from the load balancers of Services.
 	Cordoned bool `json:"closed,omitempty"`
-	// Vacating nodes are cordoned while some of their pods move, and stay in their balancers.
+	// Vacating nodes are cordoned while some of their pods move, and stay in their load balancers.
 	Vacating bool `json:"vacating,omitempty"`
 	// ExternallyDeregistered notes that someone else had deregistered the machine, so the roll never registers it.
 	ExternallyDeregistered bool `json:"keptOut,omitempty"`
-	// Moved has the ready pods that each of the node's workloads had in all when it was closed.
+	// Moved has, for each of the node's workloads, its total of ready pods when the node was cordoned.
 	Moved map[string]int `json:"moved,omitempty"`
 	// MovedAfter is as Baseline.After, for all of Moved.
 	MovedAfter time.Time `json:"movedAfter,omitzero"`
@@ -114,13 +113,13 @@ func (m NodeMarks) baseline(workload string) Baseline {
 // BlocksScheduling reports whether the roll keeps new pods off the node.
 func (m NodeMarks) BlocksScheduling() bool { return m.Cordoned || m.Vacating }
 
-// Daemon is one DaemonSet's standing on one node.
+// Daemon is the status of one DaemonSet on one node.
 type Daemon struct {
 	Name           string
 	Ready          bool
 	Since          time.Time
 	NotReadyReason string
-	// Created is when the DaemonSet was.
+	// Created is when the DaemonSet was created.
 	Created time.Time
 	// Outdated is set if its pod is from an earlier template than a new node would get.
 	Outdated bool
@@ -138,7 +137,7 @@ type Pod struct {
 	NotReadyReason string
 	// Failing is set while it crashes, cannot get its image or cannot be scheduled.
 	Failing bool
-	// Crashed is when one of its containers last ended, and Unsteady is set on a young pod for a while after that.
+	// Crashed is when one of its containers last exited. RecentlyCrashed is set on a new pod for a while after that.
 	Crashed         time.Time
 	RecentlyCrashed bool
 	// SpreadBlocked is set while a topology spread constraint keeps it from being scheduled.
@@ -152,7 +151,7 @@ type Pod struct {
 // Workload is one controller and its pods.
 type Workload struct {
 	Owner forecast.Ref
-	// Desired is how many pods the controller wants. It is valid only if Sized is set.
+	// Desired is how many pods the controller wants. It is valid only if HasDesired is set.
 	Desired    int
 	HasDesired bool
 	// Updating is set while some pods are of an earlier template, and would come back with the new one.
@@ -186,12 +185,12 @@ func (w *Workload) Add(pod Pod) {
 	}
 }
 
-// Baseline is how a workload stood before its pods were moved.
+// Baseline is a workload's state before its pods were moved.
 type Baseline struct {
 	Ready int `json:"ready"`
-	// After is from when, by the cluster's clock, a new pod may be the successor of one that moved.
+	// After is the earliest creation time of a successor, by the cluster's clock.
 	After time.Time `json:"after"`
-	// At is when that was, by drover's clock.
+	// At is when the baseline was taken, by drover's clock.
 	At time.Time `json:"at"`
 }
 

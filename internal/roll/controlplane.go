@@ -12,7 +12,7 @@ import (
 // etcdPod is among a node's Daemons, and is ready while its member follows a leader.
 const etcdPod = "kube-system/etcd"
 
-// isControlPlane is true of the static pods that a machine of the control plane or of etcd is there for.
+// isControlPlane is true of the static pods of the control plane and of etcd.
 func (d Daemon) isControlPlane() bool {
 	switch d.Name {
 	case etcdPod, "kube-system/kube-apiserver", "kube-system/kube-controller-manager", "kube-system/kube-scheduler":
@@ -21,12 +21,12 @@ func (d Daemon) isControlPlane() bool {
 	return false
 }
 
-// isEssential is true of the pods that a node needs for its network.
+// isEssential is true of those, and of the pods that a node needs for its network.
 func (d Daemon) isEssential() bool {
 	return d.Name == "kube-system/kube-proxy" || strings.HasPrefix(d.Name, "kube-system/drover-") || d.isControlPlane()
 }
 
-// isControlPlane is true of the control plane and of etcd, whose machines leave one at a time.
+// isControlPlane is true of the control plane and of etcd, whose machines are removed one at a time.
 func (p *pool) isControlPlane() bool {
 	return p.Quorum || p.group.Role == nodegroup.ControlPlane || p.group.Role == nodegroup.Etcd
 }
@@ -50,21 +50,21 @@ func (m *member) failingPod() (Daemon, bool) {
 	return Daemon{}, false
 }
 
-// voting machines are known to be part of the quorum, and silent ones known not to be. One whose
-// kubelet cannot be heard is neither.
+// voting machines are known to be part of the quorum, and notVoting ones are known not to be. One whose kubelet does
+// not report is neither.
 func (m *member) voting() bool { return m.up() && (!m.pool.Quorum || m.etcd().Ready) }
 func (m *member) notVoting() bool {
 	return m.State != nodegroup.Running || !m.joined || m.up() && !m.voting()
 }
 
-// controlPlaneFailure is the damage that only a machine of the control plane or of etcd can have.
+// controlPlaneFailure is a failureReason that only a machine of the control plane or of etcd can have.
 func (p *pool) controlPlaneFailure(m *member) string {
 	pod, failing := m.failingPod()
 	switch started := m.Started.Add(p.Roll.JoinTimeout); {
 	case m.State == nodegroup.Pending && p.passedOrWake(started):
 		return "it did not start"
-	case !m.up() || !failing || m.removalStarted() && !m.outdated:
-		// One that was retired rejoins when it returns to service.
+	case !m.up(), !failing, m.removalStarted() && !m.outdated:
+		// A member that was removed rejoins when its machine returns to service.
 		return ""
 	case m.Boot.Failure != "":
 		return "its boot failed: " + m.Boot.Failure
@@ -83,7 +83,7 @@ func (p *pool) broken(m *member) bool {
 	return lasting || m.removalStarted() || p.failureReason(m) != "" || m.surplus() && !m.joined
 }
 
-// terminateActions ends a machine. Its member goes first, so that a refusal leaves it standing.
+// terminateActions removes the etcd member first, so that the machine keeps running if that is refused.
 func (p *pool) terminateActions(m *member, shrink bool) []Action {
 	if p.Quorum {
 		return []Action{RemoveEtcdMember{m.Machine}, Terminate{m.Machine, shrink}}
@@ -91,8 +91,8 @@ func (p *pool) terminateActions(m *member, shrink bool) []Action {
 	return []Action{Terminate{m.Machine, shrink}}
 }
 
-// removeOneAtATime lets the one machine leave whose turn it is. The turn is judged anew until the machine
-// is gone, and one that has lost it goes back into service.
+// removeOneAtATime continues the removal of one machine. That machine is chosen again in every round, and one that
+// is no longer the choice returns to service.
 func (p *pool) removeOneAtATime() {
 	next := p.nextControlPlaneMachine()
 	others := p.filter(func(m *member) bool { return m != next && m.removalStarted() })
@@ -112,12 +112,16 @@ func (p *pool) removeOneAtATime() {
 
 func (p *pool) nextControlPlaneMachine() *member {
 	surge, _ := p.window()
-	mayBegin := !p.halted() && !p.queued
-	// Without surge, a machine's going is what begins its replacement.
+	mayBegin := p.mayStart()
+	// Without surge, a replacement starts with the removal of the old machine.
 	makeRoom := surge == 0 && mayBegin && p.size == p.want && p.gatesPassed && (!p.canaryPending || p.mayRemoveForCanary())
 	var due []*member
 	for _, m := range p.members {
-		if !m.needsRemoval() || !p.mayRemove(m) || !m.surplus() && !m.removalStarted() && !makeRoom && (!mayBegin || !p.broken(m)) {
+		if !m.needsRemoval() || !p.mayRemove(m) {
+			continue
+		}
+		eligible := m.surplus() || m.removalStarted() || makeRoom || mayBegin && p.broken(m)
+		if !eligible {
 			continue
 		}
 		switch err := p.dataLossBlocker(m); {
@@ -139,7 +143,7 @@ func (p *pool) nextControlPlaneMachine() *member {
 		return cmp.Or(
 			trueFirst(a.notVoting(), b.notVoting()),
 			trueFirst(!a.voting(), !b.voting()),
-			// The hosts that stay must be able to carry the store.
+			// The hosts that stay must have a quorum for the store.
 			trueFirst(a.Unreachable, b.Unreachable),
 			trueFirst(a.removalStarted(), b.removalStarted()),
 			trueFirst(a.unready(), b.unready()),
@@ -152,17 +156,20 @@ func (p *pool) canLose(m *member) bool {
 	others := func(match func(*member) bool) int {
 		return p.count(func(other *member) bool { return other != m && match(other) })
 	}
-	voters, seats := others((*member).voting), len(p.members)-1
-	if p.group.Strategy == nodegroup.InPlace && !m.surplus() {
-		// It keeps its seat while it is down. A sole member has no choice but an outage.
-		if seats++; p.Quorum && seats > 1 && voters <= seats/2 && !m.notVoting() {
+	voters, members := others((*member).voting), len(p.members)-1
+	if p.inPlace() && !m.surplus() {
+		// It stays a member while it is down. A sole member cannot avoid an outage.
+		members++
+		losesQuorum := p.Quorum && members > 1 && voters <= members/2
+		if losesQuorum && !m.notVoting() {
 			return false
 		}
 	}
-	// etcd admits nobody while a member is unreachable, so a broken one cannot wait for its
-	// replacement. If it may still be voting, the pool is not whittled away on a kubelet's word.
+	// etcd adds no member while one is unreachable, so a broken machine cannot wait for its replacement. But
+	// NotReady alone does not prove that its member is down, so enough others must stay.
 	serving := others((*member).serving)
-	if p.broken(m) && (serving > 0 || voters > 0 && (m.dead() || !m.joined)) {
+	othersCanServe := serving > 0 || voters > 0 && (m.dead() || !m.joined)
+	if p.broken(m) && othersCanServe {
 		joined := others(func(other *member) bool { return other.joined })
 		if m.notVoting() || serving > p.want/2 || joined >= p.want-1 {
 			return true
@@ -173,41 +180,38 @@ func (p *pool) canLose(m *member) bool {
 		floor--
 	}
 	awaited := p.unlaunched() + others(func(other *member) bool { return other.staying() && !other.serving() })
-	return awaited == 0 && serving >= floor && (!p.Quorum || len(p.members) == 1 || voters > seats/2)
+	return awaited == 0 && serving >= floor && (!p.Quorum || len(p.members) == 1 || voters > members/2)
 }
 
 // reconfigureFailedHosts gives a host whose boot has failed another revision, although there is no API to drain it
-// by. Nothing could bring that API back otherwise, since no machine can be launched beside it.
+// with. Nothing else could bring the API back, since an in-place pool cannot launch a machine.
 func (p *pool) reconfigureFailedHosts() {
+	allowed := p.isControlPlane() && p.inPlace() && p.mayReplace() && !p.state.GaveUp && p.group.Revision == p.goal
 	for _, m := range p.members {
-		if p.isControlPlane() && p.group.Strategy == nodegroup.InPlace && p.mayReplace() && !p.state.GaveUp && !m.current && p.group.Revision == p.goal && m.Boot.Failure != "" {
+		if allowed && !m.current && m.Boot.Failure != "" {
 			p.addMachineTask(m, Reconfigure{m.Machine})
 		}
 	}
 }
 
-// postponeRemoval puts a leaving machine back into service until its turn comes again.
+// postponeRemoval returns a machine to service until it is chosen for removal again.
 func (p *pool) postponeRemoval(m *member) {
-	var actions []Action
-	if m.deregistered() && !m.externallyDeregistered() {
-		actions = append(actions, SetBalanced{m.Machine, true})
-	}
 	marks := m.Marks
 	marks.RemovalStarted = time.Time{}
-	p.addMachineTask(m, append(actions, MarkMachine{m.Machine, marks})...)
+	p.addMachineTask(m, append(m.registerActions(), MarkMachine{m.Machine, marks})...)
 }
 
-// removeFailedReplacement brings a pool that has given up back to its size: a replacement that does not work
-// goes instead of the machine that it was for.
+// removeFailedReplacement brings a pool that has given up back to its size: it removes the replacement that does not
+// work, and keeps the old machine.
 func (p *pool) removeFailedReplacement() {
-	kept := p.filter(func(m *member) bool { return m.Marks.Surplus == nodegroup.Replaced && !m.unready() })
-	failed := p.filter(func(m *member) bool { return m.staying() && m.unready() && p.dataLossBlocker(m) == nil })
+	kept := p.filter(func(m *member) bool { return m.replaced() && !m.unready() })
+	failed := p.filter(func(m *member) bool { return m.staying() && m.unready() && !m.holdsData() })
 	switch {
 	case len(kept) == 0:
 	case p.unlaunched() > 0:
 		p.addMachineTask(kept[0], clearSurplus(kept[0]), CancelLaunch{p.Name})
 	case len(failed) > 0:
-		// The newest, unless it is only held up by one that is dead.
+		// The newest, unless a dead one is what stops it from joining.
 		p.moveSurplusMark(kept[0], slices.MinFunc(failed, func(a, b *member) int {
 			return cmp.Or(trueFirst(a.dead(), b.dead()), b.Started.Compare(a.Started))
 		}))
@@ -222,11 +226,11 @@ func (p *pool) irreversible() bool {
 
 // mayRollBack is false also when there is no telling whether a change is committed.
 func (p *pool) mayRollBack() bool {
-	unseen := p.Cluster.APIError != nil && p.has(func(m *member) bool { return m.current })
+	unseen := p.apiDown() && p.has(func(m *member) bool { return m.current })
 	return !p.irreversible() && (!p.ForwardOnly || !unseen)
 }
 
-// recordIrreversible makes the fact outlast the machine that shows it.
+// recordIrreversible stores that, so that it is still known when the machine is gone.
 func (p *pool) recordIrreversible() {
 	if history := p.History; p.irreversible() && history.Joined == "" {
 		history.Joined = p.goal

@@ -7,7 +7,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll/forecast"
 )
 
@@ -31,6 +30,15 @@ func (p *pool) dataLossBlocker(m *member) error {
 	return fmt.Errorf("it holds %s; move that, or destroy it with --allow %s", strings.Join(lost, " and "), strings.Join(slices.Compact(flags), ","))
 }
 
+// blockMachinesWithData reports whether the pool has any such machine.
+func (p *pool) blockMachinesWithData() bool {
+	held := p.filter((*member).holdsData)
+	for _, m := range held {
+		p.block(m, p.dataLossBlocker(m))
+	}
+	return len(held) > 0
+}
+
 func (p *pool) losses(m *member) []loss {
 	var lost []loss
 	for i := range m.node.Pods {
@@ -38,7 +46,7 @@ func (p *pool) losses(m *member) []loss {
 			lost = append(lost, loss{"pod " + pod.String() + " (no controller)", forecast.BarePods})
 		}
 	}
-	keepsDisks := p.group.Strategy == nodegroup.InPlace && m.outdated && !m.surplus()
+	keepsDisks := p.inPlace() && m.outdated && !m.surplus()
 	if keepsDisks || len(p.Cluster.Volumes) == 0 {
 		return lost
 	}

@@ -18,9 +18,7 @@ func Decide(s Snapshot) Decision {
 	for _, p := range r.pools {
 		p.decide()
 	}
-	for _, p := range r.pools {
-		d.Busy = d.Busy || p.busy && !s.Options.NoWait
-	}
+	d.Busy = !s.Options.NoWait && slices.ContainsFunc(r.pools, func(p *pool) bool { return p.busy })
 	r.recordGoodRevisions()
 	for _, name := range r.orphanNodes() {
 		d.Tasks = append(d.Tasks, Task{Actions: []Action{DeleteNode{name}}})
@@ -28,7 +26,8 @@ func Decide(s Snapshot) Decision {
 	if d.Failure != nil {
 		d.Tasks = nil
 	}
-	if d.Busy = d.Busy || d.Failure != nil || len(d.Tasks) > 0; !d.Busy {
+	d.Busy = d.Busy || d.Failure != nil || len(d.Tasks) > 0
+	if !d.Busy {
 		r.reportUnfinished()
 	}
 
@@ -38,7 +37,8 @@ func Decide(s Snapshot) Decision {
 	d.State.BrokenDaemons = r.brokenDaemons
 	for _, p := range r.pools {
 		p.report()
-		p.state.Timers, p.state.Rolled = p.timers, p.state.Rolled || p.status.Outdated > 0
+		p.state.Timers = p.timers
+		p.state.Rolled = p.state.Rolled || p.status.Outdated > 0
 		d.State.Pools[p.Name] = p.state
 	}
 	return *d
@@ -49,9 +49,13 @@ func (p *pool) decide() {
 		p.drainOnly()
 		return
 	}
-	// Each of these changes what the later ones count on, so they take a round each.
-	for _, step := range []func(){p.recordIrreversible, p.failOnRefusedLaunch, p.adoptRevision, p.setTemplate, p.finishMarks, p.relabel, p.taintEvacuatedNodes, p.resize, p.undoRemovals} {
-		if step(); p.acted {
+	// Each of these changes what the later ones depend on, so one that acts ends the round.
+	for _, step := range []func(){
+		p.recordIrreversible, p.failOnRefusedLaunch, p.adoptRevision, p.setTemplate, p.finishMarks,
+		p.relabel, p.taintEvacuatedNodes, p.resize, p.undoRemovals,
+	} {
+		step()
+		if p.acted {
 			maps.Copy(p.timers, p.state.Timers)
 			return
 		}
@@ -61,7 +65,7 @@ func (p *pool) decide() {
 	}
 	p.awaitHealth()
 	switch {
-	case p.Cluster.APIError != nil:
+	case p.apiDown():
 		p.reconfigureFailedHosts()
 		p.awaitAPI()
 		return
@@ -74,7 +78,7 @@ func (p *pool) decide() {
 	p.checkProgress()
 }
 
-// replace moves the sliding window on.
+// replace advances the sliding window of replacements.
 func (p *pool) replace() {
 	if p.isControlPlane() {
 		p.gatesPassed = p.runHealthGates()
@@ -89,7 +93,7 @@ func (p *pool) replace() {
 	if p.canaryPending && p.gatesPassed && recovered {
 		p.evaluateCanary()
 	}
-	mayBegin := p.gatesPassed && recovered && p.size == p.want && !p.halted() && !p.queued
+	mayBegin := p.gatesPassed && recovered && p.size == p.want && p.mayStart()
 	if mayBegin {
 		p.startReplacements()
 	}
@@ -99,27 +103,33 @@ func (p *pool) replace() {
 	p.markNodes()
 }
 
-// cloudIsRolling is true while a delegated pool's machines, and its size, are the cloud's business.
+// cloudIsRolling is true while the cloud controls a delegated pool's machines and size.
 func (p *pool) cloudIsRolling() bool {
 	switch {
-	case p.group.Strategy != nodegroup.Delegated:
+	case !p.delegated():
 		return false
 	case p.group.Updating, p.Max == 0:
-		// What a failed update has left must not keep a pool from being emptied.
+		// Old machines that a failed update left must not stop a pool from being emptied.
 		return p.group.Updating
 	}
 	return p.group.Failure != "" && p.mayReplace() && !p.state.GaveUp || p.has(func(m *member) bool { return m.Revision != p.group.Revision })
 }
 
-// awaitCloudRoll waits while the cloud rolls a delegated pool. Its finishing is the canary.
+// awaitCloudRoll waits while the cloud rolls a delegated pool. The canary passes when that finishes.
 func (p *pool) awaitCloudRoll() {
 	switch {
 	case p.state.GaveUp || !p.mayReplace():
 	case p.group.Failure != "":
 		p.fail(nil, "the cloud reports: "+p.group.Failure)
 	default:
-		p.busy, p.status.AwaitsMachines, p.status.Waiting = true, true, "the cloud to replace machines"
+		p.awaitMachines("the cloud to replace machines")
 	}
+}
+
+// awaitMachines keeps the run going, for as long as checkProgress allows.
+func (p *pool) awaitMachines(what string) {
+	p.busy, p.status.AwaitsMachines = true, true
+	p.status.Waiting = what
 }
 
 var errStillTerminating = errors.New("it was told to terminate, and has not")
@@ -134,31 +144,31 @@ func (p *pool) awaitTermination() {
 	}
 }
 
-// markNodes keeps the marks right on nodes that are in service, and so reopens those that return to it.
+// markNodes updates the marks of the nodes that are in service, which uncordons those that return to it.
 func (p *pool) markNodes() {
+	tryingCanary := p.canaryPending && !p.queued && p.hasCanary()
 	rolling := p.has((*member).replacementStarted) ||
-		!p.halted() && (p.canaryPending && !p.queued && p.hasCanary() || p.has(func(m *member) bool { return m.outdated && p.dataLossBlocker(m) == nil }))
+		!p.halted() && (tryingCanary || p.has(func(m *member) bool { return m.outdated && !m.holdsData() }))
 	emptying := !p.state.GaveUp && p.has(func(m *member) bool {
-		return m.node.Marks.Vacating || m.removalStarted() && m.Marks.Surplus == nodegroup.Unwanted
+		return m.node.Marks.Vacating || m.removalStarted() && m.unwanted()
 	})
 	for _, m := range p.members {
-		if !m.joined || m.acted || m.removalStarted() || m.terminationAnnounced() {
-			continue
-		}
 		had := m.node.Marks
-		if had.Vacating && p.keepsVacating(m) {
+		inService := m.joined && !m.removalStarted() && !m.terminationAnnounced() && (!had.Vacating || !p.keepsVacating(m))
+		if !inService || m.acted {
 			continue
 		}
 		marks := NodeMarks{Outdated: rolling && m.outdated, Protected: rolling && m.staying() && p.Min != p.Max}
 		if !p.mayReplace() && !had.BlocksScheduling() {
 			marks.Outdated, marks.Protected = had.Outdated, had.Protected
 		}
-		if m.Marks.Surplus == nodegroup.Unwanted || len(m.displaced) > 0 {
+		if m.unwanted() || len(m.displaced) > 0 {
 			marks.Outdated = marks.Outdated || emptying
 		}
 		marks.Outdated = marks.Outdated || p.Mode == Evacuate
 		if p.keepsBaselines(m) {
-			marks.Moved, marks.MovedAfter, marks.MovedAt = had.Moved, had.MovedAfter, had.MovedAt
+			marks.Moved = had.Moved
+			marks.MovedAfter, marks.MovedAt = had.MovedAfter, had.MovedAt
 		}
 		changed := had.Outdated != marks.Outdated || had.Protected != marks.Protected || len(had.Moved) != len(marks.Moved)
 		if had.BlocksScheduling() || changed {
@@ -169,8 +179,9 @@ func (p *pool) markNodes() {
 
 // orphanNodes lists drover's nodes whose machine is gone.
 func (r *round) orphanNodes() []string {
-	// A fleet with no group at all has not been found, which says nothing about its machines.
-	if r.Cluster.APIError != nil || r.Options.NoWait || r.Cluster.Shared || len(r.Inventory.Groups) == 0 {
+	// An inventory with no group means that the groups were not found, which says nothing about their machines.
+	seesAllMachines := len(r.Inventory.Groups) > 0 && !r.Cluster.Shared
+	if !seesAllMachines || r.apiDown() || r.Options.NoWait {
 		return nil
 	}
 	live := make(map[string]bool, len(r.Inventory.Machines))
@@ -179,7 +190,7 @@ func (r *round) orphanNodes() []string {
 	}
 	var orphans []string
 	for name, node := range r.Cluster.Nodes {
-		// A node that is newer than the inventory may have a machine that is too.
+		// A node that is newer than the inventory may belong to a machine that is also newer.
 		if node.Pool != "" && !live[name] && node.Created.Before(r.Inventory.At) {
 			orphans = append(orphans, name)
 		}
@@ -190,17 +201,19 @@ func (r *round) orphanNodes() []string {
 
 // reportUnfinished makes sure that a run which leaves its work undone never ends as a success.
 func (r *round) reportUnfinished() {
-	if r.State.Halted() || len(r.decision.Blocked) > 0 || r.Options.NoWait || r.Options.Scope == Grow {
+	failed := r.State.Halted() || len(r.decision.Blocked) > 0
+	if failed || r.Options.NoWait || r.Options.Scope == Grow {
 		return
 	}
 	for _, p := range r.pools {
 		if p.removalBlocker != "" {
-			r.decision.Blocked = append(r.decision.Blocked, fmt.Errorf("pool %s keeps its machines: it waits for %s, which this run cannot bring about", p.Name, p.removalBlocker))
+			r.decision.Blocked = append(r.decision.Blocked, fmt.Errorf("pool %s keeps its machines: it is still waiting for %s; run the command again", p.Name, p.removalBlocker))
 			continue
 		}
 		for _, m := range p.members {
-			if m.Marks.Surplus == nodegroup.Unwanted || m.needsRemoval() && r.mayReplace() || len(m.displaced) > 0 {
-				p.block(m, fmt.Errorf("it waits for %s, which this run cannot bring about", cmp.Or(m.status.Waiting, "its turn")))
+			due := m.unwanted() || m.needsRemoval() && r.mayReplace()
+			if due || len(m.displaced) > 0 {
+				p.block(m, fmt.Errorf("it is still waiting for %s; run the command again", cmp.Or(m.status.Waiting, "its turn")))
 			}
 		}
 	}
@@ -222,7 +235,8 @@ func (p *pool) report() {
 		default:
 			status.Phase = Serving
 		}
-		status.ID, status.Node, status.Pool = m.ID, m.Node, p.Name
+		status.ID, status.Node = m.ID, m.Node
+		status.Pool = p.Name
 		status.Ready, status.Current = m.serving(), m.Revision == p.Revision && !m.Marks.Replace
 		p.decision.Machines = append(p.decision.Machines, status)
 	}

@@ -8,7 +8,7 @@ import (
 	"github.com/drover-project/drover/internal/nodegroup"
 )
 
-// Decision is what to do now, and how things stand.
+// Decision is what to do now, and the status of the pools.
 type Decision struct {
 	// Tasks are independent of each other, and may run at once.
 	Tasks []Task
@@ -16,7 +16,7 @@ type Decision struct {
 	Failure *Failure
 	// Busy is false when there is nothing left to do or to wait for.
 	Busy bool
-	// Blocked say why the run, if it ended now, would be incomplete.
+	// Blocked says why the run would be incomplete if it ended now.
 	Blocked []error
 	// Wake is the next time at which the same snapshot would give another decision.
 	Wake     time.Time
@@ -35,10 +35,10 @@ type Task struct {
 	Actions []Action
 }
 
-// Action is one call to the fleet, Kubernetes, the store or a hook. The types below are all there are.
+// Action is one call to the provider, Kubernetes, the store or a hook.
 type Action interface{ fmt.Stringer }
 
-// The actions. Most mirror a method of target.Fleet or of Kubernetes.
+// The actions. Most are one method of nodegroup.Driver or of runner.Kubernetes.
 type (
 	// UseRevision points a group's template at a revision.
 	UseRevision struct{ Pool, Revision string }
@@ -55,9 +55,9 @@ type (
 	CancelLaunch struct{ Pool string }
 	// RemoveEtcdMember takes a machine's member out of etcd, and fails if that would cost the quorum.
 	RemoveEtcdMember struct{ Machine nodegroup.Machine }
-	// CheckQuorum fails unless etcd has a quorum while a machine is down.
+	// CheckQuorum fails unless etcd keeps its quorum while a machine is down.
 	CheckQuorum struct{ Machine nodegroup.Machine }
-	// Terminate ends a machine.
+	// Terminate terminates a machine.
 	Terminate struct {
 		Machine nodegroup.Machine
 		Shrink  bool
@@ -69,7 +69,7 @@ type (
 		Machine nodegroup.Machine
 		Marks   nodegroup.Marks
 	}
-	// SetBalanced puts a machine into its balancers, or takes it out.
+	// SetBalanced registers a machine with its load balancers, or deregisters it.
 	SetBalanced struct {
 		Machine    nodegroup.Machine
 		Registered bool
@@ -84,7 +84,7 @@ type (
 		Node, Pool string
 		Labeling   nodegroup.Labeling
 	}
-	// Evict asks a pod to leave within its budget or, with Force, regardless of it.
+	// Evict evicts a pod or, with Force, deletes it regardless of its PodDisruptionBudget.
 	Evict struct {
 		Pod   Pod
 		Force bool
@@ -151,7 +151,7 @@ func (f *Failure) Error() string {
 	return text
 }
 
-// PoolStatus is how far a pool has come.
+// PoolStatus is a pool's progress.
 type PoolStatus struct {
 	Name string `json:"name"`
 	// Size is how many machines it should have, and Serving how many are in service.
@@ -187,7 +187,7 @@ type MachineStatus struct {
 	Node  string `json:"node"`
 	Pool  string `json:"pool"`
 	Phase Phase  `json:"phase"`
-	// Waiting says what it waits for, and Until when the wait ends one way or the other.
+	// Waiting says what it waits for, and Until is the deadline.
 	Waiting string    `json:"waiting,omitempty"`
 	Until   time.Time `json:"until,omitzero"`
 	// Ready is set while it is healthy and in service, and Current if it is not to be replaced.

@@ -6,24 +6,24 @@ import (
 	"strings"
 	"time"
 
-	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll/forecast"
 )
 
-// drain evicts what can go now, until the deadline. It is the only code that evicts.
+// drain evicts the pods that may go now, until the deadline. It is the only code that evicts.
 func (p *pool) drain(m *member, deadline time.Time) bool {
 	pods := p.nextToEvict(m)
 	if len(pods) == 0 {
 		return true
 	}
 	late := p.passedOrWake(deadline)
-	// A pod may be held only because an earlier one's successor does not work. That is for the
-	// successor's own deadline to show, and no reason to blame a budget or to override it.
+	// A pod may be held only because an earlier pod's successor is not ready. The successor's own deadline reports
+	// that, so that no PodDisruptionBudget is blamed or overridden for it.
 	lack, found := p.firstShortfall(m, time.Time{})
 	if found {
 		lack = p.capDeadline(m, lack, deadline)
 	}
-	if found && !m.terminationAnnounced() && (late || p.passedOrWake(lack.deadline)) && !p.awaitShortfall(m, lack) {
+	overdue := found && !m.terminationAnnounced() && (late || p.passedOrWake(lack.deadline))
+	if overdue && !p.awaitShortfall(m, lack) {
 		return false
 	}
 	var obstacle *heldError
@@ -67,7 +67,7 @@ func (p *pool) stopMargin() time.Duration {
 	return transientGrace
 }
 
-// evict asks one pod to leave if it may, and otherwise says what holds it.
+// evict evicts one pod if it may, and otherwise says what holds it.
 func (p *pool) evict(m *member, pod Pod, deadline time.Time) *heldError {
 	late := p.passedOrWake(deadline)
 	if late && p.Options.Force {
@@ -114,20 +114,20 @@ func (r *round) refusalOf(pod Pod) *heldError {
 	case r.overBudget(pod), budget != nil && strings.Contains(answer, "disruption budget "+budget.Name):
 		return r.heldByBudget(budget, pod)
 	case refused:
-		return r.holdPod(pod, forecast.BreakBudgets, fmt.Sprintf("pod %s stays (%s)", pod, answer))
+		return r.holdPod(pod, forecast.BreakBudgets, fmt.Sprintf("pod %s cannot be evicted (%s)", pod, answer))
 	}
 	return nil
 }
 
-// mayOverrideBudget is true where the operator has said so, and of a pod that has long served
-// nobody. Kubernetes refuses to evict that one for as long as its workload stays broken.
+// mayOverrideBudget is true if the operator allows it, and for a pod that has been unready for a long time.
+// Kubernetes refuses to evict such a pod for as long as its workload stays broken.
 func (p *pool) mayOverrideBudget(m *member, pod Pod, late bool) bool {
 	if late && p.Options.Allows(forecast.BreakBudgets) {
 		return true
 	}
 	// On a node that is down, a pod that is not Ready may still be serving.
 	steady := m.up() && p.passedOrWake(m.node.ReadyChanged.Add(transientGrace))
-	// It may be unready only for want of the pod that has moved.
+	// It may be unready only because a pod that it depends on has moved.
 	awaitsSuccessor := len(p.successorsOf(pod.Workload, p.baselineOf(pod.Workload))) > 0 && !p.failsPods(m)
 	return !pod.Ready && steady && !awaitsSuccessor && p.exhaustedBudget(pod) != nil && p.isBroken(pod)
 }
@@ -139,7 +139,7 @@ func (p *pool) nextToEvict(m *member) []Pod {
 		pods = m.displaced
 	}
 	pods = slices.DeleteFunc(slices.Clone(pods), func(pod Pod) bool {
-		// No kubelet will confirm these, and terminating the machine is what stops them.
+		// No kubelet will confirm that these have stopped. Terminating the machine stops them.
 		return pod.Terminating && !m.up() && p.passedOrWake(pod.Deadline)
 	})
 	if slices.ContainsFunc(pods, func(pod Pod) bool { return !pod.Critical }) {
@@ -150,7 +150,7 @@ func (p *pool) nextToEvict(m *member) []Pod {
 
 // awaitCapacity waits for a node that a pod can move to, for as long as one may take to join.
 func (p *pool) awaitCapacity(m *member, obstacle *heldError, deadline time.Time) {
-	if m.Marks.Surplus == nodegroup.Replaced && m.hasClaims() && p.zoneLost(m) {
+	if m.replaced() && m.hasClaims() && p.zoneLost(m) {
 		p.replaceAgain(m)
 		return
 	}
@@ -171,11 +171,11 @@ func (p *pool) awaitCapacity(m *member, obstacle *heldError, deadline time.Time)
 	p.stopDrain(m, cause, true)
 }
 
-// stopDrain ends a drain whose pods do not work elsewhere. If the nodes may be the reason, a
-// revision on trial is rolled back. A machine that nothing replaces goes back into service.
+// stopDrain ends a drain whose pods do not work elsewhere. If the nodes may be the cause, an unproven revision is
+// rolled back. A machine that has no replacement returns to service.
 func (p *pool) stopDrain(m *member, cause string, blameNodes bool) {
 	p.State.TimedOut = true
-	replacing := m.outdated && m.Marks.Surplus != nodegroup.Unwanted
+	replacing := m.outdated && !m.unwanted()
 	switch {
 	case p.Mode == DrainOnly:
 	case replacing && blameNodes && p.changing():

@@ -9,10 +9,10 @@ import (
 	"github.com/drover-project/drover/internal/roll/forecast"
 )
 
-// heldError says why a pod cannot go now.
+// heldError says why a pod cannot be evicted now.
 type heldError struct {
 	text string
-	// harm is the narrowest flag that would let it go. It is empty if that would end an app's last pod.
+	// harm is the narrowest --allow flag that would let it go. It is empty for a workload's last ready pod.
 	harm       forecast.Harm
 	noCapacity bool
 }
@@ -26,7 +26,7 @@ func (r *round) holdPod(pod Pod, harm forecast.Harm, text string) *heldError {
 	return &heldError{text: text, harm: harm}
 }
 
-// mayEvict says what in a pod's own workload keeps it from going now.
+// mayEvict says what in a pod's own workload stops its eviction now.
 func (p *pool) mayEvict(m *member, pod Pod, deadline time.Time) *heldError {
 	hold := func(format string) *heldError { return &heldError{text: fmt.Sprintf(format, pod)} }
 	switch {
@@ -56,8 +56,8 @@ func (p *pool) mayEvict(m *member, pod Pod, deadline time.Time) *heldError {
 	return nil
 }
 
-// awaitsControllerManager reports whether to hold m's ready pods for the controller manager. That is never for
-// long, since the drain may be what fixes it, and never so near the deadline as to miss it.
+// awaitsControllerManager reports whether to hold m's ready pods until the controller manager has a leader. The wait
+// is short, since the drain may be what fixes it, and ends before the drain's deadline.
 func (p *pool) awaitsControllerManager(m *member, deadline time.Time) bool {
 	return !p.passedOrWake(p.Cluster.ControllerLease.ResumesAt(p.Now)) &&
 		!p.passedOrWake(p.runTimer(noLeaderTimer, m.ID).Add(ElectionTimeout)) && !p.passedOrWake(deadline.Add(-ElectionTimeout))
@@ -109,8 +109,8 @@ func (p *pool) isLastReady(m *member, pod Pod) bool {
 	})
 }
 
-// acceptsPending is true where the operator has said so, or has given up the local volume that ties
-// the pod to its node. It is also true for a temporary machine, whose pods had no node before it either.
+// acceptsPending is true if the operator allows Pending pods, or the loss of the local volume that ties the pod to
+// its node. It is also true for a temporary canary, whose pods had no node before it either.
 func (p *pool) acceptsPending(m *member, pod *Pod) bool {
 	if p.Options.Allows(forecast.PendingPods) || m != nil && p.isTemporary(m) {
 		return true
@@ -119,13 +119,13 @@ func (p *pool) acceptsPending(m *member, pod *Pod) bool {
 	return p.Options.Allows(forecast.LocalVolumes) && len(pod.Claims) > 0 && slices.ContainsFunc(p.Cluster.Volumes, isLocal)
 }
 
-// isSuccessor is true of a pod that stands in for one that was ready, and was moved.
+// isSuccessor is true of a pod that replaces a ready pod which was evicted.
 func (p *pool) isSuccessor(pod Pod) bool {
 	baseline := p.baselineOf(pod.Workload)
 	return p.isShort(pod.Workload, baseline) && !pod.Created.Before(baseline.After) && !p.failedIndependently(pod.Workload, baseline)
 }
 
-// hostsFailingSuccessor is true of a machine whose drain may free others, by giving such a pod another try.
+// hostsFailingSuccessor is true of a machine whose drain may unblock others, by rescheduling such a pod.
 func (p *pool) hostsFailingSuccessor(m *member) bool {
 	return slices.ContainsFunc(m.node.Pods, func(pod Pod) bool { return pod.Failing && p.isSuccessor(pod) })
 }
@@ -143,18 +143,19 @@ func (p *pool) isBroken(pod Pod) bool {
 	return !pod.Ready && p.passedOrWake(latest(pod.Created, pod.ReadyChanged).Add(limit))
 }
 
-// awaitsFirstSuccessor holds a workload's pods until a successor has been created in this drain
-// and one has become ready in this run, and again whenever one is in trouble.
+// awaitsFirstSuccessor holds a workload's pods until a successor has been created in this drain and one has become
+// ready in this run, and again whenever one is failing.
 func (p *pool) awaitsFirstSuccessor(m *member, pod Pod) bool {
 	id := pod.Workload
 	workload, baseline := p.Cluster.Workloads[id], p.baselineOf(id)
 	created := p.newestCreation(id).After(baseline.After)
 	earlier, movedBefore := p.state.Moved[id]
 	started := workload.NewestReady.After(baseline.After) || movedBefore && workload.NewestReady.After(earlier.After)
-	if p.evicting[id] > 0 && (!created || !started) {
+	proven := created && started
+	if p.evicting[id] > 0 && !proven {
 		return true
 	}
-	if p.lacksPods(id, baseline) && (!created || !started || workload.Failure != "") {
+	if p.lacksPods(id, baseline) && (!proven || workload.Failure != "") {
 		return true
 	}
 	return slices.ContainsFunc(p.successorsOf(id, baseline), func(successor *Pod) bool {
@@ -170,4 +171,32 @@ func (m *member) terminationAnnounced() bool { return !m.node.TerminatesAt.IsZer
 func (p *pool) mustEvictNow(m *member, pod Pod) bool {
 	const margin = 15 * time.Second
 	return m.terminationAnnounced() && p.passedOrWake(m.node.TerminatesAt.Add(-pod.Grace-margin))
+}
+
+// budgetOf finds the PodDisruptionBudget that covers a pod, or the tightest if several do.
+func (r *round) budgetOf(pod Pod) *forecast.Budget {
+	if r.budgets == nil {
+		r.budgets = forecast.IndexBudgets(r.Cluster.Budgets)
+	}
+	matching := r.budgets.For(pod.Namespace, pod.Labels)
+	if len(matching) == 0 {
+		return nil
+	}
+	return matching[0]
+}
+
+// exhaustedBudget finds the budget that does not allow a pod to go now, if there is one.
+func (r *round) exhaustedBudget(pod Pod) *forecast.Budget {
+	if budget := r.budgetOf(pod); budget != nil && budget.Allowed <= 0 && !pod.Terminating {
+		return budget
+	}
+	return nil
+}
+
+func (r *round) blockedByBudget(m *member) bool {
+	return slices.ContainsFunc(m.node.Pods, func(pod Pod) bool { return r.exhaustedBudget(pod) != nil })
+}
+
+func (r *round) heldByBudget(budget *forecast.Budget, pod Pod) *heldError {
+	return r.holdPod(pod, forecast.BreakBudgets, fmt.Sprintf("pod %s is held by disruption budget %s", pod, budget))
 }

@@ -30,7 +30,7 @@ func (p Prediction) pendingPods(options Options) error {
 
 // predict forecasts the whole run or, if only is set, the part of it that takes that pool's nodes away.
 func (r *round) predict(only *pool) Prediction {
-	if r.Cluster.APIError != nil {
+	if r.apiDown() {
 		return Prediction{}
 	}
 	future := r.futureNodes(only)
@@ -61,8 +61,8 @@ func (r *round) predict(only *pool) Prediction {
 	return prediction
 }
 
-// othersMayAddNode is true if a node of which the fleet knows nothing suits a pod. Whatever made
-// that node may add another for it.
+// othersMayAddNode is true if a pod matches a node that is not in the inventory. Whatever created that node may
+// create another for the pod.
 func (r *round) othersMayAddNode(pod Pod) bool {
 	if r.unmanagedNodes == nil {
 		r.unmanagedNodes = []Node{}
@@ -71,12 +71,14 @@ func (r *round) othersMayAddNode(pod Pod) bool {
 			machines[machine.Node] = true
 		}
 		for name, node := range r.Cluster.Nodes {
-			if node.Ready && !machines[name] && r.byNode[name] == nil && (node.Pool == "" || r.Cluster.Shared) {
+			known := machines[name] || r.byNode[name] != nil || node.Pool != "" && !r.Cluster.Shared
+			if node.Ready && !known {
 				r.unmanagedNodes = append(r.unmanagedNodes, node)
 			}
 		}
 	}
-	return r.Cluster.HasProvisioner || slices.ContainsFunc(r.unmanagedNodes, func(node Node) bool { return pod.Spec.Matches(node.Name, node.Labels, node.Taints) })
+	matches := func(node Node) bool { return pod.Spec.Matches(node.Name, node.Labels, node.Taints) }
+	return r.Cluster.HasProvisioner || slices.ContainsFunc(r.unmanagedNodes, matches)
 }
 
 // podOf finds one of a workload's pods.
@@ -92,8 +94,8 @@ func (r *round) podOf(owner forecast.Ref) Pod {
 	return *cmp.Or(r.podByOwner[owner], &Pod{})
 }
 
-// currentCapacity is the room on the nodes as they are, and on those that an autoscaler may add.
-// Nodes that are about to go for good are left out, since their pods and domains will be too.
+// currentCapacity is the free capacity of the nodes, and of those that an autoscaler may add. It leaves out nodes
+// that are about to be terminated, since their pods and topology domains go with them.
 func (r *round) currentCapacity() *forecast.FreeCapacity {
 	if r.freeCapacity != nil {
 		return r.freeCapacity
@@ -101,7 +103,9 @@ func (r *round) currentCapacity() *forecast.FreeCapacity {
 	cluster := forecast.Cluster{DaemonSets: r.Cluster.DaemonSets, Volumes: r.Cluster.Volumes}
 	for _, name := range sortedKeys(r.Cluster.Nodes) {
 		node := r.Cluster.Nodes[name]
-		if m := r.byNode[name]; m != nil && m.cordoned() && m.surplus() || node.LostReady {
+		m := r.byNode[name]
+		leaving := m != nil && m.cordoned() && m.surplus()
+		if leaving || node.LostReady {
 			continue
 		}
 		cluster.Pods = appendPods(cluster.Pods, node)
@@ -122,12 +126,13 @@ func (r *round) currentCapacity() *forecast.FreeCapacity {
 	return r.freeCapacity
 }
 
-// reserveCapacity books a place for a pod's successor, or says why there is none.
+// reserveCapacity reserves a place for a pod's successor, or says why there is none.
 func (p *pool) reserveCapacity(m *member, pod Pod) error {
-	// A machine that is not replaced beforehand is itself the room, once it is back.
+	// A machine that is not replaced in advance provides the capacity itself, once it is back.
 	returns := m.removalStarted() && !m.surplus()
 	accepted := p.acceptsPending(m, &pod) || p.mustEvictNow(m, pod) || pod.Kind == forecast.Bare
-	if returns || accepted || p.isControlPlane() || p.Cluster.SingleNode || p.othersMayAddNode(pod) {
+	unchecked := returns || accepted || p.isControlPlane() || p.Cluster.SingleNode
+	if unchecked || p.othersMayAddNode(pod) {
 		return nil
 	}
 	return p.currentCapacity().Reserve(&pod.Pod)

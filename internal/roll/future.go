@@ -49,7 +49,7 @@ func (r *round) futureNodes(only *pool) *futureNodes {
 	return f
 }
 
-// forecastNode is a node without what a roll or a passing condition has put on it.
+// forecastNode is a node without the cordon of a roll, or the taints of temporary conditions.
 func forecastNode(node Node) forecast.Node {
 	taints := slices.DeleteFunc(slices.Clone(node.Taints), func(taint corev1.Taint) bool {
 		return strings.HasPrefix(taint.Key, "node.kubernetes.io/")
@@ -65,18 +65,22 @@ func (f *futureNodes) addPool(p *pool, drains bool) {
 	// The preview adjusts the pool's sizes, which the round still needs.
 	copied := *p
 	copied.want = min(max(p.size, p.minSize()), p.Max)
-	outlook := copied.preview()
+	preview := copied.preview()
 	changes := map[string]forecast.Change{}
-	for change, fates := range map[forecast.Change][]MachineChange{forecast.Removed: outlook.Remove, forecast.Restarted: outlook.Replace, forecast.Emptied: outlook.Vacate} {
-		for _, fate := range fates {
-			changes[fate.Machine.ID] = change
+	for change, machines := range map[forecast.Change][]MachineChange{
+		forecast.Removed: preview.Remove, forecast.Restarted: preview.Replace, forecast.Emptied: preview.Vacate,
+	} {
+		for _, planned := range machines {
+			changes[planned.Machine.ID] = change
 		}
 	}
+	surge, _ := copied.window()
+	drainsFirst := surge == 0 && drains && !p.isControlPlane()
 	staying := 0
 	for _, m := range p.members {
 		change := changes[m.ID]
-		replaced := change == forecast.Restarted && (p.group.Strategy != nodegroup.InPlace || m.surplus())
-		if surge, _ := copied.window(); change == forecast.Restarted && surge == 0 && drains && !p.isRepair(m) && !p.isControlPlane() {
+		replaced := change == forecast.Restarted && (!p.inPlace() || m.surplus())
+		if drainsFirst && change == forecast.Restarted && !p.isRepair(m) {
 			f.unreplaced = append(f.unreplaced, m)
 		}
 		if replaced && !m.surplus() && m.joined {
@@ -93,12 +97,12 @@ func (f *futureNodes) addPool(p *pool, drains bool) {
 			staying++
 		}
 	}
-	for range outlook.Want - staying {
+	for range preview.Want - staying {
 		f.nodes = append(f.nodes, f.newNode(p, nil))
 	}
 	if p.Min != p.Max {
-		f.sizes[p.Name] = outlook.Want
-		f.addOptional(p, p.Max-outlook.Want)
+		f.sizes[p.Name] = preview.Want
+		f.addOptional(p, p.Max-preview.Want)
 	}
 }
 
@@ -114,15 +118,16 @@ func (f *futureNodes) addRemoved(m *member, drains bool) {
 }
 
 func (f *futureNodes) addStaying(m *member, change forecast.Change, drains bool) {
-	p, node, revision := m.pool, m.node, m.Revision
+	p, node := m.pool, m.node
+	revision := m.Revision
 	if change == forecast.Restarted {
 		revision = p.goal
 	}
-	traits := p.labelingOf(revision)
-	if traits != nil && !traits.AppliedTo(node.Meta(), p.Name) {
-		applied := *traits
+	labeling := p.labelingOf(revision)
+	if labeling != nil && !labeling.AppliedTo(node.Meta(), p.Name) {
+		applied := *labeling
 		if !drains || p.Options.Scope == Grow {
-			applied = traits.WithoutEvictions(node.Taints)
+			applied = labeling.WithoutEvictions(node.Taints)
 		}
 		f.relabels = true
 		if change == forecast.Kept {
@@ -143,7 +148,7 @@ func (f *futureNodes) addStaying(m *member, change forecast.Change, drains bool)
 		f.movesPods = true
 		f.crossesPools = f.crossesPools || change == forecast.Emptied
 		// A NoExecute taint moves only the pods that do not tolerate it.
-		if change == forecast.Restarted || len(traits.DrainTaints()) > 0 {
+		if change == forecast.Restarted || len(labeling.DrainTaints()) > 0 {
 			future.Change = change
 		}
 	}
@@ -158,7 +163,7 @@ func (f *futureNodes) addOptional(p *pool, count int) {
 	}
 }
 
-// addOtherGroups adds the autoscaler's room in the groups that this run leaves out.
+// addOtherGroups adds the nodes that an autoscaler may add to groups that are not part of this run.
 func (f *futureNodes) addOtherGroups() {
 	for _, group := range f.Inventory.Groups {
 		inRun := slices.ContainsFunc(f.pools, func(p *pool) bool { return p.Name == group.Name })
@@ -181,8 +186,8 @@ func (f *futureNodes) newNode(p *pool, replaces *member) forecast.Node {
 		Name: fmt.Sprintf("new node %d of pool %s", len(f.nodes), p.Name), Pool: p.Name, Change: forecast.Added,
 		Labels: labels.Set{}, MaxPods: p.Shapes[revision].MaxPods, Allocatable: f.resourcesOf(p, revision),
 	}
-	if traits := p.labelingOf(revision); traits != nil {
-		node.Labels, node.Taints = traits.Apply(nodegroup.NodeMeta{}, p.Name)
+	if labeling := p.labelingOf(revision); labeling != nil {
+		node.Labels, node.Taints = labeling.Apply(nodegroup.NodeMeta{}, p.Name)
 		node.PossibleLabels = f.possibleLabels()
 	} else {
 		node.PossibleLabels = f.labelValues(func(string) bool { return true })
@@ -194,20 +199,13 @@ func (f *futureNodes) newNode(p *pool, replaces *member) forecast.Node {
 			}
 		}
 	}
-	if overlaps(node.PossibleLabels, node.Labels) {
-		node.PossibleLabels = maps.Clone(node.PossibleLabels)
-		maps.DeleteFunc(node.PossibleLabels, func(key string, _ []string) bool { return node.Labels.Has(key) })
-	}
-	return node
-}
-
-func overlaps(possible map[string][]string, certain labels.Set) bool {
-	for key := range certain {
-		if _, present := possible[key]; present {
-			return true
+	for key := range node.Labels {
+		if _, overlaps := node.PossibleLabels[key]; overlaps {
+			node.PossibleLabels = maps.Clone(node.PossibleLabels)
+			maps.DeleteFunc(node.PossibleLabels, func(key string, _ []string) bool { return node.Labels.Has(key) })
 		}
 	}
-	return false
+	return node
 }
 
 // resourcesOf takes a revision's resources from a node with the same hardware and settings, if there is one.
@@ -227,10 +225,7 @@ func (f *futureNodes) resourcesOf(p *pool, revision string) corev1.ResourceList 
 		}
 	}
 	resources = forecast.WithoutPodLimit(resources)
-	if f.resources == nil {
-		f.resources = map[*pool]corev1.ResourceList{}
-	}
-	f.resources[p] = resources
+	setKey(&f.resources, p, resources)
 	return resources
 }
 
@@ -241,9 +236,9 @@ func (f *futureNodes) possibleLabels() map[string][]string {
 	}
 	owned := map[string]bool{nodegroup.PoolLabel: true}
 	for _, p := range f.pools {
-		for _, traits := range []*nodegroup.Labeling{p.Labeling, p.PreviousLabeling} {
-			if traits != nil {
-				for _, key := range slices.AppendSeq(slices.Clone(traits.RemovedKeys), maps.Keys(traits.Labels)) {
+		for _, labeling := range []*nodegroup.Labeling{p.Labeling, p.PreviousLabeling} {
+			if labeling != nil {
+				for _, key := range slices.AppendSeq(slices.Clone(labeling.RemovedKeys), maps.Keys(labeling.Labels)) {
 					owned[key] = true
 				}
 			}
@@ -264,13 +259,11 @@ func (f *futureNodes) labelValues(wanted func(key string) bool) map[string][]str
 	seen := map[string]map[string]bool{}
 	for _, node := range f.Cluster.Nodes {
 		for key, value := range node.Labels {
-			if key == corev1.LabelHostname || !wanted(key) {
-				continue
+			if key != corev1.LabelHostname && wanted(key) {
+				values := seen[key]
+				setKey(&values, value, true)
+				seen[key] = values
 			}
-			if seen[key] == nil {
-				seen[key] = map[string]bool{}
-			}
-			seen[key][value] = true
 		}
 	}
 	values := make(map[string][]string, len(seen))
@@ -283,7 +276,7 @@ func (f *futureNodes) labelValues(wanted func(key string) bool) map[string][]str
 	return values
 }
 
-// isOwnedLabel is true of a label that new nodes get from their group, although its traits are not known here.
+// isOwnedLabel is true of a label that new nodes get from their group, although its Labeling is not known here.
 func (f *futureNodes) isOwnedLabel(key string) bool {
 	return !slices.ContainsFunc(f.pools, func(p *pool) bool { return p.Labeling != nil && !p.Labeling.Labels.Has(key) })
 }

@@ -11,11 +11,11 @@ import (
 )
 
 const (
-	// transientGrace is how long something must have been down before it counts as broken, not as a blip.
+	// transientGrace is how long something must have been down before it counts as broken.
 	transientGrace = time.Minute
-	// defaultToleration is how long Kubernetes leaves the pods of a node that is down.
+	// defaultToleration is how long Kubernetes leaves pods on a node that is NotReady.
 	defaultToleration = 5 * time.Minute
-	// clockSkew allows for the clocks of the target and of Kubernetes, which keeps whole seconds.
+	// clockSkew allows for the provider's clock and that of Kubernetes, which keeps whole seconds.
 	clockSkew = 2 * time.Second
 )
 
@@ -39,10 +39,10 @@ func (p *pool) unreadyReasonOf(m *member) string {
 	}
 	switch {
 	case m.LoadBalancer == nodegroup.Unhealthy:
-		return "the balancer's health check"
-	case m.deregistered() && !m.removalStarted() && p.isNew(m) && m.firstBoot():
-		// On a machine that has served before, this is the operator's doing.
-		return "its balancers to take it in"
+		return "the load balancer's health check"
+	case m.deregistered() && !m.removalStarted() && p.isJoining(m):
+		// A machine that has served before was deregistered by the operator.
+		return "its load balancers to register it"
 	}
 	return ""
 }
@@ -52,11 +52,11 @@ func (m *member) firstBoot() bool {
 	return m.joined && !m.node.Created.Before(m.Started.Add(-clockSkew))
 }
 
-// reported is true of a node whose kubelet has spoken since its machine last started. If the
-// clocks disagree, the kubelet's next full report, within five minutes, settles it.
+// reported is true of a node whose kubelet has posted a status since its machine last started. If the clocks
+// disagree, it becomes true with the kubelet's next full status, within five minutes.
 func (m *member) reported() bool { return m.firstBoot() || m.node.Heartbeat.After(m.Started) }
 
-// up is true of a Ready node, unless that is left over from before its machine restarted.
+// up is true of a Ready node, unless that status is from before its machine restarted.
 func (m *member) up() bool { return m.State == nodegroup.Running && m.node.Ready && m.reported() }
 
 // lostReady is true of a node that stopped being Ready for another reason than a restart.
@@ -64,8 +64,8 @@ func (m *member) lostReady() bool {
 	return m.node.LostReady && m.reported() && m.node.ReadyChanged.After(m.Started) && (!m.removalStarted() || m.needsRemoval())
 }
 
-// mustRunDaemon is true of a machine that has yet to show that a DaemonSet works on it. One that was
-// added or that broke after the machine joined is its owner's business.
+// mustRunDaemon is true of a machine that counts as unready until a DaemonSet is ready on it. A DaemonSet that was
+// added, or that broke, after the machine joined does not count.
 func (p *pool) mustRunDaemon(m *member, daemon Daemon) bool {
 	const podCreation = 10 * time.Second
 	if p.isNew(m) || m.needsRemoval() {
@@ -79,12 +79,14 @@ func (p *pool) mustRunDaemon(m *member, daemon Daemon) bool {
 	return sinceJoining && !p.passedOrWake(m.Started.Add(p.Roll.JoinTimeout))
 }
 
+func (p *pool) isJoining(m *member) bool { return p.isNew(m) && m.firstBoot() }
+
 func (p *pool) isNew(m *member) bool {
 	return p.unproven[m.Node] != nil || !m.Started.Before(p.State.Started)
 }
 
-// findBrokenDaemons looks for DaemonSets that work nowhere, by the word of machines that are not
-// themselves in doubt: those from before the run, and those whose revision has passed its canary.
+// findBrokenDaemons looks for DaemonSets that are ready nowhere. It trusts only machines from before the run, and
+// those whose revision has passed its canary.
 func (r *round) findBrokenDaemons() {
 	r.brokenDaemons = map[string]bool{}
 	maps.Copy(r.brokenDaemons, r.State.BrokenDaemons)
@@ -109,14 +111,14 @@ func (r *round) findBrokenDaemons() {
 	maps.DeleteFunc(r.brokenDaemons, func(name string, _ bool) bool { return working[name] })
 }
 
-// failureReason says what is lastingly wrong with a machine, if anything. Short of its being dead, that
-// is no proof that its pods have stopped serving.
+// failureReason says what is permanently wrong with a machine, if anything. Unless the machine is dead, that does
+// not prove that its pods have stopped serving.
 func (p *pool) failureReason(m *member) string {
 	since := latest(m.Started, m.node.ReadyChanged)
 	switch {
 	case m.dead():
 		return "it has stopped"
-	case p.Cluster.APIError != nil:
+	case p.apiDown():
 		return ""
 	case m.State == nodegroup.Pending, m.up():
 		if p.isControlPlane() {
@@ -133,8 +135,8 @@ func (p *pool) failureReason(m *member) string {
 	return ""
 }
 
-// failsPods is true of a machine whose revision was given up, and which has pods that are not ready.
-// They may be using up the budgets that other drains need, so it goes first.
+// failsPods is true of a machine whose revision was abandoned, and which has unready pods. They may be using up the
+// PodDisruptionBudgets that other drains need, so it is removed first.
 func (p *pool) failsPods(m *member) bool {
 	return m.Revision != p.History.Good && !m.current &&
 		slices.ContainsFunc(m.node.Pods, func(pod Pod) bool { return !pod.Ready })
@@ -151,20 +153,21 @@ func (p *pool) awaitHealth() {
 		return
 	}
 	for _, m := range p.members {
+		newAndDead := m.dead() && m.current && p.isNew(m) && !m.surplus()
 		switch {
-		case m.dead() && m.current && p.isNew(m) && !m.surplus() && (p.canaryPending || !p.passedOrWake(m.Started.Add(p.Roll.JoinTimeout))):
-			// One that dies young is no accident, and replacing it could go on for ever.
+		case newAndDead && (p.canaryPending || !p.passedOrWake(m.Started.Add(p.Roll.JoinTimeout))):
+			// A new machine that stops within joinTimeout fails the revision, or it could be replaced for ever.
 			p.fail(m, m.Node+" has stopped")
 		case m.staying() && m.unready():
 			p.awaitMachine(m)
 		}
 	}
-	// A pool that waits for its turn may be waiting for the very change that lets it launch.
+	// A queued pool may be waiting for the very change that lets it launch.
 	if p.unlaunched() > 0 && (!p.queued || !p.mayReplace()) {
 		if p.group.Failure != "" {
 			p.fail(nil, "cannot launch a machine: "+p.group.Failure)
 		}
-		p.busy, p.status.AwaitsMachines, p.status.Waiting = true, true, "machines to launch"
+		p.awaitMachines("machines to launch")
 	}
 }
 
@@ -172,9 +175,9 @@ func (p *pool) awaitMachine(m *member) {
 	p.status.AwaitsMachines = true
 	switch {
 	case m.Boot.Failure == "" || m.voting():
-	case p.bootedInOutage(m) && p.Cluster.APIError != nil:
-	case p.bootedInOutage(m) && !m.joined && p.dataLossBlocker(m) == nil:
-		// Its group launches another, which gets a fair try.
+	case p.bootedInOutage(m) && p.apiDown():
+	case p.bootedInOutage(m) && !m.joined && !m.holdsData():
+		// Its group launches another, which boots with the API available.
 		if p.deregister(m, p.Now.Add(p.Roll.DrainTimeout)) {
 			p.addMachineTask(m, p.terminateActions(m, false)...)
 		}
@@ -182,8 +185,8 @@ func (p *pool) awaitMachine(m *member) {
 	default:
 		p.fail(m, fmt.Sprintf("%s failed to boot: %s", m.Node, m.Boot.Failure))
 	}
-	if p.Cluster.APIError != nil {
-		// Its health cannot be judged, and awaitAPI bounds the wait.
+	if p.apiDown() {
+		// Its health is unknown, and awaitAPI limits the wait.
 		p.wait(m, Booting, m.unreadyReason, time.Time{})
 		return
 	}
@@ -195,8 +198,9 @@ func (p *pool) awaitMachine(m *member) {
 	if p.isNew(m) && !m.lostReady() {
 		phase = Booting
 		if !m.reported() {
-			// Its time runs from its start or the end of an outage, and a new run gives it a moment.
-			deadline = latest(latest(m.Started, p.State.LastOutage).Add(p.Roll.JoinTimeout), latest(since, p.State.Started).Add(min(transientGrace, p.Roll.JoinTimeout)))
+			// The timeout runs from its start or from the end of an outage, and a new process adds a short grace.
+			graceEnds := latest(since, p.State.Started).Add(min(transientGrace, p.Roll.JoinTimeout))
+			deadline = latest(latest(m.Started, p.State.LastOutage).Add(p.Roll.JoinTimeout), graceEnds)
 		}
 	}
 	switch {
@@ -212,7 +216,7 @@ func (p *pool) awaitMachine(m *member) {
 	p.wait(m, phase, m.unreadyReason, deadline)
 }
 
-// awaitAPI ends the run if Kubernetes cannot be read for too long. That is no verdict on a revision.
+// awaitAPI ends the run, with no rollback, if the API cannot be read for too long.
 func (p *pool) awaitAPI() {
 	p.status.Waiting = "the Kubernetes API"
 	if p.state.GaveUp {
@@ -225,8 +229,8 @@ func (p *pool) awaitAPI() {
 	}
 }
 
-// checkProgress bounds waits that no one machine's deadline does: for machines that never
-// appear, or that keep being replaced by their group.
+// checkProgress limits the waits that no one machine's deadline does: for machines that never appear, or that their
+// group keeps replacing.
 func (p *pool) checkProgress() {
 	if !p.status.AwaitsMachines {
 		return
@@ -237,11 +241,11 @@ func (p *pool) checkProgress() {
 	if p.canaryPending {
 		limit += p.Roll.JoinTimeout + p.soak
 	}
-	if p.group.Strategy == nodegroup.Delegated {
+	if p.delegated() {
 		limit += p.Roll.DrainTimeout
 	}
 	// A machine that has come up shows that launches work, unless it is one canary after another.
-	if !p.canaryPending || p.group.Strategy == nodegroup.Delegated {
+	if !p.canaryPending || p.delegated() {
 		for _, m := range p.members {
 			launchedInRun := p.isNew(m) || !m.Started.Before(p.State.runStart())
 			if m.staying() && m.serving() && launchedInRun {

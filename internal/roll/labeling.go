@@ -6,7 +6,7 @@ import (
 	"github.com/drover-project/drover/internal/nodegroup"
 )
 
-// labelingOf returns those of a revision's nodes, or nil if they are left alone.
+// labelingOf returns that of a revision's nodes, or nil if the run does not change their labels and taints.
 func (p *pool) labelingOf(revision string) *nodegroup.Labeling {
 	if p.PreviousLabeling != nil && revision != p.Revision {
 		return p.PreviousLabeling
@@ -14,10 +14,10 @@ func (p *pool) labelingOf(revision string) *nodegroup.Labeling {
 	return p.Labeling
 }
 
-// needsRelabel leaves a node that is still joining to the agents.
+// needsRelabel is false for a node that is still joining, which the agents label.
 func (p *pool) needsRelabel(m *member) bool {
-	traits := p.labelingOf(m.Revision)
-	return traits != nil && m.joined && !m.node.Joining && !traits.AppliedTo(m.node.Meta(), p.Name)
+	labeling := p.labelingOf(m.Revision)
+	return labeling != nil && m.joined && !m.node.Joining && !labeling.AppliedTo(m.node.Meta(), p.Name)
 }
 
 // relabel gives nodes their labels and taints, apart from any taint that would evict a pod.
@@ -26,14 +26,14 @@ func (p *pool) relabel() {
 		if !p.needsRelabel(m) {
 			continue
 		}
-		traits := p.labelingOf(m.Revision)
+		labeling := p.labelingOf(m.Revision)
 		// A machine that is back from a change in place is still empty.
 		if empty := m.cordoned() && !m.hasReadyPods(); !empty {
-			harmless := traits.WithoutEvictions(m.node.Taints)
-			traits = &harmless
+			harmless := labeling.WithoutEvictions(m.node.Taints)
+			labeling = &harmless
 		}
-		if !traits.AppliedTo(m.node.Meta(), p.Name) {
-			p.addMachineTask(m, SetLabeling{m.Node, p.Name, *traits})
+		if !labeling.AppliedTo(m.node.Meta(), p.Name) {
+			p.addMachineTask(m, SetLabeling{m.Node, p.Name, *labeling})
 		}
 	}
 }
@@ -43,13 +43,13 @@ func (p *pool) keepsMachine(m *member) bool {
 	return !m.removalStarted() && !m.surplus() && (!m.outdated || !p.mayReplace())
 }
 
-// displacedPods lists the pods that a staying machine's taints do not let stay.
+// displacedPods lists the pods that must leave a machine that stays, because of its new taints.
 func (p *pool) displacedPods(m *member) []Pod {
-	traits := p.labelingOf(m.Revision)
-	if traits == nil || !p.keepsMachine(m) {
+	labeling := p.labelingOf(m.Revision)
+	if labeling == nil || !p.keepsMachine(m) {
 		return nil
 	}
-	evicting, drain := traits.EvictingTaints(m.node.Taints), traits.DrainTaints()
+	evicting, drain := labeling.EvictingTaints(m.node.Taints), labeling.DrainTaints()
 	if len(evicting)+len(drain) == 0 {
 		return nil
 	}

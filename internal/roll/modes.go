@@ -50,7 +50,7 @@ func (p *pool) machinesToKeep(failed string) map[string]bool {
 	for _, m := range p.members {
 		kept[m.ID] = true
 	}
-	replaced := p.count(func(m *member) bool { return !m.current && m.Marks.Surplus == nodegroup.Replaced })
+	replaced := p.count(func(m *member) bool { return !m.current && m.replaced() })
 	fresh := p.filter(func(m *member) bool { return m.current })
 	slices.SortFunc(fresh, func(a, b *member) int {
 		return cmp.Or(trueFirst(a.ID == failed, b.ID == failed), b.Started.Compare(a.Started))
@@ -78,9 +78,9 @@ func (p *pool) drainOnly() {
 	const outageTimeout = 2 * time.Minute
 	for _, m := range p.members {
 		switch {
-		case p.Cluster.APIError != nil && p.passedOrWake(p.runTimer(apiDownTimer, "").Add(outageTimeout)):
+		case p.apiDown() && p.passedOrWake(p.runTimer(apiDownTimer, "").Add(outageTimeout)):
 			p.block(m, p.Cluster.APIError)
-		case p.Cluster.APIError != nil:
+		case p.apiDown():
 			p.busy = true
 		case !m.joined:
 		case !m.node.Marks.Cordoned:

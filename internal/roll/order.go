@@ -5,14 +5,13 @@ import (
 	"slices"
 	"time"
 
-	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll/forecast"
 )
 
 // This file orders the pools: what a run adds is healthy before any pool gives up capacity.
 
-// isCapacity is true of a worker that may be serving the cluster's workloads. Removing any other
-// machine takes nothing away, and a rollback waits for no other pool.
+// isCapacity is true of a worker that may be serving the cluster's workloads. Removing any other machine loses no
+// capacity, so a rollback waits for no other pool.
 func (p *pool) isCapacity(m *member) bool {
 	return !p.isControlPlane() && !p.isRepair(m)
 }
@@ -23,7 +22,7 @@ func (p *pool) isTemporary(m *member) bool {
 	return empty && (p.changing() || p.rolledBack()) && m.Revision == p.Revision
 }
 
-// removalWindow is how many of a pool's machines give up their pods at once, where none is replaced.
+// removalWindow is how many machines that have no replacement may be drained at once.
 func (p *pool) removalWindow() int {
 	if p.State.receiverSoak > 0 {
 		return 1
@@ -31,10 +30,12 @@ func (p *pool) removalWindow() int {
 	return max(1, p.Roll.Surge.Up(p.state.largest))
 }
 
-// soakReceivers keeps the first machine whose pods have moved to new pools, as a canary's predecessor is kept.
+// soakReceivers keeps the first machine whose pods moved to other pools' new machines, until they have stayed ready
+// for the soak.
 func (p *pool) soakReceivers(m *member, deadline time.Time) bool {
 	soak := p.State.receiverSoak
-	if soak == 0 || m.outdated && m.Marks.Surplus != nodegroup.Unwanted || len(m.node.Marks.Moved) == 0 {
+	replaced := m.outdated && !m.unwanted()
+	if soak == 0 || replaced || len(m.node.Marks.Moved) == 0 {
 		return true
 	}
 	end := p.runTimer(soakTimer, m.ID).Add(soak)
@@ -61,20 +62,20 @@ func (p *pool) adding() bool {
 }
 
 func (p *pool) shrinking() bool {
-	return p.size > p.Max || p.has(func(m *member) bool { return m.Marks.Surplus == nodegroup.Unwanted })
+	return p.size > p.Max || p.has((*member).unwanted)
 }
 
 func (p *pool) rolling() bool {
 	replaced := func(m *member) bool {
-		return m.outdated && m.Marks.Surplus != nodegroup.Unwanted && p.dataLossBlocker(m) == nil
+		return m.outdated && !m.unwanted() && !m.holdsData()
 	}
 	return p.mayReplace() && p.Max > 0 && (p.canaryPending || p.has(replaced))
 }
 
-// awaitsScaleDown is true of a machine that a shrink has yet to take out of service. It goes last, so
-// until then it counts neither as the pool's capacity nor as its surge.
+// awaitsScaleDown is true of an unwanted machine that is still in service. It is removed last, and until then counts
+// neither as the pool's capacity nor as its surge.
 func (p *pool) awaitsScaleDown(m *member) bool {
-	return m.Marks.Surplus == nodegroup.Unwanted && !m.removalStarted() && p.isCapacity(m)
+	return m.unwanted() && !m.removalStarted() && p.isCapacity(m)
 }
 
 // growingPool finds another pool whose new machines a roll should wait for.
@@ -91,8 +92,7 @@ func (p *pool) growingPool() *pool {
 	return nil
 }
 
-// mayGiveUpCapacity reports whether the pool may send pods to other pools now, and otherwise
-// notes what it waits for.
+// mayGiveUpCapacity reports whether the pool may send pods to other pools now, and otherwise sets removalBlocker.
 func (p *pool) mayGiveUpCapacity() bool {
 	if p.removalBlocker == "" && !p.isControlPlane() {
 		p.removalBlocker = p.capacityBlocker()
@@ -140,13 +140,13 @@ func (p *pool) checkReceivers() string {
 	}
 	prediction := p.predict(nil)
 	// The first nodes show what a machine holds. If more of them do not help either, no number would.
-	const mostGrowths = 2
+	const maxGrowths = 2
 	switch {
 	case len(prediction.Sizes) == 0:
-	case p.State.growths == mostGrowths && !p.Options.Allows(forecast.PendingPods):
+	case p.State.growths == maxGrowths && !p.Options.Allows(forecast.PendingPods):
 		p.giveUp(nil, "it keeps its machines, because some of its pods suit none of the nodes that were added to pool "+sortedKeys(prediction.Sizes)[0])
 		return "room for its pods"
-	case p.State.growths < mostGrowths:
+	case p.State.growths < maxGrowths:
 		p.State.growths++
 		sizes := map[string]int{}
 		maps.Copy(sizes, p.State.sizes)

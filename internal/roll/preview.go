@@ -11,9 +11,9 @@ type PoolPreview struct {
 	Pool string
 	// Size is how many machines the pool has now, and Want how many it will have.
 	Size, Want int
-	// TemporaryCanary is set if an empty pool gets a temporary machine as its canary.
+	// TemporaryCanary is set if an empty pool gets a machine only to try its revision.
 	TemporaryCanary bool
-	// Remove and Replace are the machines that go. Unready are those that stay and are awaited.
+	// Remove and Replace are the machines that go. Unready are those that stay, and that the run waits for.
 	Remove, Replace, Unready []MachineChange
 	// Relabel are the nodes whose labels or taints are not their pool's.
 	Relabel []string
@@ -26,7 +26,7 @@ type PoolPreview struct {
 	Unfinished bool
 }
 
-// MachineChange is one machine in an Outlook.
+// MachineChange is one machine in a PoolPreview.
 type MachineChange struct {
 	Machine nodegroup.Machine
 	// Problem says what is wrong with it, if anything.
@@ -37,23 +37,22 @@ type MachineChange struct {
 // machine is listed for replacement, which happens only if the caller marks it.
 func Preview(s Snapshot) []PoolPreview {
 	r := newRound(s)
-	littered := map[string]bool{}
+	hasOrphans := map[string]bool{}
 	for _, name := range r.orphanNodes() {
-		littered[s.Cluster.Nodes[name].Pool] = true
+		hasOrphans[s.Cluster.Nodes[name].Pool] = true
 	}
-	var outlooks []PoolPreview
-	for _, p := range r.pools {
-		outlook := p.preview()
-		outlook.Unfinished = outlook.Unfinished || littered[p.Name]
-		outlooks = append(outlooks, outlook)
+	previews := make([]PoolPreview, len(r.pools))
+	for i, p := range r.pools {
+		previews[i] = p.preview()
+		previews[i].Unfinished = previews[i].Unfinished || hasOrphans[p.Name]
 	}
-	return outlooks
+	return previews
 }
 
 func (p *pool) preview() PoolPreview {
-	// A launch that was cut off will be made, and its surplus machine counted on that.
-	if owed := p.count(func(m *member) bool { return m.Marks.LaunchToken != "" || m.Marks.TakesSurplusFrom != "" }); p.size < p.want {
-		p.size = min(p.want, p.size+owed)
+	// An interrupted launch will be repeated, and its machine is already counted as surplus.
+	if interrupted := p.count(func(m *member) bool { return m.Marks.LaunchToken != "" || m.Marks.TakesSurplusFrom != "" }); p.size < p.want {
+		p.size = min(p.want, p.size+interrupted)
 	}
 	if p.History.TemporaryCanary && p.size == 1 && p.minSize() == 0 {
 		p.want = 0
@@ -67,21 +66,22 @@ func (p *pool) preview() PoolPreview {
 		unwanted[m] = true
 	}
 	for _, m := range p.members {
-		fate := MachineChange{m.Machine, p.failureReason(m)}
+		change := MachineChange{m.Machine, p.failureReason(m)}
+		repaired := change.Problem != "" && p.repairable(m)
 		if p.needsRelabel(m) {
 			o.Relabel = append(o.Relabel, m.Node)
 		}
 		switch {
-		case p.Options.Scope != Grow && (unwanted[m] || m.Marks.Surplus == nodegroup.Unwanted):
-			o.Remove = append(o.Remove, fate)
-		case p.mayReplace() && (m.outdated || fate.Problem != "" && p.repairable(m)):
-			o.Replace = append(o.Replace, fate)
+		case p.Options.Scope != Grow && (unwanted[m] || m.unwanted()):
+			o.Remove = append(o.Remove, change)
+		case p.mayReplace() && (m.outdated || repaired):
+			o.Replace = append(o.Replace, change)
 		default:
 			if m.unready() {
 				o.Unready = append(o.Unready, MachineChange{m.Machine, m.unreadyReason})
 			}
 			if p.Options.Scope != Grow && len(p.displacedPods(m)) > 0 {
-				o.Vacate = append(o.Vacate, fate)
+				o.Vacate = append(o.Vacate, change)
 			}
 			marked := m.Marks != nodegroup.Marks{} || m.node.Marks.Outdated || m.node.Marks.Protected || m.node.Marks.BlocksScheduling()
 			o.Unfinished = o.Unfinished || marked && p.mayReplace() && !m.terminationAnnounced()
@@ -98,7 +98,7 @@ func (p *pool) preview() PoolPreview {
 	return o
 }
 
-// repairable is false where the damage is instead a verdict on a new revision.
+// repairable is false if the machine's failure means that a new revision has failed.
 func (p *pool) repairable(m *member) bool {
 	if p.isControlPlane() {
 		// Nothing can be reconfigured on a host that is down.
@@ -107,8 +107,8 @@ func (p *pool) repairable(m *member) bool {
 	return p.replaceable() && p.unproven[m.Node] == nil
 }
 
-// isRepair is true of a machine that goes because it is broken, temporary or of a failed revision, and not
-// because of an edit. What it holds keeps only that machine, and is no reason to refuse a run.
+// isRepair is true of a machine that is removed because it is broken, temporary or of a failed revision, and not
+// because of an edit. Data on it blocks only its own removal, and does not refuse the run.
 func (p *pool) isRepair(m *member) bool {
 	return !m.joined || p.failureReason(m) != "" || p.rolledBack() && !m.current || p.isTemporary(m)
 }

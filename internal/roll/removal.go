@@ -11,7 +11,7 @@ import (
 	"github.com/drover-project/drover/internal/roll/forecast"
 )
 
-// startRemoval begins the way out of a machine whose turn has come: the hook, and closing its node.
+// startRemoval marks a machine, runs the beforeDrain hook and cordons its node.
 func (p *pool) startRemoval(m *member) {
 	m.selectedThisRound = true
 	var actions []Action
@@ -21,18 +21,20 @@ func (p *pool) startRemoval(m *member) {
 		actions = append(actions, MarkMachine{m.Machine, marks})
 	}
 	if m.joined {
-		actions = append(actions, p.afterHook(m, p.cordonAction(m, NodeMarks{Cordoned: true, ExternallyDeregistered: m.externallyDeregistered()}))...)
+		cordon := p.cordonAction(m, NodeMarks{Cordoned: true, ExternallyDeregistered: m.externallyDeregistered()})
+		actions = append(actions, p.afterHook(m, cordon)...)
 	}
 	if len(actions) > 0 {
 		p.addMachineTask(m, actions...)
 	}
 }
 
-// afterHook returns next once the beforeDrain hook has passed, and until then what runs the hook.
+// afterHook returns next once the beforeDrain hook has passed, and until then the action that starts the hook, if
+// any.
 func (p *pool) afterHook(m *member, next Action) []Action {
 	hook, result, started := p.hook(BeforeDrain, m)
 	switch {
-	case len(p.Roll.BeforeDrain) == 0 || m.dead() || result.Finished && result.Err == nil:
+	case len(p.Roll.BeforeDrain) == 0, m.dead(), result.Finished && result.Err == nil:
 		return []Action{next}
 	case result.Err != nil:
 		p.block(m, fmt.Errorf("beforeDrain failed: %w", result.Err))
@@ -45,7 +47,7 @@ func (p *pool) afterHook(m *member, next Action) []Action {
 	return []Action{StartHook{hook}}
 }
 
-// cordonAction cordons a node, and notes what it takes to judge or to undo the drain.
+// cordonAction cordons a node, and records what is needed to check or undo the drain.
 func (p *pool) cordonAction(m *member, marks NodeMarks) Action {
 	had := m.node.Marks
 	marks.Protected = p.Min != p.Max
@@ -54,7 +56,7 @@ func (p *pool) cordonAction(m *member, marks NodeMarks) Action {
 	maps.Copy(marks.Moved, had.Moved)
 	for _, pod := range m.node.Pods {
 		if m.lacksBaseline(pod) {
-			// Another drain may have one of its pods on the move, and its own note goes with its node.
+			// Another drain may be moving one of its pods, and that drain's baseline is deleted with its node.
 			marks.Moved[pod.Workload] = max(p.Cluster.Workloads[pod.Workload].Ready, p.baselineOf(pod.Workload).Ready)
 			marks.MovedAfter = latest(marks.MovedAfter, p.nextCreation(pod.Workload))
 		}
@@ -74,7 +76,6 @@ func (m *member) lacksBaseline(pod Pod) bool {
 	return pod.Serving() && pod.Kind == forecast.Replica && !noted
 }
 
-// continueRemovals moves each closed machine on by a step.
 func (p *pool) continueRemovals() {
 	for _, m := range p.members {
 		if m.cordoned() && m.needsRemoval() && p.mayRemove(m) {
@@ -83,7 +84,7 @@ func (p *pool) continueRemovals() {
 	}
 }
 
-// drainStep is one part of a drain. It reports whether it is done.
+// drainStep is one part of a drain.
 type drainStep func(m *member, deadline time.Time) (done bool)
 
 func runSteps(m *member, deadline time.Time, steps ...drainStep) (done bool) {
@@ -95,18 +96,19 @@ func runSteps(m *member, deadline time.Time, steps ...drainStep) (done bool) {
 	return true
 }
 
-// continueRemoval is the rest of the way out, in order.
+// continueRemoval takes the remaining steps for a cordoned machine, in order.
 func (p *pool) continueRemoval(m *member) {
-	inPlace := p.group.Strategy == nodegroup.InPlace && !m.surplus()
+	inPlace := p.inPlace() && !m.surplus()
 	if inPlace && m.current && m.Started.After(m.Marks.RemovalStarted) {
-		// It has been reconfigured, as it was marked to be.
+		// It has been reconfigured, which completes a requested replacement.
 		p.addMachineTask(m, MarkMachine{m.Machine, nodegroup.Marks{RemovalStarted: m.Marks.RemovalStarted}})
 		return
 	}
 	steps := []drainStep{p.cordon, p.deregister, p.drain, p.awaitDetach, p.awaitSuccessors, p.soakReceivers}
 	if m.dead() {
-		// It has nothing to drain, but a canary is still judged by the pods that did leave it.
-		if steps = nil; p.canaryPending {
+		// It has nothing to drain, but a canary still depends on the pods that did leave it.
+		steps = nil
+		if p.canaryPending {
 			steps = append(steps, p.awaitSuccessors)
 		}
 	}
@@ -118,9 +120,11 @@ func (p *pool) continueRemoval(m *member) {
 		return
 	}
 	m.drained = true
+	usable := !m.dead() && (!p.isControlPlane() || !p.state.GaveUp && m.voting())
+	awaitsCanary := p.canaryPending && m.replaced() && p.hasCanary()
 	switch {
-	case p.canaryPending && m.Marks.Surplus == nodegroup.Replaced && !m.dead() && p.hasCanary() && (!p.isControlPlane() || !p.state.GaveUp && m.voting()):
-		// Kept until the canary passes, it makes a rollback immediate.
+	case awaitsCanary && usable:
+		// Keeping it until the canary passes makes a rollback immediate.
 		m.status = MachineStatus{Phase: Drained, Waiting: "the canary"}
 	case !p.recordMovedWorkloads(m):
 	case inPlace && p.Quorum && len(p.members) > 1:
@@ -133,8 +137,8 @@ func (p *pool) continueRemoval(m *member) {
 	}
 }
 
-// cordon closes a node again if someone has opened it, so that no evicted pod comes back, or if
-// pods have become ready that were not when it was closed.
+// cordon cordons a node again if someone has uncordoned it, so that no evicted pod comes back, or if more pods have
+// become ready since it was cordoned.
 func (p *pool) cordon(m *member, _ time.Time) bool {
 	if m.joined && (!m.node.Unschedulable || slices.ContainsFunc(m.node.Pods, m.lacksBaseline)) {
 		p.addMachineTask(m, p.cordonAction(m, m.node.Marks))
@@ -152,7 +156,7 @@ func (p *pool) deregister(m *member, deadline time.Time) bool {
 	case m.LoadBalancer != nodegroup.Draining:
 		p.addMachineTask(m, SetBalanced{m.Machine, false})
 	case p.passedOrWake(deadline):
-		return p.forceOrBlock(m, errors.New("its balancer still has connections to it"))
+		return p.forceOrBlock(m, errors.New("its load balancer still has connections to it"))
 	}
 	p.wait(m, Deregistering, "open connections to finish", deadline)
 	return false
@@ -164,14 +168,15 @@ func (p *pool) awaitDetach(m *member, deadline time.Time) bool {
 		return true
 	}
 	// They could not begin to detach before their pods were gone.
-	if deadline = latest(deadline, p.runTimer(drainedTimer, m.ID).Add(transientGrace)); p.passedOrWake(deadline) {
+	deadline = latest(deadline, p.runTimer(drainedTimer, m.ID).Add(transientGrace))
+	if p.passedOrWake(deadline) {
 		return p.forceOrBlock(m, errors.New("it still has volumes attached"))
 	}
 	p.wait(m, Draining, "volumes to detach", deadline)
 	return false
 }
 
-// forceOrBlock reports whether to go on although a step has run out of time.
+// forceOrBlock handles a step that has missed its deadline, and reports whether to continue.
 func (p *pool) forceOrBlock(m *member, err error) bool {
 	if p.Options.Force {
 		return true

@@ -14,13 +14,12 @@ type round struct {
 	Snapshot
 	decision Decision
 	pools    []*pool
-	// unproven has, by node, the machines on a revision that could still be rolled back.
+	// unproven has, by node, the machines whose revision could still be rolled back.
 	unproven map[string]*member
-	// brokenDaemons were failing before the run, so they say nothing about a new machine.
-	brokenDaemons map[string]bool
-	// workingDaemons are ready on some node.
-	workingDaemons map[string]bool
-	// budgetUsed and evicting count this round's evictions, by budget and by workload.
+	// brokenDaemons were failing before the run, so they say nothing about a new machine. workingDaemons are ready
+	// on some node.
+	brokenDaemons, workingDaemons map[string]bool
+	// budgetUsed and evicting count this round's evictions, by PodDisruptionBudget and by workload.
 	budgetUsed map[*forecast.Budget]int
 	evicting   map[string]int
 	// byNode has the members of every pool.
@@ -43,7 +42,7 @@ type pool struct {
 	*round
 	group nodegroup.Group
 	state PoolState
-	// timers are those of run.since that this round has found to be still going on.
+	// timers are those of state.Timers that this round has run.
 	timers map[string]time.Time
 	// goal is the revision that its machines should have: the last good one after a failure.
 	goal string
@@ -53,9 +52,10 @@ type pool struct {
 	gatesPassed bool
 	// canaryChecked is set once the canary has passed the checks that come before it is given pods.
 	canaryChecked bool
-	// hostsSuccessor is set while some drain waits for a pod on its new machines, which may yet fail them.
+	// hostsSuccessor is set while a drain waits for a pod on the pool's new machines, which may still fail the
+	// revision.
 	hostsSuccessor bool
-	// removalBlocker says what the pool waits for before it loses a machine, if anything.
+	// removalBlocker is what the pool waits for before it removes a machine, if anything.
 	removalBlocker string
 	// unplaced has the workloads that this round adds to Awaited.
 	unplaced Baselines
@@ -80,15 +80,15 @@ type member struct {
 	joined bool
 	// current machines have the right revision. outdated ones must be replaced, for that or another reason.
 	current, outdated bool
-	// unreadyReason is why it cannot serve, if it cannot.
+	// unreadyReason is empty if it can serve.
 	unreadyReason string
 	// acted is set once it has a task in this round.
 	acted bool
-	// selectedThisRound is set if its turn to leave has come in this round.
+	// selectedThisRound is set if this round has chosen it for removal.
 	selectedThisRound bool
-	// drained is set on a closed machine whose pods have all moved and are ready.
+	// drained is set on a cordoned machine whose pods have all moved and are ready.
 	drained bool
-	// needsGrowth is set on a canary's predecessor whose other pods need the machines that the pool adds after the canary.
+	// needsGrowth is set on the machine that a canary replaces, if its other pods must wait until the pool grows.
 	needsGrowth bool
 	// probing is set once this round has started its network probe.
 	probing bool
@@ -97,34 +97,38 @@ type member struct {
 	status    MachineStatus
 }
 
-func (m *member) surplus() bool { return m.Marks.Surplus != "" }
-func (m *member) dead() bool    { return m.State == nodegroup.Dead }
-func (m *member) unready() bool { return m.unreadyReason != "" }
+func (m *member) surplus() bool   { return m.Marks.Surplus != "" }
+func (m *member) replaced() bool  { return m.Marks.Surplus == nodegroup.Replaced }
+func (m *member) unwanted() bool  { return m.Marks.Surplus == nodegroup.Unwanted }
+func (m *member) holdsData() bool { return m.pool.dataLossBlocker(m) != nil }
+func (m *member) dead() bool      { return m.State == nodegroup.Dead }
+func (m *member) unready() bool   { return m.unreadyReason != "" }
 
 // deadWorker is true of a dead machine that its group will simply replace.
 func (m *member) deadWorker() bool { return m.dead() && m.pool.replaceable() }
 
-// needsRemoval is true of a machine that will be removed or reconfigured, sooner or later.
+// needsRemoval is true of a machine that will be terminated or reconfigured.
 func (m *member) needsRemoval() bool { return m.outdated || m.surplus() }
 func (m *member) staying() bool      { return !m.needsRemoval() }
 
-// removalStarted is true from when a machine's turn comes until it is gone, or back in service.
+// removalStarted is true from when a machine is chosen for removal until it is gone, or back in service.
 func (m *member) removalStarted() bool { return !m.Marks.RemovalStarted.IsZero() }
 
-// cordoned is true of a leaving machine that can be given no more pods.
+// cordoned is true of a machine whose removal has started, and that can get no more pods.
 func (m *member) cordoned() bool { return m.removalStarted() && (m.node.Marks.Cordoned || !m.joined) }
+
+func (m *member) outOfService() bool { return m.cordoned() || m.node.Marks.Cordoned }
 
 // serving machines are the pool's capacity.
 func (m *member) serving() bool {
 	return !m.unready() && !m.node.Marks.Cordoned && (!m.removalStarted() || m.needsRemoval())
 }
 
-// replacementStarted is true of a machine whose replacement has begun.
 func (m *member) replacementStarted() bool {
-	return m.Marks.Surplus == nodegroup.Replaced || m.removalStarted() && !m.surplus()
+	return m.replaced() || m.removalStarted() && !m.surplus()
 }
 
-// deregistered is true of a machine that its balancers give no new connection.
+// deregistered is true of a machine that its load balancers send no new connection.
 func (m *member) deregistered() bool {
 	return m.LoadBalancer == nodegroup.Draining || m.LoadBalancer == nodegroup.Deregistered
 }
@@ -135,9 +139,8 @@ func newRound(s Snapshot) *round {
 	}
 	if s.Cluster.APIError != nil {
 		s.State.RecordOutage(s.Now)
-	} else {
-		s.State.inOutage = false
 	}
+	s.State.inOutage = s.Cluster.APIError != nil
 	r := &round{
 		Snapshot: s, unproven: map[string]*member{}, budgetUsed: map[*forecast.Budget]int{}, evicting: map[string]int{},
 		byNode: make(map[string]*member, len(s.Inventory.Machines)), unready: map[string][]*Pod{},
@@ -150,7 +153,8 @@ func newRound(s Snapshot) *round {
 	}
 	byName := make(map[string]*pool, len(s.Pools))
 	for _, wanted := range s.Pools {
-		p := &pool{Pool: wanted, round: r, state: s.State.Pools[wanted.Name], goal: wanted.Revision, timers: map[string]time.Time{}}
+		p := &pool{Pool: wanted, round: r, state: s.State.Pools[wanted.Name], goal: wanted.Revision}
+		p.timers, p.unplaced = map[string]time.Time{}, Baselines{}
 		p.group, _ = s.Inventory.Group(p.Name)
 		p.applyMode()
 		if p.rolledBack() {
@@ -218,6 +222,9 @@ func (p *pool) rolledBack() bool { return p.History.Failed == p.Revision && p.Hi
 // changing is true from the moment a new revision is wanted until it is recorded as good.
 func (p *pool) changing() bool { return p.History.Good != "" && p.goal != p.History.Good }
 
+func (r *round) apiDown() bool  { return r.Cluster.APIError != nil }
+func (p *pool) delegated() bool { return p.group.Strategy == nodegroup.Delegated }
+func (p *pool) inPlace() bool   { return p.group.Strategy == nodegroup.InPlace }
 func (p *pool) unlaunched() int { return max(0, p.group.Desired-len(p.members)) }
 
 func (p *pool) count(match func(*member) bool) int {
@@ -230,8 +237,7 @@ func (p *pool) count(match func(*member) bool) int {
 	return n
 }
 
-func (p *pool) filter(match func(*member) bool) []*member {
-	var found []*member
+func (p *pool) filter(match func(*member) bool) (found []*member) {
 	for _, m := range p.members {
 		if match(m) {
 			found = append(found, m)
@@ -254,7 +260,7 @@ func (p *pool) addMachineTask(m *member, actions ...Action) {
 	p.addTask(actions...)
 }
 
-// passedOrWake reports whether a time has come, and otherwise asks to be woken then.
+// passedOrWake reports whether a time has come, and otherwise schedules a round for that time.
 func (r *round) passedOrWake(at time.Time) bool {
 	if !r.Now.Before(at) {
 		return true
@@ -271,20 +277,20 @@ func (p *pool) wait(m *member, phase Phase, what string, until time.Time) {
 	m.status = MachineStatus{Phase: phase, Waiting: what, Until: until}
 }
 
-// block notes that a machine cannot go on without the operator.
+// block notes that a machine cannot continue until the operator acts.
 func (p *pool) block(m *member, err error) {
 	p.blocked = true
 	m.status = MachineStatus{Phase: Blocked, Waiting: err.Error()}
 	p.decision.Blocked = append(p.decision.Blocked, &BlockedError{Node: m.Node, Err: err})
 }
 
-// BlockedError says why a machine that should go has stayed.
+// BlockedError says why a machine could not be drained or removed.
 type BlockedError struct {
 	Node string
 	Err  error
 }
 
-func (e *BlockedError) Error() string { return e.Node + " stays: " + e.Err.Error() }
+func (e *BlockedError) Error() string { return e.Node + " is blocked: " + e.Err.Error() }
 func (e *BlockedError) Unwrap() error { return e.Err }
 
 func earliest(times ...time.Time) time.Time { return slices.MinFunc(times, time.Time.Compare) }

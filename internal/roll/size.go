@@ -14,20 +14,21 @@ func (p *pool) resize() {
 	case p.cloudIsRolling():
 		return
 	case p.canaryPending && p.mayReplace():
-		if p.want == 0 && !p.queued && p.Min != p.Max && !p.History.TemporaryCanary {
+		emptyAndAutoscaled := p.want == 0 && p.Min != p.Max
+		if emptyAndAutoscaled && !p.queued && !p.History.TemporaryCanary {
 			p.setTemporaryCanary(true)
 			return
 		}
-		// Growth waits for the canary, so that an untried revision reaches one machine only.
-		// A host that takes another's place is no growth.
-		p.want = min(p.want, p.size+len(p.filter(func(m *member) bool { return m.Unlisted && m.surplus() })))
+		// Growth waits for the canary, so that an untried revision reaches only one machine. A host that replaces an
+		// unlisted one is not growth.
+		p.want = min(p.want, p.size+p.count(func(m *member) bool { return m.Unlisted && m.surplus() }))
 		if !p.queued && !p.emptying() {
 			p.want = max(p.want, 1)
 		}
 	case p.History.TemporaryCanary && !p.canaryPending:
-		// An autoscaler that has added machines meanwhile counts on the borrowed one too.
-		// Otherwise the loan ends once that one is marked to go.
-		if p.size != 1 || p.minSize() > 0 || p.has(func(m *member) bool { return m.Marks.Surplus == nodegroup.Unwanted }) {
+		// If an autoscaler has added machines meanwhile, it relies on the temporary one too. Otherwise the flag is
+		// cleared once that machine is marked for removal.
+		if p.size != 1 || p.minSize() > 0 || p.has((*member).unwanted) {
 			p.setTemporaryCanary(false)
 			return
 		}
@@ -36,7 +37,7 @@ func (p *pool) resize() {
 	switch {
 	case p.size < p.want && !p.state.GaveUp:
 		p.grow(p.want - p.size)
-	case p.size > p.want && p.Options.Scope != Grow && p.Cluster.APIError == nil:
+	case p.size > p.want && p.Options.Scope != Grow && !p.apiDown():
 		p.shrink(p.size - p.want)
 	}
 }
@@ -46,16 +47,17 @@ func (p *pool) emptying() bool {
 	return p.Max == 0 && !p.hasCanary() && p.has(func(m *member) bool { return !m.current })
 }
 
-func (p *pool) setTemporaryCanary(borrowed bool) {
+func (p *pool) setTemporaryCanary(temporary bool) {
 	history := p.History
-	history.TemporaryCanary = borrowed
+	history.TemporaryCanary = temporary
 	p.addTask(SaveHistory{p.Name: history})
 }
 
-// grow keeps machines that were about to go, before it launches any.
+// grow reuses unwanted machines before it launches any.
 func (p *pool) grow(by int) {
 	for _, m := range p.members {
-		if by > 0 && m.Marks.Surplus == nodegroup.Unwanted && !m.Unlisted && !m.outdated && !m.unready() && p.Options.Scope != Grow {
+		reusable := m.unwanted() && !m.Unlisted && !m.outdated && !m.unready()
+		if by > 0 && reusable && p.Options.Scope != Grow {
 			p.addMachineTask(m, clearSurplus(m))
 			by--
 		}
@@ -65,7 +67,7 @@ func (p *pool) grow(by int) {
 	}
 }
 
-// token is unique to this round.
+// token is unique to this round. The runner relies on its last part being the time.
 func (r *round) token(subject string) string { return fmt.Sprintf("%s-%x", subject, r.Now.UnixNano()) }
 
 func (p *pool) shrink(by int) {
@@ -73,15 +75,9 @@ func (p *pool) shrink(by int) {
 		if n == 0 && !p.mayGiveUpCapacity() {
 			return
 		}
-		if n == 0 {
-			// The cloud chooses which goes, so none may hold anything.
-			held := p.filter(func(m *member) bool { return p.dataLossBlocker(m) != nil })
-			for _, m := range held {
-				p.block(m, p.dataLossBlocker(m))
-			}
-			if len(held) == 0 {
-				n = by
-			}
+		// The cloud chooses which machine goes, so none may hold data.
+		if n == 0 && !p.blockMachinesWithData() {
+			n = by
 		}
 		p.addTask(slices.Repeat([]Action{CancelLaunch{p.Name}}, n)...)
 		return
@@ -101,24 +97,24 @@ func (p *pool) shrink(by int) {
 	}
 }
 
-// leastNeeded picks the n machines whose loss disturbs least, keeping the zones even.
+// leastNeeded picks the n machines whose removal disrupts least, keeping the zones balanced.
 func (p *pool) leastNeeded(n int) []*member {
 	if n <= 0 {
 		return nil
 	}
 	type candidate struct {
 		*member
-		planned, held, pinned, budgeted, anchored bool
+		planned, held, pinned, budgeted, claims bool
 	}
 	zones := map[string][]candidate{}
 	for _, m := range p.members {
 		if !m.surplus() {
-			c := candidate{m, p.Options.Planned[m.Node], p.dataLossBlocker(m) != nil, p.hasPinnedPods(m), p.blockedByBudget(m), m.hasClaims()}
+			c := candidate{m, p.Options.Planned[m.Node], m.holdsData(), p.hasPinnedPods(m), p.blockedByBudget(m), m.hasClaims()}
 			zones[m.Zone] = append(zones[m.Zone], c)
 		}
 	}
-	// strands is true of a zone's last machine, if it has pods that can run in no other zone.
-	strands := func(c candidate) bool { return c.anchored && len(zones[c.Zone]) == 1 }
+	// strandsVolumes is true of a zone's last machine, if it has pods that can run in no other zone.
+	strandsVolumes := func(c candidate) bool { return c.claims && len(zones[c.Zone]) == 1 }
 	order := func(a, b candidate) int {
 		return cmp.Or(
 			trueFirst(a.planned, b.planned),
@@ -126,12 +122,12 @@ func (p *pool) leastNeeded(n int) []*member {
 			trueFirst(a.removalStarted(), b.removalStarted()),
 			trueFirst(a.unready(), b.unready()),
 			trueFirst(!a.pinned, !b.pinned),
-			trueFirst(!strands(a), !strands(b)),
+			trueFirst(!strandsVolumes(a), !strandsVolumes(b)),
 			trueFirst(!a.budgeted, !b.budgeted),
 			cmp.Compare(len(zones[b.Zone]), len(zones[a.Zone])),
 			trueFirst(a.outdated, b.outdated),
 			trueFirst(a.node.Unschedulable, b.node.Unschedulable),
-			trueFirst(!a.anchored, !b.anchored),
+			trueFirst(!a.claims, !b.claims),
 			cmp.Compare(len(a.node.Pods), len(b.node.Pods)),
 			b.Started.Compare(a.Started), cmp.Compare(a.ID, b.ID))
 	}
@@ -142,14 +138,20 @@ func (p *pool) leastNeeded(n int) []*member {
 	for len(chosen) < n && len(zones) > 0 {
 		zone := slices.MinFunc(sortedKeys(zones), func(x, y string) int { return order(zones[x][0], zones[y][0]) })
 		chosen = append(chosen, zones[zone][0].member)
-		if zones[zone] = zones[zone][1:]; len(zones[zone]) == 0 {
-			delete(zones, zone)
-		}
+		dropFirst(zones, zone)
 	}
 	return chosen
 }
 
-// hasPinnedPods is true of a node with a pod whose selector and tolerations suit no other.
+// dropFirst removes the first item of a zone, and the zone with its last item.
+func dropFirst[T any](zones map[string][]T, zone string) {
+	zones[zone] = zones[zone][1:]
+	if len(zones[zone]) == 0 {
+		delete(zones, zone)
+	}
+}
+
+// hasPinnedPods is true of a node with a pod whose selector and tolerations match no other node.
 func (r *round) hasPinnedPods(m *member) bool {
 	return slices.ContainsFunc(m.node.Pods, func(pod Pod) bool {
 		for name, other := range r.Cluster.Nodes {

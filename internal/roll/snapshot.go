@@ -1,5 +1,5 @@
 // Package roll brings pools of machines to their wanted size and revision without losing
-// capacity. Decide is a pure function from a snapshot to the next actions; Loop runs it.
+// capacity. Decide is a pure function from a snapshot to the next actions, and package runner performs them.
 //
 // Progress is read from the marks on machines and nodes, so resuming is not a special case.
 // A pool's size is its group's desired count less the machines marked as surplus, which lets an
@@ -38,20 +38,20 @@ type Pool struct {
 	Changes []string
 	History History
 	Roll    nodegroup.RollSettings
-	// Quorum is set if the machines are members of etcd. Each is retired before it is terminated.
+	// Quorum is set if the machines are members of etcd. Each member is removed before its machine is terminated.
 	Quorum bool
 	// ForwardOnly is set if the change cannot be undone once a machine has joined with it.
 	ForwardOnly bool
 
-	// Labeling are for the nodes of Revision. With none, the nodes' labels and taints are left alone.
+	// Labeling is for the nodes of Revision. If it is nil, the nodes' labels and taints are not changed.
 	Labeling *nodegroup.Labeling
-	// PreviousTraits, if set, are for the nodes of any other revision, so that a rollback has them too.
+	// PreviousLabeling, if set, is for the nodes of any other revision, so that a rollback restores it.
 	PreviousLabeling *nodegroup.Labeling
 	// Shapes has what is known of each revision's nodes.
 	Shapes map[string]Shape
 	// Probe is set if the NetworkProbe hook can be run on its machines.
 	Probe bool
-	// Awaited are the workloads whose pods had no room until a machine was gone, or back.
+	// Awaited are the workloads whose pods cannot be scheduled until a machine is gone, or back.
 	Awaited Baselines
 }
 
@@ -92,23 +92,23 @@ const (
 	Everything Scope = iota
 	// Resize replaces no machine.
 	Resize
-	// Grow takes no machine away.
+	// Grow removes no machine.
 	Grow
 )
 
 // Options are the operator's choices for one run.
 type Options struct {
 	Scope Scope
-	// NoWait ends the run once the machines are asked for. Nobody would watch a canary or a
-	// drain, so it begins neither.
+	// NoWait ends the run once the machines are requested. It starts no canary or drain, since nobody would watch
+	// it.
 	NoWait bool
 	// Allow accepts some kinds of harm.
 	Allow []forecast.Harm
-	// Force accepts all, and goes on past any step of a drain that runs out of time.
+	// Force accepts all, and continues past any step of a drain that times out.
 	Force bool
 	// Cancel keeps the machines that were being replaced and no longer need to be.
 	Cancel bool
-	// Sizes are the least that autoscaled pools need, to take the pods of others.
+	// Sizes are the smallest that autoscaled pools may be, to take the pods of other pools.
 	Sizes map[string]int
 	// Planned are the nodes that the plan said would go. A shrinking pool loses these first.
 	Planned map[string]bool
@@ -126,7 +126,7 @@ const (
 	HealthGate  HookKind = "healthGate"
 	// NetworkProbe is drover's own check of DNS, a Service and another node's pod, from a pod on the machine.
 	NetworkProbe HookKind = "the network probe"
-	// PodProbe is the same once the canary has pods, where NetworkProbe was errors.ErrUnsupported without one.
+	// PodProbe repeats NetworkProbe once the canary has pods, if that was errors.ErrUnsupported without one.
 	PodProbe HookKind = "the network probe from a pod"
 )
 
@@ -138,7 +138,7 @@ type Hook struct {
 	Attempt int
 }
 
-// HookResult is how a hook that was started stands.
+// HookResult is the status of a hook that was started.
 type HookResult struct {
 	Finished bool
 	Err      error

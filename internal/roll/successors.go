@@ -5,13 +5,11 @@ import (
 	"fmt"
 	"slices"
 	"time"
-
-	"github.com/drover-project/drover/internal/nodegroup"
 )
 
-// creationRetries is how long a controller that reports an error gets to create a pod. The error
+// podCreationTimeout is how long a controller that reports an error gets to create a pod. The error
 // may be a quota that the evicted pod was using, or a webhook that is itself moving.
-const creationRetries = 90 * time.Second
+const podCreationTimeout = 90 * time.Second
 
 // shortfall is what keeps a workload from having the ready pods that it had.
 type shortfall struct {
@@ -21,33 +19,35 @@ type shortfall struct {
 	deadline time.Time
 }
 
+func (s shortfall) unscheduled() bool { return s.pod != nil && s.pod.Node == "" }
+
 // awaitSuccessors holds a drained machine until the pods that left it are ready elsewhere.
 func (p *pool) awaitSuccessors(m *member, deadline time.Time) bool {
 	p.runTimer(drainedTimer, m.ID)
-	lack, found := p.firstShortfall(m, p.lastSuccessor(m))
-	switch {
-	case !found:
+	missing, found := p.firstShortfall(m, p.lastSuccessor(m))
+	if !found {
 		return true
-	case lack.pod != nil && lack.pod.Node == "" && len(lack.pod.Claims) > 0 && m.Marks.Surplus == nodegroup.Replaced && p.zoneLost(m):
+	}
+	needsZone := missing.unscheduled() && len(missing.pod.Claims) > 0
+	if needsZone && m.replaced() && p.zoneLost(m) {
 		p.replaceAgain(m)
 		return false
 	}
-	lack = p.capDeadline(m, lack, deadline)
-	p.status.AwaitsMachines = p.status.AwaitsMachines || p.canaryPending && !p.passedOrWake(lack.deadline)
-	return p.awaitShortfall(m, lack)
+	missing = p.capDeadline(m, missing, deadline)
+	p.status.AwaitsMachines = p.status.AwaitsMachines || p.canaryPending && !p.passedOrWake(missing.deadline)
+	return p.awaitShortfall(m, missing)
 }
 
-// capDeadline keeps a shortfall's deadline from sliding for ever, as it would with a successor that is
-// made again and again, or is ready for a moment now and then.
-func (p *pool) capDeadline(m *member, lack shortfall, drainDeadline time.Time) shortfall {
+// capDeadline stops a shortfall's deadline from moving for ever, as it would with a successor that is recreated
+// again and again, or is ready only now and then.
+func (p *pool) capDeadline(m *member, missing shortfall, drainDeadline time.Time) shortfall {
 	since := latest(drainDeadline, p.runTimer(rescheduleTimer, m.ID))
-	lack.deadline = earliest(lack.deadline, since.Add(p.Roll.JoinTimeout))
-	return lack
+	missing.deadline = earliest(missing.deadline, since.Add(p.Roll.JoinTimeout))
+	return missing
 }
 
-// lastSuccessor is when the last pod was created that may stand in for one of a drained machine's.
-// Later ones are the business of other drains, and waiting for them would make the window a batch.
-// It is zero until all have been created.
+// lastSuccessor is the creation time of the last pod that may replace one of a drained machine's, and is zero until
+// all are created. Later pods belong to other drains, and waiting for them would stall the sliding window.
 func (p *pool) lastSuccessor(m *member) time.Time {
 	key := string(lastSuccessorTime) + m.ID
 	last, known := p.state.Timers[key]
@@ -78,9 +78,9 @@ func (p *pool) firstShortfall(m *member, until time.Time) (first shortfall, foun
 		return first, false
 	}
 	for id, baseline := range m.baselines() {
-		lack, short := p.shortfallOf(m, id, baseline, until)
-		if short && (!found || cmp.Or(lack.deadline.Compare(first.deadline), cmp.Compare(id, first.workload)) < 0) {
-			first, found = lack, true
+		missing, short := p.shortfallOf(m, id, baseline, until)
+		if short && (!found || cmp.Or(missing.deadline.Compare(first.deadline), cmp.Compare(id, first.workload)) < 0) {
+			first, found = missing, true
 		}
 	}
 	return first, found
@@ -91,9 +91,9 @@ func (p *pool) shortfallOf(m *member, id string, baseline Baseline, until time.T
 	workload := p.Cluster.Workloads[id]
 	for _, pod := range p.successorsOf(id, baseline) {
 		inTime := until.IsZero() || !pod.Created.After(until)
-		// A pod of a template that the owner has changed since is the owner's to get working.
-		ownersNew := workload.Changed.After(baseline.At) && pod.Node != ""
-		if inTime && !ownersNew && p.isAwaited(m, pod) {
+		// The run does not wait for a pod whose template its owner has changed since the drain began.
+		ownerChangedIt := workload.Changed.After(baseline.At) && pod.Node != ""
+		if inTime && !ownerChangedIt && p.isAwaited(m, pod) {
 			if host := p.unproven[pod.Node]; host != nil {
 				host.pool.hostsSuccessor = true
 			}
@@ -105,7 +105,7 @@ func (p *pool) shortfallOf(m *member, id string, baseline Baseline, until time.T
 	}
 	limit := p.Roll.JoinTimeout
 	if workload.Failure != "" {
-		limit = min(limit, creationRetries)
+		limit = min(limit, podCreationTimeout)
 	}
 	if m != nil && slices.ContainsFunc(m.node.Pods, func(pod Pod) bool { return pod.Workload == id && pod.Terminating }) {
 		// Some controllers wait until the old pod is gone, and the drain's deadline bounds that.
@@ -120,7 +120,7 @@ func (p *pool) shortfallOf(m *member, id string, baseline Baseline, until time.T
 // isAwaited is false of a successor that cannot become ready while m's drain is held for it.
 func (p *pool) isAwaited(m *member, successor *Pod) bool {
 	if successor.Node != "" {
-		// On a machine whose revision was given up, it is evicted in its turn.
+		// On a machine whose revision was abandoned, it will be evicted again.
 		host := p.byNode[successor.Node]
 		return host == nil || !host.outdated || !host.pool.failsPods(host)
 	}
@@ -140,48 +140,47 @@ func (p *pool) isAwaited(m *member, successor *Pod) bool {
 	return m.surplus() && (!successor.SpreadBlocked || p.currentCapacity().Reserve(&successor.Pod) != nil)
 }
 
-// awaitShortfall waits, and reports whether to go on regardless. In the end it blames the new
-// revision, if the pod is on it or found no room on it.
-func (p *pool) awaitShortfall(m *member, lack shortfall) bool {
+// awaitShortfall waits, and reports whether to continue without the pod. At the deadline it fails the new revision,
+// if the pod runs on it or cannot be scheduled.
+func (p *pool) awaitShortfall(m *member, missing shortfall) bool {
 	// The machines that it may be waiting for have their own deadlines.
-	awaitsMachine := lack.pod != nil && lack.pod.Node == "" && p.adding() && !p.canaryPending && !p.state.GaveUp
-	if !p.passedOrWake(lack.deadline) || awaitsMachine {
-		p.wait(m, Drained, p.describeWait(lack), lack.deadline)
+	awaitsMachine := missing.unscheduled() && p.adding() && !p.canaryPending && !p.state.GaveUp
+	if !p.passedOrWake(missing.deadline) || awaitsMachine {
+		p.wait(m, Drained, p.describeWait(missing), missing.deadline)
 		return false
 	}
-	cause := p.describeFailure(lack, ", which moved off "+m.Node+",")
-	unscheduled := lack.pod != nil && lack.pod.Node == ""
-	if host := p.unprovenHost(lack); host != nil {
+	cause := p.describeFailure(missing, ", which moved off "+m.Node+",")
+	if host := p.unprovenHost(missing); host != nil {
 		host.pool.fail(host, cause)
-	} else if p.Options.Force && (!unscheduled || !p.changing()) {
+	} else if p.Options.Force && (!missing.unscheduled() || !p.changing()) {
 		return true
 	}
-	p.stopDrain(m, cause, unscheduled)
+	p.stopDrain(m, cause, missing.unscheduled())
 	return false
 }
 
-func (r *round) unprovenHost(lack shortfall) *member {
-	if lack.pod == nil {
+func (r *round) unprovenHost(missing shortfall) *member {
+	if missing.pod == nil {
 		return nil
 	}
-	return r.unproven[lack.pod.Node]
+	return r.unproven[missing.pod.Node]
 }
 
-func (p *pool) describeWait(lack shortfall) string {
-	workload := p.Cluster.Workloads[lack.workload]
-	if lack.pod == nil {
+func (p *pool) describeWait(missing shortfall) string {
+	workload := p.Cluster.Workloads[missing.workload]
+	if missing.pod == nil {
 		return withReason(workload.Owner.String()+" to create a pod", workload.Failure)
 	}
-	return withReason("pod "+lack.pod.String()+" to be ready", lack.pod.NotReadyReason)
+	return withReason("pod "+missing.pod.String()+" to be ready", missing.pod.NotReadyReason)
 }
 
-func (p *pool) describeFailure(lack shortfall, origin string) string {
-	workload := p.Cluster.Workloads[lack.workload]
+func (p *pool) describeFailure(missing shortfall, origin string) string {
+	workload := p.Cluster.Workloads[missing.workload]
 	switch {
-	case lack.pod != nil && lack.pod.RecentlyCrashed:
-		return fmt.Sprintf("pod %s%s keeps crashing", lack.pod, origin)
-	case lack.pod != nil:
-		return withReason(fmt.Sprintf("pod %s%s was not ready within %s", lack.pod, origin, p.Roll.JoinTimeout), lack.pod.NotReadyReason)
+	case missing.pod != nil && missing.pod.RecentlyCrashed:
+		return fmt.Sprintf("pod %s%s keeps crashing", missing.pod, origin)
+	case missing.pod != nil:
+		return withReason(fmt.Sprintf("pod %s%s was not ready within %s", missing.pod, origin, p.Roll.JoinTimeout), missing.pod.NotReadyReason)
 	case workload.Failure != "":
 		return fmt.Sprintf("%s cannot replace its evicted pod: %s", workload.Owner, workload.Failure)
 	}

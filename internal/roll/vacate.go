@@ -3,13 +3,12 @@ package roll
 import (
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/drover-project/drover/internal/roll/forecast"
 )
 
-// vacate moves pods off machines that stay: for a new NoExecute taint, for `drain: true`, and to
-// give a canary pods. It takes the same steps as a machine that leaves, but keeps its balancers.
+// vacate moves pods off machines that stay: for a new NoExecute taint, for `drain: true`, and to give a canary pods.
+// It takes the same steps as a removal, but leaves the machine in its load balancers.
 func (p *pool) vacate() {
 	var waiting []*member
 	slots := p.removalWindow()
@@ -51,22 +50,22 @@ func (p *pool) continueVacating(m *member) {
 	if p.suppliesCanary(m) {
 		m.displaced = p.podsForCanary(m)
 	}
-	deadline := latest(p.runTimer(vacateTimer, m.ID), p.watchedSince(time.Time{})).Add(p.Roll.DrainTimeout)
+	deadline := latest(p.runTimer(vacateTimer, m.ID), p.watchedSince(p.State.LastOutage)).Add(p.Roll.DrainTimeout)
 	if !runSteps(m, deadline, p.cordon, p.drain, p.awaitSuccessors, p.soakReceivers) {
 		return
 	}
 	m.drained = true
-	traits := p.labelingOf(m.Revision)
+	labeling := p.labelingOf(m.Revision)
 	switch {
 	case !p.recordMovedWorkloads(m):
 		m.drained = false
-	case p.keepsMachine(m) && traits != nil && !traits.AppliedTo(m.node.Meta(), p.Name):
-		p.addMachineTask(m, SetLabeling{m.Node, p.Name, *traits})
+	case p.keepsMachine(m) && labeling != nil && !labeling.AppliedTo(m.node.Meta(), p.Name):
+		p.addMachineTask(m, SetLabeling{m.Node, p.Name, *labeling})
 	}
 }
 
-// keepsVacating is true of a node that must stay cordoned. One that has given up pods for a
-// canary does, so that the next pod cannot move there instead.
+// keepsVacating is true of a node that must stay cordoned. One that supplies pods to a canary must, so that the next
+// pod cannot move to it instead.
 func (p *pool) keepsVacating(m *member) bool {
 	return !p.state.GaveUp && (!m.drained || p.suppliesCanary(m))
 }

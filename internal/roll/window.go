@@ -7,10 +7,10 @@ import (
 	"github.com/drover-project/drover/internal/nodegroup"
 )
 
-// window is how many machines the pool may have too many, and too few.
+// window is how many machines the pool may have above and below its size.
 func (p *pool) window() (surge, unavailable int) {
 	unavailable = p.Roll.Unavailable.Down(p.want)
-	if p.group.Strategy != nodegroup.InPlace {
+	if !p.inPlace() {
 		surge = p.Roll.Surge.Up(max(p.want, 1))
 	}
 	if surge == 0 {
@@ -29,11 +29,11 @@ func (p *pool) sortByUrgency(machines []*member) {
 			rank[m] = 1
 		case m.unready(), p.failsPods(m), p.hostsFailingSuccessor(m):
 			rank[m] = 2
+		case slices.ContainsFunc(m.node.Pods, func(pod Pod) bool { return !pod.Ready && p.exhaustedBudget(pod) != nil }):
+			// Moving an unready pod may let the PodDisruptionBudget allow the others.
+			rank[m] = 5
 		case p.blockedByBudget(m):
-			// Moving a pod that is not ready may open the budget for the others.
-			if rank[m] = 6; slices.ContainsFunc(m.node.Pods, func(pod Pod) bool { return !pod.Ready && p.exhaustedBudget(pod) != nil }) {
-				rank[m] = 5
-			}
+			rank[m] = 6
 		case p.canaryPending && !m.hasReadyPods():
 			rank[m] = 4 // a canary should be tried with pods
 		default:
@@ -63,7 +63,8 @@ func (p *pool) startReplacements() {
 	surge, _ := p.window()
 	slots := surge - p.count(func(m *member) bool { return m.surplus() && !p.awaitsScaleDown(m) })
 	if p.canaryPending {
-		if slots = min(slots, 1); !p.needsCanaryDrain() {
+		slots = min(slots, 1)
+		if !p.needsCanaryDrain() {
 			return
 		}
 	}
@@ -86,25 +87,27 @@ func (p *pool) launchFor(m *member, marks nodegroup.Marks) []Action {
 	return []Action{launch, MarkMachine{m.Machine, marks}}
 }
 
-// startRemovals takes machines out of service, as far as capacity allows. A machine's turn is
-// judged anew in every round until its node is closed, so that none goes on old news.
+// startRemovals takes machines out of service, as far as capacity allows. A machine is chosen again in every round
+// until its node is cordoned, so that none is removed on stale information.
 func (p *pool) startRemovals(mayBegin bool) {
 	surge, unavailable := p.window()
-	if p.canaryPending && surge > 0 || p.halted() || p.queued {
+	if p.canaryPending && surge > 0 || !p.mayStart() {
 		unavailable = 0
 	}
 	c := p.measureCapacity()
 	removals := p.count(func(m *member) bool {
-		return m.cordoned() && m.Marks.Surplus == nodegroup.Unwanted && len(m.node.Marks.Moved) > 0
+		return m.cordoned() && m.unwanted() && len(m.node.Marks.Moved) > 0
 	})
 	growing := p.growingPool()
 	for _, m := range p.removalCandidates(c, mayBegin, unavailable) {
 		floor := p.want - unavailable
-		if m.Marks.Surplus == nodegroup.Unwanted {
+		if m.unwanted() {
 			floor = p.want
 		}
-		anchor := p.isLastInZone(m, c)
-		rested := p.state.Removed.Add(p.Roll.Pause)
+		lastInZone := p.isLastInZone(m, c)
+		zoneAwaitsReplacement := !m.surplus() || c.pending[m.Zone] > 0 || p.unlaunched() > 0
+		pauses := !m.unwanted() && !m.removalStarted() && !p.rolledBack()
+		pauseEnds := p.state.Removed.Add(p.Roll.Pause)
 		switch err := p.dataLossBlocker(m); {
 		case err != nil:
 			p.block(m, err)
@@ -113,27 +116,27 @@ func (p *pool) startRemovals(mayBegin bool) {
 		case p.awaitsScaleDown(m) && !p.mayGiveUpCapacity():
 			m.status = MachineStatus{Phase: Outdated, Waiting: p.removalBlocker}
 		case !m.surplus() && c.idle && p.abandoned(m):
-			// The window may be held by drains that wait for this very machine to be replaced.
+			// The window may be full of drains that wait for this machine to be replaced.
 			c.remove(m)
 			p.startRemoval(m)
 		case c.without(m) < floor:
 			if m.surplus() {
 				m.status = MachineStatus{Phase: Outdated, Waiting: "its replacement"}
 			}
-		case m.Marks.Surplus == nodegroup.Unwanted && m.hasReadyPods() && removals >= p.removalWindow():
+		case m.unwanted() && m.hasReadyPods() && removals >= p.removalWindow():
 			m.status = MachineStatus{Phase: Outdated, Waiting: "its turn"}
 		case growing != nil && p.isCapacity(m):
 			m.status = MachineStatus{Phase: Outdated, Waiting: "the new machines of pool " + growing.Name}
-		case m.Marks.Surplus == nodegroup.Replaced && !m.removalStarted() && p.awaitsCanaryCheck():
+		case m.replaced() && !m.removalStarted() && p.awaitsCanaryCheck():
 			m.status = MachineStatus{Phase: Outdated, Waiting: "the canary's checks"}
-		case anchor && (!m.surplus() || c.pending[m.Zone] > 0 || p.unlaunched() > 0):
+		case lastInZone && zoneAwaitsReplacement:
 			m.status = MachineStatus{Phase: Outdated, Waiting: "a replacement in its zone"}
-		case anchor && m.Marks.Surplus == nodegroup.Replaced && m.hasClaims():
+		case lastInZone && m.replaced() && m.hasClaims():
 			p.replaceAgain(m)
-		case m.Marks.Surplus != nodegroup.Unwanted && !m.removalStarted() && !p.rolledBack() && !p.passedOrWake(rested):
-			p.wait(m, Outdated, "the pause between machines", rested)
+		case pauses && !p.passedOrWake(pauseEnds):
+			p.wait(m, Outdated, "the pause between machines", pauseEnds)
 		default:
-			if m.Marks.Surplus == nodegroup.Unwanted && m.hasReadyPods() {
+			if m.unwanted() && m.hasReadyPods() {
 				removals++
 			}
 			c.remove(m)
@@ -141,7 +144,8 @@ func (p *pool) startRemovals(mayBegin bool) {
 		}
 	}
 	for _, m := range p.members {
-		if m.needsRemoval() && m.removalStarted() && !m.cordoned() && !m.acted && !m.selectedThisRound {
+		onlyMarked := m.needsRemoval() && m.removalStarted() && !m.cordoned()
+		if onlyMarked && !m.acted && !m.selectedThisRound {
 			p.postponeRemoval(m)
 		}
 	}
@@ -149,20 +153,22 @@ func (p *pool) startRemovals(mayBegin bool) {
 
 // removalCandidates lists the machines that may go if there is capacity, the most urgent first.
 func (p *pool) removalCandidates(c *capacity, mayBegin bool, unavailable int) []*member {
-	open := func(m *member) bool { return !m.cordoned() && !m.node.Marks.Cordoned && !m.acted }
-	// These go before they are replaced, and their group then launches another.
+	available := func(m *member) bool { return !m.outOfService() && !m.acted }
+	// These are removed before they are replaced, and their group then launches another.
 	var unreplaced []*member
-	if !p.halted() && !p.queued && (!p.canaryPending || p.mayRemoveForCanary()) && (c.unready > 0 || c.serving+c.stuck > p.want-unavailable) {
+	allowed := p.mayStart() && (!p.canaryPending || p.mayRemoveForCanary())
+	if allowed && (c.unready > 0 || c.serving+c.stuck > p.want-unavailable) {
 		unreplaced = p.filter(func(m *member) bool {
-			return m.outdated && !m.surplus() && open(m) && (mayBegin || m.removalStarted()) && (m.unready() || unavailable > 0) &&
-				!m.deadWorker() && p.dataLossBlocker(m) == nil
+			return m.outdated && !m.surplus() && available(m) && (mayBegin || m.removalStarted()) && (m.unready() || unavailable > 0) &&
+				!m.deadWorker() && !m.holdsData()
 		})
-		if p.sortByUrgency(unreplaced); p.canaryPending {
+		p.sortByUrgency(unreplaced)
+		if p.canaryPending {
 			unreplaced = unreplaced[:min(1, len(unreplaced))]
 		}
 	}
-	next := append(p.filter(func(m *member) bool { return m.surplus() && open(m) && p.mayRemove(m) }), unreplaced...)
-	// Of those that have a replacement, the ones whose zone's have all arrived go first.
+	next := append(p.filter(func(m *member) bool { return m.surplus() && available(m) && p.mayRemove(m) }), unreplaced...)
+	// Of those that have a replacement, the first are in zones whose replacements have all arrived.
 	arrived := func(m *member) bool { return m.surplus() && c.pending[m.Zone] == 0 }
 	slices.SortStableFunc(next, func(a, b *member) int {
 		return cmp.Or(
@@ -175,13 +181,13 @@ func (p *pool) removalCandidates(c *capacity, mayBegin bool, unavailable int) []
 	return next
 }
 
-// mayRemoveForCanary is true of a pool in trial that gets a canary only when a machine goes: it has no
-// surge, or a machine of an abandoned revision has used it up.
+// mayRemoveForCanary is true of a pool that gets a canary only when a machine is removed: it has no surge, or a
+// machine of an abandoned revision has used it up.
 func (p *pool) mayRemoveForCanary() bool {
 	return !p.acted && !p.hasCanary() && !p.has(func(m *member) bool { return m.cordoned() && !m.surplus() })
 }
 
-// mayRemove is false of a machine whose roll this run leaves as it is.
+// mayRemove is false for a machine whose replacement this run does not continue.
 func (p *pool) mayRemove(m *member) bool {
-	return m.Marks.Surplus == nodegroup.Unwanted || p.mayReplace() && !p.queued
+	return m.unwanted() || p.mayReplace() && !p.queued
 }

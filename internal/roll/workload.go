@@ -21,7 +21,7 @@ func (m *member) baselines() iter.Seq2[string, Baseline] {
 	}
 }
 
-// baselineOf is how a workload stood before any of the drains that are under way.
+// baselineOf is a workload's baseline from before all the drains that are in progress.
 func (r *round) baselineOf(id string) Baseline {
 	if r.baselines == nil {
 		r.baselines = Baselines{}
@@ -68,8 +68,9 @@ func (r *round) successorsOf(id string, baseline Baseline) []*Pod {
 	return newer
 }
 
-// failedIndependently is true of a workload that has no ready pod, since most of its pods stopped being
-// ready where they had always run. Had fewer done so, the cause might be a quorum that a drain took.
+// failedIndependently is true of a workload that has no ready pod because most of its pods became unready on nodes
+// that the run has not touched. With fewer, the cause might be a quorum that a drain broke. It records when it first
+// saw that.
 func (r *round) failedIndependently(id string, baseline Baseline) bool {
 	if r.Cluster.Workloads[id].Ready > 0 {
 		return false
@@ -117,8 +118,8 @@ func (r *round) newestCreation(id string) time.Time {
 	return newest
 }
 
-// nextCreation is the earliest creation time that a workload's next pod can have. It goes by the
-// cluster's clock, which keeps whole seconds and may differ from this machine's.
+// nextCreation is the earliest creation time that a workload's next pod can have. It uses the cluster's clock, which
+// keeps whole seconds and may differ from this machine's.
 func (r *round) nextCreation(id string) time.Time {
 	newest := r.newestCreation(id)
 	if r.Now.Sub(newest) > transientGrace {
@@ -127,8 +128,8 @@ func (r *round) nextCreation(id string) time.Time {
 	return newest
 }
 
-// keepsBaselines is true of a node that is back in service while a pod that left it has no ready
-// successor. Without the note, each new run would cost that workload another pod.
+// keepsBaselines is true of a node that is back in service while a pod that left it has no ready successor. Without
+// the baseline, each new run would evict another pod of that workload.
 func (p *pool) keepsBaselines(m *member) bool {
 	for id, baseline := range m.baselines() {
 		if p.lacksPods(id, baseline) || len(p.successorsOf(id, baseline)) > 0 {
@@ -152,8 +153,8 @@ func (p *pool) cloudBaselines() Baselines {
 	return all
 }
 
-// recordMovedWorkloads reports whether the pool has taken note of the workloads of a machine that is
-// about to end. Those with a pod that waits for that end are stored, so that a later run knows too.
+// recordMovedWorkloads notes the workloads of a machine that is about to be terminated. It returns false until those
+// with a pod that waits for the termination are stored, so that a later run knows them too.
 func (p *pool) recordMovedWorkloads(m *member) bool {
 	if p.isTemporary(m) {
 		return true
@@ -167,9 +168,6 @@ func (p *pool) recordMovedWorkloads(m *member) bool {
 			return pod.Node == "" && pod.Failing && p.isAwaited(nil, pod)
 		})
 		if unplaced && p.Awaited[id].Ready < baseline.Ready {
-			if p.unplaced == nil {
-				p.unplaced = Baselines{}
-			}
 			p.unplaced.include(id, baseline)
 			stored = false
 		}
@@ -178,8 +176,8 @@ func (p *pool) recordMovedWorkloads(m *member) bool {
 	return stored
 }
 
-// awaitWorkloads waits for the workloads of machines that have ended: between machines for those in
-// Awaited, and at the end for all. It reports whether the roll may go on.
+// awaitWorkloads waits for the workloads of terminated machines: between machines for those in Awaited, and at the
+// end for all. It reports whether the roll may continue.
 func (p *pool) awaitWorkloads() bool {
 	stillShort := Baselines{}
 	for id, baseline := range p.Awaited {
@@ -209,32 +207,32 @@ func (p *pool) awaitWorkloads() bool {
 	}
 	recovered := true
 	for _, id := range sortedKeys(stillShort) {
-		if lack, short := p.shortfallOf(nil, id, stillShort[id], time.Time{}); short && !p.awaitRecovery(lack) {
+		if missing, short := p.shortfallOf(nil, id, stillShort[id], time.Time{}); short && !p.awaitRecovery(missing) {
 			recovered = false
 		}
 	}
 	return recovered
 }
 
-// awaitRecovery reports whether to go on without a workload's pod.
-func (p *pool) awaitRecovery(lack shortfall) bool {
-	// The machine that it needs may only just have come.
-	deadline := p.runTimer(recoveryTimer, lack.workload).Add(p.Roll.JoinTimeout)
-	if lack.pod == nil {
-		deadline = lack.deadline
+// awaitRecovery reports whether to continue without a workload's pod.
+func (p *pool) awaitRecovery(missing shortfall) bool {
+	// The machine that it needs may have only just joined.
+	deadline := p.runTimer(recoveryTimer, missing.workload).Add(p.Roll.JoinTimeout)
+	if missing.pod == nil {
+		deadline = missing.deadline
 	}
 	if !p.passedOrWake(deadline) {
-		p.busy, p.status.Waiting = true, p.describeWait(lack)
+		p.busy, p.status.Waiting = true, p.describeWait(missing)
 		return false
 	}
-	cause := p.describeFailure(lack, "")
-	host := p.unprovenHost(lack)
+	cause := p.describeFailure(missing, "")
+	host := p.unprovenHost(missing)
 	switch {
 	case host != nil:
 		host.pool.fail(host, cause)
 	case p.Options.Force:
 		return true
-	case lack.pod != nil && lack.pod.Node == "":
+	case missing.unscheduled():
 		p.fail(nil, cause)
 	default:
 		p.giveUp(nil, cause)
