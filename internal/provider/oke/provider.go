@@ -4,7 +4,6 @@ package oke
 import (
 	"cmp"
 	"context"
-	"errors"
 	"net"
 	"sync/atomic"
 
@@ -108,12 +107,11 @@ func (p okeProvider) Open(identity provider.Identity) provider.Cluster {
 		Outputs:      groups.outputs,
 		OpenReplaced: s.openReplaced,
 		Export:       exporter{groups},
-		BootAccess:   func() provider.BootAccess { return provider.BootAccess{} },
 		Exec: func(context.Context, string, provider.Command) error {
-			return provider.UnsupportedError("drover has no way in to machines on OKE: use a pool's sshKey with oke.bastion, or `kubectl debug node/NAME`")
+			return provider.UnsupportedError("drover cannot run commands on OKE's machines: use a pool's sshKey with oke.bastion, or `kubectl debug node/NAME`")
 		},
 		DialAPI: func(context.Context) (net.Conn, error) {
-			return nil, errors.New("OKE's control plane has no machine to pass through; reach a private API from its network, or by a session of oke.bastion")
+			return nil, provider.UnsupportedError("OKE's control plane has no machine to tunnel through; reach a private API from its network, or through a session of oke.bastion")
 		},
 	}
 }

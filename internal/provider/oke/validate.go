@@ -27,7 +27,7 @@ func (s *scope) validate(groups []provider.GroupConfig) error {
 	if s.attached() != s.file.Attached() || s.attached() && s.hosting().Name != s.file.OKE.Cluster {
 		return s.file.Problem("oke.cluster", "these pools are in another cluster, and cannot move; nor can a cluster change between drover's and attached")
 	}
-	cluster := s.existing.Peek() // Versions has loaded it
+	cluster := s.existing.Peek() // provider.Cluster guarantees that Versions has loaded it
 	if path := s.changedImmutableField(cluster); path != "" {
 		return s.file.Problem(path, "%s cannot change like that in a cluster that exists", path)
 	}

@@ -15,8 +15,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/smithy-go"
-	"golang.org/x/sync/errgroup"
 
+	"github.com/drover-project/drover/internal/provider/cloudkit"
 	"github.com/drover-project/drover/internal/store"
 )
 
@@ -105,10 +105,7 @@ func (b *Backend) Open(ctx context.Context, key string) (io.ReadCloser, error) {
 func (b *Backend) Put(ctx context.Context, key string, data []byte, when store.Version) (store.Version, error) {
 	version, err := b.PutObject(ctx, key, bytes.NewReader(data), when)
 	if errors.Is(err, store.ErrConflict) {
-		// The SDK may have retried a write whose response was lost.
-		if stored, version, err := b.Get(ctx, key); err == nil && bytes.Equal(stored, data) {
-			return version, nil
-		}
+		return cloudkit.ResolveConflict(ctx, b, key, data)
 	}
 	return version, err
 }
@@ -208,45 +205,10 @@ func (b *Backend) List(ctx context.Context, prefix string) ([]string, error) {
 	return keys, nil
 }
 
-// Erase deletes every object but the final backups. The record goes late, so that no new cluster is
-// built on a partly erased store, and the lease last.
-func (b *Backend) Erase(ctx context.Context) error {
-	if err := b.EraseData(ctx); err != nil {
-		return err
-	}
-	keys, err := b.List(ctx, "")
-	if err != nil {
-		return err
-	}
-	err = b.deleteMatching(ctx, keys, func(key string) bool { return !strings.HasPrefix(key, store.LocksPrefix) })
-	if err != nil {
-		return err
-	}
-	return b.deleteMatching(ctx, keys, func(key string) bool { return strings.HasPrefix(key, store.LocksPrefix) })
-}
+// Erase deletes every object but the final backups.
+func (b *Backend) Erase(ctx context.Context) error { return cloudkit.EraseStore(ctx, b) }
 
 // EraseData is the first step of Erase. It leaves the record, the locks and the keys in except.
 func (b *Backend) EraseData(ctx context.Context, except ...string) error {
-	if err := store.CheckErasable(ctx, b); err != nil {
-		return err
-	}
-	keys, err := b.List(ctx, "")
-	if err != nil {
-		return err
-	}
-	return b.deleteMatching(ctx, keys, func(key string) bool {
-		return key != store.RecordKey && !strings.HasPrefix(key, store.LocksPrefix) && !slices.Contains(except, key)
-	})
-}
-
-// deleteMatching never deletes a final backup.
-func (b *Backend) deleteMatching(ctx context.Context, keys []string, matches func(key string) bool) error {
-	var deletes errgroup.Group
-	deletes.SetLimit(64)
-	for _, key := range keys {
-		if matches(key) && !strings.HasPrefix(key, store.FinalBackupPrefix) {
-			deletes.Go(func() error { return b.Delete(ctx, key, store.Always) })
-		}
-	}
-	return deletes.Wait()
+	return cloudkit.EraseStoreData(ctx, b, except...)
 }
