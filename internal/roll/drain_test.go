@@ -94,7 +94,7 @@ func TestWhatArrivesAfterThePlanKeepsOnlyItsOwnMachine(t *testing.T) {
 	s.at(sim.Launch, 1, func(sim.Call) { s.AddLocalVolume(ids[3], "data", sim.ByHostname) })
 
 	web.Revision = v2
-	s.upFails(ids[3]+" stays", "local PersistentVolume data", "--allow local-volumes")
+	s.upFails(ids[3]+" is blocked", "local PersistentVolume data", "--allow local-volumes")
 
 	s.want(!s.node(ids[3]).Unschedulable, "the machine was disturbed")
 	s.wantCalls(3, sim.Terminate)
@@ -121,7 +121,7 @@ func TestSelfRepairNeverDestroysALocalVolume(t *testing.T) {
 	s.AddLocalVolume(dead, "data", sim.ByHostname)
 	s.Crash(dead)
 
-	s.upFails(dead+" stays", "local PersistentVolume data")
+	s.upFails(dead+" is blocked", "local PersistentVolume data")
 
 	s.wantCalls(0, sim.Terminate)
 }
@@ -135,7 +135,7 @@ func TestABrokenMachineThatMustStayDoesNotHoldUpTheOthers(t *testing.T) {
 	s.Pass(2 * time.Minute)
 
 	web.Revision = v2
-	s.upFails(stuck + " stays")
+	s.upFails(stuck + " is blocked")
 
 	s.wantCalls(3, sim.Terminate)
 }

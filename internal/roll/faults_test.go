@@ -92,7 +92,7 @@ func TestADrainEndsAtItsDeadlineAndNamesThePodAndTheBudget(t *testing.T) {
 
 			web.Revision = v2
 			err := s.Up(sim.Command{})
-			s.wantError(err, old+" stays", "pod default/db-", "disruption budget default/db")
+			s.wantError(err, old+" is blocked", "pod default/db-", "disruption budget default/db")
 			s.want(!strings.Contains(err.Error(), "--"), "a flag that would end the app's last pod is advised: %v", err)
 
 			took := s.Now().Sub(s.when(sim.Close, old))
@@ -131,7 +131,7 @@ func TestAnUnreachableMachineIsWaitedForAndThenReported(t *testing.T) {
 	s.CutOff(lost, 24*time.Hour)
 
 	web.Revision = v2
-	s.upFails(lost+" stays", "disruption budget default/db")
+	s.upFails(lost+" is blocked", "disruption budget default/db")
 
 	s.wantCalls(0, sim.Terminate)
 }

@@ -45,7 +45,7 @@ func TestASlotIsRefilledTheMomentItFreesWhileAnotherIsHeldUp(t *testing.T) {
 	s.StaleBudgets = true // so that the slow machine is not put last
 
 	web.Revision = v2
-	s.wantError(s.Up(allowing(forecast.PendingPods)), slow+" stays")
+	s.wantError(s.Up(allowing(forecast.PendingPods)), slow+" is blocked")
 
 	ends, launches := s.Calls(sim.Terminate), s.Calls(sim.Launch)
 	s.want(len(ends) == 5, "%d machines got past the slow one", len(ends))

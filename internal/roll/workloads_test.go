@@ -334,7 +334,7 @@ func TestAMachineWhoseNodeWasDeletedKeepsItsLocalVolume(t *testing.T) {
 		s.DeleteNodeByHand(id)
 		s.Pass(time.Hour)
 
-		s.upFails(id+" stays", "local PersistentVolume data")
+		s.upFails(id+" is blocked", "local PersistentVolume data")
 
 		s.wantCalls(0, sim.Terminate)
 	}

@@ -186,7 +186,7 @@ metadata: {name: all-of-them}
 spec: {minAvailable: 4, selector: {matchLabels: {app: web}}}`)()
 	s.writeWebPool(t, "maxPods: 60, roll: {drainTimeout: 5s}")
 	node := pod.Spec.NodeName
-	result := s.Fails(t, "roll web --yes --node "+node, node+" stays", "pod default/web-", "disruption budget default/all-of-them")
+	result := s.Fails(t, "roll web --yes --node "+node, node+" is blocked", "pod default/web-", "disruption budget default/all-of-them")
 	if !strings.Contains(result.Stdout, "blocks: Deployment default/web") {
 		t.Errorf("the plan did not warn: %s", result)
 	}
