@@ -143,7 +143,7 @@ func TestEvictTellsARefusalFromAFailure(t *testing.T) {
 		http.StatusCreated: nil, http.StatusNotFound: nil, http.StatusTooManyRequests: roll.ErrEvictionRefused, http.StatusUnauthorized: nodegroup.ErrDenied,
 	} {
 		v := viewOf(readyNode("a", nil))
-		v.objects.seePod(podOn("a", "app", "ReplicaSet", "r"), false)
+		v.objects.onPod(podOn("a", "app", "ReplicaSet", "r"), false)
 		v.client = clientOf(t, func(w http.ResponseWriter, r *http.Request) {
 			same(t, "call", r.Method+" "+r.URL.Path, "POST /api/v1/namespaces/shop/pods/app/eviction")
 			w.WriteHeader(status)

@@ -113,8 +113,8 @@ func kindOf(p *corev1.Pod) forecast.PodKind {
 	return forecast.Replica
 }
 
-// resident pods stay on their node to the end.
-func resident(p *roll.Pod) bool { return p.Kind == forecast.Daemon || p.Kind == forecast.Static }
+// staysOnNode pods stay on their node to the end.
+func staysOnNode(p *roll.Pod) bool { return p.Kind == forecast.Daemon || p.Kind == forecast.Static }
 
 func readStatus(compact *roll.Pod, status corev1.PodStatus) {
 	for _, condition := range status.Conditions {

@@ -87,7 +87,7 @@ func (v *View) editNode(ctx context.Context, name string, edit func(*corev1.Node
 		case edited == nil:
 			seen.deleted = seen.object.UID == n.UID
 		default:
-			v.objects.seeNode(edited, false)
+			v.objects.onNode(edited, false)
 		}
 	})
 	return nil

@@ -19,7 +19,7 @@ import (
 // RollLease is held by whoever moves the pods of a group that drover did not create.
 const RollLease = "drover-roll"
 
-const leaseLife = 30 * time.Second
+const leaseDuration = 30 * time.Second
 
 // WithLease runs work while it holds a lease in kube-system, and cancels it if that is lost. It
 // waits as long as the lease of a killed run can last.
@@ -32,7 +32,7 @@ func WithLease(ctx context.Context, client kubernetes.Interface, name, holder st
 	defer lose(nil)
 	acquired, ended := make(chan struct{}), make(chan struct{})
 	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
-		Lock: lock, LeaseDuration: leaseLife, RenewDeadline: 20 * time.Second, RetryPeriod: 2 * time.Second, ReleaseOnCancel: true,
+		Lock: lock, LeaseDuration: leaseDuration, RenewDeadline: 20 * time.Second, RetryPeriod: 2 * time.Second, ReleaseOnCancel: true,
 		Callbacks: leaderelection.LeaderCallbacks{
 			OnStartedLeading: func(leading context.Context) {
 				close(acquired)
@@ -54,7 +54,7 @@ func WithLease(ctx context.Context, client kubernetes.Interface, name, holder st
 		return work(working)
 	case <-ctx.Done():
 		return context.Cause(ctx)
-	case <-time.After(leaseLife + 10*time.Second):
+	case <-time.After(leaseDuration + 10*time.Second):
 		if other := elector.GetLeader(); other != "" {
 			return fmt.Errorf("the lease kube-system/%s is held by %s", name, other)
 		}

@@ -60,13 +60,13 @@ func setMarks(n *corev1.Node, wanted roll.NodeMarks) {
 	} else if m.Unschedulable {
 		m.Unschedulable, n.Spec.Unschedulable = false, false
 	}
-	m.Excluded = holdKey(&n.Labels, corev1.LabelNodeExcludeBalancers, wanted.Cordoned, m.Excluded)
-	m.Annotated = holdKey(&n.Annotations, scaleDownDisabled, wanted.Protected, m.Annotated)
+	m.Excluded = setOwnedKey(&n.Labels, corev1.LabelNodeExcludeBalancers, wanted.Cordoned, m.Excluded)
+	m.Annotated = setOwnedKey(&n.Annotations, scaleDownDisabled, wanted.Protected, m.Annotated)
 	annotate(n, marksAnnotation, m)
 }
 
-// holdKey sets a key unless someone else has, or removes it if it is ours. It returns whether it is ours.
-func holdKey(in *map[string]string, key string, wanted, ours bool) bool {
+// setOwnedKey sets a key unless someone else has, or removes it if it is ours. It returns whether it is ours.
+func setOwnedKey(in *map[string]string, key string, wanted, ours bool) bool {
 	_, present := (*in)[key]
 	switch {
 	case wanted && !present:
@@ -82,7 +82,7 @@ func holdKey(in *map[string]string, key string, wanted, ours bool) bool {
 }
 
 // annotate stores a value as JSON, and removes the annotation when there is nothing to say.
-func annotate[T marks | ownedTraits](n *corev1.Node, key string, value T) {
+func annotate[T marks | ownedKeys](n *corev1.Node, key string, value T) {
 	if text, _ := json.Marshal(value); string(text) != "{}" {
 		metav1.SetMetaDataAnnotation(&n.ObjectMeta, key, string(text))
 	} else {

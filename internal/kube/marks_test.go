@@ -89,7 +89,7 @@ func TestTraitsChangeInPlaceAndSpareWhatWasSetByHand(t *testing.T) {
 func TestANodeCannotHaveAnOperatorsTaintOrLabelRemoved(t *testing.T) {
 	const label = "node-restriction.kubernetes.io/quarantined"
 	n := readyNode("a", map[string]string{label: "true"}, handTaint)
-	n.Annotations = map[string]string{traitsAnnotation: `{"labels":["` + label + `"],"taints":["by-hand:NoSchedule"]}`}
+	n.Annotations = map[string]string{ownedKeysAnnotation: `{"labels":["` + label + `"],"taints":["by-hand:NoSchedule"]}`}
 	ApplyLabeling(n, "web", boot.PoolSettings{})
 	if len(n.Spec.Taints) != 1 || n.Labels[label] == "" {
 		t.Errorf("left taints %v and labels %v", n.Spec.Taints, n.Labels)

@@ -31,7 +31,7 @@ type owner struct {
 	template string
 }
 
-func sized(object metav1.Object, kind string, replicas *int32) owner {
+func replicatedOwner(object metav1.Object, kind string, replicas *int32) owner {
 	workload := roll.Workload{
 		Owner:      forecast.Ref{Namespace: object.GetNamespace(), Kind: kind, Name: object.GetName()},
 		HasDesired: true, Desired: int(ptr.Deref(replicas, 1)),
@@ -43,7 +43,7 @@ func sized(object metav1.Object, kind string, replicas *int32) owner {
 }
 
 func replicaSetOf(set *appsv1.ReplicaSet) (owner, bool) {
-	compact := sized(set, "ReplicaSet", set.Spec.Replicas)
+	compact := replicatedOwner(set, "ReplicaSet", set.Spec.Replicas)
 	if parent := metav1.GetControllerOf(set); parent != nil {
 		compact.Owner.Kind, compact.Owner.Name = parent.Kind, parent.Name
 	}
@@ -57,7 +57,7 @@ func replicaSetOf(set *appsv1.ReplicaSet) (owner, bool) {
 }
 
 func statefulSetOf(set *appsv1.StatefulSet) owner {
-	compact := sized(set, "StatefulSet", set.Spec.Replicas)
+	compact := replicatedOwner(set, "StatefulSet", set.Spec.Replicas)
 	compact.Ordered = set.Spec.PodManagementPolicy != appsv1.ParallelPodManagement
 	compact.template = set.Status.UpdateRevision
 	// Below a partition, pods come back as they were.
@@ -67,8 +67,8 @@ func statefulSetOf(set *appsv1.StatefulSet) owner {
 	return compact
 }
 
-// seeStatefulSet also notes when its template changes.
-func (o *objects) seeStatefulSet(set *appsv1.StatefulSet, gone bool) {
+// onStatefulSet also notes when its template changes.
+func (o *objects) onStatefulSet(set *appsv1.StatefulSet, gone bool) {
 	uid := string(set.UID)
 	before, known := o.owners[uid]
 	compact := statefulSetOf(set)
@@ -105,9 +105,9 @@ func jobOf(job *batchv1.Job) (owner, bool) {
 	return owner{retries: &retries}, job.Status.CompletionTime == nil
 }
 
-// finalTasks has, by UID, the pods whose eviction may lose their work: those beyond a Job's
+// lastJobAttempts has, by UID, the pods whose eviction may lose their work: those beyond a Job's
 // retries, and those of a controller of which there is no telling whether it retries.
-func (o *objects) finalTasks() map[string]bool {
+func (o *objects) lastJobAttempts() map[string]bool {
 	final := map[string]bool{}
 	draining := map[string][]*roll.Pod{}
 	for uid, p := range o.pods {
@@ -195,8 +195,8 @@ type customOwner struct {
 	desired int
 }
 
-// followCustomOwners reads such controllers while their pods are being moved.
-func (v *View) followCustomOwners(ctx context.Context) {
+// pollCustomOwners reads such controllers while their pods are being moved.
+func (v *View) pollCustomOwners(ctx context.Context) {
 	for retry.Sleep(ctx, 2*time.Second) {
 		v.mu.Lock()
 		wanted := v.movedCustomOwners()
@@ -252,8 +252,8 @@ type createError struct {
 	at      time.Time
 }
 
-// followCreateErrors never breaks the view: events only explain what the pods show.
-func (v *View) followCreateErrors(ctx context.Context) {
+// watchCreateErrors never breaks the view: events only explain what the pods show.
+func (v *View) watchCreateErrors(ctx context.Context) {
 	see := func(event *corev1.Event, gone bool) {
 		v.update(func() {
 			uid := string(event.InvolvedObject.UID)

@@ -15,12 +15,12 @@ import (
 	"github.com/drover-project/drover/internal/roll/runner"
 )
 
-// endsAnnotation has the time at which the cloud ends a node's machine.
-const endsAnnotation = "drover/ends"
+// terminationAnnotation has the time at which the cloud ends a node's machine.
+const terminationAnnotation = "drover/ends"
 
 // TerminationTime is when the cloud ends a node's machine, or zero.
 func TerminationTime(n *corev1.Node) time.Time {
-	at, _ := time.Parse(time.RFC3339, n.Annotations[endsAnnotation]) // absent on most
+	at, _ := time.Parse(time.RFC3339, n.Annotations[terminationAnnotation]) // absent on most
 	return at
 }
 
@@ -37,7 +37,7 @@ func (o OwnNode) AnnounceTermination(ctx context.Context, at time.Time) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	patch := fmt.Appendf(nil, `{"metadata": {"labels": {%q: "true"}, "annotations": {%q: %q}}, "spec": {"unschedulable": true}}`,
-		corev1.LabelNodeExcludeBalancers, endsAnnotation, at.UTC().Format(time.RFC3339))
+		corev1.LabelNodeExcludeBalancers, terminationAnnotation, at.UTC().Format(time.RFC3339))
 	_, err := o.Client.CoreV1().Nodes().Patch(ctx, o.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: fieldManager})
 	if apierrors.IsNotFound(err) {
 		return nil
@@ -61,9 +61,9 @@ func (o OwnNode) State() roll.Cluster {
 		return roll.Cluster{APIError: err}
 	}
 	view := View{objects: newObjects()}
-	view.objects.seeNode(n, false)
+	view.objects.onNode(n, false)
 	for i := range pods.Items {
-		view.objects.seePod(&pods.Items[i], false)
+		view.objects.onPod(&pods.Items[i], false)
 	}
 	state := view.State()
 	state.SingleNode = true

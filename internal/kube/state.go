@@ -14,18 +14,18 @@ import (
 )
 
 // A pod with no readiness probe is Ready between its crashes. A young one counts only once it has run for a while.
-const steadyAfter, youngFor = 30 * time.Second, 30 * time.Minute
+const crashGrace, newPodAge = 30 * time.Second, 30 * time.Minute
 
 // State returns the cluster as it is now. It shares nothing that will change.
 func (v *View) State() roll.Cluster {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if v.unknown != nil {
-		return roll.Cluster{APIError: v.unknown}
+	if v.apiErr != nil {
+		return roll.Cluster{APIError: v.apiErr}
 	}
 	o := v.objects
 	state := roll.Cluster{
-		Nodes: make(map[string]roll.Node, len(o.nodes)), Workloads: v.workloads(), ControllerLease: v.controllers.LeaderLease, Shared: v.Shared,
+		Nodes: make(map[string]roll.Node, len(o.nodes)), Workloads: v.workloads(), ControllerLease: v.leader.LeaderLease, Shared: v.Shared,
 		Budgets: slices.Collect(maps.Values(o.budgets)), Volumes: slices.Collect(maps.Values(o.volumes)),
 	}
 	now := time.Now()
@@ -35,7 +35,7 @@ func (v *View) State() roll.Cluster {
 		if p.Kind == forecast.Replica {
 			workload := state.Workloads[p.Workload]
 			counted := *p
-			counted.RecentlyCrashed = now.Sub(p.Crashed) < steadyAfter && p.Crashed.Sub(p.Created) < youngFor
+			counted.RecentlyCrashed = now.Sub(p.Crashed) < crashGrace && p.Crashed.Sub(p.Created) < newPodAge
 			workload.Add(counted)
 			state.Workloads[p.Workload] = workload
 			state.HasProvisioner = state.HasProvisioner || p.Labels["app.kubernetes.io/name"] == "karpenter"
@@ -47,7 +47,7 @@ func (v *View) State() roll.Cluster {
 			state.DaemonSets = append(state.DaemonSets, o.daemons[uid].DaemonSet)
 		}
 	}
-	final := o.finalTasks()
+	final := o.lastJobAttempts()
 	for name, n := range o.nodes {
 		if !n.deleted {
 			state.Nodes[name] = o.describe(n, podsOn[name], daemons, final)
@@ -61,7 +61,7 @@ func (o *objects) describe(n *node, pods []*roll.Pod, daemons []string, final ma
 	slices.SortFunc(pods, func(a, b *roll.Pod) int { return cmp.Compare(a.UID, b.UID) })
 	described.Pods = make([]roll.Pod, 0, len(pods))
 	for _, p := range pods {
-		if !resident(p) {
+		if !staysOnNode(p) {
 			moving := *p
 			if final[p.UID] {
 				moving.Kind = forecast.LastJobAttempt
@@ -98,8 +98,8 @@ func (o *objects) describe(n *node, pods []*roll.Pod, daemons []string, final ma
 func (v *View) DNSProblem() string {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if v.unknown != nil {
-		return v.unknown.Error()
+	if v.apiErr != nil {
+		return v.apiErr.Error()
 	}
 	trouble := ""
 	for _, p := range v.objects.pods {

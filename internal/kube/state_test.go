@@ -18,7 +18,7 @@ import (
 func viewOf(nodes ...*corev1.Node) *View {
 	v := &View{objects: newObjects()}
 	for _, n := range nodes {
-		v.objects.seeNode(n, false)
+		v.objects.onNode(n, false)
 	}
 	return v
 }
@@ -65,7 +65,7 @@ func TestLocalVolumesAreFoundOnTheirNodes(t *testing.T) {
 	}
 	user := podOn("b", "db", "StatefulSet", "db")
 	user.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "used"}}}}
-	v.objects.seePod(user, false)
+	v.objects.onPod(user, false)
 
 	for name, want := range map[string][]string{"a": {"by-driver", "by-host-name"}, "b": {"host-path"}, "c": nil} {
 		same(t, "volumes on "+name, v.State().LocalVolumes().On(nodegroup.Machine{Node: name}), want)
@@ -87,7 +87,7 @@ func TestDaemonPodsAreExpectedWhereTheControllerWouldPutThem(t *testing.T) {
 		set := &appsv1.DaemonSet{ObjectMeta: named(name), Spec: appsv1.DaemonSetSpec{Template: corev1.PodTemplateSpec{Spec: spec}}}
 		mirror[*appsv1.DaemonSet](v, v.objects.daemons, daemonSetOf)(set, false)
 	}
-	v.objects.seePod(podOn("plain", "all-1", "DaemonSet", "all"), false)
+	v.objects.onPod(podOn("plain", "all-1", "DaemonSet", "all"), false)
 
 	for name, want := range map[string]map[string]bool{
 		"plain":  {"shop/all": true, "shop/ordinary": false},
@@ -107,7 +107,7 @@ func TestADrainMovesNoDaemonStaticOrFinishedPod(t *testing.T) {
 	static, finished := podOn("a", "static", "Node", "a"), podOn("a", "finished", "Job", "job")
 	static.Annotations, finished.Status.Phase = map[string]string{corev1.MirrorPodAnnotationKey: ""}, corev1.PodSucceeded
 	for _, p := range []*corev1.Pod{static, finished, podOn("a", "daemon", "DaemonSet", "d"), podOn("a", "app", "ReplicaSet", "r"), podOn("a", "bare", "", "")} {
-		v.objects.seePod(p, false)
+		v.objects.onPod(p, false)
 	}
 	workloads := map[string]string{}
 	for _, p := range v.State().Nodes["a"].Pods {
@@ -140,7 +140,7 @@ func TestOnlyAsManyOfAJobsPodsMayGoAsItHasRetries(t *testing.T) {
 	} {
 		p := podOn("a", name, owner[1], "job")
 		p.OwnerReferences[0].APIVersion, p.Spec.RestartPolicy = owner[0], corev1.RestartPolicyNever
-		v.objects.seePod(p, false)
+		v.objects.onPod(p, false)
 	}
 	kinds := map[string]forecast.PodKind{}
 	for _, p := range v.State().Nodes["a"].Pods {
@@ -158,7 +158,7 @@ func TestAYoungPodThatHasJustCrashedDoesNotCountAsReady(t *testing.T) {
 		p.CreationTimestamp = metav1.NewTime(time.Now().Add(-c.age))
 		crash := &corev1.ContainerStateTerminated{FinishedAt: metav1.NewTime(time.Now().Add(-c.sinceCrash))}
 		p.Status.ContainerStatuses = []corev1.ContainerStatus{{RestartCount: 5, LastTerminationState: corev1.ContainerState{Terminated: crash}}}
-		v.objects.seePod(p, false)
+		v.objects.onPod(p, false)
 	}
 	workload := v.State().Workloads["r"]
 	if workload.Ready != 2 || workload.Unready[0].Name != "crashing" || workload.Unready[0].Failing {

@@ -30,10 +30,10 @@ type View struct {
 	changed chan struct{}
 
 	mu sync.Mutex
-	// unknown says why objects is out of date, if it is.
-	unknown     error
-	objects     *objects
-	controllers pulse
+	// apiErr says why objects is out of date, if it is.
+	apiErr  error
+	objects *objects
+	leader  leaderTracker
 	// custom has the controllers of kinds that are not watched, and createErrors the latest
 	// FailedCreate event of any, both by roll.Pod.Workload.
 	custom       map[string]customOwner
@@ -63,13 +63,13 @@ func newObjects() *objects {
 // Watch follows a cluster until ctx ends, through any outage. It returns once the view is
 // complete, or the first attempt has failed.
 func Watch(ctx context.Context, client kubernetes.Interface) *View {
-	v := &View{client: client, changed: make(chan struct{}, 1), unknown: errors.New("not read yet"), objects: newObjects()}
+	v := &View{client: client, changed: make(chan struct{}, 1), apiErr: errors.New("not read yet"), objects: newObjects()}
 	v.custom, v.createErrors = map[string]customOwner{}, map[string]createError{}
 	attempted := make(chan struct{})
-	go v.keepFollowing(ctx, sync.OnceFunc(func() { close(attempted) }))
-	go v.followControllers(ctx)
-	go v.followCreateErrors(ctx)
-	go v.followCustomOwners(ctx)
+	go v.keepWatching(ctx, sync.OnceFunc(func() { close(attempted) }))
+	go v.watchLeader(ctx)
+	go v.watchCreateErrors(ctx)
+	go v.pollCustomOwners(ctx)
 	<-attempted
 	return v
 }
@@ -77,16 +77,16 @@ func Watch(ctx context.Context, client kubernetes.Interface) *View {
 // Changed receives when the view may have changed. It is for one reader.
 func (v *View) Changed() <-chan struct{} { return v.changed }
 
-func (v *View) keepFollowing(ctx context.Context, attempted func()) {
+func (v *View) keepWatching(ctx context.Context, attempted func()) {
 	failingSince := time.Now()
 	for ctx.Err() == nil {
-		err := v.follow(ctx, attempted)
+		err := v.watchOnce(ctx, attempted)
 		v.mu.Lock()
-		if v.unknown == nil {
+		if v.apiErr == nil {
 			failingSince = time.Now()
 			v.notify()
 		}
-		v.unknown = err
+		v.apiErr = err
 		v.mu.Unlock()
 		attempted()
 		retry.Sleep(ctx, min(200*time.Millisecond+time.Since(failingSince)/100, 5*time.Second))
@@ -94,7 +94,7 @@ func (v *View) keepFollowing(ctx context.Context, attempted func()) {
 	attempted()
 }
 
-func (v *View) follow(ctx context.Context, complete func()) error {
+func (v *View) watchOnce(ctx context.Context, complete func()) error {
 	if err := Ready(ctx, v.client); err != nil {
 		return err
 	}
@@ -104,19 +104,19 @@ func (v *View) follow(ctx context.Context, complete func()) error {
 	unlisted.Store(kinds)
 	listed := func() {
 		if unlisted.Add(-1) == 0 {
-			v.update(func() { v.objects, v.unknown = o, nil })
+			v.update(func() { v.objects, v.apiErr = o, nil })
 			complete()
 		}
 	}
 	watches, ctx := errgroup.WithContext(ctx)
 	watches.Go(func() error {
 		return ListAndWatch(ctx, v.client.CoreV1().Nodes(), func(n *corev1.Node, gone bool) {
-			v.update(func() { o.seeNode(n, gone) })
+			v.update(func() { o.onNode(n, gone) })
 		}, listed)
 	})
 	watches.Go(func() error {
 		return ListAndWatch(ctx, v.client.CoreV1().Pods(""), func(p *corev1.Pod, gone bool) {
-			v.update(func() { o.seePod(p, gone) })
+			v.update(func() { o.onPod(p, gone) })
 		}, listed)
 	})
 	watches.Go(func() error {
@@ -133,7 +133,7 @@ func (v *View) follow(ctx context.Context, complete func()) error {
 	})
 	watches.Go(func() error {
 		return ListAndWatch(ctx, v.client.AppsV1().StatefulSets(""), func(set *appsv1.StatefulSet, gone bool) {
-			v.update(func() { o.seeStatefulSet(set, gone) })
+			v.update(func() { o.onStatefulSet(set, gone) })
 		}, listed)
 	})
 	watches.Go(func() error {
@@ -170,7 +170,7 @@ func (v *View) notify() {
 	}
 }
 
-func (o *objects) seeNode(n *corev1.Node, gone bool) {
+func (o *objects) onNode(n *corev1.Node, gone bool) {
 	before := o.nodes[n.Name]
 	if before != nil && before.object.UID != n.UID {
 		before = nil
@@ -192,7 +192,7 @@ func finished(p *corev1.Pod) bool {
 	return p.Status.Phase == corev1.PodSucceeded || p.Status.Phase == corev1.PodFailed
 }
 
-func (o *objects) seePod(p *corev1.Pod, gone bool) {
+func (o *objects) onPod(p *corev1.Pod, gone bool) {
 	uid := string(p.UID)
 	if gone || finished(p) {
 		delete(o.pods, uid)

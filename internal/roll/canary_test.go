@@ -66,16 +66,16 @@ func TestAnEmptyPoolBorrowsAMachineAsItsCanary(t *testing.T) {
 
 func TestACanaryCatchesEveryKindOfFlaw(t *testing.T) {
 	for kind, cause := range map[sim.FlawKind]string{
-		sim.Refused:       sim.NoSpot,
-		sim.NoCapacity:    sim.NoSpot,
-		sim.NeverLaunches: "no progress",
-		sim.BootFails:     sim.BootFailure,
-		sim.NeverJoins:    "was not healthy",
-		sim.BreaksDaemons: "DaemonSet kube-system/drover-network (CrashLoopBackOff)",
-		sim.FailsBalancer: "health check",
-		sim.BreaksPods:    "its readiness probe fails",
-		sim.Lapses:        "stopped being Ready",
-		sim.Crashes:       "has stopped",
+		sim.Refused:          sim.NoSpot,
+		sim.NoCapacity:       sim.NoSpot,
+		sim.NeverLaunches:    "no progress",
+		sim.BootFails:        sim.BootFailure,
+		sim.NeverJoins:       "was not healthy",
+		sim.BreaksDaemons:    "DaemonSet kube-system/drover-network (CrashLoopBackOff)",
+		sim.FailsHealthCheck: "health check",
+		sim.BreaksPods:       "its readiness probe fails",
+		sim.BecomesNotReady:  "stopped being Ready",
+		sim.Crashes:          "has stopped",
 	} {
 		t.Run(string(kind), func(t *testing.T) {
 			s := begin(t)
@@ -90,7 +90,7 @@ func TestACanaryCatchesEveryKindOfFlaw(t *testing.T) {
 			s.wantKept("web", old)
 			s.want(strings.Contains(s.History("web").Cause, cause), "the history is %+v", s.History("web"))
 			s.wantFinished()
-			s.Pass(time.Minute)
+			s.Advance(time.Minute)
 			s.want(s.Ready("shop") == 8, "%d pods are ready", s.Ready("shop"))
 		})
 	}
@@ -153,7 +153,7 @@ func TestALaterFailureTakesBackEveryPoolThatSharesTheChange(t *testing.T) {
 		s := begin(t)
 		api, web, other := s.pool("api", 2), s.pool("web", 8), s.pool("other", 1)
 		s.Deploy(sim.App{Name: "shop", Replicas: 10, MinAvailable: 8})
-		s.Flaws[v2] = sim.Flaw{Kind: kind, Spared: 8, After: time.Second}
+		s.Flaws[v2] = sim.Flaw{Kind: kind, HealthyFirst: 8, After: time.Second}
 
 		api.Revision, web.Revision, other.Revision = v2, v2, v3
 		s.upFails("pool web")
@@ -211,7 +211,7 @@ func TestANewEditInTheMiddleOfACanaryGetsItsOwn(t *testing.T) {
 		seen := s.watch("web")
 		web.Revision = v2
 		s.upKilledAfter(sim.Launch, 1)
-		s.Pass(time.Minute)
+		s.Advance(time.Minute)
 
 		web.Revision = v3
 		s.up()
@@ -275,7 +275,7 @@ func TestACanaryIsJudgedByPodsThatWereOnlyBrieflyNotReady(t *testing.T) {
 	web := s.pool("web", 1)
 	s.Deploy(sim.App{Name: "shop", Replicas: 1})
 	s.Flaws[v2] = sim.Flaw{Kind: sim.BreaksPods}
-	s.CutOff(s.ids("web")[0], 40*time.Second) // until its node has been closed
+	s.Disconnect(s.ids("web")[0], 40*time.Second) // until its node has been closed
 
 	web.Revision = v2
 	s.upFails("its readiness probe fails")

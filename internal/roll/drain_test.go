@@ -24,7 +24,7 @@ func TestAMachineLeavesInOrder(t *testing.T) {
 	s.up()
 
 	var steps []string
-	for _, call := range s.Calls(sim.Launch, sim.RunHook, sim.Close, sim.Deregister, sim.Evict, sim.Terminate, sim.DeleteNode) {
+	for _, call := range s.Calls(sim.Launch, sim.RunHook, sim.Cordon, sim.Deregister, sim.Evict, sim.Terminate, sim.DeleteNode) {
 		app, _, _ := strings.Cut(call.Detail, "-")
 		steps = append(steps, strings.TrimSpace(string(call.Verb)+" "+app))
 	}
@@ -43,7 +43,7 @@ func TestAFailedBeforeDrainHookKeepsTheMachineInService(t *testing.T) {
 
 	web.Revision = v2
 	s.upFails("beforeDrain failed: exit status 3")
-	s.wantCalls(0, sim.Close)
+	s.wantCalls(0, sim.Cordon)
 
 	s.Hook = nil
 	s.up()
@@ -131,8 +131,8 @@ func TestABrokenMachineThatMustStayDoesNotHoldUpTheOthers(t *testing.T) {
 	web := s.pool("web", 4)
 	stuck := s.ids("web")[0]
 	s.AddLocalVolume(stuck, "data", sim.ByHostname)
-	s.CutOff(stuck, 24*time.Hour)
-	s.Pass(2 * time.Minute)
+	s.Disconnect(stuck, 24*time.Hour)
+	s.Advance(2 * time.Minute)
 
 	web.Revision = v2
 	s.upFails(stuck + " is blocked")
@@ -156,7 +156,7 @@ func TestARollbackDrainsFirstTheMachineThatUsesUpABudget(t *testing.T) {
 	s := begin(t)
 	web := s.pool("web", 2)
 	s.Deploy(sim.App{Name: "shop", Replicas: 2, MinAvailable: 1})
-	s.Flaws[v2] = sim.Flaw{Kind: sim.BreaksPods, Spared: 1}
+	s.Flaws[v2] = sim.Flaw{Kind: sim.BreaksPods, HealthyFirst: 1}
 
 	web.Revision = v2
 	s.upFails("its readiness probe fails")
@@ -199,9 +199,9 @@ func TestNoReadyPodIsEvictedWhileTheControllersAreBetweenLeaders(t *testing.T) {
 		// The lease lapses as the node is closed.
 		var closed time.Time
 		s.Report = func(roll.Decision) {
-			if closed.IsZero() && len(s.Calls(sim.Close)) > 0 {
+			if closed.IsZero() && len(s.Calls(sim.Cordon)) > 0 {
 				closed = s.Now()
-				s.Controllers = roll.LeaderLease{From: closed.Add(c.from), Until: closed.Add(c.until)}
+				s.ControllerLease = roll.LeaderLease{From: closed.Add(c.from), Until: closed.Add(c.until)}
 			}
 		}
 		web.Revision = v2

@@ -74,20 +74,20 @@ func newEditTrial(seed uint64) *editTrial {
 		t.tell("%d machines in %+v", size, p)
 	}
 	if t.chance(15) {
-		t.Favoured = pick(t.trial, t.pools...).Name
+		t.PreferredPool = pick(t.trial, t.pools...).Name
 	}
 	for i := range 1 + t.rand.IntN(4) {
 		t.deploy(fmt.Sprint("app", i))
 	}
 	t.RunAutoscaler()
-	t.Pass(10 * time.Minute)
+	t.Advance(10 * time.Minute)
 	for _, app := range t.apps {
 		t.ready[app.Name] = t.Ready(app.Name)
 	}
 	for name := range t.sizes {
 		t.sizes[name] = len(t.Machines(name))
 	}
-	t.tell("ready: %v, sizes: %v, favoured: %q", t.ready, t.sizes, t.Favoured)
+	t.tell("ready: %v, sizes: %v, favoured: %q", t.ready, t.sizes, t.PreferredPool)
 	return t
 }
 
@@ -104,7 +104,7 @@ func (t *editTrial) deploy(name string) {
 	case 0, 1, 2:
 		app.HostPort, app.Replicas, app.MinAvailable = 80, 1+t.rand.IntN(2), 0
 	case 3, 4:
-		app.Apart, app.Replicas, app.MinAvailable = true, 2, t.rand.IntN(2)
+		app.AntiAffinity, app.Replicas, app.MinAvailable = true, 2, t.rand.IntN(2)
 	case 5:
 		app.Local, app.Replicas, app.MinAvailable = pick(t.trial, sim.ByHostname, sim.ByPool), 1, 0
 	case 6:
@@ -200,10 +200,10 @@ func (t *editTrial) harmless() bool {
 		for _, p := range t.present() {
 			was, existed := t.was(p.Name)
 			_, cpu, pods := limitsOf(*p)
-			suits := app.Suits(p.Name, p.Labels, p.Taints)
+			suits := app.Matches(p.Name, p.Labels, p.Taints)
 			if existed && was.Revision != p.Revision {
 				_, oldCPU, oldPods := limitsOf(was)
-				cpu, pods, suits = min(cpu, oldCPU), min(pods, oldPods), suits && app.Suits(p.Name, was.Labels, was.Taints)
+				cpu, pods, suits = min(cpu, oldCPU), min(pods, oldPods), suits && app.Matches(p.Name, was.Labels, was.Taints)
 			}
 			if suits && cpu >= app.CPU {
 				nodes += max(p.Min, min(t.sizes[p.Name], p.Max))
@@ -213,7 +213,7 @@ func (t *editTrial) harmless() bool {
 		otherCPU, otherPods, conflicts := -app.CPU, -1, 0
 		for _, other := range t.apps {
 			otherCPU, otherPods = otherCPU+other.CPU*other.Replicas, otherPods+other.Replicas
-			if app.HostPort != 0 && other.HostPort == app.HostPort || app.Apart && other.Name == app.Name {
+			if app.HostPort != 0 && other.HostPort == app.HostPort || app.AntiAffinity && other.Name == app.Name {
 				conflicts += other.Replicas
 			}
 		}
@@ -252,7 +252,7 @@ func (t *editTrial) play(seen *outcomes) {
 		t.editOnce()
 	}
 	if t.chance(15) {
-		t.flaw = sim.Flaw{Kind: pick(t.trial, sim.BootFails, sim.BreaksPods, sim.BreaksDNS, sim.NoRoom)}
+		t.flaw = sim.Flaw{Kind: pick(t.trial, sim.BootFails, sim.BreaksPods, sim.BreaksDNS, sim.NoAllocatable)}
 		t.Flaws["image=2"] = t.flaw
 	}
 	if app := pick(t.trial, t.apps...); t.chance(8) && !app.Bare {
@@ -267,7 +267,7 @@ func (t *editTrial) play(seen *outcomes) {
 
 	interfere := t.interference()
 	t.Interfere = func(call sim.Call) sim.Fault {
-		if (call.Verb == sim.Close || call.Verb == sim.Cordon) && t.flaw.Kind == "" && !t.rolledBack && t.History(poolOf(call.Subject)).Failed == "" {
+		if (call.Verb == sim.Cordon || call.Verb == sim.Vacate) && t.flaw.Kind == "" && !t.rolledBack && t.History(poolOf(call.Subject)).Failed == "" {
 			t.checkCapacityFirst(call)
 		}
 		return interfere(call)
@@ -316,7 +316,7 @@ func (t *editTrial) checkDone() {
 		return
 	}
 	// The autoscaler may still be at work for pods that never had room.
-	t.Pass(10 * time.Minute)
+	t.Advance(10 * time.Minute)
 	for _, complaint := range unfinished(t.World) {
 		t.fail("%s", complaint)
 	}
@@ -330,7 +330,7 @@ func (t *editTrial) checkRefusalWasRight(refusal error) {
 	}
 	err := t.Up(allowing(forecast.PendingPods, forecast.BreakBudgets))
 	t.tell("with the harm allowed, up ends: %v", err)
-	t.Pass(10 * time.Minute)
+	t.Advance(10 * time.Minute)
 	if err == nil && t.shorter() == "" {
 		t.fail("an edit that works was refused: %v", refusal)
 	}

@@ -28,7 +28,7 @@ func TestAnOldMachineStaysUntilItsSlowReplacementServes(t *testing.T) {
 
 	s.wantPool("web", 2, v2)
 	s.want(*seen == extremes{fewestServing: 2, mostMachines: 3}, "the pool went through %+v", *seen)
-	s.want(s.when(sim.Close, "web").Sub(s.when(sim.Launch, "web")) >= 8*time.Minute, "a drain began before the first boot had ended")
+	s.want(s.when(sim.Cordon, "web").Sub(s.when(sim.Launch, "web")) >= 8*time.Minute, "a drain began before the first boot had ended")
 }
 
 func TestConnectionsFinishBeforeAMachineIsDrained(t *testing.T) {
@@ -95,7 +95,7 @@ func TestADrainEndsAtItsDeadlineAndNamesThePodAndTheBudget(t *testing.T) {
 			s.wantError(err, old+" is blocked", "pod default/db-", "disruption budget default/db")
 			s.want(!strings.Contains(err.Error(), "--"), "a flag that would end the app's last pod is advised: %v", err)
 
-			took := s.Now().Sub(s.when(sim.Close, old))
+			took := s.Now().Sub(s.when(sim.Cordon, old))
 			s.want(took >= 10*time.Second && took < 11*time.Second, "the drain took %s", took)
 			s.want(s.Ready("db") == 1 && slices.Contains(s.ids("web"), old), "the machine or its pod is gone")
 
@@ -128,7 +128,7 @@ func TestAnUnreachableMachineIsWaitedForAndThenReported(t *testing.T) {
 	web.Roll.DrainTimeout = 2 * time.Minute
 	s.Deploy(sim.App{Name: "db", Replicas: 1, MinAvailable: 1})
 	lost := s.ids("web")[0]
-	s.CutOff(lost, 24*time.Hour)
+	s.Disconnect(lost, 24*time.Hour)
 
 	web.Revision = v2
 	s.upFails(lost+" is blocked", "disruption budget default/db")
@@ -147,14 +147,14 @@ func TestAnImageThatNeverJoinsStopsEveryPoolAndIsTakenBack(t *testing.T) {
 	s.upFails("was not healthy within 10m0s", "last log lines")
 
 	s.wantCalls(1, sim.Launch)
-	s.wantCalls(0, sim.Evict, sim.Close)
+	s.wantCalls(0, sim.Evict, sim.Cordon)
 	s.wantKept("web", oldWeb)
 	s.wantKept("api", oldAPI)
 	s.want(s.History("web").Failed == v2 && s.History("api").Failed == v2, "both pools should have the change as failed")
 	s.wantFinished()
 
 	s.ScaleUp("api")
-	s.Pass(5 * time.Minute)
+	s.Advance(5 * time.Minute)
 	s.wantPool("api", 3, v1)
 }
 
@@ -165,9 +165,9 @@ func TestBrokenMachinesAreReplacedFirstAndBlockNothing(t *testing.T) {
 	s.Deploy(sim.App{Name: "shop", Replicas: 4})
 	broken := s.ids("web")[2:]
 	for _, id := range broken {
-		s.CutOff(id, 24*time.Hour)
+		s.Disconnect(id, 24*time.Hour)
 	}
-	s.Pass(10 * time.Minute)
+	s.Advance(10 * time.Minute)
 
 	web.Revision = v2
 	s.up()
@@ -262,7 +262,7 @@ func TestAZoneGetsAnotherReplacementIfTheFirstIsTakenAway(t *testing.T) {
 	// While drover is away, the autoscaler removes the idle replacement.
 	web.Revision = v2
 	s.upKilledAfter(sim.Launch, 1)
-	s.Pass(5 * time.Minute)
+	s.Advance(5 * time.Minute)
 	s.want(s.ScaleDown(s.ids("web")[2]), "the autoscaler could not remove the replacement")
 	s.up()
 
@@ -276,7 +276,7 @@ func TestAnAutoscalersSizeIsKeptAndAFixedPoolsDriftIsUndone(t *testing.T) {
 	web := s.pool("web", 3)
 	s.Resize("batch", 8)
 	s.Resize("web", 8)
-	s.Pass(5 * time.Minute)
+	s.Advance(5 * time.Minute)
 
 	batchPlan, webPlan := s.outlook("batch"), s.outlook("web")
 	s.want(batchPlan.Size == 8 && batchPlan.Want == 8, "the autoscaled pool's plan is %+v", batchPlan)

@@ -17,7 +17,7 @@ func TestAQuorumThatADrainTookIsNotTheOwnersDoing(t *testing.T) {
 	s := begin(t)
 	web := s.pool("web", 2)
 	s.Deploy(sim.App{Name: "db", Replicas: 2, MinAvailable: 1}, sim.App{Name: "shop", Replicas: 2})
-	s.Pass(time.Hour)
+	s.Advance(time.Hour)
 	quorum := true
 	s.Readiness = func(app, _, revision string) bool { return app != "db" || quorum && revision != v2 }
 	s.Reprobe(5 * time.Second)
@@ -36,11 +36,11 @@ func TestAnOldFaultDoesNotExcuseANewOne(t *testing.T) {
 	s := begin(t)
 	web := s.pool("web", 2)
 	s.Deploy(sim.App{Name: "shop", Replicas: 2})
-	s.Pass(time.Hour)
+	s.Advance(time.Hour)
 	broken := s.Pods("shop")[1]
 	s.Readiness = func(_, pod, _ string) bool { return pod != broken }
 	s.Reprobe(time.Hour)
-	s.Pass(time.Hour)
+	s.Advance(time.Hour)
 	s.Flaws[v2] = sim.Flaw{Kind: sim.BreaksPods}
 
 	web.Revision = v2
@@ -118,12 +118,12 @@ func TestOnlyAForeignNodeThatSuitsAPodLeavesItsFateOpen(t *testing.T) {
 	s := begin(t)
 	web := s.pool("web", 2)
 	s.Deploy(sim.App{Name: "shop", Replicas: 1, CPU: 1})
-	s.Foreign = []roll.Node{{Name: "theirs", Ready: true, Taints: []corev1.Taint{dedicated}, Allocatable: corev1.ResourceList{}}}
+	s.UnmanagedNodes = []roll.Node{{Name: "theirs", Ready: true, Taints: []corev1.Taint{dedicated}, Allocatable: corev1.ResourceList{}}}
 
 	web.Min, web.Max = 0, 0
 	s.wantRefused("Deployment default/shop")
 
-	s.Foreign[0].Taints = nil
+	s.UnmanagedNodes[0].Taints = nil
 	s.want(!s.finding("shop", forecast.Pending).Certain, "it is called certain")
 }
 

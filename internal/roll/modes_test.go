@@ -79,7 +79,7 @@ func TestSavedMarksOutlastARunThatMissedItsDeadline(t *testing.T) {
 	s.Deploy(sim.App{Name: "db", Replicas: 1, MinAvailable: 1})
 	web.Revision = v2
 	s.upFails("after 15m0s")
-	s.Pass(72 * time.Hour)
+	s.Advance(72 * time.Hour)
 
 	s.Scale("db", 1)
 	s.up()
@@ -109,7 +109,7 @@ func TestANoRollbackPoolRollsWithNoStore(t *testing.T) {
 	s.run(sim.Command{})
 
 	s.wantPool("web", 3, v2)
-	s.wantCalls(0, sim.UseRevision, sim.Remember)
+	s.wantCalls(0, sim.UseRevision, sim.SaveHistory)
 }
 
 func TestANoRollbackPoolThatFailsKeepsItsOldMachinesAndItsTemplate(t *testing.T) {
@@ -123,7 +123,7 @@ func TestANoRollbackPoolThatFailsKeepsItsOldMachinesAndItsTemplate(t *testing.T)
 
 			failure, failed := errors.AsType[*roll.Failure](s.Up(sim.Command{}))
 
-			s.Pass(time.Minute)
+			s.Advance(time.Minute)
 			s.want(failed && len(failure.Rollback) == 0, "the failure is %+v", failure)
 			s.wantKept("web", old)
 			s.wantReady("shop", 3)

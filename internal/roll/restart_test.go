@@ -36,7 +36,7 @@ func TestARestartKeepsTheDrainDeadlineAndSkipsTheDowntime(t *testing.T) {
 		s := begin(t)
 		s.blockedDrain()
 		s.upKilledAt(10 * time.Minute)
-		s.Pass(downtime)
+		s.Advance(downtime)
 
 		took := s.timed(func() { s.upFails("default/db after 15m0s") })
 
@@ -83,7 +83,7 @@ func TestAStateForOtherWorkOrADamagedOneIsIgnored(t *testing.T) {
 		"other settings": func(_ story, web *sim.Pool, _ *sim.Command) { web.Roll.Soak = time.Second },
 		"other revision": func(_ story, web *sim.Pool, _ *sim.Command) { web.Revision = v3 },
 		"other options":  func(_ story, _ *sim.Pool, command *sim.Command) { *command = allowing("jobs") },
-		"two days old":   func(s story, _ *sim.Pool, _ *sim.Command) { s.Pass(48 * time.Hour) },
+		"two days old":   func(s story, _ *sim.Pool, _ *sim.Command) { s.Advance(48 * time.Hour) },
 		"truncated":      func(s story, _ *sim.Pool, _ *sim.Command) { s.SavedState = s.SavedState[:40] },
 		"wrong types":    func(s story, _ *sim.Pool, _ *sim.Command) { s.SavedState = []byte(`{"pools": 7}`) },
 	} {
@@ -107,7 +107,7 @@ func TestDowntimeDoesNotCountTowardsTheSoak(t *testing.T) {
 		web := s.pool("web", 1)
 		web.Revision, web.Roll.Soak = v2, time.Hour
 		s.upKilledAt(watched)
-		s.Pass(5 * time.Hour)
+		s.Advance(5 * time.Hour)
 
 		s.wantTook(s.timed(s.up), time.Hour-watched, time.Hour-watched+3*time.Minute)
 	}
@@ -121,7 +121,7 @@ func TestALongHealthyRollFinishesWheneverItIsInterrupted(t *testing.T) {
 		s.Timing.Boot, s.Timing.PodStart = 6*time.Minute, 2*time.Minute
 		web.Revision = v2
 		s.upKilledAt(at)
-		s.Pass(3 * time.Hour)
+		s.Advance(3 * time.Hour)
 
 		s.up()
 		s.wantPool("web", 4, v2)
@@ -135,7 +135,7 @@ func TestAnInterruptedFailureIsReportedOnlyAfterAQuickRestart(t *testing.T) {
 		s.Flaws[v2], s.Timing.Terminate = sim.Flaw{Kind: sim.BootFails}, 3*time.Minute
 		web.Revision = v2
 		s.upKilledAt(2 * time.Minute)
-		s.Pass(downtime)
+		s.Advance(downtime)
 
 		_, failed := errors.AsType[*roll.Failure](s.Up(sim.Command{}))
 

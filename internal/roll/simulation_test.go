@@ -40,9 +40,9 @@ func simulate(t *testing.T, newTrial func(uint64) *trial, play func(*trial)) {
 		if *oneSeed >= 0 {
 			t.Log(trial.transcript())
 		}
-		if len(trial.Broken) > 0 {
+		if len(trial.Violations) > 0 {
 			failed++
-			t.Errorf("-seed %d: %s", seed, trial.Broken[0])
+			t.Errorf("-seed %d: %s", seed, trial.Violations[0])
 		}
 		worlds, calls, runs = worlds+1, calls+len(trial.Log), runs+trial.runs
 		if trial.rolledBack {
@@ -103,7 +103,7 @@ func (t *trial) tell(format string, args ...any) {
 }
 
 func (t *trial) fail(format string, args ...any) {
-	t.Broken = append(t.Broken, fmt.Sprintf(format, args...))
+	t.Violations = append(t.Violations, fmt.Sprintf(format, args...))
 }
 
 func (t *trial) transcript() string {
@@ -147,7 +147,7 @@ func newTrial(seed uint64) *trial {
 				t.tell("the operator cordons %s", m.ID)
 			}
 			if t.chance(6) {
-				t.TakeOut(m.ID)
+				t.DeregisterByHand(m.ID)
 				t.tell("the operator deregisters %s", m.ID)
 			}
 		}
@@ -203,9 +203,9 @@ func (t *trial) edit() (command sim.Command) {
 		t.tell("the file has %s at %d to %d on %s, deleted: %t", p.Name, p.Min, p.Max, p.Revision, p.Deleted)
 	}
 	if t.chance(35) {
-		t.flaw = sim.Flaw{Spared: pick(t, 0, 0, 1, 3), After: t.upTo(50 * time.Second), Kind: pick(t,
+		t.flaw = sim.Flaw{HealthyFirst: pick(t, 0, 0, 1, 3), After: t.upTo(50 * time.Second), Kind: pick(t,
 			sim.Refused, sim.NoCapacity, sim.NeverLaunches, sim.BootFails, sim.BootFails, sim.NeverJoins,
-			sim.BreaksDaemons, sim.FailsBalancer, sim.BreaksPods, sim.BreaksDNS, sim.Lapses, sim.Crashes)}
+			sim.BreaksDaemons, sim.FailsHealthCheck, sim.BreaksPods, sim.BreaksDNS, sim.BecomesNotReady, sim.Crashes)}
 		t.Flaws[newImage] = t.flaw
 		t.tell("the new image has the flaw %+v", t.flaw)
 	}
@@ -244,7 +244,7 @@ func (t *trial) damage(p *sim.Pool, machines []nodegroup.Machine) {
 		}
 	case 1:
 		t.tell("%s is cut off for %s", id, duration)
-		t.CutOff(id, duration)
+		t.Disconnect(id, duration)
 	case 2:
 		t.tell("%s fails its health check for %s", id, duration)
 		t.FailHealthCheck(id, duration)
@@ -252,7 +252,7 @@ func (t *trial) damage(p *sim.Pool, machines []nodegroup.Machine) {
 		t.tell("the old machines of %s are cut off for %s", p.Name, duration)
 		for _, m := range machines {
 			if m.Revision == oldRevision {
-				t.CutOff(m.ID, duration)
+				t.Disconnect(m.ID, duration)
 			}
 		}
 	case 4:
@@ -289,7 +289,9 @@ func (t *trial) interference() func(sim.Call) sim.Fault {
 }
 
 // repeats is true of a call that only makes sure of an earlier one.
-func repeats(call sim.Call) bool { return call.Verb == sim.Relaunch || call.Verb == sim.RetireAgain }
+func repeats(call sim.Call) bool {
+	return call.Verb == sim.Relaunch || call.Verb == sim.RemoveMemberAgain
+}
 
 func (t *trial) up(command sim.Command) error {
 	// The zonal pod has nowhere else to run once its pool, or its zone, has no machine.
@@ -331,20 +333,20 @@ func (t *trial) play() {
 	if t.flaw.Kind == "" && !t.stormy && !t.restless && err != nil {
 		t.fail("a sound change failed: %v", err)
 	}
-	if t.flaw.Spared == 0 && !t.stormy && !t.restless && !secondThoughts {
+	if t.flaw.HealthyFirst == 0 && !t.stormy && !t.restless && !secondThoughts {
 		t.checkCanary()
 	}
 
 	// Once the trouble is over, up must converge: on the old file, if the new one is flawed.
 	t.calm = true
-	t.Pass(storm)
+	t.Advance(storm)
 	passedAsGood := slices.ContainsFunc(t.Pools(), func(p roll.Pool) bool { return strings.Contains(p.History.Good, newImage) })
 	if t.flaw.Kind != "" {
 		t.putBack()
 	}
 	// Only an operator may decide to override a budget that the flaw has broken, or to move more
 	// pods of an app that it broke on machines which had passed as good before any pod reached them.
-	force := t.flaw.Kind == sim.BreaksPods && (t.Overdrawn() || passedAsGood && err != nil)
+	force := t.flaw.Kind == sim.BreaksPods && (t.BudgetViolated() || passedAsGood && err != nil)
 	if err := t.up(sim.Command{Retry: true, Options: roll.Options{Force: force}}); err != nil {
 		t.fail("up did not converge: %v", err)
 		return

@@ -49,8 +49,8 @@ func lowerBound(n int, file nodegroup.RollSettings) time.Duration {
 func timeRoll(tb testing.TB, nodes int, surge, unavailable nodegroup.Amount) (ratio float64, rounds int) {
 	w, p := crowd(nodes, surge, unavailable, 0)
 	start := w.Now()
-	if err := w.Up(sim.Command{}); err != nil || len(w.Broken)+len(w.Leftovers()) > 0 {
-		tb.Fatalf("the roll failed: %v %q %q", err, w.Broken, w.Leftovers())
+	if err := w.Up(sim.Command{}); err != nil || len(w.Violations)+len(w.Leftovers()) > 0 {
+		tb.Fatalf("the roll failed: %v %q %q", err, w.Violations, w.Leftovers())
 	}
 	took, bound := w.Now().Sub(start), lowerBound(nodes, p.Roll)
 	if ratio = float64(took) / float64(bound); ratio > slowestOK {

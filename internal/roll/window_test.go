@@ -61,7 +61,7 @@ func TestThePauseSeparatesReplacements(t *testing.T) {
 	web.Revision, web.Roll.Pause = v2, 20*time.Minute
 	s.up()
 
-	ends, closes := s.Calls(sim.Terminate), s.Calls(sim.Close)
+	ends, closes := s.Calls(sim.Terminate), s.Calls(sim.Cordon)
 	for i := range 2 {
 		s.want(closes[i+1].At.Sub(ends[i].At) >= 20*time.Minute, "%v came too soon after %v", closes[i+1], ends[i])
 	}
@@ -120,7 +120,7 @@ func TestADelegatedPoolIsLeftToTheCloudAndRolledBackIfThatFails(t *testing.T) {
 	s.upFails("the cloud reports")
 	s.wantPool("managed", 3, v2)
 
-	s.wantCalls(0, sim.Launch, sim.Terminate, sim.Close, sim.Mark)
+	s.wantCalls(0, sim.Launch, sim.Terminate, sim.Cordon, sim.Mark)
 	s.wantFinished()
 }
 
@@ -133,7 +133,7 @@ func TestABlipOnEveryOldNodeLetsNoneGoWithoutAReplacement(t *testing.T) {
 	s.at(sim.Terminate, 1, func(sim.Call) {
 		s.Timing.Boot = 9 * time.Minute
 		for _, id := range old {
-			s.CutOff(id, 8*time.Minute)
+			s.Disconnect(id, 8*time.Minute)
 		}
 	})
 	seen := s.watch("web")
@@ -153,7 +153,7 @@ func TestAMachineWhoseTurnHasComeStaysIfItsReplacementDiesFirst(t *testing.T) {
 
 	s.run(sim.Command{Replace: old[:1]})
 
-	s.want(s.when(sim.Close, old[0]).Sub(s.when(sim.RunHook, old[0])) > 5*time.Minute, "it left while its replacement was sick")
+	s.want(s.when(sim.Cordon, old[0]).Sub(s.when(sim.RunHook, old[0])) > 5*time.Minute, "it left while its replacement was sick")
 	s.wantCalls(1, sim.RunHook)
 }
 
@@ -164,7 +164,7 @@ func TestABlipOnALongServingNewMachineIsNoFailure(t *testing.T) {
 	s.After(20*time.Minute, func() {
 		canary := s.ids("web")[2]
 		s.FailHealthCheck(canary, 2*time.Minute)
-		s.After(5*time.Minute, func() { s.CutOff(canary, 30*time.Second) })
+		s.After(5*time.Minute, func() { s.Disconnect(canary, 30*time.Second) })
 	})
 
 	web.Revision = v2
@@ -177,7 +177,7 @@ func TestAMachineThatFallsSickInTheMiddleOfARollHoldsNothingUp(t *testing.T) {
 	s := begin(t)
 	web := s.pool("web", 4)
 	last := s.ids("web")[3]
-	s.at(sim.Launch, 2, func(sim.Call) { s.CutOff(last, 24*time.Hour) })
+	s.at(sim.Launch, 2, func(sim.Call) { s.Disconnect(last, 24*time.Hour) })
 
 	web.Revision = v2
 	took := s.timed(s.up)
@@ -191,13 +191,13 @@ func TestAnOperatorsCordonAndDeregistrationSurviveARollback(t *testing.T) {
 	web := s.pool("web", 1)
 	id := s.ids("web")[0]
 	s.Cordon(id)
-	s.TakeOut(id)
-	s.Flaws[v2] = sim.Flaw{Kind: sim.Lapses, After: time.Minute}
+	s.DeregisterByHand(id)
+	s.Flaws[v2] = sim.Flaw{Kind: sim.BecomesNotReady, After: time.Minute}
 
 	web.Revision = v2
 	s.upFails("stopped being Ready")
 
-	s.when(sim.Close, id)
+	s.when(sim.Cordon, id)
 	s.want(s.node(id).Unschedulable && s.Machines("web")[0].LoadBalancer == nodegroup.Deregistered, "the operator's marks are gone")
 	s.wantFinished()
 }
@@ -212,7 +212,7 @@ func TestShrinkingRemovesWhatDisturbsLeast(t *testing.T) {
 		sim.App{Name: "db", Replicas: 1, MinAvailable: 1, Node: budgeted},
 		sim.App{Name: "busy", Replicas: 3, Node: busy},
 		sim.App{Name: "light", Replicas: 1, Node: light})
-	s.CutOff(broken, 24*time.Hour)
+	s.Disconnect(broken, 24*time.Hour)
 
 	for i, next := range []string{broken, empty, light} {
 		web.Min, web.Max = 5-i, 5-i
@@ -257,9 +257,9 @@ func TestABrokenWorkerIsReplacedAlthoughNothingChanged(t *testing.T) {
 	s := begin(t)
 	s.pool("web", 3)
 	ids := s.ids("web")
-	s.CutOff(ids[0], 24*time.Hour)
-	s.Pass(10 * time.Minute)
-	s.CutOff(ids[1], 30*time.Second)
+	s.Disconnect(ids[0], 24*time.Hour)
+	s.Advance(10 * time.Minute)
+	s.Disconnect(ids[1], 30*time.Second)
 
 	plan := s.outlook("web")
 	s.want(len(plan.Replace) == 1 && plan.Replace[0].Problem != "" && len(plan.Unready) == 1, "the plan is %+v", plan)
@@ -273,8 +273,8 @@ func TestADrainThatWaitsForABrokenReplacementDoesNotBlockItsRepair(t *testing.T)
 	web := s.pool("web", 1)
 	s.Deploy(sim.App{Name: "shop", Replicas: 2, MinAvailable: 1})
 	web.Revision = v2
-	s.upKilledAfter(sim.Close, 1)
-	s.CutOff(s.ids("web")[1], 24*time.Hour)
+	s.upKilledAfter(sim.Cordon, 1)
+	s.Disconnect(s.ids("web")[1], 24*time.Hour)
 
 	web.Revision = v3
 	s.up()
@@ -286,12 +286,12 @@ func TestAReportFromJustBeforeARestartIsNotTakenForHealth(t *testing.T) {
 	s := begin(t)
 	metal := s.poolWith(nodegroup.InPlace, "metal", 1)
 	s.Timing.Deregister, s.Timing.Boot = time.Second, time.Minute
-	s.at(sim.Close, 1, func(call sim.Call) { s.CutOff(call.Subject, time.Millisecond) }) // which makes the kubelet report
+	s.at(sim.Cordon, 1, func(call sim.Call) { s.Disconnect(call.Subject, time.Millisecond) }) // which makes the kubelet report
 
 	metal.Revision = v2
 	s.up()
 
-	s.want(s.when(sim.Open, "metal").Sub(s.when(sim.Reconfigure, "metal")) >= time.Minute, "the node was opened while it was booting")
+	s.want(s.when(sim.Uncordon, "metal").Sub(s.when(sim.Reconfigure, "metal")) >= time.Minute, "the node was opened while it was booting")
 }
 
 func TestAShrinkThatIsTakenBackKeepsItsMachines(t *testing.T) {

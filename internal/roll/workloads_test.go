@@ -54,8 +54,8 @@ func TestARenamedPoolServesBeforeTheOldOneClosesAMachineAtATime(t *testing.T) {
 	s.rename(web, "front")
 	s.up()
 
-	s.want(s.when(sim.Close, "web").Sub(began) > s.Timing.Boot+s.Timing.HealthCheck, "a machine was closed before the new ones served")
-	closes, ends := s.Calls(sim.Close), s.Calls(sim.Terminate)
+	s.want(s.when(sim.Cordon, "web").Sub(began) > s.Timing.Boot+s.Timing.HealthCheck, "a machine was closed before the new ones served")
+	closes, ends := s.Calls(sim.Cordon), s.Calls(sim.Terminate)
 	s.want(!closes[1].At.Before(ends[0].At), "the second machine was closed while the first still had pods")
 	s.want(*least >= 4, "only %d pods were ready", *least)
 	s.wantCalls(3, sim.RunHook)
@@ -66,7 +66,7 @@ func TestARenamedPoolServesBeforeTheOldOneClosesAMachineAtATime(t *testing.T) {
 func TestAnOldPoolIsUntouchedIfTheNewOneDoesNotWork(t *testing.T) {
 	for kind, cause := range map[sim.FlawKind]string{
 		sim.BootFails: sim.BootFailure, sim.NeverJoins: "was not healthy", sim.NoCapacity: sim.NoSpot,
-		sim.BreaksDNS: sim.NoDNS, sim.NoRoom: "Deployment default/shop would have no room",
+		sim.BreaksDNS: sim.NoDNS, sim.NoAllocatable: "Deployment default/shop would have no room",
 	} {
 		t.Run(string(kind), func(t *testing.T) {
 			s := begin(t)
@@ -172,7 +172,7 @@ func TestNodesWithNoRoomAreRolledBackAtTheCanaryBeforeAPodMoves(t *testing.T) {
 	web := s.pool("web", 2)
 	s.Deploy(sim.App{Name: "shop", Replicas: 4, CPU: 1})
 	old := s.ids("web")
-	s.Flaws[v2] = sim.Flaw{Kind: sim.NoRoom}
+	s.Flaws[v2] = sim.Flaw{Kind: sim.NoAllocatable}
 
 	web.Revision = v2
 	s.upFails("Deployment default/shop would have no room")
@@ -203,7 +203,7 @@ func TestACanaryRunsAPodEvenIfTheFirstDrainsGoElsewhere(t *testing.T) {
 	old := s.ids("web")
 	s.Deploy(sim.App{Name: "roaming", Replicas: 1}, sim.App{Name: "shop", Replicas: 1, Pool: "web"})
 	s.pool("other", 1)
-	s.Favoured = "other"
+	s.PreferredPool = "other"
 	s.Flaws[v2] = sim.Flaw{Kind: sim.BreaksPods}
 
 	web.Revision = v2
@@ -232,7 +232,7 @@ func TestANoExecuteTaintGoesNodeByNodeWithinBudgets(t *testing.T) {
 	s.wantCalls(6, sim.Evict)
 	s.wantCalls(0, sim.Deregister)
 	s.want(*least == 5, "%d pods were ready at the least", *least)
-	s.want(s.Calls(sim.Cordon)[1].At.After(s.Calls(sim.SetTraits)[0].At), "the second node did not wait for the first")
+	s.want(s.Calls(sim.Vacate)[1].At.After(s.Calls(sim.SetLabeling)[0].At), "the second node did not wait for the first")
 }
 
 func TestADrainedPoolKeepsItsMachinesAndLosesItsPodsAsInARoll(t *testing.T) {
@@ -262,7 +262,7 @@ func TestARollbackTakesBackLabelsAndTaints(t *testing.T) {
 	web.Revision, web.Labels = v2, nil
 	s.wantRefused("Deployment default/shop")
 
-	s.Flaws[v2] = sim.Flaw{Kind: sim.BootFails, Spared: 2}
+	s.Flaws[v2] = sim.Flaw{Kind: sim.BootFails, HealthyFirst: 2}
 	web.Labels = map[string]string{"tier": "web", "new": "yes"}
 	web.Taints = []corev1.Taint{{Key: "soft", Effect: corev1.TaintEffectPreferNoSchedule}}
 	s.upFails(sim.BootFailure)
@@ -332,7 +332,7 @@ func TestAMachineWhoseNodeWasDeletedKeepsItsLocalVolume(t *testing.T) {
 		id := s.ids("db")[0]
 		s.AddLocalVolume(id, "data", pin)
 		s.DeleteNodeByHand(id)
-		s.Pass(time.Hour)
+		s.Advance(time.Hour)
 
 		s.upFails(id+" is blocked", "local PersistentVolume data")
 
@@ -371,7 +371,7 @@ func TestAnOutageDuringACanaryIsNoVerdictOnTheChange(t *testing.T) {
 			down = true
 			s.SetAPIDown(true)
 			for _, id := range s.ids("web") {
-				s.CutOff(id, 9*time.Minute+20*time.Second)
+				s.Disconnect(id, 9*time.Minute+20*time.Second)
 			}
 			s.After(9*time.Minute, func() {
 				down = false
@@ -436,7 +436,7 @@ func TestARollThatCannotFinishCanBeCancelled(t *testing.T) {
 func TestAnInPlaceRollWaitsForAPodThatNeedsItsHostBack(t *testing.T) {
 	s := begin(t)
 	web := s.poolWith("in-place", "web", 3)
-	s.Deploy(sim.App{Name: "shop", Replicas: 3, Apart: true})
+	s.Deploy(sim.App{Name: "shop", Replicas: 3, AntiAffinity: true})
 	least := s.leastReady("shop")
 
 	web.Revision = v2
@@ -445,5 +445,5 @@ func TestAnInPlaceRollWaitsForAPodThatNeedsItsHostBack(t *testing.T) {
 
 	s.want(*least == 2, "only %d pods were ready", *least)
 	s.wantReady("shop", 3)
-	s.want(slices.ContainsFunc(s.Log, func(call sim.Call) bool { return call.Verb == sim.Await }), "nothing noted the pod that waited")
+	s.want(slices.ContainsFunc(s.Log, func(call sim.Call) bool { return call.Verb == sim.SetAwaited }), "nothing noted the pod that waited")
 }

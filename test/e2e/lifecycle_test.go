@@ -195,8 +195,8 @@ func (s *shared) conformance(t *testing.T) {
 	if mine := s.Record(t); site.Placement.Nodes.Overlaps(mine.Nodes) || site.Server == mine.Server {
 		t.Errorf("%+v clashes with %+v", site.Placement, mine.Placement)
 	}
-	conformance.Run(t, conformance.Bed{
-		Fleet: site.Nodes, Groups: site.Groups,
+	conformance.Run(t, conformance.Env{
+		Driver: site.Nodes, Groups: site.Groups,
 		Group: func(name, revision string, fewest, most int) provider.GroupConfig {
 			return provider.GroupConfig{GroupSpec: nodegroup.GroupSpec{
 				Name: name, Role: nodegroup.Worker, Min: fewest, Max: most, Revision: revision, UserData: "#!/bin/sh\n",

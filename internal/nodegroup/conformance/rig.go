@@ -15,19 +15,19 @@ import (
 
 const (
 	groupName = "conformance"
-	// deadline bounds each call and each wait.
-	deadline = 2 * time.Minute
+	// timeout bounds each call and each wait.
+	timeout = 2 * time.Minute
 )
 
 // rig is a Bed in the hands of one test.
 type rig struct {
 	*testing.T
-	Bed
+	Env
 }
 
 // context does not end with the test, since cleaning up needs one too.
 func (r rig) context() context.Context {
-	ctx, cancel := context.WithTimeout(context.Background(), deadline)
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	r.Cleanup(cancel)
 	return ctx
 }
@@ -41,7 +41,7 @@ func (r rig) must(call string, err error) {
 
 func (r rig) observe() nodegroup.Inventory {
 	r.Helper()
-	inv, err := r.Fleet.List(r.context())
+	inv, err := r.Driver.List(r.context())
 	r.must("Observe", err)
 	return inv
 }
@@ -55,7 +55,7 @@ func (r rig) await(what string, done func(nodegroup.Inventory) bool) nodegroup.I
 		if done(inv) {
 			return inv
 		}
-		if err := errors.Join(r.Fleet.Watch(ctx, inv), ctx.Err()); err != nil {
+		if err := errors.Join(r.Driver.Watch(ctx, inv), ctx.Err()); err != nil {
 			r.Fatalf("waiting for %s: %v\nlast seen: %+v", what, err, inv)
 		}
 	}
@@ -127,14 +127,14 @@ func (r rig) wantMachines(want []nodegroup.Machine) {
 // terminate ends a machine, and repeats the call both at once and after the machine has gone.
 func (r rig) terminate(id string, shrink bool, desired int) {
 	r.Helper()
-	r.must("Terminate", r.Fleet.Remove(r.context(), id, shrink))
+	r.must("Terminate", r.Driver.Remove(r.context(), id, shrink))
 	if m, found := r.observe().Machine(id); found && m.State != nodegroup.Terminating {
 		r.Fatalf("a terminated machine is %s", m.State)
 	}
 	r.wantDesired(desired)
 	repeat := func() {
 		r.Helper()
-		if err := r.Fleet.Remove(r.context(), id, true); !errors.Is(err, nodegroup.ErrNotFound) {
+		if err := r.Driver.Remove(r.context(), id, true); !errors.Is(err, nodegroup.ErrNotFound) {
 			r.must("Terminate, repeated", err)
 		}
 		r.wantDesired(desired)
@@ -162,12 +162,12 @@ func (r rig) removeGroup() {
 				continue
 			}
 			unlaunched--
-			if err := r.Fleet.Remove(r.context(), m.ID, true); !errors.Is(err, nodegroup.ErrNotFound) {
+			if err := r.Driver.Remove(r.context(), m.ID, true); !errors.Is(err, nodegroup.ErrNotFound) {
 				r.must("Terminate", err)
 			}
 		}
 		for range unlaunched {
-			r.must("Withdraw", r.Fleet.CancelAdd(r.context(), groupName))
+			r.must("Withdraw", r.Driver.CancelAdd(r.context(), groupName))
 		}
 		return group.Desired == 0 && len(machines) == 0
 	})

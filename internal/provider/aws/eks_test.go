@@ -141,7 +141,7 @@ func TestTheFleetConformsOnEKS(t *testing.T) {
 		e.must(got(site.Resources(provider.InfraInputs{}).Plan(e.ctx))(e.rig).Apply(e.ctx, func(resource.Change, bool) {}))
 		pool := file.Pools["conformance"]
 		pool.Image = got(site.Catalog.NewestImage(e.ctx, got(site.Managed.ImageFamily(e.ctx, pool, "1.33"))(e.rig).Name, ""))(e.rig)
-		conformance.Run(e.TB.(*testing.T), conformance.Bed{Fleet: site.Nodes, Groups: site.Groups, Kill: e.Crash, Group: func(name, revision string, fewest, most int) provider.GroupConfig {
+		conformance.Run(e.TB.(*testing.T), conformance.Env{Driver: site.Nodes, Groups: site.Groups, Kill: e.Crash, Group: func(name, revision string, fewest, most int) provider.GroupConfig {
 			return provider.GroupConfig{GroupSpec: nodegroup.GroupSpec{Name: name, Role: nodegroup.Worker, Min: fewest, Max: most, Revision: revision, UserData: "#!/bin/sh\n"}, Template: provider.MachineTemplate{Instance: pool.Instance}}
 		}})
 	})

@@ -62,7 +62,7 @@ func TestTheFleetConforms(t *testing.T) {
 				r.must(got(site.Resources(provider.InfraInputs{}).Plan(r.ctx))(r).Apply(r.ctx, func(resource.Change, bool) {}))
 				machines := provider.MachineTemplate{Instance: file.Pools["conformance"].Instance}
 				machines.Image = got(site.Catalog.NewestImage(r.ctx, "amd64", ""))(r)
-				conformance.Run(r.TB.(*testing.T), conformance.Bed{Fleet: site.Nodes, Groups: site.Groups, Kill: r.Crash, Zoneless: awsconfig.InstanceOf(machines.Instance).Spot != nil, Group: func(name, revision string, fewest, most int) provider.GroupConfig {
+				conformance.Run(r.TB.(*testing.T), conformance.Env{Driver: site.Nodes, Groups: site.Groups, Kill: r.Crash, Zoneless: awsconfig.InstanceOf(machines.Instance).Spot != nil, Group: func(name, revision string, fewest, most int) provider.GroupConfig {
 					return provider.GroupConfig{GroupSpec: nodegroup.GroupSpec{Name: name, Role: nodegroup.Worker, Min: fewest, Max: most, Revision: revision, UserData: "#!/bin/sh\n"}, Template: machines}
 				}})
 			})

@@ -26,8 +26,8 @@ func TestConformance(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, "a", "w1", "w2", "w3")
 	cluster := r.publish(r.command("a", "w1, w2, w3"))
-	conformance.Run(t, conformance.Bed{
-		Fleet: cluster.Nodes, Groups: cluster.Groups, Group: group,
+	conformance.Run(t, conformance.Env{
+		Driver: cluster.Nodes, Groups: cluster.Groups, Group: group,
 		Kill:   func(id string) { r.servers[r.machine(cluster, id).Node].SetDown(true) },
 		Revive: func(id string) { r.servers[r.machine(cluster, id).Node].SetDown(false) },
 	})

@@ -57,7 +57,7 @@ func TestTheFleetConforms(t *testing.T) {
 		r.must(got(site.Resources(provider.InfraInputs{}).Plan(r.ctx))(r).Apply(r.ctx, func(resource.Change, bool) {}))
 		pool := c.File.Pools["conformance"]
 		pool.Image = got(site.Catalog.NewestImage(r.ctx, got(site.Managed.ImageFamily(r.ctx, pool, "1.33.1"))(r).Name, ""))(r)
-		conformance.Run(r.T, conformance.Bed{Fleet: site.Nodes, Groups: site.Groups, Kill: r.Crash, Zoneless: true, Group: func(name, revision string, fewest, most int) provider.GroupConfig {
+		conformance.Run(r.T, conformance.Env{Driver: site.Nodes, Groups: site.Groups, Kill: r.Crash, Zoneless: true, Group: func(name, revision string, fewest, most int) provider.GroupConfig {
 			return provider.GroupConfig{GroupSpec: nodegroup.GroupSpec{Name: name, Role: nodegroup.Worker, Min: fewest, Max: most, Revision: revision, UserData: "{}"}, Template: provider.MachineTemplate{Instance: pool.Instance, Version: "1.33.1"}}
 		}})
 	})

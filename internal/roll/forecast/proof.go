@@ -133,10 +133,10 @@ func fixedCheck(r *rules) func(*node) obstacle {
 	// Affinity is one only if none of the pods that it selects can turn up elsewhere.
 	mayMove := func(p *pod) bool { return p.node == nil || p.Kind == Daemon }
 	if len(r.affinity.terms) == 0 || slices.ContainsFunc(r.affinity.terms[0].members, mayMove) {
-		return r.checkRoom
+		return r.checkCapacity
 	}
 	return func(n *node) obstacle {
-		found := r.checkRoom(n)
+		found := r.checkCapacity(n)
 		term := r.affinity.unmet(n)
 		if found.kind == noObstacle && term >= 0 {
 			return obstacle{affinityUnmet, term}

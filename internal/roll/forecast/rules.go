@@ -81,8 +81,8 @@ func (r *rules) checkNode(n *node) obstacle {
 	return obstacle{}
 }
 
-// checkRoom also finds the obstacles that stay however many more pods are bound.
-func (r *rules) checkRoom(n *node) obstacle {
+// checkCapacity also finds the obstacles that stay however many more pods are bound.
+func (r *rules) checkCapacity(n *node) obstacle {
 	found := r.checkNode(n)
 	if found.kind != noObstacle {
 		return found
@@ -105,7 +105,7 @@ func (r *rules) checkRoom(n *node) obstacle {
 
 // check finds any obstacle that the scheduler would find now.
 func (s *state) check(r *rules, n *node) obstacle {
-	found := r.checkRoom(n)
+	found := r.checkCapacity(n)
 	if found.kind != noObstacle {
 		return found
 	}

@@ -42,11 +42,11 @@ func (m *machine) lookToJoin() {
 // nextToJoin decides as the agent does, and returns the act, or nil to wait.
 func (m *machine) nextToJoin() func() {
 	r, self := m.w.etcd, m.host()
-	lineage, version, hosts := r.lineage, r.writes, r.hosts()
+	lineage, version, hosts := r.bootstrap, r.writes, r.hosts()
 	record := func(edited etcd.Bootstrap) func() {
 		return func() {
 			if r.writes == version {
-				r.lineage, r.used = edited, r.used || edited.Initialized
+				r.bootstrap, r.used = edited, r.used || edited.Initialized
 				r.writes++
 			}
 		}
@@ -59,7 +59,7 @@ func (m *machine) nextToJoin() func() {
 		return record(lineage)
 	case etcd.StartFirstMember:
 		if m.disk == nil {
-			return m.found
+			return m.bootstrapEtcd
 		}
 		lineage.Initialized = true
 		return record(lineage.WithDataHolder(self, true, hosts))
@@ -67,7 +67,7 @@ func (m *machine) nextToJoin() func() {
 	if hasData := m.disk != nil; hasData != slices.Contains(lineage.DataHolders, self.Name) {
 		return record(lineage.WithDataHolder(self, hasData, hosts))
 	}
-	members, err := r.members()
+	members, err := r.listMembers()
 	if err != nil && lineage.DataLost(hosts) {
 		return func() { m.Boot.Failure, m.joining = etcd.ErrLost.Error(), false }
 	}
@@ -78,21 +78,21 @@ func (m *machine) nextToJoin() func() {
 	if err != nil || step.Action == etcd.AddLearner && !m.Marks.RemovalStarted.IsZero() {
 		return nil
 	}
-	looked := r.mishaps
-	return func() { m.stepIn(step, looked) }
+	looked := r.faults
+	return func() { m.applyJoinStep(step, looked) }
 }
 
-func (m *machine) found() {
+func (m *machine) bootstrapEtcd() {
 	r := m.w.etcd
-	if r.used || slices.ContainsFunc(r.seats, (*seat).reachable) {
-		m.w.broke("%s started an empty etcd over one that existed", m.ID)
+	if r.used || slices.ContainsFunc(r.members, (*etcdMember).reachable) {
+		m.w.violate("%s started an empty etcd over one that existed", m.ID)
 	}
-	r.seats = nil
+	r.members = nil
 	m.disk, m.running = r.add(m.Address, false), true
 	m.disk.host = m
 }
 
-func (m *machine) stepIn(step etcd.Step, looked int) {
+func (m *machine) applyJoinStep(step etcd.Step, looked int) {
 	r := m.w.etcd
 	switch s := r.seat(step.Member.ID); step.Action {
 	case etcd.Done:
@@ -114,35 +114,35 @@ func (m *machine) stepIn(step etcd.Step, looked int) {
 	}
 }
 
-// tidy is the leading agent clearing the members whose machines are gone.
-func (r *raft) tidy() {
-	if r.tidying {
+// prune is the leading agent clearing the members whose machines are gone.
+func (r *raft) prune() {
+	if r.pruning {
 		return
 	}
-	r.tidying = true
+	r.pruning = true
 	r.w.After(30*time.Second, func() {
-		r.tidying = false
-		members, err := r.members()
+		r.pruning = false
+		members, err := r.listMembers()
 		step, refusal := etcd.NextToPrune(members, r.hosts())
-		looked := r.mishaps
+		looked := r.faults
 		if err == nil && step.Action == etcd.Done {
 			return
 		}
-		if r.tidy(); err == nil && refusal == nil {
+		if r.prune(); err == nil && refusal == nil {
 			r.w.After(lag, func() { r.guard("tidying", looked, func() { _ = r.take(step, etcd.Host{}) }) })
 		}
 	})
 }
 
-// Retire is runner.Runner's: an agent takes steps until the machine has no member.
-func (w *World) Retire(ctx context.Context, leaving nodegroup.Machine) error {
-	verb := Retire
-	if !slices.ContainsFunc(w.etcd.seats, func(s *seat) bool { return s.address == leaving.Address }) {
-		verb = RetireAgain
+// RemoveEtcdMember is runner.Runner's: an agent takes steps until the machine has no member.
+func (w *World) RemoveEtcdMember(ctx context.Context, leaving nodegroup.Machine) error {
+	verb := RemoveMember
+	if !slices.ContainsFunc(w.etcd.members, func(s *etcdMember) bool { return s.address == leaving.Address }) {
+		verb = RemoveMemberAgain
 	}
 	return w.call(ctx, Call{Verb: verb, Subject: leaving.ID}, func() error {
 		for r := w.etcd; ; {
-			members, err := r.members()
+			members, err := r.listMembers()
 			if err != nil {
 				return err
 			}
@@ -150,8 +150,8 @@ func (w *World) Retire(ctx context.Context, leaving nodegroup.Machine) error {
 			if err != nil || step.Action == etcd.Done {
 				return err
 			}
-			looked := r.mishaps
-			w.Pass(lag)
+			looked := r.faults
+			w.Advance(lag)
 			r.guard("retiring "+leaving.ID, looked, func() { err = r.take(step, etcd.Host{}) })
 			if err = errors.Join(err, ctx.Err()); err != nil {
 				return err
@@ -160,10 +160,10 @@ func (w *World) Retire(ctx context.Context, leaving nodegroup.Machine) error {
 	})
 }
 
-// Spare is runner.Runner's: an agent says whether etcd can do without a member for a while.
-func (w *World) Spare(ctx context.Context, m nodegroup.Machine) error {
-	members, err := w.etcd.members()
-	w.run.looked = w.etcd.mishaps
+// CheckQuorum is runner.Runner's: an agent says whether etcd can do without a member for a while.
+func (w *World) CheckQuorum(ctx context.Context, m nodegroup.Machine) error {
+	members, err := w.etcd.listMembers()
+	w.run.faultsSeen = w.etcd.faults
 	return cmp.Or(ctx.Err(), err, etcd.CheckCanStop(members, etcd.Host{Name: m.Node, Address: m.Address}))
 }
 
@@ -171,7 +171,7 @@ func (w *World) Spare(ctx context.Context, m nodegroup.Machine) error {
 func (m *machine) staticPods() (pods []roll.Daemon) {
 	since := m.followingSince
 	if m.group.quorum && (m.disk != nil || m.admitted) {
-		pods = append(pods, roll.Daemon{Name: "kube-system/etcd", Ready: m.looksWell(), Since: since})
+		pods = append(pods, roll.Daemon{Name: "kube-system/etcd", Ready: m.etcdPodReady(), Since: since})
 	}
 	if m.group.Role == nodegroup.ControlPlane {
 		pods = append(pods, roll.Daemon{Name: "kube-system/kube-apiserver", Ready: m.podsWork(), Since: since})
@@ -180,13 +180,13 @@ func (m *machine) staticPods() (pods []roll.Daemon) {
 }
 
 func (m *machine) podsWork() bool {
-	return (m.looksWell() || !m.group.quorum) && (m.flaw.Kind != BreaksAPIServer || m.group.Role != nodegroup.ControlPlane)
+	return (m.etcdPodReady() || !m.group.quorum) && (m.flaw.Kind != BreaksAPIServer || m.group.Role != nodegroup.ControlPlane)
 }
 
-// checkTurn comes before a machine is marked as leaving.
-func (m *machine) checkTurn() {
+// checkOneAtATime comes before a machine is marked as leaving.
+func (m *machine) checkOneAtATime() {
 	other := find(m.group.members, func(other *machine) bool { return other != m && !other.Marks.RemovalStarted.IsZero() })
 	if m.group.Role != nodegroup.Worker && other != nil {
-		m.w.broke("%s began to leave while %s was leaving", m.ID, other.ID)
+		m.w.violate("%s began to leave while %s was leaving", m.ID, other.ID)
 	}
 }

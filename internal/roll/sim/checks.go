@@ -8,18 +8,18 @@ import (
 	"github.com/drover-project/drover/internal/roll/forecast"
 )
 
-// reckoning is the world's own account of how large a pool is meant to be. It is a range while
+// expectedSize is the world's own account of how large a pool is meant to be. It is a range while
 // the size is changing, or after a race whose outcome the loop cannot know.
-type reckoning struct {
-	fewest, most int
+type expectedSize struct {
+	least, most int
 	// peak is the largest that it was meant to be before an autoscaler shrank it.
 	peak int
 	// lost counts what others have done since the loop last looked, which it cannot have allowed for.
 	lost int
 }
 
-// reckonLoss accounts for a machine that someone other than the loop takes away.
-func (g *group) reckonLoss(m *machine, shrink bool) {
+// accountForLoss accounts for a machine that someone other than the loop takes away.
+func (g *group) accountForLoss(m *machine, shrink bool) {
 	g.lost++
 	halfDone := m.Marks.LaunchToken != "" || slices.ContainsFunc(g.members, func(other *machine) bool {
 		return other.Marks.TakesSurplusFrom != "" && (other == m || other.Marks.TakesSurplusFrom == m.ID)
@@ -29,15 +29,15 @@ func (g *group) reckonLoss(m *machine, shrink bool) {
 		// Its group replaces it, and the mark is lost.
 		g.most++
 	case shrink && halfDone:
-		g.fewest = max(0, g.fewest-1)
+		g.least = max(0, g.least-1)
 	case shrink && !surplus:
 		g.peak = max(g.peak, g.most)
-		g.fewest, g.most = max(0, g.fewest-1), max(g.Min, g.most-1)
+		g.least, g.most = max(0, g.least-1), max(g.Min, g.most-1)
 	}
 }
 
-// reckonMarks allows for the cases in which the loop cannot keep an autoscaled pool's size exact.
-func (m *machine) reckonMarks(marks nodegroup.Marks) {
+// accountForMarks allows for the cases in which the loop cannot keep an autoscaled pool's size exact.
+func (m *machine) accountForMarks(marks nodegroup.Marks) {
 	g := m.group
 	relieved := slices.ContainsFunc(g.members, func(other *machine) bool { return other.Marks.TakesSurplusFrom == m.ID })
 	kept := m.Marks.Surplus == nodegroup.Replaced && m.Marks.LaunchToken == "" && marks.Surplus == "" && !relieved
@@ -47,41 +47,41 @@ func (m *machine) reckonMarks(marks nodegroup.Marks) {
 		g.most++
 	case marks.TakesSurplusFrom != "" && !slices.ContainsFunc(g.members, func(other *machine) bool { return other.ID == marks.TakesSurplusFrom }):
 		// Likewise the machine whose mark it takes over.
-		g.fewest = max(0, g.fewest-1)
-	case m.Marks.Surplus == nodegroup.Unwanted && marks.Surplus == "" && m.anchored() && g.Min != g.Max:
+		g.least = max(0, g.least-1)
+	case m.Marks.Surplus == nodegroup.Unwanted && marks.Surplus == "" && m.hasPinnedData() && g.Min != g.Max:
 		// Its pods have no other node, and the autoscaler would only add it again.
 		g.most++
-	case kept && (m.anchored() || m.closed() && m.group.w.stranded() || len(g.orders) > 0):
+	case kept && (m.hasPinnedData() || m.cordoned() && m.group.w.stranded() || len(g.orders) > 0):
 		// Its volumes need their zone, or the loop is about to withdraw a launch.
 		g.most++
 	}
 }
 
-// reckonLoan accounts for an empty pool's canary, which stays only if an autoscaler has built on it.
-func (g *group) reckonLoan(was, is bool) {
+// accountForTemporaryCanary accounts for an empty pool's canary, which stays only if an autoscaler has built on it.
+func (g *group) accountForTemporaryCanary(was, is bool) {
 	switch {
 	case is && !was:
 		// A machine that an autoscaler has only just added cannot be told from the borrowed one.
-		g.fewest, g.most = 0, g.most+1
+		g.least, g.most = 0, g.most+1
 	case was && !is && g.most == 1:
 		g.most = g.Min
 	}
 }
 
-// closeBooks starts the reckoning afresh after a finished run, if the sizes are as they should be.
-func (w *World) closeBooks() {
+// checkFinalSizes starts the reckoning afresh after a finished run, if the sizes are as they should be.
+func (w *World) checkFinalSizes() {
 	for _, g := range w.groups {
-		if fewest, most := g.within(g.fewest), g.within(g.most); g.Desired < fewest || g.Desired > most {
-			w.broke("pool %s ends with %d machines, and should have %d to %d", g.Name, g.Desired, fewest, most)
+		if fewest, most := g.within(g.least), g.within(g.most); g.Desired < fewest || g.Desired > most {
+			w.violate("pool %s ends with %d machines, and should have %d to %d", g.Name, g.Desired, fewest, most)
 		}
-		g.reckoning = reckoning{fewest: g.Desired, most: g.Desired}
+		g.expectedSize = expectedSize{least: g.Desired, most: g.Desired}
 	}
 }
 
 func (g *group) within(size int) int { return min(max(size, g.Min), g.Max) }
 
-func (w *World) broke(format string, args ...any) {
-	w.Broken = append(w.Broken, w.now.Format("15:04:05.000 ")+fmt.Sprintf(format, args...))
+func (w *World) violate(format string, args ...any) {
+	w.Violations = append(w.Violations, w.now.Format("15:04:05.000 ")+fmt.Sprintf(format, args...))
 }
 
 // watched is true of a group that the loop is working on.
@@ -111,7 +111,7 @@ func (g *group) checkSurge(growth bool) {
 	}
 	size := g.Desired - count(g.members, func(m *machine) bool { return m.Marks.Surplus == nodegroup.Unwanted })
 	if size > max(1, g.most)+surge+g.lost {
-		g.w.broke("pool %s has %d machines, which is more than %d and a surge of %d", g.Name, size, g.most, surge)
+		g.w.violate("pool %s has %d machines, which is more than %d and a surge of %d", g.Name, size, g.most, surge)
 	}
 }
 
@@ -125,8 +125,8 @@ func (m *machine) due() bool {
 	return m.Revision != goal || m.Marks.Replace || m.Marks.Surplus != "" || m.State == nodegroup.Dead
 }
 
-// anchored is true of a machine with something that can be nowhere else, or in no other zone.
-func (m *machine) anchored() bool {
+// hasPinnedData is true of a machine with something that can be nowhere else, or in no other zone.
+func (m *machine) hasPinnedData() bool {
 	return m.holdsData() || m.node != nil && (slices.ContainsFunc(m.node.pods, func(p *pod) bool { return p.app.Bare || p.app.Zonal }))
 }
 
@@ -149,8 +149,8 @@ func (m *machine) checkCapacity() {
 	onTrial := history.Passed != g.Revision && history.Good != g.Revision
 	// Capacity that is lost already is not the roll's doing, if the roll cannot mend that first.
 	remaining := count(g.members, func(other *machine) bool {
-		excused := other.due() && (!m.healthy() || onTrial || other.anchored())
-		return other != m && !other.closed() && (other.healthy() || excused)
+		excused := other.due() && (!m.healthy() || onTrial || other.hasPinnedData())
+		return other != m && !other.cordoned() && (other.healthy() || excused)
 	})
 	surge, unavailable := g.allowance()
 	// One machine whose pods Kubernetes has long since moved may go beyond the window.
@@ -158,21 +158,21 @@ func (m *machine) checkCapacity() {
 	if abandoned {
 		unavailable++
 	}
-	if floor := g.fewest - unavailable; remaining+g.lost < floor {
-		w.broke("closing %s leaves pool %s with %d machines in service, and it needs %d", m.ID, g.Name, remaining, floor)
+	if floor := g.least - unavailable; remaining+g.lost < floor {
+		w.violate("closing %s leaves pool %s with %d machines in service, and it needs %d", m.ID, g.Name, remaining, floor)
 	}
 	zonal := slices.ContainsFunc(m.node.pods, func(p *pod) bool { return p.app.Zonal })
 	covered := slices.ContainsFunc(g.members, func(other *machine) bool {
 		return other != m && other.Zone == m.Zone && other.healthy() && !other.node.Unschedulable
 	})
 	if zonal && !covered && !abandoned && surge > 0 && g.lost == 0 && m.Marks.Surplus != nodegroup.Unwanted {
-		w.broke("closing %s leaves its volumes with no machine in zone %s", m.ID, m.Zone)
+		w.violate("closing %s leaves its volumes with no machine in zone %s", m.ID, m.Zone)
 	}
 }
 
-func (m *machine) checkClosed(action string) {
-	if m.group.watched() && m.node != nil && !m.node.deleted && !m.closed() && m.State != nodegroup.Dead && m.State != nodegroup.Terminating {
-		m.w.broke("%s was %s before its node was closed", m.ID, action)
+func (m *machine) checkCordoned(action string) {
+	if m.group.watched() && m.node != nil && !m.node.deleted && !m.cordoned() && m.State != nodegroup.Dead && m.State != nodegroup.Terminating {
+		m.w.violate("%s was %s before its node was closed", m.ID, action)
 	}
 }
 
@@ -188,25 +188,25 @@ func (m *machine) checkEmptied(destroys bool) {
 	if !m.group.watched() {
 		return
 	}
-	if w.run.blind {
-		w.broke("%s was stopped while the API was down", m.ID)
+	if w.run.apiDown {
+		w.violate("%s was stopped while the API was down", m.ID)
 	}
 	if destroys && m.holdsData() && !w.run.Allows(forecast.LocalVolumes) {
-		w.broke("%s was terminated with local volumes", m.ID)
+		w.violate("%s was terminated with local volumes", m.ID)
 	}
 	if m.State == nodegroup.Dead {
 		return
 	}
-	m.checkClosed("stopped")
+	m.checkCordoned("stopped")
 	switch {
 	case w.run.Force:
 	case m.balanced():
-		w.broke("%s was stopped while %s in its balancer", m.ID, m.LoadBalancer)
+		w.violate("%s was stopped while %s in its balancer", m.ID, m.LoadBalancer)
 	case n == nil || n.deleted:
 	case slices.ContainsFunc(n.pods, func(p *pod) bool { return !p.stopped }):
-		w.broke("%s was stopped with pods running", m.ID)
+		w.violate("%s was stopped with pods running", m.ID)
 	case n.AttachedVolumes > 0 && n.Ready && m.booted:
-		w.broke("%s was stopped with volumes attached", m.ID)
+		w.violate("%s was stopped with volumes attached", m.ID)
 	}
 }
 
@@ -214,20 +214,20 @@ func (p *pod) checkEviction(force bool) {
 	a, m, w := p.app, p.node.machine, p.app.w
 	vacating := p.node.Marks.Vacating
 	if !vacating {
-		m.checkClosed("drained")
+		m.checkCordoned("drained")
 	}
 	accepted := w.run.Allows(forecast.PendingPods) && len(a.pending) > 0
 	mishaps := slices.ContainsFunc(w.groups, func(g *group) bool { return g.lost > 0 })
 	switch {
 	case w.run.Force, !p.node.TerminatesAt.IsZero():
 	case force && p.Ready && !w.run.Allows(forecast.BreakBudgets), a.Bare && !w.run.Allows(forecast.BarePods), a.Final && !w.run.Allows(forecast.FailJobs):
-		w.broke("pod %s was destroyed without its flag", p.Name)
+		w.violate("pod %s was destroyed without its flag", p.Name)
 	case m.balanced() && !vacating:
-		w.broke("pod %s was evicted while %s is %s in its balancer", p.Name, m.ID, m.LoadBalancer)
+		w.violate("pod %s was evicted while %s is %s in its balancer", p.Name, m.ID, m.LoadBalancer)
 	case a.Critical && !vacating && slices.ContainsFunc(p.node.pods, func(other *pod) bool { return !other.Critical && !other.stopped }):
-		w.broke("critical pod %s was evicted before the ordinary ones", p.Name)
+		w.violate("critical pod %s was evicted before the ordinary ones", p.Name)
 	case p.Ready && p.Kind == forecast.Replica && a.most > 1 && a.ready() == 1 && !mishaps && !accepted:
-		w.broke("the last ready pod of %s was evicted", a.Name)
+		w.violate("the last ready pod of %s was evicted", a.Name)
 	}
 }
 
@@ -255,11 +255,11 @@ func (w *World) Leftovers() []string {
 		note(m.Revision != m.group.Revision, m.ID, "has revision "+m.Revision)
 		note(m.Marks != nodegroup.Marks{}, m.ID, fmt.Sprintf("has the marks %+v", m.Marks))
 		out := m.LoadBalancer == nodegroup.Deregistered || m.LoadBalancer == nodegroup.Draining
-		note(out && !m.keptOut, m.ID, "is out of its balancer")
-		note(!out && m.keptOut, m.ID, "was registered against the operator's wish")
+		note(out && !m.deregisteredByHand, m.ID, "is out of its balancer")
+		note(!out && m.deregisteredByHand, m.ID, "was registered against the operator's wish")
 		if n := m.node; n != nil {
 			note(n.Marks.Outdated || n.Marks.Protected || n.Marks.BlocksScheduling() || n.Marks.ExternallyDeregistered || len(n.Marks.Moved) > 0, m.ID, fmt.Sprintf("has the node marks %+v", n.Marks))
-			note(!w.pool(m.Group).traits.of(m.Revision).AppliedTo(n.Node.Meta(), m.Group), m.ID, fmt.Sprintf("has the labels %v and the taints %v", n.Labels, n.Taints))
+			note(!w.pool(m.Group).labeling.of(m.Revision).AppliedTo(n.Node.Meta(), m.Group), m.ID, fmt.Sprintf("has the labels %v and the taints %v", n.Labels, n.Taints))
 			note(n.Unschedulable != n.cordonedByHand, m.ID, "is cordoned")
 		}
 	}

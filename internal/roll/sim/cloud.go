@@ -15,9 +15,9 @@ type cloudRoll struct {
 }
 
 const (
-	cloudFailure  = "new machines did not join"
-	cloudTick     = 5 * time.Second
-	cloudPatience = 2 * time.Minute
+	cloudFailure     = "new machines did not join"
+	cloudTick        = 5 * time.Second
+	cloudJoinTimeout = 2 * time.Minute
 )
 
 func (g *group) rollByCloud() {
@@ -30,7 +30,7 @@ func (g *group) rollByCloud() {
 		}
 	case g.cloud.extra:
 		g.cloud.extra = false
-		if !g.withdraw() && len(g.members) > 0 {
+		if !g.cancelLaunch() && len(g.members) > 0 {
 			g.members[len(g.members)-1].terminate(true)
 		}
 	}
@@ -61,9 +61,9 @@ func (g *group) tickCloud(stale func(*machine) bool) {
 			old.node.Unschedulable = true
 			old.node.collectPods()
 		}
-		g.reckonLoss(old, false)
+		g.accountForLoss(old, false)
 		old.terminate(true)
-	case g.w.now.Sub(g.cloud.since) > cloudPatience && g.Failure == "":
+	case g.w.now.Sub(g.cloud.since) > cloudJoinTimeout && g.Failure == "":
 		g.Failure = cloudFailure
 	}
 }

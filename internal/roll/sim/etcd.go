@@ -10,8 +10,8 @@ import (
 	"github.com/drover-project/drover/internal/nodegroup"
 )
 
-// calmPeriod is how long after a change of membership etcd refuses to add a member.
-const calmPeriod = 5 * time.Second
+// reconfigDelay is how long after a change of membership etcd refuses to add a member.
+const reconfigDelay = 5 * time.Second
 
 // probeLag is how long Kubernetes goes on saying that a member is well.
 const probeLag = 10 * time.Second
@@ -23,19 +23,19 @@ var (
 
 // raft is etcd, and the store's record of it.
 type raft struct {
-	w       *World
-	seats   []*seat
-	leader  *seat
-	changed time.Time
-	lineage etcd.Bootstrap
+	w         *World
+	members   []*etcdMember
+	leader    *etcdMember
+	changed   time.Time
+	bootstrap etcd.Bootstrap
 	// writes is the lineage's version, and mishaps counts the harm that is not drover's doing.
-	writes, mishaps int
+	writes, faults int
 	// used is set once it may hold something, and tidying while an agent looks for stale members.
-	used, tidying bool
+	used, pruning bool
 }
 
-// seat is a member. Its host is nil until it has started.
-type seat struct {
+// etcdMember is a member. Its host is nil until it has started.
+type etcdMember struct {
 	id      uint64
 	address netip.Addr
 	learner bool
@@ -45,7 +45,7 @@ type seat struct {
 // replica is etcd on one machine.
 type replica struct {
 	// disk is the member whose data the machine has.
-	disk *seat
+	disk *etcdMember
 	// running is set while its etcd runs, and joining while its agent works on the membership.
 	running, joining bool
 	// admitted is set once the agent has gone on with this boot.
@@ -56,43 +56,43 @@ type replica struct {
 	followingSince time.Time
 }
 
-func (s *seat) reachable() bool {
+func (s *etcdMember) reachable() bool {
 	return s.host != nil && s.host.disk == s && s.host.running && s.host.partitions == 0
 }
 
-// looksWell is what its etcd pod's status says.
-func (m *machine) looksWell() bool {
+// etcdPodReady is what its etcd pod's status says.
+func (m *machine) etcdPodReady() bool {
 	return m.following || m.disk != nil && m.w.now.Before(m.followingSince.Add(probeLag))
 }
 
-func majority(seats []*seat) bool {
-	voters := count(seats, func(s *seat) bool { return !s.learner })
-	return count(seats, func(s *seat) bool { return !s.learner && s.reachable() }) > voters/2
+func majority(seats []*etcdMember) bool {
+	voters := count(seats, func(s *etcdMember) bool { return !s.learner })
+	return count(seats, func(s *etcdMember) bool { return !s.learner && s.reachable() }) > voters/2
 }
 
-func (r *raft) quorate() bool { return majority(r.seats) }
+func (r *raft) hasQuorum() bool { return majority(r.members) }
 
 // elect brings the leader and its followers into line with who can be reached.
 func (r *raft) elect() {
-	if !r.quorate() {
+	if !r.hasQuorum() {
 		r.leader = nil
-	} else if !slices.Contains(r.seats, r.leader) || !r.leader.reachable() {
-		r.leader = find(r.seats, func(s *seat) bool { return !s.learner && s.reachable() })
+	} else if !slices.Contains(r.members, r.leader) || !r.leader.reachable() {
+		r.leader = find(r.members, func(s *etcdMember) bool { return !s.learner && s.reachable() })
 	}
 	for _, m := range r.w.machines {
-		if following := r.leader != nil && slices.Contains(r.seats, m.disk) && m.disk.reachable(); following != m.following {
+		if following := r.leader != nil && slices.Contains(r.members, m.disk) && m.disk.reachable(); following != m.following {
 			m.following, m.followingSince = following, r.w.stamp()
 		}
 	}
 }
 
-// members is what etcd.Client.Members finds.
-func (r *raft) members() (etcd.Members, error) {
-	if !slices.ContainsFunc(r.seats, func(s *seat) bool { return !s.learner && s.reachable() }) {
+// listMembers is what etcd.Client.Members finds.
+func (r *raft) listMembers() (etcd.Members, error) {
+	if !slices.ContainsFunc(r.members, func(s *etcdMember) bool { return !s.learner && s.reachable() }) {
 		return nil, errors.New("no member of etcd answers")
 	}
 	var members etcd.Members
-	for _, s := range r.seats {
+	for _, s := range r.members {
 		member := etcd.Member{ID: s.id, Address: s.address, Learner: s.learner, Healthy: r.leader != nil && s.reachable(), Leader: s == r.leader}
 		if s.host != nil {
 			member.Name = s.host.Node
@@ -113,12 +113,14 @@ func (r *raft) hosts() (hosts []etcd.Host) {
 	return hosts
 }
 
-func (r *raft) seat(id uint64) *seat { return find(r.seats, func(s *seat) bool { return s.id == id }) }
+func (r *raft) seat(id uint64) *etcdMember {
+	return find(r.members, func(s *etcdMember) bool { return s.id == id })
+}
 
-func (r *raft) add(address netip.Addr, learner bool) *seat {
+func (r *raft) add(address netip.Addr, learner bool) *etcdMember {
 	r.w.serial++
-	s := &seat{id: uint64(r.w.serial), address: address, learner: learner}
-	r.seats = append(r.seats, s)
+	s := &etcdMember{id: uint64(r.w.serial), address: address, learner: learner}
+	r.members = append(r.members, s)
 	return s
 }
 
@@ -130,17 +132,17 @@ func (r *raft) take(step etcd.Step, self etcd.Host) error {
 	case r.leader == nil:
 		return errNoLeader
 	case step.Action == etcd.AddLearner:
-		if r.w.now.Before(r.changed.Add(calmPeriod)) || slices.ContainsFunc(r.seats, func(s *seat) bool { return !s.learner && !s.reachable() }) {
+		if r.w.now.Before(r.changed.Add(reconfigDelay)) || slices.ContainsFunc(r.members, func(s *etcdMember) bool { return !s.learner && !s.reachable() }) {
 			return errUnhealthy
 		}
-		if slices.ContainsFunc(r.seats, func(s *seat) bool { return s.learner || s.address == self.Address }) {
+		if slices.ContainsFunc(r.members, func(s *etcdMember) bool { return s.learner || s.address == self.Address }) {
 			return errors.New("etcdserver: too many learners, or the peer exists")
 		}
 		r.add(self.Address, true)
 	case s == nil:
 		return errors.New("etcdserver: member not found")
 	case step.Action == etcd.Remove:
-		r.seats = without(r.seats, s)
+		r.members = without(r.members, s)
 		if m := s.host; m != nil && m.disk == s && m.running {
 			m.running = false
 			m.then(5*time.Second, m.keepMembership)
@@ -160,22 +162,22 @@ func (r *raft) take(step etcd.Step, self etcd.Host) error {
 // guard checks that an action leaves etcd its quorum, unless a mishap came after the look that
 // it was decided on.
 func (r *raft) guard(what string, looked int, action func()) {
-	had := r.quorate()
+	had := r.hasQuorum()
 	action()
-	if r.elect(); had && !r.quorate() && looked == r.mishaps {
-		r.w.broke("%s cost etcd its quorum", what)
+	if r.elect(); had && !r.hasQuorum() && looked == r.faults {
+		r.w.violate("%s cost etcd its quorum", what)
 	}
 }
 
 // leftovers says how the membership differs from the machines.
 func (r *raft) leftovers() (found []string) {
-	for _, s := range r.seats {
+	for _, s := range r.members {
 		if s.learner || !s.reachable() {
 			found = append(found, "etcd has a learner or a dead member at "+s.address.String())
 		}
 	}
 	for _, m := range r.w.machines {
-		if m.group.quorum && !slices.Contains(r.seats, m.disk) {
+		if m.group.quorum && !slices.Contains(r.members, m.disk) {
 			found = append(found, m.ID+" is not a member of etcd")
 		}
 	}
@@ -183,16 +185,18 @@ func (r *raft) leftovers() (found []string) {
 }
 
 // Voters counts etcd's voting members.
-func (w *World) Voters() int { return count(w.etcd.seats, func(s *seat) bool { return !s.learner }) }
+func (w *World) Voters() int {
+	return count(w.etcd.members, func(s *etcdMember) bool { return !s.learner })
+}
 
-// Lineage is the store's record of etcd.
-func (w *World) Lineage() etcd.Bootstrap { return w.etcd.lineage }
+// Bootstrap is the store's record of etcd.
+func (w *World) Bootstrap() etcd.Bootstrap { return w.etcd.bootstrap }
 
-// Expendable reports whether there would be a quorum and an API server without a machine, and
+// CanLose reports whether there would be a quorum and an API server without a machine, and
 // without those that are about to leave.
-func (w *World) Expendable(id string) bool {
-	voters := count(w.etcd.seats, func(s *seat) bool { return !s.learner })
-	others := count(w.etcd.seats, func(s *seat) bool {
+func (w *World) CanLose(id string) bool {
+	voters := count(w.etcd.members, func(s *etcdMember) bool { return !s.learner })
+	others := count(w.etcd.members, func(s *etcdMember) bool {
 		return !s.learner && s.reachable() && s.host.ID != id && s.host.Marks.RemovalStarted.IsZero()
 	})
 	return others > voters/2 && slices.ContainsFunc(w.machines, func(m *machine) bool {
@@ -202,7 +206,7 @@ func (w *World) Expendable(id string) bool {
 
 // Restart is a crash after which a machine is started again, with its disk or without.
 func (w *World) Restart(id string, wiped bool) {
-	w.harm(id, func(m *machine) {
+	w.injectEtcdFault(id, func(m *machine) {
 		if wiped {
 			m.disk = nil
 		}
@@ -213,17 +217,17 @@ func (w *World) Restart(id string, wiped bool) {
 
 // Partition cuts a machine off from etcd's other members and from the API, for a time.
 func (w *World) Partition(id string, duration time.Duration) {
-	w.harm(id, func(m *machine) {
+	w.injectEtcdFault(id, func(m *machine) {
 		m.partitions++
-		w.After(probeLag, func() { w.CutOff(id, duration) })
+		w.After(probeLag, func() { w.Disconnect(id, duration) })
 		w.After(duration, func() { m.partitions-- })
 	})
 }
 
-func (w *World) harm(id string, change func(*machine)) {
+func (w *World) injectEtcdFault(id string, change func(*machine)) {
 	w.touch(id, func(m *machine) {
 		if m.State != nodegroup.Dead && m.State != nodegroup.Terminating {
-			w.etcd.mishaps++
+			w.etcd.faults++
 			change(m)
 		}
 	})

@@ -13,8 +13,8 @@ import (
 // Flaw is what is wrong with a change.
 type Flaw struct {
 	Kind FlawKind
-	// Spared is how many machines work before it shows.
-	Spared int
+	// HealthyFirst is how many machines work before it shows.
+	HealthyFirst int
 	// After is how long a machine that Lapses or Crashes works first.
 	After time.Duration
 }
@@ -25,20 +25,20 @@ type FlawKind string
 // The flaws.
 const (
 	// Refused launches fail at once, and those with NoCapacity show in the group's Failure.
-	Refused         FlawKind = "refused"
-	NoCapacity      FlawKind = "no capacity"
-	NeverLaunches   FlawKind = "never launches"
-	BootFails       FlawKind = "boot fails"
-	NeverJoins      FlawKind = "never joins"
-	BreaksDaemons   FlawKind = "breaks daemons"
-	FailsBalancer   FlawKind = "fails the balancer"
-	BreaksAPIServer FlawKind = "breaks the API server"
-	BreaksPods      FlawKind = "breaks pods"
-	BreaksDNS       FlawKind = "breaks DNS"
-	// NoRoom machines are healthy, and have nothing left for pods.
-	NoRoom  FlawKind = "no room"
-	Lapses  FlawKind = "lapses"
-	Crashes FlawKind = "crashes"
+	Refused          FlawKind = "refused"
+	NoCapacity       FlawKind = "no capacity"
+	NeverLaunches    FlawKind = "never launches"
+	BootFails        FlawKind = "boot fails"
+	NeverJoins       FlawKind = "never joins"
+	BreaksDaemons    FlawKind = "breaks daemons"
+	FailsHealthCheck FlawKind = "fails the balancer"
+	BreaksAPIServer  FlawKind = "breaks the API server"
+	BreaksPods       FlawKind = "breaks pods"
+	BreaksDNS        FlawKind = "breaks DNS"
+	// NoAllocatable machines are healthy, and have nothing left for pods.
+	NoAllocatable   FlawKind = "no room"
+	BecomesNotReady FlawKind = "lapses"
+	Crashes         FlawKind = "crashes"
 )
 
 // What the world says of its failures.
@@ -58,7 +58,7 @@ type group struct {
 	// quorum is set if its machines run etcd.
 	quorum bool
 	cloud  cloudRoll
-	reckoning
+	expectedSize
 }
 
 type order struct {
@@ -71,7 +71,7 @@ func (w *World) putGroup(spec nodegroup.GroupSpec) *group {
 	g := w.group(spec.Name)
 	if g == nil {
 		g = &group{w: w, Group: nodegroup.Group{GroupSpec: spec, Strategy: nodegroup.Surge}, balanced: true}
-		g.reckoning = reckoning{fewest: spec.Min, most: spec.Min}
+		g.expectedSize = expectedSize{least: spec.Min, most: spec.Min}
 		if p := w.pool(spec.Name); p != nil {
 			g.Strategy, g.balanced, g.quorum = p.Strategy, !p.Unbalanced, p.Quorum
 		}
@@ -89,7 +89,7 @@ func (w *World) putGroup(spec nodegroup.GroupSpec) *group {
 		}
 	}
 	g.GroupSpec = spec
-	g.most, g.fewest = max(g.most, spec.Min), min(g.fewest, spec.Max)
+	g.most, g.least = max(g.most, spec.Min), min(g.least, spec.Max)
 	if g.Strategy == nodegroup.Delegated {
 		g.rollByCloud()
 	}
@@ -99,7 +99,7 @@ func (w *World) putGroup(spec nodegroup.GroupSpec) *group {
 // flaw is what will be wrong with the next machine.
 func (g *group) flaw() Flaw {
 	for change := range strings.SplitSeq(g.Revision, ",") {
-		if flaw := g.w.Flaws[change]; flaw.Kind != "" && flaw.Spared == 0 {
+		if flaw := g.w.Flaws[change]; flaw.Kind != "" && flaw.HealthyFirst == 0 {
 			return flaw
 		}
 	}
@@ -110,8 +110,8 @@ func (g *group) flaw() Flaw {
 func (g *group) nextFlaw() Flaw {
 	next := g.flaw()
 	for change := range strings.SplitSeq(g.Revision, ",") {
-		if flaw := g.w.Flaws[change]; flaw.Spared > 0 {
-			flaw.Spared--
+		if flaw := g.w.Flaws[change]; flaw.HealthyFirst > 0 {
+			flaw.HealthyFirst--
 			g.w.Flaws[change] = flaw
 		}
 	}
@@ -129,7 +129,7 @@ func (g *group) order(zone string) {
 	g.fill(o)
 }
 
-func (g *group) withdraw() bool {
+func (g *group) cancelLaunch() bool {
 	if len(g.orders) == 0 {
 		return false
 	}
@@ -142,7 +142,7 @@ func (g *group) withdraw() bool {
 
 func (g *group) fill(o *order) {
 	o.stuck = false
-	g.w.takes(g.w.Timing.Launch, func() {
+	g.w.afterJittered(g.w.Timing.Launch, func() {
 		switch kind := g.flaw().Kind; {
 		case !slices.Contains(g.orders, o):
 		case kind == NoCapacity || kind == Refused:

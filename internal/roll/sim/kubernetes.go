@@ -16,19 +16,19 @@ import (
 func (w *World) State() roll.Cluster {
 	w.Rounds++
 	w.seen = w.version
-	if w.run.blind = !w.apiAnswers(); w.run.blind {
+	if w.run.apiDown = !w.apiAnswers(); w.run.apiDown {
 		return roll.Cluster{APIError: errAPIDown}
 	}
 	c := roll.Cluster{
 		Nodes:           make(map[string]roll.Node, len(w.machines)),
 		Workloads:       make(map[string]roll.Workload, len(w.apps)),
-		ControllerLease: w.Controllers,
+		ControllerLease: w.ControllerLease,
 	}
 	daemons := slices.Sorted(maps.Keys(w.Daemons))
 	for _, n := range w.nodes() {
 		c.Nodes[n.Name] = n.describe(daemons)
 	}
-	for _, n := range w.Foreign {
+	for _, n := range w.UnmanagedNodes {
 		c.Nodes[n.Name] = n
 	}
 	for _, v := range w.volumes {
@@ -58,7 +58,7 @@ func (w *World) State() roll.Cluster {
 // apiAnswers is false during an outage, and if there is a control plane with no machine in service.
 func (w *World) apiAnswers() bool {
 	g := find(w.groups, func(g *group) bool { return g.Role == nodegroup.ControlPlane })
-	if slices.ContainsFunc(w.groups, func(g *group) bool { return g.quorum }) && !w.etcd.quorate() {
+	if slices.ContainsFunc(w.groups, func(g *group) bool { return g.quorum }) && !w.etcd.hasQuorum() {
 		return false
 	}
 	return !w.apiDown && (g == nil || slices.ContainsFunc(g.members, func(m *machine) bool {
@@ -117,15 +117,15 @@ func (w *World) onNode(ctx context.Context, c Call, effect func(*node) error) er
 func (w *World) MarkNode(ctx context.Context, name string, marks roll.NodeMarks) error {
 	verb := MarkNode
 	if n := w.node(name); n != nil && n.Marks.Cordoned != marks.Cordoned {
-		if verb = Open; marks.Cordoned {
-			verb = Close
+		if verb = Uncordon; marks.Cordoned {
+			verb = Cordon
 		}
 	}
 	if n := w.node(name); n != nil && marks.Vacating && !n.Marks.Vacating {
-		verb = Cordon
+		verb = Vacate
 	}
 	return w.onNode(ctx, Call{Verb: verb, Subject: name}, func(n *node) error {
-		if verb == Close {
+		if verb == Cordon {
 			n.machine.checkCapacity()
 		}
 		n.Marks, n.Unschedulable = marks, marks.BlocksScheduling() || n.cordonedByHand
@@ -136,8 +136,8 @@ func (w *World) MarkNode(ctx context.Context, name string, marks roll.NodeMarks)
 
 // SetLabeling implements runner.Kubernetes.
 func (w *World) SetLabeling(ctx context.Context, name, _ string, traits nodegroup.Labeling) error {
-	return w.onNode(ctx, Call{Verb: SetTraits, Subject: name, Detail: fmt.Sprint(traits.Labels, traits.Taints)}, func(n *node) error {
-		n.setTraits(traits)
+	return w.onNode(ctx, Call{Verb: SetLabeling, Subject: name, Detail: fmt.Sprint(traits.Labels, traits.Taints)}, func(n *node) error {
+		n.setLabeling(traits)
 		return nil
 	})
 }
@@ -166,7 +166,7 @@ func (w *World) Evict(ctx context.Context, evicted roll.Pod, force bool) error {
 func (w *World) DeleteNode(ctx context.Context, name string) error {
 	return w.onNode(ctx, Call{Verb: DeleteNode, Subject: name}, func(n *node) error {
 		if !slices.Contains(w.orphans, n) {
-			w.broke("node %s was deleted while its machine exists", name)
+			w.violate("node %s was deleted while its machine exists", name)
 			return nil
 		}
 		w.orphans = without(w.orphans, n)

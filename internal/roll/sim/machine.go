@@ -22,14 +22,14 @@ type machine struct {
 	flaw  Flaw
 	// node is nil until it has joined.
 	node *node
-	// life counts its boots and deaths, and membership its changes of balancer membership. What
+	// generation counts its boots and deaths, and membership its changes of balancer membership. What
 	// was scheduled before the latest of them does not happen.
-	life, membership int
+	generation, membership int
 	// booted is set while its kubelet runs, and cutOff counts the reasons why that cannot report.
 	booted bool
 	cutOff int
-	// keptOut is set if the operator deregistered it.
-	keptOut bool
+	// deregisteredByHand is set if the operator deregistered it.
+	deregisteredByHand bool
 	replica
 }
 
@@ -49,9 +49,9 @@ type node struct {
 
 // then schedules the next thing in this life of the machine.
 func (m *machine) then(delay time.Duration, happen func()) {
-	life := m.life
-	m.w.takes(delay, func() {
-		if m.life == life {
+	life := m.generation
+	m.w.afterJittered(delay, func() {
+		if m.generation == life {
 			happen()
 		}
 	})
@@ -77,7 +77,7 @@ func (m *machine) start() {
 	default:
 		if m.group.quorum {
 			m.then(w.Timing.Boot/3, func() {
-				m.running = slices.Contains(w.etcd.seats, m.disk)
+				m.running = slices.Contains(w.etcd.members, m.disk)
 				m.keepMembership()
 			})
 		}
@@ -106,7 +106,7 @@ func (m *machine) join() {
 			m.then(w.Timing.Daemon, func() { n.daemonsUp = w.stamp() })
 		}
 		switch m.flaw.Kind {
-		case Lapses:
+		case BecomesNotReady:
 			m.then(m.flaw.After, func() { m.cut(1) })
 		case Crashes:
 			m.then(m.flaw.After, m.crash)
@@ -156,9 +156,9 @@ func (n *node) setReady(ready bool) {
 
 // stop ends everything on a machine. Kubernetes learns of it later.
 func (m *machine) stop() {
-	m.life++
+	m.generation++
 	m.running, m.joining, m.admitted = false, false, false
-	if m.flaw.Kind == Lapses {
+	if m.flaw.Kind == BecomesNotReady {
 		m.cutOff = 0
 	}
 	if m.LoadBalancer == nodegroup.Healthy {
@@ -176,11 +176,11 @@ func (m *machine) crash() {
 	}
 	m.stop()
 	m.State = nodegroup.Dead
-	m.w.etcd.mishaps++
+	m.w.etcd.faults++
 	m.group.lost++
 	if m.group.Strategy != nodegroup.InPlace {
 		m.then(m.w.Timing.Reap, func() {
-			m.group.reckonLoss(m, false)
+			m.group.accountForLoss(m, false)
 			m.terminate(false)
 		})
 	}
@@ -192,7 +192,7 @@ func (m *machine) terminate(shrink bool) {
 	w.loseVolumes(m)
 	m.State, g.members = nodegroup.Terminating, without(g.members, m)
 	if g.quorum {
-		w.etcd.tidy()
+		w.etcd.prune()
 	}
 	if shrink {
 		g.Desired--
@@ -221,7 +221,7 @@ func (m *machine) register() {
 
 func (m *machine) checkHealth() {
 	m.then(m.w.Timing.HealthCheck, func() {
-		if m.LoadBalancer == nodegroup.Unhealthy && m.booted && m.flaw.Kind != FailsBalancer {
+		if m.LoadBalancer == nodegroup.Unhealthy && m.booted && m.flaw.Kind != FailsHealthCheck {
 			m.LoadBalancer = nodegroup.Healthy
 		}
 	})
@@ -234,7 +234,7 @@ func (m *machine) deregister() {
 	m.membership++
 	m.LoadBalancer = nodegroup.Draining
 	membership := m.membership
-	m.w.takes(m.w.Timing.Deregister, func() {
+	m.w.afterJittered(m.w.Timing.Deregister, func() {
 		if m.membership == membership {
 			m.LoadBalancer = nodegroup.Deregistered
 		}
@@ -246,4 +246,4 @@ func (m *machine) healthy() bool {
 	return m.booted && m.node.Ready && m.LoadBalancer != nodegroup.Unhealthy && !m.node.daemonsUp.IsZero() && m.podsWork()
 }
 
-func (m *machine) closed() bool { return m.node != nil && m.node.Marks.Cordoned }
+func (m *machine) cordoned() bool { return m.node != nil && m.node.Marks.Cordoned }

@@ -34,8 +34,8 @@ type App struct {
 	// Selector has the labels that its nodes need, and Tolerates the keys of the taints that they may have.
 	Selector  map[string]string
 	Tolerates []string
-	// Apart pods need a node each.
-	Apart bool
+	// AntiAffinity pods need a node each.
+	AntiAffinity bool
 	// Local pods keep data on the machine where they first run, in a volume that is pinned in this way.
 	Local Pin
 	// Final pods belong to a Job that cannot retry.
@@ -80,7 +80,7 @@ func (w *World) Deploy(apps ...App) {
 			a.create()
 		}
 	}
-	w.Pass(3 * w.Timing.PodStart)
+	w.Advance(3 * w.Timing.PodStart)
 }
 
 func (a *app) owner() forecast.Ref {
@@ -152,7 +152,7 @@ func (p *pod) serving() bool { return p.Ready && !p.Terminating }
 func (p *pod) stop() {
 	a, w := p.app, p.app.w
 	p.Terminating, p.Deadline = true, w.stamp().Add(3*w.Timing.PodStop)
-	w.takes(w.Timing.PodStop, func() {
+	w.afterJittered(w.Timing.PodStop, func() {
 		p.stopped = true
 		p.update()
 	})
@@ -163,7 +163,7 @@ func (p *pod) remove() {
 	a, n, w := p.app, p.node, p.app.w
 	p.node, n.pods, a.pods = nil, without(n.pods, p), without(a.pods, p)
 	if a.Zonal {
-		w.takes(w.Timing.Detach, func() { n.AttachedVolumes-- })
+		w.afterJittered(w.Timing.Detach, func() { n.AttachedVolumes-- })
 	}
 	if p.volume != nil {
 		a.volumes = append(a.volumes, p.volume)
@@ -189,9 +189,9 @@ func (a *app) mayLose(p *pod) bool {
 	return a.ready() >= a.MinAvailable
 }
 
-// Overdrawn reports whether some app has fewer ready pods than its budget demands. Kubernetes
+// BudgetViolated reports whether some app has fewer ready pods than its budget demands. Kubernetes
 // then refuses to evict even those that are not ready.
-func (w *World) Overdrawn() bool {
+func (w *World) BudgetViolated() bool {
 	return slices.ContainsFunc(w.apps, func(a *app) bool { return a.ready() < a.MinAvailable })
 }
 

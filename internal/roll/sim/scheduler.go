@@ -24,7 +24,7 @@ func (a App) podSpec() *corev1.PodSpec {
 	for _, key := range a.Tolerates {
 		spec.Tolerations = append(spec.Tolerations, corev1.Toleration{Key: key, Operator: corev1.TolerationOpExists})
 	}
-	if a.Apart {
+	if a.AntiAffinity {
 		spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{
 			{TopologyKey: corev1.LabelHostname, LabelSelector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": a.Name}}},
 		}}}
@@ -48,8 +48,8 @@ func (a App) selector() map[string]string {
 	return selector
 }
 
-// Suits reports whether the app's pods may run on a node of a pool, room aside.
-func (a App) Suits(pool string, labels map[string]string, taints []corev1.Taint) bool {
+// Matches reports whether the app's pods may run on a node of a pool, room aside.
+func (a App) Matches(pool string, labels map[string]string, taints []corev1.Taint) bool {
 	for key, value := range a.Selector {
 		if labels[key] != value {
 			return false
@@ -66,12 +66,12 @@ func (p *pod) fits(n *node) bool {
 	if !n.Ready || n.Unschedulable || len(n.pods) >= n.maxPods || a.Node != "" && a.Node != m.Node {
 		return false
 	}
-	if !a.Suits(m.Group, n.Labels, n.Taints) || !p.volume.reaches(m) {
+	if !a.Matches(m.Group, n.Labels, n.Taints) || !p.volume.reaches(m) {
 		return false
 	}
 	used := a.CPU
 	for _, other := range n.pods {
-		if a.Apart && other.app == a || a.HostPort != 0 && other.app.HostPort == a.HostPort {
+		if a.AntiAffinity && other.app == a || a.HostPort != 0 && other.app.HostPort == a.HostPort {
 			return false
 		}
 		used += other.app.CPU
@@ -96,7 +96,7 @@ func (p *pod) place() bool {
 			continue
 		}
 		better := best == nil || best.Marks.Outdated && !n.Marks.Outdated || best.Marks.Outdated == n.Marks.Outdated && len(n.pods) < len(best.pods)
-		if (better || m.Group == w.Favoured && best.Pool != w.Favoured) && (best == nil || best.Pool != w.Favoured || m.Group == w.Favoured) && p.fits(n) {
+		if (better || m.Group == w.PreferredPool && best.Pool != w.PreferredPool) && (best == nil || best.Pool != w.PreferredPool || m.Group == w.PreferredPool) && p.fits(n) {
 			best = n
 		}
 	}
@@ -111,7 +111,7 @@ func (p *pod) place() bool {
 	if a.Zonal {
 		best.AttachedVolumes++
 	}
-	w.takes(w.Timing.PodStart, func() {
+	w.afterJittered(w.Timing.PodStart, func() {
 		p.started = true
 		p.update()
 	})
@@ -126,9 +126,9 @@ func (w *World) RunAutoscaler() {
 		if g.Min == g.Max || booting || g.flaw().Kind != "" {
 			continue
 		}
-		traits := w.pool(g.Name).traits.of(g.Revision)
+		traits := w.pool(g.Name).labeling.of(g.Revision)
 		wanted := slices.ContainsFunc(w.apps, func(a *app) bool {
-			return len(a.pending) > 0 && !a.stateful() && a.CPU <= field(g.Revision, "cpu") && a.Suits(g.Name, traits.Labels, traits.Taints)
+			return len(a.pending) > 0 && !a.stateful() && a.CPU <= field(g.Revision, "cpu") && a.Matches(g.Name, traits.Labels, traits.Taints)
 		})
 		if wanted && w.ScaleUp(g.Name) {
 			return
@@ -136,8 +136,8 @@ func (w *World) RunAutoscaler() {
 	}
 }
 
-// takesOver is true while some pool is giving up machines or pods.
-func (w *World) takesOver() bool {
+// isMovingPods is true while some pool is giving up machines or pods.
+func (w *World) isMovingPods() bool {
 	return slices.ContainsFunc(w.groups, func(g *group) bool {
 		shrinking := slices.ContainsFunc(g.members, func(m *machine) bool { return m.Marks.Surplus == nodegroup.Unwanted })
 		return g.Role == nodegroup.Worker && (g.Desired > g.Max || shrinking || len(w.pool(g.Name).Taints) > 0)

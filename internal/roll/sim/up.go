@@ -34,10 +34,10 @@ type run struct {
 	kill  context.CancelCauseFunc
 	limit time.Time
 	hooks map[roll.Hook]roll.HookResult
-	// blind is set if the loop's latest look at the cluster failed.
-	blind bool
-	// looked is how many mishaps etcd had had when it was last asked.
-	looked int
+	// apiDown is set if the loop's latest look at the cluster failed.
+	apiDown bool
+	// faultsSeen is how many mishaps etcd had had when it was last asked.
+	faultsSeen int
 }
 
 // Snapshot is what a new run would see.
@@ -73,7 +73,7 @@ func (w *World) Up(command Command) error {
 	}
 	options.Sizes = prediction.Sizes
 	for _, p := range w.pools {
-		p.storeTraits()
+		p.storeLabeling()
 		revision := p.Revision
 		if g := w.group(p.Name); g != nil {
 			revision = g.Revision
@@ -104,7 +104,7 @@ func (w *World) Up(command Command) error {
 		return p.Deleted && w.DeleteGroup(context.Background(), p.Name) == nil
 	})
 	if options.Scope == roll.Everything && !options.NoWait {
-		w.closeBooks()
+		w.checkFinalSizes()
 	}
 	return nil
 }
@@ -123,7 +123,7 @@ func (w *World) loop(options roll.Options) error {
 func (w *World) Runner(options roll.Options) *runner.Runner {
 	r := &runner.Runner{
 		Driver: w.Driver(), Kubernetes: w, Pools: w.Pools, Options: options, Store: w, States: w, Hooks: w, Clock: w, Paused: w.Paused,
-		RemoveEtcdMember: w.Retire, CheckQuorum: w.Spare, LastLines: strings.TrimSpace, Report: w.Report,
+		RemoveEtcdMember: w.RemoveEtcdMember, CheckQuorum: w.CheckQuorum, LastLines: strings.TrimSpace, Report: w.Report,
 	}
 	if w.Configure != nil {
 		w.Configure(r)
@@ -159,9 +159,9 @@ func (w *World) UpUntilDone(command Command, downtime func() time.Duration) (run
 			return runs, err
 		}
 		if runs > 2000 || w.now.After(limit) {
-			w.broke("%d runs have not finished the work", runs)
+			w.violate("%d runs have not finished the work", runs)
 			return runs, latest
 		}
-		w.Pass(downtime())
+		w.Advance(downtime())
 	}
 }

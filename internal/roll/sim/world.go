@@ -41,14 +41,14 @@ type World struct {
 	Daemons map[string]bool
 	// StaleBudgets makes every budget look open, so that only an eviction shows the truth.
 	StaleBudgets bool
-	// Favoured is a pool whose nodes the scheduler prefers to all others.
-	Favoured string
-	// Controllers is what their lease shows.
-	Controllers roll.LeaderLease
+	// PreferredPool is a pool whose nodes the scheduler prefers to all others.
+	PreferredPool string
+	// ControllerLease is what their lease shows.
+	ControllerLease roll.LeaderLease
 	// Readiness, if set, is the probe of a pod that has started. Reprobe asks it again.
 	Readiness func(app, pod, revision string) bool
-	// Foreign are nodes of no group.
-	Foreign []roll.Node
+	// UnmanagedNodes are nodes of no group.
+	UnmanagedNodes []roll.Node
 	// Hook, if set, gives a hook's result.
 	Hook func(roll.Hook) error
 	// Interfere, if set, is asked before each call of the loop what goes wrong with it.
@@ -66,12 +66,12 @@ type World struct {
 	Log []Call
 	// Rounds counts the loop's looks at the cluster.
 	Rounds int
-	// Broken lists the promises that the loop has broken.
-	Broken []string
+	// Violations lists the promises that the loop has broken.
+	Violations []string
 
 	rand   *rand.Rand
 	now    time.Time
-	events agenda
+	events eventQueue
 	serial int
 	// version counts changes, and seen is what it was when the loop last looked.
 	version, seen int
@@ -126,12 +126,12 @@ func (w *World) Wait(ctx context.Context, until time.Time, _ nodegroup.Inventory
 // SleepUntil implements runner.Clock.
 func (w *World) SleepUntil(_ context.Context, until time.Time) {
 	if until.After(w.now) {
-		w.Pass(until.Sub(w.now))
+		w.Advance(until.Sub(w.now))
 	}
 }
 
-// Pass lets time go by.
-func (w *World) Pass(duration time.Duration) {
+// Advance lets time go by.
+func (w *World) Advance(duration time.Duration) {
 	until := w.now.Add(duration)
 	for more := true; more; {
 		more = w.step(until)
@@ -144,8 +144,8 @@ func (w *World) After(delay time.Duration, happen func()) {
 	heap.Push(&w.events, event{w.now.Add(delay), w.serial, happen})
 }
 
-// takes has a change of the world happen after one of the Timing's durations.
-func (w *World) takes(duration time.Duration, change func()) {
+// afterJittered has a change of the world happen after one of the Timing's durations.
+func (w *World) afterJittered(duration time.Duration, change func()) {
 	w.After(duration+time.Duration(w.rand.Float64()*w.Timing.Jitter*float64(duration)), change)
 }
 
@@ -179,18 +179,18 @@ type event struct {
 	happen func()
 }
 
-// agenda is a heap of events.
-type agenda []event
+// eventQueue is a heap of events.
+type eventQueue []event
 
-func (a agenda) Len() int      { return len(a) }
-func (a agenda) Swap(i, j int) { a[i], a[j] = a[j], a[i] }
-func (a *agenda) Push(e any)   { *a = append(*a, e.(event)) }
+func (a eventQueue) Len() int      { return len(a) }
+func (a eventQueue) Swap(i, j int) { a[i], a[j] = a[j], a[i] }
+func (a *eventQueue) Push(e any)   { *a = append(*a, e.(event)) }
 
-func (a agenda) Less(i, j int) bool {
+func (a eventQueue) Less(i, j int) bool {
 	return a[i].at.Before(a[j].at) || a[i].at.Equal(a[j].at) && a[i].serial < a[j].serial
 }
 
-func (a *agenda) Pop() any {
+func (a *eventQueue) Pop() any {
 	last := (*a)[len(*a)-1]
 	*a = (*a)[:len(*a)-1]
 	return last

@@ -14,8 +14,8 @@ import (
 	"github.com/drover-project/drover/internal/roll"
 )
 
-// plenty is the limit of a node whose revision sets none.
-const plenty = 1000
+// unlimited is the limit of a node whose revision sets none.
+const unlimited = 1000
 
 // field reads a limit from a revision.
 func field(revision, name string) int {
@@ -25,7 +25,7 @@ func field(revision, name string) int {
 			return limit
 		}
 	}
-	return plenty
+	return unlimited
 }
 
 func (w *World) shapesOf(p *pool) map[string]roll.Shape {
@@ -47,15 +47,15 @@ func (w *World) shapesOf(p *pool) map[string]roll.Shape {
 	return shapes
 }
 
-// storedTraits are a pool's labels and taints as the store has them.
-type storedTraits struct {
+// storedLabeling are a pool's labels and taints as the store has them.
+type storedLabeling struct {
 	nodegroup.Labeling
 	revision string
 	// previous, if set, are for the machines of other revisions.
 	previous *nodegroup.Labeling
 }
 
-func (s storedTraits) of(revision string) nodegroup.Labeling {
+func (s storedLabeling) of(revision string) nodegroup.Labeling {
 	if s.previous != nil && revision != s.revision {
 		return *s.previous
 	}
@@ -78,10 +78,10 @@ func after(traits, earlier nodegroup.Labeling) nodegroup.Labeling {
 	return traits
 }
 
-// nextTraits are what a run of the present file stores.
-func (p *pool) nextTraits() storedTraits {
-	next := storedTraits{Labeling: after(nodegroup.Labeling{Labels: maps.Clone(p.Labels), Taints: slices.Clone(p.Taints)}, p.traits.Labeling), revision: p.Revision}
-	good := p.traits.of(p.history.Good)
+// nextLabeling are what a run of the present file stores.
+func (p *pool) nextLabeling() storedLabeling {
+	next := storedLabeling{Labeling: after(nodegroup.Labeling{Labels: maps.Clone(p.Labels), Taints: slices.Clone(p.Taints)}, p.labeling.Labeling), revision: p.Revision}
+	good := p.labeling.of(p.history.Good)
 	differ := !maps.Equal(good.Labels, next.Labels) || !reflect.DeepEqual(good.Taints, next.Taints)
 	if p.history.Good != "" && p.history.Good != p.Revision && differ {
 		next.previous = new(after(good, next.Labeling))
@@ -89,9 +89,9 @@ func (p *pool) nextTraits() storedTraits {
 	return next
 }
 
-func (p *pool) storeTraits() {
+func (p *pool) storeLabeling() {
 	if !p.Deleted {
-		p.traits = p.nextTraits()
+		p.labeling = p.nextLabeling()
 	}
 }
 
@@ -99,7 +99,7 @@ func (p *pool) storeTraits() {
 func (n *node) register() {
 	m := n.machine
 	n.cpu, n.maxPods = field(m.Revision, "cpu"), field(m.Revision, "pods")
-	if m.flaw.Kind == NoRoom {
+	if m.flaw.Kind == NoAllocatable {
 		n.cpu = 0
 	}
 	n.Allocatable = corev1.ResourceList{corev1.ResourceCPU: quantity(n.cpu), corev1.ResourcePods: quantity(n.maxPods)}
@@ -108,12 +108,12 @@ func (n *node) register() {
 	}
 	n.Labels = labels.Set{corev1.LabelHostname: m.Node, corev1.LabelTopologyZone: m.Zone, nodegroup.PoolLabel: m.Group}
 	if p := m.w.pool(m.Group); p != nil {
-		n.setTraits(p.traits.of(m.Revision))
+		n.setLabeling(p.labeling.of(m.Revision))
 	}
 }
 
-// setTraits also does what Kubernetes does about a NoExecute taint.
-func (n *node) setTraits(traits nodegroup.Labeling) {
+// setLabeling also does what Kubernetes does about a NoExecute taint.
+func (n *node) setLabeling(traits nodegroup.Labeling) {
 	w := n.machine.w
 	n.Labels, n.Taints = traits.Apply(n.Node.Meta(), n.Pool)
 	n.OwnedKeys = keysOf(traits)
@@ -125,7 +125,7 @@ func (n *node) setTraits(traits nodegroup.Labeling) {
 			continue
 		}
 		if p.Ready && n.machine.State == nodegroup.Running {
-			w.broke("a taint on %s evicted pod %s, whatever its budget", n.Name, p.Name)
+			w.violate("a taint on %s evicted pod %s, whatever its budget", n.Name, p.Name)
 		}
 		p.stop()
 	}

@@ -18,19 +18,19 @@ const (
 	PoolLabel = nodegroup.PoolLabel
 	// JoiningTaint keeps pods off a new node until it has its pool's labels and taints. A kubelet
 	// may not set every label, and could not take one back.
-	JoiningTaint     = "drover/joining"
-	traitsAnnotation = "drover/traits"
+	JoiningTaint        = "drover/joining"
+	ownedKeysAnnotation = "drover/traits"
 )
 
-// ownedTraits are the labels and taints that drover put on a node. It removes no others.
-type ownedTraits struct {
+// ownedKeys are the labels and taints that drover put on a node. It removes no others.
+type ownedKeys struct {
 	Labels []string `json:"labels,omitempty"`
 	Taints []string `json:"taints,omitempty"`
 }
 
 func readOwned(n *corev1.Node) []string {
-	var owned ownedTraits
-	_ = json.Unmarshal([]byte(n.Annotations[traitsAnnotation]), &owned) // absent on a new node
+	var owned ownedKeys
+	_ = json.Unmarshal([]byte(n.Annotations[ownedKeysAnnotation]), &owned) // absent on a new node
 	return slices.Concat(owned.Labels, owned.Taints)
 }
 
@@ -52,7 +52,7 @@ func ApplyLabeling(n *corev1.Node, pool string, stored boot.PoolSettings) {
 	if !slices.ContainsFunc(n.Spec.Taints, isJoining) {
 		traits = traits.WithoutEvictions(n.Spec.Taints)
 	}
-	setTraits(n, pool, traits)
+	setLabeling(n, pool, traits)
 }
 
 // HasLabeling reports whether KeepTraits would change nothing.
@@ -64,19 +64,19 @@ func HasLabeling(n *corev1.Node, pool string, traits boot.PoolSettings) bool {
 
 // SetLabeling implements runner.Kubernetes.
 func (v *View) SetLabeling(ctx context.Context, name, pool string, traits nodegroup.Labeling) error {
-	return v.editNode(ctx, name, func(n *corev1.Node) { setTraits(n, pool, traits) })
+	return v.editNode(ctx, name, func(n *corev1.Node) { setLabeling(n, pool, traits) })
 }
 
-func setTraits(n *corev1.Node, pool string, traits nodegroup.Labeling) {
+func setLabeling(n *corev1.Node, pool string, traits nodegroup.Labeling) {
 	n.Labels, n.Spec.Taints = traits.Apply(nodegroup.NodeMeta{Labels: n.Labels, Taints: n.Spec.Taints, OwnedKeys: readOwned(n)}, pool)
 	n.Spec.Taints = slices.DeleteFunc(n.Spec.Taints, isJoining)
 	if traits.SetByKubelet {
 		return
 	}
-	owned := ownedTraits{Labels: slices.Sorted(maps.Keys(traits.Labels))}
+	owned := ownedKeys{Labels: slices.Sorted(maps.Keys(traits.Labels))}
 	for _, taint := range traits.Taints {
 		owned.Taints = append(owned.Taints, nodegroup.TaintKey(taint))
 	}
 	slices.Sort(owned.Taints)
-	annotate(n, traitsAnnotation, owned)
+	annotate(n, ownedKeysAnnotation, owned)
 }

@@ -12,9 +12,9 @@ import (
 	"github.com/drover-project/drover/internal/provider"
 )
 
-// Bed is a fleet to test. Its machines need not join a cluster or pass a balancer's health check.
-type Bed struct {
-	Fleet  nodegroup.Driver
+// Env is a fleet to test. Its machines need not join a cluster or pass a balancer's health check.
+type Env struct {
+	Driver nodegroup.Driver
 	Groups provider.Groups
 	// Group returns a group of workers that the fleet can launch.
 	Group func(name, revision string, fewest, most int) provider.GroupConfig
@@ -28,7 +28,7 @@ type Bed struct {
 
 // Run checks every promise of target.Fleet. It takes one group through its life, with at most
 // three machines at a time, and stops at the first step that fails.
-func Run(t *testing.T, bed Bed) {
+func Run(t *testing.T, bed Env) {
 	t.Helper()
 	t.Cleanup(func() { rig{t, bed}.removeGroup() })
 	for _, step := range []struct {
@@ -39,15 +39,15 @@ func Run(t *testing.T, bed Bed) {
 		{"a new group launches its minimum", createGroup},
 		{"observing changes nothing", observeTwice},
 		{"marks are replaced whole", markMachine},
-		{"Await returns on a change and on cancellation", awaitChange},
-		{"a machine leaves its balancers and returns", balance},
+		{"Await returns on a change and on cancellation", watchChanges},
+		{"a machine leaves its balancers and returns", loadBalancers},
 		{"a launch passes the maximum, once for each token", launchPastMax},
 		{"PutGroup leaves the size and the machines alone", updateGroup},
 		{"a terminated machine is replaced from the new template", terminateAndReplace},
 		{"shrinking happens once", terminateAndShrink},
 		{"a host takes the new template in place", reconfigure},
 		{"a dead machine is replaced, and a dead host is not", replaceDead},
-		{"Withdraw takes back only what is not launched", withdraw},
+		{"Withdraw takes back only what is not launched", cancelAdd},
 		{"only an empty group is deleted", deleteGroup},
 	} {
 		// Subtests would keep it out of virtual time.
@@ -65,14 +65,14 @@ func notFound(r rig) {
 	}
 	const machine = "no-such-machine"
 	results := map[string]error{
-		"Launch":      r.Fleet.Add(ctx, groupName, "", "too-early"),
-		"Withdraw":    r.Fleet.CancelAdd(ctx, groupName),
+		"Launch":      r.Driver.Add(ctx, groupName, "", "too-early"),
+		"Withdraw":    r.Driver.CancelAdd(ctx, groupName),
 		"DeleteGroup": r.Groups.DeleteGroup(ctx, groupName),
-		"Terminate":   r.Fleet.Remove(ctx, machine, true),
-		"Mark":        r.Fleet.SetMarks(ctx, machine, nodegroup.Marks{Replace: true}),
+		"Terminate":   r.Driver.Remove(ctx, machine, true),
+		"Mark":        r.Driver.SetMarks(ctx, machine, nodegroup.Marks{Replace: true}),
 	}
-	if r.Fleet.SetBalanced != nil {
-		results["SetBalanced"] = r.Fleet.SetBalanced(ctx, machine, false)
+	if r.Driver.SetBalanced != nil {
+		results["SetBalanced"] = r.Driver.SetBalanced(ctx, machine, false)
 	}
 	for call, err := range results {
 		if !errors.Is(err, nodegroup.ErrNotFound) {
@@ -112,7 +112,7 @@ func markMachine(r rig) {
 		{Surplus: nodegroup.Unwanted},
 		{},
 	} {
-		r.must("Mark", r.Fleet.SetMarks(r.context(), id, marks))
+		r.must("Mark", r.Driver.SetMarks(r.context(), id, marks))
 		got := r.machine(id).Marks
 		if got.RemovalStarted.Equal(marks.RemovalStarted) {
 			got.RemovalStarted = marks.RemovalStarted
@@ -124,21 +124,21 @@ func markMachine(r rig) {
 	r.wantDesired(1)
 }
 
-func awaitChange(r rig) {
+func watchChanges(r rig) {
 	seen := r.observe()
 	id := members(seen)[0].ID
-	r.must("Mark", r.Fleet.SetMarks(r.context(), id, nodegroup.Marks{Replace: true}))
+	r.must("Mark", r.Driver.SetMarks(r.context(), id, nodegroup.Marks{Replace: true}))
 	ctx := r.context()
-	if err := r.Fleet.Watch(ctx, seen); err != nil || ctx.Err() != nil {
+	if err := r.Driver.Watch(ctx, seen); err != nil || ctx.Err() != nil {
 		r.Errorf("Await slept through a change made since the inventory: %v", errors.Join(err, ctx.Err()))
 	}
-	r.must("Mark", r.Fleet.SetMarks(r.context(), id, nodegroup.Marks{}))
+	r.must("Mark", r.Driver.SetMarks(r.context(), id, nodegroup.Marks{}))
 
 	seen = r.observe()
 	cancelled, cancel := context.WithCancel(r.context())
 	cancel()
 	returned := make(chan error, 1)
-	go func() { returned <- r.Fleet.Watch(cancelled, seen) }()
+	go func() { returned <- r.Driver.Watch(cancelled, seen) }()
 	select {
 	case err := <-returned:
 		if err != nil && !errors.Is(err, context.Canceled) {
@@ -149,9 +149,9 @@ func awaitChange(r rig) {
 	}
 }
 
-func balance(r rig) {
+func loadBalancers(r rig) {
 	m := r.awaitRunning(1)[0]
-	if r.Fleet.SetBalanced == nil {
+	if r.Driver.SetBalanced == nil {
 		if m.LoadBalancer != nodegroup.NoLoadBalancer {
 			r.Errorf("a machine is %q in a load balancer, and the driver has no SetBalanced", m.LoadBalancer)
 		}
@@ -172,7 +172,7 @@ func balance(r rig) {
 	}
 	standing("its launch", nodegroup.Unhealthy, nodegroup.Healthy)
 	for range 2 {
-		r.must("SetBalanced", r.Fleet.SetBalanced(r.context(), m.ID, false))
+		r.must("SetBalanced", r.Driver.SetBalanced(r.context(), m.ID, false))
 		standing("deregistering", nodegroup.Draining, nodegroup.Deregistered)
 	}
 	r.await("an idle machine to leave its balancers", func(inv nodegroup.Inventory) bool {
@@ -181,7 +181,7 @@ func balance(r rig) {
 	})
 	standing("its connections have finished", nodegroup.Deregistered)
 	for range 2 {
-		r.must("SetBalanced", r.Fleet.SetBalanced(r.context(), m.ID, true))
+		r.must("SetBalanced", r.Driver.SetBalanced(r.context(), m.ID, true))
 		standing("registering", nodegroup.Unhealthy, nodegroup.Healthy)
 	}
 	r.wantMachines([]nodegroup.Machine{m})
@@ -190,14 +190,14 @@ func balance(r rig) {
 func launchPastMax(r rig) {
 	first := r.awaitRunning(1)[0]
 	for range 2 {
-		r.must("Launch", r.Fleet.Add(r.context(), groupName, first.Zone, "second"))
+		r.must("Launch", r.Driver.Add(r.context(), groupName, first.Zone, "second"))
 		r.wantDesired(2)
 	}
 	machines := r.awaitRunning(2)
 	if a, b := machines[0], machines[1]; a.Zone != b.Zone && !r.Zoneless || a.Node == b.Node || a.Address == b.Address {
 		r.Errorf("want two machines in zone %q, each with its own name and address: %+v", first.Zone, machines)
 	}
-	r.must("Launch", r.Fleet.Add(r.context(), groupName, first.Zone, "second"))
+	r.must("Launch", r.Driver.Add(r.context(), groupName, first.Zone, "second"))
 	r.wantDesired(2)
 }
 
@@ -219,7 +219,7 @@ func updateGroup(r rig) {
 func terminateAndReplace(r rig) {
 	before := r.awaitRunning(2)
 	gone, kept := before[0], before[1]
-	r.must("Mark", r.Fleet.SetMarks(r.context(), gone.ID, nodegroup.Marks{Replace: true}))
+	r.must("Mark", r.Driver.SetMarks(r.context(), gone.ID, nodegroup.Marks{Replace: true}))
 	r.terminate(gone.ID, false, 2)
 	for _, m := range r.awaitRunning(2) {
 		switch {
@@ -238,7 +238,7 @@ func terminateAndShrink(r rig) {
 	r.awaitRunning(1)
 	r.wantMachines(before[1:])
 	// A late repeat must not undo the shrink.
-	r.must("Launch", r.Fleet.Add(r.context(), groupName, before[0].Zone, "second"))
+	r.must("Launch", r.Driver.Add(r.context(), groupName, before[0].Zone, "second"))
 	r.wantDesired(1)
 }
 
@@ -251,7 +251,7 @@ func reconfigure(r rig) {
 	if !r.inPlace() {
 		return
 	}
-	fleet := r.Fleet
+	fleet := r.Driver
 	if fleet.Reconfigure == nil {
 		r.Fatal("a group is in place, and its fleet cannot reconfigure")
 	}
@@ -259,13 +259,13 @@ func reconfigure(r rig) {
 		r.Errorf("Reconfigure returned %v, want ErrNotFound", err)
 	}
 	before, marks := r.awaitRunning(1)[0], nodegroup.Marks{Replace: true}
-	r.must("Mark", r.Fleet.SetMarks(r.context(), before.ID, marks))
+	r.must("Mark", r.Driver.SetMarks(r.context(), before.ID, marks))
 	r.must("PutGroup", r.Groups.PutGroup(r.context(), r.Group(groupName, "three", 0, 1)))
 	r.must("Reconfigure", fleet.Reconfigure(r.context(), before.ID))
 	if m := r.machine(before.ID); m.Revision != "three" || !m.Started.After(before.Started) || m.Node != before.Node || m.Marks != marks {
 		r.Errorf("want the same node with its marks, started anew on revision three: %+v", m)
 	}
-	r.must("Mark", r.Fleet.SetMarks(r.context(), before.ID, nodegroup.Marks{}))
+	r.must("Mark", r.Driver.SetMarks(r.context(), before.ID, nodegroup.Marks{}))
 }
 
 func replaceDead(r rig) {
@@ -293,15 +293,15 @@ func replaceDead(r rig) {
 	r.wantDesired(1)
 }
 
-func withdraw(r rig) {
+func cancelAdd(r rig) {
 	before := r.awaitRunning(1)
-	r.must("Withdraw", r.Fleet.CancelAdd(r.context(), groupName))
+	r.must("Withdraw", r.Driver.CancelAdd(r.context(), groupName))
 	r.wantDesired(1)
 	r.wantMachines(before)
 
 	// The group may win this race, and then it keeps what it launched.
-	r.must("Launch", r.Fleet.Add(r.context(), groupName, "", "third"))
-	r.must("Withdraw", r.Fleet.CancelAdd(r.context(), groupName))
+	r.must("Launch", r.Driver.Add(r.context(), groupName, "", "third"))
+	r.must("Withdraw", r.Driver.CancelAdd(r.context(), groupName))
 	inv := r.observe()
 	group, _ := inv.Group(groupName)
 	if launched := len(members(inv)); group.Desired != launched || launched > 2 {

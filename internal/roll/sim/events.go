@@ -30,7 +30,7 @@ func (w *World) ScaleUp(pool string) bool {
 	}
 	// The first machine of a pool that is about to borrow one cannot be told from that one.
 	if g.Desired > 0 || !w.History(pool).TemporaryCanary {
-		g.fewest++
+		g.least++
 	}
 	g.most++
 	g.lost++
@@ -47,7 +47,7 @@ func (w *World) ScaleDown(id string) bool {
 	}
 	m.node.Unschedulable, m.node.cordonedByHand = true, true
 	m.node.collectPods()
-	m.group.reckonLoss(m, true)
+	m.group.accountForLoss(m, true)
 	m.terminate(true)
 	w.version++
 	return true
@@ -65,8 +65,8 @@ func (w *World) Resize(pool string, size int) {
 // Crash stops a machine for good.
 func (w *World) Crash(id string) { w.touch(id, (*machine).crash) }
 
-// CutOff keeps a machine's kubelet from being heard for a time, while the machine runs on.
-func (w *World) CutOff(id string, duration time.Duration) {
+// Disconnect keeps a machine's kubelet from being heard for a time, while the machine runs on.
+func (w *World) Disconnect(id string, duration time.Duration) {
 	w.touch(id, func(m *machine) {
 		m.cut(1)
 		w.After(duration, func() { m.cut(-min(1, m.cutOff)) })
@@ -108,10 +108,10 @@ func (w *World) Cordon(id string) {
 	w.touch(id, func(m *machine) { m.node.cordonedByHand, m.node.Unschedulable = true, true })
 }
 
-// TakeOut is the operator deregistering a machine.
-func (w *World) TakeOut(id string) {
+// DeregisterByHand is the operator deregistering a machine.
+func (w *World) DeregisterByHand(id string) {
 	w.touch(id, func(m *machine) {
-		m.keptOut = m.group.balanced
+		m.deregisteredByHand = m.group.balanced
 		m.deregister()
 	})
 }

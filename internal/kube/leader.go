@@ -15,24 +15,24 @@ import (
 
 const (
 	controllersLease = "kube-controller-manager"
-	// usualRenewal is Kubernetes' default, and lateRenewal how much later than expected one may come.
-	usualRenewal, lateRenewal = 2 * time.Second, time.Second
+	// renewInterval is Kubernetes' default, and lateRenewal how much later than expected one may come.
+	renewInterval, renewSlack = 2 * time.Second, time.Second
 	// warmUp is how long a new leader takes to read the cluster.
 	warmUp = 5 * time.Second
 )
 
-// pulse follows the renewals of the controller manager's lease, by this machine's clock.
-type pulse struct {
+// leaderTracker follows the renewals of the controller manager's lease, by this machine's clock.
+type leaderTracker struct {
 	roll.LeaderLease
 	holder  string
 	renewed time.Time
 }
 
-// beat reports whether the renewal is news, and not just the one that was expected.
-func (p *pulse) beat(holder string, now time.Time) (news bool) {
+// observe reports whether the renewal is news, and not just the one that was expected.
+func (p *leaderTracker) observe(holder string, now time.Time) (news bool) {
 	unproven := p.From.Equal(p.Until)
 	news = unproven || !now.Before(p.Until) || p.holder != holder
-	p.Until = now.Add(min(now.Sub(p.renewed), usualRenewal) + lateRenewal)
+	p.Until = now.Add(min(now.Sub(p.renewed), renewInterval) + renewSlack)
 	switch {
 	case p.renewed.IsZero():
 		// The first sight of it may be of a dead leader's.
@@ -46,8 +46,8 @@ func (p *pulse) beat(holder string, now time.Time) (news bool) {
 	return news
 }
 
-// followControllers never breaks the view: the lease may not exist, or not be ours to read.
-func (v *View) followControllers(ctx context.Context) {
+// watchLeader never breaks the view: the lease may not exist, or not be ours to read.
+func (v *View) watchLeader(ctx context.Context) {
 	version := ""
 	for ctx.Err() == nil {
 		err := ListAndWatch(ctx, WithFieldSelector(v.client.CoordinationV1().Leases(metav1.NamespaceSystem), "metadata.name="+controllersLease), func(lease *coordinationv1.Lease, _ bool) {
@@ -57,11 +57,11 @@ func (v *View) followControllers(ctx context.Context) {
 			if lease.Name != controllersLease || lease.ResourceVersion == version {
 				return
 			}
-			if version = lease.ResourceVersion; v.controllers.beat(ptr.Deref(lease.Spec.HolderIdentity, ""), time.Now()) {
+			if version = lease.ResourceVersion; v.leader.observe(ptr.Deref(lease.Spec.HolderIdentity, ""), time.Now()) {
 				v.notify()
 			}
 		}, func() {})
-		pause := usualRenewal
+		pause := renewInterval
 		if apierrors.IsForbidden(err) {
 			pause = time.Minute
 		}

@@ -12,8 +12,8 @@ import (
 func TestTheWorldIsAFleet(t *testing.T) {
 	w := sim.New(1)
 	w.Zones = []string{"a", "b"}
-	conformance.Run(t, conformance.Bed{
-		Fleet: w.Driver(), Groups: w,
+	conformance.Run(t, conformance.Env{
+		Driver: w.Driver(), Groups: w,
 		Group: func(name, revision string, fewest, most int) provider.GroupConfig {
 			return provider.GroupConfig{GroupSpec: nodegroup.GroupSpec{Name: name, Role: nodegroup.Worker, Min: fewest, Max: most, Revision: revision}}
 		},

@@ -43,9 +43,9 @@ func DefaultRoll() nodegroup.RollSettings {
 
 type pool struct {
 	Pool
-	history roll.History
-	awaited roll.Baselines
-	traits  storedTraits
+	history  roll.History
+	awaited  roll.Baselines
+	labeling storedLabeling
 }
 
 // Declare adds a pool to the file. It returns the pool, to be edited between runs.
@@ -61,13 +61,13 @@ func (w *World) Establish(declared Pool, size int) *Pool {
 	edited := w.Declare(declared)
 	p := w.pool(declared.Name)
 	p.history.Good = p.Revision
-	p.storeTraits()
+	p.storeLabeling()
 	g := w.putGroup(p.groupSpec(p.Revision))
 	for g.Desired < size {
 		g.add("")
 	}
-	g.reckoning = reckoning{fewest: size, most: size}
-	w.Pass(time.Hour)
+	g.expectedSize = expectedSize{least: size, most: size}
+	w.Advance(time.Hour)
 	return edited
 }
 
@@ -97,7 +97,7 @@ func (w *World) Pools() []roll.Pool {
 		wanted := roll.Pool{Name: p.Name, Revision: p.Revision, History: p.history, Roll: p.Roll, Quorum: p.Quorum}
 		wanted.Awaited, wanted.Probe, wanted.Shapes = p.awaited, p.Role == nodegroup.Worker, w.shapesOf(p)
 		if !p.Deleted {
-			traits := p.nextTraits()
+			traits := p.nextLabeling()
 			wanted.Labeling, wanted.PreviousLabeling = &traits.Labeling, traits.previous
 		}
 		if wanted.Min, wanted.Max = p.bounds(); p.Deleted {
@@ -115,11 +115,11 @@ func (w *World) Pools() []roll.Pool {
 
 // SaveHistory implements runner.PoolStore.
 func (w *World) SaveHistory(ctx context.Context, histories map[string]roll.History) error {
-	return w.call(ctx, Call{Verb: Remember, Detail: fmt.Sprintf("%+v", histories)}, func() error {
+	return w.call(ctx, Call{Verb: SaveHistory, Detail: fmt.Sprintf("%+v", histories)}, func() error {
 		for name, history := range histories {
-			w.group(name).reckonLoan(w.pool(name).history.TemporaryCanary, history.TemporaryCanary)
+			w.group(name).accountForTemporaryCanary(w.pool(name).history.TemporaryCanary, history.TemporaryCanary)
 			if p := w.pool(name); history.Failed != p.history.Failed && history.Failed != "" && p.history.Joined != "" {
-				w.broke("pool %s was rolled back from %s, which cannot be undone", name, history.Failed)
+				w.violate("pool %s was rolled back from %s, which cannot be undone", name, history.Failed)
 			}
 			w.pool(name).history = history
 		}
@@ -129,7 +129,7 @@ func (w *World) SaveHistory(ctx context.Context, histories map[string]roll.Histo
 
 // SetAwaited implements runner.PoolStore.
 func (w *World) SetAwaited(ctx context.Context, pool string, workloads roll.Baselines) error {
-	return w.call(ctx, Call{Verb: Await, Subject: pool, Detail: fmt.Sprint(slices.Sorted(maps.Keys(workloads)))}, func() error {
+	return w.call(ctx, Call{Verb: SetAwaited, Subject: pool, Detail: fmt.Sprint(slices.Sorted(maps.Keys(workloads)))}, func() error {
 		w.pool(pool).awaited = workloads
 		return nil
 	})
@@ -170,11 +170,11 @@ func (w *World) Start(ctx context.Context, hook roll.Hook) {
 	results := w.run.hooks
 	results[hook] = roll.HookResult{}
 	if hook.Kind == roll.NetworkProbe {
-		w.takes(w.Timing.Probe, func() { results[hook] = roll.HookResult{Finished: true, Err: w.probe(hook.Machine)} })
+		w.afterJittered(w.Timing.Probe, func() { results[hook] = roll.HookResult{Finished: true, Err: w.probe(hook.Machine)} })
 		return
 	}
 	w.Log = append(w.Log, Call{w.now, RunHook, hook.Node, string(hook.Kind)})
-	w.takes(w.Timing.Hook, func() {
+	w.afterJittered(w.Timing.Hook, func() {
 		result := roll.HookResult{Finished: true}
 		if w.Hook != nil {
 			result.Err = w.Hook(hook)

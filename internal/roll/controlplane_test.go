@@ -35,7 +35,7 @@ func TestNoSecondMemberGoesWhileTheFirstReplacementIsMissing(t *testing.T) {
 
 	s.wantKept(controlPlane, old)
 	s.wantCalls(1, sim.Launch)
-	s.wantCalls(0, sim.Retire)
+	s.wantCalls(0, sim.RemoveMember)
 	s.wantVoters(3)
 }
 
@@ -49,7 +49,7 @@ func TestADeadMemberIsRemovedBeforeItsReplacementJoins(t *testing.T) {
 
 	s.up()
 
-	s.want(!s.when(sim.Retire, dead).After(s.when(sim.Terminate, dead)), "the machine went before its member")
+	s.want(!s.when(sim.RemoveMember, dead).After(s.when(sim.Terminate, dead)), "the machine went before its member")
 	s.wantVoters(3)
 }
 
@@ -58,10 +58,10 @@ func TestAgentsClearADeadMemberWithNobodyWatching(t *testing.T) {
 	s.stacked(3)
 	s.Crash(s.ids(controlPlane)[0])
 
-	s.Pass(10 * time.Minute)
+	s.Advance(10 * time.Minute)
 
 	s.up()
-	s.wantCalls(0, sim.Retire, sim.Launch)
+	s.wantCalls(0, sim.RemoveMember, sim.Launch)
 	s.wantVoters(3)
 }
 
@@ -71,18 +71,18 @@ func TestTwoBrokenMembersOfFiveDoNotWaitForEachOther(t *testing.T) {
 	for _, id := range s.ids(controlPlane)[:2] {
 		s.Partition(id, 24*time.Hour)
 	}
-	s.Pass(5 * time.Minute)
+	s.Advance(5 * time.Minute)
 
 	s.up()
 
-	s.wantCalls(2, sim.Retire)
+	s.wantCalls(2, sim.RemoveMember)
 	s.wantVoters(5)
 }
 
 func TestAWipedFounderRejoinsAndNeverFoundsAgain(t *testing.T) {
 	s := begin(t)
 	s.stacked(3)
-	ids, founder := s.ids(controlPlane), s.Lineage().FirstMember
+	ids, founder := s.ids(controlPlane), s.Bootstrap().FirstMember
 	for _, id := range ids {
 		if id != founder {
 			s.Partition(id, 20*time.Minute)
@@ -90,9 +90,9 @@ func TestAWipedFounderRejoinsAndNeverFoundsAgain(t *testing.T) {
 	}
 
 	s.Restart(founder, true)
-	s.Pass(15 * time.Minute)
+	s.Advance(15 * time.Minute)
 	s.want(s.State().APIError != nil, "there is an API while the survivors cannot be reached")
-	s.Pass(15 * time.Minute)
+	s.Advance(15 * time.Minute)
 
 	s.up()
 	s.wantKept(controlPlane, ids)
@@ -113,7 +113,7 @@ func TestARefusalToRetireLeavesTheMachineEvenWithForce(t *testing.T) {
 	s := begin(t)
 	pool := s.stacked(3)
 	s.Interfere = func(call sim.Call) (fault sim.Fault) {
-		if call.Verb == sim.Retire {
+		if call.Verb == sim.RemoveMember {
 			fault.Err = errors.New("1 of the other 3 members are healthy")
 		}
 		return fault
@@ -130,8 +130,8 @@ func TestARetiredMachineThatStaysRejoins(t *testing.T) {
 	pool := s.stacked(3)
 	old := s.ids(controlPlane)
 	pool.Revision = newFlags
-	s.upKilledAfter(sim.Retire, 1)
-	s.Pass(10 * time.Minute)
+	s.upKilledAfter(sim.RemoveMember, 1)
+	s.Advance(10 * time.Minute)
 	s.wantVoters(3) // of four machines
 
 	pool.Revision = firstRelease
@@ -151,7 +151,7 @@ func TestBadFlagsAreRolledBackAndTheirCanaryRetired(t *testing.T) {
 	s.upFails("kube-apiserver")
 
 	s.wantKept(controlPlane, old)
-	s.wantCalls(1, sim.Retire)
+	s.wantCalls(1, sim.RemoveMember)
 	s.want(s.Group(controlPlane).Revision == firstRelease, "the template was not put back")
 }
 

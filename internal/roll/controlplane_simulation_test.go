@@ -46,7 +46,7 @@ func (t *trial) controlMishap(p *sim.Pool) {
 		return
 	}
 	id, duration := pick(t, machines...).ID, t.upTo(3*time.Minute)
-	expendable := t.Expendable(id) && (p.Quorum || len(machines) > 1)
+	expendable := t.CanLose(id) && (p.Quorum || len(machines) > 1)
 	switch kind := t.rand.IntN(4); {
 	case kind == 0 && expendable && p.Strategy == nodegroup.Surge:
 		t.tell("%s dies", id)
@@ -65,7 +65,7 @@ func (t *trial) controlMishap(p *sim.Pool) {
 
 // killFounder strikes between a machine's claim and its record that etcd works.
 func (t *trial) killFounder() {
-	switch lineage := t.Lineage(); {
+	switch lineage := t.Bootstrap(); {
 	case lineage.FirstMember == "":
 		t.After(100*time.Millisecond, t.killFounder)
 	case t.pools[0].Strategy == nodegroup.Surge:
@@ -99,14 +99,14 @@ func (t *trial) playControl() {
 	t.Interfere = t.untilStoppedTwice(t.interference())
 	err := t.up(sim.Command{})
 	if err != nil && founderDies {
-		t.Pass(3 * time.Minute)
+		t.Advance(3 * time.Minute)
 		err = t.up(sim.Command{})
 	}
 	if err != nil {
 		t.fail("the cluster was not created: %v", err)
 		return
 	}
-	t.Pass(10 * time.Minute)
+	t.Advance(10 * time.Minute)
 
 	p, command := pick(t, t.pools...), sim.Command{}
 	if p.Revision = pick(t, firstRelease, upgrade, newFlags); p.Revision == firstRelease && t.chance(50) {
@@ -119,7 +119,7 @@ func (t *trial) playControl() {
 	t.tell("the file has %s at %d on %s, and replaces %v", p.Name, p.Min, p.Revision, command.Replace)
 	// A sole machine that is broken in place leaves no API to mend it through.
 	if p.Revision != firstRelease && p.Strategy == nodegroup.Surge && t.chance(35) {
-		t.flaw = sim.Flaw{Spared: pick(t, 0, 0, 1), Kind: pick(t, sim.NoCapacity, sim.BootFails, sim.NeverJoins, sim.BreaksDaemons, sim.BreaksAPIServer)}
+		t.flaw = sim.Flaw{HealthyFirst: pick(t, 0, 0, 1), Kind: pick(t, sim.NoCapacity, sim.BootFails, sim.NeverJoins, sim.BreaksDaemons, sim.BreaksAPIServer)}
 		t.Flaws["version=2"], t.Flaws["flags=2"] = t.flaw, t.flaw
 		t.tell("the change has the flaw %+v", t.flaw)
 	}
@@ -141,7 +141,7 @@ func (t *trial) playControl() {
 	}
 
 	t.calm = true
-	t.Pass(storm)
+	t.Advance(storm)
 	clear(t.Flaws)
 	if t.flaw.Kind != "" {
 		p.Revision += ",fix=1"

@@ -28,7 +28,7 @@ const (
 func begin(t *testing.T) story {
 	s := story{sim.New(1), t}
 	t.Cleanup(func() {
-		for _, promise := range s.Broken {
+		for _, promise := range s.Violations {
 			t.Error(promise)
 		}
 		if t.Failed() {

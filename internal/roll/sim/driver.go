@@ -14,9 +14,9 @@ import (
 
 // List implements target.Fleet.
 func (w *World) List(ctx context.Context) (inv nodegroup.Inventory, err error) {
-	w.Pass(time.Millisecond)
+	w.Advance(time.Millisecond)
 	if w.run.kill != nil && w.now.After(w.run.limit) {
-		w.broke("the run has not ended after %s", longestRun)
+		w.violate("the run has not ended after %s", longestRun)
 		w.run.kill(errors.New("it never ends"))
 	}
 	err = w.call(ctx, Call{Verb: Observe}, func() error {
@@ -79,7 +79,7 @@ func (w *World) Add(ctx context.Context, name, zone, token string) error {
 		}
 		w.tokens[token] = true
 		g.add(zone)
-		if zone == "" && g.Min != g.Max && w.takesOver() {
+		if zone == "" && g.Min != g.Max && w.isMovingPods() {
 			// It grows for the pods of another pool.
 			g.most = max(g.most, min(g.Max, g.Desired))
 		}
@@ -90,8 +90,8 @@ func (w *World) Add(ctx context.Context, name, zone, token string) error {
 
 // CancelAdd implements target.Fleet.
 func (w *World) CancelAdd(ctx context.Context, name string) error {
-	return w.onGroup(ctx, Call{Verb: Withdraw, Subject: name}, func(g *group) error {
-		g.withdraw()
+	return w.onGroup(ctx, Call{Verb: CancelLaunch, Subject: name}, func(g *group) error {
+		g.cancelLaunch()
 		return nil
 	})
 }
@@ -105,10 +105,10 @@ func (w *World) Remove(ctx context.Context, id string, shrink bool) error {
 		if m.group.Strategy != nodegroup.Delegated {
 			m.checkEmptied(true)
 		}
-		if m.group.quorum && slices.ContainsFunc(w.etcd.seats, func(s *seat) bool { return s.host == m }) {
-			w.broke("%s was terminated while it was a member of etcd", id)
+		if m.group.quorum && slices.ContainsFunc(w.etcd.members, func(s *etcdMember) bool { return s.host == m }) {
+			w.violate("%s was terminated while it was a member of etcd", id)
 		}
-		w.etcd.guard("terminating "+id, w.etcd.mishaps, func() { m.terminate(shrink) })
+		w.etcd.guard("terminating "+id, w.etcd.faults, func() { m.terminate(shrink) })
 	})
 }
 
@@ -116,13 +116,13 @@ func (w *World) Remove(ctx context.Context, id string, shrink bool) error {
 func (w *World) Reconfigure(ctx context.Context, id string) error {
 	return w.onMachine(ctx, Call{Verb: Reconfigure, Subject: id}, func(m *machine) {
 		m.checkEmptied(false)
-		if len(w.etcd.seats) == 1 {
+		if len(w.etcd.members) == 1 {
 			// A sole member cannot be restarted without an outage.
 			m.boot()
 			w.etcd.elect()
 			return
 		}
-		w.etcd.guard("reconfiguring "+id, w.run.looked, m.boot)
+		w.etcd.guard("reconfiguring "+id, w.run.faultsSeen, m.boot)
 	})
 }
 
@@ -131,9 +131,9 @@ func (w *World) SetMarks(ctx context.Context, id string, marks nodegroup.Marks) 
 	detail := fmt.Sprintf("replace=%t surplus=%s leaving=%t relieves=%s", marks.Replace, marks.Surplus, !marks.RemovalStarted.IsZero(), marks.TakesSurplusFrom)
 	return w.onMachine(ctx, Call{Verb: Mark, Subject: id, Detail: detail}, func(m *machine) {
 		if m.Marks.RemovalStarted.IsZero() && !marks.RemovalStarted.IsZero() {
-			m.checkTurn()
+			m.checkOneAtATime()
 		}
-		m.reckonMarks(marks)
+		m.accountForMarks(marks)
 		m.Marks = marks
 	})
 }
@@ -144,7 +144,7 @@ func (w *World) SetBalanced(ctx context.Context, id string, member bool) error {
 		return w.onMachine(ctx, Call{Verb: Register, Subject: id}, (*machine).register)
 	}
 	return w.onMachine(ctx, Call{Verb: Deregister, Subject: id}, func(m *machine) {
-		m.checkClosed("deregistered")
+		m.checkCordoned("deregistered")
 		m.deregister()
 	})
 }

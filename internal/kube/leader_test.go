@@ -12,7 +12,7 @@ import (
 
 func TestTheControllersAreAtWorkUntilARenewalIsLate(t *testing.T) {
 	at := func(seconds float64) time.Time { return time.Unix(1e9, int64(seconds*1e9)) }
-	var p pulse
+	var p leaderTracker
 	for _, step := range []struct {
 		holder string
 		now    float64
@@ -26,7 +26,7 @@ func TestTheControllersAreAtWorkUntilARenewalIsLate(t *testing.T) {
 		{"b", 20, true, roll.LeaderLease{From: at(25), Until: at(23)}},
 		{"b", 22, false, roll.LeaderLease{From: at(25), Until: at(25)}},
 	} {
-		if news := p.beat(step.holder, at(step.now)); news != step.news || p.LeaderLease != step.want {
+		if news := p.observe(step.holder, at(step.now)); news != step.news || p.LeaderLease != step.want {
 			t.Errorf("%+v gave %v and %+v", step, news, p.LeaderLease)
 		}
 	}

@@ -53,9 +53,9 @@ func TestARepairsDrainKeepsToBudgets(t *testing.T) {
 	s.pool("web", 2)
 	s.Deploy(sim.App{Name: "db", Replicas: 2, MinAvailable: 2})
 	down := s.ids("web")[0]
-	s.TakeOut(down)
-	s.CutOff(down, time.Hour)
-	s.Pass(time.Minute)
+	s.DeregisterByHand(down)
+	s.Disconnect(down, time.Hour)
+	s.Advance(time.Minute)
 
 	s.wantError(s.drain(2*time.Minute, down), "disruption budget default/db")
 

@@ -19,7 +19,7 @@ func TestAPauseStopsARollEvenWithTheAPIDownAndCapacityCanBeAddedMeanwhile(t *tes
 	s := begin(t)
 	web := s.pool("web", 4)
 	var asked time.Time
-	s.at(sim.Close, 2, func(sim.Call) {
+	s.at(sim.Cordon, 2, func(sim.Call) {
 		s.SetAPIDown(true)
 		s.After(time.Minute, func() {
 			asked = s.Now()
@@ -79,7 +79,7 @@ func TestNoWaitAsksForMachinesAndBeginsNoCanary(t *testing.T) {
 	took := s.timed(func() { s.run(sim.Command{Options: roll.Options{NoWait: true}}) })
 
 	s.want(took < time.Second, "it waited for %s", took)
-	s.Pass(time.Minute)
+	s.Advance(time.Minute)
 	s.wantPool("web", 4, v1)
 	s.wantPool("new", 2, v2)
 }
@@ -94,7 +94,7 @@ func TestNothingIsRemovedWhileTheAPIIsDown(t *testing.T) {
 
 	s.wantError(err, "the Kubernetes API did not answer within 10m0s")
 	s.want(strings.Count(err.Error(), "did not answer") == 1, "each pool reports the outage: %v", err)
-	s.wantCalls(0, sim.Terminate, sim.Remember)
+	s.wantCalls(0, sim.Terminate, sim.SaveHistory)
 
 	s.After(9*time.Minute, func() { s.SetAPIDown(false) })
 	s.up()
@@ -181,8 +181,8 @@ func TestThePlanNamesJustTheMachinesThatThenGo(t *testing.T) {
 	api, batch, web := s.pool("api", 5), s.pool("batch", 2), s.pool("web", 6)
 	s.pool("still", 2)
 	s.Deploy(sim.App{Name: "shop", Replicas: 20, MinAvailable: 17})
-	s.CutOff(s.ids("still")[0], 24*time.Hour)
-	s.Pass(10 * time.Minute)
+	s.Disconnect(s.ids("still")[0], 24*time.Hour)
+	s.Advance(10 * time.Minute)
 
 	api.Min, api.Max = 2, 2
 	batch.Min, batch.Max = 4, 4
@@ -207,7 +207,7 @@ func TestThePlanNamesJustTheMachinesThatThenGo(t *testing.T) {
 }
 
 func TestThePlanShowsARunThatWasCutOffAtItsVeryEnd(t *testing.T) {
-	for verb, n := range map[sim.Verb]int{sim.Terminate: 1, sim.Remember: 2} {
+	for verb, n := range map[sim.Verb]int{sim.Terminate: 1, sim.SaveHistory: 2} {
 		s := begin(t)
 		web := s.pool("web", 1)
 		web.Revision = v2
