@@ -19,7 +19,7 @@ import (
 
 func (a *app) kubeconfigCommand() *cobra.Command {
 	var merge, revoke bool
-	var life time.Duration
+	var ttl time.Duration
 	var server string
 	cmd := &cobra.Command{
 		Use: "kubeconfig", Short: "Print an administrator's kubeconfig", Args: cobra.NoArgs,
@@ -27,10 +27,10 @@ func (a *app) kubeconfigCommand() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&merge, "merge", false, "add it to your own kubeconfig, and switch to it")
 	cmd.Flags().BoolVar(&revoke, "revoke", false, "first shut out every administrator's kubeconfig issued so far")
-	cmd.Flags().DurationVar(&life, "ttl", 24*time.Hour, "how long the credentials last")
+	cmd.Flags().DurationVar(&ttl, "ttl", 24*time.Hour, "how long the credentials last")
 	cmd.Flags().StringVar(&server, "server", "", "reach the API at this `URL`, such as that of drover tunnel")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if life <= 0 {
+		if ttl <= 0 {
 			return errors.New("--ttl must be more than 0")
 		}
 		c, err := a.cluster()
@@ -38,12 +38,11 @@ func (a *app) kubeconfigCommand() *cobra.Command {
 			return err
 		}
 		if revoke {
-			err = a.revokeKubeconfigs(cmd.Context(), c)
-			if err != nil {
+			if err := a.revokeKubeconfigs(cmd.Context(), c); err != nil {
 				return err
 			}
 		}
-		config, err := c.Kubeconfig(cmd.Context(), life, server)
+		config, err := c.Kubeconfig(cmd.Context(), ttl, server)
 		if err != nil {
 			return err
 		}
@@ -80,7 +79,8 @@ func mergeKubeconfig(issued clientcmdapi.Config) error {
 	maps.Copy(own.Clusters, issued.Clusters)
 	maps.Copy(own.AuthInfos, issued.AuthInfos)
 	// A context that exists keeps the namespace that its user chose.
-	if own.CurrentContext = issued.CurrentContext; own.Contexts[own.CurrentContext] == nil {
+	own.CurrentContext = issued.CurrentContext
+	if own.Contexts[own.CurrentContext] == nil {
 		maps.Copy(own.Contexts, issued.Contexts)
 	}
 	if err := clientcmd.ModifyConfig(paths, *own, false); err != nil {
@@ -94,20 +94,17 @@ func (a *app) sshCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "ssh NODE [-- COMMAND...]", Short: "Open a shell, or run a command, on a machine", Args: cobra.MinimumNArgs(1),
 		Long: "Open a root shell on a machine, or run a command there and exit with its status.\nOne word is given to the shell. Several are passed on exactly as they are.",
-		RunE: func(cmd *cobra.Command, args []string) error {
-			c, err := a.cluster()
-			if err != nil {
-				return err
-			}
+		RunE: a.withCluster(func(ctx context.Context, c *cluster.Cluster, args []string) error {
 			command := provider.Command{Args: args[1:], Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}
 			switch len(command.Args) {
 			case 0:
-				command.Args, command.Terminal = []string{"bash"}, isTerminal(os.Stdin) && isTerminal(os.Stdout)
+				command.Args = []string{"bash"}
+				command.Terminal = isTerminal(os.Stdin) && isTerminal(os.Stdout)
 			case 1:
 				command.Args = []string{"sh", "-c", args[1]}
 			}
-			return c.Exec(cmd.Context(), args[0], command)
-		},
+			return c.Exec(ctx, args[0], command)
+		}),
 	}
 }
 
@@ -118,19 +115,15 @@ func (a *app) tunnelCommand() *cobra.Command {
 		Long: "Pass a port of 127.0.0.1 on to the API, by way of SSH to a control-plane\nmachine. drover's own commands do not need it.",
 	}
 	cmd.Flags().Uint16Var(&port, "port", 16443, "the port to listen on")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		c, err := a.cluster()
-		if err != nil {
-			return err
-		}
+	cmd.RunE = a.withCluster(func(ctx context.Context, c *cluster.Cluster, _ []string) error {
 		listener, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port))
 		if err != nil {
 			return err
 		}
 		defer listener.Close()
-		return c.Tunnel(cmd.Context(), listener, func() {
+		return c.Tunnel(ctx, listener, func() {
 			fmt.Printf("The tunnel is open. For kubectl: drover kubeconfig --merge --server https://%s\n", listener.Addr())
 		})
-	}
+	})
 	return cmd
 }

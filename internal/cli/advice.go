@@ -8,17 +8,17 @@ import (
 	"github.com/drover-project/drover/internal/roll"
 )
 
-// withAdvice adds the next step to failures that could come from anywhere.
+// withAdvice adds the next step to errors that any command can meet.
 func withAdvice(err error) string {
 	text := err.Error()
 	lower := strings.ToLower(text)
-	// By its words, since it may be another program's or a machine's.
-	full := strings.Contains(lower, "no space left on device")
-	_, ofNewMachine := errors.AsType[*roll.Failure](err)
+	// Matched by its text, since the error may come from another program or machine.
+	diskFull := strings.Contains(lower, "no space left on device")
+	_, onNewMachine := errors.AsType[*roll.Failure](err)
 	switch {
-	case full && ofNewMachine:
+	case diskFull && onNewMachine:
 		return text + "\nThat machine's disk is too small. Give its pool a larger one, or on local and\nmetal make room on the host."
-	case full:
+	case diskFull:
 		return text + "\nA disk is full. Make room on it, and run the same command again. If it is this\nmachine's, DROVER_CACHE can be emptied, or set to a folder on another disk."
 	case errors.Is(err, nodegroup.ErrDenied) && !strings.Contains(lower, "expired"):
 		return text + "\nCheck whose credentials are in use, and that they are current and have this\nright. Then run the same command again."

@@ -14,7 +14,7 @@ import (
 	"github.com/drover-project/drover/internal/roll"
 )
 
-func TestFailuresThatCouldComeFromAnywhereGetANextStep(t *testing.T) {
+func TestDiskAndPermissionErrorsGetAdvice(t *testing.T) {
 	for err, want := range map[error]string{
 		&fs.PathError{Op: "write", Path: "/store", Err: syscall.ENOSPC}:                     "A disk is full",
 		errors.New("curl: (23) No space left on device"):                                    "A disk is full",
@@ -27,7 +27,7 @@ func TestFailuresThatCouldComeFromAnywhereGetANextStep(t *testing.T) {
 	}
 }
 
-func TestStatusOfARollThatNobodyRunsSaysHowToGoOn(t *testing.T) {
+func TestStatusSuggestsUpOnlyWhenNoRollIsRunning(t *testing.T) {
 	status := cluster.Status{
 		Pools:    []roll.PoolStatus{{Name: "web", Outdated: 1}},
 		Machines: []cluster.MachineStatus{{MachineStatus: roll.MachineStatus{Phase: roll.Draining, Until: time.Now().Add(time.Hour)}}},

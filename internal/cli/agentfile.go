@@ -13,7 +13,7 @@ import (
 	"golang.org/x/mod/semver"
 )
 
-// findAgent returns this program or, where machines cannot run that, its counterpart beside it.
+// findAgent returns this program or, where machines cannot run that, a Linux build in the same directory.
 func findAgent(arch string) (string, error) {
 	self, err := os.Executable()
 	if err != nil {
@@ -36,7 +36,7 @@ func findAgent(arch string) (string, error) {
 }
 
 func agentBeside(program, arch string) (string, error) {
-	// macOS and Windows report the link that a program was run by.
+	// macOS and Windows report the symbolic link that started the program.
 	program, err := filepath.EvalSymlinks(program)
 	if err != nil {
 		return "", err
@@ -70,7 +70,8 @@ func readLinkage(path string) (needs linkage, err error) {
 		return needs, err
 	}
 	needs.loader = strings.TrimRight(string(loader), "\x00")
-	if needs.libraries, err = program.ImportedLibraries(); err != nil {
+	needs.libraries, err = program.ImportedLibraries()
+	if err != nil {
 		return needs, err
 	}
 	symbols, err := program.ImportedSymbols()
@@ -83,7 +84,7 @@ func readLinkage(path string) (needs linkage, err error) {
 // oldestGlibc is that of Amazon Linux 2023 and RHEL 9.
 const oldestGlibc = "v2.34"
 
-// unmet names a need that goes beyond glibc as every machine and the pod network's image have it.
+// unmet returns a requirement that some machine, or the pod network's image, may lack, or "".
 func (l linkage) unmet() string {
 	if !slices.Contains([]string{"", "/lib64/ld-linux-x86-64.so.2", "/lib/ld-linux-aarch64.so.1"}, l.loader) {
 		return l.loader

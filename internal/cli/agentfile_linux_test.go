@@ -8,7 +8,7 @@ import (
 	"testing"
 )
 
-func TestAnAgentIsFoundBesideTheProgramThatALinkLeadsTo(t *testing.T) {
+func TestTheAgentIsFoundBesideASymbolicLinksTarget(t *testing.T) {
 	installed, link := t.TempDir(), filepath.Join(t.TempDir(), "drover")
 	program, agent := filepath.Join(installed, "drover"), filepath.Join(installed, "drover-linux-arm64")
 	if err := errors.Join(os.WriteFile(program, nil, 0o700), os.WriteFile(agent, []byte("arm64"), 0o600), os.Symlink(program, link)); err != nil {
@@ -23,7 +23,7 @@ func TestAnAgentIsFoundBesideTheProgramThatALinkLeadsTo(t *testing.T) {
 	}
 }
 
-func TestAnAgentMayNeedOnlyWhatEveryMachineHas(t *testing.T) {
+func TestTheAgentMayLinkOnlyCommonGlibc(t *testing.T) {
 	const usual = "/lib64/ld-linux-x86-64.so.2"
 	for _, test := range []struct {
 		linkage

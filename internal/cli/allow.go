@@ -12,10 +12,11 @@ import (
 )
 
 var harms = []string{
-	string(forecast.PendingPods), string(forecast.BreakBudgets), string(forecast.FailJobs), string(forecast.BarePods), string(forecast.LocalVolumes),
+	string(forecast.PendingPods), string(forecast.BreakBudgets),
+	string(forecast.FailJobs), string(forecast.BarePods), string(forecast.LocalVolumes),
 }
 
-func addAllow(cmd *cobra.Command, options *cluster.Options) {
+func addAllowFlags(cmd *cobra.Command, options *cluster.Options) {
 	cmd.Flags().Var((*allowFlag)(&options.Allow), "allow", "accept these `kinds` of harm: "+strings.Join(harms[:2], ", ")+",\n"+strings.Join(harms[2:], ", "))
 	cmd.Flags().BoolVar(&options.Force, "force", false, "accept every kind, and go on past any step of a drain\nthat runs out of time")
 	_ = cmd.RegisterFlagCompletionFunc("allow", cobra.FixedCompletions(harms, cobra.ShellCompDirectiveNoFileComp)) // the flag exists

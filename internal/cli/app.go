@@ -6,12 +6,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync"
 
+	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
 	"github.com/drover-project/drover/internal/bundle"
@@ -29,8 +29,8 @@ type app struct {
 	yes            bool
 	source, mirror string
 	progress       *progress
-	// open are the targets that hold connections.
-	open []io.Closer
+	// providers are closed when the command ends.
+	providers []provider.Provider
 }
 
 var errNoFile = errors.New("there is no " + defaultPath + " here: write one with `drover init`, or name one with -f")
@@ -45,6 +45,26 @@ func (a *app) cluster() (*cluster.Cluster, error) {
 	return a.clusterOf(file)
 }
 
+// withCluster makes a command's RunE from a function that needs the file's cluster.
+func (a *app) withCluster(run func(ctx context.Context, c *cluster.Cluster, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		c, err := a.cluster()
+		if err != nil {
+			return err
+		}
+		return run(cmd.Context(), c, args)
+	}
+}
+
+// finish ends the progress display, prints the message unless there is an error, and returns err.
+func (a *app) finish(err error, format string, args ...any) error {
+	a.progress.stop()
+	if err == nil {
+		fmt.Printf(format, args...)
+	}
+	return err
+}
+
 func (a *app) clusterOf(file *spec.Cluster) (*cluster.Cluster, error) {
 	home, err := homeDir()
 	if err != nil {
@@ -54,13 +74,13 @@ func (a *app) clusterOf(file *spec.Cluster) (*cluster.Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	place, err := factoryOf(file.Target()).Open(file, provider.Host{Home: home, Cache: cache, Interactive: isTerminal(os.Stderr)})
+	opened, err := factoryOf(file.Target()).Open(file, provider.Host{Home: home, Cache: cache, Interactive: isTerminal(os.Stderr)})
 	if err != nil {
 		return nil, err
 	}
-	a.open = append(a.open, place)
-	openSource := func() (*bundle.Source, error) { return a.openSource(file.Provider().CloudController) }
-	return &cluster.Cluster{File: file, Provider: place, Source: lazySource(sync.OnceValues(openSource)), Agent: findAgent, Home: home, Progress: a.progress}, nil
+	a.providers = append(a.providers, opened)
+	source := sync.OnceValues(func() (*bundle.Source, error) { return a.openSource(file.Provider().CloudController) })
+	return &cluster.Cluster{File: file, Provider: opened, Source: lazySource(source), Agent: findAgent, Home: home, Progress: a.progress}, nil
 }
 
 // lazySource is opened on first use, since most commands on a cluster that exists need none.
@@ -121,7 +141,7 @@ func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }
 
 func (a *app) canAsk() bool { return a.path != "-" && isTerminal(os.Stdin) }
 
-// ask returns nil only on a clear yes.
+// ask returns nil only if the answer is yes.
 func (a *app) ask(ctx context.Context, question string) error {
 	if a.yes {
 		return nil

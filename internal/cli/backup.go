@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"strings"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/drover-project/drover/internal/cluster"
 	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/etcd/backup"
 )
@@ -23,18 +25,16 @@ func (a *app) backupCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&list, "list", false, "list the stored snapshots, and take none")
 	cmd.Flags().StringVar(&out, "out", "", "also copy it to a `file`, with the keys that open it")
 	cmd.MarkFlagsMutuallyExclusive("list", "out")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		c, err := a.cluster()
-		if err != nil {
-			return err
-		}
+	cmd.RunE = a.withCluster(func(ctx context.Context, c *cluster.Cluster, _ []string) error {
+		var err error
 		snapshots := make([]backup.Snapshot, 1)
 		if list {
-			snapshots, err = c.Snapshots(cmd.Context())
+			snapshots, err = c.Snapshots(ctx)
 		} else {
-			snapshots[0], err = c.Backup(cmd.Context(), out)
+			snapshots[0], err = c.Backup(ctx, out)
 		}
-		if a.progress.stop(); err != nil {
+		a.progress.stop()
+		if err != nil {
 			return err
 		}
 		if out != "" {
@@ -49,7 +49,7 @@ func (a *app) backupCommand() *cobra.Command {
 			fmt.Fprintf(table, "%s\t%s\t%d\t%.1f MB\n", s.Name, s.Kubernetes, s.Revision, float64(s.Size)/1e6)
 		}
 		return table.Flush()
-	}
+	})
 	return cmd
 }
 
@@ -60,19 +60,12 @@ func (a *app) restoreCommand() *cobra.Command {
 		Long: "Replace every control-plane and etcd machine with new ones that start from a\nsnapshot: the newest in the store, unless you name one or a backup file. Workers\ncarry on. From a file, it also creates a cluster that no longer exists.",
 	}
 	cmd.Flags().StringVar(&confirm, "confirm", "", "the cluster's `name`, which a protected cluster needs")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		c, err := a.cluster()
-		if err != nil {
-			return err
-		}
-		err = c.Restore(cmd.Context(), strings.Join(args, ""), confirm, func(plan *report.Plan) error {
+	cmd.RunE = a.withCluster(func(ctx context.Context, c *cluster.Cluster, args []string) error {
+		err := c.Restore(ctx, strings.Join(args, ""), confirm, func(plan *report.Plan) error {
 			writePlan(os.Stdout, plan)
-			return a.ask(cmd.Context(), "Restore it?")
+			return a.ask(ctx, "Restore it?")
 		})
-		if a.progress.stop(); err == nil {
-			fmt.Printf("Cluster %s is restored, and healthy.\n", c.File.Name)
-		}
-		return err
-	}
+		return a.finish(err, "Cluster %s is restored, and healthy.\n", c.File.Name)
+	})
 	return cmd
 }

@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"runtime"
@@ -8,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/drover-project/drover/internal/cluster"
 	"github.com/drover-project/drover/internal/component"
 )
 
@@ -15,22 +18,15 @@ func (a *app) loadCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "load IMAGE.tar", Short: "Put an image on every node, present and future", Args: cobra.ExactArgs(1),
 		Long: "Put the images of an archive, as from `docker save`, on every node of the\ncluster. Nodes that join later get them before they take pods.",
-		RunE: func(cmd *cobra.Command, args []string) error {
-			c, err := a.cluster()
-			if err != nil {
-				return err
-			}
-			names, err := c.Load(cmd.Context(), args[0])
-			if a.progress.stop(); err == nil {
-				fmt.Printf("Loaded %s.\n", strings.Join(names, ", "))
-			}
-			return err
-		},
+		RunE: a.withCluster(func(ctx context.Context, c *cluster.Cluster, args []string) error {
+			names, err := c.Load(ctx, args[0])
+			return a.finish(err, "Loaded %s.\n", strings.Join(names, ", "))
+		}),
 	}
 }
 
 func (a *app) bundleCommand() *cobra.Command {
-	var kubernetes, arch, out string
+	var kubernetes, arch string
 	cmd := &cobra.Command{
 		Use: "bundle [FILE]", Short: "Save node software for offline use", Args: cobra.MaximumNArgs(1),
 		Long: "Save the node software for the file's versions as one archive, which --source\ncan then name. It works without a cluster file too.",
@@ -65,15 +61,12 @@ func (a *app) bundleCommand() *cobra.Command {
 		}
 		versions = controller.Pin(versions)
 		fetched, err := source.Fetch(cmd.Context(), versions, arch)
-		if a.progress.stop(); err != nil {
+		a.progress.stop()
+		if err != nil {
 			return err
 		}
-		out = append(args, fmt.Sprintf("drover-bundle-%s-%s.tar", versions.Kubernetes, arch))[0]
-		if err := fetched.Save(out); err != nil {
-			return err
-		}
-		fmt.Println(out)
-		return nil
+		out := cmp.Or(strings.Join(args, ""), fmt.Sprintf("drover-bundle-%s-%s.tar", versions.Kubernetes, arch))
+		return a.finish(fetched.Save(out), "%s\n", out)
 	}
 	return cmd
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -39,9 +40,8 @@ fetches and prints may be missed, and names and addresses stay.`,
 		if err != nil {
 			return err
 		}
-		if options.Folder = c.File.Name + "-diagnosis-" + time.Now().UTC().Format("20060102-150405"); out == "" {
-			out = options.Folder + ".tar.gz"
-		}
+		options.Folder = c.File.Name + "-diagnosis-" + time.Now().UTC().Format("20060102-150405")
+		out = cmp.Or(out, options.Folder+".tar.gz")
 		if info, err := os.Stat(out); err == nil && !info.Mode().IsRegular() {
 			return fmt.Errorf("%s is not a file: give --out the name of one", out)
 		}

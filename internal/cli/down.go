@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"fmt"
 	"os"
 
@@ -19,32 +20,27 @@ func (a *app) downCommand() *cobra.Command {
 	cmd.Flags().StringVar(&options.Confirm, "confirm", "", "the cluster's `name`, which a protected cluster needs")
 	cmd.Flags().BoolVar(&options.NoBackup, "no-backup", false, "keep no last snapshot")
 	cmd.Flags().BoolVar(&options.NoDrain, "no-drain", false, "end an attached cluster's pools without moving their pods")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		c, err := a.cluster()
-		if err != nil {
-			return err
-		}
+	cmd.RunE = a.withCluster(func(ctx context.Context, c *cluster.Cluster, _ []string) error {
 		outcome := "does not exist"
-		kept, err := c.Down(cmd.Context(), options, func(plan *report.Plan) error {
+		finalBackup, err := c.Down(ctx, options, func(plan *report.Plan) error {
 			if len(plan.Changes) == 0 {
 				return nil
 			}
-			if outcome = "is destroyed"; c.File.Attached() {
+			outcome = "is destroyed"
+			if c.File.Attached() {
 				outcome = "has none of this file's pools any more"
 			}
 			if c.File.External() {
 				outcome = "has no machines and no store any more. `terraform destroy` removes its infrastructure"
 			}
 			writePlan(os.Stdout, plan)
-			return a.ask(cmd.Context(), "Destroy it?")
+			return a.ask(ctx, "Destroy it?")
 		})
-		if a.progress.stop(); err == nil {
-			fmt.Printf("Cluster %s %s.\n", c.File.Name, outcome)
-		}
-		if kept != "" {
-			fmt.Println(kept)
+		err = a.finish(err, "Cluster %s %s.\n", c.File.Name, outcome)
+		if finalBackup != "" {
+			fmt.Println(finalBackup)
 		}
 		return err
-	}
+	})
 	return cmd
 }

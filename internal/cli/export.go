@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -15,21 +16,17 @@ import (
 )
 
 func (a *app) exportCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "export", Short: "Print the cluster's infrastructure for another tool", Args: cobra.NoArgs}
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+	cmd := &cobra.Command{Use: "export", Short: "Print the cluster's infrastructure for another tool", Args: cobra.NoArgs, RunE: showHelp}
 	var out string
 	terraform := &cobra.Command{
 		Use: "terraform", Short: "Print the cluster's infrastructure as Terraform", Args: cobra.NoArgs,
 		Long: "Print the infrastructure of an aws, eks or oke cluster as Terraform, with import\nblocks for what exists already. The cluster need not exist, and nothing changes.\n\n" +
 			"With `infrastructure: external` in the file, drover leaves all of it to\nTerraform. A change is then: edit the file, export, apply, `drover up`.",
 		Example: "  drover export terraform --out infra/drover.tf",
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			c, err := a.cluster()
-			if err != nil {
-				return err
-			}
-			source, err := c.Export(cmd.Context())
-			switch a.progress.stop(); {
+		RunE: a.withCluster(func(ctx context.Context, c *cluster.Cluster, _ []string) error {
+			source, err := c.Export(ctx)
+			a.progress.stop()
+			switch {
 			case errors.Is(err, cluster.ErrNoInfrastructure):
 				clouds := providerNames(func(f provider.Factory) bool { return f.Config.Has(spec.Cloud) })
 				err = fmt.Errorf("%w; a cluster on %s can be exported", err, yamlpos.OneOf(clouds))
@@ -40,7 +37,7 @@ func (a *app) exportCommand() *cobra.Command {
 				_, err = os.Stdout.Write(source)
 			}
 			return err
-		},
+		}),
 	}
 	// A shell's > would leave an empty file after a failure, and Terraform would then destroy everything.
 	terraform.Flags().StringVar(&out, "out", "", "write to this `file`, which a failure leaves as it was")

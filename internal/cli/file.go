@@ -37,11 +37,7 @@ func (a *app) initCommand() *cobra.Command {
 				_, err := os.Stdout.Write(starter)
 				return err
 			}
-			if err := createFile(a.filePath(), starter); err != nil {
-				return err
-			}
-			fmt.Printf("Wrote %s. Edit it, then run `drover up`.\n", a.filePath())
-			return nil
+			return a.finish(createFile(a.filePath(), starter), "Wrote %s. Edit it, then run `drover up`.\n", a.filePath())
 		},
 	}
 	for _, target := range Providers().Names() {
@@ -80,12 +76,13 @@ func createFile(path string, content []byte) error {
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
 	if errors.Is(err, os.ErrExist) {
 		return fmt.Errorf("%s exists already; name another file with -f", path)
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	_, err = file.Write(content)
 	if err = errors.Join(err, file.Close()); err != nil {
-		// Part of one would be in the way of the next try.
+		// A partial file would make the next attempt fail.
 		return errors.Join(err, os.Remove(path))
 	}
 	return nil
@@ -96,13 +93,10 @@ func (a *app) validateCommand() *cobra.Command {
 		Use: "validate", Short: "Check the file, offline", Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			file, err := a.readFile()
-			if err == nil {
-				err = addon.Check(file)
+			if err != nil {
+				return err
 			}
-			if err == nil {
-				fmt.Printf("The file for cluster %s is valid.\n", file.Name)
-			}
-			return err
+			return a.finish(addon.Check(file), "The file for cluster %s is valid.\n", file.Name)
 		},
 	}
 }
@@ -113,26 +107,39 @@ func schemaCommand() *cobra.Command {
 		RunE: func(*cobra.Command, []string) error {
 			schema, err := Providers().Schema()
 			if err == nil {
-				_, err = fmt.Printf("%s\n", bytes.TrimSpace(schema))
+				_, err = os.Stdout.Write(schema)
 			}
 			return err
 		},
 	}
 }
 
-// readSource returns the file's bytes, and one too many if it is past the limit.
+// readSource returns the file's bytes, up to one more than the size limit.
 func (a *app) readSource() ([]byte, error) {
-	file := os.Stdin
-	if a.path != "-" {
-		var err error
-		if file, err = os.Open(a.filePath()); errors.Is(err, os.ErrNotExist) && a.path == "" {
-			return nil, errNoFile
-		} else if err != nil {
-			return nil, err
-		}
-		defer file.Close()
+	file, err := openInput(a.filePath())
+	if errors.Is(err, os.ErrNotExist) && a.path == "" {
+		return nil, errNoFile
 	}
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
 	return io.ReadAll(io.LimitReader(file, spec.MaxFileSize+1))
+}
+
+// openInput opens a file, or for "-" standard input, which Close then leaves open.
+func openInput(path string) (io.ReadCloser, error) {
+	if path == "-" {
+		return io.NopCloser(os.Stdin), nil
+	}
+	return os.Open(path)
+}
+
+func inputName(path string) string {
+	if path == "-" {
+		return "<stdin>"
+	}
+	return path
 }
 
 func (a *app) readFile() (*spec.Cluster, error) {
@@ -144,9 +151,5 @@ func (a *app) readFile() (*spec.Cluster, error) {
 }
 
 func (a *app) parse(source []byte) (*spec.Cluster, error) {
-	name := a.filePath()
-	if name == "-" {
-		name = "<stdin>"
-	}
-	return Providers().Read(name, bytes.NewReader(source))
+	return Providers().Read(inputName(a.filePath()), bytes.NewReader(source))
 }

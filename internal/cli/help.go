@@ -12,7 +12,7 @@ import (
 // helpWidth is the narrowest terminal that help must fit.
 const helpWidth = 80
 
-// examples are by command, for those that give none themselves.
+// examples are for the commands that set no Example.
 var examples = map[string][]string{
 	"drover":            {"drover init     # write cluster.yaml", "drover up       # make the cluster match it, after any edit", "drover down"},
 	"drover init":       {"drover init", "drover init aws --name shop -f shop.yaml"},
@@ -32,7 +32,7 @@ var examples = map[string][]string{
 	"drover bundle":     {"drover bundle nodes.tar", "drover up --source ./nodes.tar"},
 }
 
-// completeHelp fits every command's help to the terminal, and makes mistakes point to it.
+// completeHelp fits every command's help to the terminal, and makes usage errors refer to it.
 func completeHelp(root *cobra.Command) {
 	cobra.AddTemplateFunc("fitFlags", func(flags *pflag.FlagSet) string { return flags.FlagUsagesWrapped(helpWidth) })
 	root.SetUsageTemplate(strings.ReplaceAll(root.UsageTemplate(), "Flags.FlagUsages |", "Flags | fitFlags |"))
@@ -70,3 +70,5 @@ func completeHelp(root *cobra.Command) {
 func usageError(cmd *cobra.Command) error {
 	return fmt.Errorf("the usage is `%s`; see `%s --help`", strings.TrimSuffix(cmd.UseLine(), " [flags]"), cmd.CommandPath())
 }
+
+func showHelp(cmd *cobra.Command, _ []string) error { return cmd.Help() }

@@ -15,7 +15,7 @@ import (
 	"github.com/drover-project/drover/internal/node/podnet"
 )
 
-// The commands here are run by drover itself, and not by people.
+// drover runs the commands in this file itself, on nodes.
 
 func openPlatform(ctx context.Context, node boot.Config) (platform.Platform, error) {
 	for _, factory := range factories {

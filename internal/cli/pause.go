@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -12,18 +13,9 @@ func (a *app) pauseCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "pause", Short: "Stop rolls at a safe step, from any terminal", Args: cobra.NoArgs,
 		Long: "Make a running roll stop and free the lock, even with the API down. Until\n`drover resume`, no machine is removed or replaced, and `drover up` only adds.",
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			c, err := a.cluster()
-			if err != nil {
-				return err
-			}
-			if err := c.Pause(cmd.Context()); err != nil {
-				return err
-			}
-			a.progress.stop()
-			fmt.Printf("Cluster %s is paused. `drover resume` goes on.\n", c.File.Name)
-			return nil
-		},
+		RunE: a.withCluster(func(ctx context.Context, c *cluster.Cluster, _ []string) error {
+			return a.finish(c.Pause(ctx), "Cluster %s is paused. `drover resume` goes on.\n", c.File.Name)
+		}),
 	}
 }
 
@@ -31,19 +23,15 @@ func (a *app) resumeCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "resume", Short: "End a pause, and go on", Args: cobra.NoArgs,
 		Long: "End a pause. In a terminal, or with --yes, it then goes on as `drover up` does.",
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			c, err := a.cluster()
-			if err != nil {
-				return err
-			}
-			if err := c.Resume(cmd.Context()); err != nil {
+		RunE: a.withCluster(func(ctx context.Context, c *cluster.Cluster, _ []string) error {
+			if err := c.Resume(ctx); err != nil {
 				return err
 			}
 			if !a.yes && !a.canAsk() {
 				fmt.Printf("Cluster %s is no longer paused. `drover up` goes on with any roll.\n", c.File.Name)
 				return nil
 			}
-			return a.up(cmd.Context(), c, cluster.Options{}, &format{chosen: textFormat}, nil)
-		},
+			return a.up(ctx, c, cluster.Options{}, &format{chosen: textFormat}, nil)
+		}),
 	}
 }

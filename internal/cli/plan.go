@@ -3,6 +3,7 @@ package cli
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -25,16 +26,12 @@ func (a *app) planCommand() *cobra.Command {
 	var detailed bool
 	cmd := &cobra.Command{Use: "plan", Short: "Show what up would do, and change nothing", Args: cobra.NoArgs}
 	output := addFormat(cmd, jsonFormat, markdownFormat)
-	wait := addNarrowing(cmd, &options)
+	wait := addPlanFlags(cmd, &options)
 	cmd.Flags().StringVar(&out, "out", "", "save the plan to a `file`, for up --plan")
 	cmd.Flags().BoolVar(&detailed, "detailed-exitcode", false, "exit 2 if the cluster differs from the file")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		c, err := a.cluster()
-		if err != nil {
-			return err
-		}
+	cmd.RunE = a.withCluster(func(ctx context.Context, c *cluster.Cluster, _ []string) error {
 		options.NoWait = !*wait
-		plan, err := c.Plan(cmd.Context(), options)
+		plan, err := c.Plan(ctx, options)
 		if err != nil {
 			return err
 		}
@@ -55,19 +52,19 @@ func (a *app) planCommand() *cobra.Command {
 			return &provider.ExitError{Status: 2}
 		}
 		return err
-	}
+	})
 	return cmd
 }
 
-// addNarrowing adds the flags that plan and up share, and returns the value of --wait.
-func addNarrowing(cmd *cobra.Command, options *cluster.Options) *bool {
+// addPlanFlags adds the flags that plan and up share, and returns the value of --wait.
+func addPlanFlags(cmd *cobra.Command, options *cluster.Options) *bool {
 	flags := cmd.Flags()
 	flags.StringSliceVar(&options.Pools, "pool", nil, "change only this `pool`; may be repeated")
 	flags.BoolVar(&options.NoRoll, "no-roll", false, "replace no machine")
 	flags.BoolVar(&options.SkipAddons, "skip-addons", false, "leave add-ons as they are")
 	flags.BoolVar(&options.Retry, "retry", false, "try a change that was rolled back again")
 	flags.BoolVar(&options.IgnoreAdvice, "ignore-advice", false, "upgrade although the cloud advises against it")
-	addAllow(cmd, options)
+	addAllowFlags(cmd, options)
 	return flags.Bool("wait", true, "wait for machines; if false, remove none either")
 }
 
@@ -91,7 +88,7 @@ func loadPlan(path string) (*report.Plan, error) {
 	return &plan, nil
 }
 
-var actionLooks = map[resource.Action]struct {
+var actionStyles = map[resource.Action]struct {
 	sign   string
 	colour colour
 }{
@@ -101,22 +98,22 @@ var actionLooks = map[resource.Action]struct {
 func writePlan(w *os.File, plan *report.Plan) {
 	width := 0
 	for _, change := range plan.Behind {
-		fmt.Fprintln(w, yellow.paint(w, "terraform:"), describeBehind(change))
+		fmt.Fprintln(w, yellow.paint(w, "terraform:"), describeTerraformChange(change))
 	}
 	for _, change := range plan.Changes {
 		width = max(width, len(change.Kind)+1+len(change.Name))
 	}
 	for _, change := range plan.Changes {
-		look := actionLooks[change.Action]
-		action := look.colour.paint(w, fmt.Sprintf("%s %-7s", look.sign, change.Action))
+		style := actionStyles[change.Action]
+		action := style.colour.paint(w, fmt.Sprintf("%s %-7s", style.sign, change.Action))
 		fmt.Fprintln(w, strings.TrimRight(fmt.Sprintf("%s %-*s  %s", action, width, change.Kind+" "+change.Name, change.Reason), " "))
 	}
 	for _, workload := range plan.Workloads {
-		label := yellow.paint(w, workloadLabel(workload)+":")
+		colour := yellow
 		if workload.Refused {
-			label = red.paint(w, workloadLabel(workload)+":")
+			colour = red
 		}
-		fmt.Fprintf(w, "%s %s: %s\n", label, workload.Ref, workload.Reason)
+		fmt.Fprintf(w, "%s %s: %s\n", colour.paint(w, workloadLabel(workload)+":"), workload.Ref, workload.Reason)
 	}
 	for _, pending := range plan.Pending {
 		fmt.Fprintln(w, yellow.paint(w, "paused:"), pending)
@@ -133,7 +130,7 @@ func writePlan(w *os.File, plan *report.Plan) {
 	fmt.Fprintln(w, summarise(plan))
 }
 
-// workloadLabel is the effect, and how sure that is.
+// workloadLabel is the effect, and whether it is certain and refused.
 func workloadLabel(workload report.Workload) string {
 	label := string(workload.Effect)
 	if !workload.Sure && workload.Effect == forecast.Pending {
@@ -145,7 +142,7 @@ func workloadLabel(workload report.Workload) string {
 	return label
 }
 
-func describeBehind(change resource.Change) string {
+func describeTerraformChange(change resource.Change) string {
 	return strings.TrimSuffix(fmt.Sprintf("%s: %s", change, change.Reason), ": ")
 }
 
@@ -200,7 +197,7 @@ func writeMarkdownPlan(w io.Writer, plan *report.Plan) {
 		fmt.Fprintf(w, "\n> **Not healthy:** %s\n", markdownText(problem))
 	}
 	for _, change := range plan.Behind {
-		fmt.Fprintf(w, "\n> **Terraform:** %s\n", markdownText(describeBehind(change)))
+		fmt.Fprintf(w, "\n> **Terraform:** %s\n", markdownText(describeTerraformChange(change)))
 	}
 	for _, failed := range plan.Failed {
 		fmt.Fprintf(w, "\n> **Failed:** %s\n", markdownText(failed.Error()))

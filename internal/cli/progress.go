@@ -15,14 +15,19 @@ import (
 	"github.com/drover-project/drover/internal/roll"
 )
 
-// progress shows how a command is coming along: redrawn in a terminal, and otherwise as a line
+// progress shows a command's progress: redrawn in a terminal, and otherwise as a line
 // for each change. It implements report.Progress.
 type progress struct {
 	mu  sync.Mutex
 	out *os.File
 	// events is set when changes are also wanted as JSON.
-	events   io.Writer
-	began    time.Time
+	events io.Writer
+	began  time.Time
+	display
+}
+
+// display is what is shown, until stop clears it.
+type display struct {
 	steps    []step
 	notes    []string
 	pools    []roll.PoolStatus
@@ -55,15 +60,14 @@ const gone roll.Phase = "gone"
 
 func newProgress(out *os.File) *progress { return &progress{out: out} }
 
-func (p *progress) streamTo(events io.Writer) { p.events = events }
-
 func (p *progress) emit(e event) {
-	if e.Time = time.Now(); p.events != nil {
-		_ = writeJSON(p.events, e, true) // a reader that has left must not stop a roll
+	e.Time = time.Now()
+	if p.events != nil {
+		_ = writeJSON(p.events, e, true) // a closed pipe must not stop a roll
 	}
 }
 
-// report passes on one change. The caller holds mu.
+// report shows one change. The caller holds mu.
 func (p *progress) report(e event, line string) {
 	if p.began.IsZero() {
 		p.began = time.Now()
@@ -100,11 +104,12 @@ func (p *progress) step(name, doing, amount string, done bool) {
 	defer p.mu.Unlock()
 	i := slices.IndexFunc(p.steps, func(s step) bool { return s.name == name })
 	if i < 0 {
-		i, p.steps = len(p.steps), append(p.steps, step{name: name, began: time.Now()})
+		i = len(p.steps)
+		p.steps = append(p.steps, step{name: name, began: time.Now()})
 	}
 	s := &p.steps[i]
 	changed := s.doing != doing || s.done != done
-	s.doing, s.amount, s.done, s.took = doing, amount, done, time.Since(s.began)
+	*s = step{name: name, doing: doing, amount: amount, done: done, began: s.began, took: time.Since(s.began)}
 	if changed {
 		p.report(event{Event: "step", Step: name, Doing: doing, Done: done}, s.name+": "+s.state())
 	}
@@ -124,18 +129,20 @@ func (p *progress) Roll(decision roll.Decision) {
 	for _, m := range p.machines {
 		before[m.ID] = m
 	}
-	tell := func(m roll.MachineStatus) {
+	show := func(m roll.MachineStatus) {
 		p.report(event{Event: "machine", Machine: &m}, m.Node+": "+describeMachine(m, false))
 	}
 	for _, m := range decision.Machines {
 		was, known := before[m.ID]
-		if delete(before, m.ID); (was.Phase != m.Phase || was.Waiting != m.Waiting) && (known || m.Phase != roll.Serving) {
-			tell(m)
+		delete(before, m.ID)
+		changed := was.Phase != m.Phase || was.Waiting != m.Waiting
+		if changed && (known || m.Phase != roll.Serving) {
+			show(m)
 		}
 	}
 	for _, m := range p.machines {
-		if _, left := before[m.ID]; left {
-			tell(roll.MachineStatus{ID: m.ID, Node: m.Node, Pool: m.Pool, Phase: gone})
+		if _, removed := before[m.ID]; removed {
+			show(roll.MachineStatus{ID: m.ID, Node: m.Node, Pool: m.Pool, Phase: gone})
 		}
 	}
 	if failure := decision.Failure; failure != nil {
@@ -154,7 +161,7 @@ func describeMachine(m roll.MachineStatus, withTime bool) string {
 	case m.Waiting == "":
 		return text
 	case m.Phase == roll.Outdated || m.Phase == roll.Drained:
-		// Other phases are something under way, of which the rest is a step.
+		// In the other phases, Waiting names the current step.
 		return text + ": waiting for " + m.Waiting
 	}
 	return text + ": " + m.Waiting
@@ -188,21 +195,21 @@ func (p *progress) animate(on *screen) {
 	}
 }
 
-// stop leaves the last picture standing, so that ordinary output can follow.
+// stop leaves the last frame on the terminal, so that ordinary output can follow.
 func (p *progress) stop() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.screen != nil {
 		p.screen.draw(p.lines())
 	}
-	p.screen, p.steps, p.notes, p.pools, p.machines = nil, nil, nil, nil, nil
+	p.display = display{}
 }
 
-// lines puts what is under way first, for when the terminal cannot hold everything.
+// lines lists work in progress first, in case the terminal cannot hold everything.
 func (p *progress) lines() []string {
 	frames := []rune("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏")
 	spinner := string(frames[int(time.Since(p.began)/(100*time.Millisecond))%len(frames)])
-	var lines, resting []string
+	var lines, idle []string
 	add := func(to *[]string, sign, name, state string) {
 		*to = append(*to, fmt.Sprintf("%s %-22s %s", sign, name, state))
 	}
@@ -219,14 +226,14 @@ func (p *progress) lines() []string {
 	for _, m := range p.machines {
 		switch m.Phase {
 		case roll.Serving:
-			add(&resting, "✓", m.Node, describeMachine(m, true))
+			add(&idle, "✓", m.Node, describeMachine(m, true))
 		case roll.Outdated:
-			add(&resting, "·", m.Node, describeMachine(m, true))
+			add(&idle, "·", m.Node, describeMachine(m, true))
 		case roll.Blocked:
 			add(&lines, "✗", m.Node, describeMachine(m, true))
 		default:
 			add(&lines, spinner, m.Node, describeMachine(m, true))
 		}
 	}
-	return slices.Concat(lines, p.notes, resting)
+	return slices.Concat(lines, p.notes, idle)
 }

@@ -6,7 +6,7 @@ import (
 	"github.com/drover-project/drover/internal/roll"
 )
 
-func TestProgressReadsAsWords(t *testing.T) {
+func TestProgressDescribesPoolsAndMachines(t *testing.T) {
 	for want, got := range map[string]string{
 		"3 of 3 ready, 1 extra, 3 to replace":          describePool(roll.PoolStatus{Serving: 4, Size: 3, Outdated: 3}),
 		"1 of 3 ready; waiting for machines to launch": describePool(roll.PoolStatus{Serving: 1, Size: 3, Waiting: "machines to launch"}),

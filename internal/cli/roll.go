@@ -1,6 +1,9 @@
 package cli
 
 import (
+	"maps"
+	"slices"
+
 	"github.com/spf13/cobra"
 
 	"github.com/drover-project/drover/internal/cluster"
@@ -15,7 +18,7 @@ func (a *app) rollCommand() *cobra.Command {
 		ValidArgsFunction: a.completePools,
 	}
 	output := addFormat(cmd, jsonFormat)
-	addAllow(cmd, &options)
+	addAllowFlags(cmd, &options)
 	cmd.Flags().StringVar(&options.Node, "node", "", "replace only the node of this `name`")
 	cmd.Flags().BoolVar(&options.Cancel, "cancel", false, "withdraw an unfinished roll, and keep its old machines")
 	cmd.MarkFlagsMutuallyExclusive("cancel", "node")
@@ -34,7 +37,8 @@ func (a *app) rollCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		options.Pools, options.Replace = args, !options.Cancel
+		options.Pools = args
+		options.Replace = !options.Cancel
 		return a.up(cmd.Context(), c, options, output, nil)
 	}
 	return cmd
@@ -42,9 +46,7 @@ func (a *app) rollCommand() *cobra.Command {
 
 func (a *app) completePools(*cobra.Command, []string, string) (names []string, _ cobra.ShellCompDirective) {
 	if file, err := a.readFile(); err == nil {
-		for name := range file.Pools {
-			names = append(names, name)
-		}
+		names = slices.Sorted(maps.Keys(file.Pools))
 	}
 	return names, cobra.ShellCompDirectiveNoFileComp
 }

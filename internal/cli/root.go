@@ -23,26 +23,27 @@ var errInterrupted = errors.New("interrupted; run the same command again to carr
 func Main() int {
 	ctx, interrupt := context.WithCancelCause(context.Background())
 	defer interrupt(nil)
-	// A reader that has left, such as `head`, must not end a roll.
+	// A closed pipe, such as one to `head`, must not stop a roll.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
 	go func() {
 		<-signals
-		signal.Stop(signals) // a second one ends the process at once
+		signal.Stop(signals) // a second signal ends the process at once
 		interrupt(errInterrupted)
 	}()
 
 	a := &app{progress: newProgress(os.Stderr)}
 	err := a.command().ExecuteContext(ctx)
 	a.progress.stop()
-	for _, connections := range a.open {
-		_ = connections.Close() // they end with this process anyway
+	for _, opened := range a.providers {
+		_ = opened.Close() // its connections end with this process anyway
 	}
 	if errors.Is(err, context.Canceled) && ctx.Err() != nil {
 		err = errInterrupted
 	}
-	if exit, quiet := errors.AsType[*provider.ExitError](err); quiet && err == error(exit) { //nolint:errorlint // a wrapped one has more to say
+	//nolint:errorlint // a wrapped ExitError has a message to print
+	if exit, ok := err.(*provider.ExitError); ok {
 		return exit.Status
 	}
 	if err == nil {
@@ -50,7 +51,7 @@ func Main() int {
 	}
 	_, many := errors.AsType[spec.Problems](err)
 	if _, one := errors.AsType[spec.Problem](err); many || one {
-		// Editors read these as they are.
+		// With no prefix, editors can jump to the position.
 		fmt.Fprintln(os.Stderr, err)
 	} else {
 		fmt.Fprintln(os.Stderr, "drover:", withAdvice(err))
@@ -86,24 +87,22 @@ func (a *app) command() *cobra.Command {
 			fileCommands = append(fileCommands, factory.Commands(a.readFile)...)
 		}
 	}
-	for _, group := range []struct {
-		title    string
-		commands []*cobra.Command
-	}{
-		{"The file:", append(fileCommands, schemaCommand())},
-		{"Changing a cluster:", []*cobra.Command{a.planCommand(), a.upCommand(), a.rollCommand(), a.pauseCommand(), a.resumeCommand(), a.downCommand()}},
-		{"Using a cluster:", []*cobra.Command{a.statusCommand(), a.kubeconfigCommand(), tokenCommand(), a.userCommand(), a.sshCommand(), a.tunnelCommand(), a.loadCommand()}},
-		{"Looking after a cluster:", []*cobra.Command{a.backupCommand(), a.restoreCommand(), a.certsCommand(), a.secretsCommand(), a.diagnoseCommand()}},
-	} {
-		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
-		for _, cmd := range group.commands {
-			cmd.GroupID = group.title
-			root.AddCommand(cmd)
-		}
-	}
+	addGroup(root, "The file:", append(fileCommands, schemaCommand())...)
+	addGroup(root, "Changing a cluster:", a.planCommand(), a.upCommand(), a.rollCommand(), a.pauseCommand(), a.resumeCommand(), a.downCommand())
+	addGroup(root, "Using a cluster:",
+		a.statusCommand(), a.kubeconfigCommand(), tokenCommand(), a.userCommand(), a.sshCommand(), a.tunnelCommand(), a.loadCommand())
+	addGroup(root, "Maintaining a cluster:", a.backupCommand(), a.restoreCommand(), a.certsCommand(), a.secretsCommand(), a.diagnoseCommand())
 	root.AddCommand(a.bundleCommand(), versionCommand(), agentCommand(), credentialsCommand(), networkCommand())
 	completeHelp(root)
 	return root
+}
+
+func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
+	root.AddGroup(&cobra.Group{ID: title, Title: title})
+	for _, cmd := range commands {
+		cmd.GroupID = title
+		root.AddCommand(cmd)
+	}
 }
 
 func versionCommand() *cobra.Command {

@@ -4,11 +4,12 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"unicode/utf8"
 
 	"golang.org/x/term"
 )
 
-// isLive is true of a terminal that can be redrawn.
+// isLive reports whether a file is a terminal that can be redrawn.
 func isLive(file *os.File) bool { return isTerminal(file) && os.Getenv("TERM") != "dumb" }
 
 type colour int
@@ -32,7 +33,7 @@ type screen struct {
 	drawn int
 }
 
-// draw cuts the lines to the terminal, since one that wraps or scrolls could not be drawn over.
+// draw truncates the lines to fit the terminal, since one that wraps or scrolls could not be drawn over.
 func (s *screen) draw(lines []string) {
 	width, height, err := term.GetSize(int(s.out.Fd()))
 	if err != nil || width < 10 || height < 3 {
@@ -46,10 +47,9 @@ func (s *screen) draw(lines []string) {
 		fmt.Fprintf(&frame, "\r\x1b[%dA", s.drawn)
 	}
 	for _, line := range lines {
-		if letters := []rune(strings.ReplaceAll(line, "\n", " ")); len(letters) >= width {
-			line = string(letters[:width-2]) + "…"
-		} else {
-			line = string(letters)
+		line = strings.ReplaceAll(line, "\n", " ")
+		if utf8.RuneCountInString(line) >= width {
+			line = fmt.Sprintf("%.*s…", width-2, line)
 		}
 		frame.WriteString(line + "\x1b[K\n")
 	}

@@ -34,11 +34,13 @@ func mirror(w http.ResponseWriter, r *http.Request) {
 
 // exits is "exec" with an exact status: exits STATUS PROGRAM [ARG...].
 func exits(ts *testscript.TestScript, _ bool, args []string) {
-	status, err := 0, ts.Exec(args[1], args[2:]...)
+	var status int
+	err := ts.Exec(args[1], args[2:]...)
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
 		status, err = exit.ExitCode(), nil
 	}
-	if ts.Check(err); strconv.Itoa(status) != args[0] {
+	ts.Check(err)
+	if strconv.Itoa(status) != args[0] {
 		ts.Fatalf("exit status %d", status)
 	}
 }
@@ -46,8 +48,8 @@ func exits(ts *testscript.TestScript, _ bool, args []string) {
 func TestCommandLine(t *testing.T) {
 	working := httptest.NewServer(http.HandlerFunc(mirror))
 	t.Cleanup(working.Close)
-	hangsUp := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }))
-	t.Cleanup(hangsUp.Close)
+	broken := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }))
+	t.Cleanup(broken.Close)
 	double := awsdouble.New(awsdouble.Options{})
 	cloud, operator := httptest.NewServer(double), double.User("operator")
 	t.Cleanup(cloud.Close)
@@ -64,7 +66,7 @@ func TestCommandLine(t *testing.T) {
 			env.Setenv("DROVER_HOME", filepath.Join(env.WorkDir, "home"))
 			env.Setenv("DROVER_CACHE", filepath.Join(env.WorkDir, "cache"))
 			env.Setenv("DROVER_MIRROR", working.URL)
-			env.Setenv("BROKEN_MIRROR", hangsUp.URL)
+			env.Setenv("BROKEN_MIRROR", broken.URL)
 			env.Setenv("AWS_ENDPOINT_URL", cloud.URL)
 			env.Setenv("AWS_EC2_METADATA_DISABLED", "true")
 			env.Setenv("OPERATOR_KEY", operator.AccessKeyID)

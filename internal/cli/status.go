@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"io"
 	"os"
 	"slices"
 	"strings"
@@ -14,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/drover-project/drover/internal/cluster"
+	"github.com/drover-project/drover/internal/etcd"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/spec"
@@ -29,14 +31,15 @@ func (a *app) statusCommand() *cobra.Command {
 		var shown string
 		var writeErr error
 		err := a.followStatus(cmd.Context(), func(status cluster.Status) bool {
-			switch gist := gistOf(status); {
+			switch digest := statusDigest(status); {
 			case watch && output.chosen == textFormat && isLive(os.Stdout):
 				live.draw(statusLines(status))
-			case gist == shown:
+			case digest == shown:
 			case output.chosen == jsonFormat:
-				shown, writeErr = gist, writeJSON(os.Stdout, status, watch)
+				shown = digest
+				writeErr = writeJSON(os.Stdout, status, watch)
 			default:
-				shown = gist
+				shown = digest
 				_, writeErr = fmt.Println(strings.Join(statusLines(status), "\n"))
 			}
 			return watch && writeErr == nil
@@ -49,8 +52,8 @@ func (a *app) statusCommand() *cobra.Command {
 	return cmd
 }
 
-// followStatus starts again from the file whenever that is edited. One that cannot be read, as in
-// the middle of an edit, leaves the last in force.
+// followStatus restarts whenever the file is edited. If the file cannot be read, as in the middle
+// of an edit, it keeps using the previous one.
 func (a *app) followStatus(ctx context.Context, show func(cluster.Status) (more bool)) error {
 	c, err := a.cluster()
 	if err != nil {
@@ -76,7 +79,7 @@ func (a *app) followStatus(ctx context.Context, show func(cluster.Status) (more 
 	}
 }
 
-// rereadFile returns nil unless the file now says something else.
+// rereadFile returns nil unless the file has changed.
 func (a *app) rereadFile(last *spec.Cluster) (*spec.Cluster, error) {
 	info, err := os.Stat(a.filePath())
 	if a.path == "-" || err == nil && !info.Mode().IsRegular() {
@@ -89,23 +92,28 @@ func (a *app) rereadFile(last *spec.Cluster) (*spec.Cluster, error) {
 	return file, nil
 }
 
-// gistOf leaves out what changes with the clock alone.
-func gistOf(status cluster.Status) string {
+// statusDigest ignores what changes only with time, so that --watch prints real changes.
+func statusDigest(status cluster.Status) string {
 	status.Machines = slices.Clone(status.Machines)
 	for i := range status.Machines {
 		status.Machines[i].Until = time.Time{}
 	}
-	status.LockedBy, status.PausedBy = fmt.Sprint(status.LockedBy != ""), fmt.Sprint(status.PausedBy != "")
-	status.Etcd = withoutEtcdUsage(status.Etcd)
+	status.LockedBy = fmt.Sprint(status.LockedBy != "")
+	status.PausedBy = fmt.Sprint(status.PausedBy != "")
+	status.Etcd = slices.Clone(status.Etcd)
+	for i := range status.Etcd {
+		status.Etcd[i].Size, status.Etcd[i].SizeInUse = 0, 0
+	}
 	return resource.Digest(status)
 }
 
 func nextStep(status cluster.Status) string {
+	outdated := slices.ContainsFunc(status.Pools, func(pool roll.PoolStatus) bool { return pool.Outdated > 0 })
 	switch {
 	case status.LockedBy != "":
 	case status.PausedBy != "":
 		return "`drover resume` goes on."
-	case len(status.Problems) == 0 && len(status.Failed) == 0 && slices.ContainsFunc(status.Pools, func(pool roll.PoolStatus) bool { return pool.Outdated > 0 }):
+	case len(status.Problems) == 0 && len(status.Failed) == 0 && outdated:
 		return "No roll is running. `drover up` replaces the outdated machines."
 	case !status.Healthy:
 		return "`drover plan` shows what `up` would fix; `drover diagnose` gathers the logs."
@@ -154,7 +162,8 @@ func statusLines(status cluster.Status) []string {
 	}
 	fmt.Fprintln(table, "\nNODE\tADDRESS\tUP\tSTATE")
 	for _, m := range status.Machines {
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", m.Node, m.Address, duration.ShortHumanDuration(time.Since(m.Started)), describeMachine(m.MachineStatus, status.LockedBy != ""))
+		uptime := duration.ShortHumanDuration(time.Since(m.Started))
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", m.Node, m.Address, uptime, describeMachine(m.MachineStatus, status.LockedBy != ""))
 	}
 	if len(status.Addons) > 0 {
 		fmt.Fprintln(table, "\nADD-ON\tNAMESPACE\tINSTALLED\tSTATE")
@@ -162,6 +171,24 @@ func statusLines(status cluster.Status) []string {
 	for _, a := range status.Addons {
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", a.Name, a.Namespace, strings.TrimSpace(a.Source+" "+a.Version), cmp.Or(a.Problem, "ready"))
 	}
-	_ = table.Flush() // a strings.Builder takes anything
+	_ = table.Flush() // writing to a strings.Builder cannot fail
 	return strings.Split(strings.TrimSpace(text.String()), "\n")
+}
+
+func writeEtcd(out io.Writer, members etcd.Members) {
+	for _, member := range members {
+		if member.Leader {
+			fmt.Fprintf(out, "etcd %s, members: %d, leader: %s\n", member.Version, len(members), member)
+		}
+	}
+	fullest, found := members.Fullest()
+	if !found {
+		return
+	}
+	var alarms []string
+	for _, alarm := range members.Alarms() {
+		alarms = append(alarms, string(alarm))
+	}
+	fmt.Fprintf(out, "etcd's database: %s of its %s quota, %s in use. Alarms: %s\n",
+		etcd.FormatSize(fullest.Size), etcd.FormatSize(fullest.Quota), etcd.FormatSize(fullest.SizeInUse), cmp.Or(strings.Join(alarms, ", "), "none"))
 }

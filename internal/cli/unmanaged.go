@@ -14,7 +14,6 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/drover-project/drover/internal/cluster"
-	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/cluster/unmanaged"
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/provider"
@@ -110,12 +109,16 @@ func (f *unmanagedFlags) restConfig() (config *rest.Config, name string, err err
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = f.kubeconfig
 	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: f.context})
-	if config, err = loader.ClientConfig(); clientcmd.IsEmptyConfig(err) {
+	config, err = loader.ClientConfig()
+	if clientcmd.IsEmptyConfig(err) {
 		return nil, "", errors.New("there is no kubeconfig: set KUBECONFIG, or add --kubeconfig")
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, "", fmt.Errorf("reading the kubeconfig: %w", err)
 	}
-	config.UserAgent, config.QPS, config.WarningHandler = "drover", -1, rest.NoWarnings{}
+	config.UserAgent = "drover"
+	config.QPS = -1
+	config.WarningHandler = rest.NoWarnings{}
 	raw, err := loader.RawConfig()
 	return config, cmp.Or(f.context, raw.CurrentContext, config.Host), err
 }
@@ -130,14 +133,19 @@ func (a *app) rollUnmanaged(ctx context.Context, f *unmanagedFlags, moreNames []
 	if err != nil {
 		return err
 	}
-	run := unmanaged.Roll{Cluster: name, Holder: unmanaged.LeaseHolder("roll"), Settings: f.settings, Options: roll.Options{Allow: options.Allow, Force: options.Force}, Progress: a.progress}
-	if run.Client, err = kube.Connect(config); err != nil {
+	run := unmanaged.Roll{
+		Cluster: name, Holder: unmanaged.LeaseHolder("roll"), Settings: f.settings,
+		Options: roll.Options{Allow: options.Allow, Force: options.Force}, Progress: a.progress,
+	}
+	run.Client, err = kube.Connect(config)
+	if err != nil {
 		return err
 	}
-	if run.Groups, err = groups.Open(ctx, f.region, append(groups.names, moreNames...), tags); err != nil {
+	run.Groups, err = groups.Open(ctx, f.region, append(groups.names, moreNames...), tags)
+	if err != nil {
 		return err
 	}
-	took, err := a.apply(ctx, output, nil, func(agree func(*report.Plan) error) error { return run.Run(ctx, agree) })
+	took, err := a.apply(ctx, output, nil, func(approve approver) error { return run.Run(ctx, approve) })
 	if took > 0 {
 		fmt.Printf("Every instance has its group's template, after %s.\n", took.Round(time.Second))
 	}

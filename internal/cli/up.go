@@ -22,20 +22,22 @@ func (a *app) upCommand() *cobra.Command {
 		Long: "Show the plan, ask, apply it, and wait until the cluster is healthy.\nIf it is interrupted, run it again. With no file, it offers a local cluster.",
 	}
 	output := addFormat(cmd, jsonFormat)
-	wait := addNarrowing(cmd, &options)
+	wait := addPlanFlags(cmd, &options)
 	cmd.Flags().StringVar(&saved, "plan", "", "refuse any change that is not in this saved plan `file`")
 	cmd.Flags().StringVar(&options.Confirm, "confirm", "", "the cluster's `name`, to delete or empty a protected cluster's\npool, or shrink its control plane")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		options.NoWait = !*wait
 		if saved != "" {
-			if options.Saved, err = loadPlan(saved); err != nil {
+			options.Saved, err = loadPlan(saved)
+			if err != nil {
 				return err
 			}
 		}
 		c, err := a.cluster()
 		if errors.Is(err, errNoFile) {
 			return a.offerDefault(cmd.Context(), options, output)
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		return a.up(cmd.Context(), c, options, output, nil)
@@ -57,18 +59,20 @@ func (a *app) offerDefault(ctx context.Context, options cluster.Options, output 
 	if err != nil {
 		return err
 	}
-	// The file of a cluster that exists is somewhere else, and the default would undo it.
-	if _, err := c.Snapshots(ctx); err == nil {
+	// If the cluster exists, its file is somewhere else, and the default file would undo it.
+	_, err = c.Snapshots(ctx)
+	if err == nil {
 		return fmt.Errorf("%w (the default cluster, %s, exists already)", errNoFile, defaultName)
-	} else if !errors.Is(err, state.ErrNoCluster) {
+	}
+	if !errors.Is(err, state.ErrNoCluster) {
 		return err
 	}
 	fmt.Fprintf(os.Stderr, "There is no %s here. drover can write one for a default cluster on this machine:\n", defaultPath)
 	return a.up(ctx, c, options, output, func() error { return createFile(defaultPath, starter) })
 }
 
-func (a *app) up(ctx context.Context, c *cluster.Cluster, options cluster.Options, output *format, agreed func() error) error {
-	took, err := a.apply(ctx, output, agreed, func(agree func(*report.Plan) error) error { return c.Up(ctx, options, agree) })
+func (a *app) up(ctx context.Context, c *cluster.Cluster, options cluster.Options, output *format, onApproval func() error) error {
+	took, err := a.apply(ctx, output, onApproval, func(approve approver) error { return c.Up(ctx, options, approve) })
 	switch {
 	case took == 0:
 	case options.NoWait:
@@ -79,11 +83,14 @@ func (a *app) up(ctx context.Context, c *cluster.Cluster, options cluster.Option
 	return err
 }
 
-// apply shows a run's plan, asks, and shows its progress. took is zero unless there is a success to tell of.
-func (a *app) apply(ctx context.Context, output *format, agreed func() error, run func(agree func(*report.Plan) error) error) (took time.Duration, err error) {
+// approver is given a run's plan, and returns an error to stop the run.
+type approver = func(*report.Plan) error
+
+// apply shows a run's plan, asks, and shows its progress. took is zero unless a success should be printed.
+func (a *app) apply(ctx context.Context, output *format, onApproval func() error, run func(approver) error) (took time.Duration, err error) {
 	streamed := output.chosen == jsonFormat
 	if streamed {
-		a.progress.streamTo(os.Stdout)
+		a.progress.events = os.Stdout
 	}
 	var began time.Time
 	err = run(func(plan *report.Plan) error {
@@ -99,8 +106,9 @@ func (a *app) apply(ctx context.Context, output *format, agreed func() error, ru
 		if err := a.ask(ctx, "Go ahead?"); err != nil {
 			return err
 		}
-		if began = time.Now(); agreed != nil {
-			return agreed()
+		began = time.Now()
+		if onApproval != nil {
+			return onApproval()
 		}
 		return nil
 	})

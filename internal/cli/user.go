@@ -22,7 +22,7 @@ func (a *app) userCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "user", Short: "Give a person credentials of their own", Args: cobra.NoArgs,
 		Long: "A person makes a request, someone with the cluster's store signs it, and the\nperson installs the grant that comes back. Neither file holds a secret.",
-		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+		RunE: showHelp,
 	}
 	cmd.AddCommand(userRequestCommand(), a.userSignCommand(), userInstallCommand())
 	return cmd
@@ -57,16 +57,16 @@ func userRequestCommand() *cobra.Command {
 }
 
 func (a *app) userSignCommand() *cobra.Command {
-	var life time.Duration
+	var ttl time.Duration
 	var out string
 	cmd := &cobra.Command{
 		Use: "sign FILE", Short: "Check a request, and write a grant to send back", Args: cobra.ExactArgs(1),
 		Long: "Show who a request is for, ask, and write a grant: a kubeconfig with a\ncertificate and no key. FILE may be - for standard input.",
 	}
-	cmd.Flags().DurationVar(&life, "ttl", 24*time.Hour, "how long the certificate lasts, at most a year (8760h)")
+	cmd.Flags().DurationVar(&ttl, "ttl", 24*time.Hour, "how long the certificate lasts, at most a year (8760h)")
 	cmd.Flags().StringVar(&out, "out", "", "the `file` to write, or - for standard output (default NAME.grant)")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if err := usercert.CheckLifetime(life); err != nil {
+		if err := usercert.CheckLifetime(ttl); err != nil {
 			return fmt.Errorf("--ttl: %w", err)
 		}
 		request, err := readMessage(args[0], usercert.ReadRequest)
@@ -77,11 +77,11 @@ func (a *app) userSignCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		showRequest(request, c.File.Name, life)
+		showRequest(request, c.File.Name, ttl)
 		if err := a.ask(cmd.Context(), "Sign it?"); err != nil {
 			return err
 		}
-		grant, err := c.Grant(cmd.Context(), request, life)
+		grant, err := c.Grant(cmd.Context(), request, ttl)
 		if err != nil {
 			return err
 		}
@@ -98,9 +98,9 @@ func (a *app) userSignCommand() *cobra.Command {
 	return cmd
 }
 
-func showRequest(request usercert.Request, cluster string, life time.Duration) {
+func showRequest(request usercert.Request, cluster string, ttl time.Duration) {
 	fmt.Fprintf(os.Stderr, "Cluster   %s\nName      %q\nGroups    %s\nLifetime  %s\nKey       %s\n\n",
-		cluster, request.Name, quoteGroups(request.Groups), life, request.Fingerprint)
+		cluster, request.Name, quoteGroups(request.Groups), ttl, request.Fingerprint)
 	if admin := request.AdminGroups(); len(admin) > 0 {
 		fmt.Fprintf(os.Stderr, "Being in %s makes this person an administrator, who can do anything in the cluster.\n", quoteGroups(admin))
 	}
@@ -155,15 +155,14 @@ func openKeyring() (usercert.Keyring, error) {
 
 // readMessage reads a request or a grant from a file, or for "-" from standard input.
 func readMessage[T usercert.Request | usercert.Grant](path string, read func(io.Reader) (T, error)) (message T, err error) {
-	file := os.Stdin
-	if path != "-" {
-		if file, err = os.Open(path); err != nil {
-			return message, err
-		}
-		defer file.Close()
+	file, err := openInput(path)
+	if err != nil {
+		return message, err
 	}
-	if message, err = read(file); err != nil {
-		return message, fmt.Errorf("%s: %w", file.Name(), err)
+	defer file.Close()
+	message, err = read(file)
+	if err != nil {
+		return message, fmt.Errorf("%s: %w", inputName(path), err)
 	}
 	return message, nil
 }

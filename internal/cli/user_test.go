@@ -23,70 +23,73 @@ import (
 	"github.com/drover-project/drover/internal/store"
 )
 
-// desk is one person's folder, which is also their DROVER_HOME and holds their kubeconfig.
-type desk struct {
+// workstation is one user's directory, which is also their DROVER_HOME and holds their kubeconfig.
+type workstation struct {
 	*testing.T
 	dir string
 }
 
-func newDesk(t *testing.T) desk { return desk{t, t.TempDir()} }
+func newWorkstation(t *testing.T) workstation { return workstation{t, t.TempDir()} }
 
-func (d desk) path(name string) string { return filepath.Join(d.dir, name) }
+func (ws workstation) path(name string) string { return filepath.Join(ws.dir, name) }
 
-func (d desk) check(err error) {
-	d.Helper()
+func (ws workstation) check(err error) {
+	ws.Helper()
 	if err != nil {
-		d.Fatal(err)
+		ws.Fatal(err)
 	}
 }
 
-func (d desk) read(name string) string {
-	data, err := os.ReadFile(d.path(name))
-	d.check(err)
+func (ws workstation) read(name string) string {
+	data, err := os.ReadFile(ws.path(name))
+	ws.check(err)
 	return string(data)
 }
 
-func (d desk) write(name, text string) { d.check(os.WriteFile(d.path(name), []byte(text), 0o600)) }
+func (ws workstation) write(name, text string) {
+	ws.check(os.WriteFile(ws.path(name), []byte(text), 0o600))
+}
 
 // user runs `drover user`, and leaves its streams in the files stdout and stderr.
-func (d desk) user(stdin string, args ...string) error {
-	d.Chdir(d.dir)
-	d.Setenv("DROVER_HOME", d.dir)
-	d.Setenv("DROVER_CACHE", d.dir)
-	d.Setenv("DROVER_SOURCE", "conda")
-	d.Setenv("KUBECONFIG", d.path("kubeconfig"))
+func (ws workstation) user(stdin string, args ...string) error {
+	ws.Chdir(ws.dir)
+	ws.Setenv("DROVER_HOME", ws.dir)
+	ws.Setenv("DROVER_CACHE", ws.dir)
+	ws.Setenv("DROVER_SOURCE", "conda")
+	ws.Setenv("KUBECONFIG", ws.path("kubeconfig"))
 	for name, stream := range map[string]**os.File{"stdin": &os.Stdin, "stdout": &os.Stdout, "stderr": &os.Stderr} {
-		file, err := os.Create(d.path(name))
-		d.check(err)
+		file, err := os.Create(ws.path(name))
+		ws.check(err)
 		defer file.Close()
 		defer func(was *os.File) { *stream = was }(*stream)
 		*stream = file
 	}
-	d.write("stdin", stdin)
+	ws.write("stdin", stdin)
 	a := &app{progress: newProgress(os.Stderr)}
 	defer a.progress.stop()
 	root := a.command()
 	root.SetArgs(append([]string{"user"}, args...))
-	return root.ExecuteContext(d.Context())
+	return root.ExecuteContext(ws.Context())
 }
 
-// signersDesk has the store of a cluster, whose server answers with the name of whoever calls.
-func signersDesk(t *testing.T) desk {
-	d := newDesk(t)
-	d.write("cluster.yaml", "{apiVersion: drover/v1, kind: Cluster, name: shop, local: {}}")
-	backend := store.Dir(d.path("local/shop/store"))
+// newSigner has the store of a cluster, whose server answers with the name of whoever calls.
+func newSigner(t *testing.T) workstation {
+	ws := newWorkstation(t)
+	ws.write("cluster.yaml", "{apiVersion: drover/v1, kind: Cluster, name: shop, local: {}}")
+	backend := store.Dir(ws.path("local/shop/store"))
 	keys, err := pki.NewKeys()
-	d.check(err)
-	d.check(keys.Save(t.Context(), backend))
+	ws.check(err)
+	ws.check(keys.Save(t.Context(), backend))
 	pair, err := keys.Kubernetes.Issue(pki.Leaf{Name: "api", Addresses: []netip.Addr{netip.MustParseAddr("127.0.0.1")}, Lifetime: time.Hour})
-	d.check(err)
+	ws.check(err)
 	serving, err := pair.TLS()
-	d.check(err)
+	ws.check(err)
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		subject := r.TLS.VerifiedChains[0][0].Subject
 		_, _ = io.WriteString(w, subject.CommonName+" in "+strings.Join(subject.Organization, " and "))
 	}))
-	server.TLS = &tls.Config{Certificates: []tls.Certificate{serving}, ClientAuth: tls.RequireAndVerifyClientCert, ClientCAs: x509.NewCertPool()}
+	server.TLS = &tls.Config{Certificates: []tls.Certificate{serving}, ClientAuth: tls.RequireAndVerifyClientCert}
+	server.TLS.ClientCAs = x509.NewCertPool()
 	server.TLS.ClientCAs.AppendCertsFromPEM([]byte(keys.Kubernetes.Certificate))
 	server.StartTLS()
 	t.Cleanup(server.Close)
@@ -94,35 +97,35 @@ func signersDesk(t *testing.T) desk {
 	record := state.Record{Format: state.Format, Name: "shop", Target: "local"}
 	record.ID, record.Server = "0123abcd", server.URL
 	_, err = store.Write(t.Context(), backend, store.RecordKey, record, store.IfAbsent)
-	d.check(err)
-	return d
+	ws.check(err)
+	return ws
 }
 
 // whoAmI asks the server of the current context.
-func (d desk) whoAmI() string {
-	config, err := clientcmd.BuildConfigFromFlags("", d.path("kubeconfig"))
-	d.check(err)
+func (ws workstation) whoAmI() string {
+	config, err := clientcmd.BuildConfigFromFlags("", ws.path("kubeconfig"))
+	ws.check(err)
 	client, err := rest.HTTPClientFor(config)
-	d.check(err)
+	ws.check(err)
 	response, err := client.Get(config.Host)
-	d.check(err)
+	ws.check(err)
 	defer response.Body.Close()
 	answer, err := io.ReadAll(response.Body)
-	d.check(err)
+	ws.check(err)
 	return string(answer)
 }
 
-func (d desk) wantIn(name string, phrases ...string) {
-	d.Helper()
+func (ws workstation) wantIn(name string, phrases ...string) {
+	ws.Helper()
 	for _, phrase := range phrases {
-		if text := d.read(name); !strings.Contains(text, phrase) {
-			d.Errorf("%s lacks %q:\n%s", name, phrase, text)
+		if text := ws.read(name); !strings.Contains(text, phrase) {
+			ws.Errorf("%s lacks %q:\n%s", name, phrase, text)
 		}
 	}
 }
 
 func TestUserRoundTrip(t *testing.T) {
-	alice, signer := newDesk(t), signersDesk(t)
+	alice, signer := newWorkstation(t), newSigner(t)
 	alice.write("kubeconfig", `{apiVersion: v1, kind: Config, users: [{name: drover-shop, user: {token: mine}}]}`)
 	alice.check(alice.user("", "request", "alice", "--group", "dev", "--group", "on,call"))
 	signer.check(signer.user("", "sign", alice.path("alice.csr"), "--yes"))
@@ -153,8 +156,8 @@ func TestUserRoundTrip(t *testing.T) {
 	alice.wantIn("kubeconfig", "token: mine", "current-context: alice@drover-shop")
 }
 
-func TestUserFilesStayInTheFolder(t *testing.T) {
-	person, signer := newDesk(t), signersDesk(t)
+func TestUserFilesStayInTheDirectory(t *testing.T) {
+	person, signer := newWorkstation(t), newSigner(t)
 	person.check(person.user("", "request", "../up"))
 	signer.check(signer.user("", "sign", person.path("_.._up.csr"), "--yes"))
 	person.check(person.user("", "install", signer.path("_.._up.grant")))
@@ -164,13 +167,13 @@ func TestUserFilesStayInTheFolder(t *testing.T) {
 }
 
 func TestUserRefusalsWriteNothing(t *testing.T) {
-	alice, signer := newDesk(t), signersDesk(t)
-	refused := func(d desk, absent, want string, args ...string) {
+	alice, signer := newWorkstation(t), newSigner(t)
+	refused := func(ws workstation, absent, want string, args ...string) {
 		t.Helper()
-		if err := d.user("", args...); err == nil || !strings.Contains(err.Error(), want) {
+		if err := ws.user("", args...); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%v: got %v, want %q", args, err, want)
 		}
-		if _, err := os.Stat(d.path(absent)); err == nil {
+		if _, err := os.Stat(ws.path(absent)); err == nil {
 			t.Errorf("%v wrote %s", args, absent)
 		}
 	}
@@ -185,12 +188,12 @@ func TestUserRefusalsWriteNothing(t *testing.T) {
 
 	// A grant from another cluster of the same name leaves the first in place.
 	alice.check(alice.user("", "install", signer.path("alice.grant")))
-	before, namesake := alice.read("kubeconfig"), signersDesk(t)
-	namesake.check(namesake.user("", "sign", alice.path("alice.csr"), "--yes"))
-	refused(alice, "kubeconfig.lock", "--context", "install", namesake.path("alice.grant"))
+	before, sameName := alice.read("kubeconfig"), newSigner(t)
+	sameName.check(sameName.user("", "sign", alice.path("alice.csr"), "--yes"))
+	refused(alice, "kubeconfig.lock", "--context", "install", sameName.path("alice.grant"))
 	if alice.read("kubeconfig") != before {
 		t.Error("a refused grant changed the kubeconfig")
 	}
-	alice.check(alice.user("", "install", namesake.path("alice.grant"), "--context", "second"))
+	alice.check(alice.user("", "install", sameName.path("alice.grant"), "--context", "second"))
 	alice.wantIn("kubeconfig", "name: alice@drover-shop", "current-context: second")
 }

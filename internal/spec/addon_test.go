@@ -51,12 +51,12 @@ func TestAddonsThatCannotWorkAreRefused(t *testing.T) {
 	refused(t, onAWS+private+"addons: {cluster-autoscaler: }", "6:10: a pool with autoscale")
 	refused(t, onEKS+private+"network: {plugin: cilium}", "6:11: does not apply on eks")
 	refused(t, head+"eks: {region: eu-west-1, cluster: theirs}\naddons: {ebs: }", "5:10: attached cluster")
-	refused(t, withAWS("oidc: false", "addons: {ebs: }"), "5:32: oidc cannot be false")
+	refused(t, head+private+"aws: {region: eu-west-1, oidc: false}\naddons: {ebs: }", "5:32: oidc cannot be false")
 	refused(t, onMetal+"controlPlane: {hosts: [a]}\npools: {a: {hosts: [b]}}\naddons: {rook-ceph: {devices: sdb}}", "7:10: three workers")
 	refused(t, onMetal+"controlPlane: {hosts: [a]}\npools: {a: {hosts: [b, c, d]}}\naddons: {rook-ceph: }", "7:10: needs devices")
 }
 
-func TestPresetsBringWhatTheyNeed(t *testing.T) {
+func TestPresetsAddTheirDependencies(t *testing.T) {
 	file := onAWS + private + `network: {plugin: calico}
 poolDefaults: {labels: {team: a}}
 pools: {a: {gpu: true, image: ami-0123456789abcdef0, autoscale: {max: 2}}, b: {}}

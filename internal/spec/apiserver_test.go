@@ -78,7 +78,7 @@ func TestCertificateNames(t *testing.T) {
 	}
 }
 
-func TestFlagsThatUndoSafetyAreRefused(t *testing.T) {
+func TestUnsafeFlagsAreRefused(t *testing.T) {
 	for _, flag := range strings.Fields(`etcd-servers --etcd-prefix encryption-provider-config encryption-provider-config-automatic-reload
 		advertise-address secure-port service-cluster-ip-range service-account-key-file service-account-signing-key-file client-ca-file
 		tls-cert-file tls-private-key-file kubelet-client-key kubelet-client-certificate kubelet-certificate-authority

@@ -11,7 +11,7 @@ import (
 	"github.com/drover-project/drover/internal/spec/yamlpos"
 )
 
-// FuzzRead checks that any input is either refused with placed, one-line problems, or is a cluster
+// FuzzRead checks that any input is either refused with positioned, one-line problems, or is a cluster
 // whose version Set can change without changing anything else.
 func FuzzRead(f *testing.F) {
 	for _, name := range []string{"aws.yaml", "local.yaml", "metal.json"} {

@@ -34,18 +34,14 @@ const (
 
 const private = "api: {private: true}\n"
 
+var (
+	mustRead = spectest.MustRead
+	refused  = spectest.Refused
+)
+
 // inPool returns a local cluster whose pool "web" has these lines, from line 7 and column 5.
 func inPool(lines ...string) string {
 	return onLocal + "pools:\n  web:\n    " + strings.Join(lines, "\n    ") + "\n"
-}
-
-func mustRead(t testing.TB, file string) *spec.Cluster {
-	t.Helper()
-	c, err := spectest.Read("c.yaml", strings.NewReader(file))
-	if err != nil {
-		t.Fatalf("refused:\n%v\nthe file:\n%s", err, file)
-	}
-	return c
 }
 
 func sample(t testing.TB, name string) string {
@@ -59,7 +55,8 @@ func sample(t testing.TB, name string) string {
 
 func same[T any](t testing.TB, got, want T) {
 	t.Helper()
-	if diff := cmp.Diff(want, got, cmpopts.IgnoreUnexported(spec.Cluster{}), cmpopts.EquateComparable(netip.Prefix{}, spec.Amount{})); diff != "" {
+	options := cmp.Options{cmpopts.IgnoreUnexported(spec.Cluster{}), cmpopts.EquateComparable(netip.Prefix{}, spec.Amount{})}
+	if diff := cmp.Diff(want, got, options); diff != "" {
 		t.Errorf("-want +got:\n%s", diff)
 	}
 }
@@ -77,13 +74,30 @@ func crlf(text string) string { return strings.ReplaceAll(text, "\n", "\r\n") }
 
 func TestReadsAWholeFile(t *testing.T) {
 	roll := spec.Roll{Surge: nodegroup.Percent(25), Soak: 2 * time.Minute, JoinTimeout: 10 * time.Minute, DrainTimeout: 15 * time.Minute}
-	instance := spec.Instance{TypeAndImage: spec.TypeAndImage{Machine: "m7i.large"}, Extra: spec.NewExtension(awsconfig.Hardware{Disk: awsconfig.Disk{Size: 50, Type: "gp3"}})}
-	group := spec.NewExtension(awsconfig.Group{Health: awsconfig.Health{Check: "ec2", Grace: 5 * time.Minute}, HookTimeout: 5 * time.Minute, Ingress: true})
-	imaged := instance
-	imaged.Image = "ami-0123456789abcdef0"
+	instance := spec.InstanceOf(awsconfig.Instance{
+		TypeAndImage: spec.TypeAndImage{Machine: "m7i.large"},
+		Hardware:     awsconfig.Hardware{Disk: awsconfig.Disk{Size: 50, Type: "gp3"}},
+	})
+	group := awsconfig.Group{Health: awsconfig.Health{Check: "ec2", Grace: 5 * time.Minute}, HookTimeout: 5 * time.Minute, Ingress: true}
+	defaults := spec.Pool{
+		Size: 1, Instance: instance, GroupExtra: spec.NewExtension(group),
+		Enabled: true, Repair: true, RepairAfter: 5 * time.Minute, Roll: roll,
+	}
+	web := defaults
+	web.Size = 3
+	web.Labels = map[string]string{"tier": "web"}
+	batch := defaults
+	batch.Autoscale = &spec.Autoscale{Max: 20}
+	batch.Image = "ami-0123456789abcdef0"
+	batch.MaxPods = 58
+	batch.Taints = []spec.Taint{{Key: "batch", Value: "true", Effect: "NoSchedule"}}
+	batch.CloudInit = "#!/bin/sh\necho hello\n"
 	same(t, mustRead(t, sample(t, "aws.yaml")), &spec.Cluster{
 		APIVersion: spec.APIVersion, Kind: spec.Kind, Name: "shop", Kubernetes: "1.34.3",
-		Section:      &awsconfig.AWS{Amazon: awsconfig.Amazon{Region: "eu-west-1", Account: "123456789012", NAT: awsconfig.NATPerZone}, APIDrain: 3 * time.Minute, CloudController: true},
+		Section: &awsconfig.AWS{
+			Amazon:   awsconfig.Amazon{Region: "eu-west-1", Account: "123456789012", NAT: awsconfig.NATPerZone},
+			APIDrain: 3 * time.Minute, CloudController: true,
+		},
 		API:          spec.API{Allow: []netip.Prefix{netip.MustParsePrefix("203.0.113.0/24")}},
 		Tags:         map[string]string{"team": "payments"},
 		Network:      spec.Network{Pods: netip.MustParsePrefix("10.244.0.0/16"), Services: netip.MustParsePrefix("10.96.0.0/16")},
@@ -91,14 +105,8 @@ func TestReadsAWholeFile(t *testing.T) {
 		Etcd:         &spec.Etcd{Size: 3, Instance: instance},
 		Backup:       spec.Backup{Every: time.Hour, Keep: 24},
 		Protect:      true,
-		PoolDefaults: spec.Pool{Size: 1, Instance: instance, GroupExtra: group, Enabled: true, Repair: true, RepairAfter: 5 * time.Minute, Roll: roll},
-		Pools: map[string]spec.Pool{
-			"web": {Size: 3, Instance: instance, GroupExtra: group, Labels: map[string]string{"tier": "web"}, Enabled: true, Repair: true, RepairAfter: 5 * time.Minute, Roll: roll},
-			"batch": {
-				Size: 1, Autoscale: &spec.Autoscale{Max: 20}, Instance: imaged, GroupExtra: group, MaxPods: 58,
-				Taints: []spec.Taint{{Key: "batch", Value: "true", Effect: "NoSchedule"}}, CloudInit: "#!/bin/sh\necho hello\n", Enabled: true, Repair: true, RepairAfter: 5 * time.Minute, Roll: roll,
-			},
-		},
+		PoolDefaults: defaults,
+		Pools:        map[string]spec.Pool{"web": web, "batch": batch},
 	})
 }
 
@@ -163,7 +171,7 @@ pools:
 	same(t, [2]int{fewest, most}, [2]int{0, 7})
 }
 
-func TestOrdinaryFilesReadAsCleanOnes(t *testing.T) {
+func TestEncodingsAndLineEndingsDoNotChangeTheMeaning(t *testing.T) {
 	clean := sample(t, "local.yaml")
 	for name, file := range map[string]string{
 		"CRLF":              crlf(clean),
@@ -187,9 +195,12 @@ func TestJSONReadsAsYAML(t *testing.T) {
 	same(t, mustRead(t, file), mustRead(t, head+"kubernetes: 1.34\nlocal: {ports: {18080: 30080}}\n"+`tags: {a: '😀 é \/ ""'}`))
 }
 
-func TestOwnKeysBeatMergedOnesAndEarlierBeatLater(t *testing.T) {
+func TestOwnKeysOverrideMergedOnesAndEarlierMergesOverrideLater(t *testing.T) {
 	c := mustRead(t, onLocal+"pools:\n  a: &a {size: 2, maxPods: 20}\n  b: &b {size: 3, maxPods: 30, labels: {x: y}}\n  c: {size: 4, <<: [*a, *b]}\n")
-	same(t, c.Pools["c"], spec.Pool{Size: 4, MaxPods: 20, Labels: map[string]string{"x": "y"}, Enabled: true, Repair: true, RepairAfter: 5 * time.Minute, Roll: c.PoolDefaults.Roll})
+	same(t, c.Pools["c"], spec.Pool{
+		Size: 4, MaxPods: 20, Labels: map[string]string{"x": "y"},
+		Enabled: true, Repair: true, RepairAfter: 5 * time.Minute, Roll: c.PoolDefaults.Roll,
+	})
 }
 
 func TestTextStaysAsWritten(t *testing.T) {
@@ -200,7 +211,7 @@ func TestTextStaysAsWritten(t *testing.T) {
 	refused(t, onLocal+"kubernetes: 1.30", "5:13: kubernetes 1.30 is an unsupported version")
 }
 
-func TestNodeRoleLabelsAreAcceptedForTheAPIToApply(t *testing.T) {
+func TestNodeRoleLabelsAreAccepted(t *testing.T) {
 	c := mustRead(t, inPool(`labels: {node-role.kubernetes.io/worker: ""}`))
 	same(t, c.Pools["web"].Labels, map[string]string{"node-role.kubernetes.io/worker": ""})
 	// The kubelet exits if it is asked to set one, so its settings offer no way to.
@@ -246,11 +257,12 @@ func TestAClusterSurvivesEncodingJSON(t *testing.T) {
 }
 
 func TestAmountsRound(t *testing.T) {
-	same(t, []int{nodegroup.Percent(25).Up(0), nodegroup.Percent(25).Up(1), nodegroup.Percent(25).Up(4), nodegroup.Percent(25).Up(5), nodegroup.Count(2).Up(9)}, []int{0, 1, 1, 2, 2})
-	same(t, []int{nodegroup.Percent(25).Down(3), nodegroup.Percent(25).Down(7), nodegroup.Percent(100).Down(7), nodegroup.Count(2).Down(9)}, []int{0, 1, 7, 2})
+	quarter := nodegroup.Percent(25)
+	same(t, []int{quarter.Up(0), quarter.Up(1), quarter.Up(4), quarter.Up(5), nodegroup.Count(2).Up(9)}, []int{0, 1, 1, 2, 2})
+	same(t, []int{quarter.Down(3), quarter.Down(7), nodegroup.Percent(100).Down(7), nodegroup.Count(2).Down(9)}, []int{0, 1, 7, 2})
 }
 
-func TestLaterProblemsFindTheirPlace(t *testing.T) {
+func TestLaterProblemsGetThePositionOfTheirPath(t *testing.T) {
 	c := mustRead(t, sample(t, "local.yaml"))
 	for path, want := range map[string]string{
 		"pools.web.size":                                  "22:5",
@@ -265,7 +277,7 @@ func TestLaterProblemsFindTheirPlace(t *testing.T) {
 	same(t, new(spec.Cluster).Problem("name", "no file").Error(), "no file")
 }
 
-func TestAFailedReadIsNoProblemOfTheFile(t *testing.T) {
+func TestAReadErrorIsReturnedAsItIs(t *testing.T) {
 	if _, err := spectest.Read("c.yaml", iotest.ErrReader(os.ErrClosed)); !errors.Is(err, os.ErrClosed) {
 		t.Errorf("got %v", err)
 	}

@@ -26,7 +26,7 @@ func TestStartersAreValidWithOrWithoutTheirCommentedSettings(t *testing.T) {
 	}
 }
 
-func TestTheLocalStarterIsOnePlusTwo(t *testing.T) {
+func TestTheLocalStarterHasOneControlPlaneMachineAndTwoWorkers(t *testing.T) {
 	c := mustRead(t, starter(t, "local", "shop"))
 	same(t, []int{c.ControlPlane.Size, len(c.Pools), c.Pools["workers"].Size}, []int{1, 1, 2})
 	same(t, c.Kubernetes, "")

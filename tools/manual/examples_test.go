@@ -16,10 +16,6 @@ import (
 
 	"github.com/drover-project/drover/internal/cli"
 	"github.com/drover-project/drover/internal/cluster/addon"
-	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
-	localconfig "github.com/drover-project/drover/internal/provider/local/config"
-	metalconfig "github.com/drover-project/drover/internal/provider/metal/config"
-	okeconfig "github.com/drover-project/drover/internal/provider/oke/config"
 	"github.com/drover-project/drover/internal/spec"
 )
 
@@ -53,13 +49,13 @@ func TestEveryExampleFileIsValid(t *testing.T) {
 	}
 }
 
-// smallest has the lines that each target needs.
-var smallest = map[spec.TargetName][]string{
-	localconfig.Provider.Name:  {"local: {}"},
-	awsconfig.AWSProvider.Name: {"aws: {region: eu-west-1}", "api: {private: true}"},
-	awsconfig.EKSProvider.Name: {"eks: {region: eu-west-1}", "api: {private: true}"},
-	okeconfig.Provider.Name:    {"oke: {region: eu-frankfurt-1, compartment: ocid1.compartment.oc1..example}", "api: {private: true}"},
-	metalconfig.Provider.Name:  {"metal: {}", "controlPlane: {hosts: [first]}"},
+// minimalFiles has the lines that each target needs.
+var minimalFiles = map[spec.TargetName][]string{
+	"local": {"local: {}"},
+	"aws":   {"aws: {region: eu-west-1}", "api: {private: true}"},
+	"eks":   {"eks: {region: eu-west-1}", "api: {private: true}"},
+	"oke":   {"oke: {region: eu-frankfurt-1, compartment: ocid1.compartment.oc1..example}", "api: {private: true}"},
+	"metal": {"metal: {}", "controlPlane: {hosts: [first]}"},
 }
 
 // checkExample reads a whole file as it is, and a fragment with the keys that it leaves out, on any
@@ -81,7 +77,7 @@ func checkExample(example string) error {
 	var refusals []error
 	for _, target := range cli.Providers().Names() {
 		whole := example
-		for _, line := range append([]string{"apiVersion: " + spec.APIVersion, "kind: Cluster", "name: shop"}, smallest[target]...) {
+		for _, line := range append([]string{"apiVersion: " + spec.APIVersion, "kind: Cluster", "name: shop"}, minimalFiles[target]...) {
 			if key, _, _ := strings.Cut(line, ":"); !hasKey(example, key) {
 				whole += line + "\n"
 			}

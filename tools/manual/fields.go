@@ -29,10 +29,10 @@ func writeSection(page *strings.Builder, s section) {
 		fmt.Fprintf(page, "\n### `%s`\n", s.path)
 	}
 	rows, below := s.rows("", s.fileKey)
-	narrowed := slices.ContainsFunc(rows, func(r row) bool { return r.targets != "" })
+	showTargets := slices.ContainsFunc(rows, func(r row) bool { return r.targets != "" })
 	page.WriteString("\n")
 	for _, r := range append([]row{{"Field", "Takes", "Targets", "Meaning"}, {"---", "---", "---", "---"}}, rows...) {
-		if narrowed {
+		if showTargets {
 			fmt.Fprintf(page, "| %s | %s | %s | %s |\n", r.field, r.takes, r.targets, r.meaning)
 		} else {
 			fmt.Fprintf(page, "| %s | %s | %s |\n", r.field, r.takes, r.meaning)

@@ -1,4 +1,4 @@
-// Command manual writes the documents that follow from drover's code. It is a program of its own,
+// Command manual writes the documents that are generated from drover's code. It is a program of its own,
 // so that drover links no generator.
 //
 //	manual docs          rewrites the references under docs/
@@ -16,7 +16,7 @@ import (
 	"github.com/drover-project/drover/internal/cli"
 )
 
-// references has what writes each page's generated part.
+// references has the function that generates each page.
 var references = map[string]func() string{"docs/file.md": fileReference, "docs/commands.md": commandReference}
 
 // marker ends the part of a page that is written by hand.
@@ -49,7 +49,7 @@ func writeReferences() error {
 	return nil
 }
 
-// refreshed returns a page with its reference written anew.
+// refreshed returns a page with its reference generated again.
 func refreshed(path string) (string, error) {
 	page, err := os.ReadFile(path)
 	if err != nil {

@@ -24,7 +24,7 @@ func must[T any](value T, err error) func(*testing.T) T {
 	}
 }
 
-func TestTheReferencesAreFresh(t *testing.T) {
+func TestTheReferencesAreUpToDate(t *testing.T) {
 	t.Chdir(repository)
 	t.Setenv("DROVER_SOURCE", "no part of the manual")
 	for path := range references {

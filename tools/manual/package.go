@@ -16,8 +16,11 @@ func writePackageFiles(dir string) error {
 	root := commands()
 	root.DisableAutoGenTag = true
 	man, completions := filepath.Join(dir, "man"), filepath.Join(dir, "completions")
-	// The page of a command that has gone must not be shipped.
-	if err := errors.Join(os.RemoveAll(man), os.MkdirAll(man, 0o755), os.MkdirAll(completions, 0o755)); err != nil {
+	// The page of a command that was removed must not be shipped.
+	if err := os.RemoveAll(man); err != nil {
+		return err
+	}
+	if err := errors.Join(os.MkdirAll(man, 0o755), os.MkdirAll(completions, 0o755)); err != nil {
 		return err
 	}
 	return errors.Join(

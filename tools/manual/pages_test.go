@@ -29,7 +29,7 @@ func readPages(t *testing.T) map[string]page {
 	for _, path := range append(must(filepath.Glob("*.md"))(t), must(filepath.Glob("docs/*.md"))(t)...) {
 		pages[path] = parse(must(os.ReadFile(path))(t))
 	}
-	if readme := pages["README.md"]; len(readme.links) == 0 || len(readme.anchors) == 0 || len(readme.yaml) == 0 || len(readme.code) == 0 {
+	if readme := pages["README.md"]; min(len(readme.links), len(readme.anchors), len(readme.yaml), len(readme.code)) == 0 {
 		t.Fatalf("the README reads as %+v", readme)
 	}
 	return pages

@@ -1,13 +1,20 @@
-package spec_test
+package okeconfig_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
 	"github.com/drover-project/drover/internal/spec/spectest"
 )
 
-func TestWhatAModeCannotHonourIsRefusedOnItsLine(t *testing.T) {
+const head = "apiVersion: drover/v1\nkind: Cluster\nname: shop\n"
+
+const private = "api: {private: true}\n"
+
+const onOKE = head + "oke: {region: eu-frankfurt-1, compartment: ocid1.compartment.oc1..aaaa}\n"
+
+func TestSettingsThatAModeDoesNotSupportAreRefusedOnTheirLine(t *testing.T) {
 	const native = head + "oke: {region: eu-frankfurt-1, compartment: ocid1.compartment.oc1..aaaa, podNetwork: native}\n" + private + "pools:\n  web:\n    "
 	for fields, says := range map[string]string{
 		"mode: node-pool; blockVolumes: [{}]": "the mode node-pool", "mode: node-pool; agent: {management: false}": "the mode node-pool",
@@ -20,10 +27,11 @@ func TestWhatAModeCannotHonourIsRefusedOnItsLine(t *testing.T) {
 		"size: 1; metadata: {user_data: x}": "drover's", "size: 1; repair: true": "does not apply",
 	} {
 		_, err := spectest.Read("c.yaml", strings.NewReader(native+strings.ReplaceAll(fields, "; ", "\n    ")))
-		if err == nil || !strings.HasPrefix(err.Error(), "c.yaml:9:") || !strings.Contains(err.Error(), says) || strings.Contains(err.Error(), "\n") {
+		got := fmt.Sprint(err)
+		if !strings.HasPrefix(got, "c.yaml:9:") || !strings.Contains(got, says) || strings.Contains(got, "\n") {
 			t.Errorf("%s: got %v, want %q", fields, err, says)
 		}
 	}
-	refused(t, onOKE+private+"pools: {web: {mode: virtual-node-pool}}", "6:15: podNetwork: native")
-	refused(t, onOKE+private+"poolDefaults: {dnsRecord: true}\npools: {a: {mode: instance}, b: }", "6:16: the mode node-pool")
+	spectest.Refused(t, onOKE+private+"pools: {web: {mode: virtual-node-pool}}", "6:15: podNetwork: native")
+	spectest.Refused(t, onOKE+private+"poolDefaults: {dnsRecord: true}\npools: {a: {mode: instance}, b: }", "6:16: the mode node-pool")
 }

@@ -1,7 +1,6 @@
 package spec_test
 
 import (
-	"errors"
 	"fmt"
 	"runtime"
 	"strings"
@@ -11,27 +10,12 @@ import (
 	"github.com/drover-project/drover/internal/spec/spectest"
 )
 
-// refused checks that a file has exactly these problems, each as "line:column: part of the message".
-func refused(t *testing.T, file string, want ...string) {
-	t.Helper()
-	_, err := spectest.Read("c.yaml", strings.NewReader(file))
-	var problems spec.Problems
-	ok := errors.As(err, &problems) && len(problems) == len(want)
-	for i := 0; ok && i < len(want); i++ {
-		at, part, _ := strings.Cut(want[i], " ")
-		ok = strings.HasPrefix(problems[i].Error(), "c.yaml:"+at+" ") && strings.Contains(problems[i].Message, part)
-	}
-	if !ok {
-		t.Errorf("the file:\n%.400s\ngot:  %.2000v\nwant: %s", file, err, strings.Join(want, "\n"))
-	}
-}
-
-func TestEveryProblemComesAtOnceInOrder(t *testing.T) {
+func TestAllProblemsAreReportedInTheFilesOrder(t *testing.T) {
 	refused(t, inPool("size: many", "lables: {}", "size: 2")+"kubernetes: 1.2\n",
 		"7:11: whole number", `8:5: "labels"`, "9:5: duplicate", "10:13: unsupported")
 }
 
-func TestAnInheritedFaultIsReportedOnceWhereItIsWritten(t *testing.T) {
+func TestAnInheritedMistakeIsReportedOnceWhereItIsWritten(t *testing.T) {
 	refused(t, onLocal+"poolDefaults: {labels: {a: -}}\npools: {a: , b: {size: 2}}", "5:28: invalid value")
 	refused(t, onLocal+"poolDefaults: {maxPods: x}", "5:25: whole number")
 	refused(t, onLocal+"poolDefaults: {autoscale: {min: 3}}\npools: {a: {autoscale: {max: 2}}}", "5:33: min (3) is above max (2)")
@@ -110,7 +94,7 @@ func TestTargets(t *testing.T) {
 	refused(t, onAWS+private+"controlPlane: {machine: $(id)}", "6:25: an instance type")
 }
 
-func TestAFieldThatTheTargetCannotHonourIsAnError(t *testing.T) {
+func TestAFieldThatTheTargetDoesNotSupportIsAnError(t *testing.T) {
 	refused(t, onLocal+private, "5:1: api does not apply on local")
 	refused(t, inPool("machine: m7i.large", "image: ami-1", "hosts: [a]"), "7:5: machine does not apply", "8:5: image does not apply", "9:5: hosts does not apply")
 	refused(t, onEKS+private+"controlPlane: {size: 3}\netcd: {size: 3}", "6:1: does not apply on eks", "7:1: does not apply on eks")
@@ -252,7 +236,9 @@ func TestLimits(t *testing.T) {
 	refused(t, full+"x", "1:1: 1 MiB")
 	refused(t, strings.Repeat("[", 100)+strings.Repeat("]", 100), "1:34: too deep")
 
-	bomb, merges, tower := "a0: &a0 [x]\n", "a0: &a0 {x: y}\n", "a0: &a0 x\n"
+	bomb := "a0: &a0 [x]\n"
+	merges := "a0: &a0 {x: y}\n"
+	tower := "a0: &a0 x\n"
 	for i := range 40 {
 		aliases := strings.Repeat(fmt.Sprintf("*a%d,", i), 9)
 		bomb += fmt.Sprintf("a%d: &a%[1]d [%s]\n", i+1, aliases)

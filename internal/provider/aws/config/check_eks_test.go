@@ -1,9 +1,10 @@
-package spec_test
+package awsconfig_test
 
 import (
 	"testing"
 
 	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
+	"github.com/drover-project/drover/internal/spec/spectest"
 )
 
 // withEKS is a file whose line 5 has those settings of eks, and whose line 6 starts the rest.
@@ -11,7 +12,7 @@ func withEKS(settings, rest string) string {
 	return head + private + "eks: {region: eu-west-1, " + settings + "}\n" + rest
 }
 
-func TestWhatEKSCannotHonourIsRefusedWhereItIsWritten(t *testing.T) {
+func TestInvalidEKSSettingsAreRefusedAtTheirPosition(t *testing.T) {
 	const role = "arn:aws:iam::123456789012:role/a"
 	for settings, want := range map[string]string{
 		"zones: [eu-west-1a]":                        "5:26: two zones",
@@ -23,7 +24,7 @@ func TestWhatEKSCannotHonourIsRefusedWhereItIsWritten(t *testing.T) {
 		`access: {"` + role + `": {}}`:               "5:35: grants nothing",
 		`access: {"` + role + `": {policy: reader}}`: "5:80: cluster-admin, admin, edit or view",
 	} {
-		refused(t, withEKS(settings, ""), want)
+		spectest.Refused(t, withEKS(settings, ""), want)
 	}
 	for pool, want := range map[string]string{
 		"labels: {node-role.kubernetes.io/worker: a}":                            "6:22: cannot register with the label",
@@ -42,17 +43,17 @@ func TestWhatEKSCannotHonourIsRefusedWhereItIsWritten(t *testing.T) {
 		"repair: false":                                                          "6:13: a self-managed pool",
 		"replaces: old":                                                          "6:13: for an attached cluster",
 	} {
-		refused(t, withEKS("", "pools: {a: {"+pool+"}}"), want)
+		spectest.Refused(t, withEKS("", "pools: {a: {"+pool+"}}"), want)
 	}
-	refused(t, withEKS("", "network: {services: 100.64.0.0/16}"), "6:21: within 10.0.0.0/8")
-	refused(t, withEKS("cluster: prod", ""), "4:1: never changes")
+	spectest.Refused(t, withEKS("", "network: {services: 100.64.0.0/16}"), "6:21: within 10.0.0.0/8")
+	spectest.Refused(t, withEKS("cluster: prod", ""), "4:1: never changes")
 	const attached = head + "eks: {region: eu-west-1, cluster: prod}\n"
-	refused(t, attached+"pools: {a: {replaces: old}, b: {replaces: old}}", "5:33: already replaces")
-	if c := mustRead(t, attached+"kubernetes: 1.30\npools: {a: {subnets: [subnet-0123abcd], labels: {node.kubernetes.io/a: b}}}"); !c.Attached() || awsconfig.PoolOf(c.Pools["a"]).OS != awsconfig.AL2023 {
+	spectest.Refused(t, attached+"pools: {a: {replaces: old}, b: {replaces: old}}", "5:33: already replaces")
+	if c := spectest.MustRead(t, attached+"kubernetes: 1.30\npools: {a: {subnets: [subnet-0123abcd], labels: {node.kubernetes.io/a: b}}}"); !c.Attached() || awsconfig.PoolOf(c.Pools["a"]).OS != awsconfig.AL2023 {
 		t.Errorf("got %+v", c)
 	}
 }
 
 func TestEKSTakesOnlyPublicRanges(t *testing.T) {
-	refused(t, onEKS+"api: {allow: [0.0.0.0/0, 10.8.0.0/16]}", "5:26: a public range")
+	spectest.Refused(t, head+"eks: {region: eu-west-1}\n"+"api: {allow: [0.0.0.0/0, 10.8.0.0/16]}", "5:26: a public range")
 }

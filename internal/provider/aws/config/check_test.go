@@ -1,18 +1,24 @@
-package spec_test
+package awsconfig_test
 
 import (
 	"fmt"
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/drover-project/drover/internal/spec/spectest"
 )
+
+const head = "apiVersion: drover/v1\nkind: Cluster\nname: shop\n"
+
+const private = "api: {private: true}\n"
 
 // withAWS is a file whose line 5 has those settings of aws, and whose line 6 starts the rest.
 func withAWS(settings, rest string) string {
 	return head + private + "aws: {region: eu-west-1, " + settings + "}\n" + rest
 }
 
-func TestWhatAWSCannotHonourIsRefusedWhereItIsWritten(t *testing.T) {
+func TestInvalidAWSSettingsAreRefusedAtTheirPosition(t *testing.T) {
 	const vpc, policy = "vpc: {id: vpc-0123abcd, private: [subnet-0123abcd]}", `"arn:aws:iam::aws:policy/A"`
 	for settings, want := range map[string]string{
 		"nat: two":                            "5:31: per-zone, single or none",
@@ -26,7 +32,7 @@ func TestWhatAWSCannotHonourIsRefusedWhereItIsWritten(t *testing.T) {
 		"dns: {zone: Z1, api: localhost}":     "5:47: a full name",
 		"serviceAccounts: {reports: {}}":      "5:44: namespace/name",
 	} {
-		refused(t, withAWS(settings, ""), want)
+		spectest.Refused(t, withAWS(settings, ""), want)
 	}
 	for pool, want := range map[string]string{
 		"machine: large":                                 "6:22: an instance type",
@@ -43,9 +49,9 @@ func TestWhatAWSCannotHonourIsRefusedWhereItIsWritten(t *testing.T) {
 		"terminationPolicies: [Oldest]":                  "6:35: OldestInstance",
 		`tags: {note: "a,b"}`:                            "6:20: only letters",
 	} {
-		refused(t, withAWS("", "pools: {a: {"+pool+"}}"), want)
+		spectest.Refused(t, withAWS("", "pools: {a: {"+pool+"}}"), want)
 	}
-	refused(t, inPool("spot: {}"), "7:5: does not apply on local")
+	spectest.Refused(t, head+"local:\npools:\n  web:\n    spot: {}\n", "7:5: does not apply on local")
 }
 
 func TestLabelsCountAsTagsOnlyWhereTheAutoscalerNeedsThem(t *testing.T) {
@@ -54,12 +60,12 @@ func TestLabelsCountAsTagsOnlyWhereTheAutoscalerNeedsThem(t *testing.T) {
 		labels = append(labels, fmt.Sprintf("l%d: x", i))
 	}
 	pool := "pools: {a: {labels: {" + strings.Join(labels, ", ") + "}, %s}}"
-	mustRead(t, withAWS("", fmt.Sprintf(pool, "size: 1")))
-	refused(t, withAWS("", fmt.Sprintf(pool, "autoscale: {max: 1}")), "6:9: room for 35")
+	spectest.MustRead(t, withAWS("", fmt.Sprintf(pool, "size: 1")))
+	spectest.Refused(t, withAWS("", fmt.Sprintf(pool, "autoscale: {max: 1}")), "6:9: room for 35")
 }
 
-func TestTheAPIsNameIsInItsCertificateHoweverItIsWritten(t *testing.T) {
-	c := mustRead(t, withAWS("dns: {zone: Z1, api: API.Example.com.}", ""))
+func TestTheAPIsDNSNameIsNormalisedAndAddedToItsCertificate(t *testing.T) {
+	c := spectest.MustRead(t, withAWS("dns: {zone: Z1, api: API.Example.com.}", ""))
 	if names := c.ControlPlane.APIServer.Names; !slices.Equal(names, []string{"api.example.com"}) {
 		t.Errorf("got %v", names)
 	}
