@@ -190,3 +190,7 @@ func (e Env) planRecord(in state.Inputs, created, agentChanged string, settings 
 	}
 	return plan
 }
+
+func (e Env) refuse(path, format string, args ...any) spec.Problems {
+	return spec.Problems{e.File.Problem(path, format, args...)}
+}

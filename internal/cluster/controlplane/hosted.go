@@ -6,9 +6,12 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"maps"
 	"net/url"
 	"os"
 	"os/exec"
+	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/client-go/rest"
@@ -16,10 +19,14 @@ import (
 
 	"github.com/drover-project/drover/internal/cluster/health"
 	"github.com/drover-project/drover/internal/cluster/remote"
+	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/cluster/state"
+	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/spec"
 	"github.com/drover-project/drover/internal/store"
 )
 
@@ -136,4 +143,208 @@ func (h hosted) PoolsToDrain(ctx context.Context, record state.Record) (pools []
 		pools = append(pools, deletedPool(group.Name, group, record, h.shape))
 	}
 	return pools, nil
+}
+
+// version is the one that a pool should run, or with "" the cluster.
+func (h hosted) version(record state.Record, cloud provider.ManagedVersions, pool string) string {
+	own := h.File.Pools[pool].Kubernetes
+	asked := cmp.Or(own, h.File.Kubernetes)
+	if !cloud.HasPatches {
+		asked = component.Series(asked)
+	}
+	// A minor version is pinned to the patch that already runs, or else to the newest.
+	var candidates []string
+	if own != "" {
+		for _, known := range record.KnownRevisions(pool) {
+			candidates = append(candidates, known.Versions.Kubernetes)
+		}
+		candidates = append(candidates, h.version(record, cloud, ""))
+	}
+	if component.Compare(cloud.Running, record.Versions.Kubernetes) < 0 {
+		// An upgrade that was only asked for can be reverted.
+		candidates = append(candidates, cloud.Running)
+	}
+	candidates = append(candidates, record.Versions.Kubernetes, cloud.Running, cloud.Default)
+	for _, offered := range slices.Backward(cloud.Offered) {
+		candidates = append(candidates, offered)
+	}
+	for _, version := range candidates {
+		if state.Satisfies(version, asked) {
+			return version
+		}
+	}
+	return asked
+}
+
+// ReadCatalog finds each pool's image family, and pins an image of each family that is new.
+func (h hosted) ReadCatalog(ctx context.Context, stored state.Stored) (state.Catalog, error) {
+	record := stored.Record
+	cloud, err := h.managed.Versions(ctx)
+	if err != nil {
+		return state.Catalog{}, err
+	}
+	catalog := state.Catalog{Arch: record.Arch, Managed: cloud, Families: map[string]provider.ImageFamily{}, Images: map[string]string{}}
+	maps.Copy(catalog.Images, record.Images)
+	for _, name := range slices.Sorted(maps.Keys(h.File.Pools)) {
+		pool := h.File.Pools[name]
+		family, err := h.managed.ImageFamily(ctx, pool, h.version(record, cloud, name))
+		needsImage := pool.Image == "" && family.Name != "" && catalog.Images[family.Name] == ""
+		if err == nil && needsImage {
+			catalog.Images[family.Name], err = h.Infra.Catalog.NewestImage(ctx, family.Name, "")
+		}
+		if err != nil {
+			// There are no images for a version that the cloud does not offer, and that is the better message.
+			return catalog, cmp.Or(h.checkOffered(h.version(record, cloud, ""), cloud), provider.Positioned(h.File, "pools."+name, err))
+		}
+		catalog.Families[name] = family
+	}
+	return catalog, nil
+}
+
+func (h hosted) checkOffered(want string, cloud provider.ManagedVersions) error {
+	ahead := component.Compare(want, cloud.Running) > 0
+	if h.File.Attached() && cloud.Running != "" && ahead {
+		return h.File.Problem("kubernetes", "the cluster runs Kubernetes %s, and drover does not upgrade one that it is attached to; its pools cannot run %s", cloud.Running, want)
+	}
+	if slices.Contains(cloud.Offered, want) || cloud.Running != "" && !ahead {
+		return nil
+	}
+	return h.File.Problem("kubernetes", "%s does not offer Kubernetes %s; it has %s", h.File.Target(), want, strings.Join(cloud.Offered, ", "))
+}
+
+func (h hosted) Resolve(request state.Request, observed state.Observed, _ state.Resolver) (desired state.Desired, err error) {
+	cloud := observed.Catalog.Managed
+	want := h.version(observed.Record, cloud, "")
+	desired.Versions.Kubernetes = want
+	desired.Upgrading = cloud.Running != "" && component.Compare(cloud.Running, want) < 0
+	// The cloud may have upgraded it by itself.
+	desired.ManagedVersion = cloud.Running
+	if cloud.Running == "" || desired.Upgrading && request.Scope == roll.Everything {
+		desired.ManagedVersion = want
+	}
+
+	var pools []state.Pool
+	for _, name := range slices.Sorted(maps.Keys(h.File.Pools)) {
+		family := observed.Catalog.Families[name]
+		p := h.workerPool(name)
+		p.Arch = family.Arch
+		p.Settings.SetByKubelet = true
+		p.Template.Image = cmp.Or(p.Template.Image, observed.Catalog.Images[family.Name])
+		p.Template.MaxPods, p.Template.PodsByType = family.MaxPods, family.PodsByType
+		if family.FixedTags {
+			p.Template.FixedTags, p.Tags = p.Tags, nil
+		}
+		if family.RunsAgent {
+			desired.Architectures = append(desired.Architectures, family.Arch)
+		}
+		pools = append(pools, p.WithVersions(component.Versions{Kubernetes: h.version(observed.Record, cloud, name)}))
+	}
+	// A pool may roll back to a revision that runs an agent.
+	for _, revision := range observed.Record.AllRevisions() {
+		if _, hasAgent := observed.Settings.Software[revision.Arch]; hasAgent {
+			desired.Architectures = append(desired.Architectures, revision.Arch)
+		}
+	}
+	desired.Architectures = slices.Compact(slices.Sorted(slices.Values(desired.Architectures)))
+	desired.Pools, err = h.selectPools(withHistory(pools, request, observed, h.shape), request.OnlyPools)
+	return desired, err
+}
+
+func (h hosted) shape(template state.Template) roll.Shape {
+	shape := h.baseShape(template)
+	// The memory that a node reserves depends on its pods.
+	shape.Settings += fmt.Sprint(template.MaxPods, template.PodsByType)
+	return shape
+}
+
+// Group puts the pool's labels and taints in its user data, since nothing in the cluster would apply them later.
+func (h hosted) Group(in state.Inputs, p state.Pool, revision string, size int) (_ provider.GroupConfig, err error) {
+	group, stored := baseGroup(in, p, revision, size)
+	template := stored.Template
+	settings := p.Settings.ForRevision(revision)
+	group.Template.Version = template.Kubernetes
+	group.UserData, err = h.managed.UserData(provider.ManagedNode{
+		Pool: p.Name, MachineTemplate: template.MachineTemplate, Labels: settings.Labels, Taints: state.Taints(settings),
+		MaxPods: template.MaxPods, PodsByType: template.PodsByType, Kubelet: template.Kubelet, CloudInit: template.CloudInit,
+		Agent: in.Agents[stored.Arch].File,
+	})
+	return group, err
+}
+
+func (h hosted) Validate(in state.Inputs) (spec.Problems, error) {
+	want, running := in.Versions.Kubernetes, in.Catalog.Managed.Running
+	if err := h.checkOffered(want, in.Catalog.Managed); err != nil || running == "" {
+		return nil, err
+	}
+	switch ahead := state.Minor(want) - state.Minor(running); {
+	case ahead > 1:
+		return h.refuse("kubernetes", "the cluster runs Kubernetes %s, and cannot skip a minor version: run `drover up` with 1.%d first", running, state.Minor(running)+1), nil
+	case ahead < -spec.MaxSkew:
+		return h.refuse("kubernetes", "the control plane runs Kubernetes %s, and pools of %s are too far behind it", running, want), nil
+	case component.Compare(want, running) < 0 && !state.Satisfies(running, h.File.Kubernetes) && !h.File.Attached():
+		return h.refuse("kubernetes", "the cluster runs Kubernetes %s, which only goes forward, and not to %s: set it to %[1]s or later", running, want), nil
+	}
+	return nil, nil
+}
+
+func (h hosted) Plan(_ context.Context, in state.Inputs, infrastructure report.Plan) (report.Plan, error) {
+	created := "Kubernetes " + in.Versions.Kubernetes
+	if h.File.Attached() {
+		created = "pools of " + created + ", attached to " + in.Record.Hosting.Name
+	}
+	plan := h.planRecord(in, created, "store this drover, "+component.DroverVersion()+", for new machines", in.AgentSettings(h.File))
+	plan.Merge(infrastructure)
+	cloud := in.Catalog.Managed
+	if asked := h.File.Kubernetes; !cloud.HasPatches && asked != component.Series(asked) {
+		plan.Warn("the cloud chooses the patch release, so kubernetes %s means %s", asked, component.Series(asked))
+	}
+	if component.Compare(cloud.Running, in.Versions.Kubernetes) > 0 {
+		plan.Warn("the control plane runs Kubernetes %s; the pools stay at %s until the file says `kubernetes: %[1]s`", cloud.Running, in.Versions.Kubernetes)
+	}
+	for _, p := range in.Pools {
+		if warning := in.Catalog.Families[p.Name].Warning; warning != "" {
+			plan.Warn("pool %s: %s", p.Name, warning)
+		}
+	}
+	return plan, nil
+}
+
+func (h hosted) NewerImages(ctx context.Context, stored state.Stored) (updates []Update, _ error) {
+	cloud, err := h.managed.Versions(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range slices.Sorted(maps.Keys(h.File.Pools)) {
+		// The file's image may be for the previous version, which ImageFamily would refuse.
+		pool := h.File.Pools[name]
+		pool.Image = ""
+		family, err := h.managed.ImageFamily(ctx, pool, h.version(stored.Record, cloud, name))
+		if err != nil {
+			return nil, provider.Positioned(h.File, "pools."+name, err)
+		}
+		image := cmp.Or(h.File.Pools[name].Image, stored.Record.Images[family.Name])
+		newest, err := h.Infra.Catalog.NewestImage(ctx, family.Name, image)
+		if err != nil {
+			return nil, provider.Positioned(h.File, "pools."+name, err)
+		}
+		if newest != image {
+			updates = append(updates, Update{"pools." + name + ".image", image, newest})
+		}
+	}
+	return updates, nil
+}
+
+func (h hosted) NewestPatch(ctx context.Context, stored state.Stored) (string, error) {
+	cloud, err := h.managed.Versions(ctx)
+	if err != nil || !cloud.HasPatches {
+		return h.File.Kubernetes, err
+	}
+	newest := h.version(stored.Record, cloud, "")
+	for _, offered := range cloud.Offered {
+		usable := !h.File.Attached() || component.Compare(offered, cloud.Running) <= 0
+		if usable && component.Series(offered) == component.Series(newest) && component.Compare(offered, newest) > 0 {
+			newest = offered
+		}
+	}
+	return newest, nil
 }
