@@ -40,6 +40,7 @@ func (k *Checker) checkCluster() {
 	k.checkVersions()
 	k.checkAPI()
 	k.checkTags(k.Root.Get("tags"))
+	k.checkStore()
 	k.checkControlPlane()
 	k.Require(k.Root.Get("backup").Get("every"), c.Backup.Every == 0 || c.Backup.Every >= minInterval,
 		"every must be at least %s, or 0s for no scheduled snapshots", minInterval)

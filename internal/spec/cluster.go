@@ -48,6 +48,7 @@ type Cluster struct {
 	ControlPlane ControlPlane      `json:"controlPlane,omitzero" needs:"own-control-plane" instead:"the cloud runs the control plane" jsonschema_description:"The machines that run the Kubernetes API."`
 	Etcd         *Etcd             `json:"etcd,omitempty" needs:"own-control-plane" instead:"the cloud runs etcd" jsonschema_description:"Machines of its own for etcd; {} is three. Leave out to run etcd on the control-plane machines."`
 	Backup       Backup            `json:"backup,omitzero" needs:"own-control-plane" instead:"the cloud runs etcd" jsonschema_description:"Scheduled snapshots of etcd, kept in the cluster's store."`
+	Store        string            `json:"store,omitempty" needs:"own-bucket" instead:"drover chooses where the store is" jsonschema_description:"A bucket of your own for the cluster's store, as s3://BUCKET/PREFIX. On metal, ?endpoint=URL&region=NAME selects an S3-compatible server. It cannot be added, changed or removed later."`
 	Protect      bool              `json:"protect" jsonschema_description:"Whether down, restore, deleting or emptying a pool, and shrinking the control plane need --confirm NAME. The default is true, except on local."`
 	PoolDefaults Pool              `json:"poolDefaults,omitzero" jsonschema_description:"Any field of a pool but hosts, for every pool. Maps merge, and the pool wins."`
 	Pools        map[string]Pool   `json:"pools,omitempty" jsonschema_description:"The pools of worker machines, by name: a DNS label of at most 32 characters, but not control-plane, etcd or bastion."`

@@ -36,6 +36,8 @@ const (
 	GPUs Feature = "gpus"
 	// Repair means that a pool can turn off the replacement of broken machines.
 	Repair Feature = "repair"
+	// OwnBucket means that the store can be in a bucket of the user's.
+	OwnBucket Feature = "own-bucket"
 	// Attach means that pools can be added to a cluster that drover did not create.
 	Attach Feature = "attach"
 )

@@ -21,7 +21,7 @@ import (
 var Factory = provider.Factory{
 	Config: metalconfig.Provider,
 	Open: func(file *spec.Cluster, host provider.Host) (provider.Provider, error) {
-		return New(file, host.Home, host.Interactive || os.Getenv("SSH_ASKPASS") != ""), nil
+		return New(file, host.Home, host.Interactive || os.Getenv("SSH_ASKPASS") != "")
 	},
 	Platform:     metalnode.Name,
 	OpenPlatform: metalnode.Open,

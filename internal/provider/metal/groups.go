@@ -131,7 +131,10 @@ func (c *metalCluster) Remove(ctx context.Context, id string, shrink bool) error
 		return err
 	}
 	// A control-plane host that is still listed, as in a restore, keeps its replica.
-	keepsReplica := h.member.Role == nodegroup.ControlPlane && h.listed()
+	staysInControlPlane := h.member.Role == nodegroup.ControlPlane && h.listed()
+	if err := c.checkHostCredentials(); err != nil && staysInControlPlane {
+		return err
+	}
 	// A host that the file no longer lists may never be reachable again.
 	reachable := h.err == nil || h.listed()
 	if reachable {
@@ -139,12 +142,12 @@ func (c *metalCluster) Remove(ctx context.Context, id string, shrink bool) error
 			return err
 		}
 	}
-	if h.member.Role == nodegroup.ControlPlane && !keepsReplica {
+	if h.member.Role == nodegroup.ControlPlane && !staysInControlPlane {
 		if err := c.removeReplica(ctx, *h.member); err != nil {
 			return err
 		}
 	}
-	if reachable && !keepsReplica {
+	if reachable && !staysInControlPlane {
 		if err := c.uninstall(ctx, h.server); err != nil {
 			return err
 		}

@@ -48,7 +48,7 @@ func writeJSONScript[T any](file string, value T) string {
 }
 
 func (c *metalCluster) claimOf(member metalnode.Member) string {
-	return c.identity.ID + " " + c.file.Name + " " + member.ID
+	return strings.TrimSpace(c.identity.ID + " " + c.file.Name + " " + member.ID + " " + c.storeID())
 }
 
 // checkClaimScript returns a script that fails unless the host has this claim, since its name may resolve to another machine.
@@ -81,6 +81,9 @@ func startScript(config boot.Config) string {
 // Kubernetes may have the node from an earlier installation.
 func (c *metalCluster) install(ctx context.Context, h host, alreadyNode bool) (err error) {
 	defer func() { err = hostError(h.Name, err) }()
+	if err := c.checkHostCredentials(); err != nil && h.member.Role == nodegroup.ControlPlane {
+		return err
+	}
 	facts, err := h.facts(ctx)
 	if err != nil {
 		return err
@@ -148,6 +151,9 @@ func (c *metalCluster) install(ctx context.Context, h host, alreadyNode bool) (e
 	if member.Role == nodegroup.ControlPlane {
 		if err := c.addReplica(ctx, h.server, member); err != nil {
 			return err
+		}
+		if c.bucket != nil {
+			script += c.bucket.script()
 		}
 		script += "(umask 022; " + writeFileScript(daemonUnitPath, daemonUnit) + ")\n"
 		script += "systemctl enable --quiet " + daemonUnitName + "\nsystemctl restart " + daemonUnitName + "\n"

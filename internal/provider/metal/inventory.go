@@ -53,6 +53,9 @@ func (p *metalProvider) readInventory(ctx context.Context) (inv inventory, err e
 		return inv, err
 	}
 	inv.hosts = p.listedHosts(ctx)
+	if err := p.checkStoreUnchanged(inv.hosts); err != nil {
+		return inv, err
+	}
 	matched := map[string]bool{}
 	// Match by the host's claim first, so that listing it by another name changes nothing.
 	for _, same := range []func(host, metalnode.Member) bool{

@@ -16,7 +16,6 @@ import (
 	"github.com/drover-project/drover/internal/nodegroup/conformance"
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/metal/quorum"
-	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/provider/sshclient"
 	"github.com/drover-project/drover/internal/store"
 	"github.com/drover-project/drover/internal/store/storetest"
@@ -155,29 +154,18 @@ func TestDownLeavesEachHostAsItWas(t *testing.T) {
 		stock[name] = r.disk(name)
 	}
 	r.create("a, b, c", "w1, w2")
-	down := func(command *metalProvider) error {
-		plan, err := command.Open(r.identity).Resources(provider.InfraInputs{Destroy: true}).PlanDestroy(t.Context())
-		if err != nil {
-			return err
-		}
-		if err := plan.Apply(t.Context(), func(resource.Change, bool) {}); err != nil {
-			return err
-		}
-		return command.DeleteStore(t.Context())
-	}
-
 	r.name = "other"
-	if err := down(r.command("a, b, c", "w1, w2")); err == nil || len(r.disk("w1")) == len(stock["w1"]) {
+	if err := r.down(r.command("a, b, c", "w1, w2")); err == nil || len(r.disk("w1")) == len(stock["w1"]) {
 		t.Errorf("another cluster's file took these hosts down: %v", err)
 	}
 	r.name = "shop"
 	r.servers["w1"].SetDown(true)
-	r.wantError(down(r.command("a, b, c", "w1, w2")), "host w1", "take it out of the file")
+	r.wantError(r.down(r.command("a, b, c", "w1, w2")), "host w1", "take it out of the file")
 	r.servers["w1"].SetDown(false)
 	// An earlier `down` was interrupted near its end, and the file has since dropped a host.
 	r.wipe("a")
 	r.wipe("b")
-	r.must(down(r.command("a, b, c", "w1")))
+	r.must(r.down(r.command("a, b, c", "w1")))
 	for name := range r.servers {
 		if diff := cmp.Diff(stock[name], r.disk(name)); diff != "" {
 			t.Errorf("%s:\n%s", name, diff)
@@ -229,7 +217,7 @@ func TestTheStoreMovesFromTheLastSurvivorToNewHosts(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, "a", "b", "c", "d", "e")
 	// The daemon on c would do this.
-	r.must(r.create("a, b, c", "").Groups.(*metalCluster).store.Repair(t.Context(), quorum.Disk(r.servers["c"].Root+boot.StoreDir)))
+	r.must(r.create("a, b, c", "").Groups.(*metalCluster).replicas.Repair(t.Context(), quorum.Disk(r.servers["c"].Root+boot.StoreDir)))
 	r.servers["a"].SetDown(true)
 	r.servers["b"].SetDown(true)
 	_, err := r.plan(r.command("c, d, e", ""))

@@ -30,9 +30,12 @@ import (
 
 // metalProvider implements provider.Provider.
 type metalProvider struct {
-	file  *metalconfig.File
-	ssh   *sshclient.OpenSSH
-	store *quorum.Store
+	file *metalconfig.File
+	ssh  *sshclient.OpenSSH
+	// store is bucket if the file names one, and otherwise replicas. The other of the two is nil.
+	store    store.Backend
+	bucket   *userBucket
+	replicas *quorum.Store
 	// entries are the file's hosts, the control plane's first.
 	entries []hostEntry
 
@@ -57,7 +60,7 @@ type hostEntry struct{ name, pool, path string }
 const controlPlane = string(nodegroup.ControlPlane)
 
 // New returns the provider of the cluster in file. ask lets ssh prompt the user. The caller must Close it.
-func New(cluster *spec.Cluster, home string, ask bool) provider.Provider {
+func New(cluster *spec.Cluster, home string, ask bool) (provider.Provider, error) {
 	file := metalconfig.FileOf(cluster)
 	p := &metalProvider{
 		file: file, uploads: make(chan struct{}, 8), servers: map[string]*server{}, agents: map[string]func() (string, error){},
@@ -66,7 +69,17 @@ func New(cluster *spec.Cluster, home string, ask bool) provider.Provider {
 		Config: file.Beside(file.Metal.SSHConfig), Identity: file.Beside(file.Metal.IdentityFile),
 		KnownHosts: filepath.Join(home, "known_hosts"), Ask: ask,
 	}
-	p.store = &quorum.Store{Cluster: file.Name, Peers: p.peers, Bootstrap: p.createReplicas, Lost: file.Metal.Lost}
+	if bucket := file.StoreBucket(); bucket != nil {
+		var err error
+		p.bucket, err = openBucket(cluster, *bucket)
+		if err != nil {
+			return nil, err
+		}
+		p.store = p.bucket
+	} else {
+		p.replicas = &quorum.Store{Cluster: file.Name, Peers: p.peers, Bootstrap: p.createReplicas, Lost: file.Metal.Lost}
+		p.store = p.replicas
+	}
 	list := func(pool, path string, hosts []string) {
 		for i, name := range hosts {
 			p.entries = append(p.entries, hostEntry{name, pool, fmt.Sprintf("%s.hosts.%d", path, i)})
@@ -79,7 +92,7 @@ func New(cluster *spec.Cluster, home string, ask bool) provider.Provider {
 	for _, pool := range slices.Sorted(maps.Keys(file.Pools)) {
 		list(pool, "pools."+pool, file.Pools[pool].Hosts)
 	}
-	return p
+	return p, nil
 }
 
 // Close logs out of the hosts.
@@ -102,7 +115,11 @@ func (p *metalProvider) Store() store.Backend { return operatorStore{p.store, p}
 
 // OrphanedClusterIDs implements provider.Provider.
 func (p *metalProvider) OrphanedClusterIDs(ctx context.Context) (ids []string, err error) {
-	for _, h := range p.listedHosts(ctx) {
+	hosts := p.listedHosts(ctx)
+	if err := p.checkStoreUnchanged(hosts); err != nil {
+		return nil, err
+	}
+	for _, h := range hosts {
 		if h.claim.clusterName == p.file.Name {
 			ids = append(ids, h.claim.clusterID)
 		}
@@ -133,7 +150,7 @@ func (p *metalProvider) Open(cluster provider.Identity) provider.Cluster {
 	return provider.Cluster{
 		Nodes:  nodegroup.Driver{Groups: s, SetMarks: s.SetMarks, Watch: s.Watch, Reconfigure: s.Reconfigure, Console: s.Console},
 		Groups: s, Resources: s.Resources, BootAccess: s.BootAccess, Exec: s.Exec, Architectures: s.Architectures, DialAPI: s.DialAPI,
-		Features: provider.Features{ReusesHosts: true},
+		Features: provider.Features{ReusesHosts: true, DurableStore: p.bucket != nil},
 	}
 }
 

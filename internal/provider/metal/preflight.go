@@ -84,6 +84,9 @@ func (p *metalProvider) preflight(ctx context.Context, inv inventory, cluster st
 		if check.installed() {
 			continue
 		}
+		if err := p.checkHostCredentials(); err != nil && check.pool == controlPlane {
+			check.refuse("%v", err)
+		}
 		checkSystem(check)
 		checkResources(check)
 		p.checkAddresses(check)
@@ -120,7 +123,7 @@ func (p *metalProvider) checkAccess(check hostCheck) bool {
 }
 
 func (p *metalProvider) checkClaim(check hostCheck, cluster string) bool {
-	switch owner := cmp.Or(check.claim.clusterName, check.claim.replicaOwner, p.file.Name); {
+	switch owner := cmp.Or(check.claim.owner(), p.file.Name); {
 	case owner != p.file.Name:
 		check.refuse("it belongs to cluster %q; take it out of that cluster first", owner)
 	case check.claim.clusterID != "" && check.claim.clusterID != cluster:
@@ -246,7 +249,8 @@ func (p *metalProvider) checkAddresses(check hostCheck) {
 	}
 	if virtual, err := netip.ParseAddr(p.file.Metal.VirtualIP); err == nil {
 		inSubnet := func(p netip.Prefix) bool { return p.Contains(virtual) }
-		if slices.ContainsFunc(check.facts.addresses, func(p netip.Prefix) bool { return p.Addr() == virtual }) && check.claim.replicaOwner == "" {
+		mayRunDaemon := check.claim.replicaOwner != "" || check.claim.storeID != ""
+		if slices.ContainsFunc(check.facts.addresses, func(p netip.Prefix) bool { return p.Addr() == virtual }) && !mayRunDaemon {
 			check.refuse("it has %s already, and metal.virtualIP must be free", virtual)
 		} else if check.pool == controlPlane && !slices.ContainsFunc(check.facts.addresses, inSubnet) {
 			check.refuse("metal.virtualIP %s is in none of its subnets %v; with hosts in several subnets, use metal.endpoint", virtual, check.facts.addresses)

@@ -20,7 +20,7 @@ import (
 
 // operatorStore is the store as an operator uses it.
 type operatorStore struct {
-	*quorum.Store
+	store.Backend
 	p *metalProvider
 }
 
@@ -36,26 +36,30 @@ func (o operatorStore) Put(ctx context.Context, key string, data []byte, when st
 			return "", fmt.Errorf("recording the key of %s: %w", server.Name, err)
 		}
 	}
-	return o.Store.Put(ctx, key, data, when)
+	return o.Backend.Put(ctx, key, data, when)
 }
 
 func (o operatorStore) Get(ctx context.Context, key string) ([]byte, store.Version, error) {
-	data, version, err := o.Store.Get(ctx, key)
+	data, version, err := o.Backend.Get(ctx, key)
 	return data, version, o.explain(ctx, err)
 }
 
 func (o operatorStore) Open(ctx context.Context, key string) (io.ReadCloser, error) {
-	content, err := o.Store.Open(ctx, key)
+	content, err := o.Backend.Open(ctx, key)
 	return content, o.explain(ctx, err)
 }
 
 // explain reports what is wrong with every host, if a command fails to get a quorum before its first write.
 func (o operatorStore) explain(ctx context.Context, err error) error {
-	if !errors.Is(err, quorum.ErrNoQuorum) || o.CompletesWrites.Load() {
+	if !errors.Is(err, quorum.ErrNoQuorum) || o.p.replicas.CompletesWrites.Load() {
 		return err
 	}
 	hosts := o.p.listedHosts(ctx)
-	if !slices.ContainsFunc(hosts, func(h host) bool { return h.claim.clusterName == o.Cluster || h.claim.replicaOwner == o.Cluster }) {
+	if err := o.p.checkStoreUnchanged(hosts); err != nil {
+		return err
+	}
+	name := o.p.file.Name
+	if !slices.ContainsFunc(hosts, func(h host) bool { return h.claim.clusterName == name || h.claim.replicaOwner == name }) {
 		if _, problems := o.p.preflight(ctx, inventory{hosts: hosts}, ""); problems != nil {
 			return problems
 		}
@@ -102,18 +106,21 @@ func (p *metalProvider) peers(voters []quorum.Member) (peers []quorum.Peer) {
 		}
 	}
 	for _, name := range names {
-		peers = append(peers, quorum.Peer{Host: name, Replica: trustedReplica{p.server(name).replica(), p.server(name), p.store}})
+		peers = append(peers, quorum.Peer{Host: name, Replica: trustedReplica{p.server(name).replica(), p.server(name), p.replicas}})
 	}
 	return peers
 }
 
 // createReplicas is called only once every control-plane host has said that it has no store.
 func (p *metalProvider) createReplicas(ctx context.Context) ([]quorum.Member, error) {
+	if err := p.checkStoreUnchanged(p.listedHosts(ctx)); err != nil {
+		return nil, err
+	}
 	// `down` gets here without the preflight checks.
 	err := inParallel(p.file.ControlPlane.Hosts, func(_ int, name string) error {
 		facts, err := p.server(name).facts(ctx)
 		seen := p.server(name).status(ctx, 0)
-		if owner := cmp.Or(seen.claim.clusterName, seen.claim.replicaOwner); owner != p.file.Name && (owner != "" || len(facts.installed) > 0) {
+		if owner := seen.claim.owner(); owner != p.file.Name && (owner != "" || len(facts.installed) > 0) {
 			return hostError(name, errors.New("it is in use, and not by this cluster"))
 		}
 		return hostError(name, cmp.Or(err, seen.err))
@@ -134,9 +141,12 @@ func (p *metalProvider) createReplicas(ctx context.Context) ([]quorum.Member, er
 
 // addReplica makes a control-plane host a member of the store, replacing any earlier replica on it.
 func (p *metalProvider) addReplica(ctx context.Context, server *server, member metalnode.Member) error {
+	if p.replicas == nil {
+		return nil
+	}
 	p.replicasLock.Lock()
 	defer p.replicasLock.Unlock()
-	document, err := p.store.Read(ctx)
+	document, err := p.replicas.Read(ctx)
 	if err != nil {
 		return err
 	}
@@ -159,7 +169,7 @@ func (p *metalProvider) addReplica(ctx context.Context, server *server, member m
 	}
 	self := quorum.Member{ID: state.ID, Host: server.Name, Address: member.Address}
 	if slices.Contains(document.Members, self) {
-		return p.store.SetMembers(ctx, document.Members)
+		return p.replicas.SetMembers(ctx, document.Members)
 	}
 	// The store may have been created on a host that was removed from the file before it was installed.
 	var unused []quorum.Member
@@ -176,7 +186,7 @@ func (p *metalProvider) addReplica(ctx context.Context, server *server, member m
 		}
 		return false
 	})
-	if err := p.store.SetMembers(ctx, append(members, self)); err != nil {
+	if err := p.replicas.SetMembers(ctx, append(members, self)); err != nil {
 		return err
 	}
 	for _, replica := range unused {
@@ -187,9 +197,12 @@ func (p *metalProvider) addReplica(ctx context.Context, server *server, member m
 
 // removeReplica takes a host's replica out of the store's members.
 func (p *metalProvider) removeReplica(ctx context.Context, member metalnode.Member) error {
+	if p.replicas == nil {
+		return nil
+	}
 	p.replicasLock.Lock()
 	defer p.replicasLock.Unlock()
-	document, err := p.store.Read(ctx)
+	document, err := p.replicas.Read(ctx)
 	if err != nil {
 		return err
 	}
@@ -207,7 +220,7 @@ func (p *metalProvider) removeReplica(ctx context.Context, member metalnode.Memb
 		}
 		rest = append(rest, quorum.Member{ID: id, Host: name, Address: p.addressOf(facts)})
 	}
-	return p.store.SetMembers(ctx, rest)
+	return p.replicas.SetMembers(ctx, rest)
 }
 
 // eraseReplica uninstalls drover from a host that has been reset, if it has that replica.
@@ -220,11 +233,14 @@ func (p *metalProvider) eraseReplica(ctx context.Context, server *server, replic
 
 // DeleteStore implements provider.Provider.
 func (p *metalProvider) DeleteStore(ctx context.Context) error {
+	if p.bucket != nil {
+		return p.bucket.Erase(ctx)
+	}
 	err := store.CheckErasable(ctx, p.Store())
 	if err != nil {
 		return err
 	}
-	document, err := p.store.Read(ctx)
+	document, err := p.replicas.Read(ctx)
 	if err != nil {
 		return err
 	}

@@ -151,6 +151,8 @@ func (i installation) Diff(hosts []host) []string {
 	case h.member == nil || h.err != nil:
 	case !h.installed():
 		return []string{"it has been wiped, or was left half installed: it joins again, as " + h.member.Node}
+	case i.hasStaleAccess(h):
+		return []string{"its credentials for the store are replaced"}
 	case h.member.Host != h.name:
 		return []string{"it was listed as " + h.member.Host}
 	}
@@ -163,6 +165,11 @@ func (i installation) Update(ctx context.Context, hosts []host) error {
 	h := hosts[0]
 	if !h.installed() {
 		return i.install(ctx, h, true)
+	}
+	if i.hasStaleAccess(h) {
+		if err := h.modify(ctx, checkClaimScript(i.claimOf(*h.member))+i.bucket.script()); err != nil {
+			return hostError(h.Name, err)
+		}
 	}
 	if h.member.Role == nodegroup.ControlPlane {
 		if err := i.addReplica(ctx, h.server, *h.member); err != nil {

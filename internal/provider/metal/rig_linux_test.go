@@ -27,9 +27,9 @@ type rig struct {
 	testing.TB
 	*sshtest.Lab
 	servers map[string]*sshtest.Server
-	// home is the operator's, name the cluster's, and lost is metal.lost.
-	home, name, lost string
-	identity         provider.Identity
+	// home is the operator's, name the cluster's, lost is metal.lost, and store is the store field.
+	home, name, lost, store string
+	identity                provider.Identity
 }
 
 func newRig(t testing.TB, names ...string) *rig {
@@ -81,11 +81,17 @@ func (r *rig) must(err error) {
 // command is one run of drover with these hosts.
 func (r *rig) command(controlPlane, web string) *metalProvider {
 	r.Helper()
+	storeField := ""
+	if r.store != "" {
+		storeField = "\nstore: " + r.store
+	}
 	file, err := spectest.Read("cluster.yaml", strings.NewReader(fmt.Sprintf(
 		"apiVersion: drover/v1\nkind: Cluster\nname: %s\nmetal: {virtualIP: 192.0.2.200, sshConfig: %q, lost: [%s]}\ncontrolPlane: {hosts: [%s]}\npools: {conformance: {hosts: [%s]}}",
-		r.name, r.Config, r.lost, controlPlane, web)))
+		r.name, r.Config, r.lost, controlPlane, web)+storeField))
 	r.must(err)
-	t := New(file, r.home, false).(*metalProvider)
+	opened, err := New(file, r.home, false)
+	r.must(err)
+	t := opened.(*metalProvider)
 	r.Cleanup(func() { _ = t.Close() })
 	return t
 }
@@ -186,4 +192,15 @@ func (r *rig) wantError(err error, parts ...string) {
 			r.Errorf("want an error with %q, got: %v", text, err)
 		}
 	}
+}
+
+func (r *rig) down(command *metalProvider) error {
+	plan, err := command.Open(r.identity).Resources(provider.InfraInputs{Destroy: true}).PlanDestroy(r.Context())
+	if err != nil {
+		return err
+	}
+	if err := plan.Apply(r.Context(), func(resource.Change, bool) {}); err != nil {
+		return err
+	}
+	return command.DeleteStore(r.Context())
 }

@@ -1,6 +1,7 @@
 package metal
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"strings"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider/metal/metalnode"
 	"github.com/drover-project/drover/internal/provider/sshclient"
 )
 
@@ -50,9 +52,13 @@ func (p *metalProvider) server(name string) *server {
 // claim says which cluster a host belongs to. It is zero on a host that has nothing of drover's.
 type claim struct {
 	clusterID, clusterName, machineID string
+	// storeID is empty unless the store is a bucket.
+	storeID string
 	// replicaOwner is the name of the cluster whose store the host has a replica of.
 	replicaOwner string
 }
+
+func (c claim) owner() string { return cmp.Or(c.clusterName, c.replicaOwner) }
 
 // hostStatus is the state of drover's installation on a host at one moment.
 type hostStatus struct {
@@ -62,10 +68,13 @@ type hostStatus struct {
 	complete bool
 	start    boot.Start
 	boot     nodegroup.BootStatus
+	// bucketAccessSum is the SHA-256 of the file with the credentials for the bucket.
+	bucketAccessSum string
 }
 
 var statusScript = `first() { line=; [ ! -s "$1" ] || read -r line <"$1" || true; printf '%s\n' "$line"; }
 first ` + claimPath + `; first ` + scriptPath(boot.StoreDir) + `/id; first ` + completePath + `; start=$line; first ` + scriptPath(boot.StartedPath) + `
+access=` + scriptPath(metalnode.BucketAccessPath) + `; if [ -e $access ]; then sha256sum $access; else echo; fi
 case $start in "" | "$line "*) ;; *) tail -c 8192 ` + scriptPath(boot.LogPath) + ` 2>/dev/null || true ;; esac`
 
 // status returns a status that is no older than age. A host that did not answer last time is asked
@@ -100,13 +109,14 @@ func (s *server) fetchStatus(ctx context.Context) hostStatus {
 	if ctx.Err() != nil {
 		return seen
 	}
-	lines := append(strings.SplitN(out, "\n", 5), "", "", "", "")
-	words := append(strings.Fields(lines[0]), "", "", "")
+	lines := append(strings.SplitN(out, "\n", 6), "", "", "", "", "")
+	words := append(strings.Fields(lines[0]), "", "", "", "")
 	_, replicaOwner, _ := strings.Cut(lines[1], " ")
-	seen.claim = claim{words[0], words[1], words[2], replicaOwner}
+	seen.claim = claim{words[0], words[1], words[2], words[3], replicaOwner}
+	seen.bucketAccessSum, _, _ = strings.Cut(lines[4], " ")
 	token, start, _ := strings.Cut(lines[2], " ")
 	seen.complete = json.Unmarshal([]byte(start), &seen.start) == nil
-	seen.boot = boot.ReadConsole(lines[4])
+	seen.boot = boot.ReadConsole(lines[5])
 	if seen.complete && token == lines[3] {
 		seen.boot = boot.ReadConsole(boot.DoneLine)
 	} else if seen.boot.Done {

@@ -11,6 +11,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
@@ -42,6 +43,12 @@ type Backend struct {
 	Encrypt func(ctx context.Context, key string, in *s3.PutObjectInput) error
 	// CreateBucket, if set, is called by the first write. Without it, a missing bucket is an error.
 	CreateBucket func(ctx context.Context, name string) error
+	// CheckServer makes the first Put test that the server honors conditional writes.
+	CheckServer bool
+
+	checked atomic.Bool
+	// compatible is set if the server is not S3 itself.
+	compatible bool
 }
 
 // Location implements store.Backend.
@@ -103,6 +110,15 @@ func (b *Backend) Open(ctx context.Context, key string) (io.ReadCloser, error) {
 
 // Put implements store.Backend.
 func (b *Backend) Put(ctx context.Context, key string, data []byte, when store.Version) (store.Version, error) {
+	if b.CheckServer && !b.checked.Load() {
+		if err := b.checkConditionalWrites(ctx); err != nil {
+			return "", err
+		}
+		b.checked.Store(true)
+	}
+	if err := b.precheckVersion(ctx, key, when); err != nil {
+		return "", err
+	}
 	version, err := b.PutObject(ctx, key, bytes.NewReader(data), when)
 	if errors.Is(err, store.ErrConflict) {
 		return cloudkit.ResolveConflict(ctx, b, key, data)
@@ -163,6 +179,9 @@ func (b *Backend) PutObject(ctx context.Context, key string, body io.ReadSeeker,
 func (b *Backend) Delete(ctx context.Context, key string, when store.Version) error {
 	at, err := b.locate(ctx, key)
 	if err != nil {
+		return err
+	}
+	if err := b.precheckVersion(ctx, key, when); err != nil {
 		return err
 	}
 	in := &s3.DeleteObjectInput{Bucket: &at.Bucket, ExpectedBucketOwner: at.Owner, Key: new(at.Prefix + key)}

@@ -16,8 +16,10 @@ import (
 var Provider = &spec.Provider{
 	Name:        "metal",
 	Description: "Run the cluster on servers that are reached by SSH.",
-	Features:    []spec.Feature{spec.OwnControlPlane, spec.ListedHosts, spec.PodRange, spec.GPUs, spec.Repair, spec.FreeAddresses},
-	NewSection:  func() spec.Section { return new(Metal) },
+	Features: []spec.Feature{
+		spec.OwnControlPlane, spec.ListedHosts, spec.PodRange, spec.GPUs, spec.Repair, spec.FreeAddresses, spec.OwnBucket,
+	},
+	NewSection: func() spec.Section { return new(Metal) },
 	SetDefaults: func(c *spec.Cluster) {
 		c.PoolDefaults.Roll.Surge = nodegroup.Count(0)
 		c.PoolDefaults.Roll.Unavailable = nodegroup.Count(1)

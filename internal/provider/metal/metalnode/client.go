@@ -13,7 +13,6 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
-	"slices"
 	"strings"
 	"time"
 
@@ -86,10 +85,10 @@ func decode[T any](response *http.Response, err error) (value T, _ error) {
 // the keys, which each has on its own disk, so they need no quorum to trust each other.
 const peerUser = "keeper"
 
-func peerSecret(keys pki.Keys) string {
-	mac := hmac.New(sha256.New, []byte(keys.Join.Key))
+func newPeerClient(joinCA pki.CA, port uint16) (daemonClient, error) {
+	mac := hmac.New(sha256.New, []byte(joinCA.Key))
 	mac.Write([]byte(peerUser))
-	return hex.EncodeToString(mac.Sum(nil))
+	return newDaemonClient(joinCA.Certificate, port, peerUser, hex.EncodeToString(mac.Sum(nil)))
 }
 
 // remoteReplica is the replica of another control-plane host, reached through its daemon.
@@ -128,51 +127,4 @@ func (r remoteReplica) Open(ctx context.Context, sum string) (io.ReadCloser, err
 func (r remoteReplica) Receive(ctx context.Context, sum string, content io.Reader) error {
 	_, err := callJSON[struct{}](ctx, r.daemonClient, r.address, http.MethodPut, "/v1/files/"+sum, content)
 	return err
-}
-
-// localState is what this host's replica holds, which may be out of date.
-type localState struct {
-	disk     quorum.Disk
-	id       string
-	accepted int64
-	quorum.Document
-	keys     pki.Keys
-	registry Registry
-}
-
-// reload reads the disk again. It fails until the replica has the cluster's keys.
-func (l localState) reload(ctx context.Context) (localState, error) {
-	state, err := l.disk.Vote(ctx, quorum.Request{Have: l.accepted})
-	if err != nil || state.Accepted != 0 && state.Accepted == l.accepted {
-		return l, err
-	}
-	next := localState{disk: l.disk, id: state.ID, accepted: state.Accepted}
-	if err := json.Unmarshal(state.Document, &next.Document); err != nil {
-		return l, fmt.Errorf("this host's copy of the store cannot be read: %w", err)
-	}
-	next.keys, err = pki.Load(ctx, next.Document)
-	if err != nil {
-		return l, err
-	}
-	next.registry, _, err = ReadRegistry(ctx, next.Document)
-	if err != nil {
-		return l, err
-	}
-	return next, nil
-}
-
-// openStore returns the store as a control-plane host uses it, and a client for the other daemons.
-func (l localState) openStore(port uint16) (*quorum.Store, daemonClient, error) {
-	client, err := newDaemonClient(l.keys.Join.Certificate, port, peerUser, peerSecret(l.keys))
-	replicated := &quorum.Store{Cluster: l.Cluster, Peers: func(voters []quorum.Member) []quorum.Peer {
-		peers := []quorum.Peer{{Host: "this host", Replica: l.disk}}
-		for _, voter := range voters {
-			if voter.ID != l.id && !slices.ContainsFunc(peers, func(p quorum.Peer) bool { return p.Host == voter.Host }) {
-				peers = append(peers, quorum.Peer{Host: voter.Host, Replica: remoteReplica{client, voter.Address}})
-			}
-		}
-		return peers
-	}}
-	replicated.CompletesWrites.Store(true)
-	return replicated, client, err
 }

@@ -3,6 +3,7 @@ package metalnode
 import (
 	"context"
 	"crypto/ed25519"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -22,7 +23,10 @@ import (
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/pki"
 	"github.com/drover-project/drover/internal/provider/metal/quorum"
+	"github.com/drover-project/drover/internal/spec"
 	"github.com/drover-project/drover/internal/store"
+	"github.com/drover-project/drover/test/awsdouble"
+	"github.com/drover-project/drover/test/s3test"
 )
 
 func must(t *testing.T, err error) {
@@ -34,64 +38,121 @@ func must(t *testing.T, err error) {
 
 // testCluster is three daemons on loopback, and the platform of a host of each role.
 type testCluster struct {
-	operator  *quorum.Store
+	operator store.Backend
+	// replicas is the operator's store, unless that is a bucket.
+	replicas  *quorum.Store
+	hosts     []hostConfig
 	platforms map[nodegroup.Role]*Platform
 	daemons   []*hostDaemon
 	stops     []context.CancelFunc
 }
 
-func newTestCluster(t *testing.T) *testCluster {
-	ctx, dir := t.Context(), t.TempDir()
+func newTestCluster(t *testing.T) *testCluster { return startCluster(t, nil) }
+
+// onBothStores runs a test on the replicated store, and on a bucket.
+func onBothStores(t *testing.T, test func(*testing.T, *testCluster)) {
+	t.Run("replicated", func(t *testing.T) { test(t, newTestCluster(t)) })
+	t.Run("bucket", func(t *testing.T) { test(t, startCluster(t, s3test.Start(t))) })
+}
+
+func writeJSON[T any](t *testing.T, path string, value T) {
+	data, err := json.Marshal(value)
+	must(t, err)
+	must(t, os.WriteFile(path, data, 0o600))
+}
+
+func newHostConfig(t *testing.T, port uint16) hostConfig {
+	dir := t.TempDir()
+	return hostConfig{
+		replica: quorum.Disk(dir + "/store"), credential: dir + "/credential", port: port,
+		bucketAccess: dir + "/bucket", bucketCache: dir + "/cache", daemonAddresses: dir + "/daemons",
+	}
+}
+
+var testBucket = spec.Bucket{Name: s3test.Bucket, Prefix: "shop.drover/", Region: awsdouble.Region}
+
+func accessTo(server *s3test.Server, user awsdouble.Credentials) BucketAccess {
+	bucket := testBucket
+	bucket.Endpoint = server.URL
+	return BucketAccess{bucket, user.AccessKeyID, user.SecretAccessKey}
+}
+
+// startCluster uses the replicated store if server is nil.
+func startCluster(t *testing.T, server *s3test.Server) *testCluster {
+	ctx := t.Context()
 	r := &testCluster{platforms: map[nodegroup.Role]*Platform{}}
+	registry := Registry{VirtualIP: netip.MustParseAddr("192.0.2.10")}
 	var members []quorum.Member
-	var peers []quorum.Peer
 	var listeners []net.Listener
 	var port uint16
-	for i := range 3 {
-		name := fmt.Sprint("cp", i)
+	roles := append(slices.Repeat([]nodegroup.Role{nodegroup.ControlPlane}, 3), nodegroup.Etcd, nodegroup.Worker)
+	for i, role := range roles {
+		name := string(role)
 		address := netip.AddrFrom4([4]byte{127, 0, 0, byte(11 + i)})
-		must(t, os.MkdirAll(filepath.Join(dir, name, "files"), 0o700))
-		must(t, os.WriteFile(filepath.Join(dir, name, "id"), []byte(name+" shop\n"), 0o600))
-		listener, err := net.Listen("tcp", netip.AddrPortFrom(address, port).String())
-		must(t, err)
-		port = uint16(listener.Addr().(*net.TCPAddr).Port)
-		listeners = append(listeners, listener)
-		members = append(members, quorum.Member{ID: name, Host: name, Address: address})
-		peers = append(peers, quorum.Peer{Host: name, Replica: quorum.Disk(filepath.Join(dir, name))})
+		if role == nodegroup.ControlPlane {
+			name = fmt.Sprint("cp", i)
+			listener, err := net.Listen("tcp", netip.AddrPortFrom(address, port).String())
+			must(t, err)
+			port = uint16(listener.Addr().(*net.TCPAddr).Port)
+			listeners = append(listeners, listener)
+			members = append(members, quorum.Member{ID: name, Host: name, Address: address})
+		}
+		public, private, _ := ed25519.GenerateKey(nil)
+		machine := nodegroup.Machine{ID: "h-" + name, Node: name, Address: address, State: nodegroup.Running}
+		registry.Members = append(registry.Members, Member{Machine: machine, Role: role, Key: public})
+		r.hosts = append(r.hosts, newHostConfig(t, port))
+		writeJSON(t, r.hosts[i].credential, Credential{machine, private, []netip.Addr{members[0].Address}})
 	}
-	r.operator = &quorum.Store{
-		Cluster: "shop", Peers: func([]quorum.Member) []quorum.Peer { return peers },
-		Bootstrap: func(context.Context) ([]quorum.Member, error) { return members, nil },
+	if server == nil {
+		r.useReplicas(t, members)
+	} else {
+		r.useBucket(t, server)
 	}
+
 	keys, err := pki.NewKeys()
 	must(t, err)
 	must(t, keys.Save(ctx, r.operator))
-	registry := Registry{VirtualIP: netip.MustParseAddr("192.0.2.10")}
-	credentials := map[nodegroup.Role]Credential{}
-	for _, role := range []nodegroup.Role{nodegroup.ControlPlane, nodegroup.Etcd, nodegroup.Worker} {
-		public, private, _ := ed25519.GenerateKey(nil)
-		machine := nodegroup.Machine{ID: "h-" + string(role), Node: string(role), State: nodegroup.Running}
-		registry.Members = append(registry.Members, Member{Machine: machine, Role: role, Key: public})
-		credentials[role] = Credential{machine, private, []netip.Addr{members[0].Address}}
-	}
 	_, err = store.Write(ctx, r.operator, RegistryKey, registry, store.Always)
 	must(t, err)
-	program := filepath.Join(dir, "program")
+	program := filepath.Join(t.TempDir(), "program")
 	must(t, os.WriteFile(program, []byte("program"), 0o600))
 	must(t, r.operator.Upload(ctx, store.BlobKey("1"), program))
 	for i, listener := range listeners {
-		// A write need not wait for the last replica.
-		must(t, r.operator.Repair(ctx, peers[i].Replica.(quorum.Disk)))
-		daemon, err := newHostDaemon(ctx, peers[i].Replica.(quorum.Disk), port)
+		if server == nil {
+			// A write need not wait for the last replica.
+			must(t, r.replicas.Repair(ctx, r.hosts[i].replica))
+		}
+		daemon, err := newHostDaemon(ctx, r.hosts[i])
 		must(t, err)
 		r.serve(t, daemon, listener)
 	}
-	for role, credential := range credentials {
-		config := boot.Config{Role: role, JoinCA: keys.Join.Certificate}
-		r.platforms[role], err = newPlatform(ctx, config, credential, peers[2].Replica.(quorum.Disk), filepath.Join(dir, string(role)), port)
+	for i, member := range registry.Members {
+		r.platforms[member.Role], err = newPlatform(ctx, boot.Config{Role: member.Role, JoinCA: keys.Join.Certificate}, r.hosts[i])
 		must(t, err)
 	}
 	return r
+}
+
+func (r *testCluster) useReplicas(t *testing.T, members []quorum.Member) {
+	var peers []quorum.Peer
+	for i, member := range members {
+		dir := string(r.hosts[i].replica)
+		must(t, os.MkdirAll(filepath.Join(dir, "files"), 0o700))
+		must(t, os.WriteFile(filepath.Join(dir, "id"), []byte(member.ID+" shop\n"), 0o600))
+		peers = append(peers, quorum.Peer{Host: member.Host, Replica: r.hosts[i].replica})
+	}
+	r.replicas = &quorum.Store{
+		Cluster: "shop", Peers: func([]quorum.Member) []quorum.Peer { return peers },
+		Bootstrap: func(context.Context) ([]quorum.Member, error) { return members, nil },
+	}
+	r.operator = r.replicas
+}
+
+func (r *testCluster) useBucket(t *testing.T, server *s3test.Server) {
+	r.operator = server.Open(testBucket.Prefix)
+	for _, host := range r.hosts[:3] {
+		writeJSON(t, host.bucketAccess, accessTo(server, server.NewUser()))
+	}
 }
 
 func (r *testCluster) serve(t *testing.T, daemon *hostDaemon, listener net.Listener) {
@@ -105,8 +166,10 @@ func (r *testCluster) serve(t *testing.T, daemon *hostDaemon, listener net.Liste
 	})
 }
 
-func TestEachRoleReachesOnlyItsPartOfTheStore(t *testing.T) {
-	r, ctx := newTestCluster(t), t.Context()
+func TestEachRoleReachesOnlyItsPartOfTheStore(t *testing.T) { onBothStores(t, testAccessByRole) }
+
+func testAccessByRole(t *testing.T, r *testCluster) {
+	ctx := t.Context()
 	_, err := r.platforms[nodegroup.ControlPlane].store.Put(ctx, store.EtcdBootstrapKey, []byte("{}"), store.IfAbsent)
 	must(t, err)
 	for _, c := range []struct {
@@ -142,7 +205,10 @@ func TestEachRoleReachesOnlyItsPartOfTheStore(t *testing.T) {
 }
 
 func TestAWorkerUsesOtherDaemonsWhenTheOneInItsCredentialStops(t *testing.T) {
-	r := newTestCluster(t)
+	onBothStores(t, testDaemonFailover)
+}
+
+func testDaemonFailover(t *testing.T, r *testCluster) {
 	for range 2 {
 		stream, err := r.platforms[nodegroup.Worker].store.Open(t.Context(), store.BlobKey("1"))
 		must(t, err)
@@ -153,8 +219,10 @@ func TestAWorkerUsesOtherDaemonsWhenTheOneInItsCredentialStops(t *testing.T) {
 	}
 }
 
-func TestAProofIsRefusedIfForgedReplayedOrFromARemovedHost(t *testing.T) {
-	r, ctx := newTestCluster(t), t.Context()
+func TestAProofIsRefusedIfForgedReplayedOrFromARemovedHost(t *testing.T) { onBothStores(t, testProofs) }
+
+func testProofs(t *testing.T, r *testCluster) {
+	ctx := t.Context()
 	control, worker := r.platforms[nodegroup.ControlPlane], r.platforms[nodegroup.Worker]
 	claim := join.Claim{Binding: []byte("session"), Key: []byte("key")}
 	proof, err := worker.Prove(ctx, claim)
@@ -179,14 +247,45 @@ func TestAProofIsRefusedIfForgedReplayedOrFromARemovedHost(t *testing.T) {
 
 func TestADaemonNoticesThatItWasRemovedWhileUnreachable(t *testing.T) {
 	r, ctx := newTestCluster(t), t.Context()
-	reachable := r.operator.Peers(nil)[:2]
+	reachable := r.replicas.Peers(nil)[:2]
 	operator := &quorum.Store{Cluster: "shop", Peers: func([]quorum.Member) []quorum.Peer { return reachable }}
-	must(t, operator.SetMembers(ctx, r.operator.Latest().Members[:2]))
+	must(t, operator.SetMembers(ctx, r.replicas.Latest().Members[:2]))
 	for i, k := range r.daemons {
-		must(t, k.store.Repair(ctx, k.local.Load().disk))
-		if k.removedFromCluster() != (i == 2) {
-			t.Errorf("cp%d: removedFromCluster is %t", i, k.removedFromCluster())
+		must(t, k.store.sync(ctx))
+		if removed := k.store.local(ctx).removed; removed != (i == 2) {
+			t.Errorf("cp%d: removed is %t", i, removed)
 		}
+	}
+}
+
+func TestADaemonStartsFromItsCacheWhileTheBucketIsDown(t *testing.T) {
+	server := s3test.Start(t)
+	r := startCluster(t, server)
+	server.Close()
+	daemon, err := newHostDaemon(t.Context(), r.hosts[0])
+	must(t, err)
+	local := daemon.store.local(t.Context())
+	if !local.Registry.VirtualIP.IsValid() || len(local.Daemons) != 3 || local.Daemons[0].ID != local.SelfID {
+		t.Errorf("host %s has the virtual IP %s and the daemons %v", local.SelfID, local.Registry.VirtualIP, local.Daemons)
+	}
+	if info, err := os.Stat(r.hosts[0].bucketCache); err != nil || info.Mode().Perm() != 0o600 {
+		t.Errorf("the cache is %v, %v", info, err)
+	}
+}
+
+func TestADaemonFollowsTheRegistryAndNewCredentialsWithoutARestart(t *testing.T) {
+	server := s3test.Start(t)
+	r, ctx := startCluster(t, server), t.Context()
+	writeJSON(t, r.hosts[0].bucketAccess, accessTo(server, awsdouble.Credentials{AccessKeyID: "revoked", SecretAccessKey: "revoked"}))
+	if err := r.daemons[0].store.sync(ctx); !errors.Is(err, nodegroup.ErrDenied) {
+		t.Errorf("with revoked credentials, sync returned %v", err)
+	}
+	writeJSON(t, r.hosts[0].bucketAccess, accessTo(server, server.NewUser()))
+	_, err := store.Write(ctx, r.operator, RegistryKey, Registry{}, store.Always)
+	must(t, err)
+	must(t, r.daemons[0].store.sync(ctx))
+	if _, _, err := r.platforms[nodegroup.Worker].store.Get(ctx, store.BlobKey("1")); !errors.Is(err, nodegroup.ErrDenied) {
+		t.Errorf("a removed worker gets %v", err)
 	}
 }
 
@@ -222,8 +321,9 @@ func TestElection(t *testing.T) {
 	}
 }
 
-func TestAPauseReachesEveryDaemon(t *testing.T) {
-	r := newTestCluster(t)
+func TestAPauseReachesEveryDaemon(t *testing.T) { onBothStores(t, testPause) }
+
+func testPause(t *testing.T, r *testCluster) {
 	resume := r.platforms[nodegroup.ControlPlane].pauseAPITraffic(t.Context())
 	for _, on := range []bool{true, false} {
 		// On a busy machine a call can time out.

@@ -43,16 +43,20 @@ func (p pausableReader) Read(buffer []byte) (int, error) {
 
 // pauseAPITraffic ignores a daemon that does not answer, since that does not hold the virtual IP either.
 func (p *Platform) pauseAPITraffic(ctx context.Context) (resume func()) {
-	own, err := localState{disk: p.disk}.reload(ctx)
-	if err != nil || !own.registry.VirtualIP.IsValid() {
+	if p.control == nil {
+		return func() {}
+	}
+	local := p.control.local(ctx)
+	peers, err := newPeerClient(local.JoinCA, p.port)
+	if err != nil || !local.Registry.VirtualIP.IsValid() {
 		return func() {}
 	}
 	callAll := func(method string) {
 		ctx, cancel := context.WithTimeout(ctx, time.Second)
 		defer cancel()
 		var calls sync.WaitGroup
-		for _, daemon := range own.Members {
-			calls.Go(func() { _, _ = callJSON[struct{}](ctx, p.peers, daemon.Address, method, "/v1/hush", nil) })
+		for _, daemon := range local.Daemons {
+			calls.Go(func() { _, _ = callJSON[struct{}](ctx, peers, daemon.Address, method, "/v1/hush", nil) })
 		}
 		calls.Wait()
 	}

@@ -9,14 +9,12 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"os"
 	"slices"
 
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/node/join"
 	"github.com/drover-project/drover/internal/node/platform"
 	"github.com/drover-project/drover/internal/nodegroup"
-	"github.com/drover-project/drover/internal/provider/metal/quorum"
 	"github.com/drover-project/drover/internal/store"
 )
 
@@ -27,22 +25,14 @@ type Platform struct {
 	store      store.Backend
 	// remote is the same store, on a worker or an etcd host.
 	remote *remoteStore
-	// disk and peers are for a control-plane host.
-	disk  quorum.Disk
-	peers daemonClient
+	// control is the same store, on a control-plane host.
+	control hostStore
+	port    uint16
 }
 
 // Open returns this host's platform.
 func Open(ctx context.Context, config boot.Config) (platform.Platform, error) {
-	text, err := os.ReadFile(CredentialPath)
-	if err != nil {
-		return platform.Platform{}, err
-	}
-	var credential Credential
-	if err := json.Unmarshal(text, &credential); err != nil || len(credential.Key) != ed25519.PrivateKeySize {
-		return platform.Platform{}, fmt.Errorf("%s is damaged", CredentialPath)
-	}
-	p, err := newPlatform(ctx, config, credential, boot.StoreDir, daemonAddressesPath, Port)
+	p, err := newPlatform(ctx, config, thisHost)
 	if err != nil {
 		return platform.Platform{}, err
 	}
@@ -52,20 +42,23 @@ func Open(ctx context.Context, config boot.Config) (platform.Platform, error) {
 	}, nil
 }
 
-func newPlatform(
-	ctx context.Context, config boot.Config, credential Credential, disk quorum.Disk, cachePath string, port uint16,
-) (*Platform, error) {
-	p := &Platform{role: config.Role, credential: credential, disk: disk}
-	if config.Role == nodegroup.ControlPlane {
-		own, err := localState{disk: disk}.reload(ctx)
-		if err == nil {
-			p.store, p.peers, err = own.openStore(port)
-		}
+func newPlatform(ctx context.Context, config boot.Config, host hostConfig) (*Platform, error) {
+	credential, err := readJSON[Credential](host.credential)
+	if err != nil {
+		return nil, err
+	}
+	if len(credential.Key) != ed25519.PrivateKeySize {
+		return nil, fmt.Errorf("%s is damaged", host.credential)
+	}
+	p := &Platform{role: config.Role, credential: credential, port: host.port}
+	if config.Role != nodegroup.ControlPlane {
+		client, err := newDaemonClient(config.JoinCA, host.port, credential.Machine.ID, hex.EncodeToString(credential.Key.Seed()))
+		p.remote = &remoteStore{daemonClient: client, cachePath: host.daemonAddresses, fallback: credential.Daemons}
+		p.store = p.remote
 		return p, err
 	}
-	c, err := newDaemonClient(config.JoinCA, port, credential.Machine.ID, hex.EncodeToString(credential.Key.Seed()))
-	p.remote = &remoteStore{daemonClient: c, cachePath: cachePath, fallback: credential.Daemons}
-	p.store = p.remote
+	p.control, err = openHostStore(ctx, host)
+	p.store = p.control
 	return p, err
 }
 

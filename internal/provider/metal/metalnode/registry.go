@@ -19,9 +19,10 @@ const Name = "metal"
 // Paths on a host, and the daemon's port.
 const (
 	// CredentialPath holds the host's Credential.
-	CredentialPath      = "/etc/drover/credential.json"
-	daemonAddressesPath = "/var/lib/drover/keepers.json"
-	Port                = 6445
+	CredentialPath = "/etc/drover/credential.json"
+	// BucketAccessPath holds a BucketAccess, on a control-plane host of a cluster whose store is a bucket.
+	BucketAccessPath = "/etc/drover/bucket.json"
+	Port             = 6445
 )
 
 // RegistryKey is where the Registry is in the store. Workers and etcd hosts cannot read it.

@@ -24,7 +24,7 @@ import (
 )
 
 func (d *hostDaemon) serve(ctx context.Context, listener net.Listener) error {
-	config, err := join.ServerTLS(d.local.Load().keys.Join)
+	config, err := join.ServerTLS(d.store.local(ctx).JoinCA)
 	if err != nil {
 		return err
 	}
@@ -78,7 +78,7 @@ func streamHandler(open func(r *http.Request) (io.ReadCloser, error)) handler {
 const maxObjectSize = 64 << 10
 
 func (d *hostDaemon) routes() http.Handler {
-	disk := d.local.Load().disk
+	disk := d.replica
 	routes := http.NewServeMux()
 	for pattern, serve := range map[string]handler{
 		"POST /v1/vote": jsonHandler(func(r *http.Request) (quorum.State, error) {
@@ -143,16 +143,16 @@ func (d *hostDaemon) requirePeer(serve handler) handler {
 // the other hosts nothing. A member that is not in it yet tries another daemon.
 func (d *hostDaemon) requireMember(serve handler) handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
-		local := d.refreshLocal(r.Context())
+		local := d.store.local(r.Context())
 		id, secret, _ := r.BasicAuth()
 		seed, _ := hex.DecodeString(secret)
-		member := local.registry.Member(id)
+		member := local.Registry.Member(id)
 		authentic := member != nil && len(seed) == ed25519.SeedSize && member.Key.Equal(ed25519.NewKeyFromSeed(seed).Public())
 		if !authentic || !isAllowed(member.Role, r) {
 			return nodegroup.ErrDenied
 		}
 		var daemons []netip.Addr
-		for _, daemon := range local.Members {
+		for _, daemon := range local.Daemons {
 			daemons = append(daemons, daemon.Address)
 		}
 		header, err := json.Marshal(daemons)

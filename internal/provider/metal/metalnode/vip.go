@@ -39,7 +39,7 @@ type vipHolder struct {
 
 func (d *hostDaemon) runVIP(ctx context.Context, address netip.Addr) error {
 	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM([]byte(d.local.Load().keys.Kubernetes.Certificate))
+	roots.AppendCertsFromPEM([]byte(d.store.local(ctx).KubernetesCA))
 	v := &vipHolder{
 		hostDaemon: d, address: address,
 		candidates: map[netip.Addr]candidate{}, ready: map[netip.Addr]bool{}, probing: map[string]bool{},
@@ -57,15 +57,16 @@ func (d *hostDaemon) runVIP(ctx context.Context, address netip.Addr) error {
 	}
 	var vacantSince time.Time
 	runPeriodically(ctx, "holding the virtual IP", electionInterval, func() error {
-		self, others := v.probeCandidates(ctx)
-		_, ready := v.apiServers()
+		local := v.store.local(ctx)
+		self, others := v.probeCandidates(ctx, local)
+		_, ready := v.apiServers(local.Registry)
 		now := time.Now()
 		vacantSince = cmp.Or(vacantSince, now)
 		hold, vacant := shouldHold(self, others, ready > 0 && self.address.IsValid(), now.Sub(vacantSince), now)
 		if !vacant {
 			vacantSince = time.Time{}
 		}
-		return v.setHeld(hold && self.address.IsValid() && !v.removedFromCluster())
+		return v.setHeld(hold && self.address.IsValid() && !local.removed)
 	})
 	return removeAddress(address)
 }
@@ -91,12 +92,11 @@ func (v *vipHolder) setHeld(hold bool) error {
 }
 
 // probeCandidates starts new probes, and returns the results of the earlier ones.
-func (v *vipHolder) probeCandidates(ctx context.Context) (self candidate, others []candidate) {
-	local := v.refreshLocal(ctx)
+func (v *vipHolder) probeCandidates(ctx context.Context, local localState) (self candidate, others []candidate) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	for _, member := range local.Members {
-		if member.ID == local.id {
+	for _, member := range local.Daemons {
+		if member.ID == local.SelfID {
 			self = candidate{address: member.Address, holdsSince: v.vipSince.Load()}
 			continue
 		}
@@ -107,7 +107,7 @@ func (v *vipHolder) probeCandidates(ctx context.Context) (self candidate, others
 		others = append(others, v.candidates[member.Address])
 		v.startProbe(ctx, "holding "+member.Address.String(), func(ctx context.Context) { v.probeDaemon(ctx, member.Address) })
 	}
-	for _, member := range local.registry.Members {
+	for _, member := range local.Registry.Members {
 		if member.Role == nodegroup.ControlPlane {
 			v.startProbe(ctx, "ready "+member.Address.String(), func(ctx context.Context) { v.probeAPIServer(ctx, member.Address) })
 		}
@@ -158,11 +158,11 @@ func (v *vipHolder) probeAPIServer(ctx context.Context, address netip.Addr) {
 
 // apiServers lists the API servers in the order to try them, and counts those that are ready. The
 // others come last, since a check may have failed only because this host is busy.
-func (v *vipHolder) apiServers() (addresses []netip.Addr, ready int) {
+func (v *vipHolder) apiServers(registry Registry) (addresses []netip.Addr, ready int) {
 	var best, leaving, rest []netip.Addr
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	for _, member := range v.local.Load().registry.Members {
+	for _, member := range registry.Members {
 		switch {
 		case member.Role != nodegroup.ControlPlane:
 		case !v.ready[member.Address]:
@@ -188,7 +188,7 @@ func (v *vipHolder) proxy(ctx context.Context, listener net.Listener) {
 		}
 		go func() {
 			defer client.Close()
-			servers, _ := v.apiServers()
+			servers, _ := v.apiServers(v.store.local(ctx).Registry)
 			if server, err := dialFirst(ctx, servers, boot.APIPort); err == nil {
 				splice(pausableReader{client, &v.pause}, client, server)
 			}

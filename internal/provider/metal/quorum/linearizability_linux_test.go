@@ -51,6 +51,7 @@ type operation struct {
 	// expected is the value that a conditional write needs, and nil for an unconditional one.
 	expected *string
 	outcome  outcome
+	err      error
 	// call and ret are steps of the simulation.
 	call, ret int64
 	// stored is set once any replica has accepted a document that this operation sent.

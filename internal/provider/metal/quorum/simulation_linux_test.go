@@ -32,6 +32,7 @@ const (
 // in virtual time, so a seed decides the order of every request, response and fault.
 type simulation struct {
 	t      *testing.T
+	seed   int
 	random *rand.Rand
 	defect defect
 	counts map[string]int
@@ -103,7 +104,8 @@ type message struct {
 }
 
 func newSimulation(t *testing.T, seed int, defect defect, counts map[string]int) *simulation {
-	s := &simulation{t: t, random: rand.New(rand.NewPCG(uint64(seed), 0)), defect: defect, counts: counts, gone: map[string]bool{}}
+	s := &simulation{t: t, seed: seed, random: rand.New(rand.NewPCG(uint64(seed), 0)), defect: defect, counts: counts}
+	s.gone = map[string]bool{}
 	s.faultRate = pick(s, 0.0005, 0.002, 0.005, 0.02)
 	s.lossRate = pick(s, 0, 0.01, 0.02, 0.1)
 	s.operations = pick(s, 60, 60, 250)
@@ -175,7 +177,7 @@ func (s *simulation) run() []*operation {
 // readAfterHealing ends every fault that can end. Then the store must be readable, with all its writes.
 func (s *simulation) readAfterHealing() {
 	s.step += 20_000
-	s.lossRate = 0
+	s.faultRate, s.lossRate = 0, 0
 	reader := s.clients[1]
 	s.kill(reader)
 	for key := range keys {
@@ -185,7 +187,7 @@ func (s *simulation) readAfterHealing() {
 			s.deliverOne()
 		}
 		if o.outcome != succeeded && s.defect == noDefect {
-			s.t.Errorf("the store cannot be read once the faults are over: %s", o)
+			s.t.Errorf("seed %d: the store cannot be read once the faults are over: %v", s.seed, o.err)
 		}
 	}
 }
@@ -277,7 +279,7 @@ func (s *simulation) vote(m *message) (quorum.State, error) {
 	}
 	state, err := replica.Vote(context.Background(), m.request)
 	if isAccept && (state.Granted || err != nil) {
-		if !m.operation.stored && s.chance(0.03) {
+		if !m.operation.stored && s.faultRate > 0 && s.chance(0.03) {
 			s.counts["clients stalled in mid-write"]++
 			m.client.pausedUntil = s.step + s.random.Int64N(8000)
 		}
@@ -396,10 +398,11 @@ func (s *simulation) start(c *simClient, o *operation) {
 	o.call = s.step
 	s.history = append(s.history, o)
 	s.spawn(c, o, func(p *simProcess) {
-		switch err := o.perform(p.ctx, p.store); {
-		case errors.Is(err, store.ErrConflict):
+		o.err = o.perform(p.ctx, p.store)
+		switch {
+		case errors.Is(o.err, store.ErrConflict):
 			o.outcome = conflict
-		case err != nil || p.ctx.Err() != nil:
+		case o.err != nil || p.ctx.Err() != nil:
 			o.outcome = unknown
 		default:
 			o.outcome = succeeded
