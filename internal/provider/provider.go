@@ -48,7 +48,7 @@ type Identity struct {
 // optional parts that it does not have.
 //
 // A command that plans calls the parts in this order, and a later one may rely on what an earlier one read:
-//  1. Architectures, Catalog, and the Versions and ImageFamily of Managed.
+//  1. Catalog, and the Versions and ImageFamily of Managed.
 //  2. BootAccess, PoolRules and Validate.
 //  3. Resources, and Export.
 //  4. Once the resources are applied: Locator.Locate, and then Groups. Both use the latest call of Resources.
@@ -74,8 +74,8 @@ type Cluster struct {
 	Bastion   *Bastion
 	// Catalog is for providers with a choice of machine types and images.
 	Catalog Catalog
-	// Architectures reports each group's architecture, for providers that find it on existing hosts.
-	Architectures func(ctx context.Context) (map[string]string, error)
+	// InspectHosts is for providers whose machines are existing hosts.
+	InspectHosts func(ctx context.Context) (HostFacts, error)
 	// Locator is for providers that learn the API's address only once their resources exist.
 	Locator Locator
 	// DialAPI opens a tunnel to the API.
@@ -88,6 +88,14 @@ type Cluster struct {
 	// OpenReplaced opens the group that a pool replaces. It returns nodegroup.ErrNotFound once that is deleted.
 	OpenReplaced func(ctx context.Context, pool spec.Pool) (nodegroup.Driver, error)
 	Export       Exporter
+}
+
+// HostFacts are what a provider has found on existing hosts.
+type HostFacts struct {
+	// Archs has the architecture of each group.
+	Archs map[string]string
+	// NoResolver is set if a host has no DNS server, which overrides BootAccess.UpstreamDNS.
+	NoResolver bool
 }
 
 // Features are the facts about a provider that change what a command does.

@@ -189,7 +189,7 @@ func (k Kubeadm) Plan(ctx context.Context, in state.Inputs, infrastructure repor
 // systemSettings also have the system workloads, which must not get ahead of the control plane.
 func (k Kubeadm) systemSettings(in state.Inputs) boot.Settings {
 	settings := in.AgentSettings(k.File)
-	settings.UpstreamDNS = k.Infra.BootAccess().UpstreamDNS
+	settings.UpstreamDNS = k.Infra.BootAccess().UpstreamDNS && !in.Catalog.Hosts.NoResolver
 	for arch, manifest := range in.Manifests {
 		settings.Software[arch] = state.WithImages(settings.Software[arch], manifest)
 	}

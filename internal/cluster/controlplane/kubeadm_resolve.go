@@ -76,8 +76,8 @@ func (k Kubeadm) instances() map[string]spec.Instance {
 // ReadCatalog implements Planner.
 func (k Kubeadm) ReadCatalog(ctx context.Context, stored state.Stored) (catalog state.Catalog, err error) {
 	catalog.Arch = stored.Record.Arch
-	if k.Infra.Architectures != nil {
-		catalog.GroupArchs, err = k.Infra.Architectures(ctx)
+	if k.Infra.InspectHosts != nil {
+		catalog.Hosts, err = k.Infra.InspectHosts(ctx)
 	}
 	if k.Infra.Catalog == nil || err != nil {
 		return catalog, err
@@ -175,7 +175,7 @@ func (k Kubeadm) Resolve(request state.Request, observed state.Observed, resolve
 func (k Kubeadm) filePools(observed state.Observed, cluster component.Versions, resolve state.Resolver) (pools []state.Pool, _ error) {
 	add := func(p state.Pool, versions component.Versions) {
 		p.Template.Instance, p.Arch = k.withImage(observed.Catalog, p.Template.Instance)
-		p.Arch = cmp.Or(observed.Catalog.GroupArchs[p.Name], p.Arch)
+		p.Arch = cmp.Or(observed.Catalog.Hosts.Archs[p.Name], p.Arch)
 		pools = append(pools, p.WithVersions(versions))
 	}
 	servers := k.controlPool(nodegroup.ControlPlane, k.File.ControlPlane.Size, k.File.ControlPlane.Instance)

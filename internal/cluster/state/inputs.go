@@ -59,9 +59,8 @@ type Observed struct {
 // knows is not asked again, so a newly published image changes nothing.
 type Catalog struct {
 	// Arch is the cluster's default architecture.
-	Arch string
-	// GroupArchs has the architectures that were found on existing hosts, by group.
-	GroupArchs map[string]string
+	Arch  string
+	Hosts provider.HostFacts
 	// TypeArchs has the architecture of each choice of machine types and image.
 	TypeArchs map[string]string
 	// Images has the default image of each architecture or image family.

@@ -9,7 +9,6 @@ import (
 	"net"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/drover-project/drover/internal/node/boot"
@@ -25,8 +24,6 @@ import (
 type metalCluster struct {
 	*metalProvider
 	identity provider.Identity
-	// isolated is set if some host has no resolver for CoreDNS to forward to.
-	isolated atomic.Bool
 }
 
 // The subcommands that run on a host, for a tunnel and for the daemon.
@@ -36,13 +33,13 @@ const (
 )
 
 func (c *metalCluster) BootAccess() provider.BootAccess {
-	return provider.BootAccess{Platform: metalnode.Name, UpstreamDNS: !c.isolated.Load()}
+	return provider.BootAccess{Platform: metalnode.Name, UpstreamDNS: true}
 }
 
-func (c *metalCluster) Architectures(ctx context.Context) (map[string]string, error) {
+func (c *metalCluster) InspectHosts(ctx context.Context) (provider.HostFacts, error) {
 	inv, err := c.readInventory(ctx)
 	if err != nil {
-		return nil, err
+		return provider.HostFacts{}, err
 	}
 	found := make([]facts, len(inv.hosts))
 	_ = inParallel(inv.hosts, func(i int, h host) (err error) { // the plan reports the errors
@@ -51,17 +48,17 @@ func (c *metalCluster) Architectures(ctx context.Context) (map[string]string, er
 		}
 		return err
 	})
-	architectures := map[string]string{}
+	result := provider.HostFacts{Archs: map[string]string{}}
 	for _, group := range inv.Groups {
-		architectures[group.Name] = group.Arch
+		result.Archs[group.Name] = group.Arch
 	}
 	for i, facts := range found {
 		if pool := inv.hosts[i].pool; facts.arch == "amd64" || facts.arch == "arm64" {
-			architectures[pool] = cmp.Or(architectures[pool], facts.arch)
-			c.isolated.CompareAndSwap(false, !facts.resolves)
+			result.Archs[pool] = cmp.Or(result.Archs[pool], facts.arch)
+			result.NoResolver = result.NoResolver || !facts.resolves
 		}
 	}
-	return architectures, nil
+	return result, nil
 }
 
 func (c *metalCluster) List(ctx context.Context) (nodegroup.Inventory, error) {

@@ -21,7 +21,7 @@ var errNoHost = fmt.Errorf("the file lists no other host: %w", nodegroup.ErrNoCa
 func noGroup(name string) error { return fmt.Errorf("pool %s: %w", name, nodegroup.ErrNotFound) }
 
 func (c *metalCluster) PutGroup(ctx context.Context, spec provider.GroupConfig) error {
-	architectures, err := c.Architectures(ctx)
+	facts, err := c.InspectHosts(ctx)
 	if err != nil {
 		return err
 	}
@@ -36,7 +36,7 @@ func (c *metalCluster) PutGroup(ctx context.Context, spec provider.GroupConfig) 
 			return nil
 		}
 		registry.VirtualIP, _ = netip.ParseAddr(c.file.Metal.VirtualIP)
-		arch := cmp.Or(architectures[spec.Name], c.identity.Arch)
+		arch := cmp.Or(facts.Archs[spec.Name], c.identity.Arch)
 		registry.Groups = append(registry.Groups, metalnode.Group{GroupSpec: spec.GroupSpec, Arch: arch})
 		added, err = c.addMembers(ctx, registry, inv.hosts, spec.Name, spec.Min)
 		return err

@@ -149,7 +149,7 @@ func (p *metalProvider) Open(cluster provider.Identity) provider.Cluster {
 	s := &metalCluster{metalProvider: p, identity: cluster}
 	return provider.Cluster{
 		Nodes:  nodegroup.Driver{Groups: s, SetMarks: s.SetMarks, Watch: s.Watch, Reconfigure: s.Reconfigure, Console: s.Console},
-		Groups: s, Resources: s.Resources, BootAccess: s.BootAccess, Exec: s.Exec, Architectures: s.Architectures, DialAPI: s.DialAPI,
+		Groups: s, Resources: s.Resources, BootAccess: s.BootAccess, Exec: s.Exec, InspectHosts: s.InspectHosts, DialAPI: s.DialAPI,
 		Features: provider.Features{ReusesHosts: true, DurableStore: p.bucket != nil},
 	}
 }

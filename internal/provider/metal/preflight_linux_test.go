@@ -100,10 +100,10 @@ func TestPoolsMayDifferInArchitectureAndHostsInNetwork(t *testing.T) {
 		t.Errorf("the notes are %q", plan.Notes)
 	}
 	cluster := &metalCluster{metalProvider: command}
-	found, err := cluster.Architectures(t.Context())
+	found, err := cluster.InspectHosts(t.Context())
 	r.must(err)
-	if found[controlPlane] != "amd64" || found[pool] != "arm64" || cluster.BootAccess().UpstreamDNS {
-		t.Errorf("found %v, %v, and %+v", found, err, cluster.BootAccess())
+	if found.Archs[controlPlane] != "amd64" || found.Archs[pool] != "arm64" || !found.NoResolver {
+		t.Errorf("found %+v", found)
 	}
 }
 
