@@ -98,7 +98,7 @@ func (c connection) keepFinalBackup(ctx context.Context, record state.Record) (n
 	if err := writeArchive(ctx, c.Store, record, snapshot, staged); err != nil {
 		return "", err
 	}
-	return note + " That bucket and its key stay until you delete them.", c.Store.Upload(ctx, key, staged)
+	return note + " It stays there until you delete it, as do the bucket and any KMS key.", c.Store.Upload(ctx, key, staged)
 }
 
 // Restore gives the cluster a new control plane with the data of a snapshot, while its workers keep
