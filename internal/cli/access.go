@@ -23,10 +23,10 @@ func (a *app) kubeconfigCommand() *cobra.Command {
 	var server string
 	cmd := &cobra.Command{
 		Use: "kubeconfig", Short: "Print an administrator's kubeconfig", Args: cobra.NoArgs,
-		Long: "Print a kubeconfig with new administrator's credentials. They are short-lived,\nbecause one certificate cannot be revoked. --revoke shuts out all of them.",
+		Long: "Print a kubeconfig with new administrator's credentials. They are short-lived,\nbecause one certificate cannot be revoked. --revoke invalidates all of them.",
 	}
 	cmd.Flags().BoolVar(&merge, "merge", false, "add it to your own kubeconfig, and switch to it")
-	cmd.Flags().BoolVar(&revoke, "revoke", false, "first shut out every administrator's kubeconfig issued so far")
+	cmd.Flags().BoolVar(&revoke, "revoke", false, "first revoke every administrator's kubeconfig issued so far")
 	cmd.Flags().DurationVar(&ttl, "ttl", 24*time.Hour, "how long the credentials last")
 	cmd.Flags().StringVar(&server, "server", "", "reach the API at this `URL`, such as that of drover tunnel")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -65,7 +65,7 @@ func (a *app) revokeKubeconfigs(ctx context.Context, c *cluster.Cluster) error {
 	}
 	err = c.RevokeKubeconfigs(ctx)
 	if err == nil {
-		fmt.Fprintln(os.Stderr, "Earlier kubeconfigs are shut out. Each administrator needs a new one.")
+		fmt.Fprintln(os.Stderr, "Earlier kubeconfigs are revoked. Each administrator needs a new one.")
 	}
 	return err
 }
@@ -112,7 +112,7 @@ func (a *app) tunnelCommand() *cobra.Command {
 	var port uint16
 	cmd := &cobra.Command{
 		Use: "tunnel", Short: "Serve a private API on this machine, until interrupted", Args: cobra.NoArgs,
-		Long: "Pass a port of 127.0.0.1 on to the API, by way of SSH to a control-plane\nmachine. drover's own commands do not need it.",
+		Long: "Forward a port of 127.0.0.1 to the API, through SSH to a control-plane\nmachine. drover's own commands do not need it.",
 	}
 	cmd.Flags().Uint16Var(&port, "port", 16443, "the port to listen on")
 	cmd.RunE = a.withCluster(func(ctx context.Context, c *cluster.Cluster, _ []string) error {

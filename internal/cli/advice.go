@@ -19,9 +19,9 @@ func withAdvice(err error) string {
 	case diskFull && onNewMachine:
 		return text + "\nThat machine's disk is too small. Give its pool a larger one, or on local and\nmetal make room on the host."
 	case diskFull:
-		return text + "\nA disk is full. Make room on it, and run the same command again. If it is this\nmachine's, DROVER_CACHE can be emptied, or set to a folder on another disk."
+		return text + "\nA disk is full. Make room on it, and run the same command again. If it is this\nmachine's, DROVER_CACHE can be emptied, or set to a directory on another disk."
 	case errors.Is(err, nodegroup.ErrDenied) && !strings.Contains(lower, "expired"):
-		return text + "\nCheck whose credentials are in use, and that they are current and have this\nright. Then run the same command again."
+		return text + "\nCheck whose credentials are in use, and that they are current and have this\npermission. Then run the same command again."
 	}
 	return text
 }

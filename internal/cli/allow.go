@@ -18,7 +18,7 @@ var harms = []string{
 
 func addAllowFlags(cmd *cobra.Command, options *cluster.Options) {
 	cmd.Flags().Var((*allowFlag)(&options.Allow), "allow", "accept these `kinds` of harm: "+strings.Join(harms[:2], ", ")+",\n"+strings.Join(harms[2:], ", "))
-	cmd.Flags().BoolVar(&options.Force, "force", false, "accept every kind, and go on past any step of a drain\nthat runs out of time")
+	cmd.Flags().BoolVar(&options.Force, "force", false, "accept every kind, and continue when a step of a drain\ntimes out")
 	_ = cmd.RegisterFlagCompletionFunc("allow", cobra.FixedCompletions(harms, cobra.ShellCompDirectiveNoFileComp)) // the flag exists
 }
 

@@ -19,11 +19,11 @@ func (a *app) backupCommand() *cobra.Command {
 	var out string
 	cmd := &cobra.Command{
 		Use: "backup", Short: "Take a snapshot of etcd now, or list them", Args: cobra.NoArgs,
-		Long: "Take a verified, encrypted snapshot of etcd into the cluster's store. The agents\nalso take them on a schedule. A copy made with --out has the cluster's keys in\nit, so guard it as you would the cluster.",
+		Long: "Take a verified, encrypted snapshot of etcd into the cluster's store. The agents\nalso take them on a schedule. A copy made with --out has the cluster's keys in\nit, so keep it as secret as the cluster's own credentials.",
 	}
 	output := addFormat(cmd, jsonFormat)
 	cmd.Flags().BoolVar(&list, "list", false, "list the stored snapshots, and take none")
-	cmd.Flags().StringVar(&out, "out", "", "also copy it to a `file`, with the keys that open it")
+	cmd.Flags().StringVar(&out, "out", "", "also copy it to a `file`, with the keys that decrypt it")
 	cmd.MarkFlagsMutuallyExclusive("list", "out")
 	cmd.RunE = a.withCluster(func(ctx context.Context, c *cluster.Cluster, _ []string) error {
 		var err error
@@ -38,7 +38,7 @@ func (a *app) backupCommand() *cobra.Command {
 			return err
 		}
 		if out != "" {
-			fmt.Fprintf(os.Stderr, "Wrote %s. It has the cluster's keys, so guard it.\n", out)
+			fmt.Fprintf(os.Stderr, "Wrote %s. It has the cluster's keys, so keep it secret.\n", out)
 		}
 		if output.chosen == jsonFormat {
 			return writeJSON(os.Stdout, snapshots, false)
@@ -57,7 +57,7 @@ func (a *app) restoreCommand() *cobra.Command {
 	var confirm string
 	cmd := &cobra.Command{
 		Use: "restore [SNAPSHOT | FILE]", Short: "Rebuild the control plane from a snapshot", Args: cobra.MaximumNArgs(1),
-		Long: "Replace every control-plane and etcd machine with new ones that start from a\nsnapshot: the newest in the store, unless you name one or a backup file. Workers\ncarry on. From a file, it also creates a cluster that no longer exists.",
+		Long: "Replace every control-plane and etcd machine with new ones that start from a\nsnapshot: the newest in the store, unless you name one or a backup file. Workers\nkeep running. From a file, it also creates a cluster that no longer exists.",
 	}
 	cmd.Flags().StringVar(&confirm, "confirm", "", "the cluster's `name`, which a protected cluster needs")
 	cmd.RunE = a.withCluster(func(ctx context.Context, c *cluster.Cluster, args []string) error {

@@ -18,10 +18,10 @@ func (a *app) diagnoseCommand() *cobra.Command {
 	var out string
 	cmd := &cobra.Command{
 		Use: "diagnose", Short: "Gather logs and state into one archive", Args: cobra.NoArgs,
-		Long: `Gather the status, the record, nodes, system pods, budgets, events and every
-machine's system logs into one archive, and print its name. It changes nothing.
-What does not answer in 45 seconds is noted, and is no failure. A machine that
-has no shell gives its console instead.
+		Long: `Gather the status, the record, nodes, system pods, PodDisruptionBudgets, events
+and every machine's system logs into one archive, and print its name. It changes
+nothing. A source that does not answer in 45 seconds is listed as missing. For a
+machine with no shell, it gathers the console log instead.
 
 No key, Secret, configuration file, user data or log of your own pods is read
 into it. In the rest, the cluster's keys, add-ons' private values, cloudInit and
@@ -30,8 +30,8 @@ fetches and prints may be missed, and names and addresses stay.`,
 		Example: "  drover diagnose\n  drover diagnose --node web-x2k4ab --out web.tar.gz",
 	}
 	cmd.Flags().StringVar(&out, "out", "", "the archive's `file` (default NAME-diagnosis-TIME.tar.gz)")
-	cmd.Flags().StringSliceVar(&options.Nodes, "node", nil, "ask only the machine of this `name`; may be repeated")
-	cmd.Flags().DurationVar(&options.Timeout, "timeout", 5*time.Minute, "stop asking after this long")
+	cmd.Flags().StringSliceVar(&options.Nodes, "node", nil, "gather logs only from the machine of this `name`; may be repeated")
+	cmd.Flags().DurationVar(&options.Timeout, "timeout", 5*time.Minute, "stop gathering after this long")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if options.Timeout <= 0 {
 			return errors.New("--timeout must be more than 0")

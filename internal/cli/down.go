@@ -15,11 +15,11 @@ func (a *app) downCommand() *cobra.Command {
 	var options cluster.DownOptions
 	cmd := &cobra.Command{
 		Use: "down", Short: "Destroy the cluster", Args: cobra.NoArgs,
-		Long: "Destroy the cluster. A last snapshot is kept, with the keys that open it, and\n`drover restore FILE` creates the cluster again from that.",
+		Long: "Destroy the cluster. A last snapshot is kept, with the keys that decrypt it,\nand `drover restore FILE` creates the cluster again from that.",
 	}
 	cmd.Flags().StringVar(&options.Confirm, "confirm", "", "the cluster's `name`, which a protected cluster needs")
 	cmd.Flags().BoolVar(&options.NoBackup, "no-backup", false, "keep no last snapshot")
-	cmd.Flags().BoolVar(&options.NoDrain, "no-drain", false, "end an attached cluster's pools without moving their pods")
+	cmd.Flags().BoolVar(&options.NoDrain, "no-drain", false, "delete an attached cluster's pools without moving their pods")
 	cmd.RunE = a.withCluster(func(ctx context.Context, c *cluster.Cluster, _ []string) error {
 		outcome := "does not exist"
 		finalBackup, err := c.Down(ctx, options, func(plan *report.Plan) error {

@@ -61,7 +61,7 @@ func (a *app) starter(ctx context.Context, target spec.TargetName, name string, 
 	}
 	if factory.CreateKey == nil {
 		names := providerNames(func(f provider.Factory) bool { return f.CreateKey != nil })
-		return nil, fmt.Errorf("--key is for %s: on other targets drover makes its own logins", yamlpos.OneOf(names))
+		return nil, fmt.Errorf("--key is for %s: on other targets drover creates its own SSH credentials", yamlpos.OneOf(names))
 	}
 	keyPath := filepath.Join(filepath.Dir(a.filePath()), name+"-key")
 	for _, path := range []string{a.filePath(), keyPath, keyPath + ".pub"} {

@@ -23,7 +23,7 @@ var examples = map[string][]string{
 	"drover down":       {"drover down --confirm shop"},
 	"drover status":     {"drover status --watch", "drover status -o json"},
 	"drover kubeconfig": {"drover kubeconfig --merge", "drover kubeconfig --ttl 1h >config"},
-	"drover user":       {"drover user request NAME --group ops   # the person", "drover user sign NAME.csr --ttl 8h     # an operator", "drover user install NAME.grant         # the person"},
+	"drover user":       {"drover user request NAME --group ops   # the user", "drover user sign NAME.csr --ttl 8h     # an operator", "drover user install NAME.grant         # the user"},
 	"drover ssh":        {"drover ssh web-x2k4ab", "drover ssh web-x2k4ab -- journalctl -u kubelet"},
 	"drover tunnel":     {"drover tunnel &", "drover kubeconfig --merge --server https://127.0.0.1:16443"},
 	"drover load":       {"drover load web.tar   # from: docker save web:1 -o web.tar"},

@@ -16,7 +16,7 @@ func importCommand() *cobra.Command {
 	var vars, varFiles []string
 	cmd := &cobra.Command{
 		Use: "import PATH", Short: "Make a cluster.yaml from Terraform or CloudFormation",
-		Long: "Print a cluster.yaml made from a Terraform file or folder, the output of\n`terraform show -json`, or a CloudFormation template. PATH may be - for standard\n" +
+		Long: "Print a cluster.yaml made from a Terraform file or directory, the output of\n`terraform show -json`, or a CloudFormation template. PATH may be - for standard\n" +
 			"input. Standard error says what was carried over, changed and not understood.\nIt only reads files.",
 		Example: "  drover import ./infra --var region=eu-west-1 >cluster.yaml",
 		Args:    cobra.ExactArgs(1),

@@ -53,8 +53,8 @@ func (a *app) certsCommand() *cobra.Command {
 func (a *app) secretsCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "secrets", Short: "Rotate the key that encrypts Secrets", Args: cobra.NoArgs, RunE: showHelp}
 	cmd.AddCommand(&cobra.Command{
-		Use: "rotate", Short: "Put every Secret under a new key", Args: cobra.NoArgs,
-		Long: "Put every Secret in etcd under a new key. It takes about two minutes, and\nrestarts nothing. Old keys stay in the store, to open older snapshots.",
+		Use: "rotate", Short: "Encrypt every Secret with a new key", Args: cobra.NoArgs,
+		Long: "Encrypt every Secret in etcd with a new key. It takes about two minutes, and\nrestarts nothing. Old keys stay in the store, to decrypt older snapshots.",
 		RunE: a.withCluster(func(ctx context.Context, c *cluster.Cluster, _ []string) error {
 			if err := a.ask(ctx, "Every Secret of "+c.File.Name+" will be written again. Go ahead?"); err != nil {
 				return err

@@ -30,7 +30,7 @@ func openPlatform(ctx context.Context, node boot.Config) (platform.Platform, err
 
 func agentCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "agent [ORDER [ARGUMENT]]", Short: "Make this machine a node and stay on watch, or carry out one order", Hidden: true,
+		Use: "agent [COMMAND [ARGUMENT]]", Short: "Set up and maintain this machine as a node, or run one command", Hidden: true,
 		Args: cobra.MaximumNArgs(2),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 0 {
@@ -47,7 +47,7 @@ func agentCommand() *cobra.Command {
 		Use: "install", Short: "Start the agent as a service", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return agent.Install(cmd.Context()) },
 	}, &cobra.Command{
-		Use: "reset", Short: "Take the node off this host", Args: cobra.NoArgs,
+		Use: "reset", Short: "Remove the node from this host", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return agent.Reset(cmd.Context()) },
 	})
 	return cmd
@@ -71,7 +71,7 @@ func networkCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar(&config.Node, "node", "", "the node's name")
 	flags.StringVar(&config.APIServer, "api", "", "the API server's URL")
-	flags.StringVar(&config.Other, "other", "", "only answer balancers, once the pod with these labels is ready")
+	flags.StringVar(&config.Other, "other", "", "only answer load balancers' health checks, once the pod with these labels is ready")
 	flags.TextVar(&config.Address, "address", netip.Addr{}, "the node's address")
 	flags.TextVar(&config.Pods, "pods", netip.Prefix{}, "the cluster's pod range")
 	flags.TextVar(&config.Services, "services", netip.Prefix{}, "the cluster's service range")

@@ -13,14 +13,14 @@ func (a *app) rollCommand() *cobra.Command {
 	var options cluster.Options
 	cmd := &cobra.Command{
 		Use: "roll POOL | --asg NAME...", Short: "Replace a pool's machines, or an Auto Scaling group's",
-		Long: "Replace a pool's machines although nothing changed.\n\nWith --asg or --asg-tag, replace the instances that are behind their group's\n" +
+		Long: "Replace a pool's machines although nothing changed.\n\nWith --asg or --asg-tag, replace the instances that lack their group's current\n" +
 			"launch template. That needs no cluster file, only your own kubeconfig.",
 		ValidArgsFunction: a.completePools,
 	}
 	output := addFormat(cmd, jsonFormat)
 	addAllowFlags(cmd, &options)
 	cmd.Flags().StringVar(&options.Node, "node", "", "replace only the node of this `name`")
-	cmd.Flags().BoolVar(&options.Cancel, "cancel", false, "withdraw an unfinished roll, and keep its old machines")
+	cmd.Flags().BoolVar(&options.Cancel, "cancel", false, "cancel an unfinished roll, and keep its old machines")
 	cmd.MarkFlagsMutuallyExclusive("cancel", "node")
 	groups := addUnmanagedFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {

@@ -17,7 +17,7 @@ import (
 	"github.com/drover-project/drover/internal/spec"
 )
 
-var errInterrupted = errors.New("interrupted; run the same command again to carry on")
+var errInterrupted = errors.New("interrupted; run the same command again to continue")
 
 // Main runs the command in os.Args, and returns its exit status.
 func Main() int {
@@ -79,7 +79,7 @@ func (a *app) command() *cobra.Command {
 	flags.StringVarP(&a.path, "file", "f", "", "the cluster `file`, or - for standard input (default "+defaultPath+")")
 	flags.BoolVarP(&a.yes, "yes", "y", false, "do not ask before changing anything")
 	flags.StringVar(&a.source, "source", os.Getenv("DROVER_SOURCE"), "where node software comes from: release, conda, go or a bundle's path")
-	flags.StringVar(&a.mirror, "mirror", os.Getenv("DROVER_MIRROR"), "a `URL` that stands in for the release source's hosts")
+	flags.StringVar(&a.mirror, "mirror", os.Getenv("DROVER_MIRROR"), "a `URL` of a mirror for the release source's hosts")
 
 	fileCommands := []*cobra.Command{a.initCommand(), importCommand(), a.exportCommand(), a.validateCommand(), a.updateCommand()}
 	for _, factory := range factories {

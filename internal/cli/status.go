@@ -64,7 +64,7 @@ func (a *app) followStatus(ctx context.Context, show func(cluster.Status) (more 
 		err := c.Status(ctx, func(status cluster.Status) bool {
 			file, err := a.rereadFile(c.File)
 			if err != nil {
-				status.Warnings = append(status.Warnings, "this goes by the file as it was before: "+err.Error())
+				status.Warnings = append(status.Warnings, "this uses the previous version of the file: "+err.Error())
 			}
 			edited = file
 			return edited == nil && show(status)
@@ -112,7 +112,7 @@ func nextStep(status cluster.Status) string {
 	switch {
 	case status.LockedBy != "":
 	case status.PausedBy != "":
-		return "`drover resume` goes on."
+		return "`drover resume` continues."
 	case len(status.Problems) == 0 && len(status.Failed) == 0 && outdated:
 		return "No roll is running. `drover up` replaces the outdated machines."
 	case !status.Healthy:

@@ -50,7 +50,7 @@ func addUnmanagedFlags(cmd *cobra.Command) *unmanagedFlags {
 	}
 	defaults := spec.DefaultRoll
 	f.set.StringVar(&f.region, "region", "", "the groups' `region`")
-	f.set.StringVar(&f.kubeconfig, "kubeconfig", "", "the `file` that reaches their cluster")
+	f.set.StringVar(&f.kubeconfig, "kubeconfig", "", "the kubeconfig `file` for their cluster")
 	f.set.StringVar(&f.context, "context", "", "the `name` of its context")
 	f.set.TextVar(&f.settings.Surge, "surge", defaults.Surge, "`count` or percentage of extra machines")
 	f.set.TextVar(&f.settings.Unavailable, "unavailable", defaults.Unavailable, "`count` or percentage that may be missing")

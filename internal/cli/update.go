@@ -70,7 +70,7 @@ func (a *app) findUpdates(ctx context.Context, file *spec.Cluster) (edits []yaml
 	case newest != file.Kubernetes:
 		updates = append(updates, controlplane.Update{Path: "kubernetes", From: file.Kubernetes, To: newest})
 	case file.Hosted():
-		summary = append(summary, "The file has the newest patch of Kubernetes that can be asked for.")
+		summary = append(summary, "The file has the newest patch of Kubernetes that the cloud offers.")
 	default:
 		summary = append(summary, fmt.Sprintf("Kubernetes %s is the newest patch that the source has.", newest))
 	}

@@ -20,8 +20,8 @@ import (
 
 func (a *app) userCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "user", Short: "Give a person credentials of their own", Args: cobra.NoArgs,
-		Long: "A person makes a request, someone with the cluster's store signs it, and the\nperson installs the grant that comes back. Neither file holds a secret.",
+		Use: "user", Short: "Give a user their own credentials", Args: cobra.NoArgs,
+		Long: "A user creates a certificate signing request, someone with access to the\ncluster's store signs it, and the user installs the grant that comes back.\nNeither file holds a secret.",
 		RunE: showHelp,
 	}
 	cmd.AddCommand(userRequestCommand(), a.userSignCommand(), userInstallCommand())
@@ -33,7 +33,7 @@ func userRequestCommand() *cobra.Command {
 	var out string
 	cmd := &cobra.Command{
 		Use: "request NAME", Short: "Make a private key, and a request to send to a signer", Args: cobra.ExactArgs(1),
-		Long: "Keep a new private key under DROVER_HOME, and write a request to certify it.\nIt needs no cluster file.",
+		Long: "Keep a new private key under DROVER_HOME, and write a certificate signing\nrequest for it. It needs no cluster file.",
 	}
 	cmd.Flags().StringArrayVar(&groups, "group", nil, "ask to be in this `group`, such as "+kube.AdminGroup+"; repeat it for more")
 	cmd.Flags().StringVar(&out, "out", "", "the `file` to write, or - for standard output (default NAME.csr)")
@@ -102,7 +102,7 @@ func showRequest(request usercert.Request, cluster string, ttl time.Duration) {
 	fmt.Fprintf(os.Stderr, "Cluster   %s\nName      %q\nGroups    %s\nLifetime  %s\nKey       %s\n\n",
 		cluster, request.Name, quoteGroups(request.Groups), ttl, request.Fingerprint)
 	if admin := request.AdminGroups(); len(admin) > 0 {
-		fmt.Fprintf(os.Stderr, "Being in %s makes this person an administrator, who can do anything in the cluster.\n", quoteGroups(admin))
+		fmt.Fprintf(os.Stderr, "Being in %s makes this user an administrator, who can do anything in the cluster.\n", quoteGroups(admin))
 	}
 	fmt.Fprintln(os.Stderr, "A certificate cannot be revoked. Anyone can write any name, so check the key\nwith its owner.")
 }
@@ -119,7 +119,7 @@ func userInstallCommand() *cobra.Command {
 	var name string
 	cmd := &cobra.Command{
 		Use: "install FILE", Short: "Add a grant to your own kubeconfig, and switch to it", Args: cobra.ExactArgs(1),
-		Long: "Join a grant to the private key of your request, and add both to your own\nkubeconfig. It needs no cluster file. FILE may be - for standard input.",
+		Long: "Combine a grant with the private key of your request, and add both to your own\nkubeconfig. It needs no cluster file. FILE may be - for standard input.",
 	}
 	cmd.Flags().StringVar(&name, "context", "", "the context's `name` (default NAME@drover-CLUSTER)")
 	cmd.RunE = func(_ *cobra.Command, args []string) error {

@@ -147,7 +147,7 @@ func TestUserRoundTrip(t *testing.T) {
 	for _, group := range []string{"drover:admins", "kubeadm:cluster-admins"} {
 		alice.check(alice.user("", "request", "alice", "--group", group, "--out", "-"))
 		signer.check(signer.user(alice.read("stdout"), "sign", "-", "--out", "-", "--ttl", "1h", "--yes"))
-		signer.wantIn("stderr", `"`+group+`" makes this person an administrator`)
+		signer.wantIn("stderr", `"`+group+`" makes this user an administrator`)
 		alice.check(alice.user(signer.read("stdout"), "install", "-"))
 		if got := alice.whoAmI(); got != "alice in "+group {
 			t.Errorf("after a renewal the server sees %q", got)

@@ -11,20 +11,20 @@ import (
 
 // Addon is a Helm chart, a manifest, or else the preset of its name.
 type Addon struct {
-	Chart        string `json:"chart,omitempty" jsonschema_description:"A Helm chart: its name in repository, an oci:// address, or the path of a folder or archive."`
-	Repository   string `json:"repository,omitempty" jsonschema_description:"The chart's https:// or oci:// repository. For a preset, a mirror. Only loopback goes without TLS."`
-	Version      string `json:"version,omitempty" jsonschema_description:"The chart's exact version, which is required except for a path or a preset. A preset stays at the one that it was installed with."`
+	Chart        string `json:"chart,omitempty" jsonschema_description:"A Helm chart: its name in repository, an oci:// address, or the path of a directory or archive."`
+	Repository   string `json:"repository,omitempty" jsonschema_description:"The chart's https:// or oci:// repository. For a preset, a mirror. Only a loopback address may use plain HTTP."`
+	Version      string `json:"version,omitempty" jsonschema_description:"The chart's exact version, which is required except for a path or a preset. A preset keeps the version that it was installed with."`
 	LoginFromEnv string `json:"loginFromEnv,omitempty" jsonschema_description:"An environment variable that holds user:password for the repository. A registry also takes the logins of helm registry login and Docker."`
 
 	Values        Values            `json:"values,omitempty" jsonschema_description:"The chart's values. An unquoted yes, no, on or off is refused as ambiguous."`
-	ValuesFiles   []string          `json:"valuesFiles,omitempty" jsonschema_description:"Files of values, each merged over what came before. They stay out of plans and errors."`
-	ValuesFromEnv map[string]string `json:"valuesFromEnv,omitempty" jsonschema_description:"For each dotted key, the environment variable that holds its text, which may not be empty. A backslash escapes a dot within a key. They win over all others, and stay out of plans and errors."`
+	ValuesFiles   []string          `json:"valuesFiles,omitempty" jsonschema_description:"Files of values, each merged over the previous ones. Their contents never appear in plans or errors."`
+	ValuesFromEnv map[string]string `json:"valuesFromEnv,omitempty" jsonschema_description:"For each dotted key, the environment variable that holds its text, which may not be empty. A backslash escapes a dot within a key. They override all other values, and never appear in plans or errors."`
 
-	Manifest string `json:"manifest,omitempty" jsonschema_description:"Kubernetes objects: the path of a file, or of a folder of .yaml, .yml and .json files, or a URL."`
+	Manifest string `json:"manifest,omitempty" jsonschema_description:"Kubernetes objects: the path of a file, or of a directory of .yaml, .yml and .json files, or a URL."`
 	SHA256   string `json:"sha256,omitempty" jsonschema_description:"The checksum of the manifest, which is required for a URL."`
 
-	Namespace string        `json:"namespace,omitempty" jsonschema_description:"Where objects go that name no namespace. It is created if need be, and a chart's cannot change. The default is the add-on's name for a chart, and default for a manifest."`
-	Needs     []string      `json:"needs,omitempty" jsonschema_description:"The add-ons that must be ready first. The rest are installed side by side."`
+	Namespace string        `json:"namespace,omitempty" jsonschema_description:"The namespace for objects that name none. It is created if it does not exist, and a chart's cannot change. The default is the add-on's name for a chart, and default for a manifest."`
+	Needs     []string      `json:"needs,omitempty" jsonschema_description:"The add-ons that must be ready first. The rest are installed in parallel."`
 	Timeout   time.Duration `json:"timeout,omitempty" jsonschema_description:"How long it, or one of its hooks, may take to become ready. The default is 5m, and 10m for a preset."`
 
 	Addresses []AddressRange `json:"addresses,omitempty" jsonschema_description:"For metallb and kube-vip: the addresses for Services, each as 192.0.2.16/28 or 192.0.2.10-192.0.2.20."`

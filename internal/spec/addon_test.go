@@ -46,6 +46,7 @@ func TestAddonsThatCannotWorkAreRefused(t *testing.T) {
 		refused(t, withAddon(addon), want)
 	}
 	refused(t, head+"metal: {virtualIP: 192.0.2.9}\ncontrolPlane: {hosts: [a]}\naddons: {"+pool+"}}", "6:32: the API's own address")
+	refused(t, withAddon(pool+"}")+"network: {pods: x}", "7:17: CIDR form")
 	refused(t, inPool("gpu: true"), "7:5: does not apply on local")
 	refused(t, onAWS+private+"pools: {a: {gpu: true}}", "6:13: gpu needs image")
 	refused(t, onAWS+private+"addons: {cluster-autoscaler: }", "6:10: a pool with autoscale")

@@ -5,7 +5,7 @@ package spec
 type APIServer struct {
 	Names []string          `json:"names,omitempty" jsonschema_description:"Extra DNS names, which may start with *., or IP addresses for the API server's certificate."`
 	Args  map[string]string `json:"args,omitempty" jsonschema_description:"Extra kube-apiserver flags, by name, with or without the dashes. Values are plain text: $(VAR) is not expanded. Those that drover owns are refused."`
-	OIDC  *OIDC             `json:"oidc,omitempty" jsonschema_description:"Lets people sign in with an OpenID Connect provider."`
+	OIDC  *OIDC             `json:"oidc,omitempty" jsonschema_description:"Lets users sign in with an OpenID Connect provider."`
 	Audit *Audit            `json:"audit,omitempty" jsonschema_description:"Keeps an audit log on each control-plane machine. {} turns it on."`
 }
 
@@ -13,11 +13,11 @@ type APIServer struct {
 type OIDC struct {
 	Issuer         string `json:"issuer,omitempty" jsonschema:"required" jsonschema_description:"The provider's https URL, exactly as its tokens give it."`
 	ClientID       string `json:"clientID,omitempty" jsonschema:"required" jsonschema_description:"The client id for which tokens must be issued."`
-	UsernameClaim  string `json:"usernameClaim,omitempty" jsonschema_description:"The claim that names the person. The default is sub."`
-	UsernamePrefix string `json:"usernamePrefix,omitempty" jsonschema_description:"Text put before each name. The default is the issuer and #, or none for the claim email."`
-	GroupsClaim    string `json:"groupsClaim,omitempty" jsonschema_description:"The claim that lists the person's groups. Leave out to take no groups from the provider."`
-	GroupsPrefix   string `json:"groupsPrefix,omitempty" jsonschema_description:"Text put before each group. The default is oidc:. If it is empty, the provider can put anyone in system:masters."`
-	CA             string `json:"ca,omitempty" jsonschema_description:"The PEM certificates of the authority behind the provider's own. The default is the public authorities."`
+	UsernameClaim  string `json:"usernameClaim,omitempty" jsonschema_description:"The claim that holds the user's name. The default is sub."`
+	UsernamePrefix string `json:"usernamePrefix,omitempty" jsonschema_description:"A prefix for each user name. The default is the issuer and #, or none for the claim email."`
+	GroupsClaim    string `json:"groupsClaim,omitempty" jsonschema_description:"The claim that lists the user's groups. Leave out to take no groups from the provider."`
+	GroupsPrefix   string `json:"groupsPrefix,omitempty" jsonschema_description:"A prefix for each group. The default is oidc:. If it is empty, the provider can put anyone in system:masters."`
+	CA             string `json:"ca,omitempty" jsonschema_description:"The PEM certificates of the CA that issued the provider's certificate. The default is the public CAs."`
 }
 
 // SetDefaults implements yamlpos.Defaulter.

@@ -29,7 +29,7 @@ var reservedFlags = []struct {
 	{"use network.services", []string{"service-cluster-ip-range"}},
 	{"drover holds the service-account keys", []string{"service-account-key-file", "service-account-signing-*"}},
 	{"drover issues the API server's certificate; add to apiServer.names instead", []string{"tls-cert-file", "tls-private-key-file"}},
-	{"drover holds the cluster's authorities and their certificates", []string{
+	{"drover holds the cluster's CAs and their certificates", []string{
 		"client-ca-file", "kubelet-client-*", "kubelet-certificate-authority", "requestheader-*", "proxy-client-*",
 	}},
 	{"machines join with no shared token", []string{"enable-bootstrap-token-auth"}},

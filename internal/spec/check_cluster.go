@@ -66,7 +66,7 @@ func (k *Checker) checkAPI() {
 func (k *Checker) checkControlPlane() {
 	controlPlane := &k.Cluster.ControlPlane
 	k.checkQuorum("controlPlane", &controlPlane.Size, controlPlane.Hosts)
-	k.Require(k.Root.Get("etcd"), !k.Root.Get("etcd").IsNull(), "etcd has no value; write {size: 3} for machines of its own, or leave it out")
+	k.Require(k.Root.Get("etcd"), !k.Root.Get("etcd").IsNull(), "etcd has no value; write {size: 3} for dedicated machines, or leave it out")
 	if etcd := k.Cluster.Etcd; etcd != nil {
 		k.checkQuorum("etcd", &etcd.Size, etcd.Hosts)
 	}

@@ -40,7 +40,7 @@ func (k *Checker) checkKubeletFields(kubelet yamlpos.Entry) {
 	k.checkSettings(kubelet.Get("evictionMinimumReclaim"), signals, isReclaim, "a quantity such as 500Mi, or a percentage above 0%")
 	k.checkSettings(kubelet.Get("evictionSoftGracePeriod"), signals, yamlpos.AnyText, "")
 	k.CheckForm(kubelet.Get("containerLogMaxSize"), isPositiveQuantity, "a size such as 10Mi")
-	k.CheckForm(kubelet.Get("reservedSystemCPUs"), isCPUSet, "a list of processors such as 0-1,4")
+	k.CheckForm(kubelet.Get("reservedSystemCPUs"), isCPUSet, "a list of CPUs such as 0-1,4")
 
 	if sysctls := kubelet.Get("allowedUnsafeSysctls"); k.Given(sysctls) {
 		for _, sysctl := range sysctls.ItemEntries() {

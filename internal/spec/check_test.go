@@ -188,7 +188,7 @@ func TestKubeletSettingsThatWouldStopItStarting(t *testing.T) {
 		"containerLogMaxFiles: 1":               "8:29: the least is 2",
 		"cpuManagerPolicy: Static":              "8:25: none or static",
 		"cpuManagerPolicy: static":              "8:7: needs some cpu",
-		"reservedSystemCPUs: 3-1":               "8:27: list of processors",
+		"reservedSystemCPUs: 3-1":               "8:27: list of CPUs",
 		"shutdownGracePeriodCriticalPods: 5s":   "8:7: cannot be longer",
 		"allowedUnsafeSysctls: [vm.swappiness]": "8:30: each pod has its own",
 		"featureGates: {a-b: true}":             "8:22: invalid feature gate",

@@ -40,17 +40,17 @@ type Cluster struct {
 	// Section is the provider's part of the file, which is under the provider's name.
 	Section Section `json:"+section,omitempty"`
 
-	Infrastructure Infrastructure `json:"infrastructure,omitempty" jsonschema:"enum=external" needs:"cloud" instead:"only a cloud has infrastructure that Terraform could own" jsonschema_description:"Set to external to leave all that drover export terraform prints to Terraform. drover then only sizes, rolls and drains machines, and looks after Kubernetes."`
+	Infrastructure Infrastructure `json:"infrastructure,omitempty" jsonschema:"enum=external" needs:"cloud" instead:"only a cloud has infrastructure that Terraform could own" jsonschema_description:"Set to external to let Terraform manage everything that drover export terraform prints. drover then only resizes, rolls and drains machines, and manages Kubernetes."`
 
 	API          API               `json:"api,omitzero" needs:"cloud" instead:"only a cloud has a firewall for drover to set" jsonschema_description:"Who may reach the Kubernetes API. Required on a cloud."`
 	Tags         map[string]string `json:"tags,omitempty" jsonschema_description:"Tags for everything that drover creates. Keys have up to 128 characters and values up to 256, and drover/ is reserved. AWS also reserves aws:, and takes only letters, digits, spaces and _.:/=+-@."`
 	Network      Network           `json:"network,omitzero" jsonschema_description:"The cluster's IPv4 ranges. They may not overlap, and cannot change later."`
 	ControlPlane ControlPlane      `json:"controlPlane,omitzero" needs:"own-control-plane" instead:"the cloud runs the control plane" jsonschema_description:"The machines that run the Kubernetes API."`
-	Etcd         *Etcd             `json:"etcd,omitempty" needs:"own-control-plane" instead:"the cloud runs etcd" jsonschema_description:"Machines of its own for etcd; {} is three. Leave out to run etcd on the control-plane machines."`
+	Etcd         *Etcd             `json:"etcd,omitempty" needs:"own-control-plane" instead:"the cloud runs etcd" jsonschema_description:"Dedicated machines for etcd; {} means three. Leave out to run etcd on the control-plane machines."`
 	Backup       Backup            `json:"backup,omitzero" needs:"own-control-plane" instead:"the cloud runs etcd" jsonschema_description:"Scheduled snapshots of etcd, kept in the cluster's store."`
 	Store        string            `json:"store,omitempty" needs:"own-bucket" instead:"drover chooses where the store is" jsonschema_description:"A bucket of your own for the cluster's store, as s3://BUCKET/PREFIX. On metal, ?endpoint=URL&region=NAME selects an S3-compatible server. It cannot be added, changed or removed later."`
 	Protect      bool              `json:"protect" jsonschema_description:"Whether down, restore, deleting or emptying a pool, and shrinking the control plane need --confirm NAME. The default is true, except on local."`
-	PoolDefaults Pool              `json:"poolDefaults,omitzero" jsonschema_description:"Any field of a pool but hosts, for every pool. Maps merge, and the pool wins."`
+	PoolDefaults Pool              `json:"poolDefaults,omitzero" jsonschema_description:"Defaults for every pool: any field of a pool except hosts. Maps are merged, and a pool's own values override these."`
 	Pools        map[string]Pool   `json:"pools,omitempty" jsonschema_description:"The pools of worker machines, by name: a DNS label of at most 32 characters, but not control-plane, etcd or bastion."`
 	Addons       map[string]Addon  `json:"addons,omitempty" jsonschema_description:"Helm charts, manifests and presets, by name: a DNS label of at most 32 characters."`
 
@@ -113,7 +113,7 @@ type ControlPlane struct {
 	Instance
 
 	APIServer APIServer `json:"apiServer,omitzero" jsonschema_description:"Settings of the Kubernetes API server."`
-	EtcdQuota string    `json:"etcdQuota,omitempty" jsonschema_description:"The most that etcd's database may grow to, stacked or dedicated: from 32Mi to 64Gi. The default is 2Gi, and etcd advises at most 8Gi. A change restarts each member in turn, and replaces no machine."`
+	EtcdQuota string    `json:"etcdQuota,omitempty" jsonschema_description:"The maximum size of etcd's database, stacked or dedicated: from 32Mi to 64Gi. The default is 2Gi, and etcd advises at most 8Gi. A change restarts each member in turn, and replaces no machine."`
 }
 
 // EtcdQuotaBytes is 0 unless the file sets a valid quota. Kubernetes itself needs a few mebibytes.

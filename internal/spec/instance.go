@@ -22,12 +22,12 @@ func InstanceOf[T any](typed T) Instance {
 
 // Firewall is a field that clouds share, for a provider to embed in its own.
 type Firewall struct {
-	SecurityGroups []string `json:"securityGroups,omitempty" instead:"it is a setting of a cloud" jsonschema_description:"Up to four security groups, beside drover's own."`
+	SecurityGroups []string `json:"securityGroups,omitempty" instead:"it is a setting of a cloud" jsonschema_description:"Up to four security groups, in addition to drover's own."`
 }
 
 // Placement has the network fields that clouds share, for a provider to embed in its own.
 type Placement struct {
-	Zones         []string `json:"zones,omitempty" instead:"it is a setting of a cloud" jsonschema_description:"Those of the cluster's zones that the pool uses, or on oke the numbers of availability domains. The default is all."`
+	Zones         []string `json:"zones,omitempty" instead:"it is a setting of a cloud" jsonschema_description:"Which of the cluster's zones the pool uses, or on oke the numbers of availability domains. The default is all."`
 	Subnets       []string `json:"subnets,omitempty" instead:"it is a setting of a cloud" jsonschema_description:"Subnets of an existing network, in place of the cluster's."`
 	PublicAddress bool     `json:"publicAddress,omitempty" instead:"it is a setting of a cloud" jsonschema_description:"Put the machines in the public subnets, each with a public address."`
 }

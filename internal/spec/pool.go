@@ -12,24 +12,24 @@ import (
 // Pool is a group of identical worker machines. Size is len(Hosts) where hosts are listed, and is
 // ignored if Autoscale is set. Tags holds the pool's own tags, without the cluster's.
 type Pool struct {
-	Size      int               `json:"size" jsonschema:"minimum=0,maximum=5000" needs:"machine-groups" instead:"list hosts instead" jsonschema_description:"The number of machines, which drover keeps. The default is 1. Not with autoscale."`
+	Size      int               `json:"size" jsonschema:"minimum=0,maximum=5000" needs:"machine-groups" instead:"list hosts instead" jsonschema_description:"The number of machines that drover maintains. The default is 1. Not with autoscale."`
 	Autoscale *Autoscale        `json:"autoscale,omitempty" needs:"machine-groups" instead:"list hosts instead" jsonschema_description:"Leaves the size to an autoscaler; drover only keeps it within these bounds. Not with size."`
 	Labels    map[string]string `json:"labels,omitempty" jsonschema_description:"Labels for the pool's nodes, node-role.kubernetes.io/* included. They change in place. Reserved: drover/*, node-role.kubernetes.io/control-plane, and kubernetes.io/hostname, os and arch."`
 	Taints    []Taint           `json:"taints,omitempty" jsonschema_description:"Taints for the pool's nodes, each as key=value:Effect or key:Effect, once for each key and effect. They change in place. Reserved: drover/* and node.kubernetes.io/*."`
-	Tags      map[string]string `json:"tags,omitempty" jsonschema_description:"Tags for the pool's machines, on top of the cluster's."`
+	Tags      map[string]string `json:"tags,omitempty" jsonschema_description:"Tags for the pool's machines, in addition to the cluster's."`
 	Hosts     []string          `json:"hosts,omitempty" needs:"listed-hosts" instead:"give a size instead" jsonschema_description:"The pool's servers, each as [user@]host[:port]. Required on metal."`
-	MaxPods   int               `json:"maxPods,omitempty" jsonschema:"minimum=0,maximum=253" jsonschema_description:"The most pods on one node, whose /24 holds 253. Leave out, or 0, for the kubelet's default. On oke it is at most 110, and the default is OKE's, or 31 with native pods."`
+	MaxPods   int               `json:"maxPods,omitempty" jsonschema:"minimum=0,maximum=253" jsonschema_description:"The maximum number of pods on a node. Its /24 holds 253. Leave out, or 0, for the kubelet's default. On oke it is at most 110, and the default is OKE's, or 31 with native pods."`
 	Kubelet   Kubelet           `json:"kubelet,omitzero" jsonschema_description:"Kubelet settings, with the names and values of KubeletConfiguration. drover owns the rest, such as authentication, TLS, DNS and the cgroup driver."`
-	CloudInit string            `json:"cloudInit,omitempty" ifnull:"write \"cloudInit: |\" above a script, or YAML reads its first line as a comment" jsonschema_description:"A script that starts with #! or, except on metal, a #cloud-config, of at most 64 KiB. It runs before the join, and if it fails there is no join."`
+	CloudInit string            `json:"cloudInit,omitempty" ifnull:"write \"cloudInit: |\" above a script, or YAML reads its first line as a comment" jsonschema_description:"A script that starts with #! or, except on metal, a #cloud-config, of at most 64 KiB. It runs before the machine joins, and if it fails the machine does not join."`
 	Roll      Roll              `json:"roll,omitzero" jsonschema_description:"How the pool's machines are replaced."`
 
-	GPU         bool          `json:"gpu,omitempty" needs:"gpus" instead:"drover has no way to NVIDIA's GPUs there" jsonschema_description:"The machines have NVIDIA GPUs. It labels the nodes drover/gpu=true, and installs the preset nvidia."`
-	Kubernetes  string        `json:"kubernetes,omitempty" jsonschema_description:"Holds the pool at a Kubernetes version up to three minors older than the cluster's. Leave out to follow the cluster."`
+	GPU         bool          `json:"gpu,omitempty" needs:"gpus" instead:"drover does not support NVIDIA GPUs there" jsonschema_description:"The machines have NVIDIA GPUs. It labels the nodes drover/gpu=true, and installs the preset nvidia."`
+	Kubernetes  string        `json:"kubernetes,omitempty" jsonschema_description:"Holds the pool at a Kubernetes version up to three minor versions older than the cluster's. Leave out to follow the cluster."`
 	Repair      bool          `json:"repair" needs:"repair" instead:"only drover up replaces a broken node there" jsonschema_description:"Whether a machine whose node stays NotReady is replaced. The default is true, but on metal it can only be false."`
 	RepairAfter time.Duration `json:"repairAfter" needs:"own-control-plane,machine-groups" instead:"drover replaces no machine there by itself" jsonschema_description:"How long a node must stay NotReady before its machine is replaced, at least 10s. The default is 5m."`
 
-	Enabled  bool   `json:"enabled" jsonschema_description:"With false, it is as if the pool were not in the file, so its machines are drained and removed. The default is true."`
-	Drain    bool   `json:"drain,omitempty" jsonschema_description:"Taint the pool's nodes with drover/drained, and move the pods that do not tolerate that, while its machines stay."`
+	Enabled  bool   `json:"enabled" jsonschema_description:"With false, the pool is treated as absent from the file, so its machines are drained and removed. The default is true."`
+	Drain    bool   `json:"drain,omitempty" jsonschema_description:"Taint the pool's nodes with drover/drained, and evict the pods that do not tolerate the taint. The machines keep running."`
 	Replaces string `json:"replaces,omitempty" needs:"attach" instead:"only an attached cluster has groups to take over from" jsonschema_description:"On an attached cluster, an existing group whose pods move to this pool. It is scaled to zero, and never deleted."`
 
 	Instance
@@ -62,8 +62,8 @@ func (p Pool) Bounds() (fewest, most int) {
 
 // Autoscale bounds a pool whose size an autoscaler owns.
 type Autoscale struct {
-	Min int `json:"min" jsonschema:"minimum=0,maximum=5000" jsonschema_description:"The fewest machines. The default is 0."`
-	Max int `json:"max" jsonschema:"minimum=0,maximum=5000" jsonschema_description:"The most machines. Required, here or in poolDefaults."`
+	Min int `json:"min" jsonschema:"minimum=0,maximum=5000" jsonschema_description:"The minimum number of machines. The default is 0."`
+	Max int `json:"max" jsonschema:"minimum=0,maximum=5000" jsonschema_description:"The maximum number of machines. Required, here or in poolDefaults."`
 	// Extra has the provider's own fields.
 	Extra Extension `json:"+autoscale,omitempty"`
 }
@@ -71,8 +71,8 @@ type Autoscale struct {
 // Roll says how a pool's machines are replaced.
 type Roll struct {
 	Surge        Amount        `json:"surge" jsonschema_description:"How many extra machines may run: a count, or a percentage that is rounded up. The default is 25%, and 0 on metal."`
-	Unavailable  Amount        `json:"unavailable" jsonschema_description:"How many machines may be out of service: a count, or a percentage that is rounded down. The default is 0, and 1 on metal. It and surge cannot both come to 0."`
-	Soak         time.Duration `json:"soak" jsonschema_description:"How long the first new machine must stay healthy. The default is 2m, and 0s on local."`
+	Unavailable  Amount        `json:"unavailable" jsonschema_description:"How many machines may be out of service: a count, or a percentage that is rounded down. The default is 0, and 1 on metal. It and surge cannot both be 0 after rounding."`
+	Soak         time.Duration `json:"soak" jsonschema_description:"How long the canary, which is the first new machine, must stay healthy. The default is 2m, and 0s on local."`
 	Pause        time.Duration `json:"pause" jsonschema_description:"How long to wait after each replacement. The default is 0s."`
 	JoinTimeout  time.Duration `json:"joinTimeout" jsonschema_description:"How long a new machine may take to become healthy. The default is 10m, and 30m on oke."`
 	DrainTimeout time.Duration `json:"drainTimeout" jsonschema_description:"How long a drain may take. The default is 15m."`

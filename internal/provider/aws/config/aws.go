@@ -26,9 +26,9 @@ type AWS struct {
 
 	Ingress *Ingress `json:"ingress,omitempty" jsonschema_description:"A public load balancer for ports 80 and 443."`
 	Bastion *Bastion `json:"bastion,omitempty" jsonschema_description:"Reach machines through a bastion, in place of an EC2 Instance Connect Endpoint."`
-	DNS     *DNS     `json:"dns,omitempty" jsonschema_description:"Route 53 names. A record that is not the cluster's is never overwritten."`
+	DNS     *DNS     `json:"dns,omitempty" jsonschema_description:"Route 53 names. A record that does not belong to the cluster is never overwritten."`
 
-	APIDrain time.Duration `json:"apiDrain" jsonschema_description:"How long a control-plane machine keeps serving once it is taken out of the API's balancers, which can send it new connections for minutes. At most 1h. The default is 3m."`
+	APIDrain time.Duration `json:"apiDrain" jsonschema_description:"How long a control-plane machine keeps serving after it is deregistered from the API's load balancers, which can send it new connections for minutes. At most 1h. The default is 3m."`
 
 	CloudController bool `json:"cloudController" jsonschema_description:"Run cloud-provider-aws, which gives Services their load balancers. The default is true."`
 }
@@ -60,7 +60,7 @@ const (
 // VPC is an existing network.
 type VPC struct {
 	ID      string   `json:"id" jsonschema:"required" jsonschema_description:"The VPC's id."`
-	Private []string `json:"private" jsonschema:"required" jsonschema_description:"Subnets for machines, one to a zone. They must reach S3 and AWS's APIs."`
+	Private []string `json:"private" jsonschema:"required" jsonschema_description:"Subnets for machines, one in each zone. They must reach S3 and AWS's APIs."`
 	Public  []string `json:"public,omitempty" jsonschema_description:"Subnets for public load balancers, in the same zones."`
 }
 
@@ -103,12 +103,12 @@ func (b *Bastion) Instance() Instance {
 type DNS struct {
 	Zone    string `json:"zone" jsonschema:"required" jsonschema_description:"The id of an existing hosted zone."`
 	API     string `json:"api,omitempty" jsonschema_description:"A name for the API, which kubeconfigs then use."`
-	Ingress string `json:"ingress,omitempty" jsonschema_description:"A name for the ingress balancer, which may start with *."`
+	Ingress string `json:"ingress,omitempty" jsonschema_description:"A name for the ingress load balancer, which may start with *."`
 	Bastion string `json:"bastion,omitempty" jsonschema_description:"A name for the bastion."`
 }
 
 // ServiceAccount is the IAM role of a Kubernetes service account.
 type ServiceAccount struct {
 	Policies []string `json:"policies,omitempty" jsonschema_description:"The ARNs of up to ten IAM policies."`
-	OIDC     bool     `json:"oidc,omitempty" needs:"managed-control-plane" instead:"there it is the only way" jsonschema_description:"Trust the account's token through OIDC, in place of pod identity. You then annotate the account with the role in status -o json."`
+	OIDC     bool     `json:"oidc,omitempty" needs:"managed-control-plane" instead:"there every service account uses OIDC" jsonschema_description:"Trust the account's token through OIDC, in place of pod identity. You then annotate the account with the role in status -o json."`
 }

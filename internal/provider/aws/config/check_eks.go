@@ -52,7 +52,7 @@ func (k *checker) checkNewCluster(eks *EKS, section yamlpos.Entry) {
 	k.Require(k.Root.Get("network").Get("services"), isServiceRange(k.file.Network.Services),
 		"on eks, services must be from a /12 to a /24, within 10.0.0.0/8, 172.16.0.0/12 or 192.168.0.0/16")
 	if !k.file.API.Private {
-		k.CheckList(k.Root.Get("api").Get("allow"), 40, isPublicRange, `a public range, which is all that EKS takes; "private: true" admits the VPC`)
+		k.CheckList(k.Root.Get("api").Get("allow"), 40, isPublicRange, `a public range, which is all that EKS takes; "private: true" allows the VPC`)
 	}
 	if logs := section.Get("logs"); k.Given(logs) && len(logs.Items) == 0 {
 		eks.Logs = nil
@@ -139,7 +139,7 @@ func (k *checker) checkManagedPool(p Pool, e yamlpos.Entry) {
 	if image := e.Get("image"); k.Given(image) && !isRelease(p.Image) {
 		k.Report(image.ValueAt(), "a managed pool's image is one of EKS's releases, such as 1.34.2-20260101; for an image of your own, leave managed out")
 	}
-	k.Inapplicable("a managed pool, whose group is EKS's", e.Get("instanceProfile"), e.Get("terminationPolicies"), e.Get("health"),
+	k.Inapplicable("a managed pool, whose group EKS manages", e.Get("instanceProfile"), e.Get("terminationPolicies"), e.Get("health"),
 		e.Get("hookTimeout"), e.Get("targetGroups"), e.Get("classicBalancers"), e.Get("kubernetes"), e.Get("autoscale").Get("cpu"),
 		e.Get("spot").Get("onDemandBase"), e.Get("spot").Get("onDemandPercent"))
 	if p.PublicAddress && k.file.EKS.VPC == nil && !k.file.Attached() {

@@ -77,11 +77,11 @@ func (k *checker) checkPlacement(p Pool, e yamlpos.Entry) {
 		k.Report(e.Get("publicAddress").At, "publicAddress needs public subnets, under %s.vpc or the pool", k.file.Target())
 	}
 	if p.InstanceProfile != "" && len(p.Policies) > 0 {
-		k.Report(e.Get("policies").At, "policies cannot be added to instanceProfile, which is not drover's to change")
+		k.Report(e.Get("policies").At, "policies cannot be added to instanceProfile, which drover does not change")
 	}
 	hasLoadBalancer := len(p.TargetGroups)+len(p.ClassicBalancers) > 0 || cluster.Ingress != nil && p.Ingress
 	if p.Health.Check == "balancer" && !hasLoadBalancer {
-		k.Report(e.Get("health").At, "the health check is balancer, and the pool %s is behind none", yamlpos.Label(e.Key))
+		k.Report(e.Get("health").At, "the health check is balancer, and the pool %s has no load balancer", yamlpos.Label(e.Key))
 	}
 }
 

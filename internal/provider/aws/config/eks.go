@@ -7,11 +7,11 @@ type EKS struct {
 	Amazon
 	Cluster string `json:"cluster,omitempty" jsonschema_description:"An existing EKS cluster to attach the pools to. drover changes only their access to it, and never deletes it."`
 
-	PrefixDelegation bool                `json:"prefixDelegation,omitempty" jsonschema_description:"Give nodes addresses by the /28, so that they hold more pods. On an attached cluster, it says that this is so."`
-	Logs             []string            `json:"logs" jsonschema_description:"The control plane's logs that go to CloudWatch: api, audit, authenticator, controllerManager or scheduler. The default is audit and authenticator. Their log group outlives down."`
+	PrefixDelegation bool                `json:"prefixDelegation,omitempty" jsonschema_description:"Give nodes addresses by the /28, so that they hold more pods. On an attached cluster, set it if the cluster already uses prefix delegation."`
+	Logs             []string            `json:"logs" jsonschema_description:"The control plane's logs that go to CloudWatch: api, audit, authenticator, controllerManager or scheduler. The default is audit and authenticator. drover down keeps their log group."`
 	SecretsKey       string              `json:"secretsKey,omitempty" jsonschema_description:"The ARN of a KMS key for Secrets, in place of drover's. It cannot change later."`
-	Addons           map[string]EKSAddon `json:"addons,omitempty" jsonschema_description:"EKS add-ons, by name. vpc-cni, kube-proxy and coredns are always there."`
-	Access           map[string]Access   `json:"access,omitempty" jsonschema_description:"Who may use the cluster, by the ARN of a role or user. Its creator is an administrator anyway. Colleagues who run drover need cluster-admin."`
+	Addons           map[string]EKSAddon `json:"addons,omitempty" jsonschema_description:"EKS add-ons, by name. vpc-cni, kube-proxy and coredns are always installed."`
+	Access           map[string]Access   `json:"access,omitempty" jsonschema_description:"Who may use the cluster, by the ARN of a role or user. Its creator is always an administrator. Colleagues who run drover need cluster-admin."`
 }
 
 // EKSAddon is an add-on that EKS installs.
@@ -23,7 +23,7 @@ type EKSAddon struct {
 // Access is what a person may do in a cluster on EKS.
 type Access struct {
 	Policy     string   `json:"policy,omitempty" jsonschema:"enum=cluster-admin,enum=admin,enum=edit,enum=view" jsonschema_description:"One of EKS's access policies."`
-	Namespaces []string `json:"namespaces,omitempty" jsonschema_description:"Limits the policy to these."`
+	Namespaces []string `json:"namespaces,omitempty" jsonschema_description:"Limits the policy to these namespaces."`
 	Groups     []string `json:"groups,omitempty" jsonschema_description:"Kubernetes groups, for bindings of your own."`
 }
 

@@ -38,7 +38,7 @@ func InstanceOf(instance spec.Instance) Instance {
 
 // Scaling has the AWS fields of a pool's autoscale.
 type Scaling struct {
-	CPU int `json:"cpu,omitempty" jsonschema:"minimum=1,maximum=99" instead:"it is a setting of AWS" jsonschema_description:"Have AWS keep the average processor use at this percentage, in place of the cluster-autoscaler. Without it the group has that autoscaler's discovery and scale-from-zero tags."`
+	CPU int `json:"cpu,omitempty" jsonschema:"minimum=1,maximum=99" instead:"it is a setting of AWS" jsonschema_description:"Have AWS keep the average CPU utilisation at this percentage, in place of the cluster-autoscaler. Without it the group has that autoscaler's discovery and scale-from-zero tags."`
 }
 
 // Hardware has the fields that machines of every role take, beside their type and image.
@@ -52,12 +52,12 @@ type Hardware struct {
 type Instance struct {
 	spec.TypeAndImage
 	Hardware
-	OS           OS          `json:"os,omitempty" jsonschema:"enum=al2023,enum=bottlerocket" needs:"managed-control-plane" instead:"it is a setting of eks" jsonschema_description:"The machines' system. The default is al2023. Bottlerocket takes no cloudInit and only the kubelet settings that it offers, and disk is its data disk."`
+	OS           OS          `json:"os,omitempty" jsonschema:"enum=al2023,enum=bottlerocket" needs:"managed-control-plane" instead:"it is a setting of eks" jsonschema_description:"The machines' operating system. The default is al2023. Bottlerocket takes no cloudInit and only the kubelet settings that it offers, and disk is its data disk."`
 	Managed      bool        `json:"managed,omitempty" needs:"managed-control-plane" instead:"it is a setting of eks" jsonschema_description:"Make the pool a managed node group, which EKS rolls. It cannot change later."`
 	Settings     spec.Values `json:"settings,omitempty" needs:"managed-control-plane" instead:"it is a setting of eks" jsonschema_description:"Bottlerocket's own settings, on top of drover's. They go into user data, so they cannot be secret."`
 	Alternatives []string    `json:"alternatives,omitempty" instead:"it is a setting of AWS" jsonschema_description:"Other machine types of the same architecture, for when the first has no capacity."`
-	Spot         *Spot       `json:"spot,omitempty" instead:"it is a setting of AWS" jsonschema_description:"Use spot instances. {} means only those. AWS would apply a change without a roll, so a pool with machines must be renamed for that."`
-	Volumes      []Volume    `json:"volumes,omitempty" instead:"it is a setting of AWS" jsonschema_description:"More encrypted disks, which end with their machine. cloudInit formats and mounts them."`
+	Spot         *Spot       `json:"spot,omitempty" instead:"it is a setting of AWS" jsonschema_description:"Use spot instances. {} means only spot instances. AWS would apply a change without a roll, so to change this in a pool that has machines, rename the pool."`
+	Volumes      []Volume    `json:"volumes,omitempty" instead:"it is a setting of AWS" jsonschema_description:"More encrypted disks, which are deleted with their machine. cloudInit formats and mounts them."`
 	spec.Placement
 	InstanceProfile string `json:"instanceProfile,omitempty" instead:"it is a setting of AWS" jsonschema_description:"The name of an existing instance profile, in place of drover's. Its role needs what drover iam-policy worker prints."`
 	EBSOptimized    bool   `json:"ebsOptimized,omitempty" instead:"it is a setting of AWS" jsonschema_description:"Ask for EBS optimisation, which current machine types have anyway."`
@@ -93,12 +93,12 @@ type Spot struct {
 
 // Group is how a pool's Auto Scaling group behaves. It changes in place.
 type Group struct {
-	Policies            []string      `json:"policies,omitempty" instead:"it is a setting of AWS" jsonschema_description:"The ARNs of up to ten IAM policies for the machines, or seven on eks. The first gives the pool a role of its own, and so new machines."`
+	Policies            []string      `json:"policies,omitempty" instead:"it is a setting of AWS" jsonschema_description:"The ARNs of up to ten IAM policies for the machines, or seven on eks. Adding the first one gives the pool its own role, which replaces its machines."`
 	TerminationPolicies []string      `json:"terminationPolicies,omitempty" instead:"it is a setting of AWS" jsonschema_description:"How AWS picks a machine when something other than drover shrinks the group, such as OldestInstance. Leave out for AWS's Default."`
-	Health              Health        `json:"health,omitzero" instead:"it is a setting of AWS" jsonschema_description:"When AWS replaces a machine."`
-	HookTimeout         time.Duration `json:"hookTimeout,omitempty" instead:"it is a setting of AWS" jsonschema_description:"How long AWS waits for a silent machine to drain before ending it, from 1m to 2h. The default is 5m."`
-	TargetGroups        []string      `json:"targetGroups,omitempty" instead:"it is a setting of AWS" jsonschema_description:"The ARNs of existing target groups that the machines join. Admit their balancers with securityGroups."`
-	ClassicBalancers    []string      `json:"classicBalancers,omitempty" instead:"it is a setting of AWS" jsonschema_description:"The names of existing classic load balancers that the machines join. Admit them with securityGroups."`
+	Health              Health        `json:"health,omitzero" instead:"it is a setting of AWS" jsonschema_description:"The health check by which AWS replaces a machine."`
+	HookTimeout         time.Duration `json:"hookTimeout,omitempty" instead:"it is a setting of AWS" jsonschema_description:"The lifecycle hook's timeout: how long AWS waits for an unresponsive machine to drain before terminating it, from 1m to 2h. The default is 5m."`
+	TargetGroups        []string      `json:"targetGroups,omitempty" instead:"it is a setting of AWS" jsonschema_description:"The ARNs of existing target groups that the machines join. Allow traffic from their load balancers with securityGroups."`
+	ClassicBalancers    []string      `json:"classicBalancers,omitempty" instead:"it is a setting of AWS" jsonschema_description:"The names of existing classic load balancers that the machines join. Allow traffic from them with securityGroups."`
 	Ingress             bool          `json:"ingress,omitempty" needs:"own-control-plane" instead:"it is a setting of aws" jsonschema_description:"Whether the machines are behind aws.ingress, if there is one. The default is true."`
 }
 
@@ -107,6 +107,6 @@ var DefaultGroup = Group{Health: Health{Check: "ec2", Grace: 5 * time.Minute}, H
 
 // Health is an Auto Scaling group's health check.
 type Health struct {
-	Check string        `json:"check" jsonschema:"enum=ec2,enum=balancer" jsonschema_description:"What AWS judges by: ec2, the default, or also the pool's balancers. It may then replace a machine that a roll has deregistered, and the roll still ends at the right size."`
-	Grace time.Duration `json:"grace" jsonschema_description:"How long a new machine is not judged. The default is 5m."`
+	Check string        `json:"check" jsonschema:"enum=ec2,enum=balancer" jsonschema_description:"The health check type: ec2, the default, or balancer, which adds the checks of the pool's load balancers. AWS may then replace a machine that a roll has deregistered, and the roll still ends at the right size."`
+	Grace time.Duration `json:"grace" jsonschema_description:"The grace period before a new machine's health is checked. The default is 5m."`
 }

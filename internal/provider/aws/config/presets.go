@@ -46,13 +46,13 @@ func (k *checker) checkPresets(a *Amazon) {
 		case k.file.Attached():
 			k.Report(e.At, "the preset %s needs a role, which drover cannot give it in an attached cluster; name its chart, with a role of your own", e.Key)
 		case e.Key == Autoscaler && !usesAutoscaler:
-			k.Report(e.At, "the preset %s needs a pool with autoscale, and no cpu in that", e.Key)
+			k.Report(e.At, "the preset %s needs a pool with autoscale, and without autoscale.cpu", e.Key)
 		default:
 			accounts := map[string]ServiceAccount{preset.Account: {}}
 			maps.Copy(accounts, a.ServiceAccounts)
 			a.ServiceAccounts = accounts
 			if k.file.AWS != nil {
-				k.requireOIDC("the preset " + e.Key + " gets its rights that way")
+				k.requireOIDC("the preset " + e.Key + " gets its permissions that way")
 				a.OIDC = true
 			}
 		}

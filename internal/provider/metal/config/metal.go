@@ -27,7 +27,7 @@ var Provider = &spec.Provider{
 	},
 	Starter: `# Servers that you reach by SSH. Replace the hosts below; each is [user@]host[:port].
 metal:
-  # A free address in the control plane's subnet, for the API. Or name your own balancer as endpoint.
+  # A free address in the control plane's subnet, for the API. Or name your own load balancer as endpoint.
   virtualIP: 192.0.2.10
   # Users, keys and jump hosts come from ~/.ssh/config. These add to it, or replace it.
   # identityFile: {{.Name}}-key
@@ -51,12 +51,12 @@ func FileOf(cluster *spec.Cluster) *File {
 // under the control plane, etcd and each pool.
 type Metal struct {
 	VirtualIP    string       `json:"virtualIP,omitempty" jsonschema_description:"A free IPv4 address in the control plane's subnet, for the API. One control-plane host holds it at a time. It cannot change later."`
-	Endpoint     string       `json:"endpoint,omitempty" jsonschema_description:"The name or IPv4 address of your own balancer, which passes TCP port 6443 to the control plane and should check /readyz. Not with virtualIP. It cannot change later."`
-	Network      netip.Prefix `json:"network,omitzero" jsonschema_description:"The range that has each host's address in the cluster. By default that is the address beside virtualIP, or else that of the default route."`
+	Endpoint     string       `json:"endpoint,omitempty" jsonschema_description:"The name or IPv4 address of your own load balancer, which forwards TCP port 6443 to the control plane and should check /readyz. Not with virtualIP. It cannot change later."`
+	Network      netip.Prefix `json:"network,omitzero" jsonschema_description:"The range that has each host's address in the cluster. By default that is the host's address in virtualIP's subnet, or else that of the default route."`
 	SSHConfig    string       `json:"sshConfig,omitempty" jsonschema_description:"A file to use in place of ~/.ssh/config, relative to this one."`
 	IdentityFile string       `json:"identityFile,omitempty" jsonschema_description:"A private SSH key to offer, relative to this file."`
 	Reboot       bool         `json:"reboot,omitempty" jsonschema_description:"Reboot each host as it is rolled, once it is drained."`
-	Lost         []string     `json:"lost,omitempty" jsonschema_description:"Former control-plane hosts that will never start again, for when most of them are gone and the store has no majority."`
+	Lost         []string     `json:"lost,omitempty" jsonschema_description:"Former control-plane hosts that will never start again, for when most of them are lost and the store has no quorum."`
 }
 
 var isEndpoint = yamlpos.Pattern(`[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?`)
@@ -85,7 +85,7 @@ func (m *Metal) Check(k *spec.Checker) {
 	for _, pool := range k.PoolsAndDefaults() {
 		k.RequireKey(pool.Get("cloudInit"), !strings.HasPrefix(pool.CloudInit, "#cloud-config"),
 			"on metal, cloudInit must be a script that starts with #!, since the hosts have booted already")
-		k.RequireKey(pool.Get("repair"), !pool.Repair, "repair cannot be used on metal, where there is no other machine to put in a host's place")
+		k.RequireKey(pool.Get("repair"), !pool.Repair, "repair cannot be used on metal, where there is no other machine to replace a host with")
 	}
 }
 
@@ -99,6 +99,6 @@ func (m *Metal) checkAPIAddress(k *spec.Checker, section yamlpos.Entry) {
 		k.Refuse(virtualIP, "virtualIP %s is in network.pods or network.services, and must be in the hosts' own subnet", address)
 	}
 	if virtualIP.Node != nil && endpoint.Node != nil {
-		k.Report(endpoint.At, "virtualIP (line %d) and endpoint cannot both be set: either drover holds the API's address or your balancer does", virtualIP.At.Line)
+		k.Report(endpoint.At, "virtualIP (line %d) and endpoint cannot both be set: either drover holds the API's address or your load balancer does", virtualIP.At.Line)
 	}
 }

@@ -124,7 +124,7 @@ func (k *checker) checkPoolFields(p Pool, e yamlpos.Entry) {
 	}
 	for _, key := range []string{"user_data", "ssh_authorized_keys", "drover-revision"} {
 		if metadata := e.Get("metadata"); metadata.Has(key) {
-			k.Report(metadata.Get(key).At, "the metadata key %s is drover's; see cloudInit and sshKey", key)
+			k.Report(metadata.Get(key).At, "the metadata key %s is reserved; see cloudInit and sshKey", key)
 		}
 	}
 	k.Require(e.Get("preemptible"), !e.Get("preemptible").IsNull(), "preemptible has no value; write {}, or leave it out")
@@ -184,7 +184,7 @@ func (k *checker) checkConflicts(p Pool, e yamlpos.Entry) {
 	case p.Mode == VirtualNodePool && !k.Cluster.Attached() && k.oke.PodNetwork != "native":
 		k.Report(at, "virtual nodes need podNetwork: native")
 	case p.Mode == VirtualNodePool && p.Size == 0:
-		k.Report(at, "a pool of virtual nodes has at least one; enabled: false takes it away")
+		k.Report(at, "a pool of virtual nodes has at least one; enabled: false removes it")
 	case p.Machine != "" && strings.HasPrefix(p.Machine, "Pod.") != (p.Mode == VirtualNodePool):
 		k.Report(e.Get("machine").At, "the shapes that start with Pod. are those of virtual nodes, and of no other mode")
 	case p.Mode == ClusterNetwork && !strings.HasPrefix(p.Machine, "BM."):

@@ -24,7 +24,7 @@ func TestSettingsThatAModeDoesNotSupportAreRefusedOnTheirLine(t *testing.T) {
 		"customBootstrap: true; taints: ['a:NoSchedule']": "customBootstrap", "size: 1; subnets: [ocid1.subnet.oc1..a]": "drover's own network",
 		"size: 1; mode: cluster-network": "bare-metal", "mode: instance; imageType: platform": "cannot join by itself", "size: 1; maxPods: 111": "at most 110",
 		"size: 1; timeZone: $(id)": "a time zone", "size: 1; zones: [4]": "1, 2 or 3", "size: 1; tags: {drover-cluster: x}": "invalid tag",
-		"size: 1; metadata: {user_data: x}": "drover's", "size: 1; repair: true": "does not apply",
+		"size: 1; metadata: {user_data: x}": "is reserved", "size: 1; repair: true": "does not apply",
 	} {
 		_, err := spectest.Read("c.yaml", strings.NewReader(native+strings.ReplaceAll(fields, "; ", "\n    ")))
 		got := fmt.Sprint(err)

@@ -50,11 +50,11 @@ type OKE struct {
 	Type       string              `json:"type" jsonschema:"enum=enhanced,enum=basic" jsonschema_description:"The default is enhanced. A basic cluster has no addons and only the mode node-pool. It cannot go back to basic."`
 	PodNetwork string              `json:"podNetwork" jsonschema:"enum=flannel,enum=native" jsonschema_description:"The default is flannel. With native, pods take addresses of the VCN. It cannot change later. Neither enforces NetworkPolicies by itself."`
 	SecretsKey string              `json:"secretsKey,omitempty" jsonschema_description:"The OCID of a KMS key for Secrets, in place of Oracle's. It cannot change later."`
-	Addons     map[string]OKEAddon `json:"addons,omitempty" jsonschema_description:"Add-ons that OKE manages, by its names for them. One that OKE installed is only configured."`
+	Addons     map[string]OKEAddon `json:"addons,omitempty" jsonschema_description:"Add-ons that OKE manages, by their names in OKE. If OKE installed one itself, drover only configures it."`
 	Bastion    *OKEBastion         `json:"bastion,omitempty" jsonschema_description:"A bastion of OCI's Bastion service, for sessions to nodes and to a private API."`
 
 	IAM          bool   `json:"iam" jsonschema_description:"Create the dynamic groups and policies that the pools and keys need. The default is true."`
-	TagNamespace string `json:"tagNamespace,omitempty" jsonschema_description:"An existing tag namespace with a key named cluster, by which dynamic groups know the machines. By default drover makes one."`
+	TagNamespace string `json:"tagNamespace,omitempty" jsonschema_description:"An existing tag namespace with a key named cluster, which dynamic groups use to match the machines. By default drover creates one."`
 }
 
 // SetDefaults implements yamlpos.Defaulter.

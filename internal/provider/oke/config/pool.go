@@ -63,38 +63,38 @@ func (m Mode) defaultShape() string {
 
 // Compute has the fields of an Instance that only OCI has.
 type Compute struct {
-	Mode         Mode   `json:"mode,omitempty" jsonschema:"enum=node-pool,enum=virtual-node-pool,enum=instance,enum=instance-pool,enum=cluster-network" instead:"it is a setting of oke" jsonschema_description:"What the pool is made of. The default is node-pool. It cannot change later."`
+	Mode         Mode   `json:"mode,omitempty" jsonschema:"enum=node-pool,enum=virtual-node-pool,enum=instance,enum=instance-pool,enum=cluster-network" instead:"it is a setting of oke" jsonschema_description:"The kind of OCI resource that holds the pool's machines. The default is node-pool. It cannot change later."`
 	Compartment  string `json:"compartment,omitempty" instead:"it is a setting of oke" jsonschema_description:"The OCID of the pool's compartment. The default is the cluster's."`
 	FaultDomains []int  `json:"faultDomains,omitempty" instead:"it is a setting of oke" jsonschema_description:"Some of 1, 2 and 3. By default OCI chooses."`
-	OCPUs        int    `json:"ocpus,omitempty" jsonschema:"minimum=1,maximum=1024" instead:"it is a setting of oke" jsonschema_description:"The processors of a flexible shape. The default is 2."`
-	Memory       int    `json:"memory,omitempty" jsonschema:"minimum=1,maximum=8192" instead:"it is a setting of oke" jsonschema_description:"The GB of a flexible shape. The default is 8 for each processor."`
+	OCPUs        int    `json:"ocpus,omitempty" jsonschema:"minimum=1,maximum=1024" instead:"it is a setting of oke" jsonschema_description:"The OCPUs of a flexible shape. The default is 2."`
+	Memory       int    `json:"memory,omitempty" jsonschema:"minimum=1,maximum=8192" instead:"it is a setting of oke" jsonschema_description:"The memory of a flexible shape, in GB. The default is 8 for each OCPU."`
 
 	ImageType string `json:"imageType,omitempty" jsonschema:"enum=oke,enum=platform" instead:"it is a setting of oke" jsonschema_description:"Which of Oracle's images is chosen, with imageOS, the shape and the exact Kubernetes version. The default is oke."`
-	ImageOS   string `json:"imageOS,omitempty" instead:"it is a setting of oke" jsonschema_description:"The image's system and its version. The default is Oracle Linux 8."`
+	ImageOS   string `json:"imageOS,omitempty" instead:"it is a setting of oke" jsonschema_description:"The image's operating system and its version. The default is Oracle Linux 8."`
 
 	BootVolume        BlockVolume   `json:"bootVolume,omitzero" instead:"it is a setting of oke" jsonschema_description:"The boot volume."`
-	BlockVolumes      []BlockVolume `json:"blockVolumes,omitempty" instead:"it is a setting of oke" jsonschema_description:"More volumes, which end with their machine. cloudInit formats and mounts them."`
+	BlockVolumes      []BlockVolume `json:"blockVolumes,omitempty" instead:"it is a setting of oke" jsonschema_description:"More volumes, which are deleted with their machine. cloudInit formats and mounts them."`
 	VolumeType        string        `json:"volumeType,omitempty" jsonschema:"enum=paravirtualized,enum=iscsi" instead:"it is a setting of oke" jsonschema_description:"How volumes are attached. The default is paravirtualized, and iscsi on bare metal."`
 	VolumeKey         string        `json:"volumeKey,omitempty" instead:"it is a setting of oke" jsonschema_description:"The OCID of a KMS key for all the volumes, in place of Oracle's."`
 	TransitEncryption bool          `json:"transitEncryption,omitempty" instead:"it is a setting of oke" jsonschema_description:"Encrypt paravirtualized volumes in transit."`
 
 	CapacityReservation string       `json:"capacityReservation,omitempty" instead:"it is a setting of oke" jsonschema_description:"The OCID of a capacity reservation. It needs exactly one zone."`
-	Preemptible         *Preemptible `json:"preemptible,omitempty" instead:"it is a setting of oke" jsonschema_description:"Use preemptible instances: write {}. Nothing drains a machine that OCI takes back."`
+	Preemptible         *Preemptible `json:"preemptible,omitempty" instead:"it is a setting of oke" jsonschema_description:"Use preemptible instances: write {}. Nothing drains a machine that OCI reclaims."`
 
 	DNSRecord         bool     `json:"dnsRecord,omitempty" instead:"it is a setting of oke" jsonschema_description:"Give each machine a private DNS record."`
 	PodSubnet         string   `json:"podSubnet,omitempty" instead:"it is a setting of oke" jsonschema_description:"The OCID of the subnet for VCN-native pods, on an attached cluster."`
-	PodSecurityGroups []string `json:"podSecurityGroups,omitempty" instead:"it is a setting of oke" jsonschema_description:"Up to four network security groups for VCN-native pods, beside drover's own."`
+	PodSecurityGroups []string `json:"podSecurityGroups,omitempty" instead:"it is a setting of oke" jsonschema_description:"Up to four network security groups for VCN-native pods, in addition to drover's own."`
 
 	Metadata        map[string]string `json:"metadata,omitempty" instead:"it is a setting of oke" jsonschema_description:"More instance metadata. Anyone who can list instances can read it."`
-	CloudInitParts  []string          `json:"cloudInitParts,omitempty" instead:"it is a setting of oke" jsonschema_description:"More scripts or #cloud-config documents, which run before cloudInit. If one fails there is no join."`
+	CloudInitParts  []string          `json:"cloudInitParts,omitempty" instead:"it is a setting of oke" jsonschema_description:"More scripts or #cloud-config documents, which run before cloudInit. If one fails, the machine does not join."`
 	CustomBootstrap bool              `json:"customBootstrap,omitempty" instead:"it is a setting of oke" jsonschema_description:"Leave out drover's part of cloud-init. Yours must then join the machine."`
 	TimeZone        string            `json:"timeZone,omitempty" instead:"it is a setting of oke" jsonschema_description:"The machines' time zone, such as Europe/Berlin. The default is the image's."`
-	ClusterDNS      string            `json:"clusterDNS,omitempty" instead:"it is a setting of oke" jsonschema_description:"The address that pods resolve names at, in place of the cluster's DNS Service."`
+	ClusterDNS      string            `json:"clusterDNS,omitempty" instead:"it is a setting of oke" jsonschema_description:"The address of the DNS server for pods, in place of the cluster's DNS Service."`
 	KubeProxyMode   string            `json:"kubeProxyMode,omitempty" jsonschema:"enum=iptables,enum=ipvs" instead:"it is a setting of oke" jsonschema_description:"How kube-proxy routes Services. The default is iptables."`
 	SSHKey          string            `json:"sshKey,omitempty" instead:"it is a setting of oke" jsonschema_description:"A public key for the image's own user."`
 	Agent           OracleAgent       `json:"agent,omitzero" instead:"it is a setting of oke" jsonschema_description:"Oracle Cloud Agent."`
 	Platform        Platform          `json:"platform,omitzero" instead:"it is a setting of oke" jsonschema_description:"Firmware and processor settings, where the shape offers them."`
-	HostsAutoscaler bool              `json:"hostsAutoscaler,omitempty" instead:"it is a setting of oke" jsonschema_description:"Give the machines the autoscaler's rights and label, whether or not it scales this pool."`
+	HostsAutoscaler bool              `json:"hostsAutoscaler,omitempty" instead:"it is a setting of oke" jsonschema_description:"Give the machines the autoscaler's permissions and label, whether or not it scales this pool."`
 }
 
 // BlockVolume is a volume on OCI.
@@ -105,7 +105,7 @@ type BlockVolume struct {
 
 // Preemptible says what happens when OCI reclaims an instance.
 type Preemptible struct {
-	KeepBootVolume bool `json:"keepBootVolume" jsonschema_description:"Keep its boot volume, which is then yours to delete."`
+	KeepBootVolume bool `json:"keepBootVolume" jsonschema_description:"Keep the boot volume of a reclaimed instance. You must then delete it yourself."`
 }
 
 // OracleAgent configures Oracle Cloud Agent. Unset fields keep OCI's defaults.
