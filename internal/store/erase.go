@@ -9,8 +9,7 @@ import (
 // CheckErasable refuses a store that has the record of a cluster that `down` has not marked as deleting.
 // Every provider calls it before it erases a store, since the keys and snapshots cannot be recreated.
 func CheckErasable(ctx context.Context, backend Backend) error {
-	err := context.Cause(ctx)
-	if err != nil {
+	if err := context.Cause(ctx); err != nil {
 		return err
 	}
 	type record struct {

@@ -28,8 +28,8 @@ type metalCluster struct {
 
 // The subcommands that run on a host, for a tunnel and for the daemon.
 const (
-	PipeCommand   = "pipe"
-	DaemonCommand = "keep"
+	pipeCommand   = "pipe"
+	daemonCommand = "keep"
 )
 
 func (c *metalCluster) BootAccess() provider.BootAccess {
@@ -136,7 +136,7 @@ func (c *metalCluster) DialAPI(ctx context.Context) (net.Conn, error) {
 		return 1
 	}
 	slices.SortStableFunc(hosts, func(a, b host) int { return busy(a) - busy(b) })
-	args := []string{scriptPath(boot.AgentPath), PipeCommand, c.identity.Endpoint}
+	args := []string{scriptPath(boot.AgentPath), pipeCommand, c.identity.Endpoint}
 	for _, h := range hosts {
 		args = append(args, h.member.Address.String())
 	}

@@ -33,10 +33,10 @@ var Factory = provider.Factory{
 // hostCommands are run on the hosts by drover itself.
 func hostCommands(func() (*spec.Cluster, error)) []*cobra.Command {
 	return []*cobra.Command{{
-		Use: DaemonCommand, Short: "Serve this host's replica of the store, and the virtual IP", Hidden: true, Args: cobra.NoArgs,
+		Use: daemonCommand, Short: "Serve this host's replica of the store, and the virtual IP", Hidden: true, Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return metalnode.RunDaemon(cmd.Context()) },
 	}, {
-		Use: PipeCommand + " HOST...", Short: "Connect standard input and output to the API", Hidden: true, Args: cobra.MinimumNArgs(1),
+		Use: pipeCommand + " HOST...", Short: "Connect standard input and output to the API", Hidden: true, Args: cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return metalnode.Pipe(cmd.Context(), args, os.Stdin, os.Stdout)
 		},

@@ -148,7 +148,7 @@ func (c *metalCluster) Remove(ctx context.Context, id string, shrink bool) error
 		}
 	}
 	if reachable && !staysInControlPlane {
-		if err := c.uninstall(ctx, h.server); err != nil {
+		if err := c.uninstallReplicaHost(ctx, h.server); err != nil {
 			return err
 		}
 	}

@@ -27,7 +27,7 @@ After=network-online.target
 StartLimitIntervalSec=0
 
 [Service]
-ExecStart=` + boot.AgentPath + " " + DaemonCommand + `
+ExecStart=` + boot.AgentPath + " " + daemonCommand + `
 Restart=always
 RestartSec=1
 LimitNOFILE=1048576
@@ -133,7 +133,7 @@ func (c *metalCluster) install(ctx context.Context, h host, alreadyNode bool) (e
 			return err
 		}
 		if member.Role != nodegroup.ControlPlane && seen.claim.replicaOwner == c.file.Name {
-			if err := c.uninstall(ctx, h.server); err != nil {
+			if err := c.uninstallReplicaHost(ctx, h.server); err != nil {
 				return err
 			}
 		}
@@ -175,18 +175,22 @@ func (c *metalCluster) reset(ctx context.Context, server *server) error {
 	}
 	// Without a replica only the claim identifies the owner, so it is removed last, with everything else.
 	if seen.claim.replicaOwner == "" {
-		return hostError(server.Name, server.modify(ctx, uninstallScript))
+		return server.uninstall(ctx)
 	}
 	return hostError(server.Name, server.modify(ctx, "rm -rf "+path.Dir(claimPath)))
 }
 
-// uninstall removes what a reset leaves on a host with a replica of this cluster's store.
-func (c *metalCluster) uninstall(ctx context.Context, server *server) error {
+// uninstallReplicaHost removes what a reset leaves on a host with a replica of this cluster's store.
+func (c *metalCluster) uninstallReplicaHost(ctx context.Context, server *server) error {
 	seen := server.status(ctx, 0)
 	if seen.err != nil || seen.claim.replicaOwner != c.file.Name || seen.claim.clusterID != "" {
 		return hostError(server.Name, seen.err)
 	}
-	return hostError(server.Name, server.modify(ctx, uninstallScript))
+	return server.uninstall(ctx)
+}
+
+func (s *server) uninstall(ctx context.Context) error {
+	return hostError(s.Name, s.modify(ctx, uninstallScript))
 }
 
 var uninstallScript = fmt.Sprintf(`if [ -e %s ]; then systemctl disable --quiet --now %s; rm %[1]s; systemctl daemon-reload; fi

@@ -146,10 +146,10 @@ func (p *metalProvider) Place(ctx context.Context) (boot.Placement, error) {
 
 // Open implements provider.Provider.
 func (p *metalProvider) Open(cluster provider.Identity) provider.Cluster {
-	s := &metalCluster{metalProvider: p, identity: cluster}
+	c := &metalCluster{metalProvider: p, identity: cluster}
 	return provider.Cluster{
-		Nodes:  nodegroup.Driver{Groups: s, SetMarks: s.SetMarks, Watch: s.Watch, Reconfigure: s.Reconfigure, Console: s.Console},
-		Groups: s, Resources: s.Resources, BootAccess: s.BootAccess, Exec: s.Exec, InspectHosts: s.InspectHosts, DialAPI: s.DialAPI,
+		Nodes:  nodegroup.Driver{Groups: c, SetMarks: c.SetMarks, Watch: c.Watch, Reconfigure: c.Reconfigure, Console: c.Console},
+		Groups: c, Resources: c.Resources, BootAccess: c.BootAccess, Exec: c.Exec, InspectHosts: c.InspectHosts, DialAPI: c.DialAPI,
 		Features: provider.Features{ReusesHosts: true, DurableStore: p.bucket != nil},
 	}
 }

@@ -58,8 +58,7 @@ func (o operatorStore) explain(ctx context.Context, err error) error {
 	if err := o.p.checkStoreUnchanged(hosts); err != nil {
 		return err
 	}
-	name := o.p.file.Name
-	if !slices.ContainsFunc(hosts, func(h host) bool { return h.claim.clusterName == name || h.claim.replicaOwner == name }) {
+	if !slices.ContainsFunc(hosts, func(h host) bool { return h.claim.owner() == o.p.file.Name }) {
 		if _, problems := o.p.preflight(ctx, inventory{hosts: hosts}, ""); problems != nil {
 			return problems
 		}
@@ -129,14 +128,19 @@ func (p *metalProvider) createReplicas(ctx context.Context) ([]quorum.Member, er
 		return nil, err
 	}
 	members := make([]quorum.Member, len(p.file.ControlPlane.Hosts))
-	return members, inParallel(p.file.ControlPlane.Hosts, func(i int, name string) error {
-		facts, err := p.server(name).facts(ctx)
-		if err == nil {
-			members[i] = quorum.Member{Host: name, Address: p.addressOf(facts)}
-			members[i].ID, err = p.server(name).replica().Create(ctx, p.file.Name)
-		}
-		return hostError(name, err)
+	return members, inParallel(p.file.ControlPlane.Hosts, func(i int, name string) (err error) {
+		members[i], err = p.createReplica(ctx, name)
+		return err
 	})
+}
+
+func (p *metalProvider) createReplica(ctx context.Context, name string) (quorum.Member, error) {
+	facts, err := p.server(name).facts(ctx)
+	if err != nil {
+		return quorum.Member{}, hostError(name, err)
+	}
+	id, err := p.server(name).replica().Create(ctx, p.file.Name)
+	return quorum.Member{ID: id, Host: name, Address: p.addressOf(facts)}, hostError(name, err)
 }
 
 // addReplica makes a control-plane host a member of the store, replacing any earlier replica on it.
@@ -209,16 +213,11 @@ func (p *metalProvider) removeReplica(ctx context.Context, member metalnode.Memb
 	rest := slices.DeleteFunc(slices.Clone(document.Members), func(m quorum.Member) bool { return m.Address == member.Address })
 	// A restore onto other hosts removes every old host before it adds a new one.
 	if len(rest) == 0 {
-		name := p.file.ControlPlane.Hosts[0]
-		facts, err := p.server(name).facts(ctx)
+		first, err := p.createReplica(ctx, p.file.ControlPlane.Hosts[0])
 		if err != nil {
-			return hostError(name, err)
+			return err
 		}
-		id, err := p.server(name).replica().Create(ctx, p.file.Name)
-		if err != nil {
-			return hostError(name, err)
-		}
-		rest = append(rest, quorum.Member{ID: id, Host: name, Address: p.addressOf(facts)})
+		rest = append(rest, first)
 	}
 	return p.replicas.SetMembers(ctx, rest)
 }
@@ -228,7 +227,7 @@ func (p *metalProvider) eraseReplica(ctx context.Context, server *server, replic
 	if state, err := server.replica().Vote(ctx, quorum.Request{}); err != nil || state.ID != replica {
 		return err
 	}
-	return server.modify(ctx, uninstallScript)
+	return server.uninstall(ctx)
 }
 
 // DeleteStore implements provider.Provider.
@@ -236,30 +235,23 @@ func (p *metalProvider) DeleteStore(ctx context.Context) error {
 	if p.bucket != nil {
 		return p.bucket.Erase(ctx)
 	}
-	err := store.CheckErasable(ctx, p.Store())
-	if err != nil {
+	if err := store.CheckErasable(ctx, p.Store()); err != nil {
 		return err
 	}
 	document, err := p.replicas.Read(ctx)
 	if err != nil {
 		return err
 	}
-	peers := p.peers(document.Voters())
-	reached := make([]*server, len(peers))
-	err = inParallel(peers, func(i int, peer quorum.Peer) error {
+	var holders []*server
+	for _, peer := range p.peers(document.Voters()) {
 		server := p.server(peer.Host)
-		if seen := server.status(ctx, 0); seen.err == nil && seen.claim.replicaOwner == p.file.Name {
-			reached[i] = server
-		} else if slices.Contains(p.file.ControlPlane.Hosts, peer.Host) {
+		seen := server.status(ctx, 0)
+		if seen.err != nil && slices.Contains(p.file.ControlPlane.Hosts, peer.Host) {
 			return hostError(peer.Host, seen.err)
 		}
-		return nil
-	})
-	if err != nil {
-		return err
+		if seen.err == nil && seen.claim.replicaOwner == p.file.Name {
+			holders = append(holders, server)
+		}
 	}
-	holders := slices.DeleteFunc(reached, func(s *server) bool { return s == nil })
-	return inParallel(holders, func(_ int, server *server) error {
-		return hostError(server.Name, server.modify(ctx, uninstallScript))
-	})
+	return inParallel(holders, func(_ int, server *server) error { return server.uninstall(ctx) })
 }

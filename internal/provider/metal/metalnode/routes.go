@@ -78,7 +78,6 @@ func streamHandler(open func(r *http.Request) (io.ReadCloser, error)) handler {
 const maxObjectSize = 64 << 10
 
 func (d *hostDaemon) routes() http.Handler {
-	disk := d.replica
 	routes := http.NewServeMux()
 	for pattern, serve := range map[string]handler{
 		"POST /v1/vote": jsonHandler(func(r *http.Request) (quorum.State, error) {
@@ -86,12 +85,14 @@ func (d *hostDaemon) routes() http.Handler {
 			if err := json.NewDecoder(r.Body).Decode(&request); err != nil {
 				return quorum.State{}, err
 			}
-			return disk.Vote(r.Context(), request)
+			return d.replica.Vote(r.Context(), request)
 		}),
-		"GET /v1/files":       jsonHandler(func(r *http.Request) ([]string, error) { return disk.Files(r.Context()) }),
-		"GET /v1/files/{sum}": streamHandler(func(r *http.Request) (io.ReadCloser, error) { return disk.Open(r.Context(), r.PathValue("sum")) }),
+		"GET /v1/files": jsonHandler(func(r *http.Request) ([]string, error) { return d.replica.Files(r.Context()) }),
+		"GET /v1/files/{sum}": streamHandler(func(r *http.Request) (io.ReadCloser, error) {
+			return d.replica.Open(r.Context(), r.PathValue("sum"))
+		}),
 		"PUT /v1/files/{sum}": jsonHandler(func(r *http.Request) (struct{}, error) {
-			return struct{}{}, disk.Receive(r.Context(), r.PathValue("sum"), r.Body)
+			return struct{}{}, d.replica.Receive(r.Context(), r.PathValue("sum"), r.Body)
 		}),
 		"/v1/hush": func(_ http.ResponseWriter, r *http.Request) error {
 			d.pause.set(r.Method == http.MethodPut)

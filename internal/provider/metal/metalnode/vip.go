@@ -30,7 +30,9 @@ type vipHolder struct {
 	address netip.Addr
 	api     *http.Client
 
-	mu         sync.Mutex
+	mu sync.Mutex
+	// members is a copy, so that no connection waits for the disk.
+	members    []Member
 	candidates map[netip.Addr]candidate
 	ready      map[netip.Addr]bool
 	// probing has the probes in flight, so that they do not pile up on a host that does not answer.
@@ -59,7 +61,7 @@ func (d *hostDaemon) runVIP(ctx context.Context, address netip.Addr) error {
 	runPeriodically(ctx, "holding the virtual IP", electionInterval, func() error {
 		local := v.store.local(ctx)
 		self, others := v.probeCandidates(ctx, local)
-		_, ready := v.apiServers(local.Registry)
+		_, ready := v.apiServers()
 		now := time.Now()
 		vacantSince = cmp.Or(vacantSince, now)
 		hold, vacant := shouldHold(self, others, ready > 0 && self.address.IsValid(), now.Sub(vacantSince), now)
@@ -95,6 +97,7 @@ func (v *vipHolder) setHeld(hold bool) error {
 func (v *vipHolder) probeCandidates(ctx context.Context, local localState) (self candidate, others []candidate) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
+	v.members = local.Registry.Members
 	for _, member := range local.Daemons {
 		if member.ID == local.SelfID {
 			self = candidate{address: member.Address, holdsSince: v.vipSince.Load()}
@@ -107,7 +110,7 @@ func (v *vipHolder) probeCandidates(ctx context.Context, local localState) (self
 		others = append(others, v.candidates[member.Address])
 		v.startProbe(ctx, "holding "+member.Address.String(), func(ctx context.Context) { v.probeDaemon(ctx, member.Address) })
 	}
-	for _, member := range local.Registry.Members {
+	for _, member := range v.members {
 		if member.Role == nodegroup.ControlPlane {
 			v.startProbe(ctx, "ready "+member.Address.String(), func(ctx context.Context) { v.probeAPIServer(ctx, member.Address) })
 		}
@@ -158,11 +161,11 @@ func (v *vipHolder) probeAPIServer(ctx context.Context, address netip.Addr) {
 
 // apiServers lists the API servers in the order to try them, and counts those that are ready. The
 // others come last, since a check may have failed only because this host is busy.
-func (v *vipHolder) apiServers(registry Registry) (addresses []netip.Addr, ready int) {
+func (v *vipHolder) apiServers() (addresses []netip.Addr, ready int) {
 	var best, leaving, rest []netip.Addr
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	for _, member := range registry.Members {
+	for _, member := range v.members {
 		switch {
 		case member.Role != nodegroup.ControlPlane:
 		case !v.ready[member.Address]:
@@ -188,7 +191,7 @@ func (v *vipHolder) proxy(ctx context.Context, listener net.Listener) {
 		}
 		go func() {
 			defer client.Close()
-			servers, _ := v.apiServers(v.store.local(ctx).Registry)
+			servers, _ := v.apiServers()
 			if server, err := dialFirst(ctx, servers, boot.APIPort); err == nil {
 				splice(pausableReader{client, &v.pause}, client, server)
 			}
@@ -196,7 +199,7 @@ func (v *vipHolder) proxy(ctx context.Context, listener net.Listener) {
 	}
 }
 
-// splice copies both ways until the server closes it.
+// splice copies both ways until the server closes the connection.
 func splice(in io.Reader, out io.Writer, server net.Conn) {
 	defer server.Close()
 	go func() {
@@ -205,7 +208,7 @@ func splice(in io.Reader, out io.Writer, server net.Conn) {
 		}
 		_ = server.(*net.TCPConn).CloseWrite()
 	}()
-	_, _ = io.Copy(out, server) // either end may break it
+	_, _ = io.Copy(out, server) // either side may close the connection
 }
 
 // Pipe connects in and out to the API's port on the first host that answers, and first writes one byte
