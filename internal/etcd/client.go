@@ -45,20 +45,22 @@ func ListenPeerURL(address netip.Addr) string {
 // Client talks to one member at a time, since what matters is how each of them answers.
 type Client struct{ tls *tls.Config }
 
-// NewClient issues itself a certificate that is good for a day.
-func NewClient(authority pki.CA) (*Client, error) {
-	pair, err := authority.Issue(pki.Leaf{Name: "drover", Lifetime: 24 * time.Hour})
+// NewClient issues itself a certificate that is valid for a day.
+func NewClient(ca pki.CA) (*Client, error) {
+	pair, err := ca.Issue(pki.Leaf{Name: "drover", Lifetime: 24 * time.Hour})
 	if err != nil {
 		return nil, err
 	}
 	certificate, err := pair.TLS()
 	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM([]byte(authority.Certificate))
+	roots.AppendCertsFromPEM([]byte(ca.Certificate))
 	return &Client{&tls.Config{MinVersion: tls.VersionTLS13, RootCAs: roots, Certificates: []tls.Certificate{certificate}}}, err
 }
 
-func (c *Client) with(ctx context.Context, address netip.Addr, limit time.Duration, use func(context.Context, *clientv3.Client) error) error {
-	ctx, cancel := context.WithTimeout(ctx, limit)
+type operation func(context.Context, *clientv3.Client) error
+
+func (c *Client) with(ctx context.Context, address netip.Addr, timeout time.Duration, use operation) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	// etcd's client would keep dialling until the deadline, and hide why.
 	conn, err := (&tls.Dialer{Config: c.tls}).DialContext(ctx, "tcp", netip.AddrPortFrom(address, ClientPort).String())
@@ -74,17 +76,21 @@ func (c *Client) with(ctx context.Context, address netip.Addr, limit time.Durati
 	return use(ctx, client)
 }
 
-// answer is what one host says of itself and of the cluster.
-type answer struct {
+// probeResult is one host's status and its list of members.
+type probeResult struct {
 	status  *clientv3.StatusResponse
 	members *clientv3.MemberListResponse
 	quota   int64
 	err     error
 }
 
-func (a answer) leads() bool { return a.status.Leader == a.status.Header.MemberId }
+func (a probeResult) isLeader() bool { return a.status.Leader == a.status.Header.MemberId }
 
-func (c *Client) probe(ctx context.Context, host Host) (a answer) {
+func (a probeResult) supersedes(other probeResult) bool {
+	return a.isLeader() && (!other.isLeader() || a.status.RaftTerm > other.status.RaftTerm)
+}
+
+func (c *Client) probe(ctx context.Context, host Host) (a probeResult) {
 	a.err = c.with(ctx, host.Address, probeTimeout, func(ctx context.Context, client *clientv3.Client) (err error) {
 		a.status, err = client.Status(ctx, ClientURL(host.Address))
 		if err != nil {
@@ -102,22 +108,22 @@ func (c *Client) probe(ctx context.Context, host Host) (a answer) {
 	return a
 }
 
-// Members asks every host, and believes the leader's list where there is a leader.
+// Members asks every host, and uses the leader's list where there is a leader.
 func (c *Client) Members(ctx context.Context, hosts []Host) (Members, error) {
-	answers := make([]answer, len(hosts))
+	results := make([]probeResult, len(hosts))
 	var probes sync.WaitGroup
 	for i, host := range hosts {
-		probes.Go(func() { answers[i] = c.probe(ctx, host) })
+		probes.Go(func() { results[i] = c.probe(ctx, host) })
 	}
 	probes.Wait()
 
-	var best *answer
+	var best *probeResult
 	cause := errors.New("there are no machines")
-	for i, a := range answers {
+	for i, a := range results {
 		if a.err != nil {
 			cause = a.err
-		} else if a.members != nil && (best == nil || a.leads() && (!best.leads() || a.status.RaftTerm > best.status.RaftTerm)) {
-			best = &answers[i]
+		} else if a.members != nil && (best == nil || a.supersedes(*best)) {
+			best = &results[i]
 		}
 	}
 	if best == nil {
@@ -135,12 +141,15 @@ func (c *Client) Members(ctx context.Context, hosts []Host) (Members, error) {
 		if i := slices.IndexFunc(hosts, func(h Host) bool { return h.runs(member) }); i >= 0 {
 			member.Address = hosts[i].Address
 		}
-		for _, a := range answers {
+		for _, a := range results {
 			if a.err == nil && a.status.Header.MemberId == listed.ID {
-				member.Healthy = best.leads() && a.status.Leader == best.status.Leader
-				member.Leader, member.Version = member.Healthy && a.leads(), a.status.Version
-				member.Size, member.SizeInUse, member.Quota = a.status.DbSize, a.status.DbSizeInUse, a.quota
-				member.Alarms, member.Revision = alarmsIn(a.status.Errors), a.status.Header.Revision
+				member.Healthy = best.isLeader() && a.status.Leader == best.status.Leader
+				member.Leader = member.Healthy && a.isLeader()
+				member.Version = a.status.Version
+				member.Size, member.SizeInUse = a.status.DbSize, a.status.DbSizeInUse
+				member.Quota = a.quota
+				member.Alarms = alarmsIn(a.status.Errors)
+				member.Revision = a.status.Header.Revision
 			}
 		}
 		members = append(members, member)
@@ -149,21 +158,21 @@ func (c *Client) Members(ctx context.Context, hosts []Host) (Members, error) {
 	return members, nil
 }
 
-// Apply carries out a step through the leader, or a Defragment on its own member. self is the host
+// Apply runs a step through the leader, or a Defragment on its own member. self is the host
 // that an AddLearner is for.
 func (c *Client) Apply(ctx context.Context, members Members, step Step, self Host) error {
 	i := slices.IndexFunc(members, func(m Member) bool { return m.Leader })
 	if i < 0 {
 		return errors.New("etcd has no leader")
 	}
-	address, limit := members[i].Address, changeTimeout
+	address, timeout := members[i].Address, changeTimeout
 	switch step.Action {
 	case Compact:
-		limit = ReclaimTimeout
+		timeout = ReclaimTimeout
 	case Defragment:
-		address, limit = step.Member.Address, ReclaimTimeout
+		address, timeout = step.Member.Address, ReclaimTimeout
 	}
-	err := c.with(ctx, address, limit, func(ctx context.Context, client *clientv3.Client) (err error) {
+	err := c.with(ctx, address, timeout, func(ctx context.Context, client *clientv3.Client) (err error) {
 		switch step.Action {
 		case AddLearner:
 			_, err = client.MemberAddAsLearner(ctx, []string{self.PeerURL()})
@@ -183,7 +192,7 @@ func (c *Client) Apply(ctx context.Context, members Members, step Step, self Hos
 		return err
 	})
 	if err != nil {
-		return fmt.Errorf("etcd would not %s: %w", step.Action, err)
+		return fmt.Errorf("etcd failed to %s: %w", step.Action, err)
 	}
 	return nil
 }
@@ -192,7 +201,15 @@ func (c *Client) Apply(ctx context.Context, members Members, step Step, self Hos
 // that may be the last copy there is.
 func (c *Client) Snapshot(ctx context.Context, members Members, to io.Writer) (version string, err error) {
 	rank := func(m Member) int {
-		return slices.Index([]bool{m.Leader, m.Healthy && !m.Learner, m.Version != "" && !m.Learner, true}, true)
+		switch {
+		case m.Leader:
+			return 0
+		case m.healthyVoter():
+			return 1
+		case m.Version != "" && !m.Learner:
+			return 2
+		}
+		return 3
 	}
 	source := slices.MinFunc(members, func(a, b Member) int { return rank(a) - rank(b) })
 	return source.Version, c.with(ctx, source.Address, time.Hour, func(ctx context.Context, client *clientv3.Client) error {

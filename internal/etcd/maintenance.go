@@ -6,7 +6,7 @@ import (
 )
 
 // Maintenance decides the steps of one pass over etcd's members, which keeps their databases within
-// the quota. Only one agent at a time may carry out such steps.
+// the quota. Only one agent at a time may apply such steps.
 type Maintenance struct {
 	// Quota is what the cluster file asks for.
 	Quota int64
@@ -19,7 +19,7 @@ type Maintenance struct {
 	defragmented []uint64
 }
 
-// Record records a step that has been carried out, so that a pass takes none twice.
+// Record notes a step that has been applied, so that a pass does not repeat it.
 func (p *Maintenance) Record(step Step) {
 	switch step.Action {
 	case Compact:
@@ -32,7 +32,7 @@ func (p *Maintenance) Record(step Step) {
 // Reclaimed reports whether the pass has compacted or defragmented.
 func (p *Maintenance) Reclaimed() bool { return p.compacted || len(p.defragmented) > 0 }
 
-// NeedsAttention reports whether a member's own state calls for a look at the whole cluster. It ignores
+// NeedsAttention reports whether a member's own state is a reason to observe the whole cluster. It ignores
 // Healthy, which only a view with the leader in it can tell.
 func (p *Maintenance) NeedsAttention(m Member) bool {
 	return slices.Contains(m.Alarms, NoSpace) || p.quotaIsDue(m) || p.worthDefragmenting(m)
@@ -50,7 +50,7 @@ func (p *Maintenance) Next(members Members) (Step, error) {
 	self, _ := members.On(p.Self)
 	followerFirst := self.Leader && slices.ContainsFunc(members.without(self), p.needsRestart)
 	if p.needsRestart(self) && !followerFirst {
-		return interrupt(members, Step{Restart, self})
+		return withQuorumCheck(members, Step{Restart, self})
 	}
 	if slices.Contains(alarms, NoSpace) {
 		return p.nextToClearAlarm(members)
@@ -64,22 +64,22 @@ func (p *Maintenance) Next(members Members) (Step, error) {
 	if !found {
 		return Step{Action: Done}, nil
 	}
-	return interrupt(members, Step{Defragment, member})
+	return withQuorumCheck(members, Step{Defragment, member})
 }
 
 func (p *Maintenance) nextToClearAlarm(members Members) (Step, error) {
-	// A larger quota that is on its way will do, and costs no history.
+	// A pending restart with a larger quota is enough, and loses no history.
 	if slices.ContainsFunc(members, func(m Member) bool { return p.needsRestart(m) && FitsQuota(m.Size, p.Quota) }) {
 		return Step{Action: Done}, nil
 	}
-	// SizeInUse is no guide here: it is updated by writes, and there are none.
+	// SizeInUse is stale here: it is updated by writes, and there are none.
 	member, found := p.nextToDefragment(members, Member.NearQuota)
 	if found && !p.SkipReclaim {
 		if !p.compacted {
 			// The API server cannot, since it starts each compaction with a write.
 			return Step{Action: Compact}, nil
 		}
-		return interrupt(members, Step{Defragment, member})
+		return withQuorumCheck(members, Step{Defragment, member})
 	}
 	// With less than 5% free, the next few writes would raise the alarm again.
 	if slices.ContainsFunc(members, func(m Member) bool { return m.Quota > 0 && m.Size > m.Quota/20*19 }) {
@@ -101,7 +101,7 @@ func (p *Maintenance) nextToDefragment(members Members, due func(Member) bool) (
 	return next, found
 }
 
-func (p *Maintenance) needsRestart(m Member) bool { return m.Healthy && !m.Learner && p.quotaIsDue(m) }
+func (p *Maintenance) needsRestart(m Member) bool { return m.healthyVoter() && p.quotaIsDue(m) }
 
 // quotaIsDue is false for a smaller quota until the database fits in it, and any alarm is cleared.
 func (p *Maintenance) quotaIsDue(m Member) bool {
@@ -123,11 +123,10 @@ func (p *Maintenance) worthDefragmenting(m Member) bool {
 	return blocksSmallerQuota || mostlyFree || nearlyFull
 }
 
-// interrupt allows a step during which its member does not answer, if the others have a quorum
-// without it. A leader first hands over.
-func interrupt(members Members, step Step) (Step, error) {
-	err := members.checkSpare(step.Member, step.Member.String())
-	if err != nil {
+// withQuorumCheck allows a step during which its member does not answer, if the others have a quorum
+// without it. A leader first transfers its leadership.
+func withQuorumCheck(members Members, step Step) (Step, error) {
+	if err := members.checkCanStop(step.Member, step.Member.String()); err != nil {
 		return Step{}, err
 	}
 	successor, found := members.successorOf(step.Member)

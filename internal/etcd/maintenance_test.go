@@ -23,7 +23,8 @@ func (u usage) on(list string) etcd.Members {
 	all := members(list)
 	for i := range all {
 		if all[i].Healthy {
-			all[i].Size, all[i].SizeInUse, all[i].Quota = u.size, u.inUse, 100
+			all[i].Size, all[i].SizeInUse = u.size, u.inUse
+			all[i].Quota = 100
 		}
 		if all[i].Healthy && u.alarm != "" {
 			all[i].Alarms = []etcd.Alarm{u.alarm}
@@ -52,7 +53,7 @@ func maintain(t *testing.T, all etcd.Members, u usage, quota int64) (steps []str
 				t.Fatalf("it does not end: %q", steps)
 			}
 			checkSafe(t, all, step)
-			carryOut(all, step, u, quota)
+			apply(all, step, u, quota)
 			pass.Record(step)
 		}
 		reclaimed = reclaimed || pass.Reclaimed()
@@ -75,7 +76,7 @@ func checkSafe(t *testing.T, all etcd.Members, step etcd.Step) {
 	}
 }
 
-func carryOut(all etcd.Members, step etcd.Step, u usage, quota int64) {
+func apply(all etcd.Members, step etcd.Step, u usage, quota int64) {
 	for i := range all {
 		m := &all[i]
 		switch {
@@ -105,10 +106,10 @@ func TestMaintenance(t *testing.T) {
 	}{
 		"a small database is left alone": {"a* b c", usage{40, 5, 5, ""}, 100, ""},
 		"so is one that is all in use":   {"a* b c", usage{90, 88, 88, ""}, 100, ""},
-		"free pages go before the quota": {"a* b c", usage{60, 20, 20, ""}, 100, "defragment b, defragment c, move leadership b, defragment a"},
+		"free pages are reclaimed early": {"a* b c", usage{60, 20, 20, ""}, 100, "defragment b, defragment c, move leadership b, defragment a"},
 		"but not with a member down":     {"a* b c d e-", usage{60, 20, 20, ""}, 100, ""},
 		"or joining":                     {"a* b c d+", usage{60, 20, 20, ""}, 100, ""},
-		"history goes under an alarm":    {"a b* c", history, 100, "compact, defragment a, defragment c, move leadership a, defragment b, " + clearAlarm},
+		"an alarm causes a compaction":   {"a b* c", history, 100, "compact, defragment a, defragment c, move leadership a, defragment b, " + clearAlarm},
 		"a sole member too":              {"a*", history, 100, "compact, defragment a, " + clearAlarm},
 		"the quorum comes first":         {"a* b c-", history, 100, "compact"},
 		"data keeps the alarm":           {"a*", data, 100, "compact, defragment a"},
@@ -147,19 +148,19 @@ func TestMaintenanceNeverCostsTheQuorumAndClearsAnAlarmThatItCan(t *testing.T) {
 	}
 }
 
-func TestOneHolderHasTheTurnUntilItReleasesItOrItRunsOut(t *testing.T) {
+func TestTheMaintenanceLockIsHeldUntilReleasedOrExpired(t *testing.T) {
 	dir := store.Dir(t.TempDir())
 	synctest.Test(t, func(t *testing.T) {
 		read := func() *etcd.MaintenanceLock {
-			turn, err := etcd.ReadMaintenanceLock(t.Context(), dir)
+			lock, err := etcd.ReadMaintenanceLock(t.Context(), dir)
 			if err != nil {
 				t.Fatal(err)
 			}
-			return turn
+			return lock
 		}
-		take := func(turn *etcd.MaintenanceLock, holder string, want error) {
+		take := func(lock *etcd.MaintenanceLock, holder string, want error) {
 			t.Helper()
-			err := turn.Acquire(t.Context(), dir, holder, time.Minute)
+			err := lock.Acquire(t.Context(), dir, holder, time.Minute)
 			if !errors.Is(err, want) {
 				t.Fatalf("%s got %v, want %v", holder, err, want)
 			}

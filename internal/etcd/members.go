@@ -1,5 +1,5 @@
-// Package etcd looks after a cluster's etcd: who may join and leave, its space, and snapshots. The
-// decisions are pure functions of the membership; Client carries them out.
+// Package etcd manages a cluster's etcd: membership, quota and snapshots. The decisions are pure
+// functions of the membership, and Client applies them.
 package etcd
 
 import (
@@ -10,13 +10,13 @@ import (
 	"slices"
 )
 
-// Member is one member of etcd, and how it answered just now.
+// Member is one member of etcd, with its current status.
 type Member struct {
 	ID uint64 `json:"id"`
 	// Name is its machine's node name, and is empty until it has started once.
 	Name    string     `json:"name"`
 	Address netip.Addr `json:"address"`
-	// Volume is set if it is known by that, and so can move to another machine.
+	// Volume is set if its peer URL names a volume, so that it can move to another machine.
 	Volume  string `json:"volume,omitempty"`
 	Learner bool   `json:"learner,omitempty"`
 	// Healthy members answer, and follow a leader.
@@ -24,7 +24,7 @@ type Member struct {
 	Leader  bool   `json:"leader,omitempty"`
 	Version string `json:"version,omitempty"`
 	// Size is that of its database file in bytes, which is what Quota limits. Defragmenting shrinks it
-	// to about SizeInUse. All three are 0 if it did not say.
+	// to about SizeInUse. All three are 0 if it did not report them.
 	Size      int64   `json:"size,omitempty"`
 	SizeInUse int64   `json:"sizeInUse,omitempty"`
 	Quota     int64   `json:"quota,omitempty"`
@@ -36,41 +36,10 @@ func (m Member) String() string {
 	return cmp.Or(m.Name, m.Volume, m.Address.String())
 }
 
+func (m Member) healthyVoter() bool { return m.Healthy && !m.Learner }
+
 // PeerURL is where it serves the others.
 func (m Member) PeerURL() string { return Host{Address: m.Address, Volume: m.Volume}.PeerURL() }
-
-// Host is a machine that runs etcd, or is about to.
-type Host struct {
-	Name    string
-	Address netip.Addr
-	// Volume is set if its data, and so its member, outlive it.
-	Volume string
-}
-
-// Identity names whatever has the host's data.
-func (h Host) Identity() string { return cmp.Or(h.Volume, h.Name) }
-
-// Domain has the names by which members are reached. Agents keep them in a hosts file.
-const Domain = "etcd.drover.internal"
-
-// PeerName is the host in its PeerURL.
-func (h Host) PeerName() string {
-	if h.Volume != "" {
-		return h.Volume + "." + Domain
-	}
-	return h.Address.String()
-}
-
-// PeerURL is where its member serves the others.
-func (h Host) PeerURL() string { return fmt.Sprintf("https://%s:%d", h.PeerName(), PeerPort) }
-
-// runs is false for a member whose address has since gone to another machine.
-func (h Host) runs(m Member) bool {
-	if m.Volume != "" {
-		return m.Volume == h.Volume
-	}
-	return m.Address == h.Address && (m.Name == "" || m.Name == h.Name)
-}
 
 // Members is a whole cluster.
 type Members []Member
@@ -91,9 +60,10 @@ func (ms Members) without(gone Member) Members {
 func (ms Members) votes() (healthy, all int) {
 	for _, m := range ms {
 		if !m.Learner {
-			if all++; m.Healthy {
-				healthy++
-			}
+			all++
+		}
+		if m.healthyVoter() {
+			healthy++
 		}
 	}
 	return healthy, all
@@ -111,7 +81,7 @@ var ErrUnsafe = errors.New("not safe for etcd's quorum")
 // Action is what a Step does.
 type Action string
 
-// The verbs.
+// The actions.
 const (
 	Done       Action = "done"
 	AddLearner Action = "add learner"
@@ -140,7 +110,7 @@ func (s Step) String() string {
 	return fmt.Sprint(s.Action, " ", s.Member)
 }
 
-// NextToRemove is the next step in taking a host's member out.
+// NextToRemove is the next step in removing a host's member.
 func NextToRemove(members Members, host Host) (Step, error) {
 	member, found := members.On(host)
 	if !found {
@@ -165,23 +135,23 @@ func remove(members Members, member Member) (Step, error) {
 // successorOf finds another member that can lead.
 func (ms Members) successorOf(member Member) (Member, bool) {
 	for _, other := range ms.without(member) {
-		if other.Healthy && !other.Learner {
+		if other.healthyVoter() {
 			return other, true
 		}
 	}
 	return Member{}, false
 }
 
-// CheckCanStop says whether a host's member may be stopped for a while, and keep its place. A sole
+// CheckCanStop fails unless a host's member can be stopped temporarily. A sole
 // voter may, since there is no other way to restart it.
 func CheckCanStop(members Members, host Host) error {
 	member, _ := members.On(host)
-	return members.checkSpare(member, host.Name)
+	return members.checkCanStop(member, host.Name)
 }
 
-func (ms Members) checkSpare(member Member, name string) error {
+func (ms Members) checkCanStop(member Member, name string) error {
 	healthy, all := ms.votes()
-	if member.Healthy && !member.Learner {
+	if member.healthyVoter() {
 		healthy--
 	}
 	if all > 1 && healthy <= all/2 {
@@ -190,7 +160,7 @@ func (ms Members) checkSpare(member Member, name string) error {
 	return nil
 }
 
-// NextToPrune is the next step in clearing members whose machines are gone. hosts must have been
+// NextToPrune is the next step in removing members whose machines are gone. hosts must have been
 // listed after members, or a machine that has only just joined would look gone.
 func NextToPrune(members Members, hosts []Host) (Step, error) {
 	for _, member := range members {
@@ -207,15 +177,16 @@ func NextToPrune(members Members, hosts []Host) (Step, error) {
 func NextToJoin(members Members, hosts []Host, self Host, hasData bool) (Step, error) {
 	member, listed := members.On(self)
 	if listed && !member.Learner && hasData {
-		// Nothing must hold it up: the quorum that tidying needs may depend on it.
+		// Do not prune first: the quorum that pruning needs may depend on this member.
 		return Step{Action: Done}, nil
 	}
 	if step, err := NextToPrune(members, hosts); step.Action != Done {
 		return step, err
 	}
+	hadData := member.Name != "" || !member.Learner
 	switch {
-	case listed && !hasData && (member.Name != "" || !member.Learner):
-		// It has forgotten what it promised its peers, so it must come back as someone else.
+	case listed && hadData && !hasData:
+		// A member that has lost its Raft log must join again with a new id.
 		return remove(members, member)
 	case listed && !member.Healthy:
 		return Step{Start, member}, nil

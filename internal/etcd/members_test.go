@@ -20,7 +20,7 @@ func hosts(names string) (all []etcd.Host) {
 	return all
 }
 
-// members reads a list such as "a* b- c+ d+?": * leads, - is down, + learns and ? never started.
+// members reads a list such as "a* b- c+ d+?": * leads, - is down, + is a learner and ? never started.
 func members(list string) (all etcd.Members) {
 	for word := range strings.FieldsSeq(list) {
 		h := host(word[0])
@@ -45,7 +45,7 @@ func describe(step etcd.Step, err error) string {
 	return string(step.Action) + " " + string(rune(step.Member.ID))
 }
 
-func TestNextToRetire(t *testing.T) {
+func TestNextToRemove(t *testing.T) {
 	for list, want := range map[string]string{
 		"a b* c":       "remove a",
 		"a b*":         "remove a",
@@ -62,12 +62,12 @@ func TestNextToRetire(t *testing.T) {
 		"a- b c- d":    "wait",
 	} {
 		if got := describe(etcd.NextToRemove(members(list), host('a'))); got != want {
-			t.Errorf("retiring a from %q: got %q, want %q", list, got, want)
+			t.Errorf("removing a from %q: got %q, want %q", list, got, want)
 		}
 	}
 }
 
-func TestCheckSpare(t *testing.T) {
+func TestCheckCanStop(t *testing.T) {
 	for list, want := range map[string]bool{
 		"a*": true, "a b* c": true, "a- b* c": true, "a b* c d e-": true,
 		"a b*": false, "a b* c-": false, "a b* c- d+": false, "a b* c d-": false,
@@ -78,7 +78,7 @@ func TestCheckSpare(t *testing.T) {
 	}
 }
 
-func TestNextToTidy(t *testing.T) {
+func TestNextToPrune(t *testing.T) {
 	for list, want := range map[string]string{
 		"a* b c-":  "remove c",
 		"a* b c+?": "remove c",
@@ -87,7 +87,7 @@ func TestNextToTidy(t *testing.T) {
 		"a b- c-":  "wait",
 	} {
 		if got := describe(etcd.NextToPrune(members(list), hosts("ab"))); got != want {
-			t.Errorf("tidying %q: got %q, want %q", list, got, want)
+			t.Errorf("pruning %q: got %q, want %q", list, got, want)
 		}
 	}
 }
@@ -118,10 +118,10 @@ func TestNextToJoin(t *testing.T) {
 	}
 }
 
-func TestBegin(t *testing.T) {
+func TestNextAction(t *testing.T) {
 	for _, c := range []struct {
-		lineage etcd.Bootstrap
-		want    etcd.BootstrapAction
+		bootstrap etcd.Bootstrap
+		want      etcd.BootstrapAction
 	}{
 		{etcd.Bootstrap{}, etcd.ClaimFirstMember},
 		{etcd.Bootstrap{FirstMember: "a"}, etcd.StartFirstMember},
@@ -130,19 +130,19 @@ func TestBegin(t *testing.T) {
 		{etcd.Bootstrap{FirstMember: "a", Initialized: true}, etcd.JoinCluster},
 		{etcd.Bootstrap{FirstMember: "z", Initialized: true}, etcd.JoinCluster},
 	} {
-		if got := c.lineage.NextAction(host('a'), hosts("ab")); got != c.want {
-			t.Errorf("%+v: got %d, want %d", c.lineage, got, c.want)
+		if got := c.bootstrap.NextAction(host('a'), hosts("ab")); got != c.want {
+			t.Errorf("%+v: got %d, want %d", c.bootstrap, got, c.want)
 		}
 	}
 }
 
 func TestTheDataIsLostWithItsLastHolder(t *testing.T) {
 	present := hosts("ab")
-	lineage := etcd.Bootstrap{Initialized: true, DataHolders: []string{"z"}}.WithDataHolder(host('a'), true, present)
-	if !slices.Equal(lineage.DataHolders, []string{"a"}) || lineage.DataLost(present) {
-		t.Errorf("a should be the one holder: %+v", lineage)
+	bootstrap := etcd.Bootstrap{Initialized: true, DataHolders: []string{"z"}}.WithDataHolder(host('a'), true, present)
+	if !slices.Equal(bootstrap.DataHolders, []string{"a"}) || bootstrap.DataLost(present) {
+		t.Errorf("a should be the one holder: %+v", bootstrap)
 	}
-	if !lineage.DataLost(hosts("b")) || !lineage.WithDataHolder(host('a'), false, present).DataLost(present) {
+	if !bootstrap.DataLost(hosts("b")) || !bootstrap.WithDataHolder(host('a'), false, present).DataLost(present) {
 		t.Error("the data outlives the machine or the disk of its last holder")
 	}
 	if (etcd.Bootstrap{}).DataLost(present) {

@@ -41,30 +41,26 @@ func disarm(ctx context.Context, client *clientv3.Client, kinds ...Alarm) error 
 		if !slices.Contains(kinds, Alarm(alarm.Alarm.String())) {
 			continue
 		}
-		_, err := client.AlarmDisarm(ctx, &clientv3.AlarmMember{MemberID: alarm.MemberID, Alarm: alarm.Alarm})
-		if err != nil {
+		if _, err := client.AlarmDisarm(ctx, &clientv3.AlarmMember{MemberID: alarm.MemberID, Alarm: alarm.Alarm}); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// ResetRestored readies the sole member of a restored cluster, before anything else uses it. It
-// clears the alarms, which a snapshot keeps, proves that writes work, and drops the old history.
+// ResetRestored prepares the only member of a restored cluster, before anything else uses it. It
+// clears the alarms, which a snapshot keeps, checks that writes work, and drops the old history.
 func (c *Client) ResetRestored(ctx context.Context, member Member) error {
 	return c.with(ctx, member.Address, ReclaimTimeout, func(ctx context.Context, client *clientv3.Client) error {
-		err := disarm(ctx, client, NoSpace, Corrupt)
-		if err != nil {
+		if err := disarm(ctx, client, NoSpace, Corrupt); err != nil {
 			return err
 		}
 		// The new revision also makes compact wait for the compaction that the restore began.
 		const key = "/drover/restored"
-		_, err = client.Put(ctx, key, "")
-		if err != nil {
+		if _, err := client.Put(ctx, key, ""); err != nil {
 			return err
 		}
-		_, err = client.Delete(ctx, key)
-		if err != nil {
+		if _, err := client.Delete(ctx, key); err != nil {
 			return err
 		}
 		return compact(ctx, client)

@@ -14,8 +14,8 @@ type EncryptionKey struct {
 	State  KeyState `json:"state"`
 }
 
-// KeyState is a key's place in its life. A rotation moves on only when every API server has the
-// last step, so that none writes what another cannot read.
+// KeyState is a key's stage in a rotation. A rotation advances only when every API server has the
+// previous stage, so that none writes what another cannot read.
 type KeyState string
 
 // The states, in order.
@@ -66,10 +66,10 @@ func (keys EncryptionKeys) Activate() EncryptionKeys {
 	return keys.move(Active, Previous).move(Staged, Active)
 }
 
-// Retire takes former keys out of use.
+// Retire takes previous keys out of use.
 func (keys EncryptionKeys) Retire() EncryptionKeys { return keys.move(Previous, Retired) }
 
-// Unretire lets every key read again, those of others too, for the sake of a snapshot of any age.
+// Unretire makes every key, and those in others, able to decrypt, so that a snapshot of any age can be read.
 func (keys EncryptionKeys) Unretire(others EncryptionKeys) EncryptionKeys {
 	keys = keys.move(Retired, Previous)
 	for _, other := range others {

@@ -17,13 +17,13 @@ import (
 
 const keysKey = store.KeysPrefix + "cluster.json"
 
-// Keys are a cluster's secrets. The authorities are separate, so that a certificate from one
-// opens nothing that another guards.
+// Keys are a cluster's secrets. The CAs are separate, so that no service accepts a certificate
+// that was issued for another.
 type Keys struct {
 	Kubernetes CA `json:"kubernetes"`
 	FrontProxy CA `json:"frontProxy"`
 	// Join signs only the join service's own certificate. No request to the API can get it to
-	// sign, so no node can pose as the service.
+	// sign, so no node can impersonate the service.
 	Join           CA             `json:"join"`
 	ServiceAccount ServiceAccount `json:"serviceAccount"`
 	// SSH is the private key that signs operators' logins on machines.
@@ -31,12 +31,12 @@ type Keys struct {
 	// Encryption protects Secrets in etcd.
 	Encryption EncryptionKeys `json:"encryption"`
 	// AdminGroup is set once administrators' certificates have been revoked, and is the group of later
-	// ones. It is kept with the authority that signs them, and so is in a backup file.
+	// ones. It is kept with the CA that signs them, and so is in a backup file.
 	AdminGroup string `json:"adminGroup,omitempty"`
 	EtcdKeys
 }
 
-// EtcdKeys are all that a machine which runs only etcd may have. A copy is stored apart for it.
+// EtcdKeys are all that a machine which runs only etcd may have. A copy is stored separately for it.
 type EtcdKeys struct {
 	Etcd CA `json:"etcd"`
 	// Snapshots is the age identity that snapshots are encrypted to.
@@ -61,9 +61,10 @@ type Public struct {
 func (keys Keys) Public() (Public, error) {
 	signer, err := ssh.ParsePrivateKey([]byte(keys.SSH))
 	if err != nil {
-		return Public{}, fmt.Errorf("reading the SSH authority: %w", err)
+		return Public{}, fmt.Errorf("reading the SSH CA: %w", err)
 	}
-	return Public{keys.Join.Certificate, keys.ServiceAccount.Public, strings.TrimSpace(string(ssh.MarshalAuthorizedKey(signer.PublicKey())))}, nil
+	sshCA := strings.TrimSpace(string(ssh.MarshalAuthorizedKey(signer.PublicKey())))
+	return Public{keys.Join.Certificate, keys.ServiceAccount.Public, sshCA}, nil
 }
 
 // Load reads a cluster's keys.
@@ -90,11 +91,12 @@ func (keys Keys) Save(ctx context.Context, to store.ReadWriter) error {
 
 // NewKeys makes fresh keys without storing them.
 func NewKeys() (keys Keys, err error) {
-	for name, authority := range map[string]*CA{
+	for name, ca := range map[string]*CA{
 		"kubernetes": &keys.Kubernetes, "etcd-ca": &keys.Etcd,
 		"front-proxy-ca": &keys.FrontProxy, "drover-join-ca": &keys.Join,
 	} {
-		if *authority, err = NewCA(name); err != nil {
+		*ca, err = NewCA(name)
+		if err != nil {
 			return Keys{}, err
 		}
 	}
@@ -110,7 +112,8 @@ func NewKeys() (keys Keys, err error) {
 		Private: encode("RSA PRIVATE KEY", x509.MarshalPKCS1PrivateKey(signer)),
 		Public:  encode("PUBLIC KEY", public),
 	}
-	if _, keys.SSH, err = NewKey(); err != nil {
+	_, keys.SSH, err = NewKey()
+	if err != nil {
 		return Keys{}, err
 	}
 	keys.Encryption = EncryptionKeys{newEncryptionKey(Active)}
@@ -124,7 +127,9 @@ func NewKeys() (keys Keys, err error) {
 
 // Secrets lists every private part, as text.
 func (keys Keys) Secrets() []string {
-	secrets := []string{keys.Kubernetes.Key, keys.FrontProxy.Key, keys.Join.Key, keys.Etcd.Key, keys.ServiceAccount.Private, keys.SSH, keys.Snapshots}
+	secrets := []string{
+		keys.Kubernetes.Key, keys.FrontProxy.Key, keys.Join.Key, keys.Etcd.Key, keys.ServiceAccount.Private, keys.SSH, keys.Snapshots,
+	}
 	for _, key := range keys.Encryption {
 		secrets = append(secrets, base64.StdEncoding.EncodeToString(key.Secret))
 	}

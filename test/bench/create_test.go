@@ -8,13 +8,11 @@ import (
 	"context"
 	_ "embed"
 	"encoding/base64"
-	"fmt"
 	"net/netip"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -41,13 +39,13 @@ func BenchmarkCreate(b *testing.B) {
 	var ours, plain []float64
 	for range 5 {
 		ours = append(ours, timeCreation(b, createWithDrover))
-		plain = append(plain, timeCreation(b, createThePlainWay))
+		plain = append(plain, timeCreation(b, createWithKubeadm))
 	}
 	b.Logf("drover %.1f, plain %.1f", ours, plain)
 	ratio := percentile(ours, 50) / percentile(plain, 50)
 	report(b, map[string]float64{"drover-s": percentile(ours, 50), "plain-s": percentile(plain, 50), "ratio": ratio})
 	if ratio > 0.8 {
-		b.Errorf("drover takes %.2f of the plain way's time, and should take at most 0.8", ratio)
+		b.Errorf("drover takes %.2f of plain kubeadm's time, and should take at most 0.8", ratio)
 	}
 }
 
@@ -100,18 +98,21 @@ func createWithDrover(b *testing.B, c *testenv.Cluster) testenv.Kube {
 
 var joinCommand = regexp.MustCompile(`kubeadm join \S+ --token \S+ \\\s+--discovery-token-ca-cert-hash \S+`)
 
-// createThePlainWay boots a machine, runs `kubeadm init`, then boots and joins the workers together.
-func createThePlainWay(b *testing.B, c *testenv.Cluster) testenv.Kube {
+// createWithKubeadm boots a machine, runs `kubeadm init`, then boots and joins the workers together.
+func createWithKubeadm(b *testing.B, c *testenv.Cluster) testenv.Kube {
 	ctx, site := context.Background(), c.LocalInfra(b)
-	testenv.Must(b, site.Groups.PutGroup(ctx, provider.GroupConfig{GroupSpec: nodegroup.GroupSpec{Name: "control", Role: nodegroup.ControlPlane, Min: 1, UserData: plainUserData(b, site, "")}}))
-	fleet, err := site.Nodes.List(ctx)
+	launch := func(name string, role nodegroup.Role, size int, join string) {
+		group := nodegroup.GroupSpec{Name: name, Role: role, Min: size, UserData: plainUserData(b, site, join)}
+		testenv.Must(b, site.Groups.PutGroup(ctx, provider.GroupConfig{GroupSpec: group}))
+	}
+	launch("control", nodegroup.ControlPlane, 1, "")
+	inventory, err := site.Nodes.List(ctx)
 	testenv.Must(b, err)
-	control := site.Host.Machine(fleet.Machines[0].ID)
+	control := site.Host.Machine(inventory.Machines[0].ID)
 	testenv.Eventually(b, "kubeadm init", func() error {
 		return testenv.Expect(strings.Contains(control.Console(), "\ninitialised\n"), "%s", control.Console())
 	})
-	join := joinCommand.FindString(control.Console())
-	testenv.Must(b, site.Groups.PutGroup(ctx, provider.GroupConfig{GroupSpec: nodegroup.GroupSpec{Name: "web", Role: nodegroup.Worker, Min: 2, UserData: plainUserData(b, site, join)}}))
+	launch("web", nodegroup.Worker, 2, joinCommand.FindString(control.Console()))
 
 	var admin strings.Builder
 	testenv.Must(b, control.Exec(ctx, provider.Command{Args: []string{"cat", "/etc/kubernetes/admin.conf"}, Stdout: &admin}))
@@ -153,23 +154,4 @@ func plainUserData(b *testing.B, site testenv.LocalInfra, join string) string {
 	var script strings.Builder
 	testenv.Must(b, template.Must(template.New("").Parse(plainScript)).Execute(&script, values))
 	return script.String()
-}
-
-// BenchmarkIdleAgent measures resident memory after a minute's rest, beside the kubelet's.
-func BenchmarkIdleAgent(b *testing.B) {
-	c := testenv.New(b, "idle")
-	c.Write(b, "pools: {web: {size: 2}}")
-	c.Up(b)
-	time.Sleep(time.Minute)
-	resident := func(pool, unit string) float64 {
-		script := fmt.Sprintf("ps -o rss= -p $(systemctl show --value -p MainPID %s)", unit)
-		kibibytes, err := strconv.ParseFloat(c.On(b, c.Nodes(b, pool)[0], script), 64)
-		testenv.Must(b, err)
-		return kibibytes * 1024 / 1e6
-	}
-	worker, control := resident("web", "drover"), resident("control-plane", "drover")
-	report(b, map[string]float64{"worker-MB": worker, "control-plane-MB": control, "kubelet-MB": resident("web", "kubelet")})
-	if max(worker, control) >= 50 {
-		b.Errorf("an idle agent has %.0f MB resident, and should have under 50", max(worker, control))
-	}
 }

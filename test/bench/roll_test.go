@@ -16,8 +16,8 @@ import (
 	"github.com/drover-project/drover/test/testenv"
 )
 
-// onlooker watches a cluster on its own, beside whatever is changing it.
-type onlooker struct {
+// observer watches a cluster independently of whatever is changing it.
+type observer struct {
 	*testenv.Cluster
 	b      *testing.B
 	api    testenv.Kube
@@ -25,10 +25,10 @@ type onlooker struct {
 	client localnode.Client
 }
 
-func (o onlooker) fleet() nodegroup.Inventory {
-	fleet, err := supervisor.Observe.Do(context.Background(), o.client, localnode.None{})
+func (o observer) inventory() nodegroup.Inventory {
+	inventory, err := supervisor.Observe.Do(context.Background(), o.client, localnode.None{})
 	testenv.Must(o.b, err)
-	return fleet
+	return inventory
 }
 
 // BenchmarkRoll replaces eight workers with a script, one at a time, and then with drover.
@@ -41,7 +41,7 @@ func BenchmarkRoll(b *testing.B) {
 	c.DeployWeb(b, api)
 	api.Ctl(b, "scale", "deployment/web", "--replicas=8")
 	api.AwaitPods(b, "app=web", 8)
-	o := onlooker{c, b, api, kube.Watch(b.Context(), api), c.Supervisor(b)}
+	o := observer{c, b, api, kube.Watch(b.Context(), api), c.Supervisor(b)}
 
 	began := time.Now()
 	o.rollByScript()
@@ -63,14 +63,14 @@ func BenchmarkRoll(b *testing.B) {
 	}
 }
 
-// rollByScript has drover's gates: a Ready node with its DaemonSets, healthy in the balancer, and
-// the app whole again before the old machine goes.
-func (o onlooker) rollByScript() {
+// rollByScript has drover's gates: a Ready node with its DaemonSets, healthy in the load balancer, and
+// all of the app's pods ready before the old machine is terminated.
+func (o observer) rollByScript() {
 	ctx := context.Background()
 	for _, old := range o.Machines(o.b, "web") {
 		o.Launch(o.b, "web")
 		testenv.Eventually(o.b, "the new node", func() error {
-			machines := o.fleet().Machines
+			machines := o.inventory().Machines
 			added := machines[len(machines)-1]
 			node := o.view.State().Nodes[added.Node]
 			unready := slices.ContainsFunc(node.Daemons, func(d roll.Daemon) bool { return !d.Ready })
@@ -85,9 +85,9 @@ func (o onlooker) rollByScript() {
 }
 
 // timeSteps asks the decision function, every 25 ms, what could be done now. A step's delay is
-// how long it stays on that list, so it includes the call that carries it out, and steps that
+// how long it stays on that list, so it includes the call that performs it, and steps that
 // were over too soon to be seen do not lower the figure.
-func (o onlooker) timeSteps(done <-chan struct{}) (delays []float64) {
+func (o observer) timeSteps(done <-chan struct{}) (delays []float64) {
 	began, possibleSince := time.Now(), map[string]time.Time{}
 	settings := nodegroup.RollSettings{Surge: nodegroup.Count(4), JoinTimeout: time.Hour, DrainTimeout: time.Hour}
 	for {
@@ -96,13 +96,17 @@ func (o onlooker) timeSteps(done <-chan struct{}) (delays []float64) {
 			return delays
 		case <-time.After(25 * time.Millisecond):
 		}
-		fleet, now := o.fleet(), time.Now()
-		group, _ := fleet.Group("web")
+		inventory, now := o.inventory(), time.Now()
+		group, _ := inventory.Group("web")
 		pool := roll.Pool{Name: "web", Min: 8, Max: 8, Revision: group.Revision, History: o.Record(o.b).Pools["web"].History, Roll: settings}
 		possible := map[string]time.Time{}
-		for _, task := range roll.Decide(roll.Snapshot{Now: now, Pools: []roll.Pool{pool}, Inventory: fleet, Cluster: o.view.State(), State: roll.State{Started: began}}).Tasks {
+		snapshot := roll.Snapshot{
+			Now: now, Pools: []roll.Pool{pool}, Inventory: inventory, Cluster: o.view.State(), State: roll.State{Started: began},
+		}
+		for _, task := range roll.Decide(snapshot).Tasks {
 			step := task.Actions[0].String()
-			if possible[step] = now; !possibleSince[step].IsZero() {
+			possible[step] = now
+			if !possibleSince[step].IsZero() {
 				possible[step] = possibleSince[step]
 			}
 		}

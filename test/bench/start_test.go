@@ -39,7 +39,8 @@ func BenchmarkStart(b *testing.B) {
 	for unit := range commands {
 		figures[unit] = percentile(times[unit], 50)
 	}
-	if report(b, figures); max(figures["version-ms"], figures["validate-ms"]) >= 100 || figures["MiB"] >= kOpsMiB {
+	report(b, figures)
+	if max(figures["version-ms"], figures["validate-ms"]) >= 100 || figures["MiB"] >= kOpsMiB {
 		b.Errorf("drover should start in under 100 ms and be smaller than %d MiB: %v", kOpsMiB, figures)
 	}
 }

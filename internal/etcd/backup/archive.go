@@ -26,7 +26,7 @@ const (
 	maxHeader  = 1 << 20
 )
 
-// Archive is a snapshot outside the store, with everything that opens it. On disk it is a tar
+// Archive is a snapshot outside the store, with the keys that decrypt it. On disk it is a tar
 // file of this header and the encrypted database, and as secret as the store itself.
 type Archive struct {
 	Format   int          `json:"format"`
@@ -39,17 +39,17 @@ type Archive struct {
 	path string
 }
 
-// Write copies the snapshot out of the store. The file appears only once it is whole and has
+// Write copies the snapshot out of the store. The file appears only once it is complete and has
 // been read back.
 func (a Archive) Write(ctx context.Context, from store.Reader, path string) error {
 	file, err := createPartial(path)
 	if err != nil {
 		return err
 	}
-	a.Format, a.path = ArchiveFormat, file.Name()
+	a.Format = ArchiveFormat
+	a.path = file.Name()
 	defer os.Remove(a.path)
-	err = errors.Join(a.write(ctx, from, file), file.Close())
-	if err != nil {
+	if err := errors.Join(a.write(ctx, from, file), file.Close()); err != nil {
 		return fmt.Errorf("writing %s: %w", path, err)
 	}
 	if _, err := OpenArchive(a.path); err != nil {
@@ -58,15 +58,14 @@ func (a Archive) Write(ctx context.Context, from store.Reader, path string) erro
 	return os.Rename(a.path, path)
 }
 
-// createPartial makes a file with a name of its own, so that no run can rename another's into
+// createPartial creates a file with a unique name, so that no run can rename another's into
 // place. It first removes those that killed runs left.
 func createPartial(path string) (*os.File, error) {
 	dir, partial := filepath.Dir(path), filepath.Base(path)+".partial"
-	err := os.MkdirAll(dir, 0o700)
-	if err != nil {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	entries, _ := os.ReadDir(dir) // a folder may allow writing and no listing
+	entries, _ := os.ReadDir(dir) // a directory may allow writing and no listing
 	for _, entry := range entries {
 		suffix, found := strings.CutPrefix(entry.Name(), partial)
 		if found && strings.Trim(suffix, "0123456789") == "" {
@@ -81,41 +80,46 @@ func (a Archive) write(ctx context.Context, from store.Reader, file *os.File) er
 	if err != nil {
 		return err
 	}
-	// A tar header needs the size first, and the store does not tell it.
-	var size int64
-	if err := a.copySealed(ctx, from, func(r io.Reader) (err error) { size, err = io.Copy(io.Discard, r); return err }); err != nil {
-		return err
-	}
-	out := tar.NewWriter(file)
-	begin := func(name string, size int64) error {
-		return out.WriteHeader(&tar.Header{Name: name, Size: size, Mode: 0o600, ModTime: a.Snapshot.Taken})
-	}
-	err = begin(headerName, int64(len(header)))
-	_, writeErr := out.Write(header)
-	return errors.Join(err, writeErr, begin(dataName, size),
-		a.copySealed(ctx, from, func(r io.Reader) error { _, err := io.Copy(out, r); return err }),
-		out.Close(), file.Sync())
-}
-
-func (a Archive) copySealed(ctx context.Context, from store.Reader, use func(io.Reader) error) error {
-	sealed, err := from.Open(ctx, a.Snapshot.dataKey())
+	// A tar header needs the size first, and the store does not report it.
+	size, err := a.copyEncrypted(ctx, from, io.Discard)
 	if err != nil {
 		return err
 	}
-	defer sealed.Close()
-	return use(sealed)
+	out := tar.NewWriter(file)
+	if err := out.WriteHeader(&tar.Header{Name: headerName, Size: int64(len(header)), Mode: 0o600, ModTime: a.Snapshot.Taken}); err != nil {
+		return err
+	}
+	if _, err := out.Write(header); err != nil {
+		return err
+	}
+	if err := out.WriteHeader(&tar.Header{Name: dataName, Size: size, Mode: 0o600, ModTime: a.Snapshot.Taken}); err != nil {
+		return err
+	}
+	if _, err := a.copyEncrypted(ctx, from, out); err != nil {
+		return err
+	}
+	return errors.Join(out.Close(), file.Sync())
+}
+
+func (a Archive) copyEncrypted(ctx context.Context, from store.Reader, to io.Writer) (int64, error) {
+	encrypted, err := from.Open(ctx, a.Snapshot.dataKey())
+	if err != nil {
+		return 0, err
+	}
+	defer encrypted.Close()
+	return io.Copy(to, encrypted)
 }
 
 var snapshotName = regexp.MustCompile(`^[0-9][0-9a-z.-]{0,60}$`)
 
-// OpenArchive reads an archive's header, and checks that its keys open its snapshot.
+// OpenArchive reads an archive's header, and checks that its keys decrypt its snapshot.
 func OpenArchive(path string) (Archive, error) {
 	a := Archive{path: path}
-	err := a.read(func(sealed io.Reader) error { return a.Snapshot.unseal(sealed, a.Keys.Snapshots, io.Discard) })
+	err := a.read(func(encrypted io.Reader) error { return a.Snapshot.decrypt(encrypted, a.Keys.Snapshots, io.Discard) })
 	return a, err
 }
 
-func (a *Archive) read(use func(sealed io.Reader) error) error {
+func (a *Archive) read(use func(encrypted io.Reader) error) error {
 	file, err := os.Open(a.path)
 	if err != nil {
 		return err
@@ -136,10 +140,10 @@ func (a *Archive) read(use func(sealed io.Reader) error) error {
 	return use(in)
 }
 
-// Import puts the archive's snapshot in a store, by way of a file at scratch.
+// Import puts the archive's snapshot in a store, through a temporary file at scratch.
 func (a Archive) Import(ctx context.Context, to store.Backend, scratch string) error {
 	defer os.Remove(scratch)
-	err := a.read(func(sealed io.Reader) error {
+	err := a.read(func(encrypted io.Reader) error {
 		if err := os.RemoveAll(scratch); err != nil {
 			return err
 		}
@@ -147,7 +151,7 @@ func (a Archive) Import(ctx context.Context, to store.Backend, scratch string) e
 		if err != nil {
 			return err
 		}
-		_, err = io.Copy(out, sealed)
+		_, err = io.Copy(out, encrypted)
 		return errors.Join(err, out.Sync(), out.Close())
 	})
 	if err != nil {
@@ -155,8 +159,7 @@ func (a Archive) Import(ctx context.Context, to store.Backend, scratch string) e
 	}
 	// An upload need not replace what is there, which may be a damaged copy.
 	if a.Snapshot.Read(ctx, to, a.Keys.Snapshots, io.Discard) != nil {
-		err = to.Delete(ctx, a.Snapshot.dataKey(), store.Always)
-		if err != nil {
+		if err := to.Delete(ctx, a.Snapshot.dataKey(), store.Always); err != nil {
 			return err
 		}
 	}

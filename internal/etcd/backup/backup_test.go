@@ -48,54 +48,60 @@ func readsBack(t *testing.T, from store.Backend, key, name string) {
 	s, err := Find(t.Context(), from, name)
 	must(t, err)
 	var got strings.Builder
-	if must(t, s.Read(t.Context(), from, key, &got)); got.String() != database || s.Size != int64(len(database)) {
+	must(t, s.Read(t.Context(), from, key, &got))
+	if got.String() != database || s.Size != int64(len(database)) {
 		t.Errorf("read %d bytes of %d", got.Len(), s.Size)
 	}
 }
 
-func TestASnapshotReadsBackOnlyWholeAndWithItsKey(t *testing.T) {
-	dir, key, ctx := store.Dir(t.TempDir()), newKey(t), t.Context()
+func TestASnapshotReadsBackOnlyIfCompleteAndWithItsKey(t *testing.T) {
+	ctx := t.Context()
+	dir, key := store.Dir(t.TempDir()), newKey(t)
 	s := save(t, dir, key, Manual, 0)
 	readsBack(t, dir, key, s.Name)
-	sealed, _, err := dir.Get(ctx, s.dataKey())
-	if must(t, err); bytes.Contains(sealed, []byte("hunter2")) {
+	encrypted, _, err := dir.Get(ctx, s.dataKey())
+	must(t, err)
+	if bytes.Contains(encrypted, []byte("hunter2")) {
 		t.Error("the store has the plain text")
 	}
 	if s.Read(ctx, dir, newKey(t), io.Discard) == nil {
 		t.Error("another key opened it")
 	}
 	other := s
-	if other.SHA256 = strings.Repeat("0", 64); other.Read(ctx, dir, key, io.Discard) == nil {
-		t.Error("it passed for another snapshot")
+	other.SHA256 = strings.Repeat("0", 64)
+	if other.Read(ctx, dir, key, io.Discard) == nil {
+		t.Error("it matched another snapshot's checksum")
 	}
-	flipped := slices.Clone(sealed)
+	flipped := slices.Clone(encrypted)
 	flipped[len(flipped)/2] ^= 1
 	lastChunk := len(database)%(64<<10) + 16
 	for name, data := range map[string][]byte{
-		"a changed bit": flipped, "a missing byte": sealed[:len(sealed)-1], "a missing chunk": sealed[:len(sealed)-lastChunk],
-		"an added byte": append(slices.Clone(sealed), 0), "nothing": nil,
+		"a changed bit": flipped, "a missing byte": encrypted[:len(encrypted)-1], "a missing chunk": encrypted[:len(encrypted)-lastChunk],
+		"an added byte": append(slices.Clone(encrypted), 0), "nothing": nil,
 	} {
 		_, err := dir.Put(ctx, s.dataKey(), data, store.Always)
-		if must(t, err); s.Read(ctx, dir, key, io.Discard) == nil {
+		must(t, err)
+		if s.Read(ctx, dir, key, io.Discard) == nil {
 			t.Errorf("accepted %s", name)
 		}
 	}
 }
 
-func TestRetentionCountsEachReasonApartAndClearsInterruptedSaves(t *testing.T) {
-	dir, key, ctx := store.Dir(t.TempDir()), newKey(t), t.Context()
+func TestRetentionCountsEachReasonSeparatelyAndDeletesInterruptedSaves(t *testing.T) {
+	ctx := t.Context()
+	dir, key := store.Dir(t.TempDir()), newKey(t)
 	var all []Snapshot
 	for hour, reason := range []Reason{Upgrade, Scheduled, Scheduled, Scheduled, Manual, Scheduled, Scheduled} {
 		all = append(all, save(t, dir, key, reason, hour))
 	}
-	interrupted, underWay := all[2], all[6]
-	must(t, errors.Join(dir.Delete(ctx, interrupted.noteKey(), store.Always), dir.Delete(ctx, underWay.noteKey(), store.Always)))
+	interrupted, inProgress := all[2], all[6]
+	must(t, errors.Join(dir.Delete(ctx, interrupted.metadataKey(), store.Always), dir.Delete(ctx, inProgress.metadataKey(), store.Always)))
 	must(t, Prune(ctx, dir, all[5], 2))
 	var want []string
 	for _, i := range []int{0, 3, 4, 5} {
-		want = append(want, all[i].dataKey(), all[i].noteKey())
+		want = append(want, all[i].dataKey(), all[i].metadataKey())
 	}
-	if got, err := dir.List(ctx, ""); err != nil || !slices.Equal(got, append(want, underWay.dataKey())) {
+	if got, err := dir.List(ctx, ""); err != nil || !slices.Equal(got, append(want, inProgress.dataKey())) {
 		t.Errorf("kept %q (%v)", got, err)
 	}
 }
@@ -113,7 +119,8 @@ func archived(t *testing.T) (path string) {
 func TestAnArchiveIsPrivateAndNeedsNothingElse(t *testing.T) {
 	path, empty := archived(t), store.Dir(t.TempDir())
 	info, err := os.Stat(path)
-	if must(t, err); info.Mode().Perm() != 0o600 {
+	must(t, err)
+	if info.Mode().Perm() != 0o600 {
 		t.Errorf("its mode is %s", info.Mode())
 	}
 	archive, err := OpenArchive(path)

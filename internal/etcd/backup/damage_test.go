@@ -15,19 +15,19 @@ func overwrite(t *testing.T, dir store.Dir, key, text string) {
 	must(t, err)
 }
 
-func TestADamagedSnapshotIsReportedAndPushesOutNoGoodOne(t *testing.T) {
-	note := func(text string) func(*testing.T, store.Dir, Snapshot, Snapshot) {
-		return func(t *testing.T, dir store.Dir, s, _ Snapshot) { overwrite(t, dir, s.noteKey(), text) }
+func TestADamagedSnapshotIsReportedAndDoesNotCountTowardsRetention(t *testing.T) {
+	metadata := func(text string) func(*testing.T, store.Dir, Snapshot, Snapshot) {
+		return func(t *testing.T, dir store.Dir, s, _ Snapshot) { overwrite(t, dir, s.metadataKey(), text) }
 	}
 	for name, damage := range map[string]func(t *testing.T, dir store.Dir, s, other Snapshot){
-		"cut": note(`{"name": "2030`), "empty": note(""), "null": note("null"), "no fields": note("{}"), "a list": note("[]"),
-		"another's note": func(t *testing.T, dir store.Dir, s, other Snapshot) {
-			_, err := store.Write(t.Context(), dir, s.noteKey(), other, store.Always)
+		"cut": metadata(`{"name": "2030`), "empty": metadata(""), "null": metadata("null"), "no fields": metadata("{}"), "a list": metadata("[]"),
+		"another's metadata": func(t *testing.T, dir store.Dir, s, other Snapshot) {
+			_, err := store.Write(t.Context(), dir, s.metadataKey(), other, store.Always)
 			must(t, err)
 		},
 		"no checksum": func(t *testing.T, dir store.Dir, s, _ Snapshot) {
 			s.SHA256 = ""
-			_, err := store.Write(t.Context(), dir, s.noteKey(), s, store.Always)
+			_, err := store.Write(t.Context(), dir, s.metadataKey(), s, store.Always)
 			must(t, err)
 		},
 		"no data": func(t *testing.T, dir store.Dir, s, _ Snapshot) {
@@ -35,7 +35,8 @@ func TestADamagedSnapshotIsReportedAndPushesOutNoGoodOne(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			dir, key, ctx := store.Dir(t.TempDir()), newKey(t), t.Context()
+			ctx := t.Context()
+			dir, key := store.Dir(t.TempDir()), newKey(t)
 			first, broken := save(t, dir, key, Scheduled, 1), save(t, dir, key, Scheduled, 2)
 			damage(t, dir, broken, first)
 			third := save(t, dir, key, Scheduled, 3)
@@ -51,7 +52,7 @@ func TestADamagedSnapshotIsReportedAndPushesOutNoGoodOne(t *testing.T) {
 			must(t, Prune(ctx, dir, fourth, 2))
 			keys, err := dir.List(ctx, "")
 			must(t, err)
-			if !slices.Equal(keys, []string{third.dataKey(), third.noteKey(), fourth.dataKey(), fourth.noteKey()}) {
+			if !slices.Equal(keys, []string{third.dataKey(), third.metadataKey(), fourth.dataKey(), fourth.metadataKey()}) {
 				t.Errorf("once two good ones are newer, the store has %q", keys)
 			}
 		})
@@ -63,12 +64,12 @@ func TestAnArchiveReplacesADamagedCopyInTheStore(t *testing.T) {
 	must(t, err)
 	dir := store.Dir(t.TempDir())
 	overwrite(t, dir, archive.Snapshot.dataKey(), "cut")
-	overwrite(t, dir, archive.Snapshot.noteKey(), "{")
+	overwrite(t, dir, archive.Snapshot.metadataKey(), "{")
 	must(t, archive.Import(t.Context(), dir, filepath.Join(t.TempDir(), "scratch")))
 	readsBack(t, dir, archive.Keys.Snapshots, archive.Snapshot.Name)
 }
 
-func TestTwoWritersOfOneArchiveShareNoFileAndLeaveNoPile(t *testing.T) {
+func TestTwoWritersOfOneArchiveUseDifferentFilesAndRemoveOldOnes(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "backup.tar")
 	var names []string
 	for range 2 {

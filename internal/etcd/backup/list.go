@@ -19,9 +19,9 @@ type Damaged struct {
 
 func (d Damaged) Error() string { return fmt.Sprintf("snapshot %s is damaged: %s", d.Name, d.Cause) }
 
-// Find reads one snapshot's note. The error is a Damaged if the note does not describe it.
+// Find reads one snapshot's metadata. The error is a Damaged if that does not describe it.
 func Find(ctx context.Context, from store.Reader, name string) (Snapshot, error) {
-	key := Snapshot{Name: name}.noteKey()
+	key := Snapshot{Name: name}.metadataKey()
 	s, _, err := store.Read[Snapshot](ctx, from, key)
 	if errors.Is(err, store.ErrDamaged) {
 		return Snapshot{}, Damaged{name, key + " in the store cannot be decoded"}
@@ -29,15 +29,15 @@ func Find(ctx context.Context, from store.Reader, name string) (Snapshot, error)
 	if err != nil {
 		return Snapshot{}, err
 	}
-	describesIt := s.Name == name && s.storedName() == name && len(s.SHA256) == 2*sha256.Size
-	if !describesIt {
+	matches := s.Name == name && s.storedName() == name && len(s.SHA256) == 2*sha256.Size
+	if !matches {
 		return Snapshot{}, Damaged{name, key + " in the store does not describe it"}
 	}
 	return s, nil
 }
 
 // List returns the snapshots that can be restored, oldest first, and those that cannot. It reads
-// their notes, and not their data.
+// their metadata, and not their data.
 func List(ctx context.Context, from store.Backend) ([]Snapshot, []Damaged, error) {
 	keys, err := from.List(ctx, prefix)
 	if err != nil {
@@ -46,8 +46,8 @@ func List(ctx context.Context, from store.Backend) ([]Snapshot, []Damaged, error
 	snapshots := []Snapshot{}
 	var damaged []Damaged
 	for _, key := range keys {
-		name, isNote := strings.CutSuffix(strings.TrimPrefix(key, prefix), noteSuffix)
-		if !isNote {
+		name, isMetadata := strings.CutSuffix(strings.TrimPrefix(key, prefix), metadataSuffix)
+		if !isMetadata {
 			continue
 		}
 		s, err := Find(ctx, from, name)
@@ -67,4 +67,58 @@ func List(ctx context.Context, from store.Backend) ([]Snapshot, []Damaged, error
 	}
 	slices.SortFunc(snapshots, func(a, b Snapshot) int { return a.Taken.Compare(b.Taken) })
 	return snapshots, damaged, nil
+}
+
+// Prune keeps the newest good snapshots of the same reason as latest. A damaged one does not count
+// towards keep. It stays until that many good ones are newer, since its data may be worth saving.
+func Prune(ctx context.Context, in store.Backend, latest Snapshot, keep int) error {
+	snapshots, damaged, err := List(ctx, in)
+	if err != nil {
+		return err
+	}
+	snapshots = slices.DeleteFunc(snapshots, func(s Snapshot) bool { return s.Reason != latest.Reason })
+	var names []string
+	for _, s := range snapshots {
+		names = append(names, s.Name)
+	}
+	for _, d := range damaged {
+		if strings.HasSuffix(d.Name, "-"+string(latest.Reason)) {
+			names = append(names, d.Name)
+		}
+	}
+	// Names begin with the time in fixed width, so they sort by it.
+	oldestKept := ""
+	if keep > 0 && len(snapshots) >= keep {
+		oldestKept = snapshots[len(snapshots)-keep].Name
+	}
+	kept := map[string]bool{}
+	for _, name := range names {
+		s := Snapshot{Name: name}
+		if name >= oldestKept || name == latest.Name {
+			kept[s.dataKey()] = true
+			continue
+		}
+		if err := in.Delete(ctx, s.metadataKey(), store.Always); err != nil {
+			return err
+		}
+	}
+	return pruneData(ctx, in, latest, kept)
+}
+
+// pruneData also deletes the data of interrupted saves. A later name may be a save in progress.
+func pruneData(ctx context.Context, in store.Backend, latest Snapshot, kept map[string]bool) error {
+	keys, err := in.List(ctx, prefix)
+	if err != nil {
+		return err
+	}
+	for _, key := range keys {
+		sameReason := strings.HasSuffix(key, "-"+string(latest.Reason)+dataSuffix)
+		if !sameReason || kept[key] || key >= latest.dataKey() {
+			continue
+		}
+		if err := in.Delete(ctx, key, store.Always); err != nil {
+			return err
+		}
+	}
+	return nil
 }

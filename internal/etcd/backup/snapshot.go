@@ -1,4 +1,4 @@
-// Package backup keeps encrypted snapshots of etcd in the store, and carries them out of it.
+// Package backup keeps encrypted snapshots of etcd in the store, and exports them to files.
 package backup
 
 import (
@@ -17,13 +17,13 @@ import (
 )
 
 const (
-	prefix     = store.ControlPrefix + "snapshots/"
-	dataSuffix = ".db.age"
-	noteSuffix = ".json"
+	prefix         = store.ControlPrefix + "snapshots/"
+	dataSuffix     = ".db.age"
+	metadataSuffix = ".json"
 )
 
 // Reason is why a snapshot was taken. Each reason has its own retention, so that the schedule
-// never pushes out the snapshot from before an upgrade.
+// never prunes the snapshot from before an upgrade.
 type Reason string
 
 // The reasons.
@@ -35,7 +35,7 @@ const (
 	Final Reason = "final"
 )
 
-// Snapshot describes one. It is written after the data has been read back, so one that is listed is whole.
+// Snapshot is a snapshot's metadata. It is written after the data has been read back, so a listed one is complete.
 type Snapshot struct {
 	Name   string    `json:"name"`
 	Reason Reason    `json:"reason"`
@@ -49,8 +49,8 @@ type Snapshot struct {
 	SHA256 string `json:"sha256"`
 }
 
-func (s Snapshot) dataKey() string { return prefix + s.Name + dataSuffix }
-func (s Snapshot) noteKey() string { return prefix + s.Name + noteSuffix }
+func (s Snapshot) dataKey() string     { return prefix + s.Name + dataSuffix }
+func (s Snapshot) metadataKey() string { return prefix + s.Name + metadataSuffix }
 
 func (s Snapshot) storedName() string {
 	return s.Taken.UTC().Format("20060102-150405.000") + "-" + string(s.Reason)
@@ -60,27 +60,28 @@ func (s Snapshot) storedName() string {
 // age identity. It fills in the snapshot's name, size and checksum.
 func Save(ctx context.Context, to store.Backend, key, path string, s Snapshot) (Snapshot, error) {
 	s.Name = s.storedName()
-	sealed := path + dataSuffix
-	defer os.Remove(sealed)
-	var err error
-	if s.Size, s.SHA256, err = seal(key, path, sealed); err != nil {
+	encrypted := path + dataSuffix
+	defer os.Remove(encrypted)
+	size, sum, err := encrypt(key, path, encrypted)
+	if err != nil {
 		return s, fmt.Errorf("encrypting the snapshot: %w", err)
 	}
-	return s, s.put(ctx, to, key, sealed)
+	s.Size, s.SHA256 = size, sum
+	return s, s.put(ctx, to, key, encrypted)
 }
 
-func (s Snapshot) put(ctx context.Context, to store.Backend, key, sealed string) error {
-	if err := to.Upload(ctx, s.dataKey(), sealed); err != nil {
+func (s Snapshot) put(ctx context.Context, to store.Backend, key, encrypted string) error {
+	if err := to.Upload(ctx, s.dataKey(), encrypted); err != nil {
 		return fmt.Errorf("storing the snapshot: %w", err)
 	}
 	if err := s.Read(ctx, to, key, io.Discard); err != nil {
 		return errors.Join(err, to.Delete(ctx, s.dataKey(), store.Always))
 	}
-	_, err := store.Write(ctx, to, s.noteKey(), s, store.Always)
+	_, err := store.Write(ctx, to, s.metadataKey(), s, store.Always)
 	return err
 }
 
-func seal(key, path, sealed string) (size int64, sum string, err error) {
+func encrypt(key, path, encrypted string) (size int64, sum string, err error) {
 	identity, err := age.ParseX25519Identity(key)
 	if err != nil {
 		return 0, "", err
@@ -90,7 +91,7 @@ func seal(key, path, sealed string) (size int64, sum string, err error) {
 		return 0, "", err
 	}
 	defer in.Close()
-	out, err := os.OpenFile(sealed, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	out, err := os.OpenFile(encrypted, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return 0, "", err
 	}
@@ -106,20 +107,20 @@ func seal(key, path, sealed string) (size int64, sum string, err error) {
 
 // Read decrypts the database, and fails if it is not the one that was saved.
 func (s Snapshot) Read(ctx context.Context, from store.Reader, key string, to io.Writer) error {
-	sealed, err := from.Open(ctx, s.dataKey())
+	encrypted, err := from.Open(ctx, s.dataKey())
 	if err != nil {
 		return fmt.Errorf("reading snapshot %s: %w", s.Name, err)
 	}
-	defer sealed.Close()
-	return s.unseal(sealed, key, to)
+	defer encrypted.Close()
+	return s.decrypt(encrypted, key, to)
 }
 
-func (s Snapshot) unseal(sealed io.Reader, key string, to io.Writer) error {
+func (s Snapshot) decrypt(encrypted io.Reader, key string, to io.Writer) error {
 	identity, err := age.ParseX25519Identity(key)
 	if err != nil {
 		return err
 	}
-	plain, err := age.Decrypt(sealed, identity)
+	plain, err := age.Decrypt(encrypted, identity)
 	hash := sha256.New()
 	if err == nil {
 		_, err = io.Copy(io.MultiWriter(to, hash), plain)

@@ -13,7 +13,7 @@ import (
 	"github.com/drover-project/drover/internal/store"
 )
 
-// DescribeFile measures a file that is to be, or was, a blob in the store.
+// DescribeFile returns the checksum and size of a file, by which the store knows it as a blob.
 func DescribeFile(path, name string, kind bundle.Kind) (bundle.File, error) {
 	file, err := os.Open(path)
 	if err != nil {

@@ -17,8 +17,8 @@ import (
 // stubAgent says how it was called.
 const stubAgent = "#!/bin/sh\necho \"ran: $*\"\n"
 
-// bootstrap runs the script with the machine's paths moved under root. The store has served as the
-// agent, and answers only after the given number of failures.
+// bootstrap runs the script with the machine's paths moved under root. The store returns served as
+// the agent, and answers only after the given number of failures.
 func bootstrap(t *testing.T, config Config, served, failures string) (root, console string, err error) {
 	t.Helper()
 	root = t.TempDir()
@@ -27,13 +27,13 @@ func bootstrap(t *testing.T, config Config, served, failures string) (root, cons
 		must(t, os.WriteFile(path, []byte(text), 0o700))
 	}
 	agent := bundle.File{SHA256: checksum([]byte(stubAgent))}
-	shelf := filepath.Join(root, `it's "a" $(store) *`) + "/"
-	write(shelf+store.BlobKey(agent.SHA256), served)
+	storeDir := filepath.Join(root, `it's "a" $(store) *`) + "/"
+	write(storeDir+store.BlobKey(agent.SHA256), served)
 	write(root+"/bin/sleep", "#!/bin/sh\n")
 	must(t, os.MkdirAll(root+filepath.Dir(FirstBootPath), 0o700))
 	flaky := `echo >>tries; [ "$(wc -l <tries)" -gt "$0" ] || { echo half; exit 1; }; cat "$1"`
 
-	script := partsOf(t, config, agent, []string{"sh", "-c", flaky, failures, shelf}, "")[0].body
+	script := partsOf(t, config, agent, []string{"sh", "-c", flaky, failures, storeDir}, "")[0].body
 	for _, path := range []string{AgentPath, ConfigPath, FirstBootPath} {
 		script = strings.ReplaceAll(script, path, "."+path)
 	}
@@ -48,7 +48,7 @@ func bootstrap(t *testing.T, config Config, served, failures string) (root, cons
 	return root, string(out), err
 }
 
-func TestBootstrapOutlastsAFlakyStoreAndStartsTheAgent(t *testing.T) {
+func TestBootstrapRetriesAFlakyStoreAndStartsTheAgent(t *testing.T) {
 	want := Config{Platform: "test", Pool: "web", JoinCA: "two\nlines, 'quotes' and $(this)", MaxPods: 58}
 	root, console, err := bootstrap(t, want, stubAgent, "2")
 	if err != nil || console != "ran: agent install\n" {

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/drover-project/drover/internal/bundle"
 	"github.com/drover-project/drover/internal/kube/system"
@@ -16,7 +17,7 @@ import (
 	"github.com/drover-project/drover/internal/store"
 )
 
-// Places on a machine that user data and the agent agree on.
+// Paths on a machine that user data and the agent agree on.
 const (
 	BinDir     = "/opt/drover/bin"
 	AgentPath  = BinDir + "/drover"
@@ -34,16 +35,15 @@ const (
 
 // Config is what user data tells the agent. It holds no secret, and nothing that expires.
 type Config struct {
-	Platform string         `json:"platform"`
-	Pool     string         `json:"pool"`
-	Role     nodegroup.Role `json:"role"`
-	// ClusterRef are for the platform.
-	ClusterRef ClusterRef `json:"whereabouts,omitzero"`
-	// SSHCA signs the logins of operators, on a target that reaches machines by SSH.
+	Platform   string         `json:"platform"`
+	Pool       string         `json:"pool"`
+	Role       nodegroup.Role `json:"role"`
+	ClusterRef ClusterRef     `json:"whereabouts,omitzero"`
+	// SSHCA signs the logins of operators, on a provider that reaches machines by SSH.
 	SSHCA string `json:"sshAuthority,omitempty"`
 	// Bundle is the checksum of the bundle's manifest, which has the checksums of the rest.
 	Bundle string `json:"bundle"`
-	// JoinCA is the only certificate that the join service is trusted by.
+	// JoinCA is the only CA that a machine trusts for the join service.
 	JoinCA    string         `json:"joinAuthority"`
 	MaxPods   int            `json:"maxPods,omitempty"`
 	Kubelet   spec.Kubelet   `json:"kubelet,omitzero"`
@@ -73,7 +73,7 @@ type Settings struct {
 	Services netip.Prefix `json:"services"`
 	// NetworkPlugin is empty for drover's own pod network.
 	NetworkPlugin spec.NetworkPlugin `json:"networkPlugin,omitempty"`
-	// UpstreamDNS is as in target.Access.
+	// UpstreamDNS is set if machines can resolve names outside the cluster.
 	UpstreamDNS bool `json:"upstream"`
 	// Software is by architecture, and always has that of the placement.
 	Software     map[string]Software `json:"software"`
@@ -82,9 +82,8 @@ type Settings struct {
 	DedicatedEtcd bool        `json:"dedicatedEtcd,omitempty"`
 	Backup        spec.Backup `json:"backup"`
 	// EtcdQuota is in bytes, or 0 for the default.
-	EtcdQuota int64 `json:"etcdQuota,omitempty"`
-	// Pools has each group's traits.
-	Pools map[string]PoolSettings `json:"pools"`
+	EtcdQuota int64                   `json:"etcdQuota,omitempty"`
+	Pools     map[string]PoolSettings `json:"pools"`
 }
 
 // Software is what machines run whichever bundle they were made from.
@@ -98,7 +97,7 @@ type Software struct {
 	CloudController bundle.File `json:"cloudController,omitzero"`
 }
 
-// Images lists the images that there are.
+// Images lists those of the images that are set.
 func (s Software) Images() []bundle.File {
 	return slices.DeleteFunc([]bundle.File{s.Proxy, s.DNS, s.CloudController}, func(image bundle.File) bool { return image.SHA256 == "" })
 }
@@ -111,7 +110,7 @@ type LoadedImage struct {
 	bundle.File
 	// Tags are the names in the archive.
 	Tags []string `json:"tags"`
-	// Serial rises with each load, so that loading an older archive again takes its tags back.
+	// Serial increases with each load, so that loading an older archive again moves its tags back to it.
 	Serial int `json:"serial"`
 }
 
@@ -141,3 +140,30 @@ func (s Settings) System() system.Config {
 		CloudControllerImage: software.CloudController.Reference, ClusterName: s.Name, NetworkPods: s.NetworkPlugin.Pods(),
 	}
 }
+
+// Start tells a host that is installed in place to move to a revision.
+type Start struct {
+	Revision string `json:"revision,omitempty"`
+	// At is unique to one start, and is the machine's Started.
+	At time.Time `json:"at,omitzero"`
+	// Script is the pool's cloudInit, which the agent runs itself.
+	Script string `json:"script,omitempty"`
+	// AlreadyNode is set if the host is a node already.
+	AlreadyNode bool `json:"again,omitempty"`
+	Reboot      bool `json:"reboot,omitempty"`
+}
+
+// StartedPath has the Token of the last start that succeeded.
+const StartedPath = "/var/lib/drover/started"
+
+// Token identifies the start in a file.
+func (s Start) Token() string { return s.At.UTC().Format(time.RFC3339Nano) }
+
+// ClaimPath names the cluster that a host belongs to. It is written first, and removed last.
+const ClaimPath = "/etc/drover/claim"
+
+// StoreDir is a control-plane host's copy of the store.
+const StoreDir = "/var/lib/drover/store"
+
+// NodeDirs are the directories that belong entirely to a node, so they must be empty before it is installed.
+var NodeDirs = []string{"/etc/kubernetes", "/var/lib/kubelet", "/var/lib/etcd", "/var/lib/containerd", "/var/lib/cni", "/var/log/pods", "/var/log/containers"}

@@ -9,8 +9,8 @@ import (
 	"github.com/drover-project/drover/internal/nodegroup"
 )
 
-// A worker may write nothing to the store, and one that failed cannot reach the API. Its console
-// is the one channel that every target has.
+// A worker cannot write to the store, and one that failed cannot reach the API. So a boot reports
+// on the console, which every provider has.
 const (
 	stepPrefix    = "drover step: "
 	failurePrefix = "drover failed: "
@@ -29,7 +29,7 @@ func firstLine(text string) string {
 	return line
 }
 
-// ReadConsole finds how a boot stands. A failure holds until a later attempt succeeds.
+// ReadConsole returns the status of a boot. A failure is reported until a later attempt succeeds.
 func ReadConsole(console string) (status nodegroup.BootStatus) {
 	for line := range strings.Lines(console) {
 		line = strings.TrimSpace(strings.Map(printable, line))
@@ -45,22 +45,23 @@ func ReadConsole(console string) (status nodegroup.BootStatus) {
 }
 
 // LastLines picks the end of a console for an error message, indented and free of control
-// characters. After a failure that is what led up to the first, rather than the retries.
+// characters. If the boot failed, these are the lines before the first failure, not the retries.
 func LastLines(console string) string {
-	const most = 25
+	const maxLines = 25
 	var lines []string
 	for line := range strings.Lines(console) {
-		if line = strings.Map(printable, strings.TrimSpace(line)); line != "" && !randomArt().MatchString(line) {
+		line = strings.Map(printable, strings.TrimSpace(line))
+		if line != "" && !randomArt().MatchString(line) {
 			lines = append(lines, "  "+line)
 		}
 		if strings.Contains(line, failurePrefix) {
 			break
 		}
 	}
-	return strings.Join(lines[max(0, len(lines)-most):], "\n")
+	return strings.Join(lines[max(0, len(lines)-maxLines):], "\n")
 }
 
-// randomArt is the picture of each new SSH key, which would crowd out the cause.
+// randomArt is the picture of each new SSH key, which would push the cause out of the last lines.
 var randomArt = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(^|: )(\|.{17}\||\+-.{15}-\+)$`) })
 
 func printable(r rune) rune {
@@ -72,19 +73,19 @@ func printable(r rune) rune {
 
 const hostKeyPrefix = "drover host key: "
 
-// HostKeyPath is the machine's public SSH key, which the console vouches for.
+// HostKeyPath is the machine's public SSH key, which drover learns from the console.
 const HostKeyPath = "/etc/ssh/ssh_host_ed25519_key.pub"
 
 // HostKeyLine announces the machine's SSH key.
 func HostKeyLine(key string) string { return hostKeyPrefix + firstLine(key) }
 
 // Only what the kernel, systemd and the log put before a line may precede it, so that text which
-// the agent merely quotes cannot pass for one.
+// the agent only quotes cannot be mistaken for it.
 var hostKeyLine = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile(`(?m)^\r?(?:\[ *[\d.]+\] )?(?:[\w-]+\[\d+\]: )?(?:[\d/]+ [\d:.]+ )?` + hostKeyPrefix + `(ssh-ed25519 [\w+/=]{68})\s`)
 })
 
-// ReadHostKey returns the key that a console last announced, or nothing.
+// ReadHostKey returns the key that a console last announced, or "".
 func ReadHostKey(console string) (key string) {
 	for _, match := range hostKeyLine().FindAllStringSubmatch(console, -1) {
 		key = match[1]

@@ -7,18 +7,18 @@ import (
 	"github.com/drover-project/drover/internal/nodegroup"
 )
 
-func TestConsoleTellsHowABootStands(t *testing.T) {
+func TestReadConsoleReportsBootStatus(t *testing.T) {
 	done := nodegroup.BootStatus{Step: "the node to be Ready", Done: true}
 	for name, c := range map[string]struct {
 		lines []string
 		want  nodegroup.BootStatus
 	}{
-		"noise":                   {[]string{"Booting", ""}, nodegroup.BootStatus{}},
-		"the latest step":         {[]string{StepLine("one"), "[ 1.5] drover[7]: " + StepLine("two\nmore")}, nodegroup.BootStatus{Step: "two"}},
-		"a failure holds":         {[]string{FailureLine("no disk\ndetail"), StepLine("again")}, nodegroup.BootStatus{Step: "again", Failure: "no disk"}},
-		"success ends a failure":  {[]string{FailureLine("no disk"), "12:00:00 " + DoneLine}, done},
-		"a failure ends success":  {[]string{DoneLine, FailureLine("late")}, nodegroup.BootStatus{Step: done.Step, Failure: "late"}},
-		"no terminal codes enter": {[]string{FailureLine("a\x1b[2Jb")}, nodegroup.BootStatus{Failure: "a [2Jb"}},
+		"noise":                    {[]string{"Booting", ""}, nodegroup.BootStatus{}},
+		"the latest step":          {[]string{StepLine("one"), "[ 1.5] drover[7]: " + StepLine("two\nmore")}, nodegroup.BootStatus{Step: "two"}},
+		"a failure persists":       {[]string{FailureLine("no disk\ndetail"), StepLine("again")}, nodegroup.BootStatus{Step: "again", Failure: "no disk"}},
+		"success ends a failure":   {[]string{FailureLine("no disk"), "12:00:00 " + DoneLine}, done},
+		"a failure ends success":   {[]string{DoneLine, FailureLine("late")}, nodegroup.BootStatus{Step: done.Step, Failure: "late"}},
+		"escape codes are removed": {[]string{FailureLine("a\x1b[2Jb")}, nodegroup.BootStatus{Failure: "a [2Jb"}},
 	} {
 		if got := ReadConsole(strings.Join(c.lines, "\r\n") + "\r\n"); got != c.want {
 			t.Errorf("%s: got %+v, want %+v", name, got, c.want)
@@ -26,7 +26,7 @@ func TestConsoleTellsHowABootStands(t *testing.T) {
 	}
 }
 
-func TestLastLinesLeadUpToTheFirstFailure(t *testing.T) {
+func TestLastLinesEndAtTheFirstFailure(t *testing.T) {
 	got := LastLines("start\n" + strings.Repeat("noise\n\n", 100) + "the\acause\n+--[ED25519 256]--+\n|=..+ .   .       |\n" + FailureLine("first") + "\n" + FailureLine("retry") + "\n")
 	if want := strings.Repeat("  noise\n", 23) + "  the cause\n  " + FailureLine("first"); got != want {
 		t.Errorf("got:\n%s", got)

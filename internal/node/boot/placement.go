@@ -13,13 +13,13 @@ type Placement struct {
 
 	// The rest is for clouds, which know Endpoint and Server only once their resources exist.
 
-	// Region is the cloud's, and Account is an AWS account or an OCI compartment. Older records have neither.
+	// Account is whatever owns resources in the cloud. Older records have no Region or Account.
 	Region  string `json:"region,omitempty"`
 	Account string `json:"account,omitempty"`
-	// Zones are those of a network that drover made, and Subnets those of one that it borrowed.
+	// Zones are those of a network that drover created, and Subnets those of an existing one.
 	Zones   []string `json:"zones,omitempty"`
 	Subnets []string `json:"subnets,omitempty"`
-	// Private is set if drover reaches the API through a Tunnel.
+	// Private is set if drover reaches the API through a tunnel.
 	Private bool `json:"private,omitempty"`
 	// Alias is the URL that people are given in place of Server.
 	Alias string `json:"alias,omitempty"`
@@ -32,10 +32,10 @@ type Placement struct {
 
 // Hosting is what nodes must be told of a control plane that the cloud runs.
 type Hosting struct {
-	// Name is the cloud's for the cluster, and Attached is set if that is someone else's.
+	// Name is the cluster's name in the cloud. Attached is set if drover did not create the cluster.
 	Name     string `json:"name"`
 	Attached bool   `json:"attached,omitempty"`
-	// CACertificate is a certificate, as PEM. Services is the range for those.
+	// CACertificate is in PEM.
 	CACertificate string `json:"authority,omitempty"`
 	ServiceCIDR   string `json:"services,omitempty"`
 	// Network and PublicSubnets are an attached cluster's.

@@ -11,8 +11,8 @@ const (
 
 // Probe is the argument of ProbeNetwork. A check that has no address is skipped.
 type Probe struct {
-	// From is for another pod network than drover's. It has the addresses of pods on the node whose
-	// network namespace may be used. Without it, the agent makes a namespace of its own.
+	// From has the addresses of pods on the node whose network namespace the probe may use, with a
+	// third-party pod network. Without it, the agent creates a namespace.
 	From []netip.Addr `json:"from,omitempty"`
 	// DNS is the address of the DNS Service.
 	DNS netip.AddrPort `json:"dns,omitzero"`
@@ -24,7 +24,7 @@ type Probe struct {
 	Pods []netip.AddrPort `json:"pods,omitempty"`
 }
 
-// ProbeResult is the answer to ProbeNetwork.
+// ProbeResult is the output of ProbeNetwork.
 type ProbeResult struct {
 	Failed []FailedCheck `json:"failed,omitempty"`
 }

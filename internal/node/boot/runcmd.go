@@ -48,21 +48,21 @@ func checkRuncmd(cloudInit string, followed bool) (string, error) {
 }
 
 func withChecks(entries []*yaml.Node, followed bool) (checked []*yaml.Node) {
-	// statement is the entries since the last whole one. An `if` or a here-document can span several.
+	// statement is the entries since the last complete statement. An `if` or a here-document can span several.
 	statement := ""
 	for i, entry := range entries {
 		checked = append(checked, entry)
 		statement += shellText(entry) + "\n"
 		last := i == len(entries)-1
-		if last && !followed || !isWhole(statement) {
+		if last && !followed || !isComplete(statement) {
 			continue
 		}
-		// Whoever says `set -e` has chosen what counts as a failure.
+		// After `set -e`, the shell's own rules decide what is a failure.
 		if errexit.MatchString(statement) {
 			return append(checked, entries[i+1:]...)
 		}
 		statement = ""
-		// The next entry deals with this one's status itself.
+		// The next entry checks this one's status itself.
 		if !last && strings.Contains(shellText(entries[i+1]), "$?") {
 			continue
 		}
@@ -72,7 +72,7 @@ func withChecks(entries []*yaml.Node, followed bool) (checked []*yaml.Node) {
 	return checked
 }
 
-// shellText stands for an entry in cloud-init's script. A list is one command with every word quoted.
+// shellText approximates an entry's text in cloud-init's script. A list is one command with every word quoted.
 func shellText(entry *yaml.Node) string {
 	entry = resolveAlias(entry)
 	if entry.Kind == yaml.ScalarNode {
@@ -81,8 +81,8 @@ func shellText(entry *yaml.Node) string {
 	return "command"
 }
 
-// isWhole reports whether a line that follows the script would be a command of its own.
-func isWhole(script string) bool {
+// isComplete reports whether a line that follows the script would be a command of its own.
+func isComplete(script string) bool {
 	file, err := syntax.NewParser().Parse(strings.NewReader(script+"next\n"), "")
 	if err != nil || len(file.Stmts) == 0 {
 		return false
@@ -112,7 +112,9 @@ func runcmdOf(document *yaml.Node) *yaml.Node {
 // normalize avoids what the encoder does not write back with the same meaning: comments, folded
 // or indented text, the tag of a merge, and an empty value inside braces.
 func normalize(node *yaml.Node) {
-	node.HeadComment, node.LineComment, node.FootComment = "", "", ""
+	node.HeadComment = ""
+	node.LineComment = ""
+	node.FootComment = ""
 	indented := strings.Contains(node.Value, "\n") && strings.TrimLeft(node.Value, " \t\n") != node.Value
 	if node.Style&yaml.FoldedStyle != 0 || indented {
 		node.Style = node.Style&yaml.TaggedStyle | yaml.DoubleQuotedStyle

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -14,13 +15,13 @@ import (
 //go:embed update.sh
 var updateScript string
 
-// Places on a machine that an update of the agent uses.
+// Paths on a machine that an update of the agent uses.
 const (
 	// StagedAgentPath is where FetchAgent puts a new agent.
 	StagedAgentPath = AgentPath + ".next"
-	// PreviousAgentPath is the agent to go back to.
+	// PreviousAgentPath is the agent to roll back to.
 	PreviousAgentPath = AgentPath + ".previous"
-	// RejectedAgentPath has the checksum of an agent that the machine has gone back from.
+	// RejectedAgentPath has the checksum of an agent that the machine has rolled back.
 	RejectedAgentPath = AgentPath + ".rejected"
 	// TrialStopsPath and TrialDropInPath exist while a new agent is on trial.
 	TrialStopsPath  = AgentPath + ".stops"
@@ -42,7 +43,7 @@ type AgentUpdate struct {
 	Checksum string
 	// Fetch is a command that prints the new agent. If there is none or it fails, the old agent is asked.
 	Fetch []string
-	// Trial makes the machine go back by itself if the new agent stops three times before it ends the trial.
+	// Trial makes the machine roll back by itself if the new agent stops three times before it ends the trial.
 	Trial bool
 	// Watch is how long the new agent must keep running. With zero it is put in place, and not started.
 	Watch time.Duration
@@ -50,24 +51,25 @@ type AgentUpdate struct {
 	BootTimeout time.Duration
 }
 
-// Command is to be run on the machine.
+// Command returns the command line to run on the machine.
 func (u AgentUpdate) Command() []string { return u.commandIn("") }
 
 func (u AgentUpdate) commandIn(root string) []string {
-	variables := map[string]any{
+	variables := map[string]string{
 		"agent": root + AgentPath, "staged": root + StagedAgentPath, "previous": root + PreviousAgentPath, "rejected": root + RejectedAgentPath,
 		"stops": root + TrialStopsPath, "drop_in": root + TrialDropInPath, "fallback": root + AgentPath + ".fallback", "log": root + LogPath,
-		"stopped": AgentStopped, "stuck": AgentStuck, "not_fetched": AgentNotFetched, "fetch_order": FetchAgent, "done_line": DoneLine,
-		"checksum": u.Checksum, "trial": u.Trial, "watch": int(u.Watch.Seconds()), "boot_timeout": int(u.BootTimeout.Seconds()),
+		"stopped": strconv.Itoa(AgentStopped), "stuck": strconv.Itoa(AgentStuck), "not_fetched": strconv.Itoa(AgentNotFetched),
+		"fetch_command": string(FetchAgent), "done_line": DoneLine, "checksum": u.Checksum, "trial": strconv.FormatBool(u.Trial),
+		"watch": strconv.Itoa(int(u.Watch.Seconds())), "boot_timeout": strconv.Itoa(int(u.BootTimeout.Seconds())),
 	}
 	var script strings.Builder
 	for _, name := range slices.Sorted(maps.Keys(variables)) {
-		fmt.Fprintf(&script, "%s=%s\n", name, ShellQuote(fmt.Sprint(variables[name])))
+		fmt.Fprintf(&script, "%s=%s\n", name, ShellQuote(variables[name]))
 	}
 	return append([]string{"sh", "-c", script.String() + updateScript, "update-agent"}, u.Fetch...)
 }
 
-// FetchCommand completes target.Access.Fetch for the blob with a checksum. It is empty if that is.
+// FetchCommand appends the key of a blob to provider.BootAccess.Fetch. It is empty if fetch is.
 func FetchCommand(fetch []string, checksum string) []string {
 	if len(fetch) == 0 {
 		return nil

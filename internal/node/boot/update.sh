@@ -31,15 +31,15 @@ fetch() {
 	if [ $# -gt 0 ] && "$@" >"$staged" && is_wanted "$staged"; then
 		return
 	fi
-	if timeout 120 "$agent" agent -- "$fetch_order" "$checksum" >/dev/null && is_wanted "$staged"; then
+	if timeout 120 "$agent" agent -- "$fetch_command" "$checksum" >/dev/null && is_wanted "$staged"; then
 		return
 	fi
 	rm -f "$staged"
 	fail "$not_fetched" "the new agent could not be downloaded"
 }
 
-# A failure says something about the new agent only on a machine where the old one ran.
-blame() {
+# The new agent is at fault only if the old one ran on this machine.
+fail_with_journal() {
 	echo "$2" >&2
 	journalctl --unit=drover --since="@$began" --output=cat --no-pager | grep -Ev '^(\s|goroutine |\S+\(.*\)$|$)' | head -n 15 >&2
 	[ "$was_running" = true ] || exit 1
@@ -64,7 +64,7 @@ else
 	chmod 755 "$staged"
 	sync "$staged"
 	if [ "$trial" = true ] && [ "$was_running" = true ]; then
-		# An agent that is itself on trial is not the one to go back to.
+		# An agent that is itself on trial is not the one to roll back to.
 		if [ ! -e "$stops" ] || [ ! -e "$previous" ]; then
 			rm -f "$previous"
 			ln "$agent" "$previous"
@@ -88,11 +88,11 @@ while :; do
 	sleep 1
 	waited=$((waited + 1))
 	if [ "$pid" = 0 ] || [ "$(main_pid)" != "$pid" ]; then
-		blame "$stopped" "it stopped within $waited s of starting"
+		fail_with_journal "$stopped" "it stopped within $waited s of starting"
 	fi
 	[ "$waited" -ge "$watch" ] || continue
 	if [ "$boot_timeout" = 0 ] || tail -c "+$((logged + 1))" "$log" | grep -q "$done_line\$"; then
 		exit 0
 	fi
-	[ "$waited" -lt "$boot_timeout" ] || blame "$stuck" "it did not finish starting within $boot_timeout s"
+	[ "$waited" -lt "$boot_timeout" ] || fail_with_journal "$stuck" "it did not finish starting within $boot_timeout s"
 done

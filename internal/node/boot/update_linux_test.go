@@ -46,7 +46,9 @@ func (m updatedMachine) run(args ...string) (status int, output string) {
 // update offers the machine one program, and asks for another or the same.
 func (m updatedMachine) update(offered, wanted string, wantStatus int, wantAgent string) string {
 	m.Helper()
-	update := AgentUpdate{Checksum: checksum([]byte(wanted)), Fetch: []string{"printf", offered}, Trial: true, Watch: time.Second, BootTimeout: time.Second}
+	update := AgentUpdate{
+		Checksum: checksum([]byte(wanted)), Fetch: []string{"printf", offered}, Trial: true, Watch: time.Second, BootTimeout: time.Second,
+	}
 	status, output := m.run(update.commandIn(m.root)...)
 	if status != wantStatus || m.read(AgentPath) != wantAgent {
 		m.Fatalf("the status is %d and the agent %q: %s", status, m.read(AgentPath), output)
@@ -59,7 +61,7 @@ func (m updatedMachine) read(path string) string {
 	return string(text)
 }
 
-func TestAnUpdateTellsAFaultOfTheAgentFromOneOfTheMachine(t *testing.T) {
+func TestUpdateStatusDistinguishesAgentFaultsFromMachineFaults(t *testing.T) {
 	m := newUpdatedMachine(t, "# good 1")
 	m.update("damaged", "# good 2", AgentNotFetched, "# good 1")
 	m.update("# hangs", "# hangs", AgentStuck, "# hangs")
@@ -77,7 +79,7 @@ func TestAnUpdateTellsAFaultOfTheAgentFromOneOfTheMachine(t *testing.T) {
 	m.update("# good", "# good", 0, "# good")
 }
 
-func TestAMachineGoesBackFromAnAgentThatKeepsStopping(t *testing.T) {
+func TestAMachineRollsBackAnAgentThatKeepsStopping(t *testing.T) {
 	m := newUpdatedMachine(t, "# good")
 	m.update("# crash", "# crash", AgentStopped, "# crash")
 	_, afterStop, _ := strings.Cut(m.read(TrialDropInPath), "ExecStopPost=-")

@@ -18,6 +18,12 @@ import (
 //go:embed bootstrap.sh.tmpl
 var bootstrapScript string
 
+//go:embed login.sh.tmpl
+var loginScript string
+
+// User is who drover logs in as, on machines that it reaches by SSH.
+const User = "drover"
+
 // No part can hold this line: the pool's is base64, and the others are drover's own.
 const boundary = "==drover=="
 
@@ -28,14 +34,14 @@ type Part struct {
 	encoded    bool
 }
 
-// ScriptKind is that of a part which cloud-init runs.
+// ScriptKind is the MIME type of a part that cloud-init runs.
 const ScriptKind = "text/x-shellscript"
 
 const configKind = "text/cloud-config"
 
 // UserData renders the cloud-init document that turns a stock machine into a node. fetch is
-// target.Access.Fetch, and cloudInit is the pool's own, which may be empty. With no fetch, the
-// target puts the agent there itself, and the result is just the Config.
+// provider.BootAccess.Fetch, and cloudInit is the pool's own, which may be empty. With no fetch, the
+// provider puts the agent there itself, and the result is just the Config.
 func UserData(config Config, agent bundle.File, fetch []string, cloudInit string, more ...Part) (string, error) {
 	if len(fetch) == 0 {
 		config.Start.Script = cloudInit
@@ -43,11 +49,11 @@ func UserData(config Config, agent bundle.File, fetch []string, cloudInit string
 		return string(encoded), err
 	}
 	config.HasCloudInit = cloudInit != ""
-	script, err := renderScript(config, agent, fetch)
+	script, err := renderBootstrap(config, agent, fetch)
 	if err != nil {
 		return "", fmt.Errorf("rendering user data: %w", err)
 	}
-	return CheckedDocument(cloudInit, append(more, Part{Name: "zz-drover", Kind: ScriptKind, Body: script})...)
+	return CheckedDocument(cloudInit, append(more, Part{Name: "zz-drover", Kind: ScriptKind, Body: []byte(script)})...)
 }
 
 // CheckedDocument is a Document in which any runcmd entry that fails is an error of cloud-init.
@@ -94,7 +100,7 @@ func Document(cloudInit string, own ...Part) (string, error) {
 	return document.String(), err
 }
 
-// UsersPart is a script or a #cloud-config from the file.
+// UsersPart is a script or a #cloud-config from the cluster file.
 func UsersPart(name, text string) Part {
 	part := Part{Name: name, Kind: ScriptKind, Body: []byte(text), encoded: true}
 	if strings.HasPrefix(text, configHeader) {
@@ -105,7 +111,7 @@ func UsersPart(name, text string) Part {
 
 func base64Lines(data []byte) (lines []byte) {
 	for line := range slices.Chunk(base64.StdEncoding.AppendEncode(nil, data), 76) {
-		lines = append(append(lines, line...), '\r', '\n')
+		lines = fmt.Appendf(lines, "%s\r\n", line)
 	}
 	return lines
 }
@@ -113,7 +119,7 @@ func base64Lines(data []byte) (lines []byte) {
 func addPart(parts *multipart.Writer, part Part) error {
 	header := textproto.MIMEHeader{
 		"Content-Type":              {part.Kind + `; charset="utf-8"`},
-		"Content-Transfer-Encoding": {map[bool]string{false: "7bit", true: "base64"}[part.encoded]},
+		"Content-Transfer-Encoding": {"7bit"},
 		"Content-Disposition":       {fmt.Sprintf("attachment; filename=%q", part.Name)},
 	}
 	if part.Kind == configKind {
@@ -121,6 +127,7 @@ func addPart(parts *multipart.Writer, part Part) error {
 		header.Set("Merge-Type", "list(append)+dict(recurse_array)+str()")
 	}
 	if part.encoded {
+		header.Set("Content-Transfer-Encoding", "base64")
 		part.Body = base64Lines(part.Body)
 	}
 	body, err := parts.CreatePart(header)
@@ -130,23 +137,19 @@ func addPart(parts *multipart.Writer, part Part) error {
 	return err
 }
 
-func renderScript(config Config, agent bundle.File, fetch []string) ([]byte, error) {
+func renderBootstrap(config Config, agent bundle.File, fetch []string) (string, error) {
 	encoded, err := json.Marshal(config)
 	if err != nil {
-		return nil, err
-	}
-	script, err := template.New("").Funcs(template.FuncMap{"quote": ShellQuote}).Parse(bootstrapScript)
-	if err != nil {
-		return nil, err
+		return "", err
 	}
 	var login string
 	if config.SSHCA != "" {
-		if login, err = loginScript(config.SSHCA); err != nil {
-			return nil, err
+		login, err = renderLogin(config.SSHCA)
+		if err != nil {
+			return "", err
 		}
 	}
-	var out bytes.Buffer
-	err = script.Execute(&out, struct {
+	return render(bootstrapScript, struct {
 		Config, Checksum, Login               string
 		Fetch                                 []string
 		Agent, ConfigPath, FirstBoot, Failure string
@@ -154,7 +157,23 @@ func renderScript(config Config, agent bundle.File, fetch []string) ([]byte, err
 		Config: base64.StdEncoding.EncodeToString(encoded), Checksum: agent.SHA256, Fetch: FetchCommand(fetch, agent.SHA256), Login: login,
 		Agent: AgentPath, ConfigPath: ConfigPath, FirstBoot: FirstBootPath, Failure: failurePrefix,
 	})
-	return out.Bytes(), err
+}
+
+// BastionUserData starts a machine that only forwards SSH.
+func BastionUserData(sshCA string) (string, error) {
+	script, err := renderLogin(sshCA)
+	return "#!/bin/sh\nset -eu\n" + script, err
+}
+
+// renderLogin lets anyone with a certificate from the SSH CA log in as User.
+func renderLogin(sshCA string) (string, error) {
+	return render(loginScript, struct{ User, CA, Prefix, HostKey string }{User, sshCA, hostKeyPrefix, HostKeyPath})
+}
+
+func render[T any](text string, values T) (string, error) {
+	var out strings.Builder
+	err := template.Must(template.New("").Funcs(template.FuncMap{"quote": ShellQuote}).Parse(text)).Execute(&out, values)
+	return out.String(), err
 }
 
 // ShellQuote makes any text one word of a shell command.

@@ -31,10 +31,10 @@ type Client struct {
 }
 
 // ClientTLS trusts only the join service.
-func ClientTLS(authority string) (*tls.Config, error) {
+func ClientTLS(ca string) (*tls.Config, error) {
 	roots := x509.NewCertPool()
-	if !roots.AppendCertsFromPEM([]byte(authority)) {
-		return nil, errors.New("the join authority is not a certificate")
+	if !roots.AppendCertsFromPEM([]byte(ca)) {
+		return nil, errors.New("the join CA is not a certificate")
 	}
 	return &tls.Config{MinVersion: tls.VersionTLS13, RootCAs: roots, ServerName: ServerName}, nil
 }
@@ -47,7 +47,7 @@ func (c Client) Join(ctx context.Context, node string, key crypto.Signer) (Crede
 	if err != nil {
 		return Credentials{}, err
 	}
-	// The proof needs the session, so the connection is made by hand.
+	// The proof needs the session, so this cannot use an http.Client.
 	raw, err := c.Dial(ctx)
 	if err != nil {
 		return Credentials{}, fmt.Errorf("reaching the join service: %w", err)
@@ -59,11 +59,11 @@ func (c Client) Join(ctx context.Context, node string, key crypto.Signer) (Crede
 		return Credentials{}, fmt.Errorf("reaching the join service: %w", err)
 	}
 
-	asked, err := c.prepare(ctx, conn.ConnectionState(), node, key)
+	message, err := c.prepare(ctx, conn.ConnectionState(), node, key)
 	if err != nil {
 		return Credentials{}, fmt.Errorf("proving this machine's identity: %w", err)
 	}
-	return exchange(conn, asked)
+	return exchange(conn, message)
 }
 
 func (c Client) prepare(ctx context.Context, session tls.ConnectionState, node string, key crypto.Signer) (request, error) {
@@ -84,8 +84,8 @@ func (c Client) prepare(ctx context.Context, session tls.ConnectionState, node s
 	return request{CSR: csr, Proof: proof}, err
 }
 
-func exchange(conn io.ReadWriter, asked request) (Credentials, error) {
-	body, err := json.Marshal(asked)
+func exchange(conn io.ReadWriter, message request) (Credentials, error) {
+	body, err := json.Marshal(message)
 	if err != nil {
 		return Credentials{}, err
 	}

@@ -160,36 +160,36 @@ func TestAnotherNameOrSecretIsRefused(t *testing.T) {
 	if _, err := s.Join(t.Context(), "web-2", s.key); !errors.Is(err, ErrRefused) || !strings.Contains(err.Error(), "may only be system:node:web-1") {
 		t.Errorf("another name: %v", err)
 	}
-	stranger := healthy()
-	stranger.secret = "wrong"
-	s.Prover = stranger
+	impostor := healthy()
+	impostor.secret = "wrong"
+	s.Prover = impostor
 	if _, err := s.Join(t.Context(), "web-1", s.key); !errors.Is(err, ErrRefused) {
 		t.Errorf("another secret: %v", err)
 	}
 }
 
-func TestAProofIsGoodForOneConnectionAndOneRequest(t *testing.T) {
+func TestAProofIsValidForOneConnectionAndOneRequest(t *testing.T) {
 	s := serve(t, healthy())
 	first := s.connect()
-	asked, err := s.prepare(t.Context(), first.ConnectionState(), "web-1", s.key)
+	message, err := s.prepare(t.Context(), first.ConnectionState(), "web-1", s.key)
 	must(t, err)
-	if _, err := exchange(s.connect(), asked); !errors.Is(err, ErrRefused) {
+	if _, err := exchange(s.connect(), message); !errors.Is(err, ErrRefused) {
 		t.Errorf("on a new connection: %v", err)
 	}
-	_, err = exchange(first, asked)
+	_, err = exchange(first, message)
 	must(t, err)
-	if _, err := exchange(first, asked); err == nil {
+	if _, err := exchange(first, message); err == nil {
 		t.Error("one connection served two joins")
 	}
 
 	conn := s.connect()
-	asked, err = s.prepare(t.Context(), conn.ConnectionState(), "web-1", s.key)
+	message, err = s.prepare(t.Context(), conn.ConnectionState(), "web-1", s.key)
 	must(t, err)
 	otherKey, _, err := pki.NewKey()
 	must(t, err)
 	other, err := s.prepare(t.Context(), conn.ConnectionState(), "web-1", otherKey)
 	must(t, err)
-	if _, err := exchange(conn, request{CSR: other.CSR, Proof: asked.Proof}); !errors.Is(err, ErrRefused) {
+	if _, err := exchange(conn, request{CSR: other.CSR, Proof: message.Proof}); !errors.Is(err, ErrRefused) {
 		t.Errorf("with another key: %v", err)
 	}
 }
@@ -204,9 +204,10 @@ func TestAnUnpinnedServerIsShownNoProof(t *testing.T) {
 	}
 }
 
-func TestPassingTroubleIsNoRefusalAndGivesNothingAway(t *testing.T) {
+func TestATemporaryFailureIsNotARefusalAndLeaksNoDetail(t *testing.T) {
 	pending, down := healthy(), healthy()
-	pending.state, down.outage = nodegroup.Pending, errors.New("private detail")
+	pending.state = nodegroup.Pending
+	down.outage = errors.New("private detail")
 	for _, p := range []platform{pending, down} {
 		s := serve(t, p)
 		if _, err := s.Join(t.Context(), "web-1", s.key); err == nil || errors.Is(err, ErrRefused) || strings.Contains(err.Error(), "private") {
@@ -218,9 +219,9 @@ func TestPassingTroubleIsNoRefusalAndGivesNothingAway(t *testing.T) {
 func TestAnOversizeRequestIsRefusedDespiteAGoodProof(t *testing.T) {
 	s := serve(t, healthy())
 	conn := s.connect()
-	asked, err := s.prepare(t.Context(), conn.ConnectionState(), "web-1", s.key)
+	message, err := s.prepare(t.Context(), conn.ConnectionState(), "web-1", s.key)
 	must(t, err)
-	body, err := json.Marshal(asked)
+	body, err := json.Marshal(message)
 	must(t, err)
 	session := conn.ConnectionState()
 	for padding, want := range map[int]int{0: http.StatusOK, maxMessage: http.StatusForbidden} {
@@ -236,9 +237,9 @@ func TestAnOversizeRequestIsRefusedDespiteAGoodProof(t *testing.T) {
 
 func FuzzNoBodyIsAdmittedWithoutItsSessionsProof(f *testing.F) {
 	s := serve(f, healthy())
-	asked, err := s.prepare(f.Context(), s.connect().ConnectionState(), "web-1", s.key)
+	message, err := s.prepare(f.Context(), s.connect().ConnectionState(), "web-1", s.key)
 	must(f, err)
-	replayed, err := json.Marshal(asked)
+	replayed, err := json.Marshal(message)
 	must(f, err)
 	for _, seed := range []string{"", "null", "{}", "[", "\x00\xff", `{"csr":"AAAA","proof":7}`, `{"csr":"MIA="}`, strings.Repeat("[", 20_000), string(replayed)} {
 		f.Add([]byte(seed))
@@ -254,11 +255,11 @@ func FuzzNoBodyIsAdmittedWithoutItsSessionsProof(f *testing.F) {
 
 func TestTheServiceIsStillTrustedAfterAYearOfUptime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		authority, err := pki.NewCA("join")
+		ca, err := pki.NewCA("join")
 		must(t, err)
-		server, err := ServerTLS(authority)
+		server, err := ServerTLS(ca)
 		must(t, err)
-		client, err := ClientTLS(authority.Certificate)
+		client, err := ClientTLS(ca.Certificate)
 		must(t, err)
 		time.Sleep(pki.Year + time.Hour)
 		near, far := net.Pipe()

@@ -1,8 +1,8 @@
 // Package join gives a machine its own node's credentials, and no other's.
 //
-// There is no shared token. A machine sends a certificate request with a proof from its platform
-// of who it is. The proof covers the request and a nonce that both ends derive from their TLS
-// session, so it is worthless on any other connection and the servers share no state. The server
+// There is no shared token. A machine sends a certificate signing request with its platform's
+// proof of its identity. The proof covers the request and a nonce that both ends derive from their TLS
+// session, so it is invalid on any other connection and the servers share no state. The server
 // takes the node's name from the platform, never from the request.
 package join
 
@@ -23,14 +23,14 @@ const Path = "/v1/join"
 
 const maxMessage = 64 << 10
 
-// ErrRefused means that a proof was checked and found wanting, so that trying again is useless.
+// ErrRefused means that a proof is invalid, so retrying is useless.
 var ErrRefused = errors.New("the proof of identity was refused")
 
-// Claim is what a proof vouches for.
+// Claim is what a proof signs.
 type Claim struct {
-	// Binding is a digest of the nonce and the certificate request.
+	// Binding is a digest of the nonce and the certificate signing request.
 	Binding []byte `json:"binding"`
-	// Key is a digest of the public key to certify. A single-use credential is spent on one key,
+	// Key is a digest of the public key to certify. A single-use credential certifies only one key,
 	// which lets a machine ask again after a lost answer.
 	Key []byte `json:"key"`
 }

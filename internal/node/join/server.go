@@ -23,16 +23,16 @@ type Handler struct {
 }
 
 // ServerTLS issues the service's certificate, and a new one each day.
-func ServerTLS(authority pki.CA) (*tls.Config, error) {
+func ServerTLS(ca pki.CA) (*tls.Config, error) {
 	var mu sync.Mutex
 	var current *tls.Certificate
 	var issued time.Time
 	issue := func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 		mu.Lock()
 		defer mu.Unlock()
-		// By the wall clock, which goes on while a machine is suspended.
+		// Use the wall clock, which advances while a machine is suspended.
 		if now := time.Now().Round(0); now.Sub(issued).Abs() > 24*time.Hour {
-			pair, err := authority.Issue(pki.Leaf{Name: ServerName, Hosts: []string{ServerName}, Lifetime: pki.Year})
+			pair, err := ca.Issue(pki.Leaf{Name: ServerName, Hosts: []string{ServerName}, Lifetime: pki.Year})
 			if err != nil {
 				return nil, err
 			}
@@ -54,7 +54,7 @@ func ServerTLS(authority pki.CA) (*tls.Config, error) {
 func (h Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	// One join to a session, so that a nonce is used once.
 	w.Header().Set("Connection", "close")
-	credentials, err := h.admit(w, r)
+	credentials, err := h.issueCredentials(w, r)
 	switch {
 	case errors.Is(err, ErrRefused):
 		log.Printf("refused a join from %s: %q", r.RemoteAddr, err)
@@ -67,20 +67,20 @@ func (h Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func (h Handler) admit(w http.ResponseWriter, r *http.Request) (Credentials, error) {
-	var asked request
-	if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxMessage)).Decode(&asked); err != nil {
+func (h Handler) issueCredentials(w http.ResponseWriter, r *http.Request) (Credentials, error) {
+	var message request
+	if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxMessage)).Decode(&message); err != nil {
 		return Credentials{}, fmt.Errorf("%w: unreadable request", ErrRefused)
 	}
-	csr, err := x509.ParseCertificateRequest(asked.CSR)
+	csr, err := x509.ParseCertificateRequest(message.CSR)
 	if err != nil || csr.CheckSignature() != nil {
-		return Credentials{}, fmt.Errorf("%w: bad certificate request", ErrRefused)
+		return Credentials{}, fmt.Errorf("%w: bad certificate signing request", ErrRefused)
 	}
-	claim, err := claimOf(*r.TLS, asked.CSR, csr.RawSubjectPublicKeyInfo)
+	claim, err := claimOf(*r.TLS, message.CSR, csr.RawSubjectPublicKeyInfo)
 	if err != nil {
 		return Credentials{}, err
 	}
-	machine, err := h.Verifier.Verify(r.Context(), claim, asked.Proof)
+	machine, err := h.Verifier.Verify(r.Context(), claim, message.Proof)
 	if err != nil {
 		return Credentials{}, err
 	}

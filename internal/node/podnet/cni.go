@@ -5,9 +5,12 @@ package podnet
 import (
 	"encoding/binary"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
+	"path/filepath"
+	"strings"
 
 	"github.com/moby/sys/atomicwriter"
 )
@@ -85,4 +88,30 @@ func lastAddress(subnet netip.Prefix) netip.Addr {
 	hostBits := ^uint32(0) >> subnet.Bits()
 	binary.BigEndian.PutUint32(address[:], binary.BigEndian.Uint32(address[:])|hostBits)
 	return netip.AddrFrom4(address).Prev()
+}
+
+// StaleSandboxes lists the ids of the pod sandboxes whose addresses are outside the node's subnet.
+func StaleSandboxes() ([]string, error) { return staleSandboxes(cniConfigPath, allocationsDir) }
+
+func staleSandboxes(config, allocations string) (ids []string, err error) {
+	subnet, _, err := readCNIConfig(config)
+	if errors.Is(err, os.ErrNotExist) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	entries, _ := os.ReadDir(allocations) // there is no directory before the first pod
+	for _, entry := range entries {
+		address, err := netip.ParseAddr(entry.Name())
+		if err != nil || subnet.Contains(address) {
+			continue
+		}
+		// The file has the sandbox's id and then its interface, unless the pod has just exited.
+		text, _ := os.ReadFile(filepath.Join(allocations, entry.Name()))
+		if fields := strings.Fields(string(text)); len(fields) > 0 {
+			ids = append(ids, fields[0])
+		}
+	}
+	return ids, nil
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/flannel-io/flannel/pkg/subnet"
 )
 
-// leases presents the cluster's members to flannel's VXLAN backend. It stands in for flannel's
-// Kubernetes subnet manager, which needs the right to patch every Node and sleeps a second at start.
+// leases presents the cluster's members to flannel's VXLAN backend. It replaces flannel's
+// Kubernetes subnet manager, which needs permission to patch every Node and sleeps a second at start.
 type leases struct {
 	subnet.Manager // nil: the backend calls only the methods below
 

@@ -37,7 +37,7 @@ func NewNamespace(ctx context.Context) (*Namespace, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the pod network has not started: %w", err)
 	}
-	// Probes take turns, since they share one address. Locking a folder leaves no file.
+	// Probes run one at a time, since they share one address. Locking a directory leaves no file.
 	lock := flock.New(filepath.Dir(cniConfigPath), flock.SetFlag(os.O_RDONLY))
 	if _, err := lock.TryLockContext(ctx, 20*time.Millisecond); err != nil {
 		return nil, fmt.Errorf("waiting for another probe: %w", err)
@@ -66,7 +66,7 @@ func (n *Namespace) connect(subnet netip.Prefix, mtu int) error {
 	if err != nil {
 		return err
 	}
-	// The kernel may not have finished removing that of a probe that was killed.
+	// The kernel may not have finished removing the device of a probe that was killed.
 	removeProbeDevice()
 	err = netlink.LinkAdd(&netlink.Veth{
 		LinkAttrs: netlink.LinkAttrs{Name: probeDevice, MTU: mtu, TxQLen: -1, Flags: net.FlagUp, MasterIndex: bridge.Attrs().Index},

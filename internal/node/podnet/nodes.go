@@ -19,8 +19,8 @@ import (
 	"k8s.io/client-go/tools/cache"
 )
 
-// member is a node's place in the pod network. It follows from the Node's podCIDR and address
-// alone, so nodes publish nothing to each other and need no right to write to the API.
+// member is a node's subnet and address in the pod network. It follows from the Node's podCIDR and address
+// alone, so nodes publish nothing to each other and need no permission to write to the API.
 type member struct {
 	subnet  netip.Prefix
 	address netip.Addr
@@ -48,11 +48,11 @@ func (m member) mac() net.HardwareAddr {
 
 // nodeWatch follows the cluster's members.
 type nodeWatch struct {
-	config  Config
-	store   cache.Store
-	events  cache.SharedInformer
-	synced  cache.DoneChecker
-	changed chan struct{} // holds a value if the members may have changed; has one reader at a time
+	config   Config
+	store    cache.Store
+	informer cache.SharedInformer
+	synced   cache.DoneChecker
+	changed  chan struct{} // has a value if the members may have changed, and one reader at a time
 }
 
 func watchNodes(ctx context.Context, client kubernetes.Interface, c Config) (*nodeWatch, error) {
@@ -60,7 +60,8 @@ func watchNodes(ctx context.Context, client kubernetes.Interface, c Config) (*no
 	if err := informer.SetTransform(trimNode); err != nil {
 		return nil, fmt.Errorf("watching nodes: %w", err)
 	}
-	w := &nodeWatch{config: c, store: informer.GetStore(), events: informer, synced: informer.HasSyncedChecker(), changed: make(chan struct{}, 1)}
+	w := &nodeWatch{config: c, store: informer.GetStore(), informer: informer, synced: informer.HasSyncedChecker()}
+	w.changed = make(chan struct{}, 1)
 	_, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
 		AddFunc:    func(any) { w.notify() },
 		DeleteFunc: func(any) { w.notify() },
@@ -98,7 +99,7 @@ func (w *nodeWatch) notify() {
 	}
 }
 
-// members lists the nodes that have a place, by name. A kubelet may register with a podCIDR of its
+// members lists the nodes that have both, by name. A kubelet may register with a podCIDR of its
 // own choosing, so where subnets overlap the older node keeps its traffic.
 func (w *nodeWatch) members() map[string]member {
 	var nodes []*corev1.Node
@@ -157,7 +158,7 @@ func (w *nodeWatch) followSelf(deleted *atomic.Bool) error {
 		_, exists, _ := w.store.GetByKey(w.config.Node) // an informer's store has no errors
 		deleted.Store(!exists)
 	}
-	_, err := w.events.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: update, DeleteFunc: update})
+	_, err := w.informer.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: update, DeleteFunc: update})
 	return err
 }
 
@@ -176,7 +177,7 @@ func (w *nodeWatch) waitForNewSubnet(ctx context.Context, present netip.Prefix) 
 			}
 		}
 	}
-	_, err := w.events.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: see, UpdateFunc: func(_, after any) { see(after) }})
+	_, err := w.informer.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: see, UpdateFunc: func(_, after any) { see(after) }})
 	if err != nil {
 		return netip.Prefix{}, fmt.Errorf("watching this node: %w", err)
 	}

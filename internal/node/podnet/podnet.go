@@ -7,7 +7,7 @@ import "net/netip"
 const (
 	// HealthPort is where a node's pod network answers /healthz and ServingPath, on the node's address.
 	HealthPort = 10270
-	// ServingPath succeeds while the node can lead a node port's connections to pods.
+	// ServingPath succeeds while the node can forward a node port's connections to pods.
 	ServingPath = "/serving"
 )
 
@@ -21,6 +21,6 @@ type Config struct {
 	Pods, Services netip.Prefix
 	// APIServer is an https URL. The API's Service address does not work before kube-proxy does.
 	APIServer string
-	// Other selects the pods of another pod network. If it is set, only balancers are answered.
+	// Other selects the pods of another pod network. If it is set, only load balancers' health checks are served.
 	Other string
 }

@@ -46,7 +46,8 @@ func (listed) Done() <-chan struct{} {
 }
 
 func newTestWatch() *nodeWatch {
-	return &nodeWatch{config: testConfig(), store: cache.NewStore(cache.MetaNamespaceKeyFunc), synced: listed{}, changed: make(chan struct{}, 1)}
+	store := cache.NewStore(cache.MetaNamespaceKeyFunc)
+	return &nodeWatch{config: testConfig(), store: store, synced: listed{}, changed: make(chan struct{}, 1)}
 }
 
 func node(name string, created int64, podCIDR, address string) *corev1.Node {
@@ -75,14 +76,14 @@ func put(t *testing.T, w *nodeWatch, nodes ...*corev1.Node) {
 }
 
 func TestBadConfigIsRefused(t *testing.T) {
-	for want, spoil := range map[string]func(*Config){
+	for want, edit := range map[string]func(*Config){
 		"no name":   func(c *Config) { c.Node = "" },
 		"address":   func(c *Config) { c.Address = netip.IPv6Loopback() },
 		"ranges":    func(c *Config) { c.Pods = netip.Prefix{} },
 		"https URL": func(c *Config) { c.APIServer = "http://127.0.0.1" },
 	} {
 		c := testConfig()
-		spoil(&c)
+		edit(&c)
 		if err := Run(t.Context(), c); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error about %q", err, want)
 		}
@@ -175,7 +176,7 @@ func TestHealth(t *testing.T) {
 		}
 		h.policiesSynced()
 		expect("while starting", http.StatusServiceUnavailable)
-		time.AfterFunc(holdProbe/2, h.markStarted)
+		time.AfterFunc(probeHoldTimeout/2, h.markStarted)
 		expect("when the start ends during the probe", http.StatusOK)
 		time.Sleep(staleAfter)
 		expect("when syncs keep failing", http.StatusServiceUnavailable)
@@ -207,13 +208,16 @@ func TestANodeServesOnlyWithRoutesAndRules(t *testing.T) {
 		mux := http.NewServeMux()
 		mux.HandleFunc("/healthz", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(c.health) })
 		mux.HandleFunc("/metrics", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, c.metrics) })
-		proxy, network, response := httptest.NewServer(mux), newHealth(), httptest.NewRecorder()
+		proxy := httptest.NewServer(mux)
+		network := newHealth()
+		response := httptest.NewRecorder()
 		if c.routes {
 			network.markStarted()
 		}
 		handler := &serving{network: network, proxyHealth: proxy.URL + "/healthz", proxyMetrics: proxy.URL + "/metrics"}
 		handler.ServeHTTP(response, httptest.NewRequest(http.MethodGet, ServingPath, nil))
-		if proxy.Close(); response.Code != c.want {
+		proxy.Close()
+		if response.Code != c.want {
 			t.Errorf("%s: status %d, want %d: %s", c.name, response.Code, c.want, response.Body)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"net/netip"
 	"os"
 	"strings"
 	"sync"
@@ -77,7 +78,7 @@ func trimPod(object any) (any, error) {
 	return trimmed, nil
 }
 
-// waitForCaches must come before enforce: a sync from empty caches would lift every policy.
+// waitForCaches must come before enforce: a sync from empty caches would remove every policy.
 func (w *policyWatch) waitForCaches(ctx context.Context) error {
 	if !cache.WaitFor(ctx, "", w.pods.HasSyncedChecker(), w.namespaces.HasSyncedChecker(), w.policies.HasSyncedChecker()) {
 		return fmt.Errorf("waiting for the lists of pods, namespaces and network policies: %w", ctx.Err())
@@ -158,7 +159,7 @@ type policySets struct {
 	afterSync func()
 }
 
-// Save reads the kernel's sets. It forgets those of other programs, because the next sync writes
+// Save reads the kernel's sets. It drops those of other programs, because the next sync writes
 // back every set it knows, which would undo their changes.
 func (s policySets) Save() error {
 	if err := s.IPSetHandler.Save(); err != nil {
@@ -168,5 +169,27 @@ func (s policySets) Save() error {
 		return !strings.HasPrefix(name, "KUBE-SRC-") && !strings.HasPrefix(name, "KUBE-DST-")
 	})
 	s.afterSync()
+	return nil
+}
+
+// ensureForwarding lets pods' traffic through a host whose FORWARD policy is DROP, and gives what
+// leaves the pod range the node's address. The rules are appended, so the policy controller's own,
+// which it keeps first, decide before them.
+func ensureForwarding(iptables utils.IPTablesHandler, pods netip.Prefix) error {
+	cidr := pods.Masked().String()
+	for _, rule := range []struct {
+		table, chain string
+		spec         []string
+	}{
+		{"filter", "FORWARD", []string{"-s", cidr, "-j", "ACCEPT"}},
+		{"filter", "FORWARD", []string{"-d", cidr, "-j", "ACCEPT"}},
+		// Random ports keep connections that start together from racing for the same one.
+		{"nat", "POSTROUTING", []string{"-s", cidr, "!", "-d", cidr, "-m", "addrtype", "--dst-type", "UNICAST", "-j", "MASQUERADE", "--random-fully"}},
+	} {
+		spec := append([]string{"-m", "comment", "--comment", "drover pod network"}, rule.spec...)
+		if err := iptables.AppendUnique(rule.table, rule.chain, spec...); err != nil {
+			return fmt.Errorf("adding a rule for %s to %s: %w", cidr, rule.chain, err)
+		}
+	}
 	return nil
 }

@@ -52,14 +52,15 @@ func Run(ctx context.Context, c Config) error {
 	status := newHealth()
 	mux := http.NewServeMux()
 	mux.Handle("GET /healthz", status)
-	mux.Handle("GET "+ServingPath, &serving{network: status, proxyMetrics: proxyMetrics, proxyHealth: "http://" + netip.AddrPortFrom(c.Address, proxyHealthPort).String() + "/healthz"})
+	proxyHealth := "http://" + netip.AddrPortFrom(c.Address, proxyHealthPort).String() + "/healthz"
+	mux.Handle("GET "+ServingPath, &serving{network: status, proxyMetrics: proxyMetrics, proxyHealth: proxyHealth})
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
 
 	group, running := errgroup.WithContext(ctx)
 	context.AfterFunc(running, func() { _ = server.Close() })
 	group.Go(func() error { return fmt.Errorf("answering health checks: %w", server.Serve(listener)) })
 	if c.Other != "" {
-		group.Go(func() error { return awaitOther(running, client, c, status) })
+		group.Go(func() error { return waitForThirdPartyNetwork(running, client, c, status) })
 	} else {
 		group.Go(func() error { return runNetwork(running, client, c, status) })
 	}

@@ -1,6 +1,7 @@
 package usercert
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -16,8 +17,8 @@ import (
 )
 
 const (
-	// adminBinding gives administrators' certificates their rights. Deleting it shuts them out, so it
-	// is not among the system's manifests, which are applied again and again.
+	// adminBinding gives administrators' certificates their permissions. Deleting it revokes those, so it
+	// is not among the system's manifests, which are applied repeatedly.
 	adminBinding = "drover:admins"
 	// systemBinding is among those manifests, and so shows that the cluster has been set up.
 	systemBinding = "drover:renew-node-certificates"
@@ -31,12 +32,7 @@ type Bindings interface {
 }
 
 // AdminGroup is the group of the administrators' certificates that are issued now.
-func AdminGroup(keys pki.Keys) string {
-	if keys.AdminGroup == "" {
-		return kube.AdminGroup
-	}
-	return keys.AdminGroup
-}
+func AdminGroup(keys pki.Keys) string { return cmp.Or(keys.AdminGroup, kube.AdminGroup) }
 
 // NewAdminGroup names a group that no certificate has yet.
 func NewAdminGroup() string { return kube.AdminGroup + ":" + strings.ToLower(rand.Text()[:12]) }
@@ -54,13 +50,11 @@ func BindAdmins(ctx context.Context, bindings Bindings, group string) error {
 	if err != nil {
 		return err
 	}
-	binding.Subjects = append(slices.DeleteFunc(binding.Subjects, isAdminSubject), groupSubject(group))
-	_, err = bindings.Update(ctx, binding, metav1.UpdateOptions{})
-	return err
+	return replaceAdminGroup(ctx, bindings, binding, group)
 }
 
 // SetUpAdmins is for a new control-plane machine, before it applies the system's manifests. It binds
-// the administrators of a new cluster, and shuts out again a group that a restore has brought back.
+// the administrators of a new cluster, and unbinds a revoked group that a restore has brought back.
 // A binding that was deleted stays deleted.
 func SetUpAdmins(ctx context.Context, bindings Bindings, loadKeys func() (pki.Keys, error)) error {
 	binding, getErr := bindings.Get(ctx, adminBinding, metav1.GetOptions{})
@@ -84,8 +78,12 @@ func SetUpAdmins(ctx context.Context, bindings Bindings, loadKeys func() (pki.Ke
 	if !slices.ContainsFunc(binding.Subjects, revoked) {
 		return nil
 	}
+	return replaceAdminGroup(ctx, bindings, binding, group)
+}
+
+func replaceAdminGroup(ctx context.Context, bindings Bindings, binding *rbacv1.ClusterRoleBinding, group string) error {
 	binding.Subjects = append(slices.DeleteFunc(binding.Subjects, isAdminSubject), groupSubject(group))
-	_, err = bindings.Update(ctx, binding, metav1.UpdateOptions{})
+	_, err := bindings.Update(ctx, binding, metav1.UpdateOptions{})
 	return err
 }
 

@@ -12,20 +12,22 @@ import (
 	"github.com/drover-project/drover/internal/pki"
 )
 
-type bindings map[string]*rbacv1.ClusterRoleBinding
+type roleBinding = rbacv1.ClusterRoleBinding
 
-func (b bindings) Get(_ context.Context, name string, _ metav1.GetOptions) (*rbacv1.ClusterRoleBinding, error) {
+type bindings map[string]*roleBinding
+
+func (b bindings) Get(_ context.Context, name string, _ metav1.GetOptions) (*roleBinding, error) {
 	if b[name] == nil {
 		return nil, apierrors.NewNotFound(rbacv1.Resource("clusterrolebindings"), name)
 	}
 	return b[name].DeepCopy(), nil
 }
 
-func (b bindings) Create(ctx context.Context, binding *rbacv1.ClusterRoleBinding, _ metav1.CreateOptions) (*rbacv1.ClusterRoleBinding, error) {
+func (b bindings) Create(ctx context.Context, binding *roleBinding, _ metav1.CreateOptions) (*roleBinding, error) {
 	return b.Update(ctx, binding, metav1.UpdateOptions{})
 }
 
-func (b bindings) Update(_ context.Context, binding *rbacv1.ClusterRoleBinding, _ metav1.UpdateOptions) (*rbacv1.ClusterRoleBinding, error) {
+func (b bindings) Update(_ context.Context, binding *roleBinding, _ metav1.UpdateOptions) (*roleBinding, error) {
 	b[binding.Name] = binding
 	return binding, nil
 }
@@ -61,7 +63,7 @@ func TestADeletedBindingStaysDeletedUntilANewGroupIsBound(t *testing.T) {
 	b.boot(t, keys, keys.AdminGroup)
 }
 
-func TestARestoreDoesNotLetARevokedGroupBackIn(t *testing.T) {
+func TestARestoreDoesNotRebindARevokedGroup(t *testing.T) {
 	restored := bindings{}
 	restored.boot(t, pki.Keys{}, "drover:admins")
 	restored[adminBinding].Subjects = append(restored[adminBinding].Subjects, groupSubject("ops"))
@@ -71,6 +73,6 @@ func TestARestoreDoesNotLetARevokedGroupBackIn(t *testing.T) {
 
 func TestASignerIsWarnedOfALaterAdminGroup(t *testing.T) {
 	if len((Identity{Groups: []string{NewAdminGroup(), "ops"}}).AdminGroups()) != 1 {
-		t.Error("it passes for an ordinary group")
+		t.Error("it is treated as an ordinary group")
 	}
 }

@@ -21,34 +21,34 @@ import (
 
 const contextPrefix = "drover-"
 
-// The marks are YAML comments, so that a grant is still a kubeconfig.
+// The markers are YAML comments, so that a grant is still a kubeconfig.
 var grantEnvelope = envelope{"grant", "# BEGIN DROVER GRANT", "# END DROVER GRANT"}
 
-// Grant is a person's certificate, and where to use it. It has no room for the settings by which
-// a kubeconfig runs a program, reads a file or skips a check, so a sender cannot bring those in.
+// Grant is a person's certificate, and where to use it. It has no fields for the settings by which
+// a kubeconfig runs a program, reads a file or skips a check, so a sender cannot inject those.
 type Grant struct {
-	Cluster, Server        string
-	authority, certificate *x509.Certificate
+	Cluster, Server string
+	ca, certificate *x509.Certificate
 }
 
 // CheckLifetime refuses a lifetime that a person's certificate may not have.
-func CheckLifetime(life time.Duration) error {
-	if life <= 0 || life > pki.Year {
+func CheckLifetime(lifetime time.Duration) error {
+	if lifetime <= 0 || lifetime > pki.Year {
 		return fmt.Errorf("a certificate cannot be revoked, so its lifetime must be more than 0 and at most a year (%.0fh)", pki.Year.Hours())
 	}
 	return nil
 }
 
-// Sign grants a request, for the cluster of that name, server and authority.
-func (r Request) Sign(cluster, server string, authority pki.CA, life time.Duration) (Grant, error) {
-	if err := errors.Join(r.check(), CheckLifetime(life)); err != nil {
+// Sign grants a request, for the cluster of that name, server and CA.
+func (r Request) Sign(cluster, server string, ca pki.CA, lifetime time.Duration) (Grant, error) {
+	if err := errors.Join(r.check(), CheckLifetime(lifetime)); err != nil {
 		return Grant{}, err
 	}
-	certificate, err := authority.Sign(pki.Leaf{Name: r.Name, Groups: r.Groups, Lifetime: life}, r.key)
+	certificate, err := ca.Sign(pki.Leaf{Name: r.Name, Groups: r.Groups, Lifetime: lifetime}, r.key)
 	if err != nil {
 		return Grant{}, err
 	}
-	return newGrant(cluster, server, []byte(authority.Certificate), []byte(certificate))
+	return newGrant(cluster, server, []byte(ca.Certificate), []byte(certificate))
 }
 
 // ReadGrant finds the one grant in a message, and checks that its parts belong together.
@@ -70,23 +70,24 @@ func ReadGrant(message io.Reader) (Grant, error) {
 	return newGrant(strings.TrimPrefix(name, contextPrefix), cluster.Server, cluster.CertificateAuthorityData, user.ClientCertificateData)
 }
 
-func newGrant(cluster, server string, authority, certificate []byte) (Grant, error) {
+func newGrant(cluster, server string, caPEM, certificatePEM []byte) (Grant, error) {
 	if len(content.IsDNS1123Label(cluster)) > 0 {
 		return Grant{}, fmt.Errorf("the grant's cluster cannot be named %.80q", cluster)
 	}
-	address, err := url.Parse(server)
-	if err != nil || address.Scheme != "https" || address.Hostname() == "" || address.User != nil || address.String() != server || strings.ContainsAny(server, "?#") {
+	if !isPlainHTTPS(server) {
 		return Grant{}, fmt.Errorf("the grant's server, %.200q, is not a plain https URL", server)
 	}
-	g := Grant{Cluster: cluster, Server: server}
-	if g.authority, err = parseCertificate(authority); err != nil {
-		return Grant{}, fmt.Errorf("reading the grant's authority: %w", err)
+	ca, err := parseCertificate(caPEM)
+	if err != nil {
+		return Grant{}, fmt.Errorf("reading the grant's CA: %w", err)
 	}
-	if g.certificate, err = parseCertificate(certificate); err != nil {
+	certificate, err := parseCertificate(certificatePEM)
+	if err != nil {
 		return Grant{}, fmt.Errorf("reading the grant's certificate: %w", err)
 	}
-	if err := g.certificate.CheckSignatureFrom(g.authority); err != nil {
-		return Grant{}, fmt.Errorf("the grant's certificate is not from its authority: %w", err)
+	g := Grant{Cluster: cluster, Server: server, ca: ca, certificate: certificate}
+	if err := g.certificate.CheckSignatureFrom(g.ca); err != nil {
+		return Grant{}, fmt.Errorf("the grant's certificate is not from its CA: %w", err)
 	}
 	if err := g.Identity().check(); err != nil {
 		return Grant{}, err
@@ -94,18 +95,26 @@ func newGrant(cluster, server string, authority, certificate []byte) (Grant, err
 	return g, nil
 }
 
+func isPlainHTTPS(server string) bool {
+	address, err := url.Parse(server)
+	if err != nil || address.String() != server || strings.ContainsAny(server, "?#") {
+		return false
+	}
+	return address.Scheme == "https" && address.Hostname() != "" && address.User == nil
+}
+
 // Identity returns who the grant is for.
 func (g Grant) Identity() Identity {
 	return Identity{Name: g.certificate.Subject.CommonName, Groups: g.certificate.Subject.Organization}
 }
 
-// Expires returns the end of the certificate's life.
+// Expires returns when the certificate expires.
 func (g Grant) Expires() time.Time { return g.certificate.NotAfter }
 
 // Text returns the grant as it is sent: a kubeconfig with no key.
 func (g Grant) Text() ([]byte, error) {
 	user := clientcmdapi.AuthInfo{ClientCertificateData: []byte(encodeCertificate(g.certificate))}
-	config, err := clientcmd.Write(kube.Kubeconfig(contextPrefix+g.Cluster, g.Server, encodeCertificate(g.authority), user))
+	config, err := clientcmd.Write(kube.Kubeconfig(contextPrefix+g.Cluster, g.Server, encodeCertificate(g.ca), user))
 	if err != nil {
 		return nil, fmt.Errorf("encoding the grant: %w", err)
 	}

@@ -23,15 +23,15 @@ const (
 // fixture is a request of alice's, granted for an hour.
 type fixture struct {
 	Keyring
-	authority pki.CA
-	request   Request
-	grant     Grant
+	ca      pki.CA
+	request Request
+	grant   Grant
 }
 
 func newFixture(t *testing.T) fixture {
-	f := fixture{Keyring: Keyring{t.TempDir()}, authority: must(pki.NewCA("kubernetes"))(t)}
+	f := fixture{Keyring: Keyring{t.TempDir()}, ca: must(pki.NewCA("kubernetes"))(t)}
 	f.request = must(f.NewRequest(alice))(t)
-	f.grant = must(f.request.Sign("shop", server, f.authority, time.Hour))(t)
+	f.grant = must(f.request.Sign("shop", server, f.ca, time.Hour))(t)
 	return f
 }
 
@@ -49,11 +49,11 @@ func (f fixture) install(t *testing.T, g Grant) api.Config {
 func TestLifetimes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newFixture(t)
-		for _, life := range []time.Duration{-time.Hour, 0, pki.Year + time.Second} {
-			_, err := f.request.Sign("shop", server, f.authority, life)
+		for _, lifetime := range []time.Duration{-time.Hour, 0, pki.Year + time.Second} {
+			_, err := f.request.Sign("shop", server, f.ca, lifetime)
 			wantError(t, err, "at most a year")
 		}
-		if got := time.Until(must(f.request.Sign("shop", server, f.authority, pki.Year))(t).Expires()); got != pki.Year {
+		if got := time.Until(must(f.request.Sign("shop", server, f.ca, pki.Year))(t).Expires()); got != pki.Year {
 			t.Errorf("a year's grant lasts %s", got)
 		}
 		time.Sleep(time.Hour + time.Second)
@@ -70,16 +70,21 @@ func TestAGrantNeedsItsOwnKey(t *testing.T) {
 		t.Fatal(err)
 	}
 	_, err = f.Kubeconfig(f.grant, "", api.Config{})
-	wantError(t, err, "does not fit")
+	wantError(t, err, "does not match")
 }
 
-func TestAGrantBringsInNothingElse(t *testing.T) {
+func TestExtraSettingsInAGrantAreDropped(t *testing.T) {
 	f := newFixture(t)
 	grant := must(f.edited(t, func(c *api.Config) {
 		cluster, user := c.Clusters[sent], c.AuthInfos[sent]
-		cluster.InsecureSkipTLSVerify, cluster.ProxyURL, cluster.TLSServerName, cluster.CertificateAuthority = true, "http://127.0.0.1:1", "other", "ca.pem"
+		cluster.InsecureSkipTLSVerify = true
+		cluster.ProxyURL = "http://127.0.0.1:1"
+		cluster.TLSServerName = "other"
+		cluster.CertificateAuthority = "ca.pem"
 		user.Exec, user.AuthProvider = &api.ExecConfig{Command: "plugin"}, &api.AuthProviderConfig{Name: "oidc"}
-		user.TokenFile, user.ClientKey, user.ClientKeyData, user.Impersonate = "token", "key.pem", []byte("key"), "bob"
+		user.TokenFile = "token"
+		user.ClientKey, user.ClientKeyData = "key.pem", []byte("key")
+		user.Impersonate = "bob"
 		c.Contexts[sent].AuthInfo, c.Contexts[sent].Namespace = "prod", "kube-system"
 		c.Clusters["prod"], c.Contexts["prod"] = cluster, c.Contexts[sent]
 	}))(t)
@@ -88,14 +93,14 @@ func TestAGrantBringsInNothingElse(t *testing.T) {
 	}
 }
 
-func TestUnsoundGrantsAreRefused(t *testing.T) {
-	f, stranger := newFixture(t), must(pki.NewCA("kubernetes"))(t).Certificate
+func TestInvalidGrantsAreRefused(t *testing.T) {
+	f, otherCA := newFixture(t), must(pki.NewCA("kubernetes"))(t).Certificate
 	for want, edit := range map[string]func(*api.Config){
-		"not from its authority": func(c *api.Config) { c.Clusters[sent].CertificateAuthorityData = []byte(stranger) },
+		"not from its CA": func(c *api.Config) { c.Clusters[sent].CertificateAuthorityData = []byte(otherCA) },
 		"2 certificates": func(c *api.Config) {
-			c.Clusters[sent].CertificateAuthorityData = []byte(f.authority.Certificate + stranger)
+			c.Clusters[sent].CertificateAuthorityData = []byte(f.ca.Certificate + otherCA)
 		},
-		"the grant's authority":   func(c *api.Config) { c.Clusters[sent].CertificateAuthorityData = nil },
+		"the grant's CA":          func(c *api.Config) { c.Clusters[sent].CertificateAuthorityData = nil },
 		"the grant's certificate": func(c *api.Config) { c.AuthInfos[sent].ClientCertificateData = nil },
 		"lacks":                   func(c *api.Config) { c.AuthInfos = nil },
 		"cannot be named": func(c *api.Config) {
@@ -114,7 +119,7 @@ func TestUnsoundGrantsAreRefused(t *testing.T) {
 
 func TestOnlyARenewalReplacesEntries(t *testing.T) {
 	f, other := newFixture(t), newFixture(t)
-	renewal := must(must(f.NewRequest(alice))(t).Sign("shop", server, f.authority, time.Hour))(t)
+	renewal := must(must(f.NewRequest(alice))(t).Sign("shop", server, f.ca, time.Hour))(t)
 	own := f.install(t, f.grant)
 	own.Clusters[installed].ProxyURL = "socks5://127.0.0.1:1080"
 	renewed := must(f.Kubeconfig(renewal, "", own))(t)
@@ -122,11 +127,11 @@ func TestOnlyARenewalReplacesEntries(t *testing.T) {
 		t.Error("a renewal must keep the person's proxy, and replace their credentials")
 	}
 
-	bob := must(f.authority.Issue(pki.Leaf{Name: "bob", Lifetime: time.Hour}))(t)
+	bob := must(f.ca.Issue(pki.Leaf{Name: "bob", Lifetime: time.Hour}))(t)
 	for name, edit := range map[string]func(*api.Config){
 		"another server":    func(c *api.Config) { c.Clusters[installed].Server = "https://127.0.0.1:1" },
-		"another authority": func(c *api.Config) { c.Clusters = other.install(t, other.grant).Clusters },
-		"another's issue":   func(c *api.Config) { c.AuthInfos = other.install(t, other.grant).AuthInfos },
+		"another CA":        func(c *api.Config) { c.Clusters = other.install(t, other.grant).Clusters },
+		"another CA's user": func(c *api.Config) { c.AuthInfos = other.install(t, other.grant).AuthInfos },
 		"another person":    func(c *api.Config) { c.AuthInfos[installed].ClientCertificateData = []byte(bob.Certificate) },
 		"a token":           func(c *api.Config) { c.AuthInfos[installed] = &api.AuthInfo{Token: "token"} },
 		"another context":   func(c *api.Config) { c.Contexts[installed].Cluster = "prod" },

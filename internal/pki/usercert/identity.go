@@ -52,7 +52,7 @@ func (id Identity) check() error {
 	if err := checkText("name", id.Name); err != nil {
 		return err
 	}
-	// kubeadm gives the last name the API server's right to run commands through any kubelet.
+	// kubeadm gives the last name the API server's permission to run commands through any kubelet.
 	if strings.HasPrefix(id.Name, "drover:") || id.Name == "kube-apiserver-kubelet-client" {
 		return fmt.Errorf("the name %q is reserved for the cluster's own use", id.Name)
 	}

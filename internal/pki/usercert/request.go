@@ -23,7 +23,7 @@ var (
 	subjectAltName  = asn1.ObjectIdentifier{2, 5, 29, 17}
 )
 
-// Request is a certificate request that has passed every check. Only its name, groups and key
+// Request is a certificate signing request that has passed every check. Only its name, groups and key
 // reach the certificate, whatever else it asks for.
 type Request struct {
 	Identity
@@ -34,14 +34,14 @@ type Request struct {
 	der []byte
 }
 
-// NewRequest keeps a new private key, and returns a request to certify it.
+// NewRequest saves a new private key, and returns a request to certify it.
 func (k Keyring) NewRequest(id Identity) (Request, error) {
 	if err := id.check(); err != nil {
 		return Request{}, err
 	}
 	key, err := k.newKey()
 	if err != nil {
-		return Request{}, fmt.Errorf("keeping a new private key in %s: %w", k.Dir, err)
+		return Request{}, fmt.Errorf("saving a new private key in %s: %w", k.Dir, err)
 	}
 	template := &x509.CertificateRequest{Subject: pkix.Name{CommonName: id.Name, Organization: id.Groups}}
 	der, err := x509.CreateCertificateRequest(rand.Reader, template, key)

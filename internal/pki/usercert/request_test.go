@@ -49,13 +49,13 @@ func p256(t *testing.T) crypto.Signer {
 	return must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))(t)
 }
 
-// foreign reads a request that another program made.
-func foreign(t *testing.T, template x509.CertificateRequest, key crypto.Signer) (Request, error) {
+// externalRequest reads a request that another program made.
+func externalRequest(t *testing.T, template x509.CertificateRequest, key crypto.Signer) (Request, error) {
 	der := must(x509.CreateCertificateRequest(rand.Reader, &template, key))(t)
 	return ReadRequest(bytes.NewReader(Request{der: der}.PEM()))
 }
 
-func asking(id Identity) x509.CertificateRequest {
+func templateFor(id Identity) x509.CertificateRequest {
 	return x509.CertificateRequest{Subject: pkix.Name{CommonName: id.Name, Organization: id.Groups}}
 }
 
@@ -72,7 +72,7 @@ func TestEachRequestKeepsItsOwnPrivateKey(t *testing.T) {
 	}
 }
 
-func TestIdentitiesThatAreNotAPersonsAreRefused(t *testing.T) {
+func TestReservedOrMalformedIdentitiesAreRefused(t *testing.T) {
 	k := Keyring{t.TempDir()}
 	for _, c := range []struct {
 		id   Identity
@@ -91,7 +91,7 @@ func TestIdentitiesThatAreNotAPersonsAreRefused(t *testing.T) {
 	} {
 		_, err := k.NewRequest(c.id)
 		wantError(t, err, c.want)
-		_, err = foreign(t, asking(c.id), p256(t))
+		_, err = externalRequest(t, templateFor(c.id), p256(t))
 		wantError(t, err, c.want)
 	}
 	if keys := must(os.ReadDir(k.Dir))(t); len(keys) > 0 {
@@ -99,7 +99,7 @@ func TestIdentitiesThatAreNotAPersonsAreRefused(t *testing.T) {
 	}
 }
 
-func TestFileNamesStayInTheFolder(t *testing.T) {
+func TestFileNamesStayInTheDirectory(t *testing.T) {
 	for name, want := range map[string]string{
 		"alice@example.com": "alice@example.com", "José N": "José_N", "../../x": "_.._.._x", "..": "_..",
 		"/etc/x": "_etc_x", `C:\x`: "C__x", "-rf": "_-rf",
@@ -111,12 +111,13 @@ func TestFileNamesStayInTheFolder(t *testing.T) {
 }
 
 func TestKeyStrength(t *testing.T) {
-	for _, weak := range []crypto.Signer{must(rsa.GenerateKey(rand.Reader, 1024))(t), must(ecdsa.GenerateKey(elliptic.P224(), rand.Reader))(t)} {
-		_, err := foreign(t, asking(alice), weak)
+	rsaKey := func(bits int) crypto.Signer { return must(rsa.GenerateKey(rand.Reader, bits))(t) }
+	for _, weak := range []crypto.Signer{rsaKey(1024), must(ecdsa.GenerateKey(elliptic.P224(), rand.Reader))(t)} {
+		_, err := externalRequest(t, templateFor(alice), weak)
 		wantError(t, err, "weak")
 	}
-	for _, strong := range []crypto.Signer{must(rsa.GenerateKey(rand.Reader, 2048))(t), ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize))} {
-		must(foreign(t, asking(alice), strong))(t)
+	for _, strong := range []crypto.Signer{rsaKey(2048), ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize))} {
+		must(externalRequest(t, templateFor(alice), strong))(t)
 	}
 }
 
@@ -131,17 +132,17 @@ func TestAlternativeNamesAreRefused(t *testing.T) {
 		{DNSNames: []string{"kubernetes"}}, {IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}, {EmailAddresses: []string{"a@example.com"}},
 	} {
 		template.Subject.CommonName = "alice"
-		_, err := foreign(t, template, p256(t))
+		_, err := externalRequest(t, template, p256(t))
 		wantError(t, err, "alternative names")
 	}
 }
 
 func TestOnlyWhatTheSignerSeesIsCertified(t *testing.T) {
-	template := asking(alice)
+	template := templateFor(alice)
 	template.Subject.OrganizationalUnit = []string{"unseen"}
 	// Basic constraints, with CA set to true.
 	template.ExtraExtensions = []pkix.Extension{{Id: []int{2, 5, 29, 19}, Value: []byte{0x30, 3, 1, 1, 0xff}}}
-	request := must(foreign(t, template, p256(t)))(t)
+	request := must(externalRequest(t, template, p256(t)))(t)
 	got := must(request.Sign("shop", server, must(pki.NewCA("shop"))(t), time.Hour))(t).certificate
 	if got.IsCA || len(got.Subject.Names) != 3 || !slices.Equal(got.ExtKeyUsage, []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}) {
 		t.Errorf("subject %s, CA %t, uses %v", got.Subject, got.IsCA, got.ExtKeyUsage)

@@ -17,6 +17,7 @@ import (
 	"slices"
 
 	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/internal/node/hostos"
 	"github.com/drover-project/drover/internal/provider"
 	localconfig "github.com/drover-project/drover/internal/provider/local/config"
 	"github.com/drover-project/drover/internal/provider/local/machine"
@@ -26,50 +27,50 @@ import (
 	"github.com/drover-project/drover/internal/store"
 )
 
-type localTarget struct {
+type localProvider struct {
 	file *localconfig.File
 	// dir has the cluster's store and machines.
 	dir, cache string
 }
 
-// New returns the place of the cluster in file, under drover's home.
+// New returns the provider for the cluster in file, whose files are under drover's home.
 func New(file *spec.Cluster, home, cache string) (provider.Provider, error) {
 	dir, err := filepath.Abs(filepath.Join(home, "local", file.Name))
-	return &localTarget{file: localconfig.FileOf(file), dir: dir, cache: cache}, err
+	return &localProvider{file: localconfig.FileOf(file), dir: dir, cache: cache}, err
 }
 
 // Supervise is the body of a cluster's supervisor process.
 func Supervise(ctx context.Context, dir string) error { return supervisor.Run(ctx, dir) }
 
-func (t *localTarget) cloudDir() string { return filepath.Join(t.dir, "cloud") }
+func (p *localProvider) cloudDir() string { return filepath.Join(p.dir, "cloud") }
 
-func (t *localTarget) Store() store.Backend { return store.Dir(filepath.Join(t.dir, "store")) }
+func (p *localProvider) Store() store.Backend { return store.Dir(filepath.Join(p.dir, "store")) }
 
-func (t *localTarget) Check(context.Context) error {
+func (p *localProvider) Check(context.Context) error {
 	if os.Geteuid() != 0 {
 		return errors.New("a local cluster needs root, to make its machines' namespaces and mounts: run drover with sudo")
 	}
 	return nil
 }
 
-func (t *localTarget) Prepare(ctx context.Context, progress func(string)) error {
-	if _, err := os.Stat(filepath.Join(t.cloudDir(), "image")); err == nil || machine.ImageBuilt(t.cache) {
+func (p *localProvider) Prepare(ctx context.Context, progress func(string)) error {
+	if hostos.Exists(filepath.Join(p.cloudDir(), "image")) || machine.ImageBuilt(p.cache) {
 		return nil
 	}
 	progress("building with mmdebstrap")
-	return machine.BuildImage(ctx, t.cache)
+	return machine.BuildImage(ctx, p.cache)
 }
 
-// OrphanedClusterIDs also finds a cluster whose whole folder was deleted while it ran.
-func (t *localTarget) OrphanedClusterIDs(context.Context) ([]string, error) {
-	config, err := supervisor.ReadConfig(t.cloudDir())
+// OrphanedClusterIDs also finds a cluster whose directory was deleted while it ran.
+func (p *localProvider) OrphanedClusterIDs(context.Context) ([]string, error) {
+	config, err := supervisor.ReadConfig(p.cloudDir())
 	if err != nil {
 		return nil, err
 	}
 	ids := []string{config.Cluster}
 	running, _ := os.ReadDir(supervisor.RunRoot) // absent when nothing runs
 	for _, entry := range running {
-		if dir, _ := os.Readlink(ownerLink(supervisor.HostOf(entry.Name(), ""))); dir == t.cloudDir() {
+		if dir, _ := os.Readlink(ownerLink(supervisor.HostOf(entry.Name(), ""))); dir == p.cloudDir() {
 			ids = append(ids, entry.Name())
 		}
 	}
@@ -77,30 +78,33 @@ func (t *localTarget) OrphanedClusterIDs(context.Context) ([]string, error) {
 	return slices.DeleteFunc(slices.Compact(ids), func(id string) bool { return id == "" }), nil
 }
 
-func (t *localTarget) Place(context.Context) (boot.Placement, error) {
-	subnets, ports := []netip.Prefix{t.file.Network.Pods, t.file.Network.Services}, []uint16{}
-	// Neighbours that are stopped will want their ports back.
+func (p *localProvider) Place(context.Context) (boot.Placement, error) {
+	subnets := []netip.Prefix{p.file.Network.Pods, p.file.Network.Services}
+	var ports []uint16
+	// Stopped clusters keep their ports and subnets.
 	neighbours, _ := filepath.Glob(filepath.Join(supervisor.RunRoot, "*", "owner"))
-	siblings, _ := os.ReadDir(filepath.Dir(t.dir))
+	siblings, _ := os.ReadDir(filepath.Dir(p.dir))
 	for _, sibling := range siblings {
-		neighbours = append(neighbours, filepath.Join(filepath.Dir(t.dir), sibling.Name(), "cloud"))
+		neighbours = append(neighbours, filepath.Join(filepath.Dir(p.dir), sibling.Name(), "cloud"))
 	}
 	for _, dir := range neighbours {
 		if config, err := supervisor.ReadConfig(dir); err == nil && config.Cluster != "" {
-			subnets, ports = append(subnets, config.Subnet), append(ports, config.APIPort)
+			subnets = append(subnets, config.Subnet)
+			ports = append(ports, config.APIPort)
 		}
 	}
-	for port := range t.file.Local.Ports {
+	for port := range p.file.Local.Ports {
 		if err := checkFree(port); err != nil {
-			return boot.Placement{}, t.file.Problem(fmt.Sprint("local.ports.", port), "%v", err)
+			return boot.Placement{}, p.file.Problem(fmt.Sprint("local.ports.", port), "%v", err)
 		}
 		ports = append(ports, port)
 	}
 
-	subnet := t.file.Network.Nodes
+	subnet := p.file.Network.Nodes
 	if !subnet.IsValid() {
 		var err error
-		if subnet, err = vnet.FreeSubnet(subnets); err != nil {
+		subnet, err = vnet.FreeSubnet(subnets)
+		if err != nil {
 			return boot.Placement{}, err
 		}
 	}
@@ -110,7 +114,7 @@ func (t *localTarget) Place(context.Context) (boot.Placement, error) {
 	}, err
 }
 
-// freePort stays below the ports that the kernel hands to outgoing connections, so that the
+// freePort stays below the ports that the kernel assigns to outgoing connections, so that the
 // cluster gets the same one back after a reboot.
 func freePort(taken []uint16) (uint16, error) {
 	for range 100 {
@@ -125,27 +129,27 @@ func checkFree(port uint16) error {
 	listener, err := supervisor.ListenLoopback(port)
 	if errors.Is(err, os.ErrPermission) {
 		return nil // a plan is being made without root
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	return listener.Close()
 }
 
-// DeleteStore renames the store first, so that it is either whole or gone.
-func (t *localTarget) DeleteStore(ctx context.Context) error {
-	err := store.CheckErasable(ctx, t.Store())
-	if err != nil {
+// DeleteStore renames the store first, so that it is either complete or gone.
+func (p *localProvider) DeleteStore(ctx context.Context) error {
+	if err := store.CheckErasable(ctx, p.Store()); err != nil {
 		return err
 	}
-	trash := filepath.Join(t.dir, "trash")
+	trash := filepath.Join(p.dir, "trash")
 	if err := os.RemoveAll(trash); err != nil {
 		return err
 	}
-	if err := os.Rename(t.Store().Location(), trash); err != nil && !errors.Is(err, os.ErrNotExist) {
+	if err := os.Rename(p.Store().Location(), trash); err != nil && !errors.Is(err, os.ErrNotExist) {
 		return err
 	}
 	_ = os.Remove(supervisor.RunRoot) // only if no other cluster is using it
-	return os.RemoveAll(t.dir)
+	return os.RemoveAll(p.dir)
 }
 
-func (t *localTarget) Close() error { return nil }
+func (p *localProvider) Close() error { return nil }

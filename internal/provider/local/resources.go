@@ -24,97 +24,91 @@ import (
 	"github.com/drover-project/drover/internal/store"
 )
 
-func (s *site) Resources(needs provider.InfraInputs) *resource.Graph {
+func (s *cluster) Resources(needs provider.InfraInputs) *resource.Graph {
 	var graph resource.Graph
-	resource.Add(&graph, supervisorProcess{s, needs}, resource.Add(&graph, disks{s}), resource.Add(&graph, network{s}))
+	disks := directory{
+		description: resource.Description{Kind: "disks", Name: s.file.Name, Purpose: "a Debian 13 image for the machines"},
+		path:        s.host.Dir, unfinished: "finish the image", create: s.createDisks,
+		isComplete: func() bool { return hostos.Exists(s.host.Image()) },
+	}
+	// A reboot of the host removes the network.
+	pin := supervisor.NetworkPin(s.host)
+	network := directory{
+		description: resource.Description{Kind: "network", Name: s.file.Name, Purpose: "a bridge in a namespace of its own"},
+		path:        s.host.RunDir, unfinished: "finish the bridge", create: s.createNetwork,
+		isComplete: func() bool { return vnet.Exists(pin) },
+		unmount:    func() error { return vnet.Remove(pin) },
+	}
+	resource.Add(&graph, supervisorResource{s, needs}, resource.Add(&graph, disks), resource.Add(&graph, network))
 	return &graph
 }
 
-func exists(path string) bool {
-	_, err := os.Lstat(path)
-	return err == nil
+// directory is a resource that is one directory of the host. Its state is whether its content is complete.
+type directory struct {
+	description      resource.Description
+	path, unfinished string
+	isComplete       func() bool
+	create           func(context.Context) error
+	// unmount may be nil.
+	unmount func() error
 }
 
-// disks is the folder with the machines' image and disks. Its state is whether the image is whole.
-type disks struct{ *site }
+func (d directory) Describe() resource.Description           { return d.description }
+func (d directory) Create(ctx context.Context) error         { return d.create(ctx) }
+func (d directory) Update(ctx context.Context, _ bool) error { return d.create(ctx) }
 
-func (d disks) Describe() resource.Description {
-	return resource.Description{Kind: "disks", Name: d.file.Name, Purpose: "a Debian 13 image for the machines"}
+func (d directory) Observe(context.Context) (bool, bool, error) {
+	return d.isComplete(), hostos.Exists(d.path), nil
 }
 
-func (d disks) Observe(context.Context) (bool, bool, error) {
-	return exists(d.host.Image()), exists(d.host.Dir), nil
-}
-
-func (d disks) Diff(whole bool) []string {
-	if whole {
+func (d directory) Diff(complete bool) []string {
+	if complete {
 		return nil
 	}
-	return []string{"finish the image"}
+	return []string{d.unfinished}
 }
 
-func (d disks) Create(ctx context.Context) error {
-	if err := os.MkdirAll(d.host.Dir, 0o700); err != nil {
+func (d directory) Delete(context.Context, bool) error {
+	if d.unmount != nil {
+		if err := d.unmount(); err != nil {
+			return err
+		}
+	}
+	return os.RemoveAll(d.path)
+}
+
+func (s *cluster) createDisks(ctx context.Context) error {
+	if err := os.MkdirAll(s.host.Dir, 0o700); err != nil {
 		return err
 	}
-	return machine.CloneImage(ctx, d.cache, d.host.Image())
+	return machine.CloneImage(ctx, s.cache, s.host.Image())
 }
 
-func (d disks) Update(ctx context.Context, _ bool) error { return d.Create(ctx) }
-func (d disks) Delete(context.Context, bool) error       { return os.RemoveAll(d.host.Dir) }
-
-// network is the cluster's namespace, which a reboot takes away. Its state is whether it is whole.
-type network struct{ *site }
-
-// ownerLink leads from a running cluster to its folder.
+// ownerLink is a symlink from a running cluster to its directory.
 func ownerLink(host machine.Host) string { return filepath.Join(host.RunDir, "owner") }
 
-func (n network) Describe() resource.Description {
-	return resource.Description{Kind: "network", Name: n.file.Name, Purpose: "a bridge in a namespace of its own"}
-}
-
-func (n network) Observe(context.Context) (bool, bool, error) {
-	return vnet.Exists(supervisor.NetworkPin(n.host)), exists(n.host.RunDir), nil
-}
-
-func (n network) Diff(whole bool) []string {
-	if whole {
-		return nil
-	}
-	return []string{"finish the bridge"}
-}
-
-func (n network) Create(ctx context.Context) error {
+func (s *cluster) createNetwork(ctx context.Context) error {
 	// The kernel loads every other module that nodes need by itself.
 	if err := hostos.LoadKernelModules(ctx); err != nil {
 		return err
 	}
-	if err := os.MkdirAll(n.host.RunDir, 0o700); err != nil {
+	if err := os.MkdirAll(s.host.RunDir, 0o700); err != nil {
 		return err
 	}
-	if err := os.Symlink(n.host.Dir, ownerLink(n.host)); err != nil && !errors.Is(err, os.ErrExist) {
+	if err := os.Symlink(s.host.Dir, ownerLink(s.host)); err != nil && !errors.Is(err, os.ErrExist) {
 		return err
 	}
-	return vnet.Create(supervisor.NetworkPin(n.host), n.identity.Nodes)
+	return vnet.Create(supervisor.NetworkPin(s.host), s.identity.Nodes)
 }
 
-func (n network) Update(ctx context.Context, _ bool) error { return n.Create(ctx) }
-
-func (n network) Delete(context.Context, bool) error {
-	if err := vnet.Remove(supervisor.NetworkPin(n.host)); err != nil {
-		return err
-	}
-	return os.RemoveAll(n.host.RunDir)
-}
-
-// supervisorProcess is the supervisor, and the machines that it has started. Its state is the
+// supervisorResource is the supervisor, and the machines that it has started. Its state is the
 // configuration that it is running with, which is zero if it is not running.
-type supervisorProcess struct {
-	*site
+type supervisorResource struct {
+	*cluster
 	needs provider.InfraInputs
 }
 
-func (p supervisorProcess) wanted() supervisor.Config {
+func (p supervisorResource) wanted() supervisor.Config {
 	server, _ := netip.ParseAddrPort(strings.TrimPrefix(p.identity.Server, "https://"))
 	return supervisor.Config{
 		Cluster: p.identity.ID, Subnet: p.identity.Nodes, APIPort: server.Port(), Store: p.Store().Location(),
@@ -122,23 +116,22 @@ func (p supervisorProcess) wanted() supervisor.Config {
 	}
 }
 
-func (p supervisorProcess) Describe() resource.Description {
+func (p supervisorResource) Describe() resource.Description {
 	return resource.Description{
 		Kind: "supervisor", Name: p.file.Name, Purpose: "a process that plays the cloud", Goal: resource.Digest(p.file.Local),
 	}
 }
 
-func (p supervisorProcess) Observe(ctx context.Context) (supervisor.Config, bool, error) {
+func (p supervisorResource) Observe(ctx context.Context) (supervisor.Config, bool, error) {
 	config, err := supervisor.Running.Do(ctx, p.client, localnode.None{})
-	// One that is stuck is no better than none.
-	if errors.Is(err, localnode.ErrDown) || errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
-		// Whatever an earlier one left is in one of these.
-		return config, exists(p.host.RunDir) || exists(p.host.Dir), nil
+	if supervisorIsDown(ctx, err) {
+		// An earlier supervisor may have left machines.
+		return config, hostos.Exists(p.host.RunDir) || hostos.Exists(p.host.Dir), nil
 	}
 	return config, true, err
 }
 
-func (p supervisorProcess) Diff(running supervisor.Config) (differences []string) {
+func (p supervisorResource) Diff(running supervisor.Config) (differences []string) {
 	wanted := p.wanted()
 	if running.Cluster == "" {
 		return []string{"start it, and any stopped machines with their data"}
@@ -155,7 +148,7 @@ func (p supervisorProcess) Diff(running supervisor.Config) (differences []string
 	return differences
 }
 
-func (p supervisorProcess) Create(ctx context.Context) error {
+func (p supervisorResource) Create(ctx context.Context) error {
 	runc, _ := p.needs.Bundle.Find(bundle.Program, "runc")
 	if err := errors.Join(p.install(ctx, runc, p.host.Runc()), p.install(ctx, p.needs.Agent, supervisor.Program(p.host))); err != nil {
 		return err
@@ -163,19 +156,19 @@ func (p supervisorProcess) Create(ctx context.Context) error {
 	return supervisor.Start(ctx, p.host, p.wanted())
 }
 
-func (p supervisorProcess) Update(ctx context.Context, running supervisor.Config) error {
+func (p supervisorResource) Update(ctx context.Context, running supervisor.Config) error {
 	if running.Program != p.wanted().Program {
 		return p.Create(ctx)
 	}
 	return supervisor.Configure.Send(ctx, p.client, p.wanted())
 }
 
-func (p supervisorProcess) Delete(ctx context.Context, _ supervisor.Config) error {
+func (p supervisorResource) Delete(ctx context.Context, _ supervisor.Config) error {
 	return supervisor.Stop(ctx, p.host)
 }
 
 // install copies a program out of the store.
-func (p supervisorProcess) install(ctx context.Context, file bundle.File, path string) error {
+func (p supervisorResource) install(ctx context.Context, file bundle.File, path string) error {
 	blob, err := p.Store().Open(ctx, store.BlobKey(file.SHA256))
 	if err != nil {
 		return fmt.Errorf("reading %s: %w", file.Name, err)

@@ -1,4 +1,4 @@
-// Package balancer is the local target's load balancer: one set of members,
+// Package balancer is the local provider's load balancer: one set of members,
 // several ports, health checks, and draining that drops no request.
 package balancer
 
@@ -16,15 +16,15 @@ type Dial func(ctx context.Context, to netip.AddrPort) (net.Conn, error)
 // Config is what a Balancer needs. Dial and Check are required.
 type Config struct {
 	Dial Dial
-	// Check is a member's base health.
+	// Check is the health check of a member, apart from its ports.
 	Check func(ctx context.Context, addr netip.Addr) error
-	// DrainTimeout is how long connections may outlast their member's
+	// DrainTimeout is how long connections may stay open after their member's
 	// deregistration. Zero closes them at once.
 	DrainTimeout time.Duration
 	// CloseUnhealthy closes a member's connections when it fails Check and another passes.
 	CloseUnhealthy bool
 	// Changed is called after any member's State changes, from a goroutine of
-	// its own and with no lock held. One call may stand for several changes.
+	// its own and with no lock held. One call may cover several changes.
 	Changed func()
 }
 
@@ -46,7 +46,7 @@ func New(c Config) *Balancer {
 	b := &Balancer{config: c, changed: newSignal(), services: map[*service]struct{}{}}
 	b.ctx, b.cancel = context.WithCancel(context.Background())
 	if c.Changed != nil {
-		go b.announce()
+		go b.reportChanges()
 	}
 	return b
 }
@@ -56,7 +56,7 @@ func (b *Balancer) Close() {
 	b.cancel()
 }
 
-func (b *Balancer) announce() {
+func (b *Balancer) reportChanges() {
 	for {
 		select {
 		case <-b.ctx.Done():
@@ -72,7 +72,7 @@ type signal chan struct{}
 
 func newSignal() signal { return make(signal, 1) }
 
-func (s signal) raise() {
+func (s signal) notify() {
 	select {
 	case s <- struct{}{}:
 	default:

@@ -13,6 +13,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/drover-project/drover/internal/nodegroup"
 )
 
 // greetings returns, sorted, who answered n connections.
@@ -45,12 +47,14 @@ func TestRoundRobinOverHealthyRegisteredMembers(t *testing.T) {
 	for _, id := range "abcd" {
 		r.greeter(string(id), 80)
 	}
-	r.setSick("c", true)
+	r.setFailing("c", true)
 	front := r.serve(Port{Number: 80})
 	r.set("abce", "d") // e has nothing on the port
 	r.awaitRank(healthyForPort, 2)
 	equal(t, greetings(t, front, 6), "aaabbb")
-	for id, want := range map[string]State{"a": Healthy, "c": Unhealthy, "d": Deregistered, "e": Unhealthy, "unknown": Deregistered} {
+	for id, want := range map[string]nodegroup.LoadBalancerState{
+		"a": nodegroup.Healthy, "c": nodegroup.Unhealthy, "d": nodegroup.Deregistered, "e": nodegroup.Unhealthy, "unknown": nodegroup.Deregistered,
+	} {
 		equal(t, r.State(id), want)
 	}
 }
@@ -59,22 +63,22 @@ func TestPortCountsOnlyWhileSomeMemberAnswers(t *testing.T) {
 	r := newRig(t)
 	front := r.serve(Port{Number: 80})
 	r.set("ab", "")
-	r.await("ab", Healthy)
+	r.await("ab", nodegroup.Healthy)
 	r.greeter("a", 80)
-	r.await("b", Unhealthy)
+	r.await("b", nodegroup.Unhealthy)
 	r.set("b", "a")
-	equal(t, r.State("b"), Healthy)
+	equal(t, r.State("b"), nodegroup.Healthy)
 	r.set("ab", "")
-	r.await("b", Unhealthy)
+	r.await("b", nodegroup.Unhealthy)
 	must(t, front.Close())
-	r.await("ab", Healthy)
+	r.await("ab", nodegroup.Healthy)
 }
 
 func TestNewServiceAnswersAtOnce(t *testing.T) {
 	r := newRig(t)
 	front := r.serve(Port{Number: 80})
 	r.set("abc", "")
-	r.await("abc", Healthy)
+	r.await("abc", nodegroup.Healthy)
 	expectRefused(t, front)
 	r.greeter("b", 80)
 	equal(t, greetings(t, front, 4), "bbbb")
@@ -85,7 +89,7 @@ func TestFailsOpen(t *testing.T) {
 	front := r.serve(Port{Number: 80})
 	expectRefused(t, front)
 	for _, id := range "abc" {
-		r.setSick(string(id), true)
+		r.setFailing(string(id), true)
 		r.greeter(string(id), 80)
 	}
 	r.set("ab", "c")
@@ -99,14 +103,14 @@ func TestFailsOpen(t *testing.T) {
 
 func TestUncheckedPortIgnoresHealth(t *testing.T) {
 	r := newRig(t)
-	r.setSick("b", true)
+	r.setFailing("b", true)
 	r.greeter("b", 9)
 	r.greeter("c", 9)
 	front := r.serve(Port{Number: 9, Unchecked: true})
 	r.set("ab", "c")
-	r.await("a", Healthy)
+	r.await("a", nodegroup.Healthy)
 	equal(t, greetings(t, front, 3), "bbb")
-	equal(t, r.State("a"), Healthy)
+	equal(t, r.State("a"), nodegroup.Healthy)
 }
 
 func TestListenersShareAPort(t *testing.T) {
@@ -131,12 +135,15 @@ func TestOnlyFailuresInARowMakeUnhealthy(t *testing.T) {
 	})
 	r.set("a", "")
 	receive(t, asked)
-	equal(t, r.State("a"), Unhealthy)
-	fail := errors.New("sick")
+	equal(t, r.State("a"), nodegroup.Unhealthy)
+	fail := errors.New("failing")
 	for _, step := range []struct {
 		verdict error
-		want    State
-	}{{fail, Unhealthy}, {nil, Healthy}, {fail, Healthy}, {fail, Healthy}, {nil, Healthy}, {fail, Healthy}, {fail, Healthy}, {fail, Unhealthy}} {
+		want    nodegroup.LoadBalancerState
+	}{
+		{fail, nodegroup.Unhealthy}, {nil, nodegroup.Healthy}, {fail, nodegroup.Healthy}, {fail, nodegroup.Healthy},
+		{nil, nodegroup.Healthy}, {fail, nodegroup.Healthy}, {fail, nodegroup.Healthy}, {fail, nodegroup.Unhealthy},
+	} {
 		verdicts <- step.verdict
 		receive(t, asked) // the next check begins once the last is recorded
 		equal(t, r.State("a"), step.want)
@@ -144,14 +151,15 @@ func TestOnlyFailuresInARowMakeUnhealthy(t *testing.T) {
 	close(verdicts)
 }
 
-func TestConnectionsOfAnUnhealthyMemberAreCutIfAnotherCanTakeThem(t *testing.T) {
+func TestConnectionsOfAnUnhealthyMemberAreClosedIfAnotherCanTakeThem(t *testing.T) {
 	var first atomic.Pointer[netip.Addr]
-	var sick atomic.Bool
+	var failing atomic.Bool
 	r := newRig(t, func(c *Config) {
 		c.CloseUnhealthy = true
 		c.Check = func(_ context.Context, addr netip.Addr) error {
-			if first.CompareAndSwap(nil, &addr); sick.Load() && addr == *first.Load() {
-				return errors.New("sick")
+			first.CompareAndSwap(nil, &addr)
+			if failing.Load() && addr == *first.Load() {
+				return errors.New("failing")
 			}
 			return nil
 		}
@@ -161,41 +169,41 @@ func TestConnectionsOfAnUnhealthyMemberAreCutIfAnotherCanTakeThem(t *testing.T) 
 	r.set("a", "")
 	conn := dial(t, r.serve(Port{Number: 80}))
 	expect(t, conn, "a")
-	turn := func(to State) {
-		sick.Store(to == Unhealthy)
+	turn := func(to nodegroup.LoadBalancerState) {
+		failing.Store(to == nodegroup.Unhealthy)
 		r.await("a", to)
 	}
-	turn(Healthy)
-	turn(Unhealthy)
+	turn(nodegroup.Healthy)
+	turn(nodegroup.Unhealthy)
 	send(t, conn, "nowhere else to go")
 	expect(t, conn, "nowhere else to go")
 
-	turn(Healthy)
+	turn(nodegroup.Healthy)
 	r.set("ab", "")
-	r.await("b", Healthy)
-	turn(Unhealthy)
+	r.await("b", nodegroup.Healthy)
+	turn(nodegroup.Unhealthy)
 	expectClosed(t, conn)
 }
 
 func TestCheckInterval(t *testing.T) {
-	equal(t, checkInterval(0, 0), steadyInterval)
-	equal(t, checkInterval(1, time.Second), quickInterval)
-	equal(t, checkInterval(900, 2*time.Minute), steadyInterval)
+	equal(t, checkInterval(0, 0), normalInterval)
+	equal(t, checkInterval(1, time.Second), fastInterval)
+	equal(t, checkInterval(900, 2*time.Minute), normalInterval)
 }
 
 func TestChangedMayCallTheBalancer(t *testing.T) {
 	var r *rig
-	states := make(chan State, 16)
+	states := make(chan nodegroup.LoadBalancerState, 16)
 	r = newRig(t, func(c *Config) { c.Changed = func() { states <- r.State("a") } })
-	announced := func(want State) {
+	announced := func(want nodegroup.LoadBalancerState) {
 		for receive(t, states) != want {
 			t.Logf("not yet %s", want)
 		}
 	}
 	r.set("a", "")
-	announced(Healthy)
+	announced(nodegroup.Healthy)
 	r.set("", "a")
-	announced(Deregistered)
+	announced(nodegroup.Deregistered)
 }
 
 func TestConnectionOfADeregisteredMember(t *testing.T) {
@@ -212,14 +220,14 @@ func TestConnectionOfADeregisteredMember(t *testing.T) {
 		r, conn := start(t, time.Hour)
 		send(t, conn, "still here")
 		expect(t, conn, "still here")
-		equal(t, r.State("a"), Draining)
+		equal(t, r.State("a"), nodegroup.Draining)
 		must(t, conn.Close())
-		r.await("a", Deregistered)
+		r.await("a", nodegroup.Deregistered)
 	})
 	t.Run("is closed at the limit", func(t *testing.T) {
 		r, conn := start(t, time.Millisecond)
 		expectClosed(t, conn)
-		r.await("a", Deregistered)
+		r.await("a", nodegroup.Deregistered)
 	})
 	t.Run("is closed when the member is gone", func(t *testing.T) {
 		r, conn := start(t, time.Hour)
@@ -234,13 +242,13 @@ func TestConnectionOfADeregisteredMember(t *testing.T) {
 	t.Run("survives registering again", func(t *testing.T) {
 		r, conn := start(t, time.Hour)
 		r.set("a", "")
-		r.await("a", Healthy)
+		r.await("a", nodegroup.Healthy)
 		send(t, conn, "back")
 		expect(t, conn, "back")
 	})
 }
 
-func TestNotOutWhileBeingDialled(t *testing.T) {
+func TestAMemberDrainsWhileBeingDialled(t *testing.T) {
 	dialling, proceed := make(chan struct{}), make(chan struct{})
 	r := newRig(t, func(c *Config) {
 		dial := c.Dial
@@ -255,7 +263,7 @@ func TestNotOutWhileBeingDialled(t *testing.T) {
 	conn := dial(t, r.serve(Port{Number: 9, Unchecked: true}))
 	receive(t, dialling)
 	r.set("", "a")
-	equal(t, r.State("a"), Draining)
+	equal(t, r.State("a"), nodegroup.Draining)
 	close(proceed)
 	expect(t, conn, "a")
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/local/vnet"
 )
 
@@ -16,16 +17,16 @@ const dialTimeout = 10 * time.Second
 var errNoMember = errors.New("no member is registered")
 
 // lease is one connection's claim on a member. It is taken together with the
-// choice of member, before the dial, so that the member cannot be Out meanwhile.
+// choice of member, before the dial, so that the member cannot become Deregistered meanwhile.
 type lease struct {
 	member       *member
 	healthy      bool // the member was known to be healthy for the port
 	deregistered <-chan struct{}
-	ctx          context.Context // ends when the connection must
-	cut          context.CancelFunc
+	ctx          context.Context // is cancelled to close the connection
+	cancel       context.CancelFunc
 }
 
-// upstream is a connection to a member. Closing it gives up its lease.
+// upstream is a connection to a member. Closing it releases its lease.
 type upstream struct {
 	vnet.Conn
 	*lease
@@ -38,8 +39,8 @@ func (u *upstream) Close() error {
 }
 
 // connect opens a connection to the next member. Where health is unknown or
-// ignored it looks for one that accepts. A healthy member's failure is passed
-// on, as a cloud's would be, so that a rehearsal hides no lost request.
+// ignored it looks for one that accepts. A healthy member's failure reaches the
+// client, as with a cloud's load balancer, so that no lost request is hidden.
 func (b *Balancer) connect(s *service) (*upstream, error) {
 	var tried []*member
 	err := errNoMember
@@ -48,10 +49,11 @@ func (b *Balancer) connect(s *service) (*upstream, error) {
 		if l == nil {
 			break
 		}
-		var u *upstream
-		if u, err = b.dial(s, l); err == nil {
+		u, dialErr := b.dial(s, l)
+		if dialErr == nil {
 			return u, nil
 		}
+		err = dialErr
 		if l.healthy {
 			break
 		}
@@ -76,14 +78,14 @@ func (b *Balancer) dial(s *service, l *lease) (*upstream, error) {
 	return u, nil
 }
 
-// recheck follows a dial whose outcome may be news.
+// recheck runs the health checks early, after a dial whose result may differ from theirs.
 func (b *Balancer) recheck(s *service, l *lease) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if h := l.member.portHealth(s); h != nil {
-		h.recheck.raise()
+		h.recheck.notify()
 		if l.healthy {
-			l.member.registration.base.recheck.raise()
+			l.member.registration.base.recheck.notify()
 		}
 	}
 }
@@ -92,44 +94,44 @@ func (b *Balancer) recheck(s *service, l *lease) {
 func (b *Balancer) acquire(s *service, tried []*member) *lease {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	candidates, rank := b.fittest(s, tried)
+	candidates, rank := b.bestMembers(s, tried)
 	if len(candidates) == 0 {
 		return nil
 	}
-	m := candidates[s.turn%uint(len(candidates))]
-	s.turn++
+	m := candidates[s.next%uint(len(candidates))]
+	s.next++
 	l := &lease{member: m, healthy: rank == healthyForPort, deregistered: m.registration.ctx.Done()}
-	l.ctx, l.cut = context.WithCancel(s.ctx)
+	l.ctx, l.cancel = context.WithCancel(s.ctx)
 	m.leases[l] = struct{}{}
 	return l
 }
 
 func (b *Balancer) release(l *lease) {
-	l.cut()
+	l.cancel()
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	delete(l.member.leases, l)
-	if l.member.state == Draining {
+	if l.member.state == nodegroup.Draining {
 		b.updateStates()
 	}
 }
 
-// fitness ranks a registered member for one port.
-type fitness int
+// healthRank ranks a registered member for one port.
+type healthRank int
 
 const (
-	onlyRegistered fitness = iota
+	onlyRegistered healthRank = iota
 	passesCheck
 	healthyForPort
 )
 
-// fittest returns the members of the best rank, less those that were tried.
-func (b *Balancer) fittest(s *service, tried []*member) (members []*member, best fitness) {
+// bestMembers returns the members of the best rank, except those that were tried.
+func (b *Balancer) bestMembers(s *service, tried []*member) (members []*member, best healthRank) {
 	for _, m := range b.members {
 		if m.registration == nil {
 			continue
 		}
-		switch rank := m.registration.fitness(s); {
+		switch rank := m.registration.healthRank(s); {
 		case rank > best:
 			members, best = []*member{m}, rank
 		case rank == best:
@@ -139,7 +141,7 @@ func (b *Balancer) fittest(s *service, tried []*member) (members []*member, best
 	return slices.DeleteFunc(members, func(m *member) bool { return slices.Contains(tried, m) }), best
 }
 
-func (r *registration) fitness(s *service) fitness {
+func (r *registration) healthRank(s *service) healthRank {
 	port, checked := r.ports[s]
 	switch {
 	case !checked || !r.base.passing:

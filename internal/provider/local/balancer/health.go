@@ -12,25 +12,25 @@ import (
 
 const (
 	// The host is often saturated, so one slow or failed check proves little.
-	checkTimeout   = 5 * time.Second
-	failuresToFall = 3
+	checkTimeout       = 5 * time.Second
+	unhealthyThreshold = 3
 
-	quickInterval  = 100 * time.Millisecond
-	steadyInterval = time.Second
-	// quickPeriod is long enough for a machine to boot and join.
-	quickPeriod = time.Minute
+	fastInterval   = 100 * time.Millisecond
+	normalInterval = time.Second
+	// fastPeriod is long enough for a machine to boot and join.
+	fastPeriod = time.Minute
 )
 
-// health is the verdict of one repeated check.
+// health is the result of one repeated check.
 type health struct {
 	passing bool // guarded by Balancer.mu
 	recheck signal
 	stop    context.CancelFunc
 }
 
-// watch repeats check until ctx ends or it is stopped. It calls turned, under the
-// lock, each time that the verdict changes.
-func (b *Balancer) watch(ctx context.Context, check func(context.Context) error, turned func(passing bool)) *health {
+// watch repeats check until ctx ends or it is stopped. It calls onChange, under the
+// lock, each time that the result changes.
+func (b *Balancer) watch(ctx context.Context, check func(context.Context) error, onChange func(passing bool)) *health {
 	h := &health{recheck: newSignal()}
 	ctx, h.stop = context.WithCancel(ctx)
 	go func() {
@@ -44,7 +44,7 @@ func (b *Balancer) watch(ctx context.Context, check func(context.Context) error,
 			} else {
 				failures++
 			}
-			b.record(h, failures, turned)
+			b.record(h, failures, onChange)
 			select {
 			case <-ctx.Done():
 			case <-h.recheck:
@@ -55,23 +55,23 @@ func (b *Balancer) watch(ctx context.Context, check func(context.Context) error,
 	return h
 }
 
-func (b *Balancer) record(h *health, failures int, turned func(passing bool)) {
+func (b *Balancer) record(h *health, failures int, onChange func(passing bool)) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	passing := failures == 0 || h.passing && failures < failuresToFall
+	passing := failures == 0 || h.passing && failures < unhealthyThreshold
 	if passing == h.passing {
 		return
 	}
 	h.passing = passing
-	turned(passing)
+	onChange(passing)
 	b.updateStates()
 }
 
 func checkInterval(failures int, sincePass time.Duration) time.Duration {
-	if failures > 0 && sincePass < quickPeriod {
-		return quickInterval
+	if failures > 0 && sincePass < fastPeriod {
+		return fastInterval
 	}
-	return steadyInterval
+	return normalInterval
 }
 
 // watchPort starts checking that s's port opens on m, which is registered.
@@ -91,7 +91,7 @@ func (b *Balancer) watchPort(m *member, s *service) {
 	recheckOthers := func(opened bool) {
 		for _, other := range b.members {
 			if h := other.portHealth(s); opened && h != nil && !h.passing {
-				h.recheck.raise()
+				h.recheck.notify()
 			}
 		}
 	}

@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -17,12 +16,12 @@ import (
 // httpProxy serves connections request by request. It never closes an idle one,
 // since that would race with the client's next request.
 type httpProxy struct {
-	server *http.Server
-	queue  *connQueue
+	*http.Server
+	queue connQueue
 }
 
 func newHTTPProxy(addr net.Addr, connect func() (*upstream, error)) *httpProxy {
-	// Members and clients come and go as a matter of course.
+	// Connections that members and clients close are routine.
 	quiet := log.New(io.Discard, "", 0)
 	reverse := httputil.ReverseProxy{
 		Rewrite: func(r *httputil.ProxyRequest) { passUnchanged(r, addr) },
@@ -41,9 +40,10 @@ func newHTTPProxy(addr net.Addr, connect func() (*upstream, error)) *httpProxy {
 		FlushInterval: -1,
 		ErrorLog:      quiet,
 	}
+	closed, closeQueue := context.WithCancel(context.Background())
 	p := &httpProxy{
-		queue: newConnQueue(addr),
-		server: &http.Server{
+		queue: connQueue{addr: addr, conns: make(chan net.Conn), closed: closed.Done(), close: closeQueue},
+		Server: &http.Server{
 			Handler:                      http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { forward(reverse, w, r) }),
 			ReadHeaderTimeout:            time.Minute,
 			DisableGeneralOptionsHandler: true,
@@ -51,7 +51,7 @@ func newHTTPProxy(addr net.Addr, connect func() (*upstream, error)) *httpProxy {
 		},
 	}
 	// The queue fails only by being closed.
-	go func() { _ = p.server.Serve(p.queue) }()
+	go func() { _ = p.Serve(p.queue) }()
 	return p
 }
 
@@ -83,7 +83,7 @@ func forward(reverse httputil.ReverseProxy, w http.ResponseWriter, r *http.Reque
 			log.Printf("answering a request with 502: %v", err)
 		}
 		finishHeader()
-		http.Error(w, "drover's balancer: "+err.Error(), http.StatusBadGateway)
+		http.Error(w, "drover's load balancer: "+err.Error(), http.StatusBadGateway)
 	}
 	reverse.ServeHTTP(w, r)
 }
@@ -102,8 +102,7 @@ func (b *watchedBody) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// passUnchanged undoes ReverseProxy's tidying: to the member, this is the
-// client's own request.
+// passUnchanged undoes ReverseProxy's rewriting, so the member gets the client's request.
 func passUnchanged(r *httputil.ProxyRequest, addr net.Addr) {
 	r.Out.URL.Scheme, r.Out.URL.Host = "http", addr.String()
 	r.Out.URL.RawQuery = r.In.URL.RawQuery
@@ -119,7 +118,6 @@ func passUnchanged(r *httputil.ProxyRequest, addr net.Addr) {
 	}
 }
 
-// adopt takes over conn.
 func (p *httpProxy) adopt(conn net.Conn) {
 	select {
 	case p.queue.conns <- conn:
@@ -128,23 +126,15 @@ func (p *httpProxy) adopt(conn net.Conn) {
 	}
 }
 
-func (p *httpProxy) Close() error {
-	return p.server.Close()
-}
-
 // connQueue is a listener for connections that were accepted elsewhere.
 type connQueue struct {
 	addr   net.Addr
 	conns  chan net.Conn
-	closed chan struct{}
-	once   sync.Once
+	closed <-chan struct{}
+	close  func()
 }
 
-func newConnQueue(addr net.Addr) *connQueue {
-	return &connQueue{addr: addr, conns: make(chan net.Conn), closed: make(chan struct{})}
-}
-
-func (q *connQueue) Accept() (net.Conn, error) {
+func (q connQueue) Accept() (net.Conn, error) {
 	select {
 	case conn := <-q.conns:
 		return conn, nil
@@ -153,9 +143,9 @@ func (q *connQueue) Accept() (net.Conn, error) {
 	}
 }
 
-func (q *connQueue) Close() error {
-	q.once.Do(func() { close(q.closed) })
+func (q connQueue) Close() error {
+	q.close()
 	return nil
 }
 
-func (q *connQueue) Addr() net.Addr { return q.addr }
+func (q connQueue) Addr() net.Addr { return q.addr }

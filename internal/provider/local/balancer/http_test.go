@@ -13,6 +13,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/drover-project/drover/internal/nodegroup"
 )
 
 const get = "GET / HTTP/1.1\r\nHost: shop\r\n\r\n"
@@ -95,17 +97,17 @@ func TestRollDropsAndRepeatsNoRequest(t *testing.T) {
 	for i := range len(ids) - 2 {
 		old, fresh := ids[i:i+1], ids[i+2:i+3]
 		r.set(ids[i:i+3], "")
-		r.await(fresh, Healthy)
+		r.await(fresh, nodegroup.Healthy)
 		eventually(t, "traffic on "+fresh, func() bool { return served[fresh].Load() > 3 })
 		r.set(ids[i+1:i+3], old)
-		r.await(old, Deregistered)
+		r.await(old, nodegroup.Deregistered)
 		terminate[old]()
 	}
 	finish()
 	equal(t, received.Load(), answered.Load())
 }
 
-func TestRequestUnderWayHoldsItsMember(t *testing.T) {
+func TestARequestInFlightKeepsItsMemberDraining(t *testing.T) {
 	r := newRig(t)
 	finish := make(chan struct{})
 	r.httpMember("a", func(w http.ResponseWriter, _ *http.Request) {
@@ -123,16 +125,16 @@ func TestRequestUnderWayHoldsItsMember(t *testing.T) {
 	expect(t, response.Body, "first")
 
 	r.set("b", "a")
-	equal(t, r.State("a"), Draining)
+	equal(t, r.State("a"), nodegroup.Draining)
 	close(finish)
 	expect(t, response.Body, "last")
 	must(t, response.Body.Close())
-	r.await("a", Deregistered)
+	r.await("a", nodegroup.Deregistered)
 	_, body := c.do(t, get)
 	equal(t, body, "b")
 }
 
-func TestConnectionOpenedAheadOfNeedIsNotTiedToAMember(t *testing.T) {
+func TestConnectionOpenedInAdvanceIsNotTiedToAMember(t *testing.T) {
 	r := newRig(t)
 	r.httpMember("a", sayID("a"))
 	r.httpMember("b", sayID("b"))
@@ -147,12 +149,12 @@ func TestConnectionOpenedAheadOfNeedIsNotTiedToAMember(t *testing.T) {
 	}
 	awaitLease()
 	r.set("b", "a")
-	r.await("a", Deregistered)
+	r.await("a", nodegroup.Deregistered)
 	awaitLease()
 	_, body := c.do(t, get)
 	equal(t, body, "b")
 	r.set("a", "b")
-	r.await("b", Deregistered)
+	r.await("b", nodegroup.Deregistered)
 	_, body = c.do(t, get)
 	equal(t, body, "a")
 }
@@ -195,7 +197,7 @@ func TestFailureIs502AndNotRetried(t *testing.T) {
 	equal(t, received.Load(), 1)
 
 	r.set("", "ab")
-	r.await("ab", Deregistered)
+	r.await("ab", nodegroup.Deregistered)
 	response, body := c.do(t, "POST / HTTP/1.1\r\nHost: shop\r\nContent-Length: 2\r\n\r\nhi")
 	equal(t, strings.Contains(body, errNoMember.Error()), true)
 	equal(t, response.StatusCode, http.StatusBadGateway)
@@ -241,9 +243,9 @@ func TestUpgrade(t *testing.T) {
 	r.set("", "a")
 	send(t, c, "ping")
 	expect(t, c.replies, "ping")
-	equal(t, r.State("a"), Draining)
+	equal(t, r.State("a"), nodegroup.Draining)
 	must(t, c.Close())
-	r.await("a", Deregistered)
+	r.await("a", nodegroup.Deregistered)
 }
 
 func TestOtherProtocolsOnAnHTTPPortAreSpliced(t *testing.T) {
@@ -273,7 +275,7 @@ func TestOtherProtocolsOnAnHTTPPortAreSpliced(t *testing.T) {
 		r.set("", "a")
 		send(t, conn, get)
 		expect(t, conn, get)
-		equal(t, r.State("a"), Draining)
+		equal(t, r.State("a"), nodegroup.Draining)
 	})
 	t.Run("TLS", func(t *testing.T) {
 		r := newRig(t)
@@ -305,8 +307,8 @@ func TestRequestLineIsRecognisedHoweverItIsSplit(t *testing.T) {
 			_, _ = io.WriteString(far, line[5:])
 		}()
 		conn := readAhead(near)
-		<-conn.spoke
-		equal(t, conn.opensWithHTTP(), true)
+		<-conn.firstRead
+		equal(t, conn.startsWithHTTP(), true)
 		expect(t, conn, line)
 	}
 }

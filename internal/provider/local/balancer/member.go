@@ -2,12 +2,13 @@ package balancer
 
 import (
 	"context"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"net/netip"
 	"slices"
 	"time"
 )
 
-// Member is a machine behind the balancer.
+// Member is a machine behind the load balancer.
 type Member struct {
 	ID   string
 	Addr netip.Addr
@@ -15,18 +16,18 @@ type Member struct {
 	Registered bool
 }
 
-// member is guarded by Balancer.mu, but for id and addr, which never change.
+// member is guarded by Balancer.mu, except for id and addr, which never change.
 type member struct {
 	id   string
 	addr netip.Addr
 
 	registration *registration // nil while deregistered
-	drain        *time.Timer   // runs from deregistration to the drain limit
+	drain        *time.Timer   // runs from deregistration to DrainTimeout
 	leases       map[*lease]struct{}
-	state        State
+	state        nodegroup.LoadBalancerState
 }
 
-// registration is one unbroken time in service. Health starts afresh with each.
+// registration lasts from registering a member until deregistering it. Health checks start again with each.
 type registration struct {
 	ctx   context.Context
 	end   context.CancelFunc
@@ -43,7 +44,7 @@ func (b *Balancer) SetMembers(members []Member) {
 	gone := b.members
 	b.members = nil
 	for _, want := range members {
-		m := &member{id: want.ID, addr: want.Addr, leases: map[*lease]struct{}{}, state: Deregistered}
+		m := &member{id: want.ID, addr: want.Addr, leases: map[*lease]struct{}{}, state: nodegroup.Deregistered}
 		same := func(old *member) bool { return old.id == want.ID && old.addr == want.Addr }
 		if i := slices.IndexFunc(gone, same); i >= 0 {
 			m = gone[i]
@@ -60,8 +61,8 @@ func (b *Balancer) SetMembers(members []Member) {
 	for _, m := range gone {
 		m.endRegistration()
 		m.stopDrain()
-		m.cutLeases()
-		b.setState(m, Deregistered)
+		m.closeConnections()
+		b.setState(m, nodegroup.Deregistered)
 	}
 	b.updateStates()
 }
@@ -75,7 +76,7 @@ func (b *Balancer) register(m *member) {
 		if passing {
 			r.recheckPorts()
 		} else if b.config.CloseUnhealthy && m.registration == r && slices.ContainsFunc(b.members, another) {
-			m.cutLeases()
+			m.closeConnections()
 		}
 	})
 	m.registration = r
@@ -92,7 +93,7 @@ func (b *Balancer) deregister(m *member) {
 		defer b.mu.Unlock()
 		// It may have been registered again while this waited for the lock.
 		if m.drain == drain {
-			m.cutLeases()
+			m.closeConnections()
 		}
 	})
 	m.drain = drain
@@ -100,7 +101,7 @@ func (b *Balancer) deregister(m *member) {
 
 func (r *registration) recheckPorts() {
 	for _, h := range r.ports {
-		h.recheck.raise()
+		h.recheck.notify()
 	}
 }
 
@@ -118,8 +119,63 @@ func (m *member) stopDrain() {
 	}
 }
 
-func (m *member) cutLeases() {
+func (m *member) closeConnections() {
 	for l := range m.leases {
-		l.cut()
+		l.cancel()
 	}
+}
+
+// State returns a member's state, which is Deregistered for an unknown id. A Healthy member passes
+// Check, and accepts connections on every checked port that any registered member accepts them on.
+func (b *Balancer) State(id string) nodegroup.LoadBalancerState {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, m := range b.members {
+		if m.id == id {
+			return m.state
+		}
+	}
+	return nodegroup.Deregistered
+}
+
+// updateStates must be called after every change that a state depends on, under the same lock.
+func (b *Balancer) updateStates() {
+	answering := map[*service]struct{}{}
+	for _, m := range b.members {
+		if m.registration == nil {
+			continue
+		}
+		for s, h := range m.registration.ports {
+			if h.passing {
+				answering[s] = struct{}{}
+			}
+		}
+	}
+	for _, m := range b.members {
+		b.setState(m, m.stateGiven(answering))
+	}
+}
+
+func (b *Balancer) setState(m *member, state nodegroup.LoadBalancerState) {
+	if m.state != state {
+		m.state = state
+		b.changed.notify()
+	}
+}
+
+func (m *member) stateGiven(answering map[*service]struct{}) nodegroup.LoadBalancerState {
+	switch {
+	case m.registration == nil && len(m.leases) > 0:
+		return nodegroup.Draining
+	case m.registration == nil:
+		return nodegroup.Deregistered
+	case !m.registration.base.passing:
+		return nodegroup.Unhealthy
+	}
+	for s := range answering {
+		if !m.registration.ports[s].passing {
+			return nodegroup.Unhealthy
+		}
+	}
+	return nodegroup.Healthy
 }

@@ -10,6 +10,8 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/drover-project/drover/internal/nodegroup"
 )
 
 // deadline only keeps a broken test from hanging.
@@ -22,12 +24,12 @@ type rig struct {
 
 	mu        sync.Mutex
 	listeners map[netip.AddrPort]string
-	sick      map[netip.Addr]bool
+	failing   map[netip.Addr]bool
 }
 
 func newRig(t *testing.T, adjust ...func(*Config)) *rig {
 	t.Parallel()
-	r := &rig{t: t, listeners: map[netip.AddrPort]string{}, sick: map[netip.Addr]bool{}}
+	r := &rig{t: t, listeners: map[netip.AddrPort]string{}, failing: map[netip.Addr]bool{}}
 	config := Config{Dial: r.dialMember, Check: r.check, DrainTimeout: time.Hour}
 	for _, f := range adjust {
 		f(&config)
@@ -52,16 +54,16 @@ func (r *rig) dialMember(ctx context.Context, to netip.AddrPort) (net.Conn, erro
 func (r *rig) check(_ context.Context, addr netip.Addr) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.sick[addr] {
-		return errors.New("sick")
+	if r.failing[addr] {
+		return errors.New("failing")
 	}
 	return nil
 }
 
-func (r *rig) setSick(id string, sick bool) {
+func (r *rig) setFailing(id string, failing bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.sick[addrOf(id)] = sick
+	r.failing[addrOf(id)] = failing
 }
 
 // set takes the letters of the registered and of the deregistered members.
@@ -120,7 +122,7 @@ func (r *rig) greeter(id string, port uint16) (stop func()) {
 	})
 }
 
-// httpMember serves port 80. terminate cuts its connections, as a machine's end does.
+// httpMember serves port 80. terminate closes its connections, as terminating a machine does.
 func (r *rig) httpMember(id string, handle http.HandlerFunc) (terminate func()) {
 	l, stop := r.open(id, 80)
 	server := &http.Server{Handler: handle}
@@ -137,7 +139,7 @@ func sayID(id string) http.HandlerFunc {
 	return func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, id) }
 }
 
-// serve returns the front of port, once the balancer knows the port.
+// serve returns the listener for port, once the balancer knows the port.
 func (r *rig) serve(port Port) net.Listener {
 	l := &announcingListener{Listener: listen(r.t), accepting: newSignal()}
 	done := make(chan error, 1)
@@ -156,25 +158,25 @@ type announcingListener struct {
 }
 
 func (l *announcingListener) Accept() (net.Conn, error) {
-	l.accepting.raise()
+	l.accepting.notify()
 	return l.Listener.Accept()
 }
 
-func (r *rig) await(ids string, want State) {
+func (r *rig) await(ids string, want nodegroup.LoadBalancerState) {
 	r.t.Helper()
 	for _, id := range ids {
-		eventually(r.t, string(id)+" to be "+want.String(), func() bool { return r.State(string(id)) == want })
+		eventually(r.t, string(id)+" to be "+string(want), func() bool { return r.State(string(id)) == want })
 	}
 }
 
 // awaitRank waits until n members have rank, and none a better one, for every port.
-func (r *rig) awaitRank(rank fitness, n int) {
+func (r *rig) awaitRank(rank healthRank, n int) {
 	r.t.Helper()
 	eventually(r.t, "the checks to settle", func() bool {
 		r.Balancer.mu.Lock()
 		defer r.Balancer.mu.Unlock()
 		for s := range r.services {
-			if members, best := r.fittest(s, nil); best != rank || len(members) != n {
+			if members, best := r.bestMembers(s, nil); best != rank || len(members) != n {
 				return false
 			}
 		}

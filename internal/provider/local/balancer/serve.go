@@ -14,7 +14,7 @@ type Port struct {
 	// HTTP balances HTTP/1.x request by request. Anything else is still spliced.
 	HTTP bool
 	// Unchecked ignores health: any registered member that accepts will do, and
-	// the port has no bearing on State.
+	// the port does not affect State.
 	Unchecked bool
 }
 
@@ -22,7 +22,7 @@ type Port struct {
 type service struct {
 	Port
 	ctx  context.Context
-	turn uint // of the round robin; guarded by Balancer.mu
+	next uint // the round-robin counter, guarded by Balancer.mu
 }
 
 // Serve balances l's connections over port until l or b is closed. It then

@@ -11,9 +11,9 @@ import (
 )
 
 const (
-	// patience is how long a client may be silent before it is taken to be
+	// sniffTimeout is how long a client may be silent before it is assumed to be
 	// waiting for the server.
-	patience       = 250 * time.Millisecond
+	sniffTimeout   = 250 * time.Millisecond
 	maxRequestLine = 64 << 10
 	readSize       = 4 << 10
 )
@@ -23,16 +23,16 @@ var (
 	requestLineStart = regexp.MustCompile(`^[A-Z][A-Z_-]*( [^\x00-\x20]*( [HTP/.\d]{0,8}\r?)?)?$`)
 )
 
-// route sends a connection to proxy if it opens with an HTTP/1.x request line,
+// route sends a connection to proxy if it starts with an HTTP/1.x request line,
 // and splices it otherwise.
 func (b *Balancer) route(s *service, conn net.Conn, proxy *httpProxy) {
 	client := readAhead(conn)
-	// Silence decides nothing: HTTP clients open connections ahead of need. So a
-	// member is given the chance to speak first, but is not yet committed to.
-	for !client.speaksWithin(patience) {
+	// A silent client may still be HTTP, since those open connections in advance. So a member
+	// may send first, but the connection is not yet tied to it.
+	for !client.sendsWithin(sniffTimeout) {
 		u, err := b.connect(s)
 		if err != nil {
-			if client.speaksWithin(patience) {
+			if client.sendsWithin(sniffTimeout) {
 				break
 			}
 			vnet.Reset(client)
@@ -43,9 +43,9 @@ func (b *Balancer) route(s *service, conn net.Conn, proxy *httpProxy) {
 		case <-u.deregistered:
 			_ = u.Close()
 			continue
-		case <-server.spoke:
-		case <-client.spoke:
-			if client.opensWithHTTP() {
+		case <-server.firstRead:
+		case <-client.firstRead:
+			if client.startsWithHTTP() {
 				_ = u.Close()
 				proxy.adopt(client)
 				return
@@ -54,25 +54,25 @@ func (b *Balancer) route(s *service, conn net.Conn, proxy *httpProxy) {
 		vnet.Splice(u.ctx, client, server)
 		return
 	}
-	if client.opensWithHTTP() {
+	if client.startsWithHTTP() {
 		proxy.adopt(client)
 		return
 	}
 	b.splice(s, client)
 }
 
-// peekedConn is a connection whose opening can be looked at, and is still read.
+// peekedConn is a connection whose first bytes can be inspected, and are still returned by Read.
 type peekedConn struct {
 	vnet.Conn
-	spoke chan struct{} // closed once head or err is set
-	head  []byte
-	err   error // what follows head
+	firstRead chan struct{} // closed once head or err is set
+	head      []byte
+	err       error // what follows head
 }
 
 func readAhead(conn net.Conn) *peekedConn {
-	c := &peekedConn{Conn: vnet.Conn{Conn: conn}, spoke: make(chan struct{})}
+	c := &peekedConn{Conn: vnet.Conn{Conn: conn}, firstRead: make(chan struct{})}
 	go func() {
-		defer close(c.spoke)
+		defer close(c.firstRead)
 		c.err = c.readMore()
 	}()
 	return c
@@ -86,7 +86,7 @@ func (c *peekedConn) readMore() error {
 }
 
 func (c *peekedConn) Read(p []byte) (int, error) {
-	<-c.spoke
+	<-c.firstRead
 	if len(c.head) > 0 {
 		n := copy(p, c.head)
 		c.head = c.head[n:]
@@ -98,21 +98,21 @@ func (c *peekedConn) Read(p []byte) (int, error) {
 	return c.Conn.Read(p)
 }
 
-func (c *peekedConn) speaksWithin(limit time.Duration) bool {
+func (c *peekedConn) sendsWithin(limit time.Duration) bool {
 	select {
-	case <-c.spoke:
+	case <-c.firstRead:
 		return true
 	case <-time.After(limit):
 		return false
 	}
 }
 
-// opensWithHTTP reads on for as long as the bytes so far could begin a request
-// line and more keep coming. The peer must have spoken.
-func (c *peekedConn) opensWithHTTP() bool {
+// startsWithHTTP keeps reading as long as the bytes so far could begin a request
+// line and more keep coming. firstRead must be closed.
+func (c *peekedConn) startsWithHTTP() bool {
 	for c.err == nil && len(c.head) < maxRequestLine && requestLineStart.Match(c.head) {
 		// These fail only on a closed connection, as the read then does.
-		_ = c.SetReadDeadline(time.Now().Add(patience))
+		_ = c.SetReadDeadline(time.Now().Add(sniffTimeout))
 		err := c.readMore()
 		_ = c.SetReadDeadline(time.Time{})
 		if errors.Is(err, os.ErrDeadlineExceeded) {

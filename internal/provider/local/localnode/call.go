@@ -46,7 +46,7 @@ func Dial(socket string) Client {
 	return Client{&http.Client{Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}}
 }
 
-// Call names a call, with the types that go in and come out.
+// Call is a call to the supervisor, as JSON over HTTP on a Unix socket.
 type Call[In, Out any] string
 
 // None is the input or output of a call that has none.
@@ -81,11 +81,14 @@ func (call Call[In, Out]) Handle(mux *http.ServeMux, answer func(context.Context
 		var in In
 		if err := json.NewDecoder(r.Body).Decode(&in); err != nil {
 			http.Error(w, err.Error(), http.StatusBadRequest)
-		} else if out, err := answer(r.Context(), in); err != nil {
-			WriteError(w, err)
-		} else {
-			_ = json.NewEncoder(w).Encode(out) // the caller has gone
+			return
 		}
+		out, err := answer(r.Context(), in)
+		if err != nil {
+			WriteError(w, err)
+			return
+		}
+		_ = json.NewEncoder(w).Encode(out) // this fails only if the caller has gone
 	})
 }
 
@@ -122,7 +125,8 @@ func (c Client) request(ctx context.Context, method, path string, body io.Reader
 	response, err := c.http.Do(request)
 	if errors.Is(err, ErrDown) {
 		return nil, ErrDown
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, fmt.Errorf("calling the supervisor: %w", err)
 	}
 	if response.StatusCode == http.StatusOK {

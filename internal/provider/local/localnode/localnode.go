@@ -1,7 +1,8 @@
-// Package localnode is the local target as seen from inside a machine.
+// Package localnode is the local provider as seen from inside a machine, and the protocol of calls to
+// the supervisor.
 //
-// Each machine has a socket of its own to the supervisor. That stands in for a cloud's metadata
-// service and instance role: no pod can reach it, and no other machine can pose as this one on it.
+// Each machine has a socket of its own to the supervisor. That replaces a cloud's metadata
+// service and instance role: no pod can reach it, and no other machine can impersonate this one.
 package localnode
 
 import (
@@ -50,25 +51,25 @@ type Object struct {
 	Version store.Version `json:"version"`
 }
 
-// Membership is whether a machine is in its balancers.
+// Membership is whether a machine is registered with its load balancers.
 type Membership struct {
 	Machine string `json:"machine"`
 	Member  bool   `json:"member"`
 }
 
-// Proof shows that a machine holds its single-use credential, without giving that away.
+// Proof shows that a machine holds its single-use credential, without revealing it.
 type Proof struct {
 	Machine string `json:"machine"`
 	MAC     []byte `json:"mac"`
 }
 
-// Evidence is a proof, and the claim that the join service needs it to vouch for.
+// Evidence is a proof, and the claim that the join service needs it to sign.
 type Evidence struct {
 	Claim join.Claim `json:"claim"`
 	Proof Proof      `json:"proof"`
 }
 
-// Sign is how a credential vouches for a claim.
+// Sign signs a claim with a credential.
 func Sign(credential []byte, claim join.Claim) []byte {
 	mac := hmac.New(sha256.New, credential)
 	mac.Write(slices.Concat(claim.Binding, claim.Key))

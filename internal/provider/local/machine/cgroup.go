@@ -25,12 +25,10 @@ const (
 )
 
 // removeCgroups kills everything in the cgroups whose names start with prefix, and removes them.
-// Going by name rather than by runc's records also finds what an interrupted start left behind.
+// Matching by name rather than by runc's records also finds what an interrupted start left behind.
 func removeCgroups(ctx context.Context, prefix string) error {
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
-	defer cancel()
-	for delay := 5 * time.Millisecond; ; delay = min(2*delay, 200*time.Millisecond) {
-		var busy error
+	policy := retry.Policy{Delay: 5 * time.Millisecond, Growth: 1, MaxDelay: 200 * time.Millisecond, Timeout: time.Minute}
+	return policy.Do(ctx, func() (busy error) {
 		groups := findCgroups(prefix)
 		for _, group := range groups {
 			killAll(group)
@@ -40,13 +38,8 @@ func removeCgroups(ctx context.Context, prefix string) error {
 				busy = fmt.Errorf("removing cgroup %s: %w", group, err)
 			}
 		}
-		if busy == nil {
-			return nil
-		}
-		if !retry.Sleep(ctx, delay) {
-			return busy
-		}
-	}
+		return busy
+	})
 }
 
 // findCgroups lists the matching cgroups of every hierarchy, each followed by those inside it.
@@ -74,7 +67,7 @@ func killAll(group string) {
 			_ = unix.Kill(pid, unix.SIGKILL)
 		}
 	}
-	// On version 1, a paused container does not die until it is thawed.
+	// With cgroup v1, a paused container does not die until it is thawed.
 	if freezer, err := os.OpenFile(filepath.Join(group, "freezer.state"), os.O_WRONLY, 0); err == nil {
 		_, _ = freezer.WriteString("THAWED")
 		_ = freezer.Close()

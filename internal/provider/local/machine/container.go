@@ -21,7 +21,7 @@ var initScript string
 
 const searchPath = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:" + boot.BinDir
 
-// volumes are folders of the host's disk, because an overlay cannot be stacked on an overlay.
+// volumes are directories on the host's disk, because an overlay cannot be stacked on an overlay.
 var volumes = []struct{ name, at string }{
 	{"containerd", "/var/lib/containerd"}, {"kubelet", "/var/lib/kubelet"}, {"etcd", "/var/lib/etcd"}, {"log", "/var/log"},
 }
@@ -38,24 +38,32 @@ var capabilities = []string{
 
 // prepare writes what runc needs, and clears the last boot's console.
 func (m Machine) prepare(container specs.Spec) error {
-	errs := []error{os.MkdirAll(m.path("work"), 0o700), os.MkdirAll(m.path("merged"), 0o700), os.MkdirAll(m.SocketDir(), 0o700)}
+	dirs := map[string]os.FileMode{m.path("work"): 0o700, m.path("merged"): 0o700, m.SocketDir(): 0o700}
 	for _, volume := range volumes {
-		errs = append(errs, os.MkdirAll(m.path(volume.name), 0o755))
+		dirs[m.path(volume.name)] = 0o755
+	}
+	for dir, mode := range dirs {
+		if err := os.MkdirAll(dir, mode); err != nil {
+			return err
+		}
 	}
 	for _, name := range consoleFiles {
-		if err := os.Rename(m.path("log", name), m.path("log", name+".1")); !errors.Is(err, os.ErrNotExist) {
-			errs = append(errs, err)
+		if err := os.Rename(m.path("log", name), m.path("log", name+".1")); err != nil && !errors.Is(err, os.ErrNotExist) {
+			return err
 		}
 	}
 	config, err := json.Marshal(container)
-	return errors.Join(append(errs, err, os.WriteFile(m.path("config.json"), config, 0o600))...)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(m.path("config.json"), config, 0o600)
 }
 
 func (m Machine) container(hostname string, role nodegroup.Role) specs.Spec {
 	// Privileged pods do not start unless every device is allowed.
 	resources := &specs.LinuxResources{Devices: []specs.LinuxDeviceCgroup{{Allow: true, Access: "rwm"}}}
 	if role != nodegroup.Worker {
-		// On a busy host, booting workers must not starve what they are all waiting for.
+		// On a busy host, booting workers must not starve the control plane.
 		resources.CPU = &specs.LinuxCPU{Shares: new(uint64(4096))}
 	}
 	// runc refuses a capability that the caller itself may not have.
@@ -89,7 +97,7 @@ func (m Machine) container(hostname string, role nodegroup.Role) specs.Spec {
 			Capabilities: &specs.LinuxCapabilities{Bounding: held, Effective: held, Permitted: held},
 		},
 		Linux: &specs.Linux{
-			// A relative path puts the machine inside the caller's cgroup on version 1, and beside it on 2.
+			// A relative path puts the machine inside the caller's cgroup with cgroup v1, and beside it with v2.
 			CgroupsPath: m.cgroup(),
 			Resources:   resources,
 			Namespaces: []specs.LinuxNamespace{

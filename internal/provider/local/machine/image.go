@@ -13,9 +13,8 @@ import (
 	"path/filepath"
 	"runtime"
 	"syscall"
-	"time"
 
-	"github.com/gofrs/flock"
+	"github.com/drover-project/drover/internal/node/hostos"
 )
 
 const (
@@ -34,10 +33,7 @@ func ImagePath(cache string) string {
 }
 
 // ImageBuilt reports whether the cache has the image.
-func ImageBuilt(cache string) bool {
-	_, err := os.Stat(ImagePath(cache))
-	return err == nil
-}
+func ImageBuilt(cache string) bool { return hostos.Exists(ImagePath(cache)) }
 
 // BuildImage makes the image unless the cache has it. It is safe to interrupt, and to run twice at once.
 func BuildImage(ctx context.Context, cache string) error {
@@ -46,8 +42,8 @@ func BuildImage(ctx context.Context, cache string) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
-	lock := flock.New(path + ".lock")
-	if _, err := lock.TryLockContext(ctx, 200*time.Millisecond); err != nil {
+	lock, err := hostos.Lock(ctx, path+".lock")
+	if err != nil {
 		return err
 	}
 	defer lock.Close()
@@ -61,14 +57,15 @@ func BuildImage(ctx context.Context, cache string) error {
 	build := exec.CommandContext(ctx, "mmdebstrap", "--mode=root", "--variant=minbase", "--include="+debianPackages,
 		"--dpkgopt=force-unsafe-io", "--dpkgopt=path-exclude=/usr/share/doc/*", "--dpkgopt=path-exclude=/usr/share/man/*",
 		"--dpkgopt=path-exclude=/usr/share/locale/*", "--customize-hook="+adaptScript, debianSuite, partial)
-	// In namespaces of its own, its mounts and processes end with it however it ends.
+	// In its own namespaces, its mounts and processes cannot outlive it.
 	build.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWPID, Unshareflags: syscall.CLONE_NEWNS, Pdeathsig: syscall.SIGKILL}
-	runtime.LockOSThread() // the death signal follows the thread
+	runtime.LockOSThread() // Pdeathsig is sent when the parent thread exits
 	defer runtime.UnlockOSThread()
 	out, err := build.CombinedOutput()
 	if errors.Is(err, exec.ErrNotFound) {
 		return errors.New("building the machines' image needs mmdebstrap: apt-get install mmdebstrap debian-archive-keyring")
-	} else if err != nil {
+	}
+	if err != nil {
 		return fmt.Errorf("building the machines' image with mmdebstrap: %w\n%s", err, out[max(0, len(out)-1500):])
 	}
 	syscall.Sync()
@@ -79,6 +76,8 @@ func BuildImage(ctx context.Context, cache string) error {
 // file system it takes no space.
 func CloneImage(ctx context.Context, cache, to string) error {
 	partial := to + ".partial"
+	runtime.LockOSThread() // Pdeathsig is sent when the parent thread exits
+	defer runtime.UnlockOSThread()
 	var err error
 	for _, how := range []string{"--link", "--reflink=auto"} {
 		if err := os.RemoveAll(partial); err != nil {
@@ -86,9 +85,7 @@ func CloneImage(ctx context.Context, cache, to string) error {
 		}
 		clone := exec.CommandContext(ctx, "cp", "--archive", how, "--", ImagePath(cache), partial)
 		clone.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-		runtime.LockOSThread()
 		out, cloneErr := clone.CombinedOutput()
-		runtime.UnlockOSThread()
 		if cloneErr == nil {
 			return os.Rename(partial, to)
 		}

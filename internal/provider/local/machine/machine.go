@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/drover-project/drover/internal/node/hostos"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/process"
 )
@@ -64,7 +65,7 @@ type Seed struct {
 
 // Format makes the machine's disk, unless it has one.
 func (m Machine) Format(seed Seed) error {
-	if _, err := os.Stat(m.path("root")); err == nil {
+	if hostos.Exists(m.path("root")) {
 		return nil
 	}
 	const nocloud = "var/lib/cloud/seed/nocloud/"
@@ -80,7 +81,10 @@ func (m Machine) Format(seed Seed) error {
 		if strings.HasPrefix(name, nocloud) {
 			mode = 0o600
 		}
-		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(content), mode)); err != nil {
+		if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+			return err
+		}
+		if err := os.WriteFile(path, []byte(content), mode); err != nil {
 			return err
 		}
 	}
@@ -96,7 +100,7 @@ func (m Machine) Start(ctx context.Context, hostname string, role nodegroup.Role
 	if err := m.prepare(m.container(hostname, role)); err != nil {
 		return process.ID{}, err
 	}
-	// Relative paths, because a comma or a colon in a folder's name would be read as syntax.
+	// Relative paths, because a comma or a colon in a directory's name would be read as syntax.
 	dir := filepath.Join("machines", m.id)
 	options := fmt.Sprintf("lowerdir=image,upperdir=%s/root,workdir=%s/work", dir, dir)
 	if err := unix.Mount("overlay", m.path("merged"), "overlay", 0, options); err != nil {
@@ -129,7 +133,7 @@ func (m Machine) Start(ctx context.Context, hostname string, role nodegroup.Role
 		return id, err
 	}
 	if err := connect(pid); err != nil {
-		return id, err
+		return id, fmt.Errorf("attaching %s to the network: %w", hostname, err)
 	}
 	if out, err := m.runc(ctx, "start", m.id).CombinedOutput(); err != nil {
 		return id, fmt.Errorf("runc start: %w: %s", err, out)
@@ -137,7 +141,7 @@ func (m Machine) Start(ctx context.Context, hostname string, role nodegroup.Role
 	return id, nil
 }
 
-// Stop cuts the machine's power, and keeps its disk.
+// Stop kills the machine's processes, and keeps its disk.
 func (m Machine) Stop(ctx context.Context) error {
 	if err := removeCgroups(ctx, m.cgroup()); err != nil {
 		return err
@@ -154,7 +158,7 @@ func (m Machine) Destroy(ctx context.Context) error {
 }
 
 // ArchiveDisk keeps what was written to a dead machine's root, such as local volumes, until the
-// cluster goes.
+// cluster is deleted.
 func (m Machine) ArchiveDisk(name string) error {
 	lost := filepath.Join(m.host.Dir, "lost")
 	if err := os.MkdirAll(lost, 0o700); err != nil {
@@ -166,7 +170,7 @@ func (m Machine) ArchiveDisk(name string) error {
 	return nil
 }
 
-// StopAll cuts the power of every machine of the cluster, recorded or not.
+// StopAll stops every machine of the cluster, recorded or not.
 func (h Host) StopAll(ctx context.Context) error { return removeCgroups(ctx, h.cgroupPrefix()) }
 
 func (h Host) cgroupPrefix() string { return cgroupPrefix + h.Cluster + "-" }

@@ -21,21 +21,21 @@ import (
 	"github.com/drover-project/drover/internal/retry"
 )
 
-// What Start hands to the new process.
+// The file descriptors that Start passes to the new process, and its reply.
 const (
 	lockFD    = 3
 	readyFD   = 4
 	readyWord = "ready"
 )
 
-// Program is the cluster's own copy of drover, which a rebuild or an upgrade cannot pull away.
+// Program is the cluster's own copy of drover, which a rebuild or an upgrade does not replace.
 func Program(host machine.Host) string { return filepath.Join(host.Dir, "bin", "drover") }
 
 func processPath(host machine.Host) string { return filepath.Join(host.RunDir, "supervisor.json") }
 
 // Start replaces the cluster's supervisor with a new one, and returns once that answers.
 func Start(ctx context.Context, host machine.Host, config Config) error {
-	lock, err := seize(ctx, host)
+	lock, err := takeOverLock(ctx, host)
 	if err != nil {
 		return err
 	}
@@ -69,22 +69,22 @@ func Start(ctx context.Context, host machine.Host, config Config) error {
 	if err := answer.SetReadDeadline(time.Now().Add(time.Minute)); err != nil {
 		return err
 	}
-	switch said, err := io.ReadAll(answer); {
-	case string(said) == readyWord:
+	reply, err := io.ReadAll(answer)
+	switch {
+	case string(reply) == readyWord:
 		return nil
-	case len(said) > 0:
-		return errors.New(string(said))
-	default:
-		return errors.Join(fmt.Errorf("the supervisor did not start; see %s", logPath), err)
+	case len(reply) > 0:
+		return errors.New(string(reply))
 	}
+	return errors.Join(fmt.Errorf("the supervisor did not start; see %s", logPath), err)
 }
 
-// reapWait is how long the host's init is given to collect ended processes. Some never do.
-const reapWait = 5 * time.Second
+// reapTimeout is how long the host's init is given to reap exited processes. Some inits never do.
+const reapTimeout = 5 * time.Second
 
-// Stop ends the cluster's supervisor and cuts the power of its machines.
+// Stop ends the cluster's supervisor and its machines.
 func Stop(ctx context.Context, host machine.Host) error {
-	if lock, err := seize(ctx, host); err == nil {
+	if lock, err := takeOverLock(ctx, host); err == nil {
 		defer lock.Close()
 	} else if !errors.Is(err, os.ErrNotExist) {
 		return err
@@ -92,14 +92,15 @@ func Stop(ctx context.Context, host machine.Host) error {
 	if err := host.StopAll(ctx); err != nil {
 		return err
 	}
-	// Until they are collected they hold their namespaces. Records that are gone name nobody.
+	// Zombies still hold their namespaces. A missing file lists no process.
 	supervisor, _ := readJSON[process.ID](processPath(host))
 	stored, _ := readJSON[state](statePath(host))
 	ended := []process.ID{supervisor}
 	for _, m := range stored.Machines {
 		ended = append(ended, m.Process)
 	}
-	for deadline := time.Now().Add(reapWait); slices.ContainsFunc(ended, process.ID.InProcessTable) && time.Now().Before(deadline); {
+	deadline := time.Now().Add(reapTimeout)
+	for slices.ContainsFunc(ended, process.ID.InProcessTable) && time.Now().Before(deadline) {
 		if !retry.Sleep(ctx, 20*time.Millisecond) {
 			return context.Cause(ctx)
 		}
@@ -107,9 +108,9 @@ func Stop(ctx context.Context, host machine.Host) error {
 	return nil
 }
 
-// seize takes the lock that a supervisor holds for life, killing the one that has it. Its state
-// is on disk after every change, so it needs no warning.
-func seize(ctx context.Context, host machine.Host) (*os.File, error) {
+// takeOverLock takes the lock that a supervisor holds while it runs, by killing that supervisor.
+// Its state is on disk after every change, so it needs no graceful shutdown.
+func takeOverLock(ctx context.Context, host machine.Host) (*os.File, error) {
 	lock, err := os.OpenFile(filepath.Join(host.RunDir, "supervisor.lock"), os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return nil, err

@@ -26,15 +26,16 @@ import (
 )
 
 const (
-	// A machine lives at least this long, so that one that dies at once does not make the host spin.
-	shortestLife = 5 * time.Second
-	consoleEvery = 200 * time.Millisecond
+	// minLifetime limits how often a machine that stops at once is restarted.
+	minLifetime         = 5 * time.Second
+	consolePollInterval = 200 * time.Millisecond
 )
 
 // fillGroups launches the machines that groups lack. The caller holds mu.
 func (s *supervisor) fillGroups() {
 	for _, g := range s.Groups {
-		for g.Failure = ""; s.members(g) < g.Desired; {
+		g.Failure = ""
+		for s.members(g) < g.Desired {
 			address, free := s.nextAddress()
 			if !free {
 				g.Failure = fmt.Sprintf("every address of %s is in use", s.config.Subnet)
@@ -48,8 +49,9 @@ func (s *supervisor) fillGroups() {
 				},
 				Role: g.Role, UserData: g.UserData, Credential: []byte(rand.Text()),
 			}
-			s.Machines, s.LastAddress = append(s.Machines, m), address
-			s.adopt(m)
+			s.Machines = append(s.Machines, m)
+			s.LastAddress = address
+			s.manage(m)
 		}
 	}
 }
@@ -58,7 +60,8 @@ func (s *supervisor) nextAddress() (netip.Addr, bool) {
 	subnet, address := s.config.Subnet, s.LastAddress
 	for range 1 << (32 - subnet.Bits()) {
 		// The last address is the broadcast one.
-		if address = address.Next(); !subnet.Contains(address.Next()) {
+		address = address.Next()
+		if !subnet.Contains(address.Next()) {
 			address = vnet.Gateway(subnet).Next()
 		}
 		if !slices.ContainsFunc(s.Machines, func(m *instance) bool { return m.Address == address }) {
@@ -68,8 +71,8 @@ func (s *supervisor) nextAddress() (netip.Addr, bool) {
 	return netip.Addr{}, false
 }
 
-// adopt starts to look after a machine. The caller holds mu, and stores the state before letting go.
-func (s *supervisor) adopt(m *instance) {
+// manage runs a machine until it is terminated. The caller holds mu, and stores the state before unlocking.
+func (s *supervisor) manage(m *instance) {
 	ctx, stop := context.WithCancel(s.ctx)
 	m.stop = stop
 	if m.State == nodegroup.Terminating {
@@ -79,7 +82,7 @@ func (s *supervisor) adopt(m *instance) {
 		defer stop()
 		crashed := s.keepRunning(ctx, m)
 		if s.ctx.Err() == nil {
-			s.retire(m, crashed)
+			s.destroy(m, crashed)
 		}
 	}()
 }
@@ -87,34 +90,36 @@ func (s *supervisor) adopt(m *instance) {
 // keepRunning returns when the machine is terminated, or has died and should be replaced.
 func (s *supervisor) keepRunning(ctx context.Context, m *instance) (crashed bool) {
 	s.mu.Lock()
-	running, dead, init := m.State == nodegroup.Running, m.State == nodegroup.Dead, m.Process
+	state, init := m.State, m.Process
 	s.mu.Unlock()
-	if dead {
+	if state == nodegroup.Dead {
 		return true
 	}
 	if socket, err := listenUnix(filepath.Join(s.host.Machine(m.ID).SocketDir(), localnode.SocketName)); err == nil {
-		go serve(ctx, socket, s.guestRoutes(m)) //nolint:errcheck // the machine's agent reports it
+		go serve(ctx, socket, s.nodeRoutes(m)) //nolint:errcheck // the machine's agent reports it
 	} else {
 		log.Printf("%s: %v", m.Node, err)
 	}
 
-	for ; ctx.Err() == nil; running = false {
-		soonest := time.After(shortestLife)
+	for running := state == nodegroup.Running; ctx.Err() == nil; running = false {
+		earliestRestart := time.After(minLifetime)
 		var err error
 		if !running {
 			init, err = s.start(m)
 		}
 		if err == nil {
-			awaitEnd(ctx, init)
+			waitForExit(ctx, init)
 		}
 		if ctx.Err() != nil {
 			break
 		}
-		// In doubt it keeps its disk, and always if that may hold the only copy of etcd.
+		// Only a worker that is known to have crashed is replaced. Other disks may hold etcd's data.
 		restart := !reapCrashed(init) || err != nil || m.Role != nodegroup.Worker
 		log.Printf("%s has stopped (restarting: %t, error: %v)", m.Node, restart, err)
 		s.edit(m, func() {
-			if m.State, m.Boot = nodegroup.Dead, (nodegroup.BootStatus{}); restart {
+			m.State = nodegroup.Dead
+			m.Boot = nodegroup.BootStatus{}
+			if restart {
 				m.State = nodegroup.Pending
 			}
 			if err != nil {
@@ -122,7 +127,7 @@ func (s *supervisor) keepRunning(ctx context.Context, m *instance) (crashed bool
 			}
 		})
 		select {
-		case <-soonest:
+		case <-earliestRestart:
 		case <-ctx.Done():
 		}
 		if !restart {
@@ -157,19 +162,20 @@ func (s *supervisor) start(m *instance) (process.ID, error) {
 		return init, errors.Join(err, vm.Stop(s.ctx))
 	}
 	s.edit(m, func() {
-		m.State, m.Process, m.Started, m.Boot = nodegroup.Running, init, started, nodegroup.BootStatus{}
+		m.resetBoot(nodegroup.Running, started)
+		m.Process = init
 	})
 	return init, nil
 }
 
-// awaitEnd falls back on looking, since a failure to watch a machine is not its death.
-func awaitEnd(ctx context.Context, init process.ID) {
+// waitForExit falls back on polling, since a failure to wait for a process does not mean that it has exited.
+func waitForExit(ctx context.Context, init process.ID) {
 	for init.Wait(ctx) != nil && ctx.Err() == nil && !init.Ended() {
 		retry.Sleep(ctx, time.Second)
 	}
 }
 
-// reapCrashed collects a machine's first process, and reports whether it is known not to have
+// reapCrashed reaps a machine's first process, and reports whether it is known not to have
 // asked for a reboot, which the kernel shows as SIGHUP. Only its own supervisor can know.
 func reapCrashed(init process.ID) bool {
 	if !init.InProcessTable() {
@@ -180,8 +186,8 @@ func reapCrashed(init process.ID) bool {
 	return pid == init.PID && status.Signal() != unix.SIGHUP
 }
 
-// retire removes every trace of a machine, and only then its record.
-func (s *supervisor) retire(m *instance, crashed bool) {
+// destroy removes a machine's processes, link and files, and only then its record.
+func (s *supervisor) destroy(m *instance, crashed bool) {
 	vm := s.host.Machine(m.ID)
 	s.mu.Lock()
 	init := m.Process
@@ -198,12 +204,12 @@ func (s *supervisor) retire(m *instance, crashed bool) {
 			break
 		}
 		log.Printf("removing %s: %v", m.Node, err)
-		if !retry.Sleep(s.ctx, shortestLife) {
+		if !retry.Sleep(s.ctx, minLifetime) {
 			return
 		}
 	}
 	if init.PID != 0 && !crashed {
-		awaitEnd(s.ctx, init)
+		waitForExit(s.ctx, init)
 		reapCrashed(init)
 	}
 	_ = s.change(func() error {
@@ -222,10 +228,11 @@ func (s *supervisor) followConsoles() {
 				continue
 			}
 			before := m.Boot
-			if m.Boot = boot.ReadConsole(s.host.Machine(m.ID).Console()); m.Boot != before {
-				s.announce()
+			m.Boot = boot.ReadConsole(s.host.Machine(m.ID).Console())
+			if m.Boot != before {
+				s.notifyWatchers()
 			}
-			tick = time.After(consoleEvery)
+			tick = time.After(consolePollInterval)
 		}
 		changed := s.changed
 		s.mu.Unlock()

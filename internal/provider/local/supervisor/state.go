@@ -29,15 +29,15 @@ type Config struct {
 	Ports   map[uint16]uint16 `json:"ports,omitempty"`
 	// Store is the directory that machines are served from.
 	Store string `json:"store"`
-	// Program is the checksum of the drover that the supervisor is.
+	// Program is the checksum of the supervisor's executable.
 	Program string `json:"program"`
 }
 
-// state is everything that a cloud would remember. Only the supervisor writes it.
+// state is everything that a cloud would store. Only the supervisor writes it.
 type state struct {
 	Groups   []*group    `json:"groups"`
 	Machines []*instance `json:"machines"`
-	// LastAddress makes addresses go round, so that none is reused soon.
+	// LastAddress makes allocation round-robin, so that none is reused soon.
 	LastAddress netip.Addr `json:"lastAddress,omitzero"`
 }
 
@@ -53,22 +53,28 @@ type instance struct {
 	UserData     string         `json:"userData"`
 	Process      process.ID     `json:"process"`
 	Deregistered bool           `json:"deregistered,omitempty"`
-	// Credential proves the machine's identity, and SpentOn is the one key that it has vouched for.
-	Credential []byte `json:"credential"`
-	SpentOn    []byte `json:"spentOn,omitempty"`
+	// Credential proves the machine's identity, and CertifiedKey is the one key that it has been used for.
+	Credential   []byte `json:"credential"`
+	CertifiedKey []byte `json:"spentOn,omitempty"`
 
 	stop func()
 }
 
-// trustedLinks starts the names of the links of the machines that may reach etcd.
-const trustedLinks = "c"
+func (m *instance) resetBoot(state nodegroup.State, started time.Time) {
+	m.State = state
+	m.Started = started
+	m.Boot = nodegroup.BootStatus{}
+}
 
-// link is the name of the machine's port on the bridge, which it can do nothing to change.
+// trustedLinkPrefix marks the links of the machines that may reach etcd.
+const trustedLinkPrefix = "c"
+
+// link is the name of the machine's port on the bridge, which it cannot change.
 func (m *instance) link() string {
 	if m.Role == nodegroup.Worker {
 		return m.ID
 	}
-	return trustedLinks + m.ID
+	return trustedLinkPrefix + m.ID
 }
 
 func (s *state) group(name string) (*group, error) {
@@ -106,11 +112,12 @@ func (s *state) inventory() nodegroup.Inventory {
 	return inventory
 }
 
-// ReadInventory reads the fleet from disk, for when no supervisor is running to ask.
+// ReadInventory reads the groups and machines from disk, for when no supervisor is running.
 func ReadInventory(host machine.Host) (nodegroup.Inventory, error) {
 	s, err := readJSON[state](statePath(host))
 	for _, m := range s.Machines {
-		m.Boot, m.LoadBalancer = nodegroup.BootStatus{}, nodegroup.Unhealthy
+		m.Boot = nodegroup.BootStatus{}
+		m.LoadBalancer = nodegroup.Unhealthy
 		if m.State == nodegroup.Running && m.Process.Ended() {
 			m.State = nodegroup.Pending
 		}
@@ -128,7 +135,8 @@ func readJSON[T any](path string) (value T, err error) {
 	data, err := os.ReadFile(path)
 	if errors.Is(err, os.ErrNotExist) {
 		return value, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return value, err
 	}
 	if err := json.Unmarshal(data, &value); err != nil {

@@ -1,6 +1,6 @@
 //go:build linux
 
-// Package supervisor plays the cloud for one local cluster. It is a process that keeps groups at
+// Package supervisor emulates a cloud for one local cluster. It is a process that keeps groups at
 // their size, balances traffic, and serves the store to machines by role. Machines outlive it.
 package supervisor
 
@@ -27,10 +27,10 @@ import (
 	"github.com/drover-project/drover/internal/provider/local/vnet"
 )
 
-// RunRoot has a folder for each local cluster that has run since the host booted.
+// RunRoot has a directory for each local cluster that has run since the host booted.
 const RunRoot = "/run/drover"
 
-// HostOf says where a cluster's files are.
+// HostOf returns where a cluster's files are.
 func HostOf(cluster, dir string) machine.Host {
 	return machine.Host{Cluster: cluster, Dir: dir, RunDir: filepath.Join(RunRoot, cluster)}
 }
@@ -77,7 +77,7 @@ func Run(ctx context.Context, dir string) error {
 		return err
 	}
 	go s.followConsoles()
-	return serve(ctx, listener, s.fleetRoutes())
+	return serve(ctx, listener, s.operatorRoutes())
 }
 
 func open(ctx context.Context, dir string) (*supervisor, net.Listener, error) {
@@ -90,8 +90,11 @@ func open(ctx context.Context, dir string) (*supervisor, net.Listener, error) {
 		changed: make(chan struct{}), generation: time.Now().UnixNano(),
 	}
 	self, err := process.Find(os.Getpid())
-	err = errors.Join(err, writeJSON(processPath(s.host), self), os.Chdir(dir),
-		// Mounts made here stay out of the host's sight, and unmounts there still arrive.
+	if err != nil {
+		return nil, nil, err
+	}
+	err = errors.Join(writeJSON(processPath(s.host), self), os.Chdir(dir),
+		// Mounts made here do not propagate to the host, but the host's unmounts propagate here.
 		unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""),
 		// A machine's exit status tells a reboot from a crash.
 		unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
@@ -99,13 +102,15 @@ func open(ctx context.Context, dir string) (*supervisor, net.Listener, error) {
 		return nil, nil, err
 	}
 	unix.Umask(0o022)
-	if s.state, err = readJSON[state](statePath(s.host)); err != nil {
+	s.state, err = readJSON[state](statePath(s.host))
+	if err != nil {
 		return nil, nil, err
 	}
-	if s.network, err = vnet.Open(NetworkPin(s.host)); err != nil {
+	s.network, err = vnet.Open(NetworkPin(s.host))
+	if err != nil {
 		return nil, nil, err
 	}
-	if err := s.network.RestrictPorts(trustedLinks, etcd.ClientPort, etcd.PeerPort); err != nil {
+	if err := s.network.RestrictPorts(trustedLinkPrefix, etcd.ClientPort, etcd.PeerPort); err != nil {
 		return nil, nil, err
 	}
 	if err := s.startBalancers(); err != nil {
@@ -120,17 +125,17 @@ func open(ctx context.Context, dir string) (*supervisor, net.Listener, error) {
 	}
 	return s, listener, s.change(func() error {
 		for _, m := range s.Machines {
-			// Its host went down, or nobody was watching: either way it comes back with its disk.
+			// It stopped while no supervisor ran, as in a reboot of the host, so it restarts with its disk.
 			if m.State == nodegroup.Running && m.Process.Ended() {
-				m.State, m.Started, m.Boot = nodegroup.Pending, time.Now(), nodegroup.BootStatus{}
+				m.resetBoot(nodegroup.Pending, time.Now())
 			}
-			s.adopt(m)
+			s.manage(m)
 		}
 		return nil
 	})
 }
 
-// change edits the state, makes the world follow it, and stores it.
+// change edits the state, applies it to machines and load balancers, and stores it.
 func (s *supervisor) change(edit func() error) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -139,7 +144,7 @@ func (s *supervisor) change(edit func() error) error {
 	}
 	s.fillGroups()
 	s.updateBalancers()
-	s.announce()
+	s.notifyWatchers()
 	if err := writeJSON(statePath(s.host), s.state); err != nil {
 		log.Printf("storing the state: %v", err)
 		return err
@@ -147,8 +152,8 @@ func (s *supervisor) change(edit func() error) error {
 	return nil
 }
 
-// announce wakes those who wait for a change. The caller holds mu.
-func (s *supervisor) announce() {
+// notifyWatchers wakes the Watch calls. The caller holds mu.
+func (s *supervisor) notifyWatchers() {
 	s.generation++
 	close(s.changed)
 	s.changed = make(chan struct{})

@@ -17,9 +17,9 @@ import (
 
 const (
 	// HTTP is drained request by request. This bounds other connections, and very slow requests.
-	workerDrainLimit = time.Minute
-	// Kubernetes clients keep their watches open for good, and reconnect by themselves.
-	apiDrainLimit = 2 * time.Second
+	workerDrainTimeout = time.Minute
+	// Kubernetes clients keep their watches open indefinitely, and reconnect by themselves.
+	apiDrainTimeout = 2 * time.Second
 )
 
 type openPort struct {
@@ -32,16 +32,16 @@ func (s *supervisor) startBalancers() error {
 	changed := func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.announce()
+		s.notifyWatchers()
 	}
 	api := balancer.New(balancer.Config{
-		Dial: dial, Changed: changed, DrainTimeout: apiDrainLimit, Check: balancer.HTTPCheck(dial, "https", boot.APIPort, "/readyz"),
-		// A watch on a server that has lost etcd or its network stays open and hears nothing, and
-		// its node would not learn the way to new nodes and pods.
+		Dial: dial, Changed: changed, DrainTimeout: apiDrainTimeout, Check: balancer.HTTPCheck(dial, "https", boot.APIPort, "/readyz"),
+		// A watch on a server that has lost etcd or its network stays open with no events, so
+		// its node would get no routes to new nodes and pods.
 		CloseUnhealthy: true,
 	})
 	workers := balancer.New(balancer.Config{
-		Dial: dial, Changed: changed, DrainTimeout: workerDrainLimit,
+		Dial: dial, Changed: changed, DrainTimeout: workerDrainTimeout,
 		Check: balancer.HTTPCheck(dial, "http", podnet.HealthPort, podnet.ServingPath),
 	})
 	s.balancers = map[nodegroup.Role]*balancer.Balancer{nodegroup.ControlPlane: api, nodegroup.Worker: workers}
@@ -76,7 +76,7 @@ func ListenLoopback(port uint16) (net.Listener, error) {
 	return listener, nil
 }
 
-// updateBalancers makes every running machine a member of its role's. The caller holds mu.
+// updateBalancers makes every running machine a member of its role's load balancer. The caller holds mu.
 func (s *supervisor) updateBalancers() {
 	for role, b := range s.balancers {
 		var members []balancer.Member
@@ -89,23 +89,20 @@ func (s *supervisor) updateBalancers() {
 	}
 }
 
-func (s *supervisor) balancing(m *instance) nodegroup.LoadBalancerState {
+func (s *supervisor) loadBalancerState(m *instance) nodegroup.LoadBalancerState {
 	b := s.balancers[m.Role]
 	if b == nil {
 		return nodegroup.NoLoadBalancer
 	}
-	switch state := b.State(m.ID); {
-	case state == balancer.Healthy:
-		return nodegroup.Healthy
-	case !m.Deregistered:
+	state := b.State(m.ID)
+	// The load balancer does not know a machine that is not running, which is still registered.
+	if state != nodegroup.Healthy && !m.Deregistered {
 		return nodegroup.Unhealthy
-	case state == balancer.Draining:
-		return nodegroup.Draining
 	}
-	return nodegroup.Deregistered
+	return state
 }
 
-// configure opens and closes ports and egress, disturbing nothing that stays the same.
+// configure opens and closes ports and egress, and does not interrupt what is unchanged.
 func (s *supervisor) configure(config Config) error {
 	s.services.Lock()
 	defer s.services.Unlock()
@@ -157,7 +154,10 @@ func (s *supervisor) setEgress(on bool) {
 	case on && s.stopEgress == nil:
 		ctx, cancel := context.WithCancel(s.ctx)
 		ended := make(chan struct{})
-		s.stopEgress = func() { cancel(); <-ended }
+		s.stopEgress = func() {
+			cancel()
+			<-ended
+		}
 		go func() {
 			defer close(ended)
 			if err := s.network.ServeEgress(ctx); err != nil {

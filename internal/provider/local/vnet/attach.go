@@ -18,13 +18,6 @@ const machineLink = "eth0"
 // replacing any of that name. There the peer is eth0 with addr, lo is up and
 // the default route is by the gateway.
 func (n *Network) Attach(pid int, link string, addr netip.Addr) error {
-	if err := n.attach(pid, link, addr); err != nil {
-		return fmt.Errorf("attach process %d to the network as %s on link %s: %w", pid, addr, link, err)
-	}
-	return nil
-}
-
-func (n *Network) attach(pid int, link string, addr netip.Addr) error {
 	gateway := Gateway(n.subnet)
 	if !n.subnet.Contains(addr) || addr.Compare(gateway) <= 0 || addr == broadcast(n.subnet) {
 		return fmt.Errorf("not an address for a machine in %s", n.subnet)
@@ -34,7 +27,7 @@ func (n *Network) attach(pid int, link string, addr netip.Addr) error {
 		return err
 	}
 	defer machine.Close()
-	if err := refuseHost(machine); err != nil {
+	if err := checkNotHostNamespace(machine); err != nil {
 		return err
 	}
 	err = inside(n.ns, func() error {
@@ -66,12 +59,12 @@ func (n *Network) attach(pid int, link string, addr netip.Addr) error {
 	if err != nil {
 		return err
 	}
-	return inside(n.ns, func() error { return noticeCarrier(link, bridgeName) })
+	return inside(n.ns, func() error { return refreshCarrier(link, bridgeName) })
 }
 
-// noticeCarrier asks after each link, which makes the kernel act on a change of
-// carrier now. It would otherwise put that off for up to a second, dropping frames.
-func noticeCarrier(names ...string) error {
+// refreshCarrier queries each link, which makes the kernel process a change of
+// carrier now. It would otherwise delay that for up to a second, dropping frames.
+func refreshCarrier(names ...string) error {
 	for _, name := range names {
 		if _, err := netlink.LinkByName(name); err != nil {
 			return fmt.Errorf("find %s: %w", name, err)
@@ -80,8 +73,8 @@ func noticeCarrier(names ...string) error {
 	return nil
 }
 
-// refuseHost keeps a wrong or reused pid from costing the host its default route.
-func refuseHost(ns *os.File) error {
+// checkNotHostNamespace keeps a wrong or reused pid from replacing the host's default route.
+func checkNotHostNamespace(ns *os.File) error {
 	theirs, err := ns.Stat()
 	if err != nil {
 		return err
@@ -98,10 +91,7 @@ func refuseHost(ns *os.File) error {
 
 // Detach removes the veth named link and its peer, if they are there.
 func (n *Network) Detach(link string) error {
-	if err := inside(n.ns, func() error { return deleteVeth(link) }); err != nil {
-		return fmt.Errorf("detach link %s: %w", link, err)
-	}
-	return nil
+	return inside(n.ns, func() error { return deleteVeth(link) })
 }
 
 func deleteVeth(name string) error {
@@ -110,32 +100,30 @@ func deleteVeth(name string) error {
 		return nil
 	}
 	if err != nil {
-		return fmt.Errorf("find the link: %w", err)
+		return fmt.Errorf("find link %s: %w", name, err)
 	}
 	if link.Type() != "veth" {
 		return errors.New("the name belongs to the network itself")
 	}
 	// The kernel may be removing it already, with a dead machine's namespace.
 	if err := netlink.LinkDel(link); err != nil && !errors.Is(err, unix.ENODEV) {
-		return fmt.Errorf("delete the link: %w", err)
+		return fmt.Errorf("delete link %s: %w", name, err)
 	}
 	return nil
 }
 
 // bringUp gives the named link addr, and starts it and lo.
 func bringUp(name string, addr *netlink.Addr) error {
+	var link netlink.Link
 	for _, name := range []string{"lo", name} {
-		link, err := netlink.LinkByName(name)
+		var err error
+		link, err = netlink.LinkByName(name)
 		if err != nil {
 			return fmt.Errorf("find %s: %w", name, err)
 		}
 		if err := netlink.LinkSetUp(link); err != nil {
 			return fmt.Errorf("start %s: %w", name, err)
 		}
-	}
-	link, err := netlink.LinkByName(name)
-	if err != nil {
-		return fmt.Errorf("find %s: %w", name, err)
 	}
 	if err := netlink.AddrAdd(link, addr); err != nil {
 		return fmt.Errorf("give %s its address: %w", name, err)

@@ -41,7 +41,7 @@ func resolve(ctx context.Context, resolvConf, network string, query *dns.Msg) *d
 	for _, server := range servers {
 		reply, _, err := client.ExchangeContext(ctx, query, netip.AddrPortFrom(server, dnsPort).String())
 		if err == nil && reply.Rcode != dns.RcodeServerFailure && reply.Rcode != dns.RcodeRefused {
-			// Without compression it could outgrow the datagram it came in.
+			// Without compression it could be larger than the datagram that it came in.
 			reply.Compress = true
 			return reply
 		}

@@ -18,7 +18,7 @@ import (
 
 const (
 	// proxyPort is fixed, and one that nothing else wants, so that rules left by
-	// a killed process cannot lead to a stranger.
+	// a killed process cannot redirect to another program.
 	proxyPort = 1
 	dnsPort   = 53
 
@@ -28,17 +28,10 @@ const (
 // thisNetwork holds 0.0.0.0, which Linux dials as loopback.
 var thisNetwork = netip.MustParsePrefix("0.0.0.0/8")
 
-// ServeEgress carries machines' TCP to beyond the subnet, and their DNS to the
+// ServeEgress relays machines' TCP to outside the subnet, and their DNS to the
 // host's resolvers, until ctx ends. It then blocks egress and returns nil. Only
 // one call at a time, in any process, can serve a network.
 func (n *Network) ServeEgress(ctx context.Context) error {
-	if err := n.serveEgress(ctx); err != nil {
-		return fmt.Errorf("serve egress for %s: %w", n.subnet, err)
-	}
-	return nil
-}
-
-func (n *Network) serveEgress(ctx context.Context) error {
 	proxy, err := n.Listen(proxyPort)
 	if err != nil {
 		return err
@@ -64,7 +57,7 @@ func (n *Network) serveEgress(ctx context.Context) error {
 
 	serving, stop := context.WithCancel(context.WithoutCancel(ctx))
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return Serve(serving, proxy, n.carry) })
+	group.Go(func() error { return Serve(serving, proxy, n.relayEgress) })
 	group.Go(func() error { return forwardDNS(serving, &dns.Server{Listener: dnsTCP}, n.ResolvConf) })
 	group.Go(func() error { return forwardDNS(serving, &dns.Server{PacketConn: dnsUDP}, n.ResolvConf) })
 	<-ctx.Done()
@@ -74,7 +67,7 @@ func (n *Network) serveEgress(ctx context.Context) error {
 	return errors.Join(group.Wait(), err)
 }
 
-// BlockEgress makes traffic to beyond the subnet, and DNS to the gateway, fail
+// BlockEgress makes traffic to outside the subnet, and DNS to the gateway, fail
 // at once. It overrides a ServeEgress that is running.
 func (n *Network) BlockEgress() error {
 	if err := inside(n.ns, func() error { return setFirewall(n.subnet, egressBlocked) }); err != nil {
@@ -83,8 +76,8 @@ func (n *Network) BlockEgress() error {
 	return nil
 }
 
-// carry joins a redirected connection to where it was bound, from the host.
-func (n *Network) carry(ctx context.Context, machine net.Conn) {
+// relayEgress connects a redirected connection to its original destination, from the host.
+func (n *Network) relayEgress(ctx context.Context, machine net.Conn) {
 	to, err := originalDestination(machine)
 	if err != nil || !mayReach(n.subnet, to.Addr()) {
 		Reset(machine)

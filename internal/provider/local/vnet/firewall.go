@@ -22,11 +22,11 @@ const (
 )
 
 // icmpPortUnreachable fails a UDP socket at once. "Network unreachable" would
-// be taken for a passing fault, and ignored.
+// be treated as temporary, and ignored.
 const icmpPortUnreachable = 3
 
 // setFirewall replaces the rules of the calling thread's namespace, atomically.
-// If the process that serves egress dies, its rules lead to closed ports, which
+// If the process that serves egress dies, its rules redirect to closed ports, which
 // refuse as promptly as egressBlocked does.
 func setFirewall(subnet netip.Prefix, state egressState) error {
 	conn, err := nftables.New()
@@ -47,8 +47,8 @@ func setFirewall(subnet netip.Prefix, state egressState) error {
 		conn.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: exprs})
 	}
 	var (
-		beyond      = destination(expr.CmpOpNeq, subnet)
-		within      = destination(expr.CmpOpEq, subnet)
+		outside     = destination(expr.CmpOpNeq, subnet)
+		inSubnet    = destination(expr.CmpOpEq, subnet)
 		tcp         = protocol(expr.CmpOpEq, unix.IPPROTO_TCP)
 		udp         = protocol(expr.CmpOpEq, unix.IPPROTO_UDP)
 		reset       = []expr.Any{&expr.Reject{Type: unix.NFT_REJECT_TCP_RST}}
@@ -57,15 +57,15 @@ func setFirewall(subnet netip.Prefix, state egressState) error {
 
 	// This chain runs before the redirect, and so sees real destinations.
 	refuse := chain("refuse", nftables.ChainTypeFilter, nftables.ChainPriorityRaw)
-	rule(refuse, beyond, protocol(expr.CmpOpNeq, unix.IPPROTO_TCP), unreachable)
+	rule(refuse, outside, protocol(expr.CmpOpNeq, unix.IPPROTO_TCP), unreachable)
 	if state == egressBlocked {
-		rule(refuse, beyond, tcp, reset)
-		rule(refuse, within, tcp, toPort(dnsPort), reset)
-		rule(refuse, within, udp, toPort(dnsPort), unreachable)
+		rule(refuse, outside, tcp, reset)
+		rule(refuse, inSubnet, tcp, toPort(dnsPort), reset)
+		rule(refuse, inSubnet, udp, toPort(dnsPort), unreachable)
 	}
 	// The redirect stays while blocked, or the proxy's last resets would not be
 	// translated back.
-	rule(chain("egress", nftables.ChainTypeNAT, nftables.ChainPriorityNATDest), beyond, tcp, redirect(proxyPort))
+	rule(chain("egress", nftables.ChainTypeNAT, nftables.ChainPriorityNATDest), outside, tcp, redirect(proxyPort))
 
 	if err := conn.Flush(); err != nil {
 		return fmt.Errorf("write the network's nftables rules: %w", err)

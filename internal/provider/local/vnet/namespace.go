@@ -16,39 +16,39 @@ import (
 // threadNamespace is the network namespace of whichever thread opens it.
 const threadNamespace = "/proc/thread-self/ns/net"
 
-// visit calls work on a thread that enter has moved to another network
-// namespace. work may call leave to send the thread home early.
-func visit(enter func() error, work func(leave func() error) error) error {
+// runInNamespace calls work on a thread that enter has moved to another network
+// namespace. work may call leave to return the thread to the host's namespace early.
+func runInNamespace(enter func() error, work func(leave func() error) error) error {
 	done := make(chan error, 1)
 	go func() {
 		runtime.LockOSThread()
 		if unix.Gettid() == unix.Getpid() {
-			// The main thread stands for the process in /proc and cannot be
+			// The main thread represents the process in /proc and cannot be
 			// discarded. While it is held here, the next try gets another.
 			defer runtime.UnlockOSThread()
-			done <- visit(enter, work)
+			done <- runInNamespace(enter, work)
 			return
 		}
-		done <- visitLocked(enter, work)
+		done <- runOnLockedThread(enter, work)
 	}()
 	return <-done
 }
 
-// visitLocked unlocks the thread only once it is home. Otherwise the thread
+// runOnLockedThread unlocks the thread only once it is back in its namespace. Otherwise the thread
 // ends with its goroutine.
-func visitLocked(enter func() error, work func(leave func() error) error) error {
-	home, err := os.Open(threadNamespace)
+func runOnLockedThread(enter func() error, work func(leave func() error) error) error {
+	original, err := os.Open(threadNamespace)
 	if err != nil {
 		runtime.UnlockOSThread()
 		return err
 	}
-	defer home.Close()
+	defer original.Close()
 	if err := enter(); err != nil {
 		runtime.UnlockOSThread()
 		return err
 	}
 	leave := sync.OnceValue(func() error {
-		if err := join(home); err != nil {
+		if err := join(original); err != nil {
 			return err
 		}
 		runtime.UnlockOSThread()
@@ -60,13 +60,13 @@ func visitLocked(enter func() error, work func(leave func() error) error) error 
 
 // inside calls work in the namespace ns. Goroutines that work starts are not in it.
 func inside(ns *os.File, work func() error) error {
-	return visit(func() error { return join(ns) }, func(func() error) error { return work() })
+	return runInNamespace(func() error { return join(ns) }, func(func() error) error { return work() })
 }
 
 // insideNew calls work in a new namespace, which lasts only if work pins it.
 func insideNew(work func() error) error {
 	unshare := func() error { return os.NewSyscallError("unshare", unix.Unshare(unix.CLONE_NEWNET)) }
-	return visit(unshare, func(func() error) error { return work() })
+	return runInNamespace(unshare, func(func() error) error { return work() })
 }
 
 // join moves the calling thread to ns. Control keeps a concurrent Close from
@@ -87,7 +87,8 @@ func join(ns *os.File) error {
 // dump repeats a netlink listing that a concurrent change interrupted.
 func dump[T any](list func() ([]T, error)) (items []T, err error) {
 	for range 10 {
-		if items, err = list(); !errors.Is(err, netlink.ErrDumpInterrupted) {
+		items, err = list()
+		if !errors.Is(err, netlink.ErrDumpInterrupted) {
 			break
 		}
 	}

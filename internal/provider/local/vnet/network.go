@@ -54,7 +54,7 @@ func (n *Network) readBridge() error {
 	return nil
 }
 
-// Close releases n. The network, and sockets already made in it, live on.
+// Close releases n. The network, and sockets already made in it, remain.
 func (n *Network) Close() error {
 	return n.ns.Close()
 }
@@ -62,9 +62,9 @@ func (n *Network) Close() error {
 // Dial opens a TCP connection from the gateway.
 func (n *Network) Dial(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
 	var conn net.Conn
-	err := visit(func() error { return join(n.ns) }, func(leave func() error) (err error) {
-		// A socket stays in the namespace that made it, so the thread is free
-		// to go before the wait for the peer begins.
+	err := runInNamespace(func() error { return join(n.ns) }, func(leave func() error) (err error) {
+		// A socket stays in the namespace that made it, so the thread can
+		// leave before the wait for the peer begins.
 		dialer := net.Dialer{Control: func(string, string, syscall.RawConn) error { return leave() }}
 		conn, err = dialer.DialContext(ctx, "tcp4", to.String())
 		return err
@@ -77,7 +77,7 @@ func (n *Network) Listen(port uint16) (net.Listener, error) {
 	var l net.Listener
 	err := inside(n.ns, func() (err error) {
 		var config net.ListenConfig
-		// A multipath socket cannot tell where a redirected connection was bound.
+		// A multipath socket cannot tell a redirected connection's original destination.
 		config.SetMultipathTCP(false)
 		l, err = config.Listen(context.Background(), "tcp4", n.onGateway(port).String())
 		return err

@@ -165,7 +165,7 @@ func TestAttachRefusesBadInput(t *testing.T) {
 	must(t, n.Attach(m.pid, "a", addrA))
 }
 
-func TestDialLeavesEveryThreadAtHome(t *testing.T) {
+func TestDialLeavesNoThreadInTheNamespace(t *testing.T) {
 	n := open(t, newPin(t))
 	attached(t, n, "a", addrA).serve()
 	home, err := os.Readlink(threadNamespace)

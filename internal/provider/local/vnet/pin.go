@@ -25,7 +25,7 @@ var sysctls = []struct {
 	{name: "ipv4/ip_forward", value: "0"},
 	// A rate limit on ICMP errors would make blocked traffic hang.
 	{name: "ipv4/icmp_ratemask", value: "0"},
-	// The balancer opens a connection for each request.
+	// The load balancer opens a connection for each request.
 	{name: "ipv4/tcp_tw_reuse", value: "1"},
 	{name: "ipv6/conf/default/disable_ipv6", value: "1", optional: true},
 	{name: "bridge/bridge-nf-call-iptables", value: "0", optional: true},
@@ -33,18 +33,11 @@ var sysctls = []struct {
 	{name: "bridge/bridge-nf-call-arptables", value: "0", optional: true},
 }
 
-// Create makes the network with egress blocked, and pin's folder. It leaves a
+// Create makes the network with egress blocked, and pin's directory. It leaves a
 // network that exists as it is, and refuses one that has another subnet.
 func Create(pin string, subnet netip.Prefix) error {
-	if err := create(pin, subnet); err != nil {
-		return fmt.Errorf("create network %s at %s: %w", subnet, pin, err)
-	}
-	return nil
-}
-
-func create(pin string, subnet netip.Prefix) error {
 	if !subnet.Addr().Is4() || subnet != subnet.Masked() || subnet.Bits() > 30 {
-		return errors.New("the subnet must be an IPv4 network of /30 or larger")
+		return fmt.Errorf("subnet %s must be an IPv4 network of /30 or larger", subnet)
 	}
 	if Exists(pin) {
 		n, err := Open(pin)
@@ -53,7 +46,7 @@ func create(pin string, subnet netip.Prefix) error {
 		}
 		defer n.Close()
 		if n.subnet != subnet {
-			return fmt.Errorf("it exists with subnet %s", n.subnet)
+			return fmt.Errorf("network %s exists with subnet %s, not %s", pin, n.subnet, subnet)
 		}
 		return nil
 	}
@@ -64,17 +57,16 @@ func create(pin string, subnet netip.Prefix) error {
 		return err
 	}
 	return insideNew(func() error {
-		if err := furnish(subnet); err != nil {
+		if err := setUpNamespace(subnet); err != nil {
 			return err
 		}
-		// The mount comes last. Killed before it, the process takes the
-		// namespace with it, so a pinned network is always a complete one.
+		// The mount comes last, so a pinned network is always complete.
 		return os.NewSyscallError("mount", unix.Mount(threadNamespace, pin, "", unix.MS_BIND, ""))
 	})
 }
 
-// furnish sets up the calling thread's new namespace.
-func furnish(subnet netip.Prefix) error {
+// setUpNamespace sets up the calling thread's new namespace.
+func setUpNamespace(subnet netip.Prefix) error {
 	for _, s := range sysctls {
 		err := os.WriteFile("/proc/sys/net/"+s.name, []byte(s.value), 0)
 		if err != nil && (!s.optional || !errors.Is(err, fs.ErrNotExist)) {
@@ -83,7 +75,7 @@ func furnish(subnet netip.Prefix) error {
 	}
 	attrs := netlink.NewLinkAttrs()
 	attrs.Name = bridgeName
-	// Unless it is given one, a bridge borrows the MAC of one of its ports.
+	// Unless it is given one, a bridge takes the MAC of one of its ports.
 	attrs.HardwareAddr = hardwareAddr(Gateway(subnet))
 	if err := netlink.LinkAdd(&netlink.Bridge{LinkAttrs: attrs}); err != nil {
 		return fmt.Errorf("add the bridge: %w", err)

@@ -1,3 +1,6 @@
+// Package vnet is one local cluster's private network: a bridge in its own network namespace, which a
+// bind mount on a file (the pin) keeps alive. It never changes the host's links, routes, sysctls or
+// firewall, so egress uses a TCP relay in user space and not NAT. Only the relay works outside Linux.
 package vnet
 
 import (
@@ -43,7 +46,7 @@ func Serve(ctx context.Context, l net.Listener, handle func(context.Context, net
 
 // Splice copies both ways until both sides have finished sending, and closes
 // them. A half-close is passed on. A failure, or the end of ctx, resets both,
-// so that a cut stream cannot pass for a complete one.
+// so that a truncated stream cannot look like a complete one.
 func Splice(ctx context.Context, a, b net.Conn) {
 	defer a.Close()
 	defer b.Close()
@@ -52,7 +55,7 @@ func Splice(ctx context.Context, a, b net.Conn) {
 		Reset(b)
 	}
 	defer context.AfterFunc(ctx, abort)()
-	pour := func(to, from net.Conn) {
+	forward := func(to, from net.Conn) {
 		if _, err := io.Copy(to, from); err != nil {
 			abort()
 			return
@@ -61,8 +64,8 @@ func Splice(ctx context.Context, a, b net.Conn) {
 		_ = CloseWrite(to)
 	}
 	var back sync.WaitGroup
-	back.Go(func() { pour(a, b) })
-	pour(b, a)
+	back.Go(func() { forward(a, b) })
+	forward(b, a)
 	back.Wait()
 }
 
@@ -89,7 +92,7 @@ func CloseWrite(conn net.Conn) error {
 	return conn.Close()
 }
 
-// Reset closes conn so that its peer sees an error rather than an end.
+// Reset closes conn so that its peer sees an error rather than EOF.
 func Reset(conn net.Conn) {
 	_ = Conn{conn}.SetLinger(0)
 	_ = conn.Close()

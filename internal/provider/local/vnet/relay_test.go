@@ -15,10 +15,12 @@ func pair(t *testing.T) (near, far net.Conn) {
 		t.Fatal(err)
 	}
 	defer l.Close()
-	if near, err = net.Dial("tcp", l.Addr().String()); err != nil {
+	near, err = net.Dial("tcp", l.Addr().String())
+	if err != nil {
 		t.Fatal(err)
 	}
-	if far, err = l.Accept(); err != nil {
+	far, err = l.Accept()
+	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() {
@@ -54,7 +56,7 @@ func TestSpliceKeepsHalfClose(t *testing.T) {
 	}
 }
 
-func TestCutStreamDoesNotLookComplete(t *testing.T) {
+func TestATruncatedStreamDoesNotLookComplete(t *testing.T) {
 	client, server := spliced(t.Context(), t)
 	Reset(server)
 	if _, err := io.ReadAll(client); err == nil {

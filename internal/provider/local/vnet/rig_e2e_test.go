@@ -55,7 +55,8 @@ func TestMain(m *testing.M) {
 		err = Create(os.Args[1], testSubnet)
 	case "egress":
 		var n *Network
-		if n, err = Open(os.Args[1]); err == nil {
+		n, err = Open(os.Args[1])
+		if err == nil {
 			n.ResolvConf = os.Args[2]
 			fmt.Println("ready")
 			err = n.ServeEgress(context.Background())

@@ -12,7 +12,7 @@ import (
 )
 
 // RestrictPorts is a security group: the TCP ports of the machines whose link names start with trusted
-// can be reached only from machines like them. It goes by link, since an address can be forged.
+// can be reached only from machines like them. It matches on the link, since an address can be forged.
 func (n *Network) RestrictPorts(trusted string, ports ...uint16) error {
 	link := func(key expr.MetaKey, op expr.CmpOp) []expr.Any {
 		return []expr.Any{&expr.Meta{Register: 1, Key: key}, &expr.Cmp{Register: 1, Op: op, Data: []byte(trusted)}}
@@ -35,7 +35,7 @@ func (n *Network) RestrictPorts(trusted string, ports ...uint16) error {
 		return conn.Flush()
 	})
 	if err != nil {
-		return fmt.Errorf("reserve ports %v, which needs the kernel's nftables for bridges: %w", ports, err)
+		return fmt.Errorf("restrict ports %v, which needs the kernel's nftables for bridges: %w", ports, err)
 	}
 	return nil
 }

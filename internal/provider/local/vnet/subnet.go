@@ -17,8 +17,8 @@ import (
 
 const subnetBits = 22
 
-// privateRanges are searched in order. The first is a corner that container
-// engines, home routers and Kubernetes' defaults leave alone.
+// privateRanges are searched in order. Container engines, home routers and Kubernetes'
+// defaults do not use the first.
 var privateRanges = []netip.Prefix{
 	netip.MustParsePrefix("10.208.0.0/12"),
 	netip.MustParsePrefix("172.16.0.0/12"),
@@ -106,7 +106,7 @@ func linkAddr(addr netip.Addr, subnet netip.Prefix) *netlink.Addr {
 }
 
 // hardwareAddr derives a locally administered MAC from addr, so that a reused
-// address meets no stale ARP entry.
+// address has no stale ARP entry.
 func hardwareAddr(addr netip.Addr) net.HardwareAddr {
 	return append(net.HardwareAddr{0x02, 0xd7}, addr.AsSlice()...)
 }

@@ -7,17 +7,17 @@ import (
 	"github.com/drover-project/drover/internal/etcd/backup"
 )
 
-// Command is something that drover asks of a machine's agent, by running `drover agent ORDER
-// [ARGUMENT]` there. The agent prints an Out as JSON. Orders need no API server, and no open port.
+// Command is something that drover asks of a machine's agent, by running `drover agent COMMAND
+// [ARGUMENT]` there. The agent prints an Out as JSON. Commands need no API server, and no open port.
 type Command[Out any] string
 
-// NoResult is the answer to an order that has none.
+// NoResult is the output of a command that has none.
 type NoResult struct{}
 
-// UnknownCommand is in the error of an agent of any release that does not have an order.
+// UnknownCommand is in the error of an agent that lacks a command. Released agents print exactly this.
 const UnknownCommand = "does not know the order"
 
-// The orders.
+// The commands.
 const (
 	// SyncImages imports the images that the node lacks.
 	SyncImages Command[NoResult] = "sync-images"
@@ -25,22 +25,22 @@ const (
 	ImportImage Command[[]string] = "import-image"
 	// Inspect reports on the machine.
 	Inspect Command[Report] = "inspect"
-	// RenewCertificates issues the machine's certificates again, and sees them served.
+	// RenewCertificates issues the machine's certificates again, and waits until they are served.
 	RenewCertificates Command[NoResult] = "renew"
 	// Reregister restarts the kubelet, which registers its node only as it starts.
 	Reregister Command[NoResult] = "reregister"
 	// FetchAgent downloads the blob with a checksum to StagedAgentPath.
 	FetchAgent Command[NoResult] = "fetch-agent"
-	// ProbeNetwork tries once what a Probe, in JSON, names.
+	// ProbeNetwork runs the checks of a Probe, given in JSON.
 	ProbeNetwork Command[ProbeResult] = "probe-network"
 
 	// The rest are for control-plane machines.
 
-	// RemoveEtcdMember takes the etcd member of a node out, if that is safe.
+	// RemoveEtcdMember removes the etcd member of a node, if that is safe.
 	RemoveEtcdMember Command[NoResult] = "retire"
-	// CheckQuorum refuses unless etcd has a quorum while a node is down, and moves the leadership off it.
+	// CheckQuorum fails unless etcd has a quorum while a node is down, and moves the leadership off it.
 	CheckQuorum Command[NoResult] = "spare"
-	// TakeSnapshot stores one, for a backup.Reason.
+	// TakeSnapshot stores a snapshot, for a backup.Reason.
 	TakeSnapshot Command[backup.Snapshot] = "snapshot"
 	// ReloadKeys returns once the API server uses the store's encryption keys.
 	ReloadKeys Command[NoResult] = "reload-keys"
@@ -48,7 +48,7 @@ const (
 	Deprecations Command[[]Deprecation] = "deprecations"
 )
 
-// Report is how a machine stands.
+// Report is the state of a machine.
 type Report struct {
 	Certificates []Certificate `json:"certificates"`
 	// Etcd is all members, as a machine that can reach them sees them.

@@ -15,20 +15,21 @@ import (
 	watchtools "k8s.io/client-go/tools/watch"
 )
 
-// awaitOther returns once another network's pod on this node is ready. It looks no further, since
-// routes outlast a restart of that pod, and an outage of the API must not empty the balancers.
-func awaitOther(ctx context.Context, client kubernetes.Interface, c Config, status *health) error {
+// waitForThirdPartyNetwork returns once that network's pod on this node is ready. It does not keep watching,
+// since routes survive a restart of the pod, and an API outage must not empty the load balancers.
+func waitForThirdPartyNetwork(ctx context.Context, client kubernetes.Interface, c Config, status *health) error {
 	pods := client.CoreV1().Pods(metav1.NamespaceAll)
-	narrow := func(options metav1.ListOptions) metav1.ListOptions {
-		options.LabelSelector, options.FieldSelector = c.Other, "spec.nodeName="+c.Node
+	filter := func(options metav1.ListOptions) metav1.ListOptions {
+		options.LabelSelector = c.Other
+		options.FieldSelector = "spec.nodeName=" + c.Node
 		return options
 	}
 	source := cache.ToListWatcherWithWatchListSemantics(&cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-			return pods.List(ctx, narrow(options))
+			return pods.List(ctx, filter(options))
 		},
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-			return pods.Watch(ctx, narrow(options))
+			return pods.Watch(ctx, filter(options))
 		},
 	}, client)
 	_, err := watchtools.UntilWithSync(ctx, source, &corev1.Pod{}, nil, func(event watch.Event) (bool, error) {

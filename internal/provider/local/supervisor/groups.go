@@ -12,7 +12,7 @@ import (
 	"github.com/drover-project/drover/internal/provider/local/localnode"
 )
 
-// The calls that drover can make. But for the first two, they mirror target.Fleet.
+// The calls that drover can make. All but the first two implement nodegroup.Driver and provider.Groups.
 const (
 	Running      localnode.Call[localnode.None, Config]              = "running"
 	Configure    localnode.Call[Config, localnode.None]              = "configure"
@@ -48,10 +48,10 @@ type (
 	}
 )
 
-// tokensKept is more launches than can be in doubt at once.
-const tokensKept = 1000
+// maxTokens is more than the number of launches that can be retried at once.
+const maxTokens = 1000
 
-func (s *supervisor) fleetRoutes() http.Handler {
+func (s *supervisor) operatorRoutes() http.Handler {
 	mux := http.NewServeMux()
 	Running.Handle(mux, func(context.Context, localnode.None) (Config, error) {
 		s.mu.Lock()
@@ -62,11 +62,11 @@ func (s *supervisor) fleetRoutes() http.Handler {
 		return localnode.None{}, s.configure(config)
 	})
 	Observe.Handle(mux, func(context.Context, localnode.None) (nodegroup.Inventory, error) { return s.observe(), nil })
-	Watch.Handle(mux, s.await)
+	Watch.Handle(mux, s.watch)
 	handleChange(s, mux, PutGroup, s.putGroup)
 	handleChange(s, mux, DeleteGroup, s.deleteGroup)
 	handleChange(s, mux, Launch, s.launch)
-	handleChange(s, mux, CancelLaunch, s.withdraw)
+	handleChange(s, mux, CancelLaunch, s.cancelLaunch)
 	handleChange(s, mux, Terminate, s.terminate)
 	handleChange(s, mux, Mark, func(r MarkRequest) error {
 		m, err := s.machine(r.ID)
@@ -99,14 +99,15 @@ func (s *supervisor) observe() nodegroup.Inventory {
 	inventory := s.inventory()
 	inventory.Cursor = s.cursor()
 	for i, m := range s.Machines {
-		inventory.Machines[i].LoadBalancer = s.balancing(m)
+		inventory.Machines[i].LoadBalancer = s.loadBalancerState(m)
 	}
 	return inventory
 }
 
-func (s *supervisor) await(ctx context.Context, cursor string) (localnode.None, error) {
+func (s *supervisor) watch(ctx context.Context, cursor string) (localnode.None, error) {
 	s.mu.Lock()
-	changed, unchanged := s.changed, cursor == s.cursor()
+	changed := s.changed
+	unchanged := cursor == s.cursor()
 	s.mu.Unlock()
 	if unchanged {
 		select {
@@ -119,7 +120,8 @@ func (s *supervisor) await(ctx context.Context, cursor string) (localnode.None, 
 
 func (s *supervisor) putGroup(spec nodegroup.GroupSpec) error {
 	if g, err := s.group(spec.Name); err == nil {
-		g.GroupSpec, g.Failure = spec, ""
+		g.GroupSpec = spec
+		g.Failure = ""
 	} else {
 		s.Groups = append(s.Groups, &group{Group: nodegroup.Group{GroupSpec: spec, Strategy: nodegroup.Surge, Desired: spec.Min}})
 	}
@@ -142,12 +144,12 @@ func (s *supervisor) launch(r LaunchRequest) error {
 	g, err := s.group(r.Group)
 	if err == nil && !slices.Contains(g.Tokens, r.Token) {
 		g.Desired++
-		g.Tokens = append(g.Tokens[max(0, len(g.Tokens)-tokensKept):], r.Token)
+		g.Tokens = append(g.Tokens[max(0, len(g.Tokens)-maxTokens):], r.Token)
 	}
 	return err
 }
 
-func (s *supervisor) withdraw(name string) error {
+func (s *supervisor) cancelLaunch(name string) error {
 	g, err := s.group(name)
 	if err == nil && g.Desired > s.members(g) {
 		g.Desired--

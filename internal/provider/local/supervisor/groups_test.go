@@ -11,13 +11,14 @@ import (
 	localconfig "github.com/drover-project/drover/internal/provider/local/config"
 )
 
-func TestAddressesGoRoundAndRunOut(t *testing.T) {
+func TestAddressesAreAllocatedRoundRobinUntilNoneIsFree(t *testing.T) {
 	s := &supervisor{config: Config{Subnet: netip.MustParsePrefix("192.0.2.8/29")}}
 	var given []byte
 	take := func() bool {
 		address, free := s.nextAddress()
 		if free {
-			s.Machines, s.LastAddress = append(s.Machines, &instance{Machine: nodegroup.Machine{Address: address}}), address
+			s.Machines = append(s.Machines, &instance{Machine: nodegroup.Machine{Address: address}})
+			s.LastAddress = address
 			given = append(given, address.As4()[3])
 		}
 		return free
@@ -48,7 +49,7 @@ func TestRepeatedCallsResizeAGroupOnce(t *testing.T) {
 		{"create", func() error { return s.putGroup(web) }, 2},
 		{"launch", func() error { return s.launch(LaunchRequest{"web", "token"}) }, 3},
 		{"update", func() error { return s.putGroup(web) }, 3},
-		{"withdraw", func() error { return s.withdraw("web") }, 2},
+		{"cancel", func() error { return s.cancelLaunch("web") }, 2},
 		{"terminate", func() error { return s.terminate(TerminateRequest{"a", true}) }, 1},
 	} {
 		must(t, step.call())

@@ -3,7 +3,9 @@
 package supervisor
 
 import (
+	"bytes"
 	"context"
+	"crypto/hmac"
 	"fmt"
 	"io"
 	"io/fs"
@@ -11,16 +13,68 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/drover-project/drover/internal/node/join"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/local/localnode"
 	"github.com/drover-project/drover/internal/store"
 )
 
+func allow(role nodegroup.Role, allowed bool) error {
+	if !allowed {
+		return fmt.Errorf("%w to a %s machine", nodegroup.ErrDenied, role)
+	}
+	return nil
+}
+
+// nodeRoutes answers one machine, with the permissions of its role.
+func (s *supervisor) nodeRoutes(m *instance) http.Handler {
+	mux := http.NewServeMux()
+	s.mu.Lock()
+	serveStore(mux, store.Dir(s.config.Store), m.Role)
+	s.mu.Unlock()
+	localnode.Self.Handle(mux, func(context.Context, localnode.None) (nodegroup.Machine, error) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		return m.Machine, nil
+	})
+	localnode.Credential.Handle(mux, func(context.Context, localnode.None) ([]byte, error) { return m.Credential, nil })
+	localnode.Machines.Handle(mux, func(context.Context, localnode.None) ([]nodegroup.Machine, error) {
+		return s.observe().Machines, allow(m.Role, m.Role != nodegroup.Worker)
+	})
+
+	if denied := allow(m.Role, m.Role == nodegroup.ControlPlane); denied != nil {
+		mux.HandleFunc("POST /", func(w http.ResponseWriter, _ *http.Request) { localnode.WriteError(w, denied) })
+		return mux
+	}
+	localnode.Verify.Handle(mux, s.verify)
+	handleChange(s, mux, localnode.Replace, func(id string) error { return s.terminate(TerminateRequest{ID: id}) })
+	handleChange(s, mux, localnode.Balance, func(r localnode.Membership) error { return s.setBalanced(BalanceRequest{r.Machine, r.Member}) })
+	return mux
+}
+
+// verify checks a proof, and ties the credential to the claim's key.
+func (s *supervisor) verify(_ context.Context, evidence localnode.Evidence) (proven nodegroup.Machine, err error) {
+	err = s.change(func() error {
+		m, err := s.machine(evidence.Proof.Machine)
+		if err != nil || m.State == nodegroup.Terminating || !hmac.Equal(evidence.Proof.MAC, localnode.Sign(m.Credential, evidence.Claim)) {
+			return join.ErrRefused
+		}
+		if m.CertifiedKey != nil && !bytes.Equal(m.CertifiedKey, evidence.Claim.Key) {
+			return fmt.Errorf("%w: the credential of %s has been used", join.ErrRefused, m.ID)
+		}
+		m.CertifiedKey = evidence.Claim.Key
+		proven = m.Machine
+		return nil
+	})
+	return proven, err
+}
+
 func under(key, prefix string) bool { return fs.ValidPath(key) && strings.HasPrefix(key, prefix) }
 
 func mayRead(role nodegroup.Role, key string) bool {
-	return under(key, store.PublicPrefix) || mayWrite(role, key) || role == nodegroup.Etcd && key == store.EtcdKeysKey ||
-		role == nodegroup.ControlPlane && (under(key, store.KeysPrefix) || under(key, store.LocksPrefix))
+	readsEtcdKeys := role == nodegroup.Etcd && key == store.EtcdKeysKey
+	readsKeysAndLocks := role == nodegroup.ControlPlane && (under(key, store.KeysPrefix) || under(key, store.LocksPrefix))
+	return under(key, store.PublicPrefix) || mayWrite(role, key) || readsEtcdKeys || readsKeysAndLocks
 }
 
 func mayWrite(role nodegroup.Role, key string) bool {
@@ -77,7 +131,7 @@ func sendObject(ctx context.Context, w http.ResponseWriter, backend store.Dir, k
 		return err
 	}
 	defer object.Close()
-	// A known length lets the kernel do the copying, and shows the reader a cut.
+	// A known length lets the kernel do the copying, and lets the reader detect truncation.
 	if file, ok := object.(fs.File); ok {
 		if info, err := file.Stat(); err == nil {
 			w.Header().Set("Content-Length", fmt.Sprint(info.Size()))

@@ -28,7 +28,7 @@ func alarmsIn(statusErrors []string) (alarms []Alarm) {
 	return alarms
 }
 
-// Alarms lists those that any member reports. An alarm applies to the whole cluster.
+// Alarms lists the alarms that any member reports. An alarm applies to the whole cluster.
 func (ms Members) Alarms() (alarms []Alarm) {
 	for _, m := range ms {
 		alarms = append(alarms, m.Alarms...)

@@ -19,8 +19,8 @@ import (
 
 const (
 	// Year is how long a machine's certificate lasts.
-	Year          = 365 * 24 * time.Hour
-	authorityLife = 10 * Year
+	Year       = 365 * 24 * time.Hour
+	caLifetime = 10 * Year
 	// Certificates start a little in the past, for machines whose clocks are behind.
 	clockSkew = 5 * time.Minute
 )
@@ -36,7 +36,7 @@ func (p Pair) TLS() (tls.Certificate, error) {
 	return tls.X509KeyPair([]byte(p.Certificate), []byte(p.Key))
 }
 
-// PEM is both in one file, which can be replaced in one step.
+// PEM returns both in one text, so that a file can be replaced atomically.
 func (p Pair) PEM() []byte { return []byte(p.Certificate + p.Key) }
 
 // Expiry is when the first certificate in some PEM expires.
@@ -48,7 +48,7 @@ func Expiry(text []byte) (time.Time, error) {
 	return certificates[0].NotAfter, nil
 }
 
-// CA is a pair that signs others.
+// CA is a certificate authority.
 type CA struct{ Pair }
 
 // Leaf describes a certificate to issue. With addresses or host names it is a server's, and
@@ -72,7 +72,7 @@ func NewKey() (crypto.Signer, string, error) {
 	return key, encode("EC PRIVATE KEY", der), err
 }
 
-// NewCA makes a self-signed authority.
+// NewCA makes a self-signed CA.
 func NewCA(name string) (CA, error) {
 	key, keyPEM, err := NewKey()
 	if err != nil {
@@ -80,7 +80,7 @@ func NewCA(name string) (CA, error) {
 	}
 	template := &x509.Certificate{
 		Subject:   pkix.Name{CommonName: name},
-		NotBefore: time.Now().Add(-clockSkew), NotAfter: time.Now().Add(authorityLife),
+		NotBefore: time.Now().Add(-clockSkew), NotAfter: time.Now().Add(caLifetime),
 		KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
 		IsCA:     true, BasicConstraintsValid: true,
 	}
@@ -89,10 +89,10 @@ func NewCA(name string) (CA, error) {
 }
 
 // Sign certifies someone else's key, and returns the certificate in PEM.
-func (a CA) Sign(leaf Leaf, key crypto.PublicKey) (string, error) {
-	signer, err := a.TLS()
+func (ca CA) Sign(leaf Leaf, key crypto.PublicKey) (string, error) {
+	signer, err := ca.TLS()
 	if err != nil {
-		return "", fmt.Errorf("reading the certificate authority: %w", err)
+		return "", fmt.Errorf("reading the CA: %w", err)
 	}
 	template := &x509.Certificate{
 		Subject:   pkix.Name{CommonName: leaf.Name, Organization: leaf.Groups},
@@ -120,12 +120,12 @@ func (a CA) Sign(leaf Leaf, key crypto.PublicKey) (string, error) {
 }
 
 // Issue makes a key and certifies it.
-func (a CA) Issue(leaf Leaf) (Pair, error) {
+func (ca CA) Issue(leaf Leaf) (Pair, error) {
 	key, keyPEM, err := NewKey()
 	if err != nil {
 		return Pair{}, err
 	}
-	certificate, err := a.Sign(leaf, key.Public())
+	certificate, err := ca.Sign(leaf, key.Public())
 	return Pair{Certificate: certificate, Key: keyPEM}, err
 }
 
@@ -135,8 +135,8 @@ func Node(name string) Leaf {
 }
 
 // Admin describes a certificate that no authorisation rule can lock out.
-func Admin(name string, life time.Duration) Leaf {
-	return Leaf{Name: name, Groups: []string{"system:masters"}, Lifetime: life}
+func Admin(name string, lifetime time.Duration) Leaf {
+	return Leaf{Name: name, Groups: []string{"system:masters"}, Lifetime: lifetime}
 }
 
 func encode(kind string, der []byte) string {

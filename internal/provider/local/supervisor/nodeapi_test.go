@@ -31,7 +31,7 @@ func must(t *testing.T, err error) {
 // idle returns a supervisor without groups, which therefore starts no machine.
 func idle(t *testing.T) *supervisor {
 	t.Helper()
-	dir, err := os.MkdirTemp("", "drover") // a test's own folder is too long for a socket
+	dir, err := os.MkdirTemp("", "drover") // a test's own directory is too long for a socket
 	must(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
 	return &supervisor{
@@ -40,51 +40,51 @@ func idle(t *testing.T) *supervisor {
 	}
 }
 
-// guestOf records a machine, and returns its side of its socket.
-func guestOf(t *testing.T, s *supervisor, id string, role nodegroup.Role) platform.Platform {
+// platformOf records a machine, and returns its side of its socket.
+func platformOf(t *testing.T, s *supervisor, id string, role nodegroup.Role) platform.Platform {
 	t.Helper()
 	m := &instance{Machine: nodegroup.Machine{ID: id, Node: id, State: nodegroup.Running}, Role: role, Credential: []byte("secret of " + id)}
 	s.Machines = append(s.Machines, m)
 	socket := filepath.Join(s.host.RunDir, id)
 	listener, err := listenUnix(socket)
 	must(t, err)
-	go serve(t.Context(), listener, s.guestRoutes(m)) //nolint:errcheck // the calls show it
+	go serve(t.Context(), listener, s.nodeRoutes(m)) //nolint:errcheck // the calls show it
 	return localnode.New(socket)
 }
 
-func TestAMachineHasTheRightsOfItsRole(t *testing.T) {
+func TestAMachineHasThePermissionsOfItsRole(t *testing.T) {
 	s, ctx := idle(t), t.Context()
-	worker, control := guestOf(t, s, "worker", nodegroup.Worker), guestOf(t, s, "control", nodegroup.ControlPlane)
-	etcd := guestOf(t, s, "etcd", nodegroup.Etcd)
+	worker, control := platformOf(t, s, "worker", nodegroup.Worker), platformOf(t, s, "control", nodegroup.ControlPlane)
+	etcd := platformOf(t, s, "etcd", nodegroup.Etcd)
 	upload := filepath.Join(t.TempDir(), "upload")
 	must(t, os.WriteFile(upload, []byte("text"), 0o600))
 	for _, key := range []string{"public/a", "keys/a", "locks/a", "control/a", store.EtcdKeysKey, store.RecordKey} {
 		_, err := store.Dir(s.config.Store).Put(ctx, key, []byte("text"), store.Always)
 		must(t, err)
 	}
-	rights := func(p platform.Platform, key string) (rights string) {
+	permissions := func(p platform.Platform, key string) (permissions string) {
 		if _, _, err := p.Store.Get(ctx, key); err == nil {
-			rights += "get "
+			permissions += "get "
 		}
 		if stream, err := p.Store.Open(ctx, key); err == nil {
 			if text, _ := io.ReadAll(stream); string(text) == "text" {
-				rights += "open "
+				permissions += "open "
 			}
 			must(t, stream.Close())
 		}
 		if keys, _ := p.Store.List(ctx, ""); slices.Contains(keys, key) {
-			rights += "list "
+			permissions += "list "
 		}
 		if p.Store.Delete(ctx, key, store.Always) == nil {
-			rights += "delete "
+			permissions += "delete "
 		}
 		if p.Store.Upload(ctx, key, upload) == nil {
-			rights += "upload "
+			permissions += "upload "
 		}
 		if _, err := p.Store.Put(ctx, key, []byte("text"), store.Always); !errors.Is(err, nodegroup.ErrDenied) {
-			rights += "put"
+			permissions += "put"
 		}
-		return rights
+		return permissions
 	}
 	const read, write = "get open list ", "get open list delete upload put"
 	for key, want := range map[string][3]string{
@@ -92,7 +92,7 @@ func TestAMachineHasTheRightsOfItsRole(t *testing.T) {
 		"locks/a": {"", read, ""}, store.EtcdKeysKey: {"", read, read},
 		"public/../cluster.json": {}, "public/%2e%2e/cluster.json": {}, "public%2f..%2fcluster.json": {}, "control/../cluster.json": {},
 	} {
-		if got := [3]string{rights(worker, key), rights(control, key), rights(etcd, key)}; got != want {
+		if got := [3]string{permissions(worker, key), permissions(control, key), permissions(etcd, key)}; got != want {
 			t.Errorf("%s: a worker, a control-plane and an etcd machine may %q, want %q", key, got, want)
 		}
 	}
@@ -118,9 +118,9 @@ func TestAMachineHasTheRightsOfItsRole(t *testing.T) {
 	}
 }
 
-func TestACredentialIsSpentOnOneKey(t *testing.T) {
+func TestACredentialCertifiesOnlyOneKey(t *testing.T) {
 	s, ctx := idle(t), t.Context()
-	worker, control := guestOf(t, s, "worker", nodegroup.Worker), guestOf(t, s, "control", nodegroup.ControlPlane)
+	worker, control := platformOf(t, s, "worker", nodegroup.Worker), platformOf(t, s, "control", nodegroup.ControlPlane)
 	claim := func(binding, key string) join.Claim { return join.Claim{Binding: []byte(binding), Key: []byte(key)} }
 	admitted := func(proven, shown join.Claim) bool {
 		proof, err := worker.Prover.Prove(ctx, proven)
@@ -146,13 +146,13 @@ func TestACredentialIsSpentOnOneKey(t *testing.T) {
 		}
 	}
 	stored, err := readJSON[state](statePath(s.host))
-	if err != nil || string(stored.Machines[0].SpentOn) != "a" {
-		t.Errorf("a restarted supervisor would not know that it is spent (%v)", err)
+	if err != nil || string(stored.Machines[0].CertifiedKey) != "a" {
+		t.Errorf("a restarted supervisor would not know that it has been used (%v)", err)
 	}
 
-	posing := localnode.Proof{Machine: "control", MAC: localnode.Sign([]byte("secret of worker"), claim("4", "a"))}
-	if _, err := s.verify(localnode.Evidence{Claim: claim("4", "a"), Proof: posing}); !errors.Is(err, join.ErrRefused) {
-		t.Errorf("posing as another machine: %v", err)
+	forged := localnode.Proof{Machine: "control", MAC: localnode.Sign([]byte("secret of worker"), claim("4", "a"))}
+	if _, err := s.verify(ctx, localnode.Evidence{Claim: claim("4", "a"), Proof: forged}); !errors.Is(err, join.ErrRefused) {
+		t.Errorf("impersonating another machine: %v", err)
 	}
 	s.edit(s.Machines[0], func() { s.Machines[0].State = nodegroup.Terminating })
 	if admitted(claim("5", "a"), claim("5", "a")) {
@@ -195,6 +195,6 @@ func TestTheStoreConformsAsAMachineSeesIt(t *testing.T) {
 	storetest.Run(t, func(t *testing.T) store.Backend {
 		s := idle(t)
 		must(t, os.Mkdir(s.config.Store, 0o700))
-		return controlStore{guestOf(t, s, "control", nodegroup.ControlPlane).Store}
+		return controlStore{platformOf(t, s, "control", nodegroup.ControlPlane).Store}
 	})
 }

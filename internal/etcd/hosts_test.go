@@ -6,7 +6,7 @@ import (
 	"github.com/drover-project/drover/internal/nodegroup"
 )
 
-func TestAVolumeIsHandedOverUntilItsNextMachineHasIt(t *testing.T) {
+func TestAVolumeIsMovingUntilItsNextMachineHasIt(t *testing.T) {
 	settled := nodegroup.Machine{Group: "control-plane", State: nodegroup.Running, Volume: "a"}
 	for other, want := range map[nodegroup.Machine]bool{
 		{Group: "control-plane", State: nodegroup.Terminating, Volume: "b"}: true,

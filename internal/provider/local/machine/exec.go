@@ -22,7 +22,7 @@ var consoleFiles = []string{"runc.log", "cloud-init-output.log", path.Base(boot.
 
 // Console returns the end of this boot's log.
 func (m Machine) Console() string {
-	// The machine controls what is in this folder, links included.
+	// The machine controls what is in this directory, links included.
 	logs, err := os.OpenRoot(m.path("log"))
 	if err != nil {
 		return ""
@@ -50,8 +50,9 @@ func (m Machine) Exec(ctx context.Context, command provider.Command) error {
 		args = append(args, "--tty", "--env=TERM="+os.Getenv("TERM"))
 	}
 	run := m.runc(ctx, append(append(args, m.id), command.Args...)...)
-	run.Stdin, run.Stdout, run.Stderr = command.Stdin, command.Stdout, command.Stderr
-	// runc passes this on, where a kill would leave the command running.
+	run.Stdin = command.Stdin
+	run.Stdout, run.Stderr = command.Stdout, command.Stderr
+	// runc forwards SIGTERM, but SIGKILL would leave the command running.
 	run.Cancel = func() error { return run.Process.Signal(unix.SIGTERM) }
 	err := run.Run()
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
