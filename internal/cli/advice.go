@@ -8,7 +8,7 @@ import (
 	"github.com/drover-project/drover/internal/roll"
 )
 
-// withAdvice adds the next step to errors that any command can meet.
+// withAdvice adds the next step to errors that any command can return.
 func withAdvice(err error) string {
 	text := err.Error()
 	lower := strings.ToLower(text)

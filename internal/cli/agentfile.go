@@ -81,7 +81,7 @@ func readLinkage(path string) (needs linkage, err error) {
 	return needs, err
 }
 
-// oldestGlibc is that of Amazon Linux 2023 and RHEL 9.
+// oldestGlibc is the version in Amazon Linux 2023 and RHEL 9.
 const oldestGlibc = "v2.34"
 
 // unmet returns a requirement that some machine, or the pod network's image, may lack, or "".

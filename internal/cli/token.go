@@ -31,7 +31,7 @@ func tokenCommand() *cobra.Command {
 	cmd.Flags().StringVar(&cluster, "cluster", "", "the cluster's `name` on EKS, or its OCID")
 	cmd.Flags().StringVar(&region, "region", "", "its `region`")
 	cmd.Flags().StringVar(&profile, "profile", "", "the `name` of a profile in the cloud's settings")
-	_ = cmd.MarkFlagRequired("cluster") // it exists
+	_ = cmd.MarkFlagRequired("cluster") // the flag exists
 	return cmd
 }
 

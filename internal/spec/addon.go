@@ -89,7 +89,7 @@ func (r *AddressRange) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// NetworkPlugin is a pod network in place of drover's own, which is the empty one.
+// NetworkPlugin is a pod network in place of drover's own. It is empty for drover's own.
 type NetworkPlugin string
 
 // The plugins. Each is also the name of its add-on.

@@ -10,7 +10,7 @@ import (
 type Checker struct {
 	*yamlpos.Checker
 	// Cluster is the file as it was decoded, and Root as it was written, with poolDefaults merged into
-	// each pool. A value that was refused is in Cluster as its default.
+	// each pool. A value that was refused may be anything in Cluster.
 	Cluster *Cluster
 	Root    *yamlpos.Node
 

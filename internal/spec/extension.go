@@ -32,7 +32,7 @@ func NewExtension[T any](fields T) Extension {
 // Decode returns the fields of an extension as the provider's struct.
 func Decode[T any](e Extension) T {
 	var fields T
-	_ = json.Unmarshal([]byte(e), &fields) // "" leaves it zero, and all else was encoded from a T
+	_ = json.Unmarshal([]byte(e), &fields) // "" leaves it zero, and any other extension was encoded from a T
 	return fields
 }
 

@@ -156,7 +156,7 @@ func (c *Cluster) Provider() *Provider { return cmp.Or(c.provider, noProvider) }
 // Target returns the name of that provider.
 func (c *Cluster) Target() TargetName { return c.Provider().Name }
 
-// Facts returns those of the provider's section.
+// Facts returns the facts of the provider's section.
 func (c *Cluster) Facts() Facts {
 	if c.Section == nil {
 		return Facts{}

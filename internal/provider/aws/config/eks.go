@@ -20,7 +20,7 @@ type EKSAddon struct {
 	Values  spec.Values `json:"values,omitempty" jsonschema_description:"The add-on's configuration."`
 }
 
-// Access is what a person may do in a cluster on EKS.
+// Access is what a user may do in a cluster on EKS.
 type Access struct {
 	Policy     string   `json:"policy,omitempty" jsonschema:"enum=cluster-admin,enum=admin,enum=edit,enum=view" jsonschema_description:"One of EKS's access policies."`
 	Namespaces []string `json:"namespaces,omitempty" jsonschema_description:"Limits the policy to these namespaces."`

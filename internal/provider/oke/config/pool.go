@@ -51,7 +51,7 @@ const (
 	ClusterNetwork  Mode = "cluster-network"
 )
 
-// SelfManaged reports whether OKE knows nothing of the machines until they join.
+// SelfManaged reports whether drover, and not OKE, creates the machines.
 func (m Mode) SelfManaged() bool { return m == Instances || m == InstancePool || m == ClusterNetwork }
 
 func (m Mode) defaultShape() string {
