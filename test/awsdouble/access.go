@@ -12,8 +12,8 @@ type resource struct {
 	tags   tags
 	keys   conditionKeys // those that this resource adds
 	policy *policy
-	// sovereign marks a policy without whose leave identity policies grant nothing, as a KMS key's.
-	sovereign bool
+	// policyRequired is set if identity policies grant nothing unless this policy allows it, as with a KMS key.
+	policyRequired bool
 }
 
 // anything is the resource of actions that have none.
@@ -40,7 +40,7 @@ func (on resource) tagging(t tags) resource {
 func (r *request) requireOn(on resource) { r.require(r.service.name+":"+r.action, on) }
 
 func (r *request) require(action string, on resource) {
-	if r.may(action, on) {
+	if r.isAllowed(action, on) {
 		return
 	}
 	who := "anonymous"
@@ -63,14 +63,14 @@ func linkedRoleARN(service, name string) string {
 	return iamARN("role/aws-service-role/" + service + "/" + name)
 }
 
-// may is IAM's evaluation within one account.
-func (r *request) may(action string, on resource) bool {
+// isAllowed is IAM's evaluation within one account.
+func (r *request) isAllowed(action string, on resource) bool {
 	context := r.context(action, on)
-	// judge returns whether a statement for which speaks is true allows, and whether one denies.
-	judge := func(speaks func(statement) bool, policies ...*policy) (allows, denies bool) {
+	// evaluate returns whether a statement for which namesCaller is true allows, and whether one denies.
+	evaluate := func(namesCaller func(statement) bool, policies ...*policy) (allows, denies bool) {
 		for _, p := range without(policies, nil) {
 			for _, s := range p.Statement {
-				if speaks(s) && s.applies(action, on.arn, context) {
+				if namesCaller(s) && s.applies(action, on.arn, context) {
 					allows, denies = allows || s.Effect == "Allow", denies || s.Effect == "Deny"
 				}
 			}
@@ -84,19 +84,20 @@ func (r *request) may(action string, on resource) bool {
 		}
 	}
 	if r.caller == nil {
-		allows, denies := judge(naming("*"), on.policy)
+		allows, denies := evaluate(naming("*"), on.policy)
 		return allows && !denies
 	}
 
 	policies, boundary := r.callerPolicies()
-	own, ownDenies := judge(always, policies...)
-	bounded, boundaryDenies := judge(always, boundary)
-	direct, directDenies := judge(naming("*", r.caller.arn, r.principalARN()), on.policy)
-	delegated, accountDenies := judge(naming(Account, iamARN("root")), on.policy)
-	if ownDenies || boundaryDenies || directDenies || accountDenies || boundary != nil && !bounded {
+	own, ownDenies := evaluate(always, policies...)
+	bounded, boundaryDenies := evaluate(always, boundary)
+	direct, directDenies := evaluate(naming("*", r.caller.arn, r.principalARN()), on.policy)
+	delegated, accountDenies := evaluate(naming(Account, iamARN("root")), on.policy)
+	explicitDeny := ownDenies || boundaryDenies || directDenies || accountDenies
+	if explicitDeny || boundary != nil && !bounded {
 		return false
 	}
-	return direct || own && (delegated || !on.sovereign)
+	return direct || own && (delegated || !on.policyRequired)
 }
 
 func (r *request) callerPolicies() (policies []*policy, boundary *policy) {
@@ -107,7 +108,7 @@ func (r *request) callerPolicies() (policies []*policy, boundary *policy) {
 	if role == nil {
 		return r.caller.policies, nil
 	}
-	attached := each(role.attached, func(arn string) *policy { return r.managedPolicies[arn] })
+	attached := mapSlice(role.attached, func(arn string) *policy { return r.managedPolicies[arn] })
 	return append(attached, sortedValues(role.inline)...), r.managedPolicies[role.boundary]
 }
 

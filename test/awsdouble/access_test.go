@@ -10,7 +10,7 @@ import (
 )
 
 // get fetches a URL without an SDK, and leaves the body in w.answer.
-func (w *world) get(url string, header http.Header) int {
+func (w *fixture) get(url string, header http.Header) int {
 	w.t.Helper()
 	request, err := http.NewRequestWithContext(w.t.Context(), http.MethodGet, url, nil)
 	if err != nil {
@@ -25,7 +25,7 @@ func (w *world) get(url string, header http.Header) int {
 	return response.StatusCode
 }
 
-func signatures(w *world) {
+func signatures(w *fixture) {
 	creds := w.Session("deployer", "ci")
 	session := w.asIn(creds, "us-west-2")
 	same(w, *call(session, session.sts.GetCallerIdentity, ``).Arn, "arn:aws:sts::"+Account+":assumed-role/deployer/ci")
@@ -58,7 +58,7 @@ func signatures(w *world) {
 	refused(w, "InvalidParameterValue filter", w.ec2.DescribeVolumes, "%s", filtered("state", "available"))
 }
 
-func faults(w *world) {
+func faults(w *fixture) {
 	fault := Throttle
 	w.Inject(func(Call) Fault { return fault })
 	const vpc = `"CidrBlock":"10.0.0.0/16",%s`
@@ -76,9 +76,9 @@ func faults(w *world) {
 	}
 }
 
-func policies(w *world) {
-	s := w.site()
-	as := func(statements ...string) *world { return w.as(w.User("limited", allowing(statements...))) }
+func policies(w *fixture) {
+	s := w.testNetwork()
+	as := func(statements ...string) *fixture { return w.as(w.User("limited", allowing(statements...))) }
 
 	create := `"Action":"ec2:CreateVpc","Resource":"*","Condition":{"StringEquals":{"aws:RequestTag/Name":"mine"},
 		"ForAllValues:StringLike":{"aws:TagKeys":["N*"]},"StringEqualsIfExists":{"aws:RequestedRegion":"eu-west-1"}}`
@@ -92,17 +92,17 @@ func policies(w *world) {
 	refused(w, "UnauthorizedOperation", u.ec2.DeleteVpc, `"VpcId":%q`, s.vpc)
 	call(u, u.ec2.DeleteVpc, `"VpcId":%q`, mine)
 
-	rights := []string{`"Action":"autoscaling:*","Resource":"arn:aws:autoscaling:*:*:autoScalingGroup:*:autoScalingGroupName/po*"`}
+	permissions := []string{`"Action":"autoscaling:*","Resource":"arn:aws:autoscaling:*:*:autoScalingGroup:*:autoScalingGroupName/po*"`}
 	for _, next := range [][2]string{
 		{"ec2:CreateTags", `"Action":"ec2:CreateTags","Resource":"*"`},
 		{"ec2:RunInstances", `"Action":"ec2:RunInstances","Resource":"*"`},
 		{"iam:PassRole", `"Action":"iam:PassRole","Resource":"arn:aws:iam::*:role/k/*","Condition":{"StringEquals":{"iam:PassedToService":"ec2.amazonaws.com"}}`},
 		{"CreateServiceLinkedRole", `"Action":"iam:CreateServiceLinkedRole","Resource":"*","Condition":{"StringLike":{"iam:AWSServiceName":"autoscaling.*"}}`},
 	} {
-		refused(w, "AccessDenied "+next[0], as(rights...).asg.CreateAutoScalingGroup, "%s", s.pool(1))
-		rights = append(rights, next[1])
+		refused(w, "AccessDenied "+next[0], as(permissions...).asg.CreateAutoScalingGroup, "%s", s.pool(1))
+		permissions = append(permissions, next[1])
 	}
-	u = as(rights...)
+	u = as(permissions...)
 	call(u, u.asg.CreateAutoScalingGroup, "%s", s.pool(1))
 	refused(w, "AccessDenied", u.asg.DescribeAutoScalingGroups, ``)
 	refused(w, "AccessDenied CreateFleet", u.asg.LaunchInstances, pool+`,"RequestedCapacity":1`)
@@ -119,7 +119,7 @@ func policies(w *world) {
 	refused(w, "AccessDeniedException", u.kms.ListKeys, ``)
 }
 
-func roles(w *world) {
+func roles(w *fixture) {
 	const role, profile, tag = `"RoleName":"r"`, `"InstanceProfileName":"p"`, `,"Tags":[{"Key":"a","Value":"b"}]`
 	const managed = "arn:aws:iam::aws:policy/ReadOnlyAccess"
 	call(w, w.iam.CreateRole, role+tag+`,"Path":"/k/","Description":"d","AssumeRolePolicyDocument":%q`, trustEC2)
@@ -173,8 +173,8 @@ func roles(w *world) {
 	same(w, w.Remains(), nil)
 }
 
-func lags(w *world) {
-	s := w.site()
+func lags(w *fixture) {
+	s := w.testNetwork()
 	refused(w, "ValidationError Invalid IAM Instance Profile name", w.asg.CreateAutoScalingGroup, "%s", s.pool(1))
 	trust := allowing(`"Principal":{"AWS":"` + iamARN("role/k/node") + `"},"Action":"sts:AssumeRole"`)
 	refused(w, "MalformedPolicyDocument Invalid principal", w.iam.CreateRole, `"RoleName":"r","AssumeRolePolicyDocument":%q`, trust)

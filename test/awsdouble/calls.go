@@ -73,8 +73,8 @@ func (r *request) subject() string {
 		}
 	}
 	parts := []string{r.container}
-	for _, name := range keep(r.in.names(), subjectParameter.MatchString) {
-		parts = append(parts, each(r.in.fields[name].leaves(), r.label)...)
+	for _, name := range filterSlice(r.in.names(), subjectParameter.MatchString) {
+		parts = append(parts, mapSlice(r.in.fields[name].leaves(), r.label)...)
 	}
 	for _, tag := range r.in.list("Tags") {
 		parts = append(parts, tag.str("ResourceId"))
@@ -82,7 +82,7 @@ func (r *request) subject() string {
 	return strings.Join(without(union(nil, parts...), ""), " ")
 }
 
-// label returns the name of what an identifier stands for, if it has one of its own.
+// label returns the name of the resource with an id, if it has one.
 func (c *Cloud) label(id string) string {
 	if e := c.entities[id]; e != nil && e.kind != instanceKind {
 		return cmp.Or(e.name, e.tags["Name"], id)

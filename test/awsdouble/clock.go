@@ -21,7 +21,7 @@ func (c *Cloud) read(f func()) {
 	f()
 }
 
-// change is read, after which whatever follows from f without delay happens too.
+// change is like read, and then also runs whatever f has made due.
 func (c *Cloud) change(f func()) {
 	c.read(func() {
 		f()
@@ -35,7 +35,7 @@ func (c *Cloud) runUntil(now time.Time) { c.events.Replay(&c.now, now, c.reconci
 // after schedules run. Even with no delay, it comes after the present call has made its answer.
 func (c *Cloud) after(delay time.Duration, run func()) { c.events.Add(c.now.Add(delay), run) }
 
-// when schedules run for the first moment at which a condition holds, once the groups have been looked at.
+// when schedules run for the first moment at which a condition holds, after the groups are reconciled.
 func (c *Cloud) when(holds func() bool, run func()) { c.watches = append(c.watches, watch{holds, run}) }
 
 func (c *Cloud) checkWatches() {
@@ -48,10 +48,10 @@ func (c *Cloud) checkWatches() {
 	})
 }
 
-// wake has the groups looked at again after a delay.
+// wake reconciles the groups again after a delay.
 func (c *Cloud) wake(delay time.Duration) { c.after(delay, func() {}) }
 
-// known reports whether something that happened then has spread.
-func (c *Cloud) known(then time.Time) bool { return !c.now.Before(then.Add(c.opts.Lag)) }
+// isVisible reports whether a change made at that time is visible, despite eventual consistency.
+func (c *Cloud) isVisible(then time.Time) bool { return !c.now.Before(then.Add(c.opts.Lag)) }
 
 func seconds(n int) time.Duration { return time.Duration(n) * time.Second }

@@ -5,7 +5,7 @@
 // it does not model is refused, never ignored.
 //
 // Each service has a file with its table of operations and the resources that they are authorised
-// on. An operation validates first and changes state last, because a refusal unwinds it.
+// on. An operation validates first and changes state last, because an error response panics out of it.
 package awsdouble
 
 import (
@@ -30,7 +30,7 @@ const (
 	otherAccount = "999999999999"
 )
 
-// Options says how slow and how awkward a Cloud is. The zero value does everything at once.
+// Options says which delays and quirks a Cloud has. The zero value does everything at once.
 type Options struct {
 	// PageSize, if positive, caps every page, so that paging is exercised.
 	PageSize int
@@ -65,7 +65,7 @@ type Cloud struct {
 	serials map[string]int
 	calls   []Call
 	inject  func(Call) Fault
-	answers map[string]pastAnswer // by action and client token
+	answers map[string]storedResponse // by action and client token
 
 	identities map[string]*identity // by access key
 	iamState
@@ -88,7 +88,7 @@ func New(opts Options) *Cloud {
 		services:       map[string]*service{},
 		now:            time.Now(),
 		serials:        map[string]int{},
-		answers:        map[string]pastAnswer{},
+		answers:        map[string]storedResponse{},
 		identities:     map[string]*identity{},
 		iamState:       newIAMState(),
 		scalingState:   scalingState{groups: map[string]*group{}},
@@ -113,21 +113,21 @@ func New(opts Options) *Cloud {
 	return c
 }
 
-// mint returns 64 new hex digits. They depend only on the label and on how often it was used, so
+// newID returns 64 new hex digits. They depend only on the label and on how often it was used, so
 // that identifiers do not change with the order of concurrent calls.
-func (c *Cloud) mint(label string) string {
+func (c *Cloud) newID(label string) string {
 	c.serials[label]++
 	return digest(fmt.Appendf(nil, "%s#%d", label, c.serials[label]))
 }
 
-func (c *Cloud) mintUUID(label string) string {
-	h := c.mint(label)
+func (c *Cloud) newUUID(label string) string {
+	h := c.newID(label)
 	return strings.Join([]string{h[:8], h[8:12], h[12:16], h[16:20], h[20:32]}, "-")
 }
 
-// mintUpper returns an identifier in IAM's and Route 53's style.
-func (c *Cloud) mintUpper(prefix, label string, length int) string {
-	return (prefix + strings.ToUpper(c.mint(prefix+label)))[:length]
+// newUpperID returns an identifier in IAM's and Route 53's style.
+func (c *Cloud) newUpperID(prefix, label string, length int) string {
+	return (prefix + strings.ToUpper(c.newID(prefix+label)))[:length]
 }
 
 func digest(data []byte) string {

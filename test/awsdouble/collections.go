@@ -5,9 +5,9 @@ import (
 	"slices"
 )
 
-// These return new slices, so that an answer may go on sharing the old one after the lock is gone.
+// These return new slices, so that an answer may keep sharing the old one after the lock is gone.
 
-func each[T, U any](values []T, f func(T) U) []U {
+func mapSlice[T, U any](values []T, f func(T) U) []U {
 	out := make([]U, len(values))
 	for i, v := range values {
 		out[i] = f(v)
@@ -15,7 +15,7 @@ func each[T, U any](values []T, f func(T) U) []U {
 	return out
 }
 
-func keep[T any](values []T, wanted func(T) bool) []T {
+func filterSlice[T any](values []T, wanted func(T) bool) []T {
 	var out []T
 	for _, v := range values {
 		if wanted(v) {
@@ -26,7 +26,7 @@ func keep[T any](values []T, wanted func(T) bool) []T {
 }
 
 func without[T comparable](values []T, unwanted ...T) []T {
-	return keep(values, func(v T) bool { return !slices.Contains(unwanted, v) })
+	return filterSlice(values, func(v T) bool { return !slices.Contains(unwanted, v) })
 }
 
 func union[T comparable](values []T, more ...T) []T {
@@ -50,7 +50,7 @@ func first[T any](values []T, wanted func(T) bool) (found T) {
 func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }
 
 func sortedValues[V any](m map[string]V) []V {
-	return each(sortedKeys(m), func(key string) V { return m[key] })
+	return mapSlice(sortedKeys(m), func(key string) V { return m[key] })
 }
 
 // selects reports whether a list of names, in which none means all, includes name.

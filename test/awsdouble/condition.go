@@ -38,7 +38,7 @@ func (k conditionKeys) satisfy(condition map[string]map[string]oneOrMany[any]) b
 	for name, tests := range condition {
 		op, _ := parseOperator(name)
 		for key, values := range tests {
-			wanted := each(values, func(value any) string { return k.expand(fmt.Sprint(value)) })
+			wanted := mapSlice(values, func(value any) string { return k.expand(fmt.Sprint(value)) })
 			if !op.holds(wanted, k[strings.ToLower(key)]) {
 				return false
 			}
@@ -104,7 +104,7 @@ func (op operator) holds(wanted, actual []string) bool {
 	if len(actual) == 0 {
 		return op.ifExists || op.forAll || op.negated && !op.forAny
 	}
-	passed := keep(actual, func(value string) bool {
+	passed := filterSlice(actual, func(value string) bool {
 		return slices.ContainsFunc(wanted, func(w string) bool { return op.compare(w, value) }) != op.negated
 	})
 	if op.forAny {

@@ -147,7 +147,7 @@ func ec2Service() *service {
 	for action, op := range operations {
 		operations[action] = operation{op.run, op.takes + " DryRun"}
 	}
-	return &service{name: "ec2", version: "2016-11-15", dialect: ec2Dialect(), authorize: authorizeEC2, operations: operations}
+	return &service{name: "ec2", version: "2016-11-15", wireProtocol: ec2Protocol(), authorize: authorizeEC2, operations: operations}
 }
 
 // creates says what kind of resource an action makes, and so tags.
@@ -171,7 +171,7 @@ func authorizeEC2(r *request) {
 	}
 	if made, found := creates[r.action]; found {
 		added := r.newTags()
-		on := made.unborn().tagging(added)
+		on := made.aboutToCreate().tagging(added)
 		if made != ruleKind || len(added) > 0 {
 			r.requireOn(on)
 		}
@@ -194,11 +194,11 @@ func (r *request) namedEntities() (found []*entity) {
 	case strings.Contains(r.action, "LaunchTemplate") && r.action != "CreateLaunchTemplate":
 		return []*entity{&r.namedTemplate().entity}
 	case r.action == "DeleteVpcEndpoints": // it reports unknown ids in its answer
-		return each(keep(r.in.strs("VpcEndpointId"), r.endpoints.exists), r.entity)
+		return mapSlice(filterSlice(r.in.strs("VpcEndpointId"), r.endpoints.exists), r.entity)
 	}
 	for _, name := range r.in.names() {
 		if strings.HasSuffix(name, "Id") && !oneOf(name, "KmsKeyId", "SecurityGroupRuleId") {
-			found = append(found, each(r.in.at(name).leaves(), r.entity)...)
+			found = append(found, mapSlice(r.in.at(name).leaves(), r.entity)...)
 		}
 	}
 	return found
@@ -206,7 +206,7 @@ func (r *request) namedEntities() (found []*entity) {
 
 // entity returns a resource of any kind.
 func (c *Cloud) entity(id string) *entity {
-	if e := c.entities[id]; e != nil && c.known(e.born) {
+	if e := c.entities[id]; e != nil && c.isVisible(e.createdAt) {
 		return e
 	}
 	k := first(allKinds, func(k kind) bool { return strings.HasPrefix(id, k.prefix+"-") })

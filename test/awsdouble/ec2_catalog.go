@@ -20,12 +20,12 @@ func checkZone(zone string) string {
 }
 
 func describeZones(r *request) doc {
-	names := each(r.in.strs("ZoneName"), checkZone)
+	names := mapSlice(r.in.strs("ZoneName"), checkZone)
 	l := listing{set: "availabilityZoneInfo", filters: filters{
 		"state": "zoneState", "zone-name": "zoneName", "zone-id": "zoneId", "zone-type": "zoneType",
 		"opt-in-status": "optInStatus", "region-name": "regionName",
 	}}
-	return list(r, l, keep(zones, func(zone string) bool { return selects(names, zone) }), itself, func(zone string) doc {
+	return list(r, l, filterSlice(zones, func(zone string) bool { return selects(names, zone) }), itself, func(zone string) doc {
 		return doc{
 			"zoneName": zone, "zoneId": zoneID(zone), "zoneState": "available", "zoneType": "availability-zone",
 			"regionName": Region, "optInStatus": "opt-in-not-required",
@@ -67,7 +67,7 @@ func describeInstanceTypes(r *request) doc {
 	l := listing{set: "instanceTypeSet", least: 5, most: 100, filters: filters{
 		"instance-type": "instanceType", "processor-info.supported-architecture": "processorInfo.supportedArchitectures",
 	}}
-	return list(r, l, keep(all, func(name string) bool { return selects(names, name) }), itself, func(name string) doc {
+	return list(r, l, filterSlice(all, func(name string) bool { return selects(names, name) }), itself, func(name string) doc {
 		t := instanceTypes[name]
 		view := doc{
 			"instanceType": name, "hypervisor": "nitro", "supportedUsageClasses": []string{"on-demand", "spot"},
@@ -99,7 +99,7 @@ const (
 	rootGiB       = 8
 )
 
-// publishBuiltInImages makes the images that a careless search would find the newest.
+// publishBuiltInImages adds images, among them newer ones that an imprecise search would pick.
 func (c *Cloud) publishBuiltInImages() {
 	c.publishImage(debianAccount, "debian-13-amd64-20261101-2001", x86)
 	c.publishImage(debianAccount, "debian-13-arm64-20261101-2001", arm)
@@ -119,26 +119,28 @@ func (c *Cloud) PublishImage(owner, name, arch string) (id string) {
 func (c *Cloud) publishImage(owner, name, arch string) *image {
 	created := time.Date(2026, time.November, 1, len(c.images.rows), 0, 0, 0, time.UTC)
 	made := c.images.add(&image{entity{name: name, builtIn: true}, owner, arch, created, "", map[string]int{rootDevice: rootGiB}}, nil, owner)
-	made.born = time.Time{} // it was published elsewhere, so there is no lag
+	made.createdAt = time.Time{} // it was published elsewhere, so there is no lag
 	return made
 }
 
 func describeImages(r *request) doc {
-	owners := each(r.in.strs("Owner"), func(owner string) string { return strings.Replace(owner, "self", Account, 1) })
+	owners := mapSlice(r.in.strs("Owner"), func(owner string) string { return strings.Replace(owner, "self", Account, 1) })
 	images := r.images.rows
 	if r.in.has("ImageId") {
-		images = each(r.in.strs("ImageId"), r.images.get)
+		images = mapSlice(r.in.strs("ImageId"), r.images.get)
 	}
 	l := listing{set: "imagesSet", least: 5, most: 1000, filters: filters{
 		"image-id": "imageId", "name": "name", "architecture": "architecture", "state": "imageState", "owner-id": "imageOwnerId",
 		"root-device-type": "rootDeviceType", "virtualization-type": "virtualizationType", "image-type": "imageType",
 	}}
-	return list(r, l, keep(images, func(i *image) bool { return selects(owners, i.owner) || oneOf(i.alias, owners...) }), idOf, func(i *image) doc {
+	return list(r, l, filterSlice(images, func(i *image) bool {
+		return selects(owners, i.owner) || oneOf(i.alias, owners...)
+	}), idOf, func(i *image) doc {
 		return doc{
 			"imageId": i.id, "name": i.name, "imageOwnerId": i.owner, "imageOwnerAlias": opt(i.alias), "architecture": i.arch, "creationDate": i.created,
 			"imageState": "available", "imageType": "machine", "isPublic": i.owner != Account, "virtualizationType": "hvm",
 			"rootDeviceType": "ebs", "rootDeviceName": rootDevice, "tagSet": r.tagSet(&i.entity),
-			"blockDeviceMapping": each(sortedKeys(i.diskGiB), func(device string) doc {
+			"blockDeviceMapping": mapSlice(sortedKeys(i.diskGiB), func(device string) doc {
 				return doc{"deviceName": device, "ebs": doc{"volumeSize": i.diskGiB[device], "volumeType": "gp3", "deleteOnTermination": true}}
 			}),
 		}

@@ -16,8 +16,8 @@ func (c *Cloud) connectEndpointView(e *connectEndpoint) doc {
 	return doc{
 		"instanceConnectEndpointId": e.id, "instanceConnectEndpointArn": e.arn(), "state": e.state, "ownerId": Account,
 		"dnsName": c.tunnelHost, "publicDnsNames": doc{"ipv4": doc{"dnsName": c.tunnelHost}},
-		"vpcId": s.vpc.id, "subnetId": s.id, "availabilityZone": s.zone, "createdAt": e.born, "preserveClientIp": e.preserveClient,
-		"networkInterfaceIdSet": []string{e.port.id}, "securityGroupIdSet": each(e.port.groups, idOf), "tagSet": c.tagSet(&e.entity),
+		"vpcId": s.vpc.id, "subnetId": s.id, "availabilityZone": s.zone, "createdAt": e.createdAt, "preserveClientIp": e.preserveClient,
+		"networkInterfaceIdSet": []string{e.port.id}, "securityGroupIdSet": mapSlice(e.port.groups, idOf), "tagSet": c.tagSet(&e.entity),
 	}
 }
 
@@ -26,7 +26,7 @@ func createConnectEndpoint(r *request) doc {
 	s := r.subnets.get(r.in.need("SubnetId"))
 	groups := r.groupsIn(s.vpc, r.in.strs("SecurityGroupId"))
 	e := &connectEndpoint{preserveClient: r.in.flag("PreserveClientIp", false)}
-	r.require("ec2:CreateNetworkInterface", interfaceKind.unborn())
+	r.require("ec2:CreateNetworkInterface", interfaceKind.aboutToCreate())
 	r.requireLinkedRole("ec2-instance-connect.amazonaws.com", "AWSServiceRoleForEc2InstanceConnect")
 	if r.connectEndpoints.has(func(other *connectEndpoint) bool { return other.port.subnet.vpc == s.vpc }) {
 		refuse("ResourceLimitExceeded", "The VPC %s already has an Instance Connect Endpoint", s.vpc.id)
@@ -55,8 +55,8 @@ func deleteConnectEndpoint(r *request) doc {
 	e.state = "delete-in-progress"
 	c.after(c.opts.Provision, func() {
 		e.state = "delete-complete"
-		c.connectEndpoints.bury(e)
-		c.linger(e.port)
+		c.connectEndpoints.markDeleted(e)
+		c.removeInterfacesLater(e.port)
 	})
 	return doc{"instanceConnectEndpoint": c.connectEndpointView(e)}
 }

@@ -28,13 +28,13 @@ var endpointServices = map[string][]string{
 func (c *Cloud) endpointView(e *vpcEndpoint) doc {
 	return doc{
 		"vpcEndpointId": e.id, "vpcEndpointType": e.style, "vpcId": e.vpc.id, "serviceName": e.service, "state": e.state,
-		"policyDocument": opt(e.policy), "privateDnsEnabled": e.privateDNS, "ownerId": Account, "creationTimestamp": e.born,
-		"routeTableIdSet": each(e.routeTables, idOf), "subnetIdSet": each(subnetsOf(e.interfaces), idOf),
-		"networkInterfaceIdSet": each(e.interfaces, idOf), "groupSet": groupSet(e.groups), "tagSet": c.tagSet(&e.entity),
+		"policyDocument": opt(e.policy), "privateDnsEnabled": e.privateDNS, "ownerId": Account, "creationTimestamp": e.createdAt,
+		"routeTableIdSet": mapSlice(e.routeTables, idOf), "subnetIdSet": mapSlice(subnetsOf(e.interfaces), idOf),
+		"networkInterfaceIdSet": mapSlice(e.interfaces, idOf), "groupSet": groupSet(e.groups), "tagSet": c.tagSet(&e.entity),
 	}
 }
 
-// checkEndpoint judges an endpoint as it would be, in these subnets.
+// checkEndpoint validates an endpoint as if it were in these subnets.
 func (c *Cloud) checkEndpoint(e *vpcEndpoint, subnets []*subnet) {
 	const invalid = "InvalidParameter"
 	rivals := c.endpoints.where(func(other *vpcEndpoint) bool {
@@ -69,7 +69,7 @@ func (c *Cloud) checkEndpoint(e *vpcEndpoint, subnets []*subnet) {
 }
 
 func (c *Cloud) placeEndpoint(e *vpcEndpoint, subnets []*subnet) {
-	e.interfaces = c.respread(e.interfaces, subnets, e.groups, func(s *subnet) *networkInterface {
+	e.interfaces = c.ensureInterfaces(e.interfaces, subnets, e.groups, func(s *subnet) *networkInterface {
 		return c.addManagedInterface(s, "vpc_endpoint", "VPC Endpoint Interface "+e.id, nil)
 	})
 }
@@ -78,7 +78,7 @@ func createEndpoint(r *request) doc {
 	e := &vpcEndpoint{
 		vpc: r.vpcs.get(r.in.need("VpcId")), service: r.in.need("ServiceName"), policy: r.in.str("PolicyDocument"),
 		style: r.in.choice("VpcEndpointType", "Gateway", "Gateway", "Interface"), state: "available",
-		routeTables: each(r.in.strs("RouteTableId"), r.routeTables.get),
+		routeTables: mapSlice(r.in.strs("RouteTableId"), r.routeTables.get),
 	}
 	name, regional := strings.CutPrefix(e.service, "com.amazonaws."+Region+".")
 	if !regional || !slices.Contains(endpointServices[e.style], name) {
@@ -91,7 +91,7 @@ func createEndpoint(r *request) doc {
 	if e.style == "Interface" || r.in.has("SecurityGroupId") {
 		e.groups = r.groupsIn(e.vpc, r.in.strs("SecurityGroupId"))
 	}
-	subnets := each(r.in.strs("SubnetId"), r.subnets.get)
+	subnets := mapSlice(r.in.strs("SubnetId"), r.subnets.get)
 	r.checkEndpoint(e, subnets)
 	r.placeEndpoint(r.endpoints.add(e, r.newTags(), e.service), subnets)
 	if e.style == "Interface" {
@@ -119,7 +119,7 @@ func describeEndpoints(r *request) doc {
 
 // edited applies a request's Add and Remove parameters to a list.
 func edited[T row](r *request, t *table[T], parameter string, old []T) []T {
-	return without(union(old, each(r.in.strs("Add"+parameter), t.get)...), each(r.in.strs("Remove"+parameter), t.get)...)
+	return without(union(old, mapSlice(r.in.strs("Add"+parameter), t.get)...), mapSlice(r.in.strs("Remove"+parameter), t.get)...)
 }
 
 func modifyEndpoint(r *request) doc {
@@ -131,7 +131,7 @@ func modifyEndpoint(r *request) doc {
 	next.policy, next.privateDNS = r.in.text("PolicyDocument", e.policy), r.in.flag("PrivateDnsEnabled", e.privateDNS)
 	next.routeTables = edited(r, &r.routeTables, "RouteTableId", e.routeTables)
 	next.groups = edited(r, &r.securityGroups, "SecurityGroupId", e.groups)
-	r.groupsIn(e.vpc, each(next.groups, idOf))
+	r.groupsIn(e.vpc, mapSlice(next.groups, idOf))
 	subnets := edited(r, &r.subnets, "SubnetId", subnetsOf(e.interfaces))
 	r.checkEndpoint(&next, subnets)
 	*e = next
@@ -152,9 +152,11 @@ func deleteEndpoints(r *request) doc {
 		}
 		e.state = "deleting"
 		c.after(c.opts.Provision, func() {
-			c.linger(e.interfaces...)
-			e.state, e.interfaces, e.routeTables = "deleted", nil, nil
-			c.endpoints.bury(e)
+			c.removeInterfacesLater(e.interfaces...)
+			e.state = "deleted"
+			e.interfaces = nil
+			e.routeTables = nil
+			c.endpoints.markDeleted(e)
 		})
 	}
 	return doc{"unsuccessful": failures}

@@ -72,7 +72,7 @@ func stateView(state string) doc { return doc{"code": stateCodes[state], "name":
 
 func (c *Cloud) instanceView(i *instance) doc {
 	view := doc{
-		"instanceId": i.id, "imageId": i.image.id, "instanceType": i.model, "architecture": i.image.arch, "launchTime": i.born,
+		"instanceId": i.id, "imageId": i.image.id, "instanceType": i.model, "architecture": i.image.arch, "launchTime": i.createdAt,
 		"instanceState": stateView(i.state), "keyName": opt(i.keyPair), "rootDeviceName": rootDevice, "rootDeviceType": "ebs",
 		"placement":      doc{"availabilityZone": i.subnet.zone, "availabilityZoneId": zoneID(i.subnet.zone), "tenancy": "default"},
 		"privateDnsName": "", "tagSet": c.tagSet(&i.entity),
@@ -97,7 +97,7 @@ func (c *Cloud) instanceView(i *instance) doc {
 		"vpcId": i.subnet.vpc.id, "subnetId": i.subnet.id, "privateIpAddress": i.port.address, "ipAddress": opt(i.port.public),
 		"privateDnsName": i.hostname(), "privateDnsNameOptions": doc{"hostnameType": i.hostnameType}, "sourceDestCheck": !i.routes,
 		"groupSet": groupSet(i.port.groups), "networkInterfaceSet": []doc{i.port.summary()},
-		"blockDeviceMapping": each(i.volumes, func(v *volume) doc {
+		"blockDeviceMapping": mapSlice(i.volumes, func(v *volume) doc {
 			return doc{"deviceName": v.attachment.device, "ebs": v.attachmentSummary()}
 		}),
 	})
@@ -113,7 +113,7 @@ func describeInstances(r *request) doc {
 		"iam-instance-profile.arn": "iamInstanceProfile.arn", "block-device-mapping.volume-id": "blockDeviceMapping.ebs.volumeId",
 	}}, r.instanceView)
 	views, _ := result[set].([]doc)
-	return result.with(doc{set: each(views, func(view doc) doc {
+	return result.with(doc{set: mapSlice(views, func(view doc) doc {
 		return doc{"reservationId": "r" + valuesAt(view, "instanceId")[0][1:], "ownerId": Account, "instancesSet": []doc{view}}
 	})})
 }
@@ -129,7 +129,7 @@ func modifyInstanceAttribute(r *request) doc {
 
 func terminateInstances(r *request) doc {
 	r.in.need("InstanceId.1")
-	return doc{"instancesSet": each(each(r.in.atMost("InstanceId", 1000), r.instances.get), func(i *instance) doc {
+	return doc{"instancesSet": mapSlice(mapSlice(r.in.atMost("InstanceId", 1000), r.instances.get), func(i *instance) doc {
 		before := i.state
 		r.terminate(i, userShutdown)
 		return doc{"instanceId": i.id, "previousState": stateView(before), "currentState": stateView(i.state)}

@@ -37,8 +37,8 @@ func (c *Cloud) removeInterface(n *networkInterface) {
 	}
 }
 
-// linger removes the interfaces of something that is gone, in their own time.
-func (c *Cloud) linger(interfaces ...*networkInterface) {
+// removeInterfacesLater removes the interfaces of a deleted resource after a delay.
+func (c *Cloud) removeInterfacesLater(interfaces ...*networkInterface) {
 	for _, n := range interfaces {
 		c.after(c.opts.Provision, func() { c.removeInterface(n) })
 	}
@@ -47,9 +47,11 @@ func (c *Cloud) linger(interfaces ...*networkInterface) {
 // AddInterface makes a network interface as something else in the account would, such as a CNI plugin
 // or a Lambda function. It is in use for a time, and then either vanishes or stays, available. It
 // panics if the subnet or a group does not exist.
-func (c *Cloud) AddInterface(subnetID string, groups []string, tags map[string]string, description string, inUseFor time.Duration, thenVanishes bool) (id string) {
+func (c *Cloud) AddInterface(
+	subnetID string, groups []string, tags map[string]string, description string, inUseFor time.Duration, thenVanishes bool,
+) (id string) {
 	c.change(func() {
-		s, members := c.subnets.byID[subnetID], each(groups, func(id string) *securityGroup { return c.securityGroups.byID[id] })
+		s, members := c.subnets.byID[subnetID], mapSlice(groups, func(id string) *securityGroup { return c.securityGroups.byID[id] })
 		if s == nil || len(without(members, nil)) < len(groups) {
 			panic("awsdouble: AddInterface names a subnet or group that does not exist")
 		}
@@ -77,7 +79,7 @@ func addressHost(address netip.Addr) string {
 }
 
 func groupSet(groups []*securityGroup) []doc {
-	return each(groups, func(g *securityGroup) doc { return doc{"groupId": g.id, "groupName": g.name} })
+	return mapSlice(groups, func(g *securityGroup) doc { return doc{"groupId": g.id, "groupName": g.name} })
 }
 
 // summary is how an interface appears within its instance.
@@ -130,9 +132,11 @@ func deleteInterface(r *request) doc {
 	return done()
 }
 
-// respread returns one interface for each subnet, keeping those that it can and making the rest.
-func (c *Cloud) respread(old []*networkInterface, subnets []*subnet, groups []*securityGroup, add func(*subnet) *networkInterface) []*networkInterface {
-	now := each(subnets, func(s *subnet) *networkInterface {
+// ensureInterfaces returns one interface for each subnet, keeping those that it can and making the rest.
+func (c *Cloud) ensureInterfaces(
+	old []*networkInterface, subnets []*subnet, groups []*securityGroup, add func(*subnet) *networkInterface,
+) []*networkInterface {
+	now := mapSlice(subnets, func(s *subnet) *networkInterface {
 		n := first(old, func(n *networkInterface) bool { return n.subnet == s })
 		if n == nil {
 			n = add(s)
@@ -140,14 +144,14 @@ func (c *Cloud) respread(old []*networkInterface, subnets []*subnet, groups []*s
 		n.groups = groups
 		return n
 	})
-	c.linger(without(old, now...)...)
+	c.removeInterfacesLater(without(old, now...)...)
 	return now
 }
 
 func subnetsOf(interfaces []*networkInterface) []*subnet {
-	return each(interfaces, func(n *networkInterface) *subnet { return n.subnet })
+	return mapSlice(interfaces, func(n *networkInterface) *subnet { return n.subnet })
 }
 
 func inDistinctZones(subnets []*subnet) bool {
-	return len(union(nil, each(subnets, func(s *subnet) string { return s.zone })...)) == len(subnets)
+	return len(union(nil, mapSlice(subnets, func(s *subnet) string { return s.zone })...)) == len(subnets)
 }

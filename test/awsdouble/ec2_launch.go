@@ -6,8 +6,8 @@ import (
 	"strconv"
 )
 
-// A blueprint is a version of a launch template, with all that it names resolved for one VPC.
-type blueprint struct {
+// A launchSpec is a version of a launch template, with all that it names resolved for one VPC.
+type launchSpec struct {
 	template *launchTemplate
 	version  *templateVersion
 	image    *image
@@ -25,13 +25,13 @@ const userShutdown = "Client.UserInitiatedShutdown"
 
 var metadataTagKey = regexp.MustCompile(`^[\w+=.,:@-]+$`)
 
-// blueprint refuses whatever RunInstances would.
-func (c *Cloud) blueprint(t *launchTemplate, version string, v *vpc) blueprint {
+// launchSpec refuses whatever RunInstances would.
+func (c *Cloud) launchSpec(t *launchTemplate, version string, v *vpc) launchSpec {
 	return c.resolve(c.templates.get(t.id), t.version(version), v)
 }
 
-func (c *Cloud) resolve(t *launchTemplate, version *templateVersion, v *vpc) blueprint {
-	b := blueprint{template: t, version: version}
+func (c *Cloud) resolve(t *launchTemplate, version *templateVersion, v *vpc) launchSpec {
+	b := launchSpec{template: t, version: version}
 	data := b.version.data
 	b.image = c.images.get(data.need("ImageId"))
 
@@ -60,7 +60,8 @@ func (c *Cloud) resolve(t *launchTemplate, version *templateVersion, v *vpc) blu
 		mapping.only("DeviceName Ebs")
 		device, ebs := mapping.need("DeviceName"), mapping.at("Ebs")
 		d := disk{volumeSpecOf(ebs, "VolumeSize", cmp.Or(b.disks[device].class, "gp2")), ebs.flag("DeleteOnTermination", true)}
-		switch d.gib = cmp.Or(d.gib, b.disks[device].gib); {
+		d.gib = cmp.Or(d.gib, b.disks[device].gib)
+		switch {
 		case d.gib == 0:
 			missingValue.refuse("The device %s needs a size", device)
 		case d.gib < b.image.diskGiB[device]:
@@ -76,7 +77,7 @@ func (c *Cloud) launchProfile(name, arn string) *profile {
 	switch {
 	case name != "" && arn != "":
 		refuse("InvalidParameterCombination", "Name an instance profile by its ARN or by its name, not by both")
-	case p != nil && c.known(p.created):
+	case p != nil && c.isVisible(p.created):
 	case arn != "":
 		invalidValue.refuse("Value (%s) for parameter iamInstanceProfile.arn is invalid. Invalid IAM Instance Profile ARN", arn)
 	default:
@@ -85,7 +86,7 @@ func (c *Cloud) launchProfile(name, arn string) *profile {
 	return p
 }
 
-func (b blueprint) checkModel(model string) {
+func (b launchSpec) checkModel(model string) {
 	switch t, found := instanceTypes[model]; {
 	case !found:
 		invalidValue.refuse("The instance type '%s' is not valid", model)
@@ -95,7 +96,7 @@ func (b blueprint) checkModel(model string) {
 }
 
 // launch makes an instance. The extra tags win over the template's.
-func (c *Cloud) launch(b blueprint, model string, s *subnet, spot bool, extra tags) *instance {
+func (c *Cloud) launch(b launchSpec, model string, s *subnet, spot bool, extra tags) *instance {
 	data, specified := b.version.data, templateTags(b.version.data)
 	i := &instance{
 		state: pending, image: b.image, model: model, subnet: s, profile: b.profile, keyPair: data.str("KeyName"), spot: spot,
@@ -140,14 +141,14 @@ func (c *Cloud) boot(i *instance) {
 	i.state, i.started = running, true
 	c.admit(i)
 	snapshot := i.snapshot()
-	c.tell(i, func(m Machines) { m.Start(snapshot) }, func() {})
+	c.callMachines(i, func(m Machines) { m.Start(snapshot) }, func() {})
 }
 
-// halt stops the instance's machine, if it has one, and then goes on.
-func (c *Cloud) halt(i *instance, then func()) {
+// stopMachine stops the instance's machine, if it has one, and then continues.
+func (c *Cloud) stopMachine(i *instance, then func()) {
 	started := i.started
 	i.started = false
-	c.tell(i, func(m Machines) {
+	c.callMachines(i, func(m Machines) {
 		if started {
 			m.Stop(i.id)
 		}
@@ -160,11 +161,11 @@ func (c *Cloud) terminate(i *instance, reason string) {
 	}
 	i.state, i.reason = shuttingDown, reason
 	due := c.now.Add(c.opts.Shutdown)
-	c.halt(i, func() { c.after(max(due.Sub(c.now), 0), func() { c.dismantle(i) }) })
+	c.stopMachine(i, func() { c.after(max(due.Sub(c.now), 0), func() { c.releaseResources(i) }) })
 }
 
-// dismantle frees what an instance held, once its machine is gone.
-func (c *Cloud) dismantle(i *instance) {
+// releaseResources frees what an instance held, once its machine is gone.
+func (c *Cloud) releaseResources(i *instance) {
 	for _, v := range i.volumes {
 		switch {
 		case v.attachment.state == "detaching":
@@ -176,10 +177,10 @@ func (c *Cloud) dismantle(i *instance) {
 		}
 	}
 	// This comes after the detachments, so a terminated instance's volumes are available.
-	c.tell(i, func(Machines) {}, func() {
+	c.callMachines(i, func(Machines) {}, func() {
 		i.state = terminated
 		c.removeInterface(i.port)
 		c.forgetTarget(i)
-		c.instances.bury(i)
+		c.instances.markDeleted(i)
 	})
 }

@@ -53,7 +53,7 @@ func releaseAddress(r *request) doc {
 	if a.user != nil {
 		refuse("InvalidIPAddress.InUse", "Address %s is in use.", a.public)
 	}
-	if !r.known(a.freed) {
+	if !r.isVisible(a.freed) {
 		refuse("InvalidNetworkInterfaceID.NotFound", "The networkInterface of address %s does not exist", a.public)
 	}
 	r.addresses.remove(a)
@@ -67,7 +67,7 @@ func (c *Cloud) natView(n *natGateway) doc {
 	}
 	view := doc{
 		"natGatewayId": n.id, "subnetId": n.subnet.id, "vpcId": n.subnet.vpc.id, "state": n.state, "connectivityType": "public",
-		"createTime": n.born, "deleteTime": n.deleted, "natGatewayAddressSet": []doc{address}, "tagSet": c.tagSet(&n.entity),
+		"createTime": n.createdAt, "deleteTime": n.deleted, "natGatewayAddressSet": []doc{address}, "tagSet": c.tagSet(&n.entity),
 	}
 	if n.state == "failed" {
 		view.with(doc{"failureCode": n.failure, "failureMessage": natFailures[n.failure]})
@@ -84,7 +84,9 @@ var natFailures = map[string]string{
 // createNAT accepts a gateway that cannot work, which then fails.
 func createNAT(r *request) doc {
 	r.in.choice("ConnectivityType", "public", "public")
-	c, s, a := r.Cloud, r.subnets.get(r.in.need("SubnetId")), r.addresses.get(r.in.need("AllocationId"))
+	c := r.Cloud
+	s := r.subnets.get(r.in.need("SubnetId"))
+	a := r.addresses.get(r.in.need("AllocationId"))
 	n := c.nats.add(&natGateway{subnet: s, address: a, state: "pending"}, r.newTags(), s.id)
 	switch {
 	case c.gatewayOf(s.vpc) == nil:
@@ -104,7 +106,7 @@ func createNAT(r *request) doc {
 			n.state = "available"
 		default:
 			n.state = "failed"
-			c.nats.bury(n)
+			c.nats.markDeleted(n)
 		}
 	})
 	return doc{"natGateway": c.natView(n), "clientToken": opt(r.in.str("ClientToken"))}
@@ -122,10 +124,12 @@ func deleteNAT(r *request) doc {
 		n.state = "deleting"
 		c.after(c.opts.Provision, func() {
 			n.state, n.deleted = "deleted", c.now
-			c.nats.bury(n)
+			c.nats.markDeleted(n)
 			if n.port != nil {
-				n.port.public, n.address.user, n.address.freed = "", nil, c.now
-				c.linger(n.port)
+				n.port.public = ""
+				n.address.user = nil
+				n.address.freed = c.now
+				c.removeInterfacesLater(n.port)
 			}
 		})
 	}

@@ -9,7 +9,7 @@ import (
 type routeTable struct {
 	entity
 	vpc    *vpc
-	routes []route // but for the local one, and those of endpoints
+	routes []route // except for the local one, and those of endpoints
 }
 
 // A route has one of its two targets.
@@ -34,7 +34,9 @@ func (c *Cloud) routeTableView(t *routeTable) doc {
 		} else {
 			view["gatewayId"] = one.gateway.id
 		}
-		if one.nat != nil && one.nat.gone || one.gateway != nil && one.gateway.vpc != t.vpc {
+		natDeleted := one.nat != nil && one.nat.gone
+		gatewayDetached := one.gateway != nil && one.gateway.vpc != t.vpc
+		if natDeleted || gatewayDetached {
 			view["state"] = "blackhole"
 		}
 		routes = append(routes, view)
@@ -48,7 +50,7 @@ func (c *Cloud) routeTableView(t *routeTable) doc {
 			"associationState": doc{"state": "associated"},
 		}
 	}
-	associations := each(c.subnetsUsing(t), func(s *subnet) doc { return association(s.association, s.id) })
+	associations := mapSlice(c.subnetsUsing(t), func(s *subnet) doc { return association(s.association, s.id) })
 	if t.builtIn {
 		associations = append(associations, association("rtbassoc-"+t.serial(), ""))
 	}
@@ -88,7 +90,7 @@ func associateRouteTable(r *request) doc {
 	case s.vpc != t.vpc:
 		differentNetworks(t.id, s.id)
 	case s.routeTable == nil:
-		s.routeTable, s.association = t, "rtbassoc-0"+r.mint("association " + s.id)[:16]
+		s.routeTable, s.association = t, "rtbassoc-0"+r.newID("association " + s.id)[:16]
 	case s.routeTable != t:
 		refuse("Resource.AlreadyAssociated", "The subnet %s is associated with the route table %s", s.id, s.routeTable.id)
 	}

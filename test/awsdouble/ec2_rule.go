@@ -73,7 +73,9 @@ func (r *request) requestedRules(g *securityGroup) (rules []groupRule) {
 		}
 		for _, source := range sources {
 			p := portsOf(in)
-			p.egress, p.peer, p.prefixList = strings.HasSuffix(r.action, "Egress"), source.str("GroupId"), source.str("PrefixListId")
+			p.egress = strings.HasSuffix(r.action, "Egress")
+			p.peer = source.str("GroupId")
+			p.prefixList = source.str("PrefixListId")
 			if cidr := cmp.Or(source.str("CidrIp"), source.str("CidrIpv6")); cidr != "" {
 				network, err := netip.ParsePrefix(cidr)
 				if err != nil || network.Addr().Is4() != source.has("CidrIp") {
@@ -98,7 +100,7 @@ func (r *request) requestedRules(g *securityGroup) (rules []groupRule) {
 func authorizeRules(r *request) doc {
 	g := r.securityGroups.get(r.in.need("GroupId"))
 	wanted := r.requestedRules(g)
-	all := each(g.rules, func(rule *groupRule) permission { return rule.permission })
+	all := mapSlice(g.rules, func(rule *groupRule) permission { return rule.permission })
 	for _, rule := range wanted {
 		switch {
 		case g.rule(rule.permission) != nil:
@@ -110,19 +112,19 @@ func authorizeRules(r *request) doc {
 	}
 	// A rule that names a group counts against both IP versions.
 	for _, other := range []func(netip.Addr) bool{netip.Addr.Is4, netip.Addr.Is6} {
-		counted := keep(all, func(p permission) bool { return p.egress == wanted[0].egress && !other(p.network.Addr()) })
+		counted := filterSlice(all, func(p permission) bool { return p.egress == wanted[0].egress && !other(p.network.Addr()) })
 		if len(counted) > maxRulesPerGroup {
 			refuse("RulesPerSecurityGroupLimitExceeded", "A security group has at most %d rules", maxRulesPerGroup)
 		}
 	}
-	return done().with(doc{"securityGroupRuleSet": each(wanted, func(rule groupRule) doc {
+	return done().with(doc{"securityGroupRuleSet": mapSlice(wanted, func(rule groupRule) doc {
 		return r.ruleView(r.addRule(g, rule.permission, rule.description, r.newTags()))
 	})})
 }
 
 func revokeRules(r *request) doc {
 	g := r.securityGroups.get(r.in.need("GroupId"))
-	doomed := each(r.in.strs("SecurityGroupRuleId"), r.rules.get)
+	doomed := mapSlice(r.in.strs("SecurityGroupRuleId"), r.rules.get)
 	for _, rule := range doomed {
 		if rule.group != g || rule.egress != strings.HasSuffix(r.action, "Egress") {
 			ruleKind.missing(rule.id)
@@ -132,7 +134,7 @@ func revokeRules(r *request) doc {
 		refuse("InvalidParameterCombination", "Name rules either by id or by permission")
 	}
 	if len(doomed) == 0 {
-		doomed = each(r.requestedRules(g), func(wanted groupRule) *groupRule { return g.rule(wanted.permission) })
+		doomed = mapSlice(r.requestedRules(g), func(wanted groupRule) *groupRule { return g.rule(wanted.permission) })
 	}
 	if slices.Contains(doomed, nil) {
 		refuse("InvalidPermission.NotFound", "The specified rule does not exist in this security group.")

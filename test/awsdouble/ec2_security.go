@@ -24,7 +24,7 @@ func (c *Cloud) groupsIn(v *vpc, ids []string) []*securityGroup {
 	if len(ids) == 0 {
 		return []*securityGroup{v.defaultGroup}
 	}
-	groups := each(union(nil, ids...), c.securityGroups.get)
+	groups := mapSlice(union(nil, ids...), c.securityGroups.get)
 	if len(groups) > maxGroupsPerInterface {
 		refuse("SecurityGroupsPerInterfaceLimitExceeded", "An interface has at most %d security groups", maxGroupsPerInterface)
 	}
@@ -82,7 +82,7 @@ func describeSecurityGroups(r *request) doc {
 func (c *Cloud) permissionsView(g *securityGroup, egress bool) (views []doc) {
 	byPorts := map[permission]doc{}
 	for _, rule := range g.rules {
-		if rule.egress != egress || !c.known(rule.born) {
+		if rule.egress != egress || !c.isVisible(rule.createdAt) {
 			continue
 		}
 		ports := permission{protocol: rule.protocol, from: rule.from, to: rule.to}

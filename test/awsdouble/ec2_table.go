@@ -16,18 +16,18 @@ type kind struct {
 
 func (k kind) missing(id string) { refuse(k.notFound, "The %s ID '%s' does not exist", k.name, id) }
 
-// unborn is the resource that a call is about to make.
-func (k kind) unborn() resource { return resource{arn: regionalARN("ec2", k.name+"/*")} }
+// aboutToCreate is the resource that a call is about to make.
+func (k kind) aboutToCreate() resource { return resource{arn: regionalARN("ec2", k.name+"/*")} }
 
 // An entity is what all EC2 resources share.
 type entity struct {
-	id, name string // only a few kinds have a name
-	kind     kind
-	tags     tags
-	stale    []staleTags
-	born     time.Time
-	builtIn  bool
-	gone     bool // deleted, but still described
+	id, name  string // only a few kinds have a name
+	kind      kind
+	tags      tags
+	stale     []staleTags
+	createdAt time.Time
+	builtIn   bool
+	gone      bool // deleted, but still described
 }
 
 // staleTags are described in place of the present ones, until the change is known.
@@ -36,8 +36,8 @@ type staleTags struct {
 	replaced time.Time
 }
 
-// tombstoneLife is how long something that is gone goes on being described.
-const tombstoneLife = time.Hour
+// deletedVisibility is how long a deleted resource is still described.
+const deletedVisibility = time.Hour
 
 func (e *entity) base() *entity { return e }
 
@@ -50,7 +50,7 @@ func (e *entity) resource() resource { return resource{arn: e.arn(), tags: e.tag
 
 func (c *Cloud) tagSet(e *entity) []doc {
 	for _, old := range e.stale {
-		if !c.known(old.replaced) {
+		if !c.isVisible(old.replaced) {
 			return old.tags.viewAs("key", "value")
 		}
 	}
@@ -75,9 +75,13 @@ func (t *table[T]) init(c *Cloud, k kind) { *t = table[T]{cloud: c, kind: k, byI
 // add gives a row its id, which derives from its name or else from the hint.
 func (t *table[T]) add(row T, with tags, hint string) T {
 	e := row.base()
-	e.id = t.kind.prefix + "-0" + t.cloud.mint(t.kind.name + " " + cmp.Or(e.name, with["Name"]) + " " + hint)[:16]
-	e.kind, e.tags, e.born = t.kind, with, t.cloud.now
-	t.rows, t.byID[e.id], t.cloud.entities[e.id] = append(t.rows, row), row, e
+	e.id = t.kind.prefix + "-0" + t.cloud.newID(t.kind.name + " " + cmp.Or(e.name, with["Name"]) + " " + hint)[:16]
+	e.kind = t.kind
+	e.tags = with
+	e.createdAt = t.cloud.now
+	t.rows = append(t.rows, row)
+	t.byID[e.id] = row
+	t.cloud.entities[e.id] = e
 	return row
 }
 
@@ -87,18 +91,18 @@ func (t *table[T]) remove(row T) {
 	delete(t.cloud.entities, row.base().id)
 }
 
-// bury deletes a row, but goes on describing it for a while.
-func (t *table[T]) bury(row T) {
+// markDeleted deletes a row, but keeps describing it for a while.
+func (t *table[T]) markDeleted(row T) {
 	if e := row.base(); !e.gone {
 		e.gone = true
-		t.cloud.after(tombstoneLife, func() { t.remove(row) })
+		t.cloud.after(deletedVisibility, func() { t.remove(row) })
 	}
 }
 
 // exists is as callers see it: a new row does not exist yet.
 func (t *table[T]) exists(id string) bool {
 	row, found := t.byID[id]
-	return found && t.cloud.known(row.base().born)
+	return found && t.cloud.isVisible(row.base().createdAt)
 }
 
 func (t *table[T]) get(id string) T {
@@ -110,7 +114,7 @@ func (t *table[T]) get(id string) T {
 
 // where returns the wanted rows that are not gone, however new.
 func (t *table[T]) where(wanted func(T) bool) []T {
-	return keep(t.rows, func(row T) bool { return !row.base().gone && wanted(row) })
+	return filterSlice(t.rows, func(row T) bool { return !row.base().gone && wanted(row) })
 }
 
 func (t *table[T]) has(wanted func(T) bool) bool { return len(t.where(wanted)) > 0 }
@@ -129,12 +133,12 @@ type listing struct {
 type filters map[string]string
 
 func describe[T row](r *request, t *table[T], l listing, view func(T) doc) doc {
-	rows := keep(t.rows, func(row T) bool { return r.known(row.base().born) })
+	rows := filterSlice(t.rows, func(row T) bool { return r.isVisible(row.base().createdAt) })
 	if ids := r.in.strs(l.ids); len(ids) > 0 {
 		if r.in.has("MaxResults") {
 			refuse("InvalidParameterCombination", "The parameter %s cannot be used with MaxResults", l.ids)
 		}
-		rows = each(union(nil, ids...), t.get)
+		rows = mapSlice(union(nil, ids...), t.get)
 	}
 	return list(r, l, rows, idOf, view)
 }
@@ -142,35 +146,36 @@ func describe[T row](r *request, t *table[T], l listing, view func(T) doc) doc {
 // list filters and pages any rows.
 func list[T any](r *request, l listing, rows []T, key func(T) string, view func(T) doc) doc {
 	if wanted := r.filter(l.filters); r.in.has("Filter") && !r.opts.IgnoreFilters {
-		rows = keep(rows, func(row T) bool { return wanted(view(row)) })
+		rows = filterSlice(rows, func(row T) bool { return wanted(view(row)) })
 	}
 	if l.most == 0 { // it does not page
-		return doc{l.set: each(rows, view)}
+		return doc{l.set: mapSlice(rows, view)}
 	}
 	rows, next := page(r, paging{"MaxResults", "NextToken", 1 << 30, l.least, l.most, "InvalidPaginationToken"}, rows, key)
-	return doc{l.set: each(rows, view), "nextToken": opt(next)}
+	return doc{l.set: mapSlice(rows, view), "nextToken": opt(next)}
 }
 
 const maxFilterValues = 200
 
-func (r *request) filter(known filters) func(doc) bool {
+func (r *request) filter(isVisible filters) func(doc) bool {
 	var tests []func(doc) bool
 	count := 0
 	for _, f := range r.in.list("Filter") {
 		name, patterns := f.str("Name"), f.strs("Value")
-		look := func(view doc) []string { return valuesAt(view, known[name]) }
+		look := func(view doc) []string { return valuesAt(view, isVisible[name]) }
 		switch key, onTag := strings.CutPrefix(name, "tag:"); {
 		case onTag:
 			look = func(view doc) []string {
 				set, _ := view["tagSet"].([]doc)
-				return valuesAt(keep(set, func(tag doc) bool { return tag["key"] == key }), "value")
+				return valuesAt(filterSlice(set, func(tag doc) bool { return tag["key"] == key }), "value")
 			}
 		case name == "tag-key":
 			look = func(view doc) []string { return valuesAt(view, "tagSet.key") }
-		case known[name] == "":
+		case isVisible[name] == "":
 			invalidValue.refuse("The filter '%s' is invalid, or awsdouble does not model it", name)
 		}
-		if count += len(patterns); count > maxFilterValues {
+		count += len(patterns)
+		if count > maxFilterValues {
 			refuse("FilterLimitExceeded", "A call may have at most %d filter values", maxFilterValues)
 		}
 		tests = append(tests, func(view doc) bool {
@@ -184,7 +189,7 @@ func (r *request) filter(known filters) func(doc) bool {
 	}
 }
 
-// done is the answer of an action that has nothing to tell.
+// done is the answer of an action that returns no data.
 func done() doc { return doc{"return": true} }
 
 func dependencyViolation(e *entity) {

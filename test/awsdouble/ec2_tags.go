@@ -29,11 +29,11 @@ func specifiedTags(in *params, types ...string) map[string]tags {
 // retag changes all of the request's resources or none.
 func (r *request) retag(change func(tags) tags) doc {
 	r.in.need("ResourceId.1")
-	entities := each(r.in.atMost("ResourceId", 1000), r.entity)
-	changed := each(entities, func(e *entity) tags { return change(e.tags) })
+	entities := mapSlice(r.in.atMost("ResourceId", 1000), r.entity)
+	changed := mapSlice(entities, func(e *entity) tags { return change(e.tags) })
 	for n, e := range entities {
 		if e.kind == instanceKind {
-			unknown := keep(e.stale, func(old staleTags) bool { return !r.known(old.replaced) })
+			unknown := filterSlice(e.stale, func(old staleTags) bool { return !r.isVisible(old.replaced) })
 			e.stale = append(unknown, staleTags{e.tags, r.now})
 		}
 		e.tags = changed[n]
@@ -50,7 +50,7 @@ func createTags(r *request) doc {
 func deleteTags(r *request) doc {
 	return r.retag(func(old tags) tags {
 		if !r.in.has("Tag") {
-			return old.minus(keep(sortedKeys(old), func(key string) bool { return !reservedTag(key) })...)
+			return old.minus(filterSlice(sortedKeys(old), func(key string) bool { return !reservedTag(key) })...)
 		}
 		for _, tag := range r.in.list("Tag") {
 			key := tag.need("Key")

@@ -44,7 +44,7 @@ func (c *Cloud) template(id, name string) *launchTemplate {
 	case id != "":
 		return c.templates.get(id)
 	}
-	t := first(c.templates.rows, func(t *launchTemplate) bool { return t.name == name && c.known(t.born) })
+	t := first(c.templates.rows, func(t *launchTemplate) bool { return t.name == name && c.isVisible(t.createdAt) })
 	if t == nil {
 		refuse(templateNameMissing, "The specified launch template, with template name %s, does not exist.", name)
 	}
@@ -65,7 +65,7 @@ func (t *launchTemplate) version(name string) *templateVersion {
 	return t.versions[number-1]
 }
 
-// checkTemplateData checks only the form. Whether what it names exists is for its user to find.
+// checkTemplateData checks only the form. Whether what it names exists is checked when the template is used.
 func checkTemplateData(data *params) {
 	if len(data.names()) == 0 {
 		missingValue.refuse("The request must contain the parameter LaunchTemplateData")
@@ -113,7 +113,7 @@ func (r *request) newVersion(number int, data *params) *templateVersion {
 
 func (c *Cloud) templateView(t *launchTemplate) doc {
 	return doc{
-		"launchTemplateId": t.id, "launchTemplateName": t.name, "createTime": t.born, "createdBy": t.versions[0].creator,
+		"launchTemplateId": t.id, "launchTemplateName": t.name, "createTime": t.createdAt, "createdBy": t.versions[0].creator,
 		"defaultVersionNumber": t.preferred, "latestVersionNumber": len(t.versions), "tagSet": c.tagSet(&t.entity),
 	}
 }
@@ -130,7 +130,7 @@ func (t *launchTemplate) versionView(v *templateVersion) doc {
 func asOutput(value any, parent string) any {
 	switch value := value.(type) {
 	case []any:
-		return each(value, func(item any) any { return asOutput(item, parent) })
+		return mapSlice(value, func(item any) any { return asOutput(item, parent) })
 	case doc:
 		out := doc{}
 		for name, field := range value {
@@ -165,7 +165,7 @@ func createTemplate(r *request) doc {
 func describeTemplates(r *request) doc {
 	l := listing{"LaunchTemplateId", "launchTemplates", 1, 200, filters{"launch-template-name": "launchTemplateName"}}
 	if names := r.in.strs("LaunchTemplateName"); len(names) > 0 {
-		return list(r, l, each(names, func(name string) *launchTemplate { return r.template("", name) }), idOf, r.templateView)
+		return list(r, l, mapSlice(names, func(name string) *launchTemplate { return r.template("", name) }), idOf, r.templateView)
 	}
 	return describe(r, &r.templates, l, r.templateView)
 }
@@ -200,10 +200,10 @@ func describeTemplateVersions(r *request) doc {
 	t := r.namedTemplate()
 	versions := t.versions
 	if names := r.in.strs("LaunchTemplateVersion"); len(names) > 0 {
-		versions = union(nil, each(names, t.version)...)
+		versions = union(nil, mapSlice(names, t.version)...)
 	}
 	least, most := r.in.number("MinVersion", 1, 1, 1<<30), r.in.number("MaxVersion", 1<<30, 1, 1<<30)
-	versions = keep(versions, func(v *templateVersion) bool { return v.number >= least && v.number <= most })
+	versions = filterSlice(versions, func(v *templateVersion) bool { return v.number >= least && v.number <= most })
 	l := listing{set: "launchTemplateVersionSet", least: 1, most: 200, filters: filters{
 		"is-default-version": "defaultVersion", "image-id": "launchTemplateData.imageId", "instance-type": "launchTemplateData.instanceType",
 	}}

@@ -8,8 +8,8 @@ import (
 	"time"
 )
 
-func networks(w *world) {
-	s := w.site()
+func networks(w *fixture) {
+	s := w.testNetwork()
 	inVPC := filtered("vpc-id", s.vpc)
 	same(w, len(call(w, w.ec2.DescribeAvailabilityZones, "%s", filtered("zone-type", "availability-zone")).AvailabilityZones), 4)
 	call(w, w.ec2.DescribeVpcs, "%s", filtered("tag:Name", "n*"))
@@ -78,11 +78,11 @@ func networks(w *world) {
 	call(w, w.ec2.DeleteInternetGateway, `"InternetGatewayId":%q`, s.gateway)
 	call(w, w.ec2.DeleteVpc, `"VpcId":%q`, s.vpc)
 	call(w, w.ec2.DeleteLaunchTemplate, `"LaunchTemplateName":"node"`)
-	same(w, each(w.Remains(), func(line string) string { return strings.Fields(line)[0] }), []string{"instance-profile", "role"})
+	same(w, mapSlice(w.Remains(), func(line string) string { return strings.Fields(line)[0] }), []string{"instance-profile", "role"})
 }
 
-func securityRules(w *world) {
-	s := w.site()
+func securityRules(w *fixture) {
+	s := w.testNetwork()
 	other := *call(w, w.ec2.CreateSecurityGroup, `"VpcId":%q,"GroupName":"other","Description":"d"`, s.vpc).GroupId
 	refused(w, "InvalidGroup.Duplicate", w.ec2.CreateSecurityGroup, `"VpcId":%q,"GroupName":"other","Description":"d"`, s.vpc)
 	refused(w, "InvalidParameterValue", w.ec2.CreateSecurityGroup, `"VpcId":%q,"GroupName":"x","Description":"it's"`, s.vpc)
@@ -114,8 +114,8 @@ func securityRules(w *world) {
 	}, []bool{true, false, false, true})
 }
 
-func templates(w *world) {
-	s := w.site()
+func templates(w *fixture) {
+	s := w.testNetwork()
 	call(w, w.ec2.DescribeInstanceTypes, `"InstanceTypes":["g5.xlarge"]`)
 	refused(w, "InvalidInstanceType", w.ec2.DescribeInstanceTypes, `"InstanceTypes":["m0.huge"]`)
 	const version = `"LaunchTemplateId":%q,"SourceVersion":"1","LaunchTemplateData":{%q:%q}`
@@ -163,5 +163,5 @@ func templates(w *world) {
 	time.Sleep(w.opts.Shutdown)
 	same(w, call(w, w.ec2.DescribeInstances, `"InstanceIds":[%q]`, i.ID).Reservations[0].Instances[0].State.Name, "terminated")
 	same(w, *call(w, w.ec2.DescribeVolumes, "%s", filtered("status", "available")).Volumes[0].VolumeId, near)
-	same(w, each(w.Instances(), func(i Instance) string { return i.Address.String() }), []string{"10.0.0.5"})
+	same(w, mapSlice(w.Instances(), func(i Instance) string { return i.Address.String() }), []string{"10.0.0.5"})
 }

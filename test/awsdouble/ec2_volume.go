@@ -25,7 +25,7 @@ type attachment struct {
 	device, state       string
 	since               time.Time
 	deleteOnTermination bool
-	late                bool // made after the launch, and so told to Machines
+	late                bool // made after the launch, and so reported to Machines
 }
 
 var deviceName = regexp.MustCompile(`^/dev/(sd|xvd)[a-z]{1,2}$`)
@@ -75,7 +75,7 @@ func (c *Cloud) volumeView(v *volume) doc {
 		attachments = []doc{v.attachmentView()}
 	}
 	return doc{
-		"volumeId": v.id, "availabilityZone": v.zone, "status": v.state(), "createTime": v.born, "size": v.gib, "volumeType": v.class,
+		"volumeId": v.id, "availabilityZone": v.zone, "status": v.state(), "createTime": v.createdAt, "size": v.gib, "volumeType": v.class,
 		"iops": opt(v.iops), "throughput": opt(v.throughput), "encrypted": v.encrypted, "kmsKeyId": opt(v.key),
 		"attachmentSet": attachments, "tagSet": c.tagSet(&v.entity),
 	}
@@ -124,7 +124,7 @@ func attachVolume(r *request) doc {
 	}
 	a := &attachment{instance: i, device: device, state: "attaching", since: r.now, late: true}
 	v.attachment, i.volumes = a, append(i.volumes, v)
-	r.tell(i, func(m Machines) { m.Attach(i.id, v.id) }, func() {
+	r.callMachines(i, func(m Machines) { m.Attach(i.id, v.id) }, func() {
 		if a.state == "attaching" {
 			a.state = "attached"
 		}
@@ -151,7 +151,7 @@ func detachVolume(r *request) doc {
 func (c *Cloud) detach(v *volume) {
 	a := v.attachment
 	a.state = "detaching"
-	c.tell(a.instance, func(m Machines) {
+	c.callMachines(a.instance, func(m Machines) {
 		if a.late {
 			m.Detach(a.instance.id, v.id)
 		}

@@ -69,11 +69,12 @@ func describeVPCs(r *request) doc {
 
 func deleteVPC(r *request) doc {
 	v := r.vpcs.get(r.in.need("VpcId"))
-	if r.gatewayOf(v) != nil ||
+	inUse := r.gatewayOf(v) != nil ||
 		r.subnets.has(func(s *subnet) bool { return s.vpc == v }) ||
 		r.endpoints.has(func(e *vpcEndpoint) bool { return e.vpc == v }) ||
 		r.routeTables.has(func(t *routeTable) bool { return t.vpc == v && !t.builtIn }) ||
-		r.securityGroups.has(func(g *securityGroup) bool { return g.vpc == v && !g.builtIn }) {
+		r.securityGroups.has(func(g *securityGroup) bool { return g.vpc == v && !g.builtIn })
+	if inUse {
 		dependencyViolation(&v.entity)
 	}
 	r.removeSecurityGroup(v.defaultGroup)
@@ -101,7 +102,7 @@ func describeVPCAttribute(r *request) doc {
 
 func (s *subnet) free() int { return 1<<(32-s.cidr.Bits()) - reservedAddresses - len(s.taken) }
 
-// takeAddress goes round the subnet, so that an address is reused as late as can be.
+// takeAddress cycles through the subnet, so that an address is reused as late as possible.
 func (s *subnet) takeAddress() netip.Addr {
 	s.requireRoom(1)
 	for {

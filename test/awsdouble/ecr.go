@@ -7,7 +7,7 @@ import (
 
 func ecrService() *service {
 	return &service{
-		name: "ecr", dialect: jsonDialect(),
+		name: "ecr", wireProtocol: jsonProtocol(),
 		operations: map[string]operation{"GetAuthorizationToken": {getAuthorizationToken, "registryIds"}},
 	}
 }
@@ -17,9 +17,9 @@ func getAuthorizationToken(r *request) doc {
 	if len(registries) == 0 {
 		registries = []string{Account}
 	}
-	return doc{"authorizationData": each(registries, func(account string) doc {
+	return doc{"authorizationData": mapSlice(registries, func(account string) doc {
 		return doc{
-			"authorizationToken": base64.StdEncoding.EncodeToString([]byte("AWS:" + r.mint("ecr"))),
+			"authorizationToken": base64.StdEncoding.EncodeToString([]byte("AWS:" + r.newID("ecr"))),
 			"expiresAt":          r.now.Add(12 * time.Hour).Unix(),
 			"proxyEndpoint":      "https://" + account + ".dkr.ecr." + Region + ".amazonaws.com",
 		}

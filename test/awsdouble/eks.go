@@ -48,7 +48,7 @@ var (
 	pathParameter = regexp.MustCompile(`\{(\w+)\}`)
 )
 
-// An eksAction is an operation with its place. It takes the parameters in its path too.
+// An eksAction is an operation with its route. It takes the parameters in its path too.
 type eksAction struct {
 	route string
 	run   func(*request) doc
@@ -122,17 +122,17 @@ func eksService() *service {
 		}
 		operations[name] = operation{a.run, a.takes}
 	}
-	codes := maps.Clone(jsonDialect().codes)
-	maps.Copy(codes, map[trouble]code{
+	codes := maps.Clone(jsonProtocol().codes)
+	maps.Copy(codes, map[commonError]code{
 		invalidValue: eksInvalid, missingValue: eksInvalid,
 		unknownKey: {403, "UnrecognizedClientException"}, badSignature: {403, "InvalidSignatureException"},
 		skewed: {403, "InvalidSignatureException"}, expired: {403, "ExpiredTokenException"}, denied: {403, "AccessDeniedException"},
 		throttled: {429, "TooManyRequestsException"}, failed: {500, "ServerException"},
 	})
-	return &service{name: "eks", authorize: authorizeEKS, operations: operations, dialect: dialect{
+	return &service{name: "eks", authorize: authorizeEKS, operations: operations, wireProtocol: wireProtocol{
 		parse:  func(r *request) { parseEKS(r, actions) },
 		answer: func(r *request, result doc) { r.sendJSON("application/json", result) },
-		failure: func(r *request, e *refusal) {
+		failure: func(r *request, e *errorResponse) {
 			r.header.Set("X-Amzn-Errortype", e.name)
 			r.sendJSON("application/json", doc{"message": e.message})
 		},
@@ -143,7 +143,7 @@ func eksService() *service {
 // parseEKS gathers the body, the query and the path into one input.
 func parseEKS(r *request, actions map[string]eksAction) {
 	r.in = &params{}
-	if r.wire.Method == http.MethodPost && len(r.body) > 0 {
+	if r.httpRequest.Method == http.MethodPost && len(r.body) > 0 {
 		r.in = paramsOfBody(r.body)
 	}
 	for name, values := range r.query() {
@@ -155,7 +155,7 @@ func parseEKS(r *request, actions map[string]eksAction) {
 		}
 		r.in.put(name, field)
 	}
-	shape := r.wire.Method + " " + r.wire.URL.EscapedPath()
+	shape := r.httpRequest.Method + " " + r.httpRequest.URL.EscapedPath()
 	for name, a := range actions {
 		if found, matches := matchRoute(a.route, shape); matches {
 			r.action = name
@@ -282,12 +282,12 @@ func epoch(t time.Time) float64 { return float64(t.UnixMilli()) / 1000 }
 
 func eksPage[T, V any](r *request, set string, rows []T, key func(T) string, view func(T) V) doc {
 	rows, next := page(r, paging{"maxResults", "nextToken", 100, 1, 100, eksInvalid.name}, rows, key)
-	return doc{set: each(rows, view), "nextToken": opt(next)}
+	return doc{set: mapSlice(rows, view), "nextToken": opt(next)}
 }
 
 // knownRole returns nil for a role that is too new for other services to see.
 func (c *Cloud) knownRole(arn string) *role {
-	return first(sortedValues(c.roles), func(one *role) bool { return one.arn == arn && c.known(one.created) })
+	return first(sortedValues(c.roles), func(one *role) bool { return one.arn == arn && c.isVisible(one.created) })
 }
 
 // passRole returns a role that the caller may hand to one service, and that trusts another.

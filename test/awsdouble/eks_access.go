@@ -58,7 +58,7 @@ func defaultUsername(principal string) string {
 
 func (c *Cloud) addEntry(k *eksCluster, principal, class string, with *params) *accessEntry {
 	e := &accessEntry{
-		eksEntity: c.newEKSEntity(principal, "access-entry/"+k.name+"/"+entryPath(principal)+"/"+c.mintUUID("entry "+principal), with),
+		eksEntity: c.newEKSEntity(principal, "access-entry/"+k.name+"/"+entryPath(principal)+"/"+c.newUUID("entry "+principal), with),
 		class:     class, username: defaultUsername(principal), role: c.knownRole(principal), policies: map[string]accessPolicy{},
 	}
 	if class == nodeEntry {
@@ -125,7 +125,9 @@ func (r *request) checkPrincipal(principal, class string) {
 }
 
 func createAccessEntry(r *request) doc {
-	k, principal, class := r.entryCluster(), r.in.need("principalArn"), r.in.text("type", standardEntry)
+	k := r.entryCluster()
+	principal := r.in.need("principalArn")
+	class := r.in.text("type", standardEntry)
 	if !oneOf(class, standardEntry, nodeEntry) {
 		unmodelled("access entries of type %s", class)
 	}
@@ -145,7 +147,7 @@ func createAccessEntry(r *request) doc {
 func (r *request) entryAnswer(e *accessEntry) doc {
 	return doc{"accessEntry": e.stamps().with(doc{
 		"accessEntryArn": e.arn, "clusterName": r.in.str("clusterName"), "principalArn": e.name,
-		"type": e.class, "username": e.username, "kubernetesGroups": each(e.groups, itself),
+		"type": e.class, "username": e.username, "kubernetesGroups": mapSlice(e.groups, itself),
 	})}
 }
 
@@ -153,7 +155,7 @@ func describeAccessEntry(r *request) doc { return r.entryAnswer(r.namedEntry()) 
 
 func listAccessEntries(r *request) doc {
 	entries := r.entryCluster().entries
-	principals := keep(sortedKeys(entries), func(principal string) bool {
+	principals := filterSlice(sortedKeys(entries), func(principal string) bool {
 		_, has := entries[principal].policies[strings.TrimPrefix(r.in.str("associatedPolicyArn"), accessPolicyPrefix)]
 		return has || !r.in.has("associatedPolicyArn")
 	})
@@ -164,7 +166,9 @@ func listAccessEntries(r *request) doc {
 func updateAccessEntry(r *request) doc {
 	e := r.namedEntry()
 	if username, groups := r.kubernetesIdentity(e.class); e.class == standardEntry {
-		e.username, e.groups, e.modified = cmp.Or(username, defaultUsername(e.name)), groups, r.now
+		e.username = cmp.Or(username, defaultUsername(e.name))
+		e.groups = groups
+		e.modified = r.now
 	}
 	return r.entryAnswer(e)
 }
@@ -181,7 +185,7 @@ func (e *accessEntry) policyView(name string) doc {
 	}
 	return doc{
 		"policyArn": accessPolicyPrefix + name, "associatedAt": epoch(p.since), "modifiedAt": epoch(p.since),
-		"accessScope": doc{"type": scope, "namespaces": each(p.namespaces, itself)},
+		"accessScope": doc{"type": scope, "namespaces": mapSlice(p.namespaces, itself)},
 	}
 }
 

@@ -37,7 +37,8 @@ func (r *request) addonSettings(k *eksCluster, a *addon) addonSettings {
 	if strings.HasPrefix(s.configuration, "{") && !json.Valid([]byte(s.configuration)) {
 		eksInvalid.refuse("ConfigurationValue provided in request is not supported: it is neither JSON nor YAML")
 	}
-	if s.roleARN = r.in.text("serviceAccountRoleArn", s.roleARN); r.in.str("serviceAccountRoleArn") != "" {
+	s.roleARN = r.in.text("serviceAccountRoleArn", s.roleARN)
+	if r.in.str("serviceAccountRoleArn") != "" {
 		r.require("iam:PassRole", resource{arn: s.roleARN}.with("iam:PassedToService", eksPrincipal))
 	}
 	if r.in.has("podIdentityAssociations") {
@@ -76,7 +77,7 @@ func createAddon(r *request) doc {
 	case k.addons[name] != nil:
 		eksInUse.refuse("Addon already exists.")
 	}
-	a := &addon{eksEntity: r.newEKSEntity(name, "addon/"+k.name+"/"+name+"/"+r.mintUUID("addon "+name), r.in.at("tags"))}
+	a := &addon{eksEntity: r.newEKSEntity(name, "addon/"+k.name+"/"+name+"/"+r.newUUID("addon "+name), r.in.at("tags"))}
 	a.version = defaultAddonVersion(name, k.version)
 	a.addonSettings = r.addonSettings(k, a)
 	k.addons[name] = a

@@ -31,7 +31,7 @@ func supportOf(version string) string {
 
 func describeClusterVersions(r *request) doc {
 	onlyDefault := r.in.flag("defaultOnly", false)
-	versions := keep(kubernetesVersions, func(v string) bool {
+	versions := filterSlice(kubernetesVersions, func(v string) bool {
 		return selects(r.in.strs("clusterVersions"), v) && (!onlyDefault || v == defaultKubernetes) &&
 			r.in.text("versionStatus", supportOf(v)) == supportOf(v)
 	})
@@ -60,7 +60,7 @@ var addonOffers = map[string]addonOffer{
 }
 
 func addonVersions(name string) []string {
-	return each(strings.Fields(addonOffers[name].versions), func(v string) string { return "v" + v + "-eksbuild.1" })
+	return mapSlice(strings.Fields(addonOffers[name].versions), func(v string) string { return "v" + v + "-eksbuild.1" })
 }
 
 func defaultAddonVersion(name, kubernetes string) string {
@@ -70,7 +70,7 @@ func defaultAddonVersion(name, kubernetes string) string {
 // compatibleKubernetes returns the versions of Kubernetes that a version of an add-on runs on.
 func compatibleKubernetes(name, version string) []string {
 	place := slices.Index(addonVersions(name), version)
-	return keep(kubernetesVersions, func(kubernetes string) bool {
+	return filterSlice(kubernetesVersions, func(kubernetes string) bool {
 		ahead := checkKubernetes(kubernetes) - place
 		if name == "kube-proxy" {
 			return place >= 0 && version[1:len("v1.00")] <= kubernetes
@@ -81,19 +81,19 @@ func compatibleKubernetes(name, version string) []string {
 
 func describeAddonVersions(r *request) doc {
 	wanted := r.in.at("kubernetesVersion").leaves()
-	names := keep(sortedKeys(addonOffers), func(name string) bool {
+	names := filterSlice(sortedKeys(addonOffers), func(name string) bool {
 		return r.in.text("addonName", name) == name && len(without(wanted, kubernetesVersions...)) == 0
 	})
 	return eksPage(r, "addons", names, itself, func(name string) doc {
 		var versions []doc
 		for _, version := range slices.Backward(addonVersions(name)) {
-			fits := keep(compatibleKubernetes(name, version), func(v string) bool { return selects(wanted, v) })
+			fits := filterSlice(compatibleKubernetes(name, version), func(v string) bool { return selects(wanted, v) })
 			if len(fits) == 0 {
 				continue
 			}
 			versions = append(versions, doc{
 				"addonVersion": version, "architecture": []string{"amd64", arm}, "requiresIamPermissions": addonOffers[name].account != "",
-				"compatibilities": each(fits, func(v string) doc {
+				"compatibilities": mapSlice(fits, func(v string) doc {
 					return doc{"clusterVersion": v, "platformVersions": []string{"*"}, "defaultVersion": defaultAddonVersion(name, v) == version}
 				}),
 			})

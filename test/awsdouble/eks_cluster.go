@@ -32,17 +32,17 @@ type eksCluster struct {
 
 var (
 	clusterName   = regexp.MustCompile(`^[0-9A-Za-z][\w-]{0,99}$`)
-	privateRanges = each([]string{"10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16"}, netip.MustParsePrefix)
+	privateRanges = mapSlice([]string{"10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16"}, netip.MustParsePrefix)
 	eksLinkedRole = linkedRoleARN(eksPrincipal, "AWSServiceRoleForAmazonEKS")
 )
 
 // parts returns the cluster and all that is in it.
 func (k *eksCluster) parts() []*eksEntity {
 	return slices.Concat([]*eksEntity{&k.eksEntity},
-		each(sortedValues(k.addons), func(a *addon) *eksEntity { return &a.eksEntity }),
-		each(sortedValues(k.entries), func(e *accessEntry) *eksEntity { return &e.eksEntity }),
-		each(sortedValues(k.podIdentities), func(p *podIdentity) *eksEntity { return &p.eksEntity }),
-		each(sortedValues(k.nodegroups), func(n *nodegroup) *eksEntity { return &n.eksEntity }))
+		mapSlice(sortedValues(k.addons), func(a *addon) *eksEntity { return &a.eksEntity }),
+		mapSlice(sortedValues(k.entries), func(e *accessEntry) *eksEntity { return &e.eksEntity }),
+		mapSlice(sortedValues(k.podIdentities), func(p *podIdentity) *eksEntity { return &p.eksEntity }),
+		mapSlice(sortedValues(k.nodegroups), func(n *nodegroup) *eksEntity { return &n.eksEntity }))
 }
 
 func (r *request) namedCluster() *eksCluster {
@@ -134,8 +134,9 @@ func serviceRange(in *params, v *vpc) netip.Prefix {
 		fallback = "172.20.0.0/16"
 	}
 	services, err := netip.ParsePrefix(in.text("serviceIpv4Cidr", fallback))
+	isBlock := err == nil && services == services.Masked()
 	switch {
-	case err != nil || services != services.Masked() || services.Bits() < 12 || services.Bits() > 24:
+	case !isBlock || services.Bits() < 12 || services.Bits() > 24:
 		eksInvalid.refuse("serviceIpv4Cidr must be a CIDR block between /24 and /12")
 	case !slices.ContainsFunc(privateRanges, func(private netip.Prefix) bool { return covers(private, services) }):
 		eksInvalid.refuse("serviceIpv4Cidr must be within one of %v", privateRanges)
@@ -147,33 +148,38 @@ func serviceRange(in *params, v *vpc) netip.Prefix {
 
 func (c *Cloud) addClusterGroup(k *eksCluster) {
 	const description = "EKS created security group applied to ENI that is attached to EKS Control Plane master nodes, as well as any managed workloads."
-	name := "eks-cluster-sg-" + k.name + "-" + c.mint("cluster group " + k.name)[:9]
+	name := "eks-cluster-sg-" + k.name + "-" + c.newID("cluster group " + k.name)[:9]
 	g := c.addSecurityGroup(k.vpc(), name, description, tags{
 		"Name": name, "aws:eks:cluster-name": k.name, "kubernetes.io/cluster/" + k.name: "owned",
 	})
 	self := c.addRule(g, permission{protocol: anyProtocol, from: -1, to: -1, peer: g.id}, "", nil)
-	// Nobody learns of the group until the cluster is active, by when it has spread.
-	k.ownGroup, g.born, self.born = g, time.Time{}, time.Time{}
+	// The group's id is not returned until the cluster is active, and by then it is visible.
+	k.ownGroup = g
+	g.createdAt = time.Time{}
+	self.createdAt = time.Time{}
 }
 
 // placeCluster puts the control plane's interfaces where its settings say.
 func (c *Cloud) placeCluster(k *eksCluster) {
 	groups := union(k.extraGroups, k.ownGroup)
-	k.ports = c.respread(k.ports, k.subnets, groups, func(s *subnet) *networkInterface {
+	k.ports = c.ensureInterfaces(k.ports, k.subnets, groups, func(s *subnet) *networkInterface {
 		return c.addManagedInterface(s, "interface", "Amazon EKS "+k.name, groups)
 	})
 }
 
 func (c *Cloud) startCluster(k *eksCluster) {
-	k.issuer = "https://oidc.eks." + Region + ".amazonaws.com/id/" + c.mintUpper("", "issuer "+k.name, 32)
+	k.issuer = "https://oidc.eks." + Region + ".amazonaws.com/id/" + c.newUpperID("", "issuer "+k.name, 32)
 	start, snapshot := c.opts.EKS.Start, c.clusterSnapshot(k)
 	endpoint, caPEM := "https://127.0.0.1:1", selfSignedCA(c.now)
-	c.outside(start != nil, func() (err error) {
+	c.callUnlocked(start != nil, func() (err error) {
 		endpoint, caPEM, err = start(snapshot)
 		return err
 	}, func(err error) {
-		if k.status = "FAILED"; err == nil {
-			k.status, k.endpoint, k.caPEM = eksActive, endpoint, caPEM
+		k.status = "FAILED"
+		if err == nil {
+			k.status = eksActive
+			k.endpoint = endpoint
+			k.caPEM = caPEM
 		}
 	})
 }
@@ -193,7 +199,7 @@ func selfSignedCA(now time.Time) []byte {
 
 func (k *eksCluster) view() doc {
 	network := doc{
-		"vpcId": k.vpc().id, "subnetIds": each(k.subnets, idOf), "securityGroupIds": each(k.extraGroups, idOf),
+		"vpcId": k.vpc().id, "subnetIds": mapSlice(k.subnets, idOf), "securityGroupIds": mapSlice(k.extraGroups, idOf),
 		"endpointPublicAccess": k.public, "endpointPrivateAccess": k.private, "publicAccessCidrs": k.publicRanges,
 	}
 	view := doc{
@@ -234,7 +240,10 @@ func deleteCluster(r *request) doc {
 	k.status = eksDeleting
 	c, stop := r.Cloud, r.opts.EKS.Stop
 	c.after(c.opts.EKS.Cluster, func() {
-		c.outside(stop != nil, func() error { stop(k.name); return nil }, func(error) { c.removeCluster(k) })
+		c.callUnlocked(stop != nil, func() error {
+			stop(k.name)
+			return nil
+		}, func(error) { c.removeCluster(k) })
 	})
 	return doc{"cluster": k.view()}
 }
@@ -265,14 +274,15 @@ func updateClusterVersion(r *request) doc {
 		}
 	}
 	for _, i := range sortedValues(k.insights) {
-		if i.Category == "UPGRADE_READINESS" && i.Status == "ERROR" && cmp.Or(i.KubernetesVersion, version) == version && !r.in.flag("force", false) {
+		blocks := i.Category == "UPGRADE_READINESS" && i.Status == "ERROR" && cmp.Or(i.KubernetesVersion, version) == version
+		if blocks && !r.in.flag("force", false) {
 			eksBadRequest.refuse("The upgrade is blocked by the insight '%s'. Resolve it, or use force.", i.Name)
 		}
 	}
 	c, upgrade := r.Cloud, r.opts.EKS.Upgrade
 	u := c.beginUpdate(&k.eksEntity, "VersionUpdate", tags{"Version": version, "PlatformVersion": "eks.1"})
 	c.after(c.opts.EKS.Update, func() {
-		c.outside(upgrade != nil && u.issue == nil, func() error { return upgrade(k.name, version) }, func(err error) {
+		c.callUnlocked(upgrade != nil && u.issue == nil, func() error { return upgrade(k.name, version) }, func(err error) {
 			if err != nil {
 				u.issue = &eksIssue{"Unknown", err.Error()}
 			}
@@ -284,7 +294,7 @@ func updateClusterVersion(r *request) doc {
 
 func listInsights(r *request) doc {
 	k, filter := r.namedCluster(), r.in.at("filter")
-	insights := keep(sortedValues(k.insights), func(i EKSInsight) bool {
+	insights := filterSlice(sortedValues(k.insights), func(i EKSInsight) bool {
 		return selects(filter.strs("categories"), i.Category) && selects(filter.strs("statuses"), i.Status) &&
 			selects(filter.strs("kubernetesVersions"), i.KubernetesVersion)
 	})

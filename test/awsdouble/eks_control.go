@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// EKSOptions says how long EKS takes, and what stands behind its clusters.
+// EKSOptions says how long EKS takes, and what runs its control planes.
 type EKSOptions struct {
 	// Cluster is how long a cluster takes to create and to delete, and Update how long to change.
 	Cluster, Update time.Duration
@@ -142,8 +142,8 @@ func (c *Cloud) HasNodeAccess(cluster, instanceID string) (has bool) {
 	return has
 }
 
-// outside makes a call, if there is one to make, without the lock, and then goes on under it.
-func (c *Cloud) outside(wanted bool, call func() error, then func(error)) {
+// callUnlocked makes a call, if there is one to make, without the lock, and then continues under it.
+func (c *Cloud) callUnlocked(wanted bool, call func() error, then func(error)) {
 	if !wanted {
 		then(nil)
 		return

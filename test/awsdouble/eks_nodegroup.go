@@ -62,13 +62,16 @@ func (n *nodegroup) size() groupSize {
 }
 
 func (n *nodegroup) resize(s groupSize) {
-	n.group.least, n.group.most, n.group.desired = s.least, s.most, s.desired
+	n.group.least = s.least
+	n.group.most = s.most
+	n.group.desired = s.desired
 }
 
 // changedBy does not move the desired size into new bounds, as Auto Scaling would.
 func (s groupSize) changedBy(in *params) groupSize {
 	s.least, s.most = in.number("minSize", s.least, 0, maxNodegroupSize), in.number("maxSize", s.most, 1, maxNodegroupSize)
-	switch s.desired = in.number("desiredSize", s.desired, 0, maxNodegroupSize); {
+	s.desired = in.number("desiredSize", s.desired, 0, maxNodegroupSize)
+	switch {
 	case s.least > s.desired:
 		eksInvalid.refuse("Minimum capacity %d can't be greater than desired size %d", s.least, s.desired)
 	case s.desired > s.most:
@@ -95,17 +98,20 @@ func (t EKSTaint) among(taints []EKSTaint) bool {
 // changedBy takes the labels and taints to add apart, since creating and updating put them elsewhere.
 func (s nodegroupSettings) changedBy(in, labels, taints *params) nodegroupSettings {
 	for key, value := range labels.pairs() {
-		if checkLabel(key, value); value == "" || reservedLabel.MatchString(key) {
+		checkLabel(key, value)
+		if value == "" || reservedLabel.MatchString(key) {
 			eksInvalid.refuse("The label %s needs a value, and cannot start with the reserved prefixes %s", key, reservedLabel)
 		}
 	}
-	unlabelled, added, removed := in.strs("labels.removeLabels"), each(taints.items(), taintOf), each(in.list("taints.removeTaints"), taintOf)
+	unlabelled := in.strs("labels.removeLabels")
+	added := mapSlice(taints.items(), taintOf)
+	removed := mapSlice(in.list("taints.removeTaints"), taintOf)
 	if slices.ContainsFunc(labels.names(), func(key string) bool { return oneOf(key, unlabelled...) }) ||
 		slices.ContainsFunc(added, func(t EKSTaint) bool { return t.among(removed) }) {
 		eksInvalid.refuse("A label or taint cannot be both added and removed")
 	}
 	s.labels = s.labels.minus(unlabelled...).plus(labels.pairs())
-	s.taints = append(keep(s.taints, func(t EKSTaint) bool { return !t.among(added) && !t.among(removed) }), added...)
+	s.taints = append(filterSlice(s.taints, func(t EKSTaint) bool { return !t.among(added) && !t.among(removed) }), added...)
 	if len(s.taints) > 50 {
 		eksInvalid.refuse("A node group has at most 50 taints")
 	}
@@ -125,11 +131,13 @@ func (s nodegroupSettings) changedBy(in, labels, taints *params) nodegroupSettin
 }
 
 func createNodegroup(r *request) doc {
-	k, name, in := r.idleCluster(), r.in.matching("nodegroupName", nodegroupName), r.in
+	k := r.idleCluster()
+	name := r.in.matching("nodegroupName", nodegroupName)
+	in := r.in
 	if k.nodegroups[name] != nil {
 		eksInUse.refuse("NodeGroup already exists with name %s and cluster name %s", name, k.name)
 	}
-	id := r.mintUUID("nodegroup " + k.name + " " + name)
+	id := r.newUUID("nodegroup " + k.name + " " + name)
 	n := &nodegroup{
 		eksEntity:         r.newEKSEntity(name, "nodegroup/"+k.name+"/"+name+"/"+id, in.at("tags")),
 		nodegroupSettings: nodegroupSettings{rollout: doc{"maxUnavailable": 1}}.changedBy(in, in.at("labels"), in.at("taints")),
@@ -143,7 +151,7 @@ func createNodegroup(r *request) doc {
 	n.resize(groupSize{1, 2, 2}.changedBy(in.at("scalingConfig")))
 	in.need("subnets.1")
 	r.require("ec2:DescribeSubnets", anything)
-	asEKSError(func() { n.group.subnets = each(union(nil, in.strs("subnets")...), r.subnets.get) })
+	asEKSError(func() { n.group.subnets = mapSlice(union(nil, in.strs("subnets")...), r.subnets.get) })
 	if slices.ContainsFunc(n.group.subnets, func(s *subnet) bool { return s.vpc != k.vpc() }) {
 		eksInvalid.refuse("The subnets must be in the cluster's VPC, %s", k.vpc().id)
 	}
@@ -193,9 +201,9 @@ func (n *nodegroup) view() doc {
 	view := n.stamps().with(doc{
 		"nodegroupName": n.name, "nodegroupArn": n.arn, "clusterName": n.cluster.name, "status": n.shownStatus(), "health": healthView(n.health()),
 		"version": n.version, "releaseVersion": n.release, "amiType": n.amiType, "capacityType": n.capacity, "diskSize": opt(n.diskGiB),
-		"nodeRole": n.role.arn, "subnets": each(n.group.subnets, idOf), "instanceTypes": n.models, "labels": n.labels,
+		"nodeRole": n.role.arn, "subnets": mapSlice(n.group.subnets, idOf), "instanceTypes": n.models, "labels": n.labels,
 		"scalingConfig": doc{"minSize": size.least, "maxSize": size.most, "desiredSize": size.desired}, "updateConfig": n.rollout,
-		"taints": each(n.taints, func(t EKSTaint) doc { return doc{"key": t.Key, "value": opt(t.Value), "effect": t.Effect} }),
+		"taints": mapSlice(n.taints, func(t EKSTaint) doc { return doc{"key": t.Key, "value": opt(t.Value), "effect": t.Effect} }),
 	})
 	if n.repair != nil {
 		view["nodeRepairConfig"] = n.repair
@@ -217,18 +225,21 @@ func listNodegroups(r *request) doc {
 
 func (r *request) idleNodegroup() *nodegroup {
 	n := r.namedNodegroup()
-	if n.requireIdle(); n.group.deleting {
+	n.requireIdle()
+	if n.group.deleting {
 		eksBadRequest.refuse("%s", n.health().message)
 	}
 	return n
 }
 
 func updateNodegroupConfig(r *request) doc {
-	c, n, in := r.Cloud, r.idleNodegroup(), r.in
+	c := r.Cloud
+	n := r.idleNodegroup()
+	in := r.in
 	size := n.size().changedBy(in.at("scalingConfig"))
 	s := n.changedBy(in, in.at("labels.addOrUpdateLabels"), in.at("taints.addOrUpdateTaints"))
 	changes := tags{}
-	for _, path := range keep(sortedKeys(nodegroupUpdates), in.has) {
+	for _, path := range filterSlice(sortedKeys(nodegroupUpdates), in.has) {
 		changes[nodegroupUpdates[path]] = strings.Join(in.at(path).leaves(), ",")
 	}
 	if len(changes) == 0 {
@@ -237,7 +248,8 @@ func updateNodegroupConfig(r *request) doc {
 	u := c.beginUpdate(&n.eksEntity, "ConfigUpdate", changes)
 	c.after(c.opts.EKS.Nodegroup, func() {
 		c.endUpdate(u, func() {
-			if n.nodegroupSettings = s; in.has("scalingConfig") {
+			n.nodegroupSettings = s
+			if in.has("scalingConfig") {
 				n.resize(size)
 			}
 		})
@@ -257,7 +269,7 @@ var nodegroupUpdates = map[string]string{
 func deleteNodegroup(r *request) doc {
 	c, n := r.Cloud, r.namedNodegroup()
 	if n.beginDeletion() {
-		c.after(c.opts.EKS.Nodegroup, func() { c.dismantleNodegroup(n) })
+		c.after(c.opts.EKS.Nodegroup, func() { c.removeNodegroup(n) })
 	}
 	return doc{"nodegroup": n.view()}
 }

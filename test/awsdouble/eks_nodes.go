@@ -11,7 +11,7 @@ import (
 
 const drainHook = "Terminate-LC-Hook"
 
-// unlessDeleting makes a step of work that a deletion overtakes.
+// unlessDeleting wraps a step so that it is skipped once a deletion has started.
 func (n *nodegroup) unlessDeleting(step func()) func() {
 	return func() {
 		if n.status != eksDeleting {
@@ -22,21 +22,25 @@ func (n *nodegroup) unlessDeleting(step func()) func() {
 
 func (c *Cloud) buildNodegroup(n *nodegroup, doom *eksIssue) {
 	k, g := n.cluster, n.group
-	name := "eks-" + c.mintUUID("copy "+n.arn)
+	name := "eks-" + c.newUUID("copy "+n.arn)
 	own := tags{"eks:cluster-name": k.name, "eks:nodegroup-name": n.name}
 	// Neither the profile nor the template lags, since EKS waits for them.
-	n.profile = &profile{iamEntity{name: name, path: "/", id: c.mintUpper("AIPA", name, 21), arn: iamARN("instance-profile/" + name)}, n.role}
+	n.profile = &profile{iamEntity{name: name, path: "/", id: c.newUpperID("AIPA", name, 21), arn: iamARN("instance-profile/" + name)}, n.role}
 	c.profiles[name] = n.profile
 	g.source = launchSource{mixed: true, onDemandShare: 100, onDemandStrategy: "prioritized", spotPolicy: "price-capacity-optimized"}
 	g.source.template = c.templates.add(&launchTemplate{entity: entity{name: name}, preferred: 1}, own, "")
-	g.source.template.born = time.Time{}
+	g.source.template.createdAt = time.Time{}
 	if n.capacity == "SPOT" {
 		g.source.onDemandShare = 0
 	}
 	c.launchFrom(n, n.nodeSource)
 
-	g.arn, g.created, g.manager = groupARN(c.mintUUID("group "+g.name), g.name), c.now, n
-	g.healthCheck, g.graceSeconds, g.stored = "EC2", 15, doc{"DefaultCooldown": 300, "CapacityRebalance": true}
+	g.arn = groupARN(c.newUUID("group "+g.name), g.name)
+	g.created = c.now
+	g.manager = n
+	g.healthCheck = "EC2"
+	g.graceSeconds = 15
+	g.stored = doc{"DefaultCooldown": 300, "CapacityRebalance": true}
 	g.terminationPolicies = []string{"AllocationStrategy", "OldestLaunchTemplate", "OldestInstance"}
 	g.tags = own.plus(tags{
 		"kubernetes.io/cluster/" + k.name: "owned", "k8s.io/cluster-autoscaler/" + k.name: "owned", "k8s.io/cluster-autoscaler/enabled": "true",
@@ -48,10 +52,12 @@ func (c *Cloud) buildNodegroup(n *nodegroup, doom *eksIssue) {
 		c.addEntry(k, n.role.arn, nodeEntry, nil)
 	}
 	c.whenSettled(n, func(failure string) {
-		if n.issue = doom; failure != "" {
+		n.issue = doom
+		if failure != "" {
 			n.issue = &eksIssue{"AsgInstanceLaunchFailures", failure}
 		}
-		if n.status = eksActive; n.issue != nil {
+		n.status = eksActive
+		if n.issue != nil {
 			n.status = "CREATE_FAILED"
 		}
 	})
@@ -66,7 +72,7 @@ func (c *Cloud) launchFrom(n *nodegroup, s nodeSource) {
 	source.version, source.models = strconv.Itoa(v.number), s.launchModels
 }
 
-// whenSettled goes on once the group has its instances in service and no others, or has failed to launch one.
+// whenSettled continues once the group has its instances in service and no others, or has failed to launch one.
 func (c *Cloud) whenSettled(n *nodegroup, then func(failure string)) {
 	g, failure := n.group, ""
 	c.when(func() bool {
@@ -74,14 +80,16 @@ func (c *Cloud) whenSettled(n *nodegroup, then func(failure string)) {
 			failure = g.activities[len(g.activities)-1].description
 			return true
 		}
-		return g.deleting || len(g.members) >= g.desired && !slices.ContainsFunc(g.members, func(i *instance) bool { return i.lifecycle != inService })
+		return g.deleting || len(g.members) >= g.desired && !slices.ContainsFunc(g.members, func(i *instance) bool {
+			return i.lifecycle != inService
+		})
 	}, n.unlessDeleting(func() { then(failure) }))
 }
 
 func (c *Cloud) drain(n *nodegroup, i *instance, force bool, then func(error)) {
 	drain, snapshot := c.opts.EKS.Drain, i.snapshot()
 	wanted := drain != nil && i.state == running && !slices.Contains(n.drained, i)
-	c.outside(wanted, func() error { return drain(n.cluster.name, snapshot, force) }, then)
+	c.callUnlocked(wanted, func() error { return drain(n.cluster.name, snapshot, force) }, then)
 }
 
 // answerDrainHook is how EKS drains an instance that it is not replacing itself.
@@ -104,7 +112,9 @@ type nodeRoll struct {
 
 func (r *nodeRoll) start() {
 	n, g := r.n, r.n.group
-	r.before, r.suspended, g.suspended = g.source, g.suspended, union(g.suspended, "AZRebalance")
+	r.before = g.source
+	r.suspended = g.suspended
+	g.suspended = union(g.suspended, "AZRebalance")
 	if r.to.version != n.version || r.to.release != n.release || r.to.templateVersion != n.templateVersion {
 		r.launchFrom(n, r.to)
 	}
@@ -113,7 +123,7 @@ func (r *nodeRoll) start() {
 
 func (r *nodeRoll) outdated() []*instance {
 	g := r.n.group
-	return keep(g.active(), func(i *instance) bool { return i.spec["Version"] != g.source.version })
+	return filterSlice(g.active(), func(i *instance) bool { return i.spec["Version"] != g.source.version })
 }
 
 // next launches an instance beside an outdated one, unless the strategy is to end that one first.
@@ -146,7 +156,7 @@ func (r *nodeRoll) replace(old *instance) {
 			r.fail(&eksIssue{"PodEvictionFailure", "Reached max retries while trying to evict pods from nodes in node group " + r.n.name + ": " + err.Error()})
 		default:
 			r.n.drained = append(r.n.drained, old)
-			r.retire(old, "its node group is being updated")
+			r.startTermination(old, "its node group is being updated")
 			r.setSurge(0)
 			r.settle(r.next)
 		}
@@ -165,7 +175,9 @@ func (r *nodeRoll) settle(then func()) {
 
 func (r *nodeRoll) setSurge(surge int) {
 	g, size := r.n.group, r.n.size()
-	r.n.surge, g.most, g.desired = surge, size.most+surge, max(size.desired, size.least)+surge
+	r.n.surge = surge
+	g.most = size.most + surge
+	g.desired = max(size.desired, size.least) + surge
 }
 
 // fail goes back to the earlier template, and ends what was launched from the new one.
@@ -173,10 +185,12 @@ func (r *nodeRoll) fail(issue *eksIssue) {
 	g := r.n.group
 	if g.source.version != r.before.version {
 		for _, i := range without(g.active(), r.outdated()...) {
-			r.retire(i, "the update of its node group failed")
+			r.startTermination(i, "the update of its node group failed")
 		}
 	}
-	r.update.issue, g.source, g.retryAt = issue, r.before, time.Time{}
+	r.update.issue = issue
+	g.source = r.before
+	g.retryAt = time.Time{}
 	r.setSurge(0)
 	r.whenSettled(r.n, func(string) { r.finish() })
 }
@@ -189,11 +203,11 @@ func (r *nodeRoll) finish() {
 	}
 }
 
-func (c *Cloud) dismantleNodegroup(n *nodegroup) {
+func (c *Cloud) removeNodegroup(n *nodegroup) {
 	k, g := n.cluster, n.group
 	g.deleting, n.surge = true, 0
 	for _, i := range g.members {
-		c.retire(i, "its node group is being deleted")
+		c.startTermination(i, "its node group is being deleted")
 	}
 	c.when(func() bool { return len(g.members) == 0 }, func() {
 		delete(k.nodegroups, n.name)

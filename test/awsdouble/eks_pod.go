@@ -34,7 +34,7 @@ func (r *request) podRole(arn string) string {
 }
 
 func (c *Cloud) addPodIdentity(k *eksCluster, namespace, account, roleARN string, with *params) *podIdentity {
-	id := strings.ToLower(c.mintUpper("a-", namespace+"/"+account, 19))
+	id := strings.ToLower(c.newUpperID("a-", namespace+"/"+account, 19))
 	p := &podIdentity{c.newEKSEntity(id, "podidentityassociation/"+k.name+"/"+id, with), namespace, account, roleARN, ""}
 	k.podIdentities[id] = p
 	return p
@@ -64,7 +64,9 @@ func (r *request) namedPodIdentity() (*eksCluster, *podIdentity) {
 }
 
 func createPodIdentity(r *request) doc {
-	k, namespace, account := r.servingCluster(), r.in.matching("namespace", kubernetesName), r.in.matching("serviceAccount", kubernetesName)
+	k := r.servingCluster()
+	namespace := r.in.matching("namespace", kubernetesName)
+	account := r.in.matching("serviceAccount", kubernetesName)
 	roleARN := r.podRole(r.in.need("roleArn"))
 	if p := k.podIdentityOf(namespace, account); p != nil {
 		eksInUse.refuse("Association already exists: %s", p.name)
@@ -79,7 +81,7 @@ func describePodIdentity(r *request) doc {
 
 func listPodIdentities(r *request) doc {
 	k := r.namedCluster()
-	found := keep(sortedValues(k.podIdentities), func(p *podIdentity) bool {
+	found := filterSlice(sortedValues(k.podIdentities), func(p *podIdentity) bool {
 		return r.in.text("namespace", p.namespace) == p.namespace && r.in.text("serviceAccount", p.account) == p.account
 	})
 	return eksPage(r, "associations", found, func(p *podIdentity) string { return p.name }, func(p *podIdentity) doc { return p.summary(k) })

@@ -52,14 +52,15 @@ func (r *request) clusterSettings(s clusterSettings) clusterSettings {
 		eksInvalid.refuse("Private and public endpoint access cannot both be false")
 	}
 	if ranges := network.atMost("publicAccessCidrs", 40); len(ranges) > 0 {
-		s.publicRanges = sortedSet(each(ranges, checkPublicRange))
+		s.publicRanges = sortedSet(mapSlice(ranges, checkPublicRange))
 	}
 	for _, setup := range r.in.list("logging.clusterLogging") {
 		types := setup.strs("types")
 		if unknown := without(types, logTypes...); len(unknown) > 0 || len(types) == 0 {
 			eksInvalid.refuse("Each log setup needs types, from %v", logTypes)
 		}
-		if s.logs = without(s.logs, types...); setup.flag("enabled", false) {
+		s.logs = without(s.logs, types...)
+		if setup.flag("enabled", false) {
 			s.logs = sortedSet(union(s.logs, types...))
 		}
 	}
@@ -69,7 +70,7 @@ func (r *request) clusterSettings(s clusterSettings) clusterSettings {
 	return s
 }
 
-// asEKSError words EC2's refusals as EKS does, under one code.
+// asEKSError converts EC2's errors as EKS does, under one code.
 func asEKSError(f func()) {
 	switch refused := attempt(f); {
 	case refused == nil:
@@ -81,7 +82,7 @@ func asEKSError(f func()) {
 }
 
 func (c *Cloud) clusterSubnets(ids []string, old []*subnet) []*subnet {
-	subnets := each(sortedSet(ids), c.subnets.get)
+	subnets := mapSlice(sortedSet(ids), c.subnets.get)
 	for _, s := range slices.Concat(subnets, old) {
 		if s.vpc != subnets[0].vpc {
 			eksInvalid.refuse("Subnets specified must belong to the same VPC")
@@ -91,7 +92,7 @@ func (c *Cloud) clusterSubnets(ids []string, old []*subnet) []*subnet {
 		s.requireRoom(6)
 	}
 	zonesOf := func(subnets []*subnet) []string {
-		return sortedSet(each(subnets, func(s *subnet) string { return s.zone }))
+		return sortedSet(mapSlice(subnets, func(s *subnet) string { return s.zone }))
 	}
 	switch {
 	case len(zonesOf(subnets)) < 2:
@@ -112,7 +113,7 @@ func checkPublicRange(text string) string {
 
 func (s *clusterSettings) loggingView() doc {
 	setups := []doc{{"enabled": true, "types": s.logs}, {"enabled": false, "types": without(logTypes, s.logs...)}}
-	return doc{"clusterLogging": keep(setups, func(setup doc) bool { return len(valuesAt(setup, "types")) > 0 })}
+	return doc{"clusterLogging": filterSlice(setups, func(setup doc) bool { return len(valuesAt(setup, "types")) > 0 })}
 }
 
 // clusterUpdates say which type of update each parameter makes, and what the update calls it.
@@ -133,7 +134,7 @@ func updateClusterConfig(r *request) doc {
 	k := r.idleCluster()
 	var classes []string
 	changes := tags{}
-	for _, path := range keep(sortedKeys(clusterUpdates), r.in.has) {
+	for _, path := range filterSlice(sortedKeys(clusterUpdates), r.in.has) {
 		classes = union(classes, clusterUpdates[path].class)
 		changes[clusterUpdates[path].param] = strings.Join(r.in.at(path).leaves(), ",")
 	}

@@ -12,7 +12,7 @@ import (
 type nodeSource struct {
 	version, release string
 	templateVersion  int     // of the user's template
-	data             *params // for EKS's copy of it, but for the instance profile
+	data             *params // for EKS's copy of it, except for the instance profile
 	launchModels     []string
 }
 
@@ -31,10 +31,14 @@ func (r *request) chooseFirstSource(n *nodegroup) {
 	v := &templateVersion{}
 	if !r.in.has("launchTemplate") {
 		n.diskGiB = r.in.number("diskSize", 20, 1, 16384)
-	} else if n.template, v = r.userTemplate(); r.in.has("diskSize") {
-		eksInvalid.refuse("Disk size must be specified within the launch template.")
+	} else {
+		n.template, v = r.userTemplate()
+		if r.in.has("diskSize") {
+			eksInvalid.refuse("Disk size must be specified within the launch template.")
+		}
 	}
-	if n.amiType = r.in.text("amiType", "AL2023_x86_64_STANDARD"); v.data.has("ImageId") {
+	n.amiType = r.in.text("amiType", "AL2023_x86_64_STANDARD")
+	if v.data.has("ImageId") {
 		n.amiType = r.in.text("amiType", customAMI)
 	}
 	if len(n.models) == 0 && !v.data.has("InstanceType") {
@@ -54,7 +58,8 @@ func (r *request) nodeSource(n *nodegroup, v *templateVersion) nodeSource {
 		s.launchModels = []string{v.data.str("InstanceType")}
 	}
 	image := v.data.str("ImageId")
-	if s.release = image; image == "" {
+	s.release = image
+	if image == "" {
 		found := r.findRelease(n.amiType, s.version, r.in.str("releaseVersion"))
 		s.release, image = found.release, found.id
 	} else if r.in.has("version") || r.in.has("releaseVersion") {
@@ -62,7 +67,7 @@ func (r *request) nodeSource(n *nodegroup, v *templateVersion) nodeSource {
 	}
 	s.data = n.copyOf(v.data, image)
 
-	var b blueprint
+	var b launchSpec
 	asEKSError(func() {
 		b = r.resolve(n.template, &templateVersion{data: s.data}, n.cluster.vpc())
 		for _, model := range s.launchModels {
@@ -97,7 +102,7 @@ func (n *nodegroup) copyOf(data *params, image string) *params {
 	own := &params{fields: maps.Clone(cmp.Or(data, &params{}).fields)}
 	delete(own.fields, "InstanceType")
 	own.put("ImageId", &params{value: image})
-	// Any security group of the user's displaces the cluster's.
+	// Any security group of the user's replaces the cluster's.
 	if groups := paramsOfJSON([]any{n.cluster.ownGroup.id}); !own.has("NetworkInterface") && !own.has("SecurityGroupId") {
 		own.put("SecurityGroupId", groups)
 	} else if own.has("NetworkInterface") && !own.has("NetworkInterface.1.SecurityGroupId") {
@@ -130,12 +135,15 @@ func (c *Cloud) findRelease(amiType, version, release string) *nodeImage {
 }
 
 func updateNodegroupVersion(r *request) doc {
-	c, k, n := r.Cloud, r.idleCluster(), r.idleNodegroup()
+	c := r.Cloud
+	k := r.idleCluster()
+	n := r.idleNodegroup()
 	v := &templateVersion{}
 	switch {
 	case r.in.has("launchTemplate"):
 		var t *launchTemplate
-		if t, v = r.userTemplate(); t != n.template {
+		t, v = r.userTemplate()
+		if t != n.template {
 			eksInvalid.refuse("The launch template must be the one that the node group was created with")
 		}
 	case n.template != nil:

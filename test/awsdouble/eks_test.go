@@ -35,29 +35,31 @@ const (
 
 var nodeRoleARN = iamARN("role/k/node")
 
-// An eksSite is a site with a role for clusters.
-type eksSite struct {
-	site
+// An eksNetwork is a testNetwork with a role for clusters.
+type eksNetwork struct {
+	testNetwork
 	role string
 }
 
-func (w *world) roleFor(name, service string) string {
+func (w *fixture) roleFor(name, service string) string {
 	trust := allowing(`"Principal":{"Service":"` + service + `"},"Action":["sts:AssumeRole","sts:TagSession"]`)
 	return *call(w, w.iam.CreateRole, `"RoleName":%q,"AssumeRolePolicyDocument":%q`, name, trust).Role.Arn
 }
 
-func (w *world) eksSite() eksSite { return eksSite{w.site(), w.roleFor("cluster", eksPrincipal)} }
+func (w *fixture) eksNetwork() eksNetwork {
+	return eksNetwork{w.testNetwork(), w.roleFor("cluster", eksPrincipal)}
+}
 
-func (s eksSite) cluster() string {
+func (s eksNetwork) cluster() string {
 	return fmt.Sprintf(`%s,"RoleArn":%q,"ResourcesVpcConfig":{"SubnetIds":[%q,%q]}`, prod, s.role, s.subnets[0], s.subnets[1])
 }
 
-func (s eksSite) workers() string {
+func (s eksNetwork) workers() string {
 	return fmt.Sprintf(`%s,"NodeRole":%q,"Subnets":[%q,%q]`, workers, nodeRoleARN, s.subnets[0], s.subnets[1])
 }
 
-func (w *world) activeCluster(more string) eksSite {
-	s := w.eksSite()
+func (w *fixture) activeCluster(more string) eksNetwork {
+	s := w.eksNetwork()
 	time.Sleep(w.opts.Lag)
 	call(w, w.eks.CreateCluster, `%s%s`, s.cluster(), more)
 	time.Sleep(w.opts.EKS.Cluster)
@@ -65,23 +67,23 @@ func (w *world) activeCluster(more string) eksSite {
 	return s
 }
 
-func (w *world) prod() EKSCluster {
+func (w *fixture) prod() EKSCluster {
 	k, _ := w.EKSCluster("prod")
 	return k
 }
 
 // outcome waits, and returns an update's status with any error code.
-func (w *world) outcome(u *types.Update, of string) string {
+func (w *fixture) outcome(u *types.Update, of string) string {
 	time.Sleep(time.Hour)
 	u = call(w, w.eks.DescribeUpdate, `%s,"UpdateId":%q%s`, prod, *u.Id, of).Update
-	return string(u.Status) + strings.Join(each(u.Errors, func(e types.ErrorDetail) string { return " " + string(e.ErrorCode) }), "")
+	return string(u.Status) + strings.Join(mapSlice(u.Errors, func(e types.ErrorDetail) string { return " " + string(e.ErrorCode) }), "")
 }
 
-func (w *world) parameter(name string) string {
+func (w *fixture) parameter(name string) string {
 	return *call(w, w.ssm.GetParameter, `"Name":%q`, name).Parameter.Value
 }
 
-func nodeImages(w *world) {
+func nodeImages(w *fixture) {
 	const linux, rocket = "/aws/service/eks/optimized-ami/1.34/amazon-linux-2023/x86_64/standard/recommended/", "/aws/service/bottlerocket/aws-k8s-1.34/x86_64/latest/"
 	image := call(w, w.ec2.DescribeImages, `"ImageIds":[%q],"Owners":["amazon"]`, w.parameter(linux+"image_id")).Images[0]
 	same(w, *image.Name+" "+*image.ImageOwnerAlias, "amazon-eks-node-al2023-x86_64-standard-1.34-v20260101 amazon")
@@ -96,8 +98,8 @@ func nodeImages(w *world) {
 	refused(w, "AccessDeniedException", narrow.ssm.GetParameter, `"Name":%q`, rocket+"image_id")
 }
 
-func eksClusters(w *world) {
-	s := w.eksSite()
+func eksClusters(w *fixture) {
+	s := w.eksNetwork()
 	key := *call(w, w.kms.CreateKey, ``).KeyMetadata.Arn
 	before := w.Remains()
 	refused(w, badEKS+"could not be assumed", w.eks.CreateCluster, `%s`, s.cluster())
@@ -109,8 +111,8 @@ func eksClusters(w *world) {
 	}
 	request := fmt.Sprintf(`%s,"Tags":{"a.b/c":"d"},"EncryptionConfig":[{"Resources":["secrets"],"Provider":{"KeyArn":%q}}],"ClientRequestToken":%q`,
 		s.cluster(), key, strings.Repeat("t", 36))
-	rights := []string{"eks:CreateCluster", "eks:TagResource", "iam:PassRole", "kms:DescribeKey", "kms:CreateGrant", "iam:CreateServiceLinkedRole"}
-	for _, lacking := range rights {
+	permissions := []string{"eks:CreateCluster", "eks:TagResource", "iam:PassRole", "kms:DescribeKey", "kms:CreateGrant", "iam:CreateServiceLinkedRole"}
+	for _, lacking := range permissions {
 		caller := w.as(w.User("some", allowing(`"NotAction":"`+lacking+`","Resource":"*"`)))
 		refused(w, "AccessDeniedException "+lacking, caller.eks.CreateCluster, `%s`, request)
 	}
@@ -157,7 +159,7 @@ func eksClusters(w *world) {
 	same(w, w.Remains(), before)
 }
 
-func eksAddons(w *world) {
+func eksAddons(w *fixture) {
 	s, pods := w.activeCluster(""), w.roleFor("pods", podsPrincipal)
 	const dns, proxy, cni = inProd + `,"AddonName":"coredns"`, inProd + `,"AddonName":"kube-proxy"`, inProd + `,"AddonName":"vpc-cni"`
 	offers := call(w, w.eks.DescribeAddonVersions, `"AddonName":"kube-proxy","KubernetesVersion":"1.34"`).Addons[0].AddonVersions
@@ -193,18 +195,18 @@ func eksAddons(w *world) {
 }
 
 // token signs for a cluster, or for none.
-func (w *world) token(creds Credentials, cluster string) string {
-	wire := httptest.NewRequest(http.MethodGet, "https://sts."+Region+".amazonaws.com/?Action=GetCallerIdentity&Version=2011-06-15&X-Amz-Expires=60", nil)
+func (w *fixture) token(creds Credentials, cluster string) string {
+	httpRequest := httptest.NewRequest(http.MethodGet, "https://sts."+Region+".amazonaws.com/?Action=GetCallerIdentity&Version=2011-06-15&X-Amz-Expires=60", nil)
 	if cluster != "" {
-		wire.Header.Set(clusterHeader, cluster)
+		httpRequest.Header.Set(clusterHeader, cluster)
 	}
-	signed, _, err := v4.NewSigner().PresignHTTP(w.t.Context(), sdkCredentials(creds), wire, digest(nil), "sts", Region, time.Now())
+	signed, _, err := v4.NewSigner().PresignHTTP(w.t.Context(), sdkCredentials(creds), httpRequest, digest(nil), "sts", Region, time.Now())
 	same(w, err, nil)
 	return "k8s-aws-v1." + base64.RawURLEncoding.EncodeToString([]byte(signed))
 }
 
 // review returns who a token is to the cluster, which may be nobody.
-func (w *world) review(token string) string {
+func (w *fixture) review(token string) string {
 	review, answer := authentication.TokenReview{Spec: authentication.TokenReviewSpec{Token: token}}, httptest.NewRecorder()
 	body, _ := json.Marshal(review)
 	w.TokenWebhook("prod").ServeHTTP(answer, httptest.NewRequest(http.MethodPost, "/", bytes.NewReader(body)))
@@ -215,8 +217,10 @@ func (w *world) review(token string) string {
 	return fmt.Sprint(review.Status.User.Username, review.Status.User.Groups)
 }
 
-func eksAccess(w *world) {
-	s, admin, session := w.activeCluster(apiMode), w.User("admin"), w.Session("team", "ann")
+func eksAccess(w *fixture) {
+	s := w.activeCluster(apiMode)
+	admin := w.User("admin")
+	session := w.Session("team", "ann")
 	token := w.token(admin, "prod")
 	same(w, w.review(token), iamARN("user/admin")+"[system:masters]")
 	forged := admin
@@ -259,7 +263,7 @@ func eksAccess(w *world) {
 	same(w, w.HasNodeAccess("prod", node.ID), false)
 }
 
-func eksNodegroups(w *world) {
+func eksNodegroups(w *fixture) {
 	s := w.activeCluster(apiMode)
 	const of, template = `,"NodegroupName":"workers"`, `,"LaunchTemplate":{"Name":"managed"}`
 	call(w, w.ec2.CreateLaunchTemplate, `"LaunchTemplateName":"managed","LaunchTemplateData":{"InstanceType":"m5.large",%s}`, tagged("instance", "one"))
@@ -276,7 +280,7 @@ func eksNodegroups(w *world) {
 	same(w, fmt.Sprintln(n.Status, *n.ReleaseVersion), "ACTIVE 1.34.2-20260101\n")
 	same(w, call(w, w.eks.ListNodegroups, inProd).Nodegroups, []string{"workers"})
 	fleet := func() []string {
-		return each(w.Instances(), func(i Instance) string { return i.Tags["eks:nodegroup-name"] + " " + i.Tags["Name"] })
+		return mapSlice(w.Instances(), func(i Instance) string { return i.Tags["eks:nodegroup-name"] + " " + i.Tags["Name"] })
 	}
 	same(w, fleet(), []string{"workers one", "workers one"})
 	same(w, w.Instances()[0].SecurityGroups, []string{w.prod().SecurityGroup})
@@ -287,7 +291,7 @@ func eksNodegroups(w *world) {
 	same(w, w.outcome(u, of), "Successful")
 	call(w, w.asg.SetDesiredCapacity, `"AutoScalingGroupName":%q,"DesiredCapacity":3`, *n.Resources.AutoScalingGroups[0].Name)
 	time.Sleep(time.Minute)
-	group, ids := w.prod().Nodegroups["workers"], each(w.Instances(), func(i Instance) string { return i.ID })
+	group, ids := w.prod().Nodegroups["workers"], mapSlice(w.Instances(), func(i Instance) string { return i.ID })
 	same(w, fmt.Sprint(group.Desired, group.Labels, group.Taints), "3 map[e:f] [{k v NO_SCHEDULE}]")
 
 	call(w, w.ec2.CreateLaunchTemplateVersion, `"LaunchTemplateName":"managed","SourceVersion":"1","LaunchTemplateData":{%s}`, tagged("instance", "two"))
@@ -299,7 +303,7 @@ func eksNodegroups(w *world) {
 	same(w, w.outcome(call(w, w.eks.UpdateNodegroupVersion, second).Update, of), "Failed NodeCreationFailure")
 	w.RefuseLaunches(nil)
 	same(w, w.prod().Nodegroups["workers"], group)
-	same(w, each(w.Instances(), func(i Instance) string { return i.ID }), ids)
+	same(w, mapSlice(w.Instances(), func(i Instance) string { return i.ID }), ids)
 
 	w.PublishAL2023("20260202")
 	u = call(w, w.eks.UpdateNodegroupVersion, second).Update
@@ -323,14 +327,17 @@ func eksNodegroups(w *world) {
 	same(w, fmt.Sprintln(n.Status, n.Health.Issues[0].Code, w.Instances()[0].Spot), "CREATE_FAILED NodeCreationFailure true\n")
 }
 
-func eksHooks(w *world) {
+func eksHooks(w *fixture) {
 	heard := make(chan string, 100)
 	w.opts.EKS = EKSOptions{
 		Start: func(k EKSCluster) (string, []byte, error) {
 			return "https://127.0.0.1:2/" + k.Version, []byte("ca"), nil
 		},
-		Upgrade: func(_, version string) error { heard <- version; return nil },
-		Stop:    func(cluster string) { heard <- "stop " + cluster },
+		Upgrade: func(_, version string) error {
+			heard <- version
+			return nil
+		},
+		Stop: func(cluster string) { heard <- "stop " + cluster },
 		Drain: func(_ string, _ Instance, force bool) error {
 			heard <- fmt.Sprint("drain ", force, " of ", len(w.Instances()))
 			return errors.New("a budget")

@@ -28,9 +28,9 @@ var (
 // the access policies, only AmazonEKSClusterAdminPolicy on the whole cluster has an effect, which is
 // membership of system:masters.
 func (c *Cloud) TokenWebhook(cluster string) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, wire *http.Request) {
+	return http.HandlerFunc(func(w http.ResponseWriter, httpRequest *http.Request) {
 		var review authentication.TokenReview // v1beta1 has the same form, and gets its own version back
-		if err := json.NewDecoder(wire.Body).Decode(&review); err != nil {
+		if err := json.NewDecoder(httpRequest.Body).Decode(&review); err != nil {
 			http.Error(w, err.Error(), http.StatusBadRequest)
 			return
 		}
@@ -39,7 +39,8 @@ func (c *Cloud) TokenWebhook(cluster string) http.Handler {
 			who := c.signerOf(review.Spec.Token, cluster)
 			c.read(func() { answer.Status.User = c.kubernetesUser(cluster, who) })
 		})
-		if answer.Status.Authenticated = refused == nil; refused != nil {
+		answer.Status.Authenticated = refused == nil
+		if refused != nil {
 			answer.Status.Error = refused.message
 		}
 		w.Header().Set("Content-Type", "application/json")
@@ -52,7 +53,8 @@ func (c *Cloud) signerOf(token, cluster string) *identity {
 	encoded, prefixed := strings.CutPrefix(token, "k8s-aws-v1.")
 	decoded, errDecoding := base64.RawURLEncoding.DecodeString(encoded)
 	target, errParsing := url.Parse(string(decoded))
-	if !prefixed || len(token) > maxTokenSize || errDecoding != nil || errParsing != nil {
+	wellFormed := prefixed && errDecoding == nil && errParsing == nil
+	if !wellFormed || len(token) > maxTokenSize {
 		denied.refuse("The token is not k8s-aws-v1. and a URL in unpadded base64url, of at most %d bytes", maxTokenSize)
 	}
 	// A client that was given the double's address signs for that in place of STS's.
@@ -68,10 +70,11 @@ func (c *Cloud) signerOf(token, cluster string) *identity {
 		}
 	}
 	paramsOfForm(query).needNumber("X-Amz-Expires", 0, 900)
-	wire := &http.Request{Method: http.MethodGet, URL: target, Host: target.Host, Header: http.Header{}}
-	wire.Header.Set(clusterHeader, cluster)
-	r := &request{Cloud: c, wire: wire, service: c.services["sts"], signed: parseSignature(wire)}
-	if r.signed == nil || r.signed.service != "sts" || query.Get("Action") != "GetCallerIdentity" || !slices.Contains(r.signed.headers, clusterHeader) {
+	httpRequest := &http.Request{Method: http.MethodGet, URL: target, Host: target.Host, Header: http.Header{}}
+	httpRequest.Header.Set(clusterHeader, cluster)
+	r := &request{Cloud: c, httpRequest: httpRequest, service: c.services["sts"], signed: parseSignature(httpRequest)}
+	isIdentityCall := r.signed != nil && r.signed.service == "sts" && query.Get("Action") == "GetCallerIdentity"
+	if !isIdentityCall || !slices.Contains(r.signed.headers, clusterHeader) {
 		denied.refuse("The token is not a GetCallerIdentity with a signature that covers %s", clusterHeader)
 	}
 	r.authenticate(&Call{})
@@ -86,7 +89,9 @@ func (c *Cloud) kubernetesUser(cluster string, who *identity) authentication.Use
 	if e == nil || e.role != nil && e.role != c.roleNamed(who.role) {
 		denied.refuse("%s has no access entry in the cluster %s", who.arn, cluster)
 	}
-	session, hostname, groups := path.Base(who.arn), "", slices.Clone(e.groups)
+	session := path.Base(who.arn)
+	hostname := ""
+	groups := slices.Clone(e.groups)
 	if e.class == nodeEntry {
 		i := c.instances.byID[session]
 		if i == nil || i.gone {

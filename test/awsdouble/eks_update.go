@@ -8,7 +8,7 @@ type eksUpdate struct {
 	id, class, status string
 	changes           tags
 	created           time.Time
-	issue             *eksIssue // what it has failed with, or is going to
+	issue             *eksIssue // the error that it has failed with, or will fail with
 }
 
 type eksIssue struct{ code, message string }
@@ -22,7 +22,7 @@ func (e *eksEntity) requireIdle() {
 }
 
 func (c *Cloud) beginUpdate(e *eksEntity, class string, changes tags) *eksUpdate {
-	u := &eksUpdate{of: e, id: c.mintUUID("update " + e.arn), class: class, status: inProgress, changes: changes, created: c.now}
+	u := &eksUpdate{of: e, id: c.newUUID("update " + e.arn), class: class, status: inProgress, changes: changes, created: c.now}
 	for _, name := range []string{e.name, ""} {
 		if u.issue == nil {
 			u.issue = c.doomedUpdates[name]
@@ -38,7 +38,9 @@ func (c *Cloud) endUpdate(u *eksUpdate, apply func()) {
 	if u.status != inProgress {
 		return
 	}
-	u.status, u.of.status, u.of.modified = "Failed", eksActive, c.now
+	u.status = "Failed"
+	u.of.status = eksActive
+	u.of.modified = c.now
 	if u.issue == nil {
 		u.status = "Successful"
 		apply()
@@ -69,7 +71,7 @@ func (u *eksUpdate) view() doc {
 }
 
 func healthView(issue *eksIssue) doc {
-	return doc{"issues": each(without([]*eksIssue{issue}, nil), func(i *eksIssue) doc { return doc{"code": i.code, "message": i.message} })}
+	return doc{"issues": mapSlice(without([]*eksIssue{issue}, nil), func(i *eksIssue) doc { return doc{"code": i.code, "message": i.message} })}
 }
 
 // namedUpdates are the cluster's own, unless the request names something in it.
@@ -94,5 +96,5 @@ func describeUpdate(r *request) doc {
 
 // listUpdates is in no order of time, since AWS promises none.
 func listUpdates(r *request) doc {
-	return eksPage(r, "updateIds", each(r.namedUpdates(), func(u *eksUpdate) string { return u.id }), itself, itself)
+	return eksPage(r, "updateIds", mapSlice(r.namedUpdates(), func(u *eksUpdate) string { return u.id }), itself, itself)
 }

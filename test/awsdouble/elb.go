@@ -16,7 +16,7 @@ func newBalancingState() balancingState {
 	return balancingState{map[string]*balancer{}, map[string]*targetGroup{}, map[string]*listener{}, map[string]*classic{}}
 }
 
-// elbEntity is what balancers, target groups and listeners share.
+// elbEntity is what load balancers, target groups and listeners share.
 type elbEntity struct {
 	name, arn string
 	tags      tags
@@ -40,7 +40,7 @@ func balancingService() *service {
 			HealthCheckTimeoutSeconds HealthyThresholdCount UnhealthyThresholdCount Matcher`
 	)
 	return &service{
-		name: elbName, version: "2015-12-01", dialect: queryDialect(), authorize: authorizeBalancing,
+		name: elbName, version: "2015-12-01", wireProtocol: queryProtocol(), authorize: authorizeBalancing,
 		operations: map[string]operation{
 			"CreateLoadBalancer":             {createBalancer, "Name Type Scheme Subnets SubnetMappings SecurityGroups IpAddressType Tags"},
 			"DescribeLoadBalancers":          {describeBalancers, "LoadBalancerArns Names" + paged},
@@ -70,14 +70,14 @@ func balancingService() *service {
 }
 
 func authorizeBalancing(r *request) {
-	var born string
+	var newARN string
 	switch r.action {
 	case "CreateLoadBalancer":
-		born = regionalARN(elbName, "loadbalancer/net/"+r.in.str("Name")+"/*")
+		newARN = regionalARN(elbName, "loadbalancer/net/"+r.in.str("Name")+"/*")
 	case "CreateTargetGroup":
-		born = regionalARN(elbName, "targetgroup/"+r.in.str("Name")+"/*")
+		newARN = regionalARN(elbName, "targetgroup/"+r.in.str("Name")+"/*")
 	case "CreateListener":
-		born = listenerARN(r.in.str("LoadBalancerArn"), "*")
+		newARN = listenerARN(r.in.str("LoadBalancerArn"), "*")
 	}
 	var named []resource
 	for _, parameter := range []string{"LoadBalancerArn", "TargetGroupArn", "ListenerArn", "ResourceArns"} {
@@ -89,14 +89,14 @@ func authorizeBalancing(r *request) {
 			named = append(named, on)
 		}
 	}
-	r.authorizeELB(named, born)
+	r.authorizeELB(named, newARN)
 }
 
-// authorizeELB serves both APIs. born is the ARN of what the request makes, if anything.
-func (r *request) authorizeELB(named []resource, born string) {
+// authorizeELB serves both APIs. newARN is the ARN of what the request creates, if anything.
+func (r *request) authorizeELB(named []resource, newARN string) {
 	added := tagsOf(r.in.list("Tags"))
-	if len(named) == 0 && born != "" {
-		named = []resource{{arn: born}}
+	if len(named) == 0 && newARN != "" {
+		named = []resource{{arn: newARN}}
 	}
 	if len(named) == 0 || strings.HasPrefix(r.action, "Describe") {
 		named = []resource{anything}
@@ -104,10 +104,10 @@ func (r *request) authorizeELB(named []resource, born string) {
 	for _, on := range named {
 		r.requireOn(on.tagging(added).with("aws:TagKeys", r.in.strs("TagKeys")...))
 	}
-	if born != "" && len(added) > 0 {
-		r.require(elbName+":AddTags", resource{arn: born}.tagging(added).with(elbName+":CreateAction", r.action))
+	if newARN != "" && len(added) > 0 {
+		r.require(elbName+":AddTags", resource{arn: newARN}.tagging(added).with(elbName+":CreateAction", r.action))
 	}
-	// Until it has a role of its own, the service looks at the network with the caller's rights.
+	// Until it has a role of its own, the service looks at the network with the caller's permissions.
 	const principal = elbName + ".amazonaws.com"
 	if r.action == "CreateLoadBalancer" && !r.linkedRoles[principal] {
 		r.require("ec2:DescribeAccountAttributes", anything)
@@ -149,12 +149,12 @@ func elbMissing(arn string) {
 
 func elbPage[T any](r *request, set string, rows []T, key func(T) string, view func(T) doc) doc {
 	rows, next := page(r, paging{"PageSize", "Marker", 400, 1, 400, "ValidationError"}, rows, key)
-	return doc{set: each(rows, view), "NextMarker": opt(next)}
+	return doc{set: mapSlice(rows, view), "NextMarker": opt(next)}
 }
 
 // oneSelector refuses a Describe that selects in more than one way.
 func (r *request) oneSelector(parameters ...string) {
-	if len(keep(parameters, func(name string) bool { return len(without(r.in.at(name).leaves(), "")) > 0 })) > 1 {
+	if len(filterSlice(parameters, func(name string) bool { return len(without(r.in.at(name).leaves(), "")) > 0 })) > 1 {
 		invalidValue.refuse("Only one of %v may be specified", parameters)
 	}
 }
@@ -169,7 +169,7 @@ func (r *request) newELBTags() tags {
 
 func (r *request) taggedEntities(most int) []*elbEntity {
 	r.in.need("ResourceArns.member.1")
-	return each(r.in.atMost("ResourceArns", most), func(arn string) *elbEntity {
+	return mapSlice(r.in.atMost("ResourceArns", most), func(arn string) *elbEntity {
 		if r.elbEntity(arn) == nil {
 			elbMissing(arn)
 		}
@@ -193,7 +193,7 @@ func removeBalancingTags(r *request) doc {
 }
 
 func describeBalancingTags(r *request) doc {
-	return doc{"TagDescriptions": each(r.taggedEntities(tagsAtOnce), func(e *elbEntity) doc {
+	return doc{"TagDescriptions": mapSlice(r.taggedEntities(tagsAtOnce), func(e *elbEntity) doc {
 		return doc{"ResourceArn": e.arn, "Tags": e.tags.view()}
 	})}
 }

@@ -55,19 +55,19 @@ var (
 	}
 )
 
-func defaultsOf(known map[string]attribute) attributes {
+func defaultsOf(isVisible map[string]attribute) attributes {
 	values := attributes{}
-	for key, a := range known {
+	for key, a := range isVisible {
 		values[key] = a.fallback
 	}
 	return values
 }
 
 // modified returns the attributes as the request changes them, if it does.
-func (r *request) modified(old attributes, known map[string]attribute) attributes {
+func (r *request) modified(old attributes, isVisible map[string]attribute) attributes {
 	values := maps.Clone(old)
 	for key, value := range tagsOf(r.in.list("Attributes")) {
-		if a, found := known[key]; !found || !a.form.MatchString(value) {
+		if a, found := isVisible[key]; !found || !a.form.MatchString(value) {
 			invalidValue.refuse("The attribute '%s' is not recognized, or cannot be '%s'", key, value)
 		}
 		values[key] = value

@@ -20,10 +20,10 @@ type placement struct {
 type balancer struct {
 	elbEntity
 	placement
-	dnsName, state string
-	created        time.Time
-	guarded        bool // made with security groups
-	attributes     attributes
+	dnsName, state    string
+	created           time.Time
+	hasSecurityGroups bool // made with security groups
+	attributes        attributes
 }
 
 const (
@@ -39,7 +39,7 @@ func (p *placement) scheme() string {
 }
 
 func (p *placement) zones() []string {
-	return each(p.interfaces, func(n *networkInterface) string { return n.subnet.zone })
+	return mapSlice(p.interfaces, func(n *networkInterface) string { return n.subnet.zone })
 }
 
 // balancerSubnets checks subnets for a placement, whose VPC it sets if that is still open.
@@ -47,7 +47,7 @@ func (c *Cloud) balancerSubnets(p *placement, ids []string) []*subnet {
 	if len(ids) == 0 {
 		invalidValue.refuse("At least one subnet must be specified")
 	}
-	subnets := each(union(nil, ids...), func(id string) *subnet {
+	subnets := mapSlice(union(nil, ids...), func(id string) *subnet {
 		if !c.subnets.exists(id) {
 			refuse("SubnetNotFound", "The subnet ID '%s' is not valid", id)
 		}
@@ -77,7 +77,7 @@ func (c *Cloud) balancerGroups(v *vpc, ids []string) (groups []*securityGroup) {
 }
 
 func (c *Cloud) place(p *placement, subnets []*subnet, use, description string) {
-	p.interfaces = c.respread(p.interfaces, subnets, p.groups, func(s *subnet) *networkInterface {
+	p.interfaces = c.ensureInterfaces(p.interfaces, subnets, p.groups, func(s *subnet) *networkInterface {
 		n := c.addManagedInterface(s, use, description, nil)
 		if !p.internal {
 			n.public = c.newPublicAddress()
@@ -86,8 +86,10 @@ func (c *Cloud) place(p *placement, subnets []*subnet, use, description string) 
 	})
 }
 
-// vacate removes a deleted balancer's interfaces, in their own time.
-func (c *Cloud) vacate(p *placement) { c.after(c.opts.Provision, func() { c.linger(p.interfaces...) }) }
+// removeBalancerInterfaces removes a deleted load balancer's interfaces after a delay.
+func (c *Cloud) removeBalancerInterfaces(p *placement) {
+	c.after(c.opts.Provision, func() { c.removeInterfacesLater(p.interfaces...) })
+}
 
 func (c *Cloud) placeBalancer(b *balancer, subnets []*subnet) {
 	c.place(&b.placement, subnets, "network_load_balancer", "ELB "+strings.TrimPrefix(b.arn, regionalARN(elbName, "loadbalancer/")))
@@ -95,21 +97,21 @@ func (c *Cloud) placeBalancer(b *balancer, subnets []*subnet) {
 
 func (r *request) requestedSubnets() []string {
 	r.oneSelector("Subnets", "SubnetMappings")
-	return append(r.in.strs("Subnets"), each(r.in.list("SubnetMappings"), func(mapping *params) string {
+	return append(r.in.strs("Subnets"), mapSlice(r.in.list("SubnetMappings"), func(mapping *params) string {
 		mapping.only("SubnetId")
 		return mapping.need("SubnetId")
 	})...)
 }
 
 func (b *balancer) zonesView() []doc {
-	return each(subnetsOf(b.interfaces), func(s *subnet) doc { return doc{"ZoneName": s.zone, "SubnetId": s.id} })
+	return mapSlice(subnetsOf(b.interfaces), func(s *subnet) doc { return doc{"ZoneName": s.zone, "SubnetId": s.id} })
 }
 
 func (b *balancer) view() doc {
 	return doc{
 		"LoadBalancerArn": b.arn, "LoadBalancerName": b.name, "DNSName": b.dnsName, "CanonicalHostedZoneId": balancerZone,
 		"Type": "network", "Scheme": b.scheme(), "IpAddressType": "ipv4", "State": doc{"Code": b.state}, "CreatedTime": b.created,
-		"VpcId": b.vpc.id, "AvailabilityZones": b.zonesView(), "SecurityGroups": each(b.groups, idOf),
+		"VpcId": b.vpc.id, "AvailabilityZones": b.zonesView(), "SecurityGroups": mapSlice(b.groups, idOf),
 	}
 }
 
@@ -132,16 +134,17 @@ func createBalancer(r *request) doc {
 	b.internal = r.in.choice("Scheme", "internet-facing", "internet-facing", "internal") == "internal"
 	subnets := r.balancerSubnets(&b.placement, r.requestedSubnets())
 	if ids := r.in.strs("SecurityGroups"); len(ids) > 0 {
-		b.groups, b.guarded = r.balancerGroups(b.vpc, ids), true
+		b.groups, b.hasSecurityGroups = r.balancerGroups(b.vpc, ids), true
 	}
 	if old := r.balancerNamed(b.name); old != nil {
-		if old.internal != b.internal || !sameSet(subnetsOf(old.interfaces), subnets) || !sameSet(old.groups, b.groups) || !maps.Equal(old.tags, b.tags) {
+		samePlacement := old.internal == b.internal && sameSet(subnetsOf(old.interfaces), subnets) && sameSet(old.groups, b.groups)
+		if !samePlacement || !maps.Equal(old.tags, b.tags) {
 			refuse("DuplicateLoadBalancerName", "A load balancer with the same name '%s' exists, but with different settings", b.name)
 		}
 		return doc{"LoadBalancers": []doc{old.view()}}
 	}
 
-	b.arn = regionalARN(elbName, "loadbalancer/net/"+b.name+"/"+r.mint("balancer " + b.name)[:16])
+	b.arn = regionalARN(elbName, "loadbalancer/net/"+b.name+"/"+r.newID("balancer " + b.name)[:16])
 	if r.opts.Machines != nil {
 		b.dnsName = r.opts.Machines.DNSName(b.name, b.internal)
 	} else { // an address, so that no test asks a resolver
@@ -156,7 +159,7 @@ func createBalancer(r *request) doc {
 
 func describeBalancers(r *request) doc {
 	r.oneSelector("LoadBalancerArns", "Names")
-	found := each(r.in.atMost("LoadBalancerArns", 20), func(arn string) *balancer { return byARN(r.balancers, arn) })
+	found := mapSlice(r.in.atMost("LoadBalancerArns", 20), func(arn string) *balancer { return byARN(r.balancers, arn) })
 	for _, name := range r.in.atMost("Names", 20) {
 		if !balancerName.MatchString(name) {
 			invalidValue.refuse("The load balancer name '%s' must match %s", name, balancerName)
@@ -186,7 +189,7 @@ func deleteBalancer(r *request) doc {
 		delete(r.listeners, l.arn)
 	}
 	delete(r.balancers, b.arn)
-	r.vacate(&b.placement)
+	r.removeBalancerInterfaces(&b.placement)
 	return nil
 }
 
@@ -202,7 +205,7 @@ func setSubnets(r *request) doc {
 
 func setSecurityGroups(r *request) doc {
 	b := byARN(r.balancers, r.in.need("LoadBalancerArn"))
-	if !b.guarded {
+	if !b.hasSecurityGroups {
 		refuse(badConfiguration, "A network load balancer that was created without security groups cannot have any")
 	}
 	var groups []*securityGroup
@@ -211,5 +214,5 @@ func setSecurityGroups(r *request) doc {
 	}
 	b.groups = groups
 	r.placeBalancer(b, subnetsOf(b.interfaces))
-	return doc{"SecurityGroupIds": each(b.groups, idOf)}
+	return doc{"SecurityGroupIds": mapSlice(b.groups, idOf)}
 }

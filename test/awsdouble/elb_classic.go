@@ -35,16 +35,16 @@ var checkTarget = regexp.MustCompile(`^(?i)((TCP|SSL):\d{1,5}|HTTPS?:\d{1,5}/.*)
 func classicService() *service {
 	const name = "LoadBalancerName"
 	return &service{
-		name: elbName, version: classicVersion, dialect: queryDialect(), authorize: authorizeClassic,
+		name: elbName, version: classicVersion, wireProtocol: queryProtocol(), authorize: authorizeClassic,
 		operations: map[string]operation{
 			"CreateLoadBalancer":                  {createClassic, name + " Listeners Subnets SecurityGroups Scheme Tags"},
 			"DescribeLoadBalancers":               {describeClassics, "LoadBalancerNames Marker PageSize"},
 			"DeleteLoadBalancer":                  {deleteClassic, name},
 			"CreateLoadBalancerListeners":         {createClassicListeners, name + " Listeners"},
 			"DeleteLoadBalancerListeners":         {deleteClassicListeners, name + " LoadBalancerPorts"},
-			"AttachLoadBalancerToSubnets":         {moveClassic, name + " Subnets"},
-			"DetachLoadBalancerFromSubnets":       {moveClassic, name + " Subnets"},
-			"ApplySecurityGroupsToLoadBalancer":   {guardClassic, name + " SecurityGroups"},
+			"AttachLoadBalancerToSubnets":         {setClassicSubnets, name + " Subnets"},
+			"DetachLoadBalancerFromSubnets":       {setClassicSubnets, name + " Subnets"},
+			"ApplySecurityGroupsToLoadBalancer":   {setClassicSecurityGroups, name + " SecurityGroups"},
 			"ConfigureHealthCheck":                {configureClassicCheck, name + " HealthCheck"},
 			"DescribeLoadBalancerAttributes":      {describeClassicAttributes, name},
 			"ModifyLoadBalancerAttributes":        {modifyClassicAttributes, name + " LoadBalancerAttributes"},
@@ -65,7 +65,7 @@ func authorizeClassic(r *request) {
 		r.authorizeELB(nil, classicARN(r.in.str("LoadBalancerName")))
 		return
 	}
-	r.authorizeELB(each(append(r.in.strs("LoadBalancerNames"), r.in.at("LoadBalancerName").leaves()...), func(name string) resource {
+	r.authorizeELB(mapSlice(append(r.in.strs("LoadBalancerNames"), r.in.at("LoadBalancerName").leaves()...), func(name string) resource {
 		return resource{arn: classicARN(name), tags: cmp.Or(r.classics[name], &classic{}).tags}
 	}), "")
 }
@@ -127,21 +127,21 @@ func createClassic(r *request) doc {
 }
 
 func (b *classic) instancesView() doc {
-	return doc{"Instances": each(b.instances, func(i *instance) doc { return doc{"InstanceId": i.id} })}
+	return doc{"Instances": mapSlice(b.instances, func(i *instance) doc { return doc{"InstanceId": i.id} })}
 }
 
 func (b *classic) view() doc {
 	return b.instancesView().with(doc{
 		"LoadBalancerName": b.name, "DNSName": b.dnsName, "Scheme": b.scheme(), "CreatedTime": b.created, "HealthCheck": b.check,
-		"VPCId": b.vpc.id, "Subnets": each(subnetsOf(b.interfaces), idOf), "AvailabilityZones": b.zones(), "SecurityGroups": each(b.groups, idOf),
-		"ListenerDescriptions": each(b.listeners, func(l classicListener) doc {
+		"VPCId": b.vpc.id, "Subnets": mapSlice(subnetsOf(b.interfaces), idOf), "AvailabilityZones": b.zones(), "SecurityGroups": mapSlice(b.groups, idOf),
+		"ListenerDescriptions": mapSlice(b.listeners, func(l classicListener) doc {
 			return doc{"Listener": doc{"Protocol": l.protocol, "LoadBalancerPort": l.port, "InstanceProtocol": l.instanceProtocol, "InstancePort": l.instancePort}}
 		}),
 	})
 }
 
 func describeClassics(r *request) doc {
-	found := each(r.in.atMost("LoadBalancerNames", 20), r.classic)
+	found := mapSlice(r.in.atMost("LoadBalancerNames", 20), r.classic)
 	if len(found) == 0 {
 		found = sortedValues(r.classics)
 	}
@@ -151,7 +151,7 @@ func describeClassics(r *request) doc {
 func deleteClassic(r *request) doc {
 	if b := r.classics[r.in.need("LoadBalancerName")]; b != nil {
 		delete(r.classics, b.name)
-		r.vacate(&b.placement)
+		r.removeBalancerInterfaces(&b.placement)
 	}
 	return nil
 }
@@ -164,13 +164,13 @@ func createClassicListeners(r *request) doc {
 
 func deleteClassicListeners(r *request) doc {
 	b := r.namedClassic()
-	b.listeners = keep(b.listeners, func(l classicListener) bool { return !oneOf(strconv.Itoa(l.port), r.in.strs("LoadBalancerPorts")...) })
+	b.listeners = filterSlice(b.listeners, func(l classicListener) bool { return !oneOf(strconv.Itoa(l.port), r.in.strs("LoadBalancerPorts")...) })
 	return nil
 }
 
-func moveClassic(r *request) doc {
+func setClassicSubnets(r *request) doc {
 	b := r.namedClassic()
-	ids := union(each(subnetsOf(b.interfaces), idOf), r.in.strs("Subnets")...)
+	ids := union(mapSlice(subnetsOf(b.interfaces), idOf), r.in.strs("Subnets")...)
 	if r.action == "DetachLoadBalancerFromSubnets" {
 		ids = without(ids, r.in.strs("Subnets")...)
 	}
@@ -178,12 +178,12 @@ func moveClassic(r *request) doc {
 	return doc{"Subnets": ids}
 }
 
-func guardClassic(r *request) doc {
+func setClassicSecurityGroups(r *request) doc {
 	r.in.need("SecurityGroups.member.1")
 	b := r.namedClassic()
 	b.groups = r.balancerGroups(b.vpc, r.in.strs("SecurityGroups"))
 	r.placeClassic(b, subnetsOf(b.interfaces))
-	return doc{"SecurityGroups": each(b.groups, idOf)}
+	return doc{"SecurityGroups": mapSlice(b.groups, idOf)}
 }
 
 func configureClassicCheck(r *request) doc {
@@ -212,7 +212,7 @@ func modifyClassicAttributes(r *request) doc {
 }
 
 func (r *request) classicInstances(b *classic) []*instance {
-	return each(r.in.list("Instances"), func(in *params) *instance {
+	return mapSlice(r.in.list("Instances"), func(in *params) *instance {
 		id := in.need("InstanceId")
 		if !r.instances.exists(id) || r.instances.get(id).subnet.vpc != b.vpc {
 			refuse("InvalidInstance", "%s is not an instance in %s", id, b.vpc.id)
@@ -223,7 +223,7 @@ func (r *request) classicInstances(b *classic) []*instance {
 
 func registerWithClassic(r *request) doc {
 	b := r.namedClassic()
-	b.instances = union(b.instances, keep(r.classicInstances(b), func(i *instance) bool { return !i.gone })...)
+	b.instances = union(b.instances, filterSlice(r.classicInstances(b), func(i *instance) bool { return !i.gone })...)
 	return b.instancesView()
 }
 
@@ -248,7 +248,7 @@ func describeClassicHealth(r *request) doc {
 	if len(instances) == 0 {
 		instances = b.instances
 	}
-	return doc{"InstanceStates": each(instances, func(i *instance) doc {
+	return doc{"InstanceStates": mapSlice(instances, func(i *instance) doc {
 		if i.state == running && slices.Contains(b.instances, i) && oneOf(i.subnet.zone, b.zones()...) {
 			return doc{"InstanceId": i.id, "State": "InService", "ReasonCode": "N/A"}
 		}
@@ -269,7 +269,7 @@ func tagClassic(r *request) doc {
 
 func describeClassicTags(r *request) doc {
 	r.in.need("LoadBalancerNames.member.1")
-	return doc{"TagDescriptions": each(each(r.in.atMost("LoadBalancerNames", tagsAtOnce), r.classic), func(b *classic) doc {
+	return doc{"TagDescriptions": mapSlice(mapSlice(r.in.atMost("LoadBalancerNames", tagsAtOnce), r.classic), func(b *classic) doc {
 		return doc{"LoadBalancerName": b.name, "Tags": b.tags.view()}
 	})}
 }

@@ -110,19 +110,20 @@ func createTargetGroup(r *request) doc {
 		tg.attributes[cutAfterDraining] = "true"
 	}
 	if old := r.targetGroupNamed(tg.name); old != nil {
-		if old.vpc != tg.vpc || old.protocol != tg.protocol || old.port != tg.port || old.check != tg.check || !maps.Equal(old.tags, tg.tags) {
+		sameTraffic := old.vpc == tg.vpc && old.protocol == tg.protocol && old.port == tg.port
+		if !sameTraffic || old.check != tg.check || !maps.Equal(old.tags, tg.tags) {
 			refuse("DuplicateTargetGroupName", "A target group with the same name '%s' exists, but with different settings", tg.name)
 		}
 		return doc{"TargetGroups": []doc{r.targetGroupView(old)}}
 	}
-	tg.arn = regionalARN(elbName, "targetgroup/"+tg.name+"/"+r.mint("target group " + tg.name)[:16])
+	tg.arn = regionalARN(elbName, "targetgroup/"+tg.name+"/"+r.newID("target group " + tg.name)[:16])
 	r.targetGroups[tg.arn] = tg
 	return doc{"TargetGroups": []doc{r.targetGroupView(tg)}}
 }
 
 func describeTargetGroups(r *request) doc {
 	r.oneSelector("LoadBalancerArn", "TargetGroupArns", "Names")
-	found := each(r.in.atMost("TargetGroupArns", 20), func(arn string) *targetGroup { return byARN(r.targetGroups, arn) })
+	found := mapSlice(r.in.atMost("TargetGroupArns", 20), func(arn string) *targetGroup { return byARN(r.targetGroups, arn) })
 	for _, name := range r.in.atMost("Names", 20) {
 		if r.targetGroupNamed(name) == nil {
 			refuse("TargetGroupNotFound", "One or more target groups not found")
@@ -134,7 +135,7 @@ func describeTargetGroups(r *request) doc {
 	}
 	if r.in.has("LoadBalancerArn") {
 		b := byARN(r.balancers, r.in.str("LoadBalancerArn"))
-		found = keep(found, func(tg *targetGroup) bool { return r.balancerOf(tg) == b })
+		found = filterSlice(found, func(tg *targetGroup) bool { return r.balancerOf(tg) == b })
 	}
 	return elbPage(r, "TargetGroups", found, func(tg *targetGroup) string { return tg.arn }, r.targetGroupView)
 }

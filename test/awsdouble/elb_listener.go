@@ -21,7 +21,7 @@ func listenerARN(balancerARN, id string) string {
 }
 
 func (c *Cloud) listenersOf(b *balancer) []*listener {
-	return keep(sortedValues(c.listeners), func(l *listener) bool { return l.balancer == b })
+	return filterSlice(sortedValues(c.listeners), func(l *listener) bool { return l.balancer == b })
 }
 
 // balancerOf returns the one that forwards to a target group, or nil.
@@ -81,14 +81,14 @@ func createListener(r *request) doc {
 		return doc{"Listeners": []doc{rival.view()}}
 	}
 	l.tags = r.newELBTags()
-	l.arn = listenerARN(l.balancer.arn, r.mint("listener " + l.targetGroup.name)[:16])
+	l.arn = listenerARN(l.balancer.arn, r.newID("listener " + l.targetGroup.name)[:16])
 	r.listeners[l.arn] = &l
 	return doc{"Listeners": []doc{l.view()}}
 }
 
 func describeListeners(r *request) doc {
 	r.oneSelector("LoadBalancerArn", "ListenerArns")
-	found := each(r.in.strs("ListenerArns"), func(arn string) *listener { return byARN(r.listeners, arn) })
+	found := mapSlice(r.in.strs("ListenerArns"), func(arn string) *listener { return byARN(r.listeners, arn) })
 	if len(found) == 0 {
 		found = r.listenersOf(byARN(r.balancers, r.in.need("LoadBalancerArn")))
 	}

@@ -35,7 +35,7 @@ func (tg *targetGroup) target(i *instance, port int) *target {
 	return first(tg.targets, func(t *target) bool { return t.instance == i && t.port == port })
 }
 
-// register starts a draining target afresh.
+// register also resets a draining target.
 func (tg *targetGroup) register(i *instance, port int) {
 	if old := tg.target(i, port); old == nil || !old.drained.IsZero() {
 		tg.targets = append(without(tg.targets, old), &target{instance: i, port: port})
@@ -58,10 +58,10 @@ func (c *Cloud) deregister(tg *targetGroup, t *target) time.Duration {
 	return max(t.drained.Sub(c.now), 0)
 }
 
-// forgetTarget takes a terminated instance out of every balancer.
+// forgetTarget takes a terminated instance out of every load balancer.
 func (c *Cloud) forgetTarget(i *instance) {
 	for _, tg := range c.targetGroups {
-		tg.targets = keep(tg.targets, func(t *target) bool { return t.instance != i })
+		tg.targets = filterSlice(tg.targets, func(t *target) bool { return t.instance != i })
 	}
 	for _, b := range c.classics {
 		b.deregister(i)
@@ -90,7 +90,7 @@ func (c *Cloud) health(tg *targetGroup, t *target) (state, reason string) {
 
 // namedTargets returns those of the request. One that is not an instance gets a placeholder.
 func (r *request) namedTargets(tg *targetGroup) []*target {
-	return each(r.in.list("Targets"), func(in *params) *target {
+	return mapSlice(r.in.list("Targets"), func(in *params) *target {
 		in.only("Id Port")
 		unknown := &instance{entity: entity{id: in.need("Id")}}
 		return &target{instance: cmp.Or(r.instances.byID[unknown.id], unknown), port: in.number("Port", tg.port, 1, 65535)}
@@ -127,7 +127,7 @@ func describeTargetHealth(r *request) doc {
 	if len(targets) == 0 {
 		targets = tg.targets
 	}
-	return doc{"TargetHealthDescriptions": each(targets, func(t *target) doc {
+	return doc{"TargetHealthDescriptions": mapSlice(targets, func(t *target) doc {
 		state, reason := r.health(tg, tg.target(t.instance, t.port))
 		return doc{
 			"Target": doc{"Id": t.instance.id, "Port": t.port}, "HealthCheckPort": cmp.Or(tg.check.port, t.port),

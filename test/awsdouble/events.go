@@ -32,7 +32,7 @@ var (
 
 func eventsService() *service {
 	const bus = " EventBusName"
-	return &service{name: "events", dialect: jsonDialect(), authorize: authorizeEvents, operations: map[string]operation{
+	return &service{name: "events", wireProtocol: jsonProtocol(), authorize: authorizeEvents, operations: map[string]operation{
 		"PutRule":             {putEventRule, "Name Description EventPattern State Tags" + bus},
 		"DescribeRule":        {describeEventRule, "Name" + bus},
 		"DeleteRule":          {deleteEventRule, "Name" + bus},
@@ -110,7 +110,8 @@ func putEventTargets(r *request) doc {
 	r.in.need("Targets.1.Id")
 	rule, added := r.namedEventRule(), tags{}
 	for _, target := range r.in.list("Targets") {
-		if target.only("Id Arn"); !strings.HasPrefix(target.need("Arn"), regionalARN("sqs", "")) {
+		target.only("Id Arn")
+		if !strings.HasPrefix(target.need("Arn"), regionalARN("sqs", "")) {
 			unmodelled("a target that is not a queue of this account")
 		}
 		added[target.matching("Id", eventsName)] = target.str("Arn")
@@ -125,7 +126,7 @@ func putEventTargets(r *request) doc {
 func listEventTargets(r *request) doc {
 	targets := r.namedEventRule().targets
 	ids, next := page(r, paging{"Limit", "NextToken", 100, 1, 100, "InvalidToken"}, sortedKeys(targets), itself)
-	return doc{"Targets": each(ids, func(id string) doc { return doc{"Id": id, "Arn": targets[id]} }), "NextToken": opt(next)}
+	return doc{"Targets": mapSlice(ids, func(id string) doc { return doc{"Id": id, "Arn": targets[id]} }), "NextToken": opt(next)}
 }
 
 func removeEventTargets(r *request) doc {
@@ -152,7 +153,7 @@ func untagEventRule(r *request) doc {
 // emit sends an event to the queues of the rules that match it. One that a queue refuses is lost.
 func (c *Cloud) emit(source, detailType, resourceARN string, detail doc) {
 	event := doc{
-		"version": "0", "id": c.mintUUID("event"), "source": source, "detail-type": detailType, "account": Account, "region": Region,
+		"version": "0", "id": c.newUUID("event"), "source": source, "detail-type": detailType, "account": Account, "region": Region,
 		"time": c.now.UTC().Format(time.RFC3339), "resources": []string{resourceARN}, "detail": detail,
 	}
 	for _, rule := range sortedValues(c.eventRules) {
@@ -177,8 +178,8 @@ func (q *queue) acceptsFrom(rule *eventRule) bool {
 	context.set("aws:SecureTransport", "true")
 	effects := map[string]bool{}
 	for _, s := range q.policy.Statement {
-		speaks := oneOf(eventsPrincipal, s.Principal["Service"]...) || oneOf("*", s.Principal["AWS"]...)
-		if speaks && s.applies("sqs:SendMessage", q.arn, context) {
+		namesCaller := oneOf(eventsPrincipal, s.Principal["Service"]...) || oneOf("*", s.Principal["AWS"]...)
+		if namesCaller && s.applies("sqs:SendMessage", q.arn, context) {
 			effects[s.Effect] = true
 		}
 	}
@@ -187,7 +188,7 @@ func (q *queue) acceptsFrom(rule *eventRule) bool {
 
 func (c *Cloud) announceTermination(i *instance, h *hook) {
 	c.emit("aws.autoscaling", "EC2 Instance-terminate Lifecycle Action", i.group.arn, doc{
-		"LifecycleActionToken": c.mintUUID("action " + i.id), groupName: i.group.name, "LifecycleHookName": h.name, "EC2InstanceId": i.id,
+		"LifecycleActionToken": c.newUUID("action " + i.id), groupName: i.group.name, "LifecycleHookName": h.name, "EC2InstanceId": i.id,
 		"LifecycleTransition": h.transition, "NotificationMetadata": opt(h.metadata), "Origin": "AutoScalingGroup", "Destination": "EC2",
 	})
 }

@@ -34,9 +34,9 @@ func compileFields(pattern any, prefix string) matcher {
 		case name == "$or" && len(choices) < 2:
 			invalidPattern.refuse("Event pattern is not valid. Reason: there must be at least 2 objects in $or")
 		case name == "$or":
-			all = append(all, anyOf(each(choices, func(choice any) matcher { return compileFields(choice, prefix) })))
+			all = append(all, anyOf(mapSlice(choices, func(choice any) matcher { return compileFields(choice, prefix) })))
 		case len(choices) > 0:
-			all = append(all, anyOf(each(choices, func(choice any) matcher { return compileValue(choice, prefix+name) })))
+			all = append(all, anyOf(mapSlice(choices, func(choice any) matcher { return compileValue(choice, prefix+name) })))
 		default:
 			all = append(all, compileFields(field, prefix+name+"."))
 		}

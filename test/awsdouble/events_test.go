@@ -10,8 +10,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
 )
 
-func notices(w *world) {
-	s := w.site()
+func notices(w *fixture) {
+	s := w.testNetwork()
 	call(w, w.asg.CreateAutoScalingGroup, `%s,"LifecycleHookSpecificationList":[{"LifecycleHookName":"drain","LifecycleTransition":%q}]`, s.pool(3), terminateTransition)
 	before := w.Remains()
 	const named, rule = `"QueueName":"notices"`, `"Name":"notices"`

@@ -42,7 +42,7 @@ func iamARN(resource string) string { return "arn:aws:iam::" + Account + ":" + r
 func iamService() *service {
 	const paged = " Marker MaxItems"
 	return &service{
-		name: "iam", version: "2010-05-08", global: true, dialect: queryDialect(), authorize: authorizeIAM,
+		name: "iam", version: "2010-05-08", global: true, wireProtocol: queryProtocol(), authorize: authorizeIAM,
 		operations: map[string]operation{
 			"CreateRole":                    {createRole, "RoleName Path AssumeRolePolicyDocument Description MaxSessionDuration PermissionsBoundary Tags"},
 			"GetRole":                       {getRole, "RoleName"},
@@ -142,12 +142,12 @@ func (r *request) newIAMEntity(kind, idPrefix, name string) iamEntity {
 		path = r.in.matching("Path", iamPath)
 	}
 	return iamEntity{
-		name: name, path: path, id: r.mintUpper(idPrefix, name, 21), arn: iamARN(kind + path + name),
+		name: name, path: path, id: r.newUpperID(idPrefix, name, 21), arn: iamARN(kind + path + name),
 		created: r.now, tags: addIAMTags(nil, r.in.list("Tags")),
 	}
 }
 
-// addIAMTags knows that IAM's keys differ by more than case.
+// addIAMTags treats keys that differ only in case as the same, as IAM does.
 func addIAMTags(old tags, list []*params) tags {
 	var seen []string
 	for key := range tagsOf(list) {
@@ -156,12 +156,12 @@ func addIAMTags(old tags, list []*params) tags {
 		}
 		seen = append(seen, strings.ToLower(key))
 	}
-	return iamTags.add(old.minus(keep(sortedKeys(old), func(key string) bool { return oneOf(strings.ToLower(key), seen...) })...), list)
+	return iamTags.add(old.minus(filterSlice(sortedKeys(old), func(key string) bool { return oneOf(strings.ToLower(key), seen...) })...), list)
 }
 
 func iamPage[T any](r *request, set string, rows []T, key func(T) string, view func(T) any) doc {
 	rows, next := page(r, paging{"MaxItems", "Marker", 100, 1, 1000, "InvalidInput"}, rows, key)
-	return doc{set: each(rows, view), "IsTruncated": next != "", "Marker": opt(next)}
+	return doc{set: mapSlice(rows, view), "IsTruncated": next != "", "Marker": opt(next)}
 }
 
 func (r *request) underPath(e iamEntity) bool {

@@ -21,7 +21,7 @@ func (r *request) namedProfile() *profile {
 func (p *profile) summary() doc {
 	return doc{
 		"InstanceProfileName": p.name, "InstanceProfileId": p.id, "Arn": p.arn, "Path": p.path, "CreateDate": p.created,
-		"Roles": each(without([]*role{p.role}, nil), (*role).summary),
+		"Roles": mapSlice(without([]*role{p.role}, nil), (*role).summary),
 	}
 }
 
@@ -48,10 +48,10 @@ func deleteProfile(r *request) doc {
 }
 
 func listProfiles(r *request) doc {
-	profiles := keep(sortedValues(r.profiles), func(p *profile) bool { return r.underPath(p.iamEntity) })
+	profiles := filterSlice(sortedValues(r.profiles), func(p *profile) bool { return r.underPath(p.iamEntity) })
 	if r.in.has("RoleName") {
 		wanted := r.namedRole()
-		profiles = keep(profiles, func(p *profile) bool { return p.role == wanted })
+		profiles = filterSlice(profiles, func(p *profile) bool { return p.role == wanted })
 	}
 	return iamPage(r, "InstanceProfiles", profiles, func(p *profile) string { return p.name }, func(p *profile) any { return p.summary() })
 }

@@ -54,5 +54,5 @@ func deleteProvider(r *request) doc {
 }
 
 func listProviders(r *request) doc {
-	return doc{"OpenIDConnectProviderList": each(sortedKeys(r.providers), func(arn string) doc { return doc{"Arn": arn} })}
+	return doc{"OpenIDConnectProviderList": mapSlice(sortedKeys(r.providers), func(arn string) doc { return doc{"Arn": arn} })}
 }

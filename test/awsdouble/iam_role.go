@@ -119,7 +119,7 @@ func deleteRole(r *request) doc {
 }
 
 func listRoles(r *request) doc {
-	roles := keep(sortedValues(r.roles), func(one *role) bool { return r.underPath(one.iamEntity) })
+	roles := filterSlice(sortedValues(r.roles), func(one *role) bool { return r.underPath(one.iamEntity) })
 	return iamPage(r, "Roles", roles, func(one *role) string { return one.name }, func(one *role) any { return one.summary() })
 }
 

@@ -35,7 +35,7 @@ func (c *Cloud) User(name string, policies ...string) Credentials {
 		who.policies = append(who.policies, p)
 	}
 	c.read(func() {
-		who.userID = c.mintUpper("AIDA", name, 21)
+		who.userID = c.newUpperID("AIDA", name, 21)
 		c.issue("AKIA", who)
 	})
 	return who.Credentials
@@ -80,7 +80,7 @@ func (c *Cloud) credentialsOf(i *instance) Credentials {
 }
 
 func (c *Cloud) assume(roleName, sessionName string) *identity {
-	roleID := c.mintUpper("AROA", roleName, 21)
+	roleID := c.newUpperID("AROA", roleName, 21)
 	if role := c.roleNamed(roleName); role != nil {
 		roleID = role.id
 	}
@@ -89,14 +89,14 @@ func (c *Cloud) assume(roleName, sessionName string) *identity {
 		userID: roleID + ":" + sessionName,
 		role:   roleName,
 	}
-	// Real tokens are base64, whose + / and = find mistakes in escaping.
-	who.SessionToken = "IQo+" + c.mint("token") + "/w=="
+	// Real tokens are base64, and their + / and = expose mistakes in escaping.
+	who.SessionToken = "IQo+" + c.newID("token") + "/w=="
 	c.issue("ASIA", who)
 	return who
 }
 
 func (c *Cloud) issue(prefix string, who *identity) {
-	who.AccessKeyID = c.mintUpper(prefix, who.arn, 20)
-	who.SecretAccessKey = c.mint("secret")[:37] + "/+k"
+	who.AccessKeyID = c.newUpperID(prefix, who.arn, 20)
+	who.SecretAccessKey = c.newID("secret")[:37] + "/+k"
 	c.identities[who.AccessKeyID] = who
 }

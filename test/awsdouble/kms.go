@@ -21,7 +21,7 @@ var (
 
 func kmsService() *service {
 	return &service{
-		name: "kms", dialect: jsonDialect(), authorize: authorizeKMS,
+		name: "kms", wireProtocol: jsonProtocol(), authorize: authorizeKMS,
 		operations: map[string]operation{
 			"CreateKey":            {createKey, "Description Policy Tags KeySpec KeyUsage"},
 			"DescribeKey":          {describeKey, "KeyId"},
@@ -57,12 +57,12 @@ func authorizeKMS(r *request) {
 }
 
 func (c *Cloud) keyResource(k *kmsKey) resource {
-	return resource{arn: k.arn, tags: k.tags, policy: k.policy, sovereign: k.policy != nil}.
+	return resource{arn: k.arn, tags: k.tags, policy: k.policy, policyRequired: k.policy != nil}.
 		with("kms:CallerAccount", Account).with("kms:ResourceAliases", c.aliasesOf(k)...)
 }
 
 func (c *Cloud) aliasesOf(k *kmsKey) []string {
-	return keep(sortedKeys(c.aliases), func(name string) bool { return c.aliases[name] == k })
+	return filterSlice(sortedKeys(c.aliases), func(name string) bool { return c.aliases[name] == k })
 }
 
 // findKey takes a key's id or an alias, either of them bare or as an ARN.
@@ -90,7 +90,7 @@ func (r *request) namedKey() *kmsKey {
 	}
 	k := r.findKey(name)
 	// Success with a new key does not show that the next call will know of it.
-	if k == nil || r.action == "CreateAlias" && !r.known(k.created) {
+	if k == nil || r.action == "CreateAlias" && !r.isVisible(k.created) {
 		refuse("NotFoundException", "%s is not found", name)
 	}
 	return k
@@ -123,7 +123,7 @@ func createKey(r *request) doc {
 	if r.in.has("Policy") {
 		k.policy = r.acceptPolicy(r.in.str("Policy"), resourcePolicy, "MalformedPolicyDocumentException")
 	}
-	k.id = r.mintUUID("key " + k.description)
+	k.id = r.newUUID("key " + k.description)
 	k.arn = regionalARN("kms", "key/"+k.id)
 	r.kmsKeys[k.id] = k
 	return doc{"KeyMetadata": k.view()}
@@ -133,7 +133,7 @@ func describeKey(r *request) doc { return doc{"KeyMetadata": r.namedKey().view()
 
 func (r *request) kmsPage(set string, most int, names []string, view func(string) doc) doc {
 	names, next := page(r, paging{"Limit", "Marker", min(most, 100), 1, most, "InvalidMarkerException"}, names, itself)
-	return doc{set: each(names, view), "Truncated": next != "", "NextMarker": opt(next)}
+	return doc{set: mapSlice(names, view), "Truncated": next != "", "NextMarker": opt(next)}
 }
 
 func listKeys(r *request) doc {

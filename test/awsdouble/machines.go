@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// Machines runs instances for real. But for DNSName, it is never called with the cloud's lock held,
+// Machines runs instances for real. Except for DNSName, it is never called with the cloud's lock held,
 // and the calls that change one instance come in order. State advances only on a call, so whoever
 // supplies Machines should also call Tick regularly.
 type Machines interface {
@@ -50,7 +50,7 @@ func (i *instance) snapshot() Instance {
 	s := Instance{
 		ID: i.id, Group: i.tags[groupTag], Zone: i.subnet.zone, Type: i.model, Image: i.image.id, State: i.state, Lifecycle: i.lifecycle,
 		Address: i.port.address, Public: i.port.public != "", Spot: i.spot, UserData: slices.Clone(i.userData),
-		SecurityGroups: each(i.port.groups, idOf), Tags: i.tags.plus(nil), HopLimit: i.metadata.hops, PrivateDNSName: i.hostname(),
+		SecurityGroups: mapSlice(i.port.groups, idOf), Tags: i.tags.plus(nil), HopLimit: i.metadata.hops, PrivateDNSName: i.hostname(),
 	}
 	if role := i.role(); role != nil {
 		s.Role = role.name
@@ -58,8 +58,8 @@ func (i *instance) snapshot() Instance {
 	return s
 }
 
-// tell makes a call to Machines after the instance's earlier ones, and then goes on under the lock.
-func (c *Cloud) tell(i *instance, call func(Machines), then func()) {
+// callMachines makes a call to Machines after the instance's earlier ones, and then continues under the lock.
+func (c *Cloud) callMachines(i *instance, call func(Machines), then func()) {
 	if c.opts.Machines == nil {
 		c.after(0, then)
 		return
@@ -78,7 +78,7 @@ func (c *Cloud) tell(i *instance, call func(Machines), then func()) {
 
 // Instances returns those that are not terminated, oldest first.
 func (c *Cloud) Instances() (all []Instance) {
-	c.read(func() { all = each(c.instances.where(func(*instance) bool { return true }), (*instance).snapshot) })
+	c.read(func() { all = mapSlice(c.instances.where(func(*instance) bool { return true }), (*instance).snapshot) })
 	return all
 }
 
@@ -99,7 +99,7 @@ func (c *Cloud) Crash(id string) {
 			return
 		}
 		i.state, i.reason = stopping, "Client.InstanceInitiatedShutdown"
-		c.halt(i, func() {
+		c.stopMachine(i, func() {
 			if i.state == stopping {
 				i.state = stopped
 			}
@@ -124,7 +124,7 @@ func (c *Cloud) Reclaim(id string) {
 
 // SetConsole sets an instance's console output, in place of its machine's.
 func (c *Cloud) SetConsole(id, text string) {
-	// Nothing follows from it, so the groups need not be looked at.
+	// It has no further effect, so the groups need no reconciling.
 	c.read(func() {
 		if i := c.instances.byID[id]; i != nil {
 			i.console = text

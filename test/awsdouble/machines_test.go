@@ -38,7 +38,7 @@ func (*machineLog) Dial(context.Context, netip.AddrPort) (net.Conn, error) {
 }
 
 // echo sends a word through a tunnel, and returns what came back or went wrong.
-func (w *world) echo(endpoint, port string, to netip.Addr) string {
+func (w *fixture) echo(endpoint, port string, to netip.Addr) string {
 	w.t.Helper()
 	query := url.Values{"instanceConnectEndpointId": {endpoint}, "remotePort": {port}, "privateIpAddress": {to.String()}, "X-Amz-Expires": {"60"}}
 	request, err := http.NewRequestWithContext(w.t.Context(), http.MethodGet, "wss://127.0.0.1:1/openTunnel?"+query.Encode(), nil)
@@ -49,7 +49,9 @@ func (w *world) echo(endpoint, port string, to netip.Addr) string {
 	if err != nil {
 		w.t.Fatal(err)
 	}
-	socket, _, err := websocket.Dial(w.t.Context(), signed, &websocket.DialOptions{HTTPClient: w.client}) //nolint:bodyclose // the library owns the body
+	socket, _, err := websocket.Dial(w.t.Context(), signed, &websocket.DialOptions{
+		HTTPClient: w.client,
+	}) //nolint:bodyclose // the library owns the body
 	if err != nil {
 		return err.Error()
 	}
@@ -64,12 +66,13 @@ func (w *world) echo(endpoint, port string, to netip.Addr) string {
 }
 
 // metadata asks as the instance would, with a token if that is wanted. A refusal is its status.
-func (w *world) metadata(i Instance, path string, withToken bool) string {
+func (w *fixture) metadata(i Instance, path string, withToken bool) string {
 	ask := func(method, path, header, value string) string {
 		request, answer := httptest.NewRequest(method, "/latest/"+path, nil), httptest.NewRecorder()
 		request.RemoteAddr = netip.AddrPortFrom(i.Address, 1).String()
 		request.Header.Set(header, value)
-		if w.Metadata().ServeHTTP(answer, request); answer.Code != http.StatusOK {
+		w.Metadata().ServeHTTP(answer, request)
+		if answer.Code != http.StatusOK {
 			return http.StatusText(answer.Code)
 		}
 		return answer.Body.String()
@@ -81,15 +84,15 @@ func (w *world) metadata(i Instance, path string, withToken bool) string {
 	return ask(http.MethodGet, path, tokenHeader, token)
 }
 
-func (w *world) contains(text, part string) {
+func (w *fixture) contains(text, part string) {
 	w.t.Helper()
 	if !strings.Contains(text, part) {
 		w.t.Errorf("%q lacks %q", text, part)
 	}
 }
 
-func machines(w *world) {
-	s := w.site()
+func machines(w *fixture) {
+	s := w.testNetwork()
 	_, targetGroup, _ := w.balanced(s)
 	call(w, w.asg.CreateAutoScalingGroup, `%s,"TargetGroupARNs":[%q]`, s.pool(1), targetGroup)
 	call(w, w.asg.PutLifecycleHook, pool+`,"LifecycleHookName":"drain","LifecycleTransition":%q`, terminateTransition)

@@ -18,17 +18,17 @@ const (
 // Metadata returns the instance metadata service, in its second version only. It finds the instance
 // by the request's source address.
 func (c *Cloud) Metadata() http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, wire *http.Request) {
-		source, _ := netip.ParseAddrPort(wire.RemoteAddr) // no instance has the zero address
+	return http.HandlerFunc(func(w http.ResponseWriter, httpRequest *http.Request) {
+		source, _ := netip.ParseAddrPort(httpRequest.RemoteAddr) // no instance has the zero address
 		status, text := http.StatusForbidden, ""
 		c.read(func() {
 			if i := c.instanceAt(source.Addr()); i != nil && i.metadata.endpoint == "enabled" {
-				status, text = c.answerMetadata(i, wire)
+				status, text = c.answerMetadata(i, httpRequest)
 			}
 		})
 		w.Header().Set("Content-Type", "text/plain")
-		if status == http.StatusOK && wire.Method == http.MethodPut {
-			w.Header().Set(tokenLifeHeader, wire.Header.Get(tokenLifeHeader))
+		if status == http.StatusOK && httpRequest.Method == http.MethodPut {
+			w.Header().Set(tokenLifeHeader, httpRequest.Header.Get(tokenLifeHeader))
 		}
 		w.WriteHeader(status)
 		fmt.Fprint(w, text)
@@ -40,12 +40,12 @@ func metadataToken(i *instance, expiry int64) string {
 	return fmt.Sprintf("%d-%s", expiry, digest(fmt.Append(nil, i.id, expiry))[:40])
 }
 
-func (c *Cloud) answerMetadata(i *instance, wire *http.Request) (status int, text string) {
-	if wire.URL.Path == "/latest/api/token" {
-		switch life, err := strconv.Atoi(wire.Header.Get(tokenLifeHeader)); {
-		case wire.Method != http.MethodPut:
+func (c *Cloud) answerMetadata(i *instance, httpRequest *http.Request) (status int, text string) {
+	if httpRequest.URL.Path == "/latest/api/token" {
+		switch life, err := strconv.Atoi(httpRequest.Header.Get(tokenLifeHeader)); {
+		case httpRequest.Method != http.MethodPut:
 			return http.StatusMethodNotAllowed, ""
-		case wire.Header.Get("X-Forwarded-For") != "":
+		case httpRequest.Header.Get("X-Forwarded-For") != "":
 			return http.StatusForbidden, ""
 		case err != nil || life < 1 || life > sixHours:
 			return http.StatusBadRequest, ""
@@ -53,16 +53,16 @@ func (c *Cloud) answerMetadata(i *instance, wire *http.Request) (status int, tex
 			return http.StatusOK, metadataToken(i, c.now.Add(seconds(life)).Unix())
 		}
 	}
-	token := wire.Header.Get(tokenHeader)
+	token := httpRequest.Header.Get(tokenHeader)
 	stamp, _, _ := strings.Cut(token, "-")
 	if expiry, err := strconv.ParseInt(stamp, 10, 64); err != nil || token != metadataToken(i, expiry) || c.now.Unix() > expiry {
 		return http.StatusUnauthorized, ""
 	}
-	if wire.Method != http.MethodGet {
+	if httpRequest.Method != http.MethodGet {
 		return http.StatusMethodNotAllowed, ""
 	}
 
-	files, path := c.metadataFiles(i), strings.Trim(strings.TrimPrefix(wire.URL.Path, "/latest"), "/")
+	files, path := c.metadataFiles(i), strings.Trim(strings.TrimPrefix(httpRequest.URL.Path, "/latest"), "/")
 	if text, found := files[path]; found {
 		return http.StatusOK, text
 	}
@@ -92,12 +92,12 @@ func (c *Cloud) metadataFiles(i *instance) map[string]string {
 		mac + "device-number": "0", mac + "interface-id": port.id, mac + "local-ipv4s": port.address.String(), mac + "mac": port.mac(),
 		mac + "subnet-id": i.subnet.id, mac + "subnet-ipv4-cidr-block": i.subnet.cidr.String(),
 		mac + "vpc-id": i.subnet.vpc.id, mac + "vpc-ipv4-cidr-block": i.subnet.vpc.cidr.String(),
-		mac + "vpc-ipv4-cidr-blocks": i.subnet.vpc.cidr.String(), mac + "security-group-ids": strings.Join(each(port.groups, idOf), "\n"),
+		mac + "vpc-ipv4-cidr-blocks": i.subnet.vpc.cidr.String(), mac + "security-group-ids": strings.Join(mapSlice(port.groups, idOf), "\n"),
 	}
 	if i.spot {
 		data["instance-life-cycle"] = "spot"
 	}
-	if oneOf(i.lifecycle, terminatingWait, terminatingProceed) { // not while its balancers drain
+	if oneOf(i.lifecycle, terminatingWait, terminatingProceed) { // not while its load balancers drain it
 		data["autoscaling/target-lifecycle-state"] = "Terminated"
 	}
 	if !i.reclaimAt.IsZero() {
@@ -118,7 +118,7 @@ func (c *Cloud) metadataFiles(i *instance) map[string]string {
 
 	files := map[string]string{"dynamic/instance-identity/document": string(renderJSON(doc{
 		"accountId": Account, "architecture": i.image.arch, "availabilityZone": i.subnet.zone, "imageId": i.image.id, "instanceId": i.id,
-		"instanceType": i.model, "pendingTime": stamp(i.born), "privateIp": port.address, "region": Region, "version": "2017-09-30",
+		"instanceType": i.model, "pendingTime": stamp(i.createdAt), "privateIp": port.address, "region": Region, "version": "2017-09-30",
 	}))}
 	if len(i.userData) > 0 {
 		files["user-data"] = string(i.userData)

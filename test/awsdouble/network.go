@@ -27,7 +27,7 @@ type Peer struct {
 
 // Listener is a port of an active network load balancer.
 type Listener struct {
-	// Balancer is the balancer's name.
+	// Balancer is the load balancer's name.
 	Balancer, DNSName string
 	Internal          bool
 	Port              int
@@ -61,7 +61,7 @@ func (c *Cloud) Ingress(instanceID string) (rules []Rule) {
 			return
 		}
 		for _, g := range i.port.groups {
-			for _, rule := range keep(g.rules, func(rule *groupRule) bool { return !rule.egress }) {
+			for _, rule := range filterSlice(g.rules, func(rule *groupRule) bool { return !rule.egress }) {
 				rules = append(rules, Rule{rule.protocol, rule.from, rule.to, c.sources(rule)})
 			}
 		}
@@ -75,7 +75,7 @@ func (c *Cloud) sources(rule *groupRule) []netip.Prefix {
 	}
 	peer := c.securityGroups.byID[rule.peer]
 	members := c.instances.where(func(i *instance) bool { return slices.Contains(i.port.groups, peer) })
-	return each(members, func(i *instance) netip.Prefix { return netip.PrefixFrom(i.port.address, 32) })
+	return mapSlice(members, func(i *instance) netip.Prefix { return netip.PrefixFrom(i.port.address, 32) })
 }
 
 // instanceAt returns the newest instance with an address, since VPCs may overlap.
@@ -88,7 +88,7 @@ func (c *Cloud) instanceAt(address netip.Addr) *instance {
 	return nil
 }
 
-func (n *networkInterface) peer() Peer { return Peer{n.address, each(n.groups, idOf)} }
+func (n *networkInterface) peer() Peer { return Peer{n.address, mapSlice(n.groups, idOf)} }
 
 // PeerAt returns an address with the groups of the instance that has it, if any.
 func (c *Cloud) PeerAt(address netip.Addr) Peer {
@@ -128,13 +128,13 @@ func (c *Cloud) Listeners() (all []Listener) {
 				continue
 			}
 			all = append(all, Listener{
-				Balancer: b.name, DNSName: b.dnsName, Internal: b.internal, Port: l.port, SecurityGroups: each(b.groups, idOf),
+				Balancer: b.name, DNSName: b.dnsName, Internal: b.internal, Port: l.port, SecurityGroups: mapSlice(b.groups, idOf),
 				TargetGroup: tg.arn, PreserveClientIP: tg.attributes[preserveClientIP] == "true", CutAfterDraining: tg.attributes[cutAfterDraining] == "true",
 				Check: HealthCheck{tg.check.protocol, tg.check.path, cmp.Or(tg.check.port, tg.port)},
-				Targets: each(tg.targets, func(t *target) Target {
+				Targets: mapSlice(tg.targets, func(t *target) Target {
 					state, _ := c.health(tg, t)
 					port := t.instance.port
-					return Target{t.instance.id, netip.AddrPortFrom(port.address, uint16(t.port)), each(port.groups, idOf), state}
+					return Target{t.instance.id, netip.AddrPortFrom(port.address, uint16(t.port)), mapSlice(port.groups, idOf), state}
 				}),
 			})
 		}

@@ -24,7 +24,7 @@ func page[T any](r *request, p paging, rows []T, key func(T) string) (some []T, 
 		if err != nil || !marked {
 			refuse(p.badToken, "The token '%s' is invalid", token)
 		}
-		rows = keep(rows, func(row T) bool { return key(row) > last })
+		rows = filterSlice(rows, func(row T) bool { return key(row) > last })
 	}
 	rows = slices.SortedFunc(slices.Values(rows), func(a, b T) int { return strings.Compare(key(a), key(b)) })
 	if len(rows) <= size {

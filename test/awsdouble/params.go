@@ -138,7 +138,7 @@ func (p *params) items() []*params {
 func (p *params) list(path string) []*params { return p.at(path).items() }
 
 func (p *params) strs(path string) []string {
-	return each(p.list(path), func(item *params) string { return item.value })
+	return mapSlice(p.list(path), func(item *params) string { return item.value })
 }
 
 // pairs returns a JSON map of strings.
@@ -171,7 +171,7 @@ func (p *params) leaves() []string {
 	return out
 }
 
-// only refuses any field but those named, which would otherwise be ignored in silence.
+// only refuses any field but those named, which would otherwise be silently ignored.
 func (p *params) only(names string) {
 	for _, name := range without(p.names(), strings.Fields(names)...) {
 		unmodelled("the parameter %s", name)
@@ -186,7 +186,7 @@ func (p *params) echo() any {
 	case p.fields == nil:
 		return p.value
 	case len(p.items()) > 0:
-		return each(p.items(), (*params).echo)
+		return mapSlice(p.items(), (*params).echo)
 	}
 	out := doc{}
 	for name, field := range p.fields {

@@ -138,7 +138,7 @@ func (c *Cloud) acceptPolicy(text string, use policyUse, malformed string) *poli
 				continue
 			}
 			role := c.roleNamed(arn[strings.LastIndex(arn, "/")+1:])
-			if role == nil || role.arn != arn || !c.known(role.created) {
+			if role == nil || role.arn != arn || !c.isVisible(role.created) {
 				refuse(malformed, "Invalid principal in policy: \"AWS\":%q", arn)
 			}
 		}
@@ -190,7 +190,10 @@ func (s statement) applies(action, arn string, context conditionKeys) bool {
 
 // glob matches with * for any run of characters and ? for one.
 func glob(pattern, s string) bool {
-	p, i, star, resume := 0, 0, -1, 0
+	p := 0
+	i := 0
+	star := -1
+	resume := 0
 	for i < len(s) {
 		switch {
 		case p < len(pattern) && pattern[p] == '*':

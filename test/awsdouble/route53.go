@@ -17,9 +17,9 @@ var nameServers = []string{"ns-1.awsdns.invalid", "ns-2.awsdns.invalid"}
 func route53Service() *service {
 	return &service{
 		name: "route53", global: true, authorize: authorizeRoute53,
-		dialect: dialect{
+		wireProtocol: wireProtocol{
 			parse: parseRoute53, answer: answerREST, failure: queryFailure,
-			codes: codesLike(map[trouble]code{invalidValue: {400, "InvalidInput"}, missingValue: {400, "InvalidInput"}}),
+			codes: codesLike(map[commonError]code{invalidValue: {400, "InvalidInput"}, missingValue: {400, "InvalidInput"}}),
 		},
 		operations: map[string]operation{
 			"CreateHostedZone":         {createHostedZone, ""},
@@ -42,12 +42,13 @@ var route53Actions = map[string]string{
 }
 
 func parseRoute53(r *request) {
-	parts := strings.Split(strings.Trim(strings.TrimPrefix(r.wire.URL.Path, "/2013-04-01"), "/"), "/")
+	parts := strings.Split(strings.Trim(strings.TrimPrefix(r.httpRequest.URL.Path, "/2013-04-01"), "/"), "/")
 	if len(parts) > 1 {
 		r.container, parts[1] = parts[1], "*"
 	}
-	shape := r.wire.Method + " " + strings.Join(parts, "/")
-	if r.action = route53Actions[shape]; r.action == "" {
+	shape := r.httpRequest.Method + " " + strings.Join(parts, "/")
+	r.action = route53Actions[shape]
+	if r.action == "" {
 		unknownAction.refuse("awsdouble has no Route 53 action at %s", shape)
 	}
 	r.in = paramsOfForm(r.query())
@@ -64,9 +65,9 @@ func authorizeRoute53(r *request) {
 	case "ChangeResourceRecordSets":
 		const prefix = "route53:ChangeResourceRecordSets"
 		changes := r.changes()
-		on = on.with(prefix+"Actions", each(changes, func(c change) string { return c.Action })...).
-			with(prefix+"RecordTypes", each(changes, func(c change) string { return c.Set.Type })...).
-			with(prefix+"NormalizedRecordNames", each(changes, func(c change) string {
+		on = on.with(prefix+"Actions", mapSlice(changes, func(c change) string { return c.Action })...).
+			with(prefix+"RecordTypes", mapSlice(changes, func(c change) string { return c.Set.Type })...).
+			with(prefix+"NormalizedRecordNames", mapSlice(changes, func(c change) string {
 				return strings.TrimSuffix(escapeName(c.Set.Name), ".")
 			})...)
 	}
@@ -90,7 +91,7 @@ func (z *hostedZone) view() doc {
 
 // ownRecords leaves out the two that every zone has.
 func (z *hostedZone) ownRecords() []recordSet {
-	return keep(z.records, func(set recordSet) bool { return set.Name != z.name || !oneOf(set.Type, "NS", "SOA") })
+	return filterSlice(z.records, func(set recordSet) bool { return set.Name != z.name || !oneOf(set.Type, "NS", "SOA") })
 }
 
 func createHostedZone(r *request) doc {
@@ -109,7 +110,7 @@ func createHostedZone(r *request) doc {
 	case slices.ContainsFunc(sortedValues(r.hostedZones), func(old *hostedZone) bool { return old.reference == z.reference }):
 		code{409, "HostedZoneAlreadyExists"}.refuse("The caller reference %s has been used", z.reference)
 	}
-	z.id = r.mintUpper("Z", z.name, 21)
+	z.id = r.newUpperID("Z", z.name, 21)
 	z.records = []recordSet{
 		{Name: z.name, Type: "NS", TTL: "172800", Values: nameServers},
 		{Name: z.name, Type: "SOA", TTL: "900", Values: []string{nameServers[0] + ". hostmaster.invalid. 1 7200 900 1209600 86400"}},
@@ -144,7 +145,7 @@ func deleteHostedZone(r *request) doc {
 }
 
 func (r *request) changeInfo() doc {
-	return doc{"ChangeInfo": doc{"Id": "/change/" + r.mintUpper("C", "", 21), "Status": "PENDING", "SubmittedAt": r.now}}
+	return doc{"ChangeInfo": doc{"Id": "/change/" + r.newUpperID("C", "", 21), "Status": "PENDING", "SubmittedAt": r.now}}
 }
 
 func getChange(r *request) doc {

@@ -50,7 +50,7 @@ func (s recordSet) view() doc {
 	if a := s.Alias; a != (alias{}) {
 		return view.with(doc{"AliasTarget": doc{"HostedZoneId": a.Zone, "DNSName": a.DNSName, "EvaluateTargetHealth": a.EvaluateTargetHealth}})
 	}
-	values := each(s.Values, func(value string) doc { return doc{"Value": value} })
+	values := mapSlice(s.Values, func(value string) doc { return doc{"Value": value} })
 	return view.with(doc{"TTL": s.TTL, "ResourceRecords": named{"ResourceRecord", values}})
 }
 
@@ -62,7 +62,7 @@ func listRecordSets(r *request) doc {
 	}
 	if r.in.has("name") {
 		start := recordSet{Name: normalName(r.in.str("name")), Type: r.in.str("type")}.order()
-		sets = keep(sets, func(s recordSet) bool { return s.order() >= start })
+		sets = filterSlice(sets, func(s recordSet) bool { return s.order() >= start })
 	}
 	asked := min(r.in.number("maxitems", 300, 1, 1<<30), 300)
 	size := r.capped(asked)
@@ -71,7 +71,7 @@ func listRecordSets(r *request) doc {
 		result["NextRecordName"], result["NextRecordType"] = escapeName(sets[size].Name), sets[size].Type
 		sets = sets[:size]
 	}
-	return result.with(doc{"ResourceRecordSets": named{"ResourceRecordSet", each(sets, recordSet.view)}})
+	return result.with(doc{"ResourceRecordSets": named{"ResourceRecordSet", mapSlice(sets, recordSet.view)}})
 }
 
 func (r *request) changes() []change {
@@ -82,7 +82,7 @@ func (r *request) changes() []change {
 	if len(in.Changes) == 0 {
 		invalidValue.refuse("The batch has no changes")
 	}
-	return each(in.Changes, func(c change) change {
+	return mapSlice(in.Changes, func(c change) change {
 		c.Set.Name = normalName(c.Set.Name)
 		if c.Set.Alias.DNSName != "" {
 			c.Set.Alias.DNSName = normalName(c.Set.Alias.DNSName)
@@ -101,7 +101,7 @@ func changeRecordSets(r *request) doc {
 		set := c.Set
 		r.checkRecordSet(z, set)
 		old := first(sets, func(s recordSet) bool { return s.order() == set.order() })
-		sets = keep(sets, func(s recordSet) bool { return s.order() != set.order() })
+		sets = filterSlice(sets, func(s recordSet) bool { return s.order() != set.order() })
 		switch exists := old.Name != ""; {
 		case !oneOf(c.Action, "CREATE", "UPSERT", "DELETE"):
 			invalidValue.refuse("The action %s is unknown", c.Action)

@@ -10,12 +10,12 @@ import (
 func s3Service() *service {
 	return &service{
 		name: "s3", prepare: prepareS3, authorize: authorizeS3,
-		dialect: dialect{
+		wireProtocol: wireProtocol{
 			parse: parseS3, answer: answerREST,
-			failure: func(r *request, e *refusal) {
+			failure: func(r *request, e *errorResponse) {
 				r.sendXML("Error", "", doc{"Code": e.name, "Message": e.message, "RequestId": r.id})
 			},
-			codes: codesLike(map[trouble]code{
+			codes: codesLike(map[commonError]code{
 				invalidValue:  {400, "InvalidArgument"},
 				missingValue:  {400, "InvalidRequest"},
 				unknownAction: {400, "NotModelled"},
@@ -46,15 +46,15 @@ func s3Service() *service {
 	}
 }
 
-// s3Rights are the rights that are not named as their actions are.
-var s3Rights = map[string]string{
+// s3Permissions are the permissions whose names differ from their actions.
+var s3Permissions = map[string]string{
 	"HeadBucket": "ListBucket", "ListObjectsV2": "ListBucket", "HeadObject": "GetObject",
 	"PutPublicAccessBlock": "PutBucketPublicAccessBlock", "GetPublicAccessBlock": "GetBucketPublicAccessBlock",
 }
 
 func parseS3(r *request) {
-	path := strings.TrimPrefix(r.wire.URL.Path, "/")
-	if name, _, hosted := strings.Cut(r.wire.Host, ".s3."); hosted {
+	path := strings.TrimPrefix(r.httpRequest.URL.Path, "/")
+	if name, _, hosted := strings.Cut(r.httpRequest.Host, ".s3."); hosted {
 		path = name + "/" + path
 	}
 	r.container, r.key, _ = strings.Cut(path, "/")
@@ -62,7 +62,7 @@ func parseS3(r *request) {
 	query.Del("x-id")
 	r.in = paramsOfForm(query)
 
-	verb := r.wire.Method[:1] + strings.ToLower(r.wire.Method[1:])
+	verb := r.httpRequest.Method[:1] + strings.ToLower(r.httpRequest.Method[1:])
 	switch {
 	case r.container == "":
 		r.action = "ListBuckets"
@@ -76,7 +76,7 @@ func parseS3(r *request) {
 		r.action = verb + "BucketPolicy"
 	case query.Get("list-type") == "2":
 		r.action = "ListObjectsV2"
-	case r.wire.Method == http.MethodPut:
+	case r.httpRequest.Method == http.MethodPut:
 		r.action = "CreateBucket"
 	default:
 		r.action = verb + "Bucket"
@@ -107,15 +107,15 @@ func authorizeS3(r *request) {
 	if r.signed != nil && r.signed.region != Region && !r.opts.IgnoreRegions {
 		r.header.Set("X-Amz-Bucket-Region", Region)
 		// A client that signs for another region has also gone there, unless its endpoint is pinned.
-		if strings.Contains(r.wire.Host, Region) {
+		if strings.Contains(r.httpRequest.Host, Region) {
 			refuse("AuthorizationHeaderMalformed", "The region '%s' is wrong; expecting '%s'", r.signed.region, Region)
 		}
 		code{301, "PermanentRedirect"}.refuse("The bucket must be addressed at its own region's endpoint")
 	}
-	if owner := r.wire.Header.Get("X-Amz-Expected-Bucket-Owner"); owner != "" && owner != b.owner {
+	if owner := r.httpRequest.Header.Get("X-Amz-Expected-Bucket-Owner"); owner != "" && owner != b.owner {
 		denied.refuse("Access Denied")
 	}
-	r.require("s3:"+cmp.Or(s3Rights[r.action], r.action), r.s3Resource(r.key))
+	r.require("s3:"+cmp.Or(s3Permissions[r.action], r.action), r.s3Resource(r.key))
 }
 
 func (r *request) bucket() *bucket { return r.buckets[r.container] }
@@ -132,7 +132,7 @@ func (r *request) s3Resource(key string) resource {
 	}
 	on = on.with("aws:ResourceAccount", b.owner).with("s3:ResourceAccount", b.owner)
 	for _, name := range []string{"if-match", "if-none-match", "x-amz-server-side-encryption"} {
-		on.keys.set("s3:"+name, r.wire.Header.Values(name)...)
+		on.keys.set("s3:"+name, r.httpRequest.Header.Values(name)...)
 	}
 	if r.action == "ListObjectsV2" {
 		on.keys.set("s3:prefix", r.in.str("prefix"))

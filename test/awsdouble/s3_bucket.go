@@ -29,7 +29,7 @@ var (
 	s3Tags     = tagRules{true, code{400, "InvalidTag"}, code{400, "InvalidTag"}, code{400, "BadRequest"}}
 )
 
-// ForeignBucket makes a bucket in another account. Like a squatter's, it lets anyone read and write
+// ForeignBucket makes a bucket in another account. Like an attacker's, it lets anyone read and write
 // its objects, so only a request that names the expected owner is refused.
 func (c *Cloud) ForeignBucket(name string) {
 	open, err := parsePolicy(fmt.Sprintf(`{"Statement":{"Effect":"Allow","Principal":"*","Action":"s3:*","Resource":"%s*"}}`,
@@ -79,7 +79,7 @@ func createBucket(r *request) doc {
 }
 
 func acceptS3Tags(list []s3Tag) tags {
-	return s3Tags.add(nil, each(list, func(tag s3Tag) *params {
+	return s3Tags.add(nil, mapSlice(list, func(tag s3Tag) *params {
 		return paramsOfJSON(map[string]any{"Key": tag.Key, "Value": tag.Value})
 	}))
 }
@@ -151,7 +151,7 @@ func putBucketPolicy(r *request) doc {
 	if p.size() > 20<<10 {
 		refuse("MalformedPolicy", "The policy is larger than 20 KB")
 	}
-	if (b.block.BlockPublicPolicy || !r.known(b.unblocked)) && p.public() {
+	if (b.block.BlockPublicPolicy || !r.isVisible(b.unblocked)) && p.public() {
 		denied.refuse("The BlockPublicPolicy setting forbids a public policy on %s", b.name)
 	}
 	b.policy = p

@@ -47,7 +47,7 @@ func (c *Cloud) Object(bucket, key string) (data []byte, kmsKey string, found bo
 }
 
 func putObject(r *request) doc {
-	o, sent := r.upload, r.wire.Header
+	o, sent := r.upload, r.httpRequest.Header
 	switch {
 	case len(r.key) > 1024:
 		refuse("KeyTooLongError", "A key may have at most 1024 bytes")
@@ -62,7 +62,7 @@ func putObject(r *request) doc {
 		preconditionFailed.refuse("The key exists")
 	}
 	if o.etag == "" { // under KMS it is not the content's hash
-		o.etag = r.mint("etag " + r.key)[:32]
+		o.etag = r.newID("etag " + r.key)[:32]
 	}
 	o.modified = r.now.Truncate(time.Second)
 	r.bucket().objects[r.key] = o
@@ -78,7 +78,7 @@ func putObject(r *request) doc {
 }
 
 func (r *request) encrypt(o *object) {
-	sent := r.wire.Header
+	sent := r.httpRequest.Header
 	method, keyID := cmp.Or(sent.Get(encryptionHeader), "AES256"), sent.Get(keyHeader)
 	o.header.Set(encryptionHeader, method)
 	switch {
@@ -88,7 +88,8 @@ func (r *request) encrypt(o *object) {
 	case oneOf(keyID, "", "alias/aws/s3"):
 		o.header.Set(keyHeader, regionalARN("kms", "key/00000000-0000-0000-0000-000000000053"))
 	default:
-		if o.key = r.findKey(keyID); o.key == nil {
+		o.key = r.findKey(keyID)
+		if o.key == nil {
 			refuse("KMS.NotFoundException", "The key %s is not found", keyID)
 		}
 		o.header.Set(keyHeader, o.key.arn)
@@ -118,7 +119,7 @@ func (o *object) tagged(etag string) bool { return etag == "*" || strings.Trim(e
 
 // checkIfMatch is for writes, which would reveal the ETag and so need the right to read.
 func (r *request) checkIfMatch() {
-	etag := r.wire.Header.Get("If-Match")
+	etag := r.httpRequest.Header.Get("If-Match")
 	if etag == "" {
 		return
 	}
@@ -135,7 +136,7 @@ func (r *request) checkIfMatch() {
 
 // getObject is HeadObject too.
 func getObject(r *request) doc {
-	o, sent := r.bucket().objects[r.key], r.wire.Header
+	o, sent := r.bucket().objects[r.key], r.httpRequest.Header
 	if o == nil {
 		// Only who may list the bucket may learn that a key is missing.
 		r.require("s3:ListBucket", r.s3Resource("").with("s3:prefix", r.key))
@@ -176,7 +177,8 @@ func (r *request) sendRange(data []byte, span string) {
 	if errFrom != nil || errTo != nil {
 		unmodelled("the range %s", span)
 	}
-	if to = min(to, len(data)-1); from > to {
+	to = min(to, len(data)-1)
+	if from > to {
 		code{416, "InvalidRange"}.refuse("The range %s cannot be satisfied", span)
 	}
 	r.status, r.payload = http.StatusPartialContent, data[from:to+1]
@@ -191,7 +193,9 @@ func deleteObject(r *request) doc {
 
 func listObjects(r *request) doc {
 	const maxKeys = 1000
-	objects, prefix, delimiter := r.bucket().objects, r.in.str("prefix"), r.in.str("delimiter")
+	objects := r.bucket().objects
+	prefix := r.in.str("prefix")
+	delimiter := r.in.str("delimiter")
 	rolledUp := map[string]bool{}
 	for key := range objects {
 		rest, within := strings.CutPrefix(key, prefix)
@@ -204,7 +208,7 @@ func listObjects(r *request) doc {
 			rolledUp[key] = false
 		}
 	}
-	if r.in.number("max-keys", 1, 1, 1<<31-1) > maxKeys { // S3 cuts it down without complaint
+	if r.in.number("max-keys", 1, 1, 1<<31-1) > maxKeys { // S3 silently truncates it
 		delete(r.in.fields, "max-keys")
 	}
 	names, next := page(r, paging{"max-keys", "continuation-token", maxKeys, 1, maxKeys, "InvalidArgument"}, sortedKeys(rolledUp), itself)

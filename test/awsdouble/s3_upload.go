@@ -31,13 +31,13 @@ var checksums = map[string]func() hash.Hash{
 
 // prepareS3 decodes and hashes the body, which may be large.
 func prepareS3(r *request) {
-	sent := r.wire.Header.Clone()
+	sent := r.httpRequest.Header.Clone()
 	switch claim := sent.Get("X-Amz-Content-Sha256"); {
 	case claim == "STREAMING-UNSIGNED-PAYLOAD-TRAILER":
 		r.body = unchunk(r.body, sent)
 	case strings.HasPrefix(claim, "STREAMING-"):
 		unmodelled("the payload encoding %s", claim)
-	case r.action == "PutObject" && r.wire.ContentLength < 0:
+	case r.action == "PutObject" && r.httpRequest.ContentLength < 0:
 		code{411, "MissingContentLength"}.refuse("The Content-Length header is required")
 	case !oneOf(claim, "", unsignedPayload) && claim != digest(r.body):
 		refuse("XAmzContentSHA256Mismatch", "The body does not match x-amz-content-sha256")

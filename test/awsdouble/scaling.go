@@ -25,7 +25,7 @@ func scalingService() *service {
 		action = groupName + " LifecycleHookName InstanceId"
 	)
 	return &service{
-		name: "autoscaling", version: "2011-01-01", dialect: queryDialect(), authorize: authorizeScaling,
+		name: "autoscaling", version: "2011-01-01", wireProtocol: queryProtocol(), authorize: authorizeScaling,
 		operations: map[string]operation{
 			"CreateAutoScalingGroup":              {createGroup, settings + " Tags TargetGroupARNs LoadBalancerNames LifecycleHookSpecificationList"},
 			"UpdateAutoScalingGroup":              {updateGroup, settings},
@@ -72,7 +72,7 @@ func authorizeScaling(r *request) {
 		r.requireOn(anything)
 		return
 	case strings.HasSuffix(r.action, "Tags"):
-		names = each(r.in.list("Tags"), func(tag *params) string { return tag.need("ResourceId") })
+		names = mapSlice(r.in.list("Tags"), func(tag *params) string { return tag.need("ResourceId") })
 	case names[0] == "" && r.in.has("InstanceId"):
 		names[0] = r.member(r.in.str("InstanceId")).group.name
 	}
@@ -102,8 +102,8 @@ func (c *Cloud) group(name string) *group {
 
 func (r *request) namedGroup() *group { return r.group(r.in.need(groupName)) }
 
-// lastingGroup is namedGroup for actions that make no sense while the group is being deleted.
-func (r *request) lastingGroup() *group {
+// undeletedGroup is namedGroup for actions that make no sense while the group is being deleted.
+func (r *request) undeletedGroup() *group {
 	g := r.namedGroup()
 	if g.deleting {
 		invalidValue.refuse("AutoScalingGroup %s is pending delete.", g.name)
@@ -121,7 +121,7 @@ func (c *Cloud) member(id string) *instance {
 
 // membersOf returns instances that must all be in the group.
 func (c *Cloud) membersOf(g *group, ids []string) []*instance {
-	return each(union(nil, ids...), func(id string) *instance {
+	return mapSlice(union(nil, ids...), func(id string) *instance {
 		i := c.member(id)
 		if i.group != g {
 			invalidValue.refuse("The instance %s is not part of Auto Scaling group %s.", id, g.name)
@@ -132,5 +132,5 @@ func (c *Cloud) membersOf(g *group, ids []string) []*instance {
 
 func scalingPage[T any](r *request, set string, fallback, most int, rows []T, key func(T) string, view func(T) doc) doc {
 	rows, next := page(r, paging{"MaxRecords", "NextToken", fallback, 1, most, "InvalidNextToken"}, rows, key)
-	return doc{set: each(rows, view), "NextToken": opt(next)}
+	return doc{set: mapSlice(rows, view), "NextToken": opt(next)}
 }

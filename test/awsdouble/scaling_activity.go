@@ -15,7 +15,7 @@ type activity struct {
 
 func (c *Cloud) begin(g *group, description, cause string) *activity {
 	a := &activity{
-		number: len(g.activities), group: g, id: c.mintUUID("activity " + g.name), description: description,
+		number: len(g.activities), group: g, id: c.newUUID("activity " + g.name), description: description,
 		cause: fmt.Sprintf("At %s %s.", c.now.UTC().Format(time.RFC3339), cause), status: "InProgress", started: c.now,
 	}
 	g.activities = append(g.activities, a)
@@ -25,7 +25,9 @@ func (c *Cloud) begin(g *group, description, cause string) *activity {
 // end does nothing to an activity that has ended.
 func (a *activity) end(now time.Time, status, message string) {
 	if a.ended.IsZero() {
-		a.ended, a.status, a.message = now, status, message
+		a.ended = now
+		a.status = status
+		a.message = message
 	}
 }
 
@@ -45,14 +47,14 @@ func describeActivities(r *request) doc {
 		unmodelled("the activities of all groups at once")
 	}
 	ids := r.in.atMost("ActivityIds", 50)
-	activities := keep(r.namedGroup().activities, func(a *activity) bool { return selects(ids, a.id) })
+	activities := filterSlice(r.namedGroup().activities, func(a *activity) bool { return selects(ids, a.id) })
 	for _, f := range r.in.list("Filters") {
 		name := f.choice("Name", "", "Status", "StartTimeLowerBound", "StartTimeUpperBound")
 		bound, err := time.Parse(time.RFC3339, f.need("Values.member.1"))
 		if name != "Status" && err != nil {
 			invalidValue.refuse("%s must be a time: %v", name, err)
 		}
-		activities = keep(activities, func(a *activity) bool {
+		activities = filterSlice(activities, func(a *activity) bool {
 			switch name {
 			case "StartTimeLowerBound":
 				return !a.started.Before(bound)

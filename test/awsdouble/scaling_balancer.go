@@ -9,10 +9,10 @@ func (c *Cloud) targetGroupsOf(g *group) []*targetGroup {
 
 func lookUp[T comparable](in map[string]T, keys []string) []T {
 	var absent T
-	return without(each(keys, func(key string) T { return in[key] }), absent)
+	return without(mapSlice(keys, func(key string) T { return in[key] }), absent)
 }
 
-func (c *Cloud) enlist(i *instance, targetGroups, classics []string) {
+func (c *Cloud) registerMember(i *instance, targetGroups, classics []string) {
 	for _, tg := range lookUp(c.targetGroups, targetGroups) {
 		tg.register(i, tg.port)
 	}
@@ -21,8 +21,8 @@ func (c *Cloud) enlist(i *instance, targetGroups, classics []string) {
 	}
 }
 
-// delist deregisters an instance, and returns how long it will be draining.
-func (c *Cloud) delist(i *instance, targetGroups, classics []string) (drain time.Duration) {
+// deregisterMember deregisters an instance, and returns how long it will be draining.
+func (c *Cloud) deregisterMember(i *instance, targetGroups, classics []string) (drain time.Duration) {
 	for _, tg := range lookUp(c.targetGroups, targetGroups) {
 		drain = max(drain, c.deregister(tg, tg.target(i, tg.port)))
 	}
@@ -53,7 +53,7 @@ func (r *request) namedBalancers(g *group) (targetGroups, classics []string) {
 const balancersAtOnce = 10
 
 func attachBalancers(r *request) doc {
-	g := r.lastingGroup()
+	g := r.undeletedGroup()
 	targetGroups, classics := r.namedBalancers(g)
 	if len(targetGroups)+len(classics) > balancersAtOnce {
 		invalidValue.refuse("A call may attach at most %d", balancersAtOnce)
@@ -61,7 +61,7 @@ func attachBalancers(r *request) doc {
 	g.targetGroups, g.classics = union(g.targetGroups, targetGroups...), union(g.classics, classics...)
 	for _, i := range g.members {
 		if i.lifecycle == inService && g.runs("AddToLoadBalancer") {
-			r.enlist(i, targetGroups, classics)
+			r.registerMember(i, targetGroups, classics)
 		}
 	}
 	return nil
@@ -75,7 +75,7 @@ func detachBalancers(r *request) doc {
 	}
 	g.targetGroups, g.classics = without(g.targetGroups, targetGroups...), without(g.classics, classics...)
 	for _, i := range g.members {
-		r.delist(i, targetGroups, classics)
+		r.deregisterMember(i, targetGroups, classics)
 	}
 	return nil
 }

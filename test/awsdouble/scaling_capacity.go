@@ -3,7 +3,7 @@ package awsdouble
 import "regexp"
 
 func setDesiredCapacity(r *request) doc {
-	g, desired := r.lastingGroup(), r.in.needNumber("DesiredCapacity", 0, 1<<31-1)
+	g, desired := r.undeletedGroup(), r.in.needNumber("DesiredCapacity", 0, 1<<31-1)
 	switch {
 	case desired > g.most:
 		invalidValue.refuse("New SetDesiredCapacity value %d is above max value %d for the AutoScalingGroup.", desired, g.most)
@@ -20,7 +20,7 @@ func (r *request) launchSubnets(g *group) []*subnet {
 	if len(names)+len(ids) == 0 && len(g.zones()) > 1 {
 		invalidValue.refuse("The group %s spans several zones, so the request must name a zone or a subnet", g.name)
 	}
-	subnets := keep(g.subnets, func(s *subnet) bool { return selects(names, s.zone) && selects(ids, s.id) })
+	subnets := filterSlice(g.subnets, func(s *subnet) bool { return selects(names, s.zone) && selects(ids, s.id) })
 	if len(subnets) == 0 {
 		invalidValue.refuse("The group %s has no subnet in %v%v", g.name, names, ids)
 	}
@@ -31,7 +31,7 @@ func (r *request) launchSubnets(g *group) []*subnet {
 var failureCode = regexp.MustCompile(`^([A-Z][a-z]+){2,}\b`)
 
 func launchInstances(r *request) doc {
-	g, count := r.lastingGroup(), r.in.needNumber("RequestedCapacity", 1, 100)
+	g, count := r.undeletedGroup(), r.in.needNumber("RequestedCapacity", 1, 100)
 	retry := r.in.choice("RetryStrategy", "none", "none", "retry-with-group-configuration") != "none"
 	token, subnets := r.in.need("ClientToken"), r.launchSubnets(g)
 	switch {
@@ -96,8 +96,8 @@ func terminateMembers(r *request) doc {
 		}
 		g.desired -= len(members)
 	}
-	activities := each(members, func(i *instance) doc {
-		r.retire(i, "a user asked for it")
+	activities := mapSlice(members, func(i *instance) doc {
+		r.startTermination(i, "a user asked for it")
 		return i.activity.view()
 	})
 	if batch {
@@ -129,7 +129,7 @@ func describeMembers(r *request) doc {
 	ids := r.in.atMost("InstanceIds", 50)
 	var members []*instance
 	for _, g := range r.groups {
-		members = append(members, keep(g.members, func(i *instance) bool { return selects(ids, i.id) })...)
+		members = append(members, filterSlice(g.members, func(i *instance) bool { return selects(ids, i.id) })...)
 	}
 	return scalingPage(r, "AutoScalingInstances", 50, 50, members, idOf, func(i *instance) doc {
 		health := "HEALTHY" // in capitals here, unlike within a group

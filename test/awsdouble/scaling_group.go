@@ -57,7 +57,7 @@ var (
 func (g *group) runs(process string) bool { return !oneOf(process, g.suspended...) }
 
 func (s *groupSettings) zones() []string {
-	return union(nil, each(s.subnets, func(one *subnet) string { return one.zone })...)
+	return union(nil, mapSlice(s.subnets, func(one *subnet) string { return one.zone })...)
 }
 
 // settings returns the old ones as the request changes them.
@@ -99,15 +99,15 @@ func (r *request) settings(s groupSettings) groupSettings {
 // echoed returns those of the named parameters that were sent.
 func echoed(in *params, names string) doc {
 	out := doc{}
-	for _, name := range keep(strings.Fields(names), in.has) {
+	for _, name := range filterSlice(strings.Fields(names), in.has) {
 		out[name] = in.at(name).echo()
 	}
 	return out
 }
 
 func (r *request) groupSubnets() []*subnet {
-	ids := each(strings.Split(r.in.need("VPCZoneIdentifier"), ","), strings.TrimSpace)
-	return each(union(nil, ids...), func(id string) *subnet {
+	ids := mapSlice(strings.Split(r.in.need("VPCZoneIdentifier"), ","), strings.TrimSpace)
+	return mapSlice(union(nil, ids...), func(id string) *subnet {
 		if !r.subnets.exists(id) {
 			invalidValue.refuse("The subnet ID '%s' does not exist", id)
 		}
@@ -142,13 +142,13 @@ func createGroup(r *request) doc {
 		g.putHook(in)
 	}
 	r.requireLinkedRole(scalingPrincipal, scalingRoleName)
-	g.arn = groupARN(r.mintUUID("group "+name), name)
+	g.arn = groupARN(r.newUUID("group "+name), name)
 	r.groups[name] = g
 	return nil
 }
 
 func updateGroup(r *request) doc {
-	g := r.lastingGroup()
+	g := r.undeletedGroup()
 	g.groupSettings, g.retryAt = r.settings(g.groupSettings), time.Time{}
 	return nil
 }
@@ -162,9 +162,12 @@ func deleteGroup(r *request) doc {
 	case len(g.members) > 0:
 		refuse("ScalingActivityInProgress", "The group %s has scaling activities in progress", g.name)
 	}
-	g.deleting, g.least, g.most, g.desired = true, 0, 0, 0
+	g.deleting = true
+	g.least = 0
+	g.most = 0
+	g.desired = 0
 	for _, i := range g.members {
-		r.retire(i, "the group is being deleted")
+		r.startTermination(i, "the group is being deleted")
 		r.skipHooks(i)
 	}
 	return nil
@@ -174,15 +177,15 @@ func (g *group) view(withMembers bool) doc {
 	view := doc{
 		groupName: g.name, "AutoScalingGroupARN": g.arn, "CreatedTime": g.created,
 		"MinSize": g.least, "MaxSize": g.most, "DesiredCapacity": g.desired,
-		"VPCZoneIdentifier": strings.Join(each(g.subnets, idOf), ","), "AvailabilityZones": g.zones(),
+		"VPCZoneIdentifier": strings.Join(mapSlice(g.subnets, idOf), ","), "AvailabilityZones": g.zones(),
 		"HealthCheckType": g.healthCheck, "HealthCheckGracePeriod": g.graceSeconds, "TerminationPolicies": g.terminationPolicies,
 		"NewInstancesProtectedFromScaleIn": g.protectNew, "ServiceLinkedRoleARN": linkedRoleARN(scalingPrincipal, scalingRoleName),
 		"TargetGroupARNs": g.targetGroups, "LoadBalancerNames": g.classics,
-		"SuspendedProcesses": each(g.suspended, func(name string) doc { return doc{"ProcessName": name, "SuspensionReason": "User suspended"} }),
-		"Tags":               each(sortedKeys(g.tags), g.tagView),
+		"SuspendedProcesses": mapSlice(g.suspended, func(name string) doc { return doc{"ProcessName": name, "SuspensionReason": "User suspended"} }),
+		"Tags":               mapSlice(sortedKeys(g.tags), g.tagView),
 	}
 	if withMembers {
-		view["Instances"] = each(g.members, (*instance).memberView)
+		view["Instances"] = mapSlice(g.members, (*instance).memberView)
 	}
 	if g.deleting {
 		view["Status"] = "Delete in progress"
@@ -198,27 +201,28 @@ func describeGroupTags(r *request) doc {
 	wanted := map[string][]string{}
 	for _, f := range r.in.list("Filters") {
 		name := f.need("Name")
-		if wanted[name] = f.atMost("Values", 5); !oneOf(name, "auto-scaling-group", "key") {
+		wanted[name] = f.atMost("Values", 5)
+		if !oneOf(name, "auto-scaling-group", "key") {
 			invalidValue.refuse("The filter '%s' is invalid", name)
 		}
 	}
 	var found []doc
-	for _, g := range keep(sortedValues(r.groups), func(g *group) bool { return selects(wanted["auto-scaling-group"], g.name) }) {
-		found = append(found, each(keep(sortedKeys(g.tags), func(key string) bool { return selects(wanted["key"], key) }), g.tagView)...)
+	for _, g := range filterSlice(sortedValues(r.groups), func(g *group) bool { return selects(wanted["auto-scaling-group"], g.name) }) {
+		found = append(found, mapSlice(filterSlice(sortedKeys(g.tags), func(key string) bool { return selects(wanted["key"], key) }), g.tagView)...)
 	}
 	return doc{"Tags": found}
 }
 
 func describeGroups(r *request) doc {
 	names := r.in.atMost("AutoScalingGroupNames", max(50, r.in.number("MaxRecords", 50, 1, 100)))
-	groups := keep(sortedValues(r.groups), func(g *group) bool { return selects(names, g.name) })
+	groups := filterSlice(sortedValues(r.groups), func(g *group) bool { return selects(names, g.name) })
 	for _, f := range r.in.list("Filters") {
 		name, wanted := f.need("Name"), f.atMost("Values", 5)
 		key, onTag := strings.CutPrefix(name, "tag:")
 		if !onTag && !oneOf(name, "tag-key", "tag-value") {
 			invalidValue.refuse("The filter '%s' is invalid", name)
 		}
-		groups = keep(groups, func(g *group) bool {
+		groups = filterSlice(groups, func(g *group) bool {
 			return r.opts.IgnoreFilters || slices.ContainsFunc(sortedKeys(g.tags), func(k string) bool {
 				if name == "tag-key" {
 					return oneOf(k, wanted...)
@@ -280,7 +284,7 @@ func (r *request) namedProcesses() []string {
 	if unknown := without(names, processes...); len(unknown) > 0 {
 		invalidValue.refuse("%v are not scaling processes", unknown)
 	}
-	return keep(processes, func(name string) bool { return selects(names, name) })
+	return filterSlice(processes, func(name string) bool { return selects(names, name) })
 }
 
 func suspendProcesses(r *request) doc {

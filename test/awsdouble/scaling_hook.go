@@ -11,7 +11,7 @@ type hook struct {
 	heartbeatSeconds                     int
 }
 
-// A wait is one hook's hold on one instance.
+// A wait is one lifecycle hook that is pending for one instance.
 type wait struct {
 	hook            hook
 	deadline, limit time.Time
@@ -95,7 +95,7 @@ func (c *Cloud) complete(i *instance, w *wait, result string) {
 	i.waits = without(i.waits, w)
 	switch {
 	case result == "ABANDON" && !i.leaving():
-		c.retire(i, "its launch hook was abandoned")
+		c.startTermination(i, "its launch hook was abandoned")
 	case result == "ABANDON" || len(i.waits) == 0:
 		i.waits = nil
 		c.proceed(i)
@@ -120,13 +120,13 @@ func (g *group) putHook(in *params) {
 }
 
 func putHook(r *request) doc {
-	r.lastingGroup().putHook(r.in)
+	r.undeletedGroup().putHook(r.in)
 	return nil
 }
 
 func describeHooks(r *request) doc {
 	g, names := r.namedGroup(), r.in.atMost("LifecycleHookNames", 50)
-	return doc{"LifecycleHooks": each(keep(g.hooks, func(h *hook) bool { return selects(names, h.name) }), func(h *hook) doc {
+	return doc{"LifecycleHooks": mapSlice(filterSlice(g.hooks, func(h *hook) bool { return selects(names, h.name) }), func(h *hook) doc {
 		return doc{
 			groupName: g.name, "LifecycleHookName": h.name, "LifecycleTransition": h.transition, "DefaultResult": h.fallback,
 			"HeartbeatTimeout": h.heartbeatSeconds, "GlobalTimeout": h.globalSeconds(), "NotificationMetadata": opt(h.metadata),

@@ -40,7 +40,7 @@ func (i *instance) memberView() doc {
 	}
 }
 
-// admit takes an instance that has booted towards service.
+// admit starts to put a booted instance in service.
 func (c *Cloud) admit(i *instance) {
 	if i.lifecycle == launching {
 		c.awaitHooks(i, launchTransition, launchingWait)
@@ -58,13 +58,13 @@ func (c *Cloud) proceed(i *instance) {
 	i.lifecycle, i.since = inService, c.now
 	i.activity.end(c.now, "Successful", "")
 	if g.runs("AddToLoadBalancer") {
-		c.enlist(i, g.targetGroups, g.classics)
+		c.registerMember(i, g.targetGroups, g.classics)
 	}
 	c.wake(seconds(g.graceSeconds))
 }
 
-// retire begins a member's termination, unless it has begun. Balancers drain before any hook runs.
-func (c *Cloud) retire(i *instance, cause string) {
+// startTermination begins a member's termination, unless it has begun. Load balancers drain it before any hook runs.
+func (c *Cloud) startTermination(i *instance, cause string) {
 	if i.leaving() {
 		return
 	}
@@ -72,7 +72,7 @@ func (c *Cloud) retire(i *instance, cause string) {
 	i.activity.end(c.now, "Cancelled", "The instance was terminated before it came into service.")
 	i.lifecycle, i.waits = terminating, nil
 	i.activity = c.begin(g, "Terminating EC2 instance: "+i.id, cause)
-	drain := c.delist(i, g.targetGroups, g.classics)
+	drain := c.deregisterMember(i, g.targetGroups, g.classics)
 	if drain > 0 {
 		i.activity.status = "WaitingForELBConnectionDraining"
 	}

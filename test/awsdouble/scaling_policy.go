@@ -22,10 +22,10 @@ func (g *group) scalingPolicy(nameOrARN string) *scalingPolicy {
 }
 
 func putScalingPolicy(r *request) doc {
-	g := r.lastingGroup()
+	g := r.undeletedGroup()
 	p := &scalingPolicy{name: r.in.need("PolicyName"), style: r.in.choice("PolicyType", "SimpleScaling", sortedKeys(policyNeeds)...)}
 	r.in.need(policyNeeds[p.style])
-	p.arn = regionalARN("autoscaling", "scalingPolicy:"+r.mintUUID("policy "+g.name)+":autoScalingGroupName/"+g.name+":policyName/"+p.name)
+	p.arn = regionalARN("autoscaling", "scalingPolicy:"+r.newUUID("policy "+g.name)+":autoScalingGroupName/"+g.name+":policyName/"+p.name)
 	old := g.scalingPolicy(p.name)
 	if old != nil {
 		p.arn = old.arn
@@ -47,7 +47,7 @@ func describeScalingPolicies(r *request) doc {
 	names, styles := r.in.atMost("PolicyNames", 50), r.in.strs("PolicyTypes")
 	var policies []*scalingPolicy
 	for _, g := range groups {
-		policies = append(policies, keep(g.policies, func(p *scalingPolicy) bool {
+		policies = append(policies, filterSlice(g.policies, func(p *scalingPolicy) bool {
 			return (selects(names, p.name) || selects(names, p.arn)) && selects(styles, p.style)
 		})...)
 	}

@@ -9,14 +9,14 @@ import (
 
 const retryDelay = 30 * time.Second
 
-// RefuseLaunches has f judge each launch. An empty cause lets it go ahead. Any other makes a failed
+// RefuseLaunches calls f for each launch. An empty cause allows it. Any other makes a failed
 // activity, which is retried every 30 seconds, or an error in the answer to LaunchInstances. f runs
 // with the lock held, so it must not call the cloud. Nil clears it.
 func (c *Cloud) RefuseLaunches(f func(group, instanceType, zone string, spot bool) (cause string)) {
 	c.read(func() { c.refuseLaunch = f })
 }
 
-// reconcile is what Auto Scaling does of its own accord.
+// reconcile is what Auto Scaling does without a request.
 func (c *Cloud) reconcile() {
 	for _, g := range sortedValues(c.groups) {
 		c.release(g)
@@ -36,10 +36,10 @@ func (c *Cloud) reconcile() {
 
 // active returns the members that count towards the desired capacity.
 func (g *group) active() []*instance {
-	return keep(g.members, func(i *instance) bool { return !i.leaving() })
+	return filterSlice(g.members, func(i *instance) bool { return !i.leaving() })
 }
 
-// release lets go of the members whose termination is complete.
+// release removes the members whose termination is complete.
 func (c *Cloud) release(g *group) {
 	for _, i := range g.members {
 		if i.lifecycle == terminatingProceed && i.state == terminated {
@@ -55,7 +55,7 @@ func (c *Cloud) replaceUnhealthy(g *group) {
 			i.unhealthy = true
 		}
 		if i.unhealthy && g.runs("ReplaceUnhealthy") && g.runs("Terminate") {
-			c.retire(i, "it failed a health check")
+			c.startTermination(i, "it failed a health check")
 		}
 	}
 }
@@ -101,13 +101,14 @@ func (c *Cloud) scaleOut(g *group) {
 		if c.launchMember(g, s, "the desired capacity is above the actual one").instance != nil {
 			continue
 		}
-		if willing = without(willing, s); len(willing) == 0 {
+		willing = without(willing, s)
+		if len(willing) == 0 {
 			c.retryLater(g)
 		}
 	}
 }
 
-// An outcome is what came of trying to launch one instance.
+// An outcome is the result of trying to launch one instance.
 type outcome struct {
 	instance *instance // nil if it failed
 	model    string
@@ -128,7 +129,7 @@ func (c *Cloud) launchMember(g *group, s *subnet, cause string) (o outcome) {
 }
 
 func (c *Cloud) tryModels(g *group, s *subnet, o *outcome) {
-	b := c.blueprint(g.source.template, g.source.version, c.subnets.get(s.id).vpc)
+	b := c.launchSpec(g.source.template, g.source.version, c.subnets.get(s.id).vpc)
 	if len(c.targetGroupsOf(g)) < len(g.targetGroups) {
 		invalidValue.refuse("One or more target groups not found. Validating load balancer configuration failed.")
 	}
@@ -139,7 +140,8 @@ func (c *Cloud) tryModels(g *group, s *subnet, o *outcome) {
 	o.spot = g.source.spotFor(b, g.active())
 	for _, o.model = range g.source.modelsFor(b) {
 		if c.refuseLaunch != nil {
-			if o.failure = c.refuseLaunch(g.name, o.model, s.zone, o.spot); o.failure != "" {
+			o.failure = c.refuseLaunch(g.name, o.model, s.zone, o.spot)
+			if o.failure != "" {
 				continue
 			}
 		}
@@ -150,11 +152,11 @@ func (c *Cloud) tryModels(g *group, s *subnet, o *outcome) {
 	}
 }
 
-// victim returns the member to lose: from a zone that the group has left, or else from its fullest,
-// and there the oldest.
-func (g *group) victim() *instance {
+// nextToTerminate returns the member to terminate: the oldest in a zone that the group has left, or else
+// in its fullest zone.
+func (g *group) nextToTerminate() *instance {
 	active := g.active()
-	candidates := keep(active, func(i *instance) bool { return !i.protected })
+	candidates := filterSlice(active, func(i *instance) bool { return !i.protected })
 	if len(candidates) == 0 {
 		return nil
 	}
@@ -174,26 +176,29 @@ func (c *Cloud) scaleIn(g *group) {
 		allowed++
 	}
 	for g.runs("Terminate") && len(g.active()) > allowed {
-		i := g.victim()
+		i := g.nextToTerminate()
 		if i == nil {
 			return
 		}
-		c.retire(i, "the desired capacity is below the actual one")
+		c.startTermination(i, "the desired capacity is below the actual one")
 	}
 }
 
 // rebalance launches a spare into the emptiest zone. Once that is in service, scaleIn does the rest.
 func (c *Cloud) rebalance(g *group) {
 	active := g.active()
-	unsettled := slices.ContainsFunc(active, func(i *instance) bool { return i.lifecycle != inService })
-	if !g.runs("AZRebalance") || !c.mayLaunch(g) || len(active) != g.desired || unsettled {
+	changing := len(active) != g.desired || slices.ContainsFunc(active, func(i *instance) bool { return i.lifecycle != inService })
+	if !g.runs("AZRebalance") || !c.mayLaunch(g) || changing {
 		return
 	}
-	i, s, sizes := g.victim(), g.emptiest(g.subnets), zoneSizes(active)
+	i := g.nextToTerminate()
+	s := g.emptiest(g.subnets)
+	sizes := zoneSizes(active)
 	if i == nil || oneOf(i.subnet.zone, g.zones()...) && sizes[i.subnet.zone]-sizes[s.zone] < 2 {
 		return
 	}
-	if g.spare = c.launchMember(g, s, "the zones are out of balance").instance; g.spare == nil {
+	g.spare = c.launchMember(g, s, "the zones are out of balance").instance
+	if g.spare == nil {
 		c.retryLater(g)
 	}
 }

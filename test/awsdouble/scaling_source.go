@@ -20,7 +20,7 @@ type launchSource struct {
 
 const invalidTemplate = "You must use a valid fully-formed launch template. "
 
-// asTemplateError words EC2's refusals as Auto Scaling does, under one code.
+// asTemplateError converts EC2's errors as Auto Scaling does, under one code.
 func asTemplateError(f func()) {
 	refused := attempt(f)
 	if refused != nil && refused.name == "NotModelled" {
@@ -55,7 +55,7 @@ func (r *request) launchSource(s launchSource) launchSource {
 
 func (s *launchSource) mix(policy *params) {
 	if policy.has("LaunchTemplate.Overrides") {
-		s.models = each(policy.list("LaunchTemplate.Overrides"), func(override *params) string {
+		s.models = mapSlice(policy.list("LaunchTemplate.Overrides"), func(override *params) string {
 			override.only("InstanceType")
 			return override.need("InstanceType")
 		})
@@ -82,7 +82,7 @@ func (s *launchSource) mix(policy *params) {
 }
 
 // modelsFor returns the instance types to try, in order.
-func (s launchSource) modelsFor(b blueprint) []string {
+func (s launchSource) modelsFor(b launchSpec) []string {
 	if len(s.models) > 0 {
 		return s.models
 	}
@@ -90,23 +90,23 @@ func (s launchSource) modelsFor(b blueprint) []string {
 }
 
 // spotFor reports whether the instance that follows these is a spot one.
-func (s launchSource) spotFor(b blueprint, active []*instance) bool {
+func (s launchSource) spotFor(b launchSpec, active []*instance) bool {
 	if !s.mixed {
 		return b.version.data.str("InstanceMarketOptions.MarketType") == "spot"
 	}
 	total := len(active) + 1
 	base := min(total, s.onDemandBase)
 	wanted := base + ((total-base)*s.onDemandShare+99)/100
-	return len(keep(active, func(i *instance) bool { return !i.spot })) >= wanted
+	return len(filterSlice(active, func(i *instance) bool { return !i.spot })) >= wanted
 }
 
 func (s launchSource) mixesMarkets() bool {
 	return s.mixed && s.onDemandShare < 100 && (s.onDemandShare > 0 || s.onDemandBase > 0)
 }
 
-func (c *Cloud) checkSource(s groupSettings) (b blueprint) {
+func (c *Cloud) checkSource(s groupSettings) (b launchSpec) {
 	asTemplateError(func() {
-		b = c.blueprint(s.source.template, s.source.version, s.subnets[0].vpc)
+		b = c.launchSpec(s.source.template, s.source.version, s.subnets[0].vpc)
 		for _, model := range s.source.modelsFor(b) {
 			b.checkModel(model)
 		}
@@ -117,22 +117,22 @@ func (c *Cloud) checkSource(s groupSettings) (b blueprint) {
 	return b
 }
 
-// authorizeLaunches stands for the dry run of RunInstances that Auto Scaling makes as the caller.
-func (r *request) authorizeLaunches(b blueprint, subnets []*subnet) {
+// authorizeLaunches models the dry run of RunInstances that Auto Scaling makes as the caller.
+func (r *request) authorizeLaunches(b launchSpec, subnets []*subnet) {
 	need := func(action string, on resource) {
-		if !r.may(action, on.with("ec2:LaunchTemplate", b.template.arn()).with("ec2:IsLaunchTemplateResource", "true")) {
+		if !r.isAllowed(action, on.with("ec2:LaunchTemplate", b.template.arn()).with("ec2:IsLaunchTemplateResource", "true")) {
 			denied.refuse("You are not authorized to use launch template: %s (it takes %s on %s)", b.template.id, action, on.arn)
 		}
 	}
 	used := []resource{b.template.resource(), {arn: "arn:aws:ec2:" + Region + "::image/" + b.image.id}}
-	used = append(used, each(subnets, (*subnet).resource)...)
-	used = append(used, each(b.groups, (*securityGroup).resource)...)
+	used = append(used, mapSlice(subnets, (*subnet).resource)...)
+	used = append(used, mapSlice(b.groups, (*securityGroup).resource)...)
 	if name := b.version.data.str("KeyName"); name != "" {
 		used = append(used, resource{arn: regionalARN("ec2", "key-pair/"+name)})
 	}
 	for _, made := range []kind{instanceKind, volumeKind, interfaceKind} {
 		added := templateTags(b.version.data)[made.name]
-		on := made.unborn().tagging(added)
+		on := made.aboutToCreate().tagging(added)
 		used = append(used, on)
 		if len(added) > 0 {
 			need("ec2:CreateTags", on.with("ec2:CreateAction", "RunInstances"))
@@ -150,7 +150,7 @@ func templateSpec(t *launchTemplate, version string) doc {
 	return doc{"LaunchTemplateId": t.id, "LaunchTemplateName": t.name, "Version": version}
 }
 
-func (b blueprint) spec() doc { return templateSpec(b.template, strconv.Itoa(b.version.number)) }
+func (b launchSpec) spec() doc { return templateSpec(b.template, strconv.Itoa(b.version.number)) }
 
 func (s launchSource) view() doc {
 	spec := templateSpec(s.template, s.version)
@@ -160,7 +160,7 @@ func (s launchSource) view() doc {
 	return doc{"MixedInstancesPolicy": doc{
 		"LaunchTemplate": doc{
 			"LaunchTemplateSpecification": spec,
-			"Overrides":                   each(s.models, func(model string) doc { return doc{"InstanceType": model} }),
+			"Overrides":                   mapSlice(s.models, func(model string) doc { return doc{"InstanceType": model} }),
 		},
 		"InstancesDistribution": doc{
 			"OnDemandBaseCapacity": s.onDemandBase, "OnDemandPercentageAboveBaseCapacity": s.onDemandShare,

@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-func (w *world) lifecycle(id string) string {
+func (w *fixture) lifecycle(id string) string {
 	w.t.Helper()
 	for _, i := range call(w, w.asg.DescribeAutoScalingInstances, `"InstanceIds":[%q]`, id).AutoScalingInstances {
 		return *i.LifecycleState
@@ -15,8 +15,8 @@ func (w *world) lifecycle(id string) string {
 }
 
 // spread returns the zone letters of all instances.
-func (w *world) spread() string {
-	return strings.Join(slices.Sorted(slices.Values(each(w.Instances(), func(i Instance) string { return i.Zone[len(Region):] }))), "")
+func (w *fixture) spread() string {
+	return strings.Join(slices.Sorted(slices.Values(mapSlice(w.Instances(), func(i Instance) string { return i.Zone[len(Region):] }))), "")
 }
 
 const (
@@ -25,20 +25,20 @@ const (
 	listenerInput    = `"LoadBalancerArn":%q,"Protocol":"TCP","Port":443,"DefaultActions":[{"Type":"forward","TargetGroupArn":%q}]`
 )
 
-// balanced makes a balancer in zones a and b.
-func (w *world) balanced(s site) (balancer, targetGroup, listener string) {
+// balanced creates a load balancer in zones a and b.
+func (w *fixture) balanced(s testNetwork) (balancer, targetGroup, listener string) {
 	w.t.Helper()
 	targetGroup = *call(w, w.elbv2.CreateTargetGroup, targetGroupInput, s.vpc).TargetGroups[0].TargetGroupArn
 	balancer = *call(w, w.elbv2.CreateLoadBalancer, balancerInput, "api", s.subnets[0], s.subnets[1]).LoadBalancers[0].LoadBalancerArn
 	return balancer, targetGroup, *call(w, w.elbv2.CreateListener, listenerInput, balancer, targetGroup).Listeners[0].ListenerArn
 }
 
-func (w *world) targetStates() []string {
-	return each(w.Listeners()[0].Targets, func(t Target) string { return t.State })
+func (w *fixture) targetStates() []string {
+	return mapSlice(w.Listeners()[0].Targets, func(t Target) string { return t.State })
 }
 
-func lifecycles(w *world) {
-	s := w.site()
+func lifecycles(w *fixture) {
+	s := w.testNetwork()
 	_, targetGroup, _ := w.balanced(s)
 	w.HoldHooks(true)
 	const hook = pool + `,"LifecycleHookName":"drain"`
@@ -47,7 +47,9 @@ func lifecycles(w *world) {
 	refused(w, "AlreadyExists", w.asg.CreateAutoScalingGroup, "%s", s.pool(3))
 	call(w, w.asg.PutLifecycleHook, hook+`,"HeartbeatTimeout":60`)
 	same(w, *call(w, w.asg.DescribeLifecycleHooks, pool).LifecycleHooks[0].GlobalTimeout, 6000)
-	a, b, c := w.Instances()[0].ID, w.Instances()[1].ID, w.Instances()[2].ID
+	a := w.Instances()[0].ID
+	b := w.Instances()[1].ID
+	c := w.Instances()[2].ID
 	same(w, w.lifecycle(a), "Pending")
 	time.Sleep(time.Minute)
 	same(w, w.targetStates(), []string{"healthy", "healthy", "unused"})
@@ -83,8 +85,8 @@ func lifecycles(w *world) {
 	same(w, len(call(w, w.asg.DescribeAutoScalingGroups, ``).AutoScalingGroups)+len(w.Instances()), 0)
 }
 
-func spreading(w *world) {
-	s := w.site()
+func spreading(w *fixture) {
+	s := w.testNetwork()
 	refused(w, "ValidationError min bound", w.asg.CreateAutoScalingGroup, "%s", s.pool(7))
 	call(w, w.asg.CreateAutoScalingGroup, "%s", s.pool(0))
 	call(w, w.asg.SuspendProcesses, pool+`,"ScalingProcesses":["AZRebalance"]`)
@@ -116,7 +118,7 @@ func spreading(w *world) {
 	call(w, w.asg.UpdateAutoScalingGroup, pool+`,"MinSize":3,"MaxSize":4,"CapacityRebalance":true,"MixedInstancesPolicy":{
 		"LaunchTemplate":{"LaunchTemplateSpecification":{"LaunchTemplateId":%q},"Overrides":[{"InstanceType":"m6i.large"}]},
 		"InstancesDistribution":{"OnDemandBaseCapacity":1,"OnDemandPercentageAboveBaseCapacity":0}}`, s.template)
-	same(w, each(w.Instances(), func(i Instance) bool { return i.Spot }), []bool{false, true, true})
+	same(w, mapSlice(w.Instances(), func(i Instance) bool { return i.Spot }), []bool{false, true, true})
 	refused(w, "ValidationError mixes", w.asg.LaunchInstances, launch, 1, "w")
 
 	const tag = `"Tags":[{"ResourceId":"pool","ResourceType":"auto-scaling-group","Key":"k","Value":"v","PropagateAtLaunch":false}]`
@@ -131,8 +133,8 @@ func spreading(w *world) {
 	call(w, w.asg.DeletePolicy, pool+`,"PolicyName":"cpu"`)
 }
 
-func balancers(w *world) {
-	s := w.site()
+func balancers(w *fixture) {
+	s := w.testNetwork()
 	balancer, targetGroup, listener := w.balanced(s)
 	again, sameGroup, sameListener := w.balanced(s)
 	same(w, []string{again, sameGroup, sameListener}, []string{balancer, targetGroup, listener})
@@ -187,8 +189,8 @@ func balancers(w *world) {
 	call(w, w.ec2.DeleteSubnet, `"SubnetId":%q`, s.subnets[1])
 }
 
-func classics(w *world) {
-	s := w.site()
+func classics(w *fixture) {
+	s := w.testNetwork()
 	const name, names = `"LoadBalancerName":"svc"`, `"LoadBalancerNames":["svc"]`
 	const listener = `,"Listeners":[{"Protocol":"tcp","LoadBalancerPort":%d,"InstanceProtocol":"tcp","InstancePort":30000}]`
 	refused(w, "LoadBalancerNotFound", w.elb.DescribeLoadBalancers, names)

@@ -14,7 +14,7 @@ import (
 
 // A service is one API.
 type service struct {
-	dialect
+	wireProtocol
 	name       string // in signatures and in policies
 	version    string // of a query API
 	global     bool
@@ -32,14 +32,14 @@ type operation struct {
 // A request is one call, from its arrival to its answer.
 type request struct {
 	*Cloud
-	wire    *http.Request
-	body    []byte
-	id      string
-	service *service
-	signed  *signature // nil if anonymous
-	caller  *identity  // nil if anonymous
-	action  string
-	in      *params
+	httpRequest *http.Request
+	body        []byte
+	id          string
+	service     *service
+	signed      *signature // nil if anonymous
+	caller      *identity  // nil if anonymous
+	action      string
+	in          *params
 
 	// What REST services take from the path, and S3 from the body.
 	container, key string
@@ -55,14 +55,14 @@ type request struct {
 
 // ServeHTTP serves every service, telling them apart by the scope of the signature. A request
 // without one is for S3. All requests count as having come over TLS.
-func (c *Cloud) ServeHTTP(w http.ResponseWriter, wire *http.Request) {
+func (c *Cloud) ServeHTTP(w http.ResponseWriter, httpRequest *http.Request) {
 	call := Call{Start: time.Now()}
-	body := bytes.NewBuffer(make([]byte, 0, min(max(wire.ContentLength, 0), 1<<30)+bytes.MinRead))
-	if _, err := body.ReadFrom(wire.Body); err != nil {
+	body := bytes.NewBuffer(make([]byte, 0, min(max(httpRequest.ContentLength, 0), 1<<30)+bytes.MinRead))
+	if _, err := body.ReadFrom(httpRequest.Body); err != nil {
 		panic(http.ErrAbortHandler)
 	}
 	r := &request{
-		Cloud: c, wire: wire, body: body.Bytes(), service: c.services["s3"],
+		Cloud: c, httpRequest: httpRequest, body: body.Bytes(), service: c.services["s3"],
 		id:     fmt.Sprintf("%016X", call.Start.UnixNano()),
 		status: http.StatusOK, header: http.Header{},
 	}
@@ -75,7 +75,7 @@ func (c *Cloud) ServeHTTP(w http.ResponseWriter, wire *http.Request) {
 		r.perform(fault)
 	})
 	if refused != nil {
-		refused.code = cmp.Or(refused.code, r.service.codes[refused.trouble])
+		refused.code = cmp.Or(refused.code, r.service.codes[refused.commonError])
 		r.status, call.Error = refused.status, refused.name
 		r.service.failure(r, refused)
 	}
@@ -100,9 +100,9 @@ func (c *Cloud) Client() (client *http.Client, stop func()) { return double.Clie
 
 // route finds the service, the action and the input.
 func (r *request) route(call *Call) {
-	r.signed = parseSignature(r.wire)
+	r.signed = parseSignature(r.httpRequest)
 	switch {
-	case r.signed == nil && (r.wire.URL.Path == "/openTunnel" || r.form().Has("Action")):
+	case r.signed == nil && (r.httpRequest.URL.Path == "/openTunnel" || r.form().Has("Action")):
 		r.service = r.services["sts"]
 		code{403, "MissingAuthenticationToken"}.refuse("The request is not signed")
 	case r.signed == nil:
@@ -119,12 +119,12 @@ func (r *request) route(call *Call) {
 	r.read(func() { call.Subject = r.subject() })
 }
 
-// await lets the latency pass, and asks what is to go wrong.
+// await waits for the latency, and asks which fault to inject.
 func (r *request) await(call Call) Fault {
 	if r.opts.Latency > 0 {
 		select {
 		case <-time.After(r.opts.Latency):
-		case <-r.wire.Context().Done():
+		case <-r.httpRequest.Context().Done():
 			return DropBefore
 		}
 	}
@@ -180,7 +180,7 @@ func (r *request) send(w http.ResponseWriter) {
 		w.Header().Set("Content-Length", strconv.Itoa(len(r.payload)))
 	}
 	w.WriteHeader(r.status)
-	if r.wire.Method != http.MethodHead {
+	if r.httpRequest.Method != http.MethodHead {
 		_, _ = w.Write(r.payload) // a client that has left needs no answer
 	}
 }

@@ -28,11 +28,11 @@ type signature struct {
 }
 
 // parseSignature returns nil for an anonymous request.
-func parseSignature(wire *http.Request) *signature {
-	query := wire.URL.Query()
+func parseSignature(httpRequest *http.Request) *signature {
+	query := httpRequest.URL.Query()
 	s := &signature{presigned: query.Has("X-Amz-Signature")}
-	source, fields := wire.Header.Get, map[string]string{}
-	claimed, rest, _ := strings.Cut(wire.Header.Get("Authorization"), " ")
+	source, fields := httpRequest.Header.Get, map[string]string{}
+	claimed, rest, _ := strings.Cut(httpRequest.Header.Get("Authorization"), " ")
 	switch {
 	case s.presigned:
 		source, claimed = query.Get, query.Get("X-Amz-Algorithm")
@@ -51,8 +51,13 @@ func parseSignature(wire *http.Request) *signature {
 	if claimed != algorithm || len(scope) != 5 || scope[4] != "aws4_request" {
 		refuse("IncompleteSignature", "The request is not signed with %s", algorithm)
 	}
-	s.accessKey, s.day, s.region, s.service = scope[0], scope[1], scope[2], scope[3]
-	s.date, s.token, s.value = source("X-Amz-Date"), source("X-Amz-Security-Token"), fields["Signature"]
+	s.accessKey = scope[0]
+	s.day = scope[1]
+	s.region = scope[2]
+	s.service = scope[3]
+	s.date = source("X-Amz-Date")
+	s.token = source("X-Amz-Security-Token")
+	s.value = fields["Signature"]
 	s.headers = strings.Split(fields["SignedHeaders"], ";")
 	return s
 }
@@ -103,8 +108,10 @@ func (r *request) checkDate() {
 		badSignature.refuse("X-Amz-Date '%s' is not a time on the day of the credential's scope", s.date)
 	}
 	life, tooOld := allowedSkew, skewed
-	// STS takes no notice of X-Amz-Expires.
-	if stated := r.wire.URL.Query().Get("X-Amz-Expires"); s.presigned && s.service != "sts" && (stated != "" || s.service == "s3") {
+	// STS ignores X-Amz-Expires.
+	stated := r.httpRequest.URL.Query().Get("X-Amz-Expires")
+	hasExpiry := stated != "" || s.service == "s3"
+	if s.presigned && s.service != "sts" && hasExpiry {
 		n, err := strconv.Atoi(stated)
 		if err != nil || n < 0 || n > 7*24*60*60 {
 			refuse("AuthorizationQueryParametersError", "X-Amz-Expires must be a number of seconds, up to a week")
@@ -127,44 +134,44 @@ func (r *request) checkCoverage() {
 	if s.service != "s3" {
 		return
 	}
-	for _, name := range each(sortedKeys(r.wire.Header), strings.ToLower) {
+	for _, name := range mapSlice(sortedKeys(r.httpRequest.Header), strings.ToLower) {
 		if strings.HasPrefix(name, "x-amz-") && name != "x-amz-content-sha256" && !slices.Contains(s.headers, name) {
 			denied.refuse("The header %s is present but not signed", name)
 		}
 	}
-	if !s.presigned && r.wire.Header.Get("X-Amz-Content-Sha256") == "" {
+	if !s.presigned && r.httpRequest.Header.Get("X-Amz-Content-Sha256") == "" {
 		refuse("InvalidRequest", "Missing required header for this request: x-amz-content-sha256")
 	}
 }
 
 func (r *request) canonical() string {
 	s := r.signed
-	// Only S3 escapes its path once, and takes the client's word for the payload.
-	path, payload := r.wire.URL.Path, cmp.Or(r.wire.Header.Get("X-Amz-Content-Sha256"), unsignedPayload)
+	// Only S3 escapes its path once, and trusts the client's hash of the payload.
+	path, payload := r.httpRequest.URL.Path, cmp.Or(r.httpRequest.Header.Get("X-Amz-Content-Sha256"), unsignedPayload)
 	if s.service != "s3" {
-		path, payload = r.wire.URL.EscapedPath(), digest(r.body)
+		path, payload = r.httpRequest.URL.EscapedPath(), digest(r.body)
 	}
-	lines := []string{r.wire.Method, strings.Join(each(strings.Split(cmp.Or(path, "/"), "/"), escape), "/"), r.canonicalQuery()}
+	lines := []string{r.httpRequest.Method, strings.Join(mapSlice(strings.Split(cmp.Or(path, "/"), "/"), escape), "/"), r.canonicalQuery()}
 	for _, name := range s.headers {
-		values := r.wire.Header.Values(name)
+		values := r.httpRequest.Header.Values(name)
 		switch name { // net/http moves these out of the headers
 		case "host":
-			values = []string{r.wire.Host}
+			values = []string{r.httpRequest.Host}
 		case "transfer-encoding":
-			values = r.wire.TransferEncoding
+			values = r.httpRequest.TransferEncoding
 		}
-		values = each(values, func(value string) string { return strings.Join(strings.Fields(value), " ") })
+		values = mapSlice(values, func(value string) string { return strings.Join(strings.Fields(value), " ") })
 		lines = append(lines, name+":"+strings.Join(values, ","))
 	}
 	return strings.Join(append(lines, "", strings.Join(s.headers, ";"), payload), "\n")
 }
 
 func (r *request) canonicalQuery() string {
-	query := r.wire.URL.Query()
+	query := r.httpRequest.URL.Query()
 	query.Del("X-Amz-Signature")
 	var pairs []string
 	for _, name := range sortedKeys(query) {
-		for _, value := range slices.Sorted(slices.Values(each(query[name], escape))) {
+		for _, value := range slices.Sorted(slices.Values(mapSlice(query[name], escape))) {
 			pairs = append(pairs, escape(name)+"="+value)
 		}
 	}
@@ -187,7 +194,8 @@ func (s *signature) sign(secret, canonical string) string {
 func escape(s string) string {
 	var out []byte
 	for _, b := range []byte(s) {
-		if 'a' <= b && b <= 'z' || 'A' <= b && b <= 'Z' || '0' <= b && b <= '9' || strings.IndexByte("-_.~", b) >= 0 {
+		alphanumeric := 'a' <= b && b <= 'z' || 'A' <= b && b <= 'Z' || '0' <= b && b <= '9'
+		if alphanumeric || strings.IndexByte("-_.~", b) >= 0 {
 			out = append(out, b)
 		} else {
 			out = fmt.Appendf(out, "%%%02X", b)

@@ -48,16 +48,16 @@ var (
 
 func sqsService() *service {
 	const contentType = "application/x-amz-json-1.0"
-	d := jsonDialect()
+	d := jsonProtocol()
 	d.codes[invalidValue], d.codes[missingValue] = code{400, "InvalidParameterValue"}, code{400, "MissingParameter"}
 	d.answer = func(r *request, result doc) { r.sendJSON(contentType, result) }
-	d.failure = func(r *request, e *refusal) {
+	d.failure = func(r *request, e *errorResponse) {
 		if old := sqsQueryCodes[e.name]; old != "" {
 			r.header.Set("X-Amzn-Query-Error", old+";Sender")
 		}
 		r.sendJSON(contentType, doc{"__type": "com.amazonaws.sqs#" + e.name, "message": e.message})
 	}
-	return &service{name: "sqs", dialect: d, authorize: authorizeSQS, operations: map[string]operation{
+	return &service{name: "sqs", wireProtocol: d, authorize: authorizeSQS, operations: map[string]operation{
 		"CreateQueue":        {createQueue, "QueueName Attributes tags"},
 		"GetQueueUrl":        {getQueueURL, "QueueName"},
 		"GetQueueAttributes": {getQueueAttributes, "QueueUrl AttributeNames"},
@@ -99,7 +99,7 @@ func (r *request) namedQueue() *queue {
 	if q == nil {
 		refuse("QueueDoesNotExist", "The specified queue does not exist.")
 	}
-	q.messages = keep(q.messages, func(m *message) bool { return r.now.Before(m.expires) })
+	q.messages = filterSlice(q.messages, func(m *message) bool { return r.now.Before(m.expires) })
 	return q
 }
 
@@ -121,11 +121,12 @@ func (r *request) configure(q *queue) {
 		case name == "SqsManagedSseEnabled" && oneOf(value, "true", "false"):
 		case !numeric && name != "SqsManagedSseEnabled":
 			unmodelled("the queue attribute %s", name)
-		case !numeric || err != nil || n < bounds.least || n > bounds.most:
+		case !numeric, err != nil, n < bounds.least, n > bounds.most:
 			refuse("InvalidAttributeValue", "Invalid value for the parameter %s.", name)
 		}
 	}
-	if q.attributes, q.policy = q.attributes.plus(given), access; access == nil {
+	q.attributes, q.policy = q.attributes.plus(given), access
+	if access == nil {
 		q.attributes = q.attributes.minus("Policy")
 	}
 }
@@ -153,7 +154,7 @@ func getQueueURL(r *request) doc {
 }
 
 func (c *Cloud) visibleMessages(q *queue) []*message {
-	return keep(q.messages, func(m *message) bool { return !c.now.Before(m.visible) })
+	return filterSlice(q.messages, func(m *message) bool { return !c.now.Before(m.visible) })
 }
 
 func getQueueAttributes(r *request) doc {
@@ -196,7 +197,7 @@ func deleteQueue(r *request) doc {
 
 func (c *Cloud) enqueue(q *queue, body string) {
 	expires := c.now.Add(seconds(q.number("MessageRetentionPeriod")))
-	q.messages = append(q.messages, &message{id: c.mintUUID("message " + q.name), body: body, expires: expires})
+	q.messages = append(q.messages, &message{id: c.newUUID("message " + q.name), body: body, expires: expires})
 }
 
 func receiveMessage(r *request) doc {
@@ -206,20 +207,20 @@ func receiveMessage(r *request) doc {
 	deadline := r.now.Add(seconds(r.in.number("WaitTimeSeconds", q.number("ReceiveMessageWaitTimeSeconds"), 0, 20)))
 	take := func() {
 		if visible := r.visibleMessages(q); len(visible) > 0 {
-			result["Messages"] = each(visible[:min(most, len(visible))], func(m *message) doc {
-				m.receipt, m.visible = receiptPrefix+r.mint("receipt"), r.now.Add(hidden)
+			result["Messages"] = mapSlice(visible[:min(most, len(visible))], func(m *message) doc {
+				m.receipt, m.visible = receiptPrefix+r.newID("receipt"), r.now.Add(hidden)
 				return doc{"MessageId": m.id, "ReceiptHandle": m.receipt, "Body": m.body, "MD5OfBody": fmt.Sprintf("%x", md5.Sum([]byte(m.body)))}
 			})
 		}
 	}
 	take()
-	// A long poll has to look again and again, since only a look advances the cloud.
+	// A long poll has to read repeatedly, since only a read advances the cloud's state.
 	r.unlocked = func() {
 		for len(result) == 0 && time.Now().Before(deadline) {
 			select {
 			case <-time.After(100 * time.Millisecond):
 				r.read(take)
-			case <-r.wire.Context().Done():
+			case <-r.httpRequest.Context().Done():
 				return
 			}
 		}
@@ -232,6 +233,6 @@ func deleteMessage(r *request) doc {
 	if !strings.HasPrefix(receipt, receiptPrefix) {
 		code{404, "ReceiptHandleIsInvalid"}.refuse("The receipt handle %s is not valid", receipt)
 	}
-	q.messages = keep(q.messages, func(m *message) bool { return m.receipt != receipt })
+	q.messages = filterSlice(q.messages, func(m *message) bool { return m.receipt != receipt })
 	return doc{}
 }

@@ -26,7 +26,7 @@ const (
 
 func ssmService() *service {
 	return &service{
-		name: "ssm", dialect: jsonDialect(),
+		name: "ssm", wireProtocol: jsonProtocol(),
 		authorize:  func(r *request) { r.requireOn(resource{arn: parameterARN(r.in.need("Name"))}) },
 		operations: map[string]operation{"GetParameter": {getParameter, "Name WithDecryption"}},
 	}
@@ -79,26 +79,30 @@ func (c *Cloud) publishAL2023(date string) {
 		release := patchVersion(kubernetes) + "-" + date
 		c.releases = append(c.releases, &nodeImage{i, "AL2023_" + typeArch + "_" + strings.ToUpper(variant), kubernetes, release})
 		path := fmt.Sprintf("/aws/service/eks/optimized-ami/%s/amazon-linux-2023/%s/%s/", kubernetes, arch, variant)
-		c.advertise(i, path, []string{"recommended", name}, tags{"image_id": i.id, "image_name": name, "release_version": release})
+		c.setImageParameters(i, path, []string{"recommended", name}, tags{"image_id": i.id, "image_name": name, "release_version": release})
 	})
 }
 
 func (c *Cloud) publishBottlerocket(version string) {
 	eachNodeImage(func(kubernetes, arch, typeArch string, nvidia bool) {
-		variant, amiType, disks := "aws-k8s-"+kubernetes, "BOTTLEROCKET_"+typeArch, map[string]int{rootDevice: 2, dataDevice: 20}
+		variant := "aws-k8s-" + kubernetes
+		amiType := "BOTTLEROCKET_" + typeArch
+		disks := map[string]int{rootDevice: 2, dataDevice: 20}
 		if nvidia {
-			variant, amiType, disks = variant+"-nvidia", amiType+"_NVIDIA", map[string]int{rootDevice: 4, dataDevice: 18}
+			variant = variant + "-nvidia"
+			amiType = amiType + "_NVIDIA"
+			disks = map[string]int{rootDevice: 4, dataDevice: 18}
 		}
 		i := c.publishImage(bottlerocketAccount, fmt.Sprintf("bottlerocket-%s-%s-v%s", variant, strings.Replace(arch, arm, "aarch64", 1), version), arch)
 		i.alias, i.diskGiB = "amazon", disks
 		c.releases = append(c.releases, &nodeImage{i, amiType, kubernetes, version})
 		short, _, _ := strings.Cut(version, "-")
-		c.advertise(i, "/aws/service/bottlerocket/"+variant+"/"+arch+"/", []string{"latest", short, version}, tags{"image_id": i.id, "image_version": version})
+		c.setImageParameters(i, "/aws/service/bottlerocket/"+variant+"/"+arch+"/", []string{"latest", short, version}, tags{"image_id": i.id, "image_version": version})
 	})
 }
 
-// advertise sets the same parameters in each of some folders under a path.
-func (c *Cloud) advertise(i *image, path string, folders []string, values tags) {
+// setImageParameters sets the same parameters in each of some folders under a path.
+func (c *Cloud) setImageParameters(i *image, path string, folders []string, values tags) {
 	for _, folder := range folders {
 		for leaf, value := range values {
 			name := path + folder + "/" + leaf

@@ -13,7 +13,7 @@ const (
 	inHome = `,"CreateBucketConfiguration":{"LocationConstraint":"eu-west-1"}`
 )
 
-func objects(w *world) {
+func objects(w *fixture) {
 	refused(w, "IllegalLocationConstraintException", w.s3.CreateBucket, state)
 	call(w, w.s3.CreateBucket, state+inHome)
 	refused(w, "BucketAlreadyOwnedByYou", w.s3.CreateBucket, state+inHome)
@@ -67,7 +67,7 @@ func objects(w *world) {
 	same(w, w.Remains(), nil)
 }
 
-func keys(w *world) {
+func keys(w *fixture) {
 	arn := *call(w, w.kms.CreateKey, `"Description":"d","Tags":[{"TagKey":"a","TagValue":"b"}]`).KeyMetadata.Arn
 	call(w, w.kms.CreateAlias, `"AliasName":"alias/k","TargetKeyId":%q`, arn)
 	refused(w, "AlreadyExistsException", w.kms.CreateAlias, `"AliasName":"alias/k","TargetKeyId":%q`, arn)
@@ -103,7 +103,7 @@ func keys(w *world) {
 	same(w, w.Remains(), []string{"bucket state state", "object state secret"})
 }
 
-func records(w *world) {
+func records(w *fixture) {
 	made := call(w, w.dns.CreateHostedZone, `"Name":"example.test","CallerReference":"1"`)
 	zone := *made.HostedZone.Id
 	call(w, w.dns.GetHostedZone, `"Id":%q`, zone)

@@ -2,7 +2,7 @@ package awsdouble
 
 func stsService() *service {
 	return &service{
-		name: "sts", version: "2011-06-15", dialect: queryDialect(),
+		name: "sts", version: "2011-06-15", wireProtocol: queryProtocol(),
 		authorize:  func(*request) {}, // no policy can deny GetCallerIdentity
 		operations: map[string]operation{"GetCallerIdentity": {getCallerIdentity, ""}},
 	}

@@ -21,7 +21,7 @@ const maxTags = 50
 
 var restrictedTagText = regexp.MustCompile(`^[\p{L}\p{Z}\p{N}_.:/=+\-@]*$`)
 
-// tagsOf reads a list of tags without judging it.
+// tagsOf reads a list of tags without validating it.
 func tagsOf(list []*params) tags {
 	t := tags{}
 	for _, tag := range list {
@@ -65,7 +65,7 @@ func (rules tagRules) merge(old, added tags) tags {
 func reservedTag(key string) bool { return strings.HasPrefix(strings.ToLower(key), "aws:") }
 
 // count leaves out AWS's own tags, as the limit does.
-func (t tags) count() int { return len(t) - len(keep(sortedKeys(t), reservedTag)) }
+func (t tags) count() int { return len(t) - len(filterSlice(sortedKeys(t), reservedTag)) }
 
 func (t tags) plus(more tags) tags {
 	out := tags{}
@@ -83,7 +83,7 @@ func (t tags) minus(keys ...string) tags {
 }
 
 func (t tags) viewAs(keyName, valueName string) []doc {
-	return each(sortedKeys(t), func(key string) doc { return doc{keyName: key, valueName: t[key]} })
+	return mapSlice(sortedKeys(t), func(key string) doc { return doc{keyName: key, valueName: t[key]} })
 }
 
 func (t tags) view() []doc { return t.viewAs("Key", "Value") }

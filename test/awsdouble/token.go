@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-type pastAnswer struct {
+type storedResponse struct {
 	in     *params
 	result doc
 	at     time.Time
@@ -36,7 +36,7 @@ func (r *request) once(run func(*request) doc) doc {
 	key := r.action + " " + token
 	past, found := r.answers[key]
 	if !found || rules.life > 0 && r.now.Sub(past.at) > rules.life {
-		past = pastAnswer{r.in, run(r), r.now}
+		past = storedResponse{r.in, run(r), r.now}
 		r.answers[key] = past
 	}
 	if !reflect.DeepEqual(past.in, r.in) {

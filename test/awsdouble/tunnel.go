@@ -19,7 +19,7 @@ const maxTunnelSeconds = 3600
 func tunnelService() *service {
 	return &service{
 		name: "ec2-instance-connect", authorize: authorizeTunnel,
-		dialect: dialect{parse: parseTunnel, answer: func(*request, doc) {}, failure: queryFailure, codes: codesLike(nil)},
+		wireProtocol: wireProtocol{parse: parseTunnel, answer: func(*request, doc) {}, failure: queryFailure, codes: codesLike(nil)},
 		operations: map[string]operation{
 			"OpenTunnel": {openTunnel, "instanceConnectEndpointId remotePort privateIpAddress maxTunnelDuration"},
 		},
@@ -27,7 +27,7 @@ func tunnelService() *service {
 }
 
 func parseTunnel(r *request) {
-	if r.wire.Method != http.MethodGet || r.wire.URL.Path != "/openTunnel" {
+	if r.httpRequest.Method != http.MethodGet || r.httpRequest.URL.Path != "/openTunnel" {
 		unknownAction.refuse("awsdouble has no Instance Connect action but GET /openTunnel")
 	}
 	r.action, r.in = "OpenTunnel", paramsOfForm(r.query())
@@ -59,7 +59,7 @@ func openTunnel(r *request) doc {
 
 	from := e.port.peer()
 	if e.preserveClient { // a rule may still name the endpoint's group
-		client, _ := netip.ParseAddrPort(r.wire.RemoteAddr)
+		client, _ := netip.ParseAddrPort(r.httpRequest.RemoteAddr)
 		from.Address = client.Addr()
 	}
 	var obstacle string
@@ -77,15 +77,16 @@ func openTunnel(r *request) doc {
 
 // tunnel completes the handshake even when the target is out of reach, and then says so in closing.
 func (r *request) tunnel(w http.ResponseWriter, to netip.AddrPort, life time.Duration, obstacle string) {
-	socket, err := websocket.Accept(w, r.wire, nil)
+	socket, err := websocket.Accept(w, r.httpRequest, nil)
 	if err != nil {
 		return // Accept has answered
 	}
-	ctx, cancel := context.WithTimeout(r.wire.Context(), life)
+	ctx, cancel := context.WithTimeout(r.httpRequest.Context(), life)
 	defer cancel()
 	var far net.Conn
 	if obstacle == "" {
-		if far, err = r.opts.Machines.Dial(ctx, to); err != nil {
+		far, err = r.opts.Machines.Dial(ctx, to)
+		if err != nil {
 			obstacle = "the connection failed"
 		}
 	}
@@ -100,7 +101,7 @@ func (r *request) tunnel(w http.ResponseWriter, to netip.AddrPort, life time.Dur
 	relays.Wait()
 }
 
-// relay has nobody to report to: however the source ends, the destination is closed.
+// relay reports no error, and closes the destination however the source ends.
 func relay(to, from net.Conn) {
 	_, _ = io.Copy(to, from)
 	_ = to.Close()

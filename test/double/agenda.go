@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// An Agenda is what is yet to happen. With one, a cloud needs no goroutine or timer.
+// An Agenda is a queue of future events. With one, a cloud needs no goroutine or timer.
 type Agenda struct{ events []event }
 
 type event struct {
@@ -20,8 +20,8 @@ func (a *Agenda) Add(at time.Time, run func()) {
 	a.events = slices.Insert(a.events, place, event{at, run})
 }
 
-// Replay moves a clock on, stopping at each event's own time, so the outcome is the same however
-// seldom it is called. After the events of each moment it calls settle.
+// Replay advances a clock, stopping at each event's own time, so the outcome is the same however
+// rarely it is called. After the events of each moment it calls settle.
 func (a *Agenda) Replay(clock *time.Time, until time.Time, settle func()) {
 	due := func(by time.Time) bool { return len(a.events) > 0 && !a.events[0].at.After(by) }
 	for due(until) {

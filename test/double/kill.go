@@ -11,29 +11,29 @@ import (
 	"github.com/drover-project/drover/internal/store"
 )
 
-// Cut is where a call's connection ends.
+// Cut says when a call's connection is dropped.
 type Cut int
 
-// The cuts: none, before the call's effect, and after it.
+// A connection is not dropped, or is dropped before or after the call takes effect.
 const (
-	Whole Cut = iota
+	NoCut Cut = iota
 	Before
 	After
 )
 
-// Chooser decides the fate of a call, which has the same name from run to run.
+// Chooser decides whether to drop a call, which has the same name from run to run.
 type Chooser func(call string, mutating bool) Cut
 
-// Sample chooses among the places at which a command can be killed: just before each write, and just after it.
+// Sample chooses among the points at which a command can be killed: just before each write, and just after it.
 type Sample struct {
 	// OneIn should be odd, so that kills before a write and after one take turns.
 	OneIn int
-	// Seed shifts the choice. OneIn seeds in a row cover every place.
+	// Seed shifts the choice. OneIn seeds in a row cover every point.
 	Seed int
 }
 
-// Fewest scales the least number of kills that a test expects when it kills at every place. A sample
-// meets fewer places too, since each further run adds some of its own.
+// Fewest scales the least number of kills that a test expects when it kills at every point. A sample
+// also meets fewer points, since each further run adds some of its own.
 func (s Sample) Fewest(everywhere int) int {
 	if s.OneIn == 1 {
 		return everywhere
@@ -41,12 +41,14 @@ func (s Sample) Fewest(everywhere int) int {
 	return max(1, everywhere/s.OneIn/2)
 }
 
-// KillAroundWrites runs a command again and again until it ends by itself. Each run is killed at the
-// first place of the sample at which none has been. inject puts a Chooser into the cloud.
-func KillAroundWrites(ctx context.Context, sample Sample, command func(context.Context) error, inject func(Chooser)) (kills int, err error) {
+// KillAroundWrites runs a command repeatedly until it ends by itself. Each run is killed at the
+// first sampled point that no earlier run was killed at. inject puts a Chooser into the cloud.
+func KillAroundWrites(
+	ctx context.Context, sample Sample, command func(context.Context) error, inject func(Chooser),
+) (kills int, err error) {
 	var mu sync.Mutex
 	cuts := map[string]Cut{}
-	places := sample.Seed
+	points := sample.Seed
 	for ; ; kills++ {
 		ctx, kill := context.WithCancel(ctx)
 		made := map[string]int{}
@@ -60,22 +62,22 @@ func KillAroundWrites(ctx context.Context, sample Sample, command func(context.C
 			}
 			switch {
 			case ctx.Err() != nil && lease:
-				// A dead holder's lease blocks nobody on its own host, so the next run comes at once.
-				return Whole
+				// A dead holder's lease does not block its own host, so the next run can start at once.
+				return NoCut
 			case ctx.Err() != nil:
 				return Before
 			case !mutating:
-				return Whole
+				return NoCut
 			}
 			for cuts[call] != After {
 				cuts[call]++
-				places++
-				if places%sample.OneIn == 0 {
+				points++
+				if points%sample.OneIn == 0 {
 					kill()
 					return cuts[call]
 				}
 			}
-			return Whole
+			return NoCut
 		})
 		err := command(ctx)
 		killed := ctx.Err() != nil

@@ -15,7 +15,7 @@ func Main(m *testing.M) {
 // SampleFlags defines the flags that choose a Sample.
 func SampleFlags() *Sample {
 	sample := &Sample{}
-	flag.IntVar(&sample.OneIn, "kill-one-in", 13, "kill commands at one place in so many; 1 is before and after every write")
-	flag.IntVar(&sample.Seed, "kill-seed", 0, "shifts the places at which commands are killed")
+	flag.IntVar(&sample.OneIn, "kill-one-in", 13, "kill commands at one point in this many; 1 is before and after every write")
+	flag.IntVar(&sample.Seed, "kill-seed", 0, "shifts the points at which commands are killed")
 	return sample
 }

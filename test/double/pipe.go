@@ -1,4 +1,4 @@
-// Package double holds what the stand-ins for clouds have in common.
+// Package double holds what the test doubles of clouds have in common.
 package double
 
 import (
@@ -24,7 +24,7 @@ func Client(cloud http.Handler) (client *http.Client, stop func()) {
 		MaxIdleConnsPerHost: 64, DisableCompression: true,
 	}
 	client = &http.Client{
-		Transport: wholeBodies{transport},
+		Transport: bufferedBodies{transport},
 		// An SDK must see S3's redirects itself.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
@@ -43,7 +43,7 @@ type Pipes struct {
 	arrivals chan net.Conn
 }
 
-// NewPipes returns one that is open.
+// NewPipes returns an open listener.
 func NewPipes() *Pipes {
 	ctx, cancel := context.WithCancel(context.Background())
 	return &Pipes{ctx: ctx, cancel: cancel, arrivals: make(chan net.Conn)}
@@ -51,10 +51,10 @@ func NewPipes() *Pipes {
 
 // Dial connects to it, whatever the address.
 func (l *Pipes) Dial(ctx context.Context, _, _ string) (net.Conn, error) {
-	near, far := net.Pipe()
+	client, server := net.Pipe()
 	select {
-	case l.arrivals <- far:
-		return near, nil
+	case l.arrivals <- server:
+		return client, nil
 	case <-l.ctx.Done():
 		return nil, net.ErrClosed
 	case <-ctx.Done():
@@ -81,11 +81,11 @@ func (l *Pipes) Close() error {
 // Addr implements net.Listener.
 func (l *Pipes) Addr() net.Addr { return &net.UnixAddr{Name: "double", Net: "pipe"} }
 
-// wholeBodies reads a request's body first. An SDK closes it once the answer begins, and over a
+// bufferedBodies reads a request's body first. An SDK closes it once the answer begins, and over a
 // pipe the transport has not yet seen its end by then.
-type wholeBodies struct{ *http.Transport }
+type bufferedBodies struct{ *http.Transport }
 
-func (t wholeBodies) RoundTrip(request *http.Request) (*http.Response, error) {
+func (t bufferedBodies) RoundTrip(request *http.Request) (*http.Response, error) {
 	if request.Body != nil && request.Body != http.NoBody {
 		body, err := io.ReadAll(request.Body)
 		if err := errors.Join(err, request.Body.Close()); err != nil {

@@ -8,7 +8,7 @@ import (
 )
 
 var (
-	addons = &kind{name: "Addon", states: activeStates, loose: true}
+	addons = &kind{name: "Addon", states: activeStates, weakReferences: true}
 
 	addonNames = []string{
 		"CoreDNS", "KubeProxy", "Flannel", "OciVcnIpNative", "CertManager", "ClusterAutoscaler", "Istio", "KubernetesDashboard", "KubernetesMetricsServer",
@@ -43,7 +43,7 @@ func (c *Cloud) installEssentials(cluster *resource) {
 }
 
 func (r *request) addon() *resource {
-	addon := r.partNamed(r.parentOf(clusters), addons, r.wire.PathValue("part"))
+	addon := r.partNamed(r.parentOf(clusters), addons, r.httpRequest.PathValue("part"))
 	if addon == nil {
 		notFound()
 	}
@@ -54,7 +54,8 @@ func (r *request) addonToChange() *resource {
 	addon := r.addon()
 	mustBeEnhanced(addon.owner, "Add-ons")
 	addon.owner.mustBeReady()
-	if r.matches(addon.etag()); addon.state != needsAttention {
+	r.matches(addon.etag())
+	if addon.state != needsAttention {
 		addon.mustBeReady()
 	}
 	return addon
@@ -79,7 +80,7 @@ func installAddon(r *request) {
 	r.configureAddon(r.made, "ENABLE_ADDON")
 }
 
-// configureAddon takes the lack of a version to mean automatic updates.
+// configureAddon treats a missing version as automatic updates.
 func (r *request) configureAddon(addon *resource, operation containerengine.WorkRequestOperationTypeEnum) {
 	delete(addon.document, "version")
 	addon.document = addon.with(r.in.only("version", "configurations"))

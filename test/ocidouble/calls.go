@@ -44,7 +44,7 @@ func (c *Cloud) ResetCalls() { c.read(func() { c.calls = nil }) }
 func (c *Cloud) Inject(f func(Call) Fault) { c.read(func() { c.inject = f }) }
 
 func (r *request) subject() string {
-	if object := r.wire.PathValue("object"); object != "" {
+	if object := r.httpRequest.PathValue("object"); object != "" {
 		return object
 	}
 	label := func(id string) string {
@@ -54,7 +54,7 @@ func (r *request) subject() string {
 		return id
 	}
 	parts := []string{
-		label(r.wire.PathValue("id")), label(r.wire.PathValue("part")), r.wire.PathValue("bucket"), label(r.in.text("instanceId")),
+		label(r.httpRequest.PathValue("id")), label(r.httpRequest.PathValue("part")), r.httpRequest.PathValue("bucket"), label(r.in.text("instanceId")),
 		label(r.query.Get("instanceId")), label(r.query.Get("resourceId")),
 		cmp.Or(r.query.Get("displayName"), r.query.Get("name"), r.query.Get("prefix"), r.in.text("addonName")),
 		r.in.child("launchDetails").name(),

@@ -61,7 +61,7 @@ func (c *Cloud) PublishImages(date string) {
 					if version != "" {
 						name += fmt.Sprintf("-OKE-%s-%d", version[1:], build)
 					}
-					c.images = append(c.images, image{c.mint("image", name), name, release[:1], version, variant == "aarch64-", false, c.timestamp()})
+					c.images = append(c.images, image{c.newOCID("image", name), name, release[:1], version, variant == "aarch64-", false, c.timestamp()})
 				}
 			}
 		}
@@ -72,7 +72,7 @@ func (c *Cloud) PublishImages(date string) {
 // CustomImage adds an x86 image of the tenancy's own, which OKE does not list, and returns its OCID.
 func (c *Cloud) CustomImage(name string) (id string) {
 	c.read(func() {
-		id = c.mint("image", name)
+		id = c.newOCID("image", name)
 		c.images = append(c.images, image{id: id, name: name, release: "8", custom: true, created: c.timestamp()})
 	})
 	return id
@@ -103,7 +103,7 @@ func (c *Cloud) checkHardware(shapeName string, size, source document) {
 func (c *Cloud) serveCatalog() {
 	c.handle("ListShapes", "GET "+coreAPI+"/shapes", listShapes)
 	c.handle("GetImage", "GET "+coreAPI+"/images/{id}", func(r *request) {
-		i := r.image(r.wire.PathValue("id"))
+		i := r.image(r.httpRequest.PathValue("id"))
 		r.reply(core.Image{
 			Id: &i.id, DisplayName: &i.name, OperatingSystem: new("Oracle Linux"), OperatingSystemVersion: &i.release,
 			LifecycleState: "AVAILABLE", CreateImageAllowed: new(true), TimeCreated: i.created,
@@ -111,15 +111,17 @@ func (c *Cloud) serveCatalog() {
 	})
 	c.handle("GetClusterOptions", "GET "+engineAPI+"/clusterOptions/{id}", func(r *request) {
 		r.checkOptionsID()
-		r.reply(containerengine.ClusterOptions{KubernetesVersions: versions, ClusterPodNetworkOptions: []containerengine.ClusterPodNetworkOptionDetails{
-			containerengine.FlannelOverlayClusterPodNetworkOptionDetails{}, containerengine.OciVcnIpNativeClusterPodNetworkOptionDetails{},
-		}})
+		r.reply(containerengine.ClusterOptions{
+			KubernetesVersions: versions, ClusterPodNetworkOptions: []containerengine.ClusterPodNetworkOptionDetails{
+				containerengine.FlannelOverlayClusterPodNetworkOptionDetails{}, containerengine.OciVcnIpNativeClusterPodNetworkOptionDetails{},
+			},
+		})
 	})
 	c.handle("GetNodePoolOptions", "GET "+engineAPI+"/nodePoolOptions/{id}", getNodePoolOptions)
 }
 
 func (r *request) checkOptionsID() {
-	if r.wire.PathValue("id") != "all" {
+	if r.httpRequest.PathValue("id") != "all" {
 		r.parentOf(clusters)
 	}
 }
@@ -131,9 +133,12 @@ func listShapes(r *request) {
 		if wanted := r.query.Get("shape"); wanted != "" && wanted != s.name || !s.offeredIn(r.query.Get("availabilityDomain")) {
 			continue
 		}
-		row := core.Shape{Shape: &s.name, ProcessorDescription: &s.processor, Gpus: &s.gpus, RdmaPorts: &s.rdmaPorts, IsFlexible: new(s.flexible())}
+		row := core.Shape{
+			Shape: &s.name, ProcessorDescription: &s.processor, Gpus: &s.gpus, RdmaPorts: &s.rdmaPorts, IsFlexible: new(s.flexible()),
+		}
 		if s.flexible() {
-			row.MaxVnicAttachments, row.MaxVnicAttachmentOptions = new(2), &core.ShapeMaxVnicAttachmentOptions{Min: new(2), Max: new(float32(24)), DefaultPerOcpu: new(float32(1))}
+			row.MaxVnicAttachments = new(2)
+			row.MaxVnicAttachmentOptions = &core.ShapeMaxVnicAttachmentOptions{Min: new(2), Max: new(float32(24)), DefaultPerOcpu: new(float32(1))}
 		}
 		if s.platform != "" {
 			row.PlatformConfigOptions = &core.ShapePlatformConfigOptions{Type: s.platform}
@@ -155,7 +160,8 @@ func getNodePoolOptions(r *request) {
 		if i.arm {
 			architecture = "AARCH64"
 		}
-		if !i.custom && allows("nodePoolOsType", "OL"+i.release) && allows("nodePoolOsArch", architecture) && allows("nodePoolK8sVersion", i.kubernetes) {
+		matches := allows("nodePoolOsType", "OL"+i.release) && allows("nodePoolOsArch", architecture) && allows("nodePoolK8sVersion", i.kubernetes)
+		if matches && !i.custom {
 			options.Sources = append(options.Sources, containerengine.NodeSourceViaImageOption{SourceName: &i.name, ImageId: &i.id})
 		}
 	}

@@ -5,7 +5,7 @@
 //
 // A resource is kept as the JSON that the API shows, and read through the SDK's types. Each kind says
 // only how it differs from plain create, list, get, update and delete. An operation validates first
-// and changes state last, because a refusal unwinds it.
+// and changes state last, because an error response panics out of it.
 package ocidouble
 
 import (
@@ -42,14 +42,14 @@ const (
 	bastionAPI = "/20210331"
 )
 
-// Options says how slow and how awkward a Cloud is. The zero value does everything at once.
+// Options says which delays and quirks a Cloud has. The zero value does everything at once.
 type Options struct {
 	// PageSize, if positive, caps every page, and makes some pages empty.
 	PageSize int
-	// Provision is how long a work request takes, and a network's parts to come and go. Boot is how
+	// Provision is how long a work request takes, and a network's parts take to create or delete. Boot is how
 	// long an instance is provisioning, and Shutdown how long it is terminating.
 	Provision, Boot, Shutdown time.Duration
-	// IgnoreFilters has listings of resources leave nothing out, whatever compartment, name or parent is asked for.
+	// IgnoreFilters makes listings return everything, whatever compartment, name or parent is asked for.
 	IgnoreFilters bool
 	// Start, if set, gives a new cluster's public and private endpoint. It runs without the lock.
 	Start func(clusterID string) (hostPort string, caPEM []byte)
@@ -60,24 +60,24 @@ type Cloud struct {
 	opts   Options
 	routes *http.ServeMux
 
-	mu      sync.Mutex
-	now     time.Time // the moment being simulated, which trails the clock while events are replayed
-	events  double.Agenda
-	watches []watch
-	serials map[string]int
-	calls   []Call
-	inject  func(Call) Fault
-	answers map[string]pastAnswer // by action and retry token
-	doomed  map[string]*problem   // by action
+	mu           sync.Mutex
+	now          time.Time // the moment being simulated, which trails the clock while events are replayed
+	events       double.Agenda
+	watches      []watch
+	serials      map[string]int
+	calls        []Call
+	inject       func(Call) Fault
+	answers      map[string]storedResponse // by action and retry token
+	nextFailures map[string]*errorResponse // by action
 
 	resources []*resource // oldest first, deleted ones included
 	byID      map[string]*resource
 	images    []image
 	buckets   map[string]*bucket
 
-	exhausted string
-	failures  map[string][]workrequests.WorkRequestSummary // by instance pool
-	balancers map[string][]core.PrivateIp                  // by subnet
+	exhausted     string
+	failures      map[string][]workrequests.WorkRequestSummary // by instance pool
+	loadBalancers map[string][]core.PrivateIp                  // by subnet
 }
 
 type watch struct {
@@ -89,9 +89,9 @@ type watch struct {
 func New(opts Options) *Cloud {
 	c := &Cloud{
 		opts: opts, routes: http.NewServeMux(), now: time.Now(),
-		serials: map[string]int{}, answers: map[string]pastAnswer{}, doomed: map[string]*problem{},
+		serials: map[string]int{}, answers: map[string]storedResponse{}, nextFailures: map[string]*errorResponse{},
 		byID: map[string]*resource{}, buckets: map[string]*bucket{},
-		failures: map[string][]workrequests.WorkRequestSummary{}, balancers: map[string][]core.PrivateIp{},
+		failures: map[string][]workrequests.WorkRequestSummary{}, loadBalancers: map[string][]core.PrivateIp{},
 	}
 	for _, serve := range []func(){
 		c.serveStorage, c.serveIdentity, c.serveNetwork, c.serveRules, c.serveCatalog, c.serveInstances, c.serveInstancePools,
@@ -100,7 +100,7 @@ func New(opts Options) *Cloud {
 		serve()
 	}
 	c.handle("Unknown", "/", func(r *request) {
-		refuse(http.StatusBadRequest, "NotModelled", "ocidouble does not model %s %s", r.wire.Method, r.wire.URL.Path)
+		refuse(http.StatusBadRequest, "NotModelled", "ocidouble does not model %s %s", r.httpRequest.Method, r.httpRequest.URL.Path)
 	})
 	c.PublishImages("2026.07.20")
 	c.PublishImages("2026.08.31")
@@ -113,11 +113,11 @@ func (c *Cloud) Client() (client *http.Client, stop func()) { return double.Clie
 // Tick advances state without a call.
 func (c *Cloud) Tick() { c.read(func() {}) }
 
-// Remains returns "kind name" for all that is not deleted, leaving out what goes with something else.
+// Remains returns "kind name" for all that is not deleted, except for what is deleted with its owner.
 func (c *Cloud) Remains() (remains []string) {
 	c.read(func() {
 		for _, res := range c.resources {
-			if !res.gone() && res.owner == nil {
+			if !res.isDeleted() && res.owner == nil {
 				remains = append(remains, res.kind.name+" "+res.name())
 			}
 		}
@@ -140,7 +140,7 @@ func (c *Cloud) read(f func()) {
 	f()
 }
 
-// change is read, after which the pools are looked at.
+// change is like read, and then also resizes the pools.
 func (c *Cloud) change(f func()) {
 	c.read(func() {
 		f()
@@ -150,7 +150,7 @@ func (c *Cloud) change(f func()) {
 
 func (c *Cloud) settle() {
 	for _, res := range c.resources {
-		if res.members != nil && !res.gone() {
+		if res.members != nil && !res.isDeleted() {
 			c.fill(res)
 		}
 	}
@@ -163,7 +163,7 @@ func (c *Cloud) settle() {
 	})
 }
 
-// after schedules run. Even with no delay, it comes after the present call has made its answer.
+// after schedules run. Even with no delay, it runs after the current call has built its response.
 func (c *Cloud) after(delay time.Duration, run func()) { c.events.Add(c.now.Add(delay), run) }
 
 // when schedules run for the first moment at which a condition holds.
@@ -175,9 +175,9 @@ func (c *Cloud) next(label string) int {
 	return c.serials[label]
 }
 
-// mint returns a new OCID. It depends only on the name and on how often that was used, so that
+// newOCID returns a new OCID. It depends only on the name and on how often that was used, so that
 // identifiers do not change with the order of concurrent calls.
-func (c *Cloud) mint(kind, name string) string {
+func (c *Cloud) newOCID(kind, name string) string {
 	return fmt.Sprintf("ocid1.%s.oc1.%s.aaaaaaaa%s", kind, Region, digest(kind, name, c.next(kind+" "+name))[:52])
 }
 

@@ -26,18 +26,22 @@ var clusters = &kind{name: "Cluster", path: engineAPI + "/clusters", states: act
 
 type controlPlane struct {
 	public, private string
-	authority       []byte
+	caPEM           []byte
 }
 
-// idleAuthority is the authority of the clusters that nothing runs.
-var idleAuthority = sync.OnceValue(func() []byte {
-	key := theUser().key
-	template := &x509.Certificate{Subject: pkix.Name{CommonName: "K8s CA"}, NotAfter: time.Now().AddDate(100, 0, 0), IsCA: true, BasicConstraintsValid: true}
+// defaultCA is the CA of the clusters that have no real control plane.
+var defaultCA = sync.OnceValue(func() []byte {
+	key := onlyUser().key
+	template := &x509.Certificate{
+		Subject: pkix.Name{CommonName: "K8s CA"}, NotAfter: time.Now().AddDate(100, 0, 0), IsCA: true, BasicConstraintsValid: true,
+	}
 	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: must(x509.CreateCertificate(rand.Reader, template, template, &key.PublicKey, key))})
 })
 
 func (c *Cloud) serveClusters() {
-	c.serve(clusters, behaviour{create: conforms[containerengine.CreateClusterDetails], admit: admitCluster, created: startCluster, remove: deleteCluster})
+	c.serve(clusters, behaviour{
+		create: conforms[containerengine.CreateClusterDetails], admit: admitCluster, created: startCluster, remove: deleteCluster,
+	})
 	c.handle("UpdateCluster", "PUT "+clusters.path+"/{id}", updateCluster)
 	c.handle("CreateKubeconfig", "POST "+clusters.path+"/{id}/kubeconfig/content", createKubeconfig)
 }
@@ -53,7 +57,7 @@ func versionOf(d document) *version.Version {
 
 func upgradesOf(cluster document) []string {
 	from := versionOf(cluster)
-	return keep(versions, func(text string) bool {
+	return filterSlice(versions, func(text string) bool {
 		to := version.MustParse(text)
 		return from.LessThan(to) && to.Minor() <= from.Minor()+1
 	})
@@ -71,7 +75,7 @@ func mustBeEnhanced(cluster *resource, feature string) {
 
 func admitCluster(r *request, res, _ *resource) {
 	res.set("availableKubernetesUpgrades", upgradesOf(res.document))
-	res.fallback("type", "BASIC_CLUSTER")
+	res.setDefault("type", "BASIC_CLUSTER")
 	if len(res.children("clusterPodNetworkOptions")) == 0 {
 		res.set("clusterPodNetworkOptions", []document{{"cniType": encode(flannel)}})
 	}
@@ -94,7 +98,7 @@ func admitCluster(r *request, res, _ *resource) {
 		}
 	}
 	r.mustBeIn(vcn.id, slices.Concat(options.texts("serviceLbSubnetIds"), endpoint.texts("nsgIds"), []string{endpoint.text("subnetId")})...)
-	res.control = &controlPlane{public: r.publicAddress() + ":6443", authority: idleAuthority()}
+	res.control = &controlPlane{public: r.publicAddress() + ":6443", caPEM: defaultCA()}
 	if subnet := r.byID[endpoint.text("subnetId")]; subnet != nil {
 		if endpoint.flag("isPublicIpEnabled") && subnet.flag("prohibitPublicIpOnVnic") {
 			invalid("A public endpoint needs a public subnet, which %s is not", subnet.name())
@@ -109,8 +113,8 @@ func startCluster(r *request, res *resource) {
 	started := r.opts.Start == nil
 	if !started {
 		r.unlocked = func() {
-			address, authority := r.opts.Start(res.id)
-			r.change(func() { res.control, started = &controlPlane{address, address, authority}, true })
+			address, caPEM := r.opts.Start(res.id)
+			r.change(func() { res.control, started = &controlPlane{address, address, caPEM}, true })
 		}
 	}
 	r.work(res, job{
@@ -118,7 +122,7 @@ func startCluster(r *request, res *resource) {
 		done: func() bool { return started },
 		fail: func() { res.enter("FAILED") },
 		succeed: func() {
-			if res.leaving() {
+			if res.deletionStarted() {
 				return
 			}
 			var endpoints containerengine.ClusterEndpoints
@@ -138,7 +142,7 @@ func startCluster(r *request, res *resource) {
 	})
 }
 
-// updateCluster shows its changes only once they are made.
+// updateCluster shows its changes only when its work request succeeds.
 func updateCluster(r *request) {
 	res := r.target(clusters)
 	res.mustBeReady()
@@ -167,7 +171,7 @@ func updateCluster(r *request) {
 
 // deleteCluster takes the managed pools with it, but not self-managed nodes.
 func deleteCluster(r *request, res *resource) {
-	if res.leaving() {
+	if res.deletionStarted() {
 		incorrectState(res)
 	}
 	pools := slices.Concat(r.having(nodePools, "clusterId", res.id), r.having(virtualPools, "clusterId", res.id))
@@ -222,11 +226,14 @@ func createKubeconfig(r *request) {
 		invalid("The only token version is 2.0.0")
 	}
 	endpoints := res.child("endpoints")
-	public, private, legacy := endpoints.text("publicEndpoint"), endpoints.text("privateEndpoint"), endpoints.text("kubernetes")
+	public := endpoints.text("publicEndpoint")
+	private := endpoints.text("privateEndpoint")
+	legacy := endpoints.text("kubernetes")
 	server := map[string]string{"": cmp.Or(public, legacy, private), "PUBLIC_ENDPOINT": public, "PRIVATE_ENDPOINT": private, "LEGACY_KUBERNETES": legacy}[r.in.text("endpoint")]
 	if server == "" {
 		invalid("The cluster has no %s", r.in.text("endpoint"))
 	}
 	r.header.Set("Content-Type", "application/x-yaml")
-	r.payload = fmt.Appendf(nil, kubeconfig, res.id[len(res.id)-11:], server, base64.StdEncoding.EncodeToString(res.control.authority), res.id, Region)
+	r.payload = fmt.Appendf(nil, kubeconfig, res.id[len(res.id)-11:], server,
+		base64.StdEncoding.EncodeToString(res.control.caPEM), res.id, Region)
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/oracle/oci-go-sdk/v65/core"
 )
 
-var consoleHistories = &kind{name: "ConsoleHistory", path: coreAPI + "/instanceConsoleHistories", states: states{"REQUESTED", "SUCCEEDED", "DELETING", "DELETED"}, loose: true}
+var consoleHistories = &kind{name: "ConsoleHistory", path: coreAPI + "/instanceConsoleHistories", states: states{"REQUESTED", "SUCCEEDED", "DELETING", "DELETED"}, weakReferences: true}
 
 // consolePart is the most of a console that one answer has, whatever was asked for.
 const consolePart = 10 << 10
@@ -19,7 +19,7 @@ func (c *Cloud) serveConsoles() {
 	c.serve(consoleHistories, behaviour{remove: func(r *request, res *resource) { r.erase(res) }})
 	c.handle("CaptureConsoleHistory", "POST "+consoleHistories.path, func(r *request) {
 		r.input(conforms[core.CaptureConsoleHistoryDetails])
-		r.made = r.add(r.draft(consoleHistories, r.live(instances, r.in.text("instanceId")).only("compartmentId", "availabilityDomain").with(r.in)))
+		r.made = r.add(r.newResource(consoleHistories, r.live(instances, r.in.text("instanceId")).only("compartmentId", "availabilityDomain").with(r.in)))
 		r.provision(r.made)
 		r.replyWith(r.made)
 	})

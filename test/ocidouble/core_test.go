@@ -8,10 +8,12 @@ import (
 	"github.com/oracle/oci-go-sdk/v65/core"
 )
 
-func TestANetworkComesApartOnlyInOrder(t *testing.T) {
-	run(t, func(w *world) {
+func TestNetworkIsDeletedOnlyInDependencyOrder(t *testing.T) {
+	run(t, func(w *fixture) {
 		subnet := w.subnet()
-		nat := must(w.network.CreateNatGateway(w.ctx, core.CreateNatGatewayRequest{CreateNatGatewayDetails: core.CreateNatGatewayDetails{CompartmentId: compartment, VcnId: subnet.VcnId}}))
+		nat := must(w.network.CreateNatGateway(w.ctx, core.CreateNatGatewayRequest{CreateNatGatewayDetails: core.CreateNatGatewayDetails{
+			CompartmentId: compartment, VcnId: subnet.VcnId,
+		}}))
 		route := func(rules ...core.RouteRule) error {
 			return errOf(w.network.UpdateRouteTable(w.ctx, core.UpdateRouteTableRequest{
 				RtId: subnet.RouteTableId, UpdateRouteTableDetails: core.UpdateRouteTableDetails{RouteRules: append([]core.RouteRule{}, rules...)},
@@ -56,7 +58,7 @@ func TestANetworkComesApartOnlyInOrder(t *testing.T) {
 }
 
 func TestAGroupsRulesAreAddedAndRemoved(t *testing.T) {
-	run(t, func(w *world) {
+	run(t, func(w *fixture) {
 		id := must(w.network.CreateNetworkSecurityGroup(w.ctx, core.CreateNetworkSecurityGroupRequest{
 			CreateNetworkSecurityGroupDetails: core.CreateNetworkSecurityGroupDetails{CompartmentId: compartment, VcnId: w.subnet().VcnId},
 		})).Id
@@ -70,45 +72,58 @@ func TestAGroupsRulesAreAddedAndRemoved(t *testing.T) {
 		remove := core.RemoveNetworkSecurityGroupSecurityRulesRequest{NetworkSecurityGroupId: id}
 		remove.SecurityRuleIds = []string{*must(w.network.AddNetworkSecurityGroupSecurityRules(w.ctx, add)).SecurityRules[0].Id}
 		must(w.network.RemoveNetworkSecurityGroupSecurityRules(w.ctx, remove))
-		equal(w, len(must(w.network.ListNetworkSecurityGroupSecurityRules(w.ctx, core.ListNetworkSecurityGroupSecurityRulesRequest{NetworkSecurityGroupId: id})).Items), 2)
+		equal(w, len(must(w.network.ListNetworkSecurityGroupSecurityRules(w.ctx, core.ListNetworkSecurityGroupSecurityRulesRequest{
+			NetworkSecurityGroupId: id,
+		})).Items), 2)
 	})
 }
 
-func (w *world) configure(subnet core.Subnet, metadata string) (core.CreateInstanceConfigurationResponse, error) {
-	return w.pools.CreateInstanceConfiguration(w.ctx, core.CreateInstanceConfigurationRequest{CreateInstanceConfiguration: core.CreateInstanceConfigurationDetails{
-		CompartmentId: compartment, DisplayName: new("c"), InstanceDetails: core.ComputeInstanceDetails{
-			LaunchDetails: &core.InstanceConfigurationLaunchInstanceDetails{
-				CompartmentId: compartment, Shape: new("BM.Optimized3.36"), Metadata: map[string]string{"user_data": metadata}, FreeformTags: map[string]string{"a": "b"},
-				SourceDetails:     core.InstanceConfigurationInstanceSourceViaImageDetails{ImageId: w.image("2026.08.31-0-OKE-1.33.1")},
-				CreateVnicDetails: &core.InstanceConfigurationCreateVnicDetails{SubnetId: subnet.Id},
+func (w *fixture) configure(subnet core.Subnet, metadata string) (core.CreateInstanceConfigurationResponse, error) {
+	return w.pools.CreateInstanceConfiguration(w.ctx, core.CreateInstanceConfigurationRequest{
+		CreateInstanceConfiguration: core.CreateInstanceConfigurationDetails{
+			CompartmentId: compartment, DisplayName: new("c"), InstanceDetails: core.ComputeInstanceDetails{
+				LaunchDetails: &core.InstanceConfigurationLaunchInstanceDetails{
+					CompartmentId: compartment, Shape: new("BM.Optimized3.36"), Metadata: map[string]string{"user_data": metadata}, FreeformTags: map[string]string{"a": "b"},
+					SourceDetails:     core.InstanceConfigurationInstanceSourceViaImageDetails{ImageId: w.image("2026.08.31-0-OKE-1.33.1")},
+					CreateVnicDetails: &core.InstanceConfigurationCreateVnicDetails{SubnetId: subnet.Id},
+				},
+				BlockVolumes: []core.InstanceConfigurationBlockVolumeDetails{{
+					CreateDetails: &core.InstanceConfigurationCreateVolumeDetails{DisplayName: new("data")},
+					AttachDetails: core.InstanceConfigurationParavirtualizedAttachVolumeDetails{},
+				}},
 			},
-			BlockVolumes: []core.InstanceConfigurationBlockVolumeDetails{{
-				CreateDetails: &core.InstanceConfigurationCreateVolumeDetails{DisplayName: new("data")}, AttachDetails: core.InstanceConfigurationParavirtualizedAttachVolumeDetails{},
-			}},
 		},
-	}})
+	})
 }
 
 func TestAnInstanceLeavesItsVolumeUnlessToldOtherwise(t *testing.T) {
-	run(t, func(w *world) {
+	run(t, func(w *fixture) {
 		subnet := w.subnet()
 		w.refused(400, "32000 bytes", errOf(w.configure(subnet, strings.Repeat("x", 32000))))
 		id := must(w.configure(subnet, "x")).Id
 		launch := func(in *string) (core.LaunchInstanceConfigurationResponse, error) {
-			return w.pools.LaunchInstanceConfiguration(w.ctx, core.LaunchInstanceConfigurationRequest{InstanceConfigurationId: id, InstanceConfiguration: core.ComputeInstanceDetails{
-				LaunchDetails: &core.InstanceConfigurationLaunchInstanceDetails{AvailabilityDomain: in, DisplayName: new("one")},
-			}})
+			return w.pools.LaunchInstanceConfiguration(w.ctx, core.LaunchInstanceConfigurationRequest{
+				InstanceConfigurationId: id, InstanceConfiguration: core.ComputeInstanceDetails{
+					LaunchDetails: &core.InstanceConfigurationLaunchInstanceDetails{AvailabilityDomain: in, DisplayName: new("one")},
+				},
+			})
 		}
 		w.refused(400, "availabilityDomain", errOf(launch(nil)))
 		for _, preserve := range []*bool{nil, new(false)} {
 			instance := must(launch(new(zone)))
 			equal(w, instance.LifecycleState, "PROVISIONING")
 			settle()
-			cards := must(w.compute.ListVnicAttachments(w.ctx, core.ListVnicAttachmentsRequest{CompartmentId: compartment, InstanceId: instance.Id, Page: new("from-0")})).Items
+			cards := must(w.compute.ListVnicAttachments(w.ctx, core.ListVnicAttachmentsRequest{
+				CompartmentId: compartment, InstanceId: instance.Id, Page: new("from-0"),
+			})).Items
 			equal(w, *must(w.network.GetVnic(w.ctx, core.GetVnicRequest{VnicId: cards[0].VnicId})).PrivateIp, w.running()[0].Address.String())
-			disks := must(w.compute.ListVolumeAttachments(w.ctx, core.ListVolumeAttachmentsRequest{CompartmentId: compartment, InstanceId: instance.Id, Page: new("from-0")})).Items
+			disks := must(w.compute.ListVolumeAttachments(w.ctx, core.ListVolumeAttachmentsRequest{
+				CompartmentId: compartment, InstanceId: instance.Id, Page: new("from-0"),
+			})).Items
 			w.refused(409, "in use", errOf(w.blocks.DeleteVolume(w.ctx, core.DeleteVolumeRequest{VolumeId: disks[0].GetVolumeId()})))
-			must(w.compute.TerminateInstance(w.ctx, core.TerminateInstanceRequest{InstanceId: instance.Id, PreserveDataVolumesCreatedAtLaunch: preserve}))
+			must(w.compute.TerminateInstance(w.ctx, core.TerminateInstanceRequest{
+				InstanceId: instance.Id, PreserveDataVolumesCreatedAtLaunch: preserve,
+			}))
 			settle()
 			w.remains("InstanceConfiguration c, Subnet nodes, Vcn net, Volume data")
 		}
@@ -116,12 +131,14 @@ func TestAnInstanceLeavesItsVolumeUnlessToldOtherwise(t *testing.T) {
 }
 
 func TestAnInstancePoolKeepsItsSize(t *testing.T) {
-	run(t, func(w *world) {
+	run(t, func(w *fixture) {
 		subnet := w.subnet()
 		configuration := must(w.configure(subnet, "x")).Id
 		id := must(w.pools.CreateInstancePool(w.ctx, core.CreateInstancePoolRequest{CreateInstancePoolDetails: core.CreateInstancePoolDetails{
 			CompartmentId: compartment, InstanceConfigurationId: configuration, Size: new(2),
-			PlacementConfigurations: []core.CreateInstancePoolPlacementConfigurationDetails{{AvailabilityDomain: new(zone), PrimarySubnetId: subnet.Id}},
+			PlacementConfigurations: []core.CreateInstancePoolPlacementConfigurationDetails{{
+				AvailabilityDomain: new(zone), PrimarySubnetId: subnet.Id,
+			}},
 		}})).Id
 		grow := core.UpdateInstancePoolRequest{InstancePoolId: id, UpdateInstancePoolDetails: core.UpdateInstancePoolDetails{Size: new(4)}}
 		w.refused(409, "IncorrectState", errOf(w.pools.UpdateInstancePool(w.ctx, grow)))
@@ -133,30 +150,41 @@ func TestAnInstancePoolKeepsItsSize(t *testing.T) {
 		settle()
 		equal(w, len(w.running()), 4)
 		equal(w, w.running()[3].Tags["a"]+w.running()[3].Pool, "b"+*id)
-		equal(w, *must(w.pools.ListInstancePoolInstances(w.ctx, core.ListInstancePoolInstancesRequest{CompartmentId: compartment, InstancePoolId: id})).Items[0].State, "Running")
+		equal(w, *must(w.pools.ListInstancePoolInstances(w.ctx, core.ListInstancePoolInstancesRequest{
+			CompartmentId: compartment, InstancePoolId: id,
+		})).Items[0].State, "Running")
 
 		forget := core.DeleteInstanceConfigurationRequest{InstanceConfigurationId: configuration}
 		w.refused(409, "in use", errOf(w.pools.DeleteInstanceConfiguration(w.ctx, forget)))
 		must(w.pools.TerminateInstancePool(w.ctx, core.TerminateInstancePoolRequest{InstancePoolId: id}))
 		settle()
 		must(w.pools.DeleteInstanceConfiguration(w.ctx, forget))
-		w.refused(404, "NotFound", errOf(w.pools.GetInstanceConfiguration(w.ctx, core.GetInstanceConfigurationRequest{InstanceConfigurationId: configuration})))
+		w.refused(404, "NotFound", errOf(w.pools.GetInstanceConfiguration(w.ctx, core.GetInstanceConfigurationRequest{
+			InstanceConfigurationId: configuration,
+		})))
 		w.remains("Subnet nodes, Vcn net, Volume data") // of the one that crashed
 	})
 }
 
-func TestAClusterNetworkHasARealPool(t *testing.T) {
-	run(t, func(w *world) {
+func TestClusterNetworkHasAnInstancePool(t *testing.T) {
+	run(t, func(w *fixture) {
 		subnet := w.subnet()
-		network := must(w.pools.CreateClusterNetwork(w.ctx, core.CreateClusterNetworkRequest{CreateClusterNetworkDetails: core.CreateClusterNetworkDetails{
-			CompartmentId: compartment, InstancePools: []core.CreateClusterNetworkInstancePoolDetails{{InstanceConfigurationId: must(w.configure(subnet, "x")).Id, Size: new(1)}},
-			PlacementConfiguration: &core.ClusterNetworkPlacementConfigurationDetails{AvailabilityDomain: new(zone), PrimarySubnetId: subnet.Id},
-		}}))
+		network := must(w.pools.CreateClusterNetwork(w.ctx, core.CreateClusterNetworkRequest{
+			CreateClusterNetworkDetails: core.CreateClusterNetworkDetails{
+				CompartmentId: compartment,
+				InstancePools: []core.CreateClusterNetworkInstancePoolDetails{{
+					InstanceConfigurationId: must(w.configure(subnet, "x")).Id, Size: new(1),
+				}},
+				PlacementConfiguration: &core.ClusterNetworkPlacementConfigurationDetails{AvailabilityDomain: new(zone), PrimarySubnetId: subnet.Id},
+			},
+		}))
 		pool := network.InstancePools[0].Id
 		settle()
-		must(w.pools.UpdateClusterNetwork(w.ctx, core.UpdateClusterNetworkRequest{ClusterNetworkId: network.Id, UpdateClusterNetworkDetails: core.UpdateClusterNetworkDetails{
-			InstancePools: []core.UpdateClusterNetworkInstancePoolDetails{{Id: pool, Size: new(3)}},
-		}}))
+		must(w.pools.UpdateClusterNetwork(w.ctx, core.UpdateClusterNetworkRequest{
+			ClusterNetworkId: network.Id, UpdateClusterNetworkDetails: core.UpdateClusterNetworkDetails{
+				InstancePools: []core.UpdateClusterNetworkInstancePoolDetails{{Id: pool, Size: new(3)}},
+			},
+		}))
 		settle()
 		must(w.pools.DetachInstancePoolInstance(w.ctx, core.DetachInstancePoolInstanceRequest{
 			InstancePoolId: pool, DetachInstancePoolInstanceDetails: core.DetachInstancePoolInstanceDetails{InstanceId: &w.running()[0].ID},

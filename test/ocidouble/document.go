@@ -46,8 +46,8 @@ func (d document) has(name string) bool            { return len(d[name]) > 0 && 
 func (d document) set(name string, value any)      { d[name] = encode(value) }
 func (d document) name() string                    { return cmp.Or(d.text("displayName"), d.text("name")) }
 
-// fallback sets a member that is absent.
-func (d document) fallback(name string, value any) {
+// setDefault sets a member that is absent.
+func (d document) setDefault(name string, value any) {
 	if !d.has(name) {
 		d.set(name, value)
 	}

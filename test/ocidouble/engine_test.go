@@ -20,8 +20,8 @@ import (
 	"github.com/drover-project/drover/test/ocidouble"
 )
 
-// await follows a work request to its end, and returns what it was about.
-func (w *world) await(id *string, want oke.WorkRequestStatusEnum) *string {
+// await waits for a work request, and returns the id of its resource.
+func (w *fixture) await(id *string, want oke.WorkRequestStatusEnum) *string {
 	w.Helper()
 	get := func() oke.WorkRequest {
 		return must(w.engine.GetWorkRequest(w.ctx, oke.GetWorkRequestRequest{WorkRequestId: id})).WorkRequest
@@ -32,14 +32,16 @@ func (w *world) await(id *string, want oke.WorkRequestStatusEnum) *string {
 	return get().Resources[0].Identifier
 }
 
-func (w *world) cluster(subnet core.Subnet, version string, kind oke.ClusterTypeEnum, pods ...oke.ClusterPodNetworkOptionDetails) *string {
+func (w *fixture) cluster(
+	subnet core.Subnet, version string, kind oke.ClusterTypeEnum, pods ...oke.ClusterPodNetworkOptionDetails,
+) *string {
 	return w.await(must(w.engine.CreateCluster(w.ctx, oke.CreateClusterRequest{CreateClusterDetails: oke.CreateClusterDetails{
 		CompartmentId: compartment, Name: new("k"), VcnId: subnet.VcnId, KubernetesVersion: &version, Type: kind, ClusterPodNetworkOptions: pods,
 		EndpointConfig: &oke.CreateClusterEndpointConfigDetails{SubnetId: subnet.Id},
 	}})).OpcWorkRequestId, "SUCCEEDED")
 }
 
-func (w *world) nodePool(cluster *string, subnet core.Subnet, version, image string) (oke.CreateNodePoolResponse, error) {
+func (w *fixture) nodePool(cluster *string, subnet core.Subnet, version, image string) (oke.CreateNodePoolResponse, error) {
 	return w.engine.CreateNodePool(w.ctx, oke.CreateNodePoolRequest{CreateNodePoolDetails: oke.CreateNodePoolDetails{
 		CompartmentId: compartment, ClusterId: cluster, Name: new("p"), KubernetesVersion: &version, NodeMetadata: map[string]string{"user_data": "old"},
 		NodeShape: new("VM.Standard.E4.Flex"), NodeShapeConfig: &oke.CreateNodeShapeConfigDetails{Ocpus: new(float32(2))},
@@ -51,7 +53,7 @@ func (w *world) nodePool(cluster *string, subnet core.Subnet, version, image str
 }
 
 func TestANodePoolChangesOnlyItsNewNodes(t *testing.T) {
-	run(t, func(w *world) {
+	run(t, func(w *fixture) {
 		subnet := w.subnet()
 		cluster := w.cluster(subnet, "v1.33.1", "")
 		w.refused(400, "not compatible", errOf(w.nodePool(cluster, subnet, "v1.33.1", "aarch64-2026.08.31-0-OKE-1.33.1")))
@@ -65,7 +67,9 @@ func TestANodePoolChangesOnlyItsNewNodes(t *testing.T) {
 			decrement bool
 			want      string
 		}{{false, "old b,new b,new b,"}, {true, "new b,new b,"}} {
-			w.await(must(w.engine.DeleteNode(w.ctx, oke.DeleteNodeRequest{NodePoolId: id, NodeId: &w.running()[0].ID, IsDecrementSize: &step.decrement})).OpcWorkRequestId, "SUCCEEDED")
+			w.await(must(w.engine.DeleteNode(w.ctx, oke.DeleteNodeRequest{
+				NodePoolId: id, NodeId: &w.running()[0].ID, IsDecrementSize: &step.decrement,
+			})).OpcWorkRequestId, "SUCCEEDED")
 			got := ""
 			for _, node := range w.running() {
 				got += node.Metadata["user_data"] + " " + node.Labels["a"] + ","
@@ -83,13 +87,17 @@ func TestANodePoolChangesOnlyItsNewNodes(t *testing.T) {
 	})
 }
 
-func TestAFailedPoolSaysWhyAndAnUpdateMendsIt(t *testing.T) {
-	run(t, func(w *world) {
+func TestFailedPoolReportsItsErrorAndRecoversOnUpdate(t *testing.T) {
+	run(t, func(w *fixture) {
 		subnet := w.subnet()
 		w.FailNextWorkRequest("CreateNodePool", "LimitExceeded", "no cores")
 		id := w.await(must(w.nodePool(w.cluster(subnet, "v1.33.1", ""), subnet, "v1.33.1", "2026.08.31-0-OKE-1.33.1")).OpcWorkRequestId, "FAILED")
-		work := must(w.engine.ListWorkRequests(w.ctx, oke.ListWorkRequestsRequest{CompartmentId: compartment, ResourceId: id, Page: new("from-0")})).Items[0].Id
-		equal(w, *must(w.engine.ListWorkRequestErrors(w.ctx, oke.ListWorkRequestErrorsRequest{CompartmentId: compartment, WorkRequestId: work})).Items[0].Message, "no cores")
+		work := must(w.engine.ListWorkRequests(w.ctx, oke.ListWorkRequestsRequest{
+			CompartmentId: compartment, ResourceId: id, Page: new("from-0"),
+		})).Items[0].Id
+		equal(w, *must(w.engine.ListWorkRequestErrors(w.ctx, oke.ListWorkRequestErrorsRequest{
+			CompartmentId: compartment, WorkRequestId: work,
+		})).Items[0].Message, "no cores")
 		equal(w, must(w.engine.GetNodePool(w.ctx, oke.GetNodePoolRequest{NodePoolId: id})).LifecycleState, "NEEDS_ATTENTION")
 		equal(w, len(w.Instances()), 0)
 		w.await(must(w.engine.UpdateNodePool(w.ctx, oke.UpdateNodePoolRequest{NodePoolId: id})).OpcWorkRequestId, "SUCCEEDED")
@@ -97,8 +105,8 @@ func TestAFailedPoolSaysWhyAndAnUpdateMendsIt(t *testing.T) {
 	})
 }
 
-func TestAClusterUpgradesByStepsAndOnlyAnEnhancedOneHasExtras(t *testing.T) {
-	run(t, func(w *world) {
+func TestClusterUpgradesOneMinorVersionAndOnlyEnhancedHasAddonsAndVirtualNodes(t *testing.T) {
+	run(t, func(w *fixture) {
 		subnet := w.subnet()
 		id := w.cluster(subnet, "v1.32.1", "", oke.OciVcnIpNativeClusterPodNetworkOptionDetails{})
 		update := func(details oke.UpdateClusterDetails) (oke.UpdateClusterResponse, error) {
@@ -106,7 +114,8 @@ func TestAClusterUpgradesByStepsAndOnlyAnEnhancedOneHasExtras(t *testing.T) {
 		}
 		install := oke.InstallAddonRequest{ClusterId: id, InstallAddonDetails: oke.InstallAddonDetails{AddonName: new("CertManager")}}
 		virtual := oke.CreateVirtualNodePoolRequest{CreateVirtualNodePoolDetails: oke.CreateVirtualNodePoolDetails{
-			CompartmentId: compartment, ClusterId: id, DisplayName: new("v"), Size: new(2), PodConfiguration: &oke.PodConfiguration{SubnetId: subnet.Id, Shape: new("Pod.Standard.E4.Flex")},
+			CompartmentId: compartment, ClusterId: id, DisplayName: new("v"), Size: new(2),
+			PodConfiguration:        &oke.PodConfiguration{SubnetId: subnet.Id, Shape: new("Pod.Standard.E4.Flex")},
 			PlacementConfigurations: []oke.PlacementConfiguration{{AvailabilityDomain: new(zone), SubnetId: subnet.Id}},
 		}}
 		w.refused(400, "enhanced", errOf(w.engine.InstallAddon(w.ctx, install)))
@@ -117,7 +126,9 @@ func TestAClusterUpgradesByStepsAndOnlyAnEnhancedOneHasExtras(t *testing.T) {
 
 		w.await(must(w.engine.InstallAddon(w.ctx, install)).OpcWorkRequestId, "SUCCEEDED")
 		w.refused(409, "already installed", errOf(w.engine.InstallAddon(w.ctx, install)))
-		w.await(must(w.engine.DisableAddon(w.ctx, oke.DisableAddonRequest{ClusterId: id, AddonName: install.AddonName, IsRemoveExistingAddOn: new(true)})).OpcWorkRequestId, "SUCCEEDED")
+		w.await(must(w.engine.DisableAddon(w.ctx, oke.DisableAddonRequest{
+			ClusterId: id, AddonName: install.AddonName, IsRemoveExistingAddOn: new(true),
+		})).OpcWorkRequestId, "SUCCEEDED")
 		w.refused(404, "NotFound", errOf(w.engine.GetAddon(w.ctx, oke.GetAddonRequest{ClusterId: id, AddonName: install.AddonName})))
 
 		pool := w.await(must(w.engine.CreateVirtualNodePool(w.ctx, virtual)).OpcWorkRequestId, "SUCCEEDED")
@@ -131,16 +142,20 @@ func TestAClusterUpgradesByStepsAndOnlyAnEnhancedOneHasExtras(t *testing.T) {
 }
 
 func TestAKubeTokenNamesAClusterAndExpires(t *testing.T) {
-	run(t, func(w *world) {
+	run(t, func(w *fixture) {
 		id := w.cluster(w.subnet(), "v1.33.1", "")
-		config := must(clientcmd.Load(must(io.ReadAll(must(w.engine.CreateKubeconfig(w.ctx, oke.CreateKubeconfigRequest{ClusterId: id})).Content))))
+		config := must(clientcmd.Load(must(io.ReadAll(must(w.engine.CreateKubeconfig(w.ctx, oke.CreateKubeconfigRequest{
+			ClusterId: id,
+		})).Content))))
 		equal(w, config.Clusters[config.Contexts[config.CurrentContext].Cluster].Server, "https://10.0.4.2:6443")
 		accepted := func(cluster string, age time.Duration) bool {
 			request := must(http.NewRequest(http.MethodGet, "https://containerengine."+ocidouble.Region+".oraclecloud.com/cluster_request/"+cluster, nil))
 			request.Header.Set("Date", time.Now().Add(-age).UTC().Format(http.TimeFormat))
 			equal(w, common.DefaultRequestSigner(w.User()).Sign(request), nil)
 			request.URL.RawQuery = url.Values{"authorization": request.Header["Authorization"], "date": request.Header["Date"]}.Encode()
-			review := authentication.TokenReview{Spec: authentication.TokenReviewSpec{Token: base64.URLEncoding.EncodeToString([]byte(request.URL.String()))}}
+			review := authentication.TokenReview{
+				Spec: authentication.TokenReviewSpec{Token: base64.URLEncoding.EncodeToString([]byte(request.URL.String()))},
+			}
 			answer := httptest.NewRecorder()
 			w.TokenWebhook().ServeHTTP(answer, httptest.NewRequest(http.MethodPost, "/", bytes.NewReader(must(json.Marshal(review)))))
 			equal(w, json.Unmarshal(answer.Body.Bytes(), &review), nil)

@@ -9,14 +9,14 @@ import (
 )
 
 var (
-	dynamicGroups = &kind{name: "DynamicGroup", path: coreAPI + "/dynamicGroups", states: activeStates, loose: true}
-	policies      = &kind{name: "Policy", path: coreAPI + "/policies", states: activeStates, loose: true}
+	dynamicGroups = &kind{name: "DynamicGroup", path: coreAPI + "/dynamicGroups", states: activeStates, weakReferences: true}
+	policies      = &kind{name: "Policy", path: coreAPI + "/policies", states: activeStates, weakReferences: true}
 
 	zones        = []string{"Uocm:EU-FRANKFURT-1-AD-1", "Uocm:EU-FRANKFURT-1-AD-2", "Uocm:EU-FRANKFURT-1-AD-3"}
 	faultDomains = []string{"FAULT-DOMAIN-1", "FAULT-DOMAIN-2", "FAULT-DOMAIN-3"}
 
 	identityName = regexp.MustCompile(`^[A-Za-z0-9._+@-]{1,100}$`)
-	crossing     = regexp.MustCompile(`^(define (tenancy|compartment) \S+ as ocid1\.\S+|endorse \S.* to \S.* in .*tenancy .+)$`)
+	crossTenancy = regexp.MustCompile(`^(define (tenancy|compartment) \S+ as ocid1\.\S+|endorse \S.* to \S.* in .*tenancy .+)$`)
 	grant        = regexp.MustCompile(`(?i)^allow \S.* to \S.* in (tenancy|compartment id (\S+)|compartment \S+)( where .+)?$`)
 )
 
@@ -75,8 +75,9 @@ func admitPolicy(r *request, res, _ *resource) {
 		invalid("A policy has 1 to 50 statements, not %d", len(statements))
 	}
 	for i, statement := range statements {
-		if defines := strings.HasPrefix(statement, "define "); crossing.MatchString(statement) {
-			if res.compartment() != Tenancy || defines && i > 0 && !strings.HasPrefix(statements[i-1], "define ") {
+		if defines := strings.HasPrefix(statement, "define "); crossTenancy.MatchString(statement) {
+			lateDefinition := defines && i > 0 && !strings.HasPrefix(statements[i-1], "define ")
+			if res.compartment() != Tenancy || lateDefinition {
 				invalid("The statement %q belongs in a policy of the tenancy, with its definitions first", statement)
 			}
 			continue

@@ -11,8 +11,8 @@ import (
 var (
 	attachedStates = states{"ATTACHING", "ATTACHED", "DETACHING", "DETACHED"}
 
-	instances         = &kind{name: "Instance", path: coreAPI + "/instances", states: runningStates, loose: true}
-	configurations    = &kind{name: "InstanceConfiguration", path: coreAPI + "/instanceConfigurations", states: availableStates, loose: true}
+	instances         = &kind{name: "Instance", path: coreAPI + "/instances", states: runningStates, weakReferences: true}
+	configurations    = &kind{name: "InstanceConfiguration", path: coreAPI + "/instanceConfigurations", states: availableStates, weakReferences: true}
 	vnics             = &kind{name: "Vnic", states: availableStates}
 	vnicAttachments   = &kind{name: "VnicAttachment", path: coreAPI + "/vnicAttachments", states: attachedStates}
 	volumes           = &kind{name: "Volume", path: coreAPI + "/volumes", states: availableStates}
@@ -45,7 +45,7 @@ type Instance struct {
 // Instances returns all that were ever launched, oldest first.
 func (c *Cloud) Instances() (all []Instance) {
 	c.read(func() {
-		for _, res := range keep(c.resources, func(res *resource) bool { return res.machine != nil }) {
+		for _, res := range filterSlice(c.resources, func(res *resource) bool { return res.machine != nil }) {
 			i := Instance{
 				ID: res.id, Name: res.name(), State: runningStates.like(res), Zone: res.text("availabilityDomain"), Shape: res.text("shape"),
 				Image: res.text("imageId"), Compartment: res.compartment(), Address: res.machine.address, Virtual: res.kind == virtualNodes,
@@ -66,22 +66,25 @@ func (s states) like(res *resource) string {
 	return map[string]string{k.creating: s.creating, k.ready: s.ready, k.deleting: s.deleting, k.deleted: s.deleted}[res.state]
 }
 
-// Crash terminates an instance behind its pool's back.
+// Crash terminates an instance without a request to its pool.
 func (c *Cloud) Crash(id string) { c.change(func() { c.erase(c.byID[id]) }) }
 
 // Stop powers an instance off.
 func (c *Cloud) Stop(id string) { c.read(func() { c.byID[id].enter("STOPPED") }) }
 
 func (c *Cloud) serveInstances() {
-	c.serve(instances, behaviour{update: conforms[core.UpdateInstanceDetails], admit: admitInstanceUpdate, remove: func(r *request, res *resource) {
-		r.terminate(res, r.query.Get("preserveDataVolumesCreatedAtLaunch") == "false")
-	}})
+	c.serve(instances, behaviour{
+		update: conforms[core.UpdateInstanceDetails], admit: admitInstanceUpdate, remove: func(r *request, res *resource) {
+			r.terminate(res, r.query.Get("preserveDataVolumesCreatedAtLaunch") == "false")
+		},
+	})
 	c.serve(configurations, behaviour{
-		create: conforms[core.CreateInstanceConfigurationDetails], update: conforms[core.UpdateInstanceConfigurationDetails], created: readyAtOnce,
+		create: conforms[core.CreateInstanceConfigurationDetails],
+		update: conforms[core.UpdateInstanceConfigurationDetails], created: readyAtOnce,
 		remove: func(r *request, res *resource) {
 			r.mustBeUnused(res)
 			r.erase(res)
-			// Having no lifecycle state to show, it vanishes.
+			// It has no lifecycle state, so it is no longer listed.
 			res.kind = &kind{name: configurations.name, states: configurations.states}
 		},
 	})
@@ -152,19 +155,24 @@ func (c *Cloud) launch(details document) *resource {
 	vnic := launch.child("createVnicDetails")
 	m := &machine{subnet: c.byID[vnic.text("subnetId")]}
 	m.address = c.allocate(m.subnet)
-	if vnic.fallback("assignPublicIp", !m.subnet.flag("prohibitPublicIpOnVnic")); vnic.flag("assignPublicIp") {
+	vnic.setDefault("assignPublicIp", !m.subnet.flag("prohibitPublicIpOnVnic"))
+	if vnic.flag("assignPublicIp") {
 		m.public = new(c.publicAddress())
 	}
 	delete(launch, "createVnicDetails")
-	res := c.add(c.draft(instances, launch.with(details.only("instanceConfigurationId"))))
+	res := c.add(c.newResource(instances, launch.with(details.only("instanceConfigurationId"))))
 	res.machine = m
 	res.set("region", Region)
 	res.set("imageId", launch.child("sourceDetails").text("imageId"))
-	res.fallback("faultDomain", faultDomains[0])
+	res.setDefault("faultDomain", faultDomains[0])
 
 	placed := res.only("availabilityDomain", "compartmentId")
-	card := c.addPart(res, vnics, vnic.with(placed).with(documentOf(core.Vnic{IsPrimary: new(true), PrivateIp: new(m.address.String()), PublicIp: m.public})))
-	attachment := c.addPart(res, vnicAttachments, placed.with(documentOf(core.VnicAttachment{InstanceId: &res.id, VnicId: &card.id, SubnetId: &m.subnet.id, NicIndex: new(0)})))
+	primaryVnic := c.addPart(res, vnics, vnic.with(placed).with(documentOf(core.Vnic{
+		IsPrimary: new(true), PrivateIp: new(m.address.String()), PublicIp: m.public,
+	})))
+	attachment := c.addPart(res, vnicAttachments, placed.with(documentOf(core.VnicAttachment{
+		InstanceId: &res.id, VnicId: &primaryVnic.id, SubnetId: &m.subnet.id, NicIndex: new(0),
+	})))
 	for _, block := range details.children("blockVolumes") {
 		c.attachVolume(res, placed, block)
 	}
@@ -183,8 +191,8 @@ func (c *Cloud) attachVolume(instance *resource, placed, block document) {
 	attachment.set("volumeId", block.text("volumeId"))
 	attachment.set("isVolumeCreatedDuringLaunch", block.has("createDetails"))
 	if block.has("createDetails") {
-		volume := c.add(c.draft(volumes, placed.with(block.child("createDetails"))))
-		volume.fallback("sizeInGBs", 1024)
+		volume := c.add(c.newResource(volumes, placed.with(block.child("createDetails"))))
+		volume.setDefault("sizeInGBs", 1024)
 		volume.set("sizeInMBs", 1024*volume.number("sizeInGBs"))
 		volume.enter(volumes.ready)
 		instance.machine.volumes = append(instance.machine.volumes, volume)
@@ -194,7 +202,7 @@ func (c *Cloud) attachVolume(instance *resource, placed, block document) {
 }
 
 func (c *Cloud) terminate(res *resource, withVolumes bool) {
-	if res.leaving() {
+	if res.deletionStarted() {
 		return
 	}
 	res.enter(res.kind.deleting)

@@ -39,7 +39,7 @@ func (c *Cloud) serveInstancePools() {
 	c.serve(clusterNetworks, behaviour{
 		create: conforms[core.CreateClusterNetworkDetails], update: conforms[core.UpdateClusterNetworkDetails], admit: admitClusterNetwork,
 		created: func(r *request, network *resource) {
-			pool := r.add(r.draft(instancePools, network.children("instancePools")[0]))
+			pool := r.add(r.newResource(instancePools, network.children("instancePools")[0]))
 			pool.owner = network
 			delete(network.document, "instancePools")
 			startInstancePool(r, pool)
@@ -56,12 +56,13 @@ func (c *Cloud) serveInstancePools() {
 }
 
 func (c *Cloud) poolOf(network *resource) *resource {
-	return keep(c.all(instancePools), func(pool *resource) bool { return pool.owner == network })[0]
+	return filterSlice(c.all(instancePools), func(pool *resource) bool { return pool.owner == network })[0]
 }
 
 // enterPool changes the state of a pool, and of its cluster network.
 func enterPool(pool *resource, state string) {
-	if pool.enter(state); pool.owner != nil {
+	pool.enter(state)
+	if pool.owner != nil {
 		pool.owner.enter(state)
 	}
 }
@@ -107,7 +108,7 @@ func startInstancePool(r *request, pool *resource) {
 			details := r.placed(pool, placement, serial)
 			if details.child("launchDetails").text("shape") == r.exhausted {
 				r.failures[pool.id] = []workrequests.WorkRequestSummary{{
-					Id: new(r.mint("coreservicesworkrequest", pool.id)), Status: "FAILED", TimeAccepted: r.timestamp(), TimeFinished: r.timestamp(),
+					Id: new(r.newOCID("coreservicesworkrequest", pool.id)), Status: "FAILED", TimeAccepted: r.timestamp(), TimeFinished: r.timestamp(),
 				}}
 				conflict("Out of host capacity")
 			}
@@ -143,8 +144,8 @@ func terminatePool(r *request, pool *resource) {
 
 func listPoolInstances(r *request) {
 	checkCompartment(r.need("compartmentId"))
-	rows := keep(r.find(instancePools, r.wire.PathValue("id")).members.machines, func(res *resource) bool {
-		return !res.gone() && res.compartment() == r.query.Get("compartmentId")
+	rows := filterSlice(r.find(instancePools, r.httpRequest.PathValue("id")).members.machines, func(res *resource) bool {
+		return !res.isDeleted() && res.compartment() == r.query.Get("compartmentId")
 	})
 	summaries := []document{}
 	for _, res := range page(r, rows, func(i int) int { return rows[i].rank }) {
@@ -160,8 +161,9 @@ func detachInstance(r *request) {
 	r.input(conforms[core.DetachInstancePoolInstanceDetails])
 	res, m := r.member(pool, r.in.text("instanceId")), pool.members
 	pool.mustBeReady()
-	m.machines, res.machine.pool = keep(m.machines, func(other *resource) bool { return other != res }), nil
-	if r.in.fallback("isDecrementSize", true); r.in.flag("isDecrementSize") {
+	m.machines, res.machine.pool = filterSlice(m.machines, func(other *resource) bool { return other != res }), nil
+	r.in.setDefault("isDecrementSize", true)
+	if r.in.flag("isDecrementSize") {
 		m.size = max(m.size-1, 0)
 		pool.set("size", m.size)
 	}
@@ -173,7 +175,7 @@ func detachInstance(r *request) {
 	r.status = http.StatusAccepted
 }
 
-// admitClusterNetwork leaves what the network's pool is to become in instancePools.
+// admitClusterNetwork puts the new settings of the network's pool in instancePools.
 func admitClusterNetwork(r *request, network, old *resource) {
 	given := r.in.children("instancePools")
 	if len(given) > 1 || old == nil && len(given) == 0 {
@@ -199,5 +201,5 @@ func admitClusterNetwork(r *request, network, old *resource) {
 	network.set("timeUpdated", r.timestamp())
 }
 
-// Exhaust leaves instance pools no capacity of one shape. Their only work requests are those that then fail.
+// Exhaust makes instance pools run out of capacity for one shape. They have work requests only for those failures.
 func (c *Cloud) Exhaust(shape string) { c.change(func() { c.exhausted = shape }) }

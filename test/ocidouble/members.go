@@ -2,7 +2,7 @@ package ocidouble
 
 import "slices"
 
-// members is what every kind of pool does: it keeps a number of machines, spread over its placements.
+// members is the behaviour of every kind of pool: it keeps a number of machines, spread over its placements.
 type members struct {
 	size     int
 	stalled  bool // it launches nothing
@@ -13,19 +13,19 @@ type members struct {
 	serial     int
 }
 
-func (m *members) staying() []*resource {
-	return keep(m.machines, func(res *resource) bool { return !res.leaving() })
+func (m *members) active() []*resource {
+	return filterSlice(m.machines, func(res *resource) bool { return !res.deletionStarted() })
 }
 
-// steady reports whether the pool has its size, with no machine on its way in or out.
+// steady reports whether the pool has its size, with no machine launching or terminating.
 func (m *members) steady() bool {
-	return len(m.staying()) == m.size && !slices.ContainsFunc(m.machines, func(res *resource) bool { return !res.ready() && !res.gone() })
+	return len(m.active()) == m.size && !slices.ContainsFunc(m.machines, func(res *resource) bool { return !res.ready() && !res.isDeleted() })
 }
 
 // emptiest returns the placement whose availability domain has the fewest machines.
 func (m *members) emptiest() document {
 	count := map[string]int{}
-	for _, res := range m.staying() {
+	for _, res := range m.active() {
 		count[res.text("availabilityDomain")]++
 	}
 	return slices.MinFunc(m.placements(), func(a, b document) int {
@@ -36,11 +36,11 @@ func (m *members) emptiest() document {
 // fill brings a pool to its size. The oldest machines go first, and their volumes with them.
 func (c *Cloud) fill(pool *resource) {
 	m := pool.members
-	staying := m.staying()
-	for _, res := range staying[:max(len(staying)-m.size, 0)] {
+	active := m.active()
+	for _, res := range active[:max(len(active)-m.size, 0)] {
 		c.terminate(res, true)
 	}
-	for n := len(staying); n < m.size && !m.stalled; n++ {
+	for n := len(active); n < m.size && !m.stalled; n++ {
 		var res *resource
 		if attempt(func() { res = m.launch(m.emptiest(), m.serial) }) != nil {
 			return // the pool stays short, and tries again after the next change
@@ -59,7 +59,7 @@ func (c *Cloud) member(pool *resource, id string) *resource {
 	return res
 }
 
-// faultDomainOf takes turns among those that a placement allows.
+// faultDomainOf cycles through those that a placement allows.
 func faultDomainOf(allowed []string, serial int) *string {
 	if len(allowed) == 0 {
 		allowed = faultDomains

@@ -36,17 +36,31 @@ var (
 )
 
 func (c *Cloud) serveNetwork() {
-	c.serve(vcns, behaviour{create: conforms[core.CreateVcnDetails], update: conforms[core.UpdateVcnDetails], admit: admitVcn, created: furnishVcn})
+	c.serve(vcns, behaviour{
+		create: conforms[core.CreateVcnDetails], update: conforms[core.UpdateVcnDetails], admit: admitVcn, created: addVcnDefaults,
+	})
 	c.serve(subnets, behaviour{create: conforms[core.CreateSubnetDetails], update: conforms[core.UpdateSubnetDetails], admit: admitSubnet})
-	c.serve(internetGateways, behaviour{create: conforms[core.CreateInternetGatewayDetails], update: conforms[core.UpdateInternetGatewayDetails], admit: admitGateway})
-	c.serve(natGateways, behaviour{create: conforms[core.CreateNatGatewayDetails], update: conforms[core.UpdateNatGatewayDetails], admit: admitGateway})
-	c.serve(serviceGateways, behaviour{create: conforms[core.CreateServiceGatewayDetails], update: conforms[core.UpdateServiceGatewayDetails], admit: admitGateway})
-	c.serve(routeTables, behaviour{create: conforms[core.CreateRouteTableDetails], update: conforms[core.UpdateRouteTableDetails], admit: admitRouteTable})
-	c.serve(securityLists, behaviour{create: conforms[core.CreateSecurityListDetails], update: conforms[core.UpdateSecurityListDetails], admit: admitSecurityList})
-	c.serve(securityGroups, behaviour{create: conforms[core.CreateNetworkSecurityGroupDetails], update: conforms[core.UpdateNetworkSecurityGroupDetails]})
+	c.serve(internetGateways, behaviour{
+		create: conforms[core.CreateInternetGatewayDetails], update: conforms[core.UpdateInternetGatewayDetails], admit: admitGateway,
+	})
+	c.serve(natGateways, behaviour{
+		create: conforms[core.CreateNatGatewayDetails], update: conforms[core.UpdateNatGatewayDetails], admit: admitGateway,
+	})
+	c.serve(serviceGateways, behaviour{
+		create: conforms[core.CreateServiceGatewayDetails], update: conforms[core.UpdateServiceGatewayDetails], admit: admitGateway,
+	})
+	c.serve(routeTables, behaviour{
+		create: conforms[core.CreateRouteTableDetails], update: conforms[core.UpdateRouteTableDetails], admit: admitRouteTable,
+	})
+	c.serve(securityLists, behaviour{
+		create: conforms[core.CreateSecurityListDetails], update: conforms[core.UpdateSecurityListDetails], admit: admitSecurityList,
+	})
+	c.serve(securityGroups, behaviour{
+		create: conforms[core.CreateNetworkSecurityGroupDetails], update: conforms[core.UpdateNetworkSecurityGroupDetails],
+	})
 	c.serveBastions()
 	c.serveReads(dhcpOptions)
-	c.handle("ListPrivateIps", "GET "+coreAPI+"/privateIps", func(r *request) { replyPage(r, r.balancers[r.need("subnetId")]) })
+	c.handle("ListPrivateIps", "GET "+coreAPI+"/privateIps", func(r *request) { replyPage(r, r.loadBalancers[r.need("subnetId")]) })
 	c.handle("ListServices", "GET "+coreAPI+"/services", func(r *request) { replyPage(r, services) })
 }
 
@@ -65,7 +79,7 @@ func checkDNSLabel(res *resource) {
 }
 
 func admitVcn(_ *request, res, _ *resource) {
-	res.fallback("cidrBlocks", []string{res.text("cidrBlock")})
+	res.setDefault("cidrBlocks", []string{res.text("cidrBlock")})
 	blocks := res.texts("cidrBlocks")
 	if len(blocks) == 0 {
 		missing("cidrBlocks")
@@ -76,12 +90,13 @@ func admitVcn(_ *request, res, _ *resource) {
 		}
 	}
 	res.set("cidrBlock", blocks[0])
-	if checkDNSLabel(res); res.has("dnsLabel") {
+	checkDNSLabel(res)
+	if res.has("dnsLabel") {
 		res.set("vcnDomainName", res.text("dnsLabel")+".oraclevcn.com")
 	}
 }
 
-func furnishVcn(r *request, vcn *resource) {
+func addVcnDefaults(r *request, vcn *resource) {
 	add := func(k *kind, title string, model any) string {
 		fields := documentOf(model)
 		fields.set("vcnId", vcn.id)
@@ -93,8 +108,10 @@ func furnishVcn(r *request, vcn *resource) {
 	vcn.set("defaultRouteTableId", add(routeTables, "Route Table", core.RouteTable{RouteRules: []core.RouteRule{}}))
 	vcn.set("defaultDhcpOptionsId", add(dhcpOptions, "DHCP Options", core.DhcpOptions{Options: []core.DhcpOption{core.DhcpDnsOption{ServerType: "VcnLocalPlusInternet"}}}))
 	vcn.set("defaultSecurityListId", add(securityLists, "Security List", core.SecurityList{
-		IngressSecurityRules: []core.IngressSecurityRule{{Protocol: new("6"), Source: anywhere, SourceType: "CIDR_BLOCK", IsStateless: new(false), TcpOptions: ssh}},
-		EgressSecurityRules:  []core.EgressSecurityRule{{Protocol: new("all"), Destination: anywhere, DestinationType: "CIDR_BLOCK", IsStateless: new(false)}},
+		IngressSecurityRules: []core.IngressSecurityRule{{
+			Protocol: new("6"), Source: anywhere, SourceType: "CIDR_BLOCK", IsStateless: new(false), TcpOptions: ssh,
+		}},
+		EgressSecurityRules: []core.EgressSecurityRule{{Protocol: new("all"), Destination: anywhere, DestinationType: "CIDR_BLOCK", IsStateless: new(false)}},
 	}))
 	r.provision(vcn)
 }
@@ -119,7 +136,8 @@ func admitSubnet(r *request, res, _ *resource) {
 	checkDNSLabel(res)
 	label := res.text("dnsLabel")
 	for _, other := range r.having(subnets, "vcnId", vcn.id) {
-		if other.id != res.id && (block.Overlaps(parseBlock(other.text("cidrBlock"))) || label != "" && label == other.text("dnsLabel")) {
+		sameLabel := label != "" && label == other.text("dnsLabel")
+		if other.id != res.id && (sameLabel || block.Overlaps(parseBlock(other.text("cidrBlock")))) {
 			invalid("The block %s or its DNS label clashes with the subnet %s", block, other.name())
 		}
 	}
@@ -129,8 +147,8 @@ func admitSubnet(r *request, res, _ *resource) {
 		}
 		res.set("subnetDomainName", label+"."+vcn.text("vcnDomainName"))
 	}
-	res.fallback("routeTableId", vcn.text("defaultRouteTableId"))
-	res.fallback("dhcpOptionsId", vcn.text("defaultDhcpOptionsId"))
+	res.setDefault("routeTableId", vcn.text("defaultRouteTableId"))
+	res.setDefault("dhcpOptionsId", vcn.text("defaultDhcpOptionsId"))
 	if len(res.texts("securityListIds")) == 0 {
 		res.set("securityListIds", []string{vcn.text("defaultSecurityListId")})
 	}
@@ -146,7 +164,7 @@ func admitSubnet(r *request, res, _ *resource) {
 func (c *Cloud) allocate(subnet *resource) netip.Addr {
 	block, taken := parseBlock(subnet.text("cidrBlock")), map[netip.Addr]bool{}
 	for _, res := range c.resources {
-		if res.machine != nil && !res.gone() && res.machine.subnet == subnet {
+		if res.machine != nil && !res.isDeleted() && res.machine.subnet == subnet {
 			taken[res.machine.address] = true
 		}
 	}
@@ -171,10 +189,10 @@ func admitGateway(r *request, res, old *resource) {
 	}
 	switch res.kind {
 	case natGateways:
-		res.fallback("blockTraffic", false)
-		res.fallback("natIp", r.publicAddress())
+		res.setDefault("blockTraffic", false)
+		res.setDefault("natIp", r.publicAddress())
 	case serviceGateways:
-		res.fallback("blockTraffic", false)
+		res.setDefault("blockTraffic", false)
 		enabled := res.children("services")
 		for _, entry := range enabled {
 			i := slices.IndexFunc(services, func(s core.Service) bool { return *s.Id == entry.text("serviceId") })
@@ -190,9 +208,9 @@ func admitGateway(r *request, res, old *resource) {
 func admitRouteTable(r *request, res, _ *resource) {
 	rules := res.children("routeRules")
 	for _, rule := range rules {
-		rule.fallback("destinationType", "CIDR_BLOCK")
-		rule.fallback("routeType", "STATIC")
-		rule.fallback("destination", rule.text("cidrBlock"))
+		rule.setDefault("destinationType", "CIDR_BLOCK")
+		rule.setDefault("routeType", "STATIC")
+		rule.setDefault("destination", rule.text("cidrBlock"))
 		r.checkPeer(rule, "destination")
 		r.mustBeIn(res.text("vcnId"), rule.text("networkEntityId"))
 		if gateway := r.byID[rule.text("networkEntityId")]; gateway != nil && (gateway.kind == serviceGateways) != (rule.text("destinationType") == "SERVICE_CIDR_BLOCK") {
@@ -209,7 +227,10 @@ func (c *Cloud) serveBastions() {
 	}
 	c.serve(bastions, behaviour{
 		create: conforms[bastion.CreateBastionDetails], update: conforms[bastion.UpdateBastionDetails], admit: admitBastion,
-		created: func(r *request, res *resource) { r.provision(res); began(r, res, "CREATED") },
+		created: func(r *request, res *resource) {
+			r.provision(res)
+			began(r, res, "CREATED")
+		},
 		updated: func(r *request, res *resource) { began(r, res, "UPDATED") },
 		remove: func(r *request, res *resource) {
 			res.enter(bastions.deleting)
@@ -218,9 +239,11 @@ func (c *Cloud) serveBastions() {
 		},
 	})
 	c.handle("GetWorkRequest", "GET "+bastionAPI+"/workRequests/{id}", func(r *request) {
-		outcome, id, _ := strings.Cut(r.wire.PathValue("id"), "-")
-		work := bastion.WorkRequest{Status: "IN_PROGRESS", Resources: []bastion.WorkRequestResource{{EntityType: new("bastion"), ActionType: bastion.ActionTypeEnum(outcome), Identifier: &id}}}
-		if res := r.find(bastions, id); res.ready() || res.gone() {
+		outcome, id, _ := strings.Cut(r.httpRequest.PathValue("id"), "-")
+		work := bastion.WorkRequest{
+			Status: "IN_PROGRESS", Resources: []bastion.WorkRequestResource{{EntityType: new("bastion"), ActionType: bastion.ActionTypeEnum(outcome), Identifier: &id}},
+		}
+		if res := r.find(bastions, id); res.ready() || res.isDeleted() {
 			work.Status, work.TimeFinished = "SUCCEEDED", r.timestamp()
 		}
 		r.reply(work)
@@ -229,7 +252,7 @@ func (c *Cloud) serveBastions() {
 
 func admitBastion(r *request, res, _ *resource) {
 	res.set("targetVcnId", r.live(subnets, res.text("targetSubnetId")).text("vcnId"))
-	res.fallback("maxSessionTtlInSeconds", 10800)
+	res.setDefault("maxSessionTtlInSeconds", 10800)
 	for _, block := range res.texts("clientCidrBlockAllowList") {
 		parseBlock(block)
 	}
@@ -241,9 +264,9 @@ func admitBastion(r *request, res, _ *resource) {
 // SetBalancers says which load balancers have an address in a subnet. No other address is listed.
 func (c *Cloud) SetBalancers(subnet string, names ...string) {
 	c.read(func() {
-		c.balancers[subnet] = nil
+		c.loadBalancers[subnet] = nil
 		for _, name := range names {
-			c.balancers[subnet] = append(c.balancers[subnet], core.PrivateIp{DisplayName: &name, SubnetId: &subnet})
+			c.loadBalancers[subnet] = append(c.loadBalancers[subnet], core.PrivateIp{DisplayName: &name, SubnetId: &subnet})
 		}
 	})
 }

@@ -52,7 +52,7 @@ func admitNodePool(r *request, pool, _ *resource) {
 	if cluster.state != updating {
 		cluster.mustBeReady()
 	}
-	pool.fallback("kubernetesVersion", cluster.text("kubernetesVersion"))
+	pool.setDefault("kubernetesVersion", cluster.text("kubernetesVersion"))
 	if versionOf(cluster.document).LessThan(versionOf(pool.document)) {
 		invalid("The node pool's version %s is above the cluster's", pool.text("kubernetesVersion"))
 	}
@@ -60,7 +60,7 @@ func admitNodePool(r *request, pool, _ *resource) {
 	if image.kubernetes != "" && image.kubernetes != pool.text("kubernetesVersion") {
 		refuse(http.StatusConflict, "Conflict", "Kubernetes version does not match Kubernetes version of OKE worker node image %s", image.name)
 	}
-	config.fallback("nodePoolPodNetworkOptionDetails", document{"cniType": encode(flannel)})
+	config.setDefault("nodePoolPodNetworkOptionDetails", document{"cniType": encode(flannel)})
 	pods := config.child("nodePoolPodNetworkOptionDetails")
 	if pods.text("cniType") != podNetworkOf(cluster) {
 		invalid("The node pool's pod network %s is not the cluster's", pods.text("cniType"))
@@ -70,7 +70,7 @@ func admitNodePool(r *request, pool, _ *resource) {
 			missing("podSubnetIds")
 		}
 		r.mustBeIn(cluster.text("vcnId"), append(pods.texts("podSubnetIds"), pods.texts("podNsgIds")...)...)
-		pods.fallback("maxPodsPerNode", 31)
+		pods.setDefault("maxPodsPerNode", 31)
 		config.set("nodePoolPodNetworkOptionDetails", pods)
 	}
 	checkSize(config.number("size"), config.children("placementConfigs"))
@@ -116,7 +116,7 @@ func nodesOf(pool *resource) []document {
 			Name: new(res.name()), NodePoolId: &pool.id, SubnetId: &m.subnet.id, KubernetesVersion: &m.kubernetes,
 			LifecycleState: containerengine.NodeLifecycleStateEnum(activeStates.like(res)),
 		}
-		if res.state != instances.creating && !res.gone() {
+		if res.state != instances.creating && !res.isDeleted() {
 			node.PrivateIp, node.PublicIp = new(m.address.String()), m.public
 		}
 		nodes = append(nodes, res.only("id", "availabilityDomain", "faultDomain", "freeformTags", "definedTags").with(documentOf(node)))
@@ -126,15 +126,15 @@ func nodesOf(pool *resource) []document {
 
 func deleteNode(r *request) {
 	pool := r.target(nodePools)
-	node := r.member(pool, r.wire.PathValue("part"))
-	if pool.leaving() {
+	node := r.member(pool, r.httpRequest.PathValue("part"))
+	if pool.deletionStarted() {
 		incorrectState(pool)
 	}
-	if node.leaving() {
+	if node.deletionStarted() {
 		incorrectState(node)
 	}
 	r.work(pool, job{
-		operation: "NODEPOOL_UPDATE", outcome: "UPDATED", done: node.gone,
+		operation: "NODEPOOL_UPDATE", outcome: "UPDATED", done: node.isDeleted,
 		begin: func() {
 			r.terminate(node, false)
 			if cmp.Or(r.query.Get("isDecrementSize"), "true") == "true" {

@@ -15,8 +15,8 @@ import (
 	"github.com/drover-project/drover/test/ocidouble"
 )
 
-func TestOnlyAWholeAndFreshSignatureIsAccepted(t *testing.T) {
-	run(t, func(w *world) {
+func TestIncompleteOrExpiredSignatureIsRejected(t *testing.T) {
+	run(t, func(w *fixture) {
 		const body = `{"compartmentId": "` + ocidouble.Compartment + `", "cidrBlock": "10.0.0.0/16"}`
 		user := must(common.ConfigurationProviderFromFile(must(w.WriteConfig(t.TempDir())), ""))
 		post := func(signer common.HTTPRequestSigner, spoil func(*http.Request)) int {
@@ -54,14 +54,16 @@ func TestOnlyAWholeAndFreshSignatureIsAccepted(t *testing.T) {
 	})
 }
 
-func TestARetryTokenCreatesOnceThroughFaults(t *testing.T) {
-	run(t, func(w *world) {
+func TestRetryTokenCreatesOnceDespiteFaults(t *testing.T) {
+	run(t, func(w *fixture) {
 		create := func(name string) (core.CreateVcnResponse, error) {
 			request := vcnNamed(name)
 			request.OpcRetryToken = new("token")
 			return w.network.CreateVcn(w.ctx, request)
 		}
-		for _, fault := range []ocidouble.Fault{ocidouble.Throttle, ocidouble.Fail, ocidouble.NotAuthorized, ocidouble.DropBefore, ocidouble.DropAfter} {
+		for _, fault := range []ocidouble.Fault{
+			ocidouble.Throttle, ocidouble.Fail, ocidouble.NotAuthorized, ocidouble.DropBefore, ocidouble.DropAfter,
+		} {
 			w.remains("")
 			w.Inject(func(ocidouble.Call) ocidouble.Fault { return fault })
 			equal(w, errOf(create("a")) != nil, true)
@@ -79,13 +81,15 @@ func TestARetryTokenCreatesOnceThroughFaults(t *testing.T) {
 		w.refused(409, "InvalidatedRetryToken", errOf(create("b")))
 		settle()
 		w.refused(412, "NoEtagMatch", errOf(w.network.DeleteVcn(w.ctx, core.DeleteVcnRequest{VcnId: vcn.Id, IfMatch: vcn.Etag})))
-		must(w.network.DeleteVcn(w.ctx, core.DeleteVcnRequest{VcnId: vcn.Id, IfMatch: must(w.network.GetVcn(w.ctx, core.GetVcnRequest{VcnId: vcn.Id})).Etag}))
+		must(w.network.DeleteVcn(w.ctx, core.DeleteVcnRequest{
+			VcnId: vcn.Id, IfMatch: must(w.network.GetVcn(w.ctx, core.GetVcnRequest{VcnId: vcn.Id})).Etag,
+		}))
 		w.refused(409, "InvalidatedRetryToken", errOf(create("a")))
 	})
 }
 
-func TestPagesAreShortOrEmptyAndKeepWhatIsDeleted(t *testing.T) {
-	run(t, func(w *world) {
+func TestPagesMayBeShortOrEmptyAndListDeletedResources(t *testing.T) {
+	run(t, func(w *fixture) {
 		must(w.network.DeleteVcn(w.ctx, core.DeleteVcnRequest{VcnId: must(w.network.CreateVcn(w.ctx, vcnNamed("a"))).Id}))
 		must(w.network.CreateVcn(w.ctx, vcnNamed("b")))
 		settle()
@@ -102,8 +106,8 @@ func TestPagesAreShortOrEmptyAndKeepWhatIsDeleted(t *testing.T) {
 	})
 }
 
-func TestTagsFollowTheRules(t *testing.T) {
-	run(t, func(w *world) {
+func TestTagsAreValidated(t *testing.T) {
+	run(t, func(w *fixture) {
 		request := vcnNamed("a")
 		request.FreeformTags = map[string]string{"a.b": ""}
 		w.refused(400, "no dots", errOf(w.network.CreateVcn(w.ctx, request)))
@@ -117,12 +121,16 @@ func TestTagsFollowTheRules(t *testing.T) {
 			CreateTagNamespaceDetails: identity.CreateTagNamespaceDetails{CompartmentId: compartment, Name: new("ns"), Description: new("d")},
 		})).Id
 		w.refused(400, "ns.key", errOf(w.network.CreateVcn(w.ctx, request)))
-		must(w.identity.CreateTag(w.ctx, identity.CreateTagRequest{TagNamespaceId: id, CreateTagDetails: identity.CreateTagDetails{Name: new("key"), Description: new("d")}}))
+		must(w.identity.CreateTag(w.ctx, identity.CreateTagRequest{
+			TagNamespaceId: id, CreateTagDetails: identity.CreateTagDetails{Name: new("key"), Description: new("d")},
+		}))
 		vcn := must(w.network.CreateVcn(w.ctx, request))
 
 		cascade := identity.CascadeDeleteTagNamespaceRequest{TagNamespaceId: id}
 		w.refused(409, "retired", errOf(w.identity.CascadeDeleteTagNamespace(w.ctx, cascade)))
-		must(w.identity.UpdateTagNamespace(w.ctx, identity.UpdateTagNamespaceRequest{TagNamespaceId: id, UpdateTagNamespaceDetails: identity.UpdateTagNamespaceDetails{IsRetired: new(true)}}))
+		must(w.identity.UpdateTagNamespace(w.ctx, identity.UpdateTagNamespaceRequest{
+			TagNamespaceId: id, UpdateTagNamespaceDetails: identity.UpdateTagNamespaceDetails{IsRetired: new(true)},
+		}))
 		must(w.identity.CascadeDeleteTagNamespace(w.ctx, cascade))
 		settle()
 		equal(w, len(must(w.network.GetVcn(w.ctx, core.GetVcnRequest{VcnId: vcn.Id})).DefinedTags), 0)
@@ -130,12 +138,14 @@ func TestTagsFollowTheRules(t *testing.T) {
 	})
 }
 
-func TestGroupsAndPoliciesHaveTheirPlaces(t *testing.T) {
-	run(t, func(w *world) {
+func TestDynamicGroupsAndPoliciesAreCheckedAgainstTheirCompartment(t *testing.T) {
+	run(t, func(w *fixture) {
 		group := func(in string) error {
-			return errOf(w.identity.CreateDynamicGroup(w.ctx, identity.CreateDynamicGroupRequest{CreateDynamicGroupDetails: identity.CreateDynamicGroupDetails{
-				CompartmentId: &in, Name: new("g"), Description: new("d"), MatchingRule: new("tag.ns.key.value = 'v'"),
-			}}))
+			return errOf(w.identity.CreateDynamicGroup(w.ctx, identity.CreateDynamicGroupRequest{
+				CreateDynamicGroupDetails: identity.CreateDynamicGroupDetails{
+					CompartmentId: &in, Name: new("g"), Description: new("d"), MatchingRule: new("tag.ns.key.value = 'v'"),
+				},
+			}))
 		}
 		w.refused(400, "tenancy", group(ocidouble.Compartment))
 		equal(w, group(ocidouble.Tenancy), nil)
@@ -147,14 +157,18 @@ func TestGroupsAndPoliciesHaveTheirPlaces(t *testing.T) {
 		}
 		w.refused(400, "outside", policy(ocidouble.OtherCompartment))
 		equal(w, policy(ocidouble.Compartment), nil)
-		equal(w, len(must(w.identity.ListAvailabilityDomains(w.ctx, identity.ListAvailabilityDomainsRequest{CompartmentId: compartment})).Items), 3)
-		equal(w, *must(w.identity.ListRegionSubscriptions(w.ctx, identity.ListRegionSubscriptionsRequest{TenancyId: new(ocidouble.Tenancy)})).Items[0].RegionName, ocidouble.Region)
+		equal(w, len(must(w.identity.ListAvailabilityDomains(w.ctx, identity.ListAvailabilityDomainsRequest{
+			CompartmentId: compartment,
+		})).Items), 3)
+		equal(w, *must(w.identity.ListRegionSubscriptions(w.ctx, identity.ListRegionSubscriptionsRequest{
+			TenancyId: new(ocidouble.Tenancy),
+		})).Items[0].RegionName, ocidouble.Region)
 		w.remains("DynamicGroup g, Policy p")
 	})
 }
 
-func TestObjectsAreWrittenOnConditions(t *testing.T) {
-	run(t, func(w *world) {
+func TestObjectWritesAreConditional(t *testing.T) {
+	run(t, func(w *fixture) {
 		space, bucket := must(w.storage.GetNamespace(w.ctx, objectstorage.GetNamespaceRequest{})).Value, new("b")
 		put := func(name, text string, ifMatch, ifNoneMatch *string) (objectstorage.PutObjectResponse, error) {
 			return w.storage.PutObject(w.ctx, objectstorage.PutObjectRequest{
@@ -163,7 +177,9 @@ func TestObjectsAreWrittenOnConditions(t *testing.T) {
 			})
 		}
 		w.refused(404, "BucketNotFound", errOf(put("c/1", "a", nil, nil)))
-		must(w.storage.CreateBucket(w.ctx, objectstorage.CreateBucketRequest{NamespaceName: space, CreateBucketDetails: objectstorage.CreateBucketDetails{Name: bucket, CompartmentId: compartment}}))
+		must(w.storage.CreateBucket(w.ctx, objectstorage.CreateBucketRequest{
+			NamespaceName: space, CreateBucketDetails: objectstorage.CreateBucketDetails{Name: bucket, CompartmentId: compartment},
+		}))
 		first := must(put("c/1", "a", nil, new("*")))
 		w.refused(412, "IfNoneMatchFailed", errOf(put("c/1", "b", nil, new("*"))))
 		second := must(put("c/1", "b", first.ETag, nil))
@@ -175,7 +191,9 @@ func TestObjectsAreWrittenOnConditions(t *testing.T) {
 		}
 		list := must(w.storage.ListObjects(w.ctx, objectstorage.ListObjectsRequest{NamespaceName: space, BucketName: bucket, Prefix: new("c/")}))
 		equal(w, *list.Objects[0].Name+" "+*list.NextStartWith, "c/1 c/3")
-		must(w.storage.DeleteObject(w.ctx, objectstorage.DeleteObjectRequest{NamespaceName: space, BucketName: bucket, ObjectName: new("c/1"), IfMatch: second.ETag}))
+		must(w.storage.DeleteObject(w.ctx, objectstorage.DeleteObjectRequest{
+			NamespaceName: space, BucketName: bucket, ObjectName: new("c/1"), IfMatch: second.ETag,
+		}))
 		w.refused(409, "BucketNotEmpty", errOf(w.storage.DeleteBucket(w.ctx, objectstorage.DeleteBucketRequest{NamespaceName: space, BucketName: bucket})))
 		w.remains("Bucket b, Object b/a, Object b/c/2, Object b/c/3")
 	})

@@ -45,7 +45,7 @@ func (c *Cloud) checkReference(field, text string) {
 		c.image(text)
 	}
 	if k := c.kindNamedBy(field, text); k != nil {
-		if res := c.live(k, text); res.leaving() || res.state == k.creating {
+		if res := c.live(k, text); res.deletionStarted() || res.state == k.creating {
 			incorrectState(res)
 		}
 	}
@@ -90,7 +90,8 @@ func checkCompartment(id string) {
 func (c *Cloud) mustBeUnused(res *resource) {
 	quoted := encode(res.id)
 	for _, other := range c.resources {
-		if other == res || other.owner == res || other.gone() || other.kind.loose {
+		isOwnPart := other == res || other.owner == res
+		if isOwnPart || other.isDeleted() || other.kind.weakReferences {
 			continue
 		}
 		for field, data := range other.document {

@@ -12,8 +12,8 @@ import (
 type kind struct {
 	name, path string
 	states
-	// loose is set if what a resource refers to may be deleted all the same.
-	loose bool
+	// weakReferences is set if a resource does not prevent the deletion of what it refers to.
+	weakReferences bool
 }
 
 type states struct{ creating, ready, deleting, deleted string }
@@ -39,15 +39,16 @@ type resource struct {
 	offset  int           // of the last address that a subnet gave out
 }
 
-func (res *resource) gone() bool          { return res.state == res.kind.deleted }
-func (res *resource) leaving() bool       { return res.gone() || res.state == res.kind.deleting }
-func (res *resource) ready() bool         { return res.state == res.kind.ready }
-func (res *resource) etag() string        { return digest(res.id, res.version)[:32] }
-func (res *resource) compartment() string { return res.text("compartmentId") }
+func (res *resource) isDeleted() bool       { return res.state == res.kind.deleted }
+func (res *resource) deletionStarted() bool { return res.isDeleted() || res.state == res.kind.deleting }
+func (res *resource) ready() bool           { return res.state == res.kind.ready }
+func (res *resource) etag() string          { return digest(res.id, res.version)[:32] }
+func (res *resource) compartment() string   { return res.text("compartmentId") }
 
-// enter changes the state. What is being deleted never comes back.
+// enter changes the state. A deletion cannot be undone.
 func (res *resource) enter(state string) {
-	if res.state != state && !res.gone() && (!res.leaving() || state == res.kind.deleted) {
+	allowed := !res.isDeleted() && (!res.deletionStarted() || state == res.kind.deleted)
+	if allowed && res.state != state {
 		res.state = state
 		res.version++
 	}
@@ -61,13 +62,13 @@ func (res *resource) mustBeReady() {
 
 func (c *Cloud) timestamp() *common.SDKTime { return &common.SDKTime{Time: c.now.UTC()} }
 
-// draft returns a resource that does not exist yet.
-func (c *Cloud) draft(k *kind, fields document) *resource {
-	res := &resource{document: fields.with(nil), kind: k, state: k.creating, id: c.mint(strings.ToLower(k.name), fields.name())}
+// newResource returns a resource that does not exist yet.
+func (c *Cloud) newResource(k *kind, fields document) *resource {
+	res := &resource{document: fields.with(nil), kind: k, state: k.creating, id: c.newOCID(strings.ToLower(k.name), fields.name())}
 	res.set("id", res.id)
 	res.set("timeCreated", c.timestamp())
-	res.fallback("freeformTags", document{})
-	res.fallback("definedTags", document{})
+	res.setDefault("freeformTags", document{})
+	res.setDefault("definedTags", document{})
 	res.set("systemTags", document{})
 	if res.name() == "" {
 		res.set("displayName", strings.ToLower(k.name)+"-"+res.id[len(res.id)-8:])
@@ -81,17 +82,17 @@ func (c *Cloud) add(res *resource) *resource {
 	return res
 }
 
-// addPart adds a resource that is ready at once, and goes with its owner.
+// addPart adds a resource that is ready at once, and is deleted with its owner.
 func (c *Cloud) addPart(owner *resource, k *kind, fields document) *resource {
 	if fields.name() == "" {
 		fields = fields.with(owner.only("displayName"))
 	}
-	part := c.draft(k, owner.only("compartmentId").with(fields))
+	part := c.newResource(k, owner.only("compartmentId").with(fields))
 	part.owner, part.state = owner, k.ready
 	return c.add(part)
 }
 
-// erase ends a resource and its parts.
+// erase deletes a resource and its parts.
 func (c *Cloud) erase(res *resource) {
 	res.enter(res.kind.deleted)
 	for _, part := range c.resources {
@@ -102,12 +103,12 @@ func (c *Cloud) erase(res *resource) {
 }
 
 func (c *Cloud) all(k *kind) []*resource {
-	return keep(c.resources, func(res *resource) bool { return res.kind == k })
+	return filterSlice(c.resources, func(res *resource) bool { return res.kind == k })
 }
 
 // having returns the resources, other than deleted ones, in which a field has a value.
 func (c *Cloud) having(k *kind, field, text string) []*resource {
-	return keep(c.all(k), func(res *resource) bool { return !res.gone() && strings.EqualFold(res.text(field), text) })
+	return filterSlice(c.all(k), func(res *resource) bool { return !res.isDeleted() && strings.EqualFold(res.text(field), text) })
 }
 
 // find returns a resource, even a deleted one.
@@ -121,7 +122,7 @@ func (c *Cloud) find(k *kind, id string) *resource {
 
 func (c *Cloud) live(k *kind, id string) *resource {
 	res := c.find(k, id)
-	if res.gone() {
+	if res.isDeleted() {
 		notFound()
 	}
 	return res
@@ -129,7 +130,7 @@ func (c *Cloud) live(k *kind, id string) *resource {
 
 // target returns the resource that a request is to change.
 func (r *request) target(k *kind) *resource {
-	res := r.live(k, r.wire.PathValue("id"))
+	res := r.live(k, r.httpRequest.PathValue("id"))
 	r.matches(res.etag())
 	return res
 }
@@ -155,11 +156,11 @@ func (r *request) replyWith(res *resource) {
 func (r *request) replyList(rows []*resource) {
 	for _, field := range []string{"compartmentId", "vcnId", "clusterId", "instanceId", "volumeId", "availabilityDomain", "displayName", "name"} {
 		if wanted := r.query.Get(field); wanted != "" && !r.opts.IgnoreFilters {
-			rows = keep(rows, func(res *resource) bool { return wanted == res.text(field) || field == "name" && wanted == res.name() })
+			rows = filterSlice(rows, func(res *resource) bool { return wanted == res.text(field) || field == "name" && wanted == res.name() })
 		}
 	}
 	if wanted := slices.Concat(r.query["lifecycleState"], r.query["bastionLifecycleState"], r.query["status"]); len(wanted) > 0 {
-		rows = keep(rows, func(res *resource) bool { return slices.Contains(wanted, res.state) })
+		rows = filterSlice(rows, func(res *resource) bool { return slices.Contains(wanted, res.state) })
 	}
 	shown := []document{}
 	for _, res := range page(r, rows, func(i int) int { return rows[i].rank }) {
@@ -174,15 +175,15 @@ type behaviour struct {
 	create, update func(body []byte)
 	// merged names the objects that an update changes member by member.
 	merged []string
-	// admit checks what a resource is to become, and fills in its defaults. A new one has no old.
+	// admit validates a resource's new settings, and fills in its defaults. old is nil for a new one.
 	admit func(r *request, res, old *resource)
-	// created, updated and remove take the place of the usual passage through the states.
+	// created, updated and remove replace the default state transitions.
 	created, updated, remove func(r *request, res *resource)
 }
 
 func (c *Cloud) serveReads(k *kind) {
 	plural := strings.NewReplacer("Policys", "Policies", "Optionss", "Options").Replace(k.name + "s")
-	c.handle("Get"+k.name, "GET "+k.path+"/{id}", func(r *request) { r.replyWith(r.find(k, r.wire.PathValue("id"))) })
+	c.handle("Get"+k.name, "GET "+k.path+"/{id}", func(r *request) { r.replyWith(r.find(k, r.httpRequest.PathValue("id"))) })
 	c.handle("List"+plural, "GET "+k.path, func(r *request) {
 		checkCompartment(r.need("compartmentId"))
 		r.replyList(r.all(k))
@@ -225,7 +226,7 @@ func (r *request) input(conforms func([]byte)) {
 
 func (r *request) create(k *kind, b behaviour) {
 	r.input(b.create)
-	res := r.draft(k, r.in)
+	res := r.newResource(k, r.in)
 	if b.admit != nil {
 		b.admit(r, res, nil)
 	}
@@ -265,10 +266,10 @@ func (r *request) update(res *resource, b behaviour) {
 }
 
 // parentOf returns the resource that a path names before the name of one of its parts.
-func (r *request) parentOf(k *kind) *resource { return r.live(k, r.wire.PathValue("id")) }
+func (r *request) parentOf(k *kind) *resource { return r.live(k, r.httpRequest.PathValue("id")) }
 
 func (c *Cloud) partsOf(owner *resource, k *kind) []*resource {
-	return keep(c.all(k), func(part *resource) bool { return part.owner == owner && !part.gone() })
+	return filterSlice(c.all(k), func(part *resource) bool { return part.owner == owner && !part.isDeleted() })
 }
 
 // partNamed returns nil if there is none.

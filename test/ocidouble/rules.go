@@ -19,7 +19,9 @@ func (c *Cloud) serveRules() {
 	c.handle("RemoveNetworkSecurityGroupSecurityRules", "POST "+group+"/actions/removeSecurityRules", removeRules)
 	c.handle("ListNetworkSecurityGroupSecurityRules", "GET "+group+"/securityRules", func(r *request) {
 		direction := r.query.Get("direction")
-		replyPage(r, keep(r.parentOf(securityGroups).entries, func(rule document) bool { return direction == "" || rule.text("direction") == direction }))
+		replyPage(r, filterSlice(r.parentOf(securityGroups).entries, func(rule document) bool {
+			return direction == "" || rule.text("direction") == direction
+		}))
 	})
 }
 
@@ -38,14 +40,17 @@ func (c *Cloud) checkPeer(rule document, end string) {
 }
 
 func (c *Cloud) admitRule(rule document, end string) {
-	rule.fallback(end+"Type", "CIDR_BLOCK")
-	rule.fallback("isStateless", false)
+	rule.setDefault(end+"Type", "CIDR_BLOCK")
+	rule.setDefault("isStateless", false)
 	c.checkPeer(rule, end)
 	protocol := rule.text("protocol")
 	if protocol != "all" && strings.Trim(protocol, "0123456789") != "" {
 		invalid("A protocol is all or a number, not %q", protocol)
 	}
-	if rule.has("tcpOptions") && protocol != "6" || rule.has("udpOptions") && protocol != "17" || rule.has("icmpOptions") && protocol != "1" && protocol != "58" {
+	wrongTCP := rule.has("tcpOptions") && protocol != "6"
+	wrongUDP := rule.has("udpOptions") && protocol != "17"
+	wrongICMP := rule.has("icmpOptions") && protocol != "1" && protocol != "58"
+	if wrongTCP || wrongUDP || wrongICMP {
 		invalid("The rule has options that are not for the protocol %s", protocol)
 	}
 }
@@ -85,7 +90,7 @@ func addRules(r *request) {
 
 func removeRules(r *request) {
 	group, ids := r.parentOf(securityGroups), r.in.texts("securityRuleIds")
-	left := keep(group.entries, func(rule document) bool { return !slices.Contains(ids, rule.text("id")) })
+	left := filterSlice(group.entries, func(rule document) bool { return !slices.Contains(ids, rule.text("id")) })
 	if len(ids) > maxRulesPerCall || len(left)+len(ids) != len(group.entries) {
 		invalid("A call removes at most %d rules, all of which must exist", maxRulesPerCall)
 	}

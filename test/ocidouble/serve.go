@@ -16,13 +16,13 @@ import (
 type request struct {
 	*Cloud
 	answer
-	wire     *http.Request
-	action   string
-	query    url.Values
-	body     []byte
-	in       document
-	made     *resource
-	unlocked func() // completes the call once the lock is released
+	httpRequest *http.Request
+	action      string
+	query       url.Values
+	body        []byte
+	in          document
+	made        *resource
+	unlocked    func() // completes the call once the lock is released
 }
 
 type answer struct {
@@ -31,25 +31,27 @@ type answer struct {
 	payload []byte
 }
 
-type pastAnswer struct {
+type storedResponse struct {
 	answer
-	asked string // a digest
-	at    time.Time
-	made  *resource
+	requestDigest string // a digest
+	at            time.Time
+	made          *resource
 }
 
 // ServeHTTP serves every service, telling them apart by their base paths.
-func (c *Cloud) ServeHTTP(w http.ResponseWriter, wire *http.Request) { c.routes.ServeHTTP(w, wire) }
+func (c *Cloud) ServeHTTP(w http.ResponseWriter, httpRequest *http.Request) {
+	c.routes.ServeHTTP(w, httpRequest)
+}
 
 // handle adds an operation, which runs under the lock.
 func (c *Cloud) handle(action, pattern string, operation func(*request)) {
 	mutating := !strings.HasPrefix(pattern, "GET ") && action != "CreateKubeconfig"
-	c.routes.HandleFunc(pattern, func(w http.ResponseWriter, wire *http.Request) {
-		body, err := io.ReadAll(wire.Body)
+	c.routes.HandleFunc(pattern, func(w http.ResponseWriter, httpRequest *http.Request) {
+		body, err := io.ReadAll(httpRequest.Body)
 		if err != nil {
 			panic(http.ErrAbortHandler)
 		}
-		r := &request{Cloud: c, wire: wire, action: action, query: wire.URL.Query(), body: body}
+		r := &request{Cloud: c, httpRequest: httpRequest, action: action, query: httpRequest.URL.Query(), body: body}
 		r.answer = answer{status: http.StatusOK, header: http.Header{}}
 		call, fault := Call{Action: action, Mutating: mutating, Body: body}, None
 		refused := attempt(func() {
@@ -65,7 +67,9 @@ func (c *Cloud) handle(action, pattern string, operation func(*request)) {
 			r.perform(operation, mutating, fault)
 		})
 		if refused != nil {
-			r.status, r.header, call.Error = refused.status, http.Header{}, refused.Code
+			r.status = refused.status
+			r.header = http.Header{}
+			call.Error = refused.Code
 			r.reply(refused)
 		}
 		dropped := fault == DropBefore || fault == DropAfter
@@ -77,7 +81,7 @@ func (c *Cloud) handle(action, pattern string, operation func(*request)) {
 			panic(http.ErrAbortHandler)
 		}
 		maps.Copy(w.Header(), r.header)
-		w.Header().Set("Opc-Request-Id", cmp.Or(wire.Header.Get("Opc-Request-Id"), digest(action, time.Now())[:32]))
+		w.Header().Set("Opc-Request-Id", cmp.Or(httpRequest.Header.Get("Opc-Request-Id"), digest(action, time.Now())[:32]))
 		w.Header().Set("Content-Length", strconv.Itoa(len(r.payload)))
 		w.WriteHeader(r.status)
 		_, _ = w.Write(r.payload) // a client that has left needs no answer
@@ -107,7 +111,7 @@ func (r *request) perform(operation func(*request), mutating bool, fault Fault) 
 
 // once runs an operation, unless its retry token has been answered within a day.
 func (r *request) once(operation func(*request)) {
-	token := r.wire.Header.Get("Opc-Retry-Token")
+	token := r.httpRequest.Header.Get("Opc-Retry-Token")
 	if len(token) > 64 {
 		invalid("opc-retry-token has more than 64 characters")
 	}
@@ -115,13 +119,13 @@ func (r *request) once(operation func(*request)) {
 		operation(r)
 		return
 	}
-	key, asked := r.action+" "+token, digest(r.wire.URL.Path, string(r.body))
+	key, requestDigest := r.action+" "+token, digest(r.httpRequest.URL.Path, string(r.body))
 	past, seen := r.answers[key]
 	switch {
 	case !seen || r.now.Sub(past.at) >= 24*time.Hour:
 		operation(r)
-		r.answers[key] = pastAnswer{r.answer, asked, r.now, r.made}
-	case past.asked != asked || past.made != nil && past.made.leaving():
+		r.answers[key] = storedResponse{r.answer, requestDigest, r.now, r.made}
+	case past.requestDigest != requestDigest || past.made != nil && past.made.deletionStarted():
 		refuse(http.StatusConflict, "InvalidatedRetryToken", "The retry token was used for another request, or for a resource that is deleted")
 	default:
 		r.answer = past.answer
@@ -142,7 +146,7 @@ func (r *request) need(parameter string) string {
 
 // matches enforces if-match.
 func (r *request) matches(etag string) {
-	if wanted := r.wire.Header.Get("If-Match"); wanted != "" && wanted != etag {
+	if wanted := r.httpRequest.Header.Get("If-Match"); wanted != "" && wanted != etag {
 		refuse(http.StatusPreconditionFailed, "NoEtagMatch", "The resource has changed since the etag %s", wanted)
 	}
 }
@@ -181,6 +185,6 @@ func page[T any](r *request, rows []T, rank func(index int) int) []T {
 
 func replyPage[T any](r *request, rows []T) { r.reply(page(r, rows, func(i int) int { return i })) }
 
-func keep[T any](values []T, wanted func(T) bool) []T {
+func filterSlice[T any](values []T, wanted func(T) bool) []T {
 	return slices.DeleteFunc(slices.Clone(values), func(v T) bool { return !wanted(v) })
 }

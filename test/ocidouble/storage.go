@@ -52,30 +52,30 @@ func (c *Cloud) serveStorage() {
 	c.handle("GetObject", "GET "+objects+"/{object...}", getObject)
 	c.handle("DeleteObject", "DELETE "+objects+"/{object...}", func(r *request) {
 		r.object()
-		delete(r.bucket().objects, r.wire.PathValue("object"))
+		delete(r.bucket().objects, r.httpRequest.PathValue("object"))
 		r.status = http.StatusNoContent
 	})
 }
 
 func (r *request) bucket() *bucket {
-	b := r.buckets[r.wire.PathValue("bucket")]
+	b := r.buckets[r.httpRequest.PathValue("bucket")]
 	if b == nil {
-		refuse(http.StatusNotFound, "BucketNotFound", "Either the bucket %s does not exist or you are not authorized to access it", r.wire.PathValue("bucket"))
+		refuse(http.StatusNotFound, "BucketNotFound", "Either the bucket %s does not exist or you are not authorized to access it", r.httpRequest.PathValue("bucket"))
 	}
 	return b
 }
 
 func (r *request) object() object {
-	o, found := r.bucket().objects[r.wire.PathValue("object")]
+	o, found := r.bucket().objects[r.httpRequest.PathValue("object")]
 	if !found {
-		refuse(http.StatusNotFound, "ObjectNotFound", "The object %s was not found", r.wire.PathValue("object"))
+		refuse(http.StatusNotFound, "ObjectNotFound", "The object %s was not found", r.httpRequest.PathValue("object"))
 	}
 	r.objectMatches(o)
 	return o
 }
 
 func (r *request) objectMatches(o object) {
-	if wanted := r.wire.Header.Get("If-Match"); wanted != "" && wanted != o.etag {
+	if wanted := r.httpRequest.Header.Get("If-Match"); wanted != "" && wanted != o.etag {
 		refuse(http.StatusPreconditionFailed, "IfMatchFailed", "The object's etag is not %s", wanted)
 	}
 }
@@ -89,7 +89,7 @@ func createBucket(r *request) {
 	if r.buckets[name] != nil {
 		refuse(http.StatusConflict, "BucketAlreadyExists", "Either the bucket %s already exists or you are not authorized to create it", name)
 	}
-	res := r.draft(bucketKind, documentOf(objectstorage.Bucket{
+	res := r.newResource(bucketKind, documentOf(objectstorage.Bucket{
 		Namespace: new(Namespace), CreatedBy: new(userID), Metadata: map[string]string{}, PublicAccessType: "NoPublicAccess", Versioning: "Disabled",
 	}).with(r.in))
 	res.set("etag", res.etag())
@@ -108,17 +108,17 @@ func deleteBucket(r *request) {
 }
 
 func putObject(r *request) {
-	b, name := r.bucket(), r.wire.PathValue("object")
+	b, name := r.bucket(), r.httpRequest.PathValue("object")
 	old, exists := b.objects[name]
 	r.objectMatches(old)
-	switch condition := r.wire.Header.Get("If-None-Match"); {
+	switch condition := r.httpRequest.Header.Get("If-None-Match"); {
 	case condition != "" && condition != "*":
 		invalid("The only valid value of if-none-match is *")
 	case condition != "" && exists:
 		refuse(http.StatusPreconditionFailed, "IfNoneMatchFailed", "The object %s exists", name)
 	}
 	sum := md5.Sum(r.body)
-	if given := r.wire.Header.Get("Content-Md5"); given != "" && given != base64.StdEncoding.EncodeToString(sum[:]) {
+	if given := r.httpRequest.Header.Get("Content-Md5"); given != "" && given != base64.StdEncoding.EncodeToString(sum[:]) {
 		refuse(http.StatusBadRequest, "UnmatchedContentMD5", "The body does not match Content-MD5")
 	}
 	b.objects[name] = object{r.body, digest(name, r.next("object "+name))[:32], r.timestamp()}
@@ -130,7 +130,8 @@ func getObject(r *request) {
 	r.header.Set("Etag", o.etag)
 	r.header.Set("Last-Modified", o.modified.Format(http.TimeFormat))
 	r.header.Set("Content-Type", "application/octet-stream")
-	if r.payload = o.data; r.wire.Header.Get("If-None-Match") == o.etag {
+	r.payload = o.data
+	if r.httpRequest.Header.Get("If-None-Match") == o.etag {
 		r.status, r.payload = http.StatusNotModified, nil
 	}
 }
@@ -149,7 +150,9 @@ func listObjects(r *request) {
 			break
 		}
 		o := b.objects[name]
-		full := documentOf(objectstorage.ObjectSummary{Name: &name, Etag: &o.etag, Size: new(int64(len(o.data))), TimeCreated: o.modified, TimeModified: o.modified})
+		full := documentOf(objectstorage.ObjectSummary{
+			Name: &name, Etag: &o.etag, Size: new(int64(len(o.data))), TimeCreated: o.modified, TimeModified: o.modified,
+		})
 		list.Objects = append(list.Objects, as[objectstorage.ObjectSummary](full.only(strings.Split("name,"+r.query.Get("fields"), ",")...)))
 	}
 	r.reply(list)

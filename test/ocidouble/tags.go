@@ -9,8 +9,8 @@ import (
 )
 
 var (
-	tagNamespaces = &kind{name: "TagNamespace", path: coreAPI + "/tagNamespaces", states: activeStates, loose: true}
-	tagKeys       = &kind{name: "Tag", states: activeStates, loose: true}
+	tagNamespaces = &kind{name: "TagNamespace", path: coreAPI + "/tagNamespaces", states: activeStates, weakReferences: true}
+	tagKeys       = &kind{name: "Tag", states: activeStates, weakReferences: true}
 
 	tagName = regexp.MustCompile(`^[!-\-/-~]{1,100}$`) // printable ASCII, without dots or spaces
 )
@@ -89,7 +89,7 @@ func (c *Cloud) serveTags() {
 		r.status = http.StatusAccepted
 	})
 	c.handle("GetTaggingWorkRequest", "GET "+coreAPI+"/taggingWorkRequests/{id}", func(r *request) {
-		r.reply(identity.TaggingWorkRequest{Id: &r.find(tagKeys, r.wire.PathValue("id")).id, OperationType: "DELETE_TAG_DEFINITION", Status: "SUCCEEDED"})
+		r.reply(identity.TaggingWorkRequest{Id: &r.find(tagKeys, r.httpRequest.PathValue("id")).id, OperationType: "DELETE_TAG_DEFINITION", Status: "SUCCEEDED"})
 	})
 	c.handle("DeleteTagNamespace", "DELETE "+tagNamespaces.path+"/{id}", func(r *request) {
 		res := r.target(tagNamespaces)
@@ -102,7 +102,7 @@ func (c *Cloud) serveTags() {
 }
 
 func (r *request) tagKey() *resource {
-	tag := r.partNamed(r.parentOf(tagNamespaces), tagKeys, r.wire.PathValue("part"))
+	tag := r.partNamed(r.parentOf(tagNamespaces), tagKeys, r.httpRequest.PathValue("part"))
 	if tag == nil {
 		notFound()
 	}
@@ -111,13 +111,14 @@ func (r *request) tagKey() *resource {
 
 func updateTagNamespace(r *request) {
 	res := r.target(tagNamespaces)
-	if res.leaving() {
+	if res.deletionStarted() {
 		incorrectState(res)
 	}
 	r.input(conforms[identity.UpdateTagNamespaceDetails])
 	res.document = res.with(r.in)
 	res.version++
-	if res.enter("ACTIVE"); res.flag("isRetired") {
+	res.enter("ACTIVE")
+	if res.flag("isRetired") {
 		res.enter("INACTIVE")
 	}
 	r.replyWith(res)

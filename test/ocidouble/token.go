@@ -16,9 +16,9 @@ const tokenLife = 4 * time.Minute
 
 // TokenWebhook answers a kube-apiserver's TokenReviews. The user is a member of system:masters.
 func (c *Cloud) TokenWebhook() http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, wire *http.Request) {
+	return http.HandlerFunc(func(w http.ResponseWriter, httpRequest *http.Request) {
 		var review authentication.TokenReview
-		if err := json.NewDecoder(wire.Body).Decode(&review); err != nil {
+		if err := json.NewDecoder(httpRequest.Body).Decode(&review); err != nil {
 			http.Error(w, err.Error(), http.StatusBadRequest)
 			return
 		}

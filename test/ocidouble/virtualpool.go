@@ -26,7 +26,7 @@ func (c *Cloud) serveVirtualPools() {
 		updated: func(r *request, pool *resource) { r.poolWork(pool, "UPDATE", pool.number("size")) },
 	})
 	c.handle("ListVirtualNodes", "GET "+virtualPools.path+"/{id}/virtualNodes", func(r *request) {
-		r.replyList(r.find(virtualPools, r.wire.PathValue("id")).members.machines)
+		r.replyList(r.find(virtualPools, r.httpRequest.PathValue("id")).members.machines)
 	})
 }
 
@@ -52,7 +52,7 @@ func admitVirtualPool(r *request, pool, _ *resource) {
 func (c *Cloud) launchVirtual(pool *resource, placement document, serial int) *resource {
 	m := &machine{subnet: c.byID[placement.text("subnetId")], labels: labelsOf(pool.children("initialVirtualNodeLabels"))}
 	m.address = c.allocate(m.subnet)
-	node := c.add(c.draft(virtualNodes, documentOf(containerengine.VirtualNode{
+	node := c.add(c.newResource(virtualNodes, documentOf(containerengine.VirtualNode{
 		DisplayName: new(fmt.Sprintf("%s-%d", pool.name(), serial)), VirtualNodePoolId: &pool.id, PrivateIp: new(m.address.String()),
 		FaultDomain: faultDomainOf(placement.texts("faultDomain"), serial),
 	}).with(placement.only("availabilityDomain", "subnetId")).with(pool.only("compartmentId", "kubernetesVersion", "nsgIds")).

@@ -12,13 +12,13 @@ const (
 	updating       = "UPDATING"
 )
 
-var workRequests = &kind{name: "WorkRequest", path: engineAPI + "/workRequests", states: states{creating: "ACCEPTED", ready: "SUCCEEDED"}, loose: true}
+var workRequests = &kind{name: "WorkRequest", path: engineAPI + "/workRequests", states: states{creating: "ACCEPTED", ready: "SUCCEEDED"}, weakReferences: true}
 
 // FailNextWorkRequest has the work request of the next call of an action, such as "CreateNodePool",
 // fail. A pool keeps its new settings, but launches nothing until it is updated. A new cluster is left
 // FAILED, and an old one unchanged.
 func (c *Cloud) FailNextWorkRequest(action, code, message string) {
-	c.read(func() { c.doomed[action] = &problem{Code: code, Message: message} })
+	c.read(func() { c.nextFailures[action] = &errorResponse{Code: code, Message: message} })
 }
 
 // A job is what a work request does.
@@ -33,9 +33,9 @@ type job struct {
 
 // work answers with a work request about a cluster or a pool.
 func (r *request) work(about *resource, j job) {
-	failure := r.doomed[r.action]
-	delete(r.doomed, r.action)
-	w := r.add(r.draft(workRequests, documentOf(containerengine.WorkRequest{
+	failure := r.nextFailures[r.action]
+	delete(r.nextFailures, r.action)
+	w := r.add(r.newResource(workRequests, documentOf(containerengine.WorkRequest{
 		OperationType: j.operation, CompartmentId: new(about.compartment()), TimeAccepted: r.timestamp(),
 	}).with(document{"name": encode(string(j.operation) + " " + about.name()), "clusterId": encode(r.clusterOf(about).id)})))
 	w.owner = &resource{id: about.id, kind: about.kind} // a stand-in, since the record outlives its subject
@@ -60,7 +60,9 @@ func (r *request) work(about *resource, j job) {
 	}
 	r.after(r.opts.Provision, func() {
 		if failure != nil {
-			w.entries = []document{documentOf(containerengine.WorkRequestError{Code: &failure.Code, Message: &failure.Message, Timestamp: r.timestamp()})}
+			w.entries = []document{documentOf(containerengine.WorkRequestError{
+				Code: &failure.Code, Message: &failure.Message, Timestamp: r.timestamp(),
+			})}
 			run(j.fail)
 			report("FAILED", "FAILED", "timeFinished")
 			return
@@ -82,7 +84,7 @@ func (c *Cloud) clusterOf(res *resource) *resource {
 }
 
 func (c *Cloud) serveWork() {
-	named := func(r *request) *resource { return r.find(workRequests, r.wire.PathValue("id")) }
+	named := func(r *request) *resource { return r.find(workRequests, r.httpRequest.PathValue("id")) }
 	c.handle("GetWorkRequest", "GET "+workRequests.path+"/{id}", func(r *request) { r.replyWith(named(r)) })
 	c.handle("ListWorkRequestErrors", "GET "+workRequests.path+"/{id}/errors", func(r *request) {
 		checkCompartment(r.need("compartmentId"))
@@ -91,13 +93,13 @@ func (c *Cloud) serveWork() {
 	c.handle("ListWorkRequests", "GET "+workRequests.path, func(r *request) {
 		checkCompartment(r.need("compartmentId"))
 		id, entity := r.query.Get("resourceId"), r.query.Get("resourceType")
-		r.replyList(keep(r.all(workRequests), func(w *resource) bool {
+		r.replyList(filterSlice(r.all(workRequests), func(w *resource) bool {
 			return (id == "" || id == w.owner.id) && (entity == "" || strings.EqualFold(entity, w.owner.kind.name))
 		}))
 	})
 }
 
-// poolWork has a managed pool go to a size, by way of a state.
+// poolWork starts the work request that creates, updates or deletes a managed pool.
 func (r *request) poolWork(pool *resource, verb string, size int) {
 	m := pool.members
 	j := job{
@@ -107,7 +109,7 @@ func (r *request) poolWork(pool *resource, verb string, size int) {
 		done:      m.steady,
 		succeed:   func() { pool.enter(pool.kind.ready) },
 		fail: func() {
-			if !pool.gone() {
+			if !pool.isDeleted() {
 				pool.state, m.stalled = needsAttention, true
 			}
 		},
@@ -123,7 +125,7 @@ func (r *request) poolWork(pool *resource, verb string, size int) {
 }
 
 func deletePool(r *request, pool *resource) {
-	if pool.leaving() {
+	if pool.deletionStarted() {
 		incorrectState(pool)
 	}
 	r.poolWork(pool, "DELETE", 0)

@@ -23,7 +23,7 @@ import (
 
 const external = "infrastructure: external\n"
 
-// exported is a cluster with every mode and option, and a folder for its export.
+// exported is a cluster with every mode and option, and a directory for its export.
 func exported(t *testing.T) (*hosted, testenv.Workspace) {
 	if !*long {
 		t.Skip("it needs OpenTofu's provider; `make soak` runs it")
@@ -47,7 +47,7 @@ func TestTheExportOfAClusterThatExistsOnlyImports(t *testing.T) {
 	h.Run(t, "up", "--yes", "--wait=false")
 	tofu.Export(t)
 	tofu.Do(t, "validate")
-	// These say how the provider is to install and delete an add-on, so OCI has nothing of them to import.
+	// These say how the provider is to install and delete an add-on, so there is nothing to import for them.
 	changes := slices.DeleteFunc(tofu.Changes(t), func(change string) bool {
 		return strings.HasSuffix(change, " remove_addon_resources_on_delete") || strings.HasSuffix(change, " override_existing")
 	})
@@ -55,7 +55,7 @@ func TestTheExportOfAClusterThatExistsOnlyImports(t *testing.T) {
 		t.Errorf("beyond importing, it would %s", strings.Join(changes, "\n"))
 	}
 
-	// The provider's own account of the resources gives the pools that their source does.
+	// Importing the provider's plan gives the same pools as importing the source.
 	imported := func(name, content string) map[string]spec.Pool {
 		testenv.Must(t, os.WriteFile(filepath.Join(h.Dir, name), []byte(content), 0o600))
 		text := h.Run(t, "import", name)
@@ -114,7 +114,8 @@ func TestOpenTofuOwnsAClusterThatDroverRolls(t *testing.T) {
 		t.Errorf("got %q", warnings)
 	}
 	h.Run(t, "down", "--yes")
-	if tofu.Do(t, "destroy", "-auto-approve"); len(h.cloud.Remains()) > 0 {
+	tofu.Do(t, "destroy", "-auto-approve")
+	if len(h.cloud.Remains()) > 0 {
 		t.Errorf("there is still %q", h.cloud.Remains())
 	}
 }

@@ -48,9 +48,11 @@ pools:
 
 func host(t *testing.T, taints map[string]string) *hosted {
 	h := &hosted{taints: taints}
-	h.cloud = ocidouble.New(ocidouble.Options{PageSize: 7, Provision: 200 * time.Millisecond, Boot: time.Second, Shutdown: time.Second, Start: func(string) (string, []byte) {
-		return strings.TrimPrefix(h.plane.Access.Server, "https://"), []byte(h.plane.Access.Authority)
-	}})
+	h.cloud = ocidouble.New(ocidouble.Options{
+		PageSize: 7, Provision: 200 * time.Millisecond, Boot: time.Second, Shutdown: time.Second, Start: func(string) (string, []byte) {
+			return strings.TrimPrefix(h.plane.Access.Server, "https://"), []byte(h.plane.Access.Authority)
+		},
+	})
 	services, webhook := httptest.NewServer(h.cloud), httptest.NewServer(h.cloud.TokenWebhook())
 	t.Cleanup(services.Close)
 	t.Cleanup(webhook.Close)
@@ -104,10 +106,12 @@ func TestEveryMode(t *testing.T) {
 		t.Fatal("the pool to drain has no pod")
 	}
 	h.write(t, 1, 60, "drain: true")
-	if status := h.upWithinBudget(t, api); status.Draining != 1 || slices.ContainsFunc(api.AwaitPods(t, "app=local", 12), onIt) || api.Node(t, drained).Name == "" {
+	if status := h.upWithinBudget(t, api); status.Draining != 1 || slices.ContainsFunc(api.AwaitPods(t,
+		"app=local", 12), onIt) || api.Node(t, drained).Name == "" {
 		t.Errorf("a pod has stayed on %s: %+v", drained, status)
 	}
-	if h.Run(t, "down", "--yes"); len(h.cloud.Remains()) > 0 {
+	h.Run(t, "down", "--yes")
+	if len(h.cloud.Remains()) > 0 {
 		t.Errorf("down left %q", h.cloud.Remains())
 	}
 }
@@ -125,7 +129,8 @@ func (h *hosted) upWithinBudget(t *testing.T, api testenv.Kube) cluster.Status {
 		}
 	}
 	status := h.Status(t)
-	if result := running.Result(); result.Err != nil || fewest < replicas-1 || !status.Healthy || len(status.Machines) != 5 {
+	healthy := status.Healthy && len(status.Machines) == 5
+	if result := running.Result(); result.Err != nil || fewest < replicas-1 || !healthy {
 		t.Fatalf("at one time %d pods were ready, and now there is %+v: %s", fewest, status, result)
 	}
 	h.Run(t, "plan", "--detailed-exitcode")

@@ -1,6 +1,6 @@
 //go:build e2e && linux
 
-// Package oke tests the oke target from outside, against the double, and the double against OpenTofu.
+// Package oke tests the oke provider from outside, against the double, and the double against OpenTofu.
 // It needs root, and `make e2e` runs it.
 package oke
 

@@ -14,12 +14,13 @@ import (
 	"github.com/drover-project/drover/test/testenv"
 )
 
-// The double and the target have one author, and so could share a mistake. Oracle's provider does not.
+// The double and drover's provider have one author, and so could share a mistake. Oracle's Terraform provider is independent.
 func TestOpenTofuCreatesReadsAndDestroysAClusterOnTheDouble(t *testing.T) {
 	if !*long {
 		t.Skip("it needs OpenTofu's provider; `make soak` runs it")
 	}
-	cloud, dir := ocidouble.New(ocidouble.Options{PageSize: 2, Provision: 200 * time.Millisecond, Boot: time.Second, Shutdown: time.Second}), t.TempDir()
+	cloud := ocidouble.New(ocidouble.Options{PageSize: 2, Provision: 200 * time.Millisecond, Boot: time.Second, Shutdown: time.Second})
+	dir := t.TempDir()
 	server := httptest.NewServer(cloud)
 	t.Cleanup(server.Close)
 	t.Cleanup(func() {

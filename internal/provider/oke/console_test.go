@@ -13,8 +13,8 @@ import (
 	"github.com/drover-project/drover/test/ocidouble"
 )
 
-func TestADiagnosisHasWholeConsolesAndNoScriptAndLeavesNothing(t *testing.T) {
-	virtually(t, func(r *rig) {
+func TestDiagnoseHasFullConsolesOmitsScriptsAndDeletesCaptures(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
 		const file = "\npools: {web: {size: 2, mode: instance-pool, cloudInit: \"#!/bin/sh\\nx a1\", metadata: {key: a2}}}"
 		r.up(file)
 		before := r.Remains()

@@ -42,7 +42,7 @@ func (r *rig) export(text string) string {
 	return hcl
 }
 
-func (r *rig) importsAsItWas(text, hcl string) {
+func (r *rig) expectImportRoundTrip(text, hcl string) {
 	r.Helper()
 	result := got(importer.Import(source.Input{Files: []source.File{{Name: "drover.tf", Content: []byte(hcl)}}}, importrules.Rules))(r)
 	back, err := spectest.Read("back.yaml", bytes.NewReader(result.File))
@@ -65,15 +65,17 @@ func (r *rig) importsAsItWas(text, hcl string) {
 	}
 }
 
-func TestAnExportImportsWhatExistsAndGivesTheSamePoolsBack(t *testing.T) {
-	virtually(t, func(r *rig) {
+func TestExportImportsExistingResourcesAndRoundTripsPools(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
 		hcl := r.export(everything)
-		if r.importsAsItWas(everything, hcl); strings.Contains(hcl, "\nimport {") {
+		r.expectImportRoundTrip(everything, hcl)
+		if strings.Contains(hcl, "\nimport {") {
 			t.Errorf("nothing exists yet:\n%s", hcl)
 		}
 		r.up(everything)
 		hcl = r.export(everything)
-		if r.importsAsItWas(everything, hcl); hcl != r.export(everything+external) {
+		r.expectImportRoundTrip(everything, hcl)
+		if hcl != r.export(everything+external) {
 			t.Error("a second export differs")
 		}
 		resources, imports, _ := strings.Cut(hcl, "\nimport {")
@@ -82,7 +84,8 @@ func TestAnExportImportsWhatExistsAndGivesTheSamePoolsBack(t *testing.T) {
 		}
 		imported := map[string]int{}
 		for _, id := range regexp.MustCompile(`id = "(ocid1\.(\w+)\.[^"]+)"`).FindAllStringSubmatch(imports, -1) {
-			if imported[id[2]]++; strings.Contains(resources, id[1]) {
+			imported[id[2]]++
+			if strings.Contains(resources, id[1]) {
 				t.Errorf("%s is not a reference", id[1])
 			}
 		}
@@ -97,35 +100,38 @@ func TestAnExportImportsWhatExistsAndGivesTheSamePoolsBack(t *testing.T) {
 		}
 		r.up(everything + external)
 
-		// A pool stays until it has been drained, and rights until `down`.
+		// A pool stays until it has been drained, and policies until `down`.
 		lean := ocidouble.EverySetting + "\npools: {virtual: {mode: virtual-node-pool, machine: Pod.Standard.A1.Flex, zones: [3], faultDomains: [2]}}"
-		if hcl = r.export(lean); !strings.Contains(hcl, "to = oci_core_cluster_network.rdma") {
+		hcl = r.export(lean)
+		if !strings.Contains(hcl, "to = oci_core_cluster_network.rdma") {
 			t.Errorf("got %s", hcl)
 		}
 		r.up(lean)
-		if hcl = r.export(lean); strings.Contains(hcl, "rdma") || !strings.Contains(hcl, "to = oci_identity_tag_namespace.machines") {
+		hcl = r.export(lean)
+		if strings.Contains(hcl, "rdma") || !strings.Contains(hcl, "to = oci_identity_tag_namespace.machines") {
 			t.Errorf("got %s", hcl)
 		}
 	})
 }
 
-func TestAnAttachedExportHasOnlyPoolsAndRights(t *testing.T) {
-	virtually(t, func(r *rig) {
-		b := r.theirs()
+func TestAttachedExportHasOnlyPoolsAndIAM(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		b := r.createExistingCluster()
 		r.defineTag("costs", "center")
 		file := machineOptions(b) + "  web: {}\n  own: {mode: instance-pool}"
 		r.up(file)
 		hcl := r.export(file)
-		if r.importsAsItWas(file, hcl); regexp.MustCompile(`resource "oci_(core_vcn|core_subnet|containerengine_cluster)"`).MatchString(hcl) {
+		r.expectImportRoundTrip(file, hcl)
+		if regexp.MustCompile(`resource "oci_(core_vcn|core_subnet|containerengine_cluster)"`).MatchString(hcl) {
 			t.Errorf("got %s", hcl)
 		}
 	})
 }
 
-// rollsOnly checks that no write since some call has touched what an export leaves to Terraform.
-func (r *rig) rollsOnly(since int) {
+// expectOnlyRollWrites checks that no write since some call has touched what an export leaves to Terraform.
+func (r *rig) expectOnlyRollWrites(since int) {
 	r.Helper()
-	// The fields that each may have. Tags must be sent along, and are checked by what is then behind.
+	// The fields that each may have. Tags must be sent along, and the next plan checks them.
 	allowed := map[string]string{
 		"UpdateNodePool":        "initialNodeLabels kubernetesVersion nodeConfigDetails nodeMetadata nodeShape nodeShapeConfig nodeSourceDetails sshPublicKey freeformTags definedTags",
 		"UpdateInstancePool":    "instanceConfigurationId size freeformTags definedTags",
@@ -150,8 +156,8 @@ func (r *rig) rollsOnly(since int) {
 	}
 }
 
-// foresee returns what Terraform does for a file: it makes the instance configuration that drover would.
-func (r *rig) foresee(file string) (apply func()) {
+// captureConfiguration returns a function that acts as Terraform: it creates the instance configuration that drover would.
+func (r *rig) captureConfiguration(file string) (apply func()) {
 	r.Helper()
 	var body []byte
 	r.Inject(func(call ocidouble.Call) ocidouble.Fault {
@@ -170,10 +176,11 @@ func (r *rig) foresee(file string) (apply func()) {
 	}
 }
 
-func (r *rig) isBehind(file string, says ...string) {
+func (r *rig) expectOutOfDate(file string, messages ...string) {
 	r.Helper()
 	before, err := len(r.Calls()), r.tryUp(file)
-	if r.fails(err, says...); !errors.Is(err, cluster.ErrBehind) || slices.ContainsFunc(r.Calls()[before:], func(c ocidouble.Call) bool { return c.Mutating }) {
+	r.fails(err, messages...)
+	if !errors.Is(err, cluster.ErrBehind) || slices.ContainsFunc(r.Calls()[before:], func(c ocidouble.Call) bool { return c.Mutating }) {
 		r.Fatalf("it should have stopped before any write: %v", err)
 	}
 }
@@ -185,8 +192,8 @@ func TestExternalPoolsAreOnlyRolled(t *testing.T) {
 		}
 		r.up(file(1, 50))
 		if mode.SelfManaged() {
-			r.isBehind(file(2, 60)+external, "create instance configuration shop-web-")
-			r.foresee(file(1, 60))()
+			r.expectOutOfDate(file(2, 60)+external, "create instance configuration shop-web-")
+			r.captureConfiguration(file(1, 60))()
 		}
 		old, since := r.ids("web"), len(r.Calls())
 		r.up(file(2, 60) + external)
@@ -194,19 +201,19 @@ func TestExternalPoolsAreOnlyRolled(t *testing.T) {
 		if behind := got(r.cluster(file(2, 60)+external).Plan(r.ctx, cluster.Options{}))(r).Behind; len(behind) > 0 {
 			r.Errorf("the roll has left %v", behind)
 		}
-		r.isBehind(file(2, 60)+external+"\ntags: {new: tag}", "tags")
-		r.isBehind(file(2, 60)+external+"\napi: {allow: [198.51.100.0/24]}", "198.51.100.0/24")
+		r.expectOutOfDate(file(2, 60)+external+"\ntags: {new: tag}", "tags")
+		r.expectOutOfDate(file(2, 60)+external+"\napi: {allow: [198.51.100.0/24]}", "198.51.100.0/24")
 
-		got(r.cluster(file(2, 60)+external).Down(r.ctx, cluster.DownOptions{}, agree))(r)
+		got(r.cluster(file(2, 60)+external).Down(r.ctx, cluster.DownOptions{}, approve))(r)
 		r.has("web", 0, nil)
-		r.rollsOnly(since)
+		r.expectOnlyRollWrites(since)
 		r.fails(r.tryUp(file(2, 60)+external), "store")
 		r.down(file(2, 60))
 	})
 }
 
 func TestAnExternalNodePoolIsRolledBack(t *testing.T) {
-	virtually(t, func(r *rig) {
+	inVirtualTime(t, func(r *rig) {
 		r.up("\npools: {web: {size: 2}}")
 		since := len(r.Calls())
 		r.broken.Store("VM.Standard.E4.Flex")
@@ -214,25 +221,26 @@ func TestAnExternalNodePoolIsRolledBack(t *testing.T) {
 		time.Sleep(time.Minute)
 		r.has("web", 2, func(i ocidouble.Instance) bool { return i.Shape == "VM.Standard.E5.Flex" })
 		now := got(r.engine.GetNodePool(r.ctx, engine.GetNodePoolRequest{NodePoolId: r.poolID("\npools: {web: {size: 2}}", "web")}))(r)
-		if r.rollsOnly(since); *now.NodeShape != "VM.Standard.E5.Flex" {
+		r.expectOnlyRollWrites(since)
+		if *now.NodeShape != "VM.Standard.E5.Flex" {
 			t.Errorf("the pool still launches %s", *now.NodeShape)
 		}
 	})
 }
 
 func TestDroppedExternalPoolsAreLeftForTerraformToDelete(t *testing.T) {
-	virtually(t, func(r *rig) {
+	inVirtualTime(t, func(r *rig) {
 		const stays = "podNetwork: native, addons: {CertManager: {}}\npools:\n  stays: {}"
 		all := stays + "\n  web: {}\n  own: {mode: instance-pool}\n  virtual: {mode: virtual-node-pool, size: 2"
 		r.up(all + "}")
-		r.isBehind(all+", labels: {a: b}}"+external, "virtual: labels")
-		r.isBehind(all+"}\n  more: {}"+external, "create node-pool more")
-		r.isBehind(strings.Replace(all, "CertManager: {}", "CertManager: {settings: {a: b}}", 1)+"}"+external, "set up CertManager")
+		r.expectOutOfDate(all+", labels: {a: b}}"+external, "virtual: labels")
+		r.expectOutOfDate(all+"}\n  more: {}"+external, "create node-pool more")
+		r.expectOutOfDate(strings.Replace(all, "CertManager: {}", "CertManager: {settings: {a: b}}", 1)+"}"+external, "set up CertManager")
 		since := len(r.Calls())
 		r.up(stays + external)
 		r.has("web", 0, nil)
 		r.has("own", 0, nil)
-		r.rollsOnly(since)
+		r.expectOnlyRollWrites(since)
 		warnings := strings.Join(got(r.cluster(stays+external).Plan(r.ctx, cluster.Options{}))(r).Warnings, "\n")
 		if hcl := r.export(stays + external); strings.Count(warnings, "Terraform must delete it") != 4 || strings.Count(hcl, "# Pool ") != 1 {
 			t.Errorf("got %s\n%s", warnings, hcl)

@@ -35,7 +35,9 @@ func TestAnAutoscaledPoolKeepsItsSizeAndAFixedOneReportsDrift(t *testing.T) {
 				details := engine.UpdateNodePoolDetails{NodeConfigDetails: &engine.UpdateNodePoolNodeConfigDetails{Size: &size}}
 				got(r.engine.UpdateNodePool(r.ctx, engine.UpdateNodePoolRequest{NodePoolId: id, UpdateNodePoolDetails: details}))(r)
 			} else {
-				got(r.pools.UpdateInstancePool(r.ctx, core.UpdateInstancePoolRequest{InstancePoolId: id, UpdateInstancePoolDetails: core.UpdateInstancePoolDetails{Size: &size}}))(r)
+				got(r.pools.UpdateInstancePool(r.ctx, core.UpdateInstancePoolRequest{
+					InstancePoolId: id, UpdateInstancePoolDetails: core.UpdateInstancePoolDetails{Size: &size},
+				}))(r)
 			}
 			time.Sleep(time.Minute)
 		}
@@ -48,7 +50,7 @@ func TestAnAutoscaledPoolKeepsItsSizeAndAFixedOneReportsDrift(t *testing.T) {
 			return slices.Contains(grown, i.ID) && i.Pool == *id && i.Tags["cost"] == "a"
 		})
 		resize(9)
-		r.plans(fixed, "delete machine")
+		r.expectPlan(fixed, "delete machine")
 		r.up(fixed)
 		r.has("web", 8, nil)
 	})
@@ -59,7 +61,7 @@ func (r *rig) imageName(i ocidouble.Instance) string {
 }
 
 func TestImagesSuitTheShapeAndTheExactVersionAndArePinned(t *testing.T) {
-	virtually(t, func(r *rig) {
+	inVirtualTime(t, func(r *rig) {
 		const file = "\nkubernetes: 1.33.1\npools: {x86: {}, arm: {machine: VM.Standard.A2.Flex, zones: [1, 2]}, gpu: {machine: VM.GPU.A10.1}, nine: {imageOS: Oracle Linux 9}, plain: {imageType: platform}}"
 		r.up(file)
 		for pool, want := range map[string]string{
@@ -71,7 +73,7 @@ func TestImagesSuitTheShapeAndTheExactVersionAndArePinned(t *testing.T) {
 			}
 		}
 		r.PublishImages("2026.12.01")
-		r.plans(file)
+		r.expectPlan(file)
 		if updates := got(r.cluster(file).NewerImages(r.ctx))(r); len(updates) != 5 {
 			t.Errorf("got %v", updates)
 		}
@@ -81,14 +83,14 @@ func TestImagesSuitTheShapeAndTheExactVersionAndArePinned(t *testing.T) {
 }
 
 func TestAPoolKeepsItsPatchReleaseWhateverOthersRun(t *testing.T) {
-	virtually(t, func(r *rig) {
+	inVirtualTime(t, func(r *rig) {
 		file := func(cluster, a, b string) string {
 			return "\nkubernetes: " + cluster + "\npools: {a: {kubernetes: " + a + "}, b: {kubernetes: " + b + "}}"
 		}
 		r.up(file("1.33.1", "1.33.1", "1.33.1"))
 		for _, next := range []string{file("1.33.10", "1.33.1", "1.33"), file("1.34.1", "1.33.1", "1.33"), file("1.34.1", "1.33.10", "1.33")} {
 			r.up(next)
-			r.plans(next)
+			r.expectPlan(next)
 			if image := r.imageName(r.instances("b")[0]); !strings.Contains(image, "OKE-1.33.1-") {
 				t.Fatalf("b has %s after %s", image, next)
 			}
@@ -97,7 +99,7 @@ func TestAPoolKeepsItsPatchReleaseWhateverOthersRun(t *testing.T) {
 }
 
 func TestAMinorVersionMeansThePatchReleaseThatTheControlPlaneRuns(t *testing.T) {
-	virtually(t, func(r *rig) {
+	inVirtualTime(t, func(r *rig) {
 		const pools = "\npools: {web: {kubernetes: '1.33'}}"
 		r.up("\nkubernetes: 1.33.1" + pools)
 		r.must(r.cluster("\nkubernetes: 1.33.10"+pools).Up(r.ctx, cluster.Options{NoRoll: true}, func(*report.Plan) error { return nil }))
@@ -126,28 +128,29 @@ func (r *rig) cloudInit(i ocidouble.Instance) (text string) {
 	})
 }
 
-func (r *rig) boots(pool string, inOrder ...string) {
+func (r *rig) expectCloudInit(pool string, inOrder ...string) {
 	r.Helper()
 	whole := r.cloudInit(r.instances(pool)[0])
 	rest := whole
 	for _, text := range inOrder {
 		var found bool
-		if _, rest, found = strings.Cut(rest, text); !found {
+		_, rest, found = strings.Cut(rest, text)
+		if !found {
 			r.Fatalf("%s lacks %q at its place in\n%s", pool, text, whole)
 		}
 	}
 }
 
 func TestOnlyATaintedManagedPoolRegistersTainted(t *testing.T) {
-	virtually(t, func(r *rig) {
+	inVirtualTime(t, func(r *rig) {
 		r.up("\n" + `pools: {plain: {}, tainted: {taints: ["batch=true:NoSchedule"], cloudInit: "#!/bin/sh\necho mine"}}`)
-		r.boots("tainted", "echo mine", "oke_init_script", "bash /run/oke-init.sh --kubelet-extra-args '--register-with-taints=batch=true:NoSchedule'")
-		r.boots("plain", "bash /run/oke-init.sh\n")
+		r.expectCloudInit("tainted", "echo mine", "oke_init_script", "bash /run/oke-init.sh --kubelet-extra-args '--register-with-taints=batch=true:NoSchedule'")
+		r.expectCloudInit("plain", "bash /run/oke-init.sh\n")
 	})
 }
 
 func TestAFailedWorkRequestIsShownAndItsPoolReused(t *testing.T) {
-	virtually(t, func(r *rig) {
+	inVirtualTime(t, func(r *rig) {
 		const file = "\npools: {web: {size: 2}}"
 		r.FailNextWorkRequest("CreateNodePool", "LimitExceeded", "2 node(s) register timeout")
 		began := time.Now()
@@ -184,14 +187,17 @@ func TestABadChangeStopsAtACanary(t *testing.T) {
 	})
 }
 
-func TestA404ForWhatMayNotBeSeenIsNotTakenForAbsence(t *testing.T) {
-	virtually(t, func(r *rig) {
+func TestNotAuthorized404IsNotTreatedAsAbsence(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
 		const file = "\npools: {web: {}}"
 		r.up(file)
 		before := r.Remains()
 		deny := func(actions ...string) {
 			r.Inject(func(c ocidouble.Call) ocidouble.Fault {
-				return map[bool]ocidouble.Fault{true: ocidouble.NotAuthorized}[slices.Contains(actions, c.Action)]
+				if slices.Contains(actions, c.Action) {
+					return ocidouble.NotAuthorized
+				}
+				return ocidouble.None
 			})
 		}
 		for _, actions := range [][]string{{"GetObject", "ListObjects"}, {"ListVcns"}, {"ListClusters"}, {"ListNodePools"}, {"GetNodePool"}, {"ListInstances"}} {
@@ -201,15 +207,15 @@ func TestA404ForWhatMayNotBeSeenIsNotTakenForAbsence(t *testing.T) {
 			}
 		}
 		deny("DeleteCluster")
-		_, err := r.cluster(file).Down(r.ctx, cluster.DownOptions{}, agree)
+		_, err := r.cluster(file).Down(r.ctx, cluster.DownOptions{}, approve)
 		r.fails(err, "DeleteCluster", "NotAuthorizedOrNotFound")
 		deny()
 		r.down(file)
 	})
 }
 
-func TestALostStoreStopsUpAndNotDown(t *testing.T) {
-	virtually(t, func(r *rig) {
+func TestLostStoreBlocksUpButNotDown(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
 		const file = "\npools: {web: {}, own: {mode: instance, compartment: " + ocidouble.OtherCompartment + ", blockVolumes: [{}]}}"
 		r.up(file)
 		bucket := r.cluster(file).Provider.Store()
@@ -221,9 +227,9 @@ func TestALostStoreStopsUpAndNotDown(t *testing.T) {
 	})
 }
 
-func TestAnAttachedClusterKeepsAllButThePoolThatIsReplaced(t *testing.T) {
-	virtually(t, func(r *rig) {
-		b := r.theirs()
+func TestAttachedClusterChangesOnlyTheReplacedPool(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		b := r.createExistingCluster()
 		file := func(more string) string {
 			return fmt.Sprintf("cluster: %s\npools: {web: {size: 2, subnets: [%s], podSubnet: %s, %s}}", b.cluster, b.subnet, b.podSubnet, more)
 		}
@@ -234,9 +240,13 @@ func TestAnAttachedClusterKeepsAllButThePoolThatIsReplaced(t *testing.T) {
 
 		got(r.engine.CreateNodePool(r.ctx, engine.CreateNodePoolRequest{CreateNodePoolDetails: engine.CreateNodePoolDetails{
 			CompartmentId: new(ocidouble.Compartment), ClusterId: &b.cluster, Name: new("old"), NodeShape: new("VM.Standard.E4.Flex"), KubernetesVersion: new("v1.33.1"),
-			NodeShapeConfig: &engine.CreateNodeShapeConfigDetails{Ocpus: new(float32(1))}, NodeSourceDetails: engine.NodeSourceViaImageDetails{ImageId: &image},
+			NodeShapeConfig:   &engine.CreateNodeShapeConfigDetails{Ocpus: new(float32(1))},
+			NodeSourceDetails: engine.NodeSourceViaImageDetails{ImageId: &image},
 			NodeConfigDetails: &engine.CreateNodePoolNodeConfigDetails{
-				Size: new(2), PlacementConfigs: []engine.NodePoolPlacementConfigDetails{{AvailabilityDomain: &r.Instances()[0].Zone, SubnetId: &b.subnet}},
+				Size: new(2),
+				PlacementConfigs: []engine.NodePoolPlacementConfigDetails{{
+					AvailabilityDomain: &r.Instances()[0].Zone, SubnetId: &b.subnet,
+				}},
 				NodePoolPodNetworkOptionDetails: engine.OciVcnIpNativeNodePoolPodNetworkOptionDetails{PodSubnetIds: []string{b.podSubnet}},
 			},
 		}}))(r)
@@ -252,16 +262,16 @@ func TestAnAttachedClusterKeepsAllButThePoolThatIsReplaced(t *testing.T) {
 	})
 }
 
-func TestWhatCannotChangeIsRefusedBeforeAnyWrite(t *testing.T) {
-	virtually(t, func(r *rig) {
+func TestImmutableFieldChangeIsRefusedBeforeAnyWrite(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
 		r.up("\npools: {web: {}, own: {mode: instance}}")
 		r.ResetCalls()
-		for file, says := range map[string]string{
+		for file, messages := range map[string]string{
 			"tagNamespace: other\npools: {own: {mode: instance}}": "machines of own",
 			"\npools: {web: {mode: instance}}":                    "mode", "\npools: {web: {zones: [1]}}": "zones", "podNetwork: native\npools: {web: {}}": "oke.podNetwork",
 			"type: basic\npools: {web: {}}": "oke.type", "\napi: {private: true}\npools: {web: {}}": "api.private",
 		} {
-			r.fails(r.tryUp(file), "cluster.yaml:", says)
+			r.fails(r.tryUp(file), "cluster.yaml:", messages)
 		}
 		for _, call := range r.Calls() {
 			if call.Mutating && !strings.HasSuffix(call.Subject, "lease.json") {
@@ -271,8 +281,8 @@ func TestWhatCannotChangeIsRefusedBeforeAnyWrite(t *testing.T) {
 	})
 }
 
-func TestADisabledPoolGoesAndADrainedOneStays(t *testing.T) {
-	virtually(t, func(r *rig) {
+func TestDisabledPoolIsDeletedAndDrainedPoolIsKept(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
 		r.up("\npools: {web: {size: 2}, old: {size: 3}, off: {}}")
 		old := r.ids("old")
 		const file = "\npools: {web: {size: 2}, old: {size: 3, drain: true}, off: {enabled: false}}"
@@ -286,11 +296,12 @@ func TestADisabledPoolGoesAndADrainedOneStays(t *testing.T) {
 }
 
 func TestAnInstancePoolWithNoCapacityShowsItsWorkRequest(t *testing.T) {
-	virtually(t, func(r *rig) {
+	inVirtualTime(t, func(r *rig) {
 		const file = "\npools: {web: {mode: instance-pool}}"
 		r.Exhaust("VM.Standard.E5.Flex")
 		began := time.Now()
-		if r.fails(r.tryUp(file), "pool web", "Out of host capacity"); time.Since(began) > 10*time.Minute {
+		r.fails(r.tryUp(file), "pool web", "Out of host capacity")
+		if time.Since(began) > 10*time.Minute {
 			t.Errorf("it took %s", time.Since(began))
 		}
 		r.Exhaust("")
@@ -299,7 +310,7 @@ func TestAnInstancePoolWithNoCapacityShowsItsWorkRequest(t *testing.T) {
 }
 
 func TestAStoppedMachineKeepsItsNodeAndItsVolume(t *testing.T) {
-	virtually(t, func(r *rig) {
+	inVirtualTime(t, func(r *rig) {
 		const file = "\npools: {web: {mode: instance, blockVolumes: [{}]}}"
 		r.up(file)
 		machine := r.instances("web")[0]
@@ -315,16 +326,17 @@ func TestAStoppedMachineKeepsItsNodeAndItsVolume(t *testing.T) {
 	})
 }
 
-func TestDownStopsBeforeItStrandsABalancer(t *testing.T) {
-	virtually(t, func(r *rig) {
+func TestDownRefusesWhileALoadBalancerExists(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
 		const file = "\npools: {web: {}}"
 		r.up(file)
 		before, public := r.Remains(), r.status(file).Cloud.PublicSubnets
 		for _, subnet := range public {
 			r.SetBalancers(subnet, "ingress")
 		}
-		_, err := r.cluster(file).Down(r.ctx, cluster.DownOptions{}, agree)
-		if r.fails(err, "still has ingress"); !slices.Equal(r.Remains(), before) {
+		_, err := r.cluster(file).Down(r.ctx, cluster.DownOptions{}, approve)
+		r.fails(err, "still has ingress")
+		if !slices.Equal(r.Remains(), before) {
 			t.Errorf("there are only %q", r.Remains())
 		}
 		for _, subnet := range public {
@@ -335,7 +347,7 @@ func TestDownStopsBeforeItStrandsABalancer(t *testing.T) {
 }
 
 func TestAKeyThatIsReplacedStaysUsable(t *testing.T) {
-	virtually(t, func(r *rig) {
+	inVirtualTime(t, func(r *rig) {
 		r.up("\npools: {web: {volumeKey: " + key + "}}")
 		r.up("\npools: {web: {volumeKey: " + key + "2}}")
 		if statements := strings.Join(r.request("UpdatePolicy", "services"), "\n"); !strings.Contains(statements, key+"'") || !strings.Contains(statements, key+"2'") {
@@ -345,22 +357,22 @@ func TestAKeyThatIsReplacedStaysUsable(t *testing.T) {
 }
 
 func TestAShapeMustSuitThePoolsZonesAndPods(t *testing.T) {
-	virtually(t, func(r *rig) {
+	inVirtualTime(t, func(r *rig) {
 		r.fails(r.tryUp("\npools: {web: {size: 1, machine: VM.Standard.A2.Flex}}"), "is not offered in", "zones: [1, 2]")
 		r.fails(r.tryUp("podNetwork: native\npools: {web: {size: 1, maxPods: 32}}"), "addresses for 31")
 		r.up("podNetwork: native\npools: {a-pool-with-a-name-that-is-long: {size: 1, machine: VM.Standard.A2.Flex, zones: [1, 2], ocpus: 3, maxPods: 62}}")
 	})
 }
 
-func TestAPlanNamesTheVolumesThatGoWithAMachine(t *testing.T) {
-	virtually(t, func(r *rig) {
+func TestPlanNamesVolumesDeletedWithAMachine(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
 		r.up("\npools: {web: {size: 1, mode: instance-pool, blockVolumes: [{size: 60}]}}")
-		r.plans("\npools: {web: {size: 1, mode: instance-pool}}", "pool web", "its block volumes (1) are deleted")
+		r.expectPlan("\npools: {web: {size: 1, mode: instance-pool}}", "pool web", "its block volumes (1) are deleted")
 	})
 }
 
-func TestAPoolWaitsUntilItsNewRightsHold(t *testing.T) {
-	virtually(t, func(r *rig) {
+func TestPoolCreationWaitsForPolicyPropagation(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
 		r.up("\npools: {web: {}}")
 		var granted atomic.Pointer[time.Time]
 		r.Inject(func(call ocidouble.Call) ocidouble.Fault {
@@ -377,8 +389,8 @@ func TestAPoolWaitsUntilItsNewRightsHold(t *testing.T) {
 	})
 }
 
-func TestStatusOutlivesAPoolThatIsDeletedWhileItReads(t *testing.T) {
-	virtually(t, func(r *rig) {
+func TestStatusToleratesAPoolDeletedConcurrently(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
 		const file = "\npools: {web: {}}"
 		r.up(file)
 		client, id := got(engine.NewContainerEngineClientWithConfigurationProvider(r.User()))(r), r.poolID(file, "web")
@@ -400,12 +412,13 @@ func TestStatusOutlivesAPoolThatIsDeletedWhileItReads(t *testing.T) {
 }
 
 func TestAnExpiredSessionStopsARollPromptlyAndItResumes(t *testing.T) {
-	virtually(t, func(r *rig) {
+	inVirtualTime(t, func(r *rig) {
 		r.up("\npools: {web: {size: 2}}")
 		const changed = "\npools: {web: {size: 2, machine: VM.Standard.E4.Flex}}"
 		time.AfterFunc(time.Minute, func() { r.Inject(func(ocidouble.Call) ocidouble.Fault { return ocidouble.Expired }) })
 		began := time.Now()
-		if r.fails(r.tryUp(changed), "expired", "run the same command again"); time.Since(began) > 90*time.Second {
+		r.fails(r.tryUp(changed), "expired", "run the same command again")
+		if time.Since(began) > 90*time.Second {
 			t.Errorf("it went on for %s", time.Since(began))
 		}
 		time.Sleep(time.Minute)
@@ -415,14 +428,17 @@ func TestAnExpiredSessionStopsARollPromptlyAndItResumes(t *testing.T) {
 	})
 }
 
-func TestDownNeverLeavesAPolicyThatItMayNotSee(t *testing.T) {
-	virtually(t, func(r *rig) {
+func TestDownFailsIfItCannotListPolicies(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
 		const file = "podNetwork: native\npools: {web: {mode: virtual-node-pool}}"
 		r.up(file)
 		r.Inject(func(call ocidouble.Call) ocidouble.Fault {
-			return map[bool]ocidouble.Fault{true: ocidouble.NotAuthorized}[call.Action == "ListPolicies"]
+			if call.Action == "ListPolicies" {
+				return ocidouble.NotAuthorized
+			}
+			return ocidouble.None
 		})
-		_, err := r.cluster(file).Down(r.ctx, cluster.DownOptions{}, agree)
+		_, err := r.cluster(file).Down(r.ctx, cluster.DownOptions{}, approve)
 		r.fails(err, "ListPolicies")
 		r.Inject(nil)
 		r.down(file)

@@ -22,7 +22,7 @@ import (
 	"github.com/drover-project/drover/test/ocidouble"
 )
 
-// modes has what a pool of each mode needs at the least.
+// modes has the minimal settings for a pool of each mode.
 var modes = map[okeconfig.Mode]string{
 	okeconfig.NodePool: "mode: node-pool", okeconfig.VirtualNodePool: "mode: virtual-node-pool", okeconfig.Instances: "mode: instance", okeconfig.InstancePool: "mode: instance-pool",
 	okeconfig.ClusterNetwork: "mode: cluster-network, machine: BM.Optimized3.36, zones: [1]",
@@ -32,7 +32,7 @@ func inModes(t *testing.T, without []okeconfig.Mode, test func(r *rig, mode okec
 	t.Parallel()
 	for mode := range modes {
 		if !slices.Contains(without, mode) {
-			t.Run(string(mode), func(t *testing.T) { virtually(t, func(r *rig) { test(r, mode) }) })
+			t.Run(string(mode), func(t *testing.T) { inVirtualTime(t, func(r *rig) { test(r, mode) }) })
 		}
 	}
 }
@@ -43,28 +43,37 @@ func TestTheStoreConforms(t *testing.T) {
 		client, stop := cloud.Client()
 		t.Cleanup(stop)
 		r := &rig{T: t}
-		r.config.Credentials, r.config.Region, r.config.Endpoint, r.config.HTTP = cloud.User(), ocidouble.Region, "http://127.0.0.1:1", client
+		r.config.Credentials = cloud.User()
+		r.config.Region = ocidouble.Region
+		r.config.Endpoint = "http://127.0.0.1:1"
+		r.config.HTTP = client
 		return r.cluster("").Provider.Store()
 	})
 }
 
-// The suite is of groups that keep machines at a size. Virtual nodes are no machines, and instances have no group.
-func TestTheFleetConforms(t *testing.T) {
+// The suite is for groups that keep a number of machines. Virtual nodes are not machines, and standalone instances have no group.
+func TestNodeGroupsConform(t *testing.T) {
 	inModes(t, []okeconfig.Mode{okeconfig.VirtualNodePool, okeconfig.Instances}, func(r *rig, mode okeconfig.Mode) {
-		b := r.theirs()
+		b := r.createExistingCluster()
 		c := r.cluster(fmt.Sprintf("cluster: %s\npools: {conformance: {%s, subnets: [%s], podSubnet: %s}}", b.cluster, modes[mode], b.subnet, b.podSubnet))
-		site := c.Provider.Open(provider.Identity{ID: "abcdefghijkl", Placement: got(c.Provider.Place(r.ctx))(r)})
-		r.must(got(site.Resources(provider.InfraInputs{}).Plan(r.ctx))(r).Apply(r.ctx, func(resource.Change, bool) {}))
+		opened := c.Provider.Open(provider.Identity{ID: "abcdefghijkl", Placement: got(c.Provider.Place(r.ctx))(r)})
+		r.must(got(opened.Resources(provider.InfraInputs{}).Plan(r.ctx))(r).Apply(r.ctx, func(resource.Change, bool) {}))
 		pool := c.File.Pools["conformance"]
-		pool.Image = got(site.Catalog.NewestImage(r.ctx, got(site.Managed.ImageFamily(r.ctx, pool, "1.33.1"))(r).Name, ""))(r)
-		conformance.Run(r.T, conformance.Env{Driver: site.Nodes, Groups: site.Groups, Kill: r.Crash, Zoneless: true, Group: func(name, revision string, fewest, most int) provider.GroupConfig {
-			return provider.GroupConfig{GroupSpec: nodegroup.GroupSpec{Name: name, Role: nodegroup.Worker, Min: fewest, Max: most, Revision: revision, UserData: "{}"}, Template: provider.MachineTemplate{Instance: pool.Instance, Version: "1.33.1"}}
-		}})
+		pool.Image = got(opened.Catalog.NewestImage(r.ctx, got(opened.Managed.ImageFamily(r.ctx, pool, "1.33.1"))(r).Name, ""))(r)
+		conformance.Run(r.T, conformance.Env{
+			Driver: opened.Nodes, Groups: opened.Groups, Kill: r.Crash, Zoneless: true,
+			Group: func(name, revision string, fewest, most int) provider.GroupConfig {
+				return provider.GroupConfig{
+					GroupSpec: nodegroup.GroupSpec{Name: name, Role: nodegroup.Worker, Min: fewest, Max: most, Revision: revision, UserData: "{}"},
+					Template:  provider.MachineTemplate{Instance: pool.Instance, Version: "1.33.1"},
+				}
+			},
+		})
 	})
 }
 
-// misbehave throttles, fails or loses the answer of every seventh call.
-func (r *rig) misbehave() {
+// injectFaults throttles, fails or loses the answer of every seventh call.
+func (r *rig) injectFaults() {
 	var mu sync.Mutex
 	calls := 0
 	r.Inject(func(ocidouble.Call) ocidouble.Fault {
@@ -75,12 +84,12 @@ func (r *rig) misbehave() {
 	})
 }
 
-func TestEachModeIsMadeResizedRolledAndRemoved(t *testing.T) {
+func TestEachModeIsCreatedResizedRolledAndDeleted(t *testing.T) {
 	inModes(t, nil, func(r *rig, mode okeconfig.Mode) {
 		file := func(more string) string {
 			return "podNetwork: native\npools: {web: {" + modes[mode] + ", " + more + "}}"
 		}
-		r.misbehave()
+		r.injectFaults()
 		for _, size := range []int{2, 4, 3} {
 			r.up(file(fmt.Sprint("size: ", size)))
 			r.has("web", size, nil)
@@ -100,7 +109,8 @@ func TestEachModeIsMadeResizedRolledAndRemoved(t *testing.T) {
 			r.has("web", 3, nil)
 		}
 		status := r.status(file("size: 3"))
-		if len(status.Machines) != 3 || status.Expected != 3 || status.Machines[0].Node != status.Machines[0].Address.String() || len(status.Cloud.Groups) != 1 {
+		rightSize := len(status.Machines) == 3 && status.Expected == 3
+		if !rightSize || status.Machines[0].Node != status.Machines[0].Address.String() || len(status.Cloud.Groups) != 1 {
 			r.Errorf("got %+v", status)
 		}
 		r.up("podNetwork: native\npools: {other: {}}")
@@ -119,50 +129,55 @@ func (r *rig) killAtSample(command func(context.Context) error) int {
 	}))(r)
 }
 
-// census counts what there is, by kind. A killed run may leave a retry token in the store.
-func (r *rig) census() string {
+// countResources counts the resources by kind. A killed run may leave a retry token in the store.
+func (r *rig) countResources() string {
 	time.Sleep(5 * time.Minute)
 	kinds := map[string]int{}
-	for _, thing := range r.Remains() {
-		if !strings.Contains(thing, "/asked/") {
-			kinds[strings.Fields(thing)[0]]++
+	for _, remaining := range r.Remains() {
+		if !strings.Contains(remaining, "/asked/") {
+			kinds[strings.Fields(remaining)[0]]++
 		}
 	}
 	return fmt.Sprint(kinds, len(slices.DeleteFunc(r.Instances(), func(i ocidouble.Instance) bool { return i.State != "RUNNING" })))
 }
 
-func TestKilledAroundWritesLeavesNothingDoubled(t *testing.T) {
+func TestKillAroundWritesCreatesNoDuplicates(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
-		options := awkward
+		options := slowAndPaged
 		options.PageSize = 0
-		r, clean, kills := newRig(t, options), newRig(t, options), 0
+		r := newRig(t, options)
+		clean := newRig(t, options)
+		kills := 0
 		var file string
 		for _, version := range []string{"1.33", "1.34"} {
 			file = "podNetwork: native, bastion: {allow: [203.0.113.0/24]}, addons: {CertManager: {}}\nkubernetes: " + version + "\npools:"
-			for _, mode := range []okeconfig.Mode{okeconfig.NodePool, okeconfig.VirtualNodePool, okeconfig.Instances, okeconfig.InstancePool, okeconfig.ClusterNetwork} {
+			for _, mode := range []okeconfig.Mode{
+				okeconfig.NodePool, okeconfig.VirtualNodePool, okeconfig.Instances, okeconfig.InstancePool, okeconfig.ClusterNetwork,
+			} {
 				file += fmt.Sprintf("\n  %s: {%s}", mode, modes[mode])
 			}
 			clean.up(file)
-			kills += r.killAtSample(func(ctx context.Context) error { return r.cluster(file).Up(ctx, cluster.Options{}, agree) })
-			if have, want := r.census(), clean.census(); have != want {
+			kills += r.killAtSample(func(ctx context.Context) error { return r.cluster(file).Up(ctx, cluster.Options{}, approve) })
+			if have, want := r.countResources(), clean.countResources(); have != want {
 				t.Errorf("there are %s, and a run that is left alone makes %s", have, want)
 			}
-			r.plans(file)
+			r.expectPlan(file)
 		}
 		kills += r.killAtSample(func(ctx context.Context) error {
-			_, err := r.cluster(file).Down(ctx, cluster.DownOptions{}, agree)
+			_, err := r.cluster(file).Down(ctx, cluster.DownOptions{}, approve)
 			return err
 		})
-		if r.down(file); kills < killSample.Fewest(200) {
+		r.down(file)
+		if kills < killSample.Fewest(200) {
 			t.Errorf("only %d runs were killed", kills)
 		}
 		t.Log(kills, "runs were killed")
 	})
 }
 
-func TestAnUpgradeGoesInOrder(t *testing.T) {
-	virtually(t, func(r *rig) {
+func TestUpgradeUpdatesControlPlaneBeforePools(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
 		at := func(version string) string {
 			return "\nkubernetes: " + version + "\npools: {web: {size: 2}, own: {mode: instance-pool}, held: {kubernetes: 1.33.1}}"
 		}

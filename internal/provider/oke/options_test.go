@@ -18,7 +18,7 @@ const (
 )
 
 // machineOptions are those of every mode that has machines. They are given as defaults.
-func machineOptions(b borrowed) string {
+func machineOptions(b existingCluster) string {
 	return fmt.Sprintf(`cluster: %s
 poolDefaults:
   compartment: %s
@@ -51,15 +51,15 @@ pools:
 
 var everyMetadata = []string{"color=blue", "oke-kubeproxy-proxy-mode=ipvs", "kubedns_svc_ip=10.96.5.5", "freeformTags.team=payments", "definedTags.costs.center=platform"}
 
-func (r *rig) bootsWithOptions(pool, bootstrap string) {
+func (r *rig) expectBootOptions(pool, bootstrap string) {
 	r.Helper()
-	r.boots(pool, "echo second")
-	r.boots(pool, "echo first", `timezone: "Europe/Berlin"`, bootstrap, "--register-with-taints=own=true:NoSchedule --max-pods=62 --cluster-dns=10.96.5.5")
+	r.expectCloudInit(pool, "echo second")
+	r.expectCloudInit(pool, "echo first", `timezone: "Europe/Berlin"`, bootstrap, "--register-with-taints=own=true:NoSchedule --max-pods=62 --cluster-dns=10.96.5.5")
 }
 
 func TestEachOptionOfANodePoolReachesItsRequest(t *testing.T) {
-	virtually(t, func(r *rig) {
-		b := r.theirs()
+	inVirtualTime(t, func(r *rig) {
+		b := r.createExistingCluster()
 		r.defineTag("costs", "center")
 		r.up(machineOptions(b) + "  web: {capacityReservation: " + reservation + "}\n  cheap: {preemptible: {keepBootVolume: true}, ocpus: 1, maxPods: 31, hostsAutoscaler: true}")
 		r.sent("CreateNodePool", "web", append([]string{
@@ -69,14 +69,14 @@ func TestEachOptionOfANodePoolReachesItsRequest(t *testing.T) {
 			"podSubnetIds=" + b.podSubnet, "podNsgIds=" + b.podGroup, "maxPodsPerNode=62", "initialNodeLabels.key=tier", "sshPublicKey=ssh-ed25519 AAAA operator",
 			"nodeConfigDetails.freeformTags.team=payments",
 		}, everyMetadata...)...)
-		r.bootsWithOptions("web", "oke-init.sh")
+		r.expectBootOptions("web", "oke-init.sh")
 		r.sent("CreateNodePool", "cheap", "preemptionAction.isPreserveBootVolume=true", "ocpus=1", "initialNodeLabels.key=oke.oraclecloud.com/cluster_autoscaler", "initialNodeLabels.value=allowed")
 	})
 }
 
 func TestEachOptionOfSelfManagedMachinesReachesItsRequest(t *testing.T) {
-	virtually(t, func(r *rig) {
-		b := r.theirs()
+	inVirtualTime(t, func(r *rig) {
+		b := r.createExistingCluster()
 		r.defineTag("costs", "center")
 		r.up(machineOptions(b) + `  web:
     mode: instance-pool
@@ -99,14 +99,14 @@ func TestEachOptionOfSelfManagedMachinesReachesItsRequest(t *testing.T) {
 			"platformConfig.type=AMD_VM", "isSecureBootEnabled=true", "isMeasuredBootEnabled=true", "isTrustedPlatformModuleEnabled=true", "isMemoryEncryptionEnabled=false",
 		}, everyMetadata...)...)
 		r.sent("CreateInstancePool", "web", "compartmentId="+other, "availabilityDomain=Uocm:EU-FRANKFURT-1-AD-2", "faultDomains=FAULT-DOMAIN-3", "subnetId="+b.subnet)
-		r.bootsWithOptions("web", "oke-install.sh --apiserver-endpoint")
+		r.expectBootOptions("web", "oke-install.sh --apiserver-endpoint")
 		r.sent("CreateInstanceConfiguration", "cheap", "preemptionAction.preserveBootVolume=false", "assignPublicIp=false")
 		r.sent("LaunchInstanceConfiguration", "cheap", "availabilityDomain=Uocm:EU-FRANKFURT-1-AD-2", "faultDomain=FAULT-DOMAIN-3")
 	})
 }
 
 func TestEachOptionOfAClusterReachesItsRequest(t *testing.T) {
-	virtually(t, func(r *rig) {
+	inVirtualTime(t, func(r *rig) {
 		file := "podNetwork: native, secretsKey: " + key + ", bastion: {allow: [198.51.100.0/24]}, addons: {CertManager: {version: v1.17.1, settings: {numOfReplicas: \"2\"}}}\n" + `
 api: {private: true}
 network: {nodes: 10.8.0.0/16, services: 10.97.0.0/16}
@@ -131,7 +131,7 @@ pools:
 
 		r.fails(r.tryUp(strings.Replace(file, "Pod.Standard.A1", "Pod.Standard.E4", 1)), "cluster.yaml:", "machine")
 
-		// What the file no longer has goes.
+		// What the file no longer has is deleted.
 		lean := "podNetwork: native, secretsKey: " + key + "\napi: {private: true}\nnetwork: {nodes: 10.8.0.0/16, services: 10.97.0.0/16}\npools: {web: {}}"
 		r.up(lean)
 		if left := strings.Join(r.Remains(), "\n"); strings.Contains(left, "Bastion") || strings.Contains(left, "Volume") || strings.Contains(left, "InstanceConfiguration") {
@@ -148,8 +148,8 @@ pools:
 	})
 }
 
-func TestRightsGoOnlyToThisClustersMachinesWhereTheyAre(t *testing.T) {
-	virtually(t, func(r *rig) {
+func TestPermissionsAreLimitedToOwnMachinesAndTheirCompartments(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
 		const file = "\npools: {plain: {}, system: {hostsAutoscaler: true}, own: {mode: instance-pool, compartment: " + other + ", autoscale: {min: 1, max: 3}}}"
 		r.up(file)
 		status := r.status(file)
@@ -174,8 +174,8 @@ func TestRightsGoOnlyToThisClustersMachinesWhereTheyAre(t *testing.T) {
 	})
 }
 
-func TestVirtualNodesAreEndorsed(t *testing.T) {
-	virtually(t, func(r *rig) {
+func TestVirtualNodesGetTheEndorsePolicy(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
 		r.up("podNetwork: native\npools: {web: {mode: virtual-node-pool}}")
 		if statements := strings.Join(r.request("CreatePolicy", "virtual"), "\n"); strings.Count(statements, "endorse any-user") != 3 || !strings.Contains(statements, "define tenancy ske") {
 			t.Errorf("got %s", statements)
@@ -188,5 +188,21 @@ func (r *rig) defineTag(namespace, key string) {
 	client.Host, client.HTTPClient = r.config.Endpoint, r.config.HTTP
 	details := identity.CreateTagNamespaceDetails{CompartmentId: new(ocidouble.Tenancy), Name: &namespace, Description: &namespace}
 	id := got(client.CreateTagNamespace(r.ctx, identity.CreateTagNamespaceRequest{CreateTagNamespaceDetails: details}))(r).Id
-	got(client.CreateTag(r.ctx, identity.CreateTagRequest{TagNamespaceId: id, CreateTagDetails: identity.CreateTagDetails{Name: &key, Description: &key}}))(r)
+	got(client.CreateTag(r.ctx, identity.CreateTagRequest{
+		TagNamespaceId: id, CreateTagDetails: identity.CreateTagDetails{Name: &key, Description: &key},
+	}))(r)
+}
+
+func TestChangingTheFilesTagsUpdatesEveryResource(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		r.up(everything)
+		r.ResetCalls()
+		r.up(strings.Replace(everything, "team: payments", "team: search", 1))
+		for _, kind := range []string{
+			"Vcn", "InternetGateway", "NatGateway", "ServiceGateway", "RouteTable", "SecurityList", "Subnet", "NetworkSecurityGroup", "Bastion",
+			"Cluster", "Policy", "DynamicGroup", "TagNamespace", "NodePool", "VirtualNodePool", "InstancePool", "Instance",
+		} {
+			r.sent("Update"+kind, "", "freeformTags.team=search")
+		}
+	})
 }

@@ -29,11 +29,11 @@ func (f fixedID) Open(identity provider.Identity) provider.Cluster {
 // Existing clusters and Terraform states depend on these names, tags, digests, store keys and addresses.
 // A difference in an instance configuration or in user data replaces machines.
 func TestRequestsStateAndExportArePinned(t *testing.T) {
-	virtually(t, func(r *rig) {
+	inVirtualTime(t, func(r *rig) {
 		c := r.cluster(everything)
 		c.Provider = fixedID{c.Provider}
 		r.matchesPinned("new.tf", string(got(c.Export(r.ctx))(r)))
-		r.must(c.Up(r.ctx, cluster.Options{}, agree))
+		r.must(c.Up(r.ctx, cluster.Options{}, approve))
 		r.matchesPinned("writes.txt", describeWrites(r.Calls()))
 		r.matchesPinned("existing.tf", string(got(c.Export(r.ctx))(r)))
 

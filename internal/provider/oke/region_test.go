@@ -28,16 +28,18 @@ func (r *rig) useRegions(regions byRegion) {
 	r.config.Endpoint, r.config.HTTP = "http://{region}.localhost:1", &http.Client{Transport: regions}
 }
 
-// isRefused checks that each command stops with the texts, and that none writes.
-func (r *rig) isRefused(text string, says ...string) {
+// expectRefused checks that each command stops with the texts, and that none writes.
+func (r *rig) expectRefused(text string, messages ...string) {
 	r.Helper()
 	r.ResetCalls()
 	_, planErr := r.cluster(text).Plan(r.ctx, cluster.Options{})
-	_, downErr := r.cluster(text).Down(r.ctx, cluster.DownOptions{}, agree)
+	_, downErr := r.cluster(text).Down(r.ctx, cluster.DownOptions{}, approve)
 	_, exportErr := r.cluster(text).Export(r.ctx)
 	statusErr := r.cluster(text).Status(r.ctx, func(cluster.Status) bool { return false })
-	for _, err := range []error{planErr, downErr, exportErr, statusErr, r.tryUp(text), r.cluster(text).Pause(r.ctx), r.cluster(text).Resume(r.ctx)} {
-		r.fails(err, says...)
+	for _, err := range []error{
+		planErr, downErr, exportErr, statusErr, r.tryUp(text), r.cluster(text).Pause(r.ctx), r.cluster(text).Resume(r.ctx),
+	} {
+		r.fails(err, messages...)
 	}
 	if slices.ContainsFunc(r.Calls(), func(c ocidouble.Call) bool { return c.Mutating }) {
 		r.Errorf("a refused command wrote: %+v", r.Calls())
@@ -56,7 +58,7 @@ func (r *rig) editRecord(edit func(fields map[string]json.RawMessage)) {
 const onePool = "\npools: {web: {}}"
 
 func TestAnotherRegionIsRefused(t *testing.T) {
-	virtually(t, func(r *rig) {
+	inVirtualTime(t, func(r *rig) {
 		empty := ocidouble.New(ocidouble.Options{})
 		client, stop := empty.Client()
 		defer stop()
@@ -66,7 +68,7 @@ func TestAnotherRegionIsRefused(t *testing.T) {
 			// There it finds no store, or a copy of it.
 			for _, there := range []http.RoundTripper{client.Transport, home} {
 				r.useRegions(byRegion{ocidouble.Region: home, ocidouble.OtherRegion: there})
-				r.isRefused(onePool, "is in "+ocidouble.Region, "the file says "+ocidouble.OtherRegion)
+				r.expectRefused(onePool, "is in "+ocidouble.Region, "the file says "+ocidouble.OtherRegion)
 			}
 			r.config.Region = ocidouble.Region
 		}
@@ -82,7 +84,7 @@ func TestAnotherRegionIsRefused(t *testing.T) {
 			delete(fields, "region")
 			delete(fields, "account")
 		})
-		r.plans(onePool)
+		r.expectPlan(onePool)
 		tryOtherRegion()
 		if len(empty.Remains()) > 0 {
 			t.Errorf("the other region has %q", empty.Remains())
@@ -91,11 +93,11 @@ func TestAnotherRegionIsRefused(t *testing.T) {
 }
 
 func TestAStoreFromAnotherCompartmentIsRefused(t *testing.T) {
-	virtually(t, func(r *rig) {
+	inVirtualTime(t, func(r *rig) {
 		r.up(onePool)
 		r.editRecord(func(fields map[string]json.RawMessage) {
 			fields["account"] = []byte(`"` + ocidouble.OtherCompartment + `"`)
 		})
-		r.isRefused(onePool, ocidouble.Compartment, ocidouble.OtherCompartment)
+		r.expectRefused(onePool, ocidouble.Compartment, ocidouble.OtherCompartment)
 	})
 }

@@ -9,13 +9,13 @@ import (
 )
 
 func TestAnInterruptedUpKeepsItsDeadlineAndAFailedOneDoesNot(t *testing.T) {
-	virtually(t, func(r *rig) {
+	inVirtualTime(t, func(r *rig) {
 		const file = "\npools: {web: {}, new: {machine: VM.Standard3.Flex, roll: {joinTimeout: 30m}}}"
 		r.up("\npools: {web: {}}")
 		r.broken.Store("VM.Standard3.Flex")
 		ctx, cancel := context.WithTimeout(r.ctx, 20*time.Minute)
 		defer cancel()
-		r.fails(r.cluster(file).Up(ctx, cluster.Options{}, agree), "deadline exceeded")
+		r.fails(r.cluster(file).Up(ctx, cluster.Options{}, approve), "deadline exceeded")
 		time.Sleep(3 * time.Minute)
 
 		for _, want := range []time.Duration{10 * time.Minute, 30 * time.Minute} {

@@ -38,8 +38,8 @@ import (
 	"github.com/drover-project/drover/test/ocidouble"
 )
 
-// awkward is OCI at its least helpful: slow, and with pages that are short or empty.
-var awkward = ocidouble.Options{PageSize: 4, Provision: 5 * time.Second, Boot: 20 * time.Second, Shutdown: 10 * time.Second}
+// slowAndPaged makes the double slow, with pages that are short or empty.
+var slowAndPaged = ocidouble.Options{PageSize: 4, Provision: 5 * time.Second, Boot: 20 * time.Second, Shutdown: 10 * time.Second}
 
 // rig runs commands on one cluster in the double. Its machines run nothing, and join at once.
 type rig struct {
@@ -56,30 +56,32 @@ type rig struct {
 	broken atomic.Value
 }
 
-func virtually(t *testing.T, test func(*rig)) {
+func inVirtualTime(t *testing.T, test func(*rig)) {
 	t.Parallel()
-	synctest.Test(t, func(t *testing.T) { test(newRig(t, awkward)) })
+	synctest.Test(t, func(t *testing.T) { test(newRig(t, slowAndPaged)) })
 }
 
 func newRig(t *testing.T, options ocidouble.Options) *rig {
 	r, pipes := &rig{T: t}, double.NewPipes()
 	// A fixed CA, made only for these tests, keeps user data the same from run to run.
-	var authority pki.CA
-	r.must(json.Unmarshal(got(os.ReadFile("testdata/test-ca.json"))(r), &authority))
-	options.Start = func(string) (string, []byte) { return "127.0.0.1:1", []byte(authority.Certificate) }
+	var ca pki.CA
+	r.must(json.Unmarshal(got(os.ReadFile("testdata/test-ca.json"))(r), &ca))
+	options.Start = func(string) (string, []byte) { return "127.0.0.1:1", []byte(ca.Certificate) }
 	r.Cloud = ocidouble.New(options)
 	client, stop := r.Client()
 	ctx, cancel := context.WithTimeout(context.Background(), 72*time.Hour)
 	r.ctx, r.config = ctx, oci.Config{Credentials: r.User(), Region: ocidouble.Region, Endpoint: "http://127.0.0.1:1", HTTP: client, Dial: pipes.Dial}
-	r.engine, r.network = got(engine.NewContainerEngineClientWithConfigurationProvider(r.User()))(r), got(core.NewVirtualNetworkClientWithConfigurationProvider(r.User()))(r)
-	r.compute, r.pools = got(core.NewComputeClientWithConfigurationProvider(r.User()))(r), got(core.NewComputeManagementClientWithConfigurationProvider(r.User()))(r)
+	r.engine = got(engine.NewContainerEngineClientWithConfigurationProvider(r.User()))(r)
+	r.network = got(core.NewVirtualNetworkClientWithConfigurationProvider(r.User()))(r)
+	r.compute = got(core.NewComputeClientWithConfigurationProvider(r.User()))(r)
+	r.pools = got(core.NewComputeManagementClientWithConfigurationProvider(r.User()))(r)
 	for _, base := range []*common.BaseClient{&r.engine.BaseClient, &r.network.BaseClient, &r.compute.BaseClient, &r.pools.BaseClient} {
 		base.Host, base.HTTPClient = r.config.Endpoint, client
 	}
 	r.bucket = strings.TrimPrefix(r.cluster("").Provider.Store().Location(), "oci://")
 
 	api := kubetest.New(objects{r}, r.nodes)
-	pair := got(authority.Issue(pki.Leaf{Addresses: []netip.Addr{netip.MustParseAddr("127.0.0.1")}, Lifetime: pki.Year}))(r)
+	pair := got(ca.Issue(pki.Leaf{Addresses: []netip.Addr{netip.MustParseAddr("127.0.0.1")}, Lifetime: pki.Year}))(r)
 	listener := tls.NewListener(pipes, &tls.Config{Certificates: []tls.Certificate{got(pair.TLS())(r)}})
 	server := &http.Server{Handler: api, ErrorLog: log.New(io.Discard, "", 0)}
 	var background sync.WaitGroup
@@ -89,7 +91,12 @@ func newRig(t *testing.T, options ocidouble.Options) *rig {
 			api.Wake()
 		}
 	})
-	t.Cleanup(func() { cancel(); _ = server.Close(); stop(); background.Wait() })
+	t.Cleanup(func() {
+		cancel()
+		_ = server.Close()
+		stop()
+		background.Wait()
+	})
 	return r
 }
 
@@ -98,7 +105,9 @@ func (r *rig) nodes() []nodegroup.Machine {
 	for _, i := range r.Instances() {
 		isNeighbor := strings.HasSuffix(i.Tags["drover-cluster"], neighborID)
 		if i.State == "RUNNING" && !isNeighbor && r.broken.Load() != i.Shape {
-			machines = append(machines, nodegroup.Machine{ID: i.ID, Node: i.Address.String(), Group: i.Tags["drover-resource"], Boot: nodegroup.BootStatus{Done: true}})
+			machines = append(machines, nodegroup.Machine{
+				ID: i.ID, Node: i.Address.String(), Group: i.Tags["drover-resource"], Boot: nodegroup.BootStatus{Done: true},
+			})
 		}
 	}
 	return machines
@@ -128,13 +137,17 @@ func (r *rig) must(err error) {
 }
 
 func got[T any](value T, err error) func(*rig) T {
-	return func(r *rig) T { r.Helper(); r.must(err); return value }
+	return func(r *rig) T {
+		r.Helper()
+		r.must(err)
+		return value
+	}
 }
 
-func (r *rig) fails(err error, says ...string) {
+func (r *rig) fails(err error, messages ...string) {
 	r.Helper()
-	if err == nil || slices.ContainsFunc(says, func(text string) bool { return !strings.Contains(err.Error(), text) }) {
-		r.Fatalf("want an error with %q, got %v", says, err)
+	if err == nil || slices.ContainsFunc(messages, func(text string) bool { return !strings.Contains(err.Error(), text) }) {
+		r.Fatalf("want an error with %q, got %v", messages, err)
 	}
 }
 
@@ -156,16 +169,16 @@ func (quiet) Step(string, string, bool) {}
 func (quiet) Note(string)               {}
 func (quiet) Roll(roll.Decision)        {}
 
-func agree(*report.Plan) error { return nil }
+func approve(*report.Plan) error { return nil }
 
-func (r *rig) tryUp(text string) error { return r.cluster(text).Up(r.ctx, cluster.Options{}, agree) }
+func (r *rig) tryUp(text string) error { return r.cluster(text).Up(r.ctx, cluster.Options{}, approve) }
 
 // up also checks that nothing is left to plan, and that planning writes nothing.
 func (r *rig) up(text string) {
 	r.Helper()
 	r.must(r.tryUp(text))
 	before := len(r.Calls())
-	r.plans(text)
+	r.expectPlan(text)
 	for _, call := range r.Calls()[before:] {
 		if call.Mutating {
 			r.Fatalf("a plan wrote: %s %s", call.Action, call.Subject)
@@ -173,8 +186,8 @@ func (r *rig) up(text string) {
 	}
 }
 
-// plans checks that the plan has one change for each text, which that change contains.
-func (r *rig) plans(text string, want ...string) {
+// expectPlan checks that the plan has one change for each text, which that change contains.
+func (r *rig) expectPlan(text string, want ...string) {
 	r.Helper()
 	var lines []string
 	for _, change := range got(r.cluster(text).Plan(r.ctx, cluster.Options{}))(r).Changes {
@@ -188,7 +201,7 @@ func (r *rig) plans(text string, want ...string) {
 // down checks that only what was there before is left.
 func (r *rig) down(text string, before ...string) {
 	r.Helper()
-	got(r.cluster(text).Down(r.ctx, cluster.DownOptions{}, agree))(r)
+	got(r.cluster(text).Down(r.ctx, cluster.DownOptions{}, approve))(r)
 	time.Sleep(time.Minute)
 	if left := r.Remains(); !slices.Equal(left, before) {
 		r.Fatalf("left %q, want %q", left, before)
@@ -197,7 +210,10 @@ func (r *rig) down(text string, before ...string) {
 
 func (r *rig) status(text string) (status cluster.Status) {
 	r.Helper()
-	r.must(r.cluster(text).Status(r.ctx, func(s cluster.Status) bool { status = s; return false }))
+	r.must(r.cluster(text).Status(r.ctx, func(s cluster.Status) bool {
+		status = s
+		return false
+	}))
 	return status
 }
 
@@ -206,7 +222,7 @@ func (r *rig) poolID(text, pool string) *string {
 	return &groups[slices.IndexFunc(groups, func(g provider.NamedID) bool { return g.Name == pool })].ID
 }
 
-// instances lists a pool's, without those that are ending.
+// instances lists a pool's, without those that are terminating.
 func (r *rig) instances(pool string) []ocidouble.Instance {
 	return slices.DeleteFunc(r.Instances(), func(i ocidouble.Instance) bool {
 		return i.Tags["drover-resource"] != pool || strings.HasPrefix(i.State, "TERMINAT")
@@ -220,7 +236,7 @@ func (r *rig) ids(pool string) (all []string) {
 	return all
 }
 
-// has checks a pool's size, and something of each of its machines.
+// has checks a pool's size, and a condition on each of its machines.
 func (r *rig) has(pool string, size int, each func(ocidouble.Instance) bool) {
 	r.Helper()
 	all := r.instances(pool)
@@ -277,20 +293,24 @@ func (r *rig) sent(action, subject string, want ...string) {
 	}
 }
 
-// borrowed is a network and a cluster that someone else has made.
-type borrowed struct{ cluster, subnet, podSubnet, group, podGroup string }
+// existingCluster is a network and a cluster that drover did not create.
+type existingCluster struct{ cluster, subnet, podSubnet, group, podGroup string }
 
-func (r *rig) theirs() (b borrowed) {
+func (r *rig) createExistingCluster() (b existingCluster) {
 	r.Helper()
 	home := new(ocidouble.Compartment)
-	vcn := got(r.network.CreateVcn(r.ctx, core.CreateVcnRequest{CreateVcnDetails: core.CreateVcnDetails{CompartmentId: home, DisplayName: new("theirs"), CidrBlocks: []string{"10.0.0.0/16"}}}))(r).Id
+	vcn := got(r.network.CreateVcn(r.ctx, core.CreateVcnRequest{CreateVcnDetails: core.CreateVcnDetails{
+		CompartmentId: home, DisplayName: new("theirs"), CidrBlocks: []string{"10.0.0.0/16"},
+	}}))(r).Id
 	time.Sleep(time.Minute)
 	for n, ids := range [][2]*string{{&b.subnet, &b.group}, {&b.podSubnet, &b.podGroup}} {
 		name := new(fmt.Sprint("theirs-", n))
 		subnet := core.CreateSubnetDetails{CompartmentId: home, VcnId: vcn, DisplayName: name, CidrBlock: new(fmt.Sprintf("10.0.%d.0/24", n))}
 		*ids[0] = *got(r.network.CreateSubnet(r.ctx, core.CreateSubnetRequest{CreateSubnetDetails: subnet}))(r).Id
 		group := core.CreateNetworkSecurityGroupDetails{CompartmentId: home, VcnId: vcn, DisplayName: name}
-		*ids[1] = *got(r.network.CreateNetworkSecurityGroup(r.ctx, core.CreateNetworkSecurityGroupRequest{CreateNetworkSecurityGroupDetails: group}))(r).Id
+		*ids[1] = *got(r.network.CreateNetworkSecurityGroup(r.ctx, core.CreateNetworkSecurityGroupRequest{
+			CreateNetworkSecurityGroupDetails: group,
+		}))(r).Id
 	}
 	time.Sleep(time.Minute)
 	got(r.engine.CreateCluster(r.ctx, engine.CreateClusterRequest{CreateClusterDetails: engine.CreateClusterDetails{
@@ -301,7 +321,8 @@ func (r *rig) theirs() (b borrowed) {
 	time.Sleep(time.Minute)
 	for request := (engine.ListClustersRequest{CompartmentId: home}); b.cluster == ""; {
 		out := got(r.engine.ListClusters(r.ctx, request))(r)
-		if request.Page = out.OpcNextPage; len(out.Items) > 0 {
+		request.Page = out.OpcNextPage
+		if len(out.Items) > 0 {
 			b.cluster = *out.Items[0].Id
 		}
 	}

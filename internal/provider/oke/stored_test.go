@@ -7,7 +7,7 @@ import (
 	"github.com/drover-project/drover/internal/store/storetest"
 )
 
-func TestARecordWithoutARegionStillTellsIt(t *testing.T) {
+func TestRegionIsReadFromTheClusterOCID(t *testing.T) {
 	for ocid, want := range map[string]string{
 		"ocid1.cluster.oc1.eu-frankfurt-1.aaaa": "eu-frankfurt-1", "ocid1.cluster.oc1.iad.aaaa": "us-ashburn-1", "ocid1.cluster.oc1.zzz.aaaa": "", "": "",
 	} {
@@ -18,7 +18,7 @@ func TestARecordWithoutARegionStillTellsIt(t *testing.T) {
 	}
 }
 
-func TestTheFleetOfFormat1Opens(t *testing.T) {
+func TestFormat1StateDecodes(t *testing.T) {
 	state := storetest.ReadLossless[storedState](t, storetest.Fixture(t, "format1/oke"), stateKey)
 	if web := state.Groups["web"]; web.Configuration == "" || web.Instance.OCPUs != 4 || len(state.Addons) != 1 {
 		t.Errorf("the fleet is %+v", state)

@@ -23,8 +23,8 @@ const zone = "Uocm:EU-FRANKFURT-1-AD-1"
 
 var compartment = new(ocidouble.Compartment)
 
-// A world is a double in virtual time, and SDK clients of it that do not retry.
-type world struct {
+// A fixture is a double in virtual time, and SDK clients of it that do not retry.
+type fixture struct {
 	*testing.T
 	*ocidouble.Cloud
 	ctx      context.Context
@@ -39,13 +39,13 @@ type world struct {
 	bastion  bastion.BastionClient
 }
 
-func run(t *testing.T, test func(*world)) {
+func run(t *testing.T, test func(*fixture)) {
 	synctest.Test(t, func(t *testing.T) {
 		cloud := ocidouble.New(ocidouble.Options{PageSize: 2, Provision: time.Minute, Boot: 2 * time.Minute, Shutdown: time.Minute})
 		client, stop := cloud.Client()
 		defer stop()
 		user := cloud.User()
-		w := &world{
+		w := &fixture{
 			T: t, Cloud: cloud, ctx: t.Context(), http: client,
 			network:  must(core.NewVirtualNetworkClientWithConfigurationProvider(user)),
 			compute:  must(core.NewComputeClientWithConfigurationProvider(user)),
@@ -77,34 +77,38 @@ func errOf[T any](_ T, err error) error { return err }
 
 func settle() { time.Sleep(10 * time.Minute) }
 
-func (w *world) refused(status int, says string, err error) {
+func (w *fixture) refused(status int, says string, err error) {
 	w.Helper()
-	if failure, is := common.IsServiceError(err); !is || failure.GetHTTPStatusCode() != status || !strings.Contains(failure.GetCode()+" "+failure.GetMessage(), says) {
+	failure, is := common.IsServiceError(err)
+	if !is || failure.GetHTTPStatusCode() != status || !strings.Contains(failure.GetCode()+" "+failure.GetMessage(),
+		says) {
 		w.Errorf("want %d with %q, got %v", status, says, err)
 	}
 }
 
-func equal[T comparable](w *world, got, want T) {
+func equal[T comparable](w *fixture, got, want T) {
 	w.Helper()
 	if got != want {
 		w.Errorf("got %v, want %v", got, want)
 	}
 }
 
-func (w *world) remains(want string) {
+func (w *fixture) remains(want string) {
 	w.Helper()
 	equal(w, strings.Join(w.Remains(), ", "), want)
 }
 
-func (w *world) running() []ocidouble.Instance {
+func (w *fixture) running() []ocidouble.Instance {
 	return slices.DeleteFunc(w.Instances(), func(i ocidouble.Instance) bool { return i.State != "RUNNING" })
 }
 
 func vcnNamed(name string) core.CreateVcnRequest {
-	return core.CreateVcnRequest{CreateVcnDetails: core.CreateVcnDetails{CompartmentId: compartment, DisplayName: &name, CidrBlocks: []string{"10.0.0.0/16"}}}
+	return core.CreateVcnRequest{CreateVcnDetails: core.CreateVcnDetails{
+		CompartmentId: compartment, DisplayName: &name, CidrBlocks: []string{"10.0.0.0/16"},
+	}}
 }
 
-func (w *world) subnet() core.Subnet {
+func (w *fixture) subnet() core.Subnet {
 	vcn := must(w.network.CreateVcn(w.ctx, vcnNamed("net")))
 	settle()
 	defer settle()
@@ -113,7 +117,7 @@ func (w *world) subnet() core.Subnet {
 	}})).Subnet
 }
 
-func (w *world) image(name string) *string {
+func (w *fixture) image(name string) *string {
 	for _, source := range must(w.engine.GetNodePoolOptions(w.ctx, oke.GetNodePoolOptionsRequest{NodePoolOptionId: new("all")})).Sources {
 		if strings.HasPrefix(*source.GetSourceName(), "Oracle-Linux-8.10-"+name+"-") {
 			return source.(oke.NodeSourceViaImageOption).ImageId

@@ -9,17 +9,17 @@ import (
 	"strings"
 )
 
-// A dialect is one of AWS's wire protocols.
-type dialect struct {
+// A wireProtocol is the request and response format of an AWS API.
+type wireProtocol struct {
 	parse   func(*request) // sets the action and the input
 	answer  func(*request, doc)
-	failure func(*request, *refusal)
-	codes   map[trouble]code
+	failure func(*request, *errorResponse)
+	codes   map[commonError]code
 }
 
-// codesLike returns the query protocol's codes, but for those given.
-func codesLike(own map[trouble]code) map[trouble]code {
-	codes := map[trouble]code{
+// codesLike returns the query protocol's codes, except for those given.
+func codesLike(own map[commonError]code) map[commonError]code {
+	codes := map[commonError]code{
 		invalidValue:  {400, "ValidationError"},
 		missingValue:  {400, "ValidationError"},
 		unknownAction: {400, "InvalidAction"},
@@ -35,8 +35,8 @@ func codesLike(own map[trouble]code) map[trouble]code {
 	return codes
 }
 
-func queryDialect() dialect {
-	return dialect{
+func queryProtocol() wireProtocol {
+	return wireProtocol{
 		parse: parseForm,
 		answer: func(r *request, result doc) {
 			r.sendQuery(r.action+"Response", doc{r.action + "Result": result, "ResponseMetadata": doc{"RequestId": r.id}})
@@ -46,7 +46,7 @@ func queryDialect() dialect {
 	}
 }
 
-func queryFailure(r *request, e *refusal) {
+func queryFailure(r *request, e *errorResponse) {
 	blame := "Sender"
 	if e.status >= http.StatusInternalServerError {
 		blame = "Receiver"
@@ -54,16 +54,16 @@ func queryFailure(r *request, e *refusal) {
 	r.sendQuery("ErrorResponse", doc{"Error": doc{"Type": blame, "Code": e.name, "Message": e.message}, "RequestId": r.id})
 }
 
-func ec2Dialect() dialect {
-	return dialect{
+func ec2Protocol() wireProtocol {
+	return wireProtocol{
 		parse: parseForm,
 		answer: func(r *request, result doc) {
 			r.sendXML(r.action+"Response", "item", doc{"requestId": r.id}.with(result))
 		},
-		failure: func(r *request, e *refusal) {
+		failure: func(r *request, e *errorResponse) {
 			r.sendXML("Response", "", doc{"Errors": doc{"Error": doc{"Code": e.name, "Message": e.message}}, "RequestID": r.id})
 		},
-		codes: codesLike(map[trouble]code{
+		codes: codesLike(map[commonError]code{
 			invalidValue: {400, "InvalidParameterValue"},
 			missingValue: {400, "MissingParameter"},
 			unknownKey:   {401, "AuthFailure"},
@@ -77,15 +77,15 @@ func ec2Dialect() dialect {
 	}
 }
 
-func jsonDialect() dialect {
+func jsonProtocol() wireProtocol {
 	const contentType = "application/x-amz-json-1.1"
-	return dialect{
+	return wireProtocol{
 		parse:  parseJSON,
 		answer: func(r *request, result doc) { r.sendJSON(contentType, result) },
-		failure: func(r *request, e *refusal) {
+		failure: func(r *request, e *errorResponse) {
 			r.sendJSON(contentType, doc{"__type": e.name, "message": e.message})
 		},
-		codes: codesLike(map[trouble]code{
+		codes: codesLike(map[commonError]code{
 			invalidValue:  {400, "ValidationException"},
 			missingValue:  {400, "ValidationException"},
 			unknownAction: {400, "UnknownOperationException"},
@@ -101,14 +101,14 @@ func jsonDialect() dialect {
 
 // query returns the URL's parameters, without those that sign it.
 func (r *request) query() url.Values {
-	query := r.wire.URL.Query()
+	query := r.httpRequest.URL.Query()
 	maps.DeleteFunc(query, func(name string, _ []string) bool { return strings.HasPrefix(name, "X-Amz-") })
 	return query
 }
 
 func (r *request) form() url.Values {
 	form := r.query()
-	if strings.HasPrefix(r.wire.Header.Get("Content-Type"), "application/x-www-form-urlencoded") {
+	if strings.HasPrefix(r.httpRequest.Header.Get("Content-Type"), "application/x-www-form-urlencoded") {
 		posted, err := url.ParseQuery(string(r.body))
 		if err != nil {
 			refuse("MalformedQueryString", "%v", err)
@@ -130,7 +130,7 @@ func parseForm(r *request) {
 }
 
 func parseJSON(r *request) {
-	_, r.action, _ = strings.Cut(r.wire.Header.Get("X-Amz-Target"), ".")
+	_, r.action, _ = strings.Cut(r.httpRequest.Header.Get("X-Amz-Target"), ".")
 	r.in = paramsOfBody(r.body)
 }
 
@@ -147,7 +147,7 @@ func paramsOfBody(body []byte) *params {
 // sendQuery sends XML, or JSON to a client that asks for it.
 func (r *request) sendQuery(root string, body doc) {
 	switch {
-	case r.wire.Header.Get("Accept") != "application/json":
+	case r.httpRequest.Header.Get("Accept") != "application/json":
 		r.sendXML(root, "member", body)
 	case root == "ErrorResponse":
 		r.sendJSON("application/json", body)

@@ -40,31 +40,31 @@ func TestScenarios(t *testing.T) {
 	scenarios := []struct {
 		name string
 		opts Options
-		run  func(*world)
+		run  func(*fixture)
 	}{
 		{"signatures are verified", Options{}, signatures},
 		{"faults are injected", Options{Latency: time.Second}, faults},
 		{"policies are evaluated", Options{}, policies},
 		{"objects are written conditionally", Options{}, objects},
-		{"keys guard objects", Options{}, keys},
+		{"KMS keys protect objects", Options{}, keys},
 		{"roles are deleted last", Options{}, roles},
 		{"records change in batches", Options{}, records},
-		{"new things lag", Options{Lag: 5 * time.Second, PageSize: 2}, lags},
-		{"a network comes apart in order", slow, networks},
+		{"new resources are eventually consistent", Options{Lag: 5 * time.Second, PageSize: 2}, lags},
+		{"a network is deleted in dependency order", slow, networks},
 		{"rules are limited and distinct", Options{}, securityRules},
 		{"instances follow their template", slow, templates},
 		{"members drain and wait for hooks", slow, lifecycles},
 		{"groups spread and rebalance", Options{}, spreading},
-		{"balancers hold their target groups", slow, balancers},
-		{"a Service gets a classic balancer", Options{}, classics},
-		{"machines are driven and reached", Options{Machines: &machineLog{}}, machines},
+		{"load balancers keep their target groups in use", slow, balancers},
+		{"a Service gets a Classic Load Balancer", Options{}, classics},
+		{"machines are started, stopped and dialled", Options{Machines: &machineLog{}}, machines},
 		{"node images are advertised", Options{}, nodeImages},
 		{"a cluster changes one thing at a time", slowEKS, eksClusters},
 		{"add-ons follow the cluster", slowEKS, eksAddons},
 		{"access entries decide who a token is", Options{}, eksAccess},
 		{"managed groups roll, and roll back", slowEKS, eksNodegroups},
-		{"a test stands behind a cluster", Options{}, eksHooks},
-		{"notices reach the queues that let them in", Options{}, notices},
+		{"a test's callbacks run a cluster", Options{}, eksHooks},
+		{"events reach the queues whose policy allows them", Options{}, notices},
 	}
 	ran, succeeded := 0, map[string]bool{}
 	for _, s := range scenarios {
@@ -74,7 +74,7 @@ func TestScenarios(t *testing.T) {
 				cloud := New(s.opts)
 				client, stop := cloud.Client()
 				defer stop()
-				s.run((&world{Cloud: cloud, t: t, client: client, succeeded: succeeded}).as(cloud.User("admin")))
+				s.run((&fixture{Cloud: cloud, t: t, client: client, succeeded: succeeded}).as(cloud.User("admin")))
 			})
 		})
 	}
@@ -90,9 +90,9 @@ func TestScenarios(t *testing.T) {
 	}
 }
 
-// A world is a cloud as one caller's SDK clients see it. Their endpoints are AWS's, but every
+// A fixture is a cloud as one caller's SDK clients see it. Their endpoints are AWS's, but every
 // connection is an in-memory pipe.
-type world struct {
+type fixture struct {
 	*Cloud
 	t         *testing.T
 	client    *http.Client
@@ -120,18 +120,27 @@ func sdkCredentials(c Credentials) aws.Credentials {
 	return aws.Credentials{AccessKeyID: c.AccessKeyID, SecretAccessKey: c.SecretAccessKey, SessionToken: c.SessionToken}
 }
 
-func (w *world) as(creds Credentials) *world { return w.asIn(creds, Region) }
+func (w *fixture) as(creds Credentials) *fixture { return w.asIn(creds, Region) }
 
-func (w *world) asIn(creds Credentials, region string) *world {
-	v := &world{Cloud: w.Cloud, t: w.t, client: w.client, succeeded: w.succeeded}
+func (w *fixture) asIn(creds Credentials, region string) *fixture {
+	v := &fixture{Cloud: w.Cloud, t: w.t, client: w.client, succeeded: w.succeeded}
 	c := aws.Config{
 		Region: region, HTTPClient: v, Retryer: func() aws.Retryer { return aws.NopRetryer{} },
 		RequestChecksumCalculation: aws.RequestChecksumCalculationWhenSupported,
 		ResponseChecksumValidation: aws.ResponseChecksumValidationWhenSupported,
-		Credentials:                aws.CredentialsProviderFunc(func(context.Context) (aws.Credentials, error) { return sdkCredentials(creds), nil }),
+		Credentials: aws.CredentialsProviderFunc(func(context.Context) (aws.Credentials, error) {
+			return sdkCredentials(creds), nil
+		}),
 	}
-	v.config, v.asg, v.dns, v.ec2, v.ecr = c, autoscaling.NewFromConfig(c), route53.NewFromConfig(c), ec2.NewFromConfig(c), ecr.NewFromConfig(c)
-	v.elb, v.elbv2, v.iam, v.kms = elb.NewFromConfig(c), elbv2.NewFromConfig(c), iam.NewFromConfig(c), kms.NewFromConfig(c)
+	v.config = c
+	v.asg = autoscaling.NewFromConfig(c)
+	v.dns = route53.NewFromConfig(c)
+	v.ec2 = ec2.NewFromConfig(c)
+	v.ecr = ecr.NewFromConfig(c)
+	v.elb = elb.NewFromConfig(c)
+	v.elbv2 = elbv2.NewFromConfig(c)
+	v.iam = iam.NewFromConfig(c)
+	v.kms = kms.NewFromConfig(c)
 	v.s3, v.sts = s3.NewFromConfig(c), sts.NewFromConfig(c)
 	v.eks, v.ssm = eks.NewFromConfig(c), ssm.NewFromConfig(c)
 	v.bus, v.sqs = eventbridge.NewFromConfig(c), sqs.NewFromConfig(c)
@@ -139,7 +148,7 @@ func (w *world) asIn(creds Credentials, region string) *world {
 }
 
 // Do keeps a copy of each answer.
-func (w *world) Do(request *http.Request) (*http.Response, error) {
+func (w *fixture) Do(request *http.Request) (*http.Response, error) {
 	response, err := w.client.Do(request)
 	if err != nil {
 		return nil, err
@@ -153,7 +162,7 @@ func (w *world) Do(request *http.Request) (*http.Response, error) {
 type sdkCall[In, Out, Opts any] = func(context.Context, *In, ...func(*Opts)) (*Out, error)
 
 // input is the inside of a JSON object, in which a Body is text.
-func input[In any](w *world, format string, args []any) *In {
+func input[In any](w *fixture, format string, args []any) *In {
 	w.t.Helper()
 	in, fields := new(In), map[string]json.RawMessage{}
 	err := json.Unmarshal(fmt.Appendf(nil, "{"+format+"}", args...), &fields)
@@ -168,8 +177,8 @@ func input[In any](w *world, format string, args []any) *In {
 	return in
 }
 
-// call must succeed, and the SDK must find a place for all of the answer.
-func call[In, Out, Opts any](w *world, op sdkCall[In, Out, Opts], format string, args ...any) *Out {
+// call must succeed, and the SDK must decode every field of the response.
+func call[In, Out, Opts any](w *fixture, op sdkCall[In, Out, Opts], format string, args ...any) *Out {
 	w.t.Helper()
 	out, err := op(w.t.Context(), input[In](w, format, args))
 	if err != nil {
@@ -187,7 +196,8 @@ func call[In, Out, Opts any](w *world, op sdkCall[In, Out, Opts], format string,
 	decoded := map[string]int{}
 	countValues(reflect.ValueOf(out), decoded)
 	for _, leaf := range leavesOf(w.answer) {
-		if decoded[leaf.text]--; decoded[leaf.text] < 0 && !strings.EqualFold(leaf.name, "RequestId") && leaf.name != "return" {
+		decoded[leaf.text]--
+		if decoded[leaf.text] < 0 && !strings.EqualFold(leaf.name, "RequestId") && leaf.name != "return" {
 			w.t.Errorf("%s: the SDK dropped %s=%s, or another field of that value, from %s", last.Action, leaf.name, leaf.text, w.answer)
 		}
 	}
@@ -195,7 +205,7 @@ func call[In, Out, Opts any](w *world, op sdkCall[In, Out, Opts], format string,
 }
 
 // refused must fail with a code, which may be followed by a space and a part of the message.
-func refused[In, Out, Opts any](w *world, want string, op sdkCall[In, Out, Opts], format string, args ...any) {
+func refused[In, Out, Opts any](w *fixture, want string, op sdkCall[In, Out, Opts], format string, args ...any) {
 	w.t.Helper()
 	_, err := op(w.t.Context(), input[In](w, format, args))
 	name, text, _ := strings.Cut(want, " ")
@@ -204,7 +214,7 @@ func refused[In, Out, Opts any](w *world, want string, op sdkCall[In, Out, Opts]
 	}
 }
 
-func same[T any](w *world, got, want T) {
+func same[T any](w *fixture, got, want T) {
 	w.t.Helper()
 	if diff := cmp.Diff(want, got); diff != "" {
 		w.t.Errorf("-want +got:\n%s", diff)
@@ -216,7 +226,7 @@ type leaf struct{ name, text string }
 func leavesOf(answer []byte) (leaves []leaf) {
 	var value any
 	if decodeStrictly(answer, &value) == nil {
-		return each(without(paramsOfJSON(value).leaves(), "<nil>"), func(text string) leaf { return leaf{"a field", text} })
+		return mapSlice(without(paramsOfJSON(value).leaves(), "<nil>"), func(text string) leaf { return leaf{"a field", text} })
 	}
 	var name string
 	for decoder := xml.NewDecoder(bytes.NewReader(answer)); ; {
@@ -269,13 +279,13 @@ func allowing(statements ...string) string {
 
 var trustEC2 = allowing(`"Principal":{"Service":"ec2.amazonaws.com"},"Action":"sts:AssumeRole"`)
 
-// A site is a network with an internet gateway, and a launch template called node.
-type site struct {
+// A testNetwork is a network with an internet gateway, and a launch template called node.
+type testNetwork struct {
 	vpc, gateway, group, image, template string
 	subnets                              []string // in zones a, b and c
 }
 
-func (w *world) site() (s site) {
+func (w *fixture) testNetwork() (s testNetwork) {
 	w.t.Helper()
 	s.vpc = *call(w, w.ec2.CreateVpc, `"CidrBlock":"10.0.0.0/16",%s`, tagged("vpc", "net")).Vpc.VpcId
 	s.gateway = *call(w, w.ec2.CreateInternetGateway, ``).InternetGateway.InternetGatewayId
@@ -304,7 +314,7 @@ func (w *world) site() (s site) {
 const pool = `"AutoScalingGroupName":"pool"`
 
 // pool is the input for a group of that name and size.
-func (s site) pool(size int) string {
+func (s testNetwork) pool(size int) string {
 	return fmt.Sprintf(`%s,"MinSize":%d,"MaxSize":6,"VPCZoneIdentifier":%q,"LaunchTemplate":{"LaunchTemplateName":"node","Version":"$Latest"}`,
 		pool, size, strings.Join(s.subnets, ","))
 }

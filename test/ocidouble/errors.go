@@ -5,16 +5,16 @@ import (
 	"net/http"
 )
 
-// A problem is an error answer. It travels as a panic, from any depth of validation to attempt, so
+// An errorResponse travels as a panic, from any depth of validation to attempt, so
 // that an operation reads as the list of OCI's rules.
-type problem struct {
+type errorResponse struct {
 	status  int
 	Code    string `json:"code"`
 	Message string `json:"message"`
 }
 
 func refuse(status int, code, format string, args ...any) {
-	panic(&problem{status, code, fmt.Sprintf(format, args...)})
+	panic(&errorResponse{status, code, fmt.Sprintf(format, args...)})
 }
 
 func invalid(format string, args ...any) {
@@ -34,11 +34,12 @@ func incorrectState(res *resource) {
 }
 
 // attempt runs f and returns its refusal, if any.
-func attempt(f func()) (refused *problem) {
+func attempt(f func()) (refused *errorResponse) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			var ours bool
-			if refused, ours = cause.(*problem); !ours {
+			refused, ours = cause.(*errorResponse)
+			if !ours {
 				panic(cause)
 			}
 		}

@@ -5,12 +5,12 @@ import (
 	"net/http"
 )
 
-// A refusal is an error answer. It travels as a panic, from any depth of validation to attempt, so
+// An errorResponse travels as a panic, from any depth of validation to attempt, so
 // that an operation reads as the list of AWS's rules.
-type refusal struct {
+type errorResponse struct {
 	code
-	trouble trouble // stands for the code, which then depends on the dialect
-	message string
+	commonError commonError // replaces the code, which then depends on the protocol
+	message     string
 }
 
 // A code is an error as one service names it.
@@ -19,11 +19,11 @@ type code struct {
 	name   string
 }
 
-// A trouble is an error that every service has, each under a name of its own.
-type trouble int
+// A commonError is an error that every service has, each under a name of its own.
+type commonError int
 
 const (
-	invalidValue trouble = iota + 1
+	invalidValue commonError = iota + 1
 	missingValue
 	unknownAction
 	unknownKey
@@ -36,11 +36,11 @@ const (
 )
 
 func (c code) refuse(format string, args ...any) {
-	panic(&refusal{code: c, message: fmt.Sprintf(format, args...)})
+	panic(&errorResponse{code: c, message: fmt.Sprintf(format, args...)})
 }
 
-func (t trouble) refuse(format string, args ...any) {
-	panic(&refusal{trouble: t, message: fmt.Sprintf(format, args...)})
+func (t commonError) refuse(format string, args ...any) {
+	panic(&errorResponse{commonError: t, message: fmt.Sprintf(format, args...)})
 }
 
 // refuse ends the operation with a 400.
@@ -54,11 +54,11 @@ func unmodelled(format string, args ...any) {
 }
 
 // attempt runs f and returns its refusal, if any.
-func attempt(f func()) (refused *refusal) {
+func attempt(f func()) (refused *errorResponse) {
 	defer func() {
 		switch cause := recover().(type) {
 		case nil:
-		case *refusal:
+		case *errorResponse:
 			refused = cause
 		default:
 			panic(cause)
