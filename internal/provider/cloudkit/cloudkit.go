@@ -1,5 +1,5 @@
 // Package cloudkit has what the cloud providers share: the resource framework, the retry policy, tags,
-// launch tokens, and helpers for SDK values.
+// launch tokens, the rules for a store in a bucket, and helpers for SDK values.
 package cloudkit
 
 import (

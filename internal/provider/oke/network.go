@@ -24,7 +24,7 @@ const (
 
 const anywhere = "0.0.0.0/0"
 
-// subnetRanges has, for each subnet, into how many bits' worth of parts the VCN is divided, and which part it gets.
+// subnetRanges has each subnet's share of the VCN: it gets the part at index, of 2^bits equal parts.
 var subnetRanges = map[string]struct{ bits, index int }{
 	workerSubnet: {2, 0}, apiSubnet: {4, 4}, loadBalancerSubnet: {4, 5}, publicWorkerSubnet: {3, 3}, podSubnet: {1, 1},
 }

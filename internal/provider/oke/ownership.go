@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/cloudkit"
 	"github.com/drover-project/drover/internal/provider/oke/oci"
@@ -29,7 +31,7 @@ func (s *scope) tagsFor(name string, userTags cloudkit.Tags) cloudkit.Tags {
 
 // keyIn returns a test for cloudkit.Tags.Over, by which only the tags that the file has had are removed.
 func keyIn(previous map[string]string) func(string) bool {
-	return func(key string) bool { return slices.Contains(cloudkit.SortedKeys(previous), key) }
+	return sets.KeySet(previous).Has
 }
 
 // collection lists and deletes the resources of one kind in one compartment.

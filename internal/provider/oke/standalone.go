@@ -44,7 +44,7 @@ func (standaloneInstances) find(context.Context, string) (string, error) {
 	return standaloneGroupID, nil
 }
 
-// resize has no group to change. Only CancelAdd calls it, and their size never exceeds their number.
+// resize does nothing, because their size is not stored: it follows from launching and terminating them.
 func (standaloneInstances) resize(context.Context, group, int, cloudkit.Tags) error { return nil }
 
 func (p standaloneInstances) read(ctx context.Context, g *group) error {

@@ -11,7 +11,7 @@ import (
 	"github.com/drover-project/drover/internal/provider/cloudkit"
 )
 
-// OperationTimeout limits slow operations. A cluster network can take two hours, but a roll waits for that with its own deadlines.
+// OperationTimeout limits slow operations. A cluster network can take two hours to fill, but a roll's own deadlines cover that.
 const OperationTimeout = 45 * time.Minute
 
 // Poll repeats check until nothing is pending. It also retries while a resource is busy.
