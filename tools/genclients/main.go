@@ -93,8 +93,12 @@ var mention = regexp.MustCompile(`\.New(\w+)Paginator\b|\.([A-Z]\w+)`)
 
 func namedCalls() (map[string]bool, error) {
 	files, _ := filepath.Glob("*.go") // the pattern is valid
+	nested, _ := filepath.Glob("*/*.go")
 	named := map[string]bool{}
-	for _, file := range files {
+	for _, file := range append(files, nested...) {
+		if filepath.Dir(file) == "calls" {
+			continue
+		}
 		source, err := os.ReadFile(file)
 		if err != nil {
 			return nil, err

@@ -25,7 +25,7 @@ func (s *scope) connectHomeRegion(ctx context.Context) (*oci.Clients, error) {
 }
 
 // iamCall returns a call to IAM in the tenancy's home region.
-func iamCall[In, Out any](inf *infra, method func(*calls.Identity, context.Context, In) (Out, error)) oci.Call[In, Out] {
+func iamCall[In, Out any](inf *infra, method func(*calls.Identity, context.Context, In) (Out, error)) oci.Operation[In, Out] {
 	return func(ctx context.Context, in In) (out Out, err error) {
 		home, err := inf.home.Get(ctx)
 		if err == nil {
@@ -39,7 +39,7 @@ func iamCall[In, Out any](inf *infra, method func(*calls.Identity, context.Conte
 }
 
 // iamList is iamCall for a listing. `down` does not need the permission to list if the file needs no IAM.
-func iamList[In, Out any](inf *infra, method func(*calls.Identity, context.Context, In) (Out, error)) oci.Call[In, Out] {
+func iamList[In, Out any](inf *infra, method func(*calls.Identity, context.Context, In) (Out, error)) oci.Operation[In, Out] {
 	return func(ctx context.Context, in In) (Out, error) {
 		out, err := iamCall(inf, method)(ctx, in)
 		if oci.IsNotFound(err) && inf.inputs.Destroy && inf.iam.none() {

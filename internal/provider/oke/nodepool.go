@@ -82,7 +82,7 @@ func (n *nodeGroups) readOKEFailure(ctx context.Context, g *group, compartment s
 }
 
 // tracked returns a call that records its work request, so that its failure is not taken for an earlier run's.
-func tracked[In, Out any](n *nodeGroups, call oci.Call[In, Out]) oci.Call[In, Out] {
+func tracked[In, Out any](n *nodeGroups, call oci.Operation[In, Out]) oci.Operation[In, Out] {
 	return func(ctx context.Context, in In) (Out, error) {
 		out, err := call(ctx, in)
 		n.started.Store(oci.WorkRequestID(out), true)

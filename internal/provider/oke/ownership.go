@@ -44,7 +44,7 @@ type collection[S any] struct {
 }
 
 func newCollection[S, ListIn, ListOut, DeleteIn, DeleteOut any](
-	s *scope, compartment string, list oci.Call[ListIn, ListOut], remove oci.Call[DeleteIn, DeleteOut],
+	s *scope, compartment string, list oci.Operation[ListIn, ListOut], remove oci.Operation[DeleteIn, DeleteOut],
 ) collection[S] {
 	return collection[S]{
 		scope:  s,

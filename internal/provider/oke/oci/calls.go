@@ -11,8 +11,8 @@ import (
 // Every request and response of the SDK uses the same field names for pages, tags and retry tokens, but
 // no interface exposes them. This file sets and reads those fields by name, and panics if one is missing.
 
-// Call is one of the SDK's operations.
-type Call[Request, Response any] = func(context.Context, Request) (Response, error)
+// Operation is one of the SDK's operations.
+type Operation[Request, Response any] = func(context.Context, Request) (Response, error)
 
 func getField[T any](from any, name string) T {
 	return reflect.ValueOf(from).FieldByName(name).Interface().(T)
@@ -38,7 +38,7 @@ func requestFor[Request any](id string) (request Request) {
 }
 
 // With returns a call that edits each request first.
-func With[Request, Response any](call Call[Request, Response], edit func(*Request)) Call[Request, Response] {
+func With[Request, Response any](call Operation[Request, Response], edit func(*Request)) Operation[Request, Response] {
 	return func(ctx context.Context, request Request) (Response, error) {
 		edit(&request)
 		return call(ctx, request)
@@ -46,7 +46,7 @@ func With[Request, Response any](call Call[Request, Response], edit func(*Reques
 }
 
 // List returns the items of every page. A page may be empty although more follow.
-func List[Item, Request, Response any](ctx context.Context, list Call[Request, Response], request Request) (items []Item, _ error) {
+func List[Item, Request, Response any](ctx context.Context, list Operation[Request, Response], request Request) (items []Item, _ error) {
 	for {
 		response, err := list(ctx, request)
 		if err != nil {
@@ -62,20 +62,20 @@ func List[Item, Request, Response any](ctx context.Context, list Call[Request, R
 }
 
 // ListIn is List for a request that has only a compartment.
-func ListIn[Item, Request, Response any](ctx context.Context, list Call[Request, Response], compartment string) ([]Item, error) {
+func ListIn[Item, Request, Response any](ctx context.Context, list Operation[Request, Response], compartment string) ([]Item, error) {
 	var request Request
 	setField(&request, "CompartmentId", &compartment)
 	return List[Item](ctx, list, request)
 }
 
 // ByID makes a call, such as a Get or a Delete, whose request has only a resource's id.
-func ByID[Request, Response any](ctx context.Context, call Call[Request, Response], id string) (Response, error) {
+func ByID[Request, Response any](ctx context.Context, call Operation[Request, Response], id string) (Response, error) {
 	response, err := call(ctx, requestFor[Request](id))
 	return response, Explain(err)
 }
 
 // Updater returns a function that makes an Update call with all of a resource's tags.
-func Updater[Request, Response any](update Call[Request, Response]) func(context.Context, string, cloudkit.Tags) error {
+func Updater[Request, Response any](update Operation[Request, Response]) func(context.Context, string, cloudkit.Tags) error {
 	return func(ctx context.Context, id string, tags cloudkit.Tags) error {
 		request := requestFor[Request](id)
 		setTags(&request, tags)
@@ -91,7 +91,7 @@ type Create struct {
 }
 
 // NewCreate prepares a Create call, and adds the tags to its details.
-func NewCreate[Request, Response, Details any](create Call[Request, Response], details Details, tags cloudkit.Tags) Create {
+func NewCreate[Request, Response, Details any](create Operation[Request, Response], details Details, tags cloudkit.Tags) Create {
 	setTags(&details, tags)
 	var request Request
 	setField(&request, reflect.TypeFor[Details]().Name(), details)

@@ -25,7 +25,7 @@ func RetryBusy(ctx context.Context, call func() error) error {
 }
 
 // Synchronous returns a call to OKE that also waits for its work request, and fails if that does.
-func Synchronous[Request, Response any](c *Clients, call Call[Request, Response]) Call[Request, Response] {
+func Synchronous[Request, Response any](c *Clients, call Operation[Request, Response]) Operation[Request, Response] {
 	return func(ctx context.Context, request Request) (Response, error) {
 		response, err := call(ctx, request)
 		id := WorkRequestID(response)
