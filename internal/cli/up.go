@@ -86,14 +86,15 @@ func (a *app) up(ctx context.Context, c *cluster.Cluster, options cluster.Option
 // approver is given a run's plan, and returns an error to stop the run.
 type approver = func(*report.Plan) error
 
-// apply shows a run's plan, asks, and shows its progress. took is zero unless a success should be printed.
-func (a *app) apply(ctx context.Context, output *format, onApproval func() error, run func(approver) error) (took time.Duration, err error) {
+// apply shows a run's plan, asks, and shows its progress. It returns how long the run took, or
+// zero if no success should be printed.
+func (a *app) apply(ctx context.Context, output *format, onApproval func() error, run func(approver) error) (time.Duration, error) {
 	streamed := output.chosen == jsonFormat
 	if streamed {
 		a.progress.events = os.Stdout
 	}
 	var began time.Time
-	err = run(func(plan *report.Plan) error {
+	err := run(func(plan *report.Plan) error {
 		if streamed {
 			a.progress.emit(event{Event: "plan", Plan: plan})
 			writePlan(os.Stderr, plan)
@@ -119,7 +120,7 @@ func (a *app) apply(ctx context.Context, output *format, onApproval func() error
 	case streamed:
 		a.progress.emit(event{Event: "done"})
 	case err == nil && !began.IsZero():
-		took = time.Since(began)
+		return time.Since(began), nil
 	}
-	return took, err
+	return 0, err
 }
