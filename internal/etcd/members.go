@@ -56,8 +56,7 @@ func (ms Members) without(gone Member) Members {
 	return slices.DeleteFunc(slices.Clone(ms), func(m Member) bool { return m.ID == gone.ID })
 }
 
-// votes counts the healthy voters, and all voters.
-func (ms Members) votes() (healthy, all int) {
+func (ms Members) countVoters() (healthy, all int) {
 	for _, m := range ms {
 		if !m.Learner {
 			all++
@@ -71,7 +70,7 @@ func (ms Members) votes() (healthy, all int) {
 
 // HasQuorum reports whether a majority of the voters is healthy.
 func (ms Members) HasQuorum() bool {
-	healthy, all := ms.votes()
+	healthy, all := ms.countVoters()
 	return healthy > all/2
 }
 
@@ -122,18 +121,17 @@ func NextToRemove(members Members, host Host) (Step, error) {
 func remove(members Members, member Member) (Step, error) {
 	rest := members.without(member)
 	if !members.HasQuorum() || !rest.HasQuorum() {
-		healthy, all := rest.votes()
+		healthy, all := rest.countVoters()
 		return Step{}, fmt.Errorf("removing %s is %w: %d of the other %d members are healthy", member, ErrUnsafe, healthy, all)
 	}
-	successor, found := members.successorOf(member)
+	successor, found := members.nextLeader(member)
 	if member.Leader && found {
 		return Step{MoveLeader, successor}, nil
 	}
 	return Step{Remove, member}, nil
 }
 
-// successorOf finds another member that can lead.
-func (ms Members) successorOf(member Member) (Member, bool) {
+func (ms Members) nextLeader(member Member) (Member, bool) {
 	for _, other := range ms.without(member) {
 		if other.healthyVoter() {
 			return other, true
@@ -150,7 +148,7 @@ func CheckCanStop(members Members, host Host) error {
 }
 
 func (ms Members) checkCanStop(member Member, name string) error {
-	healthy, all := ms.votes()
+	healthy, all := ms.countVoters()
 	if member.healthyVoter() {
 		healthy--
 	}

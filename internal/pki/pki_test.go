@@ -83,7 +83,7 @@ func TestNoCATrustsAnothersCertificates(t *testing.T) {
 		certificate := issue(t, signer, Admin("ada", time.Hour))
 		for j, verifier := range cas {
 			if got := trusts(verifier, certificate, x509.ExtKeyUsageClientAuth, time.Now()); got != (i == j) {
-				t.Errorf("ca %d trusts a certificate of %d: %t", j, i, got)
+				t.Errorf("CA %d trusts a certificate of %d: %t", j, i, got)
 			}
 		}
 	}

@@ -84,7 +84,7 @@ func renewalDue(certificates []boot.Certificate, now time.Time) bool {
 
 // keepCertificatesRenewed checks at once, since the machine may have been off, and then every hour.
 func (a *agent) keepCertificatesRenewed(ctx context.Context) error {
-	for {
+	for ctx.Err() == nil {
 		delay := time.Hour
 		if hostos.Exists(renewingPath) || renewalDue(listCertificates(), time.Now()) {
 			if err := a.renewWithLock(ctx); err != nil {
@@ -92,10 +92,9 @@ func (a *agent) keepCertificatesRenewed(ctx context.Context) error {
 				delay = 20 * time.Second
 			}
 		}
-		if !retry.Sleep(ctx, delay) {
-			return nil
-		}
+		retry.Sleep(ctx, delay)
 	}
+	return nil
 }
 
 type renewalLock struct {

@@ -50,13 +50,11 @@ func (a *agent) keepRegistered(ctx context.Context) error {
 		// A kubelet that the operator has stopped stays stopped.
 		restart: func(ctx context.Context) error { return hostos.Run(ctx, "systemctl", "try-restart", "kubelet") },
 	}
-	for {
-		// The kubelet already logs an API that is down.
-		_ = r.restartIfMissing(ctx)
-		if !retry.Sleep(ctx, wait.Jitter(rewatchDelay, 1)) {
-			return nil
-		}
+	for ctx.Err() == nil {
+		_ = r.restartIfMissing(ctx) // the kubelet already logs an API that is down
+		retry.Sleep(ctx, wait.Jitter(rewatchDelay, 1))
 	}
+	return nil
 }
 
 func connectAsKubelet() (nodeSource, error) {
@@ -67,7 +65,7 @@ func connectAsKubelet() (nodeSource, error) {
 	return client.CoreV1().Nodes(), nil
 }
 
-// isTerminating fails for a machine that the provider no longer lists.
+// isTerminating also fails if the provider cannot find this machine.
 func (a *agent) isTerminating(ctx context.Context) (bool, error) {
 	if _, err := a.platform.Self(ctx); err != nil {
 		return false, err

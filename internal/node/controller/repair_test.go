@@ -4,7 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/roll/forecast"
+	"k8s.io/apimachinery/pkg/labels"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -89,5 +93,86 @@ func TestAnAbandonedRepairIsUndoneOnce(t *testing.T) {
 				t.Errorf("got %q, want %q", platform.calls, want)
 			}
 		})
+	}
+}
+
+// pool has machines "0", "1" and so on. The first few are down, each for an hour longer than the last.
+func pool(size, down int) repairInput {
+	s := repairInput{
+		now: time.Now(), cluster: roll.Cluster{Nodes: map[string]roll.Node{}},
+		downSince: map[string]time.Time{}, pools: map[string]boot.PoolSettings{"web": {RepairAfter: time.Hour}},
+	}
+	for i := range size {
+		name := fmt.Sprint(i)
+		s.machines = append(s.machines, nodegroup.Machine{Node: name, Group: "web", State: nodegroup.Running})
+		s.cluster.Nodes[name] = roll.Node{Ready: i >= down}
+		if i < down {
+			s.downSince[name] = s.now.Add(-time.Duration(i+1) * time.Hour)
+		}
+	}
+	return s
+}
+
+func addVolume(s *repairInput, key, value string) {
+	rule := corev1.NodeSelectorRequirement{Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{value}}
+	pv := &corev1.PersistentVolume{Spec: corev1.PersistentVolumeSpec{
+		ClaimRef: &corev1.ObjectReference{}, PersistentVolumeSource: corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{}},
+		NodeAffinity: &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{
+			NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{rule}}},
+		}},
+	}}
+	pv.Name = "data"
+	volume, _ := forecast.VolumeOf(pv)
+	s.cluster.Volumes = append(s.cluster.Volumes, volume)
+}
+
+func addPod(s *repairInput, kind forecast.PodKind) {
+	s.cluster.Nodes["0"] = roll.Node{Pods: []roll.Pod{{Pod: forecast.Pod{Name: "solo", Kind: kind}}}}
+}
+
+func TestRepairStopsWhenMoreThanAFifthAndMoreThanOneAreDown(t *testing.T) {
+	for _, c := range []struct {
+		size, down int
+		want       []string
+	}{{1, 1, []string{"0"}}, {3, 1, []string{"0"}}, {3, 2, nil}, {9, 2, nil}, {10, 2, []string{"1", "0"}}, {10, 3, nil}} {
+		replace, skipped := pool(c.size, c.down).choose()
+		var got []string
+		for _, machine := range replace {
+			got = append(got, machine.Node)
+		}
+		if !slices.Equal(got, c.want) || len(got)+len(skipped) != c.down {
+			t.Errorf("with %d of %d down: replaces %q and skips %v", c.down, c.size, got, skipped)
+		}
+	}
+}
+
+func TestRepairSkipsMachinesThatHoldDataOrAreNotDue(t *testing.T) {
+	for name, c := range map[string]struct {
+		edit func(*repairInput)
+		why  string
+	}{
+		"a local volume": {func(s *repairInput) { addVolume(s, corev1.LabelHostname, "0") }, "PersistentVolume data"},
+		"one that is pinned to the pool": {func(s *repairInput) {
+			addVolume(s, nodegroup.PoolLabel, "web")
+			s.cluster.Nodes["0"] = roll.Node{Labels: labels.Set{nodegroup.PoolLabel: "web"}}
+		}, "PersistentVolume data"},
+		"one whose node was deleted": {func(s *repairInput) {
+			addVolume(s, "disk", "fast")
+			delete(s.cluster.Nodes, "0")
+		}, "PersistentVolume data"},
+		"a bare pod":              {func(s *repairInput) { addPod(s, forecast.Bare) }, "no controller"},
+		"a Job that cannot retry": {func(s *repairInput) { addPod(s, forecast.LastJobAttempt) }, "no controller"},
+		"a roll is removing it":   {func(s *repairInput) { s.machines[0].Marks.RemovalStarted = s.now }, "unfinished roll"},
+		"repair off":              {edit: func(s *repairInput) { s.pools["web"] = boot.PoolSettings{} }},
+		"too soon":                {edit: func(s *repairInput) { s.pools["web"] = boot.PoolSettings{RepairAfter: time.Hour + 1} }},
+		"recovered":               {edit: func(s *repairInput) { s.cluster.Nodes["0"] = roll.Node{Ready: true} }},
+		"terminating":             {edit: func(s *repairInput) { s.machines[0].State = nodegroup.Terminating }},
+	} {
+		s := pool(5, 1)
+		c.edit(&s)
+		replace, skipped := s.choose()
+		if len(replace) > 0 || (len(skipped) > 0) != (c.why != "") || !strings.Contains(fmt.Sprint(skipped), c.why) {
+			t.Errorf("%s: replaces %v and skips %v", name, replace, skipped)
+		}
 	}
 }

@@ -51,10 +51,7 @@ const cniConfig = `{
 
 // writeCNIConfig tells the container runtime how to connect a pod.
 func writeCNIConfig(path string, subnet netip.Prefix, mtu int) error {
-	if err := atomicwriter.WriteFile(path, fmt.Appendf(nil, cniConfig, mtu, subnet, lastAddress(subnet).Prev()), 0o644); err != nil {
-		return fmt.Errorf("writing the CNI configuration: %w", err)
-	}
-	return nil
+	return atomicwriter.WriteFile(path, fmt.Appendf(nil, cniConfig, mtu, subnet, lastAddress(subnet).Prev()), 0o644)
 }
 
 // readCNIConfig returns what writeCNIConfig was given.

@@ -99,7 +99,7 @@ func (w *nodeWatch) notify() {
 	}
 }
 
-// members lists the nodes that have both, by name. A kubelet may register with a podCIDR of its
+// members lists the nodes that have a subnet and an address, by name. A kubelet may register with a podCIDR of its
 // own choosing, so where subnets overlap the older node keeps its traffic.
 func (w *nodeWatch) members() map[string]member {
 	var nodes []*corev1.Node

@@ -113,7 +113,7 @@ func runNetwork(ctx context.Context, client kubernetes.Interface, c Config, stat
 
 	// This file makes the node Ready, so it comes last.
 	if err := writeCNIConfig(cniConfigPath, self.subnet, mtu); err != nil {
-		return err
+		return fmt.Errorf("writing the CNI configuration: %w", err)
 	}
 	status.markStarted()
 	slog.Info("the pod network is ready", "subnet", self.subnet, "mtu", mtu)

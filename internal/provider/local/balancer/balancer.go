@@ -4,6 +4,7 @@ package balancer
 
 import (
 	"context"
+	"github.com/drover-project/drover/internal/provider/local/vnet"
 	"net"
 	"net/netip"
 	"sync"
@@ -28,8 +29,7 @@ type Config struct {
 	Changed func()
 }
 
-// Balancer spreads connections over its members. Its methods may be called
-// concurrently.
+// Balancer spreads connections over its members. Its methods may be called concurrently.
 type Balancer struct {
 	config  Config
 	ctx     context.Context // ends at Close
@@ -77,4 +77,81 @@ func (s signal) notify() {
 	case s <- struct{}{}:
 	default:
 	}
+}
+
+// Port says where on the members a listener's traffic goes, and how.
+type Port struct {
+	// Number is the port on the members.
+	Number uint16
+	// HTTP balances HTTP/1.x request by request. Anything else is still spliced.
+	HTTP bool
+	// Unchecked ignores health: any registered member that accepts will do, and
+	// the port does not affect State.
+	Unchecked bool
+}
+
+// service is one call of Serve.
+type service struct {
+	Port
+	ctx  context.Context
+	next uint // the round-robin counter, guarded by Balancer.mu
+}
+
+// Serve balances l's connections over port until l or b is closed. It then removes the port, closes its
+// connections and returns nil. Several listeners may serve the same port.
+func (b *Balancer) Serve(l net.Listener, port Port) error {
+	ctx, cancel := context.WithCancel(b.ctx)
+	defer cancel()
+	s := &service{Port: port, ctx: ctx}
+	b.addService(s)
+	defer b.removeService(s)
+
+	handle := func(client net.Conn) { b.splice(s, client) }
+	if port.HTTP {
+		queue := newConnQueue(l.Addr())
+		server := serveHTTP(queue, func() (*upstream, error) { return b.connect(s) })
+		defer server.Close()
+		handle = func(client net.Conn) { b.route(s, client, queue) }
+	}
+	return vnet.Serve(ctx, l, func(accepting context.Context, client net.Conn) {
+		defer context.AfterFunc(accepting, func() {
+			cancel()
+			vnet.Reset(client)
+		})()
+		handle(client)
+	})
+}
+
+func (b *Balancer) addService(s *service) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.services[s] = struct{}{}
+	for _, m := range b.members {
+		if m.registration != nil {
+			b.watchPort(m, s)
+		}
+	}
+}
+
+func (b *Balancer) removeService(s *service) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	delete(b.services, s)
+	for _, m := range b.members {
+		if h := m.portHealth(s); h != nil {
+			h.stop()
+			delete(m.registration.ports, s)
+		}
+	}
+	b.updateStates()
+}
+
+// splice joins client to a member as plain TCP.
+func (b *Balancer) splice(s *service, client net.Conn) {
+	u, err := b.connect(s)
+	if err != nil {
+		vnet.Reset(client)
+		return
+	}
+	vnet.Splice(u.ctx, client, u)
 }

@@ -116,7 +116,7 @@ func (b *Balancer) release(l *lease) {
 	}
 }
 
-// healthRank ranks a registered member for one port.
+// healthRank orders the registered members for one port.
 type healthRank int
 
 const (

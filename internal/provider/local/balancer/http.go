@@ -13,18 +13,13 @@ import (
 	"time"
 )
 
-// httpProxy serves connections request by request. It never closes an idle one,
-// since that would race with the client's next request.
-type httpProxy struct {
-	*http.Server
-	queue connQueue
-}
-
-func newHTTPProxy(addr net.Addr, connect func() (*upstream, error)) *httpProxy {
+// serveHTTP balances the connections in queue request by request, until the server is closed. It never
+// closes an idle connection, since that would race with the client's next request.
+func serveHTTP(queue connQueue, connect func() (*upstream, error)) *http.Server {
 	// Connections that members and clients close are routine.
 	quiet := log.New(io.Discard, "", 0)
 	reverse := httputil.ReverseProxy{
-		Rewrite: func(r *httputil.ProxyRequest) { passUnchanged(r, addr) },
+		Rewrite: func(r *httputil.ProxyRequest) { passUnchanged(r, queue.addr) },
 		Transport: &http.Transport{
 			DialContext: func(context.Context, string, string) (net.Conn, error) {
 				u, err := connect()
@@ -40,25 +35,19 @@ func newHTTPProxy(addr net.Addr, connect func() (*upstream, error)) *httpProxy {
 		FlushInterval: -1,
 		ErrorLog:      quiet,
 	}
-	closed, closeQueue := context.WithCancel(context.Background())
-	p := &httpProxy{
-		queue: connQueue{addr: addr, conns: make(chan net.Conn), closed: closed.Done(), close: closeQueue},
-		Server: &http.Server{
-			Handler:                      http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { forward(reverse, w, r) }),
-			ReadHeaderTimeout:            time.Minute,
-			DisableGeneralOptionsHandler: true,
-			ErrorLog:                     quiet,
-		},
+	server := &http.Server{
+		Handler:                      http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { forward(reverse, w, r) }),
+		ReadHeaderTimeout:            time.Minute,
+		DisableGeneralOptionsHandler: true,
+		ErrorLog:                     quiet,
 	}
-	// The queue fails only by being closed.
-	go func() { _ = p.Serve(p.queue) }()
-	return p
+	go server.Serve(queue) //nolint:errcheck // the queue fails only by being closed
+	return server
 }
 
 // forward passes one request on, through its own copy of reverse.
 func forward(reverse httputil.ReverseProxy, w http.ResponseWriter, r *http.Request) {
-	// A member may answer while the request's body is still coming. An HTTP/1
-	// server always allows this.
+	// A member may answer while the request's body is still coming. An HTTP/1 server always allows this.
 	_ = http.NewResponseController(w).EnableFullDuplex()
 	body := &watchedBody{ReadCloser: r.Body}
 	body.ended.Store(r.ContentLength == 0)
@@ -118,20 +107,25 @@ func passUnchanged(r *httputil.ProxyRequest, addr net.Addr) {
 	}
 }
 
-func (p *httpProxy) adopt(conn net.Conn) {
-	select {
-	case p.queue.conns <- conn:
-	case <-p.queue.closed:
-		_ = conn.Close()
-	}
-}
-
 // connQueue is a listener for connections that were accepted elsewhere.
 type connQueue struct {
 	addr   net.Addr
 	conns  chan net.Conn
 	closed <-chan struct{}
 	close  func()
+}
+
+func newConnQueue(addr net.Addr) connQueue {
+	ctx, cancel := context.WithCancel(context.Background())
+	return connQueue{addr: addr, conns: make(chan net.Conn), closed: ctx.Done(), close: cancel}
+}
+
+func (q connQueue) add(conn net.Conn) {
+	select {
+	case q.conns <- conn:
+	case <-q.closed:
+		_ = conn.Close()
+	}
 }
 
 func (q connQueue) Accept() (net.Conn, error) {

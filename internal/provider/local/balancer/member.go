@@ -35,9 +35,8 @@ type registration struct {
 	ports map[*service]*health // checked ports only
 }
 
-// SetMembers replaces the set of members. Once it returns, a deregistered one
-// gets no new connection or request. One that is left out, or has another
-// address, is gone: its connections are closed at once.
+// SetMembers replaces the set of members. Once it returns, a deregistered one gets no new connection or
+// request. One that is left out, or has another address, is gone: its connections are closed at once.
 func (b *Balancer) SetMembers(members []Member) {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -11,8 +11,7 @@ import (
 )
 
 const (
-	// sniffTimeout is how long a client may be silent before it is assumed to be
-	// waiting for the server.
+	// sniffTimeout is how long a client may be silent before it is assumed to be waiting for the server.
 	sniffTimeout   = 250 * time.Millisecond
 	maxRequestLine = 64 << 10
 	readSize       = 4 << 10
@@ -23,9 +22,8 @@ var (
 	requestLineStart = regexp.MustCompile(`^[A-Z][A-Z_-]*( [^\x00-\x20]*( [HTP/.\d]{0,8}\r?)?)?$`)
 )
 
-// route sends a connection to proxy if it starts with an HTTP/1.x request line,
-// and splices it otherwise.
-func (b *Balancer) route(s *service, conn net.Conn, proxy *httpProxy) {
+// route sends a connection to httpQueue if it starts with an HTTP/1.x request line, and splices it otherwise.
+func (b *Balancer) route(s *service, conn net.Conn, httpQueue connQueue) {
 	client := readAhead(conn)
 	// A silent client may still be HTTP, since those open connections in advance. So a member
 	// may send first, but the connection is not yet tied to it.
@@ -47,7 +45,7 @@ func (b *Balancer) route(s *service, conn net.Conn, proxy *httpProxy) {
 		case <-client.firstRead:
 			if client.startsWithHTTP() {
 				_ = u.Close()
-				proxy.adopt(client)
+				httpQueue.add(client)
 				return
 			}
 		}
@@ -55,7 +53,7 @@ func (b *Balancer) route(s *service, conn net.Conn, proxy *httpProxy) {
 		return
 	}
 	if client.startsWithHTTP() {
-		proxy.adopt(client)
+		httpQueue.add(client)
 		return
 	}
 	b.splice(s, client)

@@ -63,7 +63,7 @@ type Proof struct {
 	MAC     []byte `json:"mac"`
 }
 
-// Evidence is a proof, and the claim that the join service needs it to sign.
+// Evidence is a proof, and the claim that it must have signed.
 type Evidence struct {
 	Claim join.Claim `json:"claim"`
 	Proof Proof      `json:"proof"`

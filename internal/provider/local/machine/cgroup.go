@@ -48,7 +48,7 @@ func findCgroups(prefix string) []string {
 	_ = filepath.WalkDir(cgroupRoot, func(path string, entry fs.DirEntry, err error) error {
 		switch {
 		case err != nil || !entry.IsDir():
-			// Cgroups come and go during the walk.
+			// Cgroups may be removed during the walk.
 		case strings.Contains(path, "/"+prefix):
 			found = append(found, path)
 		case strings.HasPrefix(entry.Name(), cgroupPrefix) && strings.Contains(entry.Name(), "-m-"):

@@ -192,17 +192,18 @@ func (s *supervisor) destroy(m *instance, crashed bool) {
 	s.mu.Lock()
 	init := m.Process
 	s.mu.Unlock()
-	for {
-		err := vm.Stop(s.ctx)
-		if crashed && err == nil {
-			err = vm.ArchiveDisk(m.Node)
+	remove := func() error {
+		if err := vm.Stop(s.ctx); err != nil {
+			return err
 		}
-		if err == nil {
-			err = errors.Join(s.network.Detach(m.link()), vm.Destroy(s.ctx))
+		if crashed {
+			if err := vm.ArchiveDisk(m.Node); err != nil {
+				return err
+			}
 		}
-		if err == nil {
-			break
-		}
+		return errors.Join(s.network.Detach(m.link()), vm.Destroy(s.ctx))
+	}
+	for err := remove(); err != nil; err = remove() {
 		log.Printf("removing %s: %v", m.Node, err)
 		if !retry.Sleep(s.ctx, minLifetime) {
 			return

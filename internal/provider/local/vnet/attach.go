@@ -14,9 +14,8 @@ import (
 
 const machineLink = "eth0"
 
-// Attach joins pid's network namespace to the bridge by a veth named link,
-// replacing any of that name. There the peer is eth0 with addr, lo is up and
-// the default route is by the gateway.
+// Attach joins pid's network namespace to the bridge by a veth named link, replacing any of that name. There
+// the peer is eth0 with addr, lo is up and the default route is by the gateway.
 func (n *Network) Attach(pid int, link string, addr netip.Addr) error {
 	gateway := Gateway(n.subnet)
 	if !n.subnet.Contains(addr) || addr.Compare(gateway) <= 0 || addr == broadcast(n.subnet) {

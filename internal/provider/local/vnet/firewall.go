@@ -25,9 +25,8 @@ const (
 // be treated as temporary, and ignored.
 const icmpPortUnreachable = 3
 
-// setFirewall replaces the rules of the calling thread's namespace, atomically.
-// If the process that serves egress dies, its rules redirect to closed ports, which
-// refuse as promptly as egressBlocked does.
+// setFirewall replaces the rules of the calling thread's namespace, atomically. If the process that serves
+// egress dies, its rules redirect to closed ports, which refuse as promptly as egressBlocked does.
 func setFirewall(subnet netip.Prefix, state egressState) error {
 	conn, err := nftables.New()
 	if err != nil {
@@ -63,8 +62,7 @@ func setFirewall(subnet netip.Prefix, state egressState) error {
 		rule(refuse, inSubnet, tcp, toPort(dnsPort), reset)
 		rule(refuse, inSubnet, udp, toPort(dnsPort), unreachable)
 	}
-	// The redirect stays while blocked, or the proxy's last resets would not be
-	// translated back.
+	// The redirect stays while blocked, or the proxy's last resets would not be translated back.
 	rule(chain("egress", nftables.ChainTypeNAT, nftables.ChainPriorityNATDest), outside, tcp, redirect(proxyPort))
 
 	if err := conn.Flush(); err != nil {
@@ -107,4 +105,33 @@ func redirect(port uint16) []expr.Any {
 		&expr.Immediate{Register: 1, Data: binary.BigEndian.AppendUint16(nil, port)},
 		&expr.Redir{RegisterProtoMin: 1},
 	}
+}
+
+// RestrictPorts is a security group: the TCP ports of the machines whose link names start with trusted
+// can be reached only from machines like them. It matches on the link, since an address can be forged.
+func (n *Network) RestrictPorts(trusted string, ports ...uint16) error {
+	link := func(key expr.MetaKey, op expr.CmpOp) []expr.Any {
+		return []expr.Any{&expr.Meta{Register: 1, Key: key}, &expr.Cmp{Register: 1, Op: op, Data: []byte(trusted)}}
+	}
+	err := inside(n.ns, func() error {
+		conn, err := nftables.New()
+		if err != nil {
+			return err
+		}
+		table := conn.AddTable(&nftables.Table{Family: nftables.TableFamilyBridge, Name: "drover"})
+		conn.FlushTable(table)
+		chain := conn.AddChain(&nftables.Chain{
+			Table: table, Name: "reserved", Type: nftables.ChainTypeFilter, Hooknum: nftables.ChainHookForward, Priority: nftables.ChainPriorityFilter,
+		})
+		for _, port := range ports {
+			conn.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: slices.Concat(
+				link(expr.MetaKeyIIFNAME, expr.CmpOpNeq), link(expr.MetaKeyOIFNAME, expr.CmpOpEq),
+				protocol(expr.CmpOpEq, unix.IPPROTO_TCP), toPort(port), []expr.Any{&expr.Verdict{Kind: expr.VerdictDrop}})})
+		}
+		return conn.Flush()
+	})
+	if err != nil {
+		return fmt.Errorf("restrict ports %v, which needs the kernel's nftables for bridges: %w", ports, err)
+	}
+	return nil
 }

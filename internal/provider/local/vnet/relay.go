@@ -19,9 +19,8 @@ import (
 // acceptPause gives other connections time to end when descriptors have run out.
 const acceptPause = 50 * time.Millisecond
 
-// Serve calls handle for each connection, in a goroutine of its own, until l is
-// closed or ctx ends. It then closes l, ends the handlers' context and waits
-// for them. A handler owns its connection.
+// Serve calls handle for each connection, in a goroutine of its own, until l is closed or ctx ends. It then
+// closes l, ends the handlers' context and waits for them. A handler owns its connection.
 func Serve(ctx context.Context, l net.Listener, handle func(context.Context, net.Conn)) error {
 	var handlers sync.WaitGroup
 	defer handlers.Wait()
@@ -44,9 +43,8 @@ func Serve(ctx context.Context, l net.Listener, handle func(context.Context, net
 	}
 }
 
-// Splice copies both ways until both sides have finished sending, and closes
-// them. A half-close is passed on. A failure, or the end of ctx, resets both,
-// so that a truncated stream cannot look like a complete one.
+// Splice copies both ways until both sides have finished sending, and closes them. A half-close is passed on.
+// A failure, or the end of ctx, resets both, so that a truncated stream cannot look like a complete one.
 func Splice(ctx context.Context, a, b net.Conn) {
 	defer a.Close()
 	defer b.Close()
@@ -61,7 +59,7 @@ func Splice(ctx context.Context, a, b net.Conn) {
 			return
 		}
 		// If this fails the peer is gone, which the other direction finds out.
-		_ = CloseWrite(to)
+		_ = Conn{to}.CloseWrite()
 	}
 	var back sync.WaitGroup
 	back.Go(func() { forward(a, b) })
@@ -73,8 +71,13 @@ func Splice(ctx context.Context, a, b net.Conn) {
 // connection's ability to half-close and reset.
 type Conn struct{ net.Conn }
 
-// CloseWrite half-closes the connection.
-func (c Conn) CloseWrite() error { return CloseWrite(c.Conn) }
+// CloseWrite half-closes the connection, or closes it if it cannot be half-closed.
+func (c Conn) CloseWrite() error {
+	if half, ok := c.Conn.(interface{ CloseWrite() error }); ok {
+		return half.CloseWrite()
+	}
+	return c.Close()
+}
 
 // SetLinger is net.TCPConn's. Other kinds of connection ignore it.
 func (c Conn) SetLinger(seconds int) error {
@@ -82,14 +85,6 @@ func (c Conn) SetLinger(seconds int) error {
 		return tcp.SetLinger(seconds)
 	}
 	return nil
-}
-
-// CloseWrite half-closes conn, or closes it if it cannot be half-closed.
-func CloseWrite(conn net.Conn) error {
-	if half, ok := conn.(interface{ CloseWrite() error }); ok {
-		return half.CloseWrite()
-	}
-	return conn.Close()
 }
 
 // Reset closes conn so that its peer sees an error rather than EOF.

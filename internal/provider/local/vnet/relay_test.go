@@ -48,7 +48,7 @@ func TestSpliceKeepsHalfClose(t *testing.T) {
 	if _, err := client.Write(want); err != nil {
 		t.Fatal(err)
 	}
-	if err := CloseWrite(client); err != nil {
+	if err := (Conn{client}).CloseWrite(); err != nil {
 		t.Fatal(err)
 	}
 	if got, err := io.ReadAll(client); err != nil || !bytes.Equal(got, want) {

@@ -105,8 +105,7 @@ func linkAddr(addr netip.Addr, subnet netip.Prefix) *netlink.Addr {
 	return &netlink.Addr{IPNet: &net.IPNet{IP: addr.AsSlice(), Mask: net.CIDRMask(subnet.Bits(), 32)}}
 }
 
-// hardwareAddr derives a locally administered MAC from addr, so that a reused
-// address has no stale ARP entry.
+// hardwareAddr derives a locally administered MAC from addr, so that a reused address has no stale ARP entry.
 func hardwareAddr(addr netip.Addr) net.HardwareAddr {
 	return append(net.HardwareAddr{0x02, 0xd7}, addr.AsSlice()...)
 }
