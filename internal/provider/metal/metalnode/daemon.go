@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log"
 	"net"
 	"os"
 	"strings"
@@ -13,6 +12,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/drover-project/drover/internal/node/task"
 	"github.com/drover-project/drover/internal/provider/metal/quorum"
 	"github.com/drover-project/drover/internal/retry"
 )
@@ -43,8 +43,7 @@ func RunDaemon(ctx context.Context) error {
 	tasks, taskCtx := errgroup.WithContext(ctx)
 	tasks.Go(func() error { return d.serve(taskCtx, listener) })
 	tasks.Go(func() error {
-		runPeriodically(taskCtx, "synchronizing the store", syncInterval, func() error { return d.store.sync(taskCtx) })
-		return nil
+		return task.RepeatNow(taskCtx, "synchronizing the store", syncInterval, func() error { return d.store.sync(taskCtx) })
 	})
 	tasks.Go(func() error { return d.exitWhenUpdated(taskCtx) })
 	if address := d.store.local(ctx).Registry.VirtualIP; address.IsValid() {
@@ -78,17 +77,4 @@ func newHostDaemon(ctx context.Context, config hostConfig) (*hostDaemon, error) 
 	}
 	peers, err := newPeerClient(opened.local(ctx).JoinCA, config.port)
 	return &hostDaemon{store: opened, replica: config.replica, peers: peers}, err
-}
-
-// runPeriodically repeats task until ctx ends, and logs a repeated error only once.
-func runPeriodically(ctx context.Context, doing string, interval time.Duration, task func() error) {
-	for reported := ""; ctx.Err() == nil; {
-		if err := task(); err == nil {
-			reported = ""
-		} else if err.Error() != reported && ctx.Err() == nil {
-			reported = err.Error()
-			log.Printf("%s: %v", doing, err)
-		}
-		retry.Sleep(ctx, interval)
-	}
 }

@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/internal/node/task"
 	"github.com/drover-project/drover/internal/nodegroup"
 )
 
@@ -58,7 +59,7 @@ func (d *hostDaemon) runVIP(ctx context.Context, address netip.Addr) error {
 		return err
 	}
 	var vacantSince time.Time
-	runPeriodically(ctx, "holding the virtual IP", electionInterval, func() error {
+	err = task.RepeatNow(ctx, "holding the virtual IP", electionInterval, func() error {
 		local := v.store.local(ctx)
 		self, others := v.probeCandidates(ctx, local)
 		_, ready := v.apiServers()
@@ -70,7 +71,7 @@ func (d *hostDaemon) runVIP(ctx context.Context, address netip.Addr) error {
 		}
 		return v.setHeld(hold && self.address.IsValid() && !local.removed)
 	})
-	return removeAddress(address)
+	return errors.Join(err, removeAddress(address))
 }
 
 func (v *vipHolder) setHeld(hold bool) error {
