@@ -42,7 +42,7 @@ func nodeJSON(name, version string) string {
 	return fmt.Sprintf(`{"apiVersion":"v1","kind":"Node","metadata":{"name":%q,"resourceVersion":%q}}`, name, version)
 }
 
-func TestFollowReadsEveryPageThenWatchesUntilABreak(t *testing.T) {
+func TestListAndWatchReadsEveryPageThenWatchesUntilAnError(t *testing.T) {
 	const expired = `{"type":"ERROR","object":{"apiVersion":"v1","kind":"Status","status":"Failure","reason":"Expired","code":410}}`
 	client := clientOf(t, func(w http.ResponseWriter, r *http.Request) {
 		switch query := r.URL.Query(); {
@@ -67,7 +67,7 @@ func TestFollowReadsEveryPageThenWatchesUntilABreak(t *testing.T) {
 	}
 }
 
-func TestFollowNeverTakesHalfAListForTheWhole(t *testing.T) {
+func TestListAndWatchFailsOnAnIncompleteList(t *testing.T) {
 	client := clientOf(t, func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Query().Has("continue") {
 			w.WriteHeader(http.StatusGone)
@@ -80,7 +80,7 @@ func TestFollowNeverTakesHalfAListForTheWhole(t *testing.T) {
 	}
 }
 
-func TestAViewIsUnknownDuringAnOutageAndFreshAfterIt(t *testing.T) {
+func TestAViewReportsAnOutageAndIsFreshAfterIt(t *testing.T) {
 	var down atomic.Bool
 	cut := make(chan struct{})
 	client := clientOf(t, func(w http.ResponseWriter, r *http.Request) {
@@ -121,7 +121,7 @@ func TestAViewIsUnknownDuringAnOutageAndFreshAfterIt(t *testing.T) {
 	}
 }
 
-func TestEditNodeStartsAgainFromAnothersChange(t *testing.T) {
+func TestEditNodeRetriesAfterAConflict(t *testing.T) {
 	client := clientOf(t, func(w http.ResponseWriter, r *http.Request) {
 		patch, _ := io.ReadAll(r.Body)
 		if r.Method == http.MethodPatch && !strings.Contains(string(patch), `"resourceVersion":"2"`) {
@@ -133,14 +133,17 @@ func TestEditNodeStartsAgainFromAnothersChange(t *testing.T) {
 	stale := readyNode("a", nil)
 	stale.ResourceVersion = "1"
 	var edited []string
-	_, err := EditNode(t.Context(), client, stale, func(n *corev1.Node) { edited, n.Spec.Unschedulable = append(edited, n.ResourceVersion), true })
+	_, err := EditNode(t.Context(), client, stale, func(n *corev1.Node) {
+		edited, n.Spec.Unschedulable = append(edited, n.ResourceVersion), true
+	})
 	same(t, "error", err, nil)
 	same(t, "versions edited", edited, []string{"1", "2"})
 }
 
 func TestEvictTellsARefusalFromAFailure(t *testing.T) {
 	for status, want := range map[int]error{
-		http.StatusCreated: nil, http.StatusNotFound: nil, http.StatusTooManyRequests: roll.ErrEvictionRefused, http.StatusUnauthorized: nodegroup.ErrDenied,
+		http.StatusCreated: nil, http.StatusNotFound: nil,
+		http.StatusTooManyRequests: roll.ErrEvictionRefused, http.StatusUnauthorized: nodegroup.ErrDenied,
 	} {
 		v := viewOf(readyNode("a", nil))
 		v.objects.onPod(podOn("a", "app", "ReplicaSet", "r"), false)
@@ -171,7 +174,7 @@ func TestAnEvictionErrorKeepsItsCause(t *testing.T) {
 	}
 }
 
-func TestFollowEndsBehindAProxyThatHasNoServerLeft(t *testing.T) {
+func TestListAndWatchEndsBehindAProxyThatHasNoBackend(t *testing.T) {
 	t.Parallel()
 	client := clientOf(t, func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Query().Has("watch") {

@@ -19,21 +19,21 @@ import (
 
 const fieldManager = "drover"
 
-// AdminGroup is bound to cluster-admin. Unlike system:masters, deleting the binding shuts it out.
+// AdminGroup is bound to cluster-admin. Unlike with system:masters, deleting the binding revokes that.
 const AdminGroup = "drover:admins"
 
-// requestTimeout bounds every call but a watch.
+// requestTimeout limits every call but a watch.
 const requestTimeout = 30 * time.Second
 
-// Config is how to reach a server with a certificate.
-func Config(server, authority string, user pki.Pair) *rest.Config {
+// Config is the configuration for a user with a client certificate.
+func Config(server, ca string, user pki.Pair) *rest.Config {
 	return &rest.Config{
 		Host:      server,
 		UserAgent: "drover",
 		// The server's own fairness queues do the limiting.
 		QPS:             -1,
 		WarningHandler:  rest.NoWarnings{},
-		TLSClientConfig: rest.TLSClientConfig{CAData: []byte(authority), CertData: []byte(user.Certificate), KeyData: []byte(user.Key)},
+		TLSClientConfig: rest.TLSClientConfig{CAData: []byte(ca), CertData: []byte(user.Certificate), KeyData: []byte(user.Key)},
 	}
 }
 
@@ -45,9 +45,9 @@ func Connect(config *rest.Config) (kubernetes.Interface, error) {
 }
 
 // Kubeconfig has one cluster, user and context, all of that name.
-func Kubeconfig(name, server, authority string, user clientcmd.AuthInfo) clientcmd.Config {
+func Kubeconfig(name, server, ca string, user clientcmd.AuthInfo) clientcmd.Config {
 	return clientcmd.Config{
-		Clusters:       map[string]*clientcmd.Cluster{name: {Server: server, CertificateAuthorityData: []byte(authority)}},
+		Clusters:       map[string]*clientcmd.Cluster{name: {Server: server, CertificateAuthorityData: []byte(ca)}},
 		AuthInfos:      map[string]*clientcmd.AuthInfo{name: &user},
 		Contexts:       map[string]*clientcmd.Context{name: {Cluster: name, AuthInfo: name}},
 		CurrentContext: name,
@@ -65,7 +65,7 @@ func Ready(ctx context.Context, client kubernetes.Interface) error {
 	if status, undecodable := runtime.Decode(scheme.Codecs.UniversalDeserializer(), report); undecodable == nil {
 		return apierrors.FromObject(status)
 	}
-	// The error quotes the report, in which dozens of passing checks bury those that fail.
+	// The error quotes the whole report, in which dozens of passing checks hide those that fail.
 	var failing []string
 	for line := range strings.Lines(string(report)) {
 		if check, failed := strings.CutPrefix(line, "[-]"); failed {

@@ -10,7 +10,7 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-func TestAnUnreadyAPIServerIsKnownByTheChecksThatFail(t *testing.T) {
+func TestReadyNamesTheChecksThatFail(t *testing.T) {
 	passing := strings.Repeat("[+]poststarthook/start-apiextensions-informers ok\n", 60)
 	for _, test := range []struct {
 		status       int

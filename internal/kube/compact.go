@@ -113,7 +113,7 @@ func kindOf(p *corev1.Pod) forecast.PodKind {
 	return forecast.Replica
 }
 
-// staysOnNode pods stay on their node to the end.
+// staysOnNode is true of the pods that a drain does not evict.
 func staysOnNode(p *roll.Pod) bool { return p.Kind == forecast.Daemon || p.Kind == forecast.Static }
 
 func readStatus(compact *roll.Pod, status corev1.PodStatus) {
@@ -166,8 +166,8 @@ func daemonSetOf(d *appsv1.DaemonSet) (daemonSet, bool) {
 	}, d.DeletionTimestamp == nil
 }
 
-// belongsOn mirrors the DaemonSet controller, so that a node is not taken for healthy in the
-// moment before its pods are created.
+// belongsOn mirrors the DaemonSet controller, so that a node does not count as healthy just before its pods are
+// created.
 func (d daemonSet) belongsOn(n *roll.Node) bool {
 	if d.onlyNode != "" && d.onlyNode != n.Name {
 		return false

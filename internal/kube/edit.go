@@ -20,37 +20,37 @@ import (
 	"github.com/drover-project/drover/internal/roll"
 )
 
-// EditNode patches a node with what edit changes, starting again if someone else got there
-// first. It returns nil if the node is gone.
+// EditNode patches a node with what edit changes, and retries on a conflict. It returns nil if the node is gone.
 func EditNode(ctx context.Context, client kubernetes.Interface, n *corev1.Node, edit func(*corev1.Node)) (*corev1.Node, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	nodes, name := client.CoreV1().Nodes(), n.Name
+	stale := false
 	err := retry.RetryOnConflict(retry.DefaultRetry, func() (err error) {
-		if n == nil {
-			if n, err = nodes.Get(ctx, name, metav1.GetOptions{}); err != nil {
+		if stale {
+			n, err = nodes.Get(ctx, name, metav1.GetOptions{})
+			if err != nil {
 				return err
 			}
 		}
+		stale = true
 		patch, err := nodePatch(n, edit)
 		if err != nil {
 			return err
 		}
-		if n, err = nodes.Patch(ctx, name, types.StrategicMergePatchType, patch, metav1.PatchOptions{FieldManager: fieldManager}); err != nil {
-			n = nil
-		}
+		n, err = nodes.Patch(ctx, name, types.StrategicMergePatchType, patch, metav1.PatchOptions{FieldManager: fieldManager})
 		return err
 	})
-	if apierrors.IsNotFound(err) {
-		return nil, nil
+	if err != nil {
+		return nil, ignoreNotFound(err)
 	}
-	return n, err
+	return n, nil
 }
 
 func nodePatch(n *corev1.Node, edit func(*corev1.Node)) ([]byte, error) {
 	before, after := n.DeepCopy(), n.DeepCopy()
 	edit(after)
-	// That puts the version in the patch, where it is a precondition: taints are replaced whole.
+	// This puts the version in the patch as a precondition, because a patch replaces the whole list of taints.
 	before.ResourceVersion = ""
 	beforeJSON, err := json.Marshal(before)
 	if err != nil {
@@ -118,14 +118,14 @@ func evict(ctx context.Context, client kubernetes.Interface, p roll.Pod, force b
 		err = client.CoreV1().Pods(p.Namespace).Delete(ctx, p.Name, *options)
 	} else {
 		eviction := &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: p.Namespace, Name: p.Name}, DeleteOptions: options}
-		// The typed client would sit out the server's ten-second Retry-After.
+		// The typed client would wait for the server's ten-second Retry-After.
 		err = client.CoreV1().RESTClient().Post().Namespace(p.Namespace).Resource("pods").Name(p.Name).
 			SubResource("eviction").Body(eviction).MaxRetries(0).Do(ctx).Error()
 	}
 	return classifyEviction(err)
 }
 
-// classifyEviction tells a refusal, which may pass, from a failure. Both keep the server's own words.
+// classifyEviction tells a refusal, which may be temporary, from a failure. Both keep the server's message.
 func classifyEviction(err error) error {
 	switch {
 	case err == nil, apierrors.IsNotFound(err):
@@ -138,7 +138,7 @@ func classifyEviction(err error) error {
 		// The authorizer's wording. Admission webhooks and terminating namespaces give the same status.
 		return fmt.Errorf("%w: %w", nodegroup.ErrDenied, err)
 	case apierrors.IsForbidden(err), apierrors.IsBadRequest(err), apierrors.IsConflict(err), apierrors.IsInternalError(err):
-		// The last is the answer for a pod under two budgets.
+		// InternalError is the response for a pod that has two PodDisruptionBudgets.
 	default:
 		return classify(err)
 	}
@@ -163,7 +163,7 @@ func (v *View) DeleteNode(ctx context.Context, name string) error {
 func DeleteNode(ctx context.Context, client kubernetes.Interface, name string) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	if err := client.CoreV1().Nodes().Delete(ctx, name, metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
+	if err := client.CoreV1().Nodes().Delete(ctx, name, metav1.DeleteOptions{}); ignoreNotFound(err) != nil {
 		return err
 	}
 	pods, err := client.CoreV1().Pods("").List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=" + name, ResourceVersion: "0"})
@@ -172,11 +172,18 @@ func DeleteNode(ctx context.Context, client kubernetes.Interface, name string) e
 	}
 	for _, p := range pods.Items {
 		options := metav1.DeleteOptions{GracePeriodSeconds: new(int64), Preconditions: &metav1.Preconditions{UID: &p.UID}}
-		if err := client.CoreV1().Pods(p.Namespace).Delete(ctx, p.Name, options); err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
+		if err := client.CoreV1().Pods(p.Namespace).Delete(ctx, p.Name, options); ignoreNotFound(err) != nil && !apierrors.IsConflict(err) {
 			return err
 		}
 	}
 	return nil
+}
+
+func ignoreNotFound(err error) error {
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
 }
 
 func classify(err error) error {

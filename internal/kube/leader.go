@@ -15,52 +15,55 @@ import (
 
 const (
 	controllersLease = "kube-controller-manager"
-	// renewInterval is Kubernetes' default, and lateRenewal how much later than expected one may come.
+	// renewInterval is Kubernetes' default, and renewSlack is how late a renewal may be.
 	renewInterval, renewSlack = 2 * time.Second, time.Second
 	// warmUp is how long a new leader takes to read the cluster.
 	warmUp = 5 * time.Second
 )
 
-// leaderTracker follows the renewals of the controller manager's lease, by this machine's clock.
+// leaderTracker follows the renewals of the controller manager's Lease, by this machine's clock.
 type leaderTracker struct {
 	roll.LeaderLease
 	holder  string
 	renewed time.Time
 }
 
-// observe reports whether the renewal is news, and not just the one that was expected.
-func (p *leaderTracker) observe(holder string, now time.Time) (news bool) {
-	unproven := p.From.Equal(p.Until)
-	news = unproven || !now.Before(p.Until) || p.holder != holder
-	p.Until = now.Add(min(now.Sub(p.renewed), renewInterval) + renewSlack)
+// observe records a renewal, and reports whether it was unexpected.
+func (t *leaderTracker) observe(holder string, now time.Time) (changed bool) {
+	unproven := t.From.Equal(t.Until)
+	changed = unproven || !now.Before(t.Until) || t.holder != holder
+	t.Until = now.Add(min(now.Sub(t.renewed), renewInterval) + renewSlack)
 	switch {
-	case p.renewed.IsZero():
-		// The first sight of it may be of a dead leader's.
-		p.From = p.Until
-	case p.holder != holder:
-		p.From = now.Add(warmUp)
+	case t.renewed.IsZero():
+		// The first one seen may be that of a dead leader.
+		t.From = t.Until
+	case t.holder != holder:
+		t.From = now.Add(warmUp)
 	case unproven:
-		p.From = now
+		t.From = now
 	}
-	p.holder, p.renewed = holder, now
-	return news
+	t.holder, t.renewed = holder, now
+	return changed
 }
 
-// watchLeader never breaks the view: the lease may not exist, or not be ours to read.
+// watchLeader never fails the view: the Lease may not exist, or the user may not read it.
 func (v *View) watchLeader(ctx context.Context) {
+	leases := WithFieldSelector(v.client.CoordinationV1().Leases(metav1.NamespaceSystem), "metadata.name="+controllersLease)
 	version := ""
+	onLease := func(lease *coordinationv1.Lease, _ bool) {
+		v.mu.Lock()
+		defer v.mu.Unlock()
+		// The list after a reconnection may show it unchanged.
+		if lease.Name != controllersLease || lease.ResourceVersion == version {
+			return
+		}
+		version = lease.ResourceVersion
+		if v.leader.observe(ptr.Deref(lease.Spec.HolderIdentity, ""), time.Now()) {
+			v.notify()
+		}
+	}
 	for ctx.Err() == nil {
-		err := ListAndWatch(ctx, WithFieldSelector(v.client.CoordinationV1().Leases(metav1.NamespaceSystem), "metadata.name="+controllersLease), func(lease *coordinationv1.Lease, _ bool) {
-			v.mu.Lock()
-			defer v.mu.Unlock()
-			// A list after a break may show it unchanged.
-			if lease.Name != controllersLease || lease.ResourceVersion == version {
-				return
-			}
-			if version = lease.ResourceVersion; v.leader.observe(ptr.Deref(lease.Spec.HolderIdentity, ""), time.Now()) {
-				v.notify()
-			}
-		}, func() {})
+		err := ListAndWatch(ctx, leases, onLease, func() {})
 		pause := renewInterval
 		if apierrors.IsForbidden(err) {
 			pause = time.Minute

@@ -10,7 +10,7 @@ import (
 	"github.com/drover-project/drover/internal/roll"
 )
 
-func TestTheControllersAreAtWorkUntilARenewalIsLate(t *testing.T) {
+func TestTheControllerManagerHasALeaderUntilARenewalIsLate(t *testing.T) {
 	at := func(seconds float64) time.Time { return time.Unix(1e9, int64(seconds*1e9)) }
 	var p leaderTracker
 	for _, step := range []struct {

@@ -21,8 +21,8 @@ const RollLease = "drover-roll"
 
 const leaseDuration = 30 * time.Second
 
-// WithLease runs work while it holds a lease in kube-system, and cancels it if that is lost. It
-// waits as long as the lease of a killed run can last.
+// WithLease runs work while it holds a Lease in kube-system, and cancels it if the Lease is lost. It waits long
+// enough for the Lease of a killed run to expire.
 func WithLease(ctx context.Context, client kubernetes.Interface, name, holder string, work func(context.Context) error) error {
 	lock := &resourcelock.LeaseLock{
 		LeaseMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: name},
@@ -45,10 +45,13 @@ func WithLease(ctx context.Context, client kubernetes.Interface, name, holder st
 	if err != nil {
 		return err
 	}
-	// The lease is given up only after the work has stopped. A zero logger says nothing.
+	// The Lease is released only after the work has stopped. The zero logger discards its input.
 	holding, release := context.WithCancel(klog.NewContext(context.WithoutCancel(ctx), klog.Logger{}))
 	go elector.Run(holding)
-	defer func() { release(); <-ended }()
+	defer func() {
+		release()
+		<-ended
+	}()
 	select {
 	case <-acquired:
 		return work(working)

@@ -38,21 +38,23 @@ func (s selection[L]) Watch(ctx context.Context, options metav1.ListOptions) (wa
 	return s.source.Watch(ctx, options)
 }
 
-// ListAndWatch tells see of every object, calls listed, and then tells see of every change until
-// ctx ends or the watch breaks. An informer would hide the break and back off for up to a minute,
-// and a roll must know at once that what it sees is stale.
-func ListAndWatch[T metav1.Object, L runtime.Object](ctx context.Context, source Source[L], see func(object T, gone bool), listed func()) error {
-	version, err := listAll(ctx, source, see)
+// ListAndWatch calls handle for every object, then listed, and then handle for every change until ctx ends or the
+// watch breaks. An informer would hide the break and back off for up to a minute, and a roll must know at once that
+// its view is stale.
+func ListAndWatch[T metav1.Object, L runtime.Object](
+	ctx context.Context, from Source[L], handle func(object T, gone bool), listed func(),
+) error {
+	version, err := listAll(ctx, from, handle)
 	if err != nil {
 		return err
 	}
 	listed()
 	for {
-		events, err := source.Watch(ctx, metav1.ListOptions{ResourceVersion: version, AllowWatchBookmarks: true})
+		events, err := from.Watch(ctx, metav1.ListOptions{ResourceVersion: version, AllowWatchBookmarks: true})
 		if err != nil {
 			return err
 		}
-		// Not before: client-go tries for ten seconds if something takes connections only to close them.
+		// This is after Watch, which retries for ten seconds if a proxy accepts connections and closes them.
 		opened := time.Now()
 		for event := range events.ResultChan() {
 			object, ok := event.Object.(T)
@@ -60,8 +62,9 @@ func ListAndWatch[T metav1.Object, L runtime.Object](ctx context.Context, source
 				events.Stop()
 				return apierrors.FromObject(event.Object)
 			}
-			if version = object.GetResourceVersion(); event.Type != watch.Bookmark {
-				see(object, event.Type == watch.Deleted)
+			version = object.GetResourceVersion()
+			if event.Type != watch.Bookmark {
+				handle(object, event.Type == watch.Deleted)
 			}
 		}
 		// client-go reports a dropped connection as a watch with nothing in it.
@@ -71,7 +74,7 @@ func ListAndWatch[T metav1.Object, L runtime.Object](ctx context.Context, source
 	}
 }
 
-func listAll[T metav1.Object, L runtime.Object](ctx context.Context, source Source[L], see func(T, bool)) (version string, err error) {
+func listAll[T metav1.Object, L runtime.Object](ctx context.Context, source Source[L], handle func(T, bool)) (version string, err error) {
 	options := metav1.ListOptions{Limit: 500}
 	for {
 		pageCtx, cancel := context.WithTimeout(ctx, requestTimeout)
@@ -82,7 +85,7 @@ func listAll[T metav1.Object, L runtime.Object](ctx context.Context, source Sour
 		}
 		// Each item gets its own allocation, so that keeping one does not keep its page.
 		err = meta.EachListItemWithAlloc(page, func(object runtime.Object) error {
-			see(object.(T), false)
+			handle(object.(T), false)
 			return nil
 		})
 		if err != nil {
@@ -92,7 +95,8 @@ func listAll[T metav1.Object, L runtime.Object](ctx context.Context, source Sour
 		if err != nil {
 			return "", err
 		}
-		if options.Continue = list.GetContinue(); options.Continue == "" {
+		options.Continue = list.GetContinue()
+		if options.Continue == "" {
 			return list.GetResourceVersion(), nil
 		}
 	}

@@ -18,7 +18,7 @@ const (
 	scaleDownDisabled = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 )
 
-// marks are a roll's marks, and which of their effects drover made and so may undo.
+// marks are a roll's marks, and which of their effects drover caused and so may undo.
 type marks struct {
 	roll.NodeMarks
 	Unschedulable bool `json:"cordoned,omitempty"`
@@ -38,7 +38,7 @@ func (v *View) MarkNode(ctx context.Context, name string, wanted roll.NodeMarks)
 	return v.editNode(ctx, name, func(n *corev1.Node) { setMarks(n, wanted) })
 }
 
-// IsCordonedByDrain reports whether a drain has closed the node.
+// IsCordonedByDrain reports whether a drain has cordoned the node.
 func IsCordonedByDrain(n *corev1.Node) bool { return readMarks(n).Cordoned }
 
 // Uncordon undoes what a drain did to a node.
@@ -81,7 +81,7 @@ func setOwnedKey(in *map[string]string, key string, wanted, ours bool) bool {
 	return wanted && ours
 }
 
-// annotate stores a value as JSON, and removes the annotation when there is nothing to say.
+// annotate stores a value as JSON, and removes the annotation for an empty value.
 func annotate[T marks | ownedKeys](n *corev1.Node, key string, value T) {
 	if text, _ := json.Marshal(value); string(text) != "{}" {
 		metav1.SetMetaDataAnnotation(&n.ObjectMeta, key, string(text))

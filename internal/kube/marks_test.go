@@ -38,8 +38,8 @@ func TestMarksUndoOnlyTheirOwnEffects(t *testing.T) {
 			setMarks(n, all)
 			same(t, "marked twice", n, once)
 			same(t, "marks read back", nodeOf(n, nil).Marks, all)
-			if !n.Spec.Unschedulable || n.Labels[corev1.LabelNodeExcludeBalancers] == "" || n.Annotations[scaleDownDisabled] != "true" ||
-				len(n.Spec.Taints) != len(before.Spec.Taints)+1 {
+			lacksEffect := !n.Spec.Unschedulable || n.Labels[corev1.LabelNodeExcludeBalancers] == "" || n.Annotations[scaleDownDisabled] != "true"
+			if lacksEffect || len(n.Spec.Taints) != len(before.Spec.Taints)+1 {
 				t.Errorf("an effect is missing: %+v", n)
 			}
 			setMarks(n, roll.NodeMarks{})
@@ -48,7 +48,7 @@ func TestMarksUndoOnlyTheirOwnEffects(t *testing.T) {
 	}
 }
 
-func TestTraitsChangeInPlaceAndSpareWhatWasSetByHand(t *testing.T) {
+func TestLabelsAndTaintsChangeInPlaceAndManualOnesStay(t *testing.T) {
 	n := &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{"by-hand": "yes", PoolLabel: "claimed"}},
 		Spec:       corev1.NodeSpec{Taints: []corev1.Taint{{Key: JoiningTaint, Effect: corev1.TaintEffectNoSchedule}, handTaint}},

@@ -105,8 +105,8 @@ func jobOf(job *batchv1.Job) (owner, bool) {
 	return owner{retries: &retries}, job.Status.CompletionTime == nil
 }
 
-// lastJobAttempts has, by UID, the pods whose eviction may lose their work: those beyond a Job's
-// retries, and those of a controller of which there is no telling whether it retries.
+// lastJobAttempts has, by UID, the pods whose eviction may lose their work: those beyond a Job's retries, and those
+// of a controller that is not known to retry.
 func (o *objects) lastJobAttempts() map[string]bool {
 	final := map[string]bool{}
 	draining := map[string][]*roll.Pod{}
@@ -117,7 +117,9 @@ func (o *objects) lastJobAttempts() map[string]bool {
 		_, custom := parseCustom(p.Workload)
 		retries := o.owners[p.Workload].retries
 		final[uid] = custom || retries != nil && *retries <= 0
-		if n := o.nodes[p.Node]; retries != nil && n != nil && (p.Terminating || n.Marks.BlocksScheduling()) {
+		n := o.nodes[p.Node]
+		leaving := n != nil && (p.Terminating || n.Marks.BlocksScheduling())
+		if retries != nil && leaving {
 			draining[p.Workload] = append(draining[p.Workload], p)
 		}
 	}
@@ -131,8 +133,8 @@ func (o *objects) lastJobAttempts() map[string]bool {
 	return final
 }
 
-// workloadID is the controller's UID if its kind is watched. Any other's has all that is needed
-// to read it, since a node's marks may be all that is left to name it.
+// workloadID is the controller's UID if its kind is watched. For any other kind it has all that is needed to read
+// the object, since a node's marks may be the only remaining reference to it.
 func workloadID(namespace string, ref *metav1.OwnerReference) string {
 	switch ref.APIVersion + " " + ref.Kind {
 	case "apps/v1 ReplicaSet", "apps/v1 StatefulSet", "apps/v1 DaemonSet", "batch/v1 Job":
@@ -155,7 +157,7 @@ func parseCustom(id string) (customRef, bool) {
 	return customRef{forecast.Ref{Kind: parts[1], Namespace: parts[2], Name: parts[3]}, parts[0], parts[4]}, true
 }
 
-// workloads lists the controllers. One that cannot be read is there, with no size. The caller holds the lock.
+// workloads lists the controllers. One that cannot be read has no desired count. The caller holds the lock.
 func (v *View) workloads() map[string]roll.Workload {
 	all := make(map[string]roll.Workload, len(v.objects.owners))
 	for id, o := range v.objects.owners {
@@ -168,7 +170,7 @@ func (v *View) workloads() map[string]roll.Workload {
 	}
 	for id, ref := range v.movedCustomOwners() {
 		read := v.custom[id]
-		all[id] = roll.Workload{Owner: ref.Ref, HasDesired: read.sized, Desired: read.desired, Failure: v.createErrors[ref.uid].message}
+		all[id] = roll.Workload{Owner: ref.Ref, HasDesired: read.hasDesired, Desired: read.desired, Failure: v.createErrors[ref.uid].message}
 	}
 	return all
 }
@@ -191,8 +193,8 @@ func (v *View) movedCustomOwners() map[string]customRef {
 
 // customOwner is what could be read of a controller whose kind is not watched.
 type customOwner struct {
-	sized   bool
-	desired int
+	hasDesired bool
+	desired    int
 }
 
 // pollCustomOwners reads such controllers while their pods are being moved.
@@ -224,7 +226,7 @@ func (v *View) readCustomOwner(ctx context.Context, ref customRef) customOwner {
 	}
 	var resources metav1.APIResourceList
 	if err := get(&resources, group); err != nil {
-		return customOwner{sized: apierrors.IsNotFound(err)}
+		return customOwner{hasDesired: apierrors.IsNotFound(err)}
 	}
 	for _, resource := range resources.APIResources {
 		if resource.Kind != ref.Kind || strings.Contains(resource.Name, "/") {
@@ -238,10 +240,11 @@ func (v *View) readCustomOwner(ctx context.Context, ref customRef) customOwner {
 			Spec              struct{ Replicas *int }
 		}
 		err := get(&object, group, resource.Name, ref.Name)
-		if apierrors.IsNotFound(err) || err == nil && (string(object.UID) != ref.uid || object.DeletionTimestamp != nil) {
-			return customOwner{sized: true}
+		deleted := err == nil && (string(object.UID) != ref.uid || object.DeletionTimestamp != nil)
+		if deleted || apierrors.IsNotFound(err) {
+			return customOwner{hasDesired: true}
 		}
-		return customOwner{sized: err == nil && object.Spec.Replicas != nil, desired: ptr.Deref(object.Spec.Replicas, 0)}
+		return customOwner{hasDesired: err == nil && object.Spec.Replicas != nil, desired: ptr.Deref(object.Spec.Replicas, 0)}
 	}
 	return customOwner{}
 }
@@ -252,9 +255,9 @@ type createError struct {
 	at      time.Time
 }
 
-// watchCreateErrors never breaks the view: events only explain what the pods show.
+// watchCreateErrors never fails the view: events only explain what the pods show.
 func (v *View) watchCreateErrors(ctx context.Context) {
-	see := func(event *corev1.Event, gone bool) {
+	onEvent := func(event *corev1.Event, gone bool) {
 		v.update(func() {
 			uid := string(event.InvolvedObject.UID)
 			latest := v.createErrors[uid]
@@ -270,7 +273,7 @@ func (v *View) watchCreateErrors(ctx context.Context) {
 	// Listing events is slow in a large cluster, and they matter only once pods have been moved.
 	for retry.Sleep(ctx, 2*time.Second) {
 		if v.isDraining() {
-			_ = ListAndWatch(ctx, WithFieldSelector(v.client.CoreV1().Events(""), "reason=FailedCreate"), see, func() {}) // it is tried again
+			_ = ListAndWatch(ctx, WithFieldSelector(v.client.CoreV1().Events(""), "reason=FailedCreate"), onEvent, func() {}) // it is tried again
 			retry.Sleep(ctx, 10*time.Second)
 		}
 	}

@@ -15,34 +15,31 @@ import (
 	"github.com/drover-project/drover/internal/roll/runner"
 )
 
-// terminationAnnotation has the time at which the cloud ends a node's machine.
+// terminationAnnotation has the time at which the cloud terminates a node's machine.
 const terminationAnnotation = "drover/ends"
 
-// TerminationTime is when the cloud ends a node's machine, or zero.
+// TerminationTime is when the cloud terminates a node's machine, or zero.
 func TerminationTime(n *corev1.Node) time.Time {
 	at, _ := time.Parse(time.RFC3339, n.Annotations[terminationAnnotation]) // absent on most
 	return at
 }
 
-// OwnNode is the cluster as a kubelet's credentials show it: one node, and its pods. Those may
-// not watch it. It implements the part of runner.Kubernetes that a runner.Drain uses.
+// OwnNode is the cluster as a kubelet's credentials show it: one node and its pods, with no watch. It implements the
+// part of runner.Kubernetes that a runner.Drain uses.
 type OwnNode struct {
 	runner.Kubernetes
 	Client kubernetes.Interface
 	Name   string
 }
 
-// AnnounceTermination cordons the node, and tells the control plane's agents when its machine ends.
+// AnnounceTermination cordons the node, and tells the control plane's agents when its machine is terminated.
 func (o OwnNode) AnnounceTermination(ctx context.Context, at time.Time) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	patch := fmt.Appendf(nil, `{"metadata": {"labels": {%q: "true"}, "annotations": {%q: %q}}, "spec": {"unschedulable": true}}`,
 		corev1.LabelNodeExcludeBalancers, terminationAnnotation, at.UTC().Format(time.RFC3339))
 	_, err := o.Client.CoreV1().Nodes().Patch(ctx, o.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: fieldManager})
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
+	return ignoreNotFound(err)
 }
 
 // State implements runner.Kubernetes.
@@ -73,11 +70,8 @@ func (o OwnNode) State() roll.Cluster {
 // MarkNode implements runner.Kubernetes.
 func (o OwnNode) MarkNode(ctx context.Context, name string, wanted roll.NodeMarks) error {
 	n, err := o.Client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
 	if err != nil {
-		return err
+		return ignoreNotFound(err)
 	}
 	_, err = EditNode(ctx, o.Client, n, func(n *corev1.Node) {
 		// A kubelet may not change its taints.

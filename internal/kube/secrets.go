@@ -6,7 +6,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
@@ -24,7 +23,7 @@ func RewriteSecrets(ctx context.Context, client kubernetes.Interface) (count int
 			defer cancel()
 			// A write that changes nothing is still stored if the old bytes are under another key.
 			_, err := client.CoreV1().Secrets(secret.Namespace).Patch(ctx, secret.Name, types.MergePatchType, []byte("{}"), metav1.PatchOptions{})
-			if err != nil && !apierrors.IsNotFound(err) {
+			if ignoreNotFound(err) != nil {
 				return fmt.Errorf("rewriting Secret %s/%s: %w", secret.Namespace, secret.Name, err)
 			}
 			return nil

@@ -13,7 +13,8 @@ import (
 	"github.com/drover-project/drover/internal/roll/forecast"
 )
 
-// A pod with no readiness probe is Ready between its crashes. A young one counts only once it has run for a while.
+// A pod with no readiness probe is Ready between its crashes, so a new pod counts only once it has not crashed for a
+// while.
 const crashGrace, newPodAge = 30 * time.Second, 30 * time.Minute
 
 // State returns the cluster as it is now. It shares nothing that will change.
@@ -74,7 +75,8 @@ func (o *objects) describe(n *node, pods []*roll.Pod, daemons []string, final ma
 		// A control plane is as much a part of its node's health as any DaemonSet.
 		if p.Kind == forecast.Static && p.Labels["tier"] == "control-plane" {
 			name := p.Namespace + "/" + p.Labels["component"]
-			described.Daemons = append(described.Daemons, roll.Daemon{Name: name, Ready: p.Ready, Since: p.ReadyChanged, NotReadyReason: p.NotReadyReason})
+			daemon := roll.Daemon{Name: name, Ready: p.Ready, Since: p.ReadyChanged, NotReadyReason: p.NotReadyReason}
+			described.Daemons = append(described.Daemons, daemon)
 		}
 	}
 	for _, uid := range daemons {
@@ -83,7 +85,10 @@ func (o *objects) describe(n *node, pods []*roll.Pod, daemons []string, final ma
 		found := false
 		for _, p := range pods {
 			if p.Workload == uid && !p.Terminating && !daemon.Ready {
-				daemon.Ready, daemon.Since, daemon.NotReadyReason, found = p.Ready, p.ReadyChanged, p.NotReadyReason, true
+				daemon.Ready = p.Ready
+				daemon.Since = p.ReadyChanged
+				daemon.NotReadyReason = p.NotReadyReason
+				found = true
 				daemon.Outdated = p.Labels[templateGeneration] != set.generation
 			}
 		}
@@ -101,7 +106,7 @@ func (v *View) DNSProblem() string {
 	if v.apiErr != nil {
 		return v.apiErr.Error()
 	}
-	trouble := ""
+	problem := ""
 	for _, p := range v.objects.pods {
 		if p.Namespace != metav1.NamespaceSystem || p.Labels["k8s-app"] != "kube-dns" || p.Terminating {
 			continue
@@ -109,12 +114,12 @@ func (v *View) DNSProblem() string {
 		if p.Ready {
 			return ""
 		}
-		trouble = max(trouble, "pod "+p.String()+": "+cmp.Or(p.NotReadyReason, "not ready"))
+		problem = max(problem, "pod "+p.String()+": "+cmp.Or(p.NotReadyReason, "not ready"))
 	}
-	return trouble
+	return problem
 }
 
-// MachineNode is a node, known by its machine.
+// MachineNode is the node of a machine.
 type MachineNode struct {
 	Node         string
 	ControlPlane bool

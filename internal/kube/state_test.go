@@ -57,14 +57,17 @@ func TestLocalVolumesAreFoundOnTheirNodes(t *testing.T) {
 	for name, spec := range map[string]corev1.PersistentVolumeSpec{
 		"by-host-name": {ClaimRef: claim, PersistentVolumeSource: local, NodeAffinity: pinned(corev1.LabelHostname, "host-a")},
 		"by-driver":    {ClaimRef: claim, PersistentVolumeSource: driver, NodeAffinity: pinned("topology.example.com/node", "a")},
-		"host-path":    {ClaimRef: &corev1.ObjectReference{Namespace: "shop", Name: "used"}, PersistentVolumeSource: corev1.PersistentVolumeSource{HostPath: &corev1.HostPathVolumeSource{}}},
-		"zonal":        {ClaimRef: claim, PersistentVolumeSource: driver, NodeAffinity: pinned(corev1.LabelTopologyZone, "zone-1")},
-		"unclaimed":    {NodeAffinity: pinned(corev1.LabelHostname, "c")},
+		"host-path": {ClaimRef: &corev1.ObjectReference{Namespace: "shop", Name: "used"},
+			PersistentVolumeSource: corev1.PersistentVolumeSource{HostPath: &corev1.HostPathVolumeSource{}}},
+		"zonal":     {ClaimRef: claim, PersistentVolumeSource: driver, NodeAffinity: pinned(corev1.LabelTopologyZone, "zone-1")},
+		"unclaimed": {NodeAffinity: pinned(corev1.LabelHostname, "c")},
 	} {
-		mirror[*corev1.PersistentVolume](v, v.objects.volumes, forecast.VolumeOf)(&corev1.PersistentVolume{ObjectMeta: named(name), Spec: spec}, false)
+		mirror(v.objects.volumes, forecast.VolumeOf)(&corev1.PersistentVolume{ObjectMeta: named(name), Spec: spec}, false)
 	}
 	user := podOn("b", "db", "StatefulSet", "db")
-	user.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "used"}}}}
+	user.Spec.Volumes = []corev1.Volume{
+		{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "used"}}},
+	}
 	v.objects.onPod(user, false)
 
 	for name, want := range map[string][]string{"a": {"by-driver", "by-host-name"}, "b": {"host-path"}, "c": nil} {
@@ -85,7 +88,7 @@ func TestDaemonPodsAreExpectedWhereTheControllerWouldPutThem(t *testing.T) {
 		"ordinary": {Tolerations: []corev1.Toleration{{Key: "gpu", Value: "no"}}},
 	} {
 		set := &appsv1.DaemonSet{ObjectMeta: named(name), Spec: appsv1.DaemonSetSpec{Template: corev1.PodTemplateSpec{Spec: spec}}}
-		mirror[*appsv1.DaemonSet](v, v.objects.daemons, daemonSetOf)(set, false)
+		mirror(v.objects.daemons, daemonSetOf)(set, false)
 	}
 	v.objects.onPod(podOn("plain", "all-1", "DaemonSet", "all"), false)
 
@@ -116,7 +119,7 @@ func TestADrainMovesNoDaemonStaticOrFinishedPod(t *testing.T) {
 	same(t, "pods to move", workloads, map[string]string{"app": "r", "bare": ""})
 }
 
-func TestANodeIsNotReadyUntilItHasItsTraits(t *testing.T) {
+func TestANodeIsNotReadyUntilItHasItsLabelsAndTaints(t *testing.T) {
 	n := readyNode("a", nil, corev1.Taint{Key: JoiningTaint, Effect: corev1.TaintEffectNoSchedule})
 	same(t, "ready while joining", nodeOf(n, nil).Ready, false)
 	n.Spec.Taints = nil
@@ -125,7 +128,9 @@ func TestANodeIsNotReadyUntilItHasItsTraits(t *testing.T) {
 
 func TestALateEventDoesNotUndoAWrite(t *testing.T) {
 	written, late := readyNode("a", nil), readyNode("a", nil)
-	written.ResourceVersion, written.Spec.Unschedulable, late.ResourceVersion = "10", true, "9"
+	written.ResourceVersion = "10"
+	written.Spec.Unschedulable = true
+	late.ResourceVersion = "9"
 	same(t, "cordoned", viewOf(written, late).State().Nodes["a"].Unschedulable, true)
 }
 
@@ -134,7 +139,7 @@ func TestOnlyAsManyOfAJobsPodsMayGoAsItHasRetries(t *testing.T) {
 	setMarks(cordoned, roll.NodeMarks{Cordoned: true})
 	v := viewOf(cordoned)
 	job := &batchv1.Job{ObjectMeta: named("job"), Spec: batchv1.JobSpec{BackoffLimit: new(int32(3))}, Status: batchv1.JobStatus{Failed: 1}}
-	mirror[*batchv1.Job](v, v.objects.owners, jobOf)(job, false)
+	mirror(v.objects.owners, jobOf)(job, false)
 	for name, owner := range map[string][2]string{
 		"job-1": {"batch/v1", "Job"}, "job-2": {"batch/v1", "Job"}, "job-3": {"batch/v1", "Job"}, "step": {"argoproj.io/v1alpha1", "Workflow"},
 	} {
@@ -149,7 +154,7 @@ func TestOnlyAsManyOfAJobsPodsMayGoAsItHasRetries(t *testing.T) {
 	same(t, "kinds", kinds, map[string]forecast.PodKind{"job-1": forecast.JobPod, "job-2": forecast.JobPod, "job-3": forecast.LastJobAttempt, "step": forecast.LastJobAttempt})
 }
 
-func TestAYoungPodThatHasJustCrashedDoesNotCountAsReady(t *testing.T) {
+func TestANewPodThatHasJustCrashedDoesNotCountAsReady(t *testing.T) {
 	v := viewOf(readyNode("a", nil))
 	for name, c := range map[string]struct{ age, sinceCrash time.Duration }{
 		"crashing": {time.Minute, 0}, "recovered": {10 * time.Minute, 5 * time.Minute}, "old": {24 * time.Hour, 0},

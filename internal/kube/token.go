@@ -21,9 +21,10 @@ func (t TokenSource) Token() (*oauth2.Token, error) {
 	return &oauth2.Token{AccessToken: token, Expiry: expires}, err
 }
 
-// TokenConfig is how to reach a server with tokens, each made as the last runs out or is refused. dial may be nil.
-func TokenConfig(server, authority string, dial func(ctx context.Context, network, address string) (net.Conn, error), tokens TokenSource) *rest.Config {
-	config := Config(server, authority, pki.Pair{})
+// TokenConfig is the configuration for a user with tokens, which are renewed when they expire or are refused. dial
+// may be nil.
+func TokenConfig(server, ca string, dial func(context.Context, string, string) (net.Conn, error), tokens TokenSource) *rest.Config {
+	config := Config(server, ca, pki.Pair{})
 	config.Dial = dial
 	config.Wrap(transport.ResettableTokenSourceWrapTransport(transport.NewCachedTokenSource(tokens)))
 	return config

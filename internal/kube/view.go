@@ -8,11 +8,9 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	appsv1 "k8s.io/api/apps/v1"
-	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
-	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/client-go/kubernetes"
 
@@ -60,8 +58,8 @@ func newObjects() *objects {
 	}
 }
 
-// Watch follows a cluster until ctx ends, through any outage. It returns once the view is
-// complete, or the first attempt has failed.
+// Watch watches a cluster until ctx ends, and reconnects after any outage. It returns once the view is complete, or
+// the first attempt has failed.
 func Watch(ctx context.Context, client kubernetes.Interface) *View {
 	v := &View{client: client, changed: make(chan struct{}, 1), apiErr: errors.New("not read yet"), objects: newObjects()}
 	v.custom, v.createErrors = map[string]customOwner{}, map[string]createError{}
@@ -77,6 +75,8 @@ func Watch(ctx context.Context, client kubernetes.Interface) *View {
 // Changed receives when the view may have changed. It is for one reader.
 func (v *View) Changed() <-chan struct{} { return v.changed }
 
+var rewatchPolicy = retry.Policy{Delay: 200 * time.Millisecond, Growth: 0.01, MaxDelay: 5 * time.Second}
+
 func (v *View) keepWatching(ctx context.Context, attempted func()) {
 	failingSince := time.Now()
 	for ctx.Err() == nil {
@@ -89,7 +89,7 @@ func (v *View) keepWatching(ctx context.Context, attempted func()) {
 		v.apiErr = err
 		v.mu.Unlock()
 		attempted()
-		retry.Sleep(ctx, min(200*time.Millisecond+time.Since(failingSince)/100, 5*time.Second))
+		retry.Sleep(ctx, rewatchPolicy.DelayAfter(time.Since(failingSince)))
 	}
 	attempted()
 }
@@ -109,50 +109,40 @@ func (v *View) watchOnce(ctx context.Context, complete func()) error {
 		}
 	}
 	watches, ctx := errgroup.WithContext(ctx)
-	watches.Go(func() error {
-		return ListAndWatch(ctx, v.client.CoreV1().Nodes(), func(n *corev1.Node, gone bool) {
-			v.update(func() { o.onNode(n, gone) })
-		}, listed)
-	})
-	watches.Go(func() error {
-		return ListAndWatch(ctx, v.client.CoreV1().Pods(""), func(p *corev1.Pod, gone bool) {
-			v.update(func() { o.onPod(p, gone) })
-		}, listed)
-	})
-	watches.Go(func() error {
-		return ListAndWatch(ctx, v.client.PolicyV1().PodDisruptionBudgets(""), mirror[*policyv1.PodDisruptionBudget](v, o.budgets, budgetOf), listed)
-	})
-	watches.Go(func() error {
-		return ListAndWatch(ctx, v.client.AppsV1().DaemonSets(""), mirror[*appsv1.DaemonSet](v, o.daemons, daemonSetOf), listed)
-	})
-	watches.Go(func() error {
-		return ListAndWatch(ctx, v.client.CoreV1().PersistentVolumes(), mirror[*corev1.PersistentVolume](v, o.volumes, forecast.VolumeOf), listed)
-	})
-	watches.Go(func() error {
-		return ListAndWatch(ctx, v.client.AppsV1().ReplicaSets(""), mirror[*appsv1.ReplicaSet](v, o.owners, replicaSetOf), listed)
-	})
-	watches.Go(func() error {
-		return ListAndWatch(ctx, v.client.AppsV1().StatefulSets(""), func(set *appsv1.StatefulSet, gone bool) {
-			v.update(func() { o.onStatefulSet(set, gone) })
-		}, listed)
-	})
-	watches.Go(func() error {
-		return ListAndWatch(ctx, v.client.BatchV1().Jobs(""), mirror[*batchv1.Job](v, o.owners, jobOf), listed)
-	})
+	w := watcher{ctx, v, watches, listed}
+	core, apps := v.client.CoreV1(), v.client.AppsV1()
+	startWatch(w, core.Nodes(), o.onNode)
+	startWatch(w, core.Pods(""), o.onPod)
+	startWatch(w, core.PersistentVolumes(), mirror(o.volumes, forecast.VolumeOf))
+	startWatch(w, v.client.PolicyV1().PodDisruptionBudgets(""), mirror(o.budgets, budgetOf))
+	startWatch(w, apps.DaemonSets(""), mirror(o.daemons, daemonSetOf))
+	startWatch(w, apps.ReplicaSets(""), mirror(o.owners, replicaSetOf))
+	startWatch(w, apps.StatefulSets(""), o.onStatefulSet)
+	startWatch(w, v.client.BatchV1().Jobs(""), mirror(o.owners, jobOf))
 	return watches.Wait()
 }
 
-// mirror keeps a map of the objects that compact has a use for.
-func mirror[T metav1.Object, C any](v *View, into map[string]C, compact func(T) (C, bool)) func(T, bool) {
+// watcher is what the watches of all kinds share.
+type watcher struct {
+	ctx    context.Context
+	view   *View
+	group  *errgroup.Group
+	listed func()
+}
+
+func startWatch[T metav1.Object, L runtime.Object](w watcher, source Source[L], handle func(T, bool)) {
+	locked := func(object T, gone bool) { w.view.update(func() { handle(object, gone) }) }
+	w.group.Go(func() error { return ListAndWatch(w.ctx, source, locked, w.listed) })
+}
+
+// mirror keeps a map, by UID, of the compact forms of the relevant objects.
+func mirror[T metav1.Object, C any](into map[string]C, compact func(T) (C, bool)) func(T, bool) {
 	return func(object T, gone bool) {
-		kept, relevant := compact(object)
-		v.update(func() {
-			if gone || !relevant {
-				delete(into, string(object.GetUID()))
-			} else {
-				into[string(object.GetUID())] = kept
-			}
-		})
+		if kept, relevant := compact(object); relevant && !gone {
+			into[string(object.GetUID())] = kept
+		} else {
+			delete(into, string(object.GetUID()))
+		}
 	}
 }
 
@@ -180,21 +170,18 @@ func (o *objects) onNode(n *corev1.Node, gone bool) {
 		return
 	}
 	if before != nil {
-		// The answer to a write can be ahead of the watch.
-		if order, err := resourceversion.CompareResourceVersion(n.ResourceVersion, before.object.ResourceVersion); before.deleted || err == nil && order <= 0 {
+		// The response to a write can be ahead of the watch.
+		order, err := resourceversion.CompareResourceVersion(n.ResourceVersion, before.object.ResourceVersion)
+		if before.deleted || err == nil && order <= 0 {
 			return
 		}
 	}
 	o.nodes[n.Name] = nodeOf(n, before)
 }
 
-func finished(p *corev1.Pod) bool {
-	return p.Status.Phase == corev1.PodSucceeded || p.Status.Phase == corev1.PodFailed
-}
-
 func (o *objects) onPod(p *corev1.Pod, gone bool) {
 	uid := string(p.UID)
-	if gone || finished(p) {
+	if gone || p.Status.Phase == corev1.PodSucceeded || p.Status.Phase == corev1.PodFailed {
 		delete(o.pods, uid)
 		return
 	}

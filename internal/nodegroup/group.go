@@ -9,7 +9,7 @@ const (
 	// Etcd machines run only etcd. Without them, it runs on the control plane.
 	Etcd   Role = "etcd"
 	Worker Role = "worker"
-	// Bastion machines only pass SSH on. They are in no group of the fleet.
+	// Bastion machines only forward SSH. They are in no group.
 	Bastion Role = "bastion"
 )
 
@@ -20,9 +20,9 @@ type Strategy string
 const (
 	// Surge launches new machines and terminates old ones.
 	Surge Strategy = "surge"
-	// InPlace reconfigures the machines that there are.
+	// InPlace reconfigures the existing machines.
 	InPlace Strategy = "in-place"
-	// Delegated leaves it to the cloud, which rolls when the template changes.
+	// Delegated groups are rolled by the cloud when their template changes.
 	Delegated Strategy = "delegated"
 )
 
@@ -44,12 +44,13 @@ type Group struct {
 	Strategy Strategy `json:"strategy"`
 	// Desired is how many machines the group keeps, not counting terminating ones.
 	Desired int `json:"desired"`
-	// Failure is why the group cannot launch from its present template, if it cannot.
+	// Failure is why the group cannot launch from its current template, if it cannot.
 	Failure string `json:"failure,omitempty"`
-	// ProviderPicksMachine is set if the cloud alone says which machine goes, and drains it. Withdraw then takes any.
+	// ProviderPicksMachine is set if the cloud chooses which machine to remove, and drains it. CancelAdd then
+	// removes any.
 	ProviderPicksMachine bool `json:"faceless,omitempty"`
 	// Updating is set while the cloud is changing a Delegated group.
 	Updating bool `json:"updating,omitempty"`
-	// Held is set on a Foreign group that has yet to be released.
+	// Held is set from Guard.Hold until Guard.Release.
 	Held bool `json:"held,omitempty"`
 }

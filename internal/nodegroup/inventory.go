@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// Inventory is a fleet at one moment.
+// Inventory is a cluster's groups and machines at one moment.
 type Inventory struct {
 	Groups   []Group   `json:"groups"`
 	Machines []Machine `json:"machines"`
@@ -14,7 +14,7 @@ type Inventory struct {
 	Volumes []Volume `json:"volumes,omitempty"`
 	// At is when the observation began.
 	At time.Time `json:"at"`
-	// Cursor is for Await.
+	// Cursor is for Driver.Watch.
 	Cursor string `json:"cursor,omitempty"`
 }
 
@@ -28,7 +28,7 @@ func (inv Inventory) Group(name string) (Group, bool) {
 	return Group{}, false
 }
 
-// Members lists a group's machines, without those that are ending.
+// Members lists a group's machines, without those that are terminating.
 func (inv Inventory) Members(group string) []Machine {
 	return slices.DeleteFunc(slices.Clone(inv.Machines), func(m Machine) bool { return m.Group != group || m.State == Terminating })
 }

@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// State is where a machine is in its life.
+// State is a machine's lifecycle state.
 type State string
 
 // The states.
@@ -13,15 +13,15 @@ const (
 	// Pending machines are being started, or started again after their host was.
 	Pending State = "pending"
 	Running State = "running"
-	// Dead machines are confirmed by the target to run nothing.
+	// Dead machines are confirmed by the provider to run nothing.
 	Dead        State = "dead"
 	Terminating State = "terminating"
 )
 
-// LoadBalancerState is a machine's standing in its balancers, taken together.
+// LoadBalancerState is a machine's combined state in all its load balancers.
 type LoadBalancerState string
 
-// The standings.
+// The states in a load balancer.
 const (
 	NoLoadBalancer LoadBalancerState = ""
 	Unhealthy      LoadBalancerState = "unhealthy"
@@ -46,11 +46,11 @@ type Machine struct {
 	Boot         BootStatus        `json:"boot,omitzero"`
 	LoadBalancer LoadBalancerState `json:"balancing,omitempty"`
 	Marks        Marks             `json:"marks,omitzero"`
-	// Unlisted is set on a host that the file has dropped. It is Unwanted, whatever it is marked as.
+	// Unlisted is set on a host that is no longer in the file. It is Unwanted, whatever its marks say.
 	Unlisted bool `json:"unlisted,omitempty"`
 	// Unreachable is set for a host that does not answer.
 	Unreachable bool `json:"-"`
-	// Volume holds its etcd data, on a target where that outlives the machine.
+	// Volume holds its etcd data, if the provider keeps that after the machine is gone.
 	Volume string `json:"volume,omitempty"`
 }
 
@@ -61,12 +61,12 @@ type BootStatus struct {
 	Done    bool   `json:"done,omitempty"`
 }
 
-// Marks are a roll's notes on a machine. They are kept with the machine, as tags, so that they
-// vanish with it and any later run can carry on from them.
+// Marks record a roll's progress on a machine, so that any later run can continue. Providers usually keep them as
+// tags.
 type Marks struct {
 	// Replace asks for a replacement although the revision is right.
 	Replace bool `json:"replace,omitempty"`
-	// Surplus machines do not count towards their pool's size, and shrink the group as they go.
+	// Surplus machines do not count towards their pool's size, and their removal shrinks the group.
 	Surplus Surplus `json:"surplus,omitempty"`
 	// LaunchToken is the token of a replacement that may not have been asked for yet.
 	LaunchToken string `json:"launch,omitempty"`
@@ -76,7 +76,7 @@ type Marks struct {
 	RemovalStarted time.Time `json:"leaving,omitzero"`
 }
 
-// Surplus is why a machine is one too many.
+// Surplus is why a machine is extra.
 type Surplus string
 
 // The reasons.

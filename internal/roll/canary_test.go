@@ -13,10 +13,14 @@ import (
 )
 
 func TestPoolsThatShareAChangeShareOneSoakAndThenRollTogether(t *testing.T) {
-	s := begin(t)
-	api, batch, web := s.pool("api", 4), s.pool("batch", 4), s.pool("web", 4)
+	s := newScenario(t)
+	api := s.pool("api", 4)
+	batch := s.pool("batch", 4)
+	web := s.pool("web", 4)
 	for _, p := range []*sim.Pool{api, batch, web} {
-		p.Revision, p.Roll.Soak, p.Roll.Surge = v2, time.Hour, nodegroup.Count(3)
+		p.Revision = v2
+		p.Roll.Soak = time.Hour
+		p.Roll.Surge = nodegroup.Count(3)
 	}
 
 	took := s.timed(s.up)
@@ -30,7 +34,7 @@ func TestPoolsThatShareAChangeShareOneSoakAndThenRollTogether(t *testing.T) {
 }
 
 func TestUnrelatedChangesAreTriedSideBySideAndFailApart(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	api, web := s.pool("api", 3), s.pool("web", 3)
 	s.Flaws[v3] = sim.Flaw{Kind: sim.BootFails}
 
@@ -44,13 +48,13 @@ func TestUnrelatedChangesAreTriedSideBySideAndFailApart(t *testing.T) {
 	s.wantPool("web", 3, v1)
 }
 
-func TestAnEmptyPoolBorrowsAMachineAsItsCanary(t *testing.T) {
+func TestAnEmptyPoolGetsATemporaryCanary(t *testing.T) {
 	for _, most := range []int{0, 5} {
-		s := begin(t)
+		s := newScenario(t)
 		batch := s.autoscaled("batch", 0, 0, most)
 
 		batch.Revision = v2
-		s.want(s.outlook("batch").TemporaryCanary, "the plan does not mention the canary")
+		s.want(s.preview("batch").TemporaryCanary, "the plan does not mention the canary")
 		s.up()
 		s.wantCalls(1, sim.Launch)
 		s.wantPool("batch", 0, v2)
@@ -78,7 +82,7 @@ func TestACanaryCatchesEveryKindOfFlaw(t *testing.T) {
 		sim.Crashes:          "has stopped",
 	} {
 		t.Run(string(kind), func(t *testing.T) {
-			s := begin(t)
+			s := newScenario(t)
 			web := s.pool("web", 4)
 			s.Deploy(sim.App{Name: "shop", Replicas: 8, MinAvailable: 6})
 			old := s.ids("web")
@@ -97,7 +101,7 @@ func TestACanaryCatchesEveryKindOfFlaw(t *testing.T) {
 }
 
 func TestAFailedBootIsRolledBackWithoutWaitingForTheTimeout(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	web := s.pool("web", 2)
 	s.Flaws[v2] = sim.Flaw{Kind: sim.BootFails}
 
@@ -107,8 +111,8 @@ func TestAFailedBootIsRolledBackWithoutWaitingForTheTimeout(t *testing.T) {
 	s.want(took < time.Minute, "it took %s", took)
 }
 
-func TestTheSoakStartsAgainIfTheCanaryFalters(t *testing.T) {
-	s := begin(t)
+func TestTheSoakRestartsIfTheCanaryIsBrieflyUnhealthy(t *testing.T) {
+	s := newScenario(t)
 	web := s.pool("web", 2)
 	var faltered time.Time
 	s.After(2*time.Minute, func() {
@@ -122,8 +126,8 @@ func TestTheSoakStartsAgainIfTheCanaryFalters(t *testing.T) {
 	s.want(s.when(sim.Terminate, "web").Sub(faltered) > web.Roll.Soak, "the canary passed less than a soak after it faltered")
 }
 
-func TestAResumedSoakCountsTheTimeAlreadyServed(t *testing.T) {
-	s := begin(t)
+func TestAResumedSoakCountsTheTimeAlreadyWatched(t *testing.T) {
+	s := newScenario(t)
 	web := s.pool("web", 1)
 	web.Revision, web.Roll.Soak = v2, time.Hour
 	s.After(50*time.Minute, s.Kill)
@@ -135,7 +139,7 @@ func TestAResumedSoakCountsTheTimeAlreadyServed(t *testing.T) {
 }
 
 func TestACanaryIsStillJudgedByItsPodsIfTheOldMachineDies(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	web := s.pool("web", 1)
 	web.Roll.Soak, s.Timing.Reap = 0, time.Hour
 	s.Deploy(sim.App{Name: "shop", Replicas: 1})
@@ -148,14 +152,18 @@ func TestACanaryIsStillJudgedByItsPodsIfTheOldMachineDies(t *testing.T) {
 	s.wantPool("web", 1, v1)
 }
 
-func TestALaterFailureTakesBackEveryPoolThatSharesTheChange(t *testing.T) {
+func TestALaterFailureRollsBackEveryPoolThatSharesTheChange(t *testing.T) {
 	for _, kind := range []sim.FlawKind{sim.BootFails, sim.Crashes} {
-		s := begin(t)
-		api, web, other := s.pool("api", 2), s.pool("web", 8), s.pool("other", 1)
+		s := newScenario(t)
+		api := s.pool("api", 2)
+		web := s.pool("web", 8)
+		other := s.pool("other", 1)
 		s.Deploy(sim.App{Name: "shop", Replicas: 10, MinAvailable: 8})
 		s.Flaws[v2] = sim.Flaw{Kind: kind, HealthyFirst: 8, After: time.Second}
 
-		api.Revision, web.Revision, other.Revision = v2, v2, v3
+		api.Revision = v2
+		web.Revision = v2
+		other.Revision = v3
 		s.upFails("pool web")
 
 		s.want(len(s.Calls(sim.Terminate)) > 10, "the roll had not got far")
@@ -167,7 +175,7 @@ func TestALaterFailureTakesBackEveryPoolThatSharesTheChange(t *testing.T) {
 }
 
 func TestAFailedChangeIsTriedAgainOnlyOnRetryOrANewEdit(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	web := s.pool("web", 2)
 	s.Flaws[v2] = sim.Flaw{Kind: sim.BootFails}
 	web.Revision = v2
@@ -185,8 +193,8 @@ func TestAFailedChangeIsTriedAgainOnlyOnRetryOrANewEdit(t *testing.T) {
 	s.want(s.History("web") == roll.History{Good: v3}, "the history is %+v", s.History("web"))
 }
 
-func TestPuttingTheOldFileBackKeepsTheMachinesThatAreStillOnIt(t *testing.T) {
-	s := begin(t)
+func TestRevertingTheFileKeepsTheMachinesOfTheOldRevision(t *testing.T) {
+	s := newScenario(t)
 	web := s.autoscaled("web", 1, 8, 20)
 	s.Deploy(sim.App{Name: "shop", Replicas: 8, MinAvailable: 6})
 	web.Revision = v2
@@ -205,7 +213,7 @@ func TestPuttingTheOldFileBackKeepsTheMachinesThatAreStillOnIt(t *testing.T) {
 
 func TestANewEditInTheMiddleOfACanaryGetsItsOwn(t *testing.T) {
 	for _, flaw := range []sim.FlawKind{"", sim.NeverJoins} {
-		s := begin(t)
+		s := newScenario(t)
 		web := s.pool("web", 3)
 		s.Flaws[v2] = sim.Flaw{Kind: flaw}
 		seen := s.watch("web")
@@ -223,7 +231,7 @@ func TestANewEditInTheMiddleOfACanaryGetsItsOwn(t *testing.T) {
 
 func TestADaemonSetThatWorksNowhereBlocksNothing(t *testing.T) {
 	for _, killed := range []bool{false, true} {
-		s := begin(t)
+		s := newScenario(t)
 		s.Daemons["logs"] = false
 		web := s.pool("web", 2)
 
@@ -233,7 +241,7 @@ func TestADaemonSetThatWorksNowhereBlocksNothing(t *testing.T) {
 		}
 		s.run(sim.Command{})
 		s.wantPool("web", 2, v2)
-		s.want(len(s.outlook("web").Unready) == 0, "up has succeeded, and the plan calls %+v unhealthy", s.outlook("web").Unready)
+		s.want(len(s.preview("web").Unready) == 0, "up has succeeded, and the plan calls %+v unhealthy", s.preview("web").Unready)
 
 		s.run(sim.Command{Replace: []string{"web"}})
 		s.wantCalls(4, sim.Launch)
@@ -241,7 +249,7 @@ func TestADaemonSetThatWorksNowhereBlocksNothing(t *testing.T) {
 }
 
 func TestTheHealthGateFollowsEachReplacementAndCanFailTheChange(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	web := s.pool("web", 3)
 	web.Roll.HealthGate, s.Timing.Hook = []string{"check"}, time.Minute
 
@@ -259,11 +267,12 @@ func TestTheHealthGateFollowsEachReplacementAndCanFailTheChange(t *testing.T) {
 }
 
 func TestGrowthWaitsForTheCanary(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	web := s.pool("web", 2)
 	s.Flaws[v2] = sim.Flaw{Kind: sim.BootFails}
 
-	web.Revision, web.Min, web.Max = v2, 6, 6
+	web.Revision = v2
+	web.Min, web.Max = 6, 6
 	s.upFails(sim.BootFailure)
 
 	s.wantPool("web", 6, v1)
@@ -271,7 +280,7 @@ func TestGrowthWaitsForTheCanary(t *testing.T) {
 }
 
 func TestACanaryIsJudgedByPodsThatWereOnlyBrieflyNotReady(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	web := s.pool("web", 1)
 	s.Deploy(sim.App{Name: "shop", Replicas: 1})
 	s.Flaws[v2] = sim.Flaw{Kind: sim.BreaksPods}
@@ -283,8 +292,8 @@ func TestACanaryIsJudgedByPodsThatWereOnlyBrieflyNotReady(t *testing.T) {
 	s.wantPool("web", 1, v1)
 }
 
-func TestARollbackGoesBeforeTheReplacementOfSoundMachines(t *testing.T) {
-	s := begin(t)
+func TestARollbackComesBeforeTheReplacementOfHealthyMachines(t *testing.T) {
+	s := newScenario(t)
 	web := s.pool("web", 2)
 	s.Deploy(sim.App{Name: "shop", Replicas: 2, MinAvailable: 1})
 	s.Flaws[v2] = sim.Flaw{Kind: sim.BreaksPods}

@@ -18,7 +18,9 @@ const (
 func controlPool(role nodegroup.Role, size int, quorum bool) sim.Pool {
 	return sim.Pool{
 		Name: string(role), Role: role, Min: size, Max: size, Revision: firstRelease, Quorum: quorum, Unbalanced: role == nodegroup.Etcd,
-		Roll: nodegroup.RollSettings{Surge: nodegroup.Count(1), Soak: 20 * time.Second, JoinTimeout: 5 * time.Minute, DrainTimeout: 8 * time.Minute},
+		Roll: nodegroup.RollSettings{
+			Surge: nodegroup.Count(1), Soak: 20 * time.Second, JoinTimeout: 5 * time.Minute, DrainTimeout: 8 * time.Minute,
+		},
 	}
 }
 
@@ -34,42 +36,42 @@ func newControlTrial(seed uint64) *trial {
 	for _, p := range pools {
 		p.Strategy = strategy
 		t.pools, t.before = append(t.pools, t.Declare(p)), append(t.before, p)
-		t.tell("%+v", p)
+		t.note("%+v", p)
 	}
 	return t
 }
 
-// controlMishap destroys no data that the quorum needs, since only a restore mends that.
-func (t *trial) controlMishap(p *sim.Pool) {
+// injectControlPlaneFault destroys no data that the quorum needs, since only a restore fixes that.
+func (t *trial) injectControlPlaneFault(p *sim.Pool) {
 	machines := t.Machines(p.Name)
-	if t.calm || !t.stormy || len(machines) == 0 {
+	if t.faultsOver || !t.faulty || len(machines) == 0 {
 		return
 	}
 	id, duration := pick(t, machines...).ID, t.upTo(3*time.Minute)
 	expendable := t.CanLose(id) && (p.Quorum || len(machines) > 1)
 	switch kind := t.rand.IntN(4); {
 	case kind == 0 && expendable && p.Strategy == nodegroup.Surge:
-		t.tell("%s dies", id)
+		t.note("%s dies", id)
 		t.Crash(id)
 	case kind == 1 && expendable:
-		t.tell("%s is wiped", id)
+		t.note("%s is wiped", id)
 		t.Restart(id, true)
 	case kind == 2:
-		t.tell("%s is partitioned for %s", id, duration)
+		t.note("%s is partitioned for %s", id, duration)
 		t.Partition(id, duration)
 	default:
-		t.tell("%s restarts", id)
+		t.note("%s restarts", id)
 		t.Restart(id, false)
 	}
 }
 
-// killFounder strikes between a machine's claim and its record that etcd works.
-func (t *trial) killFounder() {
+// killFirstMember strikes between a machine's claim and its record that etcd works.
+func (t *trial) killFirstMember() {
 	switch lineage := t.Bootstrap(); {
 	case lineage.FirstMember == "":
-		t.After(100*time.Millisecond, t.killFounder)
+		t.After(100*time.Millisecond, t.killFirstMember)
 	case t.pools[0].Strategy == nodegroup.Surge:
-		t.tell("the founder %s dies", lineage.FirstMember)
+		t.note("the founder %s dies", lineage.FirstMember)
 		t.After(t.upTo(800*time.Millisecond), func() { t.Crash(lineage.FirstMember) })
 	}
 }
@@ -84,7 +86,7 @@ func (t *trial) untilStoppedTwice(interfere func(sim.Call) sim.Fault) func(sim.C
 		}
 	}
 	return func(call sim.Call) sim.Fault {
-		if stops > 2 && !t.calm {
+		if stops > 2 && !t.faultsOver {
 			return sim.Fault{}
 		}
 		return interfere(call)
@@ -94,7 +96,7 @@ func (t *trial) untilStoppedTwice(interfere func(sim.Call) sim.Fault) func(sim.C
 func (t *trial) playControl() {
 	founderDies := t.chance(20)
 	if founderDies {
-		t.killFounder()
+		t.killFirstMember()
 	}
 	t.Interfere = t.untilStoppedTwice(t.interference())
 	err := t.up(sim.Command{})
@@ -109,39 +111,43 @@ func (t *trial) playControl() {
 	t.Advance(10 * time.Minute)
 
 	p, command := pick(t, t.pools...), sim.Command{}
-	if p.Revision = pick(t, firstRelease, upgrade, newFlags); p.Revision == firstRelease && t.chance(50) {
+	p.Revision = pick(t, firstRelease, upgrade, newFlags)
+	if p.Revision == firstRelease && t.chance(50) {
 		command.Replace = []string{p.Name}
 	}
 	if t.chance(40) {
 		p.Min = pick(t, 1, 3, 5)
 		p.Max = p.Min
 	}
-	t.tell("the file has %s at %d on %s, and replaces %v", p.Name, p.Min, p.Revision, command.Replace)
-	// A sole machine that is broken in place leaves no API to mend it through.
+	t.note("the file has %s at %d on %s, and replaces %v", p.Name, p.Min, p.Revision, command.Replace)
+	// A sole machine that is broken in place leaves no API to fix it through.
 	if p.Revision != firstRelease && p.Strategy == nodegroup.Surge && t.chance(35) {
-		t.flaw = sim.Flaw{HealthyFirst: pick(t, 0, 0, 1), Kind: pick(t, sim.NoCapacity, sim.BootFails, sim.NeverJoins, sim.BreaksDaemons, sim.BreaksAPIServer)}
+		t.flaw = sim.Flaw{
+			HealthyFirst: pick(t, 0, 0, 1),
+			Kind:         pick(t, sim.NoCapacity, sim.BootFails, sim.NeverJoins, sim.BreaksDaemons, sim.BreaksAPIServer),
+		}
 		t.Flaws["version=2"], t.Flaws["flags=2"] = t.flaw, t.flaw
-		t.tell("the change has the flaw %+v", t.flaw)
+		t.note("the change has the flaw %+v", t.flaw)
 	}
-	t.stormy = t.chance(50)
+	t.faulty = t.chance(50)
 	for range t.rand.IntN(5) {
-		t.After(t.upTo(storm), t.mishap)
+		t.After(t.upTo(faultPeriod), t.injectFault)
 	}
 	if p.Revision == newFlags && t.chance(30) {
 		t.After(t.upTo(3*time.Minute), t.Kill)
-		t.tell("the first run ends, and the file is put back: %v", t.Up(command))
-		t.putBack()
+		t.note("the first run ends, and the file is put back: %v", t.Up(command))
+		t.revert()
 	}
 	err = t.up(command)
-	if err != nil && !t.stormy && t.flaw.Kind == "" {
+	if err != nil && !t.faulty && t.flaw.Kind == "" {
 		t.fail("a sound change failed: %v", err)
 	}
-	if holder := t.pools[len(t.pools)-1]; !t.stormy && t.Voters() > max(holder.Min, t.before[len(t.pools)-1].Min) {
+	if holder := t.pools[len(t.pools)-1]; !t.faulty && t.Voters() > max(holder.Min, t.before[len(t.pools)-1].Min) {
 		t.fail("the run left etcd with %d voters", t.Voters())
 	}
 
-	t.calm = true
-	t.Advance(storm)
+	t.faultsOver = true
+	t.Advance(faultPeriod)
 	clear(t.Flaws)
 	if t.flaw.Kind != "" {
 		p.Revision += ",fix=1"
@@ -151,7 +157,7 @@ func (t *trial) playControl() {
 		return
 	}
 	t.Interfere = nil
-	for _, complaint := range unfinished(t.World) {
-		t.fail("%s", complaint)
+	for _, problem := range unfinished(t.World) {
+		t.fail("%s", problem)
 	}
 }

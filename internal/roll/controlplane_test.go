@@ -15,17 +15,17 @@ import (
 const controlPlane = string(nodegroup.ControlPlane)
 
 // stacked gives the world a control plane with etcd on it.
-func (s story) stacked(size int) *sim.Pool {
+func (s scenario) stacked(size int) *sim.Pool {
 	return s.Establish(controlPool(nodegroup.ControlPlane, size, true), size)
 }
 
-func (s story) wantVoters(n int) {
+func (s scenario) wantVoters(n int) {
 	s.t.Helper()
 	s.want(s.Voters() == n, "etcd has %d voters, want %d", s.Voters(), n)
 }
 
 func TestNoSecondMemberGoesWhileTheFirstReplacementIsMissing(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	pool := s.stacked(3)
 	old := s.ids(controlPlane)
 	s.Flaws["flags=2"] = sim.Flaw{Kind: sim.NeverJoins}
@@ -40,12 +40,12 @@ func TestNoSecondMemberGoesWhileTheFirstReplacementIsMissing(t *testing.T) {
 }
 
 func TestADeadMemberIsRemovedBeforeItsReplacementJoins(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	s.Timing.Reap = 24 * time.Hour
 	s.stacked(3)
 	dead := s.ids(controlPlane)[0]
 	s.Crash(dead)
-	s.want(len(s.outlook(controlPlane).Replace) == 1, "the plan does not replace it: %+v", s.outlook(controlPlane))
+	s.want(len(s.preview(controlPlane).Replace) == 1, "the plan does not replace it: %+v", s.preview(controlPlane))
 
 	s.up()
 
@@ -54,7 +54,7 @@ func TestADeadMemberIsRemovedBeforeItsReplacementJoins(t *testing.T) {
 }
 
 func TestAgentsClearADeadMemberWithNobodyWatching(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	s.stacked(3)
 	s.Crash(s.ids(controlPlane)[0])
 
@@ -66,7 +66,7 @@ func TestAgentsClearADeadMemberWithNobodyWatching(t *testing.T) {
 }
 
 func TestTwoBrokenMembersOfFiveDoNotWaitForEachOther(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	s.stacked(5)
 	for _, id := range s.ids(controlPlane)[:2] {
 		s.Partition(id, 24*time.Hour)
@@ -79,8 +79,8 @@ func TestTwoBrokenMembersOfFiveDoNotWaitForEachOther(t *testing.T) {
 	s.wantVoters(5)
 }
 
-func TestAWipedFounderRejoinsAndNeverFoundsAgain(t *testing.T) {
-	s := begin(t)
+func TestAWipedFirstMemberRejoinsAndDoesNotBootstrapAgain(t *testing.T) {
+	s := newScenario(t)
 	s.stacked(3)
 	ids, founder := s.ids(controlPlane), s.Bootstrap().FirstMember
 	for _, id := range ids {
@@ -100,7 +100,7 @@ func TestAWipedFounderRejoinsAndNeverFoundsAgain(t *testing.T) {
 }
 
 func TestAClusterThatLostEveryDiskPointsToRestore(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	s.stacked(3)
 	for _, id := range s.ids(controlPlane) {
 		s.Restart(id, true)
@@ -109,8 +109,8 @@ func TestAClusterThatLostEveryDiskPointsToRestore(t *testing.T) {
 	s.upFails(etcd.ErrLost.Error())
 }
 
-func TestARefusalToRetireLeavesTheMachineEvenWithForce(t *testing.T) {
-	s := begin(t)
+func TestARefusedMemberRemovalKeepsTheMachineEvenWithForce(t *testing.T) {
+	s := newScenario(t)
 	pool := s.stacked(3)
 	s.Interfere = func(call sim.Call) (fault sim.Fault) {
 		if call.Verb == sim.RemoveMember {
@@ -125,8 +125,8 @@ func TestARefusalToRetireLeavesTheMachineEvenWithForce(t *testing.T) {
 	s.wantCalls(0, sim.Terminate)
 }
 
-func TestARetiredMachineThatStaysRejoins(t *testing.T) {
-	s := begin(t)
+func TestAMachineThatStaysAfterItsMemberWasRemovedRejoins(t *testing.T) {
+	s := newScenario(t)
 	pool := s.stacked(3)
 	old := s.ids(controlPlane)
 	pool.Revision = newFlags
@@ -141,8 +141,8 @@ func TestARetiredMachineThatStaysRejoins(t *testing.T) {
 	s.wantVoters(3)
 }
 
-func TestBadFlagsAreRolledBackAndTheirCanaryRetired(t *testing.T) {
-	s := begin(t)
+func TestBadFlagsAreRolledBackAndTheirCanaryLeavesEtcd(t *testing.T) {
+	s := newScenario(t)
 	pool := s.stacked(3)
 	old := s.ids(controlPlane)
 	s.Flaws["flags=2"] = sim.Flaw{Kind: sim.BreaksAPIServer}
@@ -158,7 +158,7 @@ func TestBadFlagsAreRolledBackAndTheirCanaryRetired(t *testing.T) {
 func TestAnUpgradeIsRolledBackOnlyUntilAMachineHasJoined(t *testing.T) {
 	for flaw, template := range map[sim.FlawKind]string{sim.BootFails: firstRelease, sim.BreaksAPIServer: upgrade} {
 		t.Run(string(flaw), func(t *testing.T) {
-			s := begin(t)
+			s := newScenario(t)
 			pool := s.stacked(3)
 			old := s.ids(controlPlane)
 			s.Flaws["version=2"] = sim.Flaw{Kind: flaw}
@@ -177,8 +177,8 @@ func TestAnUpgradeIsRolledBackOnlyUntilAMachineHasJoined(t *testing.T) {
 	}
 }
 
-func TestAnUpgradeStaysCommittedAfterItsFailedCanaryIsGone(t *testing.T) {
-	s := begin(t)
+func TestAnUpgradeStaysIrreversibleAfterItsFailedCanaryIsGone(t *testing.T) {
+	s := newScenario(t)
 	pool := s.stacked(3)
 	pool.Revision = upgrade
 	for _, flaw := range []sim.FlawKind{sim.BreaksAPIServer, sim.BootFails} {
@@ -189,8 +189,8 @@ func TestAnUpgradeStaysCommittedAfterItsFailedCanaryIsGone(t *testing.T) {
 	s.want(s.Group(controlPlane).Revision == upgrade && s.History(controlPlane).Failed == "", "it was rolled back")
 }
 
-func TestAStaticPodThatFailsEverywhereIsNotExcused(t *testing.T) {
-	s := begin(t)
+func TestAStaticPodThatFailsEverywhereIsNotIgnored(t *testing.T) {
+	s := newScenario(t)
 	s.stacked(3)
 	snapshot := s.Snapshot(roll.Options{})
 	for name, node := range snapshot.Cluster.Nodes {

@@ -13,8 +13,8 @@ import (
 	"github.com/drover-project/drover/internal/roll/sim"
 )
 
-func TestAMachineLeavesInOrder(t *testing.T) {
-	s := begin(t)
+func TestTheStepsOfARemovalAreInOrder(t *testing.T) {
+	s := newScenario(t)
 	web := s.pool("web", 1)
 	web.Roll.BeforeDrain, web.Roll.Soak = []string{"notify"}, 0
 	s.Timing.Detach = time.Minute
@@ -28,7 +28,7 @@ func TestAMachineLeavesInOrder(t *testing.T) {
 		app, _, _ := strings.Cut(call.Detail, "-")
 		steps = append(steps, strings.TrimSpace(string(call.Verb)+" "+app))
 	}
-	want := []string{"launch a", "run hook beforeDrain", "close", "deregister", "evict db", "evict dns", "terminate", "delete node"}
+	want := []string{"launch a", "run hook beforeDrain", "cordon", "deregister", "evict db", "evict dns", "terminate", "delete node"}
 	s.want(slices.Equal(steps, want), "the steps were %q", steps)
 	evictions := s.Calls(sim.Evict)
 	s.want(evictions[1].At.Sub(evictions[0].At) >= s.Timing.PodStop, "the critical pod went while an ordinary one still ran")
@@ -36,7 +36,7 @@ func TestAMachineLeavesInOrder(t *testing.T) {
 }
 
 func TestAFailedBeforeDrainHookKeepsTheMachineInService(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	web := s.pool("web", 2)
 	web.Roll.BeforeDrain = []string{"notify"}
 	s.Hook = func(roll.Hook) error { return errors.New("exit status 3") }
@@ -52,7 +52,7 @@ func TestAFailedBeforeDrainHookKeepsTheMachineInService(t *testing.T) {
 
 func TestAWorkloadWithoutABudgetAlwaysKeepsAReadyReplica(t *testing.T) {
 	for _, zonal := range []bool{false, true} {
-		s := begin(t)
+		s := newScenario(t)
 		web := s.pool("web", 4)
 		s.Deploy(sim.App{Name: "shop", Replicas: 3, Zonal: zonal}, sim.App{Name: "single", Replicas: 1})
 		s.Timing.PodStart = time.Minute
@@ -68,7 +68,7 @@ func TestAWorkloadWithoutABudgetAlwaysKeepsAReadyReplica(t *testing.T) {
 }
 
 func TestWhatWouldBeDestroyedIsRefusedUntilEachKindIsAllowed(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	web := s.pool("web", 4)
 	ids := s.ids("web")
 	s.Deploy(sim.App{Name: "debug", Replicas: 1, Bare: true, Node: ids[0]})
@@ -87,8 +87,8 @@ func TestWhatWouldBeDestroyedIsRefusedUntilEachKindIsAllowed(t *testing.T) {
 	s.wantFinished()
 }
 
-func TestWhatArrivesAfterThePlanKeepsOnlyItsOwnMachine(t *testing.T) {
-	s := begin(t)
+func TestDataThatArrivesAfterThePlanBlocksOnlyItsOwnMachine(t *testing.T) {
+	s := newScenario(t)
 	web := s.pool("web", 4)
 	ids := s.ids("web")
 	s.at(sim.Launch, 1, func(sim.Call) { s.AddLocalVolume(ids[3], "data", sim.ByHostname) })
@@ -101,7 +101,7 @@ func TestWhatArrivesAfterThePlanKeepsOnlyItsOwnMachine(t *testing.T) {
 }
 
 func TestThePlanNamesABudgetThatAllowsNoDisruption(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	web := s.pool("web", 2)
 	s.Deploy(sim.App{Name: "db", Replicas: 1, MinAvailable: 1}, sim.App{Name: "shop", Replicas: 2, MinAvailable: 1})
 
@@ -114,7 +114,7 @@ func TestThePlanNamesABudgetThatAllowsNoDisruption(t *testing.T) {
 }
 
 func TestSelfRepairNeverDestroysALocalVolume(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	s.pool("web", 2)
 	s.Timing.Reap = 24 * time.Hour
 	dead := s.ids("web")[0]
@@ -127,7 +127,7 @@ func TestSelfRepairNeverDestroysALocalVolume(t *testing.T) {
 }
 
 func TestABrokenMachineThatMustStayDoesNotHoldUpTheOthers(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	web := s.pool("web", 4)
 	stuck := s.ids("web")[0]
 	s.AddLocalVolume(stuck, "data", sim.ByHostname)
@@ -141,7 +141,7 @@ func TestABrokenMachineThatMustStayDoesNotHoldUpTheOthers(t *testing.T) {
 }
 
 func TestAPodThatWasBrokenAlreadyIsNotBlamedOnTheChange(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	web := s.pool("web", 3)
 	s.Deploy(sim.App{Name: "crashing", Replicas: 3, Broken: true})
 
@@ -153,7 +153,7 @@ func TestAPodThatWasBrokenAlreadyIsNotBlamedOnTheChange(t *testing.T) {
 }
 
 func TestARollbackDrainsFirstTheMachineThatUsesUpABudget(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	web := s.pool("web", 2)
 	s.Deploy(sim.App{Name: "shop", Replicas: 2, MinAvailable: 1})
 	s.Flaws[v2] = sim.Flaw{Kind: sim.BreaksPods, HealthyFirst: 1}
@@ -165,7 +165,7 @@ func TestARollbackDrainsFirstTheMachineThatUsesUpABudget(t *testing.T) {
 	s.wantFinished()
 }
 
-func TestEveryStepOfLeavingHasADeadline(t *testing.T) {
+func TestEveryStepOfARemovalHasADeadline(t *testing.T) {
 	const never = 1000 * time.Hour
 	for mention, hinder := range map[string]func(*sim.Timing){
 		"still has connections":     func(timing *sim.Timing) { timing.Deregister = never },
@@ -173,7 +173,7 @@ func TestEveryStepOfLeavingHasADeadline(t *testing.T) {
 		"still has volumes":         func(timing *sim.Timing) { timing.Detach = never },
 		"to terminate, and has not": func(timing *sim.Timing) { timing.Terminate = never },
 	} {
-		s := begin(t)
+		s := newScenario(t)
 		web := s.pool("web", 1)
 		s.Deploy(sim.App{Name: "db", Replicas: 1, Zonal: true})
 		hinder(&s.Timing)
@@ -192,11 +192,14 @@ func TestNoReadyPodIsEvictedWhileTheControllersAreBetweenLeaders(t *testing.T) {
 		"leaders keep dying":             {time.Hour, time.Hour, time.Hour, roll.ElectionTimeout},
 		"the deadline is near":           {time.Hour, time.Hour, 25 * time.Second, 0},
 	} {
-		s := begin(t)
+		s := newScenario(t)
 		web := s.pool("web", 1)
-		web.Roll.Soak, web.Roll.DrainTimeout, s.Timing.Deregister, s.Timing.PodStop = 0, c.timeout, 0, time.Second
+		web.Roll.Soak = 0
+		web.Roll.DrainTimeout = c.timeout
+		s.Timing.Deregister = 0
+		s.Timing.PodStop = time.Second
 		s.Deploy(sim.App{Name: "shop", Replicas: 1})
-		// The lease lapses as the node is closed.
+		// The Lease expires as the node is cordoned.
 		var closed time.Time
 		s.Report = func(roll.Decision) {
 			if closed.IsZero() && len(s.Calls(sim.Cordon)) > 0 {

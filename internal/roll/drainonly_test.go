@@ -8,13 +8,13 @@ import (
 	"github.com/drover-project/drover/internal/roll/sim"
 )
 
-func (s story) drain(timeout time.Duration, ids ...string) error {
+func (s scenario) drain(timeout time.Duration, ids ...string) error {
 	drain := runner.Drain{Kubernetes: s.World, Nodes: func() []string { return ids }, Timeout: timeout, Clock: s.World}
 	return drain.Run(s.t.Context())
 }
 
-func TestMachinesThatTheCloudEndsKeepEachWorkloadServing(t *testing.T) {
-	s := begin(t)
+func TestTheDrainAfterATerminationNoticeKeepsEachWorkloadServing(t *testing.T) {
+	s := newScenario(t)
 	s.pool("spot", 2)
 	s.Deploy(sim.App{Name: "shop", Replicas: 2}, sim.App{Name: "debug", Replicas: 1, Bare: true})
 	s.pool("other", 1)
@@ -32,8 +32,8 @@ func TestMachinesThatTheCloudEndsKeepEachWorkloadServing(t *testing.T) {
 	s.wantReady("shop", 2)
 }
 
-func TestAPodWithNowhereToGoStillGetsItsGracePeriodBeforeTheCloudEndsItsMachine(t *testing.T) {
-	s := begin(t)
+func TestAnUnschedulablePodGetsItsGracePeriodBeforeTheCloudTerminatesItsMachine(t *testing.T) {
+	s := newScenario(t)
 	s.pool("spot", 1)
 	s.Deploy(sim.App{Name: "shop", Replicas: 2})
 	s.GiveNotice(s.ids("spot")[0], 2*time.Minute)
@@ -49,7 +49,7 @@ func TestAPodWithNowhereToGoStillGetsItsGracePeriodBeforeTheCloudEndsItsMachine(
 }
 
 func TestARepairsDrainKeepsToBudgets(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	s.pool("web", 2)
 	s.Deploy(sim.App{Name: "db", Replicas: 2, MinAvailable: 2})
 	down := s.ids("web")[0]

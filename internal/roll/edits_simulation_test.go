@@ -55,7 +55,10 @@ func limitsOf(p sim.Pool) (image, cpu, pods int) {
 }
 
 func newEditTrial(seed uint64) *editTrial {
-	t := &editTrial{trial: &trial{World: sim.New(seed), rand: rand.New(rand.NewPCG(seed, 2)), calm: true}, ready: map[string]int{}, sizes: map[string]int{}}
+	t := &editTrial{
+		trial: &trial{World: sim.New(seed), rand: rand.New(rand.NewPCG(seed, 2)), faultsOver: true}, ready: map[string]int{},
+		sizes: map[string]int{},
+	}
 	t.Timing.Jitter, t.Timing.Launch = t.rand.Float64(), t.upTo(20*time.Second)
 	t.Zones = []string{"a", "b"}[:1+t.rand.IntN(2)]
 	for _, name := range []string{"web", "api", "batch"}[:1+t.rand.IntN(3)] {
@@ -64,14 +67,15 @@ func newEditTrial(seed uint64) *editTrial {
 			Name: name, Min: size, Max: size, Revision: revisionOf(1, pick(t.trial, 8, 16, 64), pick(t.trial, 8, 110, 110)),
 			Roll: sim.DefaultRoll(), Labels: map[string]string{"tier": pick(t.trial, "front", "back")},
 		}
-		p.Roll.Surge, p.Roll.Soak = pick(t.trial, nodegroup.Count(1), nodegroup.Percent(50), nodegroup.Percent(100)), pick(t.trial, 0, 30*time.Second)
+		p.Roll.Surge, p.Roll.Soak = pick(t.trial, nodegroup.Count(1), nodegroup.Percent(50), nodegroup.Percent(100)),
+			pick(t.trial, 0, 30*time.Second)
 		p.Roll.JoinTimeout, p.Roll.DrainTimeout = 4*time.Minute, 8*time.Minute
 		if t.chance(25) {
 			p.Min, p.Max = t.rand.IntN(2), size+1+t.rand.IntN(4)
 		}
 		t.pools, t.sizes[name] = append(t.pools, t.Establish(p, size)), size
 		t.before = append(t.before, p)
-		t.tell("%d machines in %+v", size, p)
+		t.note("%d machines in %+v", size, p)
 	}
 	if t.chance(15) {
 		t.PreferredPool = pick(t.trial, t.pools...).Name
@@ -87,7 +91,7 @@ func newEditTrial(seed uint64) *editTrial {
 	for name := range t.sizes {
 		t.sizes[name] = len(t.Machines(name))
 	}
-	t.tell("ready: %v, sizes: %v, favoured: %q", t.ready, t.sizes, t.PreferredPool)
+	t.note("ready: %v, sizes: %v, favoured: %q", t.ready, t.sizes, t.PreferredPool)
 	return t
 }
 
@@ -102,13 +106,21 @@ func (t *editTrial) deploy(name string) {
 	}
 	switch t.rand.IntN(25) {
 	case 0, 1, 2:
-		app.HostPort, app.Replicas, app.MinAvailable = 80, 1+t.rand.IntN(2), 0
+		app.HostPort = 80
+		app.Replicas = 1 + t.rand.IntN(2)
+		app.MinAvailable = 0
 	case 3, 4:
-		app.AntiAffinity, app.Replicas, app.MinAvailable = true, 2, t.rand.IntN(2)
+		app.AntiAffinity = true
+		app.Replicas = 2
+		app.MinAvailable = t.rand.IntN(2)
 	case 5:
-		app.Local, app.Replicas, app.MinAvailable = pick(t.trial, sim.ByHostname, sim.ByPool), 1, 0
+		app.Local = pick(t.trial, sim.ByHostname, sim.ByPool)
+		app.Replicas = 1
+		app.MinAvailable = 0
 	case 6:
-		app.Bare, app.Replicas, app.MinAvailable = true, 1, 0
+		app.Bare = true
+		app.Replicas = 1
+		app.MinAvailable = 0
 	case 7:
 		app.Zonal = true
 	case 8:
@@ -116,7 +128,7 @@ func (t *editTrial) deploy(name string) {
 	}
 	t.apps = append(t.apps, app)
 	t.Deploy(app)
-	t.tell("%+v", app)
+	t.note("%+v", app)
 }
 
 func (t *editTrial) present() []*sim.Pool {
@@ -150,13 +162,16 @@ func (t *editTrial) editOnce() {
 		p.Min = min(p.Min, p.Max)
 	case "merge":
 		if other != p {
-			p.Deleted, other.Min, other.Max = true, other.Min+p.Min, other.Max+p.Min
+			p.Deleted = true
+			other.Min, other.Max = other.Min+p.Min, other.Max+p.Min
 		}
 	case "resize":
 		size := t.rand.IntN(6)
 		p.Min, p.Max = size, size
 	case "taint":
-		p.Taints = []corev1.Taint{{Key: "dedicated", Effect: pick(t.trial, corev1.TaintEffectNoExecute, corev1.TaintEffectNoExecute, corev1.TaintEffectNoSchedule)}}
+		p.Taints = []corev1.Taint{
+			{Key: "dedicated", Effect: pick(t.trial, corev1.TaintEffectNoExecute, corev1.TaintEffectNoExecute, corev1.TaintEffectNoSchedule)},
+		}
 	case "drain":
 		p.Taints = []corev1.Taint{{Key: nodegroup.DrainTaint, Effect: corev1.TaintEffectNoSchedule}}
 	case "relabel":
@@ -164,9 +179,11 @@ func (t *editTrial) editOnce() {
 	case "smaller":
 		p.Revision = pick(t.trial, revisionOf(image, max(1, cpu/4), pods), revisionOf(image, cpu, 1+t.rand.IntN(3)))
 	case "more and smaller":
-		p.Revision, p.Min, p.Max = revisionOf(image, max(1, cpu/2), pods), p.Min*2, p.Max*2
+		p.Revision = revisionOf(image, max(1, cpu/2), pods)
+		p.Min, p.Max = p.Min*2, p.Max*2
 	case "fewer and larger":
-		p.Revision, p.Min, p.Max = revisionOf(image, cpu*4, 110), (p.Min+1)/2, (p.Max+1)/2
+		p.Revision = revisionOf(image, cpu*4, 110)
+		p.Min, p.Max = (p.Min+1)/2, (p.Max+1)/2
 	case "image":
 		p.Revision = revisionOf(2, cpu, pods)
 	}
@@ -181,13 +198,14 @@ func (t *editTrial) was(name string) (sim.Pool, bool) {
 }
 
 // harmless is true if every pod finds a node throughout, wherever the scheduler puts the others.
-// It is the test's own reckoning, and leaves out whatever is a close call.
+// It is the test's own calculation, and leaves out whatever is a close call.
 func (t *editTrial) harmless() bool {
 	if t.flaw.Kind != "" || t.refused != "" {
 		return false
 	}
 	for _, app := range t.apps {
-		if app.Bare || app.Local != "" || app.Zonal && len(t.Zones) > 1 {
+		tiedToZone := app.Zonal && len(t.Zones) > 1
+		if app.Bare || app.Local != "" || tiedToZone {
 			return false
 		}
 		if t.ready[app.Name] == 0 {
@@ -196,24 +214,31 @@ func (t *editTrial) harmless() bool {
 		if t.ready[app.Name] <= app.MinAvailable {
 			return false
 		}
-		nodes, leastCPU, leastPods := 0, 1000, 1000
+		nodes := 0
+		leastCPU := 1000
+		leastPods := 1000
 		for _, p := range t.present() {
 			was, existed := t.was(p.Name)
 			_, cpu, pods := limitsOf(*p)
 			suits := app.Matches(p.Name, p.Labels, p.Taints)
 			if existed && was.Revision != p.Revision {
 				_, oldCPU, oldPods := limitsOf(was)
-				cpu, pods, suits = min(cpu, oldCPU), min(pods, oldPods), suits && app.Matches(p.Name, was.Labels, was.Taints)
+				cpu = min(cpu, oldCPU)
+				pods = min(pods, oldPods)
+				suits = suits && app.Matches(p.Name, was.Labels, was.Taints)
 			}
 			if suits && cpu >= app.CPU {
 				nodes += max(p.Min, min(t.sizes[p.Name], p.Max))
 				leastCPU, leastPods = min(leastCPU, cpu), min(leastPods, pods)
 			}
 		}
-		otherCPU, otherPods, conflicts := -app.CPU, -1, 0
+		otherCPU := -app.CPU
+		otherPods := -1
+		conflicts := 0
 		for _, other := range t.apps {
 			otherCPU, otherPods = otherCPU+other.CPU*other.Replicas, otherPods+other.Replicas
-			if app.HostPort != 0 && other.HostPort == app.HostPort || app.AntiAffinity && other.Name == app.Name {
+			samePort := app.HostPort != 0 && other.HostPort == app.HostPort
+			if samePort || app.AntiAffinity && other.Name == app.Name {
 				conflicts += other.Replicas
 			}
 		}
@@ -260,14 +285,15 @@ func (t *editTrial) play(seen *outcomes) {
 		t.RefusePods(app.Name, "violates PodSecurity")
 	}
 	for _, p := range t.pools {
-		t.tell("the file has %+v", *p)
+		t.note("the file has %+v", *p)
 	}
 	harmless := t.harmless()
-	t.tell("flaw: %q, refused: %q, harmless: %t", t.flaw.Kind, t.refused, harmless)
+	t.note("flaw: %q, refused: %q, harmless: %t", t.flaw.Kind, t.refused, harmless)
 
 	interfere := t.interference()
 	t.Interfere = func(call sim.Call) sim.Fault {
-		if (call.Verb == sim.Cordon || call.Verb == sim.Vacate) && t.flaw.Kind == "" && !t.rolledBack && t.History(poolOf(call.Subject)).Failed == "" {
+		checked := (call.Verb == sim.Cordon || call.Verb == sim.Vacate) && t.flaw.Kind == "" && !t.rolledBack
+		if checked && t.History(poolOf(call.Subject)).Failed == "" {
 			t.checkCapacityFirst(call)
 		}
 		return interfere(call)
@@ -317,19 +343,21 @@ func (t *editTrial) checkDone() {
 	}
 	// The autoscaler may still be at work for pods that never had room.
 	t.Advance(10 * time.Minute)
-	for _, complaint := range unfinished(t.World) {
-		t.fail("%s", complaint)
+	for _, problem := range unfinished(t.World) {
+		t.fail("%s", problem)
 	}
 }
 
 // checkRefusalWasRight makes the edit all the same, which must then leave some pod without a node.
 func (t *editTrial) checkRefusalWasRight(refusal error) {
-	losesData := slices.ContainsFunc(t.Forecast(roll.Options{}).Findings, func(f forecast.Finding) bool { return f.Effect == forecast.LosesData })
+	losesData := slices.ContainsFunc(t.Forecast(roll.Options{}).Findings, func(f forecast.Finding) bool {
+		return f.Effect == forecast.LosesData
+	})
 	if losesData || t.flaw.Kind != "" {
 		return
 	}
 	err := t.Up(allowing(forecast.PendingPods, forecast.BreakBudgets))
-	t.tell("with the harm allowed, up ends: %v", err)
+	t.note("with the harm allowed, up ends: %v", err)
 	t.Advance(10 * time.Minute)
 	if err == nil && t.shorter() == "" {
 		t.fail("an edit that works was refused: %v", refusal)

@@ -17,7 +17,7 @@ import (
 // Each test here is a way in which a tool that rolls nodes has caused an outage or got stuck.
 
 func TestAnOldMachineStaysUntilItsSlowReplacementServes(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	web := s.pool("web", 2) // its minimum is its maximum
 	s.Deploy(sim.App{Name: "shop", Replicas: 2})
 	s.Timing.Boot = 8 * time.Minute
@@ -32,7 +32,7 @@ func TestAnOldMachineStaysUntilItsSlowReplacementServes(t *testing.T) {
 }
 
 func TestConnectionsFinishBeforeAMachineIsDrained(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	web := s.pool("web", 2)
 	s.Deploy(sim.App{Name: "shop", Replicas: 4})
 	s.Timing.Deregister = time.Minute
@@ -47,7 +47,7 @@ func TestConnectionsFinishBeforeAMachineIsDrained(t *testing.T) {
 }
 
 func TestASoleAPIServerIsDrainedWhileItCanStillBeReached(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	controlPlane := s.Establish(sim.Pool{
 		Name: "control-plane", Role: nodegroup.ControlPlane, Strategy: nodegroup.InPlace, Min: 1, Max: 1, Revision: v1, Roll: sim.DefaultRoll(),
 	}, 1)
@@ -63,7 +63,7 @@ func TestASoleAPIServerIsDrainedWhileItCanStillBeReached(t *testing.T) {
 }
 
 func TestAPodMovesOnceAndOnlyTheWindowIsCordoned(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	web := s.pool("web", 5)
 	web.Roll.Surge = nodegroup.Count(1)
 	s.Deploy(sim.App{Name: "shop", Replicas: 15, MinAvailable: 12})
@@ -83,7 +83,7 @@ func TestAPodMovesOnceAndOnlyTheWindowIsCordoned(t *testing.T) {
 func TestADrainEndsAtItsDeadlineAndNamesThePodAndTheBudget(t *testing.T) {
 	for _, stale := range []bool{false, true} {
 		t.Run(fmt.Sprint("the budget's status is stale: ", stale), func(t *testing.T) {
-			s := begin(t)
+			s := newScenario(t)
 			s.StaleBudgets = stale
 			web := s.pool("web", 1)
 			web.Roll.DrainTimeout, s.Timing.Deregister = 10*time.Second, time.Second
@@ -108,7 +108,7 @@ func TestADrainEndsAtItsDeadlineAndNamesThePodAndTheBudget(t *testing.T) {
 }
 
 func TestADeadMachineIsNotDrained(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	web := s.pool("web", 2)
 	s.Deploy(sim.App{Name: "db", Replicas: 1, MinAvailable: 1})
 	s.Timing.Reap = 24 * time.Hour // its group is in no hurry
@@ -123,7 +123,7 @@ func TestADeadMachineIsNotDrained(t *testing.T) {
 }
 
 func TestAnUnreachableMachineIsWaitedForAndThenReported(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	web := s.pool("web", 1)
 	web.Roll.DrainTimeout = 2 * time.Minute
 	s.Deploy(sim.App{Name: "db", Replicas: 1, MinAvailable: 1})
@@ -136,8 +136,8 @@ func TestAnUnreachableMachineIsWaitedForAndThenReported(t *testing.T) {
 	s.wantCalls(0, sim.Terminate)
 }
 
-func TestAnImageThatNeverJoinsStopsEveryPoolAndIsTakenBack(t *testing.T) {
-	s := begin(t)
+func TestAnImageThatNeverJoinsStopsEveryPoolAndIsRolledBack(t *testing.T) {
+	s := newScenario(t)
 	web, api := s.pool("web", 3), s.autoscaled("api", 1, 2, 5)
 	s.Deploy(sim.App{Name: "shop", Replicas: 5})
 	oldWeb, oldAPI := s.ids("web"), s.ids("api")
@@ -159,7 +159,7 @@ func TestAnImageThatNeverJoinsStopsEveryPoolAndIsTakenBack(t *testing.T) {
 }
 
 func TestBrokenMachinesAreReplacedFirstAndBlockNothing(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	web := s.pool("web", 4)
 	web.Roll.Surge = nodegroup.Count(1)
 	s.Deploy(sim.App{Name: "shop", Replicas: 4})
@@ -178,8 +178,8 @@ func TestBrokenMachinesAreReplacedFirstAndBlockNothing(t *testing.T) {
 	}
 }
 
-func TestAPoolThatNeverWorkedIsMendedByAnEdit(t *testing.T) {
-	s := begin(t)
+func TestAPoolThatNeverWorkedIsFixedByAnEdit(t *testing.T) {
+	s := newScenario(t)
 	s.Flaws[v1] = sim.Flaw{Kind: sim.BootFails}
 	web := s.Declare(sim.Pool{Name: "web", Min: 3, Max: 3, Revision: v1, Roll: sim.DefaultRoll()})
 	s.upFails(sim.BootFailure)
@@ -191,8 +191,8 @@ func TestAPoolThatNeverWorkedIsMendedByAnEdit(t *testing.T) {
 }
 
 func TestARollKilledAfterAnyCallFinishesWhenRunAgain(t *testing.T) {
-	prepare := func(t *testing.T) story {
-		s := begin(t)
+	prepare := func(t *testing.T) scenario {
+		s := newScenario(t)
 		web := s.autoscaled("web", 1, 3, 9) // no bound would put a wrong size right
 		s.Deploy(sim.App{Name: "shop", Replicas: 3, MinAvailable: 2})
 		web.Revision = v2
@@ -214,7 +214,7 @@ func TestARollKilledAfterAnyCallFinishesWhenRunAgain(t *testing.T) {
 }
 
 func TestExpiredCredentialsEndTheRunAtOnceAndItResumes(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	web := s.pool("web", 8)
 	expiry := s.Now().Add(4 * time.Minute)
 	s.Interfere = func(call sim.Call) sim.Fault {
@@ -236,7 +236,7 @@ func TestExpiredCredentialsEndTheRunAtOnceAndItResumes(t *testing.T) {
 }
 
 func TestAZoneKeepsAMachineForItsVolumes(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	s.Zones, s.Timing.Jitter = []string{"a", "b", "c"}, 1
 	web := s.pool("web", 3)
 	web.Roll.Surge, web.Roll.Unavailable = nodegroup.Count(2), nodegroup.Count(1)
@@ -254,7 +254,7 @@ func TestAZoneKeepsAMachineForItsVolumes(t *testing.T) {
 }
 
 func TestAZoneGetsAnotherReplacementIfTheFirstIsTakenAway(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	s.Zones = []string{"a", "b"}
 	web := s.autoscaled("web", 1, 2, 5)
 	s.Deploy(sim.App{Name: "db", Replicas: 1, Zonal: true})
@@ -271,14 +271,14 @@ func TestAZoneGetsAnotherReplacementIfTheFirstIsTakenAway(t *testing.T) {
 }
 
 func TestAnAutoscalersSizeIsKeptAndAFixedPoolsDriftIsUndone(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	s.autoscaled("batch", 3, 3, 10)
 	web := s.pool("web", 3)
 	s.Resize("batch", 8)
 	s.Resize("web", 8)
 	s.Advance(5 * time.Minute)
 
-	batchPlan, webPlan := s.outlook("batch"), s.outlook("web")
+	batchPlan, webPlan := s.preview("batch"), s.preview("web")
 	s.want(batchPlan.Size == 8 && batchPlan.Want == 8, "the autoscaled pool's plan is %+v", batchPlan)
 	s.want(webPlan.Size == 8 && webPlan.Want == 3 && len(webPlan.Remove) == 5, "the fixed pool's plan is %+v", webPlan)
 	s.up()
@@ -293,7 +293,7 @@ func TestAnAutoscalersSizeIsKeptAndAFixedPoolsDriftIsUndone(t *testing.T) {
 }
 
 func TestMachinesMayComeAndGoInTheMiddleOfARoll(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	web := s.autoscaled("web", 1, 4, 10)
 	s.Deploy(sim.App{Name: "shop", Replicas: 6, MinAvailable: 4})
 	old := s.ids("web")
@@ -312,13 +312,13 @@ func TestMachinesMayComeAndGoInTheMiddleOfARoll(t *testing.T) {
 func TestALaunchWithNoCapacityIsReportedPromptly(t *testing.T) {
 	for _, kind := range []sim.FlawKind{sim.NoCapacity, sim.Refused} {
 		t.Run(string(kind)+" in a new pool", func(t *testing.T) {
-			s := begin(t)
+			s := newScenario(t)
 			s.Flaws[v1] = sim.Flaw{Kind: kind}
 			s.Declare(sim.Pool{Name: "spot", Min: 2, Max: 2, Revision: v1, Roll: sim.DefaultRoll()})
 			s.want(s.timed(func() { s.upFails(sim.NoSpot) }) < 10*time.Second, "the reason came late")
 		})
 		t.Run(string(kind)+" in a forced roll", func(t *testing.T) {
-			s := begin(t)
+			s := newScenario(t)
 			s.autoscaled("spot", 1, 2, 5)
 			old := s.ids("spot")
 			s.Flaws[v1] = sim.Flaw{Kind: kind}

@@ -13,8 +13,8 @@ import (
 	"github.com/drover-project/drover/internal/roll/sim"
 )
 
-func TestAQuorumThatADrainTookIsNotTheOwnersDoing(t *testing.T) {
-	s := begin(t)
+func TestAQuorumThatADrainBrokeIsNotBlamedOnTheWorkload(t *testing.T) {
+	s := newScenario(t)
 	web := s.pool("web", 2)
 	s.Deploy(sim.App{Name: "db", Replicas: 2, MinAvailable: 1}, sim.App{Name: "shop", Replicas: 2})
 	s.Advance(time.Hour)
@@ -32,8 +32,8 @@ func TestAQuorumThatADrainTookIsNotTheOwnersDoing(t *testing.T) {
 	s.want(s.History("web").Failed == v2, "the history is %+v", s.History("web"))
 }
 
-func TestAnOldFaultDoesNotExcuseANewOne(t *testing.T) {
-	s := begin(t)
+func TestAnOldFaultDoesNotHideANewOne(t *testing.T) {
+	s := newScenario(t)
 	web := s.pool("web", 2)
 	s.Deploy(sim.App{Name: "shop", Replicas: 2})
 	s.Advance(time.Hour)
@@ -51,7 +51,7 @@ func TestAnOldFaultDoesNotExcuseANewOne(t *testing.T) {
 }
 
 func TestPodsThatAreReadyOnlyBetweenCrashesKeepTheOldPool(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	web := s.pool("web", 2)
 	old := s.ids("web")
 	s.Deploy(sim.App{Name: "shop", Replicas: 4})
@@ -72,7 +72,7 @@ func TestPodsThatAreReadyOnlyBetweenCrashesKeepTheOldPool(t *testing.T) {
 }
 
 func TestASuccessorThatIsMadeAgainAndAgainHasADeadline(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	web := s.pool("web", 2)
 	s.Deploy(sim.App{Name: "shop", Replicas: 4})
 	s.Flaws[v2] = sim.Flaw{Kind: sim.BreaksPods}
@@ -91,21 +91,21 @@ func TestASuccessorThatIsMadeAgainAndAgainHasADeadline(t *testing.T) {
 }
 
 func TestAVolumeWhoseLabelHasGoneMayBeOnAnyWorker(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	db := s.Establish(sim.Pool{Name: "db", Min: 1, Max: 1, Revision: v1, Roll: sim.DefaultRoll(), Labels: map[string]string{"disk": "ssd"}}, 1)
 	s.AddLocalVolume(s.ids("db")[0], "data", "disk")
 	db.Labels = map[string]string{"disk": "nvme"}
 	s.up()
 
 	db.Revision = v2
-	s.want(len(s.outlook("db").Warnings) == 1, "the plan warns of %q", s.outlook("db").Warnings)
+	s.want(len(s.preview("db").Warnings) == 1, "the plan warns of %q", s.preview("db").Warnings)
 	s.upFails("local PersistentVolume data")
 
 	s.wantCalls(0, sim.Terminate)
 }
 
 func TestACloudsOwnRollSucceedsOnlyIfTheWorkloadsAreBack(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	web := s.poolWith(nodegroup.Delegated, "web", 2)
 	s.Deploy(sim.App{Name: "shop", Replicas: 4})
 	s.RefusePods("shop", "violates PodSecurity")
@@ -114,8 +114,8 @@ func TestACloudsOwnRollSucceedsOnlyIfTheWorkloadsAreBack(t *testing.T) {
 	s.upFails("Deployment default/shop", "violates PodSecurity")
 }
 
-func TestOnlyAForeignNodeThatSuitsAPodLeavesItsFateOpen(t *testing.T) {
-	s := begin(t)
+func TestOnlyAMatchingUnmanagedNodeMakesAPendingFindingUncertain(t *testing.T) {
+	s := newScenario(t)
 	web := s.pool("web", 2)
 	s.Deploy(sim.App{Name: "shop", Replicas: 1, CPU: 1})
 	s.UnmanagedNodes = []roll.Node{{Name: "theirs", Ready: true, Taints: []corev1.Taint{dedicated}, Allocatable: corev1.ResourceList{}}}
@@ -129,7 +129,7 @@ func TestOnlyAForeignNodeThatSuitsAPodLeavesItsFateOpen(t *testing.T) {
 
 func TestReplicasThatCanRunOnlyOnTheHostThatRestartsAreRefusedUntouched(t *testing.T) {
 	for _, strategy := range []nodegroup.Strategy{nodegroup.InPlace, nodegroup.Surge} {
-		s := begin(t)
+		s := newScenario(t)
 		web := s.poolWith(strategy, "web", 1)
 		web.Roll.Surge = nodegroup.Count(0)
 		s.Deploy(sim.App{Name: "shop", Replicas: 2})
@@ -142,8 +142,8 @@ func TestReplicasThatCanRunOnlyOnTheHostThatRestartsAreRefusedUntouched(t *testi
 	}
 }
 
-func TestAnAutoscaledPoolStopsGrowingForPodsThatItsNodesDoNotSuit(t *testing.T) {
-	s := begin(t)
+func TestAnAutoscaledPoolStopsGrowingForPodsThatDoNotMatchItsNodes(t *testing.T) {
+	s := newScenario(t)
 	web := s.autoscaled("web", 1, 2, 40)
 	for _, id := range s.ids("web") {
 		s.Label(id, "example.com/role", "api")
@@ -158,7 +158,7 @@ func TestAnAutoscaledPoolStopsGrowingForPodsThatItsNodesDoNotSuit(t *testing.T) 
 }
 
 func TestADrainedPoolKeepsTakingPodsUntilTheNewOneWorks(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	web := s.pool("web", 3)
 	s.Deploy(sim.App{Name: "shop", Replicas: 2})
 	s.Flaws[v2] = sim.Flaw{Kind: sim.BootFails}

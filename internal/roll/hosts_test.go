@@ -20,21 +20,24 @@ func actionsOf(decision roll.Decision) (actions []roll.Action) {
 }
 
 func TestAHostThatIsSwappedForAnotherIsNotKeptInItsPlace(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	s.poolWith(nodegroup.InPlace, "metal", 2)
 	snapshot := s.Snapshot(roll.Options{})
 	dropped := &snapshot.Inventory.Machines[0]
 	dropped.Unlisted, dropped.Marks.Surplus = true, nodegroup.Unwanted
 
-	actions, outlook := actionsOf(roll.Decide(snapshot)), roll.Preview(snapshot)[0]
+	actions, preview := actionsOf(roll.Decide(snapshot)), roll.Preview(snapshot)[0]
 
 	s.want(fmt.Sprint(actions) == "[add a machine to pool metal]", "the actions are %v", actions)
-	s.want(outlook.Want == outlook.Size+1 && len(outlook.Remove) == 1 && outlook.Remove[0].Machine.ID == dropped.ID, "the plan is %+v", outlook)
+	s.want(preview.Want == preview.Size+1 && len(preview.Remove) == 1 && preview.Remove[0].Machine.ID == dropped.ID, "the plan is %+v", preview)
 }
 
-func TestAHostThatBrokeTheOnlyAPIServerIsTakenBackWithoutIt(t *testing.T) {
-	s := begin(t)
-	s.Establish(sim.Pool{Name: controlPlane, Role: nodegroup.ControlPlane, Strategy: nodegroup.InPlace, Min: 1, Max: 1, Revision: v1, Roll: sim.DefaultRoll()}, 1)
+func TestAHostThatBrokeTheOnlyAPIServerIsRolledBackWithoutTheAPI(t *testing.T) {
+	s := newScenario(t)
+	s.Establish(sim.Pool{
+		Name: controlPlane, Role: nodegroup.ControlPlane, Strategy: nodegroup.InPlace, Min: 1,
+		Max: 1, Revision: v1, Roll: sim.DefaultRoll(),
+	}, 1)
 	snapshot := s.Snapshot(roll.Options{})
 	snapshot.Cluster = roll.Cluster{APIError: errors.New("connection refused")}
 	snapshot.Pools[0].Revision, snapshot.Pools[0].History.Failed = v2, v2
@@ -48,15 +51,20 @@ func TestAHostThatBrokeTheOnlyAPIServerIsTakenBackWithoutIt(t *testing.T) {
 	s.want(fmt.Sprint(actions) == "[reconfigure "+host.Node+"]", "the actions are %v", actions)
 }
 
-func TestOfTwoDroppedControlPlaneHostsTheOneOutOfReachGoesFirst(t *testing.T) {
+func TestOfTwoUnlistedControlPlaneHostsTheUnreachableOneGoesFirst(t *testing.T) {
 	for unreached := range 2 {
-		s := begin(t)
-		s.Establish(sim.Pool{Name: controlPlane, Role: nodegroup.ControlPlane, Strategy: nodegroup.InPlace, Min: 3, Max: 3, Revision: v1, Roll: sim.DefaultRoll()}, 3)
+		s := newScenario(t)
+		s.Establish(sim.Pool{
+			Name: controlPlane, Role: nodegroup.ControlPlane, Strategy: nodegroup.InPlace, Min: 3,
+			Max: 3, Revision: v1, Roll: sim.DefaultRoll(),
+		}, 3)
 		snapshot := s.Snapshot(roll.Options{})
 		snapshot.Pools[0].Min, snapshot.Pools[0].Max = 1, 1
 		hosts := snapshot.Inventory.Machines
 		for i := range 2 {
-			hosts[i].Unlisted, hosts[i].Marks.Surplus, hosts[i].Unreachable = true, nodegroup.Unwanted, i == unreached
+			hosts[i].Unlisted = true
+			hosts[i].Marks.Surplus = nodegroup.Unwanted
+			hosts[i].Unreachable = i == unreached
 		}
 
 		actions := fmt.Sprint(actionsOf(roll.Decide(snapshot)))
@@ -66,7 +74,7 @@ func TestOfTwoDroppedControlPlaneHostsTheOneOutOfReachGoesFirst(t *testing.T) {
 }
 
 func TestASwappedHostIsReplacedFirstEvenDuringACanary(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	s.poolWith(nodegroup.InPlace, "metal", 3).Revision = v2
 	snapshot := s.Snapshot(roll.Options{})
 	snapshot.Inventory.Groups[0].Revision = v2
@@ -79,7 +87,7 @@ func TestASwappedHostIsReplacedFirstEvenDuringACanary(t *testing.T) {
 }
 
 func TestTheCloudDoesNotChooseAmongNodesIfOneHoldsData(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	pool := s.poolWith(nodegroup.Delegated, "virtual", 3)
 	pool.Min, pool.Max = 2, 2
 	s.AddLocalVolume(s.ids("virtual")[0], "data", sim.ByHostname)

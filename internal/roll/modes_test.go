@@ -26,7 +26,7 @@ func withFourMethods(r *runner.Runner) {
 }
 
 // unmanagedPool returns a pool whose template another tool has changed from v1 to v2.
-func (s story) unmanagedPool(name string, size int) {
+func (s scenario) unmanagedPool(name string, size int) {
 	web := s.Establish(sim.Pool{Name: name, Min: size, Max: size, Revision: v1, Roll: sim.DefaultRoll(), Unbalanced: true}, size)
 	web.Revision = v2
 	s.want(s.UseRevision(s.t.Context(), name, v2) == nil, "the template was not changed")
@@ -50,7 +50,7 @@ func killAfterEveryCall(call sim.Call) sim.Fault {
 func TestFourMethodsAreEnoughToRollAPool(t *testing.T) {
 	for name, interfere := range map[string]func(sim.Call) sim.Fault{"in one run": nil, "killed after every call": killAfterEveryCall} {
 		t.Run(name, func(t *testing.T) {
-			s := begin(t)
+			s := newScenario(t)
 			web := s.Establish(sim.Pool{Name: "web", Min: 4, Max: 4, Revision: v1, Roll: sim.DefaultRoll(), Unbalanced: true}, 4)
 			s.Deploy(sim.App{Name: "shop", Replicas: 6, MinAvailable: 5})
 			s.Configure, s.Interfere = withFourMethods, interfere
@@ -73,7 +73,7 @@ func TestFourMethodsAreEnoughToRollAPool(t *testing.T) {
 }
 
 func TestSavedMarksOutlastARunThatMissedItsDeadline(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	s.Configure = withFourMethods
 	web := s.Establish(sim.Pool{Name: "web", Min: 1, Max: 1, Revision: v1, Roll: sim.DefaultRoll(), Unbalanced: true}, 1)
 	s.Deploy(sim.App{Name: "db", Replicas: 1, MinAvailable: 1})
@@ -89,7 +89,7 @@ func TestSavedMarksOutlastARunThatMissedItsDeadline(t *testing.T) {
 }
 
 func TestNothingIsLaunchedUnlessItsMarkIsSaved(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	s.Configure = func(r *runner.Runner) {
 		withFourMethods(r)
 		r.States = unwritable{r.States}
@@ -102,7 +102,7 @@ func TestNothingIsLaunchedUnlessItsMarkIsSaved(t *testing.T) {
 }
 
 func TestANoRollbackPoolRollsWithNoStore(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	s.unmanagedPool("web", 3)
 	s.Deploy(sim.App{Name: "shop", Replicas: 3, MinAvailable: 2})
 
@@ -113,9 +113,10 @@ func TestANoRollbackPoolRollsWithNoStore(t *testing.T) {
 }
 
 func TestANoRollbackPoolThatFailsKeepsItsOldMachinesAndItsTemplate(t *testing.T) {
-	for _, kind := range []sim.FlawKind{sim.Refused, sim.NoCapacity, sim.NeverLaunches, sim.BootFails, sim.NeverJoins, sim.BreaksDaemons, sim.BreaksPods} {
+	for _, kind := range []sim.FlawKind{sim.Refused, sim.NoCapacity, sim.NeverLaunches,
+		sim.BootFails, sim.NeverJoins, sim.BreaksDaemons, sim.BreaksPods} {
 		t.Run(string(kind), func(t *testing.T) {
-			s := begin(t)
+			s := newScenario(t)
 			s.unmanagedPool("web", 3)
 			s.Deploy(sim.App{Name: "shop", Replicas: 3, MinAvailable: 1})
 			s.Flaws[v2] = sim.Flaw{Kind: kind}
@@ -134,7 +135,7 @@ func TestANoRollbackPoolThatFailsKeepsItsOldMachinesAndItsTemplate(t *testing.T)
 }
 
 func TestAnEvacuatedGroupSendsEachPodStraightToAnotherPool(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	old := s.pool("old", 3)
 	s.Deploy(sim.App{Name: "shop", Replicas: 6, MinAvailable: 5})
 	s.pool("web", 1)

@@ -12,28 +12,28 @@ import (
 )
 
 // upKilledAt runs up, and kills it after some time.
-func (s story) upKilledAt(after time.Duration) {
+func (s scenario) upKilledAt(after time.Duration) {
 	s.t.Helper()
 	s.After(after, s.Kill)
 	s.upFails(sim.ErrKilled.Error())
 }
 
 // blockedDrain returns a pool whose roll waits for a PodDisruptionBudget, for 15 minutes.
-func (s story) blockedDrain() *sim.Pool {
+func (s scenario) blockedDrain() *sim.Pool {
 	web := s.pool("web", 1)
 	s.Deploy(sim.App{Name: "db", Replicas: 1, MinAvailable: 1})
 	web.Revision = v2
 	return web
 }
 
-func (s story) wantTook(took, least, most time.Duration) {
+func (s scenario) wantTook(took, least, most time.Duration) {
 	s.t.Helper()
 	s.want(took >= least && took <= most, "the run took %s, want %s to %s", took, least, most)
 }
 
 func TestARestartKeepsTheDrainDeadlineAndSkipsTheDowntime(t *testing.T) {
 	for _, downtime := range []time.Duration{0, time.Minute, 10 * time.Hour} {
-		s := begin(t)
+		s := newScenario(t)
 		s.blockedDrain()
 		s.upKilledAt(10 * time.Minute)
 		s.Advance(downtime)
@@ -46,7 +46,7 @@ func TestARestartKeepsTheDrainDeadlineAndSkipsTheDowntime(t *testing.T) {
 }
 
 func TestARunThatIsRestartedOftenStillTimesOut(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	s.blockedDrain()
 	runs := 0
 	for err := sim.ErrKilled; errors.Is(err, sim.ErrKilled) && runs < 100; runs++ {
@@ -58,7 +58,7 @@ func TestARunThatIsRestartedOftenStillTimesOut(t *testing.T) {
 }
 
 func TestARestartKeepsTheDeadlineForTheAPI(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	s.pool("web", 1)
 	s.SetAPIDown(true)
 	s.upKilledAt(8 * time.Minute)
@@ -69,7 +69,7 @@ func TestARestartKeepsTheDeadlineForTheAPI(t *testing.T) {
 }
 
 func TestARunAfterAMissedDeadlineGetsAFreshOne(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	s.blockedDrain()
 	s.upFails("after 15m0s")
 
@@ -79,16 +79,16 @@ func TestARunAfterAMissedDeadlineGetsAFreshOne(t *testing.T) {
 }
 
 func TestAStateForOtherWorkOrADamagedOneIsIgnored(t *testing.T) {
-	for name, change := range map[string]func(story, *sim.Pool, *sim.Command){
-		"other settings": func(_ story, web *sim.Pool, _ *sim.Command) { web.Roll.Soak = time.Second },
-		"other revision": func(_ story, web *sim.Pool, _ *sim.Command) { web.Revision = v3 },
-		"other options":  func(_ story, _ *sim.Pool, command *sim.Command) { *command = allowing("jobs") },
-		"two days old":   func(s story, _ *sim.Pool, _ *sim.Command) { s.Advance(48 * time.Hour) },
-		"truncated":      func(s story, _ *sim.Pool, _ *sim.Command) { s.SavedState = s.SavedState[:40] },
-		"wrong types":    func(s story, _ *sim.Pool, _ *sim.Command) { s.SavedState = []byte(`{"pools": 7}`) },
+	for name, change := range map[string]func(scenario, *sim.Pool, *sim.Command){
+		"other settings": func(_ scenario, web *sim.Pool, _ *sim.Command) { web.Roll.Soak = time.Second },
+		"other revision": func(_ scenario, web *sim.Pool, _ *sim.Command) { web.Revision = v3 },
+		"other options":  func(_ scenario, _ *sim.Pool, command *sim.Command) { *command = allowing("jobs") },
+		"two days old":   func(s scenario, _ *sim.Pool, _ *sim.Command) { s.Advance(48 * time.Hour) },
+		"truncated":      func(s scenario, _ *sim.Pool, _ *sim.Command) { s.SavedState = s.SavedState[:40] },
+		"wrong types":    func(s scenario, _ *sim.Pool, _ *sim.Command) { s.SavedState = []byte(`{"pools": 7}`) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := begin(t)
+			s := newScenario(t)
 			web, command := s.blockedDrain(), sim.Command{}
 			s.upKilledAt(10 * time.Minute)
 			change(s, web, &command)
@@ -103,7 +103,7 @@ func TestAStateForOtherWorkOrADamagedOneIsIgnored(t *testing.T) {
 
 func TestDowntimeDoesNotCountTowardsTheSoak(t *testing.T) {
 	for _, watched := range []time.Duration{10 * time.Second, 20 * time.Minute} {
-		s := begin(t)
+		s := newScenario(t)
 		web := s.pool("web", 1)
 		web.Revision, web.Roll.Soak = v2, time.Hour
 		s.upKilledAt(watched)
@@ -115,7 +115,7 @@ func TestDowntimeDoesNotCountTowardsTheSoak(t *testing.T) {
 
 func TestALongHealthyRollFinishesWheneverItIsInterrupted(t *testing.T) {
 	for at := time.Minute; at < 30*time.Minute; at += 97 * time.Second {
-		s := begin(t)
+		s := newScenario(t)
 		web := s.pool("web", 4)
 		s.Deploy(sim.App{Name: "shop", Replicas: 8, MinAvailable: 7})
 		s.Timing.Boot, s.Timing.PodStart = 6*time.Minute, 2*time.Minute
@@ -130,7 +130,7 @@ func TestALongHealthyRollFinishesWheneverItIsInterrupted(t *testing.T) {
 
 func TestAnInterruptedFailureIsReportedOnlyAfterAQuickRestart(t *testing.T) {
 	for downtime, wantFailure := range map[time.Duration]bool{time.Second: true, 5 * time.Minute: false} {
-		s := begin(t)
+		s := newScenario(t)
 		web := s.pool("web", 2)
 		s.Flaws[v2], s.Timing.Terminate = sim.Flaw{Kind: sim.BootFails}, 3*time.Minute
 		web.Revision = v2
@@ -145,7 +145,7 @@ func TestAnInterruptedFailureIsReportedOnlyAfterAQuickRestart(t *testing.T) {
 }
 
 func TestARunWithNothingToDoWritesNoState(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	s.pool("web", 3)
 
 	s.up()
@@ -158,7 +158,7 @@ type unwritable struct{ runner.StateStore }
 func (unwritable) Save(context.Context, []byte) error { return sim.ErrThrottled }
 
 func TestAStateThatCannotBeSavedDoesNotStopARoll(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	s.Configure = func(r *runner.Runner) { r.States = unwritable{r.States} }
 	s.pool("web", 2).Revision = v2
 
@@ -168,7 +168,7 @@ func TestAStateThatCannotBeSavedDoesNotStopARoll(t *testing.T) {
 }
 
 func TestACallerCanDriveARollWithStep(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	s.pool("web", 2).Revision = v2
 	r := s.Runner(roll.Options{})
 	r.Pools = func() []roll.Pool {

@@ -16,7 +16,7 @@ import (
 )
 
 func TestAPauseStopsARollEvenWithTheAPIDownAndCapacityCanBeAddedMeanwhile(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	web := s.pool("web", 4)
 	var asked time.Time
 	s.at(sim.Cordon, 2, func(sim.Call) {
@@ -44,12 +44,14 @@ func TestAPauseStopsARollEvenWithTheAPIDownAndCapacityCanBeAddedMeanwhile(t *tes
 }
 
 func TestAResizeReplacesNothingAndGrowsOnTheLastGoodRevision(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	api, web := s.pool("api", 3), s.pool("web", 2)
 	resize := roll.Options{Scope: roll.Resize}
 
-	api.Revision, api.Min, api.Max = v2, 1, 1
-	web.Revision, web.Min, web.Max = v2, 4, 4
+	api.Revision = v2
+	api.Min, api.Max = 1, 1
+	web.Revision = v2
+	web.Min, web.Max = 4, 4
 	for _, o := range s.Plan(resize) {
 		s.want(len(o.Replace) == 0, "the plan replaces %+v", o.Replace)
 	}
@@ -60,22 +62,24 @@ func TestAResizeReplacesNothingAndGrowsOnTheLastGoodRevision(t *testing.T) {
 }
 
 func TestGrowingTakesNoMachineAway(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	web := s.pool("web", 3)
 
-	web.Revision, web.Min, web.Max = v2, 1, 1
+	web.Revision = v2
+	web.Min, web.Max = 1, 1
 	s.run(sim.Command{Options: roll.Options{Scope: roll.Grow}})
 
 	s.want(len(s.Log) == 0, "it made the calls %v", s.Log)
 }
 
 func TestNoWaitAsksForMachinesAndBeginsNoCanary(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	web := s.pool("web", 2)
 	s.Declare(sim.Pool{Name: "new", Min: 2, Max: 2, Revision: v2, Roll: sim.DefaultRoll()})
 	s.SetAPIDown(true)
 
-	web.Revision, web.Min, web.Max = v2, 4, 4
+	web.Revision = v2
+	web.Min, web.Max = 4, 4
 	took := s.timed(func() { s.run(sim.Command{Options: roll.Options{NoWait: true}}) })
 
 	s.want(took < time.Second, "it waited for %s", took)
@@ -85,7 +89,7 @@ func TestNoWaitAsksForMachinesAndBeginsNoCanary(t *testing.T) {
 }
 
 func TestNothingIsRemovedWhileTheAPIIsDown(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	api, web := s.pool("api", 2), s.pool("web", 2)
 	s.at(sim.Deregister, 1, func(sim.Call) { s.SetAPIDown(true) })
 
@@ -101,8 +105,8 @@ func TestNothingIsRemovedWhileTheAPIIsDown(t *testing.T) {
 	s.wantPool("web", 2, v2)
 }
 
-func TestAnUntriedRevisionIsNotHandedOutWhileTheAPIIsDown(t *testing.T) {
-	s := begin(t)
+func TestAnUntriedRevisionIsNotSetWhileTheAPIIsDown(t *testing.T) {
+	s := newScenario(t)
 	web := s.autoscaled("web", 1, 2, 5)
 	s.SetAPIDown(true)
 
@@ -114,7 +118,7 @@ func TestAnUntriedRevisionIsNotHandedOutWhileTheAPIIsDown(t *testing.T) {
 
 func TestAFailingCallIsRetriedWithBackoffAndThenReported(t *testing.T) {
 	for verb, mention := range map[sim.Verb]string{sim.Observe: "look at the cluster", sim.Launch: "add a machine to pool web"} {
-		s := begin(t)
+		s := newScenario(t)
 		web := s.pool("web", 1)
 		attempts := 0
 		s.Interfere = func(call sim.Call) sim.Fault {
@@ -133,7 +137,7 @@ func TestAFailingCallIsRetriedWithBackoffAndThenReported(t *testing.T) {
 }
 
 func TestOneErrorAfterManyRefusedEvictionsIsStillRetried(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	web := s.pool("web", 1)
 	s.Deploy(sim.App{Name: "db", Replicas: 1, MinAvailable: 1})
 	s.StaleBudgets = true
@@ -150,7 +154,7 @@ func TestOneErrorAfterManyRefusedEvictionsIsStillRetried(t *testing.T) {
 }
 
 func TestACallWithNoEffectIsNotRepeatedForEver(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	web := s.pool("web", 2)
 	web.Min, web.Max = 1, 1
 	loop, calls := s.Runner(roll.Options{}), 0
@@ -164,8 +168,8 @@ func TestACallWithNoEffectIsNotRepeatedForEver(t *testing.T) {
 	s.want(calls < 50, "it made %d calls", calls)
 }
 
-func TestAFleetThatCannotBeFoundCostsNoNode(t *testing.T) {
-	s := begin(t)
+func TestAnEmptyInventoryDeletesNoNode(t *testing.T) {
+	s := newScenario(t)
 	s.pool("web", 2)
 	snapshot := s.Snapshot(roll.Options{})
 	snapshot.Pools, snapshot.Inventory = nil, nodegroup.Inventory{At: s.Now()}
@@ -176,9 +180,11 @@ func TestAFleetThatCannotBeFoundCostsNoNode(t *testing.T) {
 }
 
 func TestThePlanNamesJustTheMachinesThatThenGo(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	s.Zones = []string{"a", "b"}
-	api, batch, web := s.pool("api", 5), s.pool("batch", 2), s.pool("web", 6)
+	api := s.pool("api", 5)
+	batch := s.pool("batch", 2)
+	web := s.pool("web", 6)
 	s.pool("still", 2)
 	s.Deploy(sim.App{Name: "shop", Replicas: 20, MinAvailable: 17})
 	s.Disconnect(s.ids("still")[0], 24*time.Hour)
@@ -186,14 +192,15 @@ func TestThePlanNamesJustTheMachinesThatThenGo(t *testing.T) {
 
 	api.Min, api.Max = 2, 2
 	batch.Min, batch.Max = 4, 4
-	web.Revision, web.Min, web.Max = v2, 4, 4
+	web.Revision = v2
+	web.Min, web.Max = 4, 4
 	plan := s.Plan(roll.Options{})
 	s.up()
 
 	planned, replaced := map[string]bool{}, 0
 	for _, o := range plan {
-		for _, fate := range slices.Concat(o.Remove, o.Replace) {
-			planned[fate.Machine.ID] = true
+		for _, change := range slices.Concat(o.Remove, o.Replace) {
+			planned[change.Machine.ID] = true
 		}
 		replaced += len(o.Replace) + max(0, o.Want-o.Size)
 		s.want(len(s.Machines(o.Pool)) == o.Want, "pool %s has %d machines, and the plan said %d", o.Pool, len(s.Machines(o.Pool)), o.Want)
@@ -206,20 +213,20 @@ func TestThePlanNamesJustTheMachinesThatThenGo(t *testing.T) {
 	s.wantCalls(replaced, sim.Launch)
 }
 
-func TestThePlanShowsARunThatWasCutOffAtItsVeryEnd(t *testing.T) {
+func TestThePlanShowsARunThatWasKilledAtItsVeryEnd(t *testing.T) {
 	for verb, n := range map[sim.Verb]int{sim.Terminate: 1, sim.SaveHistory: 2} {
-		s := begin(t)
+		s := newScenario(t)
 		web := s.pool("web", 1)
 		web.Revision = v2
 		s.upKilledAfter(verb, n)
 
-		s.want(s.outlook("web").Unfinished, "after the last call to %s the plan is empty", verb)
+		s.want(s.preview("web").Unfinished, "after the last call to %s the plan is empty", verb)
 		s.up()
 	}
 }
 
 func TestProgressShowsEachMachinesPhaseAndWhatItWaitsFor(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	web := s.pool("web", 1)
 	s.Deploy(sim.App{Name: "shop", Replicas: 1})
 	old := s.ids("web")[0]

@@ -13,8 +13,8 @@ import (
 	"github.com/drover-project/drover/internal/roll/sim"
 )
 
-// story is a world in the hands of one test, which fails if the loop breaks a promise in it.
-type story struct {
+// scenario is a world for one test, which fails if the runner breaks a promise in it.
+type scenario struct {
 	*sim.World
 	t *testing.T
 }
@@ -25,11 +25,11 @@ const (
 	v3 = "image=3"
 )
 
-func begin(t *testing.T) story {
-	s := story{sim.New(1), t}
+func newScenario(t *testing.T) scenario {
+	s := scenario{sim.New(1), t}
 	t.Cleanup(func() {
-		for _, promise := range s.Violations {
-			t.Error(promise)
+		for _, violation := range s.Violations {
+			t.Error(violation)
 		}
 		if t.Failed() {
 			for _, call := range s.Log[:min(len(s.Log), 300)] {
@@ -41,20 +41,20 @@ func begin(t *testing.T) story {
 }
 
 // pool gives the world a pool of fixed size, on v1, with the default settings.
-func (s story) pool(name string, size int) *sim.Pool {
+func (s scenario) pool(name string, size int) *sim.Pool {
 	return s.Establish(sim.Pool{Name: name, Min: size, Max: size, Revision: v1, Roll: sim.DefaultRoll()}, size)
 }
 
-func (s story) autoscaled(name string, fewest, size, most int) *sim.Pool {
+func (s scenario) autoscaled(name string, fewest, size, most int) *sim.Pool {
 	return s.Establish(sim.Pool{Name: name, Min: fewest, Max: most, Revision: v1, Roll: sim.DefaultRoll()}, size)
 }
 
-func (s story) poolWith(strategy nodegroup.Strategy, name string, size int) *sim.Pool {
+func (s scenario) poolWith(strategy nodegroup.Strategy, name string, size int) *sim.Pool {
 	return s.Establish(sim.Pool{Name: name, Min: size, Max: size, Revision: v1, Roll: sim.DefaultRoll(), Strategy: strategy}, size)
 }
 
 // up runs a plain up, which must succeed and leave nothing to do.
-func (s story) up() {
+func (s scenario) up() {
 	s.t.Helper()
 	s.run(sim.Command{})
 	s.wantFinished()
@@ -65,7 +65,7 @@ func allowing(harms ...forecast.Harm) sim.Command {
 }
 
 // finding is what the forecast says of a workload, for one effect.
-func (s story) finding(name string, effect forecast.Effect) forecast.Finding {
+func (s scenario) finding(name string, effect forecast.Effect) forecast.Finding {
 	s.t.Helper()
 	findings := s.Forecast(roll.Options{}).Findings
 	i := slices.IndexFunc(findings, func(f forecast.Finding) bool { return strings.HasPrefix(f.Name, name) && f.Effect == effect })
@@ -76,7 +76,7 @@ func (s story) finding(name string, effect forecast.Effect) forecast.Finding {
 }
 
 // wantRefused runs a plain up, which must be refused before it changes anything.
-func (s story) wantRefused(mentions ...string) (message string) {
+func (s scenario) wantRefused(mentions ...string) (message string) {
 	s.t.Helper()
 	calls := len(s.Log)
 	err := s.Up(sim.Command{})
@@ -85,7 +85,7 @@ func (s story) wantRefused(mentions ...string) (message string) {
 	return err.Error()
 }
 
-func (s story) run(command sim.Command) {
+func (s scenario) run(command sim.Command) {
 	s.t.Helper()
 	if err := s.Up(command); err != nil {
 		s.t.Fatalf("up failed: %v", err)
@@ -93,12 +93,12 @@ func (s story) run(command sim.Command) {
 }
 
 // upFails runs a plain up, whose error must mention some things.
-func (s story) upFails(mentions ...string) {
+func (s scenario) upFails(mentions ...string) {
 	s.t.Helper()
 	s.wantError(s.Up(sim.Command{}), mentions...)
 }
 
-func (s story) wantError(err error, mentions ...string) {
+func (s scenario) wantError(err error, mentions ...string) {
 	s.t.Helper()
 	if err == nil {
 		s.t.Fatalf("up succeeded, and should have failed with %q", mentions)
@@ -111,11 +111,12 @@ func (s story) wantError(err error, mentions ...string) {
 }
 
 // upKilledAfter runs up until its nth call of a kind has taken effect.
-func (s story) upKilledAfter(verb sim.Verb, n int) {
+func (s scenario) upKilledAfter(verb sim.Verb, n int) {
 	s.t.Helper()
 	s.Interfere = func(call sim.Call) sim.Fault {
 		if call.Verb == verb {
-			if n--; n == 0 {
+			n--
+			if n == 0 {
 				return sim.Fault{Err: sim.ErrKilled, Late: true}
 			}
 		}
@@ -125,11 +126,12 @@ func (s story) upKilledAfter(verb sim.Verb, n int) {
 	s.Interfere = nil
 }
 
-// at has something happen just after the loop's nth call of a kind.
-func (s story) at(verb sim.Verb, n int, happen func(sim.Call)) {
+// at has something happen just after the runner's nth call of a kind.
+func (s scenario) at(verb sim.Verb, n int, happen func(sim.Call)) {
 	s.Interfere = func(call sim.Call) sim.Fault {
 		if call.Verb == verb {
-			if n--; n == 0 {
+			n--
+			if n == 0 {
 				s.After(0, func() { happen(call) })
 			}
 		}
@@ -137,22 +139,22 @@ func (s story) at(verb sim.Verb, n int, happen func(sim.Call)) {
 	}
 }
 
-func (s story) want(holds bool, format string, args ...any) {
+func (s scenario) want(holds bool, format string, args ...any) {
 	s.t.Helper()
 	if !holds {
 		s.t.Errorf(format, args...)
 	}
 }
 
-func (s story) wantFinished() {
+func (s scenario) wantFinished() {
 	s.t.Helper()
-	for _, complaint := range unfinished(s.World) {
-		s.t.Error(complaint)
+	for _, problem := range unfinished(s.World) {
+		s.t.Error(problem)
 	}
 }
 
 // wantPool checks that a pool has n machines, all of one revision.
-func (s story) wantPool(name string, n int, revision string) {
+func (s scenario) wantPool(name string, n int, revision string) {
 	s.t.Helper()
 	machines := s.Machines(name)
 	other := slices.ContainsFunc(machines, func(m nodegroup.Machine) bool { return m.Revision != revision })
@@ -160,17 +162,17 @@ func (s story) wantPool(name string, n int, revision string) {
 }
 
 // wantKept checks that a pool has just these machines.
-func (s story) wantKept(name string, ids []string) {
+func (s scenario) wantKept(name string, ids []string) {
 	s.t.Helper()
 	s.want(slices.Equal(s.ids(name), ids), "pool %s has %v, want %v", name, s.ids(name), ids)
 }
 
-func (s story) wantCalls(n int, verbs ...sim.Verb) {
+func (s scenario) wantCalls(n int, verbs ...sim.Verb) {
 	s.t.Helper()
 	s.want(len(s.Calls(verbs...)) == n, "want %d calls of %q, got %v", n, verbs, s.Calls(verbs...))
 }
 
-func (s story) ids(pool string) []string {
+func (s scenario) ids(pool string) []string {
 	var ids []string
 	for _, m := range s.Machines(pool) {
 		ids = append(ids, m.ID)
@@ -179,7 +181,7 @@ func (s story) ids(pool string) []string {
 }
 
 // when is the time of the first call of a kind whose subject starts with a name.
-func (s story) when(verb sim.Verb, name string) time.Time {
+func (s scenario) when(verb sim.Verb, name string) time.Time {
 	s.t.Helper()
 	for _, call := range s.Calls(verb) {
 		if strings.HasPrefix(call.Subject, name) {
@@ -191,14 +193,14 @@ func (s story) when(verb sim.Verb, name string) time.Time {
 }
 
 // timed says how much virtual time something takes.
-func (s story) timed(do func()) time.Duration {
+func (s scenario) timed(do func()) time.Duration {
 	start := s.Now()
 	do()
 	return s.Now().Sub(start)
 }
 
-// watch follows a pool through the next runs, by the world's account and not the loop's.
-func (s story) watch(pool string) *extremes {
+// watch follows a pool through the next runs, by the world's account and not the runner's.
+func (s scenario) watch(pool string) *extremes {
 	e := &extremes{fewestServing: len(s.Machines(pool))}
 	s.Report = func(roll.Decision) {
 		serving := 0
@@ -214,9 +216,9 @@ func (s story) watch(pool string) *extremes {
 
 type extremes struct{ fewestServing, mostMachines int }
 
-func (s story) outlook(pool string) roll.PoolPreview {
+func (s scenario) preview(pool string) roll.PoolPreview {
 	plan := s.Plan(roll.Options{})
 	return plan[slices.IndexFunc(plan, func(o roll.PoolPreview) bool { return o.Pool == pool })]
 }
 
-func (s story) node(name string) roll.Node { return s.State().Nodes[name] }
+func (s scenario) node(name string) roll.Node { return s.State().Nodes[name] }

@@ -21,7 +21,7 @@ var (
 	oneSeed = flag.Int("seed", -1, "simulate this world only, and show its calls")
 )
 
-// TestSimulation runs the real loop over random worlds. The world checks capacity, surge, budgets
+// TestSimulation runs the real runner over random worlds. The world checks capacity, surge, budgets
 // and the order of steps at every call; a trial checks how each run ends.
 func TestSimulation(t *testing.T) {
 	t.Run("workers", func(t *testing.T) { simulate(t, newTrial, (*trial).play) })
@@ -33,7 +33,7 @@ func simulate(t *testing.T, newTrial func(uint64) *trial, play func(*trial)) {
 	if *oneSeed >= 0 {
 		first, end = *oneSeed, *oneSeed+1
 	}
-	worlds, failed, calls, runs, rollbacks := 0, 0, 0, 0, 0
+	var worlds, failed, calls, runs, rollbacks int
 	for seed := first; seed < end && failed < 10; seed++ {
 		trial := newTrial(uint64(seed))
 		play(trial)
@@ -44,7 +44,9 @@ func simulate(t *testing.T, newTrial func(uint64) *trial, play func(*trial)) {
 			failed++
 			t.Errorf("-seed %d: %s", seed, trial.Violations[0])
 		}
-		worlds, calls, runs = worlds+1, calls+len(trial.Log), runs+trial.runs
+		worlds++
+		calls += len(trial.Log)
+		runs += trial.runs
 		if trial.rolledBack {
 			rollbacks++
 		}
@@ -63,7 +65,7 @@ func TestASeedAlwaysPlaysTheSame(t *testing.T) {
 	}
 }
 
-// trial is one random world, and what befalls it.
+// trial is one random world, and its faults.
 type trial struct {
 	*sim.World
 	rand *rand.Rand
@@ -71,14 +73,14 @@ type trial struct {
 	pools  []*sim.Pool
 	before []sim.Pool
 	flaw   sim.Flaw
-	// stormy worlds have mishaps that may fail a sound change, and restless ones an autoscaler at work.
-	stormy, restless bool
-	// calm is set once nothing more is to go wrong.
-	calm bool
+	// faulty worlds have faults that may fail a good change, and autoscaling ones an autoscaler at work.
+	faulty, autoscaling bool
+	// faultsOver is set once nothing more is to go wrong.
+	faultsOver bool
 	// zonal is set if a pod is tied to a zone of the first pool.
 	zonal bool
 
-	story      []sim.Call
+	notes      []sim.Call
 	runs       int
 	rolledBack bool
 }
@@ -86,8 +88,8 @@ type trial struct {
 const (
 	oldRevision = "image=1,init=1"
 	newImage    = "image=2"
-	// storm is how long mishaps go on for.
-	storm = 6 * time.Minute
+	// faultPeriod is how long faults go on for.
+	faultPeriod = 6 * time.Minute
 )
 
 func (t *trial) chance(percent int) bool { return t.rand.IntN(100) < percent }
@@ -98,8 +100,8 @@ func (t *trial) upTo(longest time.Duration) time.Duration {
 
 func pick[T any](t *trial, choices ...T) T { return choices[t.rand.IntN(len(choices))] }
 
-func (t *trial) tell(format string, args ...any) {
-	t.story = append(t.story, sim.Call{At: t.Now(), Verb: "--", Detail: fmt.Sprintf(format, args...)})
+func (t *trial) note(format string, args ...any) {
+	t.notes = append(t.notes, sim.Call{At: t.Now(), Verb: "--", Detail: fmt.Sprintf(format, args...)})
 }
 
 func (t *trial) fail(format string, args ...any) {
@@ -107,7 +109,7 @@ func (t *trial) fail(format string, args ...any) {
 }
 
 func (t *trial) transcript() string {
-	calls := slices.Concat(t.story, t.Log)
+	calls := slices.Concat(t.notes, t.Log)
 	slices.SortStableFunc(calls, func(a, b sim.Call) int { return a.At.Compare(b.At) })
 	var text strings.Builder
 	for _, call := range calls {
@@ -133,22 +135,22 @@ func newTrial(seed uint64) *trial {
 		app := sim.App{Name: fmt.Sprint("app", i), Replicas: 1 + t.rand.IntN(5), Critical: t.chance(25)}
 		app.MinAvailable = pick(t, 0, t.rand.IntN(app.Replicas), app.Replicas-1)
 		t.Deploy(app)
-		t.tell("%+v", app)
+		t.note("%+v", app)
 	}
 	if p := t.pools[0]; p.Strategy == nodegroup.Surge && p.Roll.Surge.Up(1) > 0 && t.chance(40) {
 		t.Deploy(sim.App{Name: "db", Replicas: 1, Pool: p.Name, Zonal: true})
 		t.zonal = true
-		t.tell("a zonal pod in %s", p.Name)
+		t.note("a zonal pod in %s", p.Name)
 	}
 	for _, p := range t.pools {
 		for _, m := range t.Machines(p.Name) {
 			if t.chance(4) {
 				t.Cordon(m.ID)
-				t.tell("the operator cordons %s", m.ID)
+				t.note("the operator cordons %s", m.ID)
 			}
 			if t.chance(6) {
 				t.DeregisterByHand(m.ID)
-				t.tell("the operator deregisters %s", m.ID)
+				t.note("the operator deregisters %s", m.ID)
 			}
 		}
 	}
@@ -157,7 +159,8 @@ func newTrial(seed uint64) *trial {
 
 func (t *trial) randomRoll() nodegroup.RollSettings {
 	file := nodegroup.RollSettings{
-		Surge:       pick(t, nodegroup.Count(0), nodegroup.Count(1), nodegroup.Count(2), nodegroup.Percent(25), nodegroup.Percent(50), nodegroup.Percent(100)),
+		Surge: pick(t, nodegroup.Count(0), nodegroup.Count(1), nodegroup.Count(2),
+			nodegroup.Percent(25), nodegroup.Percent(50), nodegroup.Percent(100)),
 		Unavailable: pick(t, nodegroup.Count(0), nodegroup.Count(0), nodegroup.Count(1), nodegroup.Percent(50)),
 		Soak:        pick(t, 0, time.Minute), Pause: pick(t, 0, 0, 20*time.Second),
 		JoinTimeout: 4 * time.Minute, DrainTimeout: 8 * time.Minute,
@@ -180,7 +183,7 @@ func (t *trial) addPool(name string) {
 	}
 	t.pools = append(t.pools, t.Establish(p, size))
 	t.before = append(t.before, *t.pools[len(t.pools)-1])
-	t.tell("%d machines in %+v", size, p)
+	t.note("%d machines in %+v", size, p)
 }
 
 // edit changes the file, and returns the command that applies it.
@@ -200,36 +203,36 @@ func (t *trial) edit() (command sim.Command) {
 			size := t.rand.IntN(7)
 			p.Min, p.Max = size, size+p.Max-p.Min
 		}
-		t.tell("the file has %s at %d to %d on %s, deleted: %t", p.Name, p.Min, p.Max, p.Revision, p.Deleted)
+		t.note("the file has %s at %d to %d on %s, deleted: %t", p.Name, p.Min, p.Max, p.Revision, p.Deleted)
 	}
 	if t.chance(35) {
 		t.flaw = sim.Flaw{HealthyFirst: pick(t, 0, 0, 1, 3), After: t.upTo(50 * time.Second), Kind: pick(t,
 			sim.Refused, sim.NoCapacity, sim.NeverLaunches, sim.BootFails, sim.BootFails, sim.NeverJoins,
 			sim.BreaksDaemons, sim.FailsHealthCheck, sim.BreaksPods, sim.BreaksDNS, sim.BecomesNotReady, sim.Crashes)}
 		t.Flaws[newImage] = t.flaw
-		t.tell("the new image has the flaw %+v", t.flaw)
+		t.note("the new image has the flaw %+v", t.flaw)
 	}
 	return command
 }
 
-// mishap makes one thing happen to a pool that the loop did not ask for.
-func (t *trial) mishap() {
+// injectFault makes one thing happen to a pool that the runner did not ask for.
+func (t *trial) injectFault() {
 	p := pick(t, t.pools...)
 	if p.Role != nodegroup.Worker {
-		t.controlMishap(p)
+		t.injectControlPlaneFault(p)
 		return
 	}
 	machines := t.Machines(p.Name)
-	autoscaled := t.restless && p.Min != p.Max
+	autoscaled := t.autoscaling && p.Min != p.Max
 	switch {
-	case t.calm:
+	case t.faultsOver:
 	case autoscaled && t.chance(40):
-		t.tell("the autoscaler adds to %s: %t", p.Name, t.ScaleUp(p.Name))
+		t.note("the autoscaler adds to %s: %t", p.Name, t.ScaleUp(p.Name))
 	case len(machines) == 0:
 	case autoscaled && t.chance(70):
 		id := pick(t, machines...).ID
-		t.tell("the autoscaler removes %s: %t", id, t.ScaleDown(id))
-	case t.stormy:
+		t.note("the autoscaler removes %s: %t", id, t.ScaleDown(id))
+	case t.faulty:
 		t.damage(p, machines)
 	}
 }
@@ -239,24 +242,24 @@ func (t *trial) damage(p *sim.Pool, machines []nodegroup.Machine) {
 	switch t.rand.IntN(5) {
 	case 0:
 		if p.Strategy != nodegroup.InPlace {
-			t.tell("%s crashes", id)
+			t.note("%s crashes", id)
 			t.Crash(id)
 		}
 	case 1:
-		t.tell("%s is cut off for %s", id, duration)
+		t.note("%s is cut off for %s", id, duration)
 		t.Disconnect(id, duration)
 	case 2:
-		t.tell("%s fails its health check for %s", id, duration)
+		t.note("%s fails its health check for %s", id, duration)
 		t.FailHealthCheck(id, duration)
 	case 3:
-		t.tell("the old machines of %s are cut off for %s", p.Name, duration)
+		t.note("the old machines of %s are cut off for %s", p.Name, duration)
 		for _, m := range machines {
 			if m.Revision == oldRevision {
 				t.Disconnect(m.ID, duration)
 			}
 		}
 	case 4:
-		t.tell("the API is down for %s", duration/2)
+		t.note("the API is down for %s", duration/2)
 		t.SetAPIDown(true)
 		t.After(duration/2, func() { t.SetAPIDown(false) })
 	}
@@ -266,10 +269,11 @@ func (t *trial) damage(p *sim.Pool, machines []nodegroup.Machine) {
 func (t *trial) interference() func(sim.Call) sim.Fault {
 	mode := pick(t, "no kills", "a kill after every call", "a kill before every call", "random kills")
 	errorRate, logged := pick(t, 0, 0, 5, 20), len(t.Log)
-	t.tell("%s, and %d%% errors", mode, errorRate)
+	t.note("%s, and %d%% errors", mode, errorRate)
+	killsBefore := func() bool { return mode == "a kill before every call" || mode == "random kills" && t.chance(5) }
 	return func(call sim.Call) sim.Fault {
 		if t.chance(1) && call.Verb != sim.Observe {
-			t.mishap() // between the loop's look and its call
+			t.injectFault() // between the runner's look and its call
 		}
 		// A kill before a run has changed anything would only restart its timeouts, for ever.
 		changed := slices.ContainsFunc(t.Log[logged:], func(c sim.Call) bool { return !repeats(c) && c.Verb != sim.RunHook })
@@ -277,7 +281,7 @@ func (t *trial) interference() func(sim.Call) sim.Fault {
 		case t.chance(errorRate):
 			return sim.Fault{Err: sim.ErrThrottled, Late: t.chance(50)}
 		case call.Verb == sim.Observe:
-		case changed && (mode == "a kill before every call" || mode == "random kills" && t.chance(5)):
+		case changed && killsBefore():
 			// The call that one run is killed before is the first of the next.
 			logged = len(t.Log)
 			return sim.Fault{Err: sim.ErrKilled}
@@ -304,7 +308,7 @@ func (t *trial) up(command sim.Command) error {
 		}
 		return t.upTo(time.Second)
 	})
-	t.tell("up ends after %d runs: %v", runs, err)
+	t.note("up ends after %d runs: %v", runs, err)
 	t.runs += runs
 	if failure := new(roll.Failure); errors.As(err, &failure) && len(failure.Rollback) > 0 {
 		t.rolledBack = true
@@ -319,30 +323,31 @@ func (t *trial) shrinksUnderDB() bool {
 
 func (t *trial) play() {
 	command := t.edit()
-	t.stormy, t.restless = t.chance(30), t.chance(50)
+	t.faulty, t.autoscaling = t.chance(30), t.chance(50)
 	for range t.rand.IntN(8) {
-		t.After(t.upTo(storm), t.mishap)
+		t.After(t.upTo(faultPeriod), t.injectFault)
 	}
-	secondThoughts := t.chance(25)
-	if secondThoughts {
+	editedAgain := t.chance(25)
+	if editedAgain {
 		t.interrupt(command)
 		command = sim.Command{}
 	}
 	t.Interfere = t.interference()
 	err := t.up(command)
-	if t.flaw.Kind == "" && !t.stormy && !t.restless && err != nil {
+	undisturbed := !t.faulty && !t.autoscaling
+	if t.flaw.Kind == "" && undisturbed && err != nil {
 		t.fail("a sound change failed: %v", err)
 	}
-	if t.flaw.HealthyFirst == 0 && !t.stormy && !t.restless && !secondThoughts {
+	if t.flaw.HealthyFirst == 0 && undisturbed && !editedAgain {
 		t.checkCanary()
 	}
 
 	// Once the trouble is over, up must converge: on the old file, if the new one is flawed.
-	t.calm = true
-	t.Advance(storm)
+	t.faultsOver = true
+	t.Advance(faultPeriod)
 	passedAsGood := slices.ContainsFunc(t.Pools(), func(p roll.Pool) bool { return strings.Contains(p.History.Good, newImage) })
 	if t.flaw.Kind != "" {
-		t.putBack()
+		t.revert()
 	}
 	// Only an operator may decide to override a budget that the flaw has broken, or to move more
 	// pods of an app that it broke on machines which had passed as good before any pod reached them.
@@ -352,12 +357,12 @@ func (t *trial) play() {
 		return
 	}
 	t.Interfere = nil
-	for _, complaint := range unfinished(t.World) {
-		t.fail("%s", complaint)
+	for _, problem := range unfinished(t.World) {
+		t.fail("%s", problem)
 	}
 }
 
-// interrupt kills a run at a random moment, and has the operator think again.
+// interrupt kills a run at a random moment, and then changes the file again.
 func (t *trial) interrupt(command sim.Command) {
 	interrupted := false
 	t.After(t.upTo(5*time.Minute), func() {
@@ -365,13 +370,13 @@ func (t *trial) interrupt(command sim.Command) {
 			t.Kill()
 		}
 	})
-	t.tell("the first run ends: %v", t.Up(command))
+	t.note("the first run ends: %v", t.Up(command))
 	interrupted = true
 	switch t.rand.IntN(3) {
 	case 0:
-		t.putBack()
+		t.revert()
 	case 1:
-		t.tell("the file gets a third revision")
+		t.note("the file gets a third revision")
 		for _, p := range t.pools {
 			p.Revision = "image=3,init=1"
 		}
@@ -381,12 +386,12 @@ func (t *trial) interrupt(command sim.Command) {
 			p.Min, p.Max = p.Min+1, p.Max+1
 		}
 		scope := pick(t, roll.Resize, roll.Grow)
-		t.tell("%s grows in a run of scope %d: %v", p.Name, scope, t.Up(sim.Command{Options: roll.Options{Scope: scope}}))
+		t.note("%s grows in a run of scope %d: %v", p.Name, scope, t.Up(sim.Command{Options: roll.Options{Scope: scope}}))
 	}
 }
 
-func (t *trial) putBack() {
-	t.tell("the old revisions are put back")
+func (t *trial) revert() {
+	t.note("the old revisions are put back")
 	for i, p := range t.pools {
 		p.Revision = t.before[i].Revision
 	}
@@ -415,15 +420,16 @@ func (t *trial) checkCanary() {
 
 // unfinished says what is wrong with a world after a run that should have left nothing to do.
 func unfinished(w *sim.World) []string {
-	complaints := w.Leftovers()
+	problems := w.Leftovers()
 	for _, o := range w.Plan(roll.Options{}) {
-		if o.Size != o.Want || o.TemporaryCanary || o.Unfinished || len(o.Remove)+len(o.Replace)+len(o.Unready)+len(o.Warnings) > 0 {
-			complaints = append(complaints, fmt.Sprintf("the plan is not empty: %+v", o))
+		resizes := o.Size != o.Want || o.TemporaryCanary
+		if resizes || o.Unfinished || len(o.Remove)+len(o.Replace)+len(o.Unready)+len(o.Warnings) > 0 {
+			problems = append(problems, fmt.Sprintf("the plan is not empty: %+v", o))
 		}
 	}
 	writes := len(w.Log)
 	if err := w.Up(sim.Command{}); err != nil || len(w.Log) > writes {
-		complaints = append(complaints, fmt.Sprintf("another run made the calls %v, and returned %v", w.Log[writes:], err))
+		problems = append(problems, fmt.Sprintf("another run made the calls %v, and returned %v", w.Log[writes:], err))
 	}
-	return complaints
+	return problems
 }

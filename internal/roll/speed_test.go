@@ -17,9 +17,9 @@ const (
 	slowestOK = 1.15
 )
 
-// crowd is a pool with ten pods to a node, about to be rolled. Its workloads have fifty pods
+// largePool is a pool with ten pods to a node, about to be rolled. Its workloads have fifty pods
 // each, and budgets that do not narrow the window.
-func crowd(nodes int, surge, unavailable nodegroup.Amount, jitter float64) (*sim.World, *sim.Pool) {
+func largePool(nodes int, surge, unavailable nodegroup.Amount, jitter float64) (*sim.World, *sim.Pool) {
 	w := sim.New(1)
 	w.Zones = []string{"a", "b", "c"}
 	w.Timing = sim.Timing{Boot: boot, PodStop: drain, PodStart: 10 * time.Second, Terminate: 10 * time.Second, Jitter: jitter}
@@ -36,7 +36,7 @@ func crowd(nodes int, surge, unavailable nodegroup.Amount, jitter float64) (*sim
 }
 
 // lowerBound is the least time in which n machines can be rolled through a window of w, which is
-// surge + unavailable. A replacement holds a slot for a boot and a drain, and no other may begin
+// surge + unavailable. A replacement holds a slot for a boot and a drain, and no other may newScenario
 // until the first has ended and soaked:
 //
 //	(boot + drain) + soak + ceil((n-1) / w) * (boot + drain)
@@ -47,13 +47,14 @@ func lowerBound(n int, file nodegroup.RollSettings) time.Duration {
 
 // timeRoll returns how many times its lower bound a roll takes.
 func timeRoll(tb testing.TB, nodes int, surge, unavailable nodegroup.Amount) (ratio float64, rounds int) {
-	w, p := crowd(nodes, surge, unavailable, 0)
+	w, p := largePool(nodes, surge, unavailable, 0)
 	start := w.Now()
 	if err := w.Up(sim.Command{}); err != nil || len(w.Violations)+len(w.Leftovers()) > 0 {
 		tb.Fatalf("the roll failed: %v %q %q", err, w.Violations, w.Leftovers())
 	}
 	took, bound := w.Now().Sub(start), lowerBound(nodes, p.Roll)
-	if ratio = float64(took) / float64(bound); ratio > slowestOK {
+	ratio = float64(took) / float64(bound)
+	if ratio > slowestOK {
 		tb.Errorf("the roll took %s, which is %.3f times the lower bound of %s", took, ratio, bound)
 	}
 	return ratio, w.Rounds
@@ -85,7 +86,7 @@ func BenchmarkRoll(b *testing.B) {
 
 // midRoll is a roll with machines booting, draining and waiting their turn.
 func midRoll(tb testing.TB, nodes int) roll.Snapshot {
-	w, _ := crowd(nodes, nodegroup.Percent(25), nodegroup.Count(0), 0.3)
+	w, _ := largePool(nodes, nodegroup.Percent(25), nodegroup.Count(0), 0.3)
 	w.Report = func(roll.Decision) {
 		if len(w.Calls(sim.Terminate)) > nodes/3 {
 			w.Kill()
@@ -110,12 +111,12 @@ func BenchmarkDecide(b *testing.B) {
 	}
 }
 
-// The world changes ten times as often with ten times the nodes, and the loop must not follow suit.
+// The world changes ten times as often with ten times the nodes, and the runner must not run ten times as often.
 func BenchmarkRounds(b *testing.B) {
 	for _, nodes := range []int{100, 1000} {
 		b.Run(fmt.Sprint("nodes=", nodes), func(b *testing.B) {
 			for b.Loop() {
-				w, _ := crowd(nodes, nodegroup.Percent(25), nodegroup.Count(0), 0.3)
+				w, _ := largePool(nodes, nodegroup.Percent(25), nodegroup.Count(0), 0.3)
 				start := w.Now()
 				if err := w.Up(sim.Command{}); err != nil {
 					b.Fatal(err)

@@ -24,11 +24,13 @@ func TestTheWindowIsUsedInFullAndNeverExceeded(t *testing.T) {
 		{nodegroup.Percent(100), nodegroup.Count(0), extremes{10, 19}},
 	} {
 		t.Run(fmt.Sprintf("surge %s, unavailable %s", c.surge, c.unavailable), func(t *testing.T) {
-			s := begin(t)
+			s := newScenario(t)
 			web := s.pool("web", 10)
 			seen := s.watch("web")
 
-			web.Revision, web.Roll.Surge, web.Roll.Unavailable = v2, c.surge, c.unavailable
+			web.Revision = v2
+			web.Roll.Surge = c.surge
+			web.Roll.Unavailable = c.unavailable
 			s.up()
 
 			s.want(*seen == c.want, "the pool went through %+v, want %+v", *seen, c.want)
@@ -37,7 +39,7 @@ func TestTheWindowIsUsedInFullAndNeverExceeded(t *testing.T) {
 }
 
 func TestASlotIsRefilledTheMomentItFreesWhileAnotherIsHeldUp(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	web := s.pool("web", 6)
 	web.Roll.Surge = nodegroup.Count(2)
 	slow := s.ids("web")[1]
@@ -55,7 +57,7 @@ func TestASlotIsRefilledTheMomentItFreesWhileAnotherIsHeldUp(t *testing.T) {
 }
 
 func TestThePauseSeparatesReplacements(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	web := s.pool("web", 3)
 
 	web.Revision, web.Roll.Pause = v2, 20*time.Minute
@@ -69,7 +71,7 @@ func TestThePauseSeparatesReplacements(t *testing.T) {
 
 func TestAForcedRollReplacesAPoolOrOneNode(t *testing.T) {
 	for _, strategy := range []nodegroup.Strategy{nodegroup.Surge, nodegroup.Delegated} {
-		s := begin(t)
+		s := newScenario(t)
 		s.poolWith(strategy, "web", 3)
 		s.pool("api", 1)
 		old := s.ids("web")
@@ -84,7 +86,7 @@ func TestAForcedRollReplacesAPoolOrOneNode(t *testing.T) {
 }
 
 func TestAPoolRollsInPlaceOneMachineAtATime(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	metal := s.poolWith(nodegroup.InPlace, "metal", 3)
 	s.Deploy(sim.App{Name: "shop", Replicas: 3, MinAvailable: 2})
 	hosts, seen := s.ids("metal"), s.watch("metal")
@@ -108,7 +110,7 @@ func TestAPoolRollsInPlaceOneMachineAtATime(t *testing.T) {
 }
 
 func TestADelegatedPoolIsLeftToTheCloudAndRolledBackIfThatFails(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	managed := s.poolWith(nodegroup.Delegated, "managed", 3)
 
 	managed.Revision = v2
@@ -124,12 +126,12 @@ func TestADelegatedPoolIsLeftToTheCloudAndRolledBackIfThatFails(t *testing.T) {
 	s.wantFinished()
 }
 
-func TestABlipOnEveryOldNodeLetsNoneGoWithoutAReplacement(t *testing.T) {
-	s := begin(t)
+func TestABriefOutageOfEveryOldNodeRemovesNoneWithoutAReplacement(t *testing.T) {
+	s := newScenario(t)
 	web := s.pool("web", 6)
 	s.Deploy(sim.App{Name: "shop", Replicas: 6})
 	old := s.ids("web")
-	// After the canary, the old nodes cannot be heard for eight minutes, and new ones take nine to boot.
+	// After the canary, the old nodes do not report for eight minutes, and new ones take nine to boot.
 	s.at(sim.Terminate, 1, func(sim.Call) {
 		s.Timing.Boot = 9 * time.Minute
 		for _, id := range old {
@@ -144,8 +146,8 @@ func TestABlipOnEveryOldNodeLetsNoneGoWithoutAReplacement(t *testing.T) {
 	s.want(seen.fewestServing == 6, "only %d machines were in the balancer", seen.fewestServing)
 }
 
-func TestAMachineWhoseTurnHasComeStaysIfItsReplacementDiesFirst(t *testing.T) {
-	s := begin(t)
+func TestAMachineChosenForRemovalStaysIfItsReplacementDiesFirst(t *testing.T) {
+	s := newScenario(t)
 	web := s.pool("web", 2)
 	web.Roll.BeforeDrain, s.Timing.Hook = []string{"notify"}, time.Minute
 	old := s.ids("web")
@@ -157,8 +159,8 @@ func TestAMachineWhoseTurnHasComeStaysIfItsReplacementDiesFirst(t *testing.T) {
 	s.wantCalls(1, sim.RunHook)
 }
 
-func TestABlipOnALongServingNewMachineIsNoFailure(t *testing.T) {
-	s := begin(t)
+func TestABriefOutageOfALongServingNewMachineIsNoFailure(t *testing.T) {
+	s := newScenario(t)
 	web := s.pool("web", 3)
 	web.Roll.Pause = 30 * time.Minute
 	s.After(20*time.Minute, func() {
@@ -173,8 +175,8 @@ func TestABlipOnALongServingNewMachineIsNoFailure(t *testing.T) {
 	s.wantPool("web", 3, v2)
 }
 
-func TestAMachineThatFallsSickInTheMiddleOfARollHoldsNothingUp(t *testing.T) {
-	s := begin(t)
+func TestAMachineThatBecomesUnreadyDuringARollBlocksNothing(t *testing.T) {
+	s := newScenario(t)
 	web := s.pool("web", 4)
 	last := s.ids("web")[3]
 	s.at(sim.Launch, 2, func(sim.Call) { s.Disconnect(last, 24*time.Hour) })
@@ -187,7 +189,7 @@ func TestAMachineThatFallsSickInTheMiddleOfARollHoldsNothingUp(t *testing.T) {
 }
 
 func TestAnOperatorsCordonAndDeregistrationSurviveARollback(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	web := s.pool("web", 1)
 	id := s.ids("web")[0]
 	s.Cordon(id)
@@ -203,10 +205,15 @@ func TestAnOperatorsCordonAndDeregistrationSurviveARollback(t *testing.T) {
 }
 
 func TestShrinkingRemovesWhatDisturbsLeast(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	web := s.pool("web", 6)
 	ids := s.ids("web")
-	bare, budgeted, busy, light, empty, broken := ids[5], ids[4], ids[3], ids[2], ids[1], ids[0]
+	bare := ids[5]
+	budgeted := ids[4]
+	busy := ids[3]
+	light := ids[2]
+	empty := ids[1]
+	broken := ids[0]
 	s.Deploy(
 		sim.App{Name: "bare", Replicas: 1, Bare: true, Node: bare},
 		sim.App{Name: "db", Replicas: 1, MinAvailable: 1, Node: budgeted},
@@ -216,7 +223,7 @@ func TestShrinkingRemovesWhatDisturbsLeast(t *testing.T) {
 
 	for i, next := range []string{broken, empty, light} {
 		web.Min, web.Max = 5-i, 5-i
-		plan := s.outlook("web")
+		plan := s.preview("web")
 		s.want(len(plan.Remove) == 1 && plan.Remove[0].Machine.ID == next, "the plan removes %+v, want %s", plan.Remove, next)
 		s.run(allowing(forecast.PendingPods))
 		s.want(!slices.Contains(s.ids("web"), next), "%s is still there", next)
@@ -225,7 +232,7 @@ func TestShrinkingRemovesWhatDisturbsLeast(t *testing.T) {
 }
 
 func TestShrinkingKeepsTheZonesEven(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	s.Zones = []string{"a", "b", "c"}
 	web := s.pool("web", 9)
 
@@ -240,7 +247,7 @@ func TestShrinkingKeepsTheZonesEven(t *testing.T) {
 }
 
 func TestADeletedPoolIsDrainedWithinItsBudgets(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	old := s.pool("old", 3)
 	s.Deploy(sim.App{Name: "shop", Replicas: 6, MinAvailable: 5})
 	s.pool("new", 2)
@@ -254,14 +261,14 @@ func TestADeletedPoolIsDrainedWithinItsBudgets(t *testing.T) {
 }
 
 func TestABrokenWorkerIsReplacedAlthoughNothingChanged(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	s.pool("web", 3)
 	ids := s.ids("web")
 	s.Disconnect(ids[0], 24*time.Hour)
 	s.Advance(10 * time.Minute)
 	s.Disconnect(ids[1], 30*time.Second)
 
-	plan := s.outlook("web")
+	plan := s.preview("web")
 	s.want(len(plan.Replace) == 1 && plan.Replace[0].Problem != "" && len(plan.Unready) == 1, "the plan is %+v", plan)
 	s.up()
 
@@ -269,7 +276,7 @@ func TestABrokenWorkerIsReplacedAlthoughNothingChanged(t *testing.T) {
 }
 
 func TestADrainThatWaitsForABrokenReplacementDoesNotBlockItsRepair(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	web := s.pool("web", 1)
 	s.Deploy(sim.App{Name: "shop", Replicas: 2, MinAvailable: 1})
 	web.Revision = v2
@@ -282,8 +289,8 @@ func TestADrainThatWaitsForABrokenReplacementDoesNotBlockItsRepair(t *testing.T)
 	s.wantPool("web", 1, v3)
 }
 
-func TestAReportFromJustBeforeARestartIsNotTakenForHealth(t *testing.T) {
-	s := begin(t)
+func TestANodeStatusFromBeforeARestartDoesNotCountAsHealthy(t *testing.T) {
+	s := newScenario(t)
 	metal := s.poolWith(nodegroup.InPlace, "metal", 1)
 	s.Timing.Deregister, s.Timing.Boot = time.Second, time.Minute
 	s.at(sim.Cordon, 1, func(call sim.Call) { s.Disconnect(call.Subject, time.Millisecond) }) // which makes the kubelet report
@@ -294,8 +301,8 @@ func TestAReportFromJustBeforeARestartIsNotTakenForHealth(t *testing.T) {
 	s.want(s.when(sim.Uncordon, "metal").Sub(s.when(sim.Reconfigure, "metal")) >= time.Minute, "the node was opened while it was booting")
 }
 
-func TestAShrinkThatIsTakenBackKeepsItsMachines(t *testing.T) {
-	s := begin(t)
+func TestARevertedShrinkKeepsItsMachines(t *testing.T) {
+	s := newScenario(t)
 	web := s.pool("web", 3)
 	ids := s.ids("web")
 	web.Min, web.Max = 1, 1

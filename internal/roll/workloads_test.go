@@ -16,26 +16,26 @@ import (
 )
 
 // rename takes a pool out of the file, and puts one like it there.
-func (s story) rename(p *sim.Pool, name string) *sim.Pool {
+func (s scenario) rename(p *sim.Pool, name string) *sim.Pool {
 	renamed := *p
 	renamed.Name, p.Deleted = name, true
 	return s.Declare(renamed)
 }
 
 // leastReady follows an app through the next runs.
-func (s story) leastReady(app string) *int {
+func (s scenario) leastReady(app string) *int {
 	least := s.Ready(app)
 	s.Report = func(roll.Decision) { least = min(least, s.Ready(app)) }
 	return &least
 }
 
-func (s story) wantReady(app string, n int) {
+func (s scenario) wantReady(app string, n int) {
 	s.t.Helper()
 	s.want(s.Ready(app) == n, "%s has %d ready pods, want %d", app, s.Ready(app), n)
 }
 
 // wantUntouched checks that no call was about a pool's machines.
-func (s story) wantUntouched(pool string) {
+func (s scenario) wantUntouched(pool string) {
 	s.t.Helper()
 	for _, call := range s.Log {
 		s.want(!strings.HasPrefix(call.Subject, pool+"-"), "pool %s was touched: %v", pool, call)
@@ -44,8 +44,8 @@ func (s story) wantUntouched(pool string) {
 
 var dedicated = corev1.Taint{Key: "dedicated", Effect: corev1.TaintEffectNoExecute}
 
-func TestARenamedPoolServesBeforeTheOldOneClosesAMachineAtATime(t *testing.T) {
-	s := begin(t)
+func TestARenamedPoolServesBeforeTheOldOneIsDrainedAMachineAtATime(t *testing.T) {
+	s := newScenario(t)
 	web := s.pool("web", 3)
 	web.Roll.BeforeDrain = []string{"notify"}
 	s.Deploy(sim.App{Name: "shop", Replicas: 6})
@@ -69,7 +69,7 @@ func TestAnOldPoolIsUntouchedIfTheNewOneDoesNotWork(t *testing.T) {
 		sim.BreaksDNS: sim.NoDNS, sim.NoAllocatable: "Deployment default/shop would have no room",
 	} {
 		t.Run(string(kind), func(t *testing.T) {
-			s := begin(t)
+			s := newScenario(t)
 			web := s.pool("web", 2)
 			s.Deploy(sim.App{Name: "shop", Replicas: 4, CPU: 1})
 			s.Flaws[v2] = sim.Flaw{Kind: kind}
@@ -84,7 +84,7 @@ func TestAnOldPoolIsUntouchedIfTheNewOneDoesNotWork(t *testing.T) {
 }
 
 func TestAnOldPoolGoesBackIntoServiceIfPodsFailOnTheNewOne(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	web := s.pool("web", 2)
 	s.Deploy(sim.App{Name: "shop", Replicas: 4})
 	s.Flaws[v2] = sim.Flaw{Kind: sim.BreaksPods}
@@ -104,7 +104,7 @@ func TestAnOldPoolGoesBackIntoServiceIfPodsFailOnTheNewOne(t *testing.T) {
 
 func TestARenamedAutoscaledPoolStartsAtTheSizeThatItsPodsNeed(t *testing.T) {
 	for revision, want := range map[string]int{"image=1,cpu=4": 3, "image=1,cpu=2": 6} {
-		s := begin(t)
+		s := newScenario(t)
 		web := s.Establish(sim.Pool{Name: "web", Max: 10, Revision: "image=1,cpu=4", Roll: sim.DefaultRoll()}, 3)
 		s.Deploy(sim.App{Name: "shop", Replicas: 6, CPU: 2})
 
@@ -121,11 +121,12 @@ func TestAPoolChangesItsSizeAndItsMachinesInOneEdit(t *testing.T) {
 		from, to         string
 		fromSize, toSize int
 	}{{"image=1,cpu=2", "image=1,cpu=6", 6, 2}, {"image=1,cpu=6", "image=1,cpu=2", 2, 6}} {
-		s := begin(t)
+		s := newScenario(t)
 		web := s.Establish(sim.Pool{Name: "web", Min: c.fromSize, Max: c.fromSize, Revision: c.from, Roll: sim.DefaultRoll()}, c.fromSize)
 		s.Deploy(sim.App{Name: "shop", Replicas: 6, CPU: 2})
 
-		web.Revision, web.Min, web.Max = c.to, c.toSize, c.toSize
+		web.Revision = c.to
+		web.Min, web.Max = c.toSize, c.toSize
 		s.up()
 
 		s.wantPool("web", c.toSize, c.to)
@@ -137,7 +138,7 @@ func TestARollStopsAfterTheFirstPodThatCannotBeCreatedAgain(t *testing.T) {
 	const refusal = `violates PodSecurity "restricted:latest"`
 	for name, command := range map[string]sim.Command{"an edit": {}, "a forced roll": {Replace: []string{"web"}}} {
 		t.Run(name, func(t *testing.T) {
-			s := begin(t)
+			s := newScenario(t)
 			web := s.pool("web", 2)
 			web.Roll.Surge = nodegroup.Percent(100)
 			s.Deploy(sim.App{Name: "shop", Replicas: 4})
@@ -159,7 +160,7 @@ func TestARollStopsAfterTheFirstPodThatCannotBeCreatedAgain(t *testing.T) {
 }
 
 func TestAPodLimitThatIsTooLowIsRefused(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	web := s.pool("web", 2)
 	s.Deploy(sim.App{Name: "shop", Replicas: 4})
 
@@ -168,7 +169,7 @@ func TestAPodLimitThatIsTooLowIsRefused(t *testing.T) {
 }
 
 func TestNodesWithNoRoomAreRolledBackAtTheCanaryBeforeAPodMoves(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	web := s.pool("web", 2)
 	s.Deploy(sim.App{Name: "shop", Replicas: 4, CPU: 1})
 	old := s.ids("web")
@@ -183,7 +184,7 @@ func TestNodesWithNoRoomAreRolledBackAtTheCanaryBeforeAPodMoves(t *testing.T) {
 }
 
 func TestACanaryWhosePodsHaveNoDNSIsRolledBackBeforeAPodMoves(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	web := s.pool("web", 2)
 	s.Deploy(sim.App{Name: "shop", Replicas: 4})
 	old := s.ids("web")
@@ -198,7 +199,7 @@ func TestACanaryWhosePodsHaveNoDNSIsRolledBackBeforeAPodMoves(t *testing.T) {
 }
 
 func TestACanaryRunsAPodEvenIfTheFirstDrainsGoElsewhere(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	web := s.pool("web", 2)
 	old := s.ids("web")
 	s.Deploy(sim.App{Name: "roaming", Replicas: 1}, sim.App{Name: "shop", Replicas: 1, Pool: "web"})
@@ -215,7 +216,7 @@ func TestACanaryRunsAPodEvenIfTheFirstDrainsGoElsewhere(t *testing.T) {
 }
 
 func TestANoExecuteTaintGoesNodeByNodeWithinBudgets(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	web := s.pool("web", 3)
 	s.Deploy(sim.App{Name: "shop", Replicas: 6, MinAvailable: 5}, sim.App{Name: "tolerant", Replicas: 3, Tolerates: []string{dedicated.Key}})
 	old := s.ids("web")
@@ -236,7 +237,7 @@ func TestANoExecuteTaintGoesNodeByNodeWithinBudgets(t *testing.T) {
 }
 
 func TestADrainedPoolKeepsItsMachinesAndLosesItsPodsAsInARoll(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	web := s.pool("web", 2)
 	s.Deploy(sim.App{Name: "shop", Replicas: 4})
 	old := s.ids("web")
@@ -254,8 +255,8 @@ func TestADrainedPoolKeepsItsMachinesAndLosesItsPodsAsInARoll(t *testing.T) {
 	s.want(*least >= 2, "only %d pods were ready", *least)
 }
 
-func TestARollbackTakesBackLabelsAndTaints(t *testing.T) {
-	s := begin(t)
+func TestARollbackRestoresLabelsAndTaints(t *testing.T) {
+	s := newScenario(t)
 	web := s.Establish(sim.Pool{Name: "web", Min: 4, Max: 4, Revision: v1, Roll: sim.DefaultRoll(), Labels: map[string]string{"tier": "web", "old": "yes"}}, 4)
 	s.Deploy(sim.App{Name: "shop", Replicas: 4, Selector: map[string]string{"tier": "web"}})
 
@@ -275,7 +276,7 @@ func TestARollbackTakesBackLabelsAndTaints(t *testing.T) {
 }
 
 func TestRemovingASelectedLabelInPlaceIsAWarning(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	web := s.Establish(sim.Pool{Name: "web", Min: 2, Max: 2, Revision: v1, Roll: sim.DefaultRoll(), Labels: map[string]string{"tier": "web"}}, 2)
 	s.Deploy(sim.App{Name: "shop", Replicas: 2, Selector: map[string]string{"tier": "web"}})
 
@@ -286,7 +287,7 @@ func TestRemovingASelectedLabelInPlaceIsAWarning(t *testing.T) {
 }
 
 func TestShrinkingOntoOneHostPortIsRefused(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	web := s.pool("web", 2)
 	s.Deploy(sim.App{Name: "first", Replicas: 1, HostPort: 80}, sim.App{Name: "second", Replicas: 1, HostPort: 80})
 
@@ -297,8 +298,8 @@ func TestShrinkingOntoOneHostPortIsRefused(t *testing.T) {
 	s.wantPool("web", 1, v1)
 }
 
-func TestAShrinkSparesTheNodeThatAPodIsTiedTo(t *testing.T) {
-	s := begin(t)
+func TestAShrinkKeepsTheNodeThatAPodIsPinnedTo(t *testing.T) {
+	s := newScenario(t)
 	web := s.pool("web", 2)
 	ids := s.ids("web")
 	s.Deploy(sim.App{Name: "shop", Replicas: 3, Node: ids[0]}, sim.App{Name: "tied", Replicas: 1, Node: ids[1]})
@@ -313,7 +314,7 @@ func TestAShrinkSparesTheNodeThatAPodIsTiedTo(t *testing.T) {
 
 func TestALocalVolumeKeepsItsMachineHoweverItIsPinned(t *testing.T) {
 	for _, pin := range []sim.Pin{sim.ByHostname, sim.ByPool} {
-		s := begin(t)
+		s := newScenario(t)
 		db := s.pool("db", 2)
 		s.Deploy(sim.App{Name: "postgres", Replicas: 1, Local: pin})
 
@@ -327,7 +328,7 @@ func TestALocalVolumeKeepsItsMachineHoweverItIsPinned(t *testing.T) {
 
 func TestAMachineWhoseNodeWasDeletedKeepsItsLocalVolume(t *testing.T) {
 	for _, pin := range []sim.Pin{sim.ByHostname, sim.ByPool} {
-		s := begin(t)
+		s := newScenario(t)
 		s.pool("db", 1)
 		id := s.ids("db")[0]
 		s.AddLocalVolume(id, "data", pin)
@@ -341,7 +342,7 @@ func TestAMachineWhoseNodeWasDeletedKeepsItsLocalVolume(t *testing.T) {
 }
 
 func TestAJobThatCannotRetryKeepsItsMachineUntilThatIsAllowed(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	web := s.pool("web", 1)
 	s.Deploy(sim.App{Name: "report", Replicas: 1, Final: true})
 
@@ -353,9 +354,9 @@ func TestAJobThatCannotRetryKeepsItsMachineUntilThatIsAllowed(t *testing.T) {
 	s.wantPool("web", 1, v2)
 }
 
-func TestAnOutageDuringACanaryIsNoVerdictOnTheChange(t *testing.T) {
+func TestAnOutageDuringACanaryDoesNotFailTheChange(t *testing.T) {
 	for _, start := range []time.Duration{10 * time.Second, 38 * time.Second, 50 * time.Second, 2 * time.Minute} {
-		s := begin(t)
+		s := newScenario(t)
 		web := s.pool("web", 2)
 		web.Roll.HealthGate = []string{"check"}
 		s.Deploy(sim.App{Name: "shop", Replicas: 4})
@@ -387,14 +388,14 @@ func TestAnOutageDuringACanaryIsNoVerdictOnTheChange(t *testing.T) {
 }
 
 func TestWhatAnOwnerDoesToAWorkloadNeitherBlocksARollNorFailsIt(t *testing.T) {
-	for name, act := range map[string]func(story){
-		"deletes it":     func(s story) { s.Delete("shop") },
-		"scales it down": func(s story) { s.Scale("shop", 1) },
-		"breaks it":      func(s story) { s.Break("shop") },
+	for name, act := range map[string]func(scenario){
+		"deletes it":     func(s scenario) { s.Delete("shop") },
+		"scales it down": func(s scenario) { s.Scale("shop", 1) },
+		"breaks it":      func(s scenario) { s.Break("shop") },
 	} {
 		for _, budget := range []int{0, 3} {
 			t.Run(name, func(t *testing.T) {
-				s := begin(t)
+				s := newScenario(t)
 				web := s.pool("web", 2)
 				s.Deploy(sim.App{Name: "shop", Replicas: 4, MinAvailable: budget})
 				s.at(sim.Evict, 1, func(sim.Call) { act(s) })
@@ -409,7 +410,7 @@ func TestWhatAnOwnerDoesToAWorkloadNeitherBlocksARollNorFailsIt(t *testing.T) {
 }
 
 func TestABrokenWorkloadsBudgetDoesNotBlockARoll(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	web := s.pool("web", 2)
 	s.Deploy(sim.App{Name: "crashing", Replicas: 2, MinAvailable: 1, Broken: true})
 
@@ -420,7 +421,7 @@ func TestABrokenWorkloadsBudgetDoesNotBlockARoll(t *testing.T) {
 }
 
 func TestARollThatCannotFinishCanBeCancelled(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	s.pool("web", 2)
 	s.Deploy(sim.App{Name: "db", Replicas: 2, MinAvailable: 2})
 	old := s.ids("web")
@@ -434,7 +435,7 @@ func TestARollThatCannotFinishCanBeCancelled(t *testing.T) {
 }
 
 func TestAnInPlaceRollWaitsForAPodThatNeedsItsHostBack(t *testing.T) {
-	s := begin(t)
+	s := newScenario(t)
 	web := s.poolWith("in-place", "web", 3)
 	s.Deploy(sim.App{Name: "shop", Replicas: 3, AntiAffinity: true})
 	least := s.leastReady("shop")

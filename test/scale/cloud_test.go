@@ -139,7 +139,9 @@ func (c *cloud) changeMachine(id string, edit func(*machine)) error {
 }
 
 func (c *cloud) launch() {
-	c.members, c.launched, c.address = c.members+1, c.launched+1, c.address.Next()
+	c.members = c.members + 1
+	c.launched = c.launched + 1
+	c.address = c.address.Next()
 	m := &machine{terminated: make(chan struct{}), Machine: nodegroup.Machine{
 		ID: fmt.Sprintf("m-%08d", c.launched), Node: fmt.Sprintf("%s-%08d", c.group.Name, c.launched), Group: c.group.Name,
 		Address: c.address, Revision: c.group.Revision, State: nodegroup.Running, Started: time.Now(),
@@ -157,14 +159,15 @@ func (c *cloud) terminate(m *machine, shrink bool) {
 	if m.State == nodegroup.Terminating {
 		return
 	}
-	if c.members--; shrink {
+	c.members--
+	if shrink {
 		c.group.Desired--
 	}
 	m.State = nodegroup.Terminating
 	close(m.terminated)
 }
 
-// live is a machine's life, from its boot until the cloud no longer lists it.
+// live is a machine's lifecycle, from its boot until the cloud no longer lists it.
 func (c *cloud) live(ctx context.Context, m *machine) error {
 	defer c.change(func() { c.machines = slices.DeleteFunc(c.machines, func(other *machine) bool { return other == m }) })
 	select {

@@ -11,49 +11,49 @@ import (
 	"github.com/drover-project/drover/internal/provider/local/supervisor"
 )
 
-// fleet is drover's end of the cloud's socket. It implements target.Fleet.
-type fleet struct {
+// groups is drover's end of the cloud's socket. It implements nodegroup.Groups.
+type groups struct {
 	client localnode.Client
 	calls  *counter
 }
 
-func call[In, Out any](ctx context.Context, f fleet, name localnode.Call[In, Out], in In) (Out, error) {
+func call[In, Out any](ctx context.Context, f groups, name localnode.Call[In, Out], in In) (Out, error) {
 	f.calls.add(string(name))
 	return name.Do(ctx, f.client, in)
 }
 
-func send[In any](ctx context.Context, f fleet, name localnode.Call[In, localnode.None], in In) error {
+func send[In any](ctx context.Context, f groups, name localnode.Call[In, localnode.None], in In) error {
 	_, err := call(ctx, f, name, in)
 	return err
 }
 
-func (f fleet) List(ctx context.Context) (nodegroup.Inventory, error) {
+func (f groups) List(ctx context.Context) (nodegroup.Inventory, error) {
 	return call(ctx, f, supervisor.Observe, localnode.None{})
 }
 
-func (f fleet) Watch(ctx context.Context, seen nodegroup.Inventory) error {
+func (f groups) Watch(ctx context.Context, seen nodegroup.Inventory) error {
 	return send(ctx, f, supervisor.Watch, seen.Cursor)
 }
 
-func (f fleet) PutGroup(ctx context.Context, spec nodegroup.GroupSpec) error {
+func (f groups) PutGroup(ctx context.Context, spec nodegroup.GroupSpec) error {
 	return send(ctx, f, supervisor.PutGroup, spec)
 }
 
-func (f fleet) Add(ctx context.Context, group, _, token string) error {
+func (f groups) Add(ctx context.Context, group, _, token string) error {
 	return send(ctx, f, supervisor.Launch, supervisor.LaunchRequest{Group: group, Token: token})
 }
 
-func (f fleet) Remove(ctx context.Context, id string, shrink bool) error {
+func (f groups) Remove(ctx context.Context, id string, shrink bool) error {
 	return send(ctx, f, supervisor.Terminate, supervisor.TerminateRequest{ID: id, Shrink: shrink})
 }
 
-func (f fleet) SetMarks(ctx context.Context, id string, marks nodegroup.Marks) error {
+func (f groups) SetMarks(ctx context.Context, id string, marks nodegroup.Marks) error {
 	return send(ctx, f, supervisor.Mark, supervisor.MarkRequest{ID: id, Marks: marks})
 }
 
 // CancelAdd has nothing to do, since this cloud launches at once.
-func (fleet) CancelAdd(context.Context, string) error { return nil }
+func (groups) CancelAdd(context.Context, string) error { return nil }
 
-// This cloud has one lasting group, and no balancer.
-func (fleet) DeleteGroup(context.Context, string) error       { return errors.ErrUnsupported }
-func (fleet) SetBalanced(context.Context, string, bool) error { return errors.ErrUnsupported }
+// This cloud has one group, and no load balancer.
+func (groups) DeleteGroup(context.Context, string) error       { return errors.ErrUnsupported }
+func (groups) SetBalanced(context.Context, string, bool) error { return errors.ErrUnsupported }

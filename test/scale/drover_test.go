@@ -55,14 +55,16 @@ func runDrover(ctx context.Context, b *testing.B, j job) (spent cost) {
 	testenv.Must(b, err)
 	input, err := json.Marshal(j)
 	testenv.Must(b, err)
-	var complaints strings.Builder
+	var stderr strings.Builder
 	cmd := exec.CommandContext(ctx, self)
-	cmd.Env, cmd.Stdin, cmd.Stderr = []string{droverVariable + "=1"}, bytes.NewReader(input), &complaints
+	cmd.Env = []string{droverVariable + "=1"}
+	cmd.Stdin = bytes.NewReader(input)
+	cmd.Stderr = &stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	began := time.Now()
 	output, err := cmd.Output()
 	if err != nil {
-		b.Fatalf("rolling %d nodes: %v\n%s", j.Nodes, errors.Join(err, context.Cause(ctx)), &complaints)
+		b.Fatalf("rolling %d nodes: %v\n%s", j.Nodes, errors.Join(err, context.Cause(ctx)), &stderr)
 	}
 	testenv.Must(b, json.Unmarshal(output, &spent))
 	spent.Wall, spent.Processor = time.Since(began), cmd.ProcessState.UserTime()+cmd.ProcessState.SystemTime()
@@ -105,13 +107,13 @@ func (j job) roll(ctx context.Context) (spent cost, err error) {
 	if err != nil {
 		return spent, err
 	}
-	view, machines := kube.Watch(ctx, client), fleet{localnode.Dial(j.Cloud), &calls}
+	view, machines := kube.Watch(ctx, client), groups{localnode.Dial(j.Cloud), &calls}
 	pool := roll.Pool{
 		Name: poolName, Min: j.Nodes, Max: j.Nodes, Revision: newRevision, Changes: []string{"image"},
 		History: roll.History{Good: oldRevision}, Roll: defaults.PoolDefaults.Roll.Settings(),
 	}
 	driver := nodegroup.Driver{Groups: machines, SetMarks: machines.SetMarks, Watch: machines.Watch}
-	history := &ledger{fleet: machines, store: store.Dir(j.Store), pool: pool}
+	history := &poolStore{groups: machines, store: store.Dir(j.Store), pool: pool}
 	loop := runner.Runner{
 		Driver: driver, Kubernetes: view, Pools: history.Pools, Store: history, Paused: history.Paused,
 		Clock: runner.RealClock{Driver: driver, Cluster: view.Changed()}, Parallel: 16,
@@ -125,42 +127,42 @@ func (j job) roll(ctx context.Context) (spent cost, err error) {
 	return spent, err
 }
 
-// ledger keeps one pool. It implements runner.PoolStore.
-type ledger struct {
-	fleet fleet
-	store store.Dir
-	mu    sync.Mutex
-	pool  roll.Pool
+// poolStore keeps one pool. It implements runner.PoolStore.
+type poolStore struct {
+	groups groups
+	store  store.Dir
+	mu     sync.Mutex
+	pool   roll.Pool
 }
 
-func (l *ledger) Pools() []roll.Pool {
+func (l *poolStore) Pools() []roll.Pool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return []roll.Pool{l.pool}
 }
 
-func (l *ledger) SaveHistory(_ context.Context, histories map[string]roll.History) error {
+func (l *poolStore) SaveHistory(_ context.Context, histories map[string]roll.History) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.pool.History = histories[poolName]
 	return nil
 }
 
-func (l *ledger) SetAwaited(context.Context, string, roll.Baselines) error {
+func (l *poolStore) SetAwaited(context.Context, string, roll.Baselines) error {
 	return errors.New("with surge and room to spare, no pod should wait for a machine")
 }
 
-func (l *ledger) UseRevision(ctx context.Context, pool, revision string) error {
-	inventory, err := l.fleet.List(ctx)
+func (l *poolStore) UseRevision(ctx context.Context, pool, revision string) error {
+	inventory, err := l.groups.List(ctx)
 	if err != nil {
 		return err
 	}
 	group, _ := inventory.Group(pool)
 	group.Revision = revision
-	return l.fleet.PutGroup(ctx, group.GroupSpec)
+	return l.groups.PutGroup(ctx, group.GroupSpec)
 }
 
-func (l *ledger) Paused(ctx context.Context) (bool, error) {
+func (l *poolStore) Paused(ctx context.Context) (bool, error) {
 	holder, err := store.PausedBy(ctx, l.store)
 	return holder != nil, err
 }

@@ -26,8 +26,8 @@ const (
 	poolName                 = "web"
 	oldRevision, newRevision = "0a1b2c3d4e5f", "6a7b8c9d0e1f"
 	memoryLimitMB            = 300
-	// patience bounds each phase on a slow machine.
-	patience = 30 * time.Minute
+	// phaseTimeout bounds each phase on a slow machine.
+	phaseTimeout = 30 * time.Minute
 )
 
 // bounded are the figures that may grow no faster than the nodes.
@@ -60,7 +60,8 @@ func BenchmarkScale(b *testing.B) {
 			ratio := figure.of(costs[1]) / figure.of(costs[0])
 			// A benchmark that fails shows no metrics.
 			b.Logf("%s: %.2f times as much", figure.unit, ratio)
-			if b.ReportMetric(ratio, figure.unit+"-ratio"); ratio > limit {
+			b.ReportMetric(ratio, figure.unit+"-ratio")
+			if ratio > limit {
 				b.Errorf("%s grew faster than the nodes, which grew %g times", figure.unit, limit)
 			}
 		}
@@ -69,16 +70,18 @@ func BenchmarkScale(b *testing.B) {
 
 func measureRoll(b *testing.B, nodes int) cost {
 	cluster := kwok.Start(b)
-	machines := startCloud(b, cluster, nodegroup.GroupSpec{Name: poolName, Role: nodegroup.Worker, Min: nodes, Max: nodes, Revision: oldRevision})
-	cluster.Await(b, "the nodes", patience, func(ctx context.Context) error { return checkNodes(ctx, cluster.Client, machines.observe()) })
+	machines := startCloud(b, cluster, nodegroup.GroupSpec{
+		Name: poolName, Role: nodegroup.Worker, Min: nodes, Max: nodes, Revision: oldRevision,
+	})
+	cluster.Await(b, "the nodes", phaseTimeout, func(ctx context.Context) error { return checkNodes(ctx, cluster.Client, machines.observe()) })
 	testenv.Must(b, deploy(cluster.Context(), cluster.Client, nodes))
-	cluster.Await(b, "the pods", patience, func(ctx context.Context) error { return checkPods(ctx, cluster.Client, machines.observe()) })
+	cluster.Await(b, "the pods", phaseTimeout, func(ctx context.Context) error { return checkPods(ctx, cluster.Client, machines.observe()) })
 
 	j := job{Access: cluster.Access, Cloud: machines.socket, Store: b.TempDir(), Nodes: nodes}
 	if *profiles != "" {
 		j.Profile = filepath.Join(*profiles, fmt.Sprint(nodes, ".pprof"))
 	}
-	ctx, cancel := context.WithTimeout(cluster.Context(), patience)
+	ctx, cancel := context.WithTimeout(cluster.Context(), phaseTimeout)
 	defer cancel()
 	spent := runDrover(ctx, b, j)
 	b.Logf("%+v", spent)

@@ -26,7 +26,7 @@ const (
 	appsPerTeam = 5
 )
 
-// deploy creates the apps, and a disruption budget for every other one.
+// deploy creates the apps, and a PodDisruptionBudget for every other one.
 func deploy(ctx context.Context, client kubernetes.Interface, nodes int) error {
 	for i := range nodes * podsPerNode / replicas {
 		name, team := fmt.Sprint("app-", i), fmt.Sprint("team-", i/appsPerTeam)
@@ -82,7 +82,8 @@ func checkNodes(ctx context.Context, client kubernetes.Interface, inventory node
 		ready := slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
 			return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
 		})
-		if !known || !ready || node.Spec.Unschedulable || len(node.Spec.Taints) > 0 {
+		restricted := node.Spec.Unschedulable || len(node.Spec.Taints) > 0
+		if !known || !ready || restricted {
 			return fmt.Errorf("node %s: has a machine: %t, ready: %t, cordoned: %t, taints: %v", node.Name, known, ready, node.Spec.Unschedulable, node.Spec.Taints)
 		}
 	}

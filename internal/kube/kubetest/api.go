@@ -42,7 +42,7 @@ type API struct {
 	nodes map[string]*corev1.Node
 	// pods are by their node's name.
 	pods map[string]*corev1.Pod
-	// lease is the only one, as it was last written.
+	// lease is the only Lease.
 	lease *coordinationv1.Lease
 	// leaseVersion counts the writes to it.
 	leaseVersion int
@@ -52,13 +52,16 @@ type API struct {
 
 // New returns the API of the cluster in a store. Those of the machines that have booted are its nodes.
 func New(from store.Reader, machines func() []nodegroup.Machine) *API {
-	return &API{store: from, machines: machines, nodes: map[string]*corev1.Node{}, pods: map[string]*corev1.Pod{}, events: map[string][]metav1.WatchEvent{}}
+	return &API{
+		store: from, machines: machines, nodes: map[string]*corev1.Node{},
+		pods: map[string]*corev1.Pod{}, events: map[string][]metav1.WatchEvent{},
+	}
 }
 
-// Wake has it look at the machines again.
+// Wake makes it list the machines again.
 func (a *API) Wake() { a.changes.send() }
 
-// TLS serves a certificate of the cluster's own authority, whenever that has been made.
+// TLS serves a certificate from the cluster's CA, once that has been created.
 func (a *API) TLS() *tls.Config {
 	return &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 		keys, err := pki.Load(hello.Context(), a.store)
@@ -138,7 +141,8 @@ func (a *API) lock() (unlock func()) {
 			n := &corev1.Node{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Node"}, ObjectMeta: metav1.ObjectMeta{Name: m.Node}}
 			n.Spec.ProviderID = "test:///" + m.ID
 			n.Status.Conditions = []corev1.NodeCondition{{
-				Type: corev1.NodeReady, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now(), LastHeartbeatTime: metav1.NewTime(time.Now().Add(time.Second)),
+				Type: corev1.NodeReady, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now(),
+				LastHeartbeatTime: metav1.NewTime(time.Now().Add(time.Second)),
 			}}
 			settings, _, _ := store.Read[boot.Settings](ctx, a.store, store.SettingsKey)
 			n.Spec.Taints = []corev1.Taint{{Key: kube.JoiningTaint, Effect: corev1.TaintEffectNoSchedule}}
@@ -206,7 +210,8 @@ func (a *API) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		patch, _ := io.ReadAll(r.Body)
 		before, _ := json.Marshal(n)
 		after, err := strategicpatch.StrategicMergePatch(before, patch, n)
-		if n = new(corev1.Node); err != nil || json.Unmarshal(after, n) != nil {
+		n = new(corev1.Node)
+		if err != nil || json.Unmarshal(after, n) != nil {
 			w.WriteHeader(http.StatusBadRequest)
 			return
 		}

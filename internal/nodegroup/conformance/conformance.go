@@ -1,4 +1,4 @@
-// Package conformance checks that a target keeps the promises of its interfaces.
+// Package conformance checks that a provider keeps the contract of nodegroup.Driver and provider.Groups.
 package conformance
 
 import (
@@ -12,25 +12,25 @@ import (
 	"github.com/drover-project/drover/internal/provider"
 )
 
-// Env is a fleet to test. Its machines need not join a cluster or pass a balancer's health check.
+// Env is a provider to test. Its machines need not join a cluster or pass a load balancer's health check.
 type Env struct {
 	Driver nodegroup.Driver
 	Groups provider.Groups
-	// Group returns a group of workers that the fleet can launch.
-	Group func(name, revision string, fewest, most int) provider.GroupConfig
-	// Kill crashes a machine behind the fleet's back.
+	// Group returns a group of workers that the provider can launch.
+	Group func(name, revision string, least, most int) provider.GroupConfig
+	// Kill crashes a machine without going through the driver.
 	Kill func(id string)
 	// Revive starts it again, in a group whose strategy is InPlace.
 	Revive func(id string)
-	// Zoneless is set for a group that the fleet cannot launch into a chosen zone.
+	// Zoneless is set if the provider cannot launch into a chosen zone.
 	Zoneless bool
 }
 
-// Run checks every promise of target.Fleet. It takes one group through its life, with at most
-// three machines at a time, and stops at the first step that fails.
-func Run(t *testing.T, bed Env) {
+// Run takes one group from creation to deletion, with at most three machines at a time, and stops at the first step
+// that fails.
+func Run(t *testing.T, env Env) {
 	t.Helper()
-	t.Cleanup(func() { rig{t, bed}.removeGroup() })
+	t.Cleanup(func() { rig{t, env}.removeGroup() })
 	for _, step := range []struct {
 		name  string
 		check func(rig)
@@ -39,20 +39,21 @@ func Run(t *testing.T, bed Env) {
 		{"a new group launches its minimum", createGroup},
 		{"observing changes nothing", observeTwice},
 		{"marks are replaced whole", markMachine},
-		{"Await returns on a change and on cancellation", watchChanges},
-		{"a machine leaves its balancers and returns", loadBalancers},
+		{"Watch returns on a change and on cancellation", watchChanges},
+		{"a machine leaves its load balancers and returns", loadBalancers},
 		{"a launch passes the maximum, once for each token", launchPastMax},
 		{"PutGroup leaves the size and the machines alone", updateGroup},
 		{"a terminated machine is replaced from the new template", terminateAndReplace},
 		{"shrinking happens once", terminateAndShrink},
 		{"a host takes the new template in place", reconfigure},
 		{"a dead machine is replaced, and a dead host is not", replaceDead},
-		{"Withdraw takes back only what is not launched", cancelAdd},
+		{"CancelAdd takes back only what is not launched", cancelAdd},
 		{"only an empty group is deleted", deleteGroup},
 	} {
-		// Subtests would keep it out of virtual time.
+		// testing/synctest does not allow subtests.
 		t.Log(step.name)
-		if step.check(rig{t, bed}); t.Failed() {
+		step.check(rig{t, env})
+		if t.Failed() {
 			return
 		}
 	}
@@ -65,11 +66,11 @@ func notFound(r rig) {
 	}
 	const machine = "no-such-machine"
 	results := map[string]error{
-		"Launch":      r.Driver.Add(ctx, groupName, "", "too-early"),
-		"Withdraw":    r.Driver.CancelAdd(ctx, groupName),
+		"Add":         r.Driver.Add(ctx, groupName, "", "too-early"),
+		"CancelAdd":   r.Driver.CancelAdd(ctx, groupName),
 		"DeleteGroup": r.Groups.DeleteGroup(ctx, groupName),
-		"Terminate":   r.Driver.Remove(ctx, machine, true),
-		"Mark":        r.Driver.SetMarks(ctx, machine, nodegroup.Marks{Replace: true}),
+		"Remove":      r.Driver.Remove(ctx, machine, true),
+		"SetMarks":    r.Driver.SetMarks(ctx, machine, nodegroup.Marks{Replace: true}),
 	}
 	if r.Driver.SetBalanced != nil {
 		results["SetBalanced"] = r.Driver.SetBalanced(ctx, machine, false)
@@ -86,7 +87,8 @@ func createGroup(r rig) {
 	r.must("PutGroup", r.Groups.PutGroup(r.context(), spec))
 	r.wantGroup(spec, 1)
 	m := r.awaitRunning(1)[0]
-	if m.ID == "" || m.Node == "" || m.Started.IsZero() || !m.Address.IsValid() {
+	named := m.ID != "" && m.Node != ""
+	if !named || m.Started.IsZero() || !m.Address.IsValid() {
 		r.Errorf("a running machine lacks its id, node name, start time or address: %+v", m)
 	}
 	if m.Revision != "one" || m.Marks != (nodegroup.Marks{}) {
@@ -105,14 +107,14 @@ func observeTwice(r rig) {
 
 func markMachine(r rig) {
 	id := r.awaitRunning(1)[0].ID
-	// A roll compares Leaving with Kubernetes' times, which are whole seconds.
+	// A roll compares RemovalStarted with Kubernetes' times, which are whole seconds.
 	leaving := time.Date(2031, time.March, 4, 5, 6, 7, 0, time.UTC)
 	for _, marks := range []nodegroup.Marks{
 		{Replace: true, Surplus: nodegroup.Replaced, LaunchToken: "token-1", TakesSurplusFrom: "another", RemovalStarted: leaving},
 		{Surplus: nodegroup.Unwanted},
 		{},
 	} {
-		r.must("Mark", r.Driver.SetMarks(r.context(), id, marks))
+		r.must("SetMarks", r.Driver.SetMarks(r.context(), id, marks))
 		got := r.machine(id).Marks
 		if got.RemovalStarted.Equal(marks.RemovalStarted) {
 			got.RemovalStarted = marks.RemovalStarted
@@ -127,12 +129,12 @@ func markMachine(r rig) {
 func watchChanges(r rig) {
 	seen := r.observe()
 	id := members(seen)[0].ID
-	r.must("Mark", r.Driver.SetMarks(r.context(), id, nodegroup.Marks{Replace: true}))
+	r.must("SetMarks", r.Driver.SetMarks(r.context(), id, nodegroup.Marks{Replace: true}))
 	ctx := r.context()
 	if err := r.Driver.Watch(ctx, seen); err != nil || ctx.Err() != nil {
-		r.Errorf("Await slept through a change made since the inventory: %v", errors.Join(err, ctx.Err()))
+		r.Errorf("Watch slept through a change made since the inventory: %v", errors.Join(err, ctx.Err()))
 	}
-	r.must("Mark", r.Driver.SetMarks(r.context(), id, nodegroup.Marks{}))
+	r.must("SetMarks", r.Driver.SetMarks(r.context(), id, nodegroup.Marks{}))
 
 	seen = r.observe()
 	cancelled, cancel := context.WithCancel(r.context())
@@ -142,10 +144,10 @@ func watchChanges(r rig) {
 	select {
 	case err := <-returned:
 		if err != nil && !errors.Is(err, context.Canceled) {
-			r.Errorf("a cancelled Await returned %v", err)
+			r.Errorf("a cancelled Watch returned %v", err)
 		}
 	case <-r.context().Done():
-		r.Error("Await outlived its context")
+		r.Error("Watch outlived its context")
 	}
 }
 
@@ -157,32 +159,32 @@ func loadBalancers(r rig) {
 		}
 		return
 	}
-	standing := func(call string, allowed ...nodegroup.LoadBalancerState) {
+	wantState := func(call string, allowed ...nodegroup.LoadBalancerState) {
 		r.Helper()
 		if m.LoadBalancer == nodegroup.NoLoadBalancer {
 			allowed = []nodegroup.LoadBalancerState{nodegroup.NoLoadBalancer}
 		}
 		got := r.machine(m.ID).LoadBalancer
-		for _, balancing := range allowed {
-			if got == balancing {
+		for _, state := range allowed {
+			if got == state {
 				return
 			}
 		}
-		r.Fatalf("after %s the machine is %q in its balancers, want one of %q", call, got, allowed)
+		r.Fatalf("after %s the machine is %q in its load balancers, want one of %q", call, got, allowed)
 	}
-	standing("its launch", nodegroup.Unhealthy, nodegroup.Healthy)
+	wantState("its launch", nodegroup.Unhealthy, nodegroup.Healthy)
 	for range 2 {
 		r.must("SetBalanced", r.Driver.SetBalanced(r.context(), m.ID, false))
-		standing("deregistering", nodegroup.Draining, nodegroup.Deregistered)
+		wantState("deregistering", nodegroup.Draining, nodegroup.Deregistered)
 	}
-	r.await("an idle machine to leave its balancers", func(inv nodegroup.Inventory) bool {
+	r.await("an idle machine to leave its load balancers", func(inv nodegroup.Inventory) bool {
 		now, _ := inv.Machine(m.ID)
 		return now.LoadBalancer != nodegroup.Draining
 	})
-	standing("its connections have finished", nodegroup.Deregistered)
+	wantState("its connections have finished", nodegroup.Deregistered)
 	for range 2 {
 		r.must("SetBalanced", r.Driver.SetBalanced(r.context(), m.ID, true))
-		standing("registering", nodegroup.Unhealthy, nodegroup.Healthy)
+		wantState("registering", nodegroup.Unhealthy, nodegroup.Healthy)
 	}
 	r.wantMachines([]nodegroup.Machine{m})
 }
@@ -190,14 +192,16 @@ func loadBalancers(r rig) {
 func launchPastMax(r rig) {
 	first := r.awaitRunning(1)[0]
 	for range 2 {
-		r.must("Launch", r.Driver.Add(r.context(), groupName, first.Zone, "second"))
+		r.must("Add", r.Driver.Add(r.context(), groupName, first.Zone, "second"))
 		r.wantDesired(2)
 	}
 	machines := r.awaitRunning(2)
-	if a, b := machines[0], machines[1]; a.Zone != b.Zone && !r.Zoneless || a.Node == b.Node || a.Address == b.Address {
+	a, b := machines[0], machines[1]
+	wrongZone := a.Zone != b.Zone && !r.Zoneless
+	if wrongZone || a.Node == b.Node || a.Address == b.Address {
 		r.Errorf("want two machines in zone %q, each with its own name and address: %+v", first.Zone, machines)
 	}
-	r.must("Launch", r.Driver.Add(r.context(), groupName, first.Zone, "second"))
+	r.must("Add", r.Driver.Add(r.context(), groupName, first.Zone, "second"))
 	r.wantDesired(2)
 }
 
@@ -219,7 +223,7 @@ func updateGroup(r rig) {
 func terminateAndReplace(r rig) {
 	before := r.awaitRunning(2)
 	gone, kept := before[0], before[1]
-	r.must("Mark", r.Driver.SetMarks(r.context(), gone.ID, nodegroup.Marks{Replace: true}))
+	r.must("SetMarks", r.Driver.SetMarks(r.context(), gone.ID, nodegroup.Marks{Replace: true}))
 	r.terminate(gone.ID, false, 2)
 	for _, m := range r.awaitRunning(2) {
 		switch {
@@ -238,7 +242,7 @@ func terminateAndShrink(r rig) {
 	r.awaitRunning(1)
 	r.wantMachines(before[1:])
 	// A late repeat must not undo the shrink.
-	r.must("Launch", r.Driver.Add(r.context(), groupName, before[0].Zone, "second"))
+	r.must("Add", r.Driver.Add(r.context(), groupName, before[0].Zone, "second"))
 	r.wantDesired(1)
 }
 
@@ -251,28 +255,29 @@ func reconfigure(r rig) {
 	if !r.inPlace() {
 		return
 	}
-	fleet := r.Driver
-	if fleet.Reconfigure == nil {
-		r.Fatal("a group is in place, and its fleet cannot reconfigure")
+	if r.Driver.Reconfigure == nil {
+		r.Fatal("a group is in place, and its driver cannot reconfigure")
 	}
-	if err := fleet.Reconfigure(r.context(), "no-such-machine"); !errors.Is(err, nodegroup.ErrNotFound) {
+	if err := r.Driver.Reconfigure(r.context(), "no-such-machine"); !errors.Is(err, nodegroup.ErrNotFound) {
 		r.Errorf("Reconfigure returned %v, want ErrNotFound", err)
 	}
 	before, marks := r.awaitRunning(1)[0], nodegroup.Marks{Replace: true}
-	r.must("Mark", r.Driver.SetMarks(r.context(), before.ID, marks))
+	r.must("SetMarks", r.Driver.SetMarks(r.context(), before.ID, marks))
 	r.must("PutGroup", r.Groups.PutGroup(r.context(), r.Group(groupName, "three", 0, 1)))
-	r.must("Reconfigure", fleet.Reconfigure(r.context(), before.ID))
-	if m := r.machine(before.ID); m.Revision != "three" || !m.Started.After(before.Started) || m.Node != before.Node || m.Marks != marks {
-		r.Errorf("want the same node with its marks, started anew on revision three: %+v", m)
+	r.must("Reconfigure", r.Driver.Reconfigure(r.context(), before.ID))
+	m := r.machine(before.ID)
+	restarted := m.Revision == "three" && m.Started.After(before.Started)
+	if !restarted || m.Node != before.Node || m.Marks != marks {
+		r.Errorf("want the same node with its marks, restarted on revision three: %+v", m)
 	}
-	r.must("Mark", r.Driver.SetMarks(r.context(), before.ID, nodegroup.Marks{}))
+	r.must("SetMarks", r.Driver.SetMarks(r.context(), before.ID, nodegroup.Marks{}))
 }
 
 func replaceDead(r rig) {
 	victim := r.awaitRunning(1)[0]
 	r.Kill(victim.ID)
 	if r.inPlace() {
-		r.await("the host's silence to show", func(inv nodegroup.Inventory) bool {
+		r.await("the host to be reported as down", func(inv nodegroup.Inventory) bool {
 			now, _ := inv.Machine(victim.ID)
 			return now.Boot != victim.Boot || now.State != victim.State
 		})
@@ -285,7 +290,7 @@ func replaceDead(r rig) {
 		})
 		return
 	}
-	r.await("the dead machine to be taken away", func(inv nodegroup.Inventory) bool {
+	r.await("the dead machine to be terminated", func(inv nodegroup.Inventory) bool {
 		_, found := inv.Machine(victim.ID)
 		return !found
 	})
@@ -295,17 +300,17 @@ func replaceDead(r rig) {
 
 func cancelAdd(r rig) {
 	before := r.awaitRunning(1)
-	r.must("Withdraw", r.Driver.CancelAdd(r.context(), groupName))
+	r.must("CancelAdd", r.Driver.CancelAdd(r.context(), groupName))
 	r.wantDesired(1)
 	r.wantMachines(before)
 
 	// The group may win this race, and then it keeps what it launched.
-	r.must("Launch", r.Driver.Add(r.context(), groupName, "", "third"))
-	r.must("Withdraw", r.Driver.CancelAdd(r.context(), groupName))
+	r.must("Add", r.Driver.Add(r.context(), groupName, "", "third"))
+	r.must("CancelAdd", r.Driver.CancelAdd(r.context(), groupName))
 	inv := r.observe()
 	group, _ := inv.Group(groupName)
 	if launched := len(members(inv)); group.Desired != launched || launched > 2 {
-		r.Fatalf("after a launch and a withdrawal the group has %d machines and wants %d", launched, group.Desired)
+		r.Fatalf("after Add and CancelAdd the group has %d machines and wants %d", launched, group.Desired)
 	}
 	r.awaitRunning(group.Desired)
 	r.machine(before[0].ID)

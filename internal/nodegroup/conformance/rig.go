@@ -15,11 +15,11 @@ import (
 
 const (
 	groupName = "conformance"
-	// timeout bounds each call and each wait.
+	// timeout limits each call and each wait.
 	timeout = 2 * time.Minute
 )
 
-// rig is a Bed in the hands of one test.
+// rig is an Env and its test.
 type rig struct {
 	*testing.T
 	Env
@@ -42,11 +42,11 @@ func (r rig) must(call string, err error) {
 func (r rig) observe() nodegroup.Inventory {
 	r.Helper()
 	inv, err := r.Driver.List(r.context())
-	r.must("Observe", err)
+	r.must("List", err)
 	return inv
 }
 
-// await sleeps only in Await, so that a fleet which fails to wake it runs into the deadline.
+// await sleeps only in Watch, so that a driver which fails to wake it times out.
 func (r rig) await(what string, done func(nodegroup.Inventory) bool) nodegroup.Inventory {
 	r.Helper()
 	ctx := r.context()
@@ -124,10 +124,10 @@ func (r rig) wantMachines(want []nodegroup.Machine) {
 	}
 }
 
-// terminate ends a machine, and repeats the call both at once and after the machine has gone.
+// terminate removes a machine, and repeats the call both at once and after the machine is gone.
 func (r rig) terminate(id string, shrink bool, desired int) {
 	r.Helper()
-	r.must("Terminate", r.Driver.Remove(r.context(), id, shrink))
+	r.must("Remove", r.Driver.Remove(r.context(), id, shrink))
 	if m, found := r.observe().Machine(id); found && m.State != nodegroup.Terminating {
 		r.Fatalf("a terminated machine is %s", m.State)
 	}
@@ -135,7 +135,7 @@ func (r rig) terminate(id string, shrink bool, desired int) {
 	repeat := func() {
 		r.Helper()
 		if err := r.Driver.Remove(r.context(), id, true); !errors.Is(err, nodegroup.ErrNotFound) {
-			r.must("Terminate, repeated", err)
+			r.must("Remove, repeated", err)
 		}
 		r.wantDesired(desired)
 	}
@@ -163,11 +163,11 @@ func (r rig) removeGroup() {
 			}
 			unlaunched--
 			if err := r.Driver.Remove(r.context(), m.ID, true); !errors.Is(err, nodegroup.ErrNotFound) {
-				r.must("Terminate", err)
+				r.must("Remove", err)
 			}
 		}
 		for range unlaunched {
-			r.must("Withdraw", r.Driver.CancelAdd(r.context(), groupName))
+			r.must("CancelAdd", r.Driver.CancelAdd(r.context(), groupName))
 		}
 		return group.Desired == 0 && len(machines) == 0
 	})

@@ -66,7 +66,8 @@ func (s *state) exclusionsFor(p *pod) []exclusion {
 	}
 	// The candidates come in no fixed order, and a forecast must be the same every time.
 	slices.SortFunc(exclusions, func(a, b exclusion) int {
-		return cmp.Or(cmp.Compare(a.holders.key, b.holders.key), cmp.Compare(a.holders.members[0].Name, b.holders.members[0].Name), cmp.Compare(a.holders.id, b.holders.id))
+		return cmp.Or(cmp.Compare(a.holders.key, b.holders.key),
+			cmp.Compare(a.holders.members[0].Name, b.holders.members[0].Name), cmp.Compare(a.holders.id, b.holders.id))
 	})
 	return slices.Compact(exclusions)
 }
@@ -104,7 +105,7 @@ func (s *state) affinityFor(p *pod) affinityRule {
 	return rule
 }
 
-// unmet returns the place of a term that keeps the pod off the node, or -1.
+// unmet returns the index of a term that keeps the pod off the node, or -1.
 func (a affinityRule) unmet(n *node) int {
 	// The first pod of a group that selects itself may go anywhere.
 	first := a.selectsItself && !slices.ContainsFunc(a.terms, func(c *counter) bool { return len(c.counts) > 0 })

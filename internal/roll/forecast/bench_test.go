@@ -84,8 +84,8 @@ func BenchmarkPredict(b *testing.B) {
 	}
 }
 
-// BenchmarkRoom is one round of the engine, which evicts the pods of one node.
-func BenchmarkRoom(b *testing.B) {
+// BenchmarkFreeCapacity is one round of the engine, which evicts the pods of one node.
+func BenchmarkFreeCapacity(b *testing.B) {
 	cluster := largeCluster(largeNodes(10, Kept))
 	for b.Loop() {
 		room := NewFreeCapacity(cluster)

@@ -2,7 +2,7 @@ package forecast
 
 import "fmt"
 
-// capacityFor bounds how many of a class's pods its usable nodes can take, and says what limits that.
+// capacityFor is an upper bound on how many of a class's pods its usable nodes can take, and says what limits that.
 func (p *prover) capacityFor(c *candidate) (int, string) {
 	slots := make([]int, len(p.nodes))
 	total := 0

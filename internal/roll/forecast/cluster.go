@@ -1,7 +1,5 @@
-// Package forecast predicts what a change of nodes does to each workload. It does no I/O.
-//
-// It says that a pod will be Pending only if it can prove that. Where it cannot know, its
-// finding is not Certain, and the canary has the last word.
+// Package forecast predicts what a change of nodes does to each workload. It does no I/O. It says that a pod will be
+// Pending only if it can prove that. Otherwise the finding is not Certain, and the canary decides.
 package forecast
 
 import (
@@ -57,7 +55,7 @@ type Node struct {
 	// PossibleLabels has the values that a label may turn out to have, such as the zones of a
 	// pool. A nil list means any value. The label may also be absent.
 	PossibleLabels map[string][]string
-	// Count is how many such nodes an Optional one stands for.
+	// Count is how many such nodes an Optional one represents.
 	Count int
 }
 
@@ -116,7 +114,7 @@ func (p Pod) String() string { return p.Namespace + "/" + p.Name }
 // Serving reports whether the pod is ready, and has not been told to stop.
 func (p Pod) Serving() bool { return p.Ready && !p.Terminating }
 
-// DaemonSet puts a pod on every new node that it suits.
+// DaemonSet puts a pod on every new node that it matches.
 type DaemonSet struct {
 	Ref    Ref
 	Labels labels.Set
@@ -142,7 +140,7 @@ const (
 	Pending Effect = "pending"
 	// Outage means that a workload's only ready pod moves, so it is down until the next is ready.
 	Outage Effect = "outage"
-	// Blocks means that a workload holds up a drain.
+	// Blocks means that a workload blocks a drain.
 	Blocks Effect = "blocks"
 	// LosesData means that a local volume, or a pod without a controller, is destroyed.
 	LosesData Effect = "loses-data"
@@ -167,11 +165,12 @@ type Finding struct {
 	Reason string `json:"reason"`
 	// Certain is false where something unknown may still prevent it.
 	Certain bool `json:"-"`
-	// Harm is what accepts it, and is empty for an Outage.
+	// Harm is the --allow value that accepts it, and is empty for an Outage.
 	Harm Harm `json:"allow,omitempty"`
 	// AllPods is set if accepting it could leave the workload with no ready pod.
 	AllPods bool `json:"-"`
-	// Among is set if all that is Certain is that one of these workloads has a Pending pod. Findings share it.
+	// Among is set if it is only Certain that one of these workloads has a Pending pod. Their findings share the
+	// slice.
 	Among []Ref `json:"-"`
 }
 

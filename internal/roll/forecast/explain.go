@@ -13,7 +13,7 @@ import (
 // maxCauses keeps a reason to a line or two.
 const maxCauses = 3
 
-// explain says why a pod has no node. If some nodes suit it, only those are worth describing.
+// explain says why a pod has no node. If some nodes match it, it describes only those.
 func (s *state) explain(r *rules, check func(*node) obstacle) string {
 	nodes := only(s.nodes, func(n *node) bool { return r.checkNode(n).kind == noObstacle })
 	if len(nodes) == 0 {
@@ -33,7 +33,9 @@ func (s *state) explain(r *rules, check func(*node) obstacle) string {
 		}
 		counts[phrase]++
 	}
-	causes := slices.SortedFunc(maps.Keys(counts), func(a, b string) int { return cmp.Or(cmp.Compare(counts[b], counts[a]), cmp.Compare(a, b)) })
+	causes := slices.SortedFunc(maps.Keys(counts), func(a, b string) int {
+		return cmp.Or(cmp.Compare(counts[b], counts[a]), cmp.Compare(a, b))
+	})
 	causes = causes[:min(len(causes), maxCauses)]
 	for i, cause := range causes {
 		causes[i] += " on " + shareOfNodes(counts[cause], len(nodes))
@@ -80,7 +82,7 @@ func (s *state) describe(r *rules, o obstacle, n *node) string {
 	}
 }
 
-// describe remembers its answers, since thousands of workloads may share the filter.
+// describe caches its results, since thousands of workloads may share the filter.
 func (f *filter) describe(spec *Spec, n *node) string {
 	if f.reasons == nil {
 		f.reasons = make([]string, len(f.matches))

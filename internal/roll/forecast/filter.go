@@ -9,7 +9,7 @@ import (
 // zoneAliases are labels that a node gets after it joins, with the value of its zone.
 var zoneAliases = []string{"topology.ebs.csi.aws.com/zone", corev1.LabelFailureDomainBetaZone}
 
-// filter remembers how a rule that does not depend on other pods fares on each node.
+// filter caches, for each node, the result of a rule that does not depend on other pods.
 type filter struct {
 	matches []match
 	reasons []string

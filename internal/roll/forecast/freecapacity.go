@@ -5,12 +5,11 @@ import (
 	"slices"
 )
 
-// FreeCapacity is what the nodes can take now. It is not safe for concurrent use.
-//
-// Pods that are Terminating or not yet scheduled take no room.
+// FreeCapacity is what the nodes can take now. Pods that are Terminating or not yet scheduled use none of it. It is
+// not safe for concurrent use.
 type FreeCapacity struct {
 	cluster Cluster
-	// state is nil until the first question.
+	// state is built on first use.
 	state *state
 	// reserved has the pods that are no longer on the node that they name.
 	reserved map[podName]*pod
@@ -24,8 +23,8 @@ func NewFreeCapacity(c Cluster) *FreeCapacity {
 	return &FreeCapacity{cluster: c, reserved: map[podName]*pod{}}
 }
 
-// Reserve books a place for the successor of a running pod, as if the pod itself were gone. The
-// error says why there is none. What cannot be known is taken to work.
+// Reserve reserves a place for the successor of a running pod, as if the pod itself were gone. The error says why
+// there is none. A rule that cannot be evaluated counts as met.
 func (r *FreeCapacity) Reserve(given *Pod) error {
 	if !given.hasSuccessor() {
 		return nil
@@ -53,7 +52,7 @@ func (r *FreeCapacity) Reserve(given *Pod) error {
 	return fmt.Errorf("pod %s has no node to move to: %s", given, cause)
 }
 
-// FitsOn is true if the pod's successor could be scheduled on the node now, without preemption. It books nothing.
+// FitsOn is true if the pod's successor could be scheduled on the node now, without preemption. It reserves nothing.
 func (r *FreeCapacity) FitsOn(given *Pod, name string) bool {
 	p := r.find(given)
 	s := r.state

@@ -43,7 +43,7 @@ func TestReserve(t *testing.T) {
 	}
 }
 
-func TestReserveNamesTheCauseAndBooksAPodOnce(t *testing.T) {
+func TestReserveNamesTheCauseAndReservesAPodOnce(t *testing.T) {
 	pods := app("web", "old old", onPort(8080))
 	room := NewFreeCapacity(Cluster{Nodes: []Node{aNode("old", Kept, cordoned), aNode("a", Kept)}, Pods: pods})
 	for range 2 {
@@ -58,7 +58,7 @@ func TestReserveNamesTheCauseAndBooksAPodOnce(t *testing.T) {
 	}
 }
 
-func TestFitsOnBooksNothing(t *testing.T) {
+func TestFitsOnReservesNothing(t *testing.T) {
 	pods := app("web", "old b", avoiding("web", hostname))
 	room := NewFreeCapacity(Cluster{Nodes: []Node{aNode("old", Kept, cordoned), aNode("a", Kept), aNode("b", Kept)}, Pods: pods})
 	for node, want := range map[string]bool{"a": true, "b": false, "old": false, "missing": false} {

@@ -25,8 +25,8 @@ func requiredLabels(selector labels.Selector) []label {
 	return required
 }
 
-// selectorIndex finds the selectors that may match some labels without trying every one. Each is
-// filed under a label that it requires, or under the empty label if it requires none.
+// selectorIndex finds the selectors that may match some labels without trying every one. Each is indexed by a label
+// that it requires, or by the empty label if it requires none.
 type selectorIndex[T any] map[label][]T
 
 func (index selectorIndex[T]) add(selector labels.Selector, item T) {

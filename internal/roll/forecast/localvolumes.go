@@ -10,7 +10,7 @@ import (
 
 // LocalVolumeIndex finds the volumes whose data may be on a node.
 type LocalVolumeIndex struct {
-	// volumes are sorted by name, and the other fields hold places in it.
+	// volumes are sorted by name, and the other fields hold indexes into it.
 	volumes []Volume
 	// byName has those that name a node or are mounted there, which needs no further check.
 	byName  map[string][]int
@@ -108,20 +108,20 @@ func (index *LocalVolumeIndex) Unmatched(nodes []Node) []Volume {
 	if index == nil {
 		return nil
 	}
-	placed := make([]bool, len(index.volumes))
+	matched := make([]bool, len(index.volumes))
 	for n := range nodes {
 		if nodes[n].isNew() {
 			continue
 		}
 		for _, i := range index.on(nodes[n].Name, nodes[n].Labels) {
-			placed[i] = true
+			matched[i] = true
 		}
 	}
-	var unplaced []Volume
+	var unmatched []Volume
 	for i, v := range index.volumes {
-		if v.local && !placed[i] {
-			unplaced = append(unplaced, v)
+		if v.local && !matched[i] {
+			unmatched = append(unmatched, v)
 		}
 	}
-	return unplaced
+	return unmatched
 }

@@ -11,7 +11,7 @@ import (
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 )
 
-// match is how a selector fares on a node whose labels may not all be known.
+// match is the result of a selector for a node whose labels may not all be known.
 type match uint8
 
 const (

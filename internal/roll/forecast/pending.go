@@ -5,7 +5,7 @@ import (
 	"fmt"
 )
 
-// addPending gives each workload one finding, for which a proof comes before a failed simulation.
+// addPending gives each workload one finding, and prefers a proof to a failed simulation.
 func (r *report) addPending(classes []*class, proofs map[*class]*proof) {
 	byOwner := map[Ref][]*class{}
 	for _, c := range classes {
@@ -25,7 +25,9 @@ func (r *report) addPending(classes []*class, proofs map[*class]*proof) {
 func pendingFinding(classes []*class, proofs map[*class]*proof, serving int) (Finding, bool) {
 	var own, shared *proof
 	var failed, doubted *class
-	proven, waiting, atRisk := 0, 0, 0
+	proven := 0
+	waiting := 0
+	atRisk := 0
 	counted := map[*proof]bool{}
 	for _, c := range classes {
 		risk := len(c.waiting) + c.doubts

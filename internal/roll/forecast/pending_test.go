@@ -9,7 +9,7 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// pendingCase wants the workloads with a Pending finding. "?" marks one that is not Certain, and "!" one that is Total.
+// pendingCase wants the workloads with a Pending finding. "?" marks one that is not Certain, and "!" one with AllPods.
 type pendingCase struct {
 	name       string
 	nodes      []Node

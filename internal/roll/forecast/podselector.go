@@ -67,7 +67,9 @@ type spreadConstraint struct {
 
 func spreadConstraintOf(c corev1.TopologySpreadConstraint) spreadConstraint {
 	return spreadConstraint{
-		podTerm:        podTermOf(corev1.PodAffinityTerm{TopologyKey: c.TopologyKey, LabelSelector: c.LabelSelector, MatchLabelKeys: c.MatchLabelKeys}),
+		podTerm: podTermOf(corev1.PodAffinityTerm{
+			TopologyKey: c.TopologyKey, LabelSelector: c.LabelSelector, MatchLabelKeys: c.MatchLabelKeys,
+		}),
 		maxSkew:        int(c.MaxSkew),
 		minDomains:     int(ptr.Deref(c.MinDomains, 1)),
 		honourAffinity: ptr.Deref(c.NodeAffinityPolicy, corev1.NodeInclusionPolicyHonor) == corev1.NodeInclusionPolicyHonor,

@@ -14,11 +14,11 @@ type proof struct {
 	cause        string
 }
 
-// candidate is a class with the nodes that it could use beside the pods that cannot give way.
+// candidate is a class, with the nodes that it could use given the pods that cannot be preempted.
 type candidate struct {
 	*class
 	usable nodeSet
-	// count is how many of its pods could have a node, were they the only ones to move.
+	// count is how many of its pods could have a node, if no other pod moved.
 	count int
 }
 
@@ -33,7 +33,8 @@ type prover struct {
 	tried      map[attempt]bool
 }
 
-// prove looks for proofs where the simulation failed. Afterwards the state has only the pods that cannot give way.
+// prove looks for proofs where the simulation failed. Afterwards the state has only the pods that cannot be
+// preempted.
 func (sim *simulation) prove() map[*class]*proof {
 	proofs := map[*class]*proof{}
 	priorities := map[int32]bool{}
@@ -47,7 +48,7 @@ func (sim *simulation) prove() map[*class]*proof {
 	}
 	sim.undo()
 	for _, priority := range slices.Sorted(maps.Keys(priorities)) {
-		// A pod that preempts may free more room than it takes, and its victims may fit elsewhere.
+		// A pod that preempts may free more capacity than it takes, and its victims may fit elsewhere.
 		sim.keepOnlyFrom(max(priority, sim.preemptor))
 		p := &prover{simulation: sim, priority: priority, proofs: proofs, groups: map[nodeSet][]*candidate{}, tried: map[attempt]bool{}}
 		p.run()
@@ -59,10 +60,10 @@ func (c *class) provable() bool {
 	return c.pod.Serving() && !c.preempted && !c.pod.spec.otherScheduler
 }
 
-// finishes is true of a pod that may end by itself, and so leave its room to the next.
+// finishes is true of a pod that may end by itself, and so free its capacity.
 func (p *pod) finishes() bool { return p.Kind == JobPod || p.Kind == LastJobAttempt || p.spec.finishes }
 
-// undo takes back all that the simulation did to the pods.
+// undo reverts all that the simulation did to the pods.
 func (sim *simulation) undo() {
 	for _, c := range sim.classes {
 		for _, p := range c.pods {
@@ -130,7 +131,7 @@ func (p *prover) consider(c *class) {
 
 // fixedCheck finds the obstacles that no order of scheduling avoids.
 func fixedCheck(r *rules) func(*node) obstacle {
-	// Affinity is one only if none of the pods that it selects can turn up elsewhere.
+	// Affinity is such an obstacle only if none of the pods that it selects can move.
 	mayMove := func(p *pod) bool { return p.node == nil || p.Kind == Daemon }
 	if len(r.affinity.terms) == 0 || slices.ContainsFunc(r.affinity.terms[0].members, mayMove) {
 		return r.checkCapacity

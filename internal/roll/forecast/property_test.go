@@ -170,7 +170,7 @@ func TestAForecastIsTheSameEveryTimeAndChangesNoInput(t *testing.T) {
 	}
 }
 
-func TestRoomAgreesWithTheFilters(t *testing.T) {
+func TestFreeCapacityAgreesWithTheFilters(t *testing.T) {
 	for seed := range *seeds / 3 {
 		s := forecasttest.Random(seed)
 		if s.HidesFacts() {

@@ -35,7 +35,7 @@ func requestsOf(spec *corev1.PodSpec) []request {
 	return requests
 }
 
-// withDefaultRequests lets a limit stand for a missing request, as the API server does for a pod but not for a template.
+// withDefaultRequests uses the limit for a missing request, as the API server does for a pod but not for a template.
 func withDefaultRequests(containers []corev1.Container) []corev1.Container {
 	defaulted := make([]corev1.Container, len(containers))
 	for i := range containers {
@@ -58,14 +58,14 @@ func amountOf(name corev1.ResourceName, quantity resource.Quantity) int64 {
 // amounts has one number for each of a cluster's resourceNames.
 type amounts []int64
 
-// The resources that every cluster has, by their place in amounts.
+// The resources that every cluster has, by their index in amounts.
 const (
 	podsResource = iota
 	cpuResource
 	memoryResource
 )
 
-// unlimited stands for an amount that is unknown.
+// unlimited is used for an unknown amount.
 const unlimited = math.MaxInt64
 
 // resourceNames are those that some node has. A running pod gets any other from DRA or from a

@@ -39,7 +39,7 @@ func (s *state) rulesFor(p *pod) *rules {
 // obstacle is what keeps a pod off a node. The zero value is none.
 type obstacle struct {
 	kind obstacleKind
-	// which is a place in the list that the kind refers to, such as the pod's ports.
+	// which is an index into the list that the kind refers to, such as the pod's ports.
 	which int
 }
 
@@ -58,7 +58,7 @@ const (
 	spreadSkewed
 )
 
-// checkNode finds an obstacle that no other pod has a part in.
+// checkNode finds an obstacle that does not depend on other pods.
 func (r *rules) checkNode(n *node) obstacle {
 	if r.filter.on(n) == never {
 		return obstacle{nodeUnsuitable, 0}

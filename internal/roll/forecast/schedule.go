@@ -15,7 +15,7 @@ const (
 	tierInUse tier = iota
 	// tierUnused needs the autoscaler to add the node.
 	tierUnused
-	// tierOverEstimate needs a node of unknown size to be larger than it is taken to be.
+	// tierOverEstimate needs a node of unknown size to be larger than its estimate.
 	tierOverEstimate
 	// tierDoubtful needs the node to have a label or a device that nothing says it will have.
 	tierDoubtful
@@ -43,7 +43,9 @@ func (s *state) choose(r *rules, allowed func(*node) bool) (*node, tier) {
 		t := s.tierOf(r, n)
 		load := n.loadWith(r.pod.requests)
 		if t < bestTier || t == bestTier && load < bestLoad {
-			best, bestTier, bestLoad = n, t, load
+			best = n
+			bestTier = t
+			bestLoad = load
 		}
 	}
 	if best != nil && len(s.nodes) > sampleSize {
@@ -65,8 +67,8 @@ func (s *state) tierOf(r *rules, n *node) tier {
 	}
 }
 
-// unlistedDevice returns the place of an extended resource that the pod needs and that the known
-// size of a new node leaves out, or -1.
+// unlistedDevice returns the index of an extended resource that the pod needs and that a new node is not known to
+// have, or -1.
 func (s *state) unlistedDevice(p *pod, n *node) int {
 	for i := memoryResource + 1; i < len(p.requests); i++ {
 		unlisted := n.limits[i] == unlimited && n.Allocatable != nil

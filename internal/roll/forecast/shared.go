@@ -90,7 +90,9 @@ func (p *prover) countPort(group []*candidate, port hostPort) {
 func (p *prover) countExclusion(group []*candidate, e exclusion) {
 	// Pods that only have the term may share a domain, and so may those that it only selects.
 	var involved []*candidate
-	both, holding, selected := 0, 0, 0
+	both := 0
+	holding := 0
+	selected := 0
 	for _, c := range group {
 		holds, isSelected := e.holders.includes(c.pod), e.selected.includes(c.pod)
 		switch {
@@ -134,7 +136,7 @@ func (p *prover) sumRequests(group []*candidate, resource int) {
 	p.record(group, int((requested-free+largest-1)/largest), cause)
 }
 
-// countLargePods allows for the room that is left on each node and is too small to use.
+// countLargePods leaves out each node's free capacity that is too small to use.
 func (p *prover) countLargePods(group []*candidate, resource int, size int64) {
 	group = only(group, func(c *candidate) bool { return c.pod.requests[resource] >= size })
 	pods, nodes := p.extent(group)

@@ -72,7 +72,7 @@ type classKey struct {
 	kind    PodKind
 	serving bool
 	spec    digest
-	// details are the pod's volumes and counters, on which its claims and labels have a bearing.
+	// details are the pod's volumes and counters, which depend on its claims and labels.
 	details string
 }
 
@@ -121,7 +121,7 @@ func (r *rules) details() string {
 	return string(details)
 }
 
-// placementOrder puts first the pods that have the least choice, so that a failure is seldom an accident of the order.
+// placementOrder puts the most constrained pods first, so that the order seldom causes a failure.
 func placementOrder(a, b *class) int {
 	return cmp.Or(
 		trueFirst(a.pod.Serving(), b.pod.Serving()),
@@ -152,7 +152,7 @@ func (sim *simulation) run() {
 	// Affinity and spread may be met once other pods are placed, so those that wait are tried again.
 	for progress, first := true, true; progress; first = false {
 		progress = false
-		// Preemption adds classes on the way.
+		// Preemption adds classes during this loop.
 		for i := 0; i < len(sim.classes); i++ {
 			c := sim.classes[i]
 			worthTrying := first || c.preempted || len(c.spread)+len(c.affinity.terms) > 0
@@ -173,7 +173,7 @@ func anyNode(*node) bool { return true }
 func (sim *simulation) placeNext(c *class) bool {
 	p := c.waiting[0]
 	n, t := sim.choose(c.rules, anyNode)
-	// A pod that is broken already is given only the room that is left over.
+	// A pod that is already unready does not preempt.
 	if n == nil && p.Serving() {
 		var victims []*pod
 		n, victims = sim.preempt(c.rules, anyNode)
@@ -210,7 +210,7 @@ func (sim *simulation) requeue(victims []*pod, from *node, priority int32) {
 	}
 }
 
-// estimateSize takes a node of unknown size to be like the one that its first pod left.
+// estimateSize assumes that a node of unknown size is like the one that its first pod left.
 func (sim *simulation) estimateSize(n *node, from *Node) {
 	if n.Allocatable != nil || n.estimate != nil || from.Allocatable == nil {
 		return

@@ -30,9 +30,9 @@ type Spec struct {
 	spread       []spreadConstraint
 	priority     int32
 	preempts     bool
-	// finishes is set if the pod is not restarted for ever, so that its room may come free.
+	// finishes is set if the pod is not always restarted, so that its capacity may become free.
 	finishes bool
-	// otherScheduler is set if a custom scheduler or a scheduling gate has a say.
+	// otherScheduler is set if the pod has a custom scheduler or a scheduling gate.
 	otherScheduler bool
 }
 
@@ -101,7 +101,7 @@ func (s *Spec) orEmpty() *Spec {
 	return s
 }
 
-// Equal is true if one can stand for the other.
+// Equal is true if the scheduler treats both the same.
 func (s *Spec) Equal(other *Spec) bool { return s.orEmpty().id == other.orEmpty().id }
 
 // EvictedBy is true if one of the NoExecute taints is not tolerated, or only for a time.
@@ -115,7 +115,7 @@ func (s *Spec) Matches(name string, nodeLabels labels.Set, taints []corev1.Taint
 	return s.daemonTolerates(taints) && s.nodeSelector.matches(nodeObject(name, nodeLabels))
 }
 
-// digest stands for a value in comparisons and map keys.
+// digest represents a value in comparisons and map keys.
 type digest [16]byte
 
 func digestOf(values ...any) digest {

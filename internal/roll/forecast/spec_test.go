@@ -46,7 +46,8 @@ func TestRequests(t *testing.T) {
 }
 
 func TestHostPortsAreThoseOfContainersThatKeepRunning(t *testing.T) {
-	got := aSpec(withInit("0", false, corev1.ContainerPort{HostPort: 1}), withInit("0", true, corev1.ContainerPort{HostPort: 2}), onHostNetwork).ports
+	got := aSpec(withInit("0", false, corev1.ContainerPort{HostPort: 1}),
+		withInit("0", true, corev1.ContainerPort{HostPort: 2}), onHostNetwork).ports
 	want := []hostPort{{2, "TCP", anyAddress}, {9100, "TCP", anyAddress}}
 	if !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)

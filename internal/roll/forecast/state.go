@@ -18,7 +18,7 @@ type node struct {
 	// unused is set while an Optional node has no pods but those of DaemonSets.
 	unused       bool
 	limits, used amounts
-	// estimate stands in for limits that are unknown, once a pod has come from a node whose size is known.
+	// estimate replaces unknown limits, once a pod has come from a node whose size is known.
 	estimate amounts
 	pods     []*pod
 	ports    []hostPort
@@ -83,8 +83,8 @@ type state struct {
 	antiAffinity  *antiAffinityIndex
 }
 
-// newState has no pods but those that DaemonSets would put on new nodes. No more than maxOptional
-// of each Optional node can be of use.
+// newState has only the pods that DaemonSets would put on new nodes. It creates at most maxOptional of each Optional
+// node.
 func newState(c Cluster, maxOptional int, exists func(*Node) bool) *state {
 	s := &state{
 		resources: resourceNamesOf(c.Nodes), byName: make(map[string]*node, len(c.Nodes)), volumes: map[string]*Volume{},
@@ -125,7 +125,7 @@ func (s *state) addNodes(given *Node, count int, daemonSets []DaemonSet) {
 		if i == 0 {
 			daemons = daemonsFor(n, daemonSets)
 		}
-		// A node that exists keeps its name, should a new one be given the same.
+		// An existing node keeps its name if a new one has the same.
 		if s.byName[given.Name] == nil || !given.isNew() {
 			s.byName[given.Name] = n
 		}
@@ -147,7 +147,9 @@ func daemonsFor(n *node, daemonSets []DaemonSet) []*Pod {
 	for _, set := range daemonSets {
 		spec := set.Spec.orEmpty()
 		if spec.daemonTolerates(n.Taints) && spec.nodeSelector.match(n.object(), n.PossibleLabels) == always {
-			daemons = append(daemons, &Pod{Namespace: set.Ref.Namespace, Name: set.Ref.Name, Owner: set.Ref, Kind: Daemon, Labels: set.Labels, Spec: spec})
+			daemons = append(daemons, &Pod{
+				Namespace: set.Ref.Namespace, Name: set.Ref.Name, Owner: set.Ref, Kind: Daemon, Labels: set.Labels, Spec: spec,
+			})
 		}
 	}
 	return daemons
@@ -201,7 +203,7 @@ func deleteFirst[T comparable](items []T, item T) []T {
 	return slices.Delete(items, i, i+1)
 }
 
-// lacks returns the place of a resource of which too little is free, or -1.
+// lacks returns the index of a resource of which too little is free, or -1.
 func (n *node) lacks(requests, limits amounts) int {
 	for i, amount := range requests {
 		if amount > 0 && amount > limits[i]-n.used[i] {
@@ -211,7 +213,7 @@ func (n *node) lacks(requests, limits amounts) int {
 	return -1
 }
 
-// takenPort returns the place of one of the pod's ports that is taken, or -1.
+// takenPort returns the index of one of the pod's ports that is taken, or -1.
 func (n *node) takenPort(spec *Spec) int {
 	for i, port := range spec.ports {
 		if port.takenBy(n.ports) {

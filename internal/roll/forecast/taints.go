@@ -11,7 +11,7 @@ import (
 // comparisonOperators is on because a pod can have Lt or Gt only in a cluster that honours them.
 const comparisonOperators = true
 
-// silent is the zero logger, which discards what it is given.
+// silent is the zero logger, which discards its input.
 var silent klog.Logger
 
 var cordonTaint = corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}

@@ -96,7 +96,10 @@ func (s *state) counterFor(key counterKey, topologyKey string, members func() []
 	if s.counters[key] != nil {
 		return s.counters[key]
 	}
-	c := &counter{id: len(s.counters), topology: s.topologyOf(topologyKey), members: members(), scope: key.scope, counts: map[domain]int{}, lowest: 1}
+	c := &counter{
+		id: len(s.counters), topology: s.topologyOf(topologyKey), members: members(),
+		scope: key.scope, counts: map[domain]int{}, lowest: 1,
+	}
 	for _, p := range c.members {
 		p.counters = append(p.counters, c)
 		if p.node != nil {

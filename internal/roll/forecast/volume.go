@@ -43,8 +43,7 @@ type Volume struct {
 	affinity *nodeSelector
 	// nodeNames are the values in its affinity that name a node, or may.
 	nodeNames []string
-	// pins has a label or a name for each value of which a matching node must have one. It is nil
-	// if some term lists no values.
+	// pins has labels or names, of which a matching node must have one. It is nil if some term lists no values.
 	pins []label
 }
 
@@ -120,7 +119,7 @@ func keyName(key string) string {
 
 func isNodeKey(key string) bool { return slices.Contains(nodeKeyNames, keyName(key)) }
 
-// isGroupKey is true of keys that are known to stand for many nodes, whatever their value.
+// isGroupKey is true of keys whose values are known to be shared by many nodes.
 func isGroupKey(key string) bool {
 	return strings.HasPrefix(key, droverLabelPrefix) || slices.Contains([]string{"zone", "region", "location", "rack"}, keyName(key))
 }

@@ -32,7 +32,8 @@ func (r *Runner) perform(ctx context.Context, tasks []roll.Task) error {
 
 	repeats := make(map[string]int, len(tasks))
 	for i, task := range tasks {
-		key, action, err := taskKey(task), lastActions[i], errs[i]
+		key := taskKey(task)
+		action, err := lastActions[i], errs[i]
 		r.state.RecordResult(task.Pool, action, err, r.Clock.Now())
 		if _, isLaunch := action.(roll.Launch); isLaunch && errors.Is(err, nodegroup.ErrNoCapacity) {
 			// The next decision fails the pool.

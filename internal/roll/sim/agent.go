@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// lag is between an agent's look and its act, and retry between its attempts.
+	// lag is the time between an agent's read and its action, and retry that between its attempts.
 	lag   = 300 * time.Millisecond
 	retry = 3 * time.Second
 )
@@ -33,16 +33,19 @@ func (m *machine) lookToJoin() {
 		return
 	}
 	m.then(lag, func() {
-		if act(); m.joining {
+		act()
+		if m.joining {
 			m.then(lag, m.lookToJoin)
 		}
 	})
 }
 
-// nextToJoin decides as the agent does, and returns the act, or nil to wait.
+// nextToJoin decides as the agent does, and returns the action, or nil to wait.
 func (m *machine) nextToJoin() func() {
 	r, self := m.w.etcd, m.host()
-	lineage, version, hosts := r.bootstrap, r.writes, r.hosts()
+	bootstrap := r.bootstrap
+	version := r.writes
+	hosts := r.hosts()
 	record := func(edited etcd.Bootstrap) func() {
 		return func() {
 			if r.writes == version {
@@ -51,24 +54,24 @@ func (m *machine) nextToJoin() func() {
 			}
 		}
 	}
-	switch lineage.NextAction(self, hosts) {
+	switch bootstrap.NextAction(self, hosts) {
 	case etcd.WaitForFirstMember:
 		return nil
 	case etcd.ClaimFirstMember:
-		lineage.FirstMember = self.Name
-		return record(lineage)
+		bootstrap.FirstMember = self.Name
+		return record(bootstrap)
 	case etcd.StartFirstMember:
 		if m.disk == nil {
 			return m.bootstrapEtcd
 		}
-		lineage.Initialized = true
-		return record(lineage.WithDataHolder(self, true, hosts))
+		bootstrap.Initialized = true
+		return record(bootstrap.WithDataHolder(self, true, hosts))
 	}
-	if hasData := m.disk != nil; hasData != slices.Contains(lineage.DataHolders, self.Name) {
-		return record(lineage.WithDataHolder(self, hasData, hosts))
+	if hasData := m.disk != nil; hasData != slices.Contains(bootstrap.DataHolders, self.Name) {
+		return record(bootstrap.WithDataHolder(self, hasData, hosts))
 	}
 	members, err := r.listMembers()
-	if err != nil && lineage.DataLost(hosts) {
+	if err != nil && bootstrap.DataLost(hosts) {
 		return func() { m.Boot.Failure, m.joining = etcd.ErrLost.Error(), false }
 	}
 	if err != nil || m.partitions > 0 {
@@ -78,8 +81,8 @@ func (m *machine) nextToJoin() func() {
 	if err != nil || step.Action == etcd.AddLearner && !m.Marks.RemovalStarted.IsZero() {
 		return nil
 	}
-	looked := r.faults
-	return func() { m.applyJoinStep(step, looked) }
+	faultsSeen := r.faults
+	return func() { m.applyJoinStep(step, faultsSeen) }
 }
 
 func (m *machine) bootstrapEtcd() {
@@ -92,20 +95,24 @@ func (m *machine) bootstrapEtcd() {
 	m.disk.host = m
 }
 
-func (m *machine) applyJoinStep(step etcd.Step, looked int) {
+func (m *machine) applyJoinStep(step etcd.Step, faultsSeen int) {
 	r := m.w.etcd
 	switch s := r.seat(step.Member.ID); step.Action {
 	case etcd.Done:
-		if m.joining = !m.running; !m.admitted && m.group.Role == nodegroup.ControlPlane {
+		m.joining = !m.running
+		if !m.admitted && m.group.Role == nodegroup.ControlPlane {
 			m.admitted = true
 			m.then(m.w.Timing.Boot/3, m.join)
 		}
 	case etcd.Start:
-		if s != nil && (m.disk == s || m.disk == nil && s.host == nil) {
-			s.host, m.disk, m.running = m, s, true
+		startable := s != nil && (m.disk == s || m.disk == nil && s.host == nil)
+		if startable {
+			s.host = m
+			m.disk = s
+			m.running = true
 		}
 	default:
-		r.guard(m.ID+"'s "+string(step.Action), looked, func() {
+		r.guard(m.ID+"'s "+string(step.Action), faultsSeen, func() {
 			if step.Action == etcd.AddLearner {
 				m.disk, m.running = nil, false
 			}
@@ -114,7 +121,7 @@ func (m *machine) applyJoinStep(step etcd.Step, looked int) {
 	}
 }
 
-// prune is the leading agent clearing the members whose machines are gone.
+// prune is the leading agent removing the members whose machines are gone.
 func (r *raft) prune() {
 	if r.pruning {
 		return
@@ -124,12 +131,13 @@ func (r *raft) prune() {
 		r.pruning = false
 		members, err := r.listMembers()
 		step, refusal := etcd.NextToPrune(members, r.hosts())
-		looked := r.faults
+		faultsSeen := r.faults
 		if err == nil && step.Action == etcd.Done {
 			return
 		}
-		if r.prune(); err == nil && refusal == nil {
-			r.w.After(lag, func() { r.guard("tidying", looked, func() { _ = r.take(step, etcd.Host{}) }) })
+		r.prune()
+		if err == nil && refusal == nil {
+			r.w.After(lag, func() { r.guard("pruning", faultsSeen, func() { _ = r.take(step, etcd.Host{}) }) })
 		}
 	})
 }
@@ -150,9 +158,9 @@ func (w *World) RemoveEtcdMember(ctx context.Context, leaving nodegroup.Machine)
 			if err != nil || step.Action == etcd.Done {
 				return err
 			}
-			looked := r.faults
+			faultsSeen := r.faults
 			w.Advance(lag)
-			r.guard("retiring "+leaving.ID, looked, func() { err = r.take(step, etcd.Host{}) })
+			r.guard("removing the member of "+leaving.ID, faultsSeen, func() { err = r.take(step, etcd.Host{}) })
 			if err = errors.Join(err, ctx.Err()); err != nil {
 				return err
 			}
@@ -183,7 +191,7 @@ func (m *machine) podsWork() bool {
 	return (m.etcdPodReady() || !m.group.quorum) && (m.flaw.Kind != BreaksAPIServer || m.group.Role != nodegroup.ControlPlane)
 }
 
-// checkOneAtATime comes before a machine is marked as leaving.
+// checkOneAtATime comes before a machine's removal starts.
 func (m *machine) checkOneAtATime() {
 	other := find(m.group.members, func(other *machine) bool { return other != m && !other.Marks.RemovalStarted.IsZero() })
 	if m.group.Role != nodegroup.Worker && other != nil {

@@ -10,38 +10,37 @@ import (
 // Verb is a kind of call.
 type Verb string
 
-// The calls. Observe changes nothing, nor does Relaunch, which repeats a launch's token,
-// nor RetireAgain, for a machine that has no member.
-// Close, Open, Cordon and MarkNode are all runner.Kubernetes.MarkNode.
+// The calls. Observe changes nothing. Nor does Relaunch, which repeats a launch's token, or RemoveMemberAgain, for a
+// machine that has no etcd member. Cordon, Uncordon, Vacate and MarkNode are all runner.Kubernetes.MarkNode.
 const (
 	Observe           Verb = "observe"
 	PutGroup          Verb = "put group"
 	DeleteGroup       Verb = "delete group"
 	Launch            Verb = "launch"
 	Relaunch          Verb = "launch again"
-	CancelLaunch      Verb = "withdraw"
-	RemoveMember      Verb = "retire"
-	RemoveMemberAgain Verb = "retire again"
+	CancelLaunch      Verb = "cancel launch"
+	RemoveMember      Verb = "remove member"
+	RemoveMemberAgain Verb = "remove member again"
 	Terminate         Verb = "terminate"
 	Reconfigure       Verb = "reconfigure"
 	Mark              Verb = "mark"
 	Register          Verb = "register"
 	Deregister        Verb = "deregister"
-	Cordon            Verb = "close"
-	Uncordon          Verb = "open"
+	Cordon            Verb = "cordon"
+	Uncordon          Verb = "uncordon"
 	MarkNode          Verb = "mark node"
-	Vacate            Verb = "cordon"
-	SetLabeling       Verb = "set traits"
-	SetAwaited        Verb = "await"
+	Vacate            Verb = "vacate"
+	SetLabeling       Verb = "set labeling"
+	SetAwaited        Verb = "set awaited"
 	Evict             Verb = "evict"
 	DeletePod         Verb = "delete pod"
 	DeleteNode        Verb = "delete node"
-	SaveHistory       Verb = "remember"
+	SaveHistory       Verb = "save history"
 	UseRevision       Verb = "use revision"
 	RunHook           Verb = "run hook"
 )
 
-// Call is one call across a seam.
+// Call is one call that the runner makes.
 type Call struct {
 	At   time.Time
 	Verb Verb
@@ -57,9 +56,9 @@ func (c Call) String() string {
 
 // Fault is what goes wrong with a call. The zero value is nothing.
 type Fault struct {
-	// Err is returned. If it is ErrKilled, the loop can make no other call.
+	// Err is returned. If it is ErrKilled, the runner can make no other call.
 	Err error
-	// Late lets the call take effect first. One that fails by itself is then left alone.
+	// Late lets the call take effect first. If the call fails by itself, Err is not used.
 	Late bool
 }
 

@@ -8,17 +8,17 @@ import (
 	"github.com/drover-project/drover/internal/roll/forecast"
 )
 
-// expectedSize is the world's own account of how large a pool is meant to be. It is a range while
-// the size is changing, or after a race whose outcome the loop cannot know.
+// expectedSize is how large the world expects a pool to be. It is a range while the size is changing, or after a
+// race whose outcome the runner cannot know.
 type expectedSize struct {
 	least, most int
 	// peak is the largest that it was meant to be before an autoscaler shrank it.
 	peak int
-	// lost counts what others have done since the loop last looked, which it cannot have allowed for.
+	// lost counts what others have done since the runner last faultsSeen, which it cannot have allowed for.
 	lost int
 }
 
-// accountForLoss accounts for a machine that someone other than the loop takes away.
+// accountForLoss is for a machine that someone other than the runner removes.
 func (g *group) accountForLoss(m *machine, shrink bool) {
 	g.lost++
 	halfDone := m.Marks.LaunchToken != "" || slices.ContainsFunc(g.members, func(other *machine) bool {
@@ -36,23 +36,26 @@ func (g *group) accountForLoss(m *machine, shrink bool) {
 	}
 }
 
-// accountForMarks allows for the cases in which the loop cannot keep an autoscaled pool's size exact.
+// accountForMarks allows for the cases in which the runner cannot keep an autoscaled pool's size exact.
 func (m *machine) accountForMarks(marks nodegroup.Marks) {
 	g := m.group
-	relieved := slices.ContainsFunc(g.members, func(other *machine) bool { return other.Marks.TakesSurplusFrom == m.ID })
-	kept := m.Marks.Surplus == nodegroup.Replaced && m.Marks.LaunchToken == "" && marks.Surplus == "" && !relieved
+	gaveUpMark := slices.ContainsFunc(g.members, func(other *machine) bool { return other.Marks.TakesSurplusFrom == m.ID })
+	kept := m.Marks.Surplus == nodegroup.Replaced && m.Marks.LaunchToken == "" && marks.Surplus == "" && !gaveUpMark
+	stillNeeded := m.hasPinnedData() || m.cordoned() && m.group.w.stranded() || len(g.orders) > 0
+	unwantedKept := m.Marks.Surplus == nodegroup.Unwanted && marks.Surplus == ""
+	isSource := func(other *machine) bool { return other.ID == marks.TakesSurplusFrom }
 	switch {
 	case m.State == nodegroup.Terminating && m.Marks.Surplus == "" && marks.Surplus != "":
-		// It was taken away between the loop's look and its call, so the mark counts for nothing.
+		// It was taken away between the runner's look and its call, so the mark counts for nothing.
 		g.most++
-	case marks.TakesSurplusFrom != "" && !slices.ContainsFunc(g.members, func(other *machine) bool { return other.ID == marks.TakesSurplusFrom }):
+	case marks.TakesSurplusFrom != "" && !slices.ContainsFunc(g.members, isSource):
 		// Likewise the machine whose mark it takes over.
 		g.least = max(0, g.least-1)
-	case m.Marks.Surplus == nodegroup.Unwanted && marks.Surplus == "" && m.hasPinnedData() && g.Min != g.Max:
+	case unwantedKept && m.hasPinnedData() && g.Min != g.Max:
 		// Its pods have no other node, and the autoscaler would only add it again.
 		g.most++
-	case kept && (m.hasPinnedData() || m.cordoned() && m.group.w.stranded() || len(g.orders) > 0):
-		// Its volumes need their zone, or the loop is about to withdraw a launch.
+	case kept && stillNeeded:
+		// Its volumes need their zone, or the runner is about to cancel a launch.
 		g.most++
 	}
 }
@@ -61,18 +64,18 @@ func (m *machine) accountForMarks(marks nodegroup.Marks) {
 func (g *group) accountForTemporaryCanary(was, is bool) {
 	switch {
 	case is && !was:
-		// A machine that an autoscaler has only just added cannot be told from the borrowed one.
+		// A machine that an autoscaler has only just added cannot be told from the temporary canary.
 		g.least, g.most = 0, g.most+1
 	case was && !is && g.most == 1:
 		g.most = g.Min
 	}
 }
 
-// checkFinalSizes starts the reckoning afresh after a finished run, if the sizes are as they should be.
+// checkFinalSizes checks the sizes after a finished run, and resets the expected ones.
 func (w *World) checkFinalSizes() {
 	for _, g := range w.groups {
-		if fewest, most := g.within(g.least), g.within(g.most); g.Desired < fewest || g.Desired > most {
-			w.violate("pool %s ends with %d machines, and should have %d to %d", g.Name, g.Desired, fewest, most)
+		if least, most := g.within(g.least), g.within(g.most); g.Desired < least || g.Desired > most {
+			w.violate("pool %s ends with %d machines, and should have %d to %d", g.Name, g.Desired, least, most)
 		}
 		g.expectedSize = expectedSize{least: g.Desired, most: g.Desired}
 	}
@@ -84,7 +87,7 @@ func (w *World) violate(format string, args ...any) {
 	w.Violations = append(w.Violations, w.now.Format("15:04:05.000 ")+fmt.Sprintf(format, args...))
 }
 
-// watched is true of a group that the loop is working on.
+// watched is true of a group that the runner is working on.
 func (g *group) watched() bool { return g.w.run.kill != nil }
 
 // allowance is how many machines the file lets a pool have too many, and too few.
@@ -93,7 +96,8 @@ func (g *group) allowance() (surge, unavailable int) {
 	if g.Strategy != nodegroup.InPlace {
 		surge = file.Surge.Up(size)
 	}
-	if unavailable = file.Unavailable.Down(size); surge == 0 {
+	unavailable = file.Unavailable.Down(size)
+	if surge == 0 {
 		unavailable = max(1, unavailable)
 	}
 	return surge, unavailable
@@ -125,7 +129,7 @@ func (m *machine) due() bool {
 	return m.Revision != goal || m.Marks.Replace || m.Marks.Surplus != "" || m.State == nodegroup.Dead
 }
 
-// hasPinnedData is true of a machine with something that can be nowhere else, or in no other zone.
+// hasPinnedData is true of a machine with data or a pod that cannot move, or cannot leave its zone.
 func (m *machine) hasPinnedData() bool {
 	return m.holdsData() || m.node != nil && (slices.ContainsFunc(m.node.pods, func(p *pod) bool { return p.app.Bare || p.app.Zonal }))
 }
@@ -135,19 +139,19 @@ func (w *World) stranded() bool {
 	return slices.ContainsFunc(w.apps, func(a *app) bool { return a.Zonal && len(a.pending) > 0 })
 }
 
-// checkCapacity comes before a machine's node is closed.
+// checkCapacity comes before a machine's node is cordoned.
 func (m *machine) checkCapacity() {
 	w, g := m.w, m.group
 	if m.State == nodegroup.Dead || m.State == nodegroup.Terminating || !g.watched() {
 		return
 	}
 	if g.Role != nodegroup.Worker && !m.healthy() {
-		// It must go before its replacement can join. checkTurn and etcd's guard watch over that.
+		// It must be removed before its replacement can join. checkOneAtATime and raft.guard check that.
 		return
 	}
 	history := w.pool(g.Name).history
 	onTrial := history.Passed != g.Revision && history.Good != g.Revision
-	// Capacity that is lost already is not the roll's doing, if the roll cannot mend that first.
+	// Capacity that is lost already is not the roll's doing, if the roll cannot fix that first.
 	remaining := count(g.members, func(other *machine) bool {
 		excused := other.due() && (!m.healthy() || onTrial || other.hasPinnedData())
 		return other != m && !other.cordoned() && (other.healthy() || excused)
@@ -159,20 +163,22 @@ func (m *machine) checkCapacity() {
 		unavailable++
 	}
 	if floor := g.least - unavailable; remaining+g.lost < floor {
-		w.violate("closing %s leaves pool %s with %d machines in service, and it needs %d", m.ID, g.Name, remaining, floor)
+		w.violate("cordoning %s leaves pool %s with %d machines in service, and it needs %d", m.ID, g.Name, remaining, floor)
 	}
 	zonal := slices.ContainsFunc(m.node.pods, func(p *pod) bool { return p.app.Zonal })
 	covered := slices.ContainsFunc(g.members, func(other *machine) bool {
 		return other != m && other.Zone == m.Zone && other.healthy() && !other.node.Unschedulable
 	})
-	if zonal && !covered && !abandoned && surge > 0 && g.lost == 0 && m.Marks.Surplus != nodegroup.Unwanted {
-		w.violate("closing %s leaves its volumes with no machine in zone %s", m.ID, m.Zone)
+	excused := abandoned || surge == 0 || g.lost > 0 || m.Marks.Surplus == nodegroup.Unwanted
+	if zonal && !covered && !excused {
+		w.violate("cordoning %s leaves its volumes with no machine in zone %s", m.ID, m.Zone)
 	}
 }
 
 func (m *machine) checkCordoned(action string) {
-	if m.group.watched() && m.node != nil && !m.node.deleted && !m.cordoned() && m.State != nodegroup.Dead && m.State != nodegroup.Terminating {
-		m.w.violate("%s was %s before its node was closed", m.ID, action)
+	inService := m.node != nil && !m.node.deleted && m.State != nodegroup.Dead && m.State != nodegroup.Terminating
+	if m.group.watched() && inService && !m.cordoned() {
+		m.w.violate("%s was %s before its node was cordoned", m.ID, action)
 	}
 }
 
@@ -201,7 +207,7 @@ func (m *machine) checkEmptied(destroys bool) {
 	switch {
 	case w.run.Force:
 	case m.balanced():
-		w.violate("%s was stopped while %s in its balancer", m.ID, m.LoadBalancer)
+		w.violate("%s was stopped while %s in its load balancer", m.ID, m.LoadBalancer)
 	case n == nil || n.deleted:
 	case slices.ContainsFunc(n.pods, func(p *pod) bool { return !p.stopped }):
 		w.violate("%s was stopped with pods running", m.ID)
@@ -211,27 +217,32 @@ func (m *machine) checkEmptied(destroys bool) {
 }
 
 func (p *pod) checkEviction(force bool) {
-	a, m, w := p.app, p.node.machine, p.app.w
+	a := p.app
+	m := p.node.machine
+	w := p.app.w
 	vacating := p.node.Marks.Vacating
 	if !vacating {
 		m.checkCordoned("drained")
 	}
+	lastReady := p.Ready && p.Kind == forecast.Replica && a.most > 1 && a.ready() == 1
 	accepted := w.run.Allows(forecast.PendingPods) && len(a.pending) > 0
-	mishaps := slices.ContainsFunc(w.groups, func(g *group) bool { return g.lost > 0 })
+	faults := slices.ContainsFunc(w.groups, func(g *group) bool { return g.lost > 0 })
 	switch {
 	case w.run.Force, !p.node.TerminatesAt.IsZero():
-	case force && p.Ready && !w.run.Allows(forecast.BreakBudgets), a.Bare && !w.run.Allows(forecast.BarePods), a.Final && !w.run.Allows(forecast.FailJobs):
+	case force && p.Ready && !w.run.Allows(forecast.BreakBudgets),
+		a.Bare && !w.run.Allows(forecast.BarePods),
+		a.Final && !w.run.Allows(forecast.FailJobs):
 		w.violate("pod %s was destroyed without its flag", p.Name)
 	case m.balanced() && !vacating:
-		w.violate("pod %s was evicted while %s is %s in its balancer", p.Name, m.ID, m.LoadBalancer)
+		w.violate("pod %s was evicted while %s is %s in its load balancer", p.Name, m.ID, m.LoadBalancer)
 	case a.Critical && !vacating && slices.ContainsFunc(p.node.pods, func(other *pod) bool { return !other.Critical && !other.stopped }):
 		w.violate("critical pod %s was evicted before the ordinary ones", p.Name)
-	case p.Ready && p.Kind == forecast.Replica && a.most > 1 && a.ready() == 1 && !mishaps && !accepted:
+	case lastReady && !faults && !accepted:
 		w.violate("the last ready pod of %s was evicted", a.Name)
 	}
 }
 
-// Leftovers lists what a finished run should not leave, and what of the operator's it has undone.
+// Leftovers lists what a finished run should not leave behind, and the operator's changes that it has undone.
 func (w *World) Leftovers() []string {
 	found := w.etcd.leftovers()
 	note := func(wrong bool, subject, what string) {
@@ -255,10 +266,11 @@ func (w *World) Leftovers() []string {
 		note(m.Revision != m.group.Revision, m.ID, "has revision "+m.Revision)
 		note(m.Marks != nodegroup.Marks{}, m.ID, fmt.Sprintf("has the marks %+v", m.Marks))
 		out := m.LoadBalancer == nodegroup.Deregistered || m.LoadBalancer == nodegroup.Draining
-		note(out && !m.deregisteredByHand, m.ID, "is out of its balancer")
+		note(out && !m.deregisteredByHand, m.ID, "is out of its load balancer")
 		note(!out && m.deregisteredByHand, m.ID, "was registered against the operator's wish")
 		if n := m.node; n != nil {
-			note(n.Marks.Outdated || n.Marks.Protected || n.Marks.BlocksScheduling() || n.Marks.ExternallyDeregistered || len(n.Marks.Moved) > 0, m.ID, fmt.Sprintf("has the node marks %+v", n.Marks))
+			marked := n.Marks.Outdated || n.Marks.Protected || n.Marks.BlocksScheduling() || n.Marks.ExternallyDeregistered
+			note(marked || len(n.Marks.Moved) > 0, m.ID, fmt.Sprintf("has the node marks %+v", n.Marks))
 			note(!w.pool(m.Group).labeling.of(m.Revision).AppliedTo(n.Node.Meta(), m.Group), m.ID, fmt.Sprintf("has the labels %v and the taints %v", n.Labels, n.Taints))
 			note(n.Unschedulable != n.cordonedByHand, m.ID, "is cordoned")
 		}

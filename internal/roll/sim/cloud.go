@@ -9,7 +9,7 @@ import (
 type cloudRoll struct {
 	// extra is set while the cloud has raised the group's size by one.
 	extra bool
-	// since is when it last got anywhere.
+	// since is when it last made progress.
 	since   time.Time
 	ticking bool
 }
@@ -55,7 +55,7 @@ func (g *group) tickCloud(stale func(*machine) bool) {
 		g.cloud.extra, g.cloud.since = true, g.w.now
 		g.add(old.Zone)
 	case !waiting:
-		// The cloud's drain is its own affair, so it is not played out.
+		// The cloud's own drain is not simulated.
 		g.cloud.extra, g.cloud.since = false, g.w.now
 		if old.node != nil {
 			old.node.Unschedulable = true

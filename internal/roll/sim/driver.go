@@ -12,7 +12,7 @@ import (
 	"github.com/drover-project/drover/internal/provider"
 )
 
-// List implements target.Fleet.
+// List implements nodegroup.Driver.
 func (w *World) List(ctx context.Context) (inv nodegroup.Inventory, err error) {
 	w.Advance(time.Millisecond)
 	if w.run.kill != nil && w.now.After(w.run.limit) {
@@ -38,7 +38,7 @@ func (w *World) inventory() nodegroup.Inventory {
 	return inv
 }
 
-// Watch implements target.Fleet. It fails if nothing is ever going to happen.
+// Watch implements nodegroup.Driver. It fails if nothing is ever going to happen.
 func (w *World) Watch(ctx context.Context, seen nodegroup.Inventory) error {
 	for ctx.Err() == nil && seen.Cursor == strconv.Itoa(w.version) {
 		if len(w.events) == 0 {
@@ -49,7 +49,7 @@ func (w *World) Watch(ctx context.Context, seen nodegroup.Inventory) error {
 	return ctx.Err()
 }
 
-// PutGroup implements target.Fleet.
+// PutGroup implements nodegroup.Driver.
 func (w *World) PutGroup(ctx context.Context, spec provider.GroupConfig) error {
 	return w.call(ctx, Call{Verb: PutGroup, Subject: spec.Name}, func() error {
 		w.putGroup(spec.GroupSpec)
@@ -57,7 +57,7 @@ func (w *World) PutGroup(ctx context.Context, spec provider.GroupConfig) error {
 	})
 }
 
-// DeleteGroup implements target.Fleet.
+// DeleteGroup implements nodegroup.Driver.
 func (w *World) DeleteGroup(ctx context.Context, name string) error {
 	return w.onGroup(ctx, Call{Verb: DeleteGroup, Subject: name}, func(g *group) error {
 		if g.Desired > 0 || len(w.Machines(name)) > 0 {
@@ -68,7 +68,7 @@ func (w *World) DeleteGroup(ctx context.Context, name string) error {
 	})
 }
 
-// Add implements target.Fleet.
+// Add implements nodegroup.Driver.
 func (w *World) Add(ctx context.Context, name, zone, token string) error {
 	if w.tokens[token] {
 		return w.onGroup(ctx, Call{Verb: Relaunch, Subject: name, Detail: zone}, func(*group) error { return nil })
@@ -88,7 +88,7 @@ func (w *World) Add(ctx context.Context, name, zone, token string) error {
 	})
 }
 
-// CancelAdd implements target.Fleet.
+// CancelAdd implements nodegroup.Driver.
 func (w *World) CancelAdd(ctx context.Context, name string) error {
 	return w.onGroup(ctx, Call{Verb: CancelLaunch, Subject: name}, func(g *group) error {
 		g.cancelLaunch()
@@ -96,7 +96,7 @@ func (w *World) CancelAdd(ctx context.Context, name string) error {
 	})
 }
 
-// Remove implements target.Fleet.
+// Remove implements nodegroup.Driver.
 func (w *World) Remove(ctx context.Context, id string, shrink bool) error {
 	return w.onMachine(ctx, Call{Verb: Terminate, Subject: id}, func(m *machine) {
 		if m.State == nodegroup.Terminating {
@@ -112,7 +112,7 @@ func (w *World) Remove(ctx context.Context, id string, shrink bool) error {
 	})
 }
 
-// Reconfigure implements target.Reconfigurer.
+// Reconfigure implements nodegroup.Driver.
 func (w *World) Reconfigure(ctx context.Context, id string) error {
 	return w.onMachine(ctx, Call{Verb: Reconfigure, Subject: id}, func(m *machine) {
 		m.checkEmptied(false)
@@ -126,7 +126,7 @@ func (w *World) Reconfigure(ctx context.Context, id string) error {
 	})
 }
 
-// SetMarks implements target.Fleet.
+// SetMarks implements nodegroup.Driver.
 func (w *World) SetMarks(ctx context.Context, id string, marks nodegroup.Marks) error {
 	detail := fmt.Sprintf("replace=%t surplus=%s leaving=%t relieves=%s", marks.Replace, marks.Surplus, !marks.RemovalStarted.IsZero(), marks.TakesSurplusFrom)
 	return w.onMachine(ctx, Call{Verb: Mark, Subject: id, Detail: detail}, func(m *machine) {
@@ -138,7 +138,7 @@ func (w *World) SetMarks(ctx context.Context, id string, marks nodegroup.Marks) 
 	})
 }
 
-// SetBalanced implements target.Fleet.
+// SetBalanced implements nodegroup.Driver.
 func (w *World) SetBalanced(ctx context.Context, id string, member bool) error {
 	if member {
 		return w.onMachine(ctx, Call{Verb: Register, Subject: id}, (*machine).register)

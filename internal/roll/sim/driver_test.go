@@ -9,13 +9,15 @@ import (
 	"github.com/drover-project/drover/internal/roll/sim"
 )
 
-func TestTheWorldIsAFleet(t *testing.T) {
+func TestTheWorldPassesTheConformanceSuite(t *testing.T) {
 	w := sim.New(1)
 	w.Zones = []string{"a", "b"}
 	conformance.Run(t, conformance.Env{
 		Driver: w.Driver(), Groups: w,
-		Group: func(name, revision string, fewest, most int) provider.GroupConfig {
-			return provider.GroupConfig{GroupSpec: nodegroup.GroupSpec{Name: name, Role: nodegroup.Worker, Min: fewest, Max: most, Revision: revision}}
+		Group: func(name, revision string, least, most int) provider.GroupConfig {
+			return provider.GroupConfig{
+				GroupSpec: nodegroup.GroupSpec{Name: name, Role: nodegroup.Worker, Min: least, Max: most, Revision: revision},
+			}
 		},
 		Kill: w.Crash,
 	})

@@ -28,9 +28,9 @@ type raft struct {
 	leader    *etcdMember
 	changed   time.Time
 	bootstrap etcd.Bootstrap
-	// writes is the lineage's version, and mishaps counts the harm that is not drover's doing.
+	// writes is the bootstrap record's version, and faults counts the failures that drover did not cause.
 	writes, faults int
-	// used is set once it may hold something, and tidying while an agent looks for stale members.
+	// used is set once it may hold data, and pruning while an agent looks for stale members.
 	used, pruning bool
 }
 
@@ -65,9 +65,9 @@ func (m *machine) etcdPodReady() bool {
 	return m.following || m.disk != nil && m.w.now.Before(m.followingSince.Add(probeLag))
 }
 
-func majority(seats []*etcdMember) bool {
-	voters := count(seats, func(s *etcdMember) bool { return !s.learner })
-	return count(seats, func(s *etcdMember) bool { return !s.learner && s.reachable() }) > voters/2
+func majority(members []*etcdMember) bool {
+	voters := count(members, func(s *etcdMember) bool { return !s.learner })
+	return count(members, func(s *etcdMember) bool { return !s.learner && s.reachable() }) > voters/2
 }
 
 func (r *raft) hasQuorum() bool { return majority(r.members) }
@@ -132,7 +132,8 @@ func (r *raft) take(step etcd.Step, self etcd.Host) error {
 	case r.leader == nil:
 		return errNoLeader
 	case step.Action == etcd.AddLearner:
-		if r.w.now.Before(r.changed.Add(reconfigDelay)) || slices.ContainsFunc(r.members, func(s *etcdMember) bool { return !s.learner && !s.reachable() }) {
+		if r.w.now.Before(r.changed.Add(reconfigDelay)) || slices.ContainsFunc(r.members,
+			func(s *etcdMember) bool { return !s.learner && !s.reachable() }) {
 			return errUnhealthy
 		}
 		if slices.ContainsFunc(r.members, func(s *etcdMember) bool { return s.learner || s.address == self.Address }) {
@@ -159,12 +160,12 @@ func (r *raft) take(step etcd.Step, self etcd.Host) error {
 	return nil
 }
 
-// guard checks that an action leaves etcd its quorum, unless a mishap came after the look that
-// it was decided on.
-func (r *raft) guard(what string, looked int, action func()) {
+// guard checks that an action keeps etcd's quorum, unless a fault came after the read that it was decided on.
+func (r *raft) guard(what string, faultsSeen int, action func()) {
 	had := r.hasQuorum()
 	action()
-	if r.elect(); had && !r.hasQuorum() && looked == r.faults {
+	r.elect()
+	if had && !r.hasQuorum() && faultsSeen == r.faults {
 		r.w.violate("%s cost etcd its quorum", what)
 	}
 }

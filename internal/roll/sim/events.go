@@ -28,7 +28,7 @@ func (w *World) ScaleUp(pool string) bool {
 	if g == nil || g.Desired >= g.Max {
 		return false
 	}
-	// The first machine of a pool that is about to borrow one cannot be told from that one.
+	// The first machine of a pool that is about to get a temporary canary cannot be told from that one.
 	if g.Desired > 0 || !w.History(pool).TemporaryCanary {
 		g.least++
 	}
@@ -42,7 +42,8 @@ func (w *World) ScaleUp(pool string) bool {
 // ScaleDown is an autoscaler removing a machine, if the group's minimum and the node's marks allow it.
 func (w *World) ScaleDown(id string) bool {
 	m := w.machine(id)
-	if m == nil || m.State != nodegroup.Running || m.node == nil || m.node.Marks.Protected || m.group.Desired <= m.group.Min {
+	running := m != nil && m.State == nodegroup.Running && m.node != nil
+	if !running || m.node.Marks.Protected || m.group.Desired <= m.group.Min {
 		return false
 	}
 	m.node.Unschedulable, m.node.cordonedByHand = true, true
@@ -65,7 +66,7 @@ func (w *World) Resize(pool string, size int) {
 // Crash stops a machine for good.
 func (w *World) Crash(id string) { w.touch(id, (*machine).crash) }
 
-// Disconnect keeps a machine's kubelet from being heard for a time, while the machine runs on.
+// Disconnect stops a kubelet from reporting for a time, while its machine keeps running.
 func (w *World) Disconnect(id string, duration time.Duration) {
 	w.touch(id, func(m *machine) {
 		m.cut(1)
@@ -73,7 +74,7 @@ func (w *World) Disconnect(id string, duration time.Duration) {
 	})
 }
 
-// FailHealthCheck makes a machine unhealthy in its balancer for a time.
+// FailHealthCheck makes a machine unhealthy in its load balancer for a time.
 func (w *World) FailHealthCheck(id string, duration time.Duration) {
 	w.touch(id, func(m *machine) {
 		if m.LoadBalancer == nodegroup.Healthy {
@@ -93,7 +94,9 @@ func (w *World) SetAPIDown(down bool) {
 // GiveNotice is the cloud saying that it will end a machine.
 func (w *World) GiveNotice(id string, notice time.Duration) {
 	w.touch(id, func(m *machine) {
-		m.node.TerminatesAt, m.node.cordonedByHand, m.node.Unschedulable = w.now.Add(notice), true, true
+		m.node.TerminatesAt = w.now.Add(notice)
+		m.node.cordonedByHand = true
+		m.node.Unschedulable = true
 		m.group.lost++
 	})
 }

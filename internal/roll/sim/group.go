@@ -15,7 +15,7 @@ type Flaw struct {
 	Kind FlawKind
 	// HealthyFirst is how many machines work before it shows.
 	HealthyFirst int
-	// After is how long a machine that Lapses or Crashes works first.
+	// After is how long a machine that BecomesNotReady or Crashes works first.
 	After time.Duration
 }
 
@@ -73,7 +73,9 @@ func (w *World) putGroup(spec nodegroup.GroupSpec) *group {
 		g = &group{w: w, Group: nodegroup.Group{GroupSpec: spec, Strategy: nodegroup.Surge}, balanced: true}
 		g.expectedSize = expectedSize{least: spec.Min, most: spec.Min}
 		if p := w.pool(spec.Name); p != nil {
-			g.Strategy, g.balanced, g.quorum = p.Strategy, !p.Unbalanced, p.Quorum
+			g.Strategy = p.Strategy
+			g.balanced = !p.Unbalanced
+			g.quorum = p.Quorum
 		}
 		w.groups = append(w.groups, g)
 		for range spec.Min {
@@ -134,7 +136,8 @@ func (g *group) cancelLaunch() bool {
 		return false
 	}
 	g.Desired--
-	if g.orders = g.orders[:len(g.orders)-1]; len(g.orders) == 0 && g.Strategy != nodegroup.Delegated {
+	g.orders = g.orders[:len(g.orders)-1]
+	if len(g.orders) == 0 && g.Strategy != nodegroup.Delegated {
 		g.Failure = ""
 	}
 	return true

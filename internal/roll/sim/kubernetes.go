@@ -16,7 +16,8 @@ import (
 func (w *World) State() roll.Cluster {
 	w.Rounds++
 	w.seen = w.version
-	if w.run.apiDown = !w.apiAnswers(); w.run.apiDown {
+	w.run.apiDown = !w.apiAnswers()
+	if w.run.apiDown {
 		return roll.Cluster{APIError: errAPIDown}
 	}
 	c := roll.Cluster{
@@ -117,7 +118,8 @@ func (w *World) onNode(ctx context.Context, c Call, effect func(*node) error) er
 func (w *World) MarkNode(ctx context.Context, name string, marks roll.NodeMarks) error {
 	verb := MarkNode
 	if n := w.node(name); n != nil && n.Marks.Cordoned != marks.Cordoned {
-		if verb = Uncordon; marks.Cordoned {
+		verb = Uncordon
+		if marks.Cordoned {
 			verb = Cordon
 		}
 	}
@@ -135,9 +137,9 @@ func (w *World) MarkNode(ctx context.Context, name string, marks roll.NodeMarks)
 }
 
 // SetLabeling implements runner.Kubernetes.
-func (w *World) SetLabeling(ctx context.Context, name, _ string, traits nodegroup.Labeling) error {
-	return w.onNode(ctx, Call{Verb: SetLabeling, Subject: name, Detail: fmt.Sprint(traits.Labels, traits.Taints)}, func(n *node) error {
-		n.setLabeling(traits)
+func (w *World) SetLabeling(ctx context.Context, name, _ string, labeling nodegroup.Labeling) error {
+	return w.onNode(ctx, Call{Verb: SetLabeling, Subject: name, Detail: fmt.Sprint(labeling.Labels, labeling.Taints)}, func(n *node) error {
+		n.setLabeling(labeling)
 		return nil
 	})
 }

@@ -62,25 +62,30 @@ func (s storedLabeling) of(revision string) nodegroup.Labeling {
 	return s.Labeling
 }
 
-func keysOf(traits nodegroup.Labeling) []string {
-	keys := slices.Sorted(maps.Keys(traits.Labels))
-	for _, taint := range traits.Taints {
+func keysOf(labeling nodegroup.Labeling) []string {
+	keys := slices.Sorted(maps.Keys(labeling.Labels))
+	for _, taint := range labeling.Taints {
 		keys = append(keys, nodegroup.TaintKey(taint))
 	}
 	return keys
 }
 
-func after(traits, earlier nodegroup.Labeling) nodegroup.Labeling {
-	present := keysOf(traits)
-	traits.RemovedKeys = slices.DeleteFunc(slices.Concat(earlier.RemovedKeys, keysOf(earlier)), func(key string) bool { return slices.Contains(present, key) })
-	slices.Sort(traits.RemovedKeys)
-	traits.RemovedKeys = slices.Compact(traits.RemovedKeys)
-	return traits
+func after(labeling, earlier nodegroup.Labeling) nodegroup.Labeling {
+	present := keysOf(labeling)
+	labeling.RemovedKeys = slices.DeleteFunc(slices.Concat(earlier.RemovedKeys, keysOf(earlier)), func(key string) bool {
+		return slices.Contains(present, key)
+	})
+	slices.Sort(labeling.RemovedKeys)
+	labeling.RemovedKeys = slices.Compact(labeling.RemovedKeys)
+	return labeling
 }
 
 // nextLabeling are what a run of the present file stores.
 func (p *pool) nextLabeling() storedLabeling {
-	next := storedLabeling{Labeling: after(nodegroup.Labeling{Labels: maps.Clone(p.Labels), Taints: slices.Clone(p.Taints)}, p.labeling.Labeling), revision: p.Revision}
+	next := storedLabeling{
+		Labeling: after(nodegroup.Labeling{Labels: maps.Clone(p.Labels), Taints: slices.Clone(p.Taints)}, p.labeling.Labeling),
+		revision: p.Revision,
+	}
 	good := p.labeling.of(p.history.Good)
 	differ := !maps.Equal(good.Labels, next.Labels) || !reflect.DeepEqual(good.Taints, next.Taints)
 	if p.history.Good != "" && p.history.Good != p.Revision && differ {
@@ -95,7 +100,7 @@ func (p *pool) storeLabeling() {
 	}
 }
 
-// register is a kubelet's start, and an agent giving the node its pool's traits.
+// register is a kubelet's start, and an agent giving the node its pool's labels and taints.
 func (n *node) register() {
 	m := n.machine
 	n.cpu, n.maxPods = field(m.Revision, "cpu"), field(m.Revision, "pods")
@@ -113,10 +118,10 @@ func (n *node) register() {
 }
 
 // setLabeling also does what Kubernetes does about a NoExecute taint.
-func (n *node) setLabeling(traits nodegroup.Labeling) {
+func (n *node) setLabeling(labeling nodegroup.Labeling) {
 	w := n.machine.w
-	n.Labels, n.Taints = traits.Apply(n.Node.Meta(), n.Pool)
-	n.OwnedKeys = keysOf(traits)
+	n.Labels, n.Taints = labeling.Apply(n.Node.Meta(), n.Pool)
+	n.OwnedKeys = keysOf(labeling)
 	for _, p := range n.pods {
 		evicted := slices.ContainsFunc(n.Taints, func(taint corev1.Taint) bool {
 			return taint.Effect == corev1.TaintEffectNoExecute && !slices.Contains(p.app.Tolerates, taint.Key)

@@ -22,8 +22,8 @@ type machine struct {
 	flaw  Flaw
 	// node is nil until it has joined.
 	node *node
-	// generation counts its boots and deaths, and membership its changes of balancer membership. What
-	// was scheduled before the latest of them does not happen.
+	// generation counts its boots and deaths, and membership its registrations with its load balancer. An event that
+	// was scheduled before the latest of them is dropped.
 	generation, membership int
 	// booted is set while its kubelet runs, and cutOff counts the reasons why that cannot report.
 	booted bool
@@ -43,11 +43,11 @@ type node struct {
 	cordonedByHand bool
 	// deleted is set while its machine runs on with no Node.
 	deleted bool
-	// cpu and maxPods are its room for pods.
+	// cpu and maxPods are its allocatable resources.
 	cpu, maxPods int
 }
 
-// then schedules the next thing in this life of the machine.
+// then schedules an event for this generation of the machine.
 func (m *machine) then(delay time.Duration, happen func()) {
 	life := m.generation
 	m.w.afterJittered(delay, func() {
@@ -68,7 +68,9 @@ func (m *machine) boot() {
 func (m *machine) start() {
 	w := m.w
 	m.stop()
-	m.State, m.Started, m.Boot = nodegroup.Pending, w.now, nodegroup.BootStatus{}
+	m.State = nodegroup.Pending
+	m.Started = w.now
+	m.Boot = nodegroup.BootStatus{}
 	m.then(w.Timing.Boot/10, func() { m.State, m.Boot.Step = nodegroup.Running, "installing" })
 	switch m.flaw.Kind {
 	case NeverJoins:
@@ -97,7 +99,9 @@ func (m *machine) join() {
 	n := m.node
 	n.register()
 	n.setReady(false)
-	n.Heartbeat, n.NotReadyReason, n.daemonsUp = w.stamp(), "the network is not ready", time.Time{}
+	n.Heartbeat = w.stamp()
+	n.NotReadyReason = "the network is not ready"
+	n.daemonsUp = time.Time{}
 	m.then(w.Timing.Boot/3, func() {
 		m.booted, m.Boot = true, nodegroup.BootStatus{}
 		m.report()
@@ -114,7 +118,7 @@ func (m *machine) join() {
 	})
 }
 
-// report makes the node say whether its kubelet can be heard.
+// report updates the node's Ready condition.
 func (m *machine) report() {
 	if m.node != nil {
 		m.node.setReady(m.booted && m.cutOff == 0)
@@ -134,7 +138,10 @@ func (n *node) setReady(ready bool) {
 		return
 	}
 	w := n.machine.w
-	n.Ready, n.LostReady, n.ReadyChanged, n.NotReadyReason = ready, !ready, w.stamp(), ""
+	n.Ready = ready
+	n.LostReady = !ready
+	n.ReadyChanged = w.stamp()
+	n.NotReadyReason = ""
 	if ready {
 		n.Heartbeat = w.stamp()
 	} else {
@@ -157,7 +164,9 @@ func (n *node) setReady(ready bool) {
 // stop ends everything on a machine. Kubernetes learns of it later.
 func (m *machine) stop() {
 	m.generation++
-	m.running, m.joining, m.admitted = false, false, false
+	m.running = false
+	m.joining = false
+	m.admitted = false
 	if m.flaw.Kind == BecomesNotReady {
 		m.cutOff = 0
 	}

@@ -17,7 +17,7 @@ const namespace = "default"
 type App struct {
 	Name     string
 	Replicas int
-	// MinAvailable gives it a disruption budget of its own name, unless it is zero.
+	// MinAvailable gives it a PodDisruptionBudget of its own name, unless it is zero.
 	MinAvailable int
 	// Pool and Node, if set, confine its pods.
 	Pool, Node string
@@ -99,7 +99,10 @@ func (a *app) create() {
 	}}
 	switch {
 	case a.Bare:
-		p.Kind, p.Workload, p.Owner.Kind, p.Owner.Name = forecast.Bare, "", "Pod", name
+		p.Kind = forecast.Bare
+		p.Workload = ""
+		p.Owner.Kind = "Pod"
+		p.Owner.Name = name
 	case a.Final:
 		p.Kind, p.Owner.Kind = forecast.LastJobAttempt, "Job"
 	}
@@ -107,7 +110,8 @@ func (a *app) create() {
 		p.use(a.volumes[0])
 		a.volumes = a.volumes[1:]
 	}
-	if a.pods = append(a.pods, p); !p.place() {
+	a.pods = append(a.pods, p)
+	if !p.place() {
 		a.pending = append(a.pending, p)
 	}
 }
@@ -160,8 +164,12 @@ func (p *pod) stop() {
 }
 
 func (p *pod) remove() {
-	a, n, w := p.app, p.node, p.app.w
-	p.node, n.pods, a.pods = nil, without(n.pods, p), without(a.pods, p)
+	a := p.app
+	n := p.node
+	w := p.app.w
+	p.node = nil
+	n.pods = without(n.pods, p)
+	a.pods = without(a.pods, p)
 	if a.Zonal {
 		w.afterJittered(w.Timing.Detach, func() { n.AttachedVolumes-- })
 	}

@@ -38,7 +38,9 @@ type Pool struct {
 
 // DefaultRoll is the file's defaults on a cloud.
 func DefaultRoll() nodegroup.RollSettings {
-	return nodegroup.RollSettings{Surge: nodegroup.Percent(25), Soak: 2 * time.Minute, JoinTimeout: 10 * time.Minute, DrainTimeout: 15 * time.Minute}
+	return nodegroup.RollSettings{
+		Surge: nodegroup.Percent(25), Soak: 2 * time.Minute, JoinTimeout: 10 * time.Minute, DrainTimeout: 15 * time.Minute,
+	}
 }
 
 type pool struct {
@@ -71,7 +73,7 @@ func (w *World) Establish(declared Pool, size int) *Pool {
 	return edited
 }
 
-func (p *pool) bounds() (fewest, most int) {
+func (p *pool) bounds() (least, most int) {
 	if p.Deleted {
 		return 0, 0
 	}
@@ -79,8 +81,8 @@ func (p *pool) bounds() (fewest, most int) {
 }
 
 func (p *pool) groupSpec(revision string) nodegroup.GroupSpec {
-	fewest, most := p.bounds()
-	return nodegroup.GroupSpec{Name: p.Name, Role: p.Role, Min: fewest, Max: most, Revision: revision}
+	least, most := p.bounds()
+	return nodegroup.GroupSpec{Name: p.Name, Role: p.Role, Min: least, Max: most, Revision: revision}
 }
 
 func (w *World) pool(name string) *pool {
@@ -95,19 +97,24 @@ func (w *World) Pools() []roll.Pool {
 	pools := make([]roll.Pool, 0, len(w.pools))
 	for _, p := range w.pools {
 		wanted := roll.Pool{Name: p.Name, Revision: p.Revision, History: p.history, Roll: p.Roll, Quorum: p.Quorum}
-		wanted.Awaited, wanted.Probe, wanted.Shapes = p.awaited, p.Role == nodegroup.Worker, w.shapesOf(p)
+		wanted.Awaited = p.awaited
+		wanted.Probe = p.Role == nodegroup.Worker
+		wanted.Shapes = w.shapesOf(p)
 		if !p.Deleted {
-			traits := p.nextLabeling()
-			wanted.Labeling, wanted.PreviousLabeling = &traits.Labeling, traits.previous
+			labeling := p.nextLabeling()
+			wanted.Labeling, wanted.PreviousLabeling = &labeling.Labeling, labeling.previous
 		}
-		if wanted.Min, wanted.Max = p.bounds(); p.Deleted {
+		wanted.Min, wanted.Max = p.bounds()
+		if p.Deleted {
 			wanted.Revision = cmp.Or(p.history.Good, p.Revision)
 		}
 		if wanted.Revision != p.history.Good {
 			good := strings.Split(p.history.Good, ",")
 			wanted.Changes = slices.DeleteFunc(strings.Split(p.Revision, ","), func(field string) bool { return slices.Contains(good, field) })
 		}
-		wanted.ForwardOnly = p.Role != nodegroup.Worker && slices.ContainsFunc(wanted.Changes, func(change string) bool { return strings.HasPrefix(change, "version=") })
+		wanted.ForwardOnly = p.Role != nodegroup.Worker && slices.ContainsFunc(wanted.Changes, func(change string) bool {
+			return strings.HasPrefix(change, "version=")
+		})
 		pools = append(pools, wanted)
 	}
 	return pools

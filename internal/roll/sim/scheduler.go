@@ -25,9 +25,10 @@ func (a App) podSpec() *corev1.PodSpec {
 		spec.Tolerations = append(spec.Tolerations, corev1.Toleration{Key: key, Operator: corev1.TolerationOpExists})
 	}
 	if a.AntiAffinity {
-		spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{
+		terms := []corev1.PodAffinityTerm{
 			{TopologyKey: corev1.LabelHostname, LabelSelector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": a.Name}}},
-		}}}
+		}
+		spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: terms}}
 	}
 	return spec
 }
@@ -63,7 +64,8 @@ func (a App) Matches(pool string, labels map[string]string, taints []corev1.Tain
 
 func (p *pod) fits(n *node) bool {
 	a, m := p.app, n.machine
-	if !n.Ready || n.Unschedulable || len(n.pods) >= n.maxPods || a.Node != "" && a.Node != m.Node {
+	schedulable := n.Ready && !n.Unschedulable && len(n.pods) < n.maxPods
+	if !schedulable || a.Node != "" && a.Node != m.Node {
 		return false
 	}
 	if !a.Matches(m.Group, n.Labels, n.Taints) || !p.volume.reaches(m) {
@@ -71,7 +73,8 @@ func (p *pod) fits(n *node) bool {
 	}
 	used := a.CPU
 	for _, other := range n.pods {
-		if a.AntiAffinity && other.app == a || a.HostPort != 0 && other.app.HostPort == a.HostPort {
+		samePort := a.HostPort != 0 && other.app.HostPort == a.HostPort
+		if samePort || a.AntiAffinity && other.app == a {
 			return false
 		}
 		used += other.app.CPU
@@ -95,15 +98,17 @@ func (p *pod) place() bool {
 		if n == nil {
 			continue
 		}
-		better := best == nil || best.Marks.Outdated && !n.Marks.Outdated || best.Marks.Outdated == n.Marks.Outdated && len(n.pods) < len(best.pods)
-		if (better || m.Group == w.PreferredPool && best.Pool != w.PreferredPool) && (best == nil || best.Pool != w.PreferredPool || m.Group == w.PreferredPool) && p.fits(n) {
+		if (best == nil || w.prefers(n, best)) && p.fits(n) {
 			best = n
 		}
 	}
 	if best == nil {
 		return false
 	}
-	p.node, p.Node, p.NotReadyReason, p.Failing = best, best.Name, "its readiness probe fails", false
+	p.node = best
+	p.Node = best.Name
+	p.NotReadyReason = "its readiness probe fails"
+	p.Failing = false
 	best.pods = append(best.pods, p)
 	if a.stateful() && p.volume == nil {
 		p.use(w.addVolume(w.name(a.Name+"-data"), a.Local, best.machine))
@@ -118,6 +123,16 @@ func (p *pod) place() bool {
 	return true
 }
 
+func (w *World) prefers(n, other *node) bool {
+	switch {
+	case (n.Pool == w.PreferredPool) != (other.Pool == w.PreferredPool):
+		return n.Pool == w.PreferredPool
+	case n.Marks.Outdated != other.Marks.Outdated:
+		return !n.Marks.Outdated
+	}
+	return len(n.pods) < len(other.pods)
+}
+
 // RunAutoscaler adds a machine, from now on, for a Pending pod that one would suit.
 func (w *World) RunAutoscaler() {
 	w.After(30*time.Second, w.RunAutoscaler)
@@ -126,9 +141,9 @@ func (w *World) RunAutoscaler() {
 		if g.Min == g.Max || booting || g.flaw().Kind != "" {
 			continue
 		}
-		traits := w.pool(g.Name).labeling.of(g.Revision)
+		labeling := w.pool(g.Name).labeling.of(g.Revision)
 		wanted := slices.ContainsFunc(w.apps, func(a *app) bool {
-			return len(a.pending) > 0 && !a.stateful() && a.CPU <= field(g.Revision, "cpu") && a.Matches(g.Name, traits.Labels, traits.Taints)
+			return len(a.pending) > 0 && !a.stateful() && a.CPU <= field(g.Revision, "cpu") && a.Matches(g.Name, labeling.Labels, labeling.Taints)
 		})
 		if wanted && w.ScaleUp(g.Name) {
 			return

@@ -28,21 +28,24 @@ func (c Command) replaces(m nodegroup.Machine) bool {
 	return slices.Contains(c.Replace, m.Group) || slices.Contains(c.Replace, m.Node)
 }
 
-// run is the process that is running the loop. Outside one, kill is nil.
+// run is the process that is running the runner. Outside one, kill is nil.
 type run struct {
 	roll.Options
 	kill  context.CancelCauseFunc
 	limit time.Time
 	hooks map[roll.Hook]roll.HookResult
-	// apiDown is set if the loop's latest look at the cluster failed.
+	// apiDown is set if the runner's latest look at the cluster failed.
 	apiDown bool
-	// faultsSeen is how many mishaps etcd had had when it was last asked.
+	// faultsSeen is how many faults etcd had had when it was last asked.
 	faultsSeen int
 }
 
 // Snapshot is what a new run would see.
 func (w *World) Snapshot(options roll.Options) roll.Snapshot {
-	return roll.Snapshot{Now: w.now, Pools: w.Pools(), Inventory: w.inventory(), Cluster: w.State(), Options: options, State: roll.State{Started: w.now}}
+	return roll.Snapshot{
+		Now: w.now, Pools: w.Pools(), Inventory: w.inventory(),
+		Cluster: w.State(), Options: options, State: roll.State{Started: w.now},
+	}
 }
 
 // Plan is what a run would do.
@@ -55,7 +58,7 @@ func (w *World) Forecast(options roll.Options) roll.Prediction {
 	return roll.Forecast(w.Snapshot(options))
 }
 
-// Up does what package cluster does around the loop, and runs it once.
+// Up does what package cluster does around the runner, and runs it once.
 func (w *World) Up(command Command) error {
 	options := command.Options
 	snapshot := w.Snapshot(options)

@@ -1,6 +1,6 @@
-// Package sim is a cloud and a Kubernetes cluster in virtual time, for testing the roll engine.
-// A World implements every seam of runner.Runner, is the same on every run with the same seed, and
-// checks each call against drover's promises by its own reckoning. It is not safe for concurrent use.
+// Package sim is a cloud and a Kubernetes cluster in virtual time, for testing the roll engine. A World implements
+// every interface of runner.Runner, behaves the same on every run with the same seed, and checks each call against
+// drover's promises without using the engine's code. It is not safe for concurrent use.
 package sim
 
 import (
@@ -19,7 +19,7 @@ import (
 type Timing struct {
 	// Launch is until a machine exists, and Boot from then until its node is Ready.
 	Launch, Boot time.Duration
-	// Daemon and HealthCheck are from Ready until DaemonSet pods are, and the balancer agrees.
+	// Daemon and HealthCheck are from Ready until DaemonSet pods are, and the load balancer agrees.
 	Daemon, HealthCheck time.Duration
 	Deregister          time.Duration
 	PodStart, PodStop   time.Duration
@@ -31,7 +31,7 @@ type Timing struct {
 	Jitter float64
 }
 
-// World is a fleet, the cluster on it, the store and the clock.
+// World is the groups, the cluster on them, the store and the clock.
 type World struct {
 	Timing Timing
 	Zones  []string
@@ -43,17 +43,17 @@ type World struct {
 	StaleBudgets bool
 	// PreferredPool is a pool whose nodes the scheduler prefers to all others.
 	PreferredPool string
-	// ControllerLease is what their lease shows.
+	// ControllerLease is the controller manager's.
 	ControllerLease roll.LeaderLease
 	// Readiness, if set, is the probe of a pod that has started. Reprobe asks it again.
 	Readiness func(app, pod, revision string) bool
-	// UnmanagedNodes are nodes of no group.
+	// UnmanagedNodes are in no group.
 	UnmanagedNodes []roll.Node
 	// Hook, if set, gives a hook's result.
 	Hook func(roll.Hook) error
-	// Interfere, if set, is asked before each call of the loop what goes wrong with it.
+	// Interfere, if set, is asked before each call of the runner what goes wrong with it.
 	Interfere func(Call) Fault
-	// Report, if set, hears of every decision.
+	// Report, if set, receives every decision.
 	Report func(roll.Decision)
 	// Configure, if set, changes each runner before it starts.
 	Configure func(*runner.Runner)
@@ -62,18 +62,18 @@ type World struct {
 	SavedState  []byte
 	StateWrites int
 
-	// Log has every call of the loop that changed something.
+	// Log has every call of the runner that changed something.
 	Log []Call
-	// Rounds counts the loop's looks at the cluster.
+	// Rounds counts the runner's reads of the cluster.
 	Rounds int
-	// Violations lists the promises that the loop has broken.
+	// Violations lists the promises that the runner has broken.
 	Violations []string
 
 	rand   *rand.Rand
 	now    time.Time
 	events eventQueue
 	serial int
-	// version counts changes, and seen is what it was when the loop last looked.
+	// version counts changes, and seen is what it was when the runner last faultsSeen.
 	version, seen int
 
 	groups   []*group
@@ -130,7 +130,7 @@ func (w *World) SleepUntil(_ context.Context, until time.Time) {
 	}
 }
 
-// Advance lets time go by.
+// Advance advances the time.
 func (w *World) Advance(duration time.Duration) {
 	until := w.now.Add(duration)
 	for more := true; more; {
@@ -138,13 +138,13 @@ func (w *World) Advance(duration time.Duration) {
 	}
 }
 
-// After has something happen later. It may call any method of the world that takes no time.
+// After schedules an event. It may call any method of the world that takes no time.
 func (w *World) After(delay time.Duration, happen func()) {
 	w.serial++
 	heap.Push(&w.events, event{w.now.Add(delay), w.serial, happen})
 }
 
-// afterJittered has a change of the world happen after one of the Timing's durations.
+// afterJittered schedules an event after one of the Timing's durations.
 func (w *World) afterJittered(duration time.Duration, change func()) {
 	w.After(duration+time.Duration(w.rand.Float64()*w.Timing.Jitter*float64(duration)), change)
 }

@@ -1,7 +1,7 @@
 //go:build e2e && linux
 
 // Package kwok runs a real Kubernetes control plane as plain processes on loopback, with kwok
-// standing in for the kubelets. It needs no root.
+// in place of the kubelets. It needs no root.
 package kwok
 
 import (
@@ -35,7 +35,7 @@ var (
 
 // Cluster is a running control plane. It is ended, and its files removed, when the test ends.
 type Cluster struct {
-	// Client and Kubeconfig, a path, have the rights of Access.
+	// Client and Kubeconfig, a path, have the permissions of Access.
 	Client     kubernetes.Interface
 	Kubeconfig string
 	Access     Access
@@ -45,7 +45,7 @@ type Cluster struct {
 	fail context.CancelCauseFunc
 }
 
-// Access is an administrator's way in. As JSON, it can be handed to another process.
+// Access is an administrator's credentials. As JSON, it can be handed to another process.
 type Access struct {
 	Server, Authority string
 	Admin             pki.Pair
@@ -61,7 +61,9 @@ func Start(t testing.TB, flags ...string) *Cluster {
 	c.ctx, c.fail = context.WithCancelCause(t.Context())
 	programs := install(t, c.dir)
 	ports := freePorts(t, 3)
-	etcd, peer, api := "http://127.0.0.1:"+ports[0], "http://127.0.0.1:"+ports[1], ports[2]
+	etcd := "http://127.0.0.1:" + ports[0]
+	peer := "http://127.0.0.1:" + ports[1]
+	api := ports[2]
 	c.writeCredentials(t, "https://127.0.0.1:"+api)
 	c.write(t, "kwok.yaml", kwokConfig)
 	c.write(t, "scheduler.yaml", schedulerConfig)

@@ -16,7 +16,7 @@ import (
 // logTail is how many bytes of a program's log explain its end.
 const logTail = 2000
 
-// run starts a program in the cluster's folder, and kills it when the cluster's context ends.
+// run starts a program in the cluster's directory, and kills it when the cluster's context ends.
 func (c *Cluster) run(t testing.TB, program string, args ...string) {
 	t.Helper()
 	name := filepath.Base(program)
@@ -24,7 +24,9 @@ func (c *Cluster) run(t testing.TB, program string, args ...string) {
 	testenv.Must(t, err)
 	defer log.Close()
 	cmd := exec.CommandContext(c.ctx, program, args...)
-	cmd.Dir, cmd.Stdout, cmd.Stderr = c.dir, log, log
+	cmd.Dir = c.dir
+	cmd.Stdout = log
+	cmd.Stderr = log
 	// None of the user's settings reach it. Collecting less often trades memory for processor time.
 	cmd.Env = []string{"HOME=" + c.dir, "GOGC=300"}
 	// A test that times out or is interrupted runs no cleanup.

@@ -51,7 +51,9 @@ func (n Node) domain(byZone bool) string {
 
 func (s Scenario) hasRoom(p Placement, workload, node int) bool {
 	w, n := s.Workloads[workload], s.Nodes[node]
-	cpu, memory, pods := w.CPU, w.Memory, int64(1)
+	cpu := w.CPU
+	memory := w.Memory
+	pods := int64(1)
 	for i, other := range s.Workloads {
 		count := int64(p[i][node])
 		if count > 0 && w.Port != 0 && other.Port == w.Port {
