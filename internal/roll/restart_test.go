@@ -167,6 +167,25 @@ func TestAStateThatCannotBeSavedDoesNotStopARoll(t *testing.T) {
 	s.wantPool("web", 2, v2)
 }
 
+type unreadable struct{ runner.StateStore }
+
+func (unreadable) Load(context.Context) ([]byte, error) { return nil, sim.ErrThrottled }
+
+func TestAStateThatCannotBeReadStopsOnlyARollThatKeepsItsMarksThere(t *testing.T) {
+	s := newScenario(t)
+	s.pool("web", 2).Revision = v2
+	s.Configure = func(r *runner.Runner) {
+		withFourMethods(r)
+		r.States = unreadable{r.States}
+	}
+	s.upFails("could not load the roll's state")
+	s.wantCalls(0, sim.Launch)
+
+	s.Configure = func(r *runner.Runner) { r.States = unreadable{r.States} }
+	s.up()
+	s.wantPool("web", 2, v2)
+}
+
 func TestACallerCanDriveARollWithStep(t *testing.T) {
 	s := newScenario(t)
 	s.pool("web", 2).Revision = v2

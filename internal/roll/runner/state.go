@@ -52,15 +52,10 @@ func (r *Runner) start(ctx context.Context) error {
 	if r.Clock == nil {
 		r.Clock = RealClock{Driver: r.Driver}
 	}
-	var data []byte
-	if r.States != nil {
-		err := r.retry(ctx, "load the roll's state", func() (err error) {
-			data, err = r.States.Load(ctx)
-			return err
-		})
-		if err != nil {
-			return err
-		}
+	data, err := r.load(ctx)
+	// Without the state a run only has fresh deadlines, unless its marks are kept there.
+	if err != nil && r.Driver.SetMarks == nil {
+		return err
 	}
 	now := r.Clock.Now()
 	var saved savedState
@@ -70,8 +65,22 @@ func (r *Runner) start(ctx context.Context) error {
 		saved = savedState{State: roll.State{FirstStarted: now}, Marks: saved.Marks}
 	}
 	saved.Started, saved.SavedAt = now, now
-	r.state, r.stored = saved, data != nil
+	r.state, r.stored = saved, data != nil || err != nil
 	return nil
+}
+
+func (r *Runner) load(ctx context.Context) (data []byte, err error) {
+	if r.States == nil {
+		return nil, nil
+	}
+	if r.Driver.SetMarks != nil {
+		return r.States.Load(ctx)
+	}
+	err = r.retry(ctx, "load the roll's state", func() (err error) {
+		data, err = r.States.Load(ctx)
+		return err
+	})
+	return data, err
 }
 
 func (r *Runner) mayResume(saved savedState, now time.Time) bool {
