@@ -15,9 +15,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/drover-project/drover/internal/etcd/backup"
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/internal/node/etcdnode"
 	"github.com/drover-project/drover/internal/node/platform"
 	"github.com/drover-project/drover/internal/nodegroup"
 )
@@ -31,14 +31,7 @@ type Config struct {
 	Node     string
 	Client   kubernetes.Interface
 	Platform platform.Platform
-	Etcd     Etcd
-}
-
-// Etcd is the cluster's etcd. An etcdnode.Manager implements it.
-type Etcd interface {
-	RemoveMember(ctx context.Context, node string) error
-	Prune(ctx context.Context) error
-	TakeSnapshot(ctx context.Context, reason backup.Reason) (backup.Snapshot, error)
+	Etcd     *etcdnode.Manager
 }
 
 type controller struct {

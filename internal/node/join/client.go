@@ -105,14 +105,14 @@ func exchange(conn io.ReadWriter, message request) (Credentials, error) {
 	if err != nil {
 		return Credentials{}, err
 	}
-	switch text := strings.TrimSpace(string(answer)); response.StatusCode {
+	text := strings.TrimSpace(string(answer))
+	switch response.StatusCode {
 	case http.StatusOK:
 		var credentials Credentials
 		err = json.Unmarshal(answer, &credentials)
 		return credentials, err
 	case http.StatusForbidden:
 		return Credentials{}, fmt.Errorf("%w%s", ErrRefused, strings.TrimPrefix(text, ErrRefused.Error()))
-	default:
-		return Credentials{}, fmt.Errorf("the join service answered %s: %s", response.Status, text)
 	}
+	return Credentials{}, fmt.Errorf("the join service answered %s: %s", response.Status, text)
 }

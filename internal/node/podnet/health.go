@@ -30,9 +30,7 @@ type health struct {
 	unregistered atomic.Bool
 }
 
-func newHealth() *health {
-	return &health{started: make(chan struct{})}
-}
+func newHealth() *health { return &health{started: make(chan struct{})} }
 
 func (h *health) markStarted() { close(h.started) }
 

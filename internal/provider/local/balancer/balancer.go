@@ -52,9 +52,7 @@ func New(c Config) *Balancer {
 }
 
 // Close ends every check, listener and connection.
-func (b *Balancer) Close() {
-	b.cancel()
-}
+func (b *Balancer) Close() { b.cancel() }
 
 func (b *Balancer) reportChanges() {
 	for {

@@ -73,7 +73,9 @@ func (b *Balancer) register(m *member) {
 	r.base = b.watch(r.ctx, func(ctx context.Context) error { return b.config.Check(ctx, m.addr) }, func(passing bool) {
 		another := func(other *member) bool { return other.registration != nil && other.registration.base.passing }
 		if passing {
-			r.recheckPorts()
+			for _, port := range r.ports {
+				port.recheck.notify()
+			}
 		} else if b.config.CloseUnhealthy && m.registration == r && slices.ContainsFunc(b.members, another) {
 			m.closeConnections()
 		}
@@ -96,12 +98,6 @@ func (b *Balancer) deregister(m *member) {
 		}
 	})
 	m.drain = drain
-}
-
-func (r *registration) recheckPorts() {
-	for _, h := range r.ports {
-		h.recheck.notify()
-	}
 }
 
 func (m *member) endRegistration() {

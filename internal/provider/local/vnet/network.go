@@ -59,9 +59,7 @@ func (n *Network) readBridge() error {
 }
 
 // Close releases n. The network, and sockets already made in it, remain.
-func (n *Network) Close() error {
-	return n.ns.Close()
-}
+func (n *Network) Close() error { return n.ns.Close() }
 
 // Dial opens a TCP connection from the gateway.
 func (n *Network) Dial(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
