@@ -108,7 +108,7 @@ func newSimulation(t *testing.T, seed int, defect defect, counts map[string]int)
 	s.gone = map[string]bool{}
 	s.faultRate = pick(s, 0.0005, 0.002, 0.005, 0.02)
 	s.lossRate = pick(s, 0, 0.01, 0.02, 0.1)
-	s.operations = pick(s, 60, 60, 250)
+	s.operations = pick(s, 60, 60, 300)
 	// A vote through the shell starts several processes, so those histories are fewer and shorter.
 	if seed%6 == 0 && defect == noDefect {
 		s.useShell = true
@@ -232,8 +232,11 @@ func (s *simulation) deliverOne() {
 			ready = append(ready, m)
 		}
 	}
-	if len(ready) == 0 || s.chance(0.03) {
+	if s.chance(0.01) {
 		time.Sleep(2 * time.Second) // longer than any backoff, so that their jitter does not change the order
+		return
+	}
+	if len(ready) == 0 {
 		return
 	}
 	m := pick(s, ready...)
@@ -281,7 +284,7 @@ func (s *simulation) vote(m *message) (quorum.State, error) {
 	if isAccept && (state.Granted || err != nil) {
 		if !m.operation.stored && s.faultRate > 0 && s.chance(0.03) {
 			s.counts["clients stalled in mid-write"]++
-			m.client.pausedUntil = s.step + s.random.Int64N(8000)
+			m.client.pausedUntil = s.step + s.random.Int64N(15_000)
 		}
 		m.operation.stored = true
 	}
