@@ -18,7 +18,7 @@ type Prediction struct {
 // Forecast predicts what running from this snapshot would do to each workload.
 func Forecast(s Snapshot) Prediction { return newRound(s).predict(nil) }
 
-// pendingPods names the first workload that would certainly have no room.
+// pendingPods names the first workload that would certainly be Pending.
 func (p Prediction) pendingPods(options Options) error {
 	for _, finding := range p.Findings {
 		if finding.Effect == forecast.Pending && finding.Refused(options.Allows) {

@@ -135,7 +135,7 @@ func (p *pool) isAwaited(m *member, successor *Pod) bool {
 		// The pool grows only after its canary.
 		return false
 	}
-	// Without a replacement, it may have no room until this machine is back. And the scheduler
+	// Without a replacement, it may be unschedulable until this machine is back. And the scheduler
 	// counts an empty node towards a spread constraint until that node is gone.
 	return m.surplus() && (!successor.SpreadBlocked || p.currentCapacity().Reserve(&successor.Pod) != nil)
 }

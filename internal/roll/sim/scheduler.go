@@ -49,7 +49,7 @@ func (a App) selector() map[string]string {
 	return selector
 }
 
-// Matches reports whether the app's pods may run on a node of a pool, room aside.
+// Matches reports whether the app's pods may run on a node of a pool, ignoring capacity.
 func (a App) Matches(pool string, labels map[string]string, taints []corev1.Taint) bool {
 	for key, value := range a.Selector {
 		if labels[key] != value {
