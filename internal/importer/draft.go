@@ -16,17 +16,17 @@ import (
 type draft struct {
 	root    yaml.Node
 	size    int // an estimate, in bytes
-	carried []*record
+	carried []*carriedFields
 }
 
-// record lists the fields that one resource set in one part of the file.
-type record struct {
+// carriedFields lists the fields that one resource set in one part of the file.
+type carriedFields struct {
 	from *source.Resource
 	to   string
 	keys []string
 }
 
-func (r *record) String() string {
+func (r *carriedFields) String() string {
 	return strings.TrimPrefix(r.to+": "+strings.Join(r.keys, ", "), ": ")
 }
 

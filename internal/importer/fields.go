@@ -17,8 +17,8 @@ import (
 // kubernetesVersion also matches a package's version, such as 1.34.3-1.1.
 var kubernetesVersion = regexp.MustCompile(`^v?(1\.(\d+)(\.\d+)?)(-.*)?$`)
 
-// Version carries over a version of Kubernetes, or leaves a placeholder if drover does not support it.
-func (s Section) Version(v *source.Value) {
+// SetVersion carries over a version of Kubernetes, or leaves a placeholder if drover does not support it.
+func (s Section) SetVersion(v *source.Value) {
 	parts := kubernetesVersion.FindStringSubmatch(v.String())
 	if parts == nil {
 		s.Set("kubernetes", v)
@@ -34,8 +34,8 @@ func (s Section) Version(v *source.Value) {
 	s.Place(s.FieldPath("kubernetes"), Scalar(spec.Placeholder("a version from "+supported)), v.At)
 }
 
-// PublicAddress carries over public addresses for a pool, and drops them for other machines.
-func (s Section) PublicAddress(public *source.Value) {
+// SetPublicAddress carries over public addresses for a pool, and drops them for other machines.
+func (s Section) SetPublicAddress(public *source.Value) {
 	if public.Is("true") && !slices.Contains(s.Path, "bastion") {
 		s.Hazard(public.At, "the machines have public addresses, so only a firewall rule protects them from the internet")
 	}
@@ -77,8 +77,8 @@ func (s Section) SetBounds(minimum, maximum, desired *source.Value) bool {
 	return true
 }
 
-// Taints imports a list or a map of {key, value, effect}. In a map, the entry's name is the default key.
-func (s Section) Taints(all *source.Value) {
+// SetTaints imports a list or a map of {key, value, effect}. In a map, the entry's name is the default key.
+func (s Section) SetTaints(all *source.Value) {
 	items := all.List()
 	if all != nil && all.Kind == source.Map {
 		items = all.Entries()
@@ -96,8 +96,8 @@ func (s Section) Taints(all *source.Value) {
 
 var isoDuration = regexp.MustCompile(`^PT((\d+[HMS])+)$`)
 
-// Duration carries over an ISO 8601 duration.
-func (s Section) Duration(key string, v *source.Value) {
+// SetDuration carries over an ISO 8601 duration.
+func (s Section) SetDuration(key string, v *source.Value) {
 	if parts := isoDuration.FindStringSubmatch(v.String()); parts != nil {
 		s.Put(key, strings.ToLower(parts[1]), v)
 	} else {
@@ -105,8 +105,8 @@ func (s Section) Duration(key string, v *source.Value) {
 	}
 }
 
-// Script returns user data as plain text, with continued lines joined.
-func Script(data *source.Value) string {
+// DecodeUserData returns user data as plain text, with continued lines joined.
+func DecodeUserData(data *source.Value) string {
 	text := data.String()
 	if decoded, err := base64.StdEncoding.DecodeString(text); err == nil {
 		text = strings.ToValidUTF8(string(decoded), "?")

@@ -77,7 +77,7 @@ func Import(in source.Input, all ...Rules) (*Result, error) {
 	c.Write("name", "")
 	c.Node(string(c.Rules.Provider.Name))
 	c.Rules.Convert(c)
-	if c.Full() {
+	if c.TooLarge() {
 		return nil, fmt.Errorf("%s: the result is too large: the limits are %d pools and 1 MiB", in.Files[0].Name, maxPools)
 	}
 	c.nameCluster()
@@ -139,8 +139,8 @@ func (c *Conversion) nameCluster() {
 	c.Write("name", name)
 }
 
-// Pool starts a pool with a unique name.
-func (c *Conversion) Pool(r *source.Resource, label string) Section {
+// AddPool starts a pool with a unique name.
+func (c *Conversion) AddPool(r *source.Resource, label string) Section {
 	name := label
 	if !spec.HasPlaceholder(label) {
 		name = DNSLabel(label)
@@ -153,15 +153,15 @@ func (c *Conversion) Pool(r *source.Resource, label string) Section {
 	return c.Section(r, "pools", name)
 }
 
-// ConditionalPool starts a pool that is enabled only if its resource exists.
-func (c *Conversion) ConditionalPool(r *source.Resource, label string) Section {
-	s := c.Pool(r, label)
+// AddConditionalPool starts a pool that is enabled only if its resource exists.
+func (c *Conversion) AddConditionalPool(r *source.Resource, label string) Section {
+	s := c.AddPool(r, label)
 	s.Set("enabled", r.UnresolvedCount)
 	return s
 }
 
-// Full reports whether the result exceeds its limits, in which case rules should stop.
-func (c *Conversion) Full() bool { return len(c.pools) > maxPools || c.size > spec.MaxFileSize }
+// TooLarge reports whether the result exceeds its limits, in which case rules should stop.
+func (c *Conversion) TooLarge() bool { return len(c.pools) > maxPools || c.size > spec.MaxFileSize }
 
 func (c *Conversion) reportRemaining() {
 	for _, skipped := range c.Skipped {

@@ -49,10 +49,10 @@ func (s Section) Root() Section { return s.Section(s.From) }
 // Record lists a key under "Carried over" in the report.
 func (s Section) Record(key string) {
 	to := strings.Join(s.Path, ".")
-	i := slices.IndexFunc(s.carried, func(r *record) bool { return r.from == s.From && r.to == to })
+	i := slices.IndexFunc(s.carried, func(r *carriedFields) bool { return r.from == s.From && r.to == to })
 	if i < 0 {
 		i = len(s.carried)
-		s.carried = append(s.carried, &record{from: s.From, to: to})
+		s.carried = append(s.carried, &carriedFields{from: s.From, to: to})
 	}
 	if r := s.carried[i]; !slices.Contains(r.keys, key) {
 		r.keys = append(r.keys, key)
@@ -118,7 +118,7 @@ func (s Section) SetWithUnit(key string, v *source.Value, unit string) {
 // SetList adds scalars to a list.
 func (s Section) SetList(key string, items ...*source.Value) {
 	for _, item := range items {
-		if item.String() != "" && !s.Full() {
+		if item.String() != "" && !s.TooLarge() {
 			s.Add(key, Quoted(item.MarkUsed().Text))
 		}
 	}
@@ -161,7 +161,7 @@ var passwordInURL = regexp.MustCompile(`://[^/@\s]*:[^/@\s]+@`)
 
 // SetEntry carries over an entry of a map, such as a tag. A likely secret becomes a placeholder.
 func (s Section) SetEntry(key, name string, v *source.Value) {
-	if v == nil || v.Kind != source.Text || s.Full() {
+	if v == nil || v.Kind != source.Text || s.TooLarge() {
 		return
 	}
 	text := v.MarkUsed().Text

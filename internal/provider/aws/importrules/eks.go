@@ -19,19 +19,19 @@ func userDataOf(r *source.Resource) *source.Value {
 }
 
 func belongsToEKS(r *source.Resource) bool {
-	_, joins := joinedCluster(importer.Script(userDataOf(r)))
+	_, joins := joinedCluster(importer.DecodeUserData(userDataOf(r)))
 	return joins || isEKSModule(r) || isNodeGroupModule(r) || slices.Contains(clusterTypes, r.Type) || slices.Contains(nodeGroupTypes, r.Type)
 }
 
-func (c converter) eks() {
+func convertEKS(c *importer.Conversion) {
 	c.Outcome = "`up` would attach to the existing EKS cluster and add these pools. The cluster itself stays with its present owner."
 	first := c.Filter(belongsToEKS)[0]
-	c.region(first)
+	importRegion(c, first)
 	var name *source.Value
 	clusters := slices.Concat(c.OfType(clusterTypes...), c.Filter(isEKSModule))
 	if len(clusters) > 0 {
 		first = clusters[0]
-		name = c.section(first).eksCluster()
+		name = importEKSCluster(c.Section(first))
 		c.Note(importer.Changed, first.At, "%s is assumed to exist; to have drover build one instead, put api.allow in place of eks.cluster, and delete the pools' subnets, securityGroups and replaces", first.Address)
 	}
 	// joins reports whether nodes belong to this cluster. If the input has none, the first nodes name it.
@@ -41,36 +41,36 @@ func (c converter) eks() {
 		}
 		ofOtherCluster := len(clusters) > 1 && slices.ContainsFunc(clusters[1:], named.RefersTo)
 		unknown := named == nil || name == nil || named.Unresolved() || name.Unresolved()
-		return !c.Full() && !ofOtherCluster && (unknown || named.Text == name.Text)
+		return !c.TooLarge() && !ofOtherCluster && (unknown || named.Text == name.Text)
 	}
 	for _, r := range c.Resources {
 		switch named := r.Get("cluster_name"); {
 		case slices.Contains(nodeGroupTypes, r.Type) && joins(r, named):
 			named.MarkUsed()
-			c.pool(r, cmp.Or(r.Get("node_group_name").Resolved(), importer.PoolName(r))).nodeGroup()
+			importNodeGroup(c.AddConditionalPool(r, cmp.Or(r.Get("node_group_name").Resolved(), importer.PoolName(r))))
 		case isNodeGroupModule(r) && joins(r, named):
 			named.MarkUsed()
-			c.pool(r, importer.PoolName(r)).moduleGroup(importer.Layers{r.Value}, r.CallsModule("eks-managed-node-group"))
-			c.section(r).DropEach(importer.ReplacesModule, r.Value, "source", "version")
+			importModuleGroup(c.AddConditionalPool(r, importer.PoolName(r)), importer.Layers{r.Value}, r.CallsModule("eks-managed-node-group"))
+			c.Section(r).DropEach(importer.ReplacesModule, r.Value, "source", "version")
 		case slices.Contains(groupTypes, r.Type):
 			// `replaces` empties a group, so the group must be known to hold this cluster's nodes.
-			if named := c.clusterOfGroup(r); named != nil && joins(r, named) {
-				c.pool(r, importer.PoolName(r)).group()
+			if named := clusterOfGroup(c, r); named != nil && joins(r, named) {
+				importGroup(c.AddConditionalPool(r, importer.PoolName(r)))
 			}
 		}
 	}
 	c.SuggestName(name)
-	c.section(first, "eks").Require("cluster", cmp.Or(name, c.ClusterName), "the name of the EKS cluster")
+	c.Section(first, "eks").Require("cluster", cmp.Or(name, c.ClusterName), "the name of the EKS cluster")
 	hasReplaces := func(pool *yaml.Node) bool { return importer.Child(pool, "replaces") != nil }
-	if pools := c.section(nil).Get("pools"); pools != nil && slices.ContainsFunc(pools.Content, hasReplaces) {
+	if pools := c.Section(nil).Get("pools"); pools != nil && slices.ContainsFunc(pools.Content, hasReplaces) {
 		c.Outcome += " A pool with `replaces` then takes over that group's pods and shrinks it to zero, so first take the group's sizes out of the source."
 	}
 }
 
 // clusterOfGroup returns the cluster that a group's user data or tags name, or nil.
-func (c converter) clusterOfGroup(group *source.Resource) *source.Value {
-	if r := findTemplate(c.Conversion, group, launchReference(group)); r != nil {
-		if name, joins := joinedCluster(importer.Script(userDataOf(r))); joins {
+func clusterOfGroup(c *importer.Conversion, group *source.Resource) *source.Value {
+	if r := findTemplate(c, group, launchReference(group)); r != nil {
+		if name, joins := joinedCluster(importer.DecodeUserData(userDataOf(r))); joins {
 			return source.Literal(userDataOf(r).At, name)
 		}
 	}
@@ -82,14 +82,14 @@ func (c converter) clusterOfGroup(group *source.Resource) *source.Value {
 	return nil
 }
 
-// eksCluster imports a cluster, or the module's call, and returns the cluster's name.
-func (s section) eksCluster() *source.Value {
+// importEKSCluster imports a cluster, or the module's call, and returns the cluster's name.
+func importEKSCluster(s importer.Section) *source.Value {
 	r := s.From
 	name := r.Get("cluster_name|name")
 	if isEKSModule(r) {
-		s.eksModule()
+		importEKSModule(s)
 	} else {
-		s.Version(r.Get("version"))
+		s.SetVersion(r.Get("version"))
 	}
 	name.MarkUsed()
 	s.DropEach(importer.KeptByOwner, r.Value, "role_arn", "vpc_config|resources_vpc_config", "encryption_config", "enabled_cluster_log_types|logging",
@@ -98,13 +98,13 @@ func (s section) eksCluster() *source.Value {
 	return name
 }
 
-func (s section) isManaged() bool { return s.Get("managed") != nil }
+func isManaged(s importer.Section) bool { return s.Get("managed") != nil }
 
-// nodeGroup imports a managed node group.
-func (s section) nodeGroup() {
+// importNodeGroup imports a managed node group.
+func importNodeGroup(s importer.Section) {
 	r := s.From
 	r.Get("node_group_name").MarkUsed()
-	s.managedSettings(importer.Layers{r.Value})
+	importManagedSettings(s, importer.Layers{r.Value})
 	scaling := r.Get("scaling_config")
 	autoscaled := s.SetBounds(scaling.Get("min_size"), scaling.Get("max_size"), scaling.Get("desired_size"))
 	if autoscaled && !r.IgnoresChanges("scaling_config") {
@@ -113,33 +113,33 @@ func (s section) nodeGroup() {
 	s.SetList("subnets", r.Get("subnet_ids|subnets").List()...)
 	s.Set("keyPair", r.Get("remote_access.ec2_ssh_key"))
 	s.SetUnlessDefault("disk.size", r.Get("disk_size"), "0")
-	s.Taints(r.Get("taint|taints"))
-	s.tags(r.Get("tags"))
+	s.SetTaints(r.Get("taint|taints"))
+	importTags(s, r.Get("tags"))
 	if reference := r.Get("launch_template"); reference != nil {
-		s.launchTemplate(reference)
+		importLaunchTemplate(s, reference)
 	}
-	s.requireMachine()
+	requireMachine(s)
 	s.DropEach("drover gives the pool a role of its own; list what yours adds under policies", r.Value, "node_role_arn|node_role")
 	s.DropEach("a managed pool follows the cluster's version", r.Value, "version", "release_version")
 	s.DropEach(importer.OwnOrdering, r.Value, "lifecycle")
 }
 
-// managedSettings imports the settings that a node group resource and the module's node groups share.
-func (s section) managedSettings(group importer.Layers) {
+// importManagedSettings imports the settings that a node group resource and the module's node groups share.
+func importManagedSettings(s importer.Section, group importer.Layers) {
 	s.Put("managed", "true", &source.Value{At: group[0].At})
 	s.Note(importer.Changed, group[0].At, "%s: %s is a new node group; once it is up, drain the old one and delete it", s.From.Address, strings.Join(s.Path, "."))
-	s.amiType(group.Get("ami_type"))
-	s.machineTypes(group.Get("instance_types").List())
+	importAMIType(s, group.Get("ami_type"))
+	importMachineTypes(s, group.Get("instance_types").List())
 	switch capacity := group.Get("capacity_type"); {
 	case capacity.Is("SPOT"):
-		s.spot(capacity)
+		setSpot(s, capacity)
 	case capacity.Is("ON_DEMAND"):
 		capacity.MarkUsed()
 	case capacity.Unresolved():
 		s.Set("spot", capacity)
 	}
 	for _, label := range group.Get("labels").Entries() {
-		s.label(label.Name, label)
+		importLabel(s, label.Name, label)
 	}
 	update := group.Get("update_config")
 	if count := update.Get("max_unavailable").MarkUsed(); !count.Is("0") {
@@ -151,7 +151,7 @@ func (s section) managedSettings(group importer.Layers) {
 	s.Set("repair", group.Get("node_repair_config").Get("enabled"))
 }
 
-func (s section) amiType(kind *source.Value) {
+func importAMIType(s importer.Section, kind *source.Value) {
 	switch text := kind.String(); {
 	case strings.HasPrefix(text, "BOTTLEROCKET_") && !strings.HasSuffix(text, "_FIPS"):
 		s.Put("os", string(awsconfig.Bottlerocket), kind)

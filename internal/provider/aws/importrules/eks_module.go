@@ -18,11 +18,11 @@ func isNodeGroupModule(r *source.Resource) bool {
 	return callsEKS(r) && r.CallsModule("-managed-node-group")
 }
 
-// eksModule imports a call to terraform-aws-eks, of version 18 or later.
-func (s section) eksModule() {
+// importEKSModule imports a call to terraform-aws-eks, of version 18 or later.
+func importEKSModule(s importer.Section) {
 	r := s.From
-	s.Version(r.Get("kubernetes_version|cluster_version"))
-	s.tags(r.Get("tags"))
+	s.SetVersion(r.Get("kubernetes_version|cluster_version"))
+	importTags(s, r.Get("tags"))
 	s.DropEach(importer.ReplacesModule, r.Value, "source", "version")
 	s.DropEach(importer.KeptByOwner, r.Value, "vpc_id", "control_plane_subnet_ids", "cluster_addons|addons", "access_entries", "enable_irsa", "authentication_mode",
 		"cluster_endpoint_public_access|endpoint_public_access", "cluster_endpoint_private_access|endpoint_private_access",
@@ -33,24 +33,24 @@ func (s section) eksModule() {
 		for _, group := range r.Get(kind + "s").Entries() {
 			if create := group.Get("create").MarkUsed(); create.Is("false") {
 				s.Drop("has create = false", group)
-			} else if !s.Full() {
-				pool := section{s.Pool(r, group.Name)}
+			} else if !s.TooLarge() {
+				pool := s.AddPool(r, group.Name)
 				if create.Unresolved() {
 					pool.Set("enabled", create)
 				}
-				pool.moduleGroup(importer.Layers{group, r.Get(kind + "_defaults"), shared}, kind == "eks_managed_node_group")
+				importModuleGroup(pool, importer.Layers{group, r.Get(kind + "_defaults"), shared}, kind == "eks_managed_node_group")
 			}
 		}
 	}
 }
 
-// moduleGroup imports one of the module's node groups. Its defaults differ between versions, so a
+// importModuleGroup imports one of the module's node groups. Its defaults differ between versions, so a
 // size or type that is left out becomes a placeholder.
-func (s section) moduleGroup(group importer.Layers, managed bool) {
+func importModuleGroup(s importer.Section, group importer.Layers, managed bool) {
 	s.SetBounds(group.Get("min_size"), group.Get("max_size"), group.Get("desired_size"))
 	if managed {
-		s.managedSettings(group)
-		s.Taints(group.Get("taints"))
+		importManagedSettings(s, group)
+		s.SetTaints(group.Get("taints"))
 		// The second is version 18's name for it.
 		if custom := group.Get("use_custom_launch_template|create_launch_template").MarkUsed(); custom.Is("false") || custom.Unresolved() {
 			s.Set("disk.size", group.Get("disk_size"))
@@ -60,22 +60,22 @@ func (s section) moduleGroup(group importer.Layers, managed bool) {
 		}
 		s.Drop("drover names its own groups", group.Get("name"))
 	} else {
-		s.amiType(group.Get("ami_type"))
-		s.replaces(nil, "the group "+cmp.Or(group[0].Name, s.From.Address))
+		importAMIType(s, group.Get("ami_type"))
+		setReplaces(s, nil, "the group "+cmp.Or(group[0].Name, s.From.Address))
 		s.Drop("the module adds a suffix, so replaces needs the group's full name in AWS", group.Get("name"))
 		if mixed := group.Get("use_mixed_instances_policy"); mixed.Is("true") {
 			mixed.MarkUsed()
 			policy := group.Get("mixed_instances_policy")
-			s.mixedInstances(policy, cmp.Or(policy.Get("override"), policy.Get("launch_template.override")))
+			importMixedInstances(s, policy, cmp.Or(policy.Get("override"), policy.Get("launch_template.override")))
 		}
-		s.userData(group.Get("bootstrap_extra_args"))
-		s.instanceRefresh(group.Get("instance_refresh"))
-		s.loadBalancers(group.Merged())
-		s.terminationPolicies(group.Merged())
-		s.tags(group.Get("autoscaling_group_tags"))
+		importUserData(s, group.Get("bootstrap_extra_args"))
+		importInstanceRefresh(s, group.Get("instance_refresh"))
+		importLoadBalancers(s, group.Merged())
+		importTerminationPolicies(s, group.Merged())
+		importTags(s, group.Get("autoscaling_group_tags"))
 	}
 	s.SetList("subnets", group.Get("subnet_ids").List()...)
-	s.tags(group.Get("launch_template_tags"), group.Get("tags"))
+	importTags(s, group.Get("launch_template_tags"), group.Get("tags"))
 	for _, policy := range group.Get("iam_role_additional_policies").List() {
 		if policy.Kind == source.Map {
 			s.SetList("policies", policy.Entries()...)
@@ -84,11 +84,11 @@ func (s section) moduleGroup(group importer.Layers, managed bool) {
 	}
 	// Here the mappings are a map, where a launch template has a list.
 	for _, mapping := range group.Get("block_device_mappings").Entries() {
-		s.blockDevice(mapping)
+		importBlockDevice(s, mapping)
 	}
-	s.launchSettings(group.Merged())
-	s.securityGroups(group.Merged())
-	s.requireMachine()
-	s.image(group.Get("ami_id"), nil)
+	importLaunchSettings(s, group.Merged())
+	importSecurityGroups(s, group.Merged())
+	requireMachine(s)
+	importImage(s, group.Get("ami_id"), nil)
 	s.Note(importer.Changed, s.From.At, "%s: if the module gave its nodes a security group, add that to securityGroups, so that old and new pods reach each other", s.From.Address)
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/drover-project/drover/internal/spec"
 )
 
-// group imports an Auto Scaling group, with its launch template or configuration.
-func (s section) group() {
+// importGroup imports an Auto Scaling group, with its launch template or configuration.
+func importGroup(s importer.Section) {
 	r := s.From
 	if s.IsPool() {
 		autoscaled := s.SetBounds(r.Get("min_size"), r.Get("max_size"), r.Get("desired_capacity"))
@@ -20,18 +20,18 @@ func (s section) group() {
 			s.WarnOfSizeReset(r.Get("desired_capacity"))
 		}
 	}
-	s.network(r.Get("vpc_zone_identifier").List(), r.Get("availability_zones").List())
-	s.tags(r.Get("tag"), r.Get("tags"))
+	importNetwork(s, r.Get("vpc_zone_identifier").List(), r.Get("availability_zones").List())
+	importTags(s, r.Get("tag"), r.Get("tags"))
 
 	policy := r.Get("mixed_instances_policy")
 	if overrides := policy.Get("launch_template.override|overrides"); s.IsPool() {
-		s.mixedInstances(policy, overrides)
+		importMixedInstances(s, policy, overrides)
 	} else if all := overrides.List(); len(all) > 0 {
 		s.Set("machine", cmp.Or(all[0].Get("instance_type"), all[0]))
 	}
 	reference := launchReference(r)
-	s.launchTemplate(reference)
-	s.requireMachine()
+	importLaunchTemplate(s, reference)
+	requireMachine(s)
 	if reference != nil && r.Get("instance_refresh") == nil && !rollsOnUpdate(r) {
 		s.Hazard(reference.At, "a change to its launch settings never rolls: old machines stay until something terminates them")
 	} else if version := reference.Get("version"); version.Is("$Latest") {
@@ -39,8 +39,8 @@ func (s section) group() {
 	}
 
 	name := r.Get("name|auto_scaling_group_name")
-	if s.onEKS() {
-		s.replaces(name, r.Address)
+	if onEKS(s) {
+		setReplaces(s, name, r.Address)
 		s.Drop("replaces needs the whole name", r.Get("name_prefix"))
 	} else {
 		s.Drop("drover names its own groups", name, r.Get("name_prefix"))
@@ -51,16 +51,16 @@ func (s section) group() {
 			"load_balancers|load_balancer_names", "target_group_arns", "instance_refresh", "update_policy")
 		return
 	}
-	s.loadBalancers(r.Value)
-	s.terminationPolicies(r.Value)
-	s.lifecycleHooks()
-	s.scalingPolicies()
-	s.instanceRefresh(r.Get("instance_refresh"))
-	s.rollingUpdate(r.Get("update_policy.auto_scaling_rolling_update"))
+	importLoadBalancers(s, r.Value)
+	importTerminationPolicies(s, r.Value)
+	importLifecycleHooks(s)
+	importScalingPolicies(s)
+	importInstanceRefresh(s, r.Get("instance_refresh"))
+	importRollingUpdate(s, r.Get("update_policy.auto_scaling_rolling_update"))
 }
 
-// replaces sets the group that the pool replaces. Such a pool needs machines from the start.
-func (s section) replaces(name *source.Value, group string) {
+// setReplaces sets the group that the pool replaces. Such a pool needs machines from the start.
+func setReplaces(s importer.Section, name *source.Value, group string) {
 	s.Require("replaces", name, "the name in AWS of "+group)
 	if minimum := cmp.Or(s.Get("autoscale.min"), s.Get("size")); minimum != nil && minimum.Value == "0" {
 		*minimum = *importer.Scalar(spec.Placeholder("enough machines for the pods of " + group))
@@ -78,12 +78,12 @@ func rollsOnUpdate(r *source.Resource) bool {
 		r.Get("update_policy.auto_scaling_replacing_update.will_replace").Is("true")
 }
 
-func (s section) mixedInstances(policy, overrides *source.Value) {
+func importMixedInstances(s importer.Section, policy, overrides *source.Value) {
 	types := policy.Placeholders()
 	for _, override := range overrides.List() {
 		types = append(types, cmp.Or(override.Get("instance_type"), override))
 	}
-	s.machineTypes(types)
+	importMachineTypes(s, types)
 	distribution := policy.Get("instances_distribution")
 	// AWS's default is all on demand.
 	if percent := distribution.Get("on_demand_percentage_above_base_capacity"); percent != nil && !percent.Is("100") {
@@ -92,18 +92,18 @@ func (s section) mixedInstances(policy, overrides *source.Value) {
 	}
 }
 
-func (s section) machineTypes(types []*source.Value) {
+func importMachineTypes(s importer.Section, types []*source.Value) {
 	if len(types) > 0 {
 		s.Set("machine", types[0])
 		s.SetList("alternatives", types[1:]...)
 	}
 }
 
-func (s section) loadBalancers(r *source.Value) {
-	s.attachLoadBalancers(r.Get("target_group_arns"), r.Get("load_balancers|load_balancer_names"))
-	for _, attachment := range s.resourcesOfGroup("aws_autoscaling_attachment") {
+func importLoadBalancers(s importer.Section, r *source.Value) {
+	attachLoadBalancers(s, r.Get("target_group_arns"), r.Get("load_balancers|load_balancer_names"))
+	for _, attachment := range resourcesOfGroup(s, "aws_autoscaling_attachment") {
 		attachment.Get("autoscaling_group_name").MarkUsed()
-		s.of(attachment).attachLoadBalancers(attachment.Get("lb_target_group_arn|alb_target_group_arn"), attachment.Get("elb"))
+		attachLoadBalancers(s.Of(attachment), attachment.Get("lb_target_group_arn|alb_target_group_arn"), attachment.Get("elb"))
 	}
 	switch check := r.Get("health_check_type"); {
 	case check.Is("ELB") && s.Get("targetGroups") == nil && s.Get("classicBalancers") == nil:
@@ -118,8 +118,8 @@ func (s section) loadBalancers(r *source.Value) {
 	s.SetWithUnit("health.grace", r.Get("health_check_grace_period"), "s")
 }
 
-func (s section) attachLoadBalancers(groups, classic *source.Value) {
-	if s.inNewNetwork() {
+func attachLoadBalancers(s importer.Section, groups, classic *source.Value) {
+	if inNewNetwork(s) {
 		s.Drop("a load balancer in the old network cannot reach the new one; aws.ingress creates one for ports 80 and 443", groups, classic)
 		return
 	}
@@ -127,7 +127,7 @@ func (s section) attachLoadBalancers(groups, classic *source.Value) {
 	s.SetList("classicBalancers", classic.List()...)
 }
 
-func (s section) terminationPolicies(group *source.Value) {
+func importTerminationPolicies(s importer.Section, group *source.Value) {
 	for _, policy := range group.Get("termination_policies").List() {
 		if policy.Is("OldestLaunchConfiguration") {
 			s.Note(importer.Changed, policy.MarkUsed().At, "%s: OldestLaunchConfiguration becomes OldestLaunchTemplate", s.From.Address)
@@ -139,25 +139,25 @@ func (s section) terminationPolicies(group *source.Value) {
 }
 
 // resourcesOfGroup returns the resources of some types that name the section's group.
-func (s section) resourcesOfGroup(types ...string) []*source.Resource {
+func resourcesOfGroup(s importer.Section, types ...string) []*source.Resource {
 	return slices.DeleteFunc(s.OfType(types...), func(r *source.Resource) bool {
 		return !r.Get("autoscaling_group_name").RefersTo(s.From)
 	})
 }
 
-func (s section) lifecycleHooks() {
+func importLifecycleHooks(s importer.Section) {
 	for _, hook := range s.From.Get("initial_lifecycle_hook|lifecycle_hook_specification_list").List() {
-		s.lifecycleHook(hook)
+		importLifecycleHook(s, hook)
 	}
-	for _, r := range s.resourcesOfGroup("aws_autoscaling_lifecycle_hook", "AWS::AutoScaling::LifecycleHook") {
-		if replaced := s.of(r).lifecycleHook(r.Value); replaced {
+	for _, r := range resourcesOfGroup(s, "aws_autoscaling_lifecycle_hook", "AWS::AutoScaling::LifecycleHook") {
+		if replaced := importLifecycleHook(s.Of(r), r.Value); replaced {
 			r.Get("autoscaling_group_name").MarkUsed()
 		}
 	}
 }
 
-// lifecycleHook reports whether drover's own hook replaces this one.
-func (s section) lifecycleHook(hook *source.Value) bool {
+// importLifecycleHook reports whether drover's own hook replaces this one.
+func importLifecycleHook(s importer.Section, hook *source.Value) bool {
 	transition := hook.Get("lifecycle_transition")
 	if transition != nil && hook.Get("notification_target_arn") == nil && len(s.OfType("aws_cloudwatch_event_rule", "AWS::Events::Rule")) == 0 {
 		s.Hazard(hook.At, "nothing in these files completes this lifecycle hook, so each machine may only wait out its timeout")
@@ -170,20 +170,20 @@ func (s section) lifecycleHook(hook *source.Value) bool {
 	return true
 }
 
-func (s section) scalingPolicies() {
-	for _, r := range s.resourcesOfGroup("aws_autoscaling_policy", "AWS::AutoScaling::ScalingPolicy") {
+func importScalingPolicies(s importer.Section) {
+	for _, r := range resourcesOfGroup(s, "aws_autoscaling_policy", "AWS::AutoScaling::ScalingPolicy") {
 		tracking := r.Get("target_tracking_configuration")
 		metric := tracking.Get("predefined_metric_specification.predefined_metric_type")
 		if metric.Is("ASGAverageCPUUtilization") && s.Get("autoscale") != nil && tracking.Get("target_value") != nil {
-			s.of(r).Put("autoscale.cpu", strings.TrimSuffix(tracking.Get("target_value").Text, ".0"), tracking.Get("target_value"))
+			s.Of(r).Put("autoscale.cpu", strings.TrimSuffix(tracking.Get("target_value").Text, ".0"), tracking.Get("target_value"))
 			metric.MarkUsed()
 			r.MarkEachUsed("autoscaling_group_name", "policy_type")
 		}
 	}
 }
 
-// instanceRefresh imports Terraform's instance_refresh.
-func (s section) instanceRefresh(refresh *source.Value) {
+// importInstanceRefresh imports Terraform's instance_refresh.
+func importInstanceRefresh(s importer.Section, refresh *source.Value) {
 	preferences := refresh.Get("preferences")
 	for _, placeholder := range slices.Concat(refresh.Placeholders(), preferences.Placeholders()) {
 		s.Set("roll.unavailable", placeholder)
@@ -209,14 +209,14 @@ func (s section) instanceRefresh(refresh *source.Value) {
 	s.DropEach(importer.AlwaysRolls, refresh, "strategy", "triggers")
 }
 
-// rollingUpdate imports CloudFormation's AutoScalingRollingUpdate.
-func (s section) rollingUpdate(update *source.Value) {
+// importRollingUpdate imports CloudFormation's AutoScalingRollingUpdate.
+func importRollingUpdate(s importer.Section, update *source.Value) {
 	s.Set("roll.surge", update.Get("max_batch_size"))
 	key, waits := "roll.pause", update.Get("wait_on_resource_signals")
 	if waits.Is("true") {
 		key = "roll.joinTimeout"
 	}
-	s.Duration(key, update.Get("pause_time"))
+	s.SetDuration(key, update.Get("pause_time"))
 	s.Drop("drover waits for each node to be Ready, and needs no signal", waits)
 	s.DropEach("drover adds a batch before it drains one, so the whole pool stays in service", update, "min_instances_in_service")
 	if update != nil && (waits == nil || waits.Is("false")) {

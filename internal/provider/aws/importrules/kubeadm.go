@@ -34,18 +34,18 @@ func roleOf(r *source.Resource) []string {
 	return nil
 }
 
-func (c converter) kubeadm() {
+func convertKubeadm(c *importer.Conversion) {
 	c.Outcome = "`up` would build a new cluster on AWS, beside what exists. It takes over no machine and no data, so you move the workloads."
 	all := slices.Concat(c.OfType(groupTypes...), c.OfType(instanceTypes...))
-	c.region(all[0])
+	importRegion(c, all[0])
 	c.RequireAllowList("api.allow", "the API")
 
 	for _, group := range importer.GroupBy(all, groupingKey) {
-		if !c.Full() {
-			c.machines(group)
+		if !c.TooLarge() {
+			importMachines(c, group)
 		}
 	}
-	if c.section(nil).Get("kubernetes") == nil {
+	if c.Section(nil).Get("kubernetes") == nil {
 		c.Note(importer.Changed, all[0].At, "no version of Kubernetes was found, so the first `up` pins its default; set kubernetes to choose")
 	}
 }
@@ -66,21 +66,21 @@ func groupingKey(r *source.Resource) string {
 	return text
 }
 
-// machines imports the groups and instances that make up one role or pool.
-func (c converter) machines(resources []*source.Resource) {
+// importMachines imports the groups and instances that make up one role or pool.
+func importMachines(c *importer.Conversion, resources []*source.Resource) {
 	first := resources[0]
 	role := roleOf(first)
 	if role == nil && slices.Contains(groupTypes, first.Type) {
-		c.pool(first, importer.PoolName(first)).group()
+		importGroup(c.AddConditionalPool(first, importer.PoolName(first)))
 		return
 	}
-	s := c.section(first, role...)
+	s := c.Section(first, role...)
 	if role == nil {
-		s = section{c.Pool(first, importer.PoolName(first))}
+		s = c.AddPool(first, importer.PoolName(first))
 	}
 	total, unresolvedSize := 0, ""
 	for _, r := range resources {
-		if c.Full() {
+		if c.TooLarge() {
 			return
 		}
 		if role != nil {
@@ -91,7 +91,7 @@ func (c converter) machines(resources []*source.Resource) {
 		}
 		if slices.Contains(instanceTypes, r.Type) {
 			total++
-			s.of(r).instance()
+			importInstance(s.Of(r))
 			continue
 		}
 		size := cmp.Or(r.Get("desired_capacity"), r.Get("min_size"), source.Placeholder(r.At, "the size of "+r.Address))
@@ -100,8 +100,8 @@ func (c converter) machines(resources []*source.Resource) {
 		if !known {
 			unresolvedSize = size.Text
 		}
-		s.of(r).Drop("these machines have a fixed number, so there are no bounds", r.Get("max_size"), r.Get("min_size").IfUnused())
-		s.of(r).group()
+		s.Of(r).Drop("these machines have a fixed number, so there are no bounds", r.Get("max_size"), r.Get("min_size").IfUnused())
+		importGroup(s.Of(r))
 	}
 	size := cmp.Or(unresolvedSize, strconv.Itoa(total))
 	switch {
@@ -118,32 +118,32 @@ func (c converter) machines(resources []*source.Resource) {
 	s.Put("size", size, &source.Value{At: first.At})
 }
 
-func (s section) instance() {
+func importInstance(s importer.Section) {
 	r := s.From
 	s.Record("one machine")
-	s.launchSettings(r.Value)
-	s.network(r.Get("subnet_id").List(), r.Get("availability_zone").List())
-	s.securityGroups(r.Value)
-	s.tags(r.Get("tags"))
+	importLaunchSettings(s, r.Value)
+	importNetwork(s, r.Get("subnet_id").List(), r.Get("availability_zone").List())
+	importSecurityGroups(s, r.Value)
+	importTags(s, r.Get("tags"))
 	s.DropEach("machines come from a group, and have no fixed address", r.Value, "private_ip|private_ip_address")
 	if reference := r.Get("launch_template"); reference != nil {
-		s.launchTemplate(reference)
+		importLaunchTemplate(s, reference)
 	}
-	s.requireMachine()
+	requireMachine(s)
 }
 
 // inNewNetwork reports whether a section's machines will be in a network that drover creates.
-func (s section) inNewNetwork() bool {
-	return !s.onEKS() && (!s.IsPool() || s.Get("subnets") == nil)
+func inNewNetwork(s importer.Section) bool {
+	return !onEKS(s) && (!s.IsPool() || s.Get("subnets") == nil)
 }
 
-// network keeps a pool in its subnets, unless the input defines them, since those will be deleted with
+// importNetwork keeps a pool in its subnets, unless the input defines them, since those will be deleted with
 // the old cluster.
-func (s section) network(subnets, zones []*source.Value) {
+func importNetwork(s importer.Section, subnets, zones []*source.Value) {
 	inInput := slices.ContainsFunc(subnets, func(v *source.Value) bool {
 		return strings.HasPrefix(v.Ref, "aws_subnet.") || s.Find(s.From, v, "aws_subnet", "AWS::EC2::Subnet") != nil
 	})
-	if !s.onEKS() && (inInput || !s.IsPool()) {
+	if !onEKS(s) && (inInput || !s.IsPool()) {
 		s.DropList("subnets", "drover places these machines in the cluster's subnets, which it creates unless aws.vpc names them", subnets)
 		s.DropList("zones", "drover spreads machines over the cluster's zones", zones)
 		return
@@ -154,16 +154,16 @@ func (s section) network(subnets, zones []*source.Value) {
 	}
 	s.SetList("subnets", subnets...)
 	s.DropList("zones", "the subnets determine the zones", zones)
-	if !s.onEKS() && s.Root().Get("aws.vpc") == nil {
+	if !onEKS(s) && s.Root().Get("aws.vpc") == nil {
 		s.Write("aws.vpc.id", spec.Placeholder("the id of the VPC"))
 		s.RequireList("aws.vpc.private", "a private subnet for each zone")
 		s.RequireList("aws.vpc.public", "a public subnet for each zone")
 	}
 }
 
-func (s section) securityGroups(block *source.Value) {
+func importSecurityGroups(s importer.Section, block *source.Value) {
 	for _, path := range []string{"vpc_security_group_ids|security_group_ids", "security_groups", "network_interfaces.security_groups|groups"} {
-		if s.inNewNetwork() {
+		if inNewNetwork(s) {
 			s.DropEach("drover creates a security group for each role; add any rules of your own to it", block, path)
 		} else {
 			s.SetList("securityGroups", block.Get(path).List()...)

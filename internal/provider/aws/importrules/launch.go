@@ -20,48 +20,48 @@ func findTemplate(c *importer.Conversion, from *source.Resource, reference *sour
 	return r
 }
 
-// launchTemplate imports the launch template or configuration that an attribute names.
-func (s section) launchTemplate(reference *source.Value) {
+// importLaunchTemplate imports the launch template or configuration that an attribute names.
+func importLaunchTemplate(s importer.Section, reference *source.Value) {
 	r := findTemplate(s.Conversion, s.From, reference)
 	if r == nil {
 		s.Drop("it refers to something that is not in the input, so disks and other settings are drover's defaults", reference)
 		return
 	}
 	reference.MarkUsed()
-	s = s.of(r)
+	s = s.Of(r)
 	if slices.Contains(configurationTypes, r.Type) {
 		s.Note(importer.Changed, r.At, "%s becomes a launch template, since AWS has retired launch configurations", r.Address)
 	}
 	s.DropEach("drover names and replaces its own templates", r.Value, "name|launch_template_name|launch_configuration_name", "name_prefix", "lifecycle", "update_default_version")
 	data := cmp.Or(r.Get("launch_template_data"), r.Value)
-	s.launchSettings(data)
-	s.securityGroups(data)
+	importLaunchSettings(s, data)
+	importSecurityGroups(s, data)
 	for _, specification := range data.Get("tag_specifications").List() {
 		if kind := specification.Get("resource_type"); kind.Is("instance") {
 			kind.MarkUsed()
-			s.tags(specification.Get("tags"))
+			importTags(s, specification.Get("tags"))
 		}
 	}
 }
 
-// launchSettings imports the attributes that launch templates, launch configurations and instances share.
-func (s section) launchSettings(block *source.Value) {
-	if machine := block.Get("instance_type"); s.hasTypeOverrides() {
+// importLaunchSettings imports the attributes that launch templates, launch configurations and instances share.
+func importLaunchSettings(s importer.Section, block *source.Value) {
+	if machine := block.Get("instance_type"); hasTypeOverrides(s) {
 		s.Drop("the group's own machine types override it", machine)
 	} else {
 		s.Set("machine", machine)
 	}
 	s.Set("keyPair", block.Get("key_name"))
-	s.PublicAddress(cmp.Or(block.Get("associate_public_ip_address"), block.Get("network_interfaces.associate_public_ip_address")))
+	s.SetPublicAddress(cmp.Or(block.Get("associate_public_ip_address"), block.Get("network_interfaces.associate_public_ip_address")))
 	data := block.Get("user_data|user_data_base64")
-	s.image(block.Get("image_id|ami"), data)
-	s.userData(data)
+	importImage(s, block.Get("image_id|ami"), data)
+	importUserData(s, data)
 	s.DropEach("drover always requires IMDSv2, with a hop limit of 1", block, "metadata_options")
 	if !slices.Contains(s.Path, "bastion") {
-		s.disks(block)
+		importDisks(s, block)
 	}
 	profile := block.Get("iam_instance_profile|iam_instance_profile_arn")
-	if !s.IsPool() || s.isManaged() {
+	if !s.IsPool() || isManaged(s) {
 		s.Drop("drover gives these machines a role of its own", profile)
 		return
 	}
@@ -78,31 +78,31 @@ func (s section) launchSettings(block *source.Value) {
 	}
 	s.SetUnlessDefault("ebsOptimized", block.Get("ebs_optimized"), "false")
 	if market := block.Get("instance_market_options.market_type"); market.Is("spot") {
-		s.spot(market)
+		setSpot(s, market)
 	} else if price := block.Get("spot_price"); price != nil {
-		s.spot(price)
+		setSpot(s, price)
 		s.Drop("spot machines cost at most the on-demand price", price)
 	}
 }
 
 // hasTypeOverrides reports whether a pool's group has chosen its machine types already.
-func (s section) hasTypeOverrides() bool {
+func hasTypeOverrides(s importer.Section) bool {
 	return s.IsPool() && s.Get("machine") != nil && !slices.Contains(instanceTypes, s.From.Type)
 }
 
-func (s section) spot(v *source.Value) {
+func setSpot(s importer.Section, v *source.Value) {
 	v.MarkUsed()
 	s.Node(s.FieldPath("spot")...)
 	s.Record("spot")
 }
 
-func (s section) image(image, userData *source.Value) {
+func importImage(s importer.Section, image, userData *source.Value) {
 	switch name := strings.ToLower(image.String()); {
-	case strings.Contains(importer.Script(userData), eksBootstrap):
+	case strings.Contains(importer.DecodeUserData(userData), eksBootstrap):
 		s.Drop("bootstrap.sh belongs to Amazon Linux 2, for which EKS has made no image since November 2025; the pool gets AL2023", image)
 	case strings.Contains(name, "coreos"):
 		s.Drop("CoreOS Container Linux ended in 2020; the machines get Debian 13", image)
-	case s.onEKS():
+	case onEKS(s):
 		s.Drop("the pool gets the image that EKS recommends; set image to keep one that is built on AL2023", image)
 	default:
 		s.Drop("the machines get Debian 13; set image to keep one that has systemd and cloud-init", image)
@@ -111,18 +111,18 @@ func (s section) image(image, userData *source.Value) {
 
 var rootDevice = regexp.MustCompile(`^(/dev/)?(xvda|sda1?)$`)
 
-func (s section) disks(block *source.Value) {
-	s.disk("disk.", block.Get("root_block_device"))
+func importDisks(s importer.Section, block *source.Value) {
+	importDisk(s, "disk.", block.Get("root_block_device"))
 	mappings := slices.Concat(block.Get("block_device_mappings").List(), block.Get("ebs_block_device").List())
 	for _, mapping := range append(block.Get("root_block_device").Placeholders(), mappings...) {
 		if mapping.Unresolved() {
 			s.Set("disk.size", mapping)
 		}
-		s.blockDevice(mapping)
+		importBlockDevice(s, mapping)
 	}
 }
 
-func (s section) blockDevice(mapping *source.Value) {
+func importBlockDevice(s importer.Section, mapping *source.Value) {
 	name, volume := mapping.Get("device_name"), cmp.Or(mapping.Get("ebs"), mapping)
 	root := rootDevice.MatchString(name.String())
 	if os := s.Get("os"); os != nil && os.Value == string(awsconfig.Bottlerocket) {
@@ -138,16 +138,16 @@ func (s section) blockDevice(mapping *source.Value) {
 	case name == nil || volume.Get("volume_size|volume_type") == nil:
 	case root:
 		name.MarkUsed()
-		s.disk("disk.", volume)
-	case s.IsPool() && !s.Full():
+		importDisk(s, "disk.", volume)
+	case s.IsPool() && !s.TooLarge():
 		s.AddMap("volumes", func(item importer.Section) {
 			item.Put("device", strings.Replace(name.Text, "/dev/xvd", "/dev/sd", 1), name)
-			section{item}.disk("", volume)
+			importDisk(item, "", volume)
 		})
 	}
 }
 
-func (s section) disk(prefix string, volume *source.Value) {
+func importDisk(s importer.Section, prefix string, volume *source.Value) {
 	kind := volume.Get("volume_type")
 	s.Set(prefix+"size", volume.Get("volume_size"))
 	s.Set(prefix+"type", kind)

@@ -22,7 +22,7 @@ var schema = source.Schema{
 var Kubeadm = importer.Rules{
 	Provider: awsconfig.AWSProvider, Schema: schema, Priority: 1, Inputs: "Auto Scaling group or instance",
 	Matches:       isGroupOrInstance,
-	Convert:       func(c *importer.Conversion) { converter{c}.kubeadm() },
+	Convert:       convertKubeadm,
 	ConvertExport: convertExport,
 }
 
@@ -30,7 +30,7 @@ var Kubeadm = importer.Rules{
 var EKS = importer.Rules{
 	Provider: awsconfig.EKSProvider, Schema: schema, Priority: 2, Inputs: "EKS cluster, node group or module",
 	Matches:       belongsToEKS,
-	Convert:       func(c *importer.Conversion) { converter{c}.eks() },
+	Convert:       convertEKS,
 	ConvertExport: convertExport,
 }
 
@@ -47,30 +47,16 @@ func isGroupOrInstance(r *source.Resource) bool {
 	return slices.Contains(groupTypes, r.Type) || slices.Contains(instanceTypes, r.Type)
 }
 
-type converter struct{ *importer.Conversion }
-
-func (c converter) section(from *source.Resource, path ...string) section {
-	return section{c.Section(from, path...)}
-}
-
-func (c converter) pool(from *source.Resource, name string) section {
-	return section{c.ConditionalPool(from, name)}
-}
-
-func (c converter) region(first *source.Resource) {
-	c.section(first, string(c.Rules.Provider.Name)).Require("region", cmp.Or(first.Get("region"), c.Region), "the region")
+func importRegion(c *importer.Conversion, first *source.Resource) {
+	c.Section(first, string(c.Rules.Provider.Name)).Require("region", cmp.Or(first.Get("region"), c.Region), "the region")
 	if c.DefaultTags != nil {
-		c.section(first).tags(c.DefaultTags)
+		importTags(c.Section(first), c.DefaultTags)
 	}
 }
 
-type section struct{ importer.Section }
+func onEKS(s importer.Section) bool { return s.Rules.Provider == awsconfig.EKSProvider }
 
-func (s section) of(from *source.Resource) section { return section{s.Of(from)} }
-
-func (s section) onEKS() bool { return s.Rules.Provider == awsconfig.EKSProvider }
-
-func (s section) requireMachine() {
+func requireMachine(s importer.Section) {
 	if s.Get("machine") == nil {
 		s.Require("machine", nil, "the machine type of "+s.From.Address)
 	}

@@ -12,26 +12,26 @@ const (
 	autoscalerTag = "k8s.io/cluster-autoscaler/"
 )
 
-// tags imports AWS's tags, as maps or as lists of keys and values.
-func (s section) tags(lists ...*source.Value) {
+// importTags imports AWS's tags, as maps or as lists of keys and values.
+func importTags(s importer.Section, lists ...*source.Value) {
 	for _, list := range lists {
 		for _, item := range list.List() {
 			key := item.Get("key")
 			if key == nil || list.Kind != source.List {
 				for _, entry := range item.Entries() {
-					s.tag(entry.Name, entry)
+					importTag(s, entry.Name, entry)
 				}
 				continue
 			}
 			if propagates := item.Get("propagate_at_launch"); propagates.Is("false") && !strings.HasPrefix(key.Text, autoscalerTag) {
 				s.Drop("drover always propagates tags to the machines", propagates)
 			}
-			s.tag(key.Text, source.Literal(item.MarkUsed().At, item.Get("value").String()))
+			importTag(s, key.Text, source.Literal(item.MarkUsed().At, item.Get("value").String()))
 		}
 	}
 }
 
-func (s section) tag(key string, value *source.Value) {
+func importTag(s importer.Section, key string, value *source.Value) {
 	explain := func(why string) {
 		s.Note(importer.Changed, value.MarkUsed().At, "the tag %s of %s: %s", key, s.From.Address, why)
 	}
@@ -47,7 +47,7 @@ func (s section) tag(key string, value *source.Value) {
 		s.SuggestName(value)
 		explain("drover sets the tag that names the cluster, and the old cluster would claim resources that have this one")
 	case isHint && isLabel && s.IsPool():
-		s.label(label, value)
+		importLabel(s, label, value)
 	case isHint && isTaint && s.IsPool():
 		s.Add("taints", importer.Quoted(strings.Replace(taint+"="+value.MarkUsed().Text, "=:", ":", 1)))
 	case isHint && !strings.Contains(hint, "/"):
@@ -62,10 +62,10 @@ func (s section) tag(key string, value *source.Value) {
 	}
 }
 
-func (s section) label(key string, value *source.Value) {
+func importLabel(s importer.Section, key string, value *source.Value) {
 	prefix, _, _ := strings.Cut(key, "/")
 	reserved := strings.HasSuffix(prefix, "eks.amazonaws.com") || prefix == "node-role.kubernetes.io" || prefix == "kubernetes.io"
-	if s.onEKS() && reserved {
+	if onEKS(s) && reserved {
 		s.Note(importer.Changed, value.MarkUsed().At, "the label %s of %s: on eks a node cannot register with that prefix", key, s.From.Address)
 		return
 	}

@@ -58,16 +58,16 @@ func literalOrPlaceholder(word string) string {
 	return word
 }
 
-// userData takes the kubelet's settings from user data, and never copies the rest.
-func (s section) userData(data *source.Value) {
+// importUserData takes the kubelet's settings from user data, and never copies the rest.
+func importUserData(s importer.Section, data *source.Value) {
 	if data == nil {
 		return
 	}
 	s.Drop(importer.OwnUserData, data)
-	if !s.onEKS() {
-		s.Root().Version(data.Get("kubernetes_version"))
+	if !onEKS(s) {
+		s.Root().SetVersion(data.Get("kubernetes_version"))
 	}
-	text := importer.Script(data)
+	text := importer.DecodeUserData(data)
 	name := firstGroup(signalResource, text)
 	isLiteral := name != "" && !spec.HasPlaceholder(literalOrPlaceholder(name))
 	hasName := func(r *source.Resource) bool { return r.Label == name }
@@ -92,7 +92,7 @@ func (s section) userData(data *source.Value) {
 			value = key
 		}
 		if label != "" {
-			s.label(literalOrPlaceholder(key), source.Literal(data.At, literalOrPlaceholder(value)))
+			importLabel(s, literalOrPlaceholder(key), source.Literal(data.At, literalOrPlaceholder(value)))
 		}
 	}
 	for taint := range strings.SplitSeq(flagValue(text, "--register-with-taints"), ",") {

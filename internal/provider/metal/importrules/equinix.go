@@ -33,9 +33,9 @@ func convert(c *importer.Conversion) {
 	for _, r := range modules {
 		s := c.Section(r)
 		c.SuggestName(r.Get("cluster_name").MarkUsed())
-		s.Version(r.Get("kubernetes_version"))
+		s.SetVersion(r.Get("kubernetes_version"))
 		if standbys := r.Get("control_plane_node_count"); s.Get("controlPlane") == nil || standbys != nil {
-			controlPlane(s, standbys)
+			importControlPlane(s, standbys)
 		}
 		// The submodules have no defaults.
 		hasDefaults := callsEquinix(r) && !r.CallsModule("//modules/")
@@ -44,7 +44,7 @@ func convert(c *importer.Conversion) {
 			if count == nil && hasDefaults && kind != "gpu" {
 				count = source.Literal(r.At, "3")
 			}
-			workers(s, kind, count, r.Get("plan_"+kind))
+			importWorkers(s, kind, count, r.Get("plan_"+kind))
 		}
 		s.DropEach(importer.ReplacesModule, r.Value, "source", "version")
 		s.DropEach("a secret, which is not copied and no longer needed", r.Value, "auth_token", "kube_token")
@@ -56,7 +56,7 @@ func convert(c *importer.Conversion) {
 	}
 }
 
-func controlPlane(s importer.Section, standbys *source.Value) {
+func importControlPlane(s importer.Section, standbys *source.Value) {
 	count := source.Literal(s.From.At, "1")
 	if number, known := standbys.MarkUsed().Int(); known && slices.Contains([]int{0, 2, 4}, number) {
 		count.Text = fmt.Sprint(number + 1)
@@ -66,14 +66,14 @@ func controlPlane(s importer.Section, standbys *source.Value) {
 	} else if standbys != nil {
 		count.Text = "1 + " + standbys.Text
 	}
-	hosts(s.Section(s.From, "controlPlane"), "control plane", count, s.From.Get("plan_primary"))
+	addHosts(s.Section(s.From, "controlPlane"), "control plane", count, s.From.Get("plan_primary"))
 	if count.Text != "1" {
 		s.Write("metal.virtualIP", spec.Placeholder("a free address for the API"))
 		s.Hazard(standbys.At, "with standby controllers the API stays at the primary's address, so it does not fail over; metal.virtualIP does")
 	}
 }
 
-func workers(s importer.Section, kind string, count, plan *source.Value) {
+func importWorkers(s importer.Section, kind string, count, plan *source.Value) {
 	if count.MarkUsed() == nil {
 		return
 	}
@@ -82,14 +82,14 @@ func workers(s importer.Section, kind string, count, plan *source.Value) {
 		return
 	}
 	pool := s.Section(s.From, "pools", kind)
-	hosts(pool, kind, count, plan)
+	addHosts(pool, kind, count, plan)
 	if kind == "gpu" {
 		pool.Put("gpu", "true", count)
 	}
 }
 
-// hosts lists a placeholder for each server. Metal has no machine types, so the plan is a comment.
-func hosts(s importer.Section, role string, count, plan *source.Value) {
+// addHosts lists a placeholder for each server. Metal has no machine types, so the plan is a comment.
+func addHosts(s importer.Section, role string, count, plan *source.Value) {
 	const maxHosts = 1000
 	if number, known := count.Int(); known && number > 0 && number <= maxHosts {
 		for i := range number {

@@ -33,7 +33,7 @@ func launchDetails(r *source.Resource) *source.Value {
 // joinsOKE reports whether an instance or instance configuration is for nodes.
 func joinsOKE(r *source.Resource) bool {
 	metadata := launchDetails(r).Get("metadata")
-	return metadata.Get("apiserver_host|oke-k8version") != nil || strings.Contains(importer.Script(metadata.Get("user_data")), "oke-install.sh")
+	return metadata.Get("apiserver_host|oke-k8version") != nil || strings.Contains(importer.DecodeUserData(metadata.Get("user_data")), "oke-install.sh")
 }
 
 func belongsToOKE(r *source.Resource) bool {
@@ -54,7 +54,7 @@ type rawCluster struct {
 	exportedName string
 }
 
-func okeResources(c *importer.Conversion) {
+func convertResources(c *importer.Conversion) {
 	o := rawCluster{Conversion: c}
 	first := c.Filter(belongsToOKE)[0]
 	id := c.Export.Get("cluster")
@@ -65,7 +65,7 @@ func okeResources(c *importer.Conversion) {
 		first, o.cluster = clusters[0], clusters[0]
 		id = first.Get("id")
 		c.SuggestName(first.Get("name").MarkUsed())
-		c.Section(first).Version(first.Get("kubernetes_version"))
+		c.Section(first).SetVersion(first.Get("kubernetes_version"))
 	}
 	o.exportedName, _, _ = strings.Cut(first.Get("freeform_tags."+droverPrefix+"cluster").String(), "/")
 	o.attached = o.cluster == nil || id.Resolved() != "" && o.exportedName == ""
@@ -85,15 +85,15 @@ func okeResources(c *importer.Conversion) {
 		}
 	} else {
 		c.Outcome = "`up` would build a new cluster on OKE, beside what exists. To attach to the present one, import the output of `terraform show -json`."
-		o.newCluster(c.Section(first))
+		o.importNewCluster(c.Section(first))
 	}
 	if o.exportedName != "" {
 		c.Outcome = "These resources are drover's cluster " + importer.DNSLabel(o.exportedName) + ", which `up` would update if it exists. While Terraform has them, add `infrastructure: external`."
 	}
-	o.pools(id)
+	o.importPools(id)
 }
 
-func (o rawCluster) newCluster(s importer.Section) {
+func (o rawCluster) importNewCluster(s importer.Section) {
 	r := s.From
 	// OKE's default is basic, and drover's is not.
 	kind := cmp.Or(r.Get("type"), source.Literal(r.At, "basic"))
@@ -113,13 +113,13 @@ func (o rawCluster) newCluster(s importer.Section) {
 	if vcn := s.Find(r, r.Get("vcn_id"), "oci_core_vcn"); vcn != nil && len(vcn.Get("cidr_blocks|cidr_block").List()) == 1 {
 		s.Of(vcn).Set("network.nodes", vcn.Get("cidr_blocks|cidr_block").List()[0])
 	}
-	resourceTags(s, r.Value)
+	importTags(s, r.Value)
 	if public := r.Get("endpoint_config.is_public_ip_enabled").MarkUsed(); public.Unresolved() {
 		s.Set("api.private", public)
 	} else if r.Get("endpoint_config") != nil && !public.Is("true") {
 		s.Put("api.private", "true", source.Literal(r.At, ""))
 	}
-	o.allowedRanges(s)
+	o.importAllowedRanges(s)
 	if s.Get("api") == nil {
 		s.RequireAllowList("api.allow", "the API")
 	}
@@ -127,11 +127,11 @@ func (o rawCluster) newCluster(s importer.Section) {
 	for _, bastion := range s.OfType("oci_bastion_bastion") {
 		s.Of(bastion).SetList("oke.bastion.allow", bastion.Get("client_cidr_block_allow_list").List()...)
 	}
-	o.addons()
+	o.importAddons()
 }
 
-// allowedRanges imports the ranges that the API's security groups admit.
-func (o rawCluster) allowedRanges(s importer.Section) {
+// importAllowedRanges imports the ranges that the API's security groups admit.
+func (o rawCluster) importAllowedRanges(s importer.Section) {
 	for _, rule := range s.OfType(securityGroupType + "_security_rule") {
 		group, from := rule.Get("network_security_group_id").String(), rule.Get("source")
 		onEndpoint := slices.ContainsFunc(s.From.Get("endpoint_config.nsg_ids").List(), func(v *source.Value) bool { return v.Text == group })
@@ -145,30 +145,30 @@ func (o rawCluster) allowedRanges(s importer.Section) {
 	}
 }
 
-func (o rawCluster) addons() {
+func (o rawCluster) importAddons() {
 	for _, addon := range o.OfType("oci_containerengine_addon") {
 		if name := addon.Get("addon_name"); name.String() != "" && addon.Get("cluster_id").RefersTo(o.cluster) {
 			to := o.Section(addon, "oke", "addons", name.MarkUsed().Text)
 			to.Node(to.Path...)
 			to.Record("the add-on")
 			to.Set("version", addon.Get("version"))
-			keyValues(to, "settings", addon.Get("configurations"))
+			importKeyValues(to, "settings", addon.Get("configurations"))
 			addon.Get("cluster_id").MarkUsed()
 			to.DropEach("drover decides that itself", addon.Value, "override_existing", "remove_addon_resources_on_delete")
 		}
 	}
 }
 
-// keyValues imports a list of {key, value}.
-func keyValues(s importer.Section, key string, list *source.Value) {
+// importKeyValues imports a list of {key, value}.
+func importKeyValues(s importer.Section, key string, list *source.Value) {
 	for _, pair := range list.List() {
 		name := cmp.Or(pair.MarkUsed().Get("key").String(), pair.Text)
-		entryUnlessInherited(s, key, name, source.Literal(pair.At, cmp.Or(pair.Get("value").String(), pair.Text)))
+		setEntryUnlessInherited(s, key, name, source.Literal(pair.At, cmp.Or(pair.Get("value").String(), pair.Text)))
 	}
 }
 
-// entryUnlessInherited carries over a tag or label, unless drover sets it or the pool inherits it.
-func entryUnlessInherited(s importer.Section, key, name string, v *source.Value) {
+// setEntryUnlessInherited carries over a tag or label, unless drover sets it or the pool inherits it.
+func setEntryUnlessInherited(s importer.Section, key, name string, v *source.Value) {
 	inherited := importer.Child(s.Root().Get(key), name)
 	setByDrover := strings.HasPrefix(name, droverPrefix) || name == "drover/pool" || name == s.Export.Get("tagNamespace").String()+".cluster"
 	v.MarkUsed()
@@ -183,20 +183,20 @@ func entryUnlessInherited(s importer.Section, key, name string, v *source.Value)
 	}
 }
 
-func resourceTags(s importer.Section, blocks ...*source.Value) {
+func importTags(s importer.Section, blocks ...*source.Value) {
 	for _, block := range blocks {
 		for _, tag := range slices.Concat(block.Get("freeform_tags").Entries(), block.Get("defined_tags").Entries()) {
-			entryUnlessInherited(s, "tags", tag.Name, tag)
+			setEntryUnlessInherited(s, "tags", tag.Name, tag)
 		}
 	}
 }
 
-// pools imports this cluster's pools. Those of other clusters are reported as not understood.
-func (o rawCluster) pools(id *source.Value) {
+// importPools imports this cluster's pools. Those of other clusters are reported as not understood.
+func (o rawCluster) importPools(id *source.Value) {
 	var instances []*source.Resource
 	for _, r := range o.Resources {
 		switch mode := poolModes[r.Type]; {
-		case mode == "", o.Full():
+		case mode == "", o.TooLarge():
 		case mode == okeconfig.Instances:
 			if joinsOKE(r) {
 				instances = append(instances, r)
@@ -204,24 +204,24 @@ func (o rawCluster) pools(id *source.Value) {
 		case mode.SelfManaged():
 			group := cmp.Or(r.Get("instance_pools"), r.Value)
 			if configuration := o.Find(r, group.Get("instance_configuration_id"), configurationType); configuration != nil && joinsOKE(configuration) {
-				o.newPool(r, mode).instancePool(group, configuration)
+				o.newPool(r, mode).importInstancePool(group, configuration)
 			}
 		case o.owns(r, id) && mode == okeconfig.NodePool:
-			o.newPool(r, mode).nodePool()
+			o.newPool(r, mode).importNodePool()
 		case o.owns(r, id):
-			o.newPool(r, mode).virtualPool()
+			o.newPool(r, mode).importVirtualPool()
 		}
 	}
 	nameAndShape := func(r *source.Resource) string { return importer.PoolName(r) + " " + r.Get("shape").String() }
 	for _, group := range importer.GroupBy(instances, nameAndShape) {
-		if !o.Full() {
-			o.newPool(group[0], okeconfig.Instances).instances(group)
+		if !o.TooLarge() {
+			o.newPool(group[0], okeconfig.Instances).importInstances(group)
 		}
 	}
 	// For a pool of instances, an export has only the instance configuration.
 	for _, settings := range o.Export.Get("pools").Entries() {
-		if configuration := o.Find(&source.Resource{}, settings.Get("configuration"), configurationType); configuration != nil && !o.Full() {
-			o.newPool(configuration, okeconfig.Instances).configuration(configuration)
+		if configuration := o.Find(&source.Resource{}, settings.Get("configuration"), configurationType); configuration != nil && !o.TooLarge() {
+			o.newPool(configuration, okeconfig.Instances).importConfiguration(configuration)
 		}
 	}
 }

@@ -18,11 +18,11 @@ func isOKEModule(r *source.Resource) bool {
 	return r.CallsModule("oracle-terraform-modules/oke", "terraform-oci-oke") || r.Type == "module" && r.Get("worker_pools") != nil
 }
 
-// okeModule imports a call to terraform-oci-oke, of version 5.
-func okeModule(c *importer.Conversion, r *source.Resource) {
+// convertModule imports a call to terraform-oci-oke, of version 5.
+func convertModule(c *importer.Conversion, r *source.Resource) {
 	top, oke := c.Section(r), c.Section(r, "oke")
 	c.SuggestName(r.Get("cluster_name").MarkUsed())
-	top.Version(r.Get("kubernetes_version"))
+	top.SetVersion(r.Get("kubernetes_version"))
 	top.DropEach(importer.ReplacesModule, r.Value, "source", "version", "providers", "tenancy_id", "state_id", "ad_numbers", "ad_numbers_to_names",
 		"apiserver_private_host", "cluster_ca_cert", "image_ids")
 	oke.Require("region", cmp.Or(r.Get("region"), c.Region), "the region")
@@ -35,18 +35,18 @@ func okeModule(c *importer.Conversion, r *source.Resource) {
 		top.DropEach(importer.KeptByOwner, r.Value, "cluster_type", "cni_type", "pods_cidr", "services_cidr", "cluster_kms_key_id", "control_plane_is_public")
 	} else {
 		c.Outcome = "`up` would build a new cluster on OKE, beside what exists. To attach to the present one, import again with its OCID as the module's cluster_id."
-		moduleCluster(top)
+		importModuleCluster(top)
 	}
 	for _, pool := range r.Get("worker_pools").Entries() {
 		if pool.Get("create").Is("false") {
 			top.Drop("has create = false", pool)
-		} else if !c.Full() {
-			modulePool{c.Pool(r, pool.Name), pool}.convert()
+		} else if !c.TooLarge() {
+			modulePool{c.AddPool(r, pool.Name), pool}.convert()
 		}
 	}
 }
 
-func moduleCluster(s importer.Section) {
+func importModuleCluster(s importer.Section) {
 	r := s.From
 	// The module's default is basic, and drover's is not.
 	s.Set("oke.type", cmp.Or(r.Get("cluster_type"), source.Literal(r.At, "basic")))
@@ -111,10 +111,10 @@ func (p modulePool) convert() {
 	mode := p.setting("mode", "worker_pool_mode")
 	p.SetUnlessDefault("mode", mode, string(okeconfig.NodePool))
 	kind := okeconfig.Mode(cmp.Or(mode.Resolved(), string(okeconfig.NodePool)))
-	p.size()
-	p.placement(kind)
+	p.importSize()
+	p.importPlacement(kind)
 	p.SetMap("labels", p.entry.Get("node_labels"), p.From.Get("worker_node_labels|node_labels"))
-	p.Taints(p.entry.Get("taints"))
+	p.SetTaints(p.entry.Get("taints"))
 	for _, key := range []string{"freeform_tags", "defined_tags"} {
 		shared := p.From.Get("workers_" + key + "|" + key)
 		if workers := shared.Get("workers"); workers != nil && workers.Kind == source.Map {
@@ -129,8 +129,8 @@ func (p modulePool) convert() {
 		p.Require("machine", p.entry.Get("shape"), "a shape such as Pod.Standard.E4.Flex")
 		return
 	}
-	p.compute(kind)
-	p.boot()
+	p.importHardware(kind)
+	p.importBootSettings()
 	p.Set("roll.surge", p.entry.Get("node_cycling_max_surge"))
 	p.Set("roll.unavailable", p.entry.Get("node_cycling_max_unavailable"))
 	p.SetWithUnit("roll.drainTimeout", p.entry.Get("eviction_grace_duration"), "s")
@@ -141,7 +141,7 @@ func (p modulePool) convert() {
 	}
 }
 
-func (p modulePool) size() {
+func (p modulePool) importSize() {
 	size := cmp.Or(p.setting("size", "worker_pool_size"), source.Literal(p.entry.At, "0"))
 	p.SetUnlessDefault("hostsAutoscaler", p.entry.Get("allow_autoscaler"), "false")
 	switch autoscale := p.entry.Get("autoscale").MarkUsed(); {
@@ -166,7 +166,7 @@ func addDomain(s importer.Section, key string, name *source.Value) {
 	}
 }
 
-func (p modulePool) placement(kind okeconfig.Mode) {
+func (p modulePool) importPlacement(kind okeconfig.Mode) {
 	p.Set("compartment", p.setting("compartment_id", "worker_compartment_id"))
 	p.SetList("zones", p.entry.Get("placement_ads").List()...)
 	for _, domain := range p.entry.Get("placement_fds").List() {

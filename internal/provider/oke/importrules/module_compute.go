@@ -9,8 +9,8 @@ import (
 	okeconfig "github.com/drover-project/drover/internal/provider/oke/config"
 )
 
-// compute imports the hardware. The module's defaults are written out where drover's differ.
-func (p modulePool) compute(kind okeconfig.Mode) {
+// importHardware imports the hardware. The module's defaults are written out where drover's differ.
+func (p modulePool) importHardware(kind okeconfig.Mode) {
 	shape := p.shapeSetting("shape", "VM.Standard.E4.Flex")
 	p.Set("machine", shape)
 	flexible := shape.Unresolved() || strings.HasSuffix(shape.Text, ".Flex")
@@ -30,7 +30,7 @@ func (p modulePool) compute(kind okeconfig.Mode) {
 	p.Set("volumeKey", p.setting("volume_kms_key_id", "worker_volume_kms_key_id|volume_kms_key_id"))
 	p.setIf(!metal && p.Get("volumeType") == nil, "transitEncryption", p.setting("pv_transit_encryption", "worker_pv_transit_encryption|pv_transit_encryption"), "false")
 	p.Set("capacityReservation", p.setting("capacity_reservation_id", "worker_capacity_reservation_id|capacity_reservation_id"))
-	p.PublicAddress(p.setting("assign_public_ip", "worker_is_public|assign_public_ip"))
+	p.SetPublicAddress(p.setting("assign_public_ip", "worker_is_public|assign_public_ip"))
 	p.setIf(kind.SelfManaged(), "dnsRecord", p.From.Get("assign_dns"), "false")
 
 	switch preemptible := p.setting("preemptible_config", "worker_preemptible_config|preemptible_config"); {
@@ -46,11 +46,11 @@ func (p modulePool) compute(kind okeconfig.Mode) {
 		p.Put("preemptible.keepBootVolume", cmp.Or(preemptible.Get("is_preserve_boot_volume").String(), "false"), preemptible)
 	}
 	if kind.SelfManaged() {
-		platform(p.Section, p.setting("platform_config", "platform_config"))
+		importPlatform(p.Section, p.setting("platform_config", "platform_config"))
 	}
 }
 
-func platform(s importer.Section, config *source.Value) {
+func importPlatform(s importer.Section, config *source.Value) {
 	for _, pair := range [][2]string{
 		{"secureBoot", "is_secure_boot_enabled"}, {"measuredBoot", "is_measured_boot_enabled"}, {"tpm", "is_trusted_platform_module_enabled"},
 		{"memoryEncryption", "is_memory_encryption_enabled"}, {"smt", "is_symmetric_multi_threading_enabled"},
@@ -64,8 +64,8 @@ func platform(s importer.Section, config *source.Value) {
 	}
 }
 
-// boot imports the image, and the settings that apply at boot.
-func (p modulePool) boot() {
+// importBootSettings imports the image, and the settings that apply at boot.
+func (p modulePool) importBootSettings() {
 	imageType, image := p.setting("image_type", "worker_image_type|image_type"), p.setting("image_id", "worker_image_id|image_id")
 	system, release := p.setting("os", "worker_image_os|image_os"), p.setting("os_version", "worker_image_os_version|image_os_version")
 	if imageType.Is("custom") {
@@ -79,7 +79,7 @@ func (p modulePool) boot() {
 			p.Put("imageOS", cmp.Or(system.String(), "Oracle Linux")+" "+cmp.Or(release.MarkUsed().String(), "8"), cmp.Or(system, release))
 		}
 	}
-	p.Version(p.entry.Get("kubernetes_version"))
+	p.SetVersion(p.entry.Get("kubernetes_version"))
 	p.Set("sshKey", p.From.Get("ssh_public_key"))
 	p.SetUnlessDefault("timeZone", p.From.Get("timezone"), "Etc/UTC")
 	p.SetUnlessDefault("kubeProxyMode", p.From.Get("kubeproxy_mode"), "iptables")

@@ -21,7 +21,7 @@ type rawPool struct {
 
 func (o rawCluster) newPool(r *source.Resource, mode okeconfig.Mode) rawPool {
 	name := cmp.Or(r.Get("freeform_tags."+droverPrefix+"resource").Resolved(), r.Get("name").Resolved(), importer.PoolName(r))
-	p := rawPool{o.ConditionalPool(r, name), o, o.Export.Get("pools").Field(name)}
+	p := rawPool{o.AddConditionalPool(r, name), o, o.Export.Get("pools").Field(name)}
 	p.SetUnlessDefault("mode", source.Literal(r.At, string(mode)), string(okeconfig.NodePool))
 	for _, key := range []string{
 		"size", "autoscale.min", "autoscale.max", "drain", "maxPods", "timeZone", "customBootstrap",
@@ -34,24 +34,24 @@ func (o rawCluster) newPool(r *source.Resource, mode okeconfig.Mode) rawPool {
 			addDomain(p.Section, key, number)
 		}
 	}
-	p.Taints(p.exported.Get("taints"))
-	p.commonSettings()
+	p.SetTaints(p.exported.Get("taints"))
+	p.importCommonSettings()
 	return p
 }
 
 func (p rawPool) of(r *source.Resource) rawPool { return rawPool{p.Of(r), p.cluster, p.exported} }
 
-// commonSettings imports what every resource of a pool has.
-func (p rawPool) commonSettings() {
+// importCommonSettings imports what every resource of a pool has.
+func (p rawPool) importCommonSettings() {
 	r := p.From
 	p.SetUnlessDefault("compartment", r.Get("compartment_id"), p.cluster.compartment.String())
-	resourceTags(p.Section, r.Value)
+	importTags(p.Section, r.Value)
 	r.MarkEachUsed("cluster_id", "name")
 	p.DropEach("drover names its own", r.Value, "display_name")
 	p.DropEach(importer.OwnOrdering, r.Value, "lifecycle")
 }
 
-func (p rawPool) size(size *source.Value) {
+func (p rawPool) importSize(size *source.Value) {
 	size.MarkUsed()
 	if p.exported != nil {
 		return
@@ -62,20 +62,20 @@ func (p rawPool) size(size *source.Value) {
 	}
 }
 
-func (p rawPool) placements(all *source.Value) {
+func (p rawPool) importPlacements(all *source.Value) {
 	for _, placement := range all.List() {
-		p.domains("zones", append(placement.Placeholders(), placement.Get("availability_domain").List()...))
-		p.domains("faultDomains", placement.Get("fault_domains|fault_domain").List())
-		p.subnet(cmp.Or(placement.Get("subnet_id|primary_subnet_id"), placement.Get("primary_vnic_subnets.subnet_id")))
+		p.importDomains("zones", append(placement.Placeholders(), placement.Get("availability_domain").List()...))
+		p.importDomains("faultDomains", placement.Get("fault_domains|fault_domain").List())
+		p.importSubnet(cmp.Or(placement.Get("subnet_id|primary_subnet_id"), placement.Get("primary_vnic_subnets.subnet_id")))
 		p.Set("capacityReservation", placement.Get("capacity_reservation_id"))
-		p.preemptible(placement.Get("preemptible_node_config"))
+		p.importPreemptible(placement.Get("preemptible_node_config"))
 	}
 	if p.cluster.attached && p.Get("subnets") == nil {
 		p.SetList("subnets", source.Placeholder(p.From.At, "the OCID of the subnet for workers"))
 	}
 }
 
-func (p rawPool) domains(key string, names []*source.Value) {
+func (p rawPool) importDomains(key string, names []*source.Value) {
 	for _, name := range names {
 		name.MarkUsed()
 		if p.exported == nil {
@@ -86,7 +86,7 @@ func (p rawPool) domains(key string, names []*source.Value) {
 
 const newNetwork = "drover creates its own network"
 
-func (p rawPool) subnet(id *source.Value) {
+func (p rawPool) importSubnet(id *source.Value) {
 	if p.cluster.attached {
 		p.SetList("subnets", id)
 		return
@@ -95,13 +95,13 @@ func (p rawPool) subnet(id *source.Value) {
 	// OKE gives its nodes public addresses wherever it can.
 	if subnet := p.Find(p.From, id, "oci_core_subnet"); subnet != nil && poolModes[p.From.Type] == okeconfig.NodePool {
 		if private := subnet.Get("prohibit_public_ip_on_vnic|prohibit_internet_ingress"); private == nil || private.Is("false") {
-			p.PublicAddress(source.Literal(id.At, "true"))
+			p.SetPublicAddress(source.Literal(id.At, "true"))
 		}
 	}
 }
 
-// securityGroups keeps security groups that will be in the pool's network, and that drover does not add itself.
-func (p rawPool) securityGroups(key string, ids []*source.Value) {
+// importSecurityGroups keeps security groups that will be in the pool's network, and that drover does not add itself.
+func (p rawPool) importSecurityGroups(key string, ids []*source.Value) {
 	for _, id := range ids {
 		addedByUser := p.cluster.exportedName != "" && !id.Unresolved() && p.Find(p.From, id, securityGroupType) == nil
 		if p.cluster.attached || addedByUser {
@@ -112,7 +112,7 @@ func (p rawPool) securityGroups(key string, ids []*source.Value) {
 	}
 }
 
-func (p rawPool) podNetwork(subnets, groups []*source.Value, maxPods *source.Value) {
+func (p rawPool) importPodNetwork(subnets, groups []*source.Value, maxPods *source.Value) {
 	for _, subnet := range subnets {
 		if p.cluster.attached {
 			p.Set("podSubnet", subnet)
@@ -120,13 +120,13 @@ func (p rawPool) podNetwork(subnets, groups []*source.Value, maxPods *source.Val
 			p.DropList("subnets for pods", newNetwork, subnets)
 		}
 	}
-	p.securityGroups("podSecurityGroups", groups)
+	p.importSecurityGroups("podSecurityGroups", groups)
 	if maxPods.MarkUsed() != nil && p.exported == nil {
 		p.Set("maxPods", maxPods)
 	}
 }
 
-func (p rawPool) preemptible(config *source.Value) {
+func (p rawPool) importPreemptible(config *source.Value) {
 	if placeholders := config.Placeholders(); len(placeholders) > 0 {
 		p.Set("preemptible", placeholders[0])
 	} else if action := config.Get("preemption_action"); action != nil {
@@ -134,7 +134,7 @@ func (p rawPool) preemptible(config *source.Value) {
 	}
 }
 
-func (p rawPool) hardware(shape, config, boot *source.Value) {
+func (p rawPool) importHardware(shape, config, boot *source.Value) {
 	p.Require("machine", shape, "the shape of "+p.From.Address)
 	if placeholders := config.Placeholders(); len(placeholders) > 0 {
 		p.Set("ocpus", placeholders[0])
@@ -151,16 +151,16 @@ func (p rawPool) hardware(shape, config, boot *source.Value) {
 	p.Set("volumeKey", boot.Get("kms_key_id"))
 }
 
-func (p rawPool) poolVersion(v *source.Value) {
+func (p rawPool) importVersion(v *source.Value) {
 	if cluster := p.Root().Get("kubernetes"); cluster == nil && p.cluster.attached {
-		p.Root().Version(v)
+		p.Root().SetVersion(v)
 	} else if cluster == nil || cluster.Value != strings.TrimPrefix(v.MarkUsed().String(), "v") {
-		p.Version(v)
+		p.SetVersion(v)
 	}
 }
 
-// metadata converts OKE's own keys. Other keys are not copied, since they could hold secrets.
-func (p rawPool) metadata(all *source.Value) {
+// importMetadata converts OKE's own keys. Other keys are not copied, since they could hold secrets.
+func (p rawPool) importMetadata(all *source.Value) {
 	items := func(key string) (values []*source.Value) {
 		list := all.Field(key).MarkUsed()
 		for item := range strings.SplitSeq(list.String(), ",") {
@@ -175,10 +175,10 @@ func (p rawPool) metadata(all *source.Value) {
 		if !found {
 			text = key
 		}
-		entryUnlessInherited(p.Section, "labels", key, source.Literal(label.At, text))
+		setEntryUnlessInherited(p.Section, "labels", key, source.Literal(label.At, text))
 	}
-	p.podNetwork(items("pod-subnets"), items("pod-nsgids"), all.Field("oke-max-pods"))
-	p.poolVersion(all.Field("oke-k8version"))
+	p.importPodNetwork(items("pod-subnets"), items("pod-nsgids"), all.Field("oke-max-pods"))
+	p.importVersion(all.Field("oke-k8version"))
 	p.Set("sshKey", all.Field("ssh_authorized_keys"))
 	p.Set("kubeProxyMode", all.Field("oke-kubeproxy-proxy-mode"))
 	p.Set("clusterDNS", all.Field("kubedns_svc_ip"))
@@ -188,29 +188,29 @@ func (p rawPool) metadata(all *source.Value) {
 	}
 	for _, entry := range slices.DeleteFunc(all.Entries(), (*source.Value).AnyUsed) {
 		if p.cluster.exportedName != "" {
-			entryUnlessInherited(p.Section, "metadata", entry.Name, entry)
+			setEntryUnlessInherited(p.Section, "metadata", entry.Name, entry)
 		} else {
 			p.Drop("not copied, since metadata may hold secrets", entry)
 		}
 	}
 }
 
-func (p rawPool) nodePool() {
+func (p rawPool) importNodePool() {
 	r, nodes := p.From, p.From.Get("node_config_details")
-	p.size(nodes.Get("size"))
-	p.hardware(r.Get("node_shape"), r.Get("node_shape_config"), r.Get("node_source_details"))
-	p.poolVersion(r.Get("kubernetes_version"))
-	p.placements(nodes.Get("placement_configs"))
-	p.securityGroups("securityGroups", nodes.Get("nsg_ids").List())
+	p.importSize(nodes.Get("size"))
+	p.importHardware(r.Get("node_shape"), r.Get("node_shape_config"), r.Get("node_source_details"))
+	p.importVersion(r.Get("kubernetes_version"))
+	p.importPlacements(nodes.Get("placement_configs"))
+	p.importSecurityGroups("securityGroups", nodes.Get("nsg_ids").List())
 	pods := nodes.Get("node_pool_pod_network_option_details")
 	pods.Get("cni_type").MarkUsed()
-	p.podNetwork(pods.Get("pod_subnet_ids").List(), pods.Get("pod_nsg_ids").List(), pods.Get("max_pods_per_node"))
+	p.importPodNetwork(pods.Get("pod_subnet_ids").List(), pods.Get("pod_nsg_ids").List(), pods.Get("max_pods_per_node"))
 	p.Set("volumeKey", nodes.Get("kms_key_id"))
 	p.SetUnlessDefault("transitEncryption", nodes.Get("is_pv_encryption_in_transit_enabled"), "false")
 	p.Set("sshKey", r.Get("ssh_public_key"))
-	keyValues(p.Section, "labels", r.Get("initial_node_labels"))
-	resourceTags(p.Section, nodes)
-	p.metadata(r.Get("node_metadata"))
+	importKeyValues(p.Section, "labels", r.Get("initial_node_labels"))
+	importTags(p.Section, nodes)
+	p.importMetadata(r.Get("node_metadata"))
 	cycling, eviction := r.Get("node_pool_cycling_details"), r.Get("node_eviction_node_pool_settings")
 	if p.exported != nil {
 		eviction.MarkUsed()
@@ -218,7 +218,7 @@ func (p rawPool) nodePool() {
 	}
 	p.Set("roll.surge", cycling.Get("maximum_surge"))
 	p.Set("roll.unavailable", cycling.Get("maximum_unavailable"))
-	p.Duration("roll.drainTimeout", eviction.Get("eviction_grace_duration"))
+	p.SetDuration("roll.drainTimeout", eviction.Get("eviction_grace_duration"))
 	cycles := cycling.Get("is_node_cycling_enabled")
 	p.Drop(importer.AlwaysRolls, cycles)
 	if cycles == nil || cycles.Is("false") {
@@ -232,38 +232,38 @@ func (p rawPool) warnNeverRolls() {
 	}
 }
 
-func (p rawPool) virtualPool() {
+func (p rawPool) importVirtualPool() {
 	r, pods := p.From, p.From.Get("pod_configuration")
-	p.size(r.Get("size"))
+	p.importSize(r.Get("size"))
 	p.Require("machine", pods.Get("shape"), "a shape such as Pod.Standard.E4.Flex")
-	p.placements(r.Get("placement_configurations"))
-	p.securityGroups("securityGroups", r.Get("nsg_ids").List())
-	p.podNetwork(pods.Get("subnet_id").List(), pods.Get("nsg_ids").List(), nil)
-	keyValues(p.Section, "labels", r.Get("initial_virtual_node_labels"))
-	resourceTags(p.Section, r.Get("virtual_node_tags"))
+	p.importPlacements(r.Get("placement_configurations"))
+	p.importSecurityGroups("securityGroups", r.Get("nsg_ids").List())
+	p.importPodNetwork(pods.Get("subnet_id").List(), pods.Get("nsg_ids").List(), nil)
+	importKeyValues(p.Section, "labels", r.Get("initial_virtual_node_labels"))
+	importTags(p.Section, r.Get("virtual_node_tags"))
 	if taints := r.Get("taints").MarkUsed(); p.exported == nil {
-		p.Taints(taints)
+		p.SetTaints(taints)
 	}
 }
 
-// instancePool imports an instance pool, which may be part of a cluster network.
-func (p rawPool) instancePool(group *source.Value, configuration *source.Resource) {
+// importInstancePool imports an instance pool, which may be part of a cluster network.
+func (p rawPool) importInstancePool(group *source.Value, configuration *source.Resource) {
 	group.MarkEachUsed("instance_configuration_id", "display_name")
-	p.size(group.Get("size"))
-	resourceTags(p.Section, group)
-	p.of(configuration).commonSettings()
-	p.configuration(configuration)
-	p.placements(p.From.Get("placement_configurations|placement_configuration"))
+	p.importSize(group.Get("size"))
+	importTags(p.Section, group)
+	p.of(configuration).importCommonSettings()
+	p.importConfiguration(configuration)
+	p.importPlacements(p.From.Get("placement_configurations|placement_configuration"))
 	p.warnNeverRolls()
 }
 
-func (p rawPool) configuration(r *source.Resource) {
+func (p rawPool) importConfiguration(r *source.Resource) {
 	p = p.of(r)
 	r.MarkEachUsed("source", "instance_details.instance_type")
-	p.machine(launchDetails(r))
+	p.importMachine(launchDetails(r))
 	for _, volume := range r.Get("instance_details.block_volumes").List() {
 		details := volume.Get("create_details")
-		if details == nil && !volume.Unresolved() || p.Full() {
+		if details == nil && !volume.Unresolved() || p.TooLarge() {
 			continue
 		}
 		fields := []string{"size", cmp.Or(details.Get("size_in_gbs").String(), volume.Text, "50")}
@@ -275,36 +275,36 @@ func (p rawPool) configuration(r *source.Resource) {
 	}
 }
 
-func (p rawPool) instances(all []*source.Resource) {
+func (p rawPool) importInstances(all []*source.Resource) {
 	size := source.Literal(p.From.At, strconv.Itoa(len(all)))
 	for _, r := range all {
-		if instance := p.of(r); !p.Full() {
+		if instance := p.of(r); !p.TooLarge() {
 			size = cmp.Or(r.UnresolvedCount, size)
-			instance.commonSettings()
-			instance.machine(r.Value)
-			instance.placements(r.Value)
+			instance.importCommonSettings()
+			instance.importMachine(r.Value)
+			instance.importPlacements(r.Value)
 		}
 	}
-	p.size(size)
+	p.importSize(size)
 }
 
-// machine imports the attributes that instances and instance configurations share.
-func (p rawPool) machine(launch *source.Value) {
+// importMachine imports the attributes that instances and instance configurations share.
+func (p rawPool) importMachine(launch *source.Value) {
 	vnic, agent := launch.Get("create_vnic_details"), launch.Get("agent_config")
-	p.hardware(launch.Get("shape"), launch.Get("shape_config"), launch.Get("source_details"))
+	p.importHardware(launch.Get("shape"), launch.Get("shape_config"), launch.Get("source_details"))
 	p.SetUnlessDefault("compartment", launch.Get("compartment_id"), p.cluster.compartment.String())
-	p.subnet(vnic.Get("subnet_id"))
-	p.securityGroups("securityGroups", vnic.Get("nsg_ids").List())
-	p.PublicAddress(vnic.Get("assign_public_ip"))
+	p.importSubnet(vnic.Get("subnet_id"))
+	p.importSecurityGroups("securityGroups", vnic.Get("nsg_ids").List())
+	p.SetPublicAddress(vnic.Get("assign_public_ip"))
 	p.SetUnlessDefault("dnsRecord", vnic.Get("assign_private_dns_record"), "false")
 	p.Set("capacityReservation", launch.Get("capacity_reservation_id"))
-	p.preemptible(launch.Get("preemptible_instance_config"))
+	p.importPreemptible(launch.Get("preemptible_instance_config"))
 	p.SetUnlessDefault("transitEncryption", launch.Get("is_pv_encryption_in_transit_enabled"), "false")
 	if kind := launch.Get("launch_options.boot_volume_type"); kind.Is("iscsi") || kind.Is("paravirtualized") {
 		p.Put("volumeType", strings.ToLower(kind.Text), kind)
 	}
 	launch.Get("platform_config.type").MarkUsed()
-	platform(p.Section, launch.Get("platform_config"))
+	importPlatform(p.Section, launch.Get("platform_config"))
 	for _, key := range []string{"management", "monitoring"} {
 		if disabled := agent.Get("is_" + key + "_disabled").MarkUsed(); disabled.Is("true") {
 			p.Put("agent."+key, "false", disabled)
@@ -318,7 +318,7 @@ func (p rawPool) machine(launch *source.Value) {
 			p.Record("agent.plugins")
 		}
 	}
-	resourceTags(p.Section, launch)
-	p.metadata(launch.Get("metadata"))
+	importTags(p.Section, launch)
+	p.importMetadata(launch.Get("metadata"))
 	p.DropEach("drover sets it", launch, "display_name", "instance_options")
 }

@@ -17,9 +17,9 @@ var Rules = importer.Rules{
 	Matches: func(r *source.Resource) bool { return isOKEModule(r) || belongsToOKE(r) },
 	Convert: func(c *importer.Conversion) {
 		if modules := c.Filter(isOKEModule); len(modules) > 0 {
-			okeModule(c, modules[0])
+			convertModule(c, modules[0])
 		} else {
-			okeResources(c)
+			convertResources(c)
 		}
 	},
 }
