@@ -176,7 +176,7 @@ func (c *Conversion) reportRemaining() {
 			c.Note(Changed, r.UnresolvedCount.At, "%s is read as a single resource, since its count or condition is unresolved", r.Address)
 		}
 		if c.FromShowJSON {
-			r.MarkEachUsed("id", "arn", "tags_all") // Terraform computes these.
+			r.MarkEachUsed(c.Rules.ComputedAttributes...)
 		}
 		r.VisitUnused(r.Address, func(path string, part *source.Value) { c.Note(NotUnderstood, part.At, "%s", path) })
 	}

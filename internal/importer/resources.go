@@ -20,7 +20,9 @@ func (c *Conversion) OfType(types ...string) []*source.Resource {
 
 // Find returns the one resource that an attribute of another refers to, or nil.
 func (c *Conversion) Find(from *source.Resource, v *source.Value, types ...string) *source.Resource {
-	found := c.Filter(func(r *source.Resource) bool { return slices.Contains(types, r.Type) && v.RefersTo(r) })
+	found := c.Filter(func(r *source.Resource) bool {
+		return slices.Contains(types, r.Type) && v.RefersTo(r, c.Rules.NameAttributes...)
+	})
 	if len(found) == 0 && v.Unresolved() {
 		found = slices.DeleteFunc(c.OfType(types...), func(r *source.Resource) bool {
 			unindexed := source.Unindexed(r.Address)
@@ -49,18 +51,12 @@ func GroupBy(resources []*source.Resource, key func(*source.Resource) string) (g
 	return groups
 }
 
-var (
-	wordStart  = regexp.MustCompile(`([a-z0-9])([A-Z])`)
-	nameSuffix = regexp.MustCompile(`(?i)([-_]?(asg|auto_?scaling_?group)|[-_]?\d+)$`)
-)
+var wordStart = regexp.MustCompile(`([a-z0-9])([A-Z])`)
 
 // KebabCase returns a resource's label as lower-case words joined by hyphens.
 func KebabCase(label string) string {
 	return notInLabel.ReplaceAllString(strings.ToLower(wordStart.ReplaceAllString(label, "$1-$2")), "-")
 }
-
-// PoolName is a resource's label without a trailing serial number or word for "group".
-func PoolName(r *source.Resource) string { return KebabCase(nameSuffix.ReplaceAllString(r.Label, "")) }
 
 // Layers are a pool's own settings, followed by a module's defaults.
 type Layers []*source.Value

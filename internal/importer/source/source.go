@@ -44,13 +44,17 @@ type Input struct {
 	Vars     map[string]string // variables or parameters, which win over VarFiles
 }
 
-// Schema is what the readers need to know about Terraform's cloud providers.
+// Schema is what the importer needs to know about Terraform's cloud providers.
 type Schema struct {
-	// Providers are those whose region and default tags are read.
+	// Providers are those whose configuration is read.
 	Providers []string
 	// PlanAttributes become placeholders if a plan does not know them yet. Other unknown
 	// attributes are the cloud's own defaults, and are left out.
 	PlanAttributes []string
+	// NameAttributes hold a resource's name, as "name" does.
+	NameAttributes []string
+	// ComputedAttributes are set by Terraform, and so are not reported as left out.
+	ComputedAttributes []string
 }
 
 // Resource is a resource or a call to a module, after count and for_each.
@@ -87,10 +91,10 @@ const exportOutput = "drover"
 // Config is what the files describe.
 type Config struct {
 	Resources    []*Resource
-	Region       *Value // of Terraform's provider
-	DefaultTags  *Value // the provider's default tags
-	Export       *Value // the value of exportOutput
-	FromShowJSON bool   // if set, a value may be a computed default that nobody wrote
+	Providers    []*Value // Terraform's provider blocks, except those with an alias
+	Region       *Value   // of Terraform's provider
+	Export       *Value   // the value of exportOutput
+	FromShowJSON bool     // if set, a value may be a computed default that nobody wrote
 	Skipped      []Skipped
 }
 

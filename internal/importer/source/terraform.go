@@ -77,7 +77,7 @@ func (r *reader) readTerraform(in Input) {
 		case isDefaultProvider && slices.Contains(r.schema.Providers, block.Labels[0]):
 			provider := m.body(at, block.Body, nil)
 			r.Region = cmp.Or(r.Region, provider.Get("region"))
-			r.DefaultTags = cmp.Or(r.DefaultTags, provider.Get("default_tags.tags"))
+			r.Providers = append(r.Providers, provider)
 		default:
 			r.skip(at, "%s", strings.Join(append([]string{block.Type}, block.Labels...), "."))
 		}

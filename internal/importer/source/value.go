@@ -163,10 +163,10 @@ func (v *Value) Resolved() string {
 	return v.String()
 }
 
-// RefersTo reports whether the value refers to a resource, or holds its id or name.
-func (v *Value) RefersTo(r *Resource) bool {
+// RefersTo reports whether the value refers to a resource, or holds its id, its name or one of otherKeys.
+func (v *Value) RefersTo(r *Resource, otherKeys ...string) bool {
 	holds := func(key string) bool { return r.Get(key).String() == v.Text }
-	return v.String() != "" && (v.Ref == r.Address || slices.ContainsFunc([]string{"id", "name", "launch_template_name"}, holds))
+	return v.String() != "" && (v.Ref == r.Address || slices.ContainsFunc(append([]string{"id", "name"}, otherKeys...), holds))
 }
 
 // IfUnused returns nil if any part of the value has been used, and otherwise the value.

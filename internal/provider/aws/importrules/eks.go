@@ -26,7 +26,7 @@ func belongsToEKS(r *source.Resource) bool {
 func convertEKS(c *importer.Conversion) {
 	c.Outcome = "`up` would attach to the existing EKS cluster and add these pools. The cluster itself stays with its present owner."
 	first := c.Filter(belongsToEKS)[0]
-	importRegion(c, first)
+	importProviderSettings(c, first)
 	var name *source.Value
 	clusters := slices.Concat(c.OfType(clusterTypes...), c.Filter(isEKSModule))
 	if len(clusters) > 0 {
@@ -39,7 +39,7 @@ func convertEKS(c *importer.Conversion) {
 		if name == nil && len(clusters) == 0 {
 			first, name = r, named
 		}
-		ofOtherCluster := len(clusters) > 1 && slices.ContainsFunc(clusters[1:], named.RefersTo)
+		ofOtherCluster := len(clusters) > 1 && slices.ContainsFunc(clusters[1:], func(other *source.Resource) bool { return named.RefersTo(other) })
 		unknown := named == nil || name == nil || named.Unresolved() || name.Unresolved()
 		return !c.TooLarge() && !ofOtherCluster && (unknown || named.Text == name.Text)
 	}
@@ -47,15 +47,15 @@ func convertEKS(c *importer.Conversion) {
 		switch named := r.Get("cluster_name"); {
 		case slices.Contains(nodeGroupTypes, r.Type) && joins(r, named):
 			named.MarkUsed()
-			importNodeGroup(c.AddConditionalPool(r, cmp.Or(r.Get("node_group_name").Resolved(), importer.PoolName(r))))
+			importNodeGroup(c.AddConditionalPool(r, cmp.Or(r.Get("node_group_name").Resolved(), poolName(r))))
 		case isNodeGroupModule(r) && joins(r, named):
 			named.MarkUsed()
-			importModuleGroup(c.AddConditionalPool(r, importer.PoolName(r)), importer.Layers{r.Value}, r.CallsModule("eks-managed-node-group"))
+			importModuleGroup(c.AddConditionalPool(r, poolName(r)), importer.Layers{r.Value}, r.CallsModule("eks-managed-node-group"))
 			c.Section(r).DropEach(importer.ReplacesModule, r.Value, "source", "version")
 		case slices.Contains(groupTypes, r.Type):
 			// `replaces` empties a group, so the group must be known to hold this cluster's nodes.
 			if named := clusterOfGroup(c, r); named != nil && joins(r, named) {
-				importGroup(c.AddConditionalPool(r, importer.PoolName(r)))
+				importGroup(c.AddConditionalPool(r, poolName(r)))
 			}
 		}
 	}

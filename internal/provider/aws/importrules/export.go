@@ -26,7 +26,7 @@ func convertExport(c *importer.Conversion) {
 	c.Outcome = "This is an export of drover's, and `up` would change that cluster if it still exists. Only its machines are read back, so prefer the file that it came from."
 	c.Skipped = slices.DeleteFunc(c.Skipped, func(r source.Skipped) bool { return r.Text == "import" })
 	c.SuggestName(output.Get("name").MarkUsed())
-	importRegion(c, output)
+	importProviderSettings(c, output)
 	s := c.Section(output)
 	s.Set("eks.cluster", output.Get("attached"))
 	if s.Get("eks.cluster") == nil {

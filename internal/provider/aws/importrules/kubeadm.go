@@ -37,7 +37,7 @@ func roleOf(r *source.Resource) []string {
 func convertKubeadm(c *importer.Conversion) {
 	c.Outcome = "`up` would build a new cluster on AWS, beside what exists. It takes over no machine and no data, so you move the workloads."
 	all := slices.Concat(c.OfType(groupTypes...), c.OfType(instanceTypes...))
-	importRegion(c, all[0])
+	importProviderSettings(c, all[0])
 	c.RequireAllowList("api.allow", "the API")
 
 	for _, group := range importer.GroupBy(all, groupingKey) {
@@ -58,7 +58,7 @@ func groupingKey(r *source.Resource) string {
 	if slices.Contains(groupTypes, r.Type) {
 		return r.Address
 	}
-	text := importer.PoolName(r) + " " + r.Get("instance_type").String()
+	text := poolName(r) + " " + r.Get("instance_type").String()
 	for _, disk := range slices.Concat(r.Get("root_block_device").List(), r.Get("ebs_block_device|block_device_mappings").List()) {
 		volume := cmp.Or(disk.Get("ebs"), disk)
 		text += " " + volume.Text + volume.Get("volume_size").String() + volume.Get("volume_type").String()
@@ -71,12 +71,12 @@ func importMachines(c *importer.Conversion, resources []*source.Resource) {
 	first := resources[0]
 	role := roleOf(first)
 	if role == nil && slices.Contains(groupTypes, first.Type) {
-		importGroup(c.AddConditionalPool(first, importer.PoolName(first)))
+		importGroup(c.AddConditionalPool(first, poolName(first)))
 		return
 	}
 	s := c.Section(first, role...)
 	if role == nil {
-		s = c.AddPool(first, importer.PoolName(first))
+		s = c.AddPool(first, poolName(first))
 	}
 	total, unresolvedSize := 0, ""
 	for _, r := range resources {

@@ -3,6 +3,7 @@ package importrules
 
 import (
 	"cmp"
+	"regexp"
 	"slices"
 
 	"github.com/drover-project/drover/internal/importer"
@@ -16,6 +17,8 @@ var schema = source.Schema{
 		"id", "name", "cluster_name", "subnet_id", "subnet_ids", "vpc_zone_identifier", "launch_configuration", "vpc_security_group_ids",
 		"instance_type", "min_size", "max_size",
 	},
+	NameAttributes:     []string{"launch_template_name"},
+	ComputedAttributes: []string{"id", "arn", "tags_all"},
 }
 
 // Kubeadm converts Auto Scaling groups and instances to a new cluster.
@@ -47,11 +50,16 @@ func isGroupOrInstance(r *source.Resource) bool {
 	return slices.Contains(groupTypes, r.Type) || slices.Contains(instanceTypes, r.Type)
 }
 
-func importRegion(c *importer.Conversion, first *source.Resource) {
+var nameSuffix = regexp.MustCompile(`(?i)[-_]?(asg|auto_?scaling_?group|\d+)$`)
+
+// poolName is a resource's label without a trailing serial number or word for "Auto Scaling group".
+func poolName(r *source.Resource) string {
+	return importer.KebabCase(nameSuffix.ReplaceAllString(r.Label, ""))
+}
+
+func importProviderSettings(c *importer.Conversion, first *source.Resource) {
 	c.Section(first, string(c.Rules.Provider.Name)).Require("region", cmp.Or(first.Get("region"), c.Region), "the region")
-	if c.DefaultTags != nil {
-		importTags(c.Section(first), c.DefaultTags)
-	}
+	importTags(c.Section(first), importer.Layers(c.Providers).Get("default_tags.tags"))
 }
 
 func onEKS(s importer.Section) bool { return s.Rules.Provider == awsconfig.EKSProvider }

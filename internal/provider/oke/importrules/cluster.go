@@ -212,7 +212,7 @@ func (o rawCluster) importPools(id *source.Value) {
 			o.newPool(r, mode).importVirtualPool()
 		}
 	}
-	nameAndShape := func(r *source.Resource) string { return importer.PoolName(r) + " " + r.Get("shape").String() }
+	nameAndShape := func(r *source.Resource) string { return poolName(r) + " " + r.Get("shape").String() }
 	for _, group := range importer.GroupBy(instances, nameAndShape) {
 		if !o.TooLarge() {
 			o.newPool(group[0], okeconfig.Instances).importInstances(group)

@@ -2,6 +2,7 @@ package importrules
 
 import (
 	"cmp"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,8 +20,14 @@ type rawPool struct {
 	exported *source.Value
 }
 
+var serialNumber = regexp.MustCompile(`[-_]?\d+$`)
+
+func poolName(r *source.Resource) string {
+	return importer.KebabCase(serialNumber.ReplaceAllString(r.Label, ""))
+}
+
 func (o rawCluster) newPool(r *source.Resource, mode okeconfig.Mode) rawPool {
-	name := cmp.Or(r.Get("freeform_tags."+droverPrefix+"resource").Resolved(), r.Get("name").Resolved(), importer.PoolName(r))
+	name := cmp.Or(r.Get("freeform_tags."+droverPrefix+"resource").Resolved(), r.Get("name").Resolved(), poolName(r))
 	p := rawPool{o.AddConditionalPool(r, name), o, o.Export.Get("pools").Field(name)}
 	p.SetUnlessDefault("mode", source.Literal(r.At, string(mode)), string(okeconfig.NodePool))
 	for _, key := range []string{

@@ -11,8 +11,9 @@ import (
 var Rules = importer.Rules{
 	Provider: okeconfig.Provider, Priority: 4, Inputs: "OKE cluster, pool or module",
 	Schema: source.Schema{
-		Providers:      []string{"oci"},
-		PlanAttributes: []string{"id", "name", "cluster_id", "instance_configuration_id", "subnet_id"},
+		Providers:          []string{"oci"},
+		PlanAttributes:     []string{"id", "name", "cluster_id", "instance_configuration_id", "subnet_id"},
+		ComputedAttributes: []string{"id"},
 	},
 	Matches: func(r *source.Resource) bool { return isOKEModule(r) || belongsToOKE(r) },
 	Convert: func(c *importer.Conversion) {
