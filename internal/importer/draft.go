@@ -26,10 +26,6 @@ type carriedFields struct {
 	keys []string
 }
 
-func (r *carriedFields) String() string {
-	return strings.TrimPrefix(r.to+": "+strings.Join(r.keys, ", "), ": ")
-}
-
 var numberOrBool = regexp.MustCompile(`^(\d+|true|false)$`)
 
 // Quoted returns a YAML string.
@@ -43,15 +39,6 @@ func Scalar(text string) *yaml.Node {
 		return &yaml.Node{Kind: yaml.ScalarNode, Value: text}
 	}
 	return Quoted(text)
-}
-
-// Mapping returns a YAML map of alternating keys and scalars.
-func Mapping(keysAndValues ...string) *yaml.Node {
-	n := &yaml.Node{Kind: yaml.MappingNode}
-	for _, text := range keysAndValues {
-		n.Content = append(n.Content, Scalar(text))
-	}
-	return n
 }
 
 // Child returns the value of a key in a YAML map, or nil.

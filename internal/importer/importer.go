@@ -29,7 +29,7 @@ type Rules struct {
 	// Priority is at least 1. Of several rules that match, the highest wins.
 	Priority int
 	Convert  func(*Conversion)
-	// ConvertExport, if set, is used for the output of `drover export terraform` for this target.
+	// ConvertExport, if set, is used for the output of `drover export terraform` for this provider.
 	ConvertExport func(*Conversion)
 }
 
@@ -43,15 +43,12 @@ type Result struct {
 // Conversion is an import in progress.
 type Conversion struct {
 	*source.Config
-	Rules Rules
-	// Outcome says what `up` would do with the file.
-	Outcome string
-	// ClusterName is the best of the suggested names so far.
-	ClusterName *source.Value
+	Rules       Rules
+	Outcome     string        // what `up` would do with the file
+	ClusterName *source.Value // the best of the suggested names so far
 
 	draft
-	notes []Note
-	noted map[Note]bool
+	notes map[Note]int // the order in which each was added, from 1
 	pools map[string]bool
 }
 
@@ -68,7 +65,7 @@ func Import(in source.Input, all ...Rules) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Conversion{Config: config, noted: map[Note]bool{}, pools: map[string]bool{}}
+	c := &Conversion{Config: config, notes: map[Note]int{}, pools: map[string]bool{}}
 	if !c.chooseRules(all) {
 		return nil, fmt.Errorf("%s: nothing here describes machines: there is no %s", in.Files[0].Name, strings.Join(inputs, "; no "))
 	}
@@ -91,8 +88,7 @@ func Import(in source.Input, all ...Rules) (*Result, error) {
 	for _, p := range problems {
 		c.Note(ToFix, source.Position{File: p.File, Line: p.Line}, "%s", p.Message)
 	}
-	slices.SortStableFunc(c.notes, compareNotes)
-	return &Result{File: file, Notes: c.notes, Outcome: c.Outcome}, nil
+	return &Result{File: file, Notes: c.sortedNotes(), Outcome: c.Outcome}, nil
 }
 
 // chooseRules prefers the rules of the provider that an export names, and reports whether any match.
@@ -162,32 +158,3 @@ func (c *Conversion) AddConditionalPool(r *source.Resource, label string) Sectio
 
 // TooLarge reports whether the result exceeds its limits, in which case rules should stop.
 func (c *Conversion) TooLarge() bool { return len(c.pools) > maxPools || c.size > spec.MaxFileSize }
-
-func (c *Conversion) reportRemaining() {
-	for _, skipped := range c.Skipped {
-		c.Note(NotUnderstood, skipped.At, "%s", skipped.Text)
-	}
-	for _, r := range c.Resources {
-		if !r.AnyUsed() {
-			c.Note(NotUnderstood, r.At, "%s", describe(r))
-			continue
-		}
-		if r.UnresolvedCount != nil {
-			c.Note(Changed, r.UnresolvedCount.At, "%s is read as a single resource, since its count or condition is unresolved", r.Address)
-		}
-		if c.FromShowJSON {
-			r.MarkEachUsed(c.Rules.ComputedAttributes...)
-		}
-		r.VisitUnused(r.Address, func(path string, part *source.Value) { c.Note(NotUnderstood, part.At, "%s", path) })
-	}
-	for _, record := range c.carried {
-		c.Note(Carried, record.from.At, "%s → %s", record.from.Address, record)
-	}
-}
-
-func describe(r *source.Resource) string {
-	if strings.Contains(r.Address, r.Type) {
-		return r.Address
-	}
-	return r.Address + " (" + r.Type + ")"
-}

@@ -3,6 +3,8 @@ package importer
 import (
 	"cmp"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"unicode"
 
@@ -50,14 +52,45 @@ func (c *Conversion) Note(topic Topic, at source.Position, format string, args .
 		}
 		return '?'
 	}, fmt.Sprintf(format, args...))
-	if n := (Note{topic, at, text}); !c.noted[n] {
-		c.noted[n] = true
-		c.notes = append(c.notes, n)
+	if n := (Note{topic, at, text}); c.notes[n] == 0 {
+		c.notes[n] = len(c.notes) + 1
 	}
 }
 
-func compareNotes(a, b Note) int {
-	return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.At.File, b.At.File), cmp.Compare(a.At.Line, b.At.Line))
+func (c *Conversion) sortedNotes() []Note {
+	return slices.SortedFunc(maps.Keys(c.notes), func(a, b Note) int {
+		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.At.File, b.At.File), a.At.Line-b.At.Line, c.notes[a]-c.notes[b])
+	})
+}
+
+func (c *Conversion) reportRemaining() {
+	for _, skipped := range c.Skipped {
+		c.Note(NotUnderstood, skipped.At, "%s", skipped.Text)
+	}
+	for _, r := range c.Resources {
+		if !r.AnyUsed() {
+			c.Note(NotUnderstood, r.At, "%s", describe(r))
+			continue
+		}
+		if r.UnresolvedCount != nil {
+			c.Note(Changed, r.UnresolvedCount.At, "%s is read as a single resource, since its count or condition is unresolved", r.Address)
+		}
+		if c.FromShowJSON {
+			r.MarkEachUsed(c.Rules.ComputedAttributes...)
+		}
+		r.VisitUnused(r.Address, func(path string, part *source.Value) { c.Note(NotUnderstood, part.At, "%s", path) })
+	}
+	for _, fields := range c.carried {
+		keys := strings.TrimPrefix(fields.to+": "+strings.Join(fields.keys, ", "), ": ")
+		c.Note(Carried, fields.from.At, "%s → %s", fields.from.Address, keys)
+	}
+}
+
+func describe(r *source.Resource) string {
+	if strings.Contains(r.Address, r.Type) {
+		return r.Address
+	}
+	return r.Address + " (" + r.Type + ")"
 }
 
 // Report returns the notes under their topics, and then the outcome.

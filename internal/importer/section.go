@@ -11,7 +11,7 @@ import (
 	"github.com/drover-project/drover/internal/spec"
 )
 
-// Section is a part of the file, as one resource fills it.
+// Section is a part of the file, together with the resource that is being imported into it.
 type Section struct {
 	*Conversion
 	From *source.Resource
@@ -59,8 +59,8 @@ func (s Section) Record(key string) {
 	}
 }
 
-func same(a, b *yaml.Node) bool {
-	return a.Value == b.Value && slices.EqualFunc(a.Content, b.Content, same)
+func equalNodes(a, b *yaml.Node) bool {
+	return a.Value == b.Value && slices.EqualFunc(a.Content, b.Content, equalNodes)
 }
 
 // Place sets a scalar field. It keeps the first value that the field is given, and reports a later one that differs.
@@ -68,7 +68,7 @@ func (s Section) Place(path []string, value *yaml.Node, at source.Position) {
 	if n := s.Node(path...); n.Kind == yaml.MappingNode && len(n.Content) == 0 {
 		*n = *value
 		s.size += len(value.Value)
-	} else if !same(n, value) {
+	} else if !equalNodes(n, value) {
 		s.Note(Changed, at, "%s has another value for %s, and the first one is kept", s.From.Address, strings.Join(path, "."))
 	}
 }
@@ -81,12 +81,8 @@ func (s Section) Put(key, text string, v *source.Value) {
 	}
 }
 
-// Set carries over a scalar.
-func (s Section) Set(key string, v *source.Value) {
-	if v.String() != "" {
-		s.Put(key, v.Text, v)
-	}
-}
+// Set carries over a scalar, unless it is absent or empty.
+func (s Section) Set(key string, v *source.Value) { s.SetWithUnit(key, v, "") }
 
 // SetUnlessDefault carries over a scalar, unless it equals drover's default.
 func (s Section) SetUnlessDefault(key string, v *source.Value, defaultText string) {
@@ -127,7 +123,7 @@ func (s Section) SetList(key string, items ...*source.Value) {
 // Add adds an item to a list, unless the list has an equal one.
 func (s Section) Add(key string, item *yaml.Node) {
 	list := s.growList(key, len(item.Value)+32)
-	if !slices.ContainsFunc(list.Content, func(other *yaml.Node) bool { return same(other, item) }) {
+	if !slices.ContainsFunc(list.Content, func(other *yaml.Node) bool { return equalNodes(other, item) }) {
 		list.Content = append(list.Content, item)
 	}
 }
@@ -147,14 +143,11 @@ func (s Section) growList(key string, addedSize int) *yaml.Node {
 	return list
 }
 
-// AddMap adds a map to a list. fill sets the map's fields.
-func (s Section) AddMap(key string, fill func(item Section)) {
-	file := s.draft
-	s.draft = draft{}
-	fill(s.Root())
-	item := &yaml.Node{Kind: yaml.MappingNode, Content: s.root.Content}
-	s.draft = file
-	s.Add(key, item)
+// NewItem returns a section that is not in the file. Once it is filled, add its Node to a list.
+func (s Section) NewItem() Section {
+	detached := *s.Conversion
+	detached.draft = draft{}
+	return detached.Section(s.From)
 }
 
 var passwordInURL = regexp.MustCompile(`://[^/@\s]*:[^/@\s]+@`)

@@ -42,13 +42,13 @@ func (r *reader) readCloudFormation(root *Value) {
 	for _, declared := range root.Field("Resources").Items {
 		resource := &Resource{Type: declared.Field("Type").String(), Label: declared.Name, Address: declared.Name}
 		resource.Value = &Value{Kind: Map, At: declared.At}
-		if condition := declared.Field("Condition"); condition != nil {
-			holds := s.condition(condition, 0)
-			if holds.Is("false") {
+		if name := declared.Field("Condition"); name != nil {
+			condition := s.condition(name, 0)
+			if condition.Is("false") {
 				continue
 			}
-			if !holds.Is("true") {
-				resource.UnresolvedCount = holds
+			if !condition.Is("true") {
+				resource.UnresolvedCount = condition
 			}
 		}
 		for _, part := range declared.Items {
@@ -92,8 +92,8 @@ func isIntrinsic(key string) bool {
 func isKnownText(v *Value) bool { return v.Kind == Text && !v.Unresolved() }
 
 func (s *stack) condition(name *Value, depth int) *Value {
-	if holds := s.resolve(s.conditions[name.Text], depth+1); holds.Is("true") || holds.Is("false") {
-		return holds
+	if condition := s.resolve(s.conditions[name.Text], depth+1); condition.Is("true") || condition.Is("false") {
+		return condition
 	}
 	return Placeholder(name.At, "the condition "+name.Text)
 }
@@ -190,31 +190,31 @@ func (s *stack) call(call *Value, depth int) *Value {
 			}
 		}
 	case "Fn::If":
-		holds := s.condition(arg(0), depth)
-		if holds.Is("true") {
+		condition := s.condition(arg(0), depth)
+		if condition.Is("true") {
 			return arg(1)
 		}
-		if holds.Is("false") {
+		if condition.Is("false") {
 			return arg(2)
 		}
-		return holds
+		return condition
 	case "Fn::Equals":
 		if a, b := arg(0), arg(1); isKnownText(a) && isKnownText(b) {
 			return Literal(at, strconv.FormatBool(a.Text == b.Text))
 		}
 	case "Fn::Not":
-		if holds := arg(0); !holds.Unresolved() {
-			return Literal(at, strconv.FormatBool(holds.Is("false")))
+		if condition := arg(0); !condition.Unresolved() {
+			return Literal(at, strconv.FormatBool(condition.Is("false")))
 		}
 	case "Fn::And", "Fn::Or":
 		decisive := strconv.FormatBool(call.Name == "Fn::Or")
 		result := Literal(at, strconv.FormatBool(call.Name != "Fn::Or"))
 		for i := range call.Items {
-			holds := arg(i)
-			if holds.Is(decisive) {
-				return holds
+			condition := arg(i)
+			if condition.Is(decisive) {
+				return condition
 			}
-			if holds.Unresolved() {
+			if condition.Unresolved() {
 				result = nil
 			}
 		}

@@ -139,11 +139,10 @@ func (m *module) value(expr hclsyntax.Expression, s scope) *Value {
 		}
 		return Literal(at, text.String())
 	case *hclsyntax.ConditionalExpr:
-		holds := m.value(e.Condition, s)
-		if holds.Is("true") {
+		switch condition := m.value(e.Condition, s); {
+		case condition.Is("true"):
 			return m.value(e.TrueResult, s)
-		}
-		if holds.Is("false") {
+		case condition.Is("false"):
 			return m.value(e.FalseResult, s)
 		}
 	case *hclsyntax.ScopeTraversalExpr:
@@ -159,11 +158,10 @@ func (m *module) value(expr hclsyntax.Expression, s scope) *Value {
 			return partly
 		}
 	}
-	unresolved := m.placeholderFor(expr, s)
 	if whole.IsKnown() {
 		return m.fromCty(at, whole, cmp.Or(m.referenceString(expr, s), "a value"))
 	}
-	return unresolved
+	return m.placeholderFor(expr, s)
 }
 
 func (m *module) values(at Position, exprs []hclsyntax.Expression, s scope) *Value {

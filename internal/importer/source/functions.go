@@ -14,25 +14,18 @@ import (
 	"github.com/zclconf/go-cty/cty/function/stdlib"
 )
 
-// standardFunction returns a function that Terraform takes unchanged from cty.
-func standardFunction(name string) (function.Function, bool) {
-	found, ok := map[string]function.Function{
-		"compact": stdlib.CompactFunc, "concat": stdlib.ConcatFunc, "contains": stdlib.ContainsFunc, "element": stdlib.ElementFunc,
-		"flatten": stdlib.FlattenFunc, "format": stdlib.FormatFunc, "join": stdlib.JoinFunc, "keys": stdlib.KeysFunc,
-		"length": stdlib.LengthFunc, "lower": stdlib.LowerFunc, "max": stdlib.MaxFunc,
-		"merge": stdlib.MergeFunc, "min": stdlib.MinFunc, "split": stdlib.SplitFunc, "trimspace": stdlib.TrimSpaceFunc,
-		"upper": stdlib.UpperFunc, "values": stdlib.ValuesFunc,
-	}[name]
-	if kind, converts := map[string]cty.Type{
-		"tobool": cty.Bool, "tonumber": cty.Number, "tostring": cty.String,
-		"tolist": cty.List(cty.DynamicPseudoType), "tomap": cty.Map(cty.DynamicPseudoType), "toset": cty.Set(cty.DynamicPseudoType),
-	}[name]; converts {
-		return stdlib.MakeToFunc(kind), true
-	}
-	return found, ok
+// standardFunctions are those that Terraform takes unchanged from cty.
+var standardFunctions = map[string]function.Function{
+	"compact": stdlib.CompactFunc, "concat": stdlib.ConcatFunc, "contains": stdlib.ContainsFunc, "element": stdlib.ElementFunc,
+	"flatten": stdlib.FlattenFunc, "format": stdlib.FormatFunc, "join": stdlib.JoinFunc, "keys": stdlib.KeysFunc,
+	"length": stdlib.LengthFunc, "lower": stdlib.LowerFunc, "max": stdlib.MaxFunc, "merge": stdlib.MergeFunc, "min": stdlib.MinFunc,
+	"split": stdlib.SplitFunc, "trimspace": stdlib.TrimSpaceFunc, "upper": stdlib.UpperFunc, "values": stdlib.ValuesFunc,
+	"tobool": stdlib.MakeToFunc(cty.Bool), "tonumber": stdlib.MakeToFunc(cty.Number), "tostring": stdlib.MakeToFunc(cty.String),
+	"tolist": stdlib.MakeToFunc(cty.List(cty.DynamicPseudoType)), "tomap": stdlib.MakeToFunc(cty.Map(cty.DynamicPseudoType)),
+	"toset": stdlib.MakeToFunc(cty.Set(cty.DynamicPseudoType)),
 }
 
-// function returns an unknown value in place of any error, because try() would otherwise return its fallback.
+// function returns a Terraform function. Its result is unknown in place of any error, or try() would return its fallback.
 func (m *module) function(at Position, name string) function.Function {
 	if name == "try" {
 		return tryfunc.TryFunc
@@ -44,6 +37,7 @@ func (m *module) function(at Position, name string) function.Function {
 	})
 }
 
+// wideVerb matches a width of 100 or more in a format, which could exhaust memory.
 var wideVerb = regexp.MustCompile(`%[^a-zA-Z%]*\d{3}`)
 
 func (m *module) call(at Position, name string, args []cty.Value) cty.Value {
@@ -57,9 +51,11 @@ func (m *module) call(at Position, name string, args []cty.Value) cty.Value {
 		if found, problems := hcl.Index(args[0], args[1], nil); !problems.HasErrors() {
 			return found
 		}
-		return append(args, cty.DynamicVal)[2]
+		if len(args) > 2 {
+			return args[2]
+		}
 	}
-	called, ok := standardFunction(name)
+	called, ok := standardFunctions[name]
 	if !ok || len(args) == 0 {
 		return cty.DynamicVal
 	}

@@ -3,7 +3,6 @@ package source
 import (
 	"errors"
 	"fmt"
-	"math/big"
 	"regexp"
 	"strings"
 
@@ -152,7 +151,7 @@ func (o *legacyParser) expression(n ast.Node) hclsyntax.Expression {
 	case int64:
 		literal.Val = cty.NumberIntVal(value)
 	case float64:
-		literal.Val = cty.NumberVal(big.NewFloat(value))
+		literal.Val = cty.NumberFloatVal(value)
 	}
 	return literal
 }

@@ -3,7 +3,6 @@
 package source
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -39,7 +38,7 @@ type File struct {
 
 // Input is the files and variables to import.
 type Input struct {
-	Files    []File
+	Files    []File            // at least one
 	VarFiles []File            // later ones win
 	Vars     map[string]string // variables or parameters, which win over VarFiles
 }
@@ -79,12 +78,6 @@ func (r *Resource) IgnoresChanges(attribute string) bool {
 	})
 }
 
-// Skipped is a part of the input that a reader ignored.
-type Skipped struct {
-	At   Position
-	Text string
-}
-
 // exportOutput is the output in which `drover export` puts the fields that no resource holds.
 const exportOutput = "drover"
 
@@ -95,7 +88,7 @@ type Config struct {
 	Region       *Value   // of Terraform's provider
 	Export       *Value   // the value of exportOutput
 	FromShowJSON bool     // if set, a value may be a computed default that nobody wrote
-	Skipped      []Skipped
+	Skipped      []*Value // a description of each part that was not read
 }
 
 // reader holds what the formats share: the result, and the limits.
@@ -115,7 +108,7 @@ func (r *reader) fail(at Position, format string, args ...any) {
 }
 
 func (r *reader) skip(at Position, format string, args ...any) {
-	r.Skipped = append(r.Skipped, Skipped{at, fmt.Sprintf(format, args...)})
+	r.Skipped = append(r.Skipped, Literal(at, fmt.Sprintf(format, args...)))
 }
 
 // charge adds to the cost of the input, and reports whether reading may continue.
@@ -202,9 +195,6 @@ func readAtMost(name string, limit int64) ([]byte, error) {
 
 // Read detects the format from the content, and resolves every value that it can.
 func Read(in Input, schema Schema) (*Config, error) {
-	if len(in.Files) == 0 {
-		return nil, errors.New("there is no file to read")
-	}
 	r := &reader{schema: schema, vars: in.Vars, usedVars: map[string]bool{}}
 	first := in.Files[0]
 	switch text := r.decode(first); {

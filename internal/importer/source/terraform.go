@@ -94,13 +94,7 @@ func attributesOf(body *hclsyntax.Body) []*hclsyntax.Attribute {
 func (m *module) readVarFile(file File) {
 	text := m.decode(file)
 	if !isJSON(text) && !strings.HasSuffix(file.Name, ".json") {
-		body := m.parse(file.Name, text)
-		for _, attribute := range attributesOf(body) {
-			m.assigned[attribute.Name] = m.evaluate(attribute.Expr, nil)
-		}
-		for _, block := range body.Blocks {
-			m.assigned[block.Type] = m.object(block.Body)
-		}
+		m.assign(m.assigned, m.parse(file.Name, text))
 		return
 	}
 	var all ctyjson.SimpleJSONValue
@@ -118,16 +112,15 @@ func (m *module) readVarFile(file File) {
 	}
 }
 
-// object evaluates a block that 0.11 treats as a map.
-func (m *module) object(body *hclsyntax.Body) cty.Value {
-	fields := map[string]cty.Value{}
+// assign evaluates a body into fields, and returns them. A block is a map, as in Terraform 0.11.
+func (m *module) assign(fields scope, body *hclsyntax.Body) scope {
 	for _, attribute := range attributesOf(body) {
 		fields[attribute.Name] = m.evaluate(attribute.Expr, nil)
 	}
 	for _, block := range body.Blocks {
-		fields[block.Type] = m.object(block.Body)
+		fields[block.Type] = cty.ObjectVal(m.assign(scope{}, block.Body))
 	}
-	return cty.ObjectVal(fields)
+	return fields
 }
 
 // variable never returns a secret, so that none can reach the output.
@@ -158,7 +151,7 @@ func (m *module) variable(name string) cty.Value {
 	}
 	for _, block := range declaration.Blocks {
 		if !known && block.Type == "default" {
-			value, known = m.object(block.Body), true
+			value, known = cty.ObjectVal(m.assign(scope{}, block.Body)), true
 		}
 	}
 	if !known || !m.charge(Position{"var." + name, 1}, sizeOf(value)) {

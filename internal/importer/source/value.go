@@ -85,17 +85,14 @@ func (v *Value) Get(path string) *Value {
 		if v != nil && v.Kind == List && len(v.Items) == 1 {
 			v = v.Items[0]
 		}
-		if v == nil {
-			return nil
-		}
-		v = v.first(step)
+		v = v.firstSet(step)
 	}
 	return v
 }
 
-func (v *Value) first(names string) *Value {
+func (v *Value) firstSet(names string) *Value {
 	for name := range strings.SplitSeq(strings.ReplaceAll(names, "_", ""), "|") {
-		for _, item := range v.Items {
+		for _, item := range v.items() {
 			isSet := item.Text != "" || item.Kind == Map || len(item.Items) > 0
 			if isSet && strings.EqualFold(strings.ReplaceAll(item.Name, "_", ""), name) {
 				return item

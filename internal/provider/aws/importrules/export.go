@@ -24,7 +24,7 @@ func convertExport(c *importer.Conversion) {
 	output := &source.Resource{Value: c.Export, Address: "output.drover"}
 	output.Get("target").MarkUsed()
 	c.Outcome = "This is an export of drover's, and `up` would change that cluster if it still exists. Only its machines are read back, so prefer the file that it came from."
-	c.Skipped = slices.DeleteFunc(c.Skipped, func(r source.Skipped) bool { return r.Text == "import" })
+	c.Skipped = slices.DeleteFunc(c.Skipped, func(block *source.Value) bool { return block.Text == "import" })
 	c.SuggestName(output.Get("name").MarkUsed())
 	importProviderSettings(c, output)
 	s := c.Section(output)
@@ -61,7 +61,6 @@ func importExportedPool(s importer.Section, pool *source.Value) {
 	s.SetMap("tags", pool.Get("tags"))
 }
 
-// importExportedMachines imports what a group launches.
 func importExportedMachines(s importer.Section) {
 	r := s.From
 	switch {

@@ -62,6 +62,7 @@ func importGroup(s importer.Section) {
 // setReplaces sets the group that the pool replaces. Such a pool needs machines from the start.
 func setReplaces(s importer.Section, name *source.Value, group string) {
 	s.Require("replaces", name, "the name in AWS of "+group)
+	s.Outcome = attachesToEKS + " A pool with `replaces` then takes over that group's pods and shrinks it to zero, so first take the group's sizes out of the source."
 	if minimum := cmp.Or(s.Get("autoscale.min"), s.Get("size")); minimum != nil && minimum.Value == "0" {
 		*minimum = *importer.Scalar(spec.Placeholder("enough machines for the pods of " + group))
 		s.Note(importer.Changed, s.From.At, "%s may have no machines, but a pool needs some to take over its pods; set 0 again after that", group)
@@ -182,7 +183,6 @@ func importScalingPolicies(s importer.Section) {
 	}
 }
 
-// importInstanceRefresh imports Terraform's instance_refresh.
 func importInstanceRefresh(s importer.Section, refresh *source.Value) {
 	preferences := refresh.Get("preferences")
 	for _, placeholder := range slices.Concat(refresh.Placeholders(), preferences.Placeholders()) {

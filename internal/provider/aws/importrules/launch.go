@@ -20,7 +20,6 @@ func findTemplate(c *importer.Conversion, from *source.Resource, reference *sour
 	return r
 }
 
-// importLaunchTemplate imports the launch template or configuration that an attribute names.
 func importLaunchTemplate(s importer.Section, reference *source.Value) {
 	r := findTemplate(s.Conversion, s.From, reference)
 	if r == nil {
@@ -140,10 +139,10 @@ func importBlockDevice(s importer.Section, mapping *source.Value) {
 		name.MarkUsed()
 		importDisk(s, "disk.", volume)
 	case s.IsPool() && !s.TooLarge():
-		s.AddMap("volumes", func(item importer.Section) {
-			item.Put("device", strings.Replace(name.Text, "/dev/xvd", "/dev/sd", 1), name)
-			importDisk(item, "", volume)
-		})
+		item := s.NewItem()
+		item.Put("device", strings.Replace(name.Text, "/dev/xvd", "/dev/sd", 1), name)
+		importDisk(item, "", volume)
+		s.Add("volumes", item.Node())
 	}
 }
 

@@ -48,7 +48,6 @@ func (o rawCluster) newPool(r *source.Resource, mode okeconfig.Mode) rawPool {
 
 func (p rawPool) of(r *source.Resource) rawPool { return rawPool{p.Of(r), p.cluster, p.exported} }
 
-// importCommonSettings imports what every resource of a pool has.
 func (p rawPool) importCommonSettings() {
 	r := p.From
 	p.SetUnlessDefault("compartment", r.Get("compartment_id"), p.cluster.compartment.String())
@@ -273,11 +272,12 @@ func (p rawPool) importConfiguration(r *source.Resource) {
 		if details == nil && !volume.Unresolved() || p.TooLarge() {
 			continue
 		}
-		fields := []string{"size", cmp.Or(details.Get("size_in_gbs").String(), volume.Text, "50")}
+		item := p.NewItem()
+		item.Write("size", cmp.Or(details.Get("size_in_gbs").String(), volume.Text, "50"))
 		if performance := details.Get("vpus_per_gb"); performance != nil && !performance.Is("0") {
-			fields = append(fields, "performance", performance.Text)
+			item.Write("performance", performance.Text)
 		}
-		p.Append("blockVolumes", importer.Mapping(fields...))
+		p.Append("blockVolumes", item.Node())
 		p.Note(importer.Changed, volume.MarkUsed().At, "%s: its block volumes are scratch space, which drover deletes after their machine", r.Address)
 	}
 }
