@@ -26,12 +26,12 @@ func (s Section) SetVersion(v *source.Value) {
 	}
 	minor, _ := strconv.Atoi(parts[2])
 	if s.Rules.Provider.Has(spec.ManagedControlPlane) || minor >= component.OldestMinor && minor <= component.NewestMinor {
-		s.Put("kubernetes", parts[1], v)
+		s.SetText("kubernetes", parts[1], v)
 		return
 	}
 	supported := fmt.Sprintf("1.%d to 1.%d", component.OldestMinor, component.NewestMinor)
 	s.Drop(fmt.Sprintf("is %s, and drover runs %s", parts[1], supported), v)
-	s.Place(s.FieldPath("kubernetes"), Scalar(spec.Placeholder("a version from "+supported)), v.At)
+	s.SetNode(s.FieldPath("kubernetes"), Scalar(spec.Placeholder("a version from "+supported)), v.At)
 }
 
 // SetPublicAddress carries over public addresses for a pool, and drops them for other machines.
@@ -51,7 +51,7 @@ func (s Section) SetPublicAddress(public *source.Value) {
 	}
 }
 
-// WarnOfSizeReset reports a size that every apply resets although an autoscaler manages it.
+// WarnOfSizeReset reports that every apply resets a size which an autoscaler manages.
 func (s Section) WarnOfSizeReset(desired *source.Value) {
 	if !s.FromShowJSON && desired != nil {
 		s.Hazard(desired.At, "%s conflicts with the autoscaler: an apply can reset the size, and so terminate machines without a drain", desired.Name)
@@ -90,7 +90,7 @@ func (s Section) SetTaints(all *source.Value) {
 			continue
 		}
 		pair := strings.TrimSuffix(cmp.Or(taint.MarkUsed().Get("key").String(), taint.Name)+"="+taint.Get("value").String(), "=")
-		s.Add("taints", Quoted(pair+":"+effects.Replace(cmp.Or(taint.Get("effect").String(), spec.Placeholder("an effect")))))
+		s.AddUnique("taints", Quoted(pair+":"+effects.Replace(cmp.Or(taint.Get("effect").String(), spec.Placeholder("an effect")))))
 	}
 }
 
@@ -99,7 +99,7 @@ var isoDuration = regexp.MustCompile(`^PT((\d+[HMS])+)$`)
 // SetDuration carries over an ISO 8601 duration.
 func (s Section) SetDuration(key string, v *source.Value) {
 	if parts := isoDuration.FindStringSubmatch(v.String()); parts != nil {
-		s.Put(key, strings.ToLower(parts[1]), v)
+		s.SetText(key, strings.ToLower(parts[1]), v)
 	} else {
 		s.Set(key, v)
 	}

@@ -69,10 +69,10 @@ func Import(in source.Input, all ...Rules) (*Result, error) {
 	if !c.chooseRules(all) {
 		return nil, fmt.Errorf("%s: nothing here describes machines: there is no %s", in.Files[0].Name, strings.Join(inputs, "; no "))
 	}
-	c.Write("apiVersion", spec.APIVersion)
-	c.Write("kind", spec.Kind)
-	c.Write("name", "")
-	c.Node(string(c.Rules.Provider.Name))
+	c.SetLiteral("apiVersion", spec.APIVersion)
+	c.SetLiteral("kind", spec.Kind)
+	c.SetLiteral("name", "")
+	c.EnsureNode(string(c.Rules.Provider.Name))
 	c.Rules.Convert(c)
 	if c.TooLarge() {
 		return nil, fmt.Errorf("%s: the result is too large: the limits are %d pools and 1 MiB", in.Files[0].Name, maxPools)
@@ -132,7 +132,7 @@ func (c *Conversion) nameCluster() {
 	} else if name != c.ClusterName.Text {
 		c.Note(Changed, c.ClusterName.At, "the cluster is named %s, since drover's names are DNS labels of at most 32 characters", name)
 	}
-	c.Write("name", name)
+	c.SetLiteral("name", name)
 }
 
 // AddPool starts a pool with a unique name.
@@ -145,7 +145,7 @@ func (c *Conversion) AddPool(r *source.Resource, label string) Section {
 		name = strings.TrimPrefix(fmt.Sprintf("%.24s-%d", DNSLabel(label), n), "-")
 	}
 	c.pools[name] = true
-	c.Node("pools", name)
+	c.EnsureNode("pools", name)
 	return c.Section(r, "pools", name)
 }
 

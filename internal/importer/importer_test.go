@@ -243,3 +243,20 @@ func FuzzImport(f *testing.F) {
 		}
 	})
 }
+
+func TestAGroupFindsItsLaunchTemplateByName(t *testing.T) {
+	result, err := importText(`Resources:
+  Launch:
+    Type: AWS::EC2::LaunchTemplate
+    Properties: {LaunchTemplateName: nodes, LaunchTemplateData: {InstanceType: m6i.large}}
+  WebAutoScalingGroup:
+    Type: AWS::AutoScaling::AutoScalingGroup
+    Properties: {MinSize: 1, MaxSize: 1, LaunchTemplate: {LaunchTemplateName: nodes}}
+`)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if want := "  web:\n    size: 1\n    machine: m6i.large\n"; !strings.Contains(string(result.File), want) {
+		t.Errorf("the file lacks %q:\n%s", want, result.File)
+	}
+}

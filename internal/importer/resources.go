@@ -18,7 +18,7 @@ func (c *Conversion) OfType(types ...string) []*source.Resource {
 	return c.Filter(func(r *source.Resource) bool { return slices.Contains(types, r.Type) })
 }
 
-// Find returns the one resource that an attribute of another refers to, or nil.
+// Find returns the resource that v, an attribute of from, refers to. It returns nil unless there is exactly one.
 func (c *Conversion) Find(from *source.Resource, v *source.Value, types ...string) *source.Resource {
 	found := c.Filter(func(r *source.Resource) bool {
 		return slices.Contains(types, r.Type) && v.RefersTo(r, c.Rules.NameAttributes...)

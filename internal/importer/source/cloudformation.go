@@ -8,8 +8,8 @@ import (
 	"strings"
 )
 
-// stack resolves a template's intrinsic functions.
-type stack struct {
+// template resolves the intrinsic functions of a CloudFormation template.
+type template struct {
 	*reader
 	parameters, resources, conditions, mappings map[string]*Value
 	variable                                    *regexp.Regexp
@@ -24,12 +24,12 @@ func byName(v *Value) map[string]*Value {
 }
 
 func (r *reader) readCloudFormation(root *Value) {
-	s := &stack{
+	t := &template{
 		reader: r, parameters: byName(root.Field("Parameters")), resources: byName(root.Field("Resources")),
 		conditions: byName(root.Field("Conditions")), mappings: byName(root.Field("Mappings")), variable: regexp.MustCompile(`\$\{[^}]*\}`),
 	}
 	for name := range r.vars {
-		r.usedVars[name] = s.parameters[name] != nil || strings.HasPrefix(name, "AWS::")
+		r.usedVars[name] = t.parameters[name] != nil || strings.HasPrefix(name, "AWS::")
 	}
 	if region, given := r.vars["AWS::Region"]; given {
 		r.Region = Literal(root.At, region)
@@ -43,7 +43,7 @@ func (r *reader) readCloudFormation(root *Value) {
 		resource := &Resource{Type: declared.Field("Type").String(), Label: declared.Name, Address: declared.Name}
 		resource.Value = &Value{Kind: Map, At: declared.At}
 		if name := declared.Field("Condition"); name != nil {
-			condition := s.condition(name, 0)
+			condition := t.condition(name, 0)
 			if condition.Is("false") {
 				continue
 			}
@@ -55,9 +55,9 @@ func (r *reader) readCloudFormation(root *Value) {
 			switch part.Name {
 			case "Type", "Condition", "DependsOn":
 			case "Properties":
-				resource.Items = append(resource.Items, s.resolve(part, 0).Entries()...)
+				resource.Items = append(resource.Items, t.resolve(part, 0).Entries()...)
 			default:
-				resource.Items = append(resource.Items, s.resolve(part, 0))
+				resource.Items = append(resource.Items, t.resolve(part, 0))
 			}
 		}
 		r.add(resource)
@@ -65,20 +65,20 @@ func (r *reader) readCloudFormation(root *Value) {
 }
 
 // resolve returns a copy of a value with its functions applied.
-func (s *stack) resolve(v *Value, depth int) *Value {
+func (t *template) resolve(v *Value, depth int) *Value {
 	if v == nil {
 		return &Value{}
 	}
 	out := &Value{Kind: v.Kind, Text: v.Text}
 	switch {
-	case !s.checkDepth(v.At, depth) || !s.charge(v.At, len(v.Text)+len(v.Name)+valueOverhead):
+	case !t.checkDepth(v.At, depth) || !t.charge(v.At, len(v.Text)+len(v.Name)+valueOverhead):
 	case strings.Contains(v.Text, "{{resolve:"):
 		out = Placeholder(v.At, "a dynamic reference")
 	case v.Kind == Map && len(v.Items) == 1 && isIntrinsic(v.Items[0].Name):
-		out = cmp.Or(s.call(v.Items[0], depth+1), Placeholder(v.At, v.Items[0].Name+" for "+cmp.Or(v.Name, "an item")))
+		out = cmp.Or(t.call(v.Items[0], depth+1), Placeholder(v.At, v.Items[0].Name+" for "+cmp.Or(v.Name, "an item")))
 	default:
 		for _, item := range v.Items {
-			out.Items = append(out.Items, s.resolve(item, depth+1))
+			out.Items = append(out.Items, t.resolve(item, depth+1))
 		}
 	}
 	out.At = v.At
@@ -91,17 +91,17 @@ func isIntrinsic(key string) bool {
 
 func isKnownText(v *Value) bool { return v.Kind == Text && !v.Unresolved() }
 
-func (s *stack) condition(name *Value, depth int) *Value {
-	if condition := s.resolve(s.conditions[name.Text], depth+1); condition.Is("true") || condition.Is("false") {
+func (t *template) condition(name *Value, depth int) *Value {
+	if condition := t.resolve(t.conditions[name.Text], depth+1); condition.Is("true") || condition.Is("false") {
 		return condition
 	}
 	return Placeholder(name.At, "the condition "+name.Text)
 }
 
-func (s *stack) ref(at Position, name string) *Value {
-	parameter := s.parameters[name]
+func (t *template) ref(at Position, name string) *Value {
+	parameter := t.parameters[name]
 	kind := parameter.Field("Type").String()
-	text, known := s.vars[name]
+	text, known := t.vars[name]
 	// The default of a parameter from SSM is its path there, and not its value.
 	fallback := parameter.Field("Default")
 	hasDefault := fallback != nil && fallback.Kind == Text && !strings.HasPrefix(kind, "AWS::SSM::")
@@ -109,24 +109,24 @@ func (s *stack) ref(at Position, name string) *Value {
 		text, known = fallback.Text, true
 	}
 	switch logical, _, _ := strings.Cut(name, "."); {
-	case name == "AWS::NoValue" || !s.charge(at, len(text)+len(parameter.items())):
+	case name == "AWS::NoValue" || !t.charge(at, len(text)+len(parameter.items())):
 		return &Value{}
-	case s.resources[logical] != nil:
+	case t.resources[logical] != nil:
 		v := Placeholder(at, name)
 		v.Ref = logical
 		return v
 	case !known || parameter.Field("NoEcho").Is("true") || IsSecretName(name):
 		return Placeholder(at, name)
 	case strings.Contains(kind, "List"):
-		return s.split(at, strings.ReplaceAll(text, ", ", ","), ",")
+		return t.split(at, strings.ReplaceAll(text, ", ", ","), ",")
 	}
 	return Literal(at, text)
 }
 
-func (s *stack) split(at Position, text, separator string) *Value {
+func (t *template) split(at Position, text, separator string) *Value {
 	list := &Value{Kind: List, At: at}
 	for part := range strings.SplitSeq(text, separator) {
-		if text != "" && s.charge(at, valueOverhead) {
+		if text != "" && t.charge(at, valueOverhead) {
 			list.Items = append(list.Items, Literal(at, part))
 		}
 	}
@@ -134,31 +134,31 @@ func (s *stack) split(at Position, text, separator string) *Value {
 }
 
 // call applies an intrinsic function. It returns nil if the template does not determine the result.
-func (s *stack) call(call *Value, depth int) *Value {
+func (t *template) call(call *Value, depth int) *Value {
 	at := call.At
 	arg := func(i int) *Value {
 		if i >= len(call.Items) {
 			return &Value{}
 		}
-		return s.resolve(call.Items[i], depth)
+		return t.resolve(call.Items[i], depth)
 	}
 	switch call.Name {
 	case "Ref":
-		return s.ref(at, call.Text)
+		return t.ref(at, call.Text)
 	case "Condition":
-		return s.condition(call, depth)
+		return t.condition(call, depth)
 	case "Fn::GetAtt":
-		return s.ref(at, cmp.Or(call.Text, arg(0).Text+"."+arg(1).Text))
+		return t.ref(at, cmp.Or(call.Text, arg(0).Text+"."+arg(1).Text))
 	case "Fn::Base64": // Only user data is encoded, and the rules need its text.
-		return s.resolve(&Value{Kind: call.Kind, At: at, Text: call.Text, Items: call.Items}, depth)
+		return t.resolve(&Value{Kind: call.Kind, At: at, Text: call.Text, Items: call.Items}, depth)
 	case "Fn::Sub":
-		own := byName(arg(1))
-		return Literal(at, s.variable.ReplaceAllStringFunc(cmp.Or(call.Text, arg(0).Text), func(found string) string {
+		variables := byName(arg(1))
+		return Literal(at, t.variable.ReplaceAllStringFunc(cmp.Or(call.Text, arg(0).Text), func(found string) string {
 			name := found[2 : len(found)-1]
 			if literal, escaped := strings.CutPrefix(name, "!"); escaped {
 				return "${" + literal + "}"
 			}
-			if text := cmp.Or(own[name], s.ref(at, name)).Text; s.charge(at, len(text)) {
+			if text := cmp.Or(variables[name], t.ref(at, name)).Text; t.charge(at, len(text)) {
 				return text
 			}
 			return ""
@@ -167,7 +167,7 @@ func (s *stack) call(call *Value, depth int) *Value {
 		var parts []string
 		separator := arg(0).Text
 		for _, part := range arg(1).List() {
-			if s.charge(at, len(separator)) {
+			if t.charge(at, len(separator)) {
 				parts = append(parts, part.Text)
 			}
 		}
@@ -177,20 +177,20 @@ func (s *stack) call(call *Value, depth int) *Value {
 		if whole.Unresolved() {
 			return whole
 		}
-		return s.split(at, whole.Text, arg(0).Text)
+		return t.split(at, whole.Text, arg(0).Text)
 	case "Fn::Select":
 		list := arg(1)
 		if i, ok := arg(0).Int(); ok && i >= 0 && i < len(list.Items) {
 			return list.Items[i]
 		}
 	case "Fn::FindInMap":
-		if mapping := s.mappings[arg(0).Text]; s.charge(at, len(mapping.items())) {
+		if mapping := t.mappings[arg(0).Text]; t.charge(at, len(mapping.items())) {
 			if found := mapping.Field(arg(1).Text).Field(arg(2).Text); found != nil {
-				return s.resolve(found, depth)
+				return t.resolve(found, depth)
 			}
 		}
 	case "Fn::If":
-		condition := s.condition(arg(0), depth)
+		condition := t.condition(arg(0), depth)
 		if condition.Is("true") {
 			return arg(1)
 		}

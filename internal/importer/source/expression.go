@@ -102,7 +102,7 @@ func (m *module) lookUp(root, name string) cty.Value {
 	return m.evaluated[key]
 }
 
-// value keeps the known parts of an expression that is not known as a whole.
+// value converts an expression. It keeps the known parts of one that is not wholly known.
 func (m *module) value(expr hclsyntax.Expression, s scope) *Value {
 	at, whole := positionOf(expr.Range()), m.evaluate(expr, s)
 	m.depth++
@@ -154,8 +154,8 @@ func (m *module) value(expr hclsyntax.Expression, s scope) *Value {
 			return m.value(local, nil)
 		}
 	case *hclsyntax.FunctionCallExpr:
-		if partly := m.partialCall(e, s); partly != nil {
-			return partly
+		if result := m.partialCall(e, s); result != nil {
+			return result
 		}
 	}
 	if whole.IsKnown() {
@@ -187,9 +187,9 @@ func (m *module) partialCall(call *hclsyntax.FunctionCallExpr, s scope) *Value {
 		slices.Reverse(entries)
 		return &Value{Kind: Map, At: at, Items: entries}
 	case call.Name == "templatefile" && len(call.Args) == 2:
-		template := Placeholder(at, "a template file")
-		template.Items = m.value(call.Args[1], s).Entries()
-		return template
+		rendered := Placeholder(at, "a template file")
+		rendered.Items = m.value(call.Args[1], s).Entries()
+		return rendered
 	}
 	return nil
 }

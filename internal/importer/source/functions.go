@@ -75,6 +75,7 @@ func (m *module) call(at Position, name string, args []cty.Value) cty.Value {
 		args[i] = converted
 	}
 	cost := sizeOf(cty.TupleVal(args))
+	// The result of these functions can be far larger than their arguments.
 	switch first := m.fromCty(at, args[0], "").Text; name {
 	case "format":
 		if wideVerb.MatchString(first) {
@@ -104,7 +105,7 @@ func isHuge(number cty.Value) bool {
 
 // guardOperator returns an arithmetic operator whose result is unknown if an operand is huge.
 func guardOperator(op *hclsyntax.Operation) *hclsyntax.Operation {
-	const mark = "bounded"
+	const mark = "bounded" // An expression may be evaluated many times, and needs only one guard.
 	if op.Type != cty.Number || op.Impl.Description() == mark {
 		return op
 	}

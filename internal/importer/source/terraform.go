@@ -211,7 +211,7 @@ func (m *module) forEach(collection hclsyntax.Expression, s scope, visit func(ke
 	return true
 }
 
-// body gives nested blocks the shape that they have in `show -json`: a list for each type.
+// body converts a block. Nested blocks become a list for each type, as in `terraform show -json`.
 func (m *module) body(at Position, body *hclsyntax.Body, s scope) *Value {
 	v := &Value{Kind: Map, At: at}
 	if !m.charge(at, valueOverhead) {

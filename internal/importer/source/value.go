@@ -134,7 +134,8 @@ func (v *Value) List() []*Value {
 	return all
 }
 
-// Entries returns the entries of a map, or of a list of maps. A placeholder is one entry, with its text as the key.
+// Entries returns the entries of a map, or of a list of maps. A placeholder is marked as used, and is
+// one entry with its text as the key.
 func (v *Value) Entries() []*Value {
 	var all []*Value
 	for _, item := range v.List() {
@@ -162,8 +163,8 @@ func (v *Value) Resolved() string {
 
 // RefersTo reports whether the value refers to a resource, or holds its id, its name or one of otherKeys.
 func (v *Value) RefersTo(r *Resource, otherKeys ...string) bool {
-	holds := func(key string) bool { return r.Get(key).String() == v.Text }
-	return v.String() != "" && (v.Ref == r.Address || slices.ContainsFunc(append([]string{"id", "name"}, otherKeys...), holds))
+	matches := func(key string) bool { return r.Get(key).String() == v.Text }
+	return v.String() != "" && (v.Ref == r.Address || slices.ContainsFunc(append([]string{"id", "name"}, otherKeys...), matches))
 }
 
 // IfUnused returns nil if any part of the value has been used, and otherwise the value.

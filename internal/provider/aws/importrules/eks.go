@@ -34,7 +34,7 @@ func convertEKS(c *importer.Conversion) {
 		name = importEKSCluster(c.Section(first))
 		c.Note(importer.Changed, first.At, "%s is assumed to exist; to have drover build one instead, put api.allow in place of eks.cluster, and delete the pools' subnets, securityGroups and replaces", first.Address)
 	}
-	// joins reports whether nodes belong to this cluster. If the input has none, the first nodes name it.
+	// joins reports whether a group belongs to the cluster. If the input has no cluster, the first group sets the name.
 	joins := func(r *source.Resource, named *source.Value) bool {
 		if name == nil && len(clusters) == 0 {
 			first, name = r, named
@@ -122,7 +122,7 @@ func importNodeGroup(s importer.Section) {
 
 // importManagedSettings imports the settings that a node group resource and the module's node groups share.
 func importManagedSettings(s importer.Section, group importer.Layers) {
-	s.Put("managed", "true", &source.Value{At: group[0].At})
+	s.SetText("managed", "true", &source.Value{At: group[0].At})
 	s.Note(importer.Changed, group[0].At, "%s: %s is a new node group; once it is up, drain the old one and delete it", s.From.Address, strings.Join(s.Path, "."))
 	importAMIType(s, group.Get("ami_type"))
 	importMachineTypes(s, group.Get("instance_types").List())
@@ -150,15 +150,15 @@ func importManagedSettings(s importer.Section, group importer.Layers) {
 func importAMIType(s importer.Section, kind *source.Value) {
 	switch text := kind.String(); {
 	case strings.HasPrefix(text, "BOTTLEROCKET_") && !strings.HasSuffix(text, "_FIPS"):
-		s.Put("os", string(awsconfig.Bottlerocket), kind)
+		s.SetText("os", string(awsconfig.Bottlerocket), kind)
 	case strings.HasPrefix(text, "AL2023_"):
-		s.Put("os", string(awsconfig.AL2023), kind)
+		s.SetText("os", string(awsconfig.AL2023), kind)
 	case strings.HasPrefix(text, "AL2_"):
 		s.Drop("EKS has made no image of Amazon Linux 2 since November 2025; the pool gets AL2023", kind)
 	case kind.Unresolved():
 		s.Set("os", kind)
 	case text != "":
-		s.Put("os", spec.Placeholder("al2023 or bottlerocket"), kind)
+		s.SetText("os", spec.Placeholder("al2023 or bottlerocket"), kind)
 		s.Drop("drover does not run "+strconv.Quote(text), kind)
 	}
 }

@@ -42,7 +42,7 @@ func convertExport(c *importer.Conversion) {
 		case path != "":
 			bounds := droverTag(r, "bounds")
 			size, _, _ := strings.Cut(bounds.String(), "-")
-			c.Section(r, path).Put("size", size, bounds)
+			c.Section(r, path).SetText("size", size, bounds)
 			importExportedMachines(c.Section(r, path))
 		case index >= 0:
 			pool := c.AddConditionalPool(r, name.Text)
@@ -65,7 +65,7 @@ func importExportedMachines(s importer.Section) {
 	r := s.From
 	switch {
 	case slices.Contains(nodeGroupTypes, r.Type):
-		s.Put("managed", "true", &source.Value{At: r.At})
+		s.SetText("managed", "true", &source.Value{At: r.At})
 		importAMIType(s, r.Get("ami_type"))
 		importMachineTypes(s, r.Get("instance_types").List())
 		if capacity := r.Get("capacity_type").MarkUsed(); capacity.Is("SPOT") {

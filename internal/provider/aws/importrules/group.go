@@ -110,9 +110,9 @@ func importLoadBalancers(s importer.Section, r *source.Value) {
 	case check.Is("ELB") && s.Get("targetGroups") == nil && s.Get("classicBalancers") == nil:
 		s.Drop("the pool is behind no load balancer yet; once it is, set health.check: balancer", check)
 	case check.Is("ELB"):
-		s.Put("health.check", "balancer", check)
+		s.SetText("health.check", "balancer", check)
 	case check.Is("EC2"):
-		s.Put("health.check", "ec2", check)
+		s.SetText("health.check", "ec2", check)
 	case check.Unresolved():
 		s.Set("health.check", check)
 	}
@@ -132,7 +132,7 @@ func importTerminationPolicies(s importer.Section, group *source.Value) {
 	for _, policy := range group.Get("termination_policies").List() {
 		if policy.Is("OldestLaunchConfiguration") {
 			s.Note(importer.Changed, policy.MarkUsed().At, "%s: OldestLaunchConfiguration becomes OldestLaunchTemplate", s.From.Address)
-			s.Add("terminationPolicies", importer.Quoted("OldestLaunchTemplate"))
+			s.AddUnique("terminationPolicies", importer.Quoted("OldestLaunchTemplate"))
 		} else {
 			s.SetList("terminationPolicies", policy)
 		}
@@ -176,7 +176,7 @@ func importScalingPolicies(s importer.Section) {
 		tracking := r.Get("target_tracking_configuration")
 		metric := tracking.Get("predefined_metric_specification.predefined_metric_type")
 		if metric.Is("ASGAverageCPUUtilization") && s.Get("autoscale") != nil && tracking.Get("target_value") != nil {
-			s.Of(r).Put("autoscale.cpu", strings.TrimSuffix(tracking.Get("target_value").Text, ".0"), tracking.Get("target_value"))
+			s.Of(r).SetText("autoscale.cpu", strings.TrimSuffix(tracking.Get("target_value").Text, ".0"), tracking.Get("target_value"))
 			metric.MarkUsed()
 			r.MarkEachUsed("autoscaling_group_name", "policy_type")
 		}
@@ -193,9 +193,9 @@ func importInstanceRefresh(s importer.Section, refresh *source.Value) {
 	case !known:
 		s.Set("roll.unavailable", minimum)
 	case percent == 100:
-		s.Put("roll.unavailable", "0", minimum)
+		s.SetText("roll.unavailable", "0", minimum)
 	default:
-		s.Put("roll.unavailable", strconv.Itoa(100-percent)+"%", minimum)
+		s.SetText("roll.unavailable", strconv.Itoa(100-percent)+"%", minimum)
 	}
 	switch percent, known := maximum.Int(); {
 	case !known:
@@ -203,7 +203,7 @@ func importInstanceRefresh(s importer.Section, refresh *source.Value) {
 	case percent == 100:
 		s.Drop("drover adds capacity before it drains; write roll.surge: 0 to forbid that", maximum)
 	default:
-		s.Put("roll.surge", strconv.Itoa(percent-100)+"%", maximum)
+		s.SetText("roll.surge", strconv.Itoa(percent-100)+"%", maximum)
 	}
 	s.SetWithUnit("roll.pause", preferences.Get("instance_warmup"), "s")
 	s.DropEach(importer.AlwaysRolls, refresh, "strategy", "triggers")

@@ -18,7 +18,7 @@ var roles = []struct {
 	path  []string
 }{
 	{regexp.MustCompile(`\b(bastion|jump)`), []string{"aws", "bastion"}},
-	// Other things have controllers too, such as an ingress.
+	// "controller" counts only at the start or after a word for the cluster, to exclude an ingress controller.
 	{regexp.MustCompile(`(\bmaster|\bcontrol-?plane|(^|\b(k8s|kube|kubernetes|cluster)-)controller)s?\d*\b`), []string{"controlPlane"}},
 	{regexp.MustCompile(`\betcd`), []string{"etcd"}},
 }
@@ -115,12 +115,12 @@ func importMachines(c *importer.Conversion, resources []*source.Resource) {
 		c.Note(importer.Changed, first.At, "%s: there are %d machines, and a quorum needs 1, 3 or 5", first.Address, total)
 		size = spec.Placeholder("1, 3 or 5")
 	}
-	s.Put("size", size, &source.Value{At: first.At})
+	s.SetText("size", size, &source.Value{At: first.At})
 }
 
 func importInstance(s importer.Section) {
 	r := s.From
-	s.Record("one machine")
+	s.ReportCarried("one machine")
 	importLaunchSettings(s, r.Value)
 	importNetwork(s, r.Get("subnet_id").List(), r.Get("availability_zone").List())
 	importSecurityGroups(s, r.Value)
@@ -155,7 +155,7 @@ func importNetwork(s importer.Section, subnets, zones []*source.Value) {
 	s.SetList("subnets", subnets...)
 	s.DropList("zones", "the subnets determine the zones", zones)
 	if !onEKS(s) && s.Root().Get("aws.vpc") == nil {
-		s.Write("aws.vpc.id", spec.Placeholder("the id of the VPC"))
+		s.SetLiteral("aws.vpc.id", spec.Placeholder("the id of the VPC"))
 		s.RequireList("aws.vpc.private", "a private subnet for each zone")
 		s.RequireList("aws.vpc.public", "a public subnet for each zone")
 	}

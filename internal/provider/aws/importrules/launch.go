@@ -72,7 +72,7 @@ func importLaunchSettings(s importer.Section, block *source.Value) {
 		if !spec.HasPlaceholder(text) {
 			text = text[strings.LastIndex(text, "/")+1:]
 		}
-		s.Put("instanceProfile", text, profile)
+		s.SetText("instanceProfile", text, profile)
 		s.Drop("its role now needs what `drover iam-policy worker` prints; delete instanceProfile to get a role of drover's", profile)
 	}
 	s.SetUnlessDefault("ebsOptimized", block.Get("ebs_optimized"), "false")
@@ -91,8 +91,8 @@ func hasTypeOverrides(s importer.Section) bool {
 
 func setSpot(s importer.Section, v *source.Value) {
 	v.MarkUsed()
-	s.Node(s.FieldPath("spot")...)
-	s.Record("spot")
+	s.EnsureNode(s.FieldPath("spot")...)
+	s.ReportCarried("spot")
 }
 
 func importImage(s importer.Section, image, userData *source.Value) {
@@ -140,9 +140,9 @@ func importBlockDevice(s importer.Section, mapping *source.Value) {
 		importDisk(s, "disk.", volume)
 	case s.IsPool() && !s.TooLarge():
 		item := s.NewItem()
-		item.Put("device", strings.Replace(name.Text, "/dev/xvd", "/dev/sd", 1), name)
+		item.SetText("device", strings.Replace(name.Text, "/dev/xvd", "/dev/sd", 1), name)
 		importDisk(item, "", volume)
-		s.Add("volumes", item.Node())
+		s.AddUnique("volumes", item.EnsureNode())
 	}
 }
 

@@ -49,7 +49,7 @@ func importTag(s importer.Section, key string, value *source.Value) {
 	case isHint && isLabel && s.IsPool():
 		importLabel(s, label, value)
 	case isHint && isTaint && s.IsPool():
-		s.Add("taints", importer.Quoted(strings.Replace(taint+"="+value.MarkUsed().Text, "=:", ":", 1)))
+		s.AddUnique("taints", importer.Quoted(strings.Replace(taint+"="+value.MarkUsed().Text, "=:", ":", 1)))
 	case isHint && !strings.Contains(hint, "/"):
 		explain("drover sets the autoscaler's discovery tags on a pool with bounds")
 	case s.IsPool() || len(s.Path) == 0:

@@ -78,12 +78,12 @@ func importUserData(s importer.Section, data *source.Value) {
 		return
 	}
 	if firstGroup(bottlerocket, text) != "" {
-		s.Put("os", string(awsconfig.Bottlerocket), data)
+		s.SetText("os", string(awsconfig.Bottlerocket), data)
 	}
 	if limit := flagValue(text, "--max-pods"); limit != "" {
-		s.Put("maxPods", literalOrPlaceholder(limit), data)
+		s.SetText("maxPods", literalOrPlaceholder(limit), data)
 	} else if limit := flagValue(text, "--use-max-pods"); limit != "" && limit != "true" && limit != "false" {
-		s.Put("maxPods", literalOrPlaceholder(limit), data)
+		s.SetText("maxPods", literalOrPlaceholder(limit), data)
 		s.Hazard(data.At, "--use-max-pods takes true or false, so a number there sets no limit; as maxPods it does")
 	}
 	for label := range strings.SplitSeq(flagValue(text, "--node-labels"), ",") {

@@ -68,7 +68,7 @@ func importControlPlane(s importer.Section, standbys *source.Value) {
 	}
 	addHosts(s.Section(s.From, "controlPlane"), "control plane", count, s.From.Get("plan_primary"))
 	if count.Text != "1" {
-		s.Write("metal.virtualIP", spec.Placeholder("a free address for the API"))
+		s.SetLiteral("metal.virtualIP", spec.Placeholder("a free address for the API"))
 		s.Hazard(standbys.At, "with standby controllers the API stays at the primary's address, so it does not fail over; metal.virtualIP does")
 	}
 }
@@ -84,7 +84,7 @@ func importWorkers(s importer.Section, kind string, count, plan *source.Value) {
 	pool := s.Section(s.From, "pools", kind)
 	addHosts(pool, kind, count, plan)
 	if kind == "gpu" {
-		pool.Put("gpu", "true", count)
+		pool.SetText("gpu", "true", count)
 	}
 }
 
@@ -93,10 +93,10 @@ func addHosts(s importer.Section, role string, count, plan *source.Value) {
 	const maxHosts = 1000
 	if number, known := count.Int(); known && number > 0 && number <= maxHosts {
 		for i := range number {
-			s.Add("hosts", importer.Quoted(spec.Placeholder(fmt.Sprintf("%s host %d", role, i+1))))
+			s.AddUnique("hosts", importer.Quoted(spec.Placeholder(fmt.Sprintf("%s host %d", role, i+1))))
 		}
 	} else {
-		s.Add("hosts", importer.Quoted(spec.Placeholder(role+" hosts, as many as "+importer.StripPlaceholders(count.Text))))
+		s.AddUnique("hosts", importer.Quoted(spec.Placeholder(role+" hosts, as many as "+importer.StripPlaceholders(count.Text))))
 	}
 	if list := s.Get("hosts"); plan != nil && list != nil {
 		list.Content[0].HeadComment = fmt.Sprintf("At Equinix: %+q", cmp.Or(importer.StripPlaceholders(plan.Text), "unknown"))

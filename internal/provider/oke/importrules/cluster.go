@@ -116,10 +116,10 @@ func (o rawCluster) importNewCluster(s importer.Section) {
 	r := s.From
 	// OKE's default is basic, and drover's is not.
 	kind := cmp.Or(r.Get("type"), source.Literal(r.At, "basic"))
-	s.Put("oke.type", strings.NewReplacer("BASIC_CLUSTER", "basic", "ENHANCED_CLUSTER", "enhanced").Replace(kind.Text), kind)
+	s.SetText("oke.type", strings.NewReplacer("BASIC_CLUSTER", "basic", "ENHANCED_CLUSTER", "enhanced").Replace(kind.Text), kind)
 	ranges := r.Get("options.kubernetes_network_config")
 	if network := r.Get("cluster_pod_network_options.cni_type"); network.Is("OCI_VCN_IP_NATIVE") {
-		s.Put("oke.podNetwork", "native", network)
+		s.SetText("oke.podNetwork", "native", network)
 		s.DropEach("VCN-native pods take addresses of the VCN", ranges, "pods_cidr")
 	} else {
 		s.Set("network.pods", ranges.Get("pods_cidr"))
@@ -136,7 +136,7 @@ func (o rawCluster) importNewCluster(s importer.Section) {
 	if public := r.Get("endpoint_config.is_public_ip_enabled").MarkUsed(); public.Unresolved() {
 		s.Set("api.private", public)
 	} else if r.Get("endpoint_config") != nil && !public.Is("true") {
-		s.Put("api.private", "true", source.Literal(r.At, ""))
+		s.SetText("api.private", "true", source.Literal(r.At, ""))
 	}
 	o.importAllowedRanges(s)
 	if s.Get("api") == nil {
@@ -168,8 +168,8 @@ func (o rawCluster) importAddons() {
 	for _, addon := range o.OfType("oci_containerengine_addon") {
 		if name := addon.Get("addon_name"); name.String() != "" && addon.Get("cluster_id").RefersTo(o.cluster) {
 			to := o.Section(addon, "oke", "addons", name.MarkUsed().Text)
-			to.Node(to.Path...)
-			to.Record("the add-on")
+			to.EnsureNode(to.Path...)
+			to.ReportCarried("the add-on")
 			to.Set("version", addon.Get("version"))
 			importKeyValues(to, "settings", addon.Get("configurations"))
 			addon.Get("cluster_id").MarkUsed()
@@ -193,7 +193,7 @@ func setEntryUnlessInherited(s importer.Section, key, name string, v *source.Val
 	v.MarkUsed()
 	switch {
 	case name == "oke.oraclecloud.com/cluster_autoscaler" && v.Is("allowed"):
-		s.Put("hostsAutoscaler", "true", v)
+		s.SetText("hostsAutoscaler", "true", v)
 	case name == "", setByDrover, inherited != nil && inherited.Value == v.Text:
 	case strings.HasPrefix(name, "Oracle-Tags."):
 		s.Drop("OCI sets it", v)

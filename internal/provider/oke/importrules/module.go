@@ -52,7 +52,7 @@ func importModuleCluster(s importer.Section) {
 	s.Set("oke.type", cmp.Or(r.Get("cluster_type"), source.Literal(r.At, "basic")))
 	network := r.Get("cni_type")
 	if network.Is("npn") {
-		s.Put("oke.podNetwork", "native", network)
+		s.SetText("oke.podNetwork", "native", network)
 		s.DropEach("VCN-native pods take addresses of the VCN", r.Value, "pods_cidr")
 	} else {
 		s.Set("oke.podNetwork", network)
@@ -62,7 +62,7 @@ func importModuleCluster(s importer.Section) {
 	s.Set("oke.secretsKey", r.Get("cluster_kms_key_id"))
 	public := r.Get("control_plane_is_public").MarkUsed()
 	if public == nil || public.Is("false") {
-		s.Put("api.private", "true", source.Literal(r.At, ""))
+		s.SetText("api.private", "true", source.Literal(r.At, ""))
 	}
 	s.SetList("api.allow", r.Get("control_plane_allowed_cidrs").List()...)
 	if s.Get("api") == nil {
@@ -160,9 +160,9 @@ func (p modulePool) importSize() {
 // addDomain adds the number that ends a name such as FAULT-DOMAIN-1, FD-1 or that of an availability domain.
 func addDomain(s importer.Section, key string, name *source.Value) {
 	if number := name.MarkUsed().String(); name.Unresolved() {
-		s.Add(key, importer.Quoted(number))
+		s.AddUnique(key, importer.Quoted(number))
 	} else if number != "" {
-		s.Add(key, importer.Scalar(strings.ToValidUTF8(number[len(number)-1:], "?")))
+		s.AddUnique(key, importer.Scalar(strings.ToValidUTF8(number[len(number)-1:], "?")))
 	}
 }
 
@@ -206,8 +206,8 @@ func (p modulePool) importHardware(kind okeconfig.Mode) {
 	p.setIf(kind.SelfManaged(), "bootVolume.performance", performance, "10")
 	if (kind == okeconfig.InstancePool || kind == okeconfig.ClusterNetwork) && !p.entry.Get("disable_block_volume").MarkUsed().Is("true") {
 		item := p.NewItem()
-		item.Write("size", cmp.Or(p.entry.Get("block_volume_size_in_gbs").MarkUsed().String(), "50"))
-		p.Add("blockVolumes", item.Node())
+		item.SetLiteral("size", cmp.Or(p.entry.Get("block_volume_size_in_gbs").MarkUsed().String(), "50"))
+		p.AddUnique("blockVolumes", item.EnsureNode())
 	}
 	attachment := p.setting("block_volume_type", "worker_block_volume_type|block_volume_type")
 	p.setIf(kind.SelfManaged(), "volumeType", attachment, "paravirtualized")
@@ -227,7 +227,7 @@ func (p modulePool) importHardware(kind okeconfig.Mode) {
 	case preemptible.Get("enable").Unresolved():
 		p.Set("preemptible", preemptible.Get("enable"))
 	default:
-		p.Put("preemptible.keepBootVolume", cmp.Or(preemptible.Get("is_preserve_boot_volume").String(), "false"), preemptible)
+		p.SetText("preemptible.keepBootVolume", cmp.Or(preemptible.Get("is_preserve_boot_volume").String(), "false"), preemptible)
 	}
 	if kind.SelfManaged() {
 		importPlatform(p.Section, p.setting("platform_config", "platform_config"))
@@ -259,7 +259,7 @@ func (p modulePool) importBootSettings() {
 		p.SetUnlessDefault("imageType", imageType, "oke")
 		p.Drop("applies only where image_type is custom", image)
 		if system.MarkUsed() != nil || release != nil {
-			p.Put("imageOS", cmp.Or(system.String(), "Oracle Linux")+" "+cmp.Or(release.MarkUsed().String(), "8"), cmp.Or(system, release))
+			p.SetText("imageOS", cmp.Or(system.String(), "Oracle Linux")+" "+cmp.Or(release.MarkUsed().String(), "8"), cmp.Or(system, release))
 		}
 	}
 	p.SetVersion(p.entry.Get("kubernetes_version"))

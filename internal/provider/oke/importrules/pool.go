@@ -136,7 +136,7 @@ func (p rawPool) importPreemptible(config *source.Value) {
 	if placeholders := config.Placeholders(); len(placeholders) > 0 {
 		p.Set("preemptible", placeholders[0])
 	} else if action := config.Get("preemption_action"); action != nil {
-		p.Put("preemptible.keepBootVolume", cmp.Or(action.Get("is_preserve_boot_volume|preserve_boot_volume").String(), "false"), config)
+		p.SetText("preemptible.keepBootVolume", cmp.Or(action.Get("is_preserve_boot_volume|preserve_boot_volume").String(), "false"), config)
 	}
 }
 
@@ -273,11 +273,11 @@ func (p rawPool) importConfiguration(r *source.Resource) {
 			continue
 		}
 		item := p.NewItem()
-		item.Write("size", cmp.Or(details.Get("size_in_gbs").String(), volume.Text, "50"))
+		item.SetLiteral("size", cmp.Or(details.Get("size_in_gbs").String(), volume.Text, "50"))
 		if performance := details.Get("vpus_per_gb"); performance != nil && !performance.Is("0") {
-			item.Write("performance", performance.Text)
+			item.SetLiteral("performance", performance.Text)
 		}
-		p.Append("blockVolumes", item.Node())
+		p.Append("blockVolumes", item.EnsureNode())
 		p.Note(importer.Changed, volume.MarkUsed().At, "%s: its block volumes are scratch space, which drover deletes after their machine", r.Address)
 	}
 }
@@ -308,21 +308,21 @@ func (p rawPool) importMachine(launch *source.Value) {
 	p.importPreemptible(launch.Get("preemptible_instance_config"))
 	p.SetUnlessDefault("transitEncryption", launch.Get("is_pv_encryption_in_transit_enabled"), "false")
 	if kind := launch.Get("launch_options.boot_volume_type"); kind.Is("iscsi") || kind.Is("paravirtualized") {
-		p.Put("volumeType", strings.ToLower(kind.Text), kind)
+		p.SetText("volumeType", strings.ToLower(kind.Text), kind)
 	}
 	launch.Get("platform_config.type").MarkUsed()
 	importPlatform(p.Section, launch.Get("platform_config"))
 	for _, key := range []string{"management", "monitoring"} {
 		if disabled := agent.Get("is_" + key + "_disabled").MarkUsed(); disabled.Is("true") {
-			p.Put("agent."+key, "false", disabled)
+			p.SetText("agent."+key, "false", disabled)
 		} else if disabled.Unresolved() {
 			p.Set("agent."+key, disabled)
 		}
 	}
 	for _, plugin := range agent.Get("plugins_config").List() {
 		if name, state := plugin.Get("name"), plugin.Get("desired_state"); name != nil && (state.Is("enabled") || state.Is("disabled")) {
-			p.Place(append(p.FieldPath("agent.plugins"), name.MarkUsed().Text), importer.Scalar(strconv.FormatBool(state.MarkUsed().Is("enabled"))), state.At)
-			p.Record("agent.plugins")
+			p.SetNode(append(p.FieldPath("agent.plugins"), name.MarkUsed().Text), importer.Scalar(strconv.FormatBool(state.MarkUsed().Is("enabled"))), state.At)
+			p.ReportCarried("agent.plugins")
 		}
 	}
 	importTags(p.Section, launch)
