@@ -27,6 +27,7 @@ test:
 	go test -timeout 30m ./...
 
 lint: $(GOLANGCI_LINT)
+	go run ./tools/stylecheck cmd examples internal test tools
 	$(GOLANGCI_LINT) run
 	for os in linux darwin windows; do GOOS=$$os go build ./... && GOOS=$$os go vet -tags e2e ./... || exit 1; done
 
@@ -54,7 +55,7 @@ soak: tools build
 	go test -timeout 2h ./internal/provider/aws ./internal/provider/oke -kill-one-in 1
 	$(REAL_TEST) -timeout 1h ./internal/bundle -run TestGoBuildsKubeadm
 	$(REAL_TEST) -timeout 1h -v ./test/e2e -run Killed -kill-rounds 10 -kill-seed 2
-	$(REAL_TEST) -timeout 2h -v ./test/e2e -run 'ControlPlane|DedicatedEtcd|FromSource|MetalLB|AnotherPodNetwork' -long
+	$(REAL_TEST) -timeout 2h -v ./test/e2e -run 'ControlPlane|DedicatedEtcd|FromSource|MetalLB|AnotherPodNetwork|PreviousRelease' -long
 	$(REAL_TEST) -timeout 90m -v ./test/e2e -run Soak -soak 1h
 	$(REAL_TEST) -timeout 1h -v ./test/aws -long
 	$(REAL_TEST) -timeout 1h -v ./test/metal -long

@@ -29,7 +29,7 @@ func TestOnlyDenseStatementsAreReported(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if got := check(files, file); len(got) != want {
+		if got := findDenseStatements(files, file); len(got) != want {
 			t.Errorf("%s: got %v, want %d findings", statement, got, want)
 		}
 	}
@@ -44,5 +44,26 @@ func TestALongStringDoesNotMakeALongLine(t *testing.T) {
 	}
 	if got := findLongLines(files, file); len(got) != 1 || files.Position(got[0].position).Line != 3 {
 		t.Errorf("got %v, want line 3 alone", got)
+	}
+}
+
+func TestLayeringFaultsAreReported(t *testing.T) {
+	for source, want := range map[string]int{
+		`import "m/internal/provider/aws/config"`:                         0,
+		`import "m/internal/provider/cloudkit"`:                           0,
+		`import "m/internal/provider"`:                                    0,
+		`import "m/internal/provider/oke"`:                                1,
+		`import "m/internal/provider/oke/config"`:                         1,
+		`var _ = x.(io.Closer)`:                                           0,
+		`var _ = x.(provider.Exporter)`:                                   1,
+		`func _() { switch x.(type) { case *nodegroup.Driver, error: } }`: 1,
+	} {
+		file, err := parser.ParseFile(token.NewFileSet(), "", "package p\n"+source, 0)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := findLayeringFaults("internal/provider/aws/eks/eks.go", file); len(got) != want {
+			t.Errorf("%s: got %v, want %d findings", source, got, want)
+		}
 	}
 }
