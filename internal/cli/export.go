@@ -17,10 +17,11 @@ import (
 
 func (a *app) exportCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "export", Short: "Print the cluster's infrastructure for another tool", Args: cobra.NoArgs, RunE: showHelp}
+	clouds := yamlpos.OneOf(providerNames(func(f provider.Factory) bool { return f.Config.Has(spec.Cloud) }))
 	var out string
 	terraform := &cobra.Command{
 		Use: "terraform", Short: "Print the cluster's infrastructure as Terraform", Args: cobra.NoArgs,
-		Long: "Print the infrastructure of an aws, eks or oke cluster as Terraform, with import\nblocks for what exists already. The cluster need not exist, and nothing changes.\n\n" +
+		Long: "Print the infrastructure of an " + clouds + " cluster as Terraform, with import\nblocks for what exists already. The cluster need not exist, and nothing changes.\n\n" +
 			"With `infrastructure: external` in the file, drover leaves all of it to\nTerraform. A change is then: edit the file, export, apply, `drover up`.",
 		Example: "  drover export terraform --out infra/drover.tf",
 		RunE: a.withCluster(func(ctx context.Context, c *cluster.Cluster, _ []string) error {
@@ -28,8 +29,7 @@ func (a *app) exportCommand() *cobra.Command {
 			a.progress.stop()
 			switch {
 			case errors.Is(err, cluster.ErrNoInfrastructure):
-				clouds := providerNames(func(f provider.Factory) bool { return f.Config.Has(spec.Cloud) })
-				err = fmt.Errorf("%w; a cluster on %s can be exported", err, yamlpos.OneOf(clouds))
+				err = fmt.Errorf("%w; a cluster on %s can be exported", err, clouds)
 			case err != nil:
 			case out != "":
 				err = atomicwriter.WriteFile(out, source, 0o644)

@@ -18,10 +18,38 @@ import (
 	"github.com/drover-project/drover/internal/cluster/remote"
 	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/cluster/state"
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/store"
 )
 
 func (c connection) hasAddons(record state.Record) bool {
 	return len(c.File.Addons)+len(record.Addons) > 0
+}
+
+// addonKey is the key for digests of secret values. It is empty if it cannot be read, or if there is
+// none yet and create is not set.
+func (c connection) addonKey(ctx context.Context, stored state.Stored, create bool) (string, error) {
+	if !stored.Exists() {
+		return "", nil
+	}
+	if stored.Record.HasKeys() {
+		// The SSH key is never rotated, and a final backup has it.
+		return stored.Keys.SSH, nil
+	}
+	name := store.KeysPrefix + "addons.json"
+	if c.File.Attached() {
+		// An attached cluster has no KMS key to put it under.
+		name = store.ControlPrefix + "addons.json"
+	}
+	key, _, err := store.Read[string](ctx, c.Store, name)
+	if errors.Is(err, store.ErrNotFound) || errors.Is(err, nodegroup.ErrDenied) {
+		err = nil
+	}
+	if create && key == "" && err == nil {
+		key = rand.Text()
+		_, err = store.Write(ctx, c.Store, name, key, store.IfAbsent)
+	}
+	return key, err
 }
 
 func (c connection) connectAddons(ctx context.Context, stored state.Stored, key string) (*addon.Client, error) {
@@ -56,7 +84,7 @@ func (p planner) planAddons(ctx context.Context) (plan report.Plan, steps []addo
 		plan.Warn("add-ons are left as they are")
 		return plan, nil, p.checkPodNetworkInstalled()
 	}
-	key, err := p.plane.AddonKey(ctx, p.in.Stored, false)
+	key, err := p.addonKey(ctx, p.in.Stored, false)
 	if err != nil {
 		return plan, nil, err
 	}
@@ -171,7 +199,7 @@ type AddonStatus struct {
 }
 
 func (c connection) addonStatuses(ctx context.Context, stored state.Stored) (statuses []AddonStatus, _ error) {
-	key, err := c.plane.AddonKey(ctx, stored, false)
+	key, err := c.addonKey(ctx, stored, false)
 	if err != nil {
 		return nil, err
 	}

@@ -102,7 +102,7 @@ func (a applier) beginAddons(ctx context.Context, steps []addon.Step) (*addonBat
 	if err := a.run.Save(ctx, func(r *state.Record) { r.Addons = origins }); err != nil {
 		return nil, err
 	}
-	key, err := a.plane.AddonKey(ctx, a.run.Stored, true)
+	key, err := a.addonKey(ctx, a.run.Stored, true)
 	if err != nil {
 		return nil, err
 	}

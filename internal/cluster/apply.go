@@ -43,19 +43,23 @@ func newApplier(plan planned) applier {
 }
 
 func (a applier) apply(ctx context.Context) error {
+	plane := a.plane.Steps()
 	for _, step := range []func(context.Context) error{
 		a.publishSoftware,
-		func(ctx context.Context) error { return a.plane.Prepare(ctx, a.run) },
+		a.optional(plane.Prepare),
 		a.saveRecord,
 		a.saveSettings,
 		func(ctx context.Context) error { return a.applyResources(ctx, true) },
 		a.savePlacement,
+		a.optional(plane.AwaitEtcdQuota),
 		a.stopForTerraform,
 		a.markForReplacement,
-		func(ctx context.Context) error { return a.plane.Apply(ctx, a.run) },
+		a.optional(plane.Restore),
+		a.optional(plane.RollMachines),
+		a.optional(plane.UpdateSystem),
 		a.convergeWithPodNetwork,
 		a.takeOver,
-		func(ctx context.Context) error { return a.plane.Finish(ctx, a.run) },
+		a.optional(plane.SpreadDNS),
 		a.cleanUp,
 		a.applyAddons,
 		a.awaitHealthy,
@@ -65,6 +69,15 @@ func (a applier) apply(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+func (a applier) optional(step controlplane.Step) func(context.Context) error {
+	return func(ctx context.Context) error {
+		if step == nil {
+			return nil
+		}
+		return step(ctx, a.run)
+	}
 }
 
 // publishSoftware puts the bundles and the agent in the store, so that machines need nothing else.
@@ -225,8 +238,8 @@ func (a applier) markForReplacement(ctx context.Context) error {
 		return nil
 	}
 	return cmp.Or(remote.Map(remote.Parallel, a.run.Planned.Inventory.Machines, func(machine nodegroup.Machine) error {
-		replace, listed := a.run.Replace[machine.ID]
-		if !listed || machine.Marks.Replace == replace {
+		replace := a.plan.pools.replaceMark(machine)
+		if machine.Marks.Replace == replace {
 			return nil
 		}
 		machine.Marks.Replace = replace

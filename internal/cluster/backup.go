@@ -20,24 +20,24 @@ import (
 // Backup takes a snapshot now. With a path, it also copies it there with the keys that open it.
 // It takes no lock, so that it works during a roll.
 func (c *Cluster) Backup(ctx context.Context, path string) (backup.Snapshot, error) {
-	k, stored, err := c.openKubeadm(ctx, c.checkAndOpen)
+	conn, stored, err := c.openKubeadm(ctx, c.checkAndOpen)
 	if err != nil {
 		return backup.Snapshot{}, err
 	}
-	snapshot, err := k.TakeSnapshot(ctx, backup.Manual)
+	snapshot, err := conn.TakeSnapshot(ctx, backup.Manual)
 	if err != nil || path == "" {
 		return snapshot, err
 	}
-	return snapshot, writeArchive(ctx, k.Store, stored.Record, snapshot, path)
+	return snapshot, writeArchive(ctx, conn.Store, stored.Record, snapshot, path)
 }
 
 // Snapshots lists the good ones in the store, oldest first, and tells Progress of damaged ones.
 func (c *Cluster) Snapshots(ctx context.Context) ([]backup.Snapshot, error) {
-	k, _, err := c.openKubeadm(ctx, c.open)
+	conn, _, err := c.openKubeadm(ctx, c.open)
 	if err != nil {
 		return nil, err
 	}
-	snapshots, damaged, err := backup.List(ctx, k.Store)
+	snapshots, damaged, err := backup.List(ctx, conn.Store)
 	for _, snapshot := range damaged {
 		c.Progress.Note(snapshot.Error())
 	}
@@ -67,11 +67,7 @@ func (c connection) finalBackupLocation(record state.Record) (location, key stri
 
 // keepFinalBackup falls back on the newest stored snapshot only if etcd is down, and says so.
 func (c connection) keepFinalBackup(ctx context.Context, record state.Record) (note string, _ error) {
-	k, err := c.plane.Kubeadm()
-	if err != nil {
-		return "", err
-	}
-	snapshot, takeErr := k.TakeSnapshot(ctx, backup.Final)
+	snapshot, takeErr := c.TakeSnapshot(ctx, backup.Final)
 	if takeErr != nil {
 		inventory, err := c.Infra.Nodes.List(ctx)
 		inspections := remote.Inspect(ctx, c.Infra, remote.Running(inventory, state.ControlPlane, state.Etcd))

@@ -65,7 +65,7 @@ func (c *Cluster) Diagnose(ctx context.Context, to io.Writer, options DiagnoseOp
 // secrets are the cluster's keys, and whatever the file or an earlier revision may hold. The error
 // names those that cannot be read.
 func (c connection) secrets(ctx context.Context, stored state.Stored) (secrets redact.Secrets, _ error) {
-	key, keyErr := c.plane.AddonKey(ctx, stored, false)
+	key, keyErr := c.addonKey(ctx, stored, false)
 	for _, secret := range append(stored.Keys.Secrets(), key) {
 		secrets.Add(secret)
 	}

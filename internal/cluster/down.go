@@ -46,39 +46,41 @@ type downTarget struct {
 // Down destroys the cluster, and says what it has kept. If it is interrupted, running it again
 // finishes it. It needs no API, and without a backup not even the store.
 func (c *Cluster) Down(ctx context.Context, options DownOptions, approve Approval) (kept string, err error) {
-	lock := c.newLock("down")
-	lock.onFullDisk = func(err error) error {
-		if options.NoBackup {
-			return nil
-		}
-		return fmt.Errorf("nothing was destroyed; --no-backup works on a full disk: %w", err)
+	if err := c.checkUnlocked(ctx); err != nil {
+		return "", err
 	}
-	var approved downPlan
-	propose := func() (_ bool, err error) {
-		approved, err = c.planDown(ctx, options)
-		if err != nil {
-			return false, err
-		}
-		if err := c.checkConfirmed(approved.Plan, options.Confirm); err != nil {
-			return false, err
-		}
-		return true, approve(&approved.Plan)
+	approved, err := c.planDown(ctx, options)
+	if err != nil {
+		return "", err
 	}
-	err = c.change(ctx, lock, propose, func(ctx context.Context) error {
-		plan, err := c.planDown(ctx, options)
-		if err != nil {
-			return err
-		}
-		if plan.ID != approved.ID {
-			return errors.New("another cluster of this name was created meanwhile, so nothing was done")
-		}
-		kept, err = c.destroy(ctx, lock, plan, options)
-		return err
-	})
-	return kept, err
+	if err := c.checkConfirmed(approved.Plan, options.Confirm); err != nil {
+		return "", err
+	}
+	if err := approve(&approved.Plan); err != nil {
+		return "", err
+	}
+	return c.destroy(ctx, approved.ID, options)
 }
 
-func (c *Cluster) destroy(ctx context.Context, lock *clusterLock, plan downPlan, options DownOptions) (kept string, err error) {
+func (c *Cluster) destroy(ctx context.Context, approvedID string, options DownOptions) (kept string, err error) {
+	lock := downLock{backend: c.Provider.Store(), optional: options.NoBackup}
+	ctx, err = lock.acquire(ctx)
+	if err != nil {
+		return "", err
+	}
+	defer func() {
+		if lock.release != nil {
+			err = store.ExplainLeaseLoss(ctx, err)
+			lock.release()
+		}
+	}()
+	plan, err := c.planDown(ctx, options)
+	if err != nil {
+		return "", err
+	}
+	if plan.ID != approvedID {
+		return "", errors.New("another cluster of this name was created meanwhile, so nothing was done")
+	}
 	writer := state.Writer{Backend: c.Provider.Store(), Stored: plan.stored}
 	for _, target := range plan.targets {
 		if plan.backsUp {
@@ -93,7 +95,8 @@ func (c *Cluster) destroy(ctx context.Context, lock *clusterLock, plan downPlan,
 			}
 		}
 		if writer.Record.ID != "" {
-			if err := lock.checkWrite(writer.Save(ctx, func(r *state.Record) { r.Deleting = true })); err != nil {
+			err := writer.Save(ctx, func(r *state.Record) { r.Deleting = true })
+			if err != nil && (!lock.optional || !isDiskFull(err)) {
 				return kept, err
 			}
 		}

@@ -137,3 +137,17 @@ func TestARollThatTheFileAsksForCannotBeCancelled(t *testing.T) {
 	r := created(t, twoWorkers)
 	r.refused(r.up("pools: {web: {size: 2, maxPods: 50}}", Options{Cancel: true, Pools: []string{"web"}}), "put the old file back")
 }
+
+func TestCancellingARollUnmarksABrokenMachineToo(t *testing.T) {
+	t.Parallel()
+	r := created(t, twoWorkers)
+	broken := &r.cloud.machines[len(r.cloud.machines)-1]
+	broken.State = nodegroup.Dead
+	broken.Marks.Replace = true
+	plan, err := r.cluster(twoWorkers).plan(r.ctx, Options{Cancel: true, Pools: []string{"web"}}, nil)
+	r.must(err)
+	r.must(newApplier(plan).markForReplacement(r.ctx))
+	if !plan.pools.replace.Has(broken.ID) || broken.Marks.Replace {
+		t.Errorf("the plan is %+v, and the machine has %+v", plan.Changes, broken.Marks)
+	}
+}

@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"slices"
 	"strings"
 	"testing"
@@ -111,4 +112,22 @@ func TestTheQuotaChangesInPlaceAndNeverToLessThanTheData(t *testing.T) {
 	}
 	r.cloud.writes = nil
 	r.refused(r.reporting(twoWorkers, report).Up(r.ctx, Options{}, approveAll), "cannot go from 4Gi to 2Gi")
+}
+
+func TestNoMachineIsMarkedUntilANewQuotaIsInEffect(t *testing.T) {
+	t.Parallel()
+	const raised = twoWorkers + "\ncontrolPlane: {etcdQuota: 4Gi}"
+	r := created(t, twoWorkers)
+	ctx, stop := context.WithCancel(r.ctx)
+	// The agent never applies the quota, and the run is stopped as it waits for that.
+	report := func() boot.Report {
+		if settings, _, _ := store.Read[boot.Settings](r.ctx, r.cloud.dir, store.SettingsKey); settings.EtcdQuota != 0 {
+			stop()
+		}
+		return singleMember(1<<30, 2<<30)
+	}
+	err := r.reporting(raised, report).Up(ctx, Options{Replace: true, Pools: []string{"web"}}, approveAll)
+	if !errors.Is(err, context.Canceled) || mentions(r.cloud.writes, "mark ") {
+		t.Errorf("got %v after writes %q", err, r.cloud.writes)
+	}
 }

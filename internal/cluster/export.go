@@ -32,7 +32,7 @@ var (
 
 // Export writes the cluster's infrastructure as Terraform. It changes nothing and takes no lock.
 func (c *Cluster) Export(ctx context.Context) ([]byte, error) {
-	if c.Provider.Open(provider.Identity{}).Export == nil {
+	if !c.File.Provider().Has(spec.Cloud) {
 		return nil, fmt.Errorf("cluster %s is on %s, which has %w", c.File.Name, c.File.Target(), ErrNoInfrastructure)
 	}
 	if err := c.Provider.Check(ctx); err != nil {

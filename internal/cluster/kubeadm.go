@@ -17,58 +17,47 @@ import (
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/pki"
 	"github.com/drover-project/drover/internal/pki/usercert"
-	"github.com/drover-project/drover/internal/provider"
 )
 
 // This file and backup.go have the commands that only a kubeadm control plane supports.
 
-type opener func(context.Context) (connection, state.Stored, error)
-
-type kubeadmAction func(context.Context, controlplane.Kubeadm, state.Stored) error
-
-// checkKubeadm refuses such a command before anything is read, whether or not the cluster exists.
+// checkKubeadm refuses such a command from the file alone, with no call to the cloud.
 func (c *Cluster) checkKubeadm() error {
-	_, err := c.connect(provider.Identity{}).plane.Kubeadm()
-	return err
+	if c.File.Hosted() {
+		return fmt.Errorf("this command does not apply on %s, where the cloud has the control plane, its data and its keys", c.File.Target())
+	}
+	return nil
 }
 
-func (c *Cluster) openKubeadm(ctx context.Context, open opener) (controlplane.Kubeadm, state.Stored, error) {
+// openKubeadm calls open, which is c.open or c.checkAndOpen, unless the command is refused.
+func (c *Cluster) openKubeadm(ctx context.Context, open func(context.Context) (connection, state.Stored, error)) (connection, state.Stored, error) {
 	if err := c.checkKubeadm(); err != nil {
-		return controlplane.Kubeadm{}, state.Stored{}, err
+		return connection{}, state.Stored{}, err
 	}
-	conn, stored, err := open(ctx)
-	if err != nil {
-		return controlplane.Kubeadm{}, stored, err
-	}
-	kubeadm, err := conn.plane.Kubeadm()
-	return kubeadm, stored, err
+	return open(ctx)
 }
 
-// changeKubeadm opens a cluster that exists, and holds its lock while act changes it.
-func (c *Cluster) changeKubeadm(ctx context.Context, command string, act kubeadmAction) error {
-	if err := c.checkKubeadm(); err != nil {
+// changeKubeadm opens a cluster that exists, and holds its lock during change.
+func (c *Cluster) changeKubeadm(ctx context.Context, command string, change func(context.Context, connection, state.Stored) error) error {
+	if _, _, err := c.openKubeadm(ctx, c.checkAndOpen); err != nil {
 		return err
 	}
-	exists := func() (bool, error) {
-		_, _, err := c.open(ctx)
-		return true, err
-	}
-	return c.change(ctx, c.newLock(command), exists, func(ctx context.Context) error {
-		kubeadm, stored, err := c.openKubeadm(ctx, c.open)
+	return c.withLock(ctx, command, func(ctx context.Context) error {
+		conn, stored, err := c.open(ctx)
 		if err != nil {
 			return err
 		}
 		if err := stored.Record.CheckWritable(); err != nil {
 			return err
 		}
-		return act(ctx, kubeadm, stored)
+		return change(ctx, conn, stored)
 	})
 }
 
 // Load puts an image archive on every node, present and future, and returns its tags.
 func (c *Cluster) Load(ctx context.Context, path string) (tags []string, err error) {
-	err = c.changeKubeadm(ctx, "load", func(ctx context.Context, k controlplane.Kubeadm, _ state.Stored) (err error) {
-		tags, err = k.Repository.LoadImage(ctx, k.Infra, path)
+	err = c.changeKubeadm(ctx, "load", func(ctx context.Context, conn connection, _ state.Stored) (err error) {
+		tags, err = conn.Repository.LoadImage(ctx, conn.Infra, path)
 		return err
 	})
 	return tags, err
@@ -76,15 +65,15 @@ func (c *Cluster) Load(ctx context.Context, path string) (tags []string, err err
 
 // Certificates asks every machine, so it works with the API down. The error names those that did not answer.
 func (c *Cluster) Certificates(ctx context.Context) ([]controlplane.Certificate, error) {
-	k, stored, err := c.openKubeadm(ctx, c.checkAndOpen)
+	conn, stored, err := c.openKubeadm(ctx, c.checkAndOpen)
 	if err != nil {
 		return nil, err
 	}
-	inventory, err := k.Infra.Nodes.List(ctx)
+	inventory, err := conn.Infra.Nodes.List(ctx)
 	if err != nil {
 		return nil, err
 	}
-	inspections := remote.Inspect(ctx, k.Infra, inventory.Machines)
+	inspections := remote.Inspect(ctx, conn.Infra, inventory.Machines)
 	for _, inspection := range inspections {
 		err = errors.Join(err, inspection.Err)
 	}
@@ -94,8 +83,8 @@ func (c *Cluster) Certificates(ctx context.Context) ([]controlplane.Certificate,
 // RenewCertificates renews one machine at a time: etcd, the control plane, and the workers whose
 // kubelet has failed to renew its own. It needs neither the API nor a certificate that is still valid.
 func (c *Cluster) RenewCertificates(ctx context.Context) error {
-	return c.changeKubeadm(ctx, "certs renew", func(ctx context.Context, k controlplane.Kubeadm, stored state.Stored) error {
-		inventory, err := k.Infra.Nodes.List(ctx)
+	return c.changeKubeadm(ctx, "certs renew", func(ctx context.Context, conn connection, stored state.Stored) error {
+		inventory, err := conn.Infra.Nodes.List(ctx)
 		if err != nil {
 			return err
 		}
@@ -104,21 +93,21 @@ func (c *Cluster) RenewCertificates(ctx context.Context) error {
 			return errors.New("no control-plane machine is running; `drover up` starts them")
 		}
 		expiring := func(c boot.Certificate) bool { return time.Until(c.Expires) < controlplane.ExpiryWarning }
-		for _, inspection := range remote.Inspect(ctx, k.Infra, remote.Running(inventory)) {
+		for _, inspection := range remote.Inspect(ctx, conn.Infra, remote.Running(inventory)) {
 			if !state.IsControl(inspection.Machine) && slices.ContainsFunc(inspection.Certificates, expiring) {
 				machines = append(machines, inspection.Machine)
 			}
 		}
 		for _, machine := range machines {
 			err := report.Step(c.Progress, machine.Node, "renew", func() error {
-				_, err := remote.Run(ctx, k.Infra, machine, boot.RenewCertificates, "")
+				_, err := remote.Run(ctx, conn.Infra, machine, boot.RenewCertificates, "")
 				return err
 			})
 			if err != nil {
 				return fmt.Errorf("stopped, so that no other machine is disturbed: %w", err)
 			}
 		}
-		monitor, err := k.Watch(ctx, stored)
+		monitor, err := conn.plane.Watch(ctx, stored)
 		if err != nil {
 			return err
 		}
@@ -143,8 +132,8 @@ func (c *Cluster) Grant(ctx context.Context, request usercert.Request, lifetime 
 // RevokeKubeconfigs locks out every administrator's certificate that has been issued. Later ones
 // are in a new group, which replaces the old one in the ClusterRoleBinding.
 func (c *Cluster) RevokeKubeconfigs(ctx context.Context) error {
-	return c.changeKubeadm(ctx, "kubeconfig --revoke", func(ctx context.Context, k controlplane.Kubeadm, stored state.Stored) error {
-		client, err := controlplane.Connect(k, stored)
+	return c.changeKubeadm(ctx, "kubeconfig --revoke", func(ctx context.Context, conn connection, stored state.Stored) error {
+		client, err := controlplane.Connect(conn.plane, stored)
 		if err != nil {
 			return err
 		}
@@ -153,7 +142,7 @@ func (c *Cluster) RevokeKubeconfigs(ctx context.Context) error {
 		}
 		// The keys come first, since new control-plane machines set the binding from them.
 		stored.Keys.AdminGroup = usercert.NewAdminGroup()
-		if err := stored.Keys.Save(ctx, k.Store); err != nil {
+		if err := stored.Keys.Save(ctx, conn.Store); err != nil {
 			return err
 		}
 		if err := usercert.BindAdmins(ctx, client.RbacV1().ClusterRoleBindings(), stored.Keys.AdminGroup); err != nil {
@@ -166,8 +155,8 @@ func (c *Cluster) RevokeKubeconfigs(ctx context.Context) error {
 // RotateEncryptionKey puts every Secret under a new key, and returns how many there were. No API
 // server restarts. If it is interrupted, running it again finishes it.
 func (c *Cluster) RotateEncryptionKey(ctx context.Context) (secrets int, err error) {
-	err = c.changeKubeadm(ctx, "secrets rotate", func(ctx context.Context, k controlplane.Kubeadm, stored state.Stored) error {
-		client, err := controlplane.Connect(k, stored)
+	err = c.changeKubeadm(ctx, "secrets rotate", func(ctx context.Context, conn connection, stored state.Stored) error {
+		client, err := controlplane.Connect(conn.plane, stored)
 		if err != nil {
 			return err
 		}
@@ -178,11 +167,11 @@ func (c *Cluster) RotateEncryptionKey(ctx context.Context) (secrets int, err err
 		if !keys.Encryption.Has(pki.Staged) {
 			keys.Encryption = keys.Encryption.Stage()
 		}
-		if err := distributeKeys(ctx, k, "learn to read with the new key", keys); err != nil {
+		if err := distributeKeys(ctx, conn, "learn to read with the new key", keys); err != nil {
 			return err
 		}
 		keys.Encryption = keys.Encryption.Activate()
-		if err := distributeKeys(ctx, k, "start to write with it", keys); err != nil {
+		if err := distributeKeys(ctx, conn, "start to write with it", keys); err != nil {
 			return err
 		}
 		err = report.Step(c.Progress, "Secrets", "write again", func() (err error) {
@@ -194,25 +183,25 @@ func (c *Cluster) RotateEncryptionKey(ctx context.Context) (secrets int, err err
 		}
 		// Nothing depends on when the agents remove the old keys.
 		keys.Encryption = keys.Encryption.Retire()
-		return keys.Save(ctx, k.Store)
+		return keys.Save(ctx, conn.Store)
 	})
 	return secrets, err
 }
 
 // distributeKeys returns once every API server uses these keys. One that starts later reads them as it boots.
-func distributeKeys(ctx context.Context, k controlplane.Kubeadm, doing string, keys pki.Keys) error {
-	return report.Step(k.Progress, "API servers "+doing, "within a minute", func() error {
-		if err := keys.Save(ctx, k.Store); err != nil {
+func distributeKeys(ctx context.Context, conn connection, doing string, keys pki.Keys) error {
+	return report.Step(conn.Progress, "API servers "+doing, "within a minute", func() error {
+		if err := keys.Save(ctx, conn.Store); err != nil {
 			return err
 		}
-		inventory, err := k.Infra.Nodes.List(ctx)
+		inventory, err := conn.Infra.Nodes.List(ctx)
 		if err != nil {
 			return err
 		}
 		reloads, ctx := errgroup.WithContext(ctx)
 		for _, machine := range inventory.Members(state.ControlPlane) {
 			reloads.Go(func() error {
-				_, err := remote.Run(ctx, k.Infra, machine, boot.ReloadKeys, "")
+				_, err := remote.Run(ctx, conn.Infra, machine, boot.ReloadKeys, "")
 				return err
 			})
 		}

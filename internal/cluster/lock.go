@@ -1,9 +1,9 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"syscall"
 	"time"
 
@@ -11,67 +11,59 @@ import (
 	"github.com/drover-project/drover/internal/store"
 )
 
-// change is the sequence of every command that changes a cluster. propose runs without the lock,
-// since it may wait for the operator, and says whether there is work. apply runs with the lock,
-// and must read the cluster again.
-func (c *Cluster) change(ctx context.Context, lock *clusterLock, propose func() (bool, error), apply func(context.Context) error) error {
+// checkUnlocked fails early, before a plan that may wait for the operator's approval without the lock.
+func (c *Cluster) checkUnlocked(ctx context.Context) error {
 	if err := c.Provider.Check(ctx); err != nil {
 		return err
 	}
-	if err := store.CheckUnlocked(ctx, lock.backend); err != nil {
-		return err
-	}
-	if proceed, err := propose(); err != nil || !proceed {
-		return err
-	}
-	ctx, err := lock.acquire(ctx)
+	return store.CheckUnlocked(ctx, c.Provider.Store())
+}
+
+// withLock holds the store's lock during change, which must read the cluster again.
+func (c *Cluster) withLock(ctx context.Context, command string, change func(context.Context) error) error {
+	ctx, release, err := store.Lock(ctx, c.Provider.Store(), command)
 	if err != nil {
 		return err
 	}
-	defer func() { lock.release() }()
-	err = apply(ctx)
-	return store.ExplainLeaseLoss(cmp.Or(lock.held, ctx), err)
+	defer release()
+	return store.ExplainLeaseLoss(ctx, change(ctx))
 }
 
-// clusterLock is the store's lock, for one command.
-type clusterLock struct {
+// downLock is the lock of `down`, which may be what makes room on a full disk. While the store has
+// no room for a lock, no other run can take one either.
+type downLock struct {
 	backend store.Backend
-	command string
-	// onFullDisk maps the error of a write that found no room. If it returns nil, the command goes on
-	// without the lock, which no other run can take either.
-	onFullDisk func(error) error
-	// held is nil until the lock is held.
-	held    context.Context
+	// optional is set if the run may go on without what it has no room to write.
+	optional bool
+	// release is nil until the lock is held.
 	release func()
 }
 
-func (c *Cluster) newLock(command string) *clusterLock {
-	return &clusterLock{backend: c.Provider.Store(), command: command, onFullDisk: func(err error) error { return err }, release: func() {}}
-}
-
-func (l *clusterLock) checkWrite(err error) error {
-	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
-		return l.onFullDisk(err)
-	}
-	return err
+func isDiskFull(err error) bool {
+	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
 }
 
 // acquire takes the lock unless it is held, and returns the context for further writes.
-func (l *clusterLock) acquire(ctx context.Context) (context.Context, error) {
-	if l.held != nil {
-		return l.held, nil
+func (l *downLock) acquire(ctx context.Context) (context.Context, error) {
+	if l.release != nil {
+		return ctx, nil
 	}
-	held, release, err := store.Lock(ctx, l.backend, l.command)
-	if err != nil {
-		return ctx, l.checkWrite(err)
+	held, release, err := store.Lock(ctx, l.backend, "down")
+	switch {
+	case err == nil:
+		l.release = release
+		return held, nil
+	case !isDiskFull(err):
+		return ctx, err
+	case l.optional:
+		return ctx, nil
 	}
-	l.held, l.release = held, release
-	return held, nil
+	return ctx, fmt.Errorf("nothing was destroyed; --no-backup works on a full disk: %w", err)
 }
 
 // confirm checks that no other run has the lock.
-func (l *clusterLock) confirm(ctx context.Context) error {
-	if l.held == nil {
+func (l *downLock) confirm(ctx context.Context) error {
+	if l.release == nil {
 		return store.CheckUnlocked(ctx, l.backend)
 	}
 	return store.ConfirmLease(ctx)

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/cluster/state"
 	"github.com/drover-project/drover/internal/cluster/unmanaged"
@@ -19,9 +21,9 @@ import (
 // poolActions is what applying a plan does to machines, beyond what the pools' revisions imply.
 type poolActions struct {
 	options roll.Options
-	// replace has, by id, the machines to replace although their revision is right, and as false
-	// those of a cancelled roll.
-	replace map[string]bool
+	// replace has the ids of the machines to replace although their revision is right, and cancelled
+	// those whose mark `drover roll --cancel` removes.
+	replace, cancelled sets.Set[string]
 	// forced are the ids of a whole pool that `drover roll` asks for.
 	forced []string
 	// idle is set if the roll engine has nothing to do.
@@ -33,7 +35,7 @@ func (p planner) planPools(earlier *report.Plan, takeovers []*unmanaged.Takeover
 	if err != nil {
 		return plan, actions, err
 	}
-	snapshot := newSnapshot(p.in.Observed, p.in.Pools, actions.replace)
+	snapshot := newSnapshot(p.in.Observed, p.in.Pools, actions)
 	snapshot.Options = p.rollOptions(earlier)
 	// Such a run stops at the control plane, and never reaches the workers.
 	stuck := p.in.Scope == roll.Everything && p.in.Upgrading && p.in.ControlRolledBack()
@@ -58,7 +60,7 @@ func (p planner) planPools(earlier *report.Plan, takeovers []*unmanaged.Takeover
 		}
 		machines, broken := p.planMachines(pool, history, preview)
 		plan.Merge(group, machines)
-		actions.mark(true, broken...)
+		actions.replace.Insert(broken...)
 		for _, removal := range preview.Remove {
 			snapshot.Options.Planned[removal.Machine.Node] = true
 		}
@@ -93,7 +95,7 @@ func (p planner) rollOptions(earlier *report.Plan) roll.Options {
 }
 
 // newSnapshot is the cluster as the roll engine would first see it.
-func newSnapshot(observed state.Observed, pools []state.Pool, marks map[string]bool) roll.Snapshot {
+func newSnapshot(observed state.Observed, pools []state.Pool, actions poolActions) roll.Snapshot {
 	now := time.Now()
 	snapshot := roll.Snapshot{Now: now, Inventory: observed.Inventory, Cluster: observed.Kubernetes, State: roll.State{Started: now}}
 	for _, pool := range pools {
@@ -105,17 +107,14 @@ func newSnapshot(observed state.Observed, pools []state.Pool, marks map[string]b
 	}
 	snapshot.Inventory.Machines = slices.Clone(observed.Inventory.Machines)
 	for i, machine := range snapshot.Inventory.Machines {
-		if replace, changed := marks[machine.ID]; changed {
-			snapshot.Inventory.Machines[i].Marks.Replace = replace
-		}
+		snapshot.Inventory.Machines[i].Marks.Replace = actions.replaceMark(machine)
 	}
 	return snapshot
 }
 
-func (a poolActions) mark(replace bool, machines ...nodegroup.Machine) {
-	for _, machine := range machines {
-		a.replace[machine.ID] = replace
-	}
+// replaceMark is the Replace mark that a machine should have.
+func (a poolActions) replaceMark(machine nodegroup.Machine) bool {
+	return (machine.Marks.Replace || a.replace.Has(machine.ID)) && !a.cancelled.Has(machine.ID)
 }
 
 func brokenDaemonWarnings(decision roll.Decision) (warnings []string) {
@@ -138,24 +137,22 @@ func (p planner) rollSettingsChanged(pool state.Pool) bool {
 
 // planForcedRolls finds the machines that `drover roll` asks for or cancels, now or in an unfinished run.
 func (p planner) planForcedRolls() (plan report.Plan, actions poolActions, _ error) {
-	actions.replace = map[string]bool{}
+	actions.replace, actions.cancelled = sets.New[string](), sets.New[string]()
 	for _, pool := range p.in.Pools {
 		group, _ := p.in.Inventory.Group(pool.Name)
 		members := p.in.Inventory.Members(pool.Name)
 		chosen := slices.Contains(p.options.Pools, pool.Name)
 		if chosen && p.options.Cancel {
-			cancel, err := p.planCancel(pool, members)
+			cancel, marked, err := p.planCancel(pool, members)
 			if err != nil {
 				return plan, actions, err
 			}
 			plan.Merge(cancel)
-			actions.mark(false, members...)
+			actions.cancelled.Insert(marked...)
 			continue
 		}
-		unfinished := slices.DeleteFunc(slices.Clone(members), func(m nodegroup.Machine) bool {
-			return !slices.Contains(p.in.Record.Pools[pool.Name].Forced, m.ID)
-		})
-		actions.mark(true, unfinished...)
+		unfinished := idsOf(members, func(m nodegroup.Machine) bool { return slices.Contains(p.in.Record.Pools[pool.Name].Forced, m.ID) })
+		actions.replace.Insert(unfinished...)
 		switch {
 		case !chosen || !p.options.Replace:
 		case group.ProviderPicksMachine:
@@ -165,10 +162,10 @@ func (p planner) planForcedRolls() (plan report.Plan, actions poolActions, _ err
 			if !found {
 				return plan, actions, fmt.Errorf("pool %s has no node %q; `drover status` lists them", pool.Name, p.options.Node)
 			}
-			actions.mark(true, machine)
+			actions.replace.Insert(machine.ID)
 		case len(unfinished) == 0:
-			actions.mark(true, members...)
 			for _, machine := range members {
+				actions.replace.Insert(machine.ID)
 				actions.forced = append(actions.forced, machine.ID)
 			}
 		}
@@ -176,26 +173,32 @@ func (p planner) planForcedRolls() (plan report.Plan, actions poolActions, _ err
 	return plan, actions, nil
 }
 
-// planCancel withdraws the replacements that `drover roll` asked for.
-func (p planner) planCancel(pool state.Pool, members []nodegroup.Machine) (plan report.Plan, _ error) {
+func idsOf(machines []nodegroup.Machine, match func(nodegroup.Machine) bool) (ids []string) {
+	for _, machine := range machines {
+		if match(machine) {
+			ids = append(ids, machine.ID)
+		}
+	}
+	return ids
+}
+
+// planCancel withdraws the replacements that `drover roll` asked for, and returns the ids of the marked machines.
+func (p planner) planCancel(pool state.Pool, members []nodegroup.Machine) (plan report.Plan, marked []string, _ error) {
 	stored := p.in.Record.Pools[pool.Name]
 	if stored.Good != pool.Revision && stored.Failed != pool.Revision {
-		return plan, fmt.Errorf("pool %s is rolling because the file changed (%s): put the old file back, and run `drover up`",
+		return plan, nil, fmt.Errorf("pool %s is rolling because the file changed (%s): put the old file back, and run `drover up`",
 			pool.Name, p.in.Record.WhyReplaced(pool, stored.Good))
 	}
 	if p.in.Scope != roll.Everything {
-		return plan, errors.New("the cluster is paused, and cancelling removes the machines that the roll added: run `drover resume` first")
+		return plan, nil, errors.New("the cluster is paused, and cancelling removes the machines that the roll added: run `drover resume` first")
 	}
-	added := 0
-	for _, machine := range members {
-		if machine.Marks.Surplus == nodegroup.Replaced {
-			added++
-		}
+	marked = idsOf(members, func(m nodegroup.Machine) bool { return m.Marks.Replace })
+	added := idsOf(members, func(m nodegroup.Machine) bool { return m.Marks.Surplus == nodegroup.Replaced })
+	if len(marked)+len(added)+len(stored.Forced) > 0 {
+		reason := fmt.Sprintf("cancel it: the old machines stay, and those added for them (%d) are removed", len(added))
+		plan.Add(resource.Update, report.RollKind, "of "+pool.Name, reason, "")
 	}
-	if added > 0 || len(stored.Forced) > 0 || slices.ContainsFunc(members, func(m nodegroup.Machine) bool { return m.Marks.Replace }) {
-		plan.Add(resource.Update, report.RollKind, "of "+pool.Name, fmt.Sprintf("cancel it: the old machines stay, and those added for them (%d) are removed", added), "")
-	}
-	return plan, nil
+	return plan, marked, nil
 }
 
 // pausedWork lists what `drover resume` would continue with.
@@ -285,10 +288,9 @@ func userDataIsFixed(group nodegroup.Group) bool {
 	return group.Strategy == nodegroup.Delegated && !group.ProviderPicksMachine
 }
 
-// planMachines also returns the machines that are replaced because they are broken.
-func (p planner) planMachines(pool state.Pool, history roll.History, preview roll.PoolPreview) (report.Plan, []nodegroup.Machine) {
-	var broken []nodegroup.Machine
-	plan := report.Plan{Warnings: preview.Warnings}
+// planMachines also returns the ids of the machines that are replaced because they are broken.
+func (p planner) planMachines(pool state.Pool, history roll.History, preview roll.PoolPreview) (plan report.Plan, broken []string) {
+	plan.Warnings = preview.Warnings
 	revision := pool.Revision
 	if history.Failed == revision {
 		revision = history.Good
@@ -335,7 +337,7 @@ func (p planner) planMachines(pool state.Pool, history roll.History, preview rol
 			reason = p.in.Record.WhyReplaced(pool, change.Machine.Revision)
 		case change.Problem != "":
 			reason = change.Problem
-			broken = append(broken, change.Machine)
+			broken = append(broken, change.Machine.ID)
 		}
 		plan.Add(resource.Replace, report.MachineKind, change.Machine.Node, reason+p.dataLoss(change.Machine), revision)
 	}

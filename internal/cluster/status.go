@@ -144,7 +144,7 @@ func (c connection) status(ctx context.Context, observed state.Observed, apiProb
 		Name: record.Name, ID: record.ID, Server: record.PublicServer(), Addons: slow.addons,
 		Kubernetes: cmp.Or(observed.Catalog.Managed.Running, record.Versions.Kubernetes), Problems: statusProblems(observed, apiProblems, slow),
 	}
-	snapshot := newSnapshot(observed, desired.Pools, nil)
+	snapshot := newSnapshot(observed, desired.Pools, poolActions{})
 	if locked, is := errors.AsType[*store.LockedError](store.CheckUnlocked(ctx, c.Store)); is {
 		status.LockedBy = locked.Holder.String()
 		snapshot.State.Started = locked.Holder.Since

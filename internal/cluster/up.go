@@ -22,27 +22,29 @@ var errPaused = fmt.Errorf("%w, with machines still to be replaced or removed: `
 // Up makes the cluster match the file, and waits until it is healthy. If it is interrupted, running
 // it again finishes it.
 func (c *Cluster) Up(ctx context.Context, options Options, approve Approval) error {
+	if err := c.checkUnlocked(ctx); err != nil {
+		return err
+	}
+	approved, err := c.propose(ctx, options, approve)
+	if err != nil {
+		return err
+	}
+	if approved.idle {
+		return approved.remaining()
+	}
 	command := "up"
 	if options.Replace || options.Cancel {
 		command = "roll"
 	} else if options.restore != nil {
 		command = "restore"
 	}
-	var approved planned
-	propose := func() (hasWork bool, err error) {
-		approved, err = c.propose(ctx, options, approve)
-		if err == nil && approved.idle {
-			return false, approved.remaining()
-		}
-		return true, err
-	}
-	return c.change(ctx, c.newLock(command), propose, func(ctx context.Context) error {
+	return c.withLock(ctx, command, func(ctx context.Context) error {
 		// The cluster may have changed while the plan awaited approval.
 		plan, err := c.plan(ctx, options, &approved.Plan)
 		if err != nil {
 			return err
 		}
-		if err := plan.checkAllowed(&approved.Plan); err != nil {
+		if err := errors.Join(plan.checkWithin(&approved.Plan), plan.checkNotBehind(), plan.Refusal(plan.pools.options)); err != nil {
 			return err
 		}
 		if err := newApplier(plan).apply(ctx); err != nil {
@@ -62,15 +64,11 @@ func (c *Cluster) propose(ctx context.Context, options Options, approve Approval
 	if (options.Replace || options.Cancel) && !plan.from.in.Exists() {
 		return plan, fmt.Errorf("cluster %s %w; `drover up` creates it", c.File.Name, state.ErrNoCluster)
 	}
-	if err := cmp.Or(plan.checkAllowed(options.Saved), c.checkConfirmed(plan.Plan, options.Confirm)); err != nil {
+	err = cmp.Or(plan.checkNotBehind(), plan.checkWithin(options.Saved), plan.Refusal(plan.pools.options), c.checkConfirmed(plan.Plan, options.Confirm))
+	if err != nil {
 		return plan, err
 	}
 	return plan, approve(&plan.Plan)
-}
-
-// checkAllowed returns the first reason why the plan must not be applied.
-func (p planned) checkAllowed(approved *report.Plan) error {
-	return cmp.Or(p.checkNotBehind(), p.checkWithin(approved), p.Refusal(p.pools.options))
 }
 
 // checkWithin is Plan.Within, and also knows which changes to add-ons are equivalent. approved may be nil.

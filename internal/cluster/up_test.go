@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"github.com/drover-project/drover/internal/cluster/report"
+	"github.com/drover-project/drover/internal/cluster/state"
+	"github.com/drover-project/drover/internal/spec/spectest"
 	"github.com/drover-project/drover/internal/store"
 )
 
@@ -185,4 +187,31 @@ func TestDownDestroysAClusterWhoseRecordIsDamaged(t *testing.T) {
 	r.must(os.Truncate(filepath.Join(string(r.cloud.dir), store.RecordKey), 10))
 	r.refused(r.down("", DownOptions{}), "--no-backup")
 	r.must(r.down("", DownOptions{NoBackup: true}))
+}
+
+func TestACommandThatDoesNotApplyIsRefusedWithoutTheProvider(t *testing.T) {
+	t.Parallel()
+	const header = "apiVersion: drover/v1\nkind: Cluster\nname: shop\n"
+	local := Cluster{File: spectest.MustRead(t, header+"local: {}")}
+	if _, err := local.Export(t.Context()); !errors.Is(err, ErrNoInfrastructure) {
+		t.Errorf("export on local gave %v", err)
+	}
+	eks := Cluster{File: spectest.MustRead(t, header+"eks: {region: eu-west-1}\npools: {web: {}}")}
+	_, backupErr := eks.Backup(t.Context(), "")
+	for _, err := range []error{backupErr, eks.RenewCertificates(t.Context()), eks.Restore(t.Context(), "", "", approveAll)} {
+		if err == nil || !strings.Contains(err.Error(), "does not apply on eks") {
+			t.Errorf("got %v", err)
+		}
+	}
+}
+
+func TestRenewingCertificatesReportsAMissingClusterBeforeItsLock(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	_, release, err := store.Lock(r.ctx, r.cloud.dir, "up")
+	r.must(err)
+	defer release()
+	if err := r.cluster("").RenewCertificates(r.ctx); !errors.Is(err, state.ErrNoCluster) {
+		t.Errorf("got %v", err)
+	}
 }

@@ -28,7 +28,7 @@ type Provider interface {
 	// Place picks a new cluster's addresses. It reserves nothing.
 	Place(ctx context.Context) (boot.Placement, error)
 	// Open returns the cluster that has this identity, which need not exist yet. It changes nothing.
-	// With the zero Identity, it shows which parts the provider has, and its Catalog and Managed work.
+	// With the zero Identity, its Catalog and Managed work.
 	Open(cluster Identity) Cluster
 	// DeleteStore removes the store and whatever else is left, once the resources are gone. Keys
 	// under store.FinalBackupPrefix stay.

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	clientcmd "k8s.io/client-go/tools/clientcmd/api"
@@ -28,18 +29,8 @@ import (
 	"github.com/drover-project/drover/internal/store"
 )
 
-// ControlPlane is a cluster's control plane. It keeps no state of its own.
+// ControlPlane is a cluster's control plane. It keeps no state, and only its Steps change anything.
 type ControlPlane interface {
-	Access
-	Planner
-	Applier
-	Updater
-	// Kubeadm returns the form that has etcd, keys and agents, or refuses a command that needs those.
-	Kubeadm() (Kubeadm, error)
-}
-
-// Access reaches a cluster.
-type Access interface {
 	// RESTConfig has an administrator's credentials for this process.
 	RESTConfig(stored state.Stored) (*rest.Config, error)
 	// Kubeconfig has an administrator's credentials for other programs. server, if set, is another URL of the API.
@@ -48,13 +39,7 @@ type Access interface {
 	Watch(ctx context.Context, stored state.Stored) (health.Monitor, error)
 	// Status adds what only the control plane's machines and the store know.
 	Status(ctx context.Context, stored state.Stored, found health.Findings) (status Status, warnings []string, err error)
-	// AddonKey is the key for digests of secret values. It is empty if it cannot be read, or if there is
-	// none yet and create is not set.
-	AddonKey(ctx context.Context, stored state.Stored, create bool) (string, error)
-}
 
-// Planner works out what a file means. It changes nothing.
-type Planner interface {
 	// WithKeys gives a cluster that is yet to be created the keys that it needs, unless it has them.
 	WithKeys(stored state.Stored, restore *state.Restore) (state.Stored, error)
 	ReadCatalog(ctx context.Context, stored state.Stored) (state.Catalog, error)
@@ -65,26 +50,24 @@ type Planner interface {
 	Validate(in state.Inputs) (spec.Problems, error)
 	// Plan lists the changes to the cluster's record, then those of infrastructure, then the control plane's own.
 	Plan(ctx context.Context, in state.Inputs, infrastructure report.Plan) (report.Plan, error)
-}
-
-// Applier has the control plane's steps of `up`, in their order, and of `down`.
-type Applier interface {
-	// Prepare stores what the record relies on, before the record is written.
-	Prepare(ctx context.Context, run *Run) error
-	// Apply runs once the infrastructure exists, and before any worker changes.
-	Apply(ctx context.Context, run *Run) error
-	// Finish runs once the pools have converged.
-	Finish(ctx context.Context, run *Run) error
+	Steps() Steps
 	// PoolsToDrain lists the pools that `down` must empty first, because their cluster outlives them.
 	PoolsToDrain(ctx context.Context, record state.Record) ([]state.Pool, error)
-}
 
-// Updater finds newer values for the file.
-type Updater interface {
 	// NewestPatch is never older than the version that the file names or the cluster runs.
 	NewestPatch(ctx context.Context, stored state.Stored) (string, error)
 	NewerImages(ctx context.Context, stored state.Stored) ([]Update, error)
 }
+
+// Steps are the control plane's own steps of `up`. Each may be nil.
+type Steps struct {
+	// Prepare stores what the record relies on, before the record is written.
+	Prepare                                                        Step
+	AwaitEtcdQuota, Restore, RollMachines, UpdateSystem, SpreadDNS Step
+}
+
+// Step is one step of a run.
+type Step func(context.Context, *Run) error
 
 // Update is a field of the file that has a newer value.
 type Update struct{ Path, From, To string }
@@ -111,12 +94,12 @@ func New(env Env) ControlPlane {
 	if managed := env.Infra.Managed; managed != nil {
 		return hosted{env, managed}
 	}
-	return Kubeadm{env}
+	return kubeadm{env}
 }
 
 // Connect returns an administrator's client.
-func Connect(access Access, stored state.Stored) (kubernetes.Interface, error) {
-	config, err := access.RESTConfig(stored)
+func Connect(plane ControlPlane, stored state.Stored) (kubernetes.Interface, error) {
+	config, err := plane.RESTConfig(stored)
 	if err != nil {
 		return nil, err
 	}
@@ -128,8 +111,8 @@ type Run struct {
 	// Planned is what the plan was computed from, and Changes is its result.
 	Planned state.Inputs
 	Changes []resource.Change
-	// Replace has the Replace mark that the plan gives to machines, by id.
-	Replace map[string]bool
+	// Replace has the ids of the machines to replace although their revision is right.
+	Replace sets.Set[string]
 	// Converge sets up groups, and runs the roll engine until the pools are as wanted.
 	Converge func(ctx context.Context, pools ...state.Pool) error
 

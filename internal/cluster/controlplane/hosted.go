@@ -3,8 +3,6 @@ package controlplane
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
-	"errors"
 	"fmt"
 	"maps"
 	"net/url"
@@ -23,11 +21,9 @@ import (
 	"github.com/drover-project/drover/internal/cluster/state"
 	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/kube"
-	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/spec"
-	"github.com/drover-project/drover/internal/store"
 )
 
 // hosted is a control plane that the cloud runs. It is one of the provider's resources, so it has
@@ -35,10 +31,6 @@ import (
 type hosted struct {
 	Env
 	managed provider.ManagedControlPlane
-}
-
-func (h hosted) Kubeadm() (Kubeadm, error) {
-	return Kubeadm{}, fmt.Errorf("this command does not apply on %s, where the cloud has the control plane, its data and its keys", h.File.Target())
 }
 
 func (h hosted) RESTConfig(state.Stored) (*rest.Config, error) { return h.managed.RESTConfig(), nil }
@@ -93,39 +85,18 @@ func (hosted) Status(context.Context, state.Stored, health.Findings) (Status, []
 	return Status{}, nil, nil
 }
 
-func (h hosted) AddonKey(ctx context.Context, stored state.Stored, create bool) (string, error) {
-	if !stored.Exists() {
-		return "", nil
-	}
-	name := store.KeysPrefix + "addons.json"
-	if h.File.Attached() {
-		// An attached cluster has no KMS key to put it under.
-		name = store.ControlPrefix + "addons.json"
-	}
-	key, _, err := store.Read[string](ctx, h.Store, name)
-	if errors.Is(err, store.ErrNotFound) || errors.Is(err, nodegroup.ErrDenied) {
-		err = nil
-	}
-	if create && key == "" && err == nil {
-		key = rand.Text()
-		_, err = store.Write(ctx, h.Store, name, key, store.IfAbsent)
-	}
-	return key, err
-}
-
 func (hosted) WithKeys(stored state.Stored, _ *state.Restore) (state.Stored, error) {
 	return stored, nil
 }
 
-func (h hosted) Prepare(ctx context.Context, run *Run) error {
+func (h hosted) Steps() Steps { return Steps{Prepare: h.prepare} }
+
+func (h hosted) prepare(ctx context.Context, run *Run) error {
 	if run.Exists() {
 		return nil
 	}
 	return run.SaveSettings(ctx, run.Current().AgentSettings(h.File))
 }
-
-func (hosted) Apply(context.Context, *Run) error  { return nil }
-func (hosted) Finish(context.Context, *Run) error { return nil }
 
 func (h hosted) PoolsToDrain(ctx context.Context, record state.Record) (pools []state.Pool, _ error) {
 	if !record.Hosting.Attached {

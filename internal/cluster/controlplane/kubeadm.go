@@ -40,14 +40,10 @@ const (
 	ExpiryWarning = 30 * 24 * time.Hour
 )
 
-// Kubeadm is a control plane on machines that drover runs.
-type Kubeadm struct{ Env }
+// kubeadm is a control plane on machines that drover runs.
+type kubeadm struct{ Env }
 
-// Kubeadm implements ControlPlane.
-func (k Kubeadm) Kubeadm() (Kubeadm, error) { return k, nil }
-
-// RESTConfig implements Access.
-func (k Kubeadm) RESTConfig(stored state.Stored) (*rest.Config, error) {
+func (k kubeadm) RESTConfig(stored state.Stored) (*rest.Config, error) {
 	pair, err := stored.Keys.Kubernetes.Issue(pki.Admin("drover", adminLifetime))
 	if err != nil {
 		return nil, err
@@ -63,8 +59,7 @@ func (k Kubeadm) RESTConfig(stored state.Stored) (*rest.Config, error) {
 	return config, nil
 }
 
-// Kubeconfig implements Access.
-func (Kubeadm) Kubeconfig(stored state.Stored, lifetime time.Duration, server string) (clientcmd.Config, error) {
+func (kubeadm) Kubeconfig(stored state.Stored, lifetime time.Duration, server string) (clientcmd.Config, error) {
 	name := "drover:admin"
 	if me, err := user.Current(); err == nil {
 		name += ":" + me.Username
@@ -82,8 +77,7 @@ func (Kubeadm) Kubeconfig(stored state.Stored, lifetime time.Duration, server st
 	return config, nil
 }
 
-// Watch implements Access.
-func (k Kubeadm) Watch(ctx context.Context, stored state.Stored) (health.Monitor, error) {
+func (k kubeadm) Watch(ctx context.Context, stored state.Stored) (health.Monitor, error) {
 	if stored.KeysDenied {
 		return health.Monitor{Unavailable: state.ErrKeysDenied}, nil
 	}
@@ -102,16 +96,7 @@ func (k Kubeadm) Watch(ctx context.Context, stored state.Stored) (health.Monitor
 	return health.Monitor{View: view, DNSProblem: view.DNSProblem, Prober: prober}, nil
 }
 
-// AddonKey implements Access. The SSH key is never rotated, and a final backup has it.
-func (Kubeadm) AddonKey(_ context.Context, stored state.Stored, _ bool) (string, error) {
-	if !stored.Exists() {
-		return "", nil
-	}
-	return stored.Keys.SSH, nil
-}
-
-// Status implements Access.
-func (k Kubeadm) Status(ctx context.Context, stored state.Stored, found health.Findings) (Status, []string, error) {
+func (k kubeadm) Status(ctx context.Context, stored state.Stored, found health.Findings) (Status, []string, error) {
 	next := slices.MinFunc(Certificates(stored.Keys, found.Inspections), func(a, b Certificate) int { return a.Expires.Compare(b.Expires) })
 	status := Status{Etcd: health.EtcdMembers(found.Inspections), NextExpiry: next}
 	warnings := health.EtcdWarnings(found.Inspections, k.etcdQuota())
@@ -164,9 +149,9 @@ func DamageWarnings(damaged []backup.Damaged) (warnings []string) {
 }
 
 // TakeSnapshot has a control-plane machine store a snapshot of etcd.
-func (k Kubeadm) TakeSnapshot(ctx context.Context, reason backup.Reason) (snapshot backup.Snapshot, err error) {
-	err = report.Step(k.Progress, "snapshot", "take", func() (err error) {
-		snapshot, err = remote.RunOnControlPlane(ctx, k.Infra, boot.TakeSnapshot, string(reason))
+func (e Env) TakeSnapshot(ctx context.Context, reason backup.Reason) (snapshot backup.Snapshot, err error) {
+	err = report.Step(e.Progress, "snapshot", "take", func() (err error) {
+		snapshot, err = remote.RunOnControlPlane(ctx, e.Infra, boot.TakeSnapshot, string(reason))
 		return err
 	})
 	if err != nil {
@@ -175,8 +160,7 @@ func (k Kubeadm) TakeSnapshot(ctx context.Context, reason backup.Reason) (snapsh
 	return snapshot, nil
 }
 
-// Plan implements Planner.
-func (k Kubeadm) Plan(ctx context.Context, in state.Inputs, infrastructure report.Plan) (report.Plan, error) {
+func (k kubeadm) Plan(ctx context.Context, in state.Inputs, infrastructure report.Plan) (report.Plan, error) {
 	plan := k.planRecord(in, "Kubernetes "+in.Versions.Kubernetes+", with its own keys",
 		"agents update in place to this drover, "+component.DroverVersion(), k.systemSettings(in))
 	upgrade := k.planUpgrade(ctx, in)
@@ -187,7 +171,7 @@ func (k Kubeadm) Plan(ctx context.Context, in state.Inputs, infrastructure repor
 }
 
 // systemSettings also have the system workloads, which must not get ahead of the control plane.
-func (k Kubeadm) systemSettings(in state.Inputs) boot.Settings {
+func (k kubeadm) systemSettings(in state.Inputs) boot.Settings {
 	settings := in.AgentSettings(k.File)
 	settings.UpstreamDNS = k.Infra.BootAccess().UpstreamDNS && !in.Catalog.Hosts.NoResolver
 	for arch, manifest := range in.Manifests {
@@ -196,8 +180,12 @@ func (k Kubeadm) systemSettings(in state.Inputs) boot.Settings {
 	return settings
 }
 
-// Prepare implements Applier. It stores a new cluster's keys, or updates an existing one's agents.
-func (k Kubeadm) Prepare(ctx context.Context, run *Run) (err error) {
+func (k kubeadm) Steps() Steps {
+	return Steps{k.prepare, k.awaitEtcdQuota, k.restore, k.rollMachines, k.updateSystem, k.spreadDNS}
+}
+
+// prepare stores a new cluster's keys, or updates an existing one's agents.
+func (k kubeadm) prepare(ctx context.Context, run *Run) (err error) {
 	if run.Exists() {
 		if !run.Planned.AgentsDiffer() {
 			return nil
@@ -219,19 +207,9 @@ func (k Kubeadm) Prepare(ctx context.Context, run *Run) (err error) {
 	return run.SaveSettings(ctx, k.systemSettings(run.Current()))
 }
 
-// Apply implements Applier.
-func (k Kubeadm) Apply(ctx context.Context, run *Run) error {
-	for _, step := range []func(context.Context, *Run) error{k.awaitEtcdQuota, k.restore, k.rollMachines, k.updateSystem} {
-		if err := step(ctx, run); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // updateSystem updates the system workloads, once the control plane matches the file. A new
 // cluster's first machine creates them.
-func (k Kubeadm) updateSystem(ctx context.Context, run *Run) error {
+func (k kubeadm) updateSystem(ctx context.Context, run *Run) error {
 	in := run.Current()
 	if settings := k.systemSettings(in); !upgrading(in) && settings.System() != run.Settings.System() {
 		if err := run.Save(ctx, func(r *state.Record) { r.SystemStale = true }); err != nil {
@@ -247,7 +225,7 @@ func (k Kubeadm) updateSystem(ctx context.Context, run *Run) error {
 	return report.Step(k.Progress, "system workloads", "update", func() error { return k.applySystem(ctx, run) })
 }
 
-func (k Kubeadm) applySystem(ctx context.Context, run *Run) error {
+func (k kubeadm) applySystem(ctx context.Context, run *Run) error {
 	if err := run.Monitor.AwaitAPI(ctx, k.Progress); err != nil {
 		return err
 	}
@@ -272,9 +250,8 @@ func (k Kubeadm) applySystem(ctx context.Context, run *Run) error {
 	return run.Save(ctx, func(r *state.Record) { r.SystemStale = false })
 }
 
-// Finish implements Applier. It spreads CoreDNS's replicas over different nodes. DNS works without
-// that, so a failure does not stop the run.
-func (k Kubeadm) Finish(ctx context.Context, run *Run) error {
+// spreadDNS moves CoreDNS's replicas to different nodes. DNS works without that, so a failure is ignored.
+func (k kubeadm) spreadDNS(ctx context.Context, run *Run) error {
 	if run.Planned.NoWait || run.Planned.PausedBy != nil {
 		return nil
 	}
@@ -286,5 +263,4 @@ func (k Kubeadm) Finish(ctx context.Context, run *Run) error {
 	return context.Cause(ctx)
 }
 
-// PoolsToDrain implements Applier. The cluster is destroyed with its pools.
-func (Kubeadm) PoolsToDrain(context.Context, state.Record) ([]state.Pool, error) { return nil, nil }
+func (kubeadm) PoolsToDrain(context.Context, state.Record) ([]state.Pool, error) { return nil, nil }

@@ -28,12 +28,12 @@ const (
 	etcdQuotaPoll = 2 * time.Second
 )
 
-func (k Kubeadm) etcdQuota() int64 {
+func (k kubeadm) etcdQuota() int64 {
 	return cmp.Or(k.File.ControlPlane.EtcdQuotaBytes(), etcd.DefaultQuota)
 }
 
 // planEtcdQuota covers a change that agents apply in place, so it works on a cluster that takes no writes.
-func (k Kubeadm) planEtcdQuota(ctx context.Context, in state.Inputs) (plan report.Plan, _ error) {
+func (k kubeadm) planEtcdQuota(ctx context.Context, in state.Inputs) (plan report.Plan, _ error) {
 	from, to := cmp.Or(in.Settings.EtcdQuota, etcd.DefaultQuota), k.etcdQuota()
 	// A restore starts new members, which read the new quota.
 	if !in.Exists() || from == to || in.Restore != nil {
@@ -61,7 +61,7 @@ func (k Kubeadm) planEtcdQuota(ctx context.Context, in state.Inputs) (plan repor
 
 // awaitEtcdQuota waits until the agents have applied a new quota. It comes before every step that
 // writes to the API, which the old one may not allow.
-func (k Kubeadm) awaitEtcdQuota(ctx context.Context, run *Run) error {
+func (k kubeadm) awaitEtcdQuota(ctx context.Context, run *Run) error {
 	planned := slices.ContainsFunc(run.Changes, func(c resource.Change) bool {
 		return c.Kind == etcdQuotaKind && !strings.HasSuffix(c.Reason, etcdQuotaDeferred)
 	})

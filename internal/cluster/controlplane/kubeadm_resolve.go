@@ -26,10 +26,9 @@ const (
 	kubeletMaxPods = 110
 )
 
-// WithKeys implements Planner.
-func (Kubeadm) WithKeys(stored state.Stored, restore *state.Restore) (_ state.Stored, err error) {
+func (kubeadm) WithKeys(stored state.Stored, restore *state.Restore) (_ state.Stored, err error) {
 	switch {
-	case stored.Record.Keys != pki.Public{}:
+	case stored.Record.HasKeys():
 		return stored, nil
 	case restore != nil:
 		stored.Keys = restore.Archive.Keys
@@ -44,12 +43,12 @@ func (Kubeadm) WithKeys(stored state.Stored, restore *state.Restore) (_ state.St
 }
 
 // typeKey names what an architecture follows from: the machine types and the image.
-func (k Kubeadm) typeKey(instance spec.Instance) string {
+func (k kubeadm) typeKey(instance spec.Instance) string {
 	return strings.Join(append(k.File.MachineTypes(instance), instance.Image), " ")
 }
 
 // withImage fills in the default image, and returns the architecture.
-func (k Kubeadm) withImage(catalog state.Catalog, instance spec.Instance) (spec.Instance, string) {
+func (k kubeadm) withImage(catalog state.Catalog, instance spec.Instance) (spec.Instance, string) {
 	arch, known := catalog.TypeArchs[k.typeKey(instance)]
 	if !known {
 		return instance, catalog.Arch
@@ -59,7 +58,7 @@ func (k Kubeadm) withImage(catalog state.Catalog, instance spec.Instance) (spec.
 }
 
 // instances lists the file's machines, by their path in it.
-func (k Kubeadm) instances() map[string]spec.Instance {
+func (k kubeadm) instances() map[string]spec.Instance {
 	all := map[string]spec.Instance{"controlPlane": k.File.ControlPlane.Instance}
 	if k.File.Etcd != nil {
 		all["etcd"] = k.File.Etcd.Instance
@@ -73,8 +72,7 @@ func (k Kubeadm) instances() map[string]spec.Instance {
 	return all
 }
 
-// ReadCatalog implements Planner.
-func (k Kubeadm) ReadCatalog(ctx context.Context, stored state.Stored) (catalog state.Catalog, err error) {
+func (k kubeadm) ReadCatalog(ctx context.Context, stored state.Stored) (catalog state.Catalog, err error) {
 	catalog.Arch = stored.Record.Arch
 	if k.Infra.InspectHosts != nil {
 		catalog.Hosts, err = k.Infra.InspectHosts(ctx)
@@ -107,7 +105,7 @@ func (k Kubeadm) ReadCatalog(ctx context.Context, stored state.Stored) (catalog 
 }
 
 // readArchitectures asks the provider only about what the record does not know. The result is by typeKey.
-func (k Kubeadm) readArchitectures(ctx context.Context, record state.Record) (map[string]string, error) {
+func (k kubeadm) readArchitectures(ctx context.Context, record state.Record) (map[string]string, error) {
 	instances := k.instances()
 	archs := map[string]string{}
 	for _, revision := range append([]state.Revision{record.Bastion}, record.AllRevisions()...) {
@@ -135,8 +133,7 @@ func (k Kubeadm) readArchitectures(ctx context.Context, record state.Record) (ma
 	return archs, cmp.Or(errs...)
 }
 
-// Resolve implements Planner.
-func (k Kubeadm) Resolve(request state.Request, observed state.Observed, resolve state.Resolver) (desired state.Desired, err error) {
+func (k kubeadm) Resolve(request state.Request, observed state.Observed, resolve state.Resolver) (desired state.Desired, err error) {
 	var restored string
 	if request.Restore != nil {
 		restored = request.Restore.Snapshot.Kubernetes
@@ -172,7 +169,7 @@ func (k Kubeadm) Resolve(request state.Request, observed state.Observed, resolve
 }
 
 // filePools lists the control plane, etcd if it has its own machines, and the file's pools.
-func (k Kubeadm) filePools(observed state.Observed, cluster component.Versions, resolve state.Resolver) (pools []state.Pool, _ error) {
+func (k kubeadm) filePools(observed state.Observed, cluster component.Versions, resolve state.Resolver) (pools []state.Pool, _ error) {
 	add := func(p state.Pool, versions component.Versions) {
 		p.Template.Instance, p.Arch = k.withImage(observed.Catalog, p.Template.Instance)
 		p.Arch = cmp.Or(observed.Catalog.Hosts.Archs[p.Name], p.Arch)
@@ -203,7 +200,7 @@ func (k Kubeadm) filePools(observed state.Observed, cluster component.Versions, 
 	return pools, nil
 }
 
-func (k Kubeadm) controlPool(role nodegroup.Role, size int, instance spec.Instance) state.Pool {
+func (k kubeadm) controlPool(role nodegroup.Role, size int, instance spec.Instance) state.Pool {
 	key := "node-role.kubernetes.io/" + string(role)
 	p := state.Pool{Name: string(role), Role: role, Min: size, Max: size, Tags: k.File.Tags, Roll: state.DefaultRoll}
 	p.Roll.Soak = k.File.PoolDefaults.Roll.Soak
@@ -216,7 +213,7 @@ func (k Kubeadm) controlPool(role nodegroup.Role, size int, instance spec.Instan
 	return p
 }
 
-func (k Kubeadm) shape(template state.Template) roll.Shape {
+func (k kubeadm) shape(template state.Template) roll.Shape {
 	shape := k.baseShape(template)
 	shape.MaxPods = cmp.Or(template.MaxPods, kubeletMaxPods)
 	return shape
@@ -237,8 +234,7 @@ func missingBundles(record state.Record, desired state.Desired) (wanted []state.
 	return slices.DeleteFunc(wanted, func(id state.BundleID) bool { return stored[id] != "" })
 }
 
-// Group implements Planner.
-func (k Kubeadm) Group(in state.Inputs, p state.Pool, revision string, size int) (_ provider.GroupConfig, err error) {
+func (k kubeadm) Group(in state.Inputs, p state.Pool, revision string, size int) (_ provider.GroupConfig, err error) {
 	group, stored := baseGroup(in, p, revision, size)
 	access := k.Infra.BootAccess()
 	config := boot.Config{
@@ -252,8 +248,7 @@ func (k Kubeadm) Group(in state.Inputs, p state.Pool, revision string, size int)
 	return group, err
 }
 
-// NewerImages implements Updater.
-func (k Kubeadm) NewerImages(ctx context.Context, stored state.Stored) (updates []Update, _ error) {
+func (k kubeadm) NewerImages(ctx context.Context, stored state.Stored) (updates []Update, _ error) {
 	if k.Infra.Catalog == nil {
 		return nil, nil
 	}
@@ -278,8 +273,7 @@ func (k Kubeadm) NewerImages(ctx context.Context, stored state.Stored) (updates 
 	return updates, nil
 }
 
-// NewestPatch implements Updater.
-func (k Kubeadm) NewestPatch(ctx context.Context, stored state.Stored) (string, error) {
+func (k kubeadm) NewestPatch(ctx context.Context, stored state.Stored) (string, error) {
 	want, err := stored.Record.ClusterVersions(k.File, "", stored.Record.ResolveOffline)
 	if want.Kubernetes == "" {
 		want, err = k.Repository.Source.Resolve(ctx, want)

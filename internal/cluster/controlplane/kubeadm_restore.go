@@ -30,7 +30,7 @@ func controlMachines(inventory nodegroup.Inventory) []nodegroup.Machine {
 	return slices.DeleteFunc(slices.Clone(inventory.Machines), func(m nodegroup.Machine) bool { return !state.IsControl(m) })
 }
 
-func (k Kubeadm) planRestore(in state.Inputs) (plan report.Plan, _ error) {
+func (k kubeadm) planRestore(in state.Inputs) (plan report.Plan, _ error) {
 	if in.Restore == nil {
 		return plan, nil
 	}
@@ -64,7 +64,7 @@ func (k Kubeadm) planRestore(in state.Inputs) (plan report.Plan, _ error) {
 }
 
 // restore replaces the control plane with one that starts from the snapshot.
-func (k Kubeadm) restore(ctx context.Context, run *Run) error {
+func (k kubeadm) restore(ctx context.Context, run *Run) error {
 	if run.Planned.Restore == nil {
 		return nil
 	}
@@ -100,7 +100,7 @@ func (k Kubeadm) restore(ctx context.Context, run *Run) error {
 }
 
 // storeSnapshot makes sure that the store has the snapshot, and every key that its data needs.
-func (k Kubeadm) storeSnapshot(ctx context.Context, run *Run) error {
+func (k kubeadm) storeSnapshot(ctx context.Context, run *Run) error {
 	keys := run.Keys
 	keys.Encryption = keys.Encryption.Unretire(nil)
 	if archive := run.Planned.Restore.Archive; archive != nil {
@@ -127,7 +127,7 @@ func (k Kubeadm) storeSnapshot(ctx context.Context, run *Run) error {
 }
 
 // fence removes every machine that has the old data, and points new ones at the snapshot.
-func (k Kubeadm) fence(ctx context.Context, run *Run, pools []state.Pool) error {
+func (k kubeadm) fence(ctx context.Context, run *Run, pools []state.Pool) error {
 	name := run.Planned.Restore.Snapshot.Name
 	if err := run.Save(ctx, func(r *state.Record) { r.Restoring = &state.Restoring{Snapshot: name} }); err != nil {
 		return err
@@ -148,7 +148,7 @@ func (k Kubeadm) fence(ctx context.Context, run *Run, pools []state.Pool) error 
 }
 
 // terminateAll empties the groups of the control plane and etcd, and waits until their machines are gone.
-func (k Kubeadm) terminateAll(ctx context.Context) error {
+func (k kubeadm) terminateAll(ctx context.Context) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, state.DefaultRoll.DrainTimeout, errors.New("the old control plane's machines did not terminate"))
 	defer cancel()
 	for ctx.Err() == nil {

@@ -74,8 +74,8 @@ func beforeUpgrade(in state.Inputs) bool {
 	return upgrading(in) && !begun && !in.ControlRolledBack()
 }
 
-// Validate implements Planner. A restore may go back.
-func (k Kubeadm) Validate(in state.Inputs) (spec.Problems, error) {
+// Validate lets only a restore go back to an older version.
+func (k kubeadm) Validate(in state.Inputs) (spec.Problems, error) {
 	if in.Restore != nil {
 		return nil, nil
 	}
@@ -86,7 +86,7 @@ func (k Kubeadm) Validate(in state.Inputs) (spec.Problems, error) {
 	return k.checkUpgradePath("versions.etcd", "etcd", etcd, in.Versions.Etcd), nil
 }
 
-func (k Kubeadm) checkUpgradePath(path, name string, has state.VersionRange, want string) spec.Problems {
+func (k kubeadm) checkUpgradePath(path, name string, has state.VersionRange, want string) spec.Problems {
 	if has.Empty() {
 		return nil
 	}
@@ -105,7 +105,7 @@ func (k Kubeadm) checkUpgradePath(path, name string, has state.VersionRange, wan
 	return nil
 }
 
-func (k Kubeadm) planUpgrade(ctx context.Context, in state.Inputs) (plan report.Plan) {
+func (k kubeadm) planUpgrade(ctx context.Context, in state.Inputs) (plan report.Plan) {
 	if !in.Upgrading || in.Scope != roll.Everything {
 		return plan
 	}
@@ -137,7 +137,7 @@ func (k Kubeadm) planUpgrade(ctx context.Context, in state.Inputs) (plan report.
 
 // rollMachines replaces etcd's machines and the control plane's, before any worker's template
 // changes. Plain growth is left to run beside the pools'.
-func (k Kubeadm) rollMachines(ctx context.Context, run *Run) error {
+func (k kubeadm) rollMachines(ctx context.Context, run *Run) error {
 	if run.Planned.Scope != roll.Everything || run.Monitor.View == nil {
 		return nil
 	}
@@ -154,7 +154,7 @@ func (k Kubeadm) rollMachines(ctx context.Context, run *Run) error {
 	}
 	for _, p := range upgradeStages(run.Current()) {
 		due := func(m nodegroup.Machine) bool {
-			return m.Group == p.Name && (m.Revision != p.Revision || run.Replace[m.ID])
+			return m.Group == p.Name && (m.Revision != p.Revision || run.Replace.Has(m.ID))
 		}
 		if !slices.ContainsFunc(run.Inventory.Machines, due) {
 			continue

@@ -63,8 +63,7 @@ type Record struct {
 	Bundles map[string]string     `json:"bundles"`
 	Images  map[string]string     `json:"images,omitempty"`
 	Pools   map[string]PoolRecord `json:"pools"`
-	// Keys is zero if drover keeps no keys for the cluster.
-	Keys pki.Public `json:"keys"`
+	Keys    pki.Public            `json:"keys"`
 	// TagKeys are those of the file, and earlier ones that a resource may still carry.
 	TagKeys []string `json:"tagKeys,omitempty"`
 	// Addons are as drover last installed them, for a plan that cannot reach the API.
@@ -137,6 +136,9 @@ func (r Record) CheckProvider(file *spec.Cluster) error {
 	return nil
 }
 
+// HasKeys is false where the cloud has the cluster's keys, and until a new cluster gets its own.
+func (r Record) HasKeys() bool { return r.Keys != pki.Public{} }
+
 // PublicServer is the API's URL for users.
 func (r Record) PublicServer() string { return cmp.Or(r.Alias, r.Server) }
 
@@ -203,7 +205,7 @@ func Read(ctx context.Context, from store.Backend, file *spec.Cluster) (stored S
 	if err != nil {
 		return Stored{}, err
 	}
-	if err := stored.Record.CheckProvider(file); err != nil || stored.Record.Keys == (pki.Public{}) {
+	if err := stored.Record.CheckProvider(file); err != nil || !stored.Record.HasKeys() {
 		return stored, err
 	}
 	if public, _ := stored.Keys.Public(); public != stored.Record.Keys && !errors.Is(keysErr, nodegroup.ErrDenied) {
