@@ -101,9 +101,7 @@ func (c connection) withoutScripts(record state.Record) state.Record {
 }
 
 func (c connection) collectState(ctx context.Context, archive *diagnose.Archive, record state.Record) {
-	archive.Text(ctx, "version.txt", func(context.Context) (string, error) {
-		return fmt.Sprintf("drover %s on %s/%s\n", component.DroverVersion(), runtime.GOOS, runtime.GOARCH), nil
-	})
+	archive.Add("version.txt", fmt.Sprintf("drover %s on %s/%s\n", component.DroverVersion(), runtime.GOOS, runtime.GOARCH))
 	diagnose.JSON(ctx, archive, "record.json", func(context.Context) (state.Record, error) { return c.withoutScripts(record), nil })
 	if c.Infra.Log != nil {
 		archive.Text(ctx, "target.log", c.Infra.Log)

@@ -17,7 +17,10 @@ import (
 
 // runEngine runs the roll engine until the pools are as wanted.
 func (c connection) runEngine(ctx context.Context, run *controlplane.Run, pools []state.Pool, options roll.Options) error {
-	hooks := newHooks(c, run.Stored, run.Monitor, pools)
+	hooks := &hooks{
+		connection: c, stored: run.Stored, monitor: run.Monitor, pools: pools,
+		changed: make(chan struct{}, 1), results: map[roll.Hook]roll.HookResult{},
+	}
 	defer hooks.stop()
 	onControlPlane := func(command boot.Command[boot.NoResult]) func(context.Context, nodegroup.Machine) error {
 		return func(ctx context.Context, machine nodegroup.Machine) error {
@@ -43,6 +46,11 @@ func (c connection) runEngine(ctx context.Context, run *controlplane.Run, pools 
 func (c connection) isPaused(ctx context.Context) (bool, error) {
 	holder, err := store.PausedBy(ctx, c.Store)
 	return holder != nil, err
+}
+
+// poolNamed finds a pool that the engine was given.
+func poolNamed(pools []state.Pool, name string) state.Pool {
+	return pools[slices.IndexFunc(pools, func(p state.Pool) bool { return p.Name == name })]
 }
 
 // poolStore keeps the roll engine's history in the record. It implements runner.PoolStore.
@@ -99,8 +107,7 @@ func (s *poolStore) UseRevision(ctx context.Context, name, revision string) erro
 	in := s.run.Current()
 	unlock()
 	group, _ := inventory.Group(name)
-	pool := s.pools[slices.IndexFunc(s.pools, func(p state.Pool) bool { return p.Name == name })]
-	config, err := s.plane.Group(in, pool, revision, group.Desired)
+	config, err := s.plane.Group(in, poolNamed(s.pools, name), revision, group.Desired)
 	if err != nil {
 		return err
 	}

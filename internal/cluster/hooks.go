@@ -18,7 +18,6 @@ import (
 	"github.com/drover-project/drover/internal/cluster/health"
 	"github.com/drover-project/drover/internal/cluster/state"
 	"github.com/drover-project/drover/internal/roll"
-	"github.com/drover-project/drover/internal/spec"
 )
 
 // hooks runs the file's commands on the operator's machine. It implements runner.Hooks.
@@ -26,25 +25,13 @@ type hooks struct {
 	connection
 	stored  state.Stored
 	monitor health.Monitor
-	// settings are by pool, and are the last that a deleted one had.
-	settings map[string]spec.Roll
-	changed  chan struct{}
-	running  sync.WaitGroup
+	pools   []state.Pool
+	changed chan struct{}
+	running sync.WaitGroup
 
 	mu      sync.Mutex
 	results map[roll.Hook]roll.HookResult
 	cancels []context.CancelFunc
-}
-
-func newHooks(conn connection, stored state.Stored, monitor health.Monitor, pools []state.Pool) *hooks {
-	h := &hooks{
-		connection: conn, stored: stored, monitor: monitor,
-		settings: map[string]spec.Roll{}, changed: make(chan struct{}, 1), results: map[roll.Hook]roll.HookResult{},
-	}
-	for _, p := range pools {
-		h.settings[p.Name] = p.Roll
-	}
-	return h
 }
 
 func (h *hooks) Results() map[roll.Hook]roll.HookResult {
@@ -54,7 +41,7 @@ func (h *hooks) Results() map[roll.Hook]roll.HookResult {
 }
 
 func (h *hooks) Start(ctx context.Context, hook roll.Hook) {
-	settings := h.settings[hook.Pool]
+	settings := poolNamed(h.pools, hook.Pool).Roll
 	command, timeout := settings.BeforeDrain, settings.DrainTimeout
 	if hook.Kind != roll.BeforeDrain {
 		command, timeout = settings.HealthGate, settings.JoinTimeout

@@ -29,8 +29,10 @@ func (c *Cluster) checkKubeadm() error {
 	return nil
 }
 
-// openKubeadm calls open, which is c.open or c.checkAndOpen, unless the command is refused.
-func (c *Cluster) openKubeadm(ctx context.Context, open func(context.Context) (connection, state.Stored, error)) (connection, state.Stored, error) {
+// opener is Cluster.open or Cluster.checkAndOpen.
+type opener func(context.Context) (connection, state.Stored, error)
+
+func (c *Cluster) openKubeadm(ctx context.Context, open opener) (connection, state.Stored, error) {
 	if err := c.checkKubeadm(); err != nil {
 		return connection{}, state.Stored{}, err
 	}
@@ -167,11 +169,11 @@ func (c *Cluster) RotateEncryptionKey(ctx context.Context) (secrets int, err err
 		if !keys.Encryption.Has(pki.Staged) {
 			keys.Encryption = keys.Encryption.Stage()
 		}
-		if err := distributeKeys(ctx, conn, "learn to read with the new key", keys); err != nil {
+		if err := conn.distributeKeys(ctx, "learn to read with the new key", keys); err != nil {
 			return err
 		}
 		keys.Encryption = keys.Encryption.Activate()
-		if err := distributeKeys(ctx, conn, "start to write with it", keys); err != nil {
+		if err := conn.distributeKeys(ctx, "start to write with it", keys); err != nil {
 			return err
 		}
 		err = report.Step(c.Progress, "Secrets", "write again", func() (err error) {
@@ -189,19 +191,19 @@ func (c *Cluster) RotateEncryptionKey(ctx context.Context) (secrets int, err err
 }
 
 // distributeKeys returns once every API server uses these keys. One that starts later reads them as it boots.
-func distributeKeys(ctx context.Context, conn connection, doing string, keys pki.Keys) error {
-	return report.Step(conn.Progress, "API servers "+doing, "within a minute", func() error {
-		if err := keys.Save(ctx, conn.Store); err != nil {
+func (c connection) distributeKeys(ctx context.Context, doing string, keys pki.Keys) error {
+	return report.Step(c.Progress, "API servers "+doing, "within a minute", func() error {
+		if err := keys.Save(ctx, c.Store); err != nil {
 			return err
 		}
-		inventory, err := conn.Infra.Nodes.List(ctx)
+		inventory, err := c.Infra.Nodes.List(ctx)
 		if err != nil {
 			return err
 		}
 		reloads, ctx := errgroup.WithContext(ctx)
 		for _, machine := range inventory.Members(state.ControlPlane) {
 			reloads.Go(func() error {
-				_, err := remote.Run(ctx, conn.Infra, machine, boot.ReloadKeys, "")
+				_, err := remote.Run(ctx, c.Infra, machine, boot.ReloadKeys, "")
 				return err
 			})
 		}

@@ -93,7 +93,7 @@ func (c *Cluster) newRecord(ctx context.Context, id string, restore *state.Resto
 }
 
 // observe returns the inputs that are read. It reads them at once, since each answer from a cloud is slow.
-func (c connection) observe(ctx context.Context, stored state.Stored) (in state.Inputs, monitor health.Monitor, _ error) {
+func (c connection) observe(ctx context.Context, stored state.Stored) (in state.Inputs, monitor health.Monitor, err error) {
 	in.Stored = stored
 	in.Bundles = stored.Record.StoredBundles()
 	var reads errgroup.Group
@@ -110,8 +110,7 @@ func (c connection) observe(ctx context.Context, stored state.Stored) (in state.
 			return err
 		})
 	}
-	err := reads.Wait()
-	if err != nil {
+	if err := reads.Wait(); err != nil {
 		return in, monitor, err
 	}
 	in.Catalog, err = c.plane.ReadCatalog(ctx, stored)

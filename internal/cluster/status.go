@@ -106,11 +106,7 @@ func (c *Cluster) Status(ctx context.Context, show func(Status) (more bool)) err
 				slow.addons, slow.addonsErr = conn.addonStatuses(ctx, stored)
 			}
 		}
-		observed, err := conn.observeForStatus(ctx, stored, inventory, catalog, monitor)
-		if err != nil {
-			return err
-		}
-		status, err := conn.status(ctx, observed, monitor.APIProblems(), slow)
+		status, err := conn.status(ctx, state.Observed{Stored: stored, Inventory: inventory, Catalog: catalog}, monitor, slow)
 		status.Cloud = outputs
 		if err != nil || !show(status) {
 			return err
@@ -124,17 +120,14 @@ func (c *Cluster) Status(ctx context.Context, show func(Status) (more bool)) err
 	return nil
 }
 
-func (c connection) observeForStatus(
-	ctx context.Context, stored state.Stored, inventory nodegroup.Inventory, catalog state.Catalog, monitor health.Monitor,
-) (state.Observed, error) {
+func (c connection) status(ctx context.Context, observed state.Observed, monitor health.Monitor, slow slowChecks) (Status, error) {
 	pausedBy, pauseErr := store.PausedBy(ctx, c.Store)
 	settings, err := c.readSettings(ctx)
-	return state.Observed{
-		Stored: stored, Settings: settings, PausedBy: pausedBy, Inventory: inventory, Kubernetes: monitor.State(), Catalog: catalog,
-	}, cmp.Or(pauseErr, err)
-}
-
-func (c connection) status(ctx context.Context, observed state.Observed, apiProblems []string, slow slowChecks) (Status, error) {
+	if err := cmp.Or(pauseErr, err); err != nil {
+		return Status{}, err
+	}
+	observed.Settings = settings
+	observed.Kubernetes = monitor.State()
 	record := observed.Record
 	desired, err := c.plane.Resolve(state.Request{}, observed, record.ResolveOffline)
 	if err != nil {
@@ -142,15 +135,15 @@ func (c connection) status(ctx context.Context, observed state.Observed, apiProb
 	}
 	status := Status{
 		Name: record.Name, ID: record.ID, Server: record.PublicServer(), Addons: slow.addons,
-		Kubernetes: cmp.Or(observed.Catalog.Managed.Running, record.Versions.Kubernetes), Problems: statusProblems(observed, apiProblems, slow),
+		Kubernetes: cmp.Or(observed.Catalog.Managed.Running, record.Versions.Kubernetes), Problems: statusProblems(observed, monitor, slow),
 	}
 	snapshot := newSnapshot(observed, desired.Pools, poolActions{})
 	if locked, is := errors.AsType[*store.LockedError](store.CheckUnlocked(ctx, c.Store)); is {
 		status.LockedBy = locked.Holder.String()
 		snapshot.State.Started = locked.Holder.Since
 	}
-	if observed.PausedBy != nil {
-		status.PausedBy = observed.PausedBy.String()
+	if pausedBy != nil {
+		status.PausedBy = pausedBy.String()
 	}
 	for _, pool := range desired.Pools {
 		if record.RolledBack(pool) && !pool.Deleted {
@@ -182,8 +175,8 @@ func allReady(decision roll.Decision, addons []AddonStatus) bool {
 		!slices.ContainsFunc(addons, func(addon AddonStatus) bool { return !addon.Ready })
 }
 
-func statusProblems(observed state.Observed, apiProblems []string, slow slowChecks) []string {
-	problems := slices.Concat(apiProblems, slow.Network)
+func statusProblems(observed state.Observed, monitor health.Monitor, slow slowChecks) []string {
+	problems := slices.Concat(monitor.APIProblems(), slow.Network)
 	if observed.Record.Deleting {
 		problems = append(problems, "the cluster is half destroyed; `drover down` finishes")
 	}

@@ -64,8 +64,8 @@ func (c *Cluster) propose(ctx context.Context, options Options, approve Approval
 	if (options.Replace || options.Cancel) && !plan.from.in.Exists() {
 		return plan, fmt.Errorf("cluster %s %w; `drover up` creates it", c.File.Name, state.ErrNoCluster)
 	}
-	err = cmp.Or(plan.checkNotBehind(), plan.checkWithin(options.Saved), plan.Refusal(plan.pools.options), c.checkConfirmed(plan.Plan, options.Confirm))
-	if err != nil {
+	refusal := cmp.Or(plan.checkNotBehind(), plan.checkWithin(options.Saved), plan.Refusal(plan.pools.options))
+	if err := cmp.Or(refusal, c.checkConfirmed(plan.Plan, options.Confirm)); err != nil {
 		return plan, err
 	}
 	return plan, approve(&plan.Plan)
@@ -85,16 +85,15 @@ func (p planned) checkWithin(approved *report.Plan) error {
 }
 
 // remaining says why the cluster still differs from the file although all that was planned is done.
-func (p planned) remaining() error {
+func (p planned) remaining() (err error) {
 	if options := p.from.options; options.NoRoll || options.NoWait || options.restore != nil {
 		return nil
 	}
-	var errs []error
 	for _, failed := range p.Failed {
-		errs = append(errs, failed)
+		err = errors.Join(err, failed)
 	}
 	if len(p.Pending) > 0 {
-		errs = append(errs, errPaused)
+		return errors.Join(err, errPaused)
 	}
-	return errors.Join(errs...)
+	return err
 }

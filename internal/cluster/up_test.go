@@ -196,7 +196,7 @@ func TestACommandThatDoesNotApplyIsRefusedWithoutTheProvider(t *testing.T) {
 	if _, err := local.Export(t.Context()); !errors.Is(err, ErrNoInfrastructure) {
 		t.Errorf("export on local gave %v", err)
 	}
-	eks := Cluster{File: spectest.MustRead(t, header+"eks: {region: eu-west-1}\npools: {web: {}}")}
+	eks := Cluster{File: spectest.MustRead(t, header+"eks: {region: eu-west-1}\napi: {private: true}\npools: {web: {}}")}
 	_, backupErr := eks.Backup(t.Context(), "")
 	for _, err := range []error{backupErr, eks.RenewCertificates(t.Context()), eks.Restore(t.Context(), "", "", approveAll)} {
 		if err == nil || !strings.Contains(err.Error(), "does not apply on eks") {

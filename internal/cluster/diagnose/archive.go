@@ -22,8 +22,6 @@ import (
 // requestTimeout is how long any one machine or request may take.
 const requestTimeout = 45 * time.Second
 
-var errTimeout = fmt.Errorf("no answer in %s", requestTimeout)
-
 // Archive is a compressed tar file that any goroutine may add to.
 type Archive struct {
 	dir     string
@@ -36,7 +34,7 @@ type Archive struct {
 	err     error
 }
 
-// New starts an archive whose files are all in one dir.
+// New starts an archive whose files are all in one directory.
 func New(to io.Writer, dir string, secrets redact.Secrets) *Archive {
 	zipped := gzip.NewWriter(to)
 	return &Archive{dir: dir, secrets: secrets, zipped: zipped, files: tar.NewWriter(zipped)}
@@ -47,8 +45,8 @@ func (a *Archive) scrub(text string) string {
 	return a.secrets.Scrub(strings.ReplaceAll(text, "\x00", ""))
 }
 
-// add is the only method that writes a file, so that every file is scrubbed.
-func (a *Archive) add(name, text string) {
+// Add is the only method that writes a file, so that every file is scrubbed.
+func (a *Archive) Add(name, text string) {
 	text = a.scrub(text)
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -73,7 +71,7 @@ func (a *Archive) Text(ctx context.Context, name string, get func(context.Contex
 	if text, err := WithTimeout(ctx, get); err != nil {
 		a.NoteMissing(name, err)
 	} else {
-		a.add(name, text)
+		a.Add(name, text)
 	}
 }
 
@@ -94,7 +92,7 @@ func WithTimeout[T any](ctx context.Context, get func(context.Context) (T, error
 	if ctx.Err() != nil {
 		return none, context.Cause(ctx)
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, requestTimeout, errTimeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, requestTimeout, fmt.Errorf("no answer in %s", requestTimeout))
 	defer cancel()
 	var answer T
 	done := make(chan error, 1)
@@ -115,7 +113,7 @@ func WithTimeout[T any](ctx context.Context, get func(context.Context) (T, error
 func (a *Archive) Close() (missing []string, err error) {
 	slices.Sort(a.missing)
 	if len(a.missing) > 0 {
-		a.add("missing.txt", strings.Join(a.missing, "\n")+"\n")
+		a.Add("missing.txt", strings.Join(a.missing, "\n")+"\n")
 	}
 	if a.err != nil {
 		return nil, a.err

@@ -64,7 +64,7 @@ func (a *Archive) Machine(ctx context.Context, infra provider.Cluster, m nodegro
 			_, text, _ = strings.Cut(text, "\n")
 		}
 		if text != "" {
-			a.add(path.Join(dir, sources[i].file), text)
+			a.Add(path.Join(dir, sources[i].file), text)
 		}
 	}
 	if err == nil {
@@ -76,13 +76,7 @@ func (a *Archive) Machine(ctx context.Context, infra provider.Cluster, m nodegro
 	if !errors.Is(err, errors.ErrUnsupported) {
 		a.NoteMissing(dir, err)
 	}
-	a.console(ctx, infra, m)
-}
-
-func (a *Archive) console(ctx context.Context, infra provider.Cluster, m nodegroup.Machine) {
-	a.Text(ctx, path.Join("machines", path.Base(m.Node), "console.log"), func(ctx context.Context) (string, error) {
-		return infra.Nodes.Console(ctx, m.ID)
-	})
+	a.Text(ctx, path.Join(dir, "console.log"), func(ctx context.Context) (string, error) { return infra.Nodes.Console(ctx, m.ID) })
 }
 
 // limitedBuffer has a maximum size, and can be read while a command that hangs still writes to it.

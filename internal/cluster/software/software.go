@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/drover-project/drover/internal/bundle"
 	"github.com/drover-project/drover/internal/cluster/remote"
@@ -153,21 +154,22 @@ func (r Repository) uploadCopy(ctx context.Context, file bundle.File, path strin
 
 // Prune deletes the software that nothing refers to any more.
 func (r Repository) Prune(ctx context.Context, record state.Record, settings boot.Settings) error {
-	manifests := slices.Collect(maps.Values(record.Bundles))
+	manifests := sets.New(slices.Collect(maps.Values(record.Bundles))...)
 	for _, revision := range record.AllRevisions() {
-		manifests = append(manifests, revision.Bundle)
+		manifests.Insert(revision.Bundle)
 	}
-	slices.Sort(manifests)
+	// The revisions of a hosted cluster have no bundle.
+	manifests.Delete("")
 	var used []bundle.File
 	for _, software := range settings.Software {
-		used = append(append(used, software.Agent), software.Images()...)
+		used = slices.Concat(used, software.Images(), []bundle.File{software.Agent})
 	}
-	for _, sum := range slices.DeleteFunc(slices.Compact(manifests), func(sum string) bool { return sum == "" }) {
+	for sum := range manifests {
 		manifest, err := boot.ReadManifest(ctx, r.Store, sum)
 		if err != nil {
 			return err
 		}
-		used = append(append(used, bundle.File{SHA256: sum}), manifest.Files...)
+		used = slices.Concat(used, manifest.Files, []bundle.File{{SHA256: sum}})
 	}
 	images, _, err := r.loadedImages(ctx)
 	if err != nil {
@@ -215,9 +217,7 @@ func (r Repository) LoadImage(ctx context.Context, infra provider.Cluster, path 
 		loaded.Serial = images[len(images)-1].Serial + 1
 	}
 	// An older archive stays while it has a tag that this one lacks.
-	images = slices.DeleteFunc(images, func(older boot.LoadedImage) bool {
-		return !slices.ContainsFunc(older.Tags, func(tag string) bool { return !slices.Contains(tags, tag) })
-	})
+	images = slices.DeleteFunc(images, func(older boot.LoadedImage) bool { return sets.New(tags...).HasAll(older.Tags...) })
 	if _, err := store.Write(ctx, r.Store, boot.ImagesKey, append(images, loaded), version); err != nil {
 		return nil, err
 	}
