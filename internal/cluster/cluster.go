@@ -17,6 +17,7 @@ import (
 	"github.com/drover-project/drover/internal/cluster/state"
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/spec"
+	"github.com/drover-project/drover/internal/store"
 )
 
 // Cluster is a cluster file, and the means to act on it.
@@ -75,6 +76,24 @@ func (c *Cluster) checkAndOpen(ctx context.Context) (connection, state.Stored, e
 		return connection{}, state.Stored{}, err
 	}
 	return c.open(ctx)
+}
+
+// checkUnlocked fails early, before a plan that may wait for the operator's approval without the lock.
+func (c *Cluster) checkUnlocked(ctx context.Context) error {
+	if err := c.Provider.Check(ctx); err != nil {
+		return err
+	}
+	return store.CheckUnlocked(ctx, c.Provider.Store())
+}
+
+// withLock holds the store's lock during change, which must read the cluster again.
+func (c *Cluster) withLock(ctx context.Context, command string, change func(context.Context) error) error {
+	ctx, release, err := store.Lock(ctx, c.Provider.Store(), command)
+	if err != nil {
+		return err
+	}
+	defer release()
+	return store.ExplainLeaseLoss(ctx, change(ctx))
 }
 
 // orphanError means that a cluster has resources, but no store.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/drover-project/drover/internal/cluster/controlplane"
 	"github.com/drover-project/drover/internal/cluster/remote"
@@ -213,4 +214,44 @@ func (c *Cluster) planDown(ctx context.Context, options DownOptions) (downPlan, 
 		plan.targets = append(plan.targets, downTarget{conn, resources})
 	}
 	return plan, nil
+}
+
+// downLock is the lock of `down`, which may be what makes room on a full disk. While the store has
+// no room for a lock, no other run can take one either.
+type downLock struct {
+	backend store.Backend
+	// optional is set if the run may go on without what it has no room to write.
+	optional bool
+	// release is nil until the lock is held.
+	release func()
+}
+
+func isDiskFull(err error) bool {
+	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
+}
+
+// acquire takes the lock unless it is held, and returns the context for further writes.
+func (l *downLock) acquire(ctx context.Context) (context.Context, error) {
+	if l.release != nil {
+		return ctx, nil
+	}
+	held, release, err := store.Lock(ctx, l.backend, "down")
+	switch {
+	case err == nil:
+		l.release = release
+		return held, nil
+	case !isDiskFull(err):
+		return ctx, err
+	case l.optional:
+		return ctx, nil
+	}
+	return ctx, fmt.Errorf("nothing was destroyed; --no-backup works on a full disk: %w", err)
+}
+
+// confirm checks that no other run has the lock.
+func (l *downLock) confirm(ctx context.Context) error {
+	if l.release == nil {
+		return store.CheckUnlocked(ctx, l.backend)
+	}
+	return store.ConfirmLease(ctx)
 }

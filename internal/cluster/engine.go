@@ -3,13 +3,26 @@ package cluster
 import (
 	"context"
 	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
 	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/drover-project/drover/internal/cluster/controlplane"
+	"github.com/drover-project/drover/internal/cluster/health"
 	"github.com/drover-project/drover/internal/cluster/remote"
 	"github.com/drover-project/drover/internal/cluster/state"
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/retry"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/roll/runner"
 	"github.com/drover-project/drover/internal/store"
@@ -41,11 +54,6 @@ func (c connection) runEngine(ctx context.Context, run *controlplane.Run, pools 
 		return errPaused
 	}
 	return err
-}
-
-func (c connection) isPaused(ctx context.Context) (bool, error) {
-	holder, err := store.PausedBy(ctx, c.Store)
-	return holder != nil, err
 }
 
 // poolNamed finds a pool that the engine was given.
@@ -140,4 +148,134 @@ func (s storedState) Save(ctx context.Context, data []byte) error {
 	}
 	_, err := s.backend.Put(ctx, s.key, data, store.Always)
 	return err
+}
+
+// pausePolicy is how long a roll is given to stop. It checks for a pause every few seconds.
+var pausePolicy = retry.Policy{Delay: 200 * time.Millisecond, Timeout: 15 * time.Second}
+
+// Pause stops rolls at their next step, and waits for the lock to be freed. It needs only the store.
+func (c *Cluster) Pause(ctx context.Context) error {
+	conn, _, err := c.open(ctx)
+	if err != nil {
+		return err
+	}
+	if err := store.Pause(ctx, conn.Store); err != nil {
+		return err
+	}
+	// A holder that is not rolling keeps the lock, and will not start a roll.
+	_ = pausePolicy.Do(ctx, func() error { return store.CheckUnlocked(ctx, conn.Store) })
+	return nil
+}
+
+// Resume allows rolls again.
+func (c *Cluster) Resume(ctx context.Context) error {
+	conn, _, err := c.open(ctx)
+	if err != nil {
+		return err
+	}
+	return store.Resume(ctx, conn.Store)
+}
+
+func (c connection) isPaused(ctx context.Context) (bool, error) {
+	holder, err := store.PausedBy(ctx, c.Store)
+	return holder != nil, err
+}
+
+// hooks runs the file's commands on the operator's machine. It implements runner.Hooks.
+type hooks struct {
+	connection
+	stored  state.Stored
+	monitor health.Monitor
+	pools   []state.Pool
+	changed chan struct{}
+	running sync.WaitGroup
+
+	mu      sync.Mutex
+	results map[roll.Hook]roll.HookResult
+	cancels []context.CancelFunc
+}
+
+func (h *hooks) Results() map[roll.Hook]roll.HookResult {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return maps.Clone(h.results)
+}
+
+func (h *hooks) Start(ctx context.Context, hook roll.Hook) {
+	settings := poolNamed(h.pools, hook.Pool).Roll
+	command, timeout := settings.BeforeDrain, settings.DrainTimeout
+	if hook.Kind != roll.BeforeDrain {
+		command, timeout = settings.HealthGate, settings.JoinTimeout
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.results[hook] = roll.HookResult{}
+	h.cancels = append(h.cancels, cancel)
+	h.running.Go(func() {
+		err := h.run(ctx, hook, command, timeout)
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		h.results[hook] = roll.HookResult{Finished: true, Err: err}
+		select {
+		case h.changed <- struct{}{}:
+		default:
+		}
+	})
+}
+
+func (h *hooks) run(ctx context.Context, hook roll.Hook, command []string, timeout time.Duration) error {
+	if hook.Kind == roll.NetworkProbe || hook.Kind == roll.PodProbe {
+		return h.monitor.ProbeNewMachine(ctx, hook.Machine)
+	}
+	var server string
+	if h.Infra.DialAPI != nil && h.stored.Record.Private {
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		if err != nil {
+			return err
+		}
+		defer listener.Close()
+		go h.forwardToAPI(ctx, listener)
+		server = "https://" + listener.Addr().String()
+	}
+	config, err := h.plane.Kubeconfig(h.stored, timeout+time.Minute, server)
+	if err != nil {
+		return err
+	}
+	dir, err := os.MkdirTemp("", "drover-hook-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	kubeconfig := filepath.Join(dir, "kubeconfig")
+	if err := clientcmd.WriteToFile(config, kubeconfig); err != nil {
+		return err
+	}
+
+	run := exec.CommandContext(ctx, command[0], command[1:]...)
+	run.Env = append(os.Environ(), "KUBECONFIG="+kubeconfig,
+		"DROVER_CLUSTER="+h.File.Name, "DROVER_POOL="+hook.Pool, "DROVER_NODE="+hook.Node, "DROVER_MACHINE="+hook.Machine)
+	// A background process that it started may hold its output open.
+	run.WaitDelay = time.Second
+	out, err := run.CombinedOutput()
+	switch {
+	case err == nil, errors.Is(err, exec.ErrWaitDelay):
+		return nil
+	case errors.Is(ctx.Err(), context.DeadlineExceeded):
+		err = fmt.Errorf("it did not finish within %s", timeout)
+	}
+	if tail := strings.TrimSpace(string(out[max(0, len(out)-500):])); tail != "" {
+		return fmt.Errorf("%w: %s", err, tail)
+	}
+	return err
+}
+
+// stop ends the hooks that are still running.
+func (h *hooks) stop() {
+	h.mu.Lock()
+	for _, cancel := range h.cancels {
+		cancel()
+	}
+	h.mu.Unlock()
+	h.running.Wait()
 }

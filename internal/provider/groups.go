@@ -2,6 +2,9 @@ package provider
 
 import (
 	"context"
+	"errors"
+	"maps"
+	"slices"
 
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/spec"
@@ -48,4 +51,68 @@ type Bastion struct {
 	// Path is where the file describes it.
 	Path     string
 	Instance spec.Instance
+}
+
+// PoolRules are a provider's own rules for pools. Each is optional, and makes no API calls.
+type PoolRules struct {
+	// OwnRole reports whether a pool's machines need a cloud identity that other workers do not share.
+	OwnRole func(pool spec.Pool) bool
+	// ValidateChange refuses a change that a pool cannot take.
+	ValidateChange func(change PoolChange) spec.Problems
+	// DataLoss tells a plan's reader what is deleted with a machine, beyond its root disk, or is empty.
+	DataLoss func(template MachineTemplate) string
+}
+
+// PoolChange is a pool as it is, and as the file wants it.
+type PoolChange struct {
+	Name                string
+	Exists, HasMachines bool
+	// Old is nil if the pool has no recorded template, and New is nil if the file has dropped the pool.
+	Old, New *PoolTemplate
+	// AppliedExternally is set if Terraform has already changed the group. Old is then its last good template.
+	AppliedExternally bool
+	// OldestVersion and NewestVersion are the Kubernetes versions that its nodes run, if any.
+	OldestVersion, NewestVersion string
+	// RunningVersion is that of a managed control plane now, and NextVersion that after this run.
+	RunningVersion, NextVersion string
+	// Upgrading is set if the file asks for a newer control plane.
+	Upgrading bool
+}
+
+// PoolTemplate is a machine template, and the architecture that it resolved to.
+type PoolTemplate struct {
+	MachineTemplate
+	Arch string
+}
+
+// FieldError is a cloud's refusal of one field of a machine's settings.
+type FieldError struct{ Field, Message string }
+
+func (e *FieldError) Error() string { return e.Field + ": " + e.Message }
+
+// Positioned gives a *FieldError its position in the file, below path. It returns other errors as they are.
+func Positioned(file *spec.Cluster, path string, err error) error {
+	if refusal, is := errors.AsType[*FieldError](err); is {
+		return file.Problem(path+"."+refusal.Field, "%s", refusal.Message)
+	}
+	return err
+}
+
+// NeedsNewPool turns a *FieldError into the advice to rename the pool. Any other error gives no problem.
+func NeedsNewPool(file *spec.Cluster, pool string, err error) spec.Problems {
+	refusal, is := errors.AsType[*FieldError](err)
+	if !is {
+		return nil
+	}
+	return spec.Problems{file.Problem("pools."+pool+"."+refusal.Field, "%s: rename the pool, and its pods move to the new one", refusal.Message)}
+}
+
+// CheckUnchanged returns a *FieldError for the first field, by name, that has changed.
+func CheckUnchanged(unchanged map[string]bool) error {
+	for _, field := range slices.Sorted(maps.Keys(unchanged)) {
+		if !unchanged[field] {
+			return &FieldError{field, field + " cannot change in this pool, because the cloud does not allow it"}
+		}
+	}
+	return nil
 }
