@@ -40,8 +40,8 @@ fetches and prints may be missed, and names and addresses stay.`,
 		if err != nil {
 			return err
 		}
-		options.Folder = c.File.Name + "-diagnosis-" + time.Now().UTC().Format("20060102-150405")
-		out = cmp.Or(out, options.Folder+".tar.gz")
+		options.Dir = c.File.Name + "-diagnosis-" + time.Now().UTC().Format("20060102-150405")
+		out = cmp.Or(out, options.Dir+".tar.gz")
 		if info, err := os.Stat(out); err == nil && !info.Mode().IsRegular() {
 			return fmt.Errorf("%s is not a file: give --out the name of one", out)
 		}

@@ -97,7 +97,7 @@ func (p planner) planAddons(ctx context.Context) (plan report.Plan, steps []addo
 		return plan, nil, err
 	}
 	if !live && len(p.in.Record.Addons) > 0 {
-		plan.Warn("the API cannot be asked, so add-ons are compared with what drover last installed")
+		plan.Warn("add-ons cannot be read from the API, so they are compared with what drover last installed")
 	}
 	addons, err := p.loadAddons(key, releases)
 	if err != nil {
@@ -185,7 +185,7 @@ func (p planner) fetchAddons(ctx context.Context, steps []addon.Step) (warnings 
 			warnings = append(warnings, err.Error())
 			errs[i] = nil
 		default:
-			errs[i] = fmt.Errorf("%w; --skip-addons does the rest without it", err)
+			errs[i] = fmt.Errorf("%w; --skip-addons applies everything else", err)
 		}
 	}
 	return warnings, errors.Join(errs...)

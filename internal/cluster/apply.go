@@ -23,7 +23,7 @@ import (
 	"github.com/drover-project/drover/internal/store"
 )
 
-// applier applies one plan. All that changes is in run.
+// applier applies one plan. Its only mutable state is run.
 type applier struct {
 	connection
 	options Options
@@ -164,7 +164,7 @@ func (a applier) recordPool(in state.Inputs, pool state.Pool, stored *state.Pool
 		revision = pool.NewRevision(in.Bundles)
 	}
 	overrides := a.File.Versions
-	// Versions names the bundle, and so keeps the CoreDNS and dedicated etcd that it began with.
+	// A revision's Versions identify its bundle and cannot change, so it keeps the overrides that match them.
 	if pool.Role == nodegroup.ControlPlane && revision.Versions.CoreDNS != pool.Versions.CoreDNS {
 		overrides.CoreDNS = revision.Overrides.CoreDNS
 	}
@@ -311,13 +311,13 @@ func (a applier) converge(ctx context.Context, pools ...state.Pool) error {
 	err = a.runEngine(ctx, a.run, existing, a.plan.pools.options)
 	if failure, failed := errors.AsType[*roll.Failure](err); failed && ctx.Err() == nil {
 		// A rollback leaves the bounds stretched by its surge.
-		return errors.Join(err, a.concludeFailure(ctx, failure), a.putGroups(ctx, pools))
+		return errors.Join(err, a.handleFailure(ctx, failure), a.putGroups(ctx, pools))
 	}
 	return err
 }
 
-// concludeFailure drops a forced roll, so that the next `up` does not repeat it, and returns advice.
-func (a applier) concludeFailure(ctx context.Context, failure *roll.Failure) error {
+// handleFailure drops a forced roll, so that the next `up` does not repeat it, and returns advice.
+func (a applier) handleFailure(ctx context.Context, failure *roll.Failure) error {
 	if len(a.run.Record.Pools[failure.Pool].Forced) > 0 {
 		if err := a.run.Save(ctx, func(r *state.Record) { r.EditPool(failure.Pool, func(p *state.PoolRecord) { p.Forced = nil }) }); err != nil {
 			return err

@@ -99,7 +99,7 @@ func (c connection) keepFinalBackup(ctx context.Context, record state.Record) (n
 
 // Restore gives the cluster a new control plane with the data of a snapshot, while its workers keep
 // running. from is a stored snapshot's name, a backup file, the location of a final backup, or empty
-// for the newest stored snapshot. From a backup it can also create the cluster anew.
+// for the newest stored snapshot. From a backup it can also recreate the cluster.
 func (c *Cluster) Restore(ctx context.Context, from, confirm string, approve Approval) error {
 	if err := c.checkKubeadm(); err != nil {
 		return err

@@ -34,7 +34,7 @@ type Cluster struct {
 	downloads addon.Downloads
 }
 
-// connection is the clients of one cluster. It never changes.
+// connection has the clients of one cluster. It is immutable.
 type connection struct {
 	controlplane.Env
 	cluster *Cluster

@@ -25,8 +25,8 @@ import (
 
 // DiagnoseOptions narrow a diagnosis.
 type DiagnoseOptions struct {
-	// Folder is the directory that the archive unpacks to.
-	Folder string
+	// Dir is the directory that the archive unpacks to.
+	Dir string
 	// Nodes are the machines to ask. With none, all are.
 	Nodes   []string
 	Timeout time.Duration
@@ -43,7 +43,7 @@ func (c *Cluster) Diagnose(ctx context.Context, to io.Writer, options DiagnoseOp
 	if err != nil {
 		c.Progress.Note("these secrets cannot be read here, and so are hidden only if they look like credentials:\n" + err.Error())
 	}
-	archive := diagnose.New(to, options.Folder, secrets)
+	archive := diagnose.New(to, options.Dir, secrets)
 	limited, cancel := context.WithTimeoutCause(ctx, options.Timeout, errors.New("--timeout has passed"))
 	defer cancel()
 

@@ -87,12 +87,12 @@ func (c *Cluster) destroy(ctx context.Context, approvedID string, options DownOp
 		if plan.backsUp {
 			kept, err = target.keepFinalBackup(ctx, writer.Record)
 			if err != nil {
-				return "", fmt.Errorf("nothing was destroyed, because no last snapshot could be kept; --no-backup does without one: %w", err)
+				return "", fmt.Errorf("nothing was destroyed, because no last snapshot could be kept; --no-backup skips it: %w", err)
 			}
 		}
 		if !writer.Record.Deleting && !options.NoDrain {
 			if err := target.drainPools(ctx, &writer); err != nil {
-				return "", fmt.Errorf("the pools could not be drained; --no-drain destroys them all the same: %w", err)
+				return "", fmt.Errorf("the pools could not be drained; --no-drain destroys them anyway: %w", err)
 			}
 		}
 		if writer.Record.ID != "" {
@@ -156,7 +156,7 @@ func (c *Cluster) findClusters(ctx context.Context, options DownOptions) (stored
 	case err == nil:
 		return stored, []string{stored.Record.ID}, stored.Record.CheckProvider(c.File)
 	case damaged && !options.NoBackup:
-		return stored, nil, fmt.Errorf("%w, so no last snapshot can be kept; --no-backup destroys the cluster all the same", err)
+		return stored, nil, fmt.Errorf("%w, so no last snapshot can be kept; --no-backup destroys the cluster anyway", err)
 	case damaged:
 		// If this fails, so does deleting the store, and the next run tries again.
 		_, stored.Version, _ = c.Provider.Store().Get(ctx, store.RecordKey)

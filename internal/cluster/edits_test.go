@@ -15,7 +15,7 @@ import (
 	"github.com/drover-project/drover/internal/store"
 )
 
-func (r rig) traits(pool string) boot.PoolSettings {
+func (r rig) poolSettings(pool string) boot.PoolSettings {
 	r.Helper()
 	settings, _, err := store.Read[boot.Settings](r.ctx, r.cloud.dir, store.SettingsKey)
 	r.must(err)
@@ -72,12 +72,12 @@ func TestLabelsThatComeWithARollAreOnlyForItsMachines(t *testing.T) {
 		r := created(t, before)
 		good := r.record().Pools["web"].Good
 		killed := r.killed(writes, func(r rig) error { return r.up(after, Options{}) })
-		if r.record().Pools["web"].Good == good && r.traits("web").ForRevision(good).Labels["tier"] != "a" {
-			t.Errorf("the old machines would get %+v", r.traits("web").ForRevision(good))
+		if r.record().Pools["web"].Good == good && r.poolSettings("web").ForRevision(good).Labels["tier"] != "a" {
+			t.Errorf("the old machines would get %+v", r.poolSettings("web").ForRevision(good))
 		}
 		r.must(r.up(after, Options{}))
 		r.plans(after, Options{})
-		if now := r.traits("web").ForRevision(r.record().Pools["web"].Good); now.Labels["tier"] != "b" {
+		if now := r.poolSettings("web").ForRevision(r.record().Pools["web"].Good); now.Labels["tier"] != "b" {
 			t.Errorf("in the end the pool has %+v", now)
 		}
 		return killed

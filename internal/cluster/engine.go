@@ -41,7 +41,7 @@ func (c connection) runEngine(ctx context.Context, run *controlplane.Run, pools 
 			return err
 		}
 	}
-	history := &poolStore{connection: c, run: run, pools: pools, turn: make(chan struct{}, 1)}
+	history := &poolStore{connection: c, run: run, pools: pools, semaphore: make(chan struct{}, 1)}
 	engine := runner.Runner{
 		Driver: c.Infra.Nodes, Kubernetes: run.Monitor.View, Pools: history.Pools, Options: options,
 		Store: history, States: storedState{c.Store, rollStateKey}, Paused: c.isPaused, Hooks: hooks,
@@ -65,17 +65,17 @@ func poolNamed(pools []state.Pool, name string) state.Pool {
 type poolStore struct {
 	connection
 	pools []state.Pool
-	// turn guards run and goals. It is a channel because it is held during a write, and
+	// semaphore guards run and goals. It is a channel because it is held during a write, and
 	// testing/synctest cannot advance time past a blocked mutex.
-	turn chan struct{}
-	run  *controlplane.Run
+	semaphore chan struct{}
+	run       *controlplane.Run
 	// goals is cached, because working out the changes is slower than a decision.
 	goals []roll.Pool
 }
 
 func (s *poolStore) lock() (unlock func()) {
-	s.turn <- struct{}{}
-	return func() { <-s.turn }
+	s.semaphore <- struct{}{}
+	return func() { <-s.semaphore }
 }
 
 func (s *poolStore) Pools() []roll.Pool {

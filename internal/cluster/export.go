@@ -78,7 +78,7 @@ func needsPlaceholders(stored state.Stored) bool {
 
 func (p planner) exportSpec(ctx context.Context) (export provider.ExportSpec, err error) {
 	if p.Infra.Export == nil {
-		return export, fmt.Errorf("the infrastructure of %s cannot be left to Terraform", p.File.Target())
+		return export, fmt.Errorf("the infrastructure of %s cannot be managed by Terraform", p.File.Target())
 	}
 	in := p.in
 	export = provider.ExportSpec{InfraInputs: infraInputs(p.File, p.options, in, false), Placeholder: needsPlaceholders(in.Stored)}
@@ -159,7 +159,7 @@ func (p planner) planExternal(ctx context.Context) (plan report.Plan, _ error) {
 	return plan, err
 }
 
-func (p planned) checkNotBehind() error {
+func (p planned) checkTerraformApplied() error {
 	if len(p.Behind) == 0 {
 		return nil
 	}

@@ -106,7 +106,7 @@ func (c *Cluster) RenewCertificates(ctx context.Context) error {
 				return err
 			})
 			if err != nil {
-				return fmt.Errorf("stopped, so that no other machine is disturbed: %w", err)
+				return fmt.Errorf("stopped, so that no other machine is affected: %w", err)
 			}
 		}
 		monitor, err := conn.plane.Watch(ctx, stored)
@@ -169,14 +169,14 @@ func (c *Cluster) RotateEncryptionKey(ctx context.Context) (secrets int, err err
 		if !keys.Encryption.Has(pki.Staged) {
 			keys.Encryption = keys.Encryption.Stage()
 		}
-		if err := conn.distributeKeys(ctx, "learn to read with the new key", keys); err != nil {
+		if err := conn.distributeKeys(ctx, "load the new key", keys); err != nil {
 			return err
 		}
 		keys.Encryption = keys.Encryption.Activate()
-		if err := conn.distributeKeys(ctx, "start to write with it", keys); err != nil {
+		if err := conn.distributeKeys(ctx, "encrypt with the new key", keys); err != nil {
 			return err
 		}
-		err = report.Step(c.Progress, "Secrets", "write again", func() (err error) {
+		err = report.Step(c.Progress, "Secrets", "rewrite", func() (err error) {
 			secrets, err = kube.RewriteSecrets(ctx, client)
 			return err
 		})

@@ -20,7 +20,7 @@ import (
 	"github.com/drover-project/drover/internal/store"
 )
 
-// planner computes plans. It never changes: each of its methods returns a result.
+// planner computes plans. It is immutable.
 type planner struct {
 	connection
 	options Options
@@ -69,7 +69,7 @@ func (c *Cluster) openOrNew(ctx context.Context, options Options) (connection, s
 	case err != nil && (!options.readOnly || !stored.KeysDenied):
 		return conn, stored, err
 	case stored.Record.Deleting:
-		return conn, stored, fmt.Errorf("cluster %s is half destroyed: run `drover down` to finish, and then create it anew", c.File.Name)
+		return conn, stored, fmt.Errorf("cluster %s is half destroyed: run `drover down` to finish, and then create it again", c.File.Name)
 	}
 	return conn, stored, stored.Record.CheckWritable()
 }
@@ -92,7 +92,7 @@ func (c *Cluster) newRecord(ctx context.Context, id string, restore *state.Resto
 	return conn, stored, err
 }
 
-// observe returns the inputs that are read. It reads them at once, since each answer from a cloud is slow.
+// observe reads the store, the provider and Kubernetes in parallel, since calls to a cloud are slow.
 func (c connection) observe(ctx context.Context, stored state.Stored) (in state.Inputs, monitor health.Monitor, err error) {
 	in.Stored = stored
 	in.Bundles = stored.Record.StoredBundles()

@@ -86,7 +86,7 @@ func (c *Cluster) Plan(ctx context.Context, options Options) (*report.Plan, erro
 	return &result.Plan, nil
 }
 
-// plan watches the cluster until ctx ends. Where it has a choice of machines, it agrees with earlier.
+// plan watches the cluster until ctx ends. When it shrinks a pool, it prefers the machines that earlier removes.
 func (c *Cluster) plan(ctx context.Context, options Options, earlier *report.Plan) (planned, error) {
 	p, err := c.newPlanner(ctx, options)
 	if err != nil {
@@ -172,7 +172,7 @@ func engineRelabels(in state.Inputs, pool state.Pool, converging bool) bool {
 	return staged
 }
 
-// tagKeys lists the file's tags, and some others.
+// tagKeys merges the keys of the file's tags with others.
 func tagKeys(file *spec.Cluster, others []string) []string {
 	keys := slices.AppendSeq(slices.Clone(others), maps.Keys(file.Tags))
 	for _, pool := range file.Pools {

@@ -51,7 +51,7 @@ func (p planner) planPools(earlier *report.Plan, takeovers []*unmanaged.Takeover
 	for i, preview := range roll.Preview(snapshot) {
 		pool, history := p.in.Pools[i], snapshot.Pools[i].History
 		if stuck && !pool.IsControl() {
-			plan.Warn("pool %s is left as it is until the upgrade is tried again or taken back", pool.Name)
+			plan.Warn("pool %s is left as it is until the upgrade is retried or reverted", pool.Name)
 			continue
 		}
 		group, err := p.planGroup(pool, history, preview)
@@ -74,7 +74,7 @@ func (p planner) planPools(earlier *report.Plan, takeovers []*unmanaged.Takeover
 		}
 	}
 	if err := p.in.Kubernetes.APIError; err != nil && p.in.Exists() && p.in.Restore == nil {
-		plan.Warn("this plan knows nothing of nodes and pods, because the API does not answer: %v", err)
+		plan.Warn("this plan does not cover nodes and pods, because the API does not answer: %v", err)
 	} else if p.in.Exists() {
 		actions.idle = !decision.Busy && len(decision.Blocked) == 0 && !slices.ContainsFunc(p.in.Pools, p.rollSettingsChanged)
 		plan.Warnings = append(plan.Warnings, brokenDaemonWarnings(decision)...)
@@ -119,7 +119,7 @@ func (a poolActions) replaceMark(machine nodegroup.Machine) bool {
 
 func brokenDaemonWarnings(decision roll.Decision) (warnings []string) {
 	for _, name := range decision.BrokenDaemons {
-		warnings = append(warnings, "DaemonSet "+name+" is ready on no node, so no machine is judged by it")
+		warnings = append(warnings, "DaemonSet "+name+" is ready on no node, so drover does not wait for it on new machines")
 	}
 	return warnings
 }

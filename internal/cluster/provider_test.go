@@ -297,8 +297,8 @@ func (s loggedStore) Upload(ctx context.Context, key, path string) error {
 // serveAPI gives the cloud a Kubernetes.
 func (c *cloud) serveAPI(t *testing.T) {
 	c.api = kubetest.New(c.dir, func() []nodegroup.Machine {
-		fleet, _ := c.List(context.Background())
-		return fleet.Machines
+		inventory, _ := c.List(context.Background())
+		return inventory.Machines
 	})
 	server := httptest.NewUnstartedServer(c.api)
 	server.Config.ErrorLog, server.TLS = log.New(io.Discard, "", 0), c.api.TLS()

@@ -56,7 +56,7 @@ type MachineStatus struct {
 
 const (
 	unknownPhase roll.Phase = "unknown"
-	// slowCheckInterval is how often a watch asks the machines and the add-ons, which costs more than the rest.
+	// slowCheckInterval is how often a watch checks the machines and the add-ons, which is slow.
 	slowCheckInterval = 10 * time.Second
 )
 
@@ -204,7 +204,7 @@ func machineStatuses(observed state.Observed, decision roll.Decision) []MachineS
 	for _, status := range decision.Machines {
 		m := machines[status.ID]
 		group, _ := observed.Inventory.Group(m.Group)
-		// The engine takes a node that it cannot see for one that has yet to join.
+		// Without the API, the engine reports every machine as not yet joined.
 		booted := m.State == nodegroup.Running && (m.Boot.Done || m.Boot == nodegroup.BootStatus{})
 		if booted && status.Phase == roll.Booting && observed.Kubernetes.APIError != nil {
 			status.Phase = unknownPhase

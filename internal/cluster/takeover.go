@@ -53,7 +53,7 @@ func (p planner) findTakeovers(ctx context.Context) (takeovers []*unmanaged.Take
 }
 
 // takeOver runs once the pools are healthy. It shares a lease with `drover roll --asg`, which
-// knows nothing of the store's lock.
+// does not take the store's lock.
 func (a applier) takeOver(ctx context.Context) error {
 	if len(a.plan.takeovers) == 0 {
 		return nil

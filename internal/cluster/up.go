@@ -17,7 +17,7 @@ import (
 // Approval shows a plan to the operator, and returns an error unless it may be applied.
 type Approval func(*report.Plan) error
 
-var errPaused = fmt.Errorf("%w, with machines still to be replaced or removed: `drover resume` goes on", runner.ErrPaused)
+var errPaused = fmt.Errorf("%w, with machines still to be replaced or removed: `drover resume` continues", runner.ErrPaused)
 
 // Up makes the cluster match the file, and waits until it is healthy. If it is interrupted, running
 // it again finishes it.
@@ -30,7 +30,7 @@ func (c *Cluster) Up(ctx context.Context, options Options, approve Approval) err
 		return err
 	}
 	if approved.idle {
-		return approved.remaining()
+		return approved.unappliedChanges()
 	}
 	command := "up"
 	if options.Replace || options.Cancel {
@@ -44,13 +44,13 @@ func (c *Cluster) Up(ctx context.Context, options Options, approve Approval) err
 		if err != nil {
 			return err
 		}
-		if err := errors.Join(plan.checkWithin(&approved.Plan), plan.checkNotBehind(), plan.Refusal(plan.pools.options)); err != nil {
+		if err := errors.Join(plan.checkWithin(&approved.Plan), plan.checkTerraformApplied(), plan.Refusal(plan.pools.options)); err != nil {
 			return err
 		}
 		if err := newApplier(plan).apply(ctx); err != nil {
 			return cmp.Or(context.Cause(ctx), err)
 		}
-		return plan.remaining()
+		return plan.unappliedChanges()
 	})
 }
 
@@ -64,7 +64,7 @@ func (c *Cluster) propose(ctx context.Context, options Options, approve Approval
 	if (options.Replace || options.Cancel) && !plan.from.in.Exists() {
 		return plan, fmt.Errorf("cluster %s %w; `drover up` creates it", c.File.Name, state.ErrNoCluster)
 	}
-	refusal := cmp.Or(plan.checkNotBehind(), plan.checkWithin(options.Saved), plan.Refusal(plan.pools.options))
+	refusal := cmp.Or(plan.checkTerraformApplied(), plan.checkWithin(options.Saved), plan.Refusal(plan.pools.options))
 	if err := cmp.Or(refusal, c.checkConfirmed(plan.Plan, options.Confirm)); err != nil {
 		return plan, err
 	}
@@ -84,8 +84,8 @@ func (p planned) checkWithin(approved *report.Plan) error {
 	return p.Within(approved)
 }
 
-// remaining says why the cluster still differs from the file although all that was planned is done.
-func (p planned) remaining() (err error) {
+// unappliedChanges says why the cluster still differs from the file although all that was planned is done.
+func (p planned) unappliedChanges() (err error) {
 	if options := p.from.options; options.NoRoll || options.NoWait || options.restore != nil {
 		return nil
 	}

@@ -41,6 +41,6 @@ type ExportGroup struct {
 	OtherTemplates []GroupConfig
 	Labels         map[string]string
 	Taints         []spec.Taint
-	// Removed is set if the file has dropped the pool. It stays as it is, until `up` has drained it.
+	// Removed is set if the file has dropped the pool. It stays unchanged until `up` has drained it.
 	Removed bool
 }

@@ -81,7 +81,7 @@ func (k kubeadm) ReadCatalog(ctx context.Context, stored state.Stored) (catalog 
 		return catalog, err
 	}
 	instances := k.instances()
-	catalog.TypeArchs, err = k.readArchitectures(ctx, stored.Record, instances)
+	catalog.TypeArchs, err = k.readArchitectures(ctx, stored.Record)
 	if err != nil {
 		return catalog, err
 	}
@@ -105,7 +105,8 @@ func (k kubeadm) ReadCatalog(ctx context.Context, stored state.Stored) (catalog 
 }
 
 // readArchitectures asks the provider only about what the record does not know. The result is by typeKey.
-func (k kubeadm) readArchitectures(ctx context.Context, record state.Record, instances map[string]spec.Instance) (map[string]string, error) {
+func (k kubeadm) readArchitectures(ctx context.Context, record state.Record) (map[string]string, error) {
+	instances := k.instances()
 	archs := map[string]string{}
 	for _, revision := range append([]state.Revision{record.Bastion}, record.AllRevisions()...) {
 		instance := revision.Template.Instance
@@ -160,7 +161,7 @@ func (k kubeadm) Resolve(request state.Request, observed state.Observed, resolve
 		desired.Pools[i].Probe = !p.IsControl()
 	}
 	if request.Restore == nil {
-		desired.Upgrading = behind(observed, desired.Versions)
+		desired.Upgrading = needsUpgrade(observed, desired.Versions)
 		desired.Interim = interimEtcd(observed, desired)
 	}
 	desired.MissingBundles = missingBundles(observed.Record, desired)

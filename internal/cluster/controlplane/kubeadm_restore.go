@@ -38,7 +38,7 @@ func (k kubeadm) planRestore(in state.Inputs) (plan report.Plan, _ error) {
 	minorsBehind := state.Minor(in.Versions.Kubernetes) - state.Minor(snapshot.Kubernetes)
 	switch {
 	case minorsBehind < 0 || minorsBehind > 1 || state.Minor(snapshot.Etcd) > state.Minor(in.Versions.Etcd):
-		return plan, k.File.Problem("kubernetes", "the snapshot is of Kubernetes %s with etcd %s, which %s with etcd %s cannot take: set the file to those",
+		return plan, k.File.Problem("kubernetes", "the snapshot is of Kubernetes %s with etcd %s, which %s with etcd %s cannot restore: set the file to those",
 			snapshot.Kubernetes, snapshot.Etcd, in.Versions.Kubernetes, in.Versions.Etcd)
 	case archive == nil:
 	case archive.Pods != in.Record.Pods || archive.Services != in.Record.Services:

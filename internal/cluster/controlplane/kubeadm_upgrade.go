@@ -26,14 +26,16 @@ func running(observed state.Observed) (kubernetes, etcd state.VersionRange) {
 	return kubernetes, etcd
 }
 
-// behind is true until every API server and etcd member runs the wanted version.
-func behind(observed state.Observed, want component.Versions) bool {
+// needsUpgrade is true until every API server and etcd member runs the wanted version.
+func needsUpgrade(observed state.Observed, want component.Versions) bool {
 	kubernetes, etcd := running(observed)
 	return !kubernetes.Only(want.Kubernetes) || !etcd.Only(want.Etcd)
 }
 
 // upgrading is Desired.Upgrading, for inputs that have changed since they were resolved.
-func upgrading(in state.Inputs) bool { return in.Restore == nil && behind(in.Observed, in.Versions) }
+func upgrading(in state.Inputs) bool {
+	return in.Restore == nil && needsUpgrade(in.Observed, in.Versions)
+}
 
 // interimEtcd is the etcd pool with the new etcd and the old kubelet, if an upgrade needs that
 // step: etcd is upgraded before the API servers, and a kubelet may not be.

@@ -91,7 +91,7 @@ type Findings struct {
 	Inspections []remote.Inspection
 }
 
-// Check probes the pod network and inspects etcd at once.
+// Check probes the pod network and inspects etcd in parallel.
 func (m Monitor) Check(ctx context.Context, inventory nodegroup.Inventory, probe ProbeFunc) (found Findings) {
 	if m.Prober == nil {
 		return found
@@ -258,7 +258,7 @@ func EtcdProblems(inspections []remote.Inspection) (problems []string) {
 func EtcdWarnings(inspections []remote.Inspection, wantedQuota int64) (warnings []string) {
 	answered := slices.ContainsFunc(inspections, func(i remote.Inspection) bool { return i.Err == nil })
 	if len(inspections) > 0 && !answered {
-		return []string{"etcd's state is unknown, because no machine could be asked: " + inspections[0].Err.Error()}
+		return []string{"etcd's state is unknown, because no machine answered: " + inspections[0].Err.Error()}
 	}
 	members := EtcdMembers(inspections)
 	fullest, found := members.Fullest()

@@ -77,7 +77,7 @@ func (p Prober) Quick(ctx context.Context, machine nodegroup.Machine) ([]boot.Fa
 	return p.attempt(ctx, client, machine, false)
 }
 
-// attempt chooses the targets anew, since pods come and go during a roll.
+// attempt chooses the targets each time, since pods come and go during a roll.
 func (p Prober) attempt(ctx context.Context, client kubernetes.Interface, m nodegroup.Machine, retried bool) ([]boot.FailedCheck, error) {
 	ctx, cancel := context.WithTimeout(ctx, probeAttemptTimeout)
 	defer cancel()

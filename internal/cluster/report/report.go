@@ -168,6 +168,6 @@ func Step(progress Progress, name, doing string, work func() error) error {
 // Ignore shows an error that must not stop the run, which may be what repairs its cause.
 func Ignore(progress Progress, err error) {
 	if err != nil {
-		progress.Step("carrying on after: "+err.Error(), "failed", true)
+		progress.Step("continuing after: "+err.Error(), "failed", true)
 	}
 }

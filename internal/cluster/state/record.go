@@ -192,7 +192,7 @@ type Stored struct {
 // Exists reports whether the cluster has been created.
 func (s Stored) Exists() bool { return s.Version != store.IfAbsent }
 
-// Read reads the record and the keys at once. With ErrKeysDenied, it still returns the record.
+// Read reads the record and the keys in parallel. With ErrKeysDenied, it still returns the record.
 func Read(ctx context.Context, from store.Backend, file *spec.Cluster) (stored Stored, err error) {
 	var keysErr error
 	var reads sync.WaitGroup
