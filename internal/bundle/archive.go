@@ -63,10 +63,7 @@ func (b *Bundle) save(path string) error {
 }
 
 func (b *Bundle) write(out io.Writer) error {
-	manifest, err := json.MarshalIndent(b.Manifest, "", "  ")
-	if err != nil {
-		return err
-	}
+	manifest, _ := json.MarshalIndent(b.Manifest, "", "  ") // a manifest always encodes
 	w := newTarWriter(out)
 	w.file(manifestName, 0o444, manifest)
 	for _, f := range b.Manifest.Files {

@@ -21,15 +21,17 @@ import (
 // layer is the kind of a cached file that only goes into images.
 const layer Kind = "layer"
 
+var debianPart = part{builder: "mmdebstrap", name: "Debian base", version: "13", build: makeBase}
+
 // baseLayers returns the layers from Debian that a recipe asks for.
-func (j *job) baseLayers(ctx context.Context, r imageRecipe) (layers []v1.Layer, _ error) {
+func (j *job) baseLayers(r imageRecipe) (layers []v1.Layer, _ error) {
 	if !r.libc {
 		return nil, nil
 	}
-	files, err := j.getPart(ctx, part{builder: "mmdebstrap", name: "Debian base", version: "13", build: makeBase})
+	files, err := j.debianLayers()
 	for _, f := range files {
 		if f.Name == "libc" || r.netfilter {
-			layers = append(layers, plainLayer{j.cache.path(f), v1.Hash{Algorithm: "sha256", Hex: f.SHA256}, f.Size})
+			layers = append(layers, plainLayer{j.cache.path(f), f})
 		}
 	}
 	return layers, err

@@ -16,8 +16,8 @@ import (
 	"github.com/gofrs/flock"
 )
 
-// cache is a directory that several processes share, any of which may be killed. Everything is
-// written under work/ and renamed into place, files before the records that name them.
+// cache is a directory that several processes share, any of which may be killed. A file is
+// written under work/ and renamed into place, before the record that names it is written.
 //
 //	files/SHA256           programs, images and layers
 //	parts/KEY.json         the files of one component
@@ -108,6 +108,21 @@ func copyVerified(w io.Writer, path string, f File) error {
 	return nil
 }
 
+// writeFile creates a file with what write produces, and returns its checksum and size.
+func writeFile(path string, write func(io.Writer) error) (File, error) {
+	file, err := os.Create(path)
+	if err != nil {
+		return File{}, err
+	}
+	defer file.Close()
+	hash := sha256.New()
+	if err := write(io.MultiWriter(file, hash)); err != nil {
+		return File{}, err
+	}
+	size, err := file.Seek(0, io.SeekCurrent)
+	return File{SHA256: hex.EncodeToString(hash.Sum(nil)), Size: size}, errors.Join(err, file.Close())
+}
+
 // add stores what write produces, and returns f with its checksum and size. If f already has a
 // checksum, the contents must match it.
 func (c cache) add(scratch string, f File, write func(io.Writer) error) (File, error) {
@@ -154,12 +169,7 @@ func (c cache) partFiles(key string) ([]File, bool) {
 	if readJSON(c.recordPath(key), &files) != nil || len(files) == 0 {
 		return nil, false
 	}
-	for _, f := range files {
-		if !c.has(f) {
-			return nil, false
-		}
-	}
-	return files, true
+	return files, !slices.ContainsFunc(files, func(f File) bool { return !c.has(f) })
 }
 
 // manifests lists a source's finished bundles. It ignores unreadable records.
@@ -186,17 +196,7 @@ func (c cache) addManifest(source string, m Manifest) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err
 	}
-	const key = "shelves"
-	lock := c.lock(key)
-	if err := lock.Lock(); err != nil {
-		return err
-	}
-	defer lock.Close()
-	if err := os.MkdirAll(c.workDir(key), 0o755); err != nil {
-		return err
-	}
-	err := writeJSON(c.workDir(key), path, m)
-	return errors.Join(err, os.RemoveAll(c.workDir(key)))
+	return writeJSON(path, m)
 }
 
 func readJSON[T Manifest | []File](path string, into *T) error {
@@ -207,17 +207,10 @@ func readJSON[T Manifest | []File](path string, into *T) error {
 	return json.Unmarshal(data, into)
 }
 
-// writeJSON does not sync: a record that a crash truncates is unreadable, and so only a cache miss.
-func writeJSON[T Manifest | []File](scratch, path string, value T) error {
-	data, err := json.MarshalIndent(value, "", "  ")
-	if err != nil {
-		return err
-	}
-	temp := filepath.Join(scratch, "record.json")
-	if err := os.WriteFile(temp, data, 0o644); err != nil {
-		return err
-	}
-	return os.Rename(temp, path)
+// writeJSON need not be atomic: a partly written record is unreadable, and so only a cache miss.
+func writeJSON[T Manifest | []File](path string, value T) error {
+	data, _ := json.MarshalIndent(value, "", "  ") // both types always encode
+	return os.WriteFile(path, data, 0o644)
 }
 
 func shortHash(text string) string {

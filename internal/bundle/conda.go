@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -48,18 +47,14 @@ func (c conda) resolve(ctx context.Context, want component.Versions) (component.
 }
 
 // search lists the versions of a package for this host's architecture.
-func (conda) search(ctx context.Context, name string) ([]string, error) {
-	out, err := micromamba.run(ctx, "", nil, slices.Concat([]string{"search", "--json"}, condaChannel(runtime.GOARCH), []string{name})...)
-	if err != nil {
-		return nil, err
-	}
+func (conda) search(ctx context.Context, name string) (versions []string, _ error) {
 	var answer struct {
 		Result struct{ Pkgs []struct{ Version string } }
 	}
-	if err := json.Unmarshal(out, &answer); err != nil {
-		return nil, fmt.Errorf("read micromamba's list of %s: %w", name, err)
+	args := slices.Concat([]string{"search", "--json"}, condaChannel(runtime.GOARCH), []string{name})
+	if err := micromamba.runJSON(ctx, "", nil, &answer, args...); err != nil {
+		return nil, err
 	}
-	var versions []string
 	for _, pkg := range answer.Result.Pkgs {
 		versions = append(versions, pkg.Version)
 	}
@@ -72,7 +67,7 @@ func (c conda) parts(v component.Versions, _ string) ([]part, error) {
 		if err != nil {
 			return nil, err
 		}
-		return j.addKubernetes(ctx, v.Kubernetes, bin)
+		return j.addKubernetes(v.Kubernetes, bin)
 	}
 	runc := func(ctx context.Context, j *job) ([]File, error) {
 		bin, err := c.install(ctx, j, v.Runc, "runc")

@@ -3,9 +3,7 @@ package bundle
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"crypto/tls"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -13,7 +11,6 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"os"
 	"path"
 	"strings"
 	"time"
@@ -193,19 +190,12 @@ func (d *downloader) file(ctx context.Context, j *job, address, sums, to string)
 		return fmt.Errorf("%s holds no SHA-256 checksum for %s", d.url(sums), name)
 	}
 	return d.get(ctx, address, func(response *http.Response) error {
-		file, err := os.Create(to)
-		if err != nil {
-			return err
+		body := io.TeeReader(response.Body, j.progressWriter("downloading "+name, response.ContentLength))
+		got, err := writeFile(to, copyFrom(body))
+		if err == nil && got.SHA256 != want {
+			return fmt.Errorf("its checksum is %s, and the published one is %s", got.SHA256, want)
 		}
-		hash := sha256.New()
-		_, err = io.Copy(io.MultiWriter(file, hash, j.progressWriter("downloading "+name, response.ContentLength)), response.Body)
-		if err := errors.Join(err, file.Close()); err != nil {
-			return err
-		}
-		if got := hex.EncodeToString(hash.Sum(nil)); got != want {
-			return fmt.Errorf("its checksum is %s, and the published one is %s", got, want)
-		}
-		return nil
+		return err
 	})
 }
 

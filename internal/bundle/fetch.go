@@ -33,17 +33,17 @@ const cacheVersion = "r1"
 
 // part is one component, cached on its own so that bundles share it.
 type part struct {
-	// maker, name and version are all that its files depend on, besides the architecture and recipe.
 	// builder, name and version are, with the architecture, all that its files depend on.
 	builder, name, version string
 	// revision is raised when a change alters the contents of this component only.
 	revision int
 	// tools are checked before any work starts.
 	tools []tool
-	build func(ctx context.Context, j *job) ([]File, error)
+	build buildFunc
 }
 
-func (p part) title() string { return p.name + " " + p.version }
+// buildFunc downloads or builds a part, and stores its files in the cache.
+type buildFunc func(ctx context.Context, j *job) ([]File, error)
 
 func (p part) key(arch string) string {
 	name := strings.ToLower(strings.ReplaceAll(p.name, " ", "-"))
@@ -78,12 +78,8 @@ func (s *Source) Fetch(ctx context.Context, v component.Versions, arch string) (
 	if err := s.cache.prepare(); err != nil {
 		return nil, err
 	}
-	f := &fetch{
-		cache: s.cache, arch: arch, progress: s.progress,
-		// A second build uses the cores that the first leaves idle while it links.
-		builds:  semaphore.NewWeighted(2),
-		started: map[string]func() ([]File, error){},
-	}
+	// A second build uses the cores that the first leaves idle while it links.
+	f := &fetch{cache: s.cache, arch: arch, progress: s.progress, builds: semaphore.NewWeighted(2)}
 	made, err := f.getParts(ctx, missing)
 	if err != nil {
 		return nil, s.wrapError(err)
@@ -106,21 +102,23 @@ func (s *Source) Fetch(ctx context.Context, v component.Versions, arch string) (
 
 // fetch is what the jobs of one call to Fetch share.
 type fetch struct {
-	cache    cache
-	arch     string
-	progress func(Progress)
-	builds   *semaphore.Weighted
+	cache  cache
+	arch   string
+	builds *semaphore.Weighted
+	// debianLayers builds them at most once, however many jobs ask.
+	debianLayers func() ([]File, error)
 	// condaMu is held while micromamba runs.
 	condaMu sync.Mutex
 
-	mu      sync.Mutex // guards started, and serializes calls of progress
-	started map[string]func() ([]File, error)
+	progress   func(Progress)
+	progressMu sync.Mutex
 }
 
 // getParts builds the parts in parallel, so that downloads overlap with builds.
 func (f *fetch) getParts(ctx context.Context, parts []part) ([]File, error) {
 	files := make([][]File, len(parts))
 	group, groupCtx := errgroup.WithContext(ctx)
+	f.debianLayers = sync.OnceValues(func() ([]File, error) { return f.getPart(groupCtx, debianPart) })
 	for i, p := range parts {
 		group.Go(func() (err error) {
 			files[i], err = f.getPart(groupCtx, p)
@@ -136,28 +134,22 @@ func (f *fetch) getParts(ctx context.Context, parts []part) ([]File, error) {
 	return slices.Concat(files...), nil
 }
 
-// getPart returns a part's files, and builds them at most once however many jobs ask.
 func (f *fetch) getPart(ctx context.Context, p part) ([]File, error) {
-	key := p.key(f.arch)
-	f.mu.Lock()
-	result, ok := f.started[key]
-	if !ok {
-		result = sync.OnceValues(func() ([]File, error) {
-			if files, ok := f.cache.partFiles(key); ok {
-				return files, nil
-			}
-			j := &job{fetch: f, item: p.title()}
-			files, err := j.run(ctx, p)
-			j.finish(ctx, err)
-			if err != nil {
-				return nil, fmt.Errorf("get %s: %w", j.item, err)
-			}
-			return files, nil
-		})
-		f.started[key] = result
+	if files, ok := f.cache.partFiles(p.key(f.arch)); ok {
+		return files, nil
 	}
-	f.mu.Unlock()
-	return result()
+	j := &job{fetch: f, item: p.name + " " + p.version}
+	files, err := j.run(ctx, p)
+	switch {
+	case err == nil:
+		j.report(Progress{Step: "done", Finished: true})
+		return files, nil
+	case ctx.Err() != nil:
+		j.report(Progress{Step: "stopped", Finished: true})
+	default:
+		j.report(Progress{Step: "failed", Finished: true})
+	}
+	return nil, fmt.Errorf("get %s: %w", j.item, err)
 }
 
 // job builds or downloads one part.
@@ -200,31 +192,20 @@ func (j *job) run(ctx context.Context, p part) ([]File, error) {
 	if err != nil {
 		return nil, err
 	}
-	return files, writeJSON(j.dir, j.cache.recordPath(key), files)
+	return files, writeJSON(j.cache.recordPath(key), files)
 }
 
 func (j *job) report(p Progress) {
 	if j.progress == nil {
 		return
 	}
-	j.mu.Lock()
-	defer j.mu.Unlock()
+	j.progressMu.Lock()
+	defer j.progressMu.Unlock()
 	p.Item = j.item
 	j.progress(p)
 }
 
 func (j *job) step(step string) { j.report(Progress{Step: step}) }
-
-func (j *job) finish(ctx context.Context, err error) {
-	step := "failed"
-	switch {
-	case err == nil:
-		step = "done"
-	case ctx.Err() != nil:
-		step = "stopped"
-	}
-	j.report(Progress{Step: step, Finished: true})
-}
 
 // addFrom stores the files of those names in dir.
 func (j *job) addFrom(dir string, files ...File) (added []File, _ error) {

@@ -2,7 +2,6 @@ package bundle
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -99,13 +98,9 @@ func (b goBuild) writeModule(ctx context.Context, dir string, env []string) erro
 		return err
 	}
 
-	out, err := goTool.run(ctx, dir, env, "mod", "download", "-json", b.module.String())
-	if err != nil {
-		return err
-	}
 	var download struct{ Dir, GoMod string }
-	if err := json.Unmarshal(out, &download); err != nil {
-		return fmt.Errorf("parse the output of go for %s: %w", b.module, err)
+	if err := goTool.runJSON(ctx, dir, env, &download, "mod", "download", "-json", b.module.String()); err != nil {
+		return err
 	}
 	upstream, err := os.ReadFile(download.GoMod)
 	if err != nil {

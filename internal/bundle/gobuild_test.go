@@ -2,6 +2,8 @@ package bundle
 
 import (
 	"debug/elf"
+	"os"
+	"path/filepath"
 	"runtime"
 	"strings"
 	"testing"
@@ -66,7 +68,7 @@ func TestAPartCachedByAnEarlierRecipeIsNotReused(t *testing.T) {
 	earlier, current := etcdPart("3.6.18"), etcdPart("3.6.18")
 	earlier.revision--
 	image := must(j.cache.add(j.dir, etcdImage("3.6.18"), copyFrom(strings.NewReader("no etcdutl"))))(t)
-	check(t, writeJSON(j.dir, j.cache.recordPath(earlier.key(j.arch)), []File{image}))
+	check(t, writeJSON(j.cache.recordPath(earlier.key(j.arch)), []File{image}))
 	if _, cached := j.cache.partFiles(earlier.key(j.arch)); !cached {
 		t.Fatal("the earlier part is not in the cache")
 	}
@@ -119,4 +121,36 @@ func TestOnlyCondaAcceptsAnotherPatchOfRunc(t *testing.T) {
 			t.Errorf("%+v: got %t", c, got)
 		}
 	}
+}
+
+// fakeTool puts a shell script of that name on an otherwise empty PATH.
+func fakeTool(t *testing.T, name, script string) {
+	if runtime.GOOS == "windows" {
+		t.Skip("it needs a shell")
+	}
+	dir := t.TempDir()
+	check(t, os.WriteFile(filepath.Join(dir, name), []byte("#!/bin/sh\n"+script), 0o755))
+	t.Setenv("PATH", dir)
+}
+
+func TestCondaResolvesFromMicromambasOutput(t *testing.T) {
+	s := must(Open(Conda, Options{Cache: t.TempDir()}))(t)
+	want := component.Versions{Kubernetes: "1.34", Runc: "1.3.3"}
+	fakeTool(t, "micromamba", `echo '{"result": {"pkgs": [{"version": "1.34.1"}, {"version": "1.34.3"}, {"version": "1.3.3"}]}}'`)
+	if got := must(s.Resolve(t.Context(), want))(t); got.Kubernetes != "1.34.3" {
+		t.Errorf("got %+v", got)
+	}
+	fakeTool(t, "micromamba", "echo not JSON")
+	_, err := s.Resolve(t.Context(), want)
+	wantError(t, err, "parse the output of micromamba search", "kubernetes-server")
+}
+
+func TestGoRefusesAKubernetesThatItsToolchainCannotBuild(t *testing.T) {
+	s := must(Open(Go, Options{Cache: t.TempDir()}))(t)
+	fakeTool(t, "go", `case $1 in
+		list) echo '{"Versions": ["v1.34.3"], "GoVersion": "1.24.0"}';;
+		env) echo '{"GOVERSION": "go1.23.1", "GOTOOLCHAIN": "local"}';;
+	esac`)
+	_, err := s.Resolve(t.Context(), component.Versions{})
+	wantError(t, err, "building Kubernetes 1.34.3 needs Go 1.24.0, and this is go1.23.1")
 }

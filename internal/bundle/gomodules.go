@@ -2,7 +2,6 @@ package bundle
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"go/version"
 	"os"
@@ -62,16 +61,9 @@ type moduleListing struct {
 // outsideModule keeps the user's own module and flags from affecting a query.
 var outsideModule = []string{"GOFLAGS=-mod=mod", "GOWORK=off", "GO111MODULE=on"}
 
-func (goModules) list(ctx context.Context, args ...string) (moduleListing, error) {
-	var listing moduleListing
-	out, err := goTool.run(ctx, os.TempDir(), outsideModule, append([]string{"list", "-m", "-json"}, args...)...)
-	if err != nil {
-		return listing, err
-	}
-	if err := json.Unmarshal(out, &listing); err != nil {
-		return listing, fmt.Errorf("parse the output of go for %s: %w", kubernetesModule, err)
-	}
-	return listing, nil
+func (goModules) list(ctx context.Context, args ...string) (listing moduleListing, err error) {
+	err = goTool.runJSON(ctx, os.TempDir(), outsideModule, &listing, append([]string{"list", "-m", "-json"}, args...)...)
+	return listing, err
 }
 
 // checkToolchain fails if this Go is too old for that Kubernetes, and may not fetch a newer one.
@@ -80,13 +72,9 @@ func (g goModules) checkToolchain(ctx context.Context, kubernetes string) error 
 	if err != nil {
 		return err
 	}
-	out, err := goTool.run(ctx, os.TempDir(), outsideModule, "env", "-json", "GOVERSION", "GOTOOLCHAIN")
-	if err != nil {
-		return err
-	}
 	var env struct{ GOVERSION, GOTOOLCHAIN string }
-	if err := json.Unmarshal(out, &env); err != nil {
-		return fmt.Errorf("read go's settings: %w", err)
+	if err := goTool.runJSON(ctx, os.TempDir(), outsideModule, &env, "env", "-json", "GOVERSION", "GOTOOLCHAIN"); err != nil {
+		return err
 	}
 	if !strings.HasSuffix(env.GOTOOLCHAIN, "auto") && version.Compare(env.GOVERSION, "go"+listing.GoVersion) < 0 {
 		return fmt.Errorf("building Kubernetes %s needs Go %s, and this is %s with GOTOOLCHAIN=%s",
@@ -100,9 +88,7 @@ func (g goModules) parts(v component.Versions, arch string) ([]part, error) {
 		return nil, fmt.Errorf("runc needs a C compiler, so a bundle for %s is built only on linux/%[1]s", arch)
 	}
 	b := kubernetesBuild(v.Kubernetes, slices.Concat(kubernetesPrograms, kubernetesImages(v.Kubernetes)))
-	kubernetes := goPart("Kubernetes", v.Kubernetes, b, func(ctx context.Context, j *job, bin string) ([]File, error) {
-		return j.addKubernetes(ctx, v.Kubernetes, bin)
-	})
+	kubernetes := goPart("Kubernetes", v.Kubernetes, b, func(j *job, bin string) ([]File, error) { return j.addKubernetes(v.Kubernetes, bin) })
 	kubernetes.tools = append(kubernetes.tools, mmdebstrap)
 	return append(goParts(v, g.controller), kubernetes, runcPart(v.Runc)), nil
 }

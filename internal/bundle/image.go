@@ -1,7 +1,6 @@
 package bundle
 
 import (
-	"context"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -37,8 +36,8 @@ type imageRecipe struct {
 
 // addImage stores an image of the programs in bin as f. Its layers are uncompressed, because every
 // machine unpacks them at boot, and the same programs always give the same bytes.
-func (j *job) addImage(ctx context.Context, f File, bin string, r imageRecipe) ([]File, error) {
-	layers, err := j.baseLayers(ctx, r)
+func (j *job) addImage(f File, bin string, r imageRecipe) ([]File, error) {
+	layers, err := j.baseLayers(r)
 	if err != nil {
 		return nil, err
 	}
@@ -63,36 +62,26 @@ func (j *job) addImage(ctx context.Context, f File, bin string, r imageRecipe) (
 }
 
 func (r imageRecipe) programLayer(bin, name string) (plainLayer, error) {
-	file, err := os.Create(name)
-	if err != nil {
-		return plainLayer{}, err
-	}
-	defer file.Close()
-	w := newTarWriter(file)
-	for _, program := range r.programs {
-		w.copyFile(path.Join(r.imageDir, program), 0o755, filepath.Join(bin, program))
-	}
-	if err := w.Close(); err != nil {
-		return plainLayer{}, err
-	}
-	if _, err := file.Seek(0, io.SeekStart); err != nil {
-		return plainLayer{}, err
-	}
-	digest, size, err := v1.SHA256(file)
-	return plainLayer{name, digest, size}, err
+	file, err := writeFile(name, func(out io.Writer) error {
+		w := newTarWriter(out)
+		for _, program := range r.programs {
+			w.copyFile(path.Join(r.imageDir, program), 0o755, filepath.Join(bin, program))
+		}
+		return w.Close()
+	})
+	return plainLayer{name, file}, err
 }
 
 // plainLayer is a tar file that goes into an image unchanged. The library's own layers compress it or
 // hold it in memory.
 type plainLayer struct {
-	path   string
-	digest v1.Hash
-	size   int64
+	path string
+	file File
 }
 
-func (l plainLayer) Digest() (v1.Hash, error)             { return l.digest, nil }
-func (l plainLayer) DiffID() (v1.Hash, error)             { return l.digest, nil }
-func (l plainLayer) Size() (int64, error)                 { return l.size, nil }
+func (l plainLayer) Digest() (v1.Hash, error)             { return v1.NewHash("sha256:" + l.file.SHA256) }
+func (l plainLayer) DiffID() (v1.Hash, error)             { return l.Digest() }
+func (l plainLayer) Size() (int64, error)                 { return l.file.Size, nil }
 func (l plainLayer) Compressed() (io.ReadCloser, error)   { return os.Open(l.path) }
 func (l plainLayer) Uncompressed() (io.ReadCloser, error) { return os.Open(l.path) }
 func (l plainLayer) MediaType() (types.MediaType, error)  { return types.OCIUncompressedLayer, nil }
@@ -121,20 +110,15 @@ func writeImage(out io.Writer, reference string, image v1.Image) error {
 	for _, layer := range manifest.Layers {
 		docker.Layers = append(docker.Layers, blob(layer.Digest))
 	}
-	dockerManifest, err := json.Marshal(tarball.Manifest{docker})
-	if err != nil {
-		return err
-	}
-	index, err := json.Marshal(v1.IndexManifest{SchemaVersion: 2, MediaType: types.OCIImageIndex, Manifests: []v1.Descriptor{{
+	// Both hold only strings and numbers, which always encode.
+	dockerManifest, _ := json.Marshal(tarball.Manifest{docker})
+	index, _ := json.Marshal(v1.IndexManifest{SchemaVersion: 2, MediaType: types.OCIImageIndex, Manifests: []v1.Descriptor{{
 		MediaType: descriptor.MediaType, Size: descriptor.Size, Digest: descriptor.Digest,
 		Annotations: map[string]string{
 			"io.containerd.image.name":          reference,
 			"org.opencontainers.image.ref.name": reference[strings.LastIndex(reference, ":")+1:],
 		},
 	}}})
-	if err != nil {
-		return err
-	}
 
 	w := newTarWriter(out)
 	w.file("oci-layout", 0o444, []byte(`{"imageLayoutVersion":"1.0.0"}`))

@@ -3,12 +3,14 @@ package bundle
 import (
 	"archive/tar"
 	"bytes"
+	"context"
 	"errors"
 	"io"
 	"maps"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -80,7 +82,7 @@ func TestBuiltImagesAreUncompressedAndReproducible(t *testing.T) {
 		program := filepath.Join(j.dir, "etcd")
 		check(t, os.WriteFile(program, []byte("a program"), mode))
 		check(t, os.Chtimes(program, cachedModTime, cachedModTime.AddDate(i, 0, 0)))
-		f := must(j.addImage(t.Context(), etcdImage("3.6.5"), j.dir, etcdRecipe("etcd")))(t)[0]
+		f := must(j.addImage(etcdImage("3.6.5"), j.dir, etcdRecipe("etcd")))(t)[0]
 		sums = append(sums, f.SHA256)
 
 		image := readImage(t, j.cache.path(f), f.Reference)
@@ -131,4 +133,34 @@ func TestBaseLayersTakeOnlyWhatIsNeeded(t *testing.T) {
 		}
 	}
 	wantError(t, must(readDebian(&packages, "amd64"))(t).writeLibc(io.Discard), "lack /usr/lib64/ld-linux-x86-64.so.2")
+}
+
+func TestImagesShareOneBuildOfTheBaseLayers(t *testing.T) {
+	original := debianPart
+	defer func() { debianPart = original }()
+	var builds atomic.Int32
+	debianPart.build = func(_ context.Context, j *job) ([]File, error) {
+		builds.Add(1)
+		libc, err := j.cache.add(j.dir, File{Kind: layer, Name: "libc"}, func(out io.Writer) error {
+			w := newTarWriter(out)
+			w.file("etc/passwd", 0o644, []byte("root"))
+			return w.Close()
+		})
+		return []File{libc}, err
+	}
+	var parts []part
+	for _, image := range kubernetesImages("1.34.3") {
+		parts = append(parts, part{name: image.Name, build: func(_ context.Context, j *job) ([]File, error) {
+			return j.addImage(image, j.dir, imageRecipe{libc: true})
+		}})
+	}
+	j := newJob(t, "amd64")
+	for _, f := range must(j.getParts(t.Context(), parts))(t) {
+		if files := imageFiles(t, readImage(t, j.cache.path(f), f.Reference)); files["etc/passwd"] != "root" {
+			t.Errorf("%s holds %v", f.Name, files)
+		}
+	}
+	if builds.Load() != 1 {
+		t.Errorf("the base was built %d times", builds.Load())
+	}
 }

@@ -35,24 +35,22 @@ func cloudControllerPart(c component.CloudController, version string) part {
 }
 
 // goPart runs a build, and passes the directory of its programs to store.
-func goPart(name, version string, b goBuild, store func(ctx context.Context, j *job, bin string) ([]File, error)) part {
+func goPart(name, version string, b goBuild, store func(j *job, bin string) ([]File, error)) part {
 	return part{builder: Go, name: name, version: version, tools: []tool{goTool}, build: func(ctx context.Context, j *job) ([]File, error) {
 		bin, err := j.build(ctx, b)
 		if err != nil {
 			return nil, err
 		}
-		return store(ctx, j, bin)
+		return store(j, bin)
 	}}
 }
 
 func programsPart(name, version string, b goBuild, files ...File) part {
-	return goPart(name, version, b, func(_ context.Context, j *job, bin string) ([]File, error) { return j.addFrom(bin, files...) })
+	return goPart(name, version, b, func(j *job, bin string) ([]File, error) { return j.addFrom(bin, files...) })
 }
 
 func imagePart(name, version string, b goBuild, image File, recipe imageRecipe) part {
-	return goPart(name, version, b, func(ctx context.Context, j *job, bin string) ([]File, error) {
-		return j.addImage(ctx, image, bin, recipe)
-	})
+	return goPart(name, version, b, func(j *job, bin string) ([]File, error) { return j.addImage(image, bin, recipe) })
 }
 
 func containerdPart(version string) part {
@@ -130,7 +128,7 @@ func coreDNSPart(v component.Versions) part {
 	build := p.build
 	p.build = func(ctx context.Context, j *job) ([]File, error) {
 		// Getting the base first overlaps its download with the slower builds.
-		if _, err := j.baseLayers(ctx, imageRecipe{libc: true}); err != nil {
+		if _, err := j.debianLayers(); err != nil {
 			return nil, err
 		}
 		return build(ctx, j)
@@ -173,14 +171,14 @@ func pausePart(tag string) part {
 }
 
 // addKubernetes stores the programs in bin, some as programs and the rest as images.
-func (j *job) addKubernetes(ctx context.Context, version, bin string) ([]File, error) {
+func (j *job) addKubernetes(version, bin string) ([]File, error) {
 	j.step("making images")
 	files, err := j.addFrom(bin, kubernetesPrograms...)
 	if err != nil {
 		return nil, err
 	}
 	for _, image := range kubernetesImages(version) {
-		added, err := j.addImage(ctx, image, bin, imageRecipe{
+		added, err := j.addImage(image, bin, imageRecipe{
 			libc: true, netfilter: image.Name == kubeProxy,
 			programs: []string{image.Name}, imageDir: localBin, config: v1.Config{Cmd: []string{localBin + "/" + image.Name}},
 		})

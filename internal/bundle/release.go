@@ -24,18 +24,6 @@ type release struct {
 	controller component.CloudController
 }
 
-func newRelease(o Options) (*release, error) {
-	d, err := newDownloader(o.Mirror)
-	if err != nil {
-		return nil, err
-	}
-	r := &release{d, Release, o.CloudController}
-	if d.mirror != nil {
-		r.id += "-" + shortHash(d.mirror.String())
-	}
-	return r, nil
-}
-
 const kubernetesDownloads = "dl.k8s.io/release/"
 
 func kubernetesProgram(version, arch, name string) string {
@@ -105,8 +93,8 @@ func (r *release) find(ctx context.Context, want string) (string, error) {
 
 func (r *release) parts(v component.Versions, arch string) ([]part, error) {
 	var parts []part
-	add := func(name, version string, get func(context.Context, *job) ([]File, error)) {
-		parts = append(parts, part{builder: r.id, name: name, version: version, build: get})
+	add := func(name, version string, build buildFunc) {
+		parts = append(parts, part{builder: r.id, name: name, version: version, build: build})
 	}
 
 	// A part for each, so that they download in parallel, and an interrupted run keeps those it has.
@@ -140,12 +128,12 @@ func (r *release) parts(v component.Versions, arch string) ([]part, error) {
 		if err := r.unpack(ctx, j, downloads+dir+".tar.gz", downloads+"SHA256SUMS", dir, programs); err != nil {
 			return nil, err
 		}
-		return j.addImage(ctx, etcdImage(v.Etcd), j.dir, etcdRecipe(programs...))
+		return j.addImage(etcdImage(v.Etcd), j.dir, etcdRecipe(programs...))
 	})
 	return parts, nil
 }
 
-func (r *release) program(f File, address, sums string) func(context.Context, *job) ([]File, error) {
+func (r *release) program(f File, address, sums string) buildFunc {
 	return func(ctx context.Context, j *job) ([]File, error) {
 		if err := r.file(ctx, j, address, sums, filepath.Join(j.dir, f.Name)); err != nil {
 			return nil, err
@@ -154,19 +142,12 @@ func (r *release) program(f File, address, sums string) func(context.Context, *j
 	}
 }
 
-func (r *release) programs(files []File, address, sums, dir string) func(context.Context, *job) ([]File, error) {
+func (r *release) programs(files []File, address, sums, dir string) buildFunc {
 	return func(ctx context.Context, j *job) ([]File, error) {
 		if err := r.unpack(ctx, j, address, sums, dir, prefixedNames("", files)); err != nil {
 			return nil, err
 		}
 		return j.addFrom(j.dir, files...)
-	}
-}
-
-func (r *release) image(f File) func(context.Context, *job) ([]File, error) {
-	return func(ctx context.Context, j *job) ([]File, error) {
-		image, err := r.pull(ctx, j, f)
-		return []File{image}, err
 	}
 }
 
@@ -206,12 +187,7 @@ func extract(archive, dir string, names []string, into string) error {
 		if i < 0 || header.Typeflag != tar.TypeReg {
 			continue
 		}
-		out, err := os.Create(filepath.Join(into, missing[i]))
-		if err != nil {
-			return err
-		}
-		_, err = io.Copy(out, r)
-		if err := errors.Join(err, out.Close()); err != nil {
+		if _, err := writeFile(filepath.Join(into, missing[i]), copyFrom(r)); err != nil {
 			return err
 		}
 		missing = slices.Delete(missing, i, i+1)

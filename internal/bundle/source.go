@@ -77,11 +77,14 @@ func Open(source string, o Options) (*Source, error) {
 	s := &Source{name: source, origin: source, indexName: source, cache: cache{dir}, progress: o.Progress}
 	switch source {
 	case Release:
-		r, err := newRelease(o)
+		d, err := newDownloader(o.Mirror)
 		if err != nil {
 			return nil, err
 		}
-		s.backend, s.indexName = r, r.id
+		if d.mirror != nil {
+			s.indexName += "-" + shortHash(d.mirror.String())
+		}
+		s.backend = &release{d, s.indexName, o.CloudController}
 	case Conda:
 		s.backend = conda{o.CloudController}
 	case Go:
@@ -130,16 +133,13 @@ func (s *Source) Newest(ctx context.Context, minor string) (component.Versions, 
 
 // checkWanted refuses bad versions before they reach a URL, a command or a path.
 func checkWanted(want component.Versions) error {
-	if want.Kubernetes != "" {
-		if _, err := component.Minor(want.Kubernetes); err != nil {
-			return err
-		}
-	}
-	want.Kubernetes = fmt.Sprintf("1.%d.0", component.OldestMinor)
+	want.Kubernetes = cmp.Or(want.Kubernetes, fmt.Sprintf("1.%d", component.DefaultMinor))
 	pinned, err := want.Pinned()
 	if err != nil {
 		return err
 	}
+	// Only Kubernetes may be given without its patch number.
+	pinned.Kubernetes = component.Series(pinned.Kubernetes) + ".0"
 	return pinned.Validate()
 }
 
@@ -189,16 +189,12 @@ func (s *Source) wrapError(err error) error {
 	if err == nil || errors.Is(err, context.Canceled) {
 		return err
 	}
-	var others []string
-	for _, other := range []struct{ name, hint string }{
-		{Release, "official downloads; --mirror names a mirror"},
-		{Conda, "needs micromamba and Go"},
-		{Go, "builds any version, slowly"},
-	} {
-		if other.name != s.name {
-			others = append(others, fmt.Sprintf("%s (%s)", other.name, other.hint))
-		}
+	others := []string{
+		Release + " (official downloads; --mirror names a mirror)",
+		Conda + " (needs micromamba and Go)",
+		Go + " (builds any version, slowly)",
 	}
+	others = slices.DeleteFunc(others, func(other string) bool { return strings.HasPrefix(other, s.name+" (") })
 	return fmt.Errorf("source %s: %w\nOther choices for --source: %s, or the path of a file from `drover bundle`",
 		s.name, err, strings.Join(others, ", "))
 }

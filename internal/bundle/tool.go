@@ -3,6 +3,7 @@ package bundle
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os/exec"
@@ -63,4 +64,16 @@ func (t tool) run(ctx context.Context, dir string, env []string, args ...string)
 		return nil, fmt.Errorf("%s %s: %w\n  %s", t.name, strings.Join(args, " "), err, strings.Join(lines, "\n  "))
 	}
 	return stdout.Bytes(), nil
+}
+
+// runJSON decodes the tool's standard output into result.
+func (t tool) runJSON(ctx context.Context, dir string, env []string, result any, args ...string) error {
+	out, err := t.run(ctx, dir, env, args...)
+	if err != nil {
+		return err
+	}
+	if err := json.Unmarshal(out, result); err != nil {
+		return fmt.Errorf("parse the output of %s %s: %w", t.name, strings.Join(args, " "), err)
+	}
+	return nil
 }

@@ -82,9 +82,6 @@ func (v Versions) Validate() error {
 
 // Pause returns the tag of the pause image that this Kubernetes expects, or "" for an unsupported one.
 func (v Versions) Pause() string {
-	minor, err := Minor(v.Kubernetes)
-	if err != nil {
-		return ""
-	}
+	minor, _ := Minor(v.Kubernetes)
 	return pins[minor].pause
 }
