@@ -3,6 +3,7 @@
 package addon
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -63,11 +64,7 @@ func load(file *spec.Cluster, options LoadOptions, env func(string) (string, boo
 	var problems spec.Problems
 	for _, name := range sortByNeeds(slices.Sorted(maps.Keys(file.Addons)), func(name string) []string { return needsOf(file, name) }) {
 		a := resolve(file, name, options)
-		for _, err := range []error{a.readSource(), a.readPrivate(env)} {
-			if invalid, found := errors.AsType[*fieldError](err); found {
-				problems = append(problems, file.Problem("addons."+name+"."+invalid.field, "add-on %s: %v", name, invalid.error))
-			}
-		}
+		problems = slices.Concat(problems, a.readSource(), a.readPrivate(env))
 		a.secrets = secretsIn(a.objects)
 		a.SetOwner(options.Owner)
 		addons = append(addons, a)
@@ -79,10 +76,9 @@ func load(file *spec.Cluster, options LoadOptions, env func(string) (string, boo
 	return addons, nil
 }
 
-// fieldError is a problem with what one of an add-on's fields refers to.
-type fieldError struct {
-	field string
-	error
+// problem reports an error in what one of the add-on's fields refers to.
+func (a *Addon) problem(field string, err error) spec.Problems {
+	return spec.Problems{a.file.Problem("addons."+a.Name+"."+field, "add-on %s: %v", a.Name, err)}
 }
 
 func needsOf(file *spec.Cluster, name string) []string {
@@ -147,14 +143,15 @@ func (a *Addon) releaseNamespace() string {
 }
 
 // readSource fills in the digests that need no download.
-func (a *Addon) readSource() (err error) {
+func (a *Addon) readSource() spec.Problems {
+	var err error
 	switch {
 	case a.SHA256 != "":
 		a.remote = []remoteFile{{a.Manifest, a.SHA256}}
 	case a.Manifest != "":
 		a.objects, err = readManifest(a.file.Beside(a.Manifest), a.Namespace)
 		if err != nil {
-			return &fieldError{"manifest", err}
+			return a.problem("manifest", err)
 		}
 	case a.Chart == "" && a.remote == nil:
 		a.objects, err = parseManifest(a.Name, a.renderPreset(Cloud{}), a.Namespace)
@@ -164,7 +161,7 @@ func (a *Addon) readSource() (err error) {
 	case a.Chart != "" && a.Repository == "":
 		local, err := a.loadChart()
 		if err != nil {
-			return &fieldError{"chart", err}
+			return a.problem("chart", err)
 		}
 		files := map[string][]byte{}
 		for _, file := range local.Raw {
@@ -186,7 +183,7 @@ func (a *Addon) readSource() (err error) {
 
 func (a *Addon) loadChart() (loaded *chart.Chart, err error) {
 	if a.Repository != "" {
-		loaded, err = loadArchive(a.archive)
+		loaded, err = loader.LoadArchive(bytes.NewReader(a.archive))
 	} else if _, err = os.Stat(a.file.Beside(a.Chart)); err != nil {
 		return nil, fmt.Errorf("%w; a chart from a repository needs repository and version", err)
 	} else {

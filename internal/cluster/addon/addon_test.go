@@ -18,6 +18,7 @@ import (
 	"helm.sh/helm/v4/pkg/registry"
 
 	"github.com/drover-project/drover/internal/cluster/addon/addontest"
+	"github.com/drover-project/drover/internal/cluster/redact"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/spec"
 	"github.com/drover-project/drover/internal/spec/spectest"
@@ -173,13 +174,14 @@ func TestSavedPlanDetectsChangedSecretsWithoutRevealingThem(t *testing.T) {
 func TestPrivateValuesAreRedactedInEveryEncoding(t *testing.T) {
 	f := newFixture(t)
 	f.write("v.yaml", `{a: [{b: "pa\"ss<word"}], short: ab, pin: 4711, long: 123456789, size: 2, key: "first line\nsecond line"}`)
-	hide := f.load(`a: {chart: c, repository: "https://127.0.0.1", version: 1.0.0, valuesFiles: [v.yaml]}`)[0].redactor().Hide
+	var secrets redact.Secrets
+	f.load(`a: {chart: c, repository: "https://127.0.0.1", version: 1.0.0, valuesFiles: [v.yaml]}`)[0].addSecrets(&secrets)
 	for message, want := range map[string]string{
 		`x pa"ss<word "pa\"ss<word" pa\"ss\u003cword cGEic3M8d29yZA==`: `x [hidden] "[hidden]" [hidden] [hidden]`,
 		`"ab" is no label, 2 of 4711, 1.23456789e+08`:                  `"[hidden]" is no label, 2 of [hidden], [hidden]`,
 		`near second line`: `near [hidden]`,
 	} {
-		if got := hide(message); got != want {
+		if got := secrets.Hide(message); got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
 	}

@@ -1,7 +1,6 @@
 package addon
 
 import (
-	"bytes"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -15,8 +14,6 @@ import (
 	"time"
 
 	"go.yaml.in/yaml/v3"
-	chart "helm.sh/helm/v4/pkg/chart/v2"
-	"helm.sh/helm/v4/pkg/chart/v2/loader"
 	"helm.sh/helm/v4/pkg/registry"
 
 	"github.com/drover-project/drover/internal/retry"
@@ -84,10 +81,6 @@ func (d *Downloads) fetchManifest(ctx context.Context, a *Addon) error {
 }
 
 func checksum(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)) }
-
-func loadArchive(archive []byte) (*chart.Chart, error) {
-	return loader.LoadArchive(bytes.NewReader(archive))
-}
 
 func (d *Downloads) fetchChart(ctx context.Context, a *Addon) (err error) {
 	if registry.IsOCI(a.Repository) {

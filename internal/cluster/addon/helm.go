@@ -40,6 +40,8 @@ type operation struct {
 	oldObjects []ref
 	// previousClusterID is the cluster's id when the release was last changed.
 	previousClusterID string
+	// upgrading is set while Helm runs an upgrade.
+	upgrading bool
 }
 
 func (o *operation) helm() *action.Configuration {
@@ -68,8 +70,12 @@ func refsOf(infos kube.ResourceList) (refs []ref) {
 }
 
 // Build leaves validation to the server, which is as strict and saves downloading its schemas.
-func (h helmClient) Build(manifest io.Reader, _ bool) (kube.ResourceList, error) {
+func (h helmClient) Build(manifest io.Reader, validate bool) (kube.ResourceList, error) {
 	text, err := io.ReadAll(manifest)
+	// In an upgrade, Helm skips validation only for the old revision, and for hooks that it deletes.
+	if err == nil && h.o.upgrading && !validate {
+		text, err = h.o.withoutUnserved(text)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -84,32 +90,18 @@ func (h helmClient) Build(manifest io.Reader, _ bool) (kube.ResourceList, error)
 	})
 }
 
-// upgradeClient is Helm's client for an upgrade. Helm's own refuses every upgrade once the old revision
-// uses an API version that is no longer served.
-type upgradeClient struct {
-	kube.Interface
-	o *operation
-}
-
-// Build omits unserved objects when Helm does not ask for validation: for the old revision, and for
-// hooks that it deletes. Helm then finds those objects by their annotations.
-func (u upgradeClient) Build(manifest io.Reader, validate bool) (kube.ResourceList, error) {
-	if validate {
-		return u.Interface.Build(manifest, validate)
-	}
-	text, err := io.ReadAll(manifest)
-	if err != nil {
-		return nil, err
-	}
-	objects, err := parseRendered("its old manifest", string(text))
+// withoutUnserved omits objects whose API version is no longer served, for which Helm would refuse
+// every upgrade. Helm then finds those objects by their annotations.
+func (c *Client) withoutUnserved(manifest []byte) ([]byte, error) {
+	objects, err := parseRendered("its old manifest", string(manifest))
 	if err != nil {
 		return nil, err
 	}
 	served := slices.DeleteFunc(objects, func(o object) bool {
-		_, err := u.o.mapper.RESTMapping(kindOf(o), o.GroupVersionKind().Version)
+		_, err := c.mapper.RESTMapping(kindOf(o), o.GroupVersionKind().Version)
 		return meta.IsNoMatchError(err)
 	})
-	return u.Interface.Build(strings.NewReader(asManifest(served)), validate)
+	return []byte(asManifest(served)), nil
 }
 
 // Create is called for hooks, and for an install that finds none of its objects.

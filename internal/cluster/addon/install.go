@@ -31,7 +31,7 @@ const (
 // failed upgrade is rolled back. The caller holds the cluster's lock.
 func (c *Client) Install(ctx context.Context, a *Addon, cloud Cloud, report Reporter) error {
 	o := &operation{Client: c, ctx: ctx, name: a.Name, namespace: a.releaseNamespace(), timeout: a.Timeout, report: report}
-	o.secrets = a.redactor()
+	a.addSecrets(&o.secrets)
 	// It may have been planned before the cluster had its key.
 	a.SetOwner(c.owner)
 	if err := o.install(a, cloud); err != nil {
@@ -117,8 +117,7 @@ func (o *operation) install(a *Addon, cloud Cloud) error {
 		_, err := install.Run(built, values)
 		return err
 	}
-	plainClient := helm.KubeClient
-	helm.KubeClient = upgradeClient{plainClient, o}
+	o.upgrading = true
 	upgrade := action.NewUpgrade(helm)
 	upgrade.Namespace = o.namespace
 	upgrade.Labels = labels
@@ -128,7 +127,7 @@ func (o *operation) install(a *Addon, cloud Cloud) error {
 	if _, err = upgrade.Run(o.name, built, values); err == nil || o.ctx.Err() != nil {
 		return err
 	}
-	helm.KubeClient = plainClient
+	o.upgrading = false
 	return o.rollBack(helm, revisions, o.redactError(err))
 }
 

@@ -131,9 +131,6 @@ func (f templateData) Has(addon string) bool {
 }
 
 func (f templateData) AutoscalerImage() string {
-	if f.kubernetes == "" {
-		return newestAutoscaler
-	}
 	return cmp.Or(autoscalers[component.Series(f.kubernetes)], newestAutoscaler)
 }
 

@@ -22,7 +22,7 @@ func AddSecrets(to *redact.Secrets, file *spec.Cluster) (err error) {
 	for _, name := range slices.Sorted(maps.Keys(file.Addons)) {
 		a := resolve(file, name, LoadOptions{})
 		// One variable that is missing must not keep the others from being hidden.
-		unread := errors.Join(a.readSource(), a.readPrivate(func(variable string) (string, bool) {
+		unread := slices.Concat(a.readSource(), a.readPrivate(func(variable string) (string, bool) {
 			text, set := lookupEnv(variable)
 			if !set {
 				err = errors.Join(err, fmt.Errorf("add-on %s: %s is not set", name, variable))
@@ -30,19 +30,14 @@ func AddSecrets(to *redact.Secrets, file *spec.Cluster) (err error) {
 			return text, true
 		}))
 		a.addSecrets(to)
-		if unread != nil {
-			err = errors.Join(err, fmt.Errorf("add-on %s: %w", name, unread))
+		if len(unread) > 0 {
+			err = errors.Join(err, unread)
 		}
 	}
 	return err
 }
 
-// redactor hides private values in messages from Helm, the API or a container.
-func (a *Addon) redactor() (secrets redact.Secrets) {
-	a.addSecrets(&secrets)
-	return secrets
-}
-
+// addSecrets adds the private values, which messages from Helm, the API or a container may quote.
 func (a *Addon) addSecrets(to *redact.Secrets) {
 	var values any
 	decoder := json.NewDecoder(strings.NewReader(string(a.private)))

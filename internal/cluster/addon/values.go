@@ -3,7 +3,6 @@ package addon
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -83,21 +82,22 @@ func readValues(path string) (spec.Values, error) {
 	return spec.Values(text), err
 }
 
-func (a *Addon) readPrivate(env func(string) (string, bool)) error {
+func (a *Addon) readPrivate(env func(string) (string, bool)) spec.Problems {
 	for i, path := range a.ValuesFiles {
 		values, err := readValues(a.file.Beside(path))
 		if err != nil {
-			return &fieldError{fmt.Sprint("valuesFiles.", i), err}
+			return a.problem(fmt.Sprint("valuesFiles.", i), err)
 		}
 		a.private = values.Over(a.private)
 	}
 	for _, key := range slices.Sorted(maps.Keys(a.ValuesFromEnv)) {
-		text, set := env(a.ValuesFromEnv[key])
+		variable := a.ValuesFromEnv[key]
+		text, set := env(variable)
 		if !set {
-			return &fieldError{"valuesFromEnv." + key, errors.New("the environment variable " + a.ValuesFromEnv[key] + " is empty or not set; set it, or use --skip-addons")}
+			return a.problem("valuesFromEnv."+key, fmt.Errorf("the environment variable %s is empty or not set; set it, or use --skip-addons", variable))
 		}
 		if !utf8.ValidString(text) {
-			return &fieldError{"valuesFromEnv." + key, errors.New("the environment variable " + a.ValuesFromEnv[key] + " is not UTF-8 text")}
+			return a.problem("valuesFromEnv."+key, fmt.Errorf("the environment variable %s is not UTF-8 text", variable))
 		}
 		value, _ := json.Marshal(text) // text always encodes
 		for _, parent := range slices.Backward(spec.KeyPath(key)) {
