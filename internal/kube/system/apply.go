@@ -2,6 +2,7 @@ package system
 
 import (
 	"context"
+	"crypto/sha256"
 	"fmt"
 	"time"
 
@@ -109,4 +110,43 @@ func apply(ctx context.Context, resource dynamic.ResourceInterface, object *unst
 	}
 	_, err := resource.Apply(ctx, object.GetName(), object, metav1.ApplyOptions{FieldManager: fieldManager, Force: true})
 	return err
+}
+
+// corefileAnnotation holds the hash of the Corefile that drover last wrote.
+const corefileAnnotation = "drover/corefile-sha256"
+
+// keepEdits adjusts an object to the edits that operators may make, and says whether it still
+// needs applying. Any other edit to a field that drover sets is undone.
+func keepEdits(ctx context.Context, resource dynamic.ResourceInterface, object *unstructured.Unstructured) (needed bool, err error) {
+	kind := object.GetKind()
+	if object.GetName() != "coredns" || kind != "ConfigMap" && kind != "Deployment" {
+		return true, nil
+	}
+	if kind == "ConfigMap" {
+		corefile, _, _ := unstructured.NestedString(object.Object, "data", "Corefile") // drover rendered it
+		object.SetAnnotations(map[string]string{corefileAnnotation: fmt.Sprintf("%x", sha256.Sum256([]byte(corefile)))})
+	}
+	live, err := resource.Get(ctx, object.GetName(), metav1.GetOptions{})
+	switch {
+	case apierrors.IsNotFound(err):
+		return true, nil
+	case err != nil:
+		return false, err
+	case kind == "Deployment":
+		return true, keepReplicas(live, object)
+	}
+	// A ConfigMap without the annotation was replaced by an operator.
+	written, ours := live.GetAnnotations()[corefileAnnotation]
+	return ours && written != object.GetAnnotations()[corefileAnnotation], nil
+}
+
+// keepReplicas repeats the live count, since leaving out a field that drover alone owns would reset it.
+func keepReplicas(live, deployment *unstructured.Unstructured) error {
+	replicas, _, err := unstructured.NestedInt64(live.Object, "spec", "replicas")
+	if err != nil {
+		return err
+	}
+	// If it is scaled meanwhile, the apply conflicts and is tried again.
+	deployment.SetResourceVersion(live.GetResourceVersion())
+	return unstructured.SetNestedField(deployment.Object, replicas, "spec", "replicas")
 }

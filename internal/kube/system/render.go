@@ -98,14 +98,11 @@ func quote(value any) string {
 
 // directAPI returns the API server's address if an ordinary pod is sure to reach it, or else nil:
 // a name may be known only to the node, and loopback is the pod's own.
-func directAPI(apiServer string) (*netip.AddrPort, error) {
-	server, err := url.Parse(apiServer)
-	if err != nil {
-		return nil, err
-	}
+func directAPI(apiServer string) *netip.AddrPort {
+	server, _ := url.Parse(apiServer) // validateNetwork has checked it
 	address, err := netip.ParseAddrPort(net.JoinHostPort(server.Hostname(), cmp.Or(server.Port(), "443")))
 	if err == nil && address.Addr().IsGlobalUnicast() {
-		return &address, nil
+		return &address
 	}
-	return nil, nil
+	return nil
 }

@@ -14,6 +14,7 @@ import (
 	scheduling "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"k8s.io/klog/v2"
+	"k8s.io/kubectl/pkg/util/podutils"
 
 	"github.com/drover-project/drover/internal/retry"
 )
@@ -73,11 +74,7 @@ func onOneNode(pods []corev1.Pod) bool {
 	return !slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return pod.Spec.NodeName != pods[0].Spec.NodeName })
 }
 
-func notReady(pod corev1.Pod) bool {
-	return !slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	})
-}
+func notReady(pod corev1.Pod) bool { return !podutils.IsPodReady(&pod) }
 
 // couldMove counts PreferNoSchedule too, since that outweighs the scheduler's preference for spreading.
 func couldMove(pod *corev1.Pod, to *corev1.Node) bool {

@@ -62,22 +62,17 @@ func (f *File) Require(provider, source, versions string) {
 var notInName = regexp.MustCompile(`[^A-Za-z0-9_-]+`)
 
 // Resource adds a resource, with its name changed if that is invalid or taken.
-func (f *File) Resource(kind, name string) *Block { return f.declare("resource", "", kind, name) }
-
-// Data adds a data source, with its name changed as for a resource.
-func (f *File) Data(kind, name string) *Block { return f.declare("data", "data.", kind, name) }
-
-func (f *File) declare(mode, prefix, kind, name string) *Block {
+func (f *File) Resource(kind, name string) *Block {
 	name = strings.Trim(notInName.ReplaceAllString(name, "_"), "_-")
 	if name == "" || name[0] <= '9' {
 		name = "_" + name
 	}
 	free := name
-	for n := 2; f.addresses[prefix+kind+"."+free]; n++ {
+	for n := 2; f.addresses[kind+"."+free]; n++ {
 		free = fmt.Sprint(name, "_", n)
 	}
-	b := f.Block(mode, kind, free)
-	b.address = prefix + kind + "." + free
+	b := f.Block("resource", kind, free)
+	b.address = kind + "." + free
 	if f.addresses == nil {
 		f.addresses = map[string]bool{}
 	}
