@@ -17,7 +17,7 @@ type Checker struct {
 	providers Providers
 	provider  *Provider
 	defaults  *Cluster
-	layouts   map[reflect.Type]layout
+	fields    map[reflect.Type][]yamlpos.Field
 	// cloudConfigs holds the result of parsing each #cloud-config, which many pools may share.
 	cloudConfigs map[string]cloudConfig
 }

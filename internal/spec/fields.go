@@ -1,6 +1,8 @@
 package spec
 
 import (
+	"cmp"
+	"encoding/json"
 	"fmt"
 	"reflect"
 	"slices"
@@ -15,12 +17,17 @@ type Fields struct{ defaults reflect.Value }
 // FieldsFrom takes the fields from a struct's type, and their defaults from its value.
 func FieldsFrom[T any](defaults T) Fields { return Fields{reflect.ValueOf(defaults)} }
 
-func (f Fields) defaultExtension() Extension {
+// newStruct returns a copy of the defaults, to decode into.
+func (f Fields) newStruct() reflect.Value {
 	if !f.defaults.IsValid() {
-		return ""
+		return reflect.ValueOf(new(struct{})).Elem()
 	}
-	return NewExtension(f.defaults.Interface())
+	fields := reflect.New(f.defaults.Type()).Elem()
+	fields.Set(f.defaults)
+	return fields
 }
+
+func (f Fields) defaultExtension() Extension { return NewExtension(f.newStruct().Interface()) }
 
 func (f Fields) defaultInstance(machine string) Instance {
 	return Instance{TypeAndImage: TypeAndImage{Machine: machine}, Extra: f.defaultExtension()}
@@ -29,6 +36,11 @@ func (f Fields) defaultInstance(machine string) Instance {
 // fieldsAt returns what the provider adds at an extension point of a struct.
 func (p *Provider) fieldsAt(parent reflect.Type, point yamlpos.Field) Fields {
 	switch {
+	case point.Key == "+section" && p != noProvider:
+		// The section is one field, whose key is the provider's name.
+		tag := fmt.Sprintf(`json:"%s,omitempty" jsonschema_description:%q`, p.Name, p.Description)
+		section := reflect.StructField{Name: "Section", Type: reflect.TypeOf(p.NewSection()), Tag: reflect.StructTag(tag)}
+		return Fields{reflect.Zero(reflect.StructOf([]reflect.StructField{section}))}
 	case point.Key == "+autoscale":
 		return p.Autoscale
 	case point.Key == "+group":
@@ -41,79 +53,39 @@ func (p *Provider) fieldsAt(parent reflect.Type, point yamlpos.Field) Fields {
 
 func isExtensionPoint(f yamlpos.Field) bool { return strings.HasPrefix(f.Key, extensionPrefix) }
 
-// declaration is a key of a common struct, as the struct or one provider declares it.
-type declaration struct {
-	yamlpos.Field
-	// provider is nil for a common field.
-	provider *Provider
-	// point is the Extension that stores a provider's field, and fields is the struct that declares it.
-	point  yamlpos.Field
-	fields Fields
-}
-
-// declarations are all those of one struct. Several providers may declare the same key.
-type declarations []declaration
-
-// declarations lists a struct's fields, with every provider's fields in place of each extension point.
-func (ps Providers) declarations(t reflect.Type) (all declarations) {
+// FieldsOf lists the keys of a struct of the file, with every provider's in place of each extension
+// point. If several providers declare a key, it has the first one's declaration.
+func (ps Providers) FieldsOf(t reflect.Type) (all []yamlpos.Field) {
 	for _, f := range yamlpos.FieldsOf(t) {
 		if !isExtensionPoint(f) {
-			all = append(all, declaration{Field: f})
+			all = append(all, f)
 			continue
 		}
 		for _, p := range ps {
-			all = append(all, p.declarations(t, f)...)
+			for _, own := range yamlpos.FieldsOf(p.fieldsAt(t, f).newStruct().Type()) {
+				if _, repeated := yamlpos.FindField(all, own.Key); !repeated {
+					all = append(all, own)
+				}
+			}
 		}
 	}
 	return all
 }
-
-func (p *Provider) declarations(parent reflect.Type, point yamlpos.Field) (all declarations) {
-	if point.Type == reflect.TypeFor[Section]() {
-		tag := fmt.Sprintf(`json:"%s,omitempty" jsonschema_description:%q`, p.Name, p.Description)
-		section := reflect.StructField{Type: reflect.TypeOf(p.NewSection()), Tag: reflect.StructTag(tag)}
-		return declarations{{Field: yamlpos.NewField(section), provider: p, point: point}}
-	}
-	if fields := p.fieldsAt(parent, point); fields.defaults.IsValid() {
-		for _, f := range yamlpos.FieldsOf(fields.defaults.Type()) {
-			all = append(all, declaration{Field: f, provider: p, point: point, fields: fields})
-		}
-	}
-	return all
-}
-
-// FieldsOf lists the keys of a struct of the file, with those that any of the providers adds.
-func (ps Providers) FieldsOf(t reflect.Type) []yamlpos.Field { return ps.declarations(t).fields() }
 
 // Accepts reports whether a key of a struct of the file may be set on this provider.
 func (p *Provider) Accepts(t reflect.Type, key string) bool {
-	return Providers{p}.declarations(t).find(key, p) != nil
+	f, found := yamlpos.FindField(Providers{p}.FieldsOf(t), key)
+	return found && p.allowsField(f)
 }
 
-// fields returns the first declaration of each key.
-func (ds declarations) fields() (fields []yamlpos.Field) {
-	for _, d := range ds {
-		if _, repeated := yamlpos.FindField(fields, d.Key); !repeated {
-			fields = append(fields, d.Field)
-		}
-	}
-	return fields
+// allowsField reports whether the provider has every feature in a field's needs tag.
+func (p *Provider) allowsField(f yamlpos.Field) bool {
+	return !slices.ContainsFunc(strings.Split(f.Tag.Get("needs"), ","), func(need string) bool { return !p.allows(Feature(need)) })
 }
 
-// find returns the declaration of a key that applies on a provider, or nil.
-func (ds declarations) find(key string, p *Provider) *declaration {
-	i := slices.IndexFunc(ds, func(d declaration) bool { return d.Key == key && d.appliesOn(p) })
-	if i < 0 {
-		return nil
-	}
-	return &ds[i]
-}
-
-func (d declaration) appliesOn(p *Provider) bool {
-	for _, feature := range strings.FieldsFunc(d.Tag.Get("needs"), func(char rune) bool { return char == ',' }) {
-		if !p.allows(Feature(feature)) {
-			return false
-		}
-	}
-	return d.provider == nil || d.provider == p || p == noProvider
+// CheckStored returns an error if one of the provider's fields in a stored instance has the wrong type.
+func (p *Provider) CheckStored(instance Instance) error {
+	// A new value, since decoding into a copy of the defaults could change their maps and lists.
+	fields := reflect.New(p.PoolInstance.newStruct().Type())
+	return json.Unmarshal([]byte(cmp.Or(instance.Extra, "{}")), fields.Interface())
 }

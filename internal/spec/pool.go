@@ -68,6 +68,12 @@ type Autoscale struct {
 	Extra Extension `json:"+autoscale,omitempty"`
 }
 
+// MarshalJSON writes the provider's fields beside the common ones.
+func (a Autoscale) MarshalJSON() ([]byte, error) {
+	type plain Autoscale
+	return MarshalFlat(plain(a))
+}
+
 // Roll says how a pool's machines are replaced.
 type Roll struct {
 	Surge        Amount        `json:"surge" jsonschema_description:"How many extra machines may run: a count, or a percentage that is rounded up. The default is 25%, and 0 on metal."`

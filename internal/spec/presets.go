@@ -38,7 +38,7 @@ type Preset struct {
 	// The next five define a provider's own preset. Values is a template like those in addon/presets.
 	Repository, Chart, Version, Namespace, Values string
 
-	needs []Feature
+	needs Feature
 	// before and after are the presets that are installed with this one.
 	before, after string
 	// chartless presets are manifests.
@@ -49,12 +49,12 @@ type Preset struct {
 var presets = map[string]Preset{
 	Traefik:          {before: GatewayAPI},
 	GatewayAPI:       {chartless: true},
-	MetalLB:          {needs: []Feature{FreeAddresses}, Instead: "a cloud gives Services their addresses", after: MetalLBAddresses},
+	MetalLB:          {needs: FreeAddresses, Instead: "a cloud gives Services their addresses", after: MetalLBAddresses},
 	MetalLBAddresses: {chartless: true},
-	KubeVIP:          {needs: []Feature{FreeAddresses}, Instead: "a cloud gives Services their addresses", after: KubeVIPAllocator},
+	KubeVIP:          {needs: FreeAddresses, Instead: "a cloud gives Services their addresses", after: KubeVIPAllocator},
 	KubeVIPAllocator: {},
 	OpenEBS:          {},
-	RookCeph:         {needs: []Feature{ListedHosts}, Instead: "Ceph needs disks that outlive a roll", before: RookOperator},
+	RookCeph:         {needs: ListedHosts, Instead: "Ceph needs disks that outlive a roll", before: RookOperator},
 	RookOperator:     {},
 	NVIDIA:           {},
 	MetricsServer:    {},

@@ -88,14 +88,12 @@ var noProvider = &Provider{}
 // Has reports whether the provider has a feature.
 func (p *Provider) Has(feature Feature) bool { return slices.Contains(p.Features, feature) }
 
-// allows reports whether a field that needs these features may be set.
-func (p *Provider) allows(needs ...Feature) bool {
-	return p == noProvider || !slices.ContainsFunc(needs, func(feature Feature) bool { return !p.Has(feature) })
-}
+// allows reports whether something that needs a feature, or "" for none, may be in the file.
+func (p *Provider) allows(need Feature) bool { return p == noProvider || need == "" || p.Has(need) }
 
 func (p *Provider) allowsPreset(name string) bool {
 	if common, ok := presets[name]; ok {
-		return p.allows(common.needs...)
+		return p.allows(common.needs)
 	}
 	_, own := p.Presets[name]
 	return own || p == noProvider

@@ -37,7 +37,7 @@ func (ps Providers) Read(name string, r io.Reader) (*Cluster, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", name, err)
 	}
-	k := &Checker{Checker: yamlpos.NewChecker(name), providers: ps, layouts: map[reflect.Type]layout{}, cloudConfigs: map[string]cloudConfig{}}
+	k := &Checker{Checker: yamlpos.NewChecker(name), providers: ps, fields: map[reflect.Type][]yamlpos.Field{}, cloudConfigs: map[string]cloudConfig{}}
 	k.Root = k.parseWithInheritance(source)
 	if k.Root == nil {
 		return nil, k.Err()
@@ -49,7 +49,7 @@ func (ps Providers) Read(name string, r io.Reader) (*Cluster, error) {
 	k.Cluster.file = name
 	k.Cluster.root = k.Root
 	k.Synonyms = synonyms
-	k.Fields = func(t reflect.Type) []yamlpos.Field { return k.layoutOf(t).fields }
+	k.Fields = k.fieldsOf
 	k.DecodeStruct = k.decodeStruct
 	k.Decode(yamlpos.Entry{Key: "the file", At: k.Root.At, Node: k.Root}, reflect.ValueOf(k.Cluster).Elem(), yamlpos.Field{})
 
@@ -92,18 +92,12 @@ func (k *Checker) parseWithInheritance(source []byte) *yamlpos.Node {
 	return inheritPoolDefaults(root, k.Checker)
 }
 
-// layout caches the keys of a struct type, since a file may have thousands of pools.
-type layout struct {
-	declarations
-	fields []yamlpos.Field
-}
-
-func (k *Checker) layoutOf(t reflect.Type) layout {
-	if _, known := k.layouts[t]; !known {
-		declared := k.providers.declarations(t)
-		k.layouts[t] = layout{declared, declared.fields()}
+// fieldsOf caches the keys of each struct type, since a file may have thousands of pools.
+func (k *Checker) fieldsOf(t reflect.Type) []yamlpos.Field {
+	if _, known := k.fields[t]; !known {
+		k.fields[t] = k.providers.FieldsOf(t)
 	}
-	return k.layouts[t]
+	return k.fields[t]
 }
 
 // decodeStruct decodes the common fields into v, and a provider's fields into v's extensions.
@@ -114,31 +108,37 @@ func (k *Checker) decodeStruct(e yamlpos.Entry, v reflect.Value) {
 	case *Etcd:
 		*value = Etcd{Size: 3, Instance: k.defaults.ControlPlane.Instance}
 	}
-	// extensions has the provider's struct for each Extension that the entry sets a field of.
-	extensions := map[*Extension]reflect.Value{}
-	k.EachField(e, v.Type(), func(child yamlpos.Entry, f yamlpos.Field) {
-		d := k.layoutOf(v.Type()).find(f.Key, k.provider)
-		switch {
-		case d == nil:
-			k.RefuseKey(child, "%s does not apply on %s: %s", f.Key, k.provider.Name, cmp.Or(f.Tag.Get("instead"), "it is a setting of another target"))
-		case d.provider == nil:
-			k.Decode(child, v.FieldByIndex(d.Index), d.Field)
-		case d.provider != k.provider:
-			// With no provider selected, the value is only checked.
-			k.Decode(child, reflect.New(d.Type).Elem(), d.Field)
-		case d.point.Type == reflect.TypeFor[Section]():
-			k.Cluster.Section = k.provider.NewSection()
-			k.Decode(child, reflect.ValueOf(k.Cluster.Section).Elem(), d.Field)
-		default:
-			extension, _ := v.FieldByIndex(d.point.Index).Addr().Interface().(*Extension)
-			if !extensions[extension].IsValid() {
-				extensions[extension] = reflect.New(d.fields.defaults.Type()).Elem()
-				extensions[extension].Set(d.fields.defaults)
-			}
-			k.Decode(child, extensions[extension].FieldByIndex(d.Index), d.Field)
+	structs := []reflect.Value{v}
+	for _, f := range yamlpos.FieldsOf(v.Type()) {
+		if isExtensionPoint(f) {
+			own := k.provider.fieldsAt(v.Type(), f).newStruct()
+			structs = append(structs, own)
+			defer setExtension(v.FieldByIndex(f.Index), own)
 		}
-	})
-	for extension, fields := range extensions {
-		*extension = NewExtension(fields.Interface())
 	}
+	k.EachField(e, v.Type(), func(child yamlpos.Entry, f yamlpos.Field) { k.decodeField(child, f, structs) })
+}
+
+// setExtension stores a provider's decoded struct at its extension point.
+func setExtension(point, own reflect.Value) {
+	if point.Type() != reflect.TypeFor[Section]() {
+		point.Set(reflect.ValueOf(NewExtension(own.Interface())))
+	} else if !own.IsZero() {
+		point.Set(own.Field(0))
+	}
+}
+
+// decodeField decodes an entry into the first of the structs that has its key.
+func (k *Checker) decodeField(e yamlpos.Entry, f yamlpos.Field, structs []reflect.Value) {
+	for _, v := range structs {
+		if declared, found := yamlpos.FindField(yamlpos.FieldsOf(v.Type()), f.Key); found && k.provider.allowsField(declared) {
+			k.Decode(e, v.FieldByIndex(declared.Index), declared)
+			return
+		}
+	}
+	if k.provider == noProvider { // the value is only checked
+		k.Decode(e, reflect.New(f.Type).Elem(), f)
+		return
+	}
+	k.RefuseKey(e, "%s does not apply on %s: %s", f.Key, k.provider.Name, cmp.Or(f.Tag.Get("instead"), "it is a setting of another target"))
 }

@@ -205,6 +205,11 @@ func Read(ctx context.Context, from store.Backend, file *spec.Cluster) (stored S
 	if err != nil {
 		return Stored{}, err
 	}
+	for _, revision := range stored.Record.AllRevisions() {
+		if stored.Record.Target == file.Target() && file.Provider().CheckStored(revision.Template.Instance) != nil {
+			return Stored{}, fmt.Errorf("%s at %s %w", store.RecordKey, from.Location(), store.ErrDamaged)
+		}
+	}
 	if err := stored.Record.CheckProvider(file); err != nil || !stored.Record.HasKeys() {
 		return stored, err
 	}

@@ -21,7 +21,7 @@ type Checker struct {
 	File string
 	// Synonyms maps keys that users may write by mistake to the right ones.
 	Synonyms map[string]string
-	// Fields, if set, replaces FieldsOf as the source of a struct's keys.
+	// Fields lists a struct's keys. The default is FieldsOf.
 	Fields func(reflect.Type) []Field
 	// DecodeStruct, if set, decodes every struct. It is expected to call EachField.
 	DecodeStruct func(Entry, reflect.Value)
@@ -34,7 +34,7 @@ type Checker struct {
 
 // NewChecker returns a checker for the file with this name.
 func NewChecker(file string) *Checker {
-	return &Checker{File: file, seen: map[Problem]bool{}, refused: map[*Node]bool{}}
+	return &Checker{File: file, Fields: FieldsOf, seen: map[Problem]bool{}, refused: map[*Node]bool{}}
 }
 
 // Report records a problem once, however many aliases lead to it.

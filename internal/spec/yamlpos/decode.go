@@ -89,7 +89,7 @@ func (k *Checker) EachField(e Entry, t reflect.Type, decode func(Entry, Field)) 
 	if !k.HasKind(e, Map, "a map of keys and values") {
 		return
 	}
-	fields := k.fieldsOf(t)
+	fields := k.Fields(t)
 	misspelt := map[string]bool{}
 	for _, child := range e.Entries {
 		switch f, known := FindField(fields, child.Key); {

@@ -28,7 +28,7 @@ func (f Field) bounds() (lowest, highest int) {
 	return ptr.Deref(f.Minimum, math.MinInt32), ptr.Deref(f.Maximum, math.MaxInt32)
 }
 
-var fieldCache sync.Map // from reflect.Type to []field
+var fieldCache sync.Map // from reflect.Type to []Field
 
 // FieldsOf returns the keys of a struct, or of a pointer to one, and none for any other type.
 func FieldsOf(t reflect.Type) []Field {
@@ -45,15 +45,15 @@ func FieldsOf(t reflect.Type) []Field {
 	}
 	for _, visible := range reflect.VisibleFields(t) {
 		if visible.Tag.Get("json") != "" {
-			fields = append(fields, NewField(visible))
+			fields = append(fields, newField(visible))
 		}
 	}
 	fieldCache.Store(t, fields)
 	return fields
 }
 
-// NewField reads the tags json, jsonschema and jsonschema_description.
-func NewField(s reflect.StructField) Field {
+// newField reads the tags json, jsonschema and jsonschema_description.
+func newField(s reflect.StructField) Field {
 	f := Field{StructField: s, Description: s.Tag.Get("jsonschema_description")}
 	f.Key, _, _ = strings.Cut(s.Tag.Get("json"), ",")
 	for rule := range strings.SplitSeq(s.Tag.Get("jsonschema"), ",") {
@@ -71,13 +71,6 @@ func NewField(s reflect.StructField) Field {
 		}
 	}
 	return f
-}
-
-func (k *Checker) fieldsOf(t reflect.Type) []Field {
-	if k.Fields != nil {
-		return k.Fields(t)
-	}
-	return FieldsOf(t)
 }
 
 // FindField returns the field with this key.
@@ -106,7 +99,7 @@ func (k *Checker) suggestKey(key string, fields []Field) (meant, advice string) 
 	}
 	var parents []string
 	for _, f := range fields {
-		if _, found := FindField(k.fieldsOf(f.Type), key); found {
+		if _, found := FindField(k.Fields(f.Type), key); found {
 			parents = append(parents, f.Key)
 		}
 	}
