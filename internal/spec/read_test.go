@@ -131,7 +131,7 @@ func TestDefaultsFollowTheTarget(t *testing.T) {
 		web := c.Pools["web"]
 		same(t, defaults{c.Target(), c.ControlPlane.Size, web.Size, c.Protect, web.Roll.Surge, web.Roll.Unavailable, web.Roll.Soak}, want)
 	}
-	same(t, localconfig.FileOf(mustRead(t, onLocal)).Local, &localconfig.Local{Egress: true})
+	same(t, spec.SectionOf[*localconfig.Local](mustRead(t, onLocal)), &localconfig.Local{Egress: true})
 }
 
 func TestAnExplicitZeroIsNotUnset(t *testing.T) {
@@ -139,7 +139,7 @@ func TestAnExplicitZeroIsNotUnset(t *testing.T) {
 	same(t, c.Protect, false)
 	same(t, c.Pools["web"].Size, 0)
 	same(t, c.Pools["web"].Roll, spec.Roll{Unavailable: nodegroup.Count(1), JoinTimeout: 10 * time.Minute, DrainTimeout: 15 * time.Minute})
-	same(t, localconfig.FileOf(mustRead(t, sample(t, "local.yaml"))).Local, &localconfig.Local{Ports: map[uint16]uint16{18080: 30080}})
+	same(t, spec.SectionOf[*localconfig.Local](mustRead(t, sample(t, "local.yaml"))), &localconfig.Local{Ports: map[uint16]uint16{18080: 30080}})
 }
 
 func TestPoolsInheritFromPoolDefaults(t *testing.T) {

@@ -38,7 +38,7 @@ func (p *localProvider) Open(identity provider.Identity) provider.Cluster {
 
 func (s *cluster) BootAccess() provider.BootAccess {
 	return provider.BootAccess{
-		Platform: localnode.Name, UpstreamDNS: s.file.Local.Egress,
+		Platform: localnode.Name, UpstreamDNS: s.section.Egress,
 		Fetch: []string{
 			"curl", "--fail", "--silent", "--show-error", "--noproxy", "*",
 			"--unix-socket", path.Join(localnode.SocketDir, localnode.SocketName), "http://supervisor/" + localnode.StorePath,

@@ -28,7 +28,8 @@ import (
 )
 
 type localProvider struct {
-	file *localconfig.File
+	file    *spec.Cluster
+	section *localconfig.Local
 	// dir has the cluster's store and machines.
 	dir, cache string
 }
@@ -36,7 +37,7 @@ type localProvider struct {
 // New returns the provider for the cluster in file, whose files are under drover's home.
 func New(file *spec.Cluster, home, cache string) (provider.Provider, error) {
 	dir, err := filepath.Abs(filepath.Join(home, "local", file.Name))
-	return &localProvider{file: localconfig.FileOf(file), dir: dir, cache: cache}, err
+	return &localProvider{file: file, section: spec.SectionOf[*localconfig.Local](file), dir: dir, cache: cache}, err
 }
 
 // Supervise is the body of a cluster's supervisor process.
@@ -93,7 +94,7 @@ func (p *localProvider) Place(context.Context) (boot.Placement, error) {
 			ports = append(ports, config.APIPort)
 		}
 	}
-	for port := range p.file.Local.Ports {
+	for port := range p.section.Ports {
 		if err := checkFree(port); err != nil {
 			return boot.Placement{}, p.file.Problem(fmt.Sprint("local.ports.", port), "%v", err)
 		}

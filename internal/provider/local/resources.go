@@ -112,13 +112,13 @@ func (p supervisorResource) wanted() supervisor.Config {
 	server, _ := netip.ParseAddrPort(strings.TrimPrefix(p.identity.Server, "https://"))
 	return supervisor.Config{
 		Cluster: p.identity.ID, Subnet: p.identity.Nodes, APIPort: server.Port(), Store: p.Store().Location(),
-		Egress: p.file.Local.Egress, Ports: p.file.Local.Ports, Program: p.needs.Agent.SHA256,
+		Egress: p.section.Egress, Ports: p.section.Ports, Program: p.needs.Agent.SHA256,
 	}
 }
 
 func (p supervisorResource) Describe() resource.Description {
 	return resource.Description{
-		Kind: "supervisor", Name: p.file.Name, Purpose: "a process that plays the cloud", Goal: resource.Digest(p.file.Local),
+		Kind: "supervisor", Name: p.file.Name, Purpose: "a process that plays the cloud", Goal: resource.Digest(p.section),
 	}
 }
 

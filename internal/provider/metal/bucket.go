@@ -76,7 +76,7 @@ func (p *metalProvider) storeID() string {
 func (p *metalProvider) checkStoreUnchanged(hosts []host) error {
 	for _, h := range hosts {
 		if h.claim.owner() == p.file.Name && h.claim.storeID != p.storeID() {
-			return s3store.ChangedError(p.file.Cluster, cmp.Or(h.claim.storeID, "the control-plane hosts"))
+			return s3store.ChangedError(p.file, cmp.Or(h.claim.storeID, "the control-plane hosts"))
 		}
 	}
 	return nil

@@ -208,9 +208,9 @@ func TestBadSettingsForTheBucketAreRefused(t *testing.T) {
 	}
 	// New makes no request.
 	t.Setenv("AWS_ENDPOINT_URL", "ftp://127.0.0.1:9")
-	_, err := New(command.file.Cluster, r.home, false)
+	_, err := New(command.file, r.home, false)
 	r.wantError(err, "must use https")
 	t.Setenv(secretKeyVariable, "")
-	_, err = New(command.file.Cluster, r.home, false)
+	_, err = New(command.file, r.home, false)
 	r.wantError(err, "set both")
 }

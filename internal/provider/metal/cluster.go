@@ -174,7 +174,7 @@ func (e notifyOnEOF) Read(p []byte) (int, error) {
 
 // checkEndpoint refuses to move the API, whose address is in every node's settings.
 func (c *metalCluster) checkEndpoint(ctx context.Context, inv inventory) error {
-	wanted := cmp.Or(c.file.Metal.VirtualIP, c.file.Metal.Endpoint)
+	wanted := cmp.Or(c.section.VirtualIP, c.section.Endpoint)
 	hasEndpoint := func(h host) bool {
 		inRegistry := h.member != nil && h.member.Address.String() == c.identity.Endpoint
 		return h.pool == controlPlane && (inRegistry || c.hasAddress(ctx, h, c.identity.Endpoint))
@@ -183,7 +183,7 @@ func (c *metalCluster) checkEndpoint(ctx context.Context, inv inventory) error {
 	if wanted == "" && slices.ContainsFunc(inv.hosts, hasEndpoint) {
 		wanted = c.identity.Endpoint
 	}
-	virtual := c.file.Metal.VirtualIP != ""
+	virtual := c.section.VirtualIP != ""
 	if wanted != c.identity.Endpoint || len(inv.Groups) > 0 && virtual != inv.VirtualIP.IsValid() {
 		return c.file.Problem("metal", "the API is at %s, and neither that address nor whether it is a virtual IP can change in an existing cluster; `drover backup FILE` and `drover restore FILE` move the data to a new one", c.identity.Endpoint)
 	}

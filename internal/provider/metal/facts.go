@@ -179,11 +179,11 @@ func (f *facts) readOutput(command string, words []string, asked, answered time.
 
 // addressOf picks the address by which the cluster knows a host. It is invalid if the choice is ambiguous.
 func (p *metalProvider) addressOf(f facts) netip.Addr {
-	virtual, _ := netip.ParseAddr(p.file.Metal.VirtualIP)
+	virtual, _ := netip.ParseAddr(p.section.VirtualIP)
 	own := slices.DeleteFunc(slices.Clone(f.addresses), func(prefix netip.Prefix) bool {
 		return prefix.Addr() == virtual && prefix.IsSingleIP() || p.file.Network.Pods.Contains(prefix.Addr())
 	})
-	network := p.file.Metal.Network
+	network := p.section.Network
 	for _, fits := range []func(netip.Prefix) bool{
 		func(p netip.Prefix) bool { return p.Contains(virtual) },
 		func(p netip.Prefix) bool { return f.links[p.Addr()] == f.defaultLink },

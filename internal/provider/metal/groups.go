@@ -35,7 +35,7 @@ func (c *metalCluster) PutGroup(ctx context.Context, spec provider.GroupConfig) 
 			group.GroupSpec = spec.GroupSpec
 			return nil
 		}
-		registry.VirtualIP, _ = netip.ParseAddr(c.file.Metal.VirtualIP)
+		registry.VirtualIP, _ = netip.ParseAddr(c.section.VirtualIP)
 		arch := cmp.Or(facts.Archs[spec.Name], c.identity.Arch)
 		registry.Groups = append(registry.Groups, metalnode.Group{GroupSpec: spec.GroupSpec, Arch: arch})
 		added, err = c.addMembers(ctx, registry, inv.hosts, spec.Name, spec.Min)
@@ -187,7 +187,7 @@ func (c *metalCluster) Reconfigure(ctx context.Context, id string) error {
 		return err
 	}
 	config.Start.AlreadyNode = true
-	config.Start.Reboot = c.file.Metal.Reboot
+	config.Start.Reboot = c.section.Reboot
 	if err := h.modify(ctx, checkClaimScript(c.claimOf(*h.member))+startScript(config)); err != nil {
 		return hostError(h.Name, err)
 	}

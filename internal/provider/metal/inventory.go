@@ -82,7 +82,7 @@ func (p *metalProvider) readInventory(ctx context.Context) (inv inventory, err e
 	_ = inParallel(inv.hosts, func(i int, h host) error { // each status has its own error
 		switch {
 		case h.listed():
-		case slices.Contains(p.file.Metal.Lost, h.Name):
+		case slices.Contains(p.section.Lost, h.Name):
 			inv.hosts[i].err = errors.New("the file says that it is lost")
 		default:
 			inv.hosts[i].hostStatus = h.status(ctx, h.statusMaxAge())

@@ -178,7 +178,7 @@ func TestTheAPIsAddressCannotChange(t *testing.T) {
 	r := newRig(t, "a")
 	r.create("a", "")
 	command := r.command("a", "")
-	command.file.Metal.VirtualIP, command.file.Metal.Endpoint = "", "192.0.2.200"
+	command.section.VirtualIP, command.section.Endpoint = "", "192.0.2.200"
 	_, err := r.plan(command)
 	r.wantError(err, "the API is at 192.0.2.200")
 }

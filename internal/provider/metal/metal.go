@@ -30,8 +30,9 @@ import (
 
 // metalProvider implements provider.Provider.
 type metalProvider struct {
-	file *metalconfig.File
-	ssh  *sshclient.OpenSSH
+	file    *spec.Cluster
+	section *metalconfig.Metal
+	ssh     *sshclient.OpenSSH
 	// store is bucket if the file names one, and otherwise replicas. The other of the two is nil.
 	store    store.Backend
 	bucket   *userBucket
@@ -60,24 +61,24 @@ type hostEntry struct{ name, pool, path string }
 const controlPlane = string(nodegroup.ControlPlane)
 
 // New returns the provider of the cluster in file. ask lets ssh prompt the user. The caller must Close it.
-func New(cluster *spec.Cluster, home string, ask bool) (provider.Provider, error) {
-	file := metalconfig.FileOf(cluster)
+func New(file *spec.Cluster, home string, ask bool) (provider.Provider, error) {
+	section := spec.SectionOf[*metalconfig.Metal](file)
 	p := &metalProvider{
-		file: file, uploads: make(chan struct{}, 8), servers: map[string]*server{}, agents: map[string]func() (string, error){},
+		file: file, section: section, uploads: make(chan struct{}, 8), servers: map[string]*server{}, agents: map[string]func() (string, error){},
 	}
 	p.ssh = &sshclient.OpenSSH{
-		Config: file.Beside(file.Metal.SSHConfig), Identity: file.Beside(file.Metal.IdentityFile),
+		Config: file.Beside(section.SSHConfig), Identity: file.Beside(section.IdentityFile),
 		KnownHosts: filepath.Join(home, "known_hosts"), Ask: ask,
 	}
 	if bucket := file.StoreBucket(); bucket != nil {
 		var err error
-		p.bucket, err = openBucket(cluster, *bucket)
+		p.bucket, err = openBucket(file, *bucket)
 		if err != nil {
 			return nil, err
 		}
 		p.store = p.bucket
 	} else {
-		p.replicas = &quorum.Store{Cluster: file.Name, Peers: p.peers, Bootstrap: p.createReplicas, Lost: file.Metal.Lost}
+		p.replicas = &quorum.Store{Cluster: file.Name, Peers: p.peers, Bootstrap: p.createReplicas, Lost: section.Lost}
 		p.store = p.replicas
 	}
 	list := func(pool, path string, hosts []string) {
@@ -138,7 +139,7 @@ func (p *metalProvider) Place(ctx context.Context) (boot.Placement, error) {
 	if err != nil {
 		return boot.Placement{}, err
 	}
-	endpoint := cmp.Or(p.file.Metal.VirtualIP, p.file.Metal.Endpoint, p.addressOf(first).String())
+	endpoint := cmp.Or(p.section.VirtualIP, p.section.Endpoint, p.addressOf(first).String())
 	server := "https://" + net.JoinHostPort(endpoint, strconv.Itoa(boot.APIPort))
 	// drover tunnels through SSH, which also works where the operator has no route to the hosts.
 	return boot.Placement{Arch: first.arch, Endpoint: endpoint, Server: server, Private: true}, nil

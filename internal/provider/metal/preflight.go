@@ -247,7 +247,7 @@ func (p *metalProvider) checkAddresses(check hostCheck) {
 	if !check.address.IsValid() {
 		check.refuse("none of its IPv4 addresses %v is clearly the one for the cluster; set metal.network to a range that has it", check.facts.addresses)
 	}
-	if virtual, err := netip.ParseAddr(p.file.Metal.VirtualIP); err == nil {
+	if virtual, err := netip.ParseAddr(p.section.VirtualIP); err == nil {
 		inSubnet := func(p netip.Prefix) bool { return p.Contains(virtual) }
 		mayRunDaemon := check.claim.replicaOwner != "" || check.claim.storeID != ""
 		if slices.ContainsFunc(check.facts.addresses, func(p netip.Prefix) bool { return p.Addr() == virtual }) && !mayRunDaemon {

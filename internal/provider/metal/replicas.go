@@ -100,7 +100,7 @@ func (r trustedReplica) Vote(ctx context.Context, request quorum.Request) (quoru
 func (p *metalProvider) peers(voters []quorum.Member) (peers []quorum.Peer) {
 	names := slices.Clone(p.file.ControlPlane.Hosts)
 	for _, voter := range voters {
-		if !slices.Contains(names, voter.Host) && !slices.Contains(p.file.Metal.Lost, voter.Host) {
+		if !slices.Contains(names, voter.Host) && !slices.Contains(p.section.Lost, voter.Host) {
 			names = append(names, voter.Host)
 		}
 	}

@@ -62,7 +62,7 @@ func (c *metalCluster) checkPlan(ctx context.Context, inv inventory) (notes []st
 	if err := c.checkEndpoint(ctx, inv); err != nil {
 		return nil, err
 	}
-	if len(c.file.ControlPlane.Hosts) > 1 && c.file.Metal.VirtualIP+c.file.Metal.Endpoint == "" {
+	if len(c.file.ControlPlane.Hosts) > 1 && c.section.VirtualIP+c.section.Endpoint == "" {
 		notes = append(notes, "the API's address is one host's own, "+c.identity.Endpoint+", and does not fail over: set metal.virtualIP or metal.endpoint before the cluster is created")
 	}
 	return append(notes, c.reviewHostKeys(inv)...), nil

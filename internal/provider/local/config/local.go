@@ -36,17 +36,6 @@ local:
 `,
 }
 
-// File is a cluster file and its local section.
-type File struct {
-	*spec.Cluster
-	Local *Local
-}
-
-// FileOf returns a file with its local section.
-func FileOf(cluster *spec.Cluster) *File {
-	return &File{Cluster: cluster, Local: spec.SectionOf[*Local](cluster)}
-}
-
 // Local holds the settings of a cluster on this host.
 type Local struct {
 	Egress bool  `json:"egress" jsonschema_description:"Whether machines can reach anything beyond the host. The default is true."`

@@ -36,17 +36,6 @@ metal:
 `,
 }
 
-// File is a cluster file and its metal section.
-type File struct {
-	*spec.Cluster
-	Metal *Metal
-}
-
-// FileOf returns a file with its metal section.
-func FileOf(cluster *spec.Cluster) *File {
-	return &File{Cluster: cluster, Metal: spec.SectionOf[*Metal](cluster)}
-}
-
 // Metal holds the settings of servers that are reached by SSH. The servers themselves are listed
 // under the control plane, etcd and each pool.
 type Metal struct {
