@@ -19,6 +19,7 @@ import (
 	"github.com/drover-project/drover/internal/cluster/controlplane"
 	"github.com/drover-project/drover/internal/cluster/health"
 	"github.com/drover-project/drover/internal/cluster/remote"
+	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/cluster/state"
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/nodegroup"
@@ -42,9 +43,14 @@ func (c connection) runEngine(ctx context.Context, run *controlplane.Run, pools 
 		}
 	}
 	history := &poolStore{connection: c, run: run, pools: pools, semaphore: make(chan struct{}, 1)}
+	states := storedState{c.Store, rollStateKey}
+	if run.Planned.Restore != nil {
+		// An earlier run's deadlines, such as the one for the API, were for the machines that a restore replaces.
+		report.Ignore(c.Progress, states.Save(ctx, nil))
+	}
 	engine := runner.Runner{
 		Driver: c.Infra.Nodes, Kubernetes: run.Monitor.View, Pools: history.Pools, Options: options,
-		Store: history, States: storedState{c.Store, rollStateKey}, Paused: c.isPaused, Hooks: hooks,
+		Store: history, States: states, Paused: c.isPaused, Hooks: hooks,
 		Clock:    runner.RealClock{Driver: c.Infra.Nodes, Cluster: run.Monitor.View.Changed(), Hooks: hooks.changed},
 		Parallel: remote.Parallel, LastLines: boot.LastLines, Report: c.Progress.Roll,
 		CheckQuorum: onControlPlane(boot.CheckQuorum), RemoveEtcdMember: onControlPlane(boot.RemoveEtcdMember),

@@ -128,16 +128,16 @@ var (
 
 // Failure is a pool's machines failing to become, or stay, healthy.
 type Failure struct {
-	Pool string `json:"pool"`
+	Pool string
 	// Machine is the one at fault, if one is.
-	Machine nodegroup.Machine `json:"machine,omitzero"`
-	Cause   string            `json:"cause"`
+	Machine nodegroup.Machine
+	Cause   string
 	// Rollback is the new history of the pools that go back to their last good revision.
-	Rollback SaveHistory `json:"rollback,omitempty"`
+	Rollback SaveHistory
 	// Console is the machine's last log lines, which the runner fills in.
-	Console string `json:"-"`
+	Console string
 	// Final is set if no other pool could finish anything either.
-	Final bool `json:"-"`
+	Final bool
 
 	// kept is PoolState.Kept for the NoRollback pools that fail.
 	kept map[string]map[string]bool

@@ -149,7 +149,7 @@ func (p *pool) awaitsFirstSuccessor(m *member, pod Pod) bool {
 	id := pod.Workload
 	workload, baseline := p.Cluster.Workloads[id], p.baselineOf(id)
 	created := p.newestCreation(id).After(baseline.After)
-	earlier, movedBefore := p.state.Moved[id]
+	earlier, movedBefore := p.state.moved[id]
 	started := workload.NewestReady.After(baseline.After) || movedBefore && workload.NewestReady.After(earlier.After)
 	proven := created && started
 	if p.evicting[id] > 0 && !proven {

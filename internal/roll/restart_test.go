@@ -128,20 +128,58 @@ func TestALongHealthyRollFinishesWheneverItIsInterrupted(t *testing.T) {
 	}
 }
 
-func TestAnInterruptedFailureIsReportedOnlyAfterAQuickRestart(t *testing.T) {
-	for downtime, wantFailure := range map[time.Duration]bool{time.Second: true, 5 * time.Minute: false} {
+func TestARunThatIsKilledDuringARollbackLeavesNoFailureForTheNext(t *testing.T) {
+	for _, downtime := range []time.Duration{time.Second, 5 * time.Minute} {
 		s := newScenario(t)
 		web := s.pool("web", 2)
 		s.Flaws[v2], s.Timing.Terminate = sim.Flaw{Kind: sim.BootFails}, 3*time.Minute
 		web.Revision = v2
 		s.upKilledAt(2 * time.Minute)
+		s.want(s.SavedState == nil, "the state is left: %s", s.SavedState)
 		s.Advance(downtime)
 
-		_, failed := errors.AsType[*roll.Failure](s.Up(sim.Command{}))
+		s.run(sim.Command{})
 
-		s.want(failed == wantFailure, "after %s, the run reports a failure: %t", downtime, failed)
 		s.wantPool("web", 2, v1)
 	}
+}
+
+func TestAFailureDeletesTheSavedDeadlinesAtOnce(t *testing.T) {
+	s := newScenario(t)
+	web := s.pool("web", 2)
+	s.Flaws[v2], s.Timing.Terminate = sim.Flaw{Kind: sim.BreaksDaemons}, 3*time.Minute
+	web.Revision = v2
+	s.Configure = func(r *runner.Runner) {
+		r.Report = func(d roll.Decision) {
+			if d.Failure != nil {
+				s.After(time.Second, s.Kill)
+			}
+		}
+	}
+
+	s.upFails(sim.ErrKilled.Error())
+
+	s.want(s.SavedState == nil, "the deadlines that ran out are left: %s", s.SavedState)
+}
+
+func TestAMachineThatFailsAgainWhileUnwatchedGetsItsFullGrace(t *testing.T) {
+	s := newScenario(t)
+	web := s.pool("web", 1)
+	old := s.ids("web")[0]
+	s.Timing.Boot = 6 * time.Minute
+	web.Revision = v2
+	s.upKilledAt(5 * time.Minute)
+	s.Advance(time.Hour)
+	for _, id := range s.ids("web") {
+		if id != old {
+			s.Disconnect(id, 2*time.Minute)
+		}
+	}
+	s.Advance(time.Minute)
+
+	s.up()
+
+	s.wantPool("web", 1, v2)
 }
 
 func TestARunWithNothingToDoWritesNoState(t *testing.T) {

@@ -177,6 +177,7 @@ func newRound(s Snapshot) *round {
 		slices.SortFunc(p.members, func(a, b *member) int {
 			return cmp.Or(a.Started.Compare(b.Started), cmp.Compare(a.ID, b.ID))
 		})
+		p.resetStaleTimers()
 		for _, m := range p.members {
 			m.unreadyReason = p.unreadyReasonOf(m)
 		}

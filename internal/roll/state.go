@@ -2,13 +2,14 @@ package roll
 
 import (
 	"errors"
+	"maps"
 	"time"
 
 	"github.com/drover-project/drover/internal/nodegroup"
 )
 
 // State is what a run remembers between decisions. Its JSON is what a restart needs to keep the
-// deadlines. Losing it only restarts them, and a restart always repeats the hooks and the checks.
+// deadlines, and has no failure. Losing it only restarts them, and a restart always repeats the hooks and the checks.
 type State struct {
 	// Started is when this process began the run. FirstStarted is earlier if it resumed another's,
 	// and is zero for a decision that is only displayed.
@@ -18,9 +19,9 @@ type State struct {
 	Gaps []Gap `json:"gaps,omitempty"`
 	// LastOutage is when the Kubernetes API last could not be read.
 	LastOutage time.Time  `json:"lastOutage,omitzero"`
-	Failures   []*Failure `json:"failures,omitempty"`
+	Failures   []*Failure `json:"-"`
 	// TimedOut is set once a drain has stopped at a deadline.
-	TimedOut bool                 `json:"timedOut,omitempty"`
+	TimedOut bool                 `json:"-"`
 	Pools    map[string]PoolState `json:"pools,omitempty"`
 	// BrokenDaemons is kept after the old machines that showed them to be broken are gone.
 	BrokenDaemons map[string]bool     `json:"brokenDaemons,omitempty"`
@@ -51,18 +52,19 @@ type Gap struct {
 // PoolState is the State of one pool.
 type PoolState struct {
 	// GaveUp is set when the pool failed with no revision to go back to.
-	GaveUp bool `json:"gaveUp,omitempty"`
+	GaveUp bool `json:"-"`
 	// Kept is set once a NoRollback pool has failed, and has the ids of the machines that stay.
-	Kept map[string]bool `json:"kept,omitzero"`
+	Kept map[string]bool `json:"-"`
 	// Rolled is set once the pool has had a machine to replace.
 	Rolled bool `json:"rolled,omitempty"`
 	// Removed is when it last lost a machine.
 	Removed time.Time `json:"removed,omitzero"`
 	// Timers has the start of each timer that is running, by its kind and subject.
 	Timers map[string]time.Time `json:"timers,omitempty"`
-	// Moved has the workloads of the machines that the run has emptied.
-	Moved Baselines `json:"moved,omitempty"`
 
+	// moved has the workloads of the machines that this process has emptied. It is not saved, so that a workload
+	// which breaks between two runs is not blamed on the roll.
+	moved Baselines
 	// refused has the reason for each launch that the provider had no capacity for, by token.
 	refused map[string]string
 	// largest is the most machines that the pool has had.
@@ -102,6 +104,27 @@ func (p *pool) runTimer(kind timerKind, subject string) time.Time {
 	}
 	p.timers[key] = began
 	return p.State.skipGaps(began)
+}
+
+// resetStaleTimers restarts the saved timers of a machine whose health has changed since they were saved. It may
+// have recovered and failed again, which would have reset them.
+func (p *pool) resetStaleTimers() {
+	if len(p.State.Gaps) == 0 {
+		return
+	}
+	gap := p.State.Gaps[len(p.State.Gaps)-1]
+	p.state.Timers = maps.Clone(p.state.Timers)
+	for _, m := range p.members {
+		changed := latest(m.Started, m.node.ReadyChanged)
+		for _, daemon := range m.node.Daemons {
+			changed = latest(changed, daemon.Since)
+		}
+		for _, key := range []string{string(unreadyTimer) + m.ID, string(progressTimer)} {
+			if changed.After(gap.From) && p.state.Timers[key].Before(gap.To) {
+				delete(p.state.Timers, key)
+			}
+		}
+	}
 }
 
 // skipGaps moves a start forward by the unwatched time since then.

@@ -161,7 +161,7 @@ func (p *pool) recordMovedWorkloads(m *member) bool {
 	}
 	stored := true
 	moved := Baselines{}
-	maps.Copy(moved, p.state.Moved)
+	maps.Copy(moved, p.state.moved)
 	for id, baseline := range m.baselines() {
 		moved.include(id, baseline)
 		unplaced := slices.ContainsFunc(p.successorsOf(id, baseline), func(pod *Pod) bool {
@@ -172,7 +172,7 @@ func (p *pool) recordMovedWorkloads(m *member) bool {
 			stored = false
 		}
 	}
-	p.state.Moved = moved
+	p.state.moved = moved
 	return stored
 }
 
@@ -203,7 +203,7 @@ func (p *pool) awaitWorkloads() bool {
 	case moving:
 		return !p.canaryPending || len(stillShort) == 0
 	case len(stillShort) == 0 && !p.has((*member).needsRemoval):
-		stillShort = p.state.Moved
+		stillShort = p.state.moved
 	}
 	recovered := true
 	for _, id := range sortedKeys(stillShort) {

@@ -74,9 +74,9 @@ type Runner struct {
 	// mu guards state while tasks run.
 	mu    sync.Mutex
 	state savedState
-	// stored is set while States has an object to delete.
-	stored  bool
-	retries map[string]pendingRetry
+	// stored is set while States may have an object, and discarded once only the marks are saved there.
+	stored, discarded bool
+	retries           map[string]pendingRetry
 	// repeats counts, by task, the consecutive rounds in which it has succeeded.
 	repeats map[string]int
 	// seen is the latest inventory. idleSince is when that round began, or zero if it had tasks.
@@ -124,7 +124,7 @@ func (r *Runner) Step(ctx context.Context) (wake time.Time, err error) {
 		// The caller may have lost its lock, so the saved state is left as it is.
 		err = context.Cause(ctx)
 	case err != nil || wake.IsZero():
-		r.clearState(ctx)
+		r.discardDeadlines(ctx)
 	default:
 		return earliest(wake, r.checkpoint(ctx)), nil
 	}
@@ -155,6 +155,9 @@ func (r *Runner) round(ctx context.Context) (wake time.Time, err error) {
 	r.state.State, r.idleSince = decision.State, time.Time{}
 	if r.Report != nil {
 		r.Report(decision)
+	}
+	if !r.discarded && (decision.Failure != nil || decision.State.TimedOut) {
+		r.discardDeadlines(ctx)
 	}
 	if failure := decision.Failure; failure != nil {
 		if err := r.halt(ctx, failure); err != nil || failure.Final {

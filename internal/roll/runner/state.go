@@ -27,9 +27,8 @@ const (
 	checkpointInterval = 30 * time.Second
 	// maxStateAge is when a saved state is too old to describe the same attempt.
 	maxStateAge = 24 * time.Hour
-	// maxFailedStateAge is the same for a run that had failed or missed a deadline. A supervisor's restart
-	// finishes that run's cleanup, but an operator who has fixed the cause gets a fresh try.
-	maxFailedStateAge = 2 * checkpointInterval
+	// saveTimeout keeps a store that does not answer from stalling the run.
+	saveTimeout = 10 * time.Second
 )
 
 // savedState is what a StateStore holds.
@@ -84,12 +83,8 @@ func (r *Runner) load(ctx context.Context) (data []byte, err error) {
 }
 
 func (r *Runner) mayResume(saved savedState, now time.Time) bool {
-	maxAge := maxStateAge
-	if saved.Halted() || saved.TimedOut {
-		maxAge = maxFailedStateAge
-	}
 	age := now.Sub(saved.SavedAt)
-	return age >= 0 && age <= maxAge && saved.Fingerprint == r.fingerprint() && !slices.Contains(saved.Failures, nil)
+	return age >= 0 && age <= maxStateAge && saved.Fingerprint == r.fingerprint()
 }
 
 func (r *Runner) fingerprint() string {
@@ -110,30 +105,35 @@ func (r *Runner) checkpoint(ctx context.Context) time.Time {
 	return r.state.SavedAt.Add(checkpointInterval)
 }
 
-func (r *Runner) save(ctx context.Context) error {
+// discardDeadlines gives the next run fresh ones: this run has ended, failed or missed one, and the operator may
+// fix the cause before the next. If the write fails, each checkpoint repeats it.
+func (r *Runner) discardDeadlines(ctx context.Context) {
+	r.discarded = true
+	_ = r.save(ctx)
+}
+
+func (r *Runner) save(ctx context.Context) (err error) {
 	r.state.SavedAt = r.Clock.Now()
-	if r.States == nil {
+	var data []byte
+	switch {
+	case r.States == nil:
+		return nil
+	case !r.discarded:
+		r.state.Fingerprint = r.fingerprint()
+		data, err = json.Marshal(r.state)
+	case len(r.state.Marks) > 0:
+		data, err = json.Marshal(savedState{Marks: r.state.Marks})
+	case !r.stored:
 		return nil
 	}
-	r.state.Fingerprint = r.fingerprint()
-	data, err := json.Marshal(r.state)
 	if err != nil {
 		return err
 	}
-	r.stored = true
-	return r.States.Save(ctx, data)
-}
-
-// clearState gives the next run fresh deadlines. If that fails, the run after it gets them.
-func (r *Runner) clearState(ctx context.Context) {
-	if !r.stored {
-		return
-	}
-	var data []byte
-	if len(r.state.Marks) > 0 {
-		data, _ = json.Marshal(savedState{Marks: r.state.Marks})
-	}
-	_ = r.States.Save(ctx, data)
+	ctx, cancel := context.WithTimeout(ctx, saveTimeout)
+	defer cancel()
+	err = r.States.Save(ctx, data)
+	r.stored = data != nil || err != nil
+	return err
 }
 
 // saveMarks is SetMarks for a driver that has none. The action that follows relies on the marks
