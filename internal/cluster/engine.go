@@ -25,6 +25,7 @@ import (
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/retry"
 	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 	"github.com/drover-project/drover/internal/roll/runner"
 	"github.com/drover-project/drover/internal/store"
 )
@@ -108,7 +109,7 @@ func (s *poolStore) SaveHistory(ctx context.Context, histories map[string]roll.H
 	})
 }
 
-func (s *poolStore) SetAwaited(ctx context.Context, name string, workloads roll.Baselines) error {
+func (s *poolStore) SetAwaited(ctx context.Context, name string, workloads kubestate.Baselines) error {
 	return s.save(ctx, func(r *state.Record) { r.EditPool(name, func(p *state.PoolRecord) { p.Awaited = workloads }) })
 }
 

@@ -13,12 +13,12 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/drover-project/drover/internal/nodegroup"
-	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/roll/forecast"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 )
 
 type node struct {
-	roll.Node
+	kubestate.Node
 	// object has the metadata and the spec, for patches.
 	object *corev1.Node
 	// deleted is set between a deletion and the watch showing it.
@@ -32,7 +32,7 @@ var startupTaints = []string{
 }
 
 func nodeOf(n *corev1.Node, before *node) *node {
-	compact := roll.Node{
+	compact := kubestate.Node{
 		Name: n.Name, Pool: n.Labels[nodegroup.PoolLabel], Created: n.CreationTimestamp.Time,
 		Unschedulable: n.Spec.Unschedulable, Marks: readMarks(n).NodeMarks, AttachedVolumes: len(n.Status.VolumesAttached),
 		Labels: n.Labels, Taints: n.Spec.Taints, OwnedKeys: readOwned(n), TerminatesAt: TerminationTime(n), Allocatable: n.Status.Allocatable,
@@ -68,8 +68,8 @@ const criticalPriority = 2_000_000_000
 // transientReasons are those for which a container waits when nothing is wrong.
 var transientReasons = []string{"ContainerCreating", "PodInitializing"}
 
-func podOf(p *corev1.Pod) *roll.Pod {
-	compact := &roll.Pod{
+func podOf(p *corev1.Pod) *kubestate.Pod {
+	compact := &kubestate.Pod{
 		Pod: forecast.Pod{
 			Namespace: p.Namespace, Name: p.Name, Node: p.Spec.NodeName, Labels: p.Labels, Spec: forecast.SpecOf(&p.Spec),
 			Owner: forecast.Ref{Namespace: p.Namespace, Kind: "Pod", Name: p.Name}, Kind: kindOf(p),
@@ -114,9 +114,11 @@ func kindOf(p *corev1.Pod) forecast.PodKind {
 }
 
 // staysOnNode is true of the pods that a drain does not evict.
-func staysOnNode(p *roll.Pod) bool { return p.Kind == forecast.Daemon || p.Kind == forecast.Static }
+func staysOnNode(p *kubestate.Pod) bool {
+	return p.Kind == forecast.Daemon || p.Kind == forecast.Static
+}
 
-func readStatus(compact *roll.Pod, status corev1.PodStatus) {
+func readStatus(compact *kubestate.Pod, status corev1.PodStatus) {
 	for _, condition := range status.Conditions {
 		if condition.Type == corev1.PodReady {
 			compact.Ready, compact.ReadyChanged = condition.Status == corev1.ConditionTrue, condition.LastTransitionTime.Time
@@ -168,7 +170,7 @@ func daemonSetOf(d *appsv1.DaemonSet) (daemonSet, bool) {
 
 // belongsOn mirrors the DaemonSet controller, so that a node does not count as healthy just before its pods are
 // created.
-func (d daemonSet) belongsOn(n *roll.Node) bool {
+func (d daemonSet) belongsOn(n *kubestate.Node) bool {
 	if d.onlyNode != "" && d.onlyNode != n.Name {
 		return false
 	}

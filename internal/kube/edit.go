@@ -18,6 +18,7 @@ import (
 
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 )
 
 // EditNode patches a node with what edit changes, and retries on a conflict. It returns nil if the node is gone.
@@ -94,7 +95,7 @@ func (v *View) editNode(ctx context.Context, name string, edit func(*corev1.Node
 }
 
 // Evict implements runner.Kubernetes.
-func (v *View) Evict(ctx context.Context, p roll.Pod, force bool) error {
+func (v *View) Evict(ctx context.Context, p kubestate.Pod, force bool) error {
 	if err := evict(ctx, v.client, p, force); err != nil {
 		return err
 	}
@@ -108,7 +109,7 @@ func (v *View) Evict(ctx context.Context, p roll.Pod, force bool) error {
 	return nil
 }
 
-func evict(ctx context.Context, client kubernetes.Interface, p roll.Pod, force bool) error {
+func evict(ctx context.Context, client kubernetes.Interface, p kubestate.Pod, force bool) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	// A StatefulSet gives the replacement the same name.

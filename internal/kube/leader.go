@@ -10,7 +10,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/drover-project/drover/internal/retry"
-	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 )
 
 const (
@@ -23,7 +23,7 @@ const (
 
 // leaderTracker follows the renewals of the controller manager's Lease, by this machine's clock.
 type leaderTracker struct {
-	roll.LeaderLease
+	kubestate.LeaderLease
 	holder  string
 	renewed time.Time
 }

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 )
 
 func TestTheControllerManagerHasALeaderUntilARenewalIsLate(t *testing.T) {
@@ -17,14 +17,14 @@ func TestTheControllerManagerHasALeaderUntilARenewalIsLate(t *testing.T) {
 		holder string
 		now    float64
 		news   bool
-		want   roll.LeaderLease
+		want   kubestate.LeaderLease
 	}{
-		{"a", 0, true, roll.LeaderLease{From: at(3), Until: at(3)}},
-		{"a", 0.5, true, roll.LeaderLease{From: at(0.5), Until: at(2)}},
-		{"a", 1, false, roll.LeaderLease{From: at(0.5), Until: at(2.5)}},
-		{"a", 4, true, roll.LeaderLease{From: at(0.5), Until: at(7)}},
-		{"b", 20, true, roll.LeaderLease{From: at(25), Until: at(23)}},
-		{"b", 22, false, roll.LeaderLease{From: at(25), Until: at(25)}},
+		{"a", 0, true, kubestate.LeaderLease{From: at(3), Until: at(3)}},
+		{"a", 0.5, true, kubestate.LeaderLease{From: at(0.5), Until: at(2)}},
+		{"a", 1, false, kubestate.LeaderLease{From: at(0.5), Until: at(2.5)}},
+		{"a", 4, true, kubestate.LeaderLease{From: at(0.5), Until: at(7)}},
+		{"b", 20, true, kubestate.LeaderLease{From: at(25), Until: at(23)}},
+		{"b", 22, false, kubestate.LeaderLease{From: at(25), Until: at(25)}},
 	} {
 		if news := p.observe(step.holder, at(step.now)); news != step.news || p.LeaderLease != step.want {
 			t.Errorf("%+v gave %v and %+v", step, news, p.LeaderLease)

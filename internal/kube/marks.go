@@ -9,7 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 )
 
 const (
@@ -20,7 +20,7 @@ const (
 
 // marks are a roll's marks, and which of their effects drover caused and so may undo.
 type marks struct {
-	roll.NodeMarks
+	kubestate.NodeMarks
 	Unschedulable bool `json:"cordoned,omitempty"`
 	Excluded      bool `json:"excluded,omitempty"`
 	Annotated     bool `json:"annotated,omitempty"`
@@ -34,7 +34,7 @@ func readMarks(n *corev1.Node) (m marks) {
 }
 
 // MarkNode implements runner.Kubernetes.
-func (v *View) MarkNode(ctx context.Context, name string, wanted roll.NodeMarks) error {
+func (v *View) MarkNode(ctx context.Context, name string, wanted kubestate.NodeMarks) error {
 	return v.editNode(ctx, name, func(n *corev1.Node) { setMarks(n, wanted) })
 }
 
@@ -43,11 +43,11 @@ func IsCordonedByDrain(n *corev1.Node) bool { return readMarks(n).Cordoned }
 
 // Uncordon undoes what a drain did to a node.
 func Uncordon(ctx context.Context, client kubernetes.Interface, n *corev1.Node) error {
-	_, err := EditNode(ctx, client, n, func(n *corev1.Node) { setMarks(n, roll.NodeMarks{}) })
+	_, err := EditNode(ctx, client, n, func(n *corev1.Node) { setMarks(n, kubestate.NodeMarks{}) })
 	return err
 }
 
-func setMarks(n *corev1.Node, wanted roll.NodeMarks) {
+func setMarks(n *corev1.Node, wanted kubestate.NodeMarks) {
 	m := readMarks(n)
 	m.NodeMarks = wanted
 

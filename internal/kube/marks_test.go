@@ -9,7 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/drover-project/drover/internal/node/boot"
-	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 )
 
 func same[T any](t *testing.T, what string, got, want T) {
@@ -32,7 +32,7 @@ func TestMarksUndoOnlyTheirOwnEffects(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			n, all := before.DeepCopy(), roll.NodeMarks{Outdated: true, Protected: true, Cordoned: true, Moved: map[string]int{"app": 2}}
+			n, all := before.DeepCopy(), kubestate.NodeMarks{Outdated: true, Protected: true, Cordoned: true, Moved: map[string]int{"app": 2}}
 			setMarks(n, all)
 			once := n.DeepCopy()
 			setMarks(n, all)
@@ -42,7 +42,7 @@ func TestMarksUndoOnlyTheirOwnEffects(t *testing.T) {
 			if lacksEffect || len(n.Spec.Taints) != len(before.Spec.Taints)+1 {
 				t.Errorf("an effect is missing: %+v", n)
 			}
-			setMarks(n, roll.NodeMarks{})
+			setMarks(n, kubestate.NodeMarks{})
 			same(t, "unmarked", n, before)
 		})
 	}

@@ -18,13 +18,13 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/drover-project/drover/internal/retry"
-	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/roll/forecast"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 )
 
 // owner is a controller of pods, without its pods.
 type owner struct {
-	roll.Workload
+	kubestate.Workload
 	// retries is how many evictions a Job survives, and is nil if it survives any number.
 	retries *int
 	// template is a StatefulSet's newest revision.
@@ -32,7 +32,7 @@ type owner struct {
 }
 
 func replicatedOwner(object metav1.Object, kind string, replicas *int32) owner {
-	workload := roll.Workload{
+	workload := kubestate.Workload{
 		Owner:      forecast.Ref{Namespace: object.GetNamespace(), Kind: kind, Name: object.GetName()},
 		HasDesired: true, Desired: int(ptr.Deref(replicas, 1)),
 	}
@@ -109,7 +109,7 @@ func jobOf(job *batchv1.Job) (owner, bool) {
 // of a controller that is not known to retry.
 func (o *objects) lastJobAttempts() map[string]bool {
 	final := map[string]bool{}
-	draining := map[string][]*roll.Pod{}
+	draining := map[string][]*kubestate.Pod{}
 	for uid, p := range o.pods {
 		if p.Kind != forecast.JobPod {
 			continue
@@ -125,7 +125,9 @@ func (o *objects) lastJobAttempts() map[string]bool {
 	}
 	for job, pods := range draining {
 		// Those that are stopping have used a retry already.
-		slices.SortFunc(pods, func(a, b *roll.Pod) int { return cmp.Or(b.Deadline.Compare(a.Deadline), cmp.Compare(a.UID, b.UID)) })
+		slices.SortFunc(pods, func(a, b *kubestate.Pod) int {
+			return cmp.Or(b.Deadline.Compare(a.Deadline), cmp.Compare(a.UID, b.UID))
+		})
 		for _, p := range pods[min(len(pods), max(0, *o.owners[job].retries)):] {
 			final[p.UID] = true
 		}
@@ -158,8 +160,8 @@ func parseCustom(id string) (customRef, bool) {
 }
 
 // workloads lists the controllers. One that cannot be read has no desired count. The caller holds the lock.
-func (v *View) workloads() map[string]roll.Workload {
-	all := make(map[string]roll.Workload, len(v.objects.owners))
+func (v *View) workloads() map[string]kubestate.Workload {
+	all := make(map[string]kubestate.Workload, len(v.objects.owners))
 	for id, o := range v.objects.owners {
 		if o.HasDesired {
 			if o.Owner.Kind == "StatefulSet" {
@@ -170,7 +172,7 @@ func (v *View) workloads() map[string]roll.Workload {
 	}
 	for id, ref := range v.movedCustomOwners() {
 		read := v.custom[id]
-		all[id] = roll.Workload{Owner: ref.Ref, HasDesired: read.hasDesired, Desired: read.desired, Failure: v.createErrors[ref.uid].message}
+		all[id] = kubestate.Workload{Owner: ref.Ref, HasDesired: read.hasDesired, Desired: read.desired, Failure: v.createErrors[ref.uid].message}
 	}
 	return all
 }

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 	"github.com/drover-project/drover/internal/roll/runner"
 )
 
@@ -43,19 +43,19 @@ func (o OwnNode) AnnounceTermination(ctx context.Context, at time.Time) error {
 }
 
 // State implements runner.Kubernetes.
-func (o OwnNode) State() roll.Cluster {
+func (o OwnNode) State() kubestate.Cluster {
 	ctx, cancel := context.WithTimeout(context.Background(), requestTimeout)
 	defer cancel()
 	n, err := o.Client.CoreV1().Nodes().Get(ctx, o.Name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		return roll.Cluster{SingleNode: true}
+		return kubestate.Cluster{SingleNode: true}
 	}
 	if err != nil {
-		return roll.Cluster{APIError: err}
+		return kubestate.Cluster{APIError: err}
 	}
 	pods, err := o.Client.CoreV1().Pods("").List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=" + o.Name})
 	if err != nil {
-		return roll.Cluster{APIError: err}
+		return kubestate.Cluster{APIError: err}
 	}
 	view := View{objects: newObjects()}
 	view.objects.onNode(n, false)
@@ -68,7 +68,7 @@ func (o OwnNode) State() roll.Cluster {
 }
 
 // MarkNode implements runner.Kubernetes.
-func (o OwnNode) MarkNode(ctx context.Context, name string, wanted roll.NodeMarks) error {
+func (o OwnNode) MarkNode(ctx context.Context, name string, wanted kubestate.NodeMarks) error {
 	n, err := o.Client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
 	if err != nil {
 		return ignoreNotFound(err)
@@ -84,6 +84,6 @@ func (o OwnNode) MarkNode(ctx context.Context, name string, wanted roll.NodeMark
 }
 
 // Evict implements runner.Kubernetes. A kubelet's deletion would ignore the budget, so it never forces.
-func (o OwnNode) Evict(ctx context.Context, pod roll.Pod, _ bool) error {
+func (o OwnNode) Evict(ctx context.Context, pod kubestate.Pod, _ bool) error {
 	return evict(ctx, o.Client, pod, false)
 }

@@ -9,8 +9,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/roll/forecast"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 )
 
 // A pod with no readiness probe is Ready between its crashes, so a new pod counts only once it has not crashed for a
@@ -18,19 +18,19 @@ import (
 const crashGrace, newPodAge = 30 * time.Second, 30 * time.Minute
 
 // State returns the cluster as it is now. It shares nothing that will change.
-func (v *View) State() roll.Cluster {
+func (v *View) State() kubestate.Cluster {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if v.apiErr != nil {
-		return roll.Cluster{APIError: v.apiErr}
+		return kubestate.Cluster{APIError: v.apiErr}
 	}
 	o := v.objects
-	state := roll.Cluster{
-		Nodes: make(map[string]roll.Node, len(o.nodes)), Workloads: v.workloads(), ControllerLease: v.leader.LeaderLease, Shared: v.Shared,
+	state := kubestate.Cluster{
+		Nodes: make(map[string]kubestate.Node, len(o.nodes)), Workloads: v.workloads(), ControllerLease: v.leader.LeaderLease, Shared: v.Shared,
 		Budgets: slices.Collect(maps.Values(o.budgets)), Volumes: slices.Collect(maps.Values(o.volumes)),
 	}
 	now := time.Now()
-	podsOn := make(map[string][]*roll.Pod, len(o.nodes))
+	podsOn := make(map[string][]*kubestate.Pod, len(o.nodes))
 	for _, p := range o.pods {
 		podsOn[p.Node] = append(podsOn[p.Node], p)
 		if p.Kind == forecast.Replica {
@@ -57,10 +57,10 @@ func (v *View) State() roll.Cluster {
 	return state
 }
 
-func (o *objects) describe(n *node, pods []*roll.Pod, daemons []string, final map[string]bool) roll.Node {
+func (o *objects) describe(n *node, pods []*kubestate.Pod, daemons []string, final map[string]bool) kubestate.Node {
 	described := n.Node
-	slices.SortFunc(pods, func(a, b *roll.Pod) int { return cmp.Compare(a.UID, b.UID) })
-	described.Pods = make([]roll.Pod, 0, len(pods))
+	slices.SortFunc(pods, func(a, b *kubestate.Pod) int { return cmp.Compare(a.UID, b.UID) })
+	described.Pods = make([]kubestate.Pod, 0, len(pods))
 	for _, p := range pods {
 		if !staysOnNode(p) {
 			moving := *p
@@ -75,13 +75,13 @@ func (o *objects) describe(n *node, pods []*roll.Pod, daemons []string, final ma
 		// A control plane is as much a part of its node's health as any DaemonSet.
 		if p.Kind == forecast.Static && p.Labels["tier"] == "control-plane" {
 			name := p.Namespace + "/" + p.Labels["component"]
-			daemon := roll.Daemon{Name: name, Ready: p.Ready, Since: p.ReadyChanged, NotReadyReason: p.NotReadyReason}
+			daemon := kubestate.Daemon{Name: name, Ready: p.Ready, Since: p.ReadyChanged, NotReadyReason: p.NotReadyReason}
 			described.Daemons = append(described.Daemons, daemon)
 		}
 	}
 	for _, uid := range daemons {
 		set := o.daemons[uid]
-		daemon := roll.Daemon{Name: set.name, Since: set.created, Created: set.created, NotReadyReason: "no pod yet"}
+		daemon := kubestate.Daemon{Name: set.name, Since: set.created, Created: set.created, NotReadyReason: "no pod yet"}
 		found := false
 		for _, p := range pods {
 			if p.Workload == uid && !p.Terminating && !daemon.Ready {

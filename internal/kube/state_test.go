@@ -11,8 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/drover-project/drover/internal/nodegroup"
-	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/roll/forecast"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 )
 
 func viewOf(nodes ...*corev1.Node) *View {
@@ -136,7 +136,7 @@ func TestALateEventDoesNotUndoAWrite(t *testing.T) {
 
 func TestOnlyAsManyOfAJobsPodsMayGoAsItHasRetries(t *testing.T) {
 	cordoned := readyNode("a", nil)
-	setMarks(cordoned, roll.NodeMarks{Cordoned: true})
+	setMarks(cordoned, kubestate.NodeMarks{Cordoned: true})
 	v := viewOf(cordoned)
 	job := &batchv1.Job{ObjectMeta: named("job"), Spec: batchv1.JobSpec{BackoffLimit: new(int32(3))}, Status: batchv1.JobStatus{Failed: 1}}
 	mirror(v.objects.owners, jobOf)(job, false)

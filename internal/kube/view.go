@@ -15,13 +15,13 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/drover-project/drover/internal/retry"
-	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/roll/forecast"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 )
 
 // View is a live, compact copy of what a roll needs from a cluster. It implements runner.Kubernetes.
 type View struct {
-	// Shared is reported as roll.Cluster.Shared. Set it before State is first called.
+	// Shared is reported as kubestate.Cluster.Shared. Set it before State is first called.
 	Shared bool
 
 	client  kubernetes.Interface
@@ -33,7 +33,7 @@ type View struct {
 	objects *objects
 	leader  leaderTracker
 	// custom has the controllers of kinds that are not watched, and createErrors the latest
-	// FailedCreate event of any, both by roll.Pod.Workload.
+	// FailedCreate event of any, both by kubestate.Pod.Workload.
 	custom       map[string]customOwner
 	createErrors map[string]createError
 }
@@ -42,7 +42,7 @@ type View struct {
 type objects struct {
 	nodes map[string]*node
 	// pods are replaced, and never changed, so that State can share them.
-	pods    map[string]*roll.Pod
+	pods    map[string]*kubestate.Pod
 	budgets map[string]forecast.Budget
 	daemons map[string]daemonSet
 	volumes map[string]forecast.Volume
@@ -53,7 +53,7 @@ type objects struct {
 
 func newObjects() *objects {
 	return &objects{
-		nodes: map[string]*node{}, pods: map[string]*roll.Pod{}, budgets: map[string]forecast.Budget{},
+		nodes: map[string]*node{}, pods: map[string]*kubestate.Pod{}, budgets: map[string]forecast.Budget{},
 		daemons: map[string]daemonSet{}, volumes: map[string]forecast.Volume{}, owners: map[string]owner{}, specs: map[string]*forecast.Spec{},
 	}
 }

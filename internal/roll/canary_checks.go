@@ -8,6 +8,7 @@ import (
 
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll/forecast"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 )
 
 // canary is the first machine that serves on the untried revision, if one does.
@@ -49,7 +50,7 @@ func (p *pool) probe(m *member) bool {
 		return true
 	}
 	hook, result, started := p.hook(NetworkProbe, m)
-	if errors.Is(result.Err, errors.ErrUnsupported) && m.hasReadyPods() {
+	if errors.Is(result.Err, errors.ErrUnsupported) && m.node.HasReadyPods() {
 		hook, result, started = p.hook(PodProbe, m)
 	}
 	cause := fmt.Sprintf("%s failed on %s: %v", NetworkProbe, m.Node, result.Err)
@@ -92,7 +93,7 @@ func (p *pool) moveCanaryPod(canary *member) bool {
 }
 
 func (p *pool) canaryHasPods() bool {
-	return p.has(func(m *member) bool { return !m.outdated && m.hasReadyPods() })
+	return p.has(func(m *member) bool { return !m.outdated && m.node.HasReadyPods() })
 }
 
 func (p *pool) suppliesCanary(m *member) bool {
@@ -100,7 +101,7 @@ func (p *pool) suppliesCanary(m *member) bool {
 }
 
 // podsForCanary is the one pod to evict from m next so that the canary may get it, or none.
-func (p *pool) podsForCanary(m *member) []Pod {
+func (p *pool) podsForCanary(m *member) []kubestate.Pod {
 	canary := p.canary()
 	if canary == nil || canary.node.Unschedulable || p.canaryHasPods() {
 		return nil
@@ -108,18 +109,18 @@ func (p *pool) podsForCanary(m *member) []Pod {
 	if _, moving := p.firstShortfall(m, time.Time{}); moving {
 		return nil
 	}
-	var held []Pod
+	var held []kubestate.Pod
 	for i, pod := range m.node.Pods {
 		_, moved := m.node.Marks.Moved[pod.Workload]
 		switch {
 		case pod.Terminating && moved:
-			return []Pod{pod}
+			return []kubestate.Pod{pod}
 		case !pod.Serving() || pod.Kind != forecast.Replica:
 		case !p.currentCapacity().FitsOn(&m.node.Pods[i].Pod, canary.Node):
 		case p.exhaustedBudget(pod) == nil:
-			return []Pod{pod}
+			return []kubestate.Pod{pod}
 		default:
-			held = []Pod{pod}
+			held = []kubestate.Pod{pod}
 		}
 	}
 	return held

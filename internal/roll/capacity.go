@@ -79,5 +79,5 @@ func (p *pool) isLastInZone(m *member, c *capacity) bool {
 		others--
 	}
 	surge, _ := p.window()
-	return others == 0 && surge > 0 && !m.dead() && (!m.unready() || m.hasClaims())
+	return others == 0 && surge > 0 && !m.dead() && (!m.unready() || m.node.HasClaims())
 }

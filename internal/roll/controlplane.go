@@ -3,56 +3,31 @@ package roll
 import (
 	"cmp"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 )
-
-// etcdPod is among a node's Daemons, and is ready while its member follows a leader.
-const etcdPod = "kube-system/etcd"
-
-// isControlPlane is true of the static pods of the control plane and of etcd.
-func (d Daemon) isControlPlane() bool {
-	switch d.Name {
-	case etcdPod, "kube-system/kube-apiserver", "kube-system/kube-controller-manager", "kube-system/kube-scheduler":
-		return true
-	}
-	return false
-}
-
-// isEssential is true of those, and of the pods that a node needs for its network.
-func (d Daemon) isEssential() bool {
-	return d.Name == "kube-system/kube-proxy" || strings.HasPrefix(d.Name, "kube-system/drover-") || d.isControlPlane()
-}
 
 // isControlPlane is true of the control plane and of etcd, whose machines are removed one at a time.
 func (p *pool) isControlPlane() bool {
 	return p.Quorum || p.group.Role == nodegroup.ControlPlane || p.group.Role == nodegroup.Etcd
 }
 
-// etcd is a machine's etcd pod. A node can be Ready before it has one.
-func (m *member) etcd() Daemon {
-	if i := slices.IndexFunc(m.node.Daemons, func(d Daemon) bool { return d.Name == etcdPod }); i >= 0 {
-		return m.node.Daemons[i]
-	}
-	return Daemon{Name: etcdPod, NotReadyReason: "no pod yet"}
-}
-
 // failingPod finds a static pod that a machine needs, and that is not ready.
-func (m *member) failingPod() (Daemon, bool) {
-	if m.pool.Quorum && !m.etcd().Ready {
-		return m.etcd(), true
+func (m *member) failingPod() (kubestate.Daemon, bool) {
+	if m.pool.Quorum && !m.node.Etcd().Ready {
+		return m.node.Etcd(), true
 	}
-	if i := slices.IndexFunc(m.node.Daemons, func(d Daemon) bool { return d.isControlPlane() && !d.Ready }); i >= 0 {
+	if i := slices.IndexFunc(m.node.Daemons, func(d kubestate.Daemon) bool { return d.IsControlPlane() && !d.Ready }); i >= 0 {
 		return m.node.Daemons[i], true
 	}
-	return Daemon{}, false
+	return kubestate.Daemon{}, false
 }
 
 // voting machines are known to be part of the quorum, and notVoting ones are known not to be. One whose kubelet does
 // not report is neither.
-func (m *member) voting() bool { return m.up() && (!m.pool.Quorum || m.etcd().Ready) }
+func (m *member) voting() bool { return m.up() && (!m.pool.Quorum || m.node.Etcd().Ready) }
 func (m *member) notVoting() bool {
 	return m.State != nodegroup.Running || !m.joined || m.up() && !m.voting()
 }

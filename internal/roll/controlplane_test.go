@@ -9,6 +9,7 @@ import (
 	"github.com/drover-project/drover/internal/etcd"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 	"github.com/drover-project/drover/internal/roll/sim"
 )
 
@@ -194,7 +195,7 @@ func TestAStaticPodThatFailsEverywhereIsNotIgnored(t *testing.T) {
 	s.stacked(3)
 	snapshot := s.Snapshot(roll.Options{})
 	for name, node := range snapshot.Cluster.Nodes {
-		node.Daemons = append(slices.Clone(node.Daemons), roll.Daemon{Name: "kube-system/kube-scheduler"})
+		node.Daemons = append(slices.Clone(node.Daemons), kubestate.Daemon{Name: "kube-system/kube-scheduler"})
 		snapshot.Cluster.Nodes[name] = node
 	}
 

@@ -5,8 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/labels"
-
 	"github.com/drover-project/drover/internal/roll/forecast"
 )
 
@@ -62,29 +60,4 @@ func (p *pool) losses(m *member) []loss {
 		lost = append(lost, loss{"local PersistentVolume " + volume, forecast.LocalVolumes})
 	}
 	return lost
-}
-
-// LocalVolumes indexes the cluster's volumes.
-func (c Cluster) LocalVolumes() *forecast.MachineVolumes {
-	nodeLabels := make(map[string]labels.Set, len(c.Nodes))
-	for name, node := range c.Nodes {
-		nodeLabels[name] = node.Labels
-	}
-	return forecast.NewMachineVolumes(c.Volumes, c.pods(), nodeLabels)
-}
-
-// pods lists every pod that is on a node.
-func (c Cluster) pods() []*forecast.Pod {
-	var pods []*forecast.Pod
-	for _, name := range sortedKeys(c.Nodes) {
-		pods = appendPods(pods, c.Nodes[name])
-	}
-	return pods
-}
-
-func appendPods(pods []*forecast.Pod, node Node) []*forecast.Pod {
-	for i := range node.Pods {
-		pods = append(pods, &node.Pods[i].Pod)
-	}
-	return append(pods, node.DaemonPods...)
 }

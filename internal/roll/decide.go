@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 )
 
 // Decide works out the next actions. It does no I/O and reads no clock.
@@ -158,7 +159,7 @@ func (p *pool) markNodes() {
 		if !inService || m.acted {
 			continue
 		}
-		marks := NodeMarks{Outdated: rolling && m.outdated, Protected: rolling && m.staying() && p.Min != p.Max}
+		marks := kubestate.NodeMarks{Outdated: rolling && m.outdated, Protected: rolling && m.staying() && p.Min != p.Max}
 		if !p.mayReplace() && !had.BlocksScheduling() {
 			marks.Outdated, marks.Protected = had.Outdated, had.Protected
 		}

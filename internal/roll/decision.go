@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 )
 
 // Decision is what to do now, and the status of the pools.
@@ -47,7 +48,7 @@ type (
 	// SetAwaited writes a pool's Awaited.
 	SetAwaited struct {
 		Pool      string
-		Workloads Baselines
+		Workloads kubestate.Baselines
 	}
 	// Launch adds a machine.
 	Launch struct{ Pool, Zone, Token string }
@@ -77,7 +78,7 @@ type (
 	// MarkNode sets a node's marks.
 	MarkNode struct {
 		Node  string
-		Marks NodeMarks
+		Marks kubestate.NodeMarks
 	}
 	// SetLabeling gives a node its pool's labels and taints.
 	SetLabeling struct {
@@ -86,7 +87,7 @@ type (
 	}
 	// Evict evicts a pod or, with Force, deletes it regardless of its PodDisruptionBudget.
 	Evict struct {
-		Pod   Pod
+		Pod   kubestate.Pod
 		Force bool
 	}
 	// DeleteNode removes the node of a machine that is gone.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/drover-project/drover/internal/roll/forecast"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 )
 
 // drain evicts the pods that may go now, until the deadline. It is the only code that evicts.
@@ -68,7 +69,7 @@ func (p *pool) stopMargin() time.Duration {
 }
 
 // evict evicts one pod if it may, and otherwise says what holds it.
-func (p *pool) evict(m *member, pod Pod, deadline time.Time) *heldError {
+func (p *pool) evict(m *member, pod kubestate.Pod, deadline time.Time) *heldError {
 	late := p.passedOrWake(deadline)
 	if late && p.Options.Force {
 		p.addMachineTask(m, Evict{pod, true})
@@ -101,13 +102,13 @@ func (p *pool) evict(m *member, pod Pod, deadline time.Time) *heldError {
 }
 
 // overBudget is true of a ready pod whose budget has nothing left for this round.
-func (r *round) overBudget(pod Pod) bool {
+func (r *round) overBudget(pod kubestate.Pod) bool {
 	budget := r.budgetOf(pod)
 	return pod.Ready && budget != nil && r.budgetUsed[budget] >= budget.Allowed
 }
 
 // refusalOf names the budget or the API server's answer that holds a pod, if any does.
-func (r *round) refusalOf(pod Pod) *heldError {
+func (r *round) refusalOf(pod kubestate.Pod) *heldError {
 	answer, refused := r.State.refusals[pod.UID]
 	budget := r.budgetOf(pod)
 	switch {
@@ -121,7 +122,7 @@ func (r *round) refusalOf(pod Pod) *heldError {
 
 // mayOverrideBudget is true if the operator allows it, and for a pod that has been unready for a long time.
 // Kubernetes refuses to evict such a pod for as long as its workload stays broken.
-func (p *pool) mayOverrideBudget(m *member, pod Pod, late bool) bool {
+func (p *pool) mayOverrideBudget(m *member, pod kubestate.Pod, late bool) bool {
 	if late && p.Options.Allows(forecast.BreakBudgets) {
 		return true
 	}
@@ -133,24 +134,24 @@ func (p *pool) mayOverrideBudget(m *member, pod Pod, late bool) bool {
 }
 
 // nextToEvict lists the ordinary pods or, once those are gone, the critical ones that they may depend on.
-func (p *pool) nextToEvict(m *member) []Pod {
+func (p *pool) nextToEvict(m *member) []kubestate.Pod {
 	pods := m.node.Pods
 	if m.node.Marks.Vacating {
 		pods = m.displaced
 	}
-	pods = slices.DeleteFunc(slices.Clone(pods), func(pod Pod) bool {
+	pods = slices.DeleteFunc(slices.Clone(pods), func(pod kubestate.Pod) bool {
 		// No kubelet will confirm that these have stopped. Terminating the machine stops them.
 		return pod.Terminating && !m.up() && p.passedOrWake(pod.Deadline)
 	})
-	if slices.ContainsFunc(pods, func(pod Pod) bool { return !pod.Critical }) {
-		pods = slices.DeleteFunc(pods, func(pod Pod) bool { return pod.Critical })
+	if slices.ContainsFunc(pods, func(pod kubestate.Pod) bool { return !pod.Critical }) {
+		pods = slices.DeleteFunc(pods, func(pod kubestate.Pod) bool { return pod.Critical })
 	}
 	return pods
 }
 
 // awaitCapacity waits for a node that a pod can move to, for as long as one may take to join.
 func (p *pool) awaitCapacity(m *member, obstacle *heldError, deadline time.Time) {
-	if m.replaced() && m.hasClaims() && p.zoneLost(m) {
+	if m.replaced() && m.node.HasClaims() && p.zoneLost(m) {
 		p.replaceAgain(m)
 		return
 	}
@@ -187,11 +188,9 @@ func (p *pool) stopDrain(m *member, cause string, blameNodes bool) {
 }
 
 // countEviction counts a pod as gone for the rest of this round.
-func (r *round) countEviction(pod Pod) {
+func (r *round) countEviction(pod kubestate.Pod) {
 	if pod.Ready {
 		r.budgetUsed[r.budgetOf(pod)]++
 		r.evicting[pod.Workload]++
 	}
 }
-
-func (m *member) hasReadyPods() bool { return slices.ContainsFunc(m.node.Pods, Pod.Serving) }

@@ -10,6 +10,7 @@ import (
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/roll/forecast"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 	"github.com/drover-project/drover/internal/roll/sim"
 )
 
@@ -189,7 +190,7 @@ func TestNoReadyPodIsEvictedWhileTheControllersAreBetweenLeaders(t *testing.T) {
 	for name, c := range map[string]struct{ from, until, timeout, evicted time.Duration }{
 		"a new leader is warming up":     {20 * time.Second, time.Hour, time.Hour, 20 * time.Second},
 		"none comes, and it goes anyway": {0, -10 * time.Second, time.Hour, 20 * time.Second},
-		"leaders keep dying":             {time.Hour, time.Hour, time.Hour, roll.ElectionTimeout},
+		"leaders keep dying":             {time.Hour, time.Hour, time.Hour, kubestate.ElectionTimeout},
 		"the deadline is near":           {time.Hour, time.Hour, 25 * time.Second, 0},
 	} {
 		s := newScenario(t)
@@ -204,7 +205,7 @@ func TestNoReadyPodIsEvictedWhileTheControllersAreBetweenLeaders(t *testing.T) {
 		s.Report = func(roll.Decision) {
 			if closed.IsZero() && len(s.Calls(sim.Cordon)) > 0 {
 				closed = s.Now()
-				s.ControllerLease = roll.LeaderLease{From: closed.Add(c.from), Until: closed.Add(c.until)}
+				s.ControllerLease = kubestate.LeaderLease{From: closed.Add(c.from), Until: closed.Add(c.until)}
 			}
 		}
 		web.Revision = v2

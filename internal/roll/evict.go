@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/drover-project/drover/internal/roll/forecast"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 )
 
 // heldError says why a pod cannot be evicted now.
@@ -19,7 +20,7 @@ type heldError struct {
 
 func (e *heldError) Error() string { return e.text }
 
-func (r *round) holdPod(pod Pod, harm forecast.Harm, text string) *heldError {
+func (r *round) holdPod(pod kubestate.Pod, harm forecast.Harm, text string) *heldError {
 	if pod.Kind == forecast.Replica && pod.Ready && r.readyPods(pod) <= 1 {
 		harm = ""
 	}
@@ -27,7 +28,7 @@ func (r *round) holdPod(pod Pod, harm forecast.Harm, text string) *heldError {
 }
 
 // mayEvict says what in a pod's own workload stops its eviction now.
-func (p *pool) mayEvict(m *member, pod Pod, deadline time.Time) *heldError {
+func (p *pool) mayEvict(m *member, pod kubestate.Pod, deadline time.Time) *heldError {
 	hold := func(format string) *heldError { return &heldError{text: fmt.Sprintf(format, pod)} }
 	switch {
 	case p.mustEvictNow(m, pod):
@@ -59,12 +60,13 @@ func (p *pool) mayEvict(m *member, pod Pod, deadline time.Time) *heldError {
 // awaitsControllerManager reports whether to hold m's ready pods until the controller manager has a leader. The wait
 // is short, since the drain may be what fixes it, and ends before the drain's deadline.
 func (p *pool) awaitsControllerManager(m *member, deadline time.Time) bool {
+	const timeout = kubestate.ElectionTimeout
 	return !p.passedOrWake(p.Cluster.ControllerLease.ResumesAt(p.Now)) &&
-		!p.passedOrWake(p.runTimer(noLeaderTimer, m.ID).Add(ElectionTimeout)) && !p.passedOrWake(deadline.Add(-ElectionTimeout))
+		!p.passedOrWake(p.runTimer(noLeaderTimer, m.ID).Add(timeout)) && !p.passedOrWake(deadline.Add(-timeout))
 }
 
 // siblingsOf lists the workloads of a pod's owner, such as a Deployment's ReplicaSets.
-func (r *round) siblingsOf(pod Pod) []string {
+func (r *round) siblingsOf(pod kubestate.Pod) []string {
 	if r.workloadsByOwner == nil {
 		r.workloadsByOwner = make(map[forecast.Ref][]string, len(r.Cluster.Workloads))
 		for id, workload := range r.Cluster.Workloads {
@@ -75,7 +77,7 @@ func (r *round) siblingsOf(pod Pod) []string {
 }
 
 // readyPods counts those of a pod's owner that this round has not evicted.
-func (r *round) readyPods(pod Pod) int {
+func (r *round) readyPods(pod kubestate.Pod) int {
 	ready := 0
 	for _, id := range r.siblingsOf(pod) {
 		ready += r.Cluster.Workloads[id].Ready - r.evicting[id]
@@ -85,9 +87,9 @@ func (r *round) readyPods(pod Pod) int {
 
 // wouldNotReturn is true of a StatefulSet's pod that waits for a lower ordinal, or that would come
 // back with a template whose pods are not ready.
-func (r *round) wouldNotReturn(pod Pod) bool {
+func (r *round) wouldNotReturn(pod kubestate.Pod) bool {
 	workload := r.Cluster.Workloads[pod.Workload]
-	return slices.ContainsFunc(workload.Unready, func(other Pod) bool {
+	return slices.ContainsFunc(workload.Unready, func(other kubestate.Pod) bool {
 		lower := cmp.Or(cmp.Compare(len(other.Name), len(pod.Name)), cmp.Compare(other.Name, pod.Name)) < 0
 		accepted := other.Node == "" && r.Options.Allows(forecast.PendingPods)
 		return !accepted && other.UID != pod.UID && (workload.Updating || workload.Ordered && lower)
@@ -95,11 +97,11 @@ func (r *round) wouldNotReturn(pod Pod) bool {
 }
 
 // isLastReady is true of an owner's only ready pod, while another can be expected.
-func (p *pool) isLastReady(m *member, pod Pod) bool {
+func (p *pool) isLastReady(m *member, pod kubestate.Pod) bool {
 	if p.readyPods(pod) > 1 {
 		return false
 	}
-	expected := func(other Pod) bool {
+	expected := func(other kubestate.Pod) bool {
 		accepted := other.Node == "" && other.Failing && p.acceptsPending(m, &other)
 		return !accepted && (!p.isBroken(other) || p.isSuccessor(other))
 	}
@@ -111,7 +113,7 @@ func (p *pool) isLastReady(m *member, pod Pod) bool {
 
 // acceptsPending is true if the operator allows Pending pods, or the loss of the local volume that ties the pod to
 // its node. It is also true for a temporary canary, whose pods had no node before it either.
-func (p *pool) acceptsPending(m *member, pod *Pod) bool {
+func (p *pool) acceptsPending(m *member, pod *kubestate.Pod) bool {
 	if p.Options.Allows(forecast.PendingPods) || m != nil && p.isTemporary(m) {
 		return true
 	}
@@ -120,18 +122,18 @@ func (p *pool) acceptsPending(m *member, pod *Pod) bool {
 }
 
 // isSuccessor is true of a pod that replaces a ready pod which was evicted.
-func (p *pool) isSuccessor(pod Pod) bool {
+func (p *pool) isSuccessor(pod kubestate.Pod) bool {
 	baseline := p.baselineOf(pod.Workload)
-	return p.isShort(pod.Workload, baseline) && !pod.Created.Before(baseline.After) && !p.failedIndependently(pod.Workload, baseline)
+	return p.Cluster.IsShort(pod.Workload, baseline) && !pod.Created.Before(baseline.After) && !p.failedIndependently(pod.Workload, baseline)
 }
 
 // hostsFailingSuccessor is true of a machine whose drain may unblock others, by rescheduling such a pod.
 func (p *pool) hostsFailingSuccessor(m *member) bool {
-	return slices.ContainsFunc(m.node.Pods, func(pod Pod) bool { return pod.Failing && p.isSuccessor(pod) })
+	return slices.ContainsFunc(m.node.Pods, func(pod kubestate.Pod) bool { return pod.Failing && p.isSuccessor(pod) })
 }
 
 // isBroken is true of a pod that has not been ready for so long that it is not just starting.
-func (p *pool) isBroken(pod Pod) bool {
+func (p *pool) isBroken(pod kubestate.Pod) bool {
 	limit := p.Roll.JoinTimeout
 	switch {
 	case p.Cluster.Nodes[pod.Node].LostReady:
@@ -145,7 +147,7 @@ func (p *pool) isBroken(pod Pod) bool {
 
 // awaitsFirstSuccessor holds a workload's pods until a successor has been created in this drain and one has become
 // ready in this run, and again whenever one is failing.
-func (p *pool) awaitsFirstSuccessor(m *member, pod Pod) bool {
+func (p *pool) awaitsFirstSuccessor(m *member, pod kubestate.Pod) bool {
 	id := pod.Workload
 	workload, baseline := p.Cluster.Workloads[id], p.baselineOf(id)
 	created := p.newestCreation(id).After(baseline.After)
@@ -158,7 +160,7 @@ func (p *pool) awaitsFirstSuccessor(m *member, pod Pod) bool {
 	if p.lacksPods(id, baseline) && (!proven || workload.Failure != "") {
 		return true
 	}
-	return slices.ContainsFunc(p.successorsOf(id, baseline), func(successor *Pod) bool {
+	return slices.ContainsFunc(p.successorsOf(id, baseline), func(successor *kubestate.Pod) bool {
 		return (!started || successor.Failing) && p.isAwaited(m, successor)
 	})
 }
@@ -168,13 +170,13 @@ func (m *member) terminationAnnounced() bool { return !m.node.TerminatesAt.IsZer
 
 // mustEvictNow is true once a pod on such a machine must be evicted to get its grace period. Only
 // its PodDisruptionBudget holds it then.
-func (p *pool) mustEvictNow(m *member, pod Pod) bool {
+func (p *pool) mustEvictNow(m *member, pod kubestate.Pod) bool {
 	const margin = 15 * time.Second
 	return m.terminationAnnounced() && p.passedOrWake(m.node.TerminatesAt.Add(-pod.Grace-margin))
 }
 
 // budgetOf finds the PodDisruptionBudget that covers a pod, or the tightest if several do.
-func (r *round) budgetOf(pod Pod) *forecast.Budget {
+func (r *round) budgetOf(pod kubestate.Pod) *forecast.Budget {
 	if r.budgets == nil {
 		r.budgets = forecast.IndexBudgets(r.Cluster.Budgets)
 	}
@@ -186,7 +188,7 @@ func (r *round) budgetOf(pod Pod) *forecast.Budget {
 }
 
 // exhaustedBudget finds the budget that does not allow a pod to go now, if there is one.
-func (r *round) exhaustedBudget(pod Pod) *forecast.Budget {
+func (r *round) exhaustedBudget(pod kubestate.Pod) *forecast.Budget {
 	if budget := r.budgetOf(pod); budget != nil && budget.Allowed <= 0 && !pod.Terminating {
 		return budget
 	}
@@ -194,9 +196,9 @@ func (r *round) exhaustedBudget(pod Pod) *forecast.Budget {
 }
 
 func (r *round) blockedByBudget(m *member) bool {
-	return slices.ContainsFunc(m.node.Pods, func(pod Pod) bool { return r.exhaustedBudget(pod) != nil })
+	return slices.ContainsFunc(m.node.Pods, func(pod kubestate.Pod) bool { return r.exhaustedBudget(pod) != nil })
 }
 
-func (r *round) heldByBudget(budget *forecast.Budget, pod Pod) *heldError {
+func (r *round) heldByBudget(budget *forecast.Budget, pod kubestate.Pod) *heldError {
 	return r.holdPod(pod, forecast.BreakBudgets, fmt.Sprintf("pod %s is held by disruption budget %s", pod, budget))
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/drover-project/drover/internal/roll/forecast"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 )
 
 // Prediction is what a run would do to the workloads.
@@ -35,7 +36,7 @@ func (r *round) predict(only *pool) Prediction {
 	}
 	future := r.futureNodes(only)
 	cluster := forecast.Cluster{
-		Nodes: future.nodes, Pods: r.Cluster.pods(), DaemonSets: r.Cluster.DaemonSets, Budgets: r.Cluster.Budgets, Volumes: r.Cluster.Volumes,
+		Nodes: future.nodes, Pods: r.Cluster.Pods(), DaemonSets: r.Cluster.DaemonSets, Budgets: r.Cluster.Budgets, Volumes: r.Cluster.Volumes,
 	}
 	var prediction Prediction
 	if future.movesPods {
@@ -63,9 +64,9 @@ func (r *round) predict(only *pool) Prediction {
 
 // othersMayAddNode is true if a pod matches a node that is not in the inventory. Whatever created that node may
 // create another for the pod.
-func (r *round) othersMayAddNode(pod Pod) bool {
+func (r *round) othersMayAddNode(pod kubestate.Pod) bool {
 	if r.unmanagedNodes == nil {
-		r.unmanagedNodes = []Node{}
+		r.unmanagedNodes = []kubestate.Node{}
 		machines := make(map[string]bool, len(r.Inventory.Machines))
 		for _, machine := range r.Inventory.Machines {
 			machines[machine.Node] = true
@@ -77,21 +78,21 @@ func (r *round) othersMayAddNode(pod Pod) bool {
 			}
 		}
 	}
-	matches := func(node Node) bool { return pod.Spec.Matches(node.Name, node.Labels, node.Taints) }
+	matches := func(node kubestate.Node) bool { return pod.Spec.Matches(node.Name, node.Labels, node.Taints) }
 	return r.Cluster.HasProvisioner || slices.ContainsFunc(r.unmanagedNodes, matches)
 }
 
 // podOf finds one of a workload's pods.
-func (r *round) podOf(owner forecast.Ref) Pod {
+func (r *round) podOf(owner forecast.Ref) kubestate.Pod {
 	if r.podByOwner == nil {
-		r.podByOwner = map[forecast.Ref]*Pod{}
+		r.podByOwner = map[forecast.Ref]*kubestate.Pod{}
 		for _, name := range sortedKeys(r.Cluster.Nodes) {
 			for i, pod := range r.Cluster.Nodes[name].Pods {
 				r.podByOwner[pod.Owner] = &r.Cluster.Nodes[name].Pods[i]
 			}
 		}
 	}
-	return *cmp.Or(r.podByOwner[owner], &Pod{})
+	return *cmp.Or(r.podByOwner[owner], &kubestate.Pod{})
 }
 
 // currentCapacity is the free capacity of the nodes, and of those that an autoscaler may add. It leaves out nodes
@@ -108,7 +109,7 @@ func (r *round) currentCapacity() *forecast.FreeCapacity {
 		if leaving || node.LostReady {
 			continue
 		}
-		cluster.Pods = appendPods(cluster.Pods, node)
+		cluster.Pods = append(cluster.Pods, node.AllPods()...)
 		cluster.Nodes = append(cluster.Nodes, forecast.Node{
 			Name: name, Pool: node.Pool, Labels: node.Labels, Taints: node.Taints, Allocatable: node.Allocatable,
 			Unschedulable: node.Unschedulable || !node.Ready,
@@ -127,7 +128,7 @@ func (r *round) currentCapacity() *forecast.FreeCapacity {
 }
 
 // reserveCapacity reserves a place for a pod's successor, or says why there is none.
-func (p *pool) reserveCapacity(m *member, pod Pod) error {
+func (p *pool) reserveCapacity(m *member, pod kubestate.Pod) error {
 	// A machine that is not replaced in advance provides the capacity itself, once it is back.
 	returns := m.removalStarted() && !m.surplus()
 	accepted := p.acceptsPending(m, &pod) || p.mustEvictNow(m, pod) || pod.Kind == forecast.Bare

@@ -40,24 +40,13 @@ func (r *round) futureNodes(only *pool) *futureNodes {
 	for _, name := range sortedKeys(r.Cluster.Nodes) {
 		if r.byNode[name] == nil {
 			node := r.Cluster.Nodes[name]
-			kept := forecastNode(node)
+			kept := node.ForForecast()
 			kept.Unschedulable = node.Unschedulable || !node.Ready
 			f.nodes = append(f.nodes, kept)
 		}
 	}
 	f.addOtherGroups()
 	return f
-}
-
-// forecastNode is a node without the cordon of a roll, or the taints of temporary conditions.
-func forecastNode(node Node) forecast.Node {
-	taints := slices.DeleteFunc(slices.Clone(node.Taints), func(taint corev1.Taint) bool {
-		return strings.HasPrefix(taint.Key, "node.kubernetes.io/")
-	})
-	return forecast.Node{
-		Name: node.Name, Pool: node.Labels[nodegroup.PoolLabel], Labels: node.Labels, Taints: taints, Allocatable: node.Allocatable,
-		Unschedulable: node.Unschedulable && !node.Marks.BlocksScheduling(),
-	}
 }
 
 // addPool adds a pool's nodes. Unless it drains, it only gains some.
@@ -107,7 +96,7 @@ func (f *futureNodes) addPool(p *pool, drains bool) {
 }
 
 func (f *futureNodes) addRemoved(m *member, drains bool) {
-	node := forecastNode(m.node)
+	node := m.node.ForForecast()
 	switch {
 	case m.pool.isRepair(m):
 		node.Unschedulable = true
@@ -135,7 +124,7 @@ func (f *futureNodes) addStaying(m *member, change forecast.Change, drains bool)
 		}
 		node.Labels, node.Taints = applied.Apply(node.Meta(), p.Name)
 	}
-	future := forecastNode(node)
+	future := node.ForForecast()
 	if revision != m.Revision {
 		// A host keeps its hardware, but other settings may leave more of it for pods.
 		future.MaxPods = p.Shapes[revision].MaxPods

@@ -8,8 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/drover-project/drover/internal/nodegroup"
-	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/roll/forecast"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 	"github.com/drover-project/drover/internal/roll/sim"
 )
 
@@ -118,7 +118,7 @@ func TestOnlyAMatchingUnmanagedNodeMakesAPendingFindingUncertain(t *testing.T) {
 	s := newScenario(t)
 	web := s.pool("web", 2)
 	s.Deploy(sim.App{Name: "shop", Replicas: 1, CPU: 1})
-	s.UnmanagedNodes = []roll.Node{{Name: "theirs", Ready: true, Taints: []corev1.Taint{dedicated}, Allocatable: corev1.ResourceList{}}}
+	s.UnmanagedNodes = []kubestate.Node{{Name: "theirs", Ready: true, Taints: []corev1.Taint{dedicated}, Allocatable: corev1.ResourceList{}}}
 
 	web.Min, web.Max = 0, 0
 	s.wantRefused("Deployment default/shop")

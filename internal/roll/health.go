@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 )
 
 const (
@@ -66,13 +67,13 @@ func (m *member) lostReady() bool {
 
 // mustRunDaemon is true of a machine that counts as unready until a DaemonSet is ready on it. A DaemonSet that was
 // added, or that broke, after the machine joined does not count.
-func (p *pool) mustRunDaemon(m *member, daemon Daemon) bool {
+func (p *pool) mustRunDaemon(m *member, daemon kubestate.Daemon) bool {
 	const podCreation = 10 * time.Second
 	if p.isNew(m) || m.needsRemoval() {
 		return true
 	}
 	// The run that added the machine may have known from older ones that this DaemonSet was broken.
-	if !p.workingDaemons[daemon.Name] && !daemon.isEssential() {
+	if !p.workingDaemons[daemon.Name] && !daemon.IsEssential() {
 		return false
 	}
 	sinceJoining := !daemon.Created.After(m.node.ReadyChanged) && !daemon.Since.After(m.node.ReadyChanged.Add(podCreation))
@@ -139,7 +140,7 @@ func (p *pool) failureReason(m *member) string {
 // PodDisruptionBudgets that other drains need, so it is removed first.
 func (p *pool) failsPods(m *member) bool {
 	return m.Revision != p.History.Good && !m.current &&
-		slices.ContainsFunc(m.node.Pods, func(pod Pod) bool { return !pod.Ready })
+		slices.ContainsFunc(m.node.Pods, func(pod kubestate.Pod) bool { return !pod.Ready })
 }
 
 // abandoned is true of a machine that has been down for so long that Kubernetes has moved its pods.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 	"github.com/drover-project/drover/internal/roll/sim"
 )
 
@@ -39,7 +40,7 @@ func TestAHostThatBrokeTheOnlyAPIServerIsRolledBackWithoutTheAPI(t *testing.T) {
 		Max: 1, Revision: v1, Roll: sim.DefaultRoll(),
 	}, 1)
 	snapshot := s.Snapshot(roll.Options{})
-	snapshot.Cluster = roll.Cluster{APIError: errors.New("connection refused")}
+	snapshot.Cluster = kubestate.Cluster{APIError: errors.New("connection refused")}
 	snapshot.Pools[0].Revision, snapshot.Pools[0].History.Failed = v2, v2
 	host := &snapshot.Inventory.Machines[0]
 	host.Revision = v2

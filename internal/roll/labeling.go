@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 )
 
 // labelingOf returns that of a revision's nodes, or nil if the run does not change their labels and taints.
@@ -28,7 +29,7 @@ func (p *pool) relabel() {
 		}
 		labeling := p.labelingOf(m.Revision)
 		// A machine that is back from a change in place is still empty.
-		if empty := m.cordoned() && !m.hasReadyPods(); !empty {
+		if empty := m.cordoned() && !m.node.HasReadyPods(); !empty {
 			harmless := labeling.WithoutEvictions(m.node.Taints)
 			labeling = &harmless
 		}
@@ -44,7 +45,7 @@ func (p *pool) keepsMachine(m *member) bool {
 }
 
 // displacedPods lists the pods that must leave a machine that stays, because of its new taints.
-func (p *pool) displacedPods(m *member) []Pod {
+func (p *pool) displacedPods(m *member) []kubestate.Pod {
 	labeling := p.labelingOf(m.Revision)
 	if labeling == nil || !p.keepsMachine(m) {
 		return nil
@@ -53,7 +54,7 @@ func (p *pool) displacedPods(m *member) []Pod {
 	if len(evicting)+len(drain) == 0 {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Clone(m.node.Pods), func(pod Pod) bool {
+	return slices.DeleteFunc(slices.Clone(m.node.Pods), func(pod kubestate.Pod) bool {
 		drained := len(drain) > 0 && !pod.Spec.Matches(m.Node, m.node.Labels, drain)
 		return !drained && !pod.Spec.EvictedBy(evicting)
 	})

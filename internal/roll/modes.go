@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 )
 
 // Mode is what the engine does with a pool.
@@ -84,7 +85,7 @@ func (p *pool) drainOnly() {
 			p.busy = true
 		case !m.joined:
 		case !m.node.Marks.Cordoned:
-			p.addMachineTask(m, p.cordonAction(m, NodeMarks{Cordoned: true}))
+			p.addMachineTask(m, p.cordonAction(m, kubestate.NodeMarks{Cordoned: true}))
 		default:
 			runSteps(m, p.runTimer(vacateTimer, m.ID).Add(p.Roll.DrainTimeout), p.cordon, p.drain, p.awaitSuccessors)
 		}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll/forecast"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 )
 
 // startRemoval marks a machine, runs the beforeDrain hook and cordons its node.
@@ -21,7 +22,7 @@ func (p *pool) startRemoval(m *member) {
 		actions = append(actions, MarkMachine{m.Machine, marks})
 	}
 	if m.joined {
-		cordon := p.cordonAction(m, NodeMarks{Cordoned: true, ExternallyDeregistered: m.externallyDeregistered()})
+		cordon := p.cordonAction(m, kubestate.NodeMarks{Cordoned: true, ExternallyDeregistered: m.externallyDeregistered()})
 		actions = append(actions, p.afterHook(m, cordon)...)
 	}
 	if len(actions) > 0 {
@@ -48,7 +49,7 @@ func (p *pool) afterHook(m *member, next Action) []Action {
 }
 
 // cordonAction cordons a node, and records what is needed to check or undo the drain.
-func (p *pool) cordonAction(m *member, marks NodeMarks) Action {
+func (p *pool) cordonAction(m *member, marks kubestate.NodeMarks) Action {
 	had := m.node.Marks
 	marks.Protected = p.Min != p.Max
 	marks.Outdated = marks.Outdated || p.Mode == Evacuate
@@ -71,7 +72,7 @@ func (p *pool) cordonAction(m *member, marks NodeMarks) Action {
 }
 
 // lacksBaseline is true of a pod that should be ready elsewhere once it has moved, and is not yet in Moved.
-func (m *member) lacksBaseline(pod Pod) bool {
+func (m *member) lacksBaseline(pod kubestate.Pod) bool {
 	_, noted := m.node.Marks.Moved[pod.Workload]
 	return pod.Serving() && pod.Kind == forecast.Replica && !noted
 }
@@ -187,7 +188,7 @@ func (p *pool) forceOrBlock(m *member, err error) bool {
 	switch {
 	case held != nil && held.harm != "":
 		advice += ", or accept it with --allow " + string(held.harm)
-	case !m.hasReadyPods():
+	case !m.node.HasReadyPods():
 		advice += ", or use --force"
 	}
 	if m.Marks.Replace && m.current && !m.unready() {

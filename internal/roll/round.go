@@ -7,6 +7,7 @@ import (
 
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll/forecast"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 )
 
 // round is the working state of one call to Decide.
@@ -27,13 +28,13 @@ type round struct {
 
 	// The rest are indexes, built as they are needed.
 	budgets          *forecast.Budgets
-	unready          map[string][]*Pod
-	baselines        Baselines
+	unready          map[string][]*kubestate.Pod
+	baselines        kubestate.Baselines
 	workloadsByOwner map[forecast.Ref][]string
 	freeCapacity     *forecast.FreeCapacity
 	volumes          *forecast.MachineVolumes
-	unmanagedNodes   []Node
-	podByOwner       map[forecast.Ref]*Pod
+	unmanagedNodes   []kubestate.Node
+	podByOwner       map[forecast.Ref]*kubestate.Pod
 }
 
 // pool is a Pool with its group and machines.
@@ -58,7 +59,7 @@ type pool struct {
 	// removalBlocker is what the pool waits for before it removes a machine, if anything.
 	removalBlocker string
 	// unplaced has the workloads that this round adds to Awaited.
-	unplaced Baselines
+	unplaced kubestate.Baselines
 	// soak is zero when other pools have already tried every one of the changes.
 	soak time.Duration
 	// members are the machines that count towards the group's desired size, oldest first.
@@ -76,7 +77,7 @@ type pool struct {
 type member struct {
 	nodegroup.Machine
 	pool   *pool
-	node   Node
+	node   kubestate.Node
 	joined bool
 	// current machines have the right revision. outdated ones must be replaced, for that or another reason.
 	current, outdated bool
@@ -93,7 +94,7 @@ type member struct {
 	// probing is set once this round has started its network probe.
 	probing bool
 	// displaced are the pods that must move although the machine stays.
-	displaced []Pod
+	displaced []kubestate.Pod
 	status    MachineStatus
 }
 
@@ -143,7 +144,7 @@ func newRound(s Snapshot) *round {
 	s.State.inOutage = s.Cluster.APIError != nil
 	r := &round{
 		Snapshot: s, unproven: map[string]*member{}, budgetUsed: map[*forecast.Budget]int{}, evicting: map[string]int{},
-		byNode: make(map[string]*member, len(s.Inventory.Machines)), unready: map[string][]*Pod{},
+		byNode: make(map[string]*member, len(s.Inventory.Machines)), unready: map[string][]*kubestate.Pod{},
 	}
 	r.State.brokenWorkloads = map[string]time.Time{}
 	for id, since := range s.State.brokenWorkloads {
@@ -154,7 +155,7 @@ func newRound(s Snapshot) *round {
 	byName := make(map[string]*pool, len(s.Pools))
 	for _, wanted := range s.Pools {
 		p := &pool{Pool: wanted, round: r, state: s.State.Pools[wanted.Name], goal: wanted.Revision}
-		p.timers, p.unplaced = map[string]time.Time{}, Baselines{}
+		p.timers, p.unplaced = map[string]time.Time{}, kubestate.Baselines{}
 		p.group, _ = s.Inventory.Group(p.Name)
 		p.applyMode()
 		if p.rolledBack() {

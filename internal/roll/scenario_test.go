@@ -10,6 +10,7 @@ import (
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/roll/forecast"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 	"github.com/drover-project/drover/internal/roll/sim"
 )
 
@@ -221,4 +222,4 @@ func (s scenario) preview(pool string) roll.PoolPreview {
 	return plan[slices.IndexFunc(plan, func(o roll.PoolPreview) bool { return o.Pool == pool })]
 }
 
-func (s scenario) node(name string) roll.Node { return s.State().Nodes[name] }
+func (s scenario) node(name string) kubestate.Node { return s.State().Nodes[name] }

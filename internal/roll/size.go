@@ -109,7 +109,7 @@ func (p *pool) leastNeeded(n int) []*member {
 	zones := map[string][]candidate{}
 	for _, m := range p.members {
 		if !m.surplus() {
-			c := candidate{m, p.Options.Planned[m.Node], m.holdsData(), p.hasPinnedPods(m), p.blockedByBudget(m), m.hasClaims()}
+			c := candidate{m, p.Options.Planned[m.Node], m.holdsData(), p.Cluster.HasPinnedPods(m.Node), p.blockedByBudget(m), m.node.HasClaims()}
 			zones[m.Zone] = append(zones[m.Zone], c)
 		}
 	}
@@ -149,20 +149,4 @@ func dropFirst[T any](zones map[string][]T, zone string) {
 	if len(zones[zone]) == 0 {
 		delete(zones, zone)
 	}
-}
-
-// hasPinnedPods is true of a node with a pod whose selector and tolerations match no other node.
-func (r *round) hasPinnedPods(m *member) bool {
-	return slices.ContainsFunc(m.node.Pods, func(pod Pod) bool {
-		for name, other := range r.Cluster.Nodes {
-			if name != m.Node && pod.Spec.Matches(name, other.Labels, other.Taints) {
-				return false
-			}
-		}
-		return pod.Serving()
-	})
-}
-
-func (m *member) hasClaims() bool {
-	return slices.ContainsFunc(m.node.Pods, func(pod Pod) bool { return len(pod.Claims) > 0 })
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll/forecast"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 )
 
 // Snapshot is everything that a decision depends on.
@@ -19,7 +20,7 @@ type Snapshot struct {
 	Now       time.Time
 	Pools     []Pool
 	Inventory nodegroup.Inventory
-	Cluster   Cluster
+	Cluster   kubestate.Cluster
 	Options   Options
 	State     State
 }
@@ -52,7 +53,7 @@ type Pool struct {
 	// Probe is set if the NetworkProbe hook can be run on its machines.
 	Probe bool
 	// Awaited are the workloads whose pods cannot be scheduled until a machine is gone, or back.
-	Awaited Baselines
+	Awaited kubestate.Baselines
 }
 
 // Shape is what is known of a revision's nodes before one exists.

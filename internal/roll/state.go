@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 )
 
 // State is what a run remembers between decisions. Its JSON is what a restart needs to keep the
@@ -64,7 +65,7 @@ type PoolState struct {
 
 	// moved has the workloads of the machines that this process has emptied. It is not saved, so that a workload
 	// which breaks between two runs is not blamed on the roll.
-	moved Baselines
+	moved kubestate.Baselines
 	// refused has the reason for each launch that the provider had no capacity for, by token.
 	refused map[string]string
 	// largest is the most machines that the pool has had.

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/drover-project/drover/internal/roll/kubestate"
 )
 
 // podCreationTimeout is how long a controller that reports an error gets to create a pod. The error
@@ -15,7 +17,7 @@ const podCreationTimeout = 90 * time.Second
 type shortfall struct {
 	workload string
 	// pod is nil if the controller has not created it.
-	pod      *Pod
+	pod      *kubestate.Pod
 	deadline time.Time
 }
 
@@ -55,7 +57,7 @@ func (p *pool) lastSuccessor(m *member) time.Time {
 		return time.Time{}
 	}
 	if !known {
-		for id, baseline := range m.baselines() {
+		for id, baseline := range m.node.Marks.Baselines() {
 			if p.lacksPods(id, baseline) {
 				return time.Time{}
 			}
@@ -77,7 +79,7 @@ func (p *pool) firstShortfall(m *member, until time.Time) (first shortfall, foun
 	if p.Cluster.SingleNode {
 		return first, false
 	}
-	for id, baseline := range m.baselines() {
+	for id, baseline := range m.node.Marks.Baselines() {
 		missing, short := p.shortfallOf(m, id, baseline, until)
 		if short && (!found || cmp.Or(missing.deadline.Compare(first.deadline), cmp.Compare(id, first.workload)) < 0) {
 			first, found = missing, true
@@ -87,7 +89,7 @@ func (p *pool) firstShortfall(m *member, until time.Time) (first shortfall, foun
 }
 
 // shortfallOf says what a workload waits for. m is the machine that its pods left, if that is still there.
-func (p *pool) shortfallOf(m *member, id string, baseline Baseline, until time.Time) (shortfall, bool) {
+func (p *pool) shortfallOf(m *member, id string, baseline kubestate.Baseline, until time.Time) (shortfall, bool) {
 	workload := p.Cluster.Workloads[id]
 	for _, pod := range p.successorsOf(id, baseline) {
 		inTime := until.IsZero() || !pod.Created.After(until)
@@ -107,7 +109,7 @@ func (p *pool) shortfallOf(m *member, id string, baseline Baseline, until time.T
 	if workload.Failure != "" {
 		limit = min(limit, podCreationTimeout)
 	}
-	if m != nil && slices.ContainsFunc(m.node.Pods, func(pod Pod) bool { return pod.Workload == id && pod.Terminating }) {
+	if m != nil && slices.ContainsFunc(m.node.Pods, func(pod kubestate.Pod) bool { return pod.Workload == id && pod.Terminating }) {
 		// Some controllers wait until the old pod is gone, and the drain's deadline bounds that.
 		return shortfall{}, false
 	}
@@ -118,7 +120,7 @@ func (p *pool) shortfallOf(m *member, id string, baseline Baseline, until time.T
 }
 
 // isAwaited is false of a successor that cannot become ready while m's drain is held for it.
-func (p *pool) isAwaited(m *member, successor *Pod) bool {
+func (p *pool) isAwaited(m *member, successor *kubestate.Pod) bool {
 	if successor.Node != "" {
 		// On a machine whose revision was abandoned, it will be evicted again.
 		host := p.byNode[successor.Node]

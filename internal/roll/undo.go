@@ -160,7 +160,7 @@ func (p *pool) moveSurplusMark(kept, next *member) {
 // machine of another zone is removed instead, if there is one that may be.
 func (p *pool) replaceAgain(m *member) {
 	switch others := p.leastNeeded(1); {
-	case len(others) == 0, others[0].hasClaims(), others[0].holdsData():
+	case len(others) == 0, others[0].node.HasClaims(), others[0].holdsData():
 		p.addMachineTask(m, clearSurplus(m))
 	case !others[0].acted:
 		p.moveSurplusMark(m, others[0])

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/drover-project/drover/internal/roll/forecast"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 )
 
 // vacate moves pods off machines that stay: for a new NoExecute taint, for `drain: true`, and to give a canary pods.
@@ -27,7 +28,7 @@ func (p *pool) vacate() {
 		return
 	}
 	for _, m := range waiting {
-		bare := slices.IndexFunc(m.displaced, func(pod Pod) bool { return pod.Kind == forecast.Bare && !pod.Terminating })
+		bare := slices.IndexFunc(m.displaced, func(pod kubestate.Pod) bool { return pod.Kind == forecast.Bare && !pod.Terminating })
 		switch {
 		case len(m.displaced) == 0:
 			p.addMachineTask(m, SetLabeling{m.Node, p.Name, *p.labelingOf(m.Revision)})
@@ -41,7 +42,7 @@ func (p *pool) vacate() {
 }
 
 func (p *pool) startVacating(m *member) {
-	if actions := p.afterHook(m, p.cordonAction(m, NodeMarks{Vacating: true})); len(actions) > 0 {
+	if actions := p.afterHook(m, p.cordonAction(m, kubestate.NodeMarks{Vacating: true})); len(actions) > 0 {
 		p.addMachineTask(m, actions...)
 	}
 }

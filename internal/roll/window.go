@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 )
 
 // window is how many machines the pool may have above and below its size.
@@ -29,12 +30,12 @@ func (p *pool) sortByUrgency(machines []*member) {
 			rank[m] = 1
 		case m.unready(), p.failsPods(m), p.hostsFailingSuccessor(m):
 			rank[m] = 2
-		case slices.ContainsFunc(m.node.Pods, func(pod Pod) bool { return !pod.Ready && p.exhaustedBudget(pod) != nil }):
+		case slices.ContainsFunc(m.node.Pods, func(pod kubestate.Pod) bool { return !pod.Ready && p.exhaustedBudget(pod) != nil }):
 			// Moving an unready pod may let the PodDisruptionBudget allow the others.
 			rank[m] = 5
 		case p.blockedByBudget(m):
 			rank[m] = 6
-		case p.canaryPending && !m.hasReadyPods():
+		case p.canaryPending && !m.node.HasReadyPods():
 			rank[m] = 4 // a canary should be tried with pods
 		default:
 			rank[m] = 3
@@ -123,7 +124,7 @@ func (p *pool) startRemovals(mayBegin bool) {
 			if m.surplus() {
 				m.status = MachineStatus{Phase: Outdated, Waiting: "its replacement"}
 			}
-		case m.unwanted() && m.hasReadyPods() && removals >= p.removalWindow():
+		case m.unwanted() && m.node.HasReadyPods() && removals >= p.removalWindow():
 			m.status = MachineStatus{Phase: Outdated, Waiting: "its turn"}
 		case growing != nil && p.isCapacity(m):
 			m.status = MachineStatus{Phase: Outdated, Waiting: "the new machines of pool " + growing.Name}
@@ -131,12 +132,12 @@ func (p *pool) startRemovals(mayBegin bool) {
 			m.status = MachineStatus{Phase: Outdated, Waiting: "the canary's checks"}
 		case lastInZone && zoneAwaitsReplacement:
 			m.status = MachineStatus{Phase: Outdated, Waiting: "a replacement in its zone"}
-		case lastInZone && m.replaced() && m.hasClaims():
+		case lastInZone && m.replaced() && m.node.HasClaims():
 			p.replaceAgain(m)
 		case pauses && !p.passedOrWake(pauseEnds):
 			p.wait(m, Outdated, "the pause between machines", pauseEnds)
 		default:
-			if m.unwanted() && m.hasReadyPods() {
+			if m.unwanted() && m.node.HasReadyPods() {
 				removals++
 			}
 			c.remove(m)

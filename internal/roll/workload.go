@@ -2,66 +2,45 @@ package roll
 
 import (
 	"cmp"
-	"iter"
 	"maps"
 	"slices"
 	"time"
 
 	"github.com/drover-project/drover/internal/roll/forecast"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 )
 
-// baselines are those of the workloads that had a ready pod on the node when it was cordoned.
-func (m *member) baselines() iter.Seq2[string, Baseline] {
-	return func(yield func(string, Baseline) bool) {
-		for id := range m.node.Marks.Moved {
-			if !yield(id, m.node.Marks.baseline(id)) {
-				return
-			}
-		}
-	}
-}
-
 // baselineOf is a workload's baseline from before all the drains that are in progress.
-func (r *round) baselineOf(id string) Baseline {
+func (r *round) baselineOf(id string) kubestate.Baseline {
 	if r.baselines == nil {
-		r.baselines = Baselines{}
+		r.baselines = kubestate.Baselines{}
 		for _, node := range r.Cluster.Nodes {
-			for id := range node.Marks.Moved {
-				r.baselines.include(id, node.Marks.baseline(id))
+			for id, baseline := range node.Marks.Baselines() {
+				r.baselines.Include(id, baseline)
 			}
 		}
 		for _, p := range r.pools {
 			for id, baseline := range p.Awaited {
-				r.baselines.include(id, baseline)
+				r.baselines.Include(id, baseline)
 			}
 		}
 	}
 	return r.baselines[id]
 }
 
-// isShort is true of a workload with fewer ready pods than it had, unless its owner wants no more.
-func (r *round) isShort(id string, baseline Baseline) bool {
-	workload, exists := r.Cluster.Workloads[id]
-	wanted := baseline.Ready
-	if workload.HasDesired {
-		wanted = min(wanted, workload.Desired)
-	}
-	return exists && workload.Ready < wanted
-}
-
 // lacksPods is true of a short workload whose controller has pods still to create.
-func (r *round) lacksPods(id string, baseline Baseline) bool {
+func (r *round) lacksPods(id string, baseline kubestate.Baseline) bool {
 	workload := r.Cluster.Workloads[id]
 	wanted := baseline.Ready
 	if workload.HasDesired {
 		wanted = workload.Desired
 	}
-	return r.isShort(id, baseline) && workload.Ready+len(workload.Unready) < wanted && !r.failedIndependently(id, baseline)
+	return r.Cluster.IsShort(id, baseline) && workload.Ready+len(workload.Unready) < wanted && !r.failedIndependently(id, baseline)
 }
 
 // successorsOf lists a short workload's pods that are new and not ready, the oldest first.
-func (r *round) successorsOf(id string, baseline Baseline) []*Pod {
-	if !r.isShort(id, baseline) || r.failedIndependently(id, baseline) {
+func (r *round) successorsOf(id string, baseline kubestate.Baseline) []*kubestate.Pod {
+	if !r.Cluster.IsShort(id, baseline) || r.failedIndependently(id, baseline) {
 		return nil
 	}
 	_, newer := r.splitUnready(id, baseline.After)
@@ -71,7 +50,7 @@ func (r *round) successorsOf(id string, baseline Baseline) []*Pod {
 // failedIndependently is true of a workload that has no ready pod because most of its pods became unready on nodes
 // that the run has not touched. With fewer, the cause might be a quorum that a drain broke. It records when it first
 // saw that.
-func (r *round) failedIndependently(id string, baseline Baseline) bool {
+func (r *round) failedIndependently(id string, baseline kubestate.Baseline) bool {
 	if r.Cluster.Workloads[id].Ready > 0 {
 		return false
 	}
@@ -95,17 +74,17 @@ func (r *round) failedIndependently(id string, baseline Baseline) bool {
 }
 
 // splitUnready divides a workload's unready pods into those created before a time, and the rest.
-func (r *round) splitUnready(id string, at time.Time) (older, newer []*Pod) {
+func (r *round) splitUnready(id string, at time.Time) (older, newer []*kubestate.Pod) {
 	sorted, known := r.unready[id]
 	if !known {
 		pods := r.Cluster.Workloads[id].Unready
 		for i := range pods {
 			sorted = append(sorted, &pods[i])
 		}
-		slices.SortFunc(sorted, func(a, b *Pod) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.UID, b.UID)) })
+		slices.SortFunc(sorted, func(a, b *kubestate.Pod) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.UID, b.UID)) })
 		r.unready[id] = sorted
 	}
-	i, _ := slices.BinarySearchFunc(sorted, at, func(pod *Pod, t time.Time) int { return pod.Created.Compare(t) })
+	i, _ := slices.BinarySearchFunc(sorted, at, func(pod *kubestate.Pod, t time.Time) int { return pod.Created.Compare(t) })
 	return sorted[:i], sorted[i:]
 }
 
@@ -131,7 +110,7 @@ func (r *round) nextCreation(id string) time.Time {
 // keepsBaselines is true of a node that is back in service while a pod that left it has no ready successor. Without
 // the baseline, each new run would evict another pod of that workload.
 func (p *pool) keepsBaselines(m *member) bool {
-	for id, baseline := range m.baselines() {
+	for id, baseline := range m.node.Marks.Baselines() {
 		if p.lacksPods(id, baseline) || len(p.successorsOf(id, baseline)) > 0 {
 			return true
 		}
@@ -140,13 +119,14 @@ func (p *pool) keepsBaselines(m *member) bool {
 }
 
 // cloudBaselines are those of a delegated pool's workloads, whose drains drover does not see.
-func (p *pool) cloudBaselines() Baselines {
-	all := Baselines{}
+func (p *pool) cloudBaselines() kubestate.Baselines {
+	all := kubestate.Baselines{}
 	maps.Copy(all, p.Awaited)
 	for _, m := range p.members {
 		for _, pod := range m.node.Pods {
 			if pod.Serving() && pod.Kind == forecast.Replica {
-				all.include(pod.Workload, Baseline{p.Cluster.Workloads[pod.Workload].Ready, p.nextCreation(pod.Workload), p.Now})
+				ready := p.Cluster.Workloads[pod.Workload].Ready
+				all.Include(pod.Workload, kubestate.Baseline{Ready: ready, After: p.nextCreation(pod.Workload), At: p.Now})
 			}
 		}
 	}
@@ -160,15 +140,15 @@ func (p *pool) recordMovedWorkloads(m *member) bool {
 		return true
 	}
 	stored := true
-	moved := Baselines{}
+	moved := kubestate.Baselines{}
 	maps.Copy(moved, p.state.moved)
-	for id, baseline := range m.baselines() {
-		moved.include(id, baseline)
-		unplaced := slices.ContainsFunc(p.successorsOf(id, baseline), func(pod *Pod) bool {
+	for id, baseline := range m.node.Marks.Baselines() {
+		moved.Include(id, baseline)
+		unplaced := slices.ContainsFunc(p.successorsOf(id, baseline), func(pod *kubestate.Pod) bool {
 			return pod.Node == "" && pod.Failing && p.isAwaited(nil, pod)
 		})
 		if unplaced && p.Awaited[id].Ready < baseline.Ready {
-			p.unplaced.include(id, baseline)
+			p.unplaced.Include(id, baseline)
 			stored = false
 		}
 	}
@@ -179,7 +159,7 @@ func (p *pool) recordMovedWorkloads(m *member) bool {
 // awaitWorkloads waits for the workloads of terminated machines: between machines for those in Awaited, and at the
 // end for all. It reports whether the roll may continue.
 func (p *pool) awaitWorkloads() bool {
-	stillShort := Baselines{}
+	stillShort := kubestate.Baselines{}
 	for id, baseline := range p.Awaited {
 		if _, short := p.shortfallOf(nil, id, baseline, time.Time{}); short && !p.state.GaveUp {
 			stillShort[id] = baseline
@@ -191,7 +171,7 @@ func (p *pool) awaitWorkloads() bool {
 	switch {
 	case len(p.unplaced) > 0:
 		for id, baseline := range p.Awaited {
-			p.unplaced.include(id, baseline)
+			p.unplaced.Include(id, baseline)
 		}
 		p.addTask(SetAwaited{p.Name, p.unplaced})
 		return false

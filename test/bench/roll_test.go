@@ -13,6 +13,7 @@ import (
 	"github.com/drover-project/drover/internal/provider/local/localnode"
 	"github.com/drover-project/drover/internal/provider/local/supervisor"
 	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 	"github.com/drover-project/drover/test/testenv"
 )
 
@@ -73,7 +74,7 @@ func (o observer) rollByScript() {
 			machines := o.inventory().Machines
 			added := machines[len(machines)-1]
 			node := o.view.State().Nodes[added.Node]
-			unready := slices.ContainsFunc(node.Daemons, func(d roll.Daemon) bool { return !d.Ready })
+			unready := slices.ContainsFunc(node.Daemons, func(d kubestate.Daemon) bool { return !d.Ready })
 			return testenv.Expect(node.Ready && !unready && added.LoadBalancer == nodegroup.Healthy, "%+v", added)
 		})
 		testenv.Must(o.b, supervisor.SetBalanced.Send(ctx, o.client, supervisor.BalanceRequest{ID: old.ID}))

@@ -21,6 +21,7 @@ import (
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/local/localnode"
 	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 	"github.com/drover-project/drover/internal/roll/runner"
 	"github.com/drover-project/drover/internal/spec/spectest"
 	"github.com/drover-project/drover/internal/store"
@@ -148,7 +149,7 @@ func (l *poolStore) SaveHistory(_ context.Context, histories map[string]roll.His
 	return nil
 }
 
-func (l *poolStore) SetAwaited(context.Context, string, roll.Baselines) error {
+func (l *poolStore) SetAwaited(context.Context, string, kubestate.Baselines) error {
 	return errors.New("with surge and room to spare, no pod should wait for a machine")
 }
 

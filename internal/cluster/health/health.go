@@ -21,6 +21,7 @@ import (
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/retry"
 	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 )
 
 // Monitor watches one cluster.
@@ -35,9 +36,9 @@ type Monitor struct {
 }
 
 // State is the cluster now.
-func (m Monitor) State() roll.Cluster {
+func (m Monitor) State() kubestate.Cluster {
 	if m.View == nil {
-		return roll.Cluster{APIError: m.Unavailable}
+		return kubestate.Cluster{APIError: m.Unavailable}
 	}
 	return m.View.State()
 }
@@ -145,7 +146,7 @@ func (m Monitor) readyMachines(inventory nodegroup.Inventory) []nodegroup.Machin
 	machines := slices.DeleteFunc(remote.Running(inventory), func(machine nodegroup.Machine) bool {
 		node := nodes[machine.Node]
 		// A node's routes and rules come a moment after it is Ready.
-		starting := time.Since(node.ReadyChanged) < time.Minute && slices.ContainsFunc(node.Daemons, func(d roll.Daemon) bool { return !d.Ready })
+		starting := time.Since(node.ReadyChanged) < time.Minute && slices.ContainsFunc(node.Daemons, func(d kubestate.Daemon) bool { return !d.Ready })
 		serving := node.Ready && !starting && machine.Marks.RemovalStarted.IsZero()
 		return !serving || machine.Group == state.Etcd
 	})

@@ -12,6 +12,7 @@ import (
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 	"github.com/drover-project/drover/internal/spec"
 	"github.com/drover-project/drover/internal/store"
 )
@@ -51,7 +52,7 @@ type Observed struct {
 	// PausedBy is nil unless rolls are paused.
 	PausedBy   *store.Holder
 	Inventory  nodegroup.Inventory
-	Kubernetes roll.Cluster
+	Kubernetes kubestate.Cluster
 	Catalog    Catalog
 }
 

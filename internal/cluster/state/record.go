@@ -22,6 +22,7 @@ import (
 	"github.com/drover-project/drover/internal/pki"
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 	"github.com/drover-project/drover/internal/spec"
 	"github.com/drover-project/drover/internal/store"
 )
@@ -80,7 +81,7 @@ type PoolRecord struct {
 	// Roll is the file's last value, for when the pool has been removed from the file.
 	Roll *spec.Roll `json:"roll,omitempty"`
 	// Awaited is as in roll.Pool.
-	Awaited roll.Baselines `json:"awaited,omitempty"`
+	Awaited kubestate.Baselines `json:"awaited,omitempty"`
 	// Forced are the machines that an unfinished `drover roll` is replacing.
 	Forced []string `json:"forced,omitempty"`
 }

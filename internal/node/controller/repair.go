@@ -4,9 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"github.com/drover-project/drover/internal/node/boot"
-	"github.com/drover-project/drover/internal/roll"
-	"github.com/drover-project/drover/internal/roll/forecast"
 	"log"
 	"maps"
 	"slices"
@@ -16,8 +13,11 @@ import (
 
 	"github.com/drover-project/drover/internal/etcd"
 	"github.com/drover-project/drover/internal/kube"
+	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/retry"
+	"github.com/drover-project/drover/internal/roll/forecast"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 	"github.com/drover-project/drover/internal/roll/runner"
 	"github.com/drover-project/drover/internal/store"
 )
@@ -228,7 +228,7 @@ type repairInput struct {
 	now      time.Time
 	machines []nodegroup.Machine
 	pools    map[string]boot.PoolSettings
-	cluster  roll.Cluster
+	cluster  kubestate.Cluster
 	// downSince is when this agent first saw each node NotReady. Kubernetes' own timestamps would count
 	// an outage of the API, or the age of a restored snapshot, against a node.
 	downSince map[string]time.Time
@@ -260,7 +260,7 @@ func (in repairInput) choose() (candidates []nodegroup.Machine, skipped []error)
 		skip := func(format string, args ...any) {
 			skipped = append(skipped, fmt.Errorf("%s is not replaced: %s", machine.Node, fmt.Sprintf(format, args...)))
 		}
-		irreplaceable := slices.IndexFunc(node.Pods, func(pod roll.Pod) bool {
+		irreplaceable := slices.IndexFunc(node.Pods, func(pod kubestate.Pod) bool {
 			return (pod.Kind == forecast.Bare || pod.Kind == forecast.LastJobAttempt) && !pod.Terminating
 		})
 		switch count := down[machine.Group]; {

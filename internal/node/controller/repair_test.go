@@ -4,9 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"github.com/drover-project/drover/internal/roll"
-	"github.com/drover-project/drover/internal/roll/forecast"
-	"k8s.io/apimachinery/pkg/labels"
 	"slices"
 	"strings"
 	"testing"
@@ -14,9 +11,12 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/roll/forecast"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 	"github.com/drover-project/drover/internal/store"
 )
 
@@ -99,13 +99,13 @@ func TestAnAbandonedRepairIsUndoneOnce(t *testing.T) {
 // pool has machines "0", "1" and so on. The first few are down, each for an hour longer than the last.
 func pool(size, down int) repairInput {
 	s := repairInput{
-		now: time.Now(), cluster: roll.Cluster{Nodes: map[string]roll.Node{}},
+		now: time.Now(), cluster: kubestate.Cluster{Nodes: map[string]kubestate.Node{}},
 		downSince: map[string]time.Time{}, pools: map[string]boot.PoolSettings{"web": {RepairAfter: time.Hour}},
 	}
 	for i := range size {
 		name := fmt.Sprint(i)
 		s.machines = append(s.machines, nodegroup.Machine{Node: name, Group: "web", State: nodegroup.Running})
-		s.cluster.Nodes[name] = roll.Node{Ready: i >= down}
+		s.cluster.Nodes[name] = kubestate.Node{Ready: i >= down}
 		if i < down {
 			s.downSince[name] = s.now.Add(-time.Duration(i+1) * time.Hour)
 		}
@@ -127,7 +127,7 @@ func addVolume(s *repairInput, key, value string) {
 }
 
 func addPod(s *repairInput, kind forecast.PodKind) {
-	s.cluster.Nodes["0"] = roll.Node{Pods: []roll.Pod{{Pod: forecast.Pod{Name: "solo", Kind: kind}}}}
+	s.cluster.Nodes["0"] = kubestate.Node{Pods: []kubestate.Pod{{Pod: forecast.Pod{Name: "solo", Kind: kind}}}}
 }
 
 func TestRepairStopsWhenMoreThanAFifthAndMoreThanOneAreDown(t *testing.T) {
@@ -154,7 +154,7 @@ func TestRepairSkipsMachinesThatHoldDataOrAreNotDue(t *testing.T) {
 		"a local volume": {func(s *repairInput) { addVolume(s, corev1.LabelHostname, "0") }, "PersistentVolume data"},
 		"one that is pinned to the pool": {func(s *repairInput) {
 			addVolume(s, nodegroup.PoolLabel, "web")
-			s.cluster.Nodes["0"] = roll.Node{Labels: labels.Set{nodegroup.PoolLabel: "web"}}
+			s.cluster.Nodes["0"] = kubestate.Node{Labels: labels.Set{nodegroup.PoolLabel: "web"}}
 		}, "PersistentVolume data"},
 		"one whose node was deleted": {func(s *repairInput) {
 			addVolume(s, "disk", "fast")
@@ -165,7 +165,7 @@ func TestRepairSkipsMachinesThatHoldDataOrAreNotDue(t *testing.T) {
 		"a roll is removing it":   {func(s *repairInput) { s.machines[0].Marks.RemovalStarted = s.now }, "unfinished roll"},
 		"repair off":              {edit: func(s *repairInput) { s.pools["web"] = boot.PoolSettings{} }},
 		"too soon":                {edit: func(s *repairInput) { s.pools["web"] = boot.PoolSettings{RepairAfter: time.Hour + 1} }},
-		"recovered":               {edit: func(s *repairInput) { s.cluster.Nodes["0"] = roll.Node{Ready: true} }},
+		"recovered":               {edit: func(s *repairInput) { s.cluster.Nodes["0"] = kubestate.Node{Ready: true} }},
 		"terminating":             {edit: func(s *repairInput) { s.machines[0].State = nodegroup.Terminating }},
 	} {
 		s := pool(5, 1)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 )
 
 // maxRepeats is for how many consecutive rounds a task may succeed and still be needed. After that
@@ -86,7 +87,7 @@ func (r *Runner) call(ctx context.Context, action roll.Action) error {
 		}
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		r.state.Awaited = merged(r.state.Awaited, map[string]roll.Baselines{a.Pool: a.Workloads})
+		r.state.Awaited = merged(r.state.Awaited, map[string]kubestate.Baselines{a.Pool: a.Workloads})
 		return nil
 	case roll.Launch:
 		return r.Driver.Add(ctx, a.Pool, a.Zone, a.Token)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 )
 
 // ErrPaused ends a run when someone has asked for a pause.
@@ -19,17 +20,17 @@ var ErrPaused = errors.New("paused")
 // Kubernetes is the cluster as a roll uses it. State reflects every call that has returned, and
 // an object that is already gone is no error.
 type Kubernetes interface {
-	State() roll.Cluster
-	MarkNode(ctx context.Context, name string, marks roll.NodeMarks) error
+	State() kubestate.Cluster
+	MarkNode(ctx context.Context, name string, marks kubestate.NodeMarks) error
 	SetLabeling(ctx context.Context, name, pool string, labeling nodegroup.Labeling) error
-	Evict(ctx context.Context, pod roll.Pod, force bool) error
+	Evict(ctx context.Context, pod kubestate.Pod, force bool) error
 	DeleteNode(ctx context.Context, name string) error
 }
 
 // PoolStore keeps the pools' templates and history. Runner.Pools reflects every call that has returned.
 type PoolStore interface {
 	SaveHistory(ctx context.Context, histories map[string]roll.History) error
-	SetAwaited(ctx context.Context, pool string, workloads roll.Baselines) error
+	SetAwaited(ctx context.Context, pool string, workloads kubestate.Baselines) error
 	UseRevision(ctx context.Context, pool, revision string) error
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 )
 
 // StateStore keeps the state of an unfinished run, as JSON.
@@ -39,8 +40,8 @@ type savedState struct {
 	// SavedAt is the last moment at which the run is known to have been watching.
 	SavedAt time.Time `json:"savedAt,omitzero"`
 	// Histories and Awaited are by pool, for a Runner with no Store.
-	Histories map[string]roll.History   `json:"histories,omitempty"`
-	Awaited   map[string]roll.Baselines `json:"awaited,omitempty"`
+	Histories map[string]roll.History        `json:"histories,omitempty"`
+	Awaited   map[string]kubestate.Baselines `json:"awaited,omitempty"`
 	// Marks are by machine, for a driver with no SetMarks. Unlike the rest, they outlast the run.
 	Marks map[string]nodegroup.Marks `json:"marks,omitempty"`
 }

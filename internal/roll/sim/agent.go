@@ -9,7 +9,7 @@ import (
 
 	"github.com/drover-project/drover/internal/etcd"
 	"github.com/drover-project/drover/internal/nodegroup"
-	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 )
 
 const (
@@ -176,13 +176,13 @@ func (w *World) CheckQuorum(ctx context.Context, m nodegroup.Machine) error {
 }
 
 // staticPods are those of a machine of the control plane or of etcd.
-func (m *machine) staticPods() (pods []roll.Daemon) {
+func (m *machine) staticPods() (pods []kubestate.Daemon) {
 	since := m.followingSince
 	if m.group.quorum && (m.disk != nil || m.admitted) {
-		pods = append(pods, roll.Daemon{Name: "kube-system/etcd", Ready: m.etcdPodReady(), Since: since})
+		pods = append(pods, kubestate.Daemon{Name: "kube-system/etcd", Ready: m.etcdPodReady(), Since: since})
 	}
 	if m.group.Role == nodegroup.ControlPlane {
-		pods = append(pods, roll.Daemon{Name: "kube-system/kube-apiserver", Ready: m.podsWork(), Since: since})
+		pods = append(pods, kubestate.Daemon{Name: "kube-system/kube-apiserver", Ready: m.podsWork(), Since: since})
 	}
 	return pods
 }

@@ -10,19 +10,20 @@ import (
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/roll/forecast"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 )
 
 // State implements runner.Kubernetes.
-func (w *World) State() roll.Cluster {
+func (w *World) State() kubestate.Cluster {
 	w.Rounds++
 	w.seen = w.version
 	w.run.apiDown = !w.apiAnswers()
 	if w.run.apiDown {
-		return roll.Cluster{APIError: errAPIDown}
+		return kubestate.Cluster{APIError: errAPIDown}
 	}
-	c := roll.Cluster{
-		Nodes:           make(map[string]roll.Node, len(w.machines)),
-		Workloads:       make(map[string]roll.Workload, len(w.apps)),
+	c := kubestate.Cluster{
+		Nodes:           make(map[string]kubestate.Node, len(w.machines)),
+		Workloads:       make(map[string]kubestate.Workload, len(w.apps)),
 		ControllerLease: w.ControllerLease,
 	}
 	daemons := slices.Sorted(maps.Keys(w.Daemons))
@@ -36,7 +37,7 @@ func (w *World) State() roll.Cluster {
 		c.Volumes = append(c.Volumes, v.Volume)
 	}
 	for _, a := range w.apps {
-		workload := roll.Workload{Owner: a.owner(), HasDesired: true, Desired: a.Replicas, Failure: a.refusal}
+		workload := kubestate.Workload{Owner: a.owner(), HasDesired: true, Desired: a.Replicas, Failure: a.refusal}
 		for _, p := range a.pods {
 			counted := p.Pod
 			counted.RecentlyCrashed = w.now.Sub(p.Crashed) < 30*time.Second
@@ -84,16 +85,16 @@ func (w *World) node(name string) *node {
 	return find(w.orphans, func(n *node) bool { return n.Name == name })
 }
 
-func (n *node) describe(daemons []string) roll.Node {
+func (n *node) describe(daemons []string) kubestate.Node {
 	described := n.Node
-	described.Pods = make([]roll.Pod, len(n.pods))
+	described.Pods = make([]kubestate.Pod, len(n.pods))
 	for i, p := range n.pods {
 		described.Pods[i] = p.Pod
 	}
 	for _, name := range daemons {
-		daemon := roll.Daemon{Name: name, Since: n.Created, NotReadyReason: "CrashLoopBackOff"}
+		daemon := kubestate.Daemon{Name: name, Since: n.Created, NotReadyReason: "CrashLoopBackOff"}
 		if n.machine.w.Daemons[name] && n.Ready && !n.daemonsUp.IsZero() {
-			daemon = roll.Daemon{Name: name, Ready: true, Since: n.daemonsUp}
+			daemon = kubestate.Daemon{Name: name, Ready: true, Since: n.daemonsUp}
 		}
 		described.Daemons = append(described.Daemons, daemon)
 	}
@@ -115,7 +116,7 @@ func (w *World) onNode(ctx context.Context, c Call, effect func(*node) error) er
 }
 
 // MarkNode implements runner.Kubernetes.
-func (w *World) MarkNode(ctx context.Context, name string, marks roll.NodeMarks) error {
+func (w *World) MarkNode(ctx context.Context, name string, marks kubestate.NodeMarks) error {
 	verb := MarkNode
 	if n := w.node(name); n != nil && n.Marks.Cordoned != marks.Cordoned {
 		verb = Uncordon
@@ -145,7 +146,7 @@ func (w *World) SetLabeling(ctx context.Context, name, _ string, labeling nodegr
 }
 
 // Evict implements runner.Kubernetes.
-func (w *World) Evict(ctx context.Context, evicted roll.Pod, force bool) error {
+func (w *World) Evict(ctx context.Context, evicted kubestate.Pod, force bool) error {
 	verb := Evict
 	if force {
 		verb = DeletePod

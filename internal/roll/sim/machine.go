@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/drover-project/drover/internal/nodegroup"
-	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 )
 
 const (
@@ -34,7 +34,7 @@ type machine struct {
 }
 
 type node struct {
-	roll.Node
+	kubestate.Node
 	machine *machine
 	pods    []*pod
 	// daemonsUp is since when its DaemonSet pods have been ready, if they are.
@@ -94,7 +94,7 @@ func (m *machine) start() {
 func (m *machine) join() {
 	w := m.w
 	if m.node == nil {
-		m.node = &node{machine: m, Node: roll.Node{Name: m.Node, Pool: m.Group, Created: w.stamp(), ReadyChanged: w.stamp()}}
+		m.node = &node{machine: m, Node: kubestate.Node{Name: m.Node, Pool: m.Group, Created: w.stamp(), ReadyChanged: w.stamp()}}
 	}
 	n := m.node
 	n.register()

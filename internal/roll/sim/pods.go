@@ -7,8 +7,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/roll/forecast"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 )
 
 const namespace = "default"
@@ -61,7 +61,7 @@ type app struct {
 }
 
 type pod struct {
-	roll.Pod
+	kubestate.Pod
 	app  *app
 	node *node
 	// volume is nil until a pod that needs one has been placed.
@@ -93,7 +93,7 @@ func (a *app) stateful() bool { return a.Zonal || a.Local != "" }
 func (a *app) create() {
 	w := a.w
 	name := w.name(a.Name)
-	p := &pod{app: a, Pod: roll.Pod{
+	p := &pod{app: a, Pod: kubestate.Pod{
 		Pod: forecast.Pod{Namespace: namespace, Name: name, Labels: a.labels, Owner: a.owner(), Spec: a.spec},
 		UID: name, Workload: a.Name, Created: w.stamp(), NotReadyReason: "no node fits", Failing: true, Critical: a.Critical, Grace: 3 * w.Timing.PodStop,
 	}}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 )
 
 // Pool is a pool as the file has it.
@@ -46,7 +47,7 @@ func DefaultRoll() nodegroup.RollSettings {
 type pool struct {
 	Pool
 	history  roll.History
-	awaited  roll.Baselines
+	awaited  kubestate.Baselines
 	labeling storedLabeling
 }
 
@@ -135,7 +136,7 @@ func (w *World) SaveHistory(ctx context.Context, histories map[string]roll.Histo
 }
 
 // SetAwaited implements runner.PoolStore.
-func (w *World) SetAwaited(ctx context.Context, pool string, workloads roll.Baselines) error {
+func (w *World) SetAwaited(ctx context.Context, pool string, workloads kubestate.Baselines) error {
 	return w.call(ctx, Call{Verb: SetAwaited, Subject: pool, Detail: fmt.Sprint(slices.Sorted(maps.Keys(workloads)))}, func() error {
 		w.pool(pool).awaited = workloads
 		return nil

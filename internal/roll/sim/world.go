@@ -12,6 +12,7 @@ import (
 
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll"
+	"github.com/drover-project/drover/internal/roll/kubestate"
 	"github.com/drover-project/drover/internal/roll/runner"
 )
 
@@ -44,11 +45,11 @@ type World struct {
 	// PreferredPool is a pool whose nodes the scheduler prefers to all others.
 	PreferredPool string
 	// ControllerLease is the controller manager's.
-	ControllerLease roll.LeaderLease
+	ControllerLease kubestate.LeaderLease
 	// Readiness, if set, is the probe of a pod that has started. Reprobe asks it again.
 	Readiness func(app, pod, revision string) bool
 	// UnmanagedNodes are in no group.
-	UnmanagedNodes []roll.Node
+	UnmanagedNodes []kubestate.Node
 	// Hook, if set, gives a hook's result.
 	Hook func(roll.Hook) error
 	// Interfere, if set, is asked before each call of the runner what goes wrong with it.
