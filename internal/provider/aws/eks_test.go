@@ -30,6 +30,7 @@ import (
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/aws"
 	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
+	"github.com/drover-project/drover/internal/provider/aws/iampolicy"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/test/awsdouble"
 )
@@ -432,7 +433,7 @@ func TestTheEKSPoliciesFitIAM(t *testing.T) {
 		for _, text := range []string{e.everything(), "cluster: " + strings.Repeat("c", 100)} {
 			file := e.file(text)
 			file.Name, awsconfig.FileOf(file).EKS.Account = strings.Repeat("n", 32), awsdouble.Account
-			if size := len(strings.Join(strings.Fields(string(got(aws.Policy(file, "operator"))(e.rig))), "")); size > 6144 {
+			if size := len(strings.Join(strings.Fields(string(got(iampolicy.For(file, "operator"))(e.rig))), "")); size > 6144 {
 				t.Errorf("the policy has %d characters", size)
 			}
 		}

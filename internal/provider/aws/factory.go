@@ -13,8 +13,14 @@ import (
 	"github.com/drover-project/drover/internal/node/platform"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/aws/asg"
+	"github.com/drover-project/drover/internal/provider/aws/awsapi"
+	"github.com/drover-project/drover/internal/provider/aws/awsnode"
 	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
+	"github.com/drover-project/drover/internal/provider/aws/eks"
+	"github.com/drover-project/drover/internal/provider/aws/iampolicy"
 	"github.com/drover-project/drover/internal/provider/aws/importrules"
+	"github.com/drover-project/drover/internal/provider/aws/infra"
 	"github.com/drover-project/drover/internal/spec"
 )
 
@@ -22,15 +28,15 @@ import (
 var Factory = provider.Factory{
 	Config: awsconfig.AWSProvider,
 	Open: func(file *spec.Cluster, _ provider.Host) (provider.Provider, error) {
-		config, err := LoadConfig(context.Background(), file.Facts().Region)
+		config, err := awsapi.LoadConfig(context.Background(), file.Facts().Region)
 		return New(file, config), err
 	},
-	Platform: Platform,
+	Platform: infra.Platform,
 	OpenPlatform: func(ctx context.Context, node boot.Config) (platform.Platform, error) {
-		config, err := LoadConfig(ctx, node.ClusterRef.Region)
-		return NewGuest(node, config).Platform(), err
+		config, err := awsapi.LoadConfig(ctx, node.ClusterRef.Region)
+		return awsnode.Open(node, config), err
 	},
-	Account:     OwnAccount,
+	Account:     awsapi.DefaultAccount,
 	Commands:    commands,
 	Unmanaged:   &provider.UnmanagedGroups{Flag: "asg", Kind: "Auto Scaling group", Open: openUnmanaged},
 	ImportRules: &importrules.Kubeadm,
@@ -40,26 +46,26 @@ var Factory = provider.Factory{
 var EKSFactory = provider.Factory{
 	Config: awsconfig.EKSProvider,
 	Open: func(file *spec.Cluster, _ provider.Host) (provider.Provider, error) {
-		config, err := LoadConfig(context.Background(), file.Facts().Region)
+		config, err := awsapi.LoadConfig(context.Background(), file.Facts().Region)
 		return NewEKS(file, config, nil), err
 	},
 	Token: func(ctx context.Context, cluster, region, profile string) (string, time.Time, error) {
-		config, err := LoadProfile(ctx, region, profile)
+		config, err := awsapi.LoadProfile(ctx, region, profile)
 		if err != nil {
 			return "", time.Time{}, err
 		}
-		return Token(ctx, config, cluster)
+		return eks.Token(ctx, config, cluster)
 	},
-	Account:     OwnAccount,
+	Account:     awsapi.DefaultAccount,
 	ImportRules: &importrules.EKS,
 }
 
 func openUnmanaged(ctx context.Context, region string, names []string, tags map[string]string) (nodegroup.Driver, error) {
-	config, err := LoadConfig(ctx, region)
+	config, err := awsapi.LoadConfig(ctx, region)
 	if err != nil {
 		return nodegroup.Driver{}, err
 	}
-	return OpenForeign(ctx, config, names, tags)
+	return asg.OpenUnmanaged(ctx, config, names, tags)
 }
 
 func commands(readFile func() (*spec.Cluster, error)) []*cobra.Command {
@@ -69,9 +75,9 @@ func commands(readFile func() (*spec.Cluster, error)) []*cobra.Command {
 			"whoever only runs `drover plan`; for the role of a pool's own instanceProfile;\n" +
 			"or, with no file, for `drover roll --asg`.",
 		Example: "  drover iam-policy >operator.json\n  drover iam-policy reader",
-		Args:    cobra.MaximumNArgs(1), ValidArgs: Audiences(),
+		Args:    cobra.MaximumNArgs(1), ValidArgs: iampolicy.Audiences(),
 		RunE: func(_ *cobra.Command, args []string) error {
-			document, err := policyFor(cmp.Or(strings.Join(args, ""), Audiences()[0]), readFile)
+			document, err := policyFor(cmp.Or(strings.Join(args, ""), iampolicy.Audiences()[0]), readFile)
 			if err == nil {
 				fmt.Printf("%s\n", document)
 			}
@@ -81,8 +87,8 @@ func commands(readFile func() (*spec.Cluster, error)) []*cobra.Command {
 }
 
 func policyFor(audience string, readFile func() (*spec.Cluster, error)) ([]byte, error) {
-	if audience == ForeignAudience {
-		return ForeignPolicy()
+	if audience == iampolicy.UnmanagedAudience {
+		return iampolicy.Unmanaged()
 	}
 	file, err := readFile()
 	if err != nil {
@@ -91,5 +97,5 @@ func policyFor(audience string, readFile func() (*spec.Cluster, error)) ([]byte,
 	if file.Provider() != awsconfig.AWSProvider && file.Provider() != awsconfig.EKSProvider {
 		return nil, fmt.Errorf("cluster %s is on %s, which needs no IAM policy", file.Name, file.Target())
 	}
-	return Policy(file, audience)
+	return iampolicy.For(file, audience)
 }

@@ -25,7 +25,7 @@ import (
 	"github.com/drover-project/drover/internal/cluster/controlplane"
 	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/provider"
-	"github.com/drover-project/drover/internal/provider/aws"
+	"github.com/drover-project/drover/internal/provider/aws/iampolicy"
 	"github.com/drover-project/drover/internal/spec/spectest"
 	"github.com/drover-project/drover/internal/store"
 	"github.com/drover-project/drover/test/awsdouble"
@@ -104,7 +104,7 @@ func TestRebalancingIsSuspendedAndAHookHoldsEveryGroup(t *testing.T) {
 		name := r.group("web").AutoScalingGroupName
 		got(r.scaling.ResumeProcesses(r.ctx, &autoscaling.ResumeProcessesInput{AutoScalingGroupName: name}))(r)
 		got(r.scaling.DeleteLifecycleHook(r.ctx, &autoscaling.DeleteLifecycleHookInput{AutoScalingGroupName: name, LifecycleHookName: new("drover-drain")}))(r)
-		r.plans(plain, "update group web: suspend AZRebalance; hold machines for a drain")
+		r.plans(plain, "update group web: suspend AZRebalance; delay termination for a drain")
 		r.up(plain)
 	})
 }
@@ -195,7 +195,7 @@ aws: {region: ap-southeast-1, account: "123456789012", nat: none, dns: {zone: Z0
 	if err != nil {
 		t.Fatal(err)
 	}
-	policy, err := aws.Policy(file, "operator")
+	policy, err := iampolicy.For(file, "operator")
 	if size := len(bytes.Join(bytes.Fields(policy), nil)); err != nil || size > 6144 {
 		t.Errorf("it has %d characters: %v", size, err)
 	}

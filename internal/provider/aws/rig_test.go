@@ -37,6 +37,7 @@ import (
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/aws"
 	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
+	"github.com/drover-project/drover/internal/provider/aws/iampolicy"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/spec"
@@ -150,7 +151,7 @@ func (r *rig) file(text string) *spec.Cluster {
 }
 
 func (r *rig) holderOf(audience string, file *spec.Cluster) awsdouble.Credentials {
-	return r.User(audience, string(got(aws.Policy(file, audience))(r)))
+	return r.User(audience, string(got(iampolicy.For(file, audience))(r)))
 }
 
 func (r *rig) cluster(text string) *cluster.Cluster {

@@ -1,0 +1,97 @@
+package awsapi
+
+import (
+	"cmp"
+	"strings"
+
+	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/internal/provider/cloudkit"
+)
+
+// Names builds the names of one cluster's resources. They contain its id, so that they differ from any other cluster's.
+type Names boot.ClusterRef
+
+func (n Names) partition() string {
+	switch {
+	case strings.HasPrefix(n.Region, "cn-"):
+		return "aws-cn"
+	case strings.HasPrefix(n.Region, "us-gov-"):
+		return "aws-us-gov"
+	}
+	return "aws"
+}
+
+// Domain is the DNS suffix of AWS's services in the region.
+func (n Names) Domain() string {
+	if n.partition() == "aws-cn" {
+		return "amazonaws.com.cn"
+	}
+	return "amazonaws.com"
+}
+
+// ARN builds an ARN in the region's partition.
+func (n Names) ARN(service, region, account, resource string) string {
+	return strings.Join([]string{"arn", n.partition(), service, region, account, resource}, ":")
+}
+
+// Bucket is the store's bucket. Its name lacks the cluster's id, which is stored in it.
+func (n Names) Bucket() string { return "drover-" + n.Account + "-" + n.Name }
+
+// BucketHost is the host name of a bucket in the region.
+func (n Names) BucketHost(bucket string) string { return bucket + ".s3." + n.Region + "." + n.Domain() }
+
+// KubernetesID is the cluster's id as cloud-provider-aws knows it.
+func (n Names) KubernetesID() string { return cmp.Or(n.HostedName, n.Name+"-"+n.ID) }
+
+// KubernetesTag is the key by which the cluster's controllers recognise its resources.
+func (n Names) KubernetesTag() string { return "kubernetes.io/cluster/" + n.KubernetesID() }
+
+// LongName names a security group, an Auto Scaling group or a launch template.
+func (n Names) LongName(suffix string) string { return n.Name + "-" + n.ID + "-" + suffix }
+
+// ShortName fits the 32 characters of a load balancer or a target group. The suffix has at most nine.
+func (n Names) ShortName(suffix string) string {
+	name := strings.TrimPrefix(n.Name+"-", "internal-") // AWS reserves this prefix
+	return strings.TrimPrefix(strings.Trim(name[:min(len(name), 9)], "-")+"-"+n.ID+"-"+suffix, "-")
+}
+
+// IAMPath is the path of the cluster's roles and instance profiles.
+func (n Names) IAMPath() string { return "/drover/" + n.ID + "/" }
+
+// IAMName fits the 64 characters of a role. The suffix has at most 44.
+func (n Names) IAMName(suffix string) string { return "drover-" + n.ID + "-" + suffix }
+
+// RoleARN is the ARN of one of the cluster's roles.
+func (n Names) RoleARN(name string) string {
+	return n.ARN("iam", "", n.Account, "role"+n.IAMPath()+name)
+}
+
+// PoolRole names the role of a pool that has its own.
+func (n Names) PoolRole(pool string) string { return n.IAMName("pool-" + pool) }
+
+// ServiceAccountRole names the role of a service account, given as namespace/name.
+func (n Names) ServiceAccountRole(account string) string {
+	readable := strings.ReplaceAll(account, "/", "-")
+	return n.IAMName("sa-" + readable[:min(len(readable), 32)] + "-" + cloudkit.Hash(account, 8))
+}
+
+// OIDCProviderARN is the ARN of IAM's provider for an issuer URL.
+func (n Names) OIDCProviderARN(issuer string) string {
+	return n.ARN("iam", "", n.Account, "oidc-provider/"+strings.TrimPrefix(issuer, "https://"))
+}
+
+// EKSClusterARN is the ARN of the EKS cluster.
+func (n Names) EKSClusterARN() string {
+	return n.ARN("eks", n.Region, n.Account, "cluster/"+n.HostedName)
+}
+
+// HandlerName names the queue, the rule and the Kubernetes objects of the node termination handler.
+func (n Names) HandlerName() string { return "drover-" + n.ID + "-termination" }
+
+// HandlerQueueARN is the ARN of the node termination handler's queue.
+func (n Names) HandlerQueueARN() string { return n.ARN("sqs", n.Region, n.Account, n.HandlerName()) }
+
+// HandlerRuleARN is the ARN of the node termination handler's EventBridge rule.
+func (n Names) HandlerRuleARN() string {
+	return n.ARN("events", n.Region, n.Account, "rule/"+n.HandlerName())
+}

@@ -1,0 +1,119 @@
+package eks
+
+import (
+	"context"
+	"encoding/base64"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/eks"
+	ekstypes "github.com/aws/aws-sdk-go-v2/service/eks/types"
+	"github.com/aws/aws-sdk-go-v2/service/sts"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+
+	"github.com/drover-project/drover/internal/component"
+	"github.com/drover-project/drover/internal/kube"
+	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/aws/awsapi"
+	"github.com/drover-project/drover/internal/provider/cloudkit"
+)
+
+// tokenLifetime is a minute short of the 15 that EKS allows, for clock skew.
+const tokenLifetime = 14 * time.Minute
+
+// Token returns a bearer token for an EKS cluster. It is a presigned call to STS, which the cluster makes.
+func Token(ctx context.Context, config aws.Config, cluster string) (token string, expires time.Time, err error) {
+	credentials, err := config.Credentials.Retrieve(ctx)
+	if err != nil {
+		return "", expires, fmt.Errorf("finding AWS credentials: %w", err)
+	}
+	expires = time.Now().Add(tokenLifetime)
+	if credentials.CanExpire && credentials.Expires.Before(expires) {
+		expires = credentials.Expires
+	}
+	headers := sts.WithAPIOptions(smithyhttp.SetHeaderValue("x-k8s-aws-id", cluster), smithyhttp.SetHeaderValue("X-Amz-Expires", "60"))
+	call, err := sts.NewPresignClient(sts.NewFromConfig(config, headers)).PresignGetCallerIdentity(ctx, nil)
+	if err != nil {
+		return "", expires, fmt.Errorf("signing a token: %w", err)
+	}
+	return "k8s-aws-v1." + base64.RawURLEncoding.EncodeToString([]byte(call.URL)), expires, nil
+}
+
+func (c *Cluster) restConfig(placement boot.Placement) *rest.Config {
+	return kube.TokenConfig(placement.Server, placement.Hosting.CACertificate, c.dial, func() (string, time.Time, error) {
+		ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+		defer cancel()
+		return Token(ctx, c.Config, c.HostedName)
+	})
+}
+
+// callAPI makes one call to the Kubernetes API of a loaded cluster.
+func (p *controlPlane) callAPI(ctx context.Context, call func(context.Context, kubernetes.Interface) error) error {
+	client, err := kube.Connect(p.cluster.restConfig(withEndpoint(boot.Placement{}, p.resource.State())))
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
+	defer cancel()
+	return call(ctx, client)
+}
+
+// retryAPI is callAPI for a write, which may come before a new access entry or security group rule takes effect.
+func (p *controlPlane) retryAPI(ctx context.Context, call func(context.Context, kubernetes.Interface) error) error {
+	return awsapi.RetryIf(ctx, func(err error) bool { return !apierrors.IsInvalid(err) }, func() error { return p.callAPI(ctx, call) })
+}
+
+// Managed is the cluster's provider.ManagedControlPlane.
+type Managed struct{ Cluster *Cluster }
+
+// RESTConfig implements provider.ManagedControlPlane.
+func (m Managed) RESTConfig() *rest.Config { return m.Cluster.restConfig(m.Cluster.Placement()) }
+
+// TokenCommand implements provider.ManagedControlPlane.
+func (m Managed) TokenCommand() []string {
+	command := []string{"token", "--cluster", m.Cluster.HostedName, "--region", m.Cluster.Region}
+	// kubectl should act as whoever asked for the kubeconfig, in any shell.
+	if profile := os.Getenv("AWS_PROFILE"); profile != "" {
+		command = append(command, "--profile", profile)
+	}
+	return command
+}
+
+// Versions implements provider.ManagedControlPlane.
+func (m Managed) Versions(ctx context.Context) (versions provider.ManagedVersions, err error) {
+	c := m.Cluster
+	err = cloudkit.Concurrently(ctx, func(ctx context.Context) error {
+		found, err := describeCluster(ctx, c.Clients, c.HostedName)
+		if c.isThisCluster(found) {
+			versions.Running = cloudkit.Deref(found.Version)
+		}
+		return err
+	}, func(ctx context.Context) error {
+		if c.attached() {
+			return nil
+		}
+		all, err := awsapi.AllPages(ctx, eks.NewDescribeClusterVersionsPaginator(c.EKS, nil),
+			func(page *eks.DescribeClusterVersionsOutput) []ekstypes.ClusterVersionInformation {
+				return page.ClusterVersions
+			})
+		for _, v := range all {
+			if v.VersionStatus == ekstypes.VersionStatusUnsupported {
+				continue
+			}
+			versions.Offered = append(versions.Offered, cloudkit.Deref(v.ClusterVersion))
+			if v.DefaultVersion {
+				versions.Default = cloudkit.Deref(v.ClusterVersion)
+			}
+		}
+		slices.SortFunc(versions.Offered, component.Compare)
+		return err
+	})
+	return versions, err
+}

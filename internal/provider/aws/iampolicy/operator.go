@@ -1,0 +1,171 @@
+package iampolicy
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider/aws/awsapi"
+	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
+	"github.com/drover-project/drover/internal/provider/cloudkit"
+	"github.com/drover-project/drover/internal/spec"
+)
+
+// UnmanagedAudience is the one of Audiences whose policy is Unmanaged.
+const UnmanagedAudience = "asg"
+
+// Audiences lists the arguments of `drover iam-policy`.
+func Audiences() []string {
+	return []string{"operator", "reader", string(nodegroup.Worker), UnmanagedAudience}
+}
+
+// For returns the policy that an audience needs for the file's cluster, as JSON.
+func For(cluster *spec.Cluster, audience string) ([]byte, error) {
+	file := awsconfig.FileOf(cluster)
+	n := awsapi.Names{Region: file.OnAWS().Region, Account: cmp.Or(file.OnAWS().Account, "*"), Name: file.Name}
+	policies := kubeadmPolicies
+	if file.EKS != nil {
+		policies = eksPolicies
+	}
+	policy, known := policies(n, file)[audience]
+	if !known {
+		return nil, fmt.Errorf("there is no policy for %q; choose one of %v", audience, Audiences())
+	}
+	return json.MarshalIndent(policy, "", "  ")
+}
+
+// Unmanaged returns the policy for rolling groups that drover did not create, as JSON.
+func Unmanaged() ([]byte, error) {
+	return json.MarshalIndent(document(
+		allow("autoscaling", "CreateOrUpdateTags", "DeleteTags", "DescribeAutoScalingGroups", "DescribeAutoScalingInstances", "DescribeInstanceRefreshes",
+			"DescribeScalingActivities", "LaunchInstances", "ResumeProcesses", "SuspendProcesses", "TerminateInstanceInAutoScalingGroup", "UpdateAutoScalingGroup"),
+		allow("ec2", "CreateFleet", "CreateTags", "DeleteTags", "DescribeInstances", "DescribeLaunchTemplateVersions", "GetConsoleOutput", "RunInstances"),
+		allow("elasticloadbalancing", "DescribeInstanceHealth", "DescribeTargetHealth").and(registerTargets()),
+		allow("iam", "PassRole").when("StringLike", "iam:PassedToService", "ec2.amazonaws.com*"),
+	), "", "  ")
+}
+
+// kubeadmPolicies are by audience. A reader can run `plan`, without the cluster's keys and the Kubernetes API.
+func kubeadmPolicies(n awsapi.Names, file *awsconfig.File) map[string]Document {
+	buckets := append(bucketARNs(n, n.Bucket()), bucketARNs(n, "drover-*-oidc")...)
+	reader := []Statement{
+		allow("ec2", "DescribeAddresses", "DescribeAvailabilityZones", "DescribeImages", "DescribeInstanceConnectEndpoints", "DescribeInstances",
+			"DescribeInstanceTypes", "DescribeInternetGateways", "DescribeLaunchTemplates", "DescribeLaunchTemplateVersions", "DescribeNatGateways",
+			"DescribeNetworkInterfaces", "DescribeRouteTables", "DescribeSecurityGroupRules", "DescribeSecurityGroups", "DescribeSubnets", "DescribeVolumes",
+			"DescribeVpcEndpoints", "DescribeVpcs").
+			and(allow("autoscaling", "DescribeAutoScalingGroups", "DescribeAutoScalingInstances", "DescribeLifecycleHooks", "DescribePolicies", "DescribeScalingActivities")).
+			and(allow("elasticloadbalancing", "Describe*")).
+			and(readRolesAndKeys()),
+		allow("s3", "GetBucketTagging", "GetObject", "ListBucket").on(buckets...),
+	}
+	regional := manageNetworks().and(manageGroups()).and(createKeys()).and(allow("ec2-instance-connect", "OpenTunnel")).
+		and(allow("ec2", "CreateInstanceConnectEndpoint", "DeleteInstanceConnectEndpoint", "DeleteVolume", "DescribeAccountAttributes", "GetSecurityGroupsForVpc")).
+		and(allow("elasticloadbalancing", "AddTags", "CreateListener", "CreateLoadBalancer", "CreateTargetGroup", "DeleteLoadBalancer", "DeleteTargetGroup",
+			"ModifyListener", "ModifyLoadBalancerAttributes", "ModifyTargetGroupAttributes", "RemoveTags"))
+	writer := append(sharedOperatorStatements(n, file, "drover-*"),
+		regional.ifRegion(n.Region), deleteKey(n), useStoreKey(n, "Decrypt", "GenerateDataKey"), encryptDisks(n),
+		allow("s3", "CreateBucket", "DeleteBucket", "DeleteObject", "PutBucketPolicy", "PutBucketPublicAccessBlock", "PutBucketTagging", "PutObject").on(buckets...),
+	)
+	if dns := file.AWS.DNS; dns != nil {
+		zone := n.ARN("route53", "", "", "hostedzone/"+dns.Zone)
+		reader = append(reader, allow("route53", "ListResourceRecordSets").on(zone))
+		writer = append(writer, allow("route53", "ChangeResourceRecordSets").on(zone))
+	}
+	return policiesByAudience(reader, writer, Machine(n, nodegroup.Worker, false))
+}
+
+func eksPolicies(n awsapi.Names, file *awsconfig.File) map[string]Document {
+	worker := EKSNode(n)
+	n.ID, n.HostedName = "*", cmp.Or(file.EKS.Cluster, file.Name)
+	cluster := []string{n.EKSClusterARN(), n.ARN("eks", n.Region, n.Account, "*/"+n.HostedName+"/*")}
+	reader := []Statement{
+		allow("ec2", "Describe*").and(allow("autoscaling", "Describe*")).and(allow("elasticloadbalancing", "Describe*")).
+			and(allow("eks", "DescribeAddonVersions", "DescribeClusterVersions")).and(readRolesAndKeys()),
+		allow("eks", "Describe*", "List*").on(cluster...),
+		allow("ssm", "GetParameter").on(n.ARN("ssm", n.Region, "", "parameter/aws/service/*")),
+		allow("sqs", "GetQueueUrl", "ListQueueTags").on(n.HandlerQueueARN()),
+		allow("s3", "GetBucketTagging", "GetObject", "ListBucket").on(bucketARNs(n, n.Bucket())...),
+	}
+	regional := manageGroups().and(allow("autoscaling", "CompleteLifecycleAction", "ResumeProcesses")).and(allow("ec2", "CreateLaunchTemplateVersion"))
+	changes := allow("eks", "*Nodegroup*", "CreateAccessEntry", "DeleteAccessEntry", "TagResource", "UntagResource")
+	var keys []Statement
+	if !file.Attached() {
+		regional = regional.and(manageNetworks()).and(createKeys()).and(allow("eks", "CreateCluster")).
+			and(allow("elasticloadbalancing", "DeleteLoadBalancer", "DeleteTargetGroup"))
+		changes = allow("eks", "*")
+		keys = []Statement{allow("kms", "CreateGrant").ifRegion(n.Region), deleteKey(n)}
+	}
+	writer := slices.Concat(keys, sharedOperatorStatements(n, file, "oidc.eks.*"), []Statement{
+		regional.ifRegion(n.Region), changes.on(cluster...), encryptDisks(n),
+		// EKS reads the roles that it is given, and its service-linked role, as the caller.
+		allow("iam", "GetRole"),
+		allow("s3", "CreateBucket", "DeleteBucket", "DeleteObject", "PutBucketTagging", "PutObject").on(bucketARNs(n, n.Bucket())...),
+		allow("sqs", "CreateQueue", "DeleteQueue", "TagQueue", "UntagQueue").on(n.HandlerQueueARN()),
+		allow("events", "DeleteRule", "PutRule", "PutTargets", "RemoveTargets", "TagResource").on(n.HandlerRuleARN()),
+	})
+	return policiesByAudience(reader, writer, worker)
+}
+
+func policiesByAudience(reader, writer []Statement, worker Document) map[string]Document {
+	return map[string]Document{"reader": document(reader...), "operator": document(slices.Concat(reader, writer)...), "worker": worker}
+}
+
+func bucketARNs(n awsapi.Names, bucket string) []string {
+	return []string{n.ARN("s3", "", "", bucket), n.ARN("s3", "", "", bucket+"/*")}
+}
+
+func readRolesAndKeys() Statement {
+	return allow("iam", "GetInstanceProfile", "GetOpenIDConnectProvider", "GetRolePolicy", "ListAttachedRolePolicies", "ListInstanceProfiles", "ListRolePolicies",
+		"ListRoles", "ListRoleTags").and(allow("kms", "DescribeKey", "ListKeys", "ListResourceTags"))
+}
+
+func manageNetworks() Statement {
+	return allow("ec2", "AllocateAddress", "AssociateRouteTable", "AttachInternetGateway", "AuthorizeSecurityGroupIngress", "CreateInternetGateway", "CreateNatGateway",
+		"CreateNetworkInterface", "CreateRoute", "CreateRouteTable", "CreateSecurityGroup", "CreateSubnet", "CreateVpc", "CreateVpcEndpoint", "DeleteInternetGateway",
+		"DeleteNatGateway", "DeleteNetworkInterface", "DeleteRoute", "DeleteRouteTable", "DeleteSecurityGroup", "DeleteSubnet", "DeleteVpc", "DeleteVpcEndpoints",
+		"DetachInternetGateway", "DisassociateRouteTable", "ModifyVpcAttribute", "ModifyVpcEndpoint", "ReleaseAddress", "ReplaceRoute", "RevokeSecurityGroupIngress")
+}
+
+func manageGroups() Statement {
+	return allow("ec2", "CreateFleet", "CreateLaunchTemplate", "CreateTags", "DeleteLaunchTemplate", "DeleteTags", "GetConsoleOutput", "RunInstances", "TerminateInstances").
+		and(allow("autoscaling", "AttachLoadBalancers", "AttachLoadBalancerTargetGroups", "CreateAutoScalingGroup", "CreateOrUpdateTags", "DeleteAutoScalingGroup",
+			"DeletePolicy", "DeleteTags", "DetachLoadBalancers", "DetachLoadBalancerTargetGroups", "LaunchInstances", "PutLifecycleHook", "PutScalingPolicy",
+			"SuspendProcesses", "TerminateInstanceInAutoScalingGroup", "UpdateAutoScalingGroup")).and(registerTargets())
+}
+
+// createKeys has no condition on tags, because those of a new key take minutes to count in a policy.
+func createKeys() Statement {
+	return allow("kms", "CreateAlias", "CreateKey", "DeleteAlias", "EnableKeyRotation", "TagResource")
+}
+
+func deleteKey(n awsapi.Names) Statement {
+	return allow("kms", "ScheduleKeyDeletion", "UntagResource").ifResourceTag(awsapi.NameTag, n.Name)
+}
+
+// sharedOperatorStatements cover drover's own roles, the OIDC providers that match a pattern, and VPC endpoints.
+func sharedOperatorStatements(n awsapi.Names, file *awsconfig.File, providers string) []Statement {
+	// IAM evaluates a call about a role that does not exist without the role's path.
+	patterns := []string{"role/drover/*", "role/drover-*", "instance-profile/drover/*", "instance-profile/drover-*", "oidc-provider/" + providers}
+	identities := cloudkit.Map(patterns, func(pattern string) string { return n.ARN("iam", "", n.Account, pattern) })
+	passable := identities[0]
+	for _, pool := range file.Pools {
+		if pool.InstanceProfile != "" || pool.Replaces != "" {
+			passable = "*"
+		}
+	}
+	statements := []Statement{
+		allow("iam", "AddRoleToInstanceProfile", "AttachRolePolicy", "CreateInstanceProfile", "CreateOpenIDConnectProvider", "CreateRole", "DeleteInstanceProfile",
+			"DeleteOpenIDConnectProvider", "DeleteRole", "DeleteRolePolicy", "DetachRolePolicy", "PutRolePolicy", "RemoveRoleFromInstanceProfile",
+			"Tag*", "Untag*").on(identities...),
+		allow("iam", "PassRole").on(passable),
+		// An account's first group, load balancer and endpoint each create one.
+		allow("iam", "CreateServiceLinkedRole").on(n.ARN("iam", "", n.Account, "role/aws-service-role/*")),
+	}
+	if file.OnAWS().NAT == awsconfig.NATNone {
+		// An interface endpoint needs this for its private DNS name.
+		statements = append(statements, allow("route53", "AssociateVPCWithHostedZone"))
+	}
+	return statements
+}

@@ -1,0 +1,198 @@
+package infra
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	s3types "github.com/aws/aws-sdk-go-v2/service/s3/types"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
+
+	"github.com/drover-project/drover/internal/provider/aws/awsapi"
+	"github.com/drover-project/drover/internal/provider/cloudkit"
+	"github.com/drover-project/drover/internal/provider/resource"
+	"github.com/drover-project/drover/internal/provider/s3store"
+	"github.com/drover-project/drover/internal/retry"
+	"github.com/drover-project/drover/internal/store"
+)
+
+// Bucket is a cluster's store. Every call requires that the cluster's own account owns it, because anyone
+// may have taken its name.
+type Bucket struct {
+	s3store.Backend
+	// KeyARN is the KMS key that encrypts the cluster's private keys. Loading it creates it if necessary.
+	KeyARN  *cloudkit.Lazy[string]
+	clients *awsapi.Clients
+	names   func(context.Context) (awsapi.Names, error)
+	keyTags cloudkit.Tags
+}
+
+// NewBucket makes no API calls. The first write creates the bucket.
+func NewBucket(clients *awsapi.Clients, names func(context.Context) (awsapi.Names, error), keyTags cloudkit.Tags) *Bucket {
+	b := &Bucket{clients: clients, names: names, keyTags: keyTags}
+	b.Backend = s3store.Backend{Client: clients.S3, Address: b.address, WrapError: b.explain, Encrypt: b.encrypt, CreateBucket: b.create}
+	b.KeyARN = cloudkit.NewLazy(b.ensureKey)
+	return b
+}
+
+func (b *Bucket) address(ctx context.Context) (s3store.Address, error) {
+	n, err := b.names(ctx)
+	return s3store.Address{Bucket: n.Bucket(), Owner: &n.Account}, err
+}
+
+func (b *Bucket) explain(err error) error {
+	switch {
+	case awsapi.HasCode(err, "PermanentRedirect", "AuthorizationHeaderMalformed", "IllegalLocationConstraintException"):
+		region := "another region"
+		if response, ok := errors.AsType[*smithyhttp.ResponseError](err); ok {
+			region = cmp.Or(response.Response.Header.Get("X-Amz-Bucket-Region"), region)
+		}
+		return fmt.Errorf("%s is in %s, and the file says %s; a cluster cannot move, so put the region back, or use another name",
+			b.Location(), region, b.clients.Config.Region)
+	case awsapi.HasCode(err, "AccessDenied"):
+		return fmt.Errorf("%s is another account's, or these credentials lack a permission that `drover iam-policy` lists: %w", b.Location(), err)
+	}
+	return err
+}
+
+// encrypt uses the cluster's KMS key for objects that hold private keys.
+func (b *Bucket) encrypt(ctx context.Context, key string, in *s3.PutObjectInput) error {
+	if !strings.HasPrefix(key, store.KeysPrefix) && !strings.HasPrefix(key, store.FinalBackupPrefix) {
+		in.ServerSideEncryption = s3types.ServerSideEncryptionAes256
+		return nil
+	}
+	arn, err := b.KeyARN.Get(ctx)
+	if err != nil {
+		return fmt.Errorf("setting up the cluster's KMS key: %w", err)
+	}
+	in.ServerSideEncryption = s3types.ServerSideEncryptionAwsKms
+	in.SSEKMSKeyId = &arn
+	return nil
+}
+
+// create relies on the defaults of a new bucket: no public access, and no ACLs.
+func (b *Bucket) create(ctx context.Context, name string) error {
+	in := &s3.CreateBucketInput{Bucket: &name}
+	if region := b.clients.Config.Region; region != "us-east-1" {
+		in.CreateBucketConfiguration = &s3types.CreateBucketConfiguration{LocationConstraint: s3types.BucketLocationConstraint(region)}
+	}
+	if _, err := b.Client.CreateBucket(ctx, in); awsapi.IgnoreCodes(err, "BucketAlreadyOwnedByYou") != nil {
+		return fmt.Errorf("creating the bucket %s: %w", name, err)
+	}
+	return nil
+}
+
+// Destroy empties the store. It also deletes the bucket and its key, unless they hold a final backup.
+func (b *Bucket) Destroy(ctx context.Context, keepKey bool) error {
+	if err := b.EraseData(ctx, createIntentPrefix+keyIntent); err != nil {
+		return err
+	}
+	backups, err := b.List(ctx, store.FinalBackupPrefix)
+	if err != nil {
+		return err
+	}
+	if len(backups) == 0 && !keepKey {
+		if err := b.deleteKey(ctx); err != nil {
+			return fmt.Errorf("deleting the cluster's KMS key: %w", err)
+		}
+	}
+	if err := b.Erase(ctx); err != nil || len(backups) > 0 {
+		return err
+	}
+	at, err := b.address(ctx)
+	if err != nil {
+		return err
+	}
+	return awsapi.IgnoreNotFound(cloudkit.Err(b.Client.DeleteBucket(ctx, &s3.DeleteBucketInput{Bucket: &at.Bucket, ExpectedBucketOwner: at.Owner})))
+}
+
+// createIntentPrefix has an object for each create call that has no idempotency token. It is written before
+// the call, so that a later run waits for that call's result to be listed before it repeats the call.
+const createIntentPrefix = "asked/"
+
+// CreateOnce makes a create call that is not idempotent. find looks for its result.
+func (b *Bucket) CreateOnce(ctx context.Context, intent string, find func() (bool, error), create func() error) error {
+	_, err := b.PutObject(ctx, createIntentPrefix+intent, strings.NewReader(""), store.IfAbsent)
+	mayExist := errors.Is(err, store.ErrConflict)
+	if err != nil && !mayExist {
+		return err
+	}
+	listed := func() (pending string, err error) {
+		if found, err := find(); found || err != nil {
+			return "", err
+		}
+		return "AWS does not list it", nil
+	}
+	for range 3 {
+		if mayExist {
+			if err := awsapi.Wait(ctx, awsapi.PropagationTimeout/4, listed); !errors.Is(err, retry.ErrTimeout) {
+				return err
+			}
+		}
+		if err = awsapi.RetryNotFound(ctx, create); err == nil {
+			return awsapi.Wait(ctx, awsapi.PropagationTimeout, listed)
+		}
+		mayExist = awsapi.MayHaveSucceeded(err)
+		if !mayExist {
+			break
+		}
+	}
+	return err
+}
+
+// ReadList reads a JSON list from the store. A missing one is empty.
+func ReadList[T any](ctx context.Context, b *Bucket, key string) ([]T, error) {
+	list, _, err := store.Read[[]T](ctx, b, key)
+	if errors.Is(err, store.ErrNotFound) {
+		return nil, nil
+	}
+	return list, err
+}
+
+// BucketTags reads the tags of one of the account's buckets.
+func (s *Stack) BucketTags(ctx context.Context, name string) (tags cloudkit.Tags, exists bool, err error) {
+	out, err := s.S3.GetBucketTagging(ctx, &s3.GetBucketTaggingInput{Bucket: &name, ExpectedBucketOwner: &s.Account})
+	tags = awsapi.FromList(cloudkit.Deref(out).TagSet, func(tag s3types.Tag) (_, _ *string) { return tag.Key, tag.Value })
+	return tags, !awsapi.HasCode(err, "NoSuchBucket"), awsapi.IgnoreNotFound(err)
+}
+
+// BucketTagFixes writes all of a bucket's tags, as S3 requires.
+func (s *Stack) BucketTagFixes(name string, wanted, current cloudkit.Tags) []cloudkit.Fix {
+	fixes := s.TagFixes(wanted, current, nil, nil)
+	if len(fixes) > 0 {
+		all := awsapi.ToList(wanted.Over(current, s.IsFileTag), func(key, value *string) s3types.Tag { return s3types.Tag{Key: key, Value: value} })
+		in := &s3.PutBucketTaggingInput{Bucket: &name, ExpectedBucketOwner: &s.Account, Tagging: &s3types.Tagging{TagSet: all}}
+		fixes[0].Apply = func(ctx context.Context) error { return cloudkit.Err(s.S3.PutBucketTagging(ctx, in)) }
+	}
+	return fixes
+}
+
+type storeState struct {
+	bucketTags, keyTags cloudkit.Tags
+	// keyID is empty if the key is the operator's own.
+	keyID string
+}
+
+// AddStore tags the store and shows it in plans. Its first write creates it, and DeleteStore deletes it.
+func (s *Stack) AddStore() {
+	Add(s, &cloudkit.Resource[storeState]{
+		Description: resource.Description{Kind: "bucket", Name: s.Names.Bucket(), Purpose: "the store, with a KMS key"},
+		Wanted:      true,
+		Find: func(ctx context.Context) (state storeState, _ bool, err error) {
+			err = cloudkit.Concurrently(ctx, func(ctx context.Context) (err error) {
+				state.bucketTags, _, err = s.BucketTags(ctx, s.Names.Bucket())
+				return err
+			}, func(ctx context.Context) (err error) {
+				state.keyID, state.keyTags, err = s.Bucket.readKeyTags(ctx, s.Names)
+				return err
+			})
+			return state, s.Owns(state.bucketTags), err
+		},
+		Fixes: func(state storeState) []cloudkit.Fix {
+			return append(s.keyTagFixes(state.keyID, state.keyTags), s.BucketTagFixes(s.Names.Bucket(), s.TagsFor("store"), state.bucketTags)...)
+		},
+	}, Terraform[storeState]{NotExported: true})
+}

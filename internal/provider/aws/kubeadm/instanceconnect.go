@@ -1,0 +1,186 @@
+package kubeadm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
+
+	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/provider/aws/awsapi"
+	"github.com/drover-project/drover/internal/provider/aws/calls"
+	"github.com/drover-project/drover/internal/provider/aws/infra"
+	"github.com/drover-project/drover/internal/provider/cloudkit"
+	"github.com/drover-project/drover/internal/provider/resource"
+	tf "github.com/drover-project/drover/internal/provider/terraform"
+)
+
+type connectEndpoint = ec2types.Ec2InstanceConnectEndpoint
+
+// connectEndpoints are a region's EC2 Instance Connect Endpoints, of which there are a handful at most.
+type connectEndpoints struct {
+	items []connectEndpoint
+	// unavailable is set if the service is not offered, or is failing. A cluster works without it.
+	unavailable error
+}
+
+// inVPC finds the one endpoint that a VPC can have, whoever created it.
+func (c connectEndpoints) inVPC(id string) (connectEndpoint, bool) {
+	return cloudkit.First(c.items, func(e connectEndpoint) bool { return cloudkit.Deref(e.VpcId) == id })
+}
+
+// instanceConnect is the EC2 Instance Connect Endpoint through which drover reaches private machines without a bastion.
+type instanceConnect struct {
+	*infra.Network
+	groups   *infra.SecurityGroups
+	all      *cloudkit.Lazy[connectEndpoints]
+	resource *cloudkit.Resource[connectEndpoint]
+}
+
+const instanceConnectName = "access"
+
+func addInstanceConnect(n *infra.Network, groups *infra.SecurityGroups) *instanceConnect {
+	c := &instanceConnect{Network: n, groups: groups}
+	c.all = cloudkit.NewLazy(c.list)
+	c.resource = infra.Add(n.Stack, &cloudkit.Resource[connectEndpoint]{
+		Description: resource.Description{Kind: "Instance Connect Endpoint", Name: instanceConnectName, Purpose: "SSH access to private machines"},
+		Wanted:      n.Settings.Bastion == nil, Find: c.find, Create: c.create,
+		Fixes: func(e connectEndpoint) []cloudkit.Fix {
+			if e.InstanceConnectEndpointId == nil {
+				return nil
+			}
+			return n.EC2TagFixes(awsapi.Summarize(e), n.TagsFor(instanceConnectName))
+		},
+		Delete: func(ctx context.Context, e connectEndpoint) error {
+			in := &ec2.DeleteInstanceConnectEndpointInput{InstanceConnectEndpointId: e.InstanceConnectEndpointId}
+			return awsapi.RetryDelete(ctx, func() error { return cloudkit.Err(n.EC2.DeleteInstanceConnectEndpoint(ctx, in)) })
+		},
+	}, infra.Terraform[connectEndpoint]{Declare: c.declare}, n.AllSubnets(), groups.Named(instanceConnectGroup))
+	n.Graph.Note(c.notes)
+	return c
+}
+
+func (c *instanceConnect) list(ctx context.Context) (connectEndpoints, error) {
+	list := func(attempts int) ([]connectEndpoint, error) {
+		client := calls.NewEC2(ec2.NewFromConfig(c.Config, func(o *ec2.Options) { o.RetryMaxAttempts = attempts }))
+		return awsapi.AllPages(ctx, ec2.NewDescribeInstanceConnectEndpointsPaginator(client, nil),
+			func(page *ec2.DescribeInstanceConnectEndpointsOutput) []connectEndpoint {
+				return page.InstanceConnectEndpoints
+			})
+	}
+	// The service's own failures get few retries, so that they delay no plan. Others, such as throttling, get the usual ones.
+	found, err := list(2)
+	if err != nil && awsapi.HTTPStatus(err) != http.StatusInternalServerError {
+		found, err = list(0)
+	}
+	if awsapi.HasCode(err, "UnsupportedOperation", "InvalidAction") || awsapi.HTTPStatus(err) == http.StatusInternalServerError {
+		return connectEndpoints{unavailable: err}, nil
+	}
+	return connectEndpoints{items: cloudkit.Filter(found, func(e connectEndpoint) bool {
+		return e.State != ec2types.Ec2InstanceConnectEndpointStateDeleteComplete && e.State != ec2types.Ec2InstanceConnectEndpointStateDeleteInProgress
+	})}, err
+}
+
+func (c *instanceConnect) own(all connectEndpoints) (connectEndpoint, bool) {
+	return cloudkit.First(all.items, func(e connectEndpoint) bool { return c.Owns(awsapi.FromEC2(e.Tags)) })
+}
+
+// shared returns someone else's endpoint in an existing VPC. It needs all to be loaded.
+func (c *instanceConnect) shared() (connectEndpoint, bool) {
+	found, exists := c.all.Peek().inVPC(cloudkit.Deref(c.ExistingVPC).ID)
+	return found, exists && !c.Owns(awsapi.FromEC2(found.Tags))
+}
+
+// sharedEndpointCIDRs returns the range of a shared endpoint's subnet. A rule that referred to its security
+// group would keep its owner from deleting that.
+func (c *instanceConnect) sharedEndpointCIDRs() []string {
+	endpoint, isShared := c.shared()
+	if subnet, known := c.ExistingSubnet(cloudkit.Deref(endpoint.SubnetId)); isShared && known && c.resource.Wanted {
+		return []string{cloudkit.Deref(subnet.CidrBlock)}
+	}
+	return nil
+}
+
+func (c *instanceConnect) find(ctx context.Context) (connectEndpoint, bool, error) {
+	all, err := c.all.Get(ctx)
+	own, exists := c.own(all)
+	if err != nil || !c.resource.Wanted || c.Inputs.Destroy {
+		return own, exists, err
+	}
+	used, isShared := c.shared()
+	if !isShared {
+		used = own
+	}
+	switch id := cloudkit.Deref(used.InstanceConnectEndpointId); {
+	case used.State == ec2types.Ec2InstanceConnectEndpointStateCreateFailed:
+		err = fmt.Errorf("%s failed (%s); delete it, and run this again", id, cloudkit.Deref(used.StateMessage))
+	case cloudkit.Deref(used.PreserveClientIp):
+		err = fmt.Errorf("%s preserves client IP addresses, which machines do not allow; turn that off, or use aws.bastion", id)
+	}
+	return own, exists || isShared || all.unavailable != nil, err
+}
+
+// create does not wait for the endpoint, which takes minutes. The first tunnel does.
+func (c *instanceConnect) create(ctx context.Context) (state connectEndpoint, err error) {
+	find := func() (exists bool, err error) {
+		all, err := c.list(ctx)
+		state, exists = c.own(all)
+		return exists, err
+	}
+	err = c.Bucket.CreateOnce(ctx, c.ID+"/"+instanceConnectName, find, func() error {
+		return cloudkit.Err(c.EC2.CreateInstanceConnectEndpoint(ctx, &ec2.CreateInstanceConnectEndpointInput{
+			SubnetId: &c.SubnetIDs(false)[0], SecurityGroupIds: c.groups.IDs(instanceConnectGroup), PreserveClientIp: new(false),
+			TagSpecifications: awsapi.TagSpecs(c.TagsFor(instanceConnectName), ec2types.ResourceTypeInstanceConnectEndpoint),
+		}, awsapi.NotIdempotent))
+	})
+	if err != nil && !errors.Is(err, nodegroup.ErrDenied) && !awsapi.MayHaveSucceeded(err) {
+		err = fmt.Errorf("%w; with aws.bastion, none is needed", err)
+	}
+	return state, err
+}
+
+func (c *instanceConnect) notes(ctx context.Context, destroy bool) ([]string, error) {
+	all, err := c.all.Get(ctx)
+	if own, exists := c.own(all); exists && destroy && !c.OwnsVPC() {
+		id := cloudkit.Deref(own.InstanceConnectEndpointId)
+		return []string{"Any other cluster in the VPC that uses " + id + " creates an endpoint of its own at its next `drover up`."}, nil
+	}
+	if all.unavailable == nil || !c.resource.Wanted || destroy {
+		return nil, err
+	}
+	return []string{"EC2 Instance Connect Endpoints are not available, so ssh, backups and changes to the control plane need aws.bastion: " + all.unavailable.Error()}, nil
+}
+
+// wait returns the VPC's endpoint once it has been created.
+func (c *instanceConnect) wait(ctx context.Context) (endpoint connectEndpoint, err error) {
+	if err := c.VPC.Load(ctx); err != nil {
+		return endpoint, err
+	}
+	err = awsapi.Wait(ctx, awsapi.ProvisionTimeout, func() (string, error) {
+		all, err := c.list(ctx)
+		found, exists := all.inVPC(c.VPCID())
+		switch {
+		case err != nil:
+			return "", err
+		case !exists:
+			return "", errors.Join(errors.New("the VPC has no EC2 Instance Connect Endpoint; `drover up` creates one, and with aws.bastion none is needed"), all.unavailable)
+		case found.State == ec2types.Ec2InstanceConnectEndpointStateCreateInProgress:
+			return "the EC2 Instance Connect Endpoint is being created", nil
+		}
+		endpoint = found
+		return "", nil
+	})
+	return endpoint, err
+}
+
+func (c *instanceConnect) declare(x *infra.Export, current connectEndpoint) {
+	if _, isShared := c.shared(); isShared || c.all.Peek().unavailable != nil {
+		return
+	}
+	x.Resource("aws_ec2_instance_connect_endpoint", instanceConnectName, cloudkit.Deref(current.InstanceConnectEndpointId)).
+		Set("subnet_id", x.Ref(c.SubnetIDs(false)[0])).Set("security_group_ids", x.Refs(c.groups.IDs(instanceConnectGroup))).
+		Set("preserve_client_ip", tf.Bool(false)).Set("tags", tf.Map(c.TagsFor(instanceConnectName)))
+}
