@@ -23,11 +23,7 @@ type Bootstrap struct {
 
 // ReadBootstrap returns the zero Bootstrap, at IfAbsent, for a cluster that has no etcd yet.
 func ReadBootstrap(ctx context.Context, from store.Reader) (Bootstrap, store.Version, error) {
-	bootstrap, version, err := store.Read[Bootstrap](ctx, from, store.EtcdBootstrapKey)
-	if errors.Is(err, store.ErrNotFound) {
-		return Bootstrap{}, store.IfAbsent, nil
-	}
-	return bootstrap, version, err
+	return store.ReadOptional[Bootstrap](ctx, from, store.EtcdBootstrapKey)
 }
 
 // ErrLost means that etcd existed, and that no machine has its data.

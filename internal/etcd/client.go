@@ -8,7 +8,6 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"io"
 	"net/http"
 	"net/netip"
@@ -19,6 +18,7 @@ import (
 	"sync"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 
@@ -88,28 +88,28 @@ type probeResult struct {
 	err     error
 }
 
-func (a probeResult) isLeader() bool { return a.status.Leader == a.status.Header.MemberId }
+func (r probeResult) isLeader() bool { return r.status.Leader == r.status.Header.MemberId }
 
-func (a probeResult) supersedes(other probeResult) bool {
-	return a.isLeader() && (!other.isLeader() || a.status.RaftTerm > other.status.RaftTerm)
+func (r probeResult) supersedes(other probeResult) bool {
+	return r.isLeader() && (!other.isLeader() || r.status.RaftTerm > other.status.RaftTerm)
 }
 
-func (c *Client) probe(ctx context.Context, host Host) (a probeResult) {
-	a.err = c.with(ctx, host.Address, probeTimeout, func(ctx context.Context, client *clientv3.Client) (err error) {
-		a.status, err = client.Status(ctx, ClientURL(host.Address))
+func (c *Client) probe(ctx context.Context, host Host) (r probeResult) {
+	r.err = c.with(ctx, host.Address, probeTimeout, func(ctx context.Context, client *clientv3.Client) (err error) {
+		r.status, err = client.Status(ctx, ClientURL(host.Address))
 		if err != nil {
 			return err
 		}
-		if !a.status.IsLearner {
-			a.members, err = client.MemberList(ctx, clientv3.WithSerializable())
+		if !r.status.IsLearner {
+			r.members, err = client.MemberList(ctx, clientv3.WithSerializable())
 		}
-		a.quota = a.status.DbSizeQuota
-		if a.quota == 0 {
-			a.quota = c.quotaMetric(ctx, host.Address)
+		r.quota = r.status.DbSizeQuota
+		if r.quota == 0 {
+			r.quota = c.quotaMetric(ctx, host.Address)
 		}
 		return err
 	})
-	return a
+	return r
 }
 
 // Members asks every host, and uses the leader's list where there is a leader.
@@ -123,10 +123,10 @@ func (c *Client) Members(ctx context.Context, hosts []Host) (Members, error) {
 
 	var best *probeResult
 	cause := errors.New("there are no machines")
-	for i, a := range results {
-		if a.err != nil {
-			cause = a.err
-		} else if a.members != nil && (best == nil || a.supersedes(*best)) {
+	for i, r := range results {
+		if r.err != nil {
+			cause = r.err
+		} else if r.members != nil && (best == nil || r.supersedes(*best)) {
 			best = &results[i]
 		}
 	}
@@ -145,15 +145,15 @@ func (c *Client) Members(ctx context.Context, hosts []Host) (Members, error) {
 		if i := slices.IndexFunc(hosts, func(h Host) bool { return h.runs(member) }); i >= 0 {
 			member.Address = hosts[i].Address
 		}
-		for _, a := range results {
-			if a.err == nil && a.status.Header.MemberId == listed.ID {
-				member.Healthy = best.isLeader() && a.status.Leader == best.status.Leader
-				member.Leader = member.Healthy && a.isLeader()
-				member.Version = a.status.Version
-				member.Size, member.SizeInUse = a.status.DbSize, a.status.DbSizeInUse
-				member.Quota = a.quota
-				member.Alarms = alarmsIn(a.status.Errors)
-				member.Revision = a.status.Header.Revision
+		for _, r := range results {
+			if r.err == nil && r.status.Header.MemberId == listed.ID {
+				member.Healthy = best.isLeader() && r.status.Leader == best.status.Leader
+				member.Leader = member.Healthy && r.isLeader()
+				member.Version = r.status.Version
+				member.Size, member.SizeInUse = r.status.DbSize, r.status.DbSizeInUse
+				member.Quota = r.quota
+				member.Alarms = alarmsIn(r.status.Errors)
+				member.Revision = r.status.Header.Revision
 			}
 		}
 		members = append(members, member)
@@ -293,8 +293,7 @@ func (c *Client) quotaMetric(ctx context.Context, address netip.Addr) int64 {
 	}
 	defer response.Body.Close()
 	for lines := bufio.NewScanner(response.Body); lines.Scan(); {
-		value, found := strings.CutPrefix(lines.Text(), "etcd_server_quota_backend_bytes ")
-		if found {
+		if value, found := strings.CutPrefix(lines.Text(), "etcd_server_quota_backend_bytes "); found {
 			quota, _ := strconv.ParseFloat(value, 64)
 			return int64(quota)
 		}

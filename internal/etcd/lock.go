@@ -30,11 +30,8 @@ type MaintenanceLock struct {
 
 // ReadMaintenanceLock treats a missing or damaged record as a free lock.
 func ReadMaintenanceLock(ctx context.Context, from store.Reader) (*MaintenanceLock, error) {
-	lock, version, err := store.Read[MaintenanceLock](ctx, from, lockKey)
-	switch {
-	case errors.Is(err, store.ErrNotFound):
-		return &MaintenanceLock{version: store.IfAbsent}, nil
-	case errors.Is(err, store.ErrDamaged):
+	lock, version, err := store.ReadOptional[MaintenanceLock](ctx, from, lockKey)
+	if errors.Is(err, store.ErrDamaged) {
 		return &MaintenanceLock{version: version}, nil
 	}
 	lock.version = version

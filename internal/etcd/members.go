@@ -124,20 +124,16 @@ func remove(members Members, member Member) (Step, error) {
 		healthy, all := rest.countVoters()
 		return Step{}, fmt.Errorf("removing %s is %w: %d of the other %d members are healthy", member, ErrUnsafe, healthy, all)
 	}
-	successor, found := members.nextLeader(member)
-	if member.Leader && found {
-		return Step{MoveLeader, successor}, nil
-	}
-	return Step{Remove, member}, nil
+	return members.moveLeaderBefore(Step{Remove, member}), nil
 }
 
-func (ms Members) nextLeader(member Member) (Member, bool) {
-	for _, other := range ms.without(member) {
-		if other.healthyVoter() {
-			return other, true
-		}
+// moveLeaderBefore returns step, unless its member is the leader and another can take over first.
+func (ms Members) moveLeaderBefore(step Step) Step {
+	others := ms.without(step.Member)
+	if i := slices.IndexFunc(others, Member.healthyVoter); step.Member.Leader && i >= 0 {
+		return Step{MoveLeader, others[i]}
 	}
-	return Member{}, false
+	return step
 }
 
 // CheckCanStop fails unless a host's member can be stopped temporarily. A sole

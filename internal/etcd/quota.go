@@ -188,9 +188,5 @@ func withQuorumCheck(members Members, step Step) (Step, error) {
 	if err := members.checkCanStop(step.Member, step.Member.String()); err != nil {
 		return Step{}, err
 	}
-	successor, found := members.nextLeader(step.Member)
-	if step.Member.Leader && found {
-		return Step{MoveLeader, successor}, nil
-	}
-	return step, nil
+	return members.moveLeaderBefore(step), nil
 }

@@ -70,6 +70,15 @@ func Read[T any](ctx context.Context, from Reader, key string) (T, Version, erro
 	return value, version, nil
 }
 
+// ReadOptional is Read, but returns the zero value and IfAbsent for a key that does not exist.
+func ReadOptional[T any](ctx context.Context, from Reader, key string) (T, Version, error) {
+	value, version, err := Read[T](ctx, from, key)
+	if errors.Is(err, ErrNotFound) {
+		return value, IfAbsent, nil
+	}
+	return value, version, err
+}
+
 // Write encodes value as JSON and puts it at key.
 func Write[T any](ctx context.Context, to ReadWriter, key string, value T, when Version) (Version, error) {
 	data, err := json.MarshalIndent(value, "", "  ")

@@ -17,13 +17,12 @@ import (
 	"github.com/drover-project/drover/internal/store"
 )
 
-// ArchiveFormat is the version of an archive's layout.
-const ArchiveFormat = 1
-
 const (
-	headerName = "backup.json"
-	dataName   = "snapshot.db.age"
-	maxHeader  = 1 << 20
+	// archiveFormat is the version of an archive's layout.
+	archiveFormat = 1
+	headerName    = "backup.json"
+	dataName      = "snapshot.db.age"
+	maxHeader     = 1 << 20
 )
 
 // Archive is a snapshot outside the store, with the keys that decrypt it. On disk it is a tar
@@ -46,7 +45,7 @@ func (a Archive) Write(ctx context.Context, from store.Reader, path string) erro
 	if err != nil {
 		return err
 	}
-	a.Format = ArchiveFormat
+	a.Format = archiveFormat
 	a.path = file.Name()
 	defer os.Remove(a.path)
 	if err := errors.Join(a.write(ctx, from, file), file.Close()); err != nil {
@@ -131,8 +130,8 @@ func (a *Archive) read(use func(encrypted io.Reader) error) error {
 		return err == nil && header.Name == name
 	}
 	readable := next(headerName) && json.NewDecoder(io.LimitReader(in, maxHeader)).Decode(a) == nil
-	if a.Format > ArchiveFormat {
-		return fmt.Errorf("%s has format %d, and this drover reads format %d: use a newer drover", a.path, a.Format, ArchiveFormat)
+	if a.Format > archiveFormat {
+		return fmt.Errorf("%s has format %d, and this drover reads format %d: use a newer drover", a.path, a.Format, archiveFormat)
 	}
 	if !readable || !snapshotName.MatchString(a.Snapshot.Name) || !next(dataName) {
 		return fmt.Errorf("%s is not a backup written by drover, or is damaged", a.path)

@@ -29,8 +29,7 @@ func Find(ctx context.Context, from store.Reader, name string) (Snapshot, error)
 	if err != nil {
 		return Snapshot{}, err
 	}
-	matches := s.Name == name && s.storedName() == name && len(s.SHA256) == 2*sha256.Size
-	if !matches {
+	if s.Name != name || s.storedName() != name || len(s.SHA256) != 2*sha256.Size {
 		return Snapshot{}, Damaged{name, key + " in the store does not describe it"}
 	}
 	return s, nil

@@ -4,11 +4,9 @@ package agent
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log"
-	"os"
 	"runtime/debug"
 	"time"
 
@@ -44,21 +42,10 @@ type agent struct {
 	etcd *etcdnode.Manager
 }
 
-func readBootConfig() (config boot.Config, err error) {
-	data, err := os.ReadFile(boot.ConfigPath)
-	if err != nil {
-		return config, fmt.Errorf("this is not one of drover's machines: %w", err)
-	}
-	if err := json.Unmarshal(data, &config); err != nil {
-		return config, fmt.Errorf("reading %s: %w", boot.ConfigPath, err)
-	}
-	return config, nil
-}
-
 func newAgent(ctx context.Context, open platform.Opener) (*agent, error) {
-	config, err := readBootConfig()
-	if err != nil {
-		return nil, err
+	var config boot.Config
+	if err := hostos.ReadJSON(boot.ConfigPath, &config); err != nil {
+		return nil, fmt.Errorf("this is not one of drover's machines: %w", err)
 	}
 	services, err := open(ctx, config)
 	return &agent{Config: config, platform: services, sharedKernel: inContainer()}, err
@@ -173,7 +160,7 @@ func (a *agent) boot(ctx context.Context, start func(func(context.Context) error
 			return err
 		}
 	case nodegroup.Etcd:
-		if err := a.waitForAPI(ctx, nil); err != nil {
+		if err := a.waitForAPI(ctx); err != nil {
 			return err
 		}
 	default:
@@ -233,7 +220,7 @@ func (a *agent) install(ctx context.Context) error {
 	}
 	if a.Role == nodegroup.Worker {
 		// A kubelet that started before the API server would spend seconds backing off.
-		if err := a.waitForAPI(ctx, nil); err != nil {
+		if err := a.waitForAPI(ctx); err != nil {
 			return err
 		}
 	}

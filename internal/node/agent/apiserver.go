@@ -7,17 +7,17 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"github.com/drover-project/drover/internal/kube"
-	"github.com/drover-project/drover/internal/node/task"
-	"github.com/drover-project/drover/internal/pki"
 	"maps"
 	"os"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/node/etcdnode"
 	"github.com/drover-project/drover/internal/node/hostos"
+	"github.com/drover-project/drover/internal/node/task"
+	"github.com/drover-project/drover/internal/pki"
 )
 
 const (
@@ -94,38 +94,22 @@ func (a *agent) apiServerFiles() (files []hostos.File) {
 // kubeadm mounts this directory into the API server, which reads the file again every minute.
 const encryptionPath = hostos.PKIDir + "/encryption.json"
 
-type encryptionConfiguration struct {
-	typeMeta
-	Resources []encryptedResources `json:"resources"`
-}
-
-type encryptedResources struct {
-	Resources []string             `json:"resources"`
-	Providers []encryptionProvider `json:"providers"`
-}
-
-type encryptionProvider struct {
-	Secretbox struct {
-		Keys []encryptionKey `json:"keys"`
-	} `json:"secretbox"`
-}
-
-type encryptionKey struct {
-	Name   string `json:"name"`
-	Secret []byte `json:"secret"`
-}
-
 // encryptionConfig has no identity provider: no Secret was ever stored unencrypted. Secretbox is
 // authenticated, and unlike AES-GCM it needs no new key every 200,000 writes.
-func encryptionConfig(keys pki.EncryptionKeys) encryptionConfiguration {
-	var provider encryptionProvider
+const encryptionConfig = `{"apiVersion":"apiserver.config.k8s.io/v1","kind":"EncryptionConfiguration",` +
+	`"resources":[{"resources":["secrets"],"providers":[{"secretbox":{"keys":%s}}]}]}`
+
+func renderEncryptionConfig(keys pki.EncryptionKeys) ([]byte, error) {
+	type secretboxKey struct {
+		Name   string `json:"name"`
+		Secret []byte `json:"secret"`
+	}
+	var inUse []secretboxKey
 	for _, key := range keys.InUse() {
-		provider.Secretbox.Keys = append(provider.Secretbox.Keys, encryptionKey{key.Name, key.Secret})
+		inUse = append(inUse, secretboxKey{key.Name, key.Secret})
 	}
-	return encryptionConfiguration{
-		typeMeta:  typeMeta{"apiserver.config.k8s.io/v1", "EncryptionConfiguration"},
-		Resources: []encryptedResources{{Resources: []string{"secrets"}, Providers: []encryptionProvider{provider}}},
-	}
+	list, err := json.Marshal(inUse)
+	return fmt.Appendf(nil, encryptionConfig, list), err
 }
 
 // syncEncryptionKeys rewrites the file only if the store's keys have changed.
@@ -134,7 +118,7 @@ func (a *agent) syncEncryptionKeys(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	text, err := json.Marshal(encryptionConfig(keys.Encryption))
+	text, err := renderEncryptionConfig(keys.Encryption)
 	if err != nil {
 		return err
 	}

@@ -109,14 +109,12 @@ func (a *agent) renewWithLock(ctx context.Context) error {
 		return a.renew(ctx)
 	}
 	backend := a.platform.Store
-	lock, version, err := store.Read[renewalLock](ctx, backend, renewalLockKey)
-	switch {
-	case errors.Is(err, store.ErrNotFound):
-		version = store.IfAbsent
-	case err != nil && !errors.Is(err, store.ErrDamaged):
+	lock, version, err := store.ReadOptional[renewalLock](ctx, backend, renewalLockKey)
+	if err != nil && !errors.Is(err, store.ErrDamaged) {
 		return err
-	case lock.Node != a.self.Node && time.Now().Before(lock.Expires):
-		return fmt.Errorf("%s is renewing its own", lock.Node)
+	}
+	if lock.Node != a.self.Node && time.Now().Before(lock.Expires) {
+		return fmt.Errorf("%s is renewing its own certificates", lock.Node)
 	}
 	version, err = store.Write(ctx, backend, renewalLockKey, renewalLock{a.self.Node, time.Now().Add(renewTimeout)}, version)
 	if err != nil {

@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log"
@@ -31,14 +30,8 @@ func (a *agent) waitForCloudInit(ctx context.Context) error {
 	var result struct {
 		V1 struct{ Errors []string }
 	}
-	err := task.Wait(ctx, "cloudInit to finish", func() error {
-		data, err := os.ReadFile("/run/cloud-init/result.json")
-		if err != nil {
-			return err
-		}
-		return json.Unmarshal(data, &result)
-	})
-	if err != nil {
+	readResult := func() error { return hostos.ReadJSON("/run/cloud-init/result.json", &result) }
+	if err := task.Wait(ctx, "cloudInit to finish", readResult); err != nil {
 		return err
 	}
 	if len(result.V1.Errors) > 0 {

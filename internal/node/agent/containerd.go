@@ -93,10 +93,7 @@ func (a *agent) syncImages(ctx context.Context, settings boot.Settings, own ...b
 	}
 	var loaded []boot.LoadedImage
 	err = task.Wait(ctx, "the list of images", func() (err error) {
-		loaded, _, err = store.Read[[]boot.LoadedImage](ctx, a.platform.Store, boot.ImagesKey)
-		if errors.Is(err, store.ErrNotFound) {
-			return nil
-		}
+		loaded, _, err = store.ReadOptional[[]boot.LoadedImage](ctx, a.platform.Store, boot.ImagesKey)
 		return err
 	})
 	if err != nil {

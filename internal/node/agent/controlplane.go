@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -64,21 +65,22 @@ func (a *agent) startControlPlane(ctx context.Context) error {
 	if err := hostos.MoveControlPlanePods(hostos.HeldManifestDir, hostos.ManifestDir); err != nil {
 		return err
 	}
-	return a.waitForAPI(ctx, task.Throttle(time.Second, func() error {
-		// Once the API server has worked, a crash is more likely an outage of etcd than its own fault.
-		if hostos.Exists(systemAppliedPath) {
-			return nil
-		}
-		return hostos.CheckPod("kube-apiserver")
-	}))
+	return a.waitForAPI(ctx)
 }
 
-// waitForAPI waits until the API that this machine uses is ready, or checkCrash fails. That may be nil.
-func (a *agent) waitForAPI(ctx context.Context, checkCrash func() error) error {
+// waitForAPI waits until the API that this machine uses is ready. It fails if its own API server keeps crashing.
+func (a *agent) waitForAPI(ctx context.Context) error {
 	client, err := a.client()
 	if err != nil {
 		return err
 	}
+	checkCrash := task.Throttle(time.Second, func() error {
+		// Once the API server has worked, a crash is more likely an outage of etcd than its own fault.
+		if !a.isControlPlane() || hostos.Exists(systemAppliedPath) {
+			return nil
+		}
+		return hostos.CheckPod("kube-apiserver")
+	})
 	waited := false
 	err = task.Wait(ctx, "the API server", func() error {
 		err := kube.Ready(ctx, client)
@@ -86,12 +88,7 @@ func (a *agent) waitForAPI(ctx context.Context, checkCrash func() error) error {
 			return nil
 		}
 		waited = true
-		if checkCrash != nil {
-			if crash := checkCrash(); crash != nil {
-				return task.Fatal(crash)
-			}
-		}
-		return err
+		return cmp.Or(checkCrash(), err)
 	})
 	if err != nil {
 		return err

@@ -53,3 +53,18 @@ func TestAPIServerFlagsIncludeTheFilesSettingsEscaped(t *testing.T) {
 		}
 	}
 }
+
+func TestTheEncryptionConfigurationListsTheActiveKeyFirst(t *testing.T) {
+	got, err := renderEncryptionConfig(pki.EncryptionKeys{
+		{Name: "a", Secret: []byte("1"), State: pki.Retired},
+		{Name: "b", Secret: []byte("2"), State: pki.Previous},
+		{Name: "c", Secret: []byte("3"), State: pki.Active},
+	})
+	must(t, err)
+	// Any other text would make a new agent rewrite the file.
+	want := `{"apiVersion":"apiserver.config.k8s.io/v1","kind":"EncryptionConfiguration","resources":[{"resources":["secrets"],` +
+		`"providers":[{"secretbox":{"keys":[{"name":"c","secret":"Mw=="},{"name":"b","secret":"Mg=="}]}}]}]}`
+	if string(got) != want {
+		t.Errorf("got %s", got)
+	}
+}

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -125,10 +126,7 @@ func (a *agent) startKubelet(ctx context.Context) error {
 		if err == nil {
 			return response.Body.Close()
 		}
-		if crash := checkCrash(); crash != nil {
-			return task.Fatal(crash)
-		}
-		return err
+		return cmp.Or(checkCrash(), err)
 	})
 }
 

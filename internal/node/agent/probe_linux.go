@@ -7,8 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"github.com/drover-project/drover/internal/retry"
-	"github.com/miekg/dns"
 	"net"
 	"net/netip"
 	"os"
@@ -17,8 +15,11 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/miekg/dns"
+
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/node/podnet"
+	"github.com/drover-project/drover/internal/retry"
 )
 
 // runProbe implements boot.ProbeNetwork.
@@ -66,22 +67,21 @@ type networkChecker struct {
 	timeout time.Duration
 }
 
-// attempt tries one address, and waits for a first answer until the deadline.
-type attempt func(ctx context.Context, to netip.AddrPort, deadline time.Time) error
+// networkCheck passes if a connection to any of its targets works.
+type networkCheck struct {
+	name, network string
+	targets       []netip.AddrPort
+	// use tests a connection, and waits for a first answer until the deadline. It is nil if connecting is enough.
+	use func(ctx context.Context, conn net.Conn, deadline time.Time) error
+	// mayRefuse counts a refused connection as success, since packets got there and back.
+	mayRefuse bool
+}
 
 func (c networkChecker) run(ctx context.Context, probe boot.Probe) []boot.FailedCheck {
-	resolve := attempt(c.resolve)
-	if probe.DNSMayRefuse {
-		resolve = allowRefusal(resolve)
-	}
-	checks := []struct {
-		name    string
-		targets []netip.AddrPort
-		try     attempt
-	}{
-		{boot.DNSCheck, []netip.AddrPort{probe.DNS}, resolve},
-		{boot.ServiceCheck, []netip.AddrPort{probe.Service}, c.handshake},
-		{boot.PodCheck, probe.Pods, allowRefusal(c.connect)},
+	checks := []networkCheck{
+		{name: boot.DNSCheck, network: "udp", targets: []netip.AddrPort{probe.DNS}, use: resolve, mayRefuse: probe.DNSMayRefuse},
+		{name: boot.ServiceCheck, network: "tcp", targets: []netip.AddrPort{probe.Service}, use: c.handshake},
+		{name: boot.PodCheck, network: "tcp", targets: probe.Pods, mayRefuse: true},
 	}
 	failed := make([]boot.FailedCheck, len(checks))
 	var running sync.WaitGroup
@@ -90,7 +90,7 @@ func (c networkChecker) run(ctx context.Context, probe boot.Probe) []boot.Failed
 			continue
 		}
 		running.Go(func() {
-			if err := c.untilOnePasses(ctx, check.targets, check.try); err != nil {
+			if err := c.untilOnePasses(ctx, check); err != nil {
 				failed[i] = boot.FailedCheck{Check: check.name, Cause: err.Error()}
 			}
 		})
@@ -100,7 +100,7 @@ func (c networkChecker) run(ctx context.Context, probe boot.Probe) []boot.Failed
 }
 
 // untilOnePasses starts attempts at intervals, round-robin over the targets. If all fail, it returns the first error.
-func (c networkChecker) untilOnePasses(ctx context.Context, targets []netip.AddrPort, try attempt) error {
+func (c networkChecker) untilOnePasses(ctx context.Context, check networkCheck) error {
 	deadline := time.Now().Add(c.timeout)
 	trying, stop := context.WithCancel(ctx)
 	defer stop()
@@ -112,9 +112,11 @@ func (c networkChecker) untilOnePasses(ctx context.Context, targets []netip.Addr
 				errs[i] = trying.Err()
 				return
 			}
-			errs[i] = try(trying, targets[i%len(targets)], deadline)
-			if errs[i] == nil {
+			err := c.try(trying, check, check.targets[i%len(check.targets)], deadline)
+			if err == nil || check.mayRefuse && errors.Is(err, syscall.ECONNREFUSED) {
 				stop()
+			} else {
+				errs[i] = err
 			}
 		})
 	}
@@ -122,7 +124,7 @@ func (c networkChecker) untilOnePasses(ctx context.Context, targets []netip.Addr
 	if slices.Contains(errs, nil) {
 		return nil
 	}
-	return describeFailure(targets[0], errs[0])
+	return describeFailure(check.targets[0], errs[0])
 }
 
 // describeFailure leaves out the source port, so that the same fault always has the same text.
@@ -136,48 +138,28 @@ func describeFailure(to netip.AddrPort, err error) error {
 	return fmt.Errorf("%s: %w", to, err)
 }
 
-// allowRefusal counts a refused connection as success, since packets got there and back.
-func allowRefusal(try attempt) attempt {
-	return func(ctx context.Context, to netip.AddrPort, deadline time.Time) error {
-		if err := try(ctx, to, deadline); !errors.Is(err, syscall.ECONNREFUSED) {
-			return err
-		}
-		return nil
-	}
-}
-
-func (c networkChecker) dialBy(ctx context.Context, network string, to netip.AddrPort, deadline time.Time) (net.Conn, error) {
-	ctx, cancel := context.WithDeadline(ctx, deadline)
+func (c networkChecker) try(ctx context.Context, check networkCheck, to netip.AddrPort, deadline time.Time) error {
+	dialing, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
-	return c.dial(ctx, network, to)
-}
-
-func (c networkChecker) connect(ctx context.Context, to netip.AddrPort, deadline time.Time) error {
-	conn, err := c.dialBy(ctx, "tcp", to, deadline)
-	if err != nil {
-		return err
-	}
-	return conn.Close()
-}
-
-// handshake verifies the server: without kube-proxy's rules the connection leaves the node, and a proxy may accept it.
-func (c networkChecker) handshake(ctx context.Context, to netip.AddrPort, deadline time.Time) error {
-	conn, err := c.dialBy(ctx, "tcp", to, deadline)
+	conn, err := c.dial(dialing, check.network, to)
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
+	if check.use == nil {
+		return nil
+	}
+	return check.use(ctx, conn, deadline)
+}
+
+// handshake verifies the server: without kube-proxy's rules the connection leaves the node, and a proxy may accept it.
+func (c networkChecker) handshake(ctx context.Context, conn net.Conn, _ time.Time) error {
 	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
 	return tls.Client(conn, &tls.Config{RootCAs: c.roots, ServerName: "kubernetes"}).HandshakeContext(ctx)
 }
 
-func (c networkChecker) resolve(ctx context.Context, to netip.AddrPort, deadline time.Time) error {
-	conn, err := c.dialBy(ctx, "udp", to, deadline)
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
+func resolve(ctx context.Context, conn net.Conn, deadline time.Time) error {
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	if err := conn.SetDeadline(deadline); err != nil {
 		return err

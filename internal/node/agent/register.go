@@ -10,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/node/hostos"
@@ -29,19 +30,13 @@ const (
 // registrar restarts the kubelet when its Node has been deleted, since a kubelet registers only as it starts.
 type registrar struct {
 	node          string
-	connect       func() (nodeSource, error)
+	connect       func() (corev1client.NodeInterface, error)
 	isTerminating func(context.Context) (bool, error)
 	restart       func(context.Context) error
 
 	// delay is the back-off before the next restart.
 	delay     time.Duration
 	restarted time.Time
-}
-
-// nodeSource is the part of the client of Nodes that a registrar uses.
-type nodeSource interface {
-	kube.Source[*corev1.NodeList]
-	Get(ctx context.Context, name string, options metav1.GetOptions) (*corev1.Node, error)
 }
 
 func (a *agent) keepRegistered(ctx context.Context) error {
@@ -57,7 +52,7 @@ func (a *agent) keepRegistered(ctx context.Context) error {
 	return nil
 }
 
-func connectAsKubelet() (nodeSource, error) {
+func connectAsKubelet() (corev1client.NodeInterface, error) {
 	client, err := connect(kubeletKubeconfigPath)
 	if err != nil {
 		return nil, err
@@ -108,15 +103,14 @@ func (r *registrar) restartIfMissing(ctx context.Context) error {
 	r.delay = min(max(2*r.delay, time.Second), maxRestartDelay)
 	r.restarted = time.Now()
 	log.Printf("node %s does not exist, so the kubelet is restarted to register it", r.node)
-	err = r.restart(ctx)
-	if err != nil {
+	if err := r.restart(ctx); err != nil {
 		log.Printf("restarting the kubelet: %v", err)
 	}
-	return err
+	return nil
 }
 
 // waitUntilMissing watches this one node, and says whether it saw the deletion itself.
-func (r *registrar) waitUntilMissing(ctx context.Context, nodes nodeSource) (deleted bool, err error) {
+func (r *registrar) waitUntilMissing(ctx context.Context, nodes corev1client.NodeInterface) (deleted bool, err error) {
 	missing := errors.New("the node is missing")
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)

@@ -10,10 +10,12 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 )
 
 // nodeAPI lists the node and then deletes it, unless it is missing from the start.
 type nodeAPI struct {
+	corev1client.NodeInterface
 	missing         bool
 	listErr, getErr error
 }
@@ -59,7 +61,7 @@ func TestTheKubeletIsRestartedOnlyForANodeThatIsKnownToBeMissing(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			restarts := 0
 			r := registrar{
-				node: "web-1", connect: func() (nodeSource, error) { return c.api, nil },
+				node: "web-1", connect: func() (corev1client.NodeInterface, error) { return c.api, nil },
 				isTerminating: func(context.Context) (bool, error) { return c.terminating, nil },
 				restart: func(context.Context) error {
 					restarts++

@@ -4,10 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"github.com/google/nftables"
-	"github.com/google/nftables/expr"
-	"github.com/google/nftables/xt"
-	"github.com/vishvananda/netlink"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -16,6 +12,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"github.com/google/nftables/xt"
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/drover-project/drover/internal/node/boot"
@@ -179,8 +179,8 @@ func removeRules() error {
 		return err
 	}
 	tables, tablesErr := conn.ListTables()
-	chains, err := conn.ListChains()
-	if err := errors.Join(tablesErr, err); err != nil {
+	chains, chainsErr := conn.ListChains()
+	if err := errors.Join(tablesErr, chainsErr); err != nil {
 		return err
 	}
 	var clusterChains []*nftables.Chain

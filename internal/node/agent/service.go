@@ -24,7 +24,8 @@ var unitNames = []string{"drover", "containerd", "kubelet"}
 // Install makes the agent a systemd service, and starts it. User data calls it.
 func Install(ctx context.Context) error {
 	names := unitNames
-	if config, err := readBootConfig(); err == nil && config.JoinsByItself() {
+	var config boot.Config
+	if hostos.ReadJSON(boot.ConfigPath, &config) == nil && config.JoinsByItself() {
 		// The machine has its own containerd and kubelet.
 		names = []string{"drover"}
 	}

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
@@ -36,18 +35,16 @@ func (c *controller) runLeaderElection(ctx context.Context) error {
 	return errors.New("the lease was lost")
 }
 
-// lead runs what only one agent may do at a time, until ctx ends with the lease.
+// lead starts what only one agent may do at a time, until ctx ends with the lease.
 func (c *controller) lead(ctx context.Context) {
-	var tasks errgroup.Group
 	start := func(doing string, interval time.Duration, work func(context.Context) error) {
-		tasks.Go(func() error { return task.Repeat(ctx, doing, interval, func() error { return work(ctx) }) })
+		go task.Repeat(ctx, doing, interval, func() error { return work(ctx) }) //nolint:errcheck // none has a fatal error
 	}
 	downSince := map[string]time.Time{}
 	start("repairing", 5*time.Second, func(ctx context.Context) error { return c.repairNodes(ctx, downSince) })
 	start("draining terminating nodes", time.Second, c.drainTerminatingNodes)
 	start("pruning etcd's members", 30*time.Second, c.Etcd.Prune)
 	start("taking a snapshot", 10*time.Second, c.snapshotIfDue)
-	_ = tasks.Wait() // none has a fatal error
 }
 
 // snapshotIfDue reads the last snapshot's time from the store, so that the schedule survives a change of leader.

@@ -98,10 +98,7 @@ func (m *Manager) initialize(ctx context.Context, snapshot string) error {
 	}
 	view, err := m.observe(ctx)
 	if own, _ := view.members.On(m.host()); !own.Healthy {
-		if crash := hostos.CheckPod("etcd"); crash != nil {
-			return task.Fatal(crash)
-		}
-		return errors.Join(errors.New("it is starting"), err)
+		return cmp.Or(hostos.CheckPod("etcd"), errors.Join(errors.New("it is starting"), err))
 	}
 	if restoring {
 		if err := m.resetRestored(ctx, view); err != nil {
@@ -119,10 +116,9 @@ func (m *Manager) startFirstMember(restoring bool) error {
 		if err := m.raiseQuotaForRestore(); err != nil {
 			return err
 		}
-		// The API server must wait, because it cannot start while a restored alarm is raised.
-		return m.writePod()
 	}
-	if err := m.writePod(); err != nil {
+	// After a restore the API server must wait, because it cannot start while a restored alarm is raised.
+	if err := m.writePod(); err != nil || restoring {
 		return err
 	}
 	// The API server takes longer to start than etcd does, so it need not wait.

@@ -3,7 +3,6 @@ package etcdnode
 import (
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -107,11 +106,7 @@ func (m *Manager) initialQuota() int64 {
 
 func readConfig() (serverConfig, error) {
 	config := serverConfig{Quota: etcd.DefaultQuota}
-	data, err := os.ReadFile(configPath)
-	if err != nil {
-		return config, err
-	}
-	err = json.Unmarshal(data, &config)
+	err := hostos.ReadJSON(configPath, &config)
 	return config, err
 }
 

@@ -131,13 +131,10 @@ func (m *Manager) restartWithQuota(ctx context.Context, quota int64) error {
 	}
 	return task.WaitEvery(ctx, "etcd to serve again", time.Second/2, func() error {
 		members, err := m.Members(ctx)
-		if err != nil {
-			return err
-		}
-		if own, _ := members.On(m.host()); !own.Healthy || own.Quota != quota {
+		if own, _ := members.On(m.host()); err == nil && (!own.Healthy || own.Quota != quota) {
 			return fmt.Errorf("it is not healthy yet with a quota of %s", etcd.FormatSize(quota))
 		}
-		return nil
+		return err
 	})
 }
 

@@ -16,6 +16,8 @@ import (
 
 	"github.com/gofrs/flock"
 	"github.com/moby/sys/atomicwriter"
+
+	"github.com/drover-project/drover/internal/node/task"
 )
 
 // Directories on the machine.
@@ -92,6 +94,18 @@ func WriteJSON[T any](path string, value T) error {
 	return WriteFile(path, append(data, '\n'), 0o600)
 }
 
+// ReadJSON decodes a file into value, which may hold defaults.
+func ReadJSON[T any](path string, value *T) error {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	if err := json.Unmarshal(data, value); err != nil {
+		return fmt.Errorf("reading %s: %w", path, err)
+	}
+	return nil
+}
+
 // Exists reports whether a file exists.
 func Exists(path string) bool {
 	_, err := os.Stat(path)
@@ -126,13 +140,13 @@ func ServiceActive(ctx context.Context, unit string) bool {
 	return Run(ctx, "systemctl", "is-active", unit) == nil
 }
 
-// CheckService fails once a service has been restarted twice, with the end of its journal.
+// CheckService returns a task.Fatal error once a service has been restarted twice, with the end of its journal.
 func CheckService(ctx context.Context, unit string) error {
 	restarts, err := Output(ctx, "systemctl", "show", "--value", "--property=NRestarts", unit)
 	if err != nil || restarts == "0" || restarts == "1" {
 		return nil //nolint:nilerr // a failure of systemctl is not a crash of the service
 	}
-	return errors.New(unit + " keeps stopping\n" + Journal(ctx, unit))
+	return task.Fatal(errors.New(unit + " keeps stopping\n" + Journal(ctx, unit)))
 }
 
 // stackTrace matches the lines after a Go panic, which would push its message out of the last ten.

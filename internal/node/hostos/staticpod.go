@@ -59,7 +59,7 @@ func RestartPod(ctx context.Context, pod string) error {
 		_, _ = Ctr(ctx, "tasks", "kill", "--signal=SIGTERM", id) // it may have just exited
 	}
 	if len(old) == 0 {
-		// The pod is in CrashLoopBackOff.
+		// The pod is in CrashLoopBackOff, which only a restart of the kubelet resets.
 		if err := RestartKubelet(ctx); err != nil {
 			return err
 		}
@@ -112,7 +112,7 @@ func waitForPodToStop(ctx context.Context, pod string) error {
 	})
 }
 
-// CheckPod fails once a static pod has been restarted twice, with the end of its log.
+// CheckPod returns a task.Fatal error once a static pod has been restarted twice, with the end of its log.
 func CheckPod(pod string) error {
 	logs, _ := filepath.Glob("/var/log/pods/kube-system_" + pod + "-*/" + pod + "/*.log")
 	oldest, restarts := countRestarts(logs)
@@ -127,7 +127,7 @@ func CheckPod(pod string) error {
 			lines = append(lines, fields[3])
 		}
 	}
-	return errors.New(pod + " keeps stopping\n" + strings.Join(lines[max(0, len(lines)-8):], ""))
+	return task.Fatal(errors.New(pod + " keeps stopping\n" + strings.Join(lines[max(0, len(lines)-8):], "")))
 }
 
 // countRestarts reads the names of a container's logs, which the kubelet numbers by restart. It also

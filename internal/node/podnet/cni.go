@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"github.com/vishvananda/netlink"
 	"io/fs"
 	"net"
 	"net/netip"
@@ -16,6 +15,7 @@ import (
 	"strings"
 
 	"github.com/moby/sys/atomicwriter"
+	"github.com/vishvananda/netlink"
 )
 
 const (
@@ -52,7 +52,6 @@ const cniConfig = `{
 }
 `
 
-// writeCNIConfig tells the container runtime how to connect a pod.
 func writeCNIConfig(path string, subnet netip.Prefix, mtu int) error {
 	return atomicwriter.WriteFile(path, fmt.Appendf(nil, cniConfig, mtu, subnet, lastAddress(subnet).Prev()), 0o644)
 }

@@ -110,10 +110,7 @@ func removeProbeDevice() {
 
 // PodNamespace opens the namespace of a pod on this node that has one of the addresses.
 func PodNamespace(addresses []netip.Addr) (*Namespace, error) {
-	paths, err := filepath.Glob("/run/netns/cni-*")
-	if err != nil {
-		return nil, err
-	}
+	paths, _ := filepath.Glob("/run/netns/cni-*")
 	for _, path := range paths {
 		handle, err := netns.GetFromPath(path)
 		if err != nil {

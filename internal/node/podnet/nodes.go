@@ -152,32 +152,26 @@ func (w *nodeWatch) waitForSelf(ctx context.Context) (member, error) {
 	}
 }
 
-// followSelf keeps a flag set for as long as this node is deleted.
-func (w *nodeWatch) followSelf(deleted *atomic.Bool) error {
-	update := func(any) {
-		_, exists, _ := w.store.GetByKey(w.config.Node) // an informer's store has no errors
-		deleted.Store(!exists)
-	}
-	_, err := w.informer.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: update, DeleteFunc: update})
-	return err
-}
-
 // waitForNewSubnet waits until this node has another subnet, as it does once it has registered again.
-func (w *nodeWatch) waitForNewSubnet(ctx context.Context, present netip.Prefix) (netip.Prefix, error) {
+// It keeps deleted set for as long as the Node does not exist.
+func (w *nodeWatch) waitForNewSubnet(ctx context.Context, present netip.Prefix, deleted *atomic.Bool) (netip.Prefix, error) {
 	subnets := make(chan netip.Prefix, 1)
-	see := func(object any) {
-		node := object.(*corev1.Node)
-		if node.Name != w.config.Node {
+	check := func(any) {
+		node, exists, _ := w.store.GetByKey(w.config.Node) // an informer's store has no errors
+		deleted.Store(!exists)
+		if !exists {
 			return
 		}
-		if self, ok := memberOf(node, w.config.Pods); ok && self.subnet != present {
+		if self, ok := memberOf(node.(*corev1.Node), w.config.Pods); ok && self.subnet != present {
 			select {
 			case subnets <- self.subnet:
 			default:
 			}
 		}
 	}
-	_, err := w.informer.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: see, UpdateFunc: func(_, after any) { see(after) }})
+	_, err := w.informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
+		AddFunc: check, DeleteFunc: check, UpdateFunc: func(_, after any) { check(after) },
+	})
 	if err != nil {
 		return netip.Prefix{}, fmt.Errorf("watching this node: %w", err)
 	}

@@ -39,7 +39,6 @@ type policyWatch struct {
 	config                     Config
 	client                     kubernetes.Interface
 	pods, namespaces, policies cache.SharedIndexInformer
-	firstSync                  chan struct{}
 }
 
 func watchPolicies(ctx context.Context, client kubernetes.Interface, c Config) (*policyWatch, error) {
@@ -50,7 +49,6 @@ func watchPolicies(ctx context.Context, client kubernetes.Interface, c Config) (
 		pods:       coreinformers.NewPodInformer(client, metav1.NamespaceAll, 0, byNamespace),
 		namespaces: coreinformers.NewNamespaceInformer(client, 0, nil),
 		policies:   networkinginformers.NewNetworkPolicyInformer(client, metav1.NamespaceAll, 0, nil),
-		firstSync:  make(chan struct{}),
 	}
 	if err := w.pods.SetTransform(trimPod); err != nil {
 		return nil, fmt.Errorf("watching pods: %w", err)
@@ -78,17 +76,13 @@ func trimPod(object any) (any, error) {
 	return trimmed, nil
 }
 
-// waitForCaches must come before enforce: a sync from empty caches would remove every policy.
-func (w *policyWatch) waitForCaches(ctx context.Context) error {
-	if !cache.WaitFor(ctx, "", w.pods.HasSyncedChecker(), w.namespaces.HasSyncedChecker(), w.policies.HasSyncedChecker()) {
-		return fmt.Errorf("waiting for the lists of pods, namespaces and network policies: %w", ctx.Err())
+// enforce starts the controller, which runs until ctx ends, and waits for its first sync until starting ends.
+// It calls synced whenever the node's rules have been brought up to date.
+func (w *policyWatch) enforce(ctx, starting context.Context, synced func()) error {
+	// A sync from empty caches would remove every policy.
+	if !cache.WaitFor(starting, "", w.pods.HasSyncedChecker(), w.namespaces.HasSyncedChecker(), w.policies.HasSyncedChecker()) {
+		return fmt.Errorf("waiting for the lists of pods, namespaces and network policies: %w", starting.Err())
 	}
-	return nil
-}
-
-// enforce starts the controller, which runs until ctx ends. It calls synced whenever the node's
-// rules have been brought up to date.
-func (w *policyWatch) enforce(ctx context.Context, synced func()) error {
 	if value, err := os.ReadFile(bridgeFilterSetting); err != nil || strings.TrimSpace(string(value)) != "1" {
 		return fmt.Errorf("traffic between this node's pods would escape network policies: load br_netfilter and set %s to 1", bridgeFilterSetting)
 	}
@@ -103,7 +97,8 @@ func (w *policyWatch) enforce(ctx context.Context, synced func()) error {
 	if err != nil {
 		return fmt.Errorf("finding iptables and ipset: %w", err)
 	}
-	markFirstSync := sync.OnceFunc(func() { close(w.firstSync) })
+	firstSync := make(chan struct{})
+	markFirstSync := sync.OnceFunc(func() { close(firstSync) })
 	ipsets[corev1.IPv4Protocol] = policySets{IPSetHandler: ipsets[corev1.IPv4Protocol], afterSync: func() {
 		// A sync rewrites the whole filter table, so between two is the one safe time to add to it.
 		if err := ensureForwarding(iptables[corev1.IPv4Protocol], w.config.Pods); err != nil {
@@ -124,7 +119,12 @@ func (w *policyWatch) enforce(ctx context.Context, synced func()) error {
 		return fmt.Errorf("starting the network policy controller: %w", err)
 	}
 	go runController(ctx, controller)
-	return nil
+	select {
+	case <-firstSync:
+		return nil
+	case <-starting.Done():
+		return fmt.Errorf("waiting for network policies to be enforced: %w", starting.Err())
+	}
 }
 
 // runController discards the controller's heartbeats. It blocks on each, and sends it before a sync,
@@ -140,15 +140,6 @@ func runController(ctx context.Context, controller *netpol.NetworkPolicyControll
 	}()
 	for range heartbeats {
 		slog.Debug("syncing network policies")
-	}
-}
-
-func (w *policyWatch) waitForFirstSync(ctx context.Context) error {
-	select {
-	case <-w.firstSync:
-		return nil
-	case <-ctx.Done():
-		return fmt.Errorf("waiting for network policies to be enforced: %w", ctx.Err())
 	}
 }
 

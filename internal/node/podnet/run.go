@@ -12,12 +12,18 @@ import (
 	"net/netip"
 	"net/url"
 	"os"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+	watchtools "k8s.io/client-go/tools/watch"
 )
 
 const (
@@ -94,13 +100,7 @@ func runNetwork(ctx context.Context, client kubernetes.Interface, c Config, stat
 	mtu := tunnel.MTU()
 	go tunnel.Run(ctx)
 
-	if err := policies.waitForCaches(starting); err != nil {
-		return err
-	}
-	if err := policies.enforce(ctx, status.policiesSynced); err != nil {
-		return err
-	}
-	if err := policies.waitForFirstSync(starting); err != nil {
+	if err := policies.enforce(ctx, starting, status.policiesSynced); err != nil {
 		return err
 	}
 	if err := waitForRoutes(starting, nodes); err != nil {
@@ -118,15 +118,31 @@ func runNetwork(ctx context.Context, client kubernetes.Interface, c Config, stat
 	status.markStarted()
 	slog.Info("the pod network is ready", "subnet", self.subnet, "mtu", mtu)
 
-	if err := nodes.followSelf(&status.unregistered); err != nil {
-		return err
-	}
-	subnet, err := nodes.waitForNewSubnet(ctx, self.subnet)
+	subnet, err := nodes.waitForNewSubnet(ctx, self.subnet, &status.unregistered)
 	if err != nil {
 		return err
 	}
 	// No pod may be given an address of the old subnet. The next start sets everything up for the new one.
 	return errors.Join(fmt.Errorf("restarting, since the node's podCIDR is now %s", subnet), os.Remove(cniConfigPath))
+}
+
+// waitForThirdPartyNetwork returns once that network's pod on this node is ready. It does not keep watching,
+// since routes survive a restart of the pod, and an API outage must not empty the load balancers.
+func waitForThirdPartyNetwork(ctx context.Context, client kubernetes.Interface, c Config, status *health) error {
+	source := cache.NewFilteredListWatchFromClient(client.CoreV1().RESTClient(), "pods", metav1.NamespaceAll, func(options *metav1.ListOptions) {
+		options.LabelSelector = c.Other
+		options.FieldSelector = "spec.nodeName=" + c.Node
+	})
+	_, err := watchtools.UntilWithSync(ctx, source, &corev1.Pod{}, nil, func(event watch.Event) (bool, error) {
+		pod, isPod := event.Object.(*corev1.Pod)
+		return isPod && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+			return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+		}), nil
+	})
+	if err == nil {
+		status.markStarted()
+	}
+	return err
 }
 
 func (c Config) validate() error {

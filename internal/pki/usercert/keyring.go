@@ -8,15 +8,15 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"github.com/drover-project/drover/internal/kube"
 	"io/fs"
-	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"os"
 	"path/filepath"
 	"time"
 
 	"github.com/moby/sys/atomicwriter"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
+	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/pki"
 )
 

@@ -24,22 +24,22 @@ import (
 	"github.com/drover-project/drover/internal/store"
 )
 
-func (s *cluster) Resources(needs provider.InfraInputs) *resource.Graph {
+func (c *cluster) Resources(needs provider.InfraInputs) *resource.Graph {
 	var graph resource.Graph
 	disks := directory{
-		description: resource.Description{Kind: "disks", Name: s.file.Name, Purpose: "a Debian 13 image for the machines"},
-		path:        s.host.Dir, unfinished: "finish the image", create: s.createDisks,
-		isComplete: func() bool { return hostos.Exists(s.host.Image()) },
+		description: resource.Description{Kind: "disks", Name: c.file.Name, Purpose: "a Debian 13 image for the machines"},
+		path:        c.host.Dir, unfinished: "finish the image", create: c.createDisks,
+		isComplete: func() bool { return hostos.Exists(c.host.Image()) },
 	}
 	// A reboot of the host removes the network.
-	pin := supervisor.NetworkPin(s.host)
+	pin := supervisor.NetworkPin(c.host)
 	network := directory{
-		description: resource.Description{Kind: "network", Name: s.file.Name, Purpose: "a bridge in a namespace of its own"},
-		path:        s.host.RunDir, unfinished: "finish the bridge", create: s.createNetwork,
+		description: resource.Description{Kind: "network", Name: c.file.Name, Purpose: "a bridge in a namespace of its own"},
+		path:        c.host.RunDir, unfinished: "finish the bridge", create: c.createNetwork,
 		isComplete: func() bool { return vnet.Exists(pin) },
 		unmount:    func() error { return vnet.Remove(pin) },
 	}
-	resource.Add(&graph, supervisorResource{s, needs}, resource.Add(&graph, disks), resource.Add(&graph, network))
+	resource.Add(&graph, supervisorResource{c, needs}, resource.Add(&graph, disks), resource.Add(&graph, network))
 	return &graph
 }
 
@@ -77,28 +77,28 @@ func (d directory) Delete(context.Context, bool) error {
 	return os.RemoveAll(d.path)
 }
 
-func (s *cluster) createDisks(ctx context.Context) error {
-	if err := os.MkdirAll(s.host.Dir, 0o700); err != nil {
+func (c *cluster) createDisks(ctx context.Context) error {
+	if err := os.MkdirAll(c.host.Dir, 0o700); err != nil {
 		return err
 	}
-	return machine.CloneImage(ctx, s.cache, s.host.Image())
+	return machine.CloneImage(ctx, c.cache, c.host.Image())
 }
 
 // ownerLink is a symlink from a running cluster to its directory.
 func ownerLink(host machine.Host) string { return filepath.Join(host.RunDir, "owner") }
 
-func (s *cluster) createNetwork(ctx context.Context) error {
+func (c *cluster) createNetwork(ctx context.Context) error {
 	// The kernel loads every other module that nodes need by itself.
 	if err := hostos.LoadKernelModules(ctx); err != nil {
 		return err
 	}
-	if err := os.MkdirAll(s.host.RunDir, 0o700); err != nil {
+	if err := os.MkdirAll(c.host.RunDir, 0o700); err != nil {
 		return err
 	}
-	if err := os.Symlink(s.host.Dir, ownerLink(s.host)); err != nil && !errors.Is(err, os.ErrExist) {
+	if err := os.Symlink(c.host.Dir, ownerLink(c.host)); err != nil && !errors.Is(err, os.ErrExist) {
 		return err
 	}
-	return vnet.Create(supervisor.NetworkPin(s.host), s.identity.Nodes)
+	return vnet.Create(supervisor.NetworkPin(c.host), c.identity.Nodes)
 }
 
 // supervisorResource is the supervisor, and the machines that it has started. Its state is the
@@ -108,31 +108,31 @@ type supervisorResource struct {
 	needs provider.InfraInputs
 }
 
-func (p supervisorResource) wanted() supervisor.Config {
-	server, _ := netip.ParseAddrPort(strings.TrimPrefix(p.identity.Server, "https://"))
+func (r supervisorResource) wanted() supervisor.Config {
+	server, _ := netip.ParseAddrPort(strings.TrimPrefix(r.identity.Server, "https://"))
 	return supervisor.Config{
-		Cluster: p.identity.ID, Subnet: p.identity.Nodes, APIPort: server.Port(), Store: p.Store().Location(),
-		Egress: p.section.Egress, Ports: p.section.Ports, Program: p.needs.Agent.SHA256,
+		Cluster: r.identity.ID, Subnet: r.identity.Nodes, APIPort: server.Port(), Store: r.Store().Location(),
+		Egress: r.section.Egress, Ports: r.section.Ports, Program: r.needs.Agent.SHA256,
 	}
 }
 
-func (p supervisorResource) Describe() resource.Description {
+func (r supervisorResource) Describe() resource.Description {
 	return resource.Description{
-		Kind: "supervisor", Name: p.file.Name, Purpose: "a process that plays the cloud", Goal: resource.Digest(p.section),
+		Kind: "supervisor", Name: r.file.Name, Purpose: "a process that emulates a cloud", Goal: resource.Digest(r.section),
 	}
 }
 
-func (p supervisorResource) Observe(ctx context.Context) (supervisor.Config, bool, error) {
-	config, err := supervisor.Running.Do(ctx, p.client, localnode.None{})
+func (r supervisorResource) Observe(ctx context.Context) (supervisor.Config, bool, error) {
+	config, err := supervisor.Running.Do(ctx, r.client, localnode.None{})
 	if supervisorIsDown(ctx, err) {
 		// An earlier supervisor may have left machines.
-		return config, hostos.Exists(p.host.RunDir) || hostos.Exists(p.host.Dir), nil
+		return config, hostos.Exists(r.host.RunDir) || hostos.Exists(r.host.Dir), nil
 	}
 	return config, true, err
 }
 
-func (p supervisorResource) Diff(running supervisor.Config) (differences []string) {
-	wanted := p.wanted()
+func (r supervisorResource) Diff(running supervisor.Config) (differences []string) {
+	wanted := r.wanted()
 	if running.Cluster == "" {
 		return []string{"start it, and any stopped machines with their data"}
 	}
@@ -148,28 +148,28 @@ func (p supervisorResource) Diff(running supervisor.Config) (differences []strin
 	return differences
 }
 
-func (p supervisorResource) Create(ctx context.Context) error {
-	runc, _ := p.needs.Bundle.Find(bundle.Program, "runc")
-	if err := errors.Join(p.install(ctx, runc, p.host.Runc()), p.install(ctx, p.needs.Agent, supervisor.Program(p.host))); err != nil {
+func (r supervisorResource) Create(ctx context.Context) error {
+	runc, _ := r.needs.Bundle.Find(bundle.Program, "runc")
+	if err := errors.Join(r.install(ctx, runc, r.host.Runc()), r.install(ctx, r.needs.Agent, supervisor.Program(r.host))); err != nil {
 		return err
 	}
-	return supervisor.Start(ctx, p.host, p.wanted())
+	return supervisor.Start(ctx, r.host, r.wanted())
 }
 
-func (p supervisorResource) Update(ctx context.Context, running supervisor.Config) error {
-	if running.Program != p.wanted().Program {
-		return p.Create(ctx)
+func (r supervisorResource) Update(ctx context.Context, running supervisor.Config) error {
+	if running.Program != r.wanted().Program {
+		return r.Create(ctx)
 	}
-	return supervisor.Configure.Send(ctx, p.client, p.wanted())
+	return supervisor.Configure.Send(ctx, r.client, r.wanted())
 }
 
-func (p supervisorResource) Delete(ctx context.Context, _ supervisor.Config) error {
-	return supervisor.Stop(ctx, p.host)
+func (r supervisorResource) Delete(ctx context.Context, _ supervisor.Config) error {
+	return supervisor.Stop(ctx, r.host)
 }
 
 // install copies a program out of the store.
-func (p supervisorResource) install(ctx context.Context, file bundle.File, path string) error {
-	blob, err := p.Store().Open(ctx, store.BlobKey(file.SHA256))
+func (r supervisorResource) install(ctx context.Context, file bundle.File, path string) error {
+	blob, err := r.Store().Open(ctx, store.BlobKey(file.SHA256))
 	if err != nil {
 		return fmt.Errorf("reading %s: %w", file.Name, err)
 	}

@@ -4,11 +4,12 @@ package balancer
 
 import (
 	"context"
-	"github.com/drover-project/drover/internal/provider/local/vnet"
 	"net"
 	"net/netip"
 	"sync"
 	"time"
+
+	"github.com/drover-project/drover/internal/provider/local/vnet"
 )
 
 // Dial opens a TCP connection to a member. ctx bounds only the dial.

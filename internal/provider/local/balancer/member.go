@@ -2,10 +2,11 @@ package balancer
 
 import (
 	"context"
-	"github.com/drover-project/drover/internal/nodegroup"
 	"net/netip"
 	"slices"
 	"time"
+
+	"github.com/drover-project/drover/internal/nodegroup"
 )
 
 // Member is a machine behind the load balancer.

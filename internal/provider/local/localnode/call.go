@@ -103,20 +103,6 @@ func WriteError(w http.ResponseWriter, err error) {
 	http.Error(w, err.Error(), status)
 }
 
-// Stream reads a file.
-func (c Client) Stream(ctx context.Context, path string) (io.ReadCloser, error) {
-	return c.request(ctx, http.MethodGet, path, nil)
-}
-
-// Upload writes a file.
-func (c Client) Upload(ctx context.Context, path string, content io.Reader) error {
-	answer, err := c.request(ctx, http.MethodPut, path, content)
-	if err != nil {
-		return err
-	}
-	return answer.Close()
-}
-
 func (c Client) request(ctx context.Context, method, path string, body io.Reader) (io.ReadCloser, error) {
 	request, err := http.NewRequestWithContext(ctx, method, "http://supervisor/"+path, body)
 	if err != nil {

@@ -11,6 +11,7 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"io"
+	"net/http"
 	"os"
 	"slices"
 
@@ -93,26 +94,24 @@ func New(socket string) platform.Platform {
 // identity proves and verifies a machine's identity for the join service.
 type identity struct{ client Client }
 
-// Prove implements join.Prover.
-func (p identity) Prove(ctx context.Context, claim join.Claim) ([]byte, error) {
-	self, err := Self.Do(ctx, p.client, None{})
+func (id identity) Prove(ctx context.Context, claim join.Claim) ([]byte, error) {
+	self, err := Self.Do(ctx, id.client, None{})
 	if err != nil {
 		return nil, err
 	}
-	credential, err := Credential.Do(ctx, p.client, None{})
+	credential, err := Credential.Do(ctx, id.client, None{})
 	if err != nil {
 		return nil, err
 	}
 	return json.Marshal(Proof{Machine: self.ID, MAC: Sign(credential, claim)})
 }
 
-// Verify implements join.Verifier.
-func (p identity) Verify(ctx context.Context, claim join.Claim, proof []byte) (nodegroup.Machine, error) {
+func (id identity) Verify(ctx context.Context, claim join.Claim, proof []byte) (nodegroup.Machine, error) {
 	evidence := Evidence{Claim: claim}
 	if json.Unmarshal(proof, &evidence.Proof) != nil {
 		return nodegroup.Machine{}, join.ErrRefused
 	}
-	return Verify.Do(ctx, p.client, evidence)
+	return Verify.Do(ctx, id.client, evidence)
 }
 
 type remoteStore struct{ client Client }
@@ -123,7 +122,7 @@ func (s remoteStore) Get(ctx context.Context, key string) ([]byte, store.Version
 }
 
 func (s remoteStore) Open(ctx context.Context, key string) (io.ReadCloser, error) {
-	return s.client.Stream(ctx, StorePath+key)
+	return s.client.request(ctx, http.MethodGet, StorePath+key, nil)
 }
 
 func (s remoteStore) Put(ctx context.Context, key string, data []byte, when store.Version) (store.Version, error) {
@@ -136,7 +135,11 @@ func (s remoteStore) Upload(ctx context.Context, key, path string) error {
 		return err
 	}
 	defer file.Close()
-	return s.client.Upload(ctx, StorePath+key, file)
+	answer, err := s.client.request(ctx, http.MethodPut, StorePath+key, file)
+	if err != nil {
+		return err
+	}
+	return answer.Close()
 }
 
 func (s remoteStore) Delete(ctx context.Context, key string, when store.Version) error {

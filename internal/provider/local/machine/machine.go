@@ -8,8 +8,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"github.com/drover-project/drover/internal/node/boot"
-	"github.com/drover-project/drover/internal/provider"
 	"io"
 	"net/netip"
 	"os"
@@ -21,9 +19,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/node/hostos"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/process"
+	"github.com/drover-project/drover/internal/provider"
 )
 
 // Host is what one cluster's machines share.
@@ -72,27 +72,18 @@ func (m Machine) Format(seed Seed) error {
 	if hostos.Exists(m.path("root")) {
 		return nil
 	}
-	const nocloud = "var/lib/cloud/seed/nocloud/"
-	files := map[string]string{
-		"etc/hostname":        seed.Hostname + "\n",
-		"etc/hosts":           fmt.Sprintf("127.0.0.1 localhost\n::1 localhost\n%s %s\n", seed.Address, seed.Hostname),
-		"etc/resolv.conf":     fmt.Sprintf("nameserver %s\n", seed.Resolver),
-		nocloud + "meta-data": fmt.Sprintf("instance-id: %q\nlocal-hostname: %q\n", m.id, seed.Hostname),
-		nocloud + "user-data": seed.UserData,
+	root := m.path("root.partial")
+	nocloud := root + "/var/lib/cloud/seed/nocloud"
+	err := hostos.WriteFiles(
+		hostos.PublicFile(root+"/etc/hostname", seed.Hostname+"\n"),
+		hostos.PublicFile(root+"/etc/hosts", fmt.Sprintf("127.0.0.1 localhost\n::1 localhost\n%s %s\n", seed.Address, seed.Hostname)),
+		hostos.PublicFile(root+"/etc/resolv.conf", fmt.Sprintf("nameserver %s\n", seed.Resolver)),
+		hostos.PrivateFile(nocloud+"/meta-data", fmt.Sprintf("instance-id: %q\nlocal-hostname: %q\n", m.id, seed.Hostname)),
+		hostos.PrivateFile(nocloud+"/user-data", seed.UserData))
+	if err != nil {
+		return err
 	}
-	for name, content := range files {
-		path, mode := m.path("root.partial", name), os.FileMode(0o644)
-		if strings.HasPrefix(name, nocloud) {
-			mode = 0o600
-		}
-		if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-			return err
-		}
-		if err := os.WriteFile(path, []byte(content), mode); err != nil {
-			return err
-		}
-	}
-	return os.Rename(m.path("root.partial"), m.path("root"))
+	return os.Rename(root, m.path("root"))
 }
 
 // Start boots the machine. connect gives it its network, before anything in it runs. The caller

@@ -14,6 +14,7 @@ import (
 
 	"github.com/moby/sys/atomicwriter"
 
+	"github.com/drover-project/drover/internal/node/hostos"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/process"
 	"github.com/drover-project/drover/internal/provider/local/machine"
@@ -131,16 +132,10 @@ func ReadConfig(dir string) (Config, error) { return readJSON[Config](configPath
 func configPath(dir string) string       { return filepath.Join(dir, "config.json") }
 func statePath(host machine.Host) string { return filepath.Join(host.Dir, "state.json") }
 
+// readJSON returns the zero value if there is no file.
 func readJSON[T any](path string) (value T, err error) {
-	data, err := os.ReadFile(path)
-	if errors.Is(err, os.ErrNotExist) {
-		return value, nil
-	}
-	if err != nil {
+	if err := hostos.ReadJSON(path, &value); !errors.Is(err, os.ErrNotExist) {
 		return value, err
-	}
-	if err := json.Unmarshal(data, &value); err != nil {
-		return value, fmt.Errorf("reading %s: %w", path, err)
 	}
 	return value, nil
 }

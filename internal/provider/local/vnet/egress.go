@@ -77,7 +77,7 @@ func (n *Network) BlockEgress() error {
 
 // relayEgress connects a redirected connection to its original destination, from the host.
 func (n *Network) relayEgress(ctx context.Context, machine net.Conn) {
-	to, err := originalDestination(machine)
+	to, err := originalDestination(machine.(*net.TCPConn))
 	if err != nil || !mayReach(n.subnet, to.Addr()) {
 		Reset(machine)
 		return
@@ -98,12 +98,8 @@ func mayReach(subnet netip.Prefix, to netip.Addr) bool {
 	return to.Is4() && to.IsGlobalUnicast() && !thisNetwork.Contains(to) && !subnet.Contains(to)
 }
 
-func originalDestination(conn net.Conn) (netip.AddrPort, error) {
-	tcp, ok := conn.(*net.TCPConn)
-	if !ok {
-		return netip.AddrPort{}, fmt.Errorf("%T is not TCP", conn)
-	}
-	raw, err := tcp.SyscallConn()
+func originalDestination(conn *net.TCPConn) (netip.AddrPort, error) {
+	raw, err := conn.SyscallConn()
 	if err != nil {
 		return netip.AddrPort{}, err
 	}
