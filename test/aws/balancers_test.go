@@ -19,7 +19,7 @@ import (
 	"github.com/drover-project/drover/test/awsdouble"
 )
 
-// office is where the tests seem to come from, to a public balancer.
+// office is where the tests seem to come from, to a public load balancer.
 var office = netip.MustParseAddr("203.0.113.9")
 
 // balancers carries the traffic of the double's network load balancers.
@@ -57,7 +57,8 @@ func (b *balancers) follow(ctx context.Context) {
 		b.mu.Lock()
 		for f := range b.flows {
 			at := slices.IndexFunc(l.Targets, func(t awsdouble.Target) bool { return t.Instance == f.instance })
-			if f.group == l.TargetGroup && (at < 0 && l.CutAfterDraining || at >= 0 && b.misses[f.group+f.instance] == 2) {
+			closed := at < 0 && l.CutAfterDraining || at >= 0 && b.misses[f.group+f.instance] == 2
+			if f.group == l.TargetGroup && closed {
 				_ = f.near.Close()
 			}
 		}
@@ -66,7 +67,7 @@ func (b *balancers) follow(ctx context.Context) {
 			if *long && l.Check.Path == podnet.ServingPath && target.State == "unhealthy" {
 				go b.checkEagerly(ctx, l, target)
 			} else if b.rounds%10 == 0 || target.State != "healthy" && b.rounds%4 == 0 {
-				// Every 5 s, as drover asks. A new target is only spared the wait.
+				// Every 5 s, as drover asks. Only a new target is checked sooner.
 				go b.check(ctx, l, target)
 			}
 		}
@@ -107,8 +108,11 @@ func (b *balancers) check(ctx context.Context, l awsdouble.Listener, target awsd
 		conn, err := dial(ctx, "", "")
 		healthy = err == nil && conn.Close() == nil
 	} else if healthy {
-		// A balancer does not look at certificates.
-		client := http.Client{Timeout: 4 * time.Second, Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}}
+		// A load balancer does not look at certificates.
+		client := http.Client{
+			Timeout:   4 * time.Second,
+			Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}},
+		}
 		response, err := client.Get(l.Check.Protocol + "://target" + l.Check.Path)
 		healthy = err == nil && response.Body.Close() == nil && response.StatusCode == http.StatusOK
 	}
@@ -117,7 +121,8 @@ func (b *balancers) check(ctx context.Context, l awsdouble.Listener, target awsd
 		b.misses = map[string]int{}
 	}
 	name := l.TargetGroup + target.Instance
-	if b.misses[name]++; healthy {
+	b.misses[name]++
+	if healthy {
 		b.misses[name] = 0
 	}
 	misses := b.misses[name]
@@ -152,7 +157,7 @@ func (b *balancers) carry(ctx context.Context, port int, near net.Conn) {
 	}
 	targets := in("healthy")
 	if len(targets) == 0 {
-		// With none healthy, a balancer tries them all.
+		// With none healthy, a load balancer tries them all.
 		targets = in("unhealthy", "initial")
 	}
 	if len(targets) == 0 || !b.Admits(l.SecurityGroups, client, l.Port) {
@@ -177,7 +182,10 @@ func (b *balancers) carry(ctx context.Context, port int, near net.Conn) {
 	b.mu.Lock()
 	b.flows[f] = true
 	b.mu.Unlock()
-	go func() { _, _ = io.Copy(far, near); _ = far.Close() }()
+	go func() {
+		_, _ = io.Copy(far, near)
+		_ = far.Close()
+	}()
 	_, _ = io.Copy(near, far)
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -86,13 +86,14 @@ func TestEKS(t *testing.T) {
 	}{
 		{"kubectl gets in with drover's token, and with no other cluster's", h.create},
 		{"a roll and an upgrade keep to a budget", h.roll},
-		{"the agent drains a node that AWS ends, and answers its hook", h.attend},
+		{"the agent drains a node that AWS terminates, and answers its hook", h.attend},
 	} {
 		if !t.Run(step.name, step.run) {
 			t.FailNow()
 		}
 	}
-	if h.Run(t, "down", "--yes"); len(h.cloud.Remains()) > 0 {
+	h.Run(t, "down", "--yes")
+	if len(h.cloud.Remains()) > 0 {
 		t.Errorf("down left %q", h.cloud.Remains())
 	}
 }
@@ -156,7 +157,8 @@ func (h *hosted) roll(t *testing.T) {
 	api.Ctl(t, "create", "poddisruptionbudget", "web", "--selector=app=web", "--min-available=8")
 	api.AwaitPods(t, "app=web", 8)
 	h.write(t, "1.33", "m7i.large", "20s")
-	if h.Fails(t, "up --yes --pool web", "default/web"); len(api.ReadyPods("default", "app=web")) != 8 {
+	h.Fails(t, "up --yes --pool web", "default/web")
+	if len(api.ReadyPods("default", "app=web")) != 8 {
 		t.Error("a pod went, although the budget let none")
 	}
 
@@ -175,9 +177,14 @@ func (h *hosted) roll(t *testing.T) {
 		}
 		status := h.Status(t)
 		kept := slices.ContainsFunc(status.Machines, func(m cluster.MachineStatus) bool {
-			return !m.Current || slices.ContainsFunc(before, func(old cluster.MachineStatus) bool { return old.ID == m.ID && (version == "1.34" || !old.Current) })
+			return !m.Current || slices.ContainsFunc(before, func(old cluster.MachineStatus) bool {
+				return old.ID == m.ID && (version == "1.34" || !old.Current)
+			})
 		})
-		if result := rolling.Result(); result.Err != nil || fewest < 7 || kept || !status.Healthy || status.Kubernetes != version || len(status.Machines) != 5 {
+		result := rolling.Result()
+		rollFailed := result.Err != nil || fewest < 7 || kept
+		wrongStatus := !status.Healthy || status.Kubernetes != version || len(status.Machines) != 5
+		if rollFailed || wrongStatus {
 			t.Fatalf("at one time %d pods were ready, and now there is %+v: %s", fewest, status, result)
 		}
 		h.Run(t, "plan", "--detailed-exitcode")
@@ -201,21 +208,29 @@ func (h *hosted) attend(t *testing.T) {
 	testenv.Must(t, err)
 	const script = `for dir in /etc /var/lib /var/log; do mount -t tmpfs none $dir; done; mkdir /etc/drover /var/lib/kubelet
 		echo "$1" | base64 -d >/etc/drover/boot.json; echo "$2" >/var/lib/kubelet/kubeconfig; exec "$0" agent`
-	agent := exec.CommandContext(t.Context(), "sh", "-ec", script, h.Binary, regexp.MustCompile(`echo (\S+) \| base64`).FindStringSubmatch(userData(victim))[1], string(kubeconfig))
+	agent := exec.CommandContext(t.Context(), "sh", "-ec", script, h.Binary,
+		regexp.MustCompile(`echo (\S+) \| base64`).FindStringSubmatch(userData(victim))[1], string(kubeconfig))
 	agent.Env = []string{"PATH=" + os.Getenv("PATH"), "AWS_ENDPOINT_URL=" + h.endpoint, "AWS_EC2_METADATA_SERVICE_ENDPOINT=" + metadata.URL}
 	agent.Stderr, agent.SysProcAttr = t.Output(), &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
 	testenv.Must(t, agent.Start())
-	defer func() { _ = agent.Process.Kill(); _ = agent.Wait() }()
+	defer func() {
+		_ = agent.Process.Kill()
+		_ = agent.Wait()
+	}()
 
 	budget := func(least int) {
-		_, err := h.plane.Client.PolicyV1().PodDisruptionBudgets("default").Patch(t.Context(), "web", types.MergePatchType, fmt.Appendf(nil, `{"spec": {"minAvailable": %d}}`, least), metav1.PatchOptions{})
+		_, err := h.plane.Client.PolicyV1().PodDisruptionBudgets("default").Patch(t.Context(), "web", types.MergePatchType,
+			fmt.Appendf(nil, `{"spec": {"minAvailable": %d}}`, least), metav1.PatchOptions{})
 		testenv.Must(t, err)
 	}
 	budget(8)
 	admin := h.cloud.User("autoscaler")
 	_, err = autoscaling.NewFromConfig(sdk.Config{
-		Region: awsdouble.Region, BaseEndpoint: &h.endpoint, Credentials: credentials.NewStaticCredentialsProvider(admin.AccessKeyID, admin.SecretAccessKey, ""),
-	}).TerminateInstanceInAutoScalingGroup(t.Context(), &autoscaling.TerminateInstanceInAutoScalingGroupInput{InstanceId: &victim.ID, ShouldDecrementDesiredCapacity: new(false)})
+		Region: awsdouble.Region, BaseEndpoint: &h.endpoint,
+		Credentials: credentials.NewStaticCredentialsProvider(admin.AccessKeyID, admin.SecretAccessKey, ""),
+	}).TerminateInstanceInAutoScalingGroup(t.Context(), &autoscaling.TerminateInstanceInAutoScalingGroupInput{
+		InstanceId: &victim.ID, ShouldDecrementDesiredCapacity: new(false),
+	})
 	testenv.Must(t, err)
 	alive := func() bool {
 		return slices.ContainsFunc(h.cloud.Instances(), func(i awsdouble.Instance) bool { return i.ID == victim.ID })
@@ -227,8 +242,10 @@ func (h *hosted) attend(t *testing.T) {
 		t.Fatal("it ended with its pods on it")
 	}
 	budget(7)
-	testenv.Eventually(t, "the machine to end", func() error { return testenv.Expect(!alive(), "its hook is not answered") })
-	if ready := api.ReadyPods("default", "app=web"); len(ready) < 7 || slices.ContainsFunc(ready, func(p corev1.Pod) bool { return p.Spec.NodeName == victim.PrivateDNSName }) {
+	testenv.Eventually(t, "the machine to end", func() error { return testenv.Expect(!alive(), "its hook is not completed") })
+	if ready := api.ReadyPods("default", "app=web"); len(ready) < 7 || slices.ContainsFunc(ready, func(p corev1.Pod) bool {
+		return p.Spec.NodeName == victim.PrivateDNSName
+	}) {
 		t.Errorf("%d pods are ready, or one was never evicted", len(ready))
 	}
 }

@@ -38,7 +38,9 @@ func workspace(t *testing.T, c *testenv.Cluster, endpoint string) testenv.Worksp
 }
 
 func hostedZone(t *testing.T, endpoint, id, secret string) string {
-	client := route53.NewFromConfig(sdk.Config{Region: awsdouble.Region, BaseEndpoint: &endpoint, Credentials: credentials.NewStaticCredentialsProvider(id, secret, "")})
+	client := route53.NewFromConfig(sdk.Config{
+		Region: awsdouble.Region, BaseEndpoint: &endpoint, Credentials: credentials.NewStaticCredentialsProvider(id, secret, ""),
+	})
 	// AWS's ids start with a Z, and moto's only now and then.
 	for n := 0; ; n++ {
 		zone, err := client.CreateHostedZone(t.Context(), &route53.CreateHostedZoneInput{Name: new("example.com"), CallerReference: new(fmt.Sprint(n))})
@@ -115,11 +117,11 @@ func checkOnly(t *testing.T, w testenv.Workspace, allowed string) {
 	}
 }
 
-// unkept is what moto does not give back as it was given.
-const unkept = `^update (aws_autoscaling_lifecycle_hook\.\S+ (notification_target_arn|role_arn)|aws_autoscaling_policy\.\S+ (enabled|predictive_scaling_configuration)|` +
+// motoIgnores is what moto does not give back as it was given.
+const motoIgnores = `^update (aws_autoscaling_lifecycle_hook\.\S+ (notification_target_arn|role_arn)|aws_autoscaling_policy\.\S+ (enabled|predictive_scaling_configuration)|` +
 	`aws_lb\.\S+ (dns_record_client_routing_policy|enable_zonal_shift))$`
 
-func TestAClusterIsBornFromItsExportOnMoto(t *testing.T) {
+func TestAClusterIsCreatedFromItsExportOnMoto(t *testing.T) {
 	c, w, pools := onMoto(t)
 	c.Target += "\ninfrastructure: external"
 	c.Write(t, pools, 2, 40)
@@ -141,7 +143,7 @@ func TestAClusterIsBornFromItsExportOnMoto(t *testing.T) {
 		t.Errorf("got %+v", machines)
 	}
 	// moto also adds a template's own tags to its data.
-	checkOnly(t, w, unkept+`|^update aws_launch_template\.\S+ tag_specifications$`)
+	checkOnly(t, w, motoIgnores+`|^update aws_launch_template\.\S+ tag_specifications$`)
 
 	c.Run(t, "down", "--yes", "--no-backup")
 	w.Do(t, "destroy", "-auto-approve")
@@ -158,7 +160,7 @@ func TestTheExportOfALiveClusterOnlyImportsOnMoto(t *testing.T) {
 	c.Target += "\ninfrastructure: external"
 	c.Write(t, pools, 2, 40)
 	w.Export(t)
-	checkOnly(t, w, unkept)
+	checkOnly(t, w, motoIgnores)
 	w.Do(t, "apply", "plan")
 	c.Run(t, "plan", "--wait=false", "--detailed-exitcode")
 
@@ -172,7 +174,8 @@ func TestTheExportOfALiveClusterOnlyImportsOnMoto(t *testing.T) {
 	}
 }
 
-// moto has too little of EKS, so this is on the double. Its network is borrowed, since the double has too little of that for Terraform.
+// moto has too little of EKS, so this is on the double.
+// It uses an existing network, since the double's networking is too incomplete for Terraform.
 func TestAttachedPoolsAreImportedAndChangedOnTheDouble(t *testing.T) {
 	skipUnlessLong(t)
 	keys, err := pki.NewKeys()
@@ -184,7 +187,10 @@ func TestAttachedPoolsAreImportedAndChangedOnTheDouble(t *testing.T) {
 	t.Cleanup(services.Close)
 	user, c := cloud.User("owner"), testenv.New(t, "shop")
 	c.Env = []string{"AWS_ACCESS_KEY_ID=" + user.AccessKeyID, "AWS_SECRET_ACCESS_KEY=" + user.SecretAccessKey, "AWS_ENDPOINT_URL=" + services.URL, "AWS_CONFIG_FILE=" + os.DevNull}
-	config := sdk.Config{Region: awsdouble.Region, BaseEndpoint: &services.URL, Credentials: credentials.NewStaticCredentialsProvider(user.AccessKeyID, user.SecretAccessKey, "")}
+	config := sdk.Config{
+		Region: awsdouble.Region, BaseEndpoint: &services.URL,
+		Credentials: credentials.NewStaticCredentialsProvider(user.AccessKeyID, user.SecretAccessKey, ""),
+	}
 	role, err := iam.NewFromConfig(config).CreateRole(t.Context(), &iam.CreateRoleInput{RoleName: new("theirs"), AssumeRolePolicyDocument: new(
 		`{"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Principal": {"Service": "eks.amazonaws.com"}, "Action": "sts:AssumeRole"}]}`)})
 	testenv.Must(t, err)

@@ -65,7 +65,10 @@ func TestRealMachines(t *testing.T) {
 			{"etcd outlives all its machines", s.loseAll},
 			{"a Service gets a balancer, and the control plane rolls", s.controller},
 			{"a private API is reached through a tunnel", s.goPrivate},
-			{"nothing shows a secret", func(t *testing.T) { s.Run(t, "export", "terraform"); s.CheckSecrets(t) }},
+			{"nothing shows a secret", func(t *testing.T) {
+				s.Run(t, "export", "terraform")
+				s.CheckSecrets(t)
+			}},
 			{"down leaves only the last snapshot", s.destroy},
 		} {
 			if !t.Run(step.name, step.run) {
@@ -86,7 +89,8 @@ func (s *shop) create(t *testing.T) {
 	s.kube = s.Kube(t)
 	for _, i := range s.aws.Instances() {
 		node := s.kube.Node(t, i.ID)
-		if node.Spec.ProviderID != "aws:///"+i.Zone+"/"+i.ID || node.Labels["topology.kubernetes.io/zone"] != i.Zone || i.Public || i.HopLimit != 1 {
+		wrongNode := node.Spec.ProviderID != "aws:///"+i.Zone+"/"+i.ID || node.Labels["topology.kubernetes.io/zone"] != i.Zone
+		if wrongNode || i.Public || i.HopLimit != 1 {
 			t.Errorf("%+v has %s and %v", i, node.Spec.ProviderID, node.Labels)
 		}
 		unpacked, err := gzip.NewReader(bytes.NewReader(i.UserData))
@@ -135,20 +139,24 @@ func (s *shop) awaitHealthy(t *testing.T, machines int) (status cluster.Status) 
 }
 
 func (s *shop) terminate(t *testing.T, id string, shrink bool) {
-	_, err := s.scaling.TerminateInstanceInAutoScalingGroup(context.Background(), &autoscaling.TerminateInstanceInAutoScalingGroupInput{InstanceId: &id, ShouldDecrementDesiredCapacity: &shrink})
+	_, err := s.scaling.TerminateInstanceInAutoScalingGroup(context.Background(), &autoscaling.TerminateInstanceInAutoScalingGroupInput{
+		InstanceId: &id, ShouldDecrementDesiredCapacity: &shrink,
+	})
 	testenv.Must(t, err)
 }
 
 func (s *shop) awaitGone(t *testing.T, id string) {
 	t.Helper()
 	testenv.Eventually(t, id+" to end", func() error {
-		return testenv.Expect(!slices.ContainsFunc(s.aws.Instances(), func(i awsdouble.Instance) bool { return i.ID == id }), "its hook is not answered")
+		return testenv.Expect(!slices.ContainsFunc(s.aws.Instances(), func(i awsdouble.Instance) bool { return i.ID == id }), "its hook is not completed")
 	})
 }
 
 func (s *shop) autoscale(t *testing.T) {
 	groups := s.Status(t).Cloud.Groups
-	_, err := s.scaling.SetDesiredCapacity(context.Background(), &autoscaling.SetDesiredCapacityInput{AutoScalingGroupName: &groups[len(groups)-1].ID, DesiredCapacity: new(int32(3))})
+	_, err := s.scaling.SetDesiredCapacity(context.Background(), &autoscaling.SetDesiredCapacityInput{
+		AutoScalingGroupName: &groups[len(groups)-1].ID, DesiredCapacity: new(int32(3)),
+	})
 	testenv.Must(t, err)
 	s.awaitHealthy(t, 6)
 
@@ -183,7 +191,8 @@ func (s *shop) loseOne(t *testing.T) {
 	s.terminate(t, victim, false)
 	s.awaitGone(t, victim)
 	s.awaitHealthy(t, 5)
-	if writer.Check(t); s.volumes() != 3 {
+	writer.Check(t)
+	if s.volumes() != 3 {
 		t.Errorf("there are %d volumes", s.volumes())
 	}
 	writer.Stop()

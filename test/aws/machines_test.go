@@ -52,7 +52,7 @@ func (r *region) Stop(id string) {
 		if counter := r.nft(i.pid, "list counter inet aws linklocal"); !strings.Contains(counter, "packets 0 ") {
 			r.t.Errorf("%s tried to reach a link-local address: %s", id, counter)
 		}
-		// The consoles of machines that booted would only bury the failure.
+		// The consoles of machines that booted would only hide the failure.
 		if console := r.Console(id); r.t.Failed() && !strings.Contains(console, "drover booted") {
 			r.t.Logf("%s:\n%s", id, console[max(0, len(console)-3500):])
 		}
@@ -90,18 +90,19 @@ func (r *region) Attach(id, volume string) {
 	var device unix.Stat_t
 	if i := r.running[id]; i != nil {
 		path := fmt.Sprintf("/proc/%d/root/dev/disk/by-id/nvme-Amazon_Elastic_Block_Store_%s", i.pid, strings.Replace(volume, "-", "", 1))
-		err = errors.Join(err, unix.Stat(r.loops[volume], &device), os.MkdirAll(filepath.Dir(path), 0o755), unix.Mknod(path, unix.S_IFBLK|0o600, int(device.Rdev)))
+		err = errors.Join(err, unix.Stat(r.loops[volume], &device), os.MkdirAll(filepath.Dir(path), 0o755),
+			unix.Mknod(path, unix.S_IFBLK|0o600, int(device.Rdev)))
 	}
 	if err != nil {
 		r.t.Errorf("attaching %s to %s: %v", volume, id, err)
 	}
 }
 
-// Detach has nothing to do: a volume leaves only a machine that has ended.
+// Detach has nothing to do: a volume leaves only a terminated machine.
 func (r *region) Detach(string, string) {}
 
 // firewall drops what no security group admits, before the machine's own rules see it. What comes
-// from the gateway has been judged there, as a balancer's or a tunnel's.
+// from the gateway has been filtered there, as a load balancer's or a tunnel's traffic.
 var firewall = fmt.Sprintf(`table inet aws {
 	counter linklocal {}
 	chain groups {}

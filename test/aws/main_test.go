@@ -1,6 +1,6 @@
 //go:build e2e && linux
 
-// Package aws tests the aws and eks targets from outside: against moto, and against the double with a real
+// Package aws tests the aws and eks providers from outside: against moto, and against the double with a real
 // machine for each instance. It needs root, and `make e2e` runs it.
 package aws
 
@@ -23,7 +23,7 @@ import (
 
 var long = flag.Bool("long", false, "also build and run the cloud controller, roll the control plane, and run OpenTofu")
 
-// TestMain sees to it that no call can reach AWS, and that no name that moto makes up is looked up.
+// TestMain ensures that no call can reach AWS, and that no name that moto makes up is looked up.
 func TestMain(m *testing.M) { testenv.RunIsolated(m, prepare, "AWS_EC2_METADATA_DISABLED=true") }
 
 func motoDir() string { return filepath.Join(testenv.CacheDir(), "tests", "moto-5.1.22") }

@@ -21,8 +21,8 @@ import (
 	"github.com/drover-project/drover/test/testenv"
 )
 
-// motoGaps stands before moto, and answers for what that lacks of EKS: versions, add-ons, access
-// entries, and a cluster's certificate and security group. Everything else is moto's own word.
+// motoGaps is a proxy for moto that adds what its EKS lacks: versions, add-ons, access
+// entries, and a cluster's certificate and security group. Everything else comes from moto.
 type motoGaps struct {
 	moto *httputil.ReverseProxy
 	mu   sync.Mutex

@@ -12,7 +12,9 @@ import (
 )
 
 // follow gives each running instance a node that is named for its address, as on EKS.
-func follow(t *testing.T, cloud *awsdouble.Cloud, cluster *kwok.Cluster, register func(awsdouble.Instance) (labels map[string]string, taints []corev1.Taint, joins bool)) {
+func follow(t *testing.T, cloud *awsdouble.Cloud, cluster *kwok.Cluster,
+	register func(awsdouble.Instance) (labels map[string]string, taints []corev1.Taint, joins bool),
+) {
 	joined := map[string]kwok.Node{}
 	cluster.Follow(t, func() (nodes []kwok.Node) {
 		cloud.Tick()

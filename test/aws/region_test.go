@@ -28,7 +28,7 @@ import (
 	"github.com/drover-project/drover/test/testenv"
 )
 
-// The VPC is one bridge. Its gateway has AWS's services, the metadata service and the internal balancer.
+// The VPC is one bridge. Its gateway has AWS's services, the metadata service and the internal load balancer.
 var (
 	vpc     = netip.MustParsePrefix("10.0.0.0/16")
 	gateway = vnet.Gateway(vpc)
@@ -42,7 +42,7 @@ type region struct {
 	t       *testing.T
 	host    machine.Host
 	network *vnet.Network
-	// env leads an SDK outside the VPC to the double.
+	// env points an SDK outside the VPC at the double.
 	env []string
 
 	mu      sync.Mutex

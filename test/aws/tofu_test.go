@@ -38,11 +38,13 @@ func subnetsIn(t *testing.T, client *ec2.Client) (ids []string) {
 	return ids
 }
 
-func TestAGroupOfOpenTofusRollsWithinBudgetsAndShowsNoDrift(t *testing.T) {
+func TestOpenTofuGroupRollsWithinDisruptionBudgetsAndShowsNoDrift(t *testing.T) {
 	if !*long {
 		t.Skip("it needs OpenTofu's provider; `make soak` runs it")
 	}
-	cloud, cluster, dir := awsdouble.New(awsdouble.Options{Boot: time.Second, Shutdown: time.Second}), kwok.Start(t), t.TempDir()
+	cloud := awsdouble.New(awsdouble.Options{Boot: time.Second, Shutdown: time.Second})
+	cluster := kwok.Start(t)
+	dir := t.TempDir()
 	services := httptest.NewServer(cloud)
 	t.Cleanup(services.Close)
 	follow(t, cloud, cluster, func(awsdouble.Instance) (map[string]string, []corev1.Taint, bool) { return nil, nil, true })
@@ -58,7 +60,8 @@ func TestAGroupOfOpenTofusRollsWithinBudgetsAndShowsNoDrift(t *testing.T) {
 
 	owner := cloud.User("owner")
 	subnets := subnetsIn(t, ec2.NewFromConfig(sdk.Config{
-		Region: awsdouble.Region, BaseEndpoint: &services.URL, Credentials: credentials.NewStaticCredentialsProvider(owner.AccessKeyID, owner.SecretAccessKey, ""),
+		Region: awsdouble.Region, BaseEndpoint: &services.URL,
+		Credentials: credentials.NewStaticCredentialsProvider(owner.AccessKeyID, owner.SecretAccessKey, ""),
 	}))
 	testenv.Must(t, os.CopyFS(dir, os.DirFS("testdata")))
 	image := cloud.PublishImage(awsdouble.Account, "nodes-1", "x86_64")
@@ -82,7 +85,8 @@ func TestAGroupOfOpenTofusRollsWithinBudgetsAndShowsNoDrift(t *testing.T) {
 	drover := &testenv.Cluster{Dir: dir, Binary: filepath.Join(testenv.Root(), "bin", "drover")}
 	drover.Env = as(cloud.User("roller", drover.Run(t, "iam-policy", "asg")))
 	drover.Fails(t, "roll --asg nodes", "add --yes")
-	if drover.Fails(t, "roll --asg nodes --yes --soak 1s --drain-timeout 10s", "default/web"); behind() != 3 {
+	drover.Fails(t, "roll --asg nodes --yes --soak 1s --drain-timeout 10s", "default/web")
+	if behind() != 3 {
 		t.Errorf("%d old instances are left, although the budget let no pod go", behind())
 	}
 

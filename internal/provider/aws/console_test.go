@@ -11,7 +11,7 @@ import (
 	"github.com/drover-project/drover/internal/cluster"
 )
 
-func TestADiagnosisOfEKSHasConsolesWithoutTheirSecrets(t *testing.T) {
+func TestEKSDiagnosisRedactsSecretsInConsoles(t *testing.T) {
 	onEKS(t, func(e *eksRig) {
 		const file = "\npools: {web: {size: 1, cloudInit: \"#!/bin/sh\\nenrol k3y-0f-ours\"}}"
 		e.up(file)

@@ -43,15 +43,15 @@ type eksRig struct {
 	// objects are what the API has beside nodes and pods, by path.
 	objects map[string][]byte
 	tokens  map[string]bool
-	// shut keeps new machines from joining.
-	shut atomic.Bool
-	// barred is a machine type that cannot join.
-	barred atomic.Value
+	// joinsBlocked keeps new machines from joining.
+	joinsBlocked atomic.Bool
+	// blockedType is a machine type that cannot join.
+	blockedType atomic.Value
 }
 
 func onEKS(t *testing.T, test func(*eksRig)) {
 	t.Parallel()
-	synctest.Test(t, func(t *testing.T) { test(newEKSRig(t, awkward)) })
+	synctest.Test(t, func(t *testing.T) { test(newEKSRig(t, slowCloud)) })
 }
 
 func newEKSRig(t testing.TB, options awsdouble.Options) *eksRig {
@@ -79,7 +79,9 @@ const authPath = "/api/v1/namespaces/kube-system/configmaps/aws-auth"
 func (e *eksRig) nodes() []nodegroup.Machine {
 	machines := []nodegroup.Machine{{Group: string(nodegroup.ControlPlane)}}
 	for _, i := range e.Instances() {
-		if i.State == "running" && !e.shut.Load() && e.barred.Load() != i.Type && (e.HasNodeAccess(e.name, i.ID) || strings.Contains(e.mapRoles(), ":role/"+i.Role+"\n") || i.Tags[joinsTag] != "") {
+		canJoin := i.State == "running" && !e.joinsBlocked.Load() && e.blockedType.Load() != i.Type
+		hasAccess := e.HasNodeAccess(e.name, i.ID) || strings.Contains(e.mapRoles(), ":role/"+i.Role+"\n")
+		if canJoin && (hasAccess || i.Tags[joinsTag] != "") {
 			machines = append(machines, nodegroup.Machine{ID: i.ID, Node: i.PrivateDNSName, Group: i.Tags["drover/pool"], Boot: nodegroup.BootStatus{Done: true}})
 		}
 	}
@@ -114,7 +116,8 @@ func (e *eksRig) serve(api http.Handler) http.HandlerFunc {
 			return
 		}
 		e.mu.Lock()
-		if e.tokens[token] = true; !strings.Contains(r.URL.Path, "/configmaps") && !strings.HasSuffix(r.URL.Path, "-termination") {
+		e.tokens[token] = true
+		if !strings.Contains(r.URL.Path, "/configmaps") && !strings.HasSuffix(r.URL.Path, "-termination") {
 			e.mu.Unlock()
 			api.ServeHTTP(w, r)
 			return
@@ -159,11 +162,11 @@ func (e *eksRig) nodeRoles() (names []string) {
 	return names
 }
 
-// theirs makes the cluster "prod" as its owners would have, who are also those who run drover.
-func (e *eksRig) theirs(mode ekstypes.AuthenticationMode) (subnets []string) {
+// createExistingCluster creates the cluster "prod" without drover, as the user who then runs drover.
+func (e *eksRig) createExistingCluster(mode ekstypes.AuthenticationMode) (subnets []string) {
 	e.Helper()
 	vpc := got(e.ec2.CreateVpc(e.ctx, &ec2.CreateVpcInput{CidrBlock: new("10.0.0.0/16")}))(e.rig).Vpc.VpcId
-	time.Sleep(awkward.Lag)
+	time.Sleep(slowCloud.Lag)
 	for i, zone := range []string{"a", "b"} {
 		in := &ec2.CreateSubnetInput{VpcId: vpc, CidrBlock: new(fmt.Sprintf("10.0.%d.0/24", i)), AvailabilityZone: new(awsdouble.Region + zone)}
 		subnets = append(subnets, *got(e.ec2.CreateSubnet(e.ctx, in))(e.rig).Subnet.SubnetId)

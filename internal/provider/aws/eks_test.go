@@ -44,7 +44,7 @@ poolDefaults: {labels: {tier: web}, taints: ["a=b:NoSchedule"]}
 pools: {web: {size: 2}, rocket: {os: bottlerocket, machine: m7g.large}, managed: {managed: true, size: 2}}`
 }
 
-func TestAnAddonThatIsWantedAgainWhileItIsDeletedComesBack(t *testing.T) {
+func TestAddonIsReinstalledWhileItIsBeingDeleted(t *testing.T) {
 	onEKS(t, func(e *eksRig) {
 		const file = "addons: {metrics-server: {}}\npools: {web: {}}"
 		e.up(file)
@@ -56,15 +56,15 @@ func TestAnAddonThatIsWantedAgainWhileItIsDeletedComesBack(t *testing.T) {
 	})
 }
 
-func TestAnEKSClusterWithEverythingComesAndGoes(t *testing.T) {
+func TestEKSClusterWithEveryResourceIsCreatedAndDestroyed(t *testing.T) {
 	onEKS(t, func(e *eksRig) {
 		file := e.everything()
 		before := e.Remains()
 		e.up(file)
 		c := e.state()
 		addons := slices.Sorted(maps.Keys(c.Addons))
-		if c.Version != "1.34" || c.AuthenticationMode != "API" || fmt.Sprint(addons) != "[coredns eks-pod-identity-agent kube-proxy metrics-server vpc-cni]" ||
-			!strings.Contains(c.Addons["vpc-cni"].Configuration, `"enableNetworkPolicy":"true"`) || c.Addons["coredns"].Configuration != `{"replicaCount":3}` {
+		wrongCluster := c.Version != "1.34" || c.AuthenticationMode != "API" || fmt.Sprint(addons) != "[coredns eks-pod-identity-agent kube-proxy metrics-server vpc-cni]"
+		if wrongCluster || !strings.Contains(c.Addons["vpc-cni"].Configuration, `"enableNetworkPolicy":"true"`) || c.Addons["coredns"].Configuration != `{"replicaCount":3}` {
 			t.Errorf("got %+v", c)
 		}
 		support := c.AccessEntries["arn:aws:iam::"+awsdouble.Account+":role/support"]
@@ -72,27 +72,32 @@ func TestAnEKSClusterWithEverythingComesAndGoes(t *testing.T) {
 			t.Errorf("got %+v and %v", support, c.PodIdentities)
 		}
 		described := got(e.eks.DescribeCluster(e.ctx, &eks.DescribeClusterInput{Name: &e.name}))(e.rig).Cluster
-		if access := described.ResourcesVpcConfig; len(described.EncryptionConfig) != 1 || fmt.Sprint(access.PublicAccessCidrs) != "[203.0.113.0/24]" || !access.EndpointPrivateAccess {
+		if access := described.ResourcesVpcConfig; len(described.EncryptionConfig) != 1 ||
+			fmt.Sprint(access.PublicAccessCidrs) != "[203.0.113.0/24]" || !access.EndpointPrivateAccess {
 			t.Errorf("got %+v", described)
 		}
 		for _, i := range e.Instances() {
-			if i.Public || i.HopLimit != 1 || !slices.Equal(i.SecurityGroups, []string{c.SecurityGroup}) || i.Tags["team"] != "payments" || i.Tags["kubernetes.io/cluster/shop"] != "owned" {
+			exposed := i.Public || i.HopLimit != 1 || !slices.Equal(i.SecurityGroups, []string{c.SecurityGroup})
+			if exposed || i.Tags["team"] != "payments" || i.Tags["kubernetes.io/cluster/shop"] != "owned" {
 				t.Errorf("got %+v", i)
 			}
 		}
-		if status := e.status(file); !status.Healthy || len(status.Machines) != 5 || !strings.HasPrefix(status.Machines[0].Node, "ip-") || status.Cloud.Issuer != c.Issuer {
+		status := e.status(file)
+		wrongMachines := !status.Healthy || len(status.Machines) != 5 || !strings.HasPrefix(status.Machines[0].Node, "ip-")
+		if wrongMachines || status.Cloud.Issuer != c.Issuer {
 			t.Errorf("got %+v", status)
 		}
-		e.user = e.holderOf("reader", e.file(file))
+		e.user = e.userWithPolicy("reader", e.file(file))
 		e.plans(file)
 		e.user = awsdouble.Credentials{}
 
-		// What the file no longer has goes, and no machine with it.
+		// Resources that the file no longer has are deleted, and no machine is.
 		const bare = "nat: single, prefixDelegation: true, logs: []\napi: {private: true, allow: [10.9.0.0/16]}\ntags: {team: payments}\npools: {web: {size: 2}, managed: {managed: true, size: 2}}"
 		kept := ids(append(e.instances("web"), e.instances("managed")...))
 		e.up(bare)
 		c = e.state()
-		if len(c.Addons) != 3 || c.Addons["coredns"].Configuration != "{}" || len(c.PodIdentities) > 0 || len(c.AccessEntries) != 3 || len(e.objects) > 0 || !slices.Equal(ids(e.Instances()), kept) {
+		settingsRemain := len(c.Addons) != 3 || c.Addons["coredns"].Configuration != "{}" || len(c.PodIdentities) > 0 || len(c.AccessEntries) != 3
+		if settingsRemain || len(e.objects) > 0 || !slices.Equal(ids(e.Instances()), kept) {
 			t.Errorf("got %+v, %d objects and %v", c, len(e.objects), ids(e.Instances()))
 		}
 		for _, group := range c.Nodegroups {
@@ -104,10 +109,10 @@ func TestAnEKSClusterWithEverythingComesAndGoes(t *testing.T) {
 	})
 }
 
-func TestEKSKilledAroundWritesLeavesNothingDoubled(t *testing.T) {
+func TestEKSKilledAroundWritesCreatesNoDuplicates(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
-		options := awkward
+		options := slowCloud
 		options.PageSize = 0
 		e, clean := newEKSRig(t, options), newEKSRig(t, options)
 		file := "zones: [" + awsdouble.Region + "a, " + awsdouble.Region + "b], " + strings.ReplaceAll(e.everything(), "size: 2", "size: 1")
@@ -116,39 +121,44 @@ func TestEKSKilledAroundWritesLeavesNothingDoubled(t *testing.T) {
 		for _, version := range []string{"1.33", "1.34"} {
 			file := file + "\nkubernetes: " + version
 			clean.up(file)
-			kills += e.killAtSample(func(ctx context.Context) error { return e.cluster(file).Up(ctx, cluster.Options{}, agree) })
-			if have, want := e.census(), clean.census(); fmt.Sprint(have) != fmt.Sprint(want) {
+			kills += e.killAtSample(func(ctx context.Context) error { return e.cluster(file).Up(ctx, cluster.Options{}, approve) })
+			if have, want := e.countResources(), clean.countResources(); fmt.Sprint(have) != fmt.Sprint(want) {
 				t.Errorf("there are %v, and a run that is left alone makes %v", have, want)
 			}
 			e.plans(file)
 		}
 		kills += e.killAtSample(func(ctx context.Context) error {
-			_, err := e.cluster(file).Down(ctx, cluster.DownOptions{}, agree)
+			_, err := e.cluster(file).Down(ctx, cluster.DownOptions{}, approve)
 			return err
 		})
-		if e.down(file, before...); kills < killSample.Fewest(200) {
+		e.down(file, before...)
+		if kills < killSample.Fewest(200) {
 			t.Errorf("only %d runs were killed", kills)
 		}
 		t.Log(kills, "runs were killed")
 	})
 }
 
-func TestTheFleetConformsOnEKS(t *testing.T) {
+func TestEKSNodeGroupConformance(t *testing.T) {
 	onEKS(t, func(e *eksRig) {
-		e.theirs(ekstypes.AuthenticationModeApi)
+		e.createExistingCluster(ekstypes.AuthenticationModeApi)
 		file := e.file("cluster: prod\npools: {conformance: {}}")
-		place := aws.NewEKS(file, e.config(e.holderOf("operator", file)), e.api.Dial)
+		place := aws.NewEKS(file, e.config(e.userWithPolicy("operator", file)), e.api.Dial)
 		site := place.Open(provider.Identity{ID: "abcdefghijkl", Placement: got(place.Place(e.ctx))(e.rig)})
 		e.must(got(site.Resources(provider.InfraInputs{}).Plan(e.ctx))(e.rig).Apply(e.ctx, func(resource.Change, bool) {}))
 		pool := file.Pools["conformance"]
 		pool.Image = got(site.Catalog.NewestImage(e.ctx, got(site.Managed.ImageFamily(e.ctx, pool, "1.33"))(e.rig).Name, ""))(e.rig)
-		conformance.Run(e.TB.(*testing.T), conformance.Env{Driver: site.Nodes, Groups: site.Groups, Kill: e.Crash, Group: func(name, revision string, fewest, most int) provider.GroupConfig {
-			return provider.GroupConfig{GroupSpec: nodegroup.GroupSpec{Name: name, Role: nodegroup.Worker, Min: fewest, Max: most, Revision: revision, UserData: "#!/bin/sh\n"}, Template: provider.MachineTemplate{Instance: pool.Instance}}
-		}})
+		conformance.Run(e.TB.(*testing.T), conformance.Env{Driver: site.Nodes, Groups: site.Groups, Kill: e.Crash,
+			Group: func(name, revision string, fewest, most int) provider.GroupConfig {
+				return provider.GroupConfig{
+					GroupSpec: nodegroup.GroupSpec{Name: name, Role: nodegroup.Worker, Min: fewest, Max: most, Revision: revision, UserData: "#!/bin/sh\n"},
+					Template:  provider.MachineTemplate{Instance: pool.Instance},
+				}
+			}})
 	})
 }
 
-func TestAnUpgradeGoesInOrderAndOnlyWhereEKSAllows(t *testing.T) {
+func TestEKSUpgradeIsOrderedAndRefusesUnsupportedVersions(t *testing.T) {
 	onEKS(t, func(e *eksRig) {
 		at := func(version string) string {
 			return "nat: single\nkubernetes: " + version + "\npools: {web: {size: 2, roll: {soak: 15m}}, held: {kubernetes: 1.33}, managed: {managed: true}}"
@@ -181,7 +191,9 @@ func TestAnUpgradeGoesInOrderAndOnlyWhereEKSAllows(t *testing.T) {
 			t.Errorf("the calls came at %v", order)
 		}
 		c := e.state()
-		if managed := c.Nodegroups["managed-"+e.record().ID]; c.Version != "1.34" || c.Addons["kube-proxy"].Version == proxy || managed.Version != "1.34" || !slices.Equal(held, ids(e.instances("held"))) {
+		managed := c.Nodegroups["managed-"+e.record().ID]
+		notUpgraded := c.Version != "1.34" || c.Addons["kube-proxy"].Version == proxy || managed.Version != "1.34"
+		if notUpgraded || !slices.Equal(held, ids(e.instances("held"))) {
 			t.Errorf("got %+v", c)
 		}
 		if len(e.tokens) < 2 {
@@ -194,7 +206,7 @@ func TestAnUpgradeGoesInOrderAndOnlyWhereEKSAllows(t *testing.T) {
 
 func TestImagesArePinnedAndFollowTheVersion(t *testing.T) {
 	onEKS(t, func(e *eksRig) {
-		e.theirs(ekstypes.AuthenticationModeApi)
+		e.createExistingCluster(ekstypes.AuthenticationModeApi)
 		const file = "cluster: prod\npools: {web: {}, gpu: {size: 0, machine: g5.xlarge}, managed: {managed: true, os: bottlerocket}}"
 		e.up(file)
 		if updates := got(e.cluster(file).NewerImages(e.ctx))(e.rig); len(updates) > 0 {
@@ -204,7 +216,8 @@ func TestImagesArePinnedAndFollowTheVersion(t *testing.T) {
 		e.PublishBottlerocket("1.51.0-abcdef13")
 		e.plans(file)
 		updates := got(e.cluster(file).NewerImages(e.ctx))(e.rig)
-		if len(updates) != 3 || updates[1].To != "1.51.0-abcdef13" || updates[2].From != e.instances("web")[0].Image || updates[0].To == updates[2].To {
+		wrongUpdates := len(updates) != 3 || updates[1].To != "1.51.0-abcdef13" || updates[2].From != e.instances("web")[0].Image
+		if wrongUpdates || updates[0].To == updates[2].To {
 			t.Fatalf("got %v", updates)
 		}
 		e.fails(e.tryUp("cluster: prod\npools: {web: {kubernetes: 1.32, image: "+updates[2].To+"}}", cluster.Options{}), "cluster.yaml:6:", "for Kubernetes 1.33", "drover update")
@@ -215,14 +228,14 @@ func TestImagesArePinnedAndFollowTheVersion(t *testing.T) {
 
 func TestAManagedPoolIsRolledByEKSAndSizedByDrover(t *testing.T) {
 	onEKS(t, func(e *eksRig) {
-		e.theirs(ekstypes.AuthenticationModeApi)
+		e.createExistingCluster(ekstypes.AuthenticationModeApi)
 		before := e.Remains()
 		pool := func(settings string) string { return "cluster: prod\npools: {web: {managed: true, " + settings + "}}" }
 		e.FailNextNodegroup("NodeCreationFailure", "instances failed to join")
-		e.shut.Store(true)
+		e.joinsBlocked.Store(true)
 		e.fails(e.tryUp(pool("size: 3"), cluster.Options{}), "NodeCreationFailure", "instances failed to join")
 		e.Inject(func(c awsdouble.Call) awsdouble.Fault {
-			e.shut.CompareAndSwap(c.Action == "CreateNodegroup", false)
+			e.joinsBlocked.CompareAndSwap(c.Action == "CreateNodegroup", false)
 			return awsdouble.None
 		})
 		e.up(pool("size: 3"))
@@ -264,37 +277,40 @@ func TestAManagedPoolIsRolledByEKSAndSizedByDrover(t *testing.T) {
 	})
 }
 
-func TestARoleKeepsItsAccessUntilItsLastUserHasGone(t *testing.T) {
+func TestRoleKeepsAccessWhileAnyPoolUsesIt(t *testing.T) {
 	onEKS(t, func(e *eksRig) {
-		e.theirs(ekstypes.AuthenticationModeApi)
+		e.createExistingCluster(ekstypes.AuthenticationModeApi)
 		e.role("shared", "ec2.amazonaws.com")
 		got(e.eks.CreateAccessEntry(e.ctx, &eks.CreateAccessEntryInput{ClusterName: &e.name, PrincipalArn: new(e.role("theirs", "ec2.amazonaws.com")), Type: new("EC2_LINUX")}))(e.rig)
 		before, had := e.Remains(), e.state()
 		const all = "cluster: prod\npools: {a: {instanceProfile: shared}, b: {instanceProfile: shared}, c: {instanceProfile: theirs}, d: {}, e: {}, f: {managed: true}}"
-		e.user = e.holderOf("operator", e.file(all))
+		e.user = e.userWithPolicy("operator", e.file(all))
 		e.up(all)
 		own := "drover-" + e.record().ID + "-worker"
 		for _, step := range []struct {
 			pools string
 			roles []string
 		}{{"b: {instanceProfile: shared}, e: {}", []string{own, "shared", "theirs"}}, {"e: {}", []string{own, "theirs"}}} {
-			if e.up("cluster: prod\npools: {" + step.pools + "}"); !slices.Equal(e.nodeRoles(), step.roles) {
+			e.up("cluster: prod\npools: {" + step.pools + "}")
+			if !slices.Equal(e.nodeRoles(), step.roles) {
 				t.Errorf("with %s, nodes may have %v", step.pools, e.nodeRoles())
 			}
 		}
-		if e.down("cluster: prod\npools: {e: {}}", before...); !reflect.DeepEqual(e.state(), had) {
+		e.down("cluster: prod\npools: {e: {}}", before...)
+		if !reflect.DeepEqual(e.state(), had) {
 			t.Errorf("the cluster was\n%+v\nand is\n%+v", had, e.state())
 		}
 	})
 }
 
-// theirGroup starts the group "old", which is someone else's.
-func (e *eksRig) theirGroup(subnets []string, profile string, size int32) {
+// createUnmanagedGroup starts the group "old", which is someone else's.
+func (e *eksRig) createUnmanagedGroup(subnets []string, profile string, size int32) {
 	data := &ec2types.RequestLaunchTemplateData{
-		ImageId: new(e.PublishImage(awsdouble.Account, "nodes", "x86_64")), InstanceType: "m7i.large", IamInstanceProfile: &ec2types.LaunchTemplateIamInstanceProfileSpecificationRequest{Name: &profile},
+		ImageId: new(e.PublishImage(awsdouble.Account, "nodes", "x86_64")), InstanceType: "m7i.large",
+		IamInstanceProfile: &ec2types.LaunchTemplateIamInstanceProfileSpecificationRequest{Name: &profile},
 	}
 	got(e.ec2.CreateLaunchTemplate(e.ctx, &ec2.CreateLaunchTemplateInput{LaunchTemplateName: new("old"), LaunchTemplateData: data}))(e.rig)
-	time.Sleep(awkward.Lag)
+	time.Sleep(slowCloud.Lag)
 	got(e.scaling.CreateAutoScalingGroup(e.ctx, &autoscaling.CreateAutoScalingGroupInput{
 		AutoScalingGroupName: new("old"), MinSize: &size, MaxSize: new(size + 2), VPCZoneIdentifier: new(strings.Join(subnets, ",")),
 		LaunchTemplate: &scalingtypes.LaunchTemplateSpecification{LaunchTemplateName: new("old")},
@@ -303,14 +319,15 @@ func (e *eksRig) theirGroup(subnets []string, profile string, size int32) {
 	time.Sleep(time.Minute)
 }
 
-func TestAccessThatOthersHaveComeToUseSurvivesDown(t *testing.T) {
+func TestDownKeepsAccessEntriesThatOthersUse(t *testing.T) {
 	onEKS(t, func(e *eksRig) {
-		subnets := e.theirs(ekstypes.AuthenticationModeApi)
+		subnets := e.createExistingCluster(ekstypes.AuthenticationModeApi)
 		e.role("shared", "ec2.amazonaws.com")
 		const file = "cluster: prod\npools: {web: {instanceProfile: shared}}"
 		e.up(file)
-		e.theirGroup(subnets, "shared", 0)
-		if got(e.tryDown(file))(e.rig); fmt.Sprint(e.nodeRoles()) != "[shared]" || len(e.Instances()) > 0 {
+		e.createUnmanagedGroup(subnets, "shared", 0)
+		got(e.tryDown(file))(e.rig)
+		if fmt.Sprint(e.nodeRoles()) != "[shared]" || len(e.Instances()) > 0 {
 			t.Errorf("got %v and %+v", e.nodeRoles(), e.Instances())
 		}
 	})
@@ -318,17 +335,18 @@ func TestAccessThatOthersHaveComeToUseSurvivesDown(t *testing.T) {
 
 func TestAClusterWithOnlyTheConfigMapKeepsItsOtherRows(t *testing.T) {
 	onEKS(t, func(e *eksRig) {
-		e.theirs(ekstypes.AuthenticationModeConfigMap)
+		e.createExistingCluster(ekstypes.AuthenticationModeConfigMap)
 		const row = "- groups:\n  - system:masters\n  note: kept\n  rolearn: arn:aws:iam::123456789012:role/admins\n  username: admin\n"
 		e.objects[authPath], _ = json.Marshal(corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "aws-auth"}, Data: map[string]string{"mapRoles": row, "mapUsers": "[]"}})
 		before := e.Remains()
 		const file = "cluster: prod\npools: {web: {}, rocket: {os: bottlerocket}}"
-		e.killAtSample(func(ctx context.Context) error { return e.cluster(file).Up(ctx, cluster.Options{}, agree) })
+		e.killAtSample(func(ctx context.Context) error { return e.cluster(file).Up(ctx, cluster.Options{}, approve) })
 		if rows := e.mapRoles(); !strings.HasPrefix(rows, row) || strings.Count(rows, "system:node:{{EC2PrivateDNSName}}") != 1 || strings.Contains(rows, "role/drover/") {
 			t.Errorf("got %s", rows)
 		}
 		e.plans(file)
-		if e.down(file, before...); e.mapRoles() != row || len(e.objects) != 1 || !bytes.Contains(e.object(authPath), []byte("mapUsers")) {
+		e.down(file, before...)
+		if e.mapRoles() != row || len(e.objects) != 1 || !bytes.Contains(e.object(authPath), []byte("mapUsers")) {
 			t.Errorf("got %s", e.objects)
 		}
 	})
@@ -336,35 +354,37 @@ func TestAClusterWithOnlyTheConfigMapKeepsItsOtherRows(t *testing.T) {
 
 func TestAPoolTakesOverFromAGroupAndLeavesItEmpty(t *testing.T) {
 	onEKS(t, func(e *eksRig) {
-		subnets := e.theirs(ekstypes.AuthenticationModeApi)
+		subnets := e.createExistingCluster(ekstypes.AuthenticationModeApi)
 		arn := e.role("theirs", "ec2.amazonaws.com")
-		e.theirGroup(subnets, "theirs", 5)
+		e.createUnmanagedGroup(subnets, "theirs", 5)
 		const file = "cluster: prod\npools: {web: {size: 2, replaces: old}}"
 		e.fails(e.tryUp(file, cluster.Options{}), "cluster.yaml:6:", "another cluster's")
 		got(e.eks.CreateAccessEntry(e.ctx, &eks.CreateAccessEntryInput{ClusterName: &e.name, PrincipalArn: &arn, Type: new("EC2_LINUX")}))(e.rig)
 		e.must(e.tryUp(file, cluster.Options{NoRoll: true}))
 		e.plans(file, append([]string{"update group old: scale it to zero"}, slices.Repeat([]string{"its pods move to pool web"}, 5)...)...)
-		e.killAtSample(func(ctx context.Context) error { return e.cluster(file).Up(ctx, cluster.Options{}, agree) })
+		e.killAtSample(func(ctx context.Context) error { return e.cluster(file).Up(ctx, cluster.Options{}, approve) })
 		e.plans(file)
 		got(e.tryDown(file))(e.rig)
 		old := got(e.scaling.DescribeAutoScalingGroups(e.ctx, nil))(e.rig).AutoScalingGroups
-		if len(old) != 1 || *old[0].MaxSize != 0 || len(old[0].Tags) != 1 || len(old[0].SuspendedProcesses) > 0 || len(e.Instances()) > 0 {
+		wrongGroup := len(old) != 1 || *old[0].MaxSize != 0 || len(old[0].Tags) != 1 || len(old[0].SuspendedProcesses) > 0
+		if wrongGroup || len(e.Instances()) > 0 {
 			t.Errorf("got %+v", old)
 		}
 	})
 }
 
-func TestANamesakeIsNeverTouched(t *testing.T) {
+func TestOtherEKSClusterWithTheSameNameIsNotChanged(t *testing.T) {
 	onEKS(t, func(e *eksRig) {
-		e.theirs(ekstypes.AuthenticationModeApi)
+		e.createExistingCluster(ekstypes.AuthenticationModeApi)
 		before := e.Remains()
 		e.fails(e.tryUp("cluster: other", cluster.Options{}), "there is no EKS cluster other")
 		file := e.file("")
 		file.Name = "prod"
-		c := &cluster.Cluster{File: file, Provider: aws.NewEKS(file, e.admin(), e.api.Dial), Home: e.home, Progress: quiet{}}
-		e.fails(c.Up(e.ctx, cluster.Options{}, agree), "exists already", "`cluster: prod`")
-		// Even a cluster that had begun to be made under that name finds nothing of the other's to destroy.
-		if changes := got(c.Provider.Open(provider.Identity{ID: "abcdefghijkl"}).Resources(provider.InfraInputs{Destroy: true}).PlanDestroy(e.ctx))(e.rig).Changes(); len(changes) > 0 {
+		c := &cluster.Cluster{File: file, Provider: aws.NewEKS(file, e.admin(), e.api.Dial), Home: e.home, Progress: noProgress{}}
+		e.fails(c.Up(e.ctx, cluster.Options{}, approve), "exists already", "`cluster: prod`")
+		// Even a partly created cluster of that name destroys nothing of the other's.
+		graph := c.Provider.Open(provider.Identity{ID: "abcdefghijkl"}).Resources(provider.InfraInputs{Destroy: true})
+		if changes := got(graph.PlanDestroy(e.ctx))(e.rig).Changes(); len(changes) > 0 {
 			t.Errorf("got %v", changes)
 		}
 		if _, err := c.Backup(e.ctx, ""); !slices.Equal(e.Remains(), before) || !strings.Contains(fmt.Sprint(err), "does not apply on eks") {
@@ -373,9 +393,9 @@ func TestANamesakeIsNeverTouched(t *testing.T) {
 	})
 }
 
-func TestTheQueueHearsOfBottlerocketMachinesThatAWSEnds(t *testing.T) {
+func TestQueueReceivesTerminationNoticesOfBottlerocketMachines(t *testing.T) {
 	onEKS(t, func(e *eksRig) {
-		e.theirs(ekstypes.AuthenticationModeApi)
+		e.createExistingCluster(ekstypes.AuthenticationModeApi)
 		const file = "cluster: prod\npools: {rocket: {os: bottlerocket, spot: {}, size: 2}}"
 		e.up(file)
 		id, machines := e.record().ID, e.instances("rocket")
@@ -392,11 +412,15 @@ func TestTheQueueHearsOfBottlerocketMachinesThatAWSEnds(t *testing.T) {
 
 		e.HoldHooks(true)
 		node := e.config(e.InstanceCredentials(machines[1].ID))
-		got(e.scaling.TerminateInstanceInAutoScalingGroup(e.ctx, &autoscaling.TerminateInstanceInAutoScalingGroupInput{InstanceId: &machines[0].ID, ShouldDecrementDesiredCapacity: new(false)}))(e.rig)
+		got(e.scaling.TerminateInstanceInAutoScalingGroup(e.ctx, &autoscaling.TerminateInstanceInAutoScalingGroupInput{
+			InstanceId: &machines[0].ID, ShouldDecrementDesiredCapacity: new(false),
+		}))(e.rig)
 		e.Reclaim(machines[1].ID)
 		time.Sleep(10 * time.Second)
 		var heard string
-		for _, message := range got(sqs.NewFromConfig(node).ReceiveMessage(e.ctx, &sqs.ReceiveMessageInput{QueueUrl: new(env["QUEUE_URL"]), MaxNumberOfMessages: 10}))(e.rig).Messages {
+		for _, message := range got(sqs.NewFromConfig(node).ReceiveMessage(e.ctx, &sqs.ReceiveMessageInput{
+			QueueUrl: new(env["QUEUE_URL"]), MaxNumberOfMessages: 10,
+		}))(e.rig).Messages {
 			heard += *message.Body
 		}
 		if !strings.Contains(heard, "Lifecycle Action") || !strings.Contains(heard, "Spot Instance Interruption") {
@@ -410,7 +434,8 @@ func TestTheQueueHearsOfBottlerocketMachinesThatAWSEnds(t *testing.T) {
 		time.Sleep(10 * time.Minute)
 		delete(e.objects, set)
 		began := time.Now()
-		if e.up(strings.Replace(file, "size: 2", "size: 1, hookTimeout: 1h", 1)); time.Since(began) > 3*time.Minute || e.object(set) == nil {
+		e.up(strings.Replace(file, "size: 2", "size: 1, hookTimeout: 1h", 1))
+		if time.Since(began) > 3*time.Minute || e.object(set) == nil {
 			t.Errorf("it took %s, and the handler is %s", time.Since(began), e.object(set))
 		}
 	})
@@ -418,17 +443,22 @@ func TestTheQueueHearsOfBottlerocketMachinesThatAWSEnds(t *testing.T) {
 
 func TestANodeHasOneSecurityGroupWithTheClustersTag(t *testing.T) {
 	onEKS(t, func(e *eksRig) {
-		subnet := got(e.ec2.DescribeSubnets(e.ctx, &ec2.DescribeSubnetsInput{SubnetIds: e.theirs(ekstypes.AuthenticationModeApi)}))(e.rig).Subnets[0]
+		subnet := got(e.ec2.DescribeSubnets(e.ctx, &ec2.DescribeSubnetsInput{
+			SubnetIds: e.createExistingCluster(ekstypes.AuthenticationModeApi),
+		}))(e.rig).Subnets[0]
 		tagged := []ec2types.TagSpecification{{ResourceType: "security-group", Tags: []ec2types.Tag{{Key: new("kubernetes.io/cluster/prod"), Value: new("owned")}}}}
-		id := *got(e.ec2.CreateSecurityGroup(e.ctx, &ec2.CreateSecurityGroupInput{VpcId: subnet.VpcId, GroupName: new("nodes"), Description: new("nodes"), TagSpecifications: tagged}))(e.rig).GroupId
-		time.Sleep(awkward.Lag)
-		if e.up("cluster: prod\npools: {web: {securityGroups: [" + id + "]}}"); !slices.Equal(e.instances("web")[0].SecurityGroups, []string{id}) {
+		id := *got(e.ec2.CreateSecurityGroup(e.ctx, &ec2.CreateSecurityGroupInput{
+			VpcId: subnet.VpcId, GroupName: new("nodes"), Description: new("nodes"), TagSpecifications: tagged,
+		}))(e.rig).GroupId
+		time.Sleep(slowCloud.Lag)
+		e.up("cluster: prod\npools: {web: {securityGroups: [" + id + "]}}")
+		if !slices.Equal(e.instances("web")[0].SecurityGroups, []string{id}) {
 			t.Errorf("got %+v", e.instances("web"))
 		}
 	})
 }
 
-func TestTheEKSPoliciesFitIAM(t *testing.T) {
+func TestEKSPoliciesFitIAMSizeLimit(t *testing.T) {
 	onEKS(t, func(e *eksRig) {
 		for _, text := range []string{e.everything(), "cluster: " + strings.Repeat("c", 100)} {
 			file := e.file(text)

@@ -25,7 +25,7 @@ func TestAManagedPoolGetsLabelsAndTaintsOnlyOnceTheirRollHasSucceeded(t *testing
 		const traits = `labels: {tier: new}, taints: ["own:NoExecute"]}}`
 		e.up(pools + "labels: {tier: old}}}")
 
-		e.barred.Store("m6i.large")
+		e.blockedType.Store("m6i.large")
 		if err := e.tryUp(pools+"machine: m6i.large, "+traits, cluster.Options{}); err == nil {
 			t.Fatal("a roll to machines that cannot join succeeded")
 		}

@@ -69,7 +69,7 @@ func (e *eksRig) parts(pool string) (config nodeConfig, scripts map[string]strin
 
 func TestUserDataSuitsNodeadmAndBottlerocket(t *testing.T) {
 	onEKS(t, func(e *eksRig) {
-		e.theirs(ekstypes.AuthenticationModeApi)
+		e.createExistingCluster(ekstypes.AuthenticationModeApi)
 		e.up(`cluster: prod
 poolDefaults: {labels: {example.com/tier: web}, taints: ["a=b:NoSchedule", "a:NoExecute"], kubelet: {evictionHard: {memory.available: 5%}, podPidsLimit: 4096}}
 pools:
@@ -79,15 +79,19 @@ pools:
 		c := e.state()
 		config, scripts := e.parts("web")
 		cluster, kubelet := config.Spec.Cluster, config.Spec.Kubelet
-		if config.APIVersion != "node.eks.aws/v1alpha1" || config.Kind != "NodeConfig" || cluster.Name != "prod" || cluster.APIServerEndpoint != c.Endpoint ||
-			cluster.CIDR != c.ServiceRange || !x509.NewCertPool().AppendCertsFromPEM(cluster.CertificateAuthority) || string(kubelet.Config["maxPods"]) != "20" || string(kubelet.Config["podPidsLimit"]) != "4096" ||
-			fmt.Sprint(kubelet.Flags) != "[--max-pods=20 --node-labels=drover/pool=web,example.com/tier=web --register-with-taints=a=b:NoSchedule,a=:NoExecute]" {
+		wrongConfig := config.APIVersion != "node.eks.aws/v1alpha1" || config.Kind != "NodeConfig" || cluster.Name != "prod" ||
+			cluster.APIServerEndpoint != c.Endpoint || cluster.CIDR != c.ServiceRange ||
+			!x509.NewCertPool().AppendCertsFromPEM(cluster.CertificateAuthority) ||
+			string(kubelet.Config["maxPods"]) != "20" || string(kubelet.Config["podPidsLimit"]) != "4096" ||
+			fmt.Sprint(kubelet.Flags) != "[--max-pods=20 --node-labels=drover/pool=web,example.com/tier=web --register-with-taints=a=b:NoSchedule,a=:NoExecute]"
+		if wrongConfig {
 			t.Errorf("got %+v", config)
 		}
 		if order := fmt.Sprint(slices.Sorted(maps.Keys(scripts))); order != "[00-drover cloudInit zz-drover]" {
 			t.Errorf("cloud-init would run %s", order)
 		}
-		if config, scripts = e.parts("managed"); config.Spec.Cluster.Name != "" || len(config.Spec.Kubelet.Flags) > 0 || len(scripts) != 1 {
+		config, scripts = e.parts("managed")
+		if config.Spec.Cluster.Name != "" || len(config.Spec.Kubelet.Flags) > 0 || len(scripts) != 1 {
 			t.Errorf("got %+v and %v", config, scripts)
 		}
 
@@ -109,16 +113,19 @@ pools:
 		}
 		e.must(toml.NewDecoder(strings.NewReader(unpack(e.rig, e.instances("rocket")[0].UserData))).DisallowUnknownFields().Decode(&rocket))
 		k := rocket.Settings.Kubernetes
-		if rocket.Settings.Motd != "a \"b\"\n[c]" || k.Name != "prod" || k.Server != c.Endpoint || k.Certificate != base64.StdEncoding.EncodeToString(cluster.CertificateAuthority) ||
-			!netip.MustParsePrefix(c.ServiceRange).Contains(k.DNS) || k.Pids != 4096 || k.Pulls != 7 || k.Eviction["memory.available"] != "5%" || k.Labels["example.com/tier"] != "web" || fmt.Sprint(k.Taints) != "map[a:[b:NoSchedule :NoExecute]]" {
+		wrongSettings := rocket.Settings.Motd != "a \"b\"\n[c]" || k.Name != "prod" || k.Server != c.Endpoint ||
+			k.Certificate != base64.StdEncoding.EncodeToString(cluster.CertificateAuthority) ||
+			!netip.MustParsePrefix(c.ServiceRange).Contains(k.DNS) || k.Pids != 4096 || k.Pulls != 7 ||
+			k.Eviction["memory.available"] != "5%" || k.Labels["example.com/tier"] != "web" || fmt.Sprint(k.Taints) != "map[a:[b:NoSchedule :NoExecute]]"
+		if wrongSettings {
 			t.Errorf("got %+v", rocket)
 		}
 	})
 }
 
-func TestKubeletSettingsUndoTheDefaultsOfNodeadmThatTheyClashWith(t *testing.T) {
+func TestKubeletSettingsOverrideConflictingNodeadmDefaults(t *testing.T) {
 	onEKS(t, func(e *eksRig) {
-		e.theirs(ekstypes.AuthenticationModeApi)
+		e.createExistingCluster(ekstypes.AuthenticationModeApi)
 		e.up(`cluster: prod
 pools:
   pinned: {kubelet: {reservedSystemCPUs: "0", shutdownGracePeriod: 30s}}
@@ -137,7 +144,7 @@ pools:
 
 func TestMaxPodsFollowsEachTypeAndTheNetworkMode(t *testing.T) {
 	onEKS(t, func(e *eksRig) {
-		e.theirs(ekstypes.AuthenticationModeApi)
+		e.createExistingCluster(ekstypes.AuthenticationModeApi)
 		const pools = "\npoolDefaults: {machine: t3.medium, alternatives: [m5.8xlarge]}\npools: {web: {}, given: {maxPods: 40}, managed: {managed: true}, rocket: {os: bottlerocket}}"
 		maxPods := func(pool string) string {
 			config, _ := e.parts(pool)
@@ -145,7 +152,7 @@ func TestMaxPodsFollowsEachTypeAndTheNetworkMode(t *testing.T) {
 		}
 		e.warns("cluster: prod"+pools, "pool managed: its machines share one maxPods, so all get the 17 of t3.medium although some could hold 234", "pool given: maxPods is 40, and t3.medium has addresses for only 17")
 		e.up("cluster: prod" + pools)
-		// With no figure, each machine works out that of its own type.
+		// With no value, each machine derives it from its own type.
 		if maxPods("web") != "|" || maxPods("given") != "40|40" || strings.Contains(unpack(e.rig, e.instances("rocket")[0].UserData), "max-pods") {
 			t.Errorf("got %s and %s", maxPods("web"), maxPods("given"))
 		}
@@ -154,8 +161,9 @@ func TestMaxPodsFollowsEachTypeAndTheNetworkMode(t *testing.T) {
 		given := ids(e.instances("given"))
 		e.warns(prefixed, "pool rocket: its machines share one maxPods, so all get the 110", "pool managed: its machines share")
 		e.up(prefixed)
-		if maxPods("web") != "|default_enis == 3 && ips_per_eni == 6 ? 110 : default_enis == 8 && ips_per_eni == 30 ? 250 : max_pods" || maxPods("managed") != "110|110" ||
-			!strings.Contains(unpack(e.rig, e.instances("rocket")[0].UserData), "max-pods = 110") || !slices.Equal(given, ids(e.instances("given"))) {
+		wrongMaxPods := maxPods("web") != "|default_enis == 3 && ips_per_eni == 6 ? 110 : default_enis == 8 && ips_per_eni == 30 ? 250 : max_pods" || maxPods("managed") != "110|110" ||
+			!strings.Contains(unpack(e.rig, e.instances("rocket")[0].UserData), "max-pods = 110") || !slices.Equal(given, ids(e.instances("given")))
+		if wrongMaxPods {
 			t.Errorf("got %s and %s", maxPods("web"), maxPods("managed"))
 		}
 

@@ -27,12 +27,13 @@ type exported struct {
 	scope     *hcl.EvalContext
 }
 
-// export runs with a reader's rights where no aws-auth is to be read, and checks that it writes nothing and refers only to what it declares.
+// export runs with a reader's permissions, unless aws-auth must be read. It checks that the export writes
+// nothing and refers only to what it declares.
 func (r *rig) export(text string) exported {
 	r.Helper()
 	operator := r.user
 	if file := r.file(text); !file.Attached() {
-		r.user = r.holderOf("reader", file)
+		r.user = r.userWithPolicy("reader", file)
 	}
 	c := r.cluster(text)
 	r.user = operator
@@ -77,8 +78,8 @@ func (e exported) of(kind string) []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(e.resources)), func(address string) bool { return !strings.HasPrefix(address, kind+".") })
 }
 
-// novel lists the resources that have no import.
-func (e exported) novel() []string {
+// notImported lists the resources that have no import.
+func (e exported) notImported() []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(e.resources)), func(address string) bool { return e.imports[address] != "" })
 }
 
@@ -91,7 +92,7 @@ func (e exported) get(body *hclsyntax.Body, name string) cty.Value {
 	return value
 }
 
-func (e exported) word(body *hclsyntax.Body, name string) *string {
+func (e exported) stringOf(body *hclsyntax.Body, name string) *string {
 	return new(e.get(body, name).AsString())
 }
 
@@ -106,7 +107,8 @@ func (e exported) tags(body *hclsyntax.Body) (tags []ec2types.Tag) {
 // test/aws has the real thing.
 func (e exported) apply() {
 	e.Helper()
-	for _, live := range got(e.ec2.DescribeLaunchTemplates(e.ctx, &ec2.DescribeLaunchTemplatesInput{MaxResults: new(int32(200))}))(e.rig).LaunchTemplates {
+	for _, live := range got(e.ec2.DescribeLaunchTemplates(e.ctx,
+		&ec2.DescribeLaunchTemplatesInput{MaxResults: new(int32(200))}))(e.rig).LaunchTemplates {
 		if !slices.Contains(slices.Collect(maps.Values(e.imports)), *live.LaunchTemplateId) {
 			got(e.ec2.DeleteLaunchTemplate(e.ctx, &ec2.DeleteLaunchTemplateInput{LaunchTemplateId: live.LaunchTemplateId}))(e.rig)
 		}
@@ -121,28 +123,33 @@ func (e exported) apply() {
 		for _, block := range e.resources[address].Blocks {
 			if block.Type == "tag" {
 				in.Tags = append(in.Tags, scalingtypes.Tag{
-					ResourceId: new(e.imports[address]), ResourceType: new("auto-scaling-group"), Key: e.word(block.Body, "key"), Value: e.word(block.Body, "value"), PropagateAtLaunch: new(false),
+					ResourceId: new(e.imports[address]), ResourceType: new("auto-scaling-group"), Key: e.stringOf(block.Body, "key"),
+					Value: e.stringOf(block.Body, "value"), PropagateAtLaunch: new(false),
 				})
 			}
 		}
 		got(e.scaling.CreateOrUpdateTags(e.ctx, in))(e.rig)
 	}
-	time.Sleep(awkward.Lag)
+	time.Sleep(slowCloud.Lag)
 }
 
 func (e exported) createTemplate(body *hclsyntax.Body) {
-	data := &ec2types.RequestLaunchTemplateData{ImageId: e.word(body, "image_id"), InstanceType: ec2types.InstanceType(*e.word(body, "instance_type")), UserData: e.word(body, "user_data")}
+	data := &ec2types.RequestLaunchTemplateData{
+		ImageId: e.stringOf(body, "image_id"), InstanceType: ec2types.InstanceType(*e.stringOf(body, "instance_type")), UserData: e.stringOf(body, "user_data"),
+	}
 	for _, block := range body.Blocks {
 		switch block.Type {
 		case "iam_instance_profile":
-			data.IamInstanceProfile = &ec2types.LaunchTemplateIamInstanceProfileSpecificationRequest{Name: e.word(block.Body, "name")}
+			data.IamInstanceProfile = &ec2types.LaunchTemplateIamInstanceProfileSpecificationRequest{Name: e.stringOf(block.Body, "name")}
 		case "tag_specifications":
 			data.TagSpecifications = append(data.TagSpecifications,
-				ec2types.LaunchTemplateTagSpecificationRequest{ResourceType: ec2types.ResourceType(*e.word(block.Body, "resource_type")), Tags: e.tags(block.Body)})
+				ec2types.LaunchTemplateTagSpecificationRequest{
+					ResourceType: ec2types.ResourceType(*e.stringOf(block.Body, "resource_type")), Tags: e.tags(block.Body),
+				})
 		}
 	}
 	got(e.ec2.CreateLaunchTemplate(e.ctx, &ec2.CreateLaunchTemplateInput{
-		LaunchTemplateName: e.word(body, "name"), LaunchTemplateData: data,
+		LaunchTemplateName: e.stringOf(body, "name"), LaunchTemplateData: data,
 		TagSpecifications: []ec2types.TagSpecification{{ResourceType: ec2types.ResourceTypeLaunchTemplate, Tags: e.tags(body)}},
 	}))(e.rig)
 }
@@ -162,8 +169,8 @@ func (r *rig) onlyRolled() {
 	}
 }
 
-// behind checks that the plan has one line for Terraform for each text, which that line contains.
-func (r *rig) behind(text string, want ...string) {
+// checkTerraformDiff checks that the plan has one line for Terraform for each text, which that line contains.
+func (r *rig) checkTerraformDiff(text string, want ...string) {
 	r.Helper()
 	r.lists("Terraform is to", r.plan(text).Behind, want)
 }

@@ -32,9 +32,9 @@ pools:
   rocket: {size: 1, os: bottlerocket}
   kept: {autoscale: {min: 1, max: 3}, managed: true, labels: {tier: batch}, taints: ["batch=true:NoSchedule"]}`
 
-// exportsWhole checks the export of a file before and after drover has made its cluster. One of a
-// part that has no export fails.
-func (r *rig) exportsWhole(file string, later ...string) {
+// checkFullExport checks the export of a file before and after drover has created its cluster. It fails
+// if a resource has no export.
+func (r *rig) checkFullExport(file string, later ...string) {
 	r.Helper()
 	borrowed, before := r.Remains(), r.export(file)
 	if len(before.imports) > 0 || regexp.MustCompile(`min_size += [1-9]`).MatchString(before.text) {
@@ -42,10 +42,12 @@ func (r *rig) exportsWhole(file string, later ...string) {
 	}
 	r.up(file)
 	machines, after := ids(r.Instances()), r.export(file)
-	if novel := after.novel(); len(novel) > 0 {
+	if novel := after.notImported(); len(novel) > 0 {
 		r.Errorf("these exist, and have no import: %v", novel)
 	}
-	if len(after.resources) != len(before.resources)+len(later) || slices.ContainsFunc(later, func(address string) bool { return after.resources[address] == nil }) {
+	if len(after.resources) != len(before.resources)+len(later) || slices.ContainsFunc(later, func(address string) bool {
+		return after.resources[address] == nil
+	}) {
 		r.Errorf("it had %d resources, and now %d, which should add %v", len(before.resources), len(after.resources), later)
 	}
 	declarations, _, _ := strings.Cut(after.text, "\nimport {")
@@ -58,18 +60,22 @@ func (r *rig) exportsWhole(file string, later ...string) {
 	for _, thing := range r.Remains() {
 		kind, name, _ := strings.Cut(thing, " ")
 		drovers := slices.Contains([]string{"object", "instance", "volume", "network-interface", "key", "alias"}, kind) || name == bucket
-		named := slices.ContainsFunc(strings.Fields(name), func(word string) bool { return strings.Contains(after.text, strings.TrimSuffix(word, ".")) })
+		named := slices.ContainsFunc(strings.Fields(name), func(word string) bool {
+			return strings.Contains(after.text, strings.TrimSuffix(word, "."))
+		})
 		ofEKS := r.kind == "eks" && (strings.Contains(name, " eks-") || kind == "eks-access-entry" || kind == "security-group-rule")
-		if !drovers && !ofEKS && !named && !slices.Contains(borrowed, thing) {
+		unexplained := !drovers && !ofEKS && !named
+		if unexplained && !slices.Contains(borrowed, thing) {
 			r.Errorf("%s is not in the export", thing)
 		}
 	}
 
-	r.behind(file + external)
+	r.checkTerraformDiff(file + external)
 	r.ResetCalls()
 	r.must(r.tryUp(file+external, cluster.Options{}))
 	r.wroteNothing()
-	if r.plans(file); !slices.Equal(ids(r.Instances()), machines) {
+	r.plans(file)
+	if !slices.Equal(ids(r.Instances()), machines) {
 		r.Error("the machines have changed")
 	}
 
@@ -77,7 +83,8 @@ func (r *rig) exportsWhole(file string, later ...string) {
 	got(r.tryDown(file + external))(r)
 	time.Sleep(5 * time.Minute)
 	for _, call := range r.Calls() {
-		if call.Mutating && call.Service != "s3" && call.Service != "kms" && !regexp.MustCompile(`^(Update|Terminate)`).MatchString(call.Action) {
+		writesInfrastructure := call.Mutating && call.Service != "s3" && call.Service != "kms"
+		if writesInfrastructure && !regexp.MustCompile(`^(Update|Terminate)`).MatchString(call.Action) {
 			r.Errorf("down called %s on %s", call.Action, call.Subject)
 		}
 	}
@@ -87,38 +94,39 @@ func (r *rig) exportsWhole(file string, later ...string) {
 	r.fails(r.tryUp(file+external, cluster.Options{}), "store", "is missing")
 }
 
-func TestEveryPartOfAWSIsExported(t *testing.T) {
-	virtually(t, awkward, func(r *rig) {
+func TestEveryAWSResourceIsExported(t *testing.T) {
+	inVirtualTime(t, slowCloud, func(r *rig) {
 		file := everything(r.hostedZone())
 		before := r.Remains()
-		r.exportsWhole(file, "aws_s3_object.oidc_keys")
-		// Whoever never applied the export is not stranded.
+		r.checkFullExport(file, "aws_s3_object.oidc_keys")
+		// `down` still works if the export was never applied.
 		r.down(file, before...)
 	})
 }
 
-func TestEveryPartOfAPrivateClusterIsExported(t *testing.T) {
-	virtually(t, awkward, func(r *rig) { r.exportsWhole("nat: none\napi: {private: true}" + plain) })
+func TestEveryResourceOfAPrivateClusterIsExported(t *testing.T) {
+	inVirtualTime(t, slowCloud, func(r *rig) { r.checkFullExport("nat: none\napi: {private: true}" + plain) })
 }
 
-func TestEveryPartOfEKSIsExported(t *testing.T) {
+func TestEveryEKSResourceIsExported(t *testing.T) {
 	onEKS(t, func(e *eksRig) {
 		e.role("ops", "sts.amazonaws.com")
-		// Terraform's key for Secrets gives way to the store's.
-		e.exportsWhole(allOfEKS)
+		// The store's key replaces Terraform's key for Secrets.
+		e.checkFullExport(allOfEKS)
 	})
 }
 
-func TestWhatIsBorrowedStaysAnID(t *testing.T) {
+func TestExportRefersToExistingResourcesByID(t *testing.T) {
 	onEKS(t, func(e *eksRig) {
-		subnets := e.theirs(ekstypes.AuthenticationModeConfigMap)
+		subnets := e.createExistingCluster(ekstypes.AuthenticationModeConfigMap)
 		const file = "cluster: prod" + plain
 		e.up(file)
 		out := e.export(file)
-		if len(out.of("aws_eks_cluster"))+len(out.of("aws_subnet"))+len(out.of("aws_eks_access_entry"))+len(out.novel()) > 0 || !strings.Contains(out.text, `"`+subnets[0]+`"`) {
+		if len(out.of("aws_eks_cluster"))+len(out.of("aws_subnet"))+len(out.of("aws_eks_access_entry"))+len(out.notImported()) > 0 || !strings.Contains(out.text, `"`+subnets[0]+`"`) {
 			t.Errorf("got %s", out.text)
 		}
-		if got(e.tryDown(file + external))(e.rig); strings.Contains(e.mapRoles(), "drover") || len(e.instances("web")) > 0 {
+		got(e.tryDown(file + external))(e.rig)
+		if strings.Contains(e.mapRoles(), "drover") || len(e.instances("web")) > 0 {
 			t.Errorf("down has left %s, and %v", e.mapRoles(), e.instances("web"))
 		}
 	})
@@ -126,11 +134,11 @@ func TestWhatIsBorrowedStaysAnID(t *testing.T) {
 
 func TestExternalInfrastructureIsOnlyRolled(t *testing.T) {
 	const pools = "nat: single" + external + "\ncontrolPlane: {size: 1}\npoolDefaults: {roll: {soak: 0s}}\npools: {%s}"
-	virtually(t, awkward, func(r *rig) {
+	inVirtualTime(t, slowCloud, func(r *rig) {
 		step := func(text string, want ...string) {
 			t.Helper()
 			file := fmt.Sprintf(pools, text)
-			r.behind(file, want...)
+			r.checkTerraformDiff(file, want...)
 			r.ResetCalls()
 			if len(want) > 0 {
 				r.fails(r.tryUp(file, cluster.Options{}), "drover export terraform", want[0])
@@ -141,17 +149,18 @@ func TestExternalInfrastructureIsOnlyRolled(t *testing.T) {
 			r.must(r.tryUp(file, cluster.Options{}))
 			r.onlyRolled()
 			r.plans(file)
-			r.behind(file)
+			r.checkTerraformDiff(file)
 		}
 		r.up(fmt.Sprintf(strings.Replace(pools, external, "", 1), `web: {size: 2, machine: m6i.large}, old: {size: 1, policies: ["`+readOnly+`"]}`))
 
 		// Until it is drained, a dropped pool keeps its group and its role.
-		if out := r.export(fmt.Sprintf(pools, "web: {size: 2, machine: m6i.large}")); out.imports["aws_autoscaling_group.old"] == "" || out.imports["aws_iam_role.pool_old"] == "" || len(out.novel()) > 0 {
-			t.Errorf("it imports %v, and creates %v", out.imports, out.novel())
+		if out := r.export(fmt.Sprintf(pools, "web: {size: 2, machine: m6i.large}")); out.imports["aws_autoscaling_group.old"] == "" || out.imports["aws_iam_role.pool_old"] == "" || len(out.notImported()) > 0 {
+			t.Errorf("it imports %v, and creates %v", out.imports, out.notImported())
 		}
 		step("web: {size: 3, machine: m7i.large}", "update group web: bounds: 2-2 → 3-3", "create launch template web")
 		web, g := r.instances("web"), r.group("web")
-		if len(web) != 3 || *g.MinSize != 3 || *g.MaxSize != 3 || slices.ContainsFunc(web, func(i awsdouble.Instance) bool { return i.Type != "m7i.large" }) || len(r.instances("old")) > 0 {
+		wrongSize := len(web) != 3 || *g.MinSize != 3 || *g.MaxSize != 3
+		if wrongSize || slices.ContainsFunc(web, func(i awsdouble.Instance) bool { return i.Type != "m7i.large" }) || len(r.instances("old")) > 0 {
 			t.Errorf("web is %d to %d, with %+v", *g.MinSize, *g.MaxSize, web)
 		}
 		file := fmt.Sprintf(pools, "web: {size: 3, machine: m7i.large}")
@@ -159,11 +168,12 @@ func TestExternalInfrastructureIsOnlyRolled(t *testing.T) {
 			t.Errorf("the empty group is still wanted; the plan says %q", warnings)
 		}
 
-		// Labels are no business of Terraform's.
+		// Terraform does not manage labels.
 		step("web: {size: 3, machine: m7i.large, labels: {tier: web}}")
 		r.ResetCalls()
 		r.must(r.tryUp(file, cluster.Options{Replace: true, Pools: []string{"web"}}))
-		if r.onlyRolled(); slices.ContainsFunc(ids(r.instances("web")), func(id string) bool { return slices.Contains(ids(web), id) }) {
+		r.onlyRolled()
+		if slices.ContainsFunc(ids(r.instances("web")), func(id string) bool { return slices.Contains(ids(web), id) }) {
 			t.Error("a machine has outlived the roll")
 		}
 
@@ -174,7 +184,8 @@ func TestExternalInfrastructureIsOnlyRolled(t *testing.T) {
 		}
 
 		machines := ids(r.instances("web"))
-		if r.up(strings.Replace(file, external, "", 1)); !slices.Equal(ids(r.instances("web")), machines) {
+		r.up(strings.Replace(file, external, "", 1))
+		if !slices.Equal(ids(r.instances("web")), machines) {
 			t.Error("taking the infrastructure back has replaced a machine")
 		}
 	})
@@ -184,48 +195,55 @@ func TestABadChangeToExternalInfrastructureIsRolledBack(t *testing.T) {
 	onEKS(t, func(e *eksRig) {
 		const pools = "nat: single\npools: {web: {size: 2, machine: %s}, kept: {size: 1, managed: true}}"
 		e.up(fmt.Sprintf(pools, "m6i.large"))
-		good, machines, file := *e.group("web").LaunchTemplate.LaunchTemplateName, ids(e.instances("web")), fmt.Sprintf(pools, "m7i.large")+external
+		good := *e.group("web").LaunchTemplate.LaunchTemplateName
+		machines := ids(e.instances("web"))
+		file := fmt.Sprintf(pools, "m7i.large") + external
 		e.export(file).apply()
 		if now := *e.group("web").LaunchTemplate.LaunchTemplateName; now != good {
 			t.Errorf("the group has %s before a canary has tried it", now)
 		}
 		e.ResetCalls()
-		e.barred.Store("m7i.large")
+		e.blockedType.Store("m7i.large")
 		e.fails(e.tryUp(file, cluster.Options{}), "rolled back")
-		if e.onlyRolled(); *e.group("web").LaunchTemplate.LaunchTemplateName != good || !slices.Equal(ids(e.instances("web")), machines) {
+		e.onlyRolled()
+		if *e.group("web").LaunchTemplate.LaunchTemplateName != good || !slices.Equal(ids(e.instances("web")), machines) {
 			t.Errorf("got %+v", e.instances("web"))
 		}
-		e.behind(strings.Replace(file, "managed: true", "managed: true, disk: {size: 99}", 1), "update node group kept: revision")
+		e.checkTerraformDiff(strings.Replace(file, "managed: true", "managed: true, disk: {size: 99}", 1), "update node group kept: revision")
 	})
 }
 
-func TestOnlyWhatNeverRanIsAdopted(t *testing.T) {
-	virtually(t, awkward, func(r *rig) {
+func TestOnlyPlaceholderInfrastructureIsAdopted(t *testing.T) {
+	inVirtualTime(t, slowCloud, func(r *rig) {
 		const file = "nat: single\ncontrolPlane: {size: 1}"
 		if err := r.tryUp(file+external, cluster.Options{}); !errors.Is(err, cluster.ErrBehind) || len(r.Remains()) > 0 {
 			t.Fatalf("got %v, and %v", err, r.Remains())
 		}
-		// An apply that stopped after its first resource is carried on with.
+		// An apply that stopped after its first resource can be continued.
 		first := r.export(file)
-		in := &ec2.CreateVpcInput{CidrBlock: new("10.0.0.0/16"), TagSpecifications: []ec2types.TagSpecification{{ResourceType: "vpc", Tags: first.tags(first.resources["aws_vpc.main"])}}}
+		in := &ec2.CreateVpcInput{
+			CidrBlock: new("10.0.0.0/16"), TagSpecifications: []ec2types.TagSpecification{{ResourceType: "vpc", Tags: first.tags(first.resources["aws_vpc.main"])}},
+		}
 		vpc := got(r.ec2.CreateVpc(r.ctx, in))(r).Vpc.VpcId
-		time.Sleep(awkward.Lag)
+		time.Sleep(slowCloud.Lag)
 		if second := r.export(file); !strings.HasPrefix(second.text, first.text) || second.imports["aws_vpc.main"] != *vpc {
 			t.Errorf("the export has become %s", second.text)
 		}
 		r.fails(r.tryUp(file, cluster.Options{}), "infrastructure: external")
 		got(r.ec2.DeleteVpc(r.ctx, &ec2.DeleteVpcInput{VpcId: vpc}))(r)
-		time.Sleep(awkward.Lag)
+		time.Sleep(slowCloud.Lag)
 
 		r.up(file)
-		got(s3.NewFromConfig(r.admin(), func(o *s3.Options) { o.UsePathStyle = true }).DeleteObject(r.ctx, &s3.DeleteObjectInput{Bucket: new(bucket), Key: new(store.RecordKey)}))(r)
+		got(s3.NewFromConfig(r.admin(), func(o *s3.Options) {
+			o.UsePathStyle = true
+		}).DeleteObject(r.ctx, &s3.DeleteObjectInput{Bucket: new(bucket), Key: new(store.RecordKey)}))(r)
 		_, err := r.cluster(file).Export(r.ctx)
 		r.fails(err, "store", "is missing")
 		r.fails(r.tryUp(file+external, cluster.Options{}), "store", "is missing")
 	})
 }
 
-func TestAControlPlaneThatIsLeftKeepsItsKey(t *testing.T) {
+func TestDownKeepsTheKMSKeyOfAnExternalControlPlane(t *testing.T) {
 	onEKS(t, func(e *eksRig) {
 		const file = "nat: single\npools: {web: {size: 1}}"
 		e.up(file)
@@ -237,8 +255,8 @@ func TestAControlPlaneThatIsLeftKeepsItsKey(t *testing.T) {
 	})
 }
 
-func TestAnAddressDoesNotDependOnItsNeighbours(t *testing.T) {
-	virtually(t, awkward, func(r *rig) {
+func TestTerraformAddressDoesNotDependOnOtherResources(t *testing.T) {
+	inVirtualTime(t, slowCloud, func(r *rig) {
 		role := func(account string) string { return account + `: {policies: ["` + readOnly + `"]}` }
 		alone := r.export("serviceAccounts: {" + role("team/api-web") + "}")
 		both := r.export("serviceAccounts: {" + role("team/api-web") + ", " + role("team-api/web") + "}")
@@ -249,13 +267,14 @@ func TestAnAddressDoesNotDependOnItsNeighbours(t *testing.T) {
 }
 
 func TestAGroupWithMachinesIsNeverLeftOutOfAnExport(t *testing.T) {
-	virtually(t, awkward, func(r *rig) {
+	inVirtualTime(t, slowCloud, func(r *rig) {
 		const file = "nat: single\ncontrolPlane: {size: 1}\npools: {web: {size: 1}}"
 		r.up(file)
 		// As Terraform and an autoscaler would, before any run has recorded the pool.
 		web := r.group("web")
 		in := &autoscaling.CreateAutoScalingGroupInput{
-			AutoScalingGroupName: new(*web.AutoScalingGroupName + "-2"), MinSize: new(int32(1)), MaxSize: new(int32(1)), VPCZoneIdentifier: web.VPCZoneIdentifier,
+			AutoScalingGroupName: new(*web.AutoScalingGroupName + "-2"), MinSize: new(int32(1)),
+			MaxSize: new(int32(1)), VPCZoneIdentifier: web.VPCZoneIdentifier,
 			LaunchTemplate: &scalingtypes.LaunchTemplateSpecification{LaunchTemplateName: web.LaunchTemplate.LaunchTemplateName},
 		}
 		for _, tag := range web.Tags {
@@ -284,7 +303,9 @@ func TestTheKeyThatAnExportMadeStaysInItOnceTheFileNamesIt(t *testing.T) {
 		if theirs := e.export(fmt.Sprintf(file, *key.Arn)); len(theirs.of("aws_kms_key")) > 0 {
 			t.Error("a key that is someone else's is exported")
 		}
-		got(keys.UpdateKeyDescription(e.ctx, &kms.UpdateKeyDescriptionInput{KeyId: key.KeyId, Description: new(fmt.Sprintf("drover: the Secrets of %s (%s)", e.name, e.record().ID))}))(e.rig)
+		got(keys.UpdateKeyDescription(e.ctx, &kms.UpdateKeyDescriptionInput{
+			KeyId: key.KeyId, Description: new(fmt.Sprintf("drover: the Secrets of %s (%s)", e.name, e.record().ID)),
+		}))(e.rig)
 		if id := e.export(fmt.Sprintf(file, *key.Arn)).imports["aws_kms_key.secrets"]; id != *key.KeyId {
 			t.Errorf("the export imports the key %q, and the apply would delete %s", id, *key.KeyId)
 		}

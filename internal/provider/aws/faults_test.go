@@ -40,7 +40,7 @@ func (r *rig) groupTags(pool string) map[string]string {
 }
 
 func TestAnAutoscaledPoolKeepsItsSizeAndAFixedOneReportsDrift(t *testing.T) {
-	virtually(t, awkward, func(r *rig) {
+	inVirtualTime(t, slowCloud, func(r *rig) {
 		r.up("\npools: {web: {autoscale: {min: 3, max: 10}}}")
 		r.resize("web", 8)
 		time.Sleep(time.Minute)
@@ -63,7 +63,7 @@ func TestAnAutoscaledPoolKeepsItsSizeAndAFixedOneReportsDrift(t *testing.T) {
 }
 
 func TestARollFollowsAnAutoscalerAndNeverRestoresAStaleSize(t *testing.T) {
-	virtually(t, awkward, func(r *rig) {
+	inVirtualTime(t, slowCloud, func(r *rig) {
 		const pool = "\npools: {web: {autoscale: {min: 2, max: 10}, machine: %s}}"
 		r.up(fmt.Sprintf(pool, "m6i.large"))
 		r.resize("web", 4)
@@ -72,7 +72,9 @@ func TestARollFollowsAnAutoscalerAndNeverRestoresAStaleSize(t *testing.T) {
 		go func() { done <- r.tryUp(fmt.Sprintf(pool, "m7i.large"), cluster.Options{}) }()
 		time.Sleep(time.Minute) // the canary is soaking
 		old := slices.DeleteFunc(r.instances("web"), func(i awsdouble.Instance) bool { return i.Type != "m6i.large" || i.Tags["drover/marks"] != "" })
-		got(r.scaling.TerminateInstanceInAutoScalingGroup(r.ctx, &autoscaling.TerminateInstanceInAutoScalingGroupInput{InstanceId: &old[0].ID, ShouldDecrementDesiredCapacity: new(true)}))(r)
+		got(r.scaling.TerminateInstanceInAutoScalingGroup(r.ctx, &autoscaling.TerminateInstanceInAutoScalingGroupInput{
+			InstanceId: &old[0].ID, ShouldDecrementDesiredCapacity: new(true),
+		}))(r)
 		r.resize("web", *r.group("web").DesiredCapacity+2)
 		r.must(<-done)
 		if now := r.instances("web"); len(now) != 5 || slices.ContainsFunc(now, func(i awsdouble.Instance) bool { return i.Type != "m7i.large" }) {
@@ -81,12 +83,13 @@ func TestARollFollowsAnAutoscalerAndNeverRestoresAStaleSize(t *testing.T) {
 	})
 }
 
-func TestAnEmptyPoolTellsTheAutoscalerOfItsLabelsAndTaints(t *testing.T) {
-	virtually(t, awkward, func(r *rig) {
+func TestEmptyPoolHasAutoscalerTagsForLabelsAndTaints(t *testing.T) {
+	inVirtualTime(t, slowCloud, func(r *rig) {
 		const hints = "k8s.io/cluster-autoscaler/"
 		r.up("\n" + `pools: {batch: {autoscale: {max: 5}, labels: {tier: batch}, taints: ["batch=true:NoSchedule"]}}`)
 		tags := r.groupTags("batch")
-		if tags[hints+"enabled"] != "true" || tags[hints+"shop"] == "" || tags[hints+"node-template/label/tier"] != "batch" || tags[hints+"node-template/taint/batch"] != "true:NoSchedule" {
+		notDiscovered := tags[hints+"enabled"] != "true" || tags[hints+"shop"] == ""
+		if notDiscovered || tags[hints+"node-template/label/tier"] != "batch" || tags[hints+"node-template/taint/batch"] != "true:NoSchedule" {
 			t.Errorf("got %v", tags)
 		}
 		r.up("\npools: {batch: {size: 0}}")
@@ -98,8 +101,8 @@ func TestAnEmptyPoolTellsTheAutoscalerOfItsLabelsAndTaints(t *testing.T) {
 	})
 }
 
-func TestRebalancingIsSuspendedAndAHookHoldsEveryGroup(t *testing.T) {
-	virtually(t, awkward, func(r *rig) {
+func TestEveryGroupSuspendsRebalancingAndHasALifecycleHook(t *testing.T) {
+	inVirtualTime(t, slowCloud, func(r *rig) {
 		r.up(plain)
 		name := r.group("web").AutoScalingGroupName
 		got(r.scaling.ResumeProcesses(r.ctx, &autoscaling.ResumeProcessesInput{AutoScalingGroupName: name}))(r)
@@ -110,7 +113,7 @@ func TestRebalancingIsSuspendedAndAHookHoldsEveryGroup(t *testing.T) {
 }
 
 func TestARefusedLaunchShowsItsCausePromptly(t *testing.T) {
-	virtually(t, awkward, func(r *rig) {
+	inVirtualTime(t, slowCloud, func(r *rig) {
 		r.up(plain)
 		r.RefuseLaunches(func(_, _, _ string, spot bool) string {
 			return map[bool]string{true: "there is no Spot capacity"}[spot]
@@ -127,15 +130,17 @@ func TestARefusedLaunchShowsItsCausePromptly(t *testing.T) {
 			r.RefuseLaunches(func(_, machine, _ string, _ bool) string { return map[string]string{"m6i.large": cause}[machine] })
 			began = time.Now()
 			r.fails(r.tryUp("\npools: {web: {size: 2, machine: m6i.large}}", cluster.Options{Retry: true}), cause, "rolled back")
-			if g := r.group("web"); *g.MaxSize != 2 || *g.DesiredCapacity != 2 || !slices.Equal(ids(r.instances("web")), old) || time.Since(began) > 4*time.Minute {
+			g := r.group("web")
+			notRestored := *g.MaxSize != 2 || *g.DesiredCapacity != 2 || !slices.Equal(ids(r.instances("web")), old)
+			if notRestored || time.Since(began) > 4*time.Minute {
 				t.Errorf("after %s the group is %+v", time.Since(began), g)
 			}
 		}
 	})
 }
 
-func TestARollGoesAroundAZoneWithNoCapacity(t *testing.T) {
-	virtually(t, awkward, func(r *rig) {
+func TestRollUsesAnotherZoneWhenOneHasNoCapacity(t *testing.T) {
+	inVirtualTime(t, slowCloud, func(r *rig) {
 		r.up(plain)
 		full := r.instances("web")[0].Zone
 		r.RefuseLaunches(func(_, _, zone string, _ bool) string {
@@ -148,11 +153,12 @@ func TestARollGoesAroundAZoneWithNoCapacity(t *testing.T) {
 	})
 }
 
-func TestARoleThatIsNotKnownYetIsWaitedFor(t *testing.T) {
-	virtually(t, awkward, func(r *rig) {
+func TestLaunchWaitsForANewRoleToPropagate(t *testing.T) {
+	inVirtualTime(t, slowCloud, func(r *rig) {
 		var first time.Time
 		r.RefuseLaunches(func(string, string, string, bool) string {
-			if first = cmp.Or(first, time.Now()); time.Since(first) > 45*time.Second {
+			first = cmp.Or(first, time.Now())
+			if time.Since(first) > 45*time.Second {
 				return ""
 			}
 			return "Access denied when attempting to assume role AWSServiceRoleForAutoScaling"
@@ -161,8 +167,8 @@ func TestARoleThatIsNotKnownYetIsWaitedFor(t *testing.T) {
 	})
 }
 
-func TestSpotCannotChangeUnderMachines(t *testing.T) {
-	virtually(t, awkward, func(r *rig) {
+func TestSpotCannotChangeWhileAPoolHasMachines(t *testing.T) {
+	inVirtualTime(t, slowCloud, func(r *rig) {
 		r.up(plain)
 		r.ResetCalls()
 		r.fails(r.tryUp("\npools: {web: {size: 2, spot: {}}}", cluster.Options{}), "cluster.yaml:6:", "rename the pool")
@@ -172,14 +178,18 @@ func TestSpotCannotChangeUnderMachines(t *testing.T) {
 	})
 }
 
-func TestDownNamesAForeignRuleForItsSecurityGroup(t *testing.T) {
-	virtually(t, awkward, func(r *rig) {
+func TestDownReportsAnotherGroupsRuleForItsSecurityGroup(t *testing.T) {
+	inVirtualTime(t, slowCloud, func(r *rig) {
 		r.up(plain)
 		out := r.status(plain).Cloud
-		database := got(r.ec2.CreateSecurityGroup(r.ctx, &ec2.CreateSecurityGroupInput{VpcId: &out.Network, GroupName: new("database"), Description: new("theirs")}))(r).GroupId
-		time.Sleep(awkward.Lag)
+		database := got(r.ec2.CreateSecurityGroup(r.ctx, &ec2.CreateSecurityGroupInput{
+			VpcId: &out.Network, GroupName: new("database"), Description: new("theirs"),
+		}))(r).GroupId
+		time.Sleep(slowCloud.Lag)
 		got(r.ec2.AuthorizeSecurityGroupIngress(r.ctx, &ec2.AuthorizeSecurityGroupIngressInput{
-			GroupId: database, IpPermissions: []ec2types.IpPermission{{IpProtocol: new("-1"), UserIdGroupPairs: []ec2types.UserIdGroupPair{{GroupId: new(r.firewall(out, "worker"))}}}},
+			GroupId: database, IpPermissions: []ec2types.IpPermission{
+				{IpProtocol: new("-1"), UserIdGroupPairs: []ec2types.UserIdGroupPair{{GroupId: new(r.securityGroup(out, "worker"))}}},
+			},
 		}))(r)
 		_, err := r.tryDown(plain)
 		r.fails(err, *database, "remove that rule")
@@ -188,7 +198,7 @@ func TestDownNamesAForeignRuleForItsSecurityGroup(t *testing.T) {
 	})
 }
 
-func TestTheLongestPolicyFitsAManagedOne(t *testing.T) {
+func TestLongestPolicyFitsManagedPolicySizeLimit(t *testing.T) {
 	text := fmt.Sprintf(`{apiVersion: drover/v1, kind: Cluster, name: %s, api: {private: true},
 aws: {region: ap-southeast-1, account: "123456789012", nat: none, dns: {zone: Z0123456789ABCDEFGHIJK, api: api.example.com}}}`, strings.Repeat("a", 32))
 	file, err := spectest.Read("cluster.yaml", strings.NewReader(text))
@@ -213,20 +223,21 @@ func tagged(kind ec2types.ResourceType, tags map[string]string) []ec2types.TagSp
 	return []ec2types.TagSpecification{specification}
 }
 
-func (r *rig) firewall(out *provider.Outputs, name string) string {
+func (r *rig) securityGroup(out *provider.Outputs, name string) string {
 	return out.SecurityGroups[slices.IndexFunc(out.SecurityGroups, func(g provider.NamedID) bool { return g.Name == name })].ID
 }
 
-func TestDownRemovesTheBalancersOfServicesWithoutTheAPI(t *testing.T) {
-	virtually(t, awkward, func(r *rig) {
+func TestDownDeletesServiceLoadBalancersWithoutTheAPI(t *testing.T) {
+	inVirtualTime(t, slowCloud, func(r *rig) {
 		r.up(plain)
 		out := r.status(plain).Cloud
 		theirs := got(r.ec2.CreateSecurityGroup(r.ctx, &ec2.CreateSecurityGroupInput{
 			VpcId: &out.Network, GroupName: new("k8s-elb-a1"), Description: new("a Service"), TagSpecifications: tagged("security-group", r.controllerTags()),
 		}))(r).GroupId
-		time.Sleep(awkward.Lag)
+		time.Sleep(slowCloud.Lag)
 		got(r.ec2.AuthorizeSecurityGroupIngress(r.ctx, &ec2.AuthorizeSecurityGroupIngressInput{
-			GroupId: new(r.firewall(out, "worker")), IpPermissions: []ec2types.IpPermission{{IpProtocol: new("-1"), UserIdGroupPairs: []ec2types.UserIdGroupPair{{GroupId: theirs}}}},
+			GroupId:       new(r.securityGroup(out, "worker")),
+			IpPermissions: []ec2types.IpPermission{{IpProtocol: new("-1"), UserIdGroupPairs: []ec2types.UserIdGroupPair{{GroupId: theirs}}}},
 		}))(r)
 		got(classic.NewFromConfig(r.admin()).CreateLoadBalancer(r.ctx, &classic.CreateLoadBalancerInput{
 			LoadBalancerName: new("a1"), Subnets: out.PublicSubnets, SecurityGroups: []string{*theirs},
@@ -241,14 +252,16 @@ func TestDownRemovesTheBalancersOfServicesWithoutTheAPI(t *testing.T) {
 	})
 }
 
-func TestDownAwaitsOrDeletesItsOwnInterfacesAndNamesAForeignOne(t *testing.T) {
-	virtually(t, awkward, func(r *rig) {
+func TestDownWaitsForOrDeletesItsNetworkInterfacesAndReportsOthers(t *testing.T) {
+	inVirtualTime(t, slowCloud, func(r *rig) {
 		r.up(plain)
 		out := r.status(plain).Cloud
 		add := func(tags map[string]string, inUseFor time.Duration) string {
-			return r.AddInterface(out.PrivateSubnets[0], []string{r.firewall(out, "worker")}, tags, "a test", inUseFor, inUseFor > 0)
+			return r.AddInterface(out.PrivateSubnets[0], []string{r.securityGroup(out, "worker")}, tags, "a test", inUseFor, inUseFor > 0)
 		}
-		late, ours, foreign := add(nil, 5*time.Minute), add(r.controllerTags(), 0), add(nil, 0)
+		late := add(nil, 5*time.Minute)
+		ours := add(r.controllerTags(), 0)
+		foreign := add(nil, 0)
 		_, err := r.tryDown(plain)
 		r.fails(err, foreign, "is not the cluster's")
 		got(r.ec2.DeleteNetworkInterface(r.ctx, &ec2.DeleteNetworkInterfaceInput{NetworkInterfaceId: &foreign}))(r)
@@ -260,7 +273,7 @@ func TestDownAwaitsOrDeletesItsOwnInterfacesAndNamesAForeignOne(t *testing.T) {
 }
 
 func TestDownListsVolumesBeforehandAndLeavesThem(t *testing.T) {
-	virtually(t, awkward, func(r *rig) {
+	inVirtualTime(t, slowCloud, func(r *rig) {
 		r.up(plain)
 		var volumes []string
 		for _, claim := range []string{"deleted", "retained"} {
@@ -269,12 +282,17 @@ func TestDownListsVolumesBeforehandAndLeavesThem(t *testing.T) {
 			in := &ec2.CreateVolumeInput{AvailabilityZone: new(awsdouble.Region + "a"), Size: new(int32(5)), TagSpecifications: tagged("volume", tags)}
 			volumes = append(volumes, *got(r.ec2.CreateVolume(r.ctx, in))(r).VolumeId)
 		}
-		time.Sleep(awkward.Lag)
+		time.Sleep(slowCloud.Lag)
 		var warned string
-		said := got(r.cluster(plain).Down(r.ctx, cluster.DownOptions{NoBackup: true}, func(p *report.Plan) error { warned = fmt.Sprint(p.Warnings); return nil }))(r)
+		said := got(r.cluster(plain).Down(r.ctx, cluster.DownOptions{NoBackup: true}, func(p *report.Plan) error {
+			warned = fmt.Sprint(p.Warnings)
+			return nil
+		}))(r)
 		time.Sleep(time.Minute)
 		for _, volume := range volumes {
-			if left := r.Remains(); !strings.Contains(warned, volume) || !strings.Contains(said, volume) || len(left) != 2 || !strings.Contains(fmt.Sprint(left), volume) {
+			left := r.Remains()
+			notReported := !strings.Contains(warned, volume) || !strings.Contains(said, volume)
+			if notReported || len(left) != 2 || !strings.Contains(fmt.Sprint(left), volume) {
 				t.Errorf("it warned %s and said %q, and left %v", warned, said, left)
 			}
 		}
@@ -282,10 +300,12 @@ func TestDownListsVolumesBeforehandAndLeavesThem(t *testing.T) {
 }
 
 func TestATagChangesInPlaceAndThoseSetByHandSurvive(t *testing.T) {
-	virtually(t, awkward, func(r *rig) {
+	inVirtualTime(t, slowCloud, func(r *rig) {
 		r.up("\ntags: {old: a}" + plain)
 		machines, network := ids(r.instances("web")), r.status(plain).Cloud.Network
-		got(r.ec2.CreateTags(r.ctx, &ec2.CreateTagsInput{Resources: []string{machines[0], network}, Tags: []ec2types.Tag{{Key: new("by"), Value: new("hand")}}}))(r)
+		got(r.ec2.CreateTags(r.ctx, &ec2.CreateTagsInput{
+			Resources: []string{machines[0], network}, Tags: []ec2types.Tag{{Key: new("by"), Value: new("hand")}},
+		}))(r)
 		const retagged = "\ntags: {cost: 12}" + plain
 		for _, change := range r.plan(retagged).Changes {
 			if change.Action != "update" {
@@ -294,7 +314,9 @@ func TestATagChangesInPlaceAndThoseSetByHandSurvive(t *testing.T) {
 		}
 		r.up(retagged)
 		for _, i := range r.instances("web") {
-			if i.Tags["cost"] != "12" || i.Tags["old"] != "" || i.Tags["Name"] != "shop-web" || !slices.Contains(machines, i.ID) || i.ID == machines[0] && i.Tags["by"] != "hand" {
+			wrongTags := i.Tags["cost"] != "12" || i.Tags["old"] != "" || i.Tags["Name"] != "shop-web"
+			lostManualTag := i.ID == machines[0] && i.Tags["by"] != "hand"
+			if wrongTags || !slices.Contains(machines, i.ID) || lostManualTag {
 				t.Errorf("got %+v", i)
 			}
 		}
@@ -310,7 +332,7 @@ func TestATagChangesInPlaceAndThoseSetByHandSurvive(t *testing.T) {
 }
 
 func TestANewImageChangesNothingUntilTheFileAsks(t *testing.T) {
-	virtually(t, awkward, func(r *rig) {
+	inVirtualTime(t, slowCloud, func(r *rig) {
 		r.up(plain)
 		pinned := r.instances("web")[0].Image
 		newer := r.PublishImage("136693071363", "debian-13-amd64-20270101-2100", "x86_64")
@@ -329,7 +351,7 @@ func TestANewImageChangesNothingUntilTheFileAsks(t *testing.T) {
 }
 
 func TestOneRunWritesAtATimeAndOneThatLosesItsLeaseStops(t *testing.T) {
-	virtually(t, awkward, func(r *rig) {
+	inVirtualTime(t, slowCloud, func(r *rig) {
 		done := make(chan error, 1)
 		go func() { done <- r.tryUp(plain, cluster.Options{}) }()
 		time.Sleep(15 * time.Second)
@@ -347,13 +369,14 @@ func TestOneRunWritesAtATimeAndOneThatLosesItsLeaseStops(t *testing.T) {
 }
 
 func TestExpiredCredentialsStopARollPromptlyAndItResumes(t *testing.T) {
-	virtually(t, awkward, func(r *rig) {
+	inVirtualTime(t, slowCloud, func(r *rig) {
 		r.up(plain)
 		const changed = "\npools: {web: {size: 2, machine: m6i.large}}"
 		r.user = r.User("brief")
 		time.AfterFunc(time.Minute, func() { r.Expire(r.user) })
 		began := time.Now()
-		if r.fails(r.tryUp(changed, cluster.Options{}), "expired", "run the same command again"); time.Since(began) > 90*time.Second {
+		r.fails(r.tryUp(changed, cluster.Options{}), "expired", "run the same command again")
+		if time.Since(began) > 90*time.Second {
 			t.Errorf("it went on for %s", time.Since(began))
 		}
 		time.Sleep(time.Minute)
@@ -363,10 +386,10 @@ func TestExpiredCredentialsStopARollPromptlyAndItResumes(t *testing.T) {
 }
 
 func TestAnotherLaptopFinishesARoll(t *testing.T) {
-	virtually(t, awkward, func(r *rig) {
+	inVirtualTime(t, slowCloud, func(r *rig) {
 		r.up(plain)
 		const changed = "\npools: {web: {size: 2, machine: m6i.large}}"
-		// The lost one never gives up its lock.
+		// The lost laptop never releases its lease.
 		r.user = r.User("lost")
 		time.AfterFunc(2*time.Minute, func() { r.Expire(r.user) })
 		r.fails(r.tryUp(changed, cluster.Options{}), "expired")
@@ -374,7 +397,7 @@ func TestAnotherLaptopFinishesARoll(t *testing.T) {
 		r.user = awsdouble.Credentials{}
 		other := r.cluster(changed)
 		other.Home = t.TempDir()
-		r.must(other.Up(r.ctx, cluster.Options{}, agree))
+		r.must(other.Up(r.ctx, cluster.Options{}, approve))
 		if now := r.instances("web"); len(now) != 2 || slices.ContainsFunc(now, func(i awsdouble.Instance) bool { return i.Type != "m6i.large" }) {
 			t.Errorf("got %+v", now)
 		}
@@ -382,7 +405,7 @@ func TestAnotherLaptopFinishesARoll(t *testing.T) {
 }
 
 func TestUserDataThatAWSWouldRefuseIsMeasuredInThePlan(t *testing.T) {
-	virtually(t, awkward, func(r *rig) {
+	inVirtualTime(t, slowCloud, func(r *rig) {
 		script := func(size int) string {
 			noise := make([]byte, size)
 			_, _ = rand.Read(noise)
@@ -394,8 +417,8 @@ func TestUserDataThatAWSWouldRefuseIsMeasuredInThePlan(t *testing.T) {
 	})
 }
 
-func TestAPlanOutlivesWhatIsDeletedWhileItReads(t *testing.T) {
-	virtually(t, awsdouble.Options{}, func(r *rig) {
+func TestPlanToleratesResourcesDeletedWhileItReads(t *testing.T) {
+	inVirtualTime(t, awsdouble.Options{}, func(r *rig) {
 		const file = "ingress: {}\npools: {web: {}}"
 		r.up(file)
 		balancing := elb.NewFromConfig(r.admin())

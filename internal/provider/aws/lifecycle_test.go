@@ -31,7 +31,9 @@ const (
 )
 
 func (r *rig) hostedZone() string {
-	zone := got(route53.NewFromConfig(r.admin()).CreateHostedZone(r.ctx, &route53.CreateHostedZoneInput{Name: new("example.com"), CallerReference: new("test")}))(r)
+	zone := got(route53.NewFromConfig(r.admin()).CreateHostedZone(r.ctx, &route53.CreateHostedZoneInput{
+		Name: new("example.com"), CallerReference: new("test"),
+	}))(r)
 	return strings.TrimPrefix(*zone.HostedZone.Id, "/hostedzone/")
 }
 
@@ -46,33 +48,39 @@ pools:
   arm: {autoscale: {min: 1, max: 4, cpu: 60}, machine: m7g.large, spot: {onDemandBase: 1}, ingress: false}`, zone, readOnly)
 }
 
-func TestTheStoreConforms(t *testing.T) {
+func TestStoreConformance(t *testing.T) {
 	storetest.Run(t, func(t *testing.T) store.Backend {
 		return newRig(t, awsdouble.Options{PageSize: 1}).cluster("").Provider.Store()
 	})
 }
 
-func TestTheFleetConforms(t *testing.T) {
+func TestNodeGroupConformance(t *testing.T) {
 	for name, text := range map[string]string{"launching directly": "{}", "by desired capacity": "{spot: {onDemandBase: 1}}"} {
 		t.Run(name, func(t *testing.T) {
-			virtually(t, awkward, func(r *rig) {
+			inVirtualTime(t, slowCloud, func(r *rig) {
 				file := r.file("ingress: {drain: 30s}\npools: {conformance: " + text + "}")
-				place := aws.New(file, r.config(r.holderOf("operator", file)))
-				site := place.Open(provider.Identity{ID: "abcdefghijkl", Placement: got(place.Place(r.ctx))(r)})
-				r.must(got(site.Resources(provider.InfraInputs{}).Plan(r.ctx))(r).Apply(r.ctx, func(resource.Change, bool) {}))
+				place := aws.New(file, r.config(r.userWithPolicy("operator", file)))
+				opened := place.Open(provider.Identity{ID: "abcdefghijkl", Placement: got(place.Place(r.ctx))(r)})
+				r.must(got(opened.Resources(provider.InfraInputs{}).Plan(r.ctx))(r).Apply(r.ctx, func(resource.Change, bool) {}))
 				machines := provider.MachineTemplate{Instance: file.Pools["conformance"].Instance}
-				machines.Image = got(site.Catalog.NewestImage(r.ctx, "amd64", ""))(r)
-				conformance.Run(r.TB.(*testing.T), conformance.Env{Driver: site.Nodes, Groups: site.Groups, Kill: r.Crash, Zoneless: awsconfig.InstanceOf(machines.Instance).Spot != nil, Group: func(name, revision string, fewest, most int) provider.GroupConfig {
-					return provider.GroupConfig{GroupSpec: nodegroup.GroupSpec{Name: name, Role: nodegroup.Worker, Min: fewest, Max: most, Revision: revision, UserData: "#!/bin/sh\n"}, Template: machines}
-				}})
+				machines.Image = got(opened.Catalog.NewestImage(r.ctx, "amd64", ""))(r)
+				conformance.Run(r.TB.(*testing.T), conformance.Env{
+					Driver: opened.Nodes, Groups: opened.Groups, Kill: r.Crash, Zoneless: awsconfig.InstanceOf(machines.Instance).Spot != nil,
+					Group: func(name, revision string, fewest, most int) provider.GroupConfig {
+						return provider.GroupConfig{
+							GroupSpec: nodegroup.GroupSpec{Name: name, Role: nodegroup.Worker, Min: fewest, Max: most, Revision: revision, UserData: "#!/bin/sh\n"},
+							Template:  machines,
+						}
+					},
+				})
 			})
 		})
 	}
 }
 
-// Every test runs with only the printed policy. This one also meets throttling and lost answers.
+// Every test runs with only the printed policy. This one also gets throttling and lost responses.
 func TestALifecycleWithEveryResourceLeavesNothing(t *testing.T) {
-	virtually(t, awkward, func(r *rig) {
+	inVirtualTime(t, slowCloud, func(r *rig) {
 		zone := r.hostedZone()
 		before := r.Remains()
 		var mu sync.Mutex
@@ -80,24 +88,29 @@ func TestALifecycleWithEveryResourceLeavesNothing(t *testing.T) {
 		r.Inject(func(awsdouble.Call) awsdouble.Fault {
 			mu.Lock()
 			defer mu.Unlock()
-			return append(make([]awsdouble.Fault, 60), awsdouble.Throttle, awsdouble.Throttle, awsdouble.Fail, awsdouble.DropBefore, awsdouble.DropAfter)[dice.IntN(65)]
+			return append(make([]awsdouble.Fault, 60), awsdouble.Throttle, awsdouble.Throttle,
+				awsdouble.Fail, awsdouble.DropBefore, awsdouble.DropAfter)[dice.IntN(65)]
 		})
 		full := everything(zone)
 		r.up(full)
 		status := r.status(full)
-		if out := status.Cloud; !status.Healthy || len(status.Machines) != 10 || len(out.Groups) != 5 || len(out.PrivateSubnets) != 3 || out.Network == "" || out.Ingress == "" {
+		out := status.Cloud
+		wrongStatus := !status.Healthy || len(status.Machines) != 10 || len(out.Groups) != 5 || len(out.PrivateSubnets) != 3
+		if wrongStatus || out.Network == "" || out.Ingress == "" {
 			t.Errorf("got %+v, with %+v", status, out)
 		}
 
-		// Every option goes or changes, and only the machines that must are replaced.
+		// Every option is removed or changed, and only the machines that must are replaced.
 		both := r.file(full)
 		awsconfig.FileOf(both).AWS.NAT = awsconfig.NATNone
-		r.user = r.holderOf("operator", both)
+		r.user = r.userWithPolicy("operator", both)
 		etcd := ids(r.instances("etcd"))
 		const bare = "nat: none\napi: {private: true}\netcd: {size: 3}\npools: {web: {size: 1}}"
 		r.up(bare)
 		for _, left := range r.Remains() {
-			if !strings.HasPrefix(left, "object ") && slices.ContainsFunc([]string{"nat-", "bastion", "ingress", "public-lb", "oidc", "-pool-", "-sa-", "-arm"}, func(gone string) bool { return strings.Contains(left, gone) }) {
+			if !strings.HasPrefix(left, "object ") && slices.ContainsFunc([]string{"nat-", "bastion", "ingress", "public-lb", "oidc", "-pool-", "-sa-", "-arm"}, func(gone string) bool {
+				return strings.Contains(left, gone)
+			}) {
 				t.Errorf("%s is left", left)
 			}
 		}
@@ -132,8 +145,8 @@ func (r *rig) killAt(sample double.Sample, command func(context.Context) error) 
 	}))(r)
 }
 
-// census counts what there is, by kind.
-func (r *rig) census() map[string]int {
+// countResources counts what there is, by kind.
+func (r *rig) countResources() map[string]int {
 	time.Sleep(5 * time.Minute)
 	kinds := map[string]int{}
 	for _, thing := range r.Remains() {
@@ -142,24 +155,25 @@ func (r *rig) census() map[string]int {
 	return kinds
 }
 
-func TestUpAndDownKilledAroundWritesLeaveNothingDoubled(t *testing.T) {
-	options := awkward
+func TestUpAndDownKilledAroundWritesCreateNoDuplicates(t *testing.T) {
+	options := slowCloud
 	options.PageSize = 0
-	virtually(t, options, func(r *rig) {
+	inVirtualTime(t, options, func(r *rig) {
 		clean := newRig(r.TB, options)
 		clean.up(everything(clean.hostedZone()))
 		file := everything(r.hostedZone())
 		before := r.Remains()
-		kills := r.killAtSample(func(ctx context.Context) error { return r.cluster(file).Up(ctx, cluster.Options{}, agree) })
-		if have, want := r.census(), clean.census(); fmt.Sprint(have) != fmt.Sprint(want) {
+		kills := r.killAtSample(func(ctx context.Context) error { return r.cluster(file).Up(ctx, cluster.Options{}, approve) })
+		if have, want := r.countResources(), clean.countResources(); fmt.Sprint(have) != fmt.Sprint(want) {
 			t.Errorf("there are %v, and a run that is left alone makes %v", have, want)
 		}
 		r.plans(file)
 		kills += r.killAtSample(func(ctx context.Context) error {
-			_, err := r.cluster(file).Down(ctx, cluster.DownOptions{NoBackup: true}, agree)
+			_, err := r.cluster(file).Down(ctx, cluster.DownOptions{NoBackup: true}, approve)
 			return err
 		})
-		if r.down(file, before...); kills < killSample.Fewest(300) {
+		r.down(file, before...)
+		if kills < killSample.Fewest(300) {
 			t.Errorf("only %d runs were killed", kills)
 		}
 		t.Log(kills, "runs were killed")
@@ -167,18 +181,19 @@ func TestUpAndDownKilledAroundWritesLeaveNothingDoubled(t *testing.T) {
 }
 
 func TestARollKilledAroundWritesEndsAtItsSizeAndBounds(t *testing.T) {
-	virtually(t, awkward, func(r *rig) {
+	inVirtualTime(t, slowCloud, func(r *rig) {
 		const pools = "nat: single\ncontrolPlane: {size: 1}\npoolDefaults: {size: 2, machine: %s, tags: {type: %[1]s}}\npools: {web: {}, mixed: {spot: {onDemandBase: 1}}}"
 		r.up(fmt.Sprintf(pools, "m6i.large"))
-		before, file := r.census(), fmt.Sprintf(pools, "m7i.large")
-		r.killAtSample(func(ctx context.Context) error { return r.cluster(file).Up(ctx, cluster.Options{}, agree) })
-		if after := r.census(); fmt.Sprint(after) != fmt.Sprint(before) {
+		before, file := r.countResources(), fmt.Sprintf(pools, "m7i.large")
+		r.killAtSample(func(ctx context.Context) error { return r.cluster(file).Up(ctx, cluster.Options{}, approve) })
+		if after := r.countResources(); fmt.Sprint(after) != fmt.Sprint(before) {
 			t.Errorf("there were %v, and are %v", before, after)
 		}
 		r.plans(file)
 		for _, pool := range []string{"web", "mixed"} {
 			g, instances := r.group(pool), r.instances(pool)
-			if *g.MinSize != 2 || *g.MaxSize != 2 || len(instances) != 2 || instances[0].Type != "m7i.large" || instances[1].Type != "m7i.large" {
+			wrongSize := *g.MinSize != 2 || *g.MaxSize != 2 || len(instances) != 2
+			if wrongSize || instances[0].Type != "m7i.large" || instances[1].Type != "m7i.large" {
 				t.Errorf("%s is %d to %d, with %+v", pool, *g.MinSize, *g.MaxSize, instances)
 			}
 		}

@@ -46,7 +46,9 @@ func (m fromMachine) Do(request *http.Request) (*http.Response, error) {
 
 func (r *rig) platformOf(i awsdouble.Instance) platform.Platform {
 	settings := r.config(awsdouble.Credentials{})
-	settings.HTTPClient, settings.ConfigSources = fromMachine{r, i.Address.String()}, []any{config.LoadOptions{EC2IMDSEndpoint: metadataEndpoint, EC2IMDSClientEnableState: imds.ClientEnabled}}
+	settings.HTTPClient, settings.ConfigSources = fromMachine{r, i.Address.String()}, []any{
+		config.LoadOptions{EC2IMDSEndpoint: metadataEndpoint, EC2IMDSClientEnableState: imds.ClientEnabled},
+	}
 	return awsnode.Open(boot.Config{
 		Pool: i.Tags["drover/pool"], Role: nodegroup.Role(i.Tags["drover/role"]),
 		ClusterRef: boot.ClusterRef{Region: awsdouble.Region, Account: awsdouble.Account, Name: "shop", ID: r.record().ID},
@@ -67,7 +69,7 @@ func (r *rig) signed(as awsdouble.Credentials, claim string) []byte {
 }
 
 func TestOnlyAnInstanceWithItsOwnRoleAndAFreshProofJoins(t *testing.T) {
-	virtually(t, awkward, func(r *rig) {
+	inVirtualTime(t, slowCloud, func(r *rig) {
 		r.up(plain)
 		control, workers := r.instances("control-plane")[0], r.instances("web")
 		verifier, claim := r.platformOf(control).Verifier, join.Claim{Binding: []byte{1}, Key: []byte{2}}
@@ -96,8 +98,8 @@ func TestOnlyAnInstanceWithItsOwnRoleAndAFreshProofJoins(t *testing.T) {
 	})
 }
 
-func TestEachRoleHasItsOwnPartOfTheStoreAndNoMore(t *testing.T) {
-	virtually(t, awkward, func(r *rig) {
+func TestEachRoleCanAccessOnlyItsOwnStoreKeys(t *testing.T) {
+	inVirtualTime(t, slowCloud, func(r *rig) {
 		const file = "\netcd: {size: 1}" + plain
 		r.up(file)
 		keys := []string{store.SettingsKey, "keys/cluster.json", store.EtcdKeysKey, "control/snapshots/a", "locks/pause.json", store.RecordKey, store.FinalBackupPrefix + "a.tar"}
@@ -106,7 +108,7 @@ func TestEachRoleHasItsOwnPartOfTheStoreAndNoMore(t *testing.T) {
 		}
 		for pool, want := range map[string]string{"web": "r - - - - - -", "etcd": "r - r rw - - -", "control-plane": "r r r rw r - -"} {
 			backend := r.platformOf(r.instances(pool)[0]).Store
-			var rights []string
+			var permissions []string
 			for _, key := range keys {
 				right := ""
 				data, _, err := backend.Get(r.ctx, key)
@@ -116,10 +118,10 @@ func TestEachRoleHasItsOwnPartOfTheStoreAndNoMore(t *testing.T) {
 				if _, err := backend.Put(r.ctx, key, data, store.Always); err == nil {
 					right += "w"
 				}
-				rights = append(rights, cmp.Or(right, "-"))
+				permissions = append(permissions, cmp.Or(right, "-"))
 			}
-			if _, _, err := backend.Get(r.ctx, boot.ImagesKey); strings.Join(rights, " ") != want || !errors.Is(err, store.ErrNotFound) {
-				t.Errorf("%s has %v on %v, and %v for a missing object", pool, rights, keys, err)
+			if _, _, err := backend.Get(r.ctx, boot.ImagesKey); strings.Join(permissions, " ") != want || !errors.Is(err, store.ErrNotFound) {
+				t.Errorf("%s has %v on %v, and %v for a missing object", pool, permissions, keys, err)
 			}
 		}
 		worker := r.platformOf(r.instances("web")[0])
@@ -132,8 +134,8 @@ func TestEachRoleHasItsOwnPartOfTheStoreAndNoMore(t *testing.T) {
 	})
 }
 
-func TestAMachineHearsOfItsEndAndHoldsItOffUntilItIsDrained(t *testing.T) {
-	virtually(t, awkward, func(r *rig) {
+func TestMachineGetsTerminationNoticeAndExtendsItsLifecycleHook(t *testing.T) {
+	inVirtualTime(t, slowCloud, func(r *rig) {
 		r.up("\npools: {web: {autoscale: {min: 1, max: 1}, hookTimeout: 1m}, cheap: {spot: {}}}")
 		r.HoldHooks(true)
 		web, cheap := r.instances("web")[0], r.instances("cheap")[0]
@@ -141,10 +143,13 @@ func TestAMachineHearsOfItsEndAndHoldsItOffUntilItIsDrained(t *testing.T) {
 		if notice := got(worker.Notice(r.ctx))(r); notice != platform.NoNotice {
 			t.Fatalf("got %v", notice)
 		}
-		got(r.scaling.TerminateInstanceInAutoScalingGroup(r.ctx, &autoscaling.TerminateInstanceInAutoScalingGroupInput{InstanceId: &web.ID, ShouldDecrementDesiredCapacity: new(false)}))(r)
+		got(r.scaling.TerminateInstanceInAutoScalingGroup(r.ctx, &autoscaling.TerminateInstanceInAutoScalingGroupInput{
+			InstanceId: &web.ID, ShouldDecrementDesiredCapacity: new(false),
+		}))(r)
 		r.Reclaim(cheap.ID)
 		time.Sleep(time.Second)
-		if held, reclaimed := got(worker.Notice(r.ctx))(r), got(r.platformOf(cheap).Notice(r.ctx))(r); held != platform.LifecycleHook || reclaimed != platform.SpotInterruption {
+		if held, reclaimed := got(worker.Notice(r.ctx))(r), got(r.platformOf(cheap).Notice(r.ctx))(r); held != platform.LifecycleHook ||
+			reclaimed != platform.SpotInterruption {
 			t.Fatalf("got %v and %v", held, reclaimed)
 		}
 		for range 10 {
@@ -152,14 +157,15 @@ func TestAMachineHearsOfItsEndAndHoldsItOffUntilItIsDrained(t *testing.T) {
 			r.must(worker.Hook.Extend(r.ctx))
 		}
 		r.must(worker.Hook.Release(r.ctx))
-		if time.Sleep(2 * awkward.Shutdown); slices.Contains(ids(r.Instances()), web.ID) {
+		time.Sleep(2 * slowCloud.Shutdown)
+		if slices.Contains(ids(r.Instances()), web.ID) {
 			t.Error("the machine is still there")
 		}
 	})
 }
 
-func TestAnEtcdVolumeOutlivesItsMachineAndGoesWithTheCluster(t *testing.T) {
-	virtually(t, awkward, func(r *rig) {
+func TestEtcdVolumeOutlivesItsMachineAndIsDeletedWithTheCluster(t *testing.T) {
+	inVirtualTime(t, slowCloud, func(r *rig) {
 		const file = "\ncontrolPlane: {size: 1}"
 		r.up(file)
 		first := r.instances("control-plane")[0]

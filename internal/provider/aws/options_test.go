@@ -32,29 +32,31 @@ func has[T any](r *rig, value T, texts ...string) {
 	}
 }
 
-// borrowedNetwork makes a VPC with two subnets in each of two zones, and returns the file's words for it.
-func (r *rig) borrowedNetwork() (settings, vpc string, subnets []string) {
+// existingNetwork makes a VPC with two subnets in each of two zones, and returns the file's settings for it.
+func (r *rig) existingNetwork() (settings, vpc string, subnets []string) {
 	vpc = *got(r.ec2.CreateVpc(r.ctx, &ec2.CreateVpcInput{CidrBlock: new("10.9.0.0/16")}))(r).Vpc.VpcId
 	gateway := got(r.ec2.CreateInternetGateway(r.ctx, nil))(r).InternetGateway.InternetGatewayId
-	time.Sleep(awkward.Lag)
+	time.Sleep(slowCloud.Lag)
 	got(r.ec2.AttachInternetGateway(r.ctx, &ec2.AttachInternetGatewayInput{InternetGatewayId: gateway, VpcId: &vpc}))(r)
 	for i, zone := range []string{"b", "c", "b", "c"} {
 		in := &ec2.CreateSubnetInput{VpcId: &vpc, CidrBlock: new(fmt.Sprintf("10.9.%d.0/24", i)), AvailabilityZone: new(awsdouble.Region + zone)}
 		subnets = append(subnets, *got(r.ec2.CreateSubnet(r.ctx, in))(r).Subnet.SubnetId)
 	}
-	time.Sleep(awkward.Lag)
+	time.Sleep(slowCloud.Lag)
 	return fmt.Sprintf("vpc: {id: %s, private: [%s, %s], public: [%s, %s]}", vpc, subnets[0], subnets[1], subnets[2], subnets[3]), vpc, subnets
 }
 
-func TestEveryPoolOptionReachesAWSAndWhatIsBorrowedSurvives(t *testing.T) {
-	virtually(t, awkward, func(r *rig) {
-		network, vpc, subnets := r.borrowedNetwork()
+func TestEveryPoolOptionIsAppliedAndExistingResourcesSurviveDown(t *testing.T) {
+	inVirtualTime(t, slowCloud, func(r *rig) {
+		network, vpc, subnets := r.existingNetwork()
 		r.AddKeyPair("ops key")
-		extra := *got(r.ec2.CreateSecurityGroup(r.ctx, &ec2.CreateSecurityGroupInput{VpcId: &vpc, GroupName: new("extra"), Description: new("extra")}))(r).GroupId
+		extra := *got(r.ec2.CreateSecurityGroup(r.ctx, &ec2.CreateSecurityGroupInput{
+			VpcId: &vpc, GroupName: new("extra"), Description: new("extra"),
+		}))(r).GroupId
 		targets := *got(elb.NewFromConfig(r.admin()).CreateTargetGroup(r.ctx, &elb.CreateTargetGroupInput{
 			Name: new("theirs"), VpcId: &vpc, Protocol: "TCP", Port: new(int32(30001)),
 		}))(r).TargetGroups[0].TargetGroupArn
-		time.Sleep(awkward.Lag)
+		time.Sleep(slowCloud.Lag)
 		before := r.Remains()
 		file := network + fmt.Sprintf(`
 pools:
@@ -79,12 +81,15 @@ pools:
 		g := r.group("web")
 		has(r, g, `"OnDemandBaseCapacity":1`, `"OnDemandPercentageAboveBaseCapacity":20`, `"InstanceType":"m7i.xlarge"`, `"VPCZoneIdentifier":"`+subnets[3]+`"`,
 			`"TerminationPolicies":["OldestInstance"]`, `"HealthCheckType":"ELB"`, `"HealthCheckGracePeriod":420`, targets, "AZRebalance")
-		has(r, got(r.scaling.DescribeLifecycleHooks(r.ctx, &autoscaling.DescribeLifecycleHooksInput{AutoScalingGroupName: g.AutoScalingGroupName}))(r), `"HeartbeatTimeout":90`)
+		hooks := &autoscaling.DescribeLifecycleHooksInput{AutoScalingGroupName: g.AutoScalingGroupName}
+		has(r, got(r.scaling.DescribeLifecycleHooks(r.ctx, hooks))(r), `"HeartbeatTimeout":90`)
 		name := g.MixedInstancesPolicy.LaunchTemplate.LaunchTemplateSpecification.LaunchTemplateName
 		has(r, got(r.ec2.DescribeLaunchTemplateVersions(r.ctx, &ec2.DescribeLaunchTemplateVersionsInput{LaunchTemplateName: name}))(r),
 			`"VolumeSize":80`, `"Iops":4000`, `"Throughput":200`, `"/dev/sdf"`, `"VolumeType":"io2"`, `"Encrypted":true`, `"KeyName":"ops key"`, `"EbsOptimized":true`,
 			`"HttpTokens":"required"`, `"HttpPutResponseHopLimit":1`)
-		if i := r.instances("web")[0]; !i.Public || !slices.Contains(i.SecurityGroups, extra) || i.Tags["Name"] != "mine" || i.Type != "g5.xlarge" {
+		i := r.instances("web")[0]
+		wrongNetwork := !i.Public || !slices.Contains(i.SecurityGroups, extra)
+		if wrongNetwork || i.Tags["Name"] != "mine" || i.Type != "g5.xlarge" {
 			t.Errorf("got %+v", i)
 		}
 		if i := r.instances("control-plane")[0]; i.Public {
@@ -100,8 +105,8 @@ pools:
 	})
 }
 
-func TestOnlyWhatMustReachAMachineCan(t *testing.T) {
-	virtually(t, awkward, func(r *rig) {
+func TestSecurityGroupsAllowOnlyRequiredTraffic(t *testing.T) {
+	inVirtualTime(t, slowCloud, func(r *rig) {
 		r.up("ingress: {}\netcd: {size: 1}" + plain)
 		peers := map[string]awsdouble.Peer{"anyone": {Address: netip.MustParseAddr("198.51.100.1")}, "office": {Address: netip.MustParseAddr("203.0.113.9")}}
 		for _, pool := range []string{"web", "etcd", "control-plane"} {
@@ -129,14 +134,15 @@ func TestOnlyWhatMustReachAMachineCan(t *testing.T) {
 	})
 }
 
-func TestWhatAWSCannotDoIsRefusedBeforeAnyWrite(t *testing.T) {
-	virtually(t, awkward, func(r *rig) {
+func TestUnsupportedSettingsAreRefusedBeforeAnyWrite(t *testing.T) {
+	inVirtualTime(t, slowCloud, func(r *rig) {
 		zone := r.hostedZone()
-		got(route53.NewFromConfig(r.admin()).ChangeResourceRecordSets(r.ctx, &route53.ChangeResourceRecordSetsInput{HostedZoneId: &zone, ChangeBatch: &dnstypes.ChangeBatch{
-			Changes: []dnstypes.Change{{Action: "CREATE", ResourceRecordSet: &dnstypes.ResourceRecordSet{
-				Name: new("www.example.com"), Type: "A", TTL: new(int64(60)), ResourceRecords: []dnstypes.ResourceRecord{{Value: new("192.0.2.1")}},
-			}}},
-		}}))(r)
+		got(route53.NewFromConfig(r.admin()).ChangeResourceRecordSets(r.ctx,
+			&route53.ChangeResourceRecordSetsInput{HostedZoneId: &zone, ChangeBatch: &dnstypes.ChangeBatch{
+				Changes: []dnstypes.Change{{Action: "CREATE", ResourceRecordSet: &dnstypes.ResourceRecordSet{
+					Name: new("www.example.com"), Type: "A", TTL: new(int64(60)), ResourceRecords: []dnstypes.ResourceRecord{{Value: new("192.0.2.1")}},
+				}}},
+			}}))(r)
 		arm := r.PublishImage("999999999999", "custom", "arm64")
 		r.user = r.User("anybody")
 		r.ResetCalls()
@@ -160,8 +166,8 @@ func TestWhatAWSCannotDoIsRefusedBeforeAnyWrite(t *testing.T) {
 	})
 }
 
-func TestMachinesWhoseStoreIsGoneStopUpAndDownStillFindsThem(t *testing.T) {
-	virtually(t, awkward, func(r *rig) {
+func TestMissingStoreStopsUpAndDownStillFindsTheMachines(t *testing.T) {
+	inVirtualTime(t, slowCloud, func(r *rig) {
 		r.up(plain)
 		got(s3.NewFromConfig(r.admin()).DeleteObject(r.ctx, &s3.DeleteObjectInput{Bucket: new(bucket), Key: new(store.RecordKey)}))(r)
 		r.fails(r.tryUp(plain, cluster.Options{}), "its store at s3://"+bucket+" is missing")
@@ -170,10 +176,10 @@ func TestMachinesWhoseStoreIsGoneStopUpAndDownStillFindsThem(t *testing.T) {
 }
 
 func TestAReaderCanPlanAndCannotReadTheKeys(t *testing.T) {
-	virtually(t, awkward, func(r *rig) {
+	inVirtualTime(t, slowCloud, func(r *rig) {
 		file := everything(r.hostedZone())
 		r.up(file)
-		r.user = r.holderOf("reader", r.file(file))
+		r.user = r.userWithPolicy("reader", r.file(file))
 		r.plans(file)
 		if warnings := fmt.Sprint(r.plan(file).Warnings); !strings.Contains(warnings, "may not read the cluster's keys") {
 			t.Errorf("got %s", warnings)
@@ -188,7 +194,7 @@ func TestAReaderCanPlanAndCannotReadTheKeys(t *testing.T) {
 }
 
 func TestASoleControlPlaneMachineStaysInTheZoneOfItsVolume(t *testing.T) {
-	virtually(t, awkward, func(r *rig) {
+	inVirtualTime(t, slowCloud, func(r *rig) {
 		for _, size := range []int{1, 3, 1} {
 			r.up(fmt.Sprintf("\ncontrolPlane: {size: %d}", size))
 			zones := r.group("control-plane").AvailabilityZones
@@ -222,12 +228,13 @@ func manyPools(pools, size int) string {
 }
 
 func TestAPlanTakesSixRoundTripsAndNoCallForEachMachine(t *testing.T) {
-	virtually(t, awsdouble.Options{Latency: 100 * time.Millisecond}, func(r *rig) {
+	inVirtualTime(t, awsdouble.Options{Latency: 100 * time.Millisecond}, func(r *rig) {
 		calls := map[[2]int]int{}
 		for _, shape := range [][2]int{{3, 3}, {3, 30}, {30, 3}} {
 			file := manyPools(shape[0], shape[1])
 			r.up(file)
-			if calls[shape] = len(r.Calls()); roundTrips(r.Calls()) > 6 {
+			calls[shape] = len(r.Calls())
+			if roundTrips(r.Calls()) > 6 {
 				t.Errorf("%d pools of %d take %d round trips", shape[0], shape[1], roundTrips(r.Calls()))
 			}
 		}

@@ -60,11 +60,15 @@ func (r *rig) addNeighbor(name, suffix string) *neighbor {
 	r.must(got(n.site.Resources(neighborNeeds).Plan(r.ctx))(r).Apply(r.ctx, ignoreChange))
 	machines := provider.MachineTemplate{Instance: file.Pools["web"].Instance}
 	machines.Image = r.PublishImage(awsdouble.Account, n.id, "x86_64")
-	r.must(n.site.Groups.PutGroup(r.ctx, provider.GroupConfig{GroupSpec: nodegroup.GroupSpec{Name: "web", Role: nodegroup.Worker, Min: 1, Max: 1, Revision: "one", UserData: "#!/bin/sh\n"}, Template: machines}))
+	r.must(n.site.Groups.PutGroup(r.ctx, provider.GroupConfig{
+		GroupSpec: nodegroup.GroupSpec{Name: "web", Role: nodegroup.Worker, Min: 1, Max: 1, Revision: "one", UserData: "#!/bin/sh\n"}, Template: machines,
+	}))
 	volumeTags := tagged("volume", map[string]string{ownerTag: n.id, "drover/resource": "etcd-data"})
-	got(r.ec2.CreateVolume(r.ctx, &ec2.CreateVolumeInput{AvailabilityZone: new(awsdouble.Region + "a"), Size: new(int32(20)), TagSpecifications: volumeTags}))(r)
+	got(r.ec2.CreateVolume(r.ctx, &ec2.CreateVolumeInput{
+		AvailabilityZone: new(awsdouble.Region + "a"), Size: new(int32(20)), TagSpecifications: volumeTags,
+	}))(r)
 	time.Sleep(time.Minute)
-	// The store and its key go by the name, and so are a namesake's too.
+	// The store and its key are found by name, so a cluster of the same name shares them.
 	n.had = slices.DeleteFunc(r.Remains(), func(line string) bool { return slices.Contains(before, line) || strings.HasPrefix(line, "object ") })
 	n.machines = n.currentMachines()
 	return n
@@ -87,22 +91,23 @@ func (n *neighbor) isUntouched() {
 		n.Errorf("the machines of %s were %+v, and are %+v", n.id, n.machines, n.currentMachines())
 	}
 	changes := got(n.site.Resources(neighborNeeds).Plan(n.ctx))(n.rig).Changes()
-	// A namesake shares the rig's bucket, which `down` deletes.
+	// A cluster of the same name shares the rig's bucket, which `down` deletes.
 	changes = slices.DeleteFunc(changes, func(c resource.Change) bool { return c.Name == bucket })
 	n.lists("the plan of "+n.id+" is", changes, nil)
 }
 
 func ignoringFilters() awsdouble.Options {
-	options := awkward
+	options := slowCloud
 	options.IgnoreFilters, options.PageSize = true, 0
 	return options
 }
 
 func TestOtherClustersSurviveAServerThatIgnoresFilters(t *testing.T) {
-	virtually(t, ignoringFilters(), func(r *rig) {
+	inVirtualTime(t, ignoringFilters(), func(r *rig) {
 		other := r.addNeighbor("other", "0001")
 		before := r.Remains()
-		if len(got(r.ec2.DescribeVpcs(r.ctx, &ec2.DescribeVpcsInput{Filters: []ec2types.Filter{{Name: new("tag:a"), Values: []string{"b"}}}}))(r).Vpcs) == 0 {
+		unmatched := &ec2.DescribeVpcsInput{Filters: []ec2types.Filter{{Name: new("tag:a"), Values: []string{"b"}}}}
+		if len(got(r.ec2.DescribeVpcs(r.ctx, unmatched))(r).Vpcs) == 0 {
 			t.Fatal("the double heeds filters")
 		}
 		r.up("nat: single, ingress: {}\ncontrolPlane: {size: 1}\npools: {web: {}, old: {}}")
@@ -116,7 +121,7 @@ func TestOtherClustersSurviveAServerThatIgnoresFilters(t *testing.T) {
 		other.isUntouched()
 		namesake.isUntouched()
 
-		// With no store, `down` goes by the name.
+		// With no store, `down` finds resources by name.
 		r.down(changed, before...)
 		other.isUntouched()
 	})
@@ -137,13 +142,15 @@ func TestAnotherEKSClusterSurvivesAServerThatIgnoresFilters(t *testing.T) {
 	})
 }
 
-// giveAway tags something as another cluster's. It takes the words of a line of Remains.
-func (r *rig) giveAway(kind, id, name string) {
+// tagAsOtherCluster tags something as another cluster's. It takes the words of a line of Remains.
+func (r *rig) tagAsOtherCluster(kind, id, name string) {
 	r.Helper()
 	key, owner := new(ownerTag), new("someoneelse1")
 	switch kind {
 	case "load-balancer", "target-group":
-		got(elb.NewFromConfig(r.admin()).AddTags(r.ctx, &elb.AddTagsInput{ResourceArns: []string{id}, Tags: []elbtypes.Tag{{Key: key, Value: owner}}}))(r)
+		got(elb.NewFromConfig(r.admin()).AddTags(r.ctx, &elb.AddTagsInput{
+			ResourceArns: []string{id}, Tags: []elbtypes.Tag{{Key: key, Value: owner}},
+		}))(r)
 	case "role":
 		got(iam.NewFromConfig(r.admin()).TagRole(r.ctx, &iam.TagRoleInput{RoleName: &name, Tags: []iamtypes.Tag{{Key: key, Value: owner}}}))(r)
 	case "auto-scaling-group":
@@ -154,14 +161,14 @@ func (r *rig) giveAway(kind, id, name string) {
 	}
 }
 
-func TestWhatChangesOwnerAfterThePlanIsNotDeleted(t *testing.T) {
+func TestResourceThatChangesOwnerAfterThePlanIsNotDeleted(t *testing.T) {
 	t.Parallel()
 	for _, kind := range []string{
 		"vpc", "subnet", "internet-gateway", "route-table", "natgateway", "elastic-ip", "vpc-endpoint", "instance-connect-endpoint",
 		"security-group", "launch-template", "volume", "auto-scaling-group", "load-balancer", "target-group", "role",
 	} {
 		t.Run(kind, func(t *testing.T) {
-			virtually(t, awsdouble.Options{}, func(r *rig) {
+			inVirtualTime(t, awsdouble.Options{}, func(r *rig) {
 				n := r.addNeighbor("other", "0001")
 				plan := got(n.site.Resources(provider.InfraInputs{Destroy: true}).PlanDestroy(r.ctx))(r)
 				at := slices.IndexFunc(n.had, func(line string) bool {
@@ -172,8 +179,8 @@ func TestWhatChangesOwnerAfterThePlanIsNotDeleted(t *testing.T) {
 					t.Fatalf("there is none among %q", n.had)
 				}
 				words := append(strings.Fields(n.had[at]), "")
-				r.giveAway(kind, words[1], words[2])
-				// It fails at this one, or at what this one stands on.
+				r.tagAsOtherCluster(kind, words[1], words[2])
+				// It fails at this one, or at a resource that this one needs.
 				err := plan.Apply(r.ctx, ignoreChange)
 				time.Sleep(time.Minute)
 				if !slices.Contains(r.Remains(), n.had[at]) {
@@ -185,7 +192,7 @@ func TestWhatChangesOwnerAfterThePlanIsNotDeleted(t *testing.T) {
 }
 
 func TestARoleOfTheOperatorsUnderTheClustersPathSurvives(t *testing.T) {
-	virtually(t, awsdouble.Options{}, func(r *rig) {
+	inVirtualTime(t, awsdouble.Options{}, func(r *rig) {
 		n := r.addNeighbor("other", "0001")
 		const trust = `{"Statement": {"Effect": "Allow", "Principal": {"Service": "ec2.amazonaws.com"}, "Action": "sts:AssumeRole"}}`
 		in := &iam.CreateRoleInput{RoleName: new("theirs"), Path: new("/drover/" + n.id + "/"), AssumeRolePolicyDocument: new(trust)}

@@ -41,12 +41,12 @@ const pinnedPool = `
     hookTimeout: 90s`
 
 func TestNamesOfAnAWSClusterArePinned(t *testing.T) {
-	virtually(t, awkward, func(r *rig) { r.checkPinned("aws", everything(r.hostedZone())+pinnedPool) })
+	inVirtualTime(t, slowCloud, func(r *rig) { r.checkPinned("aws", everything(r.hostedZone())+pinnedPool) })
 }
 
 func TestNamesOfAnAWSClusterInAnExistingVPCArePinned(t *testing.T) {
-	virtually(t, awkward, func(r *rig) {
-		network, vpc, subnets := r.borrowedNetwork()
+	inVirtualTime(t, slowCloud, func(r *rig) {
+		network, vpc, subnets := r.existingNetwork()
 		in := &ec2.CreateSecurityGroupInput{VpcId: &vpc, GroupName: new("extra"), Description: new("extra")}
 		extra := *got(r.ec2.CreateSecurityGroup(r.ctx, in))(r).GroupId
 		r.role("theirs", "ec2.amazonaws.com")
@@ -71,7 +71,7 @@ func (r *rig) checkPinned(name, file string) {
 	r.pinned = true
 	names := r.export(file).of("aws_launch_template")
 	r.must(r.tryUp(file, cluster.Options{}))
-	time.Sleep(awkward.Lag)
+	time.Sleep(slowCloud.Lag)
 	names = slices.AppendSeq(names, maps.Keys(r.export(file).resources))
 	names = slices.Concat(names, r.resourceNames(), r.tagsInUse())
 	for i := range names {

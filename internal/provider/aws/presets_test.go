@@ -18,8 +18,8 @@ import (
 // The rig's API takes no charts, so these runs leave out the add-ons themselves.
 var withoutAddons = cluster.Options{SkipAddons: true}
 
-func TestPresetsGetRightsOverTheirOwnClusterAlone(t *testing.T) {
-	virtually(t, awsdouble.Options{}, func(r *rig) {
+func TestPresetsGetPermissionsOnlyForTheirOwnCluster(t *testing.T) {
+	inVirtualTime(t, awsdouble.Options{}, func(r *rig) {
 		const pools = "\ncontrolPlane: {size: 1}\npools: {fixed: {size: 1}, batch: {autoscale: {max: 3}}}"
 		file := pools + "\naddons: {cluster-autoscaler: , ebs: }"
 		r.must(r.tryUp(file, withoutAddons))
@@ -37,7 +37,9 @@ func TestPresetsGetRightsOverTheirOwnClusterAlone(t *testing.T) {
 
 		scaler := autoscaling.NewFromConfig(r.config(as("cluster-autoscaler")))
 		resize := func(pool string) error {
-			_, err := scaler.SetDesiredCapacity(r.ctx, &autoscaling.SetDesiredCapacityInput{AutoScalingGroupName: r.group(pool).AutoScalingGroupName, DesiredCapacity: new(int32(1))})
+			_, err := scaler.SetDesiredCapacity(r.ctx, &autoscaling.SetDesiredCapacityInput{
+				AutoScalingGroupName: r.group(pool).AutoScalingGroupName, DesiredCapacity: new(int32(1)),
+			})
 			return err
 		}
 		r.must(resize("batch"))
@@ -56,17 +58,19 @@ func TestPresetsGetRightsOverTheirOwnClusterAlone(t *testing.T) {
 		r.fails(err, "Unauthorized")
 		_, err = driver.DeleteVolume(r.ctx, &ec2.DeleteVolumeInput{VolumeId: others.VolumeId})
 		r.fails(err, "Unauthorized")
-		r.must(ec2.NewVolumeAvailableWaiter(driver).Wait(r.ctx, &ec2.DescribeVolumesInput{VolumeIds: []string{*own.VolumeId, *others.VolumeId}}, awkward.Provision*100))
+		r.must(ec2.NewVolumeAvailableWaiter(driver).Wait(r.ctx, &ec2.DescribeVolumesInput{
+			VolumeIds: []string{*own.VolumeId, *others.VolumeId},
+		}, slowCloud.Provision*100))
 		got(driver.DeleteVolume(r.ctx, &ec2.DeleteVolumeInput{VolumeId: own.VolumeId}))(r)
 		got(r.ec2.DeleteVolume(r.ctx, &ec2.DeleteVolumeInput{VolumeId: others.VolumeId}))(r)
 		r.down(file)
 	})
 }
 
-func TestEveryNodeAdmitsThePodNetworkThatItRuns(t *testing.T) {
+func TestSecurityGroupsAllowTheNetworkPluginsTraffic(t *testing.T) {
 	for plugin, want := range map[string][]string{"cilium": {"udp 8472", "tcp 4240", "icmp 8"}, "calico": {"udp 4789", "tcp 5473"}} {
 		t.Run(plugin, func(t *testing.T) {
-			virtually(t, awsdouble.Options{}, func(r *rig) {
+			inVirtualTime(t, awsdouble.Options{}, func(r *rig) {
 				file := "\ncontrolPlane: {size: 1}\netcd: {size: 1}\nnetwork: {plugin: " + plugin + "}"
 				r.must(r.tryUp(file, cluster.Options{NoWait: true}))
 				if plan := got(r.cluster(file).Plan(r.ctx, cluster.Options{NoWait: true}))(r); len(plan.Changes) > 0 {

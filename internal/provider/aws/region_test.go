@@ -37,8 +37,8 @@ func (r *rig) editRecord(edit func(fields map[string]json.RawMessage)) {
 	got(store.Write(r.ctx, backend, store.RecordKey, fields, version))(r)
 }
 
-// staysInItsRegion tries another region with today's record, and with one from before records had a region.
-func (r *rig) staysInItsRegion(text string) {
+// checkRegionIsFixed tries another region with today's record, and with one from before records had a region.
+func (r *rig) checkRegionIsFixed(text string) {
 	r.Helper()
 	r.up(text)
 	if record := r.record(); record.Region != awsdouble.Region || record.Account != awsdouble.Account {
@@ -63,7 +63,7 @@ func TestAnotherRegionIsRefused(t *testing.T) {
 	t.Parallel()
 	for name, options := range map[string]awsdouble.Options{"by S3": {}, "by the record": {IgnoreRegions: true}} {
 		t.Run(name, func(t *testing.T) {
-			virtually(t, options, func(r *rig) { r.staysInItsRegion(smallest) })
+			inVirtualTime(t, options, func(r *rig) { r.checkRegionIsFixed(smallest) })
 		})
 	}
 }
@@ -72,13 +72,13 @@ func TestAnotherRegionIsRefusedForAnAttachedCluster(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		e := newEKSRig(t, awsdouble.Options{IgnoreRegions: true})
-		e.theirs("API")
-		e.staysInItsRegion("cluster: prod\npools: {web: {}}")
+		e.createExistingCluster("API")
+		e.checkRegionIsFixed("cluster: prod\npools: {web: {}}")
 	})
 }
 
 func TestAStoreFromAnotherAccountIsRefused(t *testing.T) {
-	virtually(t, awsdouble.Options{}, func(r *rig) {
+	inVirtualTime(t, awsdouble.Options{}, func(r *rig) {
 		r.up(smallest)
 		r.editRecord(func(fields map[string]json.RawMessage) { fields["account"] = []byte(`"210987654321"`) })
 		r.isRefused(smallest, "210987654321", awsdouble.Account)

@@ -49,8 +49,10 @@ import (
 
 const bucket = "drover-" + awsdouble.Account + "-shop"
 
-// awkward is AWS at its least helpful: slow, late to list what it has made, and with short pages.
-var awkward = awsdouble.Options{PageSize: 5, Lag: 3 * time.Second, Boot: 20 * time.Second, Shutdown: 10 * time.Second, Provision: 30 * time.Second}
+// slowCloud makes the double slow, late to list new resources, and gives it short pages.
+var slowCloud = awsdouble.Options{
+	PageSize: 5, Lag: 3 * time.Second, Boot: 20 * time.Second, Shutdown: 10 * time.Second, Provision: 30 * time.Second,
+}
 
 // rig runs commands on one cluster in a double. Its machines run nothing, and join at once.
 type rig struct {
@@ -64,14 +66,14 @@ type rig struct {
 	scaling *autoscaling.Client
 	api     *double.Pipes
 	home    string
-	// kind is the files' target, and region theirs and the clients'.
+	// kind is the files' provider, and region is that of the files and the clients.
 	kind, region string
 	// pinned gives the cluster a fixed id and fixed user data.
 	pinned bool
 }
 
-// virtually runs a test in virtual time.
-func virtually(t *testing.T, options awsdouble.Options, test func(*rig)) {
+// inVirtualTime runs a test in virtual time.
+func inVirtualTime(t *testing.T, options awsdouble.Options, test func(*rig)) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) { test(newRig(t, options)) })
 }
@@ -106,7 +108,12 @@ func startRig(t testing.TB, options awsdouble.Options, kubernetes func(*rig) (*k
 			}
 		}
 	})
-	t.Cleanup(func() { cancel(); _ = server.Close(); stop(); background.Wait() })
+	t.Cleanup(func() {
+		cancel()
+		_ = server.Close()
+		stop()
+		background.Wait()
+	})
 	return r
 }
 
@@ -118,7 +125,11 @@ func (r *rig) must(err error) {
 }
 
 func got[T any](value T, err error) func(*rig) T {
-	return func(r *rig) T { r.Helper(); r.must(err); return value }
+	return func(r *rig) T {
+		r.Helper()
+		r.must(err)
+		return value
+	}
 }
 
 func (r *rig) fails(err error, says ...string) {
@@ -150,7 +161,7 @@ func (r *rig) file(text string) *spec.Cluster {
 	return got(spectest.Read("cluster.yaml", strings.NewReader(header+rest)))(r)
 }
 
-func (r *rig) holderOf(audience string, file *spec.Cluster) awsdouble.Credentials {
+func (r *rig) userWithPolicy(audience string, file *spec.Cluster) awsdouble.Credentials {
 	return r.User(audience, string(got(iampolicy.For(file, audience))(r)))
 }
 
@@ -158,30 +169,30 @@ func (r *rig) cluster(text string) *cluster.Cluster {
 	r.Helper()
 	file, user := r.file(text), r.user
 	if user == (awsdouble.Credentials{}) {
-		user = r.holderOf("operator", file)
+		user = r.userWithPolicy("operator", file)
 	}
 	agent := func(arch string) (string, error) { return filepath.Join(r.home, arch), nil }
-	var place provider.Provider = nearby{aws.New(file, r.config(user)), r}
+	var place provider.Provider = fakeMachines{aws.New(file, r.config(user)), r}
 	if awsconfig.FileOf(file).EKS != nil {
 		place = aws.NewEKS(file, r.config(user), r.api.Dial)
 	}
 	if r.pinned {
 		place = pinnedProvider{place}
 	}
-	return &cluster.Cluster{File: file, Provider: place, Source: source{}, Agent: agent, Home: r.home, Progress: quiet{}}
+	return &cluster.Cluster{File: file, Provider: place, Source: source{}, Agent: agent, Home: r.home, Progress: noProgress{}}
 }
 
-func agree(*report.Plan) error { return nil }
+func approve(*report.Plan) error { return nil }
 
 func (r *rig) tryUp(text string, options cluster.Options) error {
-	return r.cluster(text).Up(r.ctx, options, agree)
+	return r.cluster(text).Up(r.ctx, options, approve)
 }
 
 // up also checks that nothing is left to plan, and that planning writes nothing.
 func (r *rig) up(text string) {
 	r.Helper()
 	r.must(r.tryUp(text, cluster.Options{}))
-	time.Sleep(awkward.Lag)
+	time.Sleep(slowCloud.Lag)
 	r.ResetCalls()
 	r.plans(text)
 	r.wroteNothing()
@@ -217,14 +228,14 @@ func (r *rig) lists(title string, changes []resource.Change, want []string) {
 }
 
 func (r *rig) tryDown(text string) (string, error) {
-	return r.cluster(text).Down(r.ctx, cluster.DownOptions{NoBackup: true}, agree)
+	return r.cluster(text).Down(r.ctx, cluster.DownOptions{NoBackup: true}, approve)
 }
 
 // down checks that only what was there before is left.
 func (r *rig) down(text string, before ...string) {
 	r.Helper()
 	got(r.tryDown(text))(r)
-	time.Sleep(2 * awkward.Provision)
+	time.Sleep(2 * slowCloud.Provision)
 	if left := r.Remains(); !slices.Equal(left, before) {
 		r.Fatalf("left %q, want %q", left, before)
 	}
@@ -232,11 +243,14 @@ func (r *rig) down(text string, before ...string) {
 
 func (r *rig) status(text string) (status cluster.Status) {
 	r.Helper()
-	r.must(r.cluster(text).Status(r.ctx, func(s cluster.Status) bool { status = s; return false }))
+	r.must(r.cluster(text).Status(r.ctx, func(s cluster.Status) bool {
+		status = s
+		return false
+	}))
 	return status
 }
 
-// instances lists a pool's, without those that are ending.
+// instances lists a pool's, without those that are terminating.
 func (r *rig) instances(pool string) []awsdouble.Instance {
 	return slices.DeleteFunc(r.Instances(), func(i awsdouble.Instance) bool {
 		return i.Tags["drover/pool"] != pool || strings.HasPrefix(i.Lifecycle, "Terminat") || i.State == "shutting-down"
@@ -263,7 +277,9 @@ func (r *rig) group(pool string) scalingtypes.AutoScalingGroup {
 
 func (r *rig) resize(pool string, size int32) {
 	r.Helper()
-	got(r.scaling.SetDesiredCapacity(r.ctx, &autoscaling.SetDesiredCapacityInput{AutoScalingGroupName: r.group(pool).AutoScalingGroupName, DesiredCapacity: &size}))(r)
+	got(r.scaling.SetDesiredCapacity(r.ctx, &autoscaling.SetDesiredCapacityInput{
+		AutoScalingGroupName: r.group(pool).AutoScalingGroupName, DesiredCapacity: &size,
+	}))(r)
 }
 
 func (r *rig) role(name, service string) (arn string) {
@@ -273,10 +289,10 @@ func (r *rig) role(name, service string) (arn string) {
 	arn = *got(client.CreateRole(r.ctx, &iam.CreateRoleInput{RoleName: &name, AssumeRolePolicyDocument: &trust}))(r).Role.Arn
 	if strings.HasPrefix(service, "ec2") {
 		got(client.CreateInstanceProfile(r.ctx, &iam.CreateInstanceProfileInput{InstanceProfileName: &name}))(r)
-		time.Sleep(awkward.Lag)
+		time.Sleep(slowCloud.Lag)
 		got(client.AddRoleToInstanceProfile(r.ctx, &iam.AddRoleToInstanceProfileInput{InstanceProfileName: &name, RoleName: &name}))(r)
 	}
-	time.Sleep(awkward.Lag)
+	time.Sleep(slowCloud.Lag)
 	return arn
 }
 
@@ -317,13 +333,13 @@ func (o objects) Open(ctx context.Context, key string) (io.ReadCloser, error) {
 	return io.NopCloser(bytes.NewReader(data)), err
 }
 
-// nearby is the real target, but for what needs real machines: their API and their agents.
-type nearby struct {
+// fakeMachines is the real provider, with fakes for what needs real machines: their API and their agents.
+type fakeMachines struct {
 	provider.Provider
 	rig *rig
 }
 
-func (n nearby) Open(id provider.Identity) provider.Cluster {
+func (n fakeMachines) Open(id provider.Identity) provider.Cluster {
 	id.Private = id.Endpoint != "" && strings.Contains(id.Server, "//"+id.Endpoint+":")
 	site := n.Provider.Open(id)
 	site.Locator = privateLocator{site.Locator}
@@ -356,7 +372,7 @@ func (s source) Newest(ctx context.Context, _ string) (component.Versions, error
 }
 
 func (source) Fetch(_ context.Context, v component.Versions, arch string) (*bundle.Bundle, error) {
-	// The agent's checksum spares the files an upload.
+	// With the agent's checksum, the files need no upload.
 	agent := fmt.Sprintf("%x", sha256.Sum256([]byte("an agent for "+arch)))
 	return &bundle.Bundle{Manifest: bundle.Manifest{Arch: arch, Versions: v, Files: []bundle.File{
 		{Name: "kube-proxy", Kind: bundle.Image, Reference: "kube-proxy:" + v.Kubernetes, SHA256: agent},
@@ -364,8 +380,8 @@ func (source) Fetch(_ context.Context, v component.Versions, arch string) (*bund
 	}}}, nil
 }
 
-type quiet struct{}
+type noProgress struct{}
 
-func (quiet) Step(string, string, bool) {}
-func (quiet) Note(string)               {}
-func (quiet) Roll(roll.Decision)        {}
+func (noProgress) Step(string, string, bool) {}
+func (noProgress) Note(string)               {}
+func (noProgress) Roll(roll.Decision)        {}

@@ -34,8 +34,8 @@ import (
 // joinsTag is on instances that are not drover's and become nodes.
 const joinsTag = "joins"
 
-// theirs is a cluster with groups that something else made.
-type theirs struct {
+// unmanagedRig is a cluster with groups that something else made.
+type unmanagedRig struct {
 	*rig
 	image   string
 	subnets []string
@@ -43,8 +43,8 @@ type theirs struct {
 	roller  awsdouble.Credentials
 }
 
-func withTheirs(t *testing.T, test func(*theirs)) {
-	virtually(t, awkward, func(r *rig) {
+func withUnmanagedGroups(t *testing.T, test func(*unmanagedRig)) {
+	inVirtualTime(t, slowCloud, func(r *rig) {
 		const bare = "nat: single\ncontrolPlane: {size: 1}"
 		r.up(bare)
 		config := &rest.Config{
@@ -53,25 +53,29 @@ func withTheirs(t *testing.T, test func(*theirs)) {
 		}
 		client := got(rest.HTTPClientFor(config))(r)
 		t.Cleanup(func() { (&http.Client{Transport: client.Transport}).CloseIdleConnections() })
-		test(&theirs{
+		test(&unmanagedRig{
 			rig: r, image: r.instances("control-plane")[0].Image, subnets: r.status(bare).Cloud.PrivateSubnets,
 			kube: got(kubernetes.NewForConfigAndClient(config, client))(r), roller: r.User("roller", string(got(iampolicy.Unmanaged())(r))),
 		})
 	})
 }
 
-func (r *theirs) design(machine string, joins bool) *ec2types.RequestLaunchTemplateData {
+func (r *unmanagedRig) design(machine string, joins bool) *ec2types.RequestLaunchTemplateData {
 	data := &ec2types.RequestLaunchTemplateData{ImageId: &r.image, InstanceType: ec2types.InstanceType(machine)}
 	if joins {
-		data.TagSpecifications = []ec2types.LaunchTemplateTagSpecificationRequest{{ResourceType: "instance", Tags: []ec2types.Tag{{Key: new(joinsTag), Value: new("yes")}}}}
+		data.TagSpecifications = []ec2types.LaunchTemplateTagSpecificationRequest{
+			{ResourceType: "instance", Tags: []ec2types.Tag{{Key: new(joinsTag), Value: new("yes")}}},
+		}
 	}
 	return data
 }
 
 // create makes a group of a fixed size that follows its template's latest version.
-func (r *theirs) create(name string, size int32, joins, mixed bool) {
-	got(r.ec2.CreateLaunchTemplate(r.ctx, &ec2.CreateLaunchTemplateInput{LaunchTemplateName: &name, LaunchTemplateData: r.design("m6i.large", joins)}))(r.rig)
-	time.Sleep(awkward.Lag)
+func (r *unmanagedRig) create(name string, size int32, joins, mixed bool) {
+	got(r.ec2.CreateLaunchTemplate(r.ctx, &ec2.CreateLaunchTemplateInput{
+		LaunchTemplateName: &name, LaunchTemplateData: r.design("m6i.large", joins),
+	}))(r.rig)
+	time.Sleep(slowCloud.Lag)
 	in := &autoscaling.CreateAutoScalingGroupInput{
 		AutoScalingGroupName: &name, MinSize: &size, MaxSize: &size, VPCZoneIdentifier: new(strings.Join(r.subnets, ",")),
 		LaunchTemplate: &scalingtypes.LaunchTemplateSpecification{LaunchTemplateName: &name, Version: new("$Latest")},
@@ -87,12 +91,14 @@ func (r *theirs) create(name string, size int32, joins, mixed bool) {
 	time.Sleep(20 * time.Minute)
 }
 
-func (r *theirs) revise(name, machine string, joins bool) {
-	got(r.ec2.CreateLaunchTemplateVersion(r.ctx, &ec2.CreateLaunchTemplateVersionInput{LaunchTemplateName: &name, LaunchTemplateData: r.design(machine, joins)}))(r.rig)
-	time.Sleep(awkward.Lag)
+func (r *unmanagedRig) revise(name, machine string, joins bool) {
+	got(r.ec2.CreateLaunchTemplateVersion(r.ctx, &ec2.CreateLaunchTemplateVersionInput{
+		LaunchTemplateName: &name, LaunchTemplateData: r.design(machine, joins),
+	}))(r.rig)
+	time.Sleep(slowCloud.Lag)
 }
 
-func (r *theirs) rollWith(ctx context.Context, agree func(*report.Plan) error, names ...string) error {
+func (r *unmanagedRig) rollWith(ctx context.Context, agree func(*report.Plan) error, names ...string) error {
 	var tags map[string]string
 	if len(names) == 0 {
 		tags = map[string]string{"team": "payments"}
@@ -101,26 +107,29 @@ func (r *theirs) rollWith(ctx context.Context, agree func(*report.Plan) error, n
 	if err != nil {
 		return err
 	}
-	return unmanaged.Roll{Groups: groups, Cluster: "theirs", Client: r.kube, Holder: rand.Text(), Settings: spec.DefaultRoll, Progress: quiet{}}.Run(ctx, agree)
+	return unmanaged.Roll{
+		Groups: groups, Cluster: "theirs", Client: r.kube, Holder: rand.Text(), Settings: spec.DefaultRoll, Progress: noProgress{},
+	}.Run(ctx, agree)
 }
 
-func (r *theirs) roll(names ...string) error { return r.rollWith(r.ctx, agree, names...) }
+func (r *unmanagedRig) roll(names ...string) error { return r.rollWith(r.ctx, approve, names...) }
 
-func (r *theirs) members(name string) []awsdouble.Instance {
+func (r *unmanagedRig) members(name string) []awsdouble.Instance {
 	return slices.DeleteFunc(r.Instances(), func(i awsdouble.Instance) bool {
 		return i.Tags["aws:autoscaling:groupName"] != name || i.State != "running"
 	})
 }
 
 // settings is all of a group that a tool like Terraform would compare.
-func (r *theirs) settings(name string) string {
-	g := got(r.scaling.DescribeAutoScalingGroups(r.ctx, &autoscaling.DescribeAutoScalingGroupsInput{AutoScalingGroupNames: []string{name}}))(r.rig).AutoScalingGroups[0]
+func (r *unmanagedRig) settings(name string) string {
+	g := got(r.scaling.DescribeAutoScalingGroups(r.ctx,
+		&autoscaling.DescribeAutoScalingGroupsInput{AutoScalingGroupNames: []string{name}}))(r.rig).AutoScalingGroups[0]
 	g.Instances = nil
 	return string(got(json.MarshalIndent(g, "", " "))(r.rig))
 }
 
 // is checks a group's settings, its machines' types, and that nothing is left on them.
-func (r *theirs) is(name, settings string, want ...string) {
+func (r *unmanagedRig) is(name, settings string, want ...string) {
 	r.Helper()
 	time.Sleep(time.Minute)
 	if diff := cmp.Diff(settings, r.settings(name)); diff != "" {
@@ -134,22 +143,27 @@ func (r *theirs) is(name, settings string, want ...string) {
 			r.Errorf("%s is left with %+v", i.ID, node.Spec)
 		}
 	}
-	if slices.Sort(have); !slices.Equal(have, want) {
+	slices.Sort(have)
+	if !slices.Equal(have, want) {
 		r.Errorf("%s has %v, want %v", name, have, want)
 	}
 }
 
 const older, newer = "m6i.large", "m7i.large"
 
-func TestForeignGroupsRollAndKeepTheirSettings(t *testing.T) {
-	withTheirs(t, func(r *theirs) {
+func TestUnmanagedGroupsRollAndKeepTheirSettings(t *testing.T) {
+	withUnmanagedGroups(t, func(r *unmanagedRig) {
 		r.create("plain", 3, true, false)
 		r.create("mixed", 2, true, true)
 		r.create("current", 1, true, false)
-		got(r.scaling.SuspendProcesses(r.ctx, &autoscaling.SuspendProcessesInput{AutoScalingGroupName: new("mixed"), ScalingProcesses: []string{"AZRebalance"}}))(r.rig)
+		got(r.scaling.SuspendProcesses(r.ctx, &autoscaling.SuspendProcessesInput{
+			AutoScalingGroupName: new("mixed"), ScalingProcesses: []string{"AZRebalance"},
+		}))(r.rig)
 		r.revise("plain", newer, true)
 		r.revise("mixed", newer, true)
-		plain, mixed, current := r.settings("plain"), r.settings("mixed"), r.settings("current")
+		plain := r.settings("plain")
+		mixed := r.settings("mixed")
+		current := r.settings("current")
 
 		r.ResetCalls()
 		r.fails(r.rollWith(r.ctx, func(plan *report.Plan) error { return fmt.Errorf("%d: %s", len(plan.Changes), plan.Changes[0].Reason) }), "5: template lt-", "version 1 → template lt-")
@@ -168,10 +182,10 @@ func TestForeignGroupsRollAndKeepTheirSettings(t *testing.T) {
 	})
 }
 
-func TestAForeignCanaryThatFailsIsRemoved(t *testing.T) {
+func TestFailedCanaryOfAnUnmanagedGroupIsRemoved(t *testing.T) {
 	for name, mixed := range map[string]bool{"launched directly": false, "by desired capacity": true} {
 		t.Run(name, func(t *testing.T) {
-			withTheirs(t, func(r *theirs) {
+			withUnmanagedGroups(t, func(r *unmanagedRig) {
 				r.create("web", 3, true, mixed)
 				before, old := r.settings("web"), ids(r.members("web"))
 				r.revise("web", newer, false)
@@ -194,8 +208,8 @@ func TestAForeignCanaryThatFailsIsRemoved(t *testing.T) {
 	}
 }
 
-func TestAForeignRollThatFailsLateKeepsItsGoodMachines(t *testing.T) {
-	withTheirs(t, func(r *theirs) {
+func TestUnmanagedRollThatFailsLateKeepsItsHealthyMachines(t *testing.T) {
+	withUnmanagedGroups(t, func(r *unmanagedRig) {
 		r.create("web", 3, true, false)
 		before := r.settings("web")
 		r.revise("web", newer, true)
@@ -209,15 +223,17 @@ func TestAForeignRollThatFailsLateKeepsItsGoodMachines(t *testing.T) {
 	})
 }
 
-func TestAForeignRollKilledAroundEveryWriteEndsAsItFoundTheGroups(t *testing.T) {
-	withTheirs(t, func(r *theirs) {
+func TestUnmanagedRollKilledAroundEveryWriteRestoresGroupSettings(t *testing.T) {
+	withUnmanagedGroups(t, func(r *unmanagedRig) {
 		r.create("plain", 2, true, false)
 		r.create("mixed", 2, true, true)
-		got(r.scaling.UpdateAutoScalingGroup(r.ctx, &autoscaling.UpdateAutoScalingGroupInput{AutoScalingGroupName: new("plain"), HealthCheckType: new("ELB")}))(r.rig)
+		got(r.scaling.UpdateAutoScalingGroup(r.ctx, &autoscaling.UpdateAutoScalingGroupInput{
+			AutoScalingGroupName: new("plain"), HealthCheckType: new("ELB"),
+		}))(r.rig)
 		r.revise("plain", newer, true)
 		r.revise("mixed", newer, true)
 		plain, mixed := r.settings("plain"), r.settings("mixed")
-		if kills := r.killEverywhere(func(ctx context.Context) error { return r.rollWith(ctx, agree) }); kills < 30 {
+		if kills := r.killEverywhere(func(ctx context.Context) error { return r.rollWith(ctx, approve) }); kills < 30 {
 			t.Errorf("only %d runs were killed", kills)
 		}
 		r.is("plain", plain, newer, newer)
@@ -225,8 +241,8 @@ func TestAForeignRollKilledAroundEveryWriteEndsAsItFoundTheGroups(t *testing.T) 
 	})
 }
 
-func TestAForeignRollGivesWayToOthers(t *testing.T) {
-	withTheirs(t, func(r *theirs) {
+func TestUnmanagedRollKeepsChangesMadeByOthers(t *testing.T) {
+	withUnmanagedGroups(t, func(r *unmanagedRig) {
 		r.create("web", 2, true, false)
 		r.revise("web", newer, true)
 		done := make(chan error, 1)
@@ -234,7 +250,9 @@ func TestAForeignRollGivesWayToOthers(t *testing.T) {
 		time.Sleep(30 * time.Second)
 		r.fails(r.roll("web"), "kube-system/drover-roll is held by")
 
-		got(r.scaling.UpdateAutoScalingGroup(r.ctx, &autoscaling.UpdateAutoScalingGroupInput{AutoScalingGroupName: new("web"), MaxSize: new(int32(9))}))(r.rig)
+		got(r.scaling.UpdateAutoScalingGroup(r.ctx, &autoscaling.UpdateAutoScalingGroupInput{
+			AutoScalingGroupName: new("web"), MaxSize: new(int32(9)),
+		}))(r.rig)
 		r.revise("web", older, true)
 		r.fails(<-done, "changed to template lt-", "version 3 during the roll")
 		r.must(r.roll("web"))
@@ -244,8 +262,8 @@ func TestAForeignRollGivesWayToOthers(t *testing.T) {
 	})
 }
 
-func TestWhatIsNotSafeToRollAsForeignIsRefused(t *testing.T) {
-	withTheirs(t, func(r *theirs) {
+func TestUnmanagedGroupsThatAreUnsafeToRollAreRefused(t *testing.T) {
+	withUnmanagedGroups(t, func(r *unmanagedRig) {
 		r.create("elsewhere", 2, false, false)
 		r.create("masters", 1, true, false)
 		r.create("managed", 1, true, false)
@@ -268,7 +286,7 @@ func TestWhatIsNotSafeToRollAsForeignIsRefused(t *testing.T) {
 }
 
 func TestARaisedMaximumLeavesAnAutoscalerNoRoom(t *testing.T) {
-	withTheirs(t, func(r *theirs) {
+	withUnmanagedGroups(t, func(r *unmanagedRig) {
 		r.create("web", 3, true, false)
 		before := r.settings("web")
 		r.revise("web", newer, true)
@@ -278,7 +296,8 @@ func TestARaisedMaximumLeavesAnAutoscalerNoRoom(t *testing.T) {
 			// Between drover's calls, which take no time here.
 			time.Sleep(997 * time.Millisecond)
 			synctest.Wait()
-			g := got(r.scaling.DescribeAutoScalingGroups(r.ctx, &autoscaling.DescribeAutoScalingGroupsInput{AutoScalingGroupNames: []string{"web"}}))(r.rig).AutoScalingGroups[0]
+			g := got(r.scaling.DescribeAutoScalingGroups(r.ctx,
+				&autoscaling.DescribeAutoScalingGroupsInput{AutoScalingGroupNames: []string{"web"}}))(r.rig).AutoScalingGroups[0]
 			if *g.MaxSize > *g.DesiredCapacity {
 				t.Errorf("it wants %d of at most %d", *g.DesiredCapacity, *g.MaxSize)
 				break
@@ -290,19 +309,19 @@ func TestARaisedMaximumLeavesAnAutoscalerNoRoom(t *testing.T) {
 }
 
 func TestAnInterruptedRollOfAnUnmanagedGroupResumesItsSoak(t *testing.T) {
-	withTheirs(t, func(r *theirs) {
+	withUnmanagedGroups(t, func(r *unmanagedRig) {
 		r.create("web", 1, true, false)
 		r.revise("web", newer, true)
-		run := unmanaged.Roll{Cluster: "theirs", Client: r.kube, Holder: "test", Settings: spec.DefaultRoll, Progress: quiet{}}
+		run := unmanaged.Roll{Cluster: "theirs", Client: r.kube, Holder: "test", Settings: spec.DefaultRoll, Progress: noProgress{}}
 		run.Groups = got(asg.OpenUnmanaged(r.ctx, r.config(r.roller), []string{"web"}, nil))(r.rig)
 		run.Settings.Soak = 20 * time.Minute
 		ctx, cancel := context.WithTimeout(r.ctx, 15*time.Minute)
 		defer cancel()
-		r.fails(run.Run(ctx, agree), "deadline exceeded")
+		r.fails(run.Run(ctx, approve), "deadline exceeded")
 		time.Sleep(time.Hour)
 
 		began := time.Now()
-		r.must(run.Run(r.ctx, agree))
+		r.must(run.Run(r.ctx, approve))
 		if took := time.Since(began); took < 5*time.Minute || took > 12*time.Minute {
 			t.Errorf("the rest of the roll took %s", took)
 		}

@@ -123,14 +123,17 @@ func (c *Catalog) NewestImage(ctx context.Context, arch, like string) (string, e
 	}
 	// Anyone can publish an image of any name, so the owner must match too.
 	filters := []ec2types.Filter{awsapi.Filter("name", prefix+"*"), awsapi.Filter("state", "available")}
-	images, err := awsapi.AllPages(ctx, ec2.NewDescribeImagesPaginator(c.scope.EC2, &ec2.DescribeImagesInput{Owners: []string{debianOwner}, Filters: filters}),
+	in := &ec2.DescribeImagesInput{Owners: []string{debianOwner}, Filters: filters}
+	images, err := awsapi.AllPages(ctx, ec2.NewDescribeImagesPaginator(c.scope.EC2, in),
 		func(page *ec2.DescribeImagesOutput) []ec2types.Image { return page.Images })
 	images = cloudkit.Filter(images, func(image ec2types.Image) bool { return debianImage.MatchString(cloudkit.Deref(image.Name)) })
 	switch {
 	case err != nil:
 		return "", fmt.Errorf("looking for Debian's images: %w", err)
 	case len(images) > 0:
-		return cloudkit.Deref(slices.MaxFunc(images, func(a, b ec2types.Image) int { return cmp.Compare(cloudkit.Deref(a.Name), cloudkit.Deref(b.Name)) }).ImageId), nil
+		return cloudkit.Deref(slices.MaxFunc(images, func(a, b ec2types.Image) int {
+			return cmp.Compare(cloudkit.Deref(a.Name), cloudkit.Deref(b.Name))
+		}).ImageId), nil
 	case like != "":
 		return like, nil
 	}

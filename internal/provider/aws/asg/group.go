@@ -155,7 +155,9 @@ func (s GroupSettings) Read(ctx context.Context, g awsapi.Group) (GroupState, er
 	client, state := s.pools.AutoScaling, GroupState{Group: g}
 	err := cloudkit.Concurrently(ctx, func(ctx context.Context) error {
 		out, err := client.DescribeLifecycleHooks(ctx, &autoscaling.DescribeLifecycleHooksInput{AutoScalingGroupName: g.AutoScalingGroupName})
-		state.hook, _ = cloudkit.First(cloudkit.Deref(out).LifecycleHooks, func(h scalingtypes.LifecycleHook) bool { return cloudkit.Deref(h.LifecycleHookName) == HookName })
+		state.hook, _ = cloudkit.First(cloudkit.Deref(out).LifecycleHooks, func(h scalingtypes.LifecycleHook) bool {
+			return cloudkit.Deref(h.LifecycleHookName) == HookName
+		})
 		return err
 	}, func(ctx context.Context) error {
 		if s.cpu == 0 && !addedByDrover(g, cpuPolicy) {
@@ -198,7 +200,8 @@ func (s GroupSettings) Fixes(g GroupState) []cloudkit.Fix {
 		}),
 		cloudkit.FixIf(healthDiffers || !slices.Equal(g.TerminationPolicies, s.TerminationPolicies), health, func(ctx context.Context) error {
 			return cloudkit.Err(client.UpdateAutoScalingGroup(ctx, &autoscaling.UpdateAutoScalingGroupInput{
-				AutoScalingGroupName: name, HealthCheckType: new(s.healthCheck()), HealthCheckGracePeriod: &grace, TerminationPolicies: s.TerminationPolicies,
+				AutoScalingGroupName: name, HealthCheckType: new(s.healthCheck()),
+				HealthCheckGracePeriod: &grace, TerminationPolicies: s.TerminationPolicies,
 			}))
 		}),
 		s.pools.GroupTagFixes(g.Group, s.tags, removable), s.addedFixes(g))
@@ -268,8 +271,10 @@ func (s GroupSettings) putCPUPolicy(ctx context.Context, g GroupState) error {
 	metric := &scalingtypes.PredefinedMetricSpecification{PredefinedMetricType: scalingtypes.MetricTypeASGAverageCPUUtilization}
 	return cloudkit.Err(s.pools.AutoScaling.PutScalingPolicy(ctx, &autoscaling.PutScalingPolicyInput{
 		AutoScalingGroupName: g.AutoScalingGroupName, PolicyName: new(cpuPolicy), PolicyType: new("TargetTrackingScaling"),
-		EstimatedInstanceWarmup:     new(int32(cpuWarmup)),
-		TargetTrackingConfiguration: &scalingtypes.TargetTrackingConfiguration{TargetValue: new(float64(s.cpu)), PredefinedMetricSpecification: metric},
+		EstimatedInstanceWarmup: new(int32(cpuWarmup)),
+		TargetTrackingConfiguration: &scalingtypes.TargetTrackingConfiguration{
+			TargetValue: new(float64(s.cpu)), PredefinedMetricSpecification: metric,
+		},
 	}))
 }
 
@@ -440,9 +445,13 @@ func (p *Pools) KeepGroup(x *infra.Export, g awsapi.Group) {
 		template = p.DeclareTemplateFor(x, p.ExportedSpec(x, wanted.GroupConfig))
 	}
 	// A target group that this apply deletes must be detached first.
-	loadBalancers := cloudkit.Filter(g.LoadBalancers(), func(name string) bool { return !x.References[name].IsZero() || !p.isOwnTargetGroup(name) })
+	loadBalancers := cloudkit.Filter(g.LoadBalancers(), func(name string) bool {
+		return !x.References[name].IsZero() || !p.isOwnTargetGroup(name)
+	})
 	subnets := strings.Split(cloudkit.Deref(g.VPCZoneIdentifier), ",")
-	kept := exportedGroup{int(cloudkit.Deref(g.MinSize)), int(cloudkit.Deref(g.MaxSize)), subnets, loadBalancers, template, g.MixedInstancesPolicy}
+	kept := exportedGroup{
+		int(cloudkit.Deref(g.MinSize)), int(cloudkit.Deref(g.MaxSize)), subnets, loadBalancers, template, g.MixedInstancesPolicy,
+	}
 	s.write(x, kept, current).Ignore(slices.Concat(rolledAttributes, UnreadAttributes)...)
 }
 

@@ -27,7 +27,8 @@ func isTargetGroup(loadBalancer string) bool { return strings.HasPrefix(loadBala
 
 func (f *Fleet) readHealth(ctx context.Context, groups []awsapi.Group) (targetHealth, error) {
 	var health cache[healthByInstance]
-	err := cloudkit.ForEach(cloudkit.SortedSet(slices.Concat(cloudkit.Map(groups, awsapi.Group.LoadBalancers)...)), func(loadBalancer string) error {
+	all := cloudkit.SortedSet(slices.Concat(cloudkit.Map(groups, awsapi.Group.LoadBalancers)...))
+	err := cloudkit.ForEach(all, func(loadBalancer string) error {
 		read := f.readClassicHealth
 		if isTargetGroup(loadBalancer) {
 			read = f.readTargetGroupHealth

@@ -129,7 +129,8 @@ func (f *Fleet) joinMachines(l *Listing) {
 }
 
 // ListAll is ListMachines with the machines' boot status, and with the groups as convert reports them.
-func (f *Fleet) ListAll(ctx context.Context, convert func(context.Context, awsapi.Group) (nodegroup.Group, error), extra ...func(*Listing) error,
+func (f *Fleet) ListAll(ctx context.Context, convert func(context.Context, awsapi.Group) (nodegroup.Group, error),
+	extra ...func(*Listing) error,
 ) (*Listing, error) {
 	l, err := f.ListMachines(ctx, append(extra, func(l *Listing) error { return f.readConsoles(ctx, l.Machines) }, func(l *Listing) error {
 		pools := cloudkit.Filter(l.ASGs, func(g awsapi.Group) bool { return !g.Deleting() && g.Role() != nodegroup.Bastion })
@@ -153,8 +154,10 @@ func (f *Fleet) ConvertGroup(ctx context.Context, g awsapi.Group) (nodegroup.Gro
 		return nodegroup.Group{}, fmt.Errorf("reading the launch template of %s: %w", g.Name(), err)
 	}
 	group := nodegroup.Group{
-		GroupSpec: nodegroup.GroupSpec{Name: g.Pool(), Role: g.Role(), Tags: awsapi.UserTags(t.Tags), Revision: t.Tags[awsapi.RevisionTag], UserData: t.userData},
-		Strategy:  nodegroup.Surge, Desired: g.Desired(),
+		GroupSpec: nodegroup.GroupSpec{
+			Name: g.Pool(), Role: g.Role(), Tags: awsapi.UserTags(t.Tags), Revision: t.Tags[awsapi.RevisionTag], UserData: t.userData,
+		},
+		Strategy: nodegroup.Surge, Desired: g.Desired(),
 	}
 	group.Min, group.Max = Bounds(g, 0)
 	group.Failure, err = f.LaunchFailure(ctx, g, t.created)

@@ -234,8 +234,8 @@ func (p *Pools) SubnetsFor(ctx context.Context, l LaunchSpec, g awsapi.Group) ([
 		return nil, err
 	}
 	subnets, zones := p.ClusterSubnets(l.Instance.PublicAddress), l.Instance.Zones
-	single := l.Role == nodegroup.ControlPlane && p.File.ControlPlane.Size == 1 || l.Role == nodegroup.Etcd && cloudkit.Deref(p.File.Etcd).Size == 1
-	if single && len(subnets) > 0 {
+	sizes := map[nodegroup.Role]int{nodegroup.ControlPlane: p.File.ControlPlane.Size, nodegroup.Etcd: cloudkit.Deref(p.File.Etcd).Size}
+	if sizes[l.Role] == 1 && len(subnets) > 0 {
 		// The replacement of a single machine must be in the zone of its etcd volume.
 		zones = cloudkit.Map(g.Members(), func(i scalingtypes.Instance) string { return cloudkit.Deref(i.AvailabilityZone) })
 		if len(zones) == 0 {
@@ -304,7 +304,8 @@ func (p *Pools) DestroyGroup(ctx context.Context, g awsapi.Group) error {
 		}
 	}
 	// The group would first wait for its load balancers' deregistration delay.
-	if err := p.Terminate(ctx, cloudkit.Map(g.Instances, func(i scalingtypes.Instance) string { return cloudkit.Deref(i.InstanceId) })...); err != nil {
+	ids := cloudkit.Map(g.Instances, func(i scalingtypes.Instance) string { return cloudkit.Deref(i.InstanceId) })
+	if err := p.Terminate(ctx, ids...); err != nil {
 		return err
 	}
 	err := awsapi.Wait(ctx, awsapi.ProvisionTimeout, func() (string, error) {
@@ -322,7 +323,9 @@ func (p *Pools) DestroyGroup(ctx context.Context, g awsapi.Group) error {
 
 // AddDestroyAll makes `down` delete every group, machine and launch template, before the resources in needs.
 // deletions lists a call for each group, or for whatever owns it.
-func (p *Pools) AddDestroyAll(deletions func(context.Context, []awsapi.Group) ([]func(context.Context) error, error), needs ...cloudkit.Dependency) {
+func (p *Pools) AddDestroyAll(deletions func(context.Context, []awsapi.Group) ([]func(context.Context) error, error),
+	needs ...cloudkit.Dependency,
+) {
 	type calls = []func(context.Context) error
 	infra.Add(p.Stack, infra.WhileMachinesExist(p.Stack, &cloudkit.Resource[calls]{
 		Description: resource.Description{Kind: "groups", Name: "all"},

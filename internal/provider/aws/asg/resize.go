@@ -121,7 +121,9 @@ func (f *Fleet) grow(ctx context.Context, pool, token string) error {
 		if len(batch) > 0 {
 			f.grownAt.set(pool, time.Now())
 			size := g.Desired() + len(batch)
-			tags := cloudkit.Tags{awsapi.PendingLaunchesTag: fmt.Sprint(size, " ", strings.Join(batch, " ")), awsapi.DoneLaunchesTag: cloudkit.JoinTokens(done)}
+			tags := cloudkit.Tags{
+				awsapi.PendingLaunchesTag: fmt.Sprint(size, " ", strings.Join(batch, " ")), awsapi.DoneLaunchesTag: cloudkit.JoinTokens(done),
+			}
 			if err := f.TagGroup(ctx, g, tags); err != nil {
 				return err
 			}
@@ -159,7 +161,9 @@ func (f *Fleet) TerminateInGroup(ctx context.Context, id string, shrink bool) (p
 			}
 		}
 		in := &autoscaling.TerminateInstanceInAutoScalingGroupInput{InstanceId: &id, ShouldDecrementDesiredCapacity: &shrink}
-		return cloudkit.Err(f.AutoScaling.TerminateInstanceInAutoScalingGroup(ctx, in, func(o *autoscaling.Options) { o.Retryer = awsapi.Retryer(false) }))
+		return cloudkit.Err(f.AutoScaling.TerminateInstanceInAutoScalingGroup(ctx, in, func(o *autoscaling.Options) {
+			o.Retryer = awsapi.Retryer(false)
+		}))
 	})
 }
 

@@ -135,7 +135,8 @@ func (p *Pools) TemplateData(l LaunchSpec, rootDevice string) (*ec2types.Request
 			HttpPutResponseHopLimit: new(int32(1)), InstanceMetadataTags: ec2types.LaunchTemplateInstanceMetadataTagsStateDisabled,
 		},
 		NetworkInterfaces: []ec2types.LaunchTemplateInstanceNetworkInterfaceSpecificationRequest{{
-			DeviceIndex: new(int32(0)), Groups: l.SecurityGroups, AssociatePublicIpAddress: &l.Instance.PublicAddress, DeleteOnTermination: new(true),
+			DeviceIndex: new(int32(0)), Groups: l.SecurityGroups,
+			AssociatePublicIpAddress: &l.Instance.PublicAddress, DeleteOnTermination: new(true),
 		}},
 		BlockDeviceMappings: cloudkit.Map(disks, func(v awsconfig.Volume) ec2types.LaunchTemplateBlockDeviceMappingRequest {
 			return ec2types.LaunchTemplateBlockDeviceMappingRequest{DeviceName: &v.Device, Ebs: &ec2types.LaunchTemplateEbsBlockDeviceRequest{
@@ -170,7 +171,9 @@ func (p *Pools) createTemplate(ctx context.Context, l LaunchSpec) error {
 }
 
 // CreateTemplate creates a launch template, unless one has that name.
-func (p *Pools) CreateTemplate(ctx context.Context, name, description string, data *ec2types.RequestLaunchTemplateData, tags cloudkit.Tags) error {
+func (p *Pools) CreateTemplate(ctx context.Context, name, description string,
+	data *ec2types.RequestLaunchTemplateData, tags cloudkit.Tags,
+) error {
 	_, err := p.EC2.CreateLaunchTemplate(ctx, &ec2.CreateLaunchTemplateInput{
 		LaunchTemplateName: &name, VersionDescription: cloudkit.NilIfZero(description), LaunchTemplateData: data,
 		TagSpecifications: awsapi.TagSpecs(tags, ec2types.ResourceTypeLaunchTemplate),
@@ -230,7 +233,8 @@ func (f *Fleet) ReadTemplate(ctx context.Context, g awsapi.Group) (Template, err
 // AddUnusedTemplates deletes the launch templates that an interrupted change has left, and for `down` all of them.
 // It leaves those whose names have one of the suffixes.
 func (p *Pools) AddUnusedTemplates(keptSuffixes ...string) cloudkit.Dependency {
-	list := func(ctx context.Context, templates *cloudkit.Lazy[[]ec2types.LaunchTemplate], groups *cloudkit.Lazy[[]awsapi.Group]) ([]string, error) {
+	list := func(ctx context.Context, templates *cloudkit.Lazy[[]ec2types.LaunchTemplate], groups *cloudkit.Lazy[[]awsapi.Group],
+	) ([]string, error) {
 		err := cloudkit.Dependencies{templates, groups}.Load(ctx)
 		names := cloudkit.Map(templates.Peek(), func(t ec2types.LaunchTemplate) string { return cloudkit.Deref(t.LaunchTemplateName) })
 		if p.Inputs.Destroy {
@@ -277,8 +281,13 @@ func (p *Pools) KeepTemplate(x *infra.Export, name string) *tf.Block {
 		return nil
 	}
 	latest := new(fmt.Sprint(cloudkit.Deref(existing.LatestVersionNumber)))
-	versions, err := p.TemplateVersion(x.Ctx, scalingtypes.LaunchTemplateSpecification{LaunchTemplateId: existing.LaunchTemplateId, Version: latest})
-	version, _ := cloudkit.First(versions, func(ec2types.LaunchTemplateVersion) bool { return true })
+	versions, err := p.TemplateVersion(x.Ctx, scalingtypes.LaunchTemplateSpecification{
+		LaunchTemplateId: existing.LaunchTemplateId, Version: latest,
+	})
+	var version ec2types.LaunchTemplateVersion
+	if len(versions) > 0 {
+		version = versions[0]
+	}
 	// The response has the same fields as a request, in other types.
 	var data ec2types.RequestLaunchTemplateData
 	encoded, _ := json.Marshal(version.LaunchTemplateData) // plain data
@@ -290,7 +299,9 @@ func (p *Pools) KeepTemplate(x *infra.Export, name string) *tf.Block {
 }
 
 // DeclareTemplate declares a template, unless that has been done.
-func (p *Pools) DeclareTemplate(x *infra.Export, name, description string, data *ec2types.RequestLaunchTemplateData, tags cloudkit.Tags) *tf.Block {
+func (p *Pools) DeclareTemplate(x *infra.Export, name, description string,
+	data *ec2types.RequestLaunchTemplateData, tags cloudkit.Tags,
+) *tf.Block {
 	// The address has the content's digest, so that a change creates another template beside this one.
 	address := strings.TrimPrefix(name, p.LongName(""))
 	if declared := x.Declared("aws_launch_template", address); declared != nil {

@@ -167,7 +167,8 @@ func (f unmanaged) Hold(ctx context.Context, name string) error {
 		if err := f.TagGroup(ctx, g, cloudkit.Tags{suspendedTag: strings.Join(recorded, " ")}); err != nil {
 			return err
 		}
-		return cloudkit.Err(f.AutoScaling.SuspendProcesses(ctx, &autoscaling.SuspendProcessesInput{AutoScalingGroupName: &name, ScalingProcesses: processes}))
+		in := &autoscaling.SuspendProcessesInput{AutoScalingGroupName: &name, ScalingProcesses: processes}
+		return cloudkit.Err(f.AutoScaling.SuspendProcesses(ctx, in))
 	})
 }
 
@@ -239,8 +240,10 @@ func (f unmanaged) List(ctx context.Context) (nodegroup.Inventory, error) {
 		}
 		revision := strings.Join(sources, " and ")
 		l.Groups = append(l.Groups, nodegroup.Group{
-			GroupSpec: nodegroup.GroupSpec{Name: g.Name(), Role: nodegroup.Worker, Min: int(cloudkit.Deref(g.MinSize)), Max: ownMax(g), Revision: revision},
-			Strategy:  nodegroup.Surge, Desired: g.Desired(), Held: len(rollTags(g)) > 0, Failure: failure,
+			GroupSpec: nodegroup.GroupSpec{
+				Name: g.Name(), Role: nodegroup.Worker, Min: int(cloudkit.Deref(g.MinSize)), Max: ownMax(g), Revision: revision,
+			},
+			Strategy: nodegroup.Surge, Desired: g.Desired(), Held: len(rollTags(g)) > 0, Failure: failure,
 		})
 		for _, member := range g.Instances {
 			id := cloudkit.Deref(member.InstanceId)

@@ -12,7 +12,9 @@ import (
 // The double has neither weights nor warm pools.
 func TestAGroupThatDoesNotCountInstancesIsRefused(t *testing.T) {
 	weighing := func(weight string) *scalingtypes.MixedInstancesPolicy {
-		return &scalingtypes.MixedInstancesPolicy{LaunchTemplate: &scalingtypes.LaunchTemplate{Overrides: []scalingtypes.LaunchTemplateOverrides{{}, {WeightedCapacity: &weight}}}}
+		return &scalingtypes.MixedInstancesPolicy{
+			LaunchTemplate: &scalingtypes.LaunchTemplate{Overrides: []scalingtypes.LaunchTemplateOverrides{{}, {WeightedCapacity: &weight}}},
+		}
 	}
 	for _, c := range []struct {
 		settings scalingtypes.AutoScalingGroup

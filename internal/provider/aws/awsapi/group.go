@@ -43,7 +43,9 @@ func (g Group) Deleting() bool { return strings.HasPrefix(cloudkit.Deref(g.Statu
 
 // Suspends reports whether one of its scaling processes is suspended.
 func (g Group) Suspends(process string) bool {
-	return slices.ContainsFunc(g.SuspendedProcesses, func(p scalingtypes.SuspendedProcess) bool { return cloudkit.Deref(p.ProcessName) == process })
+	return slices.ContainsFunc(g.SuspendedProcesses, func(p scalingtypes.SuspendedProcess) bool {
+		return cloudkit.Deref(p.ProcessName) == process
+	})
 }
 
 // Template is its launch template, whether or not it has a mixed instances policy.

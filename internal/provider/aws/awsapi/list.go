@@ -93,7 +93,8 @@ func (c *Clients) TargetGroups(ctx context.Context) ([]elbtypes.TargetGroup, err
 }
 
 // TemplateVersion reads the launch template version that a group refers to. The result has one item at most.
-func (c *Clients) TemplateVersion(ctx context.Context, t scalingtypes.LaunchTemplateSpecification) ([]ec2types.LaunchTemplateVersion, error) {
+func (c *Clients) TemplateVersion(ctx context.Context, t scalingtypes.LaunchTemplateSpecification,
+) ([]ec2types.LaunchTemplateVersion, error) {
 	version := cmp.Or(cloudkit.Deref(t.Version), "$Default")
 	in := &ec2.DescribeLaunchTemplateVersionsInput{LaunchTemplateId: t.LaunchTemplateId, Versions: []string{version}}
 	if in.LaunchTemplateId == nil {

@@ -187,7 +187,9 @@ func (v etcdVolumes) CreateVolume(ctx context.Context, token string) error {
 		return err
 	}
 	tags := cloudkit.Tags{"Name": n.Name + "-" + awsapi.EtcdVolume}.With(awsapi.UserTags(instance.Tags)).
-		With(cloudkit.Tags{awsapi.ClusterTag: n.ID, awsapi.NameTag: n.Name, awsapi.RoleTag: string(n.role), awsapi.ResourceTag: awsapi.EtcdVolume})
+		With(cloudkit.Tags{
+			awsapi.ClusterTag: n.ID, awsapi.NameTag: n.Name, awsapi.RoleTag: string(n.role), awsapi.ResourceTag: awsapi.EtcdVolume,
+		})
 	return cloudkit.Err(n.EC2.CreateVolume(ctx, &ec2.CreateVolumeInput{
 		AvailabilityZone: &self.AvailabilityZone, Size: new(int32(etcdVolumeGiB)), VolumeType: ec2types.VolumeTypeGp3, Encrypted: new(true),
 		ClientToken: &token, TagSpecifications: awsapi.TagSpecs(tags, ec2types.ResourceTypeVolume),
@@ -199,7 +201,8 @@ func (v etcdVolumes) Attach(ctx context.Context, volume string) error {
 	if err != nil {
 		return err
 	}
-	return cloudkit.Err(v.node.EC2.AttachVolume(ctx, &ec2.AttachVolumeInput{InstanceId: &self.InstanceID, VolumeId: &volume, Device: new(awsapi.EtcdDevice)}))
+	in := &ec2.AttachVolumeInput{InstanceId: &self.InstanceID, VolumeId: &volume, Device: new(awsapi.EtcdDevice)}
+	return cloudkit.Err(v.node.EC2.AttachVolume(ctx, in))
 }
 
 // Devices returns the path on Nitro, and then that on Xen.

@@ -175,14 +175,20 @@ func (u userAccess) fixes(state userAccessState) []cloudkit.Fix {
 	if !u.plane.Owns(state.Tags) {
 		return nil
 	}
-	fixes := cloudkit.FixIf(!cloudkit.SameItems(state.KubernetesGroups, u.Groups), "groups: "+cmp.Or(strings.Join(u.Groups, ", "), "none"), func(ctx context.Context) error {
-		in := &eks.UpdateAccessEntryInput{ClusterName: cluster, PrincipalArn: state.PrincipalArn, KubernetesGroups: append([]string{}, u.Groups...)}
+	groups := "groups: " + cmp.Or(strings.Join(u.Groups, ", "), "none")
+	fixes := cloudkit.FixIf(!cloudkit.SameItems(state.KubernetesGroups, u.Groups), groups, func(ctx context.Context) error {
+		in := &eks.UpdateAccessEntryInput{
+			ClusterName: cluster, PrincipalArn: state.PrincipalArn, KubernetesGroups: append([]string{}, u.Groups...),
+		}
 		return cloudkit.Err(client.UpdateAccessEntry(ctx, in))
 	})
 	current, associated := u.association(state)
 	differs := u.Policy != "" && (!associated || !cloudkit.SameItems(cloudkit.Deref(current.AccessScope).Namespaces, u.Namespaces))
-	fixes = append(fixes, cloudkit.FixIf(differs, "allow "+describeAccess(awsconfig.Access{Policy: u.Policy, Namespaces: u.Namespaces}), func(ctx context.Context) error {
-		in := &eks.AssociateAccessPolicyInput{ClusterName: cluster, PrincipalArn: state.PrincipalArn, PolicyArn: new(u.policyARN()), AccessScope: u.scope()}
+	grant := describeAccess(awsconfig.Access{Policy: u.Policy, Namespaces: u.Namespaces})
+	fixes = append(fixes, cloudkit.FixIf(differs, "allow "+grant, func(ctx context.Context) error {
+		in := &eks.AssociateAccessPolicyInput{
+			ClusterName: cluster, PrincipalArn: state.PrincipalArn, PolicyArn: new(u.policyARN()), AccessScope: u.scope(),
+		}
 		return cloudkit.Err(client.AssociateAccessPolicy(ctx, in))
 	})...)
 	for _, policy := range state.policies {

@@ -169,7 +169,9 @@ func (p *controlPlane) endpointAccess() *ekstypes.VpcConfigRequest {
 func (p *controlPlane) logging() *ekstypes.Logging {
 	logging := &ekstypes.Logging{}
 	for _, enabled := range []bool{true, false} {
-		types := cloudkit.Filter(ekstypes.LogType("").Values(), func(t ekstypes.LogType) bool { return slices.Contains(p.File.EKS.Logs, string(t)) == enabled })
+		types := cloudkit.Filter(ekstypes.LogType("").Values(), func(t ekstypes.LogType) bool {
+			return slices.Contains(p.File.EKS.Logs, string(t)) == enabled
+		})
 		if len(types) > 0 {
 			logging.ClusterLogging = append(logging.ClusterLogging, ekstypes.LogSetup{Enabled: &enabled, Types: types})
 		}
@@ -251,7 +253,8 @@ func (p *controlPlane) accessDiffers(c ekstypes.Cluster) bool {
 
 func (p *controlPlane) loggingDiffers(c ekstypes.Cluster) bool {
 	var enabled []string
-	for _, setup := range cloudkit.Filter(cloudkit.Deref(c.Logging).ClusterLogging, func(s ekstypes.LogSetup) bool { return cloudkit.Deref(s.Enabled) }) {
+	setups := cloudkit.Deref(c.Logging).ClusterLogging
+	for _, setup := range cloudkit.Filter(setups, func(s ekstypes.LogSetup) bool { return cloudkit.Deref(s.Enabled) }) {
 		enabled = append(enabled, cloudkit.Map(setup.Types, func(t ekstypes.LogType) string { return string(t) })...)
 	}
 	return !cloudkit.SameItems(enabled, p.File.EKS.Logs)
@@ -280,7 +283,8 @@ func (p *controlPlane) fixes(c ekstypes.Cluster) []cloudkit.Fix {
 	}
 	configure := func(access *ekstypes.VpcConfigRequest, logging *ekstypes.Logging) startUpdate {
 		return func(ctx context.Context) (*ekstypes.Update, error) {
-			out, err := p.EKS.UpdateClusterConfig(ctx, &eks.UpdateClusterConfigInput{Name: &p.HostedName, ResourcesVpcConfig: access, Logging: logging})
+			in := &eks.UpdateClusterConfigInput{Name: &p.HostedName, ResourcesVpcConfig: access, Logging: logging}
+			out, err := p.EKS.UpdateClusterConfig(ctx, in)
 			return cloudkit.Deref(out).Update, err
 		}
 	}

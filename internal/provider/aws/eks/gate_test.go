@@ -10,7 +10,7 @@ import (
 	"testing"
 )
 
-func TestTheKubeletIsHeldBackUnlessCloudInitSucceeded(t *testing.T) {
+func TestKubeletStartsOnlyIfCloudInitSucceeded(t *testing.T) {
 	root := t.TempDir()
 	run := func(script string) error {
 		moved := strings.NewReplacer("/etc/", root+"/etc/", "/run/", root+"/run/", "/dev/console", os.DevNull, "systemctl", "true").Replace(script)

@@ -64,7 +64,9 @@ type handlerState struct {
 
 func addHandler(p *controlPlane) *handler {
 	h := &handler{plane: p, name: p.HandlerName(), digest: cloudkit.Hash(handlerManifests, 12), tags: p.TagsFor(handlerTitle)}
-	wanted := slices.ContainsFunc(slices.Collect(maps.Values(p.File.Pools)), func(pool awsconfig.Pool) bool { return needsHandler(pool.Instance) })
+	wanted := slices.ContainsFunc(slices.Collect(maps.Values(p.File.Pools)), func(pool awsconfig.Pool) bool {
+		return needsHandler(pool.Instance)
+	})
 	h.resource = infra.Add(p.Stack, &cloudkit.Resource[handlerState]{
 		Description: resource.Description{Kind: "termination handler", Name: "Bottlerocket", Purpose: "a queue, a rule and a DaemonSet, to drain machines that AWS terminates"},
 		Wanted:      wanted, Find: h.find, Create: h.create, Fixes: h.fixes, Delete: h.delete,
@@ -151,7 +153,8 @@ func (h *handler) fixes(state handlerState) []cloudkit.Fix {
 		return cloudkit.Err(h.plane.SQS.TagQueue(ctx, &sqs.TagQueueInput{QueueUrl: &state.queueURL, Tags: tags}))
 	}
 	install := cloudkit.FixIf(state.digest != h.digest, "install it", func(ctx context.Context) error {
-		if err := cloudkit.Concurrently(ctx, h.putRule, func(ctx context.Context) error { return h.applyWorkload(ctx, state.queueURL) }); err != nil {
+		applyWorkload := func(ctx context.Context) error { return h.applyWorkload(ctx, state.queueURL) }
+		if err := cloudkit.Concurrently(ctx, h.putRule, applyWorkload); err != nil {
 			return err
 		}
 		return tag(ctx, cloudkit.Tags{handlerDigestTag: h.digest})
@@ -169,7 +172,8 @@ func (h *handler) eventPattern() string {
 
 func (h *handler) putRule(ctx context.Context) error {
 	tags := awsapi.ToList(h.tags, func(key, value *string) eventtypes.Tag { return eventtypes.Tag{Key: key, Value: value} })
-	if _, err := h.plane.Events.PutRule(ctx, &eventbridge.PutRuleInput{Name: &h.name, EventPattern: new(h.eventPattern()), Tags: tags}); err != nil {
+	rule := &eventbridge.PutRuleInput{Name: &h.name, EventPattern: new(h.eventPattern()), Tags: tags}
+	if _, err := h.plane.Events.PutRule(ctx, rule); err != nil {
 		return err
 	}
 	targets := []eventtypes.Target{{Id: new("queue"), Arn: new(h.plane.HandlerQueueARN())}}

@@ -25,7 +25,9 @@ import (
 var publicImage = regexp.MustCompile(`^(?:amazon-eks-node-(al2023)-\w+-(?:standard|nvidia)|(bottlerocket)-aws-k8s)-(1\.\d+)-(?:v\d|(?:nvidia-)?(?:x86_64|aarch64))`)
 
 func hasNVIDIA(info ec2types.InstanceTypeInfo) bool {
-	return slices.ContainsFunc(cloudkit.Deref(info.GpuInfo).Gpus, func(g ec2types.GpuDeviceInfo) bool { return cloudkit.Deref(g.Manufacturer) == "NVIDIA" })
+	return slices.ContainsFunc(cloudkit.Deref(info.GpuInfo).Gpus, func(g ec2types.GpuDeviceInfo) bool {
+		return cloudkit.Deref(g.Manufacturer) == "NVIDIA"
+	})
 }
 
 func (c *Cluster) amiType(ctx context.Context, instance awsconfig.Instance) (ekstypes.AMITypes, error) {

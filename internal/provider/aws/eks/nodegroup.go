@@ -51,7 +51,8 @@ func (n *nodegroups) settings(name string) ekstypes.Nodegroup {
 		update = &ekstypes.NodegroupUpdateConfig{MaxUnavailablePercentage: new(int32(min(max(percent, 1), 100)))}
 	}
 	return ekstypes.Nodegroup{
-		Labels: cloudkit.Tags(pool.Labels).With(cloudkit.Tags{kube.PoolLabel: name}), Tags: n.tags().With(pool.Tags).With(cloudkit.Tags{awsapi.PoolTag: name}),
+		Labels: cloudkit.Tags(pool.Labels).With(cloudkit.Tags{kube.PoolLabel: name}),
+		Tags:   n.tags().With(pool.Tags).With(cloudkit.Tags{awsapi.PoolTag: name}),
 		Taints: cloudkit.Map(pool.Taints, func(t spec.Taint) ekstypes.Taint {
 			return ekstypes.Taint{Key: &t.Key, Value: cloudkit.NilIfZero(t.Value), Effect: taintEffects[t.Effect]}
 		}),
@@ -136,7 +137,9 @@ func (n *nodegroups) add(name string) {
 			return state, exists, err
 		},
 		Fixes: func(state nodegroupState) []cloudkit.Fix { return n.poolFixes(name, state) },
-	}, infra.Terraform[nodegroupState]{Declare: func(x *infra.Export, state nodegroupState) { n.declarePool(x, name, state.group) }}, n.resource)
+	}, infra.Terraform[nodegroupState]{
+		Declare: func(x *infra.Export, state nodegroupState) { n.declarePool(x, name, state.group) },
+	}, n.resource)
 }
 
 func (n *nodegroups) hasNoNodes(ctx context.Context, pool string) (none bool) {
@@ -169,7 +172,9 @@ func (n *nodegroups) poolFixes(name string, state nodegroupState) []cloudkit.Fix
 
 // configChanges removes only the labels and taints in removed, which the file once had.
 func configChanges(current, wanted ekstypes.Nodegroup, removed []string) (in eks.UpdateNodegroupConfigInput, reasons []string) {
-	setLabels, removeLabels := cloudkit.Tags(wanted.Labels).Diff(current.Labels, func(key string) bool { return slices.Contains(removed, key) })
+	setLabels, removeLabels := cloudkit.Tags(wanted.Labels).Diff(current.Labels, func(key string) bool {
+		return slices.Contains(removed, key)
+	})
 	if len(setLabels)+len(removeLabels) > 0 {
 		in.Labels = &ekstypes.UpdateLabelsPayload{AddOrUpdateLabels: setLabels, RemoveLabels: removeLabels}
 		reasons = append(reasons, "labels")
@@ -193,7 +198,8 @@ func configChanges(current, wanted ekstypes.Nodegroup, removed []string) (in eks
 		reasons = append(reasons, "taints")
 	}
 	have, want := cloudkit.Deref(current.UpdateConfig), wanted.UpdateConfig
-	if cloudkit.Deref(have.MaxUnavailable) != cloudkit.Deref(want.MaxUnavailable) || cloudkit.Deref(have.MaxUnavailablePercentage) != cloudkit.Deref(want.MaxUnavailablePercentage) {
+	countDiffers := cloudkit.Deref(have.MaxUnavailable) != cloudkit.Deref(want.MaxUnavailable)
+	if countDiffers || cloudkit.Deref(have.MaxUnavailablePercentage) != cloudkit.Deref(want.MaxUnavailablePercentage) {
 		in.UpdateConfig = want
 		reasons = append(reasons, "roll.surge")
 	}
@@ -258,7 +264,6 @@ func (n *nodegroups) declarePool(x *infra.Export, name string, group awsapi.Grou
 		wanted.NodeRole, wanted.Subnets = current.NodeRole, current.Subnets
 		wanted.AmiType, wanted.CapacityType = current.AmiType, current.CapacityType
 	}
-	wanted.LaunchTemplate = current.LaunchTemplate
 	template, version := n.declareTemplate(x, l, templateVersion(current))
 	n.write(x, name, wanted, template, version, group, n.groupTags(l))
 }
@@ -308,7 +313,9 @@ func (n *nodegroups) DiffGroup(x *infra.Export, g awsapi.Group, wanted provider.
 	return changes
 }
 
-func (n *nodegroups) write(x *infra.Export, pool string, w ekstypes.Nodegroup, template *tf.Block, version tf.Value, g awsapi.Group, groupTags cloudkit.Tags) {
+func (n *nodegroups) write(x *infra.Export, pool string, w ekstypes.Nodegroup,
+	template *tf.Block, version tf.Value, g awsapi.Group, groupTags cloudkit.Tags,
+) {
 	if template == nil {
 		x.Fail(fmt.Errorf("launch template %s cannot be read", n.cluster.managedTemplate(pool)))
 		return

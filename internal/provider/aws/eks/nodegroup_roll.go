@@ -67,7 +67,9 @@ func isUnusable(n ekstypes.Nodegroup) bool {
 }
 
 func healthIssues(n ekstypes.Nodegroup) string {
-	return strings.Join(cloudkit.Map(cloudkit.Deref(n.Health).Issues, func(i ekstypes.Issue) string { return string(i.Code) + ": " + cloudkit.Deref(i.Message) }), "; ")
+	return strings.Join(cloudkit.Map(cloudkit.Deref(n.Health).Issues, func(i ekstypes.Issue) string {
+		return string(i.Code) + ": " + cloudkit.Deref(i.Message)
+	}), "; ")
 }
 
 func createFailure(n ekstypes.Nodegroup) string {
@@ -84,7 +86,9 @@ func isOlderRelease(i awsconfig.Instance, than string) bool {
 
 // convertManagedGroup reports a revision that no file has when the engine must request an update again.
 func (c *Cluster) convertManagedGroup(ctx context.Context, g awsapi.Group) (nodegroup.Group, error) {
-	group := nodegroup.Group{GroupSpec: nodegroup.GroupSpec{Name: g.Pool(), Role: nodegroup.Worker}, Strategy: nodegroup.Delegated, Desired: g.Desired()}
+	group := nodegroup.Group{
+		GroupSpec: nodegroup.GroupSpec{Name: g.Pool(), Role: nodegroup.Worker}, Strategy: nodegroup.Delegated, Desired: g.Desired(),
+	}
 	n, err := c.describeNodegroup(ctx, g.Tags[awsapi.NodegroupTag])
 	if err != nil {
 		return group, err
@@ -163,7 +167,8 @@ func (n *nodegroups) put(ctx context.Context, wanted provider.GroupConfig) error
 	if err := n.setBounds(ctx, l, g); err != nil {
 		return err
 	}
-	if now, err := n.cluster.convertManagedGroup(ctx, g); err != nil || now.Revision == l.Revision && found.Tags[updateTag] != updateRequested {
+	now, err := n.cluster.convertManagedGroup(ctx, g)
+	if err != nil || now.Revision == l.Revision && found.Tags[updateTag] != updateRequested {
 		return err
 	}
 	return n.startRoll(ctx, l, template)
@@ -172,7 +177,8 @@ func (n *nodegroups) put(ctx context.Context, wanted provider.GroupConfig) error
 // putTemplateVersion finds or creates the template's version for a revision, and returns its number.
 func (n *nodegroups) putTemplateVersion(ctx context.Context, l asg.LaunchSpec) (string, error) {
 	revisions, err := n.cluster.templateRevisions(ctx, l.Name)
-	if number, exists := cloudkit.First(cloudkit.SortedKeys(revisions), func(number string) bool { return revisions[number] == l.Revision }); exists || err != nil {
+	number, exists := cloudkit.First(cloudkit.SortedKeys(revisions), func(number string) bool { return revisions[number] == l.Revision })
+	if exists || err != nil {
 		return number, err
 	}
 	name := n.cluster.managedTemplate(l.Name)
@@ -289,7 +295,8 @@ func (n *nodegroups) startRoll(ctx context.Context, l asg.LaunchSpec, template *
 		ClusterName: &n.HostedName, NodegroupName: found.NodegroupName, LaunchTemplate: template,
 		Version: cloudkit.NilIfZero(l.Template.Version), ReleaseVersion: cloudkit.NilIfZero(l.Instance.Image),
 	}
-	if component.Compare(l.Template.Version, cloudkit.Deref(found.Version)) < 0 || isOlderRelease(l.Instance, cloudkit.Deref(found.ReleaseVersion)) {
+	if component.Compare(l.Template.Version, cloudkit.Deref(found.Version)) < 0 ||
+		isOlderRelease(l.Instance, cloudkit.Deref(found.ReleaseVersion)) {
 		// EKS never downgrades these, so a rollback reverts only the rest.
 		in.Version, in.ReleaseVersion = found.Version, found.ReleaseVersion
 	}

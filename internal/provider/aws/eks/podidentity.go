@@ -30,7 +30,9 @@ type podIdentities struct {
 
 func addPodIdentities(plane *controlPlane, roles cloudkit.Dependency) *podIdentities {
 	all := plane.Settings.ServiceAccounts
-	p := &podIdentities{plane: plane, accounts: cloudkit.Filter(cloudkit.SortedKeys(all), func(account string) bool { return !all[account].OIDC })}
+	p := &podIdentities{
+		plane: plane, accounts: cloudkit.Filter(cloudkit.SortedKeys(all), func(account string) bool { return !all[account].OIDC }),
+	}
 	p.resource = infra.Add(plane.Stack, &cloudkit.Resource[associations]{
 		Description: resource.Description{Kind: "pod identities", Name: "all"},
 		Wanted:      true, Find: p.find, Fixes: p.fixes,
@@ -57,7 +59,8 @@ func (p *podIdentities) find(ctx context.Context) (associations, bool, error) {
 		out, err := plane.EKS.DescribePodIdentityAssociation(ctx, in)
 		mu.Lock()
 		defer mu.Unlock()
-		switch found, account := cloudkit.Deref(cloudkit.Deref(out).Association), cloudkit.Deref(summary.Namespace)+"/"+cloudkit.Deref(summary.ServiceAccount); {
+		account := cloudkit.Deref(summary.Namespace) + "/" + cloudkit.Deref(summary.ServiceAccount)
+		switch found := cloudkit.Deref(cloudkit.Deref(out).Association); {
 		case err != nil:
 		case plane.Owns(found.Tags):
 			own[account] = found

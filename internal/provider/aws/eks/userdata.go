@@ -82,7 +82,8 @@ func (c *Cluster) nodeConfig(node provider.ManagedNode, managed bool) nodeConfig
 	if node.Kubelet.ReservedSystemCPUs != "" {
 		kubelet.Config.SystemReservedCgroup, kubelet.Config.KubeReservedCgroup = new(""), new("")
 	}
-	if grace := node.Kubelet.ShutdownGracePeriod; grace != nil && *grace < nodeadmCriticalGrace && node.Kubelet.ShutdownGracePeriodCriticalPods == nil {
+	grace := node.Kubelet.ShutdownGracePeriod
+	if grace != nil && *grace < nodeadmCriticalGrace && node.Kubelet.ShutdownGracePeriodCriticalPods == nil {
 		kubelet.Config.ShutdownGracePeriodCriticalPods = new(spec.Duration(0))
 	}
 	if node.MaxPods > 0 {

@@ -104,7 +104,8 @@ func (c *Cluster) SetPlacement(placement boot.Placement) { c.placement.Store(&pl
 
 // TagsFor returns the tags of the resource that has a name within the cluster.
 func (c *Cluster) TagsFor(name string) cloudkit.Tags {
-	return cloudkit.Tags{"Name": c.Name + "-" + name}.With(c.File.Tags).With(cloudkit.Tags{awsapi.ClusterTag: c.ID, awsapi.NameTag: c.Name, awsapi.ResourceTag: name})
+	return cloudkit.Tags{"Name": c.Name + "-" + name}.With(c.File.Tags).
+		With(cloudkit.Tags{awsapi.ClusterTag: c.ID, awsapi.NameTag: c.Name, awsapi.ResourceTag: name})
 }
 
 // Platform is the name by which user data selects the node's side of these providers.

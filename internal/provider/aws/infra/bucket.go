@@ -106,7 +106,8 @@ func (b *Bucket) Destroy(ctx context.Context, keepKey bool) error {
 	if err != nil {
 		return err
 	}
-	return awsapi.IgnoreNotFound(cloudkit.Err(b.Client.DeleteBucket(ctx, &s3.DeleteBucketInput{Bucket: &at.Bucket, ExpectedBucketOwner: at.Owner})))
+	in := &s3.DeleteBucketInput{Bucket: &at.Bucket, ExpectedBucketOwner: at.Owner}
+	return awsapi.IgnoreNotFound(cloudkit.Err(b.Client.DeleteBucket(ctx, in)))
 }
 
 // createIntentPrefix has an object for each create call that has no idempotency token. It is written before
@@ -163,7 +164,9 @@ func (s *Stack) BucketTags(ctx context.Context, name string) (tags cloudkit.Tags
 func (s *Stack) BucketTagFixes(name string, wanted, current cloudkit.Tags) []cloudkit.Fix {
 	fixes := s.TagFixes(wanted, current, nil, nil)
 	if len(fixes) > 0 {
-		all := awsapi.ToList(wanted.Over(current, s.IsFileTag), func(key, value *string) s3types.Tag { return s3types.Tag{Key: key, Value: value} })
+		all := awsapi.ToList(wanted.Over(current, s.IsFileTag), func(key, value *string) s3types.Tag {
+			return s3types.Tag{Key: key, Value: value}
+		})
 		in := &s3.PutBucketTaggingInput{Bucket: &name, ExpectedBucketOwner: &s.Account, Tagging: &s3types.Tagging{TagSet: all}}
 		fixes[0].Apply = func(ctx context.Context) error { return cloudkit.Err(s.S3.PutBucketTagging(ctx, in)) }
 	}

@@ -144,7 +144,8 @@ func (s *Stack) revokeRulesFor(ctx context.Context, found ControllerResources) e
 
 func (s *Stack) deleteControllerResources(ctx context.Context, found ControllerResources) error {
 	err := cloudkit.ForEach(found.Classic, func(name string) error {
-		return awsapi.IgnoreNotFound(cloudkit.Err(s.ClassicELB.DeleteLoadBalancer(ctx, &classic.DeleteLoadBalancerInput{LoadBalancerName: &name})))
+		in := &classic.DeleteLoadBalancerInput{LoadBalancerName: &name}
+		return awsapi.IgnoreNotFound(cloudkit.Err(s.ClassicELB.DeleteLoadBalancer(ctx, in)))
 	})
 	if err != nil {
 		return err

@@ -58,7 +58,8 @@ func (n *Network) s3Endpoint() ec2Resource[ec2types.VpcEndpoint] {
 		fixes: func(e ec2types.VpcEndpoint) []cloudkit.Fix {
 			missing := cloudkit.Without(cloudkit.Map(tables, (*table).ID), e.RouteTableIds)
 			return cloudkit.FixIf(len(missing) > 0, "add it to a route table", func(ctx context.Context) error {
-				return cloudkit.Err(n.EC2.ModifyVpcEndpoint(ctx, &ec2.ModifyVpcEndpointInput{VpcEndpointId: e.VpcEndpointId, AddRouteTableIds: missing}))
+				in := &ec2.ModifyVpcEndpointInput{VpcEndpointId: e.VpcEndpointId, AddRouteTableIds: missing}
+				return cloudkit.Err(n.EC2.ModifyVpcEndpoint(ctx, in))
 			})
 		},
 		declare: func(x *Export, b *tf.Block, _ ec2types.VpcEndpoint) {

@@ -103,7 +103,9 @@ func (n *Network) natGateway(subnet *subnet, address *cloudkit.Resource[ec2types
 			return n.waitForNATGateway(ctx, *out.NatGateway)
 		},
 		fixes: func(g ec2types.NatGateway) []cloudkit.Fix {
-			return cloudkit.FixIf(g.State == ec2types.NatGatewayStatePending, "wait for it", func(ctx context.Context) error { return n.waitForNATGateway(ctx, g) })
+			return cloudkit.FixIf(g.State == ec2types.NatGatewayStatePending, "wait for it", func(ctx context.Context) error {
+				return n.waitForNATGateway(ctx, g)
+			})
 		},
 		delete: func(ctx context.Context, g ec2types.NatGateway) error {
 			in := &ec2.DeleteNatGatewayInput{NatGatewayId: g.NatGatewayId}

@@ -84,7 +84,8 @@ func (r role) readInlinePolicy(ctx context.Context) (policy string, err error) {
 	}
 	out, err := r.iam.GetRolePolicy(ctx, &iam.GetRolePolicyInput{RoleName: &r.Name, PolicyName: new(inlinePolicyName)})
 	var current iampolicy.Document
-	if text, err := url.PathUnescape(cloudkit.Deref(cloudkit.Deref(out).PolicyDocument)); err == nil && json.Unmarshal([]byte(text), &current) == nil {
+	escaped := cloudkit.Deref(cloudkit.Deref(out).PolicyDocument)
+	if text, err := url.PathUnescape(escaped); err == nil && json.Unmarshal([]byte(text), &current) == nil {
 		policy = current.String()
 	}
 	return policy, awsapi.IgnoreNotFound(err)

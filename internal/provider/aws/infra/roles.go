@@ -105,10 +105,13 @@ func (r *Roles) machineRole(name string, inline *iampolicy.Document, attached []
 }
 
 // AddServiceAccountRoles adds a role for each of the file's service accounts. One that a preset runs as gets its permissions.
-func (r *Roles) AddServiceAccountRoles(nameOf func(account string) string, trust func(account string) iampolicy.Document, oidc cloudkit.Dependency,
+func (r *Roles) AddServiceAccountRoles(nameOf func(account string) string, trust func(account string) iampolicy.Document,
+	oidc cloudkit.Dependency,
 ) (added cloudkit.Dependencies) {
 	presets := r.File.PresetAccounts()
-	inline := map[string]*iampolicy.Document{presets[awsconfig.Autoscaler]: new(iampolicy.Autoscaler(r.Names)), presets[awsconfig.EBS]: new(iampolicy.EBSDriver(r.Names))}
+	inline := map[string]*iampolicy.Document{
+		presets[awsconfig.Autoscaler]: new(iampolicy.Autoscaler(r.Names)), presets[awsconfig.EBS]: new(iampolicy.EBSDriver(r.Names)),
+	}
 	for _, account := range cloudkit.SortedKeys(r.Settings.ServiceAccounts) {
 		added = append(added, r.AddRole(RoleSpec{
 			Name: nameOf(account), Title: account, Purpose: "for that service account", Trust: func() iampolicy.Document { return trust(account) },

@@ -48,7 +48,8 @@ func (n *Network) addRoutes() {
 }
 
 func (t routeTable) create(ctx context.Context, tags []ec2types.TagSpecification) error {
-	return cloudkit.Err(t.EC2.CreateRouteTable(ctx, &ec2.CreateRouteTableInput{VpcId: new(t.VPC.ID()), TagSpecifications: tags}, awsapi.NotIdempotent))
+	in := &ec2.CreateRouteTableInput{VpcId: new(t.VPC.ID()), TagSpecifications: tags}
+	return cloudkit.Err(t.EC2.CreateRouteTable(ctx, in, awsapi.NotIdempotent))
 }
 
 func defaultRoute(table ec2types.RouteTable) (ec2types.Route, bool) {
@@ -88,7 +89,8 @@ func (t routeTable) defaultRouteFixes(table ec2types.RouteTable) []cloudkit.Fix 
 		})
 	}
 	gateway := cloudkit.Deref(cmp.Or(route.NatGatewayId, route.GatewayId))
-	return cloudkit.FixIf(gateway == "" || gateway != cmp.Or(cloudkit.Deref(current.NatGatewayId), cloudkit.Deref(current.GatewayId)), "set the default route", func(ctx context.Context) error {
+	differs := gateway == "" || gateway != cmp.Or(cloudkit.Deref(current.NatGatewayId), cloudkit.Deref(current.GatewayId))
+	return cloudkit.FixIf(differs, "set the default route", func(ctx context.Context) error {
 		_, err := t.EC2.CreateRoute(ctx, new(route))
 		if awsapi.HasCode(err, "RouteAlreadyExists") {
 			_, err = t.EC2.ReplaceRoute(ctx, &ec2.ReplaceRouteInput{

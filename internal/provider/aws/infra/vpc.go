@@ -51,7 +51,8 @@ func (s *Stack) AddNetwork(options NetworkOptions) *Network {
 	n.VPC = vpcs.add(s, ec2Resource[ec2types.Vpc]{
 		name: "main", purpose: cidr.String(), wanted: n.OwnsVPC(),
 		create: func(ctx context.Context, tags []ec2types.TagSpecification) error {
-			return cloudkit.Err(s.EC2.CreateVpc(ctx, &ec2.CreateVpcInput{CidrBlock: new(cidr.String()), TagSpecifications: tags}, awsapi.NotIdempotent))
+			in := &ec2.CreateVpcInput{CidrBlock: new(cidr.String()), TagSpecifications: tags}
+			return cloudkit.Err(s.EC2.CreateVpc(ctx, in, awsapi.NotIdempotent))
 		},
 		delete: func(ctx context.Context, v ec2types.Vpc) error {
 			return awsapi.RetryDelete(ctx, func() error { return cloudkit.Err(s.EC2.DeleteVpc(ctx, &ec2.DeleteVpcInput{VpcId: v.VpcId})) })
@@ -188,4 +189,29 @@ func (n *Network) ClusterSubnets(public bool) []ec2types.Subnet {
 // SubnetIDs returns the ids of ClusterSubnets.
 func (n *Network) SubnetIDs(public bool) []string {
 	return cloudkit.Map(n.ClusterSubnets(public), func(s ec2types.Subnet) string { return cloudkit.Deref(s.SubnetId) })
+}
+
+// Outputs returns those that aws and eks share. It also loads more, for the caller to read.
+func (n *Network) Outputs(ctx context.Context, groups *SecurityGroups, roleOf func(account string) string, more ...cloudkit.Dependency,
+) (provider.Outputs, error) {
+	out := provider.Outputs{Store: n.Bucket.Location(), Endpoint: n.Placement().Server}
+	if err := cloudkit.Dependencies(append(more, n.VPC, n.AllSubnets(), groups.All(), n.Groups)).Load(ctx); err != nil {
+		return out, err
+	}
+	out.Network = n.VPCID()
+	out.PrivateSubnets, out.PublicSubnets = n.SubnetIDs(false), n.SubnetIDs(true)
+	out.SecurityGroups = groups.Outputs()
+	for _, g := range n.Groups.Peek() {
+		out.Groups = append(out.Groups, provider.NamedID{Name: g.Pool(), ID: g.Name()})
+		if role := g.Tags[awsapi.IAMRoleTag]; role != "" {
+			out.Roles = append(out.Roles, provider.NamedID{Name: g.Pool(), ID: role})
+		}
+	}
+	if n.Settings.OIDC {
+		out.Issuer = n.Placement().Issuer
+	}
+	for _, account := range cloudkit.SortedKeys(n.Settings.ServiceAccounts) {
+		out.Roles = append(out.Roles, provider.NamedID{Name: account, ID: n.RoleARN(roleOf(account))})
+	}
+	return out, nil
 }

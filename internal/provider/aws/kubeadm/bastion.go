@@ -52,8 +52,10 @@ func bastionConfig(s *infra.Stack) (provider.GroupConfig, error) {
 		revision, userData = provider.PlaceholderRevision, "#!/bin/sh\nexit 1\n"
 	}
 	return provider.GroupConfig{
-		GroupSpec: nodegroup.GroupSpec{Name: bastionName, Role: nodegroup.Bastion, Min: 1, Max: 1, Tags: s.File.Tags, UserData: userData, Revision: revision},
-		Template:  provider.MachineTemplate{Instance: spec.InstanceOf(instance)},
+		GroupSpec: nodegroup.GroupSpec{
+			Name: bastionName, Role: nodegroup.Bastion, Min: 1, Max: 1, Tags: s.File.Tags, UserData: userData, Revision: revision,
+		},
+		Template: provider.MachineTemplate{Instance: spec.InstanceOf(instance)},
 	}, err
 }
 
@@ -100,7 +102,8 @@ func (b *bastion) templateFixes(state bastionState) []cloudkit.Fix {
 
 func (b *bastion) machineFixes(state bastionState) []cloudkit.Fix {
 	outdated := cloudkit.Filter(state.machines, func(i awsapi.Instance) bool {
-		return i.Tags[awsapi.RoleTag] == bastionName && i.Tags[awsapi.RevisionTag] != b.config.Revision && i.Machine().State != nodegroup.Terminating
+		return i.Tags[awsapi.RoleTag] == bastionName && i.Tags[awsapi.RevisionTag] != b.config.Revision &&
+			i.Machine().State != nodegroup.Terminating
 	})
 	return cloudkit.FixIf(len(outdated) > 0, "replace its machine, which ends open sessions", func(ctx context.Context) error {
 		return cloudkit.ForEach(outdated, func(i awsapi.Instance) error { return b.pools.Fleet.Remove(ctx, i.ID(), false) })

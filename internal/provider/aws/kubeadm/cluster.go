@@ -33,7 +33,9 @@ type Cluster struct {
 
 // NewCluster makes no API calls.
 func NewCluster(shared *infra.Cluster) *Cluster {
-	c := &Cluster{Cluster: shared, Fleet: asg.NewFleet(shared.Scope, asg.ClusterSelector{Scope: shared.Scope}), Catalog: asg.NewCatalog(shared.Scope)}
+	c := &Cluster{
+		Cluster: shared, Fleet: asg.NewFleet(shared.Scope, asg.ClusterSelector{Scope: shared.Scope}), Catalog: asg.NewCatalog(shared.Scope),
+	}
 	c.plan.Build = func(inputs provider.InfraInputs) *resources { return c.addResources(c.NewStack(inputs, false)) }
 	return c
 }

@@ -55,9 +55,11 @@ type records struct {
 func addRecords(s *infra.Stack, targets *loadBalancers) *records {
 	dns := cloudkit.Deref(s.Settings.DNS)
 	all := []wantedRecord{{"api", dns.API, targets.api()}, {"ingress", dns.Ingress, targets.ingress}, {"bastion", dns.Bastion, targets.bastion}}
-	r := &records{Stack: s, zone: dns.Zone, inFile: cloudkit.Filter(all, func(w wantedRecord) bool { return w.name != "" }), loadBalancers: targets.listed}
+	inFile := cloudkit.Filter(all, func(w wantedRecord) bool { return w.name != "" })
+	r := &records{Stack: s, zone: dns.Zone, inFile: inFile, loadBalancers: targets.listed}
+	names := cloudkit.Map(inFile, func(w wantedRecord) string { return w.name })
 	r.resource = infra.Add(s, &cloudkit.Resource[ownRecords]{
-		Description: resource.Description{Kind: "records", Name: "dns", Purpose: strings.Join(cloudkit.Map(r.inFile, func(w wantedRecord) string { return w.name }), ", ")},
+		Description: resource.Description{Kind: "records", Name: "dns", Purpose: strings.Join(names, ", ")},
 		Wanted:      len(r.inFile) > 0 && !s.Inputs.Destroy, Find: r.find, Fixes: r.fixes, Delete: r.delete,
 	}, infra.Terraform[ownRecords]{Declare: r.declare}, targets.all())
 	return r
@@ -131,7 +133,8 @@ func (r *records) fixes(own ownRecords) (fixes []cloudkit.Fix) {
 				return err
 			}
 			alias := &dnstypes.AliasTarget{DNSName: &one.Host, HostedZoneId: new(r.inFile[i].target.State().hostedZone)}
-			return r.change(ctx, r.zone, dnstypes.ChangeActionUpsert, dnstypes.ResourceRecordSet{Name: &one.Name, Type: dnstypes.RRTypeA, AliasTarget: alias})
+			set := dnstypes.ResourceRecordSet{Name: &one.Name, Type: dnstypes.RRTypeA, AliasTarget: alias}
+			return r.change(ctx, r.zone, dnstypes.ChangeActionUpsert, set)
 		})...)
 	}
 	stale := ownRecords{}
@@ -146,7 +149,8 @@ func (r *records) fixes(own ownRecords) (fixes []cloudkit.Fix) {
 
 func (r *records) change(ctx context.Context, zone string, action dnstypes.ChangeAction, set dnstypes.ResourceRecordSet) error {
 	batch := &dnstypes.ChangeBatch{Changes: []dnstypes.Change{{Action: action, ResourceRecordSet: &set}}}
-	return cloudkit.Err(r.Route53.ChangeResourceRecordSets(ctx, &route53.ChangeResourceRecordSetsInput{HostedZoneId: &zone, ChangeBatch: batch}))
+	in := &route53.ChangeResourceRecordSetsInput{HostedZoneId: &zone, ChangeBatch: batch}
+	return cloudkit.Err(r.Route53.ChangeResourceRecordSets(ctx, in))
 }
 
 func (r *records) delete(ctx context.Context, own ownRecords) error {

@@ -80,7 +80,8 @@ func (c *instanceConnect) list(ctx context.Context) (connectEndpoints, error) {
 		return connectEndpoints{unavailable: err}, nil
 	}
 	return connectEndpoints{items: cloudkit.Filter(found, func(e connectEndpoint) bool {
-		return e.State != ec2types.Ec2InstanceConnectEndpointStateDeleteComplete && e.State != ec2types.Ec2InstanceConnectEndpointStateDeleteInProgress
+		return e.State != ec2types.Ec2InstanceConnectEndpointStateDeleteComplete &&
+			e.State != ec2types.Ec2InstanceConnectEndpointStateDeleteInProgress
 	})}, err
 }
 

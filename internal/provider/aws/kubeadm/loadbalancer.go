@@ -29,7 +29,9 @@ type loadBalancerState struct {
 }
 
 func stateOf(b elbtypes.LoadBalancer) loadBalancerState {
-	return loadBalancerState{arn: cloudkit.Deref(b.LoadBalancerArn), host: cloudkit.Deref(b.DNSName), hostedZone: cloudkit.Deref(b.CanonicalHostedZoneId)}
+	return loadBalancerState{
+		arn: cloudkit.Deref(b.LoadBalancerArn), host: cloudkit.Deref(b.DNSName), hostedZone: cloudkit.Deref(b.CanonicalHostedZoneId),
+	}
 }
 
 // loadBalancers are the cluster's network load balancers.
@@ -164,7 +166,8 @@ func (b loadBalancer) find(ctx context.Context) (loadBalancerState, bool, error)
 	}
 	state := stateOf(found)
 	err = cloudkit.Concurrently(ctx, b.readTags(state.arn, &state.tags), func(ctx context.Context) (err error) {
-		state.listeners, err = awsapi.AllPages(ctx, elb.NewDescribeListenersPaginator(b.ELB, &elb.DescribeListenersInput{LoadBalancerArn: &state.arn}),
+		in := &elb.DescribeListenersInput{LoadBalancerArn: &state.arn}
+		state.listeners, err = awsapi.AllPages(ctx, elb.NewDescribeListenersPaginator(b.ELB, in),
 			func(page *elb.DescribeListenersOutput) []elbtypes.Listener { return page.Listeners })
 		return err
 	}, func(ctx context.Context) error {
@@ -213,7 +216,9 @@ func (b loadBalancer) fixes(state loadBalancerState) []cloudkit.Fix {
 	})
 	for _, l := range b.listeners {
 		current, exists := state.listener(l.port)
-		correct := slices.ContainsFunc(current.DefaultActions, func(a elbtypes.Action) bool { return cloudkit.Deref(a.TargetGroupArn) == l.target.ID() })
+		correct := slices.ContainsFunc(current.DefaultActions, func(a elbtypes.Action) bool {
+			return cloudkit.Deref(a.TargetGroupArn) == l.target.ID()
+		})
 		fixes = append(fixes, cloudkit.FixIf(!correct, fmt.Sprintf("forward port %d to %s", l.port, l.target.name), func(ctx context.Context) error {
 			forward := []elbtypes.Action{{Type: elbtypes.ActionTypeEnumForward, TargetGroupArn: new(l.target.ID())}}
 			if exists {

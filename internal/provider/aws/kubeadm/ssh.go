@@ -148,7 +148,8 @@ func (s *SSH) login(ctx context.Context, m nodegroup.Machine, dial func() (net.C
 }
 
 // connectToNewest tries a role's machines from the newest, because a roll terminates that one last.
-func (s *SSH) connectToNewest(ctx context.Context, role nodegroup.Role, connect func(context.Context, nodegroup.Machine) (*ssh.Client, error),
+func (s *SSH) connectToNewest(ctx context.Context, role nodegroup.Role,
+	connect func(context.Context, nodegroup.Machine) (*ssh.Client, error),
 ) (client *ssh.Client, err error) {
 	found, err := s.cluster.Instances(ctx, s.cluster.Owned(), awsapi.Filter("tag:"+awsapi.RoleTag, string(role)), awsapi.Filter("instance-state-name", "running"))
 	if len(found) == 0 {

@@ -95,7 +95,9 @@ func (g *targetGroup) find(ctx context.Context) (targetGroupState, bool, error) 
 	state := targetGroupState{arn: cloudkit.Deref(found.TargetGroupArn)}
 	err = cloudkit.Concurrently(ctx, g.parent.readTags(state.arn, &state.tags), func(ctx context.Context) error {
 		out, err := g.parent.ELB.DescribeTargetGroupAttributes(ctx, &elb.DescribeTargetGroupAttributesInput{TargetGroupArn: &state.arn})
-		state.attributes = awsapi.FromList(cloudkit.Deref(out).Attributes, func(a elbtypes.TargetGroupAttribute) (_, _ *string) { return a.Key, a.Value })
+		state.attributes = awsapi.FromList(cloudkit.Deref(out).Attributes, func(a elbtypes.TargetGroupAttribute) (_, _ *string) {
+			return a.Key, a.Value
+		})
 		return err
 	})
 	return infra.FoundUnlessDeleted(g.parent.Stack, state, err)
