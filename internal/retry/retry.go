@@ -140,3 +140,17 @@ func Sleep(ctx context.Context, duration time.Duration) bool {
 		return true
 	}
 }
+
+// Signal wakes one loop before its next interval. Notifications that come while the loop is busy count as one.
+type Signal chan struct{}
+
+// NewSignal returns a Signal that has not been notified.
+func NewSignal() Signal { return make(Signal, 1) }
+
+// Notify never blocks.
+func (s Signal) Notify() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}

@@ -20,6 +20,7 @@ import (
 	"github.com/drover-project/drover/internal/node/etcdnode"
 	"github.com/drover-project/drover/internal/node/platform"
 	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/retry"
 )
 
 // resyncInterval is how often the provider's machines are listed, which a machine cannot watch.
@@ -36,8 +37,7 @@ type Config struct {
 
 type controller struct {
 	Config
-	// syncRequested has a value when sync should run early.
-	syncRequested chan struct{}
+	syncRequested retry.Signal
 
 	mu       sync.Mutex
 	nodes    map[string]cachedNode
@@ -57,7 +57,7 @@ type cachedNode struct {
 
 func newController(config Config) *controller {
 	return &controller{
-		Config: config, syncRequested: make(chan struct{}, 1), drained: map[string]bool{},
+		Config: config, syncRequested: retry.NewSignal(), drained: map[string]bool{},
 		nodes: map[string]cachedNode{}, requests: map[string]*signingRequest{},
 	}
 }
@@ -92,13 +92,6 @@ func (c *controller) runSync(ctx context.Context) error {
 	}
 }
 
-func (c *controller) requestSync() {
-	select {
-	case c.syncRequested <- struct{}{}:
-	default:
-	}
-}
-
 func (c *controller) onNode(node *corev1.Node, deleted bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -118,7 +111,7 @@ func (c *controller) onNode(node *corev1.Node, deleted bool) {
 	machine, listed := c.machines[node.Name]
 	mislabeled := listed && !kube.HasLabeling(cached.Node, machine.Group, c.pools[machine.Group].ForRevision(machine.Revision))
 	if !seen || mislabeled {
-		c.requestSync()
+		c.syncRequested.Notify()
 	}
 }
 

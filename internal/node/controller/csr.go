@@ -31,7 +31,7 @@ func (c *controller) onCSR(request *signingRequest, deleted bool) {
 		return
 	}
 	c.requests[request.Name] = request
-	c.requestSync()
+	c.syncRequested.Notify()
 }
 
 // approveOrDeny leaves a request to the operator if it is not from one of the cluster's machines.

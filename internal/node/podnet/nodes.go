@@ -17,6 +17,8 @@ import (
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
+
+	"github.com/drover-project/drover/internal/retry"
 )
 
 // member is a node's subnet and address in the pod network. It follows from the Node's podCIDR and address
@@ -52,7 +54,7 @@ type nodeWatch struct {
 	store    cache.Store
 	informer cache.SharedInformer
 	synced   cache.DoneChecker
-	changed  chan struct{} // has a value if the members may have changed, and one reader at a time
+	changed  retry.Signal // is notified if the members may have changed, and has one reader at a time
 }
 
 func watchNodes(ctx context.Context, client kubernetes.Interface, c Config) (*nodeWatch, error) {
@@ -61,14 +63,14 @@ func watchNodes(ctx context.Context, client kubernetes.Interface, c Config) (*no
 		return nil, fmt.Errorf("watching nodes: %w", err)
 	}
 	w := &nodeWatch{config: c, store: informer.GetStore(), informer: informer, synced: informer.HasSyncedChecker()}
-	w.changed = make(chan struct{}, 1)
+	w.changed = retry.NewSignal()
 	_, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
-		AddFunc:    func(any) { w.notify() },
-		DeleteFunc: func(any) { w.notify() },
+		AddFunc:    func(any) { w.changed.Notify() },
+		DeleteFunc: func(any) { w.changed.Notify() },
 		UpdateFunc: func(before, after any) {
 			was, _ := memberOf(before.(*corev1.Node), c.Pods)
 			if is, _ := memberOf(after.(*corev1.Node), c.Pods); is != was {
-				w.notify()
+				w.changed.Notify()
 			}
 		},
 	})
@@ -90,13 +92,6 @@ func trimNode(object any) (any, error) {
 		Spec:       corev1.NodeSpec{PodCIDR: node.Spec.PodCIDR},
 		Status:     corev1.NodeStatus{Addresses: node.Status.Addresses},
 	}, nil
-}
-
-func (w *nodeWatch) notify() {
-	select {
-	case w.changed <- struct{}{}:
-	default:
-	}
 }
 
 // members lists the nodes that have a subnet and an address, by name. A kubelet may register with a podCIDR of its

@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -22,6 +23,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
+	fcache "k8s.io/client-go/tools/cache/testing"
 )
 
 func testConfig() Config {
@@ -72,7 +74,7 @@ func put(t *testing.T, w *nodeWatch, nodes ...*corev1.Node) {
 			t.Fatal(err)
 		}
 	}
-	w.notify()
+	w.changed.Notify()
 }
 
 func TestBadConfigIsRefused(t *testing.T) {
@@ -254,4 +256,42 @@ func TestCNIConfig(t *testing.T) {
 	if bridge := list.Plugins[0]; bridge.MTU != 8951 || bridge.IPAM.Ranges[0][0].Subnet != "10.244.7.0/24" {
 		t.Errorf("bridge = %+v", bridge)
 	}
+}
+
+func TestADeletedNodeIsFlaggedUntilItRegistersWithANewSubnet(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		self := node("self", 1, "10.244.0.0/24", "192.0.2.1")
+		api := fcache.NewFakeControllerSource()
+		defer api.Shutdown()
+		api.Add(self.DeepCopy())
+		informer := cache.NewSharedInformer(api, &corev1.Node{}, 0)
+		ctx, stop := context.WithCancel(t.Context())
+		defer stop()
+		go informer.RunWithContext(ctx)
+		w := &nodeWatch{config: testConfig(), store: informer.GetStore(), informer: informer}
+		var deleted atomic.Bool
+		found := make(chan netip.Prefix, 1)
+		go func() {
+			next, _ := w.waitForNewSubnet(ctx, netip.MustParsePrefix(self.Spec.PodCIDR), &deleted)
+			found <- next
+		}()
+		expect := func(when string, wantDeleted bool, wantFound int) {
+			t.Helper()
+			time.Sleep(time.Second)
+			if deleted.Load() != wantDeleted || len(found) != wantFound {
+				t.Fatalf("%s: deleted is %t, with %d new subnets", when, deleted.Load(), len(found))
+			}
+		}
+		api.Add(node("peer", 2, "10.244.1.0/24", "192.0.2.2"))
+		expect("after a peer joins", false, 0)
+		api.Delete(self)
+		expect("after the deletion", true, 0)
+		api.Add(node("self", 3, "", "192.0.2.1"))
+		expect("before it has a subnet", false, 0)
+		api.Modify(node("self", 3, "10.244.2.0/24", "192.0.2.1"))
+		expect("once it has one", false, 1)
+		if next := <-found; next.String() != "10.244.2.0/24" {
+			t.Errorf("the new subnet is %s", next)
+		}
+	})
 }

@@ -104,7 +104,6 @@ func newLeases(pods netip.Prefix, self member, nodes *nodeWatch) *leases {
 	return &leases{config: config, self: self, nodes: nodes}
 }
 
-// GetNetworkConfig describes the whole network.
 func (l *leases) GetNetworkConfig(context.Context) (*subnet.Config, error) {
 	return l.config, nil
 }
@@ -114,7 +113,6 @@ func (l *leases) GetStoredMacAddresses(context.Context) (v4, v6 string) {
 	return l.self.mac().String(), ""
 }
 
-// AcquireLease returns this node's subnet.
 func (l *leases) AcquireLease(context.Context, *lease.LeaseAttrs) (*lease.Lease, error) {
 	return new(l.self.lease()), nil
 }

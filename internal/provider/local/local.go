@@ -55,7 +55,7 @@ func (p *localProvider) Check(context.Context) error {
 }
 
 func (p *localProvider) Prepare(ctx context.Context, progress func(string)) error {
-	if hostos.Exists(filepath.Join(p.cloudDir(), "image")) || machine.ImageBuilt(p.cache) {
+	if hostos.Exists(filepath.Join(p.cloudDir(), "image")) || hostos.Exists(machine.ImagePath(p.cache)) {
 		return nil
 	}
 	progress("building with mmdebstrap")

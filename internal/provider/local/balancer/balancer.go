@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/drover-project/drover/internal/provider/local/vnet"
+	"github.com/drover-project/drover/internal/retry"
 )
 
 // Dial opens a TCP connection to a member. ctx bounds only the dial.
@@ -35,7 +36,7 @@ type Balancer struct {
 	config  Config
 	ctx     context.Context // ends at Close
 	cancel  context.CancelFunc
-	changed signal
+	changed retry.Signal
 
 	mu       sync.Mutex
 	members  []*member
@@ -44,7 +45,7 @@ type Balancer struct {
 
 // New returns a Balancer with no members and no ports.
 func New(c Config) *Balancer {
-	b := &Balancer{config: c, changed: newSignal(), services: map[*service]struct{}{}}
+	b := &Balancer{config: c, changed: retry.NewSignal(), services: map[*service]struct{}{}}
 	b.ctx, b.cancel = context.WithCancel(context.Background())
 	if c.Changed != nil {
 		go b.reportChanges()
@@ -63,18 +64,6 @@ func (b *Balancer) reportChanges() {
 		case <-b.changed:
 			b.config.Changed()
 		}
-	}
-}
-
-// signal wakes one goroutine, and never blocks the sender.
-type signal chan struct{}
-
-func newSignal() signal { return make(signal, 1) }
-
-func (s signal) notify() {
-	select {
-	case s <- struct{}{}:
-	default:
 	}
 }
 

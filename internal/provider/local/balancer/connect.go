@@ -83,9 +83,9 @@ func (b *Balancer) recheck(s *service, l *lease) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if h := l.member.portHealth(s); h != nil {
-		h.recheck.notify()
+		h.recheck.Notify()
 		if l.healthy {
-			l.member.registration.base.recheck.notify()
+			l.member.registration.base.recheck.Notify()
 		}
 	}
 }

@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"net/netip"
 	"time"
+
+	"github.com/drover-project/drover/internal/retry"
 )
 
 const (
@@ -24,14 +26,14 @@ const (
 // health is the result of one repeated check.
 type health struct {
 	passing bool // guarded by Balancer.mu
-	recheck signal
+	recheck retry.Signal
 	stop    context.CancelFunc
 }
 
 // watch repeats check until ctx ends or it is stopped. It calls onChange, under the
 // lock, each time that the result changes.
 func (b *Balancer) watch(ctx context.Context, check func(context.Context) error, onChange func(passing bool)) *health {
-	h := &health{recheck: newSignal()}
+	h := &health{recheck: retry.NewSignal()}
 	ctx, h.stop = context.WithCancel(ctx)
 	go func() {
 		failures, lastPass := 0, time.Now()
@@ -91,7 +93,7 @@ func (b *Balancer) watchPort(m *member, s *service) {
 	recheckOthers := func(opened bool) {
 		for _, other := range b.members {
 			if h := other.portHealth(s); opened && h != nil && !h.passing {
-				h.recheck.notify()
+				h.recheck.Notify()
 			}
 		}
 	}

@@ -75,7 +75,7 @@ func (b *Balancer) register(m *member) {
 		another := func(other *member) bool { return other.registration != nil && other.registration.base.passing }
 		if passing {
 			for _, port := range r.ports {
-				port.recheck.notify()
+				port.recheck.Notify()
 			}
 		} else if b.config.CloseUnhealthy && m.registration == r && slices.ContainsFunc(b.members, another) {
 			m.closeConnections()
@@ -155,7 +155,7 @@ func (b *Balancer) updateStates() {
 func (b *Balancer) setState(m *member, state nodegroup.LoadBalancerState) {
 	if m.state != state {
 		m.state = state
-		b.changed.notify()
+		b.changed.Notify()
 	}
 }
 

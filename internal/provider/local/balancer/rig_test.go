@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/retry"
 )
 
 // deadline only keeps a broken test from hanging.
@@ -141,7 +142,7 @@ func sayID(id string) http.HandlerFunc {
 
 // serve returns the listener for port, once the balancer knows the port.
 func (r *rig) serve(port Port) net.Listener {
-	l := &announcingListener{Listener: listen(r.t), accepting: newSignal()}
+	l := &announcingListener{Listener: listen(r.t), accepting: retry.NewSignal()}
 	done := make(chan error, 1)
 	go func() { done <- r.Serve(l, port) }()
 	<-l.accepting
@@ -154,11 +155,11 @@ func (r *rig) serve(port Port) net.Listener {
 
 type announcingListener struct {
 	net.Listener
-	accepting signal
+	accepting retry.Signal
 }
 
 func (l *announcingListener) Accept() (net.Conn, error) {
-	l.accepting.notify()
+	l.accepting.Notify()
 	return l.Listener.Accept()
 }
 

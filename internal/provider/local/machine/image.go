@@ -32,9 +32,6 @@ func ImagePath(cache string) string {
 	return filepath.Join(cache, "machines", fmt.Sprintf("debian-%s-%s-%x", debianSuite, runtime.GOARCH, recipe[:4]))
 }
 
-// ImageBuilt reports whether the cache has the image.
-func ImageBuilt(cache string) bool { return hostos.Exists(ImagePath(cache)) }
-
 // BuildImage makes the image unless the cache has it. It is safe to interrupt, and to run twice at once.
 func BuildImage(ctx context.Context, cache string) error {
 	path := ImagePath(cache)
@@ -47,7 +44,7 @@ func BuildImage(ctx context.Context, cache string) error {
 		return err
 	}
 	defer lock.Close()
-	if ImageBuilt(cache) {
+	if hostos.Exists(path) {
 		return nil
 	}
 	partial := path + ".partial"
