@@ -38,9 +38,13 @@ func (a *app) kubeconfigCommand() *cobra.Command {
 			return err
 		}
 		if revoke {
-			if err := a.revokeKubeconfigs(cmd.Context(), c); err != nil {
+			if err := a.ask(cmd.Context(), "Every administrator's kubeconfig of "+c.File.Name+" will stop working. Go ahead?"); err != nil {
 				return err
 			}
+			if err := c.RevokeKubeconfigs(cmd.Context()); err != nil {
+				return err
+			}
+			fmt.Fprintln(os.Stderr, "Earlier kubeconfigs are revoked. Each administrator needs a new one.")
 		}
 		config, err := c.Kubeconfig(cmd.Context(), ttl, server)
 		if err != nil {
@@ -49,25 +53,9 @@ func (a *app) kubeconfigCommand() *cobra.Command {
 		if merge {
 			return mergeKubeconfig(config)
 		}
-		text, err := clientcmd.Write(config)
-		if err == nil {
-			_, err = os.Stdout.Write(text)
-		}
-		return err
+		return printResult(clientcmd.Write(config))
 	}
 	return cmd
-}
-
-func (a *app) revokeKubeconfigs(ctx context.Context, c *cluster.Cluster) error {
-	err := a.ask(ctx, "Every administrator's kubeconfig of "+c.File.Name+" will stop working. Go ahead?")
-	if err != nil {
-		return err
-	}
-	err = c.RevokeKubeconfigs(ctx)
-	if err == nil {
-		fmt.Fprintln(os.Stderr, "Earlier kubeconfigs are revoked. Each administrator needs a new one.")
-	}
-	return err
 }
 
 func mergeKubeconfig(issued clientcmdapi.Config) error {

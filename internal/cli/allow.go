@@ -17,31 +17,17 @@ var harms = []string{
 }
 
 func addAllowFlags(cmd *cobra.Command, options *cluster.Options) {
-	cmd.Flags().Var((*allowFlag)(&options.Allow), "allow", "accept these `kinds` of harm: "+strings.Join(harms[:2], ", ")+",\n"+strings.Join(harms[2:], ", "))
+	usage := "accept these `kinds` of harm: " + strings.Join(harms[:2], ", ") + ",\n" + strings.Join(harms[2:], ", ")
+	cmd.Flags().Func("allow", usage, func(list string) error {
+		for kind := range strings.SplitSeq(list, ",") {
+			kind = strings.TrimSpace(kind)
+			if !slices.Contains(harms, kind) {
+				return fmt.Errorf("the kinds are %s", strings.Join(harms, ", "))
+			}
+			options.Allow = append(options.Allow, forecast.Harm(kind))
+		}
+		return nil
+	})
 	cmd.Flags().BoolVar(&options.Force, "force", false, "accept every kind, and continue when a step of a drain\ntimes out")
 	_ = cmd.RegisterFlagCompletionFunc("allow", cobra.FixedCompletions(harms, cobra.ShellCompDirectiveNoFileComp)) // the flag exists
-}
-
-// allowFlag is a list that may be repeated, or separated by commas.
-type allowFlag []forecast.Harm
-
-func (f *allowFlag) Type() string { return "kinds" }
-
-func (f *allowFlag) String() string {
-	var kinds []string
-	for _, harm := range *f {
-		kinds = append(kinds, string(harm))
-	}
-	return strings.Join(kinds, ",")
-}
-
-func (f *allowFlag) Set(text string) error {
-	for kind := range strings.SplitSeq(text, ",") {
-		kind = strings.TrimSpace(kind)
-		if !slices.Contains(harms, kind) {
-			return fmt.Errorf("the kinds are %s", strings.Join(harms, ", "))
-		}
-		*f = append(*f, forecast.Harm(kind))
-	}
-	return nil
 }

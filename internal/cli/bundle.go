@@ -48,9 +48,7 @@ func (a *app) bundleCommand() *cobra.Command {
 		} else if !errors.Is(err, errNoFile) {
 			return err
 		}
-		if kubernetes != "" {
-			want.Kubernetes = strings.TrimPrefix(kubernetes, "v")
-		}
+		want.Kubernetes = strings.TrimPrefix(cmp.Or(kubernetes, want.Kubernetes), "v")
 		source, err := a.openSource(controller)
 		if err != nil {
 			return err

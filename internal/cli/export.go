@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 
 	"github.com/moby/sys/atomicwriter"
 	"github.com/spf13/cobra"
@@ -27,16 +26,13 @@ func (a *app) exportCommand() *cobra.Command {
 		RunE: a.withCluster(func(ctx context.Context, c *cluster.Cluster, _ []string) error {
 			source, err := c.Export(ctx)
 			a.progress.stop()
-			switch {
-			case errors.Is(err, cluster.ErrNoInfrastructure):
-				err = fmt.Errorf("%w; a cluster on %s can be exported", err, clouds)
-			case err != nil:
-			case out != "":
-				err = atomicwriter.WriteFile(out, source, 0o644)
-			default:
-				_, err = os.Stdout.Write(source)
+			if errors.Is(err, cluster.ErrNoInfrastructure) {
+				return fmt.Errorf("%w; a cluster on %s can be exported", err, clouds)
 			}
-			return err
+			if err != nil || out == "" {
+				return printResult(source, err)
+			}
+			return atomicwriter.WriteFile(out, source, 0o644)
 		}),
 	}
 	// A shell's > would leave an empty file after a failure, and Terraform would then destroy everything.

@@ -27,21 +27,14 @@ func (a *app) initCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "init [TARGET]", Short: "Write a commented cluster.yaml",
 		Long: "Write a commented cluster.yaml for a target, which is local unless you name one.\nIt never overwrites a file. With -f - it prints the file instead.",
-		Args: cobra.MaximumNArgs(1),
+		Args: cobra.MaximumNArgs(1), ValidArgs: providerNames(func(provider.Factory) bool { return true }),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			starter, err := a.starter(cmd.Context(), spec.TargetName(cmp.Or(strings.Join(args, ""), cmd.ValidArgs[0])), name, key)
-			if err != nil {
-				return err
-			}
-			if a.path == "-" {
-				_, err := os.Stdout.Write(starter)
-				return err
+			if err != nil || a.path == "-" {
+				return printResult(starter, err)
 			}
 			return a.finish(createFile(a.filePath(), starter), "Wrote %s. Edit it, then run `drover up`.\n", a.filePath())
 		},
-	}
-	for _, target := range Providers().Names() {
-		cmd.ValidArgs = append(cmd.ValidArgs, string(target))
 	}
 	cmd.Flags().StringVar(&name, "name", defaultName, "the cluster's name")
 	cmd.Flags().BoolVar(&key, "key", false, "on metal, also make an SSH key pair for the cluster")
@@ -104,13 +97,7 @@ func (a *app) validateCommand() *cobra.Command {
 func schemaCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "schema", Short: "Print the file's JSON Schema, for editors", Args: cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error {
-			schema, err := Providers().Schema()
-			if err == nil {
-				_, err = os.Stdout.Write(schema)
-			}
-			return err
-		},
+		RunE: func(*cobra.Command, []string) error { return printResult(Providers().Schema()) },
 	}
 }
 

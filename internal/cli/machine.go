@@ -37,10 +37,7 @@ func agentCommand() *cobra.Command {
 				return agent.Run(cmd.Context(), openPlatform)
 			}
 			answer, err := agent.RunCommand(cmd.Context(), openPlatform, args[0], strings.Join(args[1:], ""))
-			if err == nil {
-				fmt.Printf("%s\n", answer)
-			}
-			return err
+			return printResult(append(answer, '\n'), err)
 		},
 	}
 	cmd.AddCommand(&cobra.Command{

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"strings"
 
@@ -48,4 +49,19 @@ func writeJSON[T any](w io.Writer, value T, streamed bool) error {
 		encoder.SetIndent("", "  ")
 	}
 	return encoder.Encode(value)
+}
+
+// printResult writes a function's result to standard output, unless the function failed.
+func printResult(result []byte, err error) error {
+	if err == nil {
+		_, err = os.Stdout.Write(result)
+	}
+	return err
+}
+
+// writeEach writes each item on a line of its own, after a label.
+func writeEach[T any](w io.Writer, label string, items []T) {
+	for _, item := range items {
+		fmt.Fprintln(w, label, item)
+	}
 }

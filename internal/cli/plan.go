@@ -96,10 +96,8 @@ var actionStyles = map[resource.Action]struct {
 }
 
 func writePlan(w *os.File, plan *report.Plan) {
+	writeEach(w, yellow.paint(w, "terraform:"), terraformChanges(plan))
 	width := 0
-	for _, change := range plan.Behind {
-		fmt.Fprintln(w, yellow.paint(w, "terraform:"), describeTerraformChange(change))
-	}
 	for _, change := range plan.Changes {
 		width = max(width, len(change.Kind)+1+len(change.Name))
 	}
@@ -115,18 +113,10 @@ func writePlan(w *os.File, plan *report.Plan) {
 		}
 		fmt.Fprintf(w, "%s %s: %s\n", colour.paint(w, workloadLabel(workload)+":"), workload.Ref, workload.Reason)
 	}
-	for _, pending := range plan.Pending {
-		fmt.Fprintln(w, yellow.paint(w, "paused:"), pending)
-	}
-	for _, problem := range plan.Problems {
-		fmt.Fprintln(w, red.paint(w, "not healthy:"), problem)
-	}
-	for _, failed := range plan.Failed {
-		fmt.Fprintln(w, red.paint(w, "failed:"), failed.Error())
-	}
-	for _, warning := range plan.Warnings {
-		fmt.Fprintln(w, yellow.paint(w, "warning:"), warning)
-	}
+	writeEach(w, yellow.paint(w, "paused:"), plan.Pending)
+	writeEach(w, red.paint(w, "not healthy:"), plan.Problems)
+	writeEach(w, red.paint(w, "failed:"), plan.Failed)
+	writeEach(w, yellow.paint(w, "warning:"), plan.Warnings)
 	fmt.Fprintln(w, summarise(plan))
 }
 
@@ -142,21 +132,22 @@ func workloadLabel(workload report.Workload) string {
 	return label
 }
 
-func describeTerraformChange(change resource.Change) string {
-	return strings.TrimSuffix(fmt.Sprintf("%s: %s", change, change.Reason), ": ")
+func terraformChanges(plan *report.Plan) (lines []string) {
+	for _, change := range plan.Behind {
+		lines = append(lines, strings.TrimSuffix(fmt.Sprintf("%s: %s", change, change.Reason), ": "))
+	}
+	return lines
 }
 
 func summarise(plan *report.Plan) string {
+	counts := map[resource.Action]int{}
+	for _, change := range plan.Changes {
+		counts[change.Action]++
+	}
 	var parts []string
 	for _, action := range []resource.Action{resource.Create, resource.Update, resource.Replace, resource.Delete} {
-		count := 0
-		for _, change := range plan.Changes {
-			if change.Action == action {
-				count++
-			}
-		}
-		if count > 0 {
-			parts = append(parts, fmt.Sprintf("%d to %s", count, action))
+		if counts[action] > 0 {
+			parts = append(parts, fmt.Sprintf("%d to %s", counts[action], action))
 		}
 	}
 	if len(plan.Behind) > 0 {
@@ -190,19 +181,15 @@ func writeMarkdownPlan(w io.Writer, plan *report.Plan) {
 	for _, workload := range plan.Workloads {
 		fmt.Fprintf(w, "| %s | %s | %s |\n", workloadLabel(workload), markdownText(workload.String()), markdownText(workload.Reason))
 	}
-	for _, pending := range plan.Pending {
-		fmt.Fprintf(w, "\n> **Paused:** %s\n", markdownText(pending))
-	}
-	for _, problem := range plan.Problems {
-		fmt.Fprintf(w, "\n> **Not healthy:** %s\n", markdownText(problem))
-	}
-	for _, change := range plan.Behind {
-		fmt.Fprintf(w, "\n> **Terraform:** %s\n", markdownText(describeTerraformChange(change)))
-	}
-	for _, failed := range plan.Failed {
-		fmt.Fprintf(w, "\n> **Failed:** %s\n", markdownText(failed.Error()))
-	}
-	for _, warning := range plan.Warnings {
-		fmt.Fprintf(w, "\n> **Warning:** %s\n", markdownText(warning))
+	writeBlockQuotes(w, "Paused", plan.Pending)
+	writeBlockQuotes(w, "Not healthy", plan.Problems)
+	writeBlockQuotes(w, "Terraform", terraformChanges(plan))
+	writeBlockQuotes(w, "Failed", plan.Failed)
+	writeBlockQuotes(w, "Warning", plan.Warnings)
+}
+
+func writeBlockQuotes[T any](w io.Writer, label string, items []T) {
+	for _, item := range items {
+		fmt.Fprintf(w, "\n> **%s:** %s\n", label, markdownText(fmt.Sprint(item)))
 	}
 }

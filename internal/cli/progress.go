@@ -58,8 +58,6 @@ type event struct {
 // gone is the last phase of a machine.
 const gone roll.Phase = "gone"
 
-func newProgress(out *os.File) *progress { return &progress{out: out} }
-
 func (p *progress) emit(e event) {
 	e.Time = time.Now()
 	if p.events != nil {
@@ -182,9 +180,7 @@ func describePool(pool roll.PoolStatus) string {
 }
 
 func (p *progress) animate(on *screen) {
-	ticker := time.NewTicker(100 * time.Millisecond)
-	defer ticker.Stop()
-	for range ticker.C {
+	for range time.Tick(100 * time.Millisecond) {
 		p.mu.Lock()
 		if p.screen != on {
 			p.mu.Unlock()

@@ -33,7 +33,7 @@ func Main() int {
 		interrupt(errInterrupted)
 	}()
 
-	a := &app{progress: newProgress(os.Stderr)}
+	a := &app{progress: &progress{out: os.Stderr}}
 	err := a.command().ExecuteContext(ctx)
 	a.progress.stop()
 	for _, opened := range a.providers {

@@ -44,10 +44,7 @@ func (a *app) statusCommand() *cobra.Command {
 			}
 			return watch && writeErr == nil
 		})
-		if err != nil {
-			return err
-		}
-		return writeErr
+		return cmp.Or(err, writeErr)
 	}
 	return cmd
 }
@@ -128,15 +125,9 @@ func statusLines(status cluster.Status) []string {
 		health = "not healthy"
 	}
 	fmt.Fprintf(&text, "Cluster %s is %s. Kubernetes %s at %s\n", status.Name, health, status.Kubernetes, status.Server)
-	for _, problem := range status.Problems {
-		fmt.Fprintln(&text, "Problem:", problem)
-	}
-	for _, failed := range status.Failed {
-		fmt.Fprintln(&text, "Failed:", failed.Error())
-	}
-	for _, warning := range status.Warnings {
-		fmt.Fprintln(&text, "Warning:", warning)
-	}
+	writeEach(&text, "Problem:", status.Problems)
+	writeEach(&text, "Failed:", status.Failed)
+	writeEach(&text, "Warning:", status.Warnings)
 	writeEtcd(&text, status.Etcd)
 	snapshot := "none"
 	if status.LastSnapshot != nil {

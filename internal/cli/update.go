@@ -41,13 +41,9 @@ func (a *app) update(ctx context.Context) error {
 	edited := source
 	if len(edits) > 0 {
 		edited, err = yamlpos.Set(source, edits)
-		if err != nil {
-			return err
-		}
 	}
-	if a.path == "-" {
-		_, err := os.Stdout.Write(edited)
-		return err
+	if err != nil || a.path == "-" {
+		return printResult(edited, err)
 	}
 	if !bytes.Equal(source, edited) {
 		err = overwrite(a.filePath(), edited)

@@ -170,8 +170,7 @@ func readMessage[T usercert.Request | usercert.Grant](path string, read func(io.
 // writeMessage writes a request or a grant to a file and prints its path, or for "-" prints the text.
 func writeMessage(path string, text []byte) error {
 	if path == "-" {
-		_, err := os.Stdout.Write(text)
-		return err
+		return printResult(text, nil)
 	}
 	if err := atomicwriter.WriteFile(path, text, 0o644); err != nil {
 		return fmt.Errorf("writing %s: %w", path, err)

@@ -65,7 +65,7 @@ func (ws workstation) user(stdin string, args ...string) error {
 		*stream = file
 	}
 	ws.write("stdin", stdin)
-	a := &app{progress: newProgress(os.Stderr)}
+	a := &app{progress: &progress{out: os.Stderr}}
 	defer a.progress.stop()
 	root := a.command()
 	root.SetArgs(append([]string{"user"}, args...))

@@ -46,12 +46,3 @@ func (k *Checker) PoolsAndDefaults() []PoolEntry {
 	}
 	return k.Pools()
 }
-
-// ControlInstances has the machines of the control plane and of etcd, by their keys in the file.
-func (k *Checker) ControlInstances() map[string]Instance {
-	instances := map[string]Instance{"controlPlane": k.Cluster.ControlPlane.Instance}
-	if k.Cluster.Etcd != nil {
-		instances["etcd"] = k.Cluster.Etcd.Instance
-	}
-	return instances
-}

@@ -76,6 +76,15 @@ func (c *Cluster) Beside(path string) string {
 	return filepath.Join(filepath.Dir(c.file), path)
 }
 
+// ControlInstances has the machines of the control plane and of etcd, by their keys in the file.
+func (c *Cluster) ControlInstances() map[string]Instance {
+	instances := map[string]Instance{"controlPlane": c.ControlPlane.Instance}
+	if c.Etcd != nil {
+		instances["etcd"] = c.Etcd.Instance
+	}
+	return instances
+}
+
 // Infrastructure says who owns a cloud's resources. It is empty if drover does.
 type Infrastructure string
 

@@ -32,9 +32,7 @@ func (ps Providers) Schema() ([]byte, error) {
 		return flat
 	}
 	schema := reflector.Reflect(&Cluster{})
-	for property := schema.Properties.Oldest(); property != nil; property = property.Next() {
-		widen(property.Value)
-	}
+	widen(schema) // the top level has required keys, so it stays an object
 	schema.Title = "drover cluster"
 	schema.Description = "A Kubernetes cluster and its pools of machines."
 	for _, target := range ps.Names() {
@@ -86,10 +84,8 @@ func widen(s *jsonschema.Schema) {
 	case s.Type == "array", s.Type == "object" && len(s.Required) == 0:
 		s.Type, s.Extras = "", types(s.Type, "null")
 	}
-	if s.Properties != nil {
-		for property := s.Properties.Oldest(); property != nil; property = property.Next() {
-			widen(property.Value)
-		}
+	for property := range s.Properties.ValuesFromOldest() {
+		widen(property)
 	}
 	widen(s.Items)
 	widen(s.AdditionalProperties)

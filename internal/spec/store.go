@@ -79,7 +79,7 @@ func CheckStoreEndpoint(endpoint string) error {
 		return errors.New("its endpoint must be a URL such as https://s3.example.com:9000")
 	}
 	address, _ := netip.ParseAddr(parsed.Hostname())
-	isPrivate := address.IsLoopback() || address.IsPrivate() || parsed.Hostname() == "localhost"
+	isPrivate := IsLoopback(parsed) || address.IsPrivate()
 	switch {
 	case parsed.User != nil:
 		return errCredentialsInURL

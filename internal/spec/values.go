@@ -12,12 +12,7 @@ import (
 type Values string
 
 // MarshalJSON implements json.Marshaler.
-func (v Values) MarshalJSON() ([]byte, error) {
-	if v == "" {
-		return []byte("{}"), nil
-	}
-	return []byte(v), nil
-}
+func (v Values) MarshalJSON() ([]byte, error) { return []byte(cmp.Or(v, "{}")), nil }
 
 // UnmarshalJSON implements json.Unmarshaler.
 func (v *Values) UnmarshalJSON(data []byte) error {

@@ -59,10 +59,7 @@ func (k kubeadm) withImage(catalog state.Catalog, instance spec.Instance) (spec.
 
 // instances lists the file's machines, by their path in it.
 func (k kubeadm) instances() map[string]spec.Instance {
-	all := map[string]spec.Instance{"controlPlane": k.File.ControlPlane.Instance}
-	if k.File.Etcd != nil {
-		all["etcd"] = k.File.Etcd.Instance
-	}
+	all := k.File.ControlInstances()
 	if bastion := k.Infra.Bastion; bastion != nil {
 		all[bastion.Path] = bastion.Instance
 	}

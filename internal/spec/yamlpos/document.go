@@ -20,12 +20,7 @@ const (
 )
 
 // Parse returns the map at the top of a file, or nil after reporting why it cannot.
-func (k *Checker) Parse(source []byte) *Node {
-	if doc := load(source, k); doc != nil {
-		return doc.root
-	}
-	return nil
-}
+func (k *Checker) Parse(source []byte) *Node { return k.load(source).root }
 
 // document is a parsed file, before anything is known of its fields.
 type document struct {
@@ -34,31 +29,28 @@ type document struct {
 	root   *Node      // resolved; always a map
 }
 
-// load parses a file within the limits. It returns nil after a problem that stops parsing.
-func load(source []byte, r *Checker) *document {
-	text, ok := decodeText(source, r)
+// load parses a file within the limits. Its root is nil after a problem that stops parsing.
+func (k *Checker) load(source []byte) document {
+	text, ok := k.decodeText(source)
 	if !ok {
-		return nil
+		return document{}
 	}
 	syntax, failure := ParseYAML(text)
 	if failure != nil {
-		r.Report(failure.At, "%s", failure.Cause)
-		return nil
+		k.Report(failure.At, "%s", failure.Cause)
+		return document{}
 	}
 	if syntax == nil {
-		r.Report(Position{1, 1}, "the file is empty; `drover init` writes one to start from")
-		return nil
+		k.Report(Position{1, 1}, "the file is empty; `drover init` writes one to start from")
+		return document{}
 	}
-	b := builder{Checker: r, lines: lines(text), anchors: map[*yaml.Node]*Node{}}
+	b := builder{Checker: k, lines: lines(text), anchors: map[*yaml.Node]*Node{}}
 	root := b.build(syntax, 0)
-	if root == nil {
-		return nil
+	if root != nil && root.Kind != Map {
+		k.Report(root.At, "the file must be a map with apiVersion, kind, name and a target, not %s", root.Describe())
+		return document{}
 	}
-	if root.Kind != Map {
-		r.Report(root.At, "the file must be a map with apiVersion, kind, name and a target, not %s", root.Describe())
-		return nil
-	}
-	return &document{text: text, syntax: syntax, root: root}
+	return document{text: text, syntax: syntax, root: root}
 }
 
 var standardTags = []string{"!!str", "!!int", "!!float", "!!bool", "!!null", "!!map", "!!seq", "!!merge"}
@@ -76,7 +68,7 @@ type builder struct {
 func (b *builder) build(y *yaml.Node, depth int) *Node {
 	n := &Node{At: PositionOf(y)}
 	if depth > MaxDepth {
-		b.Report(n.At, "%s", tooDeep())
+		b.Report(n.At, "%s", tooDeep)
 		return nil
 	}
 	if y.Kind == yaml.AliasNode {
@@ -124,7 +116,7 @@ func (b *builder) alias(y *yaml.Node, at Position, depth int) *Node {
 		return nil
 	}
 	if depth+named.height > MaxDepth {
-		b.Report(at, "%s", tooDeep())
+		b.Report(at, "%s", tooDeep)
 		return nil
 	}
 	use := *named

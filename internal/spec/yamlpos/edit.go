@@ -39,17 +39,13 @@ func Set(source []byte, edits []Edit) ([]byte, error) {
 			return nil, fmt.Errorf("set %s: %w", edit.Path, err)
 		}
 	}
-	edited, err := encoder.Bytes([]byte(doc.text))
-	if err != nil {
-		return nil, fmt.Errorf("encode the cluster file: %w", err)
-	}
-	return edited, nil
+	return encoder.Bytes([]byte(doc.text))
 }
 
-func loadForEdit(source []byte) (*document, error) {
-	r := NewChecker("cluster file")
-	doc := load(source, r)
-	return doc, r.Err()
+func loadForEdit(source []byte) (document, error) {
+	k := NewChecker("cluster file")
+	doc := k.load(source)
+	return doc, k.Err()
 }
 
 // encodingOf returns the encoding that writes a file's byte-order mark back.
@@ -66,21 +62,18 @@ func encodingOf(source []byte) encoding.Encoding {
 }
 
 // set splices one value into the text, then reads the result to prove that nothing else changed.
-func (d *document) set(path []string, value string) (*document, error) {
+func (d document) set(path []string, value string) (document, error) {
 	want, err := withValue(d.root, path, value)
-	if err != nil {
-		return nil, err
-	}
-	if want.equal(d.root) {
-		return d, nil
+	if err != nil || want.equal(d.root) {
+		return d, err
 	}
 	text, ok := editor{text: d.text, json: json.Valid([]byte(d.text))}.set(d.syntax, path, value)
 	if !ok {
-		return nil, errEditByHand
+		return d, errEditByHand
 	}
 	edited, err := loadForEdit([]byte(text))
 	if err != nil || !want.equal(edited.root) {
-		return nil, errEditByHand
+		return d, errEditByHand
 	}
 	return edited, nil
 }

@@ -78,7 +78,7 @@ func explain(err error, decoder *yaml.Decoder, text string) *SyntaxError {
 		alias := strings.TrimSuffix(strings.TrimPrefix(cause, "unknown anchor '"), "' referenced")
 		return &SyntaxError{parserMark(decoder, "event", "start_mark"), fmt.Sprintf("the alias %s has no anchor above it", Quote("*"+alias))}
 	case strings.HasPrefix(cause, "exceeded max depth"):
-		return &SyntaxError{opened, tooDeep()}
+		return &SyntaxError{opened, tooDeep}
 	case strings.HasPrefix(rest, "\t"):
 		return &SyntaxError{at, "a tab is not allowed here; indent YAML with spaces"}
 	case strings.HasPrefix(rest, "```"):
@@ -124,23 +124,8 @@ func findPasteMistake(text string, failed int) *SyntaxError {
 // often the line of the enclosing block rather than that of the mistake, but it does record both.
 // TestSyntaxErrors fails if an upgrade moves these fields.
 func parserMark(decoder *yaml.Decoder, holder, mark string) Position {
-	read := func(path ...string) int {
-		v := reflect.ValueOf(decoder)
-		for _, name := range path {
-			v = reflect.Indirect(v)
-			if v.Kind() != reflect.Struct {
-				return 0
-			}
-			v = v.FieldByName(name)
-		}
-		if !v.CanInt() {
-			return 0
-		}
-		return int(v.Int())
-	}
-	return Position{read("parser", holder, mark, "line") + 1, read("parser", holder, mark, "column") + 1}
+	state := reflect.ValueOf(decoder).Elem().FieldByName("parser").Elem().FieldByName(holder).FieldByName(mark)
+	return Position{int(state.FieldByName("line").Int()) + 1, int(state.FieldByName("column").Int()) + 1}
 }
 
-func tooDeep() string {
-	return fmt.Sprintf("the nesting is too deep: the limit is %d levels", MaxDepth)
-}
+var tooDeep = fmt.Sprintf("the nesting is too deep: the limit is %d levels", MaxDepth)

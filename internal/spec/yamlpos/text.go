@@ -10,26 +10,26 @@ import (
 )
 
 // decodeText returns the file as UTF-8 without a byte-order mark, or reports why it is not text.
-func decodeText(source []byte, r *Checker) (string, bool) {
+func (k *Checker) decodeText(source []byte) (string, bool) {
 	start := Position{1, 1}
 	if len(source) > MaxFileSize {
-		r.Report(start, "the file is too large: the limit is 1 MiB")
+		k.Report(start, "the file is too large: the limit is 1 MiB")
 		return "", false
 	}
 	decoded, _, err := transform.Bytes(textunicode.BOMOverride(transform.Nop), source)
 	if err != nil {
-		r.Report(start, "the file is not text: %v", err)
+		k.Report(start, "the file is not text: %v", err)
 		return "", false
 	}
 	text := string(decoded)
 	for i, char := range text {
 		switch {
 		case char == utf8.RuneError && !strings.HasPrefix(text[i:], string(utf8.RuneError)):
-			r.Report(EndOf(text[:i]), "byte 0x%02X is not UTF-8: the file may be in Windows-1252 or another encoding; save it as UTF-8", text[i])
+			k.Report(EndOf(text[:i]), "byte 0x%02X is not UTF-8: the file may be in Windows-1252 or another encoding; save it as UTF-8", text[i])
 		case char == 0:
-			r.Report(EndOf(text[:i]), "a NUL byte: the file is binary, or UTF-16 with no byte-order mark; save it as UTF-8")
+			k.Report(EndOf(text[:i]), "a NUL byte: the file is binary, or UTF-16 with no byte-order mark; save it as UTF-8")
 		case IsForbidden(char):
-			r.Report(EndOf(text[:i]), "the invisible character %U is not allowed; delete it", char)
+			k.Report(EndOf(text[:i]), "the invisible character %U is not allowed; delete it", char)
 		default:
 			continue
 		}

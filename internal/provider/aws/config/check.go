@@ -42,7 +42,7 @@ type checker struct {
 // Check implements spec.Section.
 func (a *AWS) Check(common *spec.Checker) {
 	k := checker{common, FileOf(common.Cluster)}
-	for key, instance := range k.ControlInstances() {
+	for key, instance := range k.file.ControlInstances() {
 		k.checkHardware(k.Root.Get(key))
 		k.checkDisk(InstanceOf(instance).Disk, k.Root.Get(key).Get("disk"))
 	}
