@@ -13,10 +13,16 @@
 package spec
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
 	"time"
+	"unicode"
+	"unicode/utf8"
 
 	"k8s.io/apimachinery/pkg/api/resource"
 
@@ -149,4 +155,161 @@ type Etcd struct {
 	Size  int      `json:"size,omitempty" needs:"machine-groups" instead:"list hosts instead" jsonschema_description:"The number of machines: 1, 3 or 5. The default is 3."`
 	Hosts []string `json:"hosts,omitempty" needs:"listed-hosts" instead:"give a size instead" jsonschema_description:"The 1, 3 or 5 servers, each as [user@]host[:port]."`
 	Instance
+}
+
+const (
+	maxNameLength  = 32
+	reservedPrefix = "drover/"
+	// minInterval is the minimum of backup.every and repairAfter, which the agents use as timers.
+	minInterval = 10 * time.Second
+)
+
+var isDNSLabel = yamlpos.Pattern(`[a-z0-9]([-a-z0-9]*[a-z0-9])?`)
+
+// IsRegion matches the form that clouds' region names have, such as eu-west-1.
+var IsRegion = yamlpos.Pattern(`[a-z]{2,8}(-[a-z]{1,20}){1,3}-\d{1,2}`)
+
+// IsIPv4 matches one IPv4 address.
+func IsIPv4(text string) bool {
+	address, _ := netip.ParseAddr(text)
+	return address.Is4()
+}
+
+// checkCluster checks what the struct tags cannot express, and normalises versions and sizes.
+func (k *Checker) checkCluster() {
+	c := k.Cluster
+	if name := k.Root.Get("name"); k.Given(name) {
+		k.checkName(name.ValueAt(), "cluster", c.Name)
+	}
+	k.checkVersions()
+	k.checkAPI()
+	k.checkTags(k.Root.Get("tags"))
+	k.checkStore()
+	k.checkControlPlane()
+	k.Require(k.Root.Get("backup").Get("every"), c.Backup.Every == 0 || c.Backup.Every >= minInterval,
+		"every must be at least %s, or 0s for no scheduled snapshots", minInterval)
+	k.checkPools()
+	k.checkHosts()
+	if c.Section != nil {
+		c.Section.Check(k)
+	}
+	k.checkNetwork()
+	k.checkAddons()
+}
+
+func (k *Checker) checkAPI() {
+	api := k.Root.Get("api")
+	required := k.provider.Has(Cloud) && !k.Cluster.Attached()
+	chosen := len(k.Cluster.API.Allow) > 0 || k.Cluster.API.Private
+	if required && !chosen && k.FullyValid(api) {
+		k.Report(cmp.Or(api.At, k.Section().At),
+			`on %s, api must say who may reach the Kubernetes API: "api: {allow: [203.0.113.0/24]}" or "api: {private: true}"`, k.provider.Name)
+	}
+}
+
+func (k *Checker) checkControlPlane() {
+	controlPlane := &k.Cluster.ControlPlane
+	k.checkQuorum("controlPlane", &controlPlane.Size, controlPlane.Hosts)
+	k.Require(k.Root.Get("etcd"), !k.Root.Get("etcd").IsNull(), "etcd has no value; write {size: 3} for dedicated machines, or leave it out")
+	if etcd := k.Cluster.Etcd; etcd != nil {
+		k.checkQuorum("etcd", &etcd.Size, etcd.Hosts)
+	}
+	if e := k.Root.Get("controlPlane"); k.Given(e) {
+		k.checkAPIServer(&controlPlane.APIServer, e.Get("apiServer"))
+		k.CheckForm(e.Get("etcdQuota"), func(string) bool { return controlPlane.EtcdQuotaBytes() > 0 }, "a size from 32Mi to 64Gi, such as 4Gi")
+	}
+}
+
+func (k *Checker) checkName(at yamlpos.Position, what, name string) {
+	switch {
+	case !isDNSLabel(name):
+		k.Report(at, "invalid %s name %s: use lowercase letters, digits and hyphens, with no hyphen at either end", what, yamlpos.Quote(name))
+	case len(name) > maxNameLength:
+		k.Report(at, "invalid %s name %s: it has %d characters, and the most is %d", what, yamlpos.Quote(name), len(name), maxNameLength)
+	}
+}
+
+// checkQuorum checks the control plane or etcd, whose members vote.
+func (k *Checker) checkQuorum(key string, size *int, hosts []string) {
+	group := k.Root.Get(key)
+	if !k.Valid(group) {
+		return
+	}
+	count := group.Get("size")
+	if k.provider.Has(ListedHosts) {
+		*size = len(hosts)
+		if !group.Has("hosts") {
+			k.Report(k.Root.Nearest(key), "on %s, %s needs hosts: a list of 1, 3 or 5 servers", k.provider.Name, key)
+			return
+		}
+		count = group.Get("hosts")
+	}
+	if k.Given(count) && !slices.Contains([]int{1, 3, 5}, *size) {
+		why := ""
+		if *size > 0 && *size%2 == 0 {
+			why = ": etcd needs an odd number, since an even one survives no more failures"
+		}
+		k.Report(count.ValueAt(), "%s must have 1, 3 or 5 machines, not %d%s", key, *size, why)
+	}
+}
+
+// checkTags checks the tags of the cluster or of a pool.
+func (k *Checker) checkTags(tags yamlpos.Entry) {
+	for _, e := range tags.Fields() {
+		problem := tagProblem(e.Key, e.Text)
+		k.RequireKey(e, problem == "", "invalid tag %s: %s", yamlpos.Quote(e.Key), problem)
+	}
+}
+
+func tagProblem(key, value string) string {
+	const maxKey, maxValue = 128, 256
+	switch {
+	case key == "" || utf8.RuneCountInString(key) > maxKey:
+		return fmt.Sprintf("a key has 1 to %d characters", maxKey)
+	case utf8.RuneCountInString(value) > maxValue:
+		return fmt.Sprintf("a value has at most %d characters", maxValue)
+	case strings.ContainsFunc(key+value, unicode.IsControl):
+		return "it cannot hold line breaks or other control characters"
+	case strings.HasPrefix(key, reservedPrefix):
+		return "the prefix " + reservedPrefix + " is reserved for drover's own"
+	}
+	return ""
+}
+
+// Neither the user nor the host may start with a hyphen, which ssh would read as an option.
+var isHost = yamlpos.Pattern(`(\w[-\w.]{0,63}@)?(\w[-\w.]{0,252}|\[[0-9A-Fa-f:.]{2,45}\])(:[1-9]\d{0,4})?`)
+
+// checkHosts checks every list of hosts, and that no host is in two places.
+func (k *Checker) checkHosts() {
+	groups := append([]yamlpos.Entry{k.Root.Get("controlPlane"), k.Root.Get("etcd")}, k.Root.Get("pools").Fields()...)
+	owners := map[string]string{}
+	for _, group := range groups {
+		hosts := group.Get("hosts")
+		if !k.Valid(group, hosts) {
+			continue
+		}
+		for _, host := range hosts.ItemEntries() {
+			address, ok := hostAddress(host.Text)
+			owner, listed := owners[address]
+			k.Require(host, ok, "invalid host %s: write [user@]host[:port], with an IPv6 address in brackets", yamlpos.Quote(host.Text))
+			k.Require(host, !listed, "the host %s is already listed under %s", yamlpos.Quote(host.Text), yamlpos.Label(owner))
+			if k.Given(host) {
+				owners[address] = group.Key
+			}
+		}
+	}
+}
+
+// hostAddress returns what identifies a server: its name and port, without the user.
+func hostAddress(host string) (string, bool) {
+	if !isHost(host) {
+		return "", false
+	}
+	address := strings.ToLower(host[strings.Index(host, "@")+1:])
+	if colon := strings.LastIndex(address, ":"); colon > strings.LastIndex(address, "]") {
+		if _, err := strconv.ParseUint(address[colon+1:], 10, 16); err != nil {
+			return "", false
+		}
+	}
+	return strings.TrimSuffix(address, ":22"), true
 }

@@ -4,9 +4,14 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"net/netip"
 	"reflect"
+	"regexp"
 	"slices"
+	"strings"
+	"time"
 
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/spec/yamlpos"
 )
 
@@ -37,7 +42,10 @@ func (ps Providers) Read(name string, r io.Reader) (*Cluster, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", name, err)
 	}
-	k := &Checker{Checker: yamlpos.NewChecker(name), providers: ps, fields: map[reflect.Type][]yamlpos.Field{}, cloudConfigs: map[string]cloudConfig{}}
+	k := &Checker{
+		Checker: yamlpos.NewChecker(name), providers: ps,
+		fields: map[reflect.Type][]yamlpos.Field{}, cloudConfigs: map[string]cloudConfig{},
+	}
 	k.Root = k.parseWithInheritance(source)
 	if k.Root == nil {
 		return nil, k.Err()
@@ -141,4 +149,92 @@ func (k *Checker) decodeField(e yamlpos.Entry, f yamlpos.Field, structs []reflec
 		return
 	}
 	k.RefuseKey(e, "%s does not apply on %s: %s", f.Key, k.provider.Name, cmp.Or(f.Tag.Get("instead"), "it is a setting of another target"))
+}
+
+// DefaultRoll is how a pool rolls, unless its provider or the file says otherwise.
+var DefaultRoll = Roll{Surge: nodegroup.Percent(25), Soak: 2 * time.Minute, JoinTimeout: 10 * time.Minute, DrainTimeout: 15 * time.Minute}
+
+// defaultCluster returns a cluster that has only the defaults.
+func (p *Provider) defaultCluster() *Cluster {
+	c := &Cluster{provider: p, Protect: true}
+	c.Network.Services = netip.MustParsePrefix("10.96.0.0/16")
+	if p.allows(PodRange) {
+		c.Network.Pods = netip.MustParsePrefix("10.244.0.0/16")
+	}
+	if p.allows(OwnControlPlane) {
+		c.Backup = Backup{Every: time.Hour, Keep: 24}
+	}
+	c.ControlPlane.Instance = p.ControlInstance.defaultInstance(p.DefaultMachine)
+	c.PoolDefaults = Pool{
+		Size: 1, Enabled: true, Repair: true, RepairAfter: 5 * time.Minute, Roll: DefaultRoll,
+		Instance: p.PoolInstance.defaultInstance(p.DefaultMachine), GroupExtra: p.PoolGroup.defaultExtension(),
+	}
+	if p.SetDefaults != nil {
+		p.SetDefaults(c)
+	}
+	return c
+}
+
+// inheritPoolDefaults returns the file with poolDefaults written into each pool, or nil if that is
+// too large. Working on nodes keeps the position of each inherited value, and needs no code for a
+// new field.
+func inheritPoolDefaults(root *yamlpos.Node, r *yamlpos.Checker) *yamlpos.Node {
+	defaults, pools := root.Get("poolDefaults"), root.Get("pools")
+	if defaults.Node == nil || defaults.Kind != yamlpos.Map || len(pools.Fields()) == 0 {
+		return root
+	}
+	if count := len(pools.Entries); !root.CanRepeat(defaults.Node, count) {
+		r.Report(defaults.At, "poolDefaults, repeated in %d pools, expands the file too much: the limit is %d MiB", count, yamlpos.MaxExpanded>>20)
+		return nil
+	}
+	var merged []yamlpos.Entry
+	for _, pool := range pools.Entries {
+		base := defaults.Node
+		if pool.Has("size") {
+			base = base.Without("autoscale")
+		}
+		if pool.Has("autoscale") {
+			base = base.Without("size")
+		}
+		pool.Node = yamlpos.Overlay(base, pool.Node)
+		merged = append(merged, pool)
+	}
+	pools.Node = yamlpos.NewMap(pools.Node.At, merged...)
+	return root.With(pools)
+}
+
+const placeholderStart = "FILL_IN("
+
+// Placeholder returns the text that marks a value which the user must still write. Read refuses it.
+func Placeholder(name string) string {
+	plain := func(char rune) rune {
+		if char < ' ' || char > '~' || strings.ContainsRune(`()#"'\`, char) {
+			return -1
+		}
+		return char
+	}
+	return placeholderStart + strings.ReplaceAll(strings.Map(plain, name), ": ", " ") + ")"
+}
+
+// HasPlaceholder reports whether any part of a text is a placeholder.
+func HasPlaceholder(text string) bool { return strings.Contains(text, placeholderStart) }
+
+// refusePlaceholders reports each placeholder in a key or value.
+func refusePlaceholders(n *yamlpos.Node, r *yamlpos.Checker) {
+	refuse := func(at yamlpos.Position, text string) {
+		if !HasPlaceholder(text) {
+			return
+		}
+		for _, found := range regexp.MustCompile(regexp.QuoteMeta(placeholderStart)+`[^)]*\)?`).FindAllString(text, yamlpos.MaxProblems) {
+			r.Report(at, "%s is a placeholder: write the real value in its place", yamlpos.Quote(found))
+		}
+	}
+	refuse(n.At, n.Text)
+	for _, item := range n.Items {
+		refusePlaceholders(item, r)
+	}
+	for _, e := range n.Entries {
+		refuse(e.At, e.Key)
+		refusePlaceholders(e.Node, r)
+	}
 }

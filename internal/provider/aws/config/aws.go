@@ -2,9 +2,12 @@ package awsconfig
 
 import (
 	"net/netip"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/drover-project/drover/internal/spec"
+	"github.com/drover-project/drover/internal/spec/yamlpos"
 )
 
 // Amazon holds the settings that the aws and eks targets share.
@@ -111,4 +114,190 @@ type DNS struct {
 type ServiceAccount struct {
 	Policies []string `json:"policies,omitempty" jsonschema_description:"The ARNs of up to ten IAM policies."`
 	OIDC     bool     `json:"oidc,omitempty" needs:"managed-control-plane" instead:"there every service account uses OIDC" jsonschema_description:"Trust the account's token through OIDC, in place of pod identity. You then annotate the account with the role in status -o json."`
+}
+
+var (
+	isAccount       = yamlpos.Pattern(`\d{12}`)
+	isVPC           = yamlpos.Pattern(`vpc-[0-9a-f]{8,17}`)
+	isSubnet        = yamlpos.Pattern(`subnet-[0-9a-f]{8,17}`)
+	isSecurityGroup = yamlpos.Pattern(`sg-[0-9a-f]{8,17}`)
+	isAMI           = yamlpos.Pattern(`ami-[0-9a-f]{8,17}`)
+	isInstanceType  = yamlpos.Pattern(`[a-z][-a-z0-9]{0,20}\.[-a-z0-9]{1,20}`)
+	isPolicy        = yamlpos.Pattern(`arn:aws[-a-z]*:iam::(aws|\d{12}):policy/[\w+=,.@/-]{1,200}`)
+	isTargetGroup   = yamlpos.Pattern(`arn:aws[-a-z]*:elasticloadbalancing:[-a-z0-9]+:\d{12}:targetgroup/[-A-Za-z0-9]{1,32}/[0-9a-f]+`)
+	isBalancerName  = yamlpos.Pattern(`[-A-Za-z0-9]{1,32}`)
+	isProfileName   = yamlpos.Pattern(`[\w+=,.@-]{1,128}`)
+	isKeyPair       = yamlpos.Pattern(`[!-~]([ -~]{0,253}[!-~])?`)
+	isDevice        = yamlpos.Pattern(`/dev/sd[f-y]`)
+	isHostedZone    = yamlpos.Pattern(`Z[A-Z0-9]{1,31}`)
+	isRecordName    = yamlpos.Pattern(`([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?\.)+[a-z][-a-z0-9]{0,62}`)
+	isAccountName   = yamlpos.Pattern(`[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?/[a-z0-9]([-a-z0-9.]{0,120}[a-z0-9])?`)
+	// IAM, S3, KMS and load balancers take no other characters in a tag.
+	isAWSTag = yamlpos.Pattern(`[\pL\pZ\pN_.:/=+@-]*`)
+
+	terminationPolicies = []string{"Default", "AllocationStrategy", "OldestLaunchTemplate", "ClosestToNextInstanceHour", "NewestInstance", "OldestInstance"}
+)
+
+// AWS allows 50 tags on a resource, and drover needs the rest.
+const maxTags = 35
+
+type checker struct {
+	*spec.Checker
+	file *File
+}
+
+// Check implements spec.Section.
+func (a *AWS) Check(common *spec.Checker) {
+	k := checker{common, FileOf(common.Cluster)}
+	for key, instance := range k.file.ControlInstances() {
+		k.checkHardware(k.Root.Get(key))
+		k.checkDisk(InstanceOf(instance).Disk, k.Root.Get(key).Get("disk"))
+	}
+	k.checkShared(&a.Amazon)
+	k.checkLoadBalancers(a)
+	k.checkBastion()
+	k.checkDNS(a)
+	for _, name := range k.file.GPUPools() {
+		if k.file.Pools[name].Image == "" {
+			k.Report(k.Root.Nearest("pools."+name+".gpu"),
+				"gpu needs image: NVIDIA has no driver container for the default Debian, so name an Ubuntu image, or one that has the driver")
+		}
+	}
+	k.checkPresets(&a.Amazon)
+}
+
+// checkShared has the checks of both aws and eks.
+func (k *checker) checkShared(a *Amazon) {
+	section := k.Section()
+	k.CheckForm(section.Get("region"), spec.IsRegion, "a region such as eu-west-1")
+	k.CheckForm(section.Get("account"), isAccount, "the account's 12 digits")
+	k.checkTags(k.Root.Get("tags"))
+	for _, e := range k.PoolsAndDefaults() {
+		k.checkPoolFields(PoolOf(e.Pool), e.Entry)
+	}
+	for _, e := range k.Pools() {
+		k.checkDisksAndTypes(k.file.Pools[e.Key], e.Entry)
+	}
+	if !k.Given(section) {
+		return
+	}
+	k.checkZones(section.Get("zones"))
+	k.checkExistingVPC(a.VPC)
+	for _, owner := range []yamlpos.Entry{k.Root.Get("api"), section.Get("ingress"), section.Get("bastion")} {
+		// A security group holds 60 rules, and a range may need one for each of two ports.
+		k.CheckList(owner.Get("allow"), 25, yamlpos.AnyText, "")
+	}
+	k.checkServiceAccounts(a)
+	for _, e := range k.Pools() {
+		k.checkPlacement(k.file.Pools[e.Key], e.Entry)
+		k.checkPoolTags(k.file.Pools[e.Key], e.Entry)
+	}
+}
+
+func (k *checker) checkTags(tags yamlpos.Entry) {
+	if count := len(tags.Fields()); count > maxTags {
+		k.Report(tags.At, "there are %d tags, and AWS leaves room for %d", count, maxTags)
+	}
+	for _, e := range tags.Fields() {
+		key := yamlpos.Quote(e.Key)
+		k.RequireKey(e, !strings.HasPrefix(strings.ToLower(e.Key), "aws:"), "invalid tag %s: the prefix aws: is reserved by AWS", key)
+		k.RequireKey(e, !strings.HasPrefix(e.Key, "kubernetes.io/cluster/"), "invalid tag %s: drover sets the tag that names the cluster", key)
+		k.RequireKey(e, isAWSTag(e.Key+e.Text), "invalid tag %s: AWS takes only letters, digits, spaces and _ . : / = + - @", key)
+	}
+}
+
+func (k *checker) checkZones(list yamlpos.Entry) {
+	var region string
+	if e := k.Section().Get("region"); k.Given(e) {
+		region = e.Text
+	}
+	inRegion := func(zone string) bool {
+		return region == "" || len(zone) == len(region)+1 && strings.HasPrefix(zone, region)
+	}
+	k.CheckList(list, 3, inRegion, "a zone of the region, such as "+region+"a")
+}
+
+func (k *checker) checkExistingVPC(vpc *VPC) {
+	e := k.Section().Get("vpc")
+	if !k.Given(e) {
+		return
+	}
+	k.CheckForm(e.Get("id"), isVPC, "a VPC's id, such as vpc-0123456789abcdef0")
+	k.CheckList(e.Get("private"), 6, isSubnet, subnetForm)
+	k.CheckList(e.Get("public"), 6, isSubnet, subnetForm)
+	k.Require(e.Get("private"), len(vpc.Private) > 0, "private is empty: list a subnet for each zone")
+	for _, other := range []yamlpos.Entry{k.Section().Get("zones"), k.Section().Get("nat"), k.Root.Get("network").Get("nodes")} {
+		k.Forbid(other, "%s is for a VPC that drover creates, and vpc (line %d) names one that exists", other.Key, e.At.Line)
+	}
+	a := k.file.AWS
+	needsPublic := a != nil && (!k.file.API.Private || a.Ingress != nil || a.Bastion != nil)
+	if needsPublic && len(vpc.Public) == 0 && k.FullyValid(e) {
+		k.Report(e.At, "vpc needs public subnets for a public API, an ingress or a bastion")
+	}
+}
+
+// checkServiceAccounts also turns on OIDC if an account needs it.
+func (k *checker) checkServiceAccounts(a *Amazon) {
+	for _, account := range k.Section().Get("serviceAccounts").Fields() {
+		if k.file.AWS != nil || a.ServiceAccounts[account.Key].OIDC {
+			a.OIDC = true
+		}
+		k.RequireKey(account, isAccountName(account.Key), "invalid service account %s: write namespace/name", yamlpos.Quote(account.Key))
+		k.CheckList(account.Get("policies"), 10, isPolicy, "a policy's ARN")
+	}
+	if a.OIDC {
+		k.requireOIDC("serviceAccounts need it")
+	}
+}
+
+func (k *checker) requireOIDC(reason string) {
+	if oidc := k.Section().Get("oidc"); k.Given(oidc) && strings.EqualFold(oidc.Text, "false") {
+		k.Refuse(oidc, "oidc cannot be false: %s", reason)
+	}
+}
+
+func (k *checker) checkLoadBalancers(a *AWS) {
+	k.Require(k.Section().Get("apiDrain"), a.APIDrain <= time.Hour, "apiDrain must be at most 1h")
+	if ingress := k.Section().Get("ingress"); k.Given(ingress) {
+		k.Require(ingress.Get("drain"), a.Ingress.Drain <= time.Hour, "drain must be at most 1h")
+		if a.Ingress.HTTP == a.Ingress.HTTPS {
+			k.Report(ingress.At, "ingress needs two different node ports, and has %d for both", a.Ingress.HTTP)
+		}
+	}
+}
+
+func (k *checker) checkBastion() {
+	if bastion := k.Section().Get("bastion"); k.Given(bastion) {
+		k.checkHardware(bastion)
+		k.Require(bastion.Get("allow"), len(k.file.AWS.Bastion.Allow) > 0, "allow is empty, so nobody could reach the bastion")
+	}
+}
+
+// checkDNS also normalises the names, and adds the API's name to its certificate.
+func (k *checker) checkDNS(a *AWS) {
+	dns := k.Section().Get("dns")
+	if !k.Given(dns) {
+		return
+	}
+	k.CheckForm(dns.Get("zone"), isHostedZone, "a hosted zone's id, such as Z0123456789ABCDEFGHIJ")
+	owners := map[string]string{}
+	checkRecord := func(key, written string, exists bool) string {
+		e := dns.Get(key)
+		name := strings.ToLower(strings.TrimSuffix(written, "."))
+		domain := name
+		if key == "ingress" {
+			domain = strings.TrimPrefix(name, "*.")
+		}
+		k.Require(e, len(name) <= 253 && isRecordName(domain), "%s cannot be %s: write a full name, such as %[1]s.example.com", key, yamlpos.Quote(written))
+		k.RequireKey(e, exists, "there is no %s to name: add aws.%[1]s", key)
+		k.Require(e, owners[name] == "", "%s is already the name of the %s", yamlpos.Quote(name), owners[name])
+		owners[name] = key
+		return name
+	}
+	a.DNS.API = checkRecord("api", a.DNS.API, true)
+	a.DNS.Ingress = checkRecord("ingress", a.DNS.Ingress, a.Ingress != nil)
+	a.DNS.Bastion = checkRecord("bastion", a.DNS.Bastion, a.Bastion != nil)
+	if server := &k.file.ControlPlane.APIServer; a.DNS.API != "" && !slices.Contains(server.Names, a.DNS.API) {
+		server.Names = append(server.Names, a.DNS.API)
+	}
 }

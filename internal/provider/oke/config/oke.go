@@ -2,10 +2,15 @@
 package okeconfig
 
 import (
+	"cmp"
+	"maps"
 	"net/netip"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/drover-project/drover/internal/spec"
+	"github.com/drover-project/drover/internal/spec/yamlpos"
 )
 
 // Provider describes oke to package spec.
@@ -74,4 +79,96 @@ type OKEAddon struct {
 // OKEBastion says who may open sessions.
 type OKEBastion struct {
 	Allow []netip.Prefix `json:"allow" jsonschema:"required" jsonschema_description:"The IPv4 ranges that may reach it."`
+}
+
+var isOCIDText = yamlpos.Pattern(`ocid1\.[a-z]+\.[-a-z0-9._]{1,230}`)
+
+// isOCID returns a matcher for the OCIDs of these kinds of resource.
+func isOCID(kinds ...string) func(string) bool {
+	return func(text string) bool { return isOCIDText(text) && slices.Contains(kinds, strings.Split(text, ".")[1]) }
+}
+
+var (
+	isCompartment = isOCID("compartment", "tenancy")
+	isDomain      = yamlpos.Pattern(`[1-3]`)
+	isTimeZone    = yamlpos.Pattern(`[A-Za-z][-+\w]{0,30}(/[-+\w]{1,30}){0,2}`)
+	isPublicKey   = yamlpos.Pattern(`(ssh|ecdsa|sk)-[-@.\w]+ [A-Za-z0-9+/=]+( [ -~]*)?\n?`)
+	isOSName      = yamlpos.Pattern(`[A-Za-z]+( [A-Za-z]+)* \d+(\.\d+)?`)
+	isTagKey      = yamlpos.Pattern(`[!-\-/-~]{1,100}(\.[!-\-/-~]{1,100})?`)
+	isIDText      = yamlpos.Pattern(`[A-Za-z0-9][-A-Za-z0-9._:/]*`)
+	isNamespace   = yamlpos.Pattern(`[-\w]{1,100}`)
+)
+
+const cloudIDForm = "the cloud's id for it, in letters, digits and - . _ : /"
+
+func isCloudID(text string) bool { return len(text) <= 255 && isIDText(text) }
+
+// OCI allows ten free-form tags on a resource, and drover needs the rest.
+const maxFreeFormTags = 7
+
+type checker struct {
+	*spec.Checker
+	oke *OKE
+}
+
+// Check implements spec.Section.
+func (o *OKE) Check(common *spec.Checker) {
+	k := checker{common, o}
+	for _, e := range k.PoolsAndDefaults() {
+		k.CheckForm(e.Get("machine"), isCloudID, cloudIDForm)
+		k.CheckForm(e.Get("image"), isCloudID, cloudIDForm)
+	}
+	if !k.Given(k.Section()) {
+		return
+	}
+	k.checkSection(k.Section())
+	k.checkTags(k.Root.Get("tags"), k.Cluster.Tags)
+	for _, e := range k.Pools() {
+		pool := PoolOf(e.Pool)
+		k.checkPoolFields(pool, e.Entry)
+		k.checkApplicable(pool, e.Entry)
+		k.checkConflicts(pool, e.Entry)
+		if len(pool.Tags) > 0 {
+			tags := maps.Clone(pool.Tags)
+			maps.Copy(tags, k.Cluster.Tags)
+			k.checkTags(e.Get("tags"), tags)
+		}
+		e.Machine = cmp.Or(e.Machine, pool.Mode.defaultShape())
+		k.Cluster.Pools[e.Key] = e.Pool
+	}
+	k.CheckReplaces(isOCID("nodepool", "instancepool"), "the OCID of a node pool or an instance pool")
+}
+
+func (k *checker) checkSection(section yamlpos.Entry) {
+	k.CheckForm(section.Get("region"), spec.IsRegion, "a region such as eu-frankfurt-1")
+	k.CheckForm(section.Get("compartment"), isCompartment, "an OCID that starts with ocid1.compartment.")
+	k.checkOCID(section.Get("cluster"), "cluster")
+	k.checkOCID(section.Get("secretsKey"), "key")
+	k.CheckForm(section.Get("tagNamespace"), isNamespace, "a tag namespace's name")
+	if k.Cluster.Attached() {
+		k.CheckAttached("type", "podNetwork", "secretsKey", "addons", "bastion")
+		k.Cluster.Network.Pods = netip.Prefix{}
+	} else if k.oke.PodNetwork == "native" {
+		k.Forbid(k.Root.Get("network").Get("pods"), "pods does not apply with podNetwork: native, where pods take addresses of the VCN")
+		k.Cluster.Network.Pods = netip.Prefix{}
+	}
+	k.RequireKey(section.Get("addons"), k.oke.Type != "basic", "addons need an enhanced cluster")
+	allow := section.Get("bastion").Get("allow")
+	k.Require(allow, len(allow.ItemEntries()) > 0, "allow is empty, so nobody could reach the bastion")
+}
+
+func (k *checker) checkOCID(e yamlpos.Entry, kind string) {
+	k.CheckForm(e, isOCID(kind), "an OCID that starts with ocid1."+kind+".")
+}
+
+// checkTags checks the keys in a map of tags, and counts those in all.
+func (k *checker) checkTags(tags yamlpos.Entry, all map[string]string) {
+	for _, e := range tags.Fields() {
+		k.RequireKey(e, isTagKey(e.Key) && !strings.HasPrefix(e.Key, "drover-"),
+			"invalid tag %s: on oke a key has no space, does not start with drover-, and has a dot only as namespace.key for a defined tag", yamlpos.Quote(e.Key))
+	}
+	freeForm := slices.DeleteFunc(slices.Collect(maps.Keys(all)), func(key string) bool { return strings.Contains(key, ".") })
+	if k.Given(tags) && len(freeForm) > maxFreeFormTags {
+		k.Report(tags.At, "there are %d free-form tags, and OCI leaves room for %d", len(freeForm), maxFreeFormTags)
+	}
 }
