@@ -16,6 +16,8 @@ type Placement struct {
 	// Account is whatever owns resources in the cloud. Older records have no Region or Account.
 	Region  string `json:"region,omitempty"`
 	Account string `json:"account,omitempty"`
+	// Store is the URL of the store, if that is in a bucket of the user's.
+	Store string `json:"store,omitempty"`
 	// Zones are those of a network that drover created, and Subnets those of an existing one.
 	Zones   []string `json:"zones,omitempty"`
 	Subnets []string `json:"subnets,omitempty"`
@@ -51,4 +53,7 @@ type ClusterRef struct {
 	ID      string `json:"id"`
 	// HostedName is the cloud's own name for the cluster, if it runs the control plane.
 	HostedName string `json:"hosted,omitempty"`
+	// StoreBucket and StorePrefix are set if the store is in a bucket of the user's.
+	StoreBucket string `json:"storeBucket,omitempty"`
+	StorePrefix string `json:"storePrefix,omitempty"`
 }

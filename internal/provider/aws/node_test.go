@@ -45,13 +45,17 @@ func (m fromMachine) Do(request *http.Request) (*http.Response, error) {
 }
 
 func (r *rig) platformOf(i awsdouble.Instance) platform.Platform {
+	return r.platformIn(boot.ClusterRef{Region: awsdouble.Region, Account: awsdouble.Account, Name: "shop", ID: r.record().ID}, i)
+}
+
+func (r *rig) platformIn(cluster boot.ClusterRef, i awsdouble.Instance) platform.Platform {
 	settings := r.config(awsdouble.Credentials{})
 	settings.HTTPClient, settings.ConfigSources = fromMachine{r, i.Address.String()}, []any{
 		config.LoadOptions{EC2IMDSEndpoint: metadataEndpoint, EC2IMDSClientEnableState: imds.ClientEnabled},
 	}
 	return awsnode.Open(boot.Config{
 		Pool: i.Tags["drover/pool"], Role: nodegroup.Role(i.Tags["drover/role"]),
-		ClusterRef: boot.ClusterRef{Region: awsdouble.Region, Account: awsdouble.Account, Name: "shop", ID: r.record().ID},
+		ClusterRef: cluster,
 	}, settings)
 }
 

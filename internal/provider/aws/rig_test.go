@@ -323,6 +323,9 @@ type objects struct{ *awsdouble.Cloud }
 func (o objects) Get(_ context.Context, key string) ([]byte, store.Version, error) {
 	data, _, found := o.Object(bucket, key)
 	if !found {
+		data, _, found = o.Object(userBucket, userPrefix+key)
+	}
+	if !found {
 		return nil, "", store.ErrNotFound
 	}
 	return data, "", nil

@@ -48,7 +48,7 @@ func ExplainError(address Address, err error) error {
 	case hasCode(err, "NoSuchBucket"):
 		return fmt.Errorf("the bucket %s does not exist; create it, since drover never creates the bucket that store names", address.Bucket)
 	case hasCode(err, "PermanentRedirect", "AuthorizationHeaderMalformed"):
-		return fmt.Errorf("the bucket %s is in another region: %w", address.Bucket, err)
+		return fmt.Errorf("the bucket %s is in another region than the store or the cluster is set to: %w", address.Bucket, err)
 	case hasCode(err, "AccessDenied", "InvalidAccessKeyId", "SignatureDoesNotMatch"):
 		return fmt.Errorf("%w to %s: %w", nodegroup.ErrDenied, address, err)
 	}

@@ -2,10 +2,12 @@ package awsapi
 
 import (
 	"cmp"
+	"path"
 	"strings"
 
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/provider/cloudkit"
+	"github.com/drover-project/drover/internal/spec"
 )
 
 // Names builds the names of one cluster's resources. They contain its id, so that they differ from any other cluster's.
@@ -35,7 +37,26 @@ func (n Names) ARN(service, region, account, resource string) string {
 }
 
 // Bucket is the store's bucket. Its name lacks the cluster's id, which is stored in it.
-func (n Names) Bucket() string { return "drover-" + n.Account + "-" + n.Name }
+func (n Names) Bucket() string { return cmp.Or(n.StoreBucket, "drover-"+n.Account+"-"+n.Name) }
+
+// WithStore returns the names of a cluster whose store is in a user's bucket, unless that is nil.
+func (n Names) WithStore(bucket *spec.Bucket) Names {
+	if bucket != nil {
+		n.StoreBucket, n.StorePrefix = bucket.Name, bucket.Prefix
+	}
+	return n
+}
+
+// StorePath is the store's bucket, followed by its prefix if it has one.
+func (n Names) StorePath() string { return path.Join(n.Bucket(), n.StorePrefix) }
+
+// UserStore is the URL of the store if that is in a user's bucket, and otherwise empty.
+func (n Names) UserStore() string {
+	if n.StoreBucket == "" {
+		return ""
+	}
+	return "s3://" + n.StorePath()
+}
 
 // BucketHost is the host name of a bucket in the region.
 func (n Names) BucketHost(bucket string) string { return bucket + ".s3." + n.Region + "." + n.Domain() }

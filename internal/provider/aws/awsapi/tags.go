@@ -26,6 +26,8 @@ const (
 	// ClusterTag has the cluster's id, and is the proof of ownership.
 	ClusterTag = TagPrefix + "cluster"
 	NameTag    = TagPrefix + "name"
+	// StoreTag has the URL of a store that is in a user's bucket.
+	StoreTag = TagPrefix + "store"
 	// ResourceTag tells a cluster's resources of one kind apart.
 	ResourceTag = TagPrefix + "resource"
 	PoolTag     = TagPrefix + "pool"

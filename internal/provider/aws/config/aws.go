@@ -157,6 +157,7 @@ func (a *AWS) Check(common *spec.Checker) {
 	k.checkLoadBalancers(a)
 	k.checkBastion()
 	k.checkDNS(a)
+	k.checkStore(a)
 	for _, name := range k.file.GPUPools() {
 		if k.file.Pools[name].Image == "" {
 			k.Report(k.Root.Nearest("pools."+name+".gpu"),
@@ -164,6 +165,15 @@ func (a *AWS) Check(common *spec.Checker) {
 		}
 	}
 	k.checkPresets(&a.Amazon)
+}
+
+// checkStore refuses a bucket that machines could not use with their instance roles.
+func (k *checker) checkStore(a *AWS) {
+	if bucket := k.Cluster.StoreBucket(); bucket != nil {
+		field := k.Root.Get("store")
+		k.Require(field, bucket.Endpoint == "", "on aws, store cannot have an endpoint: machines use their instance roles, which only S3 accepts")
+		k.Require(field, bucket.Region == "" || bucket.Region == a.Region, "on aws, the store must be in the cluster's region, as its KMS key and S3 endpoint are")
+	}
 }
 
 // checkShared has the checks of both aws and eks.

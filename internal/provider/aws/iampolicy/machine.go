@@ -10,7 +10,17 @@ import (
 )
 
 func storeObjects(n awsapi.Names, prefixes ...string) []string {
-	return cloudkit.Map(prefixes, func(prefix string) string { return n.ARN("s3", "", "", n.Bucket()+"/"+prefix+"*") })
+	return cloudkit.Map(prefixes, func(prefix string) string { return n.ARN("s3", "", "", n.StorePath()+"/"+prefix+"*") })
+}
+
+// listStore does not reveal the other keys in a user's bucket.
+func listStore(n awsapi.Names) Statement {
+	list := allow("s3", "ListBucket").on(n.ARN("s3", "", "", n.Bucket()))
+	if n.StorePrefix == "" {
+		return list
+	}
+	// IfExists, because the check for a missing object may have no prefix.
+	return list.when("StringLikeIfExists", "s3:prefix", n.StorePrefix+"*")
 }
 
 func useStoreKey(n awsapi.Names, actions ...string) Statement {
@@ -38,7 +48,7 @@ func Machine(n awsapi.Names, role nodegroup.Role, cloudController bool) Document
 	statements := []Statement{
 		allow("s3", "GetObject").on(storeObjects(n, store.PublicPrefix)...),
 		// Without this, S3 reports a missing object as access denied.
-		allow("s3", "ListBucket").on(n.ARN("s3", "", "", n.Bucket())),
+		listStore(n),
 		allow("autoscaling", "CompleteLifecycleAction", "RecordLifecycleActionHeartbeat").
 			ifResourceTag(key, owner).ifResourceTag(awsapi.RoleTag, string(role)),
 		allow("ecr", "GetAuthorizationToken", "BatchCheckLayerAvailability", "BatchGetImage", "GetDownloadUrlForLayer"),

@@ -25,6 +25,7 @@ func Audiences() []string {
 func For(cluster *spec.Cluster, audience string) ([]byte, error) {
 	file := awsconfig.FileOf(cluster)
 	n := awsapi.Names{Region: file.OnAWS().Region, Account: cmp.Or(file.OnAWS().Account, "*"), Name: file.Name}
+	n = n.WithStore(file.StoreBucket())
 	policies := kubeadmPolicies
 	if file.EKS != nil {
 		policies = eksPolicies
@@ -49,7 +50,10 @@ func Unmanaged() ([]byte, error) {
 
 // kubeadmPolicies are by audience. A reader can run `plan`, without the cluster's keys and the Kubernetes API.
 func kubeadmPolicies(n awsapi.Names, file *awsconfig.File) map[string]Document {
-	buckets := append(bucketARNs(n, n.Bucket()), bucketARNs(n, "drover-*-oidc")...)
+	buckets := bucketARNs(n, "drover-*-oidc")
+	if n.UserStore() == "" {
+		buckets = append(bucketARNs(n, n.Bucket()), buckets...)
+	}
 	reader := []Statement{
 		allow("ec2", "DescribeAddresses", "DescribeAvailabilityZones", "DescribeImages", "DescribeInstanceConnectEndpoints", "DescribeInstances",
 			"DescribeInstanceTypes", "DescribeInternetGateways", "DescribeLaunchTemplates", "DescribeLaunchTemplateVersions", "DescribeNatGateways",
@@ -68,6 +72,10 @@ func kubeadmPolicies(n awsapi.Names, file *awsconfig.File) map[string]Document {
 		regional.ifRegion(n.Region), deleteKey(n), useStoreKey(n, "Decrypt", "GenerateDataKey"), encryptDisks(n),
 		allow("s3", "CreateBucket", "DeleteBucket", "DeleteObject", "PutBucketPolicy", "PutBucketPublicAccessBlock", "PutBucketTagging", "PutObject").on(buckets...),
 	)
+	if n.UserStore() != "" {
+		reader = append(reader, listStore(n), allow("s3", "GetObject").on(storeObjects(n, "")...))
+		writer = append(writer, allow("s3", "DeleteObject", "PutObject").on(storeObjects(n, "")...))
+	}
 	if dns := file.AWS.DNS; dns != nil {
 		zone := n.ARN("route53", "", "", "hostedzone/"+dns.Zone)
 		reader = append(reader, allow("route53", "ListResourceRecordSets").on(zone))

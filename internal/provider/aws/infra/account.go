@@ -3,6 +3,7 @@
 package infra
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync/atomic"
@@ -36,9 +37,13 @@ func NewAccount(file *awsconfig.File, config aws.Config) *Account {
 		if err == nil && settings.Account != "" && settings.Account != account {
 			err = file.Problem(SettingPath(file, "account"), "the file is for account %s, and these credentials are for %s", settings.Account, account)
 		}
-		return awsapi.Names{Region: settings.Region, Account: account, Name: file.Name}, err
+		return awsapi.Names{Region: settings.Region, Account: account, Name: file.Name}.WithStore(file.StoreBucket()), err
 	})
 	a.Bucket = NewBucket(a.Clients, a.names.Get, cloudkit.Tags(file.Tags).With(cloudkit.Tags{awsapi.NameTag: file.Name}))
+	if file.StoreBucket() != nil {
+		a.Bucket.CreateBucket = nil
+		a.Bucket.CheckServer = true
+	}
 	return a
 }
 
@@ -57,6 +62,7 @@ func (a *Account) Store() store.Backend { return provider.CheckPlacement(a.Bucke
 func (a *Account) Close() error { return nil }
 
 // OrphanedClusterIDs looks at the groups, and at the resources that a cluster creates first and deletes last.
+// It returns an error instead if they use another store than the file names.
 func (a *Account) OrphanedClusterIDs(ctx context.Context) ([]string, error) {
 	named := awsapi.Filter("tag:"+awsapi.NameTag, a.File.Name)
 	var ofVPCs, ofSecurityGroups, ofGroups []string
@@ -67,6 +73,9 @@ func (a *Account) OrphanedClusterIDs(ctx context.Context) ([]string, error) {
 	}, func(ctx context.Context) error {
 		found, err := a.SecurityGroups(ctx, named)
 		ofSecurityGroups = cloudkit.Map(found, func(g ec2types.SecurityGroup) string { return awsapi.FromEC2(g.Tags)[awsapi.ClusterTag] })
+		for _, group := range found {
+			err = cmp.Or(err, a.checkStore(ctx, awsapi.FromEC2(group.Tags)[awsapi.StoreTag]))
+		}
 		return err
 	}, func(ctx context.Context) error {
 		found, err := a.GroupsTagged(ctx, cloudkit.Tags{awsapi.NameTag: a.File.Name})
@@ -104,8 +113,11 @@ func (c *Cluster) SetPlacement(placement boot.Placement) { c.placement.Store(&pl
 
 // TagsFor returns the tags of the resource that has a name within the cluster.
 func (c *Cluster) TagsFor(name string) cloudkit.Tags {
-	return cloudkit.Tags{"Name": c.Name + "-" + name}.With(c.File.Tags).
-		With(cloudkit.Tags{awsapi.ClusterTag: c.ID, awsapi.NameTag: c.Name, awsapi.ResourceTag: name})
+	own := cloudkit.Tags{awsapi.ClusterTag: c.ID, awsapi.NameTag: c.Name, awsapi.ResourceTag: name}
+	if c.UserStore() != "" {
+		own[awsapi.StoreTag] = c.UserStore()
+	}
+	return cloudkit.Tags{"Name": c.Name + "-" + name}.With(c.File.Tags).With(own)
 }
 
 // Platform is the name by which user data selects the node's side of these providers.

@@ -40,11 +40,14 @@ func NewBucket(clients *awsapi.Clients, names func(context.Context) (awsapi.Name
 
 func (b *Bucket) address(ctx context.Context) (s3store.Address, error) {
 	n, err := b.names(ctx)
-	return s3store.Address{Bucket: n.Bucket(), Owner: &n.Account}, err
+	return s3store.Address{Bucket: n.Bucket(), Prefix: n.StorePrefix, Owner: &n.Account}, err
 }
 
 func (b *Bucket) explain(err error) error {
 	switch {
+	case b.CreateBucket == nil && awsapi.HasCode(err, "NoSuchBucket", "PermanentRedirect", "AuthorizationHeaderMalformed"):
+		address, _ := b.address(context.Background()) // the failed call has loaded it
+		return s3store.ExplainError(address, err)
 	case awsapi.HasCode(err, "PermanentRedirect", "AuthorizationHeaderMalformed", "IllegalLocationConstraintException"):
 		region := "another region"
 		if response, ok := errors.AsType[*smithyhttp.ResponseError](err); ok {
@@ -86,6 +89,7 @@ func (b *Bucket) create(ctx context.Context, name string) error {
 }
 
 // Destroy empties the store. It also deletes the bucket and its key, unless they hold a final backup.
+// It never deletes a user's bucket.
 func (b *Bucket) Destroy(ctx context.Context, keepKey bool) error {
 	if err := b.EraseData(ctx, createIntentPrefix+keyIntent); err != nil {
 		return err
@@ -99,7 +103,7 @@ func (b *Bucket) Destroy(ctx context.Context, keepKey bool) error {
 			return fmt.Errorf("deleting the cluster's KMS key: %w", err)
 		}
 	}
-	if err := b.Erase(ctx); err != nil || len(backups) > 0 {
+	if err := b.Erase(ctx); err != nil || len(backups) > 0 || b.CreateBucket == nil {
 		return err
 	}
 	at, err := b.address(ctx)
@@ -181,6 +185,10 @@ type storeState struct {
 
 // AddStore tags the store and shows it in plans. Its first write creates it, and DeleteStore deletes it.
 func (s *Stack) AddStore() {
+	if s.UserStore() != "" {
+		s.addStoreKey()
+		return
+	}
 	Add(s, &cloudkit.Resource[storeState]{
 		Description: resource.Description{Kind: "bucket", Name: s.Names.Bucket(), Purpose: "the store, with a KMS key"},
 		Wanted:      true,
@@ -197,5 +205,21 @@ func (s *Stack) AddStore() {
 		Fixes: func(state storeState) []cloudkit.Fix {
 			return append(s.keyTagFixes(state.keyID, state.keyTags), s.BucketTagFixes(s.Names.Bucket(), s.TagsFor("store"), state.bucketTags)...)
 		},
+	}, Terraform[storeState]{NotExported: true})
+}
+
+// addStoreKey is AddStore for a user's bucket, which drover does not tag.
+func (s *Stack) addStoreKey() {
+	Add(s, &cloudkit.Resource[storeState]{
+		Description: resource.Description{Kind: "key", Name: keyAlias(s.Names), Purpose: "encrypts the private keys in " + s.UserStore()},
+		Wanted:      true,
+		Find: func(ctx context.Context) (state storeState, _ bool, err error) {
+			key, err := s.Bucket.DescribeKey(ctx, keyAlias(s.Names))
+			if key != nil {
+				state.keyID, state.keyTags, err = s.Bucket.readKeyTags(ctx, s.Names)
+			}
+			return state, key != nil, err
+		},
+		Fixes: func(state storeState) []cloudkit.Fix { return s.keyTagFixes(state.keyID, state.keyTags) },
 	}, Terraform[storeState]{NotExported: true})
 }

@@ -16,7 +16,7 @@ import (
 const keyIntent = "key"
 
 func keyAlias(n awsapi.Names) string       { return "alias/drover/" + n.Name }
-func keyDescription(n awsapi.Names) string { return "drover: the keys in s3://" + n.Bucket() }
+func keyDescription(n awsapi.Names) string { return "drover: the keys in s3://" + n.StorePath() }
 
 func toKMS(tags cloudkit.Tags) []kmstypes.Tag {
 	return awsapi.ToList(tags, func(key, value *string) kmstypes.Tag { return kmstypes.Tag{TagKey: key, TagValue: value} })

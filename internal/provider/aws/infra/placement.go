@@ -18,6 +18,7 @@ import (
 	"github.com/drover-project/drover/internal/provider/aws/awsapi"
 	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
 	"github.com/drover-project/drover/internal/provider/cloudkit"
+	"github.com/drover-project/drover/internal/provider/s3store"
 	"github.com/drover-project/drover/internal/spec"
 )
 
@@ -25,10 +26,10 @@ import (
 // subnet, and the last quarter is divided into the public ones.
 const maxZones = 3
 
-// BasePlacement returns a placement with only the region and the account.
+// BasePlacement returns a placement with only the region, the account and the store.
 func (a *Account) BasePlacement(ctx context.Context) (boot.Placement, error) {
 	names, err := a.names.Get(ctx)
-	return boot.Placement{Region: names.Region, Account: names.Account}, err
+	return boot.Placement{Region: names.Region, Account: names.Account, Store: names.UserStore()}, err
 }
 
 // PlaceAvoiding picks a new cluster's network. It uses a zone with one of the ids only if the file names it.
@@ -93,12 +94,15 @@ func (a *Account) placeInExistingVPC(ctx context.Context, placement boot.Placeme
 	return placement, err
 }
 
-// checkPlacement refuses a file that names another region or account than the cluster's record. S3 usually
+// checkPlacement refuses a file that names another region, store or account than the cluster's record. S3 usually
 // refuses first, but a custom endpoint may not, and a store can be copied.
 func (a *Account) checkPlacement(ctx context.Context, recorded boot.Placement) error {
 	region, wanted := regionOf(recorded), a.File.OnAWS().Region
 	if region != "" && region != wanted {
 		return provider.WrongRegion(a.File.Cluster, region, wanted)
+	}
+	if err := a.checkStore(ctx, recorded.Store); err != nil {
+		return err
 	}
 	caller, err := a.names.Get(ctx)
 	if err != nil || recorded.Account == "" || recorded.Account == caller.Account {
@@ -106,6 +110,15 @@ func (a *Account) checkPlacement(ctx context.Context, recorded boot.Placement) e
 	}
 	return a.File.Problem(SettingPath(a.File, "account"),
 		"cluster %s was made in account %s, and these credentials are for %s; a cluster cannot move", a.File.Name, recorded.Account, caller.Account)
+}
+
+// checkStore refuses a file that names another store than the cluster has, which is empty for drover's own bucket.
+func (a *Account) checkStore(ctx context.Context, actual string) error {
+	names, err := a.names.Get(ctx)
+	if err != nil || actual == names.UserStore() {
+		return err
+	}
+	return s3store.ChangedError(a.File.Cluster, cmp.Or(actual, "a bucket that drover created"))
 }
 
 const regionPattern = `([a-z]{2,4}(?:-[a-z]+)+-\d+)`

@@ -7,7 +7,9 @@ import (
 	_ "embed"
 	"fmt"
 	"net"
+	"path"
 	"strconv"
+	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
@@ -181,10 +183,14 @@ var fetchScript string
 
 // BootAccess implements provider.Cluster.
 func (c *Cluster) BootAccess() provider.BootAccess {
-	bucket := c.Names.Bucket()
+	host := path.Join(c.BucketHost(c.Names.Bucket()), c.StorePrefix)
+	if strings.Contains(c.Names.Bucket(), ".") {
+		// S3's wildcard certificate does not cover such a host name.
+		host = "s3." + c.Region + "." + c.Domain() + "/" + c.StorePath()
+	}
 	return provider.BootAccess{
 		Platform: infra.Platform, ClusterRef: boot.ClusterRef(c.Names), UpstreamDNS: true, SSH: true,
-		Fetch: []string{"sh", "-c", fetchScript, "fetch", c.Region, c.Account, bucket, c.BucketHost(bucket), ""},
+		Fetch: []string{"sh", "-c", fetchScript, "fetch", c.Region, c.Account, c.StorePath(), host, ""},
 	}
 }
 
