@@ -59,7 +59,7 @@ func TestListAndWatchReadsEveryPageThenWatchesUntilAnError(t *testing.T) {
 		}
 	})
 	var seen []string
-	err := ListAndWatch(t.Context(), client.CoreV1().Nodes(),
+	err := ListAndWatch(t.Context(), client.CoreV1().Nodes(), "",
 		func(n *corev1.Node, gone bool) { seen = append(seen, fmt.Sprint(n.Name, " ", gone)) }, func() { seen = append(seen, "listed") })
 	same(t, "events", seen, []string{"a false", "b false", "listed", "c false", "a true"})
 	if !apierrors.IsResourceExpired(err) {
@@ -75,7 +75,7 @@ func TestListAndWatchFailsOnAnIncompleteList(t *testing.T) {
 		}
 		fmt.Fprint(w, `{"metadata":{"continue":"more"}}`)
 	})
-	if ListAndWatch(t.Context(), client.CoreV1().Nodes(), func(*corev1.Node, bool) {}, func() { t.Error("called it listed") }) == nil {
+	if ListAndWatch(t.Context(), client.CoreV1().Nodes(), "", func(*corev1.Node, bool) {}, func() { t.Error("called it listed") }) == nil {
 		t.Error("no error")
 	}
 }
@@ -184,7 +184,7 @@ func TestListAndWatchEndsBehindAProxyThatHasNoBackend(t *testing.T) {
 	})
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	defer cancel()
-	if err := ListAndWatch(ctx, client.CoreV1().Nodes(), func(*corev1.Node, bool) {}, func() {}); err == nil || ctx.Err() != nil {
+	if err := ListAndWatch(ctx, client.CoreV1().Nodes(), "", func(*corev1.Node, bool) {}, func() {}); err == nil || ctx.Err() != nil {
 		t.Errorf("ended with %v", err)
 	}
 }

@@ -4,15 +4,18 @@ package kube
 import (
 	"context"
 	"errors"
+	"net"
 	"strings"
 	"time"
 
+	"golang.org/x/oauth2"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	clientcmd "k8s.io/client-go/tools/clientcmd/api"
+	"k8s.io/client-go/transport"
 
 	"github.com/drover-project/drover/internal/pki"
 )
@@ -77,4 +80,22 @@ func Ready(ctx context.Context, client kubernetes.Interface) error {
 		return errors.New("these checks fail: " + strings.Join(failing, ", "))
 	}
 	return err
+}
+
+// TokenSource makes a cloud's short-lived credential for a cluster.
+type TokenSource func() (token string, expires time.Time, err error)
+
+// Token implements oauth2.TokenSource.
+func (t TokenSource) Token() (*oauth2.Token, error) {
+	token, expires, err := t()
+	return &oauth2.Token{AccessToken: token, Expiry: expires}, err
+}
+
+// TokenConfig is the configuration for a user with tokens, which are renewed when they expire or are refused. dial
+// may be nil.
+func TokenConfig(server, ca string, dial func(context.Context, string, string) (net.Conn, error), tokens TokenSource) *rest.Config {
+	config := Config(server, ca, pki.Pair{})
+	config.Dial = dial
+	config.Wrap(transport.ResettableTokenSourceWrapTransport(transport.NewCachedTokenSource(tokens)))
+	return config
 }

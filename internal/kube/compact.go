@@ -54,7 +54,7 @@ func nodeOf(n *corev1.Node, before *node) *node {
 	for _, taint := range n.Spec.Taints {
 		compact.Joining = compact.Joining || taint.Key == JoiningTaint
 		if compact.Ready && slices.Contains(startupTaints, taint.Key) {
-			compact.Ready, compact.NotReadyReason = false, "taint "+taint.Key+" to be lifted"
+			compact.Ready, compact.NotReadyReason = false, "taint "+taint.Key+" to be removed"
 		}
 	}
 	object := &corev1.Node{ObjectMeta: n.ObjectMeta, Spec: n.Spec}

@@ -48,7 +48,7 @@ func (t *leaderTracker) observe(holder string, now time.Time) (changed bool) {
 
 // watchLeader never fails the view: the Lease may not exist, or the user may not read it.
 func (v *View) watchLeader(ctx context.Context) {
-	leases := WithFieldSelector(v.client.CoordinationV1().Leases(metav1.NamespaceSystem), "metadata.name="+controllersLease)
+	leases := v.client.CoordinationV1().Leases(metav1.NamespaceSystem)
 	version := ""
 	onLease := func(lease *coordinationv1.Lease, _ bool) {
 		v.mu.Lock()
@@ -63,7 +63,7 @@ func (v *View) watchLeader(ctx context.Context) {
 		}
 	}
 	for ctx.Err() == nil {
-		err := ListAndWatch(ctx, leases, onLease, func() {})
+		err := ListAndWatch(ctx, leases, "metadata.name="+controllersLease, onLease, func() {})
 		pause := renewInterval
 		if apierrors.IsForbidden(err) {
 			pause = time.Minute

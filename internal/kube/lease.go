@@ -37,7 +37,7 @@ func WithLease(ctx context.Context, client kubernetes.Interface, name, holder st
 			OnStartedLeading: func(leading context.Context) {
 				close(acquired)
 				<-leading.Done()
-				lose(errors.New("the lease could not be renewed; run the same command again to carry on"))
+				lose(errors.New("the lease could not be renewed; run the same command again to continue"))
 			},
 			OnStoppedLeading: func() { close(ended) },
 		},
@@ -67,18 +67,15 @@ func WithLease(ctx context.Context, client kubernetes.Interface, name, holder st
 
 const stateAnnotation = "drover/state"
 
-// LeaseState keeps a roll's state on the Lease that it holds, which needs no further permission.
+// LeaseState keeps a roll's state on RollLease, which needs no further permission.
 // It implements runner.StateStore.
-type LeaseState struct {
-	Client kubernetes.Interface
-	Name   string
-}
+type LeaseState struct{ Client kubernetes.Interface }
 
 // Load implements runner.StateStore.
 func (s LeaseState) Load(ctx context.Context) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	lease, err := s.Client.CoordinationV1().Leases(metav1.NamespaceSystem).Get(ctx, s.Name, metav1.GetOptions{})
+	lease, err := s.Client.CoordinationV1().Leases(metav1.NamespaceSystem).Get(ctx, RollLease, metav1.GetOptions{})
 	if err != nil || lease.Annotations[stateAnnotation] == "" {
 		return nil, err
 	}
@@ -91,7 +88,7 @@ func (s LeaseState) Save(ctx context.Context, data []byte) error {
 	defer cancel()
 	leases := s.Client.CoordinationV1().Leases(metav1.NamespaceSystem)
 	return retry.Policy{MaxAttempts: 5, Retryable: apierrors.IsConflict}.Do(ctx, func() error {
-		lease, err := leases.Get(ctx, s.Name, metav1.GetOptions{})
+		lease, err := leases.Get(ctx, RollLease, metav1.GetOptions{})
 		if err != nil {
 			return err
 		}

@@ -18,39 +18,19 @@ type Source[L runtime.Object] interface {
 	Watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error)
 }
 
-// WithFieldSelector narrows a source's lists and watches by a field selector.
-func WithFieldSelector[L runtime.Object](source Source[L], fields string) Source[L] {
-	return selection[L]{source, fields}
-}
-
-type selection[L runtime.Object] struct {
-	source Source[L]
-	fields string
-}
-
-func (s selection[L]) List(ctx context.Context, options metav1.ListOptions) (L, error) {
-	options.FieldSelector = s.fields
-	return s.source.List(ctx, options)
-}
-
-func (s selection[L]) Watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-	options.FieldSelector = s.fields
-	return s.source.Watch(ctx, options)
-}
-
-// ListAndWatch calls handle for every object, then listed, and then handle for every change until ctx ends or the
-// watch breaks. An informer would hide the break and back off for up to a minute, and a roll must know at once that
-// its view is stale.
+// ListAndWatch calls handle for every object that the field selector matches, then listed, and then handle for every
+// change until ctx ends or the watch breaks. An informer would hide the break and back off for up to a minute, and a
+// roll must know at once that its view is stale.
 func ListAndWatch[T metav1.Object, L runtime.Object](
-	ctx context.Context, from Source[L], handle func(object T, gone bool), listed func(),
+	ctx context.Context, from Source[L], fields string, handle func(object T, gone bool), listed func(),
 ) error {
-	version, err := listAll(ctx, from, handle)
+	version, err := listAll(ctx, from, fields, handle)
 	if err != nil {
 		return err
 	}
 	listed()
 	for {
-		events, err := from.Watch(ctx, metav1.ListOptions{ResourceVersion: version, AllowWatchBookmarks: true})
+		events, err := from.Watch(ctx, metav1.ListOptions{FieldSelector: fields, ResourceVersion: version, AllowWatchBookmarks: true})
 		if err != nil {
 			return err
 		}
@@ -74,11 +54,13 @@ func ListAndWatch[T metav1.Object, L runtime.Object](
 	}
 }
 
-func listAll[T metav1.Object, L runtime.Object](ctx context.Context, source Source[L], handle func(T, bool)) (version string, err error) {
-	options := metav1.ListOptions{Limit: 500}
+func listAll[T metav1.Object, L runtime.Object](
+	ctx context.Context, from Source[L], fields string, handle func(T, bool),
+) (version string, err error) {
+	options := metav1.ListOptions{FieldSelector: fields, Limit: 500}
 	for {
 		pageCtx, cancel := context.WithTimeout(ctx, requestTimeout)
-		page, err := source.List(pageCtx, options)
+		page, err := from.List(pageCtx, options)
 		cancel()
 		if err != nil {
 			return "", err

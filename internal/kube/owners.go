@@ -56,7 +56,12 @@ func replicaSetOf(set *appsv1.ReplicaSet) (owner, bool) {
 	return compact, compact.Desired > 0 || set.Status.Replicas > 0
 }
 
-func statefulSetOf(set *appsv1.StatefulSet) owner {
+func (o *objects) onStatefulSet(set *appsv1.StatefulSet, gone bool) {
+	uid := string(set.UID)
+	if gone {
+		delete(o.owners, uid)
+		return
+	}
 	compact := replicatedOwner(set, "StatefulSet", set.Spec.Replicas)
 	compact.Ordered = set.Spec.PodManagementPolicy != appsv1.ParallelPodManagement
 	compact.template = set.Status.UpdateRevision
@@ -64,22 +69,13 @@ func statefulSetOf(set *appsv1.StatefulSet) owner {
 	update := set.Spec.UpdateStrategy.RollingUpdate
 	partitioned := update != nil && ptr.Deref(update.Partition, 0) > 0
 	compact.Updating = !partitioned && set.Status.UpdatedReplicas > 0 && set.Status.UpdatedReplicas < set.Status.Replicas
-	return compact
-}
 
-// onStatefulSet also notes when its template changes.
-func (o *objects) onStatefulSet(set *appsv1.StatefulSet, gone bool) {
-	uid := string(set.UID)
-	before, known := o.owners[uid]
-	compact := statefulSetOf(set)
+	before := o.owners[uid]
 	compact.Changed = before.Changed
-	if known && before.template != "" && before.template != compact.template {
+	if before.template != "" && before.template != compact.template {
 		compact.Changed = time.Now()
 	}
 	o.owners[uid] = compact
-	if gone {
-		delete(o.owners, uid)
-	}
 }
 
 func jobOf(job *batchv1.Job) (owner, bool) {
@@ -108,7 +104,7 @@ func jobOf(job *batchv1.Job) (owner, bool) {
 // lastJobAttempts has, by UID, the pods whose eviction may lose their work: those beyond a Job's retries, and those
 // of a controller that is not known to retry.
 func (o *objects) lastJobAttempts() map[string]bool {
-	final := map[string]bool{}
+	lastAttempts := map[string]bool{}
 	draining := map[string][]*kubestate.Pod{}
 	for uid, p := range o.pods {
 		if p.Kind != forecast.JobPod {
@@ -116,7 +112,7 @@ func (o *objects) lastJobAttempts() map[string]bool {
 		}
 		_, custom := parseCustom(p.Workload)
 		retries := o.owners[p.Workload].retries
-		final[uid] = custom || retries != nil && *retries <= 0
+		lastAttempts[uid] = custom || retries != nil && *retries <= 0
 		n := o.nodes[p.Node]
 		leaving := n != nil && (p.Terminating || n.Marks.BlocksScheduling())
 		if retries != nil && leaving {
@@ -129,10 +125,10 @@ func (o *objects) lastJobAttempts() map[string]bool {
 			return cmp.Or(b.Deadline.Compare(a.Deadline), cmp.Compare(a.UID, b.UID))
 		})
 		for _, p := range pods[min(len(pods), max(0, *o.owners[job].retries)):] {
-			final[p.UID] = true
+			lastAttempts[p.UID] = true
 		}
 	}
-	return final
+	return lastAttempts
 }
 
 // workloadID is the controller's UID if its kind is watched. For any other kind it has all that is needed to read
@@ -171,8 +167,8 @@ func (v *View) workloads() map[string]kubestate.Workload {
 		}
 	}
 	for id, ref := range v.movedCustomOwners() {
-		read := v.custom[id]
-		all[id] = kubestate.Workload{Owner: ref.Ref, HasDesired: read.hasDesired, Desired: read.desired, Failure: v.createErrors[ref.uid].message}
+		desired, failure := v.custom[id], v.createErrors[ref.uid].message
+		all[id] = kubestate.Workload{Owner: ref.Ref, HasDesired: desired != nil, Desired: ptr.Deref(desired, 0), Failure: failure}
 	}
 	return all
 }
@@ -193,12 +189,6 @@ func (v *View) movedCustomOwners() map[string]customRef {
 	return refs
 }
 
-// customOwner is what could be read of a controller whose kind is not watched.
-type customOwner struct {
-	hasDesired bool
-	desired    int
-}
-
 // pollCustomOwners reads such controllers while their pods are being moved.
 func (v *View) pollCustomOwners(ctx context.Context) {
 	for retry.Sleep(ctx, 2*time.Second) {
@@ -206,13 +196,14 @@ func (v *View) pollCustomOwners(ctx context.Context) {
 		wanted := v.movedCustomOwners()
 		v.mu.Unlock()
 		for id, ref := range wanted {
-			read := v.readCustomOwner(ctx, ref)
-			v.update(func() { v.custom[id] = read })
+			desired := v.readReplicas(ctx, ref)
+			v.update(func() { v.custom[id] = desired })
 		}
 	}
 }
 
-func (v *View) readCustomOwner(ctx context.Context, ref customRef) customOwner {
+// readReplicas returns zero for a controller that is gone, and nil if its desired count cannot be read.
+func (v *View) readReplicas(ctx context.Context, ref customRef) *int {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	get := func(into any, segments ...string) error {
@@ -227,8 +218,8 @@ func (v *View) readCustomOwner(ctx context.Context, ref customRef) customOwner {
 		group = "/api/v1"
 	}
 	var resources metav1.APIResourceList
-	if err := get(&resources, group); err != nil {
-		return customOwner{hasDesired: apierrors.IsNotFound(err)}
+	if err := get(&resources, group); apierrors.IsNotFound(err) {
+		return new(0)
 	}
 	for _, resource := range resources.APIResources {
 		if resource.Kind != ref.Kind || strings.Contains(resource.Name, "/") {
@@ -244,14 +235,15 @@ func (v *View) readCustomOwner(ctx context.Context, ref customRef) customOwner {
 		err := get(&object, group, resource.Name, ref.Name)
 		deleted := err == nil && (string(object.UID) != ref.uid || object.DeletionTimestamp != nil)
 		if deleted || apierrors.IsNotFound(err) {
-			return customOwner{hasDesired: true}
+			return new(0)
 		}
-		return customOwner{hasDesired: err == nil && object.Spec.Replicas != nil, desired: ptr.Deref(object.Spec.Replicas, 0)}
+		if err == nil {
+			return object.Spec.Replicas
+		}
 	}
-	return customOwner{}
+	return nil
 }
 
-// createError is a FailedCreate event.
 type createError struct {
 	message string
 	at      time.Time
@@ -275,7 +267,7 @@ func (v *View) watchCreateErrors(ctx context.Context) {
 	// Listing events is slow in a large cluster, and they matter only once pods have been moved.
 	for retry.Sleep(ctx, 2*time.Second) {
 		if v.isDraining() {
-			_ = ListAndWatch(ctx, WithFieldSelector(v.client.CoreV1().Events(""), "reason=FailedCreate"), onEvent, func() {}) // it is tried again
+			_ = ListAndWatch(ctx, v.client.CoreV1().Events(""), "reason=FailedCreate", onEvent, func() {}) // it is tried again
 			retry.Sleep(ctx, 10*time.Second)
 		}
 	}

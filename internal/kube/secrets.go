@@ -16,7 +16,7 @@ import (
 func RewriteSecrets(ctx context.Context, client kubernetes.Interface) (count int, err error) {
 	writes, ctx := errgroup.WithContext(ctx)
 	writes.SetLimit(8)
-	_, listErr := listAll(ctx, client.CoreV1().Secrets(""), func(secret *corev1.Secret, _ bool) {
+	_, listErr := listAll(ctx, client.CoreV1().Secrets(""), "", func(secret *corev1.Secret, _ bool) {
 		count++
 		writes.Go(func() error {
 			ctx, cancel := context.WithTimeout(ctx, requestTimeout)

@@ -48,23 +48,23 @@ func (v *View) State() kubestate.Cluster {
 			state.DaemonSets = append(state.DaemonSets, o.daemons[uid].DaemonSet)
 		}
 	}
-	final := o.lastJobAttempts()
+	lastAttempts := o.lastJobAttempts()
 	for name, n := range o.nodes {
 		if !n.deleted {
-			state.Nodes[name] = o.describe(n, podsOn[name], daemons, final)
+			state.Nodes[name] = o.describe(n, podsOn[name], daemons, lastAttempts)
 		}
 	}
 	return state
 }
 
-func (o *objects) describe(n *node, pods []*kubestate.Pod, daemons []string, final map[string]bool) kubestate.Node {
+func (o *objects) describe(n *node, pods []*kubestate.Pod, daemons []string, lastAttempts map[string]bool) kubestate.Node {
 	described := n.Node
 	slices.SortFunc(pods, func(a, b *kubestate.Pod) int { return cmp.Compare(a.UID, b.UID) })
 	described.Pods = make([]kubestate.Pod, 0, len(pods))
 	for _, p := range pods {
 		if !staysOnNode(p) {
 			moving := *p
-			if final[p.UID] {
+			if lastAttempts[p.UID] {
 				moving.Kind = forecast.LastJobAttempt
 			}
 			described.Pods = append(described.Pods, moving)
@@ -129,13 +129,13 @@ type MachineNode struct {
 func (v *View) NodesByMachineID() map[string]MachineNode {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	hosted := make(map[string]MachineNode, len(v.objects.nodes))
+	nodes := make(map[string]MachineNode, len(v.objects.nodes))
 	for name, n := range v.objects.nodes {
 		if id := n.object.Spec.ProviderID; id != "" && !n.deleted {
 			_, control := n.object.Labels["node-role.kubernetes.io/control-plane"]
 			_, master := n.object.Labels["node-role.kubernetes.io/master"]
-			hosted[path.Base(id)] = MachineNode{name, control || master}
+			nodes[path.Base(id)] = MachineNode{name, control || master}
 		}
 	}
-	return hosted
+	return nodes
 }

@@ -32,9 +32,9 @@ type View struct {
 	apiErr  error
 	objects *objects
 	leader  leaderTracker
-	// custom has the controllers of kinds that are not watched, and createErrors the latest
+	// custom has the desired counts of controllers whose kinds are not watched, and createErrors the latest
 	// FailedCreate event of any, both by kubestate.Pod.Workload.
-	custom       map[string]customOwner
+	custom       map[string]*int
 	createErrors map[string]createError
 }
 
@@ -62,7 +62,7 @@ func newObjects() *objects {
 // the first attempt has failed.
 func Watch(ctx context.Context, client kubernetes.Interface) *View {
 	v := &View{client: client, changed: make(chan struct{}, 1), apiErr: errors.New("not read yet"), objects: newObjects()}
-	v.custom, v.createErrors = map[string]customOwner{}, map[string]createError{}
+	v.custom, v.createErrors = map[string]*int{}, map[string]createError{}
 	attempted := make(chan struct{})
 	go v.keepWatching(ctx, sync.OnceFunc(func() { close(attempted) }))
 	go v.watchLeader(ctx)
@@ -98,41 +98,37 @@ func (v *View) watchOnce(ctx context.Context, complete func()) error {
 	if err := Ready(ctx, v.client); err != nil {
 		return err
 	}
-	const kinds = 8
 	o := newObjects()
-	var unlisted atomic.Int32
-	unlisted.Store(kinds)
+	core, apps := v.client.CoreV1(), v.client.AppsV1()
+	watches := []watchFunc{
+		watchOf(v, core.Nodes(), o.onNode),
+		watchOf(v, core.Pods(""), o.onPod),
+		watchOf(v, core.PersistentVolumes(), mirror(o.volumes, forecast.VolumeOf)),
+		watchOf(v, v.client.PolicyV1().PodDisruptionBudgets(""), mirror(o.budgets, budgetOf)),
+		watchOf(v, apps.DaemonSets(""), mirror(o.daemons, daemonSetOf)),
+		watchOf(v, apps.ReplicaSets(""), mirror(o.owners, replicaSetOf)),
+		watchOf(v, apps.StatefulSets(""), o.onStatefulSet),
+		watchOf(v, v.client.BatchV1().Jobs(""), mirror(o.owners, jobOf)),
+	}
+	var lists atomic.Int32
 	listed := func() {
-		if unlisted.Add(-1) == 0 {
+		if int(lists.Add(1)) == len(watches) {
 			v.update(func() { v.objects, v.apiErr = o, nil })
 			complete()
 		}
 	}
-	watches, ctx := errgroup.WithContext(ctx)
-	w := watcher{ctx, v, watches, listed}
-	core, apps := v.client.CoreV1(), v.client.AppsV1()
-	startWatch(w, core.Nodes(), o.onNode)
-	startWatch(w, core.Pods(""), o.onPod)
-	startWatch(w, core.PersistentVolumes(), mirror(o.volumes, forecast.VolumeOf))
-	startWatch(w, v.client.PolicyV1().PodDisruptionBudgets(""), mirror(o.budgets, budgetOf))
-	startWatch(w, apps.DaemonSets(""), mirror(o.daemons, daemonSetOf))
-	startWatch(w, apps.ReplicaSets(""), mirror(o.owners, replicaSetOf))
-	startWatch(w, apps.StatefulSets(""), o.onStatefulSet)
-	startWatch(w, v.client.BatchV1().Jobs(""), mirror(o.owners, jobOf))
-	return watches.Wait()
+	group, ctx := errgroup.WithContext(ctx)
+	for _, watch := range watches {
+		group.Go(func() error { return watch(ctx, listed) })
+	}
+	return group.Wait()
 }
 
-// watcher is what the watches of all kinds share.
-type watcher struct {
-	ctx    context.Context
-	view   *View
-	group  *errgroup.Group
-	listed func()
-}
+type watchFunc func(ctx context.Context, listed func()) error
 
-func startWatch[T metav1.Object, L runtime.Object](w watcher, source Source[L], handle func(T, bool)) {
-	locked := func(object T, gone bool) { w.view.update(func() { handle(object, gone) }) }
-	w.group.Go(func() error { return ListAndWatch(w.ctx, source, locked, w.listed) })
+func watchOf[T metav1.Object, L runtime.Object](v *View, source Source[L], handle func(T, bool)) watchFunc {
+	locked := func(object T, gone bool) { v.update(func() { handle(object, gone) }) }
+	return func(ctx context.Context, listed func()) error { return ListAndWatch(ctx, source, "", locked, listed) }
 }
 
 // mirror keeps a map, by UID, of the compact forms of the relevant objects.

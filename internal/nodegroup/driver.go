@@ -1,4 +1,4 @@
-// Package nodegroup is all that the roll engine needs of whoever owns the machines. It imports
+// Package nodegroup is the interface between the roll engine and the owner of the machines. It imports
 // nothing else of drover's.
 package nodegroup
 

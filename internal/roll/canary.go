@@ -5,19 +5,19 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 // queueCanaries lets each untried change be tried by one pool, and makes the others wait.
 func (r *round) queueCanaries() {
-	passed, trying := map[string]bool{}, map[string]bool{}
+	passed, trying := sets.New[string](), sets.New[string]()
 	var pending []*pool
 	for _, p := range r.pools {
 		if p.canaryPending {
 			pending = append(pending, p)
 		} else if p.changing() {
-			for _, change := range p.Changes {
-				passed[change] = true
-			}
+			passed.Insert(p.Changes...)
 		}
 	}
 	held := map[*pool]bool{}
@@ -36,7 +36,7 @@ func (r *round) queueCanaries() {
 			cmp.Compare(a.Name, b.Name))
 	})
 	for _, p := range pending {
-		untried := slices.DeleteFunc(slices.Clone(p.Changes), func(change string) bool { return passed[change] })
+		untried := slices.DeleteFunc(slices.Clone(p.Changes), passed.Has)
 		if len(untried) > 0 || len(p.Changes) == 0 {
 			p.soak = p.Roll.Soak
 		}
@@ -48,12 +48,10 @@ func (r *round) queueCanaries() {
 			// The cloud would replace every machine, whatever it holds.
 			p.queued = true
 			p.blockMachinesWithData()
-		case slices.ContainsFunc(untried, func(change string) bool { return trying[change] }):
+		case trying.HasAny(untried...):
 			p.queued, p.status.Waiting = true, "another pool's canary"
 		default:
-			for _, change := range untried {
-				trying[change] = true
-			}
+			trying.Insert(untried...)
 		}
 	}
 }

@@ -180,7 +180,7 @@ func (p *pool) postponeRemoval(m *member) {
 // work, and keeps the old machine.
 func (p *pool) removeFailedReplacement() {
 	kept := p.filter(func(m *member) bool { return m.replaced() && !m.unready() })
-	failed := p.filter(func(m *member) bool { return m.staying() && m.unready() && !m.holdsData() })
+	failed := p.filter(func(m *member) bool { return m.awaited() && !m.holdsData() })
 	switch {
 	case len(kept) == 0:
 	case p.unlaunched() > 0:

@@ -1,6 +1,7 @@
 package roll
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -184,7 +185,7 @@ func (p *pool) stopDrain(m *member, cause string, blameNodes bool) {
 	case !replacing:
 		p.giveUp(nil, cause)
 	}
-	p.block(m, &heldError{text: cause})
+	p.block(m, errors.New(cause))
 }
 
 // countEviction counts a pod as gone for the rest of this round.

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/roll/forecast"
@@ -159,7 +160,7 @@ func (f *futureNodes) addOtherGroups() {
 		if !inRun && group.Min != group.Max && group.Max > group.Desired {
 			f.nodes = append(f.nodes, forecast.Node{
 				Name: "a new node of pool " + group.Name, Pool: group.Name, Change: forecast.Optional, Count: group.Max - group.Desired,
-				Labels: labels.Set{nodegroup.PoolLabel: group.Name}, PossibleLabels: f.labelValues(func(string) bool { return true }),
+				Labels: labels.Set{nodegroup.PoolLabel: group.Name}, PossibleLabels: f.labelValues(nil),
 			})
 		}
 	}
@@ -179,7 +180,7 @@ func (f *futureNodes) newNode(p *pool, replaces *member) forecast.Node {
 		node.Labels, node.Taints = labeling.Apply(nodegroup.NodeMeta{}, p.Name)
 		node.PossibleLabels = f.possibleLabels()
 	} else {
-		node.PossibleLabels = f.labelValues(func(string) bool { return true })
+		node.PossibleLabels = f.labelValues(nil)
 	}
 	if replaces != nil && p.Shapes[revision].sameHardware(p.Shapes[replaces.Revision]) {
 		for _, key := range []string{corev1.LabelTopologyZone, corev1.LabelTopologyRegion, corev1.LabelArchStable, corev1.LabelOSStable} {
@@ -188,12 +189,8 @@ func (f *futureNodes) newNode(p *pool, replaces *member) forecast.Node {
 			}
 		}
 	}
-	for key := range node.Labels {
-		if _, overlaps := node.PossibleLabels[key]; overlaps {
-			node.PossibleLabels = maps.Clone(node.PossibleLabels)
-			maps.DeleteFunc(node.PossibleLabels, func(key string, _ []string) bool { return node.Labels.Has(key) })
-		}
-	}
+	node.PossibleLabels = maps.Clone(node.PossibleLabels)
+	maps.DeleteFunc(node.PossibleLabels, func(key string, _ []string) bool { return node.Labels.Has(key) })
 	return node
 }
 
@@ -223,43 +220,37 @@ func (f *futureNodes) possibleLabels() map[string][]string {
 	if f.possible != nil {
 		return f.possible
 	}
-	owned := map[string]bool{nodegroup.PoolLabel: true}
+	owned := sets.New(nodegroup.PoolLabel)
 	for _, p := range f.pools {
 		for _, labeling := range []*nodegroup.Labeling{p.Labeling, p.PreviousLabeling} {
 			if labeling != nil {
-				for _, key := range slices.AppendSeq(slices.Clone(labeling.RemovedKeys), maps.Keys(labeling.Labels)) {
-					owned[key] = true
-				}
+				owned.Insert(labeling.RemovedKeys...)
+				owned.Insert(sortedKeys(labeling.Labels)...)
 			}
 		}
 	}
 	for _, node := range f.Cluster.Nodes {
-		for _, key := range node.OwnedKeys {
-			owned[key] = true
-		}
+		owned.Insert(node.OwnedKeys...)
 	}
-	f.possible = f.labelValues(func(key string) bool { return !owned[key] })
+	f.possible = f.labelValues(owned)
 	return f.possible
 }
 
-// labelValues has the values that some label keys have in the cluster. A key with no prefix is
+// labelValues has the values that the label keys have in the cluster. A key with no prefix is
 // usually set by hand, and gets none, which makes the forecast warn of pods that need it.
-func (f *futureNodes) labelValues(wanted func(key string) bool) map[string][]string {
-	seen := map[string]map[string]bool{}
+func (f *futureNodes) labelValues(except sets.Set[string]) map[string][]string {
+	values := map[string][]string{}
 	for _, node := range f.Cluster.Nodes {
 		for key, value := range node.Labels {
-			if key != corev1.LabelHostname && wanted(key) {
-				values := seen[key]
-				setKey(&values, value, true)
-				seen[key] = values
+			if key != corev1.LabelHostname && !except.Has(key) {
+				values[key] = append(values[key], value)
 			}
 		}
 	}
-	values := make(map[string][]string, len(seen))
-	for key := range seen {
+	for key, seen := range values {
 		values[key] = nil
 		if strings.Contains(key, "/") || f.isOwnedLabel(key) {
-			values[key] = sortedKeys(seen[key])
+			values[key] = sets.List(sets.New(seen...))
 		}
 	}
 	return values

@@ -89,10 +89,8 @@ func (p *pool) isNew(m *member) bool {
 // findBrokenDaemons looks for DaemonSets that are ready nowhere. It trusts only machines from before the run, and
 // those whose revision has passed its canary.
 func (r *round) findBrokenDaemons() {
-	r.brokenDaemons = map[string]bool{}
+	r.brokenDaemons, r.workingDaemons = map[string]bool{}, map[string]bool{}
 	maps.Copy(r.brokenDaemons, r.State.BrokenDaemons)
-	working := map[string]bool{}
-	r.workingDaemons = working
 	for _, p := range r.pools {
 		for _, m := range p.members {
 			if !m.up() {
@@ -102,14 +100,14 @@ func (r *round) findBrokenDaemons() {
 			for _, daemon := range m.node.Daemons {
 				if daemon.Ready {
 					// A pod of an earlier template says nothing about the one that new nodes get.
-					working[daemon.Name] = working[daemon.Name] || !daemon.Outdated
+					r.workingDaemons[daemon.Name] = r.workingDaemons[daemon.Name] || !daemon.Outdated
 				} else if trusted && r.passedOrWake(latest(daemon.Since, m.node.ReadyChanged).Add(transientGrace)) {
 					r.brokenDaemons[daemon.Name] = true
 				}
 			}
 		}
 	}
-	maps.DeleteFunc(r.brokenDaemons, func(name string, _ bool) bool { return working[name] })
+	maps.DeleteFunc(r.brokenDaemons, func(name string, _ bool) bool { return r.workingDaemons[name] })
 }
 
 // failureReason says what is permanently wrong with a machine, if anything. Unless the machine is dead, that does
@@ -159,7 +157,7 @@ func (p *pool) awaitHealth() {
 		case newAndDead && (p.canaryPending || !p.passedOrWake(m.Started.Add(p.Roll.JoinTimeout))):
 			// A new machine that stops within joinTimeout fails the revision, or it could be replaced for ever.
 			p.fail(m, m.Node+" has stopped")
-		case m.staying() && m.unready():
+		case m.awaited():
 			p.awaitMachine(m)
 		}
 	}
@@ -225,7 +223,7 @@ func (p *pool) awaitAPI() {
 	}
 	p.busy, p.status.AwaitsMachines = true, true
 	cause := fmt.Sprintf("the Kubernetes API did not answer within %s: %v", p.Roll.JoinTimeout, p.Cluster.APIError)
-	if p.passedOrWake(p.runTimer(apiDownTimer, "").Add(p.Roll.JoinTimeout)) && p.giveUp(p.newestUnready(), cause) {
+	if p.passedOrWake(p.runTimer(apiDownTimer, "").Add(p.Roll.JoinTimeout)) && p.giveUp(p.newest((*member).awaited), cause) {
 		p.decision.Failure.Final = true
 	}
 }
@@ -255,18 +253,8 @@ func (p *pool) checkProgress() {
 		}
 	}
 	if p.passedOrWake(since.Add(limit)) {
-		p.fail(p.newestUnready(), fmt.Sprintf("no progress for %s, with %d of %d machines healthy", limit, p.count((*member).serving), p.want))
+		p.fail(p.newest((*member).awaited), fmt.Sprintf("no progress for %s, with %d of %d machines healthy", limit, p.count((*member).serving), p.want))
 	}
-}
-
-// newestUnready is the newest machine that should be healthy and is not, if there is one.
-func (p *pool) newestUnready() (newest *member) {
-	for _, m := range p.members {
-		if m.staying() && m.unready() {
-			newest = m
-		}
-	}
-	return newest
 }
 
 func withReason(what, why string) string {

@@ -20,7 +20,7 @@ const (
 	// History.Good one that it had before. After a failure the old machines stay, and the extra new ones go.
 	NoRollback
 	// Evacuate shrinks a group to Max so that its pods move to other pools. It ignores revisions, and
-	// gives every node the soft taint so that a pod moves only once.
+	// gives every node a PreferNoSchedule taint, so that a pod moves only once.
 	Evacuate
 	// DrainOnly cordons and drains Nodes, and leaves them so. It needs no group.
 	DrainOnly
@@ -63,7 +63,7 @@ func (p *pool) machinesToKeep(failed string) map[string]bool {
 	return kept
 }
 
-// taintEvacuatedNodes gives an Evacuate pool's nodes the soft taint.
+// taintEvacuatedNodes gives an Evacuate pool's nodes the PreferNoSchedule taint.
 func (p *pool) taintEvacuatedNodes() {
 	for _, m := range p.members {
 		if p.Mode == Evacuate && m.joined && !m.node.Marks.Outdated {

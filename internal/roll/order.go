@@ -57,8 +57,7 @@ func (p *pool) otherWorkerPools() []*pool {
 
 // adding is true of a pool that lacks machines, or has some that do not serve yet.
 func (p *pool) adding() bool {
-	return p.size < p.minSize() || p.unlaunched() > 0 && p.size <= p.Max ||
-		p.has(func(m *member) bool { return m.staying() && m.unready() && p.size <= p.Max })
+	return p.size < p.minSize() || p.size <= p.Max && (p.unlaunched() > 0 || p.has((*member).awaited))
 }
 
 func (p *pool) shrinking() bool {
@@ -124,7 +123,7 @@ func (p *pool) capacityBlocker() string {
 func (p *pool) checkReceivers() string {
 	passed := true
 	for _, other := range p.otherWorkerPools() {
-		newest := other.newestServing()
+		newest := other.newest(func(m *member) bool { return m.staying() && m.serving() })
 		isNewer := newest != nil && len(p.members) > 0 && newest.Started.After(p.members[0].Started)
 		if !isNewer || other.shrinking() {
 			continue
@@ -162,13 +161,4 @@ func (p *pool) checkReceivers() string {
 	}
 	p.State.receiversChecked = true
 	return ""
-}
-
-func (p *pool) newestServing() *member {
-	for _, m := range slices.Backward(p.members) {
-		if m.staying() && m.serving() {
-			return m
-		}
-	}
-	return nil
 }

@@ -3,6 +3,8 @@ package roll
 import (
 	"fmt"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/drover-project/drover/internal/nodegroup"
 )
 
@@ -61,10 +63,7 @@ func (p *pool) preview() PoolPreview {
 		p.want = max(p.want, p.size)
 	}
 	o := PoolPreview{Pool: p.Name, Size: p.size, Want: p.want, TemporaryCanary: p.canaryPending && p.want == 0 && p.mayReplace()}
-	unwanted := map[*member]bool{}
-	for _, m := range p.leastNeeded(p.size - p.want - p.unlaunched()) {
-		unwanted[m] = true
-	}
+	unwanted := sets.New(p.leastNeeded(p.size - p.want - p.unlaunched())...)
 	for _, m := range p.members {
 		change := MachineChange{m.Machine, p.failureReason(m)}
 		repaired := change.Problem != "" && p.repairable(m)
@@ -72,7 +71,7 @@ func (p *pool) preview() PoolPreview {
 			o.Relabel = append(o.Relabel, m.Node)
 		}
 		switch {
-		case p.Options.Scope != Grow && (unwanted[m] || m.unwanted()):
+		case p.Options.Scope != Grow && (unwanted.Has(m) || m.unwanted()):
 			o.Remove = append(o.Remove, change)
 		case p.mayReplace() && (m.outdated || repaired):
 			o.Replace = append(o.Replace, change)

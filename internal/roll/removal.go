@@ -85,7 +85,6 @@ func (p *pool) continueRemovals() {
 	}
 }
 
-// drainStep is one part of a drain.
 type drainStep func(m *member, deadline time.Time) (done bool)
 
 func runSteps(m *member, deadline time.Time, steps ...drainStep) (done bool) {

@@ -2,6 +2,7 @@ package roll
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"time"
 
@@ -27,7 +28,7 @@ type round struct {
 	byNode map[string]*member
 
 	// The rest are indexes, built as they are needed.
-	budgets          *forecast.Budgets
+	budgets          forecast.Budgets
 	unready          map[string][]*kubestate.Pod
 	baselines        kubestate.Baselines
 	workloadsByOwner map[forecast.Ref][]string
@@ -125,6 +126,9 @@ func (m *member) serving() bool {
 	return !m.unready() && !m.node.Marks.Cordoned && (!m.removalStarted() || m.needsRemoval())
 }
 
+// awaited is true of a machine that should be healthy, and is not.
+func (m *member) awaited() bool { return m.staying() && m.unready() }
+
 func (m *member) replacementStarted() bool {
 	return m.replaced() || m.removalStarted() && !m.surplus()
 }
@@ -135,9 +139,7 @@ func (m *member) deregistered() bool {
 }
 
 func newRound(s Snapshot) *round {
-	if s.State.Started.IsZero() {
-		s.State.Started = s.Now
-	}
+	s.State.Started = cmp.Or(s.State.Started, s.Now)
 	if s.Cluster.APIError != nil {
 		s.State.RecordOutage(s.Now)
 	}
@@ -248,6 +250,16 @@ func (p *pool) filter(match func(*member) bool) (found []*member) {
 	return found
 }
 
+// newest returns the newest machine that matches, or nil.
+func (p *pool) newest(match func(*member) bool) *member {
+	for _, m := range slices.Backward(p.members) {
+		if match(m) {
+			return m
+		}
+	}
+	return nil
+}
+
 func (p *pool) has(match func(*member) bool) bool { return slices.ContainsFunc(p.members, match) }
 
 // addTask adds a task that concerns the pool as a whole.
@@ -283,17 +295,8 @@ func (p *pool) wait(m *member, phase Phase, what string, until time.Time) {
 func (p *pool) block(m *member, err error) {
 	p.blocked = true
 	m.status = MachineStatus{Phase: Blocked, Waiting: err.Error()}
-	p.decision.Blocked = append(p.decision.Blocked, &BlockedError{Node: m.Node, Err: err})
+	p.decision.Blocked = append(p.decision.Blocked, fmt.Errorf("%s is blocked: %w", m.Node, err))
 }
-
-// BlockedError says why a machine could not be drained or removed.
-type BlockedError struct {
-	Node string
-	Err  error
-}
-
-func (e *BlockedError) Error() string { return e.Node + " is blocked: " + e.Err.Error() }
-func (e *BlockedError) Unwrap() error { return e.Err }
 
 func earliest(times ...time.Time) time.Time { return slices.MinFunc(times, time.Time.Compare) }
 func latest(times ...time.Time) time.Time   { return slices.MaxFunc(times, time.Time.Compare) }

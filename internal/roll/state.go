@@ -1,6 +1,7 @@
 package roll
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"time"
@@ -143,12 +144,7 @@ func (r *round) watchedSince(event time.Time) time.Time {
 	return r.State.skipGaps(latest(event, r.State.runStart(), r.State.LastOutage))
 }
 
-func (s *State) runStart() time.Time {
-	if s.FirstStarted.IsZero() {
-		return s.Started
-	}
-	return s.FirstStarted
-}
+func (s *State) runStart() time.Time { return cmp.Or(s.FirstStarted, s.Started) }
 
 // Halted is true after any failure: the run finishes the replacements that it has started, and starts no more.
 func (s *State) Halted() bool { return len(s.Failures) > 0 }

@@ -78,7 +78,7 @@ func (g pinnedTemplates) List(ctx context.Context) (nodegroup.Inventory, error) 
 	return found, nil
 }
 
-var errOtherCluster = errors.New("so that is another cluster's")
+var errOtherCluster = errors.New("so the group is another cluster's")
 
 // checkGroups refuses groups that the engine must not touch. In the wrong cluster, every machine
 // would look broken and be terminated with no drain.

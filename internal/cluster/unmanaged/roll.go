@@ -153,7 +153,7 @@ func (r Roll) apply(ctx context.Context, planned *plannedRoll, view *kube.View, 
 	driver.Groups = pinnedTemplates{driver.Groups, planned.inventory, stop}
 	run := runner.Runner{
 		Driver: driver, Kubernetes: view, Pools: func() []roll.Pool { return planned.pools }, Options: r.Options,
-		States:   kube.LeaseState{Client: r.Client, Name: kube.RollLease},
+		States:   kube.LeaseState{Client: r.Client},
 		Clock:    runner.RealClock{Driver: driver, Cluster: view.Changed()},
 		Parallel: parallel, Report: r.Progress.Roll, LastLines: boot.LastLines,
 	}

@@ -123,7 +123,7 @@ func (r *registrar) waitUntilMissing(ctx context.Context, nodes corev1client.Nod
 		}
 	}
 	// A kubelet may list and watch only its own node.
-	err = kube.ListAndWatch(ctx, kube.WithFieldSelector(nodes, "metadata.name="+r.node), onNode, func() {
+	err = kube.ListAndWatch(ctx, nodes, "metadata.name="+r.node, onNode, func() {
 		if !listed {
 			stop(missing)
 		}

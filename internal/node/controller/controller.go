@@ -66,9 +66,9 @@ func newController(config Config) *controller {
 func Run(ctx context.Context, config Config) error {
 	c := newController(config)
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return kube.ListAndWatch(ctx, c.Client.CoreV1().Nodes(), c.onNode, func() {}) })
+	group.Go(func() error { return kube.ListAndWatch(ctx, c.Client.CoreV1().Nodes(), "", c.onNode, func() {}) })
 	group.Go(func() error {
-		return kube.ListAndWatch(ctx, c.Client.CertificatesV1().CertificateSigningRequests(), c.onCSR, func() {})
+		return kube.ListAndWatch(ctx, c.Client.CertificatesV1().CertificateSigningRequests(), "", c.onCSR, func() {})
 	})
 	group.Go(func() error { return c.runLeaderElection(ctx) })
 	group.Go(func() error { return c.runSync(ctx) })

@@ -59,7 +59,7 @@ func (s *state) exclusionsFor(p *pod) []exclusion {
 	for i := range p.spec.antiAffinity {
 		exclusions = append(exclusions, s.exclusionOf(s.antiAffinity.byKey[p.spec.antiAffinity[i].keyFor(p.Pod)]))
 	}
-	for term := range s.antiAffinity.bySelector.candidates(p.Labels) {
+	for _, term := range s.antiAffinity.bySelector.candidates(p.Labels) {
 		if term.selector.matches(p.Pod) {
 			exclusions = append(exclusions, s.exclusionOf(term))
 		}

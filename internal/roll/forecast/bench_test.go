@@ -102,9 +102,9 @@ func BenchmarkLocalVolumes(b *testing.B) {
 		volumes = append(volumes, aVolume(fmt.Sprint("volume", i), localDisk, where(hostname, "In", p.Node)))
 	}
 	for b.Loop() {
-		index := NewLocalVolumes(volumes, cluster.Pods)
+		index := newLocalVolumeIndex(volumes, cluster.Pods)
 		for _, n := range cluster.Nodes {
-			index.On(n.Name, n.Labels)
+			index.on(n.Name, n.Labels)
 		}
 	}
 }

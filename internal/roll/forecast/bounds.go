@@ -65,19 +65,14 @@ func (n *node) free(resource int) int64 {
 // domainsIn counts the domains of some nodes. It is false if one may lack the label, since
 // anti-affinity does not apply there.
 func (s *state) domainsIn(nodes nodeSet, t *topology) (int, bool) {
-	seen := make([]bool, len(t.byValue))
-	count := 0
+	seen := map[domain]bool{}
 	for n := range s.nodesIn(nodes) {
-		d := t.of(n)
-		if d < 0 {
+		if t.of(n) < 0 {
 			return 0, false
 		}
-		if !seen[d] {
-			seen[d] = true
-			count++
-		}
+		seen[t.of(n)] = true
 	}
-	return count, true
+	return len(seen), true
 }
 
 func describeExclusion(e exclusion, domains int) string {

@@ -44,7 +44,7 @@ func TestAPodsBudgetsAreFoundWhateverTheirSelectors(t *testing.T) {
 			t.Errorf("a pod in %s with %s has the budgets %q, want %q", c.namespace, c.labels, got, c.want)
 		}
 	}
-	if (*Budgets)(nil).For("shop", nil) != nil {
+	if Budgets(nil).For("shop", nil) != nil {
 		t.Error("no index has a budget")
 	}
 }

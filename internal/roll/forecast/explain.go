@@ -15,7 +15,7 @@ const maxCauses = 3
 
 // explain says why a pod has no node. If some nodes match it, it describes only those.
 func (s *state) explain(r *rules, check func(*node) obstacle) string {
-	nodes := only(s.nodes, func(n *node) bool { return r.checkNode(n).kind == noObstacle })
+	nodes := filtered(s.nodes, func(n *node) bool { return r.checkNode(n).kind == noObstacle })
 	if len(nodes) == 0 {
 		nodes = s.nodes
 	}
@@ -111,7 +111,6 @@ func inParentheses(words []string) string {
 	return " (" + strings.Join(words, ", ") + ")"
 }
 
-// plural is a count and its noun.
 func plural(count int, noun string) string {
 	if count == 1 {
 		return "1 " + noun

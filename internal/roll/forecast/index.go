@@ -1,7 +1,8 @@
 package forecast
 
 import (
-	"iter"
+	"cmp"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/selection"
@@ -9,17 +10,16 @@ import (
 
 type label struct{ key, value string }
 
+var equalityOperators = []selection.Operator{selection.Equals, selection.DoubleEquals, selection.In}
+
 // requiredLabels are those that everything the selector matches must have.
 func requiredLabels(selector labels.Selector) []label {
 	var required []label
 	requirements, _ := selector.Requirements()
 	for _, requirement := range requirements {
-		switch requirement.Operator() {
-		case selection.Equals, selection.DoubleEquals, selection.In:
-			values := requirement.ValuesUnsorted()
-			if len(values) == 1 {
-				required = append(required, label{requirement.Key(), values[0]})
-			}
+		values := requirement.ValuesUnsorted()
+		if len(values) == 1 && slices.Contains(equalityOperators, requirement.Operator()) {
+			required = append(required, label{requirement.Key(), values[0]})
 		}
 	}
 	return required
@@ -40,26 +40,12 @@ func (index selectorIndex[T]) add(selector labels.Selector, item T) {
 	index[rarest] = append(index[rarest], item)
 }
 
-func (index selectorIndex[T]) candidates(set labels.Set) iter.Seq[T] {
-	return func(yield func(T) bool) {
-		if len(index) == 0 {
-			return
-		}
-		yieldAll := func(l label) bool {
-			for _, item := range index[l] {
-				if !yield(item) {
-					return false
-				}
-			}
-			return true
-		}
-		for key, value := range set {
-			if !yieldAll(label{key, value}) {
-				return
-			}
-		}
-		yieldAll(label{})
+func (index selectorIndex[T]) candidates(set labels.Set) []T {
+	found := slices.Clone(index[label{}])
+	for key, value := range set {
+		found = append(found, index[label{key, value}]...)
 	}
+	return found
 }
 
 // podIndex finds the pods that a selector matches. It indexes a label when it is first asked for.
@@ -91,11 +77,7 @@ func (index *podIndex) matching(selector podSelector) []*pod {
 				candidates = labelled
 			}
 		}
-		for _, p := range candidates {
-			if selector.labels.Matches(p.Labels) {
-				matching = append(matching, p)
-			}
-		}
+		matching = append(matching, filtered(candidates, func(p *pod) bool { return selector.labels.Matches(p.Labels) })...)
 	}
 	return matching
 }
@@ -113,4 +95,30 @@ func (index *podIndex) labelled(namespace string, l label) []*pod {
 		index.byLabel[namespacedKey{namespace, l.key}] = byValue
 	}
 	return byValue[l.value]
+}
+
+// Budgets finds the PodDisruptionBudgets that cover a pod. It is keyed by namespace.
+type Budgets map[string]selectorIndex[*Budget]
+
+// IndexBudgets keeps pointers into the slice. A budget with a nil Selector covers no pod.
+func IndexBudgets(budgets []Budget) Budgets {
+	b := Budgets{}
+	for i, budget := range budgets {
+		if b[budget.Namespace] == nil {
+			b[budget.Namespace] = selectorIndex[*Budget]{}
+		}
+		if budget.Selector != nil {
+			b[budget.Namespace].add(budget.Selector, &budgets[i])
+		}
+	}
+	return b
+}
+
+// For returns all that cover a pod, the tightest first and then by name.
+func (b Budgets) For(namespace string, podLabels labels.Set) []*Budget {
+	covering := filtered(b[namespace].candidates(podLabels), func(budget *Budget) bool { return budget.Selector.Matches(podLabels) })
+	slices.SortFunc(covering, func(a, b *Budget) int {
+		return cmp.Or(cmp.Compare(a.Allowed, b.Allowed), cmp.Compare(a.Name, b.Name))
+	})
+	return covering
 }

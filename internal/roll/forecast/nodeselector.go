@@ -74,13 +74,6 @@ func valuesToTry(requirement corev1.NodeSelectorRequirement) []string {
 	}
 }
 
-func (s *nodeSelector) digest() digest {
-	if s == nil {
-		return digest{}
-	}
-	return s.id
-}
-
 func nodeObject(name string, nodeLabels labels.Set) *corev1.Node {
 	return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: nodeLabels}}
 }
@@ -125,13 +118,7 @@ func (s *nodeSelector) match(node *corev1.Node, possibleLabels map[string][]stri
 }
 
 func (s *nodeSelector) matchCombinations(node *corev1.Node, unknown []string, possibleLabels map[string][]string) match {
-	trial := nodeObject(node.Name, labels.Set{})
-	for _, key := range s.keys {
-		value, found := node.Labels[key]
-		if found {
-			trial.Labels[key] = value
-		}
-	}
+	trial := nodeObject(node.Name, labels.Merge(node.Labels, nil))
 	best, missed := never, false
 	var try func(keys []string, outcome match)
 	try = func(keys []string, outcome match) {

@@ -25,9 +25,7 @@ func (r *report) addPending(classes []*class, proofs map[*class]*proof) {
 func pendingFinding(classes []*class, proofs map[*class]*proof, serving int) (Finding, bool) {
 	var own, shared *proof
 	var failed, doubted *class
-	proven := 0
-	waiting := 0
-	atRisk := 0
+	var proven, waiting, atRisk int
 	counted := map[*proof]bool{}
 	for _, c := range classes {
 		risk := len(c.waiting) + c.doubts

@@ -1,8 +1,11 @@
 package forecast
 
 import (
-	"maps"
+	"iter"
+	"math/bits"
 	"slices"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 // proof shows that some pods have no node, in whatever order they are scheduled.
@@ -37,17 +40,17 @@ type prover struct {
 // preempted.
 func (sim *simulation) prove() map[*class]*proof {
 	proofs := map[*class]*proof{}
-	priorities := map[int32]bool{}
+	priorities := sets.New[int32]()
 	for _, c := range sim.classes {
 		if c.provable() && len(c.waiting) > 0 {
-			priorities[c.pod.spec.priority] = true
+			priorities.Insert(c.pod.spec.priority)
 		}
 	}
 	if len(priorities) == 0 {
 		return proofs
 	}
 	sim.undo()
-	for _, priority := range slices.Sorted(maps.Keys(priorities)) {
+	for _, priority := range sets.List(priorities) {
 		// A pod that preempts may free more capacity than it takes, and its victims may fit elsewhere.
 		sim.keepOnlyFrom(max(priority, sim.preemptor))
 		p := &prover{simulation: sim, priority: priority, proofs: proofs, groups: map[nodeSet][]*candidate{}, tried: map[attempt]bool{}}
@@ -143,5 +146,48 @@ func fixedCheck(r *rules) func(*node) obstacle {
 			return obstacle{affinityUnmet, term}
 		}
 		return found
+	}
+}
+
+// nodeSet has a bit for each node. It is a string so that it can be a map's key.
+type nodeSet string
+
+func (s *state) nodeSetOf(includes func(*node) bool) nodeSet {
+	set := make([]byte, (len(s.nodes)+7)/8)
+	for i, n := range s.nodes {
+		if includes(n) {
+			set[i/8] |= 1 << (i % 8)
+		}
+	}
+	return nodeSet(set)
+}
+
+func (set nodeSet) within(other nodeSet) bool {
+	if set == other {
+		return true
+	}
+	for i := range len(set) {
+		if set[i]&^other[i] != 0 {
+			return false
+		}
+	}
+	return true
+}
+
+func (set nodeSet) size() int {
+	size := 0
+	for i := range len(set) {
+		size += bits.OnesCount8(set[i])
+	}
+	return size
+}
+
+func (s *state) nodesIn(set nodeSet) iter.Seq[*node] {
+	return func(yield func(*node) bool) {
+		for i, n := range s.nodes {
+			if set[i/8]&(1<<(i%8)) != 0 && !yield(n) {
+				return
+			}
+		}
 	}
 }

@@ -2,9 +2,11 @@ package forecast
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 )
 
 // report collects findings, and keeps the first for each workload, effect and harm.
@@ -52,7 +54,7 @@ func compareRefs(a, b Ref) int {
 }
 
 // addEvictions reports what follows from evicting the pods, wherever their successors go.
-func (r *report) addEvictions(moving []*Pod, budgets *Budgets) {
+func (r *report) addEvictions(moving []*Pod, budgets Budgets) {
 	for _, p := range moving {
 		serving := r.serving[p.Owner]
 		switch {
@@ -89,7 +91,7 @@ func (r *report) addBudgets(p *Pod, covering []*Budget) {
 
 // addLostVolumes reports the local volumes on Removed nodes, and returns their names.
 func (r *report) addLostVolumes(c Cluster) map[string]bool {
-	index := NewLocalVolumes(c.Volumes, c.Pods)
+	index := newLocalVolumeIndex(c.Volumes, c.Pods)
 	users := map[string][]*Pod{}
 	for _, p := range c.Pods {
 		for _, claim := range p.Claims {
@@ -103,7 +105,7 @@ func (r *report) addLostVolumes(c Cluster) map[string]bool {
 		if n.Change != Removed {
 			continue
 		}
-		for _, v := range index.On(n.Name, n.Labels) {
+		for _, v := range index.on(n.Name, n.Labels) {
 			if lost[v.Name] {
 				continue
 			}
@@ -133,4 +135,35 @@ func (r *report) addLostVolumes(c Cluster) map[string]bool {
 		r.add(f)
 	}
 	return lost
+}
+
+// ErrHarmful is a run that was refused before it began.
+var ErrHarmful = errors.New("this would harm workloads")
+
+// Refused reports whether the finding stops a run from starting, given what the operator allows.
+func (f Finding) Refused(allows func(Harm) bool) bool {
+	harmful := f.Effect == Pending || f.Effect == LosesData
+	return harmful && f.Certain && !allows(f.Harm)
+}
+
+// Check returns an error that lists the refused findings, if there are any.
+func Check(findings []Finding, allows func(Harm) bool) error {
+	var lines, flags []string
+	losesAllPods := false
+	for _, finding := range findings {
+		if finding.Refused(allows) {
+			lines = append(lines, fmt.Sprintf("  %s: %s", finding.Ref, finding.Reason))
+			flags = append(flags, string(finding.Harm))
+			losesAllPods = losesAllPods || finding.Effect == Pending && finding.AllPods
+		}
+	}
+	if len(lines) == 0 {
+		return nil
+	}
+	advice := "Change the file or those workloads"
+	if !losesAllPods {
+		slices.Sort(flags)
+		advice += ", or accept it with --allow " + strings.Join(slices.Compact(flags), ",")
+	}
+	return fmt.Errorf("%w, so nothing was done:\n%s\n%s", ErrHarmful, strings.Join(lines, "\n"), advice)
 }

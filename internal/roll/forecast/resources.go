@@ -104,10 +104,8 @@ func (names resourceNames) limits(n *Node) amounts {
 		switch {
 		case listed:
 			limits[i] = amountOf(name, quantity)
-		case n.Allocatable == nil, i == podsResource:
-			limits[i] = unlimited
-		case n.isNew():
-			// A device plugin, for one, adds its resource only after the node has joined.
+		case n.Allocatable == nil, i == podsResource, n.isNew():
+			// A new node may get more: a device plugin, for one, adds its resource only after the node has joined.
 			limits[i] = unlimited
 		}
 	}

@@ -121,12 +121,7 @@ func (s *state) preempt(r *rules, allowed func(*node) bool) (*node, []*pod) {
 
 // victimsOn unbinds as few pods as it can, as the scheduler does, or none if that does not help.
 func (s *state) victimsOn(r *rules, n *node) []*pod {
-	var lower []*pod
-	for _, other := range n.pods {
-		if other.spec.priority < r.pod.spec.priority && other.Kind != Static {
-			lower = append(lower, other)
-		}
-	}
+	lower := filtered(n.pods, func(other *pod) bool { return other.spec.priority < r.pod.spec.priority && other.Kind != Static })
 	for _, other := range lower {
 		s.unbind(other)
 	}

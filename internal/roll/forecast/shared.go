@@ -14,17 +14,11 @@ type attempt struct {
 	exclusion exclusion
 }
 
-func (p *prover) firstTry(a attempt) bool {
-	tried := p.tried[a]
-	p.tried[a] = true
-	return !tried
-}
-
 // proveShared counts the pods that can use only these nodes against what the nodes have, for each thing that c needs.
 func (p *prover) proveShared(c *candidate, nodes nodeSet) {
 	group, found := p.groups[nodes]
 	if !found {
-		group = only(p.candidates, func(other *candidate) bool { return other.usable.within(nodes) })
+		group = filtered(p.candidates, func(other *candidate) bool { return other.usable.within(nodes) })
 		p.groups[nodes] = group
 	}
 	if len(group) < 2 {
@@ -32,7 +26,11 @@ func (p *prover) proveShared(c *candidate, nodes nodeSet) {
 	}
 	worthTrying := func(a attempt) bool {
 		a.nodes = nodes
-		return p.proofs[c.class] == nil && p.firstTry(a)
+		if p.proofs[c.class] != nil || p.tried[a] {
+			return false
+		}
+		p.tried[a] = true
+		return true
 	}
 	for _, port := range c.pod.spec.ports {
 		if worthTrying(attempt{port: port}) {
@@ -56,7 +54,7 @@ func (p *prover) proveShared(c *candidate, nodes nodeSet) {
 	}
 }
 
-func only[T any](items []T, keep func(T) bool) []T {
+func filtered[T any](items []T, keep func(T) bool) []T {
 	var kept []T
 	for _, item := range items {
 		if keep(item) {
@@ -72,7 +70,9 @@ func (p *prover) extent(group []*candidate) (int, nodeSet) {
 	union := make([]byte, (len(p.nodes)+7)/8)
 	for _, c := range group {
 		pods += c.count
-		c.usable.addTo(union)
+		for i := range union {
+			union[i] |= c.usable[i]
+		}
 	}
 	return pods, nodeSet(union)
 }
@@ -80,7 +80,7 @@ func (p *prover) extent(group []*candidate) (int, nodeSet) {
 func (p *prover) countPort(group []*candidate, port hostPort) {
 	// Pods on two other addresses would not conflict with each other.
 	everywhere := hostPort{port.Port, port.Protocol, anyAddress}
-	group = only(group, func(c *candidate) bool {
+	group = filtered(group, func(c *candidate) bool {
 		return slices.Contains(c.pod.spec.ports, port) || slices.Contains(c.pod.spec.ports, everywhere)
 	})
 	pods, nodes := p.extent(group)
@@ -90,9 +90,7 @@ func (p *prover) countPort(group []*candidate, port hostPort) {
 func (p *prover) countExclusion(group []*candidate, e exclusion) {
 	// Pods that only have the term may share a domain, and so may those that it only selects.
 	var involved []*candidate
-	both := 0
-	holding := 0
-	selected := 0
+	var both, holding, selected int
 	for _, c := range group {
 		holds, isSelected := e.holders.includes(c.pod), e.selected.includes(c.pod)
 		switch {
@@ -115,7 +113,7 @@ func (p *prover) countExclusion(group []*candidate, e exclusion) {
 }
 
 func (p *prover) sumRequests(group []*candidate, resource int) {
-	group = only(group, func(c *candidate) bool { return c.pod.requests[resource] > 0 })
+	group = filtered(group, func(c *candidate) bool { return c.pod.requests[resource] > 0 })
 	_, nodes := p.extent(group)
 	var requested, free, largest int64
 	for _, c := range group {
@@ -138,7 +136,7 @@ func (p *prover) sumRequests(group []*candidate, resource int) {
 
 // countLargePods leaves out each node's free capacity that is too small to use.
 func (p *prover) countLargePods(group []*candidate, resource int, size int64) {
-	group = only(group, func(c *candidate) bool { return c.pod.requests[resource] >= size })
+	group = filtered(group, func(c *candidate) bool { return c.pod.requests[resource] >= size })
 	pods, nodes := p.extent(group)
 	slots := 0
 	for n := range p.nodesIn(nodes) {

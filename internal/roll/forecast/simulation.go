@@ -2,9 +2,9 @@ package forecast
 
 import (
 	"cmp"
+	"fmt"
 	"math"
 	"slices"
-	"strconv"
 	"strings"
 )
 
@@ -102,21 +102,17 @@ func (sim *simulation) classify(pods []*pod) []*class {
 
 func (r *rules) details() string {
 	var details []byte
-	add := func(prefix byte, c *counter) {
-		details = append(details, prefix)
-		details = strconv.AppendInt(details, int64(c.id), 10)
-	}
 	for _, v := range r.volumes {
 		details = append(details, v.affinity.id[:]...)
 	}
 	for _, c := range r.pod.counters {
-		add('c', c)
+		details = fmt.Appendf(details, "c%d", c.id)
 	}
 	for _, c := range r.affinity.terms {
-		add('a', c)
+		details = fmt.Appendf(details, "a%d", c.id)
 	}
 	for _, rule := range r.spread {
-		add('s', rule.counter)
+		details = fmt.Appendf(details, "s%d", rule.counter.id)
 	}
 	return string(details)
 }
@@ -139,9 +135,8 @@ func trueFirst(a, b bool) int {
 		return 0
 	case a:
 		return -1
-	default:
-		return 1
 	}
+	return 1
 }
 
 func (r *rules) dependsOnPods() bool {
@@ -193,11 +188,8 @@ func (sim *simulation) placeNext(c *class) bool {
 }
 
 func (sim *simulation) requeue(victims []*pod, from *node, priority int32) {
-	if len(victims) == 0 {
-		return
-	}
-	sim.preemptor = max(sim.preemptor, priority)
 	for _, victim := range victims {
+		sim.preemptor = max(sim.preemptor, priority)
 		stayed := !moves(victim.Pod, sim.before[victim.Node])
 		if stayed && sim.displaced[victim] == nil {
 			sim.displaced[victim] = from
@@ -226,13 +218,10 @@ func (sim *simulation) describeDoubt(p *pod, n *node) string {
 	if device >= 0 {
 		return "new nodes may not have " + string(sim.resources[device])
 	}
-	var keys []string
-	for _, key := range p.spec.nodeSelector.keys {
+	keys := filtered(p.spec.nodeSelector.keys, func(key string) bool {
 		values, unknown := n.PossibleLabels[key]
-		if unknown && values == nil {
-			keys = append(keys, key)
-		}
-	}
+		return unknown && values == nil
+	})
 	return "new nodes may not have label " + strings.Join(keys, " or ") + ", which it selects"
 }
 

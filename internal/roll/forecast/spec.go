@@ -1,12 +1,15 @@
 package forecast
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
+	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
 )
 
 // Priorities of the built-in classes, which admission fills in for pods but not for templates.
@@ -47,12 +50,9 @@ func SpecOf(spec *corev1.PodSpec) *Spec {
 		requests:    requestsOf(spec),
 		hostNetwork: spec.HostNetwork,
 		ports:       hostPortsOf(spec),
-		priority:    builtInPriorities[spec.PriorityClassName],
+		priority:    ptr.Deref(spec.Priority, builtInPriorities[spec.PriorityClassName]),
 		preempts:    spec.PreemptionPolicy == nil || *spec.PreemptionPolicy != corev1.PreemptNever,
 		finishes:    spec.RestartPolicy == corev1.RestartPolicyNever || spec.RestartPolicy == corev1.RestartPolicyOnFailure,
-	}
-	if spec.Priority != nil {
-		s.priority = *spec.Priority
 	}
 	customScheduler := spec.SchedulerName != "" && spec.SchedulerName != corev1.DefaultSchedulerName
 	s.otherScheduler = customScheduler || len(spec.SchedulingGates) > 0
@@ -60,7 +60,10 @@ func SpecOf(spec *corev1.PodSpec) *Spec {
 		s.tolerations = append(s.tolerations, *toleration.DeepCopy())
 	}
 
-	nodeAffinity, affinity, antiAffinity := requiredAffinities(spec.Affinity)
+	all := ptr.Deref(spec.Affinity, corev1.Affinity{})
+	nodeAffinity := ptr.Deref(all.NodeAffinity, corev1.NodeAffinity{}).RequiredDuringSchedulingIgnoredDuringExecution
+	affinity := ptr.Deref(all.PodAffinity, corev1.PodAffinity{}).RequiredDuringSchedulingIgnoredDuringExecution
+	antiAffinity := ptr.Deref(all.PodAntiAffinity, corev1.PodAntiAffinity{}).RequiredDuringSchedulingIgnoredDuringExecution
 	s.nodeSelector = newNodeSelector(spec.NodeSelector, nodeAffinity)
 	s.affinity = podTermsOf(affinity)
 	s.antiAffinity = podTermsOf(antiAffinity)
@@ -72,26 +75,10 @@ func SpecOf(spec *corev1.PodSpec) *Spec {
 		}
 	}
 
-	s.filterID = digestOf(s.nodeSelector.digest(), s.tolerations)
+	s.filterID = digestOf(ptr.Deref(s.nodeSelector, nodeSelector{}).id, s.tolerations)
 	s.id = digestOf(s.filterID, s.requests, s.hostNetwork, s.ports, affinity, antiAffinity, spread,
 		s.priority, s.preempts, s.finishes, s.otherScheduler)
 	return s
-}
-
-func requiredAffinities(all *corev1.Affinity) (nodes *corev1.NodeSelector, affinity, antiAffinity []corev1.PodAffinityTerm) {
-	if all == nil {
-		return nil, nil, nil
-	}
-	if all.NodeAffinity != nil {
-		nodes = all.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution
-	}
-	if all.PodAffinity != nil {
-		affinity = all.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution
-	}
-	if all.PodAntiAffinity != nil {
-		antiAffinity = all.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution
-	}
-	return nodes, affinity, antiAffinity
 }
 
 func (s *Spec) orEmpty() *Spec {
@@ -123,4 +110,46 @@ func digestOf(values ...any) digest {
 	// Only API types and plain values are passed, and these always encode.
 	_ = json.NewEncoder(hash).Encode(values)
 	return digest(hash.Sum(nil))
+}
+
+const anyAddress = "0.0.0.0"
+
+type hostPort struct {
+	Port     int32
+	Protocol corev1.Protocol
+	Address  string
+}
+
+func hostPortsOf(spec *corev1.PodSpec) []hostPort {
+	sidecars := filtered(spec.InitContainers, func(c corev1.Container) bool {
+		return ptr.Deref(c.RestartPolicy, "") == corev1.ContainerRestartPolicyAlways
+	})
+	var ports []hostPort
+	for _, container := range append(sidecars, spec.Containers...) {
+		for _, port := range container.Ports {
+			number := port.HostPort
+			if spec.HostNetwork {
+				// The API server fills this in for a pod, but not for a template.
+				number = cmp.Or(number, port.ContainerPort)
+			}
+			if number > 0 {
+				ports = append(ports, hostPort{number, cmp.Or(port.Protocol, corev1.ProtocolTCP), cmp.Or(port.HostIP, anyAddress)})
+			}
+		}
+	}
+	return ports
+}
+
+func (p hostPort) conflicts(other hostPort) bool {
+	if p.Port != other.Port || p.Protocol != other.Protocol {
+		return false
+	}
+	return p.Address == other.Address || p.Address == anyAddress || other.Address == anyAddress
+}
+
+func (p hostPort) String() string {
+	if p.Protocol == corev1.ProtocolTCP {
+		return fmt.Sprint("host port ", p.Port)
+	}
+	return fmt.Sprintf("host port %d/%s", p.Port, p.Protocol)
 }

@@ -3,10 +3,10 @@ package forecast
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 )
 
 func (n *Node) isNew() bool { return n.Change == Added || n.Change == Optional }
@@ -38,9 +38,7 @@ func (n *node) object() *corev1.Node {
 	}
 	n.cachedObject = nodeObject(n.Name, n.Labels)
 	if n.generatedHostname() {
-		n.cachedObject.Labels = map[string]string{}
-		maps.Copy(n.cachedObject.Labels, n.Labels)
-		n.cachedObject.Labels[corev1.LabelHostname] = fmt.Sprintf("(new node %d)", n.index)
+		n.cachedObject.Labels = labels.Merge(n.Labels, labels.Set{corev1.LabelHostname: fmt.Sprintf("(new node %d)", n.index)})
 	}
 	return n.cachedObject
 }
@@ -215,10 +213,5 @@ func (n *node) lacks(requests, limits amounts) int {
 
 // takenPort returns the index of one of the pod's ports that is taken, or -1.
 func (n *node) takenPort(spec *Spec) int {
-	for i, port := range spec.ports {
-		if port.takenBy(n.ports) {
-			return i
-		}
-	}
-	return -1
+	return slices.IndexFunc(spec.ports, func(port hostPort) bool { return slices.ContainsFunc(n.ports, port.conflicts) })
 }

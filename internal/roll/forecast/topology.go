@@ -19,7 +19,7 @@ const (
 // topology divides the nodes by the value of one label.
 type topology struct {
 	key string
-	// domains has one for each node.
+	// domains is indexed by node.index.
 	domains []domain
 	byValue map[string]domain
 }

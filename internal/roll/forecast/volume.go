@@ -77,24 +77,22 @@ func VolumeOf(pv *corev1.PersistentVolume) (Volume, bool) {
 }
 
 // Local is true if the volume's data lives on a machine. An unknown driver may pin a volume to a
-// node's name by a key of its own, which only MayLiveOn and LocalVolumeIndex can tell.
+// node's name by a key of its own, which only mayLiveOn and localVolumeIndex can tell.
 func (v Volume) Local() bool { return v.local }
 
-// PinnedByLabel is true of a volume that only a label ties to its nodes, which an edit or a new Node
+// pinnedByLabel is true of a volume that only a label ties to its nodes, which an edit or a new Node
 // object can take away. A node's name and its pool cannot be lost.
-func (v Volume) PinnedByLabel() bool {
+func (v Volume) pinnedByLabel() bool {
 	return v.affinity != nil && !slices.ContainsFunc(v.pins, func(pin label) bool {
 		return isNodeKey(pin.key) || pin.key == metav1.ObjectNameField || strings.HasPrefix(pin.key, droverLabelPrefix)
 	})
 }
 
-// MayLiveOn is true if destroying the node's disks may destroy the volume's data.
-func (v Volume) MayLiveOn(name string, nodeLabels labels.Set) bool {
+// mayLiveOn is true if destroying the node's disks may destroy the volume's data.
+func (v Volume) mayLiveOn(name string, nodeLabels labels.Set) bool {
 	// A name is enough, because a node that registers again lacks its driver's labels for a while.
-	for _, pinned := range v.nodeNames {
-		if pinned == name || pinned == nodeLabels[corev1.LabelHostname] {
-			return true
-		}
+	if slices.Contains(v.nodeNames, name) || slices.Contains(v.nodeNames, nodeLabels[corev1.LabelHostname]) {
+		return true
 	}
 	if !v.local {
 		return false

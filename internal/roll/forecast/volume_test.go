@@ -25,7 +25,7 @@ func nodesWhere(holds func(Node) bool) string {
 	return strings.Join(names, " ")
 }
 
-func volumeNames(volumes []Volume) string {
+func volumeNames(volumes []*Volume) string {
 	var names []string
 	for _, v := range volumes {
 		names = append(names, v.Name)
@@ -63,9 +63,9 @@ func TestWhereAVolumeMayLive(t *testing.T) {
 		{"NFS for one node", corev1.PersistentVolumeSource{NFS: &corev1.NFSVolumeSource{}}, where(hostname, "In", "a"), false, ""},
 	} {
 		v := aVolume("data", c.source, c.affinity)
-		index := NewLocalVolumes([]Volume{v}, nil)
-		direct := nodesWhere(func(n Node) bool { return v.MayLiveOn(n.Name, n.Labels) })
-		indexed := nodesWhere(func(n Node) bool { return len(index.On(n.Name, n.Labels)) == 1 })
+		index := newLocalVolumeIndex([]Volume{v}, nil)
+		direct := nodesWhere(func(n Node) bool { return v.mayLiveOn(n.Name, n.Labels) })
+		indexed := nodesWhere(func(n Node) bool { return len(index.on(n.Name, n.Labels)) == 1 })
 		if v.Local() != c.local || direct != c.want || indexed != c.want {
 			t.Errorf("%s: local is %t, and it may live on %q, or by the index on %q; want %q", c.name, v.Local(), direct, indexed, c.want)
 		}
@@ -80,8 +80,8 @@ func TestOnlyAClaimedVolumeCounts(t *testing.T) {
 		t.Errorf("a released volume is %+v, %t", released, counts)
 	}
 	// The pod has a newer claim of the same name.
-	index := NewLocalVolumes([]Volume{released}, each(app("db", "a"), mounting("data")))
-	if len(index.On("b", nil)) != 1 {
+	index := newLocalVolumeIndex([]Volume{released}, each(app("db", "a"), mounting("data")))
+	if len(index.on("b", nil)) != 1 {
 		t.Error("a released volume was located by a pod")
 	}
 	pv.Spec.ClaimRef = nil
@@ -92,7 +92,7 @@ func TestOnlyAClaimedVolumeCounts(t *testing.T) {
 }
 
 func TestLocalVolumeIndex(t *testing.T) {
-	index := NewLocalVolumes([]Volume{
+	index := newLocalVolumeIndex([]Volume{
 		aVolume("unused", hostPath, nil),
 		aVolume("mounted", hostPath, nil),
 		aVolume("orphan", hostPath, nil),
@@ -102,12 +102,12 @@ func TestLocalVolumeIndex(t *testing.T) {
 	}, all(each(app("x", "a"), mounting("mounted")), each(app("y", "gone"), mounting("orphan")), each(app("z", "b"), mounting("relabelled"))))
 
 	for name, want := range map[string]string{"a": "mounted unused", "b": "relabelled unused", "gone": "deleted orphan unused"} {
-		got := volumeNames(index.On(name, nil))
+		got := volumeNames(index.on(name, nil))
 		if got != want {
 			t.Errorf("%s has %q, want %q", name, got, want)
 		}
 	}
-	got := volumeNames(index.Unmatched(append(slices.Clone(volumeNodes), aNode("gone", Added))))
+	got := volumeNames(index.unmatched(append(slices.Clone(volumeNodes), aNode("gone", Added))))
 	if got != "deleted orphan" {
 		t.Errorf("the unplaced volumes are %q", got)
 	}

@@ -91,7 +91,7 @@ func (n Node) AllPods() []*forecast.Pod {
 
 // NodeMarks are a roll's changes to a node. Each is undone only if the roll made it.
 type NodeMarks struct {
-	// Outdated is a soft taint, so that a pod moves once.
+	// Outdated nodes have a PreferNoSchedule taint, so that an evicted pod goes to a new node, and moves only once.
 	Outdated bool `json:"outdated,omitempty"`
 	// Protected keeps an autoscaler from removing the node.
 	Protected bool `json:"protected,omitempty"`
