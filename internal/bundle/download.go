@@ -30,7 +30,7 @@ type downloader struct {
 }
 
 var (
-	errStalled   = errors.New("the server went silent")
+	errStalled   = errors.New("the server sent nothing")
 	errOffMirror = errors.New("drover contacts no server but the mirror")
 )
 
@@ -94,20 +94,20 @@ type stallDetector struct {
 	stallTimeout time.Duration
 }
 
-func (b *stallDetector) Read(p []byte) (int, error) {
-	b.timer.Reset(b.stallTimeout)
-	defer b.timer.Stop()
-	n, err := b.ReadCloser.Read(p)
-	return n, b.cause(err)
+func (s *stallDetector) Read(p []byte) (int, error) {
+	s.timer.Reset(s.stallTimeout)
+	defer s.timer.Stop()
+	n, err := s.ReadCloser.Read(p)
+	return n, s.cause(err)
 }
 
-func (b *stallDetector) Close() error {
-	defer b.cancel(nil)
-	return b.ReadCloser.Close()
+func (s *stallDetector) Close() error {
+	defer s.cancel(nil)
+	return s.ReadCloser.Close()
 }
 
-func (b *stallDetector) cause(err error) error {
-	if cause := context.Cause(b.ctx); err != nil && errors.Is(cause, errStalled) {
+func (s *stallDetector) cause(err error) error {
+	if cause := context.Cause(s.ctx); err != nil && errors.Is(cause, errStalled) {
 		return cause
 	}
 	return err
@@ -177,7 +177,7 @@ func (d *downloader) text(ctx context.Context, address string) (string, error) {
 	return string(data), err
 }
 
-// file downloads address to the path to, and checks it against the checksum published at sums.
+// file downloads address into a local file, and checks it against the checksum published at sums.
 func (d *downloader) file(ctx context.Context, j *job, address, sums, to string) error {
 	name := path.Base(address)
 	j.step("downloading " + name)

@@ -130,8 +130,8 @@ func TestFaultyDownloads(t *testing.T) {
 		"stalled": {func(w http.ResponseWriter, r *http.Request, body []byte) {
 			half(w, body)
 			<-r.Context().Done()
-		}, "went silent"},
-		"never starts": {func(_ http.ResponseWriter, r *http.Request, _ []byte) { <-r.Context().Done() }, "went silent"},
+		}, "sent nothing"},
+		"never starts": {func(_ http.ResponseWriter, r *http.Request, _ []byte) { <-r.Context().Done() }, "sent nothing"},
 		"overloaded":   {func(w http.ResponseWriter, _ *http.Request, _ []byte) { w.WriteHeader(http.StatusServiceUnavailable) }, "503"},
 		"throttled":    {func(w http.ResponseWriter, _ *http.Request, _ []byte) { w.WriteHeader(http.StatusTooManyRequests) }, "429"},
 	}
@@ -153,7 +153,7 @@ func TestFaultyDownloads(t *testing.T) {
 					return true
 				})
 				s := m.open(t, t.TempDir())
-				if fault.phrase == "went silent" {
+				if fault.phrase == "sent nothing" {
 					s.backend.(*release).stallTimeout = 300 * time.Millisecond
 				}
 

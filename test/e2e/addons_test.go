@@ -68,7 +68,7 @@ addons: {limits: {manifest: %q, namespace: shop},
 	// The app prints the address that it cannot get, and then ends.
 	testenv.Must(t, os.WriteFile(filepath.Join(s.Dir, "bad.yaml"), []byte("args: [get, 'http://127.0.0.1:1/private-path']"), 0o600))
 	write("version: 1.1.0, valuesFiles: [bad.yaml], timeout: 20s")
-	result := s.Fails(t, "up --yes", "Deployment shop/shop is not ready: pod shop-", "container web: it ended with status 1", "connection refused", "rolled back to revision 2")
+	result := s.Fails(t, "up --yes", "Deployment shop/shop is not ready: pod shop-", "container web: it exited with code 1", "connection refused", "rolled back to revision 2")
 	if output := result.Stdout + result.Stderr; strings.Contains(output, "private-path") || strings.Contains(output, "-secret") {
 		t.Errorf("a private value is shown:\n%s", output)
 	}

@@ -177,9 +177,9 @@ func send(request *http.Request, limit int64) ([]byte, error) {
 	defer response.Body.Close()
 	switch status := response.StatusCode; {
 	case status == http.StatusTooManyRequests || status >= http.StatusInternalServerError:
-		return nil, fmt.Errorf("%w: %s answers %s", ErrUnreachable, request.URL, response.Status)
+		return nil, fmt.Errorf("%w: %s returned %s", ErrUnreachable, request.URL, response.Status)
 	case status != http.StatusOK:
-		return nil, fmt.Errorf("%s answers %s", request.URL, response.Status)
+		return nil, fmt.Errorf("%s returned %s", request.URL, response.Status)
 	}
 	data, err := readAtMost(response.Body, limit)
 	if err != nil {
@@ -201,11 +201,11 @@ type contextTransport struct {
 	next http.RoundTripper
 }
 
-func (b contextTransport) RoundTrip(request *http.Request) (*http.Response, error) {
-	if err := b.ctx.Err(); err != nil {
+func (t contextTransport) RoundTrip(request *http.Request) (*http.Response, error) {
+	if err := t.ctx.Err(); err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithCancel(request.Context())
-	context.AfterFunc(b.ctx, cancel)
-	return b.next.RoundTrip(request.WithContext(ctx))
+	context.AfterFunc(t.ctx, cancel)
+	return t.next.RoundTrip(request.WithContext(ctx))
 }

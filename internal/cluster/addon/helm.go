@@ -25,8 +25,9 @@ import (
 
 const kindTimeout = 15 * time.Second
 
-// Reporter is told what an add-on is waiting for or, if lasting is set, what was left unchanged.
-type Reporter func(what string, lasting bool)
+// Reporter receives progress: what an add-on is waiting for. A note instead says what was left
+// unchanged, and should stay on the screen.
+type Reporter func(text string, isNote bool)
 
 // operation is the work on one release.
 type operation struct {

@@ -125,46 +125,46 @@ type templateData struct {
 	kubernetes string
 }
 
-func (f templateData) Has(addon string) bool {
-	_, has := f.Addons[addon]
+func (d templateData) Has(addon string) bool {
+	_, has := d.Addons[addon]
 	return has
 }
 
-func (f templateData) AutoscalerImage() string {
-	return cmp.Or(autoscalers[component.Series(f.kubernetes)], newestAutoscaler)
+func (d templateData) AutoscalerImage() string {
+	return cmp.Or(autoscalers[component.Series(d.kubernetes)], newestAutoscaler)
 }
 
 // LoadBalancer is the file's settings for MetalLB or kube-vip.
-func (f templateData) LoadBalancer() spec.Addon {
-	if len(f.Addons[spec.KubeVIP].Addresses) > 0 {
-		return f.Addons[spec.KubeVIP]
+func (d templateData) LoadBalancer() spec.Addon {
+	if len(d.Addons[spec.KubeVIP].Addresses) > 0 {
+		return d.Addons[spec.KubeVIP]
 	}
-	return f.Addons[spec.MetalLB]
+	return d.Addons[spec.MetalLB]
 }
 
-func (f templateData) LoadBalancerRanges() string {
+func (d templateData) LoadBalancerRanges() string {
 	var ranges []string
-	for _, block := range f.LoadBalancer().Addresses {
+	for _, block := range d.LoadBalancer().Addresses {
 		ranges = append(ranges, block.String())
 	}
 	return strings.Join(ranges, ",")
 }
 
 // NodePorts returns the ingress controller's node ports, or nil if its Service gets a load balancer.
-func (f templateData) NodePorts() *spec.NodePorts {
+func (d templateData) NodePorts() *spec.NodePorts {
 	switch {
-	case f.Facts().IngressPorts != nil:
-		return f.Facts().IngressPorts
-	case f.Has(spec.MetalLB), f.Has(spec.KubeVIP), f.Facts().ServiceLoadBalancers:
+	case d.Facts().IngressPorts != nil:
+		return d.Facts().IngressPorts
+	case d.Has(spec.MetalLB), d.Has(spec.KubeVIP), d.Facts().ServiceLoadBalancers:
 		return nil
 	}
 	return &spec.NodePorts{HTTP: 30080, HTTPS: 30443}
 }
 
 // SingleNode reports whether the cluster may have only one schedulable node.
-func (f templateData) SingleNode() bool {
-	nodes := f.ControlPlane.Size
-	for _, pool := range f.Pools {
+func (d templateData) SingleNode() bool {
+	nodes := d.ControlPlane.Size
+	for _, pool := range d.Pools {
 		if minimum, _ := pool.Bounds(); len(pool.Taints) == 0 {
 			nodes += minimum
 		}
@@ -173,10 +173,10 @@ func (f templateData) SingleNode() bool {
 }
 
 // GPUTolerations cover the taints of the pools with GPUs.
-func (f templateData) GPUTolerations() []corev1.Toleration {
+func (d templateData) GPUTolerations() []corev1.Toleration {
 	tolerations := []corev1.Toleration{{Key: "nvidia.com/gpu", Operator: corev1.TolerationOpExists}}
-	for _, name := range f.GPUPools() {
-		for _, taint := range f.Pools[name].Taints {
+	for _, name := range d.GPUPools() {
+		for _, taint := range d.Pools[name].Taints {
 			if toleration := (corev1.Toleration{Key: taint.Key, Operator: corev1.TolerationOpExists}); !slices.Contains(tolerations, toleration) {
 				tolerations = append(tolerations, toleration)
 			}

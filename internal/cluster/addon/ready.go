@@ -28,8 +28,8 @@ type readiness struct {
 	live      object
 }
 
-func (c readiness) String() string {
-	return strings.TrimSuffix(fmt.Sprintf("%s %s: %s", c.object, c.state, c.detail), ": ")
+func (r readiness) String() string {
+	return strings.TrimSuffix(fmt.Sprintf("%s %s: %s", r.object, r.state, r.detail), ": ")
 }
 
 // checkReady requires a hook to have finished, and any other object to be ready.
@@ -50,9 +50,9 @@ func (c *Client) checkReady(ctx context.Context, r ref, isHook bool) (found read
 	switch {
 	// A PersistentVolumeClaim may bind only once a pod uses it, and that pod is checked.
 	case paused, suspended, r.kind == pvcKind, isHook && !runsOnce:
-	case r.kind == podKind && phase == string(corev1.PodFailed), r.kind == jobKind && isTrue(found.live, "Failed"):
+	case r.kind == podKind && phase == string(corev1.PodFailed), r.kind == jobKind && hasCondition(found.live, "Failed"):
 		found.state, found.failed = "has failed", true
-	case r.kind == jobKind && !isTrue(found.live, "Complete"), r.kind == podKind && isHook && phase != string(corev1.PodSucceeded):
+	case r.kind == jobKind && !hasCondition(found.live, "Complete"), r.kind == podKind && isHook && phase != string(corev1.PodSucceeded):
 		found.state = "has not finished"
 	default:
 		if result, err := status.Compute(found.live); err == nil && result.Status != status.CurrentStatus {
@@ -74,9 +74,9 @@ func conditionsOf(o object) []status.BasicCondition {
 	return nil
 }
 
-func isTrue(o object, kind string) bool {
+func hasCondition(o object, conditionType string) bool {
 	return slices.ContainsFunc(conditionsOf(o), func(c status.BasicCondition) bool {
-		return c.Type == kind && c.Status == corev1.ConditionTrue
+		return c.Type == conditionType && c.Status == corev1.ConditionTrue
 	})
 }
 
@@ -157,9 +157,9 @@ func unreadyReason(pod *corev1.Pod) (container, reason, message string) {
 		case waiting != nil && (ended == nil || waiting.Reason != "CrashLoopBackOff"):
 			return c.Name, waiting.Reason, waiting.Message
 		case ended != nil:
-			return c.Name, fmt.Sprintf("it ended with status %d (%s)", ended.ExitCode, ended.Reason), ended.Message
+			return c.Name, fmt.Sprintf("it exited with code %d (%s)", ended.ExitCode, ended.Reason), ended.Message
 		default:
-			return c.Name, "it runs, and is not ready", ""
+			return c.Name, "it is running but not ready", ""
 		}
 	}
 	if pod.Status.Phase != corev1.PodRunning {

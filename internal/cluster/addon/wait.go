@@ -119,6 +119,6 @@ func (o *operation) waitUntilDeleted(refs []ref) error {
 		if live == nil || live.GetDeletionTimestamp() == nil {
 			return readiness{}, err
 		}
-		return readiness{object: r, state: "is held by the finalizers " + strings.Join(live.GetFinalizers(), ", ")}, nil
+		return readiness{object: r, state: "is waiting for the finalizers " + strings.Join(live.GetFinalizers(), ", ")}, nil
 	})
 }

@@ -131,13 +131,13 @@ func (g *Graph) plan(ctx context.Context, destroy bool) (*Plan, error) {
 // Changes lists the plan in an order in which it could be applied.
 func (p *Plan) Changes() []Change {
 	var changes []Change
-	for i := range p.steps {
-		if p.destroy {
-			i = len(p.steps) - 1 - i
+	for _, step := range p.steps {
+		if step != nil {
+			changes = append(changes, step.change)
 		}
-		if p.steps[i] != nil {
-			changes = append(changes, p.steps[i].change)
-		}
+	}
+	if p.destroy {
+		slices.Reverse(changes)
 	}
 	return changes
 }
