@@ -43,7 +43,7 @@ func (inf *infra) installedAddons(ctx context.Context) (map[string]engine.AddonS
 	all, err := oci.List[engine.AddonSummary](ctx, inf.Engine.ListAddons, engine.ListAddonsRequest{ClusterId: &cluster.ID})
 	installed := map[string]engine.AddonSummary{}
 	for _, addon := range all {
-		if !oci.HeaderOf(addon).Deleted() {
+		if addon.LifecycleState != engine.AddonLifecycleStateDeleted {
 			installed[cloudkit.Deref(addon.Name)] = addon
 		}
 	}

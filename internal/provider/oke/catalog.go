@@ -138,20 +138,12 @@ func (c *catalog) platformConfig(ctx context.Context, instance okeconfig.Instanc
 		return nil, err
 	}
 	family := string(cloudkit.Deref(shape.PlatformConfigOptions).Type)
-	unsupported := fieldError("platform", "%s does not offer all of those settings", instance.Machine)
-	if family == "" {
-		return nil, unsupported
-	}
 	desired := platformSettings{family, p.SecureBoot, p.MeasuredBoot, p.TPM, p.MemoryEncryption, p.SMT, p.IOMMU, p.NUMA}
-	launch, err := oci.Convert[launchDetails](map[string]platformSettings{"platformConfig": desired})
-	if err != nil {
-		return nil, err
+	config := oci.Convert[launchDetails](map[string]platformSettings{"platformConfig": desired}).PlatformConfig
+	if family == "" || !reflect.DeepEqual(oci.Convert[platformSettings](config), desired) {
+		return nil, fieldError("platform", "%s does not offer all of those settings", instance.Machine)
 	}
-	kept, err := oci.Convert[platformSettings](launch.PlatformConfig)
-	if err == nil && !reflect.DeepEqual(kept, desired) {
-		return nil, unsupported
-	}
-	return launch.PlatformConfig, err
+	return config, nil
 }
 
 // imageName parses the name of one of Oracle's images, such as Oracle-Linux-8.10-aarch64-2026.08.31-0-OKE-1.33.1-1191.

@@ -130,11 +130,11 @@ func (inf *infra) findLeftovers(ctx context.Context) (fixes []cloudkit.Fix, err 
 			return nil, err
 		}
 		for _, c := range owned {
-			record := state.Groups[c.FreeformTags[resourceTag]]
+			record := state.Groups[c.Tags[resourceTag]]
 			unused := record.Configuration != c.ID && !record.Changing
 			if !inf.file.External() && (inf.inputs.Destroy || unused) {
 				destroy := func(ctx context.Context) error { return configurations.destroy(ctx, c.ID) }
-				fixes = append(fixes, cloudkit.Fix{Reason: "delete " + c.DisplayName, Apply: destroy})
+				fixes = append(fixes, cloudkit.Fix{Reason: "delete " + c.Name, Apply: destroy})
 			}
 		}
 		volumeFixes, err := inf.findLeftoverVolumes(ctx, compartment)

@@ -100,7 +100,7 @@ func (inf *infra) updateCluster(ctx context.Context, id string, tags cloudkit.Ta
 func (s *scope) fetchCluster(ctx context.Context) (engine.Cluster, error) {
 	all, err := s.clusters().headers(ctx)
 	for _, h := range all {
-		if !h.DeletionStarted() && (h.ID == s.hosting().Name || h.FreeformTags[clusterTag] == s.owner()) {
+		if !h.DeletionStarted() && (h.ID == s.hosting().Name || h.Tags[clusterTag] == s.owner()) {
 			out, err := oci.ByID(ctx, s.Engine.GetCluster, h.ID)
 			return out.Cluster, err
 		}

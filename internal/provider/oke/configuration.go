@@ -48,7 +48,7 @@ func (s *scope) desiredConfiguration(ctx context.Context, d desiredGroup) (core.
 // findConfiguration returns an empty id if there is none of that name.
 func (s *scope) findConfiguration(ctx context.Context, details core.CreateInstanceConfigurationDetails) (id string, err error) {
 	owned, err := s.instanceConfigurations(*details.CompartmentId).owned(ctx)
-	found, _ := cloudkit.First(owned, func(c listed[core.InstanceConfigurationSummary]) bool { return c.DisplayName == *details.DisplayName })
+	found, _ := cloudkit.First(owned, func(c listed[core.InstanceConfigurationSummary]) bool { return c.Name == *details.DisplayName })
 	return found.ID, err
 }
 

@@ -84,7 +84,7 @@ func (c controlPlane) Locate(ctx context.Context) (boot.Placement, error) {
 // locate fills in the addresses and the CA certificate of the cluster that a placement names.
 func (e *environment) locate(ctx context.Context, placement boot.Placement) (boot.Placement, oci.Header, error) {
 	cluster, err := oci.ByID(ctx, e.Engine.GetCluster, placement.Hosting.Name)
-	header := oci.HeaderOf(cluster.Cluster)
+	header := oci.HeaderOf(cluster)
 	if err != nil || header.DeletionStarted() {
 		return placement, header, err
 	}

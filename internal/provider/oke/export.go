@@ -45,8 +45,6 @@ type export struct {
 	permissions []*terraform.Block
 	// iamProvider is zero if this is the tenancy's home region.
 	iamProvider *cloudkit.Lazy[terraform.Value]
-	// err is the first error in converting a request.
-	err error
 }
 
 func (x exporter) Export(ctx context.Context, wanted provider.ExportSpec) (*terraform.File, error) {
@@ -75,10 +73,7 @@ func (x exporter) Export(ctx context.Context, wanted provider.ExportSpec) (*terr
 			return nil, err
 		}
 	}
-	if err := e.exportPools(ctx, wanted.Groups); err != nil {
-		return nil, err
-	}
-	return e.out, e.err
+	return e.out, e.exportPools(ctx, wanted.Groups)
 }
 
 func (r *infraResource[S]) export(ctx context.Context, e *export) error {
@@ -99,9 +94,9 @@ func (r *infraResource[S]) export(ctx context.Context, e *export) error {
 	if err != nil {
 		return err
 	}
-	body := e.toObject(call.Details)
+	body := oci.Convert[jsonObject](call.Details)
 	if field := r.terraform.createOnly; field != "" && current.ID != "" {
-		body[field] = e.toObject(current.value)[field]
+		body[field] = oci.Convert[jsonObject](current.value)[field]
 	}
 	var providerAlias terraform.Value
 	if strings.HasPrefix(r.terraform.name, "oci_identity_") {
@@ -143,7 +138,7 @@ func (e *export) declareIAMProvider(ctx context.Context) (terraform.Value, error
 // that id, or a placeholder.
 func (e *export) declare(kind, name, id string, details any) (*terraform.Block, string) {
 	b := e.out.Resource(kind, strings.ReplaceAll(name, "-", "_"))
-	e.setArguments(b, e.toObject(details))
+	e.setArguments(b, oci.Convert[jsonObject](details))
 	e.out.Import(b, id)
 	id = cmp.Or(id, fmt.Sprint("ocid1.awaited.", e.id, ".", len(e.references)))
 	e.references[id] = b.Ref("id")
@@ -152,15 +147,6 @@ func (e *export) declare(kind, name, id string, details any) (*terraform.Block, 
 
 // jsonObject is the body of a request, or an object in it.
 type jsonObject map[string]json.RawMessage
-
-func (e *export) toObject(details any) jsonObject {
-	object, err := oci.Convert[jsonObject](details)
-	if err != nil {
-		e.err = cmp.Or(e.err, err)
-		return jsonObject{}
-	}
-	return object
-}
 
 var (
 	wordStart = regexp.MustCompile(`([a-z0-9])([A-Z])`)

@@ -31,7 +31,7 @@ func (x exporter) Diff(ctx context.Context, wanted provider.ExportSpec) ([]resou
 		}
 		for _, c := range p.configurations {
 			i := slices.IndexFunc(unused, func(r poolResource) bool {
-				return r.kind == configurationKind && r.name() == *c.DisplayName && r.CompartmentID == p.compartment
+				return r.kind == configurationKind && r.Name == *c.DisplayName && r.CompartmentID == p.compartment
 			})
 			if i >= 0 {
 				unused = slices.Delete(unused, i, i+1)
@@ -39,7 +39,7 @@ func (x exporter) Diff(ctx context.Context, wanted provider.ExportSpec) ([]resou
 			}
 			changes = append(changes, resource.Change{Action: resource.Create, Kind: configurationKind, Name: *c.DisplayName, Reason: "for pool " + g.Name})
 		}
-		isItsGroup := func(r poolResource) bool { return r.kind != configurationKind && r.FreeformTags[resourceTag] == g.Name }
+		isItsGroup := func(r poolResource) bool { return r.kind != configurationKind && r.Tags[resourceTag] == g.Name }
 		unused = slices.DeleteFunc(unused, isItsGroup)
 		if p.current.id == "" {
 			changes = append(changes, resource.Change{Action: resource.Create, Kind: string(p.Mode), Name: g.Name})
@@ -54,7 +54,7 @@ func (x exporter) Diff(ctx context.Context, wanted provider.ExportSpec) ([]resou
 		}
 	}
 	for _, r := range unused {
-		changes = append(changes, resource.Change{Action: resource.Delete, Kind: r.kind, Name: r.name()})
+		changes = append(changes, resource.Change{Action: resource.Delete, Kind: r.kind, Name: r.Name})
 	}
 	return changes, nil
 }
@@ -79,7 +79,7 @@ func (x exporter) ownedPoolResources(ctx context.Context) (owned []poolResource,
 		if err != nil {
 			return nil, err
 		}
-		owned = append(owned, cloudkit.Filter(all, func(r poolResource) bool { return r.FreeformTags[clusterTag] == x.owner() })...)
+		owned = append(owned, cloudkit.Filter(all, func(r poolResource) bool { return r.Tags[clusterTag] == x.owner() })...)
 	}
 	return owned, nil
 }
@@ -94,7 +94,7 @@ func (x exporter) OnlyPlaceholders(ctx context.Context) (bool, error) {
 	for _, r := range owned {
 		switch r.kind {
 		case configurationKind:
-			placeholders = strings.HasSuffix(r.name(), "-"+provider.PlaceholderRevision)
+			placeholders = strings.HasSuffix(r.Name, "-"+provider.PlaceholderRevision)
 		case string(okeconfig.NodePool):
 			pool, err := oci.ByID(ctx, x.Engine.GetNodePool, r.ID)
 			if err != nil {

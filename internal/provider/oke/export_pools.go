@@ -129,11 +129,7 @@ func (e *export) exportPool(ctx context.Context, g provider.ExportGroup) (config
 	}
 	tags := e.desiredGroupTags(p.current, p.desiredGroup)
 	delete(tags, launchTokensTag)
-	call, err := api.newCreate(p.desiredGroup, tags)
-	if err != nil {
-		return configuration, err
-	}
-	b, _ := e.declare(api.terraformType().name, p.Name, importID, call.Details)
+	b, _ := e.declare(api.terraformType().name, p.Name, importID, api.newCreate(p.desiredGroup, tags).Details)
 	b.DependsOn(slices.Concat(e.permissions, blocks)...).Ignore(api.terraformType().ignored...)
 	return configuration, nil
 }

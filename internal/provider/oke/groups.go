@@ -111,12 +111,8 @@ func retryUnknownTag(ctx context.Context, call func() error) error {
 
 // createGroup returns once the group is listed, and before it has machines.
 func (n *nodeGroups) createGroup(ctx context.Context, api creatableAPI, g group, d desiredGroup) error {
-	call, err := api.newCreate(d, n.desiredGroupTags(g, d))
-	if err != nil {
-		return err
-	}
 	return n.store.CreateOnce(ctx, d.Name, n.id+"/pool", func(token *string) error {
-		if err := call.Send(ctx, token); err != nil {
+		if err := api.newCreate(d, n.desiredGroupTags(g, d)).Send(ctx, token); err != nil {
 			return err
 		}
 		return oci.Poll(ctx, changeTimeout, func() (string, error) {
@@ -132,12 +128,12 @@ func (n *nodeGroups) retagMachines(ctx context.Context, g group, desired cloudki
 	return cloudkit.ForEachLimit(maxParallelCalls, g.members(), func(m nodegroup.Machine) error {
 		return oci.RetryBusy(ctx, func() error {
 			instance, err := oci.ByID(ctx, n.Compute.GetInstance, m.ID)
-			header := oci.HeaderOf(instance.Instance)
+			header := oci.HeaderOf(instance)
 			if err != nil || header.DeletionStarted() {
 				return err
 			}
 			update := oci.With(n.Compute.UpdateInstance, func(in *core.UpdateInstanceRequest) { in.IfMatch = instance.Etag })
-			return oci.Updater(update)(ctx, m.ID, desired.Over(header.Tags(), keyIn(g.Tags)))
+			return oci.Updater(update)(ctx, m.ID, desired.Over(header.Tags, keyIn(g.Tags)))
 		})
 	})
 }
@@ -194,8 +190,8 @@ func (s *scope) openReplaced(ctx context.Context, pool spec.Pool) (nodegroup.Dri
 		return nodegroup.Driver{}, nodegroup.ErrNotFound
 	case err != nil:
 		return nodegroup.Driver{}, err
-	case header.FreeformTags[clusterTag] != "":
-		return nodegroup.Driver{}, fieldError("replaces", "that pool belongs to drover's cluster %s: use its file", header.FreeformTags[clusterTag])
+	case header.Tags[clusterTag] != "":
+		return nodegroup.Driver{}, fieldError("replaces", "that pool belongs to drover's cluster %s: use its file", header.Tags[clusterTag])
 	}
 	n := newNodeGroups(s)
 	g.Instance.Compartment = header.CompartmentID

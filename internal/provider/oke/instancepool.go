@@ -55,7 +55,7 @@ func (p instancePools) read(ctx context.Context, g *group) error {
 		return err
 	}
 	g.etag = out.Etag
-	g.tags = oci.JoinTags(out.FreeformTags, out.DefinedTags)
+	g.tags = oci.HeaderOf(out).Tags
 	g.size = cloudkit.Deref(out.Size)
 	g.currentConfiguration = cloudkit.Deref(out.InstanceConfigurationId)
 	g.Changing = g.Changing || g.currentConfiguration != g.Configuration
@@ -98,7 +98,7 @@ func (p instancePools) readFailure(ctx context.Context, g *group) error {
 	return err
 }
 
-func (p instancePools) newCreate(d desiredGroup, tags cloudkit.Tags) (oci.Create, error) {
+func (p instancePools) newCreate(d desiredGroup, tags cloudkit.Tags) oci.Create {
 	subnet := &core.InstancePoolPlacementPrimarySubnet{SubnetId: d.subnetID}
 	return oci.NewCreate(p.scope.Pools.CreateInstancePool, core.CreateInstancePoolDetails{
 		CompartmentId: &d.compartment, DisplayName: p.scope.displayName(d.Name), InstanceConfigurationId: &d.configurationID, Size: &d.Min,
@@ -107,7 +107,7 @@ func (p instancePools) newCreate(d desiredGroup, tags cloudkit.Tags) (oci.Create
 				AvailabilityDomain: &domain, FaultDomains: d.faultDomains(), PrimaryVnicSubnets: subnet,
 			}
 		}),
-	}, tags), nil
+	}, tags)
 }
 
 func (instancePools) terraformType() terraformType {
@@ -158,7 +158,7 @@ func (c clusterNetworks) destroy(ctx context.Context, id string) error {
 	return c.networks.destroy(ctx, networks[id])
 }
 
-func (c clusterNetworks) newCreate(d desiredGroup, tags cloudkit.Tags) (oci.Create, error) {
+func (c clusterNetworks) newCreate(d desiredGroup, tags cloudkit.Tags) oci.Create {
 	name := c.scope.displayName(d.Name)
 	return oci.NewCreate(c.scope.Pools.CreateClusterNetwork, core.CreateClusterNetworkDetails{
 		CompartmentId: &d.compartment, DisplayName: name,
@@ -169,7 +169,7 @@ func (c clusterNetworks) newCreate(d desiredGroup, tags cloudkit.Tags) (oci.Crea
 			InstanceConfigurationId: &d.configurationID, Size: &d.Min, DisplayName: name,
 			FreeformTags: oci.Freeform(tags), DefinedTags: oci.Defined(tags),
 		}},
-	}, tags), nil
+	}, tags)
 }
 
 func (clusterNetworks) terraformType() terraformType {

@@ -39,7 +39,7 @@ type groupAPI interface {
 // creatableAPI is the groupAPI of every mode but standalone instances, which have no group in OCI.
 type creatableAPI interface {
 	groupAPI
-	newCreate(d desiredGroup, tags cloudkit.Tags) (oci.Create, error)
+	newCreate(d desiredGroup, tags cloudkit.Tags) oci.Create
 	update(ctx context.Context, g group, d desiredGroup, tags cloudkit.Tags) error
 	terraformType() terraformType
 }

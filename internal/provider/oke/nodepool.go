@@ -37,7 +37,7 @@ func (p nodePools) read(ctx context.Context, g *group) error {
 		return err
 	}
 	g.etag = out.Etag
-	g.tags = oci.JoinTags(out.FreeformTags, out.DefinedTags)
+	g.tags = oci.HeaderOf(out).Tags
 	g.size = cloudkit.Deref(cloudkit.Deref(out.NodeConfigDetails).Size)
 	// Someone else may have changed the template.
 	g.Changing = g.Changing || out.NodeMetadata[revisionKey] != g.Revision
@@ -135,12 +135,9 @@ func nodePoolDetails(d desiredGroup) engine.UpdateNodePoolDetails {
 // maxNodePoolName is OKE's limit on the length of a node pool's name.
 const maxNodePoolName = 32
 
-func (p nodePools) newCreate(d desiredGroup, tags cloudkit.Tags) (oci.Create, error) {
+func (p nodePools) newCreate(d desiredGroup, tags cloudkit.Tags) oci.Create {
 	// Creating takes the same fields as updating, and a few more.
-	details, err := oci.Convert[engine.CreateNodePoolDetails](nodePoolDetails(d))
-	if err != nil {
-		return oci.Create{}, err
-	}
+	details := oci.Convert[engine.CreateNodePoolDetails](nodePoolDetails(d))
 	name := *p.scope.displayName(d.Name)
 	if len(name) > maxNodePoolName {
 		name = name[:maxNodePoolName-7] + "-" + resource.Digest(name)[:6]
@@ -148,7 +145,7 @@ func (p nodePools) newCreate(d desiredGroup, tags cloudkit.Tags) (oci.Create, er
 	details.Name = &name
 	details.CompartmentId, details.ClusterId = &d.compartment, &d.clusterID
 	details.NodeConfigDetails.Size = &d.Min
-	return oci.NewCreate(tracked(p.groups, p.scope.Engine.CreateNodePool), details, tags), nil
+	return oci.NewCreate(tracked(p.groups, p.scope.Engine.CreateNodePool), details, tags)
 }
 
 // terraformType ignores the template, which is part of the pool, because a rollback must be able to change it.

@@ -1,7 +1,6 @@
 package oke
 
 import (
-	"cmp"
 	"context"
 	"strings"
 
@@ -37,7 +36,7 @@ func (p okeProvider) OrphanedClusterIDs(ctx context.Context) ([]string, error) {
 // clusterIDs returns the ids of the clusters with the file's name that own any of the resources in a compartment.
 func (p okeProvider) clusterIDs(compartment string, resources []oci.Header) (ids []string) {
 	for _, h := range resources {
-		id, sameName := strings.CutPrefix(h.FreeformTags[clusterTag], p.file.Name+"/")
+		id, sameName := strings.CutPrefix(h.Tags[clusterTag], p.file.Name+"/")
 		if sameName && !h.Deleted() && h.CompartmentID == compartment {
 			ids = append(ids, id)
 		}
@@ -70,8 +69,6 @@ type poolResource struct {
 	oci.Header
 	kind string
 }
-
-func (r poolResource) name() string { return cmp.Or(r.DisplayName, r.Name) }
 
 // listPoolResources lists those of every cluster. An attached cluster has no other resources before it has machines.
 func (n *nodeGroups) listPoolResources(ctx context.Context, compartment string) (resources []poolResource, err error) {

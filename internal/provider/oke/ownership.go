@@ -63,7 +63,7 @@ type listed[S any] struct {
 func (c collection[S]) owned(ctx context.Context) (owned []listed[S], err error) {
 	all, err := c.list(ctx)
 	for _, value := range all {
-		if h := oci.HeaderOf(value); h.FreeformTags[clusterTag] == c.scope.owner() && !h.Deleted() {
+		if h := oci.HeaderOf(value); h.Tags[clusterTag] == c.scope.owner() && !h.Deleted() {
 			owned = append(owned, listed[S]{h, value})
 		}
 	}
@@ -85,7 +85,7 @@ func (c collection[S]) ids(ctx context.Context) ([]string, error) {
 func (c collection[S]) named(ctx context.Context, name string) (found listed[S], err error) {
 	owned, err := c.owned(ctx)
 	for _, candidate := range owned {
-		if candidate.FreeformTags[resourceTag] == name && (found.ID == "" || found.DeletionStarted()) {
+		if candidate.Tags[resourceTag] == name && (found.ID == "" || found.DeletionStarted()) {
 			found = candidate
 		}
 	}
@@ -126,7 +126,7 @@ func (c collection[S]) destroy(ctx context.Context, id string) error {
 		case current.DeletionStarted():
 			return "it is " + current.LifecycleState, nil
 		}
-		if err := c.scope.store.DeleteRetryTokens(ctx, current.FreeformTags[resourceTag]); err != nil {
+		if err := c.scope.store.DeleteRetryTokens(ctx, current.Tags[resourceTag]); err != nil {
 			return "", err
 		}
 		err = c.remove(ctx, id)

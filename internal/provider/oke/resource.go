@@ -68,7 +68,7 @@ func (r *infraResource[S]) ref() *string { return cloudkit.NilIfZero(r.ID()) }
 // desiredTags keeps the current tags that the file has never had.
 func (r *infraResource[S]) desiredTags(current listed[S]) cloudkit.Tags {
 	wasInFile := func(key string) bool { return slices.Contains(r.infra.inputs.TagKeys, key) }
-	return r.infra.tagsFor(r.name, r.infra.file.Tags).Over(current.Tags(), wasInFile)
+	return r.infra.tagsFor(r.name, r.infra.file.Tags).Over(current.Tags, wasInFile)
 }
 
 func (r *infraResource[S]) differences(current listed[S]) (reasons []string) {
@@ -78,7 +78,7 @@ func (r *infraResource[S]) differences(current listed[S]) (reasons []string) {
 	if r.diff != nil {
 		reasons = r.diff(current.value)
 	}
-	if !maps.Equal(current.Tags(), r.desiredTags(current)) {
+	if !maps.Equal(current.Tags, r.desiredTags(current)) {
 		reasons = append(reasons, "tags")
 	}
 	return reasons

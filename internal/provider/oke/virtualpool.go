@@ -33,7 +33,7 @@ func (p virtualPools) read(ctx context.Context, g *group) error {
 		return err
 	}
 	g.etag = out.Etag
-	g.tags = oci.JoinTags(out.FreeformTags, out.DefinedTags)
+	g.tags = oci.HeaderOf(out).Tags
 	g.size = cloudkit.Deref(out.Size)
 	state := out.LifecycleState
 	g.updating = state == engine.VirtualNodePoolLifecycleStateUpdating || state == engine.VirtualNodePoolLifecycleStateCreating
@@ -83,12 +83,12 @@ func virtualPoolDetails(d desiredGroup, tags cloudkit.Tags) engine.UpdateVirtual
 	}
 }
 
-func (p virtualPools) newCreate(d desiredGroup, tags cloudkit.Tags) (oci.Create, error) {
-	details, err := oci.Convert[engine.CreateVirtualNodePoolDetails](virtualPoolDetails(d, tags))
+func (p virtualPools) newCreate(d desiredGroup, tags cloudkit.Tags) oci.Create {
+	details := oci.Convert[engine.CreateVirtualNodePoolDetails](virtualPoolDetails(d, tags))
 	details.CompartmentId, details.ClusterId = &d.compartment, &d.clusterID
 	details.DisplayName = p.scope.displayName(d.Name)
 	details.Size = &d.Min
-	return oci.NewCreate(tracked(p.groups, p.scope.Engine.CreateVirtualNodePool), details, tags), err
+	return oci.NewCreate(tracked(p.groups, p.scope.Engine.CreateVirtualNodePool), details, tags)
 }
 
 func (virtualPools) terraformType() terraformType {

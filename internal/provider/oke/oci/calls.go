@@ -3,38 +3,46 @@ package oci
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"reflect"
+	"slices"
 
 	"github.com/drover-project/drover/internal/provider/cloudkit"
 )
 
-// Every request and response of the SDK uses the same field names for pages, tags and retry tokens, but
-// no interface exposes them. This file sets and reads those fields by name, and panics if one is missing.
+// The SDK's types use the same field names for ids, pages, tags and retry tokens, but no interface exposes
+// them. This file sets and reads those fields by name. It panics if one is missing, and does so even when
+// the field is not needed yet, so that any test of a call finds the mistake.
 
 // Operation is one of the SDK's operations.
 type Operation[Request, Response any] = func(context.Context, Request) (Response, error)
 
-func getField[T any](from any, name string) T {
-	return reflect.ValueOf(from).FieldByName(name).Interface().(T)
+// field takes a struct, or a pointer to one.
+func field(of any, name string) reflect.Value {
+	found := reflect.Indirect(reflect.ValueOf(of)).FieldByName(name)
+	if !found.IsValid() {
+		panic(fmt.Sprintf("%T has no field %s", of, name))
+	}
+	return found
 }
 
-func setField(pointer any, name string, value any) {
-	reflect.ValueOf(pointer).Elem().FieldByName(name).Set(reflect.ValueOf(value))
-}
+func getField[T any](from any, name string) T { return field(from, name).Interface().(T) }
+
+func setField(pointer any, name string, value any) { field(pointer, name).Set(reflect.ValueOf(value)) }
 
 func setTags(pointer any, tags cloudkit.Tags) {
 	setField(pointer, "FreeformTags", Freeform(tags))
 	setField(pointer, "DefinedTags", Defined(tags))
 }
 
-// requestFor returns a request about one resource, whose id is the request's only path parameter.
-func requestFor[Request any](id string) (request Request) {
-	for field := range reflect.TypeFor[Request]().Fields() {
-		if field.Tag.Get("contributesTo") == "path" {
-			setField(&request, field.Name, &id)
-		}
+// idField names the field for a resource's id, which must be the request's only path parameter.
+func idField[Request any]() string {
+	request := reflect.TypeFor[Request]()
+	inPath := cloudkit.Filter(slices.Collect(request.Fields()), func(f reflect.StructField) bool { return f.Tag.Get("contributesTo") == "path" })
+	if len(inPath) != 1 {
+		panic(fmt.Sprintf("%s has %d path parameters", request, len(inPath)))
 	}
-	return request
+	return inPath[0].Name
 }
 
 // With returns a call that edits each request first.
@@ -47,17 +55,18 @@ func With[Request, Response any](call Operation[Request, Response], edit func(*R
 
 // List returns the items of every page. A page may be empty although more follow.
 func List[Item, Request, Response any](ctx context.Context, list Operation[Request, Response], request Request) (items []Item, _ error) {
+	var page *string
 	for {
+		setField(&request, "Page", page)
 		response, err := list(ctx, request)
 		if err != nil {
 			return nil, Explain(err)
 		}
 		items = append(items, getField[[]Item](response, "Items")...)
-		next := getField[*string](response, "OpcNextPage")
-		if next == nil {
+		page = getField[*string](response, "OpcNextPage")
+		if page == nil {
 			return items, nil
 		}
-		setField(&request, "Page", next)
 	}
 }
 
@@ -70,16 +79,17 @@ func ListIn[Item, Request, Response any](ctx context.Context, list Operation[Req
 
 // ByID makes a call, such as a Get or a Delete, whose request has only a resource's id.
 func ByID[Request, Response any](ctx context.Context, call Operation[Request, Response], id string) (Response, error) {
-	response, err := call(ctx, requestFor[Request](id))
+	var request Request
+	setField(&request, idField[Request](), &id)
+	response, err := call(ctx, request)
 	return response, Explain(err)
 }
 
 // Updater returns a function that makes an Update call with all of a resource's tags.
 func Updater[Request, Response any](update Operation[Request, Response]) func(context.Context, string, cloudkit.Tags) error {
+	setTags(new(Request), nil) // panics now, since an update may be rare
 	return func(ctx context.Context, id string, tags cloudkit.Tags) error {
-		request := requestFor[Request](id)
-		setTags(&request, tags)
-		return Err(update(ctx, request))
+		return Err(ByID(ctx, With(update, func(request *Request) { setTags(request, tags) }), id))
 	}
 }
 
@@ -106,14 +116,16 @@ func WorkRequestID(response any) string {
 	return cloudkit.Deref(getField[*string](response, "OpcWorkRequestId"))
 }
 
-// Convert copies a value into another type through its JSON.
-func Convert[To any](from any) (to To, err error) {
+// Convert copies a value into another type through its JSON. It panics if the types do not match.
+func Convert[To any](from any) (to To) {
 	data, err := json.Marshal(from)
-	if err != nil {
-		return to, err
+	if err == nil {
+		err = json.Unmarshal(data, &to)
 	}
-	err = json.Unmarshal(data, &to)
-	return to, err
+	if err != nil {
+		panic(fmt.Sprintf("converting %T to %T: %v", from, to, err))
+	}
+	return to
 }
 
 // Map converts each item for a request. The result is never nil, because an update leaves a nil list unchanged.

@@ -1,8 +1,10 @@
 package oci
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
+	"reflect"
 	"strings"
 
 	"github.com/drover-project/drover/internal/provider/cloudkit"
@@ -45,21 +47,29 @@ func Defined(tags cloudkit.Tags) DefinedTags {
 
 // Header has the fields that most of the SDK's resource types share.
 type Header struct {
-	ID, CompartmentID, ClusterID     string
-	Name, DisplayName                string
+	// Name is the display name, if the resource has one.
+	ID, Name                         string
+	CompartmentID, ClusterID         string
 	LifecycleState, LifecycleDetails string
-	FreeformTags                     map[string]string
-	DefinedTags                      DefinedTags
+	Tags                             cloudkit.Tags
 }
 
-// HeaderOf reads the header of one of the SDK's resources.
+// HeaderOf reads the header of a resource, or of a response that has one. It panics if the type has no id,
+// compartment or tags, since ownership depends on those.
 func HeaderOf[S any](resource S) Header {
-	header, _ := Convert[Header](resource) // it was decoded from JSON
-	return header
+	optional := func(name string) string {
+		if value := reflect.Indirect(reflect.ValueOf(resource).FieldByName(name)); value.IsValid() {
+			return value.String()
+		}
+		return ""
+	}
+	return Header{
+		ID: cloudkit.Deref(getField[*string](resource, "Id")), Name: cmp.Or(optional("DisplayName"), optional("Name")),
+		CompartmentID: cloudkit.Deref(getField[*string](resource, "CompartmentId")), ClusterID: optional("ClusterId"),
+		LifecycleState: optional("LifecycleState"), LifecycleDetails: optional("LifecycleDetails"),
+		Tags: JoinTags(getField[map[string]string](resource, "FreeformTags"), getField[DefinedTags](resource, "DefinedTags")),
+	}
 }
-
-// Tags returns the free-form and the defined tags.
-func (h Header) Tags() cloudkit.Tags { return JoinTags(h.FreeformTags, h.DefinedTags) }
 
 // Creating reports whether the resource is still being created.
 func (h Header) Creating() bool {
