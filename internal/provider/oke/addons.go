@@ -25,16 +25,6 @@ type addonRecord struct {
 	Applied string `json:"applied,omitempty"`
 }
 
-func (inf *infra) addAddons() {
-	switch {
-	case inf.inputs.Destroy:
-	case inf.file.External():
-		inf.addTasks("OKE add-ons", "all", inf.findOutdatedAddons, inf.cluster)
-	default:
-		inf.addTasks("OKE add-ons", "all", inf.findAddonFixes, inf.cluster)
-	}
-}
-
 func (inf *infra) installedAddons(ctx context.Context) (map[string]engine.AddonSummary, error) {
 	cluster, _, err := inf.cluster.Get(ctx)
 	if err != nil || cluster.LifecycleState == "" || cluster.Creating() {
@@ -50,10 +40,7 @@ func (inf *infra) installedAddons(ctx context.Context) (map[string]engine.AddonS
 	return installed, err
 }
 
-func setUpReason(name string, addon okeconfig.OKEAddon) string {
-	return "set up " + strings.TrimSpace(name+" "+addon.Version)
-}
-
+// findAddonFixes also serves external infrastructure, whose fixes are only reported.
 func (inf *infra) findAddonFixes(ctx context.Context) (fixes []cloudkit.Fix, err error) {
 	state, _, err := inf.readState(ctx)
 	if err != nil || len(inf.file.OKE.Addons)+len(state.Addons) == 0 {
@@ -66,10 +53,19 @@ func (inf *infra) findAddonFixes(ctx context.Context) (fixes []cloudkit.Fix, err
 	for _, name := range cloudkit.SortedKeys(inf.file.OKE.Addons) {
 		desired := inf.file.OKE.Addons[name]
 		current, exists := installed[name]
-		if !exists || state.Addons[name].Applied != resource.Digest(desired) || current.LifecycleState == engine.AddonLifecycleStateFailed {
-			put := func(ctx context.Context) error { return inf.putAddon(ctx, name, desired, exists) }
-			fixes = append(fixes, cloudkit.Fix{Reason: setUpReason(name, desired), Apply: put})
+		upToDate := exists && state.Addons[name].Applied == resource.Digest(desired) && current.LifecycleState != engine.AddonLifecycleStateFailed
+		if exists && inf.file.External() {
+			// The store does not know what Terraform has set.
+			upToDate, err = inf.addonMatches(ctx, name, desired)
+			if err != nil {
+				return nil, err
+			}
 		}
+		put := func(ctx context.Context) error { return inf.putAddon(ctx, name, desired, exists) }
+		fixes = append(fixes, cloudkit.FixIf(!upToDate, "set up "+strings.TrimSpace(name+" "+desired.Version), put)...)
+	}
+	if inf.file.External() {
+		return fixes, nil
 	}
 	for _, name := range cloudkit.Without(cloudkit.SortedKeys(state.Addons), cloudkit.SortedKeys(inf.file.OKE.Addons)) {
 		_, exists := installed[name]
@@ -81,33 +77,13 @@ func (inf *infra) findAddonFixes(ctx context.Context) (fixes []cloudkit.Fix, err
 	return fixes, nil
 }
 
-// findOutdatedAddons asks OKE, since the store does not know what Terraform has set. Its fixes are only reported.
-func (inf *infra) findOutdatedAddons(ctx context.Context) (fixes []cloudkit.Fix, err error) {
-	if len(inf.file.OKE.Addons) == 0 {
-		return nil, nil
+func (inf *infra) addonMatches(ctx context.Context, name string, desired okeconfig.OKEAddon) (bool, error) {
+	current, err := inf.Engine.GetAddon(ctx, engine.GetAddonRequest{ClusterId: inf.cluster.ref(), AddonName: &name})
+	settings := map[string]string{}
+	for _, setting := range current.Configurations {
+		settings[cloudkit.Deref(setting.Key)] = cloudkit.Deref(setting.Value)
 	}
-	installed, err := inf.installedAddons(ctx)
-	if err != nil {
-		return nil, err
-	}
-	for _, name := range cloudkit.SortedKeys(inf.file.OKE.Addons) {
-		desired := inf.file.OKE.Addons[name]
-		if _, exists := installed[name]; exists {
-			current, err := inf.Engine.GetAddon(ctx, engine.GetAddonRequest{ClusterId: inf.cluster.ref(), AddonName: &name})
-			if err != nil {
-				return nil, oci.Explain(err)
-			}
-			settings := map[string]string{}
-			for _, setting := range current.Configurations {
-				settings[cloudkit.Deref(setting.Key)] = cloudkit.Deref(setting.Value)
-			}
-			if cloudkit.Deref(current.Version) == desired.Version && maps.Equal(settings, desired.Settings) {
-				continue
-			}
-		}
-		fixes = append(fixes, cloudkit.Fix{Reason: setUpReason(name, desired)})
-	}
-	return fixes, nil
+	return cloudkit.Deref(current.Version) == desired.Version && maps.Equal(settings, desired.Settings), oci.Explain(err)
 }
 
 func addonDetails(name string, addon okeconfig.OKEAddon) engine.InstallAddonDetails {

@@ -12,13 +12,6 @@ import (
 	"github.com/drover-project/drover/internal/provider/oke/oci"
 )
 
-// groupRef is one of the cluster's groups, or one of its standalone instances.
-type groupRef struct {
-	mode okeconfig.Mode
-	api  groupAPI
-	id   string
-}
-
 var allModes = []okeconfig.Mode{
 	okeconfig.VirtualNodePool, okeconfig.NodePool, okeconfig.ClusterNetwork, okeconfig.InstancePool, okeconfig.Instances,
 }
@@ -26,81 +19,74 @@ var allModes = []okeconfig.Mode{
 // maxParallelRemovals is how many groups `down` removes at once. Each takes minutes.
 const maxParallelRemovals = 16
 
-// listGroupsForDown finds groups by their tags, so it also works when the store is lost.
-func (inf *infra) listGroupsForDown(ctx context.Context) (refs []groupRef, err error) {
-	if !inf.attached() {
-		if err := inf.checkNoLoadBalancers(ctx); err != nil {
-			return nil, err
-		}
+// findGroupRemovals finds groups by their tags, so it also works when the store is lost.
+func (inf *infra) findGroupRemovals(ctx context.Context) ([]cloudkit.Fix, error) {
+	if err := inf.checkNoLoadBalancers(ctx); err != nil {
+		return nil, err
 	}
 	compartments, err := inf.allCompartments(ctx)
 	if err != nil {
 		return nil, err
 	}
+	var removals []cloudkit.Fix
 	for _, compartment := range compartments {
 		for _, mode := range allModes {
-			api := inf.groups.apiFor(mode, compartment)
-			ids, err := api.ids(ctx)
+			more, err := inf.findRemovals(ctx, mode, compartment)
 			if err != nil {
 				return nil, err
 			}
-			refs = append(refs, cloudkit.Map(ids, func(id string) groupRef { return groupRef{mode, api, id} })...)
+			removals = append(removals, more...)
 		}
 	}
-	return refs, nil
-}
-
-func (inf *infra) findGroupsToDelete(ctx context.Context) ([]cloudkit.Fix, error) {
-	refs, err := inf.listGroupsForDown(ctx)
-	return cloudkit.FixIf(len(refs) > 0, "delete them", func(ctx context.Context) error {
-		return cloudkit.ForEachLimit(maxParallelRemovals, refs, func(ref groupRef) error { return ref.api.destroy(ctx, ref.id) })
-	}), err
-}
-
-// findGroupsToEmpty is for external infrastructure, where Terraform deletes the groups. Virtual nodes go with their pool.
-func (inf *infra) findGroupsToEmpty(ctx context.Context) ([]cloudkit.Fix, error) {
-	refs, err := inf.listGroupsForDown(ctx)
-	if err != nil {
-		return nil, err
-	}
-	var occupied []groupRef
-	for _, ref := range refs {
-		g := group{id: ref.id}
-		if ref.mode != okeconfig.Instances && ref.mode != okeconfig.VirtualNodePool {
-			if err := ref.api.read(ctx, &g); err != nil {
-				return nil, err
-			}
-		}
-		if ref.mode == okeconfig.Instances || !g.isEmpty() {
-			occupied = append(occupied, ref)
-		}
-	}
-	return cloudkit.FixIf(len(occupied) > 0, "terminate them", func(ctx context.Context) error {
-		return cloudkit.ForEachLimit(maxParallelRemovals, occupied, func(ref groupRef) error { return inf.emptyGroup(ctx, ref) })
+	return cloudkit.FixIf(len(removals) > 0, "remove them", func(ctx context.Context) error {
+		return cloudkit.ForEachLimit(maxParallelRemovals, removals, func(removal cloudkit.Fix) error { return removal.Apply(ctx) })
 	}), nil
 }
 
-func (inf *infra) emptyGroup(ctx context.Context, ref groupRef) error {
-	if ref.mode == okeconfig.Instances {
-		return ref.api.destroy(ctx, ref.id)
+// findRemovals only empties the groups of external infrastructure, which Terraform deletes. Virtual nodes go with their pool.
+func (inf *infra) findRemovals(ctx context.Context, mode okeconfig.Mode, compartment string) (removals []cloudkit.Fix, err error) {
+	api := inf.groups.apiFor(mode, compartment)
+	ids, err := api.ids(ctx)
+	if err != nil {
+		return nil, err
 	}
+	for _, id := range ids {
+		switch {
+		case !inf.file.External(), mode == okeconfig.Instances:
+			removals = append(removals, cloudkit.Fix{Reason: "delete it", Apply: func(ctx context.Context) error { return api.destroy(ctx, id) }})
+		case mode != okeconfig.VirtualNodePool:
+			g := group{id: id}
+			if err := api.read(ctx, &g); err != nil {
+				return nil, err
+			}
+			empty := func(ctx context.Context) error { return inf.emptyGroup(ctx, api, id) }
+			removals = append(removals, cloudkit.FixIf(!g.isEmpty(), "empty it", empty)...)
+		}
+	}
+	return removals, nil
+}
+
+func (inf *infra) emptyGroup(ctx context.Context, api groupAPI, id string) error {
 	return oci.Poll(ctx, oci.OperationTimeout, func() (pending string, err error) {
-		g := group{id: ref.id}
-		if err := ref.api.read(ctx, &g); err != nil || g.isEmpty() {
+		g := group{id: id}
+		if err := api.read(ctx, &g); err != nil || g.isEmpty() {
 			return "", err
 		}
 		if g.size > 0 {
-			if err := inf.checkOwned(ctx, ref.api.ids, ref.id); err != nil {
+			if err := inf.checkOwned(ctx, api.ids, id); err != nil {
 				return "", err
 			}
-			err = ref.api.resize(ctx, g, 0, g.tags)
+			err = api.resize(ctx, g, 0, g.tags)
 		}
-		return fmt.Sprintf("%s has %d machines", ref.id, len(g.machines)), err
+		return fmt.Sprintf("%s has %d machines", id, len(g.machines)), err
 	})
 }
 
 // checkNoLoadBalancers stops `down` while the controller that can delete a Service's load balancer still runs.
 func (inf *infra) checkNoLoadBalancers(ctx context.Context) error {
+	if inf.attached() {
+		return nil
+	}
 	subnet, exists, err := inf.subnets[loadBalancerSubnet].Get(ctx)
 	if err != nil || !exists || subnet.DeletionStarted() {
 		return err

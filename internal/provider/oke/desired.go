@@ -79,8 +79,8 @@ func flexSize(instance okeconfig.Instance) (ocpus, memory *float32) {
 // volumeSize applies the default to a volume's size in GB.
 func volumeSize(size int) *int64 { return new(int64(cmp.Or(size, 50))) }
 
-func (d desiredGroup) faultDomains() []string {
-	return oci.Map(d.FaultDomains, func(n int) string { return fmt.Sprint("FAULT-DOMAIN-", n) })
+func faultDomains(c okeconfig.Compute) []string {
+	return oci.Map(c.FaultDomains, func(n int) string { return fmt.Sprint("FAULT-DOMAIN-", n) })
 }
 
 func (d desiredGroup) podsPerNode() int { return cmp.Or(d.MaxPods, podsPerVNIC) }

@@ -6,11 +6,13 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/cloudkit"
 	okeconfig "github.com/drover-project/drover/internal/provider/oke/config"
 	"github.com/drover-project/drover/internal/provider/oke/oci"
 	"github.com/drover-project/drover/internal/provider/resource"
+	"github.com/drover-project/drover/internal/spec"
 )
 
 func (x exporter) Diff(ctx context.Context, wanted provider.ExportSpec) ([]resource.Change, error) {
@@ -45,11 +47,7 @@ func (x exporter) Diff(ctx context.Context, wanted provider.ExportSpec) ([]resou
 			changes = append(changes, resource.Change{Action: resource.Create, Kind: string(p.Mode), Name: g.Name})
 			continue
 		}
-		reasons, err := x.diffGroup(ctx, p)
-		if err != nil {
-			return nil, err
-		}
-		if len(reasons) > 0 {
+		if reasons := x.diffGroup(p); len(reasons) > 0 {
 			changes = append(changes, resource.Change{Action: resource.Update, Kind: string(p.Mode), Name: g.Name, Reason: strings.Join(reasons, "; ")})
 		}
 	}
@@ -60,13 +58,12 @@ func (x exporter) Diff(ctx context.Context, wanted provider.ExportSpec) ([]resou
 }
 
 // diffGroup compares the settings that can change, and that a roll does not change.
-func (x exporter) diffGroup(ctx context.Context, p exportedPool) ([]string, error) {
-	reasons := reasonIf(p.Mode != okeconfig.Instances && !maps.Equal(p.current.tags, x.desiredGroupTags(p.current, p.desiredGroup)), "tags")
-	if p.Mode != okeconfig.VirtualNodePool {
-		return reasons, nil
-	}
-	more, err := x.diffVirtualPool(ctx, p)
-	return append(reasons, more...), err
+func (x exporter) diffGroup(p exportedPool) []string {
+	taints := cloudkit.Map(p.Taints, func(t boot.Taint) string { return spec.Taint(t).String() })
+	return slices.Concat(
+		reasonIf(p.Mode != okeconfig.Instances && !maps.Equal(p.current.tags, x.desiredGroupTags(p.current, p.desiredGroup)), "tags"),
+		reasonIf(p.current.isVirtual() && !maps.Equal(p.current.labels, p.Labels), "labels"),
+		reasonIf(p.current.isVirtual() && !cloudkit.SameItems(p.current.taints, taints), "taints"))
 }
 
 func (x exporter) ownedPoolResources(ctx context.Context) (owned []poolResource, err error) {

@@ -120,12 +120,11 @@ func (e *export) exportPool(ctx context.Context, g provider.ExportGroup) (config
 		p.Min = p.current.size
 	}
 	importID := p.current.id
-	if networks, ok := api.(clusterNetworks); ok {
-		byPool, err := networks.networksByPool(ctx)
+	if wrapped, ok := api.(clusterNetworks); ok && importID != "" {
+		importID, err = wrapped.networks.find(ctx, p.Name)
 		if err != nil {
 			return configuration, err
 		}
-		importID = byPool[importID]
 	}
 	tags := e.desiredGroupTags(p.current, p.desiredGroup)
 	delete(tags, launchTokensTag)

@@ -10,6 +10,7 @@ import (
 
 	engine "github.com/oracle/oci-go-sdk/v65/containerengine"
 	"github.com/oracle/oci-go-sdk/v65/core"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider"
@@ -133,14 +134,14 @@ func (n *nodeGroups) retagMachines(ctx context.Context, g group, desired cloudki
 				return err
 			}
 			update := oci.With(n.Compute.UpdateInstance, func(in *core.UpdateInstanceRequest) { in.IfMatch = instance.Etag })
-			return oci.Updater(update)(ctx, m.ID, desired.Over(header.Tags, keyIn(g.Tags)))
+			return oci.Updater(update)(ctx, m.ID, desired.Over(header.Tags, sets.KeySet(g.Tags).Has))
 		})
 	})
 }
 
 // desiredGroupTags returns all the tags that the group itself should have.
 func (s *scope) desiredGroupTags(g group, d desiredGroup) cloudkit.Tags {
-	return s.tagsFor(d.Name, d.Tags).Over(g.tags, keyIn(g.Tags))
+	return s.tagsFor(d.Name, d.Tags).Over(g.tags, sets.KeySet(g.Tags).Has)
 }
 
 func (n *nodeGroups) DeleteGroup(ctx context.Context, pool string) error {
@@ -193,9 +194,8 @@ func (s *scope) openReplaced(ctx context.Context, pool spec.Pool) (nodegroup.Dri
 	case header.Tags[clusterTag] != "":
 		return nodegroup.Driver{}, fieldError("replaces", "that pool belongs to drover's cluster %s: use its file", header.Tags[clusterTag])
 	}
-	n := newNodeGroups(s)
+	n := &nodeGroups{scope: s, replaced: g}
 	g.Instance.Compartment = header.CompartmentID
 	g.api = n.apiFor(g.Instance.Mode, header.CompartmentID)
-	n.replaced = g
 	return n.driver(), nil
 }

@@ -8,21 +8,11 @@ import (
 
 	"github.com/oracle/oci-go-sdk/v65/identity"
 
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/cloudkit"
 	"github.com/drover-project/drover/internal/provider/oke/calls"
 	"github.com/drover-project/drover/internal/provider/oke/oci"
 )
-
-func (s *scope) connectHomeRegion(ctx context.Context) (*oci.Clients, error) {
-	regions, err := s.Regions(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if home, found := cloudkit.First(regions, func(r identity.RegionSubscription) bool { return cloudkit.Deref(r.IsHomeRegion) }); found {
-		return s.InRegion(cloudkit.Deref(home.RegionName))
-	}
-	return s.Clients, nil
-}
 
 // iamCall returns a call to IAM in the tenancy's home region.
 func iamCall[In, Out any](inf *infra, method func(*calls.Identity, context.Context, In) (Out, error)) oci.Operation[In, Out] {
@@ -42,7 +32,7 @@ func iamCall[In, Out any](inf *infra, method func(*calls.Identity, context.Conte
 func iamList[In, Out any](inf *infra, method func(*calls.Identity, context.Context, In) (Out, error)) oci.Operation[In, Out] {
 	return func(ctx context.Context, in In) (Out, error) {
 		out, err := iamCall(inf, method)(ctx, in)
-		if oci.IsNotFound(err) && inf.inputs.Destroy && inf.iam.none() {
+		if oci.IsNotFound(err) && inf.inputs.Destroy && !newInfra(inf.groups, provider.InfraInputs{}).hasPolicy {
 			return out, nil
 		}
 		return out, err
@@ -80,13 +70,12 @@ func (inf *infra) addPolicy(
 		},
 		terraform: terraformType{name: "oci_identity_policy", grantsPermissions: true},
 	}, needs...)
+	inf.hasPolicy = true
 	return policy
 }
 
-type dynamicGroup = infraResource[identity.DynamicGroup]
-
 // addDynamicGroup adds a group of the machines in some compartments whose member tag has one of the values.
-func (inf *infra) addDynamicGroup(name string, compartments, values []string, needs cloudkit.Dependency) *dynamicGroup {
+func (inf *infra) addDynamicGroup(name string, compartments, values []string, needs cloudkit.Dependency) *infraResource[identity.DynamicGroup] {
 	if len(compartments) == 0 {
 		compartments = []string{inf.compartment}
 	}

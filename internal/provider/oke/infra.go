@@ -17,16 +17,17 @@ type infra struct {
 	*scope
 	groups *nodeGroups
 	inputs provider.InfraInputs
-	iam    iamNeeds
 	set    *cloudkit.Set
 	// graph is what drover manages. If the infrastructure is external, terraformGraph has the rest.
 	graph, terraformGraph *resource.Graph
 	// wanted has whether the file asks for each resource, by kind and name.
 	wanted map[string]bool
 	// exports has each resource after its dependencies.
-	exports []exportable
+	exports   []exportable
+	hasPolicy bool
 
-	// These are nil for an attached cluster.
+	// These are nil for an attached cluster. network has the subnets and the security groups.
+	network        cloudkit.Dependencies
 	vcn            *infraResource[core.Vcn]
 	subnets        map[string]*infraResource[core.Subnet]
 	securityGroups map[string]*infraResource[core.NetworkSecurityGroup]
@@ -43,14 +44,18 @@ func newInfra(groups *nodeGroups, inputs provider.InfraInputs) *infra {
 	s := groups.scope
 	digests := []string{resource.Digest(s.file.OKE), resource.Digest(s.file.API), resource.Digest(s.file.Tags)}
 	goal := resource.Digest(append(digests, inputs.Kubernetes))
-	inf := &infra{scope: s, groups: groups, inputs: inputs, iam: s.iamNeeds(), graph: &resource.Graph{}, wanted: map[string]bool{}}
+	inf := &infra{scope: s, groups: groups, inputs: inputs, graph: &resource.Graph{}, wanted: map[string]bool{}}
 	inf.set = &cloudkit.Set{Graph: inf.graph, Goal: goal}
 
 	policies := cloudkit.Dependencies{inf.addServicePolicy(), inf.addVirtualNodePolicy()}
 	var cluster cloudkit.Dependencies
 	if !inf.attached() {
-		inf.addCluster(inf.addNetwork(), policies)
-		inf.addAddons()
+		inf.addNetwork()
+		rules := inf.addSecurityGroups()
+		inf.addCluster(inf.network, rules, policies)
+		if !inputs.Destroy {
+			inf.addTasks("OKE add-ons", "all", inf.findAddonFixes, inf.cluster)
+		}
 		cluster = cloudkit.Dependencies{inf.cluster}
 	}
 	machinesNeed := cloudkit.Dependencies{cluster, policies, inf.addPodPolicy(cluster), inf.addMachinePolicy(cluster)}
@@ -62,9 +67,9 @@ func newInfra(groups *nodeGroups, inputs provider.InfraInputs) *infra {
 	}
 	leftovers := inf.addTasks("leftovers", "of machines", inf.findLeftovers, machinesNeed)
 	if inputs.Destroy && inf.file.External() {
-		inf.addTasks("machines", "all", inf.findGroupsToEmpty, leftovers)
+		inf.addTasks("machines", "all", inf.findGroupRemovals, leftovers)
 	} else if inputs.Destroy {
-		inf.addTasks("groups", "all", inf.findGroupsToDelete, leftovers)
+		inf.addTasks("groups", "all", inf.findGroupRemovals, leftovers)
 	}
 	return inf
 }
@@ -89,22 +94,19 @@ func (n *nodeGroups) outputs(ctx context.Context) (provider.Outputs, error) {
 		return out, nil
 	}
 	inf := newInfra(n, provider.InfraInputs{})
+	if err := inf.network.Load(ctx); err != nil {
+		return out, err
+	}
 	for _, name := range cloudkit.SortedKeys(inf.subnets) {
-		switch subnet, exists, err := inf.subnets[name].Get(ctx); {
-		case err != nil:
-			return out, err
-		case exists && cloudkit.Deref(subnet.value.ProhibitPublicIpOnVnic):
-			out.PrivateSubnets = append(out.PrivateSubnets, subnet.ID)
-		case exists:
-			out.PublicSubnets = append(out.PublicSubnets, subnet.ID)
+		switch subnet := inf.subnets[name]; {
+		case cloudkit.Deref(subnet.State().value.ProhibitPublicIpOnVnic):
+			out.PrivateSubnets = append(out.PrivateSubnets, subnet.ID())
+		case subnet.Exists():
+			out.PublicSubnets = append(out.PublicSubnets, subnet.ID())
 		}
 	}
 	for _, name := range cloudkit.SortedKeys(inf.securityGroups) {
-		securityGroup, _, err := inf.securityGroups[name].Get(ctx)
-		if err != nil {
-			return out, err
-		}
-		out.SecurityGroups = append(out.SecurityGroups, provider.NamedID{Name: name, ID: securityGroup.ID})
+		out.SecurityGroups = append(out.SecurityGroups, provider.NamedID{Name: name, ID: inf.securityGroups[name].ID()})
 	}
 	found, _, err := inf.bastion.Get(ctx)
 	out.Bastion = found.ID

@@ -16,15 +16,13 @@ import (
 // instancePools are Compute's pools of self-managed nodes.
 type instancePools struct {
 	collection[core.InstancePoolSummary]
-	networks    collection[core.ClusterNetworkSummary]
-	groups      *nodeGroups
-	compartment string
+	networks collection[core.ClusterNetworkSummary]
 }
 
-func (n *nodeGroups) instancePools(compartment string) instancePools {
-	pools := newCollection[core.InstancePoolSummary](n.scope, compartment, n.Pools.ListInstancePools, n.Pools.TerminateInstancePool)
-	networks := newCollection[core.ClusterNetworkSummary](n.scope, compartment, n.Pools.ListClusterNetworks, n.Pools.TerminateClusterNetwork)
-	return instancePools{pools, networks, n, compartment}
+func (s *scope) instancePools(compartment string) instancePools {
+	pools := newCollection[core.InstancePoolSummary](s, compartment, s.Pools.ListInstancePools, s.Pools.TerminateInstancePool)
+	networks := newCollection[core.ClusterNetworkSummary](s, compartment, s.Pools.ListClusterNetworks, s.Pools.TerminateClusterNetwork)
+	return instancePools{pools, networks}
 }
 
 // networksByPool returns the id of each cluster network, by the id of its instance pool.
@@ -87,7 +85,7 @@ func (p instancePools) readFailure(ctx context.Context, g *group) error {
 	newest := slices.MaxFunc(requests, func(a, b workrequests.WorkRequestSummary) int {
 		return cloudkit.Deref(a.TimeAccepted).Compare(cloudkit.Deref(b.TimeAccepted).Time)
 	})
-	if newest.Status != workrequests.WorkRequestSummaryStatusFailed || !cloudkit.Deref(newest.TimeFinished).After(p.groups.opened) {
+	if newest.Status != workrequests.WorkRequestSummaryStatusFailed || !cloudkit.Deref(newest.TimeFinished).After(p.scope.opened) {
 		return nil
 	}
 	out, err := oci.ByID(ctx, p.scope.Work.ListWorkRequestErrors, cloudkit.Deref(newest.Id))
@@ -104,7 +102,7 @@ func (p instancePools) newCreate(d desiredGroup, tags cloudkit.Tags) oci.Create 
 		CompartmentId: &d.compartment, DisplayName: p.scope.displayName(d.Name), InstanceConfigurationId: &d.configurationID, Size: &d.Min,
 		PlacementConfigurations: oci.Map(d.availabilityDomains, func(domain string) core.CreateInstancePoolPlacementConfigurationDetails {
 			return core.CreateInstancePoolPlacementConfigurationDetails{
-				AvailabilityDomain: &domain, FaultDomains: d.faultDomains(), PrimaryVnicSubnets: subnet,
+				AvailabilityDomain: &domain, FaultDomains: faultDomains(d.Compute), PrimaryVnicSubnets: subnet,
 			}
 		}),
 	}, tags)

@@ -67,7 +67,10 @@ type group struct {
 	tags     cloudkit.Tags
 	size     int
 	machines []nodegroup.Machine
+	// updating, labels and taints are those of a virtual node pool.
 	updating bool
+	labels   map[string]string
+	taints   []string
 	// currentConfiguration is the id of the instance configuration that OCI launches its machines from.
 	currentConfiguration string
 	// failure is why its last work request failed, and failedEarlier is set if an earlier run started that.
@@ -88,14 +91,11 @@ type nodeGroups struct {
 	*scope
 	// replaced, if set, is another tool's group, which is then the only one.
 	replaced *group
-	opened   time.Time
 	locks    cloudkit.GroupLocks
 	launches cloudkit.LaunchQueue
 
 	// removed has the machines that this run has removed, which OCI may not show yet.
-	removed syncMap[bool]
-	// started has the work requests that this run has started.
-	started   syncMap[bool]
+	removed   syncMap[bool]
 	addresses syncMap[netip.Addr]
 	// poolByMachine is from the last List.
 	poolByMachine atomic.Pointer[map[string]string]
@@ -109,8 +109,6 @@ func (m *syncMap[V]) get(id string) V {
 	value, _ := stored.(V)
 	return value
 }
-
-func newNodeGroups(s *scope) *nodeGroups { return &nodeGroups{scope: s, opened: time.Now()} }
 
 func (n *nodeGroups) driver() nodegroup.Driver {
 	return nodegroup.Driver{Groups: n, SetMarks: n.setMarks, Watch: pollInventory, Console: n.Console}

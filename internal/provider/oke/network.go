@@ -41,8 +41,7 @@ func (s *scope) vcns() collection[core.Vcn] {
 	return newCollection[core.Vcn](s, s.compartment, s.Network.ListVcns, s.Network.DeleteVcn)
 }
 
-// addNetwork returns the resources that the cluster depends on.
-func (inf *infra) addNetwork() cloudkit.Dependencies {
+func (inf *infra) addNetwork() {
 	cidr := inf.placement.Load().Nodes.String()
 	inf.vcn = add(inf, definition[core.Vcn]{
 		kind: "VCN", name: "main", purpose: cidr,
@@ -64,18 +63,15 @@ func (inf *infra) addNetwork() cloudkit.Dependencies {
 		apiRoutes = private
 	}
 	inf.subnets = map[string]*infraResource[core.Subnet]{}
-	subnets := cloudkit.Dependencies{
-		inf.addSubnet(apiSubnet, apiRoutes, machines),
-		inf.addSubnet(workerSubnet, private, machines),
-		inf.addSubnet(podSubnet, private, machines),
-		inf.addSubnet(publicWorkerSubnet, public, machines),
-		inf.addSubnet(loadBalancerSubnet, public, loadBalancers),
-	}
+	inf.addSubnet(apiSubnet, apiRoutes, machines)
+	inf.addSubnet(workerSubnet, private, machines)
+	inf.addSubnet(podSubnet, private, machines)
+	inf.addSubnet(publicWorkerSubnet, public, machines)
+	inf.addSubnet(loadBalancerSubnet, public, loadBalancers)
 	inf.addBastion()
-	return append(subnets, inf.addSecurityGroups())
 }
 
-func (inf *infra) addSubnet(name string, routes *routeTable, list *infraResource[core.SecurityList]) cloudkit.Dependency {
+func (inf *infra) addSubnet(name string, routes *routeTable, list *infraResource[core.SecurityList]) {
 	inf.subnets[name] = add(inf, definition[core.Subnet]{
 		kind: "subnet", name: name, purpose: inf.subnetCIDR(name),
 		unwanted:   name == podSubnet && !inf.wantsNativePods(),
@@ -90,7 +86,7 @@ func (inf *infra) addSubnet(name string, routes *routeTable, list *infraResource
 		update:    oci.Updater(inf.Network.UpdateSubnet),
 		terraform: terraformType{name: "oci_core_subnet"},
 	}, inf.vcn, routes, list)
-	return inf.subnets[name]
+	inf.network = append(inf.network, inf.subnets[name])
 }
 
 // addSecurityList adds an empty list, because the VCN's default one allows SSH from anywhere.

@@ -16,19 +16,17 @@ import (
 // nodePools are OKE's managed pools. An update affects only new nodes, so drover's engine rolls them.
 type nodePools struct {
 	collection[engine.NodePoolSummary]
-	groups      *nodeGroups
-	compartment string
 }
 
 // skipDrain is the grace period that turns off OKE's drain, which would give up on a PodDisruptionBudget.
 // drover has drained the node by then.
 const skipDrain = "PT0M"
 
-func (n *nodeGroups) nodePools(compartment string) nodePools {
-	remove := oci.With(oci.Synchronous(n.Clients, n.Engine.DeleteNodePool), func(in *engine.DeleteNodePoolRequest) {
+func (s *scope) nodePools(compartment string) nodePools {
+	remove := oci.With(oci.Synchronous(s.Clients, s.Engine.DeleteNodePool), func(in *engine.DeleteNodePoolRequest) {
 		in.OverrideEvictionGraceDuration, in.IsForceDeletionAfterOverrideGraceDuration = new(skipDrain), new(true)
 	})
-	return nodePools{newCollection[engine.NodePoolSummary](n.scope, compartment, n.Engine.ListNodePools, remove), n, compartment}
+	return nodePools{newCollection[engine.NodePoolSummary](s, compartment, s.Engine.ListNodePools, remove)}
 }
 
 func (p nodePools) read(ctx context.Context, g *group) error {
@@ -61,13 +59,13 @@ func (p nodePools) read(ctx context.Context, g *group) error {
 	if active >= g.size {
 		return nil
 	}
-	return p.groups.readOKEFailure(ctx, g, p.compartment)
+	return p.scope.readOKEFailure(ctx, g, p.compartment)
 }
 
 // readOKEFailure sets a group's failure if its newest work request in OKE has failed.
-func (n *nodeGroups) readOKEFailure(ctx context.Context, g *group, compartment string) error {
+func (s *scope) readOKEFailure(ctx context.Context, g *group, compartment string) error {
 	filter := engine.ListWorkRequestsRequest{CompartmentId: &compartment, ResourceId: &g.id}
-	requests, err := oci.List[engine.WorkRequestSummary](ctx, n.Engine.ListWorkRequests, filter)
+	requests, err := oci.List[engine.WorkRequestSummary](ctx, s.Engine.ListWorkRequests, filter)
 	if err != nil || len(requests) == 0 {
 		return err
 	}
@@ -75,17 +73,17 @@ func (n *nodeGroups) readOKEFailure(ctx context.Context, g *group, compartment s
 		return cloudkit.Deref(a.TimeAccepted).Compare(cloudkit.Deref(b.TimeAccepted).Time)
 	})
 	if newest.Status == engine.WorkRequestStatusFailed {
-		g.failure = n.DescribeFailure(ctx, cloudkit.Deref(newest.Id), &compartment)
-		g.failedEarlier = !n.started.get(cloudkit.Deref(newest.Id))
+		g.failure = s.DescribeFailure(ctx, cloudkit.Deref(newest.Id), &compartment)
+		g.failedEarlier = !s.started.get(cloudkit.Deref(newest.Id))
 	}
 	return nil
 }
 
 // tracked returns a call that records its work request, so that its failure is not taken for an earlier run's.
-func tracked[In, Out any](n *nodeGroups, call oci.Operation[In, Out]) oci.Operation[In, Out] {
+func tracked[In, Out any](s *scope, call oci.Operation[In, Out]) oci.Operation[In, Out] {
 	return func(ctx context.Context, in In) (Out, error) {
 		out, err := call(ctx, in)
-		n.started.Store(oci.WorkRequestID(out), true)
+		s.started.Store(oci.WorkRequestID(out), true)
 		return out, err
 	}
 }
@@ -116,7 +114,7 @@ func nodePoolDetails(d desiredGroup) engine.UpdateNodePoolDetails {
 			FreeformTags: oci.Freeform(d.machineTags), DefinedTags: oci.Defined(d.machineTags),
 			PlacementConfigs: oci.Map(d.availabilityDomains, func(domain string) engine.NodePoolPlacementConfigDetails {
 				return engine.NodePoolPlacementConfigDetails{
-					AvailabilityDomain: &domain, SubnetId: d.subnetID, FaultDomains: d.faultDomains(),
+					AvailabilityDomain: &domain, SubnetId: d.subnetID, FaultDomains: faultDomains(d.Compute),
 					CapacityReservationId: cloudkit.NilIfZero(d.CapacityReservation), PreemptibleNodeConfig: preemptible,
 				}
 			}),
@@ -145,7 +143,7 @@ func (p nodePools) newCreate(d desiredGroup, tags cloudkit.Tags) oci.Create {
 	details.Name = &name
 	details.CompartmentId, details.ClusterId = &d.compartment, &d.clusterID
 	details.NodeConfigDetails.Size = &d.Min
-	return oci.NewCreate(tracked(p.groups, p.scope.Engine.CreateNodePool), details, tags)
+	return oci.NewCreate(tracked(p.scope, p.scope.Engine.CreateNodePool), details, tags)
 }
 
 // terraformType ignores the template, which is part of the pool, because a rollback must be able to change it.
@@ -170,7 +168,7 @@ func (p nodePools) update(ctx context.Context, g group, d desiredGroup, tags clo
 		details.NodeEvictionNodePoolSettings = nil
 	}
 	request := engine.UpdateNodePoolRequest{NodePoolId: &g.id, IfMatch: g.etag, UpdateNodePoolDetails: details}
-	if _, err := tracked(p.groups, p.scope.Engine.UpdateNodePool)(ctx, request); err != nil {
+	if _, err := tracked(p.scope, p.scope.Engine.UpdateNodePool)(ctx, request); err != nil {
 		return oci.Explain(err)
 	}
 	return oci.Poll(ctx, changeTimeout, func() (string, error) {
@@ -190,12 +188,12 @@ func (p nodePools) resize(ctx context.Context, g group, size int, tags cloudkit.
 		// Only `down` gets here with nodes left, and their pods have nowhere to go.
 		request.OverrideEvictionGraceDuration, request.IsForceDeletionAfterOverrideGraceDuration = new(skipDrain), new(true)
 	}
-	return oci.Err(tracked(p.groups, p.scope.Engine.UpdateNodePool)(ctx, request))
+	return oci.Err(tracked(p.scope, p.scope.Engine.UpdateNodePool)(ctx, request))
 }
 
 // removeMachine has no retry token, so only the etag keeps a retry from shrinking the pool twice.
 func (p nodePools) removeMachine(ctx context.Context, g group, id string, shrink bool) error {
-	return oci.Err(tracked(p.groups, p.scope.Engine.DeleteNode)(ctx, engine.DeleteNodeRequest{
+	return oci.Err(tracked(p.scope, p.scope.Engine.DeleteNode)(ctx, engine.DeleteNodeRequest{
 		NodePoolId: &g.id, NodeId: &id, IfMatch: g.etag, IsDecrementSize: &shrink,
 		OverrideEvictionGraceDuration: new(skipDrain), IsForceDeletionAfterOverrideGraceDuration: new(true),
 	}))

@@ -17,11 +17,11 @@ func (p okeProvider) OrphanedClusterIDs(ctx context.Context) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	ids := p.clusterIDs(p.compartment, vcns)
+	ids := s.clusterIDs(p.compartment, vcns)
 	// A cluster that drover created has its VCN for longer than any pool. So for such a file, pools
 	// without a VCN belong to a cluster of the same name in another compartment.
 	if p.file.Attached() {
-		poolIDs, err := p.clusterIDsOfPools(ctx, newNodeGroups(s))
+		poolIDs, err := s.clusterIDsOfPools(ctx)
 		if err != nil {
 			return nil, err
 		}
@@ -34,9 +34,9 @@ func (p okeProvider) OrphanedClusterIDs(ctx context.Context) ([]string, error) {
 }
 
 // clusterIDs returns the ids of the clusters with the file's name that own any of the resources in a compartment.
-func (p okeProvider) clusterIDs(compartment string, resources []oci.Header) (ids []string) {
+func (s *scope) clusterIDs(compartment string, resources []oci.Header) (ids []string) {
 	for _, h := range resources {
-		id, sameName := strings.CutPrefix(h.Tags[clusterTag], p.file.Name+"/")
+		id, sameName := strings.CutPrefix(h.Tags[clusterTag], s.file.Name+"/")
 		if sameName && !h.Deleted() && h.CompartmentID == compartment {
 			ids = append(ids, id)
 		}
@@ -45,21 +45,21 @@ func (p okeProvider) clusterIDs(compartment string, resources []oci.Header) (ids
 }
 
 // clusterIDsOfPools leaves out a cluster that has a pool in another OKE cluster than the file's.
-func (p okeProvider) clusterIDsOfPools(ctx context.Context, groups *nodeGroups) ([]string, error) {
+func (s *scope) clusterIDsOfPools(ctx context.Context) ([]string, error) {
 	var ids, elsewhere []string
-	for _, compartment := range p.fileCompartments() {
-		instances, err := p.listInstances(ctx, compartment)
+	for _, compartment := range s.fileCompartments() {
+		instances, err := s.listInstances(ctx, compartment)
 		if err != nil {
 			return nil, err
 		}
-		poolResources, err := groups.listPoolResources(ctx, compartment)
+		poolResources, err := s.listPoolResources(ctx, compartment)
 		if err != nil {
 			return nil, err
 		}
 		headers := cloudkit.Map(poolResources, func(r poolResource) oci.Header { return r.Header })
-		inOtherCluster := cloudkit.Filter(headers, func(h oci.Header) bool { return h.ClusterID != "" && h.ClusterID != p.file.OKE.Cluster })
-		ids = append(ids, p.clusterIDs(compartment, append(headers, cloudkit.Map(instances, oci.HeaderOf)...))...)
-		elsewhere = append(elsewhere, p.clusterIDs(compartment, inOtherCluster)...)
+		inOtherCluster := cloudkit.Filter(headers, func(h oci.Header) bool { return h.ClusterID != "" && h.ClusterID != s.file.OKE.Cluster })
+		ids = append(ids, s.clusterIDs(compartment, append(headers, cloudkit.Map(instances, oci.HeaderOf)...))...)
+		elsewhere = append(elsewhere, s.clusterIDs(compartment, inOtherCluster)...)
 	}
 	return cloudkit.Without(ids, elsewhere), nil
 }
@@ -71,15 +71,15 @@ type poolResource struct {
 }
 
 // listPoolResources lists those of every cluster. An attached cluster has no other resources before it has machines.
-func (n *nodeGroups) listPoolResources(ctx context.Context, compartment string) (resources []poolResource, err error) {
+func (s *scope) listPoolResources(ctx context.Context, compartment string) (resources []poolResource, err error) {
 	for _, listing := range []struct {
 		kind    string
 		headers func(context.Context) ([]oci.Header, error)
 	}{
-		{string(okeconfig.NodePool), n.nodePools(compartment).headers},
-		{string(okeconfig.VirtualNodePool), n.virtualPools(compartment).headers},
-		{string(okeconfig.InstancePool), n.instancePools(compartment).headers},
-		{configurationKind, n.instanceConfigurations(compartment).headers},
+		{string(okeconfig.NodePool), s.nodePools(compartment).headers},
+		{string(okeconfig.VirtualNodePool), s.virtualPools(compartment).headers},
+		{string(okeconfig.InstancePool), s.instancePools(compartment).headers},
+		{configurationKind, s.instanceConfigurations(compartment).headers},
 	} {
 		headers, err := listing.headers(ctx)
 		// A user who has none of a kind does not need the permission to list it.

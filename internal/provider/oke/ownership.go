@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/util/sets"
-
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/cloudkit"
 	"github.com/drover-project/drover/internal/provider/oke/oci"
@@ -29,16 +27,12 @@ func (s *scope) tagsFor(name string, userTags cloudkit.Tags) cloudkit.Tags {
 	return userTags.With(cloudkit.Tags{clusterTag: s.owner(), resourceTag: name})
 }
 
-// keyIn returns a test for cloudkit.Tags.Over, by which only the tags that the file has had are removed.
-func keyIn(previous map[string]string) func(string) bool {
-	return sets.KeySet(previous).Has
-}
-
 // collection lists and deletes the resources of one kind in one compartment.
 type collection[S any] struct {
-	scope  *scope
-	list   func(ctx context.Context) ([]S, error)
-	remove func(ctx context.Context, id string) error
+	scope       *scope
+	compartment string
+	list        func(ctx context.Context) ([]S, error)
+	remove      func(ctx context.Context, id string) error
 	// slowDelete is set if a deletion may take days, and so is not waited for.
 	slowDelete bool
 }
@@ -47,7 +41,7 @@ func newCollection[S, ListIn, ListOut, DeleteIn, DeleteOut any](
 	s *scope, compartment string, list oci.Operation[ListIn, ListOut], remove oci.Operation[DeleteIn, DeleteOut],
 ) collection[S] {
 	return collection[S]{
-		scope:  s,
+		scope: s, compartment: compartment,
 		list:   func(ctx context.Context) ([]S, error) { return oci.ListIn[S](ctx, list, compartment) },
 		remove: func(ctx context.Context, id string) error { return oci.Err(oci.ByID(ctx, remove, id)) },
 	}

@@ -10,31 +10,6 @@ import (
 	"github.com/drover-project/drover/internal/provider/oke/oci"
 )
 
-// iamNeeds is what the file needs of IAM.
-type iamNeeds struct {
-	// serviceStatements let Oracle's services use the file's keys, reservations and tags.
-	serviceStatements []string
-	// The rest are the compartments of the pools that have virtual nodes, native pods outside the cluster's
-	// compartment, self-managed nodes, and the autoscaler.
-	virtualNodes, remotePods, selfManaged, autoscaler []string
-}
-
-func (s *scope) iamNeeds() iamNeeds {
-	return iamNeeds{
-		serviceStatements: s.serviceStatements(),
-		virtualNodes:      s.poolCompartments(func(p okeconfig.Pool) bool { return p.Mode == okeconfig.VirtualNodePool }),
-		selfManaged:       s.poolCompartments(func(p okeconfig.Pool) bool { return p.Mode.SelfManaged() }),
-		autoscaler:        s.poolCompartments(func(p okeconfig.Pool) bool { return p.HostsAutoscaler }),
-		remotePods: s.poolCompartments(func(p okeconfig.Pool) bool {
-			return s.compartmentOf(p.Compute) != s.compartment && (p.PodSubnet != "" || s.wantsNativePods())
-		}),
-	}
-}
-
-func (n iamNeeds) none() bool {
-	return len(slices.Concat(n.serviceStatements, n.virtualNodes, n.remotePods, n.selfManaged, n.autoscaler)) == 0
-}
-
 // skipsPolicy reports whether to leave a policy out of the graph, so that a cluster that needs none does not need
 // the permission to read IAM. A policy that is no longer needed stays until `down`, since old machines may use it.
 func (inf *infra) skipsPolicy(neededFor []string) bool {
@@ -77,11 +52,12 @@ func (s *scope) serviceStatements() (statements []string) {
 
 // addServicePolicy never removes a statement, since old machines and rollbacks still need it.
 func (inf *infra) addServicePolicy() cloudkit.Dependencies {
-	if inf.skipsPolicy(inf.iam.serviceStatements) {
+	statements := inf.serviceStatements()
+	if inf.skipsPolicy(statements) {
 		return nil
 	}
 	policy := inf.addPolicy("services", "Oracle's services may use the file's keys, reservations and tags", func(current []string) []string {
-		return append(current, inf.iam.serviceStatements...)
+		return append(current, statements...)
 	})
 	// No call shows when a policy has taken effect. Only this one is waited for, because the cluster and the
 	// pools are created with it. Machines use the others, and take longer than this to boot.
@@ -91,7 +67,7 @@ func (inf *infra) addServicePolicy() cloudkit.Dependencies {
 
 // addVirtualNodePolicy adds what Oracle requires for virtual nodes, whose pods run in a tenancy of OKE's own.
 func (inf *infra) addVirtualNodePolicy() cloudkit.Dependencies {
-	if inf.skipsPolicy(inf.iam.virtualNodes) {
+	if inf.skipsPolicy(inf.poolCompartments(func(p okeconfig.Pool) bool { return p.Mode == okeconfig.VirtualNodePool })) {
 		return nil
 	}
 	const (
@@ -109,12 +85,15 @@ func (inf *infra) addVirtualNodePolicy() cloudkit.Dependencies {
 }
 
 func (inf *infra) addPodPolicy(cluster cloudkit.Dependency) cloudkit.Dependencies {
-	if inf.skipsPolicy(inf.iam.remotePods) {
+	elsewhere := inf.poolCompartments(func(p okeconfig.Pool) bool {
+		return inf.compartmentOf(p.Compute) != inf.compartment && (p.PodSubnet != "" || inf.wantsNativePods())
+	})
+	if inf.skipsPolicy(elsewhere) {
 		return nil
 	}
 	desired := func(statements []string) []string {
 		const format = "Allow any-user to %s in compartment id %s where ALL {request.principal.type = 'cluster', request.principal.id = '%s'}"
-		for _, compartment := range append([]string{inf.compartment}, inf.iam.remotePods...) {
+		for _, compartment := range append([]string{inf.compartment}, elsewhere...) {
 			for _, permission := range []string{"manage instances", "use private-ips", "use network-security-groups"} {
 				statements = append(statements, fmt.Sprintf(format, permission, compartment, inf.clusterID()))
 			}
@@ -125,19 +104,21 @@ func (inf *infra) addPodPolicy(cluster cloudkit.Dependency) cloudkit.Dependencie
 }
 
 func (inf *infra) addMachinePolicy(cluster cloudkit.Dependency) cloudkit.Dependencies {
-	if inf.skipsPolicy(slices.Concat(inf.iam.selfManaged, inf.iam.autoscaler)) {
+	nodeCompartments := inf.poolCompartments(func(p okeconfig.Pool) bool { return p.Mode.SelfManaged() })
+	autoscalerCompartments := inf.poolCompartments(func(p okeconfig.Pool) bool { return p.HostsAutoscaler })
+	if inf.skipsPolicy(slices.Concat(nodeCompartments, autoscalerCompartments)) {
 		return nil
 	}
 	var memberTag cloudkit.Dependencies
 	if inf.file.OKE.TagNamespace == "" || inf.inputs.Destroy {
 		memberTag = cloudkit.Dependencies{inf.addMemberTag()}
 	}
-	nodes := inf.addDynamicGroup("nodes", inf.iam.selfManaged, []string{inf.id, inf.id + "-autoscaler"}, memberTag)
-	autoscaler := inf.addDynamicGroup("autoscaler", inf.iam.autoscaler, []string{inf.id + "-autoscaler"}, memberTag)
+	nodes := inf.addDynamicGroup("nodes", nodeCompartments, []string{inf.id, inf.id + "-autoscaler"}, memberTag)
+	autoscaler := inf.addDynamicGroup("autoscaler", autoscalerCompartments, []string{inf.id + "-autoscaler"}, memberTag)
 	desired := func([]string) []string {
 		const join = "Allow dynamic-group id %s to {CLUSTER_JOIN} in compartment id %s where target.cluster.id = '%s'"
 		statements := []string{fmt.Sprintf(join, nodes.ID(), inf.compartment, inf.clusterID())}
-		if len(inf.iam.autoscaler) == 0 {
+		if len(autoscalerCompartments) == 0 {
 			return statements
 		}
 		grant := func(compartment string, permissions ...string) {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"net"
 	"sync/atomic"
+	"time"
 
 	engine "github.com/oracle/oci-go-sdk/v65/containerengine"
 
@@ -93,7 +94,7 @@ func (p okeProvider) Place(ctx context.Context) (boot.Placement, error) {
 
 func (p okeProvider) Open(identity provider.Identity) provider.Cluster {
 	s := newScope(p.environment, identity)
-	groups := newNodeGroups(s)
+	groups := &nodeGroups{scope: s}
 	return provider.Cluster{
 		Nodes:        groups.driver(),
 		Groups:       groups,
@@ -127,6 +128,9 @@ type scope struct {
 	// home has the clients of the tenancy's home region, the only one that accepts IAM writes.
 	home      *cloudkit.Lazy[*oci.Clients]
 	stateLock cloudkit.Mutex
+	// opened and started tell this run's work requests from earlier ones: by time in Compute, and by id in OKE.
+	opened  time.Time
+	started syncMap[bool]
 }
 
 func newScope(e *environment, identity provider.Identity) *scope {
@@ -134,10 +138,10 @@ func newScope(e *environment, identity provider.Identity) *scope {
 	if recordLost && e.file.Attached() {
 		identity.Hosting = boot.Hosting{Name: e.file.OKE.Cluster, Attached: true}
 	}
-	s := &scope{environment: e, id: identity.ID, catalog: newCatalog(e)}
+	s := &scope{environment: e, id: identity.ID, catalog: newCatalog(e), opened: time.Now()}
 	s.placement.Store(&identity.Placement)
 	s.existing = cloudkit.NewLazy(s.fetchCluster)
-	s.home = cloudkit.NewLazy(s.connectHomeRegion)
+	s.home = cloudkit.NewLazy(e.InHomeRegion)
 	return s
 }
 

@@ -64,7 +64,7 @@ func (inf *infra) desiredRules(name string) []rule {
 	return rules
 }
 
-func (inf *infra) addSecurityGroups() cloudkit.Dependencies {
+func (inf *infra) addSecurityGroups() (rules cloudkit.Dependencies) {
 	names := []string{apiSubnet, workerSubnet}
 	if inf.wantsNativePods() || inf.inputs.Destroy {
 		names = append(names, podSubnet)
@@ -72,7 +72,7 @@ func (inf *infra) addSecurityGroups() cloudkit.Dependencies {
 	api := inf.Network
 	all := newCollection[core.NetworkSecurityGroup](inf.scope, inf.compartment, api.ListNetworkSecurityGroups, api.DeleteNetworkSecurityGroup)
 	inf.securityGroups = map[string]*infraResource[core.NetworkSecurityGroup]{}
-	var groups, rules cloudkit.Dependencies
+	var groups cloudkit.Dependencies
 	for _, name := range names {
 		inf.securityGroups[name] = add(inf, definition[core.NetworkSecurityGroup]{
 			kind: "security group", name: name, purpose: "allows only the traffic that the cluster needs",
@@ -87,12 +87,13 @@ func (inf *infra) addSecurityGroups() cloudkit.Dependencies {
 		}, inf.vcn)
 		groups = append(groups, inf.securityGroups[name])
 	}
+	inf.network = append(inf.network, groups)
 	// The rules are separate resources, because the groups refer to each other.
 	for _, name := range names {
 		find := func(ctx context.Context) ([]cloudkit.Fix, error) { return inf.findRuleFixes(ctx, name) }
 		rules = append(rules, inf.addTasks("rules", name, find, groups))
 	}
-	return append(groups, rules)
+	return rules
 }
 
 // listRules returns none for a group that does not exist, is being deleted, or is only a placeholder in an export.

@@ -10,7 +10,6 @@ import (
 	"github.com/oracle/oci-go-sdk/v65/core"
 
 	"github.com/drover-project/drover/internal/nodegroup"
-	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/cloudkit"
 	"github.com/drover-project/drover/internal/provider/oke/oci"
 )
@@ -26,7 +25,7 @@ const standaloneGroupID = "instances"
 
 func (n *nodeGroups) standaloneInstances(compartment string) standaloneInstances {
 	return standaloneInstances{groups: n, collection: collection[core.Instance]{
-		scope: n.scope,
+		scope: n.scope, compartment: compartment,
 		list: func(ctx context.Context) ([]core.Instance, error) {
 			all, err := n.listInstances(ctx, compartment)
 			// Only standalone instances have the token of their own launch.
@@ -75,7 +74,7 @@ func (p standaloneInstances) launch(ctx context.Context, g group, zone, token st
 	if launched(g) {
 		return nil
 	}
-	d, err := newInfra(p.groups, provider.InfraInputs{}).resolveGroup(ctx, g.GroupConfig)
+	zones, err := p.scope.catalog.availabilityDomains(ctx, g.Instance.Zones)
 	if err != nil {
 		return err
 	}
@@ -83,12 +82,12 @@ func (p standaloneInstances) launch(ctx context.Context, g group, zone, token st
 	for _, m := range g.members() {
 		count[m.Zone]++
 	}
-	if !slices.Contains(d.availabilityDomains, zone) {
-		zone = slices.MinFunc(d.availabilityDomains, func(a, b string) int { return count[a] - count[b] })
+	if !slices.Contains(zones, zone) {
+		zone = slices.MinFunc(zones, func(a, b string) int { return count[a] - count[b] })
 	}
-	tags := d.machineTags.With(cloudkit.Tags{launchTokensTag: token})
+	tags := p.scope.tagsFor(g.Name, g.Tags).With(cloudkit.Tags{launchTokensTag: token})
 	launch := &launchDetails{AvailabilityDomain: &zone, DisplayName: p.scope.displayName(g.Name + "-" + token), FreeformTags: oci.Freeform(tags)}
-	if domains := d.faultDomains(); len(domains) > 0 {
+	if domains := faultDomains(g.Instance.Compute); len(domains) > 0 {
 		launch.FaultDomain = &domains[count[zone]%len(domains)]
 	}
 	err = retryUnknownTag(ctx, func() error {

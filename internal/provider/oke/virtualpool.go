@@ -3,7 +3,6 @@ package oke
 import (
 	"context"
 	"fmt"
-	"maps"
 
 	engine "github.com/oracle/oci-go-sdk/v65/containerengine"
 
@@ -17,14 +16,11 @@ import (
 // virtualPools have no machines to roll: OKE changes them in place, and chooses which node to remove.
 type virtualPools struct {
 	collection[engine.VirtualNodePoolSummary]
-	groups      *nodeGroups
-	compartment string
 }
 
-func (n *nodeGroups) virtualPools(compartment string) virtualPools {
-	remove := oci.Synchronous(n.Clients, n.Engine.DeleteVirtualNodePool)
-	pools := newCollection[engine.VirtualNodePoolSummary](n.scope, compartment, n.Engine.ListVirtualNodePools, remove)
-	return virtualPools{pools, n, compartment}
+func (s *scope) virtualPools(compartment string) virtualPools {
+	remove := oci.Synchronous(s.Clients, s.Engine.DeleteVirtualNodePool)
+	return virtualPools{newCollection[engine.VirtualNodePoolSummary](s, compartment, s.Engine.ListVirtualNodePools, remove)}
 }
 
 func (p virtualPools) read(ctx context.Context, g *group) error {
@@ -35,6 +31,13 @@ func (p virtualPools) read(ctx context.Context, g *group) error {
 	g.etag = out.Etag
 	g.tags = oci.HeaderOf(out).Tags
 	g.size = cloudkit.Deref(out.Size)
+	g.labels = map[string]string{}
+	for _, label := range out.InitialVirtualNodeLabels {
+		g.labels[cloudkit.Deref(label.Key)] = cloudkit.Deref(label.Value)
+	}
+	g.taints = cloudkit.Map(out.Taints, func(t engine.Taint) string {
+		return spec.Taint{Key: cloudkit.Deref(t.Key), Value: cloudkit.Deref(t.Value), Effect: cloudkit.Deref(t.Effect)}.String()
+	})
 	state := out.LifecycleState
 	g.updating = state == engine.VirtualNodePoolLifecycleStateUpdating || state == engine.VirtualNodePoolLifecycleStateCreating
 	request := engine.ListVirtualNodesRequest{VirtualNodePoolId: &g.id}
@@ -61,7 +64,7 @@ func (p virtualPools) read(ctx context.Context, g *group) error {
 	if g.updating || state == engine.VirtualNodePoolLifecycleStateActive {
 		return nil
 	}
-	return p.groups.readOKEFailure(ctx, g, p.compartment)
+	return p.scope.readOKEFailure(ctx, g, p.compartment)
 }
 
 func virtualPoolDetails(d desiredGroup, tags cloudkit.Tags) engine.UpdateVirtualNodePoolDetails {
@@ -72,7 +75,7 @@ func virtualPoolDetails(d desiredGroup, tags cloudkit.Tags) engine.UpdateVirtual
 	return engine.UpdateVirtualNodePoolDetails{
 		NsgIds: append([]string{}, d.securityGroupIDs...), PodConfiguration: pods,
 		PlacementConfigurations: oci.Map(d.availabilityDomains, func(domain string) engine.PlacementConfiguration {
-			return engine.PlacementConfiguration{AvailabilityDomain: &domain, SubnetId: d.subnetID, FaultDomain: d.faultDomains()}
+			return engine.PlacementConfiguration{AvailabilityDomain: &domain, SubnetId: d.subnetID, FaultDomain: faultDomains(d.Compute)}
 		}),
 		InitialVirtualNodeLabels: oci.Map(cloudkit.SortedKeys(d.Labels), func(key string) engine.InitialVirtualNodeLabel {
 			return engine.InitialVirtualNodeLabel{Key: &key, Value: new(d.Labels[key])}
@@ -88,7 +91,7 @@ func (p virtualPools) newCreate(d desiredGroup, tags cloudkit.Tags) oci.Create {
 	details.CompartmentId, details.ClusterId = &d.compartment, &d.clusterID
 	details.DisplayName = p.scope.displayName(d.Name)
 	details.Size = &d.Min
-	return oci.NewCreate(tracked(p.groups, p.scope.Engine.CreateVirtualNodePool), details, tags)
+	return oci.NewCreate(tracked(p.scope, p.scope.Engine.CreateVirtualNodePool), details, tags)
 }
 
 func (virtualPools) terraformType() terraformType {
@@ -108,26 +111,9 @@ func (p virtualPools) update(ctx context.Context, g group, d desiredGroup, tags 
 func (p virtualPools) resize(ctx context.Context, g group, size int, tags cloudkit.Tags) error {
 	details := engine.UpdateVirtualNodePoolDetails{Size: &size, FreeformTags: oci.Freeform(tags)}
 	request := engine.UpdateVirtualNodePoolRequest{VirtualNodePoolId: &g.id, IfMatch: g.etag, UpdateVirtualNodePoolDetails: details}
-	return oci.Err(tracked(p.groups, p.scope.Engine.UpdateVirtualNodePool)(ctx, request))
+	return oci.Err(tracked(p.scope, p.scope.Engine.UpdateVirtualNodePool)(ctx, request))
 }
 
 func (virtualPools) removeMachine(context.Context, group, string, bool) error {
 	return fmt.Errorf("%w: OKE does not remove one virtual node by its id", nodegroup.ErrDenied)
-}
-
-// diffVirtualPool compares the labels and taints, which only Terraform changes if the infrastructure is external.
-func (s *scope) diffVirtualPool(ctx context.Context, p exportedPool) ([]string, error) {
-	current, err := oci.ByID(ctx, s.Engine.GetVirtualNodePool, p.current.id)
-	if err != nil {
-		return nil, err
-	}
-	labels := cloudkit.Tags{}
-	for _, label := range current.InitialVirtualNodeLabels {
-		labels[cloudkit.Deref(label.Key)] = cloudkit.Deref(label.Value)
-	}
-	taints := cloudkit.Map(current.Taints, func(t engine.Taint) string {
-		return spec.Taint{Key: cloudkit.Deref(t.Key), Value: cloudkit.Deref(t.Value), Effect: cloudkit.Deref(t.Effect)}.String()
-	})
-	desiredTaints := cloudkit.Map(p.Taints, func(t boot.Taint) string { return spec.Taint(t).String() })
-	return append(reasonIf(!maps.Equal(labels, p.Labels), "labels"), reasonIf(!cloudkit.SameItems(taints, desiredTaints), "taints")...), nil
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/oracle/oci-go-sdk/v65/objectstorage"
 	"github.com/oracle/oci-go-sdk/v65/workrequests"
 
+	"github.com/drover-project/drover/internal/provider/cloudkit"
 	"github.com/drover-project/drover/internal/provider/oke/calls"
 )
 
@@ -132,6 +133,17 @@ func (c *Clients) InRegion(region string) (*Clients, error) {
 	config := c.Config
 	config.Region = region
 	return Connect(config)
+}
+
+// InHomeRegion returns clients for the tenancy's home region.
+func (c *Clients) InHomeRegion(ctx context.Context) (*Clients, error) {
+	regions, err := c.Regions(ctx)
+	for _, region := range regions {
+		if cloudkit.Deref(region.IsHomeRegion) {
+			return c.InRegion(cloudkit.Deref(region.RegionName))
+		}
+	}
+	return c, err
 }
 
 // Regions lists the regions that the tenancy subscribes to.
