@@ -3,6 +3,7 @@ package provider
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -87,6 +88,11 @@ type PoolTemplate struct {
 
 // FieldError is a cloud's refusal of one field of a machine's settings.
 type FieldError struct{ Field, Message string }
+
+// FieldErrorf returns a *FieldError with a formatted message.
+func FieldErrorf(field, format string, args ...any) error {
+	return &FieldError{field, fmt.Sprintf(format, args...)}
+}
 
 func (e *FieldError) Error() string { return e.Field + ": " + e.Message }
 

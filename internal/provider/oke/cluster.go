@@ -11,6 +11,7 @@ import (
 
 	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/provider/cloudkit"
+	"github.com/drover-project/drover/internal/provider/oke/config"
 	"github.com/drover-project/drover/internal/provider/oke/oci"
 )
 
@@ -19,6 +20,11 @@ func trimV(version *string) string { return strings.TrimPrefix(cloudkit.Deref(ve
 
 // wantsNativePods reports whether the file asks for pods with addresses of the VCN.
 func (e *environment) wantsNativePods() bool { return e.file.OKE.PodNetwork == "native" }
+
+// usesNativePods also covers a pool of an attached cluster, which says so by its podSubnet.
+func (e *environment) usesNativePods(pool okeconfig.Pool) bool {
+	return pool.PodSubnet != "" || e.wantsNativePods()
+}
 
 func hasNativePods(cluster engine.Cluster) bool {
 	return slices.ContainsFunc(cluster.ClusterPodNetworkOptions, func(option engine.ClusterPodNetworkOptionDetails) bool {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/cloudkit"
+	"github.com/drover-project/drover/internal/provider/oke/catalog"
 	okeconfig "github.com/drover-project/drover/internal/provider/oke/config"
 	"github.com/drover-project/drover/internal/provider/oke/oci"
 	"github.com/drover-project/drover/internal/provider/resource"
@@ -96,7 +97,7 @@ func (s *scope) selfManagedMetadata(d desiredGroup) map[string]string {
 }
 
 func (s *scope) launchDetails(ctx context.Context, d desiredGroup) (launchDetails, error) {
-	platform, err := s.catalog.platformConfig(ctx, d.Instance)
+	platform, err := s.catalog.PlatformConfig(ctx, d.Instance)
 	launch := launchDetails{
 		CompartmentId: &d.compartment, Shape: &d.Machine, DisplayName: s.displayName(d.Name), Metadata: s.selfManagedMetadata(d),
 		FreeformTags: oci.Freeform(d.machineTags), DefinedTags: oci.Defined(d.machineTags),
@@ -115,7 +116,7 @@ func (s *scope) launchDetails(ctx context.Context, d desiredGroup) (launchDetail
 		// The names of existing configurations with a platform have a digest of an empty list here.
 		launch.LicensingConfigs = []core.LaunchInstanceLicensingConfig{}
 	}
-	if ocpus, memory := flexSize(d.Instance); ocpus != nil {
+	if ocpus, memory := catalog.FlexSize(d.Instance); ocpus != nil {
 		launch.ShapeConfig = &core.InstanceConfigurationLaunchInstanceShapeConfigDetails{Ocpus: ocpus, MemoryInGBs: memory}
 	}
 	if d.VolumeType != "" {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/cloudkit"
+	"github.com/drover-project/drover/internal/provider/oke/catalog"
 	okeconfig "github.com/drover-project/drover/internal/provider/oke/config"
 	"github.com/drover-project/drover/internal/provider/oke/oci"
 )
@@ -38,7 +39,7 @@ func (inf *infra) resolveGroup(ctx context.Context, config provider.GroupConfig)
 	if err != nil {
 		return d, err
 	}
-	d.availabilityDomains, err = inf.catalog.availabilityDomains(ctx, d.Zones)
+	d.availabilityDomains, err = inf.catalog.AvailabilityDomains(ctx, d.Zones)
 	if err != nil {
 		return d, err
 	}
@@ -67,15 +68,6 @@ func (inf *infra) networkIDs(ctx context.Context, subnet, securityGroup string, 
 	return inf.subnets[subnet].ref(), append([]string{inf.securityGroups[securityGroup].ID()}, more...), err
 }
 
-// flexSize returns nil for a shape that is not flexible.
-func flexSize(instance okeconfig.Instance) (ocpus, memory *float32) {
-	if !strings.HasSuffix(instance.Machine, ".Flex") {
-		return nil, nil
-	}
-	count := cmp.Or(instance.OCPUs, 2)
-	return new(float32(count)), new(float32(cmp.Or(instance.Memory, 8*count)))
-}
-
 // volumeSize applies the default to a volume's size in GB.
 func volumeSize(size int) *int64 { return new(int64(cmp.Or(size, 50))) }
 
@@ -83,7 +75,7 @@ func faultDomains(c okeconfig.Compute) []string {
 	return oci.Map(c.FaultDomains, func(n int) string { return fmt.Sprint("FAULT-DOMAIN-", n) })
 }
 
-func (d desiredGroup) podsPerNode() int { return cmp.Or(d.MaxPods, podsPerVNIC) }
+func (d desiredGroup) podsPerNode() int { return cmp.Or(d.MaxPods, catalog.PodsPerVNIC) }
 
 func (d desiredGroup) metadata() map[string]string {
 	metadata := cloudkit.Tags(d.Metadata).With(cloudkit.Tags{revisionKey: d.Revision, "user_data": d.encodedCloudInit()})

@@ -183,7 +183,7 @@ func (s *scope) openReplaced(ctx context.Context, pool spec.Pool) (nodegroup.Dri
 		header = oci.HeaderOf(out.InstancePool)
 		g.Instance.Mode = okeconfig.InstancePool
 		if len(out.LoadBalancers) > 0 && cloudkit.Deref(out.Size) > 0 {
-			return nodegroup.Driver{}, fieldError("replaces", "that instance pool has load balancers, which would be left with no machine: detach them first")
+			return nodegroup.Driver{}, provider.FieldErrorf("replaces", "that instance pool has load balancers, which would be left with no machine: detach them first")
 		}
 	}
 	switch {
@@ -192,7 +192,7 @@ func (s *scope) openReplaced(ctx context.Context, pool spec.Pool) (nodegroup.Dri
 	case err != nil:
 		return nodegroup.Driver{}, err
 	case header.Tags[clusterTag] != "":
-		return nodegroup.Driver{}, fieldError("replaces", "that pool belongs to drover's cluster %s: use its file", header.Tags[clusterTag])
+		return nodegroup.Driver{}, provider.FieldErrorf("replaces", "that pool belongs to drover's cluster %s: use its file", header.Tags[clusterTag])
 	}
 	n := &nodeGroups{scope: s, replaced: g}
 	g.Instance.Compartment = header.CompartmentID

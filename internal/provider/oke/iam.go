@@ -74,8 +74,10 @@ func (inf *infra) addPolicy(
 	return policy
 }
 
+type dynamicGroup = infraResource[identity.DynamicGroup]
+
 // addDynamicGroup adds a group of the machines in some compartments whose member tag has one of the values.
-func (inf *infra) addDynamicGroup(name string, compartments, values []string, needs cloudkit.Dependency) *infraResource[identity.DynamicGroup] {
+func (inf *infra) addDynamicGroup(name string, compartments, values []string, needs cloudkit.Dependency) *dynamicGroup {
 	if len(compartments) == 0 {
 		compartments = []string{inf.compartment}
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/cloudkit"
+	"github.com/drover-project/drover/internal/provider/oke/catalog"
 	"github.com/drover-project/drover/internal/provider/oke/oci"
 	"github.com/drover-project/drover/internal/provider/resource"
 )
@@ -124,7 +125,7 @@ func nodePoolDetails(d desiredGroup) engine.UpdateNodePoolDetails {
 			EvictionGraceDuration: new("PT60M"), IsForceDeleteAfterGraceDuration: new(false),
 		},
 	}
-	if ocpus, memory := flexSize(d.Instance); ocpus != nil {
+	if ocpus, memory := catalog.FlexSize(d.Instance); ocpus != nil {
 		details.NodeShapeConfig = &engine.UpdateNodeShapeConfigDetails{Ocpus: ocpus, MemoryInGBs: memory}
 	}
 	return details

@@ -86,7 +86,7 @@ func (inf *infra) addVirtualNodePolicy() cloudkit.Dependencies {
 
 func (inf *infra) addPodPolicy(cluster cloudkit.Dependency) cloudkit.Dependencies {
 	elsewhere := inf.poolCompartments(func(p okeconfig.Pool) bool {
-		return inf.compartmentOf(p.Compute) != inf.compartment && (p.PodSubnet != "" || inf.wantsNativePods())
+		return inf.usesNativePods(p) && inf.compartmentOf(p.Compute) != inf.compartment
 	})
 	if inf.skipsPolicy(elsewhere) {
 		return nil

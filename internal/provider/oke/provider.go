@@ -13,6 +13,7 @@ import (
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/cloudkit"
+	"github.com/drover-project/drover/internal/provider/oke/catalog"
 	okeconfig "github.com/drover-project/drover/internal/provider/oke/config"
 	"github.com/drover-project/drover/internal/provider/oke/oci"
 	"github.com/drover-project/drover/internal/provider/resource"
@@ -122,7 +123,7 @@ type scope struct {
 	*environment
 	id        string
 	placement atomic.Pointer[boot.Placement]
-	catalog   *catalog
+	catalog   *catalog.Catalog
 	// existing is the OKE cluster as it was when first read, or zero if there was none.
 	existing *cloudkit.Lazy[engine.Cluster]
 	// home has the clients of the tenancy's home region, the only one that accepts IAM writes.
@@ -138,7 +139,7 @@ func newScope(e *environment, identity provider.Identity) *scope {
 	if recordLost && e.file.Attached() {
 		identity.Hosting = boot.Hosting{Name: e.file.OKE.Cluster, Attached: true}
 	}
-	s := &scope{environment: e, id: identity.ID, catalog: newCatalog(e), opened: time.Now()}
+	s := &scope{environment: e, id: identity.ID, catalog: catalog.New(e.Clients, e.compartment), opened: time.Now()}
 	s.placement.Store(&identity.Placement)
 	s.existing = cloudkit.NewLazy(s.fetchCluster)
 	s.home = cloudkit.NewLazy(e.InHomeRegion)

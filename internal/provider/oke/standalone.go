@@ -74,7 +74,7 @@ func (p standaloneInstances) launch(ctx context.Context, g group, zone, token st
 	if launched(g) {
 		return nil
 	}
-	zones, err := p.scope.catalog.availabilityDomains(ctx, g.Instance.Zones)
+	zones, err := p.scope.catalog.AvailabilityDomains(ctx, g.Instance.Zones)
 	if err != nil {
 		return err
 	}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	engine "github.com/oracle/oci-go-sdk/v65/containerengine"
 
@@ -15,10 +14,6 @@ import (
 	okeconfig "github.com/drover-project/drover/internal/provider/oke/config"
 	"github.com/drover-project/drover/internal/spec"
 )
-
-func fieldError(field, format string, args ...any) error {
-	return &provider.FieldError{Field: field, Message: fmt.Sprintf(format, args...)}
-}
 
 // maxMetadataSize is OCI's limit for an instance, less what OKE and drover add.
 const maxMetadataSize = 32000 - 4000
@@ -91,40 +86,17 @@ func dataLoss(template provider.MachineTemplate) string {
 
 func (c controlPlane) ImageFamily(ctx context.Context, given spec.Pool, kubernetes string) (none provider.ImageFamily, _ error) {
 	pool := okeconfig.PoolOf(given)
-	domains, err := c.catalog.availabilityDomains(ctx, pool.Zones)
+	domains, err := c.catalog.AvailabilityDomains(ctx, pool.Zones)
 	if err != nil {
 		return none, err
 	}
 	if err := cmp.Or(c.checkAttachedCluster(ctx, pool), c.checkMemberTags(ctx)); err != nil || pool.Mode == okeconfig.VirtualNodePool {
 		return none, err
 	}
-	if err := c.checkShape(ctx, pool, domains); err != nil {
+	if err := c.catalog.CheckShape(ctx, pool, domains, c.usesNativePods(pool)); err != nil {
 		return none, err
 	}
-	variant, err := c.catalog.Architecture(ctx, given.Instance)
-	if err != nil {
-		return none, err
-	}
-	family := imageFamily{strings.ReplaceAll(cmp.Or(pool.ImageOS, "Oracle Linux 8"), " ", "-"), variant, kubernetes}
-	if pool.ImageType == "platform" {
-		family.kubernetes = ""
-	}
-	err = c.checkImage(ctx, pool.Image, variant, kubernetes)
-	return provider.ImageFamily{Name: family.String(), Arch: variant, MaxPods: pool.MaxPods}, err
-}
-
-func (s *scope) checkImage(ctx context.Context, id, variant, kubernetes string) error {
-	if id == "" {
-		return nil
-	}
-	images, err := s.catalog.images.Get(ctx)
-	for _, i := range images {
-		suitable := i.variant == variant && (i.kubernetes == "" || i.kubernetes == kubernetes)
-		if i.id == id && !suitable {
-			return fieldError("image", "that image is %s, and the pool needs %s %s; `drover update` finds the right one", i.imageFamily, variant, kubernetes)
-		}
-	}
-	return err
+	return c.catalog.ImageFamily(ctx, pool, kubernetes)
 }
 
 // checkAttachedCluster checks a pool against what the file does not say about an attached cluster.
@@ -139,11 +111,11 @@ func (s *scope) checkAttachedCluster(ctx context.Context, pool okeconfig.Pool) e
 	needsNativePods := pool.Mode == okeconfig.VirtualNodePool || pool.PodSubnet != "" || len(pool.PodSecurityGroups) > 0
 	switch {
 	case pool.Mode != okeconfig.NodePool && cluster.Type != engine.ClusterTypeEnhancedCluster:
-		return fieldError("mode", "the mode %s needs an enhanced cluster, and this one is basic", pool.Mode)
+		return provider.FieldErrorf("mode", "the mode %s needs an enhanced cluster, and this one is basic", pool.Mode)
 	case hasNativePods(cluster) && pool.PodSubnet == "":
-		return fieldError("podSubnet", "the cluster's pods are VCN-native, so the pool needs podSubnet")
+		return provider.FieldErrorf("podSubnet", "the cluster's pods are VCN-native, so the pool needs podSubnet")
 	case !hasNativePods(cluster) && needsNativePods:
-		return fieldError("podSubnet", "the cluster uses flannel, so it has no virtual nodes, and pods have no subnet or security groups")
+		return provider.FieldErrorf("podSubnet", "the cluster uses flannel, so it has no virtual nodes, and pods have no subnet or security groups")
 	}
 	return nil
 }
@@ -157,29 +129,4 @@ func (s *scope) checkMemberTags(ctx context.Context) error {
 		}
 	}
 	return err
-}
-
-// podsPerVNIC is how many addresses for native pods each VNIC but a machine's first has.
-const podsPerVNIC = 31
-
-func (s *scope) checkShape(ctx context.Context, pool okeconfig.Pool, domains []string) error {
-	shape, offeredIn, err := s.catalog.shape(ctx, pool.Machine)
-	if err != nil {
-		return err
-	}
-	// drover does not narrow the pool's zones by itself, since OKE terminates nodes when those change.
-	if lacking := cloudkit.Without(domains, offeredIn); len(lacking) > 0 {
-		numbers := strings.Join(cloudkit.Map(offeredIn, zoneNumber), ", ")
-		return fieldError("zones", "%s is not offered in %s; write zones: [%s]", pool.Machine, lacking[0], numbers)
-	}
-	vnics := cloudkit.Deref(shape.MaxVnicAttachments)
-	if ocpus, _ := flexSize(pool.Instance); ocpus != nil && shape.MaxVnicAttachmentOptions != nil {
-		options := shape.MaxVnicAttachmentOptions
-		vnics = min(max(int(*ocpus*cloudkit.Deref(options.DefaultPerOcpu)), cloudkit.Deref(options.Min)), int(cloudkit.Deref(options.Max)))
-	}
-	nativePods := pool.PodSubnet != "" || s.wantsNativePods()
-	if limit := (vnics - 1) * podsPerVNIC; nativePods && vnics > 0 && pool.MaxPods > limit {
-		return fieldError("maxPods", "this machine has addresses for %d native pods; each further OCPU adds %d", limit, podsPerVNIC)
-	}
-	return cloudkit.Err(s.catalog.platformConfig(ctx, pool.Instance))
 }

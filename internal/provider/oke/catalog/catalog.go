@@ -1,4 +1,5 @@
-package oke
+// Package catalog has what an OCI region offers: availability domains, shapes and images.
+package catalog
 
 import (
 	"cmp"
@@ -13,31 +14,34 @@ import (
 	"github.com/oracle/oci-go-sdk/v65/core"
 	"github.com/oracle/oci-go-sdk/v65/identity"
 
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/cloudkit"
 	okeconfig "github.com/drover-project/drover/internal/provider/oke/config"
 	"github.com/drover-project/drover/internal/provider/oke/oci"
 	"github.com/drover-project/drover/internal/spec"
 )
 
-// catalog implements provider.Catalog, and caches what the region offers.
-type catalog struct {
-	*environment
-	domains *cloudkit.Lazy[[]string]
+// Catalog implements provider.Catalog. It fetches each list once.
+type Catalog struct {
+	clients     *oci.Clients
+	compartment string
+	domains     *cloudkit.Lazy[[]string]
 	// shapes are by availability domain.
 	shapes *cloudkit.Lazy[map[string][]core.Shape]
 	images *cloudkit.Lazy[[]image]
 }
 
-func newCatalog(e *environment) *catalog {
-	c := &catalog{environment: e}
+// New makes no call.
+func New(clients *oci.Clients, compartment string) *Catalog {
+	c := &Catalog{clients: clients, compartment: compartment}
 	c.domains = cloudkit.NewLazy(c.fetchDomains)
 	c.shapes = cloudkit.NewLazy(c.fetchShapes)
 	c.images = cloudkit.NewLazy(c.fetchImages)
 	return c
 }
 
-func (c *catalog) fetchDomains(ctx context.Context) ([]string, error) {
-	out, err := c.Identity.ListAvailabilityDomains(ctx, identity.ListAvailabilityDomainsRequest{CompartmentId: &c.compartment})
+func (c *Catalog) fetchDomains(ctx context.Context) ([]string, error) {
+	out, err := c.clients.Identity.ListAvailabilityDomains(ctx, identity.ListAvailabilityDomainsRequest{CompartmentId: &c.compartment})
 	names := cloudkit.Map(out.Items, func(d identity.AvailabilityDomain) string { return cloudkit.Deref(d.Name) })
 	return cloudkit.SortedSet(names), oci.Explain(err)
 }
@@ -45,20 +49,20 @@ func (c *catalog) fetchDomains(ctx context.Context) ([]string, error) {
 // zoneNumber is how the file names an availability domain.
 func zoneNumber(domain string) string { return domain[len(domain)-1:] }
 
-// availabilityDomains returns the domains that have some numbers, or all of them for none.
-func (c *catalog) availabilityDomains(ctx context.Context, numbers []string) ([]string, error) {
+// AvailabilityDomains returns the domains with these numbers, or all of them if none is given.
+func (c *Catalog) AvailabilityDomains(ctx context.Context, numbers []string) ([]string, error) {
 	all, err := c.domains.Get(ctx)
 	if err != nil || len(numbers) == 0 {
 		return all, err
 	}
 	chosen := cloudkit.Filter(all, func(domain string) bool { return slices.Contains(numbers, zoneNumber(domain)) })
 	if len(chosen) < len(numbers) {
-		return nil, fieldError("zones", "%s has only %s", c.Region, strings.Join(all, ", "))
+		return nil, provider.FieldErrorf("zones", "%s has only %s", c.clients.Region, strings.Join(all, ", "))
 	}
 	return chosen, nil
 }
 
-func (c *catalog) fetchShapes(ctx context.Context) (map[string][]core.Shape, error) {
+func (c *Catalog) fetchShapes(ctx context.Context) (map[string][]core.Shape, error) {
 	domains, err := c.domains.Get(ctx)
 	if err != nil {
 		return nil, err
@@ -66,7 +70,7 @@ func (c *catalog) fetchShapes(ctx context.Context) (map[string][]core.Shape, err
 	shapes := map[string][]core.Shape{}
 	for _, domain := range domains {
 		request := core.ListShapesRequest{CompartmentId: &c.compartment, AvailabilityDomain: &domain}
-		shapes[domain], err = oci.List[core.Shape](ctx, c.Compute.ListShapes, request)
+		shapes[domain], err = oci.List[core.Shape](ctx, c.clients.Compute.ListShapes, request)
 		if err != nil {
 			return nil, err
 		}
@@ -75,7 +79,7 @@ func (c *catalog) fetchShapes(ctx context.Context) (map[string][]core.Shape, err
 }
 
 // shape returns a shape, and the availability domains that offer it.
-func (c *catalog) shape(ctx context.Context, name string) (shape core.Shape, domains []string, err error) {
+func (c *Catalog) shape(ctx context.Context, name string) (shape core.Shape, domains []string, err error) {
 	shapes, err := c.shapes.Get(ctx)
 	if err != nil {
 		return shape, nil, err
@@ -89,15 +93,49 @@ func (c *catalog) shape(ctx context.Context, name string) (shape core.Shape, dom
 		}
 	}
 	if len(domains) == 0 {
-		return shape, nil, fieldError("machine", "this tenancy has no shape %s in %s", name, c.Region)
+		return shape, nil, provider.FieldErrorf("machine", "this tenancy has no shape %s in %s", name, c.clients.Region)
 	}
 	return shape, domains, nil
+}
+
+// FlexSize returns the OCPUs and the memory in GB, or nil for a shape that is not flexible.
+func FlexSize(instance okeconfig.Instance) (ocpus, memory *float32) {
+	if !strings.HasSuffix(instance.Machine, ".Flex") {
+		return nil, nil
+	}
+	count := cmp.Or(instance.OCPUs, 2)
+	return new(float32(count)), new(float32(cmp.Or(instance.Memory, 8*count)))
+}
+
+// PodsPerVNIC is how many native pods get an address from each of a machine's secondary VNICs.
+const PodsPerVNIC = 31
+
+// CheckShape checks that a pool's shape is offered in its domains, with its pods and platform settings.
+func (c *Catalog) CheckShape(ctx context.Context, pool okeconfig.Pool, domains []string, nativePods bool) error {
+	shape, offeredIn, err := c.shape(ctx, pool.Machine)
+	if err != nil {
+		return err
+	}
+	// drover does not narrow the pool's zones by itself, since OKE terminates nodes when those change.
+	if lacking := cloudkit.Without(domains, offeredIn); len(lacking) > 0 {
+		numbers := strings.Join(cloudkit.Map(offeredIn, zoneNumber), ", ")
+		return provider.FieldErrorf("zones", "%s is not offered in %s; write zones: [%s]", pool.Machine, lacking[0], numbers)
+	}
+	vnics := cloudkit.Deref(shape.MaxVnicAttachments)
+	if ocpus, _ := FlexSize(pool.Instance); ocpus != nil && shape.MaxVnicAttachmentOptions != nil {
+		options := shape.MaxVnicAttachmentOptions
+		vnics = min(max(int(*ocpus*cloudkit.Deref(options.DefaultPerOcpu)), cloudkit.Deref(options.Min)), int(cloudkit.Deref(options.Max)))
+	}
+	if limit := (vnics - 1) * PodsPerVNIC; nativePods && vnics > 0 && pool.MaxPods > limit {
+		return provider.FieldErrorf("maxPods", "this machine has addresses for %d native pods; each further OCPU adds %d", limit, PodsPerVNIC)
+	}
+	return cloudkit.Err(c.PlatformConfig(ctx, pool.Instance))
 }
 
 var armProcessor = regexp.MustCompile(`(?i)ampere|arm|grace`)
 
 // Architecture reads the shape's processor, since its name does not tell.
-func (c *catalog) Architecture(ctx context.Context, instance spec.Instance) (string, error) {
+func (c *Catalog) Architecture(ctx context.Context, instance spec.Instance) (string, error) {
 	shape, _, err := c.shape(ctx, instance.Machine)
 	return imageVariant(armProcessor.MatchString(cloudkit.Deref(shape.ProcessorDescription)), cloudkit.Deref(shape.Gpus) > 0), err
 }
@@ -127,8 +165,8 @@ type platformSettings struct {
 	NUMA             string `json:"numaNodesPerSocket,omitempty"`
 }
 
-// platformConfig refuses a setting that the SDK's type for the shape's family would drop.
-func (c *catalog) platformConfig(ctx context.Context, instance okeconfig.Instance) (platformConfig, error) {
+// PlatformConfig refuses a setting that the SDK's type for the shape's family would drop.
+func (c *Catalog) PlatformConfig(ctx context.Context, instance okeconfig.Instance) (platformConfig, error) {
 	p := instance.Platform
 	if p == (okeconfig.Platform{}) {
 		return nil, nil
@@ -139,9 +177,9 @@ func (c *catalog) platformConfig(ctx context.Context, instance okeconfig.Instanc
 	}
 	family := string(cloudkit.Deref(shape.PlatformConfigOptions).Type)
 	desired := platformSettings{family, p.SecureBoot, p.MeasuredBoot, p.TPM, p.MemoryEncryption, p.SMT, p.IOMMU, p.NUMA}
-	config := oci.Convert[launchDetails](map[string]platformSettings{"platformConfig": desired}).PlatformConfig
+	config := oci.Convert[core.InstanceConfigurationLaunchInstanceDetails](map[string]any{"platformConfig": desired}).PlatformConfig
 	if family == "" || !reflect.DeepEqual(oci.Convert[platformSettings](config), desired) {
-		return nil, fieldError("platform", "%s does not offer all of those settings", instance.Machine)
+		return nil, provider.FieldErrorf("platform", "%s does not offer all of those settings", instance.Machine)
 	}
 	return config, nil
 }
@@ -163,8 +201,8 @@ type image struct {
 	build string
 }
 
-func (c *catalog) fetchImages(ctx context.Context) (images []image, err error) {
-	out, err := c.Engine.GetNodePoolOptions(ctx, engine.GetNodePoolOptionsRequest{
+func (c *Catalog) fetchImages(ctx context.Context) (images []image, err error) {
+	out, err := c.clients.Engine.GetNodePoolOptions(ctx, engine.GetNodePoolOptionsRequest{
 		NodePoolOptionId: new("all"), CompartmentId: &c.compartment, ShouldListAllPatchVersions: new(true),
 	})
 	for _, option := range out.Sources {
@@ -177,14 +215,43 @@ func (c *catalog) fetchImages(ctx context.Context) (images []image, err error) {
 	return images, oci.Explain(err)
 }
 
-func (c *catalog) NewestImage(ctx context.Context, family, like string) (string, error) {
+// ImageFamily returns the images that suit a pool, and checks the one that the pool names.
+func (c *Catalog) ImageFamily(ctx context.Context, pool okeconfig.Pool, kubernetes string) (provider.ImageFamily, error) {
+	variant, err := c.Architecture(ctx, pool.Pool.Instance)
+	if err != nil {
+		return provider.ImageFamily{}, err
+	}
+	family := imageFamily{strings.ReplaceAll(cmp.Or(pool.ImageOS, "Oracle Linux 8"), " ", "-"), variant, kubernetes}
+	if pool.ImageType == "platform" {
+		family.kubernetes = ""
+	}
+	err = c.checkImage(ctx, pool.Image, variant, kubernetes)
+	return provider.ImageFamily{Name: family.String(), Arch: variant, MaxPods: pool.MaxPods}, err
+}
+
+func (c *Catalog) checkImage(ctx context.Context, id, variant, kubernetes string) error {
+	if id == "" {
+		return nil
+	}
+	images, err := c.images.Get(ctx)
+	for _, i := range images {
+		suitable := i.variant == variant && (i.kubernetes == "" || i.kubernetes == kubernetes)
+		if i.id == id && !suitable {
+			return provider.FieldErrorf("image", "that image is %s, and the pool needs %s %s; `drover update` finds the right one", i.imageFamily, variant, kubernetes)
+		}
+	}
+	return err
+}
+
+// NewestImage implements provider.Catalog.
+func (c *Catalog) NewestImage(ctx context.Context, family, like string) (string, error) {
 	images, err := c.images.Get(ctx)
 	if err != nil || family == "" {
 		return like, err
 	}
 	if like != "" && !slices.ContainsFunc(images, func(i image) bool { return i.id == like }) {
 		// It is a custom image, or one of Oracle's that is too old to be listed. Oracle's have no compartment.
-		unlisted, err := oci.ByID(ctx, c.Compute.GetImage, like)
+		unlisted, err := oci.ByID(ctx, c.clients.Compute.GetImage, like)
 		if err != nil && !oci.IsNotFound(err) {
 			return like, err
 		}
@@ -196,7 +263,7 @@ func (c *catalog) NewestImage(ctx context.Context, family, like string) (string,
 	system, rest, _ := strings.Cut(family, " ")
 	images = cloudkit.Filter(images, func(i image) bool { return strings.HasPrefix(i.os+".", system+".") && i.String() == i.os+" "+rest })
 	if len(images) == 0 {
-		return "", fieldError("image", "OKE has no image that is %s; see imageOS and imageType, or name an image", family)
+		return "", provider.FieldErrorf("image", "OKE has no image that is %s; see imageOS and imageType, or name an image", family)
 	}
 	return slices.MaxFunc(images, func(a, b image) int { return cmp.Or(cmp.Compare(a.build, b.build), cmp.Compare(a.id, b.id)) }).id, nil
 }
