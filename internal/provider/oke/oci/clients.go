@@ -4,10 +4,12 @@ package oci
 import (
 	"cmp"
 	"context"
+	"encoding/base64"
 	"fmt"
 	"math/rand/v2"
 	"net"
 	"net/http"
+	"net/url"
 	"os"
 	"strings"
 	"time"
@@ -150,4 +152,22 @@ func (c *Clients) InHomeRegion(ctx context.Context) (*Clients, error) {
 func (c *Clients) Regions(ctx context.Context) ([]identity.RegionSubscription, error) {
 	out, err := c.Identity.ListRegionSubscriptions(ctx, identity.ListRegionSubscriptionsRequest{TenancyId: &c.Tenancy})
 	return out.Items, Explain(err)
+}
+
+// tokenLifetime is a minute less than OKE allows.
+const tokenLifetime = 4 * time.Minute
+
+// Token returns a bearer token for a cluster's API. It is a signed request, which OKE verifies.
+func Token(config Config, cluster string) (token string, expires time.Time, err error) {
+	endpoint := common.StringToRegion(config.Region).EndpointForTemplate("containerengine", "https://containerengine.{region}.{secondLevelDomain}")
+	request, err := http.NewRequest(http.MethodGet, endpoint+"/cluster_request/"+url.PathEscape(cluster), nil)
+	if err != nil {
+		return "", expires, err
+	}
+	request.Header.Set("Date", time.Now().UTC().Format(http.TimeFormat))
+	if err := common.DefaultRequestSigner(config.Credentials).Sign(request); err != nil {
+		return "", expires, fmt.Errorf("signing a token: %w", err)
+	}
+	request.URL.RawQuery = url.Values{"authorization": {request.Header.Get("Authorization")}, "date": {request.Header.Get("Date")}}.Encode()
+	return base64.URLEncoding.EncodeToString([]byte(request.URL.String())), time.Now().Add(tokenLifetime), nil
 }
