@@ -24,7 +24,6 @@ require (
 	github.com/aws/aws-sdk-go-v2/service/ssm v1.86.3
 	github.com/aws/aws-sdk-go-v2/service/sts v1.54.0
 	github.com/aws/smithy-go v1.32.0
-	github.com/cenkalti/backoff/v5 v5.0.3
 	github.com/cloudnativelabs/kube-router/v2 v2.1.0
 	github.com/coder/websocket v1.8.15
 	github.com/flannel-io/flannel v0.28.11

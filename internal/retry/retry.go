@@ -8,8 +8,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"time"
-
-	"github.com/cenkalti/backoff/v5"
 )
 
 // ErrTimeout is wrapped by the error of a Policy whose Timeout has passed.
@@ -66,32 +64,34 @@ func (p Policy) Do(ctx context.Context, attempt func() error) error {
 
 // Value is Policy.Do for an attempt that has a result.
 func Value[T any](ctx context.Context, p Policy, attempt func() (T, error)) (T, error) {
-	delays := &schedule{policy: p}
-	var final, retried error
-	result, err := backoff.Retry(ctx, func() (T, error) {
+	start := time.Now()
+	var retried error
+	for attempts := uint(1); ; attempts++ {
 		result, err := attempt()
-		if err != nil && p.Retryable != nil && !p.Retryable(err) {
-			final = err
-			return result, nil
+		elapsed := time.Since(start)
+		switch {
+		case err == nil, p.Retryable != nil && !p.Retryable(err):
+			return result, err
+		case ctx.Err() != nil:
+			return result, canceled(ctx, retried)
+		case attempts == p.MaxAttempts:
+			return result, err
+		case p.Timeout > 0 && elapsed > p.Timeout:
+			return result, fmt.Errorf("%w after %s: %w", ErrTimeout, p.Timeout, err)
 		}
-		if ctx.Err() == nil {
-			retried = err
+		retried = err
+		if !Sleep(ctx, p.DelayAfter(elapsed)) {
+			return result, canceled(ctx, retried)
 		}
-		return result, err
-	}, backoff.WithBackOff(delays), backoff.WithMaxTries(p.MaxAttempts), backoff.WithMaxElapsedTime(0))
-	switch {
-	case err == nil:
-		return result, final
-	case delays.timedOut:
-		return result, fmt.Errorf("%w after %s: %w", ErrTimeout, p.Timeout, err)
-	case ctx.Err() == nil:
-		return result, err
-	case retried == nil:
-		return result, context.Cause(ctx)
-	default:
-		// The retried error is not wrapped, so that a caller who ignores it does not ignore the cancellation.
-		return result, fmt.Errorf("%w, after: %s", context.Cause(ctx), retried.Error())
 	}
+}
+
+// canceled does not wrap the retried error, so that a caller who ignores that does not ignore the cancellation.
+func canceled(ctx context.Context, retried error) error {
+	if retried == nil {
+		return context.Cause(ctx)
+	}
+	return fmt.Errorf("%w, after: %s", context.Cause(ctx), retried.Error())
 }
 
 // Poll repeats check until it reports that nothing is pending. The error after a timeout says what still was.
@@ -112,24 +112,6 @@ func (p Policy) Poll(ctx context.Context, check func() (pending string, err erro
 type pendingError string
 
 func (e pendingError) Error() string { return string(e) }
-
-// schedule adapts a Policy to backoff.BackOff.
-type schedule struct {
-	policy   Policy
-	start    time.Time
-	timedOut bool
-}
-
-func (s *schedule) Reset() { s.start = time.Now() }
-
-func (s *schedule) NextBackOff() time.Duration {
-	elapsed := time.Since(s.start)
-	if s.policy.Timeout > 0 && elapsed > s.policy.Timeout {
-		s.timedOut = true
-		return backoff.Stop
-	}
-	return s.policy.DelayAfter(elapsed)
-}
 
 // Sleep pauses for a duration, and returns false if ctx ends first.
 func Sleep(ctx context.Context, duration time.Duration) bool {
