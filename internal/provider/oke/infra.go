@@ -23,7 +23,8 @@ type infra struct {
 	// wanted has whether the file asks for each resource, by kind and name.
 	wanted map[string]bool
 	// exports has each resource after its dependencies.
-	exports   []exportable
+	exports []exportable
+	// hasPolicy is set if the graph has an IAM policy.
 	hasPolicy bool
 
 	// These are nil for an attached cluster. network has the subnets and the security groups.

@@ -87,7 +87,9 @@ func ByID[Request, Response any](ctx context.Context, call Operation[Request, Re
 
 // Updater returns a function that makes an Update call with all of a resource's tags.
 func Updater[Request, Response any](update Operation[Request, Response]) func(context.Context, string, cloudkit.Tags) error {
-	setTags(new(Request), nil) // panics now, since an update may be rare
+	// Updates are rare, so the request's fields are checked now.
+	idField[Request]()
+	setTags(new(Request), nil)
 	return func(ctx context.Context, id string, tags cloudkit.Tags) error {
 		return Err(ByID(ctx, With(update, func(request *Request) { setTags(request, tags) }), id))
 	}

@@ -23,7 +23,7 @@ func TestMissingFieldPanics(t *testing.T) {
 			_, _ = List[identity.AvailabilityDomain](ctx,
 				succeed[identity.ListAvailabilityDomainsRequest, identity.ListAvailabilityDomainsResponse], identity.ListAvailabilityDomainsRequest{})
 		},
-		"has no field FreeformTags": func() { Updater(succeed[engine.UpdateAddonRequest, engine.UpdateAddonResponse]) },
+		"has no field FreeformTags": func() { Updater(succeed[core.GetVcnRequest, core.GetVcnResponse]) },
 		"has no field OpcRetryToken": func() {
 			create := NewCreate(succeed[core.UpdateSubnetRequest, core.UpdateSubnetResponse], core.UpdateSubnetDetails{}, nil)
 			_ = create.Send(ctx, nil)
