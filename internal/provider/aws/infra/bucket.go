@@ -33,7 +33,7 @@ type Bucket struct {
 // NewBucket makes no API calls. The first write creates the bucket.
 func NewBucket(clients *awsapi.Clients, names func(context.Context) (awsapi.Names, error), keyTags cloudkit.Tags) *Bucket {
 	b := &Bucket{clients: clients, names: names, keyTags: keyTags}
-	b.Backend = s3store.Backend{Client: clients.S3, Address: b.address, WrapError: b.explain, Encrypt: b.encrypt, CreateBucket: b.create}
+	b.Backend = s3store.Backend{Client: clients.S3, Address: b.address, WrapError: b.explain, Encrypt: b.encrypt, CreateBucket: b.Create}
 	b.KeyARN = cloudkit.NewLazy(b.ensureKey)
 	return b
 }
@@ -76,8 +76,8 @@ func (b *Bucket) encrypt(ctx context.Context, key string, in *s3.PutObjectInput)
 	return nil
 }
 
-// create relies on the defaults of a new bucket: no public access, and no ACLs.
-func (b *Bucket) create(ctx context.Context, name string) error {
+// Create creates any bucket in the region. It relies on the defaults of a new one: no public access, and no ACLs.
+func (b *Bucket) Create(ctx context.Context, name string) error {
 	in := &s3.CreateBucketInput{Bucket: &name}
 	if region := b.clients.Config.Region; region != "us-east-1" {
 		in.CreateBucketConfiguration = &s3types.CreateBucketConfiguration{LocationConstraint: s3types.BucketLocationConstraint(region)}

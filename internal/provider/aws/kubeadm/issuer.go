@@ -55,7 +55,7 @@ func addIssuer(s *infra.Stack) cloudkit.Dependency {
 		Description: resource.Description{Kind: "bucket", Name: "oidc", Purpose: "two public documents that name the key of service account tokens"},
 		Wanted:      s.Settings.OIDC, Find: i.find, Fixes: i.fixes, Delete: i.delete,
 		Create: func(ctx context.Context) (issuerState, error) {
-			return issuerState{}, s.Bucket.CreateBucket(ctx, *i.bucket)
+			return issuerState{}, s.Bucket.Create(ctx, *i.bucket)
 		},
 	}, infra.Terraform[issuerState]{Declare: i.declare, Fixes: func(state issuerState) []cloudkit.Fix {
 		if s.Placeholder {
