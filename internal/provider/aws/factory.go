@@ -71,9 +71,11 @@ func openUnmanaged(ctx context.Context, region string, names []string, tags map[
 func commands(readFile func() (*spec.Cluster, error)) []*cobra.Command {
 	return []*cobra.Command{{
 		Use: "iam-policy [operator|reader|worker|asg]", Short: "Print the IAM policy that the file's cluster needs on AWS",
-		Long: "Print an IAM policy, offline: for whoever runs drover, which is the default; for\n" +
-			"whoever only runs `drover plan`; for the role of a pool's own instanceProfile;\n" +
-			"or, with no file, for `drover roll --asg`.",
+		Long: "Print an IAM policy, without calling AWS. The argument says who it is for:\n\n" +
+			"  operator  whoever runs drover (the default)\n" +
+			"  reader    whoever runs only `drover plan`\n" +
+			"  worker    the role in a pool's own instanceProfile\n" +
+			"  asg       whoever runs `drover roll --asg`; needs no cluster file",
 		Example: "  drover iam-policy >operator.json\n  drover iam-policy reader",
 		Args:    cobra.MaximumNArgs(1), ValidArgs: iampolicy.Audiences(),
 		RunE: func(_ *cobra.Command, args []string) error {

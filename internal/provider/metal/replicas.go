@@ -128,10 +128,11 @@ func (p *metalProvider) createReplicas(ctx context.Context) ([]quorum.Member, er
 		return nil, err
 	}
 	members := make([]quorum.Member, len(p.file.ControlPlane.Hosts))
-	return members, inParallel(p.file.ControlPlane.Hosts, func(i int, name string) (err error) {
+	err = inParallel(p.file.ControlPlane.Hosts, func(i int, name string) (err error) {
 		members[i], err = p.createReplica(ctx, name)
 		return err
 	})
+	return members, err
 }
 
 func (p *metalProvider) createReplica(ctx context.Context, name string) (quorum.Member, error) {

@@ -34,11 +34,6 @@ type Catalog struct {
 // NewCatalog makes no API calls.
 func NewCatalog(scope awsapi.Scope) *Catalog { return &Catalog{scope: scope} }
 
-// FieldErrorf returns a *provider.FieldError.
-func FieldErrorf(field, format string, args ...any) error {
-	return &provider.FieldError{Field: field, Message: fmt.Sprintf(format, args...)}
-}
-
 // typeField is the field that has the ith of Instance.Types.
 func typeField(i int) string {
 	if i == 0 {
@@ -57,7 +52,7 @@ func (c *Catalog) InstanceTypes(ctx context.Context, instance awsconfig.Instance
 				return nil, fmt.Errorf("looking up instance type %s: %w", name, err)
 			}
 			if len(cloudkit.Deref(out).InstanceTypes) == 0 {
-				return nil, FieldErrorf(typeField(i), "there is no instance type %s in %s", name, c.scope.Region)
+				return nil, provider.FieldErrorf(typeField(i), "there is no instance type %s in %s", name, c.scope.Region)
 			}
 			c.types.set(name, out.InstanceTypes[0])
 		}
@@ -83,9 +78,9 @@ func (c *Catalog) Architecture(ctx context.Context, given spec.Instance) (arch s
 	for i, name := range instance.Types() {
 		switch other := ArchitectureOf(types[i]); {
 		case other == "":
-			return "", FieldErrorf(typeField(i), "%s does not run 64-bit Linux", name)
+			return "", provider.FieldErrorf(typeField(i), "%s does not run 64-bit Linux", name)
 		case other != arch:
-			return "", FieldErrorf(typeField(i), "%s is %s and %s is %s, and one image cannot suit both", name, other, instance.Machine, arch)
+			return "", provider.FieldErrorf(typeField(i), "%s is %s and %s is %s, and one image cannot suit both", name, other, instance.Machine, arch)
 		}
 	}
 	if instance.Image == "" {
@@ -93,7 +88,7 @@ func (c *Catalog) Architecture(ctx context.Context, given spec.Instance) (arch s
 	}
 	image, err := c.Image(ctx, instance.Image)
 	if imageArch := architectures[string(image.Architecture)]; imageArch != "" && imageArch != arch {
-		return arch, FieldErrorf("image", "%s is for %s, and %s is %s", instance.Image, imageArch, instance.Machine, arch)
+		return arch, provider.FieldErrorf("image", "%s is for %s, and %s is %s", instance.Image, imageArch, instance.Machine, arch)
 	}
 	return arch, err
 }
@@ -105,7 +100,7 @@ func (c *Catalog) Image(ctx context.Context, id string) (ec2types.Image, error) 
 		return ec2types.Image{}, fmt.Errorf("looking up image %s: %w", id, err)
 	}
 	if len(cloudkit.Deref(out).Images) == 0 {
-		return ec2types.Image{}, FieldErrorf("image", "this account has no image %s in %s", id, c.scope.Region)
+		return ec2types.Image{}, provider.FieldErrorf("image", "this account has no image %s in %s", id, c.scope.Region)
 	}
 	return out.Images[0], nil
 }
@@ -137,5 +132,5 @@ func (c *Catalog) NewestImage(ctx context.Context, arch, like string) (string, e
 	case like != "":
 		return like, nil
 	}
-	return "", FieldErrorf("image", "Debian has no image %s* in %s: name one with image", prefix, c.scope.Region)
+	return "", provider.FieldErrorf("image", "Debian has no image %s* in %s: name one with image", prefix, c.scope.Region)
 }

@@ -151,7 +151,7 @@ func (f *Fleet) TerminateInGroup(ctx context.Context, id string, shrink bool) (p
 	if err != nil {
 		return "", err
 	}
-	return pool, f.WithGroup(ctx, pool, func(g awsapi.Group) error {
+	err = f.WithGroup(ctx, pool, func(g awsapi.Group) error {
 		if !slices.ContainsFunc(g.Members(), func(i scalingtypes.Instance) bool { return cloudkit.Deref(i.InstanceId) == id }) {
 			return nil
 		}
@@ -165,6 +165,7 @@ func (f *Fleet) TerminateInGroup(ctx context.Context, id string, shrink bool) (p
 			o.Retryer = awsapi.Retryer(false)
 		}))
 	})
+	return pool, err
 }
 
 // Remove implements nodegroup.Groups for machines that run the agent.

@@ -112,16 +112,16 @@ func TagSpecs(tags cloudkit.Tags, kind ec2types.ResourceType) []ec2types.TagSpec
 
 // FromEC2 converts the tags of an EC2 resource.
 func FromEC2(list []ec2types.Tag) cloudkit.Tags {
-	return FromList(list, func(tag ec2types.Tag) (_, _ *string) { return tag.Key, tag.Value })
+	return FromList(list, func(tag ec2types.Tag) (key, value *string) { return tag.Key, tag.Value })
 }
 
 // FromIAM converts the tags of an IAM resource.
 func FromIAM(list []iamtypes.Tag) cloudkit.Tags {
-	return FromList(list, func(tag iamtypes.Tag) (_, _ *string) { return tag.Key, tag.Value })
+	return FromList(list, func(tag iamtypes.Tag) (key, value *string) { return tag.Key, tag.Value })
 }
 
 func fromAutoScaling(list []scalingtypes.TagDescription) cloudkit.Tags {
-	return FromList(list, func(tag scalingtypes.TagDescription) (_, _ *string) { return tag.Key, tag.Value })
+	return FromList(list, func(tag scalingtypes.TagDescription) (key, value *string) { return tag.Key, tag.Value })
 }
 
 // UpdateEC2Tags sets some tags of EC2 resources, and then removes others.
@@ -145,7 +145,7 @@ func (c *Clients) ELBTags(ctx context.Context, arns ...string) (map[string]cloud
 			return nil, err
 		}
 		for _, d := range out.TagDescriptions {
-			found[cloudkit.Deref(d.ResourceArn)] = FromList(d.Tags, func(t elbtypes.Tag) (_, _ *string) { return t.Key, t.Value })
+			found[cloudkit.Deref(d.ResourceArn)] = FromList(d.Tags, func(t elbtypes.Tag) (key, value *string) { return t.Key, t.Value })
 		}
 	}
 	return found, nil
@@ -160,7 +160,7 @@ func (c *Clients) ClassicELBTags(ctx context.Context, names ...string) (map[stri
 			return nil, err
 		}
 		for _, d := range out.TagDescriptions {
-			found[cloudkit.Deref(d.LoadBalancerName)] = FromList(d.Tags, func(t classictypes.Tag) (_, _ *string) { return t.Key, t.Value })
+			found[cloudkit.Deref(d.LoadBalancerName)] = FromList(d.Tags, func(t classictypes.Tag) (key, value *string) { return t.Key, t.Value })
 		}
 	}
 	return found, nil

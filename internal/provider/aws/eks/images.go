@@ -107,11 +107,11 @@ func (c *Cluster) checkImage(ctx context.Context, pool awsconfig.Pool, kubernete
 		if match := publicImage.FindStringSubmatch(cloudkit.Deref(image.Name)); match != nil {
 			system, version = awsconfig.OS(match[1]+match[2]), match[3]
 		} else if strings.HasPrefix(cloudkit.Deref(image.Name), "amazon-eks-node-1.") {
-			return asg.FieldErrorf("image", "%s is Amazon Linux 2, which has no nodeadm; leave image out", pool.Image)
+			return provider.FieldErrorf("image", "%s is Amazon Linux 2, which has no nodeadm; leave image out", pool.Image)
 		}
 	}
 	if system != pool.OS || version != kubernetes {
-		return asg.FieldErrorf("image", "%s is %s for Kubernetes %s, and the pool is to run %s with %s; `drover update` finds the right one",
+		return provider.FieldErrorf("image", "%s is %s for Kubernetes %s, and the pool is to run %s with %s; `drover update` finds the right one",
 			pool.Image, system, version, pool.OS, kubernetes)
 	}
 	return nil
@@ -137,7 +137,7 @@ func (c catalog) NewestImage(ctx context.Context, parameter, like string) (strin
 	}
 	out, err := c.scope.SSM.GetParameter(ctx, &ssm.GetParameterInput{Name: &parameter})
 	if awsapi.IsNotFound(err) {
-		return "", asg.FieldErrorf("image", "AWS has no parameter %s in %s: name an image", parameter, c.scope.Region)
+		return "", provider.FieldErrorf("image", "AWS has no parameter %s in %s: name an image", parameter, c.scope.Region)
 	}
 	if err != nil {
 		return "", fmt.Errorf("reading %s: %w", parameter, err)

@@ -54,7 +54,7 @@ func (p *podIdentities) find(ctx context.Context) (associations, bool, error) {
 		return own, true, err
 	}
 	var mu sync.Mutex
-	return own, true, cloudkit.ForEach(all, func(summary ekstypes.PodIdentityAssociationSummary) error {
+	err = cloudkit.ForEach(all, func(summary ekstypes.PodIdentityAssociationSummary) error {
 		in := &eks.DescribePodIdentityAssociationInput{ClusterName: &plane.HostedName, AssociationId: summary.AssociationId}
 		out, err := plane.EKS.DescribePodIdentityAssociation(ctx, in)
 		mu.Lock()
@@ -69,6 +69,7 @@ func (p *podIdentities) find(ctx context.Context) (associations, bool, error) {
 		}
 		return awsapi.IgnoreNotFound(err)
 	})
+	return own, true, err
 }
 
 func (p *podIdentities) roleARN(account string) string {

@@ -64,7 +64,7 @@ func checkTemplateChange(oldTemplate, newTemplate provider.PoolTemplate) error {
 		return provider.CheckUnchanged(map[string]bool{"managed": !next.Managed})
 	}
 	if next.Managed && old.OS == next.OS && isOlderRelease(next, old.Image) {
-		return asg.FieldErrorf("image", "EKS does not take a managed pool from %s back to %s", old.Image, next.Image)
+		return provider.FieldErrorf("image", "EKS does not take a managed pool from %s back to %s", old.Image, next.Image)
 	}
 	err := provider.CheckUnchanged(map[string]bool{
 		"managed": next.Managed, "os": old.OS == next.OS, "policies": oldTemplate.OwnRole == newTemplate.OwnRole,
@@ -73,7 +73,7 @@ func checkTemplateChange(oldTemplate, newTemplate provider.PoolTemplate) error {
 		"alternatives": len(old.Alternatives)+len(next.Alternatives) == 0 || slices.Equal(old.Types(), next.Types()),
 	})
 	if err == nil && oldTemplate.Arch != newTemplate.Arch {
-		return asg.FieldErrorf("machine", "a managed pool cannot change its architecture, or whether it has GPUs")
+		return provider.FieldErrorf("machine", "a managed pool cannot change its architecture, or whether it has GPUs")
 	}
 	return err
 }
@@ -87,10 +87,10 @@ func OpenReplaced(ctx context.Context, clients *awsapi.Clients, pool awsconfig.P
 	}
 	g := found[0]
 	if err := asg.CheckRollable(g); err != nil {
-		return none, asg.FieldErrorf("replaces", "%v", err)
+		return none, provider.FieldErrorf("replaces", "%v", err)
 	}
 	if lost := cloudkit.Without(g.LoadBalancers(), slices.Concat(pool.TargetGroups, pool.ClassicBalancers)); len(lost) > 0 && g.Desired() > 0 {
-		return none, asg.FieldErrorf("replaces", "group %s serves %s, which the pool would not: add that to its targetGroups or classicBalancers, or detach it from the group", g.Name(), lost[0])
+		return none, provider.FieldErrorf("replaces", "group %s serves %s, which the pool would not: add that to its targetGroups or classicBalancers, or detach it from the group", g.Name(), lost[0])
 	}
 	return asg.UnmanagedDriver(clients, g.Name()), asg.CheckNoRefresh(ctx, clients, g.Name())
 }

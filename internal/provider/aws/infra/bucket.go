@@ -160,7 +160,7 @@ func ReadList[T any](ctx context.Context, b *Bucket, key string) ([]T, error) {
 // BucketTags reads the tags of one of the account's buckets.
 func (s *Stack) BucketTags(ctx context.Context, name string) (tags cloudkit.Tags, exists bool, err error) {
 	out, err := s.S3.GetBucketTagging(ctx, &s3.GetBucketTaggingInput{Bucket: &name, ExpectedBucketOwner: &s.Account})
-	tags = awsapi.FromList(cloudkit.Deref(out).TagSet, func(tag s3types.Tag) (_, _ *string) { return tag.Key, tag.Value })
+	tags = awsapi.FromList(cloudkit.Deref(out).TagSet, func(tag s3types.Tag) (key, value *string) { return tag.Key, tag.Value })
 	return tags, !awsapi.HasCode(err, "NoSuchBucket"), awsapi.IgnoreNotFound(err)
 }
 

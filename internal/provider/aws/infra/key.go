@@ -124,7 +124,7 @@ func (b *Bucket) readKeyTags(ctx context.Context, n awsapi.Names) (id string, ta
 	}
 	found, err := awsapi.AllPages(ctx, kms.NewListResourceTagsPaginator(b.clients.KMS, &kms.ListResourceTagsInput{KeyId: key.KeyId}),
 		func(page *kms.ListResourceTagsOutput) []kmstypes.Tag { return page.Tags })
-	return cloudkit.Deref(key.KeyId), awsapi.FromList(found, func(tag kmstypes.Tag) (_, _ *string) { return tag.TagKey, tag.TagValue }), err
+	return cloudkit.Deref(key.KeyId), awsapi.FromList(found, func(tag kmstypes.Tag) (key, value *string) { return tag.TagKey, tag.TagValue }), err
 }
 
 func (s *Stack) keyTagFixes(id string, current cloudkit.Tags) []cloudkit.Fix {

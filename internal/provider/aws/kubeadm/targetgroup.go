@@ -95,7 +95,7 @@ func (g *targetGroup) find(ctx context.Context) (targetGroupState, bool, error) 
 	state := targetGroupState{arn: cloudkit.Deref(found.TargetGroupArn)}
 	err = cloudkit.Concurrently(ctx, g.parent.readTags(state.arn, &state.tags), func(ctx context.Context) error {
 		out, err := g.parent.ELB.DescribeTargetGroupAttributes(ctx, &elb.DescribeTargetGroupAttributesInput{TargetGroupArn: &state.arn})
-		state.attributes = awsapi.FromList(cloudkit.Deref(out).Attributes, func(a elbtypes.TargetGroupAttribute) (_, _ *string) {
+		state.attributes = awsapi.FromList(cloudkit.Deref(out).Attributes, func(a elbtypes.TargetGroupAttribute) (key, value *string) {
 			return a.Key, a.Value
 		})
 		return err

@@ -123,7 +123,7 @@ func open(ctx context.Context, dir string) (*supervisor, net.Listener, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	return s, listener, s.change(func() error {
+	err = s.change(func() error {
 		for _, m := range s.Machines {
 			// It stopped while no supervisor ran, as in a reboot of the host, so it restarts with its disk.
 			if m.State == nodegroup.Running && m.Process.Ended() {
@@ -133,6 +133,7 @@ func open(ctx context.Context, dir string) (*supervisor, net.Listener, error) {
 		}
 		return nil
 	})
+	return s, listener, err
 }
 
 // change edits the state, applies it to machines and load balancers, and stores it.
