@@ -1,12 +1,18 @@
+// Package cloudkit has what the cloud providers share: the resource framework, the retry policy, tags,
+// launch tokens, the rules for a store in a bucket, and helpers for SDK values.
 package cloudkit
 
 import (
 	"context"
-	"maps"
-	"slices"
+	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/drover-project/drover/internal/retry"
 )
+
+// Retry is the backoff for every wait on a cloud. A provider adds the timeout, and the errors to retry.
+var Retry = retry.Policy{Delay: 250 * time.Millisecond, Growth: 0.25, MaxDelay: 10 * time.Second}
 
 // ForEach calls a function for each item, up to 64 at a time, and returns the first error.
 func ForEach[T any](items []T, call func(T) error) error { return ForEachLimit(64, items, call) }
@@ -36,22 +42,3 @@ func Into[T any](result *T, get func(context.Context) (T, error)) func(context.C
 
 // Err discards a call's result.
 func Err[T any](_ T, err error) error { return err }
-
-// First returns the first item that matches, or the zero value.
-func First[T any](items []T, match func(T) bool) (item T, found bool) {
-	if i := slices.IndexFunc(items, match); i >= 0 {
-		return items[i], true
-	}
-	return item, false
-}
-
-// Without returns the items that are not among the excluded ones.
-func Without[T comparable](items, excluded []T) []T {
-	return Filter(items, func(item T) bool { return !slices.Contains(excluded, item) })
-}
-
-// SortedKeys returns a map's keys in order.
-func SortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }
-
-// SortedSet returns the distinct items in order.
-func SortedSet(items []string) []string { return slices.Compact(slices.Sorted(slices.Values(items))) }

@@ -1,9 +1,6 @@
 package cloudkit
 
-import (
-	"maps"
-	"slices"
-)
+import "maps"
 
 // Tags are a cloud resource's tags.
 type Tags map[string]string
@@ -25,7 +22,7 @@ func (t Tags) Diff(current Tags, removable func(key string) bool) (set Tags, rem
 			set[key] = wanted
 		}
 	}
-	for _, key := range slices.Sorted(maps.Keys(current)) {
+	for _, key := range SortedKeys(current) {
 		if _, wanted := t[key]; !wanted && removable(key) {
 			remove = append(remove, key)
 		}

@@ -3,6 +3,7 @@ package cloudkit
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"maps"
 	"slices"
 
 	"k8s.io/utils/ptr"
@@ -47,3 +48,22 @@ func Hash(text string, digits int) string {
 	sum := sha256.Sum256([]byte(text))
 	return hex.EncodeToString(sum[:])[:digits]
 }
+
+// First returns the first item that matches, or the zero value.
+func First[T any](items []T, match func(T) bool) (item T, found bool) {
+	if i := slices.IndexFunc(items, match); i >= 0 {
+		return items[i], true
+	}
+	return item, false
+}
+
+// Without returns the items that are not among the excluded ones.
+func Without[T comparable](items, excluded []T) []T {
+	return Filter(items, func(item T) bool { return !slices.Contains(excluded, item) })
+}
+
+// SortedKeys returns a map's keys in order.
+func SortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }
+
+// SortedSet returns the distinct items in order.
+func SortedSet(items []string) []string { return slices.Compact(slices.Sorted(slices.Values(items))) }

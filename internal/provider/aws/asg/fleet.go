@@ -111,9 +111,9 @@ func (f *Fleet) Group(ctx context.Context, pool string) (awsapi.Group, error) {
 	return found[0], nil
 }
 
-// WithGroup reads a group just before a change to it. Auto Scaling has no conditional write, so a change
+// withGroup reads a group just before a change to it. Auto Scaling has no conditional write, so a change
 // that someone else makes in between is lost.
-func (f *Fleet) WithGroup(ctx context.Context, pool string, change func(awsapi.Group) error) error {
+func (f *Fleet) withGroup(ctx context.Context, pool string, change func(awsapi.Group) error) error {
 	defer f.Changed()
 	unlock, err := f.locks.Lock(ctx, pool)
 	if err != nil {

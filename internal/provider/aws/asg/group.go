@@ -227,8 +227,7 @@ func (s GroupSettings) addedFixes(g GroupState) []cloudkit.Fix {
 		}
 		err := cloudkit.Concurrently(ctx, func(ctx context.Context) error {
 			return s.changeLoadBalancers(ctx, g.AutoScalingGroupName, attach, detach)
-		},
-			func(ctx context.Context) error { return s.putCPUPolicy(ctx, g) })
+		}, func(ctx context.Context) error { return s.putCPUPolicy(ctx, g) })
 		if err != nil {
 			return err
 		}

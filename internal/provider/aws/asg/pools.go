@@ -213,7 +213,7 @@ func (p *Pools) SelectExportedTemplate(ctx context.Context, l LaunchSpec, g awsa
 // setTemplate gives a group its template, subnets and bounds.
 func (p *Pools) setTemplate(ctx context.Context, l LaunchSpec, name string, subnets []string) error {
 	return awsapi.RetryNotFound(ctx, func() error {
-		return p.Fleet.WithGroup(ctx, l.Name, func(g awsapi.Group) error {
+		return p.Fleet.withGroup(ctx, l.Name, func(g awsapi.Group) error {
 			in := &autoscaling.UpdateAutoScalingGroupInput{
 				AutoScalingGroupName: g.AutoScalingGroupName, VPCZoneIdentifier: new(strings.Join(subnets, ",")),
 				// Narrower bounds would change its size.
@@ -286,7 +286,7 @@ func (p *Pools) retagMachines(ctx context.Context, l LaunchSpec, current Templat
 
 // DeleteGroup implements provider.Groups.
 func (p *Pools) DeleteGroup(ctx context.Context, pool string) error {
-	return p.Fleet.WithGroup(ctx, pool, func(g awsapi.Group) error {
+	return p.Fleet.withGroup(ctx, pool, func(g awsapi.Group) error {
 		if err := g.CheckEmpty(); err != nil || p.File.External() {
 			return err
 		}

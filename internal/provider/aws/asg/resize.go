@@ -69,7 +69,7 @@ func (f *Fleet) Add(ctx context.Context, pool, zone, token string) error {
 		return f.grow(ctx, pool, token)
 	}
 	var inZone, mayUseOtherZone bool
-	err := f.WithGroup(ctx, pool, func(g awsapi.Group) error {
+	err := f.withGroup(ctx, pool, func(g awsapi.Group) error {
 		inZone = supportsLaunchInstances(g) && slices.Contains(g.AvailabilityZones, zone)
 		if !inZone {
 			return nil
@@ -110,7 +110,7 @@ func (f *Fleet) grow(ctx context.Context, pool, token string) error {
 	token = cloudkit.LaunchToken(token)
 	dequeue := f.launches.Add(pool, token)
 	defer dequeue()
-	return f.WithGroup(ctx, pool, func(g awsapi.Group) error {
+	return f.withGroup(ctx, pool, func(g awsapi.Group) error {
 		done := strings.Fields(g.Tags[awsapi.DoneLaunchesTag])
 		pendingSize, pending, _ := strings.Cut(g.Tags[awsapi.PendingLaunchesTag], " ")
 		if size, err := strconv.Atoi(pendingSize); err == nil && g.Desired() >= size {
@@ -137,7 +137,7 @@ func (f *Fleet) grow(ctx context.Context, pool, token string) error {
 
 // CancelAdd implements nodegroup.Groups.
 func (f *Fleet) CancelAdd(ctx context.Context, pool string) error {
-	return f.WithGroup(ctx, pool, func(g awsapi.Group) error {
+	return f.withGroup(ctx, pool, func(g awsapi.Group) error {
 		if g.Desired() <= len(g.Members()) {
 			return nil
 		}
@@ -151,7 +151,7 @@ func (f *Fleet) TerminateInGroup(ctx context.Context, id string, shrink bool) (p
 	if err != nil {
 		return "", err
 	}
-	err = f.WithGroup(ctx, pool, func(g awsapi.Group) error {
+	err = f.withGroup(ctx, pool, func(g awsapi.Group) error {
 		if !slices.ContainsFunc(g.Members(), func(i scalingtypes.Instance) bool { return cloudkit.Deref(i.InstanceId) == id }) {
 			return nil
 		}

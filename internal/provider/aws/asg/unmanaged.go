@@ -153,7 +153,7 @@ func rollTags(g awsapi.Group) []string {
 }
 
 func (f unmanaged) Hold(ctx context.Context, name string) error {
-	return f.WithGroup(ctx, name, func(g awsapi.Group) error {
+	return f.withGroup(ctx, name, func(g awsapi.Group) error {
 		processes := []string{"AZRebalance"}
 		if strings.Contains(cloudkit.Deref(g.HealthCheckType), "ELB") {
 			// It would terminate a machine that is deregistered and not yet drained.
@@ -183,7 +183,7 @@ func (f unmanaged) lowerMax(ctx context.Context, g awsapi.Group) error {
 }
 
 func (f unmanaged) Release(ctx context.Context, name string) error {
-	return f.WithGroup(ctx, name, func(g awsapi.Group) error {
+	return f.withGroup(ctx, name, func(g awsapi.Group) error {
 		if g.Desired() > ownMax(g) {
 			return fmt.Errorf("it wants %d machines, and its own maximum is %d; run the same command again", g.Desired(), ownMax(g))
 		}
@@ -204,7 +204,7 @@ func (f unmanaged) Release(ctx context.Context, name string) error {
 }
 
 func (f unmanaged) Cap(ctx context.Context, name string) error {
-	return f.WithGroup(ctx, name, func(g awsapi.Group) error {
+	return f.withGroup(ctx, name, func(g awsapi.Group) error {
 		in := &autoscaling.UpdateAutoScalingGroupInput{AutoScalingGroupName: &name, MinSize: new(int32(0)), MaxSize: g.DesiredCapacity}
 		return cloudkit.Err(f.AutoScaling.UpdateAutoScalingGroup(ctx, in))
 	})
@@ -216,7 +216,7 @@ func (f unmanaged) Remove(ctx context.Context, id string, shrink bool) error {
 	if err != nil {
 		return err
 	}
-	return f.WithGroup(ctx, pool, func(g awsapi.Group) error { return f.lowerMax(ctx, g) })
+	return f.withGroup(ctx, pool, func(g awsapi.Group) error { return f.lowerMax(ctx, g) })
 }
 
 func (f unmanaged) List(ctx context.Context) (nodegroup.Inventory, error) {

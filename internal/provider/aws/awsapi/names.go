@@ -61,11 +61,11 @@ func (n Names) UserStore() string {
 // BucketHost is the host name of a bucket in the region.
 func (n Names) BucketHost(bucket string) string { return bucket + ".s3." + n.Region + "." + n.Domain() }
 
-// KubernetesID is the cluster's id as cloud-provider-aws knows it.
-func (n Names) KubernetesID() string { return cmp.Or(n.HostedName, n.Name+"-"+n.ID) }
+// kubernetesID is the cluster's id as cloud-provider-aws knows it.
+func (n Names) kubernetesID() string { return cmp.Or(n.HostedName, n.Name+"-"+n.ID) }
 
 // KubernetesTag is the key by which the cluster's controllers recognise its resources.
-func (n Names) KubernetesTag() string { return "kubernetes.io/cluster/" + n.KubernetesID() }
+func (n Names) KubernetesTag() string { return "kubernetes.io/cluster/" + n.kubernetesID() }
 
 // LongName names a security group, an Auto Scaling group or a launch template.
 func (n Names) LongName(suffix string) string { return n.Name + "-" + n.ID + "-" + suffix }

@@ -61,7 +61,7 @@ func (n Names) Owns(tags cloudkit.Tags) bool { return tags[ClusterTag] == n.ID }
 
 // CreatedByController reports whether a resource's tags are those of one of the cluster's Kubernetes controllers.
 func (n Names) CreatedByController(tags cloudkit.Tags) bool {
-	named := tags[LBControllerTag] == n.KubernetesID() || tags["cluster.k8s.amazonaws.com/name"] == n.KubernetesID()
+	named := tags[LBControllerTag] == n.kubernetesID() || tags["cluster.k8s.amazonaws.com/name"] == n.kubernetesID()
 	return tags[ClusterTag] == "" && (named || tags[n.KubernetesTag()] == "owned")
 }
 

@@ -35,7 +35,7 @@ func NewAccount(file *awsconfig.File, config aws.Config) *Account {
 		settings := file.OnAWS()
 		account, err := a.CallerAccount(ctx)
 		if err == nil && settings.Account != "" && settings.Account != account {
-			err = file.Problem(SettingPath(file, "account"), "the file is for account %s, and these credentials are for %s", settings.Account, account)
+			err = file.Problem(settingPath(file, "account"), "the file is for account %s, and these credentials are for %s", settings.Account, account)
 		}
 		return awsapi.Names{Region: settings.Region, Account: account, Name: file.Name}.WithStore(file.StoreBucket()), err
 	})
@@ -47,8 +47,8 @@ func NewAccount(file *awsconfig.File, config aws.Config) *Account {
 	return a
 }
 
-// SettingPath is the path in the file of a setting that aws and eks share.
-func SettingPath(file *awsconfig.File, setting string) string {
+// settingPath is the path in the file of a setting that aws and eks share.
+func settingPath(file *awsconfig.File, setting string) string {
 	return string(file.Target()) + "." + setting
 }
 

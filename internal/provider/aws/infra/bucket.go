@@ -91,7 +91,7 @@ func (b *Bucket) Create(ctx context.Context, name string) error {
 // Destroy empties the store. It also deletes the bucket and its key, unless they hold a final backup.
 // It never deletes a user's bucket.
 func (b *Bucket) Destroy(ctx context.Context, keepKey bool) error {
-	if err := b.EraseData(ctx, createIntentPrefix+keyIntent); err != nil {
+	if err := b.EraseData(ctx, cloudkit.CreateIntentPrefix+keyIntent); err != nil {
 		return err
 	}
 	backups, err := b.List(ctx, store.FinalBackupPrefix)
@@ -114,13 +114,10 @@ func (b *Bucket) Destroy(ctx context.Context, keepKey bool) error {
 	return awsapi.IgnoreNotFound(cloudkit.Err(b.Client.DeleteBucket(ctx, in)))
 }
 
-// createIntentPrefix has an object for each create call that has no idempotency token. It is written before
-// the call, so that a later run waits for that call's result to be listed before it repeats the call.
-const createIntentPrefix = "asked/"
-
-// CreateOnce makes a create call that is not idempotent. find looks for its result.
+// CreateOnce makes a create call that is not idempotent. It records the intent in the store first, so that a
+// later run waits for find to list the result before it repeats the call.
 func (b *Bucket) CreateOnce(ctx context.Context, intent string, find func() (bool, error), create func() error) error {
-	_, err := b.PutObject(ctx, createIntentPrefix+intent, strings.NewReader(""), store.IfAbsent)
+	_, err := b.PutObject(ctx, cloudkit.CreateIntentPrefix+intent, strings.NewReader(""), store.IfAbsent)
 	mayExist := errors.Is(err, store.ErrConflict)
 	if err != nil && !mayExist {
 		return err

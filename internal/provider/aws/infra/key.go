@@ -96,7 +96,7 @@ func (b *Bucket) deleteKey(ctx context.Context) error {
 	}
 	key, err := b.DescribeKey(ctx, keyAlias(n))
 	if err == nil && key == nil {
-		_, _, err = b.Get(ctx, createIntentPrefix+keyIntent)
+		_, _, err = b.Get(ctx, cloudkit.CreateIntentPrefix+keyIntent)
 		if errors.Is(err, store.ErrNotFound) {
 			return nil
 		}
@@ -124,7 +124,8 @@ func (b *Bucket) readKeyTags(ctx context.Context, n awsapi.Names) (id string, ta
 	}
 	found, err := awsapi.AllPages(ctx, kms.NewListResourceTagsPaginator(b.clients.KMS, &kms.ListResourceTagsInput{KeyId: key.KeyId}),
 		func(page *kms.ListResourceTagsOutput) []kmstypes.Tag { return page.Tags })
-	return cloudkit.Deref(key.KeyId), awsapi.FromList(found, func(tag kmstypes.Tag) (key, value *string) { return tag.TagKey, tag.TagValue }), err
+	tags = awsapi.FromList(found, func(t kmstypes.Tag) (key, value *string) { return t.TagKey, t.TagValue })
+	return cloudkit.Deref(key.KeyId), tags, err
 }
 
 func (s *Stack) keyTagFixes(id string, current cloudkit.Tags) []cloudkit.Fix {

@@ -57,7 +57,7 @@ func (a *Account) PlaceAvoiding(ctx context.Context, zoneIDs ...string) (boot.Pl
 	slices.Sort(usable)
 	for i, zone := range settings.Zones {
 		if !slices.Contains(usable, zone) {
-			return placement, a.File.Problem(SettingPath(a.File, fmt.Sprint("zones.", i)), "this account has no zone %s; it has %v", zone, usable)
+			return placement, a.File.Problem(settingPath(a.File, fmt.Sprint("zones.", i)), "this account has no zone %s; it has %v", zone, usable)
 		}
 	}
 	placement.Nodes = provider.NodeRange(a.File.Network)
@@ -77,7 +77,7 @@ func (a *Account) placeInExistingVPC(ctx context.Context, placement boot.Placeme
 		return placement, err
 	}
 	if len(found) == 0 {
-		return placement, a.File.Problem(SettingPath(a.File, "vpc.id"), "there is no VPC %s in %s", vpc.ID, placement.Region)
+		return placement, a.File.Problem(settingPath(a.File, "vpc.id"), "there is no VPC %s in %s", vpc.ID, placement.Region)
 	}
 	associated := cloudkit.Map(found[0].CidrBlockAssociationSet, func(a ec2types.VpcCidrBlockAssociation) *string { return a.CidrBlock })
 	for _, block := range append([]*string{found[0].CidrBlock}, associated...) {
@@ -108,7 +108,7 @@ func (a *Account) checkPlacement(ctx context.Context, recorded boot.Placement) e
 	if err != nil || recorded.Account == "" || recorded.Account == caller.Account {
 		return err
 	}
-	return a.File.Problem(SettingPath(a.File, "account"),
+	return a.File.Problem(settingPath(a.File, "account"),
 		"cluster %s was made in account %s, and these credentials are for %s; a cluster cannot move", a.File.Name, recorded.Account, caller.Account)
 }
 
@@ -151,11 +151,11 @@ func (c *Cluster) ValidatePlacement() spec.Problems {
 	placement := c.Placement()
 	if !cloudkit.SameItems(cloudkit.Deref(c.ExistingVPC).Private, placement.Subnets) {
 		current := cmp.Or(strings.Join(placement.Subnets, ", "), "a VPC of its own")
-		return spec.Problems{c.File.Problem(SettingPath(c.File, "vpc"), "the cluster is in %s, and cannot move", current)}
+		return spec.Problems{c.File.Problem(settingPath(c.File, "vpc"), "the cluster is in %s, and cannot move", current)}
 	}
 	if len(c.Settings.Zones) > 0 && !cloudkit.SameItems(c.Settings.Zones, placement.Zones) {
 		current := strings.Join(placement.Zones, ", ")
-		return spec.Problems{c.File.Problem(SettingPath(c.File, "zones"), "the cluster's zones are %s, and cannot change", current)}
+		return spec.Problems{c.File.Problem(settingPath(c.File, "zones"), "the cluster's zones are %s, and cannot change", current)}
 	}
 	return nil
 }

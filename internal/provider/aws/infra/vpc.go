@@ -81,12 +81,13 @@ func (s *Stack) AddNetwork(options NetworkOptions) *Network {
 	return n
 }
 
-func (n *Network) addSubnet(kind *ec2Kind[ec2types.Subnet], slot int, prefix, elbRole string, cidr netip.Prefix) (added *subnet) {
+func (n *Network) addSubnet(kind *ec2Kind[ec2types.Subnet], slot int, prefix, elbRole string, cidr netip.Prefix) *subnet {
 	var zone string
 	if zones := n.Placement().Zones; slot < len(zones) {
 		zone = zones[slot]
 	}
-	return kind.add(n.Stack, ec2Resource[ec2types.Subnet]{
+	var added *subnet
+	added = kind.add(n.Stack, ec2Resource[ec2types.Subnet]{
 		name: fmt.Sprint(prefix, "-", slot+1), purpose: cidr.String() + " in " + zone, wanted: zone != "",
 		// The cloud controller puts the load balancers of Services in subnets with these.
 		extraTags: cloudkit.Tags{n.KubernetesTag(): "owned", "kubernetes.io/role/" + elbRole: "1"},
@@ -105,11 +106,12 @@ func (n *Network) addSubnet(kind *ec2Kind[ec2types.Subnet], slot int, prefix, el
 			x.References[added.ID()] = b.Ref("id")
 		},
 	}, n.VPC)
+	return added
 }
 
 // checkExistingSubnets checks that the VPC has every subnet that the file names.
 func (n *Network) checkExistingSubnets(all []ec2types.Subnet, options NetworkOptions) error {
-	private, public := SettingPath(n.File, "vpc.private"), SettingPath(n.File, "vpc.public")
+	private, public := settingPath(n.File, "vpc.private"), settingPath(n.File, "vpc.public")
 	lists := map[string][]string{private: cloudkit.Deref(n.Settings.VPC).Private, public: cloudkit.Deref(n.Settings.VPC).Public}
 	for name, pool := range n.File.Pools {
 		lists["pools."+name+".subnets"] = pool.Subnets
