@@ -62,7 +62,7 @@ func addPlanFlags(cmd *cobra.Command, options *cluster.Options) *bool {
 	flags.StringSliceVar(&options.Pools, "pool", nil, "change only this `pool`; may be repeated")
 	flags.BoolVar(&options.NoRoll, "no-roll", false, "replace no machine")
 	flags.BoolVar(&options.SkipAddons, "skip-addons", false, "leave add-ons as they are")
-	flags.BoolVar(&options.Retry, "retry", false, "try a change that was rolled back again")
+	flags.BoolVar(&options.Retry, "retry", false, "retry a change that was rolled back")
 	flags.BoolVar(&options.IgnoreAdvice, "ignore-advice", false, "upgrade although the cloud advises against it")
 	addAllowFlags(cmd, options)
 	return flags.Bool("wait", true, "wait for machines; if false, remove none either")

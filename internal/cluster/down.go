@@ -220,7 +220,7 @@ func (c *Cluster) planDown(ctx context.Context, options DownOptions) (downPlan, 
 // no room for a lock, no other run can take one either.
 type downLock struct {
 	backend store.Backend
-	// optional is set if the run may go on without what it has no room to write.
+	// optional is set if the run may continue when a full disk fails its writes.
 	optional bool
 	// release is nil until the lock is held.
 	release func()

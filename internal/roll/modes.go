@@ -26,7 +26,8 @@ const (
 	DrainOnly
 )
 
-// applyMode sets what a pool takes from somewhere other than its caller.
+// applyMode gives a NoRollback pool its group's current bounds. It marks the revision as failed
+// if the run has already chosen which machines to keep after a failure.
 func (p *pool) applyMode() {
 	if p.Mode == NoRollback {
 		p.Min, p.Max = p.group.Min, p.group.Max

@@ -49,9 +49,8 @@ func (w *fixture) echo(endpoint, port string, to netip.Addr) string {
 	if err != nil {
 		w.t.Fatal(err)
 	}
-	socket, _, err := websocket.Dial(w.t.Context(), signed, &websocket.DialOptions{
-		HTTPClient: w.client,
-	}) //nolint:bodyclose // the library owns the body
+	options := &websocket.DialOptions{HTTPClient: w.client}
+	socket, _, err := websocket.Dial(w.t.Context(), signed, options) //nolint:bodyclose // the library owns the body
 	if err != nil {
 		return err.Error()
 	}

@@ -11,7 +11,7 @@ import (
 const maxPackageLines = 5000
 
 var (
-	// seams are the packages whose types no code may ask about by a type assertion.
+	// seams are the packages whose types, other than errors, no code may ask about by a type assertion.
 	seams = []string{"provider", "nodegroup", "platform", "controlplane"}
 	// sharedByProviders are the directories under internal/provider that are not providers.
 	sharedByProviders = []string{"cloudkit", "resource", "s3store", "sshclient", "terraform"}
@@ -24,8 +24,8 @@ func isProduct(path string) bool {
 
 func findLayeringFaults(path string, file *ast.File) (findings []finding) {
 	checkAsserted := func(asserted ast.Expr) {
-		name, _, _ := strings.Cut(strings.TrimPrefix(types.ExprString(asserted), "*"), ".")
-		if slices.Contains(seams, name) {
+		packageName, typeName, _ := strings.Cut(strings.TrimPrefix(types.ExprString(asserted), "*"), ".")
+		if slices.Contains(seams, packageName) && !strings.HasSuffix(typeName, "Error") {
 			findings = append(findings, finding{asserted.Pos(), "add a part to the seam in place of this type assertion"})
 		}
 	}

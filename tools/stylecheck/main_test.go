@@ -54,6 +54,7 @@ func TestLayeringFaultsAreReported(t *testing.T) {
 		`import "m/internal/provider"`:                                    0,
 		`import "m/internal/provider/oke"`:                                1,
 		`import "m/internal/provider/oke/config"`:                         1,
+		`var _ = err.(*provider.ExitError)`:                               0,
 		`var _ = x.(io.Closer)`:                                           0,
 		`var _ = x.(provider.Exporter)`:                                   1,
 		`func _() { switch x.(type) { case *nodegroup.Driver, error: } }`: 1,

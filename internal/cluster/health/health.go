@@ -146,7 +146,8 @@ func (m Monitor) readyMachines(inventory nodegroup.Inventory) []nodegroup.Machin
 	machines := slices.DeleteFunc(remote.Running(inventory), func(machine nodegroup.Machine) bool {
 		node := nodes[machine.Node]
 		// A node's routes and rules come a moment after it is Ready.
-		starting := time.Since(node.ReadyChanged) < time.Minute && slices.ContainsFunc(node.Daemons, func(d kubestate.Daemon) bool { return !d.Ready })
+		hasUnreadyDaemon := slices.ContainsFunc(node.Daemons, func(d kubestate.Daemon) bool { return !d.Ready })
+		starting := hasUnreadyDaemon && time.Since(node.ReadyChanged) < time.Minute
 		serving := node.Ready && !starting && machine.Marks.RemovalStarted.IsZero()
 		return !serving || machine.Group == state.Etcd
 	})

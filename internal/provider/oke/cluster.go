@@ -19,7 +19,7 @@ import (
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/cloudkit"
-	"github.com/drover-project/drover/internal/provider/oke/config"
+	okeconfig "github.com/drover-project/drover/internal/provider/oke/config"
 	"github.com/drover-project/drover/internal/provider/oke/oci"
 )
 

@@ -271,7 +271,7 @@ func (w *World) Leftovers() []string {
 		if n := m.node; n != nil {
 			marked := n.Marks.Outdated || n.Marks.Protected || n.Marks.BlocksScheduling() || n.Marks.ExternallyDeregistered
 			note(marked || len(n.Marks.Moved) > 0, m.ID, fmt.Sprintf("has the node marks %+v", n.Marks))
-			note(!w.pool(m.Group).labeling.of(m.Revision).AppliedTo(n.Node.Meta(), m.Group), m.ID, fmt.Sprintf("has the labels %v and the taints %v", n.Labels, n.Taints))
+			note(!w.pool(m.Group).labeling.of(m.Revision).AppliedTo(n.Meta(), m.Group), m.ID, fmt.Sprintf("has the labels %v and the taints %v", n.Labels, n.Taints))
 			note(n.Unschedulable != n.cordonedByHand, m.ID, "is cordoned")
 		}
 	}

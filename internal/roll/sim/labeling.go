@@ -120,7 +120,7 @@ func (n *node) register() {
 // setLabeling also does what Kubernetes does about a NoExecute taint.
 func (n *node) setLabeling(labeling nodegroup.Labeling) {
 	w := n.machine.w
-	n.Labels, n.Taints = labeling.Apply(n.Node.Meta(), n.Pool)
+	n.Labels, n.Taints = labeling.Apply(n.Meta(), n.Pool)
 	n.OwnedKeys = keysOf(labeling)
 	for _, p := range n.pods {
 		evicted := slices.ContainsFunc(n.Taints, func(taint corev1.Taint) bool {

@@ -171,7 +171,7 @@ func (n *Node) equal(other *Node) bool {
 		return false
 	}
 	for _, e := range n.Entries {
-		if !e.Node.equal(other.Get(e.Key).Node) {
+		if !e.equal(other.Get(e.Key).Node) {
 			return false
 		}
 	}

@@ -83,22 +83,22 @@ var (
 const maxNodePolicies = 7
 
 // Check implements spec.Section.
-func (eks *EKS) Check(common *spec.Checker) {
+func (e *EKS) Check(common *spec.Checker) {
 	k := checker{common, FileOf(common.Cluster)}
-	k.checkShared(&eks.Amazon)
+	k.checkShared(&e.Amazon)
 	if k.Given(k.Section()) {
 		k.CheckForm(k.Section().Get("cluster"), isEKSName, "an EKS cluster's name, and not its ARN")
 		if k.file.Attached() {
 			k.CheckAttached("zones", "nat", "vpc", "logs", "secretsKey", "addons", "access", "oidc", "serviceAccounts")
 		} else {
-			k.checkNewCluster(eks, k.Section())
+			k.checkNewCluster(e, k.Section())
 		}
-		for _, e := range k.Pools() {
-			k.checkEKSPool(k.file.Pools[e.Key], e.Entry)
+		for _, entry := range k.Pools() {
+			k.checkEKSPool(k.file.Pools[entry.Key], entry.Entry)
 		}
 		k.CheckReplaces(isGroupName, "an Auto Scaling group's name")
 	}
-	k.checkPresets(&eks.Amazon)
+	k.checkPresets(&e.Amazon)
 }
 
 // checkNewCluster checks the settings of a cluster that drover creates.

@@ -151,7 +151,8 @@ func imageVariant(arm, gpu bool) string {
 	return variant
 }
 
-type platformConfig = core.InstanceConfigurationLaunchInstancePlatformConfig
+// PlatformConfig is the SDK's interface for a shape family's platform settings.
+type PlatformConfig = core.InstanceConfigurationLaunchInstancePlatformConfig
 
 // platformSettings has the fields of the SDK's platform configurations, of which Type selects one for each family of shapes.
 type platformSettings struct {
@@ -166,7 +167,7 @@ type platformSettings struct {
 }
 
 // PlatformConfig refuses a setting that the SDK's type for the shape's family would drop.
-func (c *Catalog) PlatformConfig(ctx context.Context, instance okeconfig.Instance) (platformConfig, error) {
+func (c *Catalog) PlatformConfig(ctx context.Context, instance okeconfig.Instance) (PlatformConfig, error) {
 	p := instance.Platform
 	if p == (okeconfig.Platform{}) {
 		return nil, nil
