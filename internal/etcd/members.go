@@ -96,7 +96,7 @@ const (
 	Restart Action = "restart"
 )
 
-// Step is the next thing to do. Member is the one to do it to, or to make the leader.
+// Step is the next change of membership. Member is the one to change, or to make the leader.
 type Step struct {
 	Action Action
 	Member Member

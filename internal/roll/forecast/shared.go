@@ -14,7 +14,7 @@ type attempt struct {
 	exclusion exclusion
 }
 
-// proveShared counts the pods that can use only these nodes against what the nodes have, for each thing that c needs.
+// proveShared counts the pods that can use only these nodes against what the nodes have, for each resource that c needs.
 func (p *prover) proveShared(c *candidate, nodes nodeSet) {
 	group, found := p.groups[nodes]
 	if !found {
