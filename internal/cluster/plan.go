@@ -40,7 +40,7 @@ type Options struct {
 	// Replace asks for new machines in the one pool of Pools: for Node alone, if that is set.
 	Replace bool
 	Node    string
-	// Cancel withdraws what Replace asked for.
+	// Cancel undoes what Replace asked for.
 	Cancel bool
 	// Saved refuses any change that is not in it.
 	Saved *report.Plan

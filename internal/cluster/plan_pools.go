@@ -182,7 +182,7 @@ func idsOf(machines []nodegroup.Machine, match func(nodegroup.Machine) bool) (id
 	return ids
 }
 
-// planCancel withdraws the replacements that `drover roll` asked for, and returns the ids of the marked machines.
+// planCancel cancels the replacements that `drover roll` asked for, and returns the ids of the marked machines.
 func (p planner) planCancel(pool state.Pool, members []nodegroup.Machine) (plan report.Plan, marked []string, _ error) {
 	stored := p.in.Record.Pools[pool.Name]
 	if stored.Good != pool.Revision && stored.Failed != pool.Revision {

@@ -191,7 +191,7 @@ func (p *pool) forceOrBlock(m *member, err error) bool {
 		advice += ", or use --force"
 	}
 	if m.Marks.Replace && m.current && !m.unready() {
-		advice += "; `drover roll " + p.Name + " --cancel` withdraws the roll"
+		advice += "; `drover roll " + p.Name + " --cancel` cancels the roll"
 	}
 	p.block(m, fmt.Errorf("%w after %s; %s", err, p.Roll.DrainTimeout, advice))
 	return false
