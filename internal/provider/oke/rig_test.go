@@ -96,6 +96,8 @@ func newRig(t *testing.T, options ocidouble.Options) *rig {
 		_ = server.Close()
 		stop()
 		background.Wait()
+		// The SDK sleeps between retries in a goroutine that ignores cancellation, and synctest fails if one is left.
+		time.Sleep(5 * time.Minute)
 	})
 	return r
 }
