@@ -57,17 +57,9 @@ func kubeadmPolicies(n awsapi.Names, file *awsconfig.File) map[string]Document {
 	if n.UserStore() == "" {
 		buckets = append(bucketARNs(n, n.Bucket()), buckets...)
 	}
-	reader := []Statement{
-		allow("ec2", "DescribeAddresses", "DescribeAvailabilityZones", "DescribeImages", "DescribeInstanceConnectEndpoints", "DescribeInstances",
-			"DescribeInstanceTypes", "DescribeInternetGateways", "DescribeLaunchTemplates", "DescribeLaunchTemplateVersions", "DescribeNatGateways",
-			"DescribeNetworkInterfaces", "DescribeRouteTables", "DescribeSecurityGroupRules", "DescribeSecurityGroups", "DescribeSubnets", "DescribeVolumes",
-			"DescribeVpcEndpoints", "DescribeVpcs").
-			and(allow("autoscaling", "DescribeAutoScalingGroups", "DescribeAutoScalingInstances", "DescribeLifecycleHooks", "DescribePolicies", "DescribeScalingActivities")).
-			and(allow("elasticloadbalancing", "Describe*")).
-			and(readRolesAndKeys()),
-	}
+	reader := []Statement{describe().and(readRolesAndKeys())}
 	regional := manageNetworks().and(manageGroups()).and(createKeys()).and(allow("ec2-instance-connect", "OpenTunnel")).
-		and(allow("ec2", "CreateInstanceConnectEndpoint", "DeleteInstanceConnectEndpoint", "DeleteVolume", "DescribeAccountAttributes", "GetSecurityGroupsForVpc")).
+		and(allow("ec2", "CreateInstanceConnectEndpoint", "DeleteInstanceConnectEndpoint", "DeleteVolume", "GetSecurityGroupsForVpc")).
 		and(allow("elasticloadbalancing", "AddTags", "CreateListener", "CreateLoadBalancer", "CreateTargetGroup", "DeleteLoadBalancer", "DeleteTargetGroup",
 			"ModifyListener", "ModifyLoadBalancerAttributes", "ModifyTargetGroupAttributes", "RemoveTags"))
 	writer := append(sharedOperatorStatements(n, file, "drover-*"),
@@ -98,8 +90,7 @@ func eksPolicies(n awsapi.Names, file *awsconfig.File) map[string]Document {
 	n.ID, n.HostedName = "*", cmp.Or(file.EKS.Cluster, file.Name)
 	cluster := []string{n.EKSClusterARN(), n.ARN("eks", n.Region, n.Account, "*/"+n.HostedName+"/*")}
 	reader := []Statement{
-		allow("ec2", "Describe*").and(allow("autoscaling", "Describe*")).and(allow("elasticloadbalancing", "Describe*")).
-			and(allow("eks", "DescribeAddonVersions", "DescribeClusterVersions")).and(readRolesAndKeys()),
+		describe().and(allow("eks", "DescribeAddonVersions", "DescribeClusterVersions")).and(readRolesAndKeys()),
 		allow("eks", "Describe*", "List*").on(cluster...),
 		allow("ssm", "GetParameter").on(n.ARN("ssm", n.Region, "", "parameter/aws/service/*")),
 		allow("sqs", "GetQueueUrl", "ListQueueTags").on(n.HandlerQueueARN()),
@@ -133,6 +124,10 @@ func policiesByAudience(reader, writer []Statement, worker Document) map[string]
 
 func bucketARNs(n awsapi.Names, bucket string) []string {
 	return []string{n.ARN("s3", "", "", bucket), n.ARN("s3", "", "", bucket+"/*")}
+}
+
+func describe() Statement {
+	return allow("ec2", "Describe*").and(allow("autoscaling", "Describe*")).and(allow("elasticloadbalancing", "Describe*"))
 }
 
 func readBuckets() Statement {
