@@ -21,6 +21,7 @@ import (
 	"github.com/drover-project/drover/internal/provider/aws/awsapi"
 	"github.com/drover-project/drover/internal/provider/aws/iampolicy"
 	"github.com/drover-project/drover/internal/provider/aws/infra"
+	"github.com/drover-project/drover/internal/provider/aws/tunnel"
 	"github.com/drover-project/drover/internal/provider/cloudkit"
 	"github.com/drover-project/drover/internal/provider/resource"
 )
@@ -46,7 +47,7 @@ func NewCluster(shared *infra.Cluster) *Cluster {
 type resources struct {
 	network         *infra.Network
 	securityGroups  *infra.SecurityGroups
-	instanceConnect *instanceConnect
+	instanceConnect *tunnel.InstanceConnect
 	loadBalancers   *loadBalancers
 	records         *records
 	pools           *asg.Pools
@@ -77,9 +78,9 @@ func (c *Cluster) addResources(s *infra.Stack) *resources {
 	r.network = s.AddNetwork(infra.NetworkOptions{CheckZones: c.checkSubnetZones})
 	r.securityGroups = addSecurityGroups(r.network)
 	endpoints := r.network.AddEndpoints(r.securityGroups)
-	r.instanceConnect = addInstanceConnect(r.network, r.securityGroups)
+	r.instanceConnect = tunnel.AddInstanceConnect(r.network, r.securityGroups)
 	r.loadBalancers = addLoadBalancers(r.network, r.securityGroups)
-	beforeRules := cloudkit.Dependencies{r.instanceConnect.all}
+	beforeRules := cloudkit.Dependencies{r.instanceConnect.Listing()}
 	if s.Inputs.Destroy {
 		// Controllers' security groups can be deleted once the cluster's rules no longer refer to them.
 		beforeRules = append(beforeRules, r.network.AddControllerResources(searchAllVPCs(s), r.securityGroups))
@@ -98,7 +99,7 @@ func (c *Cluster) addResources(s *infra.Stack) *resources {
 	roles, workerPolicy := s.NewRoles(s.MachineRole), iampolicy.Machine(s.Names, nodegroup.Worker, false)
 	routes := cloudkit.All(r.network.Routes)
 	if s.Inputs.Destroy {
-		r.pools.AddDestroyAll(r.pools.Deletions, routes, endpoints, r.instanceConnect.resource, r.loadBalancers.all(), rules,
+		r.pools.AddDestroyAll(r.pools.Deletions, routes, endpoints, r.instanceConnect.Resource(), r.loadBalancers.all(), rules,
 			r.records.resource, oidc, addEtcdVolumes(s), roles.AddUnused(workerPolicy))
 		s.NotePersistentVolumes()
 		return r

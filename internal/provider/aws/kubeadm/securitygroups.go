@@ -9,6 +9,7 @@ import (
 	"github.com/drover-project/drover/internal/nodegroup"
 	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
 	"github.com/drover-project/drover/internal/provider/aws/infra"
+	"github.com/drover-project/drover/internal/provider/aws/tunnel"
 	"github.com/drover-project/drover/internal/provider/cloudkit"
 	"github.com/drover-project/drover/internal/spec"
 )
@@ -23,11 +24,11 @@ const (
 	publicLBGroup        = "api-lb"
 	ingressLBGroup       = "ingress-lb"
 	bastionLBGroup       = "bastion-lb"
-	instanceConnectGroup = "access"
+	instanceConnectGroup = tunnel.SecurityGroup
 )
 
 const (
-	sshPort     = 22
+	sshPort     = tunnel.SSHPort
 	kubeletPort = 10250
 )
 
@@ -49,14 +50,14 @@ func addSecurityGroups(n *infra.Network) *infra.SecurityGroups {
 
 type ingressRules struct {
 	file            *awsconfig.File
-	instanceConnect *instanceConnect
+	instanceConnect *tunnel.InstanceConnect
 }
 
 // of returns all that may reach a security group.
 func (r ingressRules) of(group string) []infra.Rule {
 	settings, plugin := r.file.OnAWS(), r.file.Network.Plugin
 	nodes := []string{controlPlaneGroup, etcdGroup, workerGroup}
-	ssh := infra.AllowTCP(sshPort, append([]string{bastionGroup, instanceConnectGroup}, r.instanceConnect.sharedEndpointCIDRs()...)...)
+	ssh := infra.AllowTCP(sshPort, append([]string{bastionGroup, instanceConnectGroup}, r.instanceConnect.SharedEndpointCIDRs()...)...)
 	// Pods scrape kubelets, and their traffic has their node's address.
 	node := slices.Concat(ssh, podNetworkRules(plugin, nodes...), infra.AllowTCP(kubeletPort, controlPlaneGroup, workerGroup))
 	apiClients := infra.AllowTCP(boot.APIPort, infra.CIDRs(r.file.API.Allow)...)

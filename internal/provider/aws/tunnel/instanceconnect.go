@@ -1,4 +1,4 @@
-package kubeadm
+package tunnel
 
 import (
 	"context"
@@ -32,8 +32,8 @@ func (c connectEndpoints) inVPC(id string) (connectEndpoint, bool) {
 	return cloudkit.First(c.items, func(e connectEndpoint) bool { return cloudkit.Deref(e.VpcId) == id })
 }
 
-// instanceConnect is the EC2 Instance Connect Endpoint through which drover reaches private machines without a bastion.
-type instanceConnect struct {
+// InstanceConnect is the EC2 Instance Connect Endpoint through which drover reaches private machines without a bastion.
+type InstanceConnect struct {
 	*infra.Network
 	groups   *infra.SecurityGroups
 	all      *cloudkit.Lazy[connectEndpoints]
@@ -42,8 +42,12 @@ type instanceConnect struct {
 
 const instanceConnectName = "access"
 
-func addInstanceConnect(n *infra.Network, groups *infra.SecurityGroups) *instanceConnect {
-	c := &instanceConnect{Network: n, groups: groups}
+// SecurityGroup is the name of the endpoint's security group.
+const SecurityGroup = "access"
+
+// AddInstanceConnect adds the endpoint. groups must have SecurityGroup.
+func AddInstanceConnect(n *infra.Network, groups *infra.SecurityGroups) *InstanceConnect {
+	c := &InstanceConnect{Network: n, groups: groups}
 	c.all = cloudkit.NewLazy(c.list)
 	c.resource = infra.Add(n.Stack, &cloudkit.Resource[connectEndpoint]{
 		Description: resource.Description{Kind: "Instance Connect Endpoint", Name: instanceConnectName, Purpose: "SSH access to private machines"},
@@ -58,12 +62,18 @@ func addInstanceConnect(n *infra.Network, groups *infra.SecurityGroups) *instanc
 			in := &ec2.DeleteInstanceConnectEndpointInput{InstanceConnectEndpointId: e.InstanceConnectEndpointId}
 			return awsapi.RetryDelete(ctx, func() error { return cloudkit.Err(n.EC2.DeleteInstanceConnectEndpoint(ctx, in)) })
 		},
-	}, infra.Terraform[connectEndpoint]{Declare: c.declare}, n.AllSubnets(), groups.Named(instanceConnectGroup))
+	}, infra.Terraform[connectEndpoint]{Declare: c.declare}, n.AllSubnets(), groups.Named(SecurityGroup))
 	n.Graph.Note(c.notes)
 	return c
 }
 
-func (c *instanceConnect) list(ctx context.Context) (connectEndpoints, error) {
+// Resource is the cluster's own endpoint.
+func (c *InstanceConnect) Resource() cloudkit.Dependency { return c.resource }
+
+// Listing is what SharedEndpointCIDRs needs.
+func (c *InstanceConnect) Listing() cloudkit.Dependency { return c.all }
+
+func (c *InstanceConnect) list(ctx context.Context) (connectEndpoints, error) {
 	list := func(attempts int) ([]connectEndpoint, error) {
 		client := calls.NewEC2(ec2.NewFromConfig(c.Config, func(o *ec2.Options) { o.RetryMaxAttempts = attempts }))
 		return awsapi.AllPages(ctx, ec2.NewDescribeInstanceConnectEndpointsPaginator(client, nil),
@@ -85,19 +95,19 @@ func (c *instanceConnect) list(ctx context.Context) (connectEndpoints, error) {
 	})}, err
 }
 
-func (c *instanceConnect) own(all connectEndpoints) (connectEndpoint, bool) {
+func (c *InstanceConnect) own(all connectEndpoints) (connectEndpoint, bool) {
 	return cloudkit.First(all.items, func(e connectEndpoint) bool { return c.Owns(awsapi.FromEC2(e.Tags)) })
 }
 
 // shared returns someone else's endpoint in an existing VPC. It needs all to be loaded.
-func (c *instanceConnect) shared() (connectEndpoint, bool) {
+func (c *InstanceConnect) shared() (connectEndpoint, bool) {
 	found, exists := c.all.Peek().inVPC(cloudkit.Deref(c.ExistingVPC).ID)
 	return found, exists && !c.Owns(awsapi.FromEC2(found.Tags))
 }
 
-// sharedEndpointCIDRs returns the range of a shared endpoint's subnet. A rule that referred to its security
+// SharedEndpointCIDRs returns the range of a shared endpoint's subnet. A rule that referred to its security
 // group would keep its owner from deleting that.
-func (c *instanceConnect) sharedEndpointCIDRs() []string {
+func (c *InstanceConnect) SharedEndpointCIDRs() []string {
 	endpoint, isShared := c.shared()
 	if subnet, known := c.ExistingSubnet(cloudkit.Deref(endpoint.SubnetId)); isShared && known && c.resource.Wanted {
 		return []string{cloudkit.Deref(subnet.CidrBlock)}
@@ -105,7 +115,7 @@ func (c *instanceConnect) sharedEndpointCIDRs() []string {
 	return nil
 }
 
-func (c *instanceConnect) find(ctx context.Context) (connectEndpoint, bool, error) {
+func (c *InstanceConnect) find(ctx context.Context) (connectEndpoint, bool, error) {
 	all, err := c.all.Get(ctx)
 	own, exists := c.own(all)
 	if err != nil || !c.resource.Wanted || c.Inputs.Destroy {
@@ -125,7 +135,7 @@ func (c *instanceConnect) find(ctx context.Context) (connectEndpoint, bool, erro
 }
 
 // create does not wait for the endpoint, which takes minutes. The first tunnel does.
-func (c *instanceConnect) create(ctx context.Context) (state connectEndpoint, err error) {
+func (c *InstanceConnect) create(ctx context.Context) (state connectEndpoint, err error) {
 	find := func() (exists bool, err error) {
 		all, err := c.list(ctx)
 		state, exists = c.own(all)
@@ -133,7 +143,7 @@ func (c *instanceConnect) create(ctx context.Context) (state connectEndpoint, er
 	}
 	err = c.Bucket.CreateOnce(ctx, c.ID+"/"+instanceConnectName, find, func() error {
 		return cloudkit.Err(c.EC2.CreateInstanceConnectEndpoint(ctx, &ec2.CreateInstanceConnectEndpointInput{
-			SubnetId: &c.SubnetIDs(false)[0], SecurityGroupIds: c.groups.IDs(instanceConnectGroup), PreserveClientIp: new(false),
+			SubnetId: &c.SubnetIDs(false)[0], SecurityGroupIds: c.groups.IDs(SecurityGroup), PreserveClientIp: new(false),
 			TagSpecifications: awsapi.TagSpecs(c.TagsFor(instanceConnectName), ec2types.ResourceTypeInstanceConnectEndpoint),
 		}, awsapi.NotIdempotent))
 	})
@@ -143,7 +153,7 @@ func (c *instanceConnect) create(ctx context.Context) (state connectEndpoint, er
 	return state, err
 }
 
-func (c *instanceConnect) notes(ctx context.Context, destroy bool) ([]string, error) {
+func (c *InstanceConnect) notes(ctx context.Context, destroy bool) ([]string, error) {
 	all, err := c.all.Get(ctx)
 	if own, exists := c.own(all); exists && destroy && !c.OwnsVPC() {
 		id := cloudkit.Deref(own.InstanceConnectEndpointId)
@@ -156,7 +166,7 @@ func (c *instanceConnect) notes(ctx context.Context, destroy bool) ([]string, er
 }
 
 // wait returns the VPC's endpoint once it has been created.
-func (c *instanceConnect) wait(ctx context.Context) (endpoint connectEndpoint, err error) {
+func (c *InstanceConnect) wait(ctx context.Context) (endpoint connectEndpoint, err error) {
 	if err := c.VPC.Load(ctx); err != nil {
 		return endpoint, err
 	}
@@ -177,11 +187,11 @@ func (c *instanceConnect) wait(ctx context.Context) (endpoint connectEndpoint, e
 	return endpoint, err
 }
 
-func (c *instanceConnect) declare(x *infra.Export, current connectEndpoint) {
+func (c *InstanceConnect) declare(x *infra.Export, current connectEndpoint) {
 	if _, isShared := c.shared(); isShared || c.all.Peek().unavailable != nil {
 		return
 	}
 	x.Resource("aws_ec2_instance_connect_endpoint", instanceConnectName, cloudkit.Deref(current.InstanceConnectEndpointId)).
-		Set("subnet_id", x.Ref(c.SubnetIDs(false)[0])).Set("security_group_ids", x.Refs(c.groups.IDs(instanceConnectGroup))).
+		Set("subnet_id", x.Ref(c.SubnetIDs(false)[0])).Set("security_group_ids", x.Refs(c.groups.IDs(SecurityGroup))).
 		Set("preserve_client_ip", tf.Bool(false)).Set("tags", tf.Map(c.TagsFor(instanceConnectName)))
 }
