@@ -56,6 +56,9 @@ func (r *request) requireLinkedRole(service, name string) {
 		role := resource{arn: linkedRoleARN(service, name)}
 		r.require("iam:CreateServiceLinkedRole", role.with("iam:AWSServiceName", service).with("aws:RequestedRegion", globalRegion))
 		r.linkedRoles[service] = true
+		if service == scalingPrincipal {
+			r.scalingRoleReady = r.now.Add(scalingRoleDelay)
+		}
 	}
 }
 

@@ -47,6 +47,10 @@ type Options struct {
 	// IgnoreFilters has EC2, Auto Scaling and IAM list everything, whatever filter or prefix is asked for.
 	// IgnoreRegions has S3 serve a bucket to any region. Some servers that imitate AWS do both.
 	IgnoreFilters, IgnoreRegions bool
+	// NewAccount gives the account the delays, refusals and quotas of one that has never been used. It is on the Free plan.
+	NewAccount bool
+	// BarLoadBalancers refuses to create network load balancers, as AWS does for some new accounts.
+	BarLoadBalancers bool
 	// Machines runs the instances. Without it they run nothing and pass every health check.
 	Machines Machines
 	// EKS is how long EKS takes, and what runs its control planes.
@@ -68,6 +72,7 @@ type Cloud struct {
 	answers map[string]storedResponse // by action and client token
 
 	identities map[string]*identity // by access key
+	accountState
 	iamState
 	ec2State
 	scalingState

@@ -56,6 +56,8 @@ var instanceTypes = map[string]instanceType{
 	"m7i.xlarge": {x86, 4, 16384, 4, 15, 0},
 	"m7g.large":  {arm, 2, 8192, 3, 10, 0},
 	"g5.xlarge":  {x86, 4, 16384, 4, 15, 1},
+
+	"m7i-flex.large": {x86, 2, 8192, 3, 10, 0},
 }
 
 func describeInstanceTypes(r *request) doc {

@@ -34,7 +34,7 @@ func createConnectEndpoint(r *request) doc {
 	s.requireRoom(1)
 	r.connectEndpoints.add(e, r.newTags(), s.id)
 	e.port = r.addManagedInterface(s, "ec2_instance_connect_endpoint", "EC2 Instance Connect Endpoint "+e.id, groups)
-	r.provision(&e.state, "create-in-progress", "create-complete")
+	r.provisionFor(r.provisionTime(slowConnectEndpointDelay), &e.state, "create-in-progress", "create-complete")
 	return doc{"instanceConnectEndpoint": r.connectEndpointView(e), "clientToken": opt(r.in.str("ClientToken"))}
 }
 

@@ -3,6 +3,7 @@ package awsdouble
 import (
 	"slices"
 	"strings"
+	"time"
 )
 
 type vpcEndpoint struct {
@@ -102,8 +103,12 @@ func createEndpoint(r *request) doc {
 
 // provision moves a state on, unless it has changed by then.
 func (c *Cloud) provision(state *string, from, to string) {
+	c.provisionFor(c.opts.Provision, state, from, to)
+}
+
+func (c *Cloud) provisionFor(delay time.Duration, state *string, from, to string) {
 	*state = from
-	c.after(c.opts.Provision, func() {
+	c.after(delay, func() {
 		if *state == from {
 			*state = to
 		}

@@ -126,6 +126,7 @@ func createBalancer(r *request) doc {
 		unmodelled("%s load balancers", style)
 	}
 	r.in.choice("IpAddressType", "ipv4", "ipv4")
+	r.checkBalancersAllowed()
 	b := &balancer{created: r.now, attributes: defaultsOf(balancerDefaults)}
 	b.name, b.tags = r.in.matching("Name", balancerName), r.newELBTags()
 	if strings.HasPrefix(b.name, "internal-") {
@@ -152,7 +153,7 @@ func createBalancer(r *request) doc {
 		b.dnsName = fmt.Sprintf("127.77.%d.%d", r.serials["balancers"]/250, r.serials["balancers"]%250+1)
 	}
 	r.placeBalancer(b, subnets)
-	r.provision(&b.state, "provisioning", "active")
+	r.provisionFor(r.provisionTime(slowBalancerDelay), &b.state, "provisioning", "active")
 	r.balancers[b.arn] = b
 	return doc{"LoadBalancers": []doc{b.view()}}
 }

@@ -115,7 +115,7 @@ func authorizeS3(r *request) {
 		return // what it needs depends on its body
 	}
 	b := r.bucket()
-	if b == nil {
+	if b == nil || r.isTooNew(b.created) {
 		code{404, "NoSuchBucket"}.refuse("The bucket %s does not exist", r.container)
 	}
 	if r.signed != nil && r.signed.region != Region && !r.opts.IgnoreRegions {

@@ -13,6 +13,7 @@ type bucket struct {
 	name, owner string
 	tags        tags
 	block       publicAccessBlock
+	created     time.Time
 	unblocked   time.Time
 	policy      *policy
 	// objects has the latest versions, other than delete markers.
@@ -54,7 +55,7 @@ func createBucket(r *request) doc {
 	}
 	name := r.container
 	b := &bucket{
-		name: name, owner: Account, tags: acceptS3Tags(in.Tags),
+		name: name, owner: Account, created: r.now, tags: acceptS3Tags(in.Tags),
 		block: publicAccessBlock{true, true, true, true}, objects: map[string]*object{},
 	}
 	on := resource{arn: bucketARN(name)}.tagging(b.tags).with("s3:LocationConstraint", in.LocationConstraint)

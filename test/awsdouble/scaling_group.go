@@ -218,7 +218,7 @@ func describeGroupTags(r *request) doc {
 
 func describeGroups(r *request) doc {
 	names := r.in.atMost("AutoScalingGroupNames", max(50, r.in.number("MaxRecords", 50, 1, 100)))
-	groups := filterSlice(sortedValues(r.groups), func(g *group) bool { return selects(names, g.name) })
+	groups := filterSlice(sortedValues(r.groups), func(g *group) bool { return selects(names, g.name) && !r.isTooNew(g.created) })
 	for _, f := range r.in.list("Filters") {
 		name, wanted := f.need("Name"), f.atMost("Values", 5)
 		key, onTag := strings.CutPrefix(name, "tag:")

@@ -140,11 +140,12 @@ func (c *Cloud) tryModels(g *group, s *subnet, o *outcome) {
 	}
 	o.spot = g.source.spotFor(b, g.active())
 	for _, o.model = range g.source.modelsFor(b) {
-		if c.refuseLaunch != nil {
+		o.failure = c.newAccountRefusal(o.model)
+		if o.failure == "" && c.refuseLaunch != nil {
 			o.failure = c.refuseLaunch(g.name, o.model, s.zone, o.spot)
-			if o.failure != "" {
-				continue
-			}
+		}
+		if o.failure != "" {
+			continue
 		}
 		o.instance = c.launch(b, o.model, s, o.spot, inherited)
 		o.instance.membership = membership{group: g, lifecycle: launching, protected: g.protectNew, source: b.source()}

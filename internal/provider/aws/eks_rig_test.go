@@ -2,13 +2,16 @@ package aws_test
 
 import (
 	"bytes"
+	"context"
 	"crypto/tls"
 	"encoding/json"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
+	"os"
 	"path"
 	"slices"
 	"strings"
@@ -47,6 +50,8 @@ type eksRig struct {
 	joinsBlocked atomic.Bool
 	// blockedType is a machine type that cannot join.
 	blockedType atomic.Value
+	// onVPN lets whoever runs drover also connect from vpnAddress.
+	onVPN atomic.Bool
 }
 
 func onEKS(t *testing.T, test func(*eksRig)) {
@@ -70,8 +75,20 @@ func newEKSRig(t testing.TB, options awsdouble.Options) *eksRig {
 		api := kubetest.New(objects{r.Cloud}, e.nodes)
 		return api, e.serve(api), &tls.Config{Certificates: []tls.Certificate{got(pair.TLS())(r)}}
 	})
+	e.dialEKS = e.dial
 	e.kind, e.eks = "eks", eks.NewFromConfig(e.admin())
 	return e
+}
+
+// The addresses of whoever runs drover.
+var officeAddress, vpnAddress = netip.MustParseAddr("203.0.113.7"), netip.MustParseAddr("10.9.0.7")
+
+// dial connects from outside the cluster's VPC. As on AWS, a connection that is not admitted gets no answer.
+func (e *eksRig) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	if e.EKSAdmits(e.name, officeAddress) || e.onVPN.Load() && e.EKSAdmits(e.name, vpnAddress) {
+		return e.api.Dial(ctx, network, address)
+	}
+	return nil, &net.OpError{Op: "dial", Net: network, Err: os.ErrDeadlineExceeded}
 }
 
 const authPath = "/api/v1/namespaces/kube-system/configmaps/aws-auth"

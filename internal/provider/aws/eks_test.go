@@ -94,6 +94,7 @@ func TestEKSClusterWithEveryResourceIsCreatedAndDestroyed(t *testing.T) {
 		// Resources that the file no longer has are deleted, and no machine is.
 		const bare = "nat: single, prefixDelegation: true, logs: []\napi: {private: true, allow: [10.9.0.0/16]}\ntags: {team: payments}\npools: {web: {size: 2}, managed: {managed: true, size: 2}}"
 		kept := ids(append(e.instances("web"), e.instances("managed")...))
+		e.onVPN.Store(true)
 		e.up(bare)
 		c = e.state()
 		settingsRemain := len(c.Addons) != 3 || c.Addons["coredns"].Configuration != "{}" || len(c.PodIdentities) > 0 || len(c.AccessEntries) != 3

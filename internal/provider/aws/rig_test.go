@@ -66,6 +66,8 @@ type rig struct {
 	ec2     *ec2.Client
 	scaling *autoscaling.Client
 	api     *double.Pipes
+	// dialEKS connects whoever runs drover to an EKS cluster's API.
+	dialEKS func(ctx context.Context, network, address string) (net.Conn, error)
 	home    string
 	// kind is the files' provider, and region is that of the files and the clients.
 	kind, region string
@@ -181,7 +183,7 @@ func (r *rig) cluster(text string) *cluster.Cluster {
 	agent := func(arch string) (string, error) { return filepath.Join(r.home, arch), nil }
 	var place provider.Provider = fakeMachines{aws.New(file, r.config(user)), r}
 	if awsconfig.FileOf(file).EKS != nil {
-		place = aws.NewEKS(file, r.config(user), r.api.Dial)
+		place = aws.NewEKS(file, r.config(user), r.dialEKS)
 	}
 	if r.pinned {
 		place = pinnedProvider{place}
