@@ -124,29 +124,36 @@ func (p *Plan) Refusal(options roll.Options) error {
 	return forecast.Check(findings, options.Allows)
 }
 
+// approval is the part of a change that a saved plan approves.
+type approval struct {
+	action           resource.Action
+	kind, name, goal string
+}
+
+func approvalOf(change resource.Change) approval {
+	return approval{change.Action, change.Kind, change.Name, change.Goal}
+}
+
 // Within returns an error that lists the changes which approved does not have.
 func (p *Plan) Within(approved *Plan) error {
 	if p.Cluster != approved.Cluster || approved.ID != "" && p.ID != approved.ID {
 		return fmt.Errorf("the plan was made for another cluster than this %s", p.Cluster)
 	}
-	allowed := map[resource.Change]bool{}
+	allowed := map[approval]bool{}
 	for _, change := range approved.Changes {
-		change.Reason = ""
-		allowed[change] = true
+		allowed[approvalOf(change)] = true
 		// An update finishes what an interrupted run began to create.
 		if change.Action == resource.Create {
 			change.Action = resource.Update
-			allowed[change] = true
+			allowed[approvalOf(change)] = true
 		}
 	}
 	var extra []string
 	for _, change := range p.Changes {
-		line := Line(change)
 		// Cleanup only follows some other change, which the cloud may have made, or the end of a keep time.
 		cleanup := change.Kind == NodeKind || change.Reason == TidyUp || strings.HasPrefix(change.Reason, KeepOver)
-		change.Reason = ""
-		if !allowed[change] && !cleanup {
-			extra = append(extra, line)
+		if !allowed[approvalOf(change)] && !cleanup {
+			extra = append(extra, Line(change))
 		}
 	}
 	if len(extra) > 0 {

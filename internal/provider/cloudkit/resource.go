@@ -23,6 +23,9 @@ type Resource[S any] struct {
 	// Fixes is optional, and may use the states of the resource's dependencies.
 	Fixes  func(S) []Fix
 	Delete func(context.Context, S) error
+	// Settings is optional, and makes no call. It gives the values that a plan shows when the resource is created, updated
+	// or deleted. The state is zero if it does not exist, and current leaves out whatever drover would leave alone.
+	Settings func(S) (current, wanted []resource.Setting)
 	// IDOf is optional, and is needed by ID.
 	IDOf func(S) string
 
@@ -57,7 +60,7 @@ func Add[S any](set *Set, r *Resource[S], needs ...Dependency) *Resource[S] {
 		return observation[S]{state, exists}, err
 	})
 	if !r.External {
-		r.node = resource.AddIf(set.Graph, r.Wanted, graphResource[S]{r}, r.needs.nodes()...)
+		r.node = resource.AddWithValues(set.Graph, r.Wanted, graphResource[S]{r}, r.Values, r.needs.nodes()...)
 	}
 	return r
 }
@@ -101,6 +104,21 @@ func (r *Resource[S]) FixesFor(state S) []Fix {
 		return nil
 	}
 	return r.Fixes(state)
+}
+
+// Values lists what an action would set and unset.
+func (r *Resource[S]) Values(action resource.Action, state S) []resource.Value {
+	var current, wanted []resource.Setting
+	if r.Settings != nil {
+		current, wanted = r.Settings(state)
+	}
+	switch action {
+	case resource.Create:
+		return resource.Compare(nil, wanted)
+	case resource.Delete:
+		return resource.Compare(current, nil)
+	}
+	return append(resource.Compare(current, wanted), ValuesOf(r.FixesFor(state))...)
 }
 
 // Load implements Dependency.
@@ -177,6 +195,24 @@ type Fix struct {
 	// Reason is shown in the plan.
 	Reason string
 	Apply  func(context.Context) error
+	// Values are shown below the reason, in addition to the resource's Settings.
+	Values []resource.Value
+}
+
+// Showing gives the first of some fixes the values that they change.
+func Showing(current, wanted []resource.Setting, fixes []Fix) []Fix {
+	if len(fixes) > 0 {
+		fixes[0].Values = append(fixes[0].Values, resource.Compare(current, wanted)...)
+	}
+	return fixes
+}
+
+// ValuesOf returns the values of every fix.
+func ValuesOf(fixes []Fix) (values []resource.Value) {
+	for _, fix := range fixes {
+		values = append(values, fix.Values...)
+	}
+	return values
 }
 
 // FixIf returns one fix if it is needed, and otherwise none.
@@ -184,7 +220,7 @@ func FixIf(needed bool, reason string, apply func(context.Context) error) []Fix 
 	if !needed {
 		return nil
 	}
-	return []Fix{{reason, apply}}
+	return []Fix{{Reason: reason, Apply: apply}}
 }
 
 // Reasons returns the reason of each fix.
@@ -211,7 +247,7 @@ func TagFixes(wanted, current Tags, removable func(key string) bool,
 ) []Fix {
 	changed, removed := wanted.Diff(current, removable)
 	keys := append(SortedKeys(changed), removed...)
-	return FixIf(len(keys) > 0, "tags: "+strings.Join(keys, ", "), func(ctx context.Context) error {
+	fixes := FixIf(len(keys) > 0, "tags: "+strings.Join(keys, ", "), func(ctx context.Context) error {
 		if len(removed) > 0 {
 			if err := remove(ctx, removed); err != nil {
 				return err
@@ -222,6 +258,7 @@ func TagFixes(wanted, current Tags, removable func(key string) bool,
 		}
 		return set(ctx, changed)
 	})
+	return Showing(current.Settings(keys), changed.Settings(keys), fixes)
 }
 
 // Leftovers returns a resource for items that should not exist. It plans with list, and deletes what

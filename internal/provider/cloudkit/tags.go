@@ -1,6 +1,11 @@
 package cloudkit
 
-import "maps"
+import (
+	"cmp"
+	"maps"
+
+	"github.com/drover-project/drover/internal/provider/resource"
+)
 
 // Tags are a cloud resource's tags.
 type Tags map[string]string
@@ -35,4 +40,14 @@ func (t Tags) Over(current Tags, removable func(key string) bool) Tags {
 	kept := maps.Clone(current)
 	maps.DeleteFunc(kept, func(key, _ string) bool { return removable(key) })
 	return kept.With(t)
+}
+
+// Settings returns the tags that have one of some keys, for a plan.
+func (t Tags) Settings(keys []string) (settings []resource.Setting) {
+	for _, key := range keys {
+		if value, has := t[key]; has {
+			settings = append(settings, resource.Setting{Name: "tags." + key, Text: cmp.Or(value, `""`)})
+		}
+	}
+	return settings
 }

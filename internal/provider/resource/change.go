@@ -26,6 +26,12 @@ type Change struct {
 	Reason string `json:"reason"`
 	// Goal is a digest of the result, so that a saved plan cannot approve another value.
 	Goal string `json:"goal,omitempty"`
+	// Pool is set if the change is to one of a pool's machines.
+	Pool string `json:"pool,omitempty"`
+	// Access is set if it changes who can reach or do what.
+	Access bool `json:"access,omitempty"`
+	// Values are for the reviewer. A saved plan is compared by Goal, and not by these.
+	Values []Value `json:"values,omitempty"`
 }
 
 func (c Change) String() string { return fmt.Sprintf("%s %s %s", c.Action, c.Kind, c.Name) }

@@ -31,6 +31,16 @@ type Description struct {
 	Purpose string
 	// Goal becomes Change.Goal.
 	Goal string
+	// Access is set if the resource's job is to say who can reach or do what.
+	Access bool
+}
+
+// Change returns the resource's line in a plan.
+func (d Description) Change(action Action, reason string, values []Value) Change {
+	// An update that has only other values, such as tags, gives no one access.
+	access := d.Access && (action != Update || len(values) == 0)
+	access = access || slices.ContainsFunc(values, func(value Value) bool { return value.Access })
+	return Change{Action: action, Kind: d.Kind, Name: d.Name, Reason: reason, Goal: d.Goal, Access: access, Values: values}
 }
 
 // Graph is a set of resources. A resource can only depend on ones added before it, so it has no cycle.
@@ -65,6 +75,11 @@ func Add[S any](g *Graph, r Resource[S], dependencies ...*Node) *Node {
 // AddIf is Add for a resource that may not be wanted. It is then deleted if it exists, after
 // its dependents have been updated.
 func AddIf[S any](g *Graph, wanted bool, r Resource[S], dependencies ...*Node) *Node {
+	return AddWithValues(g, wanted, r, func(Action, S) []Value { return nil }, dependencies...)
+}
+
+// AddWithValues is AddIf with a function that lists what an action would set and unset. That is called only if the resource changes.
+func AddWithValues[S any](g *Graph, wanted bool, r Resource[S], values func(Action, S) []Value, dependencies ...*Node) *Node {
 	node := &Node{dependencies: dependencies, wanted: wanted, plan: func(ctx context.Context, destroy bool) (*step, error) {
 		state, exists, err := r.Observe(ctx)
 		description := r.Describe()
@@ -72,7 +87,7 @@ func AddIf[S any](g *Graph, wanted bool, r Resource[S], dependencies ...*Node) *
 			return nil, fmt.Errorf("looking at %s %s: %w", description.Kind, description.Name, err)
 		}
 		do := func(action Action, reason string, apply func(context.Context) error) (*step, error) {
-			return &step{Change{action, description.Kind, description.Name, reason, description.Goal}, apply}, nil
+			return &step{description.Change(action, reason, values(action, state)), apply}, nil
 		}
 		switch {
 		case destroy && exists:
