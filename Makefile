@@ -9,10 +9,14 @@ GORELEASER := bin/goreleaser-$(GORELEASER_VERSION)/bin/goreleaser
 VERSION ?= $(shell git describe --tags --match 'v*' --exact-match --dirty 2>/dev/null)
 BUILD := go build -ldflags '-s -w -X github.com/drover-project/drover/internal/component.stamped=$(VERSION)'
 AS_ROOT := scripts/as-root
+# The double of AWS checks every request and policy against this. Only `make test` can do without it.
+AWS_REFERENCE := bin/.aws-reference
+e2e bench soak: export DROVER_AWS_REFERENCE := $(abspath $(AWS_REFERENCE))
+test: export DROVER_AWS_REFERENCE ?= $(abspath $(wildcard $(AWS_REFERENCE)))
 # One package at a time, so that there is one real cluster at a time.
 REAL_TEST := $(AS_ROOT) go test -tags e2e -count=1 -p 1
 
-.PHONY: build agents docs test lint e2e bench soak demo tools dist release release-check
+.PHONY: build agents aws-reference docs test lint e2e bench soak demo tools dist release release-check
 
 build:
 	$(BUILD) -o bin/drover ./cmd/drover
@@ -38,7 +42,12 @@ $(GOLANGCI_LINT):
 demo:
 	@scripts/demo
 
-tools:
+aws-reference: $(AWS_REFERENCE)
+
+$(AWS_REFERENCE): scripts/install-aws-reference
+	scripts/install-aws-reference $@
+
+tools: aws-reference
 	$(AS_ROOT) scripts/install-tools git mmdebstrap debian-archive-keyring iproute2 nftables openssh-client gcc pkg-config libseccomp-dev
 
 e2e: tools build

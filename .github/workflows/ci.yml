@@ -16,6 +16,8 @@ jobs:
         with: {persist-credentials: false}
       - uses: actions/setup-go@v5
         with: {go-version-file: go.mod}
+      - uses: mamba-org/setup-micromamba@v2
+      - run: make aws-reference
       - run: scripts/with-base-programs make test
 
   make:

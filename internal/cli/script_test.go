@@ -50,7 +50,7 @@ func TestCommandLine(t *testing.T) {
 	t.Cleanup(working.Close)
 	broken := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }))
 	t.Cleanup(broken.Close)
-	double := awsdouble.New(awsdouble.Options{})
+	double := awsdouble.New(t, awsdouble.Options{})
 	cloud, operator := httptest.NewServer(double), double.User("operator")
 	t.Cleanup(cloud.Close)
 	testscript.Run(t, testscript.Params{

@@ -60,7 +60,7 @@ func (h *hosted) write(t *testing.T, version, machine, drainTimeout string) {
 
 func TestEKS(t *testing.T) {
 	h := &hosted{}
-	h.cloud = awsdouble.New(awsdouble.Options{Boot: time.Second, Shutdown: time.Second, EKS: awsdouble.EKSOptions{
+	h.cloud = awsdouble.New(t, awsdouble.Options{Boot: time.Second, Shutdown: time.Second, EKS: awsdouble.EKSOptions{
 		Cluster: time.Second, Update: time.Second, Nodegroup: time.Second,
 		Start: func(awsdouble.EKSCluster) (string, []byte, error) {
 			return h.plane.Access.Server, []byte(h.plane.Access.Authority), nil

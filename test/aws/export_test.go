@@ -66,7 +66,7 @@ etcd: {size: 1}`, readOnly, zone), `pools:
 
 func TestExportsAreValidForTheRealProvider(t *testing.T) {
 	skipUnlessLong(t)
-	cloud := awsdouble.New(awsdouble.Options{})
+	cloud := awsdouble.New(t, awsdouble.Options{})
 	services := httptest.NewServer(cloud)
 	t.Cleanup(services.Close)
 	user, c := cloud.User("owner"), testenv.New(t, "shop")
@@ -180,7 +180,7 @@ func TestAttachedPoolsAreImportedAndChangedOnTheDouble(t *testing.T) {
 	skipUnlessLong(t)
 	keys, err := pki.NewKeys()
 	testenv.Must(t, err)
-	cloud := awsdouble.New(awsdouble.Options{EKS: awsdouble.EKSOptions{Start: func(awsdouble.EKSCluster) (string, []byte, error) {
+	cloud := awsdouble.New(t, awsdouble.Options{EKS: awsdouble.EKSOptions{Start: func(awsdouble.EKSCluster) (string, []byte, error) {
 		return "https://127.0.0.1:1", []byte(keys.Kubernetes.Certificate), nil
 	}}})
 	services := httptest.NewServer(cloud)

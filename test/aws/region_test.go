@@ -61,7 +61,7 @@ func newRegion(t *testing.T) *region {
 	}
 	testenv.Root() // it is found from the working directory, which machines need for themselves
 	t.Chdir(dir)
-	r.Cloud = awsdouble.New(awsdouble.Options{Machines: r, Lag: time.Second, PageSize: 20})
+	r.Cloud = awsdouble.New(t, awsdouble.Options{Machines: r, Lag: time.Second, PageSize: 20})
 	r.prepareImage()
 	pin := filepath.Join(r.host.RunDir, "network")
 	testenv.Must(t, vnet.Create(pin, vpc))

@@ -42,7 +42,7 @@ func TestOpenTofuGroupRollsWithinDisruptionBudgetsAndShowsNoDrift(t *testing.T) 
 	if !*long {
 		t.Skip("it needs OpenTofu's provider; `make soak` runs it")
 	}
-	cloud := awsdouble.New(awsdouble.Options{Boot: time.Second, Shutdown: time.Second})
+	cloud := awsdouble.New(t, awsdouble.Options{Boot: time.Second, Shutdown: time.Second})
 	cluster := kwok.Start(t)
 	dir := t.TempDir()
 	services := httptest.NewServer(cloud)

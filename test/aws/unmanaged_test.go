@@ -116,7 +116,7 @@ func isKept(node corev1.Node) bool {
 }
 
 func TestUnmanagedRollMovesASingleReplicaWaitsForAJobAndGoesBackOnAGate(t *testing.T) {
-	cloud := awsdouble.New(awsdouble.Options{})
+	cloud := awsdouble.New(t, awsdouble.Options{})
 	cluster := kwok.Start(t, "--runtime-config=/v1/events=true")
 	services := httptest.NewServer(cloud)
 	t.Cleanup(services.Close)

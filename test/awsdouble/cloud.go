@@ -61,6 +61,8 @@ type Options struct {
 type Cloud struct {
 	opts     Options
 	services map[string]*service
+	// violations is nil unless requests and policies are checked against AWS's reference data.
+	violations *violations
 
 	mu      sync.Mutex
 	now     time.Time // the moment being simulated, which trails the clock while events are replayed
@@ -86,8 +88,8 @@ type Cloud struct {
 	hostedZones map[string]*hostedZone
 }
 
-// New returns an empty account. It starts no goroutine: state advances on each call, by the clock.
-func New(opts Options) *Cloud {
+// newCloud starts no goroutine: state advances on each call, by the clock.
+func newCloud(opts Options) *Cloud {
 	c := &Cloud{
 		opts:           opts,
 		services:       map[string]*service{},

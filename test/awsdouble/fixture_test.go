@@ -74,7 +74,7 @@ func TestScenarios(t *testing.T) {
 		t.Run(s.name, func(t *testing.T) {
 			ran++
 			synctest.Test(t, func(t *testing.T) {
-				cloud := New(s.opts)
+				cloud := newCloud(s.opts)
 				client, stop := cloud.Client()
 				defer stop()
 				s.run((&fixture{Cloud: cloud, t: t, client: client, succeeded: succeeded}).as(cloud.User("admin")))
@@ -84,7 +84,7 @@ func TestScenarios(t *testing.T) {
 	if ran < len(scenarios) || t.Failed() {
 		return
 	}
-	for _, s := range New(Options{}).services {
+	for _, s := range newCloud(Options{}).services {
 		for action := range s.operations {
 			if !succeeded[s.name+s.version+action] && action != "OpenTunnel" {
 				t.Errorf("no scenario succeeds at %s:%s %s", s.name, action, s.version)

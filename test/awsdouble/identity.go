@@ -32,6 +32,7 @@ func (c *Cloud) User(name string, policies ...string) Credentials {
 			who.flaw = err
 			break
 		}
+		c.checkAgainstIAMReference(p)
 		who.policies = append(who.policies, p)
 	}
 	c.read(func() {

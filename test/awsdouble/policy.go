@@ -132,6 +132,7 @@ func (c *Cloud) acceptPolicy(text string, use policyUse, malformed string) *poli
 	if err != nil {
 		refuse(malformed, "%v", err)
 	}
+	c.checkAgainstIAMReference(p)
 	for _, s := range p.Statement {
 		for _, arn := range s.Principal["AWS"] {
 			if !strings.HasPrefix(arn, iamARN("role/")) {

@@ -70,6 +70,7 @@ func (c *Cloud) ServeHTTP(w http.ResponseWriter, httpRequest *http.Request) {
 	var fault Fault
 	refused := attempt(func() {
 		r.route(&call)
+		r.checkAgainstModel()
 		r.authenticate(&call)
 		fault = r.await(call)
 		r.perform(fault)

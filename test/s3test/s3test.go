@@ -33,7 +33,7 @@ type Server struct {
 
 // Start starts a server that ends with the test.
 func Start(t testing.TB) *Server {
-	s := &Server{Cloud: awsdouble.New(awsdouble.Options{PageSize: 3})}
+	s := &Server{Cloud: awsdouble.New(t, awsdouble.Options{PageSize: 3})}
 	s.Server = httptest.NewServer(s.Cloud)
 	t.Cleanup(s.Close)
 	admin := s.User("admin")

@@ -152,7 +152,7 @@ func TestUnsupportedSettingsAreRefusedBeforeAnyWrite(t *testing.T) {
 			"vpc: {id: vpc-0123abcd, private: [subnet-0123abcd]}\napi: {private: true}": "there is no VPC",
 			"dns: {zone: " + zone + ", api: www.example.com}":                           "is not this cluster's",
 			"dns: {zone: Z404, api: api.example.com}":                                   "no hosted zone",
-			"\npools: {web: {machine: m99.large}}":                                      "cluster.yaml:6:15: there is no instance type m99.large",
+			"\npools: {web: {machine: z1d.large}}":                                      "cluster.yaml:6:15: there is no instance type z1d.large",
 			"\npools: {web: {alternatives: [m7g.large]}}":                               "one image cannot suit both",
 			"\npools: {web: {image: " + arm + "}}":                                      "is for arm64",
 			"\npools: {web: {image: ami-0123456789abcdef0}}":                            "has no image",

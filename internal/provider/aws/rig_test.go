@@ -93,7 +93,7 @@ func newRig(t testing.TB, options awsdouble.Options) *rig {
 }
 
 func startRig(t testing.TB, options awsdouble.Options, kubernetes func(*rig) (*kubetest.API, http.Handler, *tls.Config)) *rig {
-	r := &rig{TB: t, kind: "aws", region: awsdouble.Region, Cloud: awsdouble.New(options), home: t.TempDir(), api: double.NewPipes()}
+	r := &rig{TB: t, kind: "aws", region: awsdouble.Region, Cloud: awsdouble.New(t, options), home: t.TempDir(), api: double.NewPipes()}
 	client, stop := r.Client()
 	ctx, cancel := context.WithCancel(context.Background())
 	commands, stopCommands := context.WithTimeout(ctx, 24*time.Hour)
