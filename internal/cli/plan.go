@@ -138,6 +138,7 @@ func writePlan(w *os.File, plan *report.Plan) {
 	writeEach(w, yellow.paint(w, "paused:"), plan.Pending)
 	writeEach(w, red.paint(w, "not healthy:"), plan.Problems)
 	writeEach(w, red.paint(w, "failed:"), plan.Failed)
+	writeEach(w, yellow.paint(w, "drift:"), plan.Drift)
 	writeEach(w, yellow.paint(w, "warning:"), plan.Warnings)
 	writeWrapped(w, "", summarise(plan), 0)
 }
@@ -178,7 +179,7 @@ func summarise(plan *report.Plan) string {
 	if len(plan.Pending) > 0 {
 		parts = append(parts, "a paused roll to finish")
 	}
-	summary := fmt.Sprintf("Cluster %s: %s.", plan.Cluster, cmp.Or(strings.Join(parts, ", "), "no changes"))
+	summary := fmt.Sprintf("Cluster %s: %s%s.", plan.Cluster, cmp.Or(strings.Join(parts, ", "), "no changes"), summariseDrift(plan.Drift))
 	if slices.ContainsFunc(plan.Workloads, func(workload report.Workload) bool { return workload.Refused }) {
 		summary += " `drover up` refuses this, since it would harm workloads."
 	}
@@ -217,6 +218,7 @@ func writeMarkdownPlan(w io.Writer, plan *report.Plan) {
 	writeBlockQuotes(w, "Not healthy", plan.Problems)
 	writeBlockQuotes(w, "Terraform", describeChanges(plan.Behind))
 	writeBlockQuotes(w, "Failed", plan.Failed)
+	writeBlockQuotes(w, "Drift", plan.Drift)
 	writeBlockQuotes(w, "Warning", plan.Warnings)
 }
 

@@ -135,7 +135,8 @@ func statusRows(status cluster.Status) []row {
 	}
 	title := fmt.Sprintf("Cluster %s is %s. Kubernetes %s at %s", status.Name, health, status.Kubernetes, status.Server)
 	rows := slices.Concat([]row{{text: title, indent: hangingIndent, urgent: true}},
-		causeRows("Problem: ", status.Problems), causeRows("Failed: ", status.Failed), causeRows("Warning: ", status.Warnings))
+		causeRows("Problem: ", status.Problems), causeRows("Failed: ", status.Failed), causeRows("Warning: ", status.Warnings),
+		causeRows("Drift: ", status.Drift))
 	for _, line := range statusNotes(status) {
 		rows = append(rows, row{text: line, indent: hangingIndent})
 	}

@@ -109,6 +109,7 @@ func (p planner) planMaintenance(limits timebox.Limits) (planned, error) {
 	p.options.oldestAllowed = limits.OldestAllowed
 	pools, actions, err := p.planPools(nil, nil)
 	plan := report.Plan{Cluster: p.File.Name, ID: p.in.Record.ID, Changes: []resource.Change{}, Workloads: []report.Workload{}}
+	plan.Drift = []resource.Drift{}
 	plan.Maintenance = p.options.goal.Outlook(p.in.Observed, time.Now())
 	for id := range actions.replace {
 		// A machine that is broken is replaced only where the file lets drover repair.

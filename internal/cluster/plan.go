@@ -123,6 +123,7 @@ func (c *Cluster) plan(ctx context.Context, options Options, earlier *report.Pla
 	if err != nil {
 		return planned{}, err
 	}
+	plan.Drift = append([]resource.Drift{}, resources.Drift...)
 	// These are independent, so that one run reports every problem.
 	controlPlane, controlPlaneErr := p.plane.Plan(ctx, p.in, report.Plan{Changes: resources.Changes(), Warnings: resources.Notes})
 	external, externalErr := p.planExternal(ctx)

@@ -18,6 +18,7 @@ import (
 	"github.com/drover-project/drover/internal/cluster/state"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/roll/rollstatus"
 	"github.com/drover-project/drover/internal/roll/runner"
@@ -48,6 +49,8 @@ type Status struct {
 	Cloud       *provider.Outputs   `json:"cloud,omitempty"`
 	// Warnings need attention, and do not make the cluster unhealthy yet.
 	Warnings []string `json:"warnings,omitempty"`
+	// Drift is what was done outside drover. It does not affect Healthy.
+	Drift []resource.Drift `json:"drift"`
 	// APIError says why the API cannot be read, which leaves each machine's readiness unknown.
 	APIError error `json:"-"`
 }
@@ -98,6 +101,7 @@ func (c *Cluster) Status(ctx context.Context, show func(Status) (more bool)) err
 	if err := errors.Join(watchErr, err); err != nil {
 		return err
 	}
+	inspected := conn.inspect(ctx, stored, catalog)
 	var outputs *provider.Outputs
 	if conn.Infra.Outputs != nil {
 		found, err := conn.Infra.Outputs(ctx)
@@ -114,6 +118,9 @@ func (c *Cluster) Status(ctx context.Context, show func(Status) (more bool)) err
 	var goal *maintenance.Goal
 	var goalOf store.Version
 	for ctx.Err() == nil {
+		if time.Since(inspected.started) > inspectionInterval {
+			inspected = conn.inspect(ctx, stored, catalog)
+		}
 		inventory, err := conn.Infra.Nodes.List(ctx)
 		if err != nil {
 			return err
@@ -130,6 +137,9 @@ func (c *Cluster) Status(ctx context.Context, show func(Status) (more bool)) err
 		observed := state.Observed{Stored: stored, Inventory: inventory, Catalog: catalog, Kubernetes: monitor.State()}
 		status, err := conn.status(ctx, observed, monitor, slow)
 		status.Cloud, status.Maintenance = outputs, goal.Outlook(observed, time.Now())
+		findings := inspected.wait()
+		status.Drift = append([]resource.Drift{}, findings.Drift...)
+		status.Warnings = append(status.Warnings, findings.Warnings...)
 		if err != nil || !show(status) {
 			return err
 		}

@@ -37,6 +37,8 @@ type Plan struct {
 	Changes []resource.Change `json:"changes"`
 	// Behind is what Terraform must do first, if the infrastructure is external.
 	Behind []resource.Change `json:"behind,omitempty"`
+	// Drift is what was done outside drover. It does not count as a difference from the file.
+	Drift []resource.Drift `json:"drift"`
 	// Workloads are what the changes would do to the cluster's workloads.
 	Workloads []Workload `json:"workloads"`
 	Rolls

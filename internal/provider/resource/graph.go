@@ -47,6 +47,8 @@ func (d Description) Change(action Action, reason string, values []Value) Change
 type Graph struct {
 	nodes []*Node
 	notes []func(ctx context.Context, destroy bool) ([]string, error)
+	// inspections are the sources of drift, and of the warnings that `status` shows too.
+	inspections []inspection
 }
 
 // Note adds a source of messages for the plan, which are not changes.
@@ -116,8 +118,9 @@ type Plan struct {
 	nodes   []*Node
 	steps   []*step
 	destroy bool
-	// Notes are the messages from Graph.Note.
+	// Notes are the messages from Graph.Note and Graph.Warn.
 	Notes []string
+	Drift []Drift
 }
 
 // Plan observes every resource at once, and returns the changes that give the desired state.
@@ -137,8 +140,13 @@ func (g *Graph) plan(ctx context.Context, destroy bool) (*Plan, error) {
 	for i, node := range g.nodes {
 		observers.Go(func() { plan.steps[i], errs[i] = node.plan(ctx, destroy) })
 	}
+	var found Findings
+	if !destroy {
+		found = g.Inspect(ctx)
+	}
 	observers.Wait()
-	plan.Notes = slices.Concat(notes...)
+	plan.Notes = append(slices.Concat(notes...), found.Warnings...)
+	plan.Drift = found.Drift
 	// Expired credentials fail every resource, so only the first error is returned.
 	return plan, cmp.Or(errs...)
 }

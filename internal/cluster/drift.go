@@ -1,0 +1,39 @@
+package cluster
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/drover-project/drover/internal/cluster/state"
+	"github.com/drover-project/drover/internal/provider/resource"
+	"github.com/drover-project/drover/internal/spec"
+)
+
+// inspectionInterval is how often a watch looks for drift, which takes a call for most resources.
+const inspectionInterval = time.Minute
+
+// inspection is the provider's drift and warnings, which `status` reads while it reads everything else.
+type inspection struct {
+	started time.Time
+	wait    func() resource.Findings
+}
+
+// inspect builds the provider's resources before it returns, so that Outputs shares their listings.
+func (c connection) inspect(ctx context.Context, stored state.Stored, catalog state.Catalog) inspection {
+	in := state.Inputs{Observed: state.Observed{Stored: stored, Catalog: catalog}}
+	none := inspection{time.Now(), func() resource.Findings { return resource.Findings{} }}
+	if !c.File.Provider().Has(spec.Cloud) || stored.Record.Deleting {
+		return none
+	}
+	var err error
+	in.Desired, err = c.plane.Resolve(in.Request, in.Observed, stored.Record.ResolveOffline)
+	if err != nil {
+		// The rest of the status fails in the same way.
+		return none
+	}
+	graph := c.Infra.Resources(infraInputs(c.File, Options{}, in, false))
+	found := sync.OnceValue(func() resource.Findings { return graph.Inspect(ctx) })
+	go found()
+	return inspection{time.Now(), found}
+}
