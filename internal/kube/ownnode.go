@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/drover-project/drover/internal/roll/forecast"
 	"github.com/drover-project/drover/internal/roll/kubestate"
 	"github.com/drover-project/drover/internal/roll/runner"
 )
@@ -75,6 +76,36 @@ func (o OwnNode) State() kubestate.Cluster {
 	state := view.State()
 	state.SingleNode = true
 	return state
+}
+
+// StateWithPeers is State with every node and PersistentVolume, which a kubelet may list only if RBAC says so.
+func (o OwnNode) StateWithPeers(ctx context.Context) (kubestate.Cluster, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	nodes, err := o.Client.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return kubestate.Cluster{}, err
+	}
+	volumes, err := o.Client.CoreV1().PersistentVolumes().List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return kubestate.Cluster{}, err
+	}
+	pods, err := o.Client.CoreV1().Pods("").List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=" + o.Name})
+	if err != nil {
+		return kubestate.Cluster{}, err
+	}
+	view := View{objects: newObjects()}
+	for i := range nodes.Items {
+		view.objects.onNode(&nodes.Items[i], false)
+	}
+	onVolume := mirror(view.objects.volumes, forecast.VolumeOf)
+	for i := range volumes.Items {
+		onVolume(&volumes.Items[i], false)
+	}
+	for i := range pods.Items {
+		view.objects.onPod(&pods.Items[i], false)
+	}
+	return view.State(), nil
 }
 
 // MarkNode implements runner.Kubernetes.

@@ -31,8 +31,8 @@ type Pool struct {
 
 	GPU         bool          `json:"gpu,omitempty" needs:"gpus" instead:"drover does not support NVIDIA GPUs there" jsonschema_description:"The machines have NVIDIA GPUs. It labels the nodes drover/gpu=true, and installs the preset nvidia."`
 	Kubernetes  string        `json:"kubernetes,omitempty" jsonschema_description:"Holds the pool at a Kubernetes version up to three minor versions older than the cluster's. Leave out to follow the cluster."`
-	Repair      bool          `json:"repair" needs:"repair" instead:"only drover up replaces a broken node there" jsonschema_description:"Whether a machine whose node stays NotReady is replaced. The default is true, but on metal it can only be false."`
-	RepairAfter time.Duration `json:"repairAfter" needs:"own-control-plane,machine-groups" instead:"drover replaces no machine there by itself" jsonschema_description:"How long a node must stay NotReady before its machine is replaced, at least 10s. The default is 5m."`
+	Repair      bool          `json:"repair" needs:"repair" instead:"only drover up replaces a broken node there" jsonschema_description:"Whether a machine whose node stays NotReady is replaced. The default is true, but on metal it can only be false, and the self-managed pools of an attached EKS cluster must ask for it."`
+	RepairAfter time.Duration `json:"repairAfter" needs:"self-repair" instead:"drover replaces no machine there by itself" jsonschema_description:"How long a node must stay NotReady before its machine is replaced, at least 10s. The default is 5m."`
 
 	Enabled  bool   `json:"enabled" jsonschema_description:"With false, the pool is treated as absent from the file, so its machines are drained and removed. The default is true."`
 	Drain    bool   `json:"drain,omitempty" jsonschema_description:"Taint the pool's nodes with drover/drained, and evict the pods that do not tolerate the taint. The machines keep running."`

@@ -36,6 +36,8 @@ const (
 	GPUs Feature = "gpus"
 	// Repair means that a pool can turn off the replacement of broken machines.
 	Repair Feature = "repair"
+	// SelfRepair means that drover's agents do that replacement, after a time that the pool chooses.
+	SelfRepair Feature = "self-repair"
 	// OwnBucket means that the store can be in a bucket of the user's.
 	OwnBucket Feature = "own-bucket"
 	// S3Roles means that machines have cloud identities that Amazon S3 accepts.

@@ -190,6 +190,9 @@ func (h hosted) Resolve(request state.Request, observed state.Observed, _ state.
 		if family.RunsAgent {
 			desired.Architectures = append(desired.Architectures, family.Arch)
 		}
+		if given := h.File.Pools[name]; family.RunsAgent && given.Repair {
+			p.Settings.RepairAfter = given.RepairAfter
+		}
 		pools = append(pools, p.WithVersions(component.Versions{Kubernetes: h.version(observed.Record, cloud, name)}))
 	}
 	// A pool may roll back to a revision that runs an agent.

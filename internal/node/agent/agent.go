@@ -69,7 +69,7 @@ func Run(ctx context.Context, open platform.Opener) error {
 		return err
 	}
 	if a.JoinsByItself() {
-		return a.watchForTermination(ctx)
+		return a.attend(ctx)
 	}
 	// This lets a newer agent's units apply from the next boot.
 	if err := writeUnits(unitNames...); err != nil {

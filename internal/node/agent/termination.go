@@ -113,14 +113,22 @@ func (a *agent) nodeName(ctx context.Context, client kubernetes.Interface) (name
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	err = task.WaitEvery(ctx, "the node's name", time.Second, func() error {
-		review, err := client.AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
-		if err == nil {
-			name = strings.TrimPrefix(review.Status.UserInfo.Username, "system:node:")
-		}
+	err = task.WaitEvery(ctx, "the node's name", time.Second, func() (err error) {
+		name, err = authenticatedNode(ctx, client)
 		return err
 	})
 	return name, err
+}
+
+// authenticatedNode is the node whose kubelet the API takes a client for.
+func authenticatedNode(ctx context.Context, client kubernetes.Interface) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	review, err := client.AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
+	if err != nil {
+		return "", err
+	}
+	return strings.TrimPrefix(review.Status.UserInfo.Username, "system:node:"), nil
 }
 
 // waitForLeaderToDrain leaves the drain to the leading agent, which can see whether replacement pods are

@@ -40,6 +40,9 @@ type Hosting struct {
 	// CACertificate is in PEM.
 	CACertificate string `json:"authority,omitempty"`
 	ServiceCIDR   string `json:"services,omitempty"`
+	// SSHCA signs drover's logins on nodes. SSHRefusal is why the cluster has none, if the cloud has refused that.
+	SSHCA      string `json:"sshAuthority,omitempty"`
+	SSHRefusal string `json:"sshRefusal,omitempty"`
 	// Network and PublicSubnets are an attached cluster's.
 	Network       string   `json:"network,omitempty"`
 	PublicSubnets []string `json:"publicSubnets,omitempty"`

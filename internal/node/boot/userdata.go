@@ -21,6 +21,11 @@ var bootstrapScript string
 //go:embed login.sh.tmpl
 var loginScript string
 
+// ConntrackScript is shell commands that set, from now on, what the agent sets on a machine that it makes a node.
+//
+//go:embed conntrack.sh
+var ConntrackScript string
+
 // User is who drover logs in as, on machines that it reaches by SSH.
 const User = "drover"
 
@@ -160,7 +165,10 @@ func renderBootstrap(config Config, agent bundle.File, fetch []string) (string, 
 }
 
 // BastionUserData starts a machine that only forwards SSH.
-func BastionUserData(sshCA string) (string, error) {
+func BastionUserData(sshCA string) (string, error) { return LoginScript(sshCA) }
+
+// LoginScript lets drover log in to a machine that runs no agent.
+func LoginScript(sshCA string) (string, error) {
 	script, err := renderLogin(sshCA)
 	return "#!/bin/sh\nset -eu\n" + script, err
 }

@@ -261,6 +261,9 @@ func (in repairInput) isDue(machine nodegroup.Machine) bool {
 	return overdue && machine.State != nodegroup.Terminating
 }
 
+// isWidespread is true of so many failures at once that new machines would probably share their cause.
+func isWidespread(down, total int) bool { return down > 1 && down*5 > total }
+
 // choose returns the machines that may be replaced, longest down first, and why it skips others that are due.
 func (in repairInput) choose() (candidates []nodegroup.Machine, skipped []error) {
 	size, down := map[string]int{}, map[string]int{}
@@ -283,8 +286,7 @@ func (in repairInput) choose() (candidates []nodegroup.Machine, skipped []error)
 			return (pod.Kind == forecast.Bare || pod.Kind == forecast.LastJobAttempt) && !pod.Terminating
 		})
 		switch count := down[machine.Group]; {
-		case count > 1 && count*5 > size[machine.Group]:
-			// So many failures at once suggest a cause that new machines would share.
+		case isWidespread(count, size[machine.Group]):
 			skip("%d of the %d machines of pool %s are down", count, size[machine.Group], machine.Group)
 		case len(volumes.On(machine)) > 0:
 			skip("it holds local PersistentVolume %s", volumes.On(machine)[0])

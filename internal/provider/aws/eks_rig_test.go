@@ -134,7 +134,7 @@ func (e *eksRig) serve(api http.Handler) http.HandlerFunc {
 		}
 		e.mu.Lock()
 		e.tokens[token] = true
-		if !strings.Contains(r.URL.Path, "/configmaps") && !strings.HasSuffix(r.URL.Path, "-termination") {
+		if !strings.Contains(r.URL.Path, "/configmaps") && !strings.HasSuffix(r.URL.Path, "-termination") && !strings.HasSuffix(r.URL.Path, "-repair") {
 			e.mu.Unlock()
 			api.ServeHTTP(w, r)
 			return

@@ -98,7 +98,7 @@ func TestEKSClusterWithEveryResourceIsCreatedAndDestroyed(t *testing.T) {
 		e.up(bare)
 		c = e.state()
 		settingsRemain := len(c.Addons) != 3 || c.Addons["coredns"].Configuration != "{}" || len(c.PodIdentities) > 0 || len(c.AccessEntries) != 3
-		if settingsRemain || len(e.objects) > 0 || !slices.Equal(ids(e.Instances()), kept) {
+		if settingsRemain || len(e.objects) != 2 || !slices.Equal(ids(e.Instances()), kept) {
 			t.Errorf("got %+v, %d objects and %v", c, len(e.objects), ids(e.Instances()))
 		}
 		for _, group := range c.Nodegroups {

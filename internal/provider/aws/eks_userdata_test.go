@@ -91,13 +91,14 @@ pools:
 			t.Errorf("cloud-init would run %s", order)
 		}
 		config, scripts = e.parts("managed")
-		if config.Spec.Cluster.Name != "" || len(config.Spec.Kubelet.Flags) > 0 || len(scripts) != 1 {
+		if config.Spec.Cluster.Name != "" || len(config.Spec.Kubelet.Flags) > 0 || !strings.Contains(scripts["00-drover"], "nf_conntrack_tcp_timeout_close") {
 			t.Errorf("got %+v and %v", config, scripts)
 		}
 
 		var rocket struct {
 			Settings struct {
 				Motd       string
+				Kernel     struct{ Sysctl map[string]string }
 				Kubernetes struct {
 					Name        string              `toml:"cluster-name"`
 					Server      string              `toml:"api-server"`
@@ -117,7 +118,7 @@ pools:
 			k.Certificate != base64.StdEncoding.EncodeToString(cluster.CertificateAuthority) ||
 			!netip.MustParsePrefix(c.ServiceRange).Contains(k.DNS) || k.Pids != 4096 || k.Pulls != 7 ||
 			k.Eviction["memory.available"] != "5%" || k.Labels["example.com/tier"] != "web" || fmt.Sprint(k.Taints) != "map[a:[b:NoSchedule :NoExecute]]"
-		if wrongSettings {
+		if wrongSettings || rocket.Settings.Kernel.Sysctl["net.netfilter.nf_conntrack_tcp_timeout_close"] != "1" {
 			t.Errorf("got %+v", rocket)
 		}
 	})

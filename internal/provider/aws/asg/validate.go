@@ -13,7 +13,8 @@ import (
 	"github.com/drover-project/drover/internal/spec"
 )
 
-const maxUserData = 16 << 10
+// MaxUserData is EC2's limit, in bytes.
+const MaxUserData = 16 << 10
 
 // UserDataLimit says how a group's user data counts against EC2's limit.
 type UserDataLimit struct {
@@ -35,11 +36,11 @@ func Validate(c *infra.Cluster, groups []provider.GroupConfig, limit UserDataLim
 			path = "controlPlane.apiServer"
 		}
 		plain, compressed := len(group.UserData)+limit.Margin, len(compress(group.UserData))+limit.Margin
-		if limit.Uncompressed != nil && limit.Uncompressed(group) && plain > maxUserData {
-			refuse(path, "the user data of %s would be about %d bytes, and AWS allows %d; have it download what is large", group.Name, plain, maxUserData)
-		} else if compressed > maxUserData {
+		if limit.Uncompressed != nil && limit.Uncompressed(group) && plain > MaxUserData {
+			refuse(path, "the user data of %s would be about %d bytes, and AWS allows %d; have it download what is large", group.Name, plain, MaxUserData)
+		} else if compressed > MaxUserData {
 			refuse(path, "the user data of %s would be %d bytes after compression (%d before), and AWS allows %d; have it download what is large",
-				group.Name, compressed, len(group.UserData), maxUserData)
+				group.Name, compressed, len(group.UserData), MaxUserData)
 		}
 		zones := c.Placement().Zones
 		for i, zone := range awsconfig.InstanceOf(group.Template.Instance).Zones {

@@ -170,7 +170,15 @@ func (k *checker) checkEKSPool(p Pool, e yamlpos.Entry) {
 		return
 	}
 	k.checkImage(e.Get("image"))
-	k.Inapplicable("a self-managed pool on eks, where only `drover up` replaces a broken node; see health, or managed", e.Get("repair"))
+	if p.OS == Bottlerocket {
+		k.Inapplicable("a self-managed Bottlerocket pool, which runs no agent; see health, or managed", e.Get("repair"), e.Get("repairAfter"))
+	}
+	// Self-repair lets every node of the cluster list nodes and volumes, so in someone else's it must be asked for.
+	if k.file.Attached() && !k.Given(e.Get("repair")) && !k.Given(e.Get("repairAfter")) {
+		pool := k.Cluster.Pools[e.Key]
+		pool.RepairAfter = 0
+		k.Cluster.Pools[e.Key] = pool
+	}
 }
 
 func (k *checker) checkBottlerocket(p Pool, e yamlpos.Entry) {
@@ -194,7 +202,7 @@ func (k *checker) checkManagedPool(p Pool, e yamlpos.Entry) {
 	if image := e.Get("image"); k.Given(image) && !isRelease(p.Image) {
 		k.Report(image.ValueAt(), "a managed pool's image is one of EKS's releases, such as 1.34.2-20260101; leave it out to follow the recommended one, or for images of your own, leave managed out")
 	}
-	k.Inapplicable("a managed pool, whose group EKS manages", e.Get("instanceProfile"), e.Get("terminationPolicies"), e.Get("health"),
+	k.Inapplicable("a managed pool, whose group EKS manages", e.Get("instanceProfile"), e.Get("terminationPolicies"), e.Get("health"), e.Get("repairAfter"),
 		e.Get("hookTimeout"), e.Get("targetGroups"), e.Get("classicBalancers"), e.Get("kubernetes"), e.Get("autoscale").Get("cpu"),
 		e.Get("spot").Get("onDemandBase"), e.Get("spot").Get("onDemandPercent"))
 	if p.PublicAddress && k.file.EKS.VPC == nil && !k.file.Attached() {

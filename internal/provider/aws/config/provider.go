@@ -58,7 +58,7 @@ var EKSProvider = withSharedFields(&spec.Provider{
 })
 
 func withSharedFields(p *spec.Provider) *spec.Provider {
-	p.Features = append(p.Features, spec.Cloud, spec.MachineTypes, spec.MachineGroups, spec.GPUs, spec.Repair)
+	p.Features = append(p.Features, spec.Cloud, spec.MachineTypes, spec.MachineGroups, spec.GPUs, spec.Repair, spec.SelfRepair)
 	p.ControlInstance = spec.FieldsFrom(Hardware{Disk: defaultDisk})
 	p.Autoscale = spec.FieldsFrom(Scaling{})
 	p.Presets = presets

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -14,6 +15,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sts"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
@@ -68,6 +70,45 @@ func (p *controlPlane) callAPI(ctx context.Context, call func(context.Context, k
 // retryAPI is callAPI for a write, which may come before a new access entry or security group rule takes effect.
 func (p *controlPlane) retryAPI(ctx context.Context, call func(context.Context, kubernetes.Interface) error) error {
 	return awsapi.RetryIf(ctx, func(err error) bool { return !apierrors.IsInvalid(err) }, func() error { return p.callAPI(ctx, call) })
+}
+
+// apiAnswers reports whether the API of a loaded cluster takes drover's calls at the moment.
+func (p *controlPlane) apiAnswers(ctx context.Context) bool { return p.callAPI(ctx, kube.Ready) == nil }
+
+// The API paths of kinds.
+const (
+	clusterRoles        = "/apis/rbac.authorization.k8s.io/v1/clusterroles/"
+	clusterRoleBindings = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/"
+)
+
+// applyObjects applies manifests that all have one name. collections are the API paths of their kinds, in their order.
+func (p *controlPlane) applyObjects(ctx context.Context, collections []string, name, manifests string) error {
+	for i, manifest := range strings.Split(manifests, "\n---\n") {
+		err := p.retryAPI(ctx, func(ctx context.Context, client kubernetes.Interface) error {
+			return client.CoreV1().RESTClient().Patch(types.ApplyPatchType).AbsPath(collections[i]+name).
+				Param("fieldManager", "drover").Param("force", "true").Body([]byte(manifest)).Do(ctx).Error()
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// deleteObjects starts with the last collection.
+func (p *controlPlane) deleteObjects(ctx context.Context, collections []string, name string) error {
+	for _, collection := range slices.Backward(collections) {
+		err := p.retryAPI(ctx, func(ctx context.Context, client kubernetes.Interface) error {
+			if err := client.CoreV1().RESTClient().Delete().AbsPath(collection + name).Do(ctx).Error(); !apierrors.IsNotFound(err) {
+				return err
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Managed is the cluster's provider.ManagedControlPlane.

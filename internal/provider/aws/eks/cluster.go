@@ -75,6 +75,7 @@ func (c *Cluster) Resources(inputs provider.InfraInputs) *resource.Graph {
 	case inputs.Destroy:
 		// Terraform deletes the rest, but does not know of machines and what they created.
 		s.Graph = &resource.Graph{}
+		addRepairRole(r.controlPlane)
 		r.nodegroups.pools.AddScaleToZero(r.nodegroups.scaleToZero, r.addExternalCleanup())
 	default:
 		s.AddTasks("notes", "in the store", r.nodeAccess.findUnrecorded)
@@ -104,7 +105,7 @@ func (c *Cluster) addResources(s *infra.Stack) *resources {
 		oidc := plane.addOIDCProvider()
 		r.nodeAccess = addNodeAccess(plane)
 		r.handler = addHandler(plane)
-		pools.AddDestroyAll(r.nodegroups.deletions, plane.resource, oidc, r.nodeAccess.resource, r.handler.resource)
+		pools.AddDestroyAll(r.nodegroups.deletions, plane.resource, oidc, r.nodeAccess.resource, r.handler.resource, addRepairRole(plane))
 		if !c.attached() {
 			s.NotePersistentVolumes()
 		}
@@ -115,6 +116,7 @@ func (c *Cluster) addResources(s *infra.Stack) *resources {
 	plane.add(inNetwork, groups.AddRules(plane.ingressRules), clusterRole)
 	r.nodeAccess = addNodeAccess(plane, plane.addNodeRoles())
 	r.handler = addHandler(plane)
+	addRepairRole(plane)
 	accountRoles := plane.roles.AddServiceAccountRoles(c.serviceAccountRole, plane.serviceAccountTrust, plane.addOIDCProvider())
 	if !c.attached() {
 		addAddons(plane, addPodIdentities(plane, accountRoles))

@@ -17,7 +17,6 @@ import (
 	sqstypes "github.com/aws/aws-sdk-go-v2/service/sqs/types"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/drover-project/drover/internal/provider/aws/asg"
@@ -186,38 +185,17 @@ func (h *handler) putRule(ctx context.Context) error {
 
 // handlerCollections are the API paths of the manifests' kinds, in their order.
 var handlerCollections = []string{
-	"/api/v1/namespaces/kube-system/serviceaccounts/", "/apis/rbac.authorization.k8s.io/v1/clusterroles/",
-	"/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/", "/apis/apps/v1/namespaces/kube-system/daemonsets/",
+	"/api/v1/namespaces/kube-system/serviceaccounts/", clusterRoles, clusterRoleBindings, "/apis/apps/v1/namespaces/kube-system/daemonsets/",
 }
 
 func (h *handler) applyWorkload(ctx context.Context, queueURL string) error {
 	p := h.plane
 	values := strings.NewReplacer("$name", h.name, "$digest", h.digest, "$id", p.ID, "$region", p.Region, "$queue", queueURL, "$tag", handledTag(p.Names))
-	for i, manifest := range strings.Split(values.Replace(handlerManifests), "\n---\n") {
-		err := p.retryAPI(ctx, func(ctx context.Context, client kubernetes.Interface) error {
-			return client.CoreV1().RESTClient().Patch(types.ApplyPatchType).AbsPath(handlerCollections[i]+h.name).
-				Param("fieldManager", "drover").Param("force", "true").Body([]byte(manifest)).Do(ctx).Error()
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
+	return p.applyObjects(ctx, handlerCollections, h.name, values.Replace(handlerManifests))
 }
 
 func (h *handler) deleteWorkload(ctx context.Context) error {
-	for _, collection := range slices.Backward(handlerCollections) {
-		err := h.plane.retryAPI(ctx, func(ctx context.Context, client kubernetes.Interface) error {
-			if err := client.CoreV1().RESTClient().Delete().AbsPath(collection + h.name).Do(ctx).Error(); !apierrors.IsNotFound(err) {
-				return err
-			}
-			return nil
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
+	return h.plane.deleteObjects(ctx, handlerCollections, h.name)
 }
 
 func (h *handler) delete(ctx context.Context, state handlerState) error {

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/aws/asg"
 	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
 	"github.com/drover-project/drover/internal/provider/aws/infra"
 	"github.com/drover-project/drover/internal/provider/cloudkit"
@@ -35,13 +37,40 @@ func (m Managed) UserData(node provider.ManagedNode) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	parts := []boot.Part{{Name: "nodeadm", Kind: "application/node.eks.aws", Body: config}, {Name: "00-drover", Kind: boot.ScriptKind, Body: gateScript}}
+	nodeadm := boot.Part{Name: "nodeadm", Kind: "application/node.eks.aws", Body: config}
+	sshCA := c.Placement().Hosting.SSHCA
 	if instance.Managed {
-		return boot.Document(node.CloudInit, parts...)
+		return managedUserData(node.CloudInit, nodeadm, sshCA)
 	}
 	access := c.BootAccess()
-	agent := boot.Config{Platform: infra.Platform, ClusterRef: access.ClusterRef, Pool: node.Pool, Role: nodegroup.Worker, Kubeconfig: "/var/lib/kubelet/kubeconfig"}
-	return boot.UserData(agent, node.Agent, access.Fetch, node.CloudInit, parts...)
+	agent := boot.Config{
+		Platform: infra.Platform, ClusterRef: access.ClusterRef, Pool: node.Pool, Role: nodegroup.Worker,
+		Kubeconfig: "/var/lib/kubelet/kubeconfig", SSHCA: sshCA,
+	}
+	return boot.UserData(agent, node.Agent, access.Fetch, node.CloudInit, nodeadm, firstScript(boot.ConntrackScript))
+}
+
+// firstScript runs before the pool's cloudInit.
+func firstScript(more string) boot.Part {
+	return boot.Part{Name: "00-drover", Kind: boot.ScriptKind, Body: slices.Concat(gateScript, []byte(more))}
+}
+
+// managedUserData leaves out what a node can do without, if the pool's cloudInit has left no room for it.
+func managedUserData(cloudInit string, nodeadm boot.Part, sshCA string) (string, error) {
+	parts := []boot.Part{nodeadm, firstScript(boot.ConntrackScript)}
+	if sshCA != "" {
+		login, err := boot.LoginScript(sshCA)
+		if err != nil {
+			return "", err
+		}
+		parts = append(parts, boot.Part{Name: "zz-drover", Kind: boot.ScriptKind, Body: []byte(login)})
+	}
+	for _, choice := range [][]boot.Part{parts, parts[:2]} {
+		if text, err := boot.Document(cloudInit, choice...); err != nil || len(text)+userDataMargin <= asg.MaxUserData {
+			return text, err
+		}
+	}
+	return boot.Document(cloudInit, nodeadm, firstScript(""))
 }
 
 // nodeConfig is nodeadm's NodeConfig.
@@ -135,7 +164,9 @@ func (c *Cluster) bottlerocketSettings(node provider.ManagedNode, instance awsco
 			own["cluster-dns-ip"] = valuesOf(boot.Settings{Services: services}.DNSAddress())
 		}
 	}
-	settings := instance.Settings.Over(valuesOf(map[string]map[string]spec.Values{"kubernetes": own}))
+	// This is what boot.ConntrackScript sets.
+	kernel := map[string]spec.Values{"sysctl": `{"net.netfilter.nf_conntrack_tcp_timeout_close": "1"}`}
+	settings := instance.Settings.Over(valuesOf(map[string]map[string]spec.Values{"kubernetes": own, "kernel": kernel}))
 	// Bottlerocket validates them, so they pass through untyped.
 	var document struct {
 		Settings any `toml:"settings"`

@@ -15,6 +15,10 @@ import (
 	"github.com/drover-project/drover/internal/spec"
 )
 
+// userDataMargin is room for a new cluster's CA certificates, which are not known yet, and for what EKS adds to the
+// user data of a managed pool.
+const userDataMargin = 2048
+
 // Validate implements provider.Cluster.
 func (c *Cluster) Validate(groups []provider.GroupConfig) error {
 	if c.HostedName != clusterName(c.File) || c.attached() != c.File.Attached() {
@@ -29,8 +33,13 @@ func (c *Cluster) Validate(groups []provider.GroupConfig) error {
 			return c.File.Problem("pools."+g.Name, "none of the subnets of %s suits pool %s: list its subnets, and with public ones set publicAddress", c.HostedName, g.Name)
 		}
 	}
-	// A new cluster's CA certificate is not known yet, and EKS adds to the user data of a managed pool.
-	return asg.Validate(c.Cluster, groups, asg.UserDataLimit{Margin: 2048, Uncompressed: isManaged})
+	ownLimit := asg.UserDataLimit{Margin: userDataMargin}
+	if c.Placement().Hosting.CACertificate != "" {
+		ownLimit.Margin = 0
+	}
+	selfManaged := slices.DeleteFunc(slices.Clone(groups), isManaged)
+	return cmp.Or(asg.Validate(c.Cluster, selfManaged, ownLimit),
+		asg.Validate(c.Cluster, cloudkit.Filter(groups, isManaged), asg.UserDataLimit{Margin: userDataMargin, Uncompressed: isManaged}))
 }
 
 func isManaged(group provider.GroupConfig) bool {

@@ -110,7 +110,9 @@ func EKSNode(n awsapi.Names) Document {
 	worker := Machine(n, nodegroup.Worker, false).Statement
 	n.ID = cmp.Or(n.ID, "*")
 	queue := allow("sqs", "DeleteMessage", "ReceiveMessage").on(n.HandlerQueueARN())
-	return document(append(worker, queue, allow("autoscaling", "DescribeLifecycleHooks"))...)
+	// A node does not repair itself while the cluster is locked or paused.
+	locks := allow("s3", "GetObject").on(storeObjects(n, store.LocksPrefix)...)
+	return document(append(worker, locks, queue, allow("autoscaling", "DescribeLifecycleHooks"))...)
 }
 
 // Autoscaler lets cluster-autoscaler resize only this cluster's pools that have autoscale.

@@ -20,7 +20,7 @@ const firstNodePort, lastNodePort = 30000, 32767
 var Provider = &spec.Provider{
 	Name:        "local",
 	Description: "Run the cluster on this Linux host.",
-	Features:    []spec.Feature{spec.OwnControlPlane, spec.MachineGroups, spec.PodRange, spec.Repair, spec.FreeAddresses},
+	Features:    []spec.Feature{spec.OwnControlPlane, spec.MachineGroups, spec.PodRange, spec.Repair, spec.SelfRepair, spec.FreeAddresses},
 	NewSection:  func() spec.Section { return new(Local) },
 	SetDefaults: func(c *spec.Cluster) {
 		c.Protect = false
