@@ -21,7 +21,7 @@ import (
 	"github.com/drover-project/drover/test/testenv"
 )
 
-var long = flag.Bool("long", false, "also build and run the cloud controller, roll the control plane, and run OpenTofu")
+var long = flag.Bool("long", false, "also build and run the cloud controller, roll the control plane, run OpenTofu, and join machines through nodeadm")
 
 // TestMain ensures that no call can reach AWS, and that no name that moto makes up is looked up.
 func TestMain(m *testing.M) { testenv.RunIsolated(m, prepare, "AWS_EC2_METADATA_DISABLED=true") }
@@ -54,6 +54,9 @@ func prepare() error {
 	}
 	if *long {
 		if err := openTofu.Install(ctx); err != nil {
+			return err
+		}
+		if err := prepareEKS(ctx); err != nil {
 			return err
 		}
 	}

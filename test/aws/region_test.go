@@ -53,6 +53,11 @@ type region struct {
 }
 
 func newRegion(t *testing.T) *region {
+	return newRegionWith(t, testenv.CacheDir(), awsdouble.EKSOptions{})
+}
+
+// newRegionWith starts machines from the image in a cache.
+func newRegionWith(t *testing.T, cache string, eks awsdouble.EKSOptions) *region {
 	dir, err := os.MkdirTemp("/var/tmp", "drover-aws-")
 	testenv.Must(t, err)
 	r := &region{
@@ -61,8 +66,8 @@ func newRegion(t *testing.T) *region {
 	}
 	testenv.Root() // it is found from the working directory, which machines need for themselves
 	t.Chdir(dir)
-	r.Cloud = awsdouble.New(t, awsdouble.Options{Machines: r, Lag: time.Second, PageSize: 20})
-	r.prepareImage()
+	r.Cloud = awsdouble.New(t, awsdouble.Options{Machines: r, Lag: time.Second, PageSize: 20, EKS: eks})
+	r.prepareImage(cache)
 	pin := filepath.Join(r.host.RunDir, "network")
 	testenv.Must(t, vnet.Create(pin, vpc))
 	r.network, err = vnet.Open(pin)
@@ -117,9 +122,9 @@ func (r *region) as(policy string) []string {
 }
 
 // prepareImage makes the AMI: the local target's Debian, with sshd and the SDKs' usual settings for endpoints.
-func (r *region) prepareImage() {
+func (r *region) prepareImage(cache string) {
 	root := r.host.Image()
-	testenv.Must(r.t, machine.CloneImage(context.Background(), testenv.CacheDir(), root))
+	testenv.Must(r.t, machine.CloneImage(context.Background(), cache, root))
 	env := []string{
 		fmt.Sprintf("AWS_ENDPOINT_URL=http://%s:%d", gateway, servicesPort), fmt.Sprintf("AWS_EC2_METADATA_SERVICE_ENDPOINT=http://%s:%d", gateway, metadataPort),
 	}

@@ -60,11 +60,16 @@ func (a Access) Config() *rest.Config { return kube.Config(a.Server, a.Authority
 func Start(t testing.TB, flags ...string) *Cluster {
 	t.Helper()
 	c := StartWithoutControllers(t, flags...)
-	c.run(t, c.programs.controllerManager, "--kubeconfig=kubeconfig", "--secure-port=0", "--leader-elect=false",
-		"--controllers=deployment,replicaset,daemonset,statefulset,job,disruption,nodelifecycle,podgc,serviceaccount",
+	c.StartControllers(t, "--controllers=deployment,replicaset,daemonset,statefulset,job,disruption,nodelifecycle,podgc,serviceaccount",
 		"--kube-api-qps=5000", "--kube-api-burst=5000", "--node-monitor-grace-period=1h")
-	c.run(t, c.programs.scheduler, "--config=scheduler.yaml", "--secure-port=0")
 	return c
+}
+
+// StartControllers starts the scheduler, and the controller manager with the flags.
+func (c *Cluster) StartControllers(t testing.TB, flags ...string) {
+	t.Helper()
+	c.run(t, c.programs.controllerManager, append([]string{"--kubeconfig=kubeconfig", "--secure-port=0", "--leader-elect=false"}, flags...)...)
+	c.run(t, c.programs.scheduler, "--config=scheduler.yaml", "--secure-port=0")
 }
 
 // StartWithoutControllers leaves out the controller manager and the scheduler, for a test that writes their objects itself.
