@@ -45,6 +45,7 @@ func iamService() *service {
 		name: "iam", version: "2010-05-08", global: true, wireProtocol: queryProtocol(), authorize: authorizeIAM,
 		operations: map[string]operation{
 			"CreateRole":                    {createRole, "RoleName Path AssumeRolePolicyDocument Description MaxSessionDuration PermissionsBoundary Tags"},
+			"GetPolicy":                     {getPolicy, "PolicyArn"},
 			"GetRole":                       {getRole, "RoleName"},
 			"DeleteRole":                    {deleteRole, "RoleName"},
 			"ListRoles":                     {listRoles, "PathPrefix" + paged},
@@ -89,6 +90,8 @@ func authorizeIAM(r *request) {
 		on.arn = iamARN("instance-profile" + path + in.str("InstanceProfileName"))
 	case in.has("RoleName"):
 		on.arn = iamARN("role" + path + in.str("RoleName"))
+	case in.has("PolicyArn"):
+		on.arn = in.str("PolicyArn")
 	case in.has(providerParameter):
 		on.arn = in.str(providerParameter)
 	case in.has("Url"):

@@ -102,6 +102,12 @@ func createRole(r *request) doc {
 	return doc{"Role": made.view()}
 }
 
+func getPolicy(r *request) doc {
+	r.in.need("PolicyArn")
+	arn := r.managedPolicy("PolicyArn")
+	return doc{"Policy": doc{"Arn": arn, "PolicyName": path.Base(arn)}}
+}
+
 func getRole(r *request) doc { return doc{"Role": r.namedRole().view()} }
 
 func deleteRole(r *request) doc {

@@ -18,6 +18,8 @@ type Placement struct {
 	Account string `json:"account,omitempty"`
 	// Store is the URL of the store, if that is in a bucket of the user's.
 	Store string `json:"store,omitempty"`
+	// IAMPathPrefix is the path under which the cluster's roles are, without its final slash.
+	IAMPathPrefix string `json:"iamPathPrefix,omitempty"`
 	// Zones are those of a network that drover created, and Subnets those of an existing one.
 	Zones   []string `json:"zones,omitempty"`
 	Subnets []string `json:"subnets,omitempty"`
@@ -59,4 +61,6 @@ type ClusterRef struct {
 	// StoreBucket and StorePrefix are set if the store is in a bucket of the user's.
 	StoreBucket string `json:"storeBucket,omitempty"`
 	StorePrefix string `json:"storePrefix,omitempty"`
+	// IAMPathPrefix is as in Placement. Machines have no use for it.
+	IAMPathPrefix string `json:"-"`
 }

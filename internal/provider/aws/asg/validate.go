@@ -56,7 +56,7 @@ func Validate(c *infra.Cluster, groups []provider.GroupConfig, limit UserDataLim
 }
 
 // HasOwnRole is for provider.PoolRules.
-func HasOwnRole(pool spec.Pool) bool { return len(awsconfig.PoolOf(pool).Policies) > 0 }
+func HasOwnRole(pool spec.Pool) bool { return awsconfig.PoolOf(pool).HasOwnRole() }
 
 // ValidateSpotChange refuses a change that would make Auto Scaling replace machines by itself, with no canary.
 func ValidateSpotChange(file *awsconfig.File, c provider.PoolChange) spec.Problems {

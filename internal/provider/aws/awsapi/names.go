@@ -77,7 +77,7 @@ func (n Names) ShortName(suffix string) string {
 }
 
 // IAMPath is the path of the cluster's roles and instance profiles.
-func (n Names) IAMPath() string { return "/drover/" + n.ID + "/" }
+func (n Names) IAMPath() string { return n.IAMPathPrefix + "/drover/" + n.ID + "/" }
 
 // IAMName fits the 64 characters of a role. The suffix has at most 44.
 func (n Names) IAMName(suffix string) string { return "drover-" + n.ID + "-" + suffix }

@@ -108,6 +108,8 @@ func (g guard) check(ctx context.Context, input any) error {
 		return g.checkClassicELB(ctx, *in.LoadBalancerName)
 	case *iam.DeleteRoleInput:
 		return g.checkRole(ctx, *in.RoleName)
+	case *iam.DeleteRolePermissionsBoundaryInput:
+		return g.checkRole(ctx, *in.RoleName)
 	case *iam.DeleteRolePolicyInput:
 		return g.checkRole(ctx, *in.RoleName)
 	case *iam.DetachRolePolicyInput:

@@ -99,6 +99,7 @@ type EC2 struct {
 	doAssociateRouteTable              func(ctx context.Context, in *ec2.AssociateRouteTableInput, options ...func(*ec2.Options)) (*ec2.AssociateRouteTableOutput, error)
 	doAttachInternetGateway            func(ctx context.Context, in *ec2.AttachInternetGatewayInput, options ...func(*ec2.Options)) (*ec2.AttachInternetGatewayOutput, error)
 	doAttachVolume                     func(ctx context.Context, in *ec2.AttachVolumeInput, options ...func(*ec2.Options)) (*ec2.AttachVolumeOutput, error)
+	doAuthorizeSecurityGroupEgress     func(ctx context.Context, in *ec2.AuthorizeSecurityGroupEgressInput, options ...func(*ec2.Options)) (*ec2.AuthorizeSecurityGroupEgressOutput, error)
 	doAuthorizeSecurityGroupIngress    func(ctx context.Context, in *ec2.AuthorizeSecurityGroupIngressInput, options ...func(*ec2.Options)) (*ec2.AuthorizeSecurityGroupIngressOutput, error)
 	doCreateInstanceConnectEndpoint    func(ctx context.Context, in *ec2.CreateInstanceConnectEndpointInput, options ...func(*ec2.Options)) (*ec2.CreateInstanceConnectEndpointOutput, error)
 	doCreateInternetGateway            func(ctx context.Context, in *ec2.CreateInternetGatewayInput, options ...func(*ec2.Options)) (*ec2.CreateInternetGatewayOutput, error)
@@ -162,6 +163,7 @@ func NewEC2(c *ec2.Client) *EC2 {
 		doAssociateRouteTable:              c.AssociateRouteTable,
 		doAttachInternetGateway:            c.AttachInternetGateway,
 		doAttachVolume:                     c.AttachVolume,
+		doAuthorizeSecurityGroupEgress:     c.AuthorizeSecurityGroupEgress,
 		doAuthorizeSecurityGroupIngress:    c.AuthorizeSecurityGroupIngress,
 		doCreateInstanceConnectEndpoint:    c.CreateInstanceConnectEndpoint,
 		doCreateInternetGateway:            c.CreateInternetGateway,
@@ -234,6 +236,10 @@ func (c *EC2) AttachInternetGateway(ctx context.Context, in *ec2.AttachInternetG
 
 func (c *EC2) AttachVolume(ctx context.Context, in *ec2.AttachVolumeInput, options ...func(*ec2.Options)) (*ec2.AttachVolumeOutput, error) {
 	return c.doAttachVolume(ctx, in, options...)
+}
+
+func (c *EC2) AuthorizeSecurityGroupEgress(ctx context.Context, in *ec2.AuthorizeSecurityGroupEgressInput, options ...func(*ec2.Options)) (*ec2.AuthorizeSecurityGroupEgressOutput, error) {
+	return c.doAuthorizeSecurityGroupEgress(ctx, in, options...)
 }
 
 func (c *EC2) AuthorizeSecurityGroupIngress(ctx context.Context, in *ec2.AuthorizeSecurityGroupIngressInput, options ...func(*ec2.Options)) (*ec2.AuthorizeSecurityGroupIngressOutput, error) {
@@ -845,16 +851,20 @@ type IAM struct {
 	doDeleteOpenIDConnectProvider   func(ctx context.Context, in *iam.DeleteOpenIDConnectProviderInput, options ...func(*iam.Options)) (*iam.DeleteOpenIDConnectProviderOutput, error)
 	doDeletePolicy                  func(ctx context.Context, in *iam.DeletePolicyInput, options ...func(*iam.Options)) (*iam.DeletePolicyOutput, error)
 	doDeleteRole                    func(ctx context.Context, in *iam.DeleteRoleInput, options ...func(*iam.Options)) (*iam.DeleteRoleOutput, error)
+	doDeleteRolePermissionsBoundary func(ctx context.Context, in *iam.DeleteRolePermissionsBoundaryInput, options ...func(*iam.Options)) (*iam.DeleteRolePermissionsBoundaryOutput, error)
 	doDeleteRolePolicy              func(ctx context.Context, in *iam.DeleteRolePolicyInput, options ...func(*iam.Options)) (*iam.DeleteRolePolicyOutput, error)
 	doDetachRolePolicy              func(ctx context.Context, in *iam.DetachRolePolicyInput, options ...func(*iam.Options)) (*iam.DetachRolePolicyOutput, error)
 	doGetInstanceProfile            func(ctx context.Context, in *iam.GetInstanceProfileInput, options ...func(*iam.Options)) (*iam.GetInstanceProfileOutput, error)
 	doGetOpenIDConnectProvider      func(ctx context.Context, in *iam.GetOpenIDConnectProviderInput, options ...func(*iam.Options)) (*iam.GetOpenIDConnectProviderOutput, error)
+	doGetPolicy                     func(ctx context.Context, in *iam.GetPolicyInput, options ...func(*iam.Options)) (*iam.GetPolicyOutput, error)
+	doGetRole                       func(ctx context.Context, in *iam.GetRoleInput, options ...func(*iam.Options)) (*iam.GetRoleOutput, error)
 	doGetRolePolicy                 func(ctx context.Context, in *iam.GetRolePolicyInput, options ...func(*iam.Options)) (*iam.GetRolePolicyOutput, error)
 	doListAttachedRolePolicies      func(ctx context.Context, in *iam.ListAttachedRolePoliciesInput, options ...func(*iam.Options)) (*iam.ListAttachedRolePoliciesOutput, error)
 	doListInstanceProfiles          func(ctx context.Context, in *iam.ListInstanceProfilesInput, options ...func(*iam.Options)) (*iam.ListInstanceProfilesOutput, error)
 	doListRolePolicies              func(ctx context.Context, in *iam.ListRolePoliciesInput, options ...func(*iam.Options)) (*iam.ListRolePoliciesOutput, error)
 	doListRoleTags                  func(ctx context.Context, in *iam.ListRoleTagsInput, options ...func(*iam.Options)) (*iam.ListRoleTagsOutput, error)
 	doListRoles                     func(ctx context.Context, in *iam.ListRolesInput, options ...func(*iam.Options)) (*iam.ListRolesOutput, error)
+	doPutRolePermissionsBoundary    func(ctx context.Context, in *iam.PutRolePermissionsBoundaryInput, options ...func(*iam.Options)) (*iam.PutRolePermissionsBoundaryOutput, error)
 	doPutRolePolicy                 func(ctx context.Context, in *iam.PutRolePolicyInput, options ...func(*iam.Options)) (*iam.PutRolePolicyOutput, error)
 	doRemoveRoleFromInstanceProfile func(ctx context.Context, in *iam.RemoveRoleFromInstanceProfileInput, options ...func(*iam.Options)) (*iam.RemoveRoleFromInstanceProfileOutput, error)
 	doTagInstanceProfile            func(ctx context.Context, in *iam.TagInstanceProfileInput, options ...func(*iam.Options)) (*iam.TagInstanceProfileOutput, error)
@@ -877,16 +887,20 @@ func NewIAM(c *iam.Client) *IAM {
 		doDeleteOpenIDConnectProvider:   c.DeleteOpenIDConnectProvider,
 		doDeletePolicy:                  c.DeletePolicy,
 		doDeleteRole:                    c.DeleteRole,
+		doDeleteRolePermissionsBoundary: c.DeleteRolePermissionsBoundary,
 		doDeleteRolePolicy:              c.DeleteRolePolicy,
 		doDetachRolePolicy:              c.DetachRolePolicy,
 		doGetInstanceProfile:            c.GetInstanceProfile,
 		doGetOpenIDConnectProvider:      c.GetOpenIDConnectProvider,
+		doGetPolicy:                     c.GetPolicy,
+		doGetRole:                       c.GetRole,
 		doGetRolePolicy:                 c.GetRolePolicy,
 		doListAttachedRolePolicies:      c.ListAttachedRolePolicies,
 		doListInstanceProfiles:          c.ListInstanceProfiles,
 		doListRolePolicies:              c.ListRolePolicies,
 		doListRoleTags:                  c.ListRoleTags,
 		doListRoles:                     c.ListRoles,
+		doPutRolePermissionsBoundary:    c.PutRolePermissionsBoundary,
 		doPutRolePolicy:                 c.PutRolePolicy,
 		doRemoveRoleFromInstanceProfile: c.RemoveRoleFromInstanceProfile,
 		doTagInstanceProfile:            c.TagInstanceProfile,
@@ -938,6 +952,10 @@ func (c *IAM) DeleteRole(ctx context.Context, in *iam.DeleteRoleInput, options .
 	return c.doDeleteRole(ctx, in, options...)
 }
 
+func (c *IAM) DeleteRolePermissionsBoundary(ctx context.Context, in *iam.DeleteRolePermissionsBoundaryInput, options ...func(*iam.Options)) (*iam.DeleteRolePermissionsBoundaryOutput, error) {
+	return c.doDeleteRolePermissionsBoundary(ctx, in, options...)
+}
+
 func (c *IAM) DeleteRolePolicy(ctx context.Context, in *iam.DeleteRolePolicyInput, options ...func(*iam.Options)) (*iam.DeleteRolePolicyOutput, error) {
 	return c.doDeleteRolePolicy(ctx, in, options...)
 }
@@ -952,6 +970,14 @@ func (c *IAM) GetInstanceProfile(ctx context.Context, in *iam.GetInstanceProfile
 
 func (c *IAM) GetOpenIDConnectProvider(ctx context.Context, in *iam.GetOpenIDConnectProviderInput, options ...func(*iam.Options)) (*iam.GetOpenIDConnectProviderOutput, error) {
 	return c.doGetOpenIDConnectProvider(ctx, in, options...)
+}
+
+func (c *IAM) GetPolicy(ctx context.Context, in *iam.GetPolicyInput, options ...func(*iam.Options)) (*iam.GetPolicyOutput, error) {
+	return c.doGetPolicy(ctx, in, options...)
+}
+
+func (c *IAM) GetRole(ctx context.Context, in *iam.GetRoleInput, options ...func(*iam.Options)) (*iam.GetRoleOutput, error) {
+	return c.doGetRole(ctx, in, options...)
 }
 
 func (c *IAM) GetRolePolicy(ctx context.Context, in *iam.GetRolePolicyInput, options ...func(*iam.Options)) (*iam.GetRolePolicyOutput, error) {
@@ -976,6 +1002,10 @@ func (c *IAM) ListRoleTags(ctx context.Context, in *iam.ListRoleTagsInput, optio
 
 func (c *IAM) ListRoles(ctx context.Context, in *iam.ListRolesInput, options ...func(*iam.Options)) (*iam.ListRolesOutput, error) {
 	return c.doListRoles(ctx, in, options...)
+}
+
+func (c *IAM) PutRolePermissionsBoundary(ctx context.Context, in *iam.PutRolePermissionsBoundaryInput, options ...func(*iam.Options)) (*iam.PutRolePermissionsBoundaryOutput, error) {
+	return c.doPutRolePermissionsBoundary(ctx, in, options...)
 }
 
 func (c *IAM) PutRolePolicy(ctx context.Context, in *iam.PutRolePolicyInput, options ...func(*iam.Options)) (*iam.PutRolePolicyOutput, error) {

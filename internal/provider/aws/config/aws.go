@@ -19,6 +19,8 @@ type Amazon struct {
 	NAT   NAT      `json:"nat,omitempty" jsonschema:"enum=per-zone,enum=single,enum=none" jsonschema_description:"How private machines reach the internet. The default is per-zone. With none they reach only AWS, through six interface endpoints (eight on eks), and pull images only from ECR."`
 	VPC   *VPC     `json:"vpc,omitempty" jsonschema_description:"An existing network, which drover never changes or deletes."`
 
+	IAM IAM `json:"iam,omitzero" jsonschema_description:"What the account requires of the cluster's roles."`
+
 	OIDC            bool                      `json:"oidc,omitempty" jsonschema_description:"Publish the cluster's token issuer to IAM, so that service accounts can assume roles."`
 	ServiceAccounts map[string]ServiceAccount `json:"serviceAccounts,omitempty" jsonschema_description:"An IAM role for each namespace/name: through oidc on aws, and pod identity on eks."`
 }
@@ -112,8 +114,9 @@ type DNS struct {
 
 // ServiceAccount is the IAM role of a Kubernetes service account.
 type ServiceAccount struct {
-	Policies []string `json:"policies,omitempty" jsonschema_description:"The ARNs of up to ten IAM policies."`
-	OIDC     bool     `json:"oidc,omitempty" needs:"managed-control-plane" instead:"there every service account uses OIDC" jsonschema_description:"Trust the account's token through OIDC, in place of pod identity. You then annotate the account with the role in status -o json."`
+	Policies       []string          `json:"policies,omitempty" jsonschema_description:"The ARNs of up to ten IAM policies."`
+	InlinePolicies map[string]Policy `json:"inlinePolicies,omitempty" jsonschema_description:"IAM policy documents by name, as YAML or JSON."`
+	OIDC           bool              `json:"oidc,omitempty" needs:"managed-control-plane" instead:"there every service account uses OIDC" jsonschema_description:"Trust the account's token through OIDC, in place of pod identity. You then annotate the account with the role in status -o json."`
 }
 
 var (
@@ -204,6 +207,7 @@ func (k *checker) checkShared(a *Amazon) {
 		// A security group holds 60 rules, and a range may need one for each of two ports.
 		k.CheckList(owner.Get("allow"), 25, yamlpos.AnyText, "")
 	}
+	k.checkIAM(a)
 	k.checkServiceAccounts(a)
 	for _, e := range k.Pools() {
 		k.checkPlacement(k.file.Pools[e.Key], e.Entry)
@@ -262,6 +266,7 @@ func (k *checker) checkServiceAccounts(a *Amazon) {
 		}
 		k.RequireKey(account, isAccountName(account.Key), "invalid service account %s: write namespace/name", yamlpos.Quote(account.Key))
 		k.CheckList(account.Get("policies"), 10, isPolicy, "a policy's ARN")
+		k.checkInlinePolicies(a.ServiceAccounts[account.Key].InlinePolicies, account.Get("inlinePolicies"))
 	}
 	if a.OIDC {
 		k.requireOIDC("serviceAccounts need it")

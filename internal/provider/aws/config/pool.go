@@ -29,6 +29,9 @@ func PoolOf(pool spec.Pool) Pool {
 // UsesAutoscaler reports whether the cluster-autoscaler sets the pool's size.
 func (p Pool) UsesAutoscaler() bool { return p.Autoscale != nil && p.CPU == 0 }
 
+// HasOwnRole reports whether its machines have permissions that other pools' do not.
+func (p Pool) HasOwnRole() bool { return len(p.Policies)+len(p.InlinePolicies) > 0 }
+
 // MarshalJSON writes the pool with the keys of the file.
 func (p Pool) MarshalJSON() ([]byte, error) { return spec.MarshalFlat(p.Pool) }
 
@@ -96,13 +99,14 @@ type Spot struct {
 
 // Group is how a pool's Auto Scaling group behaves. It changes in place.
 type Group struct {
-	Policies            []string      `json:"policies,omitempty" instead:"it is a setting of AWS" jsonschema_description:"The ARNs of up to ten IAM policies for the machines, or seven on eks. Adding the first one gives the pool its own role, which replaces its machines."`
-	TerminationPolicies []string      `json:"terminationPolicies,omitempty" instead:"it is a setting of AWS" jsonschema_description:"How AWS picks a machine when something other than drover shrinks the group, such as OldestInstance. Leave out for AWS's Default."`
-	Health              Health        `json:"health,omitzero" instead:"it is a setting of AWS" jsonschema_description:"The health check by which AWS replaces a machine."`
-	HookTimeout         time.Duration `json:"hookTimeout,omitempty" instead:"it is a setting of AWS" jsonschema_description:"The lifecycle hook's timeout: how long AWS waits for an unresponsive machine to drain before terminating it, from 1m to 2h. The default is 5m."`
-	TargetGroups        []string      `json:"targetGroups,omitempty" instead:"it is a setting of AWS" jsonschema_description:"The ARNs of existing target groups that the machines join. Allow traffic from their load balancers with securityGroups."`
-	ClassicBalancers    []string      `json:"classicBalancers,omitempty" instead:"it is a setting of AWS" jsonschema_description:"The names of existing classic load balancers that the machines join. Allow traffic from them with securityGroups."`
-	Ingress             bool          `json:"ingress,omitempty" needs:"own-control-plane" instead:"it is a setting of aws" jsonschema_description:"Whether the machines are behind aws.ingress, if there is one. The default is true."`
+	Policies            []string          `json:"policies,omitempty" instead:"it is a setting of AWS" jsonschema_description:"The ARNs of up to ten IAM policies for the machines, or seven on eks. Adding the first one gives the pool its own role, which replaces its machines."`
+	InlinePolicies      map[string]Policy `json:"inlinePolicies,omitempty" instead:"it is a setting of AWS" jsonschema_description:"IAM policy documents for the machines by name, as YAML or JSON. Like policies, the first one gives the pool its own role."`
+	TerminationPolicies []string          `json:"terminationPolicies,omitempty" instead:"it is a setting of AWS" jsonschema_description:"How AWS picks a machine when something other than drover shrinks the group, such as OldestInstance. Leave out for AWS's Default."`
+	Health              Health            `json:"health,omitzero" instead:"it is a setting of AWS" jsonschema_description:"The health check by which AWS replaces a machine."`
+	HookTimeout         time.Duration     `json:"hookTimeout,omitempty" instead:"it is a setting of AWS" jsonschema_description:"The lifecycle hook's timeout: how long AWS waits for an unresponsive machine to drain before terminating it, from 1m to 2h. The default is 5m."`
+	TargetGroups        []string          `json:"targetGroups,omitempty" instead:"it is a setting of AWS" jsonschema_description:"The ARNs of existing target groups that the machines join. Allow traffic from their load balancers with securityGroups."`
+	ClassicBalancers    []string          `json:"classicBalancers,omitempty" instead:"it is a setting of AWS" jsonschema_description:"The names of existing classic load balancers that the machines join. Allow traffic from them with securityGroups."`
+	Ingress             bool              `json:"ingress,omitempty" needs:"own-control-plane" instead:"it is a setting of aws" jsonschema_description:"Whether the machines are behind aws.ingress, if there is one. The default is true."`
 }
 
 // DefaultGroup is how a group behaves unless its pool says otherwise.
@@ -135,6 +139,7 @@ func (k *checker) checkPoolFields(p Pool, e yamlpos.Entry) {
 	k.CheckList(e.Get("subnets"), 16, isSubnet, subnetForm)
 	k.CheckForm(e.Get("instanceProfile"), isProfileName, "the profile's name, and not its ARN")
 	k.CheckList(e.Get("policies"), 10, isPolicy, "a policy's ARN")
+	k.checkInlinePolicies(p.InlinePolicies, e.Get("inlinePolicies"))
 	k.CheckChoices(e.Get("terminationPolicies"), terminationPolicies)
 	k.CheckList(e.Get("targetGroups"), 10, isTargetGroup, "a target group's ARN")
 	k.CheckList(e.Get("classicBalancers"), 10, isBalancerName, "a load balancer's name")
@@ -194,6 +199,9 @@ func (k *checker) checkPlacement(p Pool, e yamlpos.Entry) {
 	}
 	if p.InstanceProfile != "" && len(p.Policies) > 0 {
 		k.Report(e.Get("policies").At, "policies cannot be added to instanceProfile, which drover does not change")
+	}
+	if p.InstanceProfile != "" && len(p.InlinePolicies) > 0 {
+		k.Report(e.Get("inlinePolicies").At, "inlinePolicies cannot be added to instanceProfile, which drover does not change")
 	}
 	hasLoadBalancer := len(p.TargetGroups)+len(p.ClassicBalancers) > 0 || cluster.Ingress != nil && p.Ingress
 	if p.Health.Check == "balancer" && !hasLoadBalancer {

@@ -26,8 +26,9 @@ func (p *controlPlane) addClusterRole() cloudkit.Dependencies {
 		return nil
 	}
 	return cloudkit.Dependencies{p.roles.AddRole(infra.RoleSpec{
-		Name: p.IAMName(clusterRole), Title: clusterRole, Purpose: "for the control plane", Attached: p.awsManagedPolicies("AmazonEKSClusterPolicy"),
-		Trust: func() iampolicy.Document { return iampolicy.TrustService("eks.amazonaws.com") },
+		Name: p.IAMName(clusterRole), Title: clusterRole, Purpose: "for the control plane",
+		Grants: infra.Grants{Attached: p.awsManagedPolicies("AmazonEKSClusterPolicy")},
+		Trust:  func() iampolicy.Document { return iampolicy.TrustService("eks.amazonaws.com") },
 	})}
 }
 
@@ -59,7 +60,8 @@ func (p *controlPlane) addNodeRoles() (added cloudkit.Dependencies) {
 			inline = new(iampolicy.EKSNode(p.Names))
 		}
 		attached := p.awsManagedPolicies("AmazonEKSWorkerNodePolicy", "AmazonEKS_CNI_Policy", "AmazonEC2ContainerRegistryPullOnly")
-		added = append(added, p.roles.AddMachineRole(p.cluster.nodeRoleOf(name), inline, append(attached, pool.Policies...)))
+		grants := infra.Grants{Attached: append(attached, pool.Policies...), InlinePolicies: pool.InlinePolicies}
+		added = append(added, p.roles.AddMachineRole(p.cluster.nodeRoleOf(name), inline, grants))
 	}
 	return added
 }

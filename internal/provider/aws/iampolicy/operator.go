@@ -107,8 +107,6 @@ func eksPolicies(n awsapi.Names, file *awsconfig.File) map[string]Document {
 	}
 	writer := slices.Concat(keys, sharedOperatorStatements(n, file, "oidc.eks.*"), []Statement{
 		regional.ifRegion(n.Region), changes.on(cluster...), encryptDisks(n),
-		// EKS reads the roles that it is given, and its service-linked role, as the caller.
-		allow("iam", "GetRole"),
 		allow("s3", "CreateBucket", "DeleteBucket", "DeleteObject", "DeleteObjectVersion", "ListBucketVersions", "PutBucketTagging", "PutBucketVersioning",
 			"PutLifecycleConfiguration", "PutObject").on(bucketARNs(n, n.Bucket())...),
 		allow("sqs", "CreateQueue", "DeleteQueue", "TagQueue", "UntagQueue").on(n.HandlerQueueARN()),
@@ -134,13 +132,14 @@ func readBuckets() Statement {
 	return allow("s3", "GetBucketTagging", "GetBucketVersioning", "GetLifecycleConfiguration", "GetObject", "ListBucket")
 }
 
+// readRolesAndKeys covers every role, because EKS reads those that it is given, and its service-linked role, as the caller.
 func readRolesAndKeys() Statement {
-	return allow("iam", "GetInstanceProfile", "GetOpenIDConnectProvider", "GetRolePolicy", "ListAttachedRolePolicies", "ListInstanceProfiles", "ListRolePolicies",
-		"ListRoles", "ListRoleTags").and(allow("kms", "DescribeKey", "ListKeys", "ListResourceTags"))
+	return allow("iam", "GetInstanceProfile", "GetOpenIDConnectProvider", "GetPolicy", "GetRole*", "ListAttachedRolePolicies", "ListInstanceProfiles",
+		"ListRole*").and(allow("kms", "DescribeKey", "ListKeys", "ListResourceTags"))
 }
 
 func manageNetworks() Statement {
-	return allow("ec2", "AllocateAddress", "AssociateRouteTable", "AttachInternetGateway", "AuthorizeSecurityGroupIngress", "CreateInternetGateway", "CreateNatGateway",
+	return allow("ec2", "AllocateAddress", "AssociateRouteTable", "AttachInternetGateway", "AuthorizeSecurityGroup*", "CreateInternetGateway", "CreateNatGateway",
 		"CreateNetworkInterface", "CreateRoute", "CreateRouteTable", "CreateSecurityGroup", "CreateSubnet", "CreateVpc", "CreateVpcEndpoint", "DeleteInternetGateway",
 		"DeleteNatGateway", "DeleteNetworkInterface", "DeleteRoute", "DeleteRouteTable", "DeleteSecurityGroup", "DeleteSubnet", "DeleteVpc", "DeleteVpcEndpoints",
 		"DetachInternetGateway", "DisassociateRouteTable", "ModifyVpcAttribute", "ModifyVpcEndpoint", "ReleaseAddress", "ReplaceRoute", "RevokeSecurityGroupIngress")
@@ -165,7 +164,8 @@ func deleteKey(n awsapi.Names) Statement {
 // sharedOperatorStatements cover drover's own roles, the OIDC providers that match a pattern, and VPC endpoints.
 func sharedOperatorStatements(n awsapi.Names, file *awsconfig.File, providers string) []Statement {
 	// IAM evaluates a call about a role that does not exist without the role's path.
-	patterns := []string{"role/drover/*", "role/drover-*", "instance-profile/drover/*", "instance-profile/drover-*", "oidc-provider/" + providers}
+	own := file.OnAWS().IAM.PathPrefix() + "/drover/*"
+	patterns := []string{"role" + own, "role/drover-*", "instance-profile" + own, "instance-profile/drover-*", "oidc-provider/" + providers}
 	identities := cloudkit.Map(patterns, func(pattern string) string { return n.ARN("iam", "", n.Account, pattern) })
 	passable := identities[0]
 	for _, pool := range file.Pools {
@@ -176,7 +176,7 @@ func sharedOperatorStatements(n awsapi.Names, file *awsconfig.File, providers st
 	statements := []Statement{
 		allow("iam", "AddRoleToInstanceProfile", "AttachRolePolicy", "CreateInstanceProfile", "CreateOpenIDConnectProvider", "CreateRole", "DeleteInstanceProfile",
 			"DeleteOpenIDConnectProvider", "DeleteRole", "DeleteRolePolicy", "DetachRolePolicy", "PutRolePolicy", "RemoveRoleFromInstanceProfile",
-			"Tag*", "Untag*").on(identities...),
+			"*RolePermissionsBoundary", "Tag*", "Untag*").on(identities...),
 		allow("iam", "PassRole").on(passable),
 		// An account's first group, load balancer and endpoint each create one.
 		allow("iam", "CreateServiceLinkedRole").on(n.ARN("iam", "", n.Account, "role/aws-service-role/*")),

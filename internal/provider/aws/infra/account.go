@@ -100,6 +100,11 @@ type Cluster struct {
 func (a *Account) Cluster(identity provider.Identity) *Cluster {
 	names, _ := a.names.Get(context.Background()) // every command has loaded this, and its next call reports an error
 	names.ID, names.HostedName = identity.ID, identity.Hosting.Name
+	names.IAMPathPrefix = identity.IAMPathPrefix
+	if !identity.Nodes.IsValid() && identity.Region == "" {
+		// Its record is lost, so only the file can say where its roles are.
+		names.IAMPathPrefix = a.File.OnAWS().IAM.PathPrefix()
+	}
 	c := &Cluster{Scope: a.ForCluster(names), File: a.File, Settings: a.File.OnAWS(), ExistingVPC: a.File.OnAWS().VPC, Bucket: a.Bucket}
 	c.SetPlacement(identity.Placement)
 	return c

@@ -29,7 +29,10 @@ const maxZones = 3
 // BasePlacement returns a placement with only the region, the account and the store.
 func (a *Account) BasePlacement(ctx context.Context) (boot.Placement, error) {
 	names, err := a.names.Get(ctx)
-	return boot.Placement{Region: names.Region, Account: names.Account, Store: names.UserStore()}, err
+	return boot.Placement{
+		Region: names.Region, Account: names.Account, Store: names.UserStore(),
+		IAMPathPrefix: a.File.OnAWS().IAM.PathPrefix(),
+	}, err
 }
 
 // PlaceAvoiding picks a new cluster's network. It uses a zone with one of the ids only if the file names it.
@@ -157,5 +160,5 @@ func (c *Cluster) ValidatePlacement() spec.Problems {
 		current := strings.Join(placement.Zones, ", ")
 		return spec.Problems{c.File.Problem(settingPath(c.File, "zones"), "the cluster's zones are %s, and cannot change", current)}
 	}
-	return nil
+	return c.validateIAMPath()
 }

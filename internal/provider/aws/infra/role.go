@@ -1,9 +1,8 @@
 package infra
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
-	"net/url"
 	"path"
 	"slices"
 	"strings"
@@ -29,9 +28,9 @@ type RoleSpec struct {
 	// Name is its name in IAM, and Title that in plans and exports.
 	Name, Title, Purpose string
 	// Trust may use the resources that the role needs.
-	Trust    func() iampolicy.Document
-	Inline   *iampolicy.Document
-	Attached []string
+	Trust  func() iampolicy.Document
+	Inline *iampolicy.Document
+	Grants
 	// Profile gives it an instance profile of the same name.
 	Profile bool
 }
@@ -42,6 +41,13 @@ type roleState struct {
 	attached []string
 	tags     cloudkit.Tags
 	profile  *iamtypes.InstanceProfile
+
+	trust, boundary string
+	// boundaryUnknown is set if the credentials may not read it.
+	boundaryUnknown bool
+	// inlineNames has every inline policy, and filePolicies those that are or were in the file.
+	inlineNames  []string
+	filePolicies documents
 }
 
 // attachedByDrover lists the policies that attachedTag records.
@@ -49,9 +55,11 @@ func (s roleState) attachedByDrover() []string {
 	return cloudkit.Filter(s.attached, func(arn string) bool { return strings.Contains(s.tags[attachedTag], cloudkit.Hash(arn, 7)) })
 }
 
-func attachedTags(arns []string) cloudkit.Tags {
-	return cloudkit.Tags{attachedTag: strings.Join(cloudkit.Map(arns, func(arn string) string { return cloudkit.Hash(arn, 7) }), " ")}
+func digests(arns []string) string {
+	return strings.Join(cloudkit.Map(arns, func(arn string) string { return cloudkit.Hash(arn, 7) }), " ")
 }
+
+func attachedTags(arns []string) cloudkit.Tags { return cloudkit.Tags{attachedTag: digests(arns)} }
 
 func toIAM(tags cloudkit.Tags) []iamtypes.Tag {
 	return awsapi.ToList(tags, func(key, value *string) iamtypes.Tag { return iamtypes.Tag{Key: key, Value: value} })
@@ -68,27 +76,23 @@ func (r role) tags() cloudkit.Tags { return r.roles.TagsFor(strings.ReplaceAll(r
 
 func (r role) find(ctx context.Context) (state roleState, exists bool, err error) {
 	existing, err := r.roles.existing.Get(ctx)
-	if err != nil || !slices.Contains(existing.roles, r.Name) {
+	listed, exists := existing.roles[r.Name]
+	if !exists {
 		return state, false, err
 	}
-	state = roleState{exists: true, profile: existing.profiles[r.Name]}
+	state = roleState{exists: true, profile: existing.profiles[r.Name], trust: decodePolicy(listed.AssumeRolePolicyDocument)}
 	err = cloudkit.Concurrently(ctx, cloudkit.Into(&state.inline, r.readInlinePolicy), cloudkit.Into(&state.attached, r.listAttached),
-		cloudkit.Into(&state.tags, func(ctx context.Context) (cloudkit.Tags, error) { return r.roles.RoleTags(ctx, r.Name) }))
+		func(ctx context.Context) error { return r.readRole(ctx, &state) },
+		func(ctx context.Context) error { return r.readFilePolicies(ctx, &state) })
 	return FoundUnlessDeleted(r.roles.Stack, state, err)
 }
 
-// readInlinePolicy returns "" for a policy that does not decode as drover's, so that it is replaced.
-func (r role) readInlinePolicy(ctx context.Context) (policy string, err error) {
+// readInlinePolicy reads drover's own.
+func (r role) readInlinePolicy(ctx context.Context) (string, error) {
 	if r.Inline == nil {
 		return "", nil
 	}
-	out, err := r.iam.GetRolePolicy(ctx, &iam.GetRolePolicyInput{RoleName: &r.Name, PolicyName: new(inlinePolicyName)})
-	var current iampolicy.Document
-	escaped := cloudkit.Deref(cloudkit.Deref(out).PolicyDocument)
-	if text, err := url.PathUnescape(escaped); err == nil && json.Unmarshal([]byte(text), &current) == nil {
-		policy = current.String()
-	}
-	return policy, awsapi.IgnoreNotFound(err)
+	return r.readInline(ctx, inlinePolicyName)
 }
 
 func (r role) listAttached(ctx context.Context) ([]string, error) {
@@ -98,20 +102,23 @@ func (r role) listAttached(ctx context.Context) ([]string, error) {
 }
 
 func (r role) create(ctx context.Context) (roleState, error) {
+	state := roleState{tags: r.tags().With(boundaryTags(r.boundary())), boundary: r.boundary()}
 	in := &iam.CreateRoleInput{
-		RoleName: &r.Name, Path: new(r.roles.IAMPath()), AssumeRolePolicyDocument: new(r.Trust().String()), Tags: toIAM(r.tags()),
+		RoleName: &r.Name, Path: new(r.roles.IAMPath()), AssumeRolePolicyDocument: new(r.Trust().String()),
+		PermissionsBoundary: cloudkit.NilIfZero(state.boundary), Tags: toIAM(state.tags),
 	}
 	err := awsapi.RetryNotFound(ctx, func() error { return cloudkit.Err(r.iam.CreateRole(ctx, in)) })
-	return roleState{tags: r.tags()}, awsapi.IgnoreCodes(err, "EntityAlreadyExists")
+	return state, awsapi.IgnoreCodes(err, "EntityAlreadyExists")
 }
 
 func (r role) fixes(state roleState) []cloudkit.Fix {
 	attach, detach := cloudkit.Without(r.Attached, state.attached), cloudkit.Without(state.attachedByDrover(), r.Attached)
-	return slices.Concat(
-		cloudkit.FixIf(r.Inline != nil && state.inline != r.Inline.String(), "set its inline policy", func(ctx context.Context) error {
-			in := &iam.PutRolePolicyInput{RoleName: &r.Name, PolicyName: new(inlinePolicyName), PolicyDocument: new(r.Inline.String())}
-			return cloudkit.Err(r.iam.PutRolePolicy(ctx, in))
+	// The boundary comes first, because an account may refuse to give permissions to a role without it.
+	return slices.Concat(r.boundaryFixes(state),
+		cloudkit.FixIf(r.Inline != nil && !iampolicy.Equivalent(state.inline, r.Inline.String()), "set its inline policy", func(ctx context.Context) error {
+			return r.putInline(ctx, inlinePolicyName, r.Inline.String())
 		}),
+		r.filePolicyFixes(state),
 		cloudkit.FixIf(len(attach)+len(detach) > 0, "policies: "+strings.Join(slices.Concat(attach, detach), ", "), func(ctx context.Context) error {
 			return r.changePolicies(ctx, attach, detach)
 		}),
@@ -191,32 +198,34 @@ func (r role) delete(ctx context.Context) error {
 	if err := r.detach(ctx, attached); err != nil {
 		return err
 	}
-	inline, err := awsapi.AllPages(ctx, iam.NewListRolePoliciesPaginator(r.iam, &iam.ListRolePoliciesInput{RoleName: name}),
-		func(page *iam.ListRolePoliciesOutput) []string { return page.PolicyNames })
+	inline, err := r.listInline(ctx)
 	if err != nil {
 		return err
 	}
 	for _, policy := range inline {
-		_, err := r.iam.DeleteRolePolicy(ctx, &iam.DeleteRolePolicyInput{RoleName: name, PolicyName: &policy})
-		if awsapi.IgnoreNotFound(err) != nil {
+		if err := r.deleteInline(ctx, policy); err != nil {
 			return err
 		}
 	}
 	return cloudkit.Err(r.iam.DeleteRole(ctx, &iam.DeleteRoleInput{RoleName: name}))
 }
 
-func (r role) declare(x *Export, state roleState) {
-	tags, iamPath := r.tags(), tf.String(r.roles.IAMPath())
+func (r role) declare(x *Export, state roleState) { r.declareWith(x, r.filePolicies(), state) }
+
+func (r role) declareWith(x *Export, filePolicies documents, state roleState) {
+	tags, iamPath := r.tags().With(boundaryTags(r.boundary())), tf.String(r.roles.IAMPath())
 	if len(r.Attached) > 0 {
 		tags = tags.With(attachedTags(r.Attached))
 	}
 	b := x.Resource("aws_iam_role", r.Title, ImportID(state.exists, r.Name)).
-		Set("name", tf.String(r.Name)).Set("path", iamPath).Set("assume_role_policy", x.Policy(r.Trust())).Set("tags", tf.Map(tags))
+		Set("name", tf.String(r.Name)).Set("path", iamPath).Set("assume_role_policy", x.Policy(r.Trust())).
+		Set("permissions_boundary", tf.Optional(cmp.Or(r.boundary(), state.boundaryByHand()), tf.String)).Set("tags", tf.Map(tags))
 	x.References[r.roles.RoleARN(r.Name)] = b.Ref("arn")
 	if r.Inline != nil {
 		x.Resource("aws_iam_role_policy", r.Title, ImportID(state.inline != "", r.Name+":"+inlinePolicyName)).
 			Set("name", tf.String(inlinePolicyName)).Set("role", b.Ref("name")).Set("policy", x.Policy(*r.Inline))
 	}
+	r.declareFilePolicies(x, b, filePolicies, state)
 	for _, arn := range cloudkit.SortedSet(r.Attached) {
 		name, id := r.Title+" "+path.Base(arn)+" "+cloudkit.Hash(arn, 4), ImportID(slices.Contains(state.attached, arn), r.Name+"/"+arn)
 		attachment := x.Resource("aws_iam_role_policy_attachment", name, id).Set("role", b.Ref("name")).Set("policy_arn", tf.String(arn))

@@ -31,12 +31,13 @@ type Roles struct {
 
 // existingRoles are the roles and instance profiles under the cluster's path.
 type existingRoles struct {
-	roles    []string
+	roles    map[string]iamtypes.Role
 	profiles map[string]*iamtypes.InstanceProfile
 }
 
 // NewRoles adds none yet. roleOf names the role of a group's machines, if they have no instanceProfile of their own.
 func (s *Stack) NewRoles(roleOf func(provider.GroupConfig) string) *Roles {
+	s.addBoundaryCheck()
 	return &Roles{
 		Stack: s, Attachments: map[string][]*tf.Block{},
 		roleOf: roleOf, existing: cloudkit.NewLazy(s.listRoles), added: map[string]cloudkit.Dependency{},
@@ -56,13 +57,13 @@ func (s *Stack) listRoles(ctx context.Context) (existingRoles, error) {
 	owned := func(path, name *string) bool {
 		return cloudkit.Deref(path) == s.IAMPath() && strings.HasPrefix(cloudkit.Deref(name), s.IAMName(""))
 	}
-	found := existingRoles{profiles: map[string]*iamtypes.InstanceProfile{}}
+	found := existingRoles{roles: map[string]iamtypes.Role{}, profiles: map[string]*iamtypes.InstanceProfile{}}
 	err := cloudkit.Concurrently(ctx, func(ctx context.Context) error {
 		roles, err := awsapi.AllPages(ctx, iam.NewListRolesPaginator(s.IAM, &iam.ListRolesInput{PathPrefix: new(s.IAMPath())}),
 			func(page *iam.ListRolesOutput) []iamtypes.Role { return page.Roles })
 		for _, role := range roles {
 			if owned(role.Path, role.RoleName) {
-				found.roles = append(found.roles, cloudkit.Deref(role.RoleName))
+				found.roles[cloudkit.Deref(role.RoleName)] = role
 			}
 		}
 		return err
@@ -84,23 +85,25 @@ func (s *Stack) listRoles(ctx context.Context) (existingRoles, error) {
 func (r *Roles) AddRole(wanted RoleSpec, needs ...cloudkit.Dependency) cloudkit.Dependency {
 	if r.added[wanted.Name] == nil {
 		one := role{r, r.IAM, wanted}
-		r.added[wanted.Name] = Add(r.Stack, &cloudkit.Resource[roleState]{
-			Description: resource.Description{Kind: "role", Name: wanted.Title, Purpose: wanted.Purpose, Goal: r.Goal + resource.Digest(wanted.Attached)},
+		added := Add(r.Stack, &cloudkit.Resource[roleState]{
+			Description: resource.Description{Kind: "role", Name: wanted.Title, Purpose: wanted.Purpose, Goal: r.Goal + resource.Digest(wanted.Grants)},
 			Wanted:      true, Find: one.find, Create: one.create, Fixes: one.fixes,
 		}, Terraform[roleState]{Declare: one.declare}, needs...)
+		cloudkit.ReportDrift(added, one.drift)
+		r.added[wanted.Name] = added
 	}
 	return r.added[wanted.Name]
 }
 
 // AddMachineRole adds a role that instances assume. It has an instance profile if it has an inline policy.
-func (r *Roles) AddMachineRole(name string, inline *iampolicy.Document, attached []string) cloudkit.Dependency {
-	return r.AddRole(r.machineRole(name, inline, attached))
+func (r *Roles) AddMachineRole(name string, inline *iampolicy.Document, grants Grants) cloudkit.Dependency {
+	return r.AddRole(r.machineRole(name, inline, grants))
 }
 
-func (r *Roles) machineRole(name string, inline *iampolicy.Document, attached []string) RoleSpec {
+func (r *Roles) machineRole(name string, inline *iampolicy.Document, grants Grants) RoleSpec {
 	return RoleSpec{
 		Name: name, Title: strings.Replace(strings.TrimPrefix(name, r.IAMName("")), "pool-", "pool ", 1), Purpose: "for those machines",
-		Trust: func() iampolicy.Document { return iampolicy.TrustInstances(r.Names) }, Inline: inline, Attached: attached, Profile: inline != nil,
+		Trust: func() iampolicy.Document { return iampolicy.TrustInstances(r.Names) }, Inline: inline, Grants: grants, Profile: inline != nil,
 	}
 }
 
@@ -113,9 +116,10 @@ func (r *Roles) AddServiceAccountRoles(nameOf func(account string) string, trust
 		presets[awsconfig.Autoscaler]: new(iampolicy.Autoscaler(r.Names)), presets[awsconfig.EBS]: new(iampolicy.EBSDriver(r.Names)),
 	}
 	for _, account := range cloudkit.SortedKeys(r.Settings.ServiceAccounts) {
+		given := r.Settings.ServiceAccounts[account]
 		added = append(added, r.AddRole(RoleSpec{
 			Name: nameOf(account), Title: account, Purpose: "for that service account", Trust: func() iampolicy.Document { return trust(account) },
-			Inline: inline[account], Attached: r.Settings.ServiceAccounts[account].Policies,
+			Inline: inline[account], Grants: Grants{given.Policies, given.InlinePolicies},
 		}, oidc))
 	}
 	return added
@@ -131,7 +135,7 @@ func (r *Roles) AddUnused(workerPolicy iampolicy.Document) cloudkit.Dependency {
 	list := func(ctx context.Context) ([]string, error) {
 		err := cloudkit.Dependencies{r.existing, inUse}.Load(ctx)
 		existing := r.existing.Peek()
-		all := cloudkit.SortedSet(append(cloudkit.SortedKeys(existing.profiles), existing.roles...))
+		all := cloudkit.SortedSet(append(cloudkit.SortedKeys(existing.profiles), cloudkit.SortedKeys(existing.roles)...))
 		if r.Inputs.Destroy {
 			return all, err
 		}
@@ -171,12 +175,12 @@ func (r *Roles) declareInUse(x *Export, workerPolicy iampolicy.Document) {
 		if r.existing.Peek().profiles[name] != nil {
 			inline = &workerPolicy
 		}
-		kept := role{r, r.IAM, r.machineRole(name, inline, nil)}
+		kept := role{r, r.IAM, r.machineRole(name, inline, Grants{})}
 		state, exists, err := kept.find(x.Ctx)
 		x.Fail(err)
 		if exists {
 			kept.Attached = state.attachedByDrover()
-			kept.declare(x, state)
+			kept.declareWith(x, state.filePolicies, state)
 		}
 	}
 }

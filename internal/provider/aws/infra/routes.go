@@ -31,10 +31,12 @@ func (n *Network) addRoutes() {
 		name: "route table", terraformType: "aws_route_table", tagType: ec2types.ResourceTypeRouteTable, list: n.RouteTables,
 	}
 	add := func(t routeTable, gateways cloudkit.Dependency) {
-		n.Routes = append(n.Routes, tables.add(n.Stack, ec2Resource[ec2types.RouteTable]{
+		table := tables.add(n.Stack, ec2Resource[ec2types.RouteTable]{
 			name: t.name, purpose: "the routes of its subnets", wanted: t.subnets[0].Wanted,
 			create: t.create, fixes: t.fixes, delete: t.delete, declare: t.declare,
-		}, n.VPC, cloudkit.All(t.subnets), gateways))
+		}, n.VPC, cloudkit.All(t.subnets), gateways)
+		cloudkit.ReportDrift(table, t.drift)
+		n.Routes = append(n.Routes, table)
 	}
 	add(routeTable{n, "public", n.public, nil}, n.InternetGateway)
 	nats := n.addNATGateways()

@@ -43,6 +43,8 @@ func (r Rule) String() string {
 	switch {
 	case r.protocol == AllProtocols:
 		return "all from " + r.source
+	case r.fromPort == -1:
+		return r.protocol + " from " + r.source
 	case r.fromPort == r.toPort:
 		return fmt.Sprintf("%s %d from %s", r.protocol, r.fromPort, r.source)
 	}
@@ -63,13 +65,17 @@ func (g *SecurityGroups) AddRules(rulesOf func(group string) []Rule, needs ...cl
 	needs = append(needs, g.network.AllSubnets(), g.All())
 	for _, group := range g.specs {
 		if group.OutboundOnly {
+			drift := func(state ec2types.SecurityGroup) []resource.Drift { return g.ruleDrift(state, nil) }
+			cloudkit.ReportDrift(g.byName[group.Name], drift, g.All(), g.tagged)
 			continue
 		}
 		set := ruleSet{g.network.Stack, g.byName, g.byName[group.Name], rulesOf}
-		added = append(added, Add(set.Stack, &cloudkit.Resource[[]ec2types.SecurityGroupRule]{
+		rules := Add(set.Stack, &cloudkit.Resource[[]ec2types.SecurityGroupRule]{
 			Description: resource.Description{Kind: "rules", Name: group.Name, Purpose: "who may reach that security group"},
 			Wanted:      group.Wanted, Find: set.find, Fixes: set.fixes, Delete: set.delete,
-		}, Terraform[[]ec2types.SecurityGroupRule]{Declare: set.declare}, needs...))
+		}, Terraform[[]ec2types.SecurityGroupRule]{Declare: set.declare}, needs...)
+		set.reportDrift(g, rules, needs)
+		added = append(added, rules)
 	}
 	return added
 }

@@ -28,6 +28,8 @@ type SecurityGroups struct {
 	network *Network
 	specs   []SecurityGroupSpec
 	byName  map[string]*cloudkit.Resource[ec2types.SecurityGroup]
+	// tagged are those that have a tag of the cluster's controllers, whoever created them.
+	tagged *cloudkit.Lazy[[]ec2types.SecurityGroup]
 }
 
 // AddSecurityGroups adds the groups without their rules, and EndpointsGroup.
@@ -37,11 +39,12 @@ func (n *Network) AddSecurityGroups(specs ...SecurityGroupSpec) *SecurityGroups 
 		list: n.SecurityGroups, marksPlaceholder: true,
 	}
 	specs = append(specs, SecurityGroupSpec{Name: EndpointsGroup, Wanted: n.isolated()})
-	groups := &SecurityGroups{n, specs, map[string]*cloudkit.Resource[ec2types.SecurityGroup]{}}
+	groups := &SecurityGroups{n, specs, map[string]*cloudkit.Resource[ec2types.SecurityGroup]{}, cloudkit.NewLazy(n.listTaggedGroups)}
 	for _, g := range specs {
 		name, description := n.LongName(g.Name), "drover: "+g.Name
 		groups.byName[g.Name] = kind.add(n.Stack, ec2Resource[ec2types.SecurityGroup]{
-			name: g.Name, purpose: "allows only the traffic that is needed", wanted: g.Wanted, extraTags: g.Tags, delete: n.deleteSecurityGroup,
+			name: g.Name, purpose: "allows only the traffic that is needed", wanted: g.Wanted, extraTags: g.Tags,
+			fixes: n.egressFixes, delete: n.deleteSecurityGroup,
 			create: func(ctx context.Context, tags []ec2types.TagSpecification) error {
 				in := &ec2.CreateSecurityGroupInput{VpcId: new(n.VPCID()), GroupName: &name, Description: &description, TagSpecifications: tags}
 				return cloudkit.Err(n.EC2.CreateSecurityGroup(ctx, in, awsapi.NotIdempotent))

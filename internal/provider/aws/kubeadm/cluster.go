@@ -134,12 +134,12 @@ func addRoles(roles *infra.Roles, oidc cloudkit.Dependency) {
 	}
 	for _, role := range []nodegroup.Role{nodegroup.ControlPlane, nodegroup.Etcd, nodegroup.Worker} {
 		if role != nodegroup.Etcd || roles.File.Etcd != nil {
-			roles.AddMachineRole(roles.IAMName(string(role)), policy(role), nil)
+			roles.AddMachineRole(roles.IAMName(string(role)), policy(role), infra.Grants{})
 		}
 	}
 	for _, pool := range cloudkit.SortedKeys(roles.File.Pools) {
-		if attached := roles.File.Pools[pool].Policies; len(attached) > 0 {
-			roles.AddMachineRole(roles.PoolRole(pool), policy(nodegroup.Worker), attached)
+		if given := roles.File.Pools[pool]; given.HasOwnRole() {
+			roles.AddMachineRole(roles.PoolRole(pool), policy(nodegroup.Worker), infra.Grants{Attached: given.Policies, InlinePolicies: given.InlinePolicies})
 		}
 	}
 }
