@@ -180,6 +180,11 @@ func (a applier) recordRevision(in state.Inputs, pool state.Pool, stored *state.
 		overrides.Etcd = revision.Overrides.Etcd
 	}
 	revision.Overrides = overrides
+	revision.PodsBasis = in.Catalog.Families[pool.Name].PodsBasis
+	if pool.Maintained {
+		// The file that it was resolved from is not what was applied.
+		revision.PodsBasis = stored.Revisions[stored.Good].PodsBasis
+	}
 	stored.Revisions[pool.Revision] = revision
 	if pool.Retry {
 		stored.History = stored.WithFailureOf(nodegroup.History{})
@@ -389,6 +394,9 @@ func (a applier) cleanUp(ctx context.Context) error {
 // pruneRecord drops deleted pools, and the revisions that nothing uses.
 func (a applier) pruneRecord(r *state.Record) {
 	r.TagKeys = tagKeys(a.File, nil)
+	if a.run.Current().RollsBackControlPlane() {
+		r.RollingBackFrom = ""
+	}
 	for _, pool := range a.run.Planned.Pools {
 		if pool.Deleted {
 			delete(r.Pools, pool.Name)

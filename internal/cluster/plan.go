@@ -163,6 +163,8 @@ func infraInputs(file *spec.Cluster, options Options, in state.Inputs, convergin
 		TagKeys: tagKeys(file, in.Record.TagKeys), BastionImage: in.Catalog.Bastion.Template.Image,
 		Kubernetes: in.ManagedVersion, IgnoreAdvice: options.IgnoreAdvice, RemovedLabelKeys: map[string][]string{},
 	}
+	inputs.RollBackTo = in.RollBackTo
+	inputs.RollBackControlPlane = in.RollsBackControlPlane() && !converging
 	for _, pool := range in.Pools {
 		if !pool.Deleted {
 			inputs.Pools = append(inputs.Pools, pool.Name)

@@ -197,7 +197,7 @@ func (c connection) status(ctx context.Context, observed state.Observed, monitor
 	status.Healthy = len(status.Problems) == 0 && !lacksControlPlane && allReady(observed, decision, slow.addons)
 	var warnings []string
 	status.Status, warnings, err = c.plane.Status(ctx, observed.Stored, slow.Findings)
-	status.Warnings = slices.Concat(brokenDaemonWarnings(decision), slow.Unprobed, warnings)
+	status.Warnings = slices.Concat(brokenDaemonWarnings(decision), slow.Unprobed, warnings, desired.Warnings)
 	return status, err
 }
 

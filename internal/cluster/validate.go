@@ -101,6 +101,7 @@ func (p planner) checkPoolRules() (problems spec.Problems) {
 		change := provider.PoolChange{
 			Name: pool.Name, Exists: exists, OldestVersion: running.Oldest, NewestVersion: running.Newest,
 			RunningVersion: p.in.Catalog.Managed.Running, NextVersion: p.in.ManagedVersion, Upgrading: p.in.Upgrading,
+			RollingBack: p.in.RollBackTo != "",
 			HasMachines: slices.ContainsFunc(p.in.Inventory.Machines, func(m nodegroup.Machine) bool { return m.Group == pool.Name }),
 		}
 		old, known := stored.Revisions[group.Revision]

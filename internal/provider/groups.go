@@ -81,8 +81,8 @@ type PoolChange struct {
 	OldestVersion, NewestVersion string
 	// RunningVersion is that of a managed control plane now, and NextVersion that after this run.
 	RunningVersion, NextVersion string
-	// Upgrading is set if the file asks for a newer control plane.
-	Upgrading bool
+	// Upgrading is set if the file asks for a newer control plane, and RollingBack if for an older one.
+	Upgrading, RollingBack bool
 }
 
 // PoolTemplate is a machine template, and the architecture that it resolved to.

@@ -2,6 +2,7 @@ package provider
 
 import (
 	"context"
+	"time"
 
 	"k8s.io/client-go/rest"
 
@@ -31,6 +32,18 @@ type ManagedVersions struct {
 	// Offered are the versions that it can be given, oldest first, and Default is one of them.
 	Offered []string
 	Default string
+	// Rollback is looked up only if the file asks for an older version than runs.
+	Rollback Rollback
+	// CACertificate is the CAs that clients must trust now, in PEM. It is set if the cloud can rotate them.
+	CACertificate string
+}
+
+// Rollback says whether a managed control plane can go back a minor version. Its zero value is a cloud that has no such thing.
+type Rollback struct {
+	// Until is when it can no longer start, and is zero if it cannot now.
+	Until time.Time
+	// Obstacle is why it cannot.
+	Obstacle string
 }
 
 // ImageFamily is the images that suit a pool, and what follows from its machine types.
@@ -46,7 +59,10 @@ type ImageFamily struct {
 	// MaxPods is for every machine, unless PodsByType says otherwise. With neither, each machine computes its own.
 	MaxPods    int
 	PodsByType string
-	Warning    string
+	// PodsBasis names the settings that those two were derived from, and is empty if the file sets them. They are
+	// pinned until it changes.
+	PodsBasis string
+	Warning   string
 }
 
 // ManagedNode is how a machine of a cluster with a managed control plane is set up.
@@ -60,4 +76,6 @@ type ManagedNode struct {
 	Kubelet    spec.Kubelet
 	CloudInit  string
 	Agent      bundle.File
+	// CACertificate is as in ManagedVersions, or else the recorded one.
+	CACertificate string
 }

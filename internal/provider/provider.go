@@ -134,6 +134,10 @@ type InfraInputs struct {
 	Pools []string
 	// Kubernetes is the version that a managed control plane should have after this run.
 	Kubernetes string
+	// RollBackTo is an older version that the cluster is going back to. The control plane keeps Kubernetes unless
+	// RollBackControlPlane is set, which is once the pools are there.
+	RollBackTo           string
+	RollBackControlPlane bool
 	// IgnoreAdvice upgrades it although the cloud advises against that.
 	IgnoreAdvice bool
 	// RemovedLabelKeys has each pool's former labels and taints, as in boot.PoolSettings.RemovedKeys.

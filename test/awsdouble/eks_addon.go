@@ -2,6 +2,7 @@ package awsdouble
 
 import (
 	"encoding/json"
+	"strconv"
 	"strings"
 )
 
@@ -135,6 +136,9 @@ func updateAddon(r *request) doc {
 		a.requireIdle()
 	}
 	s := r.addonSettings(k, a)
+	if steps := minorVersion(s.version) - minorVersion(a.version); a.name == "vpc-cni" && max(steps, -steps) > 1 {
+		eksInvalid.refuse("Updating VPC-CNI can only go up or down 1 minor version at a time")
+	}
 	u := c.beginUpdate(&a.eksEntity, "AddonUpdate", tags{"AddonVersion": s.version})
 	c.after(c.opts.EKS.Addon, func() {
 		c.endUpdate(u, func() {
@@ -146,6 +150,11 @@ func updateAddon(r *request) doc {
 		}
 	})
 	return doc{"update": u.view()}
+}
+
+func minorVersion(version string) int {
+	minor, _ := strconv.Atoi(strings.Split(version, ".")[1]) // it is one of addonOffers
+	return minor
 }
 
 func deleteAddon(r *request) doc {

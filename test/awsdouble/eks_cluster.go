@@ -22,6 +22,7 @@ type eksCluster struct {
 	services                 netip.Prefix
 	ownGroup                 *securityGroup
 	ports                    []*networkInterface
+	upgraded                 time.Time // when its last upgrade ended, unless that has been rolled back
 
 	addons        map[string]*addon
 	entries       map[string]*accessEntry // by principal; in CONFIG_MAP mode they stand for aws-auth
@@ -261,35 +262,61 @@ func (c *Cloud) removeCluster(k *eksCluster) {
 
 func updateClusterVersion(r *request) doc {
 	k, version := r.idleCluster(), r.in.need("version")
+	class, category, nodeVersion := "VersionUpdate", "UPGRADE_READINESS", k.version
 	switch checkKubernetes(version) - checkKubernetes(k.version) {
 	case 1:
 	case -1:
-		unmodelled("rolling a cluster back")
+		class, category, nodeVersion = "VersionRollback", "ROLLBACK_READINESS", version
+		r.checkRollback(k, version)
 	default:
 		eksInvalid.refuse("Unsupported Kubernetes minor version update from %s to %s", k.version, version)
 	}
 	for _, n := range sortedValues(k.nodegroups) {
-		if n.version != k.version {
-			eksBadRequest.refuse("Nodegroup %s must be updated to match the cluster version %s before the cluster is updated", n.name, k.version)
+		if n.version != nodeVersion {
+			eksBadRequest.refuse("Nodegroup %s must be updated to match the cluster version %s before the cluster is updated", n.name, nodeVersion)
 		}
 	}
 	for _, i := range sortedValues(k.insights) {
-		blocks := i.Category == "UPGRADE_READINESS" && i.Status == "ERROR" && cmp.Or(i.KubernetesVersion, version) == version
+		blocks := i.Category == category && i.Status == "ERROR" && cmp.Or(i.KubernetesVersion, version) == version
 		if blocks && !r.in.flag("force", false) {
 			eksBadRequest.refuse("The upgrade is blocked by the insight '%s'. Resolve it, or use force.", i.Name)
 		}
 	}
 	c, upgrade := r.Cloud, r.opts.EKS.Upgrade
-	u := c.beginUpdate(&k.eksEntity, "VersionUpdate", tags{"Version": version, "PlatformVersion": "eks.1"})
+	u := c.beginUpdate(&k.eksEntity, class, tags{"Version": version, "PlatformVersion": "eks.1"})
 	c.after(c.opts.EKS.Update, func() {
 		c.callUnlocked(upgrade != nil && u.issue == nil, func() error { return upgrade(k.name, version) }, func(err error) {
 			if err != nil {
 				u.issue = &eksIssue{"Unknown", err.Error()}
 			}
-			c.endUpdate(u, func() { k.version = version })
+			c.endUpdate(u, func() {
+				k.version, k.upgraded = version, time.Time{}
+				if class == "VersionUpdate" {
+					k.upgraded = c.now
+				}
+			})
 		})
 	})
 	return doc{"update": u.view()}
+}
+
+// mayRollBackTo follows the user guide's page on rolling a cluster back.
+func (k *eksCluster) mayRollBackTo(version string, now time.Time) bool {
+	return checkKubernetes(version) == checkKubernetes(k.version)-1 && now.Before(k.upgraded.AddDate(0, 0, 7))
+}
+
+func (r *request) checkRollback(k *eksCluster, version string) {
+	if !k.mayRollBackTo(version, r.now) {
+		eksInvalid.refuse("The cluster was not upgraded from %s within the last 7 days", version)
+	}
+	if supportOf(version) == "EXTENDED_SUPPORT" && k.support != "EXTENDED" {
+		eksInvalid.refuse("Version %s needs the upgrade policy EXTENDED", version)
+	}
+	for _, a := range sortedValues(k.addons) {
+		if !oneOf(version, compatibleKubernetes(a.name, a.version)...) && !r.in.flag("force", false) {
+			eksBadRequest.refuse("The rollback is blocked: the add-on %s %s does not suit Kubernetes %s", a.name, a.version, version)
+		}
+	}
 }
 
 func listInsights(r *request) doc {

@@ -132,6 +132,11 @@ func (c *Cloud) AddInsight(cluster string, insight EKSInsight) {
 	c.read(func() { c.clusters[cluster].insights[insight.Name] = insight })
 }
 
+// SetClusterCAs replaces a cluster's trust bundle, as appending or deleting a CA does. It panics if the cluster does not exist.
+func (c *Cloud) SetClusterCAs(cluster string, bundlePEM []byte) {
+	c.read(func() { c.clusters[cluster].caPEM = bundlePEM })
+}
+
 // HasNodeAccess reports whether an instance's role has an EC2_LINUX access entry in a cluster. In
 // CONFIG_MAP mode, the roles of managed groups count as having one.
 func (c *Cloud) HasNodeAccess(cluster, instanceID string) (has bool) {

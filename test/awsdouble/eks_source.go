@@ -149,7 +149,7 @@ func updateNodegroupVersion(r *request) doc {
 	case n.template != nil:
 		asEKSError(func() { v = r.templates.get(n.template.id).versions[n.templateVersion-1] })
 	}
-	if version := r.in.text("version", k.version); version != k.version && version != n.version {
+	if version := r.in.text("version", k.version); version != k.version && version != n.version && !k.mayRollBackTo(version, r.now) {
 		eksInvalid.refuse("The version %s is neither the node group's, %s, nor the cluster's, %s", version, n.version, k.version)
 	}
 	s := r.nodeSource(n, v)

@@ -23,6 +23,7 @@ import (
 	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider"
+	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/spec"
 )
@@ -53,7 +54,9 @@ func (h hosted) Kubeconfig(stored state.Stored, _ time.Duration, server string) 
 		APIVersion: "client.authentication.k8s.io/v1", Command: program, Args: h.managed.TokenCommand(),
 		InteractiveMode: clientcmd.NeverExecInteractiveMode,
 	}
-	config := kube.Kubeconfig("drover-"+record.Name, cmp.Or(server, record.Server), record.Hosting.CACertificate, clientcmd.AuthInfo{Exec: plugin})
+	// The cloud may have rotated it since it was recorded.
+	ca := cmp.Or(string(h.managed.RESTConfig().CAData), record.Hosting.CACertificate)
+	config := kube.Kubeconfig("drover-"+record.Name, cmp.Or(server, record.Server), ca, clientcmd.AuthInfo{Exec: plugin})
 	if own, err := url.Parse(record.Server); err == nil && server != "" {
 		config.Clusters[config.CurrentContext].TLSServerName = own.Hostname()
 	}
@@ -176,6 +179,12 @@ func (h hosted) Resolve(request state.Request, observed state.Observed, _ state.
 		desired.ManagedVersion = want
 	}
 
+	if h.asksForRollback(observed.Record, cloud, want) {
+		desired.RollBackTo = want
+	}
+	desired.ClusterCA = rotatedCA(observed)
+	desired.Warnings = rotationWarnings(observed, desired.ClusterCA)
+
 	var pools []state.Pool
 	for _, name := range slices.Sorted(maps.Keys(h.File.Pools)) {
 		family := observed.Catalog.Families[name]
@@ -183,7 +192,8 @@ func (h hosted) Resolve(request state.Request, observed state.Observed, _ state.
 		p.Arch = family.Arch
 		p.Settings.SetByKubelet = true
 		p.Template.Image = cmp.Or(observed.Catalog.Followed[name].ID, p.Template.Image)
-		p.Template.MaxPods, p.Template.PodsByType = family.MaxPods, family.PodsByType
+		p.Template.MaxPods, p.Template.PodsByType = pinnedPods(observed.Record.Pools[name], family)
+		p.Template.ClusterCA = desired.ClusterCA
 		if family.FixedTags {
 			p.Template.FixedTags, p.Tags = p.Tags, nil
 		}
@@ -206,6 +216,28 @@ func (h hosted) Resolve(request state.Request, observed state.Observed, _ state.
 	return desired, err
 }
 
+// pinnedPods prefers what was derived before from the same settings, whatever the cloud or this drover would say now.
+func pinnedPods(stored state.PoolRecord, family provider.ImageFamily) (maxPods int, byType string) {
+	for _, name := range append([]string{stored.Good}, slices.Sorted(maps.Keys(stored.Revisions))...) {
+		if revision := stored.Revisions[name]; family.PodsBasis != "" && revision.PodsBasis == family.PodsBasis {
+			return revision.Template.MaxPods, revision.Template.PodsByType
+		}
+	}
+	return family.MaxPods, family.PodsByType
+}
+
+// unpinnedPods lists the pools whose derived limit an older drover has recorded without what it was derived from.
+func unpinnedPods(in state.Inputs) (names []string) {
+	for _, p := range in.Templates() {
+		revision, known := in.Record.Pools[p.Name].Revisions[p.Revision]
+		derived := in.Catalog.Families[p.Name].PodsBasis != "" && (p.Template.MaxPods > 0 || p.Template.PodsByType != "")
+		if known && derived && revision.PodsBasis == "" {
+			names = append(names, p.Name)
+		}
+	}
+	return names
+}
+
 func (h hosted) shape(template state.Template) nodegroup.Shape {
 	shape := h.baseShape(template)
 	// The memory that a node reserves depends on its pods.
@@ -222,7 +254,7 @@ func (h hosted) Group(in state.Inputs, p state.Pool, revision string, size int) 
 	group.UserData, err = h.managed.UserData(provider.ManagedNode{
 		Pool: p.Name, MachineTemplate: template.MachineTemplate, Labels: settings.Labels, Taints: state.Taints(settings),
 		MaxPods: template.MaxPods, PodsByType: template.PodsByType, Kubelet: template.Kubelet, CloudInit: template.CloudInit,
-		Agent: in.Agents[stored.Arch].File,
+		Agent: in.Agents[stored.Arch].File, CACertificate: cmp.Or(in.Catalog.Managed.CACertificate, in.Record.Hosting.CACertificate),
 	})
 	return group, err
 }
@@ -235,10 +267,12 @@ func (h hosted) Validate(in state.Inputs) (spec.Problems, error) {
 	switch ahead := state.Minor(want) - state.Minor(running); {
 	case ahead > 1:
 		return h.refuse("kubernetes", "the cluster runs Kubernetes %s, and cannot skip a minor version: run `drover up` with 1.%d first", running, state.Minor(running)+1), nil
+	case in.RollBackTo != "":
+		return h.checkRollback(in), nil
 	case ahead < -spec.MaxSkew:
 		return h.refuse("kubernetes", "the control plane runs Kubernetes %s, and pools of %s are too far behind it", running, want), nil
 	case component.Compare(want, running) < 0 && !state.Satisfies(running, h.File.Kubernetes) && !h.File.Attached():
-		return h.refuse("kubernetes", "the cluster runs Kubernetes %s, which only goes forward, and not to %s: set it to %[1]s or later", running, want), nil
+		return h.refuseOlderVersion(in), nil
 	}
 	return nil, nil
 }
@@ -249,12 +283,18 @@ func (h hosted) Plan(_ context.Context, in state.Inputs, infrastructure report.P
 		created = "pools of " + created + ", attached to " + in.Record.Hosting.Name
 	}
 	plan := h.planRecord(in, created, h.AgentChange(), in.AgentSettings(h.File))
-	plan.Merge(infrastructure)
+	if pools := unpinnedPods(in); len(pools) > 0 {
+		plan.Add(resource.Update, "maxPods", "of "+strings.Join(pools, ", "), "pin it as it is", "")
+	}
+	if ca := in.Catalog.Managed.CACertificate; in.Record.Server != "" && ca != "" && ca != in.Record.Hosting.CACertificate {
+		plan.Add(resource.Update, "CA bundle", h.File.Name, "record the cloud's, which new machines get", resource.Digest(ca))
+	}
+	plan.Merge(infrastructure, report.Plan{Warnings: slices.Concat(in.Warnings, rollbackWarnings(in))})
 	cloud := in.Catalog.Managed
 	if asked := h.File.Kubernetes; !cloud.HasPatches && asked != component.Series(asked) {
 		plan.Warn("the cloud chooses the patch release, so kubernetes %s means %s", asked, component.Series(asked))
 	}
-	if component.Compare(cloud.Running, in.Versions.Kubernetes) > 0 {
+	if component.Compare(cloud.Running, in.Versions.Kubernetes) > 0 && in.RollBackTo == "" {
 		plan.Warn("the control plane runs Kubernetes %s; the pools stay at %s until the file says `kubernetes: %[1]s`", cloud.Running, in.Versions.Kubernetes)
 	}
 	for _, p := range in.Pools {

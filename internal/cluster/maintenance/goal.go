@@ -21,6 +21,8 @@ type Goal struct {
 	pools map[string]poolGoal
 	// hostedPatch is a newer patch release for a control plane that the cloud runs.
 	hostedPatch string
+	// takesCA is set if pools are rolled for a new CA of such a control plane.
+	takesCA bool
 	// Notes say what is not taken, and why.
 	Notes []string
 }
@@ -170,6 +172,9 @@ func (g *Goal) Hold(in state.Inputs) (state.Desired, error) {
 	if in.Upgrading && !g.Upgrades() {
 		return desired, fmt.Errorf("cluster %s cannot be maintained in the middle of an upgrade; `drover up` finishes that", in.Record.Name)
 	}
+	if in.RollBackTo != "" {
+		return desired, fmt.Errorf("cluster %s cannot be maintained in the middle of a rollback; `drover up` finishes that", in.Record.Name)
+	}
 	for _, pool := range in.Interim {
 		desired.Interim = append(desired.Interim, g.hold(in.Observed, pool, true))
 	}
@@ -235,11 +240,16 @@ func (g *Goal) hold(observed state.Observed, resolved state.Pool, updated bool) 
 	if !pool.IsControl() {
 		pool.Settings.Bounds = bounds
 	}
-	if !updated {
+	if g.takesCA && !g.isHalfway(pool.Name) {
+		pool.Template.ClusterCA = resolved.Template.ClusterCA
+	}
+	if !updated && pool.Template.ClusterCA == base.Template.ClusterCA {
 		return pool
 	}
-	pool.Template.Image = resolved.Template.Image
-	if resolved.Versions.Kubernetes != base.Versions.Kubernetes || resolved.Template.Etcd != base.Template.Etcd {
+	if updated {
+		pool.Template.Image = resolved.Template.Image
+	}
+	if updated && (resolved.Versions.Kubernetes != base.Versions.Kubernetes || resolved.Template.Etcd != base.Template.Etcd) {
 		pool.Template.Etcd, pool.Versions = resolved.Template.Etcd, resolved.Versions
 	}
 	pool = pool.WithVersions(pool.Versions)

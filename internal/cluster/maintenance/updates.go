@@ -16,6 +16,7 @@ type Catalog func(*spec.Cluster) controlplane.ControlPlane
 
 // FindUpdates adds the images and patches that the file follows. After an error, the goal has what could be looked up.
 func (g *Goal) FindUpdates(ctx context.Context, catalog Catalog, stored state.Stored, withPatches bool) error {
+	g.takesCA = true
 	wanted := g.file.Maintenance
 	var images []controlplane.FollowedImage
 	var imagesErr, patchesErr error

@@ -111,6 +111,13 @@ type Desired struct {
 	Upgrading bool
 	// ManagedVersion is the Kubernetes version that a managed control plane should run after this run.
 	ManagedVersion string
+	// RollBackTo is set if that control plane is to go back to an older version, after its pools. ManagedVersion is then
+	// the one that it has until then.
+	RollBackTo string
+	// ClusterCA is as in Template.
+	ClusterCA string
+	// Warnings are for both `plan` and `status`.
+	Warnings []string
 }
 
 // Templates lists the pools that need a revision in the record.
@@ -207,6 +214,12 @@ func WithImages(software boot.Software, manifest bundle.Manifest) boot.Software 
 
 // DefersUpgrade reports whether an upgrade is due that this run does not make.
 func (in Inputs) DefersUpgrade() bool { return in.Upgrading && in.Scope != roll.Everything }
+
+// RollsBackControlPlane reports whether this run brings every pool to RollBackTo, so that the control plane can follow.
+func (in Inputs) RollsBackControlPlane() bool {
+	whole := in.Scope == roll.Everything && len(in.OnlyPools) == 0
+	return in.RollBackTo != "" && whole && !slices.ContainsFunc(in.Templates(), in.Record.RolledBack)
+}
 
 // ControlRolledBack reports whether a change to the control plane or etcd has failed, and is not tried again.
 func (in Inputs) ControlRolledBack() bool {

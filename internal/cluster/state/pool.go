@@ -180,6 +180,9 @@ type Template struct {
 	Kubelet    spec.Kubelet   `json:"kubelet,omitzero"`
 	CloudInit  string         `json:"cloudInit,omitempty"`
 	APIServer  spec.APIServer `json:"controlPlane.apiServer,omitzero"`
+	// ClusterCA identifies the last CA that a cloud has added to its control plane, which only a new machine trusts.
+	// It is empty until then.
+	ClusterCA string `json:"cluster CA,omitempty"`
 	provider.MachineTemplate
 }
 

@@ -70,6 +70,10 @@ type Record struct {
 	Addons map[string]addon.Origin `json:"addons,omitempty"`
 	// Bastion is its machine type and architecture, if there is one.
 	Bastion Revision `json:"bastion,omitzero"`
+	// ClusterCA is as in Template, for every pool.
+	ClusterCA string `json:"clusterCA,omitempty"`
+	// RollingBackFrom is the version that a hosted control plane has, while it is going back to Versions.
+	RollingBackFrom string `json:"rollingBackFrom,omitempty"`
 	// Rejected are the latest updates that have failed, oldest first.
 	Rejected []Rejection `json:"rejected,omitempty"`
 }
@@ -105,6 +109,8 @@ type Revision struct {
 	Bundle   string             `json:"bundle"`
 	// Overrides are the versions that the file set when it last asked for this revision.
 	Overrides spec.Versions `json:"overrides,omitzero"`
+	// PodsBasis is as in provider.ImageFamily.
+	PodsBasis string `json:"podsBasis,omitempty"`
 }
 
 // Restoring is a restore that has begun. It blocks `up` until it is finished.
@@ -182,9 +188,14 @@ func (r Record) StoredBundles() map[BundleID]string {
 	return bundles
 }
 
-// SetVersions pins the versions that a run has resolved, and their bundles.
+// SetVersions pins the versions that a run has resolved, their bundles, and what goes with them.
 func (r *Record) SetVersions(in Inputs, overrides spec.Versions) {
 	r.Versions, r.Overrides = in.Versions, overrides
+	r.ClusterCA = in.ClusterCA
+	r.RollingBackFrom = ""
+	if in.RollBackTo != "" {
+		r.RollingBackFrom = in.Catalog.Managed.Running
+	}
 	r.Bundles = map[string]string{}
 	for _, arch := range in.Architectures {
 		if sum := in.Bundles[BundleID{in.Versions, arch}]; sum != "" {

@@ -71,6 +71,10 @@ func (r *Record) blame(failed PoolRecord) {
 		return
 	}
 	blamed := failed.Revisions[failed.Failed].Template.Image
+	if good := failed.Revisions[failed.Good]; blamed == good.Template.Image && failed.Revisions[failed.Failed].Template.ClusterCA != good.Template.ClusterCA {
+		// A new CA cannot be declined, so every run tries it again.
+		return
+	}
 	if blamed == failed.GoodImage() {
 		blamed = failed.Revisions[failed.Update.Revision].Versions.Kubernetes
 	}

@@ -52,6 +52,9 @@ type eksRig struct {
 	blockedType atomic.Value
 	// onVPN lets whoever runs drover also connect from vpnAddress.
 	onVPN atomic.Bool
+	// firstCA is the one that the cluster is created with, and serving is the API's certificate.
+	firstCA pki.CA
+	serving atomic.Pointer[tls.Certificate]
 }
 
 func onEKS(t *testing.T, test func(*eksRig)) {
@@ -68,16 +71,23 @@ func newEKSRig(t testing.TB, options awsdouble.Options) *eksRig {
 	options.EKS.Start = func(awsdouble.EKSCluster) (string, []byte, error) {
 		return "https://127.0.0.1:1", []byte(authority.Certificate), nil
 	}
-	e := &eksRig{name: "shop", objects: map[string][]byte{}, tokens: map[string]bool{}}
+	e := &eksRig{name: "shop", objects: map[string][]byte{}, tokens: map[string]bool{}, firstCA: authority}
 	e.rig = startRig(t, options, func(r *rig) (*kubetest.API, http.Handler, *tls.Config) {
 		e.rig = r
-		pair := got(authority.Issue(pki.Leaf{Addresses: []netip.Addr{netip.MustParseAddr("127.0.0.1")}, Lifetime: pki.Year}))(r)
+		e.activate(authority)
 		api := kubetest.New(objects{r.Cloud}, e.nodes)
-		return api, e.serve(api), &tls.Config{Certificates: []tls.Certificate{got(pair.TLS())(r)}}
+		serving := func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return e.serving.Load(), nil }
+		return api, e.serve(api), &tls.Config{GetCertificate: serving}
 	})
 	e.dialEKS = e.dial
 	e.kind, e.eks = "eks", eks.NewFromConfig(e.admin())
 	return e
+}
+
+// activate has a CA sign the API's certificate.
+func (e *eksRig) activate(ca pki.CA) {
+	pair := got(ca.Issue(pki.Leaf{Addresses: []netip.Addr{netip.MustParseAddr("127.0.0.1")}, Lifetime: pki.Year}))(e.rig)
+	e.serving.Store(new(got(pair.TLS())(e.rig)))
 }
 
 // The addresses of whoever runs drover.

@@ -488,6 +488,7 @@ type EKS struct {
 	doListInsights                   func(ctx context.Context, in *eks.ListInsightsInput, options ...func(*eks.Options)) (*eks.ListInsightsOutput, error)
 	doListNodegroups                 func(ctx context.Context, in *eks.ListNodegroupsInput, options ...func(*eks.Options)) (*eks.ListNodegroupsOutput, error)
 	doListPodIdentityAssociations    func(ctx context.Context, in *eks.ListPodIdentityAssociationsInput, options ...func(*eks.Options)) (*eks.ListPodIdentityAssociationsOutput, error)
+	doListUpdates                    func(ctx context.Context, in *eks.ListUpdatesInput, options ...func(*eks.Options)) (*eks.ListUpdatesOutput, error)
 	doTagResource                    func(ctx context.Context, in *eks.TagResourceInput, options ...func(*eks.Options)) (*eks.TagResourceOutput, error)
 	doUntagResource                  func(ctx context.Context, in *eks.UntagResourceInput, options ...func(*eks.Options)) (*eks.UntagResourceOutput, error)
 	doUpdateAccessEntry              func(ctx context.Context, in *eks.UpdateAccessEntryInput, options ...func(*eks.Options)) (*eks.UpdateAccessEntryOutput, error)
@@ -525,6 +526,7 @@ func NewEKS(c *eks.Client) *EKS {
 		doListInsights:                   c.ListInsights,
 		doListNodegroups:                 c.ListNodegroups,
 		doListPodIdentityAssociations:    c.ListPodIdentityAssociations,
+		doListUpdates:                    c.ListUpdates,
 		doTagResource:                    c.TagResource,
 		doUntagResource:                  c.UntagResource,
 		doUpdateAccessEntry:              c.UpdateAccessEntry,
@@ -634,6 +636,10 @@ func (c *EKS) ListNodegroups(ctx context.Context, in *eks.ListNodegroupsInput, o
 
 func (c *EKS) ListPodIdentityAssociations(ctx context.Context, in *eks.ListPodIdentityAssociationsInput, options ...func(*eks.Options)) (*eks.ListPodIdentityAssociationsOutput, error) {
 	return c.doListPodIdentityAssociations(ctx, in, options...)
+}
+
+func (c *EKS) ListUpdates(ctx context.Context, in *eks.ListUpdatesInput, options ...func(*eks.Options)) (*eks.ListUpdatesOutput, error) {
+	return c.doListUpdates(ctx, in, options...)
 }
 
 func (c *EKS) TagResource(ctx context.Context, in *eks.TagResourceInput, options ...func(*eks.Options)) (*eks.TagResourceOutput, error) {

@@ -36,10 +36,12 @@ type addon struct {
 type addonState struct {
 	ekstypes.Addon
 	wantedVersion string
+	// steps are the versions that it must pass through on its way there.
+	steps []string
 }
 
 // addAddons needs the pod identities, because a pod gets its identity only when it starts.
-func addAddons(plane *controlPlane, identities *podIdentities) {
+func addAddons(plane *controlPlane, identities *podIdentities) (added cloudkit.Dependencies) {
 	cni := `{"enableNetworkPolicy":"true"}`
 	if plane.File.EKS.PrefixDelegation {
 		cni = `{"enableNetworkPolicy":"true","env":{"ENABLE_PREFIX_DELEGATION":"true"}}`
@@ -52,17 +54,25 @@ func addAddons(plane *controlPlane, identities *podIdentities) {
 		wanted[name] = awsconfig.EKSAddon{Version: given.Version, Values: given.Values.Over(wanted[name].Values)}
 	}
 	for _, name := range cloudkit.SortedKeys(wanted) {
-		(&addon{EKSAddon: wanted[name], plane: plane, name: name, identities: identities}).add()
+		a := &addon{EKSAddon: wanted[name], plane: plane, name: name, identities: identities}
+		a.add()
+		added = append(added, a.resource)
 	}
 	plane.addRemovals("EKS add-ons", func(ctx context.Context) ([]string, error) {
 		return plane.ownAddonsExcept(ctx, cloudkit.SortedKeys(wanted))
 	}, plane.deleteAddon)
+	return added
+}
+
+// kubernetes is the version that the add-on must suit.
+func (a *addon) kubernetes() string {
+	return cmp.Or(a.plane.Inputs.RollBackTo, a.plane.Inputs.Kubernetes)
 }
 
 func (a *addon) add() {
 	p := a.plane
 	a.resource = infra.Add(p.Stack, &cloudkit.Resource[addonState]{
-		Description: resource.Description{Kind: "EKS add-on", Name: a.name, Purpose: cmp.Or(a.Version, "EKS's default version"), Goal: p.Goal + p.Inputs.Kubernetes},
+		Description: resource.Description{Kind: "EKS add-on", Name: a.name, Purpose: cmp.Or(a.Version, "EKS's default version"), Goal: p.Goal + a.kubernetes()},
 		Wanted:      true, Find: a.find, Create: a.create, Fixes: a.fixes,
 	}, infra.Terraform[addonState]{Declare: a.declare, OmitFromDiff: a.waitsForNodes}, p.resource, a.identities.resource)
 	p.Graph.Note(func(ctx context.Context, _ bool) ([]string, error) {
@@ -118,29 +128,58 @@ func (p *controlPlane) deleteAddon(ctx context.Context, name string) error {
 func (a *addon) find(ctx context.Context) (state addonState, exists bool, err error) {
 	state.Addon, err = a.plane.describeAddon(ctx, a.name)
 	if err == nil {
-		state.wantedVersion, err = a.chooseVersion(ctx, state.Addon)
+		state.wantedVersion, state.steps, err = a.chooseVersion(ctx, state.Addon)
 	}
 	return state, state.AddonName != nil, err
 }
 
-// chooseVersion returns the file's version, or else keeps the current one until Kubernetes is upgraded.
-// It never downgrades by itself.
-func (a *addon) chooseVersion(ctx context.Context, existing ekstypes.Addon) (string, error) {
-	current, kubernetes := cloudkit.Deref(existing.AddonVersion), a.plane.Inputs.Kubernetes
-	if existing.Tags[chosenForTag] == kubernetes && cmp.Or(a.Version, current) == current {
-		return current, nil
-	}
+func (a *addon) versionsFor(ctx context.Context, kubernetes string) ([]ekstypes.AddonVersionInfo, error) {
 	in := &eks.DescribeAddonVersionsInput{AddonName: &a.name, KubernetesVersion: &kubernetes}
 	addons, err := awsapi.AllPages(ctx, eks.NewDescribeAddonVersionsPaginator(a.plane.EKS, in),
 		func(page *eks.DescribeAddonVersionsOutput) []ekstypes.AddonInfo { return page.Addons })
-	if awsapi.IgnoreNotFound(err) != nil {
-		return "", err
+	versions := cloudkit.Map(addons, func(info ekstypes.AddonInfo) []ekstypes.AddonVersionInfo { return info.AddonVersions })
+	return slices.Concat(versions...), awsapi.IgnoreNotFound(err)
+}
+
+func versionNames(versions []ekstypes.AddonVersionInfo) []string {
+	return cloudkit.Map(versions, func(v ekstypes.AddonVersionInfo) string { return cloudkit.Deref(v.AddonVersion) })
+}
+
+// chooseVersion returns the file's version, or else keeps the current one until Kubernetes changes. It downgrades by
+// itself only from a version that does not suit that.
+func (a *addon) chooseVersion(ctx context.Context, existing ekstypes.Addon) (version string, steps []string, err error) {
+	current, kubernetes := cloudkit.Deref(existing.AddonVersion), a.kubernetes()
+	if existing.Tags[chosenForTag] == kubernetes && cmp.Or(a.Version, current) == current {
+		return current, nil, nil
 	}
-	versions := slices.Concat(cloudkit.Map(addons, func(info ekstypes.AddonInfo) []ekstypes.AddonVersionInfo { return info.AddonVersions })...)
+	versions, err := a.versionsFor(ctx, kubernetes)
+	if err != nil {
+		return "", nil, err
+	}
+	installable := versionNames(versions)
+	if running := a.plane.Inputs.Kubernetes; running != kubernetes {
+		// In a rollback it is changed while the control plane still has the newer version.
+		forRunning, err := a.versionsFor(ctx, running)
+		if err != nil {
+			return "", nil, err
+		}
+		installable = versionNames(forRunning)
+		versions = cloudkit.Filter(versions, func(v ekstypes.AddonVersionInfo) bool {
+			return slices.Contains(installable, cloudkit.Deref(v.AddonVersion))
+		})
+	}
+	version, err = a.pickVersion(current, versions)
+	if a.name == "vpc-cni" && current != "" {
+		steps = minorsBetween(current, version, installable)
+	}
+	return version, steps, err
+}
+
+func (a *addon) pickVersion(current string, versions []ekstypes.AddonVersionInfo) (string, error) {
+	kubernetes, offered := a.kubernetes(), versionNames(versions)
 	if len(versions) == 0 {
 		return "", a.plane.File.Problem("eks.addons."+a.name, "EKS has no add-on %s for Kubernetes %s", a.name, kubernetes)
 	}
-	offered := cloudkit.Map(versions, func(v ekstypes.AddonVersionInfo) string { return cloudkit.Deref(v.AddonVersion) })
 	isDefault := func(c ekstypes.Compatibility) bool {
 		return c.DefaultVersion && cloudkit.Deref(c.ClusterVersion) == kubernetes
 	}
@@ -158,8 +197,28 @@ func (a *addon) chooseVersion(ctx context.Context, existing ekstypes.Addon) (str
 	return defaultVersion, nil
 }
 
+// minorsBetween has the newest offered version of each minor between two versions, in order. EKS moves vpc-cni only
+// one minor version at a time, up or down.
+func minorsBetween(from, to string, offered []string) (steps []string) {
+	low, high := semver.MajorMinor(from), semver.MajorMinor(to)
+	down := semver.Compare(low, high) > 0
+	if down {
+		low, high = high, low
+	}
+	steps = cloudkit.Filter(offered, func(version string) bool {
+		minor := semver.MajorMinor(version)
+		return semver.Compare(low, minor) < 0 && semver.Compare(minor, high) < 0
+	})
+	slices.SortFunc(steps, func(a, b string) int { return semver.Compare(b, a) })
+	steps = slices.CompactFunc(steps, func(a, b string) bool { return semver.MajorMinor(a) == semver.MajorMinor(b) })
+	if !down {
+		slices.Reverse(steps)
+	}
+	return steps
+}
+
 func (a *addon) tags() cloudkit.Tags {
-	return a.plane.tags().With(cloudkit.Tags{chosenForTag: a.plane.Inputs.Kubernetes})
+	return a.plane.tags().With(cloudkit.Tags{chosenForTag: a.kubernetes()})
 }
 
 // create does not wait, because some add-ons cannot be healthy before there are nodes.
@@ -195,7 +254,7 @@ func (a *addon) updateFixes(state addonState) []cloudkit.Fix {
 	p, values := a.plane, cmp.Or(string(a.Values), "{}")
 	var reasons []string
 	if current := cloudkit.Deref(state.AddonVersion); current != state.wantedVersion {
-		reasons = append(reasons, "version: "+current+" → "+state.wantedVersion)
+		reasons = append(reasons, "version: "+strings.Join(slices.Concat([]string{current}, state.steps, []string{state.wantedVersion}), " → "))
 	}
 	if cmp.Or(cloudkit.Deref(state.ConfigurationValues), "{}") != values {
 		reasons = append(reasons, "values changed")
@@ -204,26 +263,39 @@ func (a *addon) updateFixes(state addonState) []cloudkit.Fix {
 		reasons = append(reasons, "try again"+state.issues())
 	}
 	// The tag is set last, so that a later run waits for an update that an interrupted one started.
-	if len(reasons) == 0 && state.Status == ekstypes.AddonStatusUpdating && state.Tags[chosenForTag] != p.Inputs.Kubernetes {
+	if len(reasons) == 0 && state.Status == ekstypes.AddonStatusUpdating && state.Tags[chosenForTag] != a.kubernetes() {
 		reasons = append(reasons, "finish its update")
 	}
 	return append(cloudkit.FixIf(len(reasons) > 0, strings.Join(reasons, "; "), func(ctx context.Context) error {
-		machines, err := p.Machines.Get(ctx)
-		if err != nil {
-			return err
-		}
-		return p.update(ctx, eks.DescribeUpdateInput{AddonName: &a.name}, func(ctx context.Context) (*ekstypes.Update, error) {
-			out, err := p.EKS.UpdateAddon(ctx, &eks.UpdateAddonInput{
-				ClusterName: &p.HostedName, AddonName: &a.name, AddonVersion: &state.wantedVersion, ConfigurationValues: &values,
-				ResolveConflicts: ekstypes.ResolveConflictsPreserve, // keep what an operator has set by hand
-			})
-			if len(machines) == 0 {
-				// It cannot finish without a node, which this run may be about to launch.
-				return nil, err
+		// The file's values are for the last version, and another may refuse them.
+		for _, step := range state.steps {
+			if err := a.update(ctx, step, nil); err != nil {
+				return err
 			}
-			return cloudkit.Deref(out).Update, err
-		})
+		}
+		return a.update(ctx, state.wantedVersion, &values)
 	}), p.tagFixes(state.AddonArn, a.tags(), state.Tags)...)
+}
+
+// update keeps the present values if it is given none.
+func (a *addon) update(ctx context.Context, version string, values *string) error {
+	p := a.plane
+	machines, err := p.Machines.Get(ctx)
+	if err != nil {
+		return err
+	}
+	return p.update(ctx, eks.DescribeUpdateInput{AddonName: &a.name}, func(ctx context.Context) (*ekstypes.Update, error) {
+		out, err := p.EKS.UpdateAddon(ctx, &eks.UpdateAddonInput{
+			ClusterName: &p.HostedName, AddonName: &a.name, AddonVersion: &version,
+			ConfigurationValues: cmp.Or(values, a.resource.State().ConfigurationValues),
+			ResolveConflicts:    ekstypes.ResolveConflictsPreserve, // keep what an operator has set by hand
+		})
+		if len(machines) == 0 {
+			// It cannot finish without a node, which this run may be about to launch.
+			return nil, err
+		}
+		return cloudkit.Deref(out).Update, err
+	})
 }
 
 // waitsForNodes is true for a missing add-on that cannot be healthy without a node. Terraform would wait for it in
@@ -246,10 +318,16 @@ func (a *addon) declare(x *infra.Export, state addonState) {
 	if values == "" && cloudkit.Deref(state.ConfigurationValues) != "" {
 		values = "{}"
 	}
+	version, tags := state.wantedVersion, a.tags()
+	if len(state.steps) > 0 {
+		x.File.Comment("EKS moves " + a.name + " one minor version at a time. Export and apply again, until it is " + version + ".")
+		version = state.steps[0]
+		delete(tags, chosenForTag)
+	}
 	x.Resource("aws_eks_addon", a.name, infra.ImportID(exists, a.plane.HostedName+":"+a.name)).
 		Set("cluster_name", a.plane.nameRef(x)).Set("addon_name", tf.String(a.name)).
-		Set("addon_version", tf.String(state.wantedVersion)).Set("configuration_values", tf.Optional(values, tf.String)).
+		Set("addon_version", tf.String(version)).Set("configuration_values", tf.Optional(values, tf.String)).
 		Set("resolve_conflicts_on_create", tf.If(!exists, tf.String(ekstypes.ResolveConflictsOverwrite))).
 		Set("resolve_conflicts_on_update", tf.If(exists && len(a.updateFixes(state)) > 0, tf.String(ekstypes.ResolveConflictsPreserve))).
-		Set("tags", tf.Map(a.tags())).DependsOn(a.identities.exported...).Ignore("resolve_conflicts_on_create")
+		Set("tags", tf.Map(tags)).DependsOn(a.identities.exported...).Ignore("resolve_conflicts_on_create")
 }

@@ -115,7 +115,25 @@ func (p *controlPlane) deleteObjects(ctx context.Context, collections []string, 
 type Managed struct{ Cluster *Cluster }
 
 // RESTConfig implements provider.ManagedControlPlane.
-func (m Managed) RESTConfig() *rest.Config { return m.Cluster.restConfig(m.Cluster.Placement()) }
+func (m Managed) RESTConfig() *rest.Config {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
+	// The recorded CA may be one that EKS no longer uses, so it is only for when EKS cannot be asked.
+	found, _ := m.Cluster.live.Get(ctx)
+	if !usable(found) {
+		return m.Cluster.restConfig(m.Cluster.Placement())
+	}
+	return m.Cluster.restConfig(withEndpoint(boot.Placement{}, found))
+}
+
+// describeOwn returns the zero value for another cluster that has taken the name.
+func (c *Cluster) describeOwn(ctx context.Context) (ekstypes.Cluster, error) {
+	found, err := describeCluster(ctx, c.Clients, c.HostedName)
+	if !c.isThisCluster(found) {
+		return ekstypes.Cluster{}, err
+	}
+	return found, err
+}
 
 // TokenCommand implements provider.ManagedControlPlane.
 func (m Managed) TokenCommand() []string {
@@ -130,17 +148,13 @@ func (m Managed) TokenCommand() []string {
 // Versions implements provider.ManagedControlPlane.
 func (m Managed) Versions(ctx context.Context) (versions provider.ManagedVersions, err error) {
 	c := m.Cluster
-	err = cloudkit.Concurrently(ctx, func(ctx context.Context) error {
-		found, err := describeCluster(ctx, c.Clients, c.HostedName)
-		if c.isThisCluster(found) {
-			versions.Running = cloudkit.Deref(found.Version)
-		}
-		return err
-	}, func(ctx context.Context) error {
+	var found ekstypes.Cluster
+	var all []ekstypes.ClusterVersionInformation
+	err = cloudkit.Concurrently(ctx, cloudkit.Into(&found, c.live.Get), func(ctx context.Context) (err error) {
 		if c.attached() {
 			return nil
 		}
-		all, err := awsapi.AllPages(ctx, eks.NewDescribeClusterVersionsPaginator(c.EKS, nil),
+		all, err = awsapi.AllPages(ctx, eks.NewDescribeClusterVersionsPaginator(c.EKS, nil),
 			func(page *eks.DescribeClusterVersionsOutput) []ekstypes.ClusterVersionInformation {
 				return page.ClusterVersions
 			})
@@ -156,5 +170,11 @@ func (m Managed) Versions(ctx context.Context) (versions provider.ManagedVersion
 		slices.SortFunc(versions.Offered, component.Compare)
 		return err
 	})
+	if err != nil {
+		return versions, err
+	}
+	versions.Running = cloudkit.Deref(found.Version)
+	versions.CACertificate = withEndpoint(boot.Placement{}, found).Hosting.CACertificate
+	versions.Rollback, err = c.findRollback(ctx, found, all)
 	return versions, err
 }

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"sync"
 
+	ekstypes "github.com/aws/aws-sdk-go-v2/service/eks/types"
+
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider"
@@ -34,6 +36,8 @@ type Cluster struct {
 	selector *selector
 	dial     Dial
 	plan     infra.LastPlan[resources]
+	// live is the EKS cluster as this run first saw it, or last changed it. It is zero if there is none.
+	live *cloudkit.Lazy[ekstypes.Cluster]
 	// startedUpdates has the ids of the node group updates that this run has started.
 	startedUpdates sync.Map
 }
@@ -51,6 +55,7 @@ func NewCluster(account *infra.Account, identity provider.Identity, dial Dial) *
 	c.selector = &selector{ClusterSelector: asg.ClusterSelector{Scope: c.Scope}, managed: map[string]string{}}
 	c.Fleet = asg.NewFleet(c.Scope, c.selector)
 	c.catalog = asg.NewCatalog(c.Scope)
+	c.live = cloudkit.NewLazy(c.describeOwn)
 	c.plan.Build = func(inputs provider.InfraInputs) *resources { return c.addResources(c.NewStack(inputs, false)) }
 	return c
 }
@@ -119,7 +124,7 @@ func (c *Cluster) addResources(s *infra.Stack) *resources {
 	addRepairRole(plane)
 	accountRoles := plane.roles.AddServiceAccountRoles(c.serviceAccountRole, plane.serviceAccountTrust, plane.addOIDCProvider())
 	if !c.attached() {
-		addAddons(plane, addPodIdentities(plane, accountRoles))
+		plane.addRollback(addAddons(plane, addPodIdentities(plane, accountRoles)))
 		addUserAccess(plane)
 	}
 	plane.roles.AddUnused(iampolicy.EKSNode(s.Names))

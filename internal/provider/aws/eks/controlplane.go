@@ -70,7 +70,9 @@ func (p *controlPlane) notes(ctx context.Context, destroy bool) (notes []string,
 			notes = append(notes, "api.allow has "+cidr.String()+", which is reserved for examples, and EKS refuses it. Write your own range.")
 		}
 	case p.needsUpgrade(found):
-		notes = p.upgradeInsights(ctx)
+		notes = p.insights(ctx, ekstypes.CategoryUpgradeReadiness, "upgrade")
+	case p.Inputs.RollBackTo != "":
+		notes = p.insights(ctx, ekstypes.CategoryRollbackReadiness, "rollback")
 	}
 	return notes, err
 }
@@ -81,18 +83,18 @@ func isDocumentationRange(p netip.Prefix) bool {
 	})
 }
 
-// upgradeInsights are EKS's own findings, such as APIs in use that the upgrade removes.
-func (p *controlPlane) upgradeInsights(ctx context.Context) (warnings []string) {
+// insights are EKS's own findings about a change of version, such as APIs in use that it removes.
+func (p *controlPlane) insights(ctx context.Context, category ekstypes.Category, change string) (warnings []string) {
 	found, err := awsapi.AllPages(ctx, eks.NewListInsightsPaginator(p.EKS, &eks.ListInsightsInput{ClusterName: &p.HostedName}),
 		func(page *eks.ListInsightsOutput) []ekstypes.InsightSummary { return page.Insights })
 	if err != nil {
-		return []string{"EKS's upgrade insights could not be read: " + err.Error()}
+		return []string{"EKS's " + change + " insights could not be read: " + err.Error()}
 	}
 	for _, insight := range found {
 		status := cloudkit.Deref(insight.InsightStatus)
-		warning := fmt.Sprintf("EKS upgrade insight: %s: %s", cloudkit.Deref(insight.Name), cloudkit.Deref(status.Reason))
+		warning := fmt.Sprintf("EKS %s insight: %s: %s", change, cloudkit.Deref(insight.Name), cloudkit.Deref(status.Reason))
 		switch {
-		case component.Compare(cloudkit.Deref(insight.KubernetesVersion), p.Inputs.Kubernetes) > 0:
+		case insight.Category != category, component.Compare(cloudkit.Deref(insight.KubernetesVersion), p.Inputs.Kubernetes) > 0:
 		case status.Status == ekstypes.InsightStatusValueError:
 			warnings = append(warnings, warning+" It may refuse without --ignore-advice.")
 		case status.Status == ekstypes.InsightStatusValueWarning:
@@ -235,6 +237,7 @@ func (p *controlPlane) waitUntilActive(ctx context.Context) (found ekstypes.Clus
 	})
 	if err == nil {
 		p.resource.SetState(found)
+		p.cluster.live.Set(found)
 	}
 	return found, err
 }

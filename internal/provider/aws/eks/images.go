@@ -69,6 +69,10 @@ func (m Managed) ImageFamily(ctx context.Context, given spec.Pool, kubernetes st
 	family.FixedTags = pool.Managed
 	family.RunsAgent = pool.OS == awsconfig.AL2023 && !pool.Managed
 	family.MaxPods, family.PodsByType, family.Warning = maxPods(pool, types, c.File.EKS.PrefixDelegation)
+	if pool.MaxPods == 0 {
+		family.PodsBasis = fmt.Sprintf("%s on %s, managed=%t, prefixes=%t",
+			pool.OS, strings.Join(cloudkit.SortedSet(instance.Types()), " "), pool.Managed, c.File.EKS.PrefixDelegation)
+	}
 	return family, c.checkImage(ctx, pool, kubernetes)
 }
 
@@ -199,7 +203,7 @@ func recommendedPods(info ec2types.InstanceTypeInfo, prefixes, managed bool) int
 }
 
 // maxPods returns a number for all machines, or an expression by type, or neither. Both operating systems can derive
-// it from the machine's type, but not with prefixes. The result is part of a revision, so a change here rolls pools.
+// it from the machine's type, but not with prefixes.
 func maxPods(pool awsconfig.Pool, types []ec2types.InstanceTypeInfo, prefixes bool) (all int, byType, warning string) {
 	pods := func(info ec2types.InstanceTypeInfo) int {
 		if pool.MaxPods > 0 {

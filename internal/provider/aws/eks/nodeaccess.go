@@ -3,7 +3,6 @@ package eks
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"path"
@@ -12,13 +11,9 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/service/eks"
 	ekstypes "github.com/aws/aws-sdk-go-v2/service/eks/types"
-	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes"
-	"sigs.k8s.io/yaml"
 
 	"github.com/drover-project/drover/internal/provider/aws/awsapi"
+	"github.com/drover-project/drover/internal/provider/aws/eks/awsauth"
 	"github.com/drover-project/drover/internal/provider/aws/infra"
 	"github.com/drover-project/drover/internal/provider/cloudkit"
 	"github.com/drover-project/drover/internal/provider/resource"
@@ -187,9 +182,9 @@ func (n *nodeAccess) hasAccess(ctx context.Context, arn string) (has bool, err e
 			return entry.PrincipalArn != nil, err
 		}
 	}
-	err = n.plane.callAPI(ctx, editAuthRows(func(rows []json.RawMessage) []json.RawMessage {
-		has = slices.ContainsFunc(rows, isRowOf(arn))
-		return rows
+	err = n.plane.callAPI(ctx, awsauth.Edit(func(roles awsauth.Roles) (awsauth.Roles, error) {
+		has = roles.HasNodes(arn)
+		return roles, nil
 	}))
 	return has, err
 }
@@ -213,78 +208,18 @@ func (n *nodeAccess) grant(ctx context.Context, arn string) error {
 	if !n.usesConfigMap() {
 		return n.plane.createEntry(ctx, eks.CreateAccessEntryInput{PrincipalArn: &arn, Type: new(nodeEntryType)})
 	}
-	row, _ := json.Marshal(authRow{withoutPath(arn), "system:node:{{EC2PrivateDNSName}}", []string{"system:bootstrappers", "system:nodes"}}) // plain data
-	return n.plane.retryAPI(ctx, editAuthRows(func(rows []json.RawMessage) []json.RawMessage {
-		if slices.ContainsFunc(rows, isRowOf(arn)) {
-			return rows
-		}
-		return append(rows, row)
-	}))
+	return n.plane.retryAPI(ctx, awsauth.Edit(func(roles awsauth.Roles) (awsauth.Roles, error) { return roles.WithNodes(arn) }))
 }
 
 func (n *nodeAccess) revoke(ctx context.Context, arn string) error {
 	if !n.usesConfigMap() {
 		return n.plane.revokeEntry(ctx, nodeGrants, arn)
 	}
-	deleteRow := func(rows []json.RawMessage) []json.RawMessage { return slices.DeleteFunc(rows, isRowOf(arn)) }
-	if err := n.plane.retryAPI(ctx, editAuthRows(deleteRow)); err != nil {
+	deleteRow := func(roles awsauth.Roles) (awsauth.Roles, error) { return roles.WithoutNodes(arn) }
+	if err := n.plane.retryAPI(ctx, awsauth.Edit(deleteRow)); err != nil {
 		return err
 	}
 	return n.plane.recordGrant(ctx, nodeGrants, arn, false)
-}
-
-// authRow is one role in the aws-auth ConfigMap.
-type authRow struct {
-	Role     string   `json:"rolearn"`
-	Username string   `json:"username"`
-	Groups   []string `json:"groups"`
-}
-
-// withoutPath is a role's ARN as aws-auth must have it.
-func withoutPath(arn string) string {
-	account, _, _ := strings.Cut(arn, "/")
-	return account + "/" + path.Base(arn)
-}
-
-func isRowOf(arn string) func(json.RawMessage) bool {
-	return func(text json.RawMessage) bool {
-		var row authRow
-		return json.Unmarshal(text, &row) == nil && row.Role == withoutPath(arn) && slices.Contains(row.Groups, "system:nodes")
-	}
-}
-
-// editAuthRows returns a call that writes aws-auth only if rows were added or removed, and only if nobody
-// else has written it since it was read. Other rows keep every field.
-func editAuthRows(edit func([]json.RawMessage) []json.RawMessage) func(context.Context, kubernetes.Interface) error {
-	return func(ctx context.Context, client kubernetes.Interface) error {
-		configMaps := client.CoreV1().ConfigMaps(metav1.NamespaceSystem)
-		auth, err := configMaps.Get(ctx, "aws-auth", metav1.GetOptions{})
-		missing := apierrors.IsNotFound(err)
-		if missing {
-			auth = &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "aws-auth"}}
-		} else if err != nil {
-			return fmt.Errorf("reading the aws-auth ConfigMap: %w", err)
-		}
-		var rows []json.RawMessage
-		if err := yaml.Unmarshal([]byte(auth.Data["mapRoles"]), &rows); err != nil {
-			return fmt.Errorf("the aws-auth ConfigMap: mapRoles is not a list: %w", err)
-		}
-		edited := edit(rows)
-		text, err := yaml.Marshal(edited)
-		if err != nil || len(edited) == len(rows) {
-			return err
-		}
-		auth.Data = cloudkit.Tags(auth.Data).With(cloudkit.Tags{"mapRoles": string(text)})
-		if missing {
-			_, err = configMaps.Create(ctx, auth, metav1.CreateOptions{})
-		} else {
-			_, err = configMaps.Update(ctx, auth, metav1.UpdateOptions{})
-		}
-		if err != nil {
-			return fmt.Errorf("writing the aws-auth ConfigMap: %w", err)
-		}
-		return nil
-	}
 }
 
 // findConfigMapFixes is for external infrastructure. aws-auth is in Kubernetes, and so in no export.

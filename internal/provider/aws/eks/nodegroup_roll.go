@@ -295,9 +295,10 @@ func (n *nodegroups) startRoll(ctx context.Context, l asg.LaunchSpec, template *
 		ClusterName: &n.HostedName, NodegroupName: found.NodegroupName, LaunchTemplate: template,
 		Version: cloudkit.NilIfZero(l.Template.Version), ReleaseVersion: cloudkit.NilIfZero(l.Instance.Image),
 	}
-	if component.Compare(l.Template.Version, cloudkit.Deref(found.Version)) < 0 ||
-		isOlderRelease(l.Instance, cloudkit.Deref(found.ReleaseVersion)) {
-		// EKS never downgrades these, so a rollback reverts only the rest.
+	olderVersion := component.Compare(l.Template.Version, cloudkit.Deref(found.Version)) < 0
+	withControlPlane := olderVersion && l.Template.Version == n.Inputs.RollBackTo
+	if !withControlPlane && (olderVersion || isOlderRelease(l.Instance, cloudkit.Deref(found.ReleaseVersion))) {
+		// EKS downgrades these only for a rollback of the cluster's version, so a failed change is reverted in all but them.
 		in.Version, in.ReleaseVersion = found.Version, found.ReleaseVersion
 	}
 	out, err := n.EKS.UpdateNodegroupVersion(ctx, in)

@@ -124,7 +124,7 @@ func (c *Cluster) nodeConfig(node provider.ManagedNode, managed bool) nodeConfig
 		return config
 	}
 	placement := c.Placement()
-	config.Spec.Cluster = nodeCluster{c.HostedName, placement.Server, []byte(placement.Hosting.CACertificate), placement.Hosting.ServiceCIDR}
+	config.Spec.Cluster = nodeCluster{c.HostedName, placement.Server, []byte(node.CACertificate), placement.Hosting.ServiceCIDR}
 	labels := cloudkit.Map(cloudkit.SortedKeys(node.Labels), func(key string) string { return key + "=" + node.Labels[key] })
 	kubelet.Flags = append(kubelet.Flags, "--node-labels="+strings.Join(labels, ","))
 	if taints := cloudkit.Map(node.Taints, func(t spec.Taint) string { return t.Key + "=" + t.Value + ":" + t.Effect }); len(taints) > 0 {
@@ -157,7 +157,7 @@ func (c *Cluster) bottlerocketSettings(node provider.ManagedNode, instance awsco
 		}
 		own["cluster-name"] = valuesOf(c.HostedName)
 		own["api-server"] = valuesOf(placement.Server)
-		own["cluster-certificate"] = valuesOf([]byte(placement.Hosting.CACertificate))
+		own["cluster-certificate"] = valuesOf([]byte(node.CACertificate))
 		own["node-labels"] = valuesOf(cloudkit.Tags(node.Labels).With(cloudkit.Tags{handlerLabel: c.ID}))
 		own["node-taints"] = valuesOf(taints)
 		if services, err := netip.ParsePrefix(placement.Hosting.ServiceCIDR); err == nil {

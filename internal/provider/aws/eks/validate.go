@@ -62,17 +62,17 @@ func (c *Cluster) ValidateChange(change provider.PoolChange) (problems spec.Prob
 	if change.Old == nil || change.New == nil {
 		return problems
 	}
-	err := checkTemplateChange(*change.Old, *change.New)
+	err := checkTemplateChange(*change.Old, *change.New, change.RollingBack)
 	return slices.Concat(problems, provider.NeedsNewPool(c.File.Cluster, change.Name, err), asg.ValidateSpotChange(c.File, change))
 }
 
 // checkTemplateChange returns a *provider.FieldError for what EKS cannot change in a node group.
-func checkTemplateChange(oldTemplate, newTemplate provider.PoolTemplate) error {
+func checkTemplateChange(oldTemplate, newTemplate provider.PoolTemplate, rollingBack bool) error {
 	old, next := awsconfig.InstanceOf(oldTemplate.Instance), awsconfig.InstanceOf(newTemplate.Instance)
 	if !old.Managed {
 		return provider.CheckUnchanged(map[string]bool{"managed": !next.Managed})
 	}
-	if next.Managed && old.OS == next.OS && isOlderRelease(next, old.Image) {
+	if next.Managed && old.OS == next.OS && isOlderRelease(next, old.Image) && !rollingBack {
 		return provider.FieldErrorf("image", "EKS does not take a managed pool from %s back to %s", old.Image, next.Image)
 	}
 	err := provider.CheckUnchanged(map[string]bool{
