@@ -62,7 +62,7 @@ func printResult(result []byte, err error) error {
 // writeEach starts a line for each item, after a label.
 func writeEach[T any](w io.Writer, label string, items []T) {
 	for _, item := range items {
-		writeWrapped(w, label+" ", fmt.Sprint(item), hangingIndent)
+		writeWrapped(w, label+" ", printableLines(fmt.Sprint(item)), hangingIndent)
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 
 	"github.com/drover-project/drover/internal/cluster"
 	"github.com/drover-project/drover/internal/cluster/report"
+	"github.com/drover-project/drover/internal/cluster/report/outline"
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/roll/forecast"
@@ -23,11 +24,12 @@ import (
 func (a *app) planCommand() *cobra.Command {
 	var options cluster.Options
 	var out string
-	var detailed bool
+	var detailed, full bool
 	cmd := &cobra.Command{Use: "plan", Short: "Show what up would do, and change nothing", Args: cobra.NoArgs}
 	output := addFormat(cmd, jsonFormat, markdownFormat)
 	wait := addPlanFlags(cmd, &options)
 	cmd.Flags().StringVar(&out, "out", "", "save the plan to a `file`, for up --plan")
+	cmd.Flags().BoolVar(&full, "full", false, "show every machine and value, and fold nothing")
 	cmd.Flags().BoolVar(&detailed, "detailed-exitcode", false, "exit 2 if the cluster differs from the file")
 	cmd.RunE = a.withCluster(func(ctx context.Context, c *cluster.Cluster, _ []string) error {
 		options.NoWait = !*wait
@@ -44,9 +46,9 @@ func (a *app) planCommand() *cobra.Command {
 		case jsonFormat:
 			err = writeJSON(os.Stdout, plan, false)
 		case markdownFormat:
-			writeMarkdownPlan(os.Stdout, plan)
+			writeMarkdownPlan(os.Stdout, plan, outline.New(plan, full))
 		default:
-			writePlan(os.Stdout, plan)
+			writeOutlinedPlan(os.Stdout, plan, outline.New(plan, full))
 		}
 		if err == nil && detailed && plan.Differs() {
 			return &provider.ExitError{Status: 2}
@@ -88,41 +90,19 @@ func loadPlan(path string) (*report.Plan, error) {
 	return &plan, nil
 }
 
-var actionStyles = map[resource.Action]struct {
-	sign   string
-	colour colour
-}{
-	resource.Create: {"+", green}, resource.Update: {"~", yellow}, resource.Replace: {"±", yellow}, resource.Delete: {"-", red},
-}
+func writePlan(w *os.File, plan *report.Plan) { writeOutlinedPlan(w, plan, outline.New(plan, false)) }
 
-// changeMargin is what a change's line has before its reason, apart from the kind and name.
-const changeMargin = len("+ replace ") + len("  ")
-
-func writePlan(w *os.File, plan *report.Plan) {
+func writeOutlinedPlan(w *os.File, plan *report.Plan, changes outline.Outline) {
+	writeChanges(w, changes)
 	writeEach(w, yellow.paint(w, "terraform:"), describeChanges(plan.Behind))
-	width := 0
-	for _, change := range plan.Changes {
-		width = max(width, len(change.Kind)+1+len(change.Name))
-	}
-	columns := columnsOf(w)
-	if columns > 0 {
-		// One long name must not push every reason to the edge.
-		width = min(width, max(columns/2-changeMargin, 0))
-	}
-	indent := columnIndent(changeMargin+width, columns)
-	for _, change := range plan.Changes {
-		style := actionStyles[change.Action]
-		action := style.colour.paint(w, fmt.Sprintf("%s %-7s", style.sign, change.Action))
-		writeWrapped(w, action+" ", padRight(change.Kind+" "+change.Name, width)+"  "+change.Reason, indent)
-	}
 	for _, workload := range plan.Workloads {
 		colour := yellow
 		if workload.Refused {
 			colour = red
 		}
-		writeWrapped(w, colour.paint(w, workloadLabel(workload)+":")+" ", workload.String()+": "+workload.Reason, hangingIndent)
+		writeWrapped(w, colour.paint(w, workloadLabel(workload)+":")+" ", printableLines(workload.String()+": "+workload.Reason), hangingIndent)
 		if workload.Fix != "" {
-			writeWrapped(w, "  fix: ", workload.Fix, hangingIndent)
+			writeWrapped(w, "  fix: ", printableLines(workload.Fix), hangingIndent)
 		}
 	}
 	writeEach(w, "gate:", describeGates(plan))
@@ -140,7 +120,7 @@ func writePlan(w *os.File, plan *report.Plan) {
 	writeEach(w, red.paint(w, "failed:"), plan.Failed)
 	writeEach(w, yellow.paint(w, "drift:"), plan.Drift)
 	writeEach(w, yellow.paint(w, "warning:"), plan.Warnings)
-	writeWrapped(w, "", summarise(plan), 0)
+	writeWrapped(w, "", summarise(plan)+describeAlerts(changes), 0)
 }
 
 // workloadLabel is the effect, and whether it is certain and refused.
@@ -187,18 +167,17 @@ func summarise(plan *report.Plan) string {
 }
 
 // markdownText keeps a label's value from becoming markup, a mention or a new cell.
-var markdownText = strings.NewReplacer(
-	`\`, `\\`, "|", `\|`, "`", "\\`", "*", `\*`, "_", `\_`, "[", `\[`, "~", `\~`, "$", `\$`,
-	"<", "&lt;", "&", "&amp;", "@", "&#64;", "#", "&#35;", "\n", " ").Replace
+func markdownText(text string) string {
+	return escapeMarkdown(outline.Printable(strings.ReplaceAll(text, "\n", " ")))
+}
 
-func writeMarkdownPlan(w io.Writer, plan *report.Plan) {
-	fmt.Fprintf(w, "**%s**\n", summarise(plan))
-	if len(plan.Changes) > 0 {
-		fmt.Fprint(w, "\n| Action | Kind | Name | Reason |\n| --- | --- | --- | --- |\n")
-	}
-	for _, change := range plan.Changes {
-		fmt.Fprintf(w, "| %s | %s | %s | %s |\n", change.Action, change.Kind, markdownText(change.Name), markdownText(change.Reason))
-	}
+var escapeMarkdown = strings.NewReplacer(
+	`\`, `\\`, "|", `\|`, "`", "\\`", "*", `\*`, "_", `\_`, "[", `\[`, "~", `\~`, "$", `\$`,
+	"<", "&lt;", "&", "&amp;", "@", "&#64;", "#", "&#35;").Replace
+
+func writeMarkdownPlan(w io.Writer, plan *report.Plan, changes outline.Outline) {
+	fmt.Fprintf(w, "**%s**\n", summarise(plan)+describeAlerts(changes))
+	writeMarkdownChanges(w, changes)
 	if len(plan.Workloads) > 0 {
 		fmt.Fprint(w, "\n| Effect | Workload | Reason | Fix |\n| --- | --- | --- | --- |\n")
 	}

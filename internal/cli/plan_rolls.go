@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/drover-project/drover/internal/cluster/report"
+	"github.com/drover-project/drover/internal/spec"
 )
 
 func describeGates(plan *report.Plan) (lines []string) {
@@ -71,14 +72,4 @@ func describeRoughly(d time.Duration) string {
 	return duration.HumanDuration(max(step, d.Round(step)))
 }
 
-// describeSeconds is exact, and leaves out the units that are zero at the end.
-func describeSeconds(seconds report.Seconds) string {
-	text := seconds.Duration().String()
-	if strings.HasSuffix(text, "m0s") {
-		text = strings.TrimSuffix(text, "0s")
-	}
-	if strings.HasSuffix(text, "h0m") {
-		text = strings.TrimSuffix(text, "0m")
-	}
-	return text
-}
+func describeSeconds(seconds report.Seconds) string { return spec.ShortDuration(seconds.Duration()) }

@@ -20,6 +20,7 @@ import (
 	"github.com/drover-project/drover/internal/cluster/addon"
 	"github.com/drover-project/drover/internal/cluster/remote"
 	"github.com/drover-project/drover/internal/cluster/report"
+	"github.com/drover-project/drover/internal/cluster/review"
 	"github.com/drover-project/drover/internal/cluster/state"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider"
@@ -109,8 +110,8 @@ func (p planner) planAddons(ctx context.Context) (plan report.Plan, steps []addo
 	}
 	unreachable, err := p.fetchAddons(ctx, steps)
 	plan.Warnings = append(plan.Warnings, unreachable...)
-	for _, step := range steps {
-		plan.Changes = append(plan.Changes, step.Change())
+	if len(steps) > 0 && err == nil {
+		plan.Merge(p.previewAddons(ctx, steps, key, live))
 	}
 	for _, release := range releases {
 		if release.UnreadyReason != "" {
@@ -118,6 +119,17 @@ func (p planner) planAddons(ctx context.Context) (plan report.Plan, steps []addo
 		}
 	}
 	return plan, steps, err
+}
+
+// previewAddons lists the steps, with the objects that each would change.
+func (p planner) previewAddons(ctx context.Context, steps []addon.Step, key string, live bool) report.Plan {
+	if !live {
+		return review.Addons(ctx, steps, nil, nil)
+	}
+	// Without these, a preview is only less exact.
+	client, _ := p.connectAddons(ctx, p.in.Stored, key)
+	clouds, _ := p.addonClouds(ctx, p.in.Record.ID)
+	return review.Addons(ctx, steps, client, clouds)
 }
 
 func (p planner) checkPodNetworkInstalled() error {
@@ -316,32 +328,37 @@ func (a applier) beginAddons(ctx context.Context, steps []addon.Step) (*addonBat
 	if err != nil {
 		return nil, err
 	}
-	clouds, err := a.addonClouds(ctx)
+	clouds, err := a.addonClouds(ctx, a.run.Record.ID)
 	return &addonBatch{steps: steps, client: client, clouds: clouds, progress: a.Progress}, err
 }
 
 // endAddons records the steps that succeeded, whatever the outcome of the others.
 func (a applier) endAddons(ctx context.Context, batch *addonBatch, outcome error) error {
 	origins := maps.Clone(a.run.Record.Addons)
+	var applied []string
 	for _, step := range batch.steps {
-		if _, done := batch.done.Load(step.Name()); done && step.Addon == nil {
-			delete(origins, step.Name())
-		} else if done {
+		if _, done := batch.done.Load(step.Name()); !done {
+			continue
+		}
+		applied = append(applied, step.Name())
+		delete(origins, step.Name())
+		if step.Addon != nil {
 			origins[step.Name()] = step.Addon.Origin
 		}
 	}
+	report.Ignore(a.Progress, review.RecordAddons(ctx, a.Store, a.File, applied))
 	return errors.Join(outcome, a.run.Save(ctx, func(r *state.Record) { r.Addons = origins }))
 }
 
-func (a applier) addonClouds(ctx context.Context) (map[string]addon.Cloud, error) {
-	accounts := a.File.PresetAccounts()
-	if a.Infra.Outputs == nil || len(accounts) == 0 {
+func (c connection) addonClouds(ctx context.Context, clusterID string) (map[string]addon.Cloud, error) {
+	accounts := c.File.PresetAccounts()
+	if c.Infra.Outputs == nil || len(accounts) == 0 {
 		return nil, nil
 	}
-	outputs, err := a.Infra.Outputs(ctx)
+	outputs, err := c.Infra.Outputs(ctx)
 	clouds := map[string]addon.Cloud{}
 	for name, account := range accounts {
-		cloud := addon.Cloud{ID: a.run.Record.ID}
+		cloud := addon.Cloud{ID: clusterID}
 		if i := slices.IndexFunc(outputs.Roles, func(role provider.NamedID) bool { return role.Name == account }); i >= 0 {
 			cloud.Role = outputs.Roles[i].ID
 		}

@@ -15,6 +15,7 @@ import (
 	"github.com/drover-project/drover/internal/cluster/controlplane"
 	"github.com/drover-project/drover/internal/cluster/remote"
 	"github.com/drover-project/drover/internal/cluster/report"
+	"github.com/drover-project/drover/internal/cluster/review"
 	"github.com/drover-project/drover/internal/cluster/state"
 	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/nodegroup"
@@ -67,6 +68,7 @@ func (a applier) apply(ctx context.Context) error {
 		a.saveSettings,
 		func(ctx context.Context) error { return a.applyResources(ctx, true) },
 		a.savePlacement,
+		a.recordApplied(review.RecordResources),
 		a.optional(plane.AwaitEtcdQuota),
 		a.stopForTerraform,
 		a.markForReplacement,
@@ -77,6 +79,7 @@ func (a applier) apply(ctx context.Context) error {
 		a.takeOver,
 		a.optional(plane.SpreadDNS),
 		a.cleanUp,
+		a.recordApplied(review.RecordRemovals),
 		a.applyAddons,
 		a.awaitHealthy,
 	)
@@ -88,6 +91,14 @@ func (a applier) optional(planeStep controlplane.Step) step {
 			return nil
 		}
 		return planeStep(ctx, a.run)
+	}
+}
+
+// recordApplied stores old values for later plans, which is no reason to stop a run.
+func (a applier) recordApplied(record review.Recorder) step {
+	return func(ctx context.Context) error {
+		report.Ignore(a.Progress, record(ctx, a.Store, a.File, a.run.Current()))
+		return nil
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/drover-project/drover/internal/cluster/health"
 	"github.com/drover-project/drover/internal/cluster/maintenance"
 	"github.com/drover-project/drover/internal/cluster/report"
+	"github.com/drover-project/drover/internal/cluster/review"
 	"github.com/drover-project/drover/internal/cluster/state"
 	"github.com/drover-project/drover/internal/cluster/unmanaged"
 	"github.com/drover-project/drover/internal/kube"
@@ -139,6 +140,7 @@ func (c *Cluster) plan(ctx context.Context, options Options, earlier *report.Pla
 		plan.Merge(takeover.Plan(roll.Snapshot{Now: time.Now(), Cluster: p.in.Kubernetes, Options: actions.options}))
 	}
 	plan.Merge(addons)
+	review.Annotate(ctx, &plan, p.Store, c.File, p.in)
 
 	// An `up` that has work to do does not wait for the health check, since it ends with its own.
 	idle := actions.idle && len(plan.Changes) == 0

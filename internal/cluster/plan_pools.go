@@ -13,6 +13,7 @@ import (
 	"github.com/drover-project/drover/internal/cluster/estimate"
 	"github.com/drover-project/drover/internal/cluster/maintenance"
 	"github.com/drover-project/drover/internal/cluster/report"
+	"github.com/drover-project/drover/internal/cluster/review"
 	"github.com/drover-project/drover/internal/cluster/state"
 	"github.com/drover-project/drover/internal/cluster/unmanaged"
 	"github.com/drover-project/drover/internal/nodegroup"
@@ -69,6 +70,7 @@ func (p planner) planPools(earlier *report.Plan, takeovers []*unmanaged.Takeover
 			return plan, actions, err
 		}
 		machines, broken := p.planMachines(pool, history, preview)
+		review.DescribeMachines(machines.Changes, p.File, p.in, pool)
 		plan.Merge(group, planReturns(preview), machines)
 		actions.replace.Insert(broken...)
 		for _, removal := range preview.Remove {
@@ -273,7 +275,9 @@ func (p planner) planGroup(pool state.Pool, history nodegroup.History, preview r
 		}
 	}
 	settings := p.in.Settings.Pools[pool.Name]
-	reasons := state.Differences(state.NewInPlace(group.Min, group.Max, group.Tags, settings), wanted)
+	current := state.NewInPlace(group.Min, group.Max, group.Tags, settings)
+	reasons := state.Differences(current, wanted)
+	var rolled []resource.Value
 	if len(preview.Relabel) > 0 && settings.SameLabelsAndTaints(pool.Settings) && p.in.Scope != roll.Grow {
 		reasons = append(reasons, "labels or taints are not as in the file on "+strings.Join(preview.Relabel, ", "))
 	}
@@ -299,6 +303,7 @@ func (p planner) planGroup(pool state.Pool, history nodegroup.History, preview r
 	case group.Revision == pool.Revision:
 	case p.in.Scope == roll.Everything, history.Good == "", history.Good == pool.Revision:
 		reasons = append(reasons, record.WhyReplaced(pool, group.Revision))
+		rolled = review.TemplateChanges(p.File, record, pool, group.Revision)
 	default:
 		plan.Warn("pool %s: left for a later roll: %s", pool.Name, record.WhyReplaced(pool, group.Revision))
 	}
@@ -307,6 +312,7 @@ func (p planner) planGroup(pool state.Pool, history nodegroup.History, preview r
 	}
 	if len(reasons) > 0 {
 		plan.Add(resource.Update, report.PoolKind, pool.Name, strings.Join(reasons, "; "), goal)
+		plan.Changes[0].Values = append(review.InPlaceChanges(p.File, current, wanted), rolled...)
 	}
 	return plan, nil
 }

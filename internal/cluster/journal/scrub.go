@@ -74,12 +74,19 @@ func firstLine(text string) string {
 }
 
 func (s scrubber) plan(plan report.Plan) report.Plan {
+	value := func(v resource.Value) resource.Value {
+		v.Old = s.secrets.Public(v.Old)
+		v.New = s.secrets.Public(v.New)
+		return v
+	}
 	change := func(c resource.Change) resource.Change {
 		c.Reason = s.text(c.Reason)
 		c.Goal = ""
+		c.Values = mapped(c.Values, value)
 		return c
 	}
 	plan.Changes = mapped(plan.Changes, change)
+	plan.Settings = mapped(plan.Settings, value)
 	plan.Behind = mapped(plan.Behind, change)
 	if plan.Maintenance != nil {
 		plan.Maintenance = new(*plan.Maintenance)

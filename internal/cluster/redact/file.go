@@ -26,8 +26,8 @@ type File struct {
 	Secrets Secrets
 }
 
-// placeholder stands for a value, or for lines of a script.
-var placeholder = spec.Placeholder("hidden secret")
+// Placeholder stands for a value, or for lines of a script.
+var Placeholder = spec.Placeholder("hidden secret")
 
 // field is how far a part of the file can be trusted.
 type field int
@@ -66,7 +66,7 @@ func ClusterFile(source []byte) (File, error) {
 	var file File
 	for _, node := range f.found {
 		file.Hidden = append(file.Hidden, f.paths[node])
-		hidden, rest := node.Value, placeholder
+		hidden, rest := node.Value, Placeholder
 		node.Style = 0
 		if !f.whole[node] {
 			hidden, rest = splitScript(node.Value)

@@ -189,7 +189,7 @@ func TestAScriptLosesOnlyTheLinesWithASecret(t *testing.T) {
 		"#cloud-config\nwrite_files:\n!- owner: root\n!  path: /etc/token\n!  content: swordfish\n- path: /etc/motd",
 	} {
 		file, err := ClusterFile([]byte(header + cloudInit(strings.ReplaceAll(lines, "\n!", "\n"))))
-		want := header + cloudInit(regexp.MustCompile(`\n!( *).*(\n!.*)*`).ReplaceAllString(lines, "\n${1}"+placeholder))
+		want := header + cloudInit(regexp.MustCompile(`\n!( *).*(\n!.*)*`).ReplaceAllString(lines, "\n${1}"+Placeholder))
 		if err != nil || string(file.Source) != want {
 			t.Errorf("got\n%s\nwant\n%s%v", file.Source, want, err)
 		}

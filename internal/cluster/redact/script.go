@@ -37,7 +37,7 @@ func splitScript(text string) (hidden, rest string) {
 		}
 		taken = append(taken, line)
 		if i == 0 || !isHidden[i-1] {
-			kept = append(kept, line[:indent(line)]+placeholder)
+			kept = append(kept, line[:indent(line)]+Placeholder)
 		}
 	}
 	if strings.HasSuffix(text, "\n") {

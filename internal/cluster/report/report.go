@@ -35,6 +35,8 @@ type Plan struct {
 	// ID is empty for a cluster that is yet to be created.
 	ID      string            `json:"id,omitempty"`
 	Changes []resource.Change `json:"changes"`
+	// Settings are the changed fields of the file that belong to no one of Changes.
+	Settings []resource.Value `json:"settings,omitempty"`
 	// Behind is what Terraform must do first, if the infrastructure is external.
 	Behind []resource.Change `json:"behind,omitempty"`
 	// Drift is what was done outside drover. It does not count as a difference from the file.

@@ -21,6 +21,7 @@ import (
 	"github.com/drover-project/drover/internal/provider/cloudkit"
 	okeconfig "github.com/drover-project/drover/internal/provider/oke/config"
 	"github.com/drover-project/drover/internal/provider/oke/oci"
+	"github.com/drover-project/drover/internal/provider/resource"
 )
 
 // trimV returns one of OKE's Kubernetes versions without its leading v.
@@ -65,6 +66,13 @@ func (inf *infra) addCluster(needs ...cloudkit.Dependency) {
 				reasonIf(c.LifecycleState == engine.ClusterLifecycleStateFailed, "it has failed; `drover down` removes it"),
 				reasonIf(c.Type != inf.clusterType(), "type: "+inf.file.OKE.Type),
 				reasonIf(inf.needsUpgrade(c.KubernetesVersion), upgrade))
+		},
+		access: func(engine.ClusterSummary) (_, _ []resource.Setting) {
+			endpoint := resource.Grants("endpoint", "public")
+			if inf.file.API.Private {
+				endpoint = resource.Grants("endpoint", "private")
+			}
+			return endpoint, endpoint
 		},
 		terraform: terraformType{name: "oci_containerengine_cluster", needsPermissions: true},
 	}, needs...)

@@ -1,6 +1,7 @@
 package oke
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -14,6 +15,7 @@ import (
 	"github.com/drover-project/drover/internal/provider/oke/calls"
 	okeconfig "github.com/drover-project/drover/internal/provider/oke/config"
 	"github.com/drover-project/drover/internal/provider/oke/oci"
+	"github.com/drover-project/drover/internal/provider/resource"
 )
 
 // iamCall returns a call to IAM in the tenancy's home region.
@@ -46,6 +48,17 @@ func normalize(statement string) string {
 	return strings.ToLower(strings.Join(strings.Fields(statement), ""))
 }
 
+// unknownIDs marks where a statement will have the id of something that is yet to be created.
+var unknownIDs = strings.NewReplacer(" id  ", " id (new) ", "= ''", "= (new)")
+
+// statementSettings spells each statement as OCI does, if it has it, so that only real differences show.
+func statementSettings(statements, current []string) []resource.Setting {
+	return resource.Grants("statement", cloudkit.Map(statements, func(statement string) string {
+		same, _ := cloudkit.First(current, func(other string) bool { return normalize(other) == normalize(statement) })
+		return cmp.Or(same, unknownIDs.Replace(statement))
+	})...)
+}
+
 // addPolicy takes a function from the policy's current statements to the desired ones.
 func (inf *infra) addPolicy(
 	name, purpose string, desired func(current []string) []string, needs ...cloudkit.Dependency,
@@ -69,6 +82,9 @@ func (inf *infra) addPolicy(
 		diff: func(current identity.Policy) []string {
 			same := cloudkit.SameItems(cloudkit.Map(current.Statements, normalize), cloudkit.Map(statements(), normalize))
 			return reasonIf(!same, "its statements")
+		},
+		access: func(current identity.Policy) (_, _ []resource.Setting) {
+			return statementSettings(current.Statements, nil), statementSettings(statements(), current.Statements)
 		},
 		terraform: terraformType{name: "oci_identity_policy", grantsPermissions: true},
 	}, needs...)
@@ -107,6 +123,13 @@ func (inf *infra) addDynamicGroup(name string, compartments, values []string, ne
 		})),
 		diff: func(current identity.DynamicGroup) []string {
 			return reasonIf(cloudkit.Deref(current.Description) != description, "which machines it has")
+		},
+		access: func(current identity.DynamicGroup) (_, _ []resource.Setting) {
+			wanted := resource.Grants("members", matchingRule)
+			if cloudkit.Deref(current.Description) == description {
+				return wanted, wanted
+			}
+			return resource.Grants("members", cloudkit.Deref(current.MatchingRule)), wanted
 		},
 		terraform: terraformType{name: "oci_identity_dynamic_group", needsPermissions: true},
 	}, needs)

@@ -11,6 +11,7 @@ import (
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/cloudkit"
 	"github.com/drover-project/drover/internal/provider/oke/oci"
+	"github.com/drover-project/drover/internal/provider/resource"
 )
 
 // The names of the subnets. The first three also have a security group of that name.
@@ -143,6 +144,9 @@ func (inf *infra) addBastion() {
 		update: oci.Updater(oci.With(api.UpdateBastion, func(in *bastion.UpdateBastionRequest) { in.ClientCidrBlockAllowList = allow })),
 		diff: func(bastion.BastionSummary) []string {
 			return reasonIf(!cloudkit.SameItems(allowed, allow), "allow "+strings.Join(allow, ", "))
+		},
+		access: func(bastion.BastionSummary) (_, _ []resource.Setting) {
+			return resource.Grants("allow", allowed...), resource.Grants("allow", allow...)
 		},
 		terraform: terraformType{name: "oci_bastion_bastion"},
 	}, inf.subnets[workerSubnet])

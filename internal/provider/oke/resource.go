@@ -27,6 +27,8 @@ type definition[S any] struct {
 	update func(ctx context.Context, id string, tags cloudkit.Tags) error
 	// diff is optional, and describes the differences other than tags.
 	diff func(S) []string
+	// access is optional. It lists who can reach or do what because of the resource, whose state is zero if it does not exist.
+	access func(S) (current, wanted []resource.Setting)
 	// propagation is how long a write takes to have its effect.
 	propagation time.Duration
 	terraform   terraformType
@@ -52,7 +54,16 @@ func add[S any](inf *infra, d definition[S], needs ...cloudkit.Dependency) *infr
 		Create: r.createOnce,
 		Fixes: func(current listed[S]) []cloudkit.Fix {
 			differences := r.differences(current)
-			return cloudkit.FixIf(len(differences) > 0, strings.Join(differences, "; "), r.applyUpdate)
+			fixes := cloudkit.FixIf(len(differences) > 0, strings.Join(differences, "; "), r.applyUpdate)
+			desired := r.desiredTags(current)
+			keys := cloudkit.SortedKeys(desired.With(current.Tags))
+			return cloudkit.Showing(current.Tags.Settings(keys), desired.Settings(keys), fixes)
+		},
+		Settings: func(current listed[S]) (_, _ []resource.Setting) {
+			if d.access == nil {
+				return nil, nil
+			}
+			return d.access(current.value)
 		},
 		Delete: func(ctx context.Context, current listed[S]) error { return d.collection.destroy(ctx, current.ID) },
 		IDOf:   func(current listed[S]) string { return current.ID },
@@ -161,7 +172,10 @@ func (inf *infra) addTasks(kind, name string, find findFixes, needs ...cloudkit.
 			return fixes, !inf.inputs.Destroy || len(fixes) > 0, err
 		},
 		Fixes: func(fixes []cloudkit.Fix) []cloudkit.Fix {
-			return cloudkit.FixIf(len(fixes) > 0, strings.Join(cloudkit.Reasons(fixes), "; "), apply)
+			if len(fixes) == 0 {
+				return nil
+			}
+			return []cloudkit.Fix{{Reason: strings.Join(cloudkit.Reasons(fixes), "; "), Apply: apply, Values: cloudkit.ValuesOf(fixes)}}
 		},
 		Delete: func(ctx context.Context, _ []cloudkit.Fix) error { return apply(ctx) },
 	}, needs...)

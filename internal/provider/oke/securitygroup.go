@@ -12,6 +12,7 @@ import (
 
 	"github.com/drover-project/drover/internal/provider/cloudkit"
 	"github.com/drover-project/drover/internal/provider/oke/oci"
+	"github.com/drover-project/drover/internal/provider/resource"
 )
 
 // rule allows traffic from a CIDR block, or from a security group by its name. With no source it allows all egress.
@@ -28,6 +29,8 @@ const (
 	// maxRulesPerCall is OCI's limit.
 	maxRulesPerCall = 25
 )
+
+var pathDiscovery = rule{protocol: icmp, source: anywhere}
 
 func (r rule) String() string {
 	traffic := map[string]string{allProtocols: "all", icmp: "path discovery", tcp: fmt.Sprint("tcp ", r.port)}[r.protocol]
@@ -46,7 +49,7 @@ func (inf *infra) desiredRules(name string) []rule {
 	if inf.file.OKE.Bastion != nil {
 		bastionCIDR = []string{inf.subnetCIDR(workerSubnet)}
 	}
-	rules := []rule{{protocol: allProtocols}, {protocol: icmp, source: anywhere}}
+	rules := []rule{{protocol: allProtocols}, pathDiscovery}
 	allow := func(protocol string, port int, sources ...string) {
 		for _, source := range sources {
 			rules = append(rules, rule{protocol, port, source})
@@ -130,11 +133,19 @@ func (inf *infra) findRuleFixes(ctx context.Context, name string) ([]cloudkit.Fi
 			continue
 		}
 		remove := func(ctx context.Context) error { return inf.removeRule(ctx, name, cloudkit.Deref(existing.Id)) }
-		removals = append(removals, cloudkit.Fix{Reason: "no longer allow " + description, Apply: remove})
+		revoked := resource.Compare(resource.Grants("allow", description), nil)
+		removals = append(removals, cloudkit.Fix{Reason: "no longer allow " + description, Apply: remove, Values: revoked})
 	}
 	for batch := range slices.Chunk(missing, maxRulesPerCall) {
 		reason := "allow " + strings.Join(cloudkit.Map(batch, rule.String), ", ")
-		additions = append(additions, cloudkit.Fix{Reason: reason, Apply: func(ctx context.Context) error {
+		granted := resource.Compare(nil, resource.Grants("allow", cloudkit.Map(batch, rule.String)...))
+		for i := range granted {
+			if granted[i].New == pathDiscovery.String() {
+				// It is one kind of error message, which must come from anywhere.
+				granted[i].Warning = ""
+			}
+		}
+		additions = append(additions, cloudkit.Fix{Reason: reason, Values: granted, Apply: func(ctx context.Context) error {
 			request := core.AddNetworkSecurityGroupSecurityRulesRequest{NetworkSecurityGroupId: &group.ID}
 			request.SecurityRules = oci.Map(batch, inf.ruleDetails)
 			return oci.Err(inf.Network.AddNetworkSecurityGroupSecurityRules(ctx, request))

@@ -1,12 +1,19 @@
 package resource
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+	"strings"
+)
 
 // Setting is one value of a resource, as a plan shows it. Several with one name are the items of a list.
 type Setting struct {
-	Name, Text string
+	Name string `json:"name"`
+	Text string `json:"text"`
 	// Access is set if it says who can reach or do what.
-	Access bool
+	Access bool `json:"access,omitempty"`
+	// Summary is optional, and stands for Text where a short plan creates or deletes the whole resource.
+	Summary string `json:"summary,omitempty"`
 }
 
 // Settings returns a setting for each text that is not empty.
@@ -29,6 +36,7 @@ func Grants(name string, texts ...string) []Setting {
 }
 
 // Value is a setting that a change adds, removes or alters. Old is empty if it is added, and New if it is removed.
+// They are the same if what differs cannot be shown.
 type Value struct {
 	Name   string `json:"name"`
 	Old    string `json:"old,omitempty"`
@@ -36,6 +44,16 @@ type Value struct {
 	Access bool   `json:"access,omitempty"`
 	// Warning says why New deserves a second look.
 	Warning string `json:"warning,omitempty"`
+	// Summary is as in Setting.
+	Summary string `json:"summary,omitempty"`
+}
+
+// IsDocument reports whether the value has several lines, as a script does.
+func (v Value) IsDocument() bool { return strings.Contains(v.Old, "\n") || strings.Contains(v.New, "\n") }
+
+// valueOf takes the zero Setting for one that is absent.
+func valueOf(name string, from, to Setting) Value {
+	return Value{Name: name, Old: from.Text, New: to.Text, Access: from.Access || to.Access, Warning: warningOf(to), Summary: cmp.Or(to.Summary, from.Summary)}
 }
 
 // Compare lists the settings that differ, in the order in which their names first appear. The order of a list's items is ignored.
@@ -55,14 +73,14 @@ func Compare(current, wanted []Setting) (values []Value) {
 	for _, name := range names {
 		removed, added := without(before[name], after[name]), without(after[name], before[name])
 		if len(removed) == 1 && len(added) == 1 {
-			values = append(values, Value{Name: name, Old: removed[0].Text, New: added[0].Text, Access: removed[0].Access || added[0].Access})
+			values = append(values, valueOf(name, removed[0], added[0]))
 			continue
 		}
 		for _, setting := range removed {
-			values = append(values, Value{Name: name, Old: setting.Text, Access: setting.Access})
+			values = append(values, valueOf(name, setting, Setting{}))
 		}
 		for _, setting := range added {
-			values = append(values, Value{Name: name, New: setting.Text, Access: setting.Access})
+			values = append(values, valueOf(name, Setting{}, setting))
 		}
 	}
 	return values

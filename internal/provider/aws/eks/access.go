@@ -98,8 +98,8 @@ func addUserAccess(p *controlPlane) {
 	for _, arn := range arns {
 		u := userAccess{p.File.EKS.Access[arn], p, arn}
 		added := infra.Add(p.Stack, &cloudkit.Resource[userAccessState]{
-			Description: resource.Description{Kind: "access", Name: arn, Purpose: describeAccess(u.Access)},
-			Wanted:      true, Find: u.find, Create: u.create, Fixes: u.fixes,
+			Description: resource.Description{Kind: "access", Name: arn, Purpose: describeAccess(u.Access), Access: true},
+			Wanted:      true, Find: u.find, Create: u.create, Fixes: u.fixes, Settings: u.settings,
 		}, infra.Terraform[userAccessState]{Declare: u.declare}, p.resource, previous)
 		previous = cloudkit.Dependencies{added}
 		p.Graph.Note(func(ctx context.Context, _ bool) ([]string, error) {

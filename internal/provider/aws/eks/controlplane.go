@@ -43,7 +43,7 @@ type controlPlane struct {
 func (p *controlPlane) add(needs ...cloudkit.Dependency) {
 	p.resource = infra.Add(p.Stack, &cloudkit.Resource[ekstypes.Cluster]{
 		Description: resource.Description{Kind: "EKS cluster", Name: p.HostedName, Purpose: "the control plane", Goal: p.Goal + p.Inputs.Kubernetes},
-		Wanted:      true, Find: p.find, Create: p.create, Fixes: p.fixes, Delete: p.delete,
+		Wanted:      true, Find: p.find, Create: p.create, Fixes: p.fixes, Settings: p.settings, Delete: p.delete,
 	}, infra.Terraform[ekstypes.Cluster]{Declare: p.declare}, needs...)
 	p.Graph.Note(p.notes)
 }
@@ -355,7 +355,8 @@ func (p *controlPlane) addRemovals(kind string, list func(context.Context) ([]st
 	infra.Add(p.Stack, cloudkit.Tasks(kind, "unused", func(ctx context.Context) ([]cloudkit.Fix, error) {
 		names, err := list(ctx)
 		return cloudkit.Map(names, func(name string) cloudkit.Fix {
-			return cloudkit.Fix{Reason: "remove " + name, Apply: func(ctx context.Context) error { return remove(ctx, name) }}
+			removed := []resource.Value{{Name: kind, Old: name, Access: kind == "access"}}
+			return cloudkit.Fix{Reason: "remove " + name, Values: removed, Apply: func(ctx context.Context) error { return remove(ctx, name) }}
 		}), err
 	}), infra.Terraform[[]cloudkit.Fix]{Obsolete: true}, append(needs, p.resource)...)
 }

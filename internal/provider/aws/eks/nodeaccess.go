@@ -34,7 +34,7 @@ type nodeAccessState struct{ missing, unused []string }
 func addNodeAccess(p *controlPlane, needs ...cloudkit.Dependency) *nodeAccess {
 	n := &nodeAccess{plane: p}
 	n.resource = infra.Add(p.Stack, &cloudkit.Resource[nodeAccessState]{
-		Description: resource.Description{Kind: "access", Name: "of nodes"},
+		Description: resource.Description{Kind: "access", Name: "of nodes", Access: true},
 		Wanted:      true, Fixes: n.fixes,
 		Find: func(ctx context.Context) (state nodeAccessState, exists bool, err error) {
 			if p.Inputs.Destroy && !p.cluster.attached() {

@@ -34,7 +34,7 @@ func addPodIdentities(plane *controlPlane, roles cloudkit.Dependency) *podIdenti
 		plane: plane, accounts: cloudkit.Filter(cloudkit.SortedKeys(all), func(account string) bool { return !all[account].OIDC }),
 	}
 	p.resource = infra.Add(plane.Stack, &cloudkit.Resource[associations]{
-		Description: resource.Description{Kind: "pod identities", Name: "all"},
+		Description: resource.Description{Kind: "pod identities", Name: "all", Access: true},
 		Wanted:      true, Find: p.find, Fixes: p.fixes,
 	}, infra.Terraform[associations]{Declare: p.declare}, plane.resource, roles)
 	return p

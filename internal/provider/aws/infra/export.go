@@ -67,7 +67,9 @@ func (t Terraform[S]) step(r *cloudkit.Resource[S]) ExportStep {
 
 func (t Terraform[S]) diff(r *cloudkit.Resource[S]) []resource.Change {
 	change := func(action resource.Action, reason string) []resource.Change {
-		return []resource.Change{{Action: action, Kind: r.Kind, Name: r.Name, Reason: reason}}
+		behind := r.Change(action, reason, r.Values(action, r.State()))
+		behind.Goal = ""
+		return []resource.Change{behind}
 	}
 	switch {
 	case t.NotExported, t.OmitFromDiff != nil && t.OmitFromDiff(), !r.Wanted && !r.Exists():

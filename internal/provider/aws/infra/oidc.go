@@ -33,7 +33,7 @@ type oidcState struct {
 func (s *Stack) AddOIDCProvider(issuer OIDCIssuer) cloudkit.Dependency {
 	tags := s.TagsFor("oidc")
 	return Add(s, &cloudkit.Resource[oidcState]{
-		Description: resource.Description{Kind: "OIDC provider", Name: "cluster", Purpose: "IAM trusts the cluster's service account tokens"},
+		Description: resource.Description{Kind: "OIDC provider", Name: "cluster", Purpose: "IAM trusts the cluster's service account tokens", Access: true},
 		Wanted:      s.Settings.OIDC,
 		Find: func(ctx context.Context) (oidcState, bool, error) {
 			url, err := issuer.URL(ctx)

@@ -87,7 +87,7 @@ func (r *Roles) AddRole(wanted RoleSpec, needs ...cloudkit.Dependency) cloudkit.
 		one := role{r, r.IAM, wanted}
 		added := Add(r.Stack, &cloudkit.Resource[roleState]{
 			Description: resource.Description{Kind: "role", Name: wanted.Title, Purpose: wanted.Purpose, Goal: r.Goal + resource.Digest(wanted.Grants)},
-			Wanted:      true, Find: one.find, Create: one.create, Fixes: one.fixes,
+			Wanted:      true, Find: one.find, Create: one.create, Fixes: one.fixes, Settings: one.settings,
 		}, Terraform[roleState]{Declare: one.declare}, needs...)
 		cloudkit.ReportDrift(added, one.drift)
 		r.added[wanted.Name] = added
@@ -145,7 +145,9 @@ func (r *Roles) AddUnused(workerPolicy iampolicy.Document) cloudkit.Dependency {
 		return awsapi.RetryDelete(ctx, func() error { return role{r, r.IAM, RoleSpec{Name: name}}.delete(ctx) })
 	}
 	r.AddExportStep(ExportStep{Declare: func(x *Export) { r.declareInUse(x, workerPolicy) }})
-	return Add(r.Stack, cloudkit.Leftovers("roles", name, list, list, remove), Terraform[[]string]{Obsolete: true})
+	unused := cloudkit.Leftovers("roles", name, list, list, remove)
+	unused.Settings = unusedRoleSettings
+	return Add(r.Stack, unused, Terraform[[]string]{Obsolete: true})
 }
 
 // ofMachines needs the stack's groups and machines to be loaded.

@@ -71,8 +71,8 @@ func (g *SecurityGroups) AddRules(rulesOf func(group string) []Rule, needs ...cl
 		}
 		set := ruleSet{g.network.Stack, g.byName, g.byName[group.Name], rulesOf}
 		rules := Add(set.Stack, &cloudkit.Resource[[]ec2types.SecurityGroupRule]{
-			Description: resource.Description{Kind: "rules", Name: group.Name, Purpose: "who may reach that security group"},
-			Wanted:      group.Wanted, Find: set.find, Fixes: set.fixes, Delete: set.delete,
+			Description: resource.Description{Kind: "rules", Name: group.Name, Purpose: "who may reach that security group", Access: true},
+			Wanted:      group.Wanted, Find: set.find, Fixes: set.fixes, Settings: set.settings, Delete: set.delete,
 		}, Terraform[[]ec2types.SecurityGroupRule]{Declare: set.declare}, needs...)
 		set.reportDrift(g, rules, needs)
 		added = append(added, rules)

@@ -53,7 +53,7 @@ func addIssuer(s *infra.Stack) cloudkit.Dependency {
 	i := issuer{s, new(issuerBucket(s.Names)), &s.Account}
 	bucket := infra.Add(s, &cloudkit.Resource[issuerState]{
 		Description: resource.Description{Kind: "bucket", Name: "oidc", Purpose: "two public documents that name the key of service account tokens"},
-		Wanted:      s.Settings.OIDC, Find: i.find, Fixes: i.fixes, Delete: i.delete,
+		Wanted:      s.Settings.OIDC, Find: i.find, Fixes: i.fixes, Settings: i.settings, Delete: i.delete,
 		Create: func(ctx context.Context) (issuerState, error) {
 			return issuerState{}, s.Bucket.Create(ctx, *i.bucket)
 		},

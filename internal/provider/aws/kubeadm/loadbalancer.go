@@ -147,7 +147,7 @@ func (all *loadBalancers) add(b loadBalancer) *cloudkit.Resource[loadBalancerSta
 	}
 	added := infra.Add(all.Stack, &cloudkit.Resource[loadBalancerState]{
 		Description: resource.Description{Kind: "balancer", Name: b.name, Purpose: b.purpose},
-		Wanted:      group.Wanted, Find: b.find, Create: b.create, Fixes: b.fixes,
+		Wanted:      group.Wanted, Find: b.find, Create: b.create, Fixes: b.fixes, Settings: b.settings,
 		Delete: func(ctx context.Context, state loadBalancerState) error {
 			return all.DeleteLoadBalancer(ctx, state.arn)
 		},
