@@ -35,6 +35,7 @@ type Cluster struct {
 	Arguments []string
 
 	downloads addon.Downloads
+	checksums software.AgentChecksums
 }
 
 // connection has the clients of one cluster. It is immutable.
@@ -52,7 +53,9 @@ func (c *Cluster) connect(identity provider.Identity) connection {
 }
 
 func (c *Cluster) repository() software.Repository {
-	return software.Repository{Store: c.Provider.Store(), Source: c.Source, Agent: c.Agent, Home: c.Home, Progress: c.Progress}
+	return software.Repository{
+		Store: c.Provider.Store(), Source: c.Source, Agent: c.Agent, Checksums: &c.checksums, Home: c.Home, Progress: c.Progress,
+	}
 }
 
 // open reads the store. Its results are usable with state.ErrNoCluster and state.ErrKeysDenied too.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/drover-project/drover/internal/bundle"
 	"github.com/drover-project/drover/internal/cluster/health"
+	"github.com/drover-project/drover/internal/cluster/maintenance"
 	"github.com/drover-project/drover/internal/cluster/state"
 	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/etcd"
@@ -26,11 +27,14 @@ type planner struct {
 	options Options
 	in      state.Inputs
 	monitor health.Monitor
+	// early is nil unless the provider's resources are being planned already.
+	early *earlyPlan
 }
 
 // newPlanner reads the cluster, resolves the file, and refuses what cannot be done. It watches the
 // cluster until ctx ends.
 func (c *Cluster) newPlanner(ctx context.Context, options Options) (planner, error) {
+	go c.repository().PrepareAgent()
 	conn, stored, err := c.openOrNew(ctx, options)
 	if err != nil {
 		return planner{}, err
@@ -39,26 +43,43 @@ func (c *Cluster) newPlanner(ctx context.Context, options Options) (planner, err
 }
 
 func (c connection) newPlanner(ctx context.Context, stored state.Stored, options Options) (planner, error) {
-	in, monitor, err := c.observe(ctx, stored)
+	live := c.observeLive(ctx, stored)
+	in, err := c.readStoreAndCatalog(ctx, stored)
 	if err != nil {
 		return planner{}, err
 	}
 	in.Request = options.request(in.PausedBy != nil)
-	in.Desired, err = c.plane.Resolve(in.Request, in.Observed, func(want component.Versions) (component.Versions, error) {
+	p := planner{connection: c, options: options}
+	if options.plansResources {
+		p.early = c.planResourcesEarly(ctx, options, in)
+	}
+	observed, err := live()
+	if err != nil {
+		return planner{}, err
+	}
+	p.monitor = observed.monitor
+	in.Inventory = observed.inventory
+	in.Kubernetes = observed.monitor.State()
+	p.in, err = c.resolve(in, options.goal, func(want component.Versions) (component.Versions, error) {
 		return c.cluster.Source.Resolve(ctx, want)
 	})
-	if err == nil && options.goal != nil {
-		in.Desired, err = options.goal.Hold(in)
-	}
 	if err != nil {
 		return planner{}, err
+	}
+	return p, p.validate()
+}
+
+// resolve adds what the file, or a goal of maintenance, asks for.
+func (c connection) resolve(in state.Inputs, goal *maintenance.Goal, resolver state.Resolver) (_ state.Inputs, err error) {
+	in.Desired, err = c.plane.Resolve(in.Request, in.Observed, resolver)
+	if err == nil && goal != nil {
+		in.Desired, err = goal.Hold(in)
+	}
+	if err != nil {
+		return in, err
 	}
 	in.Agents, err = c.Repository.FindAgents(in.Architectures, in.Settings)
-	if err != nil {
-		return planner{}, err
-	}
-	p := planner{c, options, in, monitor}
-	return p, p.validate()
+	return in, err
 }
 
 // openOrNew returns a cluster that may be changed, or the record that a new one would get.
@@ -104,16 +125,35 @@ func (c *Cluster) newRecord(ctx context.Context, id string, restore *state.Resto
 	return conn, stored, err
 }
 
-// observe reads the store, the provider and Kubernetes in parallel, since calls to a cloud are slow.
-func (c connection) observe(ctx context.Context, stored state.Stored) (in state.Inputs, monitor health.Monitor, err error) {
+// liveState is what the provider and Kubernetes report.
+type liveState struct {
+	inventory nodegroup.Inventory
+	monitor   health.Monitor
+}
+
+// observeLive starts to read in the background, and returns a function that waits for the result.
+func (c connection) observeLive(ctx context.Context, stored state.Stored) (wait func() (liveState, error)) {
+	var live liveState
+	var reads errgroup.Group
+	readInto(&reads, &live.monitor, func() (health.Monitor, error) { return c.plane.Watch(ctx, stored) })
+	if stored.Exists() {
+		readInto(&reads, &live.inventory, func() (nodegroup.Inventory, error) { return c.Infra.Nodes.List(ctx) })
+	}
+	return func() (liveState, error) {
+		err := reads.Wait()
+		return live, err
+	}
+}
+
+// readStoreAndCatalog reads in parallel, since calls to a cloud are slow.
+func (c connection) readStoreAndCatalog(ctx context.Context, stored state.Stored) (in state.Inputs, err error) {
 	in.Stored = stored
 	in.Bundles = stored.Record.StoredBundles()
 	var reads errgroup.Group
-	readInto(&reads, &monitor, func() (health.Monitor, error) { return c.plane.Watch(ctx, stored) })
+	readInto(&reads, &in.Catalog, func() (state.Catalog, error) { return c.plane.ReadCatalog(ctx, stored) })
 	if stored.Exists() {
 		readInto(&reads, &in.Settings, func() (boot.Settings, error) { return c.readSettings(ctx) })
 		readInto(&reads, &in.PausedBy, func() (*store.Holder, error) { return store.PausedBy(ctx, c.Store) })
-		readInto(&reads, &in.Inventory, func() (nodegroup.Inventory, error) { return c.Infra.Nodes.List(ctx) })
 		readInto(&reads, &in.Manifests, func() (map[string]bundle.Manifest, error) {
 			return c.Repository.ReadManifests(ctx, in.Bundles, stored.Record.Versions, stored.Record.Arch)
 		})
@@ -122,14 +162,10 @@ func (c connection) observe(ctx context.Context, stored state.Stored) (in state.
 			return err
 		})
 	}
-	if err := reads.Wait(); err != nil {
-		return in, monitor, err
-	}
-	in.Catalog, err = c.plane.ReadCatalog(ctx, stored)
+	err = reads.Wait()
 	// A new cluster's architecture is known only now.
 	in.Record.Arch = in.Catalog.Arch
-	in.Kubernetes = monitor.State()
-	return in, monitor, err
+	return in, err
 }
 
 func readInto[T any](reads *errgroup.Group, result *T, read func() (T, error)) {

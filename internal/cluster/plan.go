@@ -52,6 +52,8 @@ type Options struct {
 	restore *state.Restore
 	// readOnly is set if the plan will not be applied, and so needs no keys.
 	readOnly bool
+	// plansResources is set if the provider's resources will be planned, so that this can start early.
+	plansResources bool
 	// exporting is set if the machines will be left as they are.
 	exporting bool
 	// goal and oldestAllowed are set for maintenance.
@@ -102,6 +104,7 @@ func (c *Cluster) Plan(ctx context.Context, options Options) (*report.Plan, erro
 
 // plan watches the cluster until ctx ends. When it shrinks a pool, it prefers the machines that earlier removes.
 func (c *Cluster) plan(ctx context.Context, options Options, earlier *report.Plan) (planned, error) {
+	options.plansResources = true
 	p, err := c.newPlanner(ctx, options)
 	if err != nil {
 		return planned{}, err
@@ -120,7 +123,7 @@ func (c *Cluster) plan(ctx context.Context, options Options, earlier *report.Pla
 	if p.in.PausedBy != nil {
 		plan.Warn("paused by %s: no machine is removed or replaced until `drover resume`", p.in.PausedBy)
 	}
-	resources, err := p.Infra.Resources(infraInputs(c.File, options, p.in, false)).Plan(ctx)
+	resources, err := p.planResources(ctx)
 	if err != nil {
 		return planned{}, err
 	}

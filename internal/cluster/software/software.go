@@ -9,8 +9,10 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -39,6 +41,8 @@ type Repository struct {
 	Source Source
 	// Agent returns the path of a drover that runs on Linux machines of an architecture.
 	Agent func(arch string) (string, error)
+	// Checksums outlives the Repository, so that a command reads each agent once.
+	Checksums *AgentChecksums
 	// Home is the directory for temporary files.
 	Home     string
 	Progress report.Progress
@@ -47,25 +51,47 @@ type Repository struct {
 // FindAgents finds this drover's agent for each architecture.
 func (r Repository) FindAgents(architectures []string, settings boot.Settings) (map[string]state.AgentFile, error) {
 	// Two builds of one release are equivalent, so colleagues do not undo each other's update.
-	release := component.DroverVersion()
-	sameRelease := settings.AgentVersion == release && release != component.DevelopmentVersion && !strings.HasSuffix(release, "dirty")
+	sameRelease := isRelease() && settings.AgentVersion == component.DroverVersion()
 	agents := map[string]state.AgentFile{}
 	for _, arch := range architectures {
 		if stored, known := settings.Software[arch]; known && sameRelease {
 			agents[arch] = state.AgentFile{File: stored.Agent}
 			continue
 		}
-		path, err := r.Agent(arch)
+		agent, err := r.describeAgent(arch)
 		if err != nil {
 			return nil, err
 		}
-		file, err := boot.DescribeFile(path, "drover", bundle.Program)
-		if err != nil {
-			return nil, err
-		}
-		agents[arch] = state.AgentFile{File: file, Path: path}
+		agents[arch] = agent
 	}
 	return agents, nil
+}
+
+func isRelease() bool {
+	version := component.DroverVersion()
+	return version != component.DevelopmentVersion && !strings.HasSuffix(version, "dirty")
+}
+
+// AgentChecksums remembers each architecture's agent. The zero value is ready to use.
+type AgentChecksums struct{ started sync.Map }
+
+func (r Repository) describeAgent(arch string) (state.AgentFile, error) {
+	describe, _ := r.Checksums.started.LoadOrStore(arch, sync.OnceValues(func() (state.AgentFile, error) {
+		path, err := r.Agent(arch)
+		if err != nil {
+			return state.AgentFile{}, err
+		}
+		file, err := boot.DescribeFile(path, "drover", bundle.Program)
+		return state.AgentFile{File: file, Path: path}, err
+	}))
+	return describe.(func() (state.AgentFile, error))()
+}
+
+// PrepareAgent takes the checksum that FindAgents is likely to need, which is a tenth of a second's work.
+func (r Repository) PrepareAgent() {
+	if !isRelease() {
+		_, _ = r.describeAgent(runtime.GOARCH) // FindAgents reports the error, if it needs this agent
+	}
 }
 
 // Fetch downloads the bundles that the store lacks, and returns the checksums of those and of the stored ones.
