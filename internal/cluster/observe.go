@@ -34,7 +34,9 @@ type planner struct {
 // newPlanner reads the cluster, resolves the file, and refuses what cannot be done. It watches the
 // cluster until ctx ends.
 func (c *Cluster) newPlanner(ctx context.Context, options Options) (planner, error) {
-	go c.repository().PrepareAgent()
+	if !c.File.Hosted() {
+		go c.repository().PrepareAgent()
+	}
 	conn, stored, err := c.openOrNew(ctx, options)
 	if err != nil {
 		return planner{}, err

@@ -13,6 +13,7 @@ import (
 
 	"github.com/drover-project/drover/test/awsdouble"
 	"github.com/drover-project/drover/test/testenv"
+	"github.com/drover-project/drover/test/webload"
 )
 
 // maxConnectionAge and the slowest request, of 5 s, together fit in the deregistration delay of 10 s.
@@ -100,7 +101,7 @@ func (s *shop) distantListener() awsdouble.Listener {
 func (s *shop) holdConnection(t *testing.T) *heldConnection {
 	client := &http.Client{Timeout: 10 * time.Second, Transport: &http.Transport{}}
 	held := &heldConnection{ended: make(chan struct{}), answers: map[string]int{}}
-	testenv.Must(t, testenv.Request(client, distantURL))
+	testenv.Must(t, webload.Request(client, distantURL))
 	testenv.Eventually(t, "the other connections to close", func() error {
 		nodes := s.aws.balancers.flowsTo(s.distantListener())
 		held.node = strings.Join(nodes, "")
@@ -116,7 +117,7 @@ func (s *shop) holdConnection(t *testing.T) *heldConnection {
 					state = target.State
 				}
 			}
-			held.err = testenv.Request(client, distantURL)
+			held.err = webload.Request(client, distantURL)
 			if held.err != nil {
 				break
 			}

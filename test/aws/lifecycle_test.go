@@ -29,33 +29,56 @@ type shop struct {
 	aws     *region
 	kube    testenv.Kube
 	scaling *autoscaling.Client
-	// more is what earlier steps have added to the file.
-	api, controlPlane, web string
+	// These are what earlier steps have put in the file.
+	kubernetes, api, web string
+	cloudController      bool
+}
+
+func newShop(t *testing.T) *shop {
+	s := &shop{aws: newRegion(t), api: "allow: [203.0.113.0/24]"}
+	s.Cluster = testenv.New(t, "shop")
+	s.write(t)
+	s.Env = s.aws.as(s.Run(t, "iam-policy"))
+	client, stop := s.aws.Client()
+	t.Cleanup(stop)
+	admin := s.aws.User("autoscaler")
+	s.scaling = autoscaling.NewFromConfig(sdk.Config{
+		Region: awsdouble.Region, BaseEndpoint: new("http://127.0.0.1:1"), HTTPClient: client,
+		Credentials: credentials.NewStaticCredentialsProvider(admin.AccessKeyID, admin.SecretAccessKey, ""),
+	})
+	return s
 }
 
 func (s *shop) write(t *testing.T) {
-	s.Target = fmt.Sprintf("protect: false\napi: {%s}\naws: {region: %s, account: %q, cloudController: %t, apiDrain: 10s, ingress: {drain: 10s}}", s.api, awsdouble.Region, awsdouble.Account, *long)
-	s.Write(t, "controlPlane: {size: 3%s}\npools: {web: {autoscale: {min: 2, max: 3}, hookTimeout: 30m, roll: {soak: 0s, surge: 2}%s}}", s.controlPlane, s.web)
+	s.Target = fmt.Sprintf("protect: false\napi: {%s}\naws: {region: %s, account: %q, cloudController: %t, apiDrain: 10s, ingress: {drain: 10s}}",
+		s.api, awsdouble.Region, awsdouble.Account, s.cloudController)
+	if s.kubernetes != "" {
+		s.Target += fmt.Sprintf("\nkubernetes: %q", s.kubernetes)
+	}
+	s.Write(t, "controlPlane: {size: 3}\npools: {web: {autoscale: {min: 2, max: 3}, hookTimeout: 30m, roll: {soak: 0s, surge: 2}%s}}", s.web)
+}
+
+// runSteps stops at the first that fails. It also checks that the printed policy and the machines' roles sufficed.
+func (s *shop) runSteps(t *testing.T, steps []step) {
+	for _, step := range steps {
+		if !t.Run(step.name, step.run) {
+			t.FailNow()
+		}
+	}
+	for _, call := range s.aws.Calls() {
+		if strings.Contains(call.Error, "Denied") || strings.Contains(call.Error, "Unauthorized") || call.Error == "NotModelled" {
+			t.Errorf("%+v", call)
+		}
+	}
 }
 
 func TestRealMachines(t *testing.T) {
 	before := testenv.ObserveHost(t)
 	t.Run("lifecycle", func(t *testing.T) {
-		s := &shop{aws: newRegion(t), api: "allow: [203.0.113.0/24]"}
-		s.Cluster = testenv.New(t, "shop")
+		s := newShop(t)
+		s.cloudController = *long
 		s.write(t)
-		s.Env = s.aws.as(s.Run(t, "iam-policy"))
-		client, stop := s.aws.Client()
-		t.Cleanup(stop)
-		admin := s.aws.User("autoscaler")
-		s.scaling = autoscaling.NewFromConfig(sdk.Config{
-			Region: awsdouble.Region, BaseEndpoint: new("http://127.0.0.1:1"), HTTPClient: client,
-			Credentials: credentials.NewStaticCredentialsProvider(admin.AccessKeyID, admin.SecretAccessKey, ""),
-		})
-		for _, step := range []struct {
-			name string
-			run  func(*testing.T)
-		}{
+		s.runSteps(t, []step{
 			{"up gives Ready nodes that know their place", s.create},
 			{"a new image rolls with no failed request", s.rollImage},
 			{"a raised capacity joins, and a scale-in is drained", s.autoscale},
@@ -68,18 +91,14 @@ func TestRealMachines(t *testing.T) {
 				s.CheckSecrets(t)
 			}},
 			{"down leaves only the last snapshot", s.destroy},
-		} {
-			if !t.Run(step.name, step.run) {
-				t.FailNow()
-			}
-		}
-		for _, call := range s.aws.Calls() {
-			if strings.Contains(call.Error, "Denied") || strings.Contains(call.Error, "Unauthorized") || call.Error == "NotModelled" {
-				t.Errorf("%+v", call)
-			}
-		}
+		})
 	})
 	testenv.CheckHost(t, before)
+}
+
+func (s *shop) deployWeb(t *testing.T) {
+	s.DeployWeb(t, s.kube)
+	s.kube.Ctl(t, "set", "env", "deployment/web", "MAX_CONNECTION_AGE="+maxConnectionAge)
 }
 
 func (s *shop) create(t *testing.T) {
@@ -97,8 +116,7 @@ func (s *shop) create(t *testing.T) {
 			t.Errorf("the user data of %s has a key", i.ID)
 		}
 	}
-	s.DeployWeb(t, s.kube)
-	s.kube.Ctl(t, "set", "env", "deployment/web", "MAX_CONNECTION_AGE="+maxConnectionAge)
+	s.deployWeb(t)
 	s.kube.Apply(t, distantApps)
 	worker, control := s.Nodes(t, "web")[0], s.Machines(t, "control-plane")[0]
 	if words := s.Run(t, "ssh", worker, "--", "printf", "%s|", "it's", "$HOME x"); words != "it's|$HOME x|" {
@@ -202,16 +220,22 @@ func (s *shop) loseOne(t *testing.T) {
 	writer.Stop()
 }
 
-func (s *shop) loseAll(t *testing.T) {
-	s.kube.Ctl(t, "create", "secret", "generic", "kept", "--from-literal=word=volumes")
-	before, victims := s.Status(t), s.Nodes(t, "control-plane")
+// replaceControlPlane has AWS terminate all its machines at once.
+func (s *shop) replaceControlPlane(t *testing.T) cluster.Status {
+	victims := s.Nodes(t, "control-plane")
 	for _, id := range victims {
 		s.terminate(t, id, false)
 	}
 	for _, id := range victims {
 		s.awaitGone(t, id)
 	}
-	after := s.awaitHealthy(t, 5)
+	return s.awaitHealthy(t, 5)
+}
+
+func (s *shop) loseAll(t *testing.T) {
+	s.kube.Ctl(t, "create", "secret", "generic", "kept", "--from-literal=word=volumes")
+	before := s.Status(t)
+	after := s.replaceControlPlane(t)
 	if word := s.kube.Ctl(t, "get", "secret", "kept", "-o=go-template={{.data.word | base64decode}}"); word != "volumes" || !slices.Equal(memberIDs(before), memberIDs(after)) {
 		t.Errorf("got %q, and members %v for %v", word, after.Etcd, before.Etcd)
 	}

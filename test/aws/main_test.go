@@ -56,6 +56,11 @@ func prepare() error {
 		if err := openTofu.Install(ctx); err != nil {
 			return err
 		}
+		for _, release := range []string{olderKubernetes, newerKubernetes} {
+			if err := testenv.FetchBundle(ctx, release); err != nil {
+				return err
+			}
+		}
 		if err := prepareEKS(ctx); err != nil {
 			return err
 		}

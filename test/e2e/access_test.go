@@ -8,10 +8,7 @@ import (
 	"crypto/rsa"
 	"crypto/sha256"
 	"crypto/tls"
-	"crypto/x509"
 	"encoding/base64"
-	"encoding/json"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"net/http"
@@ -22,7 +19,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/drover-project/drover/internal/cluster/controlplane"
 	"github.com/drover-project/drover/internal/pki"
 	"github.com/drover-project/drover/internal/provider/local/supervisor"
 	"github.com/drover-project/drover/internal/provider/local/vnet"
@@ -139,59 +135,26 @@ func (s *shared) revokeAfterLockOut(t *testing.T) {
 	checkLockedOut()
 }
 
-// ageCertificates gives a machine certificates with the same names that have this long left.
-func (s *shared) ageCertificates(t *testing.T, node string, left time.Duration) {
+func (s *shared) certificates(t *testing.T) {
 	keys, err := pki.Load(t.Context(), s.Store())
 	testenv.Must(t, err)
-	replace := func(authority pki.CA, certificatePath, keyPath string) {
-		pair, err := pki.Pair{Certificate: s.On(t, node, "cat "+certificatePath), Key: s.On(t, node, "cat "+keyPath)}.TLS()
-		testenv.Must(t, err)
-		signer, err := authority.TLS()
-		testenv.Must(t, err)
-		pair.Leaf.NotBefore, pair.Leaf.NotAfter = time.Now().Add(left-pki.Year), time.Now().Add(left)
-		der, err := x509.CreateCertificate(rand.Reader, pair.Leaf, signer.Leaf, pair.Leaf.PublicKey, signer.PrivateKey)
-		testenv.Must(t, err)
-		text := string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}))
-		s.Run(t, "ssh", node, "--", "sh", "-c", `key=$(sed -n '/BEGIN.*KEY/,/END.*KEY/p' "$1"); printf '%s%s\n' "$2" "$key" >"$1"`, "sh", certificatePath, text)
-	}
-	const dir, kubelet = "/etc/kubernetes/pki/", "/var/lib/kubelet/pki/kubelet-client-current.pem"
-	replace(keys.Kubernetes, kubelet, kubelet)
-	if strings.HasPrefix(node, "control-plane") {
-		replace(keys.Kubernetes, dir+"apiserver.crt", dir+"apiserver.key")
-		replace(keys.Etcd, dir+"etcd/member.pem", dir+"etcd/member.pem")
-		replace(keys.Etcd, dir+"apiserver-etcd-client.pem", dir+"apiserver-etcd-client.pem")
-	}
-}
-
-func (s *shared) allRenewed(t *testing.T) error {
-	var certificates []controlplane.Certificate
-	testenv.Must(t, json.Unmarshal([]byte(s.Run(t, "certs", "-o", "json")), &certificates))
-	for _, certificate := range certificates {
-		if time.Until(certificate.Expires) < 360*24*time.Hour {
-			return fmt.Errorf("%+v", certificate)
-		}
-	}
-	return testenv.Expect(len(certificates) > 12 && s.Status(t).Healthy, "%+v", s.Status(t))
-}
-
-func (s *shared) certificates(t *testing.T) {
 	control, worker := s.Nodes(t, "control-plane")[0], s.Nodes(t, "web")[0]
-	s.ageCertificates(t, control, 15*24*time.Hour)
+	s.AgeCertificates(t, keys, control, 15*24*time.Hour)
 	if warnings := s.Status(t).Warnings; len(warnings) != 1 || !strings.Contains(warnings[0], "certs renew") {
 		t.Errorf("on day 350, status warns %q", warnings)
 	}
 	// The agent looks when it starts, and then every hour.
 	s.On(t, control, "systemctl restart drover")
 	testenv.Eventually(t, "the agent to renew them", func() error {
-		return errors.Join(s.allRenewed(t), testenv.Expect(s.Try("ssh", control, "--", "flock -n /var/lib/drover/renew.lock true").Err == nil, "it is still renewing"))
+		return errors.Join(s.AllRenewed(t), testenv.Expect(s.Try("ssh", control, "--", "flock -n /var/lib/drover/renew.lock true").Err == nil, "it is still renewing"))
 	})
 
-	s.ageCertificates(t, control, -24*time.Hour)
-	s.ageCertificates(t, worker, -24*time.Hour)
+	s.AgeCertificates(t, keys, control, -24*time.Hour)
+	s.AgeCertificates(t, keys, worker, -24*time.Hour)
 	s.On(t, control, "pkill -KILL kube-apiserver")
 	if result := s.kube.Try("", "get", "nodes", "--request-timeout=3s"); result.Err == nil || !strings.Contains(s.Run(t, "certs"), "expired") {
 		t.Fatalf("on day 366 the API still works: %s", result)
 	}
 	s.Run(t, "certs", "renew", "--yes")
-	testenv.Eventually(t, "a healthy cluster", func() error { return s.allRenewed(t) })
+	testenv.Eventually(t, "a healthy cluster", func() error { return s.AllRenewed(t) })
 }

@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/drover-project/drover/test/testenv"
+	"github.com/drover-project/drover/test/webload"
 )
 
 // singleReplica is an app that needs ten seconds to start. It takes its name and its node port.
@@ -100,7 +101,7 @@ func (c *appsCluster) writePool(t *testing.T, maxPods int) {
 func (c *appsCluster) startTraffic(t *testing.T) (check func()) {
 	var all []*testenv.Traffic
 	for _, port := range c.ports {
-		testenv.Eventually(t, "the app", func() error { return testenv.Request(http.DefaultClient, fmt.Sprintf("http://127.0.0.1:%d/", port)) })
+		testenv.Eventually(t, "the app", func() error { return webload.Request(http.DefaultClient, fmt.Sprintf("http://127.0.0.1:%d/", port)) })
 		all = append(all, testenv.StartTraffic(t, port))
 	}
 	return func() {

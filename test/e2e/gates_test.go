@@ -23,6 +23,7 @@ import (
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/spec"
 	"github.com/drover-project/drover/test/testenv"
+	"github.com/drover-project/drover/test/webload"
 )
 
 const (
@@ -239,7 +240,7 @@ func (s *shop) watchOutage(t *testing.T) func() (first, last time.Time) {
 		client := &http.Client{Timeout: 2 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}
 		var failed []time.Time
 		for retry.Sleep(ctx, 20*time.Millisecond) {
-			if testenv.Request(client, fmt.Sprintf("http://127.0.0.1:%d/", s.port)) != nil {
+			if webload.Request(client, fmt.Sprintf("http://127.0.0.1:%d/", s.port)) != nil {
 				failed = append(failed, time.Now())
 			}
 		}

@@ -20,6 +20,7 @@ import (
 	"github.com/drover-project/drover/internal/nodegroup/conformance"
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/test/testenv"
+	"github.com/drover-project/drover/test/webload"
 )
 
 // shared is one cluster that many steps use in turn. Each leaves it as it found it.
@@ -40,7 +41,7 @@ func (s *shared) writePools(t *testing.T, pools string, args ...any) {
 
 func (s *shared) checkApp(t *testing.T) {
 	t.Helper()
-	testenv.Eventually(t, "the app", func() error { return testenv.Request(http.DefaultClient, fmt.Sprintf("http://127.0.0.1:%d/", s.port)) })
+	testenv.Eventually(t, "the app", func() error { return webload.Request(http.DefaultClient, fmt.Sprintf("http://127.0.0.1:%d/", s.port)) })
 }
 
 type step struct {

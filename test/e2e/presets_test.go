@@ -33,6 +33,7 @@ import (
 	"github.com/drover-project/drover/internal/provider/local/supervisor"
 	"github.com/drover-project/drover/internal/provider/local/vnet"
 	"github.com/drover-project/drover/test/testenv"
+	"github.com/drover-project/drover/test/webload"
 )
 
 // runGo runs the go command in dir, which is also where it installs programs.
@@ -131,7 +132,7 @@ func TestMetalLBAndMetricsServerWorkAsPresets(t *testing.T) {
 		return network.Dial(ctx, netip.AddrPortFrom(address, 80))
 	}
 	client := &http.Client{Transport: &http.Transport{DisableKeepAlives: true, DialContext: dial}}
-	testenv.Eventually(t, "an answer from "+address.String(), func() error { return testenv.Request(client, "http://outside/") })
+	testenv.Eventually(t, "an answer from "+address.String(), func() error { return webload.Request(client, "http://outside/") })
 
 	c.Write(t, "pools: {web: {size: 2}}")
 	c.Up(t)

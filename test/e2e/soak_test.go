@@ -21,6 +21,7 @@ import (
 
 	"github.com/drover-project/drover/internal/cluster"
 	"github.com/drover-project/drover/test/testenv"
+	"github.com/drover-project/drover/test/webload"
 )
 
 var (
@@ -151,7 +152,7 @@ func (s *soak) act(t *testing.T, name string, run func(*soak, *testing.T)) {
 	})
 }
 
-func (s *soak) inOutage(f testenv.Failure) bool {
+func (s *soak) inOutage(f webload.Failure) bool {
 	return slices.ContainsFunc(s.outages, func(o outage) bool { return f.Ended.After(o.from) && f.Began.Before(o.to) })
 }
 
