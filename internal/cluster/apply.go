@@ -300,8 +300,9 @@ func (a applier) putGroups(ctx context.Context, pools []state.Pool) error {
 		if !exists {
 			group.Desired = pool.Min
 		}
-		revision := group.Revision
-		if !exists || neverUsed(a.File, in.Record, group) {
+		revision := in.Record.RevisionFor(group)
+		neverGood := group.Edited != "" && revision == ""
+		if !exists || neverGood || neverUsed(a.File, in.Record, group) {
 			revision = pool.Revision
 		}
 		config, err := a.plane.Group(in, withRoomForKept(in.Observed, pool, revision), revision, group.Desired)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/drover-project/drover/internal/cluster/state"
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/spec"
 )
@@ -36,4 +37,15 @@ func (c connection) inspect(ctx context.Context, stored state.Stored, catalog st
 	found := sync.OnceValue(func() resource.Findings { return graph.Inspect(ctx) })
 	go found()
 	return inspection{time.Now(), found}
+}
+
+// withEditedGroups completes the drift of resources. The result is never nil, so that its JSON is a list.
+func withEditedGroups(drift []resource.Drift, inventory nodegroup.Inventory) []resource.Drift {
+	all := append([]resource.Drift{}, drift...)
+	for _, group := range inventory.Groups {
+		if group.Edited != "" {
+			all = append(all, resource.Drift{Kind: "group", Name: group.Name, Detail: group.Edited, Reverted: true})
+		}
+	}
+	return all
 }

@@ -186,5 +186,5 @@ func (a applier) stopForTerraform(context.Context) error {
 func neverUsed(file *spec.Cluster, record state.Record, group nodegroup.Group) bool {
 	_, recorded := record.Pools[group.Name].Revisions[group.Revision]
 	exported := file.External() || group.Revision == provider.PlaceholderRevision
-	return exported && !recorded && group.Strategy != nodegroup.Delegated
+	return exported && !recorded && group.Edited == "" && group.Strategy != nodegroup.Delegated
 }

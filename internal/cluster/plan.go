@@ -127,7 +127,7 @@ func (c *Cluster) plan(ctx context.Context, options Options, earlier *report.Pla
 	if err != nil {
 		return planned{}, err
 	}
-	plan.Drift = append([]resource.Drift{}, resources.Drift...)
+	plan.Drift = withEditedGroups(resources.Drift, p.in.Inventory)
 	// These are independent, so that one run reports every problem.
 	controlPlane, controlPlaneErr := p.plane.Plan(ctx, p.in, report.Plan{Changes: resources.Changes(), Warnings: resources.Notes})
 	external, externalErr := p.planExternal(ctx)

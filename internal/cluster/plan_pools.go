@@ -274,6 +274,10 @@ func (p planner) planGroup(pool state.Pool, history nodegroup.History, preview r
 			group.Max = pool.Max
 		}
 	}
+	if group.Edited != "" {
+		group.Tags = pool.Tags
+		group.Revision = cmp.Or(record.RevisionFor(group), pool.Revision)
+	}
 	settings := p.in.Settings.Pools[pool.Name]
 	current := state.NewInPlace(group.Min, group.Max, group.Tags, settings)
 	reasons := state.Differences(current, wanted)
@@ -288,6 +292,10 @@ func (p planner) planGroup(pool state.Pool, history nodegroup.History, preview r
 	// Where user data has the labels and taints, the reasons so far explain its change.
 	explained := len(reasons) > 0 && pool.Settings.SetByKubelet
 	switch {
+	case group.Edited != "" && userDataIsFixed(group):
+		reasons = append(reasons, group.Edited+": go back to drover's, for which the cloud replaces its machines")
+	case group.Edited != "":
+		reasons = append(reasons, group.Edited+": go back to drover's")
 	case explained || userDataIsFixed(group) || group.UserData == config.UserData:
 	case group.Failure != "" && group.UserData == "":
 		reasons = append(reasons, "try again, after: "+group.Failure)

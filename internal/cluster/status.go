@@ -138,7 +138,7 @@ func (c *Cluster) Status(ctx context.Context, show func(Status) (more bool)) err
 		status, err := conn.status(ctx, observed, monitor, slow)
 		status.Cloud, status.Maintenance = outputs, goal.Outlook(observed, time.Now())
 		findings := inspected.wait()
-		status.Drift = append([]resource.Drift{}, findings.Drift...)
+		status.Drift = withEditedGroups(findings.Drift, inventory)
 		status.Warnings = append(status.Warnings, findings.Warnings...)
 		if err != nil || !show(status) {
 			return err

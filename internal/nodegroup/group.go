@@ -51,6 +51,8 @@ type Group struct {
 	Desired int `json:"desired"`
 	// Failure is why the group cannot launch from its current template, if it cannot.
 	Failure string `json:"failure,omitempty"`
+	// Edited says how someone has changed what the group launches. Its Revision may then be none of the pool's, and its Tags are unknown.
+	Edited string `json:"edited,omitempty"`
 	// ProviderPicksMachine is set if the cloud chooses which machine to remove, and drains it. CancelAdd then
 	// removes any.
 	ProviderPicksMachine bool `json:"faceless,omitempty"`
@@ -62,6 +64,9 @@ type Group struct {
 	// machines to even them out while the group is not held.
 	RebalancedZones []string `json:"rebalancedZones,omitempty"`
 }
+
+// EditedRevision is that of a machine which its group launched while it was Edited.
+const EditedRevision = "edited"
 
 // Inventory is a cluster's groups and machines at one moment.
 type Inventory struct {

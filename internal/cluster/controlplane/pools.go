@@ -95,7 +95,7 @@ func hasPool(pools []state.Pool, name string) bool {
 // deletedPool keeps its last roll settings.
 func deletedPool(name string, group nodegroup.Group, record state.Record, shape shapeFunc) state.Pool {
 	return state.Pool{
-		Name: name, Role: nodegroup.Worker, Tags: group.Tags, Revision: group.Revision, Deleted: true,
+		Name: name, Role: nodegroup.Worker, Tags: group.Tags, Revision: record.RevisionFor(group), Deleted: true,
 		Roll: *cmp.Or(record.Pools[name].Roll, &state.DefaultRoll), Shapes: recordedShapes(record.Pools[name], shape),
 	}
 }

@@ -116,11 +116,23 @@ func (r Record) RolledBack(p Pool) bool { return !p.Retry && r.Pools[p.Name].Fai
 
 // WhyReplaced names the fields in which a revision differs from the file.
 func (r Record) WhyReplaced(p Pool, revision string) string {
+	if revision == nodegroup.EditedRevision {
+		return "it comes from a launch template that someone edited"
+	}
 	stored, known := r.Pools[p.Name].Revisions[revision]
 	if !known {
 		return fmt.Sprintf("revision %s → %s", revision, p.Revision)
 	}
 	return strings.Join(Differences(stored.Template, p.Template), "; ")
+}
+
+// RevisionFor is a group's revision, or the one that it must get back if someone has pointed it at a template of their own.
+func (r Record) RevisionFor(group nodegroup.Group) string {
+	stored := r.Pools[group.Name]
+	if _, known := stored.Revisions[group.Revision]; known || group.Edited == "" {
+		return group.Revision
+	}
+	return stored.Good
 }
 
 // FailedChange describes a pool's change that was rolled back.

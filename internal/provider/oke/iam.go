@@ -89,6 +89,7 @@ func (inf *infra) addPolicy(
 		terraform: terraformType{name: "oci_identity_policy", grantsPermissions: true},
 	}, needs...)
 	inf.hasPolicy = true
+	reportStatementDrift(policy, desired)
 	return policy
 }
 

@@ -62,7 +62,7 @@ func newInfra(groups *nodeGroups, inputs provider.InfraInputs) *infra {
 	machinesNeed := cloudkit.Dependencies{cluster, policies, inf.addPodPolicy(cluster), inf.addMachinePolicy(cluster)}
 	if inf.file.External() {
 		inf.terraformGraph = inf.graph
-		inf.graph = &resource.Graph{}
+		inf.graph = inf.terraformGraph.InspectionsOnly()
 		inf.set = &cloudkit.Set{Graph: inf.graph, Goal: goal}
 		machinesNeed = nil
 	}

@@ -33,6 +33,8 @@ func (inf *infra) addRouteTables() (public, private *routeTable) {
 			{Destination: all.CidrBlock, DestinationType: core.RouteRuleDestinationTypeServiceCidrBlock, NetworkEntityId: services.ref()},
 		}, err
 	}, nat, services)
+	reportRouteDrift(public, internet)
+	reportRouteDrift(private, nat, services)
 	return public, private
 }
 

@@ -93,7 +93,8 @@ func (inf *infra) addSecurityGroups() (rules cloudkit.Dependencies) {
 	inf.network = append(inf.network, groups)
 	// The rules are separate resources, because the groups refer to each other.
 	for _, name := range names {
-		find := func(ctx context.Context) ([]cloudkit.Fix, error) { return inf.findRuleFixes(ctx, name) }
+		find := func(ctx context.Context) ([]cloudkit.Fix, error) { return inf.findRuleFixes(ctx, name, groups) }
+		inf.reportRuleDrift(name, groups)
 		rules = append(rules, inf.addTasks("rules", name, find, groups))
 	}
 	return rules
@@ -108,11 +109,11 @@ func (inf *infra) listRules(ctx context.Context, group oci.Header) ([]core.Secur
 	return oci.List[core.SecurityRule](ctx, inf.Network.ListNetworkSecurityGroupSecurityRules, request)
 }
 
-func (inf *infra) findRuleFixes(ctx context.Context, name string) ([]cloudkit.Fix, error) {
-	group, _, err := inf.securityGroups[name].Get(ctx)
-	if err != nil {
+func (inf *infra) findRuleFixes(ctx context.Context, name string, groups cloudkit.Dependencies) ([]cloudkit.Fix, error) {
+	if err := groups.Load(ctx); err != nil {
 		return nil, err
 	}
+	group := inf.securityGroups[name].State()
 	current, err := inf.listRules(ctx, group.Header)
 	if err != nil {
 		return nil, err
@@ -128,7 +129,7 @@ func (inf *infra) findRuleFixes(ctx context.Context, name string) ([]cloudkit.Fi
 			continue
 		}
 		// A retried call may have added a rule twice. The second matches nothing, and is removed.
-		if i := slices.IndexFunc(missing, func(r rule) bool { return r.String() == description }); i >= 0 {
+		if i := slices.IndexFunc(missing, func(r rule) bool { return r.String() == description && inf.isIntact(existing, r) }); i >= 0 {
 			missing = slices.Delete(missing, i, i+1)
 			continue
 		}

@@ -53,6 +53,9 @@ type GroupState struct {
 	awsapi.Group
 	hook scalingtypes.LifecycleHook
 	cpu  int
+	// otherHooks and defaultVersion are for Drift.
+	otherHooks     []string
+	defaultVersion string
 }
 
 // GroupSettings returns what the file wants for a group.
@@ -108,7 +111,7 @@ func (p *Pools) GroupTagFixes(g awsapi.Group, wanted cloudkit.Tags, removable fu
 // AddGroup keeps the settings of an existing group as the file says. PutGroup creates the group.
 func (p *Pools) AddGroup(name string, role nodegroup.Role, needs ...cloudkit.Dependency) {
 	s := p.GroupSettings(name, role)
-	infra.Add(p.Stack, &cloudkit.Resource[GroupState]{
+	group := infra.Add(p.Stack, &cloudkit.Resource[GroupState]{
 		Description: resource.Description{Kind: "group", Name: name, Purpose: "an Auto Scaling group", Goal: p.Goal + resource.Digest(p.File.Pools[name])},
 		Wanted:      true,
 		Find: func(ctx context.Context) (GroupState, bool, error) {
@@ -122,6 +125,7 @@ func (p *Pools) AddGroup(name string, role nodegroup.Role, needs ...cloudkit.Dep
 		},
 		Fixes: s.Fixes,
 	}, infra.Terraform[GroupState]{Declare: s.declarePool}, needs...)
+	cloudkit.ReportDrift(group, s.Drift)
 }
 
 func (s GroupSettings) healthCheck() string {
@@ -158,6 +162,11 @@ func (s GroupSettings) Read(ctx context.Context, g awsapi.Group) (GroupState, er
 		state.hook, _ = cloudkit.First(cloudkit.Deref(out).LifecycleHooks, func(h scalingtypes.LifecycleHook) bool {
 			return cloudkit.Deref(h.LifecycleHookName) == HookName
 		})
+		names := cloudkit.Map(cloudkit.Deref(out).LifecycleHooks, func(h scalingtypes.LifecycleHook) string { return cloudkit.Deref(h.LifecycleHookName) })
+		state.otherHooks = cloudkit.Without(names, []string{HookName})
+		return err
+	}, func(ctx context.Context) (err error) {
+		state.defaultVersion, err = s.readDefaultVersion(ctx, g)
 		return err
 	}, func(ctx context.Context) error {
 		if s.cpu == 0 && !addedByDrover(g, cpuPolicy) {
@@ -204,7 +213,7 @@ func (s GroupSettings) Fixes(g GroupState) []cloudkit.Fix {
 				HealthCheckGracePeriod: &grace, TerminationPolicies: s.TerminationPolicies,
 			}))
 		}),
-		s.pools.GroupTagFixes(g.Group, s.tags, removable), s.addedFixes(g))
+		s.pools.GroupTagFixes(g.Group, s.tags, removable), s.addedFixes(g), s.defaultVersionFixes(g))
 }
 
 // addedFixes covers the load balancers and the scaling policy, which addedTag records.

@@ -55,7 +55,9 @@ func (f *Fleet) ListMachines(ctx context.Context, extra ...func(*Listing) error)
 	if err := cloudkit.Concurrently(ctx, cloudkit.Into(&l.ASGs, f.selector.Groups), cloudkit.Into(&l.Instances, instances)); err != nil {
 		return nil, fmt.Errorf("listing the machines: %w", err)
 	}
-	f.joinMachines(l)
+	if err := f.joinEdited(ctx, l); err != nil {
+		return nil, err
+	}
 	var health targetHealth
 	extra = append(extra, func(l *Listing) (err error) {
 		health, err = f.readHealth(ctx, l.ASGs)
@@ -157,7 +159,7 @@ func (f *Fleet) ConvertGroup(ctx context.Context, g awsapi.Group) (nodegroup.Gro
 		GroupSpec: nodegroup.GroupSpec{
 			Name: g.Pool(), Role: g.Role(), Tags: awsapi.UserTags(t.Tags), Revision: t.Tags[awsapi.RevisionTag], UserData: t.userData,
 		},
-		Strategy: nodegroup.Surge, Desired: g.Desired(),
+		Strategy: nodegroup.Surge, Desired: g.Desired(), Edited: t.Edit,
 	}
 	group.Min, group.Max = Bounds(g, 0)
 	group.Failure, err = f.LaunchFailure(ctx, g, t.created)

@@ -172,7 +172,7 @@ func (p *Pools) updateGroup(ctx context.Context, l LaunchSpec, g awsapi.Group) e
 	if err := p.Fleet.TagGroup(ctx, g, l.GroupTags()); err != nil {
 		return err
 	}
-	if err := p.setTemplate(ctx, l, name, subnets); err != nil || name == g.TemplateName() {
+	if err := p.setTemplate(ctx, l, name, subnets); err != nil || name == g.TemplateName() || !p.Fleet.isTemplateOf(l.Name, g.TemplateName()) {
 		return err
 	}
 	// Machines may have been launched from the old template meanwhile.
@@ -317,6 +317,9 @@ func (p *Pools) DestroyGroup(ctx context.Context, g awsapi.Group) error {
 	})
 	if err != nil {
 		return err
+	}
+	if !p.Fleet.isTemplateOf(g.Pool(), g.TemplateName()) {
+		return nil
 	}
 	return p.Fleet.DeleteTemplate(ctx, g.TemplateName())
 }

@@ -196,13 +196,22 @@ func (f *Fleet) deleteTemplate(ctx context.Context, name string) error {
 // Template is what is read back of a group's launch template.
 type Template struct {
 	// Tags are those of its instances.
-	Tags     cloudkit.Tags
+	Tags cloudkit.Tags
+	// Edit says how someone has changed what the group launches. The template is then not read.
+	Edit     string
 	userData string
 	created  time.Time
 }
 
 // ReadTemplate finds only the revision of a template that has been deleted, and the group then gets a new one.
 func (f *Fleet) ReadTemplate(ctx context.Context, g awsapi.Group) (Template, error) {
+	if edit := f.TemplateEdit(g); edit != "" {
+		t := Template{Tags: cloudkit.Tags{}, Edit: edit}
+		if f.isTemplateOf(g.Pool(), g.TemplateName()) {
+			t.Tags[awsapi.RevisionTag] = revisionOf(g.TemplateName())
+		}
+		return t, nil
+	}
 	used := g.Template()
 	name := cloudkit.Deref(used.LaunchTemplateId) + cloudkit.Deref(used.LaunchTemplateName)
 	key := name + cloudkit.Deref(used.Version)
@@ -222,7 +231,7 @@ func (f *Fleet) ReadTemplate(ctx context.Context, g awsapi.Group) (Template, err
 	}
 	// User data that drover did not write is read as empty, and so differs.
 	reader, err := gzip.NewReader(base64.NewDecoder(base64.StdEncoding, strings.NewReader(cloudkit.Deref(data.UserData))))
-	if err == nil && cloudkit.Deref(used.Version) == "1" {
+	if err == nil {
 		text, _ := io.ReadAll(io.LimitReader(reader, 1<<20))
 		t.userData = string(text)
 	}
@@ -241,7 +250,11 @@ func (p *Pools) AddUnusedTemplates(keptSuffixes ...string) cloudkit.Dependency {
 			return names, err
 		}
 		return cloudkit.Filter(cloudkit.Without(names, cloudkit.Map(groups.Peek(), awsapi.Group.TemplateName)), func(name string) bool {
-			return !slices.Contains(keptSuffixes, path.Ext(name))
+			// A group that someone has pointed elsewhere is about to get its template back.
+			awaited := slices.ContainsFunc(groups.Peek(), func(g awsapi.Group) bool {
+				return p.Fleet.isTemplateOf(g.Pool(), name) && p.Fleet.TemplateEdit(g) != ""
+			})
+			return !awaited && !slices.Contains(keptSuffixes, path.Ext(name))
 		}), err
 	}
 	planned := func(ctx context.Context) ([]string, error) { return list(ctx, p.templates, p.Groups) }

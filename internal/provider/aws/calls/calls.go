@@ -149,6 +149,7 @@ type EC2 struct {
 	doDetachInternetGateway            func(ctx context.Context, in *ec2.DetachInternetGatewayInput, options ...func(*ec2.Options)) (*ec2.DetachInternetGatewayOutput, error)
 	doDisassociateRouteTable           func(ctx context.Context, in *ec2.DisassociateRouteTableInput, options ...func(*ec2.Options)) (*ec2.DisassociateRouteTableOutput, error)
 	doGetConsoleOutput                 func(ctx context.Context, in *ec2.GetConsoleOutputInput, options ...func(*ec2.Options)) (*ec2.GetConsoleOutputOutput, error)
+	doModifyLaunchTemplate             func(ctx context.Context, in *ec2.ModifyLaunchTemplateInput, options ...func(*ec2.Options)) (*ec2.ModifyLaunchTemplateOutput, error)
 	doModifyVpcAttribute               func(ctx context.Context, in *ec2.ModifyVpcAttributeInput, options ...func(*ec2.Options)) (*ec2.ModifyVpcAttributeOutput, error)
 	doModifyVpcEndpoint                func(ctx context.Context, in *ec2.ModifyVpcEndpointInput, options ...func(*ec2.Options)) (*ec2.ModifyVpcEndpointOutput, error)
 	doReleaseAddress                   func(ctx context.Context, in *ec2.ReleaseAddressInput, options ...func(*ec2.Options)) (*ec2.ReleaseAddressOutput, error)
@@ -213,6 +214,7 @@ func NewEC2(c *ec2.Client) *EC2 {
 		doDetachInternetGateway:            c.DetachInternetGateway,
 		doDisassociateRouteTable:           c.DisassociateRouteTable,
 		doGetConsoleOutput:                 c.GetConsoleOutput,
+		doModifyLaunchTemplate:             c.ModifyLaunchTemplate,
 		doModifyVpcAttribute:               c.ModifyVpcAttribute,
 		doModifyVpcEndpoint:                c.ModifyVpcEndpoint,
 		doReleaseAddress:                   c.ReleaseAddress,
@@ -438,6 +440,10 @@ func (c *EC2) GetConsoleOutput(ctx context.Context, in *ec2.GetConsoleOutputInpu
 	return c.doGetConsoleOutput(ctx, in, options...)
 }
 
+func (c *EC2) ModifyLaunchTemplate(ctx context.Context, in *ec2.ModifyLaunchTemplateInput, options ...func(*ec2.Options)) (*ec2.ModifyLaunchTemplateOutput, error) {
+	return c.doModifyLaunchTemplate(ctx, in, options...)
+}
+
 func (c *EC2) ModifyVpcAttribute(ctx context.Context, in *ec2.ModifyVpcAttributeInput, options ...func(*ec2.Options)) (*ec2.ModifyVpcAttributeOutput, error) {
 	return c.doModifyVpcAttribute(ctx, in, options...)
 }
@@ -483,6 +489,7 @@ type EKS struct {
 	doDescribePodIdentityAssociation func(ctx context.Context, in *eks.DescribePodIdentityAssociationInput, options ...func(*eks.Options)) (*eks.DescribePodIdentityAssociationOutput, error)
 	doDescribeUpdate                 func(ctx context.Context, in *eks.DescribeUpdateInput, options ...func(*eks.Options)) (*eks.DescribeUpdateOutput, error)
 	doDisassociateAccessPolicy       func(ctx context.Context, in *eks.DisassociateAccessPolicyInput, options ...func(*eks.Options)) (*eks.DisassociateAccessPolicyOutput, error)
+	doListAccessEntries              func(ctx context.Context, in *eks.ListAccessEntriesInput, options ...func(*eks.Options)) (*eks.ListAccessEntriesOutput, error)
 	doListAddons                     func(ctx context.Context, in *eks.ListAddonsInput, options ...func(*eks.Options)) (*eks.ListAddonsOutput, error)
 	doListAssociatedAccessPolicies   func(ctx context.Context, in *eks.ListAssociatedAccessPoliciesInput, options ...func(*eks.Options)) (*eks.ListAssociatedAccessPoliciesOutput, error)
 	doListInsights                   func(ctx context.Context, in *eks.ListInsightsInput, options ...func(*eks.Options)) (*eks.ListInsightsOutput, error)
@@ -521,6 +528,7 @@ func NewEKS(c *eks.Client) *EKS {
 		doDescribePodIdentityAssociation: c.DescribePodIdentityAssociation,
 		doDescribeUpdate:                 c.DescribeUpdate,
 		doDisassociateAccessPolicy:       c.DisassociateAccessPolicy,
+		doListAccessEntries:              c.ListAccessEntries,
 		doListAddons:                     c.ListAddons,
 		doListAssociatedAccessPolicies:   c.ListAssociatedAccessPolicies,
 		doListInsights:                   c.ListInsights,
@@ -616,6 +624,10 @@ func (c *EKS) DescribeUpdate(ctx context.Context, in *eks.DescribeUpdateInput, o
 
 func (c *EKS) DisassociateAccessPolicy(ctx context.Context, in *eks.DisassociateAccessPolicyInput, options ...func(*eks.Options)) (*eks.DisassociateAccessPolicyOutput, error) {
 	return c.doDisassociateAccessPolicy(ctx, in, options...)
+}
+
+func (c *EKS) ListAccessEntries(ctx context.Context, in *eks.ListAccessEntriesInput, options ...func(*eks.Options)) (*eks.ListAccessEntriesOutput, error) {
+	return c.doListAccessEntries(ctx, in, options...)
 }
 
 func (c *EKS) ListAddons(ctx context.Context, in *eks.ListAddonsInput, options ...func(*eks.Options)) (*eks.ListAddonsOutput, error) {

@@ -102,6 +102,7 @@ func addUserAccess(p *controlPlane) {
 			Wanted:      true, Find: u.find, Create: u.create, Fixes: u.fixes, Settings: u.settings,
 		}, infra.Terraform[userAccessState]{Declare: u.declare}, p.resource, previous)
 		previous = cloudkit.Dependencies{added}
+		cloudkit.ReportDrift(added, u.drift)
 		p.Graph.Note(func(ctx context.Context, _ bool) ([]string, error) {
 			state, exists, err := added.Get(ctx)
 			if exists && !p.Owns(state.Tags) {

@@ -40,6 +40,8 @@ type Cluster struct {
 	live *cloudkit.Lazy[ekstypes.Cluster]
 	// startedUpdates has the ids of the node group updates that this run has started.
 	startedUpdates sync.Map
+	// knownVersions has the result of templateRevisions, by pool.
+	knownVersions sync.Map
 }
 
 // NewCluster makes no API calls.
@@ -139,6 +141,7 @@ func (c *Cluster) addResources(s *infra.Stack) *resources {
 			pools.AddGroup(name, nodegroup.Worker)
 		}
 	}
+	r.nodegroups.addDrift()
 	pools.AddExistingGroupsExport(r.nodegroups)
 	return r
 }

@@ -89,7 +89,7 @@ func (c *Cluster) convertManagedGroup(ctx context.Context, g awsapi.Group) (node
 	group := nodegroup.Group{
 		GroupSpec: nodegroup.GroupSpec{Name: g.Pool(), Role: nodegroup.Worker}, Strategy: nodegroup.Delegated, Desired: g.Desired(),
 	}
-	n, err := c.describeNodegroup(ctx, g.Tags[awsapi.NodegroupTag])
+	n, edit, err := c.describeWithEdit(ctx, g)
 	if err != nil {
 		return group, err
 	}
@@ -125,6 +125,10 @@ func (c *Cluster) convertManagedGroup(ctx context.Context, g awsapi.Group) (node
 				group.Revision = "whose " + group.Failure
 			}
 		}
+	}
+	if edit != "" && !group.Updating && group.Failure == "" {
+		group.Edited = edit
+		group.Revision = nodegroup.EditedRevision
 	}
 	if group.Failure == "" {
 		group.Failure, err = c.Fleet.LaunchFailure(ctx, g, cloudkit.Deref(n.ModifiedAt))
@@ -177,7 +181,7 @@ func (n *nodegroups) put(ctx context.Context, wanted provider.GroupConfig) error
 // putTemplateVersion finds or creates the template's version for a revision, and returns its number.
 func (n *nodegroups) putTemplateVersion(ctx context.Context, l asg.LaunchSpec) (string, error) {
 	revisions, err := n.cluster.templateRevisions(ctx, l.Name)
-	number, exists := cloudkit.First(cloudkit.SortedKeys(revisions), func(number string) bool { return revisions[number] == l.Revision })
+	number, exists := versionOf(revisions, l.Revision)
 	if exists || err != nil {
 		return number, err
 	}

@@ -73,10 +73,13 @@ func kubeadmPolicies(n awsapi.Names, file *awsconfig.File) map[string]Document {
 		writer = append(writer, allow("s3", "DeleteObject", "DeleteObjectVersion", "PutObject").on(storeObjects(n, "")...))
 	}
 	writer = append(writer, useCopies(n, file.Cluster, "", "DeleteObject", "GetObject", "PutObject")...)
+	// A name that the file has dropped is still read, and then deleted, in a zone that the file may no longer name.
+	reader = append(reader, allow("route53", "ListResourceRecordSets"))
+	writer = append(writer, allow("route53", "ChangeResourceRecordSets").
+		when("ForAllValues:StringEquals", "route53:ChangeResourceRecordSetsActions", "DELETE").
+		when("ForAllValues:StringEquals", "route53:ChangeResourceRecordSetsRecordTypes", "A"))
 	if dns := file.AWS.DNS; dns != nil {
-		zone := n.ARN("route53", "", "", "hostedzone/"+dns.Zone)
-		reader = append(reader, allow("route53", "ListResourceRecordSets").on(zone))
-		writer = append(writer, allow("route53", "ChangeResourceRecordSets").on(zone))
+		writer = append(writer, allow("route53", "ChangeResourceRecordSets").on(n.ARN("route53", "", "", "hostedzone/"+dns.Zone)))
 	}
 	reader = append(reader, readImageParameters(n, file)...)
 	policies := policiesByAudience(reader, writer, Machine(n, nodegroup.Worker, false))
@@ -146,7 +149,8 @@ func manageNetworks() Statement {
 }
 
 func manageGroups() Statement {
-	return allow("ec2", "CreateFleet", "CreateLaunchTemplate", "CreateTags", "DeleteLaunchTemplate", "DeleteTags", "GetConsoleOutput", "RunInstances", "TerminateInstances").
+	return allow("ec2", "CreateFleet", "CreateLaunchTemplate", "CreateTags", "DeleteLaunchTemplate", "DeleteTags", "GetConsoleOutput", "ModifyLaunchTemplate",
+		"RunInstances", "TerminateInstances").
 		and(allow("autoscaling", "AttachLoadBalancers", "AttachLoadBalancerTargetGroups", "CreateAutoScalingGroup", "CreateOrUpdateTags", "DeleteAutoScalingGroup",
 			"DeletePolicy", "DeleteTags", "DetachLoadBalancers", "DetachLoadBalancerTargetGroups", "LaunchInstances", "PutLifecycleHook", "PutScalingPolicy",
 			"SuspendProcesses", "TerminateInstanceInAutoScalingGroup", "UpdateAutoScalingGroup")).and(registerTargets())

@@ -134,7 +134,9 @@ func (g *SecurityGroups) ruleDrift(group ec2types.SecurityGroup, expected []flat
 		}
 		added = append(added, strings.TrimSuffix(fmt.Sprintf("an %s rule was added: %s (%s)", direction, rule, rule.description), " ()"))
 	}
-	return append(cloudkit.Added("%s", added...), cloudkit.RevertedIf(lacksEgress(group), "its egress rule was deleted")...)
+	narrowed := group.GroupId != nil && !lacksEgress(group) && !slices.ContainsFunc(flatten(group), allEgress.is)
+	return slices.Concat(cloudkit.Added("%s", added...), cloudkit.RevertedIf(lacksEgress(group), "its egress rule was deleted"),
+		cloudkit.DriftIf(narrowed, "its rule for all egress was replaced by narrower ones"))
 }
 
 // reportDrift reads the rules from the group, which also has those for egress. Only the set knows which are drover's.
@@ -146,8 +148,9 @@ func (s ruleSet) reportDrift(g *SecurityGroups, set *cloudkit.Resource[[]ec2type
 	}, set, needs, g.tagged)
 }
 
+// lacksEgress is false if someone has put rules of their own in place of that for all egress. Restoring it would undo their restriction.
 func lacksEgress(group ec2types.SecurityGroup) bool {
-	return group.GroupId != nil && !slices.ContainsFunc(flatten(group), allEgress.is)
+	return group.GroupId != nil && !slices.ContainsFunc(flatten(group), func(r flatRule) bool { return r.egress && r.source != *group.GroupId })
 }
 
 // egressFixes restores the rule that AWS gives every new group.

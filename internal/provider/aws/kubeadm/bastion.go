@@ -1,6 +1,7 @@
 package kubeadm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -83,6 +84,7 @@ func addBastion(pools *asg.Pools, needs ...cloudkit.Dependency) *bastion {
 		size := cloudkit.FixIf(state.Desired() == 0 && !pools.Placeholder, "its size", nil)
 		return slices.Concat(b.templateFixes(state), size, b.settings.Fixes(state.GroupState))
 	}}, needs...)
+	cloudkit.ReportDrift(b.resource, b.drift)
 	return b
 }
 
@@ -99,11 +101,12 @@ func (b *bastion) find(ctx context.Context) (state bastionState, exists bool, er
 }
 
 func (b *bastion) templateIsCurrent(state bastionState) bool {
-	return state.template.Tags[awsapi.RevisionTag] == b.config.Revision && maps.Equal(awsapi.UserTags(state.template.Tags), b.config.Tags)
+	return state.template.Edit == "" && state.template.Tags[awsapi.RevisionTag] == b.config.Revision &&
+		maps.Equal(awsapi.UserTags(state.template.Tags), b.config.Tags)
 }
 
 func (b *bastion) templateFixes(state bastionState) []cloudkit.Fix {
-	what := "its launch template, with image " + b.config.Template.Image
+	what := cmp.Or(state.template.Edit, "its launch template, with image "+b.config.Template.Image)
 	return cloudkit.FixIf(!b.templateIsCurrent(state), what, func(ctx context.Context) error { return b.pools.PutGroup(ctx, b.config) })
 }
 
@@ -112,8 +115,11 @@ func (b *bastion) machineFixes(state bastionState) []cloudkit.Fix {
 		return i.Tags[awsapi.RoleTag] == bastionName && i.Tags[awsapi.RevisionTag] != b.config.Revision &&
 			i.Machine().State != nodegroup.Terminating
 	})
-	return cloudkit.FixIf(len(outdated) > 0, "replace its machine, which ends open sessions", func(ctx context.Context) error {
-		return cloudkit.ForEach(outdated, func(i awsapi.Instance) error { return b.pools.Fleet.Remove(ctx, i.ID(), false) })
+	serving := state.Group
+	serving.Instances = serving.Members()
+	ids := cloudkit.SortedSet(append(cloudkit.Map(outdated, awsapi.Instance.ID), b.pools.Fleet.EditedMembers(serving)...))
+	return cloudkit.FixIf(len(ids) > 0, "replace its machine, which ends open sessions", func(ctx context.Context) error {
+		return cloudkit.ForEach(ids, func(id string) error { return b.pools.Fleet.Remove(ctx, id, false) })
 	})
 }
 

@@ -159,7 +159,19 @@ func (r *records) delete(ctx context.Context, own ownRecords) error {
 			return err
 		}
 	}
-	return nil
+	if r.Inputs.Destroy {
+		return nil
+	}
+	// Later plans then need no access to a zone that the file has dropped.
+	recorded, err := infra.ReadList[record](ctx, r.Bucket, recordsKey)
+	if err != nil {
+		return err
+	}
+	kept := cloudkit.Filter(recorded, func(one record) bool {
+		_, isWanted := r.wanted(one)
+		return isWanted
+	})
+	return cloudkit.Err(store.Write(ctx, r.Bucket, recordsKey, kept, store.Always))
 }
 
 // findUnrecorded keeps recordsKey current while Terraform manages the records, for when drover manages them again.

@@ -152,6 +152,7 @@ func (all *loadBalancers) add(b loadBalancer) *cloudkit.Resource[loadBalancerSta
 			return all.DeleteLoadBalancer(ctx, state.arn)
 		},
 	}, infra.Terraform[loadBalancerState]{Declare: b.declare}, needs)
+	cloudkit.ReportDrift(added, b.drift)
 	all.byRole[b.role] = append(all.byRole[b.role], targets, added)
 	return added
 }
