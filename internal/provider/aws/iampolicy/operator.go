@@ -128,7 +128,8 @@ func bucketARNs(n awsapi.Names, bucket string) []string {
 }
 
 func describe() Statement {
-	return allow("ec2", "Describe*").and(allow("autoscaling", "Describe*")).and(allow("elasticloadbalancing", "Describe*"))
+	return allow("ec2", "Describe*").and(allow("autoscaling", "Describe*")).and(allow("elasticloadbalancing", "Describe*")).
+		and(allow("freetier", "GetAccountPlanState")).and(allow("pricing", "GetProducts")).and(allow("servicequotas", "GetServiceQuota"))
 }
 
 func readBuckets() Statement {
