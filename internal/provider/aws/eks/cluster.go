@@ -193,6 +193,6 @@ func (c *Cluster) Outputs(ctx context.Context) (provider.Outputs, error) {
 // BootAccess implements provider.Cluster.
 func (c *Cluster) BootAccess() provider.BootAccess {
 	// The kubelet needs the AWS CLI too, so every image has it.
-	fetch := []string{"sh", "-c", `aws s3 cp --quiet --region "$0" "$1" -`, c.Region, c.Bucket.Location() + "/"}
+	fetch := []string{"sh", "-c", `aws s3 cp --only-show-errors --region "$0" "$1" -`, c.Region, c.Bucket.Location() + "/"}
 	return provider.BootAccess{Platform: infra.Platform, ClusterRef: boot.ClusterRef(c.Names), Fetch: fetch}
 }
