@@ -14,6 +14,7 @@ import (
 	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/cluster/state"
 	"github.com/drover-project/drover/internal/etcd/backup"
+	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/resource"
@@ -211,8 +212,9 @@ func (c *Cluster) planDown(ctx context.Context, options DownOptions) (downPlan, 
 			}
 			plan.Warnings = controlplane.DamageWarnings(damaged)
 			// A cluster whose control plane never served has nothing to keep.
-			booted := slices.ContainsFunc(remote.Running(inventory, state.ControlPlane), func(m nodegroup.Machine) bool { return m.Boot.Done })
-			plan.backsUp = booted || len(snapshots)+len(damaged) > 0 || record.Pools[state.ControlPlane].Good != ""
+			booted := func(m nodegroup.Machine) bool { return conn.mayHaveBooted(ctx, m) }
+			plan.backsUp = len(snapshots)+len(damaged) > 0 || record.Pools[state.ControlPlane].Good != "" ||
+				slices.ContainsFunc(remote.Running(inventory, state.ControlPlane), booted)
 		}
 		if location, _ := conn.finalBackupLocation(record); plan.backsUp {
 			plan.Add(resource.Create, report.SnapshotKind, "last", "kept, with its keys, in "+location, "")
@@ -245,6 +247,15 @@ func (c *Cluster) planDown(ctx context.Context, options DownOptions) (downPlan, 
 	}
 	err = c.planVersions(ctx, &plan)
 	return plan, err
+}
+
+// mayHaveBooted also reads the console, because a cloud's listing takes any old machine to have booted.
+func (c connection) mayHaveBooted(ctx context.Context, m nodegroup.Machine) bool {
+	if !m.Boot.Done || c.Infra.Nodes.Console == nil {
+		return m.Boot.Done
+	}
+	console, err := c.Infra.Nodes.Console(ctx, m.ID)
+	return err != nil || !boot.NeverBooted(console)
 }
 
 // planVersions lists the deletion of the store's versions. It needs approval even if no cluster is left,

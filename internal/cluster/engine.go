@@ -68,7 +68,12 @@ func (c connection) runEngine(
 	}
 	err := engine.Run(ctx)
 	if errors.Is(err, runner.ErrPaused) {
-		return errPaused
+		err = errPaused
+	}
+	if release := c.Infra.Nodes.Release; release != nil && ctx.Err() == nil {
+		if failed := release(ctx); failed != nil {
+			return errors.Join(err, fmt.Errorf("restoring the groups' settings: %w", failed))
+		}
 	}
 	return err
 }

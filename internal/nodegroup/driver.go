@@ -52,6 +52,9 @@ type Driver struct {
 	Reconfigure func(ctx context.Context, id string) error
 	// Console returns the end of a machine's boot log.
 	Console func(ctx context.Context, id string) (string, error)
+	// Release comes after a roll, however it ended. It undoes what the other calls have changed in the settings of
+	// drover's own groups, unless a machine that is still being removed needs that.
+	Release func(ctx context.Context) error
 	// Guard is for groups that another tool created, and is nil if they need none.
 	Guard Guard
 }

@@ -51,6 +51,8 @@ type Options struct {
 	NewAccount bool
 	// BarLoadBalancers refuses to create network load balancers, as AWS does for some new accounts.
 	BarLoadBalancers bool
+	// NoInstanceConnect is for a region that has no Instance Connect Endpoints.
+	NoInstanceConnect bool
 	// Machines runs the instances. Without it they run nothing and pass every health check.
 	Machines Machines
 	// EKS is how long EKS takes, and what runs its control planes.

@@ -48,6 +48,7 @@ var instanceTypes = map[string]instanceType{
 	"t4g.nano":   {arm, 2, 512, 2, 2, 0},
 	"t4g.micro":  {arm, 2, 1024, 2, 2, 0},
 	"t4g.medium": {arm, 2, 4096, 3, 6, 0},
+	"m4.large":   {x86, 2, 8192, 2, 10, 0},
 	"m5.large":   {x86, 2, 8192, 3, 10, 0},
 	"m5.xlarge":  {x86, 4, 16384, 4, 15, 0},
 	"m5.8xlarge": {x86, 32, 131072, 8, 30, 0},
@@ -78,6 +79,9 @@ func describeInstanceTypes(r *request) doc {
 				"maximumNetworkInterfaces": t.interfaces, "ipv4AddressesPerInterface": t.addressesEach, "maximumNetworkCards": 1,
 				"defaultNetworkCardIndex": 0, "networkCards": []doc{{"networkCardIndex": 0, "maximumNetworkInterfaces": t.interfaces}},
 			},
+		}
+		if strings.HasPrefix(name, "m4.") {
+			view["hypervisor"] = "xen"
 		}
 		if t.gpus > 0 {
 			view["gpuInfo"] = doc{"gpus": []doc{{"name": "A10G", "manufacturer": "NVIDIA", "count": t.gpus}}}

@@ -4,18 +4,24 @@ package awsdouble
 type connectEndpoint struct {
 	entity
 	port           *networkInterface
-	state          string
+	state, failure string
 	preserveClient bool
 }
 
 // SetTunnelHost sets the DNS name of Instance Connect endpoints. It should lead to ServeHTTP.
 func (c *Cloud) SetTunnelHost(hostport string) { c.read(func() { c.tunnelHost = hostport }) }
 
+// FailNextConnectEndpoint leaves the next Instance Connect Endpoint create-failed.
+func (c *Cloud) FailNextConnectEndpoint(message string) {
+	c.read(func() { c.connectEndpointFailure = message })
+}
+
 func (c *Cloud) connectEndpointView(e *connectEndpoint) doc {
 	s := e.port.subnet
 	return doc{
 		"instanceConnectEndpointId": e.id, "instanceConnectEndpointArn": e.arn(), "state": e.state, "ownerId": Account,
-		"dnsName": c.tunnelHost, "publicDnsNames": doc{"ipv4": doc{"dnsName": c.tunnelHost}},
+		"stateMessage": opt(e.failure),
+		"dnsName":      c.tunnelHost, "publicDnsNames": doc{"ipv4": doc{"dnsName": c.tunnelHost}},
 		"vpcId": s.vpc.id, "subnetId": s.id, "availabilityZone": s.zone, "createdAt": e.createdAt, "preserveClientIp": e.preserveClient,
 		"networkInterfaceIdSet": []string{e.port.id}, "securityGroupIdSet": mapSlice(e.port.groups, idOf), "tagSet": c.tagSet(&e.entity),
 	}
@@ -34,11 +40,20 @@ func createConnectEndpoint(r *request) doc {
 	s.requireRoom(1)
 	r.connectEndpoints.add(e, r.newTags(), s.id)
 	e.port = r.addManagedInterface(s, "ec2_instance_connect_endpoint", "EC2 Instance Connect Endpoint "+e.id, groups)
-	r.provisionFor(r.provisionTime(slowConnectEndpointDelay), &e.state, "create-in-progress", "create-complete")
+	final := "create-complete"
+	if r.connectEndpointFailure != "" {
+		final = "create-failed"
+		e.failure = r.connectEndpointFailure
+		r.connectEndpointFailure = ""
+	}
+	r.provisionFor(r.provisionTime(slowConnectEndpointDelay), &e.state, "create-in-progress", final)
 	return doc{"instanceConnectEndpoint": r.connectEndpointView(e), "clientToken": opt(r.in.str("ClientToken"))}
 }
 
 func describeConnectEndpoints(r *request) doc {
+	if r.opts.NoInstanceConnect {
+		refuse("UnsupportedOperation", "The functionality you requested is not available in this region.")
+	}
 	return describe(r, &r.connectEndpoints, listing{"InstanceConnectEndpointId", "instanceConnectEndpointSet", 1, 50, filters{
 		"instance-connect-endpoint-id": "instanceConnectEndpointId", "state": "state", "subnet-id": "subnetId", "vpc-id": "vpcId",
 	}}, r.connectEndpointView)
@@ -49,7 +64,7 @@ func deleteConnectEndpoint(r *request) doc {
 	switch {
 	case e.gone:
 		e.kind.missing(e.id)
-	case e.state != "create-complete":
+	case !oneOf(e.state, "create-complete", "create-failed"):
 		refuse("IncorrectState", "The endpoint %s is in the state %s", e.id, e.state)
 	}
 	e.state = "delete-in-progress"

@@ -6,7 +6,7 @@ import "time"
 const (
 	// scalingRoleDelay is how long EC2 refuses the role that an account's first group creates.
 	scalingRoleDelay = 65 * time.Second
-	// newResourceLag is how long a new bucket or group is unknown.
+	// newResourceLag is how long a new bucket, key or group is unknown.
 	newResourceLag           = 5 * time.Second
 	slowBalancerDelay        = 6 * time.Minute
 	slowConnectEndpointDelay = 9 * time.Minute
@@ -19,6 +19,8 @@ type accountState struct {
 	scalingRoleReady time.Time
 	paidPlan         bool
 	balancersAllowed bool
+	// connectEndpointFailure is for the next endpoint.
+	connectEndpointFailure string
 }
 
 // LeaveFreePlan lets a new account launch every instance type.
@@ -41,6 +43,13 @@ func (c *Cloud) newAccountRefusal(model string) string {
 	return ""
 }
 
+// authorizeFirstGroup is for Auto Scaling's look at the network, which it takes as the caller until it has its role.
+func (r *request) authorizeFirstGroup() {
+	if r.opts.NewAccount && !r.linkedRoles[scalingPrincipal] {
+		r.require("ec2:GetSecurityGroupsForVpc", anything)
+	}
+}
+
 func (c *Cloud) checkBalancersAllowed() {
 	if c.opts.BarLoadBalancers && !c.balancersAllowed {
 		refuse("OperationNotPermitted",
@@ -48,7 +57,7 @@ func (c *Cloud) checkBalancersAllowed() {
 	}
 }
 
-// isTooNew reports whether a bucket or a group that was created at that time is still unknown.
+// isTooNew reports whether a bucket, key or group that was created at that time is still unknown.
 func (c *Cloud) isTooNew(created time.Time) bool {
 	return c.opts.NewAccount && c.now.Before(created.Add(newResourceLag))
 }

@@ -89,7 +89,7 @@ func (r *request) encrypt(o *object) {
 		o.header.Set(keyHeader, regionalARN("kms", "key/00000000-0000-0000-0000-000000000053"))
 	default:
 		o.key = r.findKey(keyID)
-		if o.key == nil {
+		if o.key == nil || r.isTooNew(o.key.created) {
 			refuse("KMS.NotFoundException", "The key %s is not found", keyID)
 		}
 		o.header.Set(keyHeader, o.key.arn)

@@ -1,12 +1,16 @@
 package awsdouble
 
-import "strings"
+import (
+	"strings"
+	"time"
+)
 
 type scalingState struct {
-	groups         map[string]*group
-	configurations map[string]*launchTemplate
-	holdHooks      bool
-	refuseLaunch   func(group, instanceType, zone string, spot bool) string
+	launchAnswerDelay time.Duration
+	groups            map[string]*group
+	configurations    map[string]*launchTemplate
+	holdHooks         bool
+	refuseLaunch      func(group, instanceType, zone string, spot bool) string
 }
 
 const (

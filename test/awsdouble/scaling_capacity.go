@@ -1,6 +1,9 @@
 package awsdouble
 
-import "regexp"
+import (
+	"regexp"
+	"time"
+)
 
 func setDesiredCapacity(r *request) doc {
 	g, desired := r.undeletedGroup(), r.in.needNumber("DesiredCapacity", 0, 1<<31-1)
@@ -72,7 +75,22 @@ func launchInstances(r *request) doc {
 		}
 		place["InstanceIds"] = append(valuesAt(place, "InstanceIds"), o.instance.id)
 	}
-	return doc{groupName: g.name, "ClientToken": token, "Instances": launched, "Errors": failures}
+	return r.launchAnswer(token, doc{groupName: g.name, "ClientToken": token, "Instances": launched, "Errors": failures})
+}
+
+// DelayLaunchAnswers makes LaunchInstances answer with only its token, as it does when EC2 is slow. The launch
+// goes on, and after the delay the same request gets its result.
+func (c *Cloud) DelayLaunchAnswers(delay time.Duration) {
+	c.read(func() { c.launchAnswerDelay = delay })
+}
+
+func (r *request) launchAnswer(token string, result doc) doc {
+	if r.launchAnswerDelay == 0 {
+		return result
+	}
+	c, key, stored := r.Cloud, r.answerKey(token), storedResponse{r.in, result, r.now}
+	c.after(c.launchAnswerDelay, func() { c.answers[key] = stored })
+	return doc{"ClientToken": token}
 }
 
 // terminateMembers is not idempotent. It accepts an instance that is already terminating, and lowers

@@ -144,6 +144,7 @@ func createGroup(r *request) doc {
 		in.only(hookSettings)
 		g.putHook(in)
 	}
+	r.authorizeFirstGroup()
 	r.requireLinkedRole(scalingPrincipal, scalingRoleName)
 	g.arn = groupARN(r.newUUID("group "+name), name)
 	r.groups[name] = g

@@ -26,6 +26,8 @@ var clientTokens = map[string]tokenRules{
 	"eks":         {"clientRequestToken", regexp.MustCompile(`^[ -~]{33,126}$`), 24 * time.Hour, eksInvalid.name},
 }
 
+func (r *request) answerKey(token string) string { return r.action + " " + token }
+
 // once runs an operation, unless its client token has been answered before.
 func (r *request) once(run func(*request) doc) doc {
 	rules, found := clientTokens[r.service.name]
@@ -33,7 +35,7 @@ func (r *request) once(run func(*request) doc) doc {
 		return run(r)
 	}
 	token := r.in.matching(rules.parameter, rules.pattern)
-	key := r.action + " " + token
+	key := r.answerKey(token)
 	past, found := r.answers[key]
 	if !found || rules.life > 0 && r.now.Sub(past.at) > rules.life {
 		past = storedResponse{r.in, run(r), r.now}

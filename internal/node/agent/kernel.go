@@ -35,7 +35,7 @@ func (a *agent) prepareKernel(ctx context.Context) error {
 			netSysctl("netfilter/nf_conntrack_tcp_timeout_established").raise(86400),
 			netSysctl("netfilter/nf_conntrack_tcp_timeout_close_wait").raise(3600))
 	}
-	return errors.Join(errs...)
+	return errors.Join(append(errs, keepForeignRoutes())...)
 }
 
 // netSysctl is a number under /proc/sys/net.

@@ -64,7 +64,10 @@ func announceHostKey(ctx context.Context) error {
 	return task.RepeatNow(ctx, "announcing the host key", 10*time.Minute, func() error {
 		key, err := os.ReadFile(boot.HostKeyPath)
 		if err == nil {
-			log.Print(boot.HostKeyLine(string(key)))
+			// The first may be joined to the unfinished line of another program on the serial port.
+			for range 2 {
+				log.Print(boot.HostKeyLine(string(key)))
+			}
 		}
 		return err
 	})

@@ -44,6 +44,11 @@ func ReadConsole(console string) (status nodegroup.BootStatus) {
 	return status
 }
 
+// NeverBooted reports whether a console shows a boot, and none that has succeeded.
+func NeverBooted(console string) bool {
+	return ReadConsole(console) != nodegroup.BootStatus{} && !strings.Contains(console, DoneLine)
+}
+
 // LastLines picks the end of a console for an error message, indented and free of control
 // characters. If the boot failed, these are the lines before the first failure, not the retries.
 func LastLines(console string) string {
@@ -79,10 +84,13 @@ const HostKeyPath = "/etc/ssh/ssh_host_ed25519_key.pub"
 // HostKeyLine announces the machine's SSH key.
 func HostKeyLine(key string) string { return hostKeyPrefix + firstLine(key) }
 
-// Only what the kernel, systemd and the log put before a line may precede it, so that text which
+// sharedPort is what getty and systemd may leave at the start of a line: escape codes, and a login prompt.
+const sharedPort = `(?:\r|\x1b\[[\d;?]*[A-Za-z]|\x1b[M78]|[\w.-]+ login: )*`
+
+// Only that, and what the kernel, systemd and the log put before a line, may precede it, so that text which
 // the agent only quotes cannot be mistaken for it.
 var hostKeyLine = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`(?m)^\r?(?:\[ *[\d.]+\] )?(?:[\w-]+\[\d+\]: )?(?:[\d/]+ [\d:.]+ )?` + hostKeyPrefix + `(ssh-ed25519 [\w+/=]{68})\s`)
+	return regexp.MustCompile(`(?m)^` + sharedPort + `(?:\[ *[\d.]+\] )?(?:[\w-]+\[\d+\]: )?(?:[\d/]+ [\d:.]+ )?` + hostKeyPrefix + `(ssh-ed25519 [\w+/=]{68})\s`)
 })
 
 // ReadHostKey returns the key that a console last announced, or "".

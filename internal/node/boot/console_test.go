@@ -39,6 +39,9 @@ func TestOnlyALineOfItsOwnAnnouncesAHostKey(t *testing.T) {
 		"[   12.345678] cloud-init[456]: " + HostKeyLine(key("A")+" root@host") + "\r\n":                          key("A"),
 		HostKeyLine(key("A")) + "\n[ 99.1] drover[7]: 2031/03/04 05:06:07.000008 " + HostKeyLine(key("B")) + "\n": key("B"),
 		HostKeyLine(key("A")) + "\n2031/03/04 05:06:07 refused a join: \"" + HostKeyLine(key("B")) + " \"\n":      key("A"),
+		"ip-10-0-1-7 login: [   12.3] cloud-init[456]: " + HostKeyLine(key("A")) + "\r\n":                         key("A"),
+		"\r\x1b[K\x1b[0;1m[   12.3] cloud-init[456]: " + HostKeyLine(key("A")) + "\r\n":                           key("A"),
+		"2031/03/04 05:06:07 refused a join: x login: " + HostKeyLine(key("B")) + "\n":                            "",
 		"nothing yet\n": "",
 	} {
 		if got := ReadHostKey(console); got != want {

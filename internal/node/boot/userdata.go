@@ -21,6 +21,9 @@ var bootstrapScript string
 //go:embed login.sh.tmpl
 var loginScript string
 
+//go:embed bastion.sh
+var bastionScript string
+
 // ConntrackScript is shell commands that set, from now on, what the agent sets on a machine that it makes a node.
 //
 //go:embed conntrack.sh
@@ -164,8 +167,12 @@ func renderBootstrap(config Config, agent bundle.File, fetch []string) (string, 
 	})
 }
 
-// BastionUserData starts a machine that only forwards SSH.
-func BastionUserData(sshCA string) (string, error) { return LoginScript(sshCA) }
+// BastionUserData starts a machine that only forwards SSH. login is its start, and the only part whose change
+// needs a new machine.
+func BastionUserData(sshCA string) (userData, login string, err error) {
+	login, err = LoginScript(sshCA)
+	return login + bastionScript, login, err
+}
 
 // LoginScript lets drover log in to a machine that runs no agent.
 func LoginScript(sshCA string) (string, error) {

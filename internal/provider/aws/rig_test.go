@@ -159,9 +159,12 @@ func (r *rig) config(as awsdouble.Credentials) sdk.Config {
 
 func (r *rig) admin() sdk.Config { return r.config(r.User("admin")) }
 
-// file completes a file's text. The settings of aws are its first line.
+// file completes a file's text, unless that is whole. The settings of aws are its first line.
 func (r *rig) file(text string) *spec.Cluster {
 	r.Helper()
+	if strings.Contains(text, "\napiVersion: ") {
+		return got(spectest.Read("cluster.yaml", strings.NewReader(text)))(r)
+	}
 	settings, rest, _ := strings.Cut(text, "\n")
 	if !strings.Contains(rest, "api: {") && !strings.HasPrefix(settings, "cluster:") {
 		rest += "\napi: {allow: [203.0.113.0/24]}"

@@ -12,12 +12,14 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/smithy-go"
 
 	"github.com/drover-project/drover/internal/provider/cloudkit"
+	"github.com/drover-project/drover/internal/retry"
 	"github.com/drover-project/drover/internal/store"
 )
 
@@ -158,16 +160,7 @@ func (b *Backend) PutObject(ctx context.Context, key string, body io.ReadSeeker,
 			return "", err
 		}
 	}
-	out, err := b.Client.PutObject(ctx, in)
-	if hasCode(err, "NoSuchBucket") && b.CreateBucket != nil && in.IfMatch == nil {
-		if err := b.CreateBucket(ctx, at.Bucket); err != nil {
-			return "", err
-		}
-		if _, err := body.Seek(0, io.SeekStart); err != nil {
-			return "", err
-		}
-		out, err = b.Client.PutObject(ctx, in)
-	}
+	out, err := b.putObject(ctx, in, body)
 	switch {
 	case hasCode(err, "PreconditionFailed"), b.isNotFound(err) && in.IfMatch != nil:
 		return "", store.ErrConflict
@@ -175,6 +168,36 @@ func (b *Backend) PutObject(ctx context.Context, key string, body io.ReadSeeker,
 		return "", b.WrapError(err)
 	}
 	return store.Version(aws.ToString(out.ETag)), nil
+}
+
+// propagationTimeout is how long S3 may take to know a new bucket or KMS key.
+const propagationTimeout = 2 * time.Minute
+
+// putObject creates the bucket if the store may, and waits for it and for a new key.
+func (b *Backend) putObject(ctx context.Context, in *s3.PutObjectInput, body io.Seeker) (*s3.PutObjectOutput, error) {
+	mayCreate := b.CreateBucket != nil && in.IfMatch == nil
+	tooNew := func(err error) bool {
+		return mayCreate && hasCode(err, "NoSuchBucket") || in.SSEKMSKeyId != nil && hasCode(err, "KMS.NotFoundException")
+	}
+	created := false
+	return retry.Value(ctx, cloudkit.Retry.WithTimeout(propagationTimeout).If(tooNew), func() (*s3.PutObjectOutput, error) {
+		out, err := b.putFromStart(ctx, in, body)
+		if created || !mayCreate || !hasCode(err, "NoSuchBucket") {
+			return out, err
+		}
+		created = true
+		if err := b.CreateBucket(ctx, *in.Bucket); err != nil {
+			return nil, err
+		}
+		return b.putFromStart(ctx, in, body)
+	})
+}
+
+func (b *Backend) putFromStart(ctx context.Context, in *s3.PutObjectInput, body io.Seeker) (*s3.PutObjectOutput, error) {
+	if _, err := body.Seek(0, io.SeekStart); err != nil {
+		return nil, err
+	}
+	return b.Client.PutObject(ctx, in)
 }
 
 // Delete implements store.Backend.

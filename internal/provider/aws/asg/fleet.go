@@ -74,9 +74,8 @@ func NewFleet(scope awsapi.Scope, selector Selector) *Fleet {
 
 // Driver returns a driver that has the fleet's optional operations.
 func (f *Fleet) Driver(groups nodegroup.Groups) nodegroup.Driver {
-	setBalanced := func(ctx context.Context, id string, member bool) error { return f.SetBalanced(ctx, id, member) }
 	return nodegroup.Driver{
-		Groups: groups, SetMarks: f.setMarks, Watch: f.watch, SetBalanced: setBalanced, Console: f.Console,
+		Groups: groups, SetMarks: f.setMarks, Watch: f.watch, SetBalanced: f.setBalancedInRoll, Release: f.release, Console: f.Console,
 		DeregistrationDelay: func(string) time.Duration { return awsconfig.DefaultDeregistrationDelay },
 	}
 }

@@ -190,7 +190,7 @@ func (s GroupSettings) Fixes(g GroupState) []cloudkit.Fix {
 	}
 	timeout, grace := int32(s.HookTimeout.Seconds()), int32(s.Health.Grace.Seconds())
 	hookDiffers := s.role != nodegroup.Bastion && cloudkit.Deref(g.hook.HeartbeatTimeout) != timeout
-	healthDiffers := cloudkit.Deref(g.HealthCheckType) != s.healthCheck() || cloudkit.Deref(g.HealthCheckGracePeriod) != grace
+	healthDiffers := healthCheckOf(g.Group) != s.healthCheck() || cloudkit.Deref(g.HealthCheckGracePeriod) != grace
 	health := fmt.Sprintf("health: %s after %s, terminationPolicies: %s", s.Health.Check, s.Health.Grace, strings.Join(s.TerminationPolicies, ", "))
 	removable := func(key string) bool {
 		return s.pools.IsFileTag(key) || s.pools.DiscoveryTags()[key] != "" || IsNodeTemplateTag(key)
@@ -208,8 +208,12 @@ func (s GroupSettings) Fixes(g GroupState) []cloudkit.Fix {
 			}))
 		}),
 		cloudkit.FixIf(healthDiffers || !slices.Equal(g.TerminationPolicies, s.TerminationPolicies), health, func(ctx context.Context) error {
+			check, err := s.healthCheckToSet(ctx, s.pool)
+			if err != nil {
+				return err
+			}
 			return cloudkit.Err(client.UpdateAutoScalingGroup(ctx, &autoscaling.UpdateAutoScalingGroupInput{
-				AutoScalingGroupName: name, HealthCheckType: new(s.healthCheck()),
+				AutoScalingGroupName: name, HealthCheckType: &check,
 				HealthCheckGracePeriod: &grace, TerminationPolicies: s.TerminationPolicies,
 			}))
 		}),
@@ -442,11 +446,12 @@ func (p *Pools) KeepGroup(x *infra.Export, g awsapi.Group) {
 	s.TerminationPolicies = g.TerminationPolicies
 	s.HookTimeout = cmp.Or(time.Duration(cloudkit.Deref(current.hook.HeartbeatTimeout))*time.Second, awsconfig.DefaultGroup.HookTimeout)
 	s.Health.Grace = time.Duration(cloudkit.Deref(g.HealthCheckGracePeriod)) * time.Second
-	if cloudkit.Deref(g.HealthCheckType) == "ELB" {
+	if healthCheckOf(g) == "ELB" {
 		s.Health.Check = "balancer"
 	}
 	delete(s.tags, awsapi.PendingLaunchesTag)
 	delete(s.tags, awsapi.DoneLaunchesTag)
+	delete(s.tags, healthCheckTag)
 	template := p.KeepTemplate(x, g.TemplateName())
 	if template == nil {
 		wanted, _ := ExportedGroup(x, g.Pool())

@@ -110,17 +110,37 @@ func (h targetHealth) of(m nodegroup.Machine, g awsapi.Group) nodegroup.LoadBala
 	return nodegroup.Deregistered
 }
 
-// SetBalanced registers a machine with its group's load balancers, or deregisters it.
-func (f *Fleet) SetBalanced(ctx context.Context, id string, register bool, ignoredCodes ...string) error {
-	defer f.Changed()
+func (f *Fleet) groupOf(ctx context.Context, id string) (awsapi.Group, error) {
 	pool, _, err := f.Membership(ctx, id)
 	if err != nil {
-		return err
+		return awsapi.Group{}, err
 	}
-	g, err := f.Group(ctx, pool)
+	return f.Group(ctx, pool)
+}
+
+// SetBalanced registers a machine with its group's load balancers, or deregisters it.
+func (f *Fleet) SetBalanced(ctx context.Context, id string, register bool, ignoredCodes ...string) error {
+	g, err := f.groupOf(ctx, id)
 	if err != nil {
 		return err
 	}
+	return f.setBalanced(ctx, g, id, register, ignoredCodes...)
+}
+
+// setBalancedInRoll is SetBalanced for a machine that must outlive its deregistration.
+func (f *Fleet) setBalancedInRoll(ctx context.Context, id string, register bool) error {
+	g, err := f.groupOf(ctx, id)
+	if err == nil && !register {
+		err = f.holdHealthCheck(ctx, g)
+	}
+	if err != nil {
+		return err
+	}
+	return f.setBalanced(ctx, g, id, register)
+}
+
+func (f *Fleet) setBalanced(ctx context.Context, g awsapi.Group, id string, register bool, ignoredCodes ...string) error {
+	defer f.Changed()
 	if !register {
 		ignoredCodes = append(ignoredCodes, "InvalidTarget", "InvalidInstance")
 	}

@@ -9,8 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
-	scalingtypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
@@ -149,6 +147,9 @@ func (f *Fleet) ListAll(ctx context.Context, convert func(context.Context, awsap
 	return l, err
 }
 
+// UserData is what its machines start with.
+func (t Template) UserData() string { return t.userData }
+
 // ConvertGroup reports a group that drover created.
 func (f *Fleet) ConvertGroup(ctx context.Context, g awsapi.Group) (nodegroup.Group, error) {
 	t, err := f.ReadTemplate(ctx, g)
@@ -164,39 +165,6 @@ func (f *Fleet) ConvertGroup(ctx context.Context, g awsapi.Group) (nodegroup.Gro
 	group.Min, group.Max = Bounds(g, 0)
 	group.Failure, err = f.LaunchFailure(ctx, g, t.created)
 	return group, err
-}
-
-// LaunchFailure returns why a group is short of machines, once two launches in a row have failed. After one
-// failure it often succeeds in another zone. Launches before since do not count.
-func (f *Fleet) LaunchFailure(ctx context.Context, g awsapi.Group, since time.Time) (string, error) {
-	if len(g.Members()) >= g.Desired() {
-		return "", nil
-	}
-	if g.Suspends("Launch") {
-		return "the Launch process of " + g.Name() + " is suspended", nil
-	}
-	in := &autoscaling.DescribeScalingActivitiesInput{AutoScalingGroupName: g.AutoScalingGroupName, MaxRecords: new(int32(20))}
-	out, err := f.AutoScaling.DescribeScalingActivities(ctx, in)
-	if err != nil {
-		return "", awsapi.IgnoreNotFound(err)
-	}
-	since = slices.MaxFunc([]time.Time{since, f.grownAt.get(g.Pool()), time.Now().Add(-30 * time.Minute)}, time.Time.Compare)
-	launches := cloudkit.Filter(out.Activities, func(a scalingtypes.Activity) bool {
-		return strings.HasPrefix(cloudkit.Deref(a.Description), "Launching") && !cloudkit.Deref(a.StartTime).Before(since.Truncate(time.Second))
-	})
-	failed := func(a scalingtypes.Activity) bool {
-		// A new role or instance profile takes a while to propagate, and the group then recovers.
-		cause := strings.ToLower(cloudkit.Deref(a.StatusMessage))
-		aboutIAM := strings.Contains(cause, "assume role") || strings.Contains(cause, "instance profile")
-		if aboutIAM && cloudkit.Deref(a.StartTime).Before(since.Add(awsapi.PropagationTimeout)) {
-			return false
-		}
-		return a.StatusCode == scalingtypes.ScalingActivityStatusCodeFailed || a.StatusCode == scalingtypes.ScalingActivityStatusCodeCancelled
-	}
-	if len(launches) >= 2 && failed(launches[0]) && failed(launches[1]) {
-		return cloudkit.Deref(launches[0].StatusMessage), nil
-	}
-	return "", nil
 }
 
 const (

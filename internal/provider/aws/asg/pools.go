@@ -139,7 +139,7 @@ func (p *Pools) createGroup(ctx context.Context, l LaunchSpec) error {
 	if awsapi.IgnoreCodes(err, "AlreadyExists") != nil {
 		return err
 	}
-	g, err := p.Fleet.Group(ctx, l.Name)
+	g, err := p.Fleet.awaitGroup(ctx, l.Name)
 	if err != nil {
 		return err
 	}

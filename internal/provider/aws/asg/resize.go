@@ -70,6 +70,9 @@ func (f *Fleet) Add(ctx context.Context, pool, zone, token string) error {
 	}
 	var inZone, mayUseOtherZone bool
 	err := f.withGroup(ctx, pool, func(g awsapi.Group) error {
+		if err := f.holdRebalancing(ctx, g); err != nil {
+			return err
+		}
 		inZone = supportsLaunchInstances(g) && slices.Contains(g.AvailabilityZones, zone)
 		if !inZone {
 			return nil
@@ -86,23 +89,18 @@ func (f *Fleet) Add(ctx context.Context, pool, zone, token string) error {
 	if !inZone {
 		return f.grow(ctx, pool, token)
 	}
-	defer f.Changed()
-	out, err := f.AutoScaling.LaunchInstances(ctx, &autoscaling.LaunchInstancesInput{
-		AutoScalingGroupName: new(f.selector.GroupName(pool)), RequestedCapacity: new(int32(1)),
-		AvailabilityZones: []string{zone}, ClientToken: new(cloudkit.Hash(token, 64)),
-	})
-	if err != nil || len(out.Instances) > 0 {
-		return err
-	}
-	causes := cloudkit.Map(out.Errors, func(e scalingtypes.LaunchInstancesError) string {
-		return cloudkit.Deref(e.ErrorCode) + ": " + cloudkit.Deref(e.ErrorMessage)
-	})
-	cause := strings.Join(slices.Compact(causes), "; ")
-	if mayUseOtherZone && strings.Contains(strings.ToLower(cause), "capacity") {
-		// Another zone may have capacity. The roll keeps the old machine if its volumes need this zone.
+	err = f.launchInZone(ctx, pool, zone, token)
+	refused, isRefusal := errors.AsType[refusal](err)
+	switch {
+	case cannotLaunchInstances(err), refused.isAboutCaller():
 		return f.grow(ctx, pool, token)
+	case mayUseOtherZone && refused.isAboutZone():
+		// Another zone may have the machine. The roll keeps the old one if its volumes need this zone.
+		return f.grow(ctx, pool, token)
+	case isRefusal:
+		return fmt.Errorf("%w in %s: %s", nodegroup.ErrNoCapacity, zone, awsapi.WithRemedy(string(refused)))
 	}
-	return fmt.Errorf("%w in %s: %s", nodegroup.ErrNoCapacity, zone, cause)
+	return err
 }
 
 // grow raises the desired capacity once for all queued tokens. The tags let a later run tell whether that happened.
@@ -154,6 +152,9 @@ func (f *Fleet) TerminateInGroup(ctx context.Context, id string, shrink bool) (p
 	err = f.withGroup(ctx, pool, func(g awsapi.Group) error {
 		if !slices.ContainsFunc(g.Members(), func(i scalingtypes.Instance) bool { return cloudkit.Deref(i.InstanceId) == id }) {
 			return nil
+		}
+		if err := f.holdRebalancing(ctx, g); err != nil {
+			return err
 		}
 		if shrink {
 			if err := f.widenBounds(ctx, g, max(0, g.Desired()-1), false); err != nil {

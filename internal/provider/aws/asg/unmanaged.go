@@ -186,16 +186,7 @@ func (f unmanaged) Hold(ctx context.Context, name string) error {
 			// and be terminated after it has gone back into service.
 			processes = append(processes, "HealthCheck", "ReplaceUnhealthy")
 		}
-		processes = slices.DeleteFunc(processes, g.Suspends)
-		if len(processes) == 0 {
-			return nil
-		}
-		recorded := cloudkit.SortedSet(append(strings.Fields(g.Tags[suspendedTag]), processes...))
-		if err := f.TagGroup(ctx, g, cloudkit.Tags{suspendedTag: strings.Join(recorded, " ")}); err != nil {
-			return err
-		}
-		in := &autoscaling.SuspendProcessesInput{AutoScalingGroupName: &name, ScalingProcesses: processes}
-		return cloudkit.Err(f.AutoScaling.SuspendProcesses(ctx, in))
+		return f.suspend(ctx, g, processes...)
 	})
 }
 
@@ -222,11 +213,8 @@ func (f unmanaged) Release(ctx context.Context, name string) error {
 				return err
 			}
 		}
-		if processes := strings.Fields(g.Tags[suspendedTag]); len(processes) > 0 {
-			in := &autoscaling.ResumeProcessesInput{AutoScalingGroupName: &name, ScalingProcesses: processes}
-			if _, err := f.AutoScaling.ResumeProcesses(ctx, in); err != nil {
-				return err
-			}
+		if err := f.resume(ctx, g); err != nil {
+			return err
 		}
 		if keys := rollTags(g); len(keys) > 0 {
 			return f.untagGroup(ctx, g, keys)

@@ -91,6 +91,7 @@ func Connect(c aws.Config) *Clients {
 	c = c.Copy()
 	c.Retryer = func() aws.Retryer { return Retryer(true) }
 	c = withMiddleware(c, "drover", markDenials(c.Credentials))
+	c = withMiddleware(c, "drover-remedies", addRemedies)
 	return newClients(withMiddleware(c, "drover-filters", applyFilters))
 }
 

@@ -3,6 +3,7 @@ package awsapi
 import (
 	"cmp"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/drover-project/drover/internal/node/boot"
@@ -13,27 +14,56 @@ import (
 // Names builds the names of one cluster's resources. They contain its id, so that they differ from any other cluster's.
 type Names boot.ClusterRef
 
-func (n Names) partition() string {
-	switch {
-	case strings.HasPrefix(n.Region, "cn-"):
-		return "aws-cn"
-	case strings.HasPrefix(n.Region, "us-gov-"):
-		return "aws-us-gov"
+// partition is a set of regions with its own accounts and names.
+type partition struct {
+	regionPrefix, name, domain string
+	// ownEndpoints are the services whose interface endpoints are named after the domain, and not com.amazonaws.
+	ownEndpoints []string
+}
+
+var partitions = []partition{
+	{"cn-", "aws-cn", "amazonaws.com.cn", []string{"autoscaling", "ec2", "ecr.api", "ecr.dkr", "eks", "sts"}},
+	{"eusc-", "aws-eusc", "amazonaws.eu", []string{"ecr.api", "ecr.dkr"}},
+	{"us-gov-", "aws-us-gov", "amazonaws.com", nil},
+	{"us-iso-", "aws-iso", "c2s.ic.gov", []string{"autoscaling", "ec2", "ecr.api", "ecr.dkr"}},
+	{"us-isob-", "aws-iso-b", "sc2s.sgov.gov", []string{"ecr.api", "ecr.dkr"}},
+	{"eu-isoe-", "aws-iso-e", "cloud.adc-e.uk", nil},
+	{"us-isof-", "aws-iso-f", "csp.hci.ic.gov", nil},
+}
+
+func (n Names) partition() partition {
+	for _, p := range partitions {
+		if strings.HasPrefix(n.Region, p.regionPrefix) {
+			return p
+		}
 	}
-	return "aws"
+	return partition{name: "aws", domain: "amazonaws.com"}
 }
 
 // Domain is the DNS suffix of AWS's services in the region.
-func (n Names) Domain() string {
-	if n.partition() == "aws-cn" {
-		return "amazonaws.com.cn"
+func (n Names) Domain() string { return n.partition().domain }
+
+// EC2Principal is EC2's name in a role's trust policy, which follows the domain only in China.
+func (n Names) EC2Principal() string {
+	if n.partition().name == "aws-cn" {
+		return "ec2." + n.Domain()
 	}
-	return "amazonaws.com"
+	return "ec2.amazonaws.com"
+}
+
+// EndpointService names a service for a VPC endpoint.
+func (n Names) EndpointService(service string) string {
+	labels := []string{"com", "amazonaws"}
+	if slices.Contains(n.partition().ownEndpoints, service) {
+		labels = strings.Split(n.Domain(), ".")
+		slices.Reverse(labels)
+	}
+	return strings.Join(append(labels, n.Region, service), ".")
 }
 
 // ARN builds an ARN in the region's partition.
 func (n Names) ARN(service, region, account, resource string) string {
-	return strings.Join([]string{"arn", n.partition(), service, region, account, resource}, ":")
+	return strings.Join([]string{"arn", n.partition().name, service, region, account, resource}, ":")
 }
 
 // Bucket is the store's bucket. Its name lacks the cluster's id, which is stored in it.
@@ -67,7 +97,15 @@ func (n Names) kubernetesID() string { return cmp.Or(n.HostedName, n.Name+"-"+n.
 // KubernetesTag is the key by which the cluster's controllers recognise its resources.
 func (n Names) KubernetesTag() string { return "kubernetes.io/cluster/" + n.kubernetesID() }
 
-// LongName names a security group, an Auto Scaling group or a launch template.
+// SecurityGroupName is LongName, unless EC2 would take that for an id.
+func (n Names) SecurityGroupName(suffix string) string {
+	if name := n.LongName(suffix); !strings.HasPrefix(name, "sg-") {
+		return name
+	}
+	return "drover-" + n.LongName(suffix)
+}
+
+// LongName names an Auto Scaling group or a launch template.
 func (n Names) LongName(suffix string) string { return n.Name + "-" + n.ID + "-" + suffix }
 
 // ShortName fits the 32 characters of a load balancer or a target group. The suffix has at most nine.

@@ -102,7 +102,7 @@ func (n *node) info(ctx context.Context) (platform.NodeInfo, error) {
 	}, err
 }
 
-var ecrHost = regexp.MustCompile(`^\d{12}\.dkr\.ecr(?:-fips)?\.([a-z0-9-]+)\.amazonaws\.com(?:\.cn)?/`)
+var ecrHost = regexp.MustCompile(`^\d{12}\.dkr\.ecr(?:-fips)?\.([a-z0-9-]+)\.(?:amazonaws\.(?:com|com\.cn|eu)|c2s\.ic\.gov|sc2s\.sgov\.gov|cloud\.adc-e\.uk|csp\.hci\.ic\.gov)/`)
 
 func (n *node) ecrLogin(ctx context.Context, image string) (login platform.RegistryLogin, err error) {
 	host := ecrHost.FindStringSubmatch(image)

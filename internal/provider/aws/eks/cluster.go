@@ -119,6 +119,7 @@ func (c *Cluster) addResources(s *infra.Stack) *resources {
 		return r
 	}
 	s.AddStore()
+	pools.AddReleases()
 	clusterRole := plane.addClusterRole()
 	plane.add(inNetwork, groups.AddRules(plane.ingressRules), clusterRole)
 	r.nodeAccess = addNodeAccess(plane, plane.addNodeRoles())

@@ -87,7 +87,7 @@ func TrustService(service string) Document {
 }
 
 // TrustInstances is the trust policy of a machine's role.
-func TrustInstances(n awsapi.Names) Document { return TrustService("ec2." + n.Domain()) }
+func TrustInstances(n awsapi.Names) Document { return TrustService(n.EC2Principal()) }
 
 // TrustToken is the trust policy of a role that a service account assumes through OIDC.
 func TrustToken(n awsapi.Names, issuer, account string) Document {

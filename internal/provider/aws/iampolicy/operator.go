@@ -46,6 +46,9 @@ func Unmanaged() ([]byte, error) {
 		allow("ec2", "CreateFleet", "CreateTags", "DeleteTags", "DescribeInstances", "DescribeLaunchTemplateVersions", "GetConsoleOutput", "RunInstances"),
 		allow("elasticloadbalancing", "DescribeInstanceHealth", "DescribeTargetHealth").and(registerTargets()),
 		allow("iam", "PassRole").when("StringLike", "iam:PassedToService", "ec2.amazonaws.com*"),
+		// LaunchInstances creates the disks as the caller, and they may be under a customer managed key.
+		allow("kms", "CreateGrant", "Decrypt", "DescribeKey", "GenerateDataKeyWithoutPlaintext", "ReEncrypt*").
+			when("StringLike", "kms:ViaService", "ec2.*.amazonaws.com"),
 		// Only AWS's public parameters, because an account's own may hold secrets.
 		allow("ssm", "GetParameters").on("arn:*:ssm:*::parameter/aws/service/*"),
 	), "", "  ")
@@ -59,7 +62,7 @@ func kubeadmPolicies(n awsapi.Names, file *awsconfig.File) map[string]Document {
 	}
 	reader := []Statement{describe().and(readRolesAndKeys())}
 	regional := manageNetworks().and(manageGroups()).and(createKeys()).and(allow("ec2-instance-connect", "OpenTunnel")).
-		and(allow("ec2", "CreateInstanceConnectEndpoint", "DeleteInstanceConnectEndpoint", "DeleteVolume", "GetSecurityGroupsForVpc")).
+		and(allow("ec2", "CreateInstanceConnectEndpoint", "DeleteInstanceConnectEndpoint", "DeleteVolume")).
 		and(allow("elasticloadbalancing", "AddTags", "CreateListener", "CreateLoadBalancer", "CreateTargetGroup", "DeleteLoadBalancer", "DeleteTargetGroup",
 			"ModifyListener", "ModifyLoadBalancerAttributes", "ModifyTargetGroupAttributes", "RemoveTags"))
 	writer := append(sharedOperatorStatements(n, file, "drover-*"),
@@ -150,8 +153,8 @@ func manageNetworks() Statement {
 }
 
 func manageGroups() Statement {
-	return allow("ec2", "CreateFleet", "CreateLaunchTemplate", "CreateTags", "DeleteLaunchTemplate", "DeleteTags", "GetConsoleOutput", "ModifyLaunchTemplate",
-		"RunInstances", "TerminateInstances").
+	return allow("ec2", "CreateFleet", "CreateLaunchTemplate", "CreateTags", "DeleteLaunchTemplate", "DeleteTags", "GetConsoleOutput",
+		"GetSecurityGroupsForVpc", "ModifyLaunchTemplate", "RunInstances", "TerminateInstances").
 		and(allow("autoscaling", "AttachLoadBalancers", "AttachLoadBalancerTargetGroups", "CreateAutoScalingGroup", "CreateOrUpdateTags", "DeleteAutoScalingGroup",
 			"DeletePolicy", "DeleteTags", "DetachLoadBalancers", "DetachLoadBalancerTargetGroups", "LaunchInstances", "PutLifecycleHook", "PutScalingPolicy",
 			"SuspendProcesses", "TerminateInstanceInAutoScalingGroup", "UpdateAutoScalingGroup")).and(registerTargets())

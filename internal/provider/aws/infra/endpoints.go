@@ -35,13 +35,10 @@ func (n *Network) AddEndpoints(groups *SecurityGroups, moreServices ...string) c
 	}
 	added := cloudkit.Dependencies{endpoints.add(n.Stack, n.s3Endpoint(), n.VPC, cloudkit.All(n.Routes))}
 	for _, service := range slices.Concat(moreServices, machineServices) {
-		added = append(added, endpoints.add(n.Stack, n.interfaceEndpoint(service, groups), n.VPC, n.AllSubnets(), groups.Named(EndpointsGroup)))
+		needs := cloudkit.Dependencies{n.VPC, n.AllSubnets(), groups.Named(EndpointsGroup), n.beforeBilling}
+		added = append(added, endpoints.add(n.Stack, n.interfaceEndpoint(service, groups), needs))
 	}
 	return added
-}
-
-func (n *Network) serviceName(service string) string {
-	return "com.amazonaws." + n.Region + "." + service
 }
 
 func (n *Network) s3Endpoint() ec2Resource[ec2types.VpcEndpoint] {
@@ -51,7 +48,7 @@ func (n *Network) s3Endpoint() ec2Resource[ec2types.VpcEndpoint] {
 		name: "s3", purpose: "machines download their software without a NAT gateway", wanted: n.OwnsVPC(), delete: n.deleteEndpoint,
 		create: func(ctx context.Context, tags []ec2types.TagSpecification) error {
 			return cloudkit.Err(n.EC2.CreateVpcEndpoint(ctx, &ec2.CreateVpcEndpointInput{
-				VpcId: new(n.VPC.ID()), ServiceName: new(n.serviceName("s3")), VpcEndpointType: ec2types.VpcEndpointTypeGateway,
+				VpcId: new(n.VPC.ID()), ServiceName: new(n.EndpointService("s3")), VpcEndpointType: ec2types.VpcEndpointTypeGateway,
 				RouteTableIds: cloudkit.Map(tables, (*table).ID), TagSpecifications: tags,
 			}, awsapi.NotIdempotent))
 		},
@@ -63,7 +60,7 @@ func (n *Network) s3Endpoint() ec2Resource[ec2types.VpcEndpoint] {
 			})
 		},
 		declare: func(x *Export, b *tf.Block, _ ec2types.VpcEndpoint) {
-			b.Set("vpc_id", n.VPCRef(x)).Set("service_name", tf.String(n.serviceName("s3"))).
+			b.Set("vpc_id", n.VPCRef(x)).Set("service_name", tf.String(n.EndpointService("s3"))).
 				Set("vpc_endpoint_type", tf.String(ec2types.VpcEndpointTypeGateway)).
 				Set("route_table_ids", tf.ListOf(tables, func(t *table) tf.Value { return x.Declared("aws_route_table", t.Name).Ref("id") }))
 		},
@@ -79,12 +76,12 @@ func (n *Network) interfaceEndpoint(service string, groups *SecurityGroups) ec2R
 				return err
 			}
 			return cloudkit.Err(n.EC2.CreateVpcEndpoint(ctx, &ec2.CreateVpcEndpointInput{
-				VpcId: new(n.VPC.ID()), ServiceName: new(n.serviceName(service)), VpcEndpointType: ec2types.VpcEndpointTypeInterface,
+				VpcId: new(n.VPC.ID()), ServiceName: new(n.EndpointService(service)), VpcEndpointType: ec2types.VpcEndpointTypeInterface,
 				PrivateDnsEnabled: new(true), SubnetIds: n.SubnetIDs(false), SecurityGroupIds: groups.IDs(EndpointsGroup), TagSpecifications: tags,
 			}, awsapi.NotIdempotent))
 		},
 		declare: func(x *Export, b *tf.Block, _ ec2types.VpcEndpoint) {
-			b.Set("vpc_id", n.VPCRef(x)).Set("service_name", tf.String(n.serviceName(service))).
+			b.Set("vpc_id", n.VPCRef(x)).Set("service_name", tf.String(n.EndpointService(service))).
 				Set("vpc_endpoint_type", tf.String(ec2types.VpcEndpointTypeInterface)).Set("private_dns_enabled", tf.Bool(true)).
 				Set("subnet_ids", x.Refs(n.SubnetIDs(false))).Set("security_group_ids", x.Refs(groups.IDs(EndpointsGroup)))
 		},

@@ -84,7 +84,7 @@ func (n *Network) addNATGateways() (added []*cloudkit.Resource[ec2types.NatGatew
 			declare: func(x *Export, b *tf.Block, _ ec2types.Address) {
 				n.DependOnInternetGateway(x, b.Set("domain", tf.String("vpc")))
 			},
-		}, n.InternetGateway)
+		}, n.InternetGateway, n.beforeBilling)
 		added = append(added, gateways.add(n.Stack, n.natGateway(subnet, address), subnet, address))
 	}
 	return added

@@ -25,8 +25,11 @@ type routeTable struct {
 	nat *cloudkit.Resource[ec2types.NatGateway]
 }
 
-func (n *Network) addRoutes() {
+func (n *Network) addRoutes(options NetworkOptions) {
 	n.InternetGateway = n.addInternetGateway()
+	if options.AddBeforeNAT != nil {
+		n.beforeBilling = cloudkit.Dependencies{options.AddBeforeNAT(n)}
+	}
 	tables := &ec2Kind[ec2types.RouteTable]{
 		name: "route table", terraformType: "aws_route_table", tagType: ec2types.ResourceTypeRouteTable, list: n.RouteTables,
 	}

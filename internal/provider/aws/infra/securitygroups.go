@@ -41,7 +41,7 @@ func (n *Network) AddSecurityGroups(specs ...SecurityGroupSpec) *SecurityGroups 
 	specs = append(specs, SecurityGroupSpec{Name: EndpointsGroup, Wanted: n.isolated()})
 	groups := &SecurityGroups{n, specs, map[string]*cloudkit.Resource[ec2types.SecurityGroup]{}, cloudkit.NewLazy(n.listTaggedGroups)}
 	for _, g := range specs {
-		name, description := n.LongName(g.Name), "drover: "+g.Name
+		name, description := n.SecurityGroupName(g.Name), "drover: "+g.Name
 		groups.byName[g.Name] = kind.add(n.Stack, ec2Resource[ec2types.SecurityGroup]{
 			name: g.Name, purpose: "allows only the traffic that is needed", wanted: g.Wanted, extraTags: g.Tags,
 			fixes: n.egressFixes, delete: n.deleteSecurityGroup,

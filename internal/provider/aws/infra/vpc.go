@@ -29,6 +29,8 @@ type Network struct {
 	Routes          []*cloudkit.Resource[ec2types.RouteTable]
 
 	private, public []*subnet
+	// beforeBilling is what NAT gateways, their addresses and interface endpoints wait for.
+	beforeBilling cloudkit.Dependencies
 	// existing has every subnet of an existing VPC, and is nil if there is no need to read them.
 	existing *cloudkit.Resource[[]ec2types.Subnet]
 }
@@ -39,6 +41,8 @@ type NetworkOptions struct {
 	DNSHostnames bool
 	// CheckZones is optional. It gets the zones of the file's subnets of an existing VPC, in the file's order.
 	CheckZones func(private, public []string) error
+	// AddBeforeNAT is optional. It may use all but the routes, and returns what the NAT gateways wait for.
+	AddBeforeNAT func(*Network) cloudkit.Dependency
 }
 
 // AddNetwork adds the VPC, its subnets, and their routes to the internet.
@@ -77,7 +81,7 @@ func (s *Stack) AddNetwork(options NetworkOptions) *Network {
 			},
 		}, Terraform[[]ec2types.Subnet]{NotExported: true})
 	}
-	n.addRoutes()
+	n.addRoutes(options)
 	return n
 }
 

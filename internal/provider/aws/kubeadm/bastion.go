@@ -47,8 +47,8 @@ func (c *Cluster) Bastion() *provider.Bastion {
 func bastionConfig(s *infra.Stack) (provider.GroupConfig, error) {
 	instance := s.Settings.Bastion.Instance()
 	instance.Image = s.Inputs.BastionImage
-	userData, err := boot.BastionUserData(s.Inputs.Keys.SSH)
-	revision := cloudkit.Hash(resource.Digest(instance)+userData, 12)
+	userData, login, err := boot.BastionUserData(s.Inputs.Keys.SSH)
+	revision := cloudkit.Hash(resource.Digest(instance)+login, 12)
 	if s.Placeholder {
 		revision, userData = provider.PlaceholderRevision, "#!/bin/sh\nexit 1\n"
 	}
@@ -77,7 +77,7 @@ func addBastion(pools *asg.Pools, needs ...cloudkit.Dependency) *bastion {
 			if state.Name() == "" {
 				return nil
 			}
-			return slices.Concat(b.templateFixes(state), b.machineFixes(state), b.settings.Fixes(state.GroupState))
+			return slices.Concat(b.templateFixes(state), b.userDataFixes(state), b.machineFixes(state), b.settings.Fixes(state.GroupState))
 		},
 		Delete: func(ctx context.Context, state bastionState) error { return pools.DestroyGroup(ctx, state.Group) },
 	}, infra.Terraform[bastionState]{Declare: b.declare, Fixes: func(state bastionState) []cloudkit.Fix {
@@ -108,6 +108,12 @@ func (b *bastion) templateIsCurrent(state bastionState) bool {
 func (b *bastion) templateFixes(state bastionState) []cloudkit.Fix {
 	what := cmp.Or(state.template.Edit, "its launch template, with image "+b.config.Template.Image)
 	return cloudkit.FixIf(!b.templateIsCurrent(state), what, func(ctx context.Context) error { return b.pools.PutGroup(ctx, b.config) })
+}
+
+// userDataFixes is for what a newer drover adds to the user data, which is no reason to replace the machine.
+func (b *bastion) userDataFixes(state bastionState) []cloudkit.Fix {
+	outdated := b.templateIsCurrent(state) && state.template.UserData() != b.config.UserData
+	return cloudkit.FixIf(outdated, "new machines start with this drover", func(ctx context.Context) error { return b.pools.PutGroup(ctx, b.config) })
 }
 
 func (b *bastion) machineFixes(state bastionState) []cloudkit.Fix {

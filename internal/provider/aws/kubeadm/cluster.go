@@ -75,11 +75,15 @@ func (c *Cluster) Resources(inputs provider.InfraInputs) *resource.Graph {
 // addResources adds everything that the cluster can have, in an order in which it can be created.
 func (c *Cluster) addResources(s *infra.Stack) *resources {
 	r := &resources{}
-	r.network = s.AddNetwork(infra.NetworkOptions{CheckZones: c.checkSubnetZones})
-	r.securityGroups = addSecurityGroups(r.network)
+	// AWS bars some accounts from load balancers, which should show before anything else bills.
+	addFirst := func(n *infra.Network) cloudkit.Dependency {
+		r.securityGroups = addSecurityGroups(n)
+		r.loadBalancers = addLoadBalancers(n, r.securityGroups)
+		return r.loadBalancers.internal
+	}
+	r.network = s.AddNetwork(infra.NetworkOptions{CheckZones: c.checkSubnetZones, AddBeforeNAT: addFirst})
 	endpoints := r.network.AddEndpoints(r.securityGroups)
 	r.instanceConnect = tunnel.AddInstanceConnect(r.network, r.securityGroups)
-	r.loadBalancers = addLoadBalancers(r.network, r.securityGroups)
 	beforeRules := cloudkit.Dependencies{r.instanceConnect.Listing()}
 	if s.Inputs.Destroy {
 		// Controllers' security groups can be deleted once the cluster's rules no longer refer to them.
@@ -116,7 +120,9 @@ func (c *Cluster) addResources(s *infra.Stack) *resources {
 	}
 	r.bastion = addBastion(r.pools, r.pools.AddUnusedTemplates(), rules, routes, r.network.AllSubnets(),
 		r.securityGroups.Named(bastionGroup), r.loadBalancers.byRole[nodegroup.Bastion])
+	r.pools.AddReleases()
 	r.pools.AddExistingGroupsExport(r.pools)
+	s.Graph.Note(c.lateConsoles)
 	return r
 }
 

@@ -25,12 +25,14 @@ type loadBalancerState struct {
 	arn, host, hostedZone string
 	listeners             []elbtypes.Listener
 	crossZone             bool
+	provisioning          bool
 	tags                  cloudkit.Tags
 }
 
 func stateOf(b elbtypes.LoadBalancer) loadBalancerState {
 	return loadBalancerState{
 		arn: cloudkit.Deref(b.LoadBalancerArn), host: cloudkit.Deref(b.DNSName), hostedZone: cloudkit.Deref(b.CanonicalHostedZoneId),
+		provisioning: cloudkit.Deref(b.State).Code == elbtypes.LoadBalancerStateEnumProvisioning,
 	}
 }
 
@@ -230,7 +232,24 @@ func (b loadBalancer) fixes(state loadBalancerState) []cloudkit.Fix {
 			}))
 		})...)
 	}
-	return append(fixes, b.tagFixes(state.arn, b.name, state.tags)...)
+	// It takes minutes, which would otherwise come out of the first machine's joinTimeout.
+	wait := cloudkit.FixIf(state.provisioning, "wait until it is active", func(ctx context.Context) error { return b.awaitActive(ctx, state.arn) })
+	return slices.Concat(fixes, b.tagFixes(state.arn, b.name, state.tags), wait)
+}
+
+func (b loadBalancer) awaitActive(ctx context.Context, arn string) error {
+	return awsapi.Wait(ctx, awsapi.ProvisionTimeout, func() (string, error) {
+		out, err := b.ELB.DescribeLoadBalancers(ctx, &elb.DescribeLoadBalancersInput{LoadBalancerArns: []string{arn}})
+		for _, found := range cloudkit.Deref(out).LoadBalancers {
+			switch state := cloudkit.Deref(found.State); state.Code {
+			case elbtypes.LoadBalancerStateEnumProvisioning:
+				return "it is still being provisioned", nil
+			case elbtypes.LoadBalancerStateEnumFailed:
+				return "", fmt.Errorf("%s failed (%s); delete it, and run this again", arn, cloudkit.Deref(state.Reason))
+			}
+		}
+		return "", err
+	})
 }
 
 func (b loadBalancer) declare(x *infra.Export, state loadBalancerState) {

@@ -56,7 +56,10 @@ func AddInstanceConnect(n *infra.Network, groups *infra.SecurityGroups) *Instanc
 			if e.InstanceConnectEndpointId == nil {
 				return nil
 			}
-			return n.EC2TagFixes(awsapi.Summarize(e), n.TagsFor(instanceConnectName))
+			// It takes minutes, which would otherwise come out of the first machine's joinTimeout.
+			awaited := n.File.API.Private && e.State != ec2types.Ec2InstanceConnectEndpointStateCreateComplete
+			wait := cloudkit.FixIf(awaited, "wait for it", func(ctx context.Context) error { return cloudkit.Err(c.wait(ctx)) })
+			return append(n.EC2TagFixes(awsapi.Summarize(e), n.TagsFor(instanceConnectName)), wait...)
 		},
 		Delete: func(ctx context.Context, e connectEndpoint) error {
 			in := &ec2.DeleteInstanceConnectEndpointInput{InstanceConnectEndpointId: e.InstanceConnectEndpointId}
@@ -127,14 +130,37 @@ func (c *InstanceConnect) find(ctx context.Context) (connectEndpoint, bool, erro
 	}
 	switch id := cloudkit.Deref(used.InstanceConnectEndpointId); {
 	case used.State == ec2types.Ec2InstanceConnectEndpointStateCreateFailed:
-		err = fmt.Errorf("%s failed (%s); delete it, and run this again", id, cloudkit.Deref(used.StateMessage))
+		err = creationFailure(used)
+	case all.unavailable != nil && c.isOnlyWayToNewAPI():
+		err = c.File.Problem("api.private", "drover could not reach a private API, because EC2 Instance Connect Endpoints are not available (%v); %s",
+			all.unavailable, c.otherWaysToAPI())
 	case cloudkit.Deref(used.PreserveClientIp):
 		err = fmt.Errorf("%s preserves client IP addresses, which machines do not allow; turn that off, or use aws.bastion", id)
 	}
 	return own, exists || isShared || all.unavailable != nil, err
 }
 
-// create does not wait for the endpoint, which takes minutes. The first tunnel does.
+func creationFailure(e connectEndpoint) error {
+	return fmt.Errorf("%s failed (%s); delete it, and run this again", cloudkit.Deref(e.InstanceConnectEndpointId), cloudkit.Deref(e.StateMessage))
+}
+
+// isOnlyWayToNewAPI is false once the API is private, so that an outage of the service stops no plan. EKS's can
+// also be reached from its own network, which in a new VPC has no way in.
+func (c *InstanceConnect) isOnlyWayToNewAPI() bool {
+	if c.File.EKS != nil {
+		return c.File.API.Private && c.OwnsVPC() && c.Placement().Server == ""
+	}
+	return c.File.API.Private && !c.Placement().Private
+}
+
+func (c *InstanceConnect) otherWaysToAPI() string {
+	if c.File.EKS != nil {
+		return "write api.allow in its place"
+	}
+	return "add aws.bastion, or write api.allow in its place"
+}
+
+// create does not wait for the endpoint. Unless the API is private, the first tunnel does.
 func (c *InstanceConnect) create(ctx context.Context) (state connectEndpoint, err error) {
 	find := func() (exists bool, err error) {
 		all, err := c.list(ctx)
@@ -180,6 +206,8 @@ func (c *InstanceConnect) wait(ctx context.Context) (endpoint connectEndpoint, e
 			return "", errors.Join(errors.New("the VPC has no EC2 Instance Connect Endpoint; `drover up` creates one, and with aws.bastion none is needed"), all.unavailable)
 		case found.State == ec2types.Ec2InstanceConnectEndpointStateCreateInProgress:
 			return "the EC2 Instance Connect Endpoint is being created", nil
+		case found.State == ec2types.Ec2InstanceConnectEndpointStateCreateFailed:
+			return "", creationFailure(found)
 		}
 		endpoint = found
 		return "", nil
