@@ -44,7 +44,7 @@ func (a *app) initCommand() *cobra.Command {
 // starter returns a new cluster's file. With withKey, it also writes a key pair beside the file.
 func (a *app) starter(ctx context.Context, target spec.TargetName, name string, withKey bool) ([]byte, error) {
 	factory := factoryOf(target)
-	var account string
+	var account spec.Account
 	if factory.Account != nil {
 		account = factory.Account(ctx)
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/drover-project/drover/internal/cluster"
 	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/cluster/state"
+	"github.com/drover-project/drover/internal/spec"
 )
 
 func (a *app) upCommand() *cobra.Command {
@@ -48,7 +49,7 @@ func (a *app) upCommand() *cobra.Command {
 
 // offerDefault writes the file only once the operator has agreed to the cluster.
 func (a *app) offerDefault(ctx context.Context, options cluster.Options, output *format) error {
-	starter, err := Providers().Starter(factories[0].Config.Name, defaultName, "")
+	starter, err := Providers().Starter(factories[0].Config.Name, defaultName, spec.Account{})
 	if err != nil {
 		return err
 	}

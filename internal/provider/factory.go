@@ -28,8 +28,8 @@ type Factory struct {
 	TokenPrefix string
 	Token       func(ctx context.Context, cluster, region, profile string) (token string, expires time.Time, err error)
 
-	// Account returns the account that `drover init` writes into a new file, or "".
-	Account func(ctx context.Context) string
+	// Account returns the account that `drover init` writes into a new file, as far as it is known.
+	Account func(ctx context.Context) spec.Account
 	// CreateKey is `drover init --key`. It writes a key pair to path, and returns the file with the key named in it.
 	CreateKey func(starter []byte, cluster, path string) ([]byte, error)
 	// Commands returns the provider's own commands.

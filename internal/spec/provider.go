@@ -82,8 +82,12 @@ type Provider struct {
 	SplitSecrets func(Instance) (public Instance, secrets []string)
 
 	// Starter is the provider's section in the file that `drover init` writes. It is a text/template
-	// that can use .Name and .Account. StarterMachine is the machine type of that file's pool.
+	// that can use .Name and .Account. StarterMachine is the type of that file's machines.
 	Starter, StarterMachine string
+	// StarterAPI, if set, replaces the lines under api in that file.
+	StarterAPI string
+	// StarterSize is the size of its pool, if that is not 2.
+	StarterSize int
 }
 
 // noProvider is used for a file that selects no provider, or several. It allows every field.

@@ -74,7 +74,7 @@ func TestANewProviderGetsASchemaAndAStarterFile(t *testing.T) {
 	if err != nil || !strings.Contains(string(schema), "The data centre.") || !strings.Contains(string(schema), `"cores"`) {
 		t.Errorf("the schema lacks acme's fields: %v", err)
 	}
-	starter, err := withAcme.Starter("acme", "shop", "")
+	starter, err := withAcme.Starter("acme", "shop", spec.Account{})
 	if err != nil {
 		t.Fatal(err)
 	}

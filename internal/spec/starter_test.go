@@ -2,19 +2,21 @@ package spec_test
 
 import (
 	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/drover-project/drover/internal/spec"
 	"github.com/drover-project/drover/internal/spec/spectest"
+	"github.com/drover-project/drover/internal/spec/yamlpos"
 )
 
 func starter(t testing.TB, target spec.TargetName, name string) string {
 	t.Helper()
-	file, err := spectest.Providers.Starter(target, name, "")
+	file, err := spectest.Providers.Starter(target, name, spec.Account{})
 	if err != nil {
 		t.Fatal(err)
 	}
-	return string(file)
+	return strings.ReplaceAll(string(file), yamlpos.RangePlaceholder, "203.0.113.7/32")
 }
 
 func TestStartersAreValidWithOrWithoutTheirCommentedSettings(t *testing.T) {
@@ -36,10 +38,10 @@ func TestStarterNames(t *testing.T) {
 	for _, name := range []string{"null", "007", "my-shop"} {
 		same(t, mustRead(t, starter(t, "local", name)).Name, name)
 	}
-	if _, err := spectest.Providers.Starter("local", "a\nprotect: false", ""); err == nil {
+	if _, err := spectest.Providers.Starter("local", "a\nprotect: false", spec.Account{}); err == nil {
 		t.Error("a bad name was accepted")
 	}
-	if _, err := spectest.Providers.Starter("gke", "shop", ""); err == nil {
+	if _, err := spectest.Providers.Starter("gke", "shop", spec.Account{}); err == nil {
 		t.Error("an unknown target was accepted")
 	}
 }

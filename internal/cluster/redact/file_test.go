@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
+	"github.com/drover-project/drover/internal/spec"
 	"github.com/drover-project/drover/internal/spec/spectest"
 )
 
@@ -153,7 +154,7 @@ func TestAFileWithoutSecretsStaysByteForByte(t *testing.T) {
 		}
 	}
 	for _, target := range spectest.Providers {
-		starter, err := spectest.Providers.Starter(target.Name, "shop", "")
+		starter, err := spectest.Providers.Starter(target.Name, "shop", spec.Account{})
 		if err != nil {
 			t.Fatal(err)
 		}

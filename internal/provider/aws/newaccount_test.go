@@ -63,7 +63,7 @@ func TestBarredLoadBalancersStopUpBeforeAnythingBills(t *testing.T) {
 				r.fails(r.tryUp(file, cluster.Options{}), "OperationNotPermitted", "open a case")
 				for _, action := range []string{"AllocateAddress", "CreateNatGateway", "CreateVpcEndpoint", "CreateAutoScalingGroup"} {
 					// S3's endpoint is free.
-if slices.ContainsFunc(r.callsOf(action), func(c awsdouble.Call) bool { return !strings.HasSuffix(c.Subject, "s3") }) {
+					if slices.ContainsFunc(r.callsOf(action), func(c awsdouble.Call) bool { return !strings.HasSuffix(c.Subject, "s3") }) {
 						t.Errorf("it called %s", action)
 					}
 				}

@@ -218,8 +218,14 @@ func ParseDuration(text string) (time.Duration, error) {
 	return parsed, nil
 }
 
+// RangePlaceholder stands in a starter file for a range that only its user knows.
+const RangePlaceholder = "YOUR-ADDRESS/32"
+
 // ParseRange parses an IPv4 range in CIDR form. Its error says what to write instead.
 func ParseRange(text string) (netip.Prefix, error) {
+	if text == RangePlaceholder {
+		return netip.Prefix{}, errors.New("replace this placeholder with the public address that you connect from, such as 203.0.113.7/32")
+	}
 	prefix, err := netip.ParsePrefix(text)
 	if err != nil {
 		if addr, err := netip.ParseAddr(text); err == nil && addr.Is4() {

@@ -26,11 +26,11 @@ func TestACallsRefusalGetsItsRemedyAndKeepsItsCode(t *testing.T) {
 
 func TestAFailedActivityGetsItsRemedyWithoutACode(t *testing.T) {
 	for message, want := range map[string]string{
-		"You have requested more vCPU capacity than your current vCPU limit of 5 allows. Launching EC2 instance failed.":  "L-1216C47A",
-		"Max spot instance count exceeded. Launching EC2 instance failed.":                                                "L-34B43A08",
-		"Your account is currently being verified. Launching EC2 instance failed.":                                        "still verifying",
-		"The specified image is not eligible for Free Tier.":                                                              "another image",
-		"OptInRequired: In order to use this AWS Marketplace product you need to accept terms and subscribe.": "subscribe to the image",
+		"You have requested more vCPU capacity than your current vCPU limit of 5 allows. Launching EC2 instance failed.": "L-1216C47A",
+		"Max spot instance count exceeded. Launching EC2 instance failed.":                                               "L-34B43A08",
+		"Your account is currently being verified. Launching EC2 instance failed.":                                       "still verifying",
+		"The specified image is not eligible for Free Tier.":                                                             "another image",
+		"OptInRequired: In order to use this AWS Marketplace product you need to accept terms and subscribe.":            "subscribe to the image",
 	} {
 		if got := WithRemedy(message); !strings.Contains(strings.TrimPrefix(got, message), want) {
 			t.Errorf("got %q", got)

@@ -35,6 +35,7 @@ import (
 
 	"github.com/drover-project/drover/internal/provider/aws/calls"
 	"github.com/drover-project/drover/internal/provider/cloudkit"
+	"github.com/drover-project/drover/internal/spec"
 )
 
 // LoadConfig reads the SDK's usual settings. It makes no API calls.
@@ -56,15 +57,22 @@ func LoadProfile(ctx context.Context, region, profile string) (aws.Config, error
 	return LoadConfig(ctx, region, config.WithSharedConfigProfile(profile))
 }
 
-// DefaultAccount returns the account of the user's credentials, or "" if there are none.
-func DefaultAccount(ctx context.Context) string {
+// DefaultAccount returns the account of the user's credentials, and the region of their environment or profile.
+func DefaultAccount(ctx context.Context) (account spec.Account) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	loaded, err := LoadConfig(ctx, "", config.WithDefaultRegion("us-east-1"), config.WithEC2IMDSClientEnableState(imds.ClientDisabled))
+	loaded, err := LoadConfig(ctx, "", config.WithEC2IMDSClientEnableState(imds.ClientDisabled))
 	if err != nil {
-		return ""
+		return account
 	}
-	account, _ := Connect(loaded).CallerAccount(ctx) // a file is valid without it
+	account.Region = loaded.Region
+	if loaded.Region == "" {
+		// The providers of credentials keep the region that they were loaded with.
+		loaded, err = LoadConfig(ctx, "us-east-1", config.WithEC2IMDSClientEnableState(imds.ClientDisabled))
+	}
+	if err == nil {
+		account.ID, _ = Connect(loaded).CallerAccount(ctx) // a file is valid without it
+	}
 	return account
 }
 

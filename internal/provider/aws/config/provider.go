@@ -6,19 +6,22 @@ import (
 
 	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/spec"
+	"github.com/drover-project/drover/internal/spec/yamlpos"
 )
 
 const (
 	defaultMachine = "m7i.large"
+	// starterMachine has the same size, and is one of the few types that an account on the Free plan launches.
+	starterMachine = "m7i-flex.large"
 	// Each public subnet is a sixteenth of the node range, and the smallest that AWS allows is a /28.
 	smallestNodeRange = 24
 )
 
 const sharedStarter = `
-  region: eu-west-1
+  region: {{or .Account.Region "eu-west-1"}}
   # Credentials for any other account are refused.
-{{- if .Account}}
-  account: "{{.Account}}"
+{{- if .Account.ID}}
+  account: "{{.Account.ID}}"
 {{- else}}
   # account: "123456789012"
 {{- end}}`
@@ -35,8 +38,10 @@ var AWSProvider = withSharedFields(&spec.Provider{
 	SetDefaults:     func(c *spec.Cluster) { c.ControlPlane.Size = 3 },
 	CloudController: CloudController,
 
-	Starter: "aws:" + sharedStarter + `
-  # nat: per-zone  # or single, or none
+	Starter: `# The five machines below need 10 vCPUs, and a roll adds 2 for each pool that it surges. A new account
+# may have only 5, and ` + "`drover plan`" + ` then says how to ask for more.
+aws:` + sharedStarter + `
+  # nat: per-zone  # or single, which costs a third as much
   # ingress: {http: 30080, https: 30443}
 `,
 })
@@ -51,7 +56,14 @@ var EKSProvider = withSharedFields(&spec.Provider{
 	PoolInstance: spec.FieldsFrom(Instance{Hardware: Hardware{Disk: defaultDisk}, OS: AL2023}),
 	PoolGroup:    spec.FieldsFrom(DefaultGroup),
 
-	Starter: "eks:" + sharedStarter + `
+	StarterAPI: `  # https://checkip.amazonaws.com shows your address.
+  allow: [` + yamlpos.RangePlaceholder + `]
+  # private: true`,
+	StarterSize: 1,
+	Starter: `# The one machine below, and a second during a roll, fit the 5 vCPUs that a new account may have.
+# Production needs more of both.
+eks:` + sharedStarter + `
+  # nat: per-zone  # or single, which costs a third as much
   # To add pools to a cluster that exists, name it with ` + "`cluster`, and take out `api`" + ` below.
   # addons: {metrics-server: {}}
 `,
@@ -63,7 +75,7 @@ func withSharedFields(p *spec.Provider) *spec.Provider {
 	p.Autoscale = spec.FieldsFrom(Scaling{})
 	p.Presets = presets
 	p.DefaultMachine = defaultMachine
-	p.StarterMachine = defaultMachine
+	p.StarterMachine = starterMachine
 	p.SmallestNodeRange = smallestNodeRange
 	p.Alternatives = func(instance spec.Instance) []string { return InstanceOf(instance).Alternatives }
 	p.SplitSecrets = splitSecrets
