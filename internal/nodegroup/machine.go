@@ -46,6 +46,9 @@ type Machine struct {
 	Boot         BootStatus        `json:"boot,omitzero"`
 	LoadBalancer LoadBalancerState `json:"balancing,omitempty"`
 	Marks        Marks             `json:"marks,omitzero"`
+	// ServiceTarget is set on a machine that is being removed, while it is a target of a load balancer that a
+	// controller has made for a Service. That controller deregisters it once its node is cordoned.
+	ServiceTarget bool `json:"-"`
 	// Unlisted is set on a host that is no longer in the file. It is Unwanted, whatever its marks say.
 	Unlisted bool `json:"unlisted,omitempty"`
 	// Unreachable is set for a host that does not answer.

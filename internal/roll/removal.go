@@ -168,8 +168,10 @@ func (p *pool) cordon(m *member, _ time.Time) bool {
 }
 
 func (p *pool) deregister(m *member, deadline time.Time) bool {
-	switch {
-	case m.LoadBalancer == nodegroup.NoLoadBalancer, m.LoadBalancer == nodegroup.Deregistered:
+	switch out := m.LoadBalancer == nodegroup.NoLoadBalancer || m.LoadBalancer == nodegroup.Deregistered; {
+	case out && m.ServiceTarget && !p.passedOrWake(deadline.Add(-p.Roll.DrainTimeout/2)):
+		// Their controller may never deregister it, so half of the time is kept for the drain.
+	case out:
 		return true
 	case p.group.Role == nodegroup.ControlPlane && !p.has((*member).serving):
 		// The drain needs the API, and its clients have nowhere else to go.

@@ -63,6 +63,7 @@ type Fleet struct {
 	templates cache[Template]
 	launching cache[int]
 	grownAt   cache[time.Time]
+	services  atomic.Pointer[serviceTargetGroups]
 	// listedAt is when the last listing began. It is nil if something has been changed since.
 	listedAt atomic.Pointer[time.Time]
 }

@@ -141,10 +141,13 @@ func (f *Fleet) ListAll(ctx context.Context, convert func(context.Context, awsap
 		}
 		return cloudkit.Concurrently(ctx, calls...)
 	})...)
-	for i, m := range cloudkit.Deref(l).Machines {
+	if err != nil {
+		return nil, err
+	}
+	for i, m := range l.Machines {
 		l.Machines[i].Boot = f.bootStatus(m)
 	}
-	return l, err
+	return l, f.findServiceTargets(ctx, l.Machines)
 }
 
 // UserData is what its machines start with.

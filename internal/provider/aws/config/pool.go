@@ -114,7 +114,7 @@ var DefaultGroup = Group{Health: Health{Check: "ec2", Grace: 5 * time.Minute}, H
 
 // Health is an Auto Scaling group's health check.
 type Health struct {
-	Check string        `json:"check" jsonschema:"enum=ec2,enum=balancer" jsonschema_description:"The health check type: ec2, the default, or balancer, which adds the checks of the pool's load balancers. AWS may then replace a machine that a roll has deregistered, and the roll still ends at the right size."`
+	Check string        `json:"check" jsonschema:"enum=ec2,enum=balancer" jsonschema_description:"The health check type: ec2, the default, or balancer, which adds the checks of the pool's load balancers. A roll turns those off while it has a machine deregistered."`
 	Grace time.Duration `json:"grace" jsonschema_description:"The grace period before a new machine's health is checked. The default is 5m."`
 }
 
