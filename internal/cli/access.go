@@ -121,12 +121,15 @@ func (a *app) tunnelCommand() *cobra.Command {
 }
 
 func tokenCommand() *cobra.Command {
-	var cluster, region, profile string
+	var request provider.TokenRequest
 	cmd := &cobra.Command{
 		Use: "token --cluster NAME", Short: "Give kubectl a credential for EKS or OKE", Args: cobra.NoArgs,
 		Long: "Print a short-lived credential for a cloud's cluster, in the form that kubectl\nreads. The kubeconfig of such a cluster runs this. It needs no cluster file.",
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			token, expires, err := tokenFactory(cluster).Token(cmd.Context(), cluster, region, profile)
+			if request.RoleARN == "" && request.ExternalID+request.SessionName != "" {
+				return errors.New("--external-id and --session-name need --role-arn")
+			}
+			token, expires, err := tokenFactory(request.Cluster).Token(cmd.Context(), request)
 			if err != nil {
 				return err
 			}
@@ -136,9 +139,12 @@ func tokenCommand() *cobra.Command {
 			})
 		},
 	}
-	cmd.Flags().StringVar(&cluster, "cluster", "", "the cluster's `name` on EKS, or its OCID")
-	cmd.Flags().StringVar(&region, "region", "", "its `region`")
-	cmd.Flags().StringVar(&profile, "profile", "", "the `name` of a profile in the cloud's settings")
+	cmd.Flags().StringVar(&request.Cluster, "cluster", "", "the cluster's `name` on EKS, or its OCID")
+	cmd.Flags().StringVar(&request.Region, "region", "", "its `region`")
+	cmd.Flags().StringVar(&request.Profile, "profile", "", "the `name` of a profile in the cloud's settings")
+	cmd.Flags().StringVar(&request.RoleARN, "role-arn", "", "on EKS, the `ARN` of a role to assume first")
+	cmd.Flags().StringVar(&request.ExternalID, "external-id", "", "the external `id` for that role")
+	cmd.Flags().StringVar(&request.SessionName, "session-name", "", "the `name` of that role's session")
 	_ = cmd.MarkFlagRequired("cluster") // the flag exists
 	return cmd
 }

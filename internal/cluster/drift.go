@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"context"
-	"sync"
 	"time"
 
 	"github.com/drover-project/drover/internal/cluster/state"
@@ -34,9 +33,16 @@ func (c connection) inspect(ctx context.Context, stored state.Stored, catalog st
 		return none
 	}
 	graph := c.Infra.Resources(infraInputs(c.File, Options{}, in, false))
-	found := sync.OnceValue(func() resource.Findings { return graph.Inspect(ctx) })
-	go found()
-	return inspection{time.Now(), found}
+	var found resource.Findings
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		found = graph.Inspect(ctx)
+	}()
+	return inspection{time.Now(), func() resource.Findings {
+		<-done
+		return found
+	}}
 }
 
 // withEditedGroups completes the drift of resources. The result is never nil, so that its JSON is a list.

@@ -26,7 +26,7 @@ type Factory struct {
 	// Token makes a credential for a managed cluster whose name or id starts with TokenPrefix. The
 	// longest prefix wins.
 	TokenPrefix string
-	Token       func(ctx context.Context, cluster, region, profile string) (token string, expires time.Time, err error)
+	Token       func(ctx context.Context, request TokenRequest) (token string, expires time.Time, err error)
 
 	// Account returns the account that `drover init` writes into a new file, as far as it is known.
 	Account func(ctx context.Context) spec.Account
@@ -52,4 +52,11 @@ type UnmanagedGroups struct {
 	// Flag selects groups by name, and Flag + "-tag" by their tags. Kind names a group in the help.
 	Flag, Kind string
 	Open       func(ctx context.Context, region string, names []string, tags map[string]string) (nodegroup.Driver, error)
+}
+
+// TokenRequest has the flags of `drover token`. Only Cluster is required.
+type TokenRequest struct {
+	Cluster, Region, Profile string
+	// RoleARN is a role to assume first, on AWS.
+	RoleARN, ExternalID, SessionName string
 }

@@ -55,7 +55,7 @@ func (c *Cloud) record(call Call) {
 }
 
 var (
-	readOnlyAction   = regexp.MustCompile(`^(Describe|Get|Head|List|OpenTunnel)`)
+	readOnlyAction   = regexp.MustCompile(`^(AssumeRole|Describe|Get|Head|List|OpenTunnel)`)
 	subjectParameter = regexp.MustCompile(`(Names?|Ids?|Arns?|ARNs|CidrBlock|Url|Prefix|Port|IpPermissions|Filters?|prefix)$`)
 )
 

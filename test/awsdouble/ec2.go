@@ -20,6 +20,8 @@ type ec2State struct {
 	templates        table[*launchTemplate]
 	volumes          table[*volume]
 	instances        table[*instance]
+	flowLogs         table[*flowLog]
+	reservations     table[*reservation]
 	keyPairs         []string
 	tunnelHost       string
 	publicAddresses  int // how many were given out
@@ -44,7 +46,7 @@ var (
 
 	allKinds = []kind{
 		imageKind, vpcKind, subnetKind, gatewayKind, natKind, addressKind, routeTableKind, endpointKind, connectEndpointKind,
-		interfaceKind, securityGroupKind, ruleKind, templateKind, volumeKind, instanceKind,
+		interfaceKind, securityGroupKind, ruleKind, templateKind, volumeKind, instanceKind, flowLogKind, reservationKind,
 	}
 )
 
@@ -65,6 +67,8 @@ func (c *Cloud) initEC2() {
 	c.templates.init(c, templateKind)
 	c.volumes.init(c, volumeKind)
 	c.instances.init(c, instanceKind)
+	c.flowLogs.init(c, flowLogKind)
+	c.reservations.init(c, reservationKind)
 	c.publishBuiltInImages()
 }
 
@@ -132,6 +136,10 @@ func ec2Service() *service {
 		"DeleteLaunchTemplate":             {deleteTemplate, template},
 		"CreateLaunchTemplateVersion":      {createTemplateVersion, template + " LaunchTemplateData VersionDescription SourceVersion" + token},
 		"DescribeLaunchTemplateVersions":   {describeTemplateVersions, template + " LaunchTemplateVersion MinVersion MaxVersion" + listed},
+		"CreateFlowLogs":                   {createFlowLogs, "ResourceId ResourceType TrafficType LogDestinationType LogDestination LogGroupName DeliverLogsPermissionArn LogFormat MaxAggregationInterval" + tagged + token},
+		"DescribeFlowLogs":                 {describeFlowLogs, "FlowLogId" + listed},
+		"DeleteFlowLogs":                   {deleteFlowLogs, "FlowLogId"},
+		"DescribeCapacityReservations":     {describeReservations, "CapacityReservationId" + listed},
 		"CreateVolume":                     {createVolume, "AvailabilityZone Size VolumeType Iops Throughput Encrypted KmsKeyId" + tagged + token},
 		"DescribeVolumes":                  {describeVolumes, "VolumeId" + listed},
 		"DeleteVolume":                     {deleteVolume, "VolumeId"},
@@ -157,7 +165,7 @@ var creates = map[string]kind{
 	"CreateNatGateway": natKind, "CreateRouteTable": routeTableKind, "CreateVpcEndpoint": endpointKind,
 	"CreateInstanceConnectEndpoint": connectEndpointKind, "CreateSecurityGroup": securityGroupKind,
 	"AuthorizeSecurityGroupIngress": ruleKind, "AuthorizeSecurityGroupEgress": ruleKind,
-	"CreateLaunchTemplate": templateKind, "CreateVolume": volumeKind,
+	"CreateLaunchTemplate": templateKind, "CreateVolume": volumeKind, "CreateFlowLogs": flowLogKind,
 }
 
 // authorizeEC2 needs the action to be allowed on everything that it names, and on what it makes. The

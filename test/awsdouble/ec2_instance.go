@@ -27,6 +27,7 @@ type instance struct {
 	port          *networkInterface
 	volumes       []*volume
 	profile       *profile
+	reservation   *reservation
 	keyPair       string
 	hostnameType  string
 	userData      []byte

@@ -72,10 +72,11 @@ func checkTemplateData(data *params) {
 	}
 	data.only(`ImageId InstanceType KeyName IamInstanceProfile SecurityGroupId NetworkInterface UserData BlockDeviceMapping
 		TagSpecification MetadataOptions PrivateDnsNameOptions InstanceMarketOptions Monitoring EbsOptimized
-		CreditSpecification CpuOptions MaintenanceOptions InstanceInitiatedShutdownBehavior`)
+		CapacityReservationSpecification CreditSpecification CpuOptions MaintenanceOptions InstanceInitiatedShutdownBehavior`)
 	if id := data.str("ImageId"); data.has("ImageId") && !imageID.MatchString(id) && !strings.HasPrefix(id, parameterPrefix) {
 		refuse("InvalidAMIID.Malformed", "The image ID '%s' is not valid", data.str("ImageId"))
 	}
+	checkReservationData(data.at("CapacityReservationSpecification"))
 	userDataOf(data)
 	templateTags(data)
 	metadataOptionsOf(data)

@@ -84,6 +84,7 @@ func (c *Cloud) volumeView(v *volume) doc {
 func createVolume(r *request) doc {
 	r.in.need("Size")
 	v := &volume{volumeSpec: volumeSpecOf(r.in, "Size", "gp2"), zone: checkZone(r.in.need("AvailabilityZone")), creating: true}
+	r.requireVolumeKey(v.key)
 	r.volumes.add(v, r.newTags(), v.zone)
 	r.after(0, func() { v.creating = false })
 	return r.volumeView(v)
@@ -114,6 +115,7 @@ func attachVolume(r *request) doc {
 	v, i := r.volumes.get(r.in.need("VolumeId")), r.instances.get(r.in.need("InstanceId"))
 	device := r.in.matching("Device", deviceName)
 	v.requireDetached()
+	r.requireVolumeKey(v.key)
 	switch {
 	case !oneOf(i.state, running, stopped):
 		refuse("IncorrectState", "Instance '%s' is not 'running'.", i.id)

@@ -49,6 +49,8 @@ func TestScenarios(t *testing.T) {
 		{"a versioned bucket keeps what is deleted", Options{}, versions},
 		{"KMS keys protect objects", Options{}, keys},
 		{"roles are deleted last", Options{}, roles},
+		{"roles are assumed, and keys are granted", Options{}, rolesAndGrants},
+		{"flow logs and reservations are described", Options{}, flowLogsAndReservations},
 		{"records change in batches", Options{}, records},
 		{"new resources are eventually consistent", Options{Lag: 5 * time.Second, PageSize: 2}, lags},
 		{"a network is deleted in dependency order", slow, networks},

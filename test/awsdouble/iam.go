@@ -46,6 +46,7 @@ func iamService() *service {
 		operations: map[string]operation{
 			"CreateRole":                    {createRole, "RoleName Path AssumeRolePolicyDocument Description MaxSessionDuration PermissionsBoundary Tags"},
 			"GetPolicy":                     {getPolicy, "PolicyArn"},
+			"CreateServiceLinkedRole":       {createLinkedRole, "AWSServiceName"},
 			"GetRole":                       {getRole, "RoleName"},
 			"DeleteRole":                    {deleteRole, "RoleName"},
 			"ListRoles":                     {listRoles, "PathPrefix" + paged},
@@ -90,6 +91,8 @@ func authorizeIAM(r *request) {
 		on.arn = iamARN("instance-profile" + path + in.str("InstanceProfileName"))
 	case in.has("RoleName"):
 		on.arn = iamARN("role" + path + in.str("RoleName"))
+	case in.has("AWSServiceName"):
+		on.arn = linkedRoleARN(in.str("AWSServiceName"), scalingRoleName)
 	case in.has("PolicyArn"):
 		on.arn = in.str("PolicyArn")
 	case in.has(providerParameter):

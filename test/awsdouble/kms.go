@@ -11,6 +11,7 @@ type kmsKey struct {
 	created, deletion    time.Time
 	rotationDays         int // 0 if it does not rotate
 	tags                 tags
+	grants               []*keyGrant
 	policy               *policy // nil is the default, which leaves everything to IAM
 }
 
@@ -26,6 +27,9 @@ func kmsService() *service {
 			"CreateKey":            {createKey, "Description Policy Tags KeySpec KeyUsage"},
 			"DescribeKey":          {describeKey, "KeyId"},
 			"UpdateKeyDescription": {updateKeyDescription, "KeyId Description"},
+			"CreateGrant":          {createGrant, "KeyId Name GranteePrincipal RetiringPrincipal Operations"},
+			"ListGrants":           {listGrants, "KeyId GrantId GranteePrincipal Limit Marker"},
+			"RetireGrant":          {retireGrant, "KeyId GrantId"},
 			"ListKeys":             {listKeys, "Limit Marker"},
 			"CreateAlias":          {createAlias, "AliasName TargetKeyId"},
 			"DeleteAlias":          {deleteAlias, "AliasName"},
@@ -48,6 +52,9 @@ func authorizeKMS(r *request) {
 		if len(added) > 0 {
 			r.require("kms:TagResource", resource{arn: regionalARN("kms", "key/*")}.tagging(added))
 		}
+	case "RetireGrant": // the grant says who may
+	case "CreateGrant":
+		r.requireOn(r.keyResource(r.namedKey()).with("kms:GranteePrincipal", r.in.str("GranteePrincipal")))
 	case "CreateAlias", "DeleteAlias":
 		r.requireOn(resource{arn: regionalARN("kms", r.in.need("AliasName"))})
 		r.requireOn(r.keyResource(r.namedKey()))

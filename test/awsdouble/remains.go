@@ -63,6 +63,11 @@ func (c *Cloud) Remains() (all []string) {
 				add("key", k.id, k.tags["Name"])
 			}
 		}
+		for _, k := range c.kmsKeys {
+			for _, g := range k.grants {
+				add("grant", k.id, g.name)
+			}
+		}
 		for name, k := range c.aliases {
 			add("alias", k.id, name)
 		}

@@ -144,10 +144,13 @@ func (c *Cloud) tryModels(g *group, s *subnet, o *outcome) {
 		if o.failure == "" && c.refuseLaunch != nil {
 			o.failure = c.refuseLaunch(g.name, o.model, s.zone, o.spot)
 		}
+		reserved, refusal := c.reservationFor(b, o.model, s)
+		o.failure = cmp.Or(o.failure, c.diskKeyRefusal(b), refusal)
 		if o.failure != "" {
 			continue
 		}
 		o.instance = c.launch(b, o.model, s, o.spot, inherited)
+		o.instance.reservation = reserved
 		o.instance.membership = membership{group: g, lifecycle: launching, protected: g.protectNew, source: b.source()}
 		g.members = append(g.members, o.instance)
 		return

@@ -3,8 +3,11 @@ package awsdouble
 func stsService() *service {
 	return &service{
 		name: "sts", version: "2011-06-15", wireProtocol: queryProtocol(),
-		authorize:  func(*request) {}, // no policy can deny GetCallerIdentity
-		operations: map[string]operation{"GetCallerIdentity": {getCallerIdentity, ""}},
+		authorize: func(*request) {}, // no policy can deny GetCallerIdentity, and AssumeRole has its own rules
+		operations: map[string]operation{
+			"GetCallerIdentity": {getCallerIdentity, ""},
+			"AssumeRole":        {assumeRole, "RoleArn RoleSessionName ExternalId DurationSeconds"},
+		},
 	}
 }
 

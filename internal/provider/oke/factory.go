@@ -22,12 +22,15 @@ var Factory = provider.Factory{
 		return New(file, config)
 	},
 	TokenPrefix: "ocid1.",
-	Token: func(_ context.Context, cluster, region, profile string) (string, time.Time, error) {
-		config, err := oci.LoadConfig(region, profile)
+	Token: func(_ context.Context, request provider.TokenRequest) (string, time.Time, error) {
+		if request.RoleARN != "" {
+			return "", time.Time{}, provider.UnsupportedError("--role-arn is for EKS")
+		}
+		config, err := oci.LoadConfig(request.Region, request.Profile)
 		if err != nil {
 			return "", time.Time{}, err
 		}
-		return oci.Token(config, cluster)
+		return oci.Token(config, request.Cluster)
 	},
 	ImportRules: &importrules.Rules,
 }

@@ -49,7 +49,9 @@ type Value struct {
 }
 
 // IsDocument reports whether the value has several lines, as a script does.
-func (v Value) IsDocument() bool { return strings.Contains(v.Old, "\n") || strings.Contains(v.New, "\n") }
+func (v Value) IsDocument() bool {
+	return strings.Contains(v.Old, "\n") || strings.Contains(v.New, "\n")
+}
 
 // valueOf takes the zero Setting for one that is absent.
 func valueOf(name string, from, to Setting) Value {

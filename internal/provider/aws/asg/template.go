@@ -53,6 +53,9 @@ func (p *Pools) LaunchSpec(ctx context.Context, group provider.GroupConfig) (Lau
 		l.InstanceTags["Name"] = p.Name + "-" + group.Name
 		l.InstanceTags[awsapi.DefaultNameTag] = "true"
 	}
+	if key := l.Instance.Disk.KMSKey; key != "" && (group.Role == nodegroup.ControlPlane || group.Role == nodegroup.Etcd) {
+		l.InstanceTags[awsapi.DiskKeyTag] = key
+	}
 	switch {
 	case group.Role == nodegroup.Bastion:
 		delete(l.InstanceTags, p.KubernetesTag())
@@ -121,7 +124,7 @@ func (p *Pools) TemplateData(l LaunchSpec, rootDevice string) (*ec2types.Request
 	if l.Instance.OS == awsconfig.Bottlerocket {
 		// Its operating system is on a small disk of its own, which has the image's size.
 		disks[0].Device = "/dev/xvdb"
-		disks = append(disks, awsconfig.Volume{Device: rootDevice, Disk: awsconfig.Disk{Type: "gp3"}})
+		disks = append(disks, awsconfig.Volume{Device: rootDevice, Disk: awsconfig.Disk{Type: "gp3", KMSKey: l.Instance.Disk.KMSKey}})
 	}
 	// Only instances get the tag by which the cluster's controllers recognise their resources.
 	otherTags := maps.Clone(l.InstanceTags)
@@ -141,9 +144,11 @@ func (p *Pools) TemplateData(l LaunchSpec, rootDevice string) (*ec2types.Request
 		BlockDeviceMappings: cloudkit.Map(disks, func(v awsconfig.Volume) ec2types.LaunchTemplateBlockDeviceMappingRequest {
 			return ec2types.LaunchTemplateBlockDeviceMappingRequest{DeviceName: &v.Device, Ebs: &ec2types.LaunchTemplateEbsBlockDeviceRequest{
 				VolumeSize: cloudkit.NilIfZero(int32(v.Size)), VolumeType: ec2types.VolumeType(v.Type), Iops: cloudkit.NilIfZero(int32(v.IOPS)),
-				Throughput: cloudkit.NilIfZero(int32(v.Throughput)), Encrypted: new(true), DeleteOnTermination: new(true),
+				Throughput: cloudkit.NilIfZero(int32(v.Throughput)), DeleteOnTermination: new(true),
+				Encrypted: new(true), KmsKeyId: cloudkit.NilIfZero(v.KMSKey),
 			}}
 		}),
+		CapacityReservationSpecification: reservationData(l.Instance.CapacityReservation),
 		TagSpecifications: []ec2types.LaunchTemplateTagSpecificationRequest{
 			{ResourceType: ec2types.ResourceTypeInstance, Tags: awsapi.ToEC2(l.InstanceTags)},
 			{ResourceType: ec2types.ResourceTypeVolume, Tags: awsapi.ToEC2(otherTags)},
@@ -342,8 +347,10 @@ func (p *Pools) DeclareTemplate(x *infra.Export, name, description string,
 		b.Block("block_device_mappings").Set("device_name", infra.IfSet(mapping.DeviceName, tf.String)).Block("ebs").
 			Set("volume_size", infra.IfSet(disk.VolumeSize, tf.Int)).Set("volume_type", tf.Optional(disk.VolumeType, tf.String)).
 			Set("iops", infra.IfSet(disk.Iops, tf.Int)).Set("throughput", infra.IfSet(disk.Throughput, tf.Int)).
-			Set("encrypted", infra.IfSet(disk.Encrypted, tf.Bool)).Set("delete_on_termination", infra.IfSet(disk.DeleteOnTermination, tf.Bool))
+			Set("encrypted", infra.IfSet(disk.Encrypted, tf.Bool)).Set("delete_on_termination", infra.IfSet(disk.DeleteOnTermination, tf.Bool)).
+			Set("kms_key_id", infra.IfSet(disk.KmsKeyId, tf.String))
 	}
+	declareReservation(b, data.CapacityReservationSpecification)
 	if options := data.MetadataOptions; options != nil {
 		b.Block("metadata_options").Set("http_endpoint", tf.Optional(options.HttpEndpoint, tf.String)).
 			Set("http_tokens", tf.Optional(options.HttpTokens, tf.String)).

@@ -158,6 +158,8 @@ func Summarize(item any) Summary {
 		return ec2Summary(r.AllocationId, r.Tags, nil)
 	case ec2types.Ec2InstanceConnectEndpoint:
 		return ec2Summary(r.InstanceConnectEndpointId, r.Tags, nil)
+	case ec2types.FlowLog:
+		return ec2Summary(r.FlowLogId, r.Tags, nil)
 	case ec2types.Image:
 		return ec2Summary(r.ImageId, r.Tags, filterFields{"name": {cloudkit.Deref(r.Name)}, "state": {string(r.State)}})
 	case ec2types.Instance:

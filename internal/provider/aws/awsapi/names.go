@@ -125,6 +125,14 @@ func (n Names) RoleARN(name string) string {
 	return n.ARN("iam", "", n.Account, "role"+n.IAMPath()+name)
 }
 
+// ScalingService is Auto Scaling's name as a principal.
+const ScalingService = "autoscaling.amazonaws.com"
+
+// ScalingRoleARN is the ARN of the service-linked role as which Auto Scaling launches machines.
+func (n Names) ScalingRoleARN() string {
+	return n.ARN("iam", "", n.Account, "role/aws-service-role/"+ScalingService+"/AWSServiceRoleForAutoScaling")
+}
+
 // PoolRole names the role of a pool that has its own.
 func (n Names) PoolRole(pool string) string { return n.IAMName("pool-" + pool) }
 

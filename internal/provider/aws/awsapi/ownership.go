@@ -15,6 +15,7 @@ import (
 	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
 	"github.com/aws/aws-sdk-go-v2/service/eventbridge"
 	"github.com/aws/aws-sdk-go-v2/service/iam"
+	"github.com/aws/aws-sdk-go-v2/service/kms"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 	"github.com/aws/smithy-go"
@@ -41,7 +42,7 @@ type guard struct{ Scope }
 // ownershipRule returns an error unless the cluster may delete a resource with that name or id, and those tags.
 type ownershipRule func(id string, tags cloudkit.Tags) error
 
-var destructiveCall = regexp.MustCompile(`^(Delete|Deregister|Detach|Disassociate|Release|Remove|Revoke|Schedule|Terminate)`)
+var destructiveCall = regexp.MustCompile(`^(Delete|Deregister|Detach|Disassociate|Release|Remove|Retire|Revoke|Schedule|Terminate)`)
 
 func (g guard) intercept(ctx context.Context, input any, next func() (any, error)) error {
 	if destructiveCall.MatchString(middleware.GetOperationName(ctx)) {
@@ -90,6 +91,12 @@ func (g guard) check(ctx context.Context, input any) error {
 	case *ec2.DeleteNetworkInterfaceInput:
 		query := &ec2.DescribeNetworkInterfacesInput{NetworkInterfaceIds: []string{*in.NetworkInterfaceId}}
 		return listed(*in.NetworkInterfaceId, g.namedOrControllers)(g.EC2.DescribeNetworkInterfaces(ctx, query))
+	case *ec2.DeleteFlowLogsInput:
+		return cloudkit.ForEach(in.FlowLogIds, func(id string) error {
+			return listed(id, g.tagged)(g.EC2.DescribeFlowLogs(ctx, &ec2.DescribeFlowLogsInput{FlowLogIds: []string{id}}))
+		})
+	case *kms.RetireGrantInput:
+		return g.checkGrant(ctx, in.KeyId, *in.GrantId)
 	case *ec2.DeleteVolumeInput:
 		return listed(*in.VolumeId, g.tagged)(g.EC2.DescribeVolumes(ctx, &ec2.DescribeVolumesInput{VolumeIds: []string{*in.VolumeId}}))
 	case *ec2.DeleteLaunchTemplateInput:
@@ -271,6 +278,16 @@ func (g guard) checkClassicELB(ctx context.Context, name string) error {
 		return cmp.Or(err, notListed(name))
 	}
 	return g.namedOrControllers(name, tags[name])
+}
+
+func (g guard) checkGrant(ctx context.Context, key *string, id string) error {
+	out, err := g.KMS.ListGrants(ctx, &kms.ListGrantsInput{KeyId: key, GrantId: &id})
+	for _, grant := range cloudkit.Deref(out).Grants {
+		if cloudkit.Deref(grant.GrantId) == id {
+			return g.named(cloudkit.Deref(grant.Name), nil)
+		}
+	}
+	return cmp.Or(err, notListed(id))
 }
 
 func (g guard) checkRole(ctx context.Context, name string) error {

@@ -36,6 +36,8 @@ const (
 	// IAMRoleTag names the only IAM role that a machine may join with.
 	IAMRoleTag = TagPrefix + "iam-role"
 	MarksTag   = TagPrefix + "marks"
+	// DiskKeyTag has the KMS key for the volume that a machine creates for etcd, if the file names one.
+	DiskKeyTag = TagPrefix + "disk-key"
 	// DefaultNameTag is on a machine whose Name tag comes from drover, and not from the file.
 	DefaultNameTag = TagPrefix + "named"
 	// PendingLaunchesTag has the size that a group is being given, and the launch tokens that ask for it.

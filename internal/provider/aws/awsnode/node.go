@@ -194,6 +194,7 @@ func (v etcdVolumes) CreateVolume(ctx context.Context, token string) error {
 		})
 	return cloudkit.Err(n.EC2.CreateVolume(ctx, &ec2.CreateVolumeInput{
 		AvailabilityZone: &self.AvailabilityZone, Size: new(int32(etcdVolumeGiB)), VolumeType: ec2types.VolumeTypeGp3, Encrypted: new(true),
+		KmsKeyId:    cloudkit.NilIfZero(instance.Tags[awsapi.DiskKeyTag]),
 		ClientToken: &token, TagSpecifications: awsapi.TagSpecs(tags, ec2types.ResourceTypeVolume),
 	}))
 }

@@ -101,6 +101,7 @@ type EC2 struct {
 	doAttachVolume                     func(ctx context.Context, in *ec2.AttachVolumeInput, options ...func(*ec2.Options)) (*ec2.AttachVolumeOutput, error)
 	doAuthorizeSecurityGroupEgress     func(ctx context.Context, in *ec2.AuthorizeSecurityGroupEgressInput, options ...func(*ec2.Options)) (*ec2.AuthorizeSecurityGroupEgressOutput, error)
 	doAuthorizeSecurityGroupIngress    func(ctx context.Context, in *ec2.AuthorizeSecurityGroupIngressInput, options ...func(*ec2.Options)) (*ec2.AuthorizeSecurityGroupIngressOutput, error)
+	doCreateFlowLogs                   func(ctx context.Context, in *ec2.CreateFlowLogsInput, options ...func(*ec2.Options)) (*ec2.CreateFlowLogsOutput, error)
 	doCreateInstanceConnectEndpoint    func(ctx context.Context, in *ec2.CreateInstanceConnectEndpointInput, options ...func(*ec2.Options)) (*ec2.CreateInstanceConnectEndpointOutput, error)
 	doCreateInternetGateway            func(ctx context.Context, in *ec2.CreateInternetGatewayInput, options ...func(*ec2.Options)) (*ec2.CreateInternetGatewayOutput, error)
 	doCreateLaunchTemplate             func(ctx context.Context, in *ec2.CreateLaunchTemplateInput, options ...func(*ec2.Options)) (*ec2.CreateLaunchTemplateOutput, error)
@@ -114,6 +115,7 @@ type EC2 struct {
 	doCreateVolume                     func(ctx context.Context, in *ec2.CreateVolumeInput, options ...func(*ec2.Options)) (*ec2.CreateVolumeOutput, error)
 	doCreateVpc                        func(ctx context.Context, in *ec2.CreateVpcInput, options ...func(*ec2.Options)) (*ec2.CreateVpcOutput, error)
 	doCreateVpcEndpoint                func(ctx context.Context, in *ec2.CreateVpcEndpointInput, options ...func(*ec2.Options)) (*ec2.CreateVpcEndpointOutput, error)
+	doDeleteFlowLogs                   func(ctx context.Context, in *ec2.DeleteFlowLogsInput, options ...func(*ec2.Options)) (*ec2.DeleteFlowLogsOutput, error)
 	doDeleteInstanceConnectEndpoint    func(ctx context.Context, in *ec2.DeleteInstanceConnectEndpointInput, options ...func(*ec2.Options)) (*ec2.DeleteInstanceConnectEndpointOutput, error)
 	doDeleteInternetGateway            func(ctx context.Context, in *ec2.DeleteInternetGatewayInput, options ...func(*ec2.Options)) (*ec2.DeleteInternetGatewayOutput, error)
 	doDeleteLaunchTemplate             func(ctx context.Context, in *ec2.DeleteLaunchTemplateInput, options ...func(*ec2.Options)) (*ec2.DeleteLaunchTemplateOutput, error)
@@ -129,6 +131,8 @@ type EC2 struct {
 	doDeleteVpcEndpoints               func(ctx context.Context, in *ec2.DeleteVpcEndpointsInput, options ...func(*ec2.Options)) (*ec2.DeleteVpcEndpointsOutput, error)
 	doDescribeAddresses                func(ctx context.Context, in *ec2.DescribeAddressesInput, options ...func(*ec2.Options)) (*ec2.DescribeAddressesOutput, error)
 	doDescribeAvailabilityZones        func(ctx context.Context, in *ec2.DescribeAvailabilityZonesInput, options ...func(*ec2.Options)) (*ec2.DescribeAvailabilityZonesOutput, error)
+	doDescribeCapacityReservations     func(ctx context.Context, in *ec2.DescribeCapacityReservationsInput, options ...func(*ec2.Options)) (*ec2.DescribeCapacityReservationsOutput, error)
+	doDescribeFlowLogs                 func(ctx context.Context, in *ec2.DescribeFlowLogsInput, options ...func(*ec2.Options)) (*ec2.DescribeFlowLogsOutput, error)
 	doDescribeImages                   func(ctx context.Context, in *ec2.DescribeImagesInput, options ...func(*ec2.Options)) (*ec2.DescribeImagesOutput, error)
 	doDescribeInstanceConnectEndpoints func(ctx context.Context, in *ec2.DescribeInstanceConnectEndpointsInput, options ...func(*ec2.Options)) (*ec2.DescribeInstanceConnectEndpointsOutput, error)
 	doDescribeInstanceTypes            func(ctx context.Context, in *ec2.DescribeInstanceTypesInput, options ...func(*ec2.Options)) (*ec2.DescribeInstanceTypesOutput, error)
@@ -166,6 +170,7 @@ func NewEC2(c *ec2.Client) *EC2 {
 		doAttachVolume:                     c.AttachVolume,
 		doAuthorizeSecurityGroupEgress:     c.AuthorizeSecurityGroupEgress,
 		doAuthorizeSecurityGroupIngress:    c.AuthorizeSecurityGroupIngress,
+		doCreateFlowLogs:                   c.CreateFlowLogs,
 		doCreateInstanceConnectEndpoint:    c.CreateInstanceConnectEndpoint,
 		doCreateInternetGateway:            c.CreateInternetGateway,
 		doCreateLaunchTemplate:             c.CreateLaunchTemplate,
@@ -179,6 +184,7 @@ func NewEC2(c *ec2.Client) *EC2 {
 		doCreateVolume:                     c.CreateVolume,
 		doCreateVpc:                        c.CreateVpc,
 		doCreateVpcEndpoint:                c.CreateVpcEndpoint,
+		doDeleteFlowLogs:                   c.DeleteFlowLogs,
 		doDeleteInstanceConnectEndpoint:    c.DeleteInstanceConnectEndpoint,
 		doDeleteInternetGateway:            c.DeleteInternetGateway,
 		doDeleteLaunchTemplate:             c.DeleteLaunchTemplate,
@@ -194,6 +200,8 @@ func NewEC2(c *ec2.Client) *EC2 {
 		doDeleteVpcEndpoints:               c.DeleteVpcEndpoints,
 		doDescribeAddresses:                c.DescribeAddresses,
 		doDescribeAvailabilityZones:        c.DescribeAvailabilityZones,
+		doDescribeCapacityReservations:     c.DescribeCapacityReservations,
+		doDescribeFlowLogs:                 c.DescribeFlowLogs,
 		doDescribeImages:                   c.DescribeImages,
 		doDescribeInstanceConnectEndpoints: c.DescribeInstanceConnectEndpoints,
 		doDescribeInstanceTypes:            c.DescribeInstanceTypes,
@@ -248,6 +256,10 @@ func (c *EC2) AuthorizeSecurityGroupIngress(ctx context.Context, in *ec2.Authori
 	return c.doAuthorizeSecurityGroupIngress(ctx, in, options...)
 }
 
+func (c *EC2) CreateFlowLogs(ctx context.Context, in *ec2.CreateFlowLogsInput, options ...func(*ec2.Options)) (*ec2.CreateFlowLogsOutput, error) {
+	return c.doCreateFlowLogs(ctx, in, options...)
+}
+
 func (c *EC2) CreateInstanceConnectEndpoint(ctx context.Context, in *ec2.CreateInstanceConnectEndpointInput, options ...func(*ec2.Options)) (*ec2.CreateInstanceConnectEndpointOutput, error) {
 	return c.doCreateInstanceConnectEndpoint(ctx, in, options...)
 }
@@ -298,6 +310,10 @@ func (c *EC2) CreateVpc(ctx context.Context, in *ec2.CreateVpcInput, options ...
 
 func (c *EC2) CreateVpcEndpoint(ctx context.Context, in *ec2.CreateVpcEndpointInput, options ...func(*ec2.Options)) (*ec2.CreateVpcEndpointOutput, error) {
 	return c.doCreateVpcEndpoint(ctx, in, options...)
+}
+
+func (c *EC2) DeleteFlowLogs(ctx context.Context, in *ec2.DeleteFlowLogsInput, options ...func(*ec2.Options)) (*ec2.DeleteFlowLogsOutput, error) {
+	return c.doDeleteFlowLogs(ctx, in, options...)
 }
 
 func (c *EC2) DeleteInstanceConnectEndpoint(ctx context.Context, in *ec2.DeleteInstanceConnectEndpointInput, options ...func(*ec2.Options)) (*ec2.DeleteInstanceConnectEndpointOutput, error) {
@@ -358,6 +374,14 @@ func (c *EC2) DescribeAddresses(ctx context.Context, in *ec2.DescribeAddressesIn
 
 func (c *EC2) DescribeAvailabilityZones(ctx context.Context, in *ec2.DescribeAvailabilityZonesInput, options ...func(*ec2.Options)) (*ec2.DescribeAvailabilityZonesOutput, error) {
 	return c.doDescribeAvailabilityZones(ctx, in, options...)
+}
+
+func (c *EC2) DescribeCapacityReservations(ctx context.Context, in *ec2.DescribeCapacityReservationsInput, options ...func(*ec2.Options)) (*ec2.DescribeCapacityReservationsOutput, error) {
+	return c.doDescribeCapacityReservations(ctx, in, options...)
+}
+
+func (c *EC2) DescribeFlowLogs(ctx context.Context, in *ec2.DescribeFlowLogsInput, options ...func(*ec2.Options)) (*ec2.DescribeFlowLogsOutput, error) {
+	return c.doDescribeFlowLogs(ctx, in, options...)
 }
 
 func (c *EC2) DescribeImages(ctx context.Context, in *ec2.DescribeImagesInput, options ...func(*ec2.Options)) (*ec2.DescribeImagesOutput, error) {
@@ -864,6 +888,7 @@ type IAM struct {
 	doCreateInstanceProfile         func(ctx context.Context, in *iam.CreateInstanceProfileInput, options ...func(*iam.Options)) (*iam.CreateInstanceProfileOutput, error)
 	doCreateOpenIDConnectProvider   func(ctx context.Context, in *iam.CreateOpenIDConnectProviderInput, options ...func(*iam.Options)) (*iam.CreateOpenIDConnectProviderOutput, error)
 	doCreateRole                    func(ctx context.Context, in *iam.CreateRoleInput, options ...func(*iam.Options)) (*iam.CreateRoleOutput, error)
+	doCreateServiceLinkedRole       func(ctx context.Context, in *iam.CreateServiceLinkedRoleInput, options ...func(*iam.Options)) (*iam.CreateServiceLinkedRoleOutput, error)
 	doDeleteGroup                   func(ctx context.Context, in *iam.DeleteGroupInput, options ...func(*iam.Options)) (*iam.DeleteGroupOutput, error)
 	doDeleteInstanceProfile         func(ctx context.Context, in *iam.DeleteInstanceProfileInput, options ...func(*iam.Options)) (*iam.DeleteInstanceProfileOutput, error)
 	doDeleteOpenIDConnectProvider   func(ctx context.Context, in *iam.DeleteOpenIDConnectProviderInput, options ...func(*iam.Options)) (*iam.DeleteOpenIDConnectProviderOutput, error)
@@ -900,6 +925,7 @@ func NewIAM(c *iam.Client) *IAM {
 		doCreateInstanceProfile:         c.CreateInstanceProfile,
 		doCreateOpenIDConnectProvider:   c.CreateOpenIDConnectProvider,
 		doCreateRole:                    c.CreateRole,
+		doCreateServiceLinkedRole:       c.CreateServiceLinkedRole,
 		doDeleteGroup:                   c.DeleteGroup,
 		doDeleteInstanceProfile:         c.DeleteInstanceProfile,
 		doDeleteOpenIDConnectProvider:   c.DeleteOpenIDConnectProvider,
@@ -948,6 +974,10 @@ func (c *IAM) CreateOpenIDConnectProvider(ctx context.Context, in *iam.CreateOpe
 
 func (c *IAM) CreateRole(ctx context.Context, in *iam.CreateRoleInput, options ...func(*iam.Options)) (*iam.CreateRoleOutput, error) {
 	return c.doCreateRole(ctx, in, options...)
+}
+
+func (c *IAM) CreateServiceLinkedRole(ctx context.Context, in *iam.CreateServiceLinkedRoleInput, options ...func(*iam.Options)) (*iam.CreateServiceLinkedRoleOutput, error) {
+	return c.doCreateServiceLinkedRole(ctx, in, options...)
 }
 
 func (c *IAM) DeleteGroup(ctx context.Context, in *iam.DeleteGroupInput, options ...func(*iam.Options)) (*iam.DeleteGroupOutput, error) {
@@ -1060,12 +1090,15 @@ func (c *IAM) UntagRole(ctx context.Context, in *iam.UntagRoleInput, options ...
 
 type KMS struct {
 	doCreateAlias         func(ctx context.Context, in *kms.CreateAliasInput, options ...func(*kms.Options)) (*kms.CreateAliasOutput, error)
+	doCreateGrant         func(ctx context.Context, in *kms.CreateGrantInput, options ...func(*kms.Options)) (*kms.CreateGrantOutput, error)
 	doCreateKey           func(ctx context.Context, in *kms.CreateKeyInput, options ...func(*kms.Options)) (*kms.CreateKeyOutput, error)
 	doDeleteAlias         func(ctx context.Context, in *kms.DeleteAliasInput, options ...func(*kms.Options)) (*kms.DeleteAliasOutput, error)
 	doDescribeKey         func(ctx context.Context, in *kms.DescribeKeyInput, options ...func(*kms.Options)) (*kms.DescribeKeyOutput, error)
 	doEnableKeyRotation   func(ctx context.Context, in *kms.EnableKeyRotationInput, options ...func(*kms.Options)) (*kms.EnableKeyRotationOutput, error)
+	doListGrants          func(ctx context.Context, in *kms.ListGrantsInput, options ...func(*kms.Options)) (*kms.ListGrantsOutput, error)
 	doListKeys            func(ctx context.Context, in *kms.ListKeysInput, options ...func(*kms.Options)) (*kms.ListKeysOutput, error)
 	doListResourceTags    func(ctx context.Context, in *kms.ListResourceTagsInput, options ...func(*kms.Options)) (*kms.ListResourceTagsOutput, error)
+	doRetireGrant         func(ctx context.Context, in *kms.RetireGrantInput, options ...func(*kms.Options)) (*kms.RetireGrantOutput, error)
 	doScheduleKeyDeletion func(ctx context.Context, in *kms.ScheduleKeyDeletionInput, options ...func(*kms.Options)) (*kms.ScheduleKeyDeletionOutput, error)
 	doTagResource         func(ctx context.Context, in *kms.TagResourceInput, options ...func(*kms.Options)) (*kms.TagResourceOutput, error)
 	doUntagResource       func(ctx context.Context, in *kms.UntagResourceInput, options ...func(*kms.Options)) (*kms.UntagResourceOutput, error)
@@ -1074,12 +1107,15 @@ type KMS struct {
 func NewKMS(c *kms.Client) *KMS {
 	return &KMS{
 		doCreateAlias:         c.CreateAlias,
+		doCreateGrant:         c.CreateGrant,
 		doCreateKey:           c.CreateKey,
 		doDeleteAlias:         c.DeleteAlias,
 		doDescribeKey:         c.DescribeKey,
 		doEnableKeyRotation:   c.EnableKeyRotation,
+		doListGrants:          c.ListGrants,
 		doListKeys:            c.ListKeys,
 		doListResourceTags:    c.ListResourceTags,
+		doRetireGrant:         c.RetireGrant,
 		doScheduleKeyDeletion: c.ScheduleKeyDeletion,
 		doTagResource:         c.TagResource,
 		doUntagResource:       c.UntagResource,
@@ -1088,6 +1124,10 @@ func NewKMS(c *kms.Client) *KMS {
 
 func (c *KMS) CreateAlias(ctx context.Context, in *kms.CreateAliasInput, options ...func(*kms.Options)) (*kms.CreateAliasOutput, error) {
 	return c.doCreateAlias(ctx, in, options...)
+}
+
+func (c *KMS) CreateGrant(ctx context.Context, in *kms.CreateGrantInput, options ...func(*kms.Options)) (*kms.CreateGrantOutput, error) {
+	return c.doCreateGrant(ctx, in, options...)
 }
 
 func (c *KMS) CreateKey(ctx context.Context, in *kms.CreateKeyInput, options ...func(*kms.Options)) (*kms.CreateKeyOutput, error) {
@@ -1106,12 +1146,20 @@ func (c *KMS) EnableKeyRotation(ctx context.Context, in *kms.EnableKeyRotationIn
 	return c.doEnableKeyRotation(ctx, in, options...)
 }
 
+func (c *KMS) ListGrants(ctx context.Context, in *kms.ListGrantsInput, options ...func(*kms.Options)) (*kms.ListGrantsOutput, error) {
+	return c.doListGrants(ctx, in, options...)
+}
+
 func (c *KMS) ListKeys(ctx context.Context, in *kms.ListKeysInput, options ...func(*kms.Options)) (*kms.ListKeysOutput, error) {
 	return c.doListKeys(ctx, in, options...)
 }
 
 func (c *KMS) ListResourceTags(ctx context.Context, in *kms.ListResourceTagsInput, options ...func(*kms.Options)) (*kms.ListResourceTagsOutput, error) {
 	return c.doListResourceTags(ctx, in, options...)
+}
+
+func (c *KMS) RetireGrant(ctx context.Context, in *kms.RetireGrantInput, options ...func(*kms.Options)) (*kms.RetireGrantOutput, error) {
+	return c.doRetireGrant(ctx, in, options...)
 }
 
 func (c *KMS) ScheduleKeyDeletion(ctx context.Context, in *kms.ScheduleKeyDeletionInput, options ...func(*kms.Options)) (*kms.ScheduleKeyDeletionOutput, error) {

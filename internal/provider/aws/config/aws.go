@@ -19,7 +19,10 @@ type Amazon struct {
 	NAT   NAT      `json:"nat,omitempty" jsonschema:"enum=per-zone,enum=single,enum=none" jsonschema_description:"How private machines reach the internet. The default is per-zone. With none they reach only AWS, through six interface endpoints (eight on eks), and pull images only from ECR."`
 	VPC   *VPC     `json:"vpc,omitempty" jsonschema_description:"An existing network, which drover never changes or deletes."`
 
-	IAM IAM `json:"iam,omitzero" jsonschema_description:"What the account requires of the cluster's roles."`
+	FlowLogs   *FlowLogs   `json:"flowLogs,omitempty" jsonschema_description:"Record the traffic of drover's own VPC, in S3 or CloudWatch."`
+	AssumeRole *AssumeRole `json:"assumeRole,omitempty" jsonschema_description:"A role that every command, and kubectl on eks, assumes with your credentials. Machines never use it."`
+	DiskKey    string      `json:"diskKey,omitempty" jsonschema_description:"The ARN of a KMS key for every disk that names none, in place of the account's default key for EBS. A change replaces every machine."`
+	IAM        IAM         `json:"iam,omitzero" jsonschema_description:"What the account requires of the cluster's roles."`
 
 	OIDC            bool                      `json:"oidc,omitempty" jsonschema_description:"Publish the cluster's token issuer to IAM, so that service accounts can assume roles."`
 	ServiceAccounts map[string]ServiceAccount `json:"serviceAccounts,omitempty" jsonschema_description:"An IAM role for each namespace/name: through oidc on aws, and pod identity on eks."`
@@ -88,6 +91,9 @@ type Bastion struct {
 	Machine string         `json:"machine,omitempty" jsonschema_description:"Its machine type. The default is t3.micro."`
 	Image   string         `json:"image,omitempty" jsonschema_description:"Its image: an id, or a line to follow. The default is the cluster's Debian."`
 	KeyPair string         `json:"keyPair,omitempty" jsonschema_description:"An EC2 key pair for the image's own user."`
+
+	// diskKey is the cluster's.
+	diskKey string
 }
 
 // SetDefaults implements yamlpos.Defaulter.
@@ -100,7 +106,7 @@ func (b *Bastion) Instance() Instance {
 	}
 	return Instance{
 		TypeAndImage: spec.TypeAndImage{Machine: b.Machine, Image: b.Image},
-		Hardware:     Hardware{KeyPair: b.KeyPair, Disk: Disk{Size: 8, Type: "gp3"}},
+		Hardware:     Hardware{KeyPair: b.KeyPair, Disk: Disk{Size: 8, Type: "gp3", KMSKey: b.diskKey}},
 	}
 }
 
@@ -153,6 +159,7 @@ func (a *AWS) Check(common *spec.Checker) {
 	k := checker{common, FileOf(common.Cluster)}
 	for key, instance := range k.file.ControlInstances() {
 		k.checkHardware(k.Root.Get(key))
+		k.checkControlProfile(k.Root.Get(key).Get("instanceProfile"))
 		k.checkDisk(InstanceOf(instance).Disk, k.Root.Get(key).Get("disk"))
 	}
 	k.checkShared(&a.Amazon)
@@ -207,10 +214,14 @@ func (k *checker) checkShared(a *Amazon) {
 		// A security group holds 60 rules, and a range may need one for each of two ports.
 		k.CheckList(owner.Get("allow"), 25, yamlpos.AnyText, "")
 	}
+	k.checkAssumeRole(a)
 	k.checkIAM(a)
+	k.checkFlowLogs(a)
+	k.applyDiskKey(a)
 	k.checkServiceAccounts(a)
 	for _, e := range k.Pools() {
 		k.checkPlacement(k.file.Pools[e.Key], e.Entry)
+		k.checkReservation(k.file.Pools[e.Key], e.Entry)
 		k.checkKeep(k.file.Pools[e.Key], e.Entry)
 		k.checkPoolTags(k.file.Pools[e.Key], e.Entry)
 	}

@@ -89,7 +89,7 @@ func (e *EKS) Check(common *spec.Checker) {
 	if k.Given(k.Section()) {
 		k.CheckForm(k.Section().Get("cluster"), isEKSName, "an EKS cluster's name, and not its ARN")
 		if k.file.Attached() {
-			k.CheckAttached("zones", "nat", "vpc", "logs", "secretsKey", "addons", "access", "oidc", "serviceAccounts")
+			k.CheckAttached("flowLogs", "zones", "nat", "vpc", "logs", "secretsKey", "addons", "access", "oidc", "serviceAccounts")
 		} else {
 			k.checkNewCluster(e, k.Section())
 		}

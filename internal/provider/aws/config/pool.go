@@ -54,6 +54,12 @@ type Hardware struct {
 	spec.Firewall
 }
 
+// ControlHardware has the fields of the control plane and etcd. They are decoded as an Instance.
+type ControlHardware struct {
+	Hardware
+	InstanceProfile string `json:"instanceProfile,omitempty" instead:"it is a setting of AWS" jsonschema_description:"The name of an existing instance profile, in place of drover's. Its role needs what drover iam-policy control-plane, or etcd, prints."`
+}
+
 // Instance is what a pool's cloud machines are made of. A change needs new machines.
 type Instance struct {
 	spec.TypeAndImage
@@ -67,6 +73,8 @@ type Instance struct {
 	spec.Placement
 	InstanceProfile string `json:"instanceProfile,omitempty" instead:"it is a setting of AWS" jsonschema_description:"The name of an existing instance profile, in place of drover's. Its role needs what drover iam-policy worker prints."`
 	EBSOptimized    bool   `json:"ebsOptimized,omitempty" instead:"it is a setting of AWS" jsonschema_description:"Ask for EBS optimisation, which current machine types have anyway."`
+
+	CapacityReservation CapacityReservation `json:"capacityReservation,omitzero" instead:"it is a setting of a cloud" jsonschema_description:"Reserved capacity for the machines. A string is a reservation's id or a resource group's ARN, or on oke a reservation's OCID. One reservation needs exactly one zone."`
 }
 
 // Types lists the machine types, the preferred one first.
@@ -78,6 +86,7 @@ type Disk struct {
 	Type       string `json:"type,omitempty" jsonschema:"enum=gp3,enum=gp2,enum=io1,enum=io2" jsonschema_description:"The volume type. The default is gp3."`
 	IOPS       int    `json:"iops,omitempty" jsonschema:"minimum=100" jsonschema_description:"Operations per second: required for io1 and io2, and optional for gp3."`
 	Throughput int    `json:"throughput,omitempty" jsonschema:"minimum=125" jsonschema_description:"MiB per second, for gp3."`
+	KMSKey     string `json:"kmsKey,omitempty" jsonschema_description:"The ARN of a KMS key, in place of the cluster's diskKey. etcd's volume gets the key of its machine's root disk."`
 }
 
 // Volume is a data disk.
@@ -164,6 +173,7 @@ func (k *checker) checkDisksAndTypes(p Pool, e yamlpos.Entry) {
 }
 
 func (k *checker) checkDisk(disk Disk, e yamlpos.Entry) {
+	k.checkKey(e.Get("kmsKey"))
 	switch {
 	case !k.Given(e) || !k.FullyValid(e):
 	case strings.HasPrefix(disk.Type, "io") && disk.IOPS == 0:

@@ -71,7 +71,7 @@ eks:` + sharedStarter + `
 
 func withSharedFields(p *spec.Provider) *spec.Provider {
 	p.Features = append(p.Features, spec.Cloud, spec.MachineTypes, spec.MachineGroups, spec.GPUs, spec.Repair, spec.SelfRepair)
-	p.ControlInstance = spec.FieldsFrom(Hardware{Disk: defaultDisk})
+	p.ControlInstance = spec.FieldsFrom(ControlHardware{Hardware: Hardware{Disk: defaultDisk}})
 	p.Autoscale = spec.FieldsFrom(Scaling{})
 	p.Presets = presets
 	p.DefaultMachine = defaultMachine

@@ -142,6 +142,12 @@ func (m Managed) TokenCommand() []string {
 	if profile := os.Getenv("AWS_PROFILE"); profile != "" {
 		command = append(command, "--profile", profile)
 	}
+	role := cloudkit.Deref(m.Cluster.Settings.AssumeRole)
+	for _, flag := range [][2]string{{"--role-arn", role.RoleARN}, {"--external-id", role.ExternalID}, {"--session-name", role.SessionName}} {
+		if flag[1] != "" {
+			command = append(command, flag[:]...)
+		}
+	}
 	return command
 }
 

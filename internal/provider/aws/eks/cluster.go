@@ -102,6 +102,8 @@ func (c *Cluster) addResources(s *infra.Stack) *resources {
 	pools := asg.NewPools(network, asg.PoolOptions{Fleet: c.Fleet, Catalog: c.catalog, Complete: plane.completeLaunchSpec})
 	r := &resources{controlPlane: plane, nodegroups: &nodegroups{plane, pools}}
 	inNetwork := cloudkit.Dependencies{cloudkit.All(network.Routes), endpoints, network.AllSubnets(), groups.Named(controlPlaneGroup)}
+	network.AddFlowLogs(plane.roles)
+	s.AddKeyGrants()
 	if s.Inputs.Destroy {
 		var ofControllers cloudkit.Dependencies
 		if !c.attached() {
@@ -143,6 +145,7 @@ func (c *Cluster) addResources(s *infra.Stack) *resources {
 		}
 	}
 	r.nodegroups.addDrift()
+	pools.AddReservationChecks()
 	pools.AddExistingGroupsExport(r.nodegroups)
 	return r
 }

@@ -121,7 +121,7 @@ func (p *controlPlane) find(ctx context.Context) (ekstypes.Cluster, bool, error)
 		})
 		err = fmt.Errorf("it is %s%s; `drover down` removes the remaining resources", found.Status, strings.Join(issues, ""))
 	default:
-		return found, ours, p.checkSecretsKey(found)
+		return found, ours, cmp.Or(p.checkSecretsKey(found), p.checkServiceRole(found))
 	}
 	return ekstypes.Cluster{}, false, err
 }
@@ -202,7 +202,7 @@ func (p *controlPlane) create(ctx context.Context) (none ekstypes.Cluster, err e
 	network := p.endpointAccess()
 	network.SubnetIds, network.SecurityGroupIds = p.SubnetIDs(false), p.securityGroups.IDs(controlPlaneGroup)
 	in := &eks.CreateClusterInput{
-		Name: &p.HostedName, Version: &p.Inputs.Kubernetes, RoleArn: new(p.RoleARN(p.IAMName(clusterRole))),
+		Name: &p.HostedName, Version: &p.Inputs.Kubernetes, RoleArn: new(p.clusterRoleARN()),
 		ResourcesVpcConfig: network, Logging: p.logging(), Tags: p.tags(),
 		AccessConfig: &ekstypes.CreateAccessConfigRequest{
 			AuthenticationMode: ekstypes.AuthenticationModeApi, BootstrapClusterCreatorAdminPermissions: new(true),
@@ -392,7 +392,7 @@ func (p *controlPlane) declare(x *infra.Export, current ekstypes.Cluster) {
 	key := p.declareSecretsKey(x, current)
 	role, access := p.IAMName(clusterRole), p.endpointAccess()
 	b := x.Resource("aws_eks_cluster", p.HostedName, cloudkit.Deref(current.Name)).Set("name", tf.String(p.HostedName)).
-		Set("version", tf.String(p.Inputs.Kubernetes)).Set("role_arn", x.Ref(p.RoleARN(role))).
+		Set("version", tf.String(p.Inputs.Kubernetes)).Set("role_arn", x.Ref(p.clusterRoleARN())).
 		Set("enabled_cluster_log_types", tf.Strings(p.File.EKS.Logs)).Set("tags", tf.Map(p.tags())).DependsOn(p.roles.Attachments[role]...)
 	b.Block("vpc_config").Set("subnet_ids", x.Refs(p.SubnetIDs(false))).Set("security_group_ids", x.Refs(p.securityGroups.IDs(controlPlaneGroup))).
 		Set("endpoint_private_access", tf.Bool(*access.EndpointPrivateAccess)).Set("endpoint_public_access", tf.Bool(*access.EndpointPublicAccess)).

@@ -22,7 +22,8 @@ func (p *controlPlane) awsManagedPolicies(names ...string) []string {
 }
 
 func (p *controlPlane) addClusterRole() cloudkit.Dependencies {
-	if p.cluster.attached() {
+	p.addServiceRoleCheck()
+	if p.cluster.attached() || p.Settings.IAM.ServiceRoleARN != "" {
 		return nil
 	}
 	return cloudkit.Dependencies{p.roles.AddRole(infra.RoleSpec{

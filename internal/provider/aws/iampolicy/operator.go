@@ -3,7 +3,9 @@ package iampolicy
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 
 	"github.com/drover-project/drover/internal/nodegroup"
@@ -16,25 +18,60 @@ import (
 // UnmanagedAudience is the one of Audiences whose policy is Unmanaged.
 const UnmanagedAudience = "asg"
 
+const callerAudience = "caller"
+
 // Audiences lists the arguments of `drover iam-policy`.
 func Audiences() []string {
-	return []string{"operator", "reader", string(nodegroup.Worker), UnmanagedAudience}
+	return []string{"operator", "reader", callerAudience, string(nodegroup.Worker), string(nodegroup.ControlPlane), string(nodegroup.Etcd), UnmanagedAudience}
 }
 
-// For returns the policy that an audience needs for the file's cluster, as JSON.
+// For returns the whole policy that an audience needs for the file's cluster, as JSON.
 func For(cluster *spec.Cluster, audience string) ([]byte, error) {
-	file := awsconfig.FileOf(cluster)
-	n := awsapi.Names{Region: file.OnAWS().Region, Account: cmp.Or(file.OnAWS().Account, "*"), Name: file.Name}
-	n = n.WithStore(file.StoreBucket())
-	policies := kubeadmPolicies
-	if file.EKS != nil {
-		policies = eksPolicies
-	}
-	policy, known := policies(n, file)[audience]
-	if !known {
-		return nil, fmt.Errorf("there is no policy for %q; choose one of %v", audience, Audiences())
+	policy, err := documentFor(awsconfig.FileOf(cluster), audience, "")
+	if err != nil {
+		return nil, err
 	}
 	return json.MarshalIndent(policy, "", "  ")
+}
+
+// Parts is For as managed policies that IAM accepts, of which nearly every file needs one. clusterID is optional.
+func Parts(cluster *spec.Cluster, audience, clusterID string) ([][]byte, error) {
+	policy, err := documentFor(awsconfig.FileOf(cluster), audience, clusterID)
+	return cloudkit.Map(policy.split(), func(part Document) []byte {
+		text, _ := json.MarshalIndent(part, "", "  ") // plain data
+		return text
+	}), err
+}
+
+var clusterIDForm = regexp.MustCompile(`^[a-z0-9]{12}$`)
+
+func documentFor(file *awsconfig.File, audience, clusterID string) (Document, error) {
+	settings := file.OnAWS()
+	n := awsapi.Names{Region: settings.Region, Account: cmp.Or(settings.Account, "*"), Name: file.Name}.WithStore(file.StoreBucket())
+	role := nodegroup.Role(audience)
+	forMachines := role == nodegroup.Worker || role == nodegroup.ControlPlane || role == nodegroup.Etcd
+	switch {
+	case !slices.Contains(Audiences(), audience) || audience == UnmanagedAudience:
+		return Document{}, fmt.Errorf("there is no policy for %q; choose one of %v", audience, Audiences())
+	case clusterID != "" && (!forMachines || !clusterIDForm.MatchString(clusterID)):
+		return Document{}, errors.New("--cluster-id is for a policy of machines, and takes the id in `drover status -o json`")
+	case audience == callerAudience && settings.AssumeRole == nil:
+		return Document{}, errors.New("the file has no assumeRole, so whoever runs drover needs the operator's policy")
+	case audience == callerAudience:
+		return document(allow("sts", "AssumeRole").on(settings.AssumeRole.RoleARN)), nil
+	}
+	n.ID = clusterID
+	switch {
+	case file.EKS == nil && forMachines:
+		return ForMachines(n, file, role), nil
+	case file.EKS == nil:
+		return kubeadmPolicies(n, file)[audience].shortened(), nil
+	case role == nodegroup.Worker:
+		return EKSNode(n), nil
+	case forMachines:
+		return Document{}, errors.New("EKS runs the control plane and etcd; the role in iam.serviceRoleARN needs AWS's own AmazonEKSClusterPolicy")
+	}
+	return eksPolicies(n, file)[audience].shortened(), nil
 }
 
 // Unmanaged returns the policy for rolling groups that drover did not create, as JSON.
@@ -85,14 +122,13 @@ func kubeadmPolicies(n awsapi.Names, file *awsconfig.File) map[string]Document {
 		writer = append(writer, allow("route53", "ChangeResourceRecordSets").on(n.ARN("route53", "", "", "hostedzone/"+dns.Zone)))
 	}
 	reader = append(reader, readImageParameters(n, file)...)
-	policies := policiesByAudience(reader, writer, Machine(n, nodegroup.Worker, false))
+	policies := policiesByAudience(reader, writer)
 	// The operator's s3:* includes these actions, and its policy has no room to repeat them.
 	policies["reader"] = document(append(reader, readBuckets().on(buckets...))...)
 	return policies
 }
 
 func eksPolicies(n awsapi.Names, file *awsconfig.File) map[string]Document {
-	worker := EKSNode(n)
 	n.ID, n.HostedName = "*", cmp.Or(file.EKS.Cluster, file.Name)
 	cluster := []string{n.EKSClusterARN(), n.ARN("eks", n.Region, n.Account, "*/"+n.HostedName+"/*")}
 	reader := []Statement{
@@ -119,11 +155,11 @@ func eksPolicies(n awsapi.Names, file *awsconfig.File) map[string]Document {
 		allow("events", "DeleteRule", "PutRule", "PutTargets", "RemoveTargets", "TagResource").on(n.HandlerRuleARN()),
 	})
 	reader = append(reader, readImageParameters(n, file)...)
-	return policiesByAudience(reader, writer, worker)
+	return policiesByAudience(reader, writer)
 }
 
-func policiesByAudience(reader, writer []Statement, worker Document) map[string]Document {
-	return map[string]Document{"reader": document(reader...), "operator": document(slices.Concat(reader, writer)...), "worker": worker}
+func policiesByAudience(reader, writer []Statement) map[string]Document {
+	return map[string]Document{"reader": document(reader...), "operator": document(slices.Concat(reader, writer)...)}
 }
 
 func bucketARNs(n awsapi.Names, bucket string) []string {
@@ -142,7 +178,7 @@ func readBuckets() Statement {
 // readRolesAndKeys covers every role, because EKS reads those that it is given, and its service-linked role, as the caller.
 func readRolesAndKeys() Statement {
 	return allow("iam", "GetInstanceProfile", "GetOpenIDConnectProvider", "GetPolicy", "GetRole*", "ListAttachedRolePolicies", "ListInstanceProfiles",
-		"ListRole*").and(allow("kms", "DescribeKey", "ListKeys", "ListResourceTags"))
+		"ListRole*").and(allow("kms", "DescribeKey", "ListGrants", "ListKeys", "ListResourceTags"))
 }
 
 func manageNetworks() Statement {
@@ -176,10 +212,8 @@ func sharedOperatorStatements(n awsapi.Names, file *awsconfig.File, providers st
 	patterns := []string{"role" + own, "role/drover-*", "instance-profile" + own, "instance-profile/drover-*", "oidc-provider/" + providers}
 	identities := cloudkit.Map(patterns, func(pattern string) string { return n.ARN("iam", "", n.Account, pattern) })
 	passable := identities[0]
-	for _, pool := range file.Pools {
-		if pool.InstanceProfile != "" || pool.Replaces != "" {
-			passable = "*"
-		}
+	if namesProfiles(file) {
+		passable = "*"
 	}
 	statements := []Statement{
 		allow("iam", "AddRoleToInstanceProfile", "AttachRolePolicy", "CreateInstanceProfile", "CreateOpenIDConnectProvider", "CreateRole", "DeleteInstanceProfile",
@@ -188,7 +222,9 @@ func sharedOperatorStatements(n awsapi.Names, file *awsconfig.File, providers st
 		allow("iam", "PassRole").on(passable),
 		// An account's first group, load balancer and endpoint each create one.
 		allow("iam", "CreateServiceLinkedRole").on(n.ARN("iam", "", n.Account, "role/aws-service-role/*")),
+		removeOptions().ifRegion(n.Region),
 	}
+	statements = append(statements, createOptions(n, file)...)
 	if file.OnAWS().NAT == awsconfig.NATNone {
 		// An interface endpoint needs this for its private DNS name.
 		statements = append(statements, allow("route53", "AssociateVPCWithHostedZone"))

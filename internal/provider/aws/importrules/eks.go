@@ -231,6 +231,9 @@ func importModuleGroup(s importer.Section, group importer.Layers, managed bool) 
 	}
 	s.SetList("subnets", group.Get("subnet_ids").List()...)
 	importTags(s, group.Get("launch_template_tags"), group.Get("tags"))
+	// The file has one of each, for every role.
+	s.Root().Set("eks.iam.permissionsBoundary", group.Get("iam_role_permissions_boundary"))
+	s.Root().Set("eks.iam.path", group.Get("iam_role_path"))
 	for _, policy := range group.Get("iam_role_additional_policies").List() {
 		if policy.Kind == source.Map {
 			s.SetList("policies", policy.Entries()...)

@@ -91,6 +91,7 @@ func importExportedMachines(s importer.Section) {
 		t.SetUnlessDefault("ebsOptimized", template.Get("ebs_optimized"), "false")
 		t.SetPublicAddress(template.Get("network_interfaces.associate_public_ip_address"))
 		importDisks(t, template.Value)
+		importReservation(t, template.Value)
 		t.DropEach("drover generates it; copy any cloudInit from the cluster's file", template.Value, "user_data")
 		template.MarkEachUsed("name", "description", "tags", "tag_specifications", "metadata_options", "private_dns_name_options")
 	}

@@ -59,6 +59,7 @@ func importLaunchSettings(s importer.Section, block *source.Value) {
 	if !slices.Contains(s.Path, "bastion") {
 		importDisks(s, block)
 	}
+	importReservation(s, block)
 	profile := block.Get("iam_instance_profile|iam_instance_profile_arn")
 	if !s.IsPool() || isManaged(s) {
 		s.Drop("drover gives these machines a role of its own", profile)
@@ -82,6 +83,17 @@ func importLaunchSettings(s importer.Section, block *source.Value) {
 		setSpot(s, price)
 		s.Drop("spot machines cost at most the on-demand price", price)
 	}
+}
+
+func importReservation(s importer.Section, block *source.Value) {
+	if !s.IsPool() {
+		return
+	}
+	reservation := block.Get("capacity_reservation_specification")
+	target := reservation.Get("capacity_reservation_target")
+	s.Set("capacityReservation.id", target.Get("capacity_reservation_id"))
+	s.Set("capacityReservation.resourceGroupARN", target.Get("capacity_reservation_resource_group_arn"))
+	s.SetUnlessDefault("capacityReservation.preference", reservation.Get("capacity_reservation_preference"), "open")
 }
 
 // hasTypeOverrides reports whether a pool's group has chosen its machine types already.
@@ -161,6 +173,7 @@ func importDisk(s importer.Section, prefix string, volume *source.Value) {
 		s.SetUnlessDefault(prefix+"iops", volume.Get("iops"), "0")
 	}
 	s.SetUnlessDefault(prefix+"throughput", volume.Get("throughput"), "0")
+	s.Set(prefix+"kmsKey", volume.Get("kms_key_id"))
 	for _, key := range []string{"encrypted", "delete_on_termination"} {
 		if v := volume.Get(key); !v.MarkUsed().Is("true") {
 			s.Drop("drover's disks are encrypted, and are deleted with their machine", v)

@@ -59,6 +59,13 @@ func poolName(r *source.Resource) string {
 
 func importProviderSettings(c *importer.Conversion, first *source.Resource) {
 	c.Section(first, string(c.Rules.Provider.Name)).Require("region", cmp.Or(first.Get("region"), c.Region), "the region")
+	role := importer.Layers(c.Providers).Get("assume_role")
+	if arn := role.Get("role_arn"); arn.String() != "" {
+		s := c.Section(first, string(c.Rules.Provider.Name))
+		s.Set("assumeRole.roleARN", arn)
+		s.Set("assumeRole.externalID", role.Get("external_id"))
+		s.Set("assumeRole.sessionName", role.Get("session_name"))
+	}
 	importTags(c.Section(first), importer.Layers(c.Providers).Get("default_tags.tags"))
 }
 

@@ -30,10 +30,10 @@ type Account struct {
 
 // NewAccount makes no API calls.
 func NewAccount(file *awsconfig.File, config aws.Config) *Account {
-	a := &Account{Clients: awsapi.Connect(config), File: file}
+	a := &Account{Clients: awsapi.Connect(withFileRole(config, file)), File: file}
 	a.names = cloudkit.NewLazy(func(ctx context.Context) (awsapi.Names, error) {
 		settings := file.OnAWS()
-		account, err := a.CallerAccount(ctx)
+		account, err := a.accountID(ctx)
 		if err == nil && settings.Account != "" && settings.Account != account {
 			err = file.Problem(settingPath(file, "account"), "the file is for account %s, and these credentials are for %s", settings.Account, account)
 		}

@@ -257,8 +257,9 @@ func (x *Export) writePreamble() {
 		x.File.Comment("The cluster does not exist yet, so this launches no machine. Once it is applied,\n`drover up` creates the store, and the next export has templates that boot.")
 	}
 	x.File.Require("aws", "hashicorp/aws", ">= 6.0")
-	x.File.Block("provider", "aws").Set("region", tf.String(s.Region)).Set("allowed_account_ids", tf.Strings([]string{s.Account})).
-		Block("ignore_tags").Comment("drover sets these on a group during a roll.").
+	settings := x.File.Block("provider", "aws").Set("region", tf.String(s.Region)).Set("allowed_account_ids", tf.Strings([]string{s.Account}))
+	s.declareAssumeRole(settings)
+	settings.Block("ignore_tags").Comment("drover sets these on a group during a roll.").
 		Set("keys", tf.Strings([]string{awsapi.PendingLaunchesTag, awsapi.DoneLaunchesTag}))
 }
 

@@ -162,7 +162,7 @@ func (r *Roles) InUse(x *Export) []string {
 	used := r.ofMachines()
 	for _, group := range x.Groups {
 		for _, other := range group.OtherTemplates {
-			if other.Role == nodegroup.Worker && awsconfig.InstanceOf(other.Template.Instance).InstanceProfile == "" {
+			if awsconfig.InstanceOf(other.Template.Instance).InstanceProfile == "" {
 				used = append(used, r.roleOf(other))
 			}
 		}
@@ -180,6 +180,10 @@ func (r *Roles) declareInUse(x *Export, workerPolicy iampolicy.Document) {
 		kept := role{r, r.IAM, r.machineRole(name, inline, Grants{})}
 		state, exists, err := kept.find(x.Ctx)
 		x.Fail(err)
+		if name == r.IAMName(string(nodegroup.ControlPlane)) || name == r.IAMName(string(nodegroup.Etcd)) {
+			// The file has an instanceProfile for these machines now, and until they are replaced they need what they have.
+			kept.Inline = new(iampolicy.ForMachines(r.Names, r.File, nodegroup.Role(strings.TrimPrefix(name, r.IAMName("")))))
+		}
 		if exists {
 			kept.Attached = state.attachedByDrover()
 			kept.declareWith(x, state.filePolicies, state)

@@ -102,6 +102,8 @@ func (c *Cluster) addResources(s *infra.Stack) *resources {
 	})
 	roles, workerPolicy := s.NewRoles(s.MachineRole), iampolicy.Machine(s.Names, nodegroup.Worker, false)
 	routes := cloudkit.All(r.network.Routes)
+	r.network.AddFlowLogs(roles)
+	keyGrants := s.AddKeyGrants()
 	if s.Inputs.Destroy {
 		r.pools.AddDestroyAll(r.pools.Deletions, routes, endpoints, r.instanceConnect.Resource(), r.loadBalancers.all(), rules,
 			r.records.resource, oidc, addEtcdVolumes(s), roles.AddUnused(workerPolicy))
@@ -110,6 +112,8 @@ func (c *Cluster) addResources(s *infra.Stack) *resources {
 	}
 	s.AddStore()
 	addRoles(roles, oidc)
+	addControlChecks(s)
+	r.pools.AddReservationChecks()
 	roles.AddUnused(workerPolicy)
 	for _, name := range s.Inputs.Pools {
 		role := nodegroup.Worker
@@ -118,7 +122,7 @@ func (c *Cluster) addResources(s *infra.Stack) *resources {
 		}
 		r.pools.AddGroup(name, role, r.loadBalancers.byRole[role], r.loadBalancers.unusedTargetGroups)
 	}
-	r.bastion = addBastion(r.pools, r.pools.AddUnusedTemplates(), rules, routes, r.network.AllSubnets(),
+	r.bastion = addBastion(r.pools, r.pools.AddUnusedTemplates(), keyGrants, rules, routes, r.network.AllSubnets(),
 		r.securityGroups.Named(bastionGroup), r.loadBalancers.byRole[nodegroup.Bastion])
 	r.pools.AddReleases()
 	r.pools.AddExistingGroupsExport(r.pools)
@@ -132,14 +136,10 @@ func addRoles(roles *infra.Roles, oidc cloudkit.Dependency) {
 	}
 	roles.AddServiceAccountRoles(roles.ServiceAccountRole, trust, oidc)
 	policy := func(role nodegroup.Role) *iampolicy.Document {
-		document := iampolicy.Machine(roles.Names, role, roles.Settings.CloudController)
-		if role == nodegroup.ControlPlane {
-			document = document.WithCopies(roles.Names, roles.File.Cluster)
-		}
-		return &document
+		return new(iampolicy.ForMachines(roles.Names, roles.File, role))
 	}
 	for _, role := range []nodegroup.Role{nodegroup.ControlPlane, nodegroup.Etcd, nodegroup.Worker} {
-		if role != nodegroup.Etcd || roles.File.Etcd != nil {
+		if needsRole(roles.File, role) {
 			roles.AddMachineRole(roles.IAMName(string(role)), policy(role), infra.Grants{})
 		}
 	}
