@@ -14,7 +14,6 @@ import (
 	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/cluster/state"
 	"github.com/drover-project/drover/internal/etcd/backup"
-	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/resource"
@@ -212,7 +211,7 @@ func (c *Cluster) planDown(ctx context.Context, options DownOptions) (downPlan, 
 			}
 			plan.Warnings = controlplane.DamageWarnings(damaged)
 			// A cluster whose control plane never served has nothing to keep.
-			booted := func(m nodegroup.Machine) bool { return conn.mayHaveBooted(ctx, m) }
+			booted := func(m nodegroup.Machine) bool { return remote.MayHaveBooted(ctx, conn.Infra.Nodes, m) }
 			plan.backsUp = len(snapshots)+len(damaged) > 0 || record.Pools[state.ControlPlane].Good != "" ||
 				slices.ContainsFunc(remote.Running(inventory, state.ControlPlane), booted)
 		}
@@ -247,15 +246,6 @@ func (c *Cluster) planDown(ctx context.Context, options DownOptions) (downPlan, 
 	}
 	err = c.planVersions(ctx, &plan)
 	return plan, err
-}
-
-// mayHaveBooted also reads the console, because a cloud's listing takes any old machine to have booted.
-func (c connection) mayHaveBooted(ctx context.Context, m nodegroup.Machine) bool {
-	if !m.Boot.Done || c.Infra.Nodes.Console == nil {
-		return m.Boot.Done
-	}
-	console, err := c.Infra.Nodes.Console(ctx, m.ID)
-	return err != nil || !boot.NeverBooted(console)
 }
 
 // planVersions lists the deletion of the store's versions. It needs approval even if no cluster is left,

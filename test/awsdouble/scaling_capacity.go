@@ -88,7 +88,8 @@ func (r *request) launchAnswer(token string, result doc) doc {
 	if r.launchAnswerDelay == 0 {
 		return result
 	}
-	c, key, stored := r.Cloud, r.answerKey(token), storedResponse{r.in, result, r.now}
+	c, key := r.Cloud, r.answerKey(token)
+	stored := storedResponse{r.in, result, r.now}
 	c.after(c.launchAnswerDelay, func() { c.answers[key] = stored })
 	return doc{"ClientToken": token}
 }

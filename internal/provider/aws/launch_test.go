@@ -14,7 +14,6 @@ import (
 	scalingtypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 
 	"github.com/drover-project/drover/internal/cluster"
-	"github.com/drover-project/drover/internal/provider/aws/iampolicy"
 	"github.com/drover-project/drover/test/awsdouble"
 )
 
@@ -56,8 +55,6 @@ func TestARollSurvivesWhatLaunchInstancesMayAnswer(t *testing.T) {
 	inVirtualTime(t, quickCloud, func(r *rig) {
 		machines := []string{"m7i.large", "m6i.large"}
 		r.up(withPool(machines[0], "size: 1"))
-		policy := string(got(iampolicy.For(r.file(withPool(machines[0], "size: 1")), "operator"))(r))
-		const deny = `{"Version": "2012-10-17", "Statement": [{"Effect": "Deny", "Action": "autoscaling:LaunchInstances", "Resource": "*"}]}`
 		for _, trouble := range []func(){
 			func() { r.DelayLaunchAnswers(40 * time.Second) },
 			func() { r.refuseFor(20*time.Second, "RequestLimitExceeded: Request limit exceeded.") },
@@ -65,7 +62,7 @@ func TestARollSurvivesWhatLaunchInstancesMayAnswer(t *testing.T) {
 			func() {
 				r.refuseFor(time.Second, "UnauthorizedOperation: You are not authorized to perform this operation.")
 			},
-			func() { r.user = r.User("restricted", policy, deny) },
+			func() { r.user = r.operatorWithout(withPool(machines[0], "size: 1"), "autoscaling:LaunchInstances") },
 		} {
 			trouble()
 			slices.Reverse(machines)

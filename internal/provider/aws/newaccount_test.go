@@ -1,6 +1,7 @@
 package aws_test
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -8,11 +9,14 @@ import (
 
 	"github.com/drover-project/drover/internal/cluster"
 	"github.com/drover-project/drover/internal/node/boot"
+	"github.com/drover-project/drover/internal/provider/aws/iampolicy"
 	"github.com/drover-project/drover/test/awsdouble"
 )
 
 // newAccount is an account that has never been used.
-var newAccount = awsdouble.Options{NewAccount: true, Lag: time.Second, Boot: 10 * time.Second, Shutdown: 5 * time.Second, Provision: 10 * time.Second}
+var newAccount = awsdouble.Options{
+	NewAccount: true, Lag: time.Second, Boot: 10 * time.Second, Shutdown: 5 * time.Second, Provision: 10 * time.Second,
+}
 
 // oneMachine fits a new account's quotas.
 const oneMachine = "nat: single, zones: [eu-west-1a]\napi: {private: true}\n" +
@@ -21,6 +25,12 @@ const oneMachine = "nat: single, zones: [eu-west-1a]\napi: {private: true}\n" +
 // callsOf lists the calls of an action.
 func (r *rig) callsOf(action string) []awsdouble.Call {
 	return slices.DeleteFunc(r.Calls(), func(c awsdouble.Call) bool { return c.Action != action })
+}
+
+// operatorWithout has the printed policy, and is denied an action.
+func (r *rig) operatorWithout(file, action string) awsdouble.Credentials {
+	deny := fmt.Sprintf(`{"Version": "2012-10-17", "Statement": [{"Effect": "Deny", "Action": %q, "Resource": "*"}]}`, action)
+	return r.User("restricted", string(got(iampolicy.For(r.file(file), "operator"))(r)), deny)
 }
 
 func (r *rig) hasNo(kinds ...string) {
@@ -47,6 +57,8 @@ func TestANewAccountsFirstMachineWaitsForItsLoadBalancerEndpointAndRole(t *testi
 func TestTheFreePlansRefusalOfATypeHasItsRemedy(t *testing.T) {
 	inVirtualTime(t, newAccount, func(r *rig) {
 		file := strings.Replace(oneMachine, "t3.micro", "m7i.large", 1)
+		// If it may read the account's plan, drover refuses the file earlier.
+		r.user = r.operatorWithout(file, "freetier:*")
 		r.fails(r.tryUp(file, cluster.Options{}), "not eligible for Free Tier", "m7i-flex.large", "paid plan")
 		r.LeaveFreePlan()
 		// The group's own retry clears its failure.

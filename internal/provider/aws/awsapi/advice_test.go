@@ -18,7 +18,8 @@ func TestACallsRefusalGetsItsRemedyAndKeepsItsCode(t *testing.T) {
 		refusal := &smithy.GenericAPIError{Code: code, Message: "No."}
 		err := addRemedies(t.Context(), nil, func() (any, error) { return nil, refusal })
 		advice := strings.TrimPrefix(err.Error(), refusal.Error())
-		if !HasCode(err, code) || !strings.Contains(advice, want) || want == "" && advice != "" {
+		unwanted := want == "" && advice != ""
+		if !HasCode(err, code) || !strings.Contains(advice, want) || unwanted {
 			t.Errorf("%s: got %q", code, err)
 		}
 	}
