@@ -104,7 +104,7 @@ func (a *app) tunnelCommand() *cobra.Command {
 	var port uint16
 	cmd := &cobra.Command{
 		Use: "tunnel", Short: "Serve a private API on this machine, until interrupted", Args: cobra.NoArgs,
-		Long: "Forward a port of 127.0.0.1 to the API, through SSH to a control-plane\nmachine. drover's own commands do not need it.",
+		Long: "Forward a port of 127.0.0.1 to the API, through SSH to a control-plane\nmachine, or on EKS a node. drover's own commands do not need it.",
 	}
 	cmd.Flags().Uint16Var(&port, "port", 16443, "the port to listen on")
 	cmd.RunE = a.withCluster(func(ctx context.Context, c *cluster.Cluster, _ []string) error {

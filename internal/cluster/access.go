@@ -10,6 +10,7 @@ import (
 	clientcmd "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/drover-project/drover/internal/cluster/report"
+	"github.com/drover-project/drover/internal/cluster/state"
 	"github.com/drover-project/drover/internal/provider"
 )
 
@@ -39,6 +40,14 @@ func (c *Cluster) Tunnel(ctx context.Context, listener net.Listener, ready func(
 	ready()
 	conn.forwardToAPI(ctx, listener)
 	return nil
+}
+
+// usesTunnel reports whether other programs on this machine need one to reach the API.
+func (c connection) usesTunnel(ctx context.Context, record state.Record) bool {
+	if c.Infra.UsesTunnel != nil {
+		return c.Infra.UsesTunnel(ctx)
+	}
+	return c.Infra.DialAPI != nil && record.Private
 }
 
 func (c connection) forwardToAPI(ctx context.Context, listener net.Listener) {

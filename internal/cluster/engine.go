@@ -232,7 +232,7 @@ func (h *hooks) run(ctx context.Context, hook op.Hook, command []string, timeout
 		return h.monitor.ProbeNewMachine(ctx, hook.Machine)
 	}
 	var server string
-	if h.Infra.DialAPI != nil && h.stored.Record.Private {
+	if h.usesTunnel(ctx, h.stored.Record) {
 		listener, err := net.Listen("tcp", "127.0.0.1:0")
 		if err != nil {
 			return err

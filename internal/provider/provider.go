@@ -89,7 +89,9 @@ type Cluster struct {
 	Locator Locator
 	// DialAPI opens a tunnel to the API.
 	DialAPI func(ctx context.Context) (net.Conn, error)
-	Outputs func(ctx context.Context) (Outputs, error)
+	// UsesTunnel is for a provider that chooses by itself whether drover reaches the API that way. Without it, the placement says.
+	UsesTunnel func(ctx context.Context) bool
+	Outputs    func(ctx context.Context) (Outputs, error)
 	// Log returns the end of the log of a daemon that drover runs for the provider.
 	Log func(ctx context.Context) (string, error)
 	// Managed is the control plane if the cloud runs it, and nil if drover does.

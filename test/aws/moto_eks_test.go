@@ -83,7 +83,8 @@ func TestMotosEKS(t *testing.T) {
 	t.Cleanup(front.Close)
 	c := testenv.New(t, "shop")
 	c.Env = motoEnv(front.URL)
-	c.Target = "protect: false\napi: {allow: [203.0.113.0/24]}\neks: {region: eu-west-1, nat: single}"
+	// moto has no Instance Connect Endpoints.
+	c.Target = "protect: false\napi: {allow: [203.0.113.0/24]}\neks: {region: eu-west-1, nat: single, ssh: false}"
 	for size, tags := range []string{"{}", "{team: payments}"} {
 		c.Write(t, "tags: %s\npools: {web: {size: %d, image: ami-0123456789abcdef0}}", tags, size+1)
 		c.Run(t, "up", "--yes", "--wait=false")

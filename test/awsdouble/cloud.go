@@ -88,6 +88,7 @@ type Cloud struct {
 	kmsKeys     map[string]*kmsKey
 	aliases     map[string]*kmsKey
 	hostedZones map[string]*hostedZone
+	logGroups   map[string]*logGroup
 }
 
 // newCloud starts no goroutine: state advances on each call, by the clock.
@@ -109,12 +110,13 @@ func newCloud(opts Options) *Cloud {
 		kmsKeys:        map[string]*kmsKey{},
 		aliases:        map[string]*kmsKey{},
 		hostedZones:    map[string]*hostedZone{},
+		logGroups:      map[string]*logGroup{},
 	}
 	c.initEC2()
 	for _, s := range []*service{
 		stsService(), ecrService(), s3Service(), kmsService(), iamService(), route53Service(),
 		ec2Service(), scalingService(), balancingService(), tunnelService(),
-		eksService(), ssmService(), sqsService(), eventsService(),
+		eksService(), logsService(), ssmService(), sqsService(), eventsService(),
 	} {
 		c.services[s.name] = s
 	}

@@ -8,6 +8,8 @@ type connectEndpoint struct {
 	preserveClient bool
 }
 
+const connectEndpointQuota = 5
+
 // SetTunnelHost sets the DNS name of Instance Connect endpoints. It should lead to ServeHTTP.
 func (c *Cloud) SetTunnelHost(hostport string) { c.read(func() { c.tunnelHost = hostport }) }
 
@@ -36,6 +38,9 @@ func createConnectEndpoint(r *request) doc {
 	r.requireLinkedRole("ec2-instance-connect.amazonaws.com", "AWSServiceRoleForEc2InstanceConnect")
 	if r.connectEndpoints.has(func(other *connectEndpoint) bool { return other.port.subnet.vpc == s.vpc }) {
 		refuse("ResourceLimitExceeded", "The VPC %s already has an Instance Connect Endpoint", s.vpc.id)
+	}
+	if len(r.connectEndpoints.where(func(*connectEndpoint) bool { return true })) >= connectEndpointQuota {
+		refuse("ResourceLimitExceeded", "You've reached the quota for the maximum number of Instance Connect Endpoints for this account.")
 	}
 	s.requireRoom(1)
 	r.connectEndpoints.add(e, r.newTags(), s.id)

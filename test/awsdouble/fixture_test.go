@@ -65,6 +65,7 @@ func TestScenarios(t *testing.T) {
 		{"machines are started, stopped and dialled", Options{Machines: &machineLog{}}, machines},
 		{"node images are advertised", Options{}, nodeImages},
 		{"a cluster changes one thing at a time", slowEKS, eksClusters},
+		{"a log group gets a retention", Options{}, logGroups},
 		{"add-ons follow the cluster", slowEKS, eksAddons},
 		{"access entries decide who a token is", Options{}, eksAccess},
 		{"managed groups roll, and roll back", slowEKS, eksNodegroups},

@@ -23,6 +23,7 @@ import (
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
+	"github.com/aws/aws-sdk-go-v2/service/cloudwatchlogs"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/eks"
 	"github.com/aws/aws-sdk-go-v2/service/elasticloadbalancing"
@@ -46,6 +47,7 @@ var clients = map[string]map[string]reflect.Type{
 		"EC2": reflect.TypeFor[ec2.Client](), "Scaling": reflect.TypeFor[autoscaling.Client](), "EKS": reflect.TypeFor[eks.Client](),
 		"ELB": reflect.TypeFor[elasticloadbalancingv2.Client](), "Classic": reflect.TypeFor[elasticloadbalancing.Client](),
 		"Events": reflect.TypeFor[eventbridge.Client](), "IAM": reflect.TypeFor[iam.Client](), "KMS": reflect.TypeFor[kms.Client](),
+		"Logs":    reflect.TypeFor[cloudwatchlogs.Client](),
 		"Route53": reflect.TypeFor[route53.Client](), "SQS": reflect.TypeFor[sqs.Client](), "SSM": reflect.TypeFor[ssm.Client](),
 	},
 	"oke": {

@@ -21,6 +21,9 @@ var bootstrapScript string
 //go:embed login.sh.tmpl
 var loginScript string
 
+//go:embed announce.sh
+var announceScript string
+
 //go:embed bastion.sh
 var bastionScript string
 
@@ -44,6 +47,8 @@ type Part struct {
 
 // ScriptKind is the MIME type of a part that cloud-init runs.
 const ScriptKind = "text/x-shellscript"
+
+const scriptHeader = "#!/bin/sh\nset -eu\n"
 
 const configKind = "text/cloud-config"
 
@@ -170,14 +175,15 @@ func renderBootstrap(config Config, agent bundle.File, fetch []string) (string, 
 // BastionUserData starts a machine that only forwards SSH. login is its start, and the only part whose change
 // needs a new machine.
 func BastionUserData(sshCA string) (userData, login string, err error) {
-	login, err = LoginScript(sshCA)
-	return login + bastionScript, login, err
+	script, err := renderLogin(sshCA)
+	login = scriptHeader + script
+	return login + announceScript + bastionScript, login, err
 }
 
 // LoginScript lets drover log in to a machine that runs no agent.
 func LoginScript(sshCA string) (string, error) {
 	script, err := renderLogin(sshCA)
-	return "#!/bin/sh\nset -eu\n" + script, err
+	return scriptHeader + script + announceScript, err
 }
 
 // renderLogin lets anyone with a certificate from the SSH CA log in as User.

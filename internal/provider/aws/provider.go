@@ -3,8 +3,6 @@ package aws
 
 import (
 	"context"
-	"errors"
-	"net"
 
 	sdk "github.com/aws/aws-sdk-go-v2/aws"
 
@@ -99,11 +97,6 @@ func (p eksProvider) Open(identity provider.Identity) provider.Cluster {
 		OpenReplaced: func(ctx context.Context, pool spec.Pool) (nodegroup.Driver, error) {
 			return eks.OpenReplaced(ctx, p.Clients, awsconfig.PoolOf(pool))
 		},
-		Exec: func(context.Context, string, provider.Command) error {
-			return provider.UnsupportedError("drover cannot log in to machines on EKS: use a pool's keyPair, Systems Manager, or `kubectl debug node/NAME`")
-		},
-		DialAPI: func(context.Context) (net.Conn, error) {
-			return nil, errors.New("EKS's control plane has no machine to tunnel through; reach a private API from its network")
-		},
+		Exec: c.Exec, DialAPI: c.DialAPI, UsesTunnel: c.UsesTunnel,
 	}
 }

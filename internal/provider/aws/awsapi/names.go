@@ -155,6 +155,14 @@ func (n Names) EKSClusterARN() string {
 // HandlerName names the queue, the rule and the Kubernetes objects of the node termination handler.
 func (n Names) HandlerName() string { return "drover-" + n.ID + "-termination" }
 
+// EKSLogGroup is where EKS writes the control plane's logs.
+func (n Names) EKSLogGroup() string { return "/aws/eks/" + n.HostedName + "/cluster" }
+
+// EKSLogGroupARN is in the form for its tags. Other actions add ":*".
+func (n Names) EKSLogGroupARN() string {
+	return n.ARN("logs", n.Region, n.Account, "log-group:"+n.EKSLogGroup())
+}
+
 // HandlerQueueARN is the ARN of the node termination handler's queue.
 func (n Names) HandlerQueueARN() string { return n.ARN("sqs", n.Region, n.Account, n.HandlerName()) }
 

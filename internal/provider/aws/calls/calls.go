@@ -8,6 +8,7 @@ import (
 	"context"
 
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
+	"github.com/aws/aws-sdk-go-v2/service/cloudwatchlogs"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/eks"
 	"github.com/aws/aws-sdk-go-v2/service/elasticloadbalancing"
@@ -519,6 +520,7 @@ type EKS struct {
 	doListInsights                   func(ctx context.Context, in *eks.ListInsightsInput, options ...func(*eks.Options)) (*eks.ListInsightsOutput, error)
 	doListNodegroups                 func(ctx context.Context, in *eks.ListNodegroupsInput, options ...func(*eks.Options)) (*eks.ListNodegroupsOutput, error)
 	doListPodIdentityAssociations    func(ctx context.Context, in *eks.ListPodIdentityAssociationsInput, options ...func(*eks.Options)) (*eks.ListPodIdentityAssociationsOutput, error)
+	doListTagsForResource            func(ctx context.Context, in *eks.ListTagsForResourceInput, options ...func(*eks.Options)) (*eks.ListTagsForResourceOutput, error)
 	doListUpdates                    func(ctx context.Context, in *eks.ListUpdatesInput, options ...func(*eks.Options)) (*eks.ListUpdatesOutput, error)
 	doTagResource                    func(ctx context.Context, in *eks.TagResourceInput, options ...func(*eks.Options)) (*eks.TagResourceOutput, error)
 	doUntagResource                  func(ctx context.Context, in *eks.UntagResourceInput, options ...func(*eks.Options)) (*eks.UntagResourceOutput, error)
@@ -558,6 +560,7 @@ func NewEKS(c *eks.Client) *EKS {
 		doListInsights:                   c.ListInsights,
 		doListNodegroups:                 c.ListNodegroups,
 		doListPodIdentityAssociations:    c.ListPodIdentityAssociations,
+		doListTagsForResource:            c.ListTagsForResource,
 		doListUpdates:                    c.ListUpdates,
 		doTagResource:                    c.TagResource,
 		doUntagResource:                  c.UntagResource,
@@ -672,6 +675,10 @@ func (c *EKS) ListNodegroups(ctx context.Context, in *eks.ListNodegroupsInput, o
 
 func (c *EKS) ListPodIdentityAssociations(ctx context.Context, in *eks.ListPodIdentityAssociationsInput, options ...func(*eks.Options)) (*eks.ListPodIdentityAssociationsOutput, error) {
 	return c.doListPodIdentityAssociations(ctx, in, options...)
+}
+
+func (c *EKS) ListTagsForResource(ctx context.Context, in *eks.ListTagsForResourceInput, options ...func(*eks.Options)) (*eks.ListTagsForResourceOutput, error) {
+	return c.doListTagsForResource(ctx, in, options...)
 }
 
 func (c *EKS) ListUpdates(ctx context.Context, in *eks.ListUpdatesInput, options ...func(*eks.Options)) (*eks.ListUpdatesOutput, error) {
@@ -839,27 +846,33 @@ func (c *ELB) RemoveTags(ctx context.Context, in *elasticloadbalancingv2.RemoveT
 }
 
 type Events struct {
-	doDeleteRule    func(ctx context.Context, in *eventbridge.DeleteRuleInput, options ...func(*eventbridge.Options)) (*eventbridge.DeleteRuleOutput, error)
-	doPutRule       func(ctx context.Context, in *eventbridge.PutRuleInput, options ...func(*eventbridge.Options)) (*eventbridge.PutRuleOutput, error)
-	doPutTargets    func(ctx context.Context, in *eventbridge.PutTargetsInput, options ...func(*eventbridge.Options)) (*eventbridge.PutTargetsOutput, error)
-	doRemoveTargets func(ctx context.Context, in *eventbridge.RemoveTargetsInput, options ...func(*eventbridge.Options)) (*eventbridge.RemoveTargetsOutput, error)
-	doTagResource   func(ctx context.Context, in *eventbridge.TagResourceInput, options ...func(*eventbridge.Options)) (*eventbridge.TagResourceOutput, error)
-	doUntagResource func(ctx context.Context, in *eventbridge.UntagResourceInput, options ...func(*eventbridge.Options)) (*eventbridge.UntagResourceOutput, error)
+	doDeleteRule          func(ctx context.Context, in *eventbridge.DeleteRuleInput, options ...func(*eventbridge.Options)) (*eventbridge.DeleteRuleOutput, error)
+	doListTagsForResource func(ctx context.Context, in *eventbridge.ListTagsForResourceInput, options ...func(*eventbridge.Options)) (*eventbridge.ListTagsForResourceOutput, error)
+	doPutRule             func(ctx context.Context, in *eventbridge.PutRuleInput, options ...func(*eventbridge.Options)) (*eventbridge.PutRuleOutput, error)
+	doPutTargets          func(ctx context.Context, in *eventbridge.PutTargetsInput, options ...func(*eventbridge.Options)) (*eventbridge.PutTargetsOutput, error)
+	doRemoveTargets       func(ctx context.Context, in *eventbridge.RemoveTargetsInput, options ...func(*eventbridge.Options)) (*eventbridge.RemoveTargetsOutput, error)
+	doTagResource         func(ctx context.Context, in *eventbridge.TagResourceInput, options ...func(*eventbridge.Options)) (*eventbridge.TagResourceOutput, error)
+	doUntagResource       func(ctx context.Context, in *eventbridge.UntagResourceInput, options ...func(*eventbridge.Options)) (*eventbridge.UntagResourceOutput, error)
 }
 
 func NewEvents(c *eventbridge.Client) *Events {
 	return &Events{
-		doDeleteRule:    c.DeleteRule,
-		doPutRule:       c.PutRule,
-		doPutTargets:    c.PutTargets,
-		doRemoveTargets: c.RemoveTargets,
-		doTagResource:   c.TagResource,
-		doUntagResource: c.UntagResource,
+		doDeleteRule:          c.DeleteRule,
+		doListTagsForResource: c.ListTagsForResource,
+		doPutRule:             c.PutRule,
+		doPutTargets:          c.PutTargets,
+		doRemoveTargets:       c.RemoveTargets,
+		doTagResource:         c.TagResource,
+		doUntagResource:       c.UntagResource,
 	}
 }
 
 func (c *Events) DeleteRule(ctx context.Context, in *eventbridge.DeleteRuleInput, options ...func(*eventbridge.Options)) (*eventbridge.DeleteRuleOutput, error) {
 	return c.doDeleteRule(ctx, in, options...)
+}
+
+func (c *Events) ListTagsForResource(ctx context.Context, in *eventbridge.ListTagsForResourceInput, options ...func(*eventbridge.Options)) (*eventbridge.ListTagsForResourceOutput, error) {
+	return c.doListTagsForResource(ctx, in, options...)
 }
 
 func (c *Events) PutRule(ctx context.Context, in *eventbridge.PutRuleInput, options ...func(*eventbridge.Options)) (*eventbridge.PutRuleOutput, error) {
@@ -1174,15 +1187,55 @@ func (c *KMS) UntagResource(ctx context.Context, in *kms.UntagResourceInput, opt
 	return c.doUntagResource(ctx, in, options...)
 }
 
+type Logs struct {
+	doCreateLogGroup      func(ctx context.Context, in *cloudwatchlogs.CreateLogGroupInput, options ...func(*cloudwatchlogs.Options)) (*cloudwatchlogs.CreateLogGroupOutput, error)
+	doListTagsForResource func(ctx context.Context, in *cloudwatchlogs.ListTagsForResourceInput, options ...func(*cloudwatchlogs.Options)) (*cloudwatchlogs.ListTagsForResourceOutput, error)
+	doPutRetentionPolicy  func(ctx context.Context, in *cloudwatchlogs.PutRetentionPolicyInput, options ...func(*cloudwatchlogs.Options)) (*cloudwatchlogs.PutRetentionPolicyOutput, error)
+	doTagResource         func(ctx context.Context, in *cloudwatchlogs.TagResourceInput, options ...func(*cloudwatchlogs.Options)) (*cloudwatchlogs.TagResourceOutput, error)
+	doUntagResource       func(ctx context.Context, in *cloudwatchlogs.UntagResourceInput, options ...func(*cloudwatchlogs.Options)) (*cloudwatchlogs.UntagResourceOutput, error)
+}
+
+func NewLogs(c *cloudwatchlogs.Client) *Logs {
+	return &Logs{
+		doCreateLogGroup:      c.CreateLogGroup,
+		doListTagsForResource: c.ListTagsForResource,
+		doPutRetentionPolicy:  c.PutRetentionPolicy,
+		doTagResource:         c.TagResource,
+		doUntagResource:       c.UntagResource,
+	}
+}
+
+func (c *Logs) CreateLogGroup(ctx context.Context, in *cloudwatchlogs.CreateLogGroupInput, options ...func(*cloudwatchlogs.Options)) (*cloudwatchlogs.CreateLogGroupOutput, error) {
+	return c.doCreateLogGroup(ctx, in, options...)
+}
+
+func (c *Logs) ListTagsForResource(ctx context.Context, in *cloudwatchlogs.ListTagsForResourceInput, options ...func(*cloudwatchlogs.Options)) (*cloudwatchlogs.ListTagsForResourceOutput, error) {
+	return c.doListTagsForResource(ctx, in, options...)
+}
+
+func (c *Logs) PutRetentionPolicy(ctx context.Context, in *cloudwatchlogs.PutRetentionPolicyInput, options ...func(*cloudwatchlogs.Options)) (*cloudwatchlogs.PutRetentionPolicyOutput, error) {
+	return c.doPutRetentionPolicy(ctx, in, options...)
+}
+
+func (c *Logs) TagResource(ctx context.Context, in *cloudwatchlogs.TagResourceInput, options ...func(*cloudwatchlogs.Options)) (*cloudwatchlogs.TagResourceOutput, error) {
+	return c.doTagResource(ctx, in, options...)
+}
+
+func (c *Logs) UntagResource(ctx context.Context, in *cloudwatchlogs.UntagResourceInput, options ...func(*cloudwatchlogs.Options)) (*cloudwatchlogs.UntagResourceOutput, error) {
+	return c.doUntagResource(ctx, in, options...)
+}
+
 type Route53 struct {
 	doChangeResourceRecordSets func(ctx context.Context, in *route53.ChangeResourceRecordSetsInput, options ...func(*route53.Options)) (*route53.ChangeResourceRecordSetsOutput, error)
 	doListResourceRecordSets   func(ctx context.Context, in *route53.ListResourceRecordSetsInput, options ...func(*route53.Options)) (*route53.ListResourceRecordSetsOutput, error)
+	doListTagsForResource      func(ctx context.Context, in *route53.ListTagsForResourceInput, options ...func(*route53.Options)) (*route53.ListTagsForResourceOutput, error)
 }
 
 func NewRoute53(c *route53.Client) *Route53 {
 	return &Route53{
 		doChangeResourceRecordSets: c.ChangeResourceRecordSets,
 		doListResourceRecordSets:   c.ListResourceRecordSets,
+		doListTagsForResource:      c.ListTagsForResource,
 	}
 }
 
@@ -1192,6 +1245,10 @@ func (c *Route53) ChangeResourceRecordSets(ctx context.Context, in *route53.Chan
 
 func (c *Route53) ListResourceRecordSets(ctx context.Context, in *route53.ListResourceRecordSetsInput, options ...func(*route53.Options)) (*route53.ListResourceRecordSetsOutput, error) {
 	return c.doListResourceRecordSets(ctx, in, options...)
+}
+
+func (c *Route53) ListTagsForResource(ctx context.Context, in *route53.ListTagsForResourceInput, options ...func(*route53.Options)) (*route53.ListTagsForResourceOutput, error) {
+	return c.doListTagsForResource(ctx, in, options...)
 }
 
 type SQS struct {
@@ -1239,14 +1296,16 @@ func (c *SQS) UntagQueue(ctx context.Context, in *sqs.UntagQueueInput, options .
 }
 
 type SSM struct {
-	doGetParameter  func(ctx context.Context, in *ssm.GetParameterInput, options ...func(*ssm.Options)) (*ssm.GetParameterOutput, error)
-	doGetParameters func(ctx context.Context, in *ssm.GetParametersInput, options ...func(*ssm.Options)) (*ssm.GetParametersOutput, error)
+	doGetParameter        func(ctx context.Context, in *ssm.GetParameterInput, options ...func(*ssm.Options)) (*ssm.GetParameterOutput, error)
+	doGetParameters       func(ctx context.Context, in *ssm.GetParametersInput, options ...func(*ssm.Options)) (*ssm.GetParametersOutput, error)
+	doListTagsForResource func(ctx context.Context, in *ssm.ListTagsForResourceInput, options ...func(*ssm.Options)) (*ssm.ListTagsForResourceOutput, error)
 }
 
 func NewSSM(c *ssm.Client) *SSM {
 	return &SSM{
-		doGetParameter:  c.GetParameter,
-		doGetParameters: c.GetParameters,
+		doGetParameter:        c.GetParameter,
+		doGetParameters:       c.GetParameters,
+		doListTagsForResource: c.ListTagsForResource,
 	}
 }
 
@@ -1256,6 +1315,10 @@ func (c *SSM) GetParameter(ctx context.Context, in *ssm.GetParameterInput, optio
 
 func (c *SSM) GetParameters(ctx context.Context, in *ssm.GetParametersInput, options ...func(*ssm.Options)) (*ssm.GetParametersOutput, error) {
 	return c.doGetParameters(ctx, in, options...)
+}
+
+func (c *SSM) ListTagsForResource(ctx context.Context, in *ssm.ListTagsForResourceInput, options ...func(*ssm.Options)) (*ssm.ListTagsForResourceOutput, error) {
+	return c.doListTagsForResource(ctx, in, options...)
 }
 
 type Scaling struct {

@@ -13,8 +13,10 @@ type EKS struct {
 	Amazon
 	Cluster string `json:"cluster,omitempty" jsonschema_description:"An existing EKS cluster to attach the pools to. drover changes only their access to it, and never deletes it."`
 
+	SSH *bool `json:"ssh,omitempty" jsonschema_description:"Whether drover reaches AL2023 nodes, and through them a private API, by an EC2 Instance Connect Endpoint. By default it does if AWS allows it one, but not on an attached cluster. With true, a refusal is an error."`
+
 	PrefixDelegation bool                `json:"prefixDelegation,omitempty" jsonschema_description:"Give nodes addresses by the /28, so that they hold more pods. On an attached cluster, set it if the cluster already uses prefix delegation."`
-	Logs             []string            `json:"logs" jsonschema_description:"The control plane's logs that go to CloudWatch: api, audit, authenticator, controllerManager or scheduler. The default is audit and authenticator. drover down keeps their log group."`
+	Logs             []string            `json:"logs" jsonschema_description:"The control plane's logs that go to CloudWatch: api, audit, authenticator, controllerManager or scheduler. The default is audit and authenticator. Their log group keeps 90 days, and drover down keeps it."`
 	SecretsKey       string              `json:"secretsKey,omitempty" jsonschema_description:"The ARN of a KMS key for Secrets, in place of drover's. It cannot change later."`
 	Addons           map[string]EKSAddon `json:"addons,omitempty" jsonschema_description:"EKS add-ons, by name. vpc-cni, kube-proxy and coredns are always installed."`
 	Access           map[string]Access   `json:"access,omitempty" jsonschema_description:"Who may use the cluster, by the ARN of a role or user. Its creator is always an administrator. Colleagues who run drover need cluster-admin."`

@@ -40,7 +40,8 @@ func TestInvalidEKSSettingsAreRefusedAtTheirPosition(t *testing.T) {
 		"image: 1.34.2-20260101":                                                 "6:20: an image's id",
 		"managed: true, hookTimeout: 5m":                                         "6:28: a managed pool",
 		"managed: true, spot: {onDemandBase: 1}":                                 "6:35: a managed pool",
-		"repair: false":                                                          "6:13: a self-managed pool",
+		"os: bottlerocket, repair: false":                                        "6:31: runs no agent",
+		"managed: true, repairAfter: 1m":                                         "6:28: a managed pool",
 		"replaces: old":                                                          "6:13: for an attached cluster",
 	} {
 		spectest.Refused(t, withEKS("", "pools: {a: {"+pool+"}}"), want)

@@ -48,7 +48,20 @@ func Token(ctx context.Context, config aws.Config, cluster string) (token string
 	return "k8s-aws-v1." + base64.RawURLEncoding.EncodeToString([]byte(call.URL)), expires, nil
 }
 
-func (c *Cluster) restConfig(placement boot.Placement) *rest.Config {
+// restConfig takes the cluster as EKS has described it. The recorded CA may be one that EKS no longer uses, so it is
+// only for when EKS cannot be asked.
+func (c *Cluster) restConfig(found ekstypes.Cluster) *rest.Config {
+	placement := c.Placement()
+	if usable(found) {
+		placement = withEndpoint(placement, found)
+	}
+	if c.mayNeedTunnel(found) {
+		return c.withRoute(c.directConfig(placement))
+	}
+	return c.directConfig(placement)
+}
+
+func (c *Cluster) directConfig(placement boot.Placement) *rest.Config {
 	return kube.TokenConfig(placement.Server, placement.Hosting.CACertificate, c.dial, func() (string, time.Time, error) {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 		defer cancel()
@@ -58,7 +71,7 @@ func (c *Cluster) restConfig(placement boot.Placement) *rest.Config {
 
 // callAPI makes one call to the Kubernetes API of a loaded cluster.
 func (p *controlPlane) callAPI(ctx context.Context, call func(context.Context, kubernetes.Interface) error) error {
-	client, err := kube.Connect(p.cluster.restConfig(withEndpoint(boot.Placement{}, p.resource.State())))
+	client, err := kube.Connect(p.cluster.restConfig(p.resource.State()))
 	if err != nil {
 		return err
 	}
@@ -118,12 +131,8 @@ type Managed struct{ Cluster *Cluster }
 func (m Managed) RESTConfig() *rest.Config {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
-	// The recorded CA may be one that EKS no longer uses, so it is only for when EKS cannot be asked.
-	found, _ := m.Cluster.live.Get(ctx)
-	if !usable(found) {
-		return m.Cluster.restConfig(m.Cluster.Placement())
-	}
-	return m.Cluster.restConfig(withEndpoint(boot.Placement{}, found))
+	found, _ := m.Cluster.live.Get(ctx) // the record will do
+	return m.Cluster.restConfig(found)
 }
 
 // describeOwn returns the zero value for another cluster that has taken the name.

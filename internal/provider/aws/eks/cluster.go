@@ -19,6 +19,7 @@ import (
 	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
 	"github.com/drover-project/drover/internal/provider/aws/iampolicy"
 	"github.com/drover-project/drover/internal/provider/aws/infra"
+	"github.com/drover-project/drover/internal/provider/aws/tunnel"
 	"github.com/drover-project/drover/internal/provider/cloudkit"
 	"github.com/drover-project/drover/internal/provider/resource"
 )
@@ -37,7 +38,10 @@ type Cluster struct {
 	dial     Dial
 	plan     infra.LastPlan[resources]
 	// live is the EKS cluster as this run first saw it, or last changed it. It is zero if there is none.
-	live *cloudkit.Lazy[ekstypes.Cluster]
+	live       *cloudkit.Lazy[ekstypes.Cluster]
+	ssh        *tunnel.SSH
+	sshOutcome sshOutcome
+	route      route
 	// startedUpdates has the ids of the node group updates that this run has started.
 	startedUpdates sync.Map
 	// knownVersions has the result of templateRevisions, by pool.
@@ -58,6 +62,7 @@ func NewCluster(account *infra.Account, identity provider.Identity, dial Dial) *
 	c.Fleet = asg.NewFleet(c.Scope, c.selector)
 	c.catalog = asg.NewCatalog(c.Scope)
 	c.live = cloudkit.NewLazy(c.describeOwn)
+	c.ssh = c.newSSH()
 	c.plan.Build = func(inputs provider.InfraInputs) *resources { return c.addResources(c.NewStack(inputs, false)) }
 	return c
 }
@@ -96,11 +101,13 @@ func (c *Cluster) Resources(inputs provider.InfraInputs) *resource.Graph {
 func (c *Cluster) addResources(s *infra.Stack) *resources {
 	network := s.AddNetwork(infra.NetworkOptions{DNSHostnames: true})
 	// Nodes are in the security group that EKS creates.
-	groups := network.AddSecurityGroups(infra.SecurityGroupSpec{Name: controlPlaneGroup, Wanted: !c.attached()})
+	groups := network.AddSecurityGroups(infra.SecurityGroupSpec{Name: controlPlaneGroup, Wanted: !c.attached()},
+		infra.SecurityGroupSpec{Name: tunnel.SecurityGroup, Wanted: c.wantsSSH(), OutboundOnly: true})
 	endpoints := network.AddEndpoints(groups, "eks", "eks-auth")
 	plane := &controlPlane{Network: network, cluster: c, securityGroups: groups, roles: s.NewRoles(c.nodeRole)}
 	pools := asg.NewPools(network, asg.PoolOptions{Fleet: c.Fleet, Catalog: c.catalog, Complete: plane.completeLaunchSpec})
 	r := &resources{controlPlane: plane, nodegroups: &nodegroups{plane, pools}}
+	plane.instanceConnect = plane.addInstanceConnect()
 	inNetwork := cloudkit.Dependencies{cloudkit.All(network.Routes), endpoints, network.AllSubnets(), groups.Named(controlPlaneGroup)}
 	network.AddFlowLogs(plane.roles)
 	s.AddKeyGrants()
@@ -114,9 +121,11 @@ func (c *Cluster) addResources(s *infra.Stack) *resources {
 		oidc := plane.addOIDCProvider()
 		r.nodeAccess = addNodeAccess(plane)
 		r.handler = addHandler(plane)
-		pools.AddDestroyAll(r.nodegroups.deletions, plane.resource, oidc, r.nodeAccess.resource, r.handler.resource, addRepairRole(plane))
+		pools.AddDestroyAll(r.nodegroups.deletions, plane.resource, oidc, r.nodeAccess.resource, r.handler.resource, addRepairRole(plane),
+			plane.instanceConnect.Resource(), plane.addSSHRule())
 		if !c.attached() {
 			s.NotePersistentVolumes()
+			plane.noteLogGroup()
 		}
 		return r
 	}
@@ -124,6 +133,9 @@ func (c *Cluster) addResources(s *infra.Stack) *resources {
 	pools.AddReleases()
 	clusterRole := plane.addClusterRole()
 	plane.add(inNetwork, groups.AddRules(plane.ingressRules), clusterRole)
+	plane.addSSHRule()
+	plane.addSSHCA()
+	s.Graph.Note(plane.checkPrivateAPI)
 	r.nodeAccess = addNodeAccess(plane, plane.addNodeRoles())
 	r.handler = addHandler(plane)
 	addRepairRole(plane)
@@ -165,6 +177,7 @@ func (r *resources) addExternalCleanup() cloudkit.Dependency {
 		}, infra.Terraform[[]cloudkit.Fix]{NotExported: true})
 	}
 	plane.NotePersistentVolumes()
+	plane.noteLogGroup()
 	plane.Graph.Note(func(ctx context.Context, _ bool) ([]string, error) {
 		running, err := plane.reachable(ctx)
 		found, findErr := plane.findControllerResources(ctx)

@@ -18,6 +18,7 @@ import (
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/aws/awsapi"
 	"github.com/drover-project/drover/internal/provider/aws/infra"
+	"github.com/drover-project/drover/internal/provider/aws/tunnel"
 	"github.com/drover-project/drover/internal/provider/cloudkit"
 	"github.com/drover-project/drover/internal/provider/resource"
 	tf "github.com/drover-project/drover/internal/provider/terraform"
@@ -34,10 +35,11 @@ const (
 // controlPlane is the EKS cluster, which every other resource of this package needs.
 type controlPlane struct {
 	*infra.Network
-	cluster        *Cluster
-	securityGroups *infra.SecurityGroups
-	roles          *infra.Roles
-	resource       *cloudkit.Resource[ekstypes.Cluster]
+	cluster         *Cluster
+	securityGroups  *infra.SecurityGroups
+	roles           *infra.Roles
+	instanceConnect *tunnel.InstanceConnect
+	resource        *cloudkit.Resource[ekstypes.Cluster]
 }
 
 func (p *controlPlane) add(needs ...cloudkit.Dependency) {
@@ -199,6 +201,9 @@ func (p *controlPlane) create(ctx context.Context) (none ekstypes.Cluster, err e
 			return none, err
 		}
 	}
+	if err := p.createLogGroup(ctx); err != nil {
+		return none, err
+	}
 	network := p.endpointAccess()
 	network.SubnetIds, network.SecurityGroupIds = p.SubnetIDs(false), p.securityGroups.IDs(controlPlaneGroup)
 	in := &eks.CreateClusterInput{
@@ -255,12 +260,7 @@ func (p *controlPlane) accessDiffers(c ekstypes.Cluster) bool {
 }
 
 func (p *controlPlane) loggingDiffers(c ekstypes.Cluster) bool {
-	var enabled []string
-	setups := cloudkit.Deref(c.Logging).ClusterLogging
-	for _, setup := range cloudkit.Filter(setups, func(s ekstypes.LogSetup) bool { return cloudkit.Deref(s.Enabled) }) {
-		enabled = append(enabled, cloudkit.Map(setup.Types, func(t ekstypes.LogType) string { return string(t) })...)
-	}
-	return !cloudkit.SameItems(enabled, p.File.EKS.Logs)
+	return !cloudkit.SameItems(enabledLogs(c), p.File.EKS.Logs)
 }
 
 // startUpdate asks EKS for an update. It returns nil if there is none to wait for.
@@ -291,6 +291,12 @@ func (p *controlPlane) fixes(c ekstypes.Cluster) []cloudkit.Fix {
 			return cloudkit.Deref(out).Update, err
 		}
 	}
+	setLogging := func(ctx context.Context) (*ekstypes.Update, error) {
+		if err := p.createLogGroup(ctx); err != nil {
+			return nil, err
+		}
+		return configure(nil, p.logging())(ctx)
+	}
 	upgrade := func(ctx context.Context) (*ekstypes.Update, error) {
 		in := &eks.UpdateClusterVersionInput{Name: &p.HostedName, Version: &p.Inputs.Kubernetes, Force: p.Inputs.IgnoreAdvice}
 		out, err := p.EKS.UpdateClusterVersion(ctx, in)
@@ -302,7 +308,7 @@ func (p *controlPlane) fixes(c ekstypes.Cluster) []cloudkit.Fix {
 	}
 	return slices.Concat(cloudkit.FixIf(!usable(c), "wait for it", wait),
 		update(p.accessDiffers, access, configure(p.endpointAccess(), nil)),
-		update(p.loggingDiffers, "logs: "+cmp.Or(strings.Join(p.File.EKS.Logs, ", "), "none"), configure(nil, p.logging())),
+		update(p.loggingDiffers, "logs: "+cmp.Or(strings.Join(p.File.EKS.Logs, ", "), "none"), setLogging),
 		update(p.needsUpgrade, fmt.Sprintf("kubernetes: %s → %s, before add-ons and pools", cloudkit.Deref(c.Version), p.Inputs.Kubernetes), upgrade),
 		p.tagFixes(c.Arn, p.tags(), c.Tags))
 }

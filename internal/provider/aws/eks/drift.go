@@ -32,7 +32,7 @@ func (n *nodegroups) addDrift() {
 	if n.cluster.attached() {
 		return
 	}
-	n.securityGroups.AddServiceGroup("cluster", n.nodeSecurityGroup, n.resource)
+	n.securityGroups.AddServiceGroup("cluster", n.nodeSecurityGroup, n.resource, n.sshRules, n.instanceConnect.Listing(), n.AllSubnets())
 	if n.Placement().Server == "" {
 		return
 	}

@@ -1,7 +1,7 @@
 #!/bin/sh
 # nodeadm starts the kubelet whether or not cloud-init's scripts succeed. This holds it back.
 set -eu
-mkdir -p /etc/drover /etc/systemd/system/kubelet.service.d
+mkdir -p /etc/drover /etc/sudoers.d /etc/systemd/system/kubelet.service.d
 touch /run/drover-first-boot
 cat >/etc/drover/gate <<'END'
 [ ! -e /etc/drover/booted ] || exit 0

@@ -152,6 +152,10 @@ func (h *handler) fixes(state handlerState) []cloudkit.Fix {
 		return cloudkit.Err(h.plane.SQS.TagQueue(ctx, &sqs.TagQueueInput{QueueUrl: &state.queueURL, Tags: tags}))
 	}
 	install := cloudkit.FixIf(state.digest != h.digest, "install it", func(ctx context.Context) error {
+		// The way to a private API may be through a node. Resources are applied again once there are some.
+		if p := h.plane; p.File.API.Private && !p.apiAnswers(ctx) && p.cluster.hasRelay() {
+			return h.putRule(ctx)
+		}
 		applyWorkload := func(ctx context.Context) error { return h.applyWorkload(ctx, state.queueURL) }
 		if err := cloudkit.Concurrently(ctx, h.putRule, applyWorkload); err != nil {
 			return err

@@ -102,7 +102,9 @@ func (l Locator) PlacementChanged() bool { return l.Cluster.Placement().Server =
 func (l Locator) Locate(ctx context.Context) (boot.Placement, error) {
 	found, err := l.Cluster.plan.Get().controlPlane.resource.Require(ctx)
 	if err == nil {
-		l.Cluster.SetPlacement(withEndpoint(l.Cluster.Placement(), found))
+		placement := withEndpoint(l.Cluster.Placement(), found)
+		placement.Hosting = l.Cluster.withSSH(placement.Hosting)
+		l.Cluster.SetPlacement(placement)
 	}
 	return l.Cluster.Placement(), err
 }

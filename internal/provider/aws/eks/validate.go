@@ -24,6 +24,9 @@ func (c *Cluster) Validate(groups []provider.GroupConfig) error {
 	if c.HostedName != clusterName(c.File) || c.attached() != c.File.Attached() {
 		return c.File.Problem("eks.cluster", "these pools are in the EKS cluster %s, and cannot move; nor can a cluster change between drover's and attached", c.HostedName)
 	}
+	if c.attached() && c.wantsSSH() && len(c.ExistingVPC.Private) == 0 {
+		return c.File.Problem("eks.ssh", "the Instance Connect Endpoint needs a private subnet, and %s has none", c.HostedName)
+	}
 	for _, g := range groups {
 		instance, subnets := awsconfig.InstanceOf(g.Template.Instance), cloudkit.Deref(c.ExistingVPC).Private
 		if instance.PublicAddress {

@@ -141,11 +141,22 @@ func eksPolicies(n awsapi.Names, file *awsconfig.File) map[string]Document {
 	regional := manageGroups().and(allow("autoscaling", "CompleteLifecycleAction", "ResumeProcesses")).and(allow("ec2", "CreateLaunchTemplateVersion"))
 	changes := allow("eks", "*Nodegroup*", "CreateAccessEntry", "DeleteAccessEntry", "TagResource", "UntagResource")
 	var keys []Statement
+	hasSSH := !file.Attached() || cloudkit.Deref(file.EKS.SSH)
+	if hasSSH {
+		regional = regional.and(createKeys()).and(allow("ec2-instance-connect", "OpenTunnel")).
+			and(allow("ec2", "CreateInstanceConnectEndpoint", "DeleteInstanceConnectEndpoint"))
+		keys = []Statement{deleteKey(n), useStoreKey(n, "Decrypt", "GenerateDataKey")}
+	}
+	if hasSSH && file.Attached() {
+		regional = regional.and(allow("ec2", "AuthorizeSecurityGroupIngress", "CreateNetworkInterface", "CreateSecurityGroup",
+			"DeleteNetworkInterface", "DeleteSecurityGroup", "RevokeSecurityGroupIngress"))
+	}
 	if !file.Attached() {
-		regional = regional.and(manageNetworks()).and(createKeys()).and(allow("eks", "CreateCluster")).
+		regional = regional.and(manageNetworks()).and(allow("eks", "CreateCluster")).and(allow("kms", "CreateGrant")).
 			and(allow("elasticloadbalancing", "DeleteLoadBalancer", "DeleteTargetGroup"))
 		changes = allow("eks", "*")
-		keys = []Statement{allow("kms", "CreateGrant").ifRegion(n.Region), deleteKey(n)}
+		keys = append(keys,
+			allow("logs", "CreateLogGroup", "ListTagsForResource", "PutRetentionPolicy", "TagResource").on(n.EKSLogGroupARN()+"*"))
 	}
 	writer := slices.Concat(keys, sharedOperatorStatements(n, file, "oidc.eks.*"), []Statement{
 		regional.ifRegion(n.Region), changes.on(cluster...), encryptDisks(n),

@@ -164,8 +164,8 @@ func (s *Stack) egressFixes(group ec2types.SecurityGroup) []cloudkit.Fix {
 }
 
 // AddServiceGroup watches a security group that a service of AWS has created for the cluster, with rules for the group itself.
-// id needs owner to be loaded, and is empty while there is no group.
-func (g *SecurityGroups) AddServiceGroup(name string, id func() string, owner cloudkit.Dependency) {
+// id needs owner to be loaded, and is empty while there is no group. own has the cluster's rules in it, and may use needs.
+func (g *SecurityGroups) AddServiceGroup(name string, id func() string, owner cloudkit.Dependency, own func() []Rule, needs ...cloudkit.Dependency) {
 	s := g.network.Stack
 	group := Add(s, &cloudkit.Resource[ec2types.SecurityGroup]{
 		Description: resource.Description{Kind: "security group", Name: name},
@@ -181,6 +181,7 @@ func (g *SecurityGroups) AddServiceGroup(name string, id func() string, owner cl
 	}, Terraform[ec2types.SecurityGroup]{NotExported: true}, owner)
 	cloudkit.ReportDrift(group, func(state ec2types.SecurityGroup) []resource.Drift {
 		self := Rule{AllProtocols, -1, -1, id()}
-		return g.ruleDrift(state, []flatRule{{Rule: self}, {Rule: self, egress: true}})
-	}, g.All())
+		expected := cloudkit.Map(own(), func(r Rule) flatRule { return flatRule{Rule: r} })
+		return g.ruleDrift(state, append(expected, flatRule{Rule: self}, flatRule{Rule: self, egress: true}))
+	}, append(needs, g.All())...)
 }

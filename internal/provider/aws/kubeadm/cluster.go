@@ -83,7 +83,11 @@ func (c *Cluster) addResources(s *infra.Stack) *resources {
 	}
 	r.network = s.AddNetwork(infra.NetworkOptions{CheckZones: c.checkSubnetZones, AddBeforeNAT: addFirst})
 	endpoints := r.network.AddEndpoints(r.securityGroups)
-	r.instanceConnect = tunnel.AddInstanceConnect(r.network, r.securityGroups)
+	r.instanceConnect = tunnel.AddInstanceConnect(r.network, r.securityGroups, tunnel.EndpointOptions{
+		Wanted: s.Settings.Bastion == nil, OnlyWayToNewAPI: s.File.API.Private && !s.Placement().Private,
+		Without: "use aws.bastion", OtherWaysToAPI: "add aws.bastion, or write api.allow in its place",
+		Consequence: "ssh, backups and changes to the control plane need aws.bastion",
+	})
 	beforeRules := cloudkit.Dependencies{r.instanceConnect.Listing()}
 	if s.Inputs.Destroy {
 		// Controllers' security groups can be deleted once the cluster's rules no longer refer to them.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/nodegroup"
+	"github.com/drover-project/drover/internal/pki"
 	"github.com/drover-project/drover/internal/provider/aws/tunnel"
 )
 
@@ -18,6 +19,10 @@ func NewSSH(c *Cluster) SSH {
 	return SSH{tunnel.NewSSH(tunnel.Options{
 		Cluster: c.Cluster, Fleet: c.Fleet, Relays: nodegroup.ControlPlane,
 		InstanceConnect: func() *tunnel.InstanceConnect { return c.plan.Get().instanceConnect },
+		CA: func(ctx context.Context) (string, error) {
+			keys, err := pki.Load(ctx, c.Bucket)
+			return keys.SSH, err
+		},
 		BastionHost: func(ctx context.Context) (string, error) {
 			loadBalancer, err := c.plan.Get().loadBalancers.bastion.Require(ctx)
 			return loadBalancer.host, err

@@ -1,6 +1,7 @@
 package tunnel
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,6 +24,8 @@ type connectEndpoint = ec2types.Ec2InstanceConnectEndpoint
 // connectEndpoints are a region's EC2 Instance Connect Endpoints, of which there are a handful at most.
 type connectEndpoints struct {
 	items []connectEndpoint
+	// used is how much of the quota is taken, which includes those that are being deleted.
+	used int
 	// unavailable is set if the service is not offered, or is failing. A cluster works without it.
 	unavailable error
 }
@@ -32,9 +35,26 @@ func (c connectEndpoints) inVPC(id string) (connectEndpoint, bool) {
 	return cloudkit.First(c.items, func(e connectEndpoint) bool { return cloudkit.Deref(e.VpcId) == id })
 }
 
+// regionQuota is how many endpoints an account may have in a region.
+const regionQuota = 5
+
+// EndpointOptions say how much a cluster depends on its endpoint.
+type EndpointOptions struct {
+	Wanted bool
+	// OnlyWayToNewAPI is false once the API is private, so that an outage of the service stops no plan.
+	OnlyWayToNewAPI bool
+	// AvoidsQuota takes a region that has no room for one as a region without the service.
+	AvoidsQuota bool
+	// Refused is set if the cluster can do without. It is told of AWS's refusal to create one, which is then no error.
+	Refused func(error)
+	// The rest end messages: how to do without one, how else to reach the API, and what its absence means.
+	Without, OtherWaysToAPI, Consequence string
+}
+
 // InstanceConnect is the EC2 Instance Connect Endpoint through which drover reaches private machines without a bastion.
 type InstanceConnect struct {
 	*infra.Network
+	options  EndpointOptions
 	groups   *infra.SecurityGroups
 	all      *cloudkit.Lazy[connectEndpoints]
 	resource *cloudkit.Resource[connectEndpoint]
@@ -46,18 +66,18 @@ const instanceConnectName = "access"
 const SecurityGroup = "access"
 
 // AddInstanceConnect adds the endpoint. groups must have SecurityGroup.
-func AddInstanceConnect(n *infra.Network, groups *infra.SecurityGroups) *InstanceConnect {
-	c := &InstanceConnect{Network: n, groups: groups}
+func AddInstanceConnect(n *infra.Network, groups *infra.SecurityGroups, options EndpointOptions) *InstanceConnect {
+	c := &InstanceConnect{Network: n, groups: groups, options: options}
 	c.all = cloudkit.NewLazy(c.list)
 	c.resource = infra.Add(n.Stack, &cloudkit.Resource[connectEndpoint]{
 		Description: resource.Description{Kind: "Instance Connect Endpoint", Name: instanceConnectName, Purpose: "SSH access to private machines"},
-		Wanted:      n.Settings.Bastion == nil, Find: c.find, Create: c.create,
+		Wanted:      options.Wanted, Find: c.find, Create: c.create,
 		Fixes: func(e connectEndpoint) []cloudkit.Fix {
 			if e.InstanceConnectEndpointId == nil {
 				return nil
 			}
 			// It takes minutes, which would otherwise come out of the first machine's joinTimeout.
-			awaited := n.File.API.Private && e.State != ec2types.Ec2InstanceConnectEndpointStateCreateComplete
+			awaited := n.File.API.Private && options.Refused == nil && e.State != ec2types.Ec2InstanceConnectEndpointStateCreateComplete
 			wait := cloudkit.FixIf(awaited, "wait for it", func(ctx context.Context) error { return cloudkit.Err(c.wait(ctx)) })
 			return append(n.EC2TagFixes(awsapi.Summarize(e), n.TagsFor(instanceConnectName)), wait...)
 		},
@@ -92,9 +112,9 @@ func (c *InstanceConnect) list(ctx context.Context) (connectEndpoints, error) {
 	if awsapi.HasCode(err, "UnsupportedOperation", "InvalidAction") || awsapi.HTTPStatus(err) == http.StatusInternalServerError {
 		return connectEndpoints{unavailable: err}, nil
 	}
-	return connectEndpoints{items: cloudkit.Filter(found, func(e connectEndpoint) bool {
-		return e.State != ec2types.Ec2InstanceConnectEndpointStateDeleteComplete &&
-			e.State != ec2types.Ec2InstanceConnectEndpointStateDeleteInProgress
+	found = cloudkit.Filter(found, func(e connectEndpoint) bool { return e.State != ec2types.Ec2InstanceConnectEndpointStateDeleteComplete })
+	return connectEndpoints{used: len(found), items: cloudkit.Filter(found, func(e connectEndpoint) bool {
+		return e.State != ec2types.Ec2InstanceConnectEndpointStateDeleteInProgress
 	})}, err
 }
 
@@ -124,40 +144,46 @@ func (c *InstanceConnect) find(ctx context.Context) (connectEndpoint, bool, erro
 	if err != nil || !c.resource.Wanted || c.Inputs.Destroy {
 		return own, exists, err
 	}
+	_, isShared := c.shared()
+	unavailable := c.unavailable()
+	switch {
+	case unavailable != nil && c.options.OnlyWayToNewAPI:
+		err = c.File.Problem("api.private", "drover could not reach a private API, because EC2 Instance Connect Endpoints are not available (%v); %s",
+			unavailable, c.options.OtherWaysToAPI)
+	case c.options.Refused == nil:
+		err = c.checkUsable()
+	}
+	return own, exists || isShared || unavailable != nil, err
+}
+
+// unavailable says why the VPC cannot be given an endpoint. It and checkUsable need all to be loaded.
+func (c *InstanceConnect) unavailable() error {
+	all := c.all.Peek()
+	_, exists := c.own(all)
+	_, isShared := c.shared()
+	if full := all.used >= regionQuota; full && c.options.AvoidsQuota && !exists && !isShared {
+		return fmt.Errorf("the account has %d in this region, and AWS allows %d", all.used, regionQuota)
+	}
+	return all.unavailable
+}
+
+func (c *InstanceConnect) checkUsable() error {
 	used, isShared := c.shared()
 	if !isShared {
-		used = own
+		used, _ = c.own(c.all.Peek())
 	}
-	switch id := cloudkit.Deref(used.InstanceConnectEndpointId); {
+	switch {
 	case used.State == ec2types.Ec2InstanceConnectEndpointStateCreateFailed:
-		err = creationFailure(used)
-	case all.unavailable != nil && c.isOnlyWayToNewAPI():
-		err = c.File.Problem("api.private", "drover could not reach a private API, because EC2 Instance Connect Endpoints are not available (%v); %s",
-			all.unavailable, c.otherWaysToAPI())
+		return creationFailure(used)
 	case cloudkit.Deref(used.PreserveClientIp):
-		err = fmt.Errorf("%s preserves client IP addresses, which machines do not allow; turn that off, or use aws.bastion", id)
+		return fmt.Errorf("%s preserves client IP addresses, which machines do not allow; turn that off, or %s",
+			cloudkit.Deref(used.InstanceConnectEndpointId), c.options.Without)
 	}
-	return own, exists || isShared || all.unavailable != nil, err
+	return nil
 }
 
 func creationFailure(e connectEndpoint) error {
 	return fmt.Errorf("%s failed (%s); delete it, and run this again", cloudkit.Deref(e.InstanceConnectEndpointId), cloudkit.Deref(e.StateMessage))
-}
-
-// isOnlyWayToNewAPI is false once the API is private, so that an outage of the service stops no plan. EKS's can
-// also be reached from its own network, which in a new VPC has no way in.
-func (c *InstanceConnect) isOnlyWayToNewAPI() bool {
-	if c.File.EKS != nil {
-		return c.File.API.Private && c.OwnsVPC() && c.Placement().Server == ""
-	}
-	return c.File.API.Private && !c.Placement().Private
-}
-
-func (c *InstanceConnect) otherWaysToAPI() string {
-	if c.File.EKS != nil {
-		return "write api.allow in its place"
-	}
-	return "add aws.bastion, or write api.allow in its place"
 }
 
 // create does not wait for the endpoint. Unless the API is private, the first tunnel does.
@@ -173,8 +199,14 @@ func (c *InstanceConnect) create(ctx context.Context) (state connectEndpoint, er
 			TagSpecifications: awsapi.TagSpecs(c.TagsFor(instanceConnectName), ec2types.ResourceTypeInstanceConnectEndpoint),
 		}, awsapi.NotIdempotent))
 	})
-	if err != nil && !errors.Is(err, nodegroup.ErrDenied) && !awsapi.MayHaveSucceeded(err) {
-		err = fmt.Errorf("%w; with aws.bastion, none is needed", err)
+	denied := errors.Is(err, nodegroup.ErrDenied)
+	switch {
+	case err == nil, !denied && awsapi.MayHaveSucceeded(err), ctx.Err() != nil:
+	case c.options.Refused != nil:
+		c.options.Refused(err)
+		return state, nil
+	case !denied:
+		err = fmt.Errorf("%w; to do without one, %s", err, c.options.Without)
 	}
 	return state, err
 }
@@ -185,10 +217,11 @@ func (c *InstanceConnect) notes(ctx context.Context, destroy bool) ([]string, er
 		id := cloudkit.Deref(own.InstanceConnectEndpointId)
 		return []string{"Any other cluster in the VPC that uses " + id + " creates an endpoint of its own at its next `drover up`."}, nil
 	}
-	if all.unavailable == nil || !c.resource.Wanted || destroy {
+	obstacle := cmp.Or(c.unavailable(), c.checkUsable())
+	if obstacle == nil || !c.resource.Wanted || destroy {
 		return nil, err
 	}
-	return []string{"EC2 Instance Connect Endpoints are not available, so ssh, backups and changes to the control plane need aws.bastion: " + all.unavailable.Error()}, nil
+	return []string{"EC2 Instance Connect Endpoints are not available, so " + c.options.Consequence + ": " + obstacle.Error()}, nil
 }
 
 // wait returns the VPC's endpoint once it has been created.
@@ -203,7 +236,7 @@ func (c *InstanceConnect) wait(ctx context.Context) (endpoint connectEndpoint, e
 		case err != nil:
 			return "", err
 		case !exists:
-			return "", errors.Join(errors.New("the VPC has no EC2 Instance Connect Endpoint; `drover up` creates one, and with aws.bastion none is needed"), all.unavailable)
+			return "", errors.Join(errors.New("the VPC has no EC2 Instance Connect Endpoint; `drover up` creates one, or "+c.options.Without), all.unavailable)
 		case found.State == ec2types.Ec2InstanceConnectEndpointStateCreateInProgress:
 			return "the EC2 Instance Connect Endpoint is being created", nil
 		case found.State == ec2types.Ec2InstanceConnectEndpointStateCreateFailed:
@@ -216,7 +249,7 @@ func (c *InstanceConnect) wait(ctx context.Context) (endpoint connectEndpoint, e
 }
 
 func (c *InstanceConnect) declare(x *infra.Export, current connectEndpoint) {
-	if _, isShared := c.shared(); isShared || c.all.Peek().unavailable != nil {
+	if _, isShared := c.shared(); isShared || c.unavailable() != nil {
 		return
 	}
 	x.Resource("aws_ec2_instance_connect_endpoint", instanceConnectName, cloudkit.Deref(current.InstanceConnectEndpointId)).

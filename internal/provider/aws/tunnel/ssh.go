@@ -22,7 +22,6 @@ import (
 
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/nodegroup"
-	"github.com/drover-project/drover/internal/pki"
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/aws/asg"
 	"github.com/drover-project/drover/internal/provider/aws/awsapi"
@@ -44,13 +43,24 @@ type Options struct {
 	BastionHost func(context.Context) (string, error)
 	// Relays is the role of the machines that forward connections to the API.
 	Relays nodegroup.Role
+	// CA returns the private key that signs logins.
+	CA func(context.Context) (string, error)
+	// HasSSH is optional, and is false of a machine whose operating system has no server.
+	HasSSH func(awsapi.Instance) bool
 }
+
+var (
+	// ErrNoSSH is for a machine that Options.HasSSH leaves out.
+	ErrNoSSH = errors.New("the machine has no SSH server")
+	// ErrNoHostKey is for a machine that is booting, or that drover has no login on.
+	ErrNoHostKey = errors.New("its console does not show its host key yet")
+)
 
 // SSH reaches private machines through the bastion, or through an EC2 Instance Connect Endpoint, which
 // forwards no other protocol.
 type SSH struct {
 	Options
-	keys           *cloudkit.Lazy[pki.Keys]
+	ca             *cloudkit.Lazy[string]
 	endpoint       *cloudkit.Lazy[connectEndpoint]
 	bastion, relay jumpHost
 }
@@ -58,7 +68,10 @@ type SSH struct {
 // NewSSH connects to nothing yet.
 func NewSSH(o Options) *SSH {
 	s := &SSH{Options: o}
-	s.keys = cloudkit.NewLazy(func(ctx context.Context) (pki.Keys, error) { return pki.Load(ctx, o.Cluster.Bucket) })
+	if s.HasSSH == nil {
+		s.HasSSH = func(awsapi.Instance) bool { return true }
+	}
+	s.ca = cloudkit.NewLazy(o.CA)
 	s.endpoint = cloudkit.NewLazy(func(ctx context.Context) (connectEndpoint, error) { return o.InstanceConnect().wait(ctx) })
 	s.bastion.connect = s.connectToBastion
 	s.relay.connect = func(ctx context.Context) (*ssh.Client, error) {
@@ -110,6 +123,9 @@ func (s *SSH) Exec(ctx context.Context, id string, command provider.Command) err
 	if err != nil {
 		return err
 	}
+	if !s.HasSSH(instance) {
+		return ErrNoSSH
+	}
 	client, err := s.connect(ctx, instance.Machine())
 	if err != nil {
 		return err
@@ -147,13 +163,13 @@ func (s *SSH) login(ctx context.Context, m nodegroup.Machine, dial func() (net.C
 	}
 	hostKey := boot.ReadHostKey(console)
 	if hostKey == "" {
-		return nil, errors.New("its console does not show its host key yet")
+		return nil, ErrNoHostKey
 	}
-	keys, err := s.keys.Get(ctx)
+	ca, err := s.ca.Get(ctx)
 	if err != nil {
 		return nil, err
 	}
-	login, err := sshclient.Login(keys.SSH)
+	login, err := sshclient.Login(ca)
 	if err != nil {
 		return nil, err
 	}
@@ -167,20 +183,25 @@ func (s *SSH) login(ctx context.Context, m nodegroup.Machine, dial func() (net.C
 // connectToNewest tries a role's machines from the newest, because a roll terminates that one last.
 func (s *SSH) connectToNewest(ctx context.Context, role nodegroup.Role,
 	connect func(context.Context, nodegroup.Machine) (*ssh.Client, error),
-) (client *ssh.Client, err error) {
+) (*ssh.Client, error) {
 	found, err := s.Cluster.Instances(ctx, s.Cluster.Owned(), awsapi.Filter("tag:"+awsapi.RoleTag, string(role)), awsapi.Filter("instance-state-name", "running"))
+	found = cloudkit.Filter(found, s.HasSSH)
 	if len(found) == 0 {
-		return nil, cmp.Or(err, fmt.Errorf("no %s machine is running", role))
+		return nil, cmp.Or(err, fmt.Errorf("no %s machine with SSH is running", role))
 	}
 	machines := cloudkit.Map(found, awsapi.Instance.Machine)
 	slices.SortFunc(machines, func(a, b nodegroup.Machine) int { return b.Started.Compare(a.Started) })
 	for _, m := range machines {
-		client, err = connect(ctx, m)
-		if err == nil {
-			break
+		client, failure := connect(ctx, m)
+		if failure == nil {
+			return client, nil
+		}
+		// A machine that could not even be tried says least about what is wrong.
+		if err == nil || errors.Is(err, ErrNoHostKey) {
+			err = failure
 		}
 	}
-	return client, err
+	return nil, err
 }
 
 func (s *SSH) connectToBastion(ctx context.Context) (*ssh.Client, error) {
