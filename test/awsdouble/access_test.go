@@ -128,7 +128,7 @@ func roles(w *fixture) {
 	refused(w, "ValidationError", w.iam.TagRole, role+`,"Tags":[{"Key":"a","Value":"b,c"}]`)
 	call(w, w.iam.UpdateAssumeRolePolicy, role+`,"PolicyDocument":%q`, trustEC2)
 	call(w, w.iam.GetPolicy, `"PolicyArn":%q`, managed)
-	refused(w, "NoSuchEntity", w.iam.GetPolicy, `"PolicyArn":%q`, managed+"2")
+	refused(w, "NoSuchEntity", w.iam.GetPolicy, `"PolicyArn":%q`, iamARN("policy/absent"))
 	call(w, w.iam.PutRolePermissionsBoundary, role+`,"PermissionsBoundary":%q`, managed)
 	same(w, (*call(w, w.iam.GetRole, role).Role.AssumeRolePolicyDocument)[:6], "%7B%22")
 	call(w, w.iam.DeleteRolePermissionsBoundary, role)

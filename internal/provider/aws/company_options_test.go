@@ -236,7 +236,7 @@ func TestEveryPrintedPolicyFitsIAMWithEveryOption(t *testing.T) {
 	}
 	for kind, text := range map[string]string{
 		"aws": shared + "}, dns: {zone: Z0123456789ABCDEFGHIJK, api: api.example.com}\nstore: s3://company-clusters/production/shop\n" +
-			"backup: {copyTo: s3://company-backups/production/shop}\ncontrolPlane: {instanceProfile: masters}\npools: {%s web: {image: ssm:/images/node}}",
+			"backup: {copyTo: s3://company-backups/production/shop, passphraseFromEnv: COPIES}\ncontrolPlane: {instanceProfile: masters}\npools: {%s web: {image: ssm:/images/node}}",
 		"eks": shared + ", serviceRoleARN: " + account + ":role/eks}\npools: {%s web: {image: ssm:/images/node}}",
 	} {
 		r.kind = kind

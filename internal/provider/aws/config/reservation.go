@@ -53,6 +53,7 @@ func (k *checker) checkReservation(p Pool, pool yamlpos.Entry) {
 	k.CheckForm(e.Get("resourceGroupARN"), isResourceGroup, "the ARN of a resource group")
 	targeted := c.ID != "" || c.ResourceGroupARN != ""
 	switch {
+	case !k.FullyValid(e):
 	case c.ID != "" && c.ResourceGroupARN != "":
 		k.Report(e.At, "capacityReservation takes id or resourceGroupARN, and not both")
 	case targeted && (c.Preference == "open" || c.Preference == "none"):

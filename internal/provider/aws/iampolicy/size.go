@@ -85,5 +85,7 @@ func resourcesPerStatement(s Statement) int {
 	if document(s).fits() {
 		return len(s.Resource)
 	}
-	return 1
+	longest := slices.MaxFunc(s.Resource, func(a, b string) int { return len(a) - len(b) })
+	room := MaxSize - len(document(s.on(longest)).String())
+	return 1 + max(room, 0)/len(`,"`+longest+`"`)
 }
