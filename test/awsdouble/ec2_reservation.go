@@ -35,7 +35,8 @@ func (c *Cloud) roomIn(res *reservation) int {
 	if res.cancelled {
 		return 0
 	}
-	return res.Count - len(c.instances.where(func(i *instance) bool { return i.reservation == res && !oneOf(i.state, shuttingDown, terminated) }))
+	uses := func(i *instance) bool { return i.reservation == res && !oneOf(i.state, shuttingDown, terminated) }
+	return res.Count - len(c.instances.where(uses))
 }
 
 func describeReservations(r *request) doc {

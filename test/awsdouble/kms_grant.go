@@ -24,11 +24,12 @@ func createLinkedRole(r *request) doc {
 func createGrant(r *request) doc {
 	k := r.usableKey()
 	grant := keyGrant{name: r.in.str("Name"), grantee: r.in.need("GranteePrincipal"), retirer: r.in.str("RetiringPrincipal"), operations: r.in.strs("Operations")}
-	isLinked := grant.grantee == linkedRoleARN(scalingPrincipal, scalingRoleName)
-	if isLinked && !r.linkedRoles[scalingPrincipal] || !isLinked && !slices.ContainsFunc(sortedValues(r.roles), func(one *role) bool { return one.arn == grant.grantee }) {
+	isLinked := grant.grantee == linkedRoleARN(scalingPrincipal, scalingRoleName) && r.linkedRoles[scalingPrincipal]
+	if !isLinked && !slices.ContainsFunc(sortedValues(r.roles), func(one *role) bool { return one.arn == grant.grantee }) {
 		refuse("InvalidArnException", "ARN does not refer to a valid principal: %s", grant.grantee)
 	}
-	if same := first(k.grants, func(g *keyGrant) bool { return g.name != "" && g.name == grant.name && g.grantee == grant.grantee }); same != nil {
+	same := first(k.grants, func(g *keyGrant) bool { return g.name != "" && g.name == grant.name && g.grantee == grant.grantee })
+	if same != nil {
 		return doc{"GrantId": same.id}
 	}
 	grant.id = r.newID("grant " + k.id)
@@ -82,7 +83,9 @@ func (k *kmsKey) scalingMayUse() bool {
 // diskKeyRefusal returns why Auto Scaling cannot launch with a template's keys, if it cannot.
 func (c *Cloud) diskKeyRefusal(b launchSpec) string {
 	for _, d := range b.disks {
-		if k := c.findKey(d.key); d.key != "" && (k == nil || !k.deletion.IsZero() || !k.scalingMayUse()) {
+		k := c.findKey(d.key)
+		usable := k != nil && k.deletion.IsZero() && k.scalingMayUse()
+		if d.key != "" && !usable {
 			return "Client.InvalidKMSKey.InvalidState: The KMS key provided is in an incorrect state"
 		}
 	}

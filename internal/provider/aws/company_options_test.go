@@ -35,7 +35,9 @@ func (r *rig) volumeKeys(pool string) []string {
 	}
 	var keys []string
 	for pages := ec2.NewDescribeVolumesPaginator(r.ec2, in); pages.HasMorePages(); {
-		keys = append(keys, cloudkit.Map(got(pages.NextPage(r.ctx))(r).Volumes, func(v ec2types.Volume) string { return cloudkit.Deref(v.KmsKeyId) })...)
+		for _, volume := range got(pages.NextPage(r.ctx))(r).Volumes {
+			keys = append(keys, cloudkit.Deref(volume.KmsKeyId))
+		}
 	}
 	return cloudkit.SortedSet(keys)
 }
@@ -43,7 +45,8 @@ func (r *rig) volumeKeys(pool string) []string {
 // putPolicy gives one of the account's own roles what `drover iam-policy` prints.
 func (r *rig) putPolicy(role, text, audience string) {
 	r.Helper()
-	in := &iam.PutRolePolicyInput{RoleName: &role, PolicyName: new("printed"), PolicyDocument: new(string(got(iampolicy.For(r.file(text), audience))(r)))}
+	policy := string(got(iampolicy.For(r.file(text), audience))(r))
+	in := &iam.PutRolePolicyInput{RoleName: &role, PolicyName: new("printed"), PolicyDocument: &policy}
 	got(iam.NewFromConfig(r.admin()).PutRolePolicy(r.ctx, in))(r)
 }
 
@@ -165,7 +168,8 @@ func TestEveryCallIsMadeAsTheAssumedRoleWhichIsRenewed(t *testing.T) {
 		right := file("abc", service)
 		trust := `{"Version": "2012-10-17", "Statement": {"Effect": "Allow", "Principal": {"AWS": "` + awsdouble.Account + `"}, "Action": "sts:AssumeRole",
 			"Condition": {"StringEquals": {"sts:ExternalId": "abc"}}}}`
-		got(iam.NewFromConfig(e.admin()).CreateRole(e.ctx, &iam.CreateRoleInput{RoleName: new("deploy"), Path: new("/ci/"), AssumeRolePolicyDocument: &trust}))(e.rig)
+		in := &iam.CreateRoleInput{RoleName: new("deploy"), Path: new("/ci/"), AssumeRolePolicyDocument: &trust}
+		got(iam.NewFromConfig(e.admin()).CreateRole(e.ctx, in))(e.rig)
 		e.putPolicy("deploy", right, "operator")
 		before := e.Remains()
 		// This user may do nothing else.

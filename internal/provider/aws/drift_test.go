@@ -103,7 +103,9 @@ func TestWhatIsAddedByHandIsNamedAndSurvives(t *testing.T) {
 		admin, role := iam.NewFromConfig(r.admin()), new(r.instances("web")[0].Role)
 		got(admin.AttachRolePolicy(r.ctx, &iam.AttachRolePolicyInput{RoleName: role, PolicyArn: new(administratorAccess)}))(r)
 		got(admin.PutRolePolicy(r.ctx, &iam.PutRolePolicyInput{RoleName: role, PolicyName: new("drover-extra"), PolicyDocument: new(readQueues)}))(r)
-		got(admin.PutRolePermissionsBoundary(r.ctx, &iam.PutRolePermissionsBoundaryInput{RoleName: role, PermissionsBoundary: new(administratorAccess)}))(r)
+		got(admin.PutRolePermissionsBoundary(r.ctx, &iam.PutRolePermissionsBoundaryInput{
+			RoleName: role, PermissionsBoundary: new(administratorAccess),
+		}))(r)
 		// The first statement is drover's, as IAM rewrites it.
 		const trust = `{"Statement": [{"Action": "sts:AssumeRole", "Principal": {"Service": "ec2.amazonaws.com"}, "Effect": "Allow", "Sid": ""},
 			{"Effect": "Allow", "Principal": "*", "Action": "sts:AssumeRole"}], "Version": "2012-10-17"}`
@@ -125,7 +127,9 @@ func TestWhatIsAddedByHandIsNamedAndSurvives(t *testing.T) {
 			DefaultActions: []elbtypes.Action{{Type: elbtypes.ActionTypeEnumForward, TargetGroupArn: theirs}},
 		}))(r)
 		group := r.group("web").AutoScalingGroupName
-		got(r.scaling.AttachLoadBalancerTargetGroups(r.ctx, &autoscaling.AttachLoadBalancerTargetGroupsInput{AutoScalingGroupName: group, TargetGroupARNs: []string{*theirs}}))(r)
+		got(r.scaling.AttachLoadBalancerTargetGroups(r.ctx, &autoscaling.AttachLoadBalancerTargetGroupsInput{
+			AutoScalingGroupName: group, TargetGroupARNs: []string{*theirs},
+		}))(r)
 		got(r.scaling.SuspendProcesses(r.ctx, &autoscaling.SuspendProcessesInput{AutoScalingGroupName: group, ScalingProcesses: []string{"ReplaceUnhealthy"}}))(r)
 		time.Sleep(time.Minute)
 
@@ -215,9 +219,8 @@ func TestAnEditOfALaunchTemplateIsCalledThatAndReverted(t *testing.T) {
 		}
 
 		// A machine from someone's own template has none of the cluster's tags.
-		got(r.ec2.CreateLaunchTemplate(r.ctx, &ec2.CreateLaunchTemplateInput{LaunchTemplateName: new("theirs"), LaunchTemplateData: &ec2types.RequestLaunchTemplateData{
-			ImageId: &r.instances("web")[0].Image, InstanceType: "m6i.large",
-		}}))(r)
+		data := &ec2types.RequestLaunchTemplateData{ImageId: &r.instances("web")[0].Image, InstanceType: "m6i.large"}
+		got(r.ec2.CreateLaunchTemplate(r.ctx, &ec2.CreateLaunchTemplateInput{LaunchTemplateName: new("theirs"), LaunchTemplateData: data}))(r)
 		time.Sleep(slowCloud.Lag)
 		r.point("web", new("theirs"), "1")
 		stray := r.loseMachine("web")

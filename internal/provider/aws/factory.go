@@ -49,7 +49,8 @@ var EKSFactory = provider.Factory{
 			return "", time.Time{}, err
 		}
 		if request.RoleARN != "" {
-			config = awsapi.AssumeRole(config, awsapi.Role{RoleARN: request.RoleARN, ExternalID: request.ExternalID, SessionName: request.SessionName})
+			role := awsapi.Role{RoleARN: request.RoleARN, ExternalID: request.ExternalID, SessionName: request.SessionName}
+			config = awsapi.AssumeRole(config, role)
 		}
 		return eks.Token(ctx, config, request.Cluster)
 	},

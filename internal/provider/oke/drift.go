@@ -44,7 +44,8 @@ func describeRule(r core.SecurityRule) string {
 func (inf *infra) isIntact(existing core.SecurityRule, wanted rule) bool {
 	d := inf.ruleDetails(wanted)
 	return describeRule(existing) == describeRule(core.SecurityRule{
-		Direction: core.SecurityRuleDirectionEnum(d.Direction), Protocol: d.Protocol, Source: d.Source, Destination: d.Destination, TcpOptions: d.TcpOptions,
+		Direction: core.SecurityRuleDirectionEnum(d.Direction), Protocol: d.Protocol,
+		Source: d.Source, Destination: d.Destination, TcpOptions: d.TcpOptions,
 	})
 }
 

@@ -52,7 +52,8 @@ func TestRulesStatementsAndRoutesThatAreAddedByHandAreNamed(t *testing.T) {
 		admin.Host, admin.HTTPClient = r.config.Endpoint, r.config.HTTP
 		const statement = "Allow any-user to manage all-resources in tenancy"
 		name := "drover-" + r.status(file).ID + "-services"
-		policy := got(oci.List[identity.Policy](r.ctx, admin.ListPolicies, identity.ListPoliciesRequest{CompartmentId: new(ocidouble.Tenancy), Name: &name}))(r)[0]
+		named := identity.ListPoliciesRequest{CompartmentId: new(ocidouble.Tenancy), Name: &name}
+		policy := got(oci.List[identity.Policy](r.ctx, admin.ListPolicies, named))(r)[0]
 		got(admin.UpdatePolicy(r.ctx, identity.UpdatePolicyRequest{
 			PolicyId: policy.Id, UpdatePolicyDetails: identity.UpdatePolicyDetails{Statements: append(policy.Statements, statement)},
 		}))(r)

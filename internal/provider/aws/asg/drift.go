@@ -49,7 +49,8 @@ func (f *Fleet) TemplateEdit(g awsapi.Group) string {
 	return ""
 }
 
-// EditedMembers returns the ids of the instances that a group launched after such an edit. They may have the tag of a revision all the same.
+// EditedMembers returns the ids of the instances that a group launched after such an edit.
+// They may have the tag of a revision all the same.
 func (f *Fleet) EditedMembers(g awsapi.Group) (ids []string) {
 	for _, member := range g.Instances {
 		if f.foreignSource(g, member.LaunchConfigurationName, cloudkit.Deref(member.LaunchTemplate)) != "" {
@@ -123,7 +124,9 @@ func (p *Pools) GroupDrift(g awsapi.Group, loadBalancers []string) []resource.Dr
 	attached := cloudkit.Filter(cloudkit.Without(g.LoadBalancers(), loadBalancers), func(name string) bool {
 		return !addedByDrover(g, name) && !p.isOwnTargetGroup(name)
 	})
-	suspended := cloudkit.Map(g.SuspendedProcesses, func(process scalingtypes.SuspendedProcess) string { return cloudkit.Deref(process.ProcessName) })
+	suspended := cloudkit.Map(g.SuspendedProcesses, func(process scalingtypes.SuspendedProcess) string {
+		return cloudkit.Deref(process.ProcessName)
+	})
 	lifetime := time.Duration(cloudkit.Deref(g.MaxInstanceLifetime)) * time.Second
 	return slices.Concat(
 		cloudkit.Added("the load balancer %s was attached", attached...),

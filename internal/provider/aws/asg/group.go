@@ -162,7 +162,9 @@ func (s GroupSettings) Read(ctx context.Context, g awsapi.Group) (GroupState, er
 		state.hook, _ = cloudkit.First(cloudkit.Deref(out).LifecycleHooks, func(h scalingtypes.LifecycleHook) bool {
 			return cloudkit.Deref(h.LifecycleHookName) == HookName
 		})
-		names := cloudkit.Map(cloudkit.Deref(out).LifecycleHooks, func(h scalingtypes.LifecycleHook) string { return cloudkit.Deref(h.LifecycleHookName) })
+		names := cloudkit.Map(cloudkit.Deref(out).LifecycleHooks, func(h scalingtypes.LifecycleHook) string {
+			return cloudkit.Deref(h.LifecycleHookName)
+		})
 		state.otherHooks = cloudkit.Without(names, []string{HookName})
 		return err
 	}, func(ctx context.Context) (err error) {

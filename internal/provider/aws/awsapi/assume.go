@@ -29,7 +29,8 @@ func defaultSessionName() string {
 	return name[:min(len(name), 64)]
 }
 
-// AssumeRole returns a configuration whose credentials are a role's, and are renewed for as long as the given ones work. It makes no API calls.
+// AssumeRole returns a configuration whose credentials are a role's, and are renewed for as long as the given ones work.
+// It makes no API calls.
 func AssumeRole(c aws.Config, role Role) aws.Config {
 	source := c.Credentials
 	// This is the first call of every command, so a wrong endpoint should not take minutes to show.
@@ -52,7 +53,9 @@ func AssumeRole(c aws.Config, role Role) aws.Config {
 		return credentials, fmt.Errorf("assuming the role %s: %w", role.RoleARN, err)
 	}
 	c = c.Copy()
-	c.Credentials = aws.NewCredentialsCache(aws.CredentialsProviderFunc(retrieve), func(o *aws.CredentialsCacheOptions) { o.ExpiryWindow = 10 * time.Minute })
+	c.Credentials = aws.NewCredentialsCache(aws.CredentialsProviderFunc(retrieve), func(o *aws.CredentialsCacheOptions) {
+		o.ExpiryWindow = 10 * time.Minute
+	})
 	return c
 }
 

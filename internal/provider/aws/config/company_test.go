@@ -12,7 +12,8 @@ func TestInvalidCompanySettingsAreRefused(t *testing.T) {
 	const role, key = "arn:aws:iam::123456789012:role/a", "arn:aws:kms:eu-west-1:123456789012:key/a"
 	refused := func(text, want string) {
 		t.Helper()
-		if _, err := spectest.Read("cluster.yaml", strings.NewReader(text)); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "\n") {
+		_, err := spectest.Read("cluster.yaml", strings.NewReader(text))
+		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "\n") {
 			t.Errorf("%s\nwant one problem with %q, got %v", text, want, err)
 		}
 	}

@@ -95,7 +95,8 @@ func (p *controlPlane) otherNodegroups(ctx context.Context) ([]ekstypes.Nodegrou
 func (p *controlPlane) entryDrift(ctx context.Context) ([]resource.Drift, error) {
 	var entries []ekstypes.AccessEntry
 	var others []ekstypes.Nodegroup
-	err := cloudkit.Concurrently(ctx, cloudkit.Into(&entries, p.otherEntries), cloudkit.Into(&others, p.otherNodegroups), p.Groups.Load, p.resource.Load)
+	err := cloudkit.Concurrently(ctx, cloudkit.Into(&entries, p.otherEntries), cloudkit.Into(&others, p.otherNodegroups),
+		p.Groups.Load, p.resource.Load)
 	if err != nil {
 		return nil, err
 	}
@@ -125,7 +126,9 @@ func (p *controlPlane) addonDrift(ctx context.Context) ([]resource.Drift, error)
 	}
 	// A plan has a note for one of these that is not drover's.
 	expected := append(cloudkit.SortedKeys(p.File.EKS.Addons), "vpc-cni", "kube-proxy", "coredns")
-	found, err := describeAll(cloudkit.Without(names, expected), func(name string) (ekstypes.Addon, error) { return p.describeAddon(ctx, name) })
+	found, err := describeAll(cloudkit.Without(names, expected), func(name string) (ekstypes.Addon, error) {
+		return p.describeAddon(ctx, name)
+	})
 	found = cloudkit.Filter(found, func(a ekstypes.Addon) bool { return a.AddonName != nil && !p.Owns(a.Tags) })
 	return cloudkit.Added("the add-on %s was added", cloudkit.Map(found, func(a ekstypes.Addon) string { return *a.AddonName })...), err
 }
@@ -178,7 +181,9 @@ func versionOf(revisions map[string]string, revision string) (number string, exi
 func (c *Cluster) describeWithEdit(ctx context.Context, g awsapi.Group) (n ekstypes.Nodegroup, edit string, err error) {
 	cached, _ := c.knownVersions.Load(g.Pool())
 	revisions, _ := cached.(map[string]string)
-	readVersions := cloudkit.Into(&revisions, func(ctx context.Context) (map[string]string, error) { return c.templateRevisions(ctx, g.Pool()) })
+	readVersions := cloudkit.Into(&revisions, func(ctx context.Context) (map[string]string, error) {
+		return c.templateRevisions(ctx, g.Pool())
+	})
 	calls := []func(context.Context) error{cloudkit.Into(&n, func(ctx context.Context) (ekstypes.Nodegroup, error) {
 		return c.describeNodegroup(ctx, g.Tags[awsapi.NodegroupTag])
 	})}

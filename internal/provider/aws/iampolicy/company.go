@@ -42,7 +42,8 @@ func createOptions(n awsapi.Names, file *awsconfig.File) (statements []Statement
 	if keys := cloudkit.SortedKeys(file.DiskKeys()); len(keys) > 0 && !settings.IAM.SkipKeyGrants {
 		statements = append(statements, allow("kms", "CreateGrant").on(keys...).when("StringLike", "kms:GranteePrincipal", n.ScalingRoleARN()))
 	}
-	if roles := cloudkit.Without([]string{settings.IAM.ServiceRoleARN, cloudkit.Deref(settings.FlowLogs).RoleARN}, []string{""}); len(roles) > 0 {
+	roles := cloudkit.Without([]string{settings.IAM.ServiceRoleARN, cloudkit.Deref(settings.FlowLogs).RoleARN}, []string{""})
+	if len(roles) > 0 {
 		statements = append(statements, allow("iam", "PassRole").on(roles...))
 	}
 	return statements

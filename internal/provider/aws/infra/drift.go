@@ -37,12 +37,14 @@ func (r role) drift(state roleState) []resource.Drift {
 func (t routeTable) drift(table ec2types.RouteTable) (drift []resource.Drift) {
 	for _, route := range table.Routes {
 		destination := cloudkit.Deref(cmp.Or(route.DestinationCidrBlock, route.DestinationIpv6CidrBlock, route.DestinationPrefixListId))
-		target := cloudkit.Deref(cmp.Or(route.NatGatewayId, route.GatewayId, route.TransitGatewayId, route.VpcPeeringConnectionId, route.InstanceId,
-			route.NetworkInterfaceId, route.EgressOnlyInternetGatewayId, route.LocalGatewayId, route.CarrierGatewayId, route.CoreNetworkArn))
+		target := cloudkit.Deref(cmp.Or(route.NatGatewayId, route.GatewayId, route.TransitGatewayId, route.VpcPeeringConnectionId,
+			route.InstanceId, route.NetworkInterfaceId, route.EgressOnlyInternetGatewayId,
+			route.LocalGatewayId, route.CarrierGatewayId, route.CoreNetworkArn))
 		ofEndpoint := route.DestinationPrefixListId != nil && strings.HasPrefix(target, "vpce-")
+		isolated := t.nat != nil && !t.nat.Wanted
 		switch {
 		case target == "local", ofEndpoint, route.Origin == ec2types.RouteOriginEnableVgwRoutePropagation:
-		case destination != anyAddress || t.nat != nil && !t.nat.Wanted && route.NatGatewayId == nil:
+		case destination != anyAddress || isolated && route.NatGatewayId == nil:
 			drift = append(drift, cloudkit.Added("the route to %s was added", destination+" through "+target)...)
 		default:
 			// One through a NAT gateway may be drover's, from before `nat` was changed.
@@ -150,7 +152,8 @@ func (s ruleSet) reportDrift(g *SecurityGroups, set *cloudkit.Resource[[]ec2type
 
 // lacksEgress is false if someone has put rules of their own in place of that for all egress. Restoring it would undo their restriction.
 func lacksEgress(group ec2types.SecurityGroup) bool {
-	return group.GroupId != nil && !slices.ContainsFunc(flatten(group), func(r flatRule) bool { return r.egress && r.source != *group.GroupId })
+	leadsOut := func(r flatRule) bool { return r.egress && r.source != *group.GroupId }
+	return group.GroupId != nil && !slices.ContainsFunc(flatten(group), leadsOut)
 }
 
 // egressFixes restores the rule that AWS gives every new group.

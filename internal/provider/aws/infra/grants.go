@@ -82,7 +82,8 @@ func (s *Stack) AddKeyGrants() (added cloudkit.Dependencies) {
 // lookUp returns the id of the cluster's grant, or "".
 func (g keyGrant) lookUp(ctx context.Context) (string, error) {
 	in := &kms.ListGrantsInput{KeyId: &g.key, GranteePrincipal: new(g.ScalingRoleARN()), Limit: new(int32(100))}
-	all, err := awsapi.AllPages(ctx, kms.NewListGrantsPaginator(g.KMS, in), func(page *kms.ListGrantsOutput) []kmstypes.GrantListEntry { return page.Grants })
+	all, err := awsapi.AllPages(ctx, kms.NewListGrantsPaginator(g.KMS, in),
+		func(page *kms.ListGrantsOutput) []kmstypes.GrantListEntry { return page.Grants })
 	own, _ := cloudkit.First(all, func(grant kmstypes.GrantListEntry) bool { return cloudkit.Deref(grant.Name) == g.IAMName("disks") })
 	// The filter's role does not exist before the account's first group.
 	return cloudkit.Deref(own.GrantId), awsapi.IgnoreCodes(err, "InvalidArnException")
@@ -188,7 +189,8 @@ func (s *Stack) addGrantRemoval() {
 
 // declare leaves the grant out of the first export, which launches nothing, and whose groups may create the grantee.
 func (g keyGrant) declare(x *Export, state grantState) {
-	if g.Placeholder || state.id == "" && (state.skipped || state.unknown) {
+	unwanted := state.id == "" && (state.skipped || state.unknown)
+	if g.Placeholder || unwanted {
 		return
 	}
 	x.Resource("aws_kms_grant", path.Base(g.key), ImportID(state.id != "", g.key+":"+state.id)).

@@ -99,7 +99,8 @@ func (r role) deleteInline(ctx context.Context, name string) error {
 	return awsapi.IgnoreNotFound(cloudkit.Err(r.iam.DeleteRolePolicy(ctx, &iam.DeleteRolePolicyInput{RoleName: &r.Name, PolicyName: &name})))
 }
 
-// filePolicyFixes sets policies before it removes any, so that a rename takes no permission away. Only a role that is too full does it the other way.
+// filePolicyFixes sets policies before it removes any, so that a rename takes no permission away.
+// Only a role that is too full does it the other way.
 func (r role) filePolicyFixes(state roleState) []cloudkit.Fix {
 	wanted := r.filePolicies()
 	dropped := cloudkit.Without(cloudkit.SortedKeys(state.filePolicies), cloudkit.SortedKeys(wanted))

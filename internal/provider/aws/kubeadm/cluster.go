@@ -149,7 +149,8 @@ func addRoles(roles *infra.Roles, oidc cloudkit.Dependency) {
 	}
 	for _, pool := range cloudkit.SortedKeys(roles.File.Pools) {
 		if given := roles.File.Pools[pool]; given.HasOwnRole() {
-			roles.AddMachineRole(roles.PoolRole(pool), policy(nodegroup.Worker), infra.Grants{Attached: given.Policies, InlinePolicies: given.InlinePolicies})
+			grants := infra.Grants{Attached: given.Policies, InlinePolicies: given.InlinePolicies}
+			roles.AddMachineRole(roles.PoolRole(pool), policy(nodegroup.Worker), grants)
 		}
 	}
 }

@@ -18,7 +18,9 @@ func (b loadBalancer) drift(state loadBalancerState) []resource.Drift {
 			added = append(added, fmt.Sprint(current.Protocol, " ", port))
 		}
 	}
-	listed, _ := cloudkit.First(b.listed.Peek(), func(other elbtypes.LoadBalancer) bool { return cloudkit.Deref(other.LoadBalancerArn) == state.arn })
+	listed, _ := cloudkit.First(b.listed.Peek(), func(other elbtypes.LoadBalancer) bool {
+		return cloudkit.Deref(other.LoadBalancerArn) == state.arn
+	})
 	own := b.groups.IDs(b.securityGroup)
 	return slices.Concat(
 		cloudkit.Added("a listener for %s was added", added...),
