@@ -2,7 +2,6 @@
 apiVersion: drover/v1
 kind: Cluster
 name: shop
-kubernetes: "1.34"
 eks:
   region: eu-west-1
   prefixDelegation: true

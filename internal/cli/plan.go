@@ -65,9 +65,13 @@ func addPlanFlags(cmd *cobra.Command, options *cluster.Options) *bool {
 	flags.BoolVar(&options.NoRoll, "no-roll", false, "replace no machine")
 	flags.BoolVar(&options.SkipAddons, "skip-addons", false, "leave add-ons as they are")
 	flags.BoolVar(&options.Retry, "retry", false, "retry a change that was rolled back")
-	flags.BoolVar(&options.IgnoreAdvice, "ignore-advice", false, "upgrade although the cloud advises against it")
+	addIgnoreAdvice(cmd, options)
 	addAllowFlags(cmd, options)
 	return flags.Bool("wait", true, "wait for machines; if false, remove none either")
+}
+
+func addIgnoreAdvice(cmd *cobra.Command, options *cluster.Options) {
+	cmd.Flags().BoolVar(&options.IgnoreAdvice, "ignore-advice", false, "go ahead against the cloud's advice or quotas")
 }
 
 func savePlan(path string, plan *report.Plan) error {
@@ -113,6 +117,7 @@ func writeOutlinedPlan(w *os.File, plan *report.Plan, changes outline.Outline) {
 		writeWrapped(w, "estimate: ", total, hangingIndent)
 		writeEach(w, " ", pools)
 	}
+	writeCost(w, plan.Cost)
 	writeEach(w, "maintenance:", describeMaintenance(plan.Maintenance))
 	writeEach(w, yellow.paint(w, "not applied:"), describeUnapplied(plan.Maintenance))
 	writeEach(w, yellow.paint(w, "paused:"), plan.Pending)
@@ -185,6 +190,7 @@ func writeMarkdownPlan(w io.Writer, plan *report.Plan, changes outline.Outline) 
 		fmt.Fprintf(w, "| %s | %s | %s | %s |\n",
 			workloadLabel(workload), markdownText(workload.String()), markdownText(workload.Reason), markdownText(workload.Fix))
 	}
+	writeMarkdownCost(w, plan.Cost)
 	writeBlockQuotes(w, "Gate", describeGates(plan))
 	writeBlockQuotes(w, "Keep", describeKeep(plan))
 	writeBlockQuotes(w, "Kept", describeKept(plan))

@@ -23,6 +23,7 @@ func (a *app) rollCommand() *cobra.Command {
 	cmd.Flags().StringVar(&options.Node, "node", "", "replace only the node of this `name`")
 	cmd.Flags().BoolVar(&options.Cancel, "cancel", false, "cancel an unfinished roll, and keep its old machines")
 	cmd.Flags().BoolVar(&options.All, "all", false, "every pool, after the control plane and etcd")
+	addIgnoreAdvice(cmd, &options)
 	cmd.MarkFlagsMutuallyExclusive("cancel", "node")
 	cmd.MarkFlagsMutuallyExclusive("all", "node")
 	groups := addUnmanagedFlags(cmd)

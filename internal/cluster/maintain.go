@@ -140,13 +140,17 @@ func (m *maintainer) preview(ctx context.Context, first bool) (maintenancePlan, 
 		plan.Maintenance.Unapplied = maintenance.Unapplied(up.Changes, plan.Changes)
 		plan.Problems = up.Problems
 	}
+	var wouldFail error
+	if plan.skipped == "" {
+		wouldFail = plan.preflight(ctx)
+	}
 	if first || plan.skipped == "" {
 		m.show(&plan.Plan)
 	}
 	if plan.skipped == "" && m.options.DryRun {
 		plan.skipped = "this was a dry run"
 	}
-	return plan, plan.refusal()
+	return plan, errors.Join(wouldFail, plan.refusal())
 }
 
 func (m *maintainer) apply(ctx context.Context, previewed maintenancePlan) (left []timebox.Left, _ error) {

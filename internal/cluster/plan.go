@@ -11,6 +11,7 @@ import (
 	"github.com/drover-project/drover/internal/cluster/copies"
 	"github.com/drover-project/drover/internal/cluster/health"
 	"github.com/drover-project/drover/internal/cluster/maintenance"
+	"github.com/drover-project/drover/internal/cluster/preflight"
 	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/cluster/review"
 	"github.com/drover-project/drover/internal/cluster/state"
@@ -36,7 +37,7 @@ type Options struct {
 	// Allow and Force are as in roll.Options.
 	Allow []forecast.Harm
 	Force bool
-	// IgnoreAdvice is as in provider.InfraInputs.
+	// IgnoreAdvice is as in provider.InfraInputs, and also turns the refusals of provider.Preflight into warnings.
 	IgnoreAdvice bool
 	// Confirm must be the cluster's name to delete a protected cluster or pool.
 	Confirm string
@@ -97,6 +98,9 @@ func (c *Cluster) Plan(ctx context.Context, options Options) (*report.Plan, erro
 	if err != nil {
 		return nil, err
 	}
+	if err := result.preflight(ctx); err != nil {
+		return nil, err
+	}
 	c.journal().CheckStale(ctx, &result.Plan)
 	result.Maintenance = result.from.lookUpUpdates(ctx, result.from.in.Stored).Outlook(result.from.in.Observed, time.Now())
 	return &result.Plan, nil
@@ -153,6 +157,12 @@ func (c *Cluster) plan(ctx context.Context, options Options, earlier *report.Pla
 	return planned{plan, p, actions, takeovers, steps, copying, idle && len(plan.Problems) == 0, len(resources.Changes()) > 0}, nil
 }
 
+// preflight adds the provider's warnings and the cost to a plan, and refuses what is certain to fail.
+func (p *planned) preflight(ctx context.Context) error {
+	checker := preflight.Checker{Cloud: p.from.Infra.Preflight, In: p.from.in, Previews: p.pools.previews, IgnoreAdvice: p.from.options.IgnoreAdvice}
+	return checker.Check(ctx, &p.Plan)
+}
+
 // healthProblems ignores machines that cannot be probed, since a plan's credentials may not allow that.
 func (p planner) healthProblems(ctx context.Context) []string {
 	if !p.in.Exists() || p.in.KeysDenied || p.in.Restore != nil {
@@ -167,6 +177,7 @@ func infraInputs(file *spec.Cluster, options Options, in state.Inputs, convergin
 		Agent: in.Agents[in.Record.Arch].File, Bundle: in.Manifests[in.Record.Arch], Keys: in.Record.Keys,
 		TagKeys: tagKeys(file, in.Record.TagKeys), BastionImage: in.Catalog.Bastion.Template.Image,
 		Kubernetes: in.ManagedVersion, IgnoreAdvice: options.IgnoreAdvice, RemovedLabelKeys: map[string][]string{},
+		Images: preflight.Images(in),
 	}
 	inputs.RollBackTo = in.RollBackTo
 	inputs.RollBackControlPlane = in.RollsBackControlPlane() && !converging

@@ -32,6 +32,8 @@ type poolActions struct {
 	replace, cancelled sets.Set[string]
 	// forced has the ids of each whole pool that `drover roll` asks for.
 	forced map[string][]string
+	// previews are in the order of the pools.
+	previews []rollstatus.PoolPreview
 	// idle is set if the roll engine has nothing to do.
 	idle bool
 }
@@ -77,6 +79,7 @@ func (p planner) planPools(earlier *report.Plan, takeovers []*unmanaged.Takeover
 			snapshot.Options.Planned[removal.Machine.Node] = true
 		}
 	}
+	actions.previews = previews
 	plan.Pending = p.pausedWork(snapshot)
 	plan.Rolls = report.RollsOf(estimate.Input{Snapshot: snapshot, Previews: previews, DeregistrationDelay: p.Infra.Nodes.DeregistrationDelay})
 

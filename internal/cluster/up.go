@@ -88,8 +88,8 @@ func (c *Cluster) propose(ctx context.Context, options Options) (planned, error)
 		return plan, fmt.Errorf("cluster %s %w; `drover up` creates it", c.File.Name, state.ErrNoCluster)
 	}
 	c.journal().CheckStale(ctx, &plan.Plan)
-	refusal := cmp.Or(plan.checkTerraformApplied(), plan.checkWithin(options.Saved), plan.Refusal(plan.pools.options),
-		c.checkConfirmed(plan.Plan, options.Confirm))
+	wouldFail := errors.Join(plan.preflight(ctx), plan.Refusal(plan.pools.options))
+	refusal := cmp.Or(plan.checkTerraformApplied(), plan.checkWithin(options.Saved), wouldFail, c.checkConfirmed(plan.Plan, options.Confirm))
 	if refusal != nil && plan.Stale != nil {
 		// The plan is not shown, and the refusal's advice, such as --confirm, would be the wrong fix.
 		return plan, fmt.Errorf("%w\n%s", refusal, journal.DescribeStale(plan.Stale))

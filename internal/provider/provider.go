@@ -54,7 +54,7 @@ type Identity struct {
 // A command that plans calls the parts in this order, and a later one may rely on what an earlier one read:
 //  1. Catalog, and the Versions and ImageFamily of Managed.
 //  2. BootAccess, PoolRules and Validate.
-//  3. Resources, and Export.
+//  3. Resources, and Export. Then Preflight, which uses the latest call of Resources.
 //  4. Once the resources are applied: Locator.Locate, and then Groups. Both use the latest call of Resources.
 type Cluster struct {
 	Nodes  nodegroup.Driver
@@ -99,6 +99,7 @@ type Cluster struct {
 	// OpenReplaced opens the group that a pool replaces. It returns nodegroup.ErrNotFound once that is deleted.
 	OpenReplaced func(ctx context.Context, pool spec.Pool) (nodegroup.Driver, error)
 	Export       Exporter
+	Preflight    Preflight
 }
 
 // HostFacts are what a provider has found on existing hosts.
@@ -132,6 +133,8 @@ type InfraInputs struct {
 	TagKeys []string
 	// BastionImage is the resolved image of the bastion, if there is one.
 	BastionImage string
+	// Images has the image that each group launches, by the group's name.
+	Images map[string]string
 	// Pools are those whose groups may be changed.
 	Pools []string
 	// Kubernetes is the version that a managed control plane should have after this run.

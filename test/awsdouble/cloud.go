@@ -77,6 +77,7 @@ type Cloud struct {
 
 	identities map[string]*identity // by access key
 	accountState
+	limitState
 	iamState
 	ec2State
 	scalingState
@@ -103,6 +104,7 @@ func newCloud(opts Options) *Cloud {
 		iamState:       newIAMState(),
 		scalingState:   scalingState{groups: map[string]*group{}, configurations: map[string]*launchTemplate{}},
 		balancingState: newBalancingState(),
+		limitState:     newLimitState(),
 		eksState:       eksState{clusters: map[string]*eksCluster{}, doomedUpdates: map[string]*eksIssue{}},
 		messagingState: messagingState{map[string]*queue{}, map[string]time.Time{}, map[string]*eventRule{}},
 		parameters:     map[string]*parameter{},
@@ -116,7 +118,7 @@ func newCloud(opts Options) *Cloud {
 	for _, s := range []*service{
 		stsService(), ecrService(), s3Service(), kmsService(), iamService(), route53Service(),
 		ec2Service(), scalingService(), balancingService(), tunnelService(),
-		eksService(), logsService(), ssmService(), sqsService(), eventsService(),
+		eksService(), logsService(), ssmService(), sqsService(), eventsService(), quotasService(), pricingService(), freeTierService(),
 	} {
 		c.services[s.name] = s
 	}

@@ -84,6 +84,7 @@ func ec2Service() *service {
 	operations := map[string]operation{
 		"DescribeAvailabilityZones":        {describeZones, "Filter ZoneName AllAvailabilityZones"},
 		"DescribeInstanceTypes":            {describeInstanceTypes, "InstanceType" + listed},
+		"DescribeInstanceTypeOfferings":    {describeOfferings, "LocationType" + listed},
 		"DescribeImages":                   {describeImages, "ImageId Owner IncludeDeprecated" + listed},
 		"CreateVpc":                        {createVPC, "CidrBlock" + tagged},
 		"DescribeVpcs":                     {describeVPCs, "VpcId" + listed},

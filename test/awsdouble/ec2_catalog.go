@@ -73,8 +73,9 @@ func describeInstanceTypes(r *request) doc {
 		t := instanceTypes[name]
 		view := doc{
 			"instanceType": name, "hypervisor": "nitro", "supportedUsageClasses": []string{"on-demand", "spot"},
-			"processorInfo": doc{"supportedArchitectures": []string{t.arch}},
-			"vCpuInfo":      doc{"defaultVCpus": t.cpus}, "memoryInfo": doc{"sizeInMiB": t.memoryMiB},
+			"freeTierEligible": oneOf(name, freeTierTypes...),
+			"processorInfo":    doc{"supportedArchitectures": []string{t.arch}},
+			"vCpuInfo":         doc{"defaultVCpus": t.cpus}, "memoryInfo": doc{"sizeInMiB": t.memoryMiB},
 			"networkInfo": doc{
 				"maximumNetworkInterfaces": t.interfaces, "ipv4AddressesPerInterface": t.addressesEach, "maximumNetworkCards": 1,
 				"defaultNetworkCardIndex": 0, "networkCards": []doc{{"networkCardIndex": 0, "maximumNetworkInterfaces": t.interfaces}},

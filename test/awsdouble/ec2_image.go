@@ -47,6 +47,14 @@ func (c *Cloud) PublishUbuntu(date string) { c.read(func() { c.publishUbuntu(dat
 // DeprecateImage makes an image deprecated from now on.
 func (c *Cloud) DeprecateImage(id string) { c.read(func() { c.images.get(id).deprecated = c.now }) }
 
+// SetImageSize sets that of the snapshot of an image's root disk.
+func (c *Cloud) SetImageSize(id string, gib int) {
+	c.read(func() {
+		i := c.images.get(id)
+		i.diskGiB[i.root] = gib
+	})
+}
+
 // SetImageState takes a state such as pending or failed.
 func (c *Cloud) SetImageState(id, state string) { c.read(func() { c.images.get(id).state = state }) }
 

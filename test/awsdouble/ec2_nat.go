@@ -31,6 +31,7 @@ func (c *Cloud) newPublicAddress() string {
 
 func allocateAddress(r *request) doc {
 	r.in.choice("Domain", "vpc", "vpc")
+	r.checkAddressQuota()
 	a := r.addresses.add(&elasticAddress{public: r.newPublicAddress()}, r.newTags(), "")
 	return doc{"allocationId": a.id, "publicIp": a.public, "domain": "vpc"}
 }

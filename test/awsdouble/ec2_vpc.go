@@ -53,6 +53,7 @@ func createVPC(r *request) doc {
 	if !allowedSize(cidr) {
 		refuse("InvalidVpc.Range", "The CIDR '%s' is invalid.", cidr)
 	}
+	r.checkVPCQuota()
 	v := r.vpcs.add(&vpc{cidr: cidr, dnsSupport: true}, r.newTags(), "")
 	v.mainTable = r.routeTables.add(&routeTable{entity: entity{builtIn: true}, vpc: v}, nil, v.id)
 	v.defaultGroup = r.addSecurityGroup(v, "default", "default VPC security group", nil)

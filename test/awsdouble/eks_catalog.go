@@ -3,6 +3,7 @@ package awsdouble
 import (
 	"slices"
 	"strings"
+	"time"
 )
 
 // What EKS offers. The add-ons' versions are shaped like AWS's, but are not a copy of its list.
@@ -22,8 +23,26 @@ func checkKubernetes(version string) int {
 
 func patchVersion(version string) string { return version + ".2" }
 
-func supportOf(version string) string {
-	if checkKubernetes(version) < checkKubernetes(defaultKubernetes) {
+// EndStandardSupport sets when a version's extended support starts.
+func (c *Cloud) EndStandardSupport(version string, at time.Time) {
+	c.read(func() { c.supportEnds[version] = at })
+}
+
+// initialSupportEnds has the versions before the default in extended support, and the others far from it.
+func initialSupportEnds(now time.Time) map[string]time.Time {
+	ends := map[string]time.Time{}
+	for place, version := range kubernetesVersions {
+		months := 4 * (place - checkKubernetes(defaultKubernetes))
+		if months >= 0 {
+			months += 24
+		}
+		ends[version] = now.AddDate(0, months, 0)
+	}
+	return ends
+}
+
+func (c *Cloud) supportOf(version string) string {
+	if !c.now.Before(c.supportEnds[version]) {
 		return "EXTENDED_SUPPORT"
 	}
 	return "STANDARD_SUPPORT"
@@ -33,12 +52,13 @@ func describeClusterVersions(r *request) doc {
 	onlyDefault := r.in.flag("defaultOnly", false)
 	versions := filterSlice(kubernetesVersions, func(v string) bool {
 		return selects(r.in.strs("clusterVersions"), v) && (!onlyDefault || v == defaultKubernetes) &&
-			r.in.text("versionStatus", supportOf(v)) == supportOf(v)
+			r.in.text("versionStatus", r.supportOf(v)) == r.supportOf(v)
 	})
 	return eksPage(r, "clusterVersions", versions, func(v string) string { return newestFirst(checkKubernetes(v)) }, func(v string) doc {
 		return doc{
 			"clusterVersion": v, "clusterType": "eks", "defaultVersion": v == defaultKubernetes, "defaultPlatformVersion": "eks.1",
-			"kubernetesPatchVersion": patchVersion(v), "versionStatus": supportOf(v),
+			"kubernetesPatchVersion": patchVersion(v), "versionStatus": r.supportOf(v),
+			"endOfStandardSupportDate": r.supportEnds[v].Unix(), "endOfExtendedSupportDate": r.supportEnds[v].AddDate(1, 0, 0).Unix(),
 		}
 	})
 }

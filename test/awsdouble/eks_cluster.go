@@ -309,7 +309,7 @@ func (r *request) checkRollback(k *eksCluster, version string) {
 	if !k.mayRollBackTo(version, r.now) {
 		eksInvalid.refuse("The cluster was not upgraded from %s within the last 7 days", version)
 	}
-	if supportOf(version) == "EXTENDED_SUPPORT" && k.support != "EXTENDED" {
+	if r.supportOf(version) == "EXTENDED_SUPPORT" && k.support != "EXTENDED" {
 		eksInvalid.refuse("Version %s needs the upgrade policy EXTENDED", version)
 	}
 	for _, a := range sortedValues(k.addons) {

@@ -57,6 +57,8 @@ func TestScenarios(t *testing.T) {
 		{"rules are limited and distinct", Options{}, securityRules},
 		{"instances follow their template", slow, templates},
 		{"members drain and wait for hooks", slow, lifecycles},
+		{"a new account has quotas", Options{NewAccount: true}, quotas},
+		{"prices are listed", Options{}, listPrices},
 		{"groups spread and rebalance", Options{}, spreading},
 		{"groups launch from configurations", Options{}, configurations},
 		{"a template reads its image from a parameter", Options{}, imageParameters},

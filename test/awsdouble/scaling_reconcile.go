@@ -140,7 +140,7 @@ func (c *Cloud) tryModels(g *group, s *subnet, o *outcome) {
 	}
 	o.spot = g.source.spotFor(b, g.active())
 	for _, o.model = range g.source.modelsFor(b) {
-		o.failure = c.newAccountRefusal(o.model)
+		o.failure = cmp.Or(c.newAccountRefusal(o.model), c.limitRefusal(o.model, s.zone, o.spot))
 		if o.failure == "" && c.refuseLaunch != nil {
 			o.failure = c.refuseLaunch(g.name, o.model, s.zone, o.spot)
 		}

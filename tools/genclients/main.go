@@ -31,7 +31,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/eventbridge"
 	"github.com/aws/aws-sdk-go-v2/service/iam"
 	"github.com/aws/aws-sdk-go-v2/service/kms"
+	"github.com/aws/aws-sdk-go-v2/service/pricing"
 	"github.com/aws/aws-sdk-go-v2/service/route53"
+	"github.com/aws/aws-sdk-go-v2/service/servicequotas"
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 	"github.com/aws/aws-sdk-go-v2/service/ssm"
 	"github.com/oracle/oci-go-sdk/v65/containerengine"
@@ -49,6 +51,7 @@ var clients = map[string]map[string]reflect.Type{
 		"Events": reflect.TypeFor[eventbridge.Client](), "IAM": reflect.TypeFor[iam.Client](), "KMS": reflect.TypeFor[kms.Client](),
 		"Logs":    reflect.TypeFor[cloudwatchlogs.Client](),
 		"Route53": reflect.TypeFor[route53.Client](), "SQS": reflect.TypeFor[sqs.Client](), "SSM": reflect.TypeFor[ssm.Client](),
+		"Pricing": reflect.TypeFor[pricing.Client](), "Quotas": reflect.TypeFor[servicequotas.Client](),
 	},
 	"oke": {
 		"Engine": reflect.TypeFor[containerengine.ContainerEngineClient](), "Compute": reflect.TypeFor[core.ComputeClient](),

@@ -3,6 +3,7 @@ package controlplane
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"slices"
 
@@ -62,7 +63,8 @@ func (h hosted) readFamily(
 	pool := h.File.Pools[name]
 	pool.Image = id
 	family, err := h.managed.ImageFamily(ctx, pool, h.version(record, cloud, name))
-	if err != nil {
+	// The provider warns of an image that has gone since machines were given it.
+	if gone := errors.Is(err, provider.ErrNoImage) && record.UsesImage(id); err != nil && !gone {
 		return family, h.explainNoImage(record, cloud, provider.Positioned(h.File, "pools."+name, err))
 	}
 	return family, nil

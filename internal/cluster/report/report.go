@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/roll"
 	"github.com/drover-project/drover/internal/roll/forecast"
@@ -44,6 +45,8 @@ type Plan struct {
 	// Workloads are what the changes would do to the cluster's workloads.
 	Workloads []Workload `json:"workloads"`
 	Rolls
+	// Cost is set if something that is billed changes, and the provider knows its price.
+	Cost *provider.Cost `json:"cost,omitempty"`
 	// Maintenance is set if the file has some.
 	Maintenance *Maintenance `json:"maintenance,omitempty"`
 	// Pending is what a paused roll has still to do.

@@ -2,7 +2,10 @@ package aws
 
 import (
 	"context"
+	"path/filepath"
 	"time"
+
+	sdk "github.com/aws/aws-sdk-go-v2/aws"
 
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/node/platform"
@@ -21,9 +24,9 @@ import (
 // Factory is the provider aws: a self-managed cluster on Auto Scaling groups.
 var Factory = provider.Factory{
 	Config: awsconfig.AWSProvider,
-	Open: func(file *spec.Cluster, _ provider.Host) (provider.Provider, error) {
+	Open: func(file *spec.Cluster, host provider.Host) (provider.Provider, error) {
 		config, err := awsapi.LoadConfig(context.Background(), file.Facts().Region)
-		return New(file, config), err
+		return newKubeadm(file, config, priceCache(host, config)), err
 	},
 	Platform: infra.Platform,
 	OpenPlatform: func(ctx context.Context, node boot.Config) (platform.Platform, error) {
@@ -39,9 +42,9 @@ var Factory = provider.Factory{
 // EKSFactory is the provider eks. Its nodes use the platform of Factory.
 var EKSFactory = provider.Factory{
 	Config: awsconfig.EKSProvider,
-	Open: func(file *spec.Cluster, _ provider.Host) (provider.Provider, error) {
+	Open: func(file *spec.Cluster, host provider.Host) (provider.Provider, error) {
 		config, err := awsapi.LoadConfig(context.Background(), file.Facts().Region)
-		return NewEKS(file, config, nil), err
+		return newEKS(file, config, nil, priceCache(host, config)), err
 	},
 	Token: func(ctx context.Context, request provider.TokenRequest) (string, time.Time, error) {
 		config, err := awsapi.LoadProfile(ctx, request.Region, request.Profile)
@@ -56,6 +59,14 @@ var EKSFactory = provider.Factory{
 	},
 	Account:     awsapi.DefaultAccount,
 	ImportRules: &importrules.EKS,
+}
+
+// priceCache keeps the prices of a server that imitates AWS out of the cache that all of a user's clusters share.
+func priceCache(host provider.Host, config sdk.Config) string {
+	if config.BaseEndpoint != nil {
+		return filepath.Join(host.Home, ".prices")
+	}
+	return filepath.Join(host.Cache, "prices")
 }
 
 func openUnmanaged(ctx context.Context, region string, names []string, tags map[string]string) (nodegroup.Driver, error) {

@@ -20,11 +20,19 @@ import (
 
 //go:generate go run ../../../tools/genclients/main.go
 
-type kubeadmProvider struct{ *infra.Account }
+type kubeadmProvider struct {
+	*infra.Account
+	// priceCache is a directory, or empty.
+	priceCache string
+}
 
 // New returns the aws provider for a file.
 func New(file *spec.Cluster, config sdk.Config) provider.Provider {
-	return kubeadmProvider{infra.NewAccount(awsconfig.FileOf(file), config)}
+	return newKubeadm(file, config, "")
+}
+
+func newKubeadm(file *spec.Cluster, config sdk.Config, priceCache string) provider.Provider {
+	return kubeadmProvider{infra.NewAccount(awsconfig.FileOf(file), config), priceCache}
 }
 
 // Place avoids a zone that has no current instance types.
@@ -40,10 +48,12 @@ func (p kubeadmProvider) Open(identity provider.Identity) provider.Cluster {
 	validateChange := func(change provider.PoolChange) spec.Problems { return asg.ValidateSpotChange(p.File, change) }
 	nodes := c.Fleet.Driver(kubeadm.Nodes{Fleet: c.Fleet})
 	nodes.DeregistrationDelay = p.File.DeregistrationDelay
+	checks := c.Checks(p.priceCache)
 	return provider.Cluster{
 		Nodes:      nodes,
 		Groups:     kubeadm.Groups{Cluster: c},
-		Resources:  c.Resources,
+		Resources:  checks.WithNotices(c.Resources),
+		Preflight:  checks.Check,
 		BootAccess: c.BootAccess,
 		OpenBucket: s3store.Copies(p.Config),
 		Exec:       ssh.Exec,
@@ -63,12 +73,17 @@ func (p kubeadmProvider) Open(identity provider.Identity) provider.Cluster {
 
 type eksProvider struct {
 	*infra.Account
-	dial eks.Dial
+	dial       eks.Dial
+	priceCache string
 }
 
 // NewEKS returns the eks provider for a file.
 func NewEKS(file *spec.Cluster, config sdk.Config, dial eks.Dial) provider.Provider {
-	return eksProvider{infra.NewAccount(awsconfig.FileOf(file), config), dial}
+	return newEKS(file, config, dial, "")
+}
+
+func newEKS(file *spec.Cluster, config sdk.Config, dial eks.Dial, priceCache string) provider.Provider {
+	return eksProvider{infra.NewAccount(awsconfig.FileOf(file), config), dial, priceCache}
 }
 
 func (p eksProvider) Place(ctx context.Context) (boot.Placement, error) {
@@ -79,10 +94,12 @@ func (p eksProvider) DeleteStore(ctx context.Context) error { return eks.DeleteS
 
 func (p eksProvider) Open(identity provider.Identity) provider.Cluster {
 	c := eks.NewCluster(p.Account, identity, p.dial)
+	checks := c.Checks(p.priceCache)
 	return provider.Cluster{
 		Nodes:      c.Nodes(),
 		Groups:     eks.Groups{Cluster: c},
-		Resources:  c.Resources,
+		Resources:  checks.WithNotices(c.Resources),
+		Preflight:  checks.Check,
 		BootAccess: c.BootAccess,
 		Validate:   c.Validate,
 		PoolRules:  provider.PoolRules{OwnRole: asg.HasOwnRole, ValidateChange: c.ValidateChange},

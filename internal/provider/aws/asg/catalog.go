@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
@@ -21,6 +22,8 @@ var architectures = map[string]string{"x86_64": "amd64", "arm64": "arm64"}
 type Catalog struct {
 	scope awsapi.Scope
 	types cache[ec2types.InstanceTypeInfo]
+	// zones has those that offer each type.
+	zones cache[[]string]
 }
 
 // NewCatalog makes no API calls.
@@ -51,6 +54,46 @@ func (c *Catalog) InstanceTypes(ctx context.Context, instance awsconfig.Instance
 		types = append(types, c.types.get(name))
 	}
 	return types, nil
+}
+
+// Describe returns instance types that are known to exist, by name.
+func (c *Catalog) Describe(ctx context.Context, names []string) (map[string]ec2types.InstanceTypeInfo, error) {
+	names = cloudkit.SortedSet(names)
+	unknown := cloudkit.Filter(names, func(name string) bool { return c.types.get(name).InstanceType == "" })
+	for batch := range slices.Chunk(unknown, 100) {
+		in := &ec2.DescribeInstanceTypesInput{
+			InstanceTypes: cloudkit.Map(batch, func(name string) ec2types.InstanceType { return ec2types.InstanceType(name) }),
+		}
+		found, err := awsapi.AllPages(ctx, ec2.NewDescribeInstanceTypesPaginator(c.scope.EC2, in),
+			func(page *ec2.DescribeInstanceTypesOutput) []ec2types.InstanceTypeInfo { return page.InstanceTypes })
+		if err != nil {
+			return nil, err
+		}
+		for _, info := range found {
+			c.types.set(string(info.InstanceType), info)
+		}
+	}
+	types := map[string]ec2types.InstanceTypeInfo{}
+	for _, name := range names {
+		types[name] = c.types.get(name)
+	}
+	return types, nil
+}
+
+// Offerings remembers its answers.
+func (c *Catalog) Offerings(ctx context.Context, names []string) (awsapi.Offerings, error) {
+	unknown := cloudkit.Filter(names, func(name string) bool { return c.zones.get(name) == nil })
+	offerings, err := c.scope.Offerings(ctx, unknown)
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range unknown {
+		c.zones.set(name, append([]string{}, offerings[name]...))
+	}
+	for _, name := range names {
+		offerings[name] = c.zones.get(name)
+	}
+	return offerings, nil
 }
 
 // ArchitectureOf returns amd64, arm64 or "".

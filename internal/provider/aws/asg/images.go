@@ -177,11 +177,36 @@ func compareAge(a, b ec2types.Image) int {
 		cmp.Compare(cloudkit.Deref(a.Name), cloudkit.Deref(b.Name)), cmp.Compare(cloudkit.Deref(a.ImageId), cloudkit.Deref(b.ImageId)))
 }
 
+// noImageError is a *provider.FieldError that also matches provider.ErrNoImage.
+type noImageError struct{ error }
+
+func (e noImageError) Unwrap() []error { return []error{e.error, provider.ErrNoImage} }
+
+// LaunchableImages returns those of some AMIs that exist and are available, by id. It passes over what is not an AMI's id.
+func LaunchableImages(ctx context.Context, clients *awsapi.Clients, ids []string) (map[string]ec2types.Image, error) {
+	images := map[string]ec2types.Image{}
+	for batch := range slices.Chunk(cloudkit.SortedSet(cloudkit.Filter(ids, awsconfig.IsAMI)), 100) {
+		// A list of ids would fail the whole call for one that is gone.
+		in := &ec2.DescribeImagesInput{
+			Filters: []ec2types.Filter{awsapi.Filter("image-id", batch...), awsapi.Filter("state", "available")}, IncludeDeprecated: new(true),
+		}
+		found, err := awsapi.AllPages(ctx, ec2.NewDescribeImagesPaginator(clients.EC2, in),
+			func(page *ec2.DescribeImagesOutput) []ec2types.Image { return page.Images })
+		if err != nil {
+			return nil, err
+		}
+		for _, image := range found {
+			images[cloudkit.Deref(image.ImageId)] = image
+		}
+	}
+	return images, nil
+}
+
 // Image describes an AMI. One that does not exist is a *provider.FieldError.
 func (c *Catalog) Image(ctx context.Context, id string) (ec2types.Image, error) {
 	image, found, err := c.findImage(ctx, id)
 	if err == nil && !found {
-		return image, provider.FieldErrorf("image", "this account has no image %s in %s", id, c.scope.Region)
+		return image, noImageError{provider.FieldErrorf("image", "this account has no image %s in %s", id, c.scope.Region)}
 	}
 	return image, err
 }

@@ -130,6 +130,10 @@ func (f *Fleet) LaunchFailure(ctx context.Context, g awsapi.Group, since time.Ti
 			case started.Before(since), !strings.HasPrefix(cloudkit.Deref(a.Description), "Launching"):
 			case !countsAsFailed(a, since):
 				return "", nil
+			case refusal(cloudkit.Deref(a.StatusMessage)).isAboutRoom() && isTerminatingAny(g):
+				// Only the attempts after that machine has gone will count.
+				f.grownAt.set(g.Pool(), time.Now())
+				return "", nil
 			case newest == nil:
 				newest = &a
 			case newest.StartTime.Sub(started) >= attemptInterval:

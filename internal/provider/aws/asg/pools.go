@@ -157,7 +157,11 @@ func (p *Pools) updateGroup(ctx context.Context, l LaunchSpec, g awsapi.Group) e
 	}
 	name := l.templateName(p.Names)
 	if name != g.TemplateName() || current.userData != l.UserData {
-		if err := p.createTemplate(ctx, l); err != nil {
+		switch err := p.createTemplate(ctx, l); {
+		case errors.Is(err, provider.ErrNoImage) && revisionOf(g.TemplateName()) == l.Revision:
+			// The group can launch nothing, and must still shrink, or be rolled to another image.
+			name = g.TemplateName()
+		case err != nil:
 			return err
 		}
 	}
@@ -220,38 +224,15 @@ func (p *Pools) setTemplate(ctx context.Context, l LaunchSpec, name string, subn
 				MinSize: new(int32(min(l.Min, g.Desired()))), MaxSize: new(int32(max(l.Max, g.Desired()))),
 			}
 			in.LaunchTemplate, in.MixedInstancesPolicy = l.launchSource(name)
-			return cloudkit.Err(p.AutoScaling.UpdateAutoScalingGroup(ctx, in))
+			_, err := p.AutoScaling.UpdateAutoScalingGroup(ctx, in)
+			if name == g.TemplateName() && awsapi.HasMessage(err, "the image id", "invalidamiid") {
+				// AWS checks a template that is named, even one that the group has and whose image is gone.
+				in = &autoscaling.UpdateAutoScalingGroupInput{AutoScalingGroupName: in.AutoScalingGroupName, MinSize: in.MinSize, MaxSize: in.MaxSize}
+				_, err = p.AutoScaling.UpdateAutoScalingGroup(ctx, in)
+			}
+			return err
 		})
 	})
-}
-
-// SubnetsFor returns the subnets of a group, which is zero if it does not exist yet.
-func (p *Pools) SubnetsFor(ctx context.Context, l LaunchSpec, g awsapi.Group) ([]string, error) {
-	if len(l.Instance.Subnets) > 0 {
-		return l.Instance.Subnets, nil
-	}
-	if err := p.AllSubnets().Load(ctx); err != nil {
-		return nil, err
-	}
-	subnets, zones := p.ClusterSubnets(l.Instance.PublicAddress), l.Instance.Zones
-	sizes := map[nodegroup.Role]int{nodegroup.ControlPlane: p.File.ControlPlane.Size, nodegroup.Etcd: cloudkit.Deref(p.File.Etcd).Size}
-	if sizes[l.Role] == 1 && len(subnets) > 0 {
-		// The replacement of a single machine must be in the zone of its etcd volume.
-		zones = cloudkit.Map(g.Members(), func(i scalingtypes.Instance) string { return cloudkit.Deref(i.AvailabilityZone) })
-		if len(zones) == 0 {
-			zones = g.AvailabilityZones
-		}
-		if len(zones) == 0 {
-			zones = []string{cloudkit.Deref(subnets[0].AvailabilityZone)}
-		}
-	}
-	subnets = cloudkit.Filter(subnets, func(s ec2types.Subnet) bool {
-		return len(zones) == 0 || slices.Contains(zones, cloudkit.Deref(s.AvailabilityZone))
-	})
-	if len(subnets) == 0 {
-		return nil, fmt.Errorf("the cluster has no subnet for it in %s", cmp.Or(strings.Join(zones, " or "), "any zone"))
-	}
-	return cloudkit.Map(subnets, func(s ec2types.Subnet) string { return cloudkit.Deref(s.SubnetId) }), nil
 }
 
 // retagMachines gives the file's tags to a pool's instances, and to their own disks and network interfaces.

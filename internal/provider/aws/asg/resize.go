@@ -89,7 +89,7 @@ func (f *Fleet) Add(ctx context.Context, pool, zone, token string) error {
 	if !inZone {
 		return f.grow(ctx, pool, token)
 	}
-	err = f.launchInZone(ctx, pool, zone, token)
+	err = f.launchWhenThereIsRoom(ctx, pool, zone, token)
 	refused, isRefusal := errors.AsType[refusal](err)
 	switch {
 	case cannotLaunchInstances(err), refused.isAboutCaller():

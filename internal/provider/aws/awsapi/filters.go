@@ -41,8 +41,8 @@ const groupNameFilter = "auto-scaling-group-name"
 
 func filtersOf(input any) []ec2types.Filter {
 	switch in := input.(type) {
-	case *ec2.DescribeAvailabilityZonesInput:
-		// No cluster owns a zone.
+	case *ec2.DescribeAvailabilityZonesInput, *ec2.DescribeInstanceTypeOfferingsInput:
+		// No cluster owns a zone or an offering.
 		return nil
 	case *autoscaling.DescribeAutoScalingGroupsInput:
 		filters := cloudkit.Map(in.Filters, func(f scalingtypes.Filter) ec2types.Filter { return Filter(cloudkit.Deref(f.Name), f.Values...) })
@@ -161,7 +161,9 @@ func Summarize(item any) Summary {
 	case ec2types.FlowLog:
 		return ec2Summary(r.FlowLogId, r.Tags, nil)
 	case ec2types.Image:
-		return ec2Summary(r.ImageId, r.Tags, filterFields{"name": {cloudkit.Deref(r.Name)}, "state": {string(r.State)}})
+		return ec2Summary(r.ImageId, r.Tags, filterFields{
+			"image-id": {cloudkit.Deref(r.ImageId)}, "name": {cloudkit.Deref(r.Name)}, "state": {string(r.State)},
+		})
 	case ec2types.Instance:
 		state := string(cloudkit.Deref(r.State).Name)
 		return ec2Summary(r.InstanceId, r.Tags, filterFields{"instance-id": {cloudkit.Deref(r.InstanceId)}, "instance-state-name": {state}})
@@ -175,7 +177,7 @@ func Summarize(item any) Summary {
 		groups := cloudkit.Map(r.Groups, func(g ec2types.GroupIdentifier) string { return cloudkit.Deref(g.GroupId) })
 		return ec2Summary(r.NetworkInterfaceId, r.TagSet, filterFields{"subnet-id": {cloudkit.Deref(r.SubnetId)}, "group-id": groups})
 	case ec2types.RouteTable:
-		return ec2Summary(r.RouteTableId, r.Tags, nil)
+		return ec2Summary(r.RouteTableId, r.Tags, filterFields{"vpc-id": {cloudkit.Deref(r.VpcId)}})
 	case ec2types.SecurityGroup:
 		return ec2Summary(r.GroupId, r.Tags, filterFields{
 			"group-id":                      {cloudkit.Deref(r.GroupId)},

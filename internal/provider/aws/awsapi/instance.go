@@ -20,6 +20,8 @@ const (
 	EtcdDevice = "/dev/sdz"
 	// EtcdVolume is the ResourceTag of such a volume.
 	EtcdVolume = "etcd-data"
+	// EtcdVolumeGiB has room for etcd's largest database, its log, and a database that was set aside.
+	EtcdVolumeGiB = 20
 )
 
 // NotTerminated is the filter for instances that still exist.

@@ -168,9 +168,6 @@ func (h lifecycleHook) Release(ctx context.Context) error {
 	return h.node.CompleteHook(ctx, h.node.pool, self.InstanceID)
 }
 
-// etcdVolumeGiB has room for etcd's largest database, its log, and a database that was set aside.
-const etcdVolumeGiB = 20
-
 // etcdVolumes are the EBS volumes that keep etcd's data when a machine is replaced.
 type etcdVolumes struct{ node *node }
 
@@ -193,7 +190,7 @@ func (v etcdVolumes) CreateVolume(ctx context.Context, token string) error {
 			awsapi.ClusterTag: n.ID, awsapi.NameTag: n.Name, awsapi.RoleTag: string(n.role), awsapi.ResourceTag: awsapi.EtcdVolume,
 		})
 	return cloudkit.Err(n.EC2.CreateVolume(ctx, &ec2.CreateVolumeInput{
-		AvailabilityZone: &self.AvailabilityZone, Size: new(int32(etcdVolumeGiB)), VolumeType: ec2types.VolumeTypeGp3, Encrypted: new(true),
+		AvailabilityZone: &self.AvailabilityZone, Size: new(int32(awsapi.EtcdVolumeGiB)), VolumeType: ec2types.VolumeTypeGp3, Encrypted: new(true),
 		KmsKeyId:    cloudkit.NilIfZero(instance.Tags[awsapi.DiskKeyTag]),
 		ClientToken: &token, TagSpecifications: awsapi.TagSpecs(tags, ec2types.ResourceTypeVolume),
 	}))

@@ -16,7 +16,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/eventbridge"
 	"github.com/aws/aws-sdk-go-v2/service/iam"
 	"github.com/aws/aws-sdk-go-v2/service/kms"
+	"github.com/aws/aws-sdk-go-v2/service/pricing"
 	"github.com/aws/aws-sdk-go-v2/service/route53"
+	"github.com/aws/aws-sdk-go-v2/service/servicequotas"
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 	"github.com/aws/aws-sdk-go-v2/service/ssm"
 )
@@ -136,6 +138,7 @@ type EC2 struct {
 	doDescribeFlowLogs                 func(ctx context.Context, in *ec2.DescribeFlowLogsInput, options ...func(*ec2.Options)) (*ec2.DescribeFlowLogsOutput, error)
 	doDescribeImages                   func(ctx context.Context, in *ec2.DescribeImagesInput, options ...func(*ec2.Options)) (*ec2.DescribeImagesOutput, error)
 	doDescribeInstanceConnectEndpoints func(ctx context.Context, in *ec2.DescribeInstanceConnectEndpointsInput, options ...func(*ec2.Options)) (*ec2.DescribeInstanceConnectEndpointsOutput, error)
+	doDescribeInstanceTypeOfferings    func(ctx context.Context, in *ec2.DescribeInstanceTypeOfferingsInput, options ...func(*ec2.Options)) (*ec2.DescribeInstanceTypeOfferingsOutput, error)
 	doDescribeInstanceTypes            func(ctx context.Context, in *ec2.DescribeInstanceTypesInput, options ...func(*ec2.Options)) (*ec2.DescribeInstanceTypesOutput, error)
 	doDescribeInstances                func(ctx context.Context, in *ec2.DescribeInstancesInput, options ...func(*ec2.Options)) (*ec2.DescribeInstancesOutput, error)
 	doDescribeInternetGateways         func(ctx context.Context, in *ec2.DescribeInternetGatewaysInput, options ...func(*ec2.Options)) (*ec2.DescribeInternetGatewaysOutput, error)
@@ -205,6 +208,7 @@ func NewEC2(c *ec2.Client) *EC2 {
 		doDescribeFlowLogs:                 c.DescribeFlowLogs,
 		doDescribeImages:                   c.DescribeImages,
 		doDescribeInstanceConnectEndpoints: c.DescribeInstanceConnectEndpoints,
+		doDescribeInstanceTypeOfferings:    c.DescribeInstanceTypeOfferings,
 		doDescribeInstanceTypes:            c.DescribeInstanceTypes,
 		doDescribeInstances:                c.DescribeInstances,
 		doDescribeInternetGateways:         c.DescribeInternetGateways,
@@ -391,6 +395,10 @@ func (c *EC2) DescribeImages(ctx context.Context, in *ec2.DescribeImagesInput, o
 
 func (c *EC2) DescribeInstanceConnectEndpoints(ctx context.Context, in *ec2.DescribeInstanceConnectEndpointsInput, options ...func(*ec2.Options)) (*ec2.DescribeInstanceConnectEndpointsOutput, error) {
 	return c.doDescribeInstanceConnectEndpoints(ctx, in, options...)
+}
+
+func (c *EC2) DescribeInstanceTypeOfferings(ctx context.Context, in *ec2.DescribeInstanceTypeOfferingsInput, options ...func(*ec2.Options)) (*ec2.DescribeInstanceTypeOfferingsOutput, error) {
+	return c.doDescribeInstanceTypeOfferings(ctx, in, options...)
 }
 
 func (c *EC2) DescribeInstanceTypes(ctx context.Context, in *ec2.DescribeInstanceTypesInput, options ...func(*ec2.Options)) (*ec2.DescribeInstanceTypesOutput, error) {
@@ -1222,6 +1230,46 @@ func (c *Logs) TagResource(ctx context.Context, in *cloudwatchlogs.TagResourceIn
 }
 
 func (c *Logs) UntagResource(ctx context.Context, in *cloudwatchlogs.UntagResourceInput, options ...func(*cloudwatchlogs.Options)) (*cloudwatchlogs.UntagResourceOutput, error) {
+	return c.doUntagResource(ctx, in, options...)
+}
+
+type Pricing struct {
+	doGetProducts func(ctx context.Context, in *pricing.GetProductsInput, options ...func(*pricing.Options)) (*pricing.GetProductsOutput, error)
+}
+
+func NewPricing(c *pricing.Client) *Pricing {
+	return &Pricing{
+		doGetProducts: c.GetProducts,
+	}
+}
+
+func (c *Pricing) GetProducts(ctx context.Context, in *pricing.GetProductsInput, options ...func(*pricing.Options)) (*pricing.GetProductsOutput, error) {
+	return c.doGetProducts(ctx, in, options...)
+}
+
+type Quotas struct {
+	doGetServiceQuota func(ctx context.Context, in *servicequotas.GetServiceQuotaInput, options ...func(*servicequotas.Options)) (*servicequotas.GetServiceQuotaOutput, error)
+	doTagResource     func(ctx context.Context, in *servicequotas.TagResourceInput, options ...func(*servicequotas.Options)) (*servicequotas.TagResourceOutput, error)
+	doUntagResource   func(ctx context.Context, in *servicequotas.UntagResourceInput, options ...func(*servicequotas.Options)) (*servicequotas.UntagResourceOutput, error)
+}
+
+func NewQuotas(c *servicequotas.Client) *Quotas {
+	return &Quotas{
+		doGetServiceQuota: c.GetServiceQuota,
+		doTagResource:     c.TagResource,
+		doUntagResource:   c.UntagResource,
+	}
+}
+
+func (c *Quotas) GetServiceQuota(ctx context.Context, in *servicequotas.GetServiceQuotaInput, options ...func(*servicequotas.Options)) (*servicequotas.GetServiceQuotaOutput, error) {
+	return c.doGetServiceQuota(ctx, in, options...)
+}
+
+func (c *Quotas) TagResource(ctx context.Context, in *servicequotas.TagResourceInput, options ...func(*servicequotas.Options)) (*servicequotas.TagResourceOutput, error) {
+	return c.doTagResource(ctx, in, options...)
+}
+
+func (c *Quotas) UntagResource(ctx context.Context, in *servicequotas.UntagResourceInput, options ...func(*servicequotas.Options)) (*servicequotas.UntagResourceOutput, error) {
 	return c.doUntagResource(ctx, in, options...)
 }
 

@@ -199,6 +199,7 @@ func (k *checker) checkShared(a *Amazon) {
 	k.CheckForm(section.Get("region"), spec.IsRegion, "a region such as eu-west-1")
 	k.CheckForm(section.Get("account"), isAccount, "the account's 12 digits")
 	k.checkTags(k.Root.Get("tags"))
+	k.checkTagCase()
 	for _, e := range k.PoolsAndDefaults() {
 		k.checkPoolFields(PoolOf(e.Pool), e.Entry)
 	}

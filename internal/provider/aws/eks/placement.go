@@ -63,14 +63,7 @@ func Place(ctx context.Context, a *infra.Account) (placement boot.Placement, err
 	}
 	network := cloudkit.Deref(found.ResourcesVpcConfig)
 	placement.Hosting = boot.Hosting{Name: name, Attached: true, Network: cloudkit.Deref(network.VpcId)}
-	subnets, err := a.Subnets(ctx, awsapi.Filter("subnet-id", network.SubnetIds...))
-	for _, subnet := range subnets {
-		if cloudkit.Deref(subnet.MapPublicIpOnLaunch) || awsapi.FromEC2(subnet.Tags)["kubernetes.io/role/elb"] != "" {
-			placement.Hosting.PublicSubnets = append(placement.Hosting.PublicSubnets, cloudkit.Deref(subnet.SubnetId))
-		} else {
-			placement.Subnets = append(placement.Subnets, cloudkit.Deref(subnet.SubnetId))
-		}
-	}
+	placement.Subnets, placement.Hosting.PublicSubnets, err = defaultSubnets(ctx, a, found)
 	return withEndpoint(placement, found), err
 }
 

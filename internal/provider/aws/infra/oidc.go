@@ -31,7 +31,7 @@ type oidcState struct {
 
 // AddOIDCProvider makes IAM trust an issuer, if the file asks for that.
 func (s *Stack) AddOIDCProvider(issuer OIDCIssuer) cloudkit.Dependency {
-	tags := s.TagsFor("oidc")
+	tags := s.iamTagsFor("oidc")
 	return Add(s, &cloudkit.Resource[oidcState]{
 		Description: resource.Description{Kind: "OIDC provider", Name: "cluster", Purpose: "IAM trusts the cluster's service account tokens", Access: true},
 		Wanted:      s.Settings.OIDC,
@@ -61,7 +61,7 @@ func (s *Stack) AddOIDCProvider(issuer OIDCIssuer) cloudkit.Dependency {
 			if !s.Owns(state.tags) {
 				return nil
 			}
-			return s.TagFixes(tags, state.tags, func(ctx context.Context, set cloudkit.Tags) error {
+			return s.iamTagFixes(tags, state.tags, func(ctx context.Context, set cloudkit.Tags) error {
 				in := &iam.TagOpenIDConnectProviderInput{OpenIDConnectProviderArn: &state.arn, Tags: toIAM(set)}
 				return cloudkit.Err(s.IAM.TagOpenIDConnectProvider(ctx, in))
 			}, func(ctx context.Context, keys []string) error {

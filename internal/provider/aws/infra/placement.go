@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
@@ -45,9 +46,15 @@ func (a *Account) PlaceAvoiding(ctx context.Context, zoneIDs ...string) (boot.Pl
 	if settings.VPC != nil {
 		return a.placeInExistingVPC(ctx, placement, *settings.VPC)
 	}
+	var preference zonePreference
+	var reading sync.WaitGroup
+	if len(settings.Zones) == 0 {
+		reading.Go(func() { preference = a.readZonePreference(ctx) })
+	}
 	out, err := a.EC2.DescribeAvailabilityZones(ctx, &ec2.DescribeAvailabilityZonesInput{
 		Filters: []ec2types.Filter{awsapi.Filter("zone-type", "availability-zone"), awsapi.Filter("state", "available")},
 	})
+	reading.Wait()
 	if err != nil {
 		return placement, fmt.Errorf("listing the region's zones: %w", err)
 	}
@@ -66,7 +73,7 @@ func (a *Account) PlaceAvoiding(ctx context.Context, zoneIDs ...string) (boot.Pl
 	placement.Nodes = provider.NodeRange(a.File.Network)
 	placement.Zones = settings.Zones
 	if len(placement.Zones) == 0 {
-		placement.Zones = usable[:min(maxZones, len(usable))]
+		placement.Zones = preference.choose(usable)
 	}
 	if len(placement.Zones) == 0 {
 		return placement, errors.New("the region has no available zone")

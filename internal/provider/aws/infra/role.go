@@ -72,7 +72,7 @@ type role struct {
 	RoleSpec
 }
 
-func (r role) tags() cloudkit.Tags { return r.roles.TagsFor(strings.ReplaceAll(r.Title, " ", "-")) }
+func (r role) tags() cloudkit.Tags { return r.roles.iamTagsFor(strings.ReplaceAll(r.Title, " ", "-")) }
 
 func (r role) find(ctx context.Context) (state roleState, exists bool, err error) {
 	existing, err := r.roles.existing.Get(ctx)
@@ -131,7 +131,7 @@ func (r role) fixes(state roleState) []cloudkit.Fix {
 			// A profile holds one role, so only a repeated call exceeds that limit.
 			return awsapi.IgnoreCodes(err, "LimitExceeded")
 		}),
-		r.roles.TagFixes(r.tags(), state.tags, r.tag, r.untag))
+		r.roles.iamTagFixes(r.tags(), state.tags, r.tag, r.untag))
 }
 
 // changePolicies keeps attachedTag a superset of what drover has attached, wherever it is interrupted.

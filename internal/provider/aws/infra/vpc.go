@@ -66,10 +66,9 @@ func (s *Stack) AddNetwork(options NetworkOptions) *Network {
 		},
 	})
 	subnets := &ec2Kind[ec2types.Subnet]{name: "subnet", terraformType: "aws_subnet", tagType: ec2types.ResourceTypeSubnet, list: s.Subnets}
-	publicRange := provider.Subnet(cidr, 2, maxZones)
 	for slot := range maxZones {
-		n.private = append(n.private, n.addSubnet(subnets, slot, "private", "internal-elb", provider.Subnet(cidr, 2, slot)))
-		n.public = append(n.public, n.addSubnet(subnets, slot, "public", "elb", provider.Subnet(publicRange, 2, slot)))
+		n.private = append(n.private, n.addSubnet(subnets, slot, "private", "internal-elb", subnetRange(cidr, slot, false)))
+		n.public = append(n.public, n.addSubnet(subnets, slot, "public", "elb", subnetRange(cidr, slot, true)))
 	}
 	if s.ExistingVPC != nil && !n.OwnsVPC() && !s.Inputs.Destroy {
 		n.existing = Add(s, &cloudkit.Resource[[]ec2types.Subnet]{
