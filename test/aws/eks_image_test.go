@@ -3,6 +3,7 @@
 package aws
 
 import (
+	"cmp"
 	"context"
 	"embed"
 	"flag"
@@ -118,19 +119,15 @@ func installEKSImage(t *testing.T, root string) {
 	pause, _ := software.Manifest.Find(bundle.Image, "pause")
 	// systemd cannot delegate cgroup v1 inside a container. The kubelet takes containerd's driver.
 	systemdCgroups := hostos.Exists("/sys/fs/cgroup/cgroup.controllers")
-	program, nodeadmPort := nodeadm.path(), plainMetadataPort
-	if *otherNodeadm != "" {
-		program, nodeadmPort = *otherNodeadm, metadataPort
-	}
 	testenv.Must(t, hostos.WriteFiles(
 		hostos.PublicFile(root+"/etc/containerd/config.toml", fmt.Sprintf(containerdConfig, pause.Reference, systemdCgroups)),
 		hostos.PublicFile(root+"/etc/hosts.vpc", fmt.Sprintln(gateway, apiHost, stsHost)),
 		hostos.PublicFile(root+"/etc/systemd/system.conf.d/eks.conf", fmt.Sprintln("[Manager]\nDefaultEnvironment="+stsEndpoint, metadataEndpoint(metadataPort))),
-		hostos.PublicFile(root+"/etc/nodeadm.env", metadataEndpoint(nodeadmPort)+"\n")))
+		hostos.PublicFile(root+"/etc/nodeadm.env", metadataEndpoint(nodeadmMetadataPort)+"\n")))
 
 	install := func(from, to string) []string { return []string{"install", "-D", from, root + to} }
 	commands := [][]string{
-		install(program, "/usr/bin/nodeadm"),
+		install(cmp.Or(*otherNodeadm, nodeadm.path()), "/usr/bin/nodeadm"),
 		// nodeadm and the kubelet need it to exist, and no image comes from ECR.
 		install("/bin/false", "/etc/eks/image-credential-provider/ecr-credential-provider"),
 	}

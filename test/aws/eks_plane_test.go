@@ -7,12 +7,14 @@ import (
 	"context"
 	"crypto/tls"
 	_ "embed"
+	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"maps"
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -45,9 +47,10 @@ const (
 
 	publicAPIAddress, stsAddress = "127.0.0.2", "127.0.0.3"
 	authenticatorPort            = "21362"
-	// plainMetadataPort has user data without its gzip, which nodeadm has read only since May 2024.
-	plainMetadataPort = metadataPort + 1
+	nodeadmMetadataPort          = metadataPort + 1
 )
+
+var natGateway = netip.MustParseAddr("198.51.100.1")
 
 //go:embed testdata/kube-proxy.yaml
 var kubeProxy string
@@ -83,9 +86,12 @@ func newEKSRegion(t *testing.T) *eksRegion {
 			return "https://" + apiHost, []byte(ca.Certificate), nil
 		},
 	})
+	// This is the part of it that newer versions of nodeadm use.
+	e.DefineAWSPolicy("AmazonEKSWorkerNodePolicy",
+		`{"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Action": ["ec2:DescribeInstances", "ec2:DescribeInstanceTypes"], "Resource": "*"}]}`)
 	installEKSImage(t, e.host.Image())
 	e.serveSTS(t, serving)
-	e.servePlainMetadata(t)
+	e.serveNodeadmMetadata(t)
 	e.startControlPlane(t)
 	return e
 }
@@ -112,20 +118,60 @@ func (e *eksRegion) serveSTS(t *testing.T, serving pki.Pair) {
 	e.env = append(e.env, stsEndpoint)
 }
 
-func (e *eksRegion) servePlainMetadata(t *testing.T) {
-	listener, err := e.network.Listen(plainMetadataPort)
+// serveNodeadmMetadata is the double's metadata service, but for userDataForNodeadm.
+func (e *eksRegion) serveNodeadmMetadata(t *testing.T) {
+	listener, err := e.network.Listen(nodeadmMetadataPort)
 	testenv.Must(t, err)
 	serve(t, listener, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		answer := httptest.NewRecorder()
 		e.Metadata().ServeHTTP(answer, r)
 		body := answer.Body.Bytes()
-		if r.URL.Path == "/latest/user-data" && answer.Code == http.StatusOK {
-			body = []byte(userData(awsdouble.Instance{UserData: body}))
+		for _, i := range e.Instances() {
+			if r.URL.Path == "/latest/user-data" && answer.Code == http.StatusOK && i.Address == addressOf(r.RemoteAddr) {
+				body = e.userDataForNodeadm(i)
+			}
 		}
 		maps.Copy(w.Header(), answer.Header())
 		w.WriteHeader(answer.Code)
 		_, _ = w.Write(body)
 	}))
+}
+
+func addressOf(hostAndPort string) netip.Addr {
+	return netip.MustParseAddrPort(hostAndPort).Addr().Unmap()
+}
+
+// managedPart is what EKS adds to the user data of a managed group.
+const managedPart = `Content-Type: application/node.eks.aws
+
+apiVersion: node.eks.aws/v1alpha1
+kind: NodeConfig
+spec:
+  cluster: {name: shop, apiServerEndpoint: %q, certificateAuthority: %s, cidr: %s}
+  kubelet:
+    config: {maxPods: 29}
+    flags: ["--node-labels=%s"]
+`
+
+func (e *eksRegion) userDataForNodeadm(i awsdouble.Instance) []byte {
+	cluster, _ := e.EKSCluster("shop")
+	name := i.Tags["eks:nodegroup-name"]
+	group, managed := cluster.Nodegroups[name]
+	switch {
+	case managed:
+		labels := "eks.amazonaws.com/nodegroup=" + name
+		for key, value := range group.Labels {
+			labels += "," + key + "=" + value
+		}
+		ca := base64.StdEncoding.EncodeToString([]byte(e.ca.Certificate))
+		part := fmt.Sprintf(managedPart, cluster.Endpoint, ca, cluster.ServiceRange, labels)
+		const boundary = "\r\n--==drover=="
+		return bytes.Replace(i.UserData, []byte(boundary+"--"), []byte(boundary+"\r\n"+part+boundary+"--"), 1)
+	case *otherNodeadm == "":
+		// nodeadm has read gzip only since May 2024.
+		return []byte(userData(i))
+	}
+	return i.UserData
 }
 
 func (e *eksRegion) startControlPlane(t *testing.T) {
@@ -144,10 +190,13 @@ func (e *eksRegion) startControlPlane(t *testing.T) {
 	server := strings.TrimPrefix(plane.Access.Server, "https://")
 	public, err := net.Listen("tcp", publicAPIAddress+":443")
 	testenv.Must(t, err)
-	forward(t, public, server)
+	forward(t, public, server, func(netip.Addr) bool { return e.EKSAdmits("shop", office) })
 	private, err := e.network.Listen(443)
 	testenv.Must(t, err)
-	forward(t, private, server)
+	forward(t, private, server, func(from netip.Addr) bool {
+		// Without a private endpoint, machines leave through a NAT gateway.
+		return e.EKSAdmits("shop", from) || e.EKSAdmits("shop", natGateway)
+	})
 
 	var following sync.WaitGroup
 	t.Cleanup(following.Wait)
@@ -157,18 +206,23 @@ func (e *eksRegion) startControlPlane(t *testing.T) {
 				t.Error(err)
 			}
 			e.controlNodes(ctx)
+			e.noticePowerOffs()
 		}
 	})
 }
 
-// forward passes a listener's connections on to an address.
-func forward(t *testing.T, listener net.Listener, to string) {
+// forward passes the connections that it admits on to an address.
+func forward(t *testing.T, listener net.Listener, to string, admits func(from netip.Addr) bool) {
 	t.Cleanup(func() { _ = listener.Close() })
 	go func() {
 		for {
 			near, err := listener.Accept()
 			if err != nil {
 				return
+			}
+			if !admits(addressOf(near.RemoteAddr().String())) {
+				reset(near)
+				continue
 			}
 			far, err := net.Dial("tcp", to)
 			if err != nil {
@@ -263,4 +317,28 @@ func (e *eksRegion) controlNodes(ctx context.Context) {
 			_, _ = api.Update(ctx, &node, metav1.UpdateOptions{})
 		}
 	}
+}
+
+// noticePowerOffs stops the instances whose machines have ended by themselves.
+func (e *eksRegion) noticePowerOffs() {
+	var ended []string
+	e.mu.Lock()
+	for id, i := range e.running {
+		if _, err := os.Readlink(fmt.Sprintf("/proc/%d/ns/net", i.pid)); err != nil {
+			ended = append(ended, id)
+			delete(e.running, id)
+		}
+	}
+	e.mu.Unlock()
+	for _, id := range ended {
+		e.Crash(id)
+	}
+}
+
+// reboot cuts a machine's power, and starts it again from its disk.
+func (e *eksRegion) reboot(i awsdouble.Instance) {
+	e.mu.Lock()
+	delete(e.running, i.ID)
+	e.mu.Unlock()
+	e.Start(i)
 }
