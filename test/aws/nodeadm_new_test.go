@@ -248,6 +248,8 @@ func (j *joined) goPrivate(t *testing.T) {
 
 func (j *joined) repair(t *testing.T) {
 	api, victim := j.aws.admin, j.aws.Instances()[0]
+	// Otherwise the budget holds the repair back until Kubernetes itself deletes the pods, after 5 minutes.
+	api.Ctl(t, "patch", "poddisruptionbudget/web", "--patch", `{"spec": {"unhealthyPodEvictionPolicy": "AlwaysAllow"}}`)
 	j.expectOn(t, victim, "systemctl stop kubelet", "")
 	testenv.Eventually(t, "another node", func() error {
 		nodes := strings.Fields(api.Ctl(t, "get", "nodes", "-o=name"))
@@ -258,5 +260,4 @@ func (j *joined) repair(t *testing.T) {
 		pods := slices.DeleteFunc(api.ReadyPods("default", "app=web"), func(p corev1.Pod) bool { return p.Spec.NodeName == victim.PrivateDNSName })
 		return testenv.Expect(len(pods) == 4, "%d are ready elsewhere", len(pods))
 	})
-	t.Log(j.Try("status"), j.Try("plan"))
 }
