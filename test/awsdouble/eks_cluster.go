@@ -262,11 +262,13 @@ func (c *Cloud) removeCluster(k *eksCluster) {
 
 func updateClusterVersion(r *request) doc {
 	k, version := r.idleCluster(), r.in.need("version")
-	class, category, nodeVersion := "VersionUpdate", "UPGRADE_READINESS", k.version
+	class, category := "VersionUpdate", "UPGRADE_READINESS"
+	nodeVersion := k.version
 	switch checkKubernetes(version) - checkKubernetes(k.version) {
 	case 1:
 	case -1:
-		class, category, nodeVersion = "VersionRollback", "ROLLBACK_READINESS", version
+		class, category = "VersionRollback", "ROLLBACK_READINESS"
+		nodeVersion = version
 		r.checkRollback(k, version)
 	default:
 		eksInvalid.refuse("Unsupported Kubernetes minor version update from %s to %s", k.version, version)

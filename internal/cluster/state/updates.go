@@ -70,8 +70,9 @@ func (r *Record) blame(failed PoolRecord) {
 	if failed.Update.Edited {
 		return
 	}
-	blamed := failed.Revisions[failed.Failed].Template.Image
-	if good := failed.Revisions[failed.Good]; blamed == good.Template.Image && failed.Revisions[failed.Failed].Template.ClusterCA != good.Template.ClusterCA {
+	tried, good := failed.Revisions[failed.Failed].Template, failed.Revisions[failed.Good].Template
+	blamed := tried.Image
+	if tried.Image == good.Image && tried.ClusterCA != good.ClusterCA {
 		// A new CA cannot be declined, so every run tries it again.
 		return
 	}

@@ -75,7 +75,8 @@ func checkTemplateChange(oldTemplate, newTemplate provider.PoolTemplate, rolling
 	if !old.Managed {
 		return provider.CheckUnchanged(map[string]bool{"managed": !next.Managed})
 	}
-	if next.Managed && old.OS == next.OS && isOlderRelease(next, old.Image) && !rollingBack {
+	olderRelease := next.Managed && old.OS == next.OS && isOlderRelease(next, old.Image)
+	if olderRelease && !rollingBack {
 		return provider.FieldErrorf("image", "EKS does not take a managed pool from %s back to %s", old.Image, next.Image)
 	}
 	err := provider.CheckUnchanged(map[string]bool{

@@ -168,7 +168,9 @@ func (s *Stack) egressFixes(group ec2types.SecurityGroup) []cloudkit.Fix {
 
 // AddServiceGroup watches a security group that a service of AWS has created for the cluster, with rules for the group itself.
 // id needs owner to be loaded, and is empty while there is no group. own has the cluster's rules in it, and may use needs.
-func (g *SecurityGroups) AddServiceGroup(name string, id func() string, owner cloudkit.Dependency, own func() []Rule, needs ...cloudkit.Dependency) {
+func (g *SecurityGroups) AddServiceGroup(name string, id func() string, owner cloudkit.Dependency,
+	own func() []Rule, needs ...cloudkit.Dependency,
+) {
 	s := g.network.Stack
 	group := Add(s, &cloudkit.Resource[ec2types.SecurityGroup]{
 		Description: resource.Description{Kind: "security group", Name: name},

@@ -161,7 +161,8 @@ func (c *InstanceConnect) unavailable() error {
 	all := c.all.Peek()
 	_, exists := c.own(all)
 	_, isShared := c.shared()
-	if full := all.used >= regionQuota; full && c.options.AvoidsQuota && !exists && !isShared {
+	needsOne := !exists && !isShared
+	if needsOne && c.options.AvoidsQuota && all.used >= regionQuota {
 		return fmt.Errorf("the account has %d in this region, and AWS allows %d", all.used, regionQuota)
 	}
 	return all.unavailable

@@ -126,7 +126,8 @@ func (r Roles) insert(role string) string {
 		start += strings.Index(r.text[start:], "[") + 1
 		return r.text[:start] + row + r.text[start:]
 	}
-	text, indent, newline := r.text, "", "\n"
+	text := r.text
+	indent, newline := "", "\n"
 	if strings.Contains(text, "\r\n") {
 		newline = "\r\n"
 	}
