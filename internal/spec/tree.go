@@ -40,7 +40,9 @@ func (p *Provider) tree(v reflect.Value) *yaml.Node {
 		text, _ := value.MarshalText() // every such type of the file holds what it has parsed
 		return textNode(string(text))
 	case fmt.Stringer:
-		return textNode(value.String())
+		if len(yamlpos.FieldsOf(v.Type())) == 0 {
+			return textNode(value.String())
+		}
 	}
 	node := &yaml.Node{Kind: yaml.MappingNode}
 	switch v.Kind() {

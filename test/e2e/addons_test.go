@@ -59,6 +59,10 @@ addons: {limits: {manifest: %q, namespace: shop},
 	if reason := s.expectPlan(t, "update add-on shop").Changes[0].Reason; reason != "version: 1.0.0 → 1.1.0" {
 		t.Errorf("got %q", reason)
 	}
+	const changedKey = "~ Deployment shop/shop: spec.template.metadata.labels.version"
+	if text := s.Run(t, "plan"); !strings.Contains(text, changedKey) || strings.Contains(text, "-secret") || strings.Contains(text, "Secret") {
+		t.Errorf("want %q, and nothing of the unchanged secret, in:\n%s", changedKey, text)
+	}
 	s.Up(t)
 	runs("1.1.0")
 	if got := fmt.Sprint(s.Status(t).Addons[1]); got != "{shop shop web 1.1.0 true }" {

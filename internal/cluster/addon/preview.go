@@ -20,6 +20,7 @@ import (
 
 	"github.com/drover-project/drover/internal/cluster/redact"
 	"github.com/drover-project/drover/internal/provider/resource"
+	"github.com/drover-project/drover/internal/spec"
 )
 
 // Preview lists the objects and keys that a step would change, without secrets. It changes nothing. c is nil if the
@@ -29,11 +30,19 @@ func (s Step) Preview(ctx context.Context, c *Client, cloud Cloud) ([]resource.V
 	if exists && c == nil || s.Addon != nil && !s.Addon.isFetched() {
 		return nil, nil
 	}
-	p := &preview{client: c, step: s, before: objectSet{}, after: objectSet{}}
-	var err error
-	if exists {
-		err = p.readInstalled()
+	if !exists {
+		return s.previewAfter(ctx, nil, c, cloud)
 	}
+	revisions, err := readHistory(c.storageIn(s.Release.Namespace), s.Release.Name)
+	if err != nil {
+		return nil, err
+	}
+	return s.previewAfter(ctx, revisions, c, cloud)
+}
+
+func (s Step) previewAfter(ctx context.Context, revisions history, c *Client, cloud Cloud) ([]resource.Value, error) {
+	p := &preview{client: c, step: s, before: objectSet{}, after: objectSet{}}
+	err := p.readInstalled(revisions)
 	if err == nil && s.Addon != nil {
 		err = p.readWanted(ctx, cloud)
 	}
@@ -48,6 +57,11 @@ func (s Step) Preview(ctx context.Context, c *Client, cloud Cloud) ([]resource.V
 		isKept := holdsData(r.kind) || o.GetAnnotations()[kube.ResourcePolicyAnno] == kube.KeepPolicy
 		return isKept && p.after[r] == nil
 	})
+	// A template often changes the case of a value that it uses in a name.
+	for _, secret := range slices.Clone(p.secrets) {
+		p.secrets.Add(strings.ToLower(secret))
+		p.secrets.Add(strings.ToUpper(secret))
+	}
 	values := compareObjects(p.before, p.after, !p.private)
 	for i, value := range values {
 		values[i].Name, values[i].Summary = p.secrets.Hide(value.Name), p.secrets.Hide(value.Summary)
@@ -76,11 +90,9 @@ type preview struct {
 }
 
 // readInstalled reads the last revision that succeeded.
-func (p *preview) readInstalled() error {
-	installed := p.step.Release
-	revisions, err := readHistory(p.client.storageIn(installed.Namespace), installed.Name)
-	if err != nil || revisions.lastGood() < 0 {
-		return err
+func (p *preview) readInstalled(revisions history) error {
+	if revisions.lastGood() < 0 {
+		return nil
 	}
 	last := revisions[revisions.lastGood()]
 	p.revision = revisions.last().Version
@@ -88,11 +100,20 @@ func (p *preview) readInstalled() error {
 		p.private = true
 		p.hideFormerValues(last.Config)
 	}
+	encoded, _ := json.Marshal(last.Config) // it came from JSON
+	p.hideInline(spec.Values(encoded))
 	manifests := []string{last.Manifest}
 	for _, hook := range last.Hooks {
 		manifests = append(manifests, hook.Manifest)
 	}
 	return p.add(p.before, manifests, last.Namespace)
+}
+
+// hideInline covers the secrets that the cluster file has or had, which a template could put in a name.
+func (p *preview) hideInline(values spec.Values) {
+	for _, secret := range redact.Tree(spec.Tree(&spec.Provider{}, spec.Addon{Values: values})) {
+		p.secrets.Add(secret)
+	}
 }
 
 // hideFormerValues takes each installed value for a secret, unless the cluster file has it in the same place.
@@ -107,12 +128,8 @@ func (p *preview) hideFormerValues(installed map[string]any) {
 func (p *preview) readWanted(ctx context.Context, cloud Cloud) error {
 	a := p.step.Addon
 	a.addSecrets(&p.secrets)
+	p.hideInline(a.Values)
 	p.private = p.private || a.private != ""
-	// A template often changes the case of a value that it uses in a name.
-	for _, secret := range slices.Clone(p.secrets) {
-		p.secrets.Add(strings.ToLower(secret))
-		p.secrets.Add(strings.ToUpper(secret))
-	}
 	values, err := a.helmValues(cloud)
 	if err != nil {
 		return err

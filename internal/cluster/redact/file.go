@@ -24,6 +24,8 @@ type File struct {
 	Hidden []string
 	// Secrets are those values, for hiding them in other text.
 	Secrets Secrets
+	// Anchored are those that an alias may repeat under a key which does not give them away.
+	Anchored Secrets
 }
 
 // Placeholder stands for a value, or for lines of a script.
@@ -73,6 +75,9 @@ func ClusterFile(source []byte) (File, error) {
 		}
 		file.Secrets.Add(hidden)
 		file.Secrets.AddScript(hidden)
+		if node.Anchor != "" && f.whole[node] {
+			file.Anchored.Add(hidden)
+		}
 		node.Value = rest
 		node.Tag = "!!str"
 	}

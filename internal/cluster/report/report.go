@@ -4,8 +4,10 @@ package report
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
+	"github.com/drover-project/drover/internal/cluster/redact"
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/roll"
@@ -159,7 +161,7 @@ func (p *Plan) Within(approved *Plan) error {
 	for _, change := range p.Changes {
 		// Cleanup only follows some other change, which the cloud may have made, or the end of a keep time.
 		cleanup := change.Kind == NodeKind || change.Reason == TidyUp || strings.HasPrefix(change.Reason, KeepOver)
-		if !allowed[approvalOf(change)] && !cleanup {
+		if (!allowed[approvalOf(change)] || createsOtherPool(change, approved)) && !cleanup {
 			extra = append(extra, Line(change))
 		}
 	}
@@ -167,6 +169,21 @@ func (p *Plan) Within(approved *Plan) error {
 		return fmt.Errorf("the file or the cluster has changed since the plan was made, so nothing was done; not in the plan:\n%s", strings.Join(extra, "\n"))
 	}
 	return nil
+}
+
+// createsOtherPool reports whether a pool would be created with other values than a plan showed. Its goal lacks some,
+// such as etcd's quota, and cannot gain them without refusing the plans of an earlier release, which have no values.
+func createsOtherPool(change resource.Change, approved *Plan) bool {
+	if change.Kind != PoolKind || change.Action != resource.Create {
+		return false
+	}
+	same := func(a, b resource.Value) bool {
+		// What is hidden depends on the environment.
+		return a.Name == b.Name && (a.New == b.New || strings.Contains(a.New+b.New, redact.Hidden))
+	}
+	return slices.ContainsFunc(approved.Changes, func(saved resource.Change) bool {
+		return approvalOf(saved) == approvalOf(change) && len(saved.Values) > 0 && !slices.EqualFunc(saved.Values, change.Values, same)
+	})
 }
 
 // Line formats a change as an item of a list in an error.

@@ -39,11 +39,12 @@ func poolPart(name string) string {
 	return poolPrefix + name
 }
 
-// secretsOf finds what the file or the environment has as a secret in one place, to hide it in every other.
+// secretsOf has the secrets that a value's own name and form may not give away. It leaves out the words of
+// hidden commands, such as a region, which would then be hidden in every value.
 func secretsOf(file *spec.Cluster) redact.Secrets {
 	redacted, _ := redact.ClusterFile(file.Source()) // it was read, so it parses
-	redacted.Secrets.AddEnvironment()
-	return redacted.Secrets
+	redacted.Anchored.AddEnvironment()
+	return redacted.Anchored
 }
 
 func partsOf(file *spec.Cluster, secrets redact.Secrets) parts {

@@ -118,6 +118,12 @@ func (a annotator) unobserved(pool state.Pool) []resource.Value {
 			observed[field(setting.Name)] = true
 		}
 	}
+	for i, value := range values {
+		// The cluster has only the id that a line of images has led to.
+		if value.Name == "image" && value.New != "" && value.New != pool.Template.Image {
+			values[i].Name = "image line"
+		}
+	}
 	return slices.DeleteFunc(values, func(value resource.Value) bool {
 		return observed[field(value.Name)] || slices.Contains(sizes, value.Name)
 	})
@@ -154,30 +160,80 @@ func (a annotator) annotateAddons() {
 
 // finish hides the known secrets wherever they are, and marks the changes that have a value of access.
 func (a annotator) finish() {
+	former := formerSecretsOf(a.applied, a.wanted)
+	a.plan.Settings = a.tidy(a.plan.Settings)
+	for _, changes := range [][]resource.Change{a.plan.Changes, a.plan.Behind} {
+		for i, change := range changes {
+			former.hide(&change)
+			change.Reason = a.secrets.Hide(change.Reason)
+			change.Values = a.tidy(change.Values)
+			change.Access = change.Access || slices.ContainsFunc(change.Values, func(v resource.Value) bool { return v.Access })
+			changes[i] = change
+		}
+	}
+}
+
+// tidy also drops repeats, and a document of which only hidden lines differ.
+func (a annotator) tidy(values []resource.Value) (kept []resource.Value) {
 	hide := func(text string) string {
 		if id := a.in.Record.ID; id != "" && !a.in.Exists() {
 			text = strings.ReplaceAll(text, id, newID)
 		}
 		return a.secrets.Hide(text)
 	}
-	tidy := func(values []resource.Value) []resource.Value {
-		var kept []resource.Value
-		seen := map[resource.Value]bool{}
-		for _, value := range values {
-			value.Old, value.New = hide(value.Old), hide(value.New)
-			if !seen[value] {
-				kept = append(kept, value)
-			}
-			seen[value] = true
+	seen := map[resource.Value]bool{}
+	for _, value := range values {
+		value.Old, value.New = hide(value.Old), hide(value.New)
+		showsNothing := value.IsDocument() && value.Old == value.New
+		if !seen[value] && !showsNothing {
+			kept = append(kept, value)
 		}
-		return kept
+		seen[value] = true
 	}
-	a.plan.Settings = tidy(a.plan.Settings)
-	for _, changes := range [][]resource.Change{a.plan.Changes, a.plan.Behind} {
-		for i, change := range changes {
-			changes[i].Values = tidy(change.Values)
-			changes[i].Access = change.Access || slices.ContainsFunc(change.Values, func(v resource.Value) bool { return v.Access })
+	return kept
+}
+
+// formerSecrets has the lines that may be shown of each field that has or had a secret. The cluster has the old value
+// whole, and the variable or the alias that gave its secret away may be gone.
+type formerSecrets map[string]map[string]bool
+
+func formerSecretsOf(files ...parts) formerSecrets {
+	var all []resource.Setting
+	for _, file := range files {
+		for _, settings := range file {
+			all = append(all, settings...)
 		}
+	}
+	former := formerSecrets{}
+	for _, setting := range all {
+		if strings.Contains(setting.Text, redact.Hidden) {
+			former[setting.Name] = map[string]bool{"": true}
+		}
+	}
+	for _, setting := range all {
+		if shown := former[setting.Name]; shown != nil {
+			for line := range strings.SplitSeq(setting.Text, "\n") {
+				shown[line] = true
+			}
+		}
+	}
+	return former
+}
+
+func (f formerSecrets) hide(change *resource.Change) {
+	for i, value := range change.Values {
+		shown := f[value.Name]
+		if shown == nil {
+			continue
+		}
+		lines := strings.Split(value.Old, "\n")
+		for n, line := range lines {
+			if !shown[line] {
+				lines[n] = redact.Hidden
+				change.Reason = strings.ReplaceAll(change.Reason, ": "+line+" →", ": "+redact.Hidden+" →")
+			}
+		}
+		change.Values[i].Old = strings.Join(lines, "\n")
 	}
 }
 

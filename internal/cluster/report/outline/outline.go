@@ -78,9 +78,19 @@ func New(plan *report.Plan, full bool) Outline {
 		case len(granted.values) == 0:
 			access = append(access, rest)
 		default:
-			granted.Reason = ""
+			if slices.ContainsFunc(rest.values, func(value resource.Value) bool { return firstKey(value.Name) != "tags" }) {
+				granted.Reason = ""
+			} else {
+				rest.Reason = ""
+			}
 			access = append(access, granted)
 			other = append(other, rest)
+		}
+	}
+	// A plan lists these elsewhere, but without their values.
+	for _, change := range plan.Behind {
+		if granted := slices.DeleteFunc(slices.Clone(change.Values), func(v resource.Value) bool { return !v.Access }); len(granted) > 0 {
+			access = append(access, Entry{Action: change.Action, Kind: change.Kind, Name: change.Name, Reason: "by Terraform", values: granted})
 		}
 	}
 	w := &writer{full: full, newCluster: plan.ID == "", documents: map[resource.Value]string{}}
