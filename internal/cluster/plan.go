@@ -16,8 +16,6 @@ import (
 	"github.com/drover-project/drover/internal/cluster/review"
 	"github.com/drover-project/drover/internal/cluster/state"
 	"github.com/drover-project/drover/internal/cluster/unmanaged"
-	"github.com/drover-project/drover/internal/kube"
-	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/roll"
@@ -159,7 +157,8 @@ func (c *Cluster) plan(ctx context.Context, options Options, earlier *report.Pla
 
 // preflight adds the provider's warnings and the cost to a plan, and refuses what is certain to fail.
 func (p *planned) preflight(ctx context.Context) error {
-	checker := preflight.Checker{Cloud: p.from.Infra.Preflight, In: p.from.in, Previews: p.pools.previews, IgnoreAdvice: p.from.options.IgnoreAdvice}
+	checker := preflight.Checker{Cloud: p.from.Infra.Preflight, In: p.from.in, Previews: p.pools.previews}
+	checker.IgnoreAdvice = p.from.options.IgnoreAdvice
 	return checker.Check(ctx, &p.Plan)
 }
 
@@ -186,23 +185,11 @@ func infraInputs(file *spec.Cluster, options Options, in state.Inputs, convergin
 			inputs.Pools = append(inputs.Pools, pool.Name)
 			inputs.RemovedLabelKeys[pool.Name] = pool.Settings.RemovedKeys
 		}
-		if engineRelabels(in, pool, converging) {
+		if in.EngineRelabels(pool, converging) {
 			inputs.LabelsHeld = append(inputs.LabelsHeld, pool.Name)
 		}
 	}
 	return inputs
-}
-
-// engineRelabels is true while only the roll engine may change a pool's labels and taints, node by node.
-func engineRelabels(in state.Inputs, pool state.Pool, converging bool) bool {
-	staged := pool.Settings.Previous != nil && in.Record.Pools[pool.Name].Good != pool.Revision
-	switch {
-	case converging, in.Scope == roll.Grow:
-		return staged || slices.ContainsFunc(kube.LabelingOf(pool.Settings).Taints, nodegroup.MovesPods)
-	case in.Scope == roll.Everything:
-		return staged && in.Record.RolledBack(pool)
-	}
-	return staged
 }
 
 // tagKeys merges the keys of the file's tags with others.

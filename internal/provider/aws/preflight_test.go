@@ -295,7 +295,8 @@ func TestAnAttachedPoolAvoidsSubnetsWithNoRouteOut(t *testing.T) {
 		}
 		inSubnetsOfNodes()
 
-		got(e.scaling.DeleteAutoScalingGroup(e.ctx, &autoscaling.DeleteAutoScalingGroupInput{AutoScalingGroupName: new("theirs"), ForceDelete: new(true)}))(e.rig)
+		deletion := &autoscaling.DeleteAutoScalingGroupInput{AutoScalingGroupName: new("theirs"), ForceDelete: new(true)}
+		got(e.scaling.DeleteAutoScalingGroup(e.ctx, deletion))(e.rig)
 		e.addNAT(vpc, public, ofControlPlane...)
 		e.up(strings.Replace(file, "size: 2", "size: 3", 1))
 		inSubnetsOfNodes()
@@ -445,5 +446,15 @@ func TestARepairIsOnlyWarnedOfAShortage(t *testing.T) {
 		if plan := r.plan(file); !plan.Differs() || !strings.Contains(strings.Join(plan.Warnings, "\n"), "this needs 2 more vCPUs") {
 			t.Errorf("the plan is %+v", plan)
 		}
+	})
+}
+
+func TestASixthInstanceConnectEndpointIsRefused(t *testing.T) {
+	inVirtualTime(t, awsdouble.Options{}, func(r *rig) {
+		for range 5 {
+			got(r.ec2.CreateInstanceConnectEndpoint(r.ctx, &ec2.CreateInstanceConnectEndpointInput{SubnetId: &r.borrowVPC(24).private[0]}))(r)
+		}
+		r.refusesEarly("nat: single", "AWS allows 5 EC2 Instance Connect Endpoints", "or set aws.bastion")
+		r.warnsOf("bastion: {allow: [203.0.113.0/24]}")
 	})
 }

@@ -190,8 +190,8 @@ func (v etcdVolumes) CreateVolume(ctx context.Context, token string) error {
 			awsapi.ClusterTag: n.ID, awsapi.NameTag: n.Name, awsapi.RoleTag: string(n.role), awsapi.ResourceTag: awsapi.EtcdVolume,
 		})
 	return cloudkit.Err(n.EC2.CreateVolume(ctx, &ec2.CreateVolumeInput{
-		AvailabilityZone: &self.AvailabilityZone, Size: new(int32(awsapi.EtcdVolumeGiB)), VolumeType: ec2types.VolumeTypeGp3, Encrypted: new(true),
-		KmsKeyId:    cloudkit.NilIfZero(instance.Tags[awsapi.DiskKeyTag]),
+		AvailabilityZone: &self.AvailabilityZone, Size: new(int32(awsapi.EtcdVolumeGiB)), VolumeType: ec2types.VolumeTypeGp3,
+		Encrypted: new(true), KmsKeyId: cloudkit.NilIfZero(instance.Tags[awsapi.DiskKeyTag]),
 		ClientToken: &token, TagSpecifications: awsapi.TagSpecs(tags, ec2types.ResourceTypeVolume),
 	}))
 }

@@ -24,5 +24,6 @@ func (c *Cluster) recommendedImage(ctx context.Context, template provider.Machin
 	if err != nil {
 		return "", err
 	}
-	return c.catalog.Parameter(ctx, imageParameter(instance, template.Version, asg.ArchitectureOf(types[0]), slices.ContainsFunc(types, hasNVIDIA)))
+	name := imageParameter(instance, template.Version, asg.ArchitectureOf(types[0]), slices.ContainsFunc(types, hasNVIDIA))
+	return c.catalog.Parameter(ctx, name)
 }

@@ -35,10 +35,10 @@ func checkImages(ctx context.Context, c *checker) error {
 	}
 	for i, g := range groups {
 		image, exists := images[ids[i]]
-		switch {
+		switch gone := !exists && awsconfig.IsAMI(g.instance.Image); {
 		case exists && g.Untried:
 			c.checkDisks(g, image)
-		case !exists && awsconfig.IsAMI(g.instance.Image) && g.Launches() > 0 && !c.run.Repairs:
+		case gone && g.Launches() > 0 && !c.run.Repairs:
 			c.refuse(g.path("image"), "%s", imageGone(g.Name, ids[i]))
 		}
 	}

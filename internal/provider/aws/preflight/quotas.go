@@ -96,7 +96,8 @@ func checkConnectEndpoints(ctx context.Context, c *checker) error {
 			return page.InstanceConnectEndpoints
 		})
 	used := len(cloudkit.Filter(found, func(e ec2types.Ec2InstanceConnectEndpoint) bool {
-		exists := e.State == ec2types.Ec2InstanceConnectEndpointStateCreateComplete || e.State == ec2types.Ec2InstanceConnectEndpointStateCreateInProgress
+		exists := e.State == ec2types.Ec2InstanceConnectEndpointStateCreateComplete ||
+			e.State == ec2types.Ec2InstanceConnectEndpointStateCreateInProgress
 		return exists && cloudkit.Deref(e.OwnerId) == c.Account
 	}))
 	// An account that has more has had the limit raised.
