@@ -201,7 +201,7 @@ func TestEKSUpgradeIsOrderedAndRefusesUnsupportedVersions(t *testing.T) {
 			t.Errorf("a roll of %s used %d tokens", time.Since(began), len(e.tokens))
 		}
 		e.plans(at("1.34"))
-		e.fails(e.tryUp(at("1.32"), cluster.Options{}), "goes back only one minor version")
+		e.fails(e.tryUp(atVersion("1.32"), cluster.Options{}), "goes back only one minor version")
 	})
 }
 
