@@ -76,7 +76,9 @@ func Fields(p *spec.Provider) (fields []Field) {
 			// It has only one value, or is unset.
 			field.Variants[0] = Variant{}
 		}
-		if !slices.Contains([]string{"apiVersion", "kind", "name", "poolDefaults"}, l.path[0]) {
+		// A pasted policy's Id is accepted, and dropped.
+		isDropped := strings.HasSuffix(field.Path, ".Id")
+		if !isDropped && !slices.Contains([]string{"apiVersion", "kind", "name", "poolDefaults"}, l.path[0]) {
 			fields = append(fields, field)
 		}
 	}
@@ -118,6 +120,9 @@ func (w walker) leaves(t reflect.Type, f yamlpos.Field) (all []leaf) {
 		}
 	case reflect.Map:
 		key := cmp.Or(mapKeys[f.Key], "one")
+		if t.Name() == "Conditions" {
+			key = "StringEquals"
+		}
 		for _, l := range w.leaves(t.Elem(), f) {
 			all = append(all, l.wrapped(key, func(value any) any { return Document{key: value} }))
 		}
@@ -206,7 +211,7 @@ func scalarsOf(t reflect.Type, f yamlpos.Field) []leaf {
 // These make the values of more fields pass every check, so that they get as far as a real plan.
 var (
 	mapKeys = map[string]string{
-		"pools": "web", "serviceAccounts": "shop/cart", "access": "arn:aws:iam::123456789012:role/people",
+		"pools": "web", "Condition": "aws:RequestedRegion", "serviceAccounts": "shop/cart", "access": "arn:aws:iam::123456789012:role/people",
 		"kubeReserved": "memory", "systemReserved": "memory", "evictionHard": "memory.available", "evictionMinimumReclaim": "memory.available",
 		"evictionSoft": "memory.available", "evictionSoftGracePeriod": "memory.available", "featureGates": "UserNamespacesSupport",
 	}
