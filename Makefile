@@ -16,7 +16,7 @@ test: export DROVER_AWS_REFERENCE ?= $(abspath $(wildcard $(AWS_REFERENCE)))
 # One package at a time, so that there is one real cluster at a time.
 REAL_TEST := $(AS_ROOT) go test -tags e2e -count=1 -p 1
 
-.PHONY: build agents aws-reference docs test lint e2e bench soak demo tools dist release release-check
+.PHONY: build agents aws-reference cloud-check docs test lint e2e bench soak demo tools dist release release-check
 
 build:
 	$(BUILD) -o bin/drover ./cmd/drover
@@ -47,6 +47,13 @@ aws-reference: $(AWS_REFERENCE)
 $(AWS_REFERENCE): scripts/install-aws-reference
 	scripts/install-aws-reference $@
 
+# This uses a real AWS account, and is billed. It asks first.
+cloud-check: build
+	[ "$$(go env GOOS)/$$(go env GOARCH)" = linux/amd64 ] || $(MAKE) agents
+	go run ./examples/web/image bin/web.tar amd64
+	go build -o bin/cloudcheck ./tools/cloudcheck
+	bin/cloudcheck $(ARGS)
+
 tools: aws-reference
 	$(AS_ROOT) scripts/install-tools git mmdebstrap debian-archive-keyring iproute2 nftables openssh-client gcc pkg-config libseccomp-dev
 
@@ -57,6 +64,7 @@ e2e: tools build
 bench: tools build
 	go test -run '^$$' -bench . ./internal/...
 	$(REAL_TEST) -timeout 90m -v ./test/bench ./test/scale ./test/metal -run '^$$' -bench . -benchtime 1x
+	$(REAL_TEST) -timeout 30m -v ./test/aws -run '^$$' -bench . -benchtime 1x -tofu
 
 soak: tools build
 	$(AS_ROOT) scripts/install-tools qemu-system-x86 e2fsprogs

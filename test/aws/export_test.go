@@ -32,7 +32,7 @@ func skipUnlessLong(t *testing.T) {
 	}
 }
 
-func workspace(t *testing.T, c *testenv.Cluster, endpoint string) testenv.Workspace {
+func workspace(t testing.TB, c *testenv.Cluster, endpoint string) testenv.Workspace {
 	// For a bucket's tags it puts the account before the endpoint's name, which only a proxy can answer for.
 	return openTofu.Workspace(t, c, fmt.Sprintf("skip_metadata_api_check = true\ns3_use_path_style = true\nmax_retries = 2\nhttp_proxy = %q", endpoint))
 }

@@ -23,6 +23,8 @@ import (
 
 var long = flag.Bool("long", false, "also build and run the cloud controller, roll the control plane, run OpenTofu, and join machines through nodeadm")
 
+var withTofu = flag.Bool("tofu", false, "install OpenTofu, which the benchmark needs")
+
 // TestMain ensures that no call can reach AWS, and that no name that moto makes up is looked up.
 func TestMain(m *testing.M) { testenv.RunIsolated(m, prepare, "AWS_EC2_METADATA_DISABLED=true") }
 
@@ -52,10 +54,12 @@ func prepare() error {
 	if err := testenv.FromConda(ctx, motoDir(), "moto_server", "moto=5.1.22", "flask", "flask-cors", "jsonpath-ng"); err != nil {
 		return err
 	}
-	if *long {
+	if *long || *withTofu {
 		if err := openTofu.Install(ctx); err != nil {
 			return err
 		}
+	}
+	if *long {
 		for _, release := range []string{olderKubernetes, newerKubernetes} {
 			if err := testenv.FetchBundle(ctx, release); err != nil {
 				return err

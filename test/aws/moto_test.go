@@ -24,7 +24,7 @@ func motoEnv(endpoint string) []string {
 	return []string{"AWS_ENDPOINT_URL=" + endpoint, "AWS_ACCESS_KEY_ID=test", "AWS_SECRET_ACCESS_KEY=test", "AWS_CONFIG_FILE=" + os.DevNull}
 }
 
-func startMoto(t *testing.T) {
+func startMoto(t testing.TB) {
 	images := filepath.Join(t.TempDir(), "images.json")
 	testenv.Must(t, os.WriteFile(images, []byte(motoImages), 0o600))
 	var output strings.Builder

@@ -41,13 +41,21 @@ func (w Workspace) Export(t testing.TB) {
 	w.Do(t, "fmt", "-check", "-diff", "drover.tf")
 }
 
+func (w Workspace) command(command string, args ...string) *exec.Cmd {
+	tofu := exec.Command(filepath.Join(w.prefix(), "bin", "tofu"), append([]string{command, "-no-color"}, args...)...)
+	tofu.Dir = w.dir
+	tofu.Env = slices.Concat(os.Environ(), w.cluster.Env, []string{"TF_CLI_CONFIG_FILE=" + os.DevNull})
+	return tofu
+}
+
+// Start starts a command.
+func (w Workspace) Start(command string, args ...string) *Process { return start(w.command(command, args...)) }
+
 // Do runs a command, which must succeed, and returns its standard output.
 func (w Workspace) Do(t testing.TB, command string, args ...string) string {
 	t.Helper()
 	var failure strings.Builder
-	tofu := exec.Command(filepath.Join(w.prefix(), "bin", "tofu"), append([]string{command, "-no-color"}, args...)...)
-	tofu.Dir = w.dir
-	tofu.Env = slices.Concat(os.Environ(), w.cluster.Env, []string{"TF_CLI_CONFIG_FILE=" + os.DevNull})
+	tofu := w.command(command, args...)
 	tofu.Stderr = &failure
 	out, err := tofu.Output()
 	if err != nil {

@@ -1,7 +1,7 @@
 // Command image builds the web app into an image archive for drover load. The same source and Go
 // release give the same bytes.
 //
-//	go run ./examples/web/image OUT.tar
+//	go run ./examples/web/image OUT.tar [ARCH]
 package main
 
 import (
@@ -35,20 +35,25 @@ func main() {
 }
 
 func run(args []string) error {
-	if len(args) != 1 {
-		return errors.New("usage: go run ./examples/web/image OUT.tar")
+	arch := runtime.GOARCH
+	switch len(args) {
+	case 1:
+	case 2:
+		arch = args[1]
+	default:
+		return errors.New("usage: go run ./examples/web/image OUT.tar [ARCH]")
 	}
-	program, err := build()
+	program, err := build(arch)
 	if err != nil {
 		return fmt.Errorf("building the web app: %w", err)
 	}
-	if err := writeArchive(args[0], program); err != nil {
+	if err := writeArchive(args[0], arch, program); err != nil {
 		return fmt.Errorf("writing %s: %w", args[0], err)
 	}
 	return nil
 }
 
-func build() ([]byte, error) {
+func build(arch string) ([]byte, error) {
 	dir, err := os.MkdirTemp("", "web-image-")
 	if err != nil {
 		return nil, err
@@ -56,7 +61,7 @@ func build() ([]byte, error) {
 	defer func() { _ = os.RemoveAll(dir) }()
 	path := filepath.Join(dir, "web")
 	cmd := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-o", path, appPackage)
-	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS=linux", "GOARCH="+runtime.GOARCH)
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS=linux", "GOARCH="+arch)
 	cmd.Stderr = os.Stderr
 	if err := cmd.Run(); err != nil {
 		return nil, err
@@ -64,14 +69,14 @@ func build() ([]byte, error) {
 	return os.ReadFile(path)
 }
 
-func writeArchive(path string, program []byte) error {
+func writeArchive(path, arch string, program []byte) error {
 	layer, err := programLayer(program)
 	if err != nil {
 		return err
 	}
 	image, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{
 		OS:           "linux",
-		Architecture: runtime.GOARCH,
+		Architecture: arch,
 		RootFS:       v1.RootFS{Type: "layers"},
 		Config:       v1.Config{Entrypoint: []string{"/web"}, User: "65532:65532"},
 	})
