@@ -82,6 +82,8 @@ func addLoadBalancers(n *infra.Network, groups *infra.SecurityGroups) *loadBalan
 		return listener{port, &targetGroup{
 			name: fmt.Sprint(name, nodePort), port: nodePort, check: "HTTP", checkPort: podnet.HealthPort, path: podnet.ServingPath,
 			drainSeconds: int(ingress.Drain.Seconds()), preserveClientIP: true,
+			// An upgrade restarts kube-proxy and the pod network. The check fails meanwhile, but the kernel goes on forwarding.
+			keepUnhealthy: true,
 		}}
 	}
 	join := listener{boot.JoinPort, &targetGroup{name: "join", port: boot.JoinPort, check: "TCP", drainSeconds: apiDrain, closeConnections: true}}

@@ -24,6 +24,9 @@ const checkInterval, checkTimeout, checkThreshold = 5, 4, 2
 // closeConnectionsAttribute is missing until it has been set, and is then false.
 const closeConnectionsAttribute = "deregistration_delay.connection_termination.enabled"
 
+// closeUnhealthyAttribute is true unless it has been set.
+const closeUnhealthyAttribute = "target_health_state.unhealthy.connection_termination.enabled"
+
 type targetGroupState struct {
 	arn              string
 	attributes, tags cloudkit.Tags
@@ -38,6 +41,8 @@ type targetGroup struct {
 	// drainSeconds is the deregistration delay, after which closeConnections closes those that remain.
 	drainSeconds     int
 	closeConnections bool
+	// keepUnhealthy leaves a target's connections open while it fails its health check.
+	keepUnhealthy bool
 	// With preserveClientIP, a target cannot reach itself through the load balancer.
 	preserveClientIP bool
 
@@ -131,6 +136,9 @@ func (g *targetGroup) fixes(state targetGroupState) []cloudkit.Fix {
 		"preserve_client_ip.enabled":           fmt.Sprint(g.preserveClientIP),
 		closeConnectionsAttribute:              fmt.Sprint(g.closeConnections),
 	}
+	if g.keepUnhealthy {
+		wanted[closeUnhealthyAttribute] = "false"
+	}
 	changed, _ := wanted.Diff(cloudkit.Tags{closeConnectionsAttribute: "false"}.With(state.attributes), awsapi.KeepAll)
 	fixes := cloudkit.FixIf(len(changed) > 0, strings.Join(cloudkit.SortedKeys(changed), ", "), func(ctx context.Context) error {
 		in := &elb.ModifyTargetGroupAttributesInput{TargetGroupArn: &state.arn}
@@ -150,6 +158,9 @@ func (g *targetGroup) declare(x *infra.Export, state targetGroupState) {
 	b.Block("health_check").Set("protocol", tf.String(g.check)).Set("port", tf.Optional(g.checkPort, tf.Int)).
 		Set("path", tf.Optional(g.path, tf.String)).Set("interval", tf.Int(checkInterval)).Set("timeout", tf.Int(checkTimeout)).
 		Set("healthy_threshold", tf.Int(checkThreshold)).Set("unhealthy_threshold", tf.Int(checkThreshold))
+	if g.keepUnhealthy {
+		b.Block("target_health_state").Set("enable_unhealthy_connection_termination", tf.Bool(false))
+	}
 	// Its listener must forward to its replacement before it can be deleted.
 	b.Block("lifecycle").Set("create_before_destroy", tf.Bool(true))
 	infra.AssumeExists(g.Resource, targetGroupState{arn: asg.DummyTargetGroupPrefix + g.name})
