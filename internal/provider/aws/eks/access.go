@@ -144,7 +144,7 @@ func (u userAccess) association(state userAccessState) (ekstypes.AssociatedAcces
 }
 
 func (u userAccess) find(ctx context.Context) (state userAccessState, exists bool, err error) {
-	if reachable, err := u.plane.reachable(ctx); !reachable {
+	if reachable, err := u.plane.listable(ctx); !reachable {
 		return state, false, err
 	}
 	state.AccessEntry, err = u.plane.describeEntry(ctx, u.arn)

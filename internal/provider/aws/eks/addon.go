@@ -86,7 +86,7 @@ func (a *addon) add() {
 
 // describeAddon returns the zero value for one that does not exist.
 func (p *controlPlane) describeAddon(ctx context.Context, name string) (ekstypes.Addon, error) {
-	if reachable, err := p.reachable(ctx); !reachable {
+	if reachable, err := p.listable(ctx); !reachable {
 		return ekstypes.Addon{}, err
 	}
 	out, err := p.EKS.DescribeAddon(ctx, &eks.DescribeAddonInput{ClusterName: &p.HostedName, AddonName: &name})
@@ -94,7 +94,7 @@ func (p *controlPlane) describeAddon(ctx context.Context, name string) (ekstypes
 }
 
 func (p *controlPlane) ownAddonsExcept(ctx context.Context, wanted []string) (names []string, err error) {
-	if reachable, err := p.reachable(ctx); !reachable {
+	if reachable, err := p.listable(ctx); !reachable {
 		return nil, err
 	}
 	all, err := awsapi.AllPages(ctx, eks.NewListAddonsPaginator(p.EKS, &eks.ListAddonsInput{ClusterName: &p.HostedName}),

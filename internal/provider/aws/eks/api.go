@@ -165,7 +165,7 @@ func (m Managed) Versions(ctx context.Context) (versions provider.ManagedVersion
 	c := m.Cluster
 	var found ekstypes.Cluster
 	var all []ekstypes.ClusterVersionInformation
-	err = cloudkit.Concurrently(ctx, cloudkit.Into(&found, c.live.Get), func(ctx context.Context) (err error) {
+	err = cloudkit.Concurrently(ctx, cloudkit.Into(&found, c.live.Get), c.prefetchTypes, func(ctx context.Context) (err error) {
 		if c.attached() {
 			return nil
 		}

@@ -143,6 +143,15 @@ func (p *controlPlane) reachable(ctx context.Context) (bool, error) {
 	return err == nil && usable(found), err
 }
 
+// listable is reachable for callers that do not need the cluster loaded. It saves a round trip, since every plan has read `live`.
+func (p *controlPlane) listable(ctx context.Context) (bool, error) {
+	known, err := p.cluster.live.Get(ctx)
+	if err == nil && usable(known) && !p.Inputs.Destroy {
+		return true, nil
+	}
+	return p.reachable(ctx)
+}
+
 // nodeSecurityGroup is the one that EKS creates. It and issuerURL need the cluster to be loaded.
 func (p *controlPlane) nodeSecurityGroup() string {
 	return cloudkit.Deref(cloudkit.Deref(p.resource.State().ResourcesVpcConfig).ClusterSecurityGroupId)

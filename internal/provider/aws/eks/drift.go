@@ -40,7 +40,7 @@ func (n *nodegroups) addDrift() {
 		n.Graph.ReportDrift(func(ctx context.Context) ([]resource.Drift, error) {
 			// The listings do not wait for the cluster, which would cost a round trip.
 			drift, err := find(ctx)
-			if reachable, clusterErr := n.reachable(ctx); !reachable {
+			if reachable, clusterErr := n.listable(ctx); !reachable {
 				return nil, clusterErr
 			}
 			return cloudkit.DriftOf("EKS cluster", n.HostedName, drift), err

@@ -234,3 +234,13 @@ func maxPods(pool awsconfig.Pool, types []ec2types.InstanceTypeInfo, prefixes bo
 	}
 	return fewest, "", warning
 }
+
+// prefetchTypes describes every pool's instance types in one call, which saves ImageFamily a round trip for each.
+func (c *Cluster) prefetchTypes(ctx context.Context) error {
+	var names []string
+	for _, pool := range c.File.Pools {
+		names = append(names, pool.Types()...)
+	}
+	_, _ = c.catalog.Describe(ctx, names) // ImageFamily asks again, and says which field is wrong
+	return nil
+}

@@ -42,7 +42,7 @@ func addPodIdentities(plane *controlPlane, roles cloudkit.Dependency) *podIdenti
 
 func (p *podIdentities) find(ctx context.Context) (associations, bool, error) {
 	plane, own := p.plane, associations{}
-	if reachable, err := plane.reachable(ctx); !reachable {
+	if reachable, err := plane.listable(ctx); !reachable {
 		return own, true, err
 	}
 	in := &eks.ListPodIdentityAssociationsInput{ClusterName: &plane.HostedName}
