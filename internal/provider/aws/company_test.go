@@ -143,13 +143,16 @@ func TestInlinePoliciesFollowTheFileAndOthersSurvive(t *testing.T) {
 	})
 }
 
-func TestThePolicyOfAFileThatDroppedDNSRemovesItsRecords(t *testing.T) {
+func TestThePolicyOfAFileThatDroppedDNSPlansButDeletesNoRecord(t *testing.T) {
 	inVirtualTime(t, slowCloud, func(r *rig) {
 		in := &route53.CreateHostedZoneInput{Name: new("example.com"), CallerReference: new("1")}
 		zone := strings.TrimPrefix(*got(route53.NewFromConfig(r.admin()).CreateHostedZone(r.ctx, in))(r).HostedZone.Id, "/hostedzone/")
 		before := r.Remains()
-		r.up("dns: {zone: " + zone + ", api: api.example.com}\ncontrolPlane: {size: 1}")
 		const dropped = "\ncontrolPlane: {size: 1}"
+		withDNS := "dns: {zone: " + zone + ", api: api.example.com}" + dropped
+		r.up(withDNS)
+		r.fails(r.tryUp(dropped, cluster.Options{}), "deleting api.example.com needs the policy", zone)
+		r.user = r.userWithPolicy("operator", r.file(withDNS))
 		r.up(dropped)
 		time.Sleep(slowCloud.Lag)
 		if slices.ContainsFunc(r.Calls(), func(c awsdouble.Call) bool { return c.Service == "route53" }) {

@@ -113,11 +113,8 @@ func kubeadmPolicies(n awsapi.Names, file *awsconfig.File) map[string]Document {
 		writer = append(writer, allow("s3", "DeleteObject", "DeleteObjectVersion", "PutObject").on(storeObjects(n, "")...))
 	}
 	writer = append(writer, useCopies(n, file.Cluster, "", "DeleteObject", "GetObject", "PutObject")...)
-	// A name that the file has dropped is still read, and then deleted, in a zone that the file may no longer name.
+	// A plan reads a name that the file has dropped, in a zone that the file may no longer name.
 	reader = append(reader, allow("route53", "ListResourceRecordSets"))
-	writer = append(writer, allow("route53", "ChangeResourceRecordSets").
-		when("ForAllValues:StringEquals", "route53:ChangeResourceRecordSetsActions", "DELETE").
-		when("ForAllValues:StringEquals", "route53:ChangeResourceRecordSetsRecordTypes", "A"))
 	if dns := file.AWS.DNS; dns != nil {
 		writer = append(writer, allow("route53", "ChangeResourceRecordSets").on(n.ARN("route53", "", "", "hostedzone/"+dns.Zone)))
 	}

@@ -3,6 +3,8 @@ package kubeadm
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -12,6 +14,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/route53"
 	dnstypes "github.com/aws/aws-sdk-go-v2/service/route53/types"
 
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/aws/awsapi"
 	"github.com/drover-project/drover/internal/provider/aws/infra"
 	"github.com/drover-project/drover/internal/provider/cloudkit"
@@ -155,7 +158,11 @@ func (r *records) change(ctx context.Context, zone string, action dnstypes.Chang
 
 func (r *records) delete(ctx context.Context, own ownRecords) error {
 	for one, set := range own {
-		if err := r.change(ctx, one.Zone, dnstypes.ChangeActionDelete, set); err != nil && !awsapi.HasMessage(err, "not found") {
+		err := r.change(ctx, one.Zone, dnstypes.ChangeActionDelete, set)
+		if errors.Is(err, nodegroup.ErrDenied) {
+			return fmt.Errorf("deleting %s needs the policy that `drover iam-policy` prints while the file has the zone %s: %w", one.Name, one.Zone, err)
+		}
+		if err != nil && !awsapi.HasMessage(err, "not found") {
 			return err
 		}
 	}
