@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/drover-project/drover/internal/cluster/report"
+	"github.com/drover-project/drover/internal/cluster/report/outline"
 	"github.com/drover-project/drover/internal/provider"
 )
 
@@ -24,7 +25,7 @@ func TestCostIsShownInEveryFormat(t *testing.T) {
 	}
 	defer out.Close()
 	writePlan(out, plan)
-	writeMarkdownPlan(out, plan)
+	writeMarkdownPlan(out, plan, outline.New(plan, false))
 	if err := writeJSON(out, plan, true); err != nil {
 		t.Fatal(err)
 	}
