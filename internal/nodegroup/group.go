@@ -65,7 +65,7 @@ type Group struct {
 	RebalancedZones []string `json:"rebalancedZones,omitempty"`
 }
 
-// EditedRevision is that of a machine which its group launched while it was Edited.
+// EditedRevision is that of a machine which its group launched while it was Edited, and which has no revision's tag.
 const EditedRevision = "edited"
 
 // Inventory is a cluster's groups and machines at one moment.

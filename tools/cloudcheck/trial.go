@@ -111,7 +111,6 @@ func (t *trial) run(ctx context.Context) {
 		// The archive is only a help, and the first failure is already recorded.
 		_ = t.show(ctx, "diagnose")
 	}
-	fmt.Fprintf(os.Stderr, "\nIf this is killed, finish with: %s down -f %s --no-backup\n", t.drover, filepath.Join(t.dir, "cluster.yaml"))
 	ctx = context.WithoutCancel(ctx)
 	t.record(ctx, "Destroy", t.destroy)
 	t.record(ctx, "Nothing is left", func(ctx context.Context) (string, error) {
@@ -128,7 +127,8 @@ func (t *trial) destroy(ctx context.Context) (string, error) {
 }
 
 func (t *trial) record(ctx context.Context, name string, step func(context.Context) (string, error)) (passed bool) {
-	fmt.Fprintf(os.Stderr, "\n== %s\n", name)
+	fmt.Fprintf(os.Stderr, "\n== %s\nIf this is killed, end the billing with: %s down -f %s --no-backup\n",
+		name, t.drover, filepath.Join(t.dir, "cluster.yaml"))
 	began := time.Now()
 	note, err := step(ctx)
 	t.results = append(t.results, result{name, note, time.Since(began), err})

@@ -206,6 +206,9 @@ func (g *Goal) whySkipped(observed state.Observed, pool state.Pool) string {
 		return "it is not in the file"
 	case slices.ContainsFunc(members, func(m nodegroup.Machine) bool { return m.Unlisted }):
 		return "one of its hosts is not in the file"
+	case group.Edited != "":
+		// Its tags are unknown, and the edit may be an urgent fix.
+		return "someone has edited its launch template"
 	case changing && stored.Applied() == stored.Good, len(stored.Forced) > 0:
 		return "a roll that another command began is not finished"
 	case size > appliedBounds(observed, pool, group).Max+1:

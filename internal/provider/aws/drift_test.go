@@ -18,6 +18,7 @@ import (
 	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
 	"github.com/aws/aws-sdk-go-v2/service/iam"
 
+	"github.com/drover-project/drover/internal/cluster"
 	"github.com/drover-project/drover/internal/provider/cloudkit"
 	"github.com/drover-project/drover/internal/provider/resource"
 )
@@ -152,7 +153,11 @@ func TestWhatIsAddedByHandIsNamedAndSurvives(t *testing.T) {
 			t.Error("drift counts as a difference, or against health")
 		}
 
+		// AWS's guide to restricting a cluster's traffic leaves only such rules.
+		r.revokeAllEgress(r.securityGroup(out, "access"))
+		r.allowOut(r.securityGroup(out, "access"), permission("tcp", 443, r.securityGroup(out, "access"), ""))
 		r.revokeAllEgress(r.securityGroup(out, "control-plane"))
+		time.Sleep(slowCloud.Lag)
 		r.plans(file, "update security group control-plane: restore its egress rule")
 		r.up(file)
 	})
@@ -188,7 +193,7 @@ func (r *rig) loseMachine(pool string) string {
 
 func TestAnEditOfALaunchTemplateIsCalledThatAndReverted(t *testing.T) {
 	inVirtualTime(t, slowCloud, func(r *rig) {
-		const file = "bastion: {allow: [203.0.113.0/24]}\npools: {web: {size: 2, tags: {team: web}}, db: {size: 1}}"
+		const file = "bastion: {allow: [203.0.113.0/24]}\nmaintenance: {maxAge: 720h}\npools: {web: {size: 2, tags: {team: web}}, db: {size: 1}}"
 		r.up(file)
 		own, first := r.group("web").LaunchTemplate.LaunchTemplateName, ids(r.instances("web"))
 		got(r.ec2.ModifyLaunchTemplate(r.ctx, &ec2.ModifyLaunchTemplateInput{LaunchTemplateName: own, DefaultVersion: r.copyTemplate(own, "")}))(r)
@@ -198,10 +203,17 @@ func TestAnEditOfALaunchTemplateIsCalledThatAndReverted(t *testing.T) {
 
 		r.point("web", own, "$Latest")
 		edited := r.loseMachine("web")
-		r.drifts(file, "group web: someone pointed it at version $Latest of its launch template; `drover up` reverts that")
-		r.plans(file, "update pool web: someone pointed it at version $Latest of its launch template: go back to drover's",
-			"replace machine "+edited+": it comes from a launch template that someone edited", "delete node "+first[0])
+		stays := "group web: the machine " + edited + " comes from a launch template that someone edited\n"
+		r.drifts(file, stays, "group web: someone pointed it at version $Latest of its launch template; `drover up` reverts that")
+		r.plans(file, "update pool web: someone pointed it at version $Latest of its launch template: go back to drover's", "delete node "+first[0])
+		r.sleepUntil(time.Now().Add(time.Hour))
+		got(r.maintain(r.ctx, strings.Replace(file, "720h", "1h", 1)))(r)
+		if version := *r.group("web").LaunchTemplate.Version; version != "$Latest" || !slices.Contains(ids(r.instances("web")), first[1]) {
+			t.Errorf("maintenance left version %s, and the machines %q", version, ids(r.instances("web")))
+		}
 		r.up(file)
+		r.drifts(file, stays)
+		r.must(r.tryUp(file, cluster.Options{Replace: true, Pools: []string{"web"}, Node: edited}))
 		if now := ids(r.instances("web")); len(now) != 2 || slices.Contains(now, edited) || !slices.Contains(now, first[1]) {
 			t.Errorf("the machines are %q", now)
 		}

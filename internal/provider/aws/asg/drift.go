@@ -77,7 +77,8 @@ func (f *Fleet) joinEdited(ctx context.Context, l *Listing) error {
 	}
 	f.joinMachines(l)
 	for i, m := range l.Machines {
-		if slices.Contains(edited, m.ID) {
+		// One that has a revision's tag is left as its operator wanted it, and reported as drift.
+		if slices.Contains(edited, m.ID) && m.Revision == "" {
 			l.Machines[i].Revision = nodegroup.EditedRevision
 		}
 	}
@@ -116,7 +117,9 @@ func (s GroupSettings) Drift(g GroupState) []resource.Drift {
 	for i := range edit {
 		edit[i].Reverted = !s.pools.File.External()
 	}
-	return slices.Concat(edit, s.pools.GroupDrift(g.Group, s.loadBalancers()), cloudkit.Added("the lifecycle hook %s was added", g.otherHooks...))
+	return slices.Concat(edit, s.pools.GroupDrift(g.Group, s.loadBalancers()),
+		cloudkit.Added("the lifecycle hook %s was added", g.otherHooks...),
+		cloudkit.Added("the machine %s comes from a launch template that someone edited", s.pools.Fleet.EditedMembers(g.Group)...))
 }
 
 // GroupDrift is the part of Drift that also applies to the group of a managed pool.

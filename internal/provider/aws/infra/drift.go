@@ -3,6 +3,7 @@ package infra
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	iamtypes "github.com/aws/aws-sdk-go-v2/service/iam/types"
 
+	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider/aws/awsapi"
 	"github.com/drover-project/drover/internal/provider/aws/iampolicy"
 	"github.com/drover-project/drover/internal/provider/cloudkit"
@@ -152,8 +154,14 @@ func (s ruleSet) reportDrift(g *SecurityGroups, set *cloudkit.Resource[[]ec2type
 
 // lacksEgress is false if someone has put rules of their own in place of that for all egress. Restoring it would undo their restriction.
 func lacksEgress(group ec2types.SecurityGroup) bool {
-	leadsOut := func(r flatRule) bool { return r.egress && r.source != *group.GroupId }
-	return group.GroupId != nil && !slices.ContainsFunc(flatten(group), leadsOut)
+	// Interface endpoints open no connection.
+	if group.GroupId == nil || awsapi.FromEC2(group.Tags)[awsapi.ResourceTag] == EndpointsGroup {
+		return false
+	}
+	return !slices.ContainsFunc(flatten(group), func(r flatRule) bool {
+		addedByEKS := r.source == *group.GroupId && r.protocol == AllProtocols
+		return r.egress && !addedByEKS
+	})
 }
 
 // egressFixes restores the rule that AWS gives every new group.
@@ -161,7 +169,11 @@ func (s *Stack) egressFixes(group ec2types.SecurityGroup) []cloudkit.Fix {
 	fixes := cloudkit.FixIf(lacksEgress(group), "restore its egress rule", func(ctx context.Context) error {
 		permission := ec2types.IpPermission{IpProtocol: new(AllProtocols), IpRanges: []ec2types.IpRange{{CidrIp: new(anyAddress)}}}
 		in := &ec2.AuthorizeSecurityGroupEgressInput{GroupId: group.GroupId, IpPermissions: []ec2types.IpPermission{permission}}
-		return awsapi.IgnoreCodes(cloudkit.Err(s.EC2.AuthorizeSecurityGroupEgress(ctx, in)), "InvalidPermission.Duplicate")
+		_, err := s.EC2.AuthorizeSecurityGroupEgress(ctx, in)
+		if errors.Is(err, nodegroup.ErrDenied) {
+			return fmt.Errorf("print `drover iam-policy` again, or give the group an egress rule of your own: %w", err)
+		}
+		return awsapi.IgnoreCodes(err, "InvalidPermission.Duplicate")
 	})
 	return cloudkit.Showing(nil, resource.Grants("egress", allEgress.String()), fixes)
 }

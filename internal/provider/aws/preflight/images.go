@@ -13,9 +13,6 @@ import (
 	"github.com/drover-project/drover/internal/provider/cloudkit"
 )
 
-// bottlerocketDataDevice is the disk whose size the file gives, on Bottlerocket.
-const bottlerocketDataDevice = "/dev/xvdb"
-
 func checkImages(ctx context.Context, c *checker) error {
 	groups := cloudkit.Filter(c.groups, func(g group) bool { return g.Untried || g.Launches() > 0 })
 	ids := make([]string, len(groups))
@@ -46,10 +43,11 @@ func checkImages(ctx context.Context, c *checker) error {
 }
 
 func (c *checker) checkDisks(g group, image ec2types.Image) {
-	root := cloudkit.Deref(image.RootDeviceName)
+	// The file sizes Bottlerocket's data disk, whose snapshot is far smaller than the image's default for it.
 	if g.instance.OS == awsconfig.Bottlerocket {
-		root = bottlerocketDataDevice
+		return
 	}
+	root := cloudkit.Deref(image.RootDeviceName)
 	for _, mapping := range image.BlockDeviceMappings {
 		device, size := cloudkit.Deref(mapping.DeviceName), int(cloudkit.Deref(cloudkit.Deref(mapping.Ebs).VolumeSize))
 		volume := slices.IndexFunc(g.instance.Volumes, func(v awsconfig.Volume) bool { return v.Device == device })
