@@ -81,7 +81,11 @@ func TestAFullPlanNamesEveryChange(t *testing.T) {
 
 func TestUsersTextStaysText(t *testing.T) {
 	const hostile = "\x1b[2J\r\u202e\u009b```\n```\n# @team | <b>[a](b)</b>\a"
-	values := []resource.Value{{Name: hostile, New: "a" + strings.ReplaceAll(hostile, "\n", "")}, {Name: "script", New: hostile}, {Name: "b", New: hostile, Access: true}}
+	values := []resource.Value{
+		{Name: hostile, New: "a" + strings.ReplaceAll(hostile, "\n", "")},
+		{Name: "script", New: hostile},
+		{Name: "b", New: hostile, Access: true},
+	}
 	plan := &report.Plan{Cluster: "shop", ID: "id", Settings: values, Warnings: []string{hostile}, Problems: []string{hostile}}
 	plan.Changes = []resource.Change{{Action: resource.Update, Kind: "pool", Name: hostile, Reason: hostile, Values: values}}
 	text, markdown := renderings(t, plan, false)
@@ -90,12 +94,14 @@ func TestUsersTextStaysText(t *testing.T) {
 	}
 	fence := ""
 	for line := range strings.Lines(markdown) {
-		switch line = strings.TrimSpace(line); {
+		line = strings.TrimSpace(line)
+		isMarkup := strings.ContainsAny(line, "@<") || strings.Contains(line, "``") || strings.HasPrefix(line, "# ")
+		switch {
 		case fence == "" && strings.HasSuffix(line, "```diff"):
 			fence = strings.TrimSuffix(line, "diff")
 		case fence != "" && strings.HasPrefix(line, fence):
 			fence = ""
-		case fence == "" && (strings.ContainsAny(line, "@<") || strings.Contains(line, "``") || strings.HasPrefix(line, "# ")):
+		case fence == "" && isMarkup:
 			t.Errorf("this is markup: %s", line)
 		}
 	}

@@ -54,7 +54,8 @@ func grantsOf(r ref, o object) (grants []resource.Setting) {
 		}
 	default:
 		for _, rule := range decode[rbacv1.Role](o).Rules {
-			isSensitive := slices.ContainsFunc(slices.Concat(rule.Verbs, rule.Resources), func(word string) bool { return slices.Contains(sensitive, word) })
+			words := slices.Concat(rule.Verbs, rule.Resources)
+			isSensitive := slices.ContainsFunc(words, func(word string) bool { return slices.Contains(sensitive, word) })
 			grant(describeRule(rule), isSensitive && r.namespace == "")
 		}
 	}

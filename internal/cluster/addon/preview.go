@@ -27,7 +27,8 @@ import (
 // cluster cannot be read, and then only a new add-on has a preview.
 func (s Step) Preview(ctx context.Context, c *Client, cloud Cloud) ([]resource.Value, error) {
 	exists := s.Release.Name != ""
-	if exists && c == nil || s.Addon != nil && !s.Addon.isFetched() {
+	unfetched := s.Addon != nil && !s.Addon.isFetched()
+	if exists && c == nil || unfetched {
 		return nil, nil
 	}
 	if !exists {
@@ -150,12 +151,19 @@ func (p *preview) readWanted(ctx context.Context, cloud Cloud) error {
 	if p.client != nil {
 		// With these, a chart finds the password that it once generated, and the kinds that the cluster has.
 		renderer = engine.New(p.client.config)
-		if capabilities.APIVersions, err = action.GetVersionSet(p.client.discovery); err != nil {
+		capabilities.APIVersions, err = action.GetVersionSet(p.client.discovery)
+		if err != nil {
 			return err
 		}
 	}
 	renderer.CustomTemplateFuncs = helm.CustomTemplateFuncs
-	options := common.ReleaseOptions{Name: a.Name, Namespace: a.releaseNamespace(), Revision: p.revision + 1, IsInstall: p.revision == 0, IsUpgrade: p.revision > 0}
+	options := common.ReleaseOptions{
+		Name:      a.Name,
+		Namespace: a.releaseNamespace(),
+		Revision:  p.revision + 1,
+		IsInstall: p.revision == 0,
+		IsUpgrade: p.revision > 0,
+	}
 	// A chart's schema may refer to a URL, and the installation checks it anyway.
 	all, err := commonutil.ToRenderValuesWithSchemaValidation(built, values, options, capabilities, true)
 	if err != nil {

@@ -60,7 +60,8 @@ func (f fixture) released(a *Addon) history {
 	built, _, err := a.build(helm, values)
 	f.must(err)
 	install := action.NewInstall(helm)
-	install.ReleaseName, install.Namespace, install.DryRunStrategy = a.Name, a.releaseNamespace(), action.DryRunClient
+	install.ReleaseName, install.Namespace = a.Name, a.releaseNamespace()
+	install.DryRunStrategy = action.DryRunClient
 	made, err := install.Run(built, values)
 	f.must(err)
 	made.(*release.Release).Info.Status = common.StatusDeployed

@@ -50,7 +50,8 @@ func secretsOf(file *spec.Cluster) redact.Secrets {
 func partsOf(file *spec.Cluster, secrets redact.Secrets) parts {
 	rest := *file
 	rest.ControlPlane, rest.Etcd = spec.ControlPlane{}, nil
-	rest.PoolDefaults, rest.Pools, rest.Addons = spec.Pool{}, nil, nil
+	rest.PoolDefaults, rest.Pools = spec.Pool{}, nil
+	rest.Addons = nil
 	all := parts{clusterPart: without(settingsOf(file, rest), "apiVersion", "kind", "name")}
 	if !file.Hosted() {
 		all[poolPart(state.ControlPlane)] = settingsOf(file, file.ControlPlane)
@@ -79,7 +80,8 @@ func without(settings []resource.Setting, names ...string) []resource.Setting {
 // readApplied returns each part as it was last applied. It has none of those that are not known.
 func readApplied(ctx context.Context, from store.Backend, file *spec.Cluster) (applied parts, stored bool, _ error) {
 	applied, _, err := store.Read[parts](ctx, from, appliedKey)
-	if errors.Is(err, store.ErrNotFound) || errors.Is(err, store.ErrDamaged) || err == nil && applied == nil {
+	isEmpty := err == nil && applied == nil
+	if errors.Is(err, store.ErrNotFound) || errors.Is(err, store.ErrDamaged) || isEmpty {
 		applied, err = lastInHistory(ctx, from, file)
 		return applied, false, err
 	}

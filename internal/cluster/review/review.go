@@ -33,7 +33,8 @@ func Annotate(ctx context.Context, plan *report.Plan, from store.Backend, file *
 	a.wanted = partsOf(file, a.secrets)
 	if in.Exists() {
 		var err error
-		if a.applied, _, err = readApplied(ctx, from, file); err != nil {
+		a.applied, _, err = readApplied(ctx, from, file)
+		if err != nil {
 			plan.Warn("the settings that were last applied cannot be read, so some values are not shown: %v", err)
 		}
 	}
@@ -134,7 +135,8 @@ func Addons(ctx context.Context, steps []addon.Step, client *addon.Client, cloud
 	plan.Merge(remote.Map(remote.Parallel, steps, func(step addon.Step) (one report.Plan) {
 		change := step.Change()
 		var err error
-		if change.Values, err = step.Preview(ctx, client, clouds[step.Name()]); err != nil {
+		change.Values, err = step.Preview(ctx, client, clouds[step.Name()])
+		if err != nil {
 			one.Warn("add-on %s: its objects cannot be listed: %v", step.Name(), err)
 		}
 		one.Changes = []resource.Change{change}

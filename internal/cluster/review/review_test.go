@@ -50,9 +50,11 @@ func planOf(t *testing.T, applied, file *spec.Cluster) *report.Plan {
 	var in state.Inputs
 	in.Version = store.IfAbsent
 	in.Pools = []state.Pool{{Name: state.ControlPlane}, {Name: state.Etcd}, {Name: "web"}}
-	plan, action, backend := &report.Plan{}, resource.Create, &memory{data: []byte("{}")}
+	plan, action := &report.Plan{}, resource.Create
+	backend := &memory{data: []byte("{}")}
 	if applied != nil {
-		in.Version, plan.ID, action = "1", "id", resource.Update
+		in.Version, plan.ID = "1", "id"
+		action = resource.Update
 		must(t, review.RecordResources(t.Context(), backend, applied, in))
 		must(t, review.RecordAddons(t.Context(), backend, applied, []string{"one"}))
 	}

@@ -25,7 +25,8 @@ func (r *rig) checkEveryField(provider *spec.Provider, fewest int) {
 		},
 		Up: func(d document) { r.up(d.RigText(r.kind)) },
 	}.Check(r)
-	if r.Logf("%d fields of a new cluster, and %d of an existing one", ofNew, ofExisting); ofExisting < fewest {
+	r.Logf("%d fields of a new cluster, and %d of an existing one", ofNew, ofExisting)
+	if ofExisting < fewest {
 		r.Errorf("want at least %d", fewest)
 	}
 }

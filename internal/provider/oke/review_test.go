@@ -26,7 +26,8 @@ func TestAPlanShowsEveryField(t *testing.T) {
 			Up: func(d document) { r.up(d.RigText("oke")) },
 		}.Check(r)
 		const fewest = 50
-		if r.Logf("%d fields of a new cluster, and %d of an existing one", ofNew, ofExisting); ofExisting < fewest {
+		r.Logf("%d fields of a new cluster, and %d of an existing one", ofNew, ofExisting)
+		if ofExisting < fewest {
 			r.Errorf("want at least %d", fewest)
 		}
 	})

@@ -55,7 +55,14 @@ func (v Value) IsDocument() bool {
 
 // valueOf takes the zero Setting for one that is absent.
 func valueOf(name string, from, to Setting) Value {
-	return Value{Name: name, Old: from.Text, New: to.Text, Access: from.Access || to.Access, Warning: warningOf(to), Summary: cmp.Or(to.Summary, from.Summary)}
+	return Value{
+		Name:    name,
+		Old:     from.Text,
+		New:     to.Text,
+		Access:  from.Access || to.Access,
+		Warning: warningOf(to),
+		Summary: cmp.Or(to.Summary, from.Summary),
+	}
 }
 
 // Compare lists the settings that differ, in the order in which their names first appear. The order of a list's items is ignored.

@@ -48,7 +48,9 @@ func (w *writer) entries(entries []Entry) (written []Entry) {
 		for n := range entry.Lines {
 			entry.Lines[n].Text = Printable(entry.Lines[n].Text)
 		}
-		entry.Kind, entry.Name, entry.Reason = Printable(entry.Kind), Printable(entry.Name), Printable(entry.Reason)
+		entry.Kind = Printable(entry.Kind)
+		entry.Name = Printable(entry.Name)
+		entry.Reason = Printable(entry.Reason)
 		written[i] = entry
 	}
 	return written
