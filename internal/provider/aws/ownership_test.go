@@ -56,7 +56,10 @@ func (r *rig) addNeighbor(name, suffix string) *neighbor {
 		place = aws.NewEKS(file, r.admin(), r.api.Dial)
 	}
 	n := &neighbor{rig: r, id: neighborPrefix + suffix}
-	n.site = place.Open(provider.Identity{ID: n.id, Placement: got(place.Place(r.ctx))(r)})
+	placement := got(place.Place(r.ctx))(r)
+	// On EKS a record has this, and the neighbor has no record.
+	placement.Hosting.SSHCA = "ssh-ed25519 AAAA"
+	n.site = place.Open(provider.Identity{ID: n.id, Placement: placement})
 	r.must(got(n.site.Resources(neighborNeeds).Plan(r.ctx))(r).Apply(r.ctx, ignoreChange))
 	machines := provider.MachineTemplate{Instance: file.Pools["web"].Instance}
 	machines.Image = r.PublishImage(awsdouble.Account, n.id, "x86_64")

@@ -106,6 +106,6 @@ func TestAPlanOnEKSShowsTheEndpointAndAccessEntries(t *testing.T) {
 		e.shows(outline.New(e.plan(access("policy: cluster-admin, groups: [ops]")+openToAll), false).Access,
 			"update EKS cluster shop: \n  - api.allow: 203.0.113.0/24\n  + api.allow: 0.0.0.0/0 (!",
 			"- policy: AmazonEKSViewPolicy in shop\n  + policy: AmazonEKSClusterAdminPolicy in every namespace (! administrator)\n  + groups: ops")
-		e.shows(outline.New(e.plan("\napi: {private: true}"), false).Access, "+ api.endpoint: private", "- access: "+people)
+		e.shows(outline.New(e.plan("\napi: {private: true, allow: [10.0.0.0/8]}"), false).Access, "+ api.endpoint: private", "- access: "+people)
 	})
 }

@@ -85,7 +85,6 @@ func (c controlPlane) joinScript(node provider.ManagedNode) string {
 		flags = append(flags, "--cluster-dns="+instance.ClusterDNS)
 	}
 	script := "#!/bin/sh\nset -eu\nmkdir -p /etc/drover/kubelet.d\n[ ! -x /usr/libexec/oci-growfs ] || /usr/libexec/oci-growfs -y || true\n"
-	script += boot.ConntrackScript
 	writeFile := func(path, text string) { script += "echo " + toBase64(text) + " | base64 -d >" + path + "\n" }
 	if settings, _ := json.Marshal(node.Kubelet); string(settings) != "{}" {
 		writeFile("/etc/drover/kubelet.d/50-drover.conf", `{"apiVersion":"kubelet.config.k8s.io/v1beta1","kind":"KubeletConfiguration",`+string(settings[1:]))

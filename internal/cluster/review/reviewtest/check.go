@@ -19,6 +19,10 @@ var noChange = regexp.MustCompile(`^(?:` + strings.Join([]string{
 	`protect`, `infrastructure`, `notify\..*`, `maintenance\..*`, `pools\.web\.roll\..*`,
 	// This one matters only if there is a load balancer for ingress.
 	`pools\.web\.ingress`,
+	// This one matters only if disks have a key.
+	`(aws|eks)\.iam\.skipKeyGrants`,
+	// `true` differs from the default only in what a refusal by AWS does.
+	`eks\.ssh`,
 }, "|") + `)$`)
 
 // Target is a cluster on a provider's test double.

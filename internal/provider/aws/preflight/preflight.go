@@ -220,5 +220,6 @@ func typesOf(groups []group) (types []string) {
 	for _, g := range groups {
 		types = append(types, g.instance.Types()...)
 	}
-	return cloudkit.SortedSet(types)
+	// A pool that is being deleted has no type.
+	return cloudkit.Without(cloudkit.SortedSet(types), []string{""})
 }
