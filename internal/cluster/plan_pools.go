@@ -295,8 +295,6 @@ func (p planner) planGroup(pool state.Pool, history nodegroup.History, preview r
 	// Where user data has the labels and taints, the reasons so far explain its change.
 	explained := len(reasons) > 0 && pool.Settings.SetByKubelet
 	switch {
-	case group.Edited != "" && userDataIsFixed(group):
-		reasons = append(reasons, group.Edited+": go back to drover's, for which the cloud replaces its machines")
 	case group.Edited != "":
 		reasons = append(reasons, group.Edited+": go back to drover's")
 	case explained || userDataIsFixed(group) || group.UserData == config.UserData:

@@ -273,10 +273,19 @@ func TestDriftOnEKSLeavesOutWhatEKSCreates(t *testing.T) {
 		added := []string{
 			"security group cluster: an ingress rule was added: all from 0.0.0.0/0\n",
 			"EKS cluster shop: an access entry for " + contractor + " was added\n", "EKS cluster shop: the add-on metrics-server was added\n",
+			"group batch: someone pointed it at version 2 of its launch template\n",
 		}
-		e.drifts(file, append(added, "security group cluster: its egress rule was deleted; `drover up`", "group batch: someone pointed it at version 2")...)
+		e.drifts(file, append(added, "security group cluster: its egress rule was deleted; `drover up`")...)
+		edited := ids(e.instances("batch"))
 		e.up(file)
 		e.drifts(file, added...)
+		if now := ids(e.instances("batch")); !slices.Equal(now, edited) {
+			t.Errorf("an unchanged file replaced %q with %q", edited, now)
+		}
+
+		changed := strings.Replace(file, "managed: true", "managed: true, disk: {size: 70}", 1)
+		e.up(changed)
+		e.drifts(changed, added[:len(added)-1]...)
 		if machines := e.instances("batch"); len(machines) != 1 || machines[0].Type != "m7i.large" {
 			t.Errorf("the managed pool has %+v", machines)
 		}

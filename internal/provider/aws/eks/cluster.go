@@ -44,8 +44,6 @@ type Cluster struct {
 	route      route
 	// startedUpdates has the ids of the node group updates that this run has started.
 	startedUpdates sync.Map
-	// knownVersions has the result of templateRevisions, by pool.
-	knownVersions sync.Map
 }
 
 // NewCluster makes no API calls.

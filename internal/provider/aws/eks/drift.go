@@ -22,11 +22,17 @@ import (
 
 // addDrift reports what others have added to the cluster. In an attached one, that is its owner's business.
 func (n *nodegroups) addDrift() {
-	n.Graph.ReportDrift(func(ctx context.Context) (drift []resource.Drift, _ error) {
+	n.Graph.ReportDrift(func(ctx context.Context) ([]resource.Drift, error) {
 		groups, err := n.Groups.Get(ctx)
-		for _, g := range cloudkit.Filter(groups, awsapi.Group.InNodegroup) {
-			drift = append(drift, cloudkit.DriftOf("group", g.Pool(), n.pools.GroupDrift(g, nil))...)
+		if err != nil {
+			return nil, err
 		}
+		found, err := describeAll(cloudkit.Filter(groups, awsapi.Group.InNodegroup), func(g awsapi.Group) ([]resource.Drift, error) {
+			edit, err := n.cluster.templateDrift(ctx, g)
+			return cloudkit.DriftOf("group", g.Pool(), append(edit, n.pools.GroupDrift(g, nil)...)), err
+		})
+		drift := slices.Concat(found...)
+		slices.SortStableFunc(drift, func(a, b resource.Drift) int { return cmp.Compare(a.Name, b.Name) })
 		return drift, err
 	})
 	if n.cluster.attached() {
@@ -176,31 +182,35 @@ func versionOf(revisions map[string]string, revision string) (number string, exi
 	return cloudkit.First(numbers, func(number string) bool { return revisions[number] == revision })
 }
 
-// describeWithEdit also says whether someone has given a node group another version of its template than drover last asked for.
-// Versions never change, so they are read again only for a new one.
-func (c *Cluster) describeWithEdit(ctx context.Context, g awsapi.Group) (n ekstypes.Nodegroup, edit string, err error) {
-	cached, _ := c.knownVersions.Load(g.Pool())
-	revisions, _ := cached.(map[string]string)
-	readVersions := cloudkit.Into(&revisions, func(ctx context.Context) (map[string]string, error) {
-		return c.templateRevisions(ctx, g.Pool())
-	})
-	calls := []func(context.Context) error{cloudkit.Into(&n, func(ctx context.Context) (ekstypes.Nodegroup, error) {
-		return c.describeNodegroup(ctx, g.Tags[awsapi.NodegroupTag])
-	})}
-	if revisions == nil {
-		calls = append(calls, readVersions)
+// templateDrift says whether someone has given a node group another version of its template than drover last asked for.
+// That stays until the pool next rolls, because EKS would replace every machine to revert it.
+func (c *Cluster) templateDrift(ctx context.Context, g awsapi.Group) ([]resource.Drift, error) {
+	if c.File.External() {
+		return nil, nil
 	}
-	err = cloudkit.Concurrently(ctx, calls...)
-	if _, known := revisions[templateVersion(n)]; !known && cached != nil && err == nil {
-		err = readVersions(ctx)
-	}
-	if err != nil {
-		return n, "", err
-	}
-	c.knownVersions.Store(g.Pool(), revisions)
+	var n ekstypes.Nodegroup
+	var revisions map[string]string
+	err := cloudkit.Concurrently(ctx,
+		cloudkit.Into(&n, func(ctx context.Context) (ekstypes.Nodegroup, error) {
+			return c.describeNodegroup(ctx, g.Tags[awsapi.NodegroupTag])
+		}),
+		cloudkit.Into(&revisions, func(ctx context.Context) (map[string]string, error) { return c.templateRevisions(ctx, g.Pool()) }))
 	own, exists := versionOf(revisions, n.Tags[awsapi.RevisionTag])
-	if !exists || own == templateVersion(n) || c.File.External() {
-		return n, "", nil
+	update := n.Tags[updateTag]
+	updating := isBusy(n) || update == updateRequested
+	differs := exists && own != templateVersion(n)
+	if err != nil || !differs || updating {
+		return nil, err
 	}
-	return n, "someone pointed it at version " + templateVersion(n) + " of its launch template", nil
+	if update != "" {
+		// The versions also differ if drover's own update has not succeeded.
+		out, err := c.EKS.DescribeUpdate(ctx, &eks.DescribeUpdateInput{Name: &c.HostedName, NodegroupName: n.NodegroupName, UpdateId: &update})
+		if awsapi.IgnoreNotFound(err) != nil {
+			return nil, err
+		}
+		if u := cloudkit.Deref(out).Update; u != nil && u.Status != ekstypes.UpdateStatusSuccessful {
+			return nil, nil
+		}
+	}
+	return cloudkit.Added("someone pointed it at version %s of its launch template", templateVersion(n)), nil
 }

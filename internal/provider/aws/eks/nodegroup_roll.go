@@ -89,7 +89,7 @@ func (c *Cluster) convertManagedGroup(ctx context.Context, g awsapi.Group) (node
 	group := nodegroup.Group{
 		GroupSpec: nodegroup.GroupSpec{Name: g.Pool(), Role: nodegroup.Worker}, Strategy: nodegroup.Delegated, Desired: g.Desired(),
 	}
-	n, edit, err := c.describeWithEdit(ctx, g)
+	n, err := c.describeNodegroup(ctx, g.Tags[awsapi.NodegroupTag])
 	if err != nil {
 		return group, err
 	}
@@ -125,10 +125,6 @@ func (c *Cluster) convertManagedGroup(ctx context.Context, g awsapi.Group) (node
 				group.Revision = "whose " + group.Failure
 			}
 		}
-	}
-	if edit != "" && !group.Updating && group.Failure == "" {
-		group.Edited = edit
-		group.Revision = nodegroup.EditedRevision
 	}
 	if group.Failure == "" {
 		group.Failure, err = c.Fleet.LaunchFailure(ctx, g, cloudkit.Deref(n.ModifiedAt))
