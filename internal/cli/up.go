@@ -25,7 +25,7 @@ func (a *app) upCommand() *cobra.Command {
 	output := addFormat(cmd, jsonFormat)
 	wait := addPlanFlags(cmd, &options)
 	cmd.Flags().StringVar(&saved, "plan", "", "refuse any change that is not in this saved plan `file`")
-	cmd.Flags().StringVar(&options.Confirm, "confirm", "", "the cluster's `name`, to delete or empty a protected cluster's\npool, or shrink its control plane")
+	cmd.Flags().StringVar(&options.Confirm, "confirm", "", "the cluster's `name`, to delete or empty a protected cluster's\npool, shrink its control plane, or start any cluster's\nrollback to an older Kubernetes")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		options.NoWait = !*wait
 		if saved != "" {

@@ -58,7 +58,7 @@ func (c *Cluster) Down(ctx context.Context, options DownOptions, approve Approva
 	if err != nil {
 		return "", c.failedEarly(ctx, "down", err)
 	}
-	if err := c.checkConfirmed(approved.Plan, options.Confirm); err != nil {
+	if err := approved.CheckConfirmed(c.File, options.Confirm); err != nil {
 		return "", c.failedEarly(ctx, "down", err)
 	}
 	if approved.backsUp {

@@ -89,7 +89,7 @@ func (c *Cluster) propose(ctx context.Context, options Options) (planned, error)
 	}
 	c.journal().CheckStale(ctx, &plan.Plan)
 	wouldFail := errors.Join(plan.preflight(ctx), plan.Refusal(plan.pools.options))
-	refusal := cmp.Or(plan.checkTerraformApplied(), plan.checkWithin(options.Saved), wouldFail, c.checkConfirmed(plan.Plan, options.Confirm))
+	refusal := cmp.Or(plan.checkTerraformApplied(), plan.checkWithin(options.Saved), wouldFail, plan.CheckConfirmed(c.File, options.Confirm))
 	if refusal != nil && plan.Stale != nil {
 		// The plan is not shown, and the refusal's advice, such as --confirm, would be the wrong fix.
 		return plan, fmt.Errorf("%w\n%s", refusal, journal.DescribeStale(plan.Stale))

@@ -2,19 +2,16 @@ package cluster
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
 
-	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/cluster/state"
 	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/etcd"
 	"github.com/drover-project/drover/internal/nodegroup"
 	"github.com/drover-project/drover/internal/provider"
-	"github.com/drover-project/drover/internal/provider/resource"
 	"github.com/drover-project/drover/internal/spec"
 )
 
@@ -135,25 +132,4 @@ func (p planner) checkGroups() error {
 		groups = append(groups, group)
 	}
 	return p.Infra.Validate(groups)
-}
-
-// checkConfirmed guards what destroys a protected cluster's data.
-func (c *Cluster) checkConfirmed(plan report.Plan, confirm string) (err error) {
-	if confirm != "" && confirm != c.File.Name {
-		return fmt.Errorf("--confirm says %q, but the file is for cluster %s", confirm, c.File.Name)
-	}
-	if !c.File.Protect || confirm != "" {
-		return nil
-	}
-	protected := slices.Clone(plan.Protected)
-	for _, change := range plan.Changes {
-		deletes := change.Action == resource.Delete && (change.Kind == report.PoolKind || change.Kind == report.ClusterKind)
-		if deletes || change.Action == resource.Replace && change.Kind == report.DataKind {
-			protected = append(protected, change.String())
-		}
-	}
-	for _, change := range protected {
-		err = errors.Join(err, fmt.Errorf("to %s needs --confirm %s, or `protect: false` in the file", change, c.File.Name))
-	}
-	return err
 }

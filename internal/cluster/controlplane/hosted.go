@@ -289,7 +289,7 @@ func (h hosted) Plan(_ context.Context, in state.Inputs, infrastructure report.P
 	if ca := in.Catalog.Managed.CACertificate; in.Record.Server != "" && ca != "" && ca != in.Record.Hosting.CACertificate {
 		plan.Add(resource.Update, "CA bundle", h.File.Name, "record the cloud's, which new machines get", resource.Digest(ca))
 	}
-	plan.Merge(infrastructure, report.Plan{Warnings: slices.Concat(in.Warnings, rollbackWarnings(in))})
+	plan.Merge(infrastructure, report.Plan{Warnings: slices.Concat(in.Warnings, rollbackWarnings(in))}, h.confirmRollback(in))
 	cloud := in.Catalog.Managed
 	if asked := h.File.Kubernetes; !cloud.HasPatches && asked != component.Series(asked) {
 		plan.Warn("the cloud chooses the patch release, so kubernetes %s means %s", asked, component.Series(asked))

@@ -4,14 +4,15 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/drover-project/drover/internal/cluster/report"
 	"github.com/drover-project/drover/internal/cluster/state"
 	"github.com/drover-project/drover/internal/component"
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/spec"
 )
 
-// asksForRollback is true only of a file that was edited back. One that was left behind by someone else's upgrade, or
-// by the cloud's, asks for nothing.
+// asksForRollback is true of a file that is older than a version which drover has applied. One that was left behind by an
+// upgrade outside drover asks for nothing.
 func (h hosted) asksForRollback(record state.Record, cloud provider.ManagedVersions, want string) bool {
 	applied := record.Versions.Kubernetes == cloud.Running || record.RollingBackFrom == cloud.Running
 	older := component.Compare(want, cloud.Running) < 0 && !state.Satisfies(cloud.Running, h.File.Kubernetes)
@@ -34,6 +35,17 @@ func (h hosted) checkRollback(in state.Inputs) spec.Problems {
 			cloud.Running, in.RollBackTo, obstacle)
 	}
 	return nil
+}
+
+// confirmRollback guards the start of a rollback, since a file that is only out of date looks like one that was edited back.
+func (h hosted) confirmRollback(in state.Inputs) report.Plan {
+	running := in.Catalog.Managed.Running
+	if in.RollBackTo == "" || in.Record.RollingBackFrom == running {
+		return report.Plan{}
+	}
+	text := fmt.Sprintf("to go back from Kubernetes %s to %s needs `drover up --confirm %s`; if the file is only out of date, set kubernetes to %[1]s",
+		running, in.RollBackTo, h.File.Name)
+	return report.Plan{Warnings: []string{text}, Unconfirmed: []string{text}}
 }
 
 func rollbackWarnings(in state.Inputs) []string {

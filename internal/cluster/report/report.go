@@ -63,6 +63,8 @@ type Plan struct {
 	Stale *Stale `json:"stale,omitempty"`
 	// Protected are the changes, other than deletions, that need --confirm in a file with `protect`.
 	Protected []string `json:"-"`
+	// Unconfirmed are the refusals without --confirm, whatever `protect` says. Warnings has them too.
+	Unconfirmed []string `json:"-"`
 }
 
 // FailedChange is a pool's change that is not tried again until the operator asks.
@@ -118,6 +120,7 @@ func (p *Plan) Merge(parts ...Plan) {
 		p.Warnings = append(p.Warnings, part.Warnings...)
 		p.Failed = append(p.Failed, part.Failed...)
 		p.Protected = append(p.Protected, part.Protected...)
+		p.Unconfirmed = append(p.Unconfirmed, part.Unconfirmed...)
 	}
 }
 

@@ -48,10 +48,15 @@ func TestAnUpgradeIsRolledBackWithTheControlPlaneLast(t *testing.T) {
 		e.up(atVersion("1.34"))
 
 		e.AddInsight("shop", awsdouble.EKSInsight{Name: "New fields", Category: "ROLLBACK_READINESS", Status: "ERROR", Reason: "one is in use"})
-		e.warns(atVersion("1.33"), "goes back to Kubernetes 1.33 last", "EKS rollback insight: New fields")
+		e.warns(atVersion("1.33"), "goes back to Kubernetes 1.33 last", "EKS rollback insight: New fields", "--confirm shop")
 
 		e.ResetCalls()
-		e.must(e.tryUp(atVersion("1.33"), cluster.Options{Pools: []string{"web"}}))
+		for _, options := range []cluster.Options{{}, {NoRoll: true}, {IgnoreAdvice: true}} {
+			e.fails(e.tryUp(atVersion("1.33"), options), "from Kubernetes 1.34 to 1.33 needs `drover up --confirm shop`")
+		}
+		e.wroteNothing()
+		// The runs that resume it need no --confirm.
+		e.must(e.tryUp(atVersion("1.33"), cluster.Options{Pools: []string{"web"}, Confirm: "shop"}))
 		if first, _ := e.callIndex("UpdateClusterVersion"); first >= 0 {
 			t.Fatal("the control plane went back before one of the pools")
 		}
