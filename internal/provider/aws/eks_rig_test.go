@@ -50,6 +50,8 @@ type eksRig struct {
 	joinsBlocked atomic.Bool
 	// blockedType is a machine type that cannot join.
 	blockedType atomic.Value
+	// rbacForbidden has the API refuse every call for a role or a binding.
+	rbacForbidden atomic.Bool
 	// onVPN lets whoever runs drover also connect from vpnAddress.
 	onVPN atomic.Bool
 	// firstCA is the one that the cluster is created with, and serving is the API's certificate.
@@ -140,6 +142,10 @@ func (e *eksRig) serve(api http.Handler) http.HandlerFunc {
 		token := strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")
 		if !e.accepts(token) {
 			w.WriteHeader(http.StatusUnauthorized)
+			return
+		}
+		if e.rbacForbidden.Load() && strings.HasPrefix(r.URL.Path, "/apis/rbac.") {
+			w.WriteHeader(http.StatusForbidden)
 			return
 		}
 		e.mu.Lock()

@@ -3,12 +3,13 @@ package eks
 import (
 	"context"
 	_ "embed"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
 	awsconfig "github.com/drover-project/drover/internal/provider/aws/config"
@@ -30,7 +31,8 @@ func repairsItself(pool awsconfig.Pool) bool {
 // holds a local volume. The role is in Kubernetes, and so in no export.
 func addRepairRole(p *controlPlane) *cloudkit.Resource[struct{}] {
 	name := "drover-" + p.ID + "-repair"
-	wanted := !p.Inputs.Destroy && slices.ContainsFunc(slices.Collect(maps.Values(p.File.Pools)), repairsItself)
+	inFile := slices.ContainsFunc(slices.Collect(maps.Values(p.File.Pools)), repairsItself)
+	wanted := inFile && !p.Inputs.Destroy
 	return infra.Add(p.Stack, &cloudkit.Resource[struct{}]{
 		Description: resource.Description{
 			Kind: "ClusterRole", Name: "for self-repair", Purpose: "lets nodes list nodes and PersistentVolumes", Access: true,
@@ -41,11 +43,18 @@ func addRepairRole(p *controlPlane) *cloudkit.Resource[struct{}] {
 			if !reachable || p.Inputs.Destroy && !p.cluster.attached() {
 				return none, false, err
 			}
-			err = p.callAPI(ctx, func(ctx context.Context, client kubernetes.Interface) error {
-				return cloudkit.Err(client.RbacV1().ClusterRoleBindings().Get(ctx, name, metav1.GetOptions{}))
-			})
+			// The binding is created last, so it shows that both exist. An interrupted run can leave either.
+			collections := repairCollections
+			if wanted {
+				collections = []string{clusterRoleBindings}
+			}
+			exists, err = p.hasAnyObject(ctx, collections, name)
+			if err != nil && inFile && p.Inputs.Destroy {
+				return none, false, fmt.Errorf("%w; if the API stays out of reach, delete the ClusterRole and ClusterRoleBinding %s yourself, "+
+					"and write `repair: false` in the pools", err, name)
+			}
 			// If the API does not answer, the plan says so anyway.
-			return none, err == nil || wanted && !apierrors.IsNotFound(err), nil
+			return none, exists || wanted && err != nil, nil
 		},
 		Create: func(ctx context.Context) (none struct{}, _ error) {
 			// A new cluster's API may not answer yet. Resources are applied again once there are nodes.
@@ -55,8 +64,25 @@ func addRepairRole(p *controlPlane) *cloudkit.Resource[struct{}] {
 			return none, p.applyObjects(ctx, repairCollections, name, strings.ReplaceAll(repairManifests, "$name", name))
 		},
 		Delete: func(ctx context.Context, _ struct{}) error {
-			// The binding is what Find looks for, so it goes last.
-			return p.deleteObjects(ctx, []string{clusterRoleBindings, clusterRoles}, name)
+			return p.deleteObjects(ctx, repairCollections, name)
 		},
 	}, infra.Terraform[struct{}]{NotExported: true}, p.resource)
+}
+
+// hasAnyObject looks for a name in all the collections at once.
+func (p *controlPlane) hasAnyObject(ctx context.Context, collections []string, name string) (bool, error) {
+	var found atomic.Bool
+	err := p.callAPI(ctx, func(ctx context.Context, client kubernetes.Interface) error {
+		return cloudkit.ForEach(collections, func(collection string) error {
+			err := client.CoreV1().RESTClient().Get().AbsPath(collection + name).Do(ctx).Error()
+			if err == nil {
+				found.Store(true)
+			}
+			if apierrors.IsNotFound(err) {
+				return nil
+			}
+			return err
+		})
+	})
+	return found.Load(), err
 }
