@@ -52,6 +52,8 @@ type eksRig struct {
 	blockedType atomic.Value
 	// rbacForbidden has the API refuse every call for a role or a binding.
 	rbacForbidden atomic.Bool
+	// otherNode is not drover's. Lists of nodes have it, and watches do not.
+	otherNode atomic.Pointer[corev1.Node]
 	// onVPN lets whoever runs drover also connect from vpnAddress.
 	onVPN atomic.Bool
 	// firstCA is the one that the cluster is created with, and serving is the API's certificate.
@@ -144,6 +146,10 @@ func (e *eksRig) serve(api http.Handler) http.HandlerFunc {
 			w.WriteHeader(http.StatusUnauthorized)
 			return
 		}
+		if other := e.otherNode.Load(); other != nil && r.URL.Path == "/api/v1/nodes" && !r.URL.Query().Has("watch") {
+			e.listNodesWith(*other, api, w, r)
+			return
+		}
 		if e.rbacForbidden.Load() && strings.HasPrefix(r.URL.Path, "/apis/rbac.") {
 			w.WriteHeader(http.StatusForbidden)
 			return
@@ -173,6 +179,18 @@ func (e *eksRig) serve(api http.Handler) http.HandlerFunc {
 			delete(e.objects, path)
 		}
 	}
+}
+
+func (e *eksRig) listNodesWith(other corev1.Node, api http.Handler, w http.ResponseWriter, r *http.Request) {
+	answer := httptest.NewRecorder()
+	api.ServeHTTP(answer, r)
+	var list corev1.NodeList
+	if err := json.Unmarshal(answer.Body.Bytes(), &list); err != nil {
+		e.Error(err)
+	}
+	list.Items = append(list.Items, other)
+	w.Header().Set("Content-Type", "application/json")
+	_ = json.NewEncoder(w).Encode(list)
 }
 
 func (e *eksRig) state() awsdouble.EKSCluster {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/eks"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/drover-project/drover/internal/cluster"
 	"github.com/drover-project/drover/internal/cluster/state"
@@ -79,6 +80,27 @@ func TestAnUpgradeIsRolledBackWithTheControlPlaneLast(t *testing.T) {
 		got(e.eks.UpdateClusterVersion(e.ctx, &eks.UpdateClusterVersionInput{Name: &e.name, Version: new("1.34")}))(e.rig)
 		time.Sleep(5 * time.Minute)
 		e.fails(e.tryUp(atVersion("1.33"), cluster.Options{}), "outside drover")
+	})
+}
+
+func TestARollbackIsRefusedAtOnceForANewerNodeThatIsNotDrovers(t *testing.T) {
+	onEKS(t, func(e *eksRig) {
+		file := func(version string) string {
+			return "nat: single\nkubernetes: " + version + "\npools: {web: {}}"
+		}
+		e.up(file("1.33"))
+		e.up(file("1.34"))
+		var other corev1.Node
+		other.Name, other.Status.NodeInfo.KubeletVersion = "karpenter-1", "v1.34.2"
+		other.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
+		e.otherNode.Store(&other)
+
+		e.fails(e.tryUp(file("1.33"), cluster.Options{Confirm: "shop"}), "such as karpenter-1", "--ignore-advice")
+		e.wroteNothing()
+		e.must(e.tryUp(file("1.33"), cluster.Options{Confirm: "shop", IgnoreAdvice: true}))
+		if version := e.state().Version; version != "1.33" {
+			t.Errorf("the control plane is at %s", version)
+		}
 	})
 }
 

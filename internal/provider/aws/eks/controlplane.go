@@ -75,6 +75,7 @@ func (p *controlPlane) notes(ctx context.Context, destroy bool) (notes []string,
 		notes = p.insights(ctx, ekstypes.CategoryUpgradeReadiness, "upgrade")
 	case p.Inputs.RollBackTo != "":
 		notes = p.insights(ctx, ekstypes.CategoryRollbackReadiness, "rollback")
+		err = p.checkOtherNodes(ctx)
 	}
 	return notes, err
 }

@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/drover-project/drover/internal/component"
+	"github.com/drover-project/drover/internal/kube"
 	"github.com/drover-project/drover/internal/provider"
 	"github.com/drover-project/drover/internal/provider/aws/awsapi"
 	"github.com/drover-project/drover/internal/provider/aws/infra"
@@ -111,18 +112,10 @@ func (p *controlPlane) rollBack(ctx context.Context) error {
 	if now, err := p.waitUntilActive(ctx); err != nil || cloudkit.Deref(now.Version) == p.Inputs.RollBackTo {
 		return err
 	}
-	// The Nodes of machines that have just been terminated may still be listed.
-	err := awsapi.Wait(ctx, awsapi.PropagationTimeout, func() (string, error) {
-		newer, err := p.nodesNewerThan(ctx, p.Inputs.RollBackTo)
-		if len(newer) == 0 {
-			return "", err
-		}
-		return fmt.Sprintf("%d nodes would be newer than the control plane, such as %s; replace them first", len(newer), newer[0]), nil
-	})
-	if err != nil {
+	if err := p.waitForNewerNodes(ctx); err != nil {
 		return err
 	}
-	err = p.update(ctx, eks.DescribeUpdateInput{}, func(ctx context.Context) (*ekstypes.Update, error) {
+	err := p.update(ctx, eks.DescribeUpdateInput{}, func(ctx context.Context) (*ekstypes.Update, error) {
 		in := &eks.UpdateClusterVersionInput{Name: &p.HostedName, Version: &p.Inputs.RollBackTo, Force: p.Inputs.IgnoreAdvice}
 		out, err := p.EKS.UpdateClusterVersion(ctx, in)
 		return cloudkit.Deref(out).Update, err
@@ -133,16 +126,50 @@ func (p *controlPlane) rollBack(ctx context.Context) error {
 	return cloudkit.Err(p.waitUntilActive(ctx))
 }
 
-// nodesNewerThan includes those that are not drover's, such as Karpenter's and Fargate's.
-func (p *controlPlane) nodesNewerThan(ctx context.Context, version string) (names []string, err error) {
-	err = p.retryAPI(ctx, func(ctx context.Context, client kubernetes.Interface) error {
-		nodes, err := client.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
-		for _, node := range cloudkit.Deref(nodes).Items {
-			if minorOf(node.Status.NodeInfo.KubeletVersion) > minorOf(version) {
-				names = append(names, node.Name)
-			}
+// newerNodesProblem takes the number of nodes, and the name of one.
+const newerNodesProblem = "%d nodes would be newer than the control plane, such as %s; replace them first, or go ahead with --ignore-advice"
+
+// waitForNewerNodes waits because the Nodes of machines that have just been terminated may still be listed.
+func (p *controlPlane) waitForNewerNodes(ctx context.Context) error {
+	if p.Inputs.IgnoreAdvice {
+		return nil
+	}
+	return awsapi.Wait(ctx, awsapi.PropagationTimeout, func() (string, error) {
+		var newer []string
+		err := p.retryAPI(ctx, func(ctx context.Context, client kubernetes.Interface) (err error) {
+			newer, err = nodesNewerThan(ctx, client, p.Inputs.RollBackTo, "")
+			return err
+		})
+		if len(newer) == 0 {
+			return "", err
 		}
+		return fmt.Sprintf(newerNodesProblem, len(newer), newer[0]), nil
+	})
+}
+
+// checkOtherNodes refuses a rollback that would stop, after every pool had gone back, at nodes such as Karpenter's and Fargate's.
+func (p *controlPlane) checkOtherNodes(ctx context.Context) error {
+	if p.Inputs.IgnoreAdvice {
+		return nil
+	}
+	var newer []string
+	// If the API does not answer, the plan says so anyway.
+	_ = p.callAPI(ctx, func(ctx context.Context, client kubernetes.Interface) (err error) {
+		newer, err = nodesNewerThan(ctx, client, p.Inputs.RollBackTo, "!"+kube.PoolLabel)
 		return err
 	})
+	if len(newer) == 0 {
+		return nil
+	}
+	return p.File.Problem("kubernetes", "drover rolls only its own pools, and "+newerNodesProblem, len(newer), newer[0])
+}
+
+func nodesNewerThan(ctx context.Context, client kubernetes.Interface, version, selector string) (names []string, err error) {
+	nodes, err := client.CoreV1().Nodes().List(ctx, metav1.ListOptions{LabelSelector: selector})
+	for _, node := range cloudkit.Deref(nodes).Items {
+		if minorOf(node.Status.NodeInfo.KubeletVersion) > minorOf(version) {
+			names = append(names, node.Name)
+		}
+	}
 	return names, err
 }
