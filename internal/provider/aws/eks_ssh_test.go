@@ -289,6 +289,28 @@ func TestAnAttachedClusterGetsSSHAndSelfRepairOnlyIfItAsks(t *testing.T) {
 	})
 }
 
+func TestSSHIsRefusedForASecurityGroupThatReplacesEKSsAndLacksTheRule(t *testing.T) {
+	onEKSWithSSH(t, func(e *eksRig) {
+		e.createExistingCluster(ekstypes.AuthenticationModeApi)
+		subnets := got(e.ec2.DescribeSubnets(e.ctx, nil))(e.rig).Subnets
+		group := *got(e.ec2.CreateSecurityGroup(e.ctx, &ec2.CreateSecurityGroupInput{
+			VpcId: subnets[0].VpcId, GroupName: new("nodes"), Description: new("their nodes"),
+			TagSpecifications: tagged("security-group", map[string]string{"kubernetes.io/cluster/prod": "owned"}),
+		}))(e.rig).GroupId
+		time.Sleep(slowCloud.Lag)
+		e.allowIn(group, permission("-1", 0, group, ""))
+		pools := "\npools: {web: {securityGroups: [" + group + "]}}"
+		e.up("cluster: prod" + pools)
+
+		file := "cluster: prod, ssh: true" + pools
+		e.fails(e.tryUp(file, cluster.Options{}), group+" has the cluster's tag", "TCP 22")
+		e.wroteNothing()
+		e.allowIn(group, permission("tcp", 22, "10.0.0.0/16", ""))
+		time.Sleep(slowCloud.Lag)
+		e.up(file)
+	})
+}
+
 func TestTheLogGroupOfEKSExpiresAndDownNamesIt(t *testing.T) {
 	onEKS(t, func(e *eksRig) {
 		const file, name = "nat: single\npools: {web: {size: 0}}", "/aws/eks/shop/cluster"

@@ -134,6 +134,7 @@ func (c *Cluster) addResources(s *infra.Stack) *resources {
 	plane.addSSHRule()
 	plane.addSSHCA()
 	s.Graph.Note(plane.checkPrivateAPI)
+	s.Graph.Note(plane.checkSSHGroups)
 	r.nodeAccess = addNodeAccess(plane, plane.addNodeRoles())
 	r.handler = addHandler(plane)
 	addRepairRole(plane)

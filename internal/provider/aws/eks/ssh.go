@@ -5,7 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"sync"
+
+	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
 	"github.com/drover-project/drover/internal/node/boot"
 	"github.com/drover-project/drover/internal/nodegroup"
@@ -112,6 +115,49 @@ func (p *controlPlane) addSSHRule() cloudkit.Dependency {
 		Name: "nodes", Purpose: "SSH from the Instance Connect Endpoint", Wanted: p.cluster.wantsSSH(), GroupID: p.nodeSecurityGroup, Creator: p.resource,
 		Rules: p.sshRules,
 	}, p.instanceConnect.Listing())
+}
+
+// checkSSHGroups finds the pools whose nodes addSSHRule does not reach, because a group of theirs replaces EKS's. That is an
+// error only if the file asks for SSH. It makes a call only for pools that list security groups.
+func (p *controlPlane) checkSSHGroups(ctx context.Context, destroy bool) (warnings []string, _ error) {
+	var listed []string
+	for _, pool := range p.File.Pools {
+		if pool.OS == awsconfig.AL2023 {
+			listed = append(listed, pool.SecurityGroups...)
+		}
+	}
+	if destroy || !p.cluster.wantsSSH() || len(listed) == 0 {
+		return nil, nil
+	}
+	tagged, err := p.SecurityGroups(ctx, awsapi.Filter("group-id", cloudkit.SortedSet(listed)...), awsapi.Filter("tag-key", p.KubernetesTag()))
+	if err != nil {
+		return nil, err
+	}
+	for _, group := range tagged {
+		if admitsSSH(group) || p.resource.Load(ctx) != nil || cloudkit.Deref(group.GroupId) == p.nodeSecurityGroup() {
+			continue
+		}
+		problem := cloudkit.Deref(group.GroupId) + " has the cluster's tag, so its nodes are not in EKS's security group, and SSH cannot reach them: " +
+			"give it a rule for TCP 22 from the VPC's range, or write `ssh: false` under eks"
+		if p.File.EKS.SSH != nil {
+			return nil, p.File.Problem("eks.ssh", "%s", problem)
+		}
+		warnings = append(warnings, problem)
+	}
+	return warnings, nil
+}
+
+// admitsSSH trusts any rule for the port that is not just for the group's own members.
+func admitsSSH(group ec2types.SecurityGroup) bool {
+	isOther := func(pair ec2types.UserIdGroupPair) bool {
+		return cloudkit.Deref(pair.GroupId) != cloudkit.Deref(group.GroupId)
+	}
+	return slices.ContainsFunc(group.IpPermissions, func(rule ec2types.IpPermission) bool {
+		protocol := cloudkit.Deref(rule.IpProtocol)
+		inRange := cloudkit.Deref(rule.FromPort) <= tunnel.SSHPort && tunnel.SSHPort <= cloudkit.Deref(rule.ToPort)
+		fromOutside := len(rule.IpRanges)+len(rule.PrefixListIds) > 0 || slices.ContainsFunc(rule.UserIdGroupPairs, isOther)
+		return fromOutside && (protocol == "-1" || protocol == "tcp" && inRange)
+	})
 }
 
 func (p *controlPlane) sshRules() []infra.Rule {
