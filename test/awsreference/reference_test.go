@@ -79,7 +79,7 @@ func TestStatementsAreCheckedAgainstTheIAMReference(t *testing.T) {
 	for _, c := range []struct{ actions, resources, keys, want string }{
 		{"ec2:Describe* iam:passrole", "*", "aws:RequestedRegion", ""},
 		{"ec2:DescribeClouds", "*", "", "there is no action"},
-		{"ec2:Discribe*", "*", "", "there is no action"},
+		{"ec2:Explain*", "*", "", "there is no action"},
 		{"elb:DescribeTags", "*", "", "elb.json"},
 		{"s3:ListBucket s3:GetObject", "arn:aws:s3:::b arn:aws:s3:::b/*", "", ""},
 		{"s3:GetObject", "arn:aws:s3:::b", "", "applies to none"},

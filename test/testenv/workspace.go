@@ -49,7 +49,9 @@ func (w Workspace) command(command string, args ...string) *exec.Cmd {
 }
 
 // Start starts a command.
-func (w Workspace) Start(command string, args ...string) *Process { return start(w.command(command, args...)) }
+func (w Workspace) Start(command string, args ...string) *Process {
+	return start(w.command(command, args...))
+}
 
 // Do runs a command, which must succeed, and returns its standard output.
 func (w Workspace) Do(t testing.TB, command string, args ...string) string {

@@ -76,7 +76,9 @@ func (inv inventory) addNetworks(ctx context.Context, c *awsapi.Clients) error {
 		inv.addTagged("Elastic IP address", address.AllocationId, address.Tags)
 	}
 	gateways, gatewaysErr := awsapi.AllPages(ctx, ec2.NewDescribeInternetGatewaysPaginator(c.EC2, nil),
-		func(page *ec2.DescribeInternetGatewaysOutput) []ec2types.InternetGateway { return page.InternetGateways })
+		func(page *ec2.DescribeInternetGatewaysOutput) []ec2types.InternetGateway {
+			return page.InternetGateways
+		})
 	for _, gateway := range gateways {
 		inv.addTagged("internet gateway", gateway.InternetGatewayId, gateway.Tags)
 	}

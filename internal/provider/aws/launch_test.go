@@ -124,7 +124,7 @@ func TestAWSTerminatesNoMachineThatARollHasDeregistered(t *testing.T) {
 
 		// One run is killed with a machine deregistered, and the next just before it restores the health check.
 		file := withPool("m5.large", checkedByBalancer)
-		r.killUpAt(file, func(call awsdouble.Call) bool { return len(r.callsOf("DeregisterTargets")) > 0 })
+		r.killUpAt(file, func(awsdouble.Call) bool { return len(r.callsOf("DeregisterTargets")) > 0 })
 		r.killUpAt(file, func(call awsdouble.Call) bool {
 			return call.Action == "UpdateAutoScalingGroup" && !slices.ContainsFunc(r.instances("web"), func(i awsdouble.Instance) bool { return i.Type != "m5.large" })
 		})

@@ -124,7 +124,7 @@ func TestPlanWarnsOfAControlPlaneWhoseConsoleIsLate(t *testing.T) {
 func TestDownAfterAFailedFirstUpTriesNoSnapshot(t *testing.T) {
 	inVirtualTime(t, awsdouble.Options{}, func(r *rig) {
 		r.asleepUntil.Store(time.Now().Add(time.Hour).Unix())
-		r.Inject(func(call awsdouble.Call) awsdouble.Fault {
+		r.Inject(func(awsdouble.Call) awsdouble.Fault {
 			for _, i := range r.Instances() {
 				r.badImages.Store(i.Image, true)
 				r.SetConsole(i.ID, boot.FailureLine("fetching the agent")+"\n")

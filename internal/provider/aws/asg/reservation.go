@@ -105,8 +105,8 @@ func (c reservationCheck) check(ctx context.Context) error {
 	case found.State == "":
 	case found.ReservationType == ec2types.CapacityReservationTypeCapacityBlock:
 		return refuse("that is a Capacity Block, and drover uses only On-Demand Capacity Reservations")
-	case machine != c.pool.Instance.Machine:
-		return refuse("the reservation is for %s, and the pool's machine is %s", machine, c.pool.Instance.Machine)
+	case machine != c.pool.Machine:
+		return refuse("the reservation is for %s, and the pool's machine is %s", machine, c.pool.Machine)
 	case len(cloudkit.Without(zones, []string{zone})) > 0:
 		return refuse("the reservation is in %s, so the pool must be only there", zone)
 	}

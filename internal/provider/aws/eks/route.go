@@ -89,13 +89,12 @@ func (c *Cluster) usesTunnel(ctx context.Context, direct *rest.Config) (bool, er
 	}
 	race, finish := context.WithCancel(ctx)
 	defer finish()
-	probed := make(chan error, 1)
+	probed := make(chan struct{})
 	go func() {
-		err := probe(race, direct)
-		if err == nil {
+		defer close(probed)
+		if probe(race, direct) == nil {
 			finish()
 		}
-		probed <- err
 	}()
 	select {
 	case <-probed:

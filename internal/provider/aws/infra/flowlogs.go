@@ -49,8 +49,8 @@ func (n *Network) AddFlowLogs(roles *Roles) {
 		return
 	}
 	needs := cloudkit.Dependencies{n.VPC, unused}
-	if f.LogGroup != "" && f.FlowLogs.RoleARN == "" {
-		f.FlowLogs.RoleARN = n.Names.RoleARN(n.IAMName(flowLogsRole))
+	if f.LogGroup != "" && f.RoleARN == "" {
+		f.RoleARN = n.Names.RoleARN(n.IAMName(flowLogsRole))
 		needs = append(needs, roles.AddRole(RoleSpec{
 			Name: n.IAMName(flowLogsRole), Title: "flow logs", Purpose: "writes them to CloudWatch", Inline: new(iampolicy.FlowLogs(n.Names, f.LogGroup)),
 			Trust: func() iampolicy.Document { return iampolicy.TrustFlowLogs(n.Names) },
@@ -93,10 +93,10 @@ func (f flowLog) others(list flowLogListing) flowLogListing {
 }
 
 func (f flowLog) bucketARN() string {
-	if f.FlowLogs.Bucket == "" {
+	if f.Bucket == "" {
 		return ""
 	}
-	return f.ARN("s3", "", "", f.FlowLogs.Bucket)
+	return f.ARN("s3", "", "", f.Bucket)
 }
 
 func (f flowLog) destinationType() ec2types.LogDestinationType {
@@ -109,9 +109,9 @@ func (f flowLog) destinationType() ec2types.LogDestinationType {
 // checkDestination refuses a bucket or a role that does not exist.
 func (f flowLog) checkDestination(ctx context.Context) error {
 	if f.Settings.FlowLogs.RoleARN != "" {
-		return f.CheckRole(ctx, "flowLogs.roleARN", f.FlowLogs.RoleARN, iampolicy.FlowLogsService)
+		return f.CheckRole(ctx, "flowLogs.roleARN", f.RoleARN, iampolicy.FlowLogsService)
 	}
-	bucket, _, _ := strings.Cut(f.FlowLogs.Bucket, "/")
+	bucket, _, _ := strings.Cut(f.Bucket, "/")
 	if bucket == "" {
 		return nil
 	}
@@ -129,7 +129,7 @@ func (f flowLog) create(ctx context.Context, tags []ec2types.TagSpecification, e
 			ResourceType: ec2types.FlowLogsResourceTypeVpc, ResourceIds: []string{f.VPC.ID()}, TagSpecifications: tags,
 			TrafficType: ec2types.TrafficType(f.TrafficType), MaxAggregationInterval: new(int32(f.Interval.Seconds())),
 			LogFormat: cloudkit.NilIfZero(f.Format), LogDestinationType: f.destinationType(), LogDestination: cloudkit.NilIfZero(f.bucketARN()),
-			LogGroupName: cloudkit.NilIfZero(f.LogGroup), DeliverLogsPermissionArn: cloudkit.NilIfZero(f.FlowLogs.RoleARN),
+			LogGroupName: cloudkit.NilIfZero(f.LogGroup), DeliverLogsPermissionArn: cloudkit.NilIfZero(f.RoleARN),
 		}, awsapi.NotIdempotent)
 		if err != nil {
 			return err
@@ -172,5 +172,5 @@ func (f flowLog) declare(x *Export, b *tf.Block, _ ec2types.FlowLog) {
 	}
 	b.Set("vpc_id", f.VPCRef(x)).Set("traffic_type", tf.String(f.TrafficType)).Set("max_aggregation_interval", tf.Int(int(f.Interval.Seconds()))).
 		Set("log_destination_type", tf.String(f.destinationType())).Set("log_destination", tf.String(destination)).
-		Set("iam_role_arn", tf.Optional(f.FlowLogs.RoleARN, x.Ref)).Set("log_format", tf.Optional(f.Format, tf.String))
+		Set("iam_role_arn", tf.Optional(f.RoleARN, x.Ref)).Set("log_format", tf.Optional(f.Format, tf.String))
 }
