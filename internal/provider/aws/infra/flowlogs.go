@@ -50,7 +50,7 @@ func (n *Network) AddFlowLogs(roles *Roles) {
 	}
 	needs := cloudkit.Dependencies{n.VPC, unused}
 	if f.LogGroup != "" && f.RoleARN == "" {
-		f.RoleARN = n.Names.RoleARN(n.IAMName(flowLogsRole))
+		f.RoleARN = n.RoleARN(n.IAMName(flowLogsRole))
 		needs = append(needs, roles.AddRole(RoleSpec{
 			Name: n.IAMName(flowLogsRole), Title: "flow logs", Purpose: "writes them to CloudWatch", Inline: new(iampolicy.FlowLogs(n.Names, f.LogGroup)),
 			Trust: func() iampolicy.Document { return iampolicy.TrustFlowLogs(n.Names) },
