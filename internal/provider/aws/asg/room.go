@@ -6,10 +6,14 @@ import (
 	"time"
 
 	"github.com/drover-project/drover/internal/provider/aws/awsapi"
+	"github.com/drover-project/drover/internal/retry"
 )
 
 // roomTimeout covers the default timeout of a lifecycle hook. A drained machine's agent completes that in seconds.
 const roomTimeout = 6 * time.Minute
+
+// terminationDelay is how long a group may take to show a termination that was asked for together with the launch.
+const terminationDelay = 10 * time.Second
 
 // isAboutRoom is true of a shortage that the end of another machine can relieve.
 func (r refusal) isAboutRoom() bool {
@@ -24,6 +28,9 @@ func (f *Fleet) launchWhenThereIsRoom(ctx context.Context, pool, zone, token str
 	err := f.launchInZone(ctx, pool, zone, token)
 	if refused, _ := errors.AsType[refusal](err); !refused.isAboutRoom() {
 		return err
+	}
+	if !retry.Sleep(ctx, terminationDelay) {
+		return ctx.Err()
 	}
 	waitErr := awsapi.Wait(ctx, roomTimeout, func() (string, error) {
 		g, err := f.Group(ctx, pool)
